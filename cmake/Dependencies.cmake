@@ -1,0 +1,8 @@
+find_package(Threads REQUIRED)
+find_package(CAF REQUIRED)
+find_package(Protobuf REQUIRED)
+find_package(fmt REQUIRED)
+find_package(absl REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_package(tomlplusplus REQUIRED)
+find_package(nlohmann_json REQUIRED)

@@ -1,0 +1,1 @@
+kvactor_library(core SOURCES code.cpp LINK fmt::fmt)

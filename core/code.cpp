@@ -1,0 +1,51 @@
+#include "kvactor/result.hpp"
+
+namespace kvactor {
+
+std::string_view to_string(Code code) noexcept {
+  switch (code) {
+    case Code::ok:
+      return "ok";
+    case Code::invalid_argument:
+      return "invalid_argument";
+    case Code::invalid_config:
+      return "invalid_config";
+    case Code::overloaded:
+      return "overloaded";
+    case Code::internal_error:
+      return "internal_error";
+    case Code::sdk_timeout:
+      return "sdk_timeout";
+    case Code::no_space:
+      return "no_space";
+    case Code::invalid_address:
+      return "invalid_address";
+    case Code::invalid_buffers:
+      return "invalid_buffers";
+    case Code::unsupported_memory_type:
+      return "unsupported_memory_type";
+    case Code::miss:
+      return "miss";
+    case Code::cancelled:
+      return "cancelled";
+    case Code::shut_down:
+      return "shut_down";
+    case Code::skipped:
+      return "skipped";
+    case Code::already_stored:
+      return "already_stored";
+    case Code::being_written:
+      return "being_written";
+    case Code::session_ended:
+      return "session_ended";
+    case Code::voided:
+      return "voided";
+    case Code::not_written:
+      return "not_written";
+    case Code::out_of_resources:
+      return "out_of_resources";
+  }
+  return "unknown";
+}
+
+}  // namespace kvactor

@@ -1,0 +1,102 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "kvactor/buffers.hpp"
+#include "kvactor/export.hpp"
+#include "kvactor/key.hpp"
+#include "kvactor/operation.hpp"
+#include "kvactor/options.hpp"
+#include "kvactor/report.hpp"
+#include "kvactor/spec.hpp"
+
+namespace kvactor {
+namespace detail {
+struct CacheState;
+struct SessionState;
+}  // namespace detail
+
+/// Parts that `begin_write` has reserved. Copies are the same session. If the last copy goes, or
+/// the session expires, before `finish_write`, the parts are free for other writers again.
+class KVACTOR_API WriteSession {
+ public:
+  WriteSession() = default;
+  WriteSession(std::shared_ptr<detail::SessionState> state, Report report) noexcept
+      : state_(std::move(state)), report_(std::move(report)) {}
+
+  /// For each key: `ok` if the block is this session's to write, or why it is not.
+  [[nodiscard]] const Report& report() const noexcept { return report_; }
+
+ private:
+  friend class Cache;
+
+  std::shared_ptr<detail::SessionState> state_;
+  Report report_;
+};
+
+/// The blocks of one model deployment. A cheap handle: copy it, and call it from any thread.
+///
+/// No call blocks or throws. Each copies its keys and options, and reports bad input through the
+/// operation that it returns, having changed nothing.
+class KVACTOR_API Cache {
+ public:
+  /// No cache: every operation fails with `invalid_argument`.
+  Cache() = default;
+  explicit Cache(std::shared_ptr<detail::CacheState> state) noexcept : state_(std::move(state)) {}
+
+  [[nodiscard]] const CacheSpec& spec() const noexcept;
+
+  /// A key for each whole block of `tokens`, the same in every process and for either token type.
+  /// Put in `salt` whatever else the values depend on or must be kept apart by: tenant, adapter,
+  /// images. Without the memory for them, there are no keys.
+  [[nodiscard]] std::vector<Key> keys(std::span<const std::int32_t> tokens,
+                                      std::string_view salt = {}) const noexcept;
+  [[nodiscard]] std::vector<Key> keys(std::span<const std::int64_t> tokens,
+                                      std::string_view salt = {}) const noexcept;
+
+  /// Finds the cached prefix, or what `query` asks for: `ok` or `miss` for each block. Skipped
+  /// blocks count as present. It pins nothing, so a later load can still miss.
+  Operation<Report> match(std::span<const Key> keys, const Options& options = {}) const noexcept;
+  Operation<Report> match(std::span<const Key> keys, Query query,
+                          const Options& options = {}) const noexcept;
+
+  /// Copies blocks into `buffers`. The result is `ok` if every block was loaded or skipped, and
+  /// otherwise has the first failed block's code. A failed block's buffers hold unspecified bytes.
+  Load load(std::span<const Key> keys, Buffers buffers, const Options& options = {}) const noexcept;
+
+  /// Stores the blocks that nobody has: `ok`, `already_stored` or `being_written` for each. Give it
+  /// the request's whole chain of keys and skip the ones that matched, so that eviction sees it.
+  Operation<Report> save(std::span<const Key> keys, Buffers buffers,
+                         const Options& options = {}) const noexcept;
+
+  /// `save` in steps. First, reserves the parts that nobody has, for at most `expiry`.
+  Operation<WriteSession> begin_write(std::span<const Key> keys, Duration expiry,
+                                      const Options& options = {}) const noexcept;
+  /// Copies parts of the session's blocks, in any number of calls; `buffers` has a block for each
+  /// of its keys. Nothing is visible yet.
+  Operation<Report> write(const WriteSession& session, Buffers buffers,
+                          const Options& options = {}) const noexcept;
+  /// Publishes what completed writes have copied, except `options.skip`, and frees the rest.
+  /// It is never refused for lack of room.
+  Operation<Report> finish_write(const WriteSession& session,
+                                 const Options& options = {}) const noexcept;
+
+  /// The state of each part. Unlike a match, it does not count as a use.
+  Operation<Inspection> inspect(std::span<const Key> keys,
+                                const Options& options = {}) const noexcept;
+
+  /// Drops blocks, `ok` or `miss` for each, and voids the loads and writes of them in flight.
+  Operation<Report> remove(std::span<const Key> keys, const Options& options = {}) const noexcept;
+
+  /// Drops every block, and voids every load and write that was called before it completed.
+  Operation<Epoch> reset(const Options& options = {}) const noexcept;
+
+ private:
+  std::shared_ptr<detail::CacheState> state_;
+};
+
+}  // namespace kvactor

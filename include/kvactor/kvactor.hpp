@@ -1,0 +1,15 @@
+#pragma once
+
+// The whole public API.
+
+#include "kvactor/buffers.hpp"
+#include "kvactor/cache.hpp"
+#include "kvactor/config.hpp"
+#include "kvactor/key.hpp"
+#include "kvactor/operation.hpp"
+#include "kvactor/options.hpp"
+#include "kvactor/report.hpp"
+#include "kvactor/result.hpp"
+#include "kvactor/runtime.hpp"
+#include "kvactor/spec.hpp"
+#include "kvactor/units.hpp"

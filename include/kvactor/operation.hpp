@@ -1,0 +1,129 @@
+#pragma once
+
+#include <atomic>
+#include <coroutine>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <type_traits>
+#include <utility>
+
+#include "kvactor/export.hpp"
+#include "kvactor/report.hpp"
+#include "kvactor/result.hpp"
+#include "kvactor/units.hpp"
+
+namespace kvactor {
+namespace detail {
+
+class OperationState;
+
+/// The side of an operation that does not depend on its result's type.
+class KVACTOR_API OperationHandle {
+ public:
+  using Callback = std::function<void(const Status*)>;
+
+  OperationHandle() = default;
+  explicit OperationHandle(std::shared_ptr<OperationState> state) noexcept;
+  OperationHandle(OperationHandle&& other) noexcept;
+  OperationHandle& operator=(OperationHandle&& other) noexcept;
+  ~OperationHandle();
+
+  /// The `Result`, which lives as long as the handle; null if there is no operation.
+  [[nodiscard]] const Status* wait() const noexcept;
+  [[nodiscard]] bool wait_for(Duration limit) const noexcept;
+  [[nodiscard]] Status wait_layer(std::uint32_t layer) const noexcept;
+  void cancel() const noexcept;
+  /// Has `callback` called once, and lets the operation outlive the handle.
+  void then(Callback callback) const noexcept;
+  /// Has `callback` called once, unless the operation is already complete: then returns false.
+  [[nodiscard]] bool notify(Callback callback) const noexcept;
+
+ private:
+  std::shared_ptr<OperationState> state_;
+};
+
+}  // namespace detail
+
+/// Work in progress. It completes exactly once, by its deadline plus the copy of one chunk, and
+/// from then on the runtime does not touch the caller's buffers. Any thread may call it.
+///
+/// Dropping an operation cancels it and waits for that moment, unless `then` has taken it over.
+template <class T>
+class [[nodiscard]] Operation {
+ public:
+  /// No operation: it is ready, and its result is `invalid_argument`.
+  Operation() = default;
+  explicit Operation(detail::OperationHandle handle) noexcept : handle_(std::move(handle)) {}
+
+  /// Blocks until the operation completes. May be called again.
+  Result<T> wait() const { return typed(handle_.wait()); }
+
+  /// Blocks for at most `limit`, and says whether the operation is complete. It goes on either way.
+  [[nodiscard]] bool wait_for(Duration limit) const noexcept { return handle_.wait_for(limit); }
+
+  [[nodiscard]] bool ready() const noexcept { return wait_for(Duration::zero()); }
+
+  /// Asks the operation to stop early. The buffers are still in use until it completes.
+  void cancel() const noexcept { handle_.cancel(); }
+
+  /// Calls `callback(Result<T>)` once the operation completes, on the runtime's completion thread.
+  /// Callbacks run one at a time, so keep them short. They may start operations and wait for them.
+  /// One that cannot be queued (the runtime is gone, or far past its limit) runs inside this call.
+  template <std::invocable<Result<T>> F>
+  void then(F&& callback) const {
+    // Shared, because a std::function must be copyable and the callback need not be.
+    auto shared = std::make_shared<std::decay_t<F>>(std::forward<F>(callback));
+    handle_.then([shared](const Status* result) { (*shared)(typed(result)); });
+  }
+
+  /// A coroutine that has to wait resumes on the completion thread, like a callback.
+  auto operator co_await() const noexcept { return Awaiter(handle_); }
+
+ protected:
+  [[nodiscard]] const detail::OperationHandle& handle() const noexcept { return handle_; }
+
+ private:
+  class Awaiter {
+   public:
+    explicit Awaiter(const detail::OperationHandle& handle) noexcept : handle_(handle) {}
+    Awaiter(const Awaiter&) = delete;
+    Awaiter& operator=(const Awaiter&) = delete;
+    // A coroutine that is destroyed while it waits must not be resumed.
+    ~Awaiter() {
+      if (waiting_) waiting_->store(false);
+    }
+
+    [[nodiscard]] bool await_ready() const noexcept { return handle_.wait_for(Duration::zero()); }
+    bool await_suspend(std::coroutine_handle<> coroutine) {
+      waiting_ = std::make_shared<std::atomic<bool>>(true);
+      return handle_.notify([waiting = waiting_, coroutine](const Status* /*result*/) {
+        if (waiting->exchange(false)) coroutine.resume();
+      });
+    }
+    Result<T> await_resume() const { return typed(handle_.wait()); }
+
+   private:
+    const detail::OperationHandle& handle_;
+    std::shared_ptr<std::atomic<bool>> waiting_;
+  };
+
+  static Result<T> typed(const Status* result) {
+    if (result == nullptr) return Status(Code::invalid_argument, "there is no operation");
+    return *static_cast<const Result<T>*>(result);
+  }
+
+  detail::OperationHandle handle_;
+};
+
+/// A load, which fills its buffers layer by layer.
+class [[nodiscard]] Load : public Operation<Report> {
+ public:
+  using Operation::Operation;
+
+  /// Blocks until layers 0 to `layer` of every block that can be loaded are in place, and says
+  /// whether all is well so far. A later layer can still fail: publish nothing before `wait`.
+  Status wait_layer(std::uint32_t layer) const noexcept { return handle().wait_layer(layer); }
+};
+
+}  // namespace kvactor

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "kvactor/units.hpp"
+
+namespace kvactor {
+
+/// Picks blocks of a call by their position in its keys.
+class Mask {
+ public:
+  /// No block.
+  Mask() = default;
+  /// The blocks whose flag is set. There must be one flag for each key.
+  Mask(std::vector<bool> flags) noexcept : flags_(std::move(flags)) {}
+
+  /// The first `blocks` blocks.
+  static Mask first(std::size_t blocks) noexcept {
+    Mask mask;
+    mask.leading_ = blocks;
+    return mask;
+  }
+
+  [[nodiscard]] bool contains(std::size_t block) const noexcept {
+    return block < leading_ || (block < flags_.size() && flags_[block]);
+  }
+
+  /// Whether the mask can be applied to this many keys.
+  [[nodiscard]] bool fits(std::size_t keys) const noexcept {
+    return leading_ <= keys && (flags_.empty() || flags_.size() == keys);
+  }
+
+ private:
+  std::size_t leading_ = 0;
+  std::vector<bool> flags_;
+};
+
+/// What a call does when the runtime is at one of its limits.
+enum class WhenFull : std::uint8_t {
+  wait,    ///< Queue until there is room or the deadline passes. The call itself never blocks.
+  refuse,  ///< Complete with `overloaded`.
+};
+
+/// What every call of a cache accepts. Set fields by name: later releases add more.
+struct Options {
+  /// Counted from the call, time in queues included. By default, the configured one.
+  std::optional<Duration> timeout{};
+  WhenFull when_full = WhenFull::wait;
+  /// Blocks to leave out, usually because the caller already has them.
+  Mask skip{};
+  /// The parts, or groups of parts, that the call is about. By default, all.
+  std::vector<std::string> parts{};
+  /// Nothing, or for each key the group (or single part) that its block carries. The call leaves
+  /// the block's other parts alone, and their share of its buffers too.
+  std::vector<std::string> groups{};
+  /// The caller's own labels. They travel in every message of the operation.
+  std::string trace_id{};
+  std::optional<std::uint64_t> external_id{};
+};
+
+/// What `match` looks for.
+class Query {
+ public:
+  enum class Kind : std::uint8_t { prefix, batch, sliding_window };
+
+  /// The cached blocks before the first miss.
+  static constexpr Query prefix() noexcept { return {Kind::prefix, 0}; }
+  /// Every cached block.
+  static constexpr Query batch() noexcept { return {Kind::batch, 0}; }
+  /// The last run of `blocks` cached blocks in a row.
+  static constexpr Query sliding_window(std::size_t blocks) noexcept {
+    return {Kind::sliding_window, blocks};
+  }
+
+  [[nodiscard]] constexpr Kind kind() const noexcept { return kind_; }
+  [[nodiscard]] constexpr std::size_t window_blocks() const noexcept { return window_blocks_; }
+
+ private:
+  constexpr Query(Kind kind, std::size_t window_blocks) noexcept
+      : kind_(kind), window_blocks_(window_blocks) {}
+
+  Kind kind_;
+  std::size_t window_blocks_;
+};
+
+}  // namespace kvactor

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "kvactor/result.hpp"
+
+namespace kvactor {
+
+/// What became of each block of a call.
+struct Report {
+  /// How many blocks come before the first miss or failure, skipped ones included: after a match or
+  /// a load, the prefill can start there. For a sliding window, the end of the window.
+  std::size_t blocks = 0;
+  /// One for each key.
+  std::vector<Code> codes{};
+
+  [[nodiscard]] std::size_t count(Code code) const noexcept {
+    return static_cast<std::size_t>(std::count(codes.begin(), codes.end(), code));
+  }
+};
+
+enum class PartState : std::uint8_t { absent, being_written, stored };
+
+/// The state of each part of each block.
+struct Inspection {
+  /// The parts that were asked about, in the order of `CacheSpec::parts`.
+  std::vector<std::string> parts{};
+  /// A row of `parts.size()` states for each key. Empty after a failure.
+  std::vector<PartState> states{};
+
+  [[nodiscard]] PartState state(std::size_t block, std::size_t part = 0) const noexcept {
+    const std::size_t index = block * parts.size() + part;
+    return part < parts.size() && index < states.size() ? states[index] : PartState::absent;
+  }
+};
+
+/// A cache's contents between two resets.
+struct Epoch {
+  /// Starts at 0, and each `reset` raises it.
+  std::uint64_t counter = 0;
+};
+
+}  // namespace kvactor

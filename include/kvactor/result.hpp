@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "kvactor/export.hpp"
+
+namespace kvactor {
+
+/// What became of a call, or of one block in it. The numbers never change; those below 200 are
+/// the ones Tair KVCache uses. Later releases add codes.
+enum class Code : std::int32_t {
+  ok = 0,
+  invalid_argument = 3,
+  invalid_config = 5,
+  overloaded = 10,  ///< A limit was reached, and the call could not or would not wait.
+  internal_error = 51,
+  sdk_timeout = 100,  ///< The deadline passed.
+  no_space = 106,     ///< The block does not fit in the pool, and waiting would not help.
+  invalid_address = 107,
+  invalid_buffers = 108,  ///< The buffers are not the size of the blocks, or overlap.
+  unsupported_memory_type = 109,
+  miss = 200,
+  cancelled = 201,
+  shut_down = 202,         ///< The runtime has stopped, or belongs to the parent of this process.
+  skipped = 203,           ///< Not a failure: the call was told to leave this block out.
+  already_stored = 204,    ///< Not a failure: the cache has this block.
+  being_written = 205,     ///< Not a failure: another writer came first.
+  session_ended = 206,     ///< The write session has expired or was finished.
+  voided = 207,            ///< `remove` or `reset` overtook the operation.
+  not_written = 208,       ///< The session finished without data for this block.
+  out_of_resources = 209,  ///< The system refused memory, a thread or a descriptor.
+};
+
+/// The enumerator's name, such as "sdk_timeout".
+KVACTOR_API std::string_view to_string(Code code) noexcept;
+
+constexpr bool is_failure(Code code) noexcept {
+  return code != Code::ok && code != Code::skipped && code != Code::already_stored &&
+         code != Code::being_written;
+}
+
+/// A code, and for a failure a message that names its cause.
+class [[nodiscard]] Status {
+ public:
+  Status() = default;
+  Status(Code code, std::string message) noexcept : code_(code), message_(std::move(message)) {}
+
+  [[nodiscard]] bool ok() const noexcept { return code_ == Code::ok; }
+  explicit operator bool() const noexcept { return ok(); }
+  [[nodiscard]] Code code() const noexcept { return code_; }
+  [[nodiscard]] const std::string& message() const noexcept { return message_; }
+
+ private:
+  Code code_ = Code::ok;
+  std::string message_;
+};
+
+/// A status and a value. The value is there after a failure too, and is safe to use: a report says
+/// how far each block got, and a handle is empty, so that its calls fail.
+template <class T>
+class [[nodiscard]] Result : public Status {
+ public:
+  Result(T value) : value_(std::move(value)) {}
+  Result(Status status, T value = T()) : Status(std::move(status)), value_(std::move(value)) {}
+
+  const Status& status() const noexcept { return *this; }
+
+  T& operator*() & noexcept { return value_; }
+  const T& operator*() const& noexcept { return value_; }
+  T operator*() && { return std::move(value_); }
+  T* operator->() noexcept { return &value_; }
+  const T* operator->() const noexcept { return &value_; }
+
+ private:
+  T value_;
+};
+
+}  // namespace kvactor

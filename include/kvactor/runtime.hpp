@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "kvactor/cache.hpp"
+#include "kvactor/config.hpp"
+#include "kvactor/export.hpp"
+#include "kvactor/result.hpp"
+#include "kvactor/spec.hpp"
+
+namespace kvactor {
+namespace detail {
+class Node;
+}
+
+/// The library's version, such as "0.1.0".
+KVACTOR_API std::string_view version() noexcept;
+
+/// Owns the pool and the actors. Any thread may call it.
+///
+/// In a forked child, the runtime and all its handles fail at once with `shut_down`, and are safe
+/// to destroy. The child can start a runtime of its own.
+class KVACTOR_API Runtime {
+ public:
+  /// Starts a runtime with `config` laid over the environment, the file and the defaults. It
+  /// returns at once, and the pool is faulted in behind it.
+  static Result<Runtime> start(const Config& config = {}) noexcept;
+
+  /// No runtime: `open` fails with `invalid_argument`.
+  Runtime() = default;
+  explicit Runtime(std::shared_ptr<detail::Node> node) noexcept : node_(std::move(node)) {}
+  Runtime(Runtime&& other) noexcept = default;
+  Runtime& operator=(Runtime&& other) noexcept;
+  /// Shuts down. Caches, sessions and operations may outlive the runtime.
+  ~Runtime();
+
+  /// Opening one deployment twice gives the same blocks. A cache lasts as long as the runtime.
+  Result<Cache> open(const CacheSpec& spec) const noexcept;
+
+  /// Completes every operation with `shut_down`, runs their callbacks, and frees the pool and the
+  /// threads. What is still stuck after two seconds is leaked. From a callback it only begins.
+  void shutdown() const noexcept;
+
+ private:
+  std::shared_ptr<detail::Node> node_;
+};
+
+}  // namespace kvactor

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "kvactor/config.hpp"
+#include "kvactor/result.hpp"
+#include "kvactor/units.hpp"
+
+namespace kvactor::config {
+
+/// The effective configuration: every layer applied, and every value checked.
+struct Settings {
+  struct Memory {
+    std::uint64_t size_bytes = 1_GiB;
+    std::optional<std::uint64_t> max_blocks;
+    std::string policy = "lru";
+  };
+  struct Timeouts {
+    Duration match = std::chrono::milliseconds(100);
+    Duration load = std::chrono::seconds(2);
+    Duration save = std::chrono::seconds(2);
+  };
+  struct Limits {
+    std::uint64_t queued_operations = 2000;
+    std::uint64_t queued_bytes = 64_GiB;
+  };
+  struct Copy {
+    std::uint32_t lanes = 1;
+  };
+
+  Memory memory;
+  Timeouts timeouts;
+  Limits limits;
+  Copy copy;
+  std::vector<std::string> warnings;
+};
+
+/// Lays `config` over the environment, the file and the defaults.
+Result<Settings> resolve(const Config& config);
+
+/// Fails if the settings ask for something that this version cannot run.
+Status check_available(const Settings& settings);
+
+}  // namespace kvactor::config
