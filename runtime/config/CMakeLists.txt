@@ -1,0 +1,1 @@
+kvactor_library(config SOURCES quantities.cpp text.cpp LINK kvactor_core fmt::fmt)
