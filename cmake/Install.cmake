@@ -1,0 +1,46 @@
+# The shared library, and what `cmake --install` lays down. An installed tree can be moved.
+
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+# Nothing inside refers to the public API, so a plain link would leave it out. These three define
+# all of it, and go in whole.
+add_library(kvactor SHARED $<TARGET_OBJECTS:kvactor_runtime> $<TARGET_OBJECTS:kvactor_config>
+                           $<TARGET_OBJECTS:kvactor_core>)
+add_library(kvactor::kvactor ALIAS kvactor)
+target_link_libraries(kvactor PRIVATE kvactor_runtime kvactor_config kvactor_core)
+target_compile_features(kvactor PUBLIC cxx_std_20)
+target_include_directories(kvactor INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                             $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+
+set(exports ${CMAKE_CURRENT_LIST_DIR}/exports.map)
+set_target_properties(kvactor PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
+                                         LINKER_LANGUAGE CXX LINK_DEPENDS ${exports})
+target_link_options(kvactor PRIVATE LINKER:--version-script=${exports} LINKER:--as-needed)
+# A sanitizer's runtime may be left for the program to bring.
+if(NOT KVACTOR_SANITIZE)
+  target_link_options(kvactor PRIVATE LINKER:--no-undefined)
+endif()
+
+install(TARGETS kvactor EXPORT kvactor)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/kvactor TYPE INCLUDE)
+install(FILES ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC)
+
+if(TARGET kvactor_cli)
+  file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+  set_target_properties(kvactor_cli PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
+  install(TARGETS kvactor_cli)
+endif()
+
+# Consumers need no other package, so the exported target is the whole configuration file.
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/kvactor)
+install(EXPORT kvactor NAMESPACE kvactor:: FILE kvactorConfig.cmake DESTINATION ${package_dir})
+write_basic_package_version_file(${PROJECT_BINARY_DIR}/package/kvactorConfigVersion.cmake
+                                 COMPATIBILITY SameMajorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/package/kvactorConfigVersion.cmake DESTINATION ${package_dir})
+
+file(RELATIVE_PATH lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(${CMAKE_CURRENT_LIST_DIR}/kvactor.pc.in ${PROJECT_BINARY_DIR}/package/kvactor.pc
+               @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/package/kvactor.pc
+        DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
