@@ -1,0 +1,110 @@
+# shellcheck shell=bash disable=SC2034
+# What the development scripts share: packages, configuring and building. All of it prints to
+# stderr, so that stdout belongs to the program that the command runs.
+
+root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
+
+build_packages=(g++ cmake ninja-build ccache pkgconf libcaf-dev libprotobuf-dev protobuf-compiler
+  libfmt-dev libabsl-dev libssl-dev libtomlplusplus-dev nlohmann-json3-dev libcli11-dev)
+# Debian 13 has Catch2's headers in libcatch2-dev, and Debian 12 in catch2.
+test_packages=("${build_packages[@]}" 'libcatch2-dev|catch2')
+
+say() { echo "dev: $*" >&2; }
+
+fail() {
+  say "$@"
+  exit 1
+}
+
+# For bad arguments.
+refuse() {
+  say "$@"
+  exit 2
+}
+
+have() { command -v "$1" >/dev/null; }
+
+is_installed() {
+  local names
+  IFS='|' read -ra names <<<"$1"
+  grep -qx installed < <(dpkg-query -W -f '${db:Status-Status}\n' "${names[@]}" 2>/dev/null)
+}
+
+# Turns each 'preferred|fallback' into the name that apt knows.
+resolve_packages() {
+  local package names=()
+  for package in "$@"; do
+    if [[ $package == *'|'* && -n $(apt-cache show "${package%|*}" 2>/dev/null) ]]; then
+      names+=("${package%|*}")
+    else
+      names+=("${package#*|}")
+    fi
+  done
+  echo "${names[*]}"
+}
+
+# need_packages PACKAGE...: installs those that are missing. 'a|b' is met by either.
+need_packages() {
+  if ! have apt-get || ! have dpkg-query; then
+    say "there is no apt here, so install the equivalents of these Debian packages yourself: $*"
+    return
+  fi
+
+  local package missing=()
+  for package in "$@"; do is_installed "$package" || missing+=("$package"); done
+  ((${#missing[@]} > 0)) || return 0
+
+  say "installing missing packages with apt-get: $(resolve_packages "${missing[@]}")"
+  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=120)
+  if ((EUID != 0)); then
+    if ! have sudo || ! sudo true; then
+      fail "that needs root, and sudo is missing or refused. Run this as root, then try again:
+  apt-get update && apt-get install $(resolve_packages "${missing[@]}")"
+    fi
+    apt=(sudo "${apt[@]}")
+  fi
+  # One unreachable source fails the update, although the others may have all that is needed.
+  "${apt[@]}" update >&2 || say "apt-get update failed; trying with the lists at hand"
+  read -ra missing <<<"$(resolve_packages "${missing[@]}")"
+  "${apt[@]}" install --yes --no-install-recommends "${missing[@]}" >&2 ||
+    fail "apt-get could not install: ${missing[*]}"
+}
+
+# One job for each core, as far as memory goes: a translation unit with actors takes about 1 GB.
+job_count() {
+  if [[ -n ${CMAKE_BUILD_PARALLEL_LEVEL:-} ]]; then
+    echo "$CMAKE_BUILD_PARALLEL_LEVEL"
+    return
+  fi
+  local cores memory_kib limit_bytes jobs
+  cores=$(nproc)
+  memory_kib=$(awk '$1 == "MemAvailable:" {print $2}' /proc/meminfo)
+  limit_bytes=$(cat /sys/fs/cgroup/memory.max 2>/dev/null || true)
+  if [[ $limit_bytes =~ ^[0-9]+$ ]] && ((limit_bytes / 1024 < memory_kib)); then
+    memory_kib=$((limit_bytes / 1024))
+  fi
+  jobs=$((memory_kib / (1280 * 1024)))
+  echo $((jobs < 1 ? 1 : jobs < cores ? jobs : cores))
+}
+
+# configure NAME CMAKE_ARG...: sets up build/NAME.
+configure() {
+  local name=$1 launcher='' log
+  shift
+  # The settings let clones share results, precompiled headers included. They are part of the
+  # launcher so that they also hold when ninja is run by hand.
+  if have ccache; then
+    launcher="env;CCACHE_BASEDIR=$root;CCACHE_NOHASHDIR=1"
+    launcher+=";CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime;ccache"
+  fi
+  if ! log=$(cmake -S "$root" -B "$root/build/$name" -G Ninja -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
+    -DCMAKE_CXX_COMPILER_LAUNCHER="$launcher" "$@"); then
+    echo "$log" >&2
+    fail "could not configure build/$name"
+  fi
+}
+
+# build NAME TARGET
+build() {
+  cmake --build "$root/build/$1" --target "$2" --parallel "$(job_count)" >&2
+}

@@ -1,0 +1,56 @@
+# Checks that includes point one way. Its arguments are paths from the project's root.
+
+BEGIN {
+  # What each folder may include, besides itself.
+  uses["include"] = ""
+  uses["core"] = "include"
+  uses["backends"] = uses["cuda"] = uses["messages"] = "include core"
+  uses["actors"] = "include core messages"
+  uses["runtime"] = "include core messages actors backends cuda"
+  uses["bench"] = uses["tair"] = uses["runtime"] " runtime"
+  uses["cli"] = uses["bench"] " bench tair"
+  uses["tests"] = uses["cli"] " cli"
+  uses["examples"] = uses["python"] = "include"
+
+  # CAF, Protobuf, UCX and CUDA.
+  frameworks = "^(caf/|google/protobuf/|uc[pstm]/|cuda|cufile|cub/|thrust/|nvml|nvtx)"
+}
+
+function reject(reason) {
+  printf "%s:%d: error: %s\n", FILENAME, FNR, reason > "/dev/stderr"
+  status = 1
+}
+
+function first_folder(path) {
+  return index(path, "/") ? substr(path, 1, index(path, "/") - 1) : ""
+}
+
+# The project's folder that a header is in, or "" for a library's and for one beside its includer.
+function owner(header, quoted,    top) {
+  top = first_folder(header)
+  if (header ~ /\.pb\.h$/ && top != "google") return "messages"
+  if (top == "kvactor") return "include"
+  if (top == "cuda" && !quoted) return ""
+  return top in uses ? top : ""
+}
+
+FNR == 1 {
+  folder = first_folder(FILENAME)
+  if (!(folder in uses)) reject("scripts/includes.awk has no rule for this file's folder")
+}
+
+(folder in uses) && /^[ \t]*#[ \t]*include[ \t]*["<]/ {
+  match($0, /["<][^">]*/)
+  header = substr($0, RSTART + 1, RLENGTH - 1)
+  target = owner(header, substr($0, RSTART, 1) == "\"")
+
+  if (header ~ /(^|\/)\.\.?\//) {
+    reject("write " header " as a path from the project's root")
+  } else if (target != "" && target != folder && !index(" " uses[folder] " ", " " target " ")) {
+    reject(folder "/ may not include " header ", which is in " target "/")
+  } else if ((folder == "include" || folder == "core") && header ~ frameworks) {
+    reject(folder "/ may not include " header ": it stays free of CAF, Protobuf, UCX and CUDA")
+  }
+}
+
+END { exit status }

@@ -1,0 +1,78 @@
+#!/usr/bin/env bash
+# lint.sh lint|format [FILE...]: ./dev lint and ./dev format. Every check runs, whichever fail.
+set -euo pipefail
+# shellcheck source=scripts/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+
+mode=$1
+shift
+
+files=()
+for file in "$@"; do
+  [[ -f $file ]] || refuse "$file is not a file"
+  path=$(realpath --relative-base="$root" -- "$file")
+  [[ $path != /* ]] || refuse "$file is outside the project"
+  files+=("$path")
+done
+
+if [[ $mode == format ]]; then
+  need_packages git clang-format
+else
+  need_packages "${test_packages[@]}" git clang-format clang-tidy shellcheck jq
+fi
+
+cd "$root"
+if (($# == 0)); then
+  mapfile -d '' files < <(git ls-files -z --cached --others --exclude-standard)
+  ((${#files[@]} > 0)) || fail "outside a git checkout, name the files"
+fi
+
+formatted=() code=() sources=() headers=() scripts=()
+for file in "${files[@]}"; do
+  [[ -f $file ]] || continue
+  case $file in
+    *.cpp) formatted+=("$file") code+=("$file") sources+=("$file") ;;
+    *.hpp) formatted+=("$file") code+=("$file") headers+=("$file") ;;
+    *.h | *.cu | *.cuh) formatted+=("$file") code+=("$file") ;;
+    *.proto) formatted+=("$file") ;;
+    *.sh | dev | .ci/run) scripts+=("$file") ;;
+  esac
+done
+
+if [[ $mode == format ]]; then
+  ((${#formatted[@]} == 0)) || clang-format -i "${formatted[@]}"
+  exit
+fi
+
+failed=()
+
+# check NAME COUNT COMMAND...: runs the command unless it has no files.
+check() {
+  (($2 > 0)) || return 0
+  say "$1, files: $2"
+  "${@:3}" || failed+=("$1")
+}
+
+check clang-format ${#formatted[@]} clang-format --dry-run --Werror "${formatted[@]}"
+check includes ${#code[@]} awk -f scripts/includes.awk "${code[@]}"
+check shellcheck ${#scripts[@]} shellcheck --external-sources "${scripts[@]}"
+
+tidied=("${sources[@]}" "${headers[@]}")
+if ((${#tidied[@]} > 0)); then
+  # A build tree of its own, because clang cannot read the headers that g++ precompiles.
+  configure lint -DCMAKE_BUILD_TYPE=Debug -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON
+  build lint kvactor_proto
+  if (($# == 0)); then
+    # Headers are checked through the sources that include them. A source that this machine does
+    # not build may lack its library.
+    tidied=()
+    built=$(jq -r '.[].file' build/lint/compile_commands.json)
+    for file in "${sources[@]}"; do
+      if grep -qxF "$root/$file" <<<"$built"; then tidied+=("$file"); else say "not built: $file"; fi
+    done
+  fi
+fi
+check clang-tidy ${#tidied[@]} scripts/tidy.sh "${tidied[@]}"
+
+((${#failed[@]} == 0)) || fail "lint failed: ${failed[*]}"
+say "lint passed"
