@@ -2,6 +2,7 @@
 
 // The whole public API.
 
+#include "kvactor/backends.hpp"
 #include "kvactor/buffers.hpp"
 #include "kvactor/cache.hpp"
 #include "kvactor/config.hpp"

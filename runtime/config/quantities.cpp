@@ -7,7 +7,7 @@
 #include <optional>
 #include <span>
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include "runtime/config/text.hpp"
 
@@ -196,7 +196,7 @@ std::string format_size(std::uint64_t size_bytes) {
 
 std::string format_duration(Duration duration) {
   const auto bits = static_cast<std::uint64_t>(duration.count());
-  if (duration.count() < 0) return "-" + in_largest_unit(0 - bits, time_units);
+  if (duration.count() < 0) return fmt::format("-{}", in_largest_unit(0 - bits, time_units));
   return bits == 0 ? "0s" : in_largest_unit(bits, time_units);
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "kvactor/backends.hpp"
 #include "kvactor/config.hpp"
 #include "kvactor/result.hpp"
 #include "kvactor/units.hpp"
@@ -19,6 +20,10 @@ struct Settings {
     std::optional<std::uint64_t> max_blocks;
     std::string policy = "lru";
   };
+  struct Disk {
+    std::optional<std::string> path;
+    std::optional<std::uint64_t> size_bytes;
+  };
   struct Timeouts {
     Duration match = std::chrono::milliseconds(100);
     Duration load = std::chrono::seconds(2);
@@ -28,14 +33,24 @@ struct Settings {
     std::uint64_t queued_operations = 2000;
     std::uint64_t queued_bytes = 64_GiB;
   };
+  struct Cluster {
+    std::optional<std::string> name;
+    std::optional<std::string> listen;
+    std::optional<std::string> leader;
+    std::optional<std::vector<std::string>> etcd;
+    std::optional<std::string> credential;
+  };
   struct Copy {
     std::uint32_t lanes = 1;
   };
 
   Memory memory;
+  Disk disk;
   Timeouts timeouts;
   Limits limits;
+  Cluster cluster;
   Copy copy;
+  Backends backends = Backends::defaults();
   std::vector<std::string> warnings;
 };
 

@@ -1,0 +1,103 @@
+#include "runtime/config/settings.hpp"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include <fmt/core.h>
+#include <sched.h>
+
+#include "runtime/config/backend_table.hpp"
+#include "runtime/config/environment.hpp"
+#include "runtime/config/file_layer.hpp"
+#include "runtime/config/layer.hpp"
+#include "runtime/config/text.hpp"
+
+namespace kvactor::config {
+namespace {
+
+std::uint32_t default_lanes() {
+  // The call fails unless the mask has room for every CPU that the kernel could have.
+  std::array<cpu_set_t, 8> cpus{};
+  if (sched_getaffinity(0, sizeof cpus, cpus.data()) != 0) return 1;
+  return static_cast<std::uint32_t>(std::clamp(CPU_COUNT_S(sizeof cpus, cpus.data()), 1, 4));
+}
+
+Result<Config> chosen_file_layer(const Config& config, const Variables& variables,
+                                 std::vector<std::string>& warnings) {
+  if (config.file) return read_file_layer(*config.file, warnings);
+  const auto named = variables.find("KVACTOR_CONFIG");
+  if (named == variables.end()) return Config();
+  auto layer = read_file_layer(named->second, warnings);
+  if (!layer) return within(named->first, layer);
+  return layer;
+}
+
+// Keys that depend on each other may come from different layers.
+Status check_together(const Settings& settings) {
+  const auto& backends = settings.backends;
+  const auto& cluster = settings.cluster;
+  if (settings.disk.size_bytes && !settings.disk.path) {
+    return invalid("disk.size is set, but disk.path is not");
+  }
+  if (cluster.leader && cluster.etcd) {
+    return invalid("cluster.leader and cluster.etcd both choose the leader: set only one");
+  }
+  if (settings.disk.path && !backends.enabled("POSIX") && !backends.enabled("GDS") &&
+      !backends.enabled("GDS_MT")) {
+    return invalid(
+        "the disk tier (disk.path) needs the POSIX backend, which the backend table leaves "
+        "disabled: add [backends.POSIX]");
+  }
+  if ((cluster.listen || cluster.leader || cluster.etcd) && !backends.enabled("UCX")) {
+    return invalid(
+        "a cluster with peers on other hosts (cluster.listen, leader or etcd) needs the UCX "
+        "backend, which the backend table leaves disabled: add [backends.UCX]");
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<Settings> resolve(const Config& config) {
+  Settings settings;
+  settings.copy.lanes = default_lanes();
+
+  const auto variables = current_variables();
+  const auto file = chosen_file_layer(config, variables, settings.warnings);
+  if (!file) return file.status();
+  const auto environment = read_environment_layer(variables);
+  if (!environment) return environment.status();
+  for (const Config* layer : {&*file, &*environment, &config}) {
+    if (auto status = apply_layer(*layer, settings); !status) return status;
+  }
+
+  if (auto status = check_together(settings); !status) return status;
+  for (auto& warning : unused_parameters(settings.backends)) {
+    settings.warnings.push_back(std::move(warning));
+  }
+  return settings;
+}
+
+Status check_available(const Settings& settings) {
+  std::string missing;
+  const auto lacks = [&missing](std::string_view feature, std::string_view remedy) {
+    missing += fmt::format("{}{} ({})", missing.empty() ? "" : ", ", feature, remedy);
+  };
+  if (settings.memory.policy == "adaptive") {
+    lacks("no adaptive policy", "set memory.policy to \"lru\"");
+  }
+  const auto layer = write_layer(to_layer(settings), Sizes::in_bytes);
+  for (const auto& [name, feature] :
+       {std::pair{"disk", "no disk tier"}, std::pair{"cluster", "no cluster"}}) {
+    const Node* table = layer.find(name);
+    if (table == nullptr) continue;
+    std::string keys;
+    for (const Node& key : table->children) keys += fmt::format(" {}.{}", name, key.key);
+    lacks(feature, "remove" + keys);
+  }
+  if (missing.empty()) return {};
+  return invalid("this version of kvactor has " + missing);
+}
+
+}  // namespace kvactor::config
