@@ -125,8 +125,8 @@ Result<std::uint64_t> scale(std::string_view text, const Quantity& quantity, std
                             std::uint64_t most = std::numeric_limits<std::uint64_t>::max()) {
   // Long multiplication from the last digit: `part` stays below `factor`, so it cannot overflow.
   std::uint64_t part = 0;
-  for (auto digit = quantity.fraction.rbegin(); digit != quantity.fraction.rend(); ++digit) {
-    part = (part + static_cast<std::uint64_t>(*digit - '0') * factor) / 10;
+  for (const char digit : std::string(quantity.fraction.rbegin(), quantity.fraction.rend())) {
+    part = (part + static_cast<std::uint64_t>(digit - '0') * factor) / 10;
   }
   std::uint64_t whole = 0;
   const auto& digits = quantity.whole;

@@ -93,8 +93,10 @@ Status check_available(const Settings& settings) {
     const Node* table = layer.find(name);
     if (table == nullptr) continue;
     std::string keys;
-    for (const Node& key : table->children) keys += fmt::format(" {}.{}", name, key.key);
-    lacks(feature, "remove" + keys);
+    for (const Node& key : table->children) {
+      keys += fmt::format("{}{}.{}", keys.empty() ? "remove " : " and ", name, key.key);
+    }
+    lacks(feature, keys);
   }
   if (missing.empty()) return {};
   return invalid("this version of kvactor has " + missing);

@@ -79,6 +79,9 @@ class Screen {
 }  // namespace
 
 Status screen_toml(std::string_view text, std::string_view source) {
+  if (text.find('\r') != std::string_view::npos && text.find('\n') == std::string_view::npos) {
+    return within(source, invalid("the lines end in CR alone: save the text with LF or CRLF"));
+  }
   Screen screen(text);
   const auto status = screen.run();
   return within(place(source, screen.line()), status);

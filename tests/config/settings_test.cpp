@@ -134,6 +134,7 @@ TEST_CASE_METHOD(Scratch, "a file that cannot be read is refused with the cause"
   check_refused(resolve_file("\xFF\xFE[\0m\0"sv), {"kv.toml", "UTF-16"});
   check_refused(resolve_file("\0[\0m"sv), {"kv.toml", "UTF-16"});
   check_refused(resolve_file("\n# caf\xE9\n"), {"kv.toml, line 2", "not UTF-8"});
+  check_refused(resolve_file("[memory]\rsize = 1\r"), {"kv.toml", "CR alone"});
   check_refused(resolve_file(std::string(2_MiB, '#')), {"kv.toml", "1 MiB"});
   check_refused(resolve_file("\r\n[memory]\r\nsiez = 1"), {"kv.toml, line 3", "memory.size"});
 }
