@@ -1,0 +1,3 @@
+kvactor_library(backends
+  SOURCES fork.cpp host_copy.cpp memory_limit.cpp shared_memory.cpp
+  LINK kvactor_core)

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+#include <new>
+#include <utility>
+
+namespace kvactor::backends {
+
+/// Remembers the process that made it. A forked child has the parent's objects but not its threads,
+/// so it must neither lock, wait for nor destroy them.
+class Birthplace {
+ public:
+  Birthplace();
+
+  /// Whether this process is a fork of the one that made the object.
+  [[nodiscard]] bool is_inherited() const noexcept;
+
+ private:
+  std::uint64_t forks_;
+};
+
+/// Takes an object and never destroys it.
+template <class T>
+void leak(T object) {
+  union Forever {
+    explicit Forever(T&& from) : kept(std::move(from)) {}
+    ~Forever() {}  // NOLINT(modernize-use-equals-default): that would be deleted
+    T kept;
+  } const forever(std::move(object));
+}
+
+/// Holds off `fork`, so that a child never inherits something that is only half set up.
+class ForkGuard {
+ public:
+  ForkGuard();
+
+  /// A forked child closes this descriptor at once.
+  void close_in_children(int descriptor);
+  /// Closes such a descriptor.
+  void close(int descriptor);
+
+ private:
+  std::unique_lock<std::mutex> lock_;
+};
+
+}  // namespace kvactor::backends

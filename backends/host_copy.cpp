@@ -1,0 +1,116 @@
+#include "backends/host_copy.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#endif
+
+#include "kvactor/units.hpp"
+
+namespace kvactor::backends {
+namespace {
+
+using core::Run;
+
+void copy_plain(const Run& run) {
+  if (run.from == nullptr) {
+    std::memset(run.to, 0, run.size_bytes);
+  } else {
+    std::memcpy(run.to, run.from, run.size_bytes);
+  }
+}
+
+class PortableCopier final : public core::Copier {
+ public:
+  Code copy(std::span<const Run> runs, std::uint64_t /*job_bytes*/) noexcept override {
+    for (const Run& run : runs) copy_plain(run);
+    return Code::ok;
+  }
+};
+
+#if defined(__x86_64__)
+
+constexpr std::size_t line_bytes = 64;
+/// A smaller job is likely to be used while it is still in the processor's cache.
+constexpr std::uint64_t streamed_job_bytes = 1_MiB;
+constexpr std::size_t streamed_run_bytes = 512;
+
+/// Copies whole cache lines to an aligned address.
+using StreamLines = void (*)(std::byte* to, const std::byte* from, std::size_t size_bytes);
+
+void stream_sse2(std::byte* to, const std::byte* from, std::size_t size_bytes) {
+  for (std::size_t at = 0; at < size_bytes; at += sizeof(__m128i)) {
+    _mm_stream_si128(reinterpret_cast<__m128i*>(to + at),
+                     _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + at)));
+  }
+}
+
+[[gnu::target("avx2")]] void stream_avx2(std::byte* to, const std::byte* from,
+                                         std::size_t size_bytes) {
+  for (std::size_t at = 0; at < size_bytes; at += line_bytes) {
+    const auto* source = reinterpret_cast<const __m256i*>(from + at);
+    auto* target = reinterpret_cast<__m256i*>(to + at);
+    const __m256i low = _mm256_loadu_si256(source);
+    const __m256i high = _mm256_loadu_si256(source + 1);
+    _mm256_stream_si256(target, low);
+    _mm256_stream_si256(target + 1, high);
+  }
+}
+
+/// An ordinary store first reads the line that it overwrites, which is a third of all the traffic.
+/// `memcpy` avoids that only for runs far longer than a segment.
+class StreamingCopier final : public core::Copier {
+ public:
+  explicit StreamingCopier(StreamLines stream) : stream_(stream) {}
+
+  Code copy(std::span<const Run> runs, std::uint64_t job_bytes) noexcept override {
+    for (const Run& run : runs) {
+      if (job_bytes < streamed_job_bytes || run.size_bytes < streamed_run_bytes ||
+          run.from == nullptr) {
+        copy_plain(run);
+      } else {
+        copy_streaming(run);
+      }
+    }
+    // Streaming stores are not ordered by the lock that the lane takes next.
+    _mm_sfence();
+    return Code::ok;
+  }
+
+ private:
+  void copy_streaming(const Run& run) const {
+    const std::size_t head = -reinterpret_cast<std::uintptr_t>(run.to) % line_bytes;
+    const std::size_t body = (run.size_bytes - head) / line_bytes * line_bytes;
+    std::memcpy(run.to, run.from, head);
+    stream_(run.to + head, run.from + head, body);
+    std::memcpy(run.to + head + body, run.from + head + body, run.size_bytes - head - body);
+  }
+
+  StreamLines stream_;
+};
+
+#endif
+
+}  // namespace
+
+std::vector<CopyMethod> available_copy_methods() {
+  std::vector<CopyMethod> methods{CopyMethod::portable};
+#if defined(__x86_64__)
+  methods.push_back(CopyMethod::sse2_streaming);
+  __builtin_cpu_init();
+  if (__builtin_cpu_supports("avx2")) methods.push_back(CopyMethod::avx2_streaming);
+#endif
+  return methods;
+}
+
+std::shared_ptr<core::Copier> make_host_copier([[maybe_unused]] CopyMethod method) {
+#if defined(__x86_64__)
+  if (method == CopyMethod::avx2_streaming) return std::make_shared<StreamingCopier>(stream_avx2);
+  if (method == CopyMethod::sse2_streaming) return std::make_shared<StreamingCopier>(stream_sse2);
+#endif
+  return std::make_shared<PortableCopier>();
+}
+
+}  // namespace kvactor::backends

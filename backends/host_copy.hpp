@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "core/devices.hpp"
+
+namespace kvactor::backends {
+
+enum class CopyMethod : std::uint8_t { portable, sse2_streaming, avx2_streaming };
+
+/// The methods that this processor can run, the fastest last.
+std::vector<CopyMethod> available_copy_methods();
+
+std::shared_ptr<core::Copier> make_host_copier(CopyMethod method = available_copy_methods().back());
+
+}  // namespace kvactor::backends

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "core/copy_job.hpp"
+
+namespace kvactor::core {
+
+/// One lane's jobs, the most urgent first: loads before saves, each by deadline.
+class CopyQueue {
+ public:
+  struct Turn {
+    std::shared_ptr<CopyJob> job;
+    CopyJob::Chunk chunk;
+  };
+
+  void push(std::shared_ptr<CopyJob> job);
+
+  /// Takes a chunk from the job whose turn it is, and forgets the jobs that have none left.
+  std::optional<Turn> take(Time now);
+
+ private:
+  using Jobs = std::multimap<Time, std::shared_ptr<CopyJob>>;
+
+  Jobs loads_;
+  Jobs saves_;
+  unsigned loads_since_save_ = 0;
+};
+
+}  // namespace kvactor::core

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "kvactor/units.hpp"
+
+namespace kvactor::core {
+
+using Time = std::chrono::steady_clock::time_point;
+
+/// `now + timeout`, without overflow for "for ever".
+Time deadline_after(Time now, Duration timeout);
+
+/// Many deadlines on one timer. A timer cannot be taken back once set, so one per request would
+/// hold memory until long after the request was answered.
+class Deadlines {
+ public:
+  void add(std::uint64_t id, Time deadline) { pending_.emplace(deadline, id); }
+  void erase(std::uint64_t id, Time deadline) { pending_.erase({deadline, id}); }
+
+  /// Removes and returns what is due. Call it whenever the timer fires.
+  std::vector<std::uint64_t> take_due(Time now);
+
+  /// When a timer must be set for, unless one that will do is on its way.
+  std::optional<Time> rearm(Time now);
+
+ private:
+  std::set<std::pair<Time, std::uint64_t>> pending_;
+  Time armed_ = Time::max();
+};
+
+}  // namespace kvactor::core

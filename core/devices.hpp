@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "kvactor/result.hpp"
+
+// What the runtime needs from the machine. `backends` implements these, and tests replace them.
+
+namespace kvactor::core {
+
+/// One contiguous copy.
+struct Run {
+  std::byte* to = nullptr;
+  /// Null stands for zeros.
+  const std::byte* from = nullptr;
+  std::size_t size_bytes = 0;
+};
+
+/// Copies between the pool and callers' host memory. Several lanes call it at once.
+class Copier {
+ public:
+  virtual ~Copier() = default;
+
+  /// When it returns, the bytes are visible to whoever this thread signals next. `job_bytes` is the
+  /// size of the whole copy that these runs are a chunk of.
+  virtual Code copy(std::span<const Run> runs, std::uint64_t job_bytes) noexcept = 0;
+};
+
+/// The memory behind a node's pool.
+class PoolMemory {
+ public:
+  virtual ~PoolMemory() = default;
+
+  /// Zeros at first, and aligned to a page.
+  [[nodiscard]] virtual std::span<std::byte> bytes() const = 0;
+
+  /// Faults in the next stretch, without changing it. Returns false when there is no more to do.
+  virtual bool fault_in_next() = 0;
+};
+
+}  // namespace kvactor::core

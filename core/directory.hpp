@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "core/item.hpp"
+#include "core/key_table.hpp"
+#include "kvactor/result.hpp"
+
+namespace kvactor::core {
+
+/// What one cache holds and what is being written to it. A part goes
+///
+///     absent → reserve → confirm → settle → stored → forget → absent
+///
+/// and every step after `reserve` names the write, so that a late one finds nothing to change.
+/// Each call answers with a code for each item.
+class Directory {
+ public:
+  explicit Directory(std::size_t parts) : by_part_(parts) {}
+
+  /// `ok` if the part is stored, or `miss`. A prefix query looks no further than its first miss.
+  std::vector<Code> match(std::span<const Item> items, bool stop_at_miss);
+
+  /// `ok`, `being_written` or `miss`.
+  std::vector<Code> inspect(std::span<const Item> items);
+
+  /// `ok` if the part is now the write's, `already_stored` or `being_written`.
+  std::vector<Code> reserve(WriteId write, std::span<const Item> items);
+
+  /// Frees what the write has reserved and not confirmed.
+  void release(WriteId write, std::span<const Item> items);
+
+  /// Turns `ok` into `voided` where the write has lost its reservation. The rest await `settle`.
+  void confirm(WriteId write, std::span<const Item> items, std::span<Code> codes);
+
+  /// Records the holder's answer to a confirmed write: `ok` parts are stored and the others freed.
+  /// Turns `ok` into `voided` where the part was removed meanwhile. `confirmed` is what `confirm`
+  /// left.
+  void settle(WriteId write, std::span<const Item> items, std::span<const Code> confirmed,
+              std::span<Code> codes);
+
+  /// Drops what a holder has evicted, unless it has been written again since.
+  void forget(std::span<const Written> evicted);
+
+  /// Drops parts in any state: `ok` if there was one, or `miss`.
+  std::vector<Code> remove(std::span<const Item> items);
+
+  void clear();
+
+  /// Parts in any state.
+  [[nodiscard]] std::size_t size() const;
+
+ private:
+  enum class State : std::uint8_t { reserved, confirmed, stored };
+
+  struct Entry {
+    WriteId write : 56;
+    State state : 8;
+  };
+  using Table = KeyTable<Entry>;
+
+  static Entry* find(Table& table, const Key& key, WriteId write, State state);
+
+  std::vector<Table> by_part_;
+};
+
+}  // namespace kvactor::core

@@ -1,0 +1,30 @@
+#include "core/match.hpp"
+
+namespace kvactor::core {
+
+Matched match(Directory& directory, std::vector<Item> items, std::size_t first_block,
+              std::size_t end_block, Query query) {
+  const std::vector<Code> parts = directory.match(items, query.kind() == Query::Kind::prefix);
+  std::vector<Code> blocks(end_block - first_block, Code::skipped);
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    Code& block = blocks[items[i].block - first_block];
+    if (block != Code::miss) block = parts[i];
+  }
+  if (query.kind() == Query::Kind::sliding_window) keep_window(blocks, query.window_blocks());
+  std::erase_if(items,
+                [&](const Item& item) { return blocks[item.block - first_block] != Code::ok; });
+  return {std::move(blocks), std::move(items)};
+}
+
+std::size_t keep_window(std::span<Code> codes, std::size_t window) {
+  std::size_t run = 0;
+  std::size_t first = codes.size();
+  while (first != 0 && run < window) run = codes[--first] == Code::miss ? 0 : run + 1;
+  const std::size_t end = run == window ? first + window : 0;
+  for (std::size_t block = 0; block < codes.size(); ++block) {
+    if (codes[block] == Code::ok && (block < first || block >= end)) codes[block] = Code::miss;
+  }
+  return end;
+}
+
+}  // namespace kvactor::core

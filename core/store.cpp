@@ -1,0 +1,253 @@
+#include "core/store.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "core/assert.hpp"
+#include "core/limits.hpp"
+
+namespace kvactor::core {
+namespace {
+
+/// A window is long enough to hide the messages between two of them, and short enough that a save
+/// that is cut off has not evicted much in vain.
+constexpr std::uint64_t longest_window_bytes = 256_MiB;
+constexpr std::uint64_t windows_per_pool = 4;
+constexpr std::size_t evictions_per_call = 2 * batch_items;
+
+/// Chains are stored and evicted in runs, so most slabs fall empty by themselves if given a moment.
+/// Slots are moved only when a class has this many slabs' worth of gaps, or nothing else is left.
+constexpr std::uint32_t patient_spare_slabs = 4;
+
+}  // namespace
+
+/// Takes slots for the leading blocks of a demand, a whole block at a time.
+class Store::Window {
+ public:
+  Window(Inventory& inventory, const Demand& demand) : inventory_(inventory), demand_(demand) {
+    look_at_next();
+  }
+
+  [[nodiscard]] std::uint64_t next_bytes() const { return next_bytes_; }
+  [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
+  [[nodiscard]] bool is_possible() const { return inventory_.pool().could_have_room(needs_); }
+  std::vector<EntryId>& entries() { return entries_; }
+
+  /// Takes what there is room for. Returns false if evicting would let it take more.
+  bool fill(std::uint64_t limit_bytes, std::uint32_t spare_slabs) {
+    while (next_end_ != entries_.size() && bytes_ + next_bytes_ <= limit_bytes) {
+      while (!inventory_.pool().has_room(needs_)) {
+        if (!inventory_.compact(needs_, spare_slabs)) return !is_possible();
+      }
+      while (entries_.size() != next_end_) {
+        entries_.push_back(inventory_.create(demand_.cache, demand_.items[entries_.size()]));
+      }
+      bytes_ += next_bytes_;
+      look_at_next();
+    }
+    return true;
+  }
+
+ private:
+  void look_at_next() {
+    const std::size_t first = entries_.size();
+    if (first == demand_.items.size()) return;
+    next_end_ = block_end(demand_.items, first);
+    const auto block = std::span(demand_.items).subspan(first, next_end_ - first);
+    needs_ = inventory_.needs(demand_.cache, block);
+    next_bytes_ = 0;
+    for (const Item& item : block) next_bytes_ += inventory_.size_bytes(demand_.cache, item.part);
+  }
+
+  Inventory& inventory_;
+  const Demand& demand_;
+  std::vector<EntryId> entries_;
+  std::uint64_t bytes_ = 0;
+  std::size_t next_end_ = 0;
+  std::uint64_t next_bytes_ = 0;
+  Inventory::Needs needs_;
+};
+
+Store::Store(std::span<std::byte> memory, std::unique_ptr<Policy> policy,
+             std::optional<std::uint64_t> max_blocks)
+    : inventory_(memory, std::move(policy), max_blocks.has_value()), max_blocks_(max_blocks) {}
+
+Grant Store::pin(LeaseId id, CacheId cache, std::span<const Item> items) {
+  const std::vector<EntryId> found = inventory_.find(cache, items);
+  std::vector<Item> whole;
+  Lease lease;
+  for (std::size_t first = 0, end = 0; first < items.size(); first = end) {
+    end = block_end(items, first);
+    if (std::ranges::count(std::span(found).subspan(first, end - first), no_entry) != 0) continue;
+    for (std::size_t i = first; i < end; ++i) {
+      inventory_.pin(found[i]);
+      lease.entries.push_back(found[i]);
+      whole.push_back(items[i]);
+    }
+  }
+  inventory_.policy().protect(lease.entries);
+  return lend(id, std::move(whole), std::move(lease));
+}
+
+Store::Verdict Store::allocate(const Demand& demand, Grant& grant) {
+  KVACTOR_ASSERT(!demand.items.empty());
+  Window window(inventory_, demand);
+  const std::uint64_t share_bytes = inventory_.pool().geometry().data_bytes() / windows_per_pool;
+  std::uint64_t limit_bytes =
+      std::max(window.next_bytes(), std::min(longest_window_bytes, share_bytes));
+  if (demand.for_session) {
+    limit_bytes = std::min(limit_bytes, session_room(window.next_bytes()));
+    if (limit_bytes < window.next_bytes()) {
+      return bytes_by_session_.contains(demand.claimant) ? Verdict::no_space : Verdict::wait;
+    }
+  }
+
+  Round round;
+  if (!window.fill(limit_bytes, patient_spare_slabs)) {
+    if (inventory_.needs_sweep()) {
+      // What a reset has left behind goes before anything that could still be used.
+      round.out_of_time = true;
+    } else {
+      round = evict_until(demand.claimant, evictions_per_call,
+                          [&] { return window.fill(limit_bytes, patient_spare_slabs); });
+      if (window.entries().empty()) window.fill(limit_bytes, 1);
+    }
+  }
+  if (window.entries().empty()) return refusal(demand, round);
+
+  const auto taken = std::span(demand.items).first(window.entries().size());
+  const std::uint64_t session_bytes = demand.for_session ? window.bytes() : 0;
+  if (demand.for_session) bytes_by_session_[demand.claimant] += session_bytes;
+  session_bytes_ += session_bytes;
+  grant = lend(demand.lease, {taken.begin(), taken.end()},
+               {std::move(window.entries()), demand.claimant, session_bytes});
+  return Verdict::granted;
+}
+
+Store::Verdict Store::refusal(const Demand& demand, const Round& round) const {
+  if (round.out_of_time) return Verdict::again;
+  const bool chain_fills_pool = round.own_bytes > inventory_.pool().geometry().data_bytes() / 2;
+  if (leases_.empty() || chain_fills_pool) return Verdict::no_space;
+  return bytes_by_session_.contains(demand.claimant) ? Verdict::busy : Verdict::wait;
+}
+
+/// Half of the pool is never the sessions', so that saves go on whatever their callers do. One
+/// block is always allowed, or a large one could never be written in two phases.
+std::uint64_t Store::session_room(std::uint64_t block_bytes) const {
+  const std::uint64_t share_bytes = inventory_.pool().geometry().data_bytes() / 2;
+  if (session_bytes_ == 0) return std::max(share_bytes, block_bytes);
+  return share_bytes - std::min(share_bytes, session_bytes_);
+}
+
+Store::Round Store::evict_until(OperationId claimant, std::size_t budget,
+                                absl::FunctionRef<bool()> done) {
+  Round round;
+  inventory_.policy().offer_victims([&](EntryId id) {
+    const Inventory::Entry& entry = inventory_[id];
+    if (inventory_.is_current(id)) {
+      if (entry.claimant == static_cast<std::uint32_t>(claimant)) {
+        round.own_bytes += inventory_.size_bytes(entry.cache, entry.part);
+        return true;
+      }
+      if (entry.pins != 0) return true;
+      evicted_[entry.cache].push_back({entry.key, entry.write, entry.part});
+    }
+    inventory_.drop(id);
+    if (done()) return false;
+    round.out_of_time = --budget == 0;
+    return !round.out_of_time;
+  });
+  return round;
+}
+
+void Store::publish(LeaseId lease, WriteId write, std::span<Code> codes) {
+  const std::optional<Lease> ended = end(lease);
+  KVACTOR_ASSERT(ended);
+  const std::vector<EntryId>& entries = ended->entries;
+  KVACTOR_ASSERT(entries.size() == codes.size());
+  for (std::size_t i = entries.size(); i-- != 0;) {
+    if (codes[i] != Code::ok) continue;
+    inventory_.store(entries[i], write);
+    inventory_.claim(entries[i], static_cast<std::uint32_t>(ended->claimant));
+  }
+
+  const auto within_cap = [this] { return !max_blocks_ || inventory_.blocks() <= *max_blocks_; };
+  if (!within_cap()) {
+    evict_until(ended->claimant, std::numeric_limits<std::size_t>::max(), within_cap);
+  }
+  for (std::size_t i = entries.size(); i-- != 0 && !within_cap();) {
+    if (codes[i] != Code::ok) continue;
+    inventory_.drop(entries[i]);
+    codes[i] = Code::no_space;
+  }
+  for (const EntryId id : entries) inventory_.unpin(id);
+}
+
+std::vector<Code> Store::release(LeaseId lease) {
+  std::vector<Code> codes;
+  if (const std::optional<Lease> ended = end(lease)) {
+    for (const EntryId id : ended->entries) {
+      codes.push_back(inventory_.is_current(id) ? Code::ok : Code::voided);
+      inventory_.unpin(id);
+    }
+  }
+  return codes;
+}
+
+void Store::protect(CacheId cache, std::span<const Item> chain, OperationId claimant) {
+  const std::vector<EntryId> entries = inventory_.find(cache, chain);
+  inventory_.policy().protect(entries);
+  if (claimant == 0) return;
+  for (const EntryId id : entries) {
+    if (id != no_entry) inventory_.claim(id, static_cast<std::uint32_t>(claimant));
+  }
+}
+
+void Store::hear(CacheId cache, std::span<const Item> chain, std::size_t known_blocks) {
+  inventory_.policy().hear({cache, chain, inventory_.find(cache, chain), known_blocks});
+}
+
+void Store::remove(CacheId cache, std::span<const Item> items) {
+  for (const EntryId id : inventory_.find(cache, items)) {
+    // A key may be named twice.
+    if (id != no_entry && inventory_.is_current(id)) inventory_.drop(id);
+  }
+}
+
+Store::Usage Store::usage() const {
+  return {inventory_.entries(), leases_.size(), inventory_.pool().free_slabs(),
+          inventory_.pool().geometry().slabs()};
+}
+
+Grant Store::lend(LeaseId id, std::vector<Item> items, Lease lease) {
+  Grant grant;
+  if (items.empty()) return grant;
+  grant.items = std::move(items);
+  grant.places.reserve(lease.entries.size());
+  for (const EntryId leased : lease.entries) {
+    const Inventory::Entry& entry = inventory_[leased];
+    grant.places.push_back(
+        {grant.extents.size(), inventory_.fit(entry.cache, entry.part).slot_bytes});
+    for (const Pool::Offset extent : entry.extents) {
+      grant.extents.push_back(inventory_.pool().address(extent));
+    }
+  }
+  leases_.emplace(id, std::move(lease));
+  return grant;
+}
+
+std::optional<Store::Lease> Store::end(LeaseId lease) {
+  auto node = leases_.extract(lease);
+  if (!node) return std::nullopt;
+  Lease& ended = node.mapped();
+  if (ended.session_bytes != 0) {
+    session_bytes_ -= ended.session_bytes;
+    const auto held = bytes_by_session_.find(ended.claimant);
+    held->second -= ended.session_bytes;
+    if (held->second == 0) bytes_by_session_.erase(held);
+  }
+  return std::move(ended);
+}
+
+}  // namespace kvactor::core

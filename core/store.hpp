@@ -1,0 +1,116 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/functional/function_ref.h>
+
+#include "core/grant.hpp"
+#include "core/inventory.hpp"
+#include "kvactor/result.hpp"
+
+namespace kvactor::core {
+
+/// Who gets the pool's room. Loads and writes hold slots through leases, and eviction takes what
+/// the policy offers, apart from what is leased and the writer's own chain.
+class Store {
+ public:
+  /// A write's request for slots.
+  struct Demand {
+    LeaseId lease = 0;
+    CacheId cache = 0;
+    /// The save, or the write session, that the chain belongs to.
+    OperationId claimant = 0;
+    /// A session keeps its slots until its caller finishes, so sessions get only a share of them.
+    bool for_session = false;
+    std::vector<Item> items;
+  };
+
+  enum class Verdict : std::uint8_t {
+    granted,   ///< Slots for the leading blocks, at least one.
+    again,     ///< Room is being made, a little at a time.
+    wait,      ///< Others hold the room.
+    busy,      ///< Others hold the room, and this writer must not wait, since it holds some too.
+    no_space,  ///< The writer's own blocks take all that it can have.
+  };
+
+  struct Usage {
+    std::size_t entries = 0;
+    std::size_t leases = 0;
+    std::size_t free_slabs = 0;
+    std::size_t slabs = 0;
+  };
+
+  using Evicted = std::map<CacheId, std::vector<Written>>;
+
+  Store(std::span<std::byte> memory, std::unique_ptr<Policy> policy,
+        std::optional<std::uint64_t> max_blocks);
+
+  void add_cache(CacheId cache, std::span<const std::uint64_t> part_bytes) {
+    inventory_.add_cache(cache, part_bytes);
+  }
+  [[nodiscard]] std::uint64_t epoch(CacheId cache) const { return inventory_.epoch(cache); }
+
+  /// Leases the blocks whose items are all here.
+  Grant pin(LeaseId id, CacheId cache, std::span<const Item> items);
+
+  /// Leases fresh slots for a window of the demand.
+  Verdict allocate(const Demand& demand, Grant& grant);
+
+  /// Ends a write's lease. Stores the items whose code is `ok`, or changes it to the reason not to.
+  void publish(LeaseId lease, WriteId write, std::span<Code> codes);
+
+  /// Ends any lease. For each item of a load: `ok`, or `voided` if it was removed meanwhile.
+  std::vector<Code> release(LeaseId lease);
+
+  /// See `Policy::protect`. The save `claimant`, if any, will not evict these.
+  void protect(CacheId cache, std::span<const Item> chain, OperationId claimant = 0);
+  /// See `Policy::hear`.
+  void hear(CacheId cache, std::span<const Item> chain, std::size_t known_blocks);
+
+  void remove(CacheId cache, std::span<const Item> items);
+  void reset(CacheId cache, std::uint64_t epoch) { inventory_.reset(cache, epoch); }
+  [[nodiscard]] bool needs_sweep() const { return inventory_.needs_sweep(); }
+  void sweep() { inventory_.sweep(); }
+
+  /// What has been evicted since the last call. The directories must hear of it.
+  Evicted take_evicted() { return std::exchange(evicted_, {}); }
+
+  [[nodiscard]] Usage usage() const;
+
+ private:
+  struct Lease {
+    std::vector<EntryId> entries;
+    OperationId claimant = 0;
+    std::uint64_t session_bytes = 0;
+  };
+  class Window;
+
+  /// How a round of eviction ended.
+  struct Round {
+    bool out_of_time = false;
+    /// What was passed over for being in the claimant's chain.
+    std::uint64_t own_bytes = 0;
+  };
+
+  Round evict_until(OperationId claimant, std::size_t budget, absl::FunctionRef<bool()> done);
+  [[nodiscard]] Verdict refusal(const Demand& demand, const Round& round) const;
+  [[nodiscard]] std::uint64_t session_room(std::uint64_t block_bytes) const;
+  Grant lend(LeaseId id, std::vector<Item> items, Lease lease);
+  std::optional<Lease> end(LeaseId lease);
+
+  Inventory inventory_;
+  std::optional<std::uint64_t> max_blocks_;
+  absl::flat_hash_map<LeaseId, Lease> leases_;
+  absl::flat_hash_map<OperationId, std::uint64_t> bytes_by_session_;
+  std::uint64_t session_bytes_ = 0;
+  Evicted evicted_;
+};
+
+}  // namespace kvactor::core

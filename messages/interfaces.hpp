@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include <caf/replies_to.hpp>
+#include <caf/typed_actor.hpp>
+
+#include "messages/inspect.hpp"
+#include "messages/local.hpp"
+#include "messages/messages.pb.h"
+
+// What each actor can be sent, and what it answers. The compiler checks both sides.
+
+namespace kvactor::messages {
+
+template <class Request>
+using Answers = typename caf::replies_to<Request>::template with<pb::Outcome>;
+
+using MetaLookupActor =
+    caf::typed_actor<Answers<pb::Match>, Answers<pb::Inspect>, Answers<pb::Reserve>,
+                     Answers<pb::Unreserve>, Answers<pb::Commit>, Answers<pb::Remove>,
+                     Answers<pb::Reset>, caf::reacts_to<pb::Evicted>>;
+
+using SessionActor =
+    caf::typed_actor<Answers<pb::Begin>, Answers<pb::Claim>, Answers<pb::Filled>,
+                     Answers<pb::Finish>, caf::reacts_to<pb::Abort>, caf::reacts_to<Tick>>;
+
+/// Introduces a cache to storage, before any other message names it.
+struct AddCache {
+  core::CacheId cache = 0;
+  std::vector<std::uint64_t> part_bytes;
+  MetaLookupActor meta_lookup;
+};
+
+using StorageActor =
+    caf::typed_actor<caf::reacts_to<AddCache>, caf::replies_to<Pin>::with<Leased>,
+                     caf::replies_to<Allocate>::with<Leased>, Answers<pb::Publish>,
+                     Answers<pb::Release>, Answers<pb::Protect>, Answers<pb::Served>,
+                     Answers<pb::Drop>, Answers<pb::RaiseEpoch>,
+                     caf::replies_to<Measure>::with<core::Store::Usage>, caf::reacts_to<Tick>>;
+
+using CopyStreamActor = caf::typed_actor<caf::reacts_to<Copy>, caf::reacts_to<Tick>>;
+
+using TransferActor = caf::typed_actor<caf::reacts_to<Copied>, caf::reacts_to<Stop>>;
+
+using CompletionActor = caf::typed_actor<caf::reacts_to<Call>>;
+
+/// The timer, and the actor that faults the pool in.
+using TickingActor = caf::typed_actor<caf::reacts_to<Tick>>;
+
+}  // namespace kvactor::messages
+
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::AddCache)

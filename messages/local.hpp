@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include <caf/allowed_unsafe_message_type.hpp>
+
+#include "core/copy_job.hpp"
+#include "core/grant.hpp"
+#include "core/store.hpp"
+#include "messages/messages.pb.h"
+
+// Messages that hold pointers, or concern only this node. They never leave the process.
+
+namespace kvactor::messages {
+
+/// From an actor's timer, or from itself when it has more to do.
+struct Tick {};
+
+/// Asks storage for the blocks that it has, to read them.
+struct Pin {
+  pb::Context context;
+  core::LeaseId lease = 0;
+  core::CacheId cache = 0;
+  std::uint64_t epoch = 0;
+  std::vector<core::Item> items;
+};
+
+/// Asks storage for fresh slots, to write them.
+struct Allocate {
+  pb::Context context;
+  core::Store::Demand demand;
+  bool may_wait = true;
+};
+
+struct Leased {
+  Code code = Code::ok;
+  core::Grant grant;
+};
+
+/// Asks storage what is in use.
+struct Measure {};
+
+/// To a copy stream.
+struct Copy {
+  std::shared_ptr<core::CopyJob> job;
+};
+
+/// To a transfer, from the lane that ended its job.
+struct Copied {
+  Code code = Code::ok;
+};
+
+/// To a transfer: its operation has been told to stop.
+struct Stop {};
+
+/// To the completion actor.
+struct Call {
+  std::function<void()> function;
+};
+
+}  // namespace kvactor::messages
+
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Tick)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Pin)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Allocate)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Leased)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Measure)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::core::Store::Usage)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Copy)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Copied)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Stop)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Call)

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <bit>
+#include <cstring>
+#include <ranges>
+#include <span>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "core/item.hpp"
+#include "kvactor/result.hpp"
+#include "messages/messages.pb.h"
+
+// Between the plain types of `core` and the fields of messages.
+
+namespace kvactor::messages {
+
+static_assert(std::endian::native == std::endian::little);
+
+/// No padding, so its bytes are its value.
+template <class T>
+concept Packable = std::has_unique_object_representations_v<T>;
+
+template <std::ranges::contiguous_range Values>
+std::string pack(const Values& values) {
+  using Value = std::ranges::range_value_t<Values>;
+  static_assert(Packable<Value>);
+  return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(Value)};
+}
+
+template <Packable T>
+std::vector<T> unpack(const std::string& bytes) {
+  std::vector<T> values(bytes.size() / sizeof(T));
+  if (!values.empty()) std::memcpy(values.data(), bytes.data(), values.size() * sizeof(T));
+  return values;
+}
+
+template <class Message>
+std::vector<core::Item> items_of(const Message& message) {
+  return unpack<core::Item>(message.items());
+}
+
+template <class Message>
+std::vector<Code> codes_of(const Message& message) {
+  return unpack<Code>(message.codes());
+}
+
+inline Status status_of(const pb::Outcome& outcome) {
+  return {static_cast<Code>(outcome.code()), outcome.message()};
+}
+
+template <class Message>
+Message make(const pb::Context& context) {
+  Message message;
+  *message.mutable_context() = context;
+  return message;
+}
+
+template <class Message>
+Message make(const pb::Context& context, std::span<const core::Item> items) {
+  auto message = make<Message>(context);
+  message.set_items(pack(items));
+  return message;
+}
+
+inline pb::Outcome outcome(std::span<const Code> codes) {
+  pb::Outcome answer;
+  answer.set_codes(pack(codes));
+  return answer;
+}
+
+inline pb::Outcome outcome(const Status& status) {
+  pb::Outcome answer;
+  answer.set_code(static_cast<std::int32_t>(status.code()));
+  answer.set_message(status.message());
+  return answer;
+}
+
+}  // namespace kvactor::messages
