@@ -1,0 +1,8 @@
+kvactor_library(actors
+  SOURCES
+    ask.cpp completion.cpp copy_stream.cpp load.cpp meta_lookup.cpp pool_warmer.cpp save.cpp
+    session.cpp storage.cpp timer.cpp transfer.cpp
+  LINK kvactor_messages)
+target_precompile_headers(kvactor_actors PRIVATE
+  <caf/actor_system.hpp> <caf/send.hpp> <caf/typed_event_based_actor.hpp>
+  <absl/container/flat_hash_map.h> <google/protobuf/message_lite.h>)

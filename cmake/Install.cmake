@@ -3,10 +3,10 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-# Nothing inside refers to the public API, so a plain link would leave it out. These three define
+# Nothing inside refers to the public API, so a plain link would leave it out. These four define
 # all of it, and go in whole.
 add_library(kvactor SHARED $<TARGET_OBJECTS:kvactor_runtime> $<TARGET_OBJECTS:kvactor_config>
-                           $<TARGET_OBJECTS:kvactor_core>)
+                           $<TARGET_OBJECTS:kvactor_operations> $<TARGET_OBJECTS:kvactor_core>)
 add_library(kvactor::kvactor ALIAS kvactor)
 target_link_libraries(kvactor PRIVATE kvactor_runtime kvactor_config kvactor_core)
 target_compile_features(kvactor PUBLIC cxx_std_20)

@@ -1,1 +1,13 @@
 add_subdirectory(config)
+
+# What callers' threads share with the runtime. It is free of CAF, so ThreadSanitizer can check it.
+kvactor_library(operations
+  SOURCES gate.cpp operation.cpp operation_state.cpp
+  LINK kvactor_backends)
+
+kvactor_library(runtime
+  SOURCES
+    cache.cpp directory_calls.cpp ensemble.cpp node.cpp runtime.cpp session_calls.cpp
+    transfer_calls.cpp
+  LINK kvactor_actors kvactor_config kvactor_operations)
+set_property(SOURCE runtime.cpp PROPERTY COMPILE_DEFINITIONS KVACTOR_VERSION="${PROJECT_VERSION}")

@@ -1,5 +1,5 @@
 # An instrumented library cannot be linked into a plain program, and is not what gets installed.
-if(KVACTOR_SANITIZE OR NOT TARGET kvactor)
+if(KVACTOR_SANITIZE)
   return()
 endif()
 

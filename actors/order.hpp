@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "core/buffer_map.hpp"
+#include "core/deadlines.hpp"
+#include "core/selection.hpp"
+#include "kvactor/report.hpp"
+#include "messages/interfaces.hpp"
+
+namespace kvactor::actors {
+
+/// The actors that one cache's operations talk to.
+struct Route {
+  caf::actor_system* system = nullptr;
+  core::CacheId cache = 0;
+  messages::MetaLookupActor meta_lookup;
+  messages::SessionActor session;
+  messages::StorageActor storage;
+  std::vector<messages::CopyStreamActor> lanes;
+};
+
+/// The operation that a transfer works for. Any thread may call it.
+class Client {
+ public:
+  virtual ~Client() = default;
+
+  [[nodiscard]] virtual pb::Context context() const = 0;
+  /// A number that the node has not used before.
+  virtual std::uint64_t fresh_id() = 0;
+  /// `ok`, or why the operation should stop.
+  [[nodiscard]] virtual Code interrupted() const = 0;
+  /// So many layers are in place. `so_far` has the first block that is known to have failed.
+  virtual void announce_layers(std::uint32_t layers, const Status& so_far) = 0;
+  /// The buffers are released.
+  virtual void deliver(Result<Report> result) = 0;
+};
+
+/// One load, save or write.
+struct Order {
+  /// Keeps the actors of `route` running, and counts against a limit, for as long as any of them
+  /// has a message from this transfer.
+  std::shared_ptr<void> pass;
+  const Route* route = nullptr;
+  std::shared_ptr<Client> client;
+  core::Direction direction = core::Direction::load;
+  std::shared_ptr<const core::Selection> selection;
+  std::shared_ptr<const core::BufferMap> buffers;
+  std::uint64_t epoch = 0;
+  core::Time deadline;
+  bool may_wait = true;
+  /// For a write, its session. A save makes its own.
+  std::optional<core::WriteId> session;
+};
+
+/// Starts a transfer actor. The function that it returns tells it that the client is interrupted.
+std::function<void()> start_transfer(Order order);
+
+/// Tells eviction of a request, once its blocks are stored.
+void report_served(const Route& route, const pb::Context& context, const core::Selection& selection,
+                   std::size_t known_blocks, std::shared_ptr<void> pass);
+
+}  // namespace kvactor::actors

@@ -1,0 +1,120 @@
+#include <algorithm>
+
+#include "actors/ask.hpp"
+#include "actors/transfer.hpp"
+
+namespace kvactor::actors {
+namespace {
+
+using messages::make;
+
+/// A save's session outlasts its deadline by this much, so that a late save ends as a timeout.
+constexpr Duration session_grace = std::chrono::seconds(1);
+
+/// For each batch: learn which parts are this writer's; then, a window at a time, take slots, fill
+/// them and hand them to the session. It holds no slots while it waits for more.
+class SaveTransfer final : public Transfer {
+ public:
+  SaveTransfer(caf::actor_config& config, Order order)
+      : Transfer(config, std::move(order)),
+        claimant_(order_.session.value_or(request_context().operation_id())) {}
+
+ private:
+  void starting() override {
+    auto protect = make<pb::Protect>(request_context(), order_.selection->chain());
+    protect.set_cache(route().cache);
+    protect.set_claimant(claimant_);
+    actors::ask(route().storage, std::move(protect), [pass = order_.pass](const pb::Outcome&) {});
+  }
+
+  void run_batch() override {
+    const auto then = [this](pb::Outcome& answer) { reserved(answer); };
+    if (order_.session) {
+      auto claim = make<pb::Claim>(request_context(), unsettled_);
+      claim.set_write(*order_.session);
+      ask(route().session, std::move(claim), then);
+      return;
+    }
+    close_own_session();
+    own_session_ = order_.client->fresh_id();
+    auto begin = make<pb::Begin>(request_context(), unsettled_);
+    begin.set_write(own_session_);
+    begin.set_epoch(order_.epoch);
+    begin.mutable_open()->set_expiry_ns((order_.deadline - now() + session_grace).count());
+    ask(route().session, std::move(begin), then);
+  }
+
+  void reserved(const pb::Outcome& answer) {
+    if (stopped_by(messages::status_of(answer).code())) return;
+    const std::vector<Code> codes = messages::codes_of(answer);
+    std::vector<core::Item> ours;
+    for (std::size_t i = 0; i < codes.size(); ++i) {
+      if (codes[i] == Code::ok) {
+        ours.push_back(unsettled_[i]);
+      } else {
+        tally_.record(unsettled_[i].block, codes[i]);
+      }
+    }
+    unsettled_ = std::move(ours);
+    next_window();
+  }
+
+  void next_window() {
+    if (unsettled_.empty()) {
+      next_batch();
+      return;
+    }
+    lease_ = order_.client->fresh_id();
+    core::Store::Demand demand{lease_, route().cache, claimant_, order_.session.has_value(),
+                               unsettled_};
+    ask<messages::Leased>(route().storage,
+                          messages::Allocate{request_context(), std::move(demand), order_.may_wait},
+                          [this](messages::Leased& leased) {
+                            if (stopped_by(leased.code)) return;
+                            copy(std::move(leased.grant), [](std::uint32_t /*layers*/) {});
+                          });
+  }
+
+  void copied(const core::Grant& grant) override {
+    auto filled = make<pb::Filled>(request_context(), grant.items);
+    filled.set_write(order_.session.value_or(own_session_));
+    filled.set_lease(std::exchange(lease_, 0));
+    filled.set_keep(order_.session.has_value());
+    ask(route().session, std::move(filled), [this](pb::Outcome& answer) { committed(answer); });
+  }
+
+  void committed(const pb::Outcome& answer) {
+    const std::vector<Code> codes = messages::codes_of(answer);
+    tally_.record(std::span(unsettled_).first(codes.size()), codes);
+    unsettled_.erase(unsettled_.begin(), unsettled_.begin() + std::ssize(codes));
+    // A chain is of no use past a gap.
+    const bool is_full = std::ranges::count(codes, Code::no_space) != 0;
+    if (!stopped_by(is_full ? Code::no_space : messages::status_of(answer).code())) next_window();
+  }
+
+  void ending() override {
+    if (order_.session) return;
+    close_own_session();
+    report_served(route(), request_context(), *order_.selection, tally_.known_blocks(),
+                  order_.pass);
+  }
+
+  void close_own_session() {
+    if (own_session_ == 0) return;
+    auto abort = make<pb::Abort>(request_context());
+    abort.set_write(std::exchange(own_session_, 0));
+    caf::anon_send(route().session, std::move(abort));
+  }
+
+  core::OperationId claimant_;
+  core::WriteId own_session_ = 0;
+};
+
+}  // namespace
+
+messages::TransferActor spawn_save(Order order) {
+  caf::actor_system& system = *order.route->system;
+  return system.spawn<SaveTransfer>(std::move(order));
+}
+
+}  // namespace kvactor::actors

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "core/devices.hpp"
+#include "core/store.hpp"
+#include "messages/interfaces.hpp"
+
+// How each long-lived actor is started. Each is defined in the file of its name.
+
+namespace kvactor::actors {
+
+/// Actors that block or compute for long get a thread of their own, so that the scheduler's are
+/// always free for lookups and deadlines. A deterministic test has only one thread for all.
+enum class Placement : std::uint8_t { own_thread, scheduler };
+
+messages::MetaLookupActor spawn_meta_lookup(caf::actor_system& system, core::CacheId cache,
+                                            std::size_t parts, messages::StorageActor storage);
+
+messages::SessionActor spawn_session(caf::actor_system& system, std::size_t max_sessions,
+                                     messages::MetaLookupActor meta_lookup,
+                                     messages::StorageActor storage);
+
+/// `store` is built on `memory`.
+messages::StorageActor spawn_storage(caf::actor_system& system,
+                                     std::shared_ptr<core::PoolMemory> memory,
+                                     std::unique_ptr<core::Store> store);
+
+messages::CopyStreamActor spawn_copy_stream(caf::actor_system& system, Placement placement,
+                                            std::shared_ptr<core::Copier> copier);
+
+messages::CompletionActor spawn_completion(caf::actor_system& system, Placement placement);
+
+/// Ends by itself when the pool is faulted in.
+messages::TickingActor spawn_pool_warmer(caf::actor_system& system, Placement placement,
+                                         std::shared_ptr<core::PoolMemory> memory);
+
+/// Calls `on_tick` at each time that it is set for.
+messages::TickingActor spawn_timer(caf::actor_system& system, std::function<void()> on_tick);
+void set_timer(const messages::TickingActor& timer, core::Time when);
+
+}  // namespace kvactor::actors

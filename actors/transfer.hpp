@@ -1,0 +1,60 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "actors/actor.hpp"
+#include "actors/order.hpp"
+#include "core/tally.hpp"
+
+namespace kvactor::actors {
+
+/// Carries one order out, a batch of blocks at a time, and completes it exactly once.
+///
+/// It never waits for another actor in order to end. All that it holds is named by ids that it
+/// chose itself, so it can give everything back whatever answers are still on their way.
+class Transfer : public Actor<messages::TransferActor> {
+ protected:
+  Transfer(caf::actor_config& config, Order order);
+
+  /// Works on `unsettled_`, and in the end calls `next_batch`.
+  virtual void run_batch() = 0;
+  /// All of the grant that was given to `copy` is copied.
+  virtual void copied(const core::Grant& grant) = 0;
+  virtual void starting() {}
+  /// The transfer is about to complete. `tally_` is final.
+  virtual void ending() {}
+
+  void next_batch();
+  void copy(core::Grant grant, std::function<void(std::uint32_t)> layers_done);
+
+  /// Completes the order as soon as no lane touches memory. Unsettled blocks fail with `code`.
+  void finish(Code code);
+  /// Finishes if `code` is a failure or the client is interrupted.
+  bool stopped_by(Code code);
+
+  [[nodiscard]] const Route& route() const { return *order_.route; }
+  [[nodiscard]] pb::Context request_context() const { return order_.client->context(); }
+  [[nodiscard]] bool is_last_batch() const { return next_block_ == order_.selection->blocks(); }
+
+  const Order order_;
+  core::Tally tally_;
+  /// The items of this batch whose fate is still open.
+  std::vector<core::Item> unsettled_;
+  /// The lease that this transfer holds or has asked for, or 0.
+  core::LeaseId lease_ = 0;
+
+ private:
+  behavior_type make_behavior() final;
+  void on_exit() final;
+
+  std::size_t next_block_ = 0;
+  std::shared_ptr<core::CopyJob> job_;
+  bool finished_ = false;
+};
+
+messages::TransferActor spawn_load(Order order);
+messages::TransferActor spawn_save(Order order);
+
+}  // namespace kvactor::actors

@@ -1,0 +1,130 @@
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <optional>
+#include <string>
+#include <type_traits>
+#include <utility>
+
+#include "actors/ask.hpp"
+#include "actors/order.hpp"
+#include "core/tally.hpp"
+#include "messages/wire.hpp"
+#include "runtime/calls.hpp"
+
+namespace kvactor::detail {
+
+/// An operation on a cache, whose result is a `Result<T>`.
+template <class T>
+class CacheOperation : public OperationState {
+ public:
+  explicit CacheOperation(const Call& call)
+      : OperationState(call.cache->gate),
+        cache_(call.cache),
+        selection_(call.selection),
+        deadline_(call.deadline),
+        epoch_(call.epoch),
+        when_full_(call.options.when_full),
+        trace_id_(call.options.trace_id),
+        external_id_(call.options.external_id.value_or(0)) {}
+
+  /// Without a kind of traffic, it needs no credit.
+  OperationPointer submit(std::optional<core::Traffic> traffic, std::uint64_t bytes = 0) {
+    OperationPointer self = shared_from_this();
+    const auto credit = traffic ? std::optional(core::Credit{id(), *traffic, bytes}) : std::nullopt;
+    gate().submit(self, deadline_, credit, when_full_);
+    return self;
+  }
+
+ protected:
+  [[nodiscard]] ResultPointer failed(Status reason) const override {
+    T value;
+    if constexpr (std::is_same_v<T, Report>) {
+      core::Tally tally(selection_->blocks());
+      tally.fail_from(0, *selection_, reason.code());
+      value = tally.take_report();
+    }
+    return std::make_shared<Result<T>>(std::move(reason), std::move(value));
+  }
+
+  void complete_with(Result<T> result) { complete(std::make_shared<Result<T>>(std::move(result))); }
+
+  /// Requires a pass.
+  [[nodiscard]] const actors::Route& route() const { return *cache_->route; }
+
+  [[nodiscard]] pb::Context request_context() const {
+    pb::Context context;
+    context.set_operation_id(id());
+    context.set_external_id(external_id_);
+    context.set_trace_id(trace_id_);
+    context.set_remaining_ns(std::max(deadline_ - gate().now(), Duration::zero()).count());
+    return context;
+  }
+
+  /// Sends a request. A failure ends the operation, and any other answer goes to `then`.
+  template <class Receiver, class Request, class Then>
+  void ask(const Pass& pass, const Receiver& receiver, Request request, Then then) {
+    actors::ask(
+        receiver, std::move(request),
+        [this, pass, self = shared_from_this(), then = std::move(then)](const pb::Outcome& answer) {
+          if (Status status = messages::status_of(answer); !status) {
+            stop(std::move(status));
+          } else {
+            guarded([&] { then(answer); });
+          }
+        });
+  }
+
+  const std::shared_ptr<CacheState> cache_;
+  const std::shared_ptr<const core::Selection> selection_;
+  const core::Time deadline_;
+  const std::uint64_t epoch_;
+  const WhenFull when_full_;
+
+ private:
+  const std::string trace_id_;
+  const std::uint64_t external_id_;
+};
+
+/// An operation that asks one actor about its blocks, a batch at a time, so that a million keys
+/// hold up no other lookup.
+template <class T>
+class BatchedOperation : public CacheOperation<T> {
+ public:
+  using CacheOperation<T>::CacheOperation;
+
+ protected:
+  /// Calls `ask_about` with the request for `batch_`.
+  virtual void send(const Pass& pass) = 0;
+  /// Takes the answer about `batch_`. Returns whether the blocks after it matter.
+  virtual bool absorb(const std::vector<Code>& codes) = 0;
+  virtual Result<T> conclude() = 0;
+
+  /// `held` lives until the answer has been taken.
+  template <class Receiver, class Request>
+  void ask_about(const Pass& pass, const Receiver& receiver, Request request,
+                 std::shared_ptr<void> held = {}) {
+    this->ask(
+        pass, receiver, std::move(request),
+        [this, pass, held = std::move(held)](const pb::Outcome& answer) {
+          if (absorb(messages::codes_of(answer)) && batch_.end_block < this->selection_->blocks()) {
+            if (this->stop_code() == Code::ok) start(pass);
+          } else {
+            this->complete_with(conclude());
+          }
+        });
+  }
+
+  std::size_t first_block_ = 0;
+  core::Batch batch_;
+
+ private:
+  void start(const Pass& pass) final {
+    first_block_ = batch_.end_block;
+    batch_ = this->selection_->batch(first_block_);
+    send(pass);
+  }
+};
+
+}  // namespace kvactor::detail

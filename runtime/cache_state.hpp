@@ -1,0 +1,46 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "core/selection.hpp"
+#include "core/shape.hpp"
+#include "runtime/config/settings.hpp"
+#include "runtime/gate.hpp"
+
+namespace kvactor::actors {
+struct Route;
+}
+
+namespace kvactor::detail {
+
+/// What is behind a `Cache`. It may outlive its runtime, so it holds no actor.
+struct CacheState {
+  std::shared_ptr<Gate> gate;
+  /// Valid only for the holder of a pass.
+  const actors::Route* route = nullptr;
+  /// The epoch that an operation called now belongs to. All handles of one cache share it.
+  std::shared_ptr<std::atomic<std::uint64_t>> epoch;
+  std::shared_ptr<const core::Shape> shape;
+  config::Settings::Timeouts timeouts;
+};
+
+/// What is behind a `WriteSession`. Its end is the owner's death, and closes the session.
+struct SessionState {
+  SessionState(std::shared_ptr<CacheState> owner, std::shared_ptr<const core::Selection> blocks);
+  SessionState(const SessionState&) = delete;
+  SessionState& operator=(const SessionState&) = delete;
+  ~SessionState();
+
+  const std::shared_ptr<CacheState> cache;
+  const std::shared_ptr<const core::Selection> selection;
+  const core::WriteId write;
+  /// What `begin_write` found for each block. Set before any caller has the session.
+  std::vector<Code> begun;
+  /// Whether the session actor has been asked to open it, and not yet to close it.
+  std::atomic<bool> is_open{false};
+};
+
+}  // namespace kvactor::detail

@@ -1,0 +1,118 @@
+#include "runtime/ensemble.hpp"
+
+#include <algorithm>
+
+#include <caf/actor_system.hpp>
+#include <caf/actor_system_config.hpp>
+#include <caf/send.hpp>
+
+#include "backends/signals.hpp"
+#include "core/limits.hpp"
+#include "core/refusal.hpp"
+
+namespace kvactor::detail {
+namespace {
+
+class SystemConfig : public caf::actor_system_config {
+ public:
+  explicit SystemConfig(std::size_t lanes) {
+    // The default, work stealing, polls while it is idle.
+    set("scheduler.policy", caf::atom("sharing"));
+    // Lanes have threads of their own. These only pass messages and look keys up.
+    set("scheduler.max-threads", std::clamp<std::size_t>(lanes, 2, 4));
+    // A busy actor gives way after so many messages, so that the timer gets its turn.
+    set("scheduler.max-throughput", std::size_t{8});
+  }
+};
+
+template <class Handle>
+void dismiss(Handle& actor) {
+  caf::anon_send_exit(std::exchange(actor, nullptr), caf::exit_reason::user_shutdown);
+}
+
+}  // namespace
+
+struct Ensemble::OwnSystem {
+  explicit OwnSystem(std::size_t lanes) : config(lanes), system(config) {}
+
+  SystemConfig config;
+  caf::actor_system system;
+};
+
+Ensemble::Ensemble(const config::Settings& settings, caf::actor_system* borrowed)
+    : settings_(settings), system_(borrowed) {
+  if (borrowed != nullptr) return;
+  const backends::SignalsBlocked blocked;
+  own_system_ = std::make_unique<OwnSystem>(settings.copy.lanes);
+  system_ = &own_system_->system;
+}
+
+Ensemble::~Ensemble() {
+  stop();
+}
+
+void Ensemble::start(std::shared_ptr<core::PoolMemory> memory, std::unique_ptr<core::Policy> policy,
+                     const std::shared_ptr<core::Copier>& copier, std::function<void()> on_timer) {
+  const backends::SignalsBlocked blocked;
+  const auto placement = own_system_ ? actors::Placement::own_thread : actors::Placement::scheduler;
+  memory_ = std::move(memory);
+  storage_ =
+      actors::spawn_storage(*system_, memory_,
+                            std::make_unique<core::Store>(memory_->bytes(), std::move(policy),
+                                                          settings_.memory.max_blocks));
+  while (lanes_.size() < settings_.copy.lanes) {
+    lanes_.push_back(actors::spawn_copy_stream(*system_, placement, copier));
+  }
+  completion_ = actors::spawn_completion(*system_, placement);
+  timer_ = actors::spawn_timer(*system_, std::move(on_timer));
+  pool_warmer_ = actors::spawn_pool_warmer(*system_, placement, memory_).address();
+}
+
+Result<Ensemble::OpenCache> Ensemble::open(const core::Shape& shape) {
+  std::string identity = shape.identity();
+  const std::lock_guard lock(caches_mutex_);
+  auto found = caches_.find(identity);
+  if (found == caches_.end()) {
+    if (Status status = core::check_limit("caches", caches_.size() + 1, core::max_caches);
+        !status) {
+      return status;
+    }
+    const auto id = static_cast<core::CacheId>(caches_.size());
+    const auto meta_lookup =
+        actors::spawn_meta_lookup(*system_, id, shape.spec().parts.size(), storage_);
+    const auto session =
+        actors::spawn_session(*system_, settings_.limits.queued_operations, meta_lookup, storage_);
+    Cache cache{{system_, id, meta_lookup, session, storage_, lanes_},
+                std::make_shared<std::atomic<std::uint64_t>>(0)};
+    found = caches_.emplace(std::move(identity), std::move(cache)).first;
+    caf::anon_send(storage_, messages::AddCache{id, shape.part_bytes(), meta_lookup});
+  }
+  return OpenCache{&found->second.route, found->second.epoch};
+}
+
+void Ensemble::set_timer(core::Time when) const {
+  actors::set_timer(timer_, when);
+}
+
+void Ensemble::post(std::function<void()> call) const {
+  caf::anon_send(completion_, messages::Call{std::move(call)});
+}
+
+void Ensemble::stop() {
+  for (auto& [identity, cache] : std::exchange(caches_, {})) {
+    dismiss(cache.route.session);
+    dismiss(cache.route.meta_lookup);
+  }
+  for (auto& lane : std::exchange(lanes_, {})) dismiss(lane);
+  dismiss(storage_);
+  dismiss(completion_);
+  dismiss(timer_);
+  dismiss(pool_warmer_);
+  memory_ = nullptr;
+}
+
+void Ensemble::join() {
+  own_system_ = nullptr;
+}
+
+}  // namespace kvactor::detail

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "actors/order.hpp"
+#include "actors/spawn.hpp"
+#include "core/shape.hpp"
+#include "runtime/config/settings.hpp"
+
+namespace kvactor::detail {
+
+/// A node's long-lived actors, and the system that runs them.
+class Ensemble {
+ public:
+  struct OpenCache {
+    const actors::Route* route = nullptr;
+    std::shared_ptr<std::atomic<std::uint64_t>> epoch;
+  };
+
+  /// Without a `borrowed` system it starts one, with threads.
+  Ensemble(const config::Settings& settings, caf::actor_system* borrowed);
+  Ensemble(const Ensemble&) = delete;
+  Ensemble& operator=(const Ensemble&) = delete;
+  ~Ensemble();
+
+  void start(std::shared_ptr<core::PoolMemory> memory, std::unique_ptr<core::Policy> policy,
+             const std::shared_ptr<core::Copier>& copier, std::function<void()> on_timer);
+
+  // From `start` until `stop`, any thread may call these.
+  Result<OpenCache> open(const core::Shape& shape);
+  void set_timer(core::Time when) const;
+  void post(std::function<void()> call) const;
+  [[nodiscard]] const messages::StorageActor& storage() const { return storage_; }
+
+  /// Tells every actor to end, without waiting. An actor's thread may call it.
+  void stop();
+  /// After `stop`: waits for the threads to end.
+  void join();
+
+ private:
+  struct OwnSystem;
+  struct Cache {
+    actors::Route route;
+    std::shared_ptr<std::atomic<std::uint64_t>> epoch;
+  };
+
+  const config::Settings settings_;
+  std::unique_ptr<OwnSystem> own_system_;
+  caf::actor_system* system_;
+  /// Copies may outlast the storage actor, if it dies.
+  std::shared_ptr<core::PoolMemory> memory_;
+
+  messages::StorageActor storage_;
+  std::vector<messages::CopyStreamActor> lanes_;
+  messages::CompletionActor completion_;
+  messages::TickingActor timer_;
+  /// Weak, so that its thread ends when it does.
+  caf::actor_addr pool_warmer_;
+
+  std::mutex caches_mutex_;
+  /// By identity.
+  std::map<std::string, Cache> caches_;
+};
+
+}  // namespace kvactor::detail

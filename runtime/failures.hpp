@@ -1,0 +1,31 @@
+#pragma once
+
+#include <exception>
+#include <new>
+#include <system_error>
+
+#include "kvactor/result.hpp"
+
+namespace kvactor::detail {
+
+/// For a `catch (...)` at the edge of the library.
+inline Status status_of_exception() noexcept {
+  try {
+    throw;
+  } catch (const std::bad_alloc&) {
+    // Short enough to need no memory.
+    return {Code::out_of_resources, "out of memory"};
+  } catch (const std::system_error& error) {
+    return {Code::out_of_resources, error.what()};
+  } catch (const std::exception& error) {
+    return {Code::internal_error, error.what()};
+  } catch (...) {
+    return {Code::internal_error, "an exception"};
+  }
+}
+
+inline Status inherited_handle() {
+  return {Code::shut_down, "this runtime belongs to the parent of a fork; start one in the child"};
+}
+
+}  // namespace kvactor::detail

@@ -1,0 +1,233 @@
+#include "runtime/gate.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/refusal.hpp"
+#include "core/tally.hpp"
+#include "runtime/operation_state.hpp"
+
+namespace kvactor::detail {
+namespace {
+
+thread_local const Gate* gate_in_callback = nullptr;
+
+/// A pass outlasts its operation by a moment even when all is well, which must not look like
+/// overload to a caller with a limit of one.
+std::uint64_t pass_limit(std::uint64_t max_operations) {
+  constexpr std::uint64_t slack = 256;
+  return std::min(max_operations, std::uint64_t{1} << 60U) * 2 + slack;
+}
+
+Status stopped(Code code) {
+  return {code, core::explain(code)};
+}
+
+}  // namespace
+
+Gate::Gate(std::uint64_t max_operations, std::uint64_t max_bytes, Hooks hooks)
+    : hooks_(std::move(hooks)),
+      max_passes_(pass_limit(max_operations)),
+      admission_(max_operations, max_bytes) {}
+
+void Gate::submit(const std::shared_ptr<OperationState>& operation, core::Time deadline,
+                  std::optional<core::Credit> credit, WhenFull when_full) {
+  std::vector<Admitted> admitted;
+  Status refused;
+  if (const std::lock_guard lock(mutex_); phase_ != Phase::open) {
+    refused = stopped(Code::shut_down);
+  } else {
+    const core::OperationId id = operation->id();
+    const Live& live = live_[id] = {operation, deadline, credit, credit.has_value()};
+    if (credit) {
+      admission_.enqueue(*credit);
+      admitted = admit();
+    } else {
+      admitted.push_back({operation, make_pass()});
+    }
+    if (live.waiting) refused = refusal(when_full);
+    if (refused.ok()) {
+      deadlines_.add(id, deadline);
+      rearm();
+    } else {
+      admission_.dequeue(*credit);
+      live_.erase(id);
+    }
+  }
+  if (!refused.ok()) operation->stop(std::move(refused));
+  start(std::move(admitted));
+}
+
+/// For an operation that has just been queued.
+Status Gate::refusal(WhenFull when_full) const {
+  const std::uint64_t limit = admission_.max_operations();
+  if (admission_.waiting() > limit) {
+    return core::refuse(Code::overloaded,
+                        "{} operations are already waiting (limits.queued_operations)", limit);
+  }
+  if (when_full == WhenFull::wait) return {};
+  if (admission_.operations() >= limit || passes_ >= max_passes_) {
+    return core::refuse(Code::overloaded,
+                        "the limit of {} operations is reached (limits.queued_operations)", limit);
+  }
+  return core::refuse(Code::overloaded,
+                      "{} bytes are being copied, of at most {} (limits.queued_bytes)",
+                      admission_.bytes(), admission_.max_bytes());
+}
+
+Gate::Aftermath Gate::release(core::OperationId id, std::size_t callbacks) {
+  const std::lock_guard lock(mutex_);
+  if (const auto found = live_.find(id); found != live_.end()) {
+    const Live& live = found->second;
+    if (live.waiting) {
+      admission_.dequeue(*live.credit);
+    } else if (live.credit) {
+      admission_.give_back(*live.credit);
+    }
+    deadlines_.erase(id, live.deadline);
+    live_.erase(found);
+  }
+  if (phase_ > Phase::closing) return {};
+  for (std::size_t i = 0; i < callbacks; ++i) admission_.add_callback();
+  // While closing, it is the end of a pass that notices that nothing is left.
+  const bool needs_pass = callbacks != 0 || phase_ == Phase::closing;
+  return {admit(), needs_pass ? make_pass() : nullptr};
+}
+
+std::vector<Gate::Admitted> Gate::admit() {
+  std::vector<Admitted> admitted;
+  while (phase_ == Phase::open && passes_ < max_passes_) {
+    const std::optional<core::Credit> credit = admission_.admit();
+    if (!credit) break;
+    Live& live = live_.at(credit->id);
+    live.waiting = false;
+    admitted.push_back({live.operation, make_pass()});
+  }
+  return admitted;
+}
+
+void Gate::start(std::vector<Admitted> admitted) {
+  // An operation that ends as it starts admits the next, which must not nest: thousands may wait.
+  thread_local std::vector<Admitted>* outer = nullptr;
+  if (outer != nullptr) {
+    std::ranges::move(admitted, std::back_inserter(*outer));
+    return;
+  }
+  outer = &admitted;
+  for (std::size_t i = 0; i < admitted.size(); ++i) {
+    const Admitted next = std::move(admitted[i]);
+    next.operation->launch(next.pass);
+  }
+  outer = nullptr;
+}
+
+Pass Gate::make_pass() {
+  ++passes_;
+  return {this, [self = shared_from_this()](void* /*gate*/) { self->retire_pass(); }};
+}
+
+void Gate::retire_pass() {
+  std::unique_lock lock(mutex_);
+  --passes_;
+  if (phase_ == Phase::closing && passes_ == 0 && live_.empty()) {
+    phase_ = Phase::stopping;
+    lock.unlock();
+    std::exchange(on_drained_, {})();
+    lock.lock();
+    phase_ = Phase::drained;
+    drained_.notify_all();
+    return;
+  }
+  std::vector<Admitted> admitted = admit();
+  lock.unlock();
+  start(std::move(admitted));
+}
+
+Pass Gate::enter() {
+  if (is_inherited()) return nullptr;
+  const std::lock_guard lock(mutex_);
+  return phase_ == Phase::open ? make_pass() : nullptr;
+}
+
+Pass Gate::add_callback() {
+  const std::lock_guard lock(mutex_);
+  // A callback that retries would overflow the stack if its successor ran inside it.
+  const bool far_behind = admission_.operations() >= max_passes_ && !is_in_callback();
+  if (phase_ > Phase::closing || far_behind) return nullptr;
+  admission_.add_callback();
+  return make_pass();
+}
+
+void Gate::post_callback(Pass pass, std::function<void()> callback) {
+  // The caller's copy of the pass keeps the actors alive until the message is sent.
+  hooks_.post([this, pass, callback = std::move(callback)]() mutable {
+    std::unique_lock lock(mutex_);
+    admission_.start_callback();
+    std::vector<Admitted> admitted = admit();
+    lock.unlock();
+    start(std::move(admitted));
+
+    // What the callback has captured is destroyed inside too: it may be the runtime.
+    const Gate* const before = std::exchange(gate_in_callback, this);
+    std::exchange(callback, {})();
+    gate_in_callback = before;
+  });
+}
+
+bool Gate::is_in_callback() const {
+  return gate_in_callback == this;
+}
+
+void Gate::expire() {
+  std::vector<std::shared_ptr<OperationState>> due;
+  if (const std::lock_guard lock(mutex_); phase_ == Phase::open) {
+    for (const core::OperationId id : deadlines_.take_due(now())) {
+      due.push_back(live_.at(id).operation);
+    }
+    rearm();
+  }
+  for (const auto& operation : due) operation->stop(stopped(Code::sdk_timeout));
+}
+
+void Gate::rearm() {
+  if (const auto when = deadlines_.rearm(now())) hooks_.set_timer(*when);
+}
+
+void Gate::close(std::function<void()> on_drained) {
+  Pass pass;
+  std::vector<std::shared_ptr<OperationState>> operations;
+  if (const std::lock_guard lock(mutex_); phase_ == Phase::open) {
+    phase_ = Phase::closing;
+    on_drained_ = std::move(on_drained);
+    pass = make_pass();
+    for (const auto& [id, live] : live_) operations.push_back(live.operation);
+  }
+  for (const auto& operation : operations) operation->stop(stopped(Code::shut_down));
+}
+
+bool Gate::wait_until_drained(core::Time limit) {
+  std::unique_lock lock(mutex_);
+  return wait(lock, drained_, limit, [this] { return phase_ == Phase::drained; });
+}
+
+bool Gate::wait(std::unique_lock<std::mutex>& lock, std::condition_variable& changed,
+                core::Time limit, const std::function<bool()>& done) const {
+  if (hooks_.step) {
+    for (bool more = true; more && !done(); lock.lock()) {
+      lock.unlock();
+      more = hooks_.step(limit);
+    }
+  } else if (limit == core::Time::max()) {
+    changed.wait(lock, done);
+  } else {
+    changed.wait_until(lock, limit, done);
+  }
+  return done();
+}
+
+Gate::Usage Gate::usage() {
+  const std::lock_guard lock(mutex_);
+  return {admission_.operations(), admission_.bytes(), admission_.waiting(), passes_};
+}
+
+}  // namespace kvactor::detail

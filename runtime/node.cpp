@@ -1,0 +1,85 @@
+#include "runtime/node.hpp"
+
+#include <numeric>
+#include <utility>
+
+#include "backends/host_copy.hpp"
+#include "backends/shared_memory.hpp"
+#include "core/geometry.hpp"
+#include "core/lru.hpp"
+#include "core/refusal.hpp"
+#include "core/tally.hpp"
+#include "runtime/cache_state.hpp"
+#include "runtime/ensemble.hpp"
+
+namespace kvactor::detail {
+namespace {
+
+constexpr Duration shutdown_patience = std::chrono::seconds(2);
+
+}  // namespace
+
+Result<std::shared_ptr<Node>> Node::start(const config::Settings& settings, StandIns stand_ins) {
+  auto memory = backends::map_shared_memory(settings.memory.size_bytes);
+  if (!memory) return memory.status();
+  return std::make_shared<Node>(settings, std::move(stand_ins), std::move(*memory));
+}
+
+Node::Node(const config::Settings& settings, StandIns stand_ins,
+           std::shared_ptr<core::PoolMemory> memory)
+    : settings_(settings) {
+  if (!stand_ins.now) stand_ins.now = [] { return std::chrono::steady_clock::now(); };
+  if (!stand_ins.copier) stand_ins.copier = backends::make_host_copier();
+  if (!stand_ins.policy) stand_ins.policy = std::make_unique<core::Lru>();
+
+  ensemble_ = std::make_unique<Ensemble>(settings, stand_ins.system);
+  Ensemble* const ensemble = ensemble_.get();
+  gate_ = std::make_shared<Gate>(
+      settings.limits.queued_operations, settings.limits.queued_bytes,
+      Gate::Hooks{[ensemble](core::Time when) { ensemble->set_timer(when); },
+                  [ensemble](std::function<void()> call) { ensemble->post(std::move(call)); },
+                  std::move(stand_ins.now), std::move(stand_ins.step)});
+  ensemble->start(std::move(memory), std::move(stand_ins.policy), stand_ins.copier,
+                  [gate = gate_] { gate->expire(); });
+}
+
+Node::~Node() {
+  shutdown();
+  // Threads that are stuck, or that are running this very destructor, still need their system.
+  if (!joined_) backends::leak(std::move(ensemble_));
+}
+
+Result<Cache> Node::open(const CacheSpec& spec) {
+  Result<core::Shape> shape = core::Shape::from(spec);
+  if (!shape) return shape.status();
+  if (Status status = check_room(*shape); !status) return status;
+  const Pass pass = gate_->enter();
+  if (!pass) return Status(Code::shut_down, core::explain(Code::shut_down));
+  const Result<Ensemble::OpenCache> opened = ensemble_->open(*shape);
+  if (!opened) return opened.status();
+  return Cache(std::make_shared<CacheState>(
+      CacheState{gate_, opened->route, opened->epoch,
+                 std::make_shared<const core::Shape>(std::move(*shape)), settings_.timeouts}));
+}
+
+Status Node::check_room(const core::Shape& shape) const {
+  const std::uint64_t pool_bytes = settings_.memory.size_bytes;
+  const std::vector<std::uint64_t> parts = shape.part_bytes();
+  if (pool_bytes == 0 || core::Geometry(pool_bytes).holds(1, parts)) return {};
+  return core::refuse(Code::no_space,
+                      "a pool of {} bytes (memory.size) is too small for a block of {} bytes and "
+                      "the pool's own bookkeeping",
+                      pool_bytes, std::accumulate(parts.begin(), parts.end(), std::uint64_t{0}));
+}
+
+void Node::shutdown() {
+  gate_->close([ensemble = ensemble_.get()] { ensemble->stop(); });
+  if (gate_->is_in_callback()) return;
+  const std::lock_guard lock(shutdown_mutex_);
+  if (!give_up_at_) give_up_at_ = gate_->now() + shutdown_patience;
+  if (joined_ || !gate_->wait_until_drained(*give_up_at_)) return;
+  ensemble_->join();
+  joined_ = true;
+}
+
+}  // namespace kvactor::detail

@@ -1,0 +1,154 @@
+#include "runtime/operation_state.hpp"
+
+#include <cstdio>
+#include <utility>
+
+#include "core/assert.hpp"
+#include "core/refusal.hpp"
+
+namespace kvactor::detail {
+
+void OperationState::call(const Callback& callback, const Status* result) noexcept {
+  try {
+    callback(result);
+  } catch (...) {
+    (void)std::fprintf(stderr, "kvactor: a callback threw: %s\n",
+                       status_of_exception().message().c_str());
+  }
+}
+
+OperationState::OperationState(std::shared_ptr<Gate> gate)
+    : gate_(std::move(gate)), id_(gate_ ? gate_->fresh_id() : 0) {}
+
+void OperationState::launch(const Pass& pass) noexcept {
+  {
+    const std::lock_guard lock(mutex_);
+    if (stop_code() != Code::ok) return;
+    started_ = true;
+  }
+  guarded([&] { start(pass); });
+}
+
+void OperationState::stop(Status reason) noexcept {
+  std::unique_lock lock(mutex_);
+  if (result_ || stop_code() != Code::ok) return;
+  stop_code_.store(reason.code(), std::memory_order_relaxed);
+  const bool must_wait = started_ && borrows_buffers();
+  const std::function<void()> stopper = stopper_;
+  lock.unlock();
+  if (!must_wait) {
+    complete(failed(std::move(reason)));
+  } else if (stopper) {
+    stopper();
+  }
+}
+
+void OperationState::on_stop(std::function<void()> stopper) {
+  std::unique_lock lock(mutex_);
+  if (result_) return;
+  // Kept even if it is called now: it is what keeps the work alive.
+  stopper_ = stopper;
+  const bool overdue = stop_code() != Code::ok;
+  lock.unlock();
+  if (overdue) stopper();
+}
+
+void OperationState::complete(ResultPointer result) noexcept {
+  const std::shared_ptr<OperationState> self = shared_from_this();
+  std::unique_lock lock(mutex_);
+  if (result_) return;
+  std::vector<Callback> callbacks = std::exchange(callbacks_, {});
+  const std::function<void()> stopper = std::exchange(stopper_, {});
+  // Before anybody is woken, or their next call could be refused for want of this credit.
+  Gate::Aftermath aftermath = gate_ ? gate_->release(id_, callbacks.size()) : Gate::Aftermath();
+  result_ = std::move(result);
+  lock.unlock();
+
+  changed_.notify_all();
+  for (Callback& callback : callbacks) run(std::move(callback), aftermath.pass);
+  Gate::start(std::move(aftermath.admitted));
+}
+
+void OperationState::announce(std::uint32_t layers, const Status& so_far) {
+  std::unique_lock lock(mutex_);
+  if (layers <= layers_done_) return;
+  if (layers_done_ == 0) so_far_ = so_far;
+  layers_done_ = layers;
+  if (!std::exchange(layers_wanted_, false)) return;
+  lock.unlock();
+  changed_.notify_all();
+}
+
+void OperationState::sleep(std::unique_lock<std::mutex>& lock, const std::function<bool()>& done) {
+  const bool woken = done() || gate_->wait(lock, changed_, core::Time::max(), done);
+  KVACTOR_ASSERT(woken);
+}
+
+const Status* OperationState::wait() {
+  if (is_inherited()) {
+    std::call_once(inherited_once_, [this] { inherited_result_ = failed(inherited_handle()); });
+    return inherited_result_.get();
+  }
+  std::unique_lock lock(mutex_);
+  sleep(lock, [this] { return result_ != nullptr; });
+  return result_.get();
+}
+
+bool OperationState::wait_for(Duration limit) {
+  if (is_inherited()) return true;
+  std::unique_lock lock(mutex_);
+  if (result_ || limit <= Duration::zero()) return result_ != nullptr;
+  return gate_->wait(lock, changed_, core::deadline_after(gate_->now(), limit),
+                     [this] { return result_ != nullptr; });
+}
+
+Status OperationState::wait_layer(std::uint32_t layer) {
+  if (is_inherited()) return inherited_handle();
+  if (layers() != 0 && layer >= layers()) {
+    return core::refuse(Code::invalid_argument, "there is no layer {}: the load has {}", layer,
+                        layers());
+  }
+  std::unique_lock lock(mutex_);
+  sleep(lock, [&] {
+    const bool done = result_ || layer < layers_done_;
+    layers_wanted_ = layers_wanted_ || !done;
+    return done;
+  });
+  return result_ ? *result_ : so_far_;
+}
+
+bool OperationState::notify(Callback callback) {
+  if (is_inherited()) return false;
+  const std::lock_guard lock(mutex_);
+  if (result_) return false;
+  callbacks_.push_back(std::move(callback));
+  return true;
+}
+
+void OperationState::then(Callback callback) {
+  if (is_inherited()) {
+    call(callback, wait());
+    return;
+  }
+  taken_over_ = true;
+  std::unique_lock lock(mutex_);
+  if (!result_) {
+    callbacks_.push_back(std::move(callback));
+    return;
+  }
+  lock.unlock();
+  run(std::move(callback), gate_ ? gate_->add_callback() : nullptr);
+}
+
+/// Requires the result, which no longer changes.
+void OperationState::run(Callback callback, Pass pass) {
+  if (!pass) {
+    call(callback, result_.get());
+    return;
+  }
+  gate_->post_callback(std::move(pass), [callback = std::move(callback), result = result_] {
+    call(callback, result.get());
+  });
+}
+
+}  // namespace kvactor::detail

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "backends/fork.hpp"
+#include "kvactor/operation.hpp"
+#include "runtime/failures.hpp"
+#include "runtime/gate.hpp"
+
+namespace kvactor::detail {
+
+/// What an operation's handle, the gate and the actors share: whether it has completed, and who is
+/// waiting for that. A subclass is one kind of work.
+class OperationState : public std::enable_shared_from_this<OperationState> {
+ public:
+  /// A `Result<T>`, for the `T` of the operation's handle.
+  using ResultPointer = std::shared_ptr<const Status>;
+  using Callback = OperationHandle::Callback;
+
+  /// The gate is null for an operation that has no runtime, and so fails at once.
+  explicit OperationState(std::shared_ptr<Gate> gate);
+  OperationState(const OperationState&) = delete;
+  OperationState& operator=(const OperationState&) = delete;
+  virtual ~OperationState() = default;
+
+  [[nodiscard]] core::OperationId id() const { return id_; }
+
+  /// Starts the work, unless the operation has been stopped while it waited.
+  void launch(const Pass& pass) noexcept;
+
+  /// Ends the operation with a failure: at once, unless the work is using the caller's buffers.
+  /// Then the work is told, and completes it. The first reason counts.
+  void stop(Status reason) noexcept;
+
+  /// Only the first call counts.
+  void complete(ResultPointer result) noexcept;
+
+  /// Calls a callback, and reports on stderr what it throws.
+  static void call(const Callback& callback, const Status* result) noexcept;
+
+  // For the handle. In a forked child these take no lock, and the operation has failed.
+  [[nodiscard]] bool is_inherited() const { return birthplace_.is_inherited(); }
+  const Status* wait();
+  bool wait_for(Duration limit);
+  Status wait_layer(std::uint32_t layer);
+  void then(Callback callback);
+  bool notify(Callback callback);
+  [[nodiscard]] bool is_taken_over() const { return taken_over_; }
+
+ protected:
+  virtual void start(const Pass& pass) = 0;
+  /// The result of an operation that has got nowhere.
+  [[nodiscard]] virtual ResultPointer failed(Status reason) const = 0;
+  /// Whether the work, once started, uses the caller's buffers until it calls `complete`.
+  [[nodiscard]] virtual bool borrows_buffers() const { return false; }
+  [[nodiscard]] virtual std::uint32_t layers() const { return 0; }
+
+  [[nodiscard]] Gate& gate() const { return *gate_; }
+  [[nodiscard]] Code stop_code() const { return stop_code_.load(std::memory_order_relaxed); }
+
+  /// How to tell work that borrows buffers to stop. It is called at once if that is overdue.
+  void on_stop(std::function<void()> stopper);
+  void announce(std::uint32_t layers, const Status& so_far);
+
+  /// Runs a step of the work. If it throws, it must have left no work going.
+  template <class Step>
+  void guarded(Step step) noexcept {
+    try {
+      step();
+    } catch (...) {
+      complete(failed(status_of_exception()));
+    }
+  }
+
+ private:
+  void sleep(std::unique_lock<std::mutex>& lock, const std::function<bool()>& done);
+  void run(Callback callback, Pass pass);
+
+  const std::shared_ptr<Gate> gate_;
+  const core::OperationId id_;
+  const backends::Birthplace birthplace_;
+  std::atomic<Code> stop_code_{Code::ok};
+  std::atomic<bool> taken_over_{false};
+  std::once_flag inherited_once_;
+  ResultPointer inherited_result_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  bool started_ = false;
+  ResultPointer result_;
+  std::function<void()> stopper_;
+  std::vector<Callback> callbacks_;
+  std::uint32_t layers_done_ = 0;
+  /// Layers are announced without waking anybody unless a thread has asked for one.
+  bool layers_wanted_ = false;
+  Status so_far_;
+};
+
+}  // namespace kvactor::detail

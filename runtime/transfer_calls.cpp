@@ -1,0 +1,69 @@
+#include "runtime/cache_operation.hpp"
+
+// The calls that copy: each is a transfer actor.
+
+namespace kvactor::detail {
+namespace {
+
+class TransferOperation final : public CacheOperation<Report>, private actors::Client {
+ public:
+  TransferOperation(const Call& call, core::Direction direction, core::BufferMap buffers,
+                    std::shared_ptr<SessionState> session)
+      : CacheOperation(call),
+        direction_(direction),
+        buffers_(std::make_shared<const core::BufferMap>(std::move(buffers))),
+        session_(std::move(session)) {}
+
+ private:
+  void start(const Pass& pass) override {
+    on_stop(actors::start_transfer({
+        .pass = pass,
+        .route = &route(),
+        .client = {shared_from_this(), static_cast<Client*>(this)},
+        .direction = direction_,
+        .selection = selection_,
+        .buffers = std::move(buffers_),
+        .epoch = epoch_,
+        .deadline = deadline_,
+        .may_wait = when_full_ == WhenFull::wait,
+        .session = session_ ? std::optional(session_->write) : std::nullopt,
+    }));
+  }
+
+  [[nodiscard]] bool borrows_buffers() const override { return true; }
+  [[nodiscard]] std::uint32_t layers() const override { return selection_->layers(); }
+
+  [[nodiscard]] pb::Context context() const override { return request_context(); }
+  std::uint64_t fresh_id() override { return gate().fresh_id(); }
+  [[nodiscard]] Code interrupted() const override { return stop_code(); }
+  void announce_layers(std::uint32_t count, const Status& so_far) override {
+    announce(count, so_far);
+  }
+
+  void deliver(Result<Report> result) override {
+    // A write leaves out the blocks that are not its session's, and says why.
+    if (const std::shared_ptr<SessionState> session = std::move(session_)) {
+      for (std::size_t block = 0; block < result->codes.size(); ++block) {
+        if (session->begun[block] != Code::ok) result->codes[block] = session->begun[block];
+      }
+    }
+    complete_with(std::move(result));
+  }
+
+  core::Direction direction_;
+  std::shared_ptr<const core::BufferMap> buffers_;
+  std::shared_ptr<SessionState> session_;
+};
+
+}  // namespace
+
+OperationPointer submit_transfer(const Call& call, core::Direction direction,
+                                 core::BufferMap buffers, std::shared_ptr<SessionState> session) {
+  const auto traffic =
+      direction == core::Direction::load ? core::Traffic::load : core::Traffic::save;
+  return std::make_shared<TransferOperation>(call, direction, std::move(buffers),
+                                             std::move(session))
+      ->submit(traffic, call.selection->total_bytes());
+}
+
+}  // namespace kvactor::detail
