@@ -19,6 +19,7 @@ add_subdirectory(actors)
 add_subdirectory(runtime)
 
 if(KVACTOR_BUILD_CLI)
+  add_subdirectory(bench)
   add_subdirectory(cli)
 endif()
 include(Install)

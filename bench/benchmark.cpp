@@ -1,0 +1,16 @@
+#include "bench/benchmark.hpp"
+
+#include <array>
+
+namespace kvactor::bench {
+
+std::span<const Benchmark> benchmarks() {
+  static constexpr std::array all{
+      Benchmark{"copy", "Load and save of four models' blocks, beside memcpy", run_copy},
+      Benchmark{"match", "Prefix match among 10 million blocks, beside unordered_map", run_match},
+      Benchmark{"footprint", "CPU use when idle, memory over a million operations", run_footprint},
+  };
+  return all;
+}
+
+}  // namespace kvactor::bench

@@ -1,0 +1,22 @@
+#pragma once
+
+// What the system says about this process.
+
+#include <cstdint>
+#include <optional>
+
+namespace kvactor::bench {
+
+std::uint64_t resident_bytes();
+
+/// The memory that the machine, and the container if there is one, can still give.
+std::optional<std::uint64_t> available_bytes();
+
+/// Of all threads together.
+double cpu_seconds();
+
+/// Sleeps until the other threads have gone quiet, or a minute has passed. A runtime that has just
+/// started is quiet once its pool is faulted in.
+void wait_until_quiet();
+
+}  // namespace kvactor::bench
