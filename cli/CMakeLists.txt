@@ -1,0 +1,14 @@
+find_package(CLI11 REQUIRED)
+
+# All but the parsing of arguments, so that tests can link it.
+kvactor_library(commands
+  SOURCES chat_workload.cpp commands.cpp config_command.cpp figures.cpp line_reader.cpp
+          output_json.cpp output_text.cpp progress.cpp replay.cpp replay_setup.cpp trace.cpp
+          trace_file.cpp trace_line.cpp
+  LINK kvactor_bench kvactor_runtime absl::flat_hash_map fmt::fmt nlohmann_json::nlohmann_json)
+
+add_executable(kvactor_cli main.cpp)
+set_target_properties(kvactor_cli PROPERTIES OUTPUT_NAME kvactor)
+target_link_libraries(kvactor_cli PRIVATE kvactor_commands CLI11::CLI11)
+# It runs once, and optimising CLI11 fully would be a large share of the time to the first demo.
+set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O1)

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdio>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+#include <fmt/format.h>
+
+#include "cli/bad_input.hpp"
+#include "runtime/config/settings.hpp"
+
+namespace kvactor::cli {
+
+/// The result of a call whose arguments the user chose. Its failure is `BadInput`, unless the
+/// system itself failed.
+template <class T>
+T accepted(Result<T> result) {
+  if (result.ok()) return *std::move(result);
+  if (result.code() == Code::out_of_resources || result.code() == Code::internal_error) {
+    throw std::runtime_error(result.message());
+  }
+  throw BadInput(result.message());
+}
+
+/// Resolves a configuration, and prints its warnings on stderr.
+inline config::Settings checked_settings(const Config& config) {
+  config::Settings settings = accepted(config::resolve(config));
+  if (const Status status = config::check_available(settings); !status) {
+    throw BadInput(status.message());
+  }
+  for (const std::string& warning : settings.warnings) {
+    fmt::print(stderr, "kvactor: warning: {}\n", warning);
+  }
+  return settings;
+}
+
+}  // namespace kvactor::cli

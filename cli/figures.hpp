@@ -1,0 +1,22 @@
+#pragma once
+
+// Numbers for people to read, the same in every locale.
+
+#include <cstdint>
+#include <string>
+
+namespace kvactor::cli {
+
+/// "288,500".
+std::string grouped(std::uint64_t count);
+
+/// Three significant digits or all the whole ones, and never an exponent: "0.0123", "9.31", "1234".
+std::string rounded(double value);
+
+/// "1.50 GiB".
+std::string rounded_size(std::uint64_t size_bytes);
+
+/// "38.2 us", "1.20 ms" or "4.31 s".
+std::string rounded_time(double seconds);
+
+}  // namespace kvactor::cli

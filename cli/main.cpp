@@ -1,0 +1,193 @@
+// The command line's grammar and exit statuses. CLI11 is slow to compile, so only this file has it.
+
+#include <cerrno>
+#include <cstdio>
+#include <exception>
+#include <limits>
+#include <optional>
+#include <string>
+#include <system_error>
+
+#include <CLI/CLI.hpp>
+#include <fmt/format.h>
+
+#include "cli/bad_input.hpp"
+#include "cli/commands.hpp"
+#include "cli/config_command.hpp"
+#include "runtime/config/quantities.hpp"
+
+namespace kvactor::cli {
+namespace {
+
+constexpr int exit_failure = 1;
+constexpr int exit_bad_input = 2;
+
+/// Where the parser puts what it finds.
+struct Arguments {
+  bool json = false;
+  std::string trace;
+  ReplayOptions replay;
+  DemoOptions demo;
+  double scale = 1;
+  std::optional<std::string> config_file;
+  int exit_status = 0;
+};
+
+struct NumberKind {
+  const char* name;
+  Result<std::uint64_t> (*parse)(std::string_view text);
+  std::uint64_t least = 1;
+  std::uint64_t most = std::numeric_limits<std::uint64_t>::max();
+};
+
+constexpr NumberKind size_kind{"SIZE", config::parse_size};
+constexpr NumberKind count_kind{"N", config::parse_count};
+
+/// Flags read numbers as a configuration does. CLI11 would take "010" for 8, and let "-1" wrap.
+template <class Target>
+CLI::Option* add_number(CLI::App& command, const std::string& flag, NumberKind kind, Target& target,
+                        const std::string& help) {
+  const auto store = [flag, kind, &target](const std::string& text) {
+    const auto number = kind.parse(text);
+    if (!number) throw BadInput(fmt::format("{}: {}", flag, number.message()));
+    if (*number < kind.least) {
+      throw BadInput(fmt::format("{}: must be at least {}", flag, kind.least));
+    }
+    if (*number > kind.most) throw BadInput(fmt::format("{}: must be at most {}", flag, kind.most));
+    target = *number;
+  };
+  return command.add_option_function<std::string>(flag, store, help)->type_name(kind.name);
+}
+
+CLI::Option* add_text(CLI::App& command, const std::string& flag,
+                      std::optional<std::string>& target, const std::string& help) {
+  const auto store = [&target](const std::string& text) { target = text; };
+  return command.add_option_function<std::string>(flag, store, help);
+}
+
+CLI::App& add_command(CLI::App& parent, std::string_view name, std::string_view summary,
+                      Arguments& arguments) {
+  CLI::App& command = *parent.add_subcommand(std::string(name), std::string(summary));
+  command.add_flag_callback(
+      "--json", [&arguments] { arguments.json = true; }, "Print one JSON object");
+  return command;
+}
+
+/// CLI11's own check would not name a mistyped command, or the choices.
+void require_one_command(CLI::App& parent) {
+  parent.require_subcommand(0, 1);
+  parent.callback([&parent] {
+    if (!parent.get_subcommands().empty()) return;
+    std::string names;
+    for (const CLI::App* command : parent.get_subcommands({})) {
+      names += (names.empty() ? "" : ", ") + command->get_name();
+    }
+    throw CLI::ParseError(fmt::format("{} needs one of: {}", parent.get_name(), names),
+                          exit_bad_input);
+  });
+}
+
+void add_demo(CLI::App& app, Arguments& arguments) {
+  constexpr std::uint64_t max_requests = 1'000'000;
+  DemoOptions& options = arguments.demo;
+  CLI::App& command = add_command(app, "demo", "Replay a generated chat workload", arguments);
+  add_number(command, "--requests", {"N", config::parse_count, 1, max_requests}, options.requests,
+             fmt::format("Requests to generate (default {})", options.requests));
+  add_number(command, "--seed", {"N", config::parse_count, 0}, options.seed,
+             fmt::format("Picks the workload (default {})", options.seed));
+  command.callback([&] { run_demo(options, arguments.json); });
+}
+
+void add_replay(CLI::App& app, Arguments& arguments) {
+  ReplayOptions& options = arguments.replay;
+  CLI::App& command =
+      add_command(app, "replay", "Play a request trace, and check every loaded byte", arguments);
+  command.add_option("TRACE", arguments.trace, "A JSON object with hash_ids per line; - is stdin")
+      ->type_name("")
+      ->required();
+  CLI::Option* capacity = add_number(command, "--capacity-blocks", count_kind,
+                                     options.capacity_blocks, "Room for exactly N cached blocks");
+  add_number(command, "--memory", size_kind, options.config.memory.size,
+             "The pool's size, such as 8GiB (default: as configured)")
+      ->excludes(capacity);
+  add_number(command, "--block-bytes", size_kind, options.block_bytes,
+             fmt::format("A block's size (default {})", config::format_size(options.block_bytes)));
+  add_number(command, "--segments", count_kind, options.segments,
+             fmt::format("Segments in each block's buffers (default {})", options.segments));
+  add_text(command, "--policy", options.config.memory.policy, "The eviction policy, such as lru")
+      ->type_name("NAME");
+  add_text(command, "--config", options.config.file, "A configuration, which the flags override")
+      ->type_name("FILE");
+  command.callback([&] { run_replay(arguments.trace, options, arguments.json); });
+}
+
+void add_bench(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = add_command(app, "bench", "Measure kvactor beside a baseline", arguments);
+  command.add_option("--scale", arguments.scale, "Run at this share of the full size (default 1)")
+      ->type_name("SHARE");
+  require_one_command(command);
+  for (const bench::Benchmark& benchmark : bench::benchmarks()) {
+    command.add_subcommand(std::string(benchmark.name), std::string(benchmark.summary))
+        ->fallthrough()
+        ->footer("It takes the options that `kvactor bench --help` lists.")
+        ->callback([&] {
+          const bool valid = arguments.scale > 0 && arguments.scale <= 1;
+          if (!valid) throw BadInput("--scale: must be above 0 and at most 1");
+          run_bench(benchmark, arguments.scale, arguments.json);
+        });
+  }
+}
+
+void add_config(CLI::App& app, Arguments& arguments) {
+  CLI::App& command =
+      add_command(app, "config", "Check a configuration, and print the effective one", arguments);
+  add_text(command, "FILE", arguments.config_file, "A TOML file (default: $KVACTOR_CONFIG)")
+      ->type_name("");
+  command.callback(
+      [&] { arguments.exit_status = run_config(arguments.config_file, arguments.json); });
+}
+
+int run(int argc, char** argv) {
+  Arguments arguments;
+  CLI::App app("kvactor: a KV-cache runtime for LLM serving", "kvactor");
+  app.set_version_flag("--version", fmt::format("kvactor {}", version()), "Print the version");
+  app.get_formatter()->column_width(26);
+  require_one_command(app);
+  add_demo(app, arguments);
+  add_replay(app, arguments);
+  add_bench(app, arguments);
+  add_config(app, arguments);
+  app.footer(
+      "`kvactor SUBCOMMAND --help` lists its options.\n"
+      "The exit status is 0, 1 for a failure, or 2 for bad arguments or input.");
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    throw BadInput(fmt::format("{}\nRun with --help for more.", error.what()));
+  }
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
+    throw std::system_error(errno, std::generic_category(), "cannot write the output");
+  }
+  return arguments.exit_status;
+}
+
+int fail(const std::exception& error, int exit_status) {
+  std::fprintf(stderr, "kvactor: %s\n", error.what());
+  return exit_status;
+}
+
+}  // namespace
+}  // namespace kvactor::cli
+
+int main(int argc, char** argv) {
+  namespace cli = kvactor::cli;
+  try {
+    return cli::run(argc, argv);
+  } catch (const cli::BadInput& error) {
+    return cli::fail(error, cli::exit_bad_input);
+  } catch (const std::exception& error) {
+    return cli::fail(error, cli::exit_failure);
+  }
+}

@@ -1,0 +1,58 @@
+#include <nlohmann/json.hpp>
+
+#include "cli/output.hpp"
+
+namespace kvactor::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json calls_json(const CallStats& calls) {
+  return {{"calls", calls.seconds.size()},
+          {"seconds", bench::sum(calls.seconds)},
+          {"copied_bytes", calls.copied_bytes},
+          {"p50_us", bench::quantile(calls.seconds, 0.5) * 1e6},
+          {"p90_us", bench::quantile(calls.seconds, 0.9) * 1e6},
+          {"p99_us", bench::quantile(calls.seconds, 0.99) * 1e6}};
+}
+
+Json row_json(const bench::Row& row) {
+  Json json{{"name", row.name},
+            {"unit", row.unit},
+            {"value", row.value},
+            {"baseline", row.baseline},
+            {"baseline_value", row.baseline_value},
+            {"ratio", row.ratio}};
+  if (row.spread) {
+    json["spread"] = {row.spread->low, row.spread->high};
+    json["pairs"] = row.spread->pairs;
+  }
+  if (row.target) json["target"] = *row.target;
+  return json;
+}
+
+}  // namespace
+
+std::string replay_json(const ReplayStats& stats) {
+  // Host memory is the only tier, so every hit is its own.
+  const Json json{{"requests", stats.requests},
+                  {"blocks", stats.blocks},
+                  {"hit_blocks", stats.hit_blocks},
+                  {"hit_ratio", stats.hit_ratio()},
+                  {"hits", {{"memory", stats.hit_blocks}, {"disk", 0}, {"peer", 0}}},
+                  {"wrong_blocks", stats.wrong_blocks},
+                  {"no_space_blocks", stats.no_space_blocks},
+                  {"seconds", stats.seconds},
+                  {"match", calls_json(stats.matches)},
+                  {"load", calls_json(stats.loads)},
+                  {"save", calls_json(stats.saves)}};
+  return json.dump() + "\n";
+}
+
+std::string bench_json(std::string_view name, double scale, std::span<const bench::Row> rows) {
+  Json json{{"benchmark", name}, {"scale", scale}, {"rows", Json::array()}};
+  for (const bench::Row& row : rows) json["rows"].push_back(row_json(row));
+  return json.dump() + "\n";
+}
+
+}  // namespace kvactor::cli

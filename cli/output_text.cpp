@@ -1,0 +1,88 @@
+#include <algorithm>
+#include <vector>
+
+#include <fmt/format.h>
+
+#include "cli/figures.hpp"
+#include "cli/output.hpp"
+
+namespace kvactor::cli {
+namespace {
+
+using Cells = std::vector<std::string>;
+
+/// `alignments` has '<' or '>' for each column.
+std::string table(std::string_view alignments, const std::vector<Cells>& lines) {
+  std::vector<std::size_t> widths(alignments.size());
+  for (const Cells& cells : lines) {
+    for (std::size_t column = 0; column < cells.size(); ++column) {
+      widths.at(column) = std::max(widths.at(column), cells[column].size());
+    }
+  }
+  std::string text;
+  for (const Cells& cells : lines) {
+    for (std::size_t column = 0; column < cells.size(); ++column) {
+      const std::string padding(widths[column] - cells[column].size(), ' ');
+      text += alignments[column] == '<' ? cells[column] + padding : padding + cells[column];
+      text += "  ";
+    }
+    text.erase(text.find_last_not_of(' ') + 1);
+    text += '\n';
+  }
+  return text;
+}
+
+Cells call_cells(const char* name, const CallStats& calls) {
+  Cells cells{name, grouped(calls.seconds.size())};
+  if (calls.seconds.empty()) return cells;
+  for (const double share : {0.5, 0.9, 0.99}) {
+    cells.push_back(rounded_time(bench::quantile(calls.seconds, share)));
+  }
+  if (calls.copied_bytes == 0) return cells;
+  cells.push_back(rounded_size(calls.copied_bytes));
+  const double rate = static_cast<double>(calls.copied_bytes) / bench::sum(calls.seconds);
+  cells.push_back(rounded(rate / 1e9) + " GB/s");
+  return cells;
+}
+
+Cells row_cells(const bench::Row& row) {
+  Cells cells{row.name,     rounded(row.value),          row.unit,
+              row.baseline, rounded(row.baseline_value), fmt::format("{:.2f}", row.ratio)};
+  cells.push_back(row.spread ? fmt::format("{:.2f}-{:.2f}", row.spread->low, row.spread->high)
+                             : "");
+  if (row.target) {
+    cells.push_back(
+        fmt::format("{:.2f} {}", *row.target, row.ratio >= *row.target ? "met" : "MISSED"));
+  }
+  return cells;
+}
+
+}  // namespace
+
+std::string replay_text(const ReplayStats& stats) {
+  std::vector<Cells> summary{
+      {"requests", fmt::format("{} in {}", grouped(stats.requests), rounded_time(stats.seconds))},
+      {"hit ratio", fmt::format("{:.2f}% ({} of {} blocks)", 100 * stats.hit_ratio(),
+                                grouped(stats.hit_blocks), grouped(stats.blocks))},
+      {"wrong blocks", grouped(stats.wrong_blocks) + " (every loaded byte is checked)"}};
+  if (stats.no_space_blocks > 0) {
+    summary.push_back(
+        {"not saved", grouped(stats.no_space_blocks) + " blocks of chains larger than the cache"});
+  }
+  return table("<<", summary) + "\n" +
+         table("<>>>>>>", {{"latency", "calls", "p50", "p90", "p99", "copied", "throughput"},
+                           call_cells("match", stats.matches),
+                           call_cells("load", stats.loads),
+                           call_cells("save", stats.saves)});
+}
+
+std::string bench_text(double scale, std::span<const bench::Row> rows) {
+  std::vector<Cells> lines{{"", "kvactor", "unit", "baseline", "", "ratio", "spread", "target"}};
+  for (const bench::Row& row : rows) lines.push_back(row_cells(row));
+  std::string text = table("<><<>><<", lines);
+  text += "\nAbove a ratio of 1, kvactor does better. A spread is the middle half of the pairs.\n";
+  if (scale < 1) text += fmt::format("Run at {} of the size that the targets are for.\n", scale);
+  return text;
+}
+
+}  // namespace kvactor::cli

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace kvactor::cli {
+
+/// One line on stderr that is written over and finally erased. Silent unless stderr is a terminal.
+class Progress {
+ public:
+  Progress();
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  ~Progress();
+
+  /// Writes only when the text changes, so a loop may report its percentage at every step.
+  void show(std::string_view text);
+
+ private:
+  bool terminal_;
+  std::string shown_;
+};
+
+}  // namespace kvactor::cli

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "bench/samples.hpp"
+#include "cli/trace.hpp"
+#include "kvactor/cache.hpp"
+
+namespace kvactor::cli {
+
+/// The calls of one kind.
+struct CallStats {
+  /// From each call to its completion.
+  bench::Samples seconds;
+  std::uint64_t copied_bytes = 0;
+};
+
+struct ReplayStats {
+  std::uint64_t requests = 0;
+  std::uint64_t blocks = 0;
+  /// Loaded, whether right or wrong.
+  std::uint64_t hit_blocks = 0;
+  std::uint64_t wrong_blocks = 0;
+  /// Left out of a save because their chain was larger than the cache.
+  std::uint64_t no_space_blocks = 0;
+  double seconds = 0;
+  CallStats matches;
+  CallStats loads;
+  CallStats saves;
+
+  [[nodiscard]] double hit_ratio() const noexcept {
+    return blocks == 0 ? 0 : static_cast<double>(hit_blocks) / static_cast<double>(blocks);
+  }
+};
+
+/// Serves each request as an engine would: match, load and check the prefix, compute and save the
+/// rest. The cache has one part, which the engine keeps in `segments` pieces. Throws if a call
+/// fails.
+ReplayStats replay(const Trace& trace, const Cache& cache, std::size_t segments);
+
+}  // namespace kvactor::cli

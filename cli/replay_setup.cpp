@@ -1,0 +1,72 @@
+#include "cli/replay_setup.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include <fmt/format.h>
+
+#include "bench/process.hpp"
+#include "cli/bad_input.hpp"
+#include "cli/configuration.hpp"
+#include "cli/figures.hpp"
+#include "core/geometry.hpp"
+#include "core/limits.hpp"
+#include "runtime/config/quantities.hpp"
+
+namespace kvactor::cli {
+namespace {
+
+/// Traces in this format have an id for this many tokens.
+constexpr std::uint32_t block_tokens = 512;
+
+void check_block_shape(const Trace& trace, const ReplayOptions& options) {
+  if (options.block_bytes > core::max_part_bytes) {
+    throw BadInput(fmt::format("--block-bytes: {} is more than the limit of {}",
+                               config::format_size(options.block_bytes),
+                               config::format_size(core::max_part_bytes)));
+  }
+  if (options.segments > options.block_bytes) {
+    throw BadInput(fmt::format("--segments: a block of {} bytes cannot have {} segments",
+                               options.block_bytes, options.segments));
+  }
+  const std::uint64_t segments = options.segments * std::max<std::size_t>(trace.longest_chain(), 1);
+  if (segments > core::max_segments) {
+    throw BadInput(
+        fmt::format("--segments: the longest request would have {}, more than the limit of {}",
+                    segments, core::max_segments));
+  }
+}
+
+// Asking for too much would not fail: the kernel would kill this process, or another, much later.
+void check_memory(std::uint64_t pool_bytes, std::uint64_t buffer_bytes) {
+  const auto free_bytes = bench::available_bytes();
+  if (!free_bytes || (pool_bytes <= *free_bytes && buffer_bytes <= *free_bytes - pool_bytes))
+    return;
+  throw BadInput(fmt::format(
+      "the pool ({}) and the buffers for the longest request ({}) need more than the {} of memory "
+      "that is free: lower --block-bytes, --capacity-blocks or --memory",
+      rounded_size(pool_bytes), rounded_size(buffer_bytes), rounded_size(*free_bytes)));
+}
+
+}  // namespace
+
+ReplayTarget start_replay_target(const Trace& trace, const ReplayOptions& options) {
+  check_block_shape(trace, options);
+  Config config = options.config;
+  if (options.capacity_blocks) {
+    const std::uint64_t distinct_blocks = std::max<std::size_t>(trace.distinct_blocks(), 1);
+    config.memory.max_blocks = options.capacity_blocks;
+    config.memory.size = core::pool_bytes_for(std::min(*options.capacity_blocks, distinct_blocks),
+                                              options.block_bytes);
+  }
+  const config::Settings settings = checked_settings(config);
+  check_memory(settings.memory.size_bytes, trace.longest_chain() * options.block_bytes);
+
+  Runtime runtime = accepted(Runtime::start(config));
+  CacheSpec spec{.model = "replay", .dtype = "bytes", .block_tokens = block_tokens};
+  spec.parts.push_back({"kv", options.block_bytes});
+  Cache cache = accepted(runtime.open(spec));
+  return {std::move(runtime), std::move(cache)};
+}
+
+}  // namespace kvactor::cli

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "cli/trace.hpp"
+#include "kvactor/runtime.hpp"
+
+namespace kvactor::cli {
+
+/// What a trace is played against.
+struct ReplayOptions {
+  Config config{};
+  /// Room for exactly this many blocks. It decides the pool's size, whatever `config` says.
+  std::optional<std::uint64_t> capacity_blocks{};
+  std::uint64_t block_bytes = 4_KiB;
+  std::uint64_t segments = 1;
+};
+
+struct ReplayTarget {
+  Runtime runtime;
+  Cache cache;
+};
+
+/// Starts a runtime for the trace. Throws `BadInput` if the options cannot work, or if the pool and
+/// the buffers for the longest request would not fit in this machine's free memory.
+ReplayTarget start_replay_target(const Trace& trace, const ReplayOptions& options);
+
+}  // namespace kvactor::cli

@@ -1,0 +1,21 @@
+# Replays the Mooncake conversation trace with PROGRAM and room for CAPACITY blocks, and expects
+# from MIN_HITS to MAX_HITS hits. The trace is no part of the project: KVACTOR_TRACES names its folder.
+
+set(trace "$ENV{KVACTOR_TRACES}/conversation_trace.jsonl")
+if("$ENV{KVACTOR_TRACES}" STREQUAL "" OR NOT EXISTS "${trace}")
+  message("Skipped: set KVACTOR_TRACES to a folder that has conversation_trace.jsonl")
+  return()
+endif()
+
+execute_process(
+  COMMAND "${PROGRAM}" replay "${trace}" --block-bytes 4KiB --capacity-blocks ${CAPACITY}
+          --policy lru --json
+  OUTPUT_VARIABLE result COMMAND_ERROR_IS_FATAL ANY)
+string(JSON blocks GET "${result}" blocks)
+string(JSON hits GET "${result}" hit_blocks)
+string(JSON wrong GET "${result}" wrong_blocks)
+
+if(NOT blocks EQUAL 288500 OR NOT wrong EQUAL 0 OR hits LESS MIN_HITS OR hits GREATER MAX_HITS)
+  message(FATAL_ERROR "Expected ${MIN_HITS} to ${MAX_HITS} hits of 288500, none wrong: ${result}")
+endif()
+message("${hits} hit blocks of ${blocks}")

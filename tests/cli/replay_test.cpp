@@ -1,0 +1,55 @@
+#include "cli/replay.hpp"
+
+#include <vector>
+
+#include "bench/checked.hpp"
+#include "bench/engine_memory.hpp"
+#include "cli/chat_workload.hpp"
+#include "cli/replay_setup.hpp"
+#include "tests/support/catch.hpp"
+
+namespace kvactor::cli {
+namespace {
+
+TEST_CASE("a replay notices one wrong bit in a cached block") {
+  Trace trace;
+  trace.add_request(std::vector<BlockId>{{1}, {2}, {3}});
+  const std::vector<Key>& keys = trace.requests()[0];
+  const ReplayOptions options{.capacity_blocks = 8, .block_bytes = 100, .segments = 3};
+  const ReplayTarget target = start_replay_target(trace, options);
+
+  bench::EngineMemory memory(keys.size(), options.block_bytes, options.segments);
+  for (std::size_t page = 0; page < keys.size(); ++page) memory.fill(page, keys[page]);
+  memory.segment(1, 2).back() ^= std::byte{1};
+  REQUIRE(target.cache.save(keys, memory.layout().select({0, 1, 2}), bench::patient()).wait().ok());
+
+  const ReplayStats stats = replay(trace, target.cache, options.segments);
+  CHECK(stats.hit_blocks == 3);
+  CHECK(stats.wrong_blocks == 1);
+}
+
+TEST_CASE("a replay stops when a call fails, and names the request") {
+  const Trace trace = generate_chat(1, 1);
+  const ReplayTarget target = start_replay_target(trace, {.capacity_blocks = 8});
+  target.runtime.shutdown();
+  CHECK_THROWS_WITH(replay(trace, target.cache, 1), test::says("the match of request 1 failed"));
+}
+
+TEST_CASE("with room for everything, only a block's first use misses") {
+  const Trace trace = generate_chat(200, 7);
+  const ReplayTarget target =
+      start_replay_target(trace, {.capacity_blocks = trace.distinct_blocks(), .block_bytes = 64});
+  const ReplayStats stats = replay(trace, target.cache, 1);
+  CHECK(stats.hit_blocks == stats.blocks - trace.distinct_blocks());
+  CHECK(stats.loads.copied_bytes == stats.hit_blocks * 64);
+  CHECK(stats.saves.copied_bytes == trace.distinct_blocks() * 64);
+  CHECK(stats.wrong_blocks == 0);
+}
+
+TEST_CASE("the seed alone decides the chat workload") {
+  CHECK(generate_chat(100, 1).requests() == generate_chat(100, 1).requests());
+  CHECK(generate_chat(100, 1).requests() != generate_chat(100, 2).requests());
+}
+
+}  // namespace
+}  // namespace kvactor::cli
