@@ -5,7 +5,8 @@ kvactor_library(commands
   SOURCES chat_workload.cpp commands.cpp config_command.cpp figures.cpp line_reader.cpp
           output_json.cpp output_text.cpp progress.cpp replay.cpp replay_setup.cpp trace.cpp
           trace_file.cpp trace_line.cpp
-  LINK kvactor_bench kvactor_runtime absl::flat_hash_map fmt::fmt nlohmann_json::nlohmann_json)
+  LINK kvactor_bench kvactor_runtime absl::flat_hash_map absl::strings fmt::fmt
+       nlohmann_json::nlohmann_json)
 
 add_executable(kvactor_cli main.cpp)
 set_target_properties(kvactor_cli PROPERTIES OUTPUT_NAME kvactor)

@@ -82,8 +82,7 @@ void require_one_command(CLI::App& parent) {
     for (const CLI::App* command : parent.get_subcommands({})) {
       names += (names.empty() ? "" : ", ") + command->get_name();
     }
-    throw CLI::ParseError(fmt::format("{} needs one of: {}", parent.get_name(), names),
-                          exit_bad_input);
+    throw CLI::ParseError("expected one of: " + names, exit_bad_input);
   });
 }
 
@@ -167,10 +166,11 @@ int run(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     throw BadInput(fmt::format("{}\nRun with --help for more.", error.what()));
   }
+  if (arguments.exit_status != 0) return arguments.exit_status;
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
     throw std::system_error(errno, std::generic_category(), "cannot write the output");
   }
-  return arguments.exit_status;
+  return 0;
 }
 
 int fail(const std::exception& error, int exit_status) {

@@ -1,6 +1,7 @@
 #include "cli/trace_file.hpp"
 
 #include <cerrno>
+#include <cstdio>
 #include <fstream>
 #include <iostream>
 #include <system_error>
@@ -36,7 +37,10 @@ Trace read_trace_file(const std::string& path) {
     throw bad(std::generic_category().message(errno));
   }
   try {
-    return read_trace(piped ? *std::cin.rdbuf() : file);
+    Trace trace = read_trace(piped ? *std::cin.rdbuf() : file);
+    // A file throws when a read fails, but the standard input just seems to end.
+    if (piped && std::ferror(stdin) != 0) throw BadInput("it could not be read to its end");
+    return trace;
   } catch (const BadInput& error) {
     throw bad(error.what());
   } catch (const std::ios::failure& error) {

@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 
+#include <absl/strings/str_replace.h>
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
@@ -94,7 +95,8 @@ class IdCollector final : public nlohmann::json::json_sax_t {
   }
 
   bool other_value(std::string_view what) {
-    if (depth_ == 0) return fail(fmt::format("expected an object with \"hash_ids\", not {}", what));
+    if (depth_ == 0)
+      return fail(fmt::format("expected an object with \"hash_ids\" on each line, not {}", what));
     if (place_ == Place::at_list) {
       return fail(fmt::format("\"hash_ids\" must be a list, not {}", what));
     }
@@ -116,12 +118,21 @@ class IdCollector final : public nlohmann::json::json_sax_t {
   Place place_ = Place::before_list;
 };
 
-}  // namespace
-
-Result<std::vector<BlockId>> parse_trace_line(std::string_view line) {
+Result<std::vector<BlockId>> collect_ids(std::string_view line) {
   IdCollector collector;
   nlohmann::json::sax_parse(line.begin(), line.end(), &collector);
   return std::move(collector).result();
+}
+
+}  // namespace
+
+Result<std::vector<BlockId>> parse_trace_line(std::string_view line) {
+  auto ids = collect_ids(line);
+  if (ids.ok()) return ids;
+  // Python writes these although JSON lacks them. As nulls they pass only in ignored fields.
+  auto without_floats = collect_ids(absl::StrReplaceAll(
+      std::string(line), {{"NaN", "null"}, {"-Infinity", "null"}, {"Infinity", "null"}}));
+  return without_floats.ok() ? without_floats : ids;
 }
 
 }  // namespace kvactor::cli

@@ -89,6 +89,7 @@ TEST_CASE("a trace as people save it reads like a clean one") {
       {"UTF-16LE without a mark", utf16(wide, false)},
       {"UTF-16BE without a mark", utf16(wide, true)},
       {"Latin-1", "{\"note\": \"caf\xE9\", \"hash_ids\": [1, 2]}\n" + second},
+      {"Python's floats", "{\"a\": [NaN, Infinity, -Infinity], \"hash_ids\": [1, 2]}\n" + second},
       {"whole floats", "{\"hash_ids\": [1.0, 2.0]}\n" + second},
       {"other fields",
        R"({"a": {"hash_ids": [9]}, "hash_ids": [1, 2], "b": [3, [null], 0.5], "c": "hash_ids"})" +
@@ -115,6 +116,7 @@ TEST_CASE("a bad line is named by its number, blank lines included") {
       {R"({"hash_ids": {"a": [1]}})", "must be a list, not an object"},
       {R"({"hash_ids": [1, "2"]})", "id 2 of"},
       {R"({"hash_ids": [[1]]})", "not a list"},
+      {R"({"hash_ids": [NaN]})", "not valid JSON"},
       {R"({"hash_ids": [1.5]})", "not 1.5"},
       {R"({"hash_ids": [18446744073709551616]})", "64-bit integer"},
   };
