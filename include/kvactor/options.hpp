@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "kvactor/field.hpp"
 #include "kvactor/units.hpp"
 
 namespace kvactor {
@@ -37,7 +38,7 @@ class Mask {
 
  private:
   std::size_t leading_ = 0;
-  std::vector<bool> flags_;
+  Field<std::vector<bool>> flags_;
 };
 
 /// What a call does when the runtime is at one of its limits.
@@ -54,12 +55,12 @@ struct Options {
   /// Blocks to leave out, usually because the caller already has them.
   Mask skip{};
   /// The parts, or groups of parts, that the call is about. By default, all.
-  std::vector<std::string> parts{};
+  Field<std::vector<std::string>> parts{};
   /// Nothing, or for each key the group (or single part) that its block carries. The call leaves
   /// the block's other parts alone, and their share of its buffers too.
-  std::vector<std::string> groups{};
+  Field<std::vector<std::string>> groups{};
   /// The caller's own labels. They travel in every message of the operation.
-  std::string trace_id{};
+  Field<std::string> trace_id{};
   std::optional<std::uint64_t> external_id{};
 };
 
