@@ -8,7 +8,7 @@ namespace kvactor::core {
 
 /// Least recently used, with each chain aged from its tail: a block is useless without those before
 /// it, so leaves go first.
-class Lru final : public Policy {
+class Lru : public Policy {
  public:
   void insert(EntryId entry) override;
   void erase(EntryId entry) override;

@@ -1,0 +1,214 @@
+#include "tests/support/world.hpp"
+
+#include <random>
+#include <set>
+
+#include <caf/actor_system.hpp>
+#include <caf/actor_system_config.hpp>
+#include <caf/scheduler/test_coordinator.hpp>
+#include <caf/scoped_actor.hpp>
+#include <fmt/format.h>
+
+#include "backends/host_copy.hpp"
+#include "core/assert.hpp"
+#include "runtime/ensemble.hpp"
+#include "runtime/node.hpp"
+
+namespace kvactor::test {
+namespace {
+
+struct TestConfig : caf::actor_system_config {
+  TestConfig() {
+    set("scheduler.policy", caf::atom("testing"));
+    set("logger.inline-output", true);
+  }
+};
+
+struct HookedCopier final : core::Copier {
+  Code copy(std::span<const core::Run> runs, std::uint64_t job_bytes) noexcept override {
+    const Code code = hook ? std::function(hook)() : Code::ok;
+    ++chunks;
+    return code == Code::ok ? real->copy(runs, job_bytes) : code;
+  }
+
+  std::shared_ptr<core::Copier> real = backends::make_host_copier();
+  std::function<Code()> hook;
+  std::size_t chunks = 0;
+};
+
+caf::scheduled_actor& actor_of(caf::resumable* job) {
+  return dynamic_cast<caf::scheduled_actor&>(*job);
+}
+
+}  // namespace
+
+struct World::State {
+  explicit State(std::uint64_t seed) : random(seed) {}
+
+  bool step() {
+    std::vector<std::size_t> ready;
+    for (std::size_t i = 0; i < scheduler.jobs.size(); ++i) {
+      if (!frozen.contains(actor_of(scheduler.jobs[i]).name())) ready.push_back(i);
+    }
+    if (ready.empty()) return false;
+    std::swap(scheduler.jobs.front(), scheduler.jobs[ready[random() % ready.size()]]);
+    history = history * 1099511628211U +
+              std::hash<std::string_view>()(actor_of(scheduler.jobs.front()).name());
+    scheduler.run_once();
+    return true;
+  }
+
+  /// One message, or else the next timer, or else `limit`. False when that is reached.
+  bool step_until(core::Time limit) {
+    if (step()) return true;
+    auto& clock = scheduler.clock();
+    const bool has_timer = clock.has_pending_timeout() && clock.schedule().begin()->first <= limit;
+    if (!has_timer && limit == core::Time::max()) return false;
+    const core::Time next = has_timer ? clock.schedule().begin()->first : limit;
+    clock.advance_time(std::max(next - clock.now(), Duration::zero()));
+    return has_timer;
+  }
+
+  TestConfig config;
+  caf::actor_system system{config};
+  caf::scheduler::test_coordinator& scheduler =
+      static_cast<caf::scheduler::test_coordinator&>(system.scheduler());
+  const core::Time start = scheduler.clock().now();
+  std::mt19937_64 random;
+  std::set<std::string, std::less<>> frozen;
+  std::uint64_t history = 0;
+  std::shared_ptr<HookedCopier> copier = std::make_shared<HookedCopier>();
+  detail::Node* node = nullptr;
+  Runtime runtime;
+};
+
+World::World(WorldOptions options) : state_(std::make_unique<State>(options.seed)) {
+  config::Settings settings;
+  settings.memory.size_bytes = options.pool_bytes;
+  settings.memory.max_blocks = options.max_blocks;
+  settings.limits = {options.queued_operations, options.queued_bytes};
+  settings.copy.lanes = options.lanes;
+  State* state = state_.get();
+  // Faulting in a pool that a test hardly uses would take most of its time.
+  state->frozen.insert("pool_warmer");
+  auto node = detail::Node::start(
+      settings, {.system = &state->system,
+                 .now = [state] { return state->scheduler.clock().now(); },
+                 .step = [state](core::Time limit) { return state->step_until(limit); },
+                 .copier = state->copier,
+                 .policy = std::move(options.policy)});
+  KVACTOR_ASSERT(node.ok());
+  state->node = node->get();
+  state->runtime = Runtime(std::move(*node));
+}
+
+World::~World() {
+  thaw();
+  on_chunk(nullptr);
+  state_->runtime = Runtime();
+  state_->frozen.clear();
+  run_until_idle();
+}
+
+Runtime& World::runtime() {
+  return state_->runtime;
+}
+
+Cache World::open(const CacheSpec& spec) {
+  Result<Cache> cache = runtime().open(spec);
+  KVACTOR_ASSERT(cache.ok());
+  return *cache;
+}
+
+bool World::step() {
+  return state_->step();
+}
+
+void World::run_until_idle() {
+  while (step()) continue;
+}
+
+void World::run_until(const std::function<bool()>& done) {
+  while (!done()) {
+    const bool stepped = step();
+    KVACTOR_ASSERT(stepped);
+  }
+}
+
+void World::advance(Duration time) {
+  const core::Time limit = state_->scheduler.clock().now() + time;
+  while (state_->step_until(limit)) continue;
+}
+
+void World::skip(Duration time) {
+  state_->scheduler.advance_time(time);
+}
+
+Duration World::elapsed() const {
+  return state_->scheduler.clock().now() - state_->start;
+}
+
+void World::freeze(const std::string& actor) {
+  state_->frozen.insert(actor);
+}
+
+void World::thaw() {
+  state_->frozen = {"pool_warmer"};
+}
+
+std::size_t World::mailbox(const std::string& actor) {
+  std::size_t waiting = 0;
+  for (caf::resumable* job : state_->scheduler.jobs) {
+    if (actor_of(job).name() == actor) waiting += actor_of(job).mailbox().size();
+  }
+  return waiting;
+}
+
+void World::on_chunk(std::function<Code()> hook) {
+  state_->copier->hook = std::move(hook);
+}
+
+std::size_t World::chunks_copied() const {
+  return state_->copier->chunks;
+}
+
+namespace {
+
+core::Store::Usage measure(World& world, caf::actor_system& system, detail::Node& node) {
+  const caf::scoped_actor self(system);
+  world.run_until_idle();
+  auto answer = self->request(node.ensemble().storage(), caf::infinite, messages::Measure{});
+  world.run_until_idle();
+  core::Store::Usage usage;
+  answer.receive([&](const core::Store::Usage& measured) { usage = measured; },
+                 [](const caf::error&) { KVACTOR_ASSERT(false); });
+  return usage;
+}
+
+}  // namespace
+
+std::size_t World::parts_in_pool() {
+  return measure(*this, state_->system, *state_->node).entries;
+}
+
+std::string World::leaks() {
+  const core::Store::Usage store = measure(*this, state_->system, *state_->node);
+  const detail::Gate::Usage gate = state_->node->gate().usage();
+  std::string found;
+  const auto check = [&](const char* what, std::uint64_t count) {
+    if (count != 0) found += fmt::format("{} {}; ", count, what);
+  };
+  check("operations", gate.operations);
+  check("bytes", gate.bytes);
+  check("waiting", gate.waiting);
+  check("passes", gate.passes);
+  check("leases", store.leases);
+  if (store.entries == 0) check("slabs", store.slabs - store.free_slabs);
+  return found;
+}
+
+std::uint64_t World::history() const {
+  return state_->history;
+}
+
+}  // namespace kvactor::test
