@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <iterator>
+
 #include "actors/actor.hpp"
 #include "core/directory.hpp"
 #include "core/limits.hpp"
@@ -44,27 +47,31 @@ class MetaLookup final : public Actor<messages::MetaLookupActor> {
     };
   }
 
-  void on_exit() override { storage_ = nullptr; }
-
   Reply<>::Promise match(const pb::Match& request) {
     Query query = request.query() == pb::Match::PREFIX ? Query::prefix() : Query::batch();
     if (request.query() == pb::Match::SLIDING_WINDOW) {
       query = Query::sliding_window(request.window_blocks());
     }
-    const core::Matched matched = core::match(directory_, items_of(request), request.first_block(),
-                                              request.end_block(), query);
-    reply()(outcome(matched.codes));
-    protect(request.context(), matched.hits);
+    const std::vector<Code> codes = core::match(directory_, items_of(request),
+                                                request.first_block(), request.end_block(), query);
+    reply()(outcome(codes));
+    protect_hits(request, codes);
     return Reply<>::later();
   }
 
   /// Nobody waits for this, so it is left out rather than queued when the holder is far behind.
-  void protect(const pb::Context& context, std::span<const core::Item> hits) {
+  void protect_hits(const pb::Match& request, std::span<const Code> codes) {
+    if (unheard_items_ >= core::chain_items) return;
+    std::vector<core::Item> hits;
+    hits.reserve(items_of(request).size());
+    std::ranges::copy_if(items_of(request), std::back_inserter(hits), [&](const core::Item& item) {
+      return codes[item.block - request.first_block()] == Code::ok;
+    });
+    if (hits.empty()) return;
     // Even a short notice costs a message.
     const std::size_t weight = hits.size() + 64;
-    if (hits.empty() || unheard_items_ >= core::chain_items) return;
     unheard_items_ += weight;
-    auto notice = make<pb::Protect>(context, hits);
+    auto notice = make<pb::Protect>(request.context(), hits);
     notice.set_cache(cache_);
     ask(storage_, std::move(notice), [this, weight](pb::Outcome&) { unheard_items_ -= weight; });
   }
@@ -76,7 +83,7 @@ class MetaLookup final : public Actor<messages::MetaLookupActor> {
   }
 
   Reply<>::Promise commit(const pb::Commit& request) {
-    std::vector<core::Item> items = items_of(request);
+    auto items = messages::unpack<core::Item>(request.items());
     std::vector<Code> codes = codes_of(request);
     directory_.confirm(request.write(), items, codes);
 

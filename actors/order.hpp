@@ -58,7 +58,7 @@ struct Order {
 };
 
 /// Starts a transfer actor. The function that it returns tells it that the client is interrupted.
-std::function<void()> start_transfer(Order order);
+std::shared_ptr<const std::function<void()>> start_transfer(Order order);
 
 /// Tells eviction of a request, once its blocks are stored.
 void report_served(const Route& route, const pb::Context& context, const core::Selection& selection,

@@ -45,6 +45,10 @@ class Session final : public Actor<messages::SessionActor> {
         [this](const pb::Filled& request) { return filled(request); },
         [this](const pb::Finish& request) { return finish(request); },
         [this](const pb::Abort& request) { abort(request.context(), request.write()); },
+        [this](const pb::Outdated& notice) {
+          for (const auto write : sessions_.counted_before(notice.epoch()))
+            abort(notice.context(), write);
+        },
         [this](messages::Tick) { expire(); },
     };
   }
@@ -52,7 +56,8 @@ class Session final : public Actor<messages::SessionActor> {
   Reply<>::Promise begin(const pb::Begin& request) {
     const Reply<> answer = reply();
     const core::WriteId write = request.write();
-    if (const Status status = request.has_open() ? open(write, request.open()) : Status();
+    if (const Status status =
+            request.has_open() ? open(write, request.epoch(), request.open()) : Status();
         !status) {
       answer(outcome(status));
     } else if (!sessions_.add(write, items_of(request))) {
@@ -69,11 +74,11 @@ class Session final : public Actor<messages::SessionActor> {
     return Reply<>::later();
   }
 
-  Status open(core::WriteId write, const pb::Begin::Open& request) {
+  Status open(core::WriteId write, std::uint64_t epoch, const pb::Begin::Open& request) {
     const auto counted =
         request.counted_items() == 0 ? std::nullopt : std::optional(request.counted_items());
-    Status status =
-        sessions_.open(write, core::deadline_after(now(), Duration(request.expiry_ns())), counted);
+    Status status = sessions_.open(
+        write, epoch, core::deadline_after(now(), Duration(request.expiry_ns())), counted);
     rearm();
     return status;
   }
@@ -86,6 +91,9 @@ class Session final : public Actor<messages::SessionActor> {
       release(request.context(), request.lease());
       answer(ended());
     } else if (request.keep()) {
+      auto park = make<pb::Park>(request.context());
+      park.set_lease(request.lease());
+      caf::anon_send(storage_, std::move(park));
       answer(outcome(filled->codes));
     } else {
       commit(request.context(), request.write(), *filled,

@@ -37,6 +37,10 @@ class Storage final : public Actor<messages::StorageActor> {
           return Reply<Leased>::later();
         },
         [this](const pb::Publish& request) { return publish(request); },
+        [this](const pb::Park& notice) {
+          store_->park(notice.lease());
+          serve_waiters();
+        },
         [this](const pb::Release& request) { return release(request.lease()); },
         [this](const pb::Protect& notice) {
           store_->protect(cache_of(notice), items_of(notice), notice.claimant());

@@ -93,24 +93,28 @@ void Transfer::finish(Code code) {
   quit();
 }
 
-std::function<void()> start_transfer(Order order) {
+std::shared_ptr<const std::function<void()>> start_transfer(Order order) {
   // The handle must go before the pass, which keeps its actor system alive.
   struct Stopper {
     std::shared_ptr<void> pass;
     messages::TransferActor transfer;
     void operator()() const { caf::anon_send(transfer, messages::Stop{}); }
   };
-  std::shared_ptr<void> pass = order.pass;
+  // Nothing may throw once the actor runs, so this is allocated first.
+  auto stopper = std::make_shared<std::function<void()>>(Stopper{order.pass, {}});
   const bool is_load = order.direction == core::Direction::load;
-  return Stopper{std::move(pass), (is_load ? spawn_load : spawn_save)(std::move(order))};
+  stopper->target<Stopper>()->transfer = (is_load ? spawn_load : spawn_save)(std::move(order));
+  return stopper;
 }
 
 void report_served(const Route& route, const pb::Context& context, const core::Selection& selection,
-                   std::size_t known_blocks, std::shared_ptr<void> pass) {
+                   std::size_t known_blocks, std::shared_ptr<void> pass) try {
   auto served = messages::make<pb::Served>(context, selection.chain());
   served.set_cache(route.cache);
   served.set_known_blocks(known_blocks);
   actors::ask(route.storage, std::move(served), [pass = std::move(pass)](const pb::Outcome&) {});
+} catch (const std::bad_alloc&) {
+  // A long chain takes megabytes. Eviction can do without it, and the operation must complete.
 }
 
 }  // namespace kvactor::actors

@@ -14,7 +14,9 @@ target_include_directories(kvactor INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_
                                              $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
 set(exports ${CMAKE_CURRENT_LIST_DIR}/exports.map)
-set_target_properties(kvactor PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
+# Option structs gain fields from release to release, so programs are rebuilt for a new minor one.
+set(abi_version ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+set_target_properties(kvactor PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${abi_version}
                                          LINKER_LANGUAGE CXX LINK_DEPENDS ${exports})
 target_link_options(kvactor PRIVATE LINKER:--version-script=${exports} LINKER:--as-needed)
 # A sanitizer's runtime may be left for the program to bring.

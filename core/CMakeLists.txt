@@ -4,5 +4,6 @@ kvactor_library(core
     directory.cpp geometry.cpp inventory.cpp keys.cpp lru.cpp match.cpp pool.cpp selection.cpp
     sessions.cpp shape.cpp store.cpp table_allocator.cpp tally.cpp
   LINK
-    absl::flat_hash_map absl::function_ref absl::hash absl::inlined_vector fmt::fmt OpenSSL::Crypto
+    absl::flat_hash_map absl::flat_hash_set absl::function_ref absl::hash absl::inlined_vector
+    fmt::fmt OpenSSL::Crypto
     Threads::Threads)

@@ -21,12 +21,16 @@ std::optional<Credit> Admission::admit() {
   if (next->empty()) return std::nullopt;
 
   const Credit credit = next->begin()->second;
-  next->erase(next->begin());
+  force(credit);
   if (next == &saves) loads_since_save_ = 0;
   if (next == &loads && !saves.empty()) ++loads_since_save_;
+  return credit;
+}
+
+void Admission::force(const Credit& credit) {
+  dequeue(credit);
   ++operations_;
   bytes_ += credit.bytes;
-  return credit;
 }
 
 void Admission::give_back(const Credit& credit) {

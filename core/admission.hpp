@@ -34,6 +34,8 @@ class Admission {
   /// Takes the next waiting operation that there is credit for. One that is larger than the byte
   /// limit runs alone.
   std::optional<Credit> admit();
+  /// Takes a waiting operation out of turn, past the limits.
+  void force(const Credit& credit);
   void give_back(const Credit& credit);
 
   /// A callback that has not started yet counts as an operation.

@@ -2,16 +2,32 @@
 
 namespace kvactor::core {
 
-Directory::Entry* Directory::find(Table& table, const Key& key, WriteId write, State state) {
-  Entry* entry = table.find(key);
-  return entry != nullptr && entry->write == write && entry->state == state ? entry : nullptr;
+namespace {
+
+enum class State : std::uint8_t { reserved, confirmed, stored };
+constexpr std::uint64_t states = 4;
+
+std::uint64_t entry_of(WriteId write, State state) {
+  return write * states + static_cast<std::uint64_t>(state);
 }
+
+bool is_stored(std::uint64_t entry) {
+  return entry % states == static_cast<std::uint64_t>(State::stored);
+}
+
+std::uint64_t* find(KeyTable<std::uint64_t>& table, const HashedKey& key, WriteId write,
+                    State state) {
+  std::uint64_t* entry = table.find(key);
+  return entry != nullptr && *entry == entry_of(write, state) ? entry : nullptr;
+}
+
+}  // namespace
 
 std::vector<Code> Directory::match(std::span<const Item> items, bool stop_at_miss) {
   std::vector<Code> codes(items.size(), Code::miss);
-  visit_prefetched(by_part_, items, [&](std::size_t i, Table& table) {
-    const Entry* entry = table.find(items[i].key);
-    if (entry == nullptr || entry->state != State::stored) return !stop_at_miss;
+  visit_prefetched(by_part_, items, [&](std::size_t i, Table& table, const HashedKey& key) {
+    const Entry* entry = table.find(key);
+    if (entry == nullptr || !is_stored(*entry)) return !stop_at_miss;
     codes[i] = Code::ok;
     return true;
   });
@@ -20,9 +36,9 @@ std::vector<Code> Directory::match(std::span<const Item> items, bool stop_at_mis
 
 std::vector<Code> Directory::inspect(std::span<const Item> items) {
   std::vector<Code> codes(items.size(), Code::miss);
-  visit_prefetched(by_part_, items, [&](std::size_t i, Table& table) {
-    if (const Entry* entry = table.find(items[i].key)) {
-      codes[i] = entry->state == State::stored ? Code::ok : Code::being_written;
+  visit_prefetched(by_part_, items, [&](std::size_t i, Table& table, const HashedKey& key) {
+    if (const Entry* entry = table.find(key)) {
+      codes[i] = is_stored(*entry) ? Code::ok : Code::being_written;
     }
     return true;
   });
@@ -31,10 +47,12 @@ std::vector<Code> Directory::inspect(std::span<const Item> items) {
 
 std::vector<Code> Directory::reserve(WriteId write, std::span<const Item> items) {
   std::vector<Code> codes(items.size(), Code::ok);
-  visit_prefetched(by_part_, items, [&](std::size_t i, Table& table) {
-    const auto [entry, inserted] = table.insert(items[i].key, {write, State::reserved});
-    if (!inserted) {
-      codes[i] = entry->state == State::stored ? Code::already_stored : Code::being_written;
+  visit_prefetched(by_part_, items, [&](std::size_t i, Table& table, const HashedKey& key) {
+    const auto [entry, inserted] = table.insert(key, entry_of(write, State::reserved));
+    if (entry == nullptr) {
+      codes[i] = Code::out_of_resources;
+    } else if (!inserted) {
+      codes[i] = is_stored(*entry) ? Code::already_stored : Code::being_written;
     }
     return true;
   });
@@ -42,17 +60,17 @@ std::vector<Code> Directory::reserve(WriteId write, std::span<const Item> items)
 }
 
 void Directory::release(WriteId write, std::span<const Item> items) {
-  visit_prefetched(by_part_, items, [&](std::size_t i, Table& table) {
-    if (find(table, items[i].key, write, State::reserved) != nullptr) table.erase(items[i].key);
+  visit_prefetched(by_part_, items, [&](std::size_t /*i*/, Table& table, const HashedKey& key) {
+    if (find(table, key, write, State::reserved) != nullptr) table.erase(key);
     return true;
   });
 }
 
 void Directory::confirm(WriteId write, std::span<const Item> items, std::span<Code> codes) {
-  visit_prefetched(by_part_, items, [&](std::size_t i, Table& table) {
+  visit_prefetched(by_part_, items, [&](std::size_t i, Table& table, const HashedKey& key) {
     if (codes[i] != Code::ok) return true;
-    if (Entry* entry = find(table, items[i].key, write, State::reserved)) {
-      entry->state = State::confirmed;
+    if (Entry* entry = find(table, key, write, State::reserved)) {
+      *entry = entry_of(write, State::confirmed);
     } else {
       codes[i] = Code::voided;
     }
@@ -62,33 +80,32 @@ void Directory::confirm(WriteId write, std::span<const Item> items, std::span<Co
 
 void Directory::settle(WriteId write, std::span<const Item> items, std::span<const Code> confirmed,
                        std::span<Code> codes) {
-  visit_prefetched(by_part_, items, [&](std::size_t i, Table& table) {
+  visit_prefetched(by_part_, items, [&](std::size_t i, Table& table, const HashedKey& key) {
     if (confirmed[i] != Code::ok) return true;
-    Entry* entry = find(table, items[i].key, write, State::confirmed);
+    Entry* entry = find(table, key, write, State::confirmed);
     if (entry == nullptr) {
       if (codes[i] == Code::ok) codes[i] = Code::voided;
     } else if (codes[i] == Code::ok) {
-      entry->state = State::stored;
+      *entry = entry_of(write, State::stored);
     } else {
-      table.erase(items[i].key);
+      table.erase(key);
     }
     return true;
   });
 }
 
 void Directory::forget(std::span<const Written> evicted) {
-  visit_prefetched(by_part_, evicted, [&](std::size_t i, Table& table) {
-    const Written& gone = evicted[i];
-    if (find(table, gone.key, gone.write, State::stored) != nullptr) table.erase(gone.key);
+  visit_prefetched(by_part_, evicted, [&](std::size_t i, Table& table, const HashedKey& key) {
+    if (find(table, key, evicted[i].write, State::stored) != nullptr) table.erase(key);
     return true;
   });
 }
 
 std::vector<Code> Directory::remove(std::span<const Item> items) {
   std::vector<Code> codes(items.size(), Code::miss);
-  visit_prefetched(by_part_, items, [&](std::size_t i, Table& table) {
-    if (table.find(items[i].key) != nullptr) {
-      table.erase(items[i].key);
+  visit_prefetched(by_part_, items, [&](std::size_t i, Table& table, const HashedKey& key) {
+    if (table.find(key) != nullptr) {
+      table.erase(key);
       codes[i] = Code::ok;
     }
     return true;

@@ -27,7 +27,7 @@ class Directory {
   /// `ok`, `being_written` or `miss`.
   std::vector<Code> inspect(std::span<const Item> items);
 
-  /// `ok` if the part is now the write's, `already_stored` or `being_written`.
+  /// `ok` if the part is now the write's, `already_stored`, `being_written` or `out_of_resources`.
   std::vector<Code> reserve(WriteId write, std::span<const Item> items);
 
   /// Frees what the write has reserved and not confirmed.
@@ -54,15 +54,9 @@ class Directory {
   [[nodiscard]] std::size_t size() const;
 
  private:
-  enum class State : std::uint8_t { reserved, confirmed, stored };
-
-  struct Entry {
-    WriteId write : 56;
-    State state : 8;
-  };
+  /// A write's id and its state, in one number.
+  using Entry = std::uint64_t;
   using Table = KeyTable<Entry>;
-
-  static Entry* find(Table& table, const Key& key, WriteId write, State state);
 
   std::vector<Table> by_part_;
 };

@@ -38,11 +38,23 @@ bool Inventory::is_current(EntryId id) const {
 
 std::vector<EntryId> Inventory::find(CacheId cache, std::span<const Item> items) {
   std::vector<EntryId> found(items.size(), no_entry);
-  visit_prefetched(caches_[cache].by_part, items, [&](std::size_t i, KeyTable<EntryId>& table) {
-    if (const EntryId* id = table.find(items[i].key)) found[i] = *id;
-    return true;
-  });
+  visit_prefetched(caches_[cache].by_part, items,
+                   [&](std::size_t i, KeyTable<EntryId>& table, const HashedKey& key) {
+                     if (const EntryId* id = table.find(key)) found[i] = *id;
+                     return true;
+                   });
   return found;
+}
+
+Inventory::Parts Inventory::parts_of_block(EntryId id) {
+  auto& by_part = caches_[entries_[id].cache].by_part;
+  if (by_part.size() == 1) return {id};
+  Parts parts;
+  const HashedKey key(entries_[id].key);
+  for (KeyTable<EntryId>& table : by_part) {
+    if (const EntryId* part = table.find(key)) parts.push_back(*part);
+  }
+  return parts;
 }
 
 Inventory::Needs Inventory::needs(CacheId cache, std::span<const Item> items) const {
@@ -97,10 +109,22 @@ void Inventory::unpin(EntryId id) {
   if (entry.state != State::stored) destroy(id);
 }
 
-void Inventory::store(EntryId id, WriteId write) {
+void Inventory::park(EntryId id) {
+  Entry& entry = entries_[id];
+  KVACTOR_ASSERT(entry.state == State::filling && entry.pins == 1);
+  entry.pins = 0;
+  for (const Pool::Offset extent : entry.extents) pool_.let_go(extent);
+}
+
+bool Inventory::store(EntryId id, WriteId write) {
   Entry& entry = entries_[id];
   KVACTOR_ASSERT(entry.state == State::filling);
   Cache& cache = caches_[entry.cache];
+  const bool counts_parts = count_blocks_ && cache.parts.size() > 1;
+  if (!cache.by_part[entry.part].make_room(entry.key) ||
+      (counts_parts && !cache.parts_stored.make_room(entry.key))) {
+    return false;
+  }
   // The directory lets one write through at a time, and hears of a drop after this inventory.
   const bool inserted = cache.by_part[entry.part].insert(entry.key, id).second;
   KVACTOR_ASSERT(inserted);
@@ -109,6 +133,7 @@ void Inventory::store(EntryId id, WriteId write) {
   entry.state = State::stored;
   count_part(cache, entry.key, +1);
   policy_->insert(id);
+  return true;
 }
 
 void Inventory::drop(EntryId id) {

@@ -37,6 +37,7 @@ class Inventory {
     std::uint16_t part : 12 = 0;
     State state : 4 = State::gone;
   };
+  using Parts = absl::InlinedVector<EntryId, 8>;
   using Needs = absl::InlinedVector<Pool::Need, 2>;
 
   /// Counting blocks costs a table for each cache of several parts, so it is optional.
@@ -61,6 +62,9 @@ class Inventory {
   /// An entry or `no_entry` for each item.
   std::vector<EntryId> find(CacheId cache, std::span<const Item> items);
 
+  /// The stored parts with the key of this current entry, itself included.
+  Parts parts_of_block(EntryId id);
+
   [[nodiscard]] Needs needs(CacheId cache, std::span<const Item> items) const;
   /// See `Pool::compact`.
   bool compact(const Needs& needs, std::uint32_t spare_slabs);
@@ -69,8 +73,12 @@ class Inventory {
   EntryId create(CacheId cache, const Item& item);
   void pin(EntryId id);
   void unpin(EntryId id);
+  /// Takes the only pin off a filling entry, and keeps it. Until it is pinned again it may be
+  /// moved.
+  void park(EntryId id);
   void claim(EntryId id, std::uint32_t claimant) { entries_[id].claimant = claimant; }
-  void store(EntryId id, WriteId write);
+  /// False if the index has no memory to grow.
+  bool store(EntryId id, WriteId write);
   void drop(EntryId id);
 
   /// Nothing from before can be found any more. `sweep` then frees it, a little at a time.

@@ -2,8 +2,8 @@
 
 namespace kvactor::core {
 
-Matched match(Directory& directory, std::vector<Item> items, std::size_t first_block,
-              std::size_t end_block, Query query) {
+std::vector<Code> match(Directory& directory, std::span<const Item> items, std::size_t first_block,
+                        std::size_t end_block, Query query) {
   const std::vector<Code> parts = directory.match(items, query.kind() == Query::Kind::prefix);
   std::vector<Code> blocks(end_block - first_block, Code::skipped);
   for (std::size_t i = 0; i < items.size(); ++i) {
@@ -11,9 +11,7 @@ Matched match(Directory& directory, std::vector<Item> items, std::size_t first_b
     if (block != Code::miss) block = parts[i];
   }
   if (query.kind() == Query::Kind::sliding_window) keep_window(blocks, query.window_blocks());
-  std::erase_if(items,
-                [&](const Item& item) { return blocks[item.block - first_block] != Code::ok; });
-  return {std::move(blocks), std::move(items)};
+  return blocks;
 }
 
 std::size_t keep_window(std::span<Code> codes, std::size_t window) {

@@ -142,16 +142,23 @@ std::vector<Item> Selection::chain() const {
 }
 
 Batch Selection::collect(std::size_t first_block, std::size_t max_items, const Mask& skip) const {
-  Batch batch{first_block, {}};
-  batch.items.reserve(std::min(max_items, (blocks() - first_block) * parts_.size()));
-  for (; batch.end_block < blocks(); ++batch.end_block) {
-    const auto block = static_cast<std::uint32_t>(batch.end_block);
+  std::vector<Item> items(std::min(max_items, (blocks() - first_block) * parts_.size()));
+  std::size_t count = 0;
+  std::size_t block = first_block;
+  for (; block < blocks(); ++block) {
     if (skip.contains(block)) continue;
     const PartSet& parts = parts_of(block);
-    if (batch.items.size() + parts.size() > max_items) break;
-    for (const std::uint32_t part : parts) batch.items.push_back({keys_[block], part, block});
+    if (count + parts.size() > max_items) break;
+    for (const std::uint32_t part : parts) {
+      // Field by field: a whole Item would be built on the stack, and reading it back stalls.
+      Item& item = items[count++];
+      item.key = keys_[block];
+      item.part = part;
+      item.block = static_cast<std::uint32_t>(block);
+    }
   }
-  return batch;
+  items.resize(count);
+  return {block, std::move(items)};
 }
 
 }  // namespace kvactor::core

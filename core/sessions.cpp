@@ -16,7 +16,8 @@ std::pair<std::uint32_t, std::uint32_t> position(const Item& item) {
 
 }  // namespace
 
-Status Sessions::open(WriteId write, Time expiry, std::optional<std::size_t> counted_items) {
+Status Sessions::open(WriteId write, std::uint64_t epoch, Time expiry,
+                      std::optional<std::size_t> counted_items) {
   if (counted_items) {
     if (counted_sessions_ >= max_sessions_) {
       return refuse(Code::overloaded, "{} write sessions are open (limits.queued_operations)",
@@ -31,6 +32,7 @@ Status Sessions::open(WriteId write, Time expiry, std::optional<std::size_t> cou
   }
   const auto [session, is_new] = sessions_.try_emplace(write);
   KVACTOR_ASSERT(is_new);
+  session->second.epoch = epoch;
   session->second.expiry = expiry;
   session->second.counted_items = counted_items;
   expiries_.add(write, expiry);
@@ -83,11 +85,11 @@ std::optional<std::vector<Code>> Sessions::claim(WriteId write, std::span<const 
 }
 
 std::optional<Sessions::Filled> Sessions::fill(WriteId write, LeaseId lease,
-                                               std::vector<Item> items, bool keep) {
+                                               std::span<const Item> items, bool keep) {
   Session* session = find(write);
   if (session == nullptr) return std::nullopt;
   std::vector<Code> codes = claim(*session, items, keep ? State::kept : State::published);
-  Filled filled{lease, std::move(items), std::move(codes)};
+  Filled filled{lease, {items.begin(), items.end()}, std::move(codes)};
   if (keep) session->filled.push_back(filled);
   return filled;
 }
@@ -122,6 +124,15 @@ std::optional<Sessions::Remains> Sessions::abort(WriteId write) {
   if (session == nullptr) return std::nullopt;
   const std::size_t blocks = session->items.empty() ? 0 : session->items.back().block + 1;
   return finish(write, blocks, Mask::first(blocks));
+}
+
+std::vector<WriteId> Sessions::counted_before(std::uint64_t epoch) const {
+  std::vector<WriteId> writes;
+  for (const auto& [write, session] : sessions_) {
+    if (session.counted_items && session.epoch < epoch) writes.push_back(write);
+  }
+  std::ranges::sort(writes);
+  return writes;
 }
 
 Sessions::Session* Sessions::find(WriteId write) {

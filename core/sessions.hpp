@@ -42,7 +42,8 @@ class Sessions {
 
   /// Opens a session. A save's is as short as its operation, which admission has counted already;
   /// any other counts against the limits, with the number of items that it may reserve.
-  Status open(WriteId write, Time expiry, std::optional<std::size_t> counted_items);
+  Status open(WriteId write, std::uint64_t epoch, Time expiry,
+              std::optional<std::size_t> counted_items);
 
   /// Adds the next items, before the directory is asked for them, so that closing the session
   /// frees them even if it overtakes the answer. False if the session is not open.
@@ -55,12 +56,15 @@ class Sessions {
 
   /// Like `claim`, and marks the `ok` items as written. With `keep`, the session owns the lease
   /// until it closes; otherwise the caller publishes it now.
-  std::optional<Filled> fill(WriteId write, LeaseId lease, std::vector<Item> items, bool keep);
+  std::optional<Filled> fill(WriteId write, LeaseId lease, std::span<const Item> items, bool keep);
 
   /// Closes a session of `blocks` blocks, to publish what was written apart from `skip`.
   std::optional<Remains> finish(WriteId write, std::size_t blocks, const Mask& skip);
   /// Closes a session without publishing any more.
   std::optional<Remains> abort(WriteId write);
+
+  /// The counted sessions that were begun in an earlier epoch, oldest first.
+  [[nodiscard]] std::vector<WriteId> counted_before(std::uint64_t epoch) const;
 
   std::vector<WriteId> take_expired(Time now) { return expiries_.take_due(now); }
   /// See `Deadlines::rearm`.
@@ -72,6 +76,7 @@ class Sessions {
   enum class State : std::uint8_t { reserved, kept, published, stored_before, anothers };
 
   struct Session {
+    std::uint64_t epoch = 0;
     Time expiry;
     std::optional<std::size_t> counted_items;
     std::vector<Item> items;

@@ -1,8 +1,9 @@
 #include "core/store.hpp"
 
 #include <algorithm>
-#include <limits>
 #include <utility>
+
+#include <absl/container/flat_hash_set.h>
 
 #include "core/assert.hpp"
 #include "core/limits.hpp"
@@ -15,10 +16,16 @@ namespace {
 constexpr std::uint64_t longest_window_bytes = 256_MiB;
 constexpr std::uint64_t windows_per_pool = 4;
 constexpr std::size_t evictions_per_call = 2 * batch_items;
+constexpr std::size_t compactions_per_call = 16;
 
 /// Chains are stored and evicted in runs, so most slabs fall empty by themselves if given a moment.
 /// Slots are moved only when a class has this many slabs' worth of gaps, or nothing else is left.
 constexpr std::uint32_t patient_spare_slabs = 4;
+
+/// Never 0, which is the stamp of an entry that nobody has claimed.
+std::uint32_t stamp_of(OperationId claimant) {
+  return static_cast<std::uint32_t>(claimant) * 2 + 1;
+}
 
 }  // namespace
 
@@ -32,13 +39,16 @@ class Store::Window {
   [[nodiscard]] std::uint64_t next_bytes() const { return next_bytes_; }
   [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
   [[nodiscard]] bool is_possible() const { return inventory_.pool().could_have_room(needs_); }
+  [[nodiscard]] bool is_out_of_time() const { return compactions_ == compactions_per_call; }
   std::vector<EntryId>& entries() { return entries_; }
 
   /// Takes what there is room for. Returns false if evicting would let it take more.
   bool fill(std::uint64_t limit_bytes, std::uint32_t spare_slabs) {
     while (next_end_ != entries_.size() && bytes_ + next_bytes_ <= limit_bytes) {
       while (!inventory_.pool().has_room(needs_)) {
+        if (is_out_of_time()) return true;
         if (!inventory_.compact(needs_, spare_slabs)) return !is_possible();
+        ++compactions_;
       }
       while (entries_.size() != next_end_) {
         entries_.push_back(inventory_.create(demand_.cache, demand_.items[entries_.size()]));
@@ -67,6 +77,7 @@ class Store::Window {
   std::size_t next_end_ = 0;
   std::uint64_t next_bytes_ = 0;
   Inventory::Needs needs_;
+  std::size_t compactions_ = 0;
 };
 
 Store::Store(std::span<std::byte> memory, std::unique_ptr<Policy> policy,
@@ -99,7 +110,10 @@ Store::Verdict Store::allocate(const Demand& demand, Grant& grant) {
   if (demand.for_session) {
     limit_bytes = std::min(limit_bytes, session_room(window.next_bytes()));
     if (limit_bytes < window.next_bytes()) {
-      return bytes_by_session_.contains(demand.claimant) ? Verdict::no_space : Verdict::wait;
+      const auto own = bytes_by_session_.find(demand.claimant);
+      if (own == bytes_by_session_.end()) return Verdict::wait;
+      return own->second + window.next_bytes() > session_share() ? Verdict::no_space
+                                                                 : Verdict::busy;
     }
   }
 
@@ -109,12 +123,14 @@ Store::Verdict Store::allocate(const Demand& demand, Grant& grant) {
       // What a reset has left behind goes before anything that could still be used.
       round.out_of_time = true;
     } else {
-      round = evict_until(demand.claimant, evictions_per_call,
+      round = evict_until(demand.claimant,
                           [&] { return window.fill(limit_bytes, patient_spare_slabs); });
       if (window.entries().empty()) window.fill(limit_bytes, 1);
     }
   }
-  if (window.entries().empty()) return refusal(demand, round);
+  if (window.entries().empty()) {
+    return window.is_out_of_time() ? Verdict::again : refusal(demand, round);
+  }
 
   const auto taken = std::span(demand.items).first(window.entries().size());
   const std::uint64_t session_bytes = demand.for_session ? window.bytes() : 0;
@@ -132,33 +148,68 @@ Store::Verdict Store::refusal(const Demand& demand, const Round& round) const {
   return bytes_by_session_.contains(demand.claimant) ? Verdict::busy : Verdict::wait;
 }
 
-/// Half of the pool is never the sessions', so that saves go on whatever their callers do. One
-/// block is always allowed, or a large one could never be written in two phases.
-std::uint64_t Store::session_room(std::uint64_t block_bytes) const {
-  const std::uint64_t share_bytes = inventory_.pool().geometry().data_bytes() / 2;
-  if (session_bytes_ == 0) return std::max(share_bytes, block_bytes);
-  return share_bytes - std::min(share_bytes, session_bytes_);
+/// Half of the pool is never the sessions', so that saves go on whatever their callers do.
+std::uint64_t Store::session_share() const {
+  return inventory_.pool().geometry().data_bytes() / 2;
 }
 
-Store::Round Store::evict_until(OperationId claimant, std::size_t budget,
-                                absl::FunctionRef<bool()> done) {
+/// One block is always allowed, or a large one could never be written in two phases.
+std::uint64_t Store::session_room(std::uint64_t block_bytes) const {
+  if (session_bytes_ == 0) return std::max(session_share(), block_bytes);
+  return session_share() - std::min(session_share(), session_bytes_);
+}
+
+bool Store::is_claimed(EntryId id, OperationId claimant) const {
+  return inventory_[id].claimant == stamp_of(claimant);
+}
+
+void Store::evict(EntryId id) {
+  const Inventory::Entry& entry = inventory_[id];
+  evicted_[entry.cache].push_back({entry.key, entry.write, entry.part});
+  inventory_.drop(id);
+}
+
+/// Requires that nothing is left to sweep.
+Store::Round Store::evict_until(OperationId claimant, absl::FunctionRef<bool()> done) {
   Round round;
+  std::size_t budget = evictions_per_call;
   inventory_.policy().offer_victims([&](EntryId id) {
     const Inventory::Entry& entry = inventory_[id];
-    if (inventory_.is_current(id)) {
-      if (entry.claimant == static_cast<std::uint32_t>(claimant)) {
-        round.own_bytes += inventory_.size_bytes(entry.cache, entry.part);
-        return true;
-      }
-      if (entry.pins != 0) return true;
-      evicted_[entry.cache].push_back({entry.key, entry.write, entry.part});
+    if (is_claimed(id, claimant)) {
+      round.own_bytes += inventory_.size_bytes(entry.cache, entry.part);
+      return true;
     }
-    inventory_.drop(id);
+    if (entry.pins != 0) return true;
+    evict(id);
     if (done()) return false;
     round.out_of_time = --budget == 0;
     return !round.out_of_time;
   });
   return round;
+}
+
+/// The count falls only when a block's last part goes, so its coldest part takes the others along.
+void Store::evict_blocks(OperationId claimant, std::uint64_t blocks) {
+  const auto is_kept = [&](EntryId id) {
+    return inventory_[id].pins != 0 || is_claimed(id, claimant);
+  };
+  std::vector<EntryId> victims;
+  absl::flat_hash_set<EntryId> chosen;
+  inventory_.policy().offer_victims([&](EntryId id) {
+    if (!inventory_.is_current(id) || is_kept(id) || chosen.contains(id)) return true;
+    const Inventory::Parts parts = inventory_.parts_of_block(id);
+    if (std::ranges::any_of(parts, is_kept)) return true;
+    victims.insert(victims.end(), parts.begin(), parts.end());
+    if (parts.size() > 1) chosen.insert(parts.begin(), parts.end());
+    return --blocks != 0;
+  });
+  for (const EntryId id : victims) evict(id);
+}
+
+void Store::park(LeaseId lease) {
+  Lease& filled = leases_.at(lease);
+  filled.parked = true;
+  for (const EntryId id : filled.entries) inventory_.park(id);
 }
 
 void Store::publish(LeaseId lease, WriteId write, std::span<Code> codes) {
@@ -168,14 +219,12 @@ void Store::publish(LeaseId lease, WriteId write, std::span<Code> codes) {
   KVACTOR_ASSERT(entries.size() == codes.size());
   for (std::size_t i = entries.size(); i-- != 0;) {
     if (codes[i] != Code::ok) continue;
-    inventory_.store(entries[i], write);
-    inventory_.claim(entries[i], static_cast<std::uint32_t>(ended->claimant));
+    if (!inventory_.store(entries[i], write)) codes[i] = Code::out_of_resources;
+    inventory_.claim(entries[i], stamp_of(ended->claimant));
   }
 
   const auto within_cap = [this] { return !max_blocks_ || inventory_.blocks() <= *max_blocks_; };
-  if (!within_cap()) {
-    evict_until(ended->claimant, std::numeric_limits<std::size_t>::max(), within_cap);
-  }
+  if (!within_cap()) evict_blocks(ended->claimant, inventory_.blocks() - *max_blocks_);
   for (std::size_t i = entries.size(); i-- != 0 && !within_cap();) {
     if (codes[i] != Code::ok) continue;
     inventory_.drop(entries[i]);
@@ -200,7 +249,7 @@ void Store::protect(CacheId cache, std::span<const Item> chain, OperationId clai
   inventory_.policy().protect(entries);
   if (claimant == 0) return;
   for (const EntryId id : entries) {
-    if (id != no_entry) inventory_.claim(id, static_cast<std::uint32_t>(claimant));
+    if (id != no_entry) inventory_.claim(id, stamp_of(claimant));
   }
 }
 
@@ -241,6 +290,9 @@ std::optional<Store::Lease> Store::end(LeaseId lease) {
   auto node = leases_.extract(lease);
   if (!node) return std::nullopt;
   Lease& ended = node.mapped();
+  if (ended.parked) {
+    for (const EntryId id : ended.entries) inventory_.pin(id);
+  }
   if (ended.session_bytes != 0) {
     session_bytes_ -= ended.session_bytes;
     const auto held = bytes_by_session_.find(ended.claimant);

@@ -63,6 +63,10 @@ class Store {
   /// Leases fresh slots for a window of the demand.
   Verdict allocate(const Demand& demand, Grant& grant);
 
+  /// A session's lease has been filled, and may wait long for its finish. From now on its slots can
+  /// be moved, or a few of them in every slab would shut other size classes out.
+  void park(LeaseId lease);
+
   /// Ends a write's lease. Stores the items whose code is `ok`, or changes it to the reason not to.
   void publish(LeaseId lease, WriteId write, std::span<Code> codes);
 
@@ -89,6 +93,7 @@ class Store {
     std::vector<EntryId> entries;
     OperationId claimant = 0;
     std::uint64_t session_bytes = 0;
+    bool parked = false;
   };
   class Window;
 
@@ -99,8 +104,12 @@ class Store {
     std::uint64_t own_bytes = 0;
   };
 
-  Round evict_until(OperationId claimant, std::size_t budget, absl::FunctionRef<bool()> done);
+  [[nodiscard]] bool is_claimed(EntryId id, OperationId claimant) const;
+  void evict(EntryId id);
+  Round evict_until(OperationId claimant, absl::FunctionRef<bool()> done);
+  void evict_blocks(OperationId claimant, std::uint64_t blocks);
   [[nodiscard]] Verdict refusal(const Demand& demand, const Round& round) const;
+  [[nodiscard]] std::uint64_t session_share() const;
   [[nodiscard]] std::uint64_t session_room(std::uint64_t block_bytes) const;
   Grant lend(LeaseId id, std::vector<Item> items, Lease lease);
   std::optional<Lease> end(LeaseId lease);

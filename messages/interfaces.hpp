@@ -22,9 +22,9 @@ using MetaLookupActor =
                      Answers<pb::Unreserve>, Answers<pb::Commit>, Answers<pb::Remove>,
                      Answers<pb::Reset>, caf::reacts_to<pb::Evicted>>;
 
-using SessionActor =
-    caf::typed_actor<Answers<pb::Begin>, Answers<pb::Claim>, Answers<pb::Filled>,
-                     Answers<pb::Finish>, caf::reacts_to<pb::Abort>, caf::reacts_to<Tick>>;
+using SessionActor = caf::typed_actor<Answers<pb::Begin>, Answers<pb::Claim>, Answers<pb::Filled>,
+                                      Answers<pb::Finish>, caf::reacts_to<pb::Abort>,
+                                      caf::reacts_to<pb::Outdated>, caf::reacts_to<Tick>>;
 
 /// Introduces a cache to storage, before any other message names it.
 struct AddCache {
@@ -36,8 +36,8 @@ struct AddCache {
 using StorageActor =
     caf::typed_actor<caf::reacts_to<AddCache>, caf::replies_to<Pin>::with<Leased>,
                      caf::replies_to<Allocate>::with<Leased>, Answers<pb::Publish>,
-                     Answers<pb::Release>, Answers<pb::Protect>, Answers<pb::Served>,
-                     Answers<pb::Drop>, Answers<pb::RaiseEpoch>,
+                     caf::reacts_to<pb::Park>, Answers<pb::Release>, Answers<pb::Protect>,
+                     Answers<pb::Served>, Answers<pb::Drop>, Answers<pb::RaiseEpoch>,
                      caf::replies_to<Measure>::with<core::Store::Usage>, caf::reacts_to<Tick>>;
 
 using CopyStreamActor = caf::typed_actor<caf::reacts_to<Copy>, caf::reacts_to<Tick>>;

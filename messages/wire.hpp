@@ -8,6 +8,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "core/assert.hpp"
 #include "core/item.hpp"
 #include "kvactor/result.hpp"
 #include "messages/messages.pb.h"
@@ -36,9 +37,13 @@ std::vector<T> unpack(const std::string& bytes) {
   return values;
 }
 
+/// In place. A string that holds an item is too long to be stored inline, so it is aligned.
 template <class Message>
-std::vector<core::Item> items_of(const Message& message) {
-  return unpack<core::Item>(message.items());
+std::span<const core::Item> items_of(const Message& message) {
+  const std::string& bytes = message.items();
+  if (bytes.size() < sizeof(core::Item)) return {};
+  KVACTOR_ASSERT(reinterpret_cast<std::uintptr_t>(bytes.data()) % alignof(core::Item) == 0);
+  return {reinterpret_cast<const core::Item*>(bytes.data()), bytes.size() / sizeof(core::Item)};
 }
 
 template <class Message>

@@ -37,7 +37,8 @@ class Refused final : public detail::OperationState {
 
   [[nodiscard]] ResultPointer failed(Status reason) const override {
     T value;
-    if constexpr (std::is_same_v<T, Report>) value.codes.assign(blocks_, reason.code());
+    if constexpr (std::is_same_v<T, Report>)
+      value.codes = detail::failure_codes(blocks_, reason.code());
     return std::make_shared<Result<T>>(std::move(reason), std::move(value));
   }
 

@@ -41,9 +41,12 @@ class CacheOperation : public OperationState {
   [[nodiscard]] ResultPointer failed(Status reason) const override {
     T value;
     if constexpr (std::is_same_v<T, Report>) {
-      core::Tally tally(selection_->blocks());
-      tally.fail_from(0, *selection_, reason.code());
-      value = tally.take_report();
+      value.codes = failure_codes(selection_->blocks(), reason.code());
+      for (std::size_t block = 0; block < value.codes.size(); ++block) {
+        if (selection_->skips(block)) value.codes[block] = Code::skipped;
+      }
+      value.blocks = static_cast<std::size_t>(std::ranges::find_if(value.codes, is_failure) -
+                                              value.codes.begin());
     }
     return std::make_shared<Result<T>>(std::move(reason), std::move(value));
   }

@@ -1,3 +1,5 @@
+#include <caf/send.hpp>
+
 #include "core/match.hpp"
 #include "runtime/cache_operation.hpp"
 
@@ -113,6 +115,9 @@ class ResetOperation final : public CacheOperation<Epoch> {
     ask(pass, route().meta_lookup, make<pb::Reset>(request_context()),
         [this](const pb::Outcome& raised) {
           cache_->epoch->store(raised.epoch());
+          auto outdated = make<pb::Outdated>(request_context());
+          outdated.set_epoch(raised.epoch());
+          caf::anon_send(route().session, std::move(outdated));
           complete_with(Epoch{raised.epoch()});
         });
   }

@@ -3,6 +3,7 @@
 #include <exception>
 #include <new>
 #include <system_error>
+#include <vector>
 
 #include "kvactor/result.hpp"
 
@@ -22,6 +23,14 @@ inline Status status_of_exception() noexcept {
   } catch (...) {
     return {Code::internal_error, "an exception"};
   }
+}
+
+/// The same code for every block, or none at all if there is no memory for them.
+inline std::vector<Code> failure_codes(std::size_t blocks, Code code) noexcept try {
+  std::vector<Code> codes(blocks, code);
+  return codes;
+} catch (const std::exception&) {
+  return {};
 }
 
 inline Status inherited_handle() {

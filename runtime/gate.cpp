@@ -43,7 +43,7 @@ void Gate::submit(const std::shared_ptr<OperationState>& operation, core::Time d
       admission_.enqueue(*credit);
       admitted = admit();
     } else {
-      admitted.push_back({operation, make_pass()});
+      admitted.push_back({operation, make_pass(for_other)});
     }
     if (live.waiting) refused = refusal(when_full);
     if (refused.ok()) {
@@ -66,7 +66,7 @@ Status Gate::refusal(WhenFull when_full) const {
                         "{} operations are already waiting (limits.queued_operations)", limit);
   }
   if (when_full == WhenFull::wait) return {};
-  if (admission_.operations() >= limit || passes_ >= max_passes_) {
+  if (admission_.operations() >= limit || passes_[for_operation] >= max_passes_) {
     return core::refuse(Code::overloaded,
                         "the limit of {} operations is reached (limits.queued_operations)", limit);
   }
@@ -91,17 +91,17 @@ Gate::Aftermath Gate::release(core::OperationId id, std::size_t callbacks) {
   for (std::size_t i = 0; i < callbacks; ++i) admission_.add_callback();
   // While closing, it is the end of a pass that notices that nothing is left.
   const bool needs_pass = callbacks != 0 || phase_ == Phase::closing;
-  return {admit(), needs_pass ? make_pass() : nullptr};
+  return {admit(), needs_pass ? make_pass(for_other) : nullptr};
 }
 
 std::vector<Gate::Admitted> Gate::admit() {
   std::vector<Admitted> admitted;
-  while (phase_ == Phase::open && passes_ < max_passes_) {
+  while (phase_ == Phase::open && passes_[for_operation] < max_passes_) {
     const std::optional<core::Credit> credit = admission_.admit();
     if (!credit) break;
     Live& live = live_.at(credit->id);
     live.waiting = false;
-    admitted.push_back({live.operation, make_pass()});
+    admitted.push_back({live.operation, make_pass(for_operation)});
   }
   return admitted;
 }
@@ -121,15 +121,27 @@ void Gate::start(std::vector<Admitted> admitted) {
   outer = nullptr;
 }
 
-Pass Gate::make_pass() {
-  ++passes_;
-  return {this, [self = shared_from_this()](void* /*gate*/) { self->retire_pass(); }};
+struct Gate::PassHolder {
+  PassHolder(std::shared_ptr<Gate> issuer, PassKind its_kind)
+      : gate(std::move(issuer)), kind(its_kind) {
+    ++gate->passes_[kind];
+  }
+  PassHolder(const PassHolder&) = delete;
+  PassHolder& operator=(const PassHolder&) = delete;
+  ~PassHolder() { gate->retire_pass(kind); }
+
+  std::shared_ptr<Gate> gate;
+  PassKind kind;
+};
+
+Pass Gate::make_pass(PassKind kind) {
+  return std::make_shared<PassHolder>(shared_from_this(), kind);
 }
 
-void Gate::retire_pass() {
+void Gate::retire_pass(PassKind kind) {
   std::unique_lock lock(mutex_);
-  --passes_;
-  if (phase_ == Phase::closing && passes_ == 0 && live_.empty()) {
+  --passes_[kind];
+  if (phase_ == Phase::closing && all_passes() == 0 && live_.empty()) {
     phase_ = Phase::stopping;
     lock.unlock();
     std::exchange(on_drained_, {})();
@@ -146,27 +158,37 @@ void Gate::retire_pass() {
 Pass Gate::enter() {
   if (is_inherited()) return nullptr;
   const std::lock_guard lock(mutex_);
-  return phase_ == Phase::open ? make_pass() : nullptr;
+  return phase_ == Phase::open ? make_pass(for_other) : nullptr;
 }
 
-Pass Gate::add_callback() {
+Pass Gate::pass_for_late_callback() {
   const std::lock_guard lock(mutex_);
   // A callback that retries would overflow the stack if its successor ran inside it.
-  const bool far_behind = admission_.operations() >= max_passes_ && !is_in_callback();
-  if (phase_ > Phase::closing || far_behind) return nullptr;
-  admission_.add_callback();
-  return make_pass();
+  const bool far_behind = passes_[for_late_callback] >= max_passes_ && !is_in_callback();
+  return phase_ > Phase::closing || far_behind ? nullptr : make_pass(for_late_callback);
 }
 
-void Gate::post_callback(Pass pass, std::function<void()> callback) {
-  // The caller's copy of the pass keeps the actors alive until the message is sent.
-  hooks_.post([this, pass, callback = std::move(callback)]() mutable {
-    std::unique_lock lock(mutex_);
-    admission_.start_callback();
-    std::vector<Admitted> admitted = admit();
-    lock.unlock();
-    start(std::move(admitted));
+void Gate::expedite(core::OperationId id) {
+  std::vector<Admitted> admitted;
+  if (const std::lock_guard lock(mutex_); phase_ == Phase::open) {
+    const auto found = live_.find(id);
+    if (found == live_.end() || !std::exchange(found->second.waiting, false)) return;
+    admission_.force(*found->second.credit);
+    admitted.push_back({found->second.operation, make_pass(for_operation)});
+  }
+  start(std::move(admitted));
+}
 
+void Gate::post_callback(Pass pass, bool has_credit, std::function<void()> callback) {
+  // The caller's copy of the pass keeps the actors alive until the message is sent.
+  hooks_.post([this, pass, has_credit, callback = std::move(callback)]() mutable {
+    if (has_credit) {
+      std::unique_lock lock(mutex_);
+      admission_.start_callback();
+      std::vector<Admitted> admitted = admit();
+      lock.unlock();
+      start(std::move(admitted));
+    }
     // What the callback has captured is destroyed inside too: it may be the runtime.
     const Gate* const before = std::exchange(gate_in_callback, this);
     std::exchange(callback, {})();
@@ -199,7 +221,7 @@ void Gate::close(std::function<void()> on_drained) {
   if (const std::lock_guard lock(mutex_); phase_ == Phase::open) {
     phase_ = Phase::closing;
     on_drained_ = std::move(on_drained);
-    pass = make_pass();
+    pass = make_pass(for_other);
     for (const auto& [id, live] : live_) operations.push_back(live.operation);
   }
   for (const auto& operation : operations) operation->stop(stopped(Code::shut_down));
@@ -227,7 +249,7 @@ bool Gate::wait(std::unique_lock<std::mutex>& lock, std::condition_variable& cha
 
 Gate::Usage Gate::usage() {
   const std::lock_guard lock(mutex_);
-  return {admission_.operations(), admission_.bytes(), admission_.waiting(), passes_};
+  return {admission_.operations(), admission_.bytes(), admission_.waiting(), all_passes()};
 }
 
 }  // namespace kvactor::detail

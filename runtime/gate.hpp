@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <condition_variable>
 #include <cstddef>
@@ -80,11 +81,15 @@ class Gate : public std::enable_shared_from_this<Gate> {
   /// A pass for work that is no operation. Null once the gate is closed.
   Pass enter();
 
-  /// Counts the callback of an operation that is already complete as pending. Null if the actors
-  /// have stopped, or if callbacks are so far behind that it must not be queued.
-  Pass add_callback();
-  /// Queues a callback that has been counted.
-  void post_callback(Pass pass, std::function<void()> callback);
+  /// For the callback of an operation that is already complete. Null if the actors have stopped, or
+  /// if so many of these are pending that it must not be queued. They take no credit: retries of
+  /// refused calls would otherwise be refused for ever on account of each other.
+  Pass pass_for_late_callback();
+  /// Queues a callback. If `release` has counted it, its credit returns when it starts.
+  void post_callback(Pass pass, bool has_credit, std::function<void()> callback);
+  /// A callback is about to wait for this operation. The credits that it needs may belong to the
+  /// callbacks queued behind that one, so it starts without.
+  void expedite(core::OperationId id);
   /// Whether this thread is inside such a callback.
   [[nodiscard]] bool is_in_callback() const;
 
@@ -111,8 +116,13 @@ class Gate : public std::enable_shared_from_this<Gate> {
     bool waiting = false;
   };
 
-  Pass make_pass();
-  void retire_pass();
+  /// The kinds of pass that have a limit each, and all others.
+  enum PassKind : std::uint8_t { for_operation, for_late_callback, for_other };
+  struct PassHolder;
+
+  Pass make_pass(PassKind kind);
+  void retire_pass(PassKind kind);
+  [[nodiscard]] std::size_t all_passes() const { return passes_[0] + passes_[1] + passes_[2]; }
   std::vector<Admitted> admit();
   void rearm();
   [[nodiscard]] Status refusal(WhenFull when_full) const;
@@ -128,7 +138,7 @@ class Gate : public std::enable_shared_from_this<Gate> {
   core::Admission admission_;
   core::Deadlines deadlines_;
   std::map<core::OperationId, Live> live_;
-  std::size_t passes_ = 0;
+  std::array<std::size_t, 3> passes_{};
   std::function<void()> on_drained_;
 };
 

@@ -34,23 +34,23 @@ void OperationState::stop(Status reason) noexcept {
   if (result_ || stop_code() != Code::ok) return;
   stop_code_.store(reason.code(), std::memory_order_relaxed);
   const bool must_wait = started_ && borrows_buffers();
-  const std::function<void()> stopper = stopper_;
+  const Stopper stopper = stopper_;
   lock.unlock();
   if (!must_wait) {
     complete(failed(std::move(reason)));
   } else if (stopper) {
-    stopper();
+    (*stopper)();
   }
 }
 
-void OperationState::on_stop(std::function<void()> stopper) {
+void OperationState::on_stop(Stopper stopper) noexcept {
   std::unique_lock lock(mutex_);
   if (result_) return;
   // Kept even if it is called now: it is what keeps the work alive.
   stopper_ = stopper;
   const bool overdue = stop_code() != Code::ok;
   lock.unlock();
-  if (overdue) stopper();
+  if (overdue) (*stopper)();
 }
 
 void OperationState::complete(ResultPointer result) noexcept {
@@ -58,14 +58,14 @@ void OperationState::complete(ResultPointer result) noexcept {
   std::unique_lock lock(mutex_);
   if (result_) return;
   std::vector<Callback> callbacks = std::exchange(callbacks_, {});
-  const std::function<void()> stopper = std::exchange(stopper_, {});
+  const Stopper stopper = std::exchange(stopper_, {});
   // Before anybody is woken, or their next call could be refused for want of this credit.
   Gate::Aftermath aftermath = gate_ ? gate_->release(id_, callbacks.size()) : Gate::Aftermath();
   result_ = std::move(result);
   lock.unlock();
 
   changed_.notify_all();
-  for (Callback& callback : callbacks) run(std::move(callback), aftermath.pass);
+  for (Callback& callback : callbacks) run(std::move(callback), aftermath.pass, true);
   Gate::start(std::move(aftermath.admitted));
 }
 
@@ -79,9 +79,17 @@ void OperationState::announce(std::uint32_t layers, const Status& so_far) {
   changed_.notify_all();
 }
 
-void OperationState::sleep(std::unique_lock<std::mutex>& lock, const std::function<bool()>& done) {
-  const bool woken = done() || gate_->wait(lock, changed_, core::Time::max(), done);
-  KVACTOR_ASSERT(woken);
+bool OperationState::sleep(std::unique_lock<std::mutex>& lock, core::Time limit,
+                           const std::function<bool()>& done) {
+  if (done()) return true;
+  if (gate_->is_in_callback()) {
+    lock.unlock();
+    gate_->expedite(id_);
+    lock.lock();
+  }
+  const bool woken = gate_->wait(lock, changed_, limit, done);
+  KVACTOR_ASSERT(woken || limit != core::Time::max());
+  return woken;
 }
 
 const Status* OperationState::wait() {
@@ -90,7 +98,7 @@ const Status* OperationState::wait() {
     return inherited_result_.get();
   }
   std::unique_lock lock(mutex_);
-  sleep(lock, [this] { return result_ != nullptr; });
+  sleep(lock, core::Time::max(), [this] { return result_ != nullptr; });
   return result_.get();
 }
 
@@ -98,8 +106,8 @@ bool OperationState::wait_for(Duration limit) {
   if (is_inherited()) return true;
   std::unique_lock lock(mutex_);
   if (result_ || limit <= Duration::zero()) return result_ != nullptr;
-  return gate_->wait(lock, changed_, core::deadline_after(gate_->now(), limit),
-                     [this] { return result_ != nullptr; });
+  return sleep(lock, core::deadline_after(gate_->now(), limit),
+               [this] { return result_ != nullptr; });
 }
 
 Status OperationState::wait_layer(std::uint32_t layer) {
@@ -109,7 +117,7 @@ Status OperationState::wait_layer(std::uint32_t layer) {
                         layers());
   }
   std::unique_lock lock(mutex_);
-  sleep(lock, [&] {
+  sleep(lock, core::Time::max(), [&] {
     const bool done = result_ || layer < layers_done_;
     layers_wanted_ = layers_wanted_ || !done;
     return done;
@@ -137,18 +145,18 @@ void OperationState::then(Callback callback) {
     return;
   }
   lock.unlock();
-  run(std::move(callback), gate_ ? gate_->add_callback() : nullptr);
+  run(std::move(callback), gate_ ? gate_->pass_for_late_callback() : nullptr, false);
 }
 
 /// Requires the result, which no longer changes.
-void OperationState::run(Callback callback, Pass pass) {
+void OperationState::run(Callback callback, Pass pass, bool has_credit) {
   if (!pass) {
     call(callback, result_.get());
     return;
   }
-  gate_->post_callback(std::move(pass), [callback = std::move(callback), result = result_] {
-    call(callback, result.get());
-  });
+  gate_->post_callback(
+      std::move(pass), has_credit,
+      [callback = std::move(callback), result = result_] { call(callback, result.get()); });
 }
 
 }  // namespace kvactor::detail

@@ -22,6 +22,8 @@ class OperationState : public std::enable_shared_from_this<OperationState> {
   /// A `Result<T>`, for the `T` of the operation's handle.
   using ResultPointer = std::shared_ptr<const Status>;
   using Callback = OperationHandle::Callback;
+  /// Shared, so that handing it over allocates nothing once the work has started.
+  using Stopper = std::shared_ptr<const std::function<void()>>;
 
   /// The gate is null for an operation that has no runtime, and so fails at once.
   explicit OperationState(std::shared_ptr<Gate> gate);
@@ -65,7 +67,7 @@ class OperationState : public std::enable_shared_from_this<OperationState> {
   [[nodiscard]] Code stop_code() const { return stop_code_.load(std::memory_order_relaxed); }
 
   /// How to tell work that borrows buffers to stop. It is called at once if that is overdue.
-  void on_stop(std::function<void()> stopper);
+  void on_stop(Stopper stopper) noexcept;
   void announce(std::uint32_t layers, const Status& so_far);
 
   /// Runs a step of the work. If it throws, it must have left no work going.
@@ -79,8 +81,9 @@ class OperationState : public std::enable_shared_from_this<OperationState> {
   }
 
  private:
-  void sleep(std::unique_lock<std::mutex>& lock, const std::function<bool()>& done);
-  void run(Callback callback, Pass pass);
+  bool sleep(std::unique_lock<std::mutex>& lock, core::Time limit,
+             const std::function<bool()>& done);
+  void run(Callback callback, Pass pass, bool has_credit);
 
   const std::shared_ptr<Gate> gate_;
   const core::OperationId id_;
@@ -94,7 +97,7 @@ class OperationState : public std::enable_shared_from_this<OperationState> {
   std::condition_variable changed_;
   bool started_ = false;
   ResultPointer result_;
-  std::function<void()> stopper_;
+  Stopper stopper_;
   std::vector<Callback> callbacks_;
   std::uint32_t layers_done_ = 0;
   /// Layers are announced without waking anybody unless a thread has asked for one.

@@ -89,10 +89,11 @@ class KVACTOR_API Cache {
   Operation<Inspection> inspect(std::span<const Key> keys,
                                 const Options& options = {}) const noexcept;
 
-  /// Drops blocks, `ok` or `miss` for each, and voids the loads and writes of them in flight.
+  /// Drops blocks, `ok` or `miss` for each, and voids the loads that have pinned them and the
+  /// writes that have reserved them.
   Operation<Report> remove(std::span<const Key> keys, const Options& options = {}) const noexcept;
 
-  /// Drops every block, and voids every load and write that was called before it completed.
+  /// Drops every block, ends every write session, and voids the loads and saves in flight.
   Operation<Epoch> reset(const Options& options = {}) const noexcept;
 
  private:

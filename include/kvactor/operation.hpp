@@ -68,7 +68,7 @@ class [[nodiscard]] Operation {
   void cancel() const noexcept { handle_.cancel(); }
 
   /// Calls `callback(Result<T>)` once the operation completes, on the runtime's completion thread.
-  /// Callbacks run one at a time, so keep them short. They may start operations and wait for them.
+  /// Callbacks take turns there, so keep them short. They may start operations and wait for them.
   /// One that cannot be queued (the runtime is gone, or far past its limit) runs inside this call.
   template <std::invocable<Result<T>> F>
   void then(F&& callback) const {

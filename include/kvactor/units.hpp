@@ -7,6 +7,9 @@ namespace kvactor {
 
 using Duration = std::chrono::nanoseconds;
 
+/// As a timeout or an expiry: none. (`seconds::max()` and its like overflow a `Duration`.)
+inline constexpr Duration forever = Duration::max();
+
 inline namespace literals {
 
 constexpr std::uint64_t operator""_KiB(unsigned long long count) {

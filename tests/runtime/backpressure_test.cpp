@@ -159,5 +159,38 @@ TEST_CASE("callbacks that have not run count against the limit") {
   CHECK(cache.match(keys, or_refuse).wait().ok());
 }
 
+TEST_CASE("callbacks that retry refused calls all get through") {
+  World world({.queued_operations = 4});
+  const Cache cache = world.open(spec_of(64));
+  int served = 0;
+  int attempts = 0;
+  const std::function<void()> attempt = [&] {
+    cache.match(chain(1, 1), or_refuse).then([&](auto result) {
+      served += result.ok() ? 1 : 0;
+      if (!result && ++attempts < 10'000) attempt();
+    });
+  };
+  for (int i = 0; i < 12; ++i) attempt();
+  CHECK(world.leaks().empty());
+  CHECK(served == 12);
+}
+
+TEST_CASE("a callback that waits for an operation is not held up by the callbacks behind it") {
+  World world({.queued_operations = 4});
+  const Cache cache = world.open(spec_of(64));
+  Codes inner;
+  world.freeze("completion");
+  for (int i = 0; i < 7; ++i) {
+    cache.match(chain(1, 1)).then([&](auto /*result*/) {
+      inner.push_back(cache.match(chain(1, 1)).wait().code());
+    });
+  }
+  world.run_until_idle();
+  world.thaw();
+  CHECK(world.leaks().empty());
+  CHECK(inner == Codes(7, ok));
+  CHECK(world.elapsed() == 0s);
+}
+
 }  // namespace
 }  // namespace kvactor::test

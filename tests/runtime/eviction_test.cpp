@@ -47,7 +47,9 @@ TEST_CASE("a chain is evicted from its tail") {
 TEST_CASE("max_blocks counts blocks, however many parts they have") {
   World world({.max_blocks = 3});
   const Cache cache = world.open(spec_of({{"tp0", 64}, {"tp1", 64}}));
-  REQUIRE(put(cache, chain(1, 3)).ok());
+  Blocks halves(3, 64);
+  for (const char* rank : {"tp0", "tp1"})
+    REQUIRE(cache.save(chain(1, 3), halves, {.parts = {rank}}).wait().ok());
   REQUIRE(put(cache, chain(2, 1)).ok());
   CHECK(world.parts_in_pool() == 6);
   CHECK(prefix(cache, chain(1, 3)) == 2);

@@ -167,5 +167,49 @@ TEST_CASE("open sessions are limited, and finishing one needs no credit") {
   CHECK(cache.begin_write(chain(3, 1), 1h).wait().ok());
 }
 
+TEST_CASE("a session that holds slots is refused more, if other sessions have the rest") {
+  World world({.pool_bytes = 1_MiB});
+  const Cache cache = world.open(spec_of(16_KiB));
+  Blocks blocks(20, 16_KiB);
+  const WriteSession first = *cache.begin_write(chain(1, 20), 1h).wait();
+  const WriteSession second = *cache.begin_write(chain(2, 20), 1h).wait();
+  REQUIRE(cache.write(first, blocks).wait().ok());
+  CHECK(cache.write(second, blocks).wait().code() == overloaded);
+  REQUIRE(cache.finish_write(first).wait().ok());
+  CHECK(cache.write(second, blocks).wait().ok());
+  CHECK(cache.finish_write(second).wait()->count(ok) == 20);
+}
+
+TEST_CASE("a session with a slot in every slab does not shut larger blocks out") {
+  World world({.pool_bytes = 4_MiB});
+  const Cache small = world.open(spec_of(4_KiB));
+  const auto filler = chain(1, 1008);
+  REQUIRE(put(small, filler).ok());
+  std::vector<Key> scattered;
+  for (std::size_t i = 0; i < filler.size(); i += 16) scattered.push_back(filler[i]);
+  REQUIRE(small.remove(scattered).wait().ok());
+
+  const auto keys = chain(2, scattered.size());
+  const WriteSession session = *small.begin_write(keys, 1h).wait();
+  Blocks blocks(keys, 4_KiB);
+  REQUIRE(small.write(session, blocks).wait().ok());
+
+  CHECK(put(world.open(spec_of(1_MiB)), chain(3, 3)).ok());
+  CHECK(small.finish_write(session).wait().ok());
+  CHECK(serves(small, keys));
+}
+
+TEST_CASE("a reset ends every session, and frees what they hold") {
+  World world;
+  const Cache cache = world.open(spec_of(64));
+  Blocks blocks(2, 64);
+  const WriteSession session = *cache.begin_write(chain(1, 2), forever).wait();
+  REQUIRE(cache.write(session, blocks).wait().ok());
+  REQUIRE(cache.reset().wait().ok());
+  CHECK(world.parts_in_pool() == 0);
+  CHECK(cache.write(session, blocks).wait().code() == session_ended);
+  CHECK(cache.finish_write(session).wait().code() == session_ended);
+}
+
 }  // namespace
 }  // namespace kvactor::test

@@ -30,7 +30,7 @@ class FakeWork final : public detail::OperationState {
  private:
   void start(const detail::Pass& pass) override {
     // Like a transfer's, the stopper holds a pass that only completion lets go of.
-    if (buffer_ != nullptr) on_stop([pass] {});
+    if (buffer_ != nullptr) on_stop(std::make_shared<std::function<void()>>([pass] {}));
     workers_.post([this, self = shared_from_this(), pass] { complete(work()); });
   }
 
