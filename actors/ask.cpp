@@ -3,6 +3,7 @@
 #include <caf/actor_system.hpp>
 #include <caf/make_actor.hpp>
 #include <caf/monitorable_actor.hpp>
+#include <caf/scheduler/abstract_coordinator.hpp>
 
 #include "actors/unanswered.hpp"
 
@@ -31,14 +32,49 @@ class Asker final : public caf::monitorable_actor {
   Then then_;
 };
 
+/// CAF hands an idle actor that gets a message to the sender's execution unit. This one gives such
+/// an actor its turn, for that message alone, and leaves whatever else there is to the scheduler.
+class LentThread final : public caf::execution_unit {
+ public:
+  using execution_unit::execution_unit;
+
+  void exec_later(caf::resumable* job) override {
+    if (woken_ == nullptr && turns_left_ != 0) {
+      woken_ = job;
+      --turns_left_;
+    } else {
+      system().scheduler().enqueue(job);
+    }
+  }
+
+  void take_turns() {
+    while (caf::resumable* job = std::exchange(woken_, nullptr)) {
+      if (job->resume(this, 1) == caf::resumable::resume_later) {
+        system().scheduler().enqueue(job);
+      } else {
+        intrusive_ptr_release(job);
+      }
+    }
+  }
+
+ private:
+  caf::resumable* woken_ = nullptr;
+  /// The request, a notice that it causes, and the receipt for that.
+  int turns_left_ = 3;
+};
+
 }  // namespace
 
-void ask_unchecked(const caf::strong_actor_ptr& receiver, caf::message request, Then then) {
+void ask_unchecked(const caf::strong_actor_ptr& receiver, caf::message request, Then then,
+                   Runner runner) {
   caf::actor_system& system = *receiver->home_system;
   caf::actor_config config;
   auto asker = caf::make_actor<Asker, caf::strong_actor_ptr>(system.next_actor_id(), system.node(),
                                                              &system, config, std::move(then));
-  receiver->enqueue(std::move(asker), ++caf::make_message_id(), std::move(request), nullptr);
+  LentThread here(&system);
+  receiver->enqueue(std::move(asker), ++caf::make_message_id(), std::move(request),
+                    runner == Runner::sender_if_idle ? &here : nullptr);
+  here.take_turns();
 }
 
 }  // namespace kvactor::actors

@@ -31,7 +31,7 @@ class MetaLookup final : public Actor<messages::MetaLookupActor> {
  private:
   behavior_type make_behavior() override {
     return {
-        [this](const pb::Match& query) { return match(query); },
+        [this](pb::Match& query) { return match(query); },
         [this](const pb::Inspect& query) { return outcome(directory_.inspect(items_of(query))); },
         [this](const pb::Reserve& request) { return reserve(request); },
         [this](const pb::Unreserve& request) {
@@ -47,7 +47,7 @@ class MetaLookup final : public Actor<messages::MetaLookupActor> {
     };
   }
 
-  Reply<>::Promise match(const pb::Match& request) {
+  Reply<>::Promise match(pb::Match& request) {
     Query query = request.query() == pb::Match::PREFIX ? Query::prefix() : Query::batch();
     if (request.query() == pb::Match::SLIDING_WINDOW) {
       query = Query::sliding_window(request.window_blocks());
@@ -60,18 +60,22 @@ class MetaLookup final : public Actor<messages::MetaLookupActor> {
   }
 
   /// Nobody waits for this, so it is left out rather than queued when the holder is far behind.
-  void protect_hits(const pb::Match& request, std::span<const Code> codes) {
+  void protect_hits(pb::Match& request, std::span<const Code> codes) {
     if (unheard_items_ >= core::chain_items) return;
-    std::vector<core::Item> hits;
-    hits.reserve(items_of(request).size());
-    std::ranges::copy_if(items_of(request), std::back_inserter(hits), [&](const core::Item& item) {
-      return codes[item.block - request.first_block()] == Code::ok;
-    });
-    if (hits.empty()) return;
-    // Even a short notice costs a message.
-    const std::size_t weight = hits.size() + 64;
+    auto notice = make<pb::Found>(request.context());
+    if (std::ranges::find(codes, Code::miss) == codes.end()) {
+      notice.mutable_items()->swap(*request.mutable_items());
+    } else {
+      std::vector<core::Item> hits;
+      std::ranges::copy_if(items_of(request), std::back_inserter(hits),
+                           [&](const core::Item& item) {
+                             return codes[item.block - request.first_block()] == Code::ok;
+                           });
+      notice.set_items(messages::pack(hits));
+    }
+    if (notice.items().empty()) return;
+    const std::size_t weight = messages::weight_of(notice);
     unheard_items_ += weight;
-    auto notice = make<pb::Protect>(request.context(), hits);
     notice.set_cache(cache_);
     ask(storage_, std::move(notice), [this, weight](pb::Outcome&) { unheard_items_ -= weight; });
   }

@@ -22,6 +22,8 @@ struct Route {
   messages::SessionActor session;
   messages::StorageActor storage;
   std::vector<messages::CopyStreamActor> lanes;
+  /// Whether callers may lend their threads to an actor. A test picks every turn itself.
+  bool borrows_threads = false;
 };
 
 /// The operation that a transfer works for. Any thread may call it.

@@ -1,6 +1,7 @@
 #include <list>
 
 #include "actors/actor.hpp"
+#include "core/limits.hpp"
 #include "core/store.hpp"
 
 namespace kvactor::actors {
@@ -42,12 +43,13 @@ class Storage final : public Actor<messages::StorageActor> {
           serve_waiters();
         },
         [this](const pb::Release& request) { return release(request.lease()); },
+        [this](pb::Found& notice) { return note(std::move(notice)); },
         [this](const pb::Protect& notice) {
-          store_->protect(cache_of(notice), items_of(notice), notice.claimant());
+          store().protect(cache_of(notice), items_of(notice), notice.claimant());
           return pb::Outcome();
         },
         [this](const pb::Served& notice) {
-          store_->hear(cache_of(notice), items_of(notice), notice.known_blocks());
+          store().hear(cache_of(notice), items_of(notice), notice.known_blocks());
           return pb::Outcome();
         },
         [this](const pb::Drop& request) {
@@ -74,15 +76,31 @@ class Storage final : public Actor<messages::StorageActor> {
     return static_cast<core::CacheId>(message.cache());
   }
 
+  /// This may run on the thread of the match's caller, so the work is put off until it matters.
+  pb::Outcome note(pb::Found notice) {
+    found_weight_ += messages::weight_of(notice);
+    found_.push_back(std::move(notice));
+    if (found_weight_ >= core::batch_items) tick_soon();
+    return {};
+  }
+
+  /// The store, once it has heard of every match so far.
+  Store& store() {
+    for (const pb::Found& notice : found_) store_->protect(cache_of(notice), items_of(notice));
+    found_.clear();
+    found_weight_ = 0;
+    return *store_;
+  }
+
   Leased pin(const messages::Pin& request) {
     if (request.epoch != store_->epoch(request.cache)) return {Code::voided, {}};
-    return {Code::ok, store_->pin(request.lease, request.cache, request.items)};
+    return {Code::ok, store().pin(request.lease, request.cache, request.items)};
   }
 
   /// Returns false if the request has to wait.
   bool serve(const Waiter& waiter) {
     Leased leased;
-    const Store::Verdict verdict = store_->allocate(waiter.request.demand, leased.grant);
+    const Store::Verdict verdict = store().allocate(waiter.request.demand, leased.grant);
     announce_evictions();
     if (verdict == Store::Verdict::again) {
       tick_soon();
@@ -98,7 +116,7 @@ class Storage final : public Actor<messages::StorageActor> {
 
   pb::Outcome publish(const pb::Publish& request) {
     std::vector<Code> codes = messages::codes_of(request);
-    store_->publish(request.lease(), request.write(), codes);
+    store().publish(request.lease(), request.write(), codes);
     announce_evictions();
     serve_waiters();
     return messages::outcome(codes);
@@ -119,7 +137,7 @@ class Storage final : public Actor<messages::StorageActor> {
   /// Oldest first, but one that cannot be served does not hold up one that can.
   void catch_up() {
     ticked();
-    store_->sweep();
+    store().sweep();
     if (store_->needs_sweep()) tick_soon();
     for (auto waiter = waiters_.begin(); waiter != waiters_.end(); ++waiter) {
       if (serve(*waiter)) {
@@ -143,6 +161,8 @@ class Storage final : public Actor<messages::StorageActor> {
   std::unique_ptr<Store> store_;
   std::vector<messages::MetaLookupActor> directories_;
   std::list<Waiter> waiters_;
+  std::vector<pb::Found> found_;
+  std::size_t found_weight_ = 0;
 };
 
 }  // namespace

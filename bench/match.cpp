@@ -41,8 +41,7 @@ constexpr double unordered_map_target = 1.5;
 constexpr double pause_limit_ms = 50;
 constexpr double directory_limit_bytes = 96;
 
-double time_match(const Cache& cache, std::uint64_t chain) {
-  const auto keys = numbered_chain(chain, chain_blocks);
+double time_match(const Cache& cache, std::span<const Key> keys) {
   const Options options = patient();
   const Stopwatch watch;
   const auto found = cache.match(keys, options).wait();
@@ -51,10 +50,13 @@ double time_match(const Cache& cache, std::uint64_t chain) {
   return seconds;
 }
 
+double time_match(const Cache& cache, std::uint64_t chain) {
+  return time_match(cache, numbered_chain(chain, chain_blocks));
+}
+
 using Map = std::unordered_map<Key, std::uint64_t>;
 
-double time_map(const Map& map, std::uint64_t chain) {
-  const auto keys = numbered_chain(chain, chain_blocks);
+double time_map(const Map& map, std::span<const Key> keys) {
   const Stopwatch watch;
   std::size_t found = 0;
   while (found < keys.size() && map.contains(keys[found])) ++found;
@@ -86,7 +88,8 @@ Row grow(const Context& context, const Cache& cache, std::size_t chains) {
   return limit_row("longest match while growing", "ms", longest_seconds * 1e3, pause_limit_ms);
 }
 
-Row compare_with_map(const Context& context, const Cache& cache, std::size_t chains) {
+std::array<Row, 2> compare_with_map(const Context& context, const Cache& cache,
+                                    std::size_t chains) {
   context.progress("filling the baseline's map");
   const std::size_t blocks = chains * chain_blocks;
   Map map;
@@ -94,19 +97,27 @@ Row compare_with_map(const Context& context, const Cache& cache, std::size_t cha
   for (std::uint64_t block = 0; block < blocks; ++block) map.emplace(numbered_key(block), block);
 
   context.progress("matching");
-  // Each trial draws its own chain, so that neither side finds its keys in the CPU's caches.
+  // Each trial draws its own keys, so that neither side finds them in the CPU's caches.
+  const auto compare = [&](std::string_view what, const auto& draw) {
+    Samples cache_seconds;
+    Samples map_seconds;
+    Contest contest;
+    contest.enter(cache_seconds, [&] { return time_match(cache, draw()); });
+    contest.enter(map_seconds, [&] { return time_map(map, draw()); });
+    while (contest.pairs() < std::max(min_pairs, context.scaled(match_pairs))) contest.run_round();
+    return latency_row(fmt::format("match {} {} among {}", chain_blocks, what, blocks),
+                       "unordered_map", {cache_seconds, map_seconds});
+  };
   Random random(1);
-  Samples cache_seconds;
-  Samples map_seconds;
-  Contest contest;
-  contest.enter(cache_seconds, [&] { return time_match(cache, random.below(chains)); });
-  contest.enter(map_seconds, [&] { return time_map(map, random.below(chains)); });
-  while (contest.pairs() < std::max(min_pairs, context.scaled(match_pairs))) contest.run_round();
-
-  Row row = latency_row(fmt::format("match {} keys among {}", chain_blocks, blocks),
-                        "unordered_map", {cache_seconds, map_seconds});
-  row.target = unordered_map_target;
-  return row;
+  Row prefix = compare("keys", [&] { return numbered_chain(random.below(chains), chain_blocks); });
+  prefix.target = unordered_map_target;
+  // The worst case, which no prompt gives: no two keys were saved together.
+  Row scattered = compare("unrelated keys", [&] {
+    std::vector<Key> keys(chain_blocks);
+    for (Key& key : keys) key = numbered_key(random.below(blocks));
+    return keys;
+  });
+  return {prefix, scattered};
 }
 
 /// Two loads are always in flight, so the lanes stay busy while either is being replaced.
@@ -165,9 +176,9 @@ std::vector<Row> run_match(const Context& context) {
   const Cache cache = open_cache(runtime, "tiny", tiny_block_bytes);
 
   const Row growth = grow(context, cache, chains);
-  const Row at_rest = compare_with_map(context, cache, chains);
+  const auto [prefix, scattered] = compare_with_map(context, cache, chains);
   const Row under_load = match_under_copy_load(context, runtime, cache, chains);
-  return {at_rest, under_load, growth, directory};
+  return {prefix, scattered, under_load, growth, directory};
 }
 
 }  // namespace kvactor::bench

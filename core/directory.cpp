@@ -15,8 +15,7 @@ bool is_stored(std::uint64_t entry) {
   return entry % states == static_cast<std::uint64_t>(State::stored);
 }
 
-std::uint64_t* find(KeyTable<std::uint64_t>& table, const HashedKey& key, WriteId write,
-                    State state) {
+std::uint64_t* find(KeyTable<std::uint64_t>& table, const Key& key, WriteId write, State state) {
   std::uint64_t* entry = table.find(key);
   return entry != nullptr && *entry == entry_of(write, state) ? entry : nullptr;
 }
@@ -25,7 +24,7 @@ std::uint64_t* find(KeyTable<std::uint64_t>& table, const HashedKey& key, WriteI
 
 std::vector<Code> Directory::match(std::span<const Item> items, bool stop_at_miss) {
   std::vector<Code> codes(items.size(), Code::miss);
-  visit_prefetched(by_part_, items, [&](std::size_t i, Table& table, const HashedKey& key) {
+  visit_prefetched(by_part_, items, [&](std::size_t i, Table& table, const Key& key) {
     const Entry* entry = table.find(key);
     if (entry == nullptr || !is_stored(*entry)) return !stop_at_miss;
     codes[i] = Code::ok;
@@ -36,7 +35,7 @@ std::vector<Code> Directory::match(std::span<const Item> items, bool stop_at_mis
 
 std::vector<Code> Directory::inspect(std::span<const Item> items) {
   std::vector<Code> codes(items.size(), Code::miss);
-  visit_prefetched(by_part_, items, [&](std::size_t i, Table& table, const HashedKey& key) {
+  visit_prefetched(by_part_, items, [&](std::size_t i, Table& table, const Key& key) {
     if (const Entry* entry = table.find(key)) {
       codes[i] = is_stored(*entry) ? Code::ok : Code::being_written;
     }
@@ -47,7 +46,7 @@ std::vector<Code> Directory::inspect(std::span<const Item> items) {
 
 std::vector<Code> Directory::reserve(WriteId write, std::span<const Item> items) {
   std::vector<Code> codes(items.size(), Code::ok);
-  visit_prefetched(by_part_, items, [&](std::size_t i, Table& table, const HashedKey& key) {
+  visit_prefetched(by_part_, items, [&](std::size_t i, Table& table, const Key& key) {
     const auto [entry, inserted] = table.insert(key, entry_of(write, State::reserved));
     if (entry == nullptr) {
       codes[i] = Code::out_of_resources;
@@ -60,14 +59,17 @@ std::vector<Code> Directory::reserve(WriteId write, std::span<const Item> items)
 }
 
 void Directory::release(WriteId write, std::span<const Item> items) {
-  visit_prefetched(by_part_, items, [&](std::size_t /*i*/, Table& table, const HashedKey& key) {
-    if (find(table, key, write, State::reserved) != nullptr) table.erase(key);
-    return true;
-  });
+  visit_prefetched(
+      by_part_, items,
+      [&](std::size_t /*i*/, Table& table, const Key& key) {
+        if (find(table, key, write, State::reserved) != nullptr) table.erase(key);
+        return true;
+      },
+      Intent::erase);
 }
 
 void Directory::confirm(WriteId write, std::span<const Item> items, std::span<Code> codes) {
-  visit_prefetched(by_part_, items, [&](std::size_t i, Table& table, const HashedKey& key) {
+  visit_prefetched(by_part_, items, [&](std::size_t i, Table& table, const Key& key) {
     if (codes[i] != Code::ok) return true;
     if (Entry* entry = find(table, key, write, State::reserved)) {
       *entry = entry_of(write, State::confirmed);
@@ -80,7 +82,7 @@ void Directory::confirm(WriteId write, std::span<const Item> items, std::span<Co
 
 void Directory::settle(WriteId write, std::span<const Item> items, std::span<const Code> confirmed,
                        std::span<Code> codes) {
-  visit_prefetched(by_part_, items, [&](std::size_t i, Table& table, const HashedKey& key) {
+  visit_prefetched(by_part_, items, [&](std::size_t i, Table& table, const Key& key) {
     if (confirmed[i] != Code::ok) return true;
     Entry* entry = find(table, key, write, State::confirmed);
     if (entry == nullptr) {
@@ -95,21 +97,27 @@ void Directory::settle(WriteId write, std::span<const Item> items, std::span<con
 }
 
 void Directory::forget(std::span<const Written> evicted) {
-  visit_prefetched(by_part_, evicted, [&](std::size_t i, Table& table, const HashedKey& key) {
-    if (find(table, key, evicted[i].write, State::stored) != nullptr) table.erase(key);
-    return true;
-  });
+  visit_prefetched(
+      by_part_, evicted,
+      [&](std::size_t i, Table& table, const Key& key) {
+        if (find(table, key, evicted[i].write, State::stored) != nullptr) table.erase(key);
+        return true;
+      },
+      Intent::erase);
 }
 
 std::vector<Code> Directory::remove(std::span<const Item> items) {
   std::vector<Code> codes(items.size(), Code::miss);
-  visit_prefetched(by_part_, items, [&](std::size_t i, Table& table, const HashedKey& key) {
-    if (table.find(key) != nullptr) {
-      table.erase(key);
-      codes[i] = Code::ok;
-    }
-    return true;
-  });
+  visit_prefetched(
+      by_part_, items,
+      [&](std::size_t i, Table& table, const Key& key) {
+        if (table.find(key) != nullptr) {
+          table.erase(key);
+          codes[i] = Code::ok;
+        }
+        return true;
+      },
+      Intent::erase);
   return codes;
 }
 

@@ -39,7 +39,7 @@ bool Inventory::is_current(EntryId id) const {
 std::vector<EntryId> Inventory::find(CacheId cache, std::span<const Item> items) {
   std::vector<EntryId> found(items.size(), no_entry);
   visit_prefetched(caches_[cache].by_part, items,
-                   [&](std::size_t i, KeyTable<EntryId>& table, const HashedKey& key) {
+                   [&](std::size_t i, KeyTable<EntryId>& table, const Key& key) {
                      if (const EntryId* id = table.find(key)) found[i] = *id;
                      return true;
                    });
@@ -50,7 +50,7 @@ Inventory::Parts Inventory::parts_of_block(EntryId id) {
   auto& by_part = caches_[entries_[id].cache].by_part;
   if (by_part.size() == 1) return {id};
   Parts parts;
-  const HashedKey key(entries_[id].key);
+  const Key key = entries_[id].key;
   for (KeyTable<EntryId>& table : by_part) {
     if (const EntryId* part = table.find(key)) parts.push_back(*part);
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <array>
+#include <algorithm>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
@@ -12,6 +12,7 @@
 
 #include <absl/hash/hash.h>
 
+#include "core/hash_index.hpp"
 #include "core/table_allocator.hpp"
 #include "kvactor/key.hpp"
 
@@ -24,20 +25,12 @@ struct KeyHash {
   }
 };
 
-struct HashedKey {
-  HashedKey(const Key& plain) : key(plain), hash(KeyHash()(plain)) {}
-  HashedKey(const Key& plain, std::size_t its_hash) : key(plain), hash(its_hash) {}
-
-  Key key;
-  std::size_t hash;
-};
-
-/// A map from keys to numbers, for millions of keys that are looked up in batches.
+/// A map from keys to numbers, for millions of keys that come and go in chains.
 ///
-/// It probes linearly, so the hash alone says which memory a lookup needs and a batch can fetch it
-/// ahead. Abseil's maps must read their control bytes first, and take two thirds longer here.
-/// It is cut into shards of staggered sizes, which double one at a time, so growth never pauses
-/// long.
+/// Records lie in the order in which they were inserted, and a lookup first tries the neighbours of
+/// the last one found. So a chain costs one trip through the hash index for each save that added to
+/// it, and is otherwise read like an array. Freed records are reused last first, which hands the
+/// run of an evicted chain to the next one.
 template <std::unsigned_integral Value>
 class KeyTable {
  public:
@@ -46,143 +39,142 @@ class KeyTable {
 
   [[nodiscard]] std::size_t size() const { return size_; }
 
-  [[nodiscard]] Value* find(const HashedKey& key) {
-    if (size_ == 0) return nullptr;
-    Slot& slot = shard(key.hash).probe(key);
-    return slot.value == vacant ? nullptr : &slot.value;
+  /// Whether the key is at or next to the last one found, so that `find` will be quick.
+  [[nodiscard]] bool is_near(const Key& key) {
+    for (const Position position : {last_ + 1, last_, last_ - 1}) {
+      if (!holds(position, key)) continue;
+      last_ = position;
+      return true;
+    }
+    return false;
+  }
+
+  /// Valid until the next insertion.
+  [[nodiscard]] Value* find(const Key& key) {
+    if (holds(last_, key) || is_near(key) || look_up(key)) return &at(last_).value;
+    return nullptr;
   }
 
   /// Grows the table if inserting this key needs it. False if there is no memory for that.
-  [[nodiscard]] bool make_room(const HashedKey& key) noexcept try {
-    if (shards_.empty()) reshard(1, first_slots);
-    if (shards_.size() == 1 && size_ == split_at) reshard(many_shards, 2 * split_at / many_shards);
-    if (shard(key.hash).is_full()) shard(key.hash).grow();
-    return true;
+  [[nodiscard]] bool make_room(const Key& key) noexcept try {
+    if (index_.should_be_sharded()) shard_index();
+    index_.make_room(KeyHash()(key));
+    if (free_ == nowhere && records_ != nowhere) add_record();
+    return free_ != nowhere;
   } catch (const std::bad_alloc&) {
     return false;
   }
 
   /// The key's value, and whether it was just inserted as `value`. Null if there is no room.
-  std::pair<Value*, bool> insert(const HashedKey& key, Value value) {
-    if (!make_room(key)) return {find(key), false};
-    Shard& home = shard(key.hash);
-    Slot& slot = home.probe(key);
-    if (slot.value != vacant) return {&slot.value, false};
-    slot = {key.key, value};
-    ++home.used;
+  std::pair<Value*, bool> insert(const Key& key, Value value) {
+    if (Value* found = find(key); found != nullptr || !make_room(key)) return {found, false};
+    last_ = free_;
+    Record& record = at(last_);
+    free_ = static_cast<Position>(record.key.low);
+    record = {key, value};
+    index_.insert(KeyHash()(key), last_);
     ++size_;
-    return {&slot.value, true};
+    return {&record.value, true};
   }
 
-  void erase(const HashedKey& key) {
-    if (size_ == 0) return;
-    Shard& home = shard(key.hash);
-    Slot& slot = home.probe(key);
-    if (slot.value == vacant) return;
-    home.vacate(static_cast<std::size_t>(&slot - home.slots.data()));
+  void erase(const Key& key) {
+    if (find(key) == nullptr) return;
+    index_.erase(KeyHash()(key), last_);
+    at(last_) = {{0, std::exchange(free_, last_)}, vacant};
     --size_;
   }
 
-  /// Always inlined, because g++ removes a call that does nothing but prefetch.
-  [[gnu::always_inline]] void prefetch(std::size_t hash) {
-    if (size_ == 0) return;
-    const Shard& home = shard(hash);
-    const auto* first = reinterpret_cast<const char*>(&home.slots[home.start(hash)]);
-    __builtin_prefetch(first);
-    __builtin_prefetch(first + 2 * sizeof(Slot) - 1);
+  /// What a lookup through the index reads first, or null.
+  [[nodiscard]] const void* slot_address(const Key& key) const {
+    return index_.address_of(KeyHash()(key));
+  }
+  /// What it probably reads next, or null.
+  [[nodiscard]] const void* record_address(const Key& key) {
+    const Position position = index_.find(KeyHash()(key), [](Position /*any*/) { return true; });
+    return position == nowhere ? nullptr : &at(position);
   }
 
  private:
-  struct Slot {
+  using Position = HashIndex::Position;
+  static constexpr Position nowhere = HashIndex::nowhere;
+  /// Three huge pages. Records are kept in chunks so that growth never moves more than one.
+  static constexpr Position chunk_records = 1U << 18U;
+
+  /// A vacant one has the position of the next vacant one in `key.low`.
+  struct Record {
     Key key;
     Value value = vacant;
   };
 
-  struct Shard {
-    std::vector<Slot, TableAllocator<Slot>> slots;
-    std::size_t used = 0;
-
-    [[nodiscard]] bool is_full() const { return used * 8 >= slots.size() * 5; }
-    [[nodiscard]] std::size_t start(std::size_t hash) const {
-      return (hash >> 32U) * slots.size() >> 32U;
-    }
-    [[nodiscard]] std::size_t next(std::size_t at) const {
-      return at + 1 == slots.size() ? 0 : at + 1;
-    }
-
-    /// The key's slot, or the vacant one where it would go.
-    Slot& probe(const HashedKey& key) {
-      std::size_t at = start(key.hash);
-      while (slots[at].value != vacant && slots[at].key != key.key) at = next(at);
-      return slots[at];
-    }
-
-    void grow() {
-      for (const Slot& slot : std::exchange(slots, decltype(slots)(2 * slots.size()))) {
-        if (slot.value != vacant) probe(slot.key) = slot;
-      }
-    }
-
-    /// Moves later keys of the run back into the gap, so that churn leaves no tombstones.
-    void vacate(std::size_t gap) {
-      for (std::size_t at = next(gap); slots[at].value != vacant; at = next(at)) {
-        const std::size_t first = start(KeyHash()(slots[at].key));
-        const bool passes_gap = gap < at ? first <= gap || first > at : first <= gap && first > at;
-        if (passes_gap) slots[std::exchange(gap, at)] = slots[at];
-      }
-      slots[gap].value = vacant;
-      --used;
-    }
-  };
-
-  /// A small table is a single shard, since a runtime may have thousands of them.
-  static constexpr std::size_t first_slots = 8;
-  static constexpr std::size_t split_at = 8192;
-  static constexpr std::size_t many_shards = 128;
-
-  Shard& shard(std::size_t hash) { return shards_[hash & shard_mask_]; }
-
-  /// The last shard gets almost twice the slots of the first.
-  void reshard(std::size_t count, std::size_t least_slots) {
-    std::vector<Shard> fresh(count);
-    for (std::size_t i = 0; i < count; ++i) {
-      fresh[i].slots.resize(least_slots + least_slots * i / count);
-    }
-    for (const Shard& old : shards_) {
-      for (const Slot& slot : old.slots) {
-        if (slot.value == vacant) continue;
-        const HashedKey key(slot.key);
-        Shard& home = fresh[key.hash & (count - 1)];
-        if (home.is_full()) home.grow();
-        home.probe(key) = slot;
-        ++home.used;
-      }
-    }
-    shards_ = std::move(fresh);
-    shard_mask_ = count - 1;
+  Record& at(Position position) {
+    return chunks_[position / chunk_records][position % chunk_records];
   }
 
-  std::vector<Shard> shards_;
-  std::size_t shard_mask_ = 0;
+  bool holds(Position position, const Key& key) {
+    return position < records_ && at(position).key == key && at(position).value != vacant;
+  }
+
+  bool look_up(const Key& key) {
+    const Position position =
+        index_.find(KeyHash()(key), [&](Position candidate) { return at(candidate).key == key; });
+    if (position != nowhere) last_ = position;
+    return position != nowhere;
+  }
+
+  void add_record() {
+    if (chunks_.size() <= records_ / chunk_records) {
+      chunks_.emplace_back().reserve(records_ == 0 ? 4 : chunk_records);
+    }
+    chunks_.back().push_back({{0, nowhere}, vacant});
+    free_ = records_++;
+  }
+
+  void shard_index() {
+    HashIndex sharded = HashIndex::sharded();
+    for (Position position = 0; position < records_; ++position) {
+      if (at(position).value == vacant) continue;
+      const std::size_t hash = KeyHash()(at(position).key);
+      sharded.make_room(hash);
+      sharded.insert(hash, position);
+    }
+    index_ = std::move(sharded);
+  }
+
+  std::vector<std::vector<Record, TableAllocator<Record>>> chunks_;
+  HashIndex index_;
+  Position records_ = 0;
+  Position free_ = nowhere;
+  Position last_ = 0;
   std::size_t size_ = 0;
 };
 
-/// Calls `visit(index, table of its part, key)` for each item until it returns false. Lookups
-/// further on are already being fetched from memory, so their cache misses overlap.
+/// Erasing needs the hash index even where finding does not.
+enum class Intent : std::uint8_t { find_or_insert, erase };
+
+/// Calls `visit(index, table of its part, key)` for each item until it returns false. Where the
+/// items leave the run of their records, later lookups are fetched ahead, so that cache misses
+/// overlap.
 template <class Value, class Keyed, class Visit>
 void visit_prefetched(std::vector<KeyTable<Value>>& by_part, std::span<const Keyed> items,
-                      Visit visit) {
-  constexpr std::size_t ahead = 32;
-  std::array<std::size_t, ahead> hashes{};
-  KeyTable<Value>* const tables = by_part.data();
-  for (std::size_t lead = 0; lead < items.size() + ahead; ++lead) {
-    const std::size_t hash = hashes[lead % ahead];
-    if (lead < items.size()) {
-      tables[items[lead].part].prefetch(hashes[lead % ahead] = KeyHash()(items[lead].key));
+                      Visit visit, Intent intent = Intent::find_or_insert) {
+  constexpr std::size_t slots_ahead = 16;
+  constexpr std::size_t records_ahead = 6;
+  std::size_t fetched = 0;
+  std::size_t strays = 0;
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    KeyTable<Value>& table = by_part[items[i].part];
+    strays = table.is_near(items[i].key) ? 0 : strays + 1;
+    // A single stray is just the start of the next run.
+    if (strays > 1 || intent == Intent::erase) {
+      const std::size_t horizon = std::min(i + slots_ahead, items.size());
+      for (fetched = std::max(fetched, i); fetched < horizon; ++fetched) {
+        __builtin_prefetch(by_part[items[fetched].part].slot_address(items[fetched].key));
+      }
     }
-    if (lead < ahead) continue;
-    const Keyed& item = items[lead - ahead];
-    if (!visit(lead - ahead, tables[item.part], HashedKey(item.key, hash))) return;
+    if (const std::size_t soon = i + records_ahead; strays > records_ahead && soon < items.size()) {
+      __builtin_prefetch(by_part[items[soon].part].record_address(items[soon].key));
+    }
+    if (!visit(i, table, items[i].key)) return;
   }
 }
 

@@ -25,6 +25,8 @@ inline constexpr std::size_t max_reserved_items = 4 * max_keys;
 
 /// A longer operation is several messages, each of whole blocks.
 inline constexpr std::size_t batch_items = 16'384;
+/// A match of up to this many is answered on its caller's thread when it can be.
+inline constexpr std::size_t short_match_items = 4096;
 /// Eviction hears of this much of a chain. The rest ages from when it was stored.
 inline constexpr std::size_t chain_items = 65'536;
 

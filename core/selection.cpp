@@ -145,17 +145,21 @@ Batch Selection::collect(std::size_t first_block, std::size_t max_items, const M
   std::vector<Item> items(std::min(max_items, (blocks() - first_block) * parts_.size()));
   std::size_t count = 0;
   std::size_t block = first_block;
+  // Field by field: a whole Item would be built on the stack, and reading it back stalls.
+  const auto add = [&, keys = keys_.data(), out = items.data()](std::uint32_t part) {
+    Item& item = out[count++];
+    item.key = keys[block];
+    item.part = part;
+    item.block = static_cast<std::uint32_t>(block);
+  };
+  if (parts_.size() == 1 && group_of_.empty() && skip.fits(0)) {
+    for (const std::uint32_t part = parts_[0]; count < items.size(); ++block) add(part);
+  }
   for (; block < blocks(); ++block) {
     if (skip.contains(block)) continue;
     const PartSet& parts = parts_of(block);
     if (count + parts.size() > max_items) break;
-    for (const std::uint32_t part : parts) {
-      // Field by field: a whole Item would be built on the stack, and reading it back stalls.
-      Item& item = items[count++];
-      item.key = keys_[block];
-      item.part = part;
-      item.block = static_cast<std::uint32_t>(block);
-    }
+    std::ranges::for_each(parts, add);
   }
   items.resize(count);
   return {block, std::move(items)};

@@ -36,9 +36,10 @@ struct AddCache {
 using StorageActor =
     caf::typed_actor<caf::reacts_to<AddCache>, caf::replies_to<Pin>::with<Leased>,
                      caf::replies_to<Allocate>::with<Leased>, Answers<pb::Publish>,
-                     caf::reacts_to<pb::Park>, Answers<pb::Release>, Answers<pb::Protect>,
-                     Answers<pb::Served>, Answers<pb::Drop>, Answers<pb::RaiseEpoch>,
-                     caf::replies_to<Measure>::with<core::Store::Usage>, caf::reacts_to<Tick>>;
+                     caf::reacts_to<pb::Park>, Answers<pb::Release>, Answers<pb::Found>,
+                     Answers<pb::Protect>, Answers<pb::Served>, Answers<pb::Drop>,
+                     Answers<pb::RaiseEpoch>, caf::replies_to<Measure>::with<core::Store::Usage>,
+                     caf::reacts_to<Tick>>;
 
 using CopyStreamActor = caf::typed_actor<caf::reacts_to<Copy>, caf::reacts_to<Tick>>;
 

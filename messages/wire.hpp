@@ -51,6 +51,11 @@ std::vector<Code> codes_of(const Message& message) {
   return unpack<Code>(message.codes());
 }
 
+/// What a notice counts for against a limit in items. Even a short one costs a message.
+inline std::size_t weight_of(const pb::Found& notice) {
+  return items_of(notice).size() + 64;
+}
+
 inline Status status_of(const pb::Outcome& outcome) {
   return {static_cast<Code>(outcome.code()), outcome.message()};
 }

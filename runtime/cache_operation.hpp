@@ -15,6 +15,9 @@
 
 namespace kvactor::detail {
 
+/// The operation that this thread is submitting, if any.
+inline thread_local const OperationState* submitting = nullptr;
+
 /// An operation on a cache, whose result is a `Result<T>`.
 template <class T>
 class CacheOperation : public OperationState {
@@ -33,7 +36,9 @@ class CacheOperation : public OperationState {
   OperationPointer submit(std::optional<core::Traffic> traffic, std::uint64_t bytes = 0) {
     OperationPointer self = shared_from_this();
     const auto credit = traffic ? std::optional(core::Credit{id(), *traffic, bytes}) : std::nullopt;
+    submitting = this;
     gate().submit(self, deadline_, credit, when_full_);
+    submitting = nullptr;
     return self;
   }
 
@@ -67,7 +72,8 @@ class CacheOperation : public OperationState {
 
   /// Sends a request. A failure ends the operation, and any other answer goes to `then`.
   template <class Receiver, class Request, class Then>
-  void ask(const Pass& pass, const Receiver& receiver, Request request, Then then) {
+  void ask(const Pass& pass, const Receiver& receiver, Request request, Then then,
+           actors::Runner runner = actors::Runner::scheduler) {
     actors::ask(
         receiver, std::move(request),
         [this, pass, self = shared_from_this(), then = std::move(then)](const pb::Outcome& answer) {
@@ -76,7 +82,8 @@ class CacheOperation : public OperationState {
           } else {
             guarded([&] { then(answer); });
           }
-        });
+        },
+        runner);
   }
 
   const std::shared_ptr<CacheState> cache_;
@@ -103,6 +110,7 @@ class BatchedOperation : public CacheOperation<T> {
   /// Takes the answer about `batch_`. Returns whether the blocks after it matter.
   virtual bool absorb(const std::vector<Code>& codes) = 0;
   virtual Result<T> conclude() = 0;
+  [[nodiscard]] virtual actors::Runner runner() const { return actors::Runner::scheduler; }
 
   /// `held` lives until the answer has been taken.
   template <class Receiver, class Request>
@@ -116,7 +124,8 @@ class BatchedOperation : public CacheOperation<T> {
           } else {
             this->complete_with(conclude());
           }
-        });
+        },
+        runner());
   }
 
   std::size_t first_block_ = 0;

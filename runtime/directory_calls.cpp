@@ -1,5 +1,6 @@
 #include <caf/send.hpp>
 
+#include "core/limits.hpp"
 #include "core/match.hpp"
 #include "runtime/cache_operation.hpp"
 
@@ -43,6 +44,15 @@ class MatchOperation final : public BatchedOperation<Report> {
             ? core::keep_window(codes_, query_.window_blocks())
             : static_cast<std::size_t>(std::ranges::find(codes_, Code::miss) - codes_.begin());
     return Report{blocks, std::move(codes_)};
+  }
+
+  /// Only for a short match, and only on the thread of its own caller.
+  [[nodiscard]] actors::Runner runner() const override {
+    const bool is_short =
+        selection_->blocks() * selection_->parts().size() <= core::short_match_items;
+    return is_short && submitting == this && route().borrows_threads
+               ? actors::Runner::sender_if_idle
+               : actors::Runner::scheduler;
   }
 
   [[nodiscard]] bool is_window() const { return query_.kind() == Query::Kind::sliding_window; }

@@ -82,7 +82,7 @@ Result<Ensemble::OpenCache> Ensemble::open(const core::Shape& shape) {
         actors::spawn_meta_lookup(*system_, id, shape.spec().parts.size(), storage_);
     const auto session =
         actors::spawn_session(*system_, settings_.limits.queued_operations, meta_lookup, storage_);
-    Cache cache{{system_, id, meta_lookup, session, storage_, lanes_},
+    Cache cache{{system_, id, meta_lookup, session, storage_, lanes_, own_system_ != nullptr},
                 std::make_shared<std::atomic<std::uint64_t>>(0)};
     found = caches_.emplace(std::move(identity), std::move(cache)).first;
     caf::anon_send(storage_, messages::AddCache{id, shape.part_bytes(), meta_lookup});

@@ -59,7 +59,8 @@ class KVACTOR_API Cache {
                                       std::string_view salt = {}) const noexcept;
 
   /// Finds the cached prefix, or what `query` asks for: `ok` or `miss` for each block. Skipped
-  /// blocks count as present. It pins nothing, so a later load can still miss.
+  /// blocks count as present. It pins nothing, so a later load can still miss. A short match is
+  /// usually answered inside this call, in microseconds.
   Operation<Report> match(std::span<const Key> keys, const Options& options = {}) const noexcept;
   Operation<Report> match(std::span<const Key> keys, Query query,
                           const Options& options = {}) const noexcept;
