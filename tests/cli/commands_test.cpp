@@ -180,7 +180,7 @@ TEST_CASE("the demo prints hit ratio, throughput and latency") {
 TEST_CASE("each benchmark prints its rows beside their baselines") {
   using Counts = std::map<std::string, int>;
   CHECK(baselines_of("copy") == Counts{{"memcpy", 8}, {"memcpy_per_segment", 8}, {"limit", 2}});
-  CHECK(baselines_of("match") == Counts{{"unordered_map", 1}, {"limit", 3}});
+  CHECK(baselines_of("match") == Counts{{"unordered_map", 2}, {"limit", 3}});
   CHECK(baselines_of("footprint") == Counts{{"limit", 1}, {"before", 1}});
   CHECK_THAT(Program().run({"bench", "--scale", "0.001", "match"}).out, says("unordered_map"));
 }
