@@ -10,10 +10,12 @@ set(KVACTOR_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or t
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(Targets)
 include(Dependencies)
+include(Cuda)
 
 # In the order of their includes: each folder may use only those above it.
 add_subdirectory(core)
 add_subdirectory(backends)
+add_subdirectory(cuda)
 add_subdirectory(messages)
 add_subdirectory(actors)
 add_subdirectory(runtime)

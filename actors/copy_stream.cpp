@@ -6,7 +6,7 @@
 namespace kvactor::actors {
 namespace {
 
-/// A CPU lane: the only kind of actor that touches callers' memory. It copies one chunk for each
+/// A CPU lane. Only copy streams touch callers' memory. It copies one chunk for each
 /// message, so a more urgent job never waits longer than that.
 class CopyStream final : public Actor<messages::CopyStreamActor> {
  public:

@@ -6,7 +6,8 @@ namespace {
 /// For each batch: pin what storage has, copy it layer by layer, and let go.
 class LoadTransfer final : public Transfer {
  public:
-  LoadTransfer(caf::actor_config& config, Order order) : Transfer(config, std::move(order)) {}
+  LoadTransfer(caf::actor_config& config, Order order, core::GpuEvents after)
+      : Transfer(config, std::move(order), std::move(after)) {}
 
  private:
   void run_batch() override {
@@ -15,11 +16,11 @@ class LoadTransfer final : public Transfer {
         route().storage,
         messages::Pin{request_context(), lease_, route().cache, order_.epoch, unsettled_},
         [this](messages::Leased& leased) {
-          if (!stopped_by(leased.code)) pinned(std::move(leased.grant));
+          if (!stopped_by(leased.code)) pinned(leased.grant);
         });
   }
 
-  void pinned(core::Grant grant) {
+  void pinned(const core::Grant& grant) {
     auto found = grant.items.begin();
     for (const core::Item& item : unsettled_) {
       if (found != grant.items.end() && found->block == item.block) {
@@ -32,14 +33,9 @@ class LoadTransfer final : public Transfer {
     if (unsettled_.empty()) {
       lease_ = 0;
       next_batch();
-    } else if (is_last_batch()) {
-      copy(std::move(grant),
-           [client = order_.client, so_far = tally_.first_failure()](std::uint32_t layers) {
-             client->announce_layers(layers, so_far);
-           });
     } else {
       // A layer is in place only when it is for every block.
-      copy(std::move(grant), [](std::uint32_t /*layers*/) {});
+      copy(grant, is_last_batch() ? std::optional(tally_.first_failure()) : std::nullopt);
     }
   }
 
@@ -60,9 +56,9 @@ class LoadTransfer final : public Transfer {
 
 }  // namespace
 
-messages::TransferActor spawn_load(Order order) {
+messages::TransferActor spawn_load(Order order, core::GpuEvents after) {
   caf::actor_system& system = *order.route->system;
-  return system.spawn<LoadTransfer>(std::move(order));
+  return system.spawn<LoadTransfer>(std::move(order), std::move(after));
 }
 
 }  // namespace kvactor::actors

@@ -22,6 +22,8 @@ struct Route {
   messages::SessionActor session;
   messages::StorageActor storage;
   std::vector<messages::CopyStreamActor> lanes;
+  /// Starts the actor on first use.
+  std::function<messages::GpuStreamActor(std::int16_t gpu, core::Direction)> gpu_stream;
   /// Whether callers may lend their threads to an actor. A test picks every turn itself.
   bool borrows_threads = false;
 };
@@ -36,8 +38,10 @@ class Client {
   virtual std::uint64_t fresh_id() = 0;
   /// `ok`, or why the operation should stop.
   [[nodiscard]] virtual Code interrupted() const = 0;
-  /// So many layers are in place. `so_far` has the first block that is known to have failed.
-  virtual void announce_layers(std::uint32_t layers, const Status& so_far) = 0;
+  /// See `core::LayerProgress::advance`; the sources are the buffers' devices. `so_far` has the
+  /// first block that is known to have failed.
+  virtual void announce_layers(std::uint32_t layers, const Status& so_far, std::size_t source,
+                               std::shared_ptr<const core::GpuEvent> event) = 0;
   /// The buffers are released.
   virtual void deliver(Result<Report> result) = 0;
 };
@@ -57,10 +61,15 @@ struct Order {
   bool may_wait = true;
   /// For a write, its session. A save makes its own.
   std::optional<core::WriteId> session;
+  /// For each of the buffers' devices its copy stream, or null for the CPU.
+  std::vector<messages::GpuStreamActor> gpu_streams;
+  /// If set, the copy stream that watches the caller's events.
+  messages::GpuStreamActor watchman;
 };
 
-/// Starts a transfer actor. The function that it returns tells it that the client is interrupted.
-std::shared_ptr<const std::function<void()>> start_transfer(Order order);
+/// Starts a transfer actor, which touches nothing until `after` has passed. The function that it
+/// returns tells it that the client is interrupted.
+std::shared_ptr<const std::function<void()>> start_transfer(Order order, core::GpuEvents after);
 
 /// Tells eviction of a request, once its blocks are stored.
 void report_served(const Route& route, const pb::Context& context, const core::Selection& selection,

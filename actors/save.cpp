@@ -15,8 +15,8 @@ constexpr Duration session_grace = std::chrono::seconds(1);
 /// them and hand them to the session. It holds no slots while it waits for more.
 class SaveTransfer final : public Transfer {
  public:
-  SaveTransfer(caf::actor_config& config, Order order)
-      : Transfer(config, std::move(order)),
+  SaveTransfer(caf::actor_config& config, Order order, core::GpuEvents after)
+      : Transfer(config, std::move(order), std::move(after)),
         claimant_(order_.session.value_or(request_context().operation_id())) {}
 
  private:
@@ -70,8 +70,7 @@ class SaveTransfer final : public Transfer {
     ask<messages::Leased>(route().storage,
                           messages::Allocate{request_context(), std::move(demand), order_.may_wait},
                           [this](messages::Leased& leased) {
-                            if (stopped_by(leased.code)) return;
-                            copy(std::move(leased.grant), [](std::uint32_t /*layers*/) {});
+                            if (!stopped_by(leased.code)) copy(leased.grant);
                           });
   }
 
@@ -112,9 +111,9 @@ class SaveTransfer final : public Transfer {
 
 }  // namespace
 
-messages::TransferActor spawn_save(Order order) {
+messages::TransferActor spawn_save(Order order, core::GpuEvents after) {
   caf::actor_system& system = *order.route->system;
-  return system.spawn<SaveTransfer>(std::move(order));
+  return system.spawn<SaveTransfer>(std::move(order), std::move(after));
 }
 
 }  // namespace kvactor::actors

@@ -34,9 +34,12 @@ messages::CopyStreamActor spawn_copy_stream(caf::actor_system& system, Placement
 
 messages::CompletionActor spawn_completion(caf::actor_system& system, Placement placement);
 
-/// Ends by itself when the pool is faulted in.
-messages::TickingActor spawn_pool_warmer(caf::actor_system& system, Placement placement,
-                                         std::shared_ptr<core::PoolMemory> memory);
+messages::GpuStreamActor spawn_gpu_stream(caf::actor_system& system, Placement placement,
+                                          std::unique_ptr<core::GpuStream> stream);
+
+/// Calls `step` until that returns false, and ends.
+messages::TickingActor spawn_chore(caf::actor_system& system, Placement placement, const char* name,
+                                   std::function<bool()> step);
 
 /// Calls `on_tick` at each time that it is set for.
 messages::TickingActor spawn_timer(caf::actor_system& system, std::function<void()> on_tick);

@@ -1,21 +1,35 @@
 #include "actors/transfer.hpp"
 
 #include <algorithm>
+#include <atomic>
 
 #include "actors/ask.hpp"
 
 namespace kvactor::actors {
 
-Transfer::Transfer(caf::actor_config& config, Order order)
-    : Actor(config, "transfer"), order_(std::move(order)), tally_(order_.selection->blocks()) {}
+Transfer::Transfer(caf::actor_config& config, Order order, core::GpuEvents after)
+    : Actor(config, "transfer"),
+      order_(std::move(order)),
+      tally_(order_.selection->blocks()),
+      after_(std::move(after)) {}
 
 Transfer::behavior_type Transfer::make_behavior() {
   starting();
-  next_batch();
+  if (after_.empty()) {
+    next_batch();
+  } else {
+    // Before anything is pinned or reserved: the caller's work may take long.
+    const auto interrupted = [client = order_.client] { return client->interrupted(); };
+    ask(order_.watchman, messages::Await{std::move(after_), interrupted},
+        [this](pb::Outcome& passed) {
+          if (!stopped_by(messages::status_of(passed).code())) next_batch();
+        });
+  }
   return {
       [this](messages::Copied ended) {
-        const std::shared_ptr<core::CopyJob> job = std::move(job_);
-        if (!stopped_by(ended.code)) copied(job->plan().grant());
+        if (stopped_by(ended.code) || --jobs_running_ != 0) return;
+        const auto jobs = std::exchange(jobs_, {});
+        copied(jobs.front()->plan().grant());
       },
       [this](messages::Stop) { stopped_by(Code::ok); },
   };
@@ -40,23 +54,36 @@ void Transfer::next_batch() {
   }
 }
 
-void Transfer::copy(core::Grant grant, std::function<void(std::uint32_t)> layers_done) {
-  core::CopyJob::Watcher watcher{
-      [client = order_.client] { return client->interrupted(); },
-      std::move(layers_done),
-      [self = handle()](Code code) { caf::anon_send(self, messages::Copied{code}); },
-  };
-  job_ = std::make_shared<core::CopyJob>(
-      core::CopyPlan(order_.direction, *order_.selection, order_.buffers, std::move(grant)),
-      order_.deadline, std::move(watcher), order_.pass);
+void Transfer::copy(const core::Grant& grant, const std::optional<Status>& so_far) {
+  const std::vector<Device>& devices = order_.buffers->devices();
+  for (std::size_t source = 0; source < devices.size(); ++source) {
+    core::CopyJob::Watcher watcher{
+        [client = order_.client] { return client->interrupted(); },
+        [client = order_.client, so_far, source](std::uint32_t layers, auto event) {
+          if (so_far) client->announce_layers(layers, *so_far, source, std::move(event));
+        },
+        [self = handle()](Code code) { caf::anon_send(self, messages::Copied{code}); },
+    };
+    jobs_.push_back(std::make_shared<core::CopyJob>(
+        core::CopyPlan(order_.direction, *order_.selection, order_.buffers, grant, devices[source]),
+        order_.deadline, std::move(watcher), order_.pass));
+    ++jobs_running_;
+    if (const auto& gpu_stream = order_.gpu_streams[source]) {
+      caf::anon_send(gpu_stream, messages::Copy{jobs_.back()});
+    } else {
+      send_to_lanes(jobs_.back());
+    }
+  }
+}
 
+void Transfer::send_to_lanes(const std::shared_ptr<core::CopyJob>& job) {
   const auto& lanes = route().lanes;
   const std::uint64_t chunks =
-      core::divide_up(job_->plan().total_bytes(), core::CopyPlan::chunk_bytes);
+      core::divide_up(job->plan().total_bytes(), core::CopyPlan::chunk_bytes);
   // Small jobs are spread over the lanes by a number that no workload's rhythm can match.
   const std::uint64_t first = (lease_ * 0x9e3779b97f4a7c15U) >> 32U;
   for (std::uint64_t i = 0; i < std::min<std::uint64_t>(chunks, lanes.size()); ++i) {
-    caf::anon_send(lanes[(first + i) % lanes.size()], messages::Copy{job_});
+    caf::anon_send(lanes[(first + i) % lanes.size()], messages::Copy{job});
   }
 }
 
@@ -85,15 +112,21 @@ void Transfer::finish(Code code) {
     if (release.lease() != 0) caf::anon_send(order.route->storage, std::move(release));
     order.client->deliver(std::move(result));
   };
-  if (job_) {
-    std::exchange(job_, {})->abandon(std::move(complete));
-  } else {
+  if (jobs_.empty()) {
     complete();
+  } else {
+    const auto last = std::make_shared<std::pair<std::atomic<std::size_t>, decltype(complete)>>(
+        jobs_.size(), std::move(complete));
+    for (const auto& job : std::exchange(jobs_, {})) {
+      job->abandon([last] {
+        if (--last->first == 0) last->second();
+      });
+    }
   }
   quit();
 }
 
-std::shared_ptr<const std::function<void()>> start_transfer(Order order) {
+std::shared_ptr<const std::function<void()>> start_transfer(Order order, core::GpuEvents after) {
   // The handle must go before the pass, which keeps its actor system alive.
   struct Stopper {
     std::shared_ptr<void> pass;
@@ -103,7 +136,8 @@ std::shared_ptr<const std::function<void()>> start_transfer(Order order) {
   // Nothing may throw once the actor runs, so this is allocated first.
   auto stopper = std::make_shared<std::function<void()>>(Stopper{order.pass, {}});
   const bool is_load = order.direction == core::Direction::load;
-  stopper->target<Stopper>()->transfer = (is_load ? spawn_load : spawn_save)(std::move(order));
+  stopper->target<Stopper>()->transfer =
+      (is_load ? spawn_load : spawn_save)(std::move(order), std::move(after));
   return stopper;
 }
 

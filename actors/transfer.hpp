@@ -16,7 +16,7 @@ namespace kvactor::actors {
 /// chose itself, so it can give everything back whatever answers are still on their way.
 class Transfer : public Actor<messages::TransferActor> {
  protected:
-  Transfer(caf::actor_config& config, Order order);
+  Transfer(caf::actor_config& config, Order order, core::GpuEvents after);
 
   /// Works on `unsettled_`, and in the end calls `next_batch`.
   virtual void run_batch() = 0;
@@ -27,7 +27,8 @@ class Transfer : public Actor<messages::TransferActor> {
   virtual void ending() {}
 
   void next_batch();
-  void copy(core::Grant grant, std::function<void(std::uint32_t)> layers_done);
+  /// With `so_far`, layers are announced as they arrive.
+  void copy(const core::Grant& grant, const std::optional<Status>& so_far = std::nullopt);
 
   /// Completes the order as soon as no lane touches memory. Unsettled blocks fail with `code`.
   void finish(Code code);
@@ -49,12 +50,17 @@ class Transfer : public Actor<messages::TransferActor> {
   behavior_type make_behavior() final;
   void on_exit() final;
 
+  void send_to_lanes(const std::shared_ptr<core::CopyJob>& job);
+
+  core::GpuEvents after_;
   std::size_t next_block_ = 0;
-  std::shared_ptr<core::CopyJob> job_;
+  /// One for each device.
+  std::vector<std::shared_ptr<core::CopyJob>> jobs_;
+  std::size_t jobs_running_ = 0;
   bool finished_ = false;
 };
 
-messages::TransferActor spawn_load(Order order);
-messages::TransferActor spawn_save(Order order);
+messages::TransferActor spawn_load(Order order, core::GpuEvents after);
+messages::TransferActor spawn_save(Order order, core::GpuEvents after);
 
 }  // namespace kvactor::actors

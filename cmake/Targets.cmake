@@ -14,12 +14,15 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYP
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
 
-add_compile_options(-Wall -Wextra -Wpedantic -Wshadow $<$<BOOL:${KVACTOR_WERROR}>:-Werror>)
+set(flags -Wall -Wextra -Wpedantic -Wshadow)
+if(KVACTOR_WERROR)
+  list(APPEND flags -Werror)
+endif()
 if(KVACTOR_SANITIZE)
-  add_compile_options(-fsanitize=${KVACTOR_SANITIZE} -fno-sanitize-recover=all
-                      -fno-omit-frame-pointer)
+  list(APPEND flags -fsanitize=${KVACTOR_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${KVACTOR_SANITIZE})
 endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
 
 # kvactor_library(NAME SOURCES file... [LINK target...]): an internal static library, kvactor_NAME.
 function(kvactor_library name)

@@ -1,8 +1,9 @@
 kvactor_library(core
   SOURCES
     admission.cpp buffer_map.cpp code.cpp copy_job.cpp copy_plan.cpp copy_queue.cpp deadlines.cpp
-    directory.cpp geometry.cpp hash_index.cpp inventory.cpp keys.cpp lru.cpp match.cpp pool.cpp
-    selection.cpp sessions.cpp shape.cpp store.cpp table_allocator.cpp tally.cpp
+    directory.cpp geometry.cpp gpu_lane.cpp hash_index.cpp inventory.cpp keys.cpp
+    layer_progress.cpp lru.cpp match.cpp pool.cpp selection.cpp sessions.cpp shape.cpp store.cpp
+    table_allocator.cpp tally.cpp
   LINK
     absl::flat_hash_map absl::flat_hash_set absl::function_ref absl::hash absl::inlined_vector
     fmt::fmt OpenSSL::Crypto

@@ -34,10 +34,6 @@ Status check_memory(const Segment& segment, std::size_t index) {
   if (wraps(segment.data, segment.size_bytes)) {
     return refuse(Code::invalid_address, "segment {} runs past the end of memory", index);
   }
-  if (segment.device.kind != Device::Kind::cpu) {
-    return refuse(Code::unsupported_memory_type,
-                  "segment {} is in GPU memory, and this build has no CUDA support", index);
-  }
   return {};
 }
 
@@ -84,9 +80,11 @@ Result<BufferMap> BufferMap::from(Buffers buffers, const Selection& selection,
                   selection.blocks(), buffers.blocks());
   }
   BufferMap map;
+  map.direction_ = direction;
   Status status = Access::pages(buffers).empty() ? map.adopt_lists(buffers, selection)
-                                                 : map.adopt_pages(buffers, selection, direction);
+                                                 : map.adopt_pages(buffers, selection);
   if (!status) return status;
+  if (map.devices_.empty()) map.devices_.push_back(Device::cpu());
   return map;
 }
 
@@ -107,7 +105,7 @@ Status BufferMap::adopt_lists(Buffers& buffers, const Selection& selection) {
   return {};
 }
 
-Status BufferMap::adopt_pages(Buffers& buffers, const Selection& selection, Direction direction) {
+Status BufferMap::adopt_pages(Buffers& buffers, const Selection& selection) {
   if (!Access::block_ends(buffers).empty()) {
     return refuse(Code::invalid_buffers, "blocks cannot be added to a paged layout's buffers");
   }
@@ -128,7 +126,28 @@ Status BufferMap::adopt_pages(Buffers& buffers, const Selection& selection, Dire
   if (Status status = index(0, segments_.size(), selection.block_bytes()); !status) {
     return refuse(status.code(), "the paged layout: {}", status.message());
   }
-  return check_ids(pages_, page_count, selection, direction);
+  return check_ids(pages_, page_count, selection, direction_);
+}
+
+Status BufferMap::check_outline(const Selection& selection,
+                                absl::FunctionRef<Status(const Segment&)> check) const {
+  std::vector<std::size_t> blocks;
+  for (std::size_t block = 0; block < selection.blocks(); ++block) {
+    if (!selection.skips(block)) blocks.push_back(block);
+  }
+  if (!pages_.empty() && !blocks.empty()) {
+    const auto ends =
+        std::ranges::minmax(blocks, {}, [this](std::size_t block) { return pages_[block]; });
+    blocks = {ends.min, ends.max};
+  }
+  Status status;
+  for (const std::size_t block : blocks) {
+    visit(block, 0, selection.block_bytes(), [&](const Segment& segment) {
+      if (status && !segment.skipped) status = check(segment);
+    });
+    if (!status) return refuse(status.code(), "block {}: {}", block, status.message());
+  }
+  return {};
 }
 
 Status BufferMap::index(std::size_t first, std::size_t last, std::uint64_t block_bytes) {
@@ -139,6 +158,12 @@ Status BufferMap::index(std::size_t first, std::size_t last, std::uint64_t block
       end = std::numeric_limits<std::uint64_t>::max();
     }
     ends_[i] = end;
+    const Segment& segment = segments_[i];
+    if (segment.size_bytes == 0 || (segment.skipped && direction_ == Direction::load)) continue;
+    if (const Device device = copier_of(segment);
+        std::ranges::find(devices_, device) == devices_.end()) {
+      devices_.push_back(device);
+    }
   }
   if (end == block_bytes) return {};
   return refuse(Code::invalid_buffers, "the segments are too {}: {} bytes, for a block of {}",

@@ -6,18 +6,33 @@
 #include <span>
 #include <vector>
 
+#include <absl/functional/function_ref.h>
+
+#include "core/devices.hpp"
 #include "core/selection.hpp"
 #include "kvactor/buffers.hpp"
 #include "kvactor/result.hpp"
 
 namespace kvactor::core {
 
-enum class Direction : std::uint8_t { load, save };
+/// The device whose copy stream moves a segment.
+inline Device copier_of(const Segment& segment) {
+  return segment.skipped || segment.device.kind == Device::Kind::cpu ? Device::cpu()
+                                                                     : segment.device;
+}
 
 /// The caller's buffers, checked against a selection, and indexed by block and offset.
 class BufferMap {
  public:
   static Result<BufferMap> from(Buffers buffers, const Selection& selection, Direction direction);
+
+  /// Each device that has something to copy, and at least one. The zeros of a save are the CPU's.
+  [[nodiscard]] const std::vector<Device>& devices() const { return devices_; }
+
+  /// The first failure of `check` on the segments in use; of a paged layout, on those of the lowest
+  /// and the highest page.
+  Status check_outline(const Selection& selection,
+                       absl::FunctionRef<Status(const Segment&)> check) const;
 
   /// Calls `visit(Segment)` for each stretch of the caller's memory that makes up `size_bytes` of a
   /// block from `offset` on.
@@ -47,9 +62,11 @@ class BufferMap {
 
  private:
   Status adopt_lists(Buffers& buffers, const Selection& selection);
-  Status adopt_pages(Buffers& buffers, const Selection& selection, Direction direction);
+  Status adopt_pages(Buffers& buffers, const Selection& selection);
   Status index(std::size_t first, std::size_t last, std::uint64_t block_bytes);
 
+  Direction direction_ = Direction::load;
+  std::vector<Device> devices_;
   /// Every block's, or with a paged layout those of page 0.
   std::vector<Segment> segments_;
   /// For each segment, where in its block it ends.

@@ -24,6 +24,16 @@ std::string_view to_string(Code code) noexcept {
       return "invalid_buffers";
     case Code::unsupported_memory_type:
       return "unsupported_memory_type";
+    case Code::cuda_memcpy_error:
+      return "cuda_memcpy_error";
+    case Code::cuda_stream_create_error:
+      return "cuda_stream_create_error";
+    case Code::cuda_stream_synchronize_error:
+      return "cuda_stream_synchronize_error";
+    case Code::cuda_stream_destroy_error:
+      return "cuda_stream_destroy_error";
+    case Code::cuda_host_register_error:
+      return "cuda_host_register_error";
     case Code::miss:
       return "miss";
     case Code::cancelled:
@@ -44,6 +54,8 @@ std::string_view to_string(Code code) noexcept {
       return "not_written";
     case Code::out_of_resources:
       return "out_of_resources";
+    case Code::buffers_not_released:
+      return "buffers_not_released";
   }
   return "unknown";
 }

@@ -10,7 +10,7 @@ CopyJob::CopyJob(CopyPlan plan, Time deadline, Watcher watcher, std::shared_ptr<
       deadline_(deadline),
       watcher_(std::make_shared<const Watcher>(std::move(watcher))) {}
 
-std::optional<CopyJob::Chunk> CopyJob::take(Time now) {
+std::optional<CopyJob::Chunk> CopyJob::take(Time now, std::uint64_t chunk_bytes) {
   std::unique_lock lock(mutex_);
   if (!watcher_ || failure_ != Code::ok || next_ == plan_.end()) return std::nullopt;
   failure_ = now >= deadline_ ? Code::sdk_timeout : watcher_->interrupted();
@@ -18,10 +18,19 @@ std::optional<CopyJob::Chunk> CopyJob::take(Time now) {
     end_if_idle(std::move(lock));
     return std::nullopt;
   }
-  const Chunk chunk{next_, plan_.chunk_end(next_)};
+  const Chunk chunk{next_, plan_.chunk_end(next_, chunk_bytes)};
   copying_.push_back(chunk.from);
   next_ = chunk.to;
   return chunk;
+}
+
+void CopyJob::queued(const Chunk& chunk, Code code, std::shared_ptr<const GpuEvent> event) {
+  std::unique_lock lock(mutex_);
+  if (failure_ == Code::ok) failure_ = code;
+  if (failure_ != Code::ok) return;
+  const std::shared_ptr<const Watcher> watcher = watcher_;
+  lock.unlock();
+  watcher->advanced(chunk.to.layer, std::move(event));
 }
 
 void CopyJob::finish(const Chunk& chunk, Code code) {
@@ -33,7 +42,7 @@ void CopyJob::finish(const Chunk& chunk, Code code) {
     layers_done_ = layers;
     const std::shared_ptr<const Watcher> watcher = watcher_;
     lock.unlock();
-    watcher->layers_done(layers);
+    watcher->advanced(layers, nullptr);
     lock.lock();
   }
   if (failure_ != Code::ok || next_ == plan_.end()) end_if_idle(std::move(lock));

@@ -9,6 +9,7 @@
 
 #include "core/copy_plan.hpp"
 #include "core/deadlines.hpp"
+#include "core/gpu.hpp"
 #include "kvactor/result.hpp"
 
 namespace kvactor::core {
@@ -28,8 +29,8 @@ class CopyJob {
   struct Watcher {
     /// `ok`, or why to stop. Asked before each chunk, under the job's lock.
     std::function<Code()> interrupted;
-    /// So many layers are in place. Calls may overtake each other.
-    std::function<void(std::uint32_t)> layers_done;
+    /// See `LayerProgress::advance`. Calls without an event may overtake each other.
+    std::function<void(std::uint32_t, std::shared_ptr<const GpuEvent>)> advanced;
     /// Everything is copied, or the code says why not. Either way no lane touches memory again.
     std::function<void(Code)> ended;
   };
@@ -41,7 +42,9 @@ class CopyJob {
   [[nodiscard]] Time deadline() const { return deadline_; }
 
   /// The next chunk, or nothing if the lane is done with this job.
-  std::optional<Chunk> take(Time now);
+  std::optional<Chunk> take(Time now, std::uint64_t chunk_bytes = CopyPlan::chunk_bytes);
+  /// The one lane of a GPU job has queued the chunk, before `event`, or has failed to.
+  void queued(const Chunk& chunk, Code code, std::shared_ptr<const GpuEvent> event);
   void finish(const Chunk& chunk, Code code);
 
   /// Hands out no more chunks, and calls `released` instead of `Watcher::ended` once none is being

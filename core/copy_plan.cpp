@@ -24,8 +24,11 @@ void append(std::vector<Run>& runs, const Run& run) {
 }  // namespace
 
 CopyPlan::CopyPlan(Direction direction, const Selection& selection,
-                   std::shared_ptr<const BufferMap> buffers, Grant grant)
-    : direction_(direction), buffers_(std::move(buffers)), grant_(std::move(grant)) {
+                   std::shared_ptr<const BufferMap> buffers, Grant grant, Device device)
+    : direction_(direction),
+      device_(device),
+      buffers_(std::move(buffers)),
+      grant_(std::move(grant)) {
   const std::vector<Part>& parts = selection.shape().spec().parts;
   layouts_.resize(parts.size());
   for (const std::uint32_t part : selection.parts()) {
@@ -48,8 +51,7 @@ CopyPlan::Position CopyPlan::next_piece(Position at) const {
   return {at.layer + 1, 0, 0};
 }
 
-CopyPlan::Position CopyPlan::chunk_end(Position from) const {
-  std::uint64_t room_bytes = chunk_bytes;
+CopyPlan::Position CopyPlan::chunk_end(Position from, std::uint64_t room_bytes) const {
   for (std::size_t piece = 0; piece < pieces_per_chunk && from != end(); ++piece) {
     const std::uint64_t left_bytes = piece_bytes(from) - from.offset;
     if (left_bytes > room_bytes) {
@@ -77,6 +79,10 @@ void CopyPlan::add_runs(std::uint32_t item, std::uint64_t offset, std::uint64_t 
                         std::vector<Run>& runs) const {
   const Grant::Place& place = grant_.places[item];
   const auto add = [&](const Segment& segment) {
+    if (copier_of(segment) != device_) {
+      offset += segment.size_bytes;
+      return;
+    }
     auto* theirs = segment.skipped ? nullptr : static_cast<std::byte*>(segment.data);
     for (std::size_t done = 0; done < segment.size_bytes;) {
       const std::uint64_t within = offset % place.extent_bytes;

@@ -14,10 +14,11 @@
 namespace kvactor::core {
 
 /// The order in which a grant is copied, cut into chunks. A load goes layer by layer across all its
-/// blocks, so that compute can start early; a save goes part by part.
+/// blocks, so that compute can start early; a save goes part by part. A plan copies only the
+/// segments that are its device's.
 class CopyPlan {
  public:
-  /// Deadlines and cancellation are seen between chunks.
+  /// For a CPU lane. Deadlines and cancellation are seen between chunks.
   static constexpr std::uint64_t chunk_bytes = 1_MiB;
 
   struct Position {
@@ -30,7 +31,7 @@ class CopyPlan {
   };
 
   CopyPlan(Direction direction, const Selection& selection,
-           std::shared_ptr<const BufferMap> buffers, Grant grant);
+           std::shared_ptr<const BufferMap> buffers, Grant grant, Device device = Device::cpu());
 
   [[nodiscard]] Direction direction() const { return direction_; }
   [[nodiscard]] const Grant& grant() const { return grant_; }
@@ -38,7 +39,7 @@ class CopyPlan {
   [[nodiscard]] Position end() const { return {layers_, 0, 0}; }
 
   /// Where the chunk that starts at `from` ends.
-  [[nodiscard]] Position chunk_end(Position from) const;
+  [[nodiscard]] Position chunk_end(Position from, std::uint64_t room_bytes = chunk_bytes) const;
 
   /// Replaces `runs` with the copies between two positions, neighbours merged.
   void resolve(Position from, Position to, std::vector<Run>& runs) const;
@@ -56,6 +57,7 @@ class CopyPlan {
                 std::vector<Run>& runs) const;
 
   Direction direction_;
+  Device device_;
   std::shared_ptr<const BufferMap> buffers_;
   Grant grant_;
   /// By part.

@@ -12,12 +12,12 @@ void CopyQueue::push(std::shared_ptr<CopyJob> job) {
   jobs.emplace(deadline, std::move(job));
 }
 
-std::optional<CopyQueue::Turn> CopyQueue::take(Time now) {
+std::optional<CopyQueue::Turn> CopyQueue::take(Time now, std::uint64_t chunk_bytes) {
   while (!loads_.empty() || !saves_.empty()) {
     const bool saves_turn =
         !saves_.empty() && (loads_.empty() || loads_since_save_ >= loads_per_save);
     Jobs& jobs = saves_turn ? saves_ : loads_;
-    if (const auto chunk = jobs.begin()->second->take(now)) {
+    if (const auto chunk = jobs.begin()->second->take(now, chunk_bytes)) {
       loads_since_save_ = saves_turn || saves_.empty() ? 0 : loads_since_save_ + 1;
       return Turn{jobs.begin()->second, *chunk};
     }

@@ -19,7 +19,7 @@ class CopyQueue {
   void push(std::shared_ptr<CopyJob> job);
 
   /// Takes a chunk from the job whose turn it is, and forgets the jobs that have none left.
-  std::optional<Turn> take(Time now);
+  std::optional<Turn> take(Time now, std::uint64_t chunk_bytes = CopyPlan::chunk_bytes);
 
  private:
   using Jobs = std::multimap<Time, std::shared_ptr<CopyJob>>;

@@ -10,6 +10,8 @@
 
 namespace kvactor::core {
 
+enum class Direction : std::uint8_t { load, save };
+
 /// One contiguous copy.
 struct Run {
   std::byte* to = nullptr;

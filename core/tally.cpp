@@ -91,6 +91,17 @@ const char* explain(Code code) {
       return "the session was finished before all its parts were written";
     case Code::out_of_resources:
       return "the system is out of memory";
+    case Code::cuda_memcpy_error:
+      return "CUDA refused to queue its copy";
+    case Code::cuda_stream_create_error:
+      return "CUDA could not create a stream";
+    case Code::cuda_stream_synchronize_error:
+      return "the GPU has failed";
+    case Code::cuda_host_register_error:
+      return "CUDA could not pin a small buffer for its copies (ulimit -l)";
+    case Code::buffers_not_released:
+      return "a GPU has hung with a copy in flight; the buffers are NOT released, and must never "
+             "be reused";
     default:
       return "the runtime could not carry it out";
   }

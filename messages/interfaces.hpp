@@ -43,11 +43,13 @@ using StorageActor =
 
 using CopyStreamActor = caf::typed_actor<caf::reacts_to<Copy>, caf::reacts_to<Tick>>;
 
+using GpuStreamActor = CopyStreamActor::extend<Answers<Await>>;
+
 using TransferActor = caf::typed_actor<caf::reacts_to<Copied>, caf::reacts_to<Stop>>;
 
 using CompletionActor = caf::typed_actor<caf::reacts_to<Call>>;
 
-/// The timer, and the actor that faults the pool in.
+/// The timer, and chores.
 using TickingActor = caf::typed_actor<caf::reacts_to<Tick>>;
 
 }  // namespace kvactor::messages

@@ -48,6 +48,12 @@ struct Copy {
   std::shared_ptr<core::CopyJob> job;
 };
 
+/// To a GPU's copy stream, which answers when the events have passed, or `interrupted` is not ok.
+struct Await {
+  core::GpuEvents events;
+  std::function<Code()> interrupted;
+};
+
 /// To a transfer, from the lane that ended its job.
 struct Copied {
   Code code = Code::ok;
@@ -70,6 +76,7 @@ CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Leased)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Measure)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::core::Store::Usage)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Copy)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Await)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Copied)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Stop)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Call)

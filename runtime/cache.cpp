@@ -102,7 +102,13 @@ Submitted transfer(const Call& call, core::Direction direction, Buffers buffers,
                    std::shared_ptr<SessionState> session = nullptr) {
   auto map = core::BufferMap::from(std::move(buffers), *call.selection, direction);
   if (!map) return map.status();
-  return detail::submit_transfer(call, direction, std::move(*map), std::move(session));
+  const detail::Pass pass = call.cache->gate->enter();
+  if (!pass) return Status(Code::shut_down, core::explain(Code::shut_down));
+  auto fence = detail::check_and_mark(call.cache->gpus.lock().get(), *map, *call.selection,
+                                      call.options.after);
+  if (!fence) return fence.status();
+  return detail::submit_transfer(call, direction, std::move(*map), std::move(*fence),
+                                 std::move(session));
 }
 
 Status check_session(const Call& call, const SessionState* session) {

@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "core/gpu.hpp"
 #include "core/selection.hpp"
 #include "core/shape.hpp"
 #include "runtime/config/settings.hpp"
@@ -25,6 +26,8 @@ struct CacheState {
   std::shared_ptr<std::atomic<std::uint64_t>> epoch;
   std::shared_ptr<const core::Shape> shape;
   config::Settings::Timeouts timeouts;
+  /// Empty in a build without CUDA, and once the runtime has stopped.
+  std::weak_ptr<core::Gpus> gpus;
 };
 
 /// What is behind a `WriteSession`. Its end is the owner's death, and closes the session.

@@ -6,6 +6,7 @@
 #include "core/selection.hpp"
 #include "kvactor/options.hpp"
 #include "runtime/cache_state.hpp"
+#include "runtime/gpu_checks.hpp"
 #include "runtime/operation_state.hpp"
 
 // The work behind each call of a cache, once its arguments have been checked. Each of these submits
@@ -32,7 +33,8 @@ OperationPointer submit_reset(const Call& call);
 
 /// `session` is null unless it is a write.
 OperationPointer submit_transfer(const Call& call, core::Direction direction,
-                                 core::BufferMap buffers, std::shared_ptr<SessionState> session);
+                                 core::BufferMap buffers, Fence fence,
+                                 std::shared_ptr<SessionState> session);
 
 OperationPointer submit_begin_write(const Call& call, Duration expiry);
 OperationPointer submit_finish_write(const Call& call, std::shared_ptr<SessionState> session);

@@ -52,20 +52,40 @@ Ensemble::~Ensemble() {
 }
 
 void Ensemble::start(std::shared_ptr<core::PoolMemory> memory, std::unique_ptr<core::Policy> policy,
-                     const std::shared_ptr<core::Copier>& copier, std::function<void()> on_timer) {
+                     const std::shared_ptr<core::Copier>& copier, std::shared_ptr<core::Gpus> gpus,
+                     std::function<void()> on_timer) {
   const backends::SignalsBlocked blocked;
-  const auto placement = own_system_ ? actors::Placement::own_thread : actors::Placement::scheduler;
+  gpus_ = std::move(gpus);
   memory_ = std::move(memory);
   storage_ =
       actors::spawn_storage(*system_, memory_,
                             std::make_unique<core::Store>(memory_->bytes(), std::move(policy),
                                                           settings_.memory.max_blocks));
   while (lanes_.size() < settings_.copy.lanes) {
-    lanes_.push_back(actors::spawn_copy_stream(*system_, placement, copier));
+    lanes_.push_back(actors::spawn_copy_stream(*system_, placement(), copier));
   }
-  completion_ = actors::spawn_completion(*system_, placement);
+  completion_ = actors::spawn_completion(*system_, placement());
   timer_ = actors::spawn_timer(*system_, std::move(on_timer));
-  pool_warmer_ = actors::spawn_pool_warmer(*system_, placement, memory_).address();
+  // Saves into memory that is not faulted in run at a tenth of the speed.
+  const auto fault_in = [pool = memory_] { return pool->fault_in_next(); };
+  pool_warmer_ = actors::spawn_chore(*system_, placement(), "pool_warmer", fault_in).address();
+}
+
+actors::Placement Ensemble::placement() const {
+  return own_system_ ? actors::Placement::own_thread : actors::Placement::scheduler;
+}
+
+messages::GpuStreamActor Ensemble::gpu_stream(std::int16_t gpu, core::Direction direction) {
+  const std::lock_guard lock(gpu_streams_mutex_);
+  messages::GpuStreamActor& stream = gpu_streams_[{gpu, direction}];
+  if (stream) return stream;
+  const backends::SignalsBlocked blocked;
+  if (!pool_pinner_) {
+    const auto pin = [gpus = gpus_] { return gpus->pin_next(); };
+    pool_pinner_ = actors::spawn_chore(*system_, placement(), "pool_pinner", pin).address();
+  }
+  return stream =
+             actors::spawn_gpu_stream(*system_, placement(), gpus_->open_stream(gpu, direction));
 }
 
 Result<Ensemble::OpenCache> Ensemble::open(const core::Shape& shape) {
@@ -82,7 +102,8 @@ Result<Ensemble::OpenCache> Ensemble::open(const core::Shape& shape) {
         actors::spawn_meta_lookup(*system_, id, shape.spec().parts.size(), storage_);
     const auto session =
         actors::spawn_session(*system_, settings_.limits.queued_operations, meta_lookup, storage_);
-    Cache cache{{system_, id, meta_lookup, session, storage_, lanes_, own_system_ != nullptr},
+    Cache cache{{system_, id, meta_lookup, session, storage_, lanes_,
+                 std::bind_front(&Ensemble::gpu_stream, this), own_system_ != nullptr},
                 std::make_shared<std::atomic<std::uint64_t>>(0)};
     found = caches_.emplace(std::move(identity), std::move(cache)).first;
     caf::anon_send(storage_, messages::AddCache{id, shape.part_bytes(), meta_lookup});
@@ -104,10 +125,13 @@ void Ensemble::stop() {
     dismiss(cache.route.meta_lookup);
   }
   for (auto& lane : std::exchange(lanes_, {})) dismiss(lane);
+  for (auto& [which, stream] : std::exchange(gpu_streams_, {})) dismiss(stream);
   dismiss(storage_);
   dismiss(completion_);
   dismiss(timer_);
   dismiss(pool_warmer_);
+  dismiss(pool_pinner_);
+  gpus_ = nullptr;
   memory_ = nullptr;
 }
 

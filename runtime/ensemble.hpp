@@ -29,7 +29,8 @@ class Ensemble {
   ~Ensemble();
 
   void start(std::shared_ptr<core::PoolMemory> memory, std::unique_ptr<core::Policy> policy,
-             const std::shared_ptr<core::Copier>& copier, std::function<void()> on_timer);
+             const std::shared_ptr<core::Copier>& copier, std::shared_ptr<core::Gpus> gpus,
+             std::function<void()> on_timer);
 
   // From `start` until `stop`, any thread may call these.
   Result<OpenCache> open(const core::Shape& shape);
@@ -49,6 +50,9 @@ class Ensemble {
     std::shared_ptr<std::atomic<std::uint64_t>> epoch;
   };
 
+  [[nodiscard]] actors::Placement placement() const;
+  messages::GpuStreamActor gpu_stream(std::int16_t gpu, core::Direction direction);
+
   const config::Settings settings_;
   std::unique_ptr<OwnSystem> own_system_;
   caf::actor_system* system_;
@@ -59,8 +63,13 @@ class Ensemble {
   std::vector<messages::CopyStreamActor> lanes_;
   messages::CompletionActor completion_;
   messages::TickingActor timer_;
-  /// Weak, so that its thread ends when it does.
+  /// Weak, so that their threads end when they do.
   caf::actor_addr pool_warmer_;
+  caf::actor_addr pool_pinner_;
+
+  std::shared_ptr<core::Gpus> gpus_;
+  std::mutex gpu_streams_mutex_;
+  std::map<std::pair<std::int16_t, core::Direction>, messages::GpuStreamActor> gpu_streams_;
 
   std::mutex caches_mutex_;
   /// By identity.

@@ -10,6 +10,9 @@
 namespace kvactor::detail {
 namespace {
 
+/// Hundreds of times what the chunks on a GPU take, and less than shutdown waits.
+constexpr Duration hung_after = std::chrono::seconds(1);
+
 thread_local const Gate* gate_in_callback = nullptr;
 
 /// A pass outlasts its operation by a moment even when all is well, which must not look like
@@ -161,11 +164,14 @@ Pass Gate::enter() {
   return phase_ == Phase::open ? make_pass(for_other) : nullptr;
 }
 
-Pass Gate::pass_for_late_callback() {
+Pass Gate::pass_for_late_callback(bool takes_credit) {
   const std::lock_guard lock(mutex_);
   // A callback that retries would overflow the stack if its successor ran inside it.
   const bool far_behind = passes_[for_late_callback] >= max_passes_ && !is_in_callback();
-  return phase_ > Phase::closing || far_behind ? nullptr : make_pass(for_late_callback);
+  if (phase_ > Phase::closing || far_behind) return nullptr;
+  Pass pass = make_pass(for_late_callback);
+  if (takes_credit) admission_.add_callback();
+  return pass;
 }
 
 void Gate::expedite(core::OperationId id) {
@@ -201,14 +207,29 @@ bool Gate::is_in_callback() const {
 }
 
 void Gate::expire() {
-  std::vector<std::shared_ptr<OperationState>> due;
-  if (const std::lock_guard lock(mutex_); phase_ == Phase::open) {
-    for (const core::OperationId id : deadlines_.take_due(now())) {
-      due.push_back(live_.at(id).operation);
-    }
+  std::vector<Live> due;
+  if (const std::lock_guard lock(mutex_); phase_ <= Phase::closing) {
+    for (const core::OperationId id : deadlines_.take_due(now())) due.push_back(live_.at(id));
     rearm();
   }
-  for (const auto& operation : due) operation->stop(stopped(Code::sdk_timeout));
+  for (const Live& live : due) {
+    if (live.overdue) {
+      live.operation->give_up();
+    } else {
+      live.operation->stop(stopped(Code::sdk_timeout));
+    }
+  }
+}
+
+void Gate::give_up_soon(core::OperationId id) {
+  const std::lock_guard lock(mutex_);
+  const auto found = live_.find(id);
+  if (found == live_.end()) return;
+  Live& live = found->second;
+  deadlines_.erase(id, std::exchange(live.deadline, now() + hung_after));
+  deadlines_.add(id, live.deadline);
+  live.overdue = true;
+  rearm();
 }
 
 void Gate::rearm() {

@@ -82,10 +82,11 @@ class Gate : public std::enable_shared_from_this<Gate> {
   Pass enter();
 
   /// For the callback of an operation that is already complete. Null if the actors have stopped, or
-  /// if so many of these are pending that it must not be queued. They take no credit: retries of
-  /// refused calls would otherwise be refused for ever on account of each other.
-  Pass pass_for_late_callback();
-  /// Queues a callback. If `release` has counted it, its credit returns when it starts.
+  /// if so many of these are pending that it must not be queued. That of an operation that never
+  /// ran takes no credit, or retries of refused calls would be refused for ever on account of each
+  /// other.
+  Pass pass_for_late_callback(bool takes_credit);
+  /// Queues a callback. Its credit, if it has one, returns when it starts.
   void post_callback(Pass pass, bool has_credit, std::function<void()> callback);
   /// A callback is about to wait for this operation. The credits that it needs may belong to the
   /// callbacks queued behind that one, so it starts without.
@@ -94,6 +95,8 @@ class Gate : public std::enable_shared_from_this<Gate> {
   [[nodiscard]] bool is_in_callback() const;
 
   void expire();
+  /// The operation has been told to stop, and its GPU may have hung: it gets a little longer.
+  void give_up_soon(core::OperationId id);
 
   /// Stops every operation and refuses new ones. `on_drained` is called when the last pass is gone.
   void close(std::function<void()> on_drained);
@@ -114,6 +117,8 @@ class Gate : public std::enable_shared_from_this<Gate> {
     core::Time deadline;
     std::optional<core::Credit> credit;
     bool waiting = false;
+    /// Whether `deadline` is the time to give up.
+    bool overdue = false;
   };
 
   /// The kinds of pass that have a limit each, and all others.

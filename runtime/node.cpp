@@ -9,6 +9,7 @@
 #include "core/lru.hpp"
 #include "core/refusal.hpp"
 #include "core/tally.hpp"
+#include "cuda/gpus.hpp"
 #include "runtime/cache_state.hpp"
 #include "runtime/ensemble.hpp"
 
@@ -39,7 +40,9 @@ Node::Node(const config::Settings& settings, StandIns stand_ins,
       Gate::Hooks{[ensemble](core::Time when) { ensemble->set_timer(when); },
                   [ensemble](std::function<void()> call) { ensemble->post(std::move(call)); },
                   std::move(stand_ins.now), std::move(stand_ins.step)});
-  ensemble->start(std::move(memory), std::move(stand_ins.policy), stand_ins.copier,
+  std::shared_ptr<core::Gpus> gpus = cuda::make_gpus(memory);
+  gpus_ = gpus;
+  ensemble->start(std::move(memory), std::move(stand_ins.policy), stand_ins.copier, std::move(gpus),
                   [gate = gate_] { gate->expire(); });
 }
 
@@ -57,9 +60,9 @@ Result<Cache> Node::open(const CacheSpec& spec) {
   if (!pass) return Status(Code::shut_down, core::explain(Code::shut_down));
   const Result<Ensemble::OpenCache> opened = ensemble_->open(*shape);
   if (!opened) return opened.status();
-  return Cache(std::make_shared<CacheState>(
-      CacheState{gate_, opened->route, opened->epoch,
-                 std::make_shared<const core::Shape>(std::move(*shape)), settings_.timeouts}));
+  return Cache(std::make_shared<CacheState>(CacheState{
+      gate_, opened->route, opened->epoch, std::make_shared<const core::Shape>(std::move(*shape)),
+      settings_.timeouts, gpus_}));
 }
 
 Status Node::check_room(const core::Shape& shape) const {

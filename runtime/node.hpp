@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "core/devices.hpp"
+#include "core/gpu.hpp"
 #include "core/policy.hpp"
 #include "core/shape.hpp"
 #include "kvactor/cache.hpp"
@@ -56,6 +57,7 @@ class Node {
   const config::Settings settings_;
   std::unique_ptr<Ensemble> ensemble_;
   std::shared_ptr<Gate> gate_;
+  std::weak_ptr<core::Gpus> gpus_;
 
   std::mutex shutdown_mutex_;
   std::optional<core::Time> give_up_at_;

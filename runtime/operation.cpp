@@ -34,8 +34,9 @@ bool OperationHandle::wait_for(Duration limit) const noexcept {
   return !state_ || state_->wait_for(limit);
 }
 
-Status OperationHandle::wait_layer(std::uint32_t layer) const noexcept {
-  return state_ ? state_->wait_layer(layer)
+Status OperationHandle::wait_layer(std::uint32_t layer,
+                                   std::optional<Stream> stream) const noexcept {
+  return state_ ? state_->wait_layer(layer, stream)
                 : Status(Code::invalid_argument, "there is no operation");
 }
 

@@ -5,6 +5,7 @@
 
 #include "core/assert.hpp"
 #include "core/refusal.hpp"
+#include "core/tally.hpp"
 
 namespace kvactor::detail {
 
@@ -38,9 +39,14 @@ void OperationState::stop(Status reason) noexcept {
   lock.unlock();
   if (!must_wait) {
     complete(failed(std::move(reason)));
-  } else if (stopper) {
-    (*stopper)();
+    return;
   }
+  if (may_hang()) gate_->give_up_soon(id_);
+  if (stopper) (*stopper)();
+}
+
+void OperationState::give_up() noexcept {
+  complete(failed({Code::buffers_not_released, core::explain(Code::buffers_not_released)}));
 }
 
 void OperationState::on_stop(Stopper stopper) noexcept {
@@ -69,11 +75,11 @@ void OperationState::complete(ResultPointer result) noexcept {
   Gate::start(std::move(aftermath.admitted));
 }
 
-void OperationState::announce(std::uint32_t layers, const Status& so_far) {
+void OperationState::announce(std::uint32_t layers, const Status& so_far, std::size_t source,
+                              std::shared_ptr<const core::GpuEvent> event) {
   std::unique_lock lock(mutex_);
-  if (layers <= layers_done_) return;
-  if (layers_done_ == 0) so_far_ = so_far;
-  layers_done_ = layers;
+  if (so_far_.ok()) so_far_ = so_far;
+  progress_.advance(source, layers, std::move(event));
   if (!std::exchange(layers_wanted_, false)) return;
   lock.unlock();
   changed_.notify_all();
@@ -110,19 +116,27 @@ bool OperationState::wait_for(Duration limit) {
                [this] { return result_ != nullptr; });
 }
 
-Status OperationState::wait_layer(std::uint32_t layer) {
+Status OperationState::wait_layer(std::uint32_t layer, std::optional<Stream> stream) {
   if (is_inherited()) return inherited_handle();
   if (layers() != 0 && layer >= layers()) {
     return core::refuse(Code::invalid_argument, "there is no layer {}: the load has {}", layer,
                         layers());
   }
+  std::optional<core::GpuEvents> events;
   std::unique_lock lock(mutex_);
   sleep(lock, core::Time::max(), [&] {
-    const bool done = result_ || layer < layers_done_;
+    if (stream && !result_ && !events) events = progress_.events_for(layer);
+    const bool done = result_ || events || progress_.is_done(layer);
     layers_wanted_ = layers_wanted_ || !done;
     return done;
   });
-  return result_ ? *result_ : so_far_;
+  Status status = result_ ? *result_ : so_far_;
+  if (result_ || !events) return status;
+  lock.unlock();
+  for (const auto& event : *events) {
+    if (Status held = event->hold_back(*stream); !held) return held;
+  }
+  return status;
 }
 
 bool OperationState::notify(Callback callback) {
@@ -144,8 +158,9 @@ void OperationState::then(Callback callback) {
     callbacks_.push_back(std::move(callback));
     return;
   }
+  const bool has_run = started_;
   lock.unlock();
-  run(std::move(callback), gate_ ? gate_->pass_for_late_callback() : nullptr, false);
+  run(std::move(callback), gate_ ? gate_->pass_for_late_callback(has_run) : nullptr, has_run);
 }
 
 /// Requires the result, which no longer changes.

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "backends/fork.hpp"
+#include "core/layer_progress.hpp"
 #include "kvactor/operation.hpp"
 #include "runtime/failures.hpp"
 #include "runtime/gate.hpp"
@@ -40,6 +41,9 @@ class OperationState : public std::enable_shared_from_this<OperationState> {
   /// Then the work is told, and completes it. The first reason counts.
   void stop(Status reason) noexcept;
 
+  /// Ends an operation whose work has not answered `stop`, and says that its buffers are not free.
+  void give_up() noexcept;
+
   /// Only the first call counts.
   void complete(ResultPointer result) noexcept;
 
@@ -50,7 +54,7 @@ class OperationState : public std::enable_shared_from_this<OperationState> {
   [[nodiscard]] bool is_inherited() const { return birthplace_.is_inherited(); }
   const Status* wait();
   bool wait_for(Duration limit);
-  Status wait_layer(std::uint32_t layer);
+  Status wait_layer(std::uint32_t layer, std::optional<Stream> stream);
   void then(Callback callback);
   bool notify(Callback callback);
   [[nodiscard]] bool is_taken_over() const { return taken_over_; }
@@ -61,6 +65,8 @@ class OperationState : public std::enable_shared_from_this<OperationState> {
   [[nodiscard]] virtual ResultPointer failed(Status reason) const = 0;
   /// Whether the work, once started, uses the caller's buffers until it calls `complete`.
   [[nodiscard]] virtual bool borrows_buffers() const { return false; }
+  /// Whether it copies on a device that may never finish.
+  [[nodiscard]] virtual bool may_hang() const { return false; }
   [[nodiscard]] virtual std::uint32_t layers() const { return 0; }
 
   [[nodiscard]] Gate& gate() const { return *gate_; }
@@ -68,7 +74,10 @@ class OperationState : public std::enable_shared_from_this<OperationState> {
 
   /// How to tell work that borrows buffers to stop. It is called at once if that is overdue.
   void on_stop(Stopper stopper) noexcept;
-  void announce(std::uint32_t layers, const Status& so_far);
+  /// See `core::LayerProgress`. The first is for the constructor.
+  void expect_sources(std::size_t sources) { progress_ = core::LayerProgress(sources); }
+  void announce(std::uint32_t layers, const Status& so_far, std::size_t source = 0,
+                std::shared_ptr<const core::GpuEvent> event = nullptr);
 
   /// Runs a step of the work. If it throws, it must have left no work going.
   template <class Step>
@@ -99,7 +108,7 @@ class OperationState : public std::enable_shared_from_this<OperationState> {
   ResultPointer result_;
   Stopper stopper_;
   std::vector<Callback> callbacks_;
-  std::uint32_t layers_done_ = 0;
+  core::LayerProgress progress_;
   /// Layers are announced without waking anybody unless a thread has asked for one.
   bool layers_wanted_ = false;
   Status so_far_;

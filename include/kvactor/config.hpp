@@ -15,7 +15,7 @@ namespace kvactor {
 
 /// The caller's layer of configuration, above the `KVACTOR_<TABLE>_<KEY>` variables, the file and
 /// the defaults. A field that is not set overrides nothing. Sizes are in bytes.
-struct Config {
+struct KVACTOR_API Config {
   struct Memory {
     std::optional<std::uint64_t> size{};        ///< The whole pool; 0 is no pool. Default: 1 GiB.
     std::optional<std::uint64_t> max_blocks{};  ///< A cap on cached blocks. Default: none.
@@ -63,13 +63,13 @@ struct Config {
 
   /// Sets the fields that the text has, reading no file and no variable. Bad text fails with
   /// `invalid_config`, and the message names the line, the key and the cause.
-  KVACTOR_API static Result<Config> from_json(std::string_view text) noexcept;
-  KVACTOR_API static Result<Config> from_toml(std::string_view text) noexcept;
+  static Result<Config> from_json(std::string_view text) noexcept;
+  static Result<Config> from_toml(std::string_view text) noexcept;
 
   /// The fields that are set, except `file`, as text that reads back the same. A bad value fails
   /// with `invalid_config`.
-  KVACTOR_API Result<std::string> to_json() const noexcept;
-  KVACTOR_API Result<std::string> to_toml() const noexcept;
+  Result<std::string> to_json() const noexcept;
+  Result<std::string> to_toml() const noexcept;
 };
 
 }  // namespace kvactor

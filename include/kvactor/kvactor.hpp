@@ -13,4 +13,5 @@
 #include "kvactor/result.hpp"
 #include "kvactor/runtime.hpp"
 #include "kvactor/spec.hpp"
+#include "kvactor/stream.hpp"
 #include "kvactor/units.hpp"

@@ -5,12 +5,14 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <type_traits>
 #include <utility>
 
 #include "kvactor/export.hpp"
 #include "kvactor/report.hpp"
 #include "kvactor/result.hpp"
+#include "kvactor/stream.hpp"
 #include "kvactor/units.hpp"
 
 namespace kvactor {
@@ -32,7 +34,8 @@ class KVACTOR_API OperationHandle {
   /// The `Result`, which lives as long as the handle; null if there is no operation.
   [[nodiscard]] const Status* wait() const noexcept;
   [[nodiscard]] bool wait_for(Duration limit) const noexcept;
-  [[nodiscard]] Status wait_layer(std::uint32_t layer) const noexcept;
+  [[nodiscard]] Status wait_layer(std::uint32_t layer,
+                                  std::optional<Stream> stream = {}) const noexcept;
   void cancel() const noexcept;
   /// Has `callback` called once, and lets the operation outlive the handle.
   void then(Callback callback) const noexcept;
@@ -46,7 +49,8 @@ class KVACTOR_API OperationHandle {
 }  // namespace detail
 
 /// Work in progress. It completes exactly once, by its deadline plus the copy of one chunk, and
-/// from then on the runtime does not touch the caller's buffers. Any thread may call it.
+/// from then on the runtime does not touch the caller's buffers (but see
+/// `Code::buffers_not_released`). Any thread may call it.
 ///
 /// Dropping an operation cancels it and waits for that moment, unless `then` has taken it over.
 template <class T>
@@ -124,6 +128,13 @@ class [[nodiscard]] Load : public Operation<Report> {
   /// Blocks until layers 0 to `layer` of every block that can be loaded are in place, and says
   /// whether all is well so far. A later layer can still fail: publish nothing before `wait`.
   Status wait_layer(std::uint32_t layer) const noexcept { return handle().wait_layer(layer); }
+
+  /// The same, but it blocks only until those layers' copies are queued on the GPU, and makes
+  /// `stream` wait for the rest. Nothing that has yet to be queued is ever waited for, so a load
+  /// that fails or is late cannot leave the stream waiting.
+  Status wait_layer(std::uint32_t layer, Stream stream) const noexcept {
+    return handle().wait_layer(layer, stream);
+  }
 };
 
 }  // namespace kvactor

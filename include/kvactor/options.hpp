@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "kvactor/field.hpp"
+#include "kvactor/stream.hpp"
 #include "kvactor/units.hpp"
 
 namespace kvactor {
@@ -59,6 +60,9 @@ struct Options {
   /// Nothing, or for each key the group (or single part) that its block carries. The call leaves
   /// the block's other parts alone, and their share of its buffers too.
   Field<std::vector<std::string>> groups{};
+  /// For a load, save or write: the stream or event to wait for. By default, the default stream of
+  /// each GPU that the buffers are on.
+  After after{};
   /// The caller's own labels. They travel in every message of the operation.
   Field<std::string> trace_id{};
   std::optional<std::uint64_t> external_id{};

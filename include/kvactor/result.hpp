@@ -22,6 +22,11 @@ enum class Code : std::int32_t {
   invalid_address = 107,
   invalid_buffers = 108,  ///< The buffers are not the size of the blocks, or overlap.
   unsupported_memory_type = 109,
+  cuda_memcpy_error = 112,
+  cuda_stream_create_error = 114,
+  cuda_stream_synchronize_error = 115,  ///< Also every GPU operation after a fatal CUDA error.
+  cuda_stream_destroy_error = 116,
+  cuda_host_register_error = 117,
   miss = 200,
   cancelled = 201,
   shut_down = 202,         ///< The runtime has stopped, or belongs to the parent of this process.
@@ -32,6 +37,9 @@ enum class Code : std::int32_t {
   voided = 207,            ///< `remove` or `reset` overtook the operation.
   not_written = 208,       ///< The session finished without data for this block.
   out_of_resources = 209,  ///< The system refused memory, a thread or a descriptor.
+  /// A GPU has hung with a copy in flight. Alone among the codes, it means that the buffers may
+  /// still be read or written later: never reuse them.
+  buffers_not_released = 210,
 };
 
 /// The enumerator's name, such as "sdk_timeout".

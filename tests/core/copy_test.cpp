@@ -197,7 +197,7 @@ struct Watched {
       : job(std::make_shared<CopyJob>(
             plan_of_chunks(chunks, direction), deadline,
             CopyJob::Watcher{[this] { return interruption; },
-                             [this](std::uint32_t done) { layers.push_back(done); },
+                             [this](std::uint32_t done, auto /*event*/) { layers.push_back(done); },
                              [this](Code code) { endings.push_back(code); }})) {}
 
   CopyJob::Chunk take() const {

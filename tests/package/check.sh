@@ -44,7 +44,8 @@ check_symbols() {
   while read -r name; do
     grep -qE "^kvactor::(\w+::)*$name\b" <<<"$symbols" || fail "$name is not exported"
   done < <(grep -oP '\w+(?=\()' <<<"$marked")
-  readelf --dynamic "$libdir/libkvactor.so" | grep -F '[libkvactor.so.0]' || fail "wrong soname"
+  readelf --dynamic "$libdir/libkvactor.so" | grep -F "[libkvactor.so.${version%.*}]" ||
+    fail "wrong soname"
 }
 
 check_headers() {

@@ -145,8 +145,9 @@ TEST_CASE("callbacks that have not run count against the limit") {
   int called = 0;
   const auto count = [&](const Result<Report>& /*result*/) { ++called; };
   cache.match(keys).then(count);
-  cache.match(keys).then(count);
+  const auto complete = cache.match(keys);
   world.run_until_idle();
+  complete.then(count);
   CHECK(cache.match(keys, or_refuse).wait().code() == overloaded);
 
   // Refusals have callbacks too. Past a point, their callers run them.

@@ -44,7 +44,10 @@ TEST_CASE("bad buffers are refused by name, and nothing is touched or stored") {
   refused(second({}), invalid_buffers, "too short");
   refused(second({Segment::skip(SIZE_MAX), Segment::skip(65)}), invalid_buffers, "too long");
   refused(second({{data, SIZE_MAX}}), invalid_address, "past the end of memory");
-  refused(second({{data + 64, 64, Device::gpu(0)}}), unsupported_memory_type, "CUDA");
+  // Which it is depends on whether this build has CUDA, and this host a GPU.
+  const auto on_gpu = cache.save(keys, second({{data + 64, 64, Device::gpu(0)}})).wait();
+  CHECK((on_gpu.code() == unsupported_memory_type || on_gpu.code() == invalid_address));
+  CHECK_THAT(on_gpu.message(), says(on_gpu.code() == invalid_address ? "GPU" : "CUDA"));
   refused(Buffers::contiguous(data, 3, 64), invalid_argument, "2 keys but buffers for 3");
 
   const PagedLayout pages({{data, 64, 64}}, 4);

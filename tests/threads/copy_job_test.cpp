@@ -22,7 +22,7 @@ struct Race {
   Race()
       : job(plan_of_chunks(chunks), core::Time::max(),
             {[this] { return interruption.load(std::memory_order_relaxed); },
-             [this](std::uint32_t layers) { check_layers(layers); },
+             [this](std::uint32_t layers, auto /*event*/) { check_layers(layers); },
              [this](Code code) {
                ending = code;
                ++endings;
@@ -123,7 +123,8 @@ TEST_CASE("an abandoned job releases the buffer once, after the last lane has le
 
 TEST_CASE("a job that is abandoned just as it ends still releases the buffer once") {
   for (int round = 0; round < 200; ++round) {
-    CopyJob::Watcher watcher{[] { return Code::ok; }, [](std::uint32_t /*layers*/) {}, {}};
+    CopyJob::Watcher watcher{
+        [] { return Code::ok; }, [](std::uint32_t /*layers*/, auto /*event*/) {}, {}};
     std::atomic<int> endings{0};
     std::atomic<int> releases{0};
     watcher.ended = [&](Code /*code*/) { ++endings; };

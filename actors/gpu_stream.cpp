@@ -1,0 +1,57 @@
+#include "actors/actor.hpp"
+#include "core/gpu_lane.hpp"
+
+namespace kvactor::actors {
+namespace {
+
+/// The copy stream of one GPU and one direction. It has a thread of its own, since any CUDA call
+/// may have to wait for the driver. With nothing in flight it has no timer either.
+class GpuCopyStream final : public Actor<messages::GpuStreamActor> {
+ public:
+  GpuCopyStream(caf::actor_config& config, std::unique_ptr<core::GpuStream> stream)
+      : Actor(config, "gpu_stream"), lane_(std::in_place, std::move(stream)) {}
+
+ private:
+  behavior_type make_behavior() override {
+    return {
+        [this](const messages::Copy& order) {
+          lane_->push(order.job);
+          poll();
+        },
+        [this](messages::Await& request) {
+          const auto passed = [answer = reply()](Code code) {
+            answer(messages::outcome(Status(code, {})));
+          };
+          lane_->watch({std::move(request.events), std::move(request.interrupted), passed}, now());
+          poll();
+          return Reply<>::later();
+        },
+        [this](messages::Tick) {
+          if (next_tick_ <= now()) next_tick_ = core::Time::max();
+          poll();
+        },
+    };
+  }
+
+  /// On this thread, and not on whichever drops the last handle.
+  void on_exit() override { lane_.reset(); }
+
+  void poll() {
+    const std::optional<core::Time> again = lane_->poll(now());
+    if (!again || next_tick_ <= *again) return;
+    next_tick_ = *again;
+    scheduled_anon_send(handle(), *again, messages::Tick{});
+  }
+
+  std::optional<core::GpuLane> lane_;
+  core::Time next_tick_ = core::Time::max();
+};
+
+}  // namespace
+
+messages::GpuStreamActor spawn_gpu_stream(caf::actor_system& system, Placement placement,
+                                          std::unique_ptr<core::GpuStream> stream) {
+  return spawn<GpuCopyStream>(system, placement, std::move(stream));
+}
+
+}  // namespace kvactor::actors

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "core/devices.hpp"
+#include "kvactor/buffers.hpp"
+#include "kvactor/result.hpp"
+#include "kvactor/stream.hpp"
+
+// What the runtime needs from GPUs. `cuda` implements it. No call here waits for a GPU to finish
+// anything, though any may wait for the driver, so the scheduler's threads make none.
+
+namespace kvactor::core {
+
+/// A point in a GPU stream that has already been queued. Any thread may use it.
+class GpuEvent {
+ public:
+  virtual ~GpuEvent() = default;
+
+  /// Nothing until the GPU has got there, or has failed.
+  [[nodiscard]] virtual std::optional<Code> poll() const = 0;
+  /// Makes what the caller queues on its stream from now on wait for this point.
+  virtual Status hold_back(Stream stream) const = 0;
+};
+
+using GpuEvents = std::vector<std::shared_ptr<const GpuEvent>>;
+
+/// Copies between the pool and one GPU in one direction, in order. One actor uses it.
+class GpuStream {
+ public:
+  /// Queued work cannot be taken back, so there is only enough to keep the link busy.
+  static constexpr std::size_t max_chunks = 4;
+
+  struct Queued {
+    Code code = Code::ok;
+    /// Follows the chunk, if `code` is ok.
+    std::shared_ptr<const GpuEvent> event;
+  };
+
+  virtual ~GpuStream() = default;
+
+  /// The most that the next chunk may have.
+  [[nodiscard]] virtual std::uint64_t chunk_bytes() const = 0;
+  /// Even after a failure some of it may be under way, so every chunk must be polled to its end.
+  virtual Queued enqueue(std::span<const Run> runs) noexcept = 0;
+  /// Nothing while the oldest chunk may still touch memory; then its result, once.
+  virtual std::optional<Code> poll() noexcept = 0;
+};
+
+/// Checks that addresses are where their segments say, for one call.
+class AddressCheck {
+ public:
+  virtual ~AddressCheck() = default;
+
+  virtual Status check(const void* address, Device claimed) = 0;
+};
+
+/// All the GPUs of a node. Any thread may call it. The driver is left alone until one is named.
+class Gpus {
+ public:
+  virtual ~Gpus() = default;
+
+  /// Starts the driver if need be. Fails if there is no such GPU, or after a fatal error.
+  virtual Status use(std::int16_t gpu) = 0;
+  /// The GPU that the calling thread has made current.
+  virtual Result<std::int16_t> current() = 0;
+
+  /// Null until a GPU is in use.
+  virtual std::unique_ptr<AddressCheck> address_check() = 0;
+
+  /// Marks where the caller's work stands now. `gpus` are in use, and there is at least one.
+  virtual Result<GpuEvents> mark(After after, std::span<const std::int16_t> gpus) = 0;
+
+  virtual std::unique_ptr<GpuStream> open_stream(std::int16_t gpu, Direction direction) = 0;
+
+  /// Pins the next piece of the pool. Returns false when there is no more to do.
+  virtual bool pin_next() = 0;
+};
+
+}  // namespace kvactor::core

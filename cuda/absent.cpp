@@ -1,0 +1,11 @@
+// All of this folder in a build without the CUDA Toolkit.
+
+#include "cuda/gpus.hpp"
+
+namespace kvactor::cuda {
+
+std::shared_ptr<core::Gpus> make_gpus(std::shared_ptr<core::PoolMemory> /*pool*/) {
+  return nullptr;
+}
+
+}  // namespace kvactor::cuda

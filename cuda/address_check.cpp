@@ -1,0 +1,70 @@
+#include "cuda/address_check.hpp"
+
+#include <map>
+
+#include <absl/container/flat_hash_set.h>
+
+#include "core/geometry.hpp"
+#include "core/refusal.hpp"
+
+namespace kvactor::cuda {
+namespace {
+
+/// Asks the driver once for each allocation, not for each of a call's thousands of segments.
+class PointerCheck final : public core::AddressCheck {
+ public:
+  PointerCheck(Driver& driver, int gpu) : driver_(driver), scope_(driver, gpu) {}
+
+  Status check(const void* address, Device claimed) override {
+    const auto byte = reinterpret_cast<std::uintptr_t>(address);
+    const bool on_cpu = claimed.kind == Device::Kind::cpu;
+    if (on_cpu) {
+      // The driver reserves its addresses in at least such pieces.
+      if (!host_pieces_.insert(byte / core::huge_page_bytes).second) return {};
+    } else if (const auto known = allocations_.upper_bound(byte);
+               known != allocations_.end() && known->second.begin <= byte &&
+               known->second.gpu == claimed.index) {
+      return {};
+    }
+
+    cudaPointerAttributes found{};
+    cudaError_t error = scope_.error();
+    if (error == cudaSuccess) error = cudaPointerGetAttributes(&found, address);
+    Status asked = driver_.check(error, Code::invalid_address, "cudaPointerGetAttributes");
+    // CPU memory is served whatever has become of CUDA.
+    if (!asked) return on_cpu ? Status() : asked;
+
+    const bool is_device = found.type == cudaMemoryTypeDevice;
+    if (is_device && (on_cpu || found.device != claimed.index)) {
+      return core::refuse(Code::invalid_address, "it is in the memory of GPU {}", found.device);
+    }
+    if (on_cpu) return {};
+    if (!is_device && found.type != cudaMemoryTypeManaged) {
+      return {Code::invalid_address, "it is not in the memory of any GPU"};
+    }
+    const Driver::Scope owner(driver_, claimed.index);
+    const auto [begin, end] = driver_.allocation_of(address);
+    allocations_[end] = {begin, claimed.index};
+    return {};
+  }
+
+ private:
+  struct Allocation {
+    std::uintptr_t begin = 0;
+    std::int16_t gpu = 0;
+  };
+
+  Driver& driver_;
+  Driver::Scope scope_;
+  /// By where they end.
+  std::map<std::uintptr_t, Allocation> allocations_;
+  absl::flat_hash_set<std::uintptr_t> host_pieces_;
+};
+
+}  // namespace
+
+std::unique_ptr<core::AddressCheck> make_address_check(Driver& driver, int gpu) {
+  return std::make_unique<PointerCheck>(driver, gpu);
+}
+
+}  // namespace kvactor::cuda

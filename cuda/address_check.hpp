@@ -1,0 +1,13 @@
+#pragma once
+
+#include <memory>
+
+#include "core/gpu.hpp"
+#include "cuda/driver.hpp"
+
+namespace kvactor::cuda {
+
+/// `gpu` is any that is in use. The check must be destroyed on the thread that made it.
+std::unique_ptr<core::AddressCheck> make_address_check(Driver& driver, int gpu);
+
+}  // namespace kvactor::cuda

@@ -1,0 +1,239 @@
+#include "cuda/copy_stream.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <new>
+#include <vector>
+
+#include <absl/container/flat_hash_map.h>
+
+#include "core/assert.hpp"
+#include "cuda/dma_batch.hpp"
+#include "cuda/event.hpp"
+#include "cuda/scatter.hpp"
+
+namespace kvactor::cuda {
+namespace {
+
+using core::Run;
+
+/// Below this, a copy engine spends longer starting a copy than making it, and the kernel wins.
+constexpr std::size_t dma_from_bytes = 28_KiB;
+/// A third of a millisecond on a fast link: long enough to poll for.
+constexpr std::uint64_t direct_chunk_bytes = 16_MiB;
+constexpr std::uint64_t bounced_chunk_bytes = 2_MiB;
+/// A chunk's small copies beyond this many go to the copy engines after all.
+constexpr std::size_t table_entries = 16'384;
+
+/// The pinned memory of one queued chunk.
+struct Scratch {
+  std::array<ScatterEntry, table_entries> table;
+  /// Takes the place of pool memory that is not pinned.
+  std::array<std::byte, bounced_chunk_bytes> bounce;
+};
+
+class CopyStream final : public core::GpuStream {
+ public:
+  CopyStream(std::shared_ptr<Driver> driver, std::shared_ptr<const PinnedPool> pool, int gpu,
+             core::Direction direction)
+      : driver_(std::move(driver)),
+        pool_(std::move(pool)),
+        gpu_(gpu),
+        is_load_(direction == core::Direction::load) {}
+  CopyStream(const CopyStream&) = delete;
+  CopyStream& operator=(const CopyStream&) = delete;
+
+  ~CopyStream() override {
+    if (stream_ == nullptr) return;
+    const Driver::Scope scope(*driver_, gpu_);
+    if (scope.error() != cudaSuccess) return;
+    cudaStreamDestroy(stream_);
+    if (scratch_ && queued_ == 0 && cudaHostUnregister(scratch_.get()) == cudaSuccess) return;
+    (void)scratch_.release();  // NOLINT(bugprone-unused-return-value): the GPU may still use it
+  }
+
+  [[nodiscard]] std::uint64_t chunk_bytes() const override {
+    return pool_->is_all_pinned() ? direct_chunk_bytes : bounced_chunk_bytes;
+  }
+
+  Queued enqueue(std::span<const Run> runs) noexcept override {
+    KVACTOR_ASSERT(queued_ < max_chunks);
+    const std::size_t index = (oldest_ + queued_++) % max_chunks;
+    Chunk& chunk = chunks_[index];
+    try {
+      const Driver::Scope scope(*driver_, gpu_);
+      chunk.code = driver_->note(scope.error(), Code::cuda_stream_create_error);
+      if (chunk.code == Code::ok) chunk.code = set_up();
+      if (chunk.code == Code::ok) {
+        chunk.code =
+            driver_->note(submit(runs, chunk, scratch_->each[index]), Code::cuda_memcpy_error);
+      }
+    } catch (const std::bad_alloc&) {
+      chunk.code = Code::out_of_resources;
+    }
+    return {chunk.code, chunk.event};
+  }
+
+  std::optional<Code> poll() noexcept override {
+    Chunk& chunk = chunks_[oldest_];
+    // Without an event, only an empty stream shows that nothing of the chunk is left.
+    const std::optional<Code> ended = chunk.event ? chunk.event->poll() : poll_stream();
+    if (!ended) return std::nullopt;
+    const Code code = chunk.code == Code::ok ? *ended : chunk.code;
+    if (code == Code::ok) {
+      for (const Run& run : chunk.unbounce) std::memcpy(run.to, run.from, run.size_bytes);
+    }
+    chunk = Chunk();
+    oldest_ = (oldest_ + 1) % max_chunks;
+    --queued_;
+    return code;
+  }
+
+ private:
+  struct Chunk {
+    Code code = Code::ok;
+    std::shared_ptr<RecordedEvent> event;
+    /// For a save: from the bounce buffer into the pool, once the GPU is done.
+    std::vector<Run> unbounce;
+  };
+  struct alignas(4096) AllScratch {
+    std::array<Scratch, max_chunks> each;
+  };
+  /// How much of its scratch the chunk that is being built has used.
+  struct Used {
+    unsigned entries = 0;
+    std::size_t bounce_bytes = 0;
+  };
+
+  /// What fails here is tried again with the next chunk.
+  Code set_up() {
+    if (stream_ == nullptr) {
+      // Loading a kernel may wait for the whole GPU, which had better happen before any copy.
+      cudaFuncAttributes attributes{};
+      has_kernel_ = cudaFuncGetAttributes(&attributes, scatter_kernel()) == cudaSuccess;
+      // Urgent, so that the kernel's few blocks do not queue behind all of the model's.
+      int least = 0;
+      int greatest = 0;
+      cudaError_t error = cudaDeviceGetStreamPriorityRange(&least, &greatest);
+      if (error == cudaSuccess) {
+        error = cudaStreamCreateWithPriority(&stream_, cudaStreamNonBlocking, greatest);
+      }
+      if (error != cudaSuccess) return driver_->note(error, Code::cuda_stream_create_error);
+    }
+    if (!scratch_) {
+      auto scratch = std::make_unique<AllScratch>();
+      const cudaError_t error =
+          cudaHostRegister(scratch.get(), sizeof(AllScratch), cudaHostRegisterMapped);
+      if (error != cudaSuccess) return driver_->note(error, Code::cuda_host_register_error);
+      scratch_ = std::move(scratch);
+    }
+    return Code::ok;
+  }
+
+  cudaError_t submit(std::span<const Run> runs, Chunk& chunk, Scratch& scratch) {
+    batch_.clear();
+    Used used;
+    for (Run run : runs) {
+      while (run.size_bytes != 0) {
+        const std::size_t offset = pool_->offset_of(is_load_ ? run.from : run.to);
+        const std::size_t size_bytes =
+            std::min(run.size_bytes, PinnedPool::piece_bytes - offset % PinnedPool::piece_bytes);
+        const cudaError_t error = add({run.to, run.from, size_bytes}, chunk, scratch, used);
+        if (error != cudaSuccess) return error;
+        run = {run.to + size_bytes, run.from + size_bytes, run.size_bytes - size_bytes};
+      }
+    }
+
+    auto event = std::make_shared<RecordedEvent>(driver_, gpu_);
+    cudaError_t error = batch_.submit(stream_);
+    if (error == cudaSuccess && used.entries != 0) error = launch(scratch, used.entries);
+    if (error == cudaSuccess) error = event->record(stream_);
+    if (error == cudaSuccess) chunk.event = std::move(event);
+    return error;
+  }
+
+  /// Requires a run within one piece of the pool.
+  cudaError_t add(Run run, Chunk& chunk, Scratch& scratch, Used& used) {
+    const std::byte* host = is_load_ ? run.from : run.to;
+    const void* registered = pool_->piece(pool_->offset_of(host) / PinnedPool::piece_bytes);
+    if (!pool_->is_pinned(host)) {
+      KVACTOR_ASSERT(used.bounce_bytes + run.size_bytes <= scratch.bounce.size());
+      std::byte* bounce = &scratch.bounce[used.bounce_bytes];
+      used.bounce_bytes += run.size_bytes;
+      if (is_load_) {
+        std::memcpy(bounce, run.from, run.size_bytes);
+        run.from = bounce;
+      } else {
+        chunk.unbounce.push_back({run.to, bounce, run.size_bytes});
+        run.to = bounce;
+      }
+      host = bounce;
+      registered = scratch_.get();
+    }
+
+    if (run.size_bytes >= dma_from_bytes || !has_kernel_ || used.entries == table_entries) {
+      batch_.add(run);
+      return cudaSuccess;
+    }
+    unsigned char* mapped = nullptr;
+    const cudaError_t error = map(registered, host, mapped);
+    scratch.table[used.entries++] = {
+        is_load_ ? reinterpret_cast<unsigned char*>(run.to) : mapped,
+        is_load_ ? mapped : reinterpret_cast<const unsigned char*>(run.from), run.size_bytes};
+    return error;
+  }
+
+  /// Where a kernel finds `host`, which is in the registration that starts at `registered`.
+  cudaError_t map(const void* registered, const void* host, unsigned char*& mapped) {
+    void*& base = mapped_[registered];
+    if (base == nullptr) {
+      const cudaError_t error = cudaHostGetDevicePointer(&base, const_cast<void*>(registered), 0);
+      if (error != cudaSuccess) return error;
+    }
+    mapped = static_cast<unsigned char*>(base) +
+             (static_cast<const char*>(host) - static_cast<const char*>(registered));
+    return cudaSuccess;
+  }
+
+  cudaError_t launch(const Scratch& scratch, unsigned entries) {
+    unsigned char* table = nullptr;
+    const cudaError_t error = map(scratch_.get(), scratch.table.data(), table);
+    if (error != cudaSuccess) return error;
+    std::array<void*, 2> arguments{&table, &entries};
+    return cudaLaunchKernel(scatter_kernel(), dim3(scatter_blocks), dim3(scatter_block_threads),
+                            arguments.data(), 0, stream_);
+  }
+
+  std::optional<Code> poll_stream() {
+    if (stream_ == nullptr) return Code::ok;
+    const Driver::Scope scope(*driver_, gpu_);
+    return driver_->progress(scope.error() == cudaSuccess ? cudaStreamQuery(stream_)
+                                                          : scope.error());
+  }
+
+  std::shared_ptr<Driver> driver_;
+  std::shared_ptr<const PinnedPool> pool_;
+  int gpu_;
+  bool is_load_;
+
+  cudaStream_t stream_ = nullptr;
+  /// False on a GPU that this build has no code for. Everything goes by DMA then.
+  bool has_kernel_ = false;
+  std::unique_ptr<AllScratch> scratch_;
+  absl::flat_hash_map<const void*, void*> mapped_;
+  DmaBatch batch_;
+  std::array<Chunk, max_chunks> chunks_;
+  std::size_t oldest_ = 0;
+  std::size_t queued_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<core::GpuStream> make_copy_stream(std::shared_ptr<Driver> driver,
+                                                  std::shared_ptr<const PinnedPool> pool, int gpu,
+                                                  core::Direction direction) {
+  return std::make_unique<CopyStream>(std::move(driver), std::move(pool), gpu, direction);
+}
+
+}  // namespace kvactor::cuda

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <memory>
+
+#include "core/gpu.hpp"
+#include "cuda/driver.hpp"
+#include "cuda/pinned_pool.hpp"
+
+namespace kvactor::cuda {
+
+/// Makes no CUDA call until the first chunk.
+std::unique_ptr<core::GpuStream> make_copy_stream(std::shared_ptr<Driver> driver,
+                                                  std::shared_ptr<const PinnedPool> pool, int gpu,
+                                                  core::Direction direction);
+
+}  // namespace kvactor::cuda

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include <cuda_runtime_api.h>
+
+#include "core/devices.hpp"
+
+namespace kvactor::cuda {
+
+/// Copies for the GPU's copy engines: one call for all where CUDA has that, or else one for each.
+class DmaBatch {
+ public:
+  void clear();
+  void add(const core::Run& run);
+  /// After a failure, some of the copies may have been queued.
+  cudaError_t submit(cudaStream_t stream);
+
+ private:
+  std::vector<void*> targets_;
+  std::vector<const void*> sources_;
+  std::vector<std::size_t> sizes_;
+  bool has_batch_call_ = true;
+};
+
+}  // namespace kvactor::cuda

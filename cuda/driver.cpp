@@ -1,0 +1,114 @@
+#include "cuda/driver.hpp"
+
+#include <cstdio>
+
+#include "core/refusal.hpp"
+
+namespace kvactor::cuda {
+namespace {
+
+bool is_fatal(cudaError_t error) {
+  switch (error) {
+    case cudaErrorAssert:
+    case cudaErrorContextIsDestroyed:
+    case cudaErrorCudartUnloading:
+    case cudaErrorECCUncorrectable:
+    case cudaErrorExternalDevice:
+    case cudaErrorHardwareStackError:
+    case cudaErrorIllegalAddress:
+    case cudaErrorIllegalInstruction:
+    case cudaErrorInvalidAddressSpace:
+    case cudaErrorInvalidPc:
+    case cudaErrorLaunchFailure:
+    case cudaErrorLaunchTimeout:
+    case cudaErrorMisalignedAddress:
+    case cudaErrorNvlinkUncorrectable:
+      return true;
+    default:
+      return false;
+  }
+}
+
+template <class Function>
+cudaError_t look_up(const char* name, Function*& function) {
+  void* address = nullptr;
+#if CUDART_VERSION >= 12050
+  const cudaError_t error =
+      cudaGetDriverEntryPointByVersion(name, &address, 12000, cudaEnableDefault, nullptr);
+#else
+  const cudaError_t error = cudaGetDriverEntryPoint(name, &address, cudaEnableDefault, nullptr);
+#endif
+  function = reinterpret_cast<Function*>(address);
+  return error == cudaSuccess && address == nullptr ? cudaErrorSymbolNotFound : error;
+}
+
+}  // namespace
+
+Status Driver::start() {
+  std::call_once(once_, [this] {
+    start_error_ = connect();
+    started_ = start_error_ == cudaSuccess;
+  });
+  if (!started_) {
+    return core::refuse(Code::unsupported_memory_type, "CUDA {}.{} cannot start: {}",
+                        CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10,
+                        cudaGetErrorString(start_error_));
+  }
+  if (lost_ == cudaSuccess) return {};
+  return core::refuse(Code::cuda_stream_synchronize_error, "CUDA has had a fatal error: {}",
+                      cudaGetErrorString(lost_));
+}
+
+cudaError_t Driver::connect() {
+  cudaError_t error = cudaGetDeviceCount(&gpu_count_);
+  if (error == cudaSuccess) error = look_up("cuCtxGetCurrent", get_context_);
+  if (error == cudaSuccess) error = look_up("cuCtxSetCurrent", set_context_);
+  if (error == cudaSuccess) error = look_up("cuMemGetAddressRange", get_address_range_);
+  return error;
+}
+
+void Driver::lose(cudaError_t error) {
+  if (cudaError_t none = cudaSuccess; !lost_.compare_exchange_strong(none, error)) return;
+  if (error == cudaErrorCudartUnloading) return;
+  (void)std::fprintf(stderr,
+                     "kvactor: CUDA has had a fatal error (%s); only CPU memory is served\n",
+                     cudaGetErrorString(error));
+}
+
+Code Driver::note(cudaError_t error, Code code) {
+  if (is_fatal(error)) lose(error);
+  return error == cudaSuccess ? Code::ok : code;
+}
+
+Status Driver::check(cudaError_t error, Code code, std::string_view call) {
+  if (note(error, code) == Code::ok) return {};
+  return is_fatal(error) ? start() : core::refuse(code, "{}: {}", call, cudaGetErrorString(error));
+}
+
+std::optional<Code> Driver::progress(cudaError_t error) {
+  if (error == cudaErrorNotReady) return std::nullopt;
+  if (error == cudaSuccess) return Code::ok;
+  lose(error);
+  return Code::cuda_stream_synchronize_error;
+}
+
+std::pair<std::uintptr_t, std::uintptr_t> Driver::allocation_of(const void* address) const {
+  const auto byte = reinterpret_cast<std::uintptr_t>(address);
+  CUdeviceptr base = 0;
+  std::size_t size_bytes = 0;
+  if (get_address_range_(&base, &size_bytes, byte) != CUDA_SUCCESS) return {byte, byte + 1};
+  return {base, base + size_bytes};
+}
+
+Driver::Scope::Scope(Driver& driver, int gpu) : driver_(driver) {
+  driver_.get_context_(&before_);
+  error_ = cudaSetDevice(gpu);
+  if (error_ == cudaSuccess) error_ = cudaThreadExchangeStreamCaptureMode(&mode_);
+}
+
+Driver::Scope::~Scope() {
+  if (error_ == cudaSuccess) cudaThreadExchangeStreamCaptureMode(&mode_);
+  driver_.set_context_(before_);
+}
+
+}  // namespace kvactor::cuda

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+
+#include "core/gpu.hpp"
+#include "cuda/driver.hpp"
+
+namespace kvactor::cuda {
+
+/// An event of one GPU. It is recorded once, so whoever has it can rely on what it stands for.
+class RecordedEvent final : public core::GpuEvent {
+ public:
+  RecordedEvent(std::shared_ptr<Driver> driver, int gpu) : driver_(std::move(driver)), gpu_(gpu) {}
+  RecordedEvent(const RecordedEvent&) = delete;
+  RecordedEvent& operator=(const RecordedEvent&) = delete;
+  ~RecordedEvent() override;
+
+  /// Requires a scope of its GPU, which must be the stream's.
+  cudaError_t record(cudaStream_t stream);
+
+  [[nodiscard]] std::optional<Code> poll() const override;
+  Status hold_back(Stream stream) const override;
+
+ private:
+  std::shared_ptr<Driver> driver_;
+  int gpu_;
+  cudaEvent_t event_ = nullptr;
+};
+
+/// See `core::Gpus::mark`.
+Result<core::GpuEvents> mark(const std::shared_ptr<Driver>& driver, After after,
+                             std::span<const std::int16_t> gpus);
+
+}  // namespace kvactor::cuda

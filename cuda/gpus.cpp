@@ -1,0 +1,66 @@
+#include "cuda/gpus.hpp"
+
+#include "core/refusal.hpp"
+#include "cuda/address_check.hpp"
+#include "cuda/copy_stream.hpp"
+#include "cuda/event.hpp"
+
+namespace kvactor::cuda {
+namespace {
+
+class CudaGpus final : public core::Gpus {
+ public:
+  explicit CudaGpus(std::shared_ptr<core::PoolMemory> pool)
+      : pool_(std::make_shared<PinnedPool>(driver_, std::move(pool))) {}
+
+  Status use(std::int16_t gpu) override {
+    if (Status status = driver_->start(); !status) return status;
+    if (gpu < 0 || gpu >= driver_->gpu_count()) {
+      return core::refuse(Code::invalid_address, "there is no GPU {}: this process sees {}", gpu,
+                          driver_->gpu_count());
+    }
+    int none = no_gpu;
+    first_gpu_.compare_exchange_strong(none, gpu);
+    return {};
+  }
+
+  Result<std::int16_t> current() override {
+    if (Status status = driver_->start(); !status) return status;
+    int gpu = 0;
+    Status status =
+        driver_->check(cudaGetDevice(&gpu), Code::cuda_stream_create_error, "cudaGetDevice");
+    return {std::move(status), static_cast<std::int16_t>(gpu)};
+  }
+
+  std::unique_ptr<core::AddressCheck> address_check() override {
+    const int gpu = first_gpu_;
+    return gpu != no_gpu && driver_->is_working() ? make_address_check(*driver_, gpu) : nullptr;
+  }
+
+  Result<core::GpuEvents> mark(After after, std::span<const std::int16_t> gpus) override {
+    return cuda::mark(driver_, after, gpus);
+  }
+
+  std::unique_ptr<core::GpuStream> open_stream(std::int16_t gpu,
+                                               core::Direction direction) override {
+    return make_copy_stream(driver_, pool_, gpu, direction);
+  }
+
+  bool pin_next() override { return driver_->is_working() && pool_->pin_next(first_gpu_); }
+
+ private:
+  static constexpr int no_gpu = -1;
+
+  std::shared_ptr<Driver> driver_ = std::make_shared<Driver>();
+  std::shared_ptr<PinnedPool> pool_;
+  /// Calls that concern no GPU in particular still need a context, and get this one's.
+  std::atomic<int> first_gpu_{no_gpu};
+};
+
+}  // namespace
+
+std::shared_ptr<core::Gpus> make_gpus(std::shared_ptr<core::PoolMemory> pool) {
+  return std::make_shared<CudaGpus>(std::move(pool));
+}
+
+}  // namespace kvactor::cuda
