@@ -1,5 +1,6 @@
 kvactor_library(test_world SOURCES ../support/world.cpp LINK kvactor_runtime)
-target_compile_options(kvactor_test_world PRIVATE -O1)
+# Counting a mailbox goes through CAF's intrusive list, which casts its sentinel to an element.
+target_compile_options(kvactor_test_world PRIVATE -O1 -fno-sanitize=vptr)
 
 kvactor_test(runtime
   SOURCES
