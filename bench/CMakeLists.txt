@@ -2,3 +2,11 @@ kvactor_library(bench
   SOURCES benchmark.cpp copy.cpp directory_size.cpp engine_memory.cpp footprint.cpp match.cpp
           process.cpp row.cpp workbench.cpp
   LINK kvactor_runtime fmt::fmt Threads::Threads)
+
+if(KVACTOR_HAS_CUDA)
+  target_sources(kvactor_bench PRIVATE gpu.cpp gpu_engine_memory.cpp gpu_resources.cpp
+                                       matrix_kernel.cu matrix_work.cpp)
+  target_link_libraries(kvactor_bench PRIVATE CUDA::cudart_static)
+else()
+  target_sources(kvactor_bench PRIVATE gpu_absent.cpp)
+endif()

@@ -39,5 +39,6 @@ std::span<const Benchmark> benchmarks();
 std::vector<Row> run_copy(const Context& context);
 std::vector<Row> run_match(const Context& context);
 std::vector<Row> run_footprint(const Context& context);
+std::vector<Row> run_gpu(const Context& context);
 
 }  // namespace kvactor::bench

@@ -1,6 +1,5 @@
 // Load and save of an 8,192-token prefix, beside memcpy of the same bytes on as many threads.
 
-#include <array>
 #include <cstdint>
 #include <cstring>
 #include <functional>
@@ -13,37 +12,15 @@
 #include "bench/checked.hpp"
 #include "bench/contest.hpp"
 #include "bench/engine_memory.hpp"
+#include "bench/shapes.hpp"
 #include "bench/workbench.hpp"
-#include "core/geometry.hpp"
 #include "runtime/config/settings.hpp"
 
 namespace kvactor::bench {
 namespace {
 
-constexpr std::size_t prefix_tokens = 8192;
 constexpr double memcpy_target = 0.8;
 constexpr double submit_limit_ms = 1;
-
-/// One rank's share of a block, in bf16. Each layer is a segment.
-struct Shape {
-  std::string_view model;
-  std::uint32_t layers;
-  std::size_t layer_bytes;
-  std::size_t block_tokens;
-  /// Set for the shape with the most segments, which is the worst case.
-  bool reports_submission = false;
-
-  [[nodiscard]] std::size_t block_bytes() const { return layers * layer_bytes; }
-};
-
-constexpr std::array shapes{
-    Shape{"llama-3-8b", 32, 64_KiB, 16},
-    Shape{"qwen2.5-7b", 28, 32_KiB, 16},
-    Shape{"llama-3-70b-tp8", 80, 8_KiB, 16, true},
-    Shape{"deepseek-v3", 61, 72_KiB, 64},
-};
-
-enum class Direction : std::uint8_t { load, save };
 
 /// The seconds of every round in one direction.
 struct Timings {
@@ -74,9 +51,7 @@ class CopyBench {
       : blocks_(blocks),
         lanes_(lanes),
         runtime_(
-            start_settled({.memory = {.size = core::pool_bytes_for(blocks, shape.block_bytes()),
-                                      .max_blocks = blocks}},
-                          2 * blocks * shape.block_bytes())),
+            start_settled(room_for(blocks, shape.block_bytes()), 2 * blocks * shape.block_bytes())),
         engine_(blocks, shape.block_bytes(), shape.layers),
         flat_(blocks * shape.block_bytes()),
         cache_(open_cache(runtime_, shape.model, shape.block_bytes(), shape.layers)) {}
@@ -178,7 +153,7 @@ void add_rows(std::vector<Row>& rows, std::string_view verb, const Shape& shape,
   rows.back().target = memcpy_target;
   rows.push_back(
       throughput_row(name, "memcpy_per_segment", {timings.kvactor, timings.per_segment}, bytes));
-  if (shape.reports_submission) {
+  if (shape == small_segments) {
     rows.push_back(limit_row(fmt::format("submit {} of {} segments", verb, blocks * shape.layers),
                              "ms", median(timings.submission) * 1e3, submit_limit_ms));
   }
@@ -191,7 +166,7 @@ std::vector<Row> run_copy(const Context& context) {
   std::vector<Row> rows;
   for (const Shape& shape : shapes) {
     context.progress(fmt::format("{}: faulting memory in", shape.model));
-    const std::size_t blocks = context.scaled(prefix_tokens / shape.block_tokens);
+    const std::size_t blocks = context.scaled(shape.prefix_blocks());
     CopyBench bench(shape, blocks, lanes);
     Timings save_timings;
     Timings load_timings;

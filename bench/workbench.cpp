@@ -9,8 +9,13 @@
 
 #include "bench/checked.hpp"
 #include "bench/process.hpp"
+#include "core/geometry.hpp"
 
 namespace kvactor::bench {
+
+Config room_for(std::size_t blocks, std::uint64_t block_bytes) {
+  return {.memory = {.size = core::pool_bytes_for(blocks, block_bytes), .max_blocks = blocks}};
+}
 
 Runtime start_settled(const Config& config, std::uint64_t other_bytes) {
   const std::uint64_t needed_bytes = config.memory.size.value_or(0) + other_bytes;

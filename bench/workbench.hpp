@@ -12,6 +12,9 @@
 
 namespace kvactor::bench {
 
+/// A pool that holds exactly this many blocks.
+Config room_for(std::size_t blocks, std::uint64_t block_bytes);
+
 /// Starts a runtime and waits until its pool is faulted in. Throws if the pool and the benchmark's
 /// own `other_bytes` are more than the machine has free.
 Runtime start_settled(const Config& config, std::uint64_t other_bytes);

@@ -24,6 +24,10 @@ refuse() {
 
 have() { command -v "$1" >/dev/null; }
 
+# NVIDIA's installers put the toolkit here, and leave PATH alone.
+cuda_bin=/usr/local/cuda/bin
+if ! have nvcc && [[ -x $cuda_bin/nvcc ]]; then PATH+=:$cuda_bin; fi
+
 is_installed() {
   local names
   IFS='|' read -ra names <<<"$1"
@@ -97,14 +101,22 @@ configure() {
     launcher="env;CCACHE_BASEDIR=$root;CCACHE_NOHASHDIR=1"
     launcher+=";CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime;ccache"
   fi
+  local cuda=(-DKVACTOR_CUDA="${KVACTOR_CUDA:-AUTO}")
+  if have nvcc; then
+    cuda+=(-DCMAKE_CUDA_COMPILER_LAUNCHER:STRING="$launcher" --no-warn-unused-cli)
+    # CMake remembers that it found no nvcc, and would overlook one that was installed since.
+    if grep -qs '^CMAKE_CUDA_COMPILER:.*NOTFOUND$' "$root/build/$name/CMakeCache.txt"; then
+      cuda+=(-UCMAKE_CUDA_COMPILER)
+    fi
+  fi
   if ! log=$(cmake -S "$root" -B "$root/build/$name" -G Ninja -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
-    -DCMAKE_CXX_COMPILER_LAUNCHER="$launcher" "$@"); then
+    -DCMAKE_CXX_COMPILER_LAUNCHER="$launcher" "${cuda[@]}" "$@"); then
     echo "$log" >&2
     fail "could not configure build/$name"
   fi
 }
 
-# build NAME TARGET
+# build NAME TARGET...
 build() {
-  cmake --build "$root/build/$1" --target "$2" --parallel "$(job_count)" >&2
+  cmake --build "$root/build/$1" --target "${@:2}" --parallel "$(job_count)" >&2
 }

@@ -33,6 +33,7 @@ for file in "${files[@]}"; do
   case $file in
     *.cpp) formatted+=("$file") code+=("$file") sources+=("$file") ;;
     *.hpp) formatted+=("$file") code+=("$file") headers+=("$file") ;;
+    # No clang-tidy for CUDA code: version 14 cannot parse the toolkit's device headers.
     *.h | *.cu | *.cuh) formatted+=("$file") code+=("$file") ;;
     *.proto) formatted+=("$file") ;;
     *.sh | dev | .ci/run) scripts+=("$file") ;;
@@ -64,11 +65,15 @@ if ((${#tidied[@]} > 0)); then
   build lint kvactor_proto
   if (($# == 0)); then
     # Headers are checked through the sources that include them. A source that this machine does
-    # not build may lack its library.
+    # not build may lack its library, unless it is the one that stands in for that library.
     tidied=()
     built=$(jq -r '.[].file' build/lint/compile_commands.json)
     for file in "${sources[@]}"; do
-      if grep -qxF "$root/$file" <<<"$built"; then tidied+=("$file"); else say "not built: $file"; fi
+      if [[ $file == *absent.cpp ]] || grep -qxF "$root/$file" <<<"$built"; then
+        tidied+=("$file")
+      else
+        say "not built: $file"
+      fi
     done
   fi
 fi

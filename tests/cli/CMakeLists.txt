@@ -3,6 +3,8 @@ kvactor_test(cli
   LINK kvactor_commands nlohmann_json::nlohmann_json)
 set_source_files_properties(program.cpp PROPERTIES
                             COMPILE_DEFINITIONS KVACTOR_PROGRAM="$<TARGET_FILE:kvactor_cli>")
+set_source_files_properties(commands_test.cpp PROPERTIES
+                            COMPILE_DEFINITIONS KVACTOR_HAS_CUDA=$<BOOL:${KVACTOR_HAS_CUDA}>)
 add_dependencies(cli_tests kvactor_cli)
 
 function(real_trace_test name capacity min_hits max_hits)

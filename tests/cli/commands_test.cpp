@@ -185,5 +185,12 @@ TEST_CASE("each benchmark prints its rows beside their baselines") {
   CHECK_THAT(Program().run({"bench", "--scale", "0.001", "match"}).out, says("unordered_map"));
 }
 
+TEST_CASE("the GPU benchmark fails without a GPU or without CUDA, and says which") {
+  const Outcome outcome = Program().run({"bench", "gpu", "--json"});
+  CHECK(outcome.status == 1);
+  CHECK_THAT(outcome.err, says(KVACTOR_HAS_CUDA ? "no GPU can be used" : "has no CUDA support"));
+  CHECK(outcome.out.empty());
+}
+
 }  // namespace
 }  // namespace kvactor::test

@@ -21,7 +21,9 @@ std::string contents_of(const std::string& path) {
 }
 
 std::vector<char*> clean_environment() {
-  std::vector<char*> variables;
+  // First, so that it is found before the user's own.
+  static std::string no_gpus = "CUDA_VISIBLE_DEVICES=-1";
+  std::vector<char*> variables{no_gpus.data()};
   for (char** variable = environ; *variable != nullptr; ++variable) {
     if (!std::string_view(*variable).starts_with("KVACTOR_")) variables.push_back(*variable);
   }

@@ -14,7 +14,8 @@ struct Outcome {
   std::string err;
 };
 
-/// Runs the built `kvactor` with a folder of its own, and without the user's KVACTOR_ variables.
+/// Runs the built `kvactor` with a folder of its own, and without the user's KVACTOR_ variables or
+/// GPUs.
 class Program {
  public:
   Program();

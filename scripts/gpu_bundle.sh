@@ -1,0 +1,65 @@
+#!/usr/bin/env bash
+# gpu_bundle.sh BUILD_DIR: makes dist/kvactor-gpu, which runs wherever there is glibc and a driver.
+set -euo pipefail
+shopt -s inherit_errexit
+# shellcheck source=scripts/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+
+built=$1/bin
+folder=$root/dist/kvactor-gpu
+programs=(kvactor gpu_device_tests example_gpu_overlap)
+limit_mib=40
+oldest_glibc=2.36
+# These have to match the host's loader and kernel module.
+from_host='^(libc|libm|libmvec|libdl|libpthread|librt|libresolv|libutil|libanl|libcuda|libnvidia-.*)\.so'
+
+# Prints "NAME PATH" for each library that the program loads and the host need not have.
+libraries_of() {
+  ldd "$1" | from_host=$from_host awk '$2 == "=>" && $1 !~ ENVIRON["from_host"] {
+    name = $1
+    sub(/^.* => /, "")
+    sub(/ \(0x[0-9a-f]+\)$/, "")
+    print name, $0
+  }'
+}
+
+# add FILE PATH_IN_FOLDER
+add() {
+  strip --strip-unneeded -o "$folder/$2" "$1"
+  # Unlike RUNPATH, RPATH comes before the host's LD_LIBRARY_PATH, which may lead to its driver but
+  # also to other versions of these libraries.
+  # shellcheck disable=SC2016
+  patchelf --force-rpath --set-rpath '$ORIGIN/../lib' "$folder/$2"
+}
+
+rm -rf "$folder"
+mkdir -p "$folder"/{bin,lib}
+install -m 755 "$root/scripts/gpu_run.sh" "$folder/run"
+install -m 644 "$root/LICENSE" "$folder"
+for program in "${programs[@]}"; do
+  add "$built/$program" "bin/$program"
+  libraries=$(libraries_of "$built/$program")
+  while read -r name path; do
+    [[ -f $path ]] || fail "$program needs $name, which is $path"
+    [[ -e $folder/lib/$name ]] || add "$path" "lib/$name"
+  done <<<"$libraries"
+done
+
+for program in "${programs[@]}"; do
+  libraries=$(libraries_of "$folder/bin/$program")
+  while read -r name path; do
+    [[ $path -ef $folder/lib/$name ]] || fail "$program takes $name from outside the folder: $path"
+  done <<<"$libraries"
+done
+
+size_kib=$(du -sk --apparent-size "$folder" | cut -f 1)
+((size_kib < limit_mib * 1024)) ||
+  fail "$folder has $((size_kib / 1024)) MiB, and must stay under $limit_mib"
+
+glibc=$({
+  echo "$oldest_glibc"
+  objdump -p "$folder"/{bin,lib}/* | sed -n 's/.* GLIBC_\([0-9.]*\)$/\1/p'
+} | sort -V | tail -n 1)
+[[ $glibc == "$oldest_glibc" ]] ||
+  say "warning: for hosts with glibc $oldest_glibc, build on one, such as Debian 12"
+say "made $folder ($((size_kib / 1024)) MiB), for hosts with glibc $glibc or later"
