@@ -22,6 +22,9 @@ class Chore final : public Actor<messages::TickingActor> {
     }};
   }
 
+  /// What the step has captured is destroyed on this thread too.
+  void on_exit() override { step_ = nullptr; }
+
   std::function<bool()> step_;
 };
 

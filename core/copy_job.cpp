@@ -24,6 +24,11 @@ std::optional<CopyJob::Chunk> CopyJob::take(Time now, std::uint64_t chunk_bytes)
   return chunk;
 }
 
+bool CopyJob::is_spent() {
+  const std::lock_guard lock(mutex_);
+  return failure_ != Code::ok || next_ == plan_.end();
+}
+
 void CopyJob::queued(const Chunk& chunk, Code code, std::shared_ptr<const GpuEvent> event) {
   std::unique_lock lock(mutex_);
   if (failure_ == Code::ok) failure_ = code;

@@ -41,6 +41,9 @@ class CopyJob {
   [[nodiscard]] const CopyPlan& plan() const { return plan_; }
   [[nodiscard]] Time deadline() const { return deadline_; }
 
+  /// Whether `take` will never give another chunk.
+  [[nodiscard]] bool is_spent();
+
   /// The next chunk, or nothing if the lane is done with this job.
   std::optional<Chunk> take(Time now, std::uint64_t chunk_bytes = CopyPlan::chunk_bytes);
   /// The one lane of a GPU job has queued the chunk, before `event`, or has failed to.

@@ -15,6 +15,7 @@ void append(std::vector<Run>& runs, const Run& run) {
     if (last.to + last.size_bytes == run.to && last.from != nullptr &&
         last.from + last.size_bytes == run.from) {
       last.size_bytes += run.size_bytes;
+      last.is_merged = true;
       return;
     }
   }

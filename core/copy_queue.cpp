@@ -12,8 +12,14 @@ void CopyQueue::push(std::shared_ptr<CopyJob> job) {
   jobs.emplace(deadline, std::move(job));
 }
 
+void CopyQueue::forget_spent() {
+  for (Jobs* jobs : {&loads_, &saves_}) {
+    std::erase_if(*jobs, [](const auto& entry) { return entry.second->is_spent(); });
+  }
+}
+
 std::optional<CopyQueue::Turn> CopyQueue::take(Time now, std::uint64_t chunk_bytes) {
-  while (!loads_.empty() || !saves_.empty()) {
+  while (!empty()) {
     const bool saves_turn =
         !saves_.empty() && (loads_.empty() || loads_since_save_ >= loads_per_save);
     Jobs& jobs = saves_turn ? saves_ : loads_;

@@ -18,6 +18,11 @@ class CopyQueue {
 
   void push(std::shared_ptr<CopyJob> job);
 
+  [[nodiscard]] bool empty() const { return loads_.empty() && saves_.empty(); }
+
+  /// For a lane that cannot take anything: a job that it keeps counts against the limits.
+  void forget_spent();
+
   /// Takes a chunk from the job whose turn it is, and forgets the jobs that have none left.
   std::optional<Turn> take(Time now, std::uint64_t chunk_bytes = CopyPlan::chunk_bytes);
 

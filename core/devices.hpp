@@ -18,6 +18,8 @@ struct Run {
   /// Null stands for zeros.
   const std::byte* from = nullptr;
   std::size_t size_bytes = 0;
+  /// Made of several segments, which may belong to different allocations.
+  bool is_merged = false;
 };
 
 /// Copies between the pool and callers' host memory. Several lanes call it at once.

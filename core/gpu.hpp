@@ -44,6 +44,9 @@ class GpuStream {
 
   virtual ~GpuStream() = default;
 
+  /// Does what may take long the first time. It comes before any chunk is taken, so that meanwhile
+  /// no buffer counts as in use. The next chunks report its failure.
+  virtual void prepare() noexcept = 0;
   /// The most that the next chunk may have.
   [[nodiscard]] virtual std::uint64_t chunk_bytes() const = 0;
   /// Even after a failure some of it may be under way, so every chunk must be polled to its end.

@@ -60,7 +60,11 @@ void GpuLane::finish_chunks(Time now) {
 }
 
 void GpuLane::queue_chunks(Time now) {
-  if (!queued_.empty() && now - chunk_moved_ >= stalled_after) return;
+  if (!queued_.empty() && now - chunk_moved_ >= stalled_after) {
+    jobs_.forget_spent();
+    return;
+  }
+  if (queued_.empty() && !jobs_.empty()) stream_->prepare();
   while (queued_.size() < GpuStream::max_chunks && !is_draining_) {
     const std::optional<CopyQueue::Turn> turn = jobs_.take(now, stream_->chunk_bytes());
     if (!turn) return;

@@ -16,10 +16,10 @@ void Lru::erase(EntryId entry) {
 }
 
 void Lru::protect(std::span<const EntryId> chain) {
-  for (auto entry = chain.rbegin(); entry != chain.rend(); ++entry) {
-    if (*entry == no_entry) continue;
-    erase(*entry);
-    insert(*entry);
+  for (std::size_t i = chain.size(); i-- != 0;) {
+    if (chain[i] == no_entry) continue;
+    erase(chain[i]);
+    insert(chain[i]);
   }
 }
 

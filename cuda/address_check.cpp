@@ -43,8 +43,9 @@ class PointerCheck final : public core::AddressCheck {
       return {Code::invalid_address, "it is not in the memory of any GPU"};
     }
     const Driver::Scope owner(driver_, claimed.index);
-    const auto [begin, end] = driver_.allocation_of(address);
-    allocations_[end] = {begin, claimed.index};
+    if (const auto range = driver_.allocation_of(address)) {
+      allocations_[range->second] = {range->first, claimed.index};
+    }
     return {};
   }
 

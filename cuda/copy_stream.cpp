@@ -49,8 +49,15 @@ class CopyStream final : public core::GpuStream {
     const Driver::Scope scope(*driver_, gpu_);
     if (scope.error() != cudaSuccess) return;
     cudaStreamDestroy(stream_);
-    if (scratch_ && queued_ == 0 && cudaHostUnregister(scratch_.get()) == cudaSuccess) return;
-    (void)scratch_.release();  // NOLINT(bugprone-unused-return-value): the GPU may still use it
+    // A GPU that has hung may still use it.
+    if (scratch_ != nullptr && queued_ == 0) cudaFreeHost(scratch_);
+  }
+
+  void prepare() noexcept override {
+    if (prepared_ == Code::ok) return;
+    const Driver::Scope scope(*driver_, gpu_);
+    prepared_ = driver_->note(scope.error(), Code::cuda_stream_create_error);
+    if (prepared_ == Code::ok) prepared_ = set_up();
   }
 
   [[nodiscard]] std::uint64_t chunk_bytes() const override {
@@ -64,10 +71,9 @@ class CopyStream final : public core::GpuStream {
     try {
       const Driver::Scope scope(*driver_, gpu_);
       chunk.code = driver_->note(scope.error(), Code::cuda_stream_create_error);
-      if (chunk.code == Code::ok) chunk.code = set_up();
+      if (chunk.code == Code::ok) chunk.code = prepared_;
       if (chunk.code == Code::ok) {
-        chunk.code =
-            driver_->note(submit(runs, chunk, scratch_->each[index]), Code::cuda_memcpy_error);
+        chunk.code = driver_->note(submit(runs, chunk, scratch_[index]), Code::cuda_memcpy_error);
       }
     } catch (const std::bad_alloc&) {
       chunk.code = Code::out_of_resources;
@@ -97,16 +103,13 @@ class CopyStream final : public core::GpuStream {
     /// For a save: from the bounce buffer into the pool, once the GPU is done.
     std::vector<Run> unbounce;
   };
-  struct alignas(4096) AllScratch {
-    std::array<Scratch, max_chunks> each;
-  };
   /// How much of its scratch the chunk that is being built has used.
   struct Used {
     unsigned entries = 0;
     std::size_t bounce_bytes = 0;
   };
 
-  /// What fails here is tried again with the next chunk.
+  /// What fails here is tried again for the next job.
   Code set_up() {
     if (stream_ == nullptr) {
       // Loading a kernel may wait for the whole GPU, which had better happen before any copy.
@@ -121,12 +124,13 @@ class CopyStream final : public core::GpuStream {
       }
       if (error != cudaSuccess) return driver_->note(error, Code::cuda_stream_create_error);
     }
-    if (!scratch_) {
-      auto scratch = std::make_unique<AllScratch>();
+    if (scratch_ == nullptr) {
+      // This works in many places where pinning the pool does not.
+      void* memory = nullptr;
       const cudaError_t error =
-          cudaHostRegister(scratch.get(), sizeof(AllScratch), cudaHostRegisterMapped);
+          cudaHostAlloc(&memory, max_chunks * sizeof(Scratch), cudaHostAllocMapped);
       if (error != cudaSuccess) return driver_->note(error, Code::cuda_host_register_error);
-      scratch_ = std::move(scratch);
+      scratch_ = static_cast<Scratch*>(memory);
     }
     return Code::ok;
   }
@@ -136,12 +140,11 @@ class CopyStream final : public core::GpuStream {
     Used used;
     for (Run run : runs) {
       while (run.size_bytes != 0) {
-        const std::size_t offset = pool_->offset_of(is_load_ ? run.from : run.to);
-        const std::size_t size_bytes =
-            std::min(run.size_bytes, PinnedPool::piece_bytes - offset % PinnedPool::piece_bytes);
+        const std::size_t size_bytes = contiguous_bytes(run);
         const cudaError_t error = add({run.to, run.from, size_bytes}, chunk, scratch, used);
         if (error != cudaSuccess) return error;
-        run = {run.to + size_bytes, run.from + size_bytes, run.size_bytes - size_bytes};
+        run = {run.to + size_bytes, run.from + size_bytes, run.size_bytes - size_bytes,
+               run.is_merged};
       }
     }
 
@@ -151,6 +154,19 @@ class CopyStream final : public core::GpuStream {
     if (error == cudaSuccess) error = event->record(stream_);
     if (error == cudaSuccess) chunk.event = std::move(event);
     return error;
+  }
+
+  /// No copy may cross from one piece of the pool, or one allocation on the GPU, into the next.
+  [[nodiscard]] std::size_t contiguous_bytes(const Run& run) const {
+    const std::size_t offset = pool_->offset_of(is_load_ ? run.from : run.to);
+    std::size_t size_bytes =
+        std::min(run.size_bytes, PinnedPool::piece_bytes - offset % PinnedPool::piece_bytes);
+    const std::byte* device = is_load_ ? run.to : run.from;
+    if (const auto allocation = run.is_merged ? driver_->allocation_of(device) : std::nullopt) {
+      size_bytes =
+          std::min(size_bytes, allocation->second - reinterpret_cast<std::uintptr_t>(device));
+    }
+    return size_bytes;
   }
 
   /// Requires a run within one piece of the pool.
@@ -169,7 +185,7 @@ class CopyStream final : public core::GpuStream {
         run.to = bounce;
       }
       host = bounce;
-      registered = scratch_.get();
+      registered = scratch_;
     }
 
     if (run.size_bytes >= dma_from_bytes || !has_kernel_ || used.entries == table_entries) {
@@ -198,7 +214,7 @@ class CopyStream final : public core::GpuStream {
 
   cudaError_t launch(const Scratch& scratch, unsigned entries) {
     unsigned char* table = nullptr;
-    const cudaError_t error = map(scratch_.get(), scratch.table.data(), table);
+    const cudaError_t error = map(scratch_, scratch.table.data(), table);
     if (error != cudaSuccess) return error;
     std::array<void*, 2> arguments{&table, &entries};
     return cudaLaunchKernel(scatter_kernel(), dim3(scatter_blocks), dim3(scatter_block_threads),
@@ -217,10 +233,12 @@ class CopyStream final : public core::GpuStream {
   int gpu_;
   bool is_load_;
 
+  Code prepared_ = Code::cuda_stream_create_error;
   cudaStream_t stream_ = nullptr;
   /// False on a GPU that this build has no code for. Everything goes by DMA then.
   bool has_kernel_ = false;
-  std::unique_ptr<AllScratch> scratch_;
+  /// One for each chunk that can be queued.
+  Scratch* scratch_ = nullptr;
   absl::flat_hash_map<const void*, void*> mapped_;
   DmaBatch batch_;
   std::array<Chunk, max_chunks> chunks_;

@@ -10,6 +10,7 @@ cudaError_t copy_batch([[maybe_unused]] void** targets, [[maybe_unused]] const v
   cudaMemcpyAttributes attributes{};
   // The other orders may read the source before the stream gets there.
   attributes.srcAccessOrder = cudaMemcpySrcAccessOrderStream;
+  attributes.flags = cudaMemcpyFlagPreferOverlapWithCompute;
   std::size_t first = 0;
 #endif
 #if CUDART_VERSION >= 13000

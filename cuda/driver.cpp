@@ -22,7 +22,12 @@ bool is_fatal(cudaError_t error) {
     case cudaErrorLaunchFailure:
     case cudaErrorLaunchTimeout:
     case cudaErrorMisalignedAddress:
+    case cudaErrorMpsClientTerminated:
     case cudaErrorNvlinkUncorrectable:
+#if CUDART_VERSION >= 12080
+    case cudaErrorContained:
+    case cudaErrorTensorMemoryLeak:
+#endif
       return true;
     default:
       return false;
@@ -67,6 +72,11 @@ cudaError_t Driver::connect() {
   return error;
 }
 
+bool Driver::has_context() const {
+  CUcontext context = nullptr;
+  return get_context_(&context) == CUDA_SUCCESS && context != nullptr;
+}
+
 void Driver::lose(cudaError_t error) {
   if (cudaError_t none = cudaSuccess; !lost_.compare_exchange_strong(none, error)) return;
   if (error == cudaErrorCudartUnloading) return;
@@ -92,12 +102,13 @@ std::optional<Code> Driver::progress(cudaError_t error) {
   return Code::cuda_stream_synchronize_error;
 }
 
-std::pair<std::uintptr_t, std::uintptr_t> Driver::allocation_of(const void* address) const {
+std::optional<std::pair<std::uintptr_t, std::uintptr_t>> Driver::allocation_of(
+    const void* address) const {
   const auto byte = reinterpret_cast<std::uintptr_t>(address);
   CUdeviceptr base = 0;
   std::size_t size_bytes = 0;
-  if (get_address_range_(&base, &size_bytes, byte) != CUDA_SUCCESS) return {byte, byte + 1};
-  return {base, base + size_bytes};
+  if (get_address_range_(&base, &size_bytes, byte) != CUDA_SUCCESS) return std::nullopt;
+  return std::pair(base, base + size_bytes);
 }
 
 Driver::Scope::Scope(Driver& driver, int gpu) : driver_(driver) {

@@ -23,6 +23,9 @@ class Driver {
   /// Requires a start.
   [[nodiscard]] int gpu_count() const { return gpu_count_; }
 
+  /// Whether the calling thread has made a GPU current. Requires a start.
+  [[nodiscard]] bool has_context() const;
+
   /// `ok`, or `code` for an error. One that no context survives is remembered.
   Code note(cudaError_t error, Code code);
   /// The same, with a message that names `call`.
@@ -31,8 +34,9 @@ class Driver {
   /// nothing can be known about queued work after it.
   std::optional<Code> progress(cudaError_t error);
 
-  /// Where the allocation around a device address begins and ends, or else just that byte.
-  [[nodiscard]] std::pair<std::uintptr_t, std::uintptr_t> allocation_of(const void* address) const;
+  /// Where the allocation around a device address begins and ends, if the driver says.
+  [[nodiscard]] std::optional<std::pair<std::uintptr_t, std::uintptr_t>> allocation_of(
+      const void* address) const;
 
   /// Every CUDA call is made inside one of these. It makes a GPU current, and lets the thread call
   /// CUDA while another captures a graph. It leaves the thread as it found it, even with no GPU

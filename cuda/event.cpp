@@ -42,7 +42,7 @@ Status record_after_event(Driver& driver, RecordedEvent& event, cudaEvent_t thei
 }
 
 bool names_a_stream_of_each_gpu(After after) {
-  return after.kind() == After::Kind::stream &&
+  return after.kind() != After::Kind::event &&
          (after.stream() == nullptr || after.stream() == cudaStreamLegacy ||
           after.stream() == cudaStreamPerThread);
 }

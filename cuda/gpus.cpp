@@ -26,6 +26,13 @@ class CudaGpus final : public core::Gpus {
 
   Result<std::int16_t> current() override {
     if (Status status = driver_->start(); !status) return status;
+    if (!driver_->has_context()) {
+      // CUDA would answer 0, and that GPU may be another rank's.
+      if (const int used = first_gpu_; used != no_gpu) return static_cast<std::int16_t>(used);
+      return Status(
+          Code::invalid_argument,
+          "the buffers are all on the CPU, so `after` needs a current GPU (cudaSetDevice)");
+    }
     int gpu = 0;
     Status status =
         driver_->check(cudaGetDevice(&gpu), Code::cuda_stream_create_error, "cudaGetDevice");

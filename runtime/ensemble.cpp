@@ -120,6 +120,7 @@ void Ensemble::post(std::function<void()> call) const {
 }
 
 void Ensemble::stop() {
+  const bool used_gpus = !gpu_streams_.empty();
   for (auto& [identity, cache] : std::exchange(caches_, {})) {
     dismiss(cache.route.session);
     dismiss(cache.route.meta_lookup);
@@ -131,6 +132,12 @@ void Ensemble::stop() {
   dismiss(timer_);
   dismiss(pool_warmer_);
   dismiss(pool_pinner_);
+  if (used_gpus) {
+    // Unpinning may wait for every kernel of the host's, so no caller's thread does it.
+    const backends::SignalsBlocked blocked;
+    actors::spawn_chore(*system_, placement(), "gpu_teardown",
+                        [gpus = std::move(gpus_)] { return false; });
+  }
   gpus_ = nullptr;
   memory_ = nullptr;
 }

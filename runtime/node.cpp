@@ -40,7 +40,14 @@ Node::Node(const config::Settings& settings, StandIns stand_ins,
       Gate::Hooks{[ensemble](core::Time when) { ensemble->set_timer(when); },
                   [ensemble](std::function<void()> call) { ensemble->post(std::move(call)); },
                   std::move(stand_ins.now), std::move(stand_ins.step)});
-  std::shared_ptr<core::Gpus> gpus = cuda::make_gpus(memory);
+  // GPUs let go of the pool last, after all their streams.
+  auto on_release = [memory, signal = gpus_released_](core::PoolMemory* /*pool*/) mutable {
+    memory = nullptr;
+    const std::lock_guard lock(signal->mutex);
+    signal->is_set = true;
+    signal->changed.notify_all();
+  };
+  std::shared_ptr<core::Gpus> gpus = cuda::make_gpus({memory.get(), std::move(on_release)});
   gpus_ = gpus;
   ensemble->start(std::move(memory), std::move(stand_ins.policy), stand_ins.copier, std::move(gpus),
                   [gate = gate_] { gate->expire(); });
@@ -81,6 +88,11 @@ void Node::shutdown() {
   const std::lock_guard lock(shutdown_mutex_);
   if (!give_up_at_) give_up_at_ = gate_->now() + shutdown_patience;
   if (joined_ || !gate_->wait_until_drained(*give_up_at_)) return;
+  std::unique_lock gpus_lock(gpus_released_->mutex);
+  if (!gate_->wait(gpus_lock, gpus_released_->changed, *give_up_at_,
+                   [this] { return gpus_released_->is_set; }))
+    return;
+  gpus_lock.unlock();
   ensemble_->join();
   joined_ = true;
 }

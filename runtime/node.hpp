@@ -1,5 +1,6 @@
 #pragma once
 
+#include <condition_variable>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -58,6 +59,13 @@ class Node {
   std::unique_ptr<Ensemble> ensemble_;
   std::shared_ptr<Gate> gate_;
   std::weak_ptr<core::Gpus> gpus_;
+
+  struct Signal {
+    std::mutex mutex;
+    std::condition_variable changed;
+    bool is_set = false;
+  };
+  std::shared_ptr<Signal> gpus_released_ = std::make_shared<Signal>();
 
   std::mutex shutdown_mutex_;
   std::optional<core::Time> give_up_at_;

@@ -19,12 +19,12 @@ using Event = CUevent_st*;
 /// and the stream or event may be reused or destroyed as soon as the call returns.
 class After {
  public:
-  enum class Kind : std::uint8_t { nothing, stream, event };
+  enum class Kind : std::uint8_t { unset, nothing, stream, event };
 
-  /// The default stream.
+  /// For GPU buffers the default stream, and for CPU buffers nothing.
   constexpr After() noexcept = default;
-  constexpr After(std::nullptr_t) noexcept {}
-  constexpr After(Stream stream) noexcept : stream_(stream) {}
+  constexpr After(std::nullptr_t) noexcept : kind_(Kind::stream) {}
+  constexpr After(Stream stream) noexcept : kind_(Kind::stream), stream_(stream) {}
   constexpr After(Event event) noexcept : kind_(Kind::event), event_(event) {}
 
   /// The buffers are ready now.
@@ -39,7 +39,7 @@ class After {
   [[nodiscard]] constexpr Event event() const noexcept { return event_; }
 
  private:
-  Kind kind_ = Kind::stream;
+  Kind kind_ = Kind::unset;
   Stream stream_ = nullptr;
   Event event_ = nullptr;
 };

@@ -1,3 +1,5 @@
+#include <sys/mman.h>
+
 #include "core/limits.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/world.hpp"
@@ -49,6 +51,13 @@ TEST_CASE("bad buffers are refused by name, and nothing is touched or stored") {
   CHECK((on_gpu.code() == unsupported_memory_type || on_gpu.code() == invalid_address));
   CHECK_THAT(on_gpu.message(), says(on_gpu.code() == invalid_address ? "GPU" : "CUDA"));
   refused(Buffers::contiguous(data, 3, 64), invalid_argument, "2 keys but buffers for 3");
+
+  // To the processor, GPU memory looks like this.
+  void* forbidden = mmap(nullptr, 128, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (on_gpu.code() == unsupported_memory_type) {
+    refused(Buffers::contiguous(forbidden, 2, 64), invalid_address, "cannot read it");
+  }
+  munmap(forbidden, 128);
 
   const PagedLayout pages({{data, 64, 64}}, 4);
   refused(pages.select({0, 4}), invalid_buffers, "id 4 is not one of the layout's 4 pages");
