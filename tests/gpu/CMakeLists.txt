@@ -1,0 +1,21 @@
+if(NOT KVACTOR_HAS_CUDA)
+  add_test(NAME gpu COMMAND ${CMAKE_COMMAND} -E echo "skipped: this build has no CUDA Toolkit")
+  set_tests_properties(gpu PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
+  return()
+endif()
+
+# Cases that hold on any GPU, real or not.
+add_library(kvactor_gpu_cases OBJECT layout_test.cpp ordering_test.cpp)
+target_link_libraries(kvactor_gpu_cases PRIVATE kvactor_test_main kvactor_runtime)
+target_compile_options(kvactor_gpu_cases PRIVATE -O1)
+
+# The stand-in's objects come before every archive, so the real runtime and kernel are left out. A
+# call that it lacks pulls the real runtime in, and fails the link with duplicate symbols.
+kvactor_test(gpu
+  SOURCES
+    stand_in/contexts.cpp stand_in/control.cpp stand_in/copies.cpp stand_in/memory.cpp
+    stand_in/streams.cpp fault_test.cpp resource_test.cpp
+  LINK kvactor_gpu_cases kvactor_test_world)
+
+kvactor_test(gpu_device SOURCES real_platform.cpp LINK kvactor_gpu_cases kvactor_runtime)
+set_tests_properties(gpu_device PROPERTIES SKIP_RETURN_CODE 77)
