@@ -217,6 +217,35 @@ TEST_CASE("a hung GPU keeps only the buffers that it had, and can heal") {
   CHECK(second.holds(keys));
 }
 
+TEST_CASE("operations that time out behind a hung GPU do not use up the runtime's limits") {
+  Simulated rig(spec_of(4_KiB));
+  rig.warm_up();
+  const auto keys = chain(1, 1);
+  REQUIRE(put(rig.cache, keys).ok());
+  const GpuBlocks block(1, 4_KiB);
+  const Options soon{.timeout = 1ms, .after = After::nothing()};
+
+  stand_in::hang(0);
+  REQUIRE(rig.cache.load(keys, block, soon).wait().code() == buffers_not_released);
+  for (int i = 0; i < 5000; ++i)
+    REQUIRE(rig.cache.load(keys, block, soon).wait().code() == sdk_timeout);
+  CHECK(serves(rig.cache, keys));
+
+  stand_in::heal();
+  rig.world.advance(10ms);
+  CHECK(rig.world.leaks().empty());
+}
+
+TEST_CASE("shutdown does not wait for ever for a driver that will not unpin the pool") {
+  Simulated rig(spec_of(4_KiB));
+  rig.warm_up();
+  rig.world.freeze("gpu_teardown");
+  const Duration start = rig.world.elapsed();
+  rig.world.runtime().shutdown();
+  CHECK(rig.world.elapsed() - start == 2s);
+  CHECK(stand_in::calls_of("cudaHostUnregister") == 0);
+}
+
 TEST_CASE("a load that fails or is late never leaves a stream waiting") {
   const Code code = GENERATE(miss, sdk_timeout, cuda_memcpy_error, cancelled);
   CAPTURE(code);
