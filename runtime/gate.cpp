@@ -117,8 +117,8 @@ void Gate::start(std::vector<Admitted> admitted) {
     return;
   }
   outer = &admitted;
-  for (std::size_t i = 0; i < admitted.size(); ++i) {
-    const Admitted next = std::move(admitted[i]);
+  for (std::size_t done = 0; done != admitted.size();) {
+    const Admitted next = std::move(admitted[done++]);
     next.operation->launch(next.pass);
   }
   outer = nullptr;

@@ -19,10 +19,10 @@ class Model {
   [[nodiscard]] std::uint64_t version(const Key& key) const { return versions_.at(key); }
 
   void use(std::span<const Key> keys) {
-    for (auto key = keys.rbegin(); key != keys.rend(); ++key) {
-      if (!has(*key)) continue;
-      oldest_first_.remove(*key);
-      oldest_first_.push_back(*key);
+    for (std::size_t i = keys.size(); i-- != 0;) {
+      if (!has(keys[i])) continue;
+      oldest_first_.remove(keys[i]);
+      oldest_first_.push_back(keys[i]);
     }
   }
   void save(std::span<const Key> keys, std::uint64_t version) {
