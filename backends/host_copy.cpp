@@ -59,6 +59,22 @@ void stream_sse2(std::byte* to, const std::byte* from, std::size_t size_bytes) {
   }
 }
 
+/// The processor's own prefetching starts anew in each page, and only after a walk of the page
+/// tables. In a short segment that is a fifth of the time, unless it happens during the one before.
+/// Always inlined, because g++ removes a call that does nothing but prefetch.
+[[gnu::always_inline]] inline void fetch_page_starts(const Run& run) {
+  constexpr std::size_t page_bytes = 4_KiB;
+  constexpr std::size_t pages = 2;
+  constexpr std::size_t lines = 4;
+  if (run.from == nullptr) return;
+  for (std::size_t page = 0; page < pages; ++page) {
+    for (std::size_t line = 0; line < lines; ++line) {
+      const std::size_t at = page * page_bytes + line * line_bytes;
+      if (at < run.size_bytes) __builtin_prefetch(run.from + at);
+    }
+  }
+}
+
 /// An ordinary store first reads the line that it overwrites, which is a third of all the traffic.
 /// `memcpy` avoids that only for runs far longer than a segment.
 class StreamingCopier final : public core::Copier {
@@ -66,7 +82,9 @@ class StreamingCopier final : public core::Copier {
   explicit StreamingCopier(StreamLines stream) : stream_(stream) {}
 
   Code copy(std::span<const Run> runs, std::uint64_t job_bytes) noexcept override {
-    for (const Run& run : runs) {
+    for (std::size_t i = 0; i < runs.size(); ++i) {
+      const Run& run = runs[i];
+      if (i + 1 < runs.size()) fetch_page_starts(runs[i + 1]);
       if (job_bytes < streamed_job_bytes || run.size_bytes < streamed_run_bytes ||
           run.from == nullptr) {
         copy_plain(run);
