@@ -30,7 +30,7 @@ check_pkg_config() {
 }
 
 check_symbols() {
-  local marked names symbols name
+  local marked names symbols name version
   marked=$(grep -rhoP '^(?! *(#|//)).*\bKVACTOR_API\b.*' "$prefix/include/kvactor")
   names=$(grep -oP '(class|struct) KVACTOR_API \K\w+|\w+(?=\()' <<<"$marked" | paste -sd '|')
   symbols=$(nm --dynamic --defined-only --demangle --format=just-symbols "$libdir/libkvactor.so")
@@ -44,6 +44,7 @@ check_symbols() {
   while read -r name; do
     grep -qE "^kvactor::(\w+::)*$name\b" <<<"$symbols" || fail "$name is not exported"
   done < <(grep -oP '\w+(?=\()' <<<"$marked")
+  version=$(pkg-config --modversion "$libdir/pkgconfig/kvactor.pc")
   readelf --dynamic "$libdir/libkvactor.so" | grep -F "[libkvactor.so.${version%.*}]" ||
     fail "wrong soname"
 }
