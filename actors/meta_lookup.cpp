@@ -81,8 +81,7 @@ class MetaLookup final : public Actor<messages::MetaLookupActor> {
   }
 
   pb::Outcome reserve(const pb::Reserve& request) {
-    if (request.epoch() != epoch_)
-      return outcome(Status(Code::voided, core::explain(Code::voided)));
+    if (request.epoch() != epoch_) return outcome(core::explained(Code::voided));
     return outcome(directory_.reserve(request.write(), items_of(request)));
   }
 

@@ -13,7 +13,7 @@ using messages::make;
 using messages::outcome;
 
 pb::Outcome ended() {
-  return outcome(Status(Code::session_ended, core::explain(Code::session_ended)));
+  return outcome(core::explained(Code::session_ended));
 }
 
 /// Owns the write sessions of one cache. However a session closes, every reservation and lease that

@@ -104,7 +104,7 @@ void Transfer::finish(Code code) {
   ending();
 
   Status status = tally_.first_failure();
-  if (!status && code != Code::ok && code != status.code()) status = {code, core::explain(code)};
+  if (!status && code != Code::ok && code != status.code()) status = core::explained(code);
   auto release = messages::make<pb::Release>(request_context());
   release.set_lease(lease_);
   auto complete = [order = order_, release = std::move(release),

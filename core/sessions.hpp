@@ -70,8 +70,6 @@ class Sessions {
   /// See `Deadlines::rearm`.
   std::optional<Time> rearm(Time now) { return expiries_.rearm(now); }
 
-  [[nodiscard]] std::size_t size() const { return sessions_.size(); }
-
  private:
   enum class State : std::uint8_t { reserved, kept, published, stored_before, anothers };
 

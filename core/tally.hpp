@@ -44,4 +44,9 @@ class Tally {
 /// Says in words what a code means for a block or an operation.
 const char* explain(Code code);
 
+/// The code, with those words as its message.
+inline Status explained(Code code) {
+  return {code, explain(code)};
+}
+
 }  // namespace kvactor::core

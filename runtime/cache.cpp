@@ -103,7 +103,7 @@ Submitted transfer(const Call& call, core::Direction direction, Buffers buffers,
   auto map = core::BufferMap::from(std::move(buffers), *call.selection, direction);
   if (!map) return map.status();
   const detail::Pass pass = call.cache->gate->enter();
-  if (!pass) return Status(Code::shut_down, core::explain(Code::shut_down));
+  if (!pass) return core::explained(Code::shut_down);
   auto fence = detail::check_and_mark(call.cache->gpus.lock().get(), *map, *call.selection,
                                       call.options.after);
   if (!fence) return fence.status();

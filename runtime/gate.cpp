@@ -22,10 +22,6 @@ std::uint64_t pass_limit(std::uint64_t max_operations) {
   return std::min(max_operations, std::uint64_t{1} << 60U) * 2 + slack;
 }
 
-Status stopped(Code code) {
-  return {code, core::explain(code)};
-}
-
 }  // namespace
 
 Gate::Gate(std::uint64_t max_operations, std::uint64_t max_bytes, Hooks hooks)
@@ -38,7 +34,7 @@ void Gate::submit(const std::shared_ptr<OperationState>& operation, core::Time d
   std::vector<Admitted> admitted;
   Status refused;
   if (const std::lock_guard lock(mutex_); phase_ != Phase::open) {
-    refused = stopped(Code::shut_down);
+    refused = core::explained(Code::shut_down);
   } else {
     const core::OperationId id = operation->id();
     const Live& live = live_[id] = {operation, deadline, credit, credit.has_value()};
@@ -216,7 +212,7 @@ void Gate::expire() {
     if (live.overdue) {
       live.operation->give_up();
     } else {
-      live.operation->stop(stopped(Code::sdk_timeout));
+      live.operation->stop(core::explained(Code::sdk_timeout));
     }
   }
 }
@@ -245,7 +241,7 @@ void Gate::close(std::function<void()> on_drained) {
     pass = make_pass(for_other);
     for (const auto& [id, live] : live_) operations.push_back(live.operation);
   }
-  for (const auto& operation : operations) operation->stop(stopped(Code::shut_down));
+  for (const auto& operation : operations) operation->stop(core::explained(Code::shut_down));
 }
 
 bool Gate::wait_until_drained(core::Time limit) {

@@ -64,7 +64,7 @@ Result<Cache> Node::open(const CacheSpec& spec) {
   if (!shape) return shape.status();
   if (Status status = check_room(*shape); !status) return status;
   const Pass pass = gate_->enter();
-  if (!pass) return Status(Code::shut_down, core::explain(Code::shut_down));
+  if (!pass) return core::explained(Code::shut_down);
   const Result<Ensemble::OpenCache> opened = ensemble_->open(*shape);
   if (!opened) return opened.status();
   return Cache(std::make_shared<CacheState>(CacheState{

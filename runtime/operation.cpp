@@ -42,7 +42,7 @@ Status OperationHandle::wait_layer(std::uint32_t layer,
 
 void OperationHandle::cancel() const noexcept {
   if (state_ && !state_->is_inherited()) {
-    state_->stop({Code::cancelled, core::explain(Code::cancelled)});
+    state_->stop(core::explained(Code::cancelled));
   }
 }
 

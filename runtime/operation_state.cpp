@@ -46,7 +46,7 @@ void OperationState::stop(Status reason) noexcept {
 }
 
 void OperationState::give_up() noexcept {
-  complete(failed({Code::buffers_not_released, core::explain(Code::buffers_not_released)}));
+  complete(failed(core::explained(Code::buffers_not_released)));
 }
 
 void OperationState::on_stop(Stopper stopper) noexcept {

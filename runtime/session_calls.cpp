@@ -62,7 +62,7 @@ class FinishWriteOperation final : public CacheOperation<Report> {
   void start(const Pass& pass) override {
     // It takes no credit, so only one may reach the actors for each session.
     if (!session_->is_open.exchange(false)) {
-      stop({Code::session_ended, core::explain(Code::session_ended)});
+      stop(core::explained(Code::session_ended));
       return;
     }
     auto finish = make<pb::Finish>(request_context());
