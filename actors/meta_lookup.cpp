@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <iterator>
+#include <random>
 
 #include "actors/actor.hpp"
 #include "core/directory.hpp"
@@ -21,12 +22,13 @@ using messages::outcome;
 /// the directory did, and nothing that was removed is published after all.
 class MetaLookup final : public Actor<messages::MetaLookupActor> {
  public:
-  MetaLookup(caf::actor_config& config, core::CacheId cache, std::size_t parts,
-             messages::StorageActor storage)
+  MetaLookup(caf::actor_config& config, core::CacheId cache, core::Directory directory,
+             std::uint64_t epoch, messages::StorageActor storage)
       : Actor(config, "meta_lookup"),
         cache_(cache),
         storage_(std::move(storage)),
-        directory_(parts) {}
+        directory_(std::move(directory)),
+        epoch_(epoch) {}
 
  private:
   behavior_type make_behavior() override {
@@ -117,6 +119,8 @@ class MetaLookup final : public Actor<messages::MetaLookupActor> {
     auto raise = make<pb::RaiseEpoch>(request.context());
     raise.set_cache(cache_);
     raise.set_epoch(++epoch_);
+    std::random_device random;
+    raise.set_epoch_id(std::uniform_int_distribution<std::uint64_t>(1)(random));
     pb::Outcome raised;
     raised.set_epoch(epoch_);
     return once_applied(std::move(raise), std::move(raised));
@@ -135,15 +139,16 @@ class MetaLookup final : public Actor<messages::MetaLookupActor> {
   core::CacheId cache_;
   messages::StorageActor storage_;
   core::Directory directory_;
-  std::uint64_t epoch_ = 0;
+  std::uint64_t epoch_;
   std::size_t unheard_items_ = 0;
 };
 
 }  // namespace
 
 messages::MetaLookupActor spawn_meta_lookup(caf::actor_system& system, core::CacheId cache,
-                                            std::size_t parts, messages::StorageActor storage) {
-  return system.spawn<MetaLookup>(cache, parts, std::move(storage));
+                                            core::Directory directory, std::uint64_t epoch,
+                                            messages::StorageActor storage) {
+  return system.spawn<MetaLookup>(cache, std::move(directory), epoch, std::move(storage));
 }
 
 }  // namespace kvactor::actors

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/buffer_map.hpp"
+#include "core/counters.hpp"
 #include "core/deadlines.hpp"
 #include "core/selection.hpp"
 #include "kvactor/report.hpp"
@@ -26,6 +27,9 @@ struct Route {
   std::function<messages::GpuStreamActor(std::int16_t gpu, core::Direction)> gpu_stream;
   /// Whether callers may lend their threads to an actor. A test picks every turn itself.
   bool borrows_threads = false;
+  bool has_disk = false;
+  std::uint64_t pool_bytes = 0;
+  core::Counters* counters = nullptr;
 };
 
 /// The operation that a transfer works for. Any thread may call it.
@@ -46,7 +50,7 @@ class Client {
   virtual void deliver(Result<Report> result) = 0;
 };
 
-/// One load, save or write.
+/// One load, prefetch, save or write.
 struct Order {
   /// Keeps the actors of `route` running, and counts against a limit, for as long as any of them
   /// has a message from this transfer.
@@ -55,6 +59,7 @@ struct Order {
   std::shared_ptr<Client> client;
   core::Direction direction = core::Direction::load;
   std::shared_ptr<const core::Selection> selection;
+  /// Null for a prefetch.
   std::shared_ptr<const core::BufferMap> buffers;
   std::uint64_t epoch = 0;
   core::Time deadline;

@@ -4,8 +4,11 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 
 #include "core/devices.hpp"
+#include "core/directory.hpp"
+#include "core/disk/tier.hpp"
 #include "core/store.hpp"
 #include "messages/interfaces.hpp"
 
@@ -18,7 +21,8 @@ namespace kvactor::actors {
 enum class Placement : std::uint8_t { own_thread, scheduler };
 
 messages::MetaLookupActor spawn_meta_lookup(caf::actor_system& system, core::CacheId cache,
-                                            std::size_t parts, messages::StorageActor storage);
+                                            core::Directory directory, std::uint64_t epoch,
+                                            messages::StorageActor storage);
 
 messages::SessionActor spawn_session(caf::actor_system& system, std::size_t max_sessions,
                                      messages::MetaLookupActor meta_lookup,
@@ -27,12 +31,18 @@ messages::SessionActor spawn_session(caf::actor_system& system, std::size_t max_
 /// `store` is built on `memory`.
 messages::StorageActor spawn_storage(caf::actor_system& system,
                                      std::shared_ptr<core::PoolMemory> memory,
-                                     std::unique_ptr<core::Store> store);
+                                     std::unique_ptr<core::Store> store,
+                                     std::optional<core::disk::Setup> disk);
 
 messages::CopyStreamActor spawn_copy_stream(caf::actor_system& system, Placement placement,
                                             std::shared_ptr<core::Copier> copier);
 
-messages::CompletionActor spawn_completion(caf::actor_system& system, Placement placement);
+messages::WorkerActor spawn_worker(caf::actor_system& system, Placement placement,
+                                   const char* name);
+
+/// The disk's actors, which end with the queue. Without a ring, several block in turn.
+std::shared_ptr<core::disk::Queue> spawn_disk_queue(caf::actor_system& system,
+                                                    std::shared_ptr<core::disk::Ring> ring);
 
 messages::GpuStreamActor spawn_gpu_stream(caf::actor_system& system, Placement placement,
                                           std::unique_ptr<core::GpuStream> stream);

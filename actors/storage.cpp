@@ -11,12 +11,16 @@ using core::Store;
 using messages::items_of;
 using messages::Leased;
 
-/// Owns a node's pool. It lends slots to transfers and never copies for them.
+/// Owns a node's pool, and the index of its disk. It lends slots to transfers and never copies for
+/// them.
 class Storage final : public Actor<messages::StorageActor> {
  public:
   Storage(caf::actor_config& config, std::shared_ptr<core::PoolMemory> memory,
-          std::unique_ptr<Store> store)
-      : Actor(config, "storage"), memory_(std::move(memory)), store_(std::move(store)) {}
+          std::unique_ptr<Store> store, std::optional<core::disk::Setup> disk)
+      : Actor(config, "storage"),
+        memory_(std::move(memory)),
+        store_(std::move(store)),
+        disk_setup_(std::move(disk)) {}
 
  private:
   /// There is at most one for each admitted operation.
@@ -26,12 +30,16 @@ class Storage final : public Actor<messages::StorageActor> {
   };
 
   behavior_type make_behavior() override {
+    if (disk_setup_) start_disk(*std::exchange(disk_setup_, std::nullopt));
     return {
         [this](const messages::AddCache& cache) {
-          store_->add_cache(cache.cache, cache.part_bytes);
+          store_->add_cache(cache.cache, cache.part_bytes, cache.epoch);
           directories_.push_back(cache.meta_lookup);
+          if (disk_) disk_->add_cache(cache.cache, cache.identity, cache.part_bytes.size());
+          announce_evictions();
         },
         [this](const messages::Pin& request) { return pin(request); },
+        [this](const messages::Collect& request) { return collect(request); },
         [this](messages::Allocate& request) {
           Waiter waiter{std::move(request), reply<Leased>()};
           if (!serve(waiter)) waiters_.push_back(std::move(waiter));
@@ -40,7 +48,7 @@ class Storage final : public Actor<messages::StorageActor> {
         [this](const pb::Publish& request) { return publish(request); },
         [this](const pb::Park& notice) {
           store_->park(notice.lease());
-          serve_waiters();
+          use_freed_room();
         },
         [this](const pb::Release& request) { return release(request.lease()); },
         [this](pb::Found& notice) { return note(std::move(notice)); },
@@ -50,18 +58,34 @@ class Storage final : public Actor<messages::StorageActor> {
         },
         [this](const pb::Served& notice) {
           store().hear(cache_of(notice), items_of(notice), notice.known_blocks());
+          advance_disk();
           return pb::Outcome();
         },
         [this](const pb::Drop& request) {
           store_->remove(cache_of(request), items_of(request));
+          if (disk_) disk_->catalog().remove(cache_of(request), items_of(request));
+          advance_disk();
           return pb::Outcome();
         },
         [this](const pb::RaiseEpoch& request) {
           store_->reset(cache_of(request), request.epoch());
+          if (disk_)
+            disk_->catalog().reset(cache_of(request), {request.epoch(), request.epoch_id()});
           tick_soon();
           return pb::Outcome();
         },
-        [this](messages::Measure) { return store_->usage(); },
+        [this](const pb::Flush& request) { return flush(request); },
+        [this](const messages::Call& ended) {
+          ended.function();
+          advance_disk();
+          if (!waiters_.empty()) tick_soon();
+        },
+        [this](messages::Close order) { close(order.patience); },
+        [this](messages::Measure) {
+          Store::Usage usage = store_->usage();
+          if (disk_) usage.leases += disk_->open_requests();
+          return usage;
+        },
         [this](messages::Tick) { catch_up(); },
     };
   }
@@ -69,6 +93,18 @@ class Storage final : public Actor<messages::StorageActor> {
   void on_exit() override {
     waiters_.clear();
     directories_.clear();
+    disk_.reset();
+    store_ = nullptr;
+    memory_ = nullptr;
+  }
+
+  /// A transfer that is still in flight when this actor has died keeps the pool.
+  void start_disk(core::disk::Setup setup) {
+    const auto post = [self = handle(), memory = memory_](std::function<void()> function) {
+      caf::anon_send(self, messages::Call{std::move(function)});
+    };
+    disk_.emplace(*store_, std::move(setup), post);
+    advance_disk();
   }
 
   template <class Message>
@@ -94,7 +130,58 @@ class Storage final : public Actor<messages::StorageActor> {
 
   Leased pin(const messages::Pin& request) {
     if (request.epoch != store_->epoch(request.cache)) return {Code::voided, {}};
-    return {Code::ok, store().pin(request.lease, request.cache, request.items)};
+    Leased leased{Code::ok, store().pin(request.lease, request.cache, request.items)};
+    if (disk_)
+      leased.fetching = disk_->within_reach(request.cache, request.items, leased.grant.items);
+    if (!leased.fetching.empty()) {
+      disk_->fetcher().begin({request.fetch, request.cache, request.may_wait, leased.fetching});
+    }
+    if (disk_) tick_soon();
+    return leased;
+  }
+
+  Reply<Leased>::Promise collect(const messages::Collect& request) {
+    disk_->fetcher().collect(request.fetch, request.lease, [answer = reply<Leased>()](auto next) {
+      answer({Code::ok, std::move(next.grant), {}, std::move(next.codes)});
+    });
+    advance_disk();
+    return Reply<Leased>::later();
+  }
+
+  Reply<>::Promise flush(const pb::Flush& request) {
+    const auto then = [answer = reply()](const Status& status, std::uint64_t dropped_parts) {
+      pb::Outcome flushed = messages::outcome(status);
+      flushed.set_dropped_parts(dropped_parts);
+      answer(std::move(flushed));
+    };
+    if (disk_) {
+      disk_->flush(
+          {request.context().operation_id(), cache_of(request), request.with_spills(), then});
+      advance_disk();
+    } else {
+      then({}, 0);
+    }
+    return Reply<>::later();
+  }
+
+  void advance_disk() {
+    if (!disk_) return;
+    store();
+    if (disk_->advance()) tick_soon();
+    announce_evictions();
+    disk_->deliver();
+    if (is_closing_ && disk_->is_idle()) quit();
+  }
+
+  void close(Duration patience) {
+    is_closing_ = true;
+    if (!disk_) {
+      quit();
+      return;
+    }
+    const auto give_up = [this] { disk_->stop_spilling(); };
+    scheduled_anon_send(handle(), now() + patience, messages::Call{give_up});
+    advance_disk();
   }
 
   /// Returns false if the request has to wait.
@@ -118,20 +205,21 @@ class Storage final : public Actor<messages::StorageActor> {
     std::vector<Code> codes = messages::codes_of(request);
     store().publish(request.lease(), request.write(), codes);
     announce_evictions();
-    serve_waiters();
+    use_freed_room();
     return messages::outcome(codes);
   }
 
   pb::Outcome release(core::LeaseId lease) {
     std::erase_if(waiters_, [&](const Waiter& each) { return each.request.demand.lease == lease; });
+    if (disk_) disk_->abandon(lease);
     const std::vector<Code> codes = store_->release(lease);
-    serve_waiters();
+    use_freed_room();
     return messages::outcome(codes);
   }
 
   /// In a message of its own, so that no answer waits for it.
-  void serve_waiters() {
-    if (!waiters_.empty()) tick_soon();
+  void use_freed_room() {
+    if (disk_ || !waiters_.empty()) tick_soon();
   }
 
   /// Oldest first, but one that cannot be served does not hold up one that can.
@@ -139,10 +227,11 @@ class Storage final : public Actor<messages::StorageActor> {
     ticked();
     store().sweep();
     if (store_->needs_sweep()) tick_soon();
+    advance_disk();
     for (auto waiter = waiters_.begin(); waiter != waiters_.end(); ++waiter) {
       if (serve(*waiter)) {
         waiters_.erase(waiter);
-        serve_waiters();
+        use_freed_room();
         return;
       }
     }
@@ -159,6 +248,9 @@ class Storage final : public Actor<messages::StorageActor> {
 
   std::shared_ptr<core::PoolMemory> memory_;
   std::unique_ptr<Store> store_;
+  std::optional<core::disk::Setup> disk_setup_;
+  std::optional<core::disk::Tier> disk_;
+  bool is_closing_ = false;
   std::vector<messages::MetaLookupActor> directories_;
   std::list<Waiter> waiters_;
   std::vector<pb::Found> found_;
@@ -169,8 +261,9 @@ class Storage final : public Actor<messages::StorageActor> {
 
 messages::StorageActor spawn_storage(caf::actor_system& system,
                                      std::shared_ptr<core::PoolMemory> memory,
-                                     std::unique_ptr<Store> store) {
-  return system.spawn<Storage>(std::move(memory), std::move(store));
+                                     std::unique_ptr<Store> store,
+                                     std::optional<core::disk::Setup> disk) {
+  return system.spawn<Storage>(std::move(memory), std::move(store), std::move(disk));
 }
 
 }  // namespace kvactor::actors

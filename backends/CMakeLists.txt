@@ -1,3 +1,5 @@
 kvactor_library(backends
-  SOURCES fork.cpp host_copy.cpp memory_limit.cpp readable.cpp shared_memory.cpp
-  LINK kvactor_core)
+  SOURCES
+    fork.cpp host_copy.cpp memory_limit.cpp posix_file.cpp posix_folder.cpp readable.cpp
+    shared_memory.cpp uring.cpp
+  LINK kvactor_core PkgConfig::uring)

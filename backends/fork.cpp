@@ -50,8 +50,12 @@ void ForkGuard::close_in_children(int descriptor) {
 }
 
 // NOLINTNEXTLINE(readability-convert-member-functions-to-static): the guard proves the lock
-void ForkGuard::close(int descriptor) {
+void ForkGuard::forget(int descriptor) {
   std::erase(process().descriptors, descriptor);
+}
+
+void ForkGuard::close(int descriptor) {
+  forget(descriptor);
   ::close(descriptor);
 }
 

@@ -40,6 +40,8 @@ class ForkGuard {
   void close_in_children(int descriptor);
   /// Closes such a descriptor.
   void close(int descriptor);
+  /// For one that a library is about to close, under this guard.
+  void forget(int descriptor);
 
  private:
   std::unique_lock<std::mutex> lock_;

@@ -4,7 +4,9 @@ kvactor_library(core
     directory.cpp geometry.cpp gpu_lane.cpp hash_index.cpp inventory.cpp keys.cpp
     layer_progress.cpp lru.cpp match.cpp pool.cpp selection.cpp sessions.cpp shape.cpp store.cpp
     table_allocator.cpp tally.cpp
+    disk/batch.cpp disk/catalog.cpp disk/committer.cpp disk/fetcher.cpp disk/format.cpp disk/io.cpp
+    disk/reader.cpp disk/recovery.cpp disk/region.cpp disk/space.cpp disk/spiller.cpp disk/tier.cpp
   LINK
     absl::flat_hash_map absl::flat_hash_set absl::function_ref absl::hash absl::inlined_vector
-    fmt::fmt OpenSSL::Crypto
+    fmt::fmt OpenSSL::Crypto PkgConfig::isal
     Threads::Threads)

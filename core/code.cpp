@@ -24,6 +24,8 @@ std::string_view to_string(Code code) noexcept {
       return "invalid_buffers";
     case Code::unsupported_memory_type:
       return "unsupported_memory_type";
+    case Code::file_io_error:
+      return "file_io_error";
     case Code::cuda_memcpy_error:
       return "cuda_memcpy_error";
     case Code::cuda_stream_create_error:
@@ -56,6 +58,8 @@ std::string_view to_string(Code code) noexcept {
       return "out_of_resources";
     case Code::buffers_not_released:
       return "buffers_not_released";
+    case Code::checksum_mismatch:
+      return "checksum_mismatch";
   }
   return "unknown";
 }

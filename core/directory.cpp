@@ -22,6 +22,14 @@ std::uint64_t* find(KeyTable<std::uint64_t>& table, const Key& key, WriteId writ
 
 }  // namespace
 
+void Directory::restore(std::span<const Written> stored) {
+  visit_prefetched(by_part_, stored, [&](std::size_t i, Table& table, const Key& key) {
+    const Entry entry = entry_of(stored[i].write, State::stored);
+    if (Entry* found = table.insert(key, entry).first) *found = entry;
+    return true;
+  });
+}
+
 std::vector<Code> Directory::match(std::span<const Item> items, bool stop_at_miss) {
   std::vector<Code> codes(items.size(), Code::miss);
   visit_prefetched(by_part_, items, [&](std::size_t i, Table& table, const Key& key) {

@@ -21,6 +21,10 @@ class Directory {
  public:
   explicit Directory(std::size_t parts) : by_part_(parts) {}
 
+  /// Enters what a holder had before the directory began. Of two writes of a part, the later
+  /// counts.
+  void restore(std::span<const Written> stored);
+
   /// `ok` if the part is stored, or `miss`. A prefix query looks no further than its first miss.
   std::vector<Code> match(std::span<const Item> items, bool stop_at_miss);
 

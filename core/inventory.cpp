@@ -11,14 +11,16 @@ namespace kvactor::core {
 Inventory::Inventory(std::span<std::byte> memory, std::unique_ptr<Policy> policy, bool count_blocks)
     : pool_(memory), policy_(std::move(policy)), count_blocks_(count_blocks) {}
 
-void Inventory::add_cache(CacheId cache, std::span<const std::uint64_t> part_bytes) {
+void Inventory::add_cache(CacheId cache, std::span<const std::uint64_t> part_bytes,
+                          std::uint64_t epoch) {
   KVACTOR_ASSERT(cache == caches_.size());
   Cache& added = caches_.emplace_back();
   for (const std::uint64_t size : part_bytes) {
     const Fit part = pool_.geometry().fit(size);
-    added.parts.push_back({part, pool_.size_class(part.slot_bytes)});
+    added.parts.push_back({part, pool_.size_class(part.slot_bytes), size});
   }
   added.by_part.resize(part_bytes.size());
+  added.epoch = epoch;
 }
 
 Fit Inventory::fit(CacheId cache, std::uint32_t part) const {
@@ -44,6 +46,11 @@ std::vector<EntryId> Inventory::find(CacheId cache, std::span<const Item> items)
                      return true;
                    });
   return found;
+}
+
+EntryId Inventory::find(CacheId cache, const Key& key, std::uint32_t part) {
+  const EntryId* id = caches_[cache].by_part[part].find(key);
+  return id == nullptr ? no_entry : *id;
 }
 
 Inventory::Parts Inventory::parts_of_block(EntryId id) {

@@ -44,13 +44,17 @@ class Inventory {
   Inventory(std::span<std::byte> memory, std::unique_ptr<Policy> policy, bool count_blocks);
 
   /// Caches are numbered in the order in which they are added.
-  void add_cache(CacheId cache, std::span<const std::uint64_t> part_bytes);
+  void add_cache(CacheId cache, std::span<const std::uint64_t> part_bytes, std::uint64_t epoch);
 
   [[nodiscard]] const Pool& pool() const { return pool_; }
   [[nodiscard]] Policy& policy() { return *policy_; }
   [[nodiscard]] const Entry& operator[](EntryId id) const { return entries_[id]; }
   [[nodiscard]] std::uint64_t epoch(CacheId cache) const { return caches_[cache].epoch; }
   [[nodiscard]] Fit fit(CacheId cache, std::uint32_t part) const;
+  [[nodiscard]] std::uint64_t part_bytes(CacheId cache, std::uint32_t part) const {
+    return caches_[cache].parts[part].bytes;
+  }
+  /// What its slots take.
   [[nodiscard]] std::uint64_t size_bytes(CacheId cache, std::uint32_t part) const;
   /// Keys with at least one part stored, if they are counted.
   [[nodiscard]] std::uint64_t blocks() const { return blocks_; }
@@ -61,6 +65,7 @@ class Inventory {
 
   /// An entry or `no_entry` for each item.
   std::vector<EntryId> find(CacheId cache, std::span<const Item> items);
+  EntryId find(CacheId cache, const Key& key, std::uint32_t part);
 
   /// The stored parts with the key of this current entry, itself included.
   Parts parts_of_block(EntryId id);
@@ -90,6 +95,7 @@ class Inventory {
   struct PartClass {
     Fit fit;
     Pool::ClassId size_class = 0;
+    std::uint64_t bytes = 0;
   };
   struct Cache {
     std::vector<PartClass> parts;

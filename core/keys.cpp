@@ -74,4 +74,10 @@ std::vector<Key> chain_keys(std::span<const std::int64_t> tokens, std::uint32_t 
   return chain(tokens, block_tokens, salt);
 }
 
+Key digest(std::string_view text) {
+  Hasher hasher(2);
+  hasher.add(text.data(), text.size());
+  return to_key(hasher.finish());
+}
+
 }  // namespace kvactor::core

@@ -26,7 +26,8 @@ class Shape {
   /// The parts that the name of a part or a group stands for, or null.
   [[nodiscard]] const PartSet* find(std::string_view name) const;
 
-  /// Equal for two specs exactly if their blocks mean the same.
+  /// Equal for two specs exactly if their blocks mean the same. The disk stores its digest, so it
+  /// must never change.
   [[nodiscard]] std::string identity() const;
 
  private:

@@ -37,7 +37,6 @@ class Store::Window {
   }
 
   [[nodiscard]] std::uint64_t next_bytes() const { return next_bytes_; }
-  [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
   [[nodiscard]] bool is_possible() const { return inventory_.pool().could_have_room(needs_); }
   [[nodiscard]] bool is_out_of_time() const { return compactions_ == compactions_per_call; }
   std::vector<EntryId>& entries() { return entries_; }
@@ -87,21 +86,46 @@ Store::Store(std::span<std::byte> memory, std::unique_ptr<Policy> policy,
 Grant Store::pin(LeaseId id, CacheId cache, std::span<const Item> items) {
   const std::vector<EntryId> found = inventory_.find(cache, items);
   std::vector<Item> whole;
-  Lease lease;
+  std::vector<EntryId> entries;
   for (std::size_t first = 0, end = 0; first < items.size(); first = end) {
     end = block_end(items, first);
     if (std::ranges::count(std::span(found).subspan(first, end - first), no_entry) != 0) continue;
     for (std::size_t i = first; i < end; ++i) {
       inventory_.pin(found[i]);
-      lease.entries.push_back(found[i]);
+      entries.push_back(found[i]);
       whole.push_back(items[i]);
     }
   }
-  inventory_.policy().protect(lease.entries);
-  return lend(id, std::move(whole), std::move(lease));
+  return lend(id, std::move(whole), std::move(entries));
+}
+
+Grant Store::lend(LeaseId id, std::vector<Item> items, std::vector<EntryId> entries) {
+  // One that was removed while it waited to be lent is no longer the policy's.
+  std::vector<EntryId> current = entries;
+  std::erase_if(current, [this](EntryId entry) { return !inventory_.is_current(entry); });
+  inventory_.policy().protect(current);
+  if (backing_ != nullptr) backing_->used(current);
+  return grant_of(id, std::move(items), {std::move(entries)});
 }
 
 Store::Verdict Store::allocate(const Demand& demand, Grant& grant) {
+  std::vector<EntryId> entries;
+  const Verdict verdict = take(demand, entries);
+  if (verdict != Verdict::granted) return verdict;
+
+  const auto taken = std::span(demand.items).first(entries.size());
+  std::uint64_t session_bytes = 0;
+  if (demand.for_session) {
+    for (const Item& item : taken) session_bytes += inventory_.size_bytes(demand.cache, item.part);
+    bytes_by_session_[demand.claimant] += session_bytes;
+    session_bytes_ += session_bytes;
+  }
+  grant = grant_of(demand.lease, {taken.begin(), taken.end()},
+                   {std::move(entries), demand.claimant, session_bytes});
+  return verdict;
+}
+
+Store::Verdict Store::take(const Demand& demand, std::vector<EntryId>& entries) {
   KVACTOR_ASSERT(!demand.items.empty());
   Window window(inventory_, demand);
   const std::uint64_t share_bytes = inventory_.pool().geometry().data_bytes() / windows_per_pool;
@@ -131,20 +155,16 @@ Store::Verdict Store::allocate(const Demand& demand, Grant& grant) {
   if (window.entries().empty()) {
     return window.is_out_of_time() ? Verdict::again : refusal(demand, round);
   }
-
-  const auto taken = std::span(demand.items).first(window.entries().size());
-  const std::uint64_t session_bytes = demand.for_session ? window.bytes() : 0;
-  if (demand.for_session) bytes_by_session_[demand.claimant] += session_bytes;
-  session_bytes_ += session_bytes;
-  grant = lend(demand.lease, {taken.begin(), taken.end()},
-               {std::move(window.entries()), demand.claimant, session_bytes});
+  entries = std::move(window.entries());
   return Verdict::granted;
 }
 
 Store::Verdict Store::refusal(const Demand& demand, const Round& round) const {
   if (round.out_of_time) return Verdict::again;
   const bool chain_fills_pool = round.own_bytes > inventory_.pool().geometry().data_bytes() / 2;
-  if (leases_.empty() || chain_fills_pool) return Verdict::no_space;
+  // What the backing has written may be evicted even from the writer's own chain.
+  const bool is_draining = backing_ != nullptr && backing_->has_pins();
+  if (!is_draining && (leases_.empty() || chain_fills_pool)) return Verdict::no_space;
   return bytes_by_session_.contains(demand.claimant) ? Verdict::busy : Verdict::wait;
 }
 
@@ -160,12 +180,15 @@ std::uint64_t Store::session_room(std::uint64_t block_bytes) const {
 }
 
 bool Store::is_claimed(EntryId id, OperationId claimant) const {
-  return inventory_[id].claimant == stamp_of(claimant);
+  return inventory_[id].claimant == stamp_of(claimant) &&
+         (backing_ == nullptr || !backing_->holds(id));
 }
 
 void Store::evict(EntryId id) {
   const Inventory::Entry& entry = inventory_[id];
-  evicted_[entry.cache].push_back({entry.key, entry.write, entry.part});
+  if (backing_ == nullptr || !backing_->evicting(id)) {
+    report_lost(entry.cache, {entry.key, entry.write, entry.part});
+  }
   inventory_.drop(id);
 }
 
@@ -188,8 +211,14 @@ Store::Round Store::evict_until(OperationId claimant, absl::FunctionRef<bool()> 
   return round;
 }
 
+std::uint64_t Store::excess_blocks() const {
+  return inventory_.blocks() - std::min(inventory_.blocks(), max_blocks_.value_or(UINT64_MAX));
+}
+
 /// The count falls only when a block's last part goes, so its coldest part takes the others along.
-void Store::evict_blocks(OperationId claimant, std::uint64_t blocks) {
+void Store::trim(OperationId claimant) {
+  std::uint64_t blocks = excess_blocks();
+  if (blocks == 0) return;
   const auto is_kept = [&](EntryId id) {
     return inventory_[id].pins != 0 || is_claimed(id, claimant);
   };
@@ -223,9 +252,12 @@ void Store::publish(LeaseId lease, WriteId write, std::span<Code> codes) {
     inventory_.claim(entries[i], stamp_of(ended->claimant));
   }
 
-  const auto within_cap = [this] { return !max_blocks_ || inventory_.blocks() <= *max_blocks_; };
-  if (!within_cap()) evict_blocks(ended->claimant, inventory_.blocks() - *max_blocks_);
-  for (std::size_t i = entries.size(); i-- != 0 && !within_cap();) {
+  for (std::size_t i = 0; backing_ != nullptr && i < entries.size(); ++i) {
+    if (codes[i] == Code::ok) backing_->stored(entries[i]);
+  }
+
+  trim(ended->claimant);
+  for (std::size_t i = entries.size(); i-- != 0 && backing_ == nullptr && excess_blocks() != 0;) {
     if (codes[i] != Code::ok) continue;
     inventory_.drop(entries[i]);
     codes[i] = Code::no_space;
@@ -254,7 +286,9 @@ void Store::protect(CacheId cache, std::span<const Item> chain, OperationId clai
 }
 
 void Store::hear(CacheId cache, std::span<const Item> chain, std::size_t known_blocks) {
-  inventory_.policy().hear({cache, chain, inventory_.find(cache, chain), known_blocks});
+  const std::vector<EntryId> entries = inventory_.find(cache, chain);
+  inventory_.policy().hear({cache, chain, entries, known_blocks});
+  if (backing_ != nullptr) backing_->used(entries);
 }
 
 void Store::remove(CacheId cache, std::span<const Item> items) {
@@ -269,7 +303,7 @@ Store::Usage Store::usage() const {
           inventory_.pool().geometry().slabs()};
 }
 
-Grant Store::lend(LeaseId id, std::vector<Item> items, Lease lease) {
+Grant Store::grant_of(LeaseId id, std::vector<Item> items, Lease lease) {
   Grant grant;
   if (items.empty()) return grant;
   grant.items = std::move(items);

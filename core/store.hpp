@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include <absl/container/flat_hash_map.h>
@@ -47,13 +48,30 @@ class Store {
     std::size_t slabs = 0;
   };
 
+  /// A slower tier that keeps copies of the pool's parts.
+  class Backing {
+   public:
+    virtual ~Backing() = default;
+
+    /// A write has stored the entry.
+    virtual void stored(EntryId id) = 0;
+    /// A load or a request has named these. `no_entry` stands for a part that is not in the pool.
+    virtual void used(std::span<const EntryId> entries) = 0;
+    virtual bool holds(EntryId id) = 0;
+    /// The entry is about to be evicted. Returns `holds`.
+    virtual bool evicting(EntryId id) = 0;
+    /// Whether it has pinned entries, which it will let go of by itself.
+    [[nodiscard]] virtual bool has_pins() const = 0;
+  };
+
   using Evicted = std::map<CacheId, std::vector<Written>>;
 
   Store(std::span<std::byte> memory, std::unique_ptr<Policy> policy,
         std::optional<std::uint64_t> max_blocks);
 
-  void add_cache(CacheId cache, std::span<const std::uint64_t> part_bytes) {
-    inventory_.add_cache(cache, part_bytes);
+  void add_cache(CacheId cache, std::span<const std::uint64_t> part_bytes,
+                 std::uint64_t epoch = 0) {
+    inventory_.add_cache(cache, part_bytes, epoch);
   }
   [[nodiscard]] std::uint64_t epoch(CacheId cache) const { return inventory_.epoch(cache); }
 
@@ -83,10 +101,23 @@ class Store {
   [[nodiscard]] bool needs_sweep() const { return inventory_.needs_sweep(); }
   void sweep() { inventory_.sweep(); }
 
-  /// What has been evicted since the last call. The directories must hear of it.
+  /// What the node has lost since the last call. The directories must hear of it.
   Evicted take_evicted() { return std::exchange(evicted_, {}); }
 
   [[nodiscard]] Usage usage() const;
+
+  // For the backing.
+
+  void set_backing(Backing* backing) { backing_ = backing; }
+  [[nodiscard]] Inventory& inventory() { return inventory_; }
+  /// `allocate` without a lease: the entries are the caller's to store and unpin.
+  Verdict take(const Demand& demand, std::vector<EntryId>& entries);
+  /// `pin` for entries that are pinned already. The lease takes those pins over.
+  Grant lend(LeaseId id, std::vector<Item> items, std::vector<EntryId> entries);
+  /// Evicts what is past `max_blocks`, which parts on their way to or from the backing may be.
+  void trim(OperationId claimant = 0);
+  /// The backing has lost a part that is not in the pool.
+  void report_lost(CacheId cache, const Written& part) { evicted_[cache].push_back(part); }
 
  private:
   struct Lease {
@@ -107,15 +138,16 @@ class Store {
   [[nodiscard]] bool is_claimed(EntryId id, OperationId claimant) const;
   void evict(EntryId id);
   Round evict_until(OperationId claimant, absl::FunctionRef<bool()> done);
-  void evict_blocks(OperationId claimant, std::uint64_t blocks);
+  [[nodiscard]] std::uint64_t excess_blocks() const;
   [[nodiscard]] Verdict refusal(const Demand& demand, const Round& round) const;
   [[nodiscard]] std::uint64_t session_share() const;
   [[nodiscard]] std::uint64_t session_room(std::uint64_t block_bytes) const;
-  Grant lend(LeaseId id, std::vector<Item> items, Lease lease);
+  Grant grant_of(LeaseId id, std::vector<Item> items, Lease lease);
   std::optional<Lease> end(LeaseId lease);
 
   Inventory inventory_;
   std::optional<std::uint64_t> max_blocks_;
+  Backing* backing_ = nullptr;
   absl::flat_hash_map<LeaseId, Lease> leases_;
   absl::flat_hash_map<OperationId, std::uint64_t> bytes_by_session_;
   std::uint64_t session_bytes_ = 0;

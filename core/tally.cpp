@@ -91,6 +91,10 @@ const char* explain(Code code) {
       return "the session was finished before all its parts were written";
     case Code::out_of_resources:
       return "the system is out of memory";
+    case Code::file_io_error:
+      return "the disk could not read it, and it has been dropped";
+    case Code::checksum_mismatch:
+      return "its copy on disk was damaged, and has been dropped";
     case Code::cuda_memcpy_error:
       return "CUDA refused to queue its copy";
     case Code::cuda_stream_create_error:

@@ -30,16 +30,18 @@ using SessionActor = caf::typed_actor<Answers<pb::Begin>, Answers<pb::Claim>, An
 struct AddCache {
   core::CacheId cache = 0;
   std::vector<std::uint64_t> part_bytes;
+  Key identity;
+  std::uint64_t epoch = 0;
   MetaLookupActor meta_lookup;
 };
 
-using StorageActor =
-    caf::typed_actor<caf::reacts_to<AddCache>, caf::replies_to<Pin>::with<Leased>,
-                     caf::replies_to<Allocate>::with<Leased>, Answers<pb::Publish>,
-                     caf::reacts_to<pb::Park>, Answers<pb::Release>, Answers<pb::Found>,
-                     Answers<pb::Protect>, Answers<pb::Served>, Answers<pb::Drop>,
-                     Answers<pb::RaiseEpoch>, caf::replies_to<Measure>::with<core::Store::Usage>,
-                     caf::reacts_to<Tick>>;
+using StorageActor = caf::typed_actor<
+    caf::reacts_to<AddCache>, caf::replies_to<Pin>::with<Leased>,
+    caf::replies_to<Collect>::with<Leased>, caf::replies_to<Allocate>::with<Leased>,
+    Answers<pb::Publish>, caf::reacts_to<pb::Park>, Answers<pb::Release>, Answers<pb::Found>,
+    Answers<pb::Protect>, Answers<pb::Served>, Answers<pb::Drop>, Answers<pb::RaiseEpoch>,
+    Answers<pb::Flush>, caf::reacts_to<Call>, caf::reacts_to<Close>,
+    caf::replies_to<Measure>::with<core::Store::Usage>, caf::reacts_to<Tick>>;
 
 using CopyStreamActor = caf::typed_actor<caf::reacts_to<Copy>, caf::reacts_to<Tick>>;
 
@@ -47,7 +49,10 @@ using GpuStreamActor = CopyStreamActor::extend<Answers<Await>>;
 
 using TransferActor = caf::typed_actor<caf::reacts_to<Copied>, caf::reacts_to<Stop>>;
 
-using CompletionActor = caf::typed_actor<caf::reacts_to<Call>>;
+using DiskRingActor = caf::typed_actor<caf::reacts_to<Submit>, caf::reacts_to<Tick>>;
+
+/// The completion actor, and the disk's blocking ones.
+using WorkerActor = caf::typed_actor<caf::reacts_to<Call>>;
 
 /// The timer, and chores.
 using TickingActor = caf::typed_actor<caf::reacts_to<Tick>>;

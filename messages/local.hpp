@@ -8,6 +8,7 @@
 #include <caf/allowed_unsafe_message_type.hpp>
 
 #include "core/copy_job.hpp"
+#include "core/disk/device.hpp"
 #include "core/grant.hpp"
 #include "core/store.hpp"
 #include "messages/messages.pb.h"
@@ -19,13 +20,23 @@ namespace kvactor::messages {
 /// From an actor's timer, or from itself when it has more to do.
 struct Tick {};
 
-/// Asks storage for the blocks that it has, to read them.
+/// Asks storage for the blocks that are in the pool, to read them. It fetches those on disk.
 struct Pin {
   pb::Context context;
   core::LeaseId lease = 0;
   core::CacheId cache = 0;
   std::uint64_t epoch = 0;
   std::vector<core::Item> items;
+  /// Names the fetch, if there is one.
+  core::LeaseId fetch = 0;
+  bool may_wait = true;
+};
+
+/// Asks for the next blocks of a fetch.
+struct Collect {
+  pb::Context context;
+  core::LeaseId fetch = 0;
+  core::LeaseId lease = 0;
 };
 
 /// Asks storage for fresh slots, to write them.
@@ -37,7 +48,16 @@ struct Allocate {
 
 struct Leased {
   Code code = Code::ok;
-  core::Grant grant;
+  core::Grant grant{};
+  /// After `Pin`: the blocks that are being fetched.
+  std::vector<core::Item> fetching{};
+  /// After `Collect`: a code for each of their next items. The grant has those that are `ok`.
+  std::vector<Code> fetched{};
+};
+
+/// Tells storage to end, once its disk has caught up or has had this long to.
+struct Close {
+  Duration patience{};
 };
 
 /// Asks storage what is in use.
@@ -62,7 +82,12 @@ struct Copied {
 /// To a transfer: its operation has been told to stop.
 struct Stop {};
 
-/// To the completion actor.
+/// To the disk's ring.
+struct Submit {
+  core::disk::Transfer transfer;
+};
+
+/// Has an actor call a function in its turn.
 struct Call {
   std::function<void()> function;
 };
@@ -71,6 +96,9 @@ struct Call {
 
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Tick)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Pin)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Collect)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Close)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Submit)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Allocate)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Leased)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Measure)

@@ -7,7 +7,7 @@ kvactor_library(operations
 
 kvactor_library(runtime
   SOURCES
-    cache.cpp directory_calls.cpp ensemble.cpp gpu_checks.cpp node.cpp runtime.cpp
+    cache.cpp directory_calls.cpp disk_setup.cpp ensemble.cpp gpu_checks.cpp node.cpp runtime.cpp
     session_calls.cpp transfer_calls.cpp
   LINK kvactor_actors kvactor_config kvactor_cuda kvactor_operations)
 set_property(SOURCE runtime.cpp PROPERTY COMPILE_DEFINITIONS KVACTOR_VERSION="${PROJECT_VERSION}")

@@ -119,6 +119,10 @@ Status check_session(const Call& call, const SessionState* session) {
   return {};
 }
 
+bool picks_blocks(const Options& options) {
+  return !options.skip.fits(0) || !options.parts.empty() || !options.groups.empty();
+}
+
 template <class Token>
 std::vector<Key> derive_keys(const CacheState* cache, std::span<const Token> tokens,
                              std::string_view salt) noexcept try {
@@ -168,6 +172,15 @@ Load Cache::load(std::span<const Key> keys, Buffers buffers,
     return transfer(checked, core::Direction::load, std::move(buffers));
   };
   return Load(call<Report>(state_, options, &Timeouts::load, keys.size(), submit));
+}
+
+Operation<Report> Cache::prefetch(std::span<const Key> keys,
+                                  const Options& options) const noexcept {
+  const auto submit = [&](Call& checked) -> Submitted {
+    if (Status status = select(checked, keys, Keys::distinct); !status) return status;
+    return detail::submit_prefetch(checked);
+  };
+  return Operation<Report>(call<Report>(state_, options, &Timeouts::load, keys.size(), submit));
 }
 
 Operation<Report> Cache::save(std::span<const Key> keys, Buffers buffers,
@@ -245,12 +258,22 @@ Operation<Report> Cache::remove(std::span<const Key> keys, const Options& option
 
 Operation<Epoch> Cache::reset(const Options& options) const noexcept {
   const auto submit = [&](Call& checked) -> Submitted {
-    if (!options.skip.fits(0) || !options.parts.empty() || !options.groups.empty()) {
+    if (picks_blocks(options)) {
       return invalid("reset takes no mask, parts or groups: it drops every block");
     }
     return detail::submit_reset(checked);
   };
   return Operation<Epoch>(call<Epoch>(state_, options, &Timeouts::save, 0, submit));
+}
+
+Operation<Flushed> Cache::flush(const Options& options) const noexcept {
+  const auto submit = [&](Call& checked) -> Submitted {
+    if (picks_blocks(options)) {
+      return invalid("flush takes no mask, parts or groups: it waits for every block");
+    }
+    return detail::submit_flush(checked);
+  };
+  return Operation<Flushed>(call<Flushed>(state_, options, &Timeouts::flush, 0, submit));
 }
 
 }  // namespace kvactor

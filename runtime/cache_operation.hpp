@@ -7,6 +7,8 @@
 #include <type_traits>
 #include <utility>
 
+#include <caf/send.hpp>
+
 #include "actors/ask.hpp"
 #include "actors/order.hpp"
 #include "core/tally.hpp"
@@ -86,6 +88,25 @@ class CacheOperation : public OperationState {
         runner);
   }
 
+  /// Calls `then` once the disk has made removals durable, and `with_spills` saves too. A disk may
+  /// never answer, so an operation that is stopped takes its request back, and with it its pass.
+  template <class Then>
+  void once_durable(const Pass& pass, bool with_spills, Then then) {
+    if (!route().has_disk) {
+      then(pb::Outcome());
+      return;
+    }
+    auto release = messages::make<pb::Release>(request_context());
+    release.set_lease(id());
+    auto take_back = std::make_shared<const std::function<void()>>(
+        [pass, route = &route(), release] { caf::anon_send(route->storage, release); });
+    auto flush = messages::make<pb::Flush>(request_context());
+    flush.set_cache(route().cache);
+    flush.set_with_spills(with_spills);
+    ask(pass, route().storage, std::move(flush), std::move(then));
+    on_stop(std::move(take_back));
+  }
+
   const std::shared_ptr<CacheState> cache_;
   const std::shared_ptr<const core::Selection> selection_;
   const core::Time deadline_;
@@ -110,6 +131,8 @@ class BatchedOperation : public CacheOperation<T> {
   /// Takes the answer about `batch_`. Returns whether the blocks after it matter.
   virtual bool absorb(const std::vector<Code>& codes) = 0;
   virtual Result<T> conclude() = 0;
+  /// The last batch that matters has been answered.
+  virtual void end(const Pass& /*pass*/) { this->complete_with(conclude()); }
   [[nodiscard]] virtual actors::Runner runner() const { return actors::Runner::scheduler; }
 
   /// `held` lives until the answer has been taken.
@@ -122,7 +145,7 @@ class BatchedOperation : public CacheOperation<T> {
           if (absorb(messages::codes_of(answer)) && batch_.end_block < this->selection_->blocks()) {
             if (this->stop_code() == Code::ok) start(pass);
           } else {
-            this->complete_with(conclude());
+            end(pass);
           }
         },
         runner());

@@ -30,11 +30,13 @@ OperationPointer submit_match(const Call& call, Query query);
 OperationPointer submit_inspect(const Call& call);
 OperationPointer submit_remove(const Call& call);
 OperationPointer submit_reset(const Call& call);
+OperationPointer submit_flush(const Call& call);
 
 /// `session` is null unless it is a write.
 OperationPointer submit_transfer(const Call& call, core::Direction direction,
                                  core::BufferMap buffers, Fence fence,
                                  std::shared_ptr<SessionState> session);
+OperationPointer submit_prefetch(const Call& call);
 
 OperationPointer submit_begin_write(const Call& call, Duration expiry);
 OperationPointer submit_finish_write(const Call& call, std::shared_ptr<SessionState> session);

@@ -4,7 +4,7 @@
 #include "core/match.hpp"
 #include "runtime/cache_operation.hpp"
 
-// The calls that only the meta lookup actor answers.
+// The calls that move no block.
 
 namespace kvactor::detail {
 namespace {
@@ -111,6 +111,10 @@ class RemoveOperation final : public BatchedOperation<Report> {
 
   Result<Report> conclude() override { return tally_.take_report(); }
 
+  void end(const Pass& pass) override {
+    once_durable(pass, false, [this](const pb::Outcome&) { complete_with(conclude()); });
+  }
+
   core::Tally tally_;
 };
 
@@ -123,13 +127,27 @@ class ResetOperation final : public CacheOperation<Epoch> {
     // The answer is taken even if the operation has timed out: the epoch has changed all the same.
     // Answers come from one actor, in order.
     ask(pass, route().meta_lookup, make<pb::Reset>(request_context()),
-        [this](const pb::Outcome& raised) {
+        [this, pass](const pb::Outcome& raised) {
           cache_->epoch->store(raised.epoch());
           auto outdated = make<pb::Outdated>(request_context());
           outdated.set_epoch(raised.epoch());
           caf::anon_send(route().session, std::move(outdated));
-          complete_with(Epoch{raised.epoch()});
+          once_durable(pass, false, [this, epoch = Epoch{raised.epoch()}](const pb::Outcome&) {
+            complete_with(epoch);
+          });
         });
+  }
+};
+
+class FlushOperation final : public CacheOperation<Flushed> {
+ public:
+  using CacheOperation::CacheOperation;
+
+ private:
+  void start(const Pass& pass) override {
+    once_durable(pass, true, [this](const pb::Outcome& flushed) {
+      complete_with(Flushed{flushed.dropped_parts()});
+    });
   }
 };
 
@@ -149,6 +167,10 @@ OperationPointer submit_remove(const Call& call) {
 
 OperationPointer submit_reset(const Call& call) {
   return std::make_shared<ResetOperation>(call)->submit(core::Traffic::lookup);
+}
+
+OperationPointer submit_flush(const Call& call) {
+  return std::make_shared<FlushOperation>(call)->submit(core::Traffic::lookup);
 }
 
 }  // namespace kvactor::detail

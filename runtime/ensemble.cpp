@@ -7,11 +7,15 @@
 #include <caf/send.hpp>
 
 #include "backends/signals.hpp"
+#include "core/keys.hpp"
 #include "core/limits.hpp"
 #include "core/refusal.hpp"
 
 namespace kvactor::detail {
 namespace {
+
+/// Half of what a shutdown waits in all.
+constexpr Duration disk_patience = std::chrono::seconds(1);
 
 class SystemConfig : public caf::actor_system_config {
  public:
@@ -51,21 +55,27 @@ Ensemble::~Ensemble() {
   stop();
 }
 
-void Ensemble::start(std::shared_ptr<core::PoolMemory> memory, std::unique_ptr<core::Policy> policy,
-                     const std::shared_ptr<core::Copier>& copier, std::shared_ptr<core::Gpus> gpus,
-                     std::function<void()> on_timer) {
+void Ensemble::start(Parts parts) {
   const backends::SignalsBlocked blocked;
-  gpus_ = std::move(gpus);
-  memory_ = std::move(memory);
-  storage_ =
-      actors::spawn_storage(*system_, memory_,
-                            std::make_unique<core::Store>(memory_->bytes(), std::move(policy),
-                                                          settings_.memory.max_blocks));
-  while (lanes_.size() < settings_.copy.lanes) {
-    lanes_.push_back(actors::spawn_copy_stream(*system_, placement(), copier));
+  gpus_ = std::move(parts.gpus);
+  memory_ = std::move(parts.memory);
+  counters_ = std::move(parts.counters);
+  std::optional<core::disk::Setup> disk;
+  if (parts.disk) {
+    disk = std::move(parts.disk->setup);
+    holdings_ = std::move(parts.disk->holdings);
+    auto& queue = disk->devices.queue;
+    if (!queue) queue = actors::spawn_disk_queue(*system_, std::move(parts.disk->ring));
   }
-  completion_ = actors::spawn_completion(*system_, placement());
-  timer_ = actors::spawn_timer(*system_, std::move(on_timer));
+  auto store = std::make_unique<core::Store>(memory_->bytes(), std::move(parts.policy),
+                                             settings_.memory.max_blocks);
+  storage_ = actors::spawn_storage(*system_, std::move(parts.watched_memory), std::move(store),
+                                   std::move(disk));
+  while (lanes_.size() < settings_.copy.lanes) {
+    lanes_.push_back(actors::spawn_copy_stream(*system_, placement(), parts.copier));
+  }
+  completion_ = actors::spawn_worker(*system_, placement(), "completion");
+  timer_ = actors::spawn_timer(*system_, std::move(parts.on_timer));
   // Saves into memory that is not faulted in run at a tenth of the speed.
   const auto fault_in = [pool = memory_] { return pool->fault_in_next(); };
   pool_warmer_ = actors::spawn_chore(*system_, placement(), "pool_warmer", fault_in).address();
@@ -97,18 +107,33 @@ Result<Ensemble::OpenCache> Ensemble::open(const core::Shape& shape) {
         !status) {
       return status;
     }
-    const auto id = static_cast<core::CacheId>(caches_.size());
-    const auto meta_lookup =
-        actors::spawn_meta_lookup(*system_, id, shape.spec().parts.size(), storage_);
-    const auto session =
-        actors::spawn_session(*system_, settings_.limits.queued_operations, meta_lookup, storage_);
-    Cache cache{{system_, id, meta_lookup, session, storage_, lanes_,
-                 std::bind_front(&Ensemble::gpu_stream, this), own_system_ != nullptr},
-                std::make_shared<std::atomic<std::uint64_t>>(0)};
-    found = caches_.emplace(std::move(identity), std::move(cache)).first;
-    caf::anon_send(storage_, messages::AddCache{id, shape.part_bytes(), meta_lookup});
+    const Key digest = core::digest(identity);
+    found = caches_.emplace(std::move(identity), make_cache(shape, digest)).first;
+    const actors::Route& route = found->second.route;
+    caf::anon_send(storage_, messages::AddCache{route.cache, shape.part_bytes(), digest,
+                                                *found->second.epoch, route.meta_lookup});
+    holdings_.erase(digest);
   }
   return OpenCache{&found->second.route, found->second.epoch};
+}
+
+Ensemble::Cache Ensemble::make_cache(const core::Shape& shape, const Key& identity) {
+  const auto id = static_cast<core::CacheId>(caches_.size());
+  const std::size_t parts = shape.spec().parts.size();
+  core::disk::Holdings& held = holdings_[identity];
+  const std::uint64_t epoch = held.epoch.counter;
+  std::erase_if(held.parts, [parts](const core::Written& each) { return each.part >= parts; });
+  core::Directory directory(parts);
+  directory.restore(held.parts);
+
+  const auto meta_lookup =
+      actors::spawn_meta_lookup(*system_, id, std::move(directory), epoch, storage_);
+  const auto session =
+      actors::spawn_session(*system_, settings_.limits.queued_operations, meta_lookup, storage_);
+  return {{system_, id, meta_lookup, session, storage_, lanes_,
+           std::bind_front(&Ensemble::gpu_stream, this), own_system_ != nullptr,
+           settings_.disk.path.has_value(), settings_.memory.size_bytes, counters_.get()},
+          std::make_shared<std::atomic<std::uint64_t>>(epoch)};
 }
 
 void Ensemble::set_timer(core::Time when) const {
@@ -127,7 +152,7 @@ void Ensemble::stop() {
   }
   for (auto& lane : std::exchange(lanes_, {})) dismiss(lane);
   for (auto& [which, stream] : std::exchange(gpu_streams_, {})) dismiss(stream);
-  dismiss(storage_);
+  if (storage_) caf::anon_send(std::exchange(storage_, nullptr), messages::Close{disk_patience});
   dismiss(completion_);
   dismiss(timer_);
   dismiss(pool_warmer_);

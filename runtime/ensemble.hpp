@@ -5,12 +5,14 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 
 #include "actors/order.hpp"
 #include "actors/spawn.hpp"
 #include "core/shape.hpp"
 #include "runtime/config/settings.hpp"
+#include "runtime/disk_setup.hpp"
 
 namespace kvactor::detail {
 
@@ -22,15 +24,26 @@ class Ensemble {
     std::shared_ptr<std::atomic<std::uint64_t>> epoch;
   };
 
+  /// What the actors work with.
+  struct Parts {
+    std::shared_ptr<core::PoolMemory> memory;
+    /// The same memory, for work that a stuck device may never end. Shutdown waits for this one.
+    std::shared_ptr<core::PoolMemory> watched_memory;
+    std::unique_ptr<core::Policy> policy;
+    std::shared_ptr<core::Copier> copier;
+    std::shared_ptr<core::Gpus> gpus;
+    std::shared_ptr<core::Counters> counters;
+    std::optional<OpenDisk> disk;
+    std::function<void()> on_timer;
+  };
+
   /// Without a `borrowed` system it starts one, with threads.
   Ensemble(const config::Settings& settings, caf::actor_system* borrowed);
   Ensemble(const Ensemble&) = delete;
   Ensemble& operator=(const Ensemble&) = delete;
   ~Ensemble();
 
-  void start(std::shared_ptr<core::PoolMemory> memory, std::unique_ptr<core::Policy> policy,
-             const std::shared_ptr<core::Copier>& copier, std::shared_ptr<core::Gpus> gpus,
-             std::function<void()> on_timer);
+  void start(Parts parts);
 
   // From `start` until `stop`, any thread may call these.
   Result<OpenCache> open(const core::Shape& shape);
@@ -51,6 +64,7 @@ class Ensemble {
   };
 
   [[nodiscard]] actors::Placement placement() const;
+  Cache make_cache(const core::Shape& shape, const Key& identity);
   messages::GpuStreamActor gpu_stream(std::int16_t gpu, core::Direction direction);
 
   const config::Settings settings_;
@@ -58,10 +72,11 @@ class Ensemble {
   caf::actor_system* system_;
   /// Copies may outlast the storage actor, if it dies.
   std::shared_ptr<core::PoolMemory> memory_;
+  std::shared_ptr<core::Counters> counters_;
 
   messages::StorageActor storage_;
   std::vector<messages::CopyStreamActor> lanes_;
-  messages::CompletionActor completion_;
+  messages::WorkerActor completion_;
   messages::TickingActor timer_;
   /// Weak, so that their threads end when they do.
   caf::actor_addr pool_warmer_;
@@ -74,6 +89,8 @@ class Ensemble {
   std::mutex caches_mutex_;
   /// By identity.
   std::map<std::string, Cache> caches_;
+  /// What the disk had of the caches that have not been opened yet, by their identity's digest.
+  std::map<Key, core::disk::Holdings> holdings_;
 };
 
 }  // namespace kvactor::detail

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cstdio>
 #include <exception>
 #include <new>
+#include <string>
 #include <system_error>
 #include <vector>
 
@@ -35,6 +37,10 @@ inline std::vector<Code> failure_codes(std::size_t blocks, Code code) noexcept t
 
 inline Status inherited_handle() {
   return {Code::shut_down, "this runtime belongs to the parent of a fork; start one in the child"};
+}
+
+inline void warn(const std::string& message) {
+  (void)std::fprintf(stderr, "kvactor: warning: %s\n", message.c_str());
 }
 
 }  // namespace kvactor::detail

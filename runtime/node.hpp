@@ -11,7 +11,9 @@
 #include "core/policy.hpp"
 #include "core/shape.hpp"
 #include "kvactor/cache.hpp"
+#include "kvactor/statistics.hpp"
 #include "runtime/config/settings.hpp"
+#include "runtime/disk_setup.hpp"
 #include "runtime/gate.hpp"
 
 namespace caf {
@@ -29,6 +31,8 @@ struct StandIns {
   std::function<bool(core::Time)> step;
   std::shared_ptr<core::Copier> copier;
   std::unique_ptr<core::Policy> policy;
+  /// Its counters are the node's own.
+  core::disk::Devices disk{};
 };
 
 class Ensemble;
@@ -40,12 +44,14 @@ class Node {
                                              StandIns stand_ins = {});
 
   Node(const config::Settings& settings, StandIns stand_ins,
-       std::shared_ptr<core::PoolMemory> memory);
+       std::shared_ptr<core::PoolMemory> memory, std::shared_ptr<core::Counters> counters,
+       std::optional<OpenDisk> disk);
   Node(const Node&) = delete;
   Node& operator=(const Node&) = delete;
   ~Node();
 
   Result<Cache> open(const CacheSpec& spec);
+  [[nodiscard]] Statistics statistics() const;
   void shutdown();
 
   [[nodiscard]] Gate& gate() const { return *gate_; }
@@ -56,6 +62,7 @@ class Node {
   [[nodiscard]] Status check_room(const core::Shape& shape) const;
 
   const config::Settings settings_;
+  const std::shared_ptr<core::Counters> counters_;
   std::unique_ptr<Ensemble> ensemble_;
   std::shared_ptr<Gate> gate_;
   std::weak_ptr<core::Gpus> gpus_;
@@ -65,7 +72,7 @@ class Node {
     std::condition_variable changed;
     bool is_set = false;
   };
-  std::shared_ptr<Signal> gpus_released_ = std::make_shared<Signal>();
+  std::shared_ptr<Signal> pool_released_ = std::make_shared<Signal>();
 
   std::mutex shutdown_mutex_;
   std::optional<core::Time> give_up_at_;

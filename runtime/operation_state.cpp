@@ -39,9 +39,9 @@ void OperationState::stop(Status reason) noexcept {
   lock.unlock();
   if (!must_wait) {
     complete(failed(std::move(reason)));
-    return;
+  } else if (may_hang()) {
+    gate_->give_up_soon(id_);
   }
-  if (may_hang()) gate_->give_up_soon(id_);
   if (stopper) (*stopper)();
 }
 
@@ -51,9 +51,8 @@ void OperationState::give_up() noexcept {
 
 void OperationState::on_stop(Stopper stopper) noexcept {
   std::unique_lock lock(mutex_);
-  if (result_) return;
   // Kept even if it is called now: it is what keeps the work alive.
-  stopper_ = stopper;
+  if (!result_) stopper_ = stopper;
   const bool overdue = stop_code() != Code::ok;
   lock.unlock();
   if (overdue) (*stopper)();

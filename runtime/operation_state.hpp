@@ -72,7 +72,7 @@ class OperationState : public std::enable_shared_from_this<OperationState> {
   [[nodiscard]] Gate& gate() const { return *gate_; }
   [[nodiscard]] Code stop_code() const { return stop_code_.load(std::memory_order_relaxed); }
 
-  /// How to tell work that borrows buffers to stop. It is called at once if that is overdue.
+  /// How to tell the work to stop. It is called at once if that is overdue.
   void on_stop(Stopper stopper) noexcept;
   /// See `core::LayerProgress`. The first is for the constructor.
   void expect_sources(std::size_t sources) { progress_ = core::LayerProgress(sources); }

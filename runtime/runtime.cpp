@@ -1,7 +1,5 @@
 #include "kvactor/runtime.hpp"
 
-#include <cstdio>
-
 #include "runtime/config/settings.hpp"
 #include "runtime/failures.hpp"
 #include "runtime/node.hpp"
@@ -16,9 +14,7 @@ Result<Runtime> Runtime::start(const Config& config) noexcept try {
   const Result<config::Settings> settings = config::resolve(config);
   if (!settings) return settings.status();
   if (Status status = config::check_available(*settings); !status) return status;
-  for (const std::string& warning : settings->warnings) {
-    (void)std::fprintf(stderr, "kvactor: warning: %s\n", warning.c_str());
-  }
+  for (const std::string& warning : settings->warnings) detail::warn(warning);
   auto node = detail::Node::start(*settings);
   if (!node) return node.status();
   return Runtime(std::move(*node));
@@ -41,6 +37,10 @@ Result<Cache> Runtime::open(const CacheSpec& spec) const noexcept try {
   return node_->open(spec);
 } catch (...) {
   return detail::status_of_exception();
+}
+
+Statistics Runtime::statistics() const noexcept {
+  return node_ ? node_->statistics() : Statistics();
 }
 
 void Runtime::shutdown() const noexcept {

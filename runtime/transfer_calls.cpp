@@ -1,6 +1,6 @@
 #include "runtime/cache_operation.hpp"
 
-// The calls that copy: each is a transfer actor.
+// The calls that move blocks: each is a transfer actor.
 
 namespace kvactor::detail {
 namespace {
@@ -18,10 +18,13 @@ class TransferOperation final : public CacheOperation<Report>, private actors::C
     expect_sources(buffers_->devices().size());
   }
 
+  /// A prefetch: a load without buffers.
+  explicit TransferOperation(const Call& call) : CacheOperation(call) {}
+
  private:
   void start(const Pass& pass) override {
     std::vector<messages::GpuStreamActor> gpu_streams;
-    for (const Device device : buffers_->devices()) {
+    for (const Device device : buffers_ ? buffers_->devices() : std::vector<Device>()) {
       auto& stream = gpu_streams.emplace_back();
       if (device.kind == Device::Kind::gpu) stream = route().gpu_stream(device.index, direction_);
     }
@@ -66,11 +69,11 @@ class TransferOperation final : public CacheOperation<Report>, private actors::C
     complete_with(std::move(result));
   }
 
-  core::Direction direction_;
+  core::Direction direction_ = core::Direction::load;
   std::shared_ptr<const core::BufferMap> buffers_;
   Fence fence_;
   std::shared_ptr<SessionState> session_;
-  bool uses_gpu_;
+  bool uses_gpu_ = false;
 };
 
 }  // namespace
@@ -83,6 +86,11 @@ OperationPointer submit_transfer(const Call& call, core::Direction direction,
   return std::make_shared<TransferOperation>(call, direction, std::move(buffers), std::move(fence),
                                              std::move(session))
       ->submit(traffic, call.selection->total_bytes());
+}
+
+OperationPointer submit_prefetch(const Call& call) {
+  return std::make_shared<TransferOperation>(call)->submit(core::Traffic::load,
+                                                           call.selection->total_bytes());
 }
 
 }  // namespace kvactor::detail

@@ -69,6 +69,10 @@ class KVACTOR_API Cache {
   /// otherwise has the first failed block's code. A failed block's buffers hold unspecified bytes.
   Load load(std::span<const Key> keys, Buffers buffers, const Options& options = {}) const noexcept;
 
+  /// Brings blocks from the disk into the pool, so that a later load finds them there. Its codes
+  /// are a load's. It takes at most half of the pool, and the blocks after that get `no_space`.
+  Operation<Report> prefetch(std::span<const Key> keys, const Options& options = {}) const noexcept;
+
   /// Stores the blocks that nobody has: `ok`, `already_stored` or `being_written` for each. Give it
   /// the request's whole chain of keys and skip the ones that matched, so that eviction sees it.
   Operation<Report> save(std::span<const Key> keys, Buffers buffers,
@@ -91,11 +95,16 @@ class KVACTOR_API Cache {
                                 const Options& options = {}) const noexcept;
 
   /// Drops blocks, `ok` or `miss` for each, and voids the loads that have pinned them and the
-  /// writes that have reserved them.
+  /// writes that have reserved them. If it succeeds, they are gone from the disk for good.
   Operation<Report> remove(std::span<const Key> keys, const Options& options = {}) const noexcept;
 
-  /// Drops every block, ends every write session, and voids the loads and saves in flight.
+  /// Drops every block, ends every write session, and voids the loads and saves in flight. If it
+  /// succeeds, the blocks are gone from the disk for good.
   Operation<Epoch> reset(const Options& options = {}) const noexcept;
+
+  /// Waits until the blocks of the saves that have completed are durable on disk, apart from those
+  /// that have been evicted. Without a disk tier there is nothing to wait for.
+  Operation<Flushed> flush(const Options& options = {}) const noexcept;
 
  private:
   std::shared_ptr<detail::CacheState> state_;

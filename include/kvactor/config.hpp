@@ -21,16 +21,17 @@ struct KVACTOR_API Config {
     std::optional<std::uint64_t> max_blocks{};  ///< A cap on cached blocks. Default: none.
     std::optional<std::string> policy{};        ///< How blocks are evicted. Default: "lru".
   };
-  /// This version has no disk tier: `Runtime::start` fails if one of these is set.
+  /// With a `path`, saved blocks also go to disk, and are there again after a restart.
   struct Disk {
-    std::optional<std::string> path{};
-    std::optional<std::uint64_t> size{};
+    std::optional<std::string> path{};    ///< A folder that no other runtime is using.
+    std::optional<std::uint64_t> size{};  ///< What its files may take. Default: 16 GiB.
   };
   /// For calls that give no timeout of their own.
   struct Timeouts {
     std::optional<Duration> match{};  ///< Default: 100 ms.
     std::optional<Duration> load{};   ///< Default: 2 s.
     std::optional<Duration> save{};   ///< Default: 2 s.
+    std::optional<Duration> flush{};  ///< Default: 60 s.
   };
   /// How much work may be admitted and unfinished at once.
   struct Limits {

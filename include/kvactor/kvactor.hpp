@@ -13,5 +13,6 @@
 #include "kvactor/result.hpp"
 #include "kvactor/runtime.hpp"
 #include "kvactor/spec.hpp"
+#include "kvactor/statistics.hpp"
 #include "kvactor/stream.hpp"
 #include "kvactor/units.hpp"

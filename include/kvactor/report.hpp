@@ -38,9 +38,15 @@ struct Inspection {
   }
 };
 
+/// What `flush` found.
+struct Flushed {
+  /// Parts that this cache has evicted before the disk could take them, since its last flush.
+  std::uint64_t dropped_parts = 0;
+};
+
 /// A cache's contents between two resets.
 struct Epoch {
-  /// Starts at 0, and each `reset` raises it.
+  /// Starts at 0, and each `reset` raises it. The disk tier keeps it over a restart.
   std::uint64_t counter = 0;
 };
 

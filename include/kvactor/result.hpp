@@ -18,10 +18,11 @@ enum class Code : std::int32_t {
   overloaded = 10,  ///< A limit was reached, and the call could not or would not wait.
   internal_error = 51,
   sdk_timeout = 100,  ///< The deadline passed.
-  no_space = 106,     ///< The block does not fit in the pool, and waiting would not help.
+  no_space = 106,     ///< The pool or the disk has no room, and waiting would not help.
   invalid_address = 107,
   invalid_buffers = 108,  ///< The buffers are not the size of the blocks, or overlap.
   unsupported_memory_type = 109,
+  file_io_error = 111,  ///< The disk tier could not open, read or write a file.
   cuda_memcpy_error = 112,
   cuda_stream_create_error = 114,
   cuda_stream_synchronize_error = 115,  ///< Also every GPU operation after a fatal CUDA error.
@@ -40,6 +41,7 @@ enum class Code : std::int32_t {
   /// A GPU has hung with a copy in flight. Alone among the codes, it means that the buffers may
   /// still be read or written later: never reuse them.
   buffers_not_released = 210,
+  checksum_mismatch = 211,  ///< The block was damaged on disk, and has been dropped.
 };
 
 /// The enumerator's name, such as "sdk_timeout".

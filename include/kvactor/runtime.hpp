@@ -8,6 +8,7 @@
 #include "kvactor/export.hpp"
 #include "kvactor/result.hpp"
 #include "kvactor/spec.hpp"
+#include "kvactor/statistics.hpp"
 
 namespace kvactor {
 namespace detail {
@@ -24,7 +25,7 @@ KVACTOR_API std::string_view version() noexcept;
 class KVACTOR_API Runtime {
  public:
   /// Starts a runtime with `config` laid over the environment, the file and the defaults. It
-  /// returns at once, and the pool is faulted in behind it.
+  /// reads the disk tier's index, if there is one. The pool is faulted in after it has returned.
   static Result<Runtime> start(const Config& config = {}) noexcept;
 
   /// No runtime: `open` fails with `invalid_argument`.
@@ -38,8 +39,12 @@ class KVACTOR_API Runtime {
   /// Opening one deployment twice gives the same blocks. A cache lasts as long as the runtime.
   Result<Cache> open(const CacheSpec& spec) const noexcept;
 
+  /// It waits for nothing, so two of its numbers may be from different moments.
+  [[nodiscard]] Statistics statistics() const noexcept;
+
   /// Completes every operation with `shut_down`, runs their callbacks, and frees the pool and the
-  /// threads. What is still stuck after two seconds is leaked. From a callback it only begins.
+  /// threads. The disk gets a second for the blocks that it has not written yet. What is still
+  /// stuck after two seconds is leaked. From a callback it only begins.
   void shutdown() const noexcept;
 
  private:

@@ -172,4 +172,13 @@ Node write_backends(const Backends& backends) {
   return table;
 }
 
+PosixParameters posix_parameters(const Backends& backends) {
+  PosixParameters posix;
+  for (const auto& [name, value] : backends.parameters("POSIX").value_or(Backends::Parameters())) {
+    if (name == "use_uring") posix.use_uring = Choice("true, yes, 1").accept(value).ok();
+    if (name == "kernel_queue_size") posix.kernel_queue_size = *parse_count(value);
+  }
+  return posix;
+}
+
 }  // namespace kvactor::config

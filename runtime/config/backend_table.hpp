@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -21,5 +22,13 @@ Status check_backends(const Backends& backends);
 std::vector<std::string> unused_parameters(const Backends& backends);
 
 Node write_backends(const Backends& backends);
+
+struct PosixParameters {
+  bool use_uring = true;
+  std::uint64_t kernel_queue_size = 256;
+};
+
+/// Requires a table that has been checked.
+PosixParameters posix_parameters(const Backends& backends);
 
 }  // namespace kvactor::config

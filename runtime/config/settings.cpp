@@ -40,6 +40,10 @@ Status check_together(const Settings& settings) {
   if (settings.disk.size_bytes && !settings.disk.path) {
     return invalid("disk.size is set, but disk.path is not");
   }
+  if (settings.disk.path && settings.memory.size_bytes == 0) {
+    return invalid(
+        "the disk tier (disk.path) reads and writes through the pool, but memory.size is 0");
+  }
   if (cluster.leader && cluster.etcd) {
     return invalid("cluster.leader and cluster.etcd both choose the leader: set only one");
   }
@@ -73,6 +77,7 @@ Result<Settings> resolve(const Config& config) {
   }
 
   if (auto status = check_together(settings); !status) return status;
+  if (settings.disk.path && !settings.disk.size_bytes) settings.disk.size_bytes = 16_GiB;
   for (auto& warning : unused_parameters(settings.backends)) {
     settings.warnings.push_back(std::move(warning));
   }
@@ -88,8 +93,7 @@ Status check_available(const Settings& settings) {
     lacks("no adaptive policy", "set memory.policy to \"lru\"");
   }
   const auto layer = write_layer(to_layer(settings), Sizes::in_bytes);
-  for (const auto& [name, feature] :
-       {std::pair{"disk", "no disk tier"}, std::pair{"cluster", "no cluster"}}) {
+  for (const auto& [name, feature] : {std::pair{"cluster", "no cluster"}}) {
     const Node* table = layer.find(name);
     if (table == nullptr) continue;
     std::string keys;

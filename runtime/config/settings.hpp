@@ -22,12 +22,14 @@ struct Settings {
   };
   struct Disk {
     std::optional<std::string> path;
+    /// `resolve` sets it if there is a path.
     std::optional<std::uint64_t> size_bytes;
   };
   struct Timeouts {
     Duration match = std::chrono::milliseconds(100);
     Duration load = std::chrono::seconds(2);
     Duration save = std::chrono::seconds(2);
+    Duration flush = std::chrono::seconds(60);
   };
   struct Limits {
     std::uint64_t queued_operations = 2000;

@@ -71,10 +71,10 @@ TEST_CASE_METHOD(Scratch, "the command prints a configuration that reads back th
 }
 
 TEST_CASE_METHOD(Scratch, "the command warns of what is unused or unavailable, and succeeds") {
-  const auto outcome = run(*this, "[tokio]\n[disk]\npath = 'kv-cache'", false);
+  const auto outcome = run(*this, "[tokio]\n[cluster]\nname = 'prod'", false);
   CHECK(outcome.status == 0);
-  CHECK_THAT(outcome.out, says(R"(path = "kv-cache")"));
-  CHECK_THAT(outcome.err, says("tokio") && says("no disk tier"));
+  CHECK_THAT(outcome.out, says(R"(name = "prod")"));
+  CHECK_THAT(outcome.err, says("tokio") && says("no cluster"));
 }
 
 TEST_CASE_METHOD(Scratch, "the command exits with 2 on bad input, and prints only the error") {

@@ -83,6 +83,9 @@ TEST_CASE_METHOD(Scratch, "the struct's values are checked") {
   check_refused(resolve({.disk = {.path = ""}}), {"disk.path", "empty"});
   check_refused(resolve({.disk = {.path = "a\nb"}}), {"disk.path", "control character"});
   check_refused(resolve({.disk = {.path = "a", .size = 0}}), {"disk.size"});
+  check_refused(resolve({.disk = {.path = "a", .size = 200}}), {"disk.size", "1MiB"});
+  check_refused(resolve({.memory = {.size = 0}, .disk = {.path = "a"}}),
+                {"disk.path", "memory.size"});
   check_refused(resolve({.timeouts = {.match = 0s}}), {"timeouts.match", "above zero"});
   check_refused(resolve({.timeouts = {.load = Duration::min()}}), {"timeouts.load"});
   check_refused(resolve({.timeouts = {.save = Duration::max()}}), {"timeouts.save", "a year"});
@@ -110,7 +113,7 @@ TEST_CASE_METHOD(Scratch, "what this version lacks resolves, but is not availabl
     return check_available(value_of(resolve(config)));
   };
   check_refused(available({.memory = {.policy = "Adaptive"}}), {"adaptive", "memory.policy"});
-  check_refused(available({.disk = {.path = "a"}}), {"no disk tier", "disk.path"});
+  CHECK(available({.disk = {.path = "a"}}).ok());
   check_refused(available({.cluster = {.credential = "a"}}), {"no cluster", "cluster.credential"});
   CHECK(check_available(value_of(resolve_file("[disk]\n[cluster]"))).ok());
 }

@@ -13,6 +13,7 @@
 #include "core/assert.hpp"
 #include "runtime/ensemble.hpp"
 #include "runtime/node.hpp"
+#include "tests/support/sim_disk.hpp"
 
 namespace kvactor::test {
 namespace {
@@ -50,6 +51,7 @@ struct World::State {
     for (std::size_t i = 0; i < scheduler.jobs.size(); ++i) {
       if (!frozen.contains(actor_of(scheduler.jobs[i]).name())) ready.push_back(i);
     }
+    if (disk != nullptr && random() % (ready.size() + 1) == 0 && disk->step()) return true;
     if (ready.empty()) return false;
     std::swap(scheduler.jobs.front(), scheduler.jobs[ready[random() % ready.size()]]);
     history = history * 1099511628211U +
@@ -62,9 +64,13 @@ struct World::State {
   bool step_until(core::Time limit) {
     if (step()) return true;
     auto& clock = scheduler.clock();
-    const bool has_timer = clock.has_pending_timeout() && clock.schedule().begin()->first <= limit;
-    if (!has_timer && limit == core::Time::max()) return false;
-    const core::Time next = has_timer ? clock.schedule().begin()->first : limit;
+    constexpr core::Time never = core::Time::max();
+    const core::Time due =
+        std::min(disk != nullptr ? disk->next_due() : never,
+                 clock.has_pending_timeout() ? clock.schedule().begin()->first : never);
+    const bool has_timer = due != never && due <= limit;
+    if (!has_timer && limit == never) return false;
+    const core::Time next = has_timer ? due : limit;
     clock.advance_time(std::max(next - clock.now(), Duration::zero()));
     return has_timer;
   }
@@ -78,6 +84,7 @@ struct World::State {
   std::set<std::string, std::less<>> frozen;
   std::uint64_t history = 0;
   std::shared_ptr<HookedCopier> copier = std::make_shared<HookedCopier>();
+  SimDisk* disk = nullptr;
   detail::Node* node = nullptr;
   Runtime runtime;
 };
@@ -89,14 +96,22 @@ World::World(WorldOptions options) : state_(std::make_unique<State>(options.seed
   settings.limits = {options.queued_operations, options.queued_bytes};
   settings.copy.lanes = options.lanes;
   State* state = state_.get();
+  const auto now = [state] { return state->scheduler.clock().now(); };
+  core::disk::Devices disk;
+  if (options.disk != nullptr) {
+    settings.disk = {"simulated", options.disk_bytes};
+    state->disk = options.disk;
+    disk = options.disk->attach(now);
+  }
   // Faulting in a pool that a test hardly uses would take most of its time.
   state->frozen.insert("pool_warmer");
   auto node = detail::Node::start(
       settings, {.system = &state->system,
-                 .now = [state] { return state->scheduler.clock().now(); },
+                 .now = now,
                  .step = [state](core::Time limit) { return state->step_until(limit); },
                  .copier = state->copier,
-                 .policy = std::move(options.policy)});
+                 .policy = std::move(options.policy),
+                 .disk = std::move(disk)});
   KVACTOR_ASSERT(node.ok());
   state->node = node->get();
   state->runtime = Runtime(std::move(*node));
@@ -105,9 +120,11 @@ World::World(WorldOptions options) : state_(std::make_unique<State>(options.seed
 World::~World() {
   thaw();
   on_chunk(nullptr);
+  if (state_->disk != nullptr) state_->disk->is_frozen = false;
   state_->runtime = Runtime();
   state_->frozen.clear();
   run_until_idle();
+  while (state_->disk != nullptr && state_->disk->is_busy()) state_->step_until(core::Time::max());
 }
 
 Runtime& World::runtime() {

@@ -15,6 +15,8 @@ namespace kvactor::test {
 
 using namespace std::chrono_literals;
 
+class SimDisk;
+
 struct WorldOptions {
   std::uint64_t pool_bytes = 16_MiB;
   std::optional<std::uint64_t> max_blocks{};
@@ -24,6 +26,9 @@ struct WorldOptions {
   /// Picks the actor that runs next, whenever several could.
   std::uint64_t seed = 1;
   std::unique_ptr<core::Policy> policy{};
+  /// If set, the runtime has a disk tier on it.
+  SimDisk* disk = nullptr;
+  std::uint64_t disk_bytes = 64_MiB;
 };
 
 /// A real runtime whose actors all run on the test's thread, one message at a time, in virtual
@@ -42,7 +47,7 @@ class World {
   /// Requires a spec that can be opened.
   Cache open(const CacheSpec& spec);
 
-  /// Delivers one message, if any actor that is not frozen has one.
+  /// Delivers one message to an actor that is not frozen, or ends one piece of the disk's work.
   bool step();
   void run_until_idle();
   /// Steps until `done`, which must come without the clock moving.

@@ -1,0 +1,105 @@
+#include <algorithm>
+#include <atomic>
+#include <vector>
+
+#include "actors/actor.hpp"
+
+namespace kvactor::actors {
+namespace {
+
+using core::disk::Ring;
+using core::disk::Transfer;
+
+/// How many plain reads and writes are in flight at once.
+constexpr std::size_t plain_depth = 8;
+
+/// Keeps a disk's transfers in flight, and sees them end. It waits for the ring only while there
+/// are some, and otherwise for its mailbox.
+class DiskIo final : public Actor<messages::DiskRingActor> {
+ public:
+  DiskIo(caf::actor_config& config, std::shared_ptr<Ring> ring)
+      : Actor(config, "disk_io"), ring_(std::move(ring)) {}
+
+ private:
+  behavior_type make_behavior() override {
+    return {
+        [this](messages::Submit& order) {
+          ring_->start(std::move(order.transfer));
+          tick_soon();
+        },
+        [this](messages::Tick) {
+          ticked();
+          ring_->reap();
+          if (!ring_->is_idle()) tick_soon();
+        },
+    };
+  }
+
+  /// The kernel may use a transfer's memory until it has ended.
+  void on_exit() override {
+    while (!ring_->is_idle()) ring_->reap();
+    ring_ = nullptr;
+  }
+
+  std::shared_ptr<Ring> ring_;
+};
+
+class DiskQueue final : public core::disk::Queue {
+ public:
+  DiskQueue(caf::actor_system& system, std::shared_ptr<Ring> ring)
+      : ring_(std::move(ring)), files_(spawn_worker(system, Placement::own_thread, "disk_files")) {
+    if (ring_) disk_io_ = spawn<DiskIo>(system, Placement::own_thread, ring_);
+    while (!ring_ && plain_.size() < plain_depth) {
+      plain_.push_back({spawn_worker(system, Placement::own_thread, "disk_io")});
+    }
+  }
+  DiskQueue(const DiskQueue&) = delete;
+  DiskQueue& operator=(const DiskQueue&) = delete;
+  ~DiskQueue() override {
+    caf::anon_send_exit(files_, caf::exit_reason::user_shutdown);
+    caf::anon_send_exit(disk_io_, caf::exit_reason::user_shutdown);
+    for (const Plain& each : plain_)
+      caf::anon_send_exit(each.actor, caf::exit_reason::user_shutdown);
+  }
+
+  void start(Transfer transfer) override {
+    if (ring_) {
+      caf::anon_send(disk_io_, messages::Submit{std::move(transfer)});
+      ring_->wake();
+      return;
+    }
+    const Plain& idlest = *std::ranges::min_element(
+        plain_, {}, [](const Plain& each) { return each.backlog->load(); });
+    ++*idlest.backlog;
+    auto block = [backlog = idlest.backlog, transfer = std::move(transfer)] {
+      const auto error = transfer.file->transfer(transfer.access, transfer.offset, transfer.memory);
+      --*backlog;
+      transfer.ended(error);
+    };
+    caf::anon_send(idlest.actor, messages::Call{std::move(block)});
+  }
+
+  void run(std::function<void()> task) override {
+    caf::anon_send(files_, messages::Call{std::move(task)});
+  }
+
+ private:
+  struct Plain {
+    messages::WorkerActor actor;
+    std::shared_ptr<std::atomic<int>> backlog = std::make_shared<std::atomic<int>>(0);
+  };
+
+  std::shared_ptr<Ring> ring_;
+  messages::WorkerActor files_;
+  messages::DiskRingActor disk_io_;
+  std::vector<Plain> plain_;
+};
+
+}  // namespace
+
+std::shared_ptr<core::disk::Queue> spawn_disk_queue(caf::actor_system& system,
+                                                    std::shared_ptr<Ring> ring) {
+  return std::make_shared<DiskQueue>(system, std::move(ring));
+}
+
+}  // namespace kvactor::actors

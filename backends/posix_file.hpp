@@ -1,0 +1,59 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include <sys/uio.h>
+
+#include "core/disk/device.hpp"
+
+namespace kvactor::backends {
+
+/// A descriptor that no child process keeps, whether it has called `exec` or not.
+class Descriptor {
+ public:
+  Descriptor() = default;
+  /// Calls `open`, which returns a descriptor or -1, and leaves `errno` as that did.
+  explicit Descriptor(const std::function<int()>& open);
+  Descriptor(Descriptor&& other) noexcept;
+  Descriptor& operator=(Descriptor&& other) noexcept;
+  ~Descriptor();
+
+  [[nodiscard]] int get() const { return descriptor_; }
+  explicit operator bool() const { return descriptor_ >= 0; }
+
+ private:
+  int descriptor_ = -1;
+};
+
+/// Whether the files of one folder bypass the page cache. It tells of the first that does, and of
+/// the first that cannot.
+class DirectIo {
+ public:
+  explicit DirectIo(std::function<void(bool is_direct)> tell) : tell_(std::move(tell)) {}
+
+  void try_on(int descriptor);
+  /// A transfer has shown that the file cannot after all.
+  void turn_off(int descriptor);
+
+ private:
+  void refused();
+
+  std::function<void(bool)> tell_;
+  std::atomic<bool> is_tried_{false};
+  std::atomic<bool> is_refused_{false};
+};
+
+std::shared_ptr<core::disk::File> make_file(Descriptor descriptor,
+                                            std::shared_ptr<DirectIo> direct);
+
+/// As many of the spans as one system call takes.
+std::vector<iovec> to_iovecs(const core::disk::Spans& memory);
+/// Takes these many bytes off the front.
+void drop_bytes(core::disk::Spans& memory, std::size_t size_bytes);
+
+}  // namespace kvactor::backends

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "core/disk/device.hpp"
+#include "kvactor/result.hpp"
+
+namespace kvactor::backends {
+
+/// Makes the folder if need be, and locks it until the result and its files are gone. `tell` hears
+/// whether they use direct I/O, when that is first known and if it changes.
+Result<std::shared_ptr<core::disk::Folder>> open_folder(const std::string& path,
+                                                        std::function<void(bool is_direct)> tell);
+
+}  // namespace kvactor::backends

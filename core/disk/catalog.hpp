@@ -1,0 +1,131 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include <absl/container/inlined_vector.h>
+
+#include "core/disk/region.hpp"
+#include "core/item.hpp"
+#include "core/key_table.hpp"
+
+namespace kvactor::core::disk {
+
+/// Names a record by its region and first cell. No later record has the same.
+using Position = std::uint64_t;
+inline constexpr Position nowhere = KeyTable<Position>::vacant;
+
+constexpr Position position_of(std::uint64_t region, std::uint32_t cell) {
+  return region * max_region_cells + cell;
+}
+constexpr std::uint64_t region_of(Position position) {
+  return position / max_region_cells;
+}
+
+using Checksums = absl::InlinedVector<std::uint32_t, 4>;
+
+/// What the disk held of one cache when the node started.
+struct Holdings {
+  Epoch epoch;
+  std::vector<Written> parts;
+};
+
+/// Which records the disk holds.
+///
+/// It knows every cell that could be valid in a file. A record is erased by blanking its cells, and
+/// not by a later note, so no damage to any file can bring it back.
+class Catalog {
+ public:
+  /// A part that has left the disk by age or by a fault, and not by `remove` or `reset`.
+  struct Loss {
+    CacheId cache = 0;
+    Written part;
+    bool is_fault = false;
+  };
+
+  /// Oldest first.
+  std::map<std::uint64_t, Region> regions;
+  /// Whether a file has been created or deleted since the folder was last synced.
+  bool folder_needs_sync = true;
+
+  /// Takes in the records of `regions`, whose cells have been checked. By identity.
+  std::map<Key, Holdings> restore();
+
+  /// Caches are numbered in the order in which they are added.
+  void add_cache(CacheId cache, const Key& identity, std::size_t parts);
+
+  Position find(CacheId cache, const Key& key, std::uint32_t part);
+  Region& region_at(Position position) { return regions.at(region_of(position)); }
+  const Cell& cell_at(Position position) { return region_at(position).cells[cell_of(position)]; }
+  Checksums checksums_at(Position position);
+
+  /// Records a part whose data is in the region. An earlier copy of the same write stays, as a
+  /// fallback, since the new one is not durable yet. False if there is no memory for it.
+  bool append(Region& region, CacheId cache, const Written& part, std::uint64_t offset,
+              std::uint64_t size_bytes, std::span<const std::uint32_t> checksums);
+
+  /// Caches whose epoch is past the first, and that no cell notes.
+  [[nodiscard]] bool has_unnoted_epoch() const { return !unnoted_.empty(); }
+  /// Notes one of them in the region, or without one gives up on it.
+  void note_epoch(Region* region);
+
+  /// Erases every copy of these parts.
+  void remove(CacheId cache, std::span<const Item> items);
+  /// Nothing from before can be found any more. `sweep` then erases it, a little at a time.
+  void reset(CacheId cache, Epoch epoch);
+  [[nodiscard]] bool needs_sweep() const { return sweep_cursor_ != nowhere; }
+  void sweep();
+
+  /// Erases the record that starts at this cell, if one does. The part falls back on its older
+  /// copy, or is lost.
+  void discard(Region& region, std::uint32_t cell, bool is_fault);
+  void discard(Position position) { discard(region_at(position), cell_of(position), true); }
+  std::vector<Loss> take_losses() { return std::exchange(losses_, {}); }
+
+  /// These only grow. The note of an epoch counts as an erasure, since a reset waits for both.
+  [[nodiscard]] std::uint64_t erasures() const { return erasures_; }
+  [[nodiscard]] std::uint64_t changes() const { return changes_; }
+  [[nodiscard]] std::uint64_t appended_bytes() const { return appended_bytes_; }
+
+ private:
+  /// A cache's share of the disk. It need not be open.
+  struct Owner {
+    Key identity;
+    Epoch epoch;
+    std::optional<CacheId> cache;
+    /// By part.
+    std::vector<KeyTable<Position>> newest;
+    std::vector<KeyTable<Position>> older;
+    /// What it has lost since `restore`, until it is opened.
+    std::vector<Written> lost;
+
+    void set_parts(std::size_t parts);
+    void clear();
+  };
+
+  static constexpr std::uint32_t cell_of(Position position) { return position % max_region_cells; }
+
+  Owner& owner_of(const Key& identity);
+  void restore(Region& region, std::map<Key, Holdings>& holdings);
+  bool enter(Owner& owner, const Cell& cell, Position position);
+  Position add_cells(Region& region, Cell cell, std::span<const std::uint32_t> checksums);
+  void blank(Region& region, std::uint32_t cell);
+  void blank(Position position) { blank(region_at(position), cell_of(position)); }
+
+  std::map<Key, Owner> owners_;
+  std::vector<Owner*> by_cache_;
+  std::vector<CacheId> unnoted_;
+  std::vector<Loss> losses_;
+  Position sweep_cursor_ = nowhere;
+  /// What an earlier process erased may not be durable yet.
+  std::uint64_t erasures_ = 1;
+  std::uint64_t changes_ = 1;
+  std::uint64_t appended_bytes_ = 0;
+};
+
+}  // namespace kvactor::core::disk

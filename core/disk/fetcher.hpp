@@ -1,0 +1,94 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "core/disk/reader.hpp"
+#include "core/store.hpp"
+
+namespace kvactor::core::disk {
+
+/// Brings the blocks of loads into the pool, a window ahead of their copies.
+///
+/// A fetch pins the blocks that it is reading and those that its load has not collected yet. It
+/// lets go of them whether or not it gets more room, so a load can be larger than the pool.
+class Fetcher {
+ public:
+  /// The next blocks of a fetch.
+  struct Delivery {
+    /// One for each item.
+    std::vector<Code> codes;
+    /// The blocks that are `ok`.
+    Grant grant;
+  };
+  using Deliver = std::function<void(Delivery)>;
+
+  struct Order {
+    LeaseId id = 0;
+    CacheId cache = 0;
+    bool may_wait = true;
+    std::vector<Item> items;
+  };
+
+  /// `stored` hears of each entry that has come from the disk.
+  Fetcher(Store& store, Catalog& catalog, Io& io, std::function<void(EntryId)> stored);
+
+  void begin(Order order);
+  /// `deliver` gets at least one block, under this lease. A fetch ends with its last delivery.
+  void collect(LeaseId fetch, LeaseId lease, Deliver deliver);
+  /// Ends a fetch early. Its reads in flight still bring their parts into the pool.
+  void abandon(LeaseId fetch);
+
+  /// Starts the reads that there is room for. Returns whether there is more to do at once.
+  bool advance();
+  /// Makes the deliveries that are ready.
+  void deliver();
+
+  [[nodiscard]] std::size_t fetches() const { return fetches_.size(); }
+  [[nodiscard]] bool is_reading() const { return !reader_.is_idle(); }
+  [[nodiscard]] bool has_pins() const { return held_bytes_ != 0 || is_reading(); }
+
+ private:
+  struct Slot {
+    /// Pinned, unless it is `no_entry`.
+    EntryId entry = no_entry;
+    /// Nothing while it is being read.
+    std::optional<Code> code;
+  };
+  struct Fetch {
+    Order order;
+    std::uint64_t epoch = 0;
+    /// For the items that it has started on.
+    std::vector<Slot> slots;
+    std::size_t delivered = 0;
+    std::uint64_t held_bytes = 0;
+    LeaseId lease = 0;
+    Deliver deliver;
+  };
+  enum class Progress : std::uint8_t { some, none, soon };
+  struct Stretch;
+
+  Progress extend(Fetch& fetch);
+  Stretch survey(const Fetch& fetch);
+  static void fail_rest(Fetch& fetch, Code code);
+  /// Returns false if nothing is ready.
+  bool deliver(Fetch& fetch);
+  void count(Fetch& fetch, std::size_t item, int sign);
+
+  Store& store_;
+  Inventory& inventory_;
+  Catalog& catalog_;
+  Reader reader_;
+  const std::uint64_t share_bytes_;
+  const std::uint64_t window_bytes_;
+  std::map<LeaseId, Fetch> fetches_;
+  /// Fetches take turns, so that a long one does not hold up a short one.
+  LeaseId last_served_ = 0;
+  std::uint64_t held_bytes_ = 0;
+};
+
+}  // namespace kvactor::core::disk

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <array>
+#include <compare>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <type_traits>
+
+#include "core/geometry.hpp"
+#include "kvactor/key.hpp"
+
+// Format 1, as docs/disk-format.md describes it. Every later release must read what this writes.
+
+namespace kvactor::core::disk {
+
+inline constexpr std::uint64_t format_version = 1;
+
+/// Each piece of a part has a checksum of its own.
+inline constexpr std::uint64_t piece_bytes = 64_KiB;
+inline constexpr std::size_t pieces_per_cell = 13;
+/// Parts shorter than a page share pages, and start at multiples of this.
+inline constexpr std::uint64_t packing_bytes = 64;
+
+struct Epoch {
+  std::uint64_t counter = 0;
+  /// Tells apart two epochs that were raised separately. 0 in the first.
+  std::uint64_t id = 0;
+
+  friend std::strong_ordering operator<=>(const Epoch&, const Epoch&) = default;
+};
+
+/// What an index file is an array of. A record has a run of cells, which differ only in `ordinal`
+/// and their checksums. One without data only notes its cache's epoch.
+struct Cell {
+  Key identity;
+  Epoch epoch;
+  Key key;
+  std::uint64_t write = 0;
+  /// In the data file.
+  std::uint64_t offset = 0;
+  std::uint32_t size_bytes = 0;
+  std::uint16_t part = 0;
+  std::uint16_t ordinal = 0;
+  std::array<std::uint32_t, pieces_per_cell> checksums{};
+  /// See `seal_of`. 0 in a cell that holds nothing.
+  std::uint32_t seal = 0;
+
+  [[nodiscard]] bool starts_record() const { return seal != 0 && ordinal == 0; }
+};
+
+static_assert(sizeof(Cell) == 128 && std::has_unique_object_representations_v<Cell>);
+
+inline constexpr std::uint32_t cells_per_page = page_bytes / sizeof(Cell);
+inline constexpr std::uint32_t max_region_cells = 1U << 24U;
+inline constexpr std::uint64_t max_regions_ever = std::uint64_t{1} << 40U;
+
+constexpr std::uint32_t cells_for(std::uint64_t part_bytes) {
+  return part_bytes == 0
+             ? 1
+             : static_cast<std::uint32_t>(divide_up(part_bytes, pieces_per_cell * piece_bytes));
+}
+constexpr bool is_packed(std::uint64_t part_bytes) {
+  return part_bytes < page_bytes;
+}
+/// What a part takes in a data file.
+constexpr std::uint64_t stored_bytes(std::uint64_t part_bytes) {
+  return round_up(part_bytes, is_packed(part_bytes) ? packing_bytes : page_bytes);
+}
+constexpr std::uint64_t index_bytes_for(std::uint64_t cells) {
+  return round_up(cells * sizeof(Cell), page_bytes);
+}
+
+/// CRC32C. Give it the result for some bytes to go on with those that follow.
+std::uint32_t checksum(std::span<const std::byte> bytes, std::uint32_t so_far = 0);
+
+/// Covers the cell and its place, so that one written elsewhere by mistake is void. Never 0.
+std::uint32_t seal_of(const Cell& cell, std::uint64_t region, std::uint32_t index);
+
+enum class FileKind : std::uint8_t { index, data };
+
+struct FileName {
+  std::uint64_t format = format_version;
+  /// These two are known only for this release's format.
+  std::uint64_t region = 0;
+  FileKind kind = FileKind::index;
+};
+
+std::string name_of(std::uint64_t region, FileKind kind);
+/// Nothing for a file that is not kvactor's.
+std::optional<FileName> parse_name(std::string_view name);
+
+}  // namespace kvactor::core::disk

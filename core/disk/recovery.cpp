@@ -1,0 +1,168 @@
+#include "core/disk/recovery.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <system_error>
+
+#include "core/limits.hpp"
+#include "core/refusal.hpp"
+
+namespace kvactor::core::disk {
+namespace {
+
+using Regions = std::map<std::uint64_t, Region>;
+
+Status failed(const char* action, const std::string& name, Errno error) {
+  if (error == 0) return {};
+  return refuse(Code::file_io_error, "cannot {} {}: {}", action, name,
+                std::generic_category().message(error));
+}
+
+Result<Regions> open_regions(Folder& folder) {
+  const Result<std::vector<std::string>> names = folder.list();
+  if (!names) return names.status();
+  for (const std::string& name : *names) {
+    if (const auto parsed = parse_name(name); parsed && parsed->format > format_version) {
+      return refuse(Code::invalid_config,
+                    "{} is in format {}, and this version of kvactor knows formats up to {}: "
+                    "upgrade it, or use another folder",
+                    name, parsed->format, format_version);
+    }
+  }
+  Regions regions;
+  for (const std::string& name : *names) {
+    const auto parsed = parse_name(name);
+    if (!parsed) continue;
+    Result<Folder::Opened> opened = folder.open(name);
+    if (!opened) return opened.status();
+    Region& region = regions[parsed->region];
+    region.number = parsed->region;
+    const bool is_index = parsed->kind == FileKind::index;
+    (is_index ? region.index_file : region.data_file) = std::move(opened->file);
+    (is_index ? region.index_bytes : region.data_bytes) = opened->size_bytes;
+  }
+  return regions;
+}
+
+/// A page that cannot be read counts as blank, and is written as that: it might be read next time.
+void read_pages(Region& region, std::uint32_t page, std::span<std::byte> bytes) {
+  const Errno error = region.index_file->transfer(Access::read, page * page_bytes, {bytes});
+  if (error == 0 || error == end_of_file) return;
+  if (bytes.size() == page_bytes) {
+    std::ranges::fill(bytes, std::byte{0});
+    region.cells.dirty.insert(page);
+    return;
+  }
+  for (; !bytes.empty(); bytes = bytes.subspan(page_bytes)) {
+    read_pages(region, page++, bytes.first(page_bytes));
+  }
+}
+
+void read_index(Region& region, std::uint64_t room_bytes) {
+  const auto cells = static_cast<std::uint32_t>(std::min<std::uint64_t>(
+      std::min(region.index_bytes, room_bytes) / sizeof(Cell), max_region_cells));
+  region.cells.resize(cells);
+  for (std::uint32_t first = 0; first < cells; first += Image::chunk_cells) {
+    const std::uint32_t page = first / cells_per_page;
+    const std::uint64_t size_bytes = index_bytes_for(std::min(cells - first, Image::chunk_cells));
+    read_pages(region, page, region.cells.bytes_from(page).first(size_bytes));
+  }
+  region.cells.resize(static_cast<std::uint32_t>(round_up(cells, cells_per_page)));
+}
+
+bool is_whole_record(const Region& region, std::uint32_t first) {
+  const Cell& head = region.cells[first];
+  if (!head.starts_record() || head.size_bytes > max_part_bytes || head.part >= max_parts ||
+      head.offset % (is_packed(head.size_bytes) ? packing_bytes : page_bytes) != 0 ||
+      head.offset > region.data_bytes || head.size_bytes > region.data_bytes - head.offset ||
+      cells_for(head.size_bytes) > region.cells.size() - first) {
+    return false;
+  }
+  for (std::uint32_t ordinal = 0; ordinal < cells_for(head.size_bytes); ++ordinal) {
+    const Cell& cell = region.cells[first + ordinal];
+    if (cell.seal != seal_of(cell, region.number, first + ordinal) || cell.ordinal != ordinal ||
+        std::memcmp(&cell, &head, offsetof(Cell, ordinal)) != 0) {
+      return false;
+    }
+  }
+  return true;
+}
+
+/// Keeps the leading records that fit in `room_bytes`, and blanks all else. Returns how many cells
+/// were damaged.
+std::uint64_t sift(Region& region, std::uint64_t room_bytes) {
+  static constexpr Cell blank{};
+  std::uint64_t damaged = 0;
+  std::uint32_t end = 0;
+  for (std::uint32_t index = 0; index < region.cells.size();) {
+    const Cell& cell = region.cells[index];
+    const bool is_whole = is_whole_record(region, index);
+    const std::uint32_t next = index + (is_whole ? cells_for(cell.size_bytes) : 1);
+    const std::uint64_t data_end =
+        std::max(region.data_end, round_up(cell.offset + cell.size_bytes, page_bytes));
+    if (is_whole && data_end + index_bytes_for(next) <= room_bytes) {
+      region.data_end = data_end;
+      ++region.records;
+      index = end = next;
+    } else if (std::memcmp(&cell, &blank, sizeof(Cell)) == 0) {
+      ++index;
+    } else {
+      if (!is_whole) ++damaged;
+      while (index < next) region.cells.set(index++, blank);
+    }
+  }
+  region.cells.resize(end);
+  region.written_cells = region.synced_cells = end;
+  return damaged;
+}
+
+/// Cuts the files down to the records that were kept. The index goes first, so that no cell is
+/// left that points at what is written next.
+Status trim(Region& region) {
+  const auto cut = [&](File& file, FileKind kind, std::uint64_t& size, std::uint64_t wanted) {
+    const Errno error = size > wanted ? file.resize(wanted) : 0;
+    size = wanted;
+    return failed("shorten", name_of(region.number, kind), error);
+  };
+  const Status status = cut(*region.index_file, FileKind::index, region.index_bytes,
+                            index_bytes_for(region.cells.size()));
+  return status ? cut(*region.data_file, FileKind::data, region.data_bytes, region.data_end)
+                : status;
+}
+
+Status erase(Folder& folder, std::uint64_t region) {
+  for (const FileKind kind : {FileKind::index, FileKind::data}) {
+    const std::string name = name_of(region, kind);
+    if (Status status = failed("delete", name, folder.erase(name)); !status) return status;
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<Recovered> recover(Folder& folder, std::uint64_t capacity_bytes) {
+  Result<Regions> found = open_regions(folder);
+  if (!found) return found.status();
+
+  Recovered recovered{std::make_unique<Catalog>(), {}};
+  std::uint64_t room_bytes = capacity_bytes;
+  while (!found->empty()) {
+    auto newest = found->extract(std::prev(found->end()));
+    Region& region = newest.mapped();
+    if (region.index_file && region.data_file) {
+      read_index(region, room_bytes);
+      recovered.damaged_cells += sift(region, room_bytes);
+    }
+    if (Status status = region.records == 0 ? erase(folder, region.number) : trim(region);
+        !status) {
+      return status;
+    }
+    if (region.records == 0) continue;
+    room_bytes -= region.size_bytes();
+    recovered.catalog->regions.insert(std::move(newest));
+  }
+  recovered.holdings = recovered.catalog->restore();
+  return recovered;
+}
+
+}  // namespace kvactor::core::disk

@@ -1,0 +1,298 @@
+#include "core/disk/space.hpp"
+
+#include <algorithm>
+#include <cerrno>
+#include <memory>
+#include <utility>
+
+#include "core/limits.hpp"
+
+namespace kvactor::core::disk {
+namespace {
+
+using State = Region::State;
+
+constexpr std::uint64_t wanted_regions = 16;
+/// Regions are smaller than wanted if their parts are tiny or huge. This bounds the open files, and
+/// with `cells_per_region` the index's memory.
+constexpr std::size_t max_regions = 40;
+/// With fewer, a file system that others have filled would cost a large share of the records.
+constexpr std::size_t least_regions_to_shrink = 4;
+
+/// A 32nd of each region is left for its index, which is enough for parts of a page.
+std::uint64_t region_data_bytes(std::uint64_t limit_bytes) {
+  return limit_bytes / wanted_regions / 32 * 31 / page_bytes * page_bytes;
+}
+
+std::uint64_t cells_per_region(std::uint64_t limit_bytes) {
+  return std::clamp<std::uint64_t>(limit_bytes / wanted_regions / piece_bytes, 1U << 17U,
+                                   max_region_cells);
+}
+
+std::uint64_t index_growth(const Region& region, std::uint32_t cells) {
+  const std::uint64_t bytes = index_bytes_for(region.cells.size() + region.promised_cells + cells);
+  return bytes - std::min(bytes, region.index_bytes);
+}
+
+}  // namespace
+
+std::uint64_t capacity_of(std::uint64_t size_bytes) {
+  return size_bytes - size_bytes / 256 - 64_KiB;
+}
+
+bool can_hold(std::uint64_t capacity_bytes, std::uint64_t part_bytes) {
+  return round_up(part_bytes, page_bytes) + index_bytes_for(cells_for(part_bytes)) <=
+         capacity_bytes;
+}
+
+Space::Space(Catalog& catalog, Io& io, std::uint64_t capacity_bytes)
+    : catalog_(catalog), io_(io), capacity_bytes_(capacity_bytes), limit_bytes_(capacity_bytes) {
+  if (const Region* region = newest()) next_number_ = region->number + 1;
+  find_old_regions();
+}
+
+Region* Space::newest() const {
+  return catalog_.regions.empty() ? nullptr : &catalog_.regions.rbegin()->second;
+}
+
+std::uint64_t Space::used_bytes() const {
+  std::uint64_t total = 0;
+  for (const auto& [number, region] : catalog_.regions) total += region.size_bytes();
+  return total;
+}
+
+bool Space::fits(const Region& region, const Need& need) const {
+  const std::uint64_t cells = region.cells.size() + region.promised_cells + need.cells;
+  const std::uint64_t data_end = region.data_end + need.data_bytes;
+  const bool is_first = cells == need.cells;
+  return !region.is_rolled_back && data_end <= region.data_bytes &&
+         (is_first || (cells <= cells_per_region(limit_bytes_) &&
+                       data_end + index_bytes_for(cells) <= limit_bytes_ / wanted_regions));
+}
+
+bool Space::has_room(const Need& need) const {
+  const Region* region = newest();
+  if (region == nullptr || region->state != State::open || !fits(*region, need)) return false;
+  const std::uint64_t growth = index_growth(*region, need.cells);
+  return growth == 0 || used_bytes() + growth <= limit_bytes_;
+}
+
+Region& Space::take(const Need& need) {
+  Region& region = *newest();
+  region.index_bytes += index_growth(region, need.cells);
+  region.promised_cells += need.cells;
+  region.data_end += need.data_bytes;
+  return region;
+}
+
+void Space::give_up(Region& region, Errno error) {
+  if (region.state != State::open) return;
+  region.state = State::full;
+  is_disk_full_ = is_out_of_space(error);
+}
+
+Space::Verdict Space::ask(const Need& need) {
+  if (std::exchange(has_failed_, false)) return Verdict::failed;
+  if (has_room(need)) return Verdict::granted;
+  if (io_.has_task() || is_retiring()) return Verdict::wait;
+
+  Region* region = newest();
+  if (region == nullptr || region->state == State::closed) return open_next(need);
+  if (region->state == State::open && fits(*region, need) &&
+      make_room(index_growth(*region, need.cells)) == Verdict::wait) {
+    return Verdict::wait;
+  }
+  close(*region);
+  return Verdict::wait;
+}
+
+Space::Verdict Space::open_next(const Need& need) {
+  if (!is_measured_) {
+    measure();
+    return Verdict::wait;
+  }
+  const std::uint64_t index_bytes = index_bytes_for(need.cells);
+  const std::uint64_t data_bytes = std::max(region_data_bytes(limit_bytes_), need.data_bytes);
+  if (data_bytes + index_bytes > limit_bytes_) {
+    is_measured_ = false;
+    error_ = ENOSPC;
+    return region_data_bytes(limit_bytes_) == 0 ? Verdict::failed : Verdict::too_large;
+  }
+
+  Region* last = newest();
+  const bool reopens = may_reopen_ && last != nullptr && !last->is_rolled_back &&
+                       last->data_end + need.data_bytes <= data_bytes;
+  const std::uint64_t needed_bytes = data_bytes - (reopens ? last->data_bytes : 0) + index_bytes;
+  if (used_bytes() + needed_bytes > limit_bytes_ || catalog_.regions.size() >= max_regions) {
+    const Verdict verdict = make_room(needed_bytes);
+    is_measured_ = verdict == Verdict::wait;
+    return verdict;
+  }
+  may_reopen_ = false;
+  is_measured_ = false;
+  if (reopens) {
+    reopen(*last, data_bytes);
+  } else {
+    create(data_bytes);
+  }
+  return Verdict::wait;
+}
+
+/// A region without records goes first, so that a disk that fails every write costs no others.
+Region* Space::choose_victim(std::uint64_t needed_bytes) const {
+  Region* oldest = nullptr;
+  for (auto& [number, region] : catalog_.regions) {
+    if (region.state != State::closed) continue;
+    if (region.records == 0 && region.transfers == 0) return &region;
+    if (oldest == nullptr) oldest = &region;
+  }
+  const bool may_shrink = catalog_.regions.size() >= least_regions_to_shrink;
+  return may_shrink || used_bytes() + needed_bytes > capacity_bytes_ ? oldest : nullptr;
+}
+
+Space::Verdict Space::make_room(std::uint64_t needed_bytes) {
+  retiring_ = choose_victim(needed_bytes);
+  if (retiring_ == nullptr) {
+    error_ = ENOSPC;
+    return Verdict::failed;
+  }
+  retiring_->state = State::retiring;
+  return Verdict::wait;
+}
+
+void Space::close(Region& region) {
+  region.state = State::full;
+  auto error = std::make_shared<Errno>();
+  io_.run([error, file = region.data_file,
+           size_bytes = region.data_end](Folder&) { *error = file->resize(size_bytes); },
+          [this, error, &region] {
+            region.state = State::closed;
+            if (*error == 0) {
+              region.data_bytes = region.data_end;
+            } else {
+              io_.report("shorten a file", *error);
+            }
+          });
+}
+
+/// A sixteenth of what the tier could have is left to others.
+void Space::measure() {
+  auto free_bytes = std::make_shared<std::uint64_t>();
+  io_.run([free_bytes](Folder& folder) { *free_bytes = folder.free_bytes(); },
+          [this, free_bytes] {
+            const bool is_full = std::exchange(is_disk_full_, false);
+            const std::uint64_t within_reach =
+                used_bytes() + (is_full ? 0 : std::min(*free_bytes, UINT64_MAX / 2));
+            limit_bytes_ = std::min(capacity_bytes_, within_reach - within_reach / 16);
+            is_measured_ = true;
+          });
+}
+
+void Space::reopen(Region& region, std::uint64_t data_bytes) {
+  region.data_bytes = data_bytes;
+  auto error = std::make_shared<Errno>();
+  io_.run(
+      [error, file = region.data_file, data_bytes](Folder&) { *error = file->resize(data_bytes); },
+      [error, &region] { region.state = *error == 0 ? State::open : State::full; });
+}
+
+void Space::create(std::uint64_t data_bytes) {
+  struct Made {
+    Region region;
+    Errno error = 0;
+  };
+  auto made = std::make_shared<Made>();
+  const auto make = [made, data_bytes, first = next_number_](Folder& folder) {
+    Region& region = made->region;
+    for (region.number = first; region.number < first + attempts; ++region.number) {
+      const std::string index = name_of(region.number, FileKind::index);
+      const std::string data = name_of(region.number, FileKind::data);
+      made->error = folder.create(index, region.index_file);
+      if (made->error == 0) made->error = folder.create(data, region.data_file);
+      if (made->error == 0) made->error = region.data_file->resize(data_bytes);
+      if (made->error == 0) return;
+      if (std::exchange(region.index_file, nullptr)) folder.erase(index);
+      if (std::exchange(region.data_file, nullptr)) folder.erase(data);
+    }
+  };
+  io_.run(make, [this, made, data_bytes] {
+    Region& region = made->region;
+    next_number_ = region.number + 1;
+    catalog_.folder_needs_sync = true;
+    if (made->error != 0) {
+      is_disk_full_ = is_out_of_space(made->error);
+      fail("create a file", made->error);
+      return;
+    }
+    region.state = State::open;
+    region.data_bytes = data_bytes;
+    catalog_.regions.emplace(region.number, std::move(region));
+    find_old_regions();
+  });
+}
+
+bool Space::advance() {
+  if (io_.has_task()) return false;
+  for (auto& [number, region] : catalog_.regions) {
+    if (is_retiring() || !std::exchange(region.is_condemned, false)) continue;
+    retiring_ = &region;
+    region.state = State::retiring;
+  }
+  if (!is_retiring()) return false;
+
+  const std::uint64_t end =
+      std::min<std::uint64_t>(retiring_->cells.size(), std::uint64_t{retired_cells_} + batch_items);
+  for (; retired_cells_ < end; ++retired_cells_) {
+    catalog_.discard(*retiring_, retired_cells_, retiring_->failed_at.has_value());
+  }
+  if (end < retiring_->cells.size()) return true;
+  if (retiring_->transfers == 0) erase();
+  return false;
+}
+
+/// Emptied first, so that the space is free at once, and closing the files takes no time.
+void Space::erase() {
+  auto error = std::make_shared<Errno>();
+  const auto erase_files = [error, number = retiring_->number, index = retiring_->index_file,
+                            data = retiring_->data_file](Folder& folder) {
+    index->resize(0);
+    data->resize(0);
+    *error = folder.erase(name_of(number, FileKind::index));
+    if (*error == 0) *error = folder.erase(name_of(number, FileKind::data));
+  };
+  io_.run(erase_files, [this, error] {
+    Region& region = *std::exchange(retiring_, nullptr);
+    retired_cells_ = 0;
+    catalog_.folder_needs_sync = true;
+    if (*error == 0) {
+      catalog_.regions.erase(std::uint64_t{region.number});
+      find_old_regions();
+      return;
+    }
+    // It stays, without records, and is the next to go.
+    region.state = State::closed;
+    region.cells.resize(0);
+    region.written_cells = region.synced_cells = 0;
+    region.is_rolled_back = true;
+    fail("delete a file", *error);
+  });
+}
+
+void Space::fail(const char* action, Errno error) {
+  io_.report(action, error);
+  error_ = error;
+  has_failed_ = true;
+}
+
+/// Old is what will be gone once another third of the disk has been written.
+void Space::find_old_regions() {
+  std::uint64_t ahead_bytes = limit_bytes_ - std::min(limit_bytes_, used_bytes());
+  young_from_ = 0;
+  for (const auto& [number, region] : catalog_.regions) {
+    if (ahead_bytes >= limit_bytes_ / 3 || &region == newest()) break;
+    young_from_ = number + 1;
+    ahead_bytes += region.size_bytes();
+  }
+}
+
+}  // namespace kvactor::core::disk

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "core/disk/catalog.hpp"
+#include "core/disk/io.hpp"
+
+namespace kvactor::core::disk {
+
+/// What files may take of `disk.size`, which is at least 1 MiB. The rest is for the file system's
+/// own bookkeeping.
+std::uint64_t capacity_of(std::uint64_t size_bytes);
+/// Whether a disk of this capacity can hold such a part at all.
+bool can_hold(std::uint64_t capacity_bytes, std::uint64_t part_bytes);
+
+/// Keeps a region open for writing, and the files within their capacity: it closes the full region,
+/// deletes the oldest, and opens the next. Nothing is written before its room has been freed.
+class Space {
+ public:
+  struct Need {
+    /// Whole pages.
+    std::uint64_t data_bytes = 0;
+    std::uint32_t cells = 0;
+  };
+  enum class Verdict : std::uint8_t {
+    granted,
+    wait,       ///< Room is being made.
+    too_large,  ///< There is no room for this need.
+    failed,     ///< There is none for any. See `error`.
+  };
+
+  Space(Catalog& catalog, Io& io, std::uint64_t capacity_bytes);
+
+  /// Takes the next step towards room, if there is none.
+  Verdict ask(const Need& need);
+  [[nodiscard]] bool has_room(const Need& need) const;
+  [[nodiscard]] Errno error() const { return error_; }
+  /// Requires room. The data goes where the region's `data_end` was before.
+  Region& take(const Need& need);
+  /// The region will take no more records, because a write to it has failed like this.
+  void give_up(Region& region, Errno error);
+
+  /// Goes on retiring a region. Returns whether there is more to do at once.
+  bool advance();
+  /// While it is, the disk has records that the catalog has forgotten.
+  [[nodiscard]] bool is_retiring() const { return retiring_ != nullptr; }
+
+  /// Whether the record is among the next to go, so that one in use should be written again.
+  [[nodiscard]] bool is_old(Position position) const { return region_of(position) < young_from_; }
+  [[nodiscard]] std::uint64_t used_bytes() const;
+
+ private:
+  [[nodiscard]] Region* newest() const;
+  [[nodiscard]] bool fits(const Region& region, const Need& need) const;
+  [[nodiscard]] Region* choose_victim(std::uint64_t needed_bytes) const;
+  Verdict make_room(std::uint64_t needed_bytes);
+  Verdict open_next(const Need& need);
+  void close(Region& region);
+  void measure();
+  void reopen(Region& region, std::uint64_t data_bytes);
+  void create(std::uint64_t data_bytes);
+  void erase();
+  void fail(const char* action, Errno error);
+  void find_old_regions();
+
+  Catalog& catalog_;
+  Io& io_;
+  const std::uint64_t capacity_bytes_;
+  /// Less than the capacity if the file system is too full for that.
+  std::uint64_t limit_bytes_;
+  bool is_measured_ = false;
+  bool is_disk_full_ = false;
+  /// The newest region of an earlier process is filled up, so that restarts do not add files.
+  bool may_reopen_ = true;
+  std::uint64_t next_number_ = 1;
+  std::uint64_t young_from_ = 0;
+  Region* retiring_ = nullptr;
+  std::uint32_t retired_cells_ = 0;
+  Errno error_ = 0;
+  bool has_failed_ = false;
+};
+
+}  // namespace kvactor::core::disk

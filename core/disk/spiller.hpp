@@ -1,0 +1,105 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "core/disk/batch.hpp"
+#include "core/disk/space.hpp"
+
+namespace kvactor::core::disk {
+
+/// Writes the pool's parts to disk, in the order in which they were offered.
+///
+/// The first in line are pinned, up to a quarter of the pool. The rest wait without a pin, and if
+/// eviction takes one first, its spill is dropped. So a slow disk never costs a save more room.
+class Spiller {
+ public:
+  /// Each offer has a higher one than all before it.
+  using Ticket = std::uint64_t;
+
+  struct Failure {
+    /// The lowest one that has failed.
+    Ticket ticket = 0;
+    Errno error = 0;
+  };
+
+  Spiller(Inventory& inventory, Catalog& catalog, Space& space, Io& io);
+
+  /// The entry has just been stored, so nothing known under its id is about it.
+  void forget(EntryId id);
+  /// Does nothing if it is in line already.
+  void offer(EntryId id);
+  [[nodiscard]] bool is_in_line(EntryId id) const;
+  /// Whether a spill of it is in line, or has failed.
+  [[nodiscard]] bool is_owed(EntryId id) const { return id < tickets_.size() && tickets_[id] != 0; }
+  /// Gives up on the entry until it is offered again.
+  void set_aside(EntryId id, Errno error);
+  /// Offers again what has been set aside.
+  void retry();
+
+  /// Starts what it can. Loads go first: while any is reading, few writes are in flight.
+  void advance(bool yields);
+  /// Lets go of all that is not being written.
+  void stop();
+
+  [[nodiscard]] Ticket last_ticket() const { return last_ticket_; }
+  /// Whether every offer up to this one has been written, dropped or set aside.
+  [[nodiscard]] bool has_settled(Ticket ticket) const;
+  [[nodiscard]] bool has_pins() const { return pinned_parts_ != 0; }
+  [[nodiscard]] bool has_unpinned() const { return !waiting_.empty(); }
+  [[nodiscard]] std::uint64_t backlog() const { return waiting_.size() + pinned_parts_; }
+  std::optional<Failure> take_failure() { return std::exchange(failure_, std::nullopt); }
+
+ private:
+  /// In `tickets_`, for an entry that has been set aside.
+  static constexpr Ticket aside = UINT64_MAX;
+
+  struct Spill {
+    Ticket ticket = 0;
+    EntryId entry = no_entry;
+  };
+  struct Pinned {
+    EntryId entry = no_entry;
+    int failures = 0;
+  };
+  struct Flight {
+    Region* region = nullptr;
+    std::vector<std::pair<Ticket, Pinned>> spills;
+    std::shared_ptr<Batch> batch;
+  };
+
+  [[nodiscard]] bool is_live(const Spill& spill) const;
+  [[nodiscard]] std::uint64_t size_of(EntryId id) const;
+  void pin_more();
+  void unpin(EntryId id);
+  void fail(Ticket ticket, EntryId id, Errno error);
+  bool note_epochs();
+  bool start_write();
+  void write();
+  void written(const Flight& flight, Errno error);
+
+  Inventory& inventory_;
+  Catalog& catalog_;
+  Space& space_;
+  Io& io_;
+  const std::uint64_t share_bytes_;
+
+  /// By entry id: its place in line, `aside` or 0.
+  std::deque<Ticket> tickets_;
+  Ticket last_ticket_ = 0;
+  std::deque<Spill> waiting_;
+  std::map<Ticket, Pinned> ready_;
+  /// The first ticket of each batch in flight.
+  std::set<Ticket> flying_;
+  std::vector<EntryId> set_aside_;
+  std::size_t pinned_parts_ = 0;
+  std::uint64_t pinned_bytes_ = 0;
+  std::optional<Failure> failure_;
+};
+
+}  // namespace kvactor::core::disk

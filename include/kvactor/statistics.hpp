@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+
+namespace kvactor {
+
+/// What a runtime has done since it started. Later releases add fields.
+struct Statistics {
+  /// Blocks that were loaded, by where the load found them.
+  struct Hits {
+    std::uint64_t memory = 0;
+    std::uint64_t disk = 0;
+  };
+
+  /// A spill is the writing of one part. All is zero without a disk tier.
+  struct Disk {
+    std::uint64_t used_bytes = 0;  ///< What counts against `disk.size` now.
+    std::uint64_t read_bytes = 0;
+    std::uint64_t written_bytes = 0;
+    std::uint64_t spills_waiting = 0;  ///< In line or being written now.
+    std::uint64_t spills_written = 0;
+    std::uint64_t spills_failed = 0;   ///< The disk was full or broken. `flush` tries them again.
+    std::uint64_t spills_dropped = 0;  ///< Evicted before they were written.
+    std::uint64_t checksum_failures = 0;
+    std::uint64_t io_errors = 0;
+    bool uses_io_uring = false;
+    /// Known once it has opened a file.
+    bool uses_direct_io = false;
+  };
+
+  Hits hits{};
+  Disk disk{};
+};
+
+}  // namespace kvactor
