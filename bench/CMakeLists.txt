@@ -1,7 +1,7 @@
 kvactor_library(bench
-  SOURCES benchmark.cpp copy.cpp directory_size.cpp engine_memory.cpp footprint.cpp match.cpp
-          process.cpp row.cpp workbench.cpp
-  LINK kvactor_runtime fmt::fmt Threads::Threads)
+  SOURCES benchmark.cpp copy.cpp directory_size.cpp disk.cpp engine_memory.cpp fio.cpp footprint.cpp
+          match.cpp prefix.cpp process.cpp row.cpp workbench.cpp
+  LINK kvactor_runtime fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
 
 if(KVACTOR_HAS_CUDA)
   target_sources(kvactor_bench PRIVATE gpu.cpp gpu_engine_memory.cpp gpu_resources.cpp

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <functional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -18,6 +19,10 @@ struct Context {
   double scale = 1;
   /// Told what is going on, outside the timing and only from the benchmark's own thread.
   std::function<void(std::string_view)> progress;
+  /// Told of rows that are left out.
+  std::function<void(std::string_view)> warn{};
+  /// Where it may make a folder for the time that it runs.
+  std::string folder = ".";
 
   /// `count` at this scale, and at least 1.
   [[nodiscard]] std::size_t scaled(std::size_t count) const {
@@ -39,6 +44,7 @@ std::span<const Benchmark> benchmarks();
 std::vector<Row> run_copy(const Context& context);
 std::vector<Row> run_match(const Context& context);
 std::vector<Row> run_footprint(const Context& context);
+std::vector<Row> run_disk(const Context& context);
 std::vector<Row> run_gpu(const Context& context);
 
 }  // namespace kvactor::bench

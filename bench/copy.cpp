@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
-#include <stdexcept>
 #include <thread>
 
 #include <fmt/format.h>
@@ -11,8 +10,7 @@
 #include "bench/benchmark.hpp"
 #include "bench/checked.hpp"
 #include "bench/contest.hpp"
-#include "bench/engine_memory.hpp"
-#include "bench/shapes.hpp"
+#include "bench/prefix.hpp"
 #include "bench/workbench.hpp"
 #include "runtime/config/settings.hpp"
 
@@ -48,64 +46,36 @@ double time_on_threads(std::size_t threads, std::size_t count,
 class CopyBench {
  public:
   CopyBench(const Shape& shape, std::size_t blocks, std::uint32_t lanes)
-      : blocks_(blocks),
-        lanes_(lanes),
+      : lanes_(lanes),
         runtime_(
             start_settled(room_for(blocks, shape.block_bytes()), 2 * blocks * shape.block_bytes())),
-        engine_(blocks, shape.block_bytes(), shape.layers),
-        flat_(blocks * shape.block_bytes()),
-        cache_(open_cache(runtime_, shape.model, shape.block_bytes(), shape.layers)) {}
+        prefix_(shape, blocks),
+        flat_(prefix_.size_bytes()),
+        cache_(prefix_.open(runtime_)) {}
 
-  /// Computes a prefix that the cache has never seen.
-  void prefill() {
-    keys_ = numbered_chain(chains_++, blocks_);
-    pages_ = shuffled_pages(blocks_, random_);
-    for (std::size_t block = 0; block < blocks_; ++block) engine_.fill(pages_[block], keys_[block]);
-  }
+  void prefill() { prefix_.prefill(); }
 
-  double save(Samples& submission) {
-    const Stopwatch watch;
-    const auto operation = cache_.save(keys_, engine_.layout().select(pages_), patient());
-    submission.push_back(watch.seconds());
-    const auto saved = operation.wait();
-    const double seconds = watch.seconds();
-    require_every_block(saved, "a save");
-    return seconds;
-  }
-
-  /// Into other pages than the save came from. Its check covers that save too.
-  double load(Samples& submission) {
-    pages_ = shuffled_pages(blocks_, random_);
-    for (const std::size_t page : pages_) engine_.poison(page);
-    const Stopwatch watch;
-    const auto operation = cache_.load(keys_, engine_.layout().select(pages_), patient());
-    submission.push_back(watch.seconds());
-    const auto loaded = operation.wait();
-    const double seconds = watch.seconds();
-    require_every_block(loaded, "a load");
-    for (std::size_t block = 0; block < blocks_; ++block) {
-      if (!engine_.holds(pages_[block], keys_[block])) {
-        throw std::runtime_error(fmt::format("block {} was loaded with wrong bytes", block));
-      }
-    }
-    return seconds;
+  Prefix::Timing copy_by_cache(Direction direction) {
+    return direction == Direction::load ? prefix_.load(cache_) : prefix_.save(cache_);
   }
 
   double copy_contiguous(Direction direction) {
-    const auto bytes = engine_.bytes();
+    const auto bytes = prefix_.engine().bytes();
     return time_on_threads(lanes_, bytes.size(), [&](std::size_t begin, std::size_t end) {
       copy(direction, bytes.subspan(begin, end - begin), begin);
     });
   }
 
   double copy_per_segment(Direction direction) {
-    const std::size_t layers = engine_.segments();
-    return time_on_threads(lanes_, blocks_ * layers, [&](std::size_t begin, std::size_t end) {
-      for (std::size_t index = begin; index < end; ++index) {
-        const auto segment = engine_.segment(pages_[index / layers], index % layers);
-        copy(direction, segment, index * segment.size());
-      }
-    });
+    const std::size_t layers = prefix_.engine().segments();
+    return time_on_threads(
+        lanes_, prefix_.blocks() * layers, [&](std::size_t begin, std::size_t end) {
+          for (std::size_t index = begin; index < end; ++index) {
+            const auto segment =
+                prefix_.engine().segment(prefix_.page_of(index / layers), index % layers);
+            copy(direction, segment, index * segment.size());
+          }
+        });
   }
 
  private:
@@ -118,17 +88,12 @@ class CopyBench {
     }
   }
 
-  std::size_t blocks_;
   std::uint32_t lanes_;
   Runtime runtime_;
-  EngineMemory engine_;
+  Prefix prefix_;
   /// What the baselines have in place of a pool.
   Mapping flat_;
   Cache cache_;
-  Random random_{1};
-  std::uint64_t chains_ = 0;
-  std::vector<Key> keys_;
-  std::vector<std::size_t> pages_;
 };
 
 Contest contest_of(CopyBench& bench, Direction direction, Timings& timings) {
@@ -137,8 +102,9 @@ Contest contest_of(CopyBench& bench, Direction direction, Timings& timings) {
   contest.enter(timings.contiguous,
                 [&bench, direction] { return bench.copy_contiguous(direction); });
   contest.enter(timings.kvactor, [&bench, &timings, direction] {
-    return direction == Direction::load ? bench.load(timings.submission)
-                                        : bench.save(timings.submission);
+    const Prefix::Timing timing = bench.copy_by_cache(direction);
+    timings.submission.push_back(timing.submission_seconds);
+    return timing.seconds;
   });
   contest.enter(timings.per_segment,
                 [&bench, direction] { return bench.copy_per_segment(direction); });

@@ -7,7 +7,6 @@ namespace kvactor::core::disk {
 namespace {
 
 constexpr std::size_t max_reads = 64;
-constexpr std::uint64_t max_reading_bytes = 32_MiB;
 
 }  // namespace
 

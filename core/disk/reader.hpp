@@ -19,6 +19,9 @@ namespace kvactor::core::disk {
 /// after its checksums have matched. A record that cannot be read is discarded.
 class Reader {
  public:
+  /// In flight at once, in a pool that is eight times as large.
+  static constexpr std::uint64_t max_reading_bytes = 32_MiB;
+
   /// One item of one fetch.
   struct Wish {
     std::uint64_t fetch = 0;

@@ -9,7 +9,6 @@
 namespace kvactor::core::disk {
 namespace {
 
-constexpr std::size_t max_writes = 8;
 constexpr std::size_t max_writes_beside_reads = 2;
 /// Lists are cleared of evicted parts when they are twice as long as the pool's, plus this.
 constexpr std::size_t slack_parts = 1024;

@@ -19,6 +19,9 @@ namespace kvactor::core::disk {
 /// eviction takes one first, its spill is dropped. So a slow disk never costs a save more room.
 class Spiller {
  public:
+  /// In flight at once.
+  static constexpr std::size_t max_writes = 8;
+
   /// Each offer has a higher one than all before it.
   using Ticket = std::uint64_t;
 

@@ -12,6 +12,7 @@
 
 #include "tests/support/blocks.hpp"
 #include "tests/support/catch.hpp"
+#include "tests/support/process.hpp"
 
 namespace kvactor::test {
 namespace {
@@ -24,14 +25,6 @@ namespace fs = std::filesystem;
 Runtime start(std::uint64_t pool_bytes = 32_MiB) {
   return *Runtime::start(
       {.memory = {.size = pool_bytes}, .timeouts = {.match = 1h, .load = 1h, .save = 1h}});
-}
-
-std::size_t descriptors_of(std::string_view kind) {
-  return static_cast<std::size_t>(
-      std::ranges::count_if(fs::directory_iterator("/proc/self/fd"), [&](const auto& entry) {
-        std::error_code gone;
-        return fs::read_symlink(entry, gone).string().find(kind) != std::string::npos;
-      }));
 }
 
 /// The rest of the first line that has `label` in it, or nothing.
@@ -47,16 +40,6 @@ std::optional<std::string> line_with(const fs::path& file, const std::string& la
 
 bool has_pool() {
   return descriptors_of("kvactor-pool") != 0 || line_with("/proc/self/maps", "kvactor-pool");
-}
-
-/// The exit status of a child that runs `body`.
-int in_child(const std::function<int()>& body) {
-  (void)std::fflush(nullptr);
-  const pid_t child = fork();
-  if (child == 0) _exit(body());
-  int status = -1;
-  waitpid(child, &status, 0);
-  return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
 }
 
 TEST_CASE("many threads save, match, load, cancel and remove, and every byte is right") {
