@@ -6,6 +6,8 @@ kvactor_library(core
     table_allocator.cpp tally.cpp
     disk/batch.cpp disk/catalog.cpp disk/committer.cpp disk/fetcher.cpp disk/format.cpp disk/io.cpp
     disk/reader.cpp disk/recovery.cpp disk/region.cpp disk/space.cpp disk/spiller.cpp disk/tier.cpp
+    policies.cpp adaptive/adaptive.cpp adaptive/forecast.cpp adaptive/guard.cpp adaptive/history.cpp
+    adaptive/life_table.cpp adaptive/runs.cpp adaptive/sampler.cpp adaptive/victims.cpp
   LINK
     absl::flat_hash_map absl::flat_hash_set absl::function_ref absl::hash absl::inlined_vector
     fmt::fmt OpenSSL::Crypto PkgConfig::isal

@@ -6,7 +6,7 @@
 #include "backends/host_copy.hpp"
 #include "backends/shared_memory.hpp"
 #include "core/geometry.hpp"
-#include "core/lru.hpp"
+#include "core/policies.hpp"
 #include "core/refusal.hpp"
 #include "core/tally.hpp"
 #include "cuda/gpus.hpp"
@@ -41,7 +41,7 @@ Node::Node(const config::Settings& settings, StandIns stand_ins,
     : settings_(settings), counters_(std::move(counters)) {
   if (!stand_ins.now) stand_ins.now = [] { return std::chrono::steady_clock::now(); };
   if (!stand_ins.copier) stand_ins.copier = backends::make_host_copier();
-  if (!stand_ins.policy) stand_ins.policy = std::make_unique<core::Lru>();
+  if (!stand_ins.policy) stand_ins.policy = core::make_policy(settings.memory.policy);
 
   ensemble_ = std::make_unique<Ensemble>(settings, stand_ins.system);
   Ensemble* const ensemble = ensemble_.get();

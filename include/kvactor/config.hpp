@@ -19,7 +19,7 @@ struct KVACTOR_API Config {
   struct Memory {
     std::optional<std::uint64_t> size{};        ///< The whole pool; 0 is no pool. Default: 1 GiB.
     std::optional<std::uint64_t> max_blocks{};  ///< A cap on cached blocks. Default: none.
-    std::optional<std::string> policy{};        ///< How blocks are evicted. Default: "lru".
+    std::optional<std::string> policy{};        ///< How blocks are evicted. Default: "adaptive".
   };
   /// With a `path`, saved blocks also go to disk, and are there again after a restart.
   struct Disk {

@@ -89,9 +89,6 @@ Status check_available(const Settings& settings) {
   const auto lacks = [&missing](std::string_view feature, std::string_view remedy) {
     missing += fmt::format("{}{} ({})", missing.empty() ? "" : ", ", feature, remedy);
   };
-  if (settings.memory.policy == "adaptive") {
-    lacks("no adaptive policy", "set memory.policy to \"lru\"");
-  }
   const auto layer = write_layer(to_layer(settings), Sizes::in_bytes);
   for (const auto& [name, feature] : {std::pair{"cluster", "no cluster"}}) {
     const Node* table = layer.find(name);

@@ -18,7 +18,7 @@ struct Settings {
   struct Memory {
     std::uint64_t size_bytes = 1_GiB;
     std::optional<std::uint64_t> max_blocks;
-    std::string policy = "lru";
+    std::string policy = "adaptive";
   };
   struct Disk {
     std::optional<std::string> path;

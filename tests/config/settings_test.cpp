@@ -16,7 +16,7 @@ using namespace std::chrono_literals;
 TEST_CASE_METHOD(Scratch, "no configuration gives a private runtime with a 1 GiB pool") {
   const auto settings = value_of(resolve({}));
   CHECK(settings.memory.size_bytes == 1_GiB);
-  CHECK(settings.memory.policy == "lru");
+  CHECK(settings.memory.policy == "adaptive");
   CHECK(settings.backends == Backends::defaults());
   CHECK(settings.warnings.empty());
   CHECK(check_available(settings).ok());
@@ -112,8 +112,8 @@ TEST_CASE_METHOD(Scratch, "what this version lacks resolves, but is not availabl
   const auto available = [](const Config& config) {
     return check_available(value_of(resolve(config)));
   };
-  check_refused(available({.memory = {.policy = "Adaptive"}}), {"adaptive", "memory.policy"});
   CHECK(available({.disk = {.path = "a"}}).ok());
+  CHECK(available({.memory = {.policy = "Adaptive"}}).ok());
   check_refused(available({.cluster = {.credential = "a"}}), {"no cluster", "cluster.credential"});
   CHECK(check_available(value_of(resolve_file("[disk]\n[cluster]"))).ok());
 }

@@ -1,3 +1,4 @@
 kvactor_test(core
-  SOURCES copy_test.cpp deadlines_test.cpp keys_test.cpp pool_test.cpp store_test.cpp
+  SOURCES adaptive_test.cpp
+          copy_test.cpp deadlines_test.cpp keys_test.cpp pool_test.cpp store_test.cpp
   LINK kvactor_core)

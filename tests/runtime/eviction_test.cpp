@@ -1,5 +1,6 @@
 #include "core/geometry.hpp"
 #include "core/lru.hpp"
+#include "core/policies.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/world.hpp"
 
@@ -10,8 +11,11 @@ using enum Code;
 
 TEST_CASE("a chain is evicted from its tail") {
   const bool by_count = GENERATE(false, true);
-  World world(by_count ? WorldOptions{.max_blocks = 8}
-                       : WorldOptions{.pool_bytes = core::pool_bytes_for(8, 4_KiB)});
+  WorldOptions options = by_count ? WorldOptions{.max_blocks = 8}
+                                  : WorldOptions{.pool_bytes = core::pool_bytes_for(8, 4_KiB)};
+  // Until it has learned something, `adaptive` keeps the order of `lru`.
+  options.policy = core::make_policy(GENERATE(from_range(core::policy_names)));
+  World world(std::move(options));
   const Cache cache = world.open(spec_of(4_KiB));
   REQUIRE(put(cache, chain(1, 4)).ok());
   REQUIRE(put(cache, chain(2, 4)).ok());

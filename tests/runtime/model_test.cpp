@@ -2,6 +2,7 @@
 #include <map>
 #include <random>
 
+#include "core/policies.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/world.hpp"
 
@@ -53,7 +54,7 @@ TEST_CASE("one call at a time, the runtime does exactly what a simple model does
   std::mt19937_64 random(seed);
   const std::size_t capacity = 6 + random() % 30;
   const std::size_t block_bytes = 1 + random() % 9000;
-  World world({.max_blocks = capacity, .seed = seed});
+  World world({.max_blocks = capacity, .seed = seed, .policy = core::make_policy("lru")});
   const Cache cache = world.open(spec_of(block_bytes));
   Model model(capacity);
 
