@@ -5,6 +5,7 @@ kvactor_library(commands
   SOURCES chat_workload.cpp commands.cpp config_command.cpp figures.cpp line_reader.cpp
           output_json.cpp output_text.cpp progress.cpp replay.cpp replay_setup.cpp trace.cpp
           trace_file.cpp trace_line.cpp
+          output_svg.cpp simulation.cpp sweep.cpp sweep_command.cpp xml_text.cpp
   LINK kvactor_bench kvactor_runtime absl::flat_hash_map absl::strings fmt::fmt
        nlohmann_json::nlohmann_json)
 

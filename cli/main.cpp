@@ -1,5 +1,7 @@
 // The command line's grammar and exit statuses. CLI11 is slow to compile, so only this file has it.
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstdio>
 #include <exception>
@@ -14,6 +16,7 @@
 #include "cli/bad_input.hpp"
 #include "cli/commands.hpp"
 #include "cli/config_command.hpp"
+#include "cli/sweep_command.hpp"
 #include "runtime/config/quantities.hpp"
 
 namespace kvactor::cli {
@@ -27,6 +30,7 @@ struct Arguments {
   bool json = false;
   std::string trace;
   ReplayOptions replay;
+  SweepOptions sweep;
   DemoOptions demo;
   double scale = 1;
   std::optional<std::string> config_file;
@@ -97,6 +101,35 @@ void add_demo(CLI::App& app, Arguments& arguments) {
   command.callback([&] { run_demo(options, arguments.json); });
 }
 
+CLI::Option* add_sweep(CLI::App& replay, SweepOptions& options) {
+  CLI::Option* sweep = replay.add_flag("--sweep")->disable_flag_override()->description(
+      "Show the hit ratio by capacity, for each policy and the offline optimum");
+  replay
+      .add_option_function<std::string>(
+          "--capacities",
+          [&](const std::string& list) { options.capacities_blocks = parse_capacities(list); },
+          "The capacities to sweep, in blocks (default: up to the whole trace)")
+      ->type_name("N,N,...")
+      ->needs(sweep);
+  add_text(replay, "--plot", options.plot_file, "Draw the sweep as an SVG")
+      ->type_name("FILE")
+      ->needs(sweep);
+  return sweep;
+}
+
+/// A sweep starts no runtime, so whatever else `replay` takes would be ignored.
+void refuse_runtime_flags(const CLI::App& replay) {
+  constexpr std::array allowed{"TRACE",  "--sweep",       "--capacities",
+                               "--plot", "--block-bytes", "--json"};
+  for (const CLI::Option* option : replay.parse_order()) {
+    if (std::ranges::find(allowed, option->get_name()) != allowed.end()) continue;
+    throw BadInput(fmt::format(
+        "{} does not go with --sweep, which simulates a pool with every policy at several "
+        "capacities. It takes --capacities N,N,..., --block-bytes, --plot and --json",
+        option->get_name()));
+  }
+}
+
 void add_replay(CLI::App& app, Arguments& arguments) {
   ReplayOptions& options = arguments.replay;
   CLI::App& command =
@@ -113,11 +146,17 @@ void add_replay(CLI::App& app, Arguments& arguments) {
              fmt::format("A block's size (default {})", config::format_size(options.block_bytes)));
   add_number(command, "--segments", count_kind, options.segments,
              fmt::format("Segments in each block's buffers (default {})", options.segments));
-  add_text(command, "--policy", options.config.memory.policy, "The eviction policy, such as lru")
+  add_text(command, "--policy", options.config.memory.policy,
+           "The eviction policy: adaptive or lru")
       ->type_name("NAME");
   add_text(command, "--config", options.config.file, "A configuration, which the flags override")
       ->type_name("FILE");
-  command.callback([&] { run_replay(arguments.trace, options, arguments.json); });
+  const CLI::Option* sweep = add_sweep(command, arguments.sweep);
+  command.callback([&, sweep] {
+    if (sweep->count() == 0) return run_replay(arguments.trace, options, arguments.json);
+    refuse_runtime_flags(command);
+    run_sweep(arguments.trace, arguments.sweep, options.block_bytes, arguments.json);
+  });
 }
 
 void add_bench(CLI::App& app, Arguments& arguments) {

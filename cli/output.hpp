@@ -1,6 +1,6 @@
 #pragma once
 
-// What the commands print on stdout.
+// What the commands print on stdout, and the plot of a sweep.
 
 #include <span>
 #include <string>
@@ -8,11 +8,17 @@
 
 #include "bench/row.hpp"
 #include "cli/replay.hpp"
+#include "cli/sweep.hpp"
 
 namespace kvactor::cli {
 
 std::string replay_text(const ReplayStats& stats);
 std::string replay_json(const ReplayStats& stats);
+
+std::string sweep_text(const Sweep& sweep);
+std::string sweep_json(const Sweep& sweep);
+/// A whole SVG file. The name may be any bytes.
+std::string sweep_svg(const Sweep& sweep, std::string_view trace_name);
 
 std::string bench_text(double scale, std::span<const bench::Row> rows);
 std::string bench_json(std::string_view name, double scale, std::span<const bench::Row> rows);

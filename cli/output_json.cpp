@@ -49,6 +49,25 @@ std::string replay_json(const ReplayStats& stats) {
   return json.dump() + "\n";
 }
 
+std::string sweep_json(const Sweep& sweep) {
+  Json json{{"requests", sweep.requests},
+            {"blocks", sweep.blocks},
+            {"distinct_blocks", sweep.distinct_blocks},
+            {"block_bytes", sweep.block_bytes},
+            {"unlimited_hit_ratio", sweep.ratio(sweep.possible_hits())},
+            {"rows", Json::array()}};
+  for (std::size_t i = 0; i < sweep.capacities_blocks.size(); ++i) {
+    const std::uint64_t blocks = sweep.capacities_blocks[i];
+    Json row{{"capacity_blocks", blocks}, {"capacity_bytes", blocks * sweep.block_bytes}};
+    for (const Sweep::Curve& curve : sweep.curves) {
+      row["hit_blocks"][curve.name] = curve.hit_blocks[i];
+      row["hit_ratio"][curve.name] = sweep.ratio(curve.hit_blocks[i]);
+    }
+    json["rows"].push_back(row);
+  }
+  return json.dump() + "\n";
+}
+
 std::string bench_json(std::string_view name, double scale, std::span<const bench::Row> rows) {
   Json json{{"benchmark", name}, {"scale", scale}, {"rows", Json::array()}};
   for (const bench::Row& row : rows) json["rows"].push_back(row_json(row));

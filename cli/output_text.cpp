@@ -57,6 +57,26 @@ Cells row_cells(const bench::Row& row) {
   return cells;
 }
 
+/// For each policy, the least of the capacities that gets it nine tenths of the possible hits.
+std::string enough_room_text(const Sweep& sweep) {
+  if (sweep.possible_hits() == 0) return "No block is used twice, so no cache can help.\n";
+  std::string text = fmt::format("Unlimited room hits {:.2f}%. For nine tenths of that,\n",
+                                 100 * sweep.ratio(sweep.possible_hits()));
+  for (const Sweep::Curve& curve : std::span(sweep.curves).first(sweep.curves.size() - 1)) {
+    const auto enough = std::ranges::find_if(curve.hit_blocks, [&](std::uint64_t hit_blocks) {
+      return 10 * hit_blocks >= 9 * sweep.possible_hits();
+    });
+    if (enough == curve.hit_blocks.end()) {
+      text += fmt::format("  {} needs more than any of these\n", curve.name);
+      continue;
+    }
+    const std::uint64_t blocks = sweep.capacities_blocks[enough - curve.hit_blocks.begin()];
+    text += fmt::format("  {} has enough with {} blocks ({})\n", curve.name, grouped(blocks),
+                        rounded_size(blocks * sweep.block_bytes));
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string replay_text(const ReplayStats& stats) {
@@ -74,6 +94,25 @@ std::string replay_text(const ReplayStats& stats) {
                            call_cells("match", stats.matches),
                            call_cells("load", stats.loads),
                            call_cells("save", stats.saves)});
+}
+
+std::string sweep_text(const Sweep& sweep) {
+  std::vector<Cells> lines{{"blocks", "bytes"}};
+  for (const Sweep::Curve& curve : sweep.curves) lines[0].push_back(curve.name);
+  for (std::size_t i = 0; i < sweep.capacities_blocks.size(); ++i) {
+    const std::uint64_t blocks = sweep.capacities_blocks[i];
+    Cells& cells =
+        lines.emplace_back(Cells{grouped(blocks), rounded_size(blocks * sweep.block_bytes)});
+    for (const Sweep::Curve& curve : sweep.curves) {
+      cells.push_back(fmt::format("{:.2f}%", 100 * sweep.ratio(curve.hit_blocks[i])));
+    }
+  }
+  return fmt::format(
+      "{} requests, {} blocks, {} distinct.\n"
+      "Hit ratio by capacity, at {} a block (--block-bytes):\n\n{}\n{}",
+      grouped(sweep.requests), grouped(sweep.blocks), grouped(sweep.distinct_blocks),
+      rounded_size(sweep.block_bytes), table(std::string(lines[0].size(), '>'), lines),
+      enough_room_text(sweep));
 }
 
 std::string bench_text(double scale, std::span<const bench::Row> rows) {

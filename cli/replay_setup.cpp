@@ -20,11 +20,7 @@ namespace {
 constexpr std::uint32_t block_tokens = 512;
 
 void check_block_shape(const Trace& trace, const ReplayOptions& options) {
-  if (options.block_bytes > core::max_part_bytes) {
-    throw BadInput(fmt::format("--block-bytes: {} is more than the limit of {}",
-                               config::format_size(options.block_bytes),
-                               config::format_size(core::max_part_bytes)));
-  }
+  check_block_bytes(options.block_bytes);
   if (options.segments > options.block_bytes) {
     throw BadInput(fmt::format("--segments: a block of {} bytes cannot have {} segments",
                                options.block_bytes, options.segments));
@@ -49,6 +45,13 @@ void check_memory(std::uint64_t pool_bytes, std::uint64_t buffer_bytes) {
 }
 
 }  // namespace
+
+void check_block_bytes(std::uint64_t block_bytes) {
+  if (block_bytes <= core::max_part_bytes) return;
+  throw BadInput(fmt::format("--block-bytes: {} is more than the limit of {}",
+                             config::format_size(block_bytes),
+                             config::format_size(core::max_part_bytes)));
+}
 
 ReplayTarget start_replay_target(const Trace& trace, const ReplayOptions& options) {
   check_block_shape(trace, options);

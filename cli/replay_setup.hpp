@@ -22,6 +22,9 @@ struct ReplayTarget {
   Cache cache;
 };
 
+/// Throws `BadInput` if no cache could have blocks of this size.
+void check_block_bytes(std::uint64_t block_bytes);
+
 /// Starts a runtime for the trace. Throws `BadInput` if the options cannot work, or if the pool and
 /// the buffers for the longest request would not fit in this machine's free memory.
 ReplayTarget start_replay_target(const Trace& trace, const ReplayOptions& options);

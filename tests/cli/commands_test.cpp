@@ -116,9 +116,9 @@ TEST_CASE("a trace without blocks has a hit ratio of 0") {
 
 TEST_CASE("replay's flags override its configuration, whose timeouts change no hit") {
   const Program program;
-  const std::string file = program.file(
-      "kvactor.toml",
-      "[memory]\nsize = '64MiB'\nmax_blocks = 4\n[timeouts]\nmatch = '1us'\nload = '1us'\n");
+  const std::string file = program.file("kvactor.toml",
+                                        "[memory]\nsize = '64MiB'\nmax_blocks = 4\npolicy = 'lru'\n"
+                                        "[timeouts]\nmatch = '1us'\nload = '1us'\n");
   CHECK(replay({"--config", file}).at("hit_blocks") == 4);
   CHECK(replay({"--config", file, "--capacity-blocks", "5"}).at("hit_blocks") == 5);
 }

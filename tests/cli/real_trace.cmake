@@ -1,5 +1,6 @@
-# Replays the Mooncake conversation trace with PROGRAM and room for CAPACITY blocks, and expects
-# from MIN_HITS to MAX_HITS hits. The trace is no part of the project: KVACTOR_TRACES names its folder.
+# Replays the Mooncake conversation trace with PROGRAM, POLICY and room for CAPACITY blocks, and
+# expects from MIN_HITS to MAX_HITS hits. The trace is no part of the project: KVACTOR_TRACES names
+# its folder.
 
 set(trace "$ENV{KVACTOR_TRACES}/conversation_trace.jsonl")
 if("$ENV{KVACTOR_TRACES}" STREQUAL "" OR NOT EXISTS "${trace}")
@@ -9,7 +10,7 @@ endif()
 
 execute_process(
   COMMAND "${PROGRAM}" replay "${trace}" --block-bytes 4KiB --capacity-blocks ${CAPACITY}
-          --policy lru --json
+          --policy ${POLICY} --json
   OUTPUT_VARIABLE result COMMAND_ERROR_IS_FATAL ANY)
 string(JSON blocks GET "${result}" blocks)
 string(JSON hits GET "${result}" hit_blocks)
