@@ -35,7 +35,7 @@ void report(const ReplayStats& stats, bool json) {
 void run_replay(const std::string& path, const ReplayOptions& options, bool json) {
   const Trace trace = read_trace_file(path);
   const ReplayTarget target = start_replay_target(trace, options);
-  report(replay(trace, target.cache, options.segments), json);
+  report(replay(trace, target, options.segments), json);
 }
 
 void run_demo(const DemoOptions& options, bool json) {
@@ -57,16 +57,18 @@ void run_demo(const DemoOptions& options, bool json) {
     progress.show("faulting the pool in");
     bench::wait_until_quiet();
   }
-  report(replay(trace, target.cache, demo_segments), json);
+  report(replay(trace, target, demo_segments), json);
 }
 
-void run_bench(const bench::Benchmark& benchmark, double scale, bool json) {
+void run_bench(const bench::Benchmark& benchmark, const BenchOptions& options, bool json) {
   checked_settings({});
   const std::vector<bench::Row> rows = [&] {
     Progress progress;
-    return benchmark.run({scale, [&](std::string_view text) { progress.show(text); }});
+    return benchmark.run(
+        {options.scale, [&](std::string_view text) { progress.show(text); }, warn, options.folder});
   }();
-  fmt::print("{}", json ? bench_json(benchmark.name, scale, rows) : bench_text(scale, rows));
+  fmt::print("{}", json ? bench_json(benchmark.name, options.scale, rows)
+                        : bench_text(options.scale, rows));
 }
 
 }  // namespace kvactor::cli

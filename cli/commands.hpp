@@ -19,6 +19,11 @@ struct DemoOptions {
 
 void run_demo(const DemoOptions& options, bool json);
 
-void run_bench(const bench::Benchmark& benchmark, double scale, bool json);
+struct BenchOptions {
+  double scale = 1;
+  std::string folder = ".";
+};
+
+void run_bench(const bench::Benchmark& benchmark, const BenchOptions& options, bool json);
 
 }  // namespace kvactor::cli

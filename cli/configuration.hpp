@@ -1,14 +1,15 @@
 #pragma once
 
-#include <cstdio>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include <fmt/format.h>
 
 #include "cli/bad_input.hpp"
 #include "runtime/config/settings.hpp"
+#include "runtime/failures.hpp"
 
 namespace kvactor::cli {
 
@@ -23,15 +24,17 @@ T accepted(Result<T> result) {
   throw BadInput(result.message());
 }
 
+inline void warn(std::string_view warning) {
+  detail::warn(std::string(warning));
+}
+
 /// Resolves a configuration, and prints its warnings on stderr.
 inline config::Settings checked_settings(const Config& config) {
   config::Settings settings = accepted(config::resolve(config));
   if (const Status status = config::check_available(settings); !status) {
     throw BadInput(status.message());
   }
-  for (const std::string& warning : settings.warnings) {
-    fmt::print(stderr, "kvactor: warning: {}\n", warning);
-  }
+  for (const std::string& warning : settings.warnings) warn(warning);
   return settings;
 }
 

@@ -32,7 +32,7 @@ struct Arguments {
   ReplayOptions replay;
   SweepOptions sweep;
   DemoOptions demo;
-  double scale = 1;
+  BenchOptions bench;
   std::optional<std::string> config_file;
   int exit_status = 0;
 };
@@ -149,6 +149,11 @@ void add_replay(CLI::App& app, Arguments& arguments) {
   add_text(command, "--policy", options.config.memory.policy,
            "The eviction policy: adaptive or lru")
       ->type_name("NAME");
+  add_text(command, "--disk", options.config.disk.path,
+           "A folder for the disk tier, which a later replay finds warm")
+      ->type_name("DIR");
+  add_number(command, "--disk-size", size_kind, options.config.disk.size,
+             "What the disk tier may take (default: as configured)");
   add_text(command, "--config", options.config.file, "A configuration, which the flags override")
       ->type_name("FILE");
   const CLI::Option* sweep = add_sweep(command, arguments.sweep);
@@ -161,17 +166,22 @@ void add_replay(CLI::App& app, Arguments& arguments) {
 
 void add_bench(CLI::App& app, Arguments& arguments) {
   CLI::App& command = add_command(app, "bench", "Measure kvactor beside a baseline", arguments);
-  command.add_option("--scale", arguments.scale, "Run at this share of the full size (default 1)")
+  command
+      .add_option("--scale", arguments.bench.scale,
+                  "Run at this share of the full size (default 1)")
       ->type_name("SHARE");
+  command.add_option("--disk", arguments.bench.folder, "Where `disk` makes its files (default: .)")
+      ->type_name("DIR")
+      ->check(CLI::Validator(CLI::ExistingDirectory).description(""));
   require_one_command(command);
   for (const bench::Benchmark& benchmark : bench::benchmarks()) {
     command.add_subcommand(std::string(benchmark.name), std::string(benchmark.summary))
         ->fallthrough()
         ->footer("It takes the options that `kvactor bench --help` lists.")
         ->callback([&] {
-          const bool valid = arguments.scale > 0 && arguments.scale <= 1;
+          const bool valid = arguments.bench.scale > 0 && arguments.bench.scale <= 1;
           if (!valid) throw BadInput("--scale: must be above 0 and at most 1");
-          run_bench(benchmark, arguments.scale, arguments.json);
+          run_bench(benchmark, arguments.bench, arguments.json);
         });
   }
 }

@@ -34,14 +34,20 @@ Json row_json(const bench::Row& row) {
 }  // namespace
 
 std::string replay_json(const ReplayStats& stats) {
-  // Host memory is the only tier, so every hit is its own.
   const Json json{{"requests", stats.requests},
                   {"blocks", stats.blocks},
                   {"hit_blocks", stats.hit_blocks},
                   {"hit_ratio", stats.hit_ratio()},
-                  {"hits", {{"memory", stats.hit_blocks}, {"disk", 0}, {"peer", 0}}},
+                  {"hits",
+                   {{"memory", stats.hit_blocks - stats.disk_hit_blocks},
+                    {"disk", stats.disk_hit_blocks},
+                    {"peer", 0}}},
                   {"wrong_blocks", stats.wrong_blocks},
                   {"no_space_blocks", stats.no_space_blocks},
+                  {"spills",
+                   {{"written", stats.disk.spills_written},
+                    {"dropped", stats.disk.spills_dropped},
+                    {"failed", stats.disk.spills_failed}}},
                   {"seconds", stats.seconds},
                   {"match", calls_json(stats.matches)},
                   {"load", calls_json(stats.loads)},

@@ -85,6 +85,16 @@ std::string replay_text(const ReplayStats& stats) {
       {"hit ratio", fmt::format("{:.2f}% ({} of {} blocks)", 100 * stats.hit_ratio(),
                                 grouped(stats.hit_blocks), grouped(stats.blocks))},
       {"wrong blocks", grouped(stats.wrong_blocks) + " (every loaded byte is checked)"}};
+  if (const Statistics::Disk& disk = stats.disk; disk.used_bytes + disk.spills_failed > 0) {
+    summary.push_back(
+        {"disk hits", fmt::format("{} blocks (with {}, {})", grouped(stats.disk_hit_blocks),
+                                  disk.uses_io_uring ? "io_uring" : "plain reads",
+                                  disk.uses_direct_io ? "direct" : "through the page cache")});
+    summary.push_back(
+        {"spills", fmt::format("{} written, {} dropped, {} failed; {} on disk",
+                               grouped(disk.spills_written), grouped(disk.spills_dropped),
+                               grouped(disk.spills_failed), rounded_size(disk.used_bytes))});
+  }
   if (stats.no_space_blocks > 0) {
     summary.push_back(
         {"not saved", grouped(stats.no_space_blocks) + " blocks of chains larger than the cache"});

@@ -1,6 +1,7 @@
 #include "cli/replay.hpp"
 
 #include <algorithm>
+#include <array>
 #include <span>
 #include <vector>
 
@@ -16,8 +17,9 @@ namespace {
 
 class Engine {
  public:
-  Engine(Cache cache, std::size_t pages, std::size_t segments, ReplayStats& stats)
-      : cache_(std::move(cache)),
+  Engine(const ReplayTarget& target, std::size_t pages, std::size_t segments, ReplayStats& stats)
+      : target_(target),
+        cache_(target.cache),
         block_bytes_(cache_.spec().parts.at(0).size_bytes),
         memory_(pages, block_bytes_, segments),
         stats_(stats) {
@@ -33,9 +35,16 @@ class Engine {
     const std::size_t loaded = matched == 0 ? 0 : load(keys.first(matched));
     // Even when every block was loaded, since the save is what tells eviction about the chain.
     save(keys, loaded);
+    // A trace's pauses are left out, and with them the time that the disk would have had.
+    if (statistics().disk.spills_waiting > target_.safe_spills) flush();
   }
 
+  /// A disk that fails only costs hits, and the statistics say so.
+  void flush() const { (void)cache_.flush(bench::patient()).wait(); }
+
  private:
+  [[nodiscard]] Statistics statistics() const { return target_.runtime.statistics(); }
+
   std::size_t match(std::span<const Key> keys) {
     const bench::Stopwatch watch;
     const auto found = cache_.match(keys, bench::patient()).wait();
@@ -46,11 +55,13 @@ class Engine {
 
   std::size_t load(std::span<const Key> keys) {
     for (std::size_t block = 0; block < keys.size(); ++block) memory_.poison(pages_[block]);
+    const std::uint64_t disk_hits = statistics().hits.disk;
     const bench::Stopwatch watch;
     const auto loaded = cache_.load(keys, buffers(keys.size()), bench::patient()).wait();
     stats_.loads.seconds.push_back(watch.seconds());
     // A match is only a hint.
-    if (loaded.code() != Code::miss) require(loaded, "the load");
+    constexpr std::array misses{Code::miss, Code::checksum_mismatch, Code::file_io_error};
+    if (std::ranges::count(misses, loaded.code()) == 0) require(loaded, "the load");
 
     for (std::size_t block = 0; block < keys.size(); ++block) {
       if (loaded->codes.at(block) != Code::ok) continue;
@@ -58,6 +69,7 @@ class Engine {
       if (!memory_.holds(pages_[block], keys[block])) ++stats_.wrong_blocks;
     }
     stats_.hit_blocks += loaded->blocks;
+    stats_.disk_hit_blocks += std::min(statistics().hits.disk - disk_hits, loaded->blocks);
     return loaded->blocks;
   }
 
@@ -83,7 +95,8 @@ class Engine {
     if (!status) bench::require(status, fmt::format("{} of request {}", call, stats_.requests));
   }
 
-  Cache cache_;
+  const ReplayTarget& target_;
+  const Cache& cache_;
   std::uint64_t block_bytes_;
   bench::EngineMemory memory_;
   std::vector<std::size_t> pages_;
@@ -92,15 +105,17 @@ class Engine {
 
 }  // namespace
 
-ReplayStats replay(const Trace& trace, const Cache& cache, std::size_t segments) {
+ReplayStats replay(const Trace& trace, const ReplayTarget& target, std::size_t segments) {
   ReplayStats stats;
-  Engine engine(cache, std::max<std::size_t>(trace.longest_chain(), 1), segments, stats);
+  Engine engine(target, std::max<std::size_t>(trace.longest_chain(), 1), segments, stats);
   Progress progress;
   const bench::Stopwatch watch;
   for (const std::vector<Key>& keys : trace.requests()) {
     progress.show(fmt::format("replaying: {}%", 100 * stats.requests / trace.requests().size()));
     engine.serve(keys);
   }
+  engine.flush();
+  stats.disk = target.runtime.statistics().disk;
   stats.seconds = watch.seconds();
   return stats;
 }

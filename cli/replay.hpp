@@ -4,8 +4,8 @@
 #include <cstdint>
 
 #include "bench/samples.hpp"
+#include "cli/replay_setup.hpp"
 #include "cli/trace.hpp"
-#include "kvactor/cache.hpp"
 
 namespace kvactor::cli {
 
@@ -21,9 +21,13 @@ struct ReplayStats {
   std::uint64_t blocks = 0;
   /// Loaded, whether right or wrong.
   std::uint64_t hit_blocks = 0;
+  /// Of those. The others were in memory.
+  std::uint64_t disk_hit_blocks = 0;
   std::uint64_t wrong_blocks = 0;
   /// Left out of a save because their chain was larger than the cache.
   std::uint64_t no_space_blocks = 0;
+  /// At the end, after a flush.
+  Statistics::Disk disk;
   double seconds = 0;
   CallStats matches;
   CallStats loads;
@@ -37,6 +41,6 @@ struct ReplayStats {
 /// Serves each request as an engine would: match, load and check the prefix, compute and save the
 /// rest. The cache has one part, which the engine keeps in `segments` pieces. Throws if a call
 /// fails.
-ReplayStats replay(const Trace& trace, const Cache& cache, std::size_t segments);
+ReplayStats replay(const Trace& trace, const ReplayTarget& target, std::size_t segments);
 
 }  // namespace kvactor::cli

@@ -67,9 +67,14 @@ ReplayTarget start_replay_target(const Trace& trace, const ReplayOptions& option
 
   Runtime runtime = accepted(Runtime::start(config));
   CacheSpec spec{.model = "replay", .dtype = "bytes", .block_tokens = block_tokens};
+  // A block's bytes depend on how it is cut up, and a disk keeps them for the next replay.
+  spec.layout = fmt::format("{} segments", options.segments);
   spec.parts.push_back({"kv", options.block_bytes});
   Cache cache = accepted(runtime.open(spec));
-  return {std::move(runtime), std::move(cache)};
+  const core::Geometry pool(settings.memory.size_bytes);
+  const core::Fit block = pool.fit(options.block_bytes);
+  const std::uint64_t pinned = pool.data_bytes() / 4 / block.slot_bytes / block.slots;
+  return {std::move(runtime), std::move(cache), std::min<std::uint64_t>(pinned, core::batch_items)};
 }
 
 }  // namespace kvactor::cli

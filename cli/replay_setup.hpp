@@ -20,6 +20,8 @@ struct ReplayOptions {
 struct ReplayTarget {
   Runtime runtime;
   Cache cache;
+  /// How many blocks may wait for the disk, with none at risk of eviction.
+  std::uint64_t safe_spills = 0;
 };
 
 /// Throws `BadInput` if no cache could have blocks of this size.

@@ -42,6 +42,7 @@ Position Tier::position_of(EntryId id) {
 void Tier::stored(EntryId id) {
   spiller_.forget(id);
   spiller_.offer(id);
+  io_.counters().spills_waiting.set(spiller_.backlog());
 }
 
 /// The disk drops its oldest records first. Writing again what is in use keeps that on it.

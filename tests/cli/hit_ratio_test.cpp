@@ -96,7 +96,7 @@ TEST_CASE("a simulation hits what a replay through the runtime hits") {
         trace,
         {.config = {.memory = {.policy = std::string(policy)}}, .capacity_blocks = capacity});
     hits[policy] = simulation.hits(*core::make_policy(policy), capacity);
-    CHECK(replay(trace, target.cache, 1).hit_blocks == hits[policy]);
+    CHECK(replay(trace, target, 1).hit_blocks == hits[policy]);
   }
   CHECK(hits["adaptive"] != hits["lru"]);
 }

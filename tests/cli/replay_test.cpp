@@ -4,6 +4,7 @@
 
 #include "bench/checked.hpp"
 #include "bench/engine_memory.hpp"
+#include "bench/scratch_folder.hpp"
 #include "cli/chat_workload.hpp"
 #include "cli/replay_setup.hpp"
 #include "tests/support/catch.hpp"
@@ -23,7 +24,7 @@ TEST_CASE("a replay notices one wrong bit in a cached block") {
   memory.segment(1, 2).back() ^= std::byte{1};
   REQUIRE(target.cache.save(keys, memory.layout().select({0, 1, 2}), bench::patient()).wait().ok());
 
-  const ReplayStats stats = replay(trace, target.cache, options.segments);
+  const ReplayStats stats = replay(trace, target, options.segments);
   CHECK(stats.hit_blocks == 3);
   CHECK(stats.wrong_blocks == 1);
 }
@@ -32,14 +33,14 @@ TEST_CASE("a replay stops when a call fails, and names the request") {
   const Trace trace = generate_chat(1, 1);
   const ReplayTarget target = start_replay_target(trace, {.capacity_blocks = 8});
   target.runtime.shutdown();
-  CHECK_THROWS_WITH(replay(trace, target.cache, 1), test::says("the match of request 1 failed"));
+  CHECK_THROWS_WITH(replay(trace, target, 1), test::says("the match of request 1 failed"));
 }
 
 TEST_CASE("with room for everything, only a block's first use misses") {
   const Trace trace = generate_chat(200, 7);
   const ReplayTarget target =
       start_replay_target(trace, {.capacity_blocks = trace.distinct_blocks(), .block_bytes = 64});
-  const ReplayStats stats = replay(trace, target.cache, 1);
+  const ReplayStats stats = replay(trace, target, 1);
   CHECK(stats.hit_blocks == stats.blocks - trace.distinct_blocks());
   CHECK(stats.loads.copied_bytes == stats.hit_blocks * 64);
   CHECK(stats.saves.copied_bytes == trace.distinct_blocks() * 64);
@@ -49,6 +50,23 @@ TEST_CASE("with room for everything, only a block's first use misses") {
 TEST_CASE("the seed alone decides the chat workload") {
   CHECK(generate_chat(100, 1).requests() == generate_chat(100, 1).requests());
   CHECK(generate_chat(100, 1).requests() != generate_chat(100, 2).requests());
+}
+
+TEST_CASE("a small pool with a large disk hits as unlimited room does, and then starts warm") {
+  const Trace trace = generate_chat(200, 7);
+  const bench::ScratchFolder folder(std::filesystem::temp_directory_path());
+  const auto play = [&](std::uint64_t segments) {
+    const ReplayOptions options{.config = {.disk = {.path = folder.path(), .size = 64_MiB}},
+                                .capacity_blocks = 20,
+                                .segments = segments};
+    const ReplayStats stats = replay(trace, start_replay_target(trace, options), segments);
+    CHECK(stats.wrong_blocks == 0);
+    CHECK(stats.disk_hit_blocks > stats.hit_blocks / 2);
+    return stats.blocks - stats.hit_blocks;
+  };
+  CHECK(play(1) == trace.distinct_blocks());
+  CHECK(play(1) == 0);
+  CHECK(play(2) == trace.distinct_blocks());
 }
 
 }  // namespace
