@@ -59,7 +59,8 @@ Sweep sweep(const Trace& trace, std::vector<std::uint64_t> capacities_blocks,
             std::uint64_t block_bytes) {
   if (capacities_blocks.empty()) capacities_blocks = default_capacities(trace.distinct_blocks());
   std::ranges::sort(capacities_blocks);
-  capacities_blocks.erase(std::ranges::unique(capacities_blocks).begin(), capacities_blocks.end());
+  capacities_blocks.erase(std::unique(capacities_blocks.begin(), capacities_blocks.end()),
+                          capacities_blocks.end());
 
   const Simulation simulation(trace);
   Sweep result{.requests = trace.requests().size(),

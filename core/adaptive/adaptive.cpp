@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <ranges>
 #include <utility>
 
 #include "core/adaptive/victims.hpp"
@@ -123,8 +122,8 @@ void Adaptive::classify(const Request& request) {
 // The deepest block that has been seen before says which conversation this request goes on with.
 Adaptive::Lineage Adaptive::lineage_of(const Request& request) const {
   const std::size_t blocks = blocks_of(request);
-  const auto deepest = std::ranges::find_if(samples_ | std::views::reverse,
-                                            [](const Sample& one) { return one.mark != no_mark; });
+  const auto deepest = std::find_if(samples_.rbegin(), samples_.rend(),
+                                    [](const Sample& one) { return one.mark != no_mark; });
   std::size_t seen_blocks = request.known_blocks;
   unsigned turn = 0;
   bool branches = false;
