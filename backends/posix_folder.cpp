@@ -1,6 +1,7 @@
 #include "backends/posix_folder.hpp"
 
 #include <cerrno>
+#include <cstdio>
 #include <filesystem>
 #include <new>
 #include <system_error>
@@ -125,6 +126,11 @@ class PosixFolder final : public core::disk::Folder {
     return 0;
   } catch (const std::bad_alloc&) {
     return ENOMEM;
+  }
+
+  Errno rename(const std::string& from, const std::string& to) noexcept override {
+    const int folder = folder_.get();
+    return renameat2(folder, from.c_str(), folder, to.c_str(), RENAME_NOREPLACE) == 0 ? 0 : errno;
   }
 
   Errno erase(const std::string& name) noexcept override {

@@ -17,6 +17,8 @@
 namespace kvactor::bench {
 namespace {
 
+using Rows = std::vector<Row>;
+
 constexpr double fio_target = 0.85;
 constexpr double reopen_target = 0.5;
 
@@ -38,27 +40,33 @@ void require_flushed(const Cache& cache) {
 }
 
 /// `ours` and fio take turns. fio's first run, which is not counted, also lays its file out.
-Row against_fio(const Context& context, const std::string& name, const Contest::Trial& ours,
-                FioJob job, const Statistics::Disk& disk) {
+Rows against_fio(const Context& context, const std::string& name, const Contest::Trial& ours,
+                 FioJob job, const Statistics::Disk& disk) {
   job.uses_io_uring = disk.uses_io_uring;
   job.uses_direct_io = disk.uses_direct_io;
+  FioJob tuned = job;
+  tuned.uses_huge_pages = true;
   Samples kvactor;
   Samples fio;
+  Samples tuned_fio;
   Contest contest;
-  contest.enter(kvactor, ours);
   contest.enter(fio, [&] { return run_fio(job); });
+  contest.enter(kvactor, ours);
+  contest.enter(tuned_fio, [&] { return run_fio(tuned); });
   while (contest.pairs() < min_pairs) {
     context.progress(fmt::format("{}: {} of {} pairs", name, contest.pairs(), min_pairs));
     contest.run_round();
   }
-  Row row = throughput_row(name, "fio", {kvactor, fio}, static_cast<double>(job.total_bytes));
-  row.target = fio_target;
-  return row;
+  const auto bytes = static_cast<double>(job.total_bytes);
+  Rows rows{throughput_row(name, "fio", {kvactor, fio}, bytes),
+            throughput_row(name, "fio_huge_pages", {kvactor, tuned_fio}, bytes)};
+  rows.front().target = fio_target;
+  return rows;
 }
 
 /// Each load is a new runtime's first, so that every block is read. They were saved in another
 /// order, so that each is a read of its own.
-Row measure_load(const Context& context, const Shape& shape) {
+Rows measure_load(const Context& context, const Shape& shape) {
   const ScratchFolder folder(context.folder);
   Prefix prefix(shape, context.scaled(1_GiB / shape.block_bytes()));
   const std::uint64_t disk_bytes = 2 * prefix.size_bytes();
@@ -87,7 +95,7 @@ Row measure_load(const Context& context, const Shape& shape) {
 }
 
 /// From the call of the save until it is durable, on a disk that is full and turns over.
-Row measure_spill(const Context& context, const Shape& shape) {
+Rows measure_spill(const Context& context, const Shape& shape) {
   const ScratchFolder folder(context.folder);
   Prefix prefix(shape, context.scaled(shape.prefix_blocks()));
   const Runtime runtime =
@@ -166,9 +174,11 @@ Row measure_reopen(const Context& context) {
 std::vector<Row> run_disk(const Context& context) {
   std::vector<Row> rows;
   if (has_fio(ScratchFolder(context.folder).path())) {
-    rows.push_back(measure_load(context, large_segments));
-    rows.push_back(measure_load(context, small_segments));
-    rows.push_back(measure_spill(context, large_segments));
+    for (const Rows& more :
+         {measure_load(context, large_segments), measure_load(context, small_segments),
+          measure_spill(context, large_segments)}) {
+      rows.insert(rows.end(), more.begin(), more.end());
+    }
   } else {
     context.warn("fio is not installed, so the rows of loads and spills are skipped");
   }

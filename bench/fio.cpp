@@ -19,7 +19,6 @@ constexpr const char* report_name = "fio.json";
 
 /// In the folder, since fio would split a path at its colons.
 bool run(const std::filesystem::path& folder, std::vector<std::string> arguments) {
-  arguments.insert(arguments.begin(), "fio");
   std::vector<char*> pointers;
   pointers.reserve(arguments.size() + 1);
   for (std::string& argument : arguments) pointers.push_back(argument.data());
@@ -30,7 +29,7 @@ bool run(const std::filesystem::path& folder, std::vector<std::string> arguments
   posix_spawn_file_actions_addchdir_np(&actions, folder.c_str());
   posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
   pid_t child = 0;
-  const int error = posix_spawnp(&child, "fio", &actions, nullptr, pointers.data(), environ);
+  const int error = posix_spawnp(&child, pointers[0], &actions, nullptr, pointers.data(), environ);
   posix_spawn_file_actions_destroy(&actions);
   int status = 0;
   return error == 0 && waitpid(child, &status, 0) == child && status == 0;
@@ -39,12 +38,15 @@ bool run(const std::filesystem::path& folder, std::vector<std::string> arguments
 }  // namespace
 
 bool has_fio(const std::filesystem::path& folder) {
-  return run(folder, {"--version"});
+  return run(folder, {"fio", "--version"});
 }
 
 double run_fio(const FioJob& job) {
   const bool reads = job.direction == Direction::load;
   std::vector<std::string> arguments{
+      "env",
+      fmt::format("GLIBC_TUNABLES=glibc.malloc.hugetlb={:d}", job.uses_huge_pages),
+      "fio",
       "--name=baseline",
       "--filename=fio.data",
       "--output-format=json",

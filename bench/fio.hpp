@@ -18,6 +18,8 @@ struct FioJob {
   /// Both are as the disk tier found them to be possible.
   bool uses_io_uring = true;
   bool uses_direct_io = true;
+  /// Its buffers are then like the pool, and the kernel makes fewer, longer requests of them.
+  bool uses_huge_pages = false;
 };
 
 bool has_fio(const std::filesystem::path& folder);

@@ -51,9 +51,11 @@ class Folder {
   virtual Result<Opened> open(const std::string& name) = 0;
   /// An empty file, under a name that was free.
   virtual Errno create(const std::string& name, std::shared_ptr<File>& created) noexcept = 0;
+  /// To a name that is free.
+  virtual Errno rename(const std::string& from, const std::string& to) noexcept = 0;
   /// Succeeds if there is no such file afterwards.
   virtual Errno erase(const std::string& name) noexcept = 0;
-  /// Makes creations and erasures survive a loss of power.
+  /// Makes the changes of names survive a loss of power.
   virtual Errno sync() noexcept = 0;
   /// What the file system has left. The largest number there is if it does not say.
   virtual std::uint64_t free_bytes() noexcept = 0;

@@ -34,6 +34,16 @@ std::uint64_t index_growth(const Region& region, std::uint32_t cells) {
   return bytes - std::min(bytes, region.index_bytes);
 }
 
+/// Emptied first, so that its space is free at once, and closing it takes no time.
+Errno erase_file(Folder& folder, File& file, const std::string& name) {
+  Errno error = EIO;
+  for (int attempt = 0; error != 0 && attempt < attempts; ++attempt) {
+    file.resize(0);
+    error = folder.erase(name);
+  }
+  return error;
+}
+
 }  // namespace
 
 std::uint64_t capacity_of(std::uint64_t size_bytes) {
@@ -56,7 +66,7 @@ Region* Space::newest() const {
 }
 
 std::uint64_t Space::used_bytes() const {
-  std::uint64_t total = 0;
+  std::uint64_t total = spare_.size_bytes;
   for (const auto& [number, region] : catalog_.regions) total += region.size_bytes();
   return total;
 }
@@ -99,7 +109,7 @@ Space::Verdict Space::ask(const Need& need) {
   Region* region = newest();
   if (region == nullptr || region->state == State::closed) return open_next(need);
   if (region->state == State::open && fits(*region, need) &&
-      make_room(index_growth(*region, need.cells)) == Verdict::wait) {
+      make_room(used_bytes() + index_growth(*region, need.cells)) == Verdict::wait) {
     return Verdict::wait;
   }
   close(*region);
@@ -120,12 +130,14 @@ Space::Verdict Space::open_next(const Need& need) {
   }
 
   Region* last = newest();
-  const bool reopens = may_reopen_ && last != nullptr && !last->is_rolled_back &&
+  const bool reopens = may_reopen_ && !spare_.file && last != nullptr && !last->is_rolled_back &&
                        last->data_end + need.data_bytes <= data_bytes;
-  const std::uint64_t needed_bytes = data_bytes - (reopens ? last->data_bytes : 0) + index_bytes;
-  if (used_bytes() + needed_bytes > limit_bytes_ || catalog_.regions.size() >= max_regions) {
-    const Verdict verdict = make_room(needed_bytes);
+  const std::uint64_t total_bytes =
+      used_bytes() - (reopens ? last->data_bytes : spare_.size_bytes) + data_bytes + index_bytes;
+  if (total_bytes > limit_bytes_ || catalog_.regions.size() >= max_regions) {
+    const Verdict verdict = make_room(total_bytes);
     is_measured_ = verdict == Verdict::wait;
+    wants_spare_ = verdict == Verdict::wait && !reopens && !spare_.file && retiring_->records != 0;
     return verdict;
   }
   may_reopen_ = false;
@@ -139,7 +151,7 @@ Space::Verdict Space::open_next(const Need& need) {
 }
 
 /// A region without records goes first, so that a disk that fails every write costs no others.
-Region* Space::choose_victim(std::uint64_t needed_bytes) const {
+Region* Space::choose_victim(std::uint64_t total_bytes) const {
   Region* oldest = nullptr;
   for (auto& [number, region] : catalog_.regions) {
     if (region.state != State::closed) continue;
@@ -147,11 +159,11 @@ Region* Space::choose_victim(std::uint64_t needed_bytes) const {
     if (oldest == nullptr) oldest = &region;
   }
   const bool may_shrink = catalog_.regions.size() >= least_regions_to_shrink;
-  return may_shrink || used_bytes() + needed_bytes > capacity_bytes_ ? oldest : nullptr;
+  return may_shrink || total_bytes > capacity_bytes_ ? oldest : nullptr;
 }
 
-Space::Verdict Space::make_room(std::uint64_t needed_bytes) {
-  retiring_ = choose_victim(needed_bytes);
+Space::Verdict Space::make_room(std::uint64_t total_bytes) {
+  retiring_ = choose_victim(total_bytes);
   if (retiring_ == nullptr) {
     error_ = ENOSPC;
     return Verdict::failed;
@@ -200,24 +212,34 @@ void Space::create(std::uint64_t data_bytes) {
   struct Made {
     Region region;
     Errno error = 0;
+    bool keeps_spare = false;
   };
   auto made = std::make_shared<Made>();
-  const auto make = [made, data_bytes, first = next_number_](Folder& folder) {
+  const auto make = [made, data_bytes, first = next_number_, spare = spare_](Folder& folder) {
     Region& region = made->region;
+    const std::string spare_name = name_of(spare.number, FileKind::data);
+    if (spare.file && folder.rename(spare_name, name_of(first, FileKind::data)) == 0) {
+      region.data_file = spare.file;
+    } else if (spare.file) {
+      made->error = erase_file(folder, *spare.file, spare_name);
+      made->keeps_spare = made->error != 0;
+      if (made->keeps_spare) return;
+    }
     for (region.number = first; region.number < first + attempts; ++region.number) {
       const std::string index = name_of(region.number, FileKind::index);
       const std::string data = name_of(region.number, FileKind::data);
-      made->error = folder.create(index, region.index_file);
-      if (made->error == 0) made->error = folder.create(data, region.data_file);
+      made->error = region.data_file ? 0 : folder.create(data, region.data_file);
       if (made->error == 0) made->error = region.data_file->resize(data_bytes);
+      if (made->error == 0) made->error = folder.create(index, region.index_file);
       if (made->error == 0) return;
-      if (std::exchange(region.index_file, nullptr)) folder.erase(index);
-      if (std::exchange(region.data_file, nullptr)) folder.erase(data);
+      if (const auto file = std::exchange(region.data_file, nullptr))
+        erase_file(folder, *file, data);
     }
   };
   io_.run(make, [this, made, data_bytes] {
     Region& region = made->region;
-    next_number_ = region.number + 1;
+    next_number_ = std::max(next_number_, region.number + 1);
+    if (!made->keeps_spare) spare_ = {};
     catalog_.folder_needs_sync = true;
     if (made->error != 0) {
       is_disk_full_ = is_out_of_space(made->error);
@@ -250,21 +272,22 @@ bool Space::advance() {
   return false;
 }
 
-/// Emptied first, so that the space is free at once, and closing the files takes no time.
 void Space::erase() {
   auto error = std::make_shared<Errno>();
-  const auto erase_files = [error, number = retiring_->number, index = retiring_->index_file,
+  const bool keeps_data = std::exchange(wants_spare_, false);
+  const auto erase_files = [error, keeps_data, number = retiring_->number,
+                            index = retiring_->index_file,
                             data = retiring_->data_file](Folder& folder) {
-    index->resize(0);
-    data->resize(0);
-    *error = folder.erase(name_of(number, FileKind::index));
-    if (*error == 0) *error = folder.erase(name_of(number, FileKind::data));
+    *error = erase_file(folder, *index, name_of(number, FileKind::index));
+    if (*error == 0 && !keeps_data)
+      *error = erase_file(folder, *data, name_of(number, FileKind::data));
   };
-  io_.run(erase_files, [this, error] {
+  io_.run(erase_files, [this, error, keeps_data] {
     Region& region = *std::exchange(retiring_, nullptr);
     retired_cells_ = 0;
     catalog_.folder_needs_sync = true;
     if (*error == 0) {
+      if (keeps_data) spare_ = {region.number, region.data_file, region.data_bytes};
       catalog_.regions.erase(std::uint64_t{region.number});
       find_old_regions();
       return;
@@ -286,7 +309,8 @@ void Space::fail(const char* action, Errno error) {
 
 /// Old is what will be gone once another third of the disk has been written.
 void Space::find_old_regions() {
-  std::uint64_t ahead_bytes = limit_bytes_ - std::min(limit_bytes_, used_bytes());
+  std::uint64_t ahead_bytes =
+      limit_bytes_ - std::min(limit_bytes_, used_bytes() - spare_.size_bytes);
   young_from_ = 0;
   for (const auto& [number, region] : catalog_.regions) {
     if (ahead_bytes >= limit_bytes_ / 3 || &region == newest()) break;

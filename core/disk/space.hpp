@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
+#include <memory>
 
 #include "core/disk/catalog.hpp"
 #include "core/disk/io.hpp"
@@ -15,7 +15,7 @@ std::uint64_t capacity_of(std::uint64_t size_bytes);
 bool can_hold(std::uint64_t capacity_bytes, std::uint64_t part_bytes);
 
 /// Keeps a region open for writing, and the files within their capacity: it closes the full region,
-/// deletes the oldest, and opens the next. Nothing is written before its room has been freed.
+/// retires the oldest, and opens the next. Nothing is written before its room has been freed.
 class Space {
  public:
   struct Need {
@@ -51,10 +51,19 @@ class Space {
   [[nodiscard]] std::uint64_t used_bytes() const;
 
  private:
+  /// The data file of a retired region, which the next one takes over. Writing over blocks is
+  /// faster than freeing them and getting others.
+  struct Spare {
+    std::uint64_t number = 0;
+    std::shared_ptr<File> file;
+    std::uint64_t size_bytes = 0;
+  };
+
   [[nodiscard]] Region* newest() const;
   [[nodiscard]] bool fits(const Region& region, const Need& need) const;
-  [[nodiscard]] Region* choose_victim(std::uint64_t needed_bytes) const;
-  Verdict make_room(std::uint64_t needed_bytes);
+  /// These two are given what `used_bytes` would come to without making room.
+  [[nodiscard]] Region* choose_victim(std::uint64_t total_bytes) const;
+  Verdict make_room(std::uint64_t total_bytes);
   Verdict open_next(const Need& need);
   void close(Region& region);
   void measure();
@@ -77,6 +86,8 @@ class Space {
   std::uint64_t young_from_ = 0;
   Region* retiring_ = nullptr;
   std::uint32_t retired_cells_ = 0;
+  bool wants_spare_ = false;
+  Spare spare_;
   Errno error_ = 0;
   bool has_failed_ = false;
 };

@@ -85,22 +85,14 @@ Result<Settings> resolve(const Config& config) {
 }
 
 Status check_available(const Settings& settings) {
-  std::string missing;
-  const auto lacks = [&missing](std::string_view feature, std::string_view remedy) {
-    missing += fmt::format("{}{} ({})", missing.empty() ? "" : ", ", feature, remedy);
-  };
   const auto layer = write_layer(to_layer(settings), Sizes::in_bytes);
-  for (const auto& [name, feature] : {std::pair{"cluster", "no cluster"}}) {
-    const Node* table = layer.find(name);
-    if (table == nullptr) continue;
-    std::string keys;
-    for (const Node& key : table->children) {
-      keys += fmt::format("{}{}.{}", keys.empty() ? "remove " : " and ", name, key.key);
-    }
-    lacks(feature, keys);
+  const Node* cluster = layer.find("cluster");
+  if (cluster == nullptr) return {};
+  std::string keys;
+  for (const Node& key : cluster->children) {
+    keys += fmt::format("{}cluster.{}", keys.empty() ? "" : " and ", key.key);
   }
-  if (missing.empty()) return {};
-  return invalid("this version of kvactor has " + missing);
+  return invalid(fmt::format("this version of kvactor has no cluster (remove {})", keys));
 }
 
 }  // namespace kvactor::config

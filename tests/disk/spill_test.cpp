@@ -98,6 +98,24 @@ TEST_CASE("ten times the quota stays within it, in a few files, and the newest b
   CHECK(life.world.leaks().empty());
 }
 
+TEST_CASE(
+    "a disk that turns over writes over its files, or where it cannot rename them makes new ones") {
+  const bool can_rename = GENERATE(true, false);
+  SimDisk disk;
+  Life life(disk, {.pool_bytes = small_pool_bytes, .disk_bytes = 2_MiB});
+  put_chains(life, 1, 50);
+  std::size_t created = 0;
+  disk.faults = [&](const SimDisk::Call& call) {
+    created += call.is(Action::create, ".data") ? 1 : 0;
+    return call.action == Action::rename && !can_rename ? Fault::error : Fault::none;
+  };
+  put_chains(life, 50, 150);
+  CHECK((created == 0) == can_rename);
+  CHECK(disk.names(".data").size() == disk.names(".index").size());
+  CHECK(disk.peak_bytes <= 2_MiB);
+  CHECK(serves(life.cache, chain(130, 4)));
+}
+
 TEST_CASE("a block that is in use stays on a disk that turns over") {
   SimDisk disk;
   Life life(disk, {.pool_bytes = small_pool_bytes, .disk_bytes = 4_MiB});

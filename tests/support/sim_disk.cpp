@@ -31,17 +31,21 @@ std::uint64_t size_of(const Spans& memory) {
 
 class SimDisk::File final : public core::disk::File {
  public:
-  File(SimDisk& disk, std::string file, std::shared_ptr<Inode> inode)
-      : name(std::move(file)), disk_(disk), inode_(std::move(inode)), life_(disk.life_) {}
+  File(SimDisk& disk, const std::string& name, std::shared_ptr<Inode> inode)
+      : disk_(disk), inode_(std::move(inode)), life_(disk.life_) {
+    inode_->name = name;
+  }
+
+  [[nodiscard]] const std::string& name() const { return inode_->name; }
 
   Errno transfer(Access access, std::uint64_t offset, const Spans& memory) noexcept override {
     KVACTOR_ASSERT(offset % page_bytes == 0);
     const bool is_read = access == Access::read;
     const std::uint64_t size_bytes = size_of(memory);
     const Fault fault =
-        disk_.fault_of({is_read ? Action::read : Action::write, name, offset, size_bytes}, life_);
+        disk_.fault_of({is_read ? Action::read : Action::write, name(), offset, size_bytes}, life_);
     if (fault == Fault::error) return EIO;
-    if (name.ends_with(".data")) {
+    if (name().ends_with(".data")) {
       (is_read ? disk_.data_bytes_read : disk_.data_bytes_written) += size_bytes;
     }
 
@@ -71,7 +75,7 @@ class SimDisk::File final : public core::disk::File {
   }
 
   Errno sync() noexcept override {
-    const Fault fault = disk_.fault_of({Action::sync, name}, life_);
+    const Fault fault = disk_.fault_of({Action::sync, name()}, life_);
     if (fault == Fault::crash || life_ != disk_.life_) return EIO;
     if (fault == Fault::error) {
       const std::size_t size_bytes = inode_->now.size();
@@ -79,22 +83,20 @@ class SimDisk::File final : public core::disk::File {
       inode_->now.resize(size_bytes);
       return EIO;
     }
-    const auto listed = disk_.files_.find(name);
+    const auto listed = disk_.files_.find(name());
     if (listed == disk_.files_.end() || listed->second != inode_) return ENOENT;
     inode_->synced = inode_->now;
     return 0;
   }
 
   Errno resize(std::uint64_t size_bytes) noexcept override {
-    const Fault fault = disk_.fault_of({Action::resize, name, 0, size_bytes}, life_);
+    const Fault fault = disk_.fault_of({Action::resize, name(), 0, size_bytes}, life_);
     if (fault == Fault::error || fault == Fault::crash) return EIO;
     disk_.resize(*inode_, size_bytes);
     return 0;
   }
 
   [[nodiscard]] int descriptor() const noexcept override { return -1; }
-
-  const std::string name;
 
  private:
   bool allocate(std::uint64_t end) {
@@ -131,6 +133,15 @@ class SimDisk::Folder final : public core::disk::Folder {
     return 0;
   }
 
+  Errno rename(const std::string& from, const std::string& to) noexcept override {
+    if (fails({Action::rename, from})) return EIO;
+    if (disk_.files_.contains(to)) return EEXIST;
+    const auto file = disk_.files_.extract(from);
+    if (!file) return ENOENT;
+    (disk_.files_[to] = file.mapped())->name = to;
+    return 0;
+  }
+
   Errno erase(const std::string& name) noexcept override {
     if (fails({Action::erase, name})) return EIO;
     disk_.erase(name);
@@ -161,7 +172,7 @@ class SimDisk::Queue final : public core::disk::Queue {
 
   void start(core::disk::Transfer transfer) override {
     const Call call{transfer.access == Access::read ? Action::read : Action::write,
-                    static_cast<File&>(*transfer.file).name, transfer.offset,
+                    static_cast<File&>(*transfer.file).name(), transfer.offset,
                     size_of(transfer.memory)};
     add(call, [transfer = std::move(transfer)] {
       transfer.ended(transfer.file->transfer(transfer.access, transfer.offset, transfer.memory));
@@ -207,7 +218,9 @@ void SimDisk::lose_power() {
     if (files_.contains(name) || random_() % 2 == 0) survivors[name] = inode;
   }
   for (const auto& [name, inode] : files_) {
-    if (random_() % 2 == 0) survivors[name] = inode;
+    if (random_() % 2 == 0) continue;
+    std::erase_if(survivors, [&renamed = inode](const auto& old) { return old.second == renamed; });
+    survivors[name] = inode;
   }
   for (const auto& [name, inode] : survivors) {
     std::vector<std::byte> kept = inode->synced;

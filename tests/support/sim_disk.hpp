@@ -20,7 +20,7 @@ namespace kvactor::test {
 /// that has let go of that too early.
 class SimDisk {
  public:
-  enum class Action : std::uint8_t { read, write, sync, resize, create, erase };
+  enum class Action : std::uint8_t { read, write, sync, resize, create, rename, erase };
 
   struct Call {
     Action action = Action::read;
@@ -82,6 +82,8 @@ class SimDisk {
 
  private:
   struct Inode {
+    /// The one that it was last opened, created or renamed under.
+    std::string name;
     std::vector<std::byte> now;
     std::vector<std::byte> synced;
     /// Up to where it has been written.
