@@ -47,11 +47,11 @@ class DiskIo final : public Actor<messages::DiskRingActor> {
 class DiskQueue final : public core::disk::Queue {
  public:
   DiskQueue(caf::actor_system& system, std::shared_ptr<Ring> ring)
-      : ring_(std::move(ring)), files_(spawn_worker(system, Placement::own_thread, "disk_files")) {
+      : system_(system),
+        ring_(std::move(ring)),
+        files_(spawn_worker(system, Placement::own_thread, "disk_files")) {
     if (ring_) disk_io_ = spawn<DiskIo>(system, Placement::own_thread, ring_);
-    while (!ring_ && plain_.size() < plain_depth) {
-      plain_.push_back({spawn_worker(system, Placement::own_thread, "disk_io")});
-    }
+    if (!ring_) spawn_plain();
   }
   DiskQueue(const DiskQueue&) = delete;
   DiskQueue& operator=(const DiskQueue&) = delete;
@@ -63,11 +63,12 @@ class DiskQueue final : public core::disk::Queue {
   }
 
   void start(Transfer transfer) override {
-    if (ring_) {
+    if (ring_ && !ring_->is_broken()) {
       caf::anon_send(disk_io_, messages::Submit{std::move(transfer)});
       ring_->wake();
       return;
     }
+    spawn_plain();
     const Plain& idlest = *std::ranges::min_element(
         plain_, {}, [](const Plain& each) { return each.backlog->load(); });
     ++*idlest.backlog;
@@ -89,6 +90,13 @@ class DiskQueue final : public core::disk::Queue {
     std::shared_ptr<std::atomic<int>> backlog = std::make_shared<std::atomic<int>>(0);
   };
 
+  void spawn_plain() {
+    while (plain_.size() < plain_depth) {
+      plain_.push_back({spawn_worker(system_, Placement::own_thread, "disk_io")});
+    }
+  }
+
+  caf::actor_system& system_;
   std::shared_ptr<Ring> ring_;
   messages::WorkerActor files_;
   messages::DiskRingActor disk_io_;

@@ -169,7 +169,7 @@ class Storage final : public Actor<messages::StorageActor> {
     store();
     if (disk_->advance()) tick_soon();
     announce_evictions();
-    disk_->deliver();
+    if (disk_->deliver()) tick_soon();
     if (is_closing_ && disk_->is_idle()) quit();
   }
 

@@ -62,9 +62,12 @@ class PosixFile final : public core::disk::File {
     return ENOMEM;
   }
 
-  Errno sync() noexcept override {
+  [[nodiscard]] bool is_deleted() const noexcept override {
     struct stat status {};
-    if (fstat(descriptor(), &status) == 0 && status.st_nlink == 0) return ENOENT;
+    return fstat(descriptor(), &status) == 0 && status.st_nlink == 0;
+  }
+
+  Errno sync() noexcept override {
     return uninterrupted([this] { return fdatasync(descriptor()); });
   }
 

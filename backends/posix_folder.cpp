@@ -1,5 +1,6 @@
 #include "backends/posix_folder.hpp"
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <filesystem>
@@ -15,6 +16,7 @@
 #include <unistd.h>
 
 #include "backends/posix_file.hpp"
+#include "core/disk/format.hpp"
 #include "core/refusal.hpp"
 
 namespace kvactor::backends {
@@ -112,8 +114,7 @@ class PosixFolder final : public core::disk::Folder {
   Errno create(const std::string& name,
                std::shared_ptr<core::disk::File>& created) noexcept override try {
     Errno error = make(name);
-    // The folder itself has been deleted.
-    if (error == ENOENT && claim()) error = make(name);
+    if (error == ENOENT && claim_again()) error = make(name);
     if (error != 0) return error;
     Descriptor file([&] { return openat(folder_.get(), name.c_str(), file_flags); });
     if (!file) {
@@ -146,6 +147,20 @@ class PosixFolder final : public core::disk::Folder {
   }
 
  private:
+  /// The folder itself has been deleted. Files in one that has taken its place are not this tier's.
+  bool claim_again() {
+    Descriptor deleted = std::move(folder_);
+    if (claim()) {
+      const Result<std::vector<std::string>> names = list();
+      const auto is_kvactors = [](const auto& name) {
+        return core::disk::parse_name(name).has_value();
+      };
+      if (names && std::ranges::none_of(*names, is_kvactors)) return true;
+    }
+    folder_ = std::move(deleted);
+    return false;
+  }
+
   /// This may wait long for the disk, so it is not done by a `Descriptor`, which holds off `fork`.
   [[nodiscard]] Errno make(const std::string& name) const {
     const int made =

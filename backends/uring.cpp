@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cerrno>
 #include <deque>
 #include <map>
@@ -27,10 +28,16 @@ using core::disk::Transfer;
 /// The tier never has more transfers than this.
 constexpr std::uint64_t longest_queue = 1024;
 
+Status refusal(Errno error) {
+  return core::refuse(Code::out_of_resources, "io_uring is refused ({})",
+                      std::generic_category().message(error));
+}
+
 class Uring final : public core::disk::Ring {
  public:
-  explicit Uring(std::uint64_t queue_size)
-      : depth_(static_cast<unsigned>(std::min(queue_size, longest_queue))) {}
+  Uring(std::uint64_t queue_size, std::function<void(const Status&)> on_broken)
+      : depth_(static_cast<unsigned>(std::min(queue_size, longest_queue))),
+        on_broken_(std::move(on_broken)) {}
   Uring(const Uring&) = delete;
   Uring& operator=(const Uring&) = delete;
   ~Uring() override {
@@ -52,7 +59,7 @@ class Uring final : public core::disk::Ring {
       io_uring_ring_dontfork(&ring_);
     }
     io_uring_prep_nop(io_uring_get_sqe(&ring_));
-    if (const int result = io_uring_submit(&ring_); result != 1) return result < 0 ? -result : EIO;
+    if (const Errno error = enter(); error != 0) return error;
     io_uring_cqe* ended = nullptr;
     if (const int result = io_uring_wait_cqe(&ring_, &ended); result < 0) return -result;
     io_uring_cqe_seen(&ring_, ended);
@@ -87,6 +94,7 @@ class Uring final : public core::disk::Ring {
   }
 
   void wake() noexcept override { eventfd_write(wake_.get(), 1); }
+  [[nodiscard]] bool is_broken() const noexcept override { return is_broken_; }
 
  private:
   struct Flight {
@@ -111,8 +119,24 @@ class Uring final : public core::disk::Ring {
         request, transfer.file->descriptor(), flight.vectors.data(),
         static_cast<unsigned>(flight.vectors.size()), transfer.offset);
     request->user_data = last_id_;
-    is_broken_ = io_uring_submit(&ring_) != 1;
-    return !is_broken_;
+    const Errno error = enter();
+    if (error == 0) return true;
+    is_broken_ = true;
+    on_broken_(refusal(error));
+    return false;
+  }
+
+  /// Submits the one request that is new. A kernel that is short of memory gets a moment.
+  Errno enter() {
+    constexpr int patience_ms = 100;
+    for (int waited_ms = 0;; ++waited_ms) {
+      const int result = io_uring_submit(&ring_);
+      if (result == 1) return 0;
+      const Errno error = result == 0 ? EAGAIN : -result;
+      const bool may_pass = error == EAGAIN || error == EBUSY || error == EINTR || error == ENOMEM;
+      if (!may_pass || waited_ms == patience_ms) return error;
+      poll(nullptr, 0, 1);
+    }
   }
 
   /// Plain calls do whatever the ring has left undone or has refused, and say why that fails.
@@ -129,9 +153,10 @@ class Uring final : public core::disk::Ring {
   }
 
   const unsigned depth_;
+  const std::function<void(const Status&)> on_broken_;
   io_uring ring_{};
   bool is_open_ = false;
-  bool is_broken_ = false;
+  std::atomic<bool> is_broken_{false};
   Descriptor wake_;
   std::deque<Transfer> waiting_;
   std::map<std::uint64_t, Flight> flights_;
@@ -140,12 +165,10 @@ class Uring final : public core::disk::Ring {
 
 }  // namespace
 
-Result<std::shared_ptr<core::disk::Ring>> make_uring(std::uint64_t queue_size) {
-  auto ring = std::make_shared<Uring>(queue_size);
-  if (const Errno error = ring->open(); error != 0) {
-    return core::refuse(Code::out_of_resources, "io_uring is refused ({})",
-                        std::generic_category().message(error));
-  }
+Result<std::shared_ptr<core::disk::Ring>> make_uring(std::uint64_t queue_size,
+                                                     std::function<void(const Status&)> on_broken) {
+  auto ring = std::make_shared<Uring>(queue_size, std::move(on_broken));
+  if (const Errno error = ring->open(); error != 0) return refusal(error);
   return std::shared_ptr<core::disk::Ring>(std::move(ring));
 }
 

@@ -9,6 +9,7 @@
 #include "cli/bad_input.hpp"
 #include "cli/configuration.hpp"
 #include "cli/figures.hpp"
+#include "core/disk/spiller.hpp"
 #include "core/geometry.hpp"
 #include "core/limits.hpp"
 #include "runtime/config/quantities.hpp"
@@ -73,8 +74,9 @@ ReplayTarget start_replay_target(const Trace& trace, const ReplayOptions& option
   Cache cache = accepted(runtime.open(spec));
   const core::Geometry pool(settings.memory.size_bytes);
   const core::Fit block = pool.fit(options.block_bytes);
-  const std::uint64_t pinned = pool.data_bytes() / 4 / block.slot_bytes / block.slots;
-  return {std::move(runtime), std::move(cache), std::min<std::uint64_t>(pinned, core::batch_items)};
+  const auto safe = core::disk::Spiller::share_of(pool, settings.memory.max_blocks);
+  return {std::move(runtime), std::move(cache),
+          std::min(safe.parts, safe.size_bytes / block.slot_bytes / block.slots)};
 }
 
 }  // namespace kvactor::cli

@@ -2,18 +2,22 @@
 
 #include <algorithm>
 
-#include "bench/random.hpp"
+#include "core/keys.hpp"
 
 namespace kvactor::cli {
 
 void Trace::add_request(std::span<const BlockId> ids) {
   std::vector<Key>& keys = requests_.emplace_back();
   keys.reserve(ids.size());
-  std::uint64_t number = 0;
+  Key parent;
   for (const BlockId& id : ids) {
-    const std::uint64_t unused = numbers_.size() + 1;
-    number = numbers_.try_emplace({number, id.bits, id.negative}, unused).first->second;
-    keys.push_back(bench::numbered_key(number));
+    const auto [known, is_new] =
+        keys_.try_emplace({parent.high, parent.low, id.bits, id.negative ? 1U : 0U});
+    if (is_new) {
+      const Link& link = known->first;
+      known->second = core::digest({reinterpret_cast<const char*>(link.data()), sizeof link});
+    }
+    keys.push_back(parent = known->second);
   }
   longest_chain_ = std::max(longest_chain_, ids.size());
 }

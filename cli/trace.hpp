@@ -1,9 +1,9 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
-#include <tuple>
 #include <vector>
 
 #include <absl/container/flat_hash_map.h>
@@ -21,17 +21,20 @@ struct BlockId {
 /// Requests in order, each a chain of keys.
 class Trace {
  public:
-  /// Two blocks get the same key exactly when their ids, and all the ids before them, are equal.
+  /// Two blocks get the same key when their ids, and all the ids before them, are equal. That holds
+  /// between traces too, since a disk keeps blocks from one replay to the next.
   void add_request(std::span<const BlockId> ids);
 
   [[nodiscard]] const std::vector<std::vector<Key>>& requests() const noexcept { return requests_; }
-  [[nodiscard]] std::size_t distinct_blocks() const noexcept { return numbers_.size(); }
+  [[nodiscard]] std::size_t distinct_blocks() const noexcept { return keys_.size(); }
   [[nodiscard]] std::size_t longest_chain() const noexcept { return longest_chain_; }
 
  private:
+  /// The parent's key, and the block's id.
+  using Link = std::array<std::uint64_t, 4>;
+
   std::vector<std::vector<Key>> requests_;
-  /// (the parent's number or 0, id) → the block's number. Numbering cannot collide as a hash could.
-  absl::flat_hash_map<std::tuple<std::uint64_t, std::uint64_t, bool>, std::uint64_t> numbers_;
+  absl::flat_hash_map<Link, Key> keys_;
   std::size_t longest_chain_ = 0;
 };
 

@@ -10,7 +10,8 @@ namespace kvactor::core {
 
 using CacheId = std::uint16_t;
 using OperationId = std::uint64_t;
-/// A write session's id, which is also that of everything it writes. Never 0, and never reused.
+/// A write session's id, which is also that of everything it writes. Never 0, below 2^62, and never
+/// reused.
 using WriteId = std::uint64_t;
 /// Chosen by whoever asks for the lease, so that it can give it up without waiting for the answer.
 using LeaseId = std::uint64_t;

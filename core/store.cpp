@@ -163,7 +163,7 @@ Store::Verdict Store::refusal(const Demand& demand, const Round& round) const {
   if (round.out_of_time) return Verdict::again;
   const bool chain_fills_pool = round.own_bytes > inventory_.pool().geometry().data_bytes() / 2;
   // What the backing has written may be evicted even from the writer's own chain.
-  const bool is_draining = backing_ != nullptr && backing_->has_pins();
+  const bool is_draining = backing_ != nullptr && backing_->is_busy();
   if (!is_draining && (leases_.empty() || chain_fills_pool)) return Verdict::no_space;
   return bytes_by_session_.contains(demand.claimant) ? Verdict::busy : Verdict::wait;
 }
@@ -184,6 +184,10 @@ bool Store::is_claimed(EntryId id, OperationId claimant) const {
          (backing_ == nullptr || !backing_->holds(id));
 }
 
+bool Store::is_in_use(EntryId id) const {
+  return inventory_[id].pins != 0 || (backing_ != nullptr && backing_->shields(id));
+}
+
 void Store::evict(EntryId id) {
   const Inventory::Entry& entry = inventory_[id];
   if (backing_ == nullptr || !backing_->evicting(id)) {
@@ -202,7 +206,7 @@ Store::Round Store::evict_until(OperationId claimant, absl::FunctionRef<bool()> 
       round.own_bytes += inventory_.size_bytes(entry.cache, entry.part);
       return true;
     }
-    if (entry.pins != 0) return true;
+    if (is_in_use(id)) return true;
     evict(id);
     if (done()) return false;
     round.out_of_time = --budget == 0;
@@ -219,9 +223,7 @@ std::uint64_t Store::excess_blocks() const {
 void Store::trim(OperationId claimant) {
   std::uint64_t blocks = excess_blocks();
   if (blocks == 0) return;
-  const auto is_kept = [&](EntryId id) {
-    return inventory_[id].pins != 0 || is_claimed(id, claimant);
-  };
+  const auto is_kept = [&](EntryId id) { return is_in_use(id) || is_claimed(id, claimant); };
   std::vector<EntryId> victims;
   absl::flat_hash_set<EntryId> chosen;
   inventory_.policy().offer_victims([&](EntryId id) {

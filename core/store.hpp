@@ -58,10 +58,12 @@ class Store {
     /// A load or a request has named these. `no_entry` stands for a part that is not in the pool.
     virtual void used(std::span<const EntryId> entries) = 0;
     virtual bool holds(EntryId id) = 0;
+    /// Whether the entry must stay for now. It may be moved.
+    [[nodiscard]] virtual bool shields(EntryId id) const = 0;
     /// The entry is about to be evicted. Returns `holds`.
     virtual bool evicting(EntryId id) = 0;
-    /// Whether it has pinned entries, which it will let go of by itself.
-    [[nodiscard]] virtual bool has_pins() const = 0;
+    /// Whether it has pinned or shielded entries, which it will let go of by itself.
+    [[nodiscard]] virtual bool is_busy() const = 0;
   };
 
   using Evicted = std::map<CacheId, std::vector<Written>>;
@@ -110,6 +112,7 @@ class Store {
 
   void set_backing(Backing* backing) { backing_ = backing; }
   [[nodiscard]] Inventory& inventory() { return inventory_; }
+  [[nodiscard]] std::optional<std::uint64_t> max_blocks() const { return max_blocks_; }
   /// `allocate` without a lease: the entries are the caller's to store and unpin.
   Verdict take(const Demand& demand, std::vector<EntryId>& entries);
   /// `pin` for entries that are pinned already. The lease takes those pins over.
@@ -136,6 +139,7 @@ class Store {
   };
 
   [[nodiscard]] bool is_claimed(EntryId id, OperationId claimant) const;
+  [[nodiscard]] bool is_in_use(EntryId id) const;
   void evict(EntryId id);
   Round evict_until(OperationId claimant, absl::FunctionRef<bool()> done);
   [[nodiscard]] std::uint64_t excess_blocks() const;

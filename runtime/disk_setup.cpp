@@ -16,9 +16,13 @@ std::shared_ptr<core::disk::Ring> choose_ring(const config::Settings& settings,
                                               const core::disk::Devices& devices) {
   const config::PosixParameters posix = config::posix_parameters(settings.backends);
   if (!posix.use_uring) return nullptr;
-  auto ring = backends::make_uring(posix.kernel_queue_size);
-  if (!ring) devices.warn(ring.message() + "; the disk tier uses plain reads and writes");
-  devices.counters->uses_io_uring = ring.ok();
+  const auto refused = [counters = devices.counters, say = devices.warn](const Status& why) {
+    counters->uses_io_uring = false;
+    say(why.message() + "; the disk tier uses plain reads and writes");
+  };
+  devices.counters->uses_io_uring = true;
+  auto ring = backends::make_uring(posix.kernel_queue_size, refused);
+  if (!ring) refused(ring);
   return *ring;
 }
 
@@ -27,6 +31,10 @@ void warn_of_findings(const core::disk::Recovered& recovered, const core::disk::
     setup.devices.warn(
         fmt::format("the disk tier has dropped the records of {} damaged index cells",
                     recovered.damaged_cells));
+  }
+  if (recovered.has_shrunk) {
+    setup.devices.warn(
+        "the disk tier's folder held more than disk.size, so its oldest blocks are gone");
   }
   std::uint64_t missing_bytes = setup.capacity_bytes;
   for (const auto& [number, region] : setup.catalog->regions) missing_bytes -= region.size_bytes();
@@ -60,7 +68,8 @@ Result<OpenDisk> open_disk(const config::Settings& settings, core::disk::Devices
   if (!recovered) return in_folder(recovered);
 
   auto ring = devices.queue ? nullptr : choose_ring(settings, devices);
-  OpenDisk disk{{std::move(devices), std::move(recovered->catalog), capacity_bytes},
+  OpenDisk disk{{std::move(devices), std::move(recovered->catalog), capacity_bytes,
+                 core::divide_up(settings.limits.queued_operations, 4)},
                 std::move(ring),
                 std::move(recovered->holdings)};
   warn_of_findings(*recovered, disk.setup);

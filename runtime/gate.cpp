@@ -24,9 +24,11 @@ std::uint64_t pass_limit(std::uint64_t max_operations) {
 
 }  // namespace
 
-Gate::Gate(std::uint64_t max_operations, std::uint64_t max_bytes, Hooks hooks)
+Gate::Gate(std::uint64_t max_operations, std::uint64_t max_bytes, Hooks hooks,
+           std::uint64_t last_id)
     : hooks_(std::move(hooks)),
       max_passes_(pass_limit(max_operations)),
+      last_id_(last_id),
       admission_(max_operations, max_bytes) {}
 
 void Gate::submit(const std::shared_ptr<OperationState>& operation, core::Time deadline,

@@ -65,7 +65,8 @@ class Gate : public std::enable_shared_from_this<Gate> {
     std::size_t passes = 0;
   };
 
-  Gate(std::uint64_t max_operations, std::uint64_t max_bytes, Hooks hooks);
+  Gate(std::uint64_t max_operations, std::uint64_t max_bytes, Hooks hooks,
+       std::uint64_t last_id = 0);
 
   [[nodiscard]] core::Time now() const { return hooks_.now(); }
   std::uint64_t fresh_id() { return last_id_.fetch_add(1, std::memory_order_relaxed) + 1; }
@@ -135,7 +136,7 @@ class Gate : public std::enable_shared_from_this<Gate> {
   const Hooks hooks_;
   const backends::Birthplace birthplace_;
   const std::uint64_t max_passes_;
-  std::atomic<std::uint64_t> last_id_{0};
+  std::atomic<std::uint64_t> last_id_;
 
   std::mutex mutex_;
   std::condition_variable drained_;

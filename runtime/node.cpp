@@ -1,6 +1,7 @@
 #include "runtime/node.hpp"
 
 #include <numeric>
+#include <random>
 #include <utility>
 
 #include "backends/host_copy.hpp"
@@ -17,6 +18,12 @@ namespace kvactor::detail {
 namespace {
 
 constexpr Duration shutdown_patience = std::chrono::seconds(2);
+
+/// The ids of writes outlive the process on disk, so no two processes may count through the same.
+std::uint64_t random_first_id() {
+  std::random_device random;
+  return std::uniform_int_distribution<std::uint64_t>(0, std::uint64_t{1} << 61U)(random);
+}
 
 }  // namespace
 
@@ -49,7 +56,8 @@ Node::Node(const config::Settings& settings, StandIns stand_ins,
       settings.limits.queued_operations, settings.limits.queued_bytes,
       Gate::Hooks{[ensemble](core::Time when) { ensemble->set_timer(when); },
                   [ensemble](std::function<void()> call) { ensemble->post(std::move(call)); },
-                  std::move(stand_ins.now), std::move(stand_ins.step)});
+                  std::move(stand_ins.now), std::move(stand_ins.step)},
+      stand_ins.system == nullptr ? random_first_id() : 0);
   // GPUs and the disk let go of the pool last, when they have nothing in flight.
   auto on_release = [memory, signal = pool_released_](core::PoolMemory* /*pool*/) mutable {
     memory = nullptr;

@@ -84,6 +84,7 @@ void Catalog::add_cache(CacheId cache, const Key& identity, std::size_t parts) {
   owner.cache = cache;
   owner.set_parts(parts);
   by_cache_.push_back(&owner);
+  if (std::exchange(owner.lacks_note, false)) unnoted_.push_back(cache);
   for (const Written& part : std::exchange(owner.lost, {})) {
     if (part.part < parts) losses_.push_back({cache, part, false});
   }
@@ -132,11 +133,18 @@ bool Catalog::append(Region& region, CacheId cache, const Written& part, std::ui
 }
 
 void Catalog::note_epoch(Region* region) {
-  const Owner& owner = *by_cache_[unnoted_.back()];
+  Owner& owner = *by_cache_[unnoted_.back()];
   unnoted_.pop_back();
+  owner.lacks_note = region == nullptr;
   if (region == nullptr) return;
   add_cells(*region, {.identity = owner.identity, .epoch = owner.epoch, .key = {}}, {});
   ++erasures_;
+}
+
+void Catalog::renew_notes() {
+  for (Owner* owner : by_cache_) {
+    if (std::exchange(owner->lacks_note, false)) unnoted_.push_back(*owner->cache);
+  }
 }
 
 Position Catalog::add_cells(Region& region, Cell cell, std::span<const std::uint32_t> checksums) {
@@ -208,7 +216,9 @@ void Catalog::discard(Region& region, std::uint32_t cell, bool is_fault) {
   Owner& owner = owners_.at(record.identity);
   if (record.epoch != owner.epoch) return;
   if (record.size_bytes == 0) {
-    if (owner.cache && !is_fault) unnoted_.push_back(*owner.cache);
+    // After a fault, writing it again at once would only repeat that.
+    owner.lacks_note = !owner.cache || is_fault;
+    if (!owner.lacks_note) unnoted_.push_back(*owner.cache);
     return;
   }
 

@@ -73,6 +73,8 @@ class Catalog {
   [[nodiscard]] bool has_unnoted_epoch() const { return !unnoted_.empty(); }
   /// Notes one of them in the region, or without one gives up on it.
   void note_epoch(Region* region);
+  /// Tries again the notes that were given up, or lost to a fault.
+  void renew_notes();
 
   /// Erases every copy of these parts.
   void remove(CacheId cache, std::span<const Item> items);
@@ -103,6 +105,7 @@ class Catalog {
     std::vector<KeyTable<Position>> older;
     /// What it has lost since `restore`, until it is opened.
     std::vector<Written> lost;
+    bool lacks_note = false;
 
     void set_parts(std::size_t parts);
     void clear();

@@ -1,6 +1,7 @@
 #include "core/disk/committer.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <utility>
 #include <vector>
@@ -61,7 +62,7 @@ struct Committer::Step {
 void Committer::start(bool is_durable, Then then) {
   commit_ = Commit{is_durable, std::move(then), {}};
   commit_->erasures = catalog_.erasures();
-  commit_->syncs_folder = is_durable && std::exchange(catalog_.folder_needs_sync, false);
+  if (is_durable) add_control();
   changes_ = catalog_.changes();
   appended_bytes_ = catalog_.appended_bytes();
   for (auto& [number, region] : catalog_.regions) {
@@ -72,30 +73,64 @@ void Committer::start(bool is_durable, Then then) {
   step();
 }
 
-void Committer::step() {
-  if (!commit_->due.empty()) {
-    auto& [number, due] = *commit_->due.begin();
-    Region& region = catalog_.regions.at(number);
-    const std::shared_ptr<Step> next = prepare(region, due);
-    io_.run([next](Folder&) { next->run(); },
-            [this, next, &region] {
-              conclude(region, *next);
-              step();
-            });
-  } else if (std::exchange(commit_->syncs_folder, false)) {
-    auto error = std::make_shared<Errno>();
-    io_.run([error](Folder& folder) { *error = folder.sync(); },
-            [this, error] {
-              if (*error != 0) {
-                io_.report("sync its folder", *error);
-                commit_->error = *error;
-                catalog_.folder_needs_sync = true;
-              }
-              finish();
-            });
-  } else {
-    finish();
+/// Only a healthy region that is written and synced beside a suspect one shows whether the fault is
+/// that region's or the whole disk's.
+void Committer::add_control() {
+  Region* healthy = nullptr;
+  bool has_suspect = false;
+  for (auto& [number, region] : catalog_.regions) {
+    has_suspect |= region.is_suspect;
+    if (!region.is_suspect && region.cells.size() != 0) healthy = &region;
   }
+  if (!has_suspect || healthy == nullptr) return;
+  healthy->cells.dirty.insert(0);
+  healthy->needs_sync = true;
+}
+
+void Committer::step() {
+  if (commit_->due.empty()) {
+    commit_->is_durable ? check_folder() : finish();
+    return;
+  }
+  auto& [number, due] = *commit_->due.begin();
+  Region& region = catalog_.regions.at(number);
+  const std::shared_ptr<Step> next = prepare(region, due);
+  io_.run([next](Folder&) { next->run(); },
+          [this, next, &region] {
+            conclude(region, *next);
+            step();
+          });
+}
+
+/// What is in a file that has been deleted is not durable, however often it is synced.
+void Committer::check_folder() {
+  struct Check {
+    std::map<std::uint64_t, std::array<std::shared_ptr<File>, 2>> files;
+    Errno error = 0;
+  };
+  auto check = std::make_shared<Check>();
+  for (const auto& [number, region] : catalog_.regions) {
+    if (region.records != 0) check->files[number] = {region.index_file, region.data_file};
+  }
+  const auto keep_deleted =
+      [check, syncs = std::exchange(catalog_.folder_needs_sync, false)](Folder& folder) {
+        std::erase_if(check->files, [](const auto& region) {
+          return std::ranges::none_of(region.second, &File::is_deleted);
+        });
+        if (syncs) check->error = folder.sync();
+      };
+  io_.run(keep_deleted, [this, check] {
+    if (check->error != 0) {
+      io_.report("sync its folder", commit_->error = check->error);
+      catalog_.folder_needs_sync = true;
+    }
+    for (const auto& [number, files] : check->files) {
+      io_.report("find one of its files", commit_->error = ENOENT);
+      Region& region = catalog_.regions.at(number);
+      region.is_suspect = region.is_condemned = true;
+    }
+    finish();
+  });
 }
 
 std::shared_ptr<Committer::Step> Committer::prepare(Region& region, Due& due) const {
@@ -129,9 +164,11 @@ void Committer::conclude(Region& region, const Step& done) {
     return;
   } else {
     region.written_cells = due.cells;
-    if (done.syncs) region.synced_cells = due.cells;
-    if (done.syncs) region.failed_at.reset();
-    ++successes_;
+    if (done.syncs) {
+      region.synced_cells = due.cells;
+      region.is_suspect = false;
+      commit_->has_any_passed |= !done.stretches.empty();
+    }
   }
   commit_->due.erase(region.number);
 }
@@ -141,8 +178,7 @@ void Committer::conclude(Region& region, const Step& done) {
 void Committer::roll_back(Region& region, const Step& failed) {
   io_.report(failed.has_sync_failed ? "sync a file" : "write an index", failed.error);
   commit_->error = failed.error;
-  region.is_condemned = region.failed_at && *region.failed_at != successes_;
-  region.failed_at = successes_;
+  if (std::exchange(region.is_suspect, true)) commit_->relapsed = region.number;
   region.needs_sync = true;
   space_.give_up(region, failed.error);
   region.is_rolled_back = true;
@@ -167,6 +203,8 @@ void Committer::roll_back(Region& region, const Step& failed) {
 void Committer::finish() {
   const Commit done = *std::exchange(commit_, std::nullopt);
   if (done.error == 0 && done.is_durable) erasures_ = done.erasures;
+  // One at a time, in case it is the whole disk that comes and goes.
+  if (done.relapsed && done.has_any_passed) catalog_.regions.at(*done.relapsed).is_condemned = true;
   // What a failure has changed is no reason to try again at once.
   if (done.error != 0) changes_ = catalog_.changes();
   done.then(done.error);

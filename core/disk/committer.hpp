@@ -25,7 +25,8 @@ class Committer {
 
   Committer(Catalog& catalog, Space& space, Io& io) : catalog_(catalog), space_(space), io_(io) {}
 
-  [[nodiscard]] bool is_idle() const { return !commit_; }
+  /// What the commit that is running has failed with so far.
+  [[nodiscard]] Errno error() const { return commit_ ? commit_->error : 0; }
   /// Whether the catalog has changed since the last commit began, and by how much data.
   [[nodiscard]] bool has_news() const { return catalog_.changes() != changes_; }
   [[nodiscard]] std::uint64_t news_bytes() const {
@@ -47,13 +48,17 @@ class Committer {
     Then then;
     /// By region.
     std::map<std::uint64_t, Due> due;
-    bool syncs_folder = false;
+    /// A region that has now failed twice running, and whether another has passed.
+    std::optional<std::uint64_t> relapsed{};
+    bool has_any_passed = false;
     std::uint64_t erasures = 0;
     Errno error = 0;
   };
   struct Step;
 
+  void add_control();
   void step();
+  void check_folder();
   std::shared_ptr<Step> prepare(Region& region, Due& due) const;
   void conclude(Region& region, const Step& done);
   void roll_back(Region& region, const Step& failed);
@@ -66,7 +71,6 @@ class Committer {
   std::uint64_t changes_ = 0;
   std::uint64_t appended_bytes_ = 0;
   std::uint64_t erasures_ = 0;
-  std::uint64_t successes_ = 0;
 };
 
 }  // namespace kvactor::core::disk

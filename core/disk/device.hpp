@@ -30,8 +30,10 @@ class File {
 
   /// A read that meets the end of the file keeps what it got, and gives `end_of_file`.
   virtual Errno transfer(Access access, std::uint64_t offset, const Spans& memory) noexcept = 0;
-  /// Makes what was written survive a loss of power. Fails if the file has been deleted.
+  /// Makes what was written survive a loss of power.
   virtual Errno sync() noexcept = 0;
+  /// Whether somebody has taken its name away. It still reads and writes.
+  [[nodiscard]] virtual bool is_deleted() const noexcept = 0;
   virtual Errno resize(std::uint64_t size_bytes) noexcept = 0;
   /// For rings and libraries that do the reading themselves.
   [[nodiscard]] virtual int descriptor() const noexcept = 0;
@@ -90,8 +92,11 @@ class Ring {
   [[nodiscard]] virtual bool is_idle() const = 0;
   /// Ends the transfers that are over. If none is, it first waits for one, or for `wake`.
   virtual void reap() = 0;
-  /// Any thread may call this one.
+
+  // Any thread may call these two.
   virtual void wake() noexcept = 0;
+  /// It has stopped working, and `start` now blocks until the transfer has ended.
+  [[nodiscard]] virtual bool is_broken() const noexcept = 0;
 };
 
 }  // namespace kvactor::core::disk

@@ -182,13 +182,15 @@ void Fetcher::fail_rest(Fetch& fetch, Code code) {
   fetch.slots.resize(fetch.order.items.size(), {no_entry, code});
 }
 
-void Fetcher::deliver() {
+bool Fetcher::deliver() {
+  const std::uint64_t held_before = held_bytes_;
   for (auto next = fetches_.begin(); next != fetches_.end();) {
     Fetch& fetch = next->second;
     const bool is_over =
         fetch.deliver && deliver(fetch) && fetch.delivered == fetch.order.items.size();
     next = is_over ? fetches_.erase(next) : std::next(next);
   }
+  return held_bytes_ != held_before;
 }
 
 bool Fetcher::deliver(Fetch& fetch) {

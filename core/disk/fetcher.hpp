@@ -45,8 +45,8 @@ class Fetcher {
 
   /// Starts the reads that there is room for. Returns whether there is more to do at once.
   bool advance();
-  /// Makes the deliveries that are ready.
-  void deliver();
+  /// Makes the deliveries that are ready. Returns whether that has freed room.
+  bool deliver();
 
   [[nodiscard]] std::size_t fetches() const { return fetches_.size(); }
   [[nodiscard]] bool is_reading() const { return !reader_.is_idle(); }

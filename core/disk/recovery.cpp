@@ -1,9 +1,11 @@
 #include "core/disk/recovery.hpp"
 
 #include <algorithm>
+#include <cerrno>
 #include <cstring>
 #include <system_error>
 
+#include "core/disk/io.hpp"
 #include "core/limits.hpp"
 #include "core/refusal.hpp"
 
@@ -44,28 +46,53 @@ Result<Regions> open_regions(Folder& folder) {
   return regions;
 }
 
-/// A page that cannot be read counts as blank, and is written as that: it might be read next time.
-void read_pages(Region& region, std::uint32_t page, std::span<std::byte> bytes) {
-  const Errno error = region.index_file->transfer(Access::read, page * page_bytes, {bytes});
-  if (error == 0 || error == end_of_file) return;
-  if (bytes.size() == page_bytes) {
+/// What the reading of all the indexes has come to.
+struct Findings {
+  std::uint64_t good_reads = 0;
+  std::uint64_t bad_pages = 0;
+  std::uint64_t damaged_cells = 0;
+  bool has_shrunk = false;
+  /// Of the last page that could not be read.
+  Status failure;
+  bool is_fatal = false;
+};
+
+bool is_bad_sector(Errno error) {
+  return error == EIO || error == ENODATA || error == EILSEQ || error == EBADMSG;
+}
+
+/// A bad page counts as blank, and is written as that: it might be read next time.
+void read_pages(Region& region, std::uint32_t page, std::span<std::byte> bytes,
+                Findings& findings) {
+  Errno error = EIO;
+  for (int attempt = 0; attempt < attempts && error > 0 && !findings.is_fatal; ++attempt) {
+    error = region.index_file->transfer(Access::read, page * page_bytes, {bytes});
+  }
+  if (findings.is_fatal) return;
+  if (error == 0 || error == end_of_file) {
+    ++findings.good_reads;
+  } else if (bytes.size() == page_bytes) {
     std::ranges::fill(bytes, std::byte{0});
     region.cells.dirty.insert(page);
-    return;
-  }
-  for (; !bytes.empty(); bytes = bytes.subspan(page_bytes)) {
-    read_pages(region, page++, bytes.first(page_bytes));
+    ++findings.bad_pages;
+    findings.failure = failed("read", name_of(region.number, FileKind::index), error);
+    findings.is_fatal = !is_bad_sector(error);
+  } else {
+    for (; !bytes.empty(); bytes = bytes.subspan(page_bytes)) {
+      read_pages(region, page++, bytes.first(page_bytes), findings);
+    }
   }
 }
 
-void read_index(Region& region, std::uint64_t room_bytes) {
+void read_index(Region& region, std::uint64_t room_bytes, Findings& findings) {
+  findings.has_shrunk |= region.index_bytes > room_bytes;
   const auto cells = static_cast<std::uint32_t>(std::min<std::uint64_t>(
       std::min(region.index_bytes, room_bytes) / sizeof(Cell), max_region_cells));
   region.cells.resize(cells);
   for (std::uint32_t first = 0; first < cells; first += Image::chunk_cells) {
     const std::uint32_t page = first / cells_per_page;
     const std::uint64_t size_bytes = index_bytes_for(std::min(cells - first, Image::chunk_cells));
-    read_pages(region, page, region.cells.bytes_from(page).first(size_bytes));
+    read_pages(region, page, region.cells.bytes_from(page).first(size_bytes), findings);
   }
   region.cells.resize(static_cast<std::uint32_t>(round_up(cells, cells_per_page)));
 }
@@ -88,11 +115,9 @@ bool is_whole_record(const Region& region, std::uint32_t first) {
   return true;
 }
 
-/// Keeps the leading records that fit in `room_bytes`, and blanks all else. Returns how many cells
-/// were damaged.
-std::uint64_t sift(Region& region, std::uint64_t room_bytes) {
+/// Keeps the leading records that fit in `room_bytes`, and blanks all else.
+void sift(Region& region, std::uint64_t room_bytes, Findings& findings) {
   static constexpr Cell blank{};
-  std::uint64_t damaged = 0;
   std::uint32_t end = 0;
   for (std::uint32_t index = 0; index < region.cells.size();) {
     const Cell& cell = region.cells[index];
@@ -107,13 +132,13 @@ std::uint64_t sift(Region& region, std::uint64_t room_bytes) {
     } else if (std::memcmp(&cell, &blank, sizeof(Cell)) == 0) {
       ++index;
     } else {
-      if (!is_whole) ++damaged;
+      findings.damaged_cells += is_whole ? 0 : 1;
+      findings.has_shrunk |= is_whole;
       while (index < next) region.cells.set(index++, blank);
     }
   }
   region.cells.resize(end);
   region.written_cells = region.synced_cells = end;
-  return damaged;
 }
 
 /// Cuts the files down to the records that were kept. The index goes first, so that no cell is
@@ -144,23 +169,31 @@ Result<Recovered> recover(Folder& folder, std::uint64_t capacity_bytes) {
   Result<Regions> found = open_regions(folder);
   if (!found) return found.status();
 
-  Recovered recovered{std::make_unique<Catalog>(), {}};
+  Findings findings;
   std::uint64_t room_bytes = capacity_bytes;
-  while (!found->empty()) {
-    auto newest = found->extract(std::prev(found->end()));
-    Region& region = newest.mapped();
-    if (region.index_file && region.data_file) {
-      read_index(region, room_bytes);
-      recovered.damaged_cells += sift(region, room_bytes);
-    }
-    if (Status status = region.records == 0 ? erase(folder, region.number) : trim(region);
-        !status) {
+  for (auto next = found->end(); next != found->begin();) {
+    Region& region = (--next)->second;
+    if (!region.index_file || !region.data_file) continue;
+    read_index(region, room_bytes, findings);
+    sift(region, room_bytes, findings);
+    room_bytes -= region.data_end + index_bytes_for(region.cells.size());
+  }
+  // Bad sectors are given up. A disk that gives nothing at all may be back in a minute.
+  if (findings.is_fatal || (findings.good_reads == 0 && findings.bad_pages > 1)) {
+    return findings.failure;
+  }
+
+  for (auto& [number, region] : *found) {
+    if (Status status = region.records == 0 ? erase(folder, number) : trim(region); !status) {
       return status;
     }
-    if (region.records == 0) continue;
-    room_bytes -= region.size_bytes();
-    recovered.catalog->regions.insert(std::move(newest));
   }
+  std::erase_if(*found, [](const auto& each) { return each.second.records == 0; });
+  Recovered recovered{std::make_unique<Catalog>(),
+                      {},
+                      findings.damaged_cells + findings.bad_pages * cells_per_page,
+                      findings.has_shrunk};
+  recovered.catalog->regions = std::move(*found);
   recovered.holdings = recovered.catalog->restore();
   return recovered;
 }

@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <set>
 #include <span>
 #include <vector>
@@ -75,9 +74,9 @@ struct Region {
   bool needs_sync = true;
   /// Its last records could not be written. It takes no others, and its index file is cut short.
   bool is_rolled_back = false;
-  /// If its last commit failed: how many had succeeded on the disk by then.
-  std::optional<std::uint64_t> failed_at;
-  /// It fails although the disk works, so it should go.
+  /// A commit has failed on it, and no durable one has passed since.
+  bool is_suspect = false;
+  /// Its files are deleted, or fail although others work. So it is retired out of turn.
   bool is_condemned = false;
 
   [[nodiscard]] std::uint64_t size_bytes() const { return index_bytes + data_bytes; }

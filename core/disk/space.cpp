@@ -51,7 +51,8 @@ std::uint64_t capacity_of(std::uint64_t size_bytes) {
 }
 
 bool can_hold(std::uint64_t capacity_bytes, std::uint64_t part_bytes) {
-  return round_up(part_bytes, page_bytes) + index_bytes_for(cells_for(part_bytes)) <=
+  // A page is left for notes of epochs, or they and the part would retire each other for ever.
+  return round_up(part_bytes, page_bytes) + index_bytes_for(cells_for(part_bytes)) + page_bytes <=
          capacity_bytes;
 }
 
@@ -63,6 +64,12 @@ Space::Space(Catalog& catalog, Io& io, std::uint64_t capacity_bytes)
 
 Region* Space::newest() const {
   return catalog_.regions.empty() ? nullptr : &catalog_.regions.rbegin()->second;
+}
+
+bool Space::is_retiring() const {
+  return retiring_ != nullptr || std::ranges::any_of(catalog_.regions, [](const auto& each) {
+           return each.second.is_condemned;
+         });
 }
 
 std::uint64_t Space::used_bytes() const {
@@ -123,7 +130,7 @@ Space::Verdict Space::open_next(const Need& need) {
   }
   const std::uint64_t index_bytes = index_bytes_for(need.cells);
   const std::uint64_t data_bytes = std::max(region_data_bytes(limit_bytes_), need.data_bytes);
-  if (data_bytes + index_bytes > limit_bytes_) {
+  if (!can_hold(limit_bytes_, data_bytes)) {
     is_measured_ = false;
     error_ = ENOSPC;
     return region_data_bytes(limit_bytes_) == 0 ? Verdict::failed : Verdict::too_large;
@@ -256,16 +263,16 @@ void Space::create(std::uint64_t data_bytes) {
 bool Space::advance() {
   if (io_.has_task()) return false;
   for (auto& [number, region] : catalog_.regions) {
-    if (is_retiring() || !std::exchange(region.is_condemned, false)) continue;
+    if (retiring_ != nullptr || !std::exchange(region.is_condemned, false)) continue;
     retiring_ = &region;
     region.state = State::retiring;
   }
-  if (!is_retiring()) return false;
+  if (retiring_ == nullptr) return false;
 
   const std::uint64_t end =
       std::min<std::uint64_t>(retiring_->cells.size(), std::uint64_t{retired_cells_} + batch_items);
   for (; retired_cells_ < end; ++retired_cells_) {
-    catalog_.discard(*retiring_, retired_cells_, retiring_->failed_at.has_value());
+    catalog_.discard(*retiring_, retired_cells_, retiring_->is_suspect);
   }
   if (end < retiring_->cells.size()) return true;
   if (retiring_->transfers == 0) erase();

@@ -43,8 +43,8 @@ class Space {
 
   /// Goes on retiring a region. Returns whether there is more to do at once.
   bool advance();
-  /// While it is, the disk has records that the catalog has forgotten.
-  [[nodiscard]] bool is_retiring() const { return retiring_ != nullptr; }
+  /// While it is, the catalog and the files disagree in a way that no commit would mend.
+  [[nodiscard]] bool is_retiring() const;
 
   /// Whether the record is among the next to go, so that one in use should be written again.
   [[nodiscard]] bool is_old(Position position) const { return region_of(position) < young_from_; }

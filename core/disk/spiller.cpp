@@ -15,12 +15,17 @@ constexpr std::size_t slack_parts = 1024;
 
 }  // namespace
 
-Spiller::Spiller(Inventory& inventory, Catalog& catalog, Space& space, Io& io)
-    : inventory_(inventory),
+Spiller::Share Spiller::share_of(const Geometry& pool, std::optional<std::uint64_t> max_blocks) {
+  return {pool.data_bytes() / 4,
+          std::min<std::uint64_t>(batch_items, max_blocks.value_or(UINT64_MAX) / 4)};
+}
+
+Spiller::Spiller(Store& store, Catalog& catalog, Space& space, Io& io)
+    : inventory_(store.inventory()),
       catalog_(catalog),
       space_(space),
       io_(io),
-      share_bytes_(inventory.pool().geometry().data_bytes() / 4) {}
+      share_(share_of(inventory_.pool().geometry(), store.max_blocks())) {}
 
 void Spiller::forget(EntryId id) {
   if (id >= tickets_.size()) tickets_.resize(std::size_t{id} + 1);
@@ -35,36 +40,35 @@ bool Spiller::is_live(const Spill& spill) const {
   return tickets_[spill.entry] == spill.ticket && inventory_.is_current(spill.entry);
 }
 
-std::uint64_t Spiller::size_of(EntryId id) const {
-  return inventory_.size_bytes(inventory_[id].cache, inventory_[id].part);
-}
-
 void Spiller::offer(EntryId id) {
   if (is_in_line(id)) return;
   if (waiting_.size() > 2 * inventory_.entries() + slack_parts) {
     std::erase_if(waiting_, [this](const Spill& spill) { return !is_live(spill); });
   }
   tickets_[id] = ++last_ticket_;
-  waiting_.push_back({last_ticket_, id});
-  pin_more();
+  const std::uint64_t size_bytes = inventory_.size_bytes(inventory_[id].cache, inventory_[id].part);
+  waiting_.push_back({last_ticket_, id, static_cast<std::uint32_t>(size_bytes)});
+  shield_more();
 }
 
 void Spiller::set_aside(EntryId id, Errno error) {
-  if (!is_in_line(id)) fail(0, id, error);
+  if (is_in_line(id)) return;
+  forget(id);
+  fail({0, id}, error);
 }
 
-void Spiller::fail(Ticket ticket, EntryId id, Errno error) {
-  if (!inventory_.is_current(id)) return;
-  if (!failure_ || ticket < failure_->ticket) failure_ = {ticket, error};
+void Spiller::fail(const Spill& spill, Errno error) {
+  if (!is_live(spill)) return;
+  if (!failure_ || spill.ticket < failure_->ticket) failure_ = {spill.ticket, error};
   io_.counters().spills_failed.add(1);
-  tickets_[id] = aside;
+  tickets_[spill.entry] = aside;
   if (set_aside_.size() > 2 * inventory_.entries() + slack_parts) {
     set_aside_.clear();
     for (EntryId each = 0; each < tickets_.size(); ++each) {
       if (tickets_[each] == aside && inventory_.is_current(each)) set_aside_.push_back(each);
     }
   } else {
-    set_aside_.push_back(id);
+    set_aside_.push_back(spill.entry);
   }
 }
 
@@ -74,25 +78,23 @@ void Spiller::retry() {
   }
 }
 
-void Spiller::pin_more() {
+/// One always is, however large.
+void Spiller::shield_more() {
   for (; !waiting_.empty(); waiting_.pop_front()) {
     const Spill& next = waiting_.front();
     if (!is_live(next)) continue;
-    const std::uint64_t size_bytes = size_of(next.entry);
-    if (pinned_parts_ == batch_items || (has_pins() && pinned_bytes_ + size_bytes > share_bytes_)) {
+    const Share with_it{shielded_.size_bytes + next.size_bytes, shielded_.parts + 1};
+    if (is_busy() && (with_it.parts > share_.parts || with_it.size_bytes > share_.size_bytes))
       return;
-    }
-    ready_.emplace_hint(ready_.end(), next.ticket, Pinned{next.entry});
-    inventory_.pin(next.entry);
-    ++pinned_parts_;
-    pinned_bytes_ += size_bytes;
+    ready_.emplace_hint(ready_.end(), next.ticket, std::pair(next, 0));
+    shielded_ = with_it;
+    last_shielded_ = next.ticket;
   }
 }
 
-void Spiller::unpin(EntryId id) {
-  --pinned_parts_;
-  pinned_bytes_ -= size_of(id);
-  inventory_.unpin(id);
+void Spiller::unshield(const Spill& spill) {
+  --shielded_.parts;
+  shielded_.size_bytes -= spill.size_bytes;
 }
 
 bool Spiller::has_settled(Ticket ticket) const {
@@ -104,12 +106,12 @@ bool Spiller::has_settled(Ticket ticket) const {
 void Spiller::advance(bool yields) {
   const std::size_t depth = yields ? max_writes_beside_reads : max_writes;
   if (!note_epochs()) return;
-  for (pin_more(); !ready_.empty() && flying_.size() < depth && start_write();) pin_more();
+  for (shield_more(); !ready_.empty() && flying_.size() < depth && start_write();) shield_more();
 }
 
 void Spiller::stop() {
   waiting_.clear();
-  for (const auto& [ticket, pinned] : std::exchange(ready_, {})) unpin(pinned.entry);
+  for (const auto& [ticket, ready] : std::exchange(ready_, {})) unshield(ready.first);
 }
 
 /// A note only keeps the epoch's number over a restart, so one that finds no room is left out.
@@ -127,8 +129,8 @@ bool Spiller::note_epochs() {
 
 /// Deals with the first part in line. False if it has to wait.
 bool Spiller::start_write() {
-  const auto [ticket, first] = *ready_.begin();
-  if (inventory_.is_current(first.entry)) {
+  const Spill first = ready_.begin()->second.first;
+  if (is_live(first)) {
     const Inventory::Entry& entry = inventory_[first.entry];
     const std::uint64_t size_bytes = inventory_.part_bytes(entry.cache, entry.part);
     const Space::Verdict verdict =
@@ -139,17 +141,15 @@ bool Spiller::start_write() {
       return true;
     }
     if (verdict == Space::Verdict::failed) {
-      for (const auto& [each, pinned] : ready_) fail(each, pinned.entry, space_.error());
-      for (const Spill& spill : waiting_) {
-        if (is_live(spill)) fail(spill.ticket, spill.entry, space_.error());
-      }
+      for (const auto& [ticket, ready] : ready_) fail(ready.first, space_.error());
+      for (const Spill& spill : waiting_) fail(spill, space_.error());
       stop();
       return false;
     }
-    fail(ticket, first.entry, space_.error());
+    fail(first, space_.error());
   }
-  ready_.erase(ticket);
-  unpin(first.entry);
+  ready_.erase(first.ticket);
+  unshield(first);
   return true;
 }
 
@@ -159,20 +159,21 @@ void Spiller::write() {
   Batch& batch = *flight.batch;
   Space::Need need;
   for (; !ready_.empty(); ready_.erase(ready_.begin())) {
-    const auto& [ticket, pinned] = *ready_.begin();
-    if (!inventory_.is_current(pinned.entry)) break;
-    Batch::Member member(inventory_, pinned.entry, batch.end());
+    const Spill& spill = ready_.begin()->second.first;
+    if (!is_live(spill)) break;
+    Batch::Member member(inventory_, spill.entry, batch.end());
     const Space::Need with_it{round_up(batch.end() + stored_bytes(member.size_bytes), page_bytes),
                               need.cells + cells_for(member.size_bytes)};
     if (!batch.accepts(member.offset, member.size_bytes) || !space_.has_room(with_it)) break;
     need = with_it;
     batch.members.push_back(std::move(member));
-    flight.spills.emplace_back(ticket, pinned);
+    flight.spills.push_back(ready_.begin()->second);
+    inventory_.pin(spill.entry);
   }
   Region& region = *(flight.region = &space_.take(need));
   for (Batch::Member& member : batch.members) member.offset += region.data_end - need.data_bytes;
   ++region.transfers;
-  flying_.insert(flight.spills.front().first);
+  flying_.insert(flight.spills.front().first.ticket);
   Transfer transfer = Batch::transfer(flight.batch, region.data_file);
   io_.start(std::move(transfer),
             [this, flight = std::move(flight)](Errno error) { written(flight, error); });
@@ -181,36 +182,37 @@ void Spiller::write() {
 void Spiller::written(const Flight& flight, Errno error) {
   Region& region = *flight.region;
   --region.transfers;
-  flying_.erase(flight.spills.front().first);
+  flying_.erase(flight.spills.front().first.ticket);
   if (error != 0) io_.report("write a block", error);
   if (is_out_of_space(error) || error == EFBIG) space_.give_up(region, error);
   const bool is_wanted = !region.is_rolled_back && region.state != Region::State::retiring;
 
   for (std::size_t i = 0; i < flight.spills.size(); ++i) {
-    auto [ticket, pinned] = flight.spills[i];
+    const auto& [spill, failures] = flight.spills[i];
     const Batch::Member& member = flight.batch->members[i];
-    const Inventory::Entry& entry = inventory_[pinned.entry];
+    const Inventory::Entry& entry = inventory_[spill.entry];
     region.promised_cells -= cells_for(member.size_bytes);
-    if (!inventory_.is_current(pinned.entry)) {
+    bool is_settled = true;
+    if (!is_live(spill)) {
       // It was removed meanwhile, and gets no cell.
+    } else if (error != 0 && failures + 1 == attempts) {
+      fail(spill, error);
     } else if (error != 0 || !is_wanted) {
-      if (error == 0 || ++pinned.failures < attempts) {
-        ready_.emplace(ticket, pinned);
-        continue;
-      }
-      fail(ticket, pinned.entry, error);
+      ready_.emplace(spill.ticket, std::pair(spill, failures + (error != 0 ? 1 : 0)));
+      is_settled = false;
     } else if (catalog_.append(region, entry.cache, {entry.key, entry.write, entry.part},
                                member.offset, member.size_bytes, member.checksums)) {
-      tickets_[pinned.entry] = 0;
+      forget(spill.entry);
       io_.counters().spills_written.add(1);
       io_.counters().disk_written_bytes.add(member.size_bytes);
     } else {
-      fail(ticket, pinned.entry, ENOMEM);
+      fail(spill, ENOMEM);
     }
-    unpin(pinned.entry);
+    if (is_settled) unshield(spill);
+    inventory_.unpin(spill.entry);
   }
   // Before any save can evict what is next in line.
-  pin_more();
+  shield_more();
 }
 
 }  // namespace kvactor::core::disk

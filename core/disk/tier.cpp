@@ -22,8 +22,9 @@ Tier::Tier(Store& store, Setup setup, Io::Post post)
       io_(std::move(setup.devices), std::move(post)),
       space_(*catalog_, io_, setup.capacity_bytes),
       committer_(*catalog_, space_, io_),
-      spiller_(inventory_, *catalog_, space_, io_),
-      fetcher_(store, *catalog_, io_, [this](EntryId id) { spiller_.forget(id); }) {
+      spiller_(store, *catalog_, space_, io_),
+      fetcher_(store, *catalog_, io_, [this](EntryId id) { spiller_.forget(id); }),
+      max_flushes_(setup.max_flushes) {
   store_.set_backing(this);
   io_.counters().disk_used_bytes.set(space_.used_bytes());
 }
@@ -31,7 +32,7 @@ Tier::Tier(Store& store, Setup setup, Io::Post post)
 void Tier::add_cache(CacheId cache, const Key& identity, std::size_t parts) {
   catalog_->add_cache(cache, identity, parts);
   dropped_parts_.push_back(0);
-  take_losses(EIO);
+  take_losses();
 }
 
 Position Tier::position_of(EntryId id) {
@@ -56,15 +57,17 @@ void Tier::used(std::span<const EntryId> entries) {
 
 bool Tier::evicting(EntryId id) {
   if (holds(id)) return true;
-  if (spiller_.is_owed(id)) {
-    io_.counters().spills_dropped.add(1);
-    ++dropped_parts_[inventory_[id].cache];
-  }
+  if (spiller_.is_owed(id)) count_dropped(inventory_[id].cache);
   return false;
 }
 
-bool Tier::has_pins() const {
-  return spiller_.has_pins() || fetcher_.has_pins();
+void Tier::count_dropped(CacheId cache) {
+  io_.counters().spills_dropped.add(1);
+  ++dropped_parts_[cache];
+}
+
+bool Tier::is_busy() const {
+  return spiller_.is_busy() || fetcher_.has_pins();
 }
 
 std::vector<Item> Tier::within_reach(CacheId cache, std::span<const Item> items,
@@ -88,6 +91,17 @@ std::vector<Item> Tier::within_reach(CacheId cache, std::span<const Item> items,
 void Tier::flush(Flush flush) {
   Spiller::Ticket ticket = 0;
   if (flush.with_spills) {
+    const auto is_flush = [](const Wait& wait) { return wait.flush.with_spills; };
+    if (std::cmp_greater_equal(std::ranges::count_if(waits_, is_flush), max_flushes_)) {
+      flush.then(
+          refuse(
+              Code::overloaded,
+              "{} flushes are already waiting for the disk (a quarter of limits.queued_operations)",
+              max_flushes_),
+          0);
+      return;
+    }
+    catalog_->renew_notes();
     spiller_.retry();
     ticket = spiller_.last_ticket();
   }
@@ -113,24 +127,26 @@ bool Tier::advance() {
     spiller_.stop();
   }
   has_more |= space_.advance();
-  take_losses(EIO);
+  take_losses();
   commit();
-  // Parts that are in line without a pin may be past `memory.max_blocks`, until they are written.
-  if (!spiller_.has_unpinned()) store_.trim();
+  // The end of a long chain may be past `memory.max_blocks`, until it is written.
+  if (!spiller_.has_unshielded()) store_.trim();
 
   io_.counters().spills_waiting.set(spiller_.backlog());
   io_.counters().disk_used_bytes.set(space_.used_bytes());
   return has_more || catalog_->needs_sweep();
 }
 
-void Tier::take_losses(Errno cause) {
+void Tier::take_losses(Errno commit_error) {
+  if (commit_error == 0) commit_error = committer_.error();
   for (const Catalog::Loss& loss : catalog_->take_losses()) {
     const auto part = static_cast<std::uint32_t>(loss.part.part);
     const EntryId id = inventory_.find(loss.cache, loss.part.key, part);
     if (id == no_entry) {
       store_.report_lost(loss.cache, loss.part);
+      if (commit_error != 0) count_dropped(loss.cache);
     } else if (loss.is_fault) {
-      spiller_.set_aside(id, cause);
+      spiller_.set_aside(id, commit_error != 0 ? commit_error : EIO);
     }
   }
   if (const auto failure = spiller_.take_failure()) {
@@ -141,7 +157,7 @@ void Tier::take_losses(Errno cause) {
 }
 
 void Tier::commit() {
-  take_losses(EIO);
+  take_losses();
   if (catalog_->needs_sweep() || space_.is_retiring()) return;
   const bool is_noted = !catalog_->has_unnoted_epoch() || !is_spilling_;
   if (is_noted && committer_.are_erasures_durable()) {
@@ -157,8 +173,8 @@ void Tier::commit() {
     wait.is_in_commit = is_noted && spiller_.has_settled(wait.ticket);
     is_durable |= wait.is_in_commit;
   }
-  const bool is_due = committer_.has_news() &&
-                      (!spiller_.has_pins() || committer_.news_bytes() >= bytes_per_commit);
+  const bool is_due =
+      committer_.has_news() && (!spiller_.is_busy() || committer_.news_bytes() >= bytes_per_commit);
   if (is_durable || is_due) committer_.start(is_durable, [this](Errno error) { committed(error); });
 }
 

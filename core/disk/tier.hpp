@@ -19,6 +19,8 @@ struct Setup {
   Devices devices;
   std::unique_ptr<Catalog> catalog;
   std::uint64_t capacity_bytes = 0;
+  /// Each has a credit while it waits, and a disk that hangs must leave others theirs.
+  std::uint64_t max_flushes = 1;
 };
 
 /// The disk behind a pool. Both belong to one actor, so the directory hears of one holder: a part
@@ -59,8 +61,8 @@ class Tier final : private Store::Backing {
   /// Starts what can be started. Returns whether there is more to do at once.
   bool advance();
   /// Answers the loads whose blocks have arrived. The directory should first hear of any that were
-  /// lost, so that the next match misses.
-  void deliver() { fetcher_.deliver(); }
+  /// lost, so that the next match misses. Returns whether that has freed room.
+  bool deliver() { return fetcher_.deliver(); }
 
   /// Whether nothing is in flight or left to write.
   [[nodiscard]] bool is_idle() const;
@@ -78,10 +80,13 @@ class Tier final : private Store::Backing {
   void used(std::span<const EntryId> entries) override;
   bool holds(EntryId id) override { return position_of(id) != nowhere; }
   bool evicting(EntryId id) override;
-  [[nodiscard]] bool has_pins() const override;
+  [[nodiscard]] bool shields(EntryId id) const override { return spiller_.shields(id); }
+  [[nodiscard]] bool is_busy() const override;
 
   Position position_of(EntryId id);
-  void take_losses(Errno cause);
+  /// `commit_error` is that of the commit that has caused them, or 0.
+  void take_losses(Errno commit_error = 0);
+  void count_dropped(CacheId cache);
   void commit();
   void committed(Errno error);
   void answer(const Wait& wait, Errno error);
@@ -95,6 +100,7 @@ class Tier final : private Store::Backing {
   Spiller spiller_;
   Fetcher fetcher_;
 
+  const std::uint64_t max_flushes_;
   std::list<Wait> waits_;
   /// By cache.
   std::vector<std::uint64_t> dropped_parts_;

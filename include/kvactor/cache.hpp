@@ -103,7 +103,8 @@ class KVACTOR_API Cache {
   Operation<Epoch> reset(const Options& options = {}) const noexcept;
 
   /// Waits until the blocks of the saves that have completed are durable on disk, apart from those
-  /// that have been evicted. Without a disk tier there is nothing to wait for.
+  /// that have been evicted, from the pool first or from the disk since. Without a disk tier there
+  /// is nothing to wait for.
   Operation<Flushed> flush(const Options& options = {}) const noexcept;
 
  private:

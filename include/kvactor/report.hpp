@@ -40,13 +40,14 @@ struct Inspection {
 
 /// What `flush` found.
 struct Flushed {
-  /// Parts that this cache has evicted before the disk could take them, since its last flush.
+  /// Parts that have left this cache before the disk had them, since its last flush.
   std::uint64_t dropped_parts = 0;
 };
 
 /// A cache's contents between two resets.
 struct Epoch {
-  /// Starts at 0, and each `reset` raises it. The disk tier keeps it over a restart.
+  /// Starts at 0, and each `reset` raises it. It lasts over a restart, unless the disk tier has
+  /// turned over completely while the cache was not open.
   std::uint64_t counter = 0;
 };
 

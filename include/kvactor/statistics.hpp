@@ -20,7 +20,7 @@ struct Statistics {
     std::uint64_t spills_waiting = 0;  ///< In line or being written now.
     std::uint64_t spills_written = 0;
     std::uint64_t spills_failed = 0;   ///< The disk was full or broken. `flush` tries them again.
-    std::uint64_t spills_dropped = 0;  ///< Evicted before they were written.
+    std::uint64_t spills_dropped = 0;  ///< Gone from the pool before the disk had them.
     std::uint64_t checksum_failures = 0;
     std::uint64_t io_errors = 0;
     bool uses_io_uring = false;

@@ -69,5 +69,16 @@ TEST_CASE("a small pool with a large disk hits as unlimited room does, and then 
   CHECK(play(2) == trace.distinct_blocks());
 }
 
+TEST_CASE("a block's key depends on its ids, and not on the rest of its trace") {
+  Trace first;
+  Trace second;
+  first.add_request(std::vector<BlockId>{{1}, {2}});
+  second.add_request(std::vector<BlockId>{{7}, {2}});
+  second.add_request(std::vector<BlockId>{{1}, {2}});
+  CHECK(first.requests()[0] == second.requests()[1]);
+  CHECK(first.requests()[0][0] != second.requests()[0][0]);
+  CHECK(first.requests()[0][1] != second.requests()[0][1]);
+}
+
 }  // namespace
 }  // namespace kvactor::cli

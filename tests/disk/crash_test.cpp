@@ -1,3 +1,4 @@
+#include "core/disk/recovery.hpp"
 #include "tests/disk/simulated.hpp"
 
 namespace kvactor::test {
@@ -96,6 +97,8 @@ TEST_CASE("a quota that is smaller than one file keeps what fits of it") {
   put_on_disk(disk, chain(1, 200));
   Life life(disk, {.disk_bytes = 1_MiB});
   CHECK(life.disk().used_bytes <= 1_MiB);
+  REQUIRE(disk.warnings.size() == 1);
+  CHECK_THAT(disk.warnings[0], says("more than disk.size"));
   CHECK(prefix(life.cache, chain(1, 200)) == 59);
   CHECK(serves(life.cache, chain(1, 59)));
 }
@@ -133,6 +136,41 @@ TEST_CASE("the epoch's number outlasts the file that it was noted in") {
     REQUIRE(put(busy, chain(1, 500)).ok());
   }
   CHECK(Life(disk).cache.reset().wait()->counter == 2);
+}
+
+TEST_CASE("a note of the epoch that was lost is written again") {
+  SimDisk disk;
+  const bool is_by_age = GENERATE(false, true);
+  if (is_by_age) REQUIRE(Life(disk, {.disk_bytes = 1_MiB}).cache.reset().wait().ok());
+  {
+    Life life(disk, {.disk_bytes = 1_MiB}, spec_of(8_KiB));
+    REQUIRE(put(life.cache, chain(1, 500)).ok());
+    REQUIRE(life.flush());
+    const Cache late = life.world.open(spec_of(block_bytes));
+    if (!is_by_age) {
+      break_all(disk, Action::write, ".index");
+      REQUIRE_FALSE(late.reset().wait().ok());
+      disk.faults = nullptr;
+    }
+    REQUIRE(life.flush());
+  }
+  CHECK(Life(disk).cache.reset().wait()->counter == 2);
+}
+
+TEST_CASE("a disk that cannot be read at start is refused, and loses nothing") {
+  SimDisk disk;
+  const auto keys = chain(1, 100);
+  put_on_disk(disk, keys);
+  break_all(disk, Action::read, "");
+  const auto recovered = core::disk::recover(*disk.attach({}).folder, 64_MiB);
+  CHECK(recovered.code() == Code::file_io_error);
+  CHECK_THAT(recovered.message(), says(".index"));
+
+  std::size_t reads = 0;
+  disk.faults = [&](const SimDisk::Call& call) {
+    return call.action == Action::read && ++reads <= 2 ? Fault::error : Fault::none;
+  };
+  CHECK(serves(Life(disk).cache, keys));
 }
 
 TEST_CASE("a cache that is opened late matches only what the disk still has") {
@@ -212,6 +250,7 @@ TEST_CASE("a record that could not be read at start does not come back after its
   {
     Life life(disk);
     disk.faults = nullptr;
+    CHECK(disk.warnings.size() == 1);
     CHECK(serves(life.cache, chain(2, 32)));
     REQUIRE(life.cache.remove(keys).wait()->count(Code::miss) == 4);
     disk.lose_power();

@@ -181,10 +181,9 @@ TEST_CASE("files that are deleted under a running tier fail a flush, and then it
     REQUIRE(put(life.cache, chain(1, 4)).ok());
     REQUIRE(life.flush());
     for (const std::string& name : disk.names()) disk.erase(name);
-    REQUIRE(put(life.cache, chain(2, 4)).ok());
     CHECK_FALSE(life.flush());
-    for (int attempt = 0; attempt < 3; ++attempt) life.flush();
-    CHECK(life.flush());
+    REQUIRE(put(life.cache, chain(2, 4)).ok());
+    CHECK((life.flush() || life.flush()));
   }
   Life life(disk);
   CHECK(serves(life.cache, chain(1, 4)));

@@ -219,6 +219,22 @@ TEST_CASE("a removal or a reset voids a read in flight") {
   CHECK(life.world.leaks().empty());
 }
 
+TEST_CASE("a load that waits for the room of reads that fail is woken") {
+  SimDisk disk;
+  const auto keys = chain(1, 2);
+  put_on_disk(disk, keys);
+  disk.latency = [](const SimDisk::Call& call) { return call.action == Action::read ? 50ms : 0ms; };
+  Life life(disk, {.pool_bytes = 20_KiB});
+  Blocks first(1, block_bytes);
+  Blocks second(1, block_bytes);
+  const Load doomed = life.cache.load(std::span(keys).first(1), first);
+  life.world.run_until_idle();
+  const Load waiting = life.cache.load(std::span(keys).last(1), second);
+  REQUIRE(life.cache.remove(std::span(keys).first(1)).wait().ok());
+  CHECK(waiting.wait().ok());
+  CHECK(life.world.elapsed() == 100ms);
+}
+
 TEST_CASE("a load that would not wait for room is refused when others hold the pool") {
   SimDisk disk;
   const auto keys = chain(1, 17);

@@ -1,5 +1,9 @@
+#include <array>
+#include <set>
+
 #include <sys/stat.h>
 
+#include "core/disk/format.hpp"
 #include "tests/disk/real.hpp"
 #include "tests/support/process.hpp"
 
@@ -166,6 +170,30 @@ TEST_CASE("a folder that is deleted under a running tier is made again") {
     CHECK(cache.flush().wait().ok());
   }
   CHECK(serves(*disk.start().open(spec_of(real_block_bytes)), chain(2, 4)));
+}
+
+TEST_CASE("a tier whose folder was deleted keeps out of another's in its place") {
+  const RealDisk disk;
+  const Runtime runtime = disk.start();
+  fs::remove_all(disk.folder);
+  fill_and_stop(disk, 4);
+  const auto before = disk.contents();
+  const Cache cache = *runtime.open(spec_of(real_block_bytes));
+  REQUIRE(put(cache, chain(2, 4)).ok());
+  CHECK(cache.flush().wait().code() == Code::file_io_error);
+  CHECK((disk.contents() == before));
+}
+
+TEST_CASE("the writes of two processes have different ids") {
+  std::set<std::uint64_t> ids;
+  for (const RealDisk& disk : std::array<RealDisk, 2>{RealDisk(), RealDisk()}) {
+    fill_and_stop(disk, 1);
+    core::disk::Cell cell;
+    std::copy_n(disk.contents().at("kvactor-1-000000000001.index").data(), sizeof cell,
+                reinterpret_cast<char*>(&cell));
+    ids.insert(cell.write);
+  }
+  CHECK(ids.size() == 2);
 }
 
 }  // namespace

@@ -135,13 +135,22 @@ bool refuse_call(int call, int error, std::optional<std::uint32_t> third = std::
   }};
   const sock_fprog program{filter.size(), filter.data()};
   return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
-         prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
+         syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program) == 0;
+}
+
+constexpr int has_no_filters = 77;
+
+void check_confined(int status) {
+  if (status == has_no_filters) {
+    WARN("this system has no seccomp filters, so nothing could be refused");
+  } else {
+    CHECK(status == 0);
+  }
 }
 
 TEST_CASE("where io_uring or direct I/O is refused, it works and names the path that it chose") {
   const int call = GENERATE(SYS_io_uring_setup, SYS_io_uring_enter, SYS_fcntl);
   const RealDisk disk;
-  constexpr int has_no_filters = 77;
   const int status = in_child([&] {
     if (!(call == SYS_fcntl ? refuse_call(call, EINVAL, O_DIRECT) : refuse_call(call, EPERM))) {
       return has_no_filters;
@@ -156,11 +165,20 @@ TEST_CASE("where io_uring or direct I/O is refused, it works and names the path 
     }
     return 0;
   });
-  if (status == has_no_filters) {
-    WARN("this system has no seccomp filters, so nothing could be refused");
-  } else {
-    CHECK(status == 0);
-  }
+  check_confined(status);
+}
+
+TEST_CASE("a ring that stops working gives way to plain reads and writes") {
+  const RealDisk disk;
+  const int error = GENERATE(EPERM, EAGAIN);
+  check_confined(in_child([&] {
+    const Runtime runtime = *Runtime::start(disk.config());
+    const Cache cache = *runtime.open(spec);
+    if (!refuse_call(SYS_io_uring_enter, error)) return has_no_filters;
+    if (!put(cache, chain(1, 600)).ok() || !cache.flush().wait().ok()) return 1;
+    if (!serves(cache, chain(1, 600))) return 2;
+    return runtime.statistics().disk.uses_io_uring ? 3 : 0;
+  }));
 }
 
 TEST_CASE("a limit on the size of files fails spills, and does not kill the host") {

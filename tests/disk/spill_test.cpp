@@ -1,3 +1,4 @@
+#include "core/lru.hpp"
 #include "tests/disk/simulated.hpp"
 
 namespace kvactor::test {
@@ -227,6 +228,120 @@ TEST_CASE("an index that can never be written again does not fail every later fl
   for (int attempt = 0; attempt < 3; ++attempt) life.flush();
   CHECK(life.flush());
   CHECK(std::ranges::count(disk.names(), bad) == 0);
+}
+
+TEST_CASE("syncs that keep failing on the whole disk cost no flushed block") {
+  SimDisk disk;
+  const auto keys = chain(1, 100);
+  REQUIRE(put(Life(disk, {.disk_bytes = 4_MiB}).cache, keys).ok());
+  {
+    Life life(disk, {.disk_bytes = 4_MiB});
+    REQUIRE(life.flush());
+  }
+  {
+    Life life(disk, {.disk_bytes = 4_MiB});
+    break_all(disk, Action::sync, "");
+    for (std::uint64_t number = 2; number < 8; ++number) {
+      CHECK_FALSE(life.flush());
+      put_chains(life, number, number + 1);
+    }
+    disk.faults = nullptr;
+    CHECK(life.flush());
+  }
+  CHECK(serves(Life(disk).cache, keys));
+}
+
+TEST_CASE(
+    "a removal from an index that cannot be written succeeds in the end, by dropping its region") {
+  SimDisk disk;
+  const auto keys = chain(1, 45);
+  {
+    Life life(disk, {.disk_bytes = 4_MiB});
+    REQUIRE(put(life.cache, keys).ok());
+    REQUIRE(life.flush());
+    const std::string bad = disk.names(".index").front();
+    break_all(disk, Action::write, bad.c_str());
+    const auto remove = [&] { return life.cache.remove(std::span(keys).first(1)).wait().ok(); };
+    CHECK_FALSE(remove());
+    CHECK((remove() || remove()));
+    disk.faults = nullptr;
+    disk.lose_power();
+  }
+  Life life(disk);
+  CHECK(prefix(life.cache, keys) == 0);
+  CHECK(serves(life.cache, std::span(keys).subspan(15)));
+}
+
+TEST_CASE("parts that a failed commit has given up after their eviction count as dropped") {
+  SimDisk disk;
+  Life life(disk, {.pool_bytes = small_pool_bytes});
+  put_chains(life, 1, 11);
+  break_all(disk, Action::sync, ".data");
+  CHECK_FALSE(life.flush());
+  disk.faults = nullptr;
+  CHECK(life.flush());
+  std::size_t kept = 0;
+  for (std::uint64_t number = 1; number < 11; ++number)
+    kept += matching(life.cache, chain(number, 4));
+  CHECK(kept == 16);
+  CHECK(life.disk().spills_dropped == 24);
+}
+
+TEST_CASE("spills that wait in every slab do not shut another size of part out") {
+  SimDisk disk;
+  Life life(disk, {.pool_bytes = 4_MiB, .policy = std::make_unique<core::Lru>()}, spec_of(4_KiB));
+  const auto keys = chain(1, 63 * 16);
+  REQUIRE(put(life.cache, keys).ok());
+  REQUIRE(life.flush());
+  std::vector<Key> one_of_each_slab;
+  for (std::size_t i = 0; i < keys.size(); i += 16) one_of_each_slab.push_back(keys[i]);
+  REQUIRE(life.cache.remove(one_of_each_slab).wait().ok());
+
+  disk.is_frozen = true;
+  for (std::uint64_t number = 2; number < 2 + 63; ++number) {
+    REQUIRE(put(life.cache, chain(number, 1)).ok());
+    life.world.run_until_idle();
+  }
+  CHECK(put(life.world.open(spec_of(64_KiB)), chain(1, 2)).ok());
+}
+
+TEST_CASE("a frozen disk takes only a quarter of memory.max_blocks") {
+  SimDisk disk;
+  Life life(disk, {.max_blocks = 16, .policy = std::make_unique<core::Lru>()});
+  disk.is_frozen = true;
+  put_chains(life, 1, 50);
+  for (std::uint64_t number = 47; number < 50; ++number)
+    CHECK(serves(life.cache, chain(number, 4)));
+  CHECK(life.world.parts_in_pool() == 16);
+}
+
+TEST_CASE("flushes that wait for a frozen disk leave other calls their credits") {
+  SimDisk disk;
+  Life life(disk, {.queued_operations = 8});
+  disk.is_frozen = true;
+  put_chains(life, 1, 2);
+  std::vector<Operation<Flushed>> flushes;
+  while (flushes.size() < 20) {
+    flushes.push_back(life.cache.flush());
+    life.world.run_until_idle();
+  }
+  CHECK(serves(life.cache, chain(1, 4)));
+  CHECK(life.world.elapsed() == 0ms);
+  disk.is_frozen = false;
+  CHECK(flushes[1].wait().ok());
+  CHECK(flushes[2].wait().code() == Code::overloaded);
+}
+
+TEST_CASE("the largest part that a disk takes does not push the note of an epoch round for ever") {
+  SimDisk disk;
+  Life life(disk, {.disk_bytes = 1_MiB});
+  REQUIRE(life.cache.reset().wait().ok());
+  std::uint64_t size_bytes = 1_MiB;
+  while (!life.world.runtime().open(spec_of(size_bytes))) size_bytes -= 4_KiB;
+  std::size_t calls = 0;
+  disk.faults = [&](const SimDisk::Call&) { return ++calls == 1000 ? Fault::crash : Fault::none; };
+  REQUIRE(put(life.world.open(spec_of(size_bytes)), chain(1, 3)).ok());
+  CHECK(life.flush());
 }
 
 TEST_CASE("calls that wait for a frozen disk end on time, and use up nothing") {

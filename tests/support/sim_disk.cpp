@@ -83,10 +83,13 @@ class SimDisk::File final : public core::disk::File {
       inode_->now.resize(size_bytes);
       return EIO;
     }
-    const auto listed = disk_.files_.find(name());
-    if (listed == disk_.files_.end() || listed->second != inode_) return ENOENT;
     inode_->synced = inode_->now;
     return 0;
+  }
+
+  [[nodiscard]] bool is_deleted() const noexcept override {
+    const auto listed = disk_.files_.find(name());
+    return life_ == disk_.life_ && (listed == disk_.files_.end() || listed->second != inode_);
   }
 
   Errno resize(std::uint64_t size_bytes) noexcept override {
