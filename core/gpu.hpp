@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/devices.hpp"
+#include "core/direct_read.hpp"
 #include "kvactor/buffers.hpp"
 #include "kvactor/result.hpp"
 #include "kvactor/stream.hpp"
@@ -80,6 +81,10 @@ class Gpus {
   virtual Result<GpuEvents> mark(After after, std::span<const std::int16_t> gpus) = 0;
 
   virtual std::unique_ptr<GpuStream> open_stream(std::int16_t gpu, Direction direction) = 0;
+  /// Readers that share new staging, which a stream of this GPU can then copy from as from the
+  /// pool.
+  virtual std::vector<std::unique_ptr<DirectReader>> open_direct_readers(
+      std::int16_t gpu, const DirectSettings& settings) = 0;
 
   /// Pins the next piece of the pool. Returns false when there is no more to do.
   virtual bool pin_next() = 0;

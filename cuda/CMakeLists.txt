@@ -5,9 +5,10 @@ endif()
 
 # The runtime is linked statically, and opens the driver only on its first call. So the library loads
 # on any host, and clashes with no copy of CUDA that the engine brings.
-kvactor_library(cuda_kernel SOURCES scatter.cu LINK CUDA::cudart_static)
+kvactor_library(cuda_kernel SOURCES checksum.cu scatter.cu LINK CUDA::cudart_static)
 
 kvactor_library(cuda
   SOURCES
-    address_check.cpp copy_stream.cpp dma_batch.cpp driver.cpp event.cpp gpus.cpp pinned_pool.cpp
-  LINK kvactor_core kvactor_cuda_kernel)
+    address_check.cpp checksum_stream.cpp copy_stream.cpp cufile.cpp direct_reader.cpp dma_batch.cpp
+    driver.cpp event.cpp gpus.cpp pinned_pool.cpp
+  LINK kvactor_core kvactor_cuda_kernel ${CMAKE_DL_LIBS})

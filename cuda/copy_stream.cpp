@@ -156,11 +156,22 @@ class CopyStream final : public core::GpuStream {
     return error;
   }
 
+  /// What a load does not take from the pool is in staging, on this GPU.
+  [[nodiscard]] bool is_staged(const Run& run) const {
+    return is_load_ && !pool_->contains(run.from);
+  }
+
+  [[nodiscard]] bool goes_by_dma(const Run& run, const Used& used) const {
+    return run.size_bytes >= dma_from_bytes || !has_kernel_ || used.entries == table_entries;
+  }
+
   /// No copy may cross from one piece of the pool, or one allocation on the GPU, into the next.
   [[nodiscard]] std::size_t contiguous_bytes(const Run& run) const {
-    const std::size_t offset = pool_->offset_of(is_load_ ? run.from : run.to);
-    std::size_t size_bytes =
-        std::min(run.size_bytes, PinnedPool::piece_bytes - offset % PinnedPool::piece_bytes);
+    std::size_t size_bytes = run.size_bytes;
+    if (!is_staged(run)) {
+      const std::size_t offset = pool_->offset_of(is_load_ ? run.from : run.to);
+      size_bytes = std::min(size_bytes, PinnedPool::piece_bytes - offset % PinnedPool::piece_bytes);
+    }
     const std::byte* device = is_load_ ? run.to : run.from;
     if (const auto allocation = run.is_merged ? driver_->allocation_of(device) : std::nullopt) {
       size_bytes =
@@ -169,8 +180,22 @@ class CopyStream final : public core::GpuStream {
     return size_bytes;
   }
 
-  /// Requires a run within one piece of the pool.
+  void add_staged(const Run& run, Scratch& scratch, Used& used) {
+    if (goes_by_dma(run, used)) {
+      batch_.add(run);
+    } else {
+      scratch.table[used.entries++] = {reinterpret_cast<unsigned char*>(run.to),
+                                       reinterpret_cast<const unsigned char*>(run.from),
+                                       run.size_bytes};
+    }
+  }
+
+  /// Requires a run within staging, or one piece of the pool.
   cudaError_t add(Run run, Chunk& chunk, Scratch& scratch, Used& used) {
+    if (is_staged(run)) {
+      add_staged(run, scratch, used);
+      return cudaSuccess;
+    }
     const std::byte* host = is_load_ ? run.from : run.to;
     const void* registered = pool_->piece(pool_->offset_of(host) / PinnedPool::piece_bytes);
     if (!pool_->is_pinned(host)) {
@@ -188,7 +213,7 @@ class CopyStream final : public core::GpuStream {
       registered = scratch_;
     }
 
-    if (run.size_bytes >= dma_from_bytes || !has_kernel_ || used.entries == table_entries) {
+    if (goes_by_dma(run, used)) {
       batch_.add(run);
       return cudaSuccess;
     }

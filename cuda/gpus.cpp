@@ -3,6 +3,7 @@
 #include "core/refusal.hpp"
 #include "cuda/address_check.hpp"
 #include "cuda/copy_stream.hpp"
+#include "cuda/direct_reader.hpp"
 #include "cuda/event.hpp"
 
 namespace kvactor::cuda {
@@ -53,6 +54,18 @@ class CudaGpus final : public core::Gpus {
     return make_copy_stream(driver_, pool_, gpu, direction);
   }
 
+  std::vector<std::unique_ptr<core::DirectReader>> open_direct_readers(
+      std::int16_t gpu, const core::DirectSettings& settings) override {
+    // Shutdown waits for the pool, and so for staging, but only for a bounded time.
+    const auto staging =
+        std::make_shared<Staging>(driver_, cufile_, gpu, settings.staging_bytes, pool_);
+    std::vector<std::unique_ptr<core::DirectReader>> readers(settings.readers);
+    for (auto& reader : readers) reader = make_direct_reader(staging, settings.request_bytes);
+    const std::lock_guard lock(stagings_mutex_);
+    stagings_.push_back(staging);
+    return readers;
+  }
+
   bool pin_next() override { return driver_->is_working() && pool_->pin_next(first_gpu_); }
 
  private:
@@ -62,6 +75,11 @@ class CudaGpus final : public core::Gpus {
   std::shared_ptr<PinnedPool> pool_;
   /// Calls that concern no GPU in particular still need a context, and get this one's.
   std::atomic<int> first_gpu_{no_gpu};
+
+  std::shared_ptr<CuFile> cufile_ = std::make_shared<CuFile>();
+  std::mutex stagings_mutex_;
+  /// Copies from staging may outlast its readers, if they die.
+  std::vector<std::shared_ptr<Staging>> stagings_;
 };
 
 }  // namespace

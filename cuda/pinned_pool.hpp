@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 
 #include "core/devices.hpp"
@@ -27,11 +28,15 @@ class PinnedPool {
   bool pin_next(int gpu);
 
   [[nodiscard]] bool is_all_pinned() const { return pinned_bytes_ == bytes_.size(); }
+  [[nodiscard]] bool contains(const std::byte* address) const {
+    return offset_of(address) < bytes_.size();
+  }
   [[nodiscard]] bool is_pinned(const std::byte* address) const {
     return offset_of(address) < pinned_bytes_;
   }
   [[nodiscard]] std::size_t offset_of(const std::byte* address) const {
-    return static_cast<std::size_t>(address - bytes_.data());
+    return reinterpret_cast<std::uintptr_t>(address) -
+           reinterpret_cast<std::uintptr_t>(bytes_.data());
   }
   [[nodiscard]] std::byte* piece(std::size_t index) const { return &bytes_[index * piece_bytes]; }
 

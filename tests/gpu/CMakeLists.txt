@@ -5,7 +5,7 @@ if(NOT KVACTOR_HAS_CUDA)
 endif()
 
 # Cases that hold on any GPU, real or not.
-add_library(kvactor_gpu_cases OBJECT layout_test.cpp ordering_test.cpp)
+add_library(kvactor_gpu_cases OBJECT checksum_test.cpp layout_test.cpp ordering_test.cpp)
 target_link_libraries(kvactor_gpu_cases PRIVATE kvactor_test_main kvactor_runtime)
 target_compile_options(kvactor_gpu_cases PRIVATE -O1)
 
@@ -13,9 +13,19 @@ target_compile_options(kvactor_gpu_cases PRIVATE -O1)
 # call that it lacks pulls the real runtime in, and fails the link with duplicate symbols.
 kvactor_test(gpu
   SOURCES
-    stand_in/contexts.cpp stand_in/control.cpp stand_in/copies.cpp stand_in/memory.cpp
-    stand_in/streams.cpp fault_test.cpp resource_test.cpp
+    stand_in/contexts.cpp stand_in/control.cpp stand_in/copies.cpp stand_in/cufile.cpp
+    stand_in/memory.cpp stand_in/streams.cpp direct_reader_test.cpp fault_test.cpp resource_test.cpp
   LINK kvactor_gpu_cases kvactor_test_world)
+target_link_options(gpu_tests PRIVATE LINKER:--wrap=dlopen LINKER:--wrap=dlsym)
+
+find_path(KVACTOR_CUFILE_INCLUDE_DIR cufile.h HINTS ${CUDAToolkit_INCLUDE_DIRS}
+          DOC "The folder of NVIDIA's cufile.h, to check kvactor's declarations against")
+if(KVACTOR_CUFILE_INCLUDE_DIR)
+  kvactor_library(cufile_api_check SOURCES cufile_api_check.cpp LINK CUDA::toolkit)
+  target_include_directories(kvactor_cufile_api_check SYSTEM PRIVATE ${KVACTOR_CUFILE_INCLUDE_DIR})
+else()
+  message(STATUS "No cufile.h: kvactor's declarations of cuFile are not checked")
+endif()
 
 kvactor_test(gpu_device SOURCES real_platform.cpp LINK kvactor_gpu_cases kvactor_runtime)
 set_tests_properties(gpu_device PROPERTIES SKIP_RETURN_CODE 77)

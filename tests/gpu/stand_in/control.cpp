@@ -84,6 +84,8 @@ std::string end_case() {
     if (count != 0) found += std::to_string(count) + " " + what + " leaked; ";
   };
   check("streams", machine().streams.size());
+  check("cuFile handles", machine().cufile_handles.size());
+  check("cuFile buffers", machine().cufile_buffers.size());
   check("events", machine().events.size());
   check("registrations", machine().registrations.size());
   check("allocations", machine().mappings.size() - machine().registrations.size());

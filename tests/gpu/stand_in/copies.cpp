@@ -4,11 +4,14 @@
 #include <algorithm>
 #include <cstring>
 #include <random>
+#include <span>
 
+#include "cuda/checksum.hpp"
 #include "cuda/scatter.hpp"
 #include "tests/gpu/stand_in/machine.hpp"
 
 using namespace kvactor::test::stand_in;
+using kvactor::cuda::ChecksumEntry;
 using kvactor::cuda::ScatterEntry;
 
 namespace {
@@ -18,14 +21,6 @@ struct Copy {
   const void* from;
   std::size_t size_bytes;
 };
-
-/// Null unless all of it lies in one allocation of this GPU, or in one mapped registration.
-std::byte* seen_by_kernel(const void* address, std::size_t size_bytes, int gpu) {
-  const auto* found = range_at(machine().mappings, address);
-  if (found == nullptr || found->second.gpu.value_or(gpu) != gpu) return nullptr;
-  const std::size_t offset = static_cast<const std::byte*>(address) - found->first;
-  return offset + size_bytes <= found->second.size_bytes ? found->second.bytes + offset : nullptr;
-}
 
 /// Pageable memory does not count: CUDA would make the calling thread wait for such a copy.
 std::byte* seen_by_engine(const void* address, std::size_t size_bytes, int gpu) {
@@ -102,7 +97,49 @@ void run_scatter(const void* table, unsigned count, unsigned threads, int gpu) {
   }
 }
 
+void run_checksum(const void* table, unsigned count, unsigned block_threads, int gpu) {
+  std::byte* found = seen_by_kernel(table, count * sizeof(ChecksumEntry), gpu);
+  if (found == nullptr) {
+    broke("a kernel's table is not mapped");
+    return;
+  }
+  kvactor::cuda::ChecksumTables tables{};
+  for (unsigned thread = 0; thread < block_threads; ++thread) {
+    kvactor::cuda::fill_tables(tables, thread, block_threads);
+  }
+  for (ChecksumEntry& entry : std::span(reinterpret_cast<ChecksumEntry*>(found), count)) {
+    const auto* data =
+        reinterpret_cast<const unsigned char*>(seen_by_kernel(entry.data, entry.size_bytes, gpu));
+    if (data == nullptr || reinterpret_cast<std::uintptr_t>(entry.data) % 4 != 0) {
+      broke("a kernel used an address that is not mapped, or not aligned");
+      return;
+    }
+    entry.checksum = 0;
+    for (unsigned lane = 0; lane < kvactor::cuda::warp_threads; ++lane) {
+      entry.checksum ^= kvactor::cuda::checksum_share(tables, data, entry.size_bytes, lane);
+    }
+  }
+}
+
+/// 0 for what is not a kernel.
+unsigned launch_bound(const void* kernel) {
+  if (kernel == kvactor::cuda::scatter_kernel()) return kvactor::cuda::scatter_block_threads;
+  return kernel == kvactor::cuda::checksum_kernel() ? kvactor::cuda::checksum_block_threads : 0;
+}
+
 }  // namespace
+
+std::byte* kvactor::test::stand_in::seen_by_kernel(const void* address, std::size_t size_bytes,
+                                                   int gpu) {
+  const auto* found = range_at(machine().mappings, address);
+  if (found == nullptr || found->second.gpu.value_or(gpu) != gpu) return nullptr;
+  const std::size_t offset = static_cast<const std::byte*>(address) - found->first;
+  return offset + size_bytes <= found->second.size_bytes ? found->second.bytes + offset : nullptr;
+}
+
+const void* kvactor::cuda::checksum_kernel() {
+  return reinterpret_cast<const void*>(&run_checksum);
+}
 
 const void* kvactor::cuda::scatter_kernel() {
   return reinterpret_cast<const void*>(&run_scatter);
@@ -113,7 +150,7 @@ const void* kvactor::cuda::scatter_kernel() {
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* kernel) {
   return api(__func__, Needs::no_capture, [&] {
     *attributes = {};
-    return kernel == kvactor::cuda::scatter_kernel() ? cudaSuccess : broke("no such kernel");
+    return launch_bound(kernel) != 0 ? cudaSuccess : broke("no such kernel");
   });
 }
 
@@ -124,8 +161,7 @@ cudaError_t cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** a
     if (queue == nullptr || queue->gpu != current_gpu()) {
       return broke("a launch on a stream of another GPU", cudaErrorInvalidResourceHandle);
     }
-    if (kernel != kvactor::cuda::scatter_kernel() || grid.x == 0 || block.x == 0 ||
-        block.x > kvactor::cuda::scatter_block_threads ||
+    if (grid.x == 0 || block.x == 0 || block.x > launch_bound(kernel) ||
         grid.y * grid.z * block.y * block.z != 1) {
       return broke("a bad launch", cudaErrorInvalidConfiguration);
     }
@@ -133,6 +169,11 @@ cudaError_t cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** a
     unsigned count = 0;
     std::memcpy(static_cast<void*>(&table), arguments[0], sizeof(table));
     std::memcpy(&count, arguments[1], sizeof(count));
+    if (kernel == kvactor::cuda::checksum_kernel()) {
+      return submit(stream, {.run = [table, count, threads = block.x, gpu = queue->gpu] {
+                      run_checksum(table, count, threads, gpu);
+                    }});
+    }
     machine().counters.kernel_entries += count;
     return submit(stream, {.run = [table, count, threads = grid.x * block.x, gpu = queue->gpu] {
                     run_scatter(table, count, threads, gpu);

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "tests/gpu/stand_in/control.hpp"
+#include "tests/gpu/stand_in/cufile.hpp"
 
 // The state behind the stand-in's calls. All of it is under one mutex, which `api` takes.
 
@@ -55,6 +56,7 @@ struct Queue : std::enable_shared_from_this<Queue> {
 struct EventState {
   int gpu = 0;
   Point point{};
+  bool is_blocking = false;
 };
 
 /// Addresses that only GPUs can use: device memory, or their view of registered host memory.
@@ -71,6 +73,11 @@ struct Registration {
   std::byte* mapped = nullptr;
   /// By `cudaHostAlloc`.
   bool is_allocated = false;
+};
+
+struct RegisteredFile {
+  int descriptor = -1;
+  ino_t inode = 0;
 };
 
 struct Machine {
@@ -92,6 +99,11 @@ struct Machine {
 
   std::map<const std::byte*, Mapping> mappings;
   std::map<const std::byte*, Registration> registrations;
+
+  CuFileLibrary cufile;
+  bool is_cufile_open = false;
+  std::map<void*, RegisteredFile> cufile_handles;
+  std::set<const void*> cufile_buffers;
 };
 
 Machine& machine();
@@ -125,6 +137,9 @@ cudaError_t submit(cudaStream_t stream, Work work);
 bool reach(const Point& point);
 cudaError_t synchronize(cudaStream_t stream);
 void run_all();
+
+/// Null unless all of it lies in one allocation of this GPU, or in one mapped registration.
+std::byte* seen_by_kernel(const void* address, std::size_t size_bytes, int gpu);
 
 /// The entry of a map of address ranges that contains `address`, or null.
 template <class Ranges>

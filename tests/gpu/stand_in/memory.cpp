@@ -89,6 +89,7 @@ cudaError_t cudaFree(void* address) {
   return api(__func__, Needs::no_capture, [&] {
     const auto found = machine().mappings.find(static_cast<std::byte*>(address));
     if (found == machine().mappings.end() || !found->second.gpu) return broke("a bad cudaFree");
+    if (machine().cufile_buffers.contains(address)) broke("cuFile's memory was freed");
     run_all();
     // Only the pieces of a split allocation touch each other.
     while (auto piece = machine().mappings.extract(found->first + found->second.size_bytes)) {

@@ -158,10 +158,11 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
   });
 }
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
   return api(__func__, Needs::context, [&] {
     *event = reinterpret_cast<cudaEvent_t>(machine().next_handle++);
-    machine().events[*event] = {.gpu = current_gpu().value_or(0)};
+    machine().events[*event] = {.gpu = current_gpu().value_or(0),
+                                .is_blocking = (flags & cudaEventBlockingSync) != 0};
     return cudaSuccess;
   });
 }
@@ -192,6 +193,15 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
   return api(__func__, Needs::no_capture, [&] {
     const EventState* state = state_of(event);
     return state == nullptr ? bad_handle : query(state->point);
+  });
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  return api(__func__, Needs::no_capture, [&] {
+    const EventState* state = state_of(event);
+    if (state == nullptr) return bad_handle;
+    if (!state->is_blocking) broke("a wait for an event would spin");
+    return reach(state->point) ? cudaSuccess : broke("a wait would never end", cudaErrorUnknown);
   });
 }
 

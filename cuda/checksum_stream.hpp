@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include <cuda_runtime_api.h>
+
+#include "core/direct_read.hpp"
+#include "cuda/checksum.hpp"
+
+namespace kvactor::cuda {
+
+/// Checks parts in GPU memory on a stream of its own, and sleeps until that is done. One thread
+/// uses it, and every call needs a scope of its GPU.
+class ChecksumStream {
+ public:
+  /// What fails here is tried again by the next call.
+  cudaError_t set_up();
+  /// Gives back what `set_up` made.
+  void tear_down();
+
+  /// Sets the address of each part that fails its checksums to null, and skips those that are.
+  /// After an error no address may be trusted. Requires a `set_up` since the last error.
+  cudaError_t check(std::span<const core::FilePart> parts, std::span<std::byte*> addresses);
+
+ private:
+  static constexpr unsigned table_entries = 4096;
+
+  cudaError_t run(unsigned entries);
+
+  cudaStream_t stream_ = nullptr;
+  cudaEvent_t event_ = nullptr;
+  /// Pinned, and mapped for the kernel.
+  ChecksumEntry* table_ = nullptr;
+  void* mapped_table_ = nullptr;
+  /// A kernel may still be using the table.
+  bool is_busy_ = false;
+};
+
+}  // namespace kvactor::cuda
