@@ -4,6 +4,7 @@
 #include <exception>
 #include <type_traits>
 
+#include "messages/direct.hpp"
 #include "messages/local.hpp"
 #include "messages/wire.hpp"
 
@@ -16,6 +17,8 @@ template <class Answer>
 Answer unanswered() {
   if constexpr (std::is_same_v<Answer, messages::Leased>) {
     return {Code::internal_error, {}};
+  } else if constexpr (std::is_same_v<Answer, messages::Staged>) {
+    return {{Code::internal_error}};
   } else {
     return messages::outcome(Status(Code::internal_error, "an actor of the runtime has stopped"));
   }

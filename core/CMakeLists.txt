@@ -1,5 +1,6 @@
 kvactor_library(core
   SOURCES
+    direct_load.cpp direct_queue.cpp
     admission.cpp buffer_map.cpp code.cpp copy_job.cpp copy_plan.cpp copy_queue.cpp deadlines.cpp
     directory.cpp geometry.cpp gpu_lane.cpp hash_index.cpp inventory.cpp keys.cpp
     layer_progress.cpp lru.cpp match.cpp pool.cpp selection.cpp sessions.cpp shape.cpp store.cpp

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/config/direct_settings.hpp"
 #include "tests/config/scratch.hpp"
 
 namespace kvactor::test {
@@ -130,6 +131,23 @@ TEST_CASE_METHOD(Scratch, "a slip is not mistaken for a KVBM table") {
   check_refused(resolve_file(std::string(kvbm_file) + "[memroy]"), {"memroy", "\"memory\""});
   check_refused(resolve_file("[memory]\n[nixl.backends.UCX]\n[storage]"), {"storage"});
   check_refused(resolve_file("[cache]\nsize = '8G'"), {"unknown key \"cache\""});
+}
+
+TEST_CASE("GDS and GDS_MT differ only in how many readers they have by default") {
+  const auto settings_of = [](std::string_view backend, Parameters parameters) {
+    const auto settings =
+        config::direct_settings(Backends::defaults().add(backend, parameters)).value();
+    return std::vector<std::uint64_t>{settings.readers, settings.staging_bytes,
+                                      settings.request_bytes};
+  };
+  using Values = std::vector<std::uint64_t>;
+  CHECK_FALSE(config::direct_settings(Backends::defaults()));
+  CHECK(settings_of("GDS", {}) == Values{1, 64_MiB, 16_MiB});
+  CHECK(settings_of("GDS_MT", {}) == Values{4, 64_MiB, 16_MiB});
+  CHECK(settings_of("GDS", {{"threads", "3"}, {"buffer_size", "1048577"}}) ==
+        Values{3, 1_MiB, 16_MiB});
+  CHECK(settings_of("GDS_MT", {{"thread_count", "1000"}, {"max_request_size", "1"}}) ==
+        Values{64, 64_MiB, 4_KiB});
 }
 
 }  // namespace kvactor::test
