@@ -1,7 +1,7 @@
 kvactor_library(actors
   SOURCES
-    ask.cpp chore.cpp copy_stream.cpp direct_queue.cpp direct_reader.cpp disk_queue.cpp
-    gpu_stream.cpp load.cpp meta_lookup.cpp
+    ask.cpp chore.cpp copy_stream.cpp direct_queue.cpp direct_reader.cpp direct_transfer.cpp
+    disk_queue.cpp gpu_stream.cpp load.cpp meta_lookup.cpp
     save.cpp session.cpp storage.cpp timer.cpp transfer.cpp worker.cpp
   LINK kvactor_messages)
 target_precompile_headers(kvactor_actors PRIVATE

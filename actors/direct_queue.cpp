@@ -24,12 +24,16 @@ class DirectQueue final : public Actor<messages::DirectQueueActor> {
 
   /// A range of staging, wherever it has got to: with a reader, in a mailbox or with a copy job.
   struct Range {
+    Range(std::shared_ptr<void> held, messages::DirectQueueActor owner, std::uint64_t start)
+        : pass(std::move(held)), queue(std::move(owner)), offset(start) {}
+    Range(const Range&) = delete;
+    Range& operator=(const Range&) = delete;
     ~Range() { caf::anon_send(queue, messages::Unstage{offset}); }
 
     /// The handle must go before the pass, which keeps its actor system alive.
     std::shared_ptr<void> pass;
     messages::DirectQueueActor queue;
-    std::uint64_t offset = 0;
+    std::uint64_t offset;
   };
 
   behavior_type make_behavior() override {

@@ -1,22 +1,22 @@
 #include <algorithm>
 
-#include "actors/transfer.hpp"
+#include "actors/direct_transfer.hpp"
 
 namespace kvactor::actors {
 namespace {
 
 /// For each batch: pin what is in the pool, copy it layer by layer, and let go. Then the same for
 /// what is on disk, as much at a time as has arrived. A prefetch leaves out the copying.
-class LoadTransfer final : public Transfer {
+class LoadTransfer final : public DirectTransfer {
  public:
   LoadTransfer(caf::actor_config& config, Order order, core::GpuEvents after)
-      : Transfer(config, std::move(order), std::move(after)),
+      : DirectTransfer(config, std::move(order), std::move(after)),
         prefetch_room_bytes_(route().pool_bytes / 2) {}
 
  private:
   [[nodiscard]] bool is_prefetch() const { return !order_.buffers; }
 
-  void run_batch() override {
+  void run_batch_through_pool() override {
     if (is_prefetch()) keep_what_fits();
     lease_ = order_.client->fresh_id();
     if (route().has_disk) fetch_ = order_.client->fresh_id();
@@ -92,7 +92,7 @@ class LoadTransfer final : public Transfer {
       lease_ = 0;
       collect();
     } else if (is_prefetch()) {
-      copied(grant);
+      copied_from_pool(grant);
     } else {
       // A layer is in place only when it is for every block.
       const bool is_last = is_last_batch() && grant.items.size() == unsettled_.size();
@@ -101,7 +101,7 @@ class LoadTransfer final : public Transfer {
   }
 
   /// A block counts as loaded only if it is still the cache's once it has been copied.
-  void copied(const core::Grant& /*grant*/) override {
+  void copied_from_pool(const core::Grant& /*grant*/) override {
     auto release = messages::make<pb::Release>(request_context());
     release.set_lease(std::exchange(lease_, 0));
     ask(route().storage, std::move(release), [this](pb::Outcome& released) {
@@ -126,6 +126,7 @@ class LoadTransfer final : public Transfer {
   }
 
   void ending() override {
+    DirectTransfer::ending();
     if (fetch_ == 0) return;
     auto release = messages::make<pb::Release>(request_context());
     release.set_lease(fetch_);

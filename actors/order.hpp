@@ -30,6 +30,10 @@ struct Route {
   bool has_disk = false;
   std::uint64_t pool_bytes = 0;
   core::Counters* counters = nullptr;
+  /// Set if loads into a GPU may read the disk themselves.
+  std::optional<core::DirectSettings> direct{};
+  /// Starts the actor and its readers on first use.
+  std::function<messages::DirectQueueActor(std::int16_t gpu)> direct_queue{};
 };
 
 /// The operation that a transfer works for. Any thread may call it.

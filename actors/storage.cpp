@@ -1,6 +1,7 @@
 #include <list>
 
 #include "actors/actor.hpp"
+#include "core/disk/locate.hpp"
 #include "core/limits.hpp"
 #include "core/store.hpp"
 
@@ -40,6 +41,8 @@ class Storage final : public Actor<messages::StorageActor> {
         },
         [this](const messages::Pin& request) { return pin(request); },
         [this](const messages::Collect& request) { return collect(request); },
+        [this](const messages::Locate& request) { return locate(request); },
+        [this](const messages::Confirm& request) { return confirm(request); },
         [this](messages::Allocate& request) {
           Waiter waiter{std::move(request), reply<Leased>()};
           if (!serve(waiter)) waiters_.push_back(std::move(waiter));
@@ -146,6 +149,17 @@ class Storage final : public Actor<messages::StorageActor> {
     });
     advance_disk();
     return Reply<Leased>::later();
+  }
+
+  core::Located locate(const messages::Locate& request) {
+    if (request.epoch != store_->epoch(request.cache)) return {};
+    return core::disk::locate(store_->inventory(), disk_->catalog(), disk_->space(), request.cache,
+                              request.items);
+  }
+
+  pb::Outcome confirm(const messages::Confirm& request) {
+    return messages::outcome(
+        core::disk::confirm(store_->inventory(), disk_->catalog(), request.cache, request.parts));
   }
 
   Reply<>::Promise flush(const pb::Flush& request) {

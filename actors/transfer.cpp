@@ -54,7 +54,13 @@ void Transfer::next_batch() {
   }
 }
 
-void Transfer::copy(const core::Grant& grant, const std::optional<Status>& so_far) {
+void Transfer::copy(const core::Grant& grant, const std::optional<Status>& so_far,
+                    std::vector<std::shared_ptr<void>> kept) {
+  std::shared_ptr<void> keep_alive = order_.pass;
+  if (!kept.empty()) {
+    kept.push_back(std::move(keep_alive));
+    keep_alive = std::make_shared<decltype(kept)>(std::move(kept));
+  }
   const std::vector<Device>& devices = order_.buffers->devices();
   for (std::size_t source = 0; source < devices.size(); ++source) {
     core::CopyJob::Watcher watcher{
@@ -66,7 +72,7 @@ void Transfer::copy(const core::Grant& grant, const std::optional<Status>& so_fa
     };
     jobs_.push_back(std::make_shared<core::CopyJob>(
         core::CopyPlan(order_.direction, *order_.selection, order_.buffers, grant, devices[source]),
-        order_.deadline, std::move(watcher), order_.pass));
+        order_.deadline, std::move(watcher), keep_alive));
     ++jobs_running_;
     if (const auto& gpu_stream = order_.gpu_streams[source]) {
       caf::anon_send(gpu_stream, messages::Copy{jobs_.back()});

@@ -27,8 +27,9 @@ class Transfer : public Actor<messages::TransferActor> {
   virtual void ending() {}
 
   void next_batch();
-  /// With `so_far`, layers are announced as they arrive.
-  void copy(const core::Grant& grant, const std::optional<Status>& so_far = std::nullopt);
+  /// With `so_far`, layers are announced as they arrive. `kept` lives until no lane has the jobs.
+  void copy(const core::Grant& grant, const std::optional<Status>& so_far = std::nullopt,
+            std::vector<std::shared_ptr<void>> kept = {});
 
   /// Completes the order as soon as no lane touches memory. Unsettled blocks fail with `code`.
   void finish(Code code);

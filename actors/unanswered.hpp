@@ -19,6 +19,8 @@ Answer unanswered() {
     return {Code::internal_error, {}};
   } else if constexpr (std::is_same_v<Answer, messages::Staged>) {
     return {{Code::internal_error}};
+  } else if constexpr (std::is_same_v<Answer, core::Located>) {
+    return {};
   } else {
     return messages::outcome(Status(Code::internal_error, "an actor of the runtime has stopped"));
   }

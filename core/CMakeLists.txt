@@ -1,10 +1,10 @@
 kvactor_library(core
   SOURCES
-    direct_load.cpp direct_queue.cpp
     admission.cpp buffer_map.cpp code.cpp copy_job.cpp copy_plan.cpp copy_queue.cpp deadlines.cpp
     directory.cpp geometry.cpp gpu_lane.cpp hash_index.cpp inventory.cpp keys.cpp
     layer_progress.cpp lru.cpp match.cpp pool.cpp selection.cpp sessions.cpp shape.cpp store.cpp
     table_allocator.cpp tally.cpp
+    direct_load.cpp direct_queue.cpp disk/locate.cpp
     disk/batch.cpp disk/catalog.cpp disk/committer.cpp disk/fetcher.cpp disk/format.cpp disk/io.cpp
     disk/reader.cpp disk/recovery.cpp disk/region.cpp disk/space.cpp disk/spiller.cpp disk/tier.cpp
     policies.cpp adaptive/adaptive.cpp adaptive/forecast.cpp adaptive/guard.cpp adaptive/history.cpp

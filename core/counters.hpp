@@ -23,6 +23,7 @@ struct Counters {
 
   Counter disk_used_bytes;
   Counter disk_read_bytes;
+  Counter gds_read_bytes;
   Counter disk_written_bytes;
   Counter spills_waiting;
   Counter spills_written;

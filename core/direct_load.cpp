@@ -12,9 +12,9 @@ constexpr std::uint64_t least_window_bytes = 1_MiB;
 
 }  // namespace
 
-DirectLoad::DirectLoad(const DirectSettings& settings, std::vector<Item> items,
-                       std::vector<FilePart> parts)
+DirectLoad::DirectLoad(const DirectSettings& settings, Located located)
     : max_windows_(2 * std::size_t{settings.readers}) {
+  auto& [items, parts] = located;
   const auto fits = [&](const FilePart& part) {
     return part.size_bytes >= page_bytes && part.offset % page_bytes == 0 &&
            part.staged_bytes() <= settings.staging_bytes;
@@ -41,7 +41,7 @@ std::optional<DirectLoad::Window> DirectLoad::next_window() {
   std::uint64_t size_bytes = 0;
   do {
     size_bytes += parts_[next_].staged_bytes();
-    // The sizes stay behind.
+    // Its size and write stay behind.
     window.parts.push_back(std::move(parts_[next_++]));
   } while (next_ < parts_.size() && size_bytes + parts_[next_].staged_bytes() <= window_bytes_);
   ++windows_out_;
@@ -78,13 +78,18 @@ void DirectLoad::scatter_ended() {
   windows_out_ -= std::exchange(windows_scattering_, 0);
 }
 
-std::vector<Item> DirectLoad::loaded() const {
-  std::vector<Item> whole;
+DirectLoad::Loaded DirectLoad::loaded() const {
+  Loaded whole;
   for (std::size_t first = 0, end = 0; first < items_.size(); first = end) {
     end = block_end(items_, first);
     std::size_t at = first;
     while (at < end && is_checked_[at]) ++at;
-    if (at == end) whole.insert(whole.end(), &items_[first], items_.data() + end);
+    if (at != end) continue;
+    for (at = first; at < end; ++at) {
+      whole.items.push_back(items_[at]);
+      whole.parts.push_back({items_[at].key, parts_[at].write, items_[at].part});
+      whole.size_bytes += parts_[at].size_bytes;
+    }
   }
   return whole;
 }

@@ -28,8 +28,14 @@ class DirectLoad {
     std::vector<std::shared_ptr<void>> staging;
   };
 
-  /// `items` are whole blocks, and `parts` say where each lies.
-  DirectLoad(const DirectSettings& settings, std::vector<Item> items, std::vector<FilePart> parts);
+  /// The blocks of which every part was scattered.
+  struct Loaded {
+    std::vector<Item> items;
+    std::vector<Written> parts;
+    std::uint64_t size_bytes = 0;
+  };
+
+  DirectLoad(const DirectSettings& settings, Located located);
 
   /// The next window to read, unless enough are under way.
   std::optional<Window> next_window();
@@ -41,8 +47,8 @@ class DirectLoad {
   void scatter_ended();
 
   [[nodiscard]] bool is_done() const { return windows_out_ == 0 && next_ == parts_.size(); }
-  /// Once done: the blocks of which every part was scattered.
-  [[nodiscard]] std::vector<Item> loaded() const;
+  /// Requires that it is done.
+  [[nodiscard]] Loaded loaded() const;
 
  private:
   std::vector<Item> items_;

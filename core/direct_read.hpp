@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/geometry.hpp"
+#include "core/item.hpp"
 #include "kvactor/result.hpp"
 #include "kvactor/units.hpp"
 
@@ -27,14 +28,21 @@ struct FilePart {
 
   /// The descriptor stays open for as long as this is held.
   std::shared_ptr<const int> descriptor;
-  /// A multiple of a page.
+  /// Only a part that starts a page can be read.
   std::uint64_t offset = 0;
   std::uint64_t size_bytes = 0;
   /// The CRC32C of each piece. The last piece may be shorter.
   std::vector<std::uint32_t> checksums;
+  WriteId write = 0;
 
   /// Whole pages are read.
   [[nodiscard]] std::uint64_t staged_bytes() const { return round_up(size_bytes, page_bytes); }
+};
+
+/// Whole blocks, and where each of their parts lies.
+struct Located {
+  std::vector<Item> items;
+  std::vector<FilePart> parts;
 };
 
 /// What a read has left in staging.

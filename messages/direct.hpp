@@ -15,6 +15,21 @@
 
 namespace kvactor::messages {
 
+/// Asks storage where the blocks lie that only its disk has. The answer is a `core::Located`.
+struct Locate {
+  pb::Context context;
+  core::CacheId cache = 0;
+  std::uint64_t epoch = 0;
+  std::vector<core::Item> items;
+};
+
+/// Asks storage for a code for each part: whether it is still the cache's.
+struct Confirm {
+  pb::Context context;
+  core::CacheId cache = 0;
+  std::vector<core::Written> parts;
+};
+
 /// To a GPU's direct queue: read these parts into staging, and check them.
 struct Stage {
   core::DirectQueue::Id id;
@@ -58,6 +73,9 @@ using DirectReaderActor =
 
 }  // namespace kvactor::messages
 
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Locate)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::core::Located)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Confirm)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Stage)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Staged)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Withdraw)

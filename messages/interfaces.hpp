@@ -6,6 +6,7 @@
 #include <caf/replies_to.hpp>
 #include <caf/typed_actor.hpp>
 
+#include "messages/direct.hpp"
 #include "messages/inspect.hpp"
 #include "messages/local.hpp"
 #include "messages/messages.pb.h"
@@ -41,6 +42,7 @@ using StorageActor = caf::typed_actor<
     Answers<pb::Publish>, caf::reacts_to<pb::Park>, Answers<pb::Release>, Answers<pb::Found>,
     Answers<pb::Protect>, Answers<pb::Served>, Answers<pb::Drop>, Answers<pb::RaiseEpoch>,
     Answers<pb::Flush>, caf::reacts_to<Call>, caf::reacts_to<Close>,
+    caf::replies_to<Locate>::with<core::Located>, Answers<Confirm>,
     caf::replies_to<Measure>::with<core::Store::Usage>, caf::reacts_to<Tick>>;
 
 using CopyStreamActor = caf::typed_actor<caf::reacts_to<Copy>, caf::reacts_to<Tick>>;

@@ -6,10 +6,12 @@
 #include <caf/actor_system_config.hpp>
 #include <caf/send.hpp>
 
+#include "actors/direct.hpp"
 #include "backends/signals.hpp"
 #include "core/keys.hpp"
 #include "core/limits.hpp"
 #include "core/refusal.hpp"
+#include "runtime/config/direct_settings.hpp"
 
 namespace kvactor::detail {
 namespace {
@@ -66,6 +68,10 @@ void Ensemble::start(Parts parts) {
     holdings_ = std::move(parts.disk->holdings);
     auto& queue = disk->devices.queue;
     if (!queue) queue = actors::spawn_disk_queue(*system_, std::move(parts.disk->ring));
+    direct_ = config::direct_settings(settings_.backends);
+    if (direct_ && !gpus_)
+      disk->devices.warn(
+          "GDS: this build has no CUDA support; reading through host memory instead");
   }
   auto store = std::make_unique<core::Store>(memory_->bytes(), std::move(parts.policy),
                                              settings_.memory.max_blocks);
@@ -96,6 +102,18 @@ messages::GpuStreamActor Ensemble::gpu_stream(std::int16_t gpu, core::Direction 
   }
   return stream =
              actors::spawn_gpu_stream(*system_, placement(), gpus_->open_stream(gpu, direction));
+}
+
+messages::DirectQueueActor Ensemble::direct_queue(std::int16_t gpu) {
+  const std::lock_guard lock(gpu_streams_mutex_);
+  messages::DirectQueueActor& queue = direct_queues_[gpu];
+  if (queue) return queue;
+  const backends::SignalsBlocked blocked;
+  std::vector<messages::DirectReaderActor> readers;
+  for (auto& device : gpus_->open_direct_readers(gpu, *direct_)) {
+    readers.push_back(actors::spawn_direct_reader(*system_, placement(), std::move(device)));
+  }
+  return queue = actors::spawn_direct_queue(*system_, *direct_, std::move(readers));
 }
 
 Result<Ensemble::OpenCache> Ensemble::open(const core::Shape& shape) {
@@ -132,7 +150,8 @@ Ensemble::Cache Ensemble::make_cache(const core::Shape& shape, const Key& identi
       actors::spawn_session(*system_, settings_.limits.queued_operations, meta_lookup, storage_);
   return {{system_, id, meta_lookup, session, storage_, lanes_,
            std::bind_front(&Ensemble::gpu_stream, this), own_system_ != nullptr,
-           settings_.disk.path.has_value(), settings_.memory.size_bytes, counters_.get()},
+           settings_.disk.path.has_value(), settings_.memory.size_bytes, counters_.get(), direct_,
+           std::bind_front(&Ensemble::direct_queue, this)},
           std::make_shared<std::atomic<std::uint64_t>>(epoch)};
 }
 
@@ -152,6 +171,7 @@ void Ensemble::stop() {
   }
   for (auto& lane : std::exchange(lanes_, {})) dismiss(lane);
   for (auto& [which, stream] : std::exchange(gpu_streams_, {})) dismiss(stream);
+  for (auto& [gpu, queue] : std::exchange(direct_queues_, {})) dismiss(queue);
   if (storage_) caf::anon_send(std::exchange(storage_, nullptr), messages::Close{disk_patience});
   dismiss(completion_);
   dismiss(timer_);

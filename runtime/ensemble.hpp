@@ -66,6 +66,7 @@ class Ensemble {
   [[nodiscard]] actors::Placement placement() const;
   Cache make_cache(const core::Shape& shape, const Key& identity);
   messages::GpuStreamActor gpu_stream(std::int16_t gpu, core::Direction direction);
+  messages::DirectQueueActor direct_queue(std::int16_t gpu);
 
   const config::Settings settings_;
   std::unique_ptr<OwnSystem> own_system_;
@@ -85,6 +86,8 @@ class Ensemble {
   std::shared_ptr<core::Gpus> gpus_;
   std::mutex gpu_streams_mutex_;
   std::map<std::pair<std::int16_t, core::Direction>, messages::GpuStreamActor> gpu_streams_;
+  std::optional<core::DirectSettings> direct_;
+  std::map<std::int16_t, messages::DirectQueueActor> direct_queues_;
 
   std::mutex caches_mutex_;
   /// By identity.

@@ -108,6 +108,7 @@ Statistics Node::statistics() const {
   return {.hits = {.memory = now.memory_hits.get(), .disk = now.disk_hits.get()},
           .disk = {.used_bytes = now.disk_used_bytes.get(),
                    .read_bytes = now.disk_read_bytes.get(),
+                   .gds_read_bytes = now.gds_read_bytes.get(),
                    .written_bytes = now.disk_written_bytes.get(),
                    .spills_waiting = now.spills_waiting.get(),
                    .spills_written = now.spills_written.get(),

@@ -47,6 +47,7 @@ class Tier final : private Store::Backing {
   void add_cache(CacheId cache, const Key& identity, std::size_t parts);
   [[nodiscard]] Catalog& catalog() { return *catalog_; }
   [[nodiscard]] Fetcher& fetcher() { return fetcher_; }
+  [[nodiscard]] const Space& space() const { return space_; }
 
   /// The blocks among `items`, apart from the `granted` ones, whose parts are all in either tier.
   std::vector<Item> within_reach(CacheId cache, std::span<const Item> items,

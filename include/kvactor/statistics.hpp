@@ -16,6 +16,7 @@ struct Statistics {
   struct Disk {
     std::uint64_t used_bytes = 0;  ///< What counts against `disk.size` now.
     std::uint64_t read_bytes = 0;
+    std::uint64_t gds_read_bytes = 0;  ///< Of those, what cuFile read into a GPU.
     std::uint64_t written_bytes = 0;
     std::uint64_t spills_waiting = 0;  ///< In line or being written now.
     std::uint64_t spills_written = 0;

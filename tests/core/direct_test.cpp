@@ -61,7 +61,7 @@ DirectLoad load_of(const DirectSettings& settings, const std::vector<std::uint64
     items[i] = {{}, i % 2, i / 2};
     parts[i].size_bytes = sizes[i];
   }
-  return {settings, std::move(items), std::move(parts)};
+  return {settings, {std::move(items), std::move(parts)}};
 }
 
 std::byte somewhere;
@@ -85,8 +85,8 @@ TEST_CASE("a direct load reads one window while it scatters another, and no more
   CHECK_FALSE(load.is_done());
   load.scatter_ended();
   CHECK(load.is_done());
-  REQUIRE(load.loaded().size() == 2);
-  CHECK(load.loaded().back().block == 0);
+  REQUIRE(load.loaded().items.size() == 2);
+  CHECK(load.loaded().items.back().block == 0);
 }
 
 TEST_CASE("a direct load leaves out the blocks with a part that is packed or too large") {
@@ -96,8 +96,8 @@ TEST_CASE("a direct load leaves out the blocks with a part that is packed or too
     REQUIRE(window->parts.size() == 1);
     load.window_read(window->first, {.parts = {&somewhere}}, nullptr);
   }
-  REQUIRE(load.loaded().size() == 2);
-  CHECK(load.loaded().front().block == 1);
+  REQUIRE(load.loaded().items.size() == 2);
+  CHECK(load.loaded().items.front().block == 1);
 }
 
 TEST_CASE("a direct load asks for no more after a read that failed as a whole") {
@@ -105,7 +105,7 @@ TEST_CASE("a direct load asks for no more after a read that failed as a whole") 
   load.window_read(load.next_window().value().first, {Code::overloaded}, nullptr);
   CHECK_FALSE(load.next_window());
   CHECK(load.is_done());
-  CHECK(load.loaded().empty());
+  CHECK(load.loaded().items.empty());
 }
 
 }  // namespace

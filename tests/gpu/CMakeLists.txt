@@ -5,7 +5,8 @@ if(NOT KVACTOR_HAS_CUDA)
 endif()
 
 # Cases that hold on any GPU, real or not.
-add_library(kvactor_gpu_cases OBJECT checksum_test.cpp layout_test.cpp ordering_test.cpp)
+add_library(kvactor_gpu_cases OBJECT
+  checksum_test.cpp gds_round_trip_test.cpp layout_test.cpp ordering_test.cpp)
 target_link_libraries(kvactor_gpu_cases PRIVATE kvactor_test_main kvactor_runtime)
 target_compile_options(kvactor_gpu_cases PRIVATE -O1)
 
@@ -14,7 +15,8 @@ target_compile_options(kvactor_gpu_cases PRIVATE -O1)
 kvactor_test(gpu
   SOURCES
     stand_in/contexts.cpp stand_in/control.cpp stand_in/copies.cpp stand_in/cufile.cpp
-    stand_in/memory.cpp stand_in/streams.cpp direct_reader_test.cpp fault_test.cpp resource_test.cpp
+    stand_in/memory.cpp stand_in/streams.cpp direct_reader_test.cpp fault_test.cpp
+    gds_promise_test.cpp gds_test.cpp resource_test.cpp
   LINK kvactor_gpu_cases kvactor_test_world)
 target_link_options(gpu_tests PRIVATE LINKER:--wrap=dlopen LINKER:--wrap=dlsym)
 

@@ -37,6 +37,13 @@ struct HookedCopier final : core::Copier {
   std::size_t chunks = 0;
 };
 
+struct InstantQueue final : core::disk::Queue {
+  void start(core::disk::Transfer transfer) override {
+    transfer.ended(transfer.file->transfer(transfer.access, transfer.offset, transfer.memory));
+  }
+  void run(std::function<void()> task) override { task(); }
+};
+
 caf::scheduled_actor& actor_of(caf::resumable* job) {
   return dynamic_cast<caf::scheduled_actor&>(*job);
 }
@@ -102,7 +109,11 @@ World::World(WorldOptions options) : state_(std::make_unique<State>(options.seed
     settings.disk = {"simulated", options.disk_bytes};
     state->disk = options.disk;
     disk = options.disk->attach(now);
+  } else if (options.folder) {
+    settings.disk = {options.folder, options.disk_bytes};
+    disk.queue = std::make_shared<InstantQueue>();
   }
+  settings.backends = options.backends;
   // Faulting in a pool that a test hardly uses would take most of its time.
   state->frozen.insert("pool_warmer");
   auto node = detail::Node::start(

@@ -29,6 +29,9 @@ struct WorldOptions {
   /// If set, the runtime has a disk tier on it.
   SimDisk* disk = nullptr;
   std::uint64_t disk_bytes = 64_MiB;
+  /// If set, the tier is in this real folder instead, and its reads and writes take no time.
+  std::optional<std::string> folder{};
+  Backends backends = Backends::defaults();
 };
 
 /// A real runtime whose actors all run on the test's thread, one message at a time, in virtual

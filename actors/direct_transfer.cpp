@@ -1,0 +1,92 @@
+#include "actors/direct_transfer.hpp"
+
+#include <algorithm>
+
+namespace kvactor::actors {
+
+void DirectTransfer::run_batch() {
+  if (!route().direct || order_.gpu_streams.size() != 1 || !order_.gpu_streams.front()) {
+    run_batch_through_pool();
+    return;
+  }
+  ask<core::Located>(route().storage,
+                     messages::Locate{request_context(), route().cache, order_.epoch, unsettled_},
+                     [this](core::Located& located) {
+                       if (stopped_by(Code::ok)) return;
+                       load_.emplace(*route().direct, std::move(located));
+                       id_ = order_.client->fresh_id();
+                       advance();
+                     });
+}
+
+void DirectTransfer::advance() {
+  while (std::optional<core::DirectLoad::Window> window = load_->next_window()) {
+    if (!queue_) queue_ = route().direct_queue(order_.buffers->devices().front().index);
+    const std::size_t first = window->first;
+    ask<messages::Staged>(
+        queue_,
+        messages::Stage{{id_, first}, order_.deadline, std::move(window->parts), order_.pass},
+        [this, first](messages::Staged& staged) {
+          if (stopped_by(Code::ok)) return;
+          load_->window_read(first, staged.read, std::move(staged.staging));
+          advance();
+        });
+  }
+  if (std::optional<core::DirectLoad::Scatter> scatter = load_->next_scatter()) {
+    copy(scatter->grant, std::nullopt, std::move(scatter->staging));
+  } else if (load_->is_done()) {
+    confirm(std::exchange(load_, std::nullopt)->loaded());
+  }
+}
+
+void DirectTransfer::copied(const core::Grant& grant) {
+  if (!load_) {
+    copied_from_pool(grant);
+    return;
+  }
+  load_->scatter_ended();
+  advance();
+}
+
+/// A block counts as loaded only if it is still the cache's once it has been copied.
+void DirectTransfer::confirm(core::DirectLoad::Loaded loaded) {
+  if (loaded.items.empty()) {
+    leave_to_pool();
+    return;
+  }
+  route().counters->disk_read_bytes.add(loaded.size_bytes);
+  route().counters->gds_read_bytes.add(loaded.size_bytes);
+  ask(route().storage, messages::Confirm{request_context(), route().cache, std::move(loaded.parts)},
+      [this, items = std::move(loaded.items)](pb::Outcome& confirmed) {
+        if (const Status status = messages::status_of(confirmed); !status) {
+          finish(status.code());
+          return;
+        }
+        tally_.record(items, messages::codes_of(confirmed));
+        std::uint64_t hits = 0;
+        for (std::size_t first = 0; first < items.size(); first = core::block_end(items, first)) {
+          hits += tally_.codes()[items[first].block] == Code::ok ? 1 : 0;
+        }
+        route().counters->disk_hits.add(hits);
+        std::erase_if(unsettled_, [&](const core::Item& item) {
+          return std::ranges::binary_search(items, item.block, {}, &core::Item::block);
+        });
+        leave_to_pool();
+      });
+}
+
+void DirectTransfer::leave_to_pool() {
+  if (unsettled_.empty()) {
+    next_batch();
+  } else if (!stopped_by(Code::ok)) {
+    run_batch_through_pool();
+  }
+}
+
+void DirectTransfer::ending() {
+  if (load_ && queue_) caf::anon_send(queue_, messages::Withdraw{id_});
+  load_.reset();
+  queue_ = nullptr;
+}
+
+}  // namespace kvactor::actors
