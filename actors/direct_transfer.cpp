@@ -62,17 +62,27 @@ void DirectTransfer::confirm(core::DirectLoad::Loaded loaded) {
           finish(status.code());
           return;
         }
-        tally_.record(items, messages::codes_of(confirmed));
-        std::uint64_t hits = 0;
-        for (std::size_t first = 0; first < items.size(); first = core::block_end(items, first)) {
-          hits += tally_.codes()[items[first].block] == Code::ok ? 1 : 0;
-        }
-        route().counters->disk_hits.add(hits);
-        std::erase_if(unsettled_, [&](const core::Item& item) {
-          return std::ranges::binary_search(items, item.block, {}, &core::Item::block);
-        });
+        settle(items, messages::codes_of(confirmed));
         leave_to_pool();
       });
+}
+
+void DirectTransfer::settle(std::span<const core::Item> items, std::span<const Code> codes) {
+  std::vector<std::uint32_t> settled;
+  std::uint64_t hits = 0;
+  for (std::size_t first = 0, end = 0; first < items.size(); first = end) {
+    end = core::block_end(items, first);
+    const auto block = codes.subspan(first, end - first);
+    const bool is_voided = std::ranges::count(block, Code::voided) != 0;
+    if (!is_voided && std::ranges::count(block, Code::miss) != 0) continue;
+    tally_.record(items[first].block, is_voided ? Code::voided : Code::ok);
+    settled.push_back(items[first].block);
+    hits += is_voided ? 0 : 1;
+  }
+  route().counters->disk_hits.add(hits);
+  std::erase_if(unsettled_, [&](const core::Item& item) {
+    return std::ranges::binary_search(settled, item.block);
+  });
 }
 
 void DirectTransfer::leave_to_pool() {

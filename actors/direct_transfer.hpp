@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 
 #include "actors/transfer.hpp"
 #include "core/direct_load.hpp"
@@ -26,6 +27,7 @@ class DirectTransfer : public Transfer {
 
   void advance();
   void confirm(core::DirectLoad::Loaded loaded);
+  void settle(std::span<const core::Item> items, std::span<const Code> codes);
   void leave_to_pool();
 
   std::optional<core::DirectLoad> load_;

@@ -41,7 +41,7 @@ std::optional<DirectLoad::Window> DirectLoad::next_window() {
   std::uint64_t size_bytes = 0;
   do {
     size_bytes += parts_[next_].staged_bytes();
-    // Its size and write stay behind.
+    // Its numbers stay behind.
     window.parts.push_back(std::move(parts_[next_++]));
   } while (next_ < parts_.size() && size_bytes + parts_[next_].staged_bytes() <= window_bytes_);
   ++windows_out_;
@@ -87,7 +87,8 @@ DirectLoad::Loaded DirectLoad::loaded() const {
     if (at != end) continue;
     for (at = first; at < end; ++at) {
       whole.items.push_back(items_[at]);
-      whole.parts.push_back({items_[at].key, parts_[at].write, items_[at].part});
+      whole.parts.push_back(
+          {{items_[at].key, parts_[at].write, items_[at].part}, parts_[at].record});
       whole.size_bytes += parts_[at].size_bytes;
     }
   }

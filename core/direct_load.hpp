@@ -31,7 +31,7 @@ class DirectLoad {
   /// The blocks of which every part was scattered.
   struct Loaded {
     std::vector<Item> items;
-    std::vector<Written> parts;
+    std::vector<PartRead> parts;
     std::uint64_t size_bytes = 0;
   };
 

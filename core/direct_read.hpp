@@ -34,6 +34,8 @@ struct FilePart {
   /// The CRC32C of each piece. The last piece may be shorter.
   std::vector<std::uint32_t> checksums;
   WriteId write = 0;
+  /// Its `disk::Position`.
+  std::uint64_t record = 0;
 
   /// Whole pages are read.
   [[nodiscard]] std::uint64_t staged_bytes() const { return round_up(size_bytes, page_bytes); }
@@ -43,6 +45,12 @@ struct FilePart {
 struct Located {
   std::vector<Item> items;
   std::vector<FilePart> parts;
+};
+
+/// A part, and the record that it was read from.
+struct PartRead {
+  Written part;
+  std::uint64_t record = 0;
 };
 
 /// What a read has left in staging.

@@ -23,11 +23,11 @@ struct Locate {
   std::vector<core::Item> items;
 };
 
-/// Asks storage for a code for each part: whether it is still the cache's.
+/// Asks storage for a code for each part, as `core::disk::confirm` gives them.
 struct Confirm {
   pb::Context context;
   core::CacheId cache = 0;
-  std::vector<core::Written> parts;
+  std::vector<core::PartRead> parts;
 };
 
 /// To a GPU's direct queue: read these parts into staging, and check them.

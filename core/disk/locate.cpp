@@ -46,23 +46,24 @@ Located locate(Inventory& inventory, Catalog& catalog, const Space& space, Cache
                                cell.offset,
                                cell.size_bytes,
                                {checksums.begin(), checksums.end()},
-                               cell.write});
+                               cell.write,
+                               position});
     }
   }
   return located;
 }
 
 std::vector<Code> confirm(Inventory& inventory, Catalog& catalog, CacheId cache,
-                          std::span<const Written> parts) {
+                          std::span<const PartRead> parts) {
   std::vector<Code> codes;
   codes.reserve(parts.size());
-  for (const Written& each : parts) {
+  for (const auto& [each, record] : parts) {
     const auto part = static_cast<std::uint32_t>(each.part);
     const Position position = catalog.find(cache, each.key, part);
     const EntryId entry = inventory.find(cache, each.key, part);
     const bool is_held = (position != nowhere && catalog.cell_at(position).write == each.write) ||
                          (entry != no_entry && inventory[entry].write == each.write);
-    codes.push_back(is_held ? Code::ok : Code::voided);
+    codes.push_back(position == record ? Code::ok : is_held ? Code::miss : Code::voided);
   }
   return codes;
 }

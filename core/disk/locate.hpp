@@ -8,8 +8,8 @@
 #include "core/disk/space.hpp"
 #include "core/inventory.hpp"
 
-// For loads that read the disk themselves. Nothing is pinned for them: a record is never
-// overwritten, so their read finds its bytes or fails its checksums.
+// For loads that read the disk themselves. Nothing is pinned for them, so a record may be dropped
+// and written over during their read. They ask afterwards whether it is still there.
 
 namespace kvactor::core::disk {
 
@@ -18,8 +18,9 @@ namespace kvactor::core::disk {
 Located locate(Inventory& inventory, Catalog& catalog, const Space& space, CacheId cache,
                std::span<const Item> items);
 
-/// For each part `ok` if either tier still has it from that write, or else `voided`.
+/// For each part `ok` if its record is still the one that counts, `miss` if either tier has that
+/// write elsewhere, so that it can be loaded again, or else `voided`.
 std::vector<Code> confirm(Inventory& inventory, Catalog& catalog, CacheId cache,
-                          std::span<const Written> parts);
+                          std::span<const PartRead> parts);
 
 }  // namespace kvactor::core::disk

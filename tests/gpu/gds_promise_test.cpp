@@ -101,6 +101,22 @@ TEST_CASE("a file that the disk drops before its cuFile read costs only misses")
   CHECK(rig.leaks().empty());
 }
 
+TEST_CASE("a block whose record is dropped after its cuFile read is loaded again if it is held") {
+  SimulatedGds rig({.blocks = 2, .disk_bytes = 4_MiB});
+  rig.world.freeze("gpu_stream");
+  const Load load = rig.load();
+  rig.world.run_until_idle();
+  REQUIRE(cufile().bytes_read == 128_KiB);
+  REQUIRE(rig.cache.prefetch(std::span(rig.keys).first(1)).wait().ok());
+  REQUIRE(put(rig.cache, chain(2, 100)).ok());
+  REQUIRE(rig.cache.flush().wait().ok());
+  rig.world.thaw();
+  CHECK(load.wait()->codes == Codes{ok, voided});
+  CHECK(rig.statistics().hits.memory == 1);
+  CHECK(rig.statistics().hits.disk == 0);
+  CHECK(rig.leaks().empty());
+}
+
 TEST_CASE("staging is not reused while a scatter from it is queued on the GPU") {
   SimulatedGds rig(
       {.blocks = 2, .backends = Backends::none().add("GDS", {{"buffer_size", "64KiB"}})});
