@@ -13,10 +13,27 @@ void DirectTransfer::run_batch() {
                      messages::Locate{request_context(), route().cache, order_.epoch, unsettled_},
                      [this](core::Located& located) {
                        if (stopped_by(Code::ok)) return;
-                       load_.emplace(*route().direct, std::move(located));
+                       defer(located.items);
+                       if (!deferred_.empty()) load_.emplace(*route().direct, std::move(located));
                        id_ = order_.client->fresh_id();
-                       advance();
+                       unsettled_.empty() ? ended_through_pool() : run_batch_through_pool();
                      });
+}
+
+void DirectTransfer::defer(std::span<const core::Item> direct) {
+  deferred_.assign(direct.begin(), direct.end());
+  std::erase_if(unsettled_, [&](const core::Item& item) {
+    return std::ranges::binary_search(direct, item.block, {}, &core::Item::block);
+  });
+}
+
+void DirectTransfer::ended_through_pool() {
+  if (deferred_.empty()) {
+    next_batch();
+  } else if (!stopped_by(Code::ok)) {
+    unsettled_ = std::exchange(deferred_, {});
+    advance();
+  }
 }
 
 void DirectTransfer::advance() {
@@ -34,26 +51,26 @@ void DirectTransfer::advance() {
   }
   if (std::optional<core::DirectLoad::Scatter> scatter = load_->next_scatter()) {
     copy(scatter->grant, std::nullopt, std::move(scatter->staging));
-  } else if (load_->is_done()) {
-    confirm(std::exchange(load_, std::nullopt)->loaded());
+  } else if (load_->is_done() && confirming_ == 0) {
+    load_.reset();
+    leave_to_pool();
   }
 }
 
 void DirectTransfer::copied(const core::Grant& grant) {
-  if (!load_) {
+  if (!load_ || !deferred_.empty()) {
     copied_from_pool(grant);
     return;
   }
   load_->scatter_ended();
+  confirm(load_->take_loaded());
   advance();
 }
 
 /// A block counts as loaded only if it is still the cache's once it has been copied.
 void DirectTransfer::confirm(core::DirectLoad::Loaded loaded) {
-  if (loaded.items.empty()) {
-    leave_to_pool();
-    return;
-  }
+  if (loaded.items.empty()) return;
+  ++confirming_;
   route().counters->disk_read_bytes.add(loaded.size_bytes);
   route().counters->gds_read_bytes.add(loaded.size_bytes);
   ask(route().storage, messages::Confirm{request_context(), route().cache, std::move(loaded.parts)},
@@ -63,7 +80,8 @@ void DirectTransfer::confirm(core::DirectLoad::Loaded loaded) {
           return;
         }
         settle(items, messages::codes_of(confirmed));
-        leave_to_pool();
+        --confirming_;
+        advance();
       });
 }
 

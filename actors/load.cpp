@@ -66,7 +66,7 @@ class LoadTransfer final : public DirectTransfer {
   void collect() {
     if (unsettled_.empty()) {
       fetch_ = 0;
-      next_batch();
+      ended_through_pool();
       return;
     }
     lease_ = order_.client->fresh_id();
@@ -95,7 +95,8 @@ class LoadTransfer final : public DirectTransfer {
       copied_from_pool(grant);
     } else {
       // A layer is in place only when it is for every block.
-      const bool is_last = is_last_batch() && grant.items.size() == unsettled_.size();
+      const bool is_last =
+          is_last_batch() && deferred_.empty() && grant.items.size() == unsettled_.size();
       copy(grant, is_last ? std::optional(tally_.first_failure()) : std::nullopt);
     }
   }

@@ -153,8 +153,8 @@ class Storage final : public Actor<messages::StorageActor> {
 
   core::Located locate(const messages::Locate& request) {
     if (request.epoch != store_->epoch(request.cache)) return {};
-    return core::disk::locate(store_->inventory(), disk_->catalog(), disk_->space(), request.cache,
-                              request.items);
+    return core::disk::locate(store_->inventory(), disk_->catalog(), disk_->space(),
+                              disk_->fetcher(), request.cache, request.items);
   }
 
   pb::Outcome confirm(const messages::Confirm& request) {

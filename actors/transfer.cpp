@@ -105,7 +105,9 @@ bool Transfer::stopped_by(Code code) {
 
 void Transfer::finish(Code code) {
   if (std::exchange(finished_, true)) return;
-  for (const core::Item& item : unsettled_) tally_.record(item.block, code);
+  for (const auto* items : {&unsettled_, &deferred_}) {
+    for (const core::Item& item : *items) tally_.record(item.block, code);
+  }
   tally_.fail_from(next_block_, *order_.selection, code);
   ending();
 

@@ -44,6 +44,8 @@ class Transfer : public Actor<messages::TransferActor> {
   core::Tally tally_;
   /// The items of this batch whose fate is still open.
   std::vector<core::Item> unsettled_;
+  /// More of those, which are left for a later step.
+  std::vector<core::Item> deferred_;
   /// The lease that this transfer holds or has asked for, or 0.
   core::LeaseId lease_ = 0;
 

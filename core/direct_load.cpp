@@ -29,7 +29,7 @@ DirectLoad::DirectLoad(const DirectSettings& settings, Located located)
       parts_.push_back(std::move(parts[i]));
     }
   }
-  is_checked_.resize(items_.size());
+  steps_.resize(items_.size(), Step::unchecked);
   // Staging holds two windows for each reader, and even a short load is shared between them.
   window_bytes_ = std::min(settings.staging_bytes / max_windows_,
                            std::max(total_bytes / max_windows_, least_window_bytes));
@@ -55,7 +55,7 @@ void DirectLoad::window_read(std::size_t first, const Staged& staged,
   const std::size_t before = grant.items.size();
   for (std::size_t i = 0; i < staged.parts.size(); ++i) {
     if (staged.parts[i] == nullptr) continue;
-    is_checked_[first + i] = true;
+    steps_[first + i] = Step::checked;
     grant.items.push_back(items_[first + i]);
     grant.places.push_back(
         {grant.extents.size(), static_cast<std::uint32_t>(parts_[first + i].size_bytes)});
@@ -71,21 +71,24 @@ void DirectLoad::window_read(std::size_t first, const Staged& staged,
 std::optional<DirectLoad::Scatter> DirectLoad::next_scatter() {
   if (windows_scattering_ != 0 || ready_.staging.empty()) return std::nullopt;
   windows_scattering_ = ready_.staging.size();
+  std::ranges::replace(steps_, Step::checked, Step::scattering);
   return std::exchange(ready_, {});
 }
 
 void DirectLoad::scatter_ended() {
   windows_out_ -= std::exchange(windows_scattering_, 0);
+  std::ranges::replace(steps_, Step::scattering, Step::scattered);
 }
 
-DirectLoad::Loaded DirectLoad::loaded() const {
+DirectLoad::Loaded DirectLoad::take_loaded() {
   Loaded whole;
   for (std::size_t first = 0, end = 0; first < items_.size(); first = end) {
     end = block_end(items_, first);
     std::size_t at = first;
-    while (at < end && is_checked_[at]) ++at;
+    while (at < end && steps_[at] == Step::scattered) ++at;
     if (at != end) continue;
     for (at = first; at < end; ++at) {
+      steps_[at] = Step::taken;
       whole.items.push_back(items_[at]);
       whole.parts.push_back(
           {{items_[at].key, parts_[at].write, items_[at].part}, parts_[at].record});

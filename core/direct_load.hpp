@@ -47,10 +47,12 @@ class DirectLoad {
   void scatter_ended();
 
   [[nodiscard]] bool is_done() const { return windows_out_ == 0 && next_ == parts_.size(); }
-  /// Requires that it is done.
-  [[nodiscard]] Loaded loaded() const;
+  /// Those that have become whole since the last call.
+  Loaded take_loaded();
 
  private:
+  enum class Step : std::uint8_t { unchecked, checked, scattering, scattered, taken };
+
   std::vector<Item> items_;
   std::vector<FilePart> parts_;
   std::uint64_t window_bytes_ = 0;
@@ -62,7 +64,7 @@ class DirectLoad {
   std::size_t windows_scattering_ = 0;
   Scatter ready_;
   /// By item.
-  std::vector<bool> is_checked_;
+  std::vector<Step> steps_;
 };
 
 }  // namespace kvactor::core

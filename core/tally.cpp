@@ -49,7 +49,7 @@ void Tally::fail_from(std::size_t first_block, const Selection& selection, Code 
 }
 
 std::size_t Tally::known_blocks() const {
-  const auto is_known = [](Code code) { return weight(code) < weight(Code::ok); };
+  const auto is_known = [](Code code) { return code != Code::ok && !is_failure(code); };
   return static_cast<std::size_t>(std::ranges::find_if_not(codes_, is_known) - codes_.begin());
 }
 

@@ -28,7 +28,7 @@ class Tally {
   void fail_from(std::size_t first_block, const Selection& selection, Code code);
 
   [[nodiscard]] std::vector<Code>& codes() { return codes_; }
-  /// How many leading blocks are `skipped` or `already_stored`.
+  /// How many leading blocks are `skipped`, `already_stored` or `being_written`.
   [[nodiscard]] std::size_t known_blocks() const;
 
   /// `ok`, or the code of the first failed block with a message that explains it.

@@ -73,8 +73,7 @@ class FinishWriteOperation final : public CacheOperation<Report> {
     ask(pass, route().session, std::move(finish), [this, pass](const pb::Outcome& finished) {
       core::Tally tally(selection_->blocks());
       tally.codes() = messages::codes_of(finished);
-      const auto is_new = [](Code code) { return code == Code::ok || code == Code::being_written; };
-      const auto known = std::ranges::find_if(session_->begun, is_new) - session_->begun.begin();
+      const auto known = std::ranges::find(session_->begun, Code::ok) - session_->begun.begin();
       actors::report_served(route(), request_context(), *selection_, known, pass);
       Status status = tally.first_failure();
       complete_with({std::move(status), tally.take_report()});

@@ -29,9 +29,9 @@ void Guard::settle(std::int64_t request_blocks, std::int64_t lru_hit_blocks,
   blocks_ = blocks_ * kept_per_request + static_cast<double>(request_blocks);
   lru_hits_ = lru_hits_ * kept_per_request + static_cast<double>(lru_hit_blocks);
   // Winnings are not kept beyond what the pool could lose at once, so that a change of traffic for
-  // the worse ends the bets soon.
-  credit_ = std::min(credit_ + stake * static_cast<double>(request_blocks),
-                     static_cast<double>(pool_blocks));
+  // the worse ends the bets soon. Nor are debts, which removals cause too.
+  const auto limit = static_cast<double>(pool_blocks);
+  credit_ = std::clamp(credit_ + stake * static_cast<double>(request_blocks), -limit, limit);
 }
 
 std::int64_t Guard::bets() const {

@@ -86,7 +86,7 @@ void Catalog::add_cache(CacheId cache, const Key& identity, std::size_t parts) {
   by_cache_.push_back(&owner);
   if (std::exchange(owner.lacks_note, false)) unnoted_.push_back(cache);
   for (const Written& part : std::exchange(owner.lost, {})) {
-    if (part.part < parts) losses_.push_back({cache, part, false});
+    if (part.part < parts) losses_.push_back({cache, part, Cause::age});
   }
 }
 
@@ -209,7 +209,7 @@ void Catalog::sweep() {
   sweep_cursor_ = nowhere;
 }
 
-void Catalog::discard(Region& region, std::uint32_t cell, bool is_fault) {
+void Catalog::discard(Region& region, std::uint32_t cell, Cause cause) {
   const Cell record = region.cells[cell];
   if (!record.starts_record()) return;
   blank(region, cell);
@@ -217,7 +217,7 @@ void Catalog::discard(Region& region, std::uint32_t cell, bool is_fault) {
   if (record.epoch != owner.epoch) return;
   if (record.size_bytes == 0) {
     // After a fault, writing it again at once would only repeat that.
-    owner.lacks_note = !owner.cache || is_fault;
+    owner.lacks_note = !owner.cache || cause != Cause::age;
     if (!owner.lacks_note) unnoted_.push_back(*owner.cache);
     return;
   }
@@ -234,7 +234,7 @@ void Catalog::discard(Region& region, std::uint32_t cell, bool is_fault) {
   newest.erase(record.key);
   const Written part{record.key, record.write, record.part};
   if (owner.cache) {
-    losses_.push_back({*owner.cache, part, is_fault});
+    losses_.push_back({*owner.cache, part, cause});
   } else {
     owner.lost.push_back(part);
   }

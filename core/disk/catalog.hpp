@@ -41,11 +41,13 @@ struct Holdings {
 /// not by a later note, so no damage to any file can bring it back.
 class Catalog {
  public:
-  /// A part that has left the disk by age or by a fault, and not by `remove` or `reset`.
+  enum class Cause : std::uint8_t { age, failed_write, failed_read };
+
+  /// A part that has left the disk, and not by `remove` or `reset`.
   struct Loss {
     CacheId cache = 0;
     Written part;
-    bool is_fault = false;
+    Cause cause = Cause::age;
   };
 
   /// Oldest first.
@@ -85,8 +87,10 @@ class Catalog {
 
   /// Erases the record that starts at this cell, if one does. The part falls back on its older
   /// copy, or is lost.
-  void discard(Region& region, std::uint32_t cell, bool is_fault);
-  void discard(Position position) { discard(region_at(position), cell_of(position), true); }
+  void discard(Region& region, std::uint32_t cell, Cause cause);
+  void discard(Position position) {
+    discard(region_at(position), cell_of(position), Cause::failed_read);
+  }
   std::vector<Loss> take_losses() { return std::exchange(losses_, {}); }
 
   /// These only grow. The note of an epoch counts as an erasure, since a reset waits for both.

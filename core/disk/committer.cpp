@@ -167,6 +167,7 @@ void Committer::conclude(Region& region, const Step& done) {
     if (done.syncs) {
       region.synced_cells = due.cells;
       region.is_suspect = false;
+      region.strikes = 0;
       commit_->has_any_passed |= !done.stretches.empty();
     }
   }
@@ -178,7 +179,8 @@ void Committer::conclude(Region& region, const Step& done) {
 void Committer::roll_back(Region& region, const Step& failed) {
   io_.report(failed.has_sync_failed ? "sync a file" : "write an index", failed.error);
   commit_->error = failed.error;
-  if (std::exchange(region.is_suspect, true)) commit_->relapsed = region.number;
+  region.is_suspect = true;
+  commit_->failed_regions.push_back(region.number);
   region.needs_sync = true;
   space_.give_up(region, failed.error);
   region.is_rolled_back = true;
@@ -194,19 +196,26 @@ void Committer::roll_back(Region& region, const Step& failed) {
       dirty.insert(page);
     }
   }
+  const std::uint64_t changes_before = catalog_.changes();
   for (std::uint32_t cell = region.written_cells; cell < region.cells.size(); ++cell) {
-    catalog_.discard(region, cell, true);
+    catalog_.discard(region, cell, Catalog::Cause::failed_write);
   }
+  // What a failure has changed is no reason to try again at once.
+  changes_ += catalog_.changes() - changes_before;
   region.cells.resize(region.written_cells);
 }
 
 void Committer::finish() {
   const Commit done = *std::exchange(commit_, std::nullopt);
   if (done.error == 0 && done.is_durable) erasures_ = done.erasures;
-  // One at a time, in case it is the whole disk that comes and goes.
-  if (done.relapsed && done.has_any_passed) catalog_.regions.at(*done.relapsed).is_condemned = true;
-  // What a failure has changed is no reason to try again at once.
-  if (done.error != 0) changes_ = catalog_.changes();
+  // One strike may be an outage that ended during the commit. Regions go one at a time, in case the
+  // whole disk keeps coming and going.
+  Region* worst = nullptr;
+  for (const std::uint64_t number : done.failed_regions) {
+    Region& region = catalog_.regions.at(number);
+    if (done.has_any_passed && ++region.strikes >= 2) worst = &region;
+  }
+  if (worst != nullptr) worst->is_condemned = true;
   done.then(done.error);
 }
 

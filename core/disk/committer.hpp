@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <set>
+#include <vector>
 
 #include "core/disk/catalog.hpp"
 #include "core/disk/io.hpp"
@@ -48,8 +49,7 @@ class Committer {
     Then then;
     /// By region.
     std::map<std::uint64_t, Due> due;
-    /// A region that has now failed twice running, and whether another has passed.
-    std::optional<std::uint64_t> relapsed{};
+    std::vector<std::uint64_t> failed_regions{};
     bool has_any_passed = false;
     std::uint64_t erasures = 0;
     Errno error = 0;

@@ -49,6 +49,9 @@ class Fetcher {
   bool deliver();
 
   [[nodiscard]] std::size_t fetches() const { return fetches_.size(); }
+  [[nodiscard]] bool is_reading(Position position) const {
+    return reader_.entry_for(position) != no_entry;
+  }
   [[nodiscard]] bool is_reading() const { return !reader_.is_idle(); }
   [[nodiscard]] bool has_pins() const { return held_bytes_ != 0 || is_reading(); }
 

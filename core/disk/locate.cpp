@@ -17,8 +17,8 @@ std::shared_ptr<const int> descriptor_of(const std::shared_ptr<File>& file) {
 
 }  // namespace
 
-Located locate(Inventory& inventory, Catalog& catalog, const Space& space, CacheId cache,
-               std::span<const Item> items) {
+Located locate(Inventory& inventory, Catalog& catalog, const Space& space, const Fetcher& fetcher,
+               CacheId cache, std::span<const Item> items) {
   const std::vector<EntryId> entries = inventory.find(cache, items);
   Located located;
   std::map<std::uint64_t, std::shared_ptr<const int>> descriptors;
@@ -28,7 +28,7 @@ Located locate(Inventory& inventory, Catalog& catalog, const Space& space, Cache
     positions.clear();
     for (std::size_t i = first; i < end && entries[i] == no_entry; ++i) {
       const Position position = catalog.find(cache, items[i].key, items[i].part);
-      if (position == nowhere || space.is_old(position) ||
+      if (position == nowhere || space.is_old(position) || fetcher.is_reading(position) ||
           catalog.cell_at(position).size_bytes != inventory.part_bytes(cache, items[i].part)) {
         break;
       }

@@ -5,6 +5,7 @@
 
 #include "core/direct_read.hpp"
 #include "core/disk/catalog.hpp"
+#include "core/disk/fetcher.hpp"
 #include "core/disk/space.hpp"
 #include "core/inventory.hpp"
 
@@ -14,9 +15,10 @@
 namespace kvactor::core::disk {
 
 /// The blocks among `items` that are on disk and have no part in the pool. Those that the disk will
-/// drop soon are left out, since only a part that passes through the pool is written again.
-Located locate(Inventory& inventory, Catalog& catalog, const Space& space, CacheId cache,
-               std::span<const Item> items);
+/// drop soon are left out, since only a part that passes through the pool is written again. So are
+/// those that are being read into it.
+Located locate(Inventory& inventory, Catalog& catalog, const Space& space, const Fetcher& fetcher,
+               CacheId cache, std::span<const Item> items);
 
 /// For each part `ok` if its record is still the one that counts, `miss` if either tier has that
 /// write elsewhere, so that it can be loaded again, or else `voided`.

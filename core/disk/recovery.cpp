@@ -46,53 +46,71 @@ Result<Regions> open_regions(Folder& folder) {
   return regions;
 }
 
-/// What the reading of all the indexes has come to.
-struct Findings {
-  std::uint64_t good_reads = 0;
-  std::uint64_t bad_pages = 0;
-  std::uint64_t damaged_cells = 0;
-  bool has_shrunk = false;
-  /// Of the last page that could not be read.
-  Status failure;
-  bool is_fatal = false;
-};
+/// Reads the index files, and tells bad sectors, which are given up, from a disk that is out and
+/// may be back in a minute.
+class IndexReader {
+ public:
+  explicit IndexReader(const Regions& regions) : regions_(regions) {}
 
-bool is_bad_sector(Errno error) {
-  return error == EIO || error == ENODATA || error == EILSEQ || error == EBADMSG;
-}
+  /// Fails after an outage.
+  [[nodiscard]] const Status& status() const { return status_; }
+  [[nodiscard]] std::uint64_t bad_pages() const { return bad_pages_; }
 
-/// A bad page counts as blank, and is written as that: it might be read next time.
-void read_pages(Region& region, std::uint32_t page, std::span<std::byte> bytes,
-                Findings& findings) {
-  Errno error = EIO;
-  for (int attempt = 0; attempt < attempts && error > 0 && !findings.is_fatal; ++attempt) {
-    error = region.index_file->transfer(Access::read, page * page_bytes, {bytes});
-  }
-  if (findings.is_fatal) return;
-  if (error == 0 || error == end_of_file) {
-    ++findings.good_reads;
-  } else if (bytes.size() == page_bytes) {
+  /// A bad page counts as blank, and is written as that: it might be read next time.
+  void read(Region& region, std::uint32_t page, std::span<std::byte> bytes) {
+    if (!status_) return;
+    Errno error = try_read(*region.index_file, page, bytes);
+    if (error != 0 && bytes.size() > page_bytes) {
+      for (; !bytes.empty(); bytes = bytes.subspan(page_bytes)) {
+        read(region, page++, bytes.first(page_bytes));
+      }
+      return;
+    }
+    // It has to fail between two moments at which the disk works.
+    bool is_bad = is_bad_sector(error) && does_disk_work();
+    if (is_bad) error = try_read(*region.index_file, page, bytes);
+    if (error == 0) return;
+    is_bad = is_bad && is_bad_sector(error) && does_disk_work();
+    if (!is_bad) status_ = failed("read", name_of(region.number, FileKind::index), error);
     std::ranges::fill(bytes, std::byte{0});
     region.cells.dirty.insert(page);
-    ++findings.bad_pages;
-    findings.failure = failed("read", name_of(region.number, FileKind::index), error);
-    findings.is_fatal = !is_bad_sector(error);
-  } else {
-    for (; !bytes.empty(); bytes = bytes.subspan(page_bytes)) {
-      read_pages(region, page++, bytes.first(page_bytes), findings);
-    }
+    ++bad_pages_;
   }
-}
 
-void read_index(Region& region, std::uint64_t room_bytes, Findings& findings) {
-  findings.has_shrunk |= region.index_bytes > room_bytes;
+ private:
+  static bool is_bad_sector(Errno error) {
+    return error == EIO || error == ENODATA || error == EILSEQ || error == EBADMSG;
+  }
+
+  static Errno try_read(File& file, std::uint32_t page, std::span<std::byte> bytes) {
+    Errno error = EIO;
+    for (int attempt = 0; attempt < attempts && error > 0; ++attempt) {
+      error = file.transfer(Access::read, page * page_bytes, {bytes});
+    }
+    return error == end_of_file ? 0 : error;
+  }
+
+  [[nodiscard]] bool does_disk_work() const {
+    const Pages page(page_bytes);
+    return std::ranges::any_of(regions_, [&](const auto& each) {
+      const Region& region = each.second;
+      return region.data_bytes != 0 && try_read(*region.data_file, 0, page.bytes()) == 0;
+    });
+  }
+
+  const Regions& regions_;
+  Status status_;
+  std::uint64_t bad_pages_ = 0;
+};
+
+void read_index(Region& region, std::uint64_t room_bytes, IndexReader& reader) {
   const auto cells = static_cast<std::uint32_t>(std::min<std::uint64_t>(
       std::min(region.index_bytes, room_bytes) / sizeof(Cell), max_region_cells));
   region.cells.resize(cells);
   for (std::uint32_t first = 0; first < cells; first += Image::chunk_cells) {
     const std::uint32_t page = first / cells_per_page;
     const std::uint64_t size_bytes = index_bytes_for(std::min(cells - first, Image::chunk_cells));
-    read_pages(region, page, region.cells.bytes_from(page).first(size_bytes), findings);
+    reader.read(region, page, region.cells.bytes_from(page).first(size_bytes));
   }
   region.cells.resize(static_cast<std::uint32_t>(round_up(cells, cells_per_page)));
 }
@@ -116,7 +134,7 @@ bool is_whole_record(const Region& region, std::uint32_t first) {
 }
 
 /// Keeps the leading records that fit in `room_bytes`, and blanks all else.
-void sift(Region& region, std::uint64_t room_bytes, Findings& findings) {
+void sift(Region& region, std::uint64_t room_bytes, Recovered& findings) {
   static constexpr Cell blank{};
   std::uint32_t end = 0;
   for (std::uint32_t index = 0; index < region.cells.size();) {
@@ -169,19 +187,19 @@ Result<Recovered> recover(Folder& folder, std::uint64_t capacity_bytes) {
   Result<Regions> found = open_regions(folder);
   if (!found) return found.status();
 
-  Findings findings;
+  Recovered recovered{std::make_unique<Catalog>(), {}};
+  IndexReader reader(*found);
   std::uint64_t room_bytes = capacity_bytes;
   for (auto next = found->end(); next != found->begin();) {
     Region& region = (--next)->second;
     if (!region.index_file || !region.data_file) continue;
-    read_index(region, room_bytes, findings);
-    sift(region, room_bytes, findings);
+    recovered.has_shrunk |= region.index_bytes > room_bytes;
+    read_index(region, room_bytes, reader);
+    sift(region, room_bytes, recovered);
     room_bytes -= region.data_end + index_bytes_for(region.cells.size());
   }
-  // Bad sectors are given up. A disk that gives nothing at all may be back in a minute.
-  if (findings.is_fatal || (findings.good_reads == 0 && findings.bad_pages > 1)) {
-    return findings.failure;
-  }
+  if (!reader.status()) return reader.status();
+  recovered.damaged_cells += reader.bad_pages() * cells_per_page;
 
   for (auto& [number, region] : *found) {
     if (Status status = region.records == 0 ? erase(folder, number) : trim(region); !status) {
@@ -189,10 +207,6 @@ Result<Recovered> recover(Folder& folder, std::uint64_t capacity_bytes) {
     }
   }
   std::erase_if(*found, [](const auto& each) { return each.second.records == 0; });
-  Recovered recovered{std::make_unique<Catalog>(),
-                      {},
-                      findings.damaged_cells + findings.bad_pages * cells_per_page,
-                      findings.has_shrunk};
   recovered.catalog->regions = std::move(*found);
   recovered.holdings = recovered.catalog->restore();
   return recovered;

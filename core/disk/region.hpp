@@ -76,6 +76,8 @@ struct Region {
   bool is_rolled_back = false;
   /// A commit has failed on it, and no durable one has passed since.
   bool is_suspect = false;
+  /// How many of those commits passed on another region.
+  int strikes = 0;
   /// Its files are deleted, or fail although others work. So it is retired out of turn.
   bool is_condemned = false;
 

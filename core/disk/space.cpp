@@ -272,7 +272,8 @@ bool Space::advance() {
   const std::uint64_t end =
       std::min<std::uint64_t>(retiring_->cells.size(), std::uint64_t{retired_cells_} + batch_items);
   for (; retired_cells_ < end; ++retired_cells_) {
-    catalog_.discard(*retiring_, retired_cells_, retiring_->is_suspect);
+    catalog_.discard(*retiring_, retired_cells_,
+                     retiring_->is_suspect ? Catalog::Cause::failed_write : Catalog::Cause::age);
   }
   if (end < retiring_->cells.size()) return true;
   if (retiring_->transfers == 0) erase();

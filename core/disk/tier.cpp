@@ -121,11 +121,14 @@ bool Tier::advance() {
   catalog_->sweep();
   bool has_more = fetcher_.advance();
   if (!std::exchange(has_just_committed_, false)) commit();
+  const std::uint64_t backlog = spiller_.backlog();
   if (is_spilling_) {
     spiller_.advance(fetcher_.is_reading());
   } else {
     spiller_.stop();
   }
+  // Spills that are given up free room that a load or a save may be waiting for.
+  has_more |= spiller_.backlog() < backlog;
   has_more |= space_.advance();
   take_losses();
   commit();
@@ -144,8 +147,8 @@ void Tier::take_losses(Errno commit_error) {
     const EntryId id = inventory_.find(loss.cache, loss.part.key, part);
     if (id == no_entry) {
       store_.report_lost(loss.cache, loss.part);
-      if (commit_error != 0) count_dropped(loss.cache);
-    } else if (loss.is_fault) {
+      if (loss.cause == Catalog::Cause::failed_write) count_dropped(loss.cache);
+    } else if (loss.cause != Catalog::Cause::age) {
       spiller_.set_aside(id, commit_error != 0 ? commit_error : EIO);
     }
   }
@@ -200,8 +203,9 @@ void Tier::answer(const Wait& wait, Errno error) {
                      "could not be written",
                std::generic_category().message(error));
   }
-  wait.flush.then(status,
-                  wait.flush.with_spills ? std::exchange(dropped_parts_[wait.flush.cache], 0) : 0);
+  // A failed flush carries no count, so it leaves that to the next.
+  const bool counts = wait.flush.with_spills && error == 0;
+  wait.flush.then(status, counts ? std::exchange(dropped_parts_[wait.flush.cache], 0) : 0);
 }
 
 bool Tier::is_idle() const {

@@ -35,7 +35,7 @@ class Tier final : private Store::Backing {
     CacheId cache = 0;
     /// Otherwise it waits only for removals and resets.
     bool with_spills = true;
-    /// With the cache's spills that were dropped since its last such flush.
+    /// With the cache's spills that were dropped since its last such flush that succeeded.
     std::function<void(const Status&, std::uint64_t dropped_parts)> then;
   };
 

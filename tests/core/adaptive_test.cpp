@@ -192,6 +192,13 @@ TEST_CASE("the life table finds a block in the bin that it has moved it to") {
   }
 }
 
+TEST_CASE("the guard's debt is no larger than the pool") {
+  Guard guard;
+  guard.score(1'000'000, false, true);
+  guard.settle(0, 0, 100);
+  CHECK(guard.bets() == -100);
+}
+
 TEST_CASE("the guard stops the bets once they have lost more than the stake") {
   Guard guard;
   CHECK(guard.bets() == 0);

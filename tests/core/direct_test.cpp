@@ -85,8 +85,10 @@ TEST_CASE("a direct load reads one window while it scatters another, and no more
   CHECK_FALSE(load.is_done());
   load.scatter_ended();
   CHECK(load.is_done());
-  REQUIRE(load.loaded().items.size() == 2);
-  CHECK(load.loaded().items.back().block == 0);
+  const DirectLoad::Loaded loaded = load.take_loaded();
+  REQUIRE(loaded.items.size() == 2);
+  CHECK(loaded.items.back().block == 0);
+  CHECK(load.take_loaded().items.empty());
 }
 
 TEST_CASE("a direct load leaves out the blocks with a part that is packed or too large") {
@@ -96,8 +98,12 @@ TEST_CASE("a direct load leaves out the blocks with a part that is packed or too
     REQUIRE(window->parts.size() == 1);
     load.window_read(window->first, {.parts = {&somewhere}}, nullptr);
   }
-  REQUIRE(load.loaded().items.size() == 2);
-  CHECK(load.loaded().items.front().block == 1);
+  CHECK(load.take_loaded().items.empty());
+  REQUIRE(load.next_scatter());
+  load.scatter_ended();
+  const DirectLoad::Loaded loaded = load.take_loaded();
+  REQUIRE(loaded.items.size() == 2);
+  CHECK(loaded.items.front().block == 1);
 }
 
 TEST_CASE("a direct load asks for no more after a read that failed as a whole") {
@@ -105,7 +111,7 @@ TEST_CASE("a direct load asks for no more after a read that failed as a whole") 
   load.window_read(load.next_window().value().first, {Code::overloaded}, nullptr);
   CHECK_FALSE(load.next_window());
   CHECK(load.is_done());
-  CHECK(load.loaded().items.empty());
+  CHECK(load.take_loaded().items.empty());
 }
 
 }  // namespace

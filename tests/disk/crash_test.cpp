@@ -157,19 +157,26 @@ TEST_CASE("a note of the epoch that was lost is written again") {
   CHECK(Life(disk).cache.reset().wait()->counter == 2);
 }
 
-TEST_CASE("a disk that cannot be read at start is refused, and loses nothing") {
+TEST_CASE("a disk that is out during any stretch of a start loses nothing") {
   SimDisk disk;
-  const auto keys = chain(1, 100);
-  put_on_disk(disk, keys);
-  break_all(disk, Action::read, "");
-  const auto recovered = core::disk::recover(*disk.attach({}).folder, 64_MiB);
-  CHECK(recovered.code() == Code::file_io_error);
-  CHECK_THAT(recovered.message(), says(".index"));
-
-  std::size_t reads = 0;
-  disk.faults = [&](const SimDisk::Call& call) {
-    return call.action == Action::read && ++reads <= 2 ? Fault::error : Fault::none;
-  };
+  const auto keys = chain(1, 45);
+  REQUIRE(put(Life(disk, {.disk_bytes = 4_MiB}).cache, keys).ok());
+  std::size_t refusals = 0;
+  for (std::size_t from = 0; from < 3; ++from) {
+    for (std::size_t to = from + 1; to < from + 30; ++to) {
+      CAPTURE(from, to);
+      disk.faults = [=, reads = std::size_t{0}](const SimDisk::Call& call) mutable {
+        if (call.action != Action::read) return Fault::none;
+        return ++reads > from && reads <= to ? Fault::error : Fault::none;
+      };
+      const auto recovered = core::disk::recover(*disk.attach({}).folder, 64_MiB);
+      REQUIRE(recovered.code() == (recovered ? Code::ok : Code::file_io_error));
+      REQUIRE(recovered->damaged_cells == 0);
+      refusals += recovered ? 0 : 1;
+    }
+  }
+  CHECK(refusals > 0);
+  disk.faults = nullptr;
   CHECK(serves(Life(disk).cache, keys));
 }
 

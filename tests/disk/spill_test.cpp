@@ -263,7 +263,7 @@ TEST_CASE(
     break_all(disk, Action::write, bad.c_str());
     const auto remove = [&] { return life.cache.remove(std::span(keys).first(1)).wait().ok(); };
     CHECK_FALSE(remove());
-    CHECK((remove() || remove()));
+    CHECK((remove() || remove() || remove()));
     disk.faults = nullptr;
     disk.lose_power();
   }
@@ -279,7 +279,7 @@ TEST_CASE("parts that a failed commit has given up after their eviction count as
   break_all(disk, Action::sync, ".data");
   CHECK_FALSE(life.flush());
   disk.faults = nullptr;
-  CHECK(life.flush());
+  CHECK(life.cache.flush().wait()->dropped_parts == 24);
   std::size_t kept = 0;
   for (std::uint64_t number = 1; number < 11; ++number)
     kept += matching(life.cache, chain(number, 4));
@@ -303,6 +303,56 @@ TEST_CASE("spills that wait in every slab do not shut another size of part out")
     life.world.run_until_idle();
   }
   CHECK(put(life.world.open(spec_of(64_KiB)), chain(1, 2)).ok());
+}
+
+TEST_CASE("an outage that ends at any call costs no flushed block") {
+  const auto keys = chain(1, 100);
+  for (int failures = 1; failures < 40; ++failures) {
+    CAPTURE(failures);
+    SimDisk disk;
+    {
+      Life life(disk, {.disk_bytes = 4_MiB});
+      REQUIRE(put(life.cache, keys).ok());
+      REQUIRE(life.flush());
+      disk.faults = [left = failures](const SimDisk::Call& call) mutable {
+        return call.action == Action::sync && left-- > 0 ? Fault::error : Fault::none;
+      };
+      REQUIRE(put(life.cache, chain(2, 1)).ok());
+      while (!life.flush()) continue;
+      disk.faults = nullptr;
+    }
+    REQUIRE(serves(Life(disk).cache, keys));
+  }
+}
+
+TEST_CASE("a region that cannot be written does not keep the others' records from their index") {
+  SimDisk disk;
+  disk.latency = [](const SimDisk::Call& call) { return call.action == Action::sync ? 9ms : 1ms; };
+  {
+    Life life(disk, {.disk_bytes = 4_MiB});
+    REQUIRE(put(life.cache, chain(1, 20)).ok());
+    REQUIRE(life.flush());
+    const std::string bad = disk.names(".index").front();
+    break_all(disk, Action::write, bad.c_str());
+    const auto removal = life.cache.remove(chain(1, 1));
+    life.world.run_until_idle();
+    REQUIRE(put(life.cache, chain(2, 2)).ok());
+    life.world.advance(1s);
+    disk.faults = nullptr;
+    disk.kill();
+  }
+  CHECK(serves(Life(disk).cache, chain(2, 2)));
+}
+
+TEST_CASE("a load that waits for the room of a spill is woken when that is given up") {
+  SimDisk disk;
+  put_on_disk(disk, chain(1, 1));
+  disk.latency = [](const SimDisk::Call&) { return 5ms; };
+  Life life(disk, {.pool_bytes = 20_KiB});
+  break_all(disk, Action::resize, "");
+  REQUIRE(put(life.cache, chain(2, 1)).ok());
+  CHECK(serves(life.cache, chain(1, 1)));
+  CHECK(life.world.elapsed() < 100ms);
 }
 
 TEST_CASE("a frozen disk takes only a quarter of memory.max_blocks") {

@@ -45,6 +45,24 @@ TEST_CASE("a load that ends during a cuFile read leaves the caller's buffers alo
   CHECK(rig.serves_all());
 }
 
+TEST_CASE("a load that is stopped keeps the pool's blocks, and those that were scattered") {
+  SimulatedGds rig({.blocks = 16});
+  REQUIRE(rig.cache.prefetch(std::span(rig.keys).first(3)).wait().ok());
+  const std::size_t windows = GENERATE(0, 2);
+  if (windows == 0) rig.world.freeze("direct_reader");
+  const Load load = rig.load(100ms);
+  while (cufile().reads.size() < windows) {
+    if (!rig.world.step()) rig.world.skip(1ms);
+  }
+  rig.world.freeze("direct_reader");
+  const Result<Report> loaded = load.wait();
+  CHECK(loaded.code() == sdk_timeout);
+  CHECK(loaded->blocks == 3 + 2 * windows);
+  CHECK(loaded->count(sdk_timeout) == 13 - 2 * windows);
+  rig.world.thaw();
+  CHECK(rig.leaks().empty());
+}
+
 TEST_CASE("while a cuFile read hangs, loads go through the pool, and afterwards past it again") {
   SimulatedGds rig({.blocks = 16, .queued_operations = 2});
   const GpuBlocks half(8, 64_KiB);

@@ -94,6 +94,14 @@ TEST_CASE("the policy hears of each request once, with its whole chain") {
   REQUIRE(cache.finish_write(session).wait().ok());
   world.run_until_idle();
   CHECK(heard == std::vector<Heard>{{chain(1, 3), 0}, {chain(1, 50), 3}, {chain(1, 52), 50}});
+
+  // Blocks that another request is still writing are no miss of the policy's.
+  heard.clear();
+  const WriteSession first = *cache.begin_write(chain(2, 3), 1s).wait();
+  REQUIRE(put(cache, chain(2, 4)).ok());
+  REQUIRE(cache.finish_write(*cache.begin_write(chain(2, 4), 1s).wait()).wait().ok());
+  world.run_until_idle();
+  CHECK(heard == std::vector<Heard>{{chain(2, 4), 3}, {chain(2, 4), 4}});
 }
 
 TEST_CASE("a paused reader gets exact bytes while a writer churns through the pool") {
