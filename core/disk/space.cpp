@@ -34,16 +34,6 @@ std::uint64_t index_growth(const Region& region, std::uint32_t cells) {
   return bytes - std::min(bytes, region.index_bytes);
 }
 
-/// Emptied first, so that its space is free at once, and closing it takes no time.
-Errno erase_file(Folder& folder, File& file, const std::string& name) {
-  Errno error = EIO;
-  for (int attempt = 0; error != 0 && attempt < attempts; ++attempt) {
-    file.resize(0);
-    error = folder.erase(name);
-  }
-  return error;
-}
-
 }  // namespace
 
 std::uint64_t capacity_of(std::uint64_t size_bytes) {
@@ -216,46 +206,25 @@ void Space::reopen(Region& region, std::uint64_t data_bytes) {
 }
 
 void Space::create(std::uint64_t data_bytes) {
-  struct Made {
-    Region region;
-    Errno error = 0;
-    bool keeps_spare = false;
-  };
-  auto made = std::make_shared<Made>();
+  auto made = std::make_shared<NewFiles>();
   const auto make = [made, data_bytes, first = next_number_, spare = spare_](Folder& folder) {
-    Region& region = made->region;
-    const std::string spare_name = name_of(spare.number, FileKind::data);
-    if (spare.file && folder.rename(spare_name, name_of(first, FileKind::data)) == 0) {
-      region.data_file = spare.file;
-    } else if (spare.file) {
-      made->error = erase_file(folder, *spare.file, spare_name);
-      made->keeps_spare = made->error != 0;
-      if (made->keeps_spare) return;
-    }
-    for (region.number = first; region.number < first + attempts; ++region.number) {
-      const std::string index = name_of(region.number, FileKind::index);
-      const std::string data = name_of(region.number, FileKind::data);
-      made->error = region.data_file ? 0 : folder.create(data, region.data_file);
-      if (made->error == 0) made->error = region.data_file->resize(data_bytes);
-      if (made->error == 0) made->error = folder.create(index, region.index_file);
-      if (made->error == 0) return;
-      if (const auto file = std::exchange(region.data_file, nullptr))
-        erase_file(folder, *file, data);
-    }
+    *made = create_files(folder, first, data_bytes, spare);
   };
   io_.run(make, [this, made, data_bytes] {
-    Region& region = made->region;
-    next_number_ = std::max(next_number_, region.number + 1);
-    if (!made->keeps_spare) spare_ = {};
+    next_number_ = made->number + 1;
+    if (!made->is_spare_left) spare_ = {};
     catalog_.folder_needs_sync = true;
     if (made->error != 0) {
       is_disk_full_ = is_out_of_space(made->error);
       fail("create a file", made->error);
       return;
     }
+    Region& region = catalog_.regions[made->number];
+    region.number = made->number;
     region.state = State::open;
+    region.index_file = made->index;
+    region.data_file = made->data;
     region.data_bytes = data_bytes;
-    catalog_.regions.emplace(region.number, std::move(region));
     find_old_regions();
   });
 }
@@ -286,9 +255,8 @@ void Space::erase() {
   const auto erase_files = [error, keeps_data, number = retiring_->number,
                             index = retiring_->index_file,
                             data = retiring_->data_file](Folder& folder) {
-    *error = erase_file(folder, *index, name_of(number, FileKind::index));
-    if (*error == 0 && !keeps_data)
-      *error = erase_file(folder, *data, name_of(number, FileKind::data));
+    *error = erase_file(folder, *index, number, FileKind::index);
+    if (*error == 0 && !keeps_data) *error = erase_file(folder, *data, number, FileKind::data);
   };
   io_.run(erase_files, [this, error, keeps_data] {
     Region& region = *std::exchange(retiring_, nullptr);

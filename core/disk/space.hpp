@@ -1,10 +1,10 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 
 #include "core/disk/catalog.hpp"
 #include "core/disk/io.hpp"
+#include "core/disk/region_files.hpp"
 
 namespace kvactor::core::disk {
 
@@ -51,14 +51,6 @@ class Space {
   [[nodiscard]] std::uint64_t used_bytes() const;
 
  private:
-  /// The data file of a retired region, which the next one takes over. Writing over blocks is
-  /// faster than freeing them and getting others.
-  struct Spare {
-    std::uint64_t number = 0;
-    std::shared_ptr<File> file;
-    std::uint64_t size_bytes = 0;
-  };
-
   [[nodiscard]] Region* newest() const;
   [[nodiscard]] bool fits(const Region& region, const Need& need) const;
   /// These two are given what `used_bytes` would come to without making room.

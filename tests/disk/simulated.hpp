@@ -38,6 +38,14 @@ struct Life {
   Cache cache;
 };
 
+/// Saves chains of four, each of which the disk has time to take.
+inline void put_chains(Life& life, std::uint64_t first, std::uint64_t end) {
+  for (std::uint64_t number = first; number < end; ++number) {
+    REQUIRE(put(life.cache, chain(number, 4)).ok());
+    life.world.run_until_idle();
+  }
+}
+
 /// Leaves the blocks on the disk, and no process running.
 inline void put_on_disk(SimDisk& disk, std::span<const Key> keys,
                         const CacheSpec& spec = spec_of(block_bytes), std::uint64_t version = 0) {

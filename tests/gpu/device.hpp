@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <latch>
+#include <thread>
 #include <vector>
 
 #include "tests/gpu/platform.hpp"
@@ -141,6 +143,26 @@ inline bool end_capture(cudaStream_t stream) {
   cudaGraph_t graph = nullptr;
   return cudaStreamEndCapture(stream, &graph) == cudaSuccess &&
          cudaGraphDestroy(graph) == cudaSuccess;
+}
+
+/// Whether a capture that another thread has begun in global mode survives `work`.
+template <class Work>
+bool spares_capture(Work work) {
+  const OwnStream stream;
+  std::latch begun(1);
+  std::latch done(1);
+  bool has_survived = false;
+  std::thread engine([&] {
+    cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeGlobal);
+    begun.count_down();
+    done.wait();
+    has_survived = end_capture(stream.get());
+  });
+  begun.wait();
+  work();
+  done.count_down();
+  engine.join();
+  return has_survived;
 }
 
 }  // namespace kvactor::test

@@ -6,6 +6,7 @@
 #include <iterator>
 #include <string>
 
+#include "bench/scratch_folder.hpp"
 #include "tests/gpu/device.hpp"
 
 namespace kvactor::test {
@@ -15,23 +16,19 @@ class DiskFolder {
  public:
   DiskFolder(const CacheSpec& spec, std::span<const Key> keys, std::uint64_t size_bytes = 1_GiB)
       : size_bytes_(size_bytes) {
-    REQUIRE(mkdtemp(path_.data()) != nullptr);
     Result<Runtime> runtime = Runtime::start(config(Backends::defaults()));
     REQUIRE(runtime.ok());
     const Cache cache = *runtime->open(spec);
     REQUIRE(put(cache, keys).ok());
     REQUIRE(cache.flush().wait().ok());
   }
-  DiskFolder(const DiskFolder&) = delete;
-  DiskFolder& operator=(const DiskFolder&) = delete;
-  ~DiskFolder() { std::filesystem::remove_all(path_); }
 
   /// With timeouts that no slow machine reaches.
   [[nodiscard]] Config config(Backends backends) const {
     constexpr std::chrono::minutes long_enough(2);
     return {.memory = {.size = 64_MiB},
-            .disk = {.path = path_, .size = size_bytes_},
-            .timeouts = {long_enough, long_enough, long_enough},
+            .disk = {.path = folder_.path(), .size = size_bytes_},
+            .timeouts = {long_enough, long_enough, long_enough, long_enough},
             .backends = std::move(backends)};
   }
 
@@ -39,7 +36,7 @@ class DiskFolder {
   void damage(const Key& key, std::size_t offset) const {
     std::string start(64, '\0');
     fill(std::as_writable_bytes(std::span(start)), key);
-    for (const auto& entry : std::filesystem::directory_iterator(path_)) {
+    for (const auto& entry : std::filesystem::directory_iterator(folder_.path())) {
       std::fstream file(entry.path(), std::ios::in | std::ios::out | std::ios::binary);
       std::string bytes(entry.file_size(), '\0');
       file.read(bytes.data(), std::ssize(bytes));
@@ -53,7 +50,7 @@ class DiskFolder {
   }
 
  private:
-  std::string path_ = std::filesystem::temp_directory_path() / "kvactor-gds-XXXXXX";
+  bench::ScratchFolder folder_{std::filesystem::temp_directory_path()};
   std::uint64_t size_bytes_;
 };
 

@@ -1,7 +1,6 @@
 // The promises, while a load is on its way through cuFile.
 
 #include <latch>
-#include <thread>
 
 #include "tests/gpu/gds_simulated.hpp"
 
@@ -193,24 +192,13 @@ TEST_CASE("a hung cuFile read does not hold up shutdown") {
 
 TEST_CASE("another thread's capture survives a load through cuFile") {
   SimulatedGds rig;
-  const OwnStream stream;
-  std::latch begun(1);
-  std::latch done(1);
-  bool has_survived = false;
-  std::thread engine([&] {
-    cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeGlobal);
-    begun.count_down();
-    done.wait();
-    has_survived = end_capture(stream.get());
-  });
-  begun.wait();
-  CHECK(rig.load().wait().ok());
-  CHECK(rig.blocks_through_cufile() == 8);
-  rig.world.runtime().shutdown();
-  rig.world.run_until_idle();
-  done.count_down();
-  engine.join();
-  CHECK(has_survived);
+  const auto work = [&] {
+    CHECK(rig.load().wait().ok());
+    CHECK(rig.blocks_through_cufile() == 8);
+    rig.world.runtime().shutdown();
+    rig.world.run_until_idle();
+  };
+  CHECK(spares_capture(work));
 }
 
 TEST_CASE("on real threads, GDS_MT reads in parallel, and reads that block hold up no load") {

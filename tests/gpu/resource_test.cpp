@@ -1,8 +1,5 @@
 // What the runtime uses of CUDA and what it leaves alone, on the stand-in and in virtual time.
 
-#include <latch>
-#include <thread>
-
 #include "tests/gpu/simulated.hpp"
 
 namespace kvactor::test {
@@ -153,23 +150,12 @@ TEST_CASE("a GPU that the kernel was not built for gets everything by DMA") {
 TEST_CASE("another thread's capture survives a runtime's whole life") {
   Simulated rig(spec_of(4_KiB));
   const GpuBlocks block(1, 4_KiB);
-  const OwnStream stream;
-  std::latch begun(1);
-  std::latch done(1);
-  bool has_survived = false;
-  std::thread engine([&] {
-    cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeGlobal);
-    begun.count_down();
-    done.wait();
-    has_survived = end_capture(stream.get());
-  });
-  begun.wait();
-  CHECK(passes_through(rig.cache, block));
-  rig.world.runtime().shutdown();
-  rig.world.run_until_idle();
-  done.count_down();
-  engine.join();
-  CHECK(has_survived);
+  const auto work = [&] {
+    CHECK(passes_through(rig.cache, block));
+    rig.world.runtime().shutdown();
+    rig.world.run_until_idle();
+  };
+  CHECK(spares_capture(work));
 
   cudaStreamCaptureMode mode = cudaStreamCaptureModeGlobal;
   must(cudaThreadExchangeStreamCaptureMode(&mode));
