@@ -4,15 +4,19 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <optional>
 
 #include "core/devices.hpp"
-#include "core/directory.hpp"
-#include "core/disk/tier.hpp"
 #include "core/store.hpp"
 #include "messages/interfaces.hpp"
 
 // How each long-lived actor is started. Each is defined in the file of its name.
+
+namespace kvactor::core {
+class Directory;
+namespace disk {
+struct Setup;
+}
+}  // namespace kvactor::core
 
 namespace kvactor::actors {
 
@@ -28,11 +32,11 @@ messages::SessionActor spawn_session(caf::actor_system& system, std::size_t max_
                                      messages::MetaLookupActor meta_lookup,
                                      messages::StorageActor storage);
 
-/// `store` is built on `memory`.
+/// `store` is built on `memory`. `disk` may be null.
 messages::StorageActor spawn_storage(caf::actor_system& system,
                                      std::shared_ptr<core::PoolMemory> memory,
                                      std::unique_ptr<core::Store> store,
-                                     std::optional<core::disk::Setup> disk);
+                                     std::unique_ptr<core::disk::Setup> disk);
 
 messages::CopyStreamActor spawn_copy_stream(caf::actor_system& system, Placement placement,
                                             std::shared_ptr<core::Copier> copier);

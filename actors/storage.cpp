@@ -2,6 +2,7 @@
 
 #include "actors/actor.hpp"
 #include "core/disk/locate.hpp"
+#include "core/disk/tier.hpp"
 #include "core/limits.hpp"
 #include "core/store.hpp"
 
@@ -17,7 +18,7 @@ using messages::Leased;
 class Storage final : public Actor<messages::StorageActor> {
  public:
   Storage(caf::actor_config& config, std::shared_ptr<core::PoolMemory> memory,
-          std::unique_ptr<Store> store, std::optional<core::disk::Setup> disk)
+          std::unique_ptr<Store> store, std::unique_ptr<core::disk::Setup> disk)
       : Actor(config, "storage"),
         memory_(std::move(memory)),
         store_(std::move(store)),
@@ -31,7 +32,7 @@ class Storage final : public Actor<messages::StorageActor> {
   };
 
   behavior_type make_behavior() override {
-    if (disk_setup_) start_disk(*std::exchange(disk_setup_, std::nullopt));
+    if (disk_setup_) start_disk(std::move(*std::exchange(disk_setup_, nullptr)));
     return {
         [this](const messages::AddCache& cache) {
           store_->add_cache(cache.cache, cache.part_bytes, cache.epoch);
@@ -184,7 +185,7 @@ class Storage final : public Actor<messages::StorageActor> {
     if (disk_->advance()) tick_soon();
     announce_evictions();
     if (disk_->deliver()) tick_soon();
-    if (is_closing_ && disk_->is_idle()) quit();
+    if (is_closing_ && disk_->wind_down()) quit();
   }
 
   void close(Duration patience) {
@@ -262,7 +263,7 @@ class Storage final : public Actor<messages::StorageActor> {
 
   std::shared_ptr<core::PoolMemory> memory_;
   std::unique_ptr<Store> store_;
-  std::optional<core::disk::Setup> disk_setup_;
+  std::unique_ptr<core::disk::Setup> disk_setup_;
   std::optional<core::disk::Tier> disk_;
   bool is_closing_ = false;
   std::vector<messages::MetaLookupActor> directories_;
@@ -276,7 +277,7 @@ class Storage final : public Actor<messages::StorageActor> {
 messages::StorageActor spawn_storage(caf::actor_system& system,
                                      std::shared_ptr<core::PoolMemory> memory,
                                      std::unique_ptr<Store> store,
-                                     std::optional<core::disk::Setup> disk) {
+                                     std::unique_ptr<core::disk::Setup> disk) {
   return system.spawn<Storage>(std::move(memory), std::move(store), std::move(disk));
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
+#include <cstdlib>
 #include <filesystem>
 #include <new>
 #include <system_error>
@@ -53,6 +54,16 @@ Errno sync_folder(const Descriptor& folder) {
 
 Descriptor open_directory(const std::filesystem::path& path) {
   return Descriptor([&] { return open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC); });
+}
+
+/// No shell has seen a path in a file, and a folder named "~" is a trap for whoever deletes it.
+Result<std::string> with_home(const std::string& path) {
+  if (!path.starts_with('~')) return path;
+  const char* home = std::getenv("HOME");
+  if ((path == "~" || path.starts_with("~/")) && home != nullptr && *home != '\0') {
+    return home + path.substr(1);
+  }
+  return Status(Code::invalid_config, "its ~ cannot be replaced by $HOME: write the path out");
 }
 
 class PosixFolder final : public core::disk::Folder {
@@ -180,8 +191,10 @@ class PosixFolder final : public core::disk::Folder {
 
 Result<std::shared_ptr<core::disk::Folder>> open_folder(const std::string& path,
                                                         std::function<void(bool)> tell) {
+  const Result<std::string> expanded = with_home(path);
+  if (!expanded) return expanded.status();
   std::error_code error;
-  std::filesystem::path absolute = std::filesystem::absolute(path, error);
+  std::filesystem::path absolute = std::filesystem::absolute(*expanded, error);
   if (error) return failed("find it", error.value());
   if (!absolute.has_filename()) absolute = absolute.parent_path();
   auto folder = std::make_shared<PosixFolder>(std::move(absolute), std::move(tell));

@@ -8,6 +8,7 @@
 
 #include "actors/direct.hpp"
 #include "backends/signals.hpp"
+#include "core/directory.hpp"
 #include "core/keys.hpp"
 #include "core/limits.hpp"
 #include "core/refusal.hpp"
@@ -62,9 +63,9 @@ void Ensemble::start(Parts parts) {
   gpus_ = std::move(parts.gpus);
   memory_ = std::move(parts.memory);
   counters_ = std::move(parts.counters);
-  std::optional<core::disk::Setup> disk;
+  std::unique_ptr<core::disk::Setup> disk;
   if (parts.disk) {
-    disk = std::move(parts.disk->setup);
+    disk = std::make_unique<core::disk::Setup>(std::move(parts.disk->setup));
     holdings_ = std::move(parts.disk->holdings);
     auto& queue = disk->devices.queue;
     if (!queue) queue = actors::spawn_disk_queue(*system_, std::move(parts.disk->ring));

@@ -68,6 +68,18 @@ std::uint64_t Space::used_bytes() const {
   return total;
 }
 
+std::uint64_t Space::stored_bytes() const {
+  const Region* last = newest();
+  return used_bytes() - (last == nullptr ? 0 : last->data_bytes - last->data_end);
+}
+
+bool Space::trim() {
+  Region* last = newest();
+  if (last == nullptr || last->state == State::closed) return true;
+  close(*last);
+  return false;
+}
+
 bool Space::fits(const Region& region, const Need& need) const {
   const std::uint64_t cells = region.cells.size() + region.promised_cells + need.cells;
   const std::uint64_t data_end = region.data_end + need.data_bytes;

@@ -48,9 +48,14 @@ class Space {
 
   /// Whether the record is among the next to go, so that one in use should be written again.
   [[nodiscard]] bool is_old(Position position) const { return region_of(position) < young_from_; }
-  [[nodiscard]] std::uint64_t used_bytes() const;
+  /// What the files take, without the hole at the end of the open one.
+  [[nodiscard]] std::uint64_t stored_bytes() const;
+  /// Cuts that hole off, for a shutdown. Requires that nothing is in flight or being retired.
+  /// Returns whether it was gone already.
+  bool trim();
 
  private:
+  [[nodiscard]] std::uint64_t used_bytes() const;
   [[nodiscard]] Region* newest() const;
   [[nodiscard]] bool fits(const Region& region, const Need& need) const;
   /// These two are given what `used_bytes` would come to without making room.

@@ -26,7 +26,7 @@ Tier::Tier(Store& store, Setup setup, Io::Post post)
       fetcher_(store, *catalog_, io_, [this](EntryId id) { spiller_.forget(id); }),
       max_flushes_(setup.max_flushes) {
   store_.set_backing(this);
-  io_.counters().disk_used_bytes.set(space_.used_bytes());
+  io_.counters().disk_used_bytes.set(space_.stored_bytes());
 }
 
 void Tier::add_cache(CacheId cache, const Key& identity, std::size_t parts) {
@@ -136,7 +136,7 @@ bool Tier::advance() {
   if (!spiller_.has_unshielded()) store_.trim();
 
   io_.counters().spills_waiting.set(spiller_.backlog());
-  io_.counters().disk_used_bytes.set(space_.used_bytes());
+  io_.counters().disk_used_bytes.set(space_.stored_bytes());
   return has_more || catalog_->needs_sweep();
 }
 
@@ -208,9 +208,9 @@ void Tier::answer(const Wait& wait, Errno error) {
   wait.flush.then(status, counts ? std::exchange(dropped_parts_[wait.flush.cache], 0) : 0);
 }
 
-bool Tier::is_idle() const {
+bool Tier::wind_down() {
   return io_.is_idle() && spiller_.backlog() == 0 && !catalog_->needs_sweep() &&
-         !space_.is_retiring() && !committer_.has_news();
+         !space_.is_retiring() && !committer_.has_news() && space_.trim();
 }
 
 }  // namespace kvactor::core::disk

@@ -65,8 +65,8 @@ class Tier final : private Store::Backing {
   /// lost, so that the next match misses. Returns whether that has freed room.
   bool deliver() { return fetcher_.deliver(); }
 
-  /// Whether nothing is in flight or left to write.
-  [[nodiscard]] bool is_idle() const;
+  /// For a shutdown, after each `advance`: whether nothing is in flight or left to do.
+  bool wind_down();
   [[nodiscard]] std::size_t open_requests() const { return fetcher_.fetches() + waits_.size(); }
 
  private:

@@ -14,7 +14,7 @@ struct Statistics {
 
   /// A spill is the writing of one part. All is zero without a disk tier.
   struct Disk {
-    std::uint64_t used_bytes = 0;  ///< What counts against `disk.size` now.
+    std::uint64_t used_bytes = 0;  ///< What its files take now.
     std::uint64_t read_bytes = 0;
     std::uint64_t gds_read_bytes = 0;  ///< Of those, what cuFile read into a GPU.
     std::uint64_t written_bytes = 0;

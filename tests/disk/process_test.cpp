@@ -194,5 +194,18 @@ TEST_CASE("a limit on the size of files fails spills, and does not kill the host
         }) == 0);
 }
 
+TEST_CASE("a path that starts with a tilde is in the home folder") {
+  const RealDisk disk;
+  CHECK(in_child([&] {
+          setenv("HOME", disk.scratch.path().c_str(), 1);
+          Config config = disk.config();
+          config.disk.path = "~somebody/kv";
+          if (Runtime::start(config).code() != Code::invalid_config) return 1;
+          config.disk.path = "~/kv";
+          return Runtime::start(config).ok() ? 0 : 2;
+        }) == 0);
+  CHECK(fs::is_directory(disk.scratch.path() / "kv"));
+}
+
 }  // namespace
 }  // namespace kvactor::test

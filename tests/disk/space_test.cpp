@@ -114,5 +114,15 @@ TEST_CASE("a cache whose part the disk could never hold is refused") {
   CHECK(disk.peak_bytes <= 1_MiB);
 }
 
+TEST_CASE("the hole in the open file is not reported as used, and shutdown cuts it off") {
+  SimDisk disk;
+  {
+    Life life(disk);
+    put_chains(life, 1, 2);
+    CHECK(life.disk().used_bytes == 4 * block_bytes + 4_KiB);
+  }
+  CHECK(disk.bytes(disk.names(".data").at(0)).size() == 4 * block_bytes);
+}
+
 }  // namespace
 }  // namespace kvactor::test
