@@ -255,6 +255,7 @@ core::disk::Devices SimDisk::attach(std::function<core::Time()> now) {
   KVACTOR_ASSERT(pending_.empty());
   now_ = std::move(now);
   attached_life_ = life_;
+  warnings.clear();
   return {std::make_shared<Folder>(*this), std::make_shared<Queue>(*this), nullptr,
           [this](const std::string& warning) { warnings.push_back(warning); }};
 }

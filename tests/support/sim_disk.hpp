@@ -70,6 +70,7 @@ class SimDisk {
   std::uint64_t peak_bytes = 0;
   std::uint64_t data_bytes_read = 0;
   std::uint64_t data_bytes_written = 0;
+  /// Of the latest process.
   std::vector<std::string> warnings;
 
   // For the world.
