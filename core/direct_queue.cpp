@@ -34,7 +34,7 @@ void DirectQueue::withdraw(Id id) {
 }
 
 std::optional<DirectQueue::Start> DirectQueue::start_next(Time now) {
-  const auto idle = std::ranges::find(overdue_at_, std::optional<Time>());
+  const auto idle = std::ranges::find_if(overdue_at_, [](const auto& time) { return !time; });
   if (waiting_.empty() || idle == overdue_at_.end()) return std::nullopt;
   const Id id = by_urgency_.begin()->second;
   const Waiting& next = waiting_.at(id);

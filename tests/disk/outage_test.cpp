@@ -64,7 +64,7 @@ TEST_CASE("an index that can never be written again does not fail every later fl
   put_chains(life, 1, 2);
   REQUIRE(life.flush());
   const std::string bad = disk.names(".index").front();
-  break_all(disk, Action::write, bad.c_str());
+  break_all(disk, Action::write, bad);
   put_chains(life, 2, 3);
   for (int attempt = 0; attempt < 3; ++attempt) life.flush();
   CHECK(life.flush());
@@ -101,7 +101,7 @@ TEST_CASE(
     REQUIRE(put(life.cache, keys).ok());
     REQUIRE(life.flush());
     const std::string bad = disk.names(".index").front();
-    break_all(disk, Action::write, bad.c_str());
+    break_all(disk, Action::write, bad);
     const auto remove = [&] { return life.cache.remove(std::span(keys).first(1)).wait().ok(); };
     CHECK_FALSE(remove());
     CHECK((remove() || remove() || remove()));
@@ -156,7 +156,7 @@ TEST_CASE("a region that cannot be written does not keep the others' records fro
     REQUIRE(put(life.cache, chain(1, 20)).ok());
     REQUIRE(life.flush());
     const std::string bad = disk.names(".index").front();
-    break_all(disk, Action::write, bad.c_str());
+    break_all(disk, Action::write, bad);
     const auto removal = life.cache.remove(chain(1, 1));
     life.world.run_until_idle();
     REQUIRE(put(life.cache, chain(2, 2)).ok());

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "tests/support/catch.hpp"
@@ -76,7 +77,7 @@ inline std::size_t matching(const Cache& cache, std::span<const Key> keys) {
 }
 
 /// Gives the fault to every call of this action on files with this suffix.
-inline void break_all(SimDisk& disk, Action action, const char* suffix,
+inline void break_all(SimDisk& disk, Action action, const std::string& suffix,
                       Fault fault = Fault::error) {
   disk.faults = [=](const SimDisk::Call& call) {
     return call.is(action, suffix) ? fault : Fault::none;
