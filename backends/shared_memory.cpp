@@ -65,6 +65,8 @@ class SharedMemory final : public core::PoolMemory {
 
   [[nodiscard]] std::span<std::byte> bytes() const override { return bytes_; }
 
+  [[nodiscard]] int descriptor() const override { return descriptor_; }
+
   bool fault_in_next() override {
     const auto stretch =
         bytes_.subspan(faulted_, std::min<std::size_t>(huge_page_bytes, bytes_.size() - faulted_));

@@ -20,9 +20,6 @@ int run_config(const std::optional<std::string>& file, bool json) {
   for (const auto& warning : settings->warnings) {
     fmt::print(stderr, "kvactor: warning: {}\n", warning);
   }
-  if (const auto available = config::check_available(*settings); !available) {
-    fmt::print(stderr, "kvactor: warning: a runtime will not start: {}\n", available.message());
-  }
 
   const auto text = json ? config::print_json(config::write_all_tables(*settings)) + "\n"
                          : config::print_toml(config::write_layer(config::to_layer(*settings),

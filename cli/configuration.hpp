@@ -31,9 +31,6 @@ inline void warn(std::string_view warning) {
 /// Resolves a configuration, and prints its warnings on stderr.
 inline config::Settings checked_settings(const Config& config) {
   config::Settings settings = accepted(config::resolve(config));
-  if (const Status status = config::check_available(settings); !status) {
-    throw BadInput(status.message());
-  }
   for (const std::string& warning : settings.warnings) warn(warning);
   return settings;
 }

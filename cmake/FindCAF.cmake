@@ -1,7 +1,9 @@
-# Finds the C++ Actor Framework 0.17, which ships no CMake package, and defines CAF::core.
+# Finds the C++ Actor Framework 0.17, which ships no CMake package, and defines CAF::core and
+# CAF::io.
 
 find_path(CAF_INCLUDE_DIR caf/config.hpp)
 find_library(CAF_CORE_LIBRARY caf_core)
+find_library(CAF_IO_LIBRARY caf_io)
 
 set(CAF_IS_0_17 FALSE)
 if(CAF_INCLUDE_DIR)
@@ -13,11 +15,14 @@ endif()
 
 include(FindPackageHandleStandardArgs)
 find_package_handle_standard_args(CAF
-  REQUIRED_VARS CAF_CORE_LIBRARY CAF_INCLUDE_DIR CAF_IS_0_17
+  REQUIRED_VARS CAF_CORE_LIBRARY CAF_IO_LIBRARY CAF_INCLUDE_DIR CAF_IS_0_17
   REASON_FAILURE_MESSAGE "kvactor needs CAF 0.17. On Debian: apt-get install libcaf-dev")
 
 if(CAF_FOUND AND NOT TARGET CAF::core)
   add_library(CAF::core UNKNOWN IMPORTED)
   set_target_properties(CAF::core PROPERTIES IMPORTED_LOCATION ${CAF_CORE_LIBRARY}
                                              INTERFACE_INCLUDE_DIRECTORIES ${CAF_INCLUDE_DIR})
+  add_library(CAF::io UNKNOWN IMPORTED)
+  set_target_properties(CAF::io PROPERTIES IMPORTED_LOCATION ${CAF_IO_LIBRARY}
+                                           INTERFACE_LINK_LIBRARIES CAF::core)
 endif()

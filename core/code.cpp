@@ -60,6 +60,16 @@ std::string_view to_string(Code code) noexcept {
       return "buffers_not_released";
     case Code::checksum_mismatch:
       return "checksum_mismatch";
+    case Code::unreachable:
+      return "unreachable";
+    case Code::not_leader:
+      return "not_leader";
+    case Code::bad_credential:
+      return "bad_credential";
+    case Code::incompatible:
+      return "incompatible";
+    case Code::incomplete:
+      return "incomplete";
   }
   return "unknown";
 }

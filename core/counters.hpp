@@ -20,6 +20,7 @@ class Counter {
 struct Counters {
   Counter memory_hits;
   Counter disk_hits;
+  Counter peer_hits;
 
   Counter disk_used_bytes;
   Counter disk_read_bytes;
@@ -33,6 +34,14 @@ struct Counters {
   Counter disk_errors;
   std::atomic<bool> uses_io_uring{false};
   std::atomic<bool> uses_direct_io{false};
+
+  std::atomic<bool> is_leader{false};
+  std::atomic<bool> has_leader{false};
+  Counter nodes;
+  Counter mapped_bytes;
+  Counter received_bytes;
+  Counter sent_bytes;
+  Counter damaged_parcels;
 };
 
 }  // namespace kvactor::core

@@ -20,6 +20,8 @@ struct Run {
   std::size_t size_bytes = 0;
   /// Made of several segments, which may belong to different allocations.
   bool is_merged = false;
+  /// From another process's pool, which no GPU has pinned.
+  bool is_borrowed = false;
 };
 
 /// Copies between the pool and callers' host memory. Several lanes call it at once.
@@ -42,6 +44,9 @@ class PoolMemory {
 
   /// Faults in the next stretch, without changing it. Returns false when there is no more to do.
   virtual bool fault_in_next() = 0;
+
+  /// By which another process could map it, or -1.
+  [[nodiscard]] virtual int descriptor() const { return -1; }
 };
 
 }  // namespace kvactor::core

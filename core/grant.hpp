@@ -20,6 +20,8 @@ struct Grant {
   /// One for each item.
   std::vector<Place> places;
   std::vector<std::byte*> extents;
+  /// In another process's pool.
+  bool is_borrowed = false;
 };
 
 }  // namespace kvactor::core

@@ -94,7 +94,11 @@ const char* explain(Code code) {
     case Code::file_io_error:
       return "the disk could not read it, and it has been dropped";
     case Code::checksum_mismatch:
-      return "its copy on disk was damaged, and has been dropped";
+      return "its bytes were damaged: on disk, from where it has been dropped, or on the network";
+    case Code::unreachable:
+      return "the leader, or another node that it needs, could not be reached";
+    case Code::not_leader:
+      return "the cluster's leader has changed";
     case Code::cuda_memcpy_error:
       return "CUDA refused to queue its copy";
     case Code::cuda_stream_create_error:

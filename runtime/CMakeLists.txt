@@ -1,4 +1,5 @@
 add_subdirectory(config)
+add_subdirectory(network)
 
 # What callers' threads share with the runtime. It is free of CAF, so ThreadSanitizer can check it.
 kvactor_library(operations
@@ -9,5 +10,5 @@ kvactor_library(runtime
   SOURCES
     cache.cpp directory_calls.cpp disk_setup.cpp ensemble.cpp gpu_checks.cpp node.cpp runtime.cpp
     session_calls.cpp transfer_calls.cpp
-  LINK kvactor_actors kvactor_config kvactor_cuda kvactor_operations)
+  LINK kvactor_actors kvactor_config kvactor_cuda kvactor_network kvactor_operations)
 set_property(SOURCE runtime.cpp PROPERTY COMPILE_DEFINITIONS KVACTOR_VERSION="${PROJECT_VERSION}")

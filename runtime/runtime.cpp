@@ -13,7 +13,7 @@ std::string_view version() noexcept {
 Result<Runtime> Runtime::start(const Config& config) noexcept try {
   const Result<config::Settings> settings = config::resolve(config);
   if (!settings) return settings.status();
-  if (Status status = config::check_available(*settings); !status) return status;
+
   for (const std::string& warning : settings->warnings) detail::warn(warning);
   auto node = detail::Node::start(*settings);
   if (!node) return node.status();

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -30,6 +31,9 @@ class KVACTOR_API WriteSession {
 
   /// For each key: `ok` if the block is this session's to write, or why it is not.
   [[nodiscard]] const Report& report() const noexcept { return report_; }
+
+  /// A short text by which another process of the cluster can `join_write`. Empty for no session.
+  [[nodiscard]] std::string token() const noexcept;
 
  private:
   friend class Cache;
@@ -69,7 +73,7 @@ class KVACTOR_API Cache {
   /// otherwise has the first failed block's code. A failed block's buffers hold unspecified bytes.
   Load load(std::span<const Key> keys, Buffers buffers, const Options& options = {}) const noexcept;
 
-  /// Brings blocks from the disk into the pool, so that a later load finds them there. Its codes
+  /// Brings blocks from disks and other hosts into memory on this host, for a later load. Its codes
   /// are a load's. It takes at most half of the pool, and the blocks after that get `no_space`.
   Operation<Report> prefetch(std::span<const Key> keys, const Options& options = {}) const noexcept;
 
@@ -81,6 +85,10 @@ class KVACTOR_API Cache {
   /// `save` in steps. First, reserves the parts that nobody has, for at most `expiry`.
   Operation<WriteSession> begin_write(std::span<const Key> keys, Duration expiry,
                                       const Options& options = {}) const noexcept;
+  /// Takes part in a session that any node has begun, to `write` some of its parts. Give it the
+  /// same keys and groups. Only the session's own handle can finish it or keep it open.
+  Operation<WriteSession> join_write(std::string_view token, std::span<const Key> keys,
+                                     const Options& options = {}) const noexcept;
   /// Copies parts of the session's blocks, in any number of calls; `buffers` has a block for each
   /// of its keys. Nothing is visible yet.
   Operation<Report> write(const WriteSession& session, Buffers buffers,
@@ -95,16 +103,17 @@ class KVACTOR_API Cache {
                                 const Options& options = {}) const noexcept;
 
   /// Drops blocks, `ok` or `miss` for each, and voids the loads that have pinned them and the
-  /// writes that have reserved them. If it succeeds, they are gone from the disk for good.
+  /// writes that have reserved them. If it succeeds, they are gone for good, from disks and other
+  /// nodes too. If a node could not be reached, the code is `incomplete`.
   Operation<Report> remove(std::span<const Key> keys, const Options& options = {}) const noexcept;
 
   /// Drops every block, ends every write session, and voids the loads and saves in flight. If it
-  /// succeeds, the blocks are gone from the disk for good.
+  /// succeeds, the blocks are gone for good. Like `remove`, it can be `incomplete`.
   Operation<Epoch> reset(const Options& options = {}) const noexcept;
 
   /// Waits until the blocks of the saves that have completed are durable on disk, apart from those
   /// that have been evicted, from the pool first or from the disk since. Without a disk tier there
-  /// is nothing to wait for.
+  /// is nothing to wait for. A node without a pool waits for the disks of the others.
   Operation<Flushed> flush(const Options& options = {}) const noexcept;
 
  private:

@@ -26,25 +26,40 @@ struct KVACTOR_API Config {
     std::optional<std::string> path{};    ///< A folder that no other runtime is using.
     std::optional<std::uint64_t> size{};  ///< What its files may take. Default: 16 GiB.
   };
-  /// For calls that give no timeout of their own.
+  /// The first four are for calls that give no timeout of their own.
   struct Timeouts {
     std::optional<Duration> match{};  ///< Default: 100 ms.
     std::optional<Duration> load{};   ///< Default: 2 s.
     std::optional<Duration> save{};   ///< Default: 2 s.
     std::optional<Duration> flush{};  ///< Default: 60 s.
+    /// How long another node may be silent before it is dropped. Default: 2 s.
+    std::optional<Duration> peer{};
+    /// How long `Runtime::start` looks for the leader. Default: 5 s.
+    std::optional<Duration> join{};
   };
   /// How much work may be admitted and unfinished at once.
   struct Limits {
     std::optional<std::uint64_t> queued_operations{};  ///< Default: 2,000.
     std::optional<std::uint64_t> queued_bytes{};       ///< Default: 64 GiB.
   };
-  /// This version has no cluster: `Runtime::start` fails if one of these is set.
+  /// With `name` alone, this user's processes on this host share their blocks. With `listen`,
+  /// `leader` or `etcd`, nodes on several hosts do.
   struct Cluster {
     std::optional<std::string> name{};
-    std::optional<std::string> listen{};             ///< HOST:PORT.
+    /// HOST:PORT: where this node is found if it leads, and its interface for blocks.
+    std::optional<std::string> listen{};
     std::optional<std::string> leader{};             ///< HOST:PORT. Excludes `etcd`.
     std::optional<std::vector<std::string>> etcd{};  ///< Each is HOST:PORT.
-    std::optional<std::string> credential{};         ///< The path of a PEM file.
+    /// The path of a PEM file. Default, on one host: one that is made for the user.
+    std::optional<std::string> credential{};
+    /// The path of a PEM file. If set, etcd is reached over TLS.
+    std::optional<std::string> etcd_credential{};
+    /// Where the processes of one host meet. Default: /tmp/kvactor-UID.
+    std::optional<std::string> folder{};
+    /// If there is no leader within `timeouts.join`: "fail", the default, or "start".
+    std::optional<std::string> without_leader{};
+    /// For a node without a pool: the most memory that blocks pass through. Default: 256 MiB.
+    std::optional<std::uint64_t> staging{};
   };
   struct Copy {
     /// Copies that run at once, 1 to 64. Default: the CPUs this process may use, at most 4.

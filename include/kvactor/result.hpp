@@ -15,8 +15,10 @@ enum class Code : std::int32_t {
   ok = 0,
   invalid_argument = 3,
   invalid_config = 5,
+  unreachable = 9,  ///< The leader, or the node that has the block, could not be reached.
   overloaded = 10,  ///< A limit was reached, and the call could not or would not wait.
   internal_error = 51,
+  not_leader = 56,    ///< The node that was asked no longer leads, and no other did in time.
   sdk_timeout = 100,  ///< The deadline passed.
   no_space = 106,     ///< The pool or the disk has no room, and waiting would not help.
   invalid_address = 107,
@@ -41,7 +43,11 @@ enum class Code : std::int32_t {
   /// A GPU has hung with a copy in flight. Alone among the codes, it means that the buffers may
   /// still be read or written later: never reuse them.
   buffers_not_released = 210,
-  checksum_mismatch = 211,  ///< The block was damaged on disk, and has been dropped.
+  checksum_mismatch = 211,  ///< The block was damaged, on disk or on its way from another host.
+  bad_credential = 212,     ///< This node and another do not accept each other's credential.
+  incompatible = 213,       ///< The leader has another protocol version or cluster name.
+  /// `remove` or `reset` was done on the nodes that could be reached, which were not all.
+  incomplete = 214,
 };
 
 /// The enumerator's name, such as "sdk_timeout".

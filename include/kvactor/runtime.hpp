@@ -25,7 +25,8 @@ KVACTOR_API std::string_view version() noexcept;
 class KVACTOR_API Runtime {
  public:
   /// Starts a runtime with `config` laid over the environment, the file and the defaults. It
-  /// reads the disk tier's index, if there is one. The pool is faulted in after it has returned.
+  /// reads the disk tier's index and joins the cluster, if there are any. The pool is faulted in
+  /// after it has returned.
   static Result<Runtime> start(const Config& config = {}) noexcept;
 
   /// No runtime: `open` fails with `invalid_argument`.
@@ -37,6 +38,7 @@ class KVACTOR_API Runtime {
   ~Runtime();
 
   /// Opening one deployment twice gives the same blocks. A cache lasts as long as the runtime.
+  /// In a cluster it waits, at most `timeouts.peer`, until the blocks of every node can be found.
   Result<Cache> open(const CacheSpec& spec) const noexcept;
 
   /// It waits for nothing, so two of its numbers may be from different moments.

@@ -10,6 +10,7 @@ struct Statistics {
   struct Hits {
     std::uint64_t memory = 0;
     std::uint64_t disk = 0;
+    std::uint64_t peer = 0;  ///< Another node had at least one of its parts.
   };
 
   /// A spill is the writing of one part. All is zero without a disk tier.
@@ -29,8 +30,21 @@ struct Statistics {
     bool uses_direct_io = false;
   };
 
+  /// All is zero without a cluster.
+  struct Cluster {
+    bool is_leader = false;
+    bool has_leader = false;
+    std::uint64_t nodes = 0;  ///< This one included, as it last heard.
+    /// Copied out of the pools of other processes on this host.
+    std::uint64_t mapped_bytes = 0;
+    std::uint64_t received_bytes = 0;  ///< From other hosts.
+    std::uint64_t sent_bytes = 0;
+    std::uint64_t checksum_failures = 0;
+  };
+
   Hits hits{};
   Disk disk{};
+  Cluster cluster{};
 };
 
 }  // namespace kvactor

@@ -61,6 +61,8 @@ std::vector<Field> all_fields() {
       KVACTOR_FIELD(timeouts, load, Timeout{}, load),
       KVACTOR_FIELD(timeouts, save, Timeout{}, save),
       KVACTOR_FIELD(timeouts, flush, Timeout{}, flush),
+      KVACTOR_FIELD(timeouts, peer, Timeout{}, peer),
+      KVACTOR_FIELD(timeouts, join, Timeout{}, join),
       KVACTOR_FIELD(limits, queued_operations, Count{}, queued_operations),
       KVACTOR_FIELD(limits, queued_bytes, Size{}, queued_bytes),
       KVACTOR_FIELD(cluster, name, Text{}, name),
@@ -68,6 +70,10 @@ std::vector<Field> all_fields() {
       KVACTOR_FIELD(cluster, leader, Address{}, leader),
       KVACTOR_FIELD(cluster, etcd, Addresses{}, etcd),
       KVACTOR_FIELD(cluster, credential, Text{}, credential),
+      KVACTOR_FIELD(cluster, etcd_credential, Text{}, etcd_credential),
+      KVACTOR_FIELD(cluster, folder, Text{}, folder),
+      KVACTOR_FIELD(cluster, without_leader, Choice("fail, start"), without_leader),
+      KVACTOR_FIELD(cluster, staging, Size{.least_bytes = 1_MiB}, staging_bytes),
       KVACTOR_FIELD(copy, lanes, Count{.most = 64}, lanes),
   };
 }

@@ -4,7 +4,6 @@
 #include <array>
 #include <utility>
 
-#include <fmt/core.h>
 #include <sched.h>
 
 #include "runtime/config/backend_table.hpp"
@@ -47,13 +46,23 @@ Status check_together(const Settings& settings) {
   if (cluster.leader && cluster.etcd) {
     return invalid("cluster.leader and cluster.etcd both choose the leader: set only one");
   }
+  if (cluster.etcd_credential && !cluster.etcd) {
+    return invalid("cluster.etcd_credential is set, but cluster.etcd is not");
+  }
+  if (cluster.leader && cluster.leader->ends_with(":0")) {
+    return invalid("cluster.leader needs the port that the leader listens on, and not 0");
+  }
+  if (!cluster.is_set() &&
+      (cluster.credential || cluster.folder || cluster.without_leader || cluster.staging_bytes)) {
+    return invalid("the cluster table has no effect without cluster.name, listen, leader or etcd");
+  }
   if (settings.disk.path && !backends.enabled("POSIX") && !backends.enabled("GDS") &&
       !backends.enabled("GDS_MT")) {
     return invalid(
         "the disk tier (disk.path) needs the POSIX backend, which the backend table leaves "
         "disabled: add [backends.POSIX]");
   }
-  if ((cluster.listen || cluster.leader || cluster.etcd) && !backends.enabled("UCX")) {
+  if (cluster.has_address() && !backends.enabled("UCX")) {
     return invalid(
         "a cluster with peers on other hosts (cluster.listen, leader or etcd) needs the UCX "
         "backend, which the backend table leaves disabled: add [backends.UCX]");
@@ -82,17 +91,6 @@ Result<Settings> resolve(const Config& config) {
     settings.warnings.push_back(std::move(warning));
   }
   return settings;
-}
-
-Status check_available(const Settings& settings) {
-  const auto layer = write_layer(to_layer(settings), Sizes::in_bytes);
-  const Node* cluster = layer.find("cluster");
-  if (cluster == nullptr) return {};
-  std::string keys;
-  for (const Node& key : cluster->children) {
-    keys += fmt::format("{}cluster.{}", keys.empty() ? "" : " and ", key.key);
-  }
-  return invalid(fmt::format("this version of kvactor has no cluster (remove {})", keys));
 }
 
 }  // namespace kvactor::config

@@ -30,6 +30,8 @@ struct Settings {
     Duration load = std::chrono::seconds(2);
     Duration save = std::chrono::seconds(2);
     Duration flush = std::chrono::seconds(60);
+    Duration peer = std::chrono::seconds(2);
+    Duration join = std::chrono::seconds(5);
   };
   struct Limits {
     std::uint64_t queued_operations = 2000;
@@ -41,6 +43,14 @@ struct Settings {
     std::optional<std::string> leader;
     std::optional<std::vector<std::string>> etcd;
     std::optional<std::string> credential;
+    std::optional<std::string> etcd_credential;
+    std::optional<std::string> folder;
+    std::optional<std::string> without_leader;
+    std::optional<std::uint64_t> staging_bytes;
+
+    /// Whether its leader has a network address, so that it may span hosts.
+    [[nodiscard]] bool has_address() const { return listen || leader || etcd; }
+    [[nodiscard]] bool is_set() const { return name || has_address(); }
   };
   struct Copy {
     std::uint32_t lanes = 1;
@@ -58,8 +68,5 @@ struct Settings {
 
 /// Lays `config` over the environment, the file and the defaults.
 Result<Settings> resolve(const Config& config);
-
-/// Fails if the settings ask for something that this version cannot run.
-Status check_available(const Settings& settings);
 
 }  // namespace kvactor::config

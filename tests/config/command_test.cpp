@@ -74,7 +74,7 @@ TEST_CASE_METHOD(Scratch, "the command warns of what is unused or unavailable, a
   const auto outcome = run(*this, "[tokio]\n[cluster]\nname = 'prod'", false);
   CHECK(outcome.status == 0);
   CHECK_THAT(outcome.out, says(R"(name = "prod")"));
-  CHECK_THAT(outcome.err, says("tokio") && says("no cluster"));
+  CHECK_THAT(outcome.err, says("tokio"));
 }
 
 TEST_CASE_METHOD(Scratch, "the command exits with 2 on bad input, and prints only the error") {

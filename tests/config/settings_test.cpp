@@ -9,7 +9,6 @@
 
 namespace kvactor::test {
 
-using config::check_available;
 using config::resolve;
 using namespace std::chrono_literals;
 
@@ -19,7 +18,7 @@ TEST_CASE_METHOD(Scratch, "no configuration gives a private runtime with a 1 GiB
   CHECK(settings.memory.policy == "adaptive");
   CHECK(settings.backends == Backends::defaults());
   CHECK(settings.warnings.empty());
-  CHECK(check_available(settings).ok());
+  CHECK_FALSE(settings.cluster.is_set());
 }
 
 TEST_CASE_METHOD(Scratch, "the default lanes follow the CPUs that the process may use") {
@@ -108,14 +107,11 @@ TEST_CASE_METHOD(Scratch, "keys that depend on each other are checked across lay
   check_refused(resolve({.cluster = {.leader = "a:1"}}), {"cluster.leader", "cluster.etcd"});
 }
 
-TEST_CASE_METHOD(Scratch, "what this version lacks resolves, but is not available") {
-  const auto available = [](const Config& config) {
-    return check_available(value_of(resolve(config)));
-  };
-  CHECK(available({.disk = {.path = "a"}}).ok());
-  CHECK(available({.memory = {.policy = "Adaptive"}}).ok());
-  check_refused(available({.cluster = {.credential = "a"}}), {"no cluster", "cluster.credential"});
-  CHECK(check_available(value_of(resolve_file("[disk]\n[cluster]"))).ok());
+TEST_CASE_METHOD(Scratch, "cluster keys that would have no effect are refused") {
+  check_refused(resolve({.cluster = {.credential = "a"}}), {"no effect", "cluster.name"});
+  check_refused(resolve({.cluster = {.name = "a", .etcd_credential = "b"}}), {"cluster.etcd "});
+  check_refused(resolve({.cluster = {.leader = "a:0"}}), {"cluster.leader", "port"});
+  CHECK_FALSE(value_of(resolve_file("[disk]\n[cluster]")).cluster.is_set());
 }
 
 TEST_CASE_METHOD(Scratch, "a file reads the same however it was saved") {

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "kvactor/result.hpp"
+#include "kvactor/units.hpp"
+
+// What a cluster needs from the machine. `backends` implements these, and tests replace them.
+
+namespace kvactor::core::cluster {
+
+/// Who leads, as far as this node can tell.
+struct Leadership {
+  bool is_mine = false;
+  /// Where to connect if it is another node's.
+  std::string address{};
+};
+
+/// Chooses the leader. One thread at a time calls it.
+class Election {
+ public:
+  /// Gives the lead up, if this node has it. It takes a bounded time.
+  virtual ~Election() = default;
+
+  /// Takes the lead if it is free and this node can, or keeps it. It may block for a bounded time.
+  /// A failure says why nothing is known, and changes nothing for the caller.
+  virtual Result<Leadership> poll() = 0;
+  /// Any thread may call this. It ends a `poll` soon, and every later one at once.
+  virtual void interrupt() {}
+};
+
+/// Moves parcels of bytes between hosts. One thread calls it, apart from `wake`, and every `ended`
+/// runs exactly once on that thread, when the memory is no longer touched: at the latest in the
+/// destructor. Anybody on the network can send it anything.
+class Fabric {
+ public:
+  /// A random number by which a receiver names one parcel.
+  using Ticket = std::uint64_t;
+  using Memory = std::vector<std::span<std::byte>>;
+  using Sent = std::function<void(Status)>;
+  using Received = std::function<void(Status, std::uint32_t checksum)>;
+
+  virtual ~Fabric() = default;
+
+  /// Loads and starts what it needs, and returns the address that others send to. It may be called
+  /// again after a failure. The calls below, apart from `wake`, require that it has succeeded.
+  virtual Result<std::string> start() = 0;
+
+  /// The checksum is only carried along.
+  virtual void send(const std::string& address, Ticket ticket, std::uint32_t checksum,
+                    Memory memory, Sent ended) = 0;
+  /// Fails the sends to this address, and frees what it has for it. A later send connects again.
+  virtual void disconnect(const std::string& address) = 0;
+
+  /// A parcel that nobody expects is dropped. One of another size than `memory` is a failure.
+  virtual void expect(Ticket ticket, Memory memory, Received ended) = 0;
+  /// Ends an expectation with `cancelled`, unless its parcel has begun to arrive.
+  virtual void abandon(Ticket ticket) = 0;
+
+  /// Does a bounded amount of work, or sleeps until there is some or `wake` is called. Returns
+  /// whether it must be called again.
+  virtual bool progress() = 0;
+  /// Any thread may call this, at any time. It ends the current `progress`, or else the next.
+  virtual void wake() = 0;
+};
+
+}  // namespace kvactor::core::cluster

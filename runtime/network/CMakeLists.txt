@@ -1,0 +1,1 @@
+kvactor_library(network SOURCES middleman.cpp LINK kvactor_backends kvactor_config CAF::io)
