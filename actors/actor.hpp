@@ -93,6 +93,15 @@ class Actor : public Handle::base {
   /// The handler of such a tick calls this first.
   void ticked() { tick_on_its_way_ = false; }
 
+  /// Has a tick come when the earliest of these deadlines is due.
+  void arm(core::Deadlines& deadlines) {
+    if (const auto when = deadlines.rearm(now())) {
+      this->scheduled_anon_send(handle(), *when, messages::Tick{});
+    }
+  }
+  /// Drops the handlers of every request that has not been answered.
+  void forget_requests() { this->multiplexed_responses_.clear(); }
+
  private:
   const char* name_;
   bool tick_on_its_way_ = false;

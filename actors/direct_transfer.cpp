@@ -29,7 +29,7 @@ void DirectTransfer::defer(std::span<const core::Item> direct) {
 
 void DirectTransfer::ended_through_pool() {
   if (deferred_.empty()) {
-    next_batch();
+    end_batch();
   } else if (!stopped_by(Code::ok)) {
     unsettled_ = std::exchange(deferred_, {});
     advance();
@@ -58,6 +58,10 @@ void DirectTransfer::advance() {
 }
 
 void DirectTransfer::copied(const core::Grant& grant) {
+  if (is_borrowing()) {
+    borrow_next();
+    return;
+  }
   if (!load_ || !deferred_.empty()) {
     copied_from_pool(grant);
     return;
@@ -105,13 +109,14 @@ void DirectTransfer::settle(std::span<const core::Item> items, std::span<const C
 
 void DirectTransfer::leave_to_pool() {
   if (unsettled_.empty()) {
-    next_batch();
+    end_batch();
   } else if (!stopped_by(Code::ok)) {
     run_batch_through_pool();
   }
 }
 
 void DirectTransfer::ending() {
+  PeerTransfer::ending();
   if (load_ && queue_) caf::anon_send(queue_, messages::Withdraw{id_});
   load_.reset();
   queue_ = nullptr;

@@ -4,7 +4,7 @@
 #include <optional>
 #include <span>
 
-#include "actors/transfer.hpp"
+#include "actors/peer_transfer.hpp"
 #include "core/direct_load.hpp"
 
 namespace kvactor::actors {
@@ -13,9 +13,9 @@ namespace kvactor::actors {
 /// through that GPU's staging. The others go first, through the pool: they are the head of a chain,
 /// and are quick. All that the direct step leaves unsettled, for whatever reason, goes through the
 /// pool too.
-class DirectTransfer : public Transfer {
+class DirectTransfer : public PeerTransfer {
  protected:
-  using Transfer::Transfer;
+  using PeerTransfer::PeerTransfer;
 
   /// What `run_batch` and `copied` are to a transfer.
   virtual void run_batch_through_pool() = 0;

@@ -54,7 +54,7 @@ class LoadTransfer final : public DirectTransfer {
       } else if (fetching != leased.fetching.end() && fetching->block == item.block) {
         ++fetching;
       } else {
-        tally_.record(item.block, Code::miss);
+        lacks(item);
       }
     }
     unsettled_ = leased.grant.items;
@@ -95,24 +95,23 @@ class LoadTransfer final : public DirectTransfer {
       copied_from_pool(grant);
     } else {
       // A layer is in place only when it is for every block.
-      const bool is_last =
-          is_last_batch() && deferred_.empty() && grant.items.size() == unsettled_.size();
+      const bool is_last = is_last_batch() && deferred_.empty() && absent_.empty() &&
+                           grant.items.size() == unsettled_.size();
       copy(grant, is_last ? std::optional(tally_.first_failure()) : std::nullopt);
     }
   }
 
   /// A block counts as loaded only if it is still the cache's once it has been copied.
   void copied_from_pool(const core::Grant& /*grant*/) override {
-    auto release = messages::make<pb::Release>(request_context());
-    release.set_lease(std::exchange(lease_, 0));
-    ask(route().storage, std::move(release), [this](pb::Outcome& released) {
-      if (const Status status = messages::status_of(released); !status) {
-        finish(status.code());
-        return;
-      }
-      settle(messages::codes_of(released));
-      collect();
-    });
+    ask(route().storage, messages::release_of(std::exchange(lease_, 0), request_context()),
+        [this](pb::Outcome& released) {
+          if (const Status status = messages::status_of(released); !status) {
+            finish(status.code());
+            return;
+          }
+          settle(messages::codes_of(released));
+          collect();
+        });
   }
 
   void settle(const std::vector<Code>& codes) {
@@ -128,10 +127,8 @@ class LoadTransfer final : public DirectTransfer {
 
   void ending() override {
     DirectTransfer::ending();
-    if (fetch_ == 0) return;
-    auto release = messages::make<pb::Release>(request_context());
-    release.set_lease(fetch_);
-    caf::anon_send(route().storage, std::move(release));
+    if (fetch_ != 0)
+      caf::anon_send(route().storage, messages::release_of(fetch_, request_context()));
   }
 
   /// What storage may be fetching for this batch, or 0.

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/buffer_map.hpp"
+#include "core/cluster/node.hpp"
 #include "core/counters.hpp"
 #include "core/deadlines.hpp"
 #include "core/selection.hpp"
@@ -14,6 +15,8 @@
 #include "messages/interfaces.hpp"
 
 namespace kvactor::actors {
+
+struct ClusterRoute;
 
 /// The actors that one cache's operations talk to.
 struct Route {
@@ -34,6 +37,11 @@ struct Route {
   std::optional<core::DirectSettings> direct{};
   /// Starts the actor and its readers on first use.
   std::function<messages::DirectQueueActor(std::int16_t gpu)> direct_queue{};
+  /// Null outside a cluster.
+  std::shared_ptr<const ClusterRoute> cluster{};
+
+  /// Whether its saves are kept by other nodes.
+  [[nodiscard]] bool deposits() const { return cluster && pool_bytes == 0; }
 };
 
 /// The operation that a transfer works for. Any thread may call it.
@@ -70,6 +78,8 @@ struct Order {
   bool may_wait = true;
   /// For a write, its session. A save makes its own.
   std::optional<core::WriteId> session;
+  /// The node that has the session, if that is another.
+  core::cluster::NodeId root = 0;
   /// For each of the buffers' devices its copy stream, or null for the CPU.
   std::vector<messages::GpuStreamActor> gpu_streams;
   /// If set, the copy stream that watches the caller's events.
@@ -80,6 +90,9 @@ struct Order {
 /// returns tells it that the client is interrupted.
 std::shared_ptr<const std::function<void()>> start_transfer(Order order, core::GpuEvents after);
 
+/// Tells eviction of the chain that a write is about to add to.
+void report_chain(const Route& route, const pb::Context& context, const core::Selection& selection,
+                  core::OperationId claimant, std::shared_ptr<void> pass);
 /// Tells eviction of a request, once its blocks are stored.
 void report_served(const Route& route, const pb::Context& context, const core::Selection& selection,
                    std::size_t known_blocks, std::shared_ptr<void> pass);

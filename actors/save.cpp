@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "actors/ask.hpp"
+#include "actors/cluster/member.hpp"
 #include "actors/transfer.hpp"
 
 namespace kvactor::actors {
@@ -21,10 +21,7 @@ class SaveTransfer final : public Transfer {
 
  private:
   void starting() override {
-    auto protect = make<pb::Protect>(request_context(), order_.selection->chain());
-    protect.set_cache(route().cache);
-    protect.set_claimant(claimant_);
-    actors::ask(route().storage, std::move(protect), [pass = order_.pass](const pb::Outcome&) {});
+    report_chain(route(), request_context(), *order_.selection, claimant_, order_.pass);
   }
 
   void run_batch() override {
@@ -32,7 +29,12 @@ class SaveTransfer final : public Transfer {
     if (order_.session) {
       auto claim = make<pb::Claim>(request_context(), unsettled_);
       claim.set_write(*order_.session);
-      ask(route().session, std::move(claim), then);
+      if (order_.root == 0) {
+        ask(route().session, std::move(claim), then);
+      } else {
+        *claim.mutable_context() = route().cluster->to_node(claim.context(), order_.root);
+        ask(route().cluster->member->leader, std::move(claim), then);
+      }
       return;
     }
     close_own_session();
@@ -40,13 +42,15 @@ class SaveTransfer final : public Transfer {
     auto begin = make<pb::Begin>(request_context(), unsettled_);
     begin.set_write(own_session_);
     begin.set_epoch(order_.epoch);
-    begin.mutable_open()->set_expiry_ns((order_.deadline - now() + session_grace).count());
+    expiry_ = order_.deadline + session_grace;
+    begin.mutable_open()->set_expiry_ns((expiry_ - now()).count());
     ask(route().session, std::move(begin), then);
   }
 
   void reserved(const pb::Outcome& answer) {
     if (stopped_by(messages::status_of(answer).code())) return;
     const std::vector<Code> codes = messages::codes_of(answer);
+    if (order_.session) expiry_ = core::deadline_after(now(), Duration(answer.expiry_ns()));
     std::vector<core::Item> ours;
     for (std::size_t i = 0; i < codes.size(); ++i) {
       if (codes[i] == Code::ok) {
@@ -65,8 +69,8 @@ class SaveTransfer final : public Transfer {
       return;
     }
     lease_ = order_.client->fresh_id();
-    core::Store::Demand demand{lease_, route().cache, claimant_, order_.session.has_value(),
-                               unsettled_};
+    const bool is_parked = order_.session && !route().deposits();
+    core::Store::Demand demand{lease_, route().cache, claimant_, is_parked, unsettled_};
     ask<messages::Leased>(route().storage,
                           messages::Allocate{request_context(), std::move(demand), order_.may_wait},
                           [this](messages::Leased& leased) {
@@ -77,9 +81,42 @@ class SaveTransfer final : public Transfer {
   void copied(const core::Grant& grant) override {
     auto filled = make<pb::Filled>(request_context(), grant.items);
     filled.set_write(order_.session.value_or(own_session_));
-    filled.set_lease(std::exchange(lease_, 0));
+
     filled.set_keep(order_.session.has_value());
+    filled.set_root(order_.root);
+    filled.set_epoch(order_.epoch);
+    filled.set_expiry_ns((expiry_ - now()).count());
+    if (route().deposits()) {
+      deposit(grant, std::move(filled));
+      return;
+    }
+    filled.set_lease(std::exchange(lease_, 0));
     ask(route().session, std::move(filled), [this](pb::Outcome& answer) { committed(answer); });
+  }
+
+  /// The slots are only staging. The chain's home reads them as it would any loan.
+  void deposit(const core::Grant& grant, pb::Filled filled) {
+    const ClusterRoute& cluster = *route().cluster;
+    if (filled.root() == 0) filled.set_root(cluster.member->profile.id);
+    auto request = make<pb::Deposit>(cluster.to_home(request_context(), *order_.selection));
+    request.set_loan(loan_ = cluster.member->random_id());
+    *request.mutable_whereabouts() = messages::to_message(
+        core::cluster::Whereabouts::of(grant, cluster.member->memory->bytes()));
+    *request.mutable_filled() = std::move(filled);
+    request.set_claimant(claimant_);
+    caf::anon_send(cluster.lender, messages::Consign{cluster.cache, loan_, std::exchange(lease_, 0),
+                                                     grant, order_.deadline});
+    ask(cluster.member->leader, std::move(request), [this](pb::Outcome& answer) {
+      end_loan();
+      committed(answer);
+    });
+  }
+
+  void end_loan() {
+    if (loan_ == 0) return;
+    pb::Return request;
+    request.set_loan(std::exchange(loan_, 0));
+    caf::anon_send(route().cluster->lender, std::move(request));
   }
 
   void committed(const pb::Outcome& answer) {
@@ -92,6 +129,7 @@ class SaveTransfer final : public Transfer {
   }
 
   void ending() override {
+    end_loan();
     if (order_.session) return;
     close_own_session();
     report_served(route(), request_context(), *order_.selection, tally_.known_blocks(),
@@ -107,6 +145,9 @@ class SaveTransfer final : public Transfer {
 
   core::OperationId claimant_;
   core::WriteId own_session_ = 0;
+  /// The session's.
+  core::Time expiry_;
+  std::uint64_t loan_ = 0;
 };
 
 }  // namespace

@@ -1,135 +1,209 @@
 #include <algorithm>
 
 #include "actors/actor.hpp"
+#include "actors/cluster/member.hpp"
 #include "core/limits.hpp"
 #include "core/sessions.hpp"
 
 namespace kvactor::actors {
 namespace {
 
+using core::Sessions;
+using core::cluster::NodeId;
 using messages::codes_of;
 using messages::items_of;
 using messages::make;
 using messages::outcome;
+using Done = std::function<void(pb::Outcome&)>;
 
 pb::Outcome ended() {
   return outcome(core::explained(Code::session_ended));
 }
 
-/// Owns the write sessions of one cache. However a session closes, every reservation and lease that
-/// it had is published or given back from here.
+/// Owns the write sessions that were begun on one node, for one cache. However a session closes,
+/// every reservation and lease that it had is published or given back from here.
+///
+/// Slots on another node are in a branch: a session of that node's, which this one finishes or
+/// aborts, and which expires by itself if neither comes.
 class Session final : public Actor<messages::SessionActor> {
  public:
-  Session(caf::actor_config& config, std::size_t max_sessions,
-          messages::MetaLookupActor meta_lookup, messages::StorageActor storage)
+  Session(caf::actor_config& config, SessionSetup setup)
       : Actor(config, "session"),
-        meta_lookup_(std::move(meta_lookup)),
-        storage_(std::move(storage)),
-        sessions_(max_sessions) {}
+        meta_lookup_(std::move(setup.meta_lookup)),
+        storage_(std::move(setup.storage)),
+        member_(std::move(setup.member)),
+        identity_(setup.identity),
+        sessions_(setup.max_sessions) {}
 
  private:
   /// A closed session that is being settled, one bounded message at a time.
   struct Closing {
     pb::Context context;
-    core::Sessions::Remains remains;
+    Sessions::Remains remains;
+    bool is_local = false;
     std::optional<Reply<>> answer;
   };
 
+  template <class Request>
+  auto answering() {
+    return [this](Request& request) {
+      // A process that was frozen finds requests ahead of its timer.
+      if (sessions_.has_expired(now())) expire();
+      serve(request, reply());
+      return Reply<>::later();
+    };
+  }
+
   behavior_type make_behavior() override {
     return {
-        [this](const pb::Begin& request) { return begin(request); },
-        [this](const pb::Claim& request) {
-          const auto codes = sessions_.claim(request.write(), items_of(request));
-          return codes ? outcome(*codes) : ended();
-        },
-        [this](const pb::Filled& request) { return filled(request); },
-        [this](const pb::Finish& request) { return finish(request); },
-        [this](const pb::Abort& request) { abort(request.context(), request.write()); },
+        answering<pb::Begin>(),
+        answering<pb::Claim>(),
+        answering<pb::Filled>(),
+        answering<pb::Finish>(),
+        [this](const pb::Abort& request) { abort(request.write()); },
         [this](const pb::Outdated& notice) {
-          for (const auto write : sessions_.counted_before(notice.epoch()))
-            abort(notice.context(), write);
+          for (const auto write : sessions_.counted_before(notice.epoch())) abort(write);
+        },
+        [this](const pb::Orphaned& notice) {
+          for (const auto write : sessions_.branches_of(notice.root())) abort(write);
         },
         [this](messages::Tick) { expire(); },
     };
   }
 
-  Reply<>::Promise begin(const pb::Begin& request) {
-    const Reply<> answer = reply();
-    const core::WriteId write = request.write();
-    if (const Status status =
-            request.has_open() ? open(write, request.epoch(), request.open()) : Status();
-        !status) {
-      answer(outcome(status));
-    } else if (!sessions_.add(write, items_of(request))) {
-      answer(ended());
-    } else {
-      auto reserve = make<pb::Reserve>(request.context());
-      reserve.set_items(request.items());
-      reserve.set_write(write);
-      reserve.set_epoch(request.epoch());
-      ask(meta_lookup_, std::move(reserve), [this, answer, write](pb::Outcome& reserved) {
-        answer(sessions_.record(write, codes_of(reserved)) ? std::move(reserved) : ended());
-      });
+  void serve(const pb::Begin& request, const Reply<>& answer) {
+    Status status;
+    if (request.has_open()) {
+      const std::uint64_t items = request.open().counted_items();
+      status = open(request.write(),
+                    {request.epoch(), after(request.open().expiry_ns()),
+                     items == 0 ? std::nullopt : std::optional(items), 0, request.is_local()});
     }
-    return Reply<>::later();
+    if (!status) return answer(outcome(status));
+    reserve(request.context(), request.write(), items_of(request), answer);
   }
 
-  Status open(core::WriteId write, std::uint64_t epoch, const pb::Begin::Open& request) {
-    const auto counted =
-        request.counted_items() == 0 ? std::nullopt : std::optional(request.counted_items());
-    Status status = sessions_.open(
-        write, epoch, core::deadline_after(now(), Duration(request.expiry_ns())), counted);
+  core::Time after(std::int64_t expiry_ns) {
+    return core::deadline_after(now(), Duration(expiry_ns));
+  }
+
+  Status open(core::WriteId write, const Sessions::Terms& terms) {
+    Status status = sessions_.open(write, terms);
     rearm();
     return status;
   }
 
-  Reply<>::Promise filled(const pb::Filled& request) {
-    const Reply<> answer = reply();
-    const auto filled =
-        sessions_.fill(request.write(), request.lease(), items_of(request), request.keep());
+  void reserve(const pb::Context& context, core::WriteId write, std::span<const core::Item> items,
+               const Done& then) {
+    if (!sessions_.add(write, items)) {
+      pb::Outcome none = ended();
+      return then(none);
+    }
+    const Sessions::Terms& terms = *sessions_.terms(write);
+    auto reserve = make<pb::Reserve>(context, items);
+    reserve.set_write(write);
+    reserve.set_epoch(terms.epoch);
+    reserve.set_expiry_ns((terms.expiry - now()).count());
+    reserve.set_is_local(terms.is_local);
+    ask(meta_lookup_, std::move(reserve), [this, then, write](pb::Outcome& reserved) {
+      if (!sessions_.record(write, codes_of(reserved))) reserved = ended();
+      then(reserved);
+    });
+  }
+
+  void serve(const pb::Claim& request, const Reply<>& answer) {
+    const Result<std::vector<Code>> codes = sessions_.claim(request.write(), items_of(request));
+    if (!codes) return answer(outcome(codes.status()));
+    pb::Outcome claimed = outcome(*codes);
+    claimed.set_expiry_ns((sessions_.terms(request.write())->expiry - now()).count());
+    answer(std::move(claimed));
+  }
+
+  void serve(const pb::Filled& request, const Reply<>& answer) {
+    if (request.root() != 0 && request.root() != member_->profile.id) {
+      return branch(request, answer);
+    }
+    const Sessions::Filled offered{request.lease(),
+                                   messages::unpack<core::Item>(request.items()),
+                                   {},
+                                   messages::sender_of(request).node()};
+    const auto filled = fill(request.write(), offered, request.keep());
     if (!filled) {
-      release(request.context(), request.lease());
-      answer(ended());
+      answer(outcome(filled.status()));
     } else if (request.keep()) {
-      auto park = make<pb::Park>(request.context());
-      park.set_lease(request.lease());
-      caf::anon_send(storage_, std::move(park));
       answer(outcome(filled->codes));
     } else {
-      commit(request.context(), request.write(), *filled,
-             [answer](pb::Outcome& committed) { answer(std::move(committed)); });
+      commit(request.context(), request.write(), *filled, answer);
     }
-    return Reply<>::later();
   }
 
-  Reply<>::Promise finish(const pb::Finish& request) {
+  /// Takes a lease of this node's over, whether it succeeds or not.
+  Result<Sessions::Filled> fill(core::WriteId write, const Sessions::Filled& offered, bool keep) {
+    auto filled = sessions_.fill(write, offered, keep);
+    if (offered.holder != 0) return filled;
+    if (!filled) {
+      release(offered);
+    } else if (keep) {
+      pb::Park park;
+      park.set_lease(offered.lease);
+      caf::anon_send(storage_, std::move(park));
+    }
+    return filled;
+  }
+
+  void branch(const pb::Filled& request, const Reply<>& answer) {
+    const core::WriteId write = request.lease();
+    const Sessions::Filled offered{write, messages::unpack<core::Item>(request.items()), {}};
+    const Status status = open(write, {request.epoch(), after(request.expiry_ns()),
+                                       offered.items.size(), request.root(), true});
+    if (!status) {
+      release(offered);
+      return answer(outcome(status));
+    }
+    const auto conclude = [this, write, answer](pb::Outcome& word) {
+      // A root that has not answered may have taken the slots all the same, and finish them.
+      if (word.code() != 0 && messages::status_of(word).code() != Code::sdk_timeout) abort(write);
+      answer(std::move(word));
+    };
+    reserve(request.context(), write, offered.items, [=, this](pb::Outcome& reserved) {
+      if (!fill(write, offered, true) || reserved.code() != 0) return conclude(reserved);
+      pb::Filled notice = request;
+      *notice.mutable_context() = to(request.root(), request.context());
+      ask(member_->leader, std::move(notice), conclude);
+    });
+  }
+
+  void serve(const pb::Finish& request, const Reply<>& answer) {
+    const Sessions::Terms* terms = sessions_.terms(request.write());
+    if (terms == nullptr) return answer(ended());
+    const bool is_local = terms->is_local;
     const std::vector<bool> skip(request.skip().begin(), request.skip().end());
-    if (auto remains = sessions_.finish(request.write(), skip.size(), skip)) {
-      settle(std::make_shared<Closing>(Closing{request.context(), std::move(*remains), reply()}));
-    } else {
-      reply()(ended());
-    }
-    return Reply<>::later();
+    settle(std::make_shared<Closing>(Closing{request.context(),
+                                             *sessions_.finish(request.write(), skip.size(), skip),
+                                             is_local, answer}));
   }
 
-  void abort(const pb::Context& context, core::WriteId write) {
-    auto remains = sessions_.abort(write);
-    if (!remains) return;
-    for (const auto& filled : std::exchange(remains->filled, {})) release(context, filled.lease);
-    settle(std::make_shared<Closing>(Closing{context, std::move(*remains), std::nullopt}));
+  void abort(core::WriteId write) {
+    const Sessions::Terms* terms = sessions_.terms(write);
+    if (terms == nullptr) return;
+    const bool is_local = terms->is_local;
+    Sessions::Remains remains = *sessions_.abort(write);
+    for (const auto& filled : std::exchange(remains.filled, {})) release(filled);
+    settle(std::make_shared<Closing>(Closing{{}, std::move(remains), is_local, std::nullopt}));
   }
 
   void expire() {
-    for (const core::WriteId write : sessions_.take_expired(now())) abort({}, write);
+    for (const core::WriteId write : sessions_.take_expired(now())) abort(write);
     rearm();
   }
 
   void settle(const std::shared_ptr<Closing>& closing) {
-    core::Sessions::Remains& remains = closing->remains;
+    Sessions::Remains& remains = closing->remains;
     if (!remains.unused.empty()) {
       const std::size_t count = std::min(remains.unused.size(), core::batch_items);
       auto unreserve = make<pb::Unreserve>(closing->context, std::span(remains.unused).last(count));
       unreserve.set_write(remains.write);
+      unreserve.set_is_local(closing->is_local);
       remains.unused.resize(remains.unused.size() - count);
       ask(meta_lookup_, std::move(unreserve), [this, closing](pb::Outcome&) { settle(closing); });
     } else if (!remains.filled.empty()) {
@@ -147,19 +221,62 @@ class Session final : public Actor<messages::SessionActor> {
     }
   }
 
-  void commit(const pb::Context& context, core::WriteId write, const core::Sessions::Filled& filled,
-              std::function<void(pb::Outcome&)> then) {
+  void commit(const pb::Context& context, core::WriteId write, const Sessions::Filled& filled,
+              const Done& then) {
+    if (filled.holder != 0) {
+      auto check = make<pb::Check>(context, filled.items);
+      check.set_write(write);
+      ask(meta_lookup_, std::move(check), [=, this](pb::Outcome& checked) {
+        finish_branch(context, write, core::voided_by(filled, codes_of(checked)), then);
+      });
+      return;
+    }
     auto request = make<pb::Commit>(context, filled.items);
     request.set_write(write);
     request.set_lease(filled.lease);
     request.set_codes(messages::pack(filled.codes));
-    ask(meta_lookup_, std::move(request), std::move(then));
+    ask(meta_lookup_, std::move(request), then);
   }
 
-  void release(const pb::Context& context, core::LeaseId lease) {
-    auto request = make<pb::Release>(context);
-    request.set_lease(lease);
-    caf::anon_send(storage_, std::move(request));
+  void finish_branch(const pb::Context& context, core::WriteId write,
+                     const Sessions::Filled& filled, const Done& then) {
+    auto finish = make<pb::Finish>(to(filled.holder, context));
+    finish.set_write(filled.lease);
+    finish.mutable_skip()->Resize(static_cast<int>(filled.items.back().block) + 1, true);
+    std::vector<core::Item> own;
+    for (std::size_t i = 0; i < filled.items.size(); ++i) {
+      if (filled.codes[i] != Code::ok && filled.codes[i] != Code::voided) continue;
+      own.push_back(filled.items[i]);
+      finish.set_skip(static_cast<int>(own.back().block), filled.codes[i] != Code::ok);
+    }
+    auto unreserve = make<pb::Unreserve>({}, own);
+    unreserve.set_write(write);
+    ask(member_->leader, std::move(finish), [=, this](pb::Outcome& finished) {
+      const Code failure = messages::status_of(finished).code();
+      const std::vector<Code> blocks = codes_of(finished);
+      std::vector<Code> codes = filled.codes;
+      for (std::size_t i = 0; i < codes.size(); ++i) {
+        const std::uint32_t block = filled.items[i].block;
+        if (codes[i] != Code::ok) continue;
+        codes[i] = block < blocks.size() ? blocks[block] : std::max(failure, Code::unreachable);
+      }
+      ask(meta_lookup_, unreserve,
+          [then, result = outcome(codes)](pb::Outcome&) mutable { then(result); });
+    });
+  }
+
+  void release(const Sessions::Filled& filled) {
+    if (filled.holder == 0) {
+      caf::anon_send(storage_, messages::release_of(filled.lease));
+      return;
+    }
+    auto abort = make<pb::Abort>(to(filled.holder, {}));
+    abort.set_write(filled.lease);
+    caf::anon_send(member_->leader, std::move(abort));
+  }
+
+  [[nodiscard]] pb::Context to(NodeId node, const pb::Context& context) const {
+    return messages::addressed(context, identity_, node);
   }
 
   void rearm() {
@@ -170,15 +287,15 @@ class Session final : public Actor<messages::SessionActor> {
 
   messages::MetaLookupActor meta_lookup_;
   messages::StorageActor storage_;
-  core::Sessions sessions_;
+  const MemberPointer member_;
+  const Key identity_;
+  Sessions sessions_;
 };
 
 }  // namespace
 
-messages::SessionActor spawn_session(caf::actor_system& system, std::size_t max_sessions,
-                                     messages::MetaLookupActor meta_lookup,
-                                     messages::StorageActor storage) {
-  return system.spawn<Session>(max_sessions, std::move(meta_lookup), std::move(storage));
+messages::SessionActor spawn_session(caf::actor_system& system, SessionSetup setup) {
+  return system.spawn<Session>(std::move(setup));
 }
 
 }  // namespace kvactor::actors

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -24,13 +25,28 @@ namespace kvactor::actors {
 /// always free for lookups and deadlines. A deterministic test has only one thread for all.
 enum class Placement : std::uint8_t { own_thread, scheduler };
 
-messages::MetaLookupActor spawn_meta_lookup(caf::actor_system& system, core::CacheId cache,
-                                            core::Directory directory, std::uint64_t epoch,
-                                            messages::StorageActor storage);
+struct LookupSetup {
+  core::CacheId cache = 0;
+  std::shared_ptr<core::Directory> directory;
+  /// The epoch that an operation called now belongs to. The actor raises it.
+  std::shared_ptr<std::atomic<std::uint64_t>> epoch;
+  messages::StorageActor storage;
+};
 
-messages::SessionActor spawn_session(caf::actor_system& system, std::size_t max_sessions,
-                                     messages::MetaLookupActor meta_lookup,
-                                     messages::StorageActor storage);
+messages::MetaLookupActor spawn_meta_lookup(caf::actor_system& system, LookupSetup setup);
+
+struct Member;
+
+struct SessionSetup {
+  std::size_t max_sessions = 0;
+  messages::MetaLookupActor meta_lookup;
+  messages::StorageActor storage;
+  /// Null outside a cluster.
+  std::shared_ptr<const Member> member;
+  Key identity;
+};
+
+messages::SessionActor spawn_session(caf::actor_system& system, SessionSetup setup);
 
 /// `store` is built on `memory`. `disk` may be null.
 messages::StorageActor spawn_storage(caf::actor_system& system,

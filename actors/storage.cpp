@@ -79,6 +79,11 @@ class Storage final : public Actor<messages::StorageActor> {
           return pb::Outcome();
         },
         [this](const pb::Flush& request) { return flush(request); },
+        [this](const pb::Note& notice) {
+          if (!disk_ || notice.epoch() != store_->epoch(cache_of(notice))) return;
+          disk_->catalog().set_mark(cache_of(notice), {notice.count(), notice.id()});
+          advance_disk();
+        },
         [this](const messages::Call& ended) {
           ended.function();
           advance_disk();

@@ -4,8 +4,26 @@
 #include <atomic>
 
 #include "actors/ask.hpp"
+#include "actors/cluster/member.hpp"
 
 namespace kvactor::actors {
+namespace {
+
+/// To the storage actor that keeps the chain.
+template <class Notice>
+void tell_keeper(const Route& route, const core::Selection& selection, Notice notice,
+                 std::shared_ptr<void> pass) {
+  Then then = [pass = std::move(pass)](const pb::Outcome&) {};
+  notice.set_cache(route.cache);
+  if (route.deposits()) {
+    *notice.mutable_context() = route.cluster->to_home(notice.context(), selection);
+    ask(route.cluster->member->leader, std::move(notice), std::move(then));
+  } else {
+    ask(route.storage, std::move(notice), std::move(then));
+  }
+}
+
+}  // namespace
 
 Transfer::Transfer(caf::actor_config& config, Order order, core::GpuEvents after)
     : Actor(config, "transfer"),
@@ -55,7 +73,7 @@ void Transfer::next_batch() {
 }
 
 void Transfer::copy(const core::Grant& grant, const std::optional<Status>& so_far,
-                    std::vector<std::shared_ptr<void>> kept) {
+                    std::vector<std::shared_ptr<void>> kept, std::function<bool()> is_intact) {
   std::shared_ptr<void> keep_alive = order_.pass;
   if (!kept.empty()) {
     kept.push_back(std::move(keep_alive));
@@ -65,8 +83,9 @@ void Transfer::copy(const core::Grant& grant, const std::optional<Status>& so_fa
   for (std::size_t source = 0; source < devices.size(); ++source) {
     core::CopyJob::Watcher watcher{
         [client = order_.client] { return client->interrupted(); },
-        [client = order_.client, so_far, source](std::uint32_t layers, auto event) {
-          if (so_far) client->announce_layers(layers, *so_far, source, std::move(event));
+        [client = order_.client, so_far, source, is_intact](std::uint32_t layers, auto event) {
+          if (!so_far || (is_intact && (event || !is_intact()))) return;
+          client->announce_layers(layers, *so_far, source, std::move(event));
         },
         [self = handle()](Code code) { caf::anon_send(self, messages::Copied{code}); },
     };
@@ -105,7 +124,7 @@ bool Transfer::stopped_by(Code code) {
 
 void Transfer::finish(Code code) {
   if (std::exchange(finished_, true)) return;
-  for (const auto* items : {&unsettled_, &deferred_}) {
+  for (const auto* items : {&unsettled_, &deferred_, &absent_}) {
     for (const core::Item& item : *items) tally_.record(item.block, code);
   }
   tally_.fail_from(next_block_, *order_.selection, code);
@@ -113,9 +132,7 @@ void Transfer::finish(Code code) {
 
   Status status = tally_.first_failure();
   if (!status && code != Code::ok && code != status.code()) status = core::explained(code);
-  auto release = messages::make<pb::Release>(request_context());
-  release.set_lease(lease_);
-  auto complete = [order = order_, release = std::move(release),
+  auto complete = [order = order_, release = messages::release_of(lease_, request_context()),
                    result = Result<Report>(std::move(status), tally_.take_report())]() mutable {
     if (release.lease() != 0) caf::anon_send(order.route->storage, std::move(release));
     order.client->deliver(std::move(result));
@@ -149,12 +166,19 @@ std::shared_ptr<const std::function<void()>> start_transfer(Order order, core::G
   return stopper;
 }
 
+void report_chain(const Route& route, const pb::Context& context, const core::Selection& selection,
+                  core::OperationId claimant, std::shared_ptr<void> pass) {
+  auto protect = messages::make<pb::Protect>(context, selection.chain());
+  protect.set_claimant(claimant);
+  tell_keeper(route, selection, std::move(protect), std::move(pass));
+}
+
 void report_served(const Route& route, const pb::Context& context, const core::Selection& selection,
                    std::size_t known_blocks, std::shared_ptr<void> pass) try {
   auto served = messages::make<pb::Served>(context, selection.chain());
-  served.set_cache(route.cache);
+
   served.set_known_blocks(known_blocks);
-  actors::ask(route.storage, std::move(served), [pass = std::move(pass)](const pb::Outcome&) {});
+  tell_keeper(route, selection, std::move(served), std::move(pass));
 } catch (const std::bad_alloc&) {
   // A long chain takes megabytes. Eviction can do without it, and the operation must complete.
 }

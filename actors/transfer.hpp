@@ -28,8 +28,9 @@ class Transfer : public Actor<messages::TransferActor> {
 
   void next_batch();
   /// With `so_far`, layers are announced as they arrive. `kept` lives until no lane has the jobs.
+  /// With `is_intact`, a layer is announced only once it is copied, and if that then holds.
   void copy(const core::Grant& grant, const std::optional<Status>& so_far = std::nullopt,
-            std::vector<std::shared_ptr<void>> kept = {});
+            std::vector<std::shared_ptr<void>> kept = {}, std::function<bool()> is_intact = {});
 
   /// Completes the order as soon as no lane touches memory. Unsettled blocks fail with `code`.
   void finish(Code code);
@@ -46,6 +47,8 @@ class Transfer : public Actor<messages::TransferActor> {
   std::vector<core::Item> unsettled_;
   /// More of those, which are left for a later step.
   std::vector<core::Item> deferred_;
+  /// And those that are left for other nodes.
+  std::vector<core::Item> absent_;
   /// The lease that this transfer holds or has asked for, or 0.
   core::LeaseId lease_ = 0;
 

@@ -19,7 +19,7 @@ Answer unanswered() {
     return {Code::internal_error, {}};
   } else if constexpr (std::is_same_v<Answer, messages::Staged>) {
     return {{Code::internal_error}};
-  } else if constexpr (std::is_same_v<Answer, core::Located>) {
+  } else if constexpr (!std::is_same_v<Answer, pb::Outcome>) {
     return {};
   } else {
     return messages::outcome(Status(Code::internal_error, "an actor of the runtime has stopped"));

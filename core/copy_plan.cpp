@@ -92,7 +92,7 @@ void CopyPlan::add_runs(std::uint32_t item, std::uint64_t offset, std::uint64_t 
       if (direction_ == Direction::save) {
         append(runs, {ours, theirs == nullptr ? nullptr : theirs + done, size});
       } else if (theirs != nullptr) {
-        append(runs, {theirs + done, ours, size});
+        append(runs, {theirs + done, ours, size, false, grant_.is_borrowed});
       }
       done += size;
       offset += size;

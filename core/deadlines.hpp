@@ -23,6 +23,10 @@ class Deadlines {
   void add(std::uint64_t id, Time deadline) { pending_.emplace(deadline, id); }
   void erase(std::uint64_t id, Time deadline) { pending_.erase({deadline, id}); }
 
+  [[nodiscard]] bool has_due(Time now) const {
+    return !pending_.empty() && pending_.begin()->first <= now;
+  }
+
   /// Removes and returns what is due. Call it whenever the timer fires.
   std::vector<std::uint64_t> take_due(Time now);
 

@@ -76,6 +76,15 @@ void Directory::release(WriteId write, std::span<const Item> items) {
       Intent::erase);
 }
 
+std::vector<Code> Directory::check(WriteId write, std::span<const Item> items) {
+  std::vector<Code> codes(items.size(), Code::ok);
+  visit_prefetched(by_part_, items, [&](std::size_t i, Table& table, const Key& key) {
+    if (find(table, key, write, State::reserved) == nullptr) codes[i] = Code::voided;
+    return true;
+  });
+  return codes;
+}
+
 void Directory::confirm(WriteId write, std::span<const Item> items, std::span<Code> codes) {
   visit_prefetched(by_part_, items, [&](std::size_t i, Table& table, const Key& key) {
     if (codes[i] != Code::ok) return true;
@@ -97,6 +106,7 @@ void Directory::settle(WriteId write, std::span<const Item> items, std::span<con
       if (codes[i] == Code::ok) codes[i] = Code::voided;
     } else if (codes[i] == Code::ok) {
       *entry = entry_of(write, State::stored);
+      note(key, items[i].part, true);
     } else {
       table.erase(key);
     }
@@ -108,7 +118,9 @@ void Directory::forget(std::span<const Written> evicted) {
   visit_prefetched(
       by_part_, evicted,
       [&](std::size_t i, Table& table, const Key& key) {
-        if (find(table, key, evicted[i].write, State::stored) != nullptr) table.erase(key);
+        if (find(table, key, evicted[i].write, State::stored) == nullptr) return true;
+        table.erase(key);
+        note(key, evicted[i].part, false);
         return true;
       },
       Intent::erase);
@@ -119,7 +131,8 @@ std::vector<Code> Directory::remove(std::span<const Item> items) {
   visit_prefetched(
       by_part_, items,
       [&](std::size_t i, Table& table, const Key& key) {
-        if (table.find(key) != nullptr) {
+        if (const Entry* entry = table.find(key)) {
+          if (is_stored(*entry)) note(key, items[i].part, false);
           table.erase(key);
           codes[i] = Code::ok;
         }
@@ -131,6 +144,19 @@ std::vector<Code> Directory::remove(std::span<const Item> items) {
 
 void Directory::clear() {
   for (Table& table : by_part_) table = Table();
+}
+
+bool Directory::list(Cursor& cursor, std::size_t steps,
+                     absl::FunctionRef<void(const Item&)> visit) {
+  return scan(by_part_, cursor, steps, [&](std::uint32_t part, const Key& key, Entry entry) {
+    if (is_stored(entry)) visit({key, part, 0});
+  });
+}
+
+void Directory::note(const Key& key, std::uint64_t part, bool is_held) {
+  if (journal_ != nullptr) {
+    journal_->push_back({key, static_cast<std::uint32_t>(part), is_held ? 1U : 0U});
+  }
 }
 
 std::size_t Directory::size() const {

@@ -2,8 +2,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <span>
 #include <vector>
+
+#include <absl/functional/function_ref.h>
 
 #include "core/item.hpp"
 #include "core/key_table.hpp"
@@ -37,6 +40,9 @@ class Directory {
   /// Frees what the write has reserved and not confirmed.
   void release(WriteId write, std::span<const Item> items);
 
+  /// `ok` where the write still has its reservation, or `voided`.
+  std::vector<Code> check(WriteId write, std::span<const Item> items);
+
   /// Turns `ok` into `voided` where the write has lost its reservation. The rest await `settle`.
   void confirm(WriteId write, std::span<const Item> items, std::span<Code> codes);
 
@@ -54,6 +60,11 @@ class Directory {
 
   void clear();
 
+  /// Visits the stored parts at the next `steps` positions. Returns whether any are left.
+  bool list(Cursor& cursor, std::size_t steps, absl::FunctionRef<void(const Item&)> visit);
+  /// From now on, each part that becomes or stops being stored is noted there, except by `clear`.
+  void set_journal(std::deque<Change>* journal) { journal_ = journal; }
+
   /// Parts in any state.
   [[nodiscard]] std::size_t size() const;
 
@@ -62,7 +73,10 @@ class Directory {
   using Entry = std::uint64_t;
   using Table = KeyTable<Entry>;
 
+  void note(const Key& key, std::uint64_t part, bool is_held);
+
   std::vector<Table> by_part_;
+  std::deque<Change>* journal_ = nullptr;
 };
 
 }  // namespace kvactor::core

@@ -18,6 +18,9 @@
 
 namespace kvactor::core {
 
+/// The most that a chunk has of host memory that is not pinned, and so goes through a buffer.
+inline constexpr std::uint64_t bounced_chunk_bytes = std::uint64_t{2} << 20U;
+
 /// A point in a GPU stream that has already been queued. Any thread may use it.
 class GpuEvent {
  public:

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <utility>
 
 #include "kvactor/key.hpp"
 
@@ -31,6 +33,24 @@ struct Written {
   WriteId write = 0;
   std::uint64_t part = 0;
 };
+
+/// A node has come to hold a part, or has lost it.
+struct Change {
+  Key key;
+  std::uint32_t part = 0;
+  std::uint32_t is_held = 0;
+};
+
+/// What a list of items is ordered by.
+inline std::pair<std::uint32_t, std::uint32_t> position(const Item& item) {
+  return {item.block, item.part};
+}
+
+/// Where an item is, or would be, in a list.
+inline std::size_t index_of(std::span<const Item> items, const Item& item) {
+  return static_cast<std::size_t>(std::ranges::lower_bound(items, position(item), {}, position) -
+                                  items.begin());
+}
 
 /// Where the items of the block at `first` end.
 inline std::size_t block_end(std::span<const Item> items, std::size_t first) {

@@ -84,6 +84,14 @@ class KeyTable {
     --size_;
   }
 
+  /// Records never move, so a walk by position sees every key that stays throughout.
+  [[nodiscard]] std::size_t positions() const { return records_; }
+  /// The value is `vacant` where there is no key.
+  [[nodiscard]] std::pair<Key, Value> record(std::size_t position) {
+    const Record& found = at(static_cast<Position>(position));
+    return {found.key, found.value};
+  }
+
   /// What a lookup through the index reads first, or null.
   [[nodiscard]] const void* slot_address(const Key& key) const {
     return index_.address_of(KeyHash()(key));
@@ -147,6 +155,26 @@ class KeyTable {
   Position last_ = 0;
   std::size_t size_ = 0;
 };
+
+/// How far a walk over the tables of all parts has come.
+struct Cursor {
+  std::uint32_t part = 0;
+  std::size_t position = 0;
+};
+
+/// Calls `visit(part, key, value)`, which may change the tables, for the keys at the next `steps`
+/// positions. Returns whether any are left.
+template <class Value, class Visit>
+bool scan(std::vector<KeyTable<Value>>& by_part, Cursor& cursor, std::size_t steps, Visit visit) {
+  for (; cursor.part < by_part.size(); cursor = {cursor.part + 1, 0}) {
+    while (cursor.position < by_part[cursor.part].positions()) {
+      if (steps-- == 0) return true;
+      const auto [key, value] = by_part[cursor.part].record(cursor.position++);
+      if (value != KeyTable<Value>::vacant) visit(cursor.part, key, value);
+    }
+  }
+  return false;
+}
 
 /// Erasing needs the hash index even where finding does not.
 enum class Intent : std::uint8_t { find_or_insert, erase };

@@ -2,13 +2,15 @@
 
 namespace kvactor::core {
 
-std::vector<Code> match(Directory& directory, std::span<const Item> items, std::size_t first_block,
-                        std::size_t end_block, Query query) {
-  const std::vector<Code> parts = directory.match(items, query.kind() == Query::Kind::prefix);
+std::vector<Code> match(std::span<const Item> items, std::span<const Code> parts,
+                        std::size_t first_block, std::size_t end_block, Query query) {
   std::vector<Code> blocks(end_block - first_block, Code::skipped);
+  bool is_over = false;
   for (std::size_t i = 0; i < items.size(); ++i) {
+    const bool is_hit = !is_over && parts[i] == Code::ok;
+    is_over = !is_hit && query.kind() == Query::Kind::prefix;
     Code& block = blocks[items[i].block - first_block];
-    if (block != Code::miss) block = parts[i];
+    if (block != Code::miss) block = is_hit ? Code::ok : Code::miss;
   }
   if (query.kind() == Query::Kind::sliding_window) keep_window(blocks, query.window_blocks());
   return blocks;

@@ -1,7 +1,6 @@
 #include "core/pool.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <cstring>
 #include <limits>
 #include <numeric>
@@ -22,6 +21,7 @@ std::uint64_t slabs_beyond(std::uint64_t slots, std::uint64_t gaps, std::uint32_
 Pool::Pool(std::span<std::byte> memory)
     : memory_(memory),
       geometry_(memory.size()),
+      generations_(memory),
       slabs_(geometry_.slabs()),
       free_slabs_(geometry_.slabs()) {
   // Lowest first, the order in which the pool is faulted in.
@@ -111,7 +111,7 @@ void Pool::free(Offset slot) {
   SizeClass& sized = classes_[slab.size_class];
   const auto index = static_cast<std::uint16_t>(slot % geometry_.slab_bytes() / sized.slot_bytes);
   KVACTOR_ASSERT(slab.owners[index] != nobody);
-  raise_generation(slot);
+  generations_.raise(slot);
   slab.owners[index] = nobody;
   slab.gaps.push_back(index);
   ++sized.gaps;
@@ -150,23 +150,10 @@ void Pool::vacate(SlabId id, Moved moved) {
     const Offset to = take(slab.size_class, owner);
     std::memcpy(address(to), address(from), slot_bytes);
     let_go(to);
-    raise_generation(from);
+    generations_.raise(from);
     moved(owner, from, to);
   }
   free_slab(id);
-}
-
-std::uint64_t& Pool::generation_word(Offset slot) const {
-  return reinterpret_cast<std::uint64_t*>(address(geometry_.data_bytes()))[slot / page_bytes];
-}
-
-std::uint64_t Pool::generation(Offset slot) const {
-  return std::atomic_ref(generation_word(slot)).load(std::memory_order_acquire);
-}
-
-// The slot's next bytes are written by a lane that a message has woken, so they follow this store.
-void Pool::raise_generation(Offset slot) {
-  std::atomic_ref(generation_word(slot)).store(++last_generation_, std::memory_order_release);
 }
 
 void Pool::cut_slab(ClassId size_class) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -10,6 +11,28 @@
 #include "core/geometry.hpp"
 
 namespace kvactor::core {
+
+/// The words behind a pool's slabs, as its owner and any process that has mapped it see them.
+class Generations {
+ public:
+  explicit Generations(std::span<std::byte> pool)
+      : words_(reinterpret_cast<std::uint64_t*>(pool.data() + Geometry(pool.size()).data_bytes())) {
+  }
+
+  /// Changes when the slot is freed, to a value that it never had, so that a reader without a hold
+  /// can check a copy afterwards. Tiny slots share the generation of their page.
+  [[nodiscard]] std::uint64_t of(std::uint64_t slot) const {
+    return std::atomic_ref(words_[slot / page_bytes]).load(std::memory_order_acquire);
+  }
+  /// The slot's next bytes are written by a lane that a message has woken, so they follow this.
+  void raise(std::uint64_t slot) {
+    std::atomic_ref(words_[slot / page_bytes]).store(++last_, std::memory_order_release);
+  }
+
+ private:
+  std::uint64_t* words_;
+  std::uint64_t last_ = 0;
+};
 
 /// The host pool's allocator. A slab is either free or cut into the slots of one size class, and
 /// is free again as soon as its last slot is.
@@ -54,9 +77,7 @@ class Pool {
   /// pool.
   bool compact(std::span<const Need> needs, std::uint32_t spare_slabs, Moved moved);
 
-  /// Changes when the slot is freed, to a value that it never had, so that a reader without a hold
-  /// can check a copy afterwards. Tiny slots share the generation of their page.
-  [[nodiscard]] std::uint64_t generation(Offset slot) const;
+  [[nodiscard]] std::uint64_t generation(Offset slot) const { return generations_.of(slot); }
 
  private:
   using SlabId = std::uint32_t;
@@ -84,8 +105,7 @@ class Pool {
   [[nodiscard]] SlabId slab_of(Offset slot) const {
     return static_cast<SlabId>(slot / geometry_.slab_bytes());
   }
-  [[nodiscard]] std::uint64_t& generation_word(Offset slot) const;
-  void raise_generation(Offset slot);
+
   void cut_slab(ClassId size_class);
   void free_slab(SlabId id);
   void vacate(SlabId id, Moved moved);
@@ -95,11 +115,11 @@ class Pool {
 
   std::span<std::byte> memory_;
   Geometry geometry_;
+  Generations generations_;
   std::vector<Slab> slabs_;
   std::vector<SlabId> free_slabs_;
   std::vector<SizeClass> classes_;
   std::uint64_t held_slabs_ = 0;
-  std::uint64_t last_generation_ = 0;
 };
 
 }  // namespace kvactor::core

@@ -33,6 +33,7 @@ class Selection {
 
   [[nodiscard]] const Shape& shape() const { return *shape_; }
   [[nodiscard]] std::size_t blocks() const { return keys_.size(); }
+  [[nodiscard]] Key last_key() const { return keys_.empty() ? Key() : keys_.back(); }
   [[nodiscard]] bool skips(std::size_t block) const {
     return skip_.contains(block) || parts_of(block).empty();
   }

@@ -8,17 +8,10 @@
 #include "core/refusal.hpp"
 
 namespace kvactor::core {
-namespace {
 
-std::pair<std::uint32_t, std::uint32_t> position(const Item& item) {
-  return {item.block, item.part};
-}
-
-}  // namespace
-
-Status Sessions::open(WriteId write, std::uint64_t epoch, Time expiry,
-                      std::optional<std::size_t> counted_items) {
-  if (counted_items) {
+Status Sessions::open(WriteId write, const Terms& terms) {
+  KVACTOR_ASSERT(!sessions_.contains(write));
+  if (const auto& counted_items = terms.counted_items) {
     if (counted_sessions_ >= max_sessions_) {
       return refuse(Code::overloaded, "{} write sessions are open (limits.queued_operations)",
                     counted_sessions_);
@@ -30,13 +23,14 @@ Status Sessions::open(WriteId write, std::uint64_t epoch, Time expiry,
     ++counted_sessions_;
     counted_items_ += *counted_items;
   }
-  const auto [session, is_new] = sessions_.try_emplace(write);
-  KVACTOR_ASSERT(is_new);
-  session->second.epoch = epoch;
-  session->second.expiry = expiry;
-  session->second.counted_items = counted_items;
-  expiries_.add(write, expiry);
+  static_cast<Terms&>(sessions_[write]) = terms;
+  expiries_.add(write, terms.expiry);
   return {};
+}
+
+const Sessions::Terms* Sessions::terms(WriteId write) const {
+  const auto found = sessions_.find(write);
+  return found == sessions_.end() ? nullptr : &found->second;
 }
 
 bool Sessions::add(WriteId write, std::span<const Item> items) {
@@ -58,39 +52,49 @@ bool Sessions::record(WriteId write, std::span<const Code> codes) {
   return true;
 }
 
-std::vector<Code> Sessions::claim(Session& session, std::span<const Item> items, State mark) {
+Result<std::vector<Code>> Sessions::claim(WriteId write, std::span<const Item> items, State mark) {
+  Session* session = find(write);
+  if (session == nullptr) return explained(Code::session_ended);
+  std::vector<State*> states;
+  states.reserve(items.size());
+  std::size_t own = 0;
+  const auto is_own = [&](const Item& item) {
+    return own < session->items.size() && position(session->items[own]) == position(item) &&
+           session->items[own].key == item.key;
+  };
+  for (const Item& item : items) {
+    if (!is_own(item)) own = index_of(session->items, item);
+    if (!is_own(item)) {
+      return refuse(Code::invalid_argument,
+                    "block {}: the write session was begun with another key, or without this part",
+                    item.block);
+    }
+    states.push_back(&session->states[own++]);
+  }
+
   std::vector<Code> codes;
   codes.reserve(items.size());
-  auto own = session.items.begin();
-  for (const Item& item : items) {
-    if (own == session.items.end() || position(*own) != position(item)) {
-      own = std::ranges::lower_bound(session.items, position(item), {}, position);
-    }
-    KVACTOR_ASSERT(own != session.items.end() && position(*own) == position(item));
-    State& state = session.states[static_cast<std::size_t>(own++ - session.items.begin())];
-    if (state == State::reserved) {
+  for (State* state : states) {
+    if (*state == State::reserved) {
       codes.push_back(Code::ok);
-      state = mark;
+      *state = mark;
     } else {
-      codes.push_back(state == State::anothers ? Code::being_written : Code::already_stored);
+      codes.push_back(*state == State::anothers ? Code::being_written : Code::already_stored);
     }
   }
   return codes;
 }
 
-std::optional<std::vector<Code>> Sessions::claim(WriteId write, std::span<const Item> items) {
-  Session* session = find(write);
-  if (session == nullptr) return std::nullopt;
-  return claim(*session, items, State::reserved);
+Result<std::vector<Code>> Sessions::claim(WriteId write, std::span<const Item> items) {
+  return claim(write, items, State::reserved);
 }
 
-std::optional<Sessions::Filled> Sessions::fill(WriteId write, LeaseId lease,
-                                               std::span<const Item> items, bool keep) {
-  Session* session = find(write);
-  if (session == nullptr) return std::nullopt;
-  std::vector<Code> codes = claim(*session, items, keep ? State::kept : State::published);
-  Filled filled{lease, {items.begin(), items.end()}, std::move(codes)};
-  if (keep) session->filled.push_back(filled);
+Result<Sessions::Filled> Sessions::fill(WriteId write, Filled filled, bool keep) {
+  Result<std::vector<Code>> codes =
+      claim(write, filled.items, keep ? State::kept : State::published);
+  if (!codes) return codes.status();
+  filled.codes = std::move(*codes);
+  if (keep) find(write)->filled.push_back(filled);
   return filled;
 }
 
@@ -98,6 +102,8 @@ std::optional<Sessions::Remains> Sessions::finish(WriteId write, std::size_t blo
                                                   const Mask& skip) {
   std::optional<Session> session = close(write);
   if (!session) return std::nullopt;
+  if (!session->items.empty())
+    blocks = std::max<std::size_t>(blocks, session->items.back().block + 1);
   Remains remains{write, std::move(session->filled), {}, Tally(blocks)};
   for (Filled& filled : remains.filled) {
     for (std::size_t i = 0; i < filled.items.size(); ++i) {
@@ -127,9 +133,17 @@ std::optional<Sessions::Remains> Sessions::abort(WriteId write) {
 }
 
 std::vector<WriteId> Sessions::counted_before(std::uint64_t epoch) const {
+  return those([epoch](const Terms& each) { return each.counted_items && each.epoch < epoch; });
+}
+
+std::vector<WriteId> Sessions::branches_of(cluster::NodeId root) const {
+  return those([root](const Terms& each) { return each.root == root; });
+}
+
+std::vector<WriteId> Sessions::those(absl::FunctionRef<bool(const Terms&)> wanted) const {
   std::vector<WriteId> writes;
   for (const auto& [write, session] : sessions_) {
-    if (session.counted_items && session.epoch < epoch) writes.push_back(write);
+    if (wanted(session)) writes.push_back(write);
   }
   std::ranges::sort(writes);
   return writes;
@@ -150,6 +164,18 @@ std::optional<Sessions::Session> Sessions::close(WriteId write) {
     counted_items_ -= *session.counted_items;
   }
   return std::move(session);
+}
+
+Sessions::Filled voided_by(Sessions::Filled filled, std::span<const Code> checked) {
+  for (std::size_t first = 0, end = 0; first < filled.items.size(); first = end) {
+    end = block_end(filled.items, first);
+    const auto block = std::span(filled.codes).subspan(first, end - first);
+    for (std::size_t i = first; i < end; ++i) {
+      if (filled.codes[i] != Code::ok || (i < checked.size() && checked[i] == Code::ok)) continue;
+      std::ranges::replace(block, Code::ok, Code::voided);
+    }
+  }
+  return filled;
 }
 
 }  // namespace kvactor::core

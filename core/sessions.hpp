@@ -8,7 +8,9 @@
 #include <vector>
 
 #include <absl/container/flat_hash_map.h>
+#include <absl/functional/function_ref.h>
 
+#include "core/cluster/node.hpp"
 #include "core/deadlines.hpp"
 #include "core/item.hpp"
 #include "core/tally.hpp"
@@ -26,6 +28,20 @@ class Sessions {
     std::vector<Item> items;
     /// `ok` for the items to publish.
     std::vector<Code> codes;
+    /// If not 0, the slots are on that node, in a session of its own whose id is `lease`.
+    cluster::NodeId holder = 0;
+  };
+
+  struct Terms {
+    std::uint64_t epoch = 0;
+    Time expiry;
+    /// A save's session is as short as its operation, which admission has counted already. Any
+    /// other counts against the limits, with the number of items that it may reserve.
+    std::optional<std::size_t> counted_items;
+    /// If not 0, it is a branch: it keeps slots for a session on that node.
+    cluster::NodeId root = 0;
+    /// It reserves only on this node.
+    bool is_local = false;
   };
 
   /// What is left to do when a session has closed.
@@ -40,10 +56,9 @@ class Sessions {
 
   explicit Sessions(std::size_t max_sessions) : max_sessions_(max_sessions) {}
 
-  /// Opens a session. A save's is as short as its operation, which admission has counted already;
-  /// any other counts against the limits, with the number of items that it may reserve.
-  Status open(WriteId write, std::uint64_t epoch, Time expiry,
-              std::optional<std::size_t> counted_items);
+  Status open(WriteId write, const Terms& terms);
+  /// Null if the session is not open.
+  [[nodiscard]] const Terms* terms(WriteId write) const;
 
   /// Adds the next items, before the directory is asked for them, so that closing the session
   /// frees them even if it overtakes the answer. False if the session is not open.
@@ -51,14 +66,15 @@ class Sessions {
   /// Records the directory's answer for the items that were added last.
   bool record(WriteId write, std::span<const Code> codes);
 
-  /// For each item: `ok` if it is the session's and not yet written, or why not.
-  std::optional<std::vector<Code>> claim(WriteId write, std::span<const Item> items);
+  /// For each item: `ok` if it is the session's and not yet written, or why not. It fails if
+  /// the session has ended, or was begun with other items.
+  Result<std::vector<Code>> claim(WriteId write, std::span<const Item> items);
 
   /// Like `claim`, and marks the `ok` items as written. With `keep`, the session owns the lease
   /// until it closes; otherwise the caller publishes it now.
-  std::optional<Filled> fill(WriteId write, LeaseId lease, std::span<const Item> items, bool keep);
+  Result<Filled> fill(WriteId write, Filled filled, bool keep);
 
-  /// Closes a session of `blocks` blocks, to publish what was written apart from `skip`.
+  /// Closes a session of at least `blocks` blocks, to publish what was written apart from `skip`.
   std::optional<Remains> finish(WriteId write, std::size_t blocks, const Mask& skip);
   /// Closes a session without publishing any more.
   std::optional<Remains> abort(WriteId write);
@@ -66,6 +82,10 @@ class Sessions {
   /// The counted sessions that were begun in an earlier epoch, oldest first.
   [[nodiscard]] std::vector<WriteId> counted_before(std::uint64_t epoch) const;
 
+  /// The branches whose sessions are on that node, oldest first.
+  [[nodiscard]] std::vector<WriteId> branches_of(cluster::NodeId root) const;
+
+  [[nodiscard]] bool has_expired(Time now) const { return expiries_.has_due(now); }
   std::vector<WriteId> take_expired(Time now) { return expiries_.take_due(now); }
   /// See `Deadlines::rearm`.
   std::optional<Time> rearm(Time now) { return expiries_.rearm(now); }
@@ -73,10 +93,7 @@ class Sessions {
  private:
   enum class State : std::uint8_t { reserved, kept, published, stored_before, anothers };
 
-  struct Session {
-    std::uint64_t epoch = 0;
-    Time expiry;
-    std::optional<std::size_t> counted_items;
+  struct Session : Terms {
     std::vector<Item> items;
     std::vector<State> states;
     std::deque<Filled> filled;
@@ -84,7 +101,8 @@ class Sessions {
 
   Session* find(WriteId write);
   std::optional<Session> close(WriteId write);
-  static std::vector<Code> claim(Session& session, std::span<const Item> items, State mark);
+  Result<std::vector<Code>> claim(WriteId write, std::span<const Item> items, State mark);
+  [[nodiscard]] std::vector<WriteId> those(absl::FunctionRef<bool(const Terms&)> wanted) const;
 
   std::size_t max_sessions_;
   absl::flat_hash_map<WriteId, Session> sessions_;
@@ -92,5 +110,8 @@ class Sessions {
   std::size_t counted_sessions_ = 0;
   std::size_t counted_items_ = 0;
 };
+
+/// Voids the blocks of which `checked`, with a code for each item, has a part voided.
+Sessions::Filled voided_by(Sessions::Filled filled, std::span<const Code> checked);
 
 }  // namespace kvactor::core

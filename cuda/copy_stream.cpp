@@ -16,13 +16,14 @@
 namespace kvactor::cuda {
 namespace {
 
+using core::bounced_chunk_bytes;
 using core::Run;
 
 /// Below this, a copy engine spends longer starting a copy than making it, and the kernel wins.
 constexpr std::size_t dma_from_bytes = 28_KiB;
 /// A third of a millisecond on a fast link: long enough to poll for.
 constexpr std::uint64_t direct_chunk_bytes = 16_MiB;
-constexpr std::uint64_t bounced_chunk_bytes = 2_MiB;
+
 /// A chunk's small copies beyond this many go to the copy engines after all.
 constexpr std::size_t table_entries = 16'384;
 
@@ -141,10 +142,11 @@ class CopyStream final : public core::GpuStream {
     for (Run run : runs) {
       while (run.size_bytes != 0) {
         const std::size_t size_bytes = contiguous_bytes(run);
-        const cudaError_t error = add({run.to, run.from, size_bytes}, chunk, scratch, used);
+        const cudaError_t error =
+            add({run.to, run.from, size_bytes, false, run.is_borrowed}, chunk, scratch, used);
         if (error != cudaSuccess) return error;
         run = {run.to + size_bytes, run.from + size_bytes, run.size_bytes - size_bytes,
-               run.is_merged};
+               run.is_merged, run.is_borrowed};
       }
     }
 
@@ -156,9 +158,9 @@ class CopyStream final : public core::GpuStream {
     return error;
   }
 
-  /// What a load does not take from the pool is in staging, on this GPU.
+  /// What a load does not take from a pool is in staging, on this GPU.
   [[nodiscard]] bool is_staged(const Run& run) const {
-    return is_load_ && !pool_->contains(run.from);
+    return is_load_ && !run.is_borrowed && !pool_->contains(run.from);
   }
 
   [[nodiscard]] bool goes_by_dma(const Run& run, const Used& used) const {
@@ -168,7 +170,7 @@ class CopyStream final : public core::GpuStream {
   /// No copy may cross from one piece of the pool, or one allocation on the GPU, into the next.
   [[nodiscard]] std::size_t contiguous_bytes(const Run& run) const {
     std::size_t size_bytes = run.size_bytes;
-    if (!is_staged(run)) {
+    if (!is_staged(run) && !run.is_borrowed) {
       const std::size_t offset = pool_->offset_of(is_load_ ? run.from : run.to);
       size_bytes = std::min(size_bytes, PinnedPool::piece_bytes - offset % PinnedPool::piece_bytes);
     }
@@ -197,8 +199,10 @@ class CopyStream final : public core::GpuStream {
       return cudaSuccess;
     }
     const std::byte* host = is_load_ ? run.from : run.to;
-    const void* registered = pool_->piece(pool_->offset_of(host) / PinnedPool::piece_bytes);
-    if (!pool_->is_pinned(host)) {
+    const void* registered = scratch_;
+    if (!run.is_borrowed && pool_->is_pinned(host)) {
+      registered = pool_->piece(pool_->offset_of(host) / PinnedPool::piece_bytes);
+    } else {
       KVACTOR_ASSERT(used.bounce_bytes + run.size_bytes <= scratch.bounce.size());
       std::byte* bounce = &scratch.bounce[used.bounce_bytes];
       used.bounce_bytes += run.size_bytes;
@@ -210,7 +214,6 @@ class CopyStream final : public core::GpuStream {
         run.to = bounce;
       }
       host = bounce;
-      registered = scratch_;
     }
 
     if (goes_by_dma(run, used)) {

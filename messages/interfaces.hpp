@@ -20,12 +20,13 @@ using Answers = typename caf::replies_to<Request>::template with<pb::Outcome>;
 
 using MetaLookupActor =
     caf::typed_actor<Answers<pb::Match>, Answers<pb::Inspect>, Answers<pb::Reserve>,
-                     Answers<pb::Unreserve>, Answers<pb::Commit>, Answers<pb::Remove>,
-                     Answers<pb::Reset>, caf::reacts_to<pb::Evicted>>;
+                     Answers<pb::Check>, Answers<pb::Unreserve>, Answers<pb::Commit>,
+                     Answers<pb::Remove>, Answers<pb::Reset>, caf::reacts_to<pb::Evicted>>;
 
-using SessionActor = caf::typed_actor<Answers<pb::Begin>, Answers<pb::Claim>, Answers<pb::Filled>,
-                                      Answers<pb::Finish>, caf::reacts_to<pb::Abort>,
-                                      caf::reacts_to<pb::Outdated>, caf::reacts_to<Tick>>;
+using SessionActor =
+    caf::typed_actor<Answers<pb::Begin>, Answers<pb::Claim>, Answers<pb::Filled>,
+                     Answers<pb::Finish>, caf::reacts_to<pb::Abort>, caf::reacts_to<pb::Outdated>,
+                     caf::reacts_to<pb::Orphaned>, caf::reacts_to<Tick>>;
 
 /// Introduces a cache to storage, before any other message names it.
 struct AddCache {
@@ -41,7 +42,7 @@ using StorageActor = caf::typed_actor<
     caf::replies_to<Collect>::with<Leased>, caf::replies_to<Allocate>::with<Leased>,
     Answers<pb::Publish>, caf::reacts_to<pb::Park>, Answers<pb::Release>, Answers<pb::Found>,
     Answers<pb::Protect>, Answers<pb::Served>, Answers<pb::Drop>, Answers<pb::RaiseEpoch>,
-    Answers<pb::Flush>, caf::reacts_to<Call>, caf::reacts_to<Close>,
+    Answers<pb::Flush>, caf::reacts_to<pb::Note>, caf::reacts_to<Call>, caf::reacts_to<Close>,
     caf::replies_to<Locate>::with<core::Located>, Answers<Confirm>,
     caf::replies_to<Measure>::with<core::Store::Usage>, caf::reacts_to<Tick>>;
 

@@ -38,12 +38,15 @@ std::vector<T> unpack(const std::string& bytes) {
 }
 
 /// In place. A string that holds an item is too long to be stored inline, so it is aligned.
-template <class Message>
-std::span<const core::Item> items_of(const Message& message) {
-  const std::string& bytes = message.items();
+inline std::span<const core::Item> items_in(const std::string& bytes) {
   if (bytes.size() < sizeof(core::Item)) return {};
   KVACTOR_ASSERT(reinterpret_cast<std::uintptr_t>(bytes.data()) % alignof(core::Item) == 0);
   return {reinterpret_cast<const core::Item*>(bytes.data()), bytes.size() / sizeof(core::Item)};
+}
+
+template <class Message>
+std::span<const core::Item> items_of(const Message& message) {
+  return items_in(message.items());
 }
 
 template <class Message>
@@ -72,6 +75,12 @@ Message make(const pb::Context& context, std::span<const core::Item> items) {
   auto message = make<Message>(context);
   message.set_items(pack(items));
   return message;
+}
+
+inline pb::Release release_of(core::LeaseId lease, const pb::Context& context = {}) {
+  auto release = make<pb::Release>(context);
+  release.set_lease(lease);
+  return release;
 }
 
 inline pb::Outcome outcome(std::span<const Code> codes) {

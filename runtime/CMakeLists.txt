@@ -8,7 +8,8 @@ kvactor_library(operations
 
 kvactor_library(runtime
   SOURCES
-    cache.cpp directory_calls.cpp disk_setup.cpp ensemble.cpp gpu_checks.cpp node.cpp runtime.cpp
+    cache.cpp cluster_setup.cpp directory_calls.cpp disk_setup.cpp ensemble.cpp gpu_checks.cpp node.cpp runtime.cpp
     session_calls.cpp transfer_calls.cpp
-  LINK kvactor_actors kvactor_config kvactor_cuda kvactor_network kvactor_operations)
+  LINK kvactor_actors kvactor_config kvactor_cuda kvactor_network kvactor_operations
+       kvactor_ucx)
 set_property(SOURCE runtime.cpp PROPERTY COMPILE_DEFINITIONS KVACTOR_VERSION="${PROJECT_VERSION}")

@@ -208,6 +208,31 @@ Operation<WriteSession> Cache::begin_write(std::span<const Key> keys, Duration e
       call<WriteSession>(state_, options, &Timeouts::save, keys.size(), submit));
 }
 
+std::string WriteSession::token() const noexcept try {
+  if (!state_) return {};
+  const CacheState& cache = *state_->cache;
+  return detail::SessionToken{state_->root != 0 ? state_->root : cache.node, state_->write,
+                              cache.identity.low}
+      .text();
+} catch (...) {
+  return {};
+}
+
+Operation<WriteSession> Cache::join_write(std::string_view token, std::span<const Key> keys,
+                                          const Options& options) const noexcept {
+  const auto submit = [&](Call& checked) -> Submitted {
+    const auto parsed = detail::SessionToken::parse(token);
+    if (!parsed || parsed->node == 0) return invalid("that is not the token of a write session");
+    if (parsed->cache != state_->identity.low) {
+      return invalid("the write session belongs to another cache");
+    }
+    if (Status status = select(checked, keys, Keys::distinct); !status) return status;
+    return detail::submit_join_write(checked, *parsed);
+  };
+  return Operation<WriteSession>(
+      call<WriteSession>(state_, options, &Timeouts::save, keys.size(), submit));
+}
+
 Operation<Report> Cache::write(const WriteSession& session, Buffers buffers,
                                const Options& options) const noexcept {
   const std::shared_ptr<SessionState>& state = session.state_;
@@ -228,6 +253,9 @@ Operation<Report> Cache::finish_write(const WriteSession& session,
   const std::size_t blocks = session.report().codes.size();
   const auto submit = [&](Call& checked) -> Submitted {
     if (Status status = check_session(checked, session.state_.get()); !status) return status;
+    if (session.state_->is_joined) {
+      return invalid("a write session is finished where it was begun, not where it was joined");
+    }
     if (Status status = core::check_mask(options.skip, blocks); !status) return status;
     if (!options.parts.empty() || !options.groups.empty()) {
       return invalid("finish_write takes no parts or groups: it ends the whole session");

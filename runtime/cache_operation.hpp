@@ -96,8 +96,7 @@ class CacheOperation : public OperationState {
       then(pb::Outcome());
       return;
     }
-    auto release = messages::make<pb::Release>(request_context());
-    release.set_lease(id());
+    const pb::Release release = messages::release_of(id(), request_context());
     auto take_back = std::make_shared<const std::function<void()>>(
         [pass, route = &route(), release] { caf::anon_send(route->storage, release); });
     auto flush = messages::make<pb::Flush>(request_context());
@@ -130,6 +129,8 @@ class BatchedOperation : public CacheOperation<T> {
   virtual void send(const Pass& pass) = 0;
   /// Takes the answer about `batch_`. Returns whether the blocks after it matter.
   virtual bool absorb(const std::vector<Code>& codes) = 0;
+  /// Sees the whole answer first.
+  virtual void heard(const pb::Outcome& /*answer*/) {}
   virtual Result<T> conclude() = 0;
   /// The last batch that matters has been answered.
   virtual void end(const Pass& /*pass*/) { this->complete_with(conclude()); }
@@ -142,6 +143,7 @@ class BatchedOperation : public CacheOperation<T> {
     this->ask(
         pass, receiver, std::move(request),
         [this, pass, held = std::move(held)](const pb::Outcome& answer) {
+          heard(answer);
           if (absorb(messages::codes_of(answer)) && batch_.end_block < this->selection_->blocks()) {
             if (this->stop_code() == Code::ok) start(pass);
           } else {

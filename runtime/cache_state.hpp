@@ -10,6 +10,7 @@
 #include "core/shape.hpp"
 #include "runtime/config/settings.hpp"
 #include "runtime/gate.hpp"
+#include "runtime/session_token.hpp"
 
 namespace kvactor::actors {
 struct Route;
@@ -28,11 +29,17 @@ struct CacheState {
   config::Settings::Timeouts timeouts;
   /// Empty in a build without CUDA, and once the runtime has stopped.
   std::weak_ptr<core::Gpus> gpus;
+  /// For the tokens of its sessions.
+  core::cluster::NodeId node = 0;
+  Key identity;
 };
 
 /// What is behind a `WriteSession`. Its end is the owner's death, and closes the session.
 struct SessionState {
   SessionState(std::shared_ptr<CacheState> owner, std::shared_ptr<const core::Selection> blocks);
+  /// For a session that another handle has begun.
+  SessionState(std::shared_ptr<CacheState> owner, std::shared_ptr<const core::Selection> blocks,
+               const SessionToken& token);
   SessionState(const SessionState&) = delete;
   SessionState& operator=(const SessionState&) = delete;
   ~SessionState();
@@ -40,6 +47,9 @@ struct SessionState {
   const std::shared_ptr<CacheState> cache;
   const std::shared_ptr<const core::Selection> selection;
   const core::WriteId write;
+  /// The node that has the session, if that is another.
+  const core::cluster::NodeId root = 0;
+  const bool is_joined = false;
   /// What `begin_write` found for each block. Set before any caller has the session.
   std::vector<Code> begun;
   /// Whether the session actor has been asked to open it, and not yet to close it.

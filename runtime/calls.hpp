@@ -39,6 +39,7 @@ OperationPointer submit_transfer(const Call& call, core::Direction direction,
 OperationPointer submit_prefetch(const Call& call);
 
 OperationPointer submit_begin_write(const Call& call, Duration expiry);
+OperationPointer submit_join_write(const Call& call, const SessionToken& token);
 OperationPointer submit_finish_write(const Call& call, std::shared_ptr<SessionState> session);
 
 }  // namespace kvactor::detail

@@ -1,5 +1,6 @@
 #include <caf/send.hpp>
 
+#include "actors/cluster/member.hpp"
 #include "core/limits.hpp"
 #include "core/match.hpp"
 #include "runtime/cache_operation.hpp"
@@ -10,6 +11,11 @@ namespace kvactor::detail {
 namespace {
 
 using messages::make;
+
+Status status_after(const std::string& shortfall) {
+  if (shortfall.empty()) return {};
+  return {Code::incomplete, "it is done on the nodes that were reached, but " + shortfall};
+}
 
 class MatchOperation final : public BatchedOperation<Report> {
  public:
@@ -109,13 +115,18 @@ class RemoveOperation final : public BatchedOperation<Report> {
     return true;
   }
 
-  Result<Report> conclude() override { return tally_.take_report(); }
+  void heard(const pb::Outcome& answer) override {
+    if (shortfall_.empty()) shortfall_ = answer.shortfall();
+  }
+
+  Result<Report> conclude() override { return {status_after(shortfall_), tally_.take_report()}; }
 
   void end(const Pass& pass) override {
     once_durable(pass, false, [this](const pb::Outcome&) { complete_with(conclude()); });
   }
 
   core::Tally tally_;
+  std::string shortfall_;
 };
 
 class ResetOperation final : public CacheOperation<Epoch> {
@@ -125,15 +136,13 @@ class ResetOperation final : public CacheOperation<Epoch> {
  private:
   void start(const Pass& pass) override {
     // The answer is taken even if the operation has timed out: the epoch has changed all the same.
-    // Answers come from one actor, in order.
     ask(pass, route().meta_lookup, make<pb::Reset>(request_context()),
         [this, pass](const pb::Outcome& raised) {
-          cache_->epoch->store(raised.epoch());
           auto outdated = make<pb::Outdated>(request_context());
           outdated.set_epoch(raised.epoch());
           caf::anon_send(route().session, std::move(outdated));
-          once_durable(pass, false, [this, epoch = Epoch{raised.epoch()}](const pb::Outcome&) {
-            complete_with(epoch);
+          once_durable(pass, false, [this, raised](const pb::Outcome&) {
+            complete_with({status_after(raised.shortfall()), Epoch{raised.epoch()}});
           });
         });
   }
@@ -145,9 +154,16 @@ class FlushOperation final : public CacheOperation<Flushed> {
 
  private:
   void start(const Pass& pass) override {
-    once_durable(pass, true, [this](const pb::Outcome& flushed) {
+    const auto then = [this](const pb::Outcome& flushed) {
       complete_with(Flushed{flushed.dropped_parts()});
-    });
+    };
+    if (!route().deposits()) {
+      once_durable(pass, true, then);
+      return;
+    }
+    auto flush = make<pb::Flush>(route().cluster->to_node(request_context(), 0));
+    flush.set_with_spills(true);
+    ask(pass, route().cluster->member->leader, std::move(flush), then);
   }
 };
 

@@ -1,18 +1,23 @@
 #include "runtime/ensemble.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include <caf/actor_system.hpp>
 #include <caf/actor_system_config.hpp>
 #include <caf/send.hpp>
 
+#include "actors/ask.hpp"
 #include "actors/direct.hpp"
 #include "backends/signals.hpp"
 #include "core/directory.hpp"
-#include "core/keys.hpp"
 #include "core/limits.hpp"
 #include "core/refusal.hpp"
+#include "messages/remote_types.hpp"
+#include "runtime/cluster_setup.hpp"
 #include "runtime/config/direct_settings.hpp"
+#include "runtime/failures.hpp"
+#include "runtime/network/middleman.hpp"
 
 namespace kvactor::detail {
 namespace {
@@ -22,13 +27,16 @@ constexpr Duration disk_patience = std::chrono::seconds(1);
 
 class SystemConfig : public caf::actor_system_config {
  public:
-  explicit SystemConfig(std::size_t lanes) {
+  SystemConfig(const config::Settings& settings, core::cluster::NodeId id) {
     // The default, work stealing, polls while it is idle.
     set("scheduler.policy", caf::atom("sharing"));
     // Lanes have threads of their own. These only pass messages and look keys up.
-    set("scheduler.max-threads", std::clamp<std::size_t>(lanes, 2, 4));
+    set("scheduler.max-threads", std::clamp<std::size_t>(settings.copy.lanes, 2, 4));
     // A busy actor gives way after so many messages, so that the timer gets its turn.
     set("scheduler.max-throughput", std::size_t{8});
+    if (!settings.cluster.is_set()) return;
+    load_middleman(*this, id, settings.timeouts.peer);
+    messages::add_remote_types(*this);
   }
 };
 
@@ -37,20 +45,29 @@ void dismiss(Handle& actor) {
   caf::anon_send_exit(std::exchange(actor, nullptr), caf::exit_reason::user_shutdown);
 }
 
+template <class Receiver, class Request>
+void ask_for_status(const Receiver& receiver, Request request, Ensemble::Then then) {
+  actors::ask(receiver, std::move(request), [then = std::move(then)](const pb::Outcome& answer) {
+    then(messages::status_of(answer));
+  });
+}
+
 }  // namespace
 
 struct Ensemble::OwnSystem {
-  explicit OwnSystem(std::size_t lanes) : config(lanes), system(config) {}
+  OwnSystem(const config::Settings& settings, core::cluster::NodeId id)
+      : config(settings, id), system(config) {}
 
   SystemConfig config;
   caf::actor_system system;
 };
 
-Ensemble::Ensemble(const config::Settings& settings, caf::actor_system* borrowed)
-    : settings_(settings), system_(borrowed) {
+Ensemble::Ensemble(const config::Settings& settings, core::cluster::NodeId id,
+                   caf::actor_system* borrowed)
+    : settings_(settings), id_(id), system_(borrowed) {
   if (borrowed != nullptr) return;
   const backends::SignalsBlocked blocked;
-  own_system_ = std::make_unique<OwnSystem>(settings.copy.lanes);
+  own_system_ = std::make_unique<OwnSystem>(settings, id);
   system_ = &own_system_->system;
 }
 
@@ -58,7 +75,7 @@ Ensemble::~Ensemble() {
   stop();
 }
 
-void Ensemble::start(Parts parts) {
+Status Ensemble::start(Parts parts) {
   const backends::SignalsBlocked blocked;
   gpus_ = std::move(parts.gpus);
   memory_ = std::move(parts.memory);
@@ -82,10 +99,34 @@ void Ensemble::start(Parts parts) {
     lanes_.push_back(actors::spawn_copy_stream(*system_, placement(), parts.copier));
   }
   completion_ = actors::spawn_worker(*system_, placement(), "completion");
-  timer_ = actors::spawn_timer(*system_, std::move(parts.on_timer));
-  // Saves into memory that is not faulted in run at a tenth of the speed.
-  const auto fault_in = [pool = memory_] { return pool->fault_in_next(); };
-  pool_warmer_ = actors::spawn_chore(*system_, placement(), "pool_warmer", fault_in).address();
+  timer_ = actors::spawn_timer(*system_, [gate = parts.gate] { gate->expire(); });
+  if (settings_.memory.size_bytes != 0) {
+    // Saves into memory that is not faulted in run at a tenth of the speed.
+    const auto fault_in = [pool = memory_] { return pool->fault_in_next(); };
+    pool_warmer_ = actors::spawn_chore(*system_, placement(), "pool_warmer", fault_in).address();
+  }
+  return settings_.cluster.is_set() ? start_cluster(parts) : Status();
+}
+
+Status Ensemble::start_cluster(Parts& parts) {
+  actors::Member member;
+  member.profile.id = id_;
+  member.memory = memory_;
+  member.counters = counters_;
+  member.copier = parts.copier;
+  member.fresh_id = [gate = parts.gate] { return gate->fresh_id(); };
+  member.warn = parts.cluster.warn ? parts.cluster.warn : warn;
+  member.storage = storage_;
+  // Half of the caches are kept for the ones that this node's own callers open.
+  const auto open_offered = [this, gate = parts.gate](const Key& identity, const auto& part_bytes) {
+    if (const Pass pass = gate->enter()) (void)open(identity, part_bytes, core::max_caches / 2);
+  };
+  // An offer may come before `cluster_` is set.
+  const std::lock_guard lock(caches_mutex_);
+  auto started = ClusterActors::start(*system_, placement(), settings_, std::move(member),
+                                      std::move(parts.cluster), open_offered);
+  cluster_ = std::move(*started);
+  return started.status();
 }
 
 actors::Placement Ensemble::placement() const {
@@ -117,43 +158,107 @@ messages::DirectQueueActor Ensemble::direct_queue(std::int16_t gpu) {
   return queue = actors::spawn_direct_queue(*system_, *direct_, std::move(readers));
 }
 
-Result<Ensemble::OpenCache> Ensemble::open(const core::Shape& shape) {
-  std::string identity = shape.identity();
+Status Ensemble::check_room(const std::vector<std::uint64_t>& part_bytes) const {
+  if (Status status = check_disk_room(settings_, part_bytes); !status) return status;
+  const std::uint64_t size_bytes = settings_.mapped_bytes();
+  if (size_bytes == 0 || core::Geometry(size_bytes).holds(1, part_bytes)) return {};
+  const bool has_pool = settings_.memory.size_bytes != 0;
+  return core::refuse(Code::no_space,
+                      "{} of {} bytes ({}) is too small for a block of {} bytes and its own "
+                      "bookkeeping",
+                      has_pool ? "a pool" : "staging", size_bytes,
+                      has_pool ? "memory.size" : "cluster.staging",
+                      std::accumulate(part_bytes.begin(), part_bytes.end(), std::uint64_t{0}));
+}
+
+Result<Ensemble::OpenCache> Ensemble::open(const Key& identity,
+                                           const std::vector<std::uint64_t>& part_bytes,
+                                           std::size_t limit) {
+  if (Status status = check_room(part_bytes); !status) return status;
   const std::lock_guard lock(caches_mutex_);
   auto found = caches_.find(identity);
   if (found == caches_.end()) {
-    if (Status status = core::check_limit("caches", caches_.size() + 1, core::max_caches);
-        !status) {
+    if (Status status = core::check_limit("caches", caches_.size() + 1, limit); !status) {
       return status;
     }
-    const Key digest = core::digest(identity);
-    found = caches_.emplace(std::move(identity), make_cache(shape, digest)).first;
+    found = caches_.emplace(identity, make_cache(identity, part_bytes)).first;
     const actors::Route& route = found->second.route;
-    caf::anon_send(storage_, messages::AddCache{route.cache, shape.part_bytes(), digest,
+    caf::anon_send(storage_, messages::AddCache{route.cache, part_bytes, identity,
                                                 *found->second.epoch, route.meta_lookup});
-    holdings_.erase(digest);
+    if (cluster_) caf::anon_send(cluster_->membership, messages::Share{route.cluster->cache});
+    holdings_.erase(identity);
   }
   return OpenCache{&found->second.route, found->second.epoch};
 }
 
-Ensemble::Cache Ensemble::make_cache(const core::Shape& shape, const Key& identity) {
-  const auto id = static_cast<core::CacheId>(caches_.size());
-  const std::size_t parts = shape.spec().parts.size();
+Ensemble::Cache Ensemble::make_cache(const Key& identity,
+                                     const std::vector<std::uint64_t>& part_bytes) {
+  const std::size_t parts = part_bytes.size();
   core::disk::Holdings& held = holdings_[identity];
-  const std::uint64_t epoch = held.epoch.counter;
   std::erase_if(held.parts, [parts](const core::Written& each) { return each.part >= parts; });
-  core::Directory directory(parts);
-  directory.restore(held.parts);
+  const actors::LookupSetup lookup{
+      static_cast<core::CacheId>(caches_.size()), std::make_shared<core::Directory>(parts),
+      std::make_shared<std::atomic<std::uint64_t>>(held.epoch.counter), storage_};
+  lookup.directory->restore(held.parts);
 
-  const auto meta_lookup =
-      actors::spawn_meta_lookup(*system_, id, std::move(directory), epoch, storage_);
-  const auto session =
-      actors::spawn_session(*system_, settings_.limits.queued_operations, meta_lookup, storage_);
-  return {{system_, id, meta_lookup, session, storage_, lanes_,
-           std::bind_front(&Ensemble::gpu_stream, this), own_system_ != nullptr,
-           settings_.disk.path.has_value(), settings_.memory.size_bytes, counters_.get(), direct_,
-           std::bind_front(&Ensemble::direct_queue, this)},
-          std::make_shared<std::atomic<std::uint64_t>>(epoch)};
+  actors::Route route{.system = system_,
+                      .cache = lookup.cache,
+                      .meta_lookup = {},
+                      .session = {},
+                      .storage = storage_,
+                      .lanes = lanes_,
+                      .gpu_stream = std::bind_front(&Ensemble::gpu_stream, this),
+                      .borrows_threads = own_system_ != nullptr,
+                      .has_disk = settings_.disk.path.has_value(),
+                      .pool_bytes = settings_.memory.size_bytes,
+                      .counters = counters_.get(),
+                      .direct = direct_,
+                      .direct_queue = std::bind_front(&Ensemble::direct_queue, this)};
+  const actors::MemberPointer member = cluster_ ? cluster_->member : nullptr;
+  messages::MemberLookupActor member_lookup;
+  if (member) {
+    route.meta_lookup = member_lookup = actors::spawn_member_lookup(
+        *system_, lookup, member, identity, part_bytes, {held.epoch, {}, held.mark});
+  } else {
+    route.meta_lookup = actors::spawn_meta_lookup(*system_, lookup);
+  }
+  route.session = actors::spawn_session(*system_, {settings_.limits.queued_operations,
+                                                   route.meta_lookup, storage_, member, identity});
+  if (member) {
+    auto shared = std::make_shared<const messages::SharedCache>(messages::SharedCache{
+        identity, route.cache, part_bytes, lookup.epoch, member_lookup, route.session});
+    route.cluster = std::make_shared<const actors::ClusterRoute>(
+        actors::ClusterRoute{member, std::move(shared), cluster_->membership, cluster_->lender});
+  }
+  return {std::move(route), lookup.epoch};
+}
+
+std::size_t Ensemble::caches() {
+  const std::lock_guard lock(caches_mutex_);
+  return caches_.size();
+}
+
+void Ensemble::flush(core::CacheId cache, Then then) const {
+  pb::Flush request;
+  request.set_cache(cache);
+  request.set_with_spills(true);
+  ask_for_status(storage_, std::move(request), std::move(then));
+}
+
+void Ensemble::await_leader(Duration patience, Then then) const {
+  ask_for_status(cluster_->membership, messages::AwaitLeader{patience}, std::move(then));
+}
+
+void Ensemble::await_blocks(const actors::Route& route, Then then) const {
+  auto request = messages::make<pb::Await>(messages::context_for(settings_.timeouts.peer));
+  request.set_with_others(true);
+  ask_for_status(route.cluster->cache->meta_lookup, std::move(request), std::move(then));
+}
+
+void Ensemble::depart(Pass pass) const {
+  if (!cluster_) return;
+  ask_for_status(cluster_->membership, messages::Depart{},
+                 [pass = std::move(pass)](const Status&) {});
 }
 
 void Ensemble::set_timer(core::Time when) const {
@@ -170,6 +275,7 @@ void Ensemble::stop() {
     dismiss(cache.route.session);
     dismiss(cache.route.meta_lookup);
   }
+  cluster_ = nullptr;
   for (auto& lane : std::exchange(lanes_, {})) dismiss(lane);
   for (auto& [which, stream] : std::exchange(gpu_streams_, {})) dismiss(stream);
   for (auto& [gpu, queue] : std::exchange(direct_queues_, {})) dismiss(queue);

@@ -13,12 +13,17 @@
 #include "core/shape.hpp"
 #include "runtime/config/settings.hpp"
 #include "runtime/disk_setup.hpp"
+#include "runtime/node.hpp"
 
 namespace kvactor::detail {
+
+class ClusterActors;
 
 /// A node's long-lived actors, and the system that runs them.
 class Ensemble {
  public:
+  using Then = std::function<void(Status)>;
+
   struct OpenCache {
     const actors::Route* route = nullptr;
     std::shared_ptr<std::atomic<std::uint64_t>> epoch;
@@ -34,22 +39,33 @@ class Ensemble {
     std::shared_ptr<core::Gpus> gpus;
     std::shared_ptr<core::Counters> counters;
     std::optional<OpenDisk> disk;
-    std::function<void()> on_timer;
+    std::shared_ptr<Gate> gate;
+    ClusterStandIns cluster;
   };
 
   /// Without a `borrowed` system it starts one, with threads.
-  Ensemble(const config::Settings& settings, caf::actor_system* borrowed);
+  Ensemble(const config::Settings& settings, core::cluster::NodeId id, caf::actor_system* borrowed);
   Ensemble(const Ensemble&) = delete;
   Ensemble& operator=(const Ensemble&) = delete;
   ~Ensemble();
 
-  void start(Parts parts);
+  /// Whether it succeeds or not, `stop` must follow.
+  Status start(Parts parts);
 
   // From `start` until `stop`, any thread may call these.
-  Result<OpenCache> open(const core::Shape& shape);
+  /// `limit` is on the caches that are open then.
+  Result<OpenCache> open(const Key& identity, const std::vector<std::uint64_t>& part_bytes,
+                         std::size_t limit);
+  std::size_t caches();
+  void flush(core::CacheId cache, Then then) const;
   void set_timer(core::Time when) const;
   void post(std::function<void()> call) const;
   [[nodiscard]] const messages::StorageActor& storage() const { return storage_; }
+  /// These two require a cluster.
+  void await_leader(Duration patience, Then then) const;
+  void await_blocks(const actors::Route& route, Then then) const;
+  /// Leaves the cluster, if there is one.
+  void depart(Pass pass) const;
 
   /// Tells every actor to end, without waiting. An actor's thread may call it.
   void stop();
@@ -64,11 +80,14 @@ class Ensemble {
   };
 
   [[nodiscard]] actors::Placement placement() const;
-  Cache make_cache(const core::Shape& shape, const Key& identity);
+  Status start_cluster(Parts& parts);
+  [[nodiscard]] Status check_room(const std::vector<std::uint64_t>& part_bytes) const;
+  Cache make_cache(const Key& identity, const std::vector<std::uint64_t>& part_bytes);
   messages::GpuStreamActor gpu_stream(std::int16_t gpu, core::Direction direction);
   messages::DirectQueueActor direct_queue(std::int16_t gpu);
 
   const config::Settings settings_;
+  const core::cluster::NodeId id_;
   std::unique_ptr<OwnSystem> own_system_;
   caf::actor_system* system_;
   /// Copies may outlast the storage actor, if it dies.
@@ -79,6 +98,7 @@ class Ensemble {
   std::vector<messages::CopyStreamActor> lanes_;
   messages::WorkerActor completion_;
   messages::TickingActor timer_;
+  std::unique_ptr<ClusterActors> cluster_;
   /// Weak, so that their threads end when they do.
   caf::actor_addr pool_warmer_;
   caf::actor_addr pool_pinner_;
@@ -90,9 +110,9 @@ class Ensemble {
   std::map<std::int16_t, messages::DirectQueueActor> direct_queues_;
 
   std::mutex caches_mutex_;
-  /// By identity.
-  std::map<std::string, Cache> caches_;
-  /// What the disk had of the caches that have not been opened yet, by their identity's digest.
+  /// By their identity's digest.
+  std::map<Key, Cache> caches_;
+  /// What the disk had of the caches that have not been opened yet.
   std::map<Key, core::disk::Holdings> holdings_;
 };
 

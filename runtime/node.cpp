@@ -1,35 +1,35 @@
 #include "runtime/node.hpp"
 
-#include <numeric>
 #include <random>
 #include <utility>
 
 #include "backends/host_copy.hpp"
 #include "backends/shared_memory.hpp"
-#include "core/geometry.hpp"
+#include "core/keys.hpp"
+#include "core/limits.hpp"
 #include "core/policies.hpp"
-#include "core/refusal.hpp"
 #include "core/tally.hpp"
 #include "cuda/gpus.hpp"
 #include "runtime/cache_state.hpp"
 #include "runtime/ensemble.hpp"
+#include "runtime/failures.hpp"
 
 namespace kvactor::detail {
 namespace {
 
 constexpr Duration shutdown_patience = std::chrono::seconds(2);
 
-/// The ids of writes outlive the process on disk, so no two processes may count through the same.
-std::uint64_t random_first_id() {
+std::uint64_t random_id() {
   std::random_device random;
-  return std::uniform_int_distribution<std::uint64_t>(0, std::uint64_t{1} << 61U)(random);
+  return std::uniform_int_distribution<std::uint64_t>(1)(random);
 }
 
 }  // namespace
 
 Result<std::shared_ptr<Node>> Node::start(const config::Settings& settings, StandIns stand_ins) {
-  auto memory = backends::map_shared_memory(settings.memory.size_bytes);
+  auto memory = backends::map_shared_memory(settings.mapped_bytes());
   if (!memory) return memory.status();
+  if (stand_ins.cluster.share_pool) stand_ins.cluster.share_pool(*memory);
   auto counters = std::make_shared<core::Counters>();
   std::optional<OpenDisk> disk;
   if (settings.disk.path) {
@@ -38,26 +38,34 @@ Result<std::shared_ptr<Node>> Node::start(const config::Settings& settings, Stan
     if (!opened) return opened.status();
     disk = std::move(*opened);
   }
-  return std::make_shared<Node>(settings, std::move(stand_ins), std::move(*memory),
-                                std::move(counters), std::move(disk));
+  auto node = std::make_shared<Node>(settings, stand_ins, std::move(counters));
+  Status status = node->start_actors(std::move(stand_ins), std::move(*memory), std::move(disk));
+  if (status && settings.cluster.is_set()) status = node->join_cluster();
+  if (!status) return status;
+  return node;
 }
 
-Node::Node(const config::Settings& settings, StandIns stand_ins,
-           std::shared_ptr<core::PoolMemory> memory, std::shared_ptr<core::Counters> counters,
-           std::optional<OpenDisk> disk)
-    : settings_(settings), counters_(std::move(counters)) {
-  if (!stand_ins.now) stand_ins.now = [] { return std::chrono::steady_clock::now(); };
-  if (!stand_ins.copier) stand_ins.copier = backends::make_host_copier();
-  if (!stand_ins.policy) stand_ins.policy = core::make_policy(settings.memory.policy);
-
-  ensemble_ = std::make_unique<Ensemble>(settings, stand_ins.system);
+Node::Node(const config::Settings& settings, const StandIns& stand_ins,
+           std::shared_ptr<core::Counters> counters)
+    : settings_(settings),
+      id_(stand_ins.system == nullptr ? random_id()
+                                      : std::max<std::uint64_t>(stand_ins.cluster.node, 1)),
+      counters_(std::move(counters)),
+      ensemble_(std::make_unique<Ensemble>(settings, id_, stand_ins.system)) {
   Ensemble* const ensemble = ensemble_.get();
-  gate_ = std::make_shared<Gate>(
-      settings.limits.queued_operations, settings.limits.queued_bytes,
-      Gate::Hooks{[ensemble](core::Time when) { ensemble->set_timer(when); },
-                  [ensemble](std::function<void()> call) { ensemble->post(std::move(call)); },
-                  std::move(stand_ins.now), std::move(stand_ins.step)},
-      stand_ins.system == nullptr ? random_first_id() : 0);
+  Gate::Hooks hooks{[ensemble](core::Time when) { ensemble->set_timer(when); },
+                    [ensemble](std::function<void()> call) { ensemble->post(std::move(call)); },
+                    stand_ins.now, stand_ins.step};
+  if (!hooks.now) hooks.now = [] { return std::chrono::steady_clock::now(); };
+  // The ids of writes outlive the process on disk, so no two nodes may count through the same.
+  gate_ = std::make_shared<Gate>(settings.limits.queued_operations, settings.limits.queued_bytes,
+                                 std::move(hooks), id_ >> 3U);
+}
+
+Status Node::start_actors(StandIns stand_ins, std::shared_ptr<core::PoolMemory> memory,
+                          std::optional<OpenDisk> disk) {
+  if (!stand_ins.copier) stand_ins.copier = backends::make_host_copier();
+  if (!stand_ins.policy) stand_ins.policy = core::make_policy(settings_.memory.policy);
   // GPUs and the disk let go of the pool last, when they have nothing in flight.
   auto on_release = [memory, signal = pool_released_](core::PoolMemory* /*pool*/) mutable {
     memory = nullptr;
@@ -68,9 +76,39 @@ Node::Node(const config::Settings& settings, StandIns stand_ins,
   const std::shared_ptr<core::PoolMemory> pool(memory.get(), std::move(on_release));
   std::shared_ptr<core::Gpus> gpus = cuda::make_gpus(pool);
   gpus_ = gpus;
-  ensemble->start({std::move(memory), pool, std::move(stand_ins.policy), stand_ins.copier,
-                   std::move(gpus), counters_, std::move(disk),
-                   [gate = gate_] { gate->expire(); }});
+  return ensemble_->start({std::move(memory), pool, std::move(stand_ins.policy), stand_ins.copier,
+                           std::move(gpus), counters_, std::move(disk), gate_,
+                           std::move(stand_ins.cluster)});
+}
+
+Status Node::join_cluster() {
+  const Duration patience = settings_.timeouts.join;
+  Status status = await(patience + shutdown_patience,
+                        [&](auto then) { ensemble_->await_leader(patience, std::move(then)); });
+  if (status.code() != Code::unreachable || settings_.cluster.without_leader != "start") {
+    return status;
+  }
+  warn(status.message() + "; this node serves only its own blocks for now");
+  return {};
+}
+
+Status Node::await(Duration limit, const std::function<void(std::function<void(Status)>)>& ask) {
+  const auto signal = std::make_shared<Signal>();
+  if (const Pass pass = gate_->enter()) {
+    ask([signal, pass](Status status) {
+      const std::lock_guard lock(signal->mutex);
+      signal->status = std::move(status);
+      signal->is_set = true;
+      signal->changed.notify_all();
+    });
+  } else {
+    return core::explained(Code::shut_down);
+  }
+  std::unique_lock lock(signal->mutex);
+  const bool has_come =
+      gate_->wait(lock, signal->changed, core::deadline_after(gate_->now(), limit),
+                  [&] { return signal->is_set; });
+  return has_come ? signal->status : core::explained(Code::sdk_timeout);
 }
 
 Node::~Node() {
@@ -82,30 +120,39 @@ Node::~Node() {
 Result<Cache> Node::open(const CacheSpec& spec) {
   Result<core::Shape> shape = core::Shape::from(spec);
   if (!shape) return shape.status();
-  if (Status status = check_room(*shape); !status) return status;
   const Pass pass = gate_->enter();
   if (!pass) return core::explained(Code::shut_down);
-  const Result<Ensemble::OpenCache> opened = ensemble_->open(*shape);
+  const Key identity = core::digest(shape->identity());
+  const Result<Ensemble::OpenCache> opened =
+      ensemble_->open(identity, shape->part_bytes(), core::max_caches);
   if (!opened) return opened.status();
+  if (settings_.cluster.is_set()) {
+    // Until then a match may only miss more than it need.
+    (void)await(settings_.timeouts.peer,
+                [&](auto then) { ensemble_->await_blocks(*opened->route, std::move(then)); });
+  }
   return Cache(std::make_shared<CacheState>(CacheState{
       gate_, opened->route, opened->epoch, std::make_shared<const core::Shape>(std::move(*shape)),
-      settings_.timeouts, gpus_}));
+      settings_.timeouts, gpus_, id_, identity}));
 }
 
-Status Node::check_room(const core::Shape& shape) const {
-  const std::uint64_t pool_bytes = settings_.memory.size_bytes;
-  const std::vector<std::uint64_t> parts = shape.part_bytes();
-  if (Status status = check_disk_room(settings_, parts); !status) return status;
-  if (pool_bytes == 0 || core::Geometry(pool_bytes).holds(1, parts)) return {};
-  return core::refuse(Code::no_space,
-                      "a pool of {} bytes (memory.size) is too small for a block of {} bytes and "
-                      "the pool's own bookkeeping",
-                      pool_bytes, std::accumulate(parts.begin(), parts.end(), std::uint64_t{0}));
+Status Node::flush_all(Duration timeout) {
+  const core::Time limit = core::deadline_after(gate_->now(), timeout);
+  Status first_failure;
+  for (std::size_t cache = 0; gate_->enter() && cache < ensemble_->caches(); ++cache) {
+    Status status = await(limit - gate_->now(), [&](auto then) {
+      ensemble_->flush(static_cast<core::CacheId>(cache), std::move(then));
+    });
+    if (first_failure) first_failure = std::move(status);
+  }
+  return first_failure;
 }
 
 Statistics Node::statistics() const {
   const core::Counters& now = *counters_;
-  return {.hits = {.memory = now.memory_hits.get(), .disk = now.disk_hits.get()},
+  return {.hits = {.memory = now.memory_hits.get(),
+                   .disk = now.disk_hits.get(),
+                   .peer = now.peer_hits.get()},
           .disk = {.used_bytes = now.disk_used_bytes.get(),
                    .read_bytes = now.disk_read_bytes.get(),
                    .gds_read_bytes = now.gds_read_bytes.get(),
@@ -117,10 +164,21 @@ Statistics Node::statistics() const {
                    .checksum_failures = now.checksum_failures.get(),
                    .io_errors = now.disk_errors.get(),
                    .uses_io_uring = now.uses_io_uring,
-                   .uses_direct_io = now.uses_direct_io}};
+                   .uses_direct_io = now.uses_direct_io},
+          .cluster = {.is_leader = now.is_leader,
+                      .has_leader = now.has_leader,
+                      .nodes = now.nodes.get(),
+                      .mapped_bytes = now.mapped_bytes.get(),
+                      .received_bytes = now.received_bytes.get(),
+                      .sent_bytes = now.sent_bytes.get(),
+                      .checksum_failures = now.damaged_parcels.get()}};
 }
 
 void Node::shutdown() {
+  // First, since that also ends every wait for another node.
+  if (Pass pass = gate_->enter(); pass && !is_departing_.exchange(true)) {
+    ensemble_->depart(std::move(pass));
+  }
   gate_->close([ensemble = ensemble_.get()] { ensemble->stop(); });
   if (gate_->is_in_callback()) return;
   const std::lock_guard lock(shutdown_mutex_);

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
 
+#include "core/cluster/devices.hpp"
+#include "core/cluster/node.hpp"
 #include "core/devices.hpp"
 #include "core/gpu.hpp"
 #include "core/policy.hpp"
@@ -20,7 +23,22 @@ namespace caf {
 class actor_system;
 }
 
+namespace kvactor::actors {
+class Network;
+}
+
 namespace kvactor::detail {
+
+struct ClusterStandIns {
+  /// Any other than 0, which must be the one that the system was set up with.
+  core::cluster::NodeId node = 0;
+  core::cluster::HostId host = 0;
+  std::shared_ptr<actors::Network> network{};
+  std::unique_ptr<core::cluster::Fabric> fabric{};
+  /// Is shown the pool, so that it can give it to other nodes.
+  std::function<void(std::shared_ptr<core::PoolMemory>)> share_pool{};
+  std::function<void(const std::string&)> warn{};
+};
 
 /// What a test puts in the place of the real thing. Whatever is left empty is real.
 struct StandIns {
@@ -33,6 +51,7 @@ struct StandIns {
   std::unique_ptr<core::Policy> policy;
   /// Its counters are the node's own.
   core::disk::Devices disk{};
+  ClusterStandIns cluster{};
 };
 
 class Ensemble;
@@ -43,15 +62,17 @@ class Node {
   static Result<std::shared_ptr<Node>> start(const config::Settings& settings,
                                              StandIns stand_ins = {});
 
-  Node(const config::Settings& settings, StandIns stand_ins,
-       std::shared_ptr<core::PoolMemory> memory, std::shared_ptr<core::Counters> counters,
-       std::optional<OpenDisk> disk);
+  /// Only for `start`.
+  Node(const config::Settings& settings, const StandIns& stand_ins,
+       std::shared_ptr<core::Counters> counters);
   Node(const Node&) = delete;
   Node& operator=(const Node&) = delete;
   ~Node();
 
   Result<Cache> open(const CacheSpec& spec);
   [[nodiscard]] Statistics statistics() const;
+  /// Waits until the blocks of every cache are on disk.
+  Status flush_all(Duration timeout);
   void shutdown();
 
   [[nodiscard]] Gate& gate() const { return *gate_; }
@@ -59,9 +80,14 @@ class Node {
   [[nodiscard]] Ensemble& ensemble() const { return *ensemble_; }
 
  private:
-  [[nodiscard]] Status check_room(const core::Shape& shape) const;
+  Status start_actors(StandIns stand_ins, std::shared_ptr<core::PoolMemory> memory,
+                      std::optional<OpenDisk> disk);
+  Status join_cluster();
+  /// Waits for an actor's answer, which `ask` hands to the function that it is given.
+  Status await(Duration limit, const std::function<void(std::function<void(Status)>)>& ask);
 
   const config::Settings settings_;
+  const core::cluster::NodeId id_;
   const std::shared_ptr<core::Counters> counters_;
   std::unique_ptr<Ensemble> ensemble_;
   std::shared_ptr<Gate> gate_;
@@ -71,9 +97,11 @@ class Node {
     std::mutex mutex;
     std::condition_variable changed;
     bool is_set = false;
+    Status status;
   };
   std::shared_ptr<Signal> pool_released_ = std::make_shared<Signal>();
 
+  std::atomic<bool> is_departing_{false};
   std::mutex shutdown_mutex_;
   std::optional<core::Time> give_up_at_;
   bool joined_ = false;

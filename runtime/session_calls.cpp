@@ -1,5 +1,6 @@
 #include <caf/send.hpp>
 
+#include "actors/cluster/member.hpp"
 #include "kvactor/cache.hpp"
 #include "runtime/cache_operation.hpp"
 
@@ -53,6 +54,42 @@ class BeginWriteOperation final : public BatchedOperation<WriteSession> {
   std::weak_ptr<SessionState> session_;
 };
 
+class JoinWriteOperation final : public BatchedOperation<WriteSession> {
+ public:
+  JoinWriteOperation(const Call& call, const SessionToken& token)
+      : BatchedOperation(call),
+        session_(std::make_shared<SessionState>(cache_, selection_, token)),
+        tally_(selection_->blocks()) {}
+
+ private:
+  void send(const Pass& pass) override {
+    auto claim = make<pb::Claim>(request_context(), batch_.items);
+    claim.set_write(session_->write);
+    if (session_->root == 0) {
+      ask_about(pass, route().session, std::move(claim));
+    } else if (const auto& cluster = route().cluster) {
+      *claim.mutable_context() = cluster->to_node(claim.context(), session_->root);
+      ask_about(pass, cluster->member->leader, std::move(claim));
+    } else {
+      stop({Code::invalid_argument,
+            "the write session is another runtime's, and this one is in no cluster"});
+    }
+  }
+
+  bool absorb(const std::vector<Code>& codes) override {
+    tally_.record_any(batch_.items, codes);
+    return true;
+  }
+
+  Result<WriteSession> conclude() override {
+    session_->begun = tally_.codes();
+    return WriteSession(session_, tally_.take_report());
+  }
+
+  std::shared_ptr<SessionState> session_;
+  core::Tally tally_;
+};
+
 class FinishWriteOperation final : public CacheOperation<Report> {
  public:
   FinishWriteOperation(const Call& call, std::shared_ptr<SessionState> session)
@@ -90,6 +127,14 @@ SessionState::SessionState(std::shared_ptr<CacheState> owner,
                            std::shared_ptr<const core::Selection> blocks)
     : cache(std::move(owner)), selection(std::move(blocks)), write(cache->gate->fresh_id()) {}
 
+SessionState::SessionState(std::shared_ptr<CacheState> owner,
+                           std::shared_ptr<const core::Selection> blocks, const SessionToken& token)
+    : cache(std::move(owner)),
+      selection(std::move(blocks)),
+      write(token.write),
+      root(token.node == cache->node ? 0 : token.node),
+      is_joined(true) {}
+
 SessionState::~SessionState() {
   if (!is_open) return;
   if (const Pass pass = cache->gate->enter()) abort_session(*cache->route, write);
@@ -97,6 +142,10 @@ SessionState::~SessionState() {
 
 OperationPointer submit_begin_write(const Call& call, Duration expiry) {
   return std::make_shared<BeginWriteOperation>(call, expiry)->submit(core::Traffic::lookup);
+}
+
+OperationPointer submit_join_write(const Call& call, const SessionToken& token) {
+  return std::make_shared<JoinWriteOperation>(call, token)->submit(core::Traffic::lookup);
 }
 
 OperationPointer submit_finish_write(const Call& call, std::shared_ptr<SessionState> session) {

@@ -41,6 +41,7 @@ class TransferOperation final : public CacheOperation<Report>, private actors::C
         .deadline = deadline_,
         .may_wait = when_full_ == WhenFull::wait,
         .session = session_ ? std::optional(session_->write) : std::nullopt,
+        .root = session_ ? session_->root : 0,
         .gpu_streams = std::move(gpu_streams),
         .watchman = std::move(watchman),
     };

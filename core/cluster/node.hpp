@@ -9,4 +9,24 @@ using NodeId = std::uint64_t;
 /// Equal for the nodes that can map each other's pools.
 using HostId = std::uint64_t;
 
+/// What the leader knows of a node.
+struct Profile {
+  NodeId id = 0;
+  HostId host = 0;
+  /// 0 if it keeps no blocks.
+  std::uint64_t pool_bytes = 0;
+  /// It runs no engine, and is there to keep the blocks of others.
+  bool is_keeper = false;
+};
+
+/// A number that looks random, and is the same in every process for the same two. Never 0.
+constexpr std::uint64_t mix(std::uint64_t first, std::uint64_t second) {
+  const auto stir = [](std::uint64_t bits) {
+    bits = (bits ^ (bits >> 32U)) * 0x9e3779b97f4a7c15U;
+    bits = (bits ^ (bits >> 29U)) * 0xff51afd7ed558ccdU;
+    return bits ^ (bits >> 32U);
+  };
+  return stir(stir(first) + second) | 1U;
+}
+
 }  // namespace kvactor::core::cluster

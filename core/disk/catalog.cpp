@@ -19,6 +19,10 @@ Position take(KeyTable<Position>& table, const Key& key) {
   return position;
 }
 
+Mark mark_of(const Cell& note) {
+  return {note.key.high, note.key.low};
+}
+
 }  // namespace
 
 void Catalog::Owner::set_parts(std::size_t parts) {
@@ -28,6 +32,7 @@ void Catalog::Owner::set_parts(std::size_t parts) {
 }
 
 void Catalog::Owner::clear() {
+  mark = {};
   for (auto& table : newest) table = {};
   for (auto& table : older) table = {};
 }
@@ -64,7 +69,11 @@ void Catalog::restore(Region& region, std::map<Key, Holdings>& holdings) {
       owner->clear();
       *held = {cell.epoch, {}};
     }
-    if (cell.epoch != owner->epoch || cell.size_bytes == 0) continue;
+    if (cell.epoch != owner->epoch) continue;
+    if (cell.size_bytes == 0) {
+      held->mark = owner->mark = std::max(owner->mark, mark_of(cell));
+      continue;
+    }
 
     owner->set_parts(cell.part + 1U);
     if (index + cells_ahead < region.cells.size()) {
@@ -137,8 +146,17 @@ void Catalog::note_epoch(Region* region) {
   unnoted_.pop_back();
   owner.lacks_note = region == nullptr;
   if (region == nullptr) return;
-  add_cells(*region, {.identity = owner.identity, .epoch = owner.epoch, .key = {}}, {});
+  const Key mark{owner.mark.count, owner.mark.id};
+  add_cells(*region, {.identity = owner.identity, .epoch = owner.epoch, .key = mark}, {});
   ++erasures_;
+}
+
+void Catalog::owe_note(CacheId cache) {
+  if (std::ranges::count(unnoted_, cache) == 0) unnoted_.push_back(cache);
+}
+
+void Catalog::set_mark(CacheId cache, Mark mark) {
+  if (std::exchange(by_cache_[cache]->mark, mark) != mark) owe_note(cache);
 }
 
 void Catalog::renew_notes() {
@@ -185,7 +203,7 @@ void Catalog::remove(CacheId cache, std::span<const Item> items) {
 void Catalog::reset(CacheId cache, Epoch epoch) {
   by_cache_[cache]->epoch = epoch;
   by_cache_[cache]->clear();
-  if (std::ranges::count(unnoted_, cache) == 0) unnoted_.push_back(cache);
+  owe_note(cache);
   sweep_cursor_ = 0;
 }
 
@@ -216,9 +234,10 @@ void Catalog::discard(Region& region, std::uint32_t cell, Cause cause) {
   Owner& owner = owners_.at(record.identity);
   if (record.epoch != owner.epoch) return;
   if (record.size_bytes == 0) {
+    if (mark_of(record) != owner.mark) return;
     // After a fault, writing it again at once would only repeat that.
     owner.lacks_note = !owner.cache || cause != Cause::age;
-    if (!owner.lacks_note) unnoted_.push_back(*owner.cache);
+    if (!owner.lacks_note) owe_note(*owner.cache);
     return;
   }
 

@@ -33,6 +33,7 @@ using Checksums = absl::InlinedVector<std::uint32_t, 4>;
 struct Holdings {
   Epoch epoch;
   std::vector<Written> parts;
+  Mark mark{};
 };
 
 /// Which records the disk holds.
@@ -71,12 +72,15 @@ class Catalog {
   bool append(Region& region, CacheId cache, const Written& part, std::uint64_t offset,
               std::uint64_t size_bytes, std::span<const std::uint32_t> checksums);
 
-  /// Caches whose epoch is past the first, and that no cell notes.
+  /// Caches whose epoch or mark is past the first, and that no cell notes.
   [[nodiscard]] bool has_unnoted_epoch() const { return !unnoted_.empty(); }
   /// Notes one of them in the region, or without one gives up on it.
   void note_epoch(Region* region);
   /// Tries again the notes that were given up, or lost to a fault.
   void renew_notes();
+
+  /// Requires that the erasures up to this mark are durable.
+  void set_mark(CacheId cache, Mark mark);
 
   /// Erases every copy of these parts.
   void remove(CacheId cache, std::span<const Item> items);
@@ -103,6 +107,7 @@ class Catalog {
   struct Owner {
     Key identity;
     Epoch epoch;
+    Mark mark;
     std::optional<CacheId> cache;
     /// By part.
     std::vector<KeyTable<Position>> newest;
@@ -118,6 +123,7 @@ class Catalog {
   static constexpr std::uint32_t cell_of(Position position) { return position % max_region_cells; }
 
   Owner& owner_of(const Key& identity);
+  void owe_note(CacheId cache);
   void restore(Region& region, std::map<Key, Holdings>& holdings);
   bool enter(Owner& owner, const Cell& cell, Position position);
   Position add_cells(Region& region, Cell cell, std::span<const std::uint32_t> checksums);

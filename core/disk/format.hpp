@@ -33,8 +33,17 @@ struct Epoch {
   friend std::strong_ordering operator<=>(const Epoch&, const Epoch&) = default;
 };
 
+/// How many of a cluster's removals a cache has applied in its epoch, and the random id of the
+/// last.
+struct Mark {
+  std::uint64_t count = 0;
+  std::uint64_t id = 0;
+
+  friend std::strong_ordering operator<=>(const Mark&, const Mark&) = default;
+};
+
 /// What an index file is an array of. A record has a run of cells, which differ only in `ordinal`
-/// and their checksums. One without data only notes its cache's epoch.
+/// and their checksums. One without data only notes its cache's epoch, and in `key` its mark.
 struct Cell {
   Key identity;
   Epoch epoch;

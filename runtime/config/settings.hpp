@@ -48,6 +48,9 @@ struct Settings {
     std::optional<std::string> without_leader;
     std::optional<std::uint64_t> staging_bytes;
 
+    /// The node runs no engine, so writers without a pool prefer it. It has no key.
+    bool is_keeper = false;
+
     /// Whether its leader has a network address, so that it may span hosts.
     [[nodiscard]] bool has_address() const { return listen || leader || etcd; }
     [[nodiscard]] bool is_set() const { return name || has_address(); }
@@ -64,6 +67,12 @@ struct Settings {
   Copy copy;
   Backends backends = Backends::defaults();
   std::vector<std::string> warnings;
+
+  /// The pool, or the staging that a node of a cluster has in its place.
+  [[nodiscard]] std::uint64_t mapped_bytes() const {
+    if (memory.size_bytes != 0 || !cluster.is_set()) return memory.size_bytes;
+    return cluster.staging_bytes.value_or(256_MiB);
+  }
 };
 
 /// Lays `config` over the environment, the file and the defaults.

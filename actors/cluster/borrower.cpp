@@ -1,0 +1,402 @@
+#include <deque>
+#include <map>
+#include <set>
+
+#include "actors/actor.hpp"
+#include "actors/cluster/landing.hpp"
+
+namespace kvactor::actors {
+namespace {
+
+using core::Item;
+using core::cluster::NodeId;
+using messages::Borrowed;
+using messages::make;
+
+/// A part that its holder fails to give is asked of another, so many times in all.
+constexpr int max_rounds = 3;
+/// From another host: how much one loan, one landing, and all landings of a load have.
+constexpr std::uint64_t far_loan_bytes = 64_MiB;
+constexpr std::uint64_t piece_bytes = 4_MiB;
+constexpr std::uint64_t window_bytes = 16_MiB;
+constexpr std::size_t loans_per_source = 2;
+
+/// Gets the parts of a load that are not on this node, from all their holders at once. It borrows
+/// them, gives its transfer one piece at a time to copy, and returns them.
+///
+/// A piece from this host is the holder's own memory. One from another lands in this node's pool,
+/// and stays there as a copy. That is reserved before the loan is asked for, so that a removal
+/// either voids the copy or reaches the holder first.
+class Borrower final : public Actor<messages::BorrowerActor> {
+ public:
+  Borrower(caf::actor_config& config, Order order, std::vector<Item> items)
+      : Actor(config, "borrower"),
+        order_(std::move(order)),
+        route_(*order_.route->cluster),
+        items_(std::move(items)),
+        last_failures_(items_.size(), Code::miss),
+        retry_(items_) {}
+
+ private:
+  struct Source {
+    NodeId node = 0;
+    bool is_near = false;
+    std::vector<Item> wanted{};
+    std::shared_ptr<core::PoolMemory> pool{};
+    bool is_asked = false;
+    std::size_t loans = 0;
+  };
+
+  struct Loan {
+    Source* source = nullptr;
+    std::uint64_t id = 0;
+    std::vector<Item> items{};
+    /// `ok` until an item has failed, which settles it.
+    std::vector<Code> codes{};
+    std::size_t landed = 0;
+    std::size_t ended = 0;
+    std::function<bool()> is_intact{};
+  };
+  using LoanPointer = std::shared_ptr<Loan>;
+
+  struct Piece {
+    LoanPointer loan;
+    std::size_t first = 0;
+    core::Grant grant{};
+    std::shared_ptr<Landing> landing{};
+  };
+
+  behavior_type make_behavior() override {
+    return {[this](messages::Next) {
+      next_ = reply<Borrowed>();
+      if (copying_) copied(*std::exchange(copying_, std::nullopt));
+      advance();
+      return Reply<Borrowed>::later();
+    }};
+  }
+
+  void on_exit() override {
+    for (const auto& [id, node] : std::exchange(open_loans_, {})) {
+      caf::anon_send(member().leader, return_of(route_.to_node({}, node), id));
+    }
+    close_session();
+    next_.reset();
+    copying_.reset();
+    ready_.clear();
+    allocating_ = nullptr;
+  }
+
+  [[nodiscard]] const Member& member() const { return *route_.member; }
+  [[nodiscard]] pb::Context own_context() const { return order_.client->context(); }
+  [[nodiscard]] pb::Context to(const Source& source) const {
+    return route_.to_node(own_context(), source.node);
+  }
+  [[nodiscard]] std::uint64_t bytes_of(std::span<const Item> items) const {
+    return core::cluster::bytes_of(items, route_.cache->part_bytes);
+  }
+
+  /// `ask`, and then whatever the answer has made possible.
+  template <class Answer = pb::Outcome, class Receiver, class Request, class Then>
+  void step(const Receiver& receiver, Request request, Then then) {
+    ++unanswered_;
+    ask<Answer>(receiver, std::move(request), [this, then](Answer& answer) mutable {
+      --unanswered_;
+      then(answer);
+      advance();
+    });
+  }
+
+  void advance() {
+    while (!order_.buffers && !ready_.empty()) copied(take_ready());
+    for (Source& source : sources_) borrow(source);
+    land();
+    const bool is_idle = unanswered_ == 0 && ready_.empty() && !copying_;
+    if (is_idle && !retry_.empty()) return seek();
+    if (!next_ || (ready_.empty() && out_.settled.empty() && !is_idle)) return;
+
+    out_.has_more = !is_idle;
+    if (!ready_.empty()) {
+      copying_ = take_ready();
+      const Loan& loan = *copying_->loan;
+      out_.grant = copying_->grant;
+      out_.memory =
+          loan.source->pool ? std::shared_ptr<void>(loan.source->pool) : copying_->landing;
+      out_.is_intact = loan.is_intact;
+      out_.is_last = uncopied_ == 0 && retry_.empty() && !is_in_doubt_;
+      // Layers that have been announced must not be written again.
+      if (out_.is_last) rounds_ = max_rounds;
+    }
+    (*std::exchange(next_, std::nullopt))(std::exchange(out_, {}));
+  }
+
+  Piece take_ready() {
+    Piece piece = std::move(ready_.front());
+    ready_.pop_front();
+    uncopied_ -= piece.grant.items.size();
+    return piece;
+  }
+
+  void settle(const Item& item, Code code) {
+    out_.settled.push_back(item);
+    out_.codes.push_back(code);
+  }
+
+  /// Settles an item, unless another holder may do better.
+  void conclude(const Item& item, Code code, const Source& source) {
+    const bool is_holders_fault =
+        code == Code::miss || code == Code::unreachable || code == Code::checksum_mismatch;
+    if (!is_holders_fault || rounds_ == max_rounds) return settle(item, code);
+    last_failures_[core::index_of(items_, item)] = code;
+    retry_.push_back(item);
+    avoid_.insert(source.node);
+  }
+
+  void fail_wanted(Source& source, Code code) {
+    uncopied_ -= source.wanted.size();
+    for (const Item& item : std::exchange(source.wanted, {})) {
+      conclude(item, code == Code::not_leader ? Code::unreachable : code, source);
+    }
+  }
+
+  // ---- Finding holders
+
+  void seek() {
+    ++rounds_;
+    sources_.clear();
+    close_session();
+    std::vector<Item> items = std::exchange(retry_, {});
+    std::ranges::sort(items, {}, core::position);
+    auto seek = make<pb::Seek>(own_context(), items);
+    seek.set_epoch(order_.epoch);
+    seek.mutable_avoid()->Add(avoid_.begin(), avoid_.end());
+    step(route_.cache->meta_lookup, std::move(seek),
+         [this, items = std::move(items)](const pb::Outcome& found) { assign(items, found); });
+  }
+
+  void assign(std::span<const Item> items, const pb::Outcome& found) {
+    for (const pb::Contact& node : found.nodes()) {
+      sources_.push_back({node.node(), node.host() == member().profile.host});
+    }
+    auto choices = messages::unpack<std::uint32_t>(found.choices());
+    choices.resize(items.size());
+    const bool is_voided = messages::status_of(found).code() == Code::voided;
+    const auto has_holder = [&](std::uint32_t choice) {
+      return choice != 0 && choice <= sources_.size();
+    };
+    std::vector<Item> far;
+    for (std::size_t first = 0, end = 0; first < items.size(); first = end) {
+      end = core::block_end(items, first);
+      const bool is_whole =
+          std::ranges::all_of(std::span(choices).subspan(first, end - first), has_holder);
+      for (std::size_t i = first; i < end; ++i) {
+        if (!is_whole) {
+          settle(items[i],
+                 is_voided ? Code::voided : last_failures_[core::index_of(items_, items[i])]);
+          continue;
+        }
+        Source& source = sources_[choices[i] - 1];
+        source.wanted.push_back(items[i]);
+        if (!source.is_near) far.push_back(items[i]);
+        ++uncopied_;
+      }
+    }
+    if (!far.empty() && member().has_pool()) open_session(far);
+  }
+
+  void open_session(std::span<const Item> items) {
+    auto begin = make<pb::Begin>(own_context(), items);
+    begin.set_write(session_ = member().fresh_id());
+    begin.set_epoch(order_.epoch);
+    begin.set_is_local(true);
+    begin.mutable_open()->set_expiry_ns((order_.deadline - now() + member().timeout).count());
+    is_reserving_ = true;
+    // If it fails, so does each copy, and the load does without them.
+    step(route_.cache->session, std::move(begin), [this](pb::Outcome&) { is_reserving_ = false; });
+  }
+
+  void close_session() {
+    if (session_ == 0) return;
+    pb::Abort abort;
+    abort.set_write(std::exchange(session_, 0));
+    caf::anon_send(route_.cache->session, std::move(abort));
+  }
+
+  // ---- Loans
+
+  void borrow(Source& source) {
+    if (source.wanted.empty() || source.is_asked || source.loans == loans_per_source ||
+        is_reserving_) {
+      return;
+    }
+    source.is_asked = true;
+    if (source.is_near && !source.pool && order_.buffers) {
+      step<messages::Mapped>(route_.membership, messages::MapPool{source.node},
+                             [this, &source](const messages::Mapped& mapped) {
+                               source.is_asked = false;
+                               source.pool = mapped.pool;
+                               if (!mapped.pool) fail_wanted(source, Code::unreachable);
+                             });
+      return;
+    }
+    const auto loan = std::make_shared<Loan>(Loan{&source, member().random_id()});
+    auto lend = make<pb::Lend>(to(source), source.wanted);
+    lend.set_loan(loan->id);
+    lend.set_epoch(order_.epoch);
+    lend.set_limit_bytes(source.is_near ? UINT64_MAX : far_loan_bytes);
+    open_loans_[loan->id] = source.node;
+    ++source.loans;
+    step(member().leader, std::move(lend), [this, loan](const pb::Outcome& answer) {
+      loan->source->is_asked = false;
+      lent(loan, answer);
+    });
+  }
+
+  void lent(const LoanPointer& loan, const pb::Outcome& answer) {
+    Source& source = *loan->source;
+    if (const Status status = messages::status_of(answer); !status) {
+      --source.loans;
+      return fail_wanted(source, status.code());
+    }
+    const std::vector<Code> codes = messages::codes_of(answer);
+    for (std::size_t i = 0; i < codes.size(); ++i) {
+      if (codes[i] == Code::ok) {
+        loan->items.push_back(source.wanted[i]);
+      } else {
+        --uncopied_;
+        conclude(source.wanted[i], codes[i], source);
+      }
+    }
+    source.wanted.erase(source.wanted.begin(), source.wanted.begin() + std::ssize(codes));
+    loan->codes.assign(loan->items.size(), Code::ok);
+
+    if (loan->items.empty()) {
+      give_back(loan);
+    } else if (!source.is_near) {
+      to_land_.push_back(loan);
+    } else if (!order_.buffers) {
+      ready_.push_back({loan, 0, {loan->items, {}, {}}});
+    } else {
+      view(loan, messages::from_message(answer.whereabouts()));
+    }
+  }
+
+  void view(const LoanPointer& loan, core::cluster::Whereabouts where) {
+    const std::shared_ptr<core::PoolMemory>& pool = loan->source->pool;
+    auto grant = where.in(pool->bytes(), loan->items, route_.cache->part_bytes);
+    if (!grant) return lose(loan, 0, loan->items.size(), Code::internal_error);
+    loan->is_intact = [pool, where = std::move(where)] { return where.is_intact(pool->bytes()); };
+    ready_.push_back({loan, 0, std::move(*grant)});
+  }
+
+  void land() {
+    if (allocating_ || to_land_.empty() || landing_bytes_ >= window_bytes) return;
+    const LoanPointer loan = to_land_.front();
+    const auto rest = std::span(loan->items).subspan(loan->landed);
+    allocating_ = std::make_shared<Landing>(member());
+    const std::size_t count =
+        core::cluster::leading_items(rest, route_.cache->part_bytes, piece_bytes);
+    messages::Allocate request =
+        allocating_->request(own_context(), route_.cache->id, rest.first(count));
+    request.may_wait = order_.may_wait || landing_bytes_ != 0;
+    step<messages::Leased>(member().storage, std::move(request), [this, loan](auto& leased) {
+      Piece piece{loan, loan->landed, std::move(leased.grant), std::exchange(allocating_, nullptr)};
+      const Code code = member().fabric.actor ? leased.code : Code::unreachable;
+      loan->landed = code == Code::ok ? piece.first + piece.grant.items.size() : loan->items.size();
+      if (loan->landed == loan->items.size()) to_land_.pop_front();
+      if (code == Code::ok) return receive(std::move(piece));
+      lose(loan, piece.first, loan->landed - piece.first, code);
+    });
+  }
+
+  void receive(Piece piece) {
+    landing_bytes_ += bytes_of(piece.grant.items);
+    messages::Receive order = receive_into(piece.landing, piece.grant, *route_.cache,
+                                           to(*piece.loan->source), piece.loan->id, piece.first);
+    step(member().fabric.actor, std::move(order),
+         [this, piece = std::move(piece)](const pb::Outcome& received) mutable {
+           const Code code = messages::status_of(received).code();
+           if (code == Code::ok) return ready_.push_back(std::move(piece));
+           landing_bytes_ -= bytes_of(piece.grant.items);
+           lose(piece.loan, piece.first, piece.grant.items.size(), code);
+         });
+    member().fabric.wake();
+  }
+
+  void lose(const LoanPointer& loan, std::size_t first, std::size_t count, Code code) {
+    uncopied_ -= count;
+    for (std::size_t i = first; i < first + count; ++i) {
+      conclude(loan->items[i], loan->codes[i] = code, *loan->source);
+    }
+    if ((loan->ended += count) == loan->items.size()) give_back(loan);
+  }
+
+  void copied(const Piece& piece) {
+    const std::uint64_t size_bytes = bytes_of(piece.grant.items);
+    if (piece.landing) landing_bytes_ -= size_bytes;
+    if (piece.loan->source->pool) member().counters->mapped_bytes.add(size_bytes);
+    if (piece.landing && session_ != 0) {
+      // With no time in its context, so that it does not wait for the leader.
+      auto filled = make<pb::Filled>({}, piece.grant.items);
+      filled.set_write(session_);
+      filled.set_lease(piece.landing->hand_over());
+      step(route_.cache->session, std::move(filled), [](pb::Outcome&) {});
+    }
+    if ((piece.loan->ended += piece.grant.items.size()) == piece.loan->items.size()) {
+      give_back(piece.loan);
+    }
+  }
+
+  /// A holder that still has the loan says what became of its parts. Without that word, a copy from
+  /// its pool is good if the generations are unchanged, and parcels by their checksums.
+  void give_back(const LoanPointer& loan) {
+    const bool is_good = !loan->is_intact || loan->is_intact();
+    is_in_doubt_ |= !is_good;
+    open_loans_.erase(loan->id);
+    --loan->source->loans;
+    step(member().leader, return_of(to(*loan->source), loan->id),
+         [this, loan, is_good](const pb::Outcome& returned) {
+           std::vector<Code> codes = messages::codes_of(returned);
+           codes.resize(loan->items.size(), is_good ? Code::ok : Code::unreachable);
+           const bool is_voided = *route_.cache->epoch != order_.epoch;
+           for (std::size_t i = 0; i < codes.size(); ++i) {
+             if (loan->codes[i] != Code::ok) continue;
+             conclude(loan->items[i], is_voided ? Code::voided : codes[i], *loan->source);
+           }
+         });
+  }
+
+  const Order order_;
+  const ClusterRoute& route_;
+  const std::vector<Item> items_;
+  /// For each item, its code if no further holder is found.
+  std::vector<Code> last_failures_;
+  std::vector<Item> retry_;
+  std::set<NodeId> avoid_;
+  int rounds_ = 0;
+
+  /// A round ends when none is left, and no piece.
+  std::size_t unanswered_ = 0;
+  std::deque<Source> sources_;
+  std::map<std::uint64_t, NodeId> open_loans_;
+  core::WriteId session_ = 0;
+  bool is_reserving_ = false;
+  std::deque<LoanPointer> to_land_;
+  std::shared_ptr<Landing> allocating_;
+  std::uint64_t landing_bytes_ = 0;
+
+  std::deque<Piece> ready_;
+  std::optional<Piece> copying_;
+  /// Items of this round that have neither failed nor been given to the transfer.
+  std::size_t uncopied_ = 0;
+  bool is_in_doubt_ = false;
+  std::optional<Reply<Borrowed>> next_;
+  Borrowed out_;
+};
+
+}  // namespace
+
+messages::BorrowerActor spawn_borrower(const Order& order, std::vector<core::Item> items) {
+  return order.route->system->spawn<Borrower>(order, std::move(items));
+}
+
+}  // namespace kvactor::actors

@@ -1,0 +1,159 @@
+#include "actors/actor.hpp"
+#include "actors/cluster/landing.hpp"
+#include "core/tally.hpp"
+
+namespace kvactor::actors {
+namespace {
+
+using Handle = caf::typed_actor<messages::Answers<pb::Deposit>, caf::reacts_to<messages::Call>>;
+
+/// Stores one window of a write from a node without a pool: take slots, read the writer's staging
+/// as any loan is read, and hand the slots to the write's session.
+class Deposit final : public Actor<Handle> {
+ public:
+  Deposit(caf::actor_config& config, ClusterRoute route)
+      : Actor(config, "deposit"), route_(std::move(route)), member_(*route_.member) {}
+
+ private:
+  behavior_type make_behavior() override {
+    return {
+        [this](pb::Deposit& request) {
+          request_ = std::move(request);
+          answer_ = reply();
+          deadline_ = core::deadline_after(now(), messages::remaining(request_.context()));
+          watch_deadline();
+          admit();
+          return Reply<>::later();
+        },
+        [](const messages::Call& call) { call.function(); },
+    };
+  }
+
+  void on_exit() override {
+    answer_.reset();
+    landing_ = nullptr;
+  }
+
+  /// The wait for room is the one that nothing else ends. No timer is set far ahead, since it would
+  /// outlive this actor.
+  void watch_deadline() {
+    if (!member_.counters->has_leader) return (void)goes_on(Code::unreachable);
+    if (now() >= deadline_) return (void)goes_on(Code::sdk_timeout);
+    scheduled_anon_send(handle(), std::min(deadline_, now() + member_.timeout / 4),
+                        messages::Call{[this] { watch_deadline(); }});
+  }
+
+  [[nodiscard]] pb::Context own_context() {
+    pb::Context context = request_.context();
+    context.clear_address();
+    context.set_remaining_ns(std::max<std::int64_t>((deadline_ - now()).count(), 1));
+    return context;
+  }
+  pb::Context to_writer() {
+    return route_.to_node(own_context(), messages::sender_of(request_).node());
+  }
+
+  bool goes_on(Code code) {
+    if (code != Code::ok) finish(messages::outcome(core::explained(code)));
+    return code == Code::ok;
+  }
+  bool goes_on(const pb::Outcome& answer) { return goes_on(messages::status_of(answer).code()); }
+
+  void finish(pb::Outcome outcome) {
+    (*answer_)(std::move(outcome));
+    quit();
+  }
+
+  void admit() {
+    pb::Admit admit;
+    admit.set_epoch(request_.filled().epoch());
+    ask(route_.cache->meta_lookup, std::move(admit), [this](pb::Outcome& admitted) {
+      if (goes_on(admitted)) allocate();
+    });
+  }
+
+  void allocate() {
+    landing_ = std::make_shared<Landing>(member_);
+    ask<messages::Leased>(
+        member_.storage,
+        landing_->request(own_context(), route_.cache->id, messages::items_of(request_.filled()),
+                          request_.claimant()),
+        [this](messages::Leased& leased) {
+          if (!goes_on(leased.code)) return;
+          grant_ = std::move(leased.grant);
+          const bool is_near = messages::sender_of(request_).host() == member_.profile.host;
+          is_near ? map() : receive();
+        });
+  }
+
+  void receive() {
+    if (!member_.fabric.actor) return (void)goes_on(Code::unreachable);
+    ask(member_.fabric.actor,
+        receive_into(landing_, grant_, *route_.cache, to_writer(), request_.loan(), 0),
+        [this](pb::Outcome& received) {
+          if (goes_on(received)) hand_over();
+        });
+    member_.fabric.wake();
+  }
+
+  void map() {
+    ask<messages::Mapped>(route_.membership,
+                          messages::MapPool{messages::sender_of(request_).node()},
+                          [this](messages::Mapped& mapped) {
+                            if (goes_on(mapped.pool ? Code::ok : Code::unreachable)) {
+                              copy(mapped.pool);
+                            }
+                          });
+  }
+
+  void copy(const std::shared_ptr<core::PoolMemory>& staging) {
+    const std::vector<std::uint64_t>& parts = route_.cache->part_bytes;
+    const auto source =
+        messages::from_message(request_.whereabouts())
+            .in(staging->bytes(), messages::unpack<core::Item>(request_.filled().items()), parts);
+    if (!source) return finish(messages::malformed());
+    const std::uint64_t size_bytes = core::cluster::bytes_of(grant_.items, parts);
+    auto job = [this, self = handle(), member = route_.member, staging, landing = landing_,
+                size_bytes, runs = core::cluster::runs_between(*source, grant_, parts)] {
+      const Code code = member->copier->copy(runs, size_bytes);
+      member->counters->mapped_bytes.add(size_bytes);
+      caf::anon_send(self, messages::Call{[this, code] {
+                       if (goes_on(code)) validate();
+                     }});
+    };
+    caf::anon_send(member_.worker, messages::Call{std::move(job)});
+  }
+
+  /// The writer may have given up and used its staging again.
+  void validate() {
+    ask(member_.leader, return_of(to_writer(), request_.loan()), [this](pb::Outcome& returned) {
+      if (goes_on(returned)) hand_over();
+    });
+  }
+
+  void hand_over() {
+    pb::Filled filled = request_.filled();
+    *filled.mutable_context() = own_context();
+    filled.set_items(messages::pack(grant_.items));
+    filled.set_lease(landing_->hand_over());
+    ask(route_.cache->session, std::move(filled),
+        [this](pb::Outcome& answer) { finish(std::move(answer)); });
+  }
+
+  const ClusterRoute route_;
+  const Member& member_;
+  pb::Deposit request_;
+  std::optional<Reply<>> answer_;
+  core::Time deadline_;
+  std::shared_ptr<Landing> landing_;
+  core::Grant grant_;
+};
+
+}  // namespace
+
+caf::typed_actor<messages::Answers<pb::Deposit>> spawn_deposit(caf::actor_system& system,
+                                                               ClusterRoute route) {
+  return system.spawn<Deposit>(std::move(route));
+}
+
+}  // namespace kvactor::actors

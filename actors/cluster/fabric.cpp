@@ -1,0 +1,260 @@
+#include <map>
+#include <mutex>
+#include <numeric>
+
+#include "actors/actor.hpp"
+#include "actors/ask.hpp"
+#include "actors/cluster/member.hpp"
+#include "core/cluster/parcels.hpp"
+#include "core/tally.hpp"
+
+namespace kvactor::actors {
+namespace {
+
+using core::cluster::Fabric;
+using core::cluster::NodeId;
+
+/// `timeouts.peer`.
+constexpr int beats_of_silence = 4;
+
+std::uint64_t bytes_of(const Fabric::Memory& parcel) {
+  return std::transform_reduce(parcel.begin(), parcel.end(), std::uint64_t{0}, std::plus(),
+                               [](std::span<std::byte> bytes) { return bytes.size(); });
+}
+
+/// Lets other threads wake a device that only its actor may destroy.
+class Bell {
+ public:
+  void attach(Fabric* device) {
+    const std::lock_guard lock(mutex_);
+    device_ = device;
+  }
+  void ring() {
+    const std::lock_guard lock(mutex_);
+    if (device_ != nullptr) device_->wake();
+  }
+
+ private:
+  std::mutex mutex_;
+  Fabric* device_ = nullptr;
+};
+
+/// Moves parcels between this host and others, and checksums them at both ends. It starts its
+/// device on first need.
+///
+/// A node can be in the cluster while its parcels do not arrive. After `timeouts.peer` of that,
+/// requests for them fail at once for as long again.
+class FabricActor final : public Actor<messages::FabricActor> {
+ public:
+  FabricActor(caf::actor_config& config, const Member& member, std::unique_ptr<Fabric> device,
+              std::shared_ptr<Bell> bell)
+      : Actor(config, "fabric"),
+        leader_(member.leader),
+        counters_(member.counters),
+        warn_(member.warn),
+        random_id_([id = member.profile.id, fresh = member.fresh_id] {
+          return core::cluster::mix(id, fresh());
+        }),
+        device_(std::move(device)),
+        bell_(std::move(bell)) {
+    bell_->attach(device_.get());
+  }
+
+ private:
+  /// The parcels of one request.
+  struct Shipment {
+    /// Nothing once it is answered.
+    std::optional<Reply<>> answer;
+    std::size_t parcels = 0;
+    std::size_t unended = 0;
+    Status status{};
+    // For one that is received.
+    NodeId source = 0;
+    std::shared_ptr<void> slots{};
+  };
+
+  struct Source {
+    std::size_t shipments = 0;
+    /// Whether anything was expected since the last beat.
+    bool was_awaited = false;
+    /// Beats with something expected, since the last parcel. It goes on to count the pause.
+    int silent_beats = 0;
+  };
+
+  behavior_type make_behavior() override {
+    return {
+        [this](messages::Send& order) {
+          send_parcels(std::move(order), reply());
+          return Reply<>::later();
+        },
+        [this](messages::Receive& order) {
+          receive(std::move(order), reply());
+          return Reply<>::later();
+        },
+        [this](const messages::HangUp& order) {
+          if (address_) device_->disconnect(order.address);
+        },
+        [this](messages::Beat) { beat(); },
+        [](const messages::Call& call) { call.function(); },
+        [this](messages::Tick) {
+          ticked();
+          if (device_->progress()) tick_soon();
+        },
+    };
+  }
+
+  /// Slots are let go only when the device can no longer write them.
+  void on_exit() override {
+    bell_->attach(nullptr);
+    device_ = nullptr;
+    shipments_.clear();
+    leader_ = nullptr;
+  }
+
+  bool start(const Reply<>& answer) {
+    if (address_) return true;
+    Result<std::string> address = device_->start();
+    if (!address) {
+      if (!std::exchange(has_warned_, true)) {
+        warn_("blocks cannot move between hosts: " + address.message());
+      }
+      answer(messages::outcome(Status(Code::unreachable, address.message())));
+      return false;
+    }
+    address_ = std::move(*address);
+    tick_soon();
+    return true;
+  }
+
+  /// The device may call back from inside any call, and a stand-in from outside this actor's turn.
+  void in_turn(std::function<void()> then) {
+    caf::anon_send(handle(), messages::Call{std::move(then)});
+  }
+
+  void send_parcels(messages::Send order, const Reply<>& answer) {
+    if (order.parcels.empty()) return answer({});
+    if (!start(answer)) return;
+    const Fabric::Ticket id = random_id_();
+    shipments_[id] = {answer, order.parcels.size(), order.parcels.size()};
+    for (Fabric::Ticket ticket = order.ticket; Fabric::Memory & parcel : order.parcels) {
+      counters_->sent_bytes.add(bytes_of(parcel));
+      const std::uint32_t checksum = core::cluster::checksum_of(parcel, ticket);
+      device_->send(order.address, ticket++, checksum, std::move(parcel),
+                    [this, id](const Status& sent) { in_turn([=, this] { ended(id, sent); }); });
+    }
+  }
+
+  void receive(messages::Receive order, const Reply<>& answer) {
+    const NodeId node = order.request.context().address().to();
+    if (!start(answer)) return;
+    Source& source = sources_[node];
+    if (source.silent_beats >= beats_of_silence) {
+      return answer(messages::outcome(core::explained(Code::unreachable)));
+    }
+    ++source.shipments;
+    source.was_awaited = true;
+
+    const Fabric::Ticket first = random_id_();
+    const std::size_t count = order.parcels.size();
+    shipments_[first] = {answer, count, count, {}, node, std::move(order.slots)};
+    for (Fabric::Ticket ticket = first; const Fabric::Memory& parcel : order.parcels) {
+      device_->expect(ticket, parcel, [=, this](Status status, std::uint32_t checksum) {
+        // Here, while its bytes are still in this core's cache.
+        if (status) status = check(parcel, ticket, checksum);
+        in_turn([=, this] { arrived(first, status); });
+      });
+      ++ticket;
+    }
+    order.request.set_fabric_address(*address_);
+    order.request.set_ticket(first);
+    actors::ask(leader_, std::move(order.request),
+                [this, self = handle(), bell = bell_, first](const pb::Outcome& shipped) {
+                  const Status status = messages::status_of(shipped);
+                  if (status) return;
+                  caf::anon_send(self, messages::Call{[=, this] { fail(first, status); }});
+                  bell->ring();
+                });
+  }
+
+  Status check(const Fabric::Memory& parcel, Fabric::Ticket ticket, std::uint32_t checksum) {
+    counters_->received_bytes.add(bytes_of(parcel));
+    if (core::cluster::checksum_of(parcel, ticket) == checksum) return {};
+    counters_->damaged_parcels.add(1);
+    return core::explained(Code::checksum_mismatch);
+  }
+
+  void arrived(Fabric::Ticket first, const Status& status) {
+    const NodeId node = shipments_.at(first).source;
+    if (status || status.code() == Code::checksum_mismatch) sources_[node].silent_beats = 0;
+    if (!status) fail(first, status);
+    ended(first, status);
+  }
+
+  /// Answers at once. What has begun to arrive keeps its slots.
+  void fail(Fabric::Ticket first, const Status& why) {
+    const auto found = shipments_.find(first);
+    if (found == shipments_.end() || !found->second.answer) return;
+    answer(found->second, why);
+    for (std::size_t i = 0; i < found->second.parcels; ++i) device_->abandon(first + i);
+  }
+
+  void ended(Fabric::Ticket id, const Status& status) {
+    Shipment& shipment = shipments_.at(id);
+    if (shipment.status) shipment.status = status;
+    if (--shipment.unended != 0) return;
+    if (shipment.answer) answer(shipment, shipment.status);
+    shipments_.erase(id);
+  }
+
+  void answer(Shipment& shipment, const Status& status) {
+    if (shipment.source != 0) --sources_[shipment.source].shipments;
+    const bool is_plain = status.ok() || status.code() == Code::checksum_mismatch;
+    (*std::exchange(shipment.answer, std::nullopt))(
+        messages::outcome(is_plain ? status : Status(Code::unreachable, status.message())));
+  }
+
+  void beat() {
+    for (auto& [node, source] : sources_) {
+      const bool is_paused = source.silent_beats >= beats_of_silence;
+      if (std::exchange(source.was_awaited, source.shipments != 0) || is_paused) {
+        ++source.silent_beats;
+      } else {
+        source.silent_beats = 0;
+      }
+      if (source.silent_beats == 2 * beats_of_silence) source.silent_beats = 0;
+      if (source.silent_beats == beats_of_silence) give_up_on(node);
+    }
+    std::erase_if(sources_, [](const auto& each) {
+      return each.second.shipments == 0 && each.second.silent_beats == 0;
+    });
+  }
+
+  void give_up_on(NodeId node) {
+    for (const auto& [first, shipment] : shipments_) {
+      if (shipment.source == node) fail(first, core::explained(Code::unreachable));
+    }
+  }
+
+  messages::LeaderPeer leader_;
+  const std::shared_ptr<core::Counters> counters_;
+  const std::function<void(const std::string&)> warn_;
+  const std::function<std::uint64_t()> random_id_;
+  std::unique_ptr<Fabric> device_;
+  const std::shared_ptr<Bell> bell_;
+  /// Set once the device has started.
+  std::optional<std::string> address_;
+  bool has_warned_ = false;
+  std::map<Fabric::Ticket, Shipment> shipments_;
+  std::map<NodeId, Source> sources_;
+};
+
+}  // namespace
+
+FabricPort spawn_fabric(caf::actor_system& system, Placement placement, const Member& member,
+                        std::unique_ptr<Fabric> device) {
+  const auto bell = std::make_shared<Bell>();
+  return {spawn<FabricActor>(system, placement, member, std::move(device), bell),
+          [bell] { bell->ring(); }};
+}
+
+}  // namespace kvactor::actors

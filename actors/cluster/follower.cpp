@@ -1,0 +1,193 @@
+#include "actors/cluster/follower.hpp"
+
+namespace kvactor::actors {
+namespace {
+
+using messages::make;
+using messages::outcome;
+using State = messages::Linked::State;
+
+/// A disk that hangs must not collect requests for ever.
+constexpr std::size_t max_flushes = 1024;
+
+}  // namespace
+
+Follower::Follower(caf::actor_config& config, LookupSetup setup, MemberPointer member,
+                   const Key& identity, std::vector<std::uint64_t> part_bytes,
+                   core::cluster::History history)
+    : MetaLookupBase(config, std::move(setup)),
+      member_(std::move(member)),
+      identity_(identity),
+      part_bytes_(std::move(part_bytes)),
+      history_(std::move(history)),
+      detached_at_(now()) {}
+
+core::Time Follower::limit_for(const pb::Context& context) {
+  return core::deadline_after(now(), messages::remaining(messages::shortened(context)));
+}
+
+void Follower::wait(core::Time limit, std::function<bool()> is_ready,
+                    std::function<void(bool)> then) {
+  waiters_.add(limit, std::move(is_ready), std::move(then));
+  arm(waiters_.deadlines());
+}
+
+void Follower::tick() {
+  ticked();
+  purge();
+  waiters_.wake(now());
+  arm(waiters_.deadlines());
+}
+
+void Follower::linked(State state) {
+  link_ = state;
+  attach();
+}
+
+void Follower::detach() {
+  if (is_attached()) detached_at_ = now();
+  attachment_ = 0;
+  have_others_announced_ = false;
+  announcer_.reset();
+  tick_soon();
+}
+
+void Follower::attach() {
+  detach();
+  if (link_ != State::joined) return;
+  auto request = make<pb::Attach>(messages::addressed({}, identity_));
+  request.mutable_part_bytes()->Add(part_bytes_.begin(), part_bytes_.end());
+  request.set_attachment(attachment_ = member_->random_id());
+  *request.mutable_history() = messages::to_message(history_);
+  ask(member_->leader, std::move(request), [this, attachment = attachment_](pb::Outcome& answer) {
+    if (attachment != attachment_) return;
+    const Status status = messages::status_of(answer);
+    have_others_announced_ = status.ok();
+    tick_soon();
+    if (status) return;
+    detach();
+    // Otherwise the link is lost, and membership will tell of the next.
+    if (status.code() != Code::unreachable && status.code() != Code::not_leader) {
+      member_->warn("a cache is not shared with the cluster: " + status.message());
+    }
+  });
+}
+
+bool Follower::was_refused(std::uint64_t attachment, const pb::Outcome& answer) {
+  const Code code = messages::status_of(answer).code();
+  if (code != Code::unreachable && code != Code::not_leader) return false;
+  if (attachment == attachment_) attach();
+  return true;
+}
+
+void Follower::once_attached(core::Time limit, std::function<void()> then) {
+  const core::Time hope = detached_at_ + member_->timeout;
+  wait(
+      std::min(limit, hope),
+      [this, hope] { return is_attached() || link_ == State::closing || now() >= hope; },
+      [then = std::move(then)](bool /*is_ready*/) { then(); });
+}
+
+void Follower::await(const pb::Await& request, const Reply<>& answer) {
+  const auto is_ready = [this, with_others = request.with_others()] {
+    if (attachment_ == 0) return link_.has_value();
+    return is_attached() && announcer_->was_inventory_heard() &&
+           (have_others_announced_ || !with_others);
+  };
+  wait(core::deadline_after(now(), messages::remaining(request.context())), is_ready,
+       [answer](bool /*is_ready*/) { answer({}); });
+}
+
+void Follower::announce() {
+  if (is_attached() && announcer_->is_far_behind()) attach();
+  // What is about to be purged is not announced first.
+  const auto batch = is_attached() ? announcer_->next(!purge_) : std::nullopt;
+  if (!batch) return;
+  auto notice = make<pb::Announce>(messages::addressed({}, identity_));
+  notice.set_attachment(attachment_);
+  notice.set_sequence(batch->sequence);
+  notice.set_epoch_id(history_.epoch.id);
+  notice.set_changes(messages::pack(batch->changes));
+  ask(member_->leader, std::move(notice), [this, attachment = attachment_](pb::Outcome& answer) {
+    if (was_refused(attachment, answer) || attachment != attachment_) return;
+    announcer_->heard();
+    announce();
+    waiters_.wake(now());
+  });
+}
+
+void Follower::once_announced(const pb::Context& context, std::function<void()> then) {
+  announce();
+  if (!is_attached() || context.remaining_ns() == 0) {
+    then();
+    return;
+  }
+  const auto is_ready = [this, attachment = attachment_, position = announcer_->position()] {
+    return attachment != attachment_ || announcer_->was_heard(position);
+  };
+  wait(limit_for(context), is_ready, [then = std::move(then)](bool /*is_ready*/) { then(); });
+}
+
+void Follower::reset_alone(const pb::Context& context, Done then) {
+  history_.raise(member_->random_id());
+  purge_.reset();
+  reset_here(context, history_.epoch, std::move(then));
+  attach();
+}
+
+void Follower::follow(const pb::Sync& sync, const Reply<>& answer) {
+  const core::cluster::History leaders = messages::from_message(sync.history());
+  if (sync.attachment() != attachment_ || attachment_ == 0 || !history_.precedes(leaders)) {
+    answer(outcome(Status(Code::unreachable, "it is joining the cluster again")));
+    return;
+  }
+  const core::cluster::History::Catchup catchup = history_.follow(leaders);
+  if (!is_attached()) announcer_.emplace(directory_);
+  if (catchup.resets) {
+    purge_.reset();
+    announcer_->forget();
+    reset_here(sync.context(), history_.epoch, nullptr);
+  }
+  if (catchup.purges) purge_.emplace();
+  if (!catchup.removed.empty()) remove_here(sync.context(), catchup.removed, nullptr);
+  announce();
+  tick_soon();
+
+  // The leader's wait has a limit. This one ends with the link, or with the purge.
+  const auto is_applied = [this, attachment = attachment_, position = announcer_->position()] {
+    return !purge_ && (attachment != attachment_ || announcer_->was_heard(position));
+  };
+  wait(core::Time::max(), is_applied, [this, answer](bool /*is_ready*/) { make_durable(answer); });
+}
+
+void Follower::purge() {
+  if (!purge_) return;
+  std::vector<core::Item> items;
+  const auto add = [&](const core::Item& item) { items.push_back(item); };
+  if (!directory_.list(*purge_, core::batch_items, add)) purge_.reset();
+  remove_here({}, items, [this](pb::Outcome&) { tick_soon(); });
+  announce();
+}
+
+/// The mark goes to the disk after the erasures, so that a crash can only make it too old.
+void Follower::make_durable(const Reply<>& answer) {
+  if (flushes_ == max_flushes) {
+    answer(outcome(Status(Code::file_io_error, "its disk does not answer")));
+    return;
+  }
+  pb::Note note;
+  note.set_cache(cache_);
+  note.set_epoch(epoch());
+  note.set_count(history_.mark().count);
+  note.set_id(history_.mark().id);
+  pb::Flush flush;
+  flush.set_cache(cache_);
+  ++flushes_;
+  ask(storage_, std::move(flush), [this, answer, note](pb::Outcome& flushed) {
+    --flushes_;
+    if (flushed.code() == 0) caf::anon_send(storage_, note);
+    answer(std::move(flushed));
+  });
+}
+
+}  // namespace kvactor::actors

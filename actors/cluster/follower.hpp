@@ -1,0 +1,99 @@
+#pragma once
+
+#include <optional>
+
+#include "actors/cluster/member.hpp"
+#include "actors/meta_lookup.hpp"
+#include "core/cluster/announcer.hpp"
+#include "core/waiters.hpp"
+
+namespace kvactor::actors {
+
+/// The half of a meta lookup actor that keeps one cache in step with the leader: it attaches,
+/// follows the cluster's removals and resets, and announces what this node holds. The node's own
+/// directory never depends on any of that, so without a leader it just goes on.
+class Follower : public MetaLookupBase<messages::MemberLookupActor> {
+ protected:
+  Follower(caf::actor_config& config, LookupSetup setup, MemberPointer member, const Key& identity,
+           std::vector<std::uint64_t> part_bytes, core::cluster::History history);
+
+  void linked(messages::Linked::State state);
+  void follow(const pb::Sync& sync, const Reply<>& answer);
+  void await(const pb::Await& request, const Reply<>& answer);
+  void tick();
+  void on_exit() override { waiters_ = {}; }
+
+  /// The leader knows this node's epoch, and hears of its changes.
+  [[nodiscard]] bool is_attached() const { return announcer_.has_value(); }
+  [[nodiscard]] bool may_lend() const { return is_attached() && !purge_; }
+
+  /// Call it whenever the directory has changed.
+  void announce();
+  /// Calls `then` once the leader has heard of every change so far, if it does in time.
+  void once_announced(const pb::Context& context, std::function<void()> then);
+  /// A reset that no leader has heard of.
+  void reset_alone(const pb::Context& context, Done then);
+
+  /// Sends a request that has three quarters of its context's time, so that its sender can still
+  /// answer by itself. If the leader is lost, or was lately, it waits for the next.
+  template <class Request>
+  void ask_leader(Request request, Done then) {
+    const core::Time limit = limit_for(request.context());
+    insist(std::make_shared<Request>(std::move(request)), limit, std::move(then));
+  }
+
+  template <class Request>
+  void tell_leader(Request request) {
+    if (!is_attached()) return;
+    *request.mutable_context() = messages::addressed({}, identity_);
+    caf::anon_send(member_->leader, std::move(request));
+  }
+
+ private:
+  template <class Request>
+  void insist(std::shared_ptr<Request> request, core::Time limit, Done then) {
+    once_attached(limit, [=, this, then = std::move(then)]() mutable {
+      if (!is_attached() || now() >= limit) {
+        pb::Outcome none = messages::outcome(core::explained(Code::unreachable));
+        then(none);
+        return;
+      }
+      pb::Context& context = *request->mutable_context();
+      context = messages::addressed(std::move(context), identity_);
+      context.set_remaining_ns((limit - now()).count());
+      ask(member_->leader, *request,
+          [=, this, attachment = attachment_, then = std::move(then)](pb::Outcome& answer) {
+            was_refused(attachment, answer) ? insist(request, limit, then) : then(answer);
+          });
+    });
+  }
+
+  core::Time limit_for(const pb::Context& context);
+  void wait(core::Time limit, std::function<bool()> is_ready, std::function<void(bool)> then);
+  void once_attached(core::Time limit, std::function<void()> then);
+  /// Whether the answer says that this attachment has ended. If so, it starts on the next.
+  bool was_refused(std::uint64_t attachment, const pb::Outcome& answer);
+  void attach();
+  void detach();
+  void purge();
+  void make_durable(const Reply<>& answer);
+
+  const MemberPointer member_;
+  const Key identity_;
+  const std::vector<std::uint64_t> part_bytes_;
+  core::cluster::History history_;
+
+  /// Nothing until membership has said.
+  std::optional<messages::Linked::State> link_;
+  /// What this node has asked to be attached as, or 0.
+  std::uint64_t attachment_ = 0;
+  bool have_others_announced_ = false;
+  std::optional<core::cluster::Announcer> announcer_;
+  core::Time detached_at_;
+  /// Set while all blocks are being dropped.
+  std::optional<core::Cursor> purge_;
+  std::size_t flushes_ = 0;
+  core::Waiters waiters_;
+};
+
+}  // namespace kvactor::actors

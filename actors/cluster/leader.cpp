@@ -1,0 +1,338 @@
+#include "actors/cluster/roll.hpp"
+#include "core/cluster/registry.hpp"
+#include "core/limits.hpp"
+#include "core/refusal.hpp"
+#include "core/tally.hpp"
+
+namespace kvactor::actors {
+namespace {
+
+using core::cluster::Registry;
+using messages::items_of;
+using messages::make;
+using messages::outcome;
+
+pb::Outcome failure(Code code) {
+  return outcome(core::explained(code));
+}
+
+/// The meta lookup actor of a whole cluster. Every node has one, which answers `not_leader` unless
+/// that node leads.
+///
+/// All that one node hears from another passes through here, in order. So a read that was asked for
+/// after a removal reaches its holder after that removal.
+class Leader final : public Roll {
+ public:
+  Leader(caf::actor_config& config, MemberPointer member,
+         std::function<void(const caf::node_id&)> hang_up)
+      : Roll(config, std::move(member), std::move(hang_up)) {}
+
+ private:
+  struct Cache {
+    Key identity;
+    Registry registry;
+    /// How many nodes have been offered it and have not answered, and who waits for them.
+    std::size_t offers = 0;
+    std::vector<Reply<>> attaching{};
+  };
+
+  /// A valid request from a node that has attached its cache.
+  struct Caller {
+    Node& node;
+    Cache& cache;
+    const Reply<>& answer;
+  };
+
+  template <class Request>
+  auto from_node() {
+    return [this](Request& request) {
+      const Reply<> answer = reply();
+      if (Node* node = sender(request.context())) {
+        serve(*node, request, answer);
+      } else {
+        answer(failure(Code::not_leader));
+      }
+      return Reply<>::later();
+    };
+  }
+
+  behavior_type make_behavior() override {
+    return {
+        [this](const pb::Join& request, const caf::strong_actor_ptr& membership) {
+          return join(request, membership);
+        },
+        from_node<pb::Ping>(),
+        from_node<pb::Leave>(),
+        from_node<pb::Attach>(),
+        from_node<pb::Announce>(),
+        from_node<pb::Lookup>(),
+        from_node<pb::Seek>(),
+        from_node<pb::Reserve>(),
+        from_node<pb::Unreserve>(),
+        from_node<pb::Remove>(),
+        from_node<pb::Reset>(),
+        from_node<pb::Flush>(),
+        from_node<pb::Protect>(),
+        from_node<pb::Served>(),
+        from_node<pb::Lend>(),
+        from_node<pb::Ship>(),
+        from_node<pb::Return>(),
+        from_node<pb::Deposit>(),
+        from_node<pb::Claim>(),
+        from_node<pb::Filled>(),
+        from_node<pb::Finish>(),
+        from_node<pb::Abort>(),
+        [this](messages::Lead order) { lead(order.leads); },
+        [](const messages::Call& call) { call.function(); },
+        [this](messages::Tick) { sweep(); },
+    };
+  }
+
+  // ---- Nodes
+
+  void joined(Node& node) override {
+    for (auto& [identity, cache] : caches_) offer(cache, node);
+  }
+
+  void gone(NodeId node) override {
+    for (auto& [identity, cache] : caches_) cache.registry.detach(node);
+    tick_soon();
+  }
+
+  void deposed() override {
+    ++term_;
+    for (auto& [identity, cache] : std::exchange(caches_, {})) {
+      for (const Reply<>& answer : cache.attaching) answer(failure(Code::not_leader));
+    }
+  }
+
+  void sweep() {
+    ticked();
+    for (auto& [identity, cache] : caches_) {
+      if (!cache.registry.holders().needs_sweep()) continue;
+      cache.registry.holders().sweep();
+      tick_soon();
+      return;
+    }
+  }
+
+  static void serve(Node& /*node*/, pb::Ping& /*request*/, const Reply<>& answer) { answer({}); }
+
+  void serve(Node& node, pb::Leave& request, const Reply<>& answer) {
+    leave(node, request.context(), answer);
+  }
+
+  // ---- Caches
+
+  void serve(Node& node, pb::Attach& request, const Reply<>& answer) {
+    const Key identity = messages::cache_of(request);
+    auto found = caches_.find(identity);
+    const bool is_new = found == caches_.end();
+    if (is_new || !found->second.registry.attachments().contains(node.profile.id)) {
+      node.unattached -= std::min(node.unattached, 1U);
+    }
+    std::vector<std::uint64_t> parts(request.part_bytes().begin(), request.part_bytes().end());
+    if (!messages::are_valid_parts(parts) || !messages::is_valid(request, parts.size()) ||
+        (!is_new && found->second.registry.part_bytes() != parts)) {
+      answer(messages::malformed());
+      return;
+    }
+    if (is_new && caches_.size() == core::max_caches) {
+      answer(outcome(core::refuse(Code::overloaded, "the cluster has its limit of {} caches",
+                                  core::max_caches)));
+      return;
+    }
+
+    const core::cluster::History history = messages::from_message(request.history());
+    if (is_new) found = caches_.emplace(identity, Cache{identity, {parts, history}}).first;
+    Cache& cache = found->second;
+    const bool has_changed =
+        cache.registry.attach(node.profile, request.attachment(), history, member_->random_id());
+    tick_soon();
+    const pb::History all = messages::to_message(cache.registry.history());
+    for (const auto& [id, attachment] : cache.registry.attachments()) {
+      if (!has_changed && id != node.profile.id) continue;
+      caf::anon_send(nodes_.at(id).peer, sync({}, cache, attachment, all));
+    }
+    for (auto& [id, other] : nodes_) {
+      if (is_new && id != node.profile.id) offer(cache, other);
+    }
+    cache.attaching.push_back(answer);
+    answer_attaches(cache);
+  }
+
+  /// A node with a pool opens every cache: its disk may have blocks of it, or others may deposit
+  /// some.
+  void offer(Cache& cache, const Node& node) {
+    if (node.profile.pool_bytes == 0) return;
+    auto offer = make<pb::Offer>(
+        messages::addressed(messages::context_for(member_->timeout), cache.identity));
+    const std::vector<std::uint64_t>& parts = cache.registry.part_bytes();
+    offer.mutable_part_bytes()->Add(parts.begin(), parts.end());
+    ++cache.offers;
+    ask(node.peer, std::move(offer), [this, &cache, term = term_](pb::Outcome&) {
+      if (term != term_) return;
+      --cache.offers;
+      answer_attaches(cache);
+    });
+  }
+
+  static void answer_attaches(Cache& cache) {
+    if (cache.offers != 0) return;
+    for (const Reply<>& answer : std::exchange(cache.attaching, {})) answer({});
+  }
+
+  static pb::Sync sync(const pb::Context& context, const Cache& cache,
+                       const Registry::Attachment& attachment, const pb::History& history) {
+    auto sync = make<pb::Sync>(messages::addressed(context, cache.identity));
+    sync.set_attachment(attachment.id);
+    *sync.mutable_history() = history;
+    return sync;
+  }
+
+  template <class Request>
+  void serve(Node& node, Request& request, const Reply<>& answer) {
+    const auto found = caches_.find(messages::cache_of(request));
+    if (found == caches_.end() || !found->second.registry.attachments().contains(node.profile.id)) {
+      answer(failure(Code::unreachable));
+    } else if (!messages::is_valid(request, found->second.registry.part_bytes().size())) {
+      answer(messages::malformed());
+    } else {
+      act({node, found->second, answer}, request);
+    }
+  }
+
+  // ---- The directory
+
+  void act(const Caller& caller, pb::Announce& notice) {
+    Registry& registry = caller.cache.registry;
+    const NodeId id = caller.node.profile.id;
+    const bool is_heard = registry.attachments().at(id).id == notice.attachment() &&
+                          registry.announce(id, notice.sequence(), notice.epoch_id(),
+                                            messages::unpack<core::Change>(notice.changes()));
+    if (!is_heard) tick_soon();
+    caller.answer(is_heard ? pb::Outcome() : failure(Code::unreachable));
+  }
+
+  void act(const Caller& caller, pb::Lookup& query) {
+    std::map<NodeId, std::vector<core::Item>> used;
+    caller.answer(outcome(caller.cache.registry.look_up(
+        items_of(query), now(), query.stop_at_miss(), query.is_use() ? &used : nullptr)));
+    for (const auto& [id, hits] : used) {
+      // Nobody waits for this, so it is left out rather than queued.
+      Node& holder = nodes_.at(id);
+      if (std::exchange(holder.is_hearing_of_hits, true)) continue;
+      ask(holder.peer, make<pb::Found>(messages::addressed({}, caller.cache.identity), hits),
+          [this, id = id](pb::Outcome&) {
+            if (Node* node = find(id)) node->is_hearing_of_hits = false;
+          });
+    }
+  }
+
+  void act(const Caller& caller, pb::Seek& query) {
+    const std::vector<NodeId> avoid(query.avoid().begin(), query.avoid().end());
+    const Registry::Sources sources = caller.cache.registry.seek(
+        caller.node.profile, items_of(query), avoid, member_->random_id(), now());
+    pb::Outcome found;
+    found.set_choices(messages::pack(sources.choices));
+    for (const core::cluster::Profile& node : sources.nodes) {
+      *found.add_nodes() = messages::contact_of(node);
+    }
+    caller.answer(std::move(found));
+  }
+
+  static core::cluster::Holders::Holder holder_of(const Caller& caller) {
+    return caller.cache.registry.attachments().at(caller.node.profile.id).holder;
+  }
+
+  void act(const Caller& caller, pb::Reserve& request) {
+    Registry& registry = caller.cache.registry;
+    if (request.epoch() != registry.history().epoch.counter || request.write() == 0) {
+      caller.answer(failure(Code::voided));
+      return;
+    }
+    const core::Time expiry = core::deadline_after(now(), Duration(request.expiry_ns()));
+    caller.answer(outcome(registry.holders().reserve(holder_of(caller), request.write(),
+                                                     items_of(request), now(), expiry)));
+  }
+
+  static void act(const Caller& caller, pb::Unreserve& request) {
+    caller.cache.registry.holders().release(holder_of(caller), request.write(), items_of(request));
+    caller.answer({});
+  }
+
+  void act(const Caller& caller, pb::Remove& request) {
+    Registry& registry = caller.cache.registry;
+    pb::Outcome removed = outcome(registry.remove(items_of(request), now(), member_->random_id()));
+    spread(caller, request.context(), registry.history().last_step(), std::move(removed));
+  }
+
+  void act(const Caller& caller, pb::Reset& request) {
+    Registry& registry = caller.cache.registry;
+    registry.reset(member_->random_id());
+    pb::Outcome raised;
+    raised.set_epoch(registry.history().epoch.counter);
+    spread(caller, request.context(), registry.history(), std::move(raised));
+  }
+
+  /// Has every node follow, and then answers with `success` and what it falls short by.
+  void spread(const Caller& caller, const pb::Context& context,
+              const core::cluster::History& history, pb::Outcome success) {
+    if (const std::size_t unheard = unheard_nodes(); unheard != 0) {
+      success.set_shortfall(fmt::format("{} of the cluster's nodes could not be reached", unheard));
+    }
+    const auto followed = std::make_shared<Gathering>(
+        [answer = caller.answer, success = std::move(success)](const pb::Outcome& sum) mutable {
+          if (sum.code() != 0) success.set_shortfall("a node did not confirm it: " + sum.message());
+          answer(std::move(success));
+        });
+    const pb::History message = messages::to_message(history);
+    for (const auto& [id, attachment] : caller.cache.registry.attachments()) {
+      gather(followed, nodes_.at(id),
+             sync(messages::shortened(context), caller.cache, attachment, message));
+    }
+    followed->arrive();
+  }
+
+  // ---- Between nodes
+
+  void act(const Caller& caller, pb::Flush& request) {
+    const auto flushed = std::make_shared<Gathering>(caller.answer);
+    for (const auto& [id, attachment] : caller.cache.registry.attachments()) {
+      if (attachment.node.pool_bytes != 0) gather(flushed, nodes_.at(id), request);
+    }
+    flushed->arrive();
+  }
+
+  template <class Request>
+  void act(const Caller& caller, Request& request) {
+    const Registry& registry = caller.cache.registry;
+    pb::Address& address = *request.mutable_context()->mutable_address();
+    const NodeId to =
+        address.to() != 0 ? address.to() : registry.home_for(caller.node.profile, address.chain());
+    if (to == 0) {
+      caller.answer(outcome(Status(Code::no_space, "no node of the cluster has a pool for it")));
+    } else if (!registry.attachments().contains(to)) {
+      caller.answer(failure(Code::unreachable));
+    } else {
+      *address.mutable_from() = messages::contact_of(caller.node.profile);
+      ask(nodes_.at(to).peer, std::move(request), [answer = caller.answer](pb::Outcome& passed) {
+        // The caller would take that for this leader's own word.
+        const bool is_stale = messages::status_of(passed).code() == Code::not_leader;
+        answer(is_stale ? failure(Code::unreachable) : std::move(passed));
+      });
+    }
+  }
+
+  std::map<Key, Cache> caches_;
+  std::uint64_t term_ = 0;
+};
+
+}  // namespace
+
+messages::LeaderActor spawn_leader(caf::actor_system& system, MemberPointer member,
+                                   std::function<void(const caf::node_id&)> hang_up) {
+  return system.spawn<Leader>(std::move(member), std::move(hang_up));
+}
+
+}  // namespace kvactor::actors

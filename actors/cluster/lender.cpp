@@ -1,0 +1,290 @@
+#include <list>
+#include <map>
+
+#include "actors/actor.hpp"
+#include "actors/cluster/member.hpp"
+#include "core/cluster/credits.hpp"
+#include "core/cluster/parcels.hpp"
+#include "core/tally.hpp"
+
+namespace kvactor::actors {
+namespace {
+
+using core::cluster::NodeId;
+using messages::Leased;
+using messages::outcome;
+
+/// Keeps blocks pinned for other nodes, within their credits, and has them sent on request.
+///
+/// A loan ends with its return, with its borrower, or soon after its deadline. A reader that goes
+/// on past that finds the generations changed.
+class Lender final : public Actor<messages::LenderActor> {
+ public:
+  Lender(caf::actor_config& config, MemberPointer member)
+      : Actor(config, "lender"),
+        member_(std::move(member)),
+        credits_(member_->memory->bytes().size()) {}
+
+ private:
+  /// The borrower and its number for the loan. A consignment is for whoever asks, which is node 0.
+  using Name = std::pair<NodeId, std::uint64_t>;
+
+  struct Loan {
+    Name name;
+    messages::CachePointer cache;
+    /// Its first lease has this id, and its expiry too.
+    std::uint64_t id = 0;
+    core::Time expiry;
+    std::uint64_t credit_bytes = 0;
+
+    // Until it is answered.
+    pb::Lend request{};
+    std::optional<Reply<>> answer{};
+    std::vector<core::Item> asked{};
+    core::LeaseId fetch = 0;
+
+    /// A grant for each lease, apart from one that is still being asked for.
+    std::vector<core::LeaseId> leases{};
+    std::vector<core::Grant> grants{};
+    core::Grant whole{};
+    std::size_t sends = 0;
+    std::string fabric_address{};
+    bool has_ended = false;
+  };
+  using LoanPointer = std::shared_ptr<Loan>;
+
+  behavior_type make_behavior() override {
+    return {
+        [this](messages::Borrow& order) {
+          lend(std::move(order), reply());
+          return Reply<>::later();
+        },
+        [this](messages::Consign& order) {
+          Loan& loan = *open({0, order.loan}, std::move(order.cache), order.deadline);
+          loan.leases = {order.lease};
+          loan.whole = std::move(order.grant);
+        },
+        [this](const pb::Ship& request) {
+          ship(request, reply());
+          return Reply<>::later();
+        },
+        [this](const pb::Return& request) {
+          take_back(find(request), reply());
+          return Reply<>::later();
+        },
+        [this](messages::Recall order) { recall(order.node); },
+        [this](messages::Tick) { expire(); },
+    };
+  }
+
+  void on_exit() override {
+    waiting_.clear();
+    by_name_.clear();
+    by_id_.clear();
+  }
+
+  LoanPointer open(Name name, messages::CachePointer cache, core::Time deadline) {
+    const auto loan = std::make_shared<Loan>(
+        Loan{name, std::move(cache), member_->fresh_id(), deadline + member_->timeout});
+    by_name_[name] = by_id_[loan->id] = loan;
+    expiries_.add(loan->id, loan->expiry);
+    arm(expiries_);
+    return loan;
+  }
+
+  template <class Request>
+  LoanPointer find(const Request& request) {
+    auto found = by_name_.find({messages::sender_of(request).node(), request.loan()});
+    if (found == by_name_.end()) found = by_name_.find({0, request.loan()});
+    return found == by_name_.end() ? nullptr : found->second;
+  }
+
+  // ---- Lending
+
+  void lend(messages::Borrow order, const Reply<>& answer) {
+    const auto items = messages::items_of(order.request);
+    if (items.empty() || find(order.request)) return answer(messages::malformed());
+    const LoanPointer loan =
+        open({messages::sender_of(order.request).node(), order.request.loan()}, order.cache,
+             core::deadline_after(now(), messages::remaining(order.request.context())));
+    const auto leading = items.first(
+        core::cluster::leading_items(items, order.cache->part_bytes,
+                                     std::min(order.request.limit_bytes(), credits_.loan_bytes())));
+    loan->asked.assign(leading.begin(), leading.end());
+    loan->request = std::move(order.request);
+    loan->answer = answer;
+    waiting_.push_back(loan);
+    admit();
+  }
+
+  /// Oldest first, but a node that is out of credit holds up no other.
+  void admit() {
+    std::erase_if(waiting_, [this](const LoanPointer& loan) {
+      if (loan->has_ended) return true;
+      const std::uint64_t bytes = core::cluster::bytes_of(loan->asked, loan->cache->part_bytes);
+      if (!credits_.try_take(loan->name.first, bytes)) return false;
+      loan->credit_bytes = bytes;
+      // By way of the actor that applies removals, so that it overtakes none.
+      pb::Admit admit;
+      admit.set_epoch(loan->request.epoch());
+      ask(loan->cache->meta_lookup, std::move(admit), [this, loan](pb::Outcome& admitted) {
+        if (goes_on(loan, messages::status_of(admitted).code())) pin(loan);
+      });
+      return true;
+    });
+  }
+
+  bool goes_on(const LoanPointer& loan, Code code) {
+    if (code != Code::ok) end(loan, code);
+    return !loan->has_ended;
+  }
+
+  void pin(const LoanPointer& loan) {
+    loan->leases = {loan->id};
+    loan->fetch = member_->fresh_id();
+    ask<Leased>(member_->storage,
+                messages::Pin{loan->request.context(), loan->id, loan->cache->id,
+                              loan->request.epoch(), loan->asked, loan->fetch},
+                [this, loan](Leased& leased) {
+                  if (!goes_on(loan, leased.code)) return;
+                  loan->grants.push_back(std::move(leased.grant));
+                  collect(loan, leased.fetching.size());
+                });
+  }
+
+  /// What is on this node's disk comes into its pool first.
+  void collect(const LoanPointer& loan, std::size_t missing) {
+    if (missing == 0) return hand_out(*loan);
+    loan->leases.push_back(member_->fresh_id());
+    ask<Leased>(member_->storage,
+                messages::Collect{loan->request.context(), loan->fetch, loan->leases.back()},
+                [this, loan, missing](Leased& leased) {
+                  if (!goes_on(loan, leased.code)) return;
+                  loan->grants.push_back(std::move(leased.grant));
+                  collect(loan, missing - leased.fetched.size());
+                });
+  }
+
+  void hand_out(Loan& loan) {
+    loan.fetch = 0;
+    loan.whole = core::cluster::merged(loan.grants);
+    std::vector<Code> codes(loan.asked.size(), Code::miss);
+    for (const core::Item& item : loan.whole.items) {
+      codes[core::index_of(loan.asked, item)] = Code::ok;
+    }
+    pb::Outcome lent = outcome(codes);
+    if (messages::sender_of(loan.request).host() == member_->profile.host) {
+      *lent.mutable_whereabouts() = messages::to_message(
+          core::cluster::Whereabouts::of(loan.whole, member_->memory->bytes()));
+    }
+    (*std::exchange(loan.answer, std::nullopt))(std::move(lent));
+  }
+
+  void ship(const pb::Ship& request, const Reply<>& answer) {
+    const LoanPointer loan = find(request);
+    if (!loan) return answer(outcome(core::explained(Code::unreachable)));
+    const std::uint64_t end = std::uint64_t{request.first_item()} + request.item_count();
+    if (!member_->fabric.actor || end > loan->whole.items.size()) {
+      return answer(messages::malformed());
+    }
+    ++loan->sends;
+    loan->fabric_address = request.fabric_address();
+    ask(member_->fabric.actor,
+        messages::Send{request.fabric_address(), request.ticket(),
+                       core::cluster::parcels_of(loan->whole, request.first_item(),
+                                                 request.item_count(), loan->cache->part_bytes)},
+        [this, loan, answer](pb::Outcome& sent) {
+          answer(std::move(sent));
+          if (--loan->sends == 0 && loan->has_ended) close(loan);
+        });
+    member_->fabric.wake();
+  }
+
+  // ---- Ending
+
+  void take_back(const LoanPointer& loan, const Reply<>& answer) {
+    if (!loan || loan->answer) {
+      if (loan) end(loan, Code::cancelled);
+      return answer(outcome(core::explained(Code::unreachable)));
+    }
+    // Its reader may have every byte before the fabric has heard so.
+    loan->answer = answer;
+    end(loan, Code::ok);
+  }
+
+  void recall(std::optional<NodeId> node) {
+    for (const auto& [id, loan] : std::map(by_id_)) {
+      if (!node || loan->name.first == *node) call_in(loan);
+    }
+  }
+
+  void expire() {
+    for (const std::uint64_t id : expiries_.take_due(now())) {
+      if (const auto found = by_id_.find(id); found != by_id_.end()) {
+        call_in(LoanPointer(found->second));
+      }
+    }
+    arm(expiries_);
+  }
+
+  void call_in(const LoanPointer& loan) {
+    if (loan->sends != 0) {
+      caf::anon_send(member_->fabric.actor, messages::HangUp{loan->fabric_address});
+      member_->fabric.wake();
+    }
+    end(loan, Code::unreachable);
+  }
+
+  /// Unless `code` is ok, whoever waits for an answer gets it now.
+  void end(const LoanPointer& loan, Code code) {
+    if (code != Code::ok && loan->answer) {
+      (*std::exchange(loan->answer, std::nullopt))(outcome(core::explained(code)));
+    }
+    if (std::exchange(loan->has_ended, true)) return;
+    by_name_.erase(loan->name);
+    if (loan->sends == 0) close(loan);
+  }
+
+  void close(const LoanPointer& loan) {
+    by_id_.erase(loan->id);
+    expiries_.erase(loan->id, loan->expiry);
+    if (loan->fetch != 0) caf::anon_send(member_->storage, messages::release_of(loan->fetch));
+    const auto codes = std::make_shared<std::vector<Code>>(loan->whole.items.size(), Code::ok);
+    for (std::size_t lease = 0; lease < loan->leases.size(); ++lease) {
+      ask(member_->storage, messages::release_of(loan->leases[lease]),
+          [loan, lease, codes](pb::Outcome& released) {
+            if (!loan->answer) return;
+            note_voided(*loan, lease, messages::codes_of(released), *codes);
+            if (lease + 1 == loan->leases.size()) (*loan->answer)(outcome(*codes));
+          });
+    }
+    if (loan->credit_bytes != 0) credits_.give_back(loan->name.first, loan->credit_bytes);
+    admit();
+  }
+
+  /// A consignment has no grants, since its slots were never stored.
+  static void note_voided(const Loan& loan, std::size_t lease, const std::vector<Code>& released,
+                          std::vector<Code>& codes) {
+    if (lease >= loan.grants.size()) return;
+    for (std::size_t i = 0; i < released.size(); ++i) {
+      codes[core::index_of(loan.whole.items, loan.grants[lease].items[i])] = released[i];
+    }
+  }
+
+  const MemberPointer member_;
+  core::cluster::Credits credits_;
+  /// Those that have not ended.
+  std::map<Name, LoanPointer> by_name_;
+  /// And those that are still being sent.
+  std::map<std::uint64_t, LoanPointer> by_id_;
+  std::list<LoanPointer> waiting_;
+  core::Deadlines expiries_;
+};
+
+}  // namespace
+
+messages::LenderActor spawn_lender(caf::actor_system& system, MemberPointer member) {
+  return system.spawn<Lender>(std::move(member));
+}
+
+}  // namespace kvactor::actors

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "actors/network.hpp"
+#include "actors/order.hpp"
+#include "actors/spawn.hpp"
+#include "messages/cluster.hpp"
+
+// What the actors of a node in a cluster share, and how each is started. Each is defined in the
+// file of its name.
+
+namespace kvactor::actors {
+
+/// The fabric's actor sleeps on its device, so whoever sends it a message then calls `wake`.
+struct FabricPort {
+  /// Null in a cluster of one host.
+  messages::FabricActor actor;
+  std::function<void()> wake;
+};
+
+struct Member {
+  core::cluster::Profile profile;
+  std::string cluster;
+  /// `timeouts.peer`.
+  Duration timeout{};
+  /// The pool, or the staging of a node without one.
+  std::shared_ptr<core::PoolMemory> memory;
+  std::shared_ptr<core::Counters> counters;
+  std::shared_ptr<core::Copier> copier;
+  /// Any thread may call these two.
+  std::function<std::uint64_t()> fresh_id;
+  std::function<void(const std::string&)> warn;
+
+  messages::StorageActor storage;
+  /// Every request to another node goes here.
+  messages::LeaderPeer leader;
+  FabricPort fabric;
+  /// For what is too long for the scheduler: copying deposits, and opening caches.
+  messages::WorkerActor worker;
+
+  [[nodiscard]] bool has_pool() const { return profile.pool_bytes != 0; }
+  /// Not used before by any node.
+  [[nodiscard]] std::uint64_t random_id() const {
+    return core::cluster::mix(profile.id, fresh_id());
+  }
+};
+using MemberPointer = std::shared_ptr<const Member>;
+
+/// What a cache's `Route` has besides in a cluster.
+struct ClusterRoute {
+  MemberPointer member;
+  messages::CachePointer cache;
+  messages::MembershipActor membership;
+  messages::LenderActor lender;
+
+  /// For a request through the leader to this node.
+  [[nodiscard]] pb::Context to_node(pb::Context context, core::cluster::NodeId node) const {
+    return messages::addressed(std::move(context), cache->identity, node);
+  }
+  /// For one to the node that keeps this chain for writers without a pool.
+  [[nodiscard]] pb::Context to_home(pb::Context context, const core::Selection& chain) const {
+    context = to_node(std::move(context), 0);
+    const Key last = chain.last_key();
+    context.mutable_address()->set_chain(core::cluster::mix(last.high, last.low));
+    return context;
+  }
+};
+
+messages::LeaderPeer spawn_leader_peer(caf::actor_system& system, Duration timeout);
+messages::NodePeer spawn_node_peer(caf::actor_system& system, Duration timeout);
+
+messages::LeaderActor spawn_leader(caf::actor_system& system, MemberPointer member,
+                                   std::function<void(const caf::node_id&)> hang_up);
+
+/// Opens a cache that another node has named, if it can. It runs on the member's worker.
+using OpenCache = std::function<void(const Key& identity, const std::vector<std::uint64_t>& parts)>;
+
+messages::MembershipActor spawn_membership(caf::actor_system& system, MemberPointer member,
+                                           std::shared_ptr<Network> network,
+                                           messages::LenderActor lender, OpenCache open_cache);
+
+messages::MemberLookupActor spawn_member_lookup(caf::actor_system& system, LookupSetup setup,
+                                                MemberPointer member, const Key& identity,
+                                                std::vector<std::uint64_t> part_bytes,
+                                                core::cluster::History history);
+
+messages::LenderActor spawn_lender(caf::actor_system& system, MemberPointer member);
+
+/// Of `member`, it uses the leader, the counters and `warn`.
+FabricPort spawn_fabric(caf::actor_system& system, Placement placement, const Member& member,
+                        std::unique_ptr<core::cluster::Fabric> device);
+
+/// Gets these items of a load from other nodes.
+messages::BorrowerActor spawn_borrower(const Order& order, std::vector<core::Item> items);
+
+/// It takes one request, and ends.
+caf::typed_actor<messages::Answers<pb::Deposit>> spawn_deposit(caf::actor_system& system,
+                                                               ClusterRoute route);
+
+}  // namespace kvactor::actors

@@ -1,0 +1,210 @@
+#include <map>
+
+#include "actors/cluster/uplink.hpp"
+#include "core/tally.hpp"
+
+namespace kvactor::actors {
+namespace {
+
+using messages::CachePointer;
+using messages::Mapped;
+
+/// A node's door to its cluster. It keeps the link to the leader, hands what comes over it to the
+/// actor that it is for, and keeps the pools of the node's neighbours mapped.
+class Membership final : public Uplink {
+ public:
+  Membership(caf::actor_config& config, MemberPointer member, std::shared_ptr<Network> network,
+             messages::LenderActor lender, OpenCache open_cache)
+      : Uplink(config, std::move(member), std::move(network)),
+        lender_(std::move(lender)),
+        open_cache_(std::move(open_cache)) {}
+
+ private:
+  struct Neighbour {
+    std::shared_ptr<core::PoolMemory> pool;
+    std::vector<Reply<Mapped>> waiting;
+  };
+
+  template <class Request>
+  auto from_leader() {
+    return [this](Request& request) {
+      const Reply<> answer = reply();
+      if (is_current(request.context())) {
+        serve(request, answer);
+      } else {
+        answer(messages::outcome(core::explained(Code::not_leader)));
+      }
+      return Reply<>::later();
+    };
+  }
+
+  behavior_type make_behavior() override {
+    start();
+    return {
+        from_leader<pb::Ping>(),
+        from_leader<pb::Roster>(),
+        from_leader<pb::Offer>(),
+        from_leader<pb::Sync>(),
+        from_leader<pb::Found>(),
+        from_leader<pb::Protect>(),
+        from_leader<pb::Served>(),
+        from_leader<pb::Flush>(),
+        from_leader<pb::Lend>(),
+        from_leader<pb::Ship>(),
+        from_leader<pb::Return>(),
+        from_leader<pb::Deposit>(),
+        from_leader<pb::Claim>(),
+        from_leader<pb::Filled>(),
+        from_leader<pb::Finish>(),
+        from_leader<pb::Abort>(),
+        [this](const messages::Share& shared) {
+          caches_[shared.cache->identity] = shared.cache;
+          caf::anon_send(shared.cache->meta_lookup, messages::Linked{state()});
+        },
+        [this](messages::MapPool request) {
+          map_pool(request.node, reply<Mapped>());
+          return Reply<Mapped>::later();
+        },
+        [this](messages::AwaitLeader request) {
+          await_leader(request.patience, reply());
+          return Reply<>::later();
+        },
+        [this](messages::Depart) {
+          depart(reply());
+          return Reply<>::later();
+        },
+        [](const messages::Call& call) { call.function(); },
+    };
+  }
+
+  void on_exit() override {
+    Uplink::on_exit();
+    caches_.clear();
+    offers_.clear();
+    neighbours_.clear();
+    open_cache_ = nullptr;
+  }
+
+  [[nodiscard]] std::size_t caches() const override { return caches_.size(); }
+
+  void linked(messages::Linked::State state) override {
+    for (const auto& [identity, cache] : caches_) {
+      caf::anon_send(cache->meta_lookup, messages::Linked{state});
+    }
+    if (state == messages::Linked::State::joined) return;
+    caf::anon_send(lender_, messages::Recall{});
+    neighbours_.clear();
+  }
+
+  /// The memory of a neighbour that has died is freed only when nobody maps it.
+  void gone(NodeId node) override {
+    neighbours_.erase(node);
+    caf::anon_send(lender_, messages::Recall{node});
+    pb::Orphaned notice;
+    notice.set_root(node);
+    for (const auto& [identity, cache] : caches_) caf::anon_send(cache->session, notice);
+  }
+
+  void map_pool(NodeId node, const Reply<Mapped>& answer) {
+    if (node == member_->profile.id) return answer({member_->memory});
+    if (state() != messages::Linked::State::joined) return answer({});
+    Neighbour& neighbour = neighbours_[node];
+    if (neighbour.pool) return answer({neighbour.pool});
+    neighbour.waiting.push_back(answer);
+    if (neighbour.waiting.size() != 1) return;
+    using Pool = Result<std::shared_ptr<core::PoolMemory>>;
+    network_->map_pool(node, in_turn<Pool>([this, node](const Pool& pool) {
+                         auto mapped = neighbours_.extract(node);
+                         if (!mapped) return;
+                         for (const auto& each : mapped.mapped().waiting) each({*pool});
+                         if (pool) neighbours_[node].pool = *pool;
+                       }));
+  }
+
+  static void serve(pb::Ping& /*request*/, const Reply<>& answer) { answer({}); }
+
+  void serve(pb::Roster& roster, const Reply<>& answer) {
+    answer({});
+    hear(roster);
+  }
+
+  void serve(pb::Offer& offer, const Reply<>& answer) {
+    const Key identity = messages::cache_of(offer);
+    std::vector<std::uint64_t> parts(offer.part_bytes().begin(), offer.part_bytes().end());
+    if (!messages::are_valid_parts(parts)) return answer(messages::malformed());
+    offers_.emplace(identity, answer);
+    const auto opened = in_turn<>([this, identity] { answer_offers(identity); });
+    caf::anon_send(member_->worker, messages::Call{[open = open_cache_, identity, parts, opened] {
+                     open(identity, parts);
+                     opened();
+                   }});
+  }
+
+  void answer_offers(const Key& identity) {
+    const auto cache = caches_.find(identity);
+    while (const auto offer = offers_.extract(identity)) {
+      if (cache == caches_.end()) {
+        offer.mapped()({});
+      } else {
+        ask(cache->second->meta_lookup,
+            messages::make<pb::Await>(messages::context_for(member_->timeout)), offer.mapped());
+      }
+    }
+  }
+
+  template <class Request>
+  void serve(Request& request, const Reply<>& answer) {
+    const auto found = caches_.find(messages::cache_of(request));
+    if (found == caches_.end() || !messages::is_valid(request, found->second->part_bytes.size())) {
+      answer(messages::malformed());
+    } else {
+      hand_over(found->second, request, answer);
+    }
+  }
+
+  template <class Request>
+  void hand_over(const CachePointer& cache, Request& request, const Reply<>& answer) {
+    using messages::OneOf;
+    if constexpr (OneOf<Request, pb::Sync>) {
+      if (request.history().epoch() > *cache->epoch) {
+        pb::Outdated outdated;
+        outdated.set_epoch(request.history().epoch());
+        caf::anon_send(cache->session, std::move(outdated));
+      }
+      ask(cache->meta_lookup, std::move(request), answer);
+    } else if constexpr (OneOf<Request, pb::Found, pb::Protect, pb::Served, pb::Flush>) {
+      // Storage would take another node's operation for one of this node's.
+      request.mutable_context()->clear_operation_id();
+      request.set_cache(cache->id);
+      ask(member_->storage, std::move(request), answer);
+    } else if constexpr (OneOf<Request, pb::Lend>) {
+      ask(lender_, messages::Borrow{cache, std::move(request)}, answer);
+    } else if constexpr (OneOf<Request, pb::Ship, pb::Return>) {
+      ask(lender_, std::move(request), answer);
+    } else if constexpr (OneOf<Request, pb::Deposit>) {
+      ask(spawn_deposit(system(), {member_, cache, handle(), lender_}), std::move(request), answer);
+    } else if constexpr (OneOf<Request, pb::Abort>) {
+      caf::anon_send(cache->session, std::move(request));
+      answer({});
+    } else {
+      ask(cache->session, std::move(request), answer);
+    }
+  }
+
+  messages::LenderActor lender_;
+  OpenCache open_cache_;
+  std::map<Key, CachePointer> caches_;
+  std::multimap<Key, Reply<>> offers_;
+  std::map<NodeId, Neighbour> neighbours_;
+};
+
+}  // namespace
+
+messages::MembershipActor spawn_membership(caf::actor_system& system, MemberPointer member,
+                                           std::shared_ptr<Network> network,
+                                           messages::LenderActor lender, OpenCache open_cache) {
+  return system.spawn<Membership>(std::move(member), std::move(network), std::move(lender),
+                                  std::move(open_cache));
+}
+
+}  // namespace kvactor::actors

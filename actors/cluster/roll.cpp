@@ -1,0 +1,169 @@
+#include "actors/cluster/roll.hpp"
+
+#include <algorithm>
+
+#include "core/refusal.hpp"
+#include "core/tally.hpp"
+
+namespace kvactor::actors {
+namespace {
+
+using core::cluster::Absences;
+
+/// Nodes that come and go together are told of in one roster.
+constexpr Duration roll_call_pause = std::chrono::milliseconds(50);
+
+}  // namespace
+
+void Roll::Gathering::arrive(const pb::Outcome& answer) {
+  const std::uint64_t dropped_parts = sum_.dropped_parts() + answer.dropped_parts();
+  if (sum_.code() == 0) sum_ = answer;
+  sum_.set_dropped_parts(dropped_parts);
+  if (--missing_ == 0) std::exchange(then_, nullptr)(std::move(sum_));
+}
+
+Roll::Roll(caf::actor_config& config, MemberPointer member,
+           std::function<void(const caf::node_id&)> hang_up)
+    : Actor(config, "leader"), member_(std::move(member)), hang_up_(std::move(hang_up)) {}
+
+void Roll::on_exit() {
+  lead(false);
+  hang_up_ = nullptr;
+}
+
+void Roll::lead(bool leads) {
+  if (leads == leads_since_.has_value()) return;
+  if (leads) {
+    leads_since_ = now();
+    return;
+  }
+  leads_since_.reset();
+  pb::Roster last = roster();
+  last.set_is_last(true);
+  while (!nodes_.empty()) {
+    caf::anon_send(nodes_.begin()->second.peer, last);
+    drop(nodes_.begin()->first);
+  }
+  absences_ = {};
+  deposed();
+}
+
+Status Roll::check(const pb::Join& request) const {
+  if (request.protocol() != messages::protocol_version) {
+    return core::refuse(Code::incompatible, "it speaks protocol version {}, and this node {}",
+                        messages::protocol_version, request.protocol());
+  }
+  if (request.cluster() != member_->cluster) {
+    return core::refuse(Code::incompatible, R"(its cluster.name is "{}", and this node's "{}")",
+                        member_->cluster, request.cluster());
+  }
+  if (!leads_since_) return {Code::not_leader, "it does not lead now"};
+  return {};
+}
+
+pb::Outcome Roll::join(const pb::Join& request, const caf::strong_actor_ptr& membership) {
+  if (const Status status = check(request); !status) return messages::outcome(status);
+  const NodeId id = request.node().node();
+  const std::uint64_t link = request.context().address().link();
+  if (!membership || id == 0 || by_link_.contains(link)) return messages::malformed();
+
+  drop(id);
+  Node& node = nodes_[id] = {{id, request.node().host(), request.pool_bytes(), request.is_keeper()},
+                             link,
+                             spawn_node_peer(system(), member_->timeout),
+                             membership->node(),
+                             request.caches()};
+  by_link_[link] = id;
+  const auto on_loss = [this, self = handle(), link](bool was_silent) {
+    caf::anon_send(self, messages::Call{[this, link, was_silent] { lost(link, was_silent); }});
+  };
+  caf::anon_send(node.peer, messages::Connect<messages::RemoteNode>{
+                                caf::actor_cast<messages::RemoteNode>(membership), link, on_loss});
+
+  // Later, what a node remembers is older than what this leader knows.
+  if (now() < *leads_since_ + 2 * member_->timeout) {
+    for (const auto& absent : messages::unpack<Absences::Entry>(request.absent())) {
+      if (nodes_.contains(absent.node)) continue;
+      absences_.add(absent.node, core::deadline_after(now(), Duration(absent.remaining_ns)));
+    }
+  }
+  absences_.erase(id);
+  call_roll_soon();
+  joined(node);
+  return {};
+}
+
+void Roll::leave(const Node& node, const pb::Context& context, const Reply<>& answer) {
+  const bool is_own = node.profile.id == member_->profile.id;
+  drop(node.profile.id);
+  const auto told = std::make_shared<Gathering>([this, answer, is_own](const pb::Outcome&) {
+    if (is_own) lead(false);
+    answer({});
+  });
+  if (is_own) {
+    pb::Roster last = roster();
+    *last.mutable_context() = messages::shortened(context);
+    last.set_is_last(true);
+    for (const auto& [id, other] : nodes_) gather(told, other, last);
+  }
+  told->arrive();
+}
+
+void Roll::lost(std::uint64_t link, bool was_silent) {
+  const auto found = by_link_.find(link);
+  if (found == by_link_.end()) return;
+  const NodeId id = found->second;
+  // A link that was closed may have a successor by now.
+  if (was_silent) hang_up_(nodes_.at(id).address);
+  absences_.add(id, now() + Absences::span_for(was_silent, member_->timeout));
+  drop(id);
+}
+
+void Roll::drop(NodeId id) {
+  const auto dropped = nodes_.extract(id);
+  if (!dropped) return;
+  by_link_.erase(dropped.mapped().link);
+  caf::anon_send_exit(dropped.mapped().peer, caf::exit_reason::user_shutdown);
+  gone(id);
+  call_roll_soon();
+}
+
+Roll::Node* Roll::sender(const pb::Context& context) {
+  const auto found = by_link_.find(context.address().link());
+  return found == by_link_.end() ? nullptr : find(found->second);
+}
+
+Roll::Node* Roll::find(NodeId id) {
+  const auto found = nodes_.find(id);
+  return found == nodes_.end() ? nullptr : &found->second;
+}
+
+std::size_t Roll::unheard_nodes() {
+  const auto is_attaching = [](const auto& each) { return each.second.unattached != 0; };
+  return absences_.at(now()).size() +
+         static_cast<std::size_t>(std::ranges::count_if(nodes_, is_attaching));
+}
+
+void Roll::call_roll_soon() {
+  if (!leads_since_ || std::exchange(is_roll_call_due_, true)) return;
+  const messages::Call call{[this] {
+    is_roll_call_due_ = false;
+    next_roll_call_ = now() + roll_call_pause;
+    const pb::Roster all = roster();
+    for (const auto& [id, node] : nodes_) caf::anon_send(node.peer, all);
+  }};
+  if (now() >= next_roll_call_) {
+    caf::anon_send(handle(), call);
+  } else {
+    scheduled_anon_send(handle(), next_roll_call_, call);
+  }
+}
+
+pb::Roster Roll::roster() {
+  pb::Roster roster;
+  for (const auto& [id, node] : nodes_) roster.add_present(id);
+  roster.set_absent(messages::pack(absences_.at(now())));
+  return roster;
+}
+
+}  // namespace kvactor::actors

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <memory>
+
+#include "actors/actor.hpp"
+#include "actors/cluster/member.hpp"
+#include "core/cluster/absences.hpp"
+
+namespace kvactor::actors {
+
+/// The half of the leader that knows its nodes: who has joined, who is absent, and the peer actor
+/// for each.
+class Roll : public Actor<messages::LeaderActor> {
+ protected:
+  using NodeId = core::cluster::NodeId;
+
+  struct Node {
+    core::cluster::Profile profile;
+    std::uint64_t link = 0;
+    messages::NodePeer peer;
+    caf::node_id address;
+    /// Caches that it had open when it joined, and has not attached yet.
+    std::uint32_t unattached = 0;
+    bool is_hearing_of_hits = false;
+  };
+
+  /// Calls a function once each of its requests has been answered, with the first failure.
+  class Gathering {
+   public:
+    explicit Gathering(std::function<void(pb::Outcome)> then) : then_(std::move(then)) {}
+
+    void expect() { ++missing_; }
+    /// The one who began it arrives too, when all requests are sent.
+    void arrive(const pb::Outcome& answer = {});
+
+   private:
+    std::function<void(pb::Outcome)> then_;
+    pb::Outcome sum_;
+    std::size_t missing_ = 1;
+  };
+
+  Roll(caf::actor_config& config, MemberPointer member,
+       std::function<void(const caf::node_id&)> hang_up);
+
+  virtual void joined(Node& node) = 0;
+  virtual void gone(NodeId node) = 0;
+  /// This node no longer leads, and all others are gone.
+  virtual void deposed() = 0;
+
+  void lead(bool leads);
+  pb::Outcome join(const pb::Join& request, const caf::strong_actor_ptr& membership);
+  void leave(const Node& node, const pb::Context& context, const Reply<>& answer);
+  void on_exit() override;
+
+  /// Null if the sender of this request is none of this leader's nodes.
+  Node* sender(const pb::Context& context);
+  Node* find(NodeId id);
+  /// How many nodes may be serving blocks without this leader's knowledge.
+  std::size_t unheard_nodes();
+
+  template <class Request>
+  void gather(const std::shared_ptr<Gathering>& gathering, const Node& node, Request request) {
+    gathering->expect();
+    ask(node.peer, std::move(request), [gathering](pb::Outcome& one) { gathering->arrive(one); });
+  }
+
+  const MemberPointer member_;
+  std::map<NodeId, Node> nodes_;
+
+ private:
+  [[nodiscard]] Status check(const pb::Join& request) const;
+  void lost(std::uint64_t link, bool was_silent);
+  void drop(NodeId id);
+  void call_roll_soon();
+  pb::Roster roster();
+
+  std::function<void(const caf::node_id&)> hang_up_;
+  std::map<std::uint64_t, NodeId> by_link_;
+  core::cluster::Absences absences_;
+  /// Nothing while this node does not lead.
+  std::optional<core::Time> leads_since_;
+  core::Time next_roll_call_;
+  bool is_roll_call_due_ = false;
+};
+
+}  // namespace kvactor::actors

@@ -1,0 +1,220 @@
+#include "actors/cluster/uplink.hpp"
+
+#include "core/refusal.hpp"
+
+namespace kvactor::actors {
+namespace {
+
+using core::cluster::Absences;
+using core::cluster::Leadership;
+using State = messages::Linked::State;
+
+constexpr int beats_per_timeout = 4;
+constexpr Duration first_retry_pause = std::chrono::milliseconds(5);
+/// A shutdown waits this long for the leader to hear of it.
+constexpr Duration farewell_patience = std::chrono::milliseconds(400);
+
+}  // namespace
+
+Uplink::Uplink(caf::actor_config& config, MemberPointer member, std::shared_ptr<Network> network)
+    : Actor(config, "membership"),
+      member_(std::move(member)),
+      network_(std::move(network)),
+      retry_pause_(first_retry_pause) {}
+
+void Uplink::start() {
+  own_leader_ = spawn_leader(system(), member_, in_turn<const caf::node_id&>([this](auto& other) {
+                               if (network_ && other != node()) network_->disconnect(other);
+                             }));
+  network_->publish(caf::actor_cast<caf::strong_actor_ptr>(own_leader_));
+  beat();
+}
+
+void Uplink::on_exit() {
+  stop_network();
+  waiters_ = {};
+  caf::anon_send_exit(std::exchange(own_leader_, nullptr), caf::exit_reason::user_shutdown);
+}
+
+void Uplink::stop_network() {
+  if (network_) std::exchange(network_, nullptr)->stop();
+}
+
+State Uplink::state() const {
+  if (is_departing_) return State::closing;
+  return link_ != 0 ? State::joined : State::lost;
+}
+
+void Uplink::after(Duration pause, std::function<void()> then) {
+  scheduled_anon_send(handle(), now() + pause, messages::Call{std::move(then)});
+}
+
+/// A leader renews its claim at every beat. A node that has joined one only looks now and then.
+void Uplink::beat() {
+  if (is_departing_) return;
+  if (!has_joined_ || leadership_->is_mine || ++beats_ % beats_per_timeout == 0) elect();
+  if (member_->fabric.actor) {
+    caf::anon_send(member_->fabric.actor, messages::Beat{});
+    member_->fabric.wake();
+  }
+  if (alone_since_ && now() >= *alone_since_ + member_->timeout) {
+    alone_since_.reset();
+    has_warned_ = true;
+    member_->warn(failure_.message() + "; this node serves only its own blocks for now");
+  }
+  after(member_->timeout / beats_per_timeout, [this] { beat(); });
+}
+
+void Uplink::elect() {
+  if (is_departing_ || std::exchange(is_electing_, true)) return;
+  network_->elect(in_turn<Result<Leadership>>([this](const auto& found) { elected(found); }));
+}
+
+/// While the election is out of reach nobody else can win it, so the last word stands.
+void Uplink::elected(const Result<Leadership>& leadership) {
+  is_electing_ = false;
+  if (is_departing_) return;
+  if (leadership) {
+    if (leadership_ && (leadership_->is_mine != leadership->is_mine ||
+                        (!leadership->is_mine && leadership_->address != leadership->address))) {
+      drop_link(!leadership_->is_mine);
+    }
+    leadership_ = *leadership;
+    member_->counters->is_leader = leadership->is_mine;
+    caf::anon_send(own_leader_, messages::Lead{leadership->is_mine});
+  }
+  if (link_ != 0) return;
+  if (leadership_) {
+    connect();
+  } else {
+    fail(leadership.status());
+  }
+}
+
+void Uplink::connect() {
+  if (leadership_->is_mine) {
+    join(caf::actor_cast<caf::strong_actor_ptr>(own_leader_));
+    return;
+  }
+  if (std::exchange(is_connecting_, true)) return;
+  const auto connected = [this, address = leadership_->address](const auto& leader) {
+    is_connecting_ = false;
+    if (is_departing_) return;
+    if (link_ != 0 || leadership_->is_mine || leadership_->address != address) {
+      if (leader) network_->disconnect((*leader)->node());
+      elect();
+    } else if (leader) {
+      join(*leader);
+    } else {
+      fail(leader.status());
+    }
+  };
+  network_->connect(leadership_->address, in_turn<Result<caf::strong_actor_ptr>>(connected));
+}
+
+void Uplink::join(const caf::strong_actor_ptr& leader) {
+  link_ = member_->random_id();
+  leader_node_ = leader->node();
+  const std::string where = fmt::format("the leader at {}", leadership_->address);
+  const auto lost = [this, where, link = link_](bool was_silent) {
+    if (link != link_) return;
+    fail(core::refuse(Code::unreachable, "{} {}", where,
+                      was_silent ? "has stopped answering" : "has closed the link"),
+         was_silent);
+  };
+  caf::anon_send(member_->leader,
+                 messages::Connect<messages::RemoteLeader>{
+                     caf::actor_cast<messages::RemoteLeader>(leader), link_, in_turn<bool>(lost)});
+
+  pb::Join join;
+  join.set_protocol(messages::protocol_version);
+  join.set_cluster(member_->cluster);
+  *join.mutable_node() = messages::contact_of(member_->profile);
+  join.set_pool_bytes(member_->profile.pool_bytes);
+  join.set_is_keeper(member_->profile.is_keeper);
+  join.set_caches(static_cast<std::uint32_t>(caches()));
+  join.set_absent(messages::pack(absences_.at(now())));
+  request(member_->leader, caf::infinite, std::move(join), caf::strong_actor_ptr(ctrl()))
+      .then([this, where, link = link_](const pb::Outcome& answer) {
+        if (link != link_) return;
+        if (const Status status = messages::status_of(answer); !status) {
+          const bool is_final = status.code() == Code::incompatible;
+          fail(core::refuse(is_final ? status.code() : Code::unreachable,
+                            "{} did not admit this node: {}", where, status.message()));
+        } else if (!is_departing_) {
+          joined();
+        }
+      });
+}
+
+void Uplink::joined() {
+  has_joined_ = true;
+  member_->counters->has_leader = true;
+  retry_pause_ = first_retry_pause;
+  alone_since_.reset();
+  if (std::exchange(has_warned_, false)) member_->warn("this node has joined its cluster again");
+  linked(State::joined);
+  waiters_.wake(now());
+}
+
+void Uplink::fail(Status why, bool was_silent) {
+  drop_link(was_silent);
+  failure_ = std::move(why);
+  waiters_.wake(now());
+  // The beat takes over from the quick tries.
+  if (retry_pause_ < member_->timeout / beats_per_timeout) {
+    after(std::exchange(retry_pause_, retry_pause_ * 2), [this] { elect(); });
+  }
+}
+
+void Uplink::drop_link(bool was_silent) {
+  if (std::exchange(link_, 0) == 0) return;
+  caf::anon_send(member_->leader, messages::Disconnect{});
+  if (network_ && leader_node_ != node()) network_->disconnect(leader_node_);
+  if (std::exchange(has_joined_, false)) alone_since_ = now();
+  member_->counters->has_leader = false;
+  member_->counters->nodes.set(1);
+  for (const NodeId other : std::exchange(present_, {})) {
+    absences_.add(other, now() + Absences::span_for(was_silent, member_->timeout));
+  }
+  linked(state());
+}
+
+void Uplink::hear(const pb::Roster& roster) {
+  const std::set<NodeId> before =
+      std::exchange(present_, {roster.present().begin(), roster.present().end()});
+  for (const NodeId other : before) {
+    if (!present_.contains(other)) gone(other);
+  }
+  member_->counters->nodes.set(present_.size());
+  absences_ = {};
+  for (const auto& absent : messages::unpack<Absences::Entry>(roster.absent())) {
+    absences_.add(absent.node, core::deadline_after(now(), Duration(absent.remaining_ns)));
+  }
+  if (roster.is_last()) fail({Code::unreachable, "the leader has stepped down"});
+}
+
+void Uplink::await_leader(Duration patience, const Reply<>& answer) {
+  const auto is_decided = [this] {
+    return has_joined_ || failure_.code() == Code::bad_credential ||
+           failure_.code() == Code::incompatible;
+  };
+  waiters_.add(now() + patience, is_decided, [this, answer](bool /*is_ready*/) {
+    has_warned_ = !has_joined_;
+    answer(has_joined_ ? pb::Outcome() : messages::outcome(failure_));
+  });
+  after(patience, [this] { waiters_.wake(now()); });
+}
+
+void Uplink::depart(const Reply<>& answer) {
+  is_departing_ = true;
+  ask(member_->leader, messages::make<pb::Leave>(messages::context_for(farewell_patience)),
+      [this, answer](pb::Outcome&) {
+        link_ == 0 ? linked(State::closing) : drop_link(false);
+        member_->counters->is_leader = false;
+        stop_network();
+        answer({});
+      });
+}
+
+}  // namespace kvactor::actors

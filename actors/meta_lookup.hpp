@@ -1,0 +1,138 @@
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <iterator>
+
+#include "actors/actor.hpp"
+#include "core/directory.hpp"
+#include "core/disk/format.hpp"
+#include "core/limits.hpp"
+#include "core/match.hpp"
+#include "core/tally.hpp"
+
+namespace kvactor::actors {
+
+/// Owns the directory of what one node holds of one cache. Every answer is a hint: the holder has
+/// the last word.
+///
+/// Commits, removals and resets all reach storage from here, so it sees them in the order that the
+/// directory did, and nothing that was removed is published after all.
+template <class Handle>
+class MetaLookupBase : public Actor<Handle> {
+ protected:
+  using Done = std::function<void(pb::Outcome&)>;
+
+  MetaLookupBase(caf::actor_config& config, LookupSetup setup)
+      : Actor<Handle>(config, "meta_lookup"),
+        cache_(setup.cache),
+        storage_(std::move(setup.storage)),
+        directory_(std::move(*setup.directory)),
+        epoch_(std::move(setup.epoch)) {}
+
+  [[nodiscard]] std::uint64_t epoch() const { return *epoch_; }
+
+  /// `parts` has a code for each item.
+  void answer_match(pb::Match& request, std::span<const Code> parts, const Reply<>& answer) {
+    Query query = request.query() == pb::Match::PREFIX ? Query::prefix() : Query::batch();
+    if (request.query() == pb::Match::SLIDING_WINDOW) {
+      query = Query::sliding_window(request.window_blocks());
+    }
+    const std::vector<Code> codes = core::match(messages::items_of(request), parts,
+                                                request.first_block(), request.end_block(), query);
+    answer(messages::outcome(codes));
+    protect_hits(request, codes);
+  }
+
+  pb::Outcome reserve_here(const pb::Reserve& request) {
+    if (request.epoch() != epoch()) return messages::outcome(core::explained(Code::voided));
+    return messages::outcome(directory_.reserve(request.write(), messages::items_of(request)));
+  }
+
+  pb::Outcome check(const pb::Check& request) {
+    return messages::outcome(directory_.check(request.write(), messages::items_of(request)));
+  }
+
+  void forget(const pb::Evicted& notice) {
+    directory_.forget(messages::unpack<core::Written>(notice.written()));
+  }
+
+  void commit_here(const pb::Commit& request, std::function<void(std::vector<Code>)> then) {
+    auto items = messages::unpack<core::Item>(request.items());
+    std::vector<Code> codes = messages::codes_of(request);
+    directory_.confirm(request.write(), items, codes);
+
+    auto publish = messages::make<pb::Publish>(request.context());
+    publish.set_write(request.write());
+    publish.set_lease(request.lease());
+    publish.set_codes(messages::pack(codes));
+    this->ask(storage_, std::move(publish),
+              [this, then = std::move(then), write = request.write(), items = std::move(items),
+               offered = std::move(codes)](pb::Outcome& published) {
+                std::vector<Code> stored = messages::codes_of(published);
+                stored.resize(items.size(), Code::internal_error);
+                directory_.settle(write, items, offered, stored);
+                then(std::move(stored));
+              });
+  }
+
+  /// `then` gets `ok` or `miss` for each item, once storage has applied it too.
+  void remove_here(const pb::Context& context, std::span<const core::Item> items, Done then) {
+    auto drop = messages::make<pb::Drop>(context, items);
+    drop.set_cache(cache_);
+    once_applied(std::move(drop), messages::outcome(directory_.remove(items)), std::move(then));
+  }
+
+  void reset_here(const pb::Context& context, core::disk::Epoch epoch, Done then) {
+    directory_.clear();
+    auto raise = messages::make<pb::RaiseEpoch>(context);
+    raise.set_cache(cache_);
+    raise.set_epoch(epoch.counter);
+    raise.set_epoch_id(epoch.id);
+    pb::Outcome raised;
+    raised.set_epoch(epoch.counter);
+    once_applied(std::move(raise), std::move(raised), std::move(then));
+    // Only now, so that storage hears of the epoch before it hears from any operation in it.
+    epoch_->store(epoch.counter);
+  }
+
+  const core::CacheId cache_;
+  messages::StorageActor storage_;
+  core::Directory directory_;
+
+ private:
+  /// Nobody waits for this, so it is left out rather than queued when storage is far behind.
+  void protect_hits(pb::Match& request, std::span<const Code> codes) {
+    if (unheard_items_ >= core::chain_items) return;
+    auto notice = messages::make<pb::Found>(request.context());
+    if (std::ranges::find(codes, Code::miss) == codes.end()) {
+      notice.mutable_items()->swap(*request.mutable_items());
+    } else {
+      std::vector<core::Item> hits;
+      std::ranges::copy_if(messages::items_of(request), std::back_inserter(hits),
+                           [&](const core::Item& item) {
+                             return codes[item.block - request.first_block()] == Code::ok;
+                           });
+      notice.set_items(messages::pack(hits));
+    }
+    if (notice.items().empty()) return;
+    const std::size_t weight = messages::weight_of(notice);
+    unheard_items_ += weight;
+    notice.set_cache(cache_);
+    this->ask(storage_, std::move(notice),
+              [this, weight](pb::Outcome&) { unheard_items_ -= weight; });
+  }
+
+  template <class Change>
+  void once_applied(Change change, pb::Outcome success, Done then) {
+    this->ask(storage_, std::move(change),
+              [then = std::move(then), success = std::move(success)](pb::Outcome& applied) mutable {
+                if (then) then(messages::status_of(applied).ok() ? success : applied);
+              });
+  }
+
+  std::shared_ptr<std::atomic<std::uint64_t>> epoch_;
+  std::size_t unheard_items_ = 0;
+};
+
+}  // namespace kvactor::actors

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <vector>
+
+#include "core/cluster/node.hpp"
+#include "core/deadlines.hpp"
+
+namespace kvactor::core::cluster {
+
+/// The nodes that have gone without a word, and may still be serving their own blocks. While there
+/// are any, a removal is incomplete. Each is forgotten after a while, since it may never return.
+class Absences {
+ public:
+  struct Entry {
+    NodeId node = 0;
+    std::int64_t remaining_ns = 0;
+  };
+
+  /// A node whose link was closed has died, or will be back at once. A silent one may be cut off.
+  static Duration span_for(bool was_silent, Duration peer_timeout) {
+    constexpr int timeouts_if_silent = 30;
+    return peer_timeout * (was_silent ? timeouts_if_silent : 1);
+  }
+
+  /// The first word on a node counts.
+  void add(NodeId node, Time until) { until_.emplace(node, until); }
+  void erase(NodeId node) { until_.erase(node); }
+
+  std::vector<Entry> at(Time now) {
+    std::erase_if(until_, [now](const auto& each) { return each.second <= now; });
+    std::vector<Entry> entries;
+    for (const auto& [node, until] : until_) entries.push_back({node, (until - now).count()});
+    return entries;
+  }
+
+ private:
+  std::map<NodeId, Time> until_;
+};
+
+}  // namespace kvactor::core::cluster

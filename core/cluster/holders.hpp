@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
+#include <absl/container/inlined_vector.h>
+#include <absl/functional/function_ref.h>
+
+#include "core/deadlines.hpp"
+#include "core/item.hpp"
+#include "core/key_table.hpp"
+#include "kvactor/result.hpp"
+
+namespace kvactor::core::cluster {
+
+/// The leader's directory of one cache: for each part, who holds it or who is writing it.
+///
+/// The parts of a chain have the same holders, so each points to a shared group, and any number of
+/// holders costs it four bytes. A holder that has retired counts for nothing at once, and `sweep`
+/// then frees its entries a little at a time.
+class Holders {
+ public:
+  /// Never reused.
+  using Holder = std::uint64_t;
+  using List = absl::InlinedVector<Holder, 4>;
+  /// Gets an item's index, `ok`, `being_written` or `miss`, and its holders. Returns whether to go
+  /// on.
+  using Visit = absl::FunctionRef<bool(std::size_t, Code, const List&)>;
+
+  explicit Holders(std::size_t parts) : by_part_(parts) {}
+
+  Holder enrol();
+  void retire(Holder holder);
+  [[nodiscard]] bool needs_sweep() const { return sweep_.has_value(); }
+  void sweep();
+
+  void apply(Holder holder, std::span<const Change> changes);
+  void look_up(std::span<const Item> items, Time now, Visit visit);
+
+  /// See `Directory::reserve`. A reservation ends at `expiry`, or when anybody holds the part.
+  std::vector<Code> reserve(Holder holder, WriteId write, std::span<const Item> items, Time now,
+                            Time expiry);
+  void release(Holder holder, WriteId write, std::span<const Item> items);
+  /// Ends reservations: `ok` if a part had one or has a holder, or `miss`. Holders withdraw their
+  /// own entries.
+  std::vector<Code> remove(std::span<const Item> items, Time now);
+
+  void clear();
+  [[nodiscard]] std::size_t entries() const;
+  [[nodiscard]] std::size_t groups() const { return ids_.size(); }
+
+ private:
+  using GroupId = std::uint32_t;
+  using Table = KeyTable<GroupId>;
+  static constexpr GroupId nobody = Table::vacant;
+
+  /// Holders in ascending order and no write, or one writer and its write.
+  using Members = std::pair<List, WriteId>;
+  struct Group {
+    Members members;
+    Time expiry;
+    std::size_t uses = 0;
+  };
+
+  [[nodiscard]] List live_holders(GroupId id) const;
+  [[nodiscard]] Code state(GroupId id, Time now) const;
+  /// The group must then be used, or it stays for ever.
+  GroupId intern(Members members);
+  /// False if the table has no memory to grow.
+  bool assign(Table& table, const Key& key, GroupId id);
+
+  std::vector<Table> by_part_;
+  std::deque<Group> groups_;
+  std::vector<GroupId> unused_;
+  absl::flat_hash_map<Members, GroupId> ids_;
+  absl::flat_hash_set<Holder> live_;
+  Holder last_holder_ = 0;
+  std::optional<Cursor> sweep_;
+  bool sweeps_again_ = false;
+};
+
+}  // namespace kvactor::core::cluster

@@ -1,0 +1,114 @@
+#include "core/cluster/registry.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <tuple>
+
+namespace kvactor::core::cluster {
+
+bool Registry::attach(const Profile& node, std::uint64_t id, const History& history,
+                      std::uint64_t fresh_id) {
+  detach(node.id);
+  const Holders::Holder holder = holders_.enrol();
+  attachments_[node.id] = {node, id, holder};
+  profiles_[holder] = node;
+  const disk::Epoch before = history_.epoch;
+  const bool has_changed = history_.meet(history, fresh_id);
+  if (history_.epoch != before) holders_.clear();
+  return has_changed;
+}
+
+void Registry::detach(NodeId node) {
+  if (const auto detached = attachments_.extract(node)) {
+    holders_.retire(detached.mapped().holder);
+    profiles_.erase(detached.mapped().holder);
+  }
+}
+
+bool Registry::announce(NodeId node, std::uint64_t sequence, std::uint64_t epoch_id,
+                        std::span<const Change> changes) {
+  Attachment& attachment = attachments_.at(node);
+  if (sequence != attachment.next_sequence++) {
+    detach(node);
+    return false;
+  }
+  // Otherwise it has crossed a reset on the wire.
+  if (epoch_id == history_.epoch.id) holders_.apply(attachment.holder, changes);
+  return true;
+}
+
+std::vector<Code> Registry::look_up(std::span<const Item> items, Time now, bool stop_at_miss,
+                                    std::map<NodeId, std::vector<Item>>* used) {
+  std::vector<Code> codes(items.size(), Code::miss);
+  Holders::Holder last = 0;
+  std::vector<Item>* hits = nullptr;
+  holders_.look_up(items, now, [&](std::size_t i, Code code, const Holders::List& holders) {
+    codes[i] = code;
+    if (code != Code::ok) return !stop_at_miss;
+    if (used == nullptr) return true;
+    // One copy that stays is enough for the load that follows.
+    if (holders.front() != last) hits = &(*used)[profiles_.at(last = holders.front()).id];
+    hits->push_back(items[i]);
+    return true;
+  });
+  return codes;
+}
+
+Registry::Sources Registry::seek(const Profile& reader, std::span<const Item> items,
+                                 std::span<const NodeId> avoid, std::uint64_t salt, Time now) {
+  Sources sources{{}, std::vector<std::uint32_t>(items.size())};
+  const auto rank = [&](const Profile& node) {
+    return std::tuple(node.id == reader.id, node.host == reader.host, mix(salt, node.id));
+  };
+  const auto choose = [&](const Holders::List& holders) -> std::uint32_t {
+    const Profile* best = nullptr;
+    for (const Holders::Holder holder : holders) {
+      const Profile& node = profiles_.at(holder);
+      if (std::ranges::count(avoid, node.id) != 0) continue;
+      if (best == nullptr || rank(node) > rank(*best)) best = &node;
+    }
+    if (best == nullptr) return 0;
+    const auto index =
+        std::ranges::find(sources.nodes, best->id, &Profile::id) - sources.nodes.begin();
+    if (index == std::ssize(sources.nodes)) sources.nodes.push_back(*best);
+    return static_cast<std::uint32_t>(index) + 1;
+  };
+
+  Holders::List last;
+  std::uint32_t choice = 0;
+  holders_.look_up(items, now, [&](std::size_t i, Code /*code*/, const Holders::List& holders) {
+    if (holders != last) choice = choose(last = holders);
+    sources.choices[i] = choice;
+    return true;
+  });
+  return sources;
+}
+
+/// Weighted rendezvous hashing: a node that comes or goes moves only its own share of the chains.
+NodeId Registry::home_for(const Profile& writer, std::uint64_t chain) const {
+  NodeId home = 0;
+  std::tuple best(false, false, 0.0);
+  for (const auto& [id, attachment] : attachments_) {
+    const Profile& node = attachment.node;
+    if (node.pool_bytes == 0) continue;
+    const double uniform = std::ldexp(static_cast<double>((mix(chain, id) >> 12U) | 1U), -52);
+    const std::tuple rank(node.is_keeper, node.host == writer.host,
+                          static_cast<double>(node.pool_bytes) / -std::log(uniform));
+    if (rank <= best) continue;
+    best = rank;
+    home = id;
+  }
+  return home;
+}
+
+std::vector<Code> Registry::remove(std::span<const Item> items, Time now, std::uint64_t fresh_id) {
+  history_.remove({fresh_id, {items.begin(), items.end()}});
+  return holders_.remove(items, now);
+}
+
+void Registry::reset(std::uint64_t fresh_id) {
+  history_.raise(fresh_id);
+  holders_.clear();
+}
+
+}  // namespace kvactor::core::cluster

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <vector>
+
+#include "core/cluster/history.hpp"
+#include "core/cluster/holders.hpp"
+#include "core/cluster/node.hpp"
+
+namespace kvactor::core::cluster {
+
+/// All that the leader has of one cache. It is soft state: the nodes that attach rebuild it.
+class Registry {
+ public:
+  struct Attachment {
+    Profile node;
+    /// Chosen by the node, anew each time.
+    std::uint64_t id = 0;
+    Holders::Holder holder = 0;
+    std::uint64_t next_sequence = 0;
+  };
+
+  /// The answer to `seek`.
+  struct Sources {
+    std::vector<Profile> nodes;
+    /// For each item, an index into `nodes` plus one, or 0.
+    std::vector<std::uint32_t> choices;
+  };
+
+  Registry(std::vector<std::uint64_t> part_bytes, History history)
+      : part_bytes_(std::move(part_bytes)),
+        history_(std::move(history)),
+        holders_(part_bytes_.size()) {}
+
+  [[nodiscard]] const std::vector<std::uint64_t>& part_bytes() const { return part_bytes_; }
+  [[nodiscard]] const History& history() const { return history_; }
+  [[nodiscard]] const std::map<NodeId, Attachment>& attachments() const { return attachments_; }
+  [[nodiscard]] Holders& holders() { return holders_; }
+
+  /// Forgets what the node announced before. Returns whether the history has changed.
+  bool attach(const Profile& node, std::uint64_t id, const History& history,
+              std::uint64_t fresh_id);
+  void detach(NodeId node);
+
+  /// False after a gap in the node's stream, which detaches it.
+  bool announce(NodeId node, std::uint64_t sequence, std::uint64_t epoch_id,
+                std::span<const Change> changes);
+
+  /// `ok`, `being_written` or `miss` for each item. `used`, if given, gets the hits by holder.
+  std::vector<Code> look_up(std::span<const Item> items, Time now, bool stop_at_miss,
+                            std::map<NodeId, std::vector<Item>>* used);
+
+  /// Picks a holder for each item: the reader itself, one on its host, or any. `salt` decides among
+  /// equals, so that readers spread and one read goes to few nodes.
+  Sources seek(const Profile& reader, std::span<const Item> items, std::span<const NodeId> avoid,
+               std::uint64_t salt, Time now);
+
+  /// The node that keeps a chain for a writer without a pool, or 0. Keepers come first, then the
+  /// writer's host, and among those the chance is in proportion to the pool.
+  [[nodiscard]] NodeId home_for(const Profile& writer, std::uint64_t chain) const;
+
+  std::vector<Code> remove(std::span<const Item> items, Time now, std::uint64_t fresh_id);
+  void reset(std::uint64_t fresh_id);
+
+ private:
+  std::vector<std::uint64_t> part_bytes_;
+  History history_;
+  Holders holders_;
+  std::map<NodeId, Attachment> attachments_;
+  absl::flat_hash_map<Holders::Holder, Profile> profiles_;
+};
+
+}  // namespace kvactor::core::cluster

@@ -1,0 +1,210 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/cluster/devices.hpp"
+#include "messages/cluster_wire.hpp"
+#include "messages/interfaces.hpp"
+
+// The actors of a cluster, and their messages that never leave the process.
+
+namespace kvactor::messages {
+
+template <class... Requests>
+using AnswersAll = caf::typed_actor<Answers<Requests>...>;
+
+/// What the leader passes from one node to another.
+template <class Base>
+using WithPassed =
+    typename Base::template extend<Answers<pb::Ping>, Answers<pb::Protect>, Answers<pb::Served>,
+                                   Answers<pb::Flush>, Answers<pb::Lend>, Answers<pb::Ship>,
+                                   Answers<pb::Return>, Answers<pb::Deposit>, Answers<pb::Claim>,
+                                   Answers<pb::Filled>, Answers<pb::Finish>, Answers<pb::Abort>>;
+
+/// A node, as its leader sees it: the way to its meta lookup, session, storage and lender actors.
+using RemoteNode = WithPassed<AnswersAll<pb::Roster, pb::Offer, pb::Sync, pb::Found>>;
+
+/// The leader, as a node sees it: the meta lookup actor of the whole cluster.
+using RemoteLeader =
+    WithPassed<AnswersAll<pb::Leave, pb::Attach, pb::Announce, pb::Lookup, pb::Seek, pb::Reserve,
+                          pb::Unreserve, pb::Remove, pb::Reset>>::
+        extend<caf::replies_to<pb::Join, caf::strong_actor_ptr>::with<pb::Outcome>>;
+
+// ---- Peers
+
+/// Gives a peer actor its link, in the place of any that it had.
+template <class Remote>
+struct Connect {
+  Remote remote;
+  std::uint64_t link = 0;
+  /// Called once, unless the link is taken away first. Otherwise it was closed or refused.
+  std::function<void(bool was_silent)> lost;
+};
+struct Disconnect {};
+
+template <class Remote>
+using PeerActor =
+    typename Remote::template extend<caf::reacts_to<Connect<Remote>>, caf::reacts_to<Disconnect>,
+                                     caf::reacts_to<Tick>>;
+using LeaderPeer = PeerActor<RemoteLeader>;
+using NodePeer = PeerActor<RemoteNode>;
+
+// ---- The leader
+
+struct Lead {
+  bool leads = false;
+};
+
+using LeaderActor =
+    RemoteLeader::extend<caf::reacts_to<Lead>, caf::reacts_to<Call>, caf::reacts_to<Tick>>;
+
+// ---- A node's meta lookup actors
+
+struct Linked {
+  enum class State : std::uint8_t { joined, lost, closing };
+  State state = State::lost;
+};
+
+using MemberLookupActor =
+    MetaLookupActor::extend<caf::reacts_to<Linked>, Answers<pb::Sync>, Answers<pb::Seek>,
+                            Answers<pb::Admit>, Answers<pb::Await>, caf::reacts_to<Tick>>;
+
+/// A cache as the cluster's actors know it.
+struct SharedCache {
+  Key identity;
+  core::CacheId id = 0;
+  std::vector<std::uint64_t> part_bytes;
+  std::shared_ptr<const std::atomic<std::uint64_t>> epoch;
+  MemberLookupActor meta_lookup;
+  SessionActor session;
+};
+using CachePointer = std::shared_ptr<const SharedCache>;
+
+// ---- Membership
+
+struct Share {
+  CachePointer cache;
+};
+
+/// Asks for the pool of a node on this host.
+struct MapPool {
+  core::cluster::NodeId node = 0;
+};
+struct Mapped {
+  /// Null if that failed.
+  std::shared_ptr<core::PoolMemory> pool;
+};
+
+/// Answered when the node has joined, or with why it has not after this long.
+struct AwaitLeader {
+  Duration patience{};
+};
+
+/// Answered when the node has left the cluster for good.
+struct Depart {};
+
+using MembershipActor =
+    RemoteNode::extend<caf::reacts_to<Share>, caf::replies_to<MapPool>::with<Mapped>,
+                       Answers<AwaitLeader>, Answers<Depart>, caf::reacts_to<Call>>;
+
+// ---- The lender
+
+struct Borrow {
+  CachePointer cache;
+  pb::Lend request;
+};
+
+/// Makes a loan of slots that a save has filled, and hands their lease over.
+struct Consign {
+  CachePointer cache;
+  std::uint64_t loan = 0;
+  core::LeaseId lease = 0;
+  core::Grant grant;
+  core::Time deadline;
+};
+
+/// Ends the loans to a node, or to all.
+struct Recall {
+  std::optional<core::cluster::NodeId> node;
+};
+
+using LenderActor =
+    caf::typed_actor<Answers<Borrow>, caf::reacts_to<Consign>, Answers<pb::Ship>,
+                     Answers<pb::Return>, caf::reacts_to<Recall>, caf::reacts_to<Tick>>;
+
+// ---- The fabric
+
+/// Answered when the memory is no longer read.
+struct Send {
+  std::string address;
+  core::cluster::Fabric::Ticket ticket = 0;
+  std::vector<core::cluster::Fabric::Memory> parcels;
+};
+
+/// Has another node ship parcels. Answered when all have arrived and are checked, or when one has
+/// failed. `slots` lives until nothing can arrive any more.
+struct Receive {
+  pb::Ship request;
+  std::vector<core::cluster::Fabric::Memory> parcels;
+  std::shared_ptr<void> slots;
+};
+
+struct HangUp {
+  std::string address;
+};
+
+/// Comes four times in each `timeouts.peer`.
+struct Beat {};
+
+using FabricActor =
+    caf::typed_actor<Answers<Send>, Answers<Receive>, caf::reacts_to<HangUp>, caf::reacts_to<Beat>,
+                     caf::reacts_to<Call>, caf::reacts_to<Tick>>;
+
+// ---- A load's borrower
+
+/// Asks for the next blocks, and says that the last ones have been copied.
+struct Next {};
+
+struct Borrowed {
+  /// Items whose fate is now known, and a code for each.
+  std::vector<core::Item> settled;
+  std::vector<Code> codes;
+  bool has_more = false;
+  /// What to copy, if anything, and what keeps it in place.
+  core::Grant grant{};
+  std::shared_ptr<void> memory{};
+  /// Nothing is left to copy after it, and what was copied before is good.
+  bool is_last = false;
+  /// For a grant in another pool: whether what has been read from it so far is good.
+  std::function<bool()> is_intact{};
+};
+
+using BorrowerActor = caf::typed_actor<caf::replies_to<Next>::with<Borrowed>>;
+
+}  // namespace kvactor::messages
+
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Connect<kvactor::messages::RemoteLeader>)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Connect<kvactor::messages::RemoteNode>)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Disconnect)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Lead)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Linked)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Share)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::MapPool)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Mapped)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::AwaitLeader)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Depart)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Borrow)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Consign)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Recall)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Send)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Receive)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::HangUp)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Beat)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Next)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Borrowed)

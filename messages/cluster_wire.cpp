@@ -1,0 +1,87 @@
+#include "messages/cluster_wire.hpp"
+
+#include <algorithm>
+
+#include "core/limits.hpp"
+
+namespace kvactor::messages {
+
+using core::cluster::History;
+using core::cluster::Whereabouts;
+
+pb::History to_message(const History& history) {
+  pb::History message;
+  message.set_epoch(history.epoch.counter);
+  message.set_epoch_id(history.epoch.id);
+  message.mutable_ancestors()->Add(history.ancestors.begin(), history.ancestors.end());
+  message.set_base_count(history.base.count);
+  message.set_base_id(history.base.id);
+  for (const History::Removal& removal : history.removals) {
+    pb::History::Removal& added = *message.add_removals();
+    added.set_id(removal.id);
+    added.set_items(pack(removal.items));
+  }
+  return message;
+}
+
+History from_message(const pb::History& message) {
+  History history{{message.epoch(), message.epoch_id()},
+                  {message.ancestors().begin(), message.ancestors().end()},
+                  {message.base_count(), message.base_id()}};
+  for (const pb::History::Removal& removal : message.removals()) {
+    history.removals.push_back({removal.id(), unpack<core::Item>(removal.items())});
+  }
+  return history;
+}
+
+pb::Whereabouts to_message(const Whereabouts& where) {
+  pb::Whereabouts message;
+  message.set_extent_bytes(pack(where.extent_bytes));
+  message.set_extents(pack(where.extents));
+  return message;
+}
+
+Whereabouts from_message(const pb::Whereabouts& message) {
+  return {unpack<std::uint32_t>(message.extent_bytes()),
+          unpack<Whereabouts::Extent>(message.extents())};
+}
+
+pb::Context addressed(pb::Context context, const Key& cache, core::cluster::NodeId to) {
+  pb::Address& address = *context.mutable_address();
+  address.Clear();
+  address.set_cache_high(cache.high);
+  address.set_cache_low(cache.low);
+  address.set_to(to);
+  return context;
+}
+
+bool are_valid_items(const std::string& items, std::size_t parts) {
+  const std::span<const core::Item> all = items_in(items);
+  const auto is_known = [parts](const core::Item& item) {
+    return item.part < parts && item.block < core::max_keys;
+  };
+  return all.size_bytes() == items.size() && all.size() <= core::chain_items + core::max_parts &&
+         std::ranges::all_of(all, is_known) &&
+         std::ranges::adjacent_find(all, std::greater_equal(), core::position) == all.end();
+}
+
+bool are_valid_parts(std::span<const std::uint64_t> part_bytes) {
+  return !part_bytes.empty() && part_bytes.size() <= core::max_parts &&
+         std::ranges::min(part_bytes) != 0 && std::ranges::max(part_bytes) <= core::max_part_bytes;
+}
+
+bool is_valid(const pb::History& history, std::size_t parts) {
+  constexpr std::uint64_t far_from_overflow = std::uint64_t{1} << 62U;
+  return history.epoch() < far_from_overflow && history.base_count() < far_from_overflow &&
+         std::cmp_less_equal(history.removals_size(), History::max_removals) &&
+         std::ranges::all_of(history.removals(), [parts](const pb::History::Removal& removal) {
+           return are_valid_items(removal.items(), parts);
+         });
+}
+
+bool is_valid(const pb::Announce& announce, std::size_t parts) {
+  return std::ranges::all_of(unpack<core::Change>(announce.changes()),
+                             [parts](const core::Change& change) { return change.part < parts; });
+}
+
+}  // namespace kvactor::messages

@@ -1,0 +1,116 @@
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "core/cluster/history.hpp"
+#include "core/cluster/node.hpp"
+#include "core/cluster/whereabouts.hpp"
+#include "messages/cluster.pb.h"
+#include "messages/wire.hpp"
+
+// Between the plain types of `core/cluster` and messages, and the checks on what another node
+// sends.
+
+namespace kvactor::messages {
+
+inline constexpr std::uint32_t protocol_version = 1;
+
+pb::History to_message(const core::cluster::History& history);
+core::cluster::History from_message(const pb::History& message);
+pb::Whereabouts to_message(const core::cluster::Whereabouts& where);
+core::cluster::Whereabouts from_message(const pb::Whereabouts& message);
+
+inline pb::Contact contact_of(const core::cluster::Profile& node) {
+  pb::Contact contact;
+  contact.set_node(node.id);
+  contact.set_host(node.host);
+  return contact;
+}
+
+/// The context for a request about this cache: to the leader, or through it to a node.
+pb::Context addressed(pb::Context context, const Key& cache, core::cluster::NodeId to = 0);
+
+template <class Request>
+Key cache_of(const Request& request) {
+  return {request.context().address().cache_high(), request.context().address().cache_low()};
+}
+
+/// The node whose request the leader has passed on.
+template <class Request>
+const pb::Contact& sender_of(const Request& request) {
+  return request.context().address().from();
+}
+
+inline Duration remaining(const pb::Context& context) {
+  return Duration(std::max<std::int64_t>(context.remaining_ns(), 0));
+}
+
+/// For a request whose sender has something left to do if no answer comes.
+inline pb::Context shortened(pb::Context context) {
+  context.set_remaining_ns(std::max<std::int64_t>(context.remaining_ns() / 4 * 3, 1));
+  return context;
+}
+
+inline pb::Context context_for(Duration remaining) {
+  pb::Context context;
+  context.set_remaining_ns(remaining.count());
+  return context;
+}
+
+bool are_valid_items(const std::string& items, std::size_t parts);
+bool are_valid_parts(std::span<const std::uint64_t> part_bytes);
+bool is_valid(const pb::History& history, std::size_t parts);
+bool is_valid(const pb::Announce& announce, std::size_t parts);
+
+/// Whether a request about a cache of so many parts is safe to act on.
+template <class Request>
+bool is_valid(const Request& request, std::size_t parts) {
+  if constexpr (requires { request.history(); }) {
+    return is_valid(request.history(), parts);
+  } else if constexpr (requires { request.filled(); }) {
+    return is_valid(request.filled(), parts);
+  } else if constexpr (std::same_as<Request, pb::Filled>) {
+    return are_valid_items(request.items(), parts) && !request.items().empty();
+  } else if constexpr (requires { request.items(); }) {
+    return are_valid_items(request.items(), parts);
+  } else {
+    return true;
+  }
+}
+
+/// How many codes a successful answer may have.
+struct CodeCount {
+  std::size_t least = 0;
+  std::size_t most = SIZE_MAX;
+
+  [[nodiscard]] bool admits(const pb::Outcome& answer) const {
+    const std::size_t count = answer.codes().size() / sizeof(Code);
+    return answer.code() != 0 || (least <= count && count <= most);
+  }
+};
+
+template <class Request, class... Kinds>
+concept OneOf = (std::same_as<Request, Kinds> || ...);
+
+template <class Request>
+CodeCount code_count_for(const Request& request) {
+  if constexpr (OneOf<Request, pb::Lookup, pb::Reserve, pb::Remove, pb::Claim, pb::Filled>) {
+    return {items_of(request).size(), items_of(request).size()};
+  } else if constexpr (OneOf<Request, pb::Lend>) {
+    return {1, items_of(request).size()};
+  } else if constexpr (OneOf<Request, pb::Deposit>) {
+    return {1, items_of(request.filled()).size()};
+  } else {
+    return {};
+  }
+}
+
+inline pb::Outcome malformed() {
+  return outcome(Status(Code::internal_error, "a message between nodes was malformed"));
+}
+
+}  // namespace kvactor::messages

@@ -1,0 +1,71 @@
+#include "runtime/cluster_setup.hpp"
+
+#include <caf/actor_system.hpp>
+#include <caf/send.hpp>
+
+#include "backends/ucx.hpp"
+#include "runtime/network/network.hpp"
+
+namespace kvactor::detail {
+namespace {
+
+std::string ucx_parameter(const config::Settings& settings, const std::string& name) {
+  const auto parameters = settings.backends.parameters("UCX").value_or(Backends::Parameters());
+  const auto found = parameters.find(name);
+  return found == parameters.end() ? std::string() : found->second;
+}
+
+Status open_devices(caf::actor_system& system, const config::Settings& settings,
+                    const actors::Member& member, ClusterStandIns& devices) {
+  Result<OpenNetwork> opened = open_network(system, settings, member.profile.id, member.memory);
+  if (!opened) return opened.status();
+  devices.network = std::move(opened->network);
+  devices.host = opened->host;
+  if (settings.cluster.has_address()) {
+    devices.fabric = backends::make_ucx_fabric(
+        {ucx_parameter(settings, "device_list"), ucx_parameter(settings, "engine_config"),
+         std::move(opened->interface_address), member.memory, member.warn});
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<std::unique_ptr<ClusterActors>> ClusterActors::start(
+    caf::actor_system& system, actors::Placement placement, const config::Settings& settings,
+    actors::Member member, ClusterStandIns devices, actors::OpenCache open_cache) {
+  if (!devices.network) {
+    if (Status status = open_devices(system, settings, member, devices); !status) return status;
+  }
+  member.profile.host = devices.host;
+  member.profile.pool_bytes = settings.memory.size_bytes;
+  member.profile.is_keeper = settings.cluster.is_keeper;
+  member.cluster = settings.cluster.name.value_or("default");
+  member.timeout = settings.timeouts.peer;
+  member.leader = actors::spawn_leader_peer(system, member.timeout);
+  member.worker = actors::spawn_worker(system, placement, "cluster_worker");
+  if (devices.fabric) {
+    member.fabric = actors::spawn_fabric(system, placement, member, std::move(devices.fabric));
+  }
+
+  auto started = std::make_unique<ClusterActors>();
+  started->member = std::make_shared<const actors::Member>(std::move(member));
+  started->lender = actors::spawn_lender(system, started->member);
+  started->membership = actors::spawn_membership(
+      system, started->member, std::move(devices.network), started->lender, std::move(open_cache));
+  return started;
+}
+
+ClusterActors::~ClusterActors() {
+  if (!member) return;
+  constexpr auto reason = caf::exit_reason::user_shutdown;
+  caf::anon_send_exit(membership, reason);
+  caf::anon_send_exit(lender, reason);
+  caf::anon_send_exit(member->leader, reason);
+  caf::anon_send_exit(member->worker, reason);
+  if (!member->fabric.actor) return;
+  caf::anon_send_exit(member->fabric.actor, reason);
+  member->fabric.wake();
+}
+
+}  // namespace kvactor::detail
