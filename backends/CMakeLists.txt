@@ -3,3 +3,5 @@ kvactor_library(backends
     fork.cpp host_copy.cpp memory_limit.cpp posix_file.cpp posix_folder.cpp readable.cpp
     shared_memory.cpp uring.cpp
   LINK kvactor_core PkgConfig::uring)
+
+add_subdirectory(etcd)

@@ -8,7 +8,7 @@ build_packages=(g++ cmake ninja-build ccache pkgconf libcaf-dev libprotobuf-dev 
   libfmt-dev libabsl-dev libssl-dev libtomlplusplus-dev nlohmann-json3-dev libcli11-dev
   libisal-dev liburing-dev libucx-dev libcpp-httplib-dev)
 # Debian 13 has Catch2's headers in libcatch2-dev, and Debian 12 in catch2.
-test_packages=("${build_packages[@]}" 'libcatch2-dev|catch2' etcd-server iproute2)
+test_packages=("${build_packages[@]}" 'libcatch2-dev|catch2' etcd-server iproute2 openssl)
 
 say() { echo "dev: $*" >&2; }
 

@@ -21,6 +21,7 @@ endfunction()
 
 add_subdirectory(core)
 add_subdirectory(backends)
+add_subdirectory(etcd)
 add_subdirectory(threads)
 add_subdirectory(config)
 add_subdirectory(runtime)
