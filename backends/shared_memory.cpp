@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "backends/fork.hpp"
@@ -24,13 +25,73 @@ using core::page_bytes;
 constexpr int advice_populate_write = 23;
 constexpr int advice_collapse = 25;
 
+/// A memfd in memory, with its huge pages, and left out of forked children and core dumps.
+class Mapping {
+ public:
+  Mapping() = default;
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+  ~Mapping() {
+    if (!reserved_.empty()) munmap(reserved_.data(), reserved_.size());
+  }
+
+  /// Returns null, or the call that failed and set `errno`.
+  const char* map(const ForkGuard& /*held*/, int descriptor, std::size_t size_bytes,
+                  int protection) {
+    // Huge pages need an aligned address, which takes a larger reservation to find.
+    std::size_t space_bytes = size_bytes + huge_page_bytes;
+    void* start = mmap(nullptr, space_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED) return "mmap";
+    reserved_ = {static_cast<std::byte*>(start), space_bytes};
+    std::align(huge_page_bytes, size_bytes, start, space_bytes);
+    if (mmap(start, size_bytes, protection, MAP_SHARED | MAP_FIXED, descriptor, 0) == MAP_FAILED) {
+      return "mmap";
+    }
+    bytes_ = {static_cast<std::byte*>(start), size_bytes};
+    if (madvise(reserved_.data(), reserved_.size(), MADV_DONTFORK) != 0) return "madvise";
+    madvise(start, size_bytes, MADV_DONTDUMP);
+    madvise(start, size_bytes, MADV_HUGEPAGE);
+    return nullptr;
+  }
+
+  [[nodiscard]] std::span<std::byte> bytes() const { return bytes_; }
+
+ private:
+  std::span<std::byte> reserved_;
+  std::span<std::byte> bytes_;
+};
+
+class BorrowedMemory final : public core::PoolMemory {
+ public:
+  Status map(int descriptor) {
+    // Reading past the end of a file that has shrunk raises SIGBUS.
+    const int seals = fcntl(descriptor, F_GET_SEALS);
+    struct stat status {};
+    if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || fstat(descriptor, &status) != 0) {
+      return {Code::invalid_argument, "a neighbour's pool is not sealed against shrinking"};
+    }
+    if (const char* step = mapping_.map(ForkGuard(), descriptor, status.st_size, PROT_READ)) {
+      return core::refuse(Code::out_of_resources,
+                          "cannot map a neighbour's pool of {} bytes: {}: {}", status.st_size, step,
+                          std::generic_category().message(errno));
+    }
+    return {};
+  }
+
+  [[nodiscard]] std::span<std::byte> bytes() const override { return mapping_.bytes(); }
+
+  bool fault_in_next() override { return false; }
+
+ private:
+  Mapping mapping_;
+};
+
 class SharedMemory final : public core::PoolMemory {
  public:
   SharedMemory() = default;
   SharedMemory(const SharedMemory&) = delete;
   SharedMemory& operator=(const SharedMemory&) = delete;
   ~SharedMemory() override {
-    if (!reserved_.empty()) munmap(reserved_.data(), reserved_.size());
     if (descriptor_ >= 0) ForkGuard().close(descriptor_);
   }
 
@@ -44,32 +105,19 @@ class SharedMemory final : public core::PoolMemory {
       return failed("sizing its memfd", size_bytes);
     }
 
-    // Huge pages need an aligned address, which takes a larger reservation to find.
-    std::size_t space_bytes = size_bytes + huge_page_bytes;
-    void* start = mmap(nullptr, space_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (start == MAP_FAILED) return failed("mmap", size_bytes);
-    reserved_ = {static_cast<std::byte*>(start), space_bytes};
-    std::align(huge_page_bytes, size_bytes, start, space_bytes);
-    if (mmap(start, size_bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, descriptor_, 0) ==
-        MAP_FAILED) {
-      return failed("mmap", size_bytes);
+    if (const char* step = mapping_.map(guard, descriptor_, size_bytes, PROT_READ | PROT_WRITE)) {
+      return failed(step, size_bytes);
     }
-    bytes_ = {static_cast<std::byte*>(start), size_bytes};
-    if (madvise(reserved_.data(), reserved_.size(), MADV_DONTFORK) != 0) {
-      return failed("madvise", size_bytes);
-    }
-    madvise(start, size_bytes, MADV_DONTDUMP);
-    madvise(start, size_bytes, MADV_HUGEPAGE);
     return {};
   }
 
-  [[nodiscard]] std::span<std::byte> bytes() const override { return bytes_; }
+  [[nodiscard]] std::span<std::byte> bytes() const override { return mapping_.bytes(); }
 
   [[nodiscard]] int descriptor() const override { return descriptor_; }
 
   bool fault_in_next() override {
-    const auto stretch =
-        bytes_.subspan(faulted_, std::min<std::size_t>(huge_page_bytes, bytes_.size() - faulted_));
+    const auto stretch = bytes().subspan(
+        faulted_, std::min<std::size_t>(huge_page_bytes, bytes().size() - faulted_));
     if (stretch.empty()) return false;
     // Most systems give shared memory huge pages only on this request, which needs a page to start
     // from. It is also much quicker than faulting small pages in.
@@ -80,7 +128,7 @@ class SharedMemory final : public core::PoolMemory {
       touch(stretch);
     }
     faulted_ += stretch.size();
-    return faulted_ != bytes_.size();
+    return faulted_ != bytes().size();
   }
 
  private:
@@ -97,8 +145,7 @@ class SharedMemory final : public core::PoolMemory {
   }
 
   int descriptor_ = -1;
-  std::span<std::byte> reserved_;
-  std::span<std::byte> bytes_;
+  Mapping mapping_;
   std::size_t faulted_ = 0;
 };
 
@@ -125,6 +172,12 @@ Result<std::shared_ptr<core::PoolMemory>> map_shared_memory(std::uint64_t size_b
     if (Status status = check_limits(size_bytes); !status) return status;
     if (Status status = memory->map(size_bytes); !status) return status;
   }
+  return std::shared_ptr<core::PoolMemory>(std::move(memory));
+}
+
+Result<std::shared_ptr<core::PoolMemory>> map_borrowed_memory(int descriptor) {
+  auto memory = std::make_shared<BorrowedMemory>();
+  if (Status status = memory->map(descriptor); !status) return status;
   return std::shared_ptr<core::PoolMemory>(std::move(memory));
 }
 

@@ -12,4 +12,7 @@ namespace kvactor::backends {
 /// forked children and core dumps.
 Result<std::shared_ptr<core::PoolMemory>> map_shared_memory(std::uint64_t size_bytes);
 
+/// Maps all of another process's such memfd, read-only. The descriptor may be closed afterwards.
+Result<std::shared_ptr<core::PoolMemory>> map_borrowed_memory(int descriptor);
+
 }  // namespace kvactor::backends
