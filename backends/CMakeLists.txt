@@ -5,3 +5,4 @@ kvactor_library(backends
   LINK kvactor_core PkgConfig::uring)
 
 add_subdirectory(etcd)
+add_subdirectory(net)

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+#include "kvactor/result.hpp"
+
+namespace kvactor::backends::net {
+
+/// PEM text: a new key and its self-signed certificate, which is both identity and CA.
+Result<std::string> make_credential();
+
+/// Writes one to a file that only this user can read. It fails with `invalid_argument` if the path
+/// exists.
+Status write_new_credential(const std::string& path);
+
+}  // namespace kvactor::backends::net

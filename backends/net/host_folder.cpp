@@ -1,0 +1,163 @@
+#include "backends/net/host_folder.hpp"
+
+#include <algorithm>
+#include <cerrno>
+#include <ctime>
+#include <filesystem>
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "backends/net/files.hpp"
+#include "backends/net/socket.hpp"
+#include "core/keys.hpp"
+#include "core/refusal.hpp"
+
+namespace kvactor::backends::net {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* socket_suffix = ".kvsock";
+/// A file has this until it is ready, so that nobody sees a half-made one.
+constexpr const char* draft_suffix = ".kvdraft";
+constexpr std::time_t abandoned_draft_seconds = 3600;
+
+std::string absolute_path(const std::string& path) {
+  std::error_code error;
+  std::string whole = fs::absolute(path, error);
+  if (error) whole = path;
+  // With either ending, the system follows a symbolic link whatever it is told.
+  while (whole.size() > 1 && (whole.ends_with('/') || whole.ends_with("/."))) whole.pop_back();
+  return whole;
+}
+
+}  // namespace
+
+HostFolder::HostFolder(const std::optional<std::string>& path)
+    : path_(path ? absolute_path(*path) : fmt::format("/tmp/kvactor-{}", geteuid())) {}
+
+Result<HostFolder::Handle> HostFolder::open() const {
+  const auto refuse = [this](const std::string& why) {
+    return core::refuse(Code::invalid_config, "the folder {} (cluster.folder) {}", path_, why);
+  };
+  const auto open_path = [this] { return ::open(path_.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC); };
+  Descriptor folder(open_path);
+  if (!folder && errno == ENOENT) {
+    std::error_code ignored;
+    fs::create_directories(fs::path(path_).parent_path(), ignored);
+    if (mkdir(path_.c_str(), 0700) != 0 && errno != EEXIST) {
+      return refuse("cannot be made: " + cause(errno));
+    }
+    folder = Descriptor(open_path);
+  }
+  struct stat status {};
+  if (!folder || fstat(folder.get(), &status) != 0) {
+    return refuse("cannot be opened: " + cause(errno));
+  }
+  if (S_ISLNK(status.st_mode)) return refuse("is a symbolic link");
+  if (!S_ISDIR(status.st_mode)) return refuse("is not a folder");
+  if (status.st_uid != geteuid()) {
+    return refuse(fmt::format("belongs to another user (uid {})", status.st_uid));
+  }
+  if ((status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
+    return refuse("is writable by other users: give it mode 700");
+  }
+  return Handle(std::make_shared<Descriptor>(std::move(folder)));
+}
+
+Result<Endpoint> HostFolder::endpoint(const std::string& name) const {
+  const auto folder = open();
+  if (!folder) return Status(Code::unreachable, folder.message());
+  return Endpoint(*folder, name);
+}
+
+Result<core::cluster::HostId> HostFolder::host(bool is_per_network) const {
+  const auto folder = open();
+  if (!folder) return folder.status();
+  const auto boot = read_small_file(AT_FDCWD, "/proc/sys/kernel/random/boot_id");
+  struct stat place {};
+  struct stat network {};
+  if (!boot || fstat((*folder)->get(), &place) != 0 ||
+      (is_per_network && stat("/proc/self/ns/net", &network) != 0)) {
+    return core::refuse(Code::invalid_config, "a cluster needs /proc, to tell hosts apart: {}",
+                        cause(errno));
+  }
+  const Key key =
+      core::digest(fmt::format("{} {} {} {}", *boot, place.st_dev, place.st_ino, network.st_ino));
+  return std::max<core::cluster::HostId>(key.high, 1);
+}
+
+Result<std::string> HostFolder::agree_on(const std::string& name, const std::string& offer,
+                                         core::cluster::NodeId node) const {
+  const auto folder = open();
+  if (!folder) return folder.status();
+  const int at = (*folder)->get();
+  auto text = read_small_file(at, name);
+  if (!text && errno == ENOENT) {
+    const std::string draft = fmt::format("{}.{:016x}{}", name, node, draft_suffix);
+    if (write_private_file(at, draft, offer) &&
+        (linkat(at, draft.c_str(), at, name.c_str(), 0) == 0 || errno == EEXIST)) {
+      text = read_small_file(at, name);
+    }
+    const int error = errno;
+    unlinkat(at, draft.c_str(), 0);
+    errno = error;
+  }
+  if (text) return *std::move(text);
+  const int error = errno;
+  return core::refuse(Code::invalid_config, "cannot read or make {}: {}", path_of(name),
+                      cause(error));
+}
+
+void HostFolder::sweep() const {
+  const auto folder = open();
+  if (!folder) return;
+  const int at = (*folder)->get();
+  std::error_code error;
+  for (fs::directory_iterator entry(path_, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    struct stat status {};
+    if (fstatat(at, name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) continue;
+    const bool is_dead = S_ISSOCK(status.st_mode) && name.ends_with(socket_suffix) &&
+                         !start_connecting({*folder, name}) && errno == ECONNREFUSED;
+    const bool is_abandoned = name.ends_with(draft_suffix) &&
+                              std::time(nullptr) - status.st_mtime > abandoned_draft_seconds;
+    if (is_dead || is_abandoned) unlinkat(at, name.c_str(), 0);
+  }
+}
+
+std::string socket_name(core::cluster::NodeId node, const std::string& purpose) {
+  return fmt::format("{}-{:016x}{}", purpose, node, socket_suffix);
+}
+
+FolderSocket::FolderSocket(HostFolder folder, std::string name, Reception reception)
+    : folder_(std::move(folder)), name_(std::move(name)), reception_(std::move(reception)) {}
+
+FolderSocket::~FolderSocket() {
+  if (home_) unlinkat(home_->get(), name_.c_str(), 0);
+}
+
+Status FolderSocket::keep() {
+  const auto folder = folder_.open();
+  if (!folder) return folder.status();
+  const int at = (*folder)->get();
+  if (struct stat status{}; listener_ && fstatat(at, name_.c_str(), &status, 0) == 0) return {};
+
+  // Between `bind` and `listen` it refuses connections, and a sweep would take it for dead.
+  const std::string draft = name_ + draft_suffix;
+  Descriptor socket = listen_on({*folder, draft});
+  if (!socket || renameat(at, draft.c_str(), at, name_.c_str()) != 0) {
+    const int error = errno;
+    unlinkat(at, draft.c_str(), 0);
+    return core::refuse(Code::invalid_config, "cannot listen on {}: {}", folder_.path_of(name_),
+                        cause(error));
+  }
+  home_ = *folder;
+  listener_.emplace(reception_, std::move(socket));
+  return {};
+}
+
+}  // namespace kvactor::backends::net

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "backends/net/endpoint.hpp"
+#include "backends/net/listener.hpp"
+#include "core/cluster/node.hpp"
+
+namespace kvactor::backends::net {
+
+/// Where one user's nodes on one host meet. Cleaners of /tmp delete what they like, so it is opened
+/// again for each use, and whoever owns a file there puts it back.
+class HostFolder {
+ public:
+  using Handle = std::shared_ptr<const Descriptor>;
+
+  /// The default is /tmp/kvactor-UID.
+  explicit HostFolder(const std::optional<std::string>& path);
+
+  /// Makes it if need be. It refuses one in which another user could plant files.
+  [[nodiscard]] Result<Handle> open() const;
+
+  [[nodiscard]] std::string path_of(const std::string& name) const { return path_ + '/' + name; }
+  [[nodiscard]] Result<Endpoint> endpoint(const std::string& name) const;
+
+  /// Names this folder on this boot of this host, and optionally in this network namespace.
+  [[nodiscard]] Result<core::cluster::HostId> host(bool is_per_network) const;
+
+  /// Reads a file, which gets the text `offer` if it is missing. Of the nodes that offer at once,
+  /// one wins, and all read the whole of its text.
+  [[nodiscard]] Result<std::string> agree_on(const std::string& name, const std::string& offer,
+                                             core::cluster::NodeId node) const;
+
+  /// Removes what killed processes have left.
+  void sweep() const;
+
+ private:
+  std::string path_;
+};
+
+/// No such name is ever used by two nodes, so a socket that refuses connections is dead for good.
+std::string socket_name(core::cluster::NodeId node, const std::string& purpose);
+
+/// A listener in the folder, whose file goes with it.
+class FolderSocket {
+ public:
+  FolderSocket(HostFolder folder, std::string name, Reception reception);
+  FolderSocket(const FolderSocket&) = delete;
+  FolderSocket& operator=(const FolderSocket&) = delete;
+  ~FolderSocket();
+
+  /// Starts to listen, and does so again if the file has been deleted.
+  Status keep();
+
+ private:
+  HostFolder folder_;
+  std::string name_;
+  Reception reception_;
+  HostFolder::Handle home_;
+  std::optional<Listener> listener_;
+};
+
+}  // namespace kvactor::backends::net
