@@ -1,1 +1,3 @@
-kvactor_library(network SOURCES middleman.cpp LINK kvactor_backends kvactor_config CAF::io)
+kvactor_library(network
+  SOURCES blocking_actor.cpp credential.cpp links.cpp middleman.cpp network.cpp tls_scribe.cpp
+  LINK kvactor_net kvactor_config CAF::io)

@@ -7,6 +7,12 @@
 
 namespace kvactor::detail {
 
+/// CAF's name for a node whose system `load_middleman` has configured.
+caf::node_id caf_node_of(core::cluster::NodeId node);
+
+/// `timeouts.peer`, short enough to add to a time.
+Duration link_patience(Duration peer_timeout);
+
 /// Sets a system up for remote actors. It opens no socket.
 void load_middleman(caf::actor_system_config& config, core::cluster::NodeId node,
                     Duration peer_timeout);

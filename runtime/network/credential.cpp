@@ -1,0 +1,66 @@
+#include "runtime/network/credential.hpp"
+
+#include <cerrno>
+#include <vector>
+
+#include <fcntl.h>
+#include <openssl/crypto.h>
+
+#include "backends/net/credential.hpp"
+#include "backends/net/files.hpp"
+#include "core/refusal.hpp"
+
+namespace kvactor::detail {
+namespace {
+
+namespace net = backends::net;
+
+constexpr const char* users_file = "credential.pem";
+
+/// A node on another host would make another credential for itself.
+Status check_stays_on_host(const config::Settings::Cluster& cluster) {
+  auto addresses = cluster.etcd.value_or(std::vector<std::string>());
+  if (cluster.listen) addresses.push_back(*cluster.listen);
+  if (cluster.leader) addresses.push_back(*cluster.leader);
+  for (const std::string& address : addresses) {
+    if (net::is_loopback(address)) continue;
+    return core::refuse(Code::invalid_config,
+                        "{} is not a loopback address, so the cluster needs a credential: run "
+                        "`kvactor keygen` once, copy its file to each host, and set "
+                        "cluster.credential",
+                        address);
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<net::TlsContext> Credential::load(const config::Settings::Cluster& cluster) {
+  // Links carry on while the host exits, and OpenSSL would free its tables under them.
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
+  if (cluster.credential) {
+    const auto pem = net::read_small_file(AT_FDCWD, *cluster.credential);
+    if (pem) return net::make_tls_context(*pem, *cluster.credential);
+    return core::refuse(Code::invalid_config,
+                        "cannot read the credential {} (cluster.credential): {}",
+                        *cluster.credential, net::cause(errno));
+  }
+  if (Status status = check_stays_on_host(cluster); !status) return status;
+  const auto offer = net::make_credential();
+  if (!offer) return offer.status();
+  const auto pem = folder_.agree_on(users_file, *offer, node_);
+  if (!pem) return pem.status();
+  users_pem_ = *pem;
+  return net::make_tls_context(*pem, folder_.path_of(users_file));
+}
+
+net::TlsContext Credential::keep() {
+  if (users_pem_.empty()) return nullptr;
+  const auto pem = folder_.agree_on(users_file, users_pem_, node_);
+  if (!pem || *pem == users_pem_) return nullptr;
+  net::TlsContext context = *net::make_tls_context(*pem, folder_.path_of(users_file));
+  if (context) users_pem_ = *pem;
+  return context;
+}
+
+}  // namespace kvactor::detail
