@@ -6,3 +6,4 @@ kvactor_library(backends
 
 add_subdirectory(etcd)
 add_subdirectory(net)
+add_subdirectory(ucx)

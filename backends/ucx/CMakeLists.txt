@@ -1,0 +1,9 @@
+# Only UCX's headers: the library is loaded when a cluster first needs it.
+find_path(UCX_INCLUDE_DIR ucp/api/ucp.h REQUIRED)
+
+kvactor_library(ucx
+  SOURCES
+    address.cpp context.cpp fabric.cpp library.cpp log.cpp parameters.cpp parcel.cpp receiver.cpp
+    sender.cpp sockets.cpp worker.cpp
+  LINK kvactor_backends kvactor_core ${CMAKE_DL_LIBS})
+target_include_directories(kvactor_ucx SYSTEM PRIVATE ${UCX_INCLUDE_DIR})

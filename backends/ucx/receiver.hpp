@@ -1,0 +1,48 @@
+#pragma once
+
+#include <map>
+
+#include "backends/ucx/parcel.hpp"
+#include "backends/ucx/worker.hpp"
+
+namespace kvactor::backends::ucx {
+
+/// Takes the parcels of all senders.
+class Receiver {
+ public:
+  Receiver(const Context& context, Endings& endings)
+      : context_(context), endings_(endings), worker_(context) {}
+  Receiver(const Receiver&) = delete;
+  Receiver& operator=(const Receiver&) = delete;
+  /// Fails the expectations that are left.
+  ~Receiver();
+
+  Status open();
+  void expect(Fabric::Ticket ticket, const Fabric::Memory& memory, Fabric::Received ended);
+  void abandon(Fabric::Ticket ticket);
+
+  Worker& worker() { return worker_; }
+
+ private:
+  struct Expectation {
+    Receiver* receiver;
+    Fabric::Ticket ticket;
+    Payload payload;
+    Fabric::Received ended;
+    std::uint32_t checksum = 0;
+    /// Set while the parcel arrives. UCX frees a failed endpoint itself, after ending its requests.
+    ucp_ep_h source = nullptr;
+  };
+
+  ucs_status_t take(const Header& header, void* data, std::size_t size_bytes,
+                    const ucp_am_recv_param_t& message);
+  void end(Expectation& expectation, ucs_status_t status);
+  void end(Expectation& expectation, const Status& outcome);
+
+  const Context& context_;
+  Endings& endings_;
+  Worker worker_;
+  std::map<Fabric::Ticket, Expectation> expectations_;
+};
+
+}  // namespace kvactor::backends::ucx
