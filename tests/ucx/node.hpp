@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <cstring>
 #include <memory>
 #include <random>
 #include <string>
@@ -31,19 +32,35 @@ inline backends::UcxSettings on_loopback() {
   return settings;
 }
 
-inline void fill(const Fabric::Memory& memory, std::uint64_t seed) {
-  std::minstd_rand random(seed);
-  for (const auto span : memory) {
-    for (std::byte& byte : span) byte = static_cast<std::byte>(random());
+/// Visits the memory piece by piece, with the bytes that belong there. They repeat with a prime
+/// period.
+template <class Visit>
+void with_pattern(const Fabric::Memory& memory, std::uint64_t seed, Visit visit) {
+  static const auto pattern = [] {
+    std::vector<std::byte> bytes(65521);
+    std::minstd_rand random;
+    for (std::byte& byte : bytes) byte = static_cast<std::byte>(random());
+    return bytes;
+  }();
+  std::size_t offset = seed % pattern.size();
+  for (auto span : memory) {
+    while (!span.empty()) {
+      const std::size_t size_bytes = std::min(span.size(), pattern.size() - offset);
+      visit(span.data(), &pattern[offset], size_bytes);
+      span = span.subspan(size_bytes);
+      offset = (offset + size_bytes) % pattern.size();
+    }
   }
 }
 
+inline void fill(const Fabric::Memory& memory, std::uint64_t seed) {
+  with_pattern(memory, seed, [](auto... piece) { std::memcpy(piece...); });
+}
+
 inline bool is_filled(const Fabric::Memory& memory, std::uint64_t seed) {
-  std::minstd_rand random(seed);
-  return std::ranges::all_of(memory, [&](auto span) {
-    return std::ranges::all_of(
-        span, [&](std::byte byte) { return byte == static_cast<std::byte>(random()); });
-  });
+  bool is_equal = true;
+  with_pattern(memory, seed, [&](auto... piece) { is_equal &= std::memcmp(piece...) == 0; });
+  return is_equal;
 }
 
 /// A started device with a pool. It can send to itself.
