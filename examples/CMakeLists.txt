@@ -1,5 +1,5 @@
 # Each example checks what it shows, and so is a test too.
-foreach(name serving_loop overload)
+foreach(name serving_loop overload prefill_decode)
   add_executable(example_${name} ${name}.cpp)
   target_link_libraries(example_${name} PRIVATE kvactor::kvactor)
   add_test(NAME example_${name} COMMAND example_${name})
