@@ -12,6 +12,7 @@
 #include "cli/output.hpp"
 #include "cli/progress.hpp"
 #include "cli/replay.hpp"
+#include "cli/replay_nodes.hpp"
 #include "cli/trace_file.hpp"
 
 namespace kvactor::cli {
@@ -34,6 +35,7 @@ void report(const ReplayStats& stats, bool json) {
 
 void run_replay(const std::string& path, const ReplayOptions& options, bool json) {
   const Trace trace = read_trace_file(path);
+  if (options.nodes) return report(replay_on_nodes(trace, options), json);
   const ReplayTarget target = start_replay_target(trace, options);
   report(replay(trace, target, options.segments), json);
 }

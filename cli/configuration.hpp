@@ -13,15 +13,29 @@
 
 namespace kvactor::cli {
 
-/// The result of a call whose arguments the user chose. Its failure is `BadInput`, unless the
-/// system itself failed.
+/// For a call whose arguments the user chose. Its failure is `BadInput`, unless the system itself
+/// failed or the cluster could not be joined.
+inline void require_accepted(const Status& status) {
+  switch (status.code()) {
+    case Code::ok:
+      return;
+    case Code::out_of_resources:
+    case Code::internal_error:
+    case Code::unreachable:
+    case Code::not_leader:
+    case Code::sdk_timeout:
+    case Code::bad_credential:
+    case Code::incompatible:
+      throw std::runtime_error(status.message());
+    default:
+      throw BadInput(status.message());
+  }
+}
+
 template <class T>
 T accepted(Result<T> result) {
-  if (result.ok()) return *std::move(result);
-  if (result.code() == Code::out_of_resources || result.code() == Code::internal_error) {
-    throw std::runtime_error(result.message());
-  }
-  throw BadInput(result.message());
+  require_accepted(result);
+  return *std::move(result);
 }
 
 inline void warn(std::string_view warning) {

@@ -9,13 +9,17 @@
 #include <optional>
 #include <string>
 #include <system_error>
+#include <vector>
 
 #include <CLI/CLI.hpp>
+#include <absl/strings/str_split.h>
 #include <fmt/format.h>
 
 #include "cli/bad_input.hpp"
 #include "cli/commands.hpp"
 #include "cli/config_command.hpp"
+#include "cli/keygen_command.hpp"
+#include "cli/serve_command.hpp"
 #include "cli/sweep_command.hpp"
 #include "runtime/config/quantities.hpp"
 
@@ -34,6 +38,8 @@ struct Arguments {
   DemoOptions demo;
   BenchOptions bench;
   std::optional<std::string> config_file;
+  Config serve;
+  std::optional<std::string> credential_file;
   int exit_status = 0;
 };
 
@@ -75,6 +81,24 @@ CLI::App& add_command(CLI::App& parent, std::string_view name, std::string_view 
   command.add_flag_callback(
       "--json", [&arguments] { arguments.json = true; }, "Print one JSON object");
   return command;
+}
+
+CLI::Option* add_memory(CLI::App& command, Config& config) {
+  return add_number(command, "--memory", {"SIZE", config::parse_size, 0}, config.memory.size,
+                    "The pool's size, such as 8GiB (default: as configured)");
+}
+
+void add_disk(CLI::App& command, Config& config) {
+  add_text(command, "--disk", config.disk.path,
+           "A folder for the disk tier, which a later run finds warm")
+      ->type_name("DIR");
+  add_number(command, "--disk-size", size_kind, config.disk.size,
+             "What the disk tier may take (default: as configured)");
+}
+
+void add_config_file(CLI::App& command, Config& config) {
+  add_text(command, "--config", config.file, "A configuration, which the flags override")
+      ->type_name("FILE");
 }
 
 /// CLI11's own check would not name a mistyped command, or the choices.
@@ -131,6 +155,7 @@ void refuse_runtime_flags(const CLI::App& replay) {
 }
 
 void add_replay(CLI::App& app, Arguments& arguments) {
+  constexpr std::uint64_t max_nodes = 64;
   ReplayOptions& options = arguments.replay;
   CLI::App& command =
       add_command(app, "replay", "Play a request trace, and check every loaded byte", arguments);
@@ -139,9 +164,7 @@ void add_replay(CLI::App& app, Arguments& arguments) {
       ->required();
   CLI::Option* capacity = add_number(command, "--capacity-blocks", count_kind,
                                      options.capacity_blocks, "Room for exactly N cached blocks");
-  add_number(command, "--memory", size_kind, options.config.memory.size,
-             "The pool's size, such as 8GiB (default: as configured)")
-      ->excludes(capacity);
+  add_memory(command, options.config)->excludes(capacity);
   add_number(command, "--block-bytes", size_kind, options.block_bytes,
              fmt::format("A block's size (default {})", config::format_size(options.block_bytes)));
   add_number(command, "--segments", count_kind, options.segments,
@@ -149,13 +172,10 @@ void add_replay(CLI::App& app, Arguments& arguments) {
   add_text(command, "--policy", options.config.memory.policy,
            "The eviction policy: adaptive or lru")
       ->type_name("NAME");
-  add_text(command, "--disk", options.config.disk.path,
-           "A folder for the disk tier, which a later replay finds warm")
-      ->type_name("DIR");
-  add_number(command, "--disk-size", size_kind, options.config.disk.size,
-             "What the disk tier may take (default: as configured)");
-  add_text(command, "--config", options.config.file, "A configuration, which the flags override")
-      ->type_name("FILE");
+  add_disk(command, options.config);
+  add_number(command, "--nodes", {"N", config::parse_count, 1, max_nodes}, options.nodes,
+             "Spread the requests over N processes, each with the given room");
+  add_config_file(command, options.config);
   const CLI::Option* sweep = add_sweep(command, arguments.sweep);
   command.callback([&, sweep] {
     if (sweep->count() == 0) return run_replay(arguments.trace, options, arguments.json);
@@ -195,6 +215,42 @@ void add_config(CLI::App& app, Arguments& arguments) {
       [&] { arguments.exit_status = run_config(arguments.config_file, arguments.json); });
 }
 
+void add_serve(CLI::App& app, Arguments& arguments) {
+  Config::Cluster& cluster = arguments.serve.cluster;
+  CLI::App& command =
+      add_command(app, "serve", "Run a node whose blocks outlive the engines", arguments);
+  add_text(command, "--name", cluster.name, "The cluster's name; alone, it is one on this host")
+      ->type_name("NAME");
+  add_text(command, "--listen", cluster.listen, "Where other hosts reach this node")
+      ->type_name("HOST:PORT");
+  add_text(command, "--leader", cluster.leader, "The address of a fixed leader")
+      ->type_name("HOST:PORT");
+  command
+      .add_option_function<std::string>(
+          "--etcd",
+          [&](const std::string& list) {
+            std::vector<std::string> endpoints = absl::StrSplit(list, ',');
+            cluster.etcd = std::move(endpoints);
+          },
+          "The etcd that elects the leader")
+      ->type_name("HOST:PORT,...");
+  add_text(command, "--credential", cluster.credential, "The cluster's PEM file, as from keygen")
+      ->type_name("FILE");
+  add_memory(command, arguments.serve);
+  add_disk(command, arguments.serve);
+  add_config_file(command, arguments.serve);
+  command.callback([&] { run_serve(arguments.serve, arguments.json); });
+}
+
+void add_keygen(CLI::App& app, Arguments& arguments) {
+  CLI::App& command =
+      add_command(app, "keygen", "Make a credential for a cluster of several hosts", arguments);
+  add_text(command, "FILE", arguments.credential_file, "A new file (default: cluster.pem)")
+      ->type_name("");
+  command.callback(
+      [&] { run_keygen(arguments.credential_file.value_or("cluster.pem"), arguments.json); });
+}
+
 int run(int argc, char** argv) {
   Arguments arguments;
   CLI::App app("kvactor: a KV-cache runtime for LLM serving", "kvactor");
@@ -205,6 +261,8 @@ int run(int argc, char** argv) {
   add_replay(app, arguments);
   add_bench(app, arguments);
   add_config(app, arguments);
+  add_serve(app, arguments);
+  add_keygen(app, arguments);
   app.footer(
       "`kvactor SUBCOMMAND --help` lists its options.\n"
       "The exit status is 0, 1 for a failure, or 2 for bad arguments or input.");

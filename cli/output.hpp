@@ -9,8 +9,16 @@
 #include "bench/row.hpp"
 #include "cli/replay.hpp"
 #include "cli/sweep.hpp"
+#include "runtime/config/settings.hpp"
 
 namespace kvactor::cli {
+
+/// What `serve` says once it has started.
+std::string ready_text(std::string_view role, const config::Settings& settings);
+std::string ready_json(std::string_view role, const config::Settings& settings);
+
+std::string keygen_text(const std::string& path);
+std::string keygen_json(const std::string& path);
 
 std::string replay_text(const ReplayStats& stats);
 std::string replay_json(const ReplayStats& stats);

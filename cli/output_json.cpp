@@ -31,7 +31,33 @@ Json row_json(const bench::Row& row) {
   return json;
 }
 
+template <class T>
+Json or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+// A path may be any bytes.
+std::string line_with_paths(const Json& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
 }  // namespace
+
+std::string ready_json(std::string_view role, const config::Settings& settings) {
+  const config::Settings::Disk& disk = settings.disk;
+  return line_with_paths({{"role", role},
+                          {"name", or_null(settings.cluster.name)},
+                          {"listen", or_null(settings.cluster.listen)},
+                          {"leader", or_null(settings.cluster.leader)},
+                          {"etcd", or_null(settings.cluster.etcd)},
+                          {"memory_bytes", settings.memory.size_bytes},
+                          {"disk", or_null(disk.path)},
+                          {"disk_bytes", disk.size_bytes.value_or(0)}});
+}
+
+std::string keygen_json(const std::string& path) {
+  return line_with_paths({{"credential", path}});
+}
 
 std::string replay_json(const ReplayStats& stats) {
   const Json json{{"requests", stats.requests},
@@ -39,9 +65,9 @@ std::string replay_json(const ReplayStats& stats) {
                   {"hit_blocks", stats.hit_blocks},
                   {"hit_ratio", stats.hit_ratio()},
                   {"hits",
-                   {{"memory", stats.hit_blocks - stats.disk_hit_blocks},
+                   {{"memory", stats.hit_blocks - stats.disk_hit_blocks - stats.peer_hit_blocks},
                     {"disk", stats.disk_hit_blocks},
-                    {"peer", 0}}},
+                    {"peer", stats.peer_hit_blocks}}},
                   {"wrong_blocks", stats.wrong_blocks},
                   {"no_space_blocks", stats.no_space_blocks},
                   {"spills",

@@ -2,6 +2,7 @@
 #include <vector>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "cli/figures.hpp"
 #include "cli/output.hpp"
@@ -79,12 +80,35 @@ std::string enough_room_text(const Sweep& sweep) {
 
 }  // namespace
 
+std::string ready_text(std::string_view role, const config::Settings& settings) {
+  const config::Settings::Cluster& cluster = settings.cluster;
+  std::string text = fmt::format("ready: {}", role);
+  if (cluster.name) text += ", cluster " + *cluster.name;
+  if (cluster.listen) text += ", listen " + *cluster.listen;
+  if (cluster.leader) text += ", leader " + *cluster.leader;
+  if (cluster.etcd) text += fmt::format(", etcd {}", fmt::join(*cluster.etcd, ","));
+  text += ", memory " + rounded_size(settings.memory.size_bytes);
+  if (!settings.disk.path) return text + ", no disk\n";
+  return text + fmt::format(", disk {} in {}\n", rounded_size(settings.disk.size_bytes.value_or(0)),
+                            *settings.disk.path);
+}
+
+std::string keygen_text(const std::string& path) {
+  return fmt::format(
+      "Wrote {}. Copy it to every host of the cluster, and name it there with --credential or\n"
+      "cluster.credential. Keep it secret: whoever has it can read and write every block.\n",
+      path);
+}
+
 std::string replay_text(const ReplayStats& stats) {
   std::vector<Cells> summary{
       {"requests", fmt::format("{} in {}", grouped(stats.requests), rounded_time(stats.seconds))},
       {"hit ratio", fmt::format("{:.2f}% ({} of {} blocks)", 100 * stats.hit_ratio(),
                                 grouped(stats.hit_blocks), grouped(stats.blocks))},
       {"wrong blocks", grouped(stats.wrong_blocks) + " (every loaded byte is checked)"}};
+  if (stats.peer_hit_blocks > 0) {
+    summary.push_back({"peer hits", grouped(stats.peer_hit_blocks) + " blocks"});
+  }
   if (const Statistics::Disk& disk = stats.disk; disk.used_bytes + disk.spills_failed > 0) {
     summary.push_back(
         {"disk hits", fmt::format("{} blocks (with {}, {})", grouped(stats.disk_hit_blocks),

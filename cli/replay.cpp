@@ -10,7 +10,6 @@
 #include "bench/checked.hpp"
 #include "bench/engine_memory.hpp"
 #include "bench/workbench.hpp"
-#include "cli/progress.hpp"
 
 namespace kvactor::cli {
 namespace {
@@ -27,7 +26,8 @@ class Engine {
     pages_ = bench::shuffled_pages(pages, random);
   }
 
-  void serve(std::span<const Key> keys) {
+  void serve(std::size_t request, std::span<const Key> keys) {
+    request_ = request;
     ++stats_.requests;
     stats_.blocks += keys.size();
     if (keys.empty()) return;
@@ -55,12 +55,13 @@ class Engine {
 
   std::size_t load(std::span<const Key> keys) {
     for (std::size_t block = 0; block < keys.size(); ++block) memory_.poison(pages_[block]);
-    const std::uint64_t disk_hits = statistics().hits.disk;
+    const Statistics::Hits before = statistics().hits;
     const bench::Stopwatch watch;
     const auto loaded = cache_.load(keys, buffers(keys.size()), bench::patient()).wait();
     stats_.loads.seconds.push_back(watch.seconds());
     // A match is only a hint.
-    constexpr std::array misses{Code::miss, Code::checksum_mismatch, Code::file_io_error};
+    constexpr std::array misses{Code::miss, Code::checksum_mismatch, Code::file_io_error,
+                                Code::unreachable};
     if (std::ranges::count(misses, loaded.code()) == 0) require(loaded, "the load");
 
     for (std::size_t block = 0; block < keys.size(); ++block) {
@@ -69,7 +70,10 @@ class Engine {
       if (!memory_.holds(pages_[block], keys[block])) ++stats_.wrong_blocks;
     }
     stats_.hit_blocks += loaded->blocks;
-    stats_.disk_hit_blocks += std::min(statistics().hits.disk - disk_hits, loaded->blocks);
+    const Statistics::Hits after = statistics().hits;
+    const std::uint64_t from_peers = std::min(after.peer - before.peer, loaded->blocks);
+    stats_.peer_hit_blocks += from_peers;
+    stats_.disk_hit_blocks += std::min(after.disk - before.disk, loaded->blocks - from_peers);
     return loaded->blocks;
   }
 
@@ -92,7 +96,7 @@ class Engine {
   }
 
   void require(const Status& status, std::string_view call) const {
-    if (!status) bench::require(status, fmt::format("{} of request {}", call, stats_.requests));
+    if (!status) bench::require(status, fmt::format("{} of request {}", call, request_ + 1));
   }
 
   const ReplayTarget& target_;
@@ -101,19 +105,31 @@ class Engine {
   bench::EngineMemory memory_;
   std::vector<std::size_t> pages_;
   ReplayStats& stats_;
+  std::size_t request_ = 0;
 };
 
 }  // namespace
 
+Turns every_request(const Trace& trace, Progress& progress) {
+  return [&progress, count = trace.requests().size(),
+          done = std::size_t{0}]() mutable -> std::optional<std::size_t> {
+    if (done == count) return std::nullopt;
+    progress.show(fmt::format("replaying: {}%", 100 * done / count));
+    return done++;
+  };
+}
+
 ReplayStats replay(const Trace& trace, const ReplayTarget& target, std::size_t segments) {
+  Progress progress;
+  return replay(trace, target, segments, every_request(trace, progress));
+}
+
+ReplayStats replay(const Trace& trace, const ReplayTarget& target, std::size_t segments,
+                   const Turns& next) {
   ReplayStats stats;
   Engine engine(target, std::max<std::size_t>(trace.longest_chain(), 1), segments, stats);
-  Progress progress;
   const bench::Stopwatch watch;
-  for (const std::vector<Key>& keys : trace.requests()) {
-    progress.show(fmt::format("replaying: {}%", 100 * stats.requests / trace.requests().size()));
-    engine.serve(keys);
-  }
+  while (const auto request = next()) engine.serve(*request, trace.requests().at(*request));
   engine.flush();
   stats.disk = target.runtime.statistics().disk;
   stats.seconds = watch.seconds();

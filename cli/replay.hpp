@@ -2,8 +2,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <optional>
 
 #include "bench/samples.hpp"
+#include "cli/progress.hpp"
 #include "cli/replay_setup.hpp"
 #include "cli/trace.hpp"
 
@@ -21,8 +24,9 @@ struct ReplayStats {
   std::uint64_t blocks = 0;
   /// Loaded, whether right or wrong.
   std::uint64_t hit_blocks = 0;
-  /// Of those. The others were in memory.
+  /// Of those. The others were in the node's own memory.
   std::uint64_t disk_hit_blocks = 0;
+  std::uint64_t peer_hit_blocks = 0;
   std::uint64_t wrong_blocks = 0;
   /// Left out of a save because their chain was larger than the cache.
   std::uint64_t no_space_blocks = 0;
@@ -42,5 +46,15 @@ struct ReplayStats {
 /// rest. The cache has one part, which the engine keeps in `segments` pieces. Throws if a call
 /// fails.
 ReplayStats replay(const Trace& trace, const ReplayTarget& target, std::size_t segments);
+
+/// Gives the index of the request to serve next, or nothing at the end.
+using Turns = std::function<std::optional<std::size_t>()>;
+
+/// The same for the requests that `next` names.
+ReplayStats replay(const Trace& trace, const ReplayTarget& target, std::size_t segments,
+                   const Turns& next);
+
+/// Those of a whole trace, in order, with the progress on stderr.
+Turns every_request(const Trace& trace, Progress& progress);
 
 }  // namespace kvactor::cli

@@ -13,6 +13,7 @@
 #include "core/geometry.hpp"
 #include "core/limits.hpp"
 #include "runtime/config/quantities.hpp"
+#include "runtime/node.hpp"
 
 namespace kvactor::cli {
 namespace {
@@ -35,14 +36,16 @@ void check_block_shape(const Trace& trace, const ReplayOptions& options) {
 }
 
 // Asking for too much would not fail: the kernel would kill this process, or another, much later.
-void check_memory(std::uint64_t pool_bytes, std::uint64_t buffer_bytes) {
-  const auto free_bytes = bench::available_bytes();
+void check_memory(std::uint64_t pool_bytes, std::uint64_t buffer_bytes, std::uint64_t nodes) {
+  auto free_bytes = bench::available_bytes();
+  if (free_bytes) *free_bytes /= nodes;
   if (!free_bytes || (pool_bytes <= *free_bytes && buffer_bytes <= *free_bytes - pool_bytes))
     return;
   throw BadInput(fmt::format(
       "the pool ({}) and the buffers for the longest request ({}) need more than the {} of memory "
-      "that is free: lower --block-bytes, --capacity-blocks or --memory",
-      rounded_size(pool_bytes), rounded_size(buffer_bytes), rounded_size(*free_bytes)));
+      "that is free{}: lower --block-bytes, --capacity-blocks or --memory",
+      rounded_size(pool_bytes), rounded_size(buffer_bytes), rounded_size(*free_bytes),
+      nodes > 1 ? " for each node" : ""));
 }
 
 }  // namespace
@@ -54,7 +57,7 @@ void check_block_bytes(std::uint64_t block_bytes) {
                              config::format_size(core::max_part_bytes)));
 }
 
-ReplayTarget start_replay_target(const Trace& trace, const ReplayOptions& options) {
+config::Settings replay_settings(const Trace& trace, const ReplayOptions& options) {
   check_block_shape(trace, options);
   Config config = options.config;
   if (options.capacity_blocks) {
@@ -63,10 +66,18 @@ ReplayTarget start_replay_target(const Trace& trace, const ReplayOptions& option
     config.memory.size = core::pool_bytes_for(std::min(*options.capacity_blocks, distinct_blocks),
                                               options.block_bytes);
   }
-  const config::Settings settings = checked_settings(config);
-  check_memory(settings.memory.size_bytes, trace.longest_chain() * options.block_bytes);
+  config::Settings settings = checked_settings(config);
+  if (settings.memory.size_bytes == 0 && !settings.cluster.is_set()) {
+    throw BadInput(
+        "--memory (memory.size): 0 is no pool, which needs a configured cluster that has one");
+  }
+  check_memory(settings.memory.size_bytes, trace.longest_chain() * options.block_bytes,
+               options.nodes.value_or(1));
+  return settings;
+}
 
-  Runtime runtime = accepted(Runtime::start(config));
+ReplayTarget start_replay_target(const config::Settings& settings, const ReplayOptions& options) {
+  Runtime runtime(accepted(detail::Node::start(settings)));
   CacheSpec spec{.model = "replay", .dtype = "bytes", .block_tokens = block_tokens};
   // A block's bytes depend on how it is cut up, and a disk keeps them for the next replay.
   spec.layout = fmt::format("{} segments", options.segments);
@@ -77,6 +88,10 @@ ReplayTarget start_replay_target(const Trace& trace, const ReplayOptions& option
   const auto safe = core::disk::Spiller::share_of(pool, settings.memory.max_blocks);
   return {std::move(runtime), std::move(cache),
           std::min(safe.parts, safe.size_bytes / block.slot_bytes / block.slots)};
+}
+
+ReplayTarget start_replay_target(const Trace& trace, const ReplayOptions& options) {
+  return start_replay_target(replay_settings(trace, options), options);
 }
 
 }  // namespace kvactor::cli

@@ -5,6 +5,7 @@
 
 #include "cli/trace.hpp"
 #include "kvactor/runtime.hpp"
+#include "runtime/config/settings.hpp"
 
 namespace kvactor::cli {
 
@@ -15,6 +16,8 @@ struct ReplayOptions {
   std::optional<std::uint64_t> capacity_blocks{};
   std::uint64_t block_bytes = 4_KiB;
   std::uint64_t segments = 1;
+  /// Processes that take the requests in turn, each with all the room given here.
+  std::optional<std::uint64_t> nodes{};
 };
 
 struct ReplayTarget {
@@ -27,8 +30,13 @@ struct ReplayTarget {
 /// Throws `BadInput` if no cache could have blocks of this size.
 void check_block_bytes(std::uint64_t block_bytes);
 
-/// Starts a runtime for the trace. Throws `BadInput` if the options cannot work, or if the pool and
-/// the buffers for the longest request would not fit in this machine's free memory.
+/// Throws `BadInput` if the options cannot work, or if the pools and the buffers for the longest
+/// request would not fit in this machine's free memory.
+config::Settings replay_settings(const Trace& trace, const ReplayOptions& options);
+
+/// Starts a runtime with such settings, and opens the replay's cache.
+ReplayTarget start_replay_target(const config::Settings& settings, const ReplayOptions& options);
+ReplayTarget start_replay_target(const Trace& trace, const ReplayOptions& options);
 ReplayTarget start_replay_target(const Trace& trace, const ReplayOptions& options);
 
 }  // namespace kvactor::cli

@@ -60,7 +60,7 @@ TEST_CASE("the program describes itself") {
   const Program program;
   const Outcome help = program.run({"--help"});
   CHECK(help.status == 0);
-  for (const char* command : {"demo", "replay", "bench", "config"}) {
+  for (const char* command : {"demo", "replay", "bench", "config", "serve", "keygen"}) {
     CHECK_THAT(help.out, says(command));
     CHECK_THAT(program.run({command, "--help"}).out, says("--json"));
   }
@@ -147,7 +147,17 @@ TEST_CASE("bad arguments and input exit with 2, name the cause, and print no res
       {{"replay", "-", "--segments", "5000000", "--block-bytes", "8MiB"}, "limit of 16777216"},
       {{"replay", "-", "--policy", "coin"}, "coin"},
       {{"replay", "-", "--config", bad_config}, "sise"},
+      {{"replay", "-", "--memory", "0"}, "cluster"},
+      {{"replay", "-", "--memory", "0", "--nodes", "2"}, "cluster"},
+      {{"replay", "-", "--nodes", "0"}, "--nodes"},
+      {{"replay", "-", "--nodes", "65"}, "at most 64"},
+      {{"replay", "-", "--nodes", "2", "--memory", "1MiB", "--block-bytes", "2MiB"}, "node 0: "},
       {{"config", bad_config}, "sise"},
+      {{"serve"}, "--name"},
+      {{"serve", "--name", "a", "--memory", "0"}, "needs a pool"},
+      {{"serve", "--listen", "nowhere"}, "listen"},
+      {{"serve", "--etcd", "127.0.0.1:1,nowhere"}, "etcd"},
+      {{"serve", "--config", bad_config}, "sise"},
       {{"demo", "--requests", "0"}, "--requests"},
       {{"bench"}, "one of: copy, match"},
       {{"bench", "paste"}, "paste"},

@@ -1,13 +1,18 @@
 #include "tests/cli/program.hpp"
 
 #include <cerrno>
+#include <chrono>
+#include <csignal>
 #include <cstdlib>
 #include <fstream>
 #include <sstream>
+#include <stdexcept>
 #include <system_error>
+#include <thread>
+#include <utility>
 
 #include <fcntl.h>
-#include <spawn.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -50,31 +55,69 @@ std::string Program::file(std::string_view name, std::string_view contents) cons
   return path;
 }
 
-Outcome Program::run(std::vector<std::string> arguments, std::string_view input) const {
+Running Program::start(std::vector<std::string> arguments, std::string_view input) const {
   arguments.insert(arguments.begin(), KVACTOR_PROGRAM);
   std::vector<char*> argv(arguments.size() + 1);
   for (std::size_t index = 0; index < arguments.size(); ++index) {
     argv[index] = arguments[index].data();
   }
 
-  const std::string in = file("stdin", input);
-  const std::string out = file("stdout", "");
-  const std::string err = file("stderr", "");
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, in.c_str(), O_RDONLY, 0);
-  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, out.c_str(), O_WRONLY, 0);
-  posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, err.c_str(), O_WRONLY, 0);
-  pid_t child = 0;
-  const int error =
-      posix_spawn(&child, argv[0], &actions, nullptr, argv.data(), clean_environment().data());
-  posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) throw std::system_error(error, std::generic_category(), argv[0]);
+  const std::string run = std::to_string(++runs_);
+  const std::string in = file("stdin-" + run, input);
+  const std::string out = file("stdout-" + run, "");
+  const std::string err = file("stderr-" + run, "");
+  std::string temporary = "TMPDIR=" + folder_.string();
+  std::vector<char*> variables = clean_environment();
+  variables.insert(variables.begin(), temporary.data());
 
+  const pid_t child = fork();
+  if (child < 0) throw std::system_error(errno, std::generic_category(), argv[0]);
+  if (child == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    dup2(open(in.c_str(), O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+    dup2(open(out.c_str(), O_WRONLY | O_CLOEXEC), STDOUT_FILENO);
+    dup2(open(err.c_str(), O_WRONLY | O_CLOEXEC), STDERR_FILENO);
+    if (chdir(folder_.c_str()) == 0) execve(argv[0], argv.data(), variables.data());
+    _exit(127);
+  }
+  return {child, out, err};
+}
+
+Outcome Program::run(std::vector<std::string> arguments, std::string_view input) const {
+  return start(std::move(arguments), input).wait();
+}
+
+Running::Running(pid_t pid, std::string out_path, std::string err_path)
+    : pid_(pid), out_path_(std::move(out_path)), err_path_(std::move(err_path)) {}
+
+Running::~Running() {
+  if (pid_ > 0 && kill(pid_, SIGKILL) == 0) waitpid(pid_, nullptr, 0);
+}
+
+std::string Running::first_line() const {
+  for (;;) {
+    siginfo_t ended{};
+    waitid(P_PID, static_cast<id_t>(pid_), &ended, WEXITED | WNOHANG | WNOWAIT);
+    const std::string out = contents_of(out_path_);
+    if (const auto end = out.find('\n'); end != std::string::npos) return out.substr(0, end);
+    if (ended.si_pid != 0) throw std::runtime_error("it ended: " + contents_of(err_path_));
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+}
+
+Outcome Running::wait() {
   int status = 0;
-  if (waitpid(child, &status, 0) != child) throw std::system_error(errno, std::generic_category());
-  return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status), contents_of(out),
-          contents_of(err)};
+  if (pid_ == 0) throw std::logic_error("it has ended already");
+  if (waitpid(std::exchange(pid_, 0), &status, 0) < 0) {
+    throw std::system_error(errno, std::generic_category());
+  }
+  return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status), contents_of(out_path_),
+          contents_of(err_path_)};
+}
+
+Outcome Running::stop(int signal) {
+  if (pid_ > 0) kill(pid_, signal);
+  return wait();
 }
 
 }  // namespace kvactor::test

@@ -5,6 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include <sys/types.h>
+
 namespace kvactor::test {
 
 struct Outcome {
@@ -12,6 +14,25 @@ struct Outcome {
   int status = 0;
   std::string out;
   std::string err;
+};
+
+/// A `kvactor` that has been started. Dropping it kills it.
+class Running {
+ public:
+  Running(pid_t pid, std::string out_path, std::string err_path);
+  Running(const Running&) = delete;
+  Running& operator=(const Running&) = delete;
+  ~Running();
+
+  /// Waits for a whole line on stdout. Throws, with its stderr, if it ends first.
+  [[nodiscard]] std::string first_line() const;
+  Outcome wait();
+  Outcome stop(int signal);
+
+ private:
+  pid_t pid_;
+  std::string out_path_;
+  std::string err_path_;
 };
 
 /// Runs the built `kvactor` with a folder of its own, and without the user's KVACTOR_ variables or
@@ -27,9 +48,15 @@ class Program {
   std::string file(std::string_view name, std::string_view contents) const;
 
   Outcome run(std::vector<std::string> arguments, std::string_view input = {}) const;
+  /// It dies with the calling thread.
+  Running start(std::vector<std::string> arguments, std::string_view input = {}) const;
+
+  /// Also its working directory and its TMPDIR.
+  [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
 
  private:
   std::filesystem::path folder_;
+  mutable int runs_ = 0;
 };
 
 }  // namespace kvactor::test

@@ -1,6 +1,6 @@
 # Replays the Mooncake conversation trace with PROGRAM, POLICY and room for CAPACITY blocks, and
-# expects from MIN_HITS to MAX_HITS hits. The trace is no part of the project: KVACTOR_TRACES names
-# its folder.
+# expects from MIN_HITS to MAX_HITS hits, on NODES processes if that is set. The trace is no part of
+# the project: KVACTOR_TRACES names its folder.
 
 set(trace "$ENV{KVACTOR_TRACES}/conversation_trace.jsonl")
 if("$ENV{KVACTOR_TRACES}" STREQUAL "" OR NOT EXISTS "${trace}")
@@ -8,9 +8,12 @@ if("$ENV{KVACTOR_TRACES}" STREQUAL "" OR NOT EXISTS "${trace}")
   return()
 endif()
 
+if(NODES)
+  set(nodes --nodes ${NODES})
+endif()
 execute_process(
   COMMAND "${PROGRAM}" replay "${trace}" --block-bytes 4KiB --capacity-blocks ${CAPACITY}
-          --policy ${POLICY} --json
+          --policy ${POLICY} ${nodes} --json
   OUTPUT_VARIABLE result COMMAND_ERROR_IS_FATAL ANY)
 string(JSON blocks GET "${result}" blocks)
 string(JSON hits GET "${result}" hit_blocks)

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <exception>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include <sys/types.h>
+
+namespace kvactor::cli {
+
+/// One end of the line between a parent and its child. It does not own the descriptor.
+class Line {
+ public:
+  explicit Line(int descriptor) : descriptor_(descriptor) {}
+
+  /// If the other end has gone, the next `receive` says so.
+  void send(std::string_view message) const;
+  /// Makes the other end's `receive` throw this too, as `BadInput` if it is one.
+  void send_failure(const std::exception& error) const;
+  /// Gives nothing if the other end has gone or hung up.
+  [[nodiscard]] std::optional<std::string> receive() const;
+
+ private:
+  int descriptor_;
+};
+
+/// A forked process, which is killed if this object or this process ends before it. Only a process
+/// with one thread may make one.
+class Child {
+ public:
+  /// `name` is for errors.
+  Child(std::string name, const std::function<void(const Line&)>& body);
+  Child(const Child&) = delete;
+  Child& operator=(const Child&) = delete;
+  ~Child();
+
+  void send(std::string_view message) const { Line(descriptor_).send(message); }
+  /// Throws what the body threw, or how the process ended.
+  std::string receive();
+  /// Hangs up, and waits for the body to return. Throws if it did not.
+  void finish();
+
+ private:
+  /// Returns how it ended, as `waitpid` says it.
+  int reap();
+  [[noreturn]] void throw_end(int status) const;
+
+  std::string name_;
+  int descriptor_ = -1;
+  pid_t pid_ = 0;
+};
+
+}  // namespace kvactor::cli

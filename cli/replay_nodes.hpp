@@ -1,0 +1,11 @@
+#pragma once
+
+#include "cli/replay.hpp"
+
+namespace kvactor::cli {
+
+/// Plays the trace on `options.nodes` processes of one cluster, which take the requests in turn,
+/// and adds up their statistics. It forks, so no runtime may have started. Throws if a node fails.
+ReplayStats replay_on_nodes(const Trace& trace, const ReplayOptions& options);
+
+}  // namespace kvactor::cli
