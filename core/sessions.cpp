@@ -137,7 +137,8 @@ std::vector<WriteId> Sessions::counted_before(std::uint64_t epoch) const {
 }
 
 std::vector<WriteId> Sessions::branches_of(cluster::NodeId root) const {
-  return those([root](const Terms& each) { return each.root == root; });
+  return those(
+      [root](const Terms& each) { return each.root != 0 && (root == 0 || each.root == root); });
 }
 
 std::vector<WriteId> Sessions::those(absl::FunctionRef<bool(const Terms&)> wanted) const {

@@ -82,7 +82,7 @@ class Sessions {
   /// The counted sessions that were begun in an earlier epoch, oldest first.
   [[nodiscard]] std::vector<WriteId> counted_before(std::uint64_t epoch) const;
 
-  /// The branches whose sessions are on that node, oldest first.
+  /// The branches whose sessions are on that node, or with 0 on any, oldest first.
   [[nodiscard]] std::vector<WriteId> branches_of(cluster::NodeId root) const;
 
   [[nodiscard]] bool has_expired(Time now) const { return expiries_.has_due(now); }

@@ -156,7 +156,7 @@ struct Receive {
 };
 
 struct HangUp {
-  std::string address;
+  std::string address;  ///< Whose sends fail. If it is empty, every receive does.
 };
 
 /// Comes four times in each `timeouts.peer`.

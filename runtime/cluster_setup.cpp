@@ -16,15 +16,16 @@ std::string ucx_parameter(const config::Settings& settings, const std::string& n
 }
 
 Status open_devices(caf::actor_system& system, const config::Settings& settings,
-                    const actors::Member& member, ClusterStandIns& devices) {
-  Result<OpenNetwork> opened = open_network(system, settings, member.profile.id, member.memory);
+                    const actors::Member& member, const std::shared_ptr<core::PoolMemory>& memory,
+                    ClusterStandIns& devices) {
+  Result<OpenNetwork> opened = open_network(system, settings, member.profile.id, memory);
   if (!opened) return opened.status();
   devices.network = std::move(opened->network);
   devices.host = opened->host;
   if (settings.cluster.has_address()) {
     devices.fabric = backends::make_ucx_fabric(
         {ucx_parameter(settings, "device_list"), ucx_parameter(settings, "engine_config"),
-         std::move(opened->interface_address), member.memory, member.warn});
+         std::move(opened->interface_address), memory, member.warn});
   }
   return {};
 }
@@ -33,9 +34,11 @@ Status open_devices(caf::actor_system& system, const config::Settings& settings,
 
 Result<std::unique_ptr<ClusterActors>> ClusterActors::start(
     caf::actor_system& system, actors::Placement placement, const config::Settings& settings,
-    actors::Member member, ClusterStandIns devices, actors::OpenCache open_cache) {
+    actors::Member member, const std::shared_ptr<core::PoolMemory>& watched_memory,
+    ClusterStandIns devices, actors::OpenCache open_cache) {
   if (!devices.network) {
-    if (Status status = open_devices(system, settings, member, devices); !status) return status;
+    if (Status status = open_devices(system, settings, member, watched_memory, devices); !status)
+      return status;
   }
   member.profile.host = devices.host;
   member.profile.pool_bytes = settings.memory.size_bytes;

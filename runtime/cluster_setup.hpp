@@ -14,10 +14,12 @@ namespace kvactor::detail {
 class ClusterActors {
  public:
   /// `member` has what is the node's own: its id, memory, storage, counters, copier, ids and
-  /// `warn`. Whatever `devices` leaves empty is real. Nothing runs if it fails.
+  /// `warn`. Devices that may block for long hold `watched_memory`. Whatever `devices` leaves empty
+  /// is real. Nothing runs if it fails.
   static Result<std::unique_ptr<ClusterActors>> start(
       caf::actor_system& system, actors::Placement placement, const config::Settings& settings,
-      actors::Member member, ClusterStandIns devices, actors::OpenCache open_cache);
+      actors::Member member, const std::shared_ptr<core::PoolMemory>& watched_memory,
+      ClusterStandIns devices, actors::OpenCache open_cache);
   ClusterActors() = default;
   ClusterActors(const ClusterActors&) = delete;
   ClusterActors& operator=(const ClusterActors&) = delete;

@@ -93,8 +93,8 @@ Status Ensemble::start(Parts parts) {
   }
   auto store = std::make_unique<core::Store>(memory_->bytes(), std::move(parts.policy),
                                              settings_.memory.max_blocks);
-  storage_ = actors::spawn_storage(*system_, std::move(parts.watched_memory), std::move(store),
-                                   std::move(disk));
+  storage_ =
+      actors::spawn_storage(*system_, parts.watched_memory, std::move(store), std::move(disk));
   while (lanes_.size() < settings_.copy.lanes) {
     lanes_.push_back(actors::spawn_copy_stream(*system_, placement(), parts.copier));
   }
@@ -124,7 +124,7 @@ Status Ensemble::start_cluster(Parts& parts) {
   // An offer may come before `cluster_` is set.
   const std::lock_guard lock(caches_mutex_);
   auto started = ClusterActors::start(*system_, placement(), settings_, std::move(member),
-                                      std::move(parts.cluster), open_offered);
+                                      parts.watched_memory, std::move(parts.cluster), open_offered);
   cluster_ = std::move(*started);
   return started.status();
 }

@@ -145,16 +145,17 @@ class Borrower final : public Actor<messages::BorrowerActor> {
   void conclude(const Item& item, Code code, const Source& source) {
     const bool is_holders_fault =
         code == Code::miss || code == Code::unreachable || code == Code::checksum_mismatch;
-    if (!is_holders_fault || rounds_ == max_rounds) return settle(item, code);
-    last_failures_[core::index_of(items_, item)] = code;
+    if ((!is_holders_fault && code != Code::not_leader) || rounds_ == max_rounds)
+      return settle(item, code);
+    last_failures_[core::index_of(items_, item)] = is_holders_fault ? code : Code::unreachable;
     retry_.push_back(item);
-    avoid_.insert(source.node);
+    if (is_holders_fault) avoid_.insert(source.node);
   }
 
   void fail_wanted(Source& source, Code code) {
     uncopied_ -= source.wanted.size();
     for (const Item& item : std::exchange(source.wanted, {})) {
-      conclude(item, code == Code::not_leader ? Code::unreachable : code, source);
+      conclude(item, code, source);
     }
   }
 

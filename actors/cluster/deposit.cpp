@@ -21,8 +21,7 @@ class Deposit final : public Actor<Handle> {
           request_ = std::move(request);
           answer_ = reply();
           deadline_ = core::deadline_after(now(), messages::remaining(request_.context()));
-          watch_deadline();
-          admit();
+          if (is_in_time()) admit();
           return Reply<>::later();
         },
         [](const messages::Call& call) { call.function(); },
@@ -36,11 +35,12 @@ class Deposit final : public Actor<Handle> {
 
   /// The wait for room is the one that nothing else ends. No timer is set far ahead, since it would
   /// outlive this actor.
-  void watch_deadline() {
-    if (!member_.counters->has_leader) return (void)goes_on(Code::unreachable);
-    if (now() >= deadline_) return (void)goes_on(Code::sdk_timeout);
+  bool is_in_time() {
+    if (!member_.counters->has_leader) return goes_on(Code::unreachable);
+    if (now() >= deadline_) return goes_on(Code::sdk_timeout);
     scheduled_anon_send(handle(), std::min(deadline_, now() + member_.timeout / 4),
-                        messages::Call{[this] { watch_deadline(); }});
+                        messages::Call{[this] { is_in_time(); }});
+    return true;
   }
 
   [[nodiscard]] pb::Context own_context() {
@@ -61,6 +61,7 @@ class Deposit final : public Actor<Handle> {
 
   void finish(pb::Outcome outcome) {
     (*answer_)(std::move(outcome));
+    forget_requests();
     quit();
   }
 

@@ -1,3 +1,4 @@
+#include <deque>
 #include <map>
 #include <mutex>
 #include <numeric>
@@ -16,6 +17,7 @@ using core::cluster::NodeId;
 
 /// `timeouts.peer`.
 constexpr int beats_of_silence = 4;
+constexpr std::uint64_t most_flying_bytes = 64_MiB;
 
 std::uint64_t bytes_of(const Fabric::Memory& parcel) {
   return std::transform_reduce(parcel.begin(), parcel.end(), std::uint64_t{0}, std::plus(),
@@ -44,6 +46,9 @@ class Bell {
 ///
 /// A node can be in the cluster while its parcels do not arrive. After `timeouts.peer` of that,
 /// requests for them fail at once for as long again.
+///
+/// A parcel that has begun to arrive keeps its slots for as long as its sender stays frozen. So
+/// only an eighth of the pool is asked of one node at a time.
 class FabricActor final : public Actor<messages::FabricActor> {
  public:
   FabricActor(caf::actor_config& config, const Member& member, std::unique_ptr<Fabric> device,
@@ -55,6 +60,7 @@ class FabricActor final : public Actor<messages::FabricActor> {
         random_id_([id = member.profile.id, fresh = member.fresh_id] {
           return core::cluster::mix(id, fresh());
         }),
+        flying_limit_bytes_(std::min(most_flying_bytes, member.memory->bytes().size() / 8)),
         device_(std::move(device)),
         bell_(std::move(bell)) {
     bell_->attach(device_.get());
@@ -70,11 +76,17 @@ class FabricActor final : public Actor<messages::FabricActor> {
     Status status{};
     // For one that is received.
     NodeId source = 0;
-    std::shared_ptr<void> slots{};
+    std::uint64_t size_bytes = 0;
+    core::Time deadline{};
+    messages::Receive order{};
+    bool is_launched = false;
   };
 
   struct Source {
+    /// Those that have not been answered.
     std::size_t shipments = 0;
+    std::deque<Fabric::Ticket> waiting;
+    std::uint64_t flying_bytes = 0;
     /// Whether anything was expected since the last beat.
     bool was_awaited = false;
     /// Beats with something expected, since the last parcel. It goes on to count the pause.
@@ -92,7 +104,11 @@ class FabricActor final : public Actor<messages::FabricActor> {
           return Reply<>::later();
         },
         [this](const messages::HangUp& order) {
-          if (address_) device_->disconnect(order.address);
+          if (order.address.empty()) {
+            give_up([](const Shipment&) { return true; });
+          } else if (address_) {
+            device_->disconnect(order.address);
+          }
         },
         [this](messages::Beat) { beat(); },
         [](const messages::Call& call) { call.function(); },
@@ -156,7 +172,28 @@ class FabricActor final : public Actor<messages::FabricActor> {
 
     const Fabric::Ticket first = random_id_();
     const std::size_t count = order.parcels.size();
-    shipments_[first] = {answer, count, count, {}, node, std::move(order.slots)};
+    std::uint64_t size_bytes = 0;
+    for (const Fabric::Memory& parcel : order.parcels) size_bytes += bytes_of(parcel);
+    const core::Time deadline =
+        core::deadline_after(now(), messages::remaining(order.request.context()));
+    shipments_[first] = {answer, count, count, {}, node, size_bytes, deadline, std::move(order)};
+    source.waiting.push_back(first);
+    launch_waiting(source);
+  }
+
+  void launch_waiting(Source& source) {
+    for (; !source.waiting.empty(); source.waiting.pop_front()) {
+      Shipment& next = shipments_.at(source.waiting.front());
+      if (source.flying_bytes != 0 && source.flying_bytes + next.size_bytes > flying_limit_bytes_) {
+        return;
+      }
+      source.flying_bytes += next.size_bytes;
+      next.is_launched = true;
+      launch(source.waiting.front(), next.order);
+    }
+  }
+
+  void launch(Fabric::Ticket first, messages::Receive& order) {
     for (Fabric::Ticket ticket = first; const Fabric::Memory& parcel : order.parcels) {
       device_->expect(ticket, parcel, [=, this](Status status, std::uint32_t checksum) {
         // Here, while its bytes are still in this core's cache.
@@ -195,7 +232,12 @@ class FabricActor final : public Actor<messages::FabricActor> {
     const auto found = shipments_.find(first);
     if (found == shipments_.end() || !found->second.answer) return;
     answer(found->second, why);
-    for (std::size_t i = 0; i < found->second.parcels; ++i) device_->abandon(first + i);
+    if (found->second.is_launched) {
+      for (std::size_t i = 0; i < found->second.parcels; ++i) device_->abandon(first + i);
+    } else {
+      std::erase(sources_[found->second.source].waiting, first);
+      shipments_.erase(found);
+    }
   }
 
   void ended(Fabric::Ticket id, const Status& status) {
@@ -203,6 +245,11 @@ class FabricActor final : public Actor<messages::FabricActor> {
     if (shipment.status) shipment.status = status;
     if (--shipment.unended != 0) return;
     if (shipment.answer) answer(shipment, shipment.status);
+    if (shipment.source != 0) {
+      Source& source = sources_[shipment.source];
+      source.flying_bytes -= shipment.size_bytes;
+      launch_waiting(source);
+    }
     shipments_.erase(id);
   }
 
@@ -222,23 +269,29 @@ class FabricActor final : public Actor<messages::FabricActor> {
         source.silent_beats = 0;
       }
       if (source.silent_beats == 2 * beats_of_silence) source.silent_beats = 0;
-      if (source.silent_beats == beats_of_silence) give_up_on(node);
     }
+    give_up([this](const Shipment& each) {
+      return each.deadline <= now() || sources_[each.source].silent_beats == beats_of_silence;
+    });
     std::erase_if(sources_, [](const auto& each) {
-      return each.second.shipments == 0 && each.second.silent_beats == 0;
+      return each.second.shipments == 0 && each.second.flying_bytes == 0 &&
+             each.second.silent_beats == 0;
     });
   }
 
-  void give_up_on(NodeId node) {
+  void give_up(absl::FunctionRef<bool(const Shipment&)> is_hopeless) {
+    std::vector<Fabric::Ticket> hopeless;
     for (const auto& [first, shipment] : shipments_) {
-      if (shipment.source == node) fail(first, core::explained(Code::unreachable));
+      if (shipment.source != 0 && is_hopeless(shipment)) hopeless.push_back(first);
     }
+    for (const Fabric::Ticket first : hopeless) fail(first, core::explained(Code::unreachable));
   }
 
   messages::LeaderPeer leader_;
   const std::shared_ptr<core::Counters> counters_;
   const std::function<void(const std::string&)> warn_;
   const std::function<std::uint64_t()> random_id_;
+  const std::uint64_t flying_limit_bytes_;
   std::unique_ptr<Fabric> device_;
   const std::shared_ptr<Bell> bell_;
   /// Set once the device has started.

@@ -150,7 +150,6 @@ void Follower::follow(const pb::Sync& sync, const Reply<>& answer) {
   }
   if (catchup.purges) purge_.emplace();
   if (!catchup.removed.empty()) remove_here(sync.context(), catchup.removed, nullptr);
-  announce();
   tick_soon();
 
   // The leader's wait has a limit. This one ends with the link, or with the purge.
@@ -158,6 +157,7 @@ void Follower::follow(const pb::Sync& sync, const Reply<>& answer) {
     return !purge_ && (attachment != attachment_ || announcer_->was_heard(position));
   };
   wait(core::Time::max(), is_applied, [this, answer](bool /*is_ready*/) { make_durable(answer); });
+  announce();
 }
 
 void Follower::purge() {

@@ -109,8 +109,7 @@ class MemberLookup final : public Follower {
   void serve(pb::Seek& query, const Reply<>& answer) {
     if (query.epoch() != epoch()) {
       answer(outcome(core::explained(Code::voided)));
-    } else if (!is_attached()) {
-      answer(outcome(core::explained(Code::unreachable)));
+
     } else {
       ask_leader(std::move(query), answer);
     }

@@ -92,8 +92,13 @@ class Membership final : public Uplink {
       caf::anon_send(cache->meta_lookup, messages::Linked{state});
     }
     if (state == messages::Linked::State::joined) return;
+    // What other nodes were about to say of these may be lost with the link.
     caf::anon_send(lender_, messages::Recall{});
+    for (const auto& [identity, cache] : caches_) caf::anon_send(cache->session, pb::Orphaned());
     neighbours_.clear();
+    if (!member_->fabric.actor) return;
+    caf::anon_send(member_->fabric.actor, messages::HangUp{});
+    member_->fabric.wake();
   }
 
   /// The memory of a neighbour that has died is freed only when nobody maps it.

@@ -12,8 +12,8 @@ constexpr std::size_t max_pending = 16'384;
 constexpr int beats_per_timeout = 4;
 
 /// One end of a link. It passes requests to the remote actor and sees that each is answered, which
-/// CAF does not: by that actor, at the end of its context's time, or when the link is lost. Without
-/// a link, they fail at once.
+/// CAF does not: by that actor, at the end of its context's time, or with `not_leader` when the
+/// link is lost. Without a link, they fail at once.
 ///
 /// It is also the only actor that the other end hears from, so that CAF keeps a proxy for no other.
 template <class Remote>
@@ -146,7 +146,7 @@ class Peer final : public Actor<messages::PeerActor<Remote>> {
     deadlines_.erase(heartbeat, next_beat_);
     for (const auto& [id, pending] : std::exchange(pending_, {})) {
       deadlines_.erase(id, pending.deadline);
-      if (pending.answer) (*pending.answer)(messages::outcome(core::explained(Code::unreachable)));
+      if (pending.answer) (*pending.answer)(messages::outcome(core::explained(Code::not_leader)));
     }
   }
 

@@ -19,6 +19,10 @@ void Roll::Gathering::arrive(const pb::Outcome& answer) {
   const std::uint64_t dropped_parts = sum_.dropped_parts() + answer.dropped_parts();
   if (sum_.code() == 0) sum_ = answer;
   sum_.set_dropped_parts(dropped_parts);
+  // Whoever gets the sum would take that for this leader's own word.
+  if (messages::status_of(sum_).code() == Code::not_leader) {
+    sum_ = messages::outcome(core::explained(Code::unreachable));
+  }
   if (--missing_ == 0) std::exchange(then_, nullptr)(std::move(sum_));
 }
 
@@ -114,7 +118,7 @@ void Roll::lost(std::uint64_t link, bool was_silent) {
   if (found == by_link_.end()) return;
   const NodeId id = found->second;
   // A link that was closed may have a successor by now.
-  if (was_silent) hang_up_(nodes_.at(id).address);
+  if (was_silent || id == member_->profile.id) hang_up_(nodes_.at(id).address);
   absences_.add(id, now() + Absences::span_for(was_silent, member_->timeout));
   drop(id);
 }

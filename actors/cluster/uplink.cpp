@@ -10,6 +10,8 @@ using core::cluster::Leadership;
 using State = messages::Linked::State;
 
 constexpr int beats_per_timeout = 4;
+/// How long a new leader waits for the nodes of the last.
+constexpr int timeouts_to_rejoin = 5;
 constexpr Duration first_retry_pause = std::chrono::milliseconds(5);
 /// A shutdown waits this long for the leader to hear of it.
 constexpr Duration farewell_patience = std::chrono::milliseconds(400);
@@ -24,7 +26,11 @@ Uplink::Uplink(caf::actor_config& config, MemberPointer member, std::shared_ptr<
 
 void Uplink::start() {
   own_leader_ = spawn_leader(system(), member_, in_turn<const caf::node_id&>([this](auto& other) {
-                               if (network_ && other != node()) network_->disconnect(other);
+                               if (other == node()) {
+                                 fail({Code::unreachable, "this node's own leader has dropped it"});
+                               } else if (network_) {
+                                 network_->disconnect(other);
+                               }
                              }));
   network_->publish(caf::actor_cast<caf::strong_actor_ptr>(own_leader_));
   beat();
@@ -133,7 +139,9 @@ void Uplink::join(const caf::strong_actor_ptr& leader) {
   join.set_pool_bytes(member_->profile.pool_bytes);
   join.set_is_keeper(member_->profile.is_keeper);
   join.set_caches(static_cast<std::uint32_t>(caches()));
-  join.set_absent(messages::pack(absences_.at(now())));
+  std::vector<Absences::Entry> absent = absences_.at(now());
+  for (const auto& [other, span] : unheard_) absent.push_back({other, span.count()});
+  join.set_absent(messages::pack(absent));
   request(member_->leader, caf::infinite, std::move(join), caf::strong_actor_ptr(ctrl()))
       .then([this, where, link = link_](const pb::Outcome& answer) {
         if (link != link_) return;
@@ -175,7 +183,8 @@ void Uplink::drop_link(bool was_silent) {
   member_->counters->has_leader = false;
   member_->counters->nodes.set(1);
   for (const NodeId other : std::exchange(present_, {})) {
-    absences_.add(other, now() + Absences::span_for(was_silent, member_->timeout));
+    unheard_[other] = std::max(Absences::span_for(was_silent, member_->timeout),
+                               timeouts_to_rejoin * member_->timeout);
   }
   linked(state());
 }
@@ -188,6 +197,7 @@ void Uplink::hear(const pb::Roster& roster) {
   }
   member_->counters->nodes.set(present_.size());
   absences_ = {};
+  unheard_.clear();
   for (const auto& absent : messages::unpack<Absences::Entry>(roster.absent())) {
     absences_.add(absent.node, core::deadline_after(now(), Duration(absent.remaining_ns)));
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <set>
 
 #include "actors/actor.hpp"
@@ -77,6 +78,8 @@ class Uplink : public Actor<messages::MembershipActor> {
   bool has_warned_ = false;
   std::set<NodeId> present_;
   core::cluster::Absences absences_;
+  /// Those that were present when the link was lost. Their absence begins under the next leader.
+  std::map<NodeId, Duration> unheard_;
   core::Waiters waiters_;
 };
 

@@ -4,6 +4,20 @@
 #include <utility>
 
 namespace kvactor::core::cluster {
+namespace {
+
+/// One removal for all of a log's, so that it pushes nobody's mark out of another log.
+History::Removal condensed(const std::deque<History::Removal>& removals, std::uint64_t id) {
+  History::Removal all{id, {}};
+  for (const History::Removal& removal : removals) {
+    for (const Item& item : removal.items) {
+      all.items.push_back({item.key, item.part, static_cast<std::uint32_t>(all.items.size())});
+    }
+  }
+  return all;
+}
+
+}  // namespace
 
 disk::Mark History::mark() const {
   return removals.empty() ? base : disk::Mark{base.count + removals.size(), removals.back().id};
@@ -45,17 +59,24 @@ bool History::passes(const disk::Mark& other) const {
 }
 
 bool History::meet(const History& other, std::uint64_t id) {
+  // A leader that started with nothing may have removed blocks before it met their holders.
+  const auto adopt = [&] {
+    Removal own = condensed(removals, id);
+    *this = other;
+    if (!own.items.empty()) remove(std::move(own));
+    return true;
+  };
   if (epoch == other.epoch) {
     if (passes(other.mark()) || other.mark().count < base.count) return false;
-    if (other.passes(mark()) || mark().count < other.base.count) {
+    if (other.passes(mark())) {
       follow(other);
       return true;
     }
+    if (mark().count < other.base.count) return adopt();
   } else if (descends_from(other.epoch)) {
     return false;
   } else if (other.descends_from(epoch)) {
-    *this = other;
-    return true;
+    return adopt();
   }
   // Each side may hold what the other has removed or reset.
   ancestors.push_back(other.epoch.id);

@@ -6,7 +6,7 @@ endif()
 
 # Cases that hold on any GPU, real or not.
 add_library(kvactor_gpu_cases OBJECT
-  checksum_test.cpp gds_round_trip_test.cpp layout_test.cpp ordering_test.cpp)
+  checksum_test.cpp gds_round_trip_test.cpp layout_test.cpp ordering_test.cpp peer_test.cpp)
 target_link_libraries(kvactor_gpu_cases PRIVATE kvactor_test_main kvactor_runtime)
 target_compile_options(kvactor_gpu_cases PRIVATE -O1)
 

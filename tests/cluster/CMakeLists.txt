@@ -1,0 +1,7 @@
+kvactor_library(test_cluster SOURCES sim_cluster.cpp sim_fabric.cpp LINK kvactor_test_world)
+target_compile_options(kvactor_test_cluster PRIVATE -O1)
+
+kvactor_test(cluster
+  SOURCES fault_test.cpp removal_test.cpp roles_test.cpp sharing_test.cpp state_test.cpp
+  LINK kvactor_test_cluster)
+target_precompile_headers(cluster_tests PRIVATE ../support/catch.hpp sim_cluster.hpp)

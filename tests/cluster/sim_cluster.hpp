@@ -1,0 +1,102 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "kvactor/kvactor.hpp"
+#include "tests/support/blocks.hpp"
+
+namespace kvactor::test {
+
+using namespace std::chrono_literals;
+
+class SimDisk;
+
+/// `timeouts.peer`.
+inline constexpr Duration peer_timeout = 2s;
+
+/// Where the nodes of a test are: they read each other's pools, or send parcels.
+enum class Spread : std::uint8_t { one_host, many_hosts };
+
+struct NodeOptions {
+  std::uint64_t pool_bytes = 16_MiB;
+  SimDisk* disk = nullptr;
+  bool is_keeper = false;
+  std::string cluster = "test";
+  bool starts_without_leader = false;
+  bool is_cut_off = false;
+};
+
+/// Real runtimes, each with an actor system of its own, linked through CAF's test multiplexer. They
+/// all run on the test's thread, in one virtual time, and a seed picks what happens next.
+///
+/// The first node that asks leads, until it dies or the test says otherwise.
+class SimCluster {
+ public:
+  class Node {
+   public:
+    virtual ~Node() = default;
+
+    /// Why it did not start, if it did not.
+    Status status;
+    Runtime runtime;
+    /// The cluster's cache.
+    Cache cache;
+    std::vector<std::string> warnings;
+    /// Runs inside each of its copies, before the bytes move.
+    std::function<void()> on_chunk;
+
+    /// Nothing of it runs.
+    bool is_frozen = false;
+    /// Actors of this name get no turn.
+    std::string frozen_actor;
+    /// It runs, but nothing gets to it or from it.
+    bool is_cut_off = false;
+    /// The same for parcels alone.
+    bool is_fabric_cut = false;
+
+    /// Its links close, and it says nothing first.
+    virtual void kill() = 0;
+    /// As an election does when the leader's lease has run out.
+    virtual void make_leader() = 0;
+    virtual std::size_t parts_in_pool() = 0;
+    /// Names each credit, pass or lease that is still out. Empty if none is.
+    virtual std::string leaks() = 0;
+
+    [[nodiscard]] Statistics statistics() const { return runtime.statistics(); }
+  };
+
+  SimCluster(CacheSpec spec, Spread spread, std::uint64_t seed = 1);
+  SimCluster(const SimCluster&) = delete;
+  SimCluster& operator=(const SimCluster&) = delete;
+  ~SimCluster();
+
+  /// Starts a node, and opens the cache on it unless it is a keeper.
+  Node& add(const NodeOptions& options = {});
+
+  bool step();
+  void run_until_idle();
+  /// Steps until `done`, which must come without the clock moving.
+  void run_until(const std::function<bool()>& done);
+  void advance(Duration time);
+  [[nodiscard]] Duration elapsed() const;
+
+  void damage_parcels(std::size_t count);
+  [[nodiscard]] std::size_t parcels_in_flight() const;
+  /// Those of every node that runs, once loans and branches have had time to expire.
+  std::string leaks();
+
+ private:
+  struct State;
+  class SimNode;
+  class SimNetwork;
+  std::unique_ptr<State> state_;
+};
+
+using Node = SimCluster::Node;
+
+}  // namespace kvactor::test
