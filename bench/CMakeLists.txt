@@ -1,6 +1,6 @@
 kvactor_library(bench
-  SOURCES benchmark.cpp copy.cpp directory_size.cpp disk.cpp engine_memory.cpp fio.cpp footprint.cpp
-          match.cpp prefix.cpp process.cpp row.cpp workbench.cpp
+  SOURCES benchmark.cpp child.cpp copy.cpp directory_size.cpp disk.cpp engine_memory.cpp fio.cpp
+          footprint.cpp match.cpp prefix.cpp process.cpp row.cpp workbench.cpp
   LINK kvactor_runtime fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
 
 if(KVACTOR_HAS_CUDA)

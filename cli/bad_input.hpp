@@ -1,13 +1,10 @@
 #pragma once
 
-#include <stdexcept>
+#include "bench/bad_input.hpp"
 
 namespace kvactor::cli {
 
-/// What the user gave cannot work. The program exits with 2, and with 1 for any other exception.
-class BadInput : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
+// It is defined beside `Child`, which carries it from one process to another.
+using bench::BadInput;
 
 }  // namespace kvactor::cli

@@ -7,8 +7,8 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include "bench/child.hpp"
 #include "bench/scratch_folder.hpp"
-#include "cli/child.hpp"
 
 // A node says that it is free with an empty message. It is answered with a request's index, or with
 // an empty message at the end. Then it sends its statistics, and stays until the parent hangs up.
@@ -86,7 +86,7 @@ config::Settings settings_of_node(config::Settings settings, std::size_t index) 
 }
 
 void run_node(const Trace& trace, const config::Settings& settings, const ReplayOptions& options,
-              const Line& parent) {
+              const bench::Line& parent) {
   const ReplayTarget target = start_replay_target(settings, options);
   const auto next = [&]() -> std::optional<std::size_t> {
     parent.send({});
@@ -99,18 +99,18 @@ void run_node(const Trace& trace, const config::Settings& settings, const Replay
   (void)parent.receive();
 }
 
-ReplayStats take_turns(const Trace& trace, std::deque<Child>& nodes) {
+ReplayStats take_turns(const Trace& trace, std::deque<bench::Child>& nodes) {
   Progress progress;
   const bench::Stopwatch watch;
   const Turns next = every_request(trace, progress);
   while (const auto request = next()) {
-    Child& node = nodes[*request % nodes.size()];
+    bench::Child& node = nodes[*request % nodes.size()];
     node.send(bytes_of(*request));
     node.receive();
   }
   ReplayStats total;
-  for (const Child& node : nodes) node.send({});
-  for (Child& node : nodes) add_encoded(total, node.receive());
+  for (const bench::Child& node : nodes) node.send({});
+  for (bench::Child& node : nodes) add_encoded(total, node.receive());
   total.seconds = watch.seconds();
   return total;
 }
@@ -125,11 +125,12 @@ ReplayStats replay_on_nodes(const Trace& trace, const ReplayOptions& options) {
     settings.cluster.name = fmt::format("replay-{}", getpid());
   }
 
-  std::deque<Child> nodes;
+  std::deque<bench::Child> nodes;
   for (std::size_t index = 0; index < options.nodes.value_or(1); ++index) {
-    Child& node = nodes.emplace_back(fmt::format("node {}", index), [&](const Line& parent) {
-      run_node(trace, settings_of_node(settings, index), options, parent);
-    });
+    bench::Child& node =
+        nodes.emplace_back(fmt::format("node {}", index), [&](const bench::Line& parent) {
+          run_node(trace, settings_of_node(settings, index), options, parent);
+        });
     node.receive();
   }
   ReplayStats total = take_turns(trace, nodes);

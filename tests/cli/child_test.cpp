@@ -1,14 +1,14 @@
-#include "cli/child.hpp"
+#include "bench/child.hpp"
 
 #include <csignal>
 #include <string>
 
 #include <unistd.h>
 
-#include "cli/bad_input.hpp"
+#include "bench/bad_input.hpp"
 #include "tests/support/catch.hpp"
 
-namespace kvactor::cli {
+namespace kvactor::bench {
 namespace {
 
 void echo(const Line& parent) {
@@ -47,4 +47,4 @@ TEST_CASE("a child that is dropped is ended") {
 }
 
 }  // namespace
-}  // namespace kvactor::cli
+}  // namespace kvactor::bench

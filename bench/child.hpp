@@ -8,7 +8,7 @@
 
 #include <sys/types.h>
 
-namespace kvactor::cli {
+namespace kvactor::bench {
 
 /// One end of the line between a parent and its child. It does not own the descriptor.
 class Line {
@@ -52,4 +52,4 @@ class Child {
   pid_t pid_ = 0;
 };
 
-}  // namespace kvactor::cli
+}  // namespace kvactor::bench

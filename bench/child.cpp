@@ -1,4 +1,4 @@
-#include "cli/child.hpp"
+#include "bench/child.hpp"
 
 #include <array>
 #include <cerrno>
@@ -16,9 +16,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "cli/bad_input.hpp"
+#include "bench/bad_input.hpp"
 
-namespace kvactor::cli {
+namespace kvactor::bench {
 namespace {
 
 enum class Kind : std::uint64_t { message, failure, bad_input };
@@ -143,4 +143,4 @@ void Child::throw_end(int status) const {
                           : fmt::format("{} exited with status {}", name_, WEXITSTATUS(status)));
 }
 
-}  // namespace kvactor::cli
+}  // namespace kvactor::bench

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <stdexcept>
+
+namespace kvactor::bench {
+
+/// What the user gave cannot work. The program exits with 2, and with 1 for any other exception.
+class BadInput : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+}  // namespace kvactor::bench
