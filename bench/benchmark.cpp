@@ -10,6 +10,7 @@ std::span<const Benchmark> benchmarks() {
       Benchmark{"match", "Prefix match among 10 million blocks, beside unordered_map", run_match},
       Benchmark{"footprint", "CPU use when idle, memory over a million operations", run_footprint},
       Benchmark{"disk", "Loads from disk and spills to it, beside fio; reopening", run_disk},
+      Benchmark{"peer", "Loads and matches across processes, beside UCX and Redis", run_peer},
       Benchmark{"gpu", "Load and save in GPU memory, beside cudaMemcpyAsync", run_gpu},
   };
   return all;

@@ -45,6 +45,8 @@ std::vector<Row> run_copy(const Context& context);
 std::vector<Row> run_match(const Context& context);
 std::vector<Row> run_footprint(const Context& context);
 std::vector<Row> run_disk(const Context& context);
+/// It forks, so the process must have one thread.
+std::vector<Row> run_peer(const Context& context);
 std::vector<Row> run_gpu(const Context& context);
 
 }  // namespace kvactor::bench

@@ -45,16 +45,33 @@ Prefix::Timing Prefix::save(const Cache& cache) {
 }
 
 Prefix::Timing Prefix::load(const Cache& cache) {
-  pages_ = shuffled_pages(blocks_, random_);
-  for (const std::size_t page : pages_) engine_.poison(page);
+  take_poisoned_pages();
   const Timing timing = timed(
       "a load", [&] { return cache.load(keys_, engine_.layout().select(pages_), patient()); });
+  check_pages();
+  return timing;
+}
+
+double Prefix::load_by(const std::function<void()>& baseline) {
+  take_poisoned_pages();
+  const Stopwatch watch;
+  baseline();
+  const double seconds = watch.seconds();
+  check_pages();
+  return seconds;
+}
+
+void Prefix::take_poisoned_pages() {
+  pages_ = shuffled_pages(blocks_, random_);
+  for (const std::size_t page : pages_) engine_.poison(page);
+}
+
+void Prefix::check_pages() const {
   for (std::size_t block = 0; block < blocks_; ++block) {
     if (!engine_.holds(pages_[block], keys_[block])) {
       throw std::runtime_error(fmt::format("block {} was loaded with wrong bytes", block));
     }
   }
-  return timing;
 }
 
 }  // namespace kvactor::bench

@@ -2,6 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <span>
 #include <vector>
 
 #include "bench/engine_memory.hpp"
@@ -26,6 +28,7 @@ class Prefix {
   [[nodiscard]] std::size_t blocks() const { return blocks_; }
   [[nodiscard]] std::uint64_t size_bytes() const { return blocks_ * shape_.block_bytes(); }
   [[nodiscard]] const EngineMemory& engine() const { return engine_; }
+  [[nodiscard]] std::span<const Key> keys() const { return keys_; }
   [[nodiscard]] std::size_t page_of(std::size_t block) const { return pages_[block]; }
   [[nodiscard]] Cache open(const Runtime& runtime) const;
 
@@ -37,8 +40,14 @@ class Prefix {
   Timing save(const Cache& cache);
   /// Into other pages than the save came from. Its check covers that save too.
   Timing load(const Cache& cache);
+  /// The seconds of a baseline that does the same: it puts each block into the page `page_of`
+  /// names.
+  double load_by(const std::function<void()>& baseline);
 
  private:
+  void take_poisoned_pages();
+  void check_pages() const;
+
   Shape shape_;
   std::size_t blocks_;
   EngineMemory engine_;

@@ -7,6 +7,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "bench/tool.hpp"
 #include "kvactor/runtime.hpp"
 #include "tests/cli/program.hpp"
 #include "tests/support/catch.hpp"
@@ -37,8 +38,11 @@ Json replay(Arguments arguments, const std::string& input = trace) {
 }
 
 /// How many rows of a tiny run name each baseline.
-std::map<std::string, int> baselines_of(const std::string& benchmark) {
-  const Json result = json_of(Program().run({"bench", benchmark, "--scale", "0.001", "--json"}));
+Outcome run_benchmark(const std::string& benchmark) {
+  return Program().run({"bench", benchmark, "--scale", "0.001", "--json"});
+}
+
+std::map<std::string, int> baselines_in(const Json& result) {
   std::map<std::string, int> baselines;
   for (const Json& row : result.at("rows")) {
     INFO(row.dump());
@@ -54,6 +58,10 @@ std::map<std::string, int> baselines_of(const std::string& benchmark) {
     ++baselines[baseline];
   }
   return baselines;
+}
+
+std::map<std::string, int> baselines_of(const std::string& benchmark) {
+  return baselines_in(json_of(run_benchmark(benchmark)));
 }
 
 TEST_CASE("the program describes itself") {
@@ -193,6 +201,23 @@ TEST_CASE("each benchmark prints its rows beside their baselines") {
   CHECK(baselines_of("match") == Counts{{"unordered_map", 2}, {"limit", 3}});
   CHECK(baselines_of("footprint") == Counts{{"limit", 1}, {"before", 1}});
   CHECK_THAT(Program().run({"bench", "--scale", "0.001", "match"}).out, says("unordered_map"));
+}
+
+TEST_CASE("the peer benchmark has the rows of each installed tool, and names the others") {
+  const Outcome outcome = run_benchmark("peer");
+  INFO(outcome.err);
+  REQUIRE(outcome.status == 0);
+  std::map<std::string, int> expected{{"local", 2}, {"limit", 2}};
+  const auto expect = [&](const std::string& tool, const std::string& baseline, int rows) {
+    if (bench::is_on_path(tool)) {
+      expected[baseline] = rows;
+    } else {
+      CHECK_THAT(outcome.err, says(tool + " is not installed"));
+    }
+  };
+  expect("ucx_perftest", "ucx_perftest", 2);
+  expect("redis-server", "redis", 3);
+  CHECK(baselines_in(Json::parse(outcome.out)) == expected);
 }
 
 TEST_CASE("the GPU benchmark fails without a GPU or without CUDA, and says which") {

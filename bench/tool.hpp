@@ -1,0 +1,28 @@
+#pragma once
+
+// What it takes to run an outside program as a baseline.
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace kvactor::bench {
+
+bool is_on_path(std::string_view program);
+
+/// For the body of a `Child`: turns this process into the program, which still dies with its
+/// parent. All that it prints goes to the file `output`. Throws if it cannot be run.
+[[noreturn]] void become(std::vector<std::string> arguments, const std::filesystem::path& output);
+
+/// What a program printed, or nothing if there is no such file.
+std::string output_in(const std::filesystem::path& output);
+
+/// Another process may take it before the caller does.
+std::uint16_t free_loopback_port();
+
+/// A blocking socket that the caller must close, or -1 if nothing listens there.
+int connect_to_loopback(std::uint16_t port);
+
+}  // namespace kvactor::bench
