@@ -189,11 +189,11 @@ class FabricActor final : public Actor<messages::FabricActor> {
       }
       source.flying_bytes += next.size_bytes;
       next.is_launched = true;
-      launch(source.waiting.front(), next.order);
+      ask_for(source.waiting.front(), next.order);
     }
   }
 
-  void launch(Fabric::Ticket first, messages::Receive& order) {
+  void ask_for(Fabric::Ticket first, messages::Receive& order) {
     for (Fabric::Ticket ticket = first; const Fabric::Memory& parcel : order.parcels) {
       device_->expect(ticket, parcel, [=, this](Status status, std::uint32_t checksum) {
         // Here, while its bytes are still in this core's cache.

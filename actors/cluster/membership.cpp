@@ -83,6 +83,7 @@ class Membership final : public Uplink {
     offers_.clear();
     neighbours_.clear();
     open_cache_ = nullptr;
+    lender_ = nullptr;
   }
 
   [[nodiscard]] std::size_t caches() const override { return caches_.size(); }

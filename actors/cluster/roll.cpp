@@ -30,9 +30,12 @@ Roll::Roll(caf::actor_config& config, MemberPointer member,
            std::function<void(const caf::node_id&)> hang_up)
     : Actor(config, "leader"), member_(std::move(member)), hang_up_(std::move(hang_up)) {}
 
+/// CAF may refer to an actor that other nodes know of until its system is gone, and that waits for
+/// the threads whose handles the member has.
 void Roll::on_exit() {
   lead(false);
   hang_up_ = nullptr;
+  member_ = nullptr;
 }
 
 void Roll::lead(bool leads) {

@@ -66,7 +66,7 @@ class Roll : public Actor<messages::LeaderActor> {
     ask(node.peer, std::move(request), [gathering](pb::Outcome& one) { gathering->arrive(one); });
   }
 
-  const MemberPointer member_;
+  MemberPointer member_;
   std::map<NodeId, Node> nodes_;
 
  private:

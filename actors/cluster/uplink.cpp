@@ -36,9 +36,11 @@ void Uplink::start() {
   beat();
 }
 
+/// See `Roll::on_exit`.
 void Uplink::on_exit() {
   stop_network();
   waiters_ = {};
+  member_ = nullptr;
   caf::anon_send_exit(std::exchange(own_leader_, nullptr), caf::exit_reason::user_shutdown);
 }
 

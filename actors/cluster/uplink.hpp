@@ -44,7 +44,7 @@ class Uplink : public Actor<messages::MembershipActor> {
     };
   }
 
-  const MemberPointer member_;
+  MemberPointer member_;
   /// Null once the node has departed.
   std::shared_ptr<Network> network_;
 

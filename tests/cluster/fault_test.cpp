@@ -236,6 +236,8 @@ TEST_CASE("a shutdown does not wait for a frozen node") {
   CHECK(cluster.elapsed() - before < 1s);
   CHECK(load.wait().code() == Code::shut_down);
   CHECK(removal.wait().code() == Code::shut_down);
+  cluster.advance(4 * peer_timeout);
+  CHECK(!node.is_pool_mapped());
 }
 
 /// Random calls on small pools, while nodes freeze, are cut off, die and take the lead.

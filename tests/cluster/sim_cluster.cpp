@@ -107,6 +107,8 @@ class SimCluster::SimNode final : public Node {
   void make_leader() override { state.leader = this; }
   std::size_t parts_in_pool() override { return measure().entries; }
 
+  [[nodiscard]] bool is_pool_mapped() const override { return !pool.expired(); }
+
   std::string leaks() override {
     const std::size_t leases = measure().leases;
     const detail::Gate::Usage gate = node->gate().usage();
@@ -166,9 +168,12 @@ class SimCluster::SimNode final : public Node {
   /// Null once its network has stopped.
   caf::strong_actor_ptr published;
   std::weak_ptr<core::PoolMemory> pool;
+  /// As the mailbox of a broker that has stopped may keep it.
+  caf::strong_actor_ptr remembered;
 
  private:
   core::Store::Usage measure() {
+    while (state.step()) continue;
     const caf::scoped_actor self(system);
     auto answer = self->request(node->ensemble().storage(), caf::infinite, messages::Measure{});
     while (state.step()) continue;
@@ -231,7 +236,7 @@ class SimCluster::SimNetwork final : public actors::Network {
 
   void stop() override {
     node_.hang_up(nullptr);
-    node_.published = nullptr;
+    node_.remembered = std::exchange(node_.published, nullptr);
     if (state_.leader == &node_) state_.leader = nullptr;
   }
 

@@ -64,6 +64,7 @@ class SimCluster {
     /// As an election does when the leader's lease has run out.
     virtual void make_leader() = 0;
     virtual std::size_t parts_in_pool() = 0;
+    [[nodiscard]] virtual bool is_pool_mapped() const = 0;
     /// Names each credit, pass or lease that is still out. Empty if none is.
     virtual std::string leaks() = 0;
 
