@@ -1,8 +1,9 @@
-pkg_check_modules(httplib REQUIRED IMPORTED_TARGET cpp-httplib)
+find_path(HTTP_PARSER_INCLUDE_DIR http_parser.h REQUIRED)
+find_library(HTTP_PARSER_LIBRARY http_parser REQUIRED)
 
 kvactor_library(etcd
   SOURCES connection.cpp election.cpp endpoint.cpp gateway.cpp socket.cpp trust.cpp
   LINK kvactor_backends)
-# Private, since its flags would otherwise reach every file of the runtime.
-target_link_libraries(kvactor_etcd PRIVATE PkgConfig::httplib OpenSSL::SSL absl::strings fmt::fmt
+target_include_directories(kvactor_etcd SYSTEM PRIVATE ${HTTP_PARSER_INCLUDE_DIR})
+target_link_libraries(kvactor_etcd PRIVATE ${HTTP_PARSER_LIBRARY} OpenSSL::SSL absl::strings fmt::fmt
                                            nlohmann_json::nlohmann_json)

@@ -1,71 +1,66 @@
 #include "backends/etcd/endpoint.hpp"
 
-#include <algorithm>
 #include <array>
+#include <optional>
 #include <utility>
 
-#include <httplib.h>
+#include <fmt/core.h>
+#include <http_parser.h>
 
-// cpp-httplib writes the request and parses the answer, but has no socket of its own here: with one
-// it bounds neither the headers nor a request's whole time, cannot be interrupted while it
-// connects, and raises SIGPIPE.
+// A lease is revoked while the host's static objects are destroyed, so nothing here may use one.
 
 namespace kvactor::backends::etcd {
 namespace {
 
-// Headers included. etcd's answers take a tenth of it, and cpp-httplib matches the first line with
-// a regular expression that takes stack for every byte.
+// Headers included. etcd's answers take a tenth of it.
 constexpr std::size_t max_answer_bytes = 8192;
 
-/// The bytes of one request and its answer.
-class Exchange final : public httplib::Stream {
- public:
-  Exchange(Connection& connection, const Patience& patience)
-      : connection_(connection), patience_(patience) {}
+struct Reading {
+  Endpoint::Answer answer;
+  bool is_whole = false;
+  bool leaves_connection_usable = false;
+};
 
-  [[nodiscard]] bool is_unanswered() const { return received_ == 0; }
-  [[nodiscard]] bool is_drained() const { return consumed_ == received_; }
+constexpr http_parser_settings parser_settings = [] {
+  http_parser_settings settings{};
+  settings.on_body = [](http_parser* parser, const char* bytes, std::size_t size) {
+    static_cast<Reading*>(parser->data)->answer.body.append(bytes, size);
+    return 0;
+  };
+  settings.on_message_complete = [](http_parser* parser) {
+    static_cast<Reading*>(parser->data)->is_whole = true;
+    http_parser_pause(parser, 1);
+    return 0;
+  };
+  return settings;
+}();
 
-  ssize_t write(const char* bytes, std::size_t size) override {
-    request_.append(bytes, size);
-    return static_cast<ssize_t>(size);
-  }
+/// Gives nothing if the other end closes without a word.
+std::optional<Reading> read_answer(Connection& connection, const Patience& patience) {
+  Reading reading;
+  // So that `on_body` cannot throw through C.
+  reading.answer.body.reserve(max_answer_bytes);
+  http_parser parser{};
+  http_parser_init(&parser, HTTP_RESPONSE);
+  parser.data = &reading;
 
-  ssize_t read(char* bytes, std::size_t size) override {
-    if (!request_.empty()) connection_.send(std::exchange(request_, {}), patience_);
-    if (is_drained()) {
-      if (received_ == answer_.size()) throw Failure("its answer is longer than 8 KiB");
-      received_ += connection_.receive(std::span(answer_).subspan(received_), patience_);
+  std::array<char, max_answer_bytes> buffer{};
+  for (std::span<char> room = buffer; !room.empty();) {
+    const std::size_t size = connection.receive(room, patience);
+    if (size == 0 && room.size() == buffer.size()) return std::nullopt;
+    const std::size_t parsed = http_parser_execute(&parser, &parser_settings, room.data(), size);
+    if (reading.is_whole) {
+      reading.answer.status = static_cast<int>(parser.status_code);
+      reading.leaves_connection_usable = parsed == size && http_should_keep_alive(&parser) != 0;
+      return reading;
     }
-    size = std::min(size, received_ - consumed_);
-    std::copy_n(answer_.data() + consumed_, size, bytes);
-    consumed_ += size;
-    return static_cast<ssize_t>(size);
+    if (size == 0 || parser.http_errno != HPE_OK) {
+      throw Failure("its answer is cut short or not HTTP");
+    }
+    room = room.subspan(size);
   }
-
-  bool is_readable() const override { return true; }
-  bool is_writable() const override { return true; }
-  void get_remote_ip_and_port(std::string&, int&) const override {}
-  void get_local_ip_and_port(std::string&, int&) const override {}
-  socket_t socket() const override { return INVALID_SOCKET; }
-
- private:
-  Connection& connection_;
-  const Patience& patience_;
-  std::string request_;
-  std::array<char, max_answer_bytes> answer_{};
-  std::size_t received_ = 0;
-  std::size_t consumed_ = 0;
-};
-
-class Protocol final : public httplib::ClientImpl {
- public:
-  explicit Protocol(const Address& address) : ClientImpl(address.host, address.port) {
-    set_decompress(false);
-  }
-
-  using ClientImpl::process_request;
-};
+  throw Failure("its answer is longer than 8 KiB");
+}
 
 }  // namespace
 
@@ -80,23 +75,17 @@ Endpoint::Answer Endpoint::post(const std::string& path, const std::string& json
     connection = std::make_unique<Connection>(address_, trust_, patience);
   }
 
-  httplib::Request request;
-  request.method = "POST";
-  request.path = path;
-  request.headers = {{"Content-Type", "application/json"}, {"Accept-Encoding", "identity"}};
-  request.body = json;
-  httplib::Response response;
-  auto error = httplib::Error::Success;
-  Exchange exchange(*connection, patience);
-  if (!Protocol(address_).process_request(exchange, request, response, false, error)) {
-    if (!exchange.is_unanswered()) throw Failure("its answer is cut short or not HTTP");
+  connection->send(fmt::format("POST {} HTTP/1.1\r\nHost: {}\r\nContent-Type: application/json\r\n"
+                               "Content-Length: {}\r\n\r\n{}",
+                               path, name_, json.size(), json),
+                   patience);
+  auto reading = read_answer(*connection, patience);
+  if (!reading) {
     throw Failure(trust_ ? "it closed the connection"
                          : "it closed the connection; for TLS, set cluster.etcd_credential");
   }
-  if (exchange.is_drained() && response.get_header_value("Connection") != "close") {
-    connection_ = std::move(connection);
-  }
-  return {response.status, std::move(response.body)};
+  if (reading->leaves_connection_usable) connection_ = std::move(connection);
+  return std::move(reading->answer);
 }
 
 }  // namespace kvactor::backends::etcd

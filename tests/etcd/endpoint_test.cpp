@@ -4,6 +4,8 @@
 
 #include "bench/scratch_folder.hpp"
 #include "tests/etcd/candidate.hpp"
+#include "tests/network/exit.hpp"
+#include "tests/support/process.hpp"
 
 namespace kvactor::test {
 namespace {
@@ -82,6 +84,9 @@ TEST_CASE("garbage from an endpoint is an error") {
       {http(std::string(100'000, ' ')), "longer than"},
       {http(std::string(3000, '[') + std::string(3000, ']')), "not that of etcd"},
       {http("{}"), "not that of etcd"},
+      {"HTTP/1.1 404 No\r\n\r\nuntil the end", "404: until the end)"},
+      {"HTTP/1.1 404 No\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n1\r\nb\r\n0\r\n\r\n",
+       "404: ab)"},
       {http(R"({"header":{},"kvs":7})"), "not that of etcd"},
       {http(R"({"header":{},"kvs":[{"value":"*"}]})"), "not that of etcd"},
       {http(R"({"header":{},"kvs":[{"value":"YTox","lease":"x"}]})"), "not that of etcd"},
@@ -98,7 +103,8 @@ TEST_CASE("garbage from an endpoint is an error") {
 
 TEST_CASE("an answer that trickles does not extend the timeout") {
   const Impostor impostor([](int connection) {
-    while (say(connection, "H")) std::this_thread::sleep_for(50ms);
+    say(connection, "HTTP/1.1 200 ");
+    while (say(connection, "K")) std::this_thread::sleep_for(50ms);
   });
   auto settings = standing_as("a:1", {impostor.address()});
   settings.lease = 1s;
@@ -115,6 +121,19 @@ TEST_CASE("interrupt ends a poll that waits, and every later one") {
   node = candidate(standing_as("a:1", {impostor.address()}));
   CHECK(node->poll().code() == Code::cancelled);
   CHECK(node->poll().code() == Code::cancelled);
+}
+
+TEST_CASE("a leader that is destroyed during exit gives up the lead") {
+  const Etcd etcd;
+  CHECK(in_child([&] {
+          auto leader = candidate(standing_as("a:1", {etcd.address()}));
+          const bool has_led = leader_for(leader) == "me";
+          return exit_then([&] {
+            leader = nullptr;
+            return has_led;
+          });
+        }) == 1);
+  CHECK(leader_for(candidate(standing_as("b:1", {etcd.address()}))) == "me");
 }
 
 TEST_CASE("an endpoint that is not HOST:PORT is refused") {
