@@ -45,13 +45,14 @@ int Connection::drive(Call call, const Patience& patience) {
   }
 }
 
-Connection::Connection(const Address& address, const Trust& trust, const Patience& patience)
-    : socket_(address, patience), tls_(trust ? SSL_new(trust.get()) : nullptr, SSL_free) {
+Connection::Connection(const std::string& host, const addrinfo& found, const Trust& trust,
+                       const Patience& patience)
+    : socket_(found, patience), tls_(trust ? SSL_new(trust.get()) : nullptr, SSL_free) {
   if (!trust) return;
   if (!tls_) throw Failure(take_tls_error());
   SSL_set_bio(tls_.get(), BIO_new(BIO_s_mem()), BIO_new(BIO_s_mem()));
   if (SSL_get_rbio(tls_.get()) == nullptr || SSL_get_wbio(tls_.get()) == nullptr ||
-      !expect_host(tls_.get(), address.host)) {
+      !expect_host(tls_.get(), host)) {
     throw Failure(take_tls_error());
   }
   if (drive(SSL_connect, patience) == 0) {

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 
 #include "backends/etcd/socket.hpp"
@@ -14,7 +15,8 @@ namespace kvactor::backends::etcd {
 /// name or IP address. Every call may throw a `Failure`, after which it is of no use.
 class Connection {
  public:
-  Connection(const Address& address, const Trust& trust, const Patience& patience);
+  Connection(const std::string& host, const addrinfo& found, const Trust& trust,
+             const Patience& patience);
 
   void send(std::string_view bytes, const Patience& patience);
   /// Returns 0 once the other end has closed.

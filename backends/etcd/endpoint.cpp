@@ -67,13 +67,14 @@ std::optional<Reading> read_answer(Connection& connection, const Patience& patie
 Endpoint::Endpoint(std::string name, Trust trust)
     : name_(std::move(name)), address_(Address::parse(name_)), trust_(std::move(trust)) {}
 
-Endpoint::Answer Endpoint::post(const std::string& path, const std::string& json,
-                                const Patience& patience) {
+Endpoint::Answer Endpoint::post(const std::string& path, const std::string& json, Duration timeout,
+                                int interruption) {
   // It is put back only after a whole answer, so that a late one is never taken for the next.
   auto connection = std::move(connection_);
-  if (!connection || !connection->is_idle()) {
-    connection = std::make_unique<Connection>(address_, trust_, patience);
-  }
+  Address::Found found(nullptr, freeaddrinfo);
+  if (!connection || !connection->is_idle()) found = address_.look_up(interruption);
+  const Patience patience{std::chrono::steady_clock::now() + timeout, interruption};
+  if (found) connection = std::make_unique<Connection>(address_.host, *found, trust_, patience);
 
   connection->send(fmt::format("POST {} HTTP/1.1\r\nHost: {}\r\nContent-Type: application/json\r\n"
                                "Content-Length: {}\r\n\r\n{}",

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "backends/etcd/connection.hpp"
+#include "kvactor/units.hpp"
 
 namespace kvactor::backends::etcd {
 
@@ -19,7 +20,10 @@ class Endpoint {
   Endpoint(std::string name, Trust trust);
 
   [[nodiscard]] const std::string& name() const { return name_; }
-  Answer post(const std::string& path, const std::string& json, const Patience& patience);
+  /// A slow lookup would leave no time for the request, ever, so `timeout` starts after it.
+  /// `interruption` is that of `Patience`.
+  Answer post(const std::string& path, const std::string& json, Duration timeout,
+              int interruption = -1);
   void disconnect() { connection_.reset(); }
 
  private:

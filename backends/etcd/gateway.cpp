@@ -15,7 +15,6 @@
 namespace kvactor::backends::etcd {
 namespace {
 
-using Clock = std::chrono::steady_clock;
 using Json = nlohmann::json;
 
 constexpr const char* not_etcd = "its answer is not that of etcd's v3 JSON gateway";
@@ -79,8 +78,7 @@ auto Gateway::call(const std::string& path, const std::string& request, Read rea
     Endpoint& endpoint = endpoints_[current_];
     causes += fmt::format("{}{} (", tried == 0 ? "" : ", ", endpoint.name());
     try {
-      const Patience patience{Clock::now() + timeout_, interruption_.number()};
-      return read(unwrap(endpoint.post(path, request, patience)));
+      return read(unwrap(endpoint.post(path, request, timeout_, interruption_.number())));
     } catch (const Failure& failure) {
       if (failure.code() == Code::cancelled) throw;
       if (failure.code() == Code::bad_credential) code = failure.code();
@@ -128,7 +126,7 @@ bool Gateway::renew(Lease lease) {
 }
 
 void Gateway::revoke(Lease lease, Duration timeout) {
-  endpoints_[current_].post("/v3/lease/revoke", naming(lease), {Clock::now() + timeout});
+  endpoints_[current_].post("/v3/lease/revoke", naming(lease), timeout);
 }
 
 void Gateway::interrupt() {

@@ -19,7 +19,11 @@ namespace kvactor::backends::etcd {
 namespace {
 
 std::string describe(int error) {
-  return std::generic_category().message(error);
+  return error == ETIMEDOUT ? "no answer in time" : std::generic_category().message(error);
+}
+
+Failure interrupted() {
+  return Failure("the election was interrupted", Code::cancelled);
 }
 
 bool is_transient(int error) {
@@ -76,20 +80,25 @@ Address Address::parse(std::string_view text) {
   return address;
 }
 
-Socket::Socket(const Address& address, const Patience& patience) {
+Address::Found Address::look_up(int interruption) const {
+  if (pollfd watched{interruption, POLLIN, 0}; poll(&watched, 1, 0) > 0) throw interrupted();
   addrinfo hints{};
   hints.ai_socktype = SOCK_STREAM;
   hints.ai_flags = AI_NUMERICSERV;
   addrinfo* found = nullptr;
-  const auto port = std::to_string(address.port);
-  if (const int error = getaddrinfo(address.host.c_str(), port.c_str(), &hints, &found)) {
+  if (const int error = getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found)) {
     throw Failure(gai_strerror(error));
   }
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, freeaddrinfo);
+  return {found, freeaddrinfo};
+}
 
+Socket::Socket(const addrinfo& first, const Patience& patience) {
+  int shares = 0;
+  for (const addrinfo* next = &first; next != nullptr; next = next->ai_next) ++shares;
   int error = 0;
-  for (const addrinfo* next = found; next != nullptr; next = next->ai_next) {
-    error = connect(*next, patience);
+  for (const addrinfo* next = &first; next != nullptr; next = next->ai_next, --shares) {
+    const auto now = std::chrono::steady_clock::now();
+    error = connect(*next, {now + (patience.deadline - now) / shares, patience.interruption});
     if (error == 0) return;
   }
   throw Failure(describe(error));
@@ -104,7 +113,7 @@ int Socket::connect(const addrinfo& to, const Patience& patience) {
   if (::connect(descriptor_.number(), to.ai_addr, to.ai_addrlen) == 0) return 0;
   if (errno != EINPROGRESS) return errno;
 
-  wait(POLLOUT, patience);
+  if (!is_ready_in_time(POLLOUT, patience)) return ETIMEDOUT;
   int error = 0;
   socklen_t size = sizeof error;
   return getsockopt(descriptor_.number(), SOL_SOCKET, SO_ERROR, &error, &size) == 0 ? error : errno;
@@ -140,17 +149,21 @@ bool Socket::is_idle() const {
 }
 
 void Socket::wait(short events, const Patience& patience) const {
+  if (!is_ready_in_time(events, patience)) throw Failure(describe(ETIMEDOUT));
+}
+
+bool Socket::is_ready_in_time(short events, const Patience& patience) const {
   using namespace std::chrono;
   for (;;) {
     const auto left = ceil<milliseconds>(patience.deadline - steady_clock::now()).count();
-    if (left <= 0) throw Failure("no answer in time");
+    if (left <= 0) return false;
     std::array<pollfd, 2> watched{
         {{descriptor_.number(), events, 0}, {patience.interruption, POLLIN, 0}}};
     if (poll(watched.data(), watched.size(), static_cast<int>(left)) < 0 && errno != EINTR) {
       throw Failure(describe(errno));
     }
-    if (watched[1].revents != 0) throw Failure("the election was interrupted", Code::cancelled);
-    if (watched[0].revents != 0) return;
+    if (watched[1].revents != 0) throw interrupted();
+    if (watched[0].revents != 0) return true;
   }
 }
 

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -54,8 +55,13 @@ struct Patience {
 };
 
 struct Address {
+  using Found = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
+
   /// Takes HOST:PORT or [IPV6]:PORT.
   static Address parse(std::string_view text);
+
+  /// Once begun it takes as long as the system's resolver does, so `interruption` is checked first.
+  [[nodiscard]] Found look_up(int interruption) const;
 
   std::string host;
   std::uint16_t port = 0;
@@ -64,8 +70,8 @@ struct Address {
 /// A TCP connection that raises no signal.
 class Socket {
  public:
-  /// Looking a name up takes as long as the system's resolver does.
-  Socket(const Address& address, const Patience& patience);
+  /// Tries the addresses of the list in turn, each with an equal share of the time that is left.
+  Socket(const addrinfo& first, const Patience& patience);
 
   /// That the other end has closed shows in `receive`, after whatever it gave as its reason.
   void send(std::string_view bytes, const Patience& patience);
@@ -76,6 +82,7 @@ class Socket {
 
  private:
   int connect(const addrinfo& to, const Patience& patience);
+  [[nodiscard]] bool is_ready_in_time(short events, const Patience& patience) const;
   void wait(short events, const Patience& patience) const;
 
   Descriptor descriptor_;

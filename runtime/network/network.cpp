@@ -52,8 +52,9 @@ struct Exchange {
 
 /// What the elector's thread works with.
 struct Presence {
-  Presence(std::shared_ptr<const Exchange> shared, Credential loaded)
-      : exchange(std::move(shared)), credential(std::move(loaded)) {}
+  Presence(std::shared_ptr<const Exchange> shared, Credential loaded,
+           std::shared_ptr<core::PoolMemory> memory)
+      : pool(std::move(memory)), exchange(std::move(shared)), credential(std::move(loaded)) {}
 
   /// Puts back what has been deleted from the folder. What fails is tried again the next time.
   void keep() {
@@ -64,6 +65,8 @@ struct Presence {
     }
   }
 
+  /// Shutdown joins threads only once the pool is let go, and this one may be stuck in a lookup.
+  std::shared_ptr<core::PoolMemory> pool;
   std::shared_ptr<const Exchange> exchange;
   Credential credential;
   std::optional<net::FolderSocket> pool_socket;
@@ -221,7 +224,7 @@ Result<OpenNetwork> open_network(caf::actor_system& system, const config::Settin
                                         [links](net::Link link) { links.accept(std::move(link)); });
   const auto presence = std::make_shared<Presence>(
       std::make_shared<Exchange>(Exchange{folder, *switchboard, handshakes, links}),
-      std::move(credential));
+      std::move(credential), pool);
   auto election = make_election(settings, *addresses, node, *presence->exchange);
   if (!election) return election.status();
   presence->election = *std::move(election);

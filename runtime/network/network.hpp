@@ -18,7 +18,8 @@ struct OpenNetwork {
 };
 
 /// Requires a cluster in `settings`, and a system that `load_middleman` has configured. It fails,
-/// with no actor left running, on a bad credential file, folder or listening address.
+/// with no actor left running, on a bad credential file, folder or listening address. It holds
+/// `pool` until the actor that looks names up has ended.
 Result<OpenNetwork> open_network(caf::actor_system& system, const config::Settings& settings,
                                  core::cluster::NodeId node,
                                  std::shared_ptr<core::PoolMemory> pool);

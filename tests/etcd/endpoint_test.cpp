@@ -2,6 +2,9 @@
 #include <filesystem>
 #include <functional>
 
+#include <sys/eventfd.h>
+
+#include "backends/etcd/socket.hpp"
 #include "bench/scratch_folder.hpp"
 #include "tests/etcd/candidate.hpp"
 #include "tests/network/exit.hpp"
@@ -121,6 +124,31 @@ TEST_CASE("interrupt ends a poll that waits, and every later one") {
   node = candidate(standing_as("a:1", {impostor.address()}));
   CHECK(node->poll().code() == Code::cancelled);
   CHECK(node->poll().code() == Code::cancelled);
+}
+
+TEST_CASE("no lookup begins after an interruption") {
+  const auto interruption = backends::etcd::Descriptor::event();
+  const auto address = backends::etcd::Address::parse("127.0.0.1:1");
+  CHECK(address.look_up(interruption.number()) != nullptr);
+  eventfd_write(interruption.number(), 1);
+  CHECK_THROWS_WITH(address.look_up(interruption.number()), says("interrupted"));
+}
+
+TEST_CASE("an address that drops packets leaves time for the name's next") {
+  using backends::etcd::Address;
+  using backends::etcd::Socket;
+  const LoopbackPort full;
+  const LoopbackPort open;
+  REQUIRE(listen(full.descriptor(), 0) == 0);
+  REQUIRE(listen(open.descriptor(), 1) == 0);
+  const auto first = Address::parse(full.address()).look_up(-1);
+  const auto second = Address::parse(open.address()).look_up(-1);
+  addrinfo both = *first;
+  both.ai_next = second.get();
+  // A listener whose backlog is full drops what comes next.
+  const Socket filler(*first, {std::chrono::steady_clock::now() + 60s});
+
+  CHECK_NOTHROW(Socket(both, {std::chrono::steady_clock::now() + 2s}));
 }
 
 TEST_CASE("a leader that is destroyed during exit gives up the lead") {

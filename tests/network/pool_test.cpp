@@ -37,6 +37,16 @@ TEST_CASE("a neighbour's pool is mapped read-only, and outlives its owner") {
   CHECK(reader.map_pool(gone).get().code() == Code::unreachable);
 }
 
+TEST_CASE("the network holds the pool until its actors have ended") {
+  const Site site;
+  auto pool = *backends::map_shared_memory(1_MiB);
+  const std::weak_ptr<core::PoolMemory> watched = pool;
+  std::optional<Station> station(std::in_place, site.settings, std::move(pool));
+  CHECK_FALSE(watched.expired());
+  station.reset();
+  CHECK(watched.expired());
+}
+
 TEST_CASE("a frozen owner holds up only its own pool") {
   Site site;
   Station owner(site.settings, *backends::map_shared_memory(1_MiB));
