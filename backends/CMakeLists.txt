@@ -1,6 +1,6 @@
 kvactor_library(backends
   SOURCES
-    fork.cpp host_copy.cpp memory_limit.cpp posix_file.cpp posix_folder.cpp readable.cpp
+    exit.cpp fork.cpp host_copy.cpp memory_limit.cpp posix_file.cpp posix_folder.cpp readable.cpp
     shared_memory.cpp uring.cpp
   LINK kvactor_core PkgConfig::uring)
 

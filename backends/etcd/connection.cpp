@@ -6,10 +6,23 @@
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 
+#include "backends/fork.hpp"
+#include "backends/openssl_lifetime.hpp"
+
 namespace kvactor::backends::etcd {
 namespace {
 
 using Buffer = std::array<char, 4096>;
+
+/// Runs calls of OpenSSL's, which must not wait. They may take its global locks, which a child
+/// would find held for good.
+template <class Calls>
+auto in_step(Calls calls) {
+  const ExitGuard step;
+  if (step.is_too_late()) throw Failure("this process is exiting", Code::cancelled);
+  const ForkGuard guard;
+  return calls();
+}
 
 Failure refusal(const SSL* tls) {
   const auto reason = take_tls_error();
@@ -31,30 +44,41 @@ bool expect_host(SSL* tls, const std::string& host) {
 template <class Call>
 int Connection::drive(Call call, const Patience& patience) {
   for (Buffer buffer;;) {
-    ERR_clear_error();
-    const int outcome = call(tls_.get());
-    const int error = SSL_get_error(tls_.get(), outcome);
+    int outcome = 0;
+    const int error = in_step([&] {
+      ERR_clear_error();
+      outcome = call(tls_.get());
+      const int kind = SSL_get_error(tls_.get(), outcome);
+      if (kind != SSL_ERROR_NONE && kind != SSL_ERROR_WANT_READ && kind != SSL_ERROR_ZERO_RETURN) {
+        throw refusal(tls_.get());
+      }
+      return kind;
+    });
     if (error == SSL_ERROR_ZERO_RETURN) return 0;
-    if (error != SSL_ERROR_NONE && error != SSL_ERROR_WANT_READ) throw refusal(tls_.get());
     send_pending(patience);
     if (error == SSL_ERROR_NONE) return outcome;
 
     const auto size = static_cast<int>(socket_.receive(buffer, patience));
     if (size == 0) return 0;
-    if (BIO_write(SSL_get_rbio(tls_.get()), buffer.data(), size) != size) throw std::bad_alloc();
+    const int taken =
+        in_step([&] { return BIO_write(SSL_get_rbio(tls_.get()), buffer.data(), size); });
+    if (taken != size) throw std::bad_alloc();
   }
 }
 
 Connection::Connection(const std::string& host, const addrinfo& found, const Trust& trust,
                        const Patience& patience)
-    : socket_(found, patience), tls_(trust ? SSL_new(trust.get()) : nullptr, SSL_free) {
+    : socket_(found, patience), tls_(nullptr, release_unless_exiting<SSL_free, SSL>) {
   if (!trust) return;
-  if (!tls_) throw Failure(take_tls_error());
-  SSL_set_bio(tls_.get(), BIO_new(BIO_s_mem()), BIO_new(BIO_s_mem()));
-  if (SSL_get_rbio(tls_.get()) == nullptr || SSL_get_wbio(tls_.get()) == nullptr ||
-      !expect_host(tls_.get(), host)) {
-    throw Failure(take_tls_error());
-  }
+  in_step([&] {
+    tls_.reset(SSL_new(trust.get()));
+    if (!tls_) throw Failure(take_tls_error());
+    SSL_set_bio(tls_.get(), BIO_new(BIO_s_mem()), BIO_new(BIO_s_mem()));
+    if (SSL_get_rbio(tls_.get()) == nullptr || SSL_get_wbio(tls_.get()) == nullptr ||
+        !expect_host(tls_.get(), host)) {
+      throw Failure(take_tls_error());
+    }
+  });
   if (drive(SSL_connect, patience) == 0) {
     throw Failure("it closed the connection in the TLS handshake; does it serve plain HTTP?");
   }
@@ -75,7 +99,8 @@ std::size_t Connection::receive(std::span<char> buffer, const Patience& patience
 
 void Connection::send_pending(const Patience& patience) {
   for (Buffer buffer;;) {
-    const int size = BIO_read(SSL_get_wbio(tls_.get()), buffer.data(), buffer.size());
+    const int size =
+        in_step([&] { return BIO_read(SSL_get_wbio(tls_.get()), buffer.data(), buffer.size()); });
     if (size <= 0) return;
     socket_.send({buffer.data(), static_cast<std::size_t>(size)}, patience);
   }

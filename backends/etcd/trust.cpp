@@ -11,6 +11,7 @@
 #include <openssl/ssl.h>
 
 #include "backends/etcd/socket.hpp"
+#include "backends/openssl_lifetime.hpp"
 
 namespace kvactor::backends::etcd {
 namespace {
@@ -80,8 +81,11 @@ void adopt(SSL_CTX* context, const std::string& pem) {
 }  // namespace
 
 Trust load_trust(const std::string& path) {
+  const ExitGuard step;
+  if (step.is_too_late()) throw Failure("this process is exiting", Code::shut_down);
+  start_openssl();
   try {
-    Trust context(SSL_CTX_new(TLS_client_method()), SSL_CTX_free);
+    Trust context(SSL_CTX_new(TLS_client_method()), release_unless_exiting<SSL_CTX_free, SSL_CTX>);
     check(context ? 1 : 0);
     SSL_CTX_set_min_proto_version(context.get(), TLS1_2_VERSION);
     SSL_CTX_set_verify(context.get(), SSL_VERIFY_PEER, nullptr);

@@ -48,6 +48,9 @@ bool self_sign(X509* certificate, EVP_PKEY* key) {
 }  // namespace
 
 Result<std::string> make_credential() {
+  const ExitGuard step;
+  if (step.is_too_late()) return exiting();
+  start_openssl();
   ERR_clear_error();
   const Owned<EVP_PKEY, EVP_PKEY_free> key(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"));
   const Owned<X509, X509_free> certificate(X509_new());

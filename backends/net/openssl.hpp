@@ -5,6 +5,9 @@
 
 #include <openssl/err.h>
 
+#include "backends/openssl_lifetime.hpp"
+#include "kvactor/result.hpp"
+
 namespace kvactor::backends::net {
 
 template <auto release>
@@ -14,6 +17,10 @@ struct Release {
 
 template <class T, auto release>
 using Owned = std::unique_ptr<T, Release<release>>;
+
+inline Status exiting() {
+  return {Code::shut_down, "this process is exiting"};
+}
 
 /// Empties this thread's error queue, which the host's own use of OpenSSL shares.
 inline std::string take_openssl_error() {

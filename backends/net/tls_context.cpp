@@ -136,8 +136,11 @@ Status configure(SSL_CTX* context) {
 }  // namespace
 
 Result<TlsContext> make_tls_context(std::string_view pem, const std::string& path) {
+  const ExitGuard step;
+  if (step.is_too_late()) return exiting();
+  start_openssl();
   ERR_clear_error();
-  TlsContext context(SSL_CTX_new(TLS_method()), SSL_CTX_free);
+  TlsContext context(SSL_CTX_new(TLS_method()), release_unless_exiting<SSL_CTX_free, SSL_CTX>);
   Status status =
       context ? configure(context.get()) : flaw("cannot be used: " + take_openssl_error());
   if (status) status = use_credential(context.get(), pem);

@@ -7,6 +7,7 @@
 #include <openssl/ssl.h>
 #include <sys/socket.h>
 
+#include "backends/fork.hpp"
 #include "backends/net/files.hpp"
 #include "backends/net/openssl.hpp"
 #include "core/refusal.hpp"
@@ -88,6 +89,10 @@ struct TlsStream::Transport {
 
 TlsStream::TlsStream(const TlsContext& context, Descriptor socket, Role role)
     : socket_(std::move(socket)) {
+  const ExitGuard step;
+  if (!may_take(step)) return;
+  // Here and in a handshake OpenSSL takes global locks, which a child would find held for good.
+  const ForkGuard guard;
   Owned<BIO, BIO_free> transport(BIO_new(Transport::method()));
   if (!transport) throw std::bad_alloc();
   ssl_ = SSL_new(context.get());
@@ -100,11 +105,13 @@ TlsStream::TlsStream(const TlsContext& context, Descriptor socket, Role role)
 }
 
 TlsStream::~TlsStream() {
-  SSL_free(ssl_);
+  release_unless_exiting<SSL_free>(ssl_);
 }
 
 TlsStream::Progress TlsStream::handshake() {
-  if (!failure_) return Progress::failed;
+  const ExitGuard step;
+  if (!may_take(step)) return Progress::failed;
+  const ForkGuard guard;
   ERR_clear_error();
   const Progress progress = judge(SSL_do_handshake(ssl_));
   // After a failure this sends the alert, which tells the other end why.
@@ -112,7 +119,8 @@ TlsStream::Progress TlsStream::handshake() {
 }
 
 TlsStream::Progress TlsStream::read(std::span<char>& rest) {
-  if (!failure_) return Progress::failed;
+  const ExitGuard step;
+  if (!may_take(step)) return Progress::failed;
   while (!rest.empty()) {
     if (!may_receive_ && SSL_has_pending(ssl_) == 0) return Progress::blocked;
     std::size_t got = 0;
@@ -126,7 +134,8 @@ TlsStream::Progress TlsStream::read(std::span<char>& rest) {
 }
 
 TlsStream::Progress TlsStream::write(std::span<const char>& rest) {
-  if (!failure_) return Progress::failed;
+  const ExitGuard step;
+  if (!may_take(step)) return Progress::failed;
   Progress progress = send_unsent();
   while (progress == Progress::done && !rest.empty()) {
     std::size_t taken = 0;
@@ -137,6 +146,11 @@ TlsStream::Progress TlsStream::write(std::span<const char>& rest) {
     progress = send_unsent();
   }
   return progress;
+}
+
+bool TlsStream::may_take(const ExitGuard& step) {
+  if (failure_ && step.is_too_late()) failure_ = exiting();
+  return failure_.ok();
 }
 
 TlsStream::Progress TlsStream::send_unsent() {

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "backends/exit.hpp"
 #include "backends/net/tls_context.hpp"
 #include "backends/posix_file.hpp"
 
@@ -43,18 +44,20 @@ class TlsStream {
   Progress write(std::span<const char>& rest);
 
   [[nodiscard]] bool has_unsent() const { return sent_bytes_ < unsent_.size(); }
-  /// `bad_credential` or `unreachable`, with a message that continues "cannot reach ADDRESS: ".
+  /// `bad_credential`, `unreachable` or, during exit, `shut_down`, with a message that continues
+  /// "cannot reach ADDRESS: ".
   [[nodiscard]] const Status& failure() const { return failure_; }
 
  private:
   struct Transport;
 
+  bool may_take(const ExitGuard& step);
   Progress send_unsent();
   Progress judge(int result);
   [[nodiscard]] Status explain_protocol_error() const;
 
   Descriptor socket_;
-  ssl_st* ssl_;
+  ssl_st* ssl_ = nullptr;
   /// Records gather here, so that OpenSSL never has to repeat a write, and several share a `send`.
   std::vector<char> unsent_;
   std::size_t sent_bytes_ = 0;

@@ -5,6 +5,7 @@
 
 #include <unistd.h>
 
+#include "backends/exit.hpp"
 #include "backends/fork.hpp"
 #include "core/refusal.hpp"
 
@@ -27,7 +28,8 @@ std::vector<std::string> spellings_of(const std::string& key) {
 }  // namespace
 
 Context::~Context() {
-  if (handle_ == nullptr) return;
+  const ExitGuard step;
+  if (handle_ == nullptr || step.is_too_late()) return;
   if (registration_ != nullptr) ucx.ucp_mem_unmap(handle_, registration_);
   ucx.ucp_cleanup(handle_);
   const ForkGuard guard;

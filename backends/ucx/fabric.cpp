@@ -7,6 +7,7 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 
+#include "backends/exit.hpp"
 #include "backends/fork.hpp"
 #include "backends/signals.hpp"
 #include "backends/ucx.hpp"
@@ -52,6 +53,8 @@ class UcxFabric final : public Fabric {
 
   void send(const std::string& address, Ticket ticket, std::uint32_t checksum, Memory memory,
             Sent ended) override {
+    const ExitGuard step;
+    if (step.is_too_late()) return ended(stopped());
     const Log log;
     if (const auto sender = sender_to(address)) {
       (*sender)->send(ticket, checksum, memory, std::move(ended));
@@ -63,13 +66,15 @@ class UcxFabric final : public Fabric {
   }
 
   void disconnect(const std::string& address) override {
+    const ExitGuard step;
     const auto found = senders_.find(address);
-    if (found == senders_.end()) return;
+    if (found == senders_.end() || step.is_too_late()) return;
     found->second.dismiss();
     if (found->second.is_finished()) senders_.erase(found);
   }
 
   void expect(Ticket ticket, Memory memory, Received ended) override {
+    if (ExitGuard().is_too_late()) return ended(stopped(), 0);
     if (receiver_ != nullptr) {
       receiver_->expect(ticket, memory, std::move(ended));
     } else {
@@ -86,7 +91,7 @@ class UcxFabric final : public Fabric {
     wait(endings_.empty() ? -1 : 0);
     advance();
     run_endings();
-    return true;
+    return receiver_ != nullptr;
   }
 
   void wake() override {
@@ -101,6 +106,8 @@ class UcxFabric final : public Fabric {
   }
 
   Status open(const Parameters& parameters) {
+    const ExitGuard step;
+    if (step.is_too_late()) return stopped();
     const SignalsBlocked blocked;
     const auto library = load_library();
     if (!library) return library.status();
@@ -122,6 +129,8 @@ class UcxFabric final : public Fabric {
 
   /// See `Sender`.
   void finish_greetings() {
+    const ExitGuard step;
+    if (step.is_too_late()) return;
     for (auto& [address, sender] : senders_) sender.dismiss();
     const auto is_greeting = [](const auto& entry) { return entry.second.is_greeting(); };
     const auto end = std::chrono::steady_clock::now() + greeting_grace;
@@ -131,6 +140,7 @@ class UcxFabric final : public Fabric {
     }
   }
 
+  /// During exit it ends the parcels all the same, and leaves UCX's objects as they are.
   void stop() {
     const Log unheard;
     senders_.clear();
@@ -172,6 +182,8 @@ class UcxFabric final : public Fabric {
   }
 
   void advance() {
+    const ExitGuard step;
+    if (step.is_too_late()) return stop();
     const Log log;
     receiver_->worker().progress();
     for (auto& [address, sender] : senders_) sender.progress();

@@ -6,6 +6,7 @@
 #include <dlfcn.h>
 #include <ucs/config/global_opts.h>
 
+#include "backends/exit.hpp"
 #include "backends/fork.hpp"
 #include "backends/ucx/log.hpp"
 #include "core/refusal.hpp"
@@ -59,6 +60,7 @@ Result<Library> load() {
   }
 
   stay_loaded();
+  close_gate_at_exit();
   push_handler(Log::handle);
   // These modules start a GPU's driver as they load. This is no variable, because the host's
   // children would inherit it, and may need them.

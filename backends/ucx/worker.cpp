@@ -5,6 +5,7 @@
 
 #include <poll.h>
 
+#include "backends/exit.hpp"
 #include "backends/signals.hpp"
 #include "backends/ucx/log.hpp"
 #include "backends/ucx/sockets.hpp"
@@ -43,13 +44,16 @@ Status Worker::open() {
 }
 
 void Worker::close() {
-  if (handle_ == nullptr) return;
+  const ExitGuard step;
+  if (handle_ == nullptr || step.is_too_late()) return;
   // It warns of every request that is cut short.
   const Log unheard;
   context_.ucx.ucp_worker_destroy(std::exchange(handle_, nullptr));
 }
 
 void Worker::close_endpoint(ucp_ep_h endpoint) {
+  const ExitGuard step;
+  if (step.is_too_late()) return;
   const Log unheard;
   ucp_request_param_t how{};
   how.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
@@ -59,7 +63,8 @@ void Worker::close_endpoint(ucp_ep_h endpoint) {
 }
 
 void Worker::progress() {
-  if (!is_busy_) return;
+  const ExitGuard step;
+  if (!is_busy_ || step.is_too_late()) return;
   if (context_.ucx.ucp_worker_progress(handle_) != 0) {
     vain_steps_ = 0;
     return;

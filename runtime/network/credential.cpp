@@ -4,7 +4,6 @@
 #include <vector>
 
 #include <fcntl.h>
-#include <openssl/crypto.h>
 
 #include "backends/net/credential.hpp"
 #include "backends/net/files.hpp"
@@ -36,8 +35,6 @@ Status check_stays_on_host(const config::Settings::Cluster& cluster) {
 }  // namespace
 
 Result<net::TlsContext> Credential::load(const config::Settings::Cluster& cluster) {
-  // Links carry on while the host exits, and OpenSSL would free its tables under them.
-  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   if (cluster.credential) {
     const auto pem = net::read_small_file(AT_FDCWD, *cluster.credential);
     if (pem) return net::make_tls_context(*pem, *cluster.credential);

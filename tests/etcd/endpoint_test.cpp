@@ -2,6 +2,7 @@
 #include <filesystem>
 #include <functional>
 
+#include <openssl/crypto.h>
 #include <sys/eventfd.h>
 
 #include "backends/etcd/socket.hpp"
@@ -204,6 +205,23 @@ TEST_CASE("an authority alone is enough for an etcd that asks for no certificate
   auto settings = standing_as("a:1", {etcd.address()});
   settings.credential = files.path("ca.crt");
   CHECK(leader_for(candidate(settings)) == "me");
+}
+
+TEST_CASE("an election leaves OpenSSL alone during exit") {
+  const Certificates files;
+  const Etcd etcd({files.path("server.crt"), files.path("server.key"), ""});
+  auto settings = standing_as("a:1", {etcd.address()});
+  settings.credential = files.path("ca.crt");
+  CHECK(in_child([&] {
+          auto leader = candidate(settings);
+          const bool has_led = leader_for(leader) == "me";
+          return exit_then([&] {
+            OPENSSL_cleanup();
+            const Code code = leader->poll().code();
+            leader = nullptr;
+            return has_led && code == Code::cancelled;
+          });
+        }) == 1);
 }
 
 TEST_CASE("a certificate for another IP address is refused") {

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "tests/network/exit.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/process.hpp"
 #include "tests/ucx/node.hpp"
@@ -89,6 +90,21 @@ TEST_CASE("it listens only once started, and only on its interface") {
   CHECK(listening_addresses() == std::vector<std::string>(2, "127.0.0.1"));
   node.fabric.reset();
   CHECK(listening_addresses().empty());
+}
+
+TEST_CASE("during exit every parcel ends, and the pool is let go") {
+  CHECK(in_child([] {
+          Node node;
+          const Ending early = node.expect(1, node.take(mib));
+          return exit_then([&] {
+            const Ending late = node.send(*node.address, 1, node.take(mib));
+            node.fabric->wake();
+            const bool has_stopped = !node.fabric->progress() && !node.fabric->start().ok();
+            node.fabric.reset();
+            return has_stopped && early->status.code() == Code::cancelled &&
+                   late->status.code() == Code::shut_down && node.pool.use_count() == 1;
+          });
+        }) == 1);
 }
 
 TEST_CASE("TCP does not pin the pool") {
