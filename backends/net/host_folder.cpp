@@ -73,14 +73,14 @@ Result<Endpoint> HostFolder::endpoint(const std::string& name) const {
   return Endpoint(*folder, name);
 }
 
-Result<core::cluster::HostId> HostFolder::host(bool is_per_network) const {
+Result<core::cluster::HostId> HostFolder::host(Shared shared) const {
   const auto folder = open();
   if (!folder) return folder.status();
   const auto boot = read_small_file(AT_FDCWD, "/proc/sys/kernel/random/boot_id");
   struct stat place {};
   struct stat network {};
-  if (!boot || fstat((*folder)->get(), &place) != 0 ||
-      (is_per_network && stat("/proc/self/ns/net", &network) != 0)) {
+  if (!boot || (shared != Shared::boot && fstat((*folder)->get(), &place) != 0) ||
+      (shared == Shared::network_namespace && stat("/proc/self/ns/net", &network) != 0)) {
     return core::refuse(Code::invalid_config, "a cluster needs /proc, to tell hosts apart: {}",
                         cause(errno));
   }

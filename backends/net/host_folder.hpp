@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
@@ -25,8 +26,9 @@ class HostFolder {
   [[nodiscard]] std::string path_of(const std::string& name) const { return path_ + '/' + name; }
   [[nodiscard]] Result<Endpoint> endpoint(const std::string& name) const;
 
-  /// Names this folder on this boot of this host, and optionally in this network namespace.
-  [[nodiscard]] Result<core::cluster::HostId> host(bool is_per_network) const;
+  /// What the nodes of one host have in common. Each includes those before it.
+  enum class Shared : std::uint8_t { boot, folder, network_namespace };
+  [[nodiscard]] Result<core::cluster::HostId> host(Shared shared) const;
 
   /// Reads a file, which gets the text `offer` if it is missing. Of the nodes that offer at once,
   /// one wins, and all read the whole of its text.

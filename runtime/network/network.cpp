@@ -158,6 +158,14 @@ class RealNetwork final : public actors::Network {
   std::optional<BlockingActor> elector_;
 };
 
+net::HostFolder::Shared shared_by_neighbours(const config::Settings::Cluster& cluster) {
+  using enum net::HostFolder::Shared;
+  // Nodes that meet in the folder are neighbours, even if it was made again between their starts.
+  if (!cluster.has_address()) return boot;
+  // Network namespaces stand for hosts, unless a folder has been named for them to share.
+  return cluster.folder ? folder : network_namespace;
+}
+
 Result<net::Addresses> resolve_addresses(const config::Settings::Cluster& cluster) {
   net::Addresses addresses{.listen = {}, .leader = cluster.leader, .etcd = {}};
   if (cluster.etcd) addresses.etcd = *cluster.etcd;
@@ -210,8 +218,7 @@ Result<OpenNetwork> open_network(caf::actor_system& system, const config::Settin
   Credential credential(folder, node);
   const auto context = credential.load(cluster);
   if (!context) return context.status();
-  // Network namespaces stand for hosts, unless a folder has been named for them to share.
-  const auto host = folder.host(cluster.has_address() && !cluster.folder);
+  const auto host = folder.host(shared_by_neighbours(cluster));
   if (!host) return host.status();
   const auto addresses = resolve_addresses(cluster);
   if (!addresses) return addresses.status();

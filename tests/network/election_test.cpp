@@ -64,7 +64,12 @@ TEST_CASE("clusters with other names or folders do not meet") {
   CHECK(one.lead() != other.lead());
   far.lead();
   CHECK(one.host() == other.host());
-  CHECK(one.host() != far.host());
+}
+
+TEST_CASE("with an address, nodes with other folders are on other hosts") {
+  const Site here;
+  const Site there;
+  CHECK(Station(here.listening()).host() != Station(there.listening()).host());
 }
 
 TEST_CASE("a node whose listen is not the leader's address opens no port") {
@@ -123,11 +128,13 @@ TEST_CASE("a cluster outlives the deletion of its folder") {
     CHECK(leader.lead() == address);
     Station newcomer(site.settings);
     check_follows(newcomer, address);
+    CHECK(newcomer.host() == leader.host());
   }
   SECTION("a new node comes first, with a new credential") {
     Station newcomer(site.settings);
     const std::string next = newcomer.lead();
     check_follows(leader, next);
+    CHECK(newcomer.host() == leader.host());
   }
 }
 
