@@ -54,7 +54,16 @@ Result<std::string> Addresses::interface_address() const {
   if (leader) return source_towards_any({*leader}, AF_UNSPEC);
   if (etcd.empty()) return std::string("127.0.0.1");
   // The leader advertises this address, so its listener must cover it.
-  return source_towards_any(etcd, listen && listen->family() == AF_INET ? AF_INET : AF_UNSPEC);
+  auto source =
+      source_towards_any(etcd, listen && listen->family() == AF_INET ? AF_INET : AF_UNSPEC);
+  if (listen && source && is_loopback(make_address(*source, 0))) return nothing_to_advertise();
+  return source;
+}
+
+Status nothing_to_advertise() {
+  return {Code::invalid_config,
+          "cluster.listen is a wildcard and etcd is reached over loopback, so other hosts would be "
+          "told a loopback address: put this host's own address in cluster.listen"};
 }
 
 Result<Endpoint> resolve_listen(const std::string& address) {

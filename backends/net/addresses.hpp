@@ -22,6 +22,9 @@ struct Addresses {
   [[nodiscard]] Result<std::string> interface_address() const;
 };
 
+/// `invalid_config`, for a wildcard `listen` when the only way to etcd is loopback.
+Status nothing_to_advertise();
+
 /// The first of the address's endpoints that this host can bind, now or once its port is free. A
 /// failure is `invalid_config`.
 Result<Endpoint> resolve_listen(const std::string& address);

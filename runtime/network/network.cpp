@@ -169,13 +169,13 @@ net::HostFolder::Shared shared_by_neighbours(const config::Settings::Cluster& cl
 Result<net::Addresses> resolve_addresses(const config::Settings::Cluster& cluster) {
   net::Addresses addresses{.listen = {}, .leader = cluster.leader, .etcd = {}};
   if (cluster.etcd) addresses.etcd = *cluster.etcd;
+  const bool is_etcd_local = cluster.etcd && std::ranges::all_of(addresses.etcd, net::is_loopback);
   std::optional<std::string> listen = cluster.listen;
-  if (!listen && cluster.etcd && std::ranges::all_of(addresses.etcd, net::is_loopback)) {
-    listen = "127.0.0.1:0";
-  }
+  if (!listen && is_etcd_local) listen = "127.0.0.1:0";
   if (listen) {
     const auto endpoint = net::resolve_listen(*listen);
     if (!endpoint) return endpoint.status();
+    if (is_etcd_local && endpoint->is_wildcard()) return net::nothing_to_advertise();
     addresses.listen = *endpoint;
   }
   return addresses;

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "backends/net/addresses.hpp"
+#include "backends/net/credential.hpp"
 #include "backends/net/host_folder.hpp"
 #include "tests/network/sockets.hpp"
 #include "tests/network/station.hpp"
@@ -98,6 +99,23 @@ TEST_CASE("a wildcard covers the leader's address only on its port and family") 
   CHECK_FALSE(with("127.0.0.2:7", "127.0.0.1:7").may_lead());
   CHECK(with("0.0.0.0:7", "127.0.0.1:7").interface_address()->empty());
   CHECK(*with("0.0.0.0:8", "127.0.0.1:7").interface_address() == "127.0.0.1");
+}
+
+TEST_CASE("a wildcard is refused if etcd is only on loopback") {
+  Site site;
+  const PlainPort etcd;
+  auto& cluster = site.settings.cluster;
+  cluster.etcd = {{etcd.address}};
+  cluster.listen = "0.0.0.0:0";
+  cluster.credential = site.path("credential");
+  REQUIRE(net::write_new_credential(site.path("credential")).ok());
+  const Station station(site.settings);
+  CHECK(station.opened().code() == Code::invalid_config);
+  CHECK_THAT(station.opened().message(), says("own address in cluster.listen"));
+
+  // A name shows that it stands for loopback only once it is looked up.
+  const net::Addresses addresses{net::resolve("0.0.0.0:0")->front(), {}, {etcd.address}};
+  CHECK(addresses.interface_address().code() == Code::invalid_config);
 }
 
 TEST_CASE("an address that cannot be bound is refused at once") {
