@@ -96,14 +96,17 @@ std::string listed_devices(std::string_view device_list) {
   return list.erase(0, 1);
 }
 
+bool is_loopback(const std::string& address) {
+  return address.starts_with("127.") || address.starts_with("::ffff:127.") || address == "::1";
+}
+
 bool has_address(const ifaddrs& interface, const std::string& address) {
   if (interface.ifa_addr == nullptr) return false;
   if (in_addr wanted{}; inet_pton(AF_INET, address.c_str(), &wanted) == 1) {
     if (interface.ifa_addr->sa_family != AF_INET) return false;
     const in_addr own = reinterpret_cast<const sockaddr_in*>(interface.ifa_addr)->sin_addr;
-    const bool is_loopback = ntohl(wanted.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
     return own.s_addr == wanted.s_addr ||
-           (is_loopback && (interface.ifa_flags & IFF_LOOPBACK) != 0);
+           (is_loopback(address) && (interface.ifa_flags & IFF_LOOPBACK) != 0);
   }
   in6_addr wanted{};
   return interface.ifa_addr->sa_family == AF_INET6 &&
@@ -140,6 +143,7 @@ Status choose_devices(const UcxSettings& settings, Parameters::Values& values) {
   if (!settings.interface_address) return {};
   const auto address = settings.interface_address();
   if (!address || address->empty()) return address.status();
+  if (is_in_environment("NET_DEVICES") && !is_loopback(*address)) return {};
   const auto devices = devices_at(*address);
   if (!devices) return devices.status();
   values["NET_DEVICES"] = *devices;
@@ -153,13 +157,11 @@ Result<Parameters> choose_parameters(const UcxSettings& settings) {
   auto given = parse(settings.engine_config);
   if (!given) return given.status();
   Parameters::Values defaults = tuned_defaults();
-  if (is_in_environment("NET_DEVICES")) {
-    given->erase("NET_DEVICES");
-  } else if (!given->contains("NET_DEVICES")) {
+  if (!given->contains("NET_DEVICES")) {
     if (Status status = choose_devices(settings, defaults); !status) return status;
   }
   const auto is_overridden = [&](const std::string& key) {
-    return given->contains(key) || is_in_environment(key);
+    return given->contains(key) || (key != "NET_DEVICES" && is_in_environment(key));
   };
   // UCX needs a receive segment that holds a sent one, so ours come as a pair or not at all.
   if (is_overridden("TCP_RX_SEG_SIZE") || is_overridden("TCP_TX_SEG_SIZE")) {

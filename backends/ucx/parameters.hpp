@@ -17,8 +17,8 @@ struct Parameters {
   Values given;
 };
 
-/// The host's environment overrides the defaults, and `engine_config` overrides both, except that
-/// the environment has the last word on NET_DEVICES.
+/// The host's environment overrides the defaults, and `engine_config` overrides both. UCX has no
+/// authentication, so UCX_NET_DEVICES also yields to `device_list` and to a loopback address.
 Result<Parameters> choose_parameters(const UcxSettings& settings);
 
 }  // namespace kvactor::backends::ucx

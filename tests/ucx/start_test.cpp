@@ -146,11 +146,30 @@ TEST_CASE("a start that fails says why, and can be repeated") {
   }
 }
 
-TEST_CASE("the host's UCX_NET_DEVICES wins") {
+TEST_CASE("the host's UCX_NET_DEVICES yields to configured devices and to loopback") {
+  auto settings = on_loopback();
+  SECTION("a loopback address") {}
+  SECTION("device_list") {
+    settings.interface_address = nullptr;
+    settings.device_list = "lo";
+  }
+  SECTION("engine_config") {
+    settings.interface_address = nullptr;
+    settings.engine_config = "NET_DEVICES=lo";
+  }
+  CHECK(in_child([&] {
+          setenv("UCX_NET_DEVICES", "no-such-device", 1);
+          const Node node(settings);
+          return node.address.ok() &&
+                 listening_addresses() == std::vector<std::string>{"127.0.0.1"};
+        }) == 1);
+}
+
+TEST_CASE("the host's UCX_NET_DEVICES wins over any other address") {
   CHECK(in_child([] {
           setenv("UCX_NET_DEVICES", "lo", 1);
           auto settings = on_loopback();
-          settings.device_list = "no-such-device";
+          settings.interface_address = [] { return Result<std::string>("no-such-address"); };
           return Node(settings).address.ok();
         }) == 1);
 }
