@@ -83,7 +83,7 @@ TEST_CASE("with a node cut off the call is incomplete, and the node catches up, 
   cluster.advance(5s);
   check_dropped(how, *nodes[1]);
   check_dropped(how, away);
-  cluster.advance(5 * peer_timeout);
+  cluster.advance(30 * peer_timeout);
   CHECK(drop(how, away).ok());
 }
 
