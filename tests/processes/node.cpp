@@ -1,0 +1,439 @@
+#include "tests/processes/node.hpp"
+
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <mutex>
+#include <stdexcept>
+#include <thread>
+#include <type_traits>
+
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+
+#include "tests/support/blocks.hpp"
+#include "tests/support/catch.hpp"
+#include "tests/support/process.hpp"
+
+namespace kvactor::test {
+namespace {
+
+using namespace std::chrono_literals;
+using enum Code;
+
+constexpr std::chrono::milliseconds patience = 60s;
+/// In a node's process, the socket to the test.
+constexpr int test_socket = 3;
+/// The numbers below it are for traffic.
+constexpr std::uint64_t first_fresh_chain = 1000;
+
+/// A runtime that is never destroyed leaves allocations in UCX that LeakSanitizer cannot trace.
+bool leaks_on_purpose = false;
+
+/// What lives in a node's process.
+struct Engine {
+  Runtime runtime;
+  Cache cache;
+  WriteSession session;
+  std::mutex mutex;
+  Tally tally;
+};
+
+/// A closure and the function that calls it. A fork has its code at the same addresses.
+struct Order {
+  void (*obey)(Engine&, const void*) = nullptr;
+  alignas(std::max_align_t) std::array<std::byte, 1024> closure{};
+};
+
+template <class T>
+void transmit(int socket, const T& value) {
+  static_assert(std::is_trivially_copyable_v<T>);
+  (void)send(socket, &value, sizeof value, MSG_NOSIGNAL);
+}
+
+Text text_of(const std::string& words) {
+  Text text{};
+  words.copy(text.data(), text.size() - 1);
+  return text;
+}
+
+Answer answer_of(const Status& status, const Report& report = {}) {
+  Answer answer{.code = status.code(), .message = text_of(status.message())};
+  answer.blocks.fill(status.code());
+  std::ranges::copy(report.codes, answer.blocks.begin());
+  return answer;
+}
+
+Answer answer_of(const Operation<Report>& operation) {
+  const Result<Report> result = operation.wait();
+  return answer_of(result, *result);
+}
+
+Answer keep_session(Engine& engine, const Operation<WriteSession>& operation) {
+  const Result<WriteSession> result = operation.wait();
+  engine.session = *result;
+  return answer_of(result, result->report());
+}
+
+std::vector<Key> keys_of(Chain blocks) {
+  return chain(blocks.number, chain_blocks);
+}
+
+Options options_for(Parts parts) {
+  if (parts == Parts::both) return {};
+  return {.parts = {parts == Parts::tp0 ? "tp0" : "tp1"}};
+}
+
+Blocks bytes_of(Chain chain, Parts parts = Parts::both) {
+  Blocks whole(keys_of(chain), 2 * part_bytes, chain.version);
+  if (parts == Parts::both) return whole;
+  Blocks half(chain_blocks, part_bytes);
+  for (std::size_t i = 0; i < chain_blocks; ++i) {
+    std::memcpy(half[i].data(), &whole[i][parts == Parts::tp0 ? 0 : part_bytes], part_bytes);
+  }
+  return half;
+}
+
+Answer load_and_compare(const Cache& cache, Chain chain, Parts parts, Blocks& expected) {
+  const std::size_t block_bytes = expected[0].size();
+  Blocks loaded(chain_blocks, block_bytes);
+  Answer answer = answer_of(cache.load(keys_of(chain), loaded, options_for(parts)));
+  for (std::size_t i = 0; i < chain_blocks; ++i) {
+    const bool differs = std::memcmp(loaded[i].data(), expected[i].data(), block_bytes) != 0;
+    if (answer.blocks[i] == ok && differs) ++answer.wrong_blocks;
+  }
+  return answer;
+}
+
+void count(Tally& tally, const Answer& loaded) {
+  for (const Code code : loaded.blocks) {
+    if (code == ok) {
+      ++tally.right_blocks;
+    } else if (code != miss && code != unreachable && code != sdk_timeout) {
+      tally.surprise = code;
+    }
+  }
+  tally.right_blocks -= loaded.wrong_blocks;
+  tally.wrong_blocks += loaded.wrong_blocks;
+}
+
+/// The bytes are made beforehand, so that the time goes to the runtime's copies.
+[[noreturn]] void make_traffic(Engine& engine, const Cache& cache, Traffic traffic) {
+  std::vector<Blocks> bytes;
+  bytes.reserve(traffic.chains);
+  for (std::uint64_t number = 0; number < traffic.chains; ++number) {
+    bytes.push_back(bytes_of({number}));
+  }
+  for (std::mt19937_64 random(static_cast<std::uint64_t>(getpid()));;) {
+    const Chain saved{random() % traffic.chains};
+    const Chain wanted{random() % traffic.chains};
+    std::optional<Answer> loaded;
+    if (traffic.saves) (void)cache.save(keys_of(saved), bytes[saved.number]).wait();
+    if (traffic.loads) loaded = load_and_compare(cache, wanted, Parts::both, bytes[wanted.number]);
+    const std::lock_guard lock(engine.mutex);
+    ++engine.tally.rounds;
+    if (loaded) count(engine.tally, *loaded);
+  }
+}
+
+Status start_engine(Engine& engine, const Config& config) {
+  Result<Runtime> runtime = Runtime::start(config);
+  if (!runtime) return runtime.status();
+  engine.runtime = std::move(*runtime);
+  const auto cache = engine.runtime.open(spec_of({{"tp0", part_bytes}, {"tp1", part_bytes}}));
+  engine.cache = *cache;
+  return cache.status();
+}
+
+[[noreturn]] void serve(const Config& config) {
+  Engine engine;
+  transmit(test_socket, answer_of(start_engine(engine, config)));
+  for (Order order; recv(test_socket, &order, sizeof order, 0) > 0;) {
+    order.obey(engine, order.closure.data());
+  }
+  _exit(0);
+}
+
+/// Drops the test's sockets, and Catch's signal handlers.
+bool leave_test(pid_t test, int socket) {
+  for (const int signal : {SIGABRT, SIGFPE, SIGILL, SIGINT, SIGSEGV, SIGTERM}) {
+    (void)std::signal(signal, SIG_DFL);
+  }
+  if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || dup2(socket, test_socket) < 0) return false;
+  closefrom(test_socket + 1);
+  return getppid() == test;
+}
+
+}  // namespace
+
+Chain fresh_chain() {
+  static std::uint64_t next = first_fresh_chain;
+  return {next++};
+}
+
+std::ostream& operator<<(std::ostream& out, const Answer& answer) {
+  out << to_string(answer.code) << " [";
+  for (const Code code : answer.blocks) out << ' ' << to_string(code);
+  return out << " ] " << answer.message.data();
+}
+
+// ---- The process
+
+template <class T>
+T Node::receive() {
+  pollfd readable{socket_, POLLIN, 0};
+  T value{};
+  if (poll(&readable, 1, static_cast<int>(patience.count())) != 1) {
+    throw std::runtime_error("a node does not answer");
+  }
+  if (recv(socket_, &value, sizeof value, 0) <= 0) throw std::runtime_error("a node has crashed");
+  return value;
+}
+
+/// The command must capture by value.
+template <class Command>
+void Node::send_command(Command command) {
+  static_assert(std::is_trivially_copyable_v<Command> && sizeof command <= sizeof Order::closure);
+  Order order{
+      [](Engine& engine, const void* closure) { (*static_cast<const Command*>(closure))(engine); }};
+  new (order.closure.data()) Command(command);
+  transmit(socket_, order);
+}
+
+template <class Command>
+auto Node::run(Command command) {
+  send_command([command](Engine& engine) { transmit(test_socket, command(engine)); });
+  return receive<std::invoke_result_t<Command, Engine&>>();
+}
+
+Node::Node(Config config, std::function<bool()> prepare)
+    : config_(std::move(config)), prepare_(std::move(prepare)) {
+  start();
+}
+
+Node::~Node() {
+  kill();
+  close(socket_);
+}
+
+void Node::start() {
+  std::array<int, 2> ends{};
+  REQUIRE(pid_ == 0);
+  REQUIRE(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) == 0);
+  close(std::exchange(socket_, ends[0]));
+  pid_ = start_child([&, test = getpid()]() noexcept {
+    if ((!prepare_ || prepare_()) && leave_test(test, ends[1])) serve(config_);
+    return 1;
+  });
+  close(ends[1]);
+  try {
+    const auto started = receive<Answer>();
+    if (started != ok) throw std::runtime_error(Catch::Detail::stringify(started));
+  } catch (...) {
+    kill();
+    close(std::exchange(socket_, -1));
+    throw;
+  }
+}
+
+void Node::kill() {
+  const pid_t pid = std::exchange(pid_, 0);
+  if (pid <= 0) return;
+  int status = 0;
+  ::kill(pid, SIGKILL);
+  waitpid(pid, &status, 0);
+  if (!WIFSIGNALED(status) || WTERMSIG(status) != SIGKILL) {
+    FAIL_CHECK("a node had ended by itself, with wait status " << status);
+  }
+}
+
+void Node::expect_clean_exit() {
+  int status = -1;
+  REQUIRE(eventually([&] { return waitpid(pid_, &status, WNOHANG) == pid_; }));
+  pid_ = 0;
+  CHECK(status == 0);
+}
+
+void Node::stop() {
+  send_command([](Engine& engine) {
+    engine.runtime.shutdown();
+    _exit(0);
+  });
+  expect_clean_exit();
+}
+
+void Node::exit_abruptly(bool is_static) {
+  send_command([is_static](Engine& engine) {
+    static Runtime destroyed_at_exit;
+    if (is_static) destroyed_at_exit = std::move(engine.runtime);
+    leaks_on_purpose = !is_static;
+    std::exit(0);
+  });
+  expect_clean_exit();
+}
+
+void Node::freeze() const {
+  REQUIRE(pid_ > 0);
+  siginfo_t stopped{};
+  ::kill(pid_, SIGSTOP);
+  waitid(P_PID, static_cast<id_t>(pid_), &stopped, WSTOPPED | WEXITED | WNOWAIT);
+  REQUIRE(stopped.si_code == CLD_STOPPED);
+}
+
+void Node::thaw() const {
+  REQUIRE(pid_ > 0);
+  ::kill(pid_, SIGCONT);
+}
+
+Code Node::fork_child() {
+  send_command([](Engine& engine) {
+    start_child([&] {
+      transmit(test_socket, engine.cache.match(keys_of({})).wait().code());
+      pollfd hung_up{test_socket, POLLRDHUP, 0};
+      return poll(&hung_up, 1, -1);
+    });
+  });
+  return receive<Code>();
+}
+
+// ---- Calls
+
+Answer Node::save(Chain chain) {
+  return run([=](Engine& engine) {
+    Blocks bytes = bytes_of(chain);
+    return answer_of(engine.cache.save(keys_of(chain), bytes));
+  });
+}
+
+Answer Node::load(Chain chain, Parts parts) {
+  const Answer answer = run([=](Engine& engine) {
+    Blocks expected = bytes_of(chain, parts);
+    return load_and_compare(engine.cache, chain, parts, expected);
+  });
+  REQUIRE(answer.wrong_blocks == 0);
+  return answer;
+}
+
+Answer Node::match(Chain chain) {
+  return run([=](Engine& engine) {
+    return answer_of(engine.cache.match(keys_of(chain), Query::batch()));
+  });
+}
+
+Answer Node::remove(Chain chain) {
+  return run([=](Engine& engine) { return answer_of(engine.cache.remove(keys_of(chain))); });
+}
+
+Answer Node::reset() {
+  return run([](Engine& engine) { return answer_of(engine.cache.reset().wait()); });
+}
+
+Answer Node::flush() {
+  return run([](Engine& engine) { return answer_of(engine.cache.flush().wait()); });
+}
+
+Answer Node::begin_write(Chain chain, Duration expiry) {
+  return run([=](Engine& engine) {
+    return keep_session(engine, engine.cache.begin_write(keys_of(chain), expiry));
+  });
+}
+
+Text Node::token() {
+  return run([](Engine& engine) { return text_of(engine.session.token()); });
+}
+
+Answer Node::join_write(const Text& token, Chain chain) {
+  return run([=](Engine& engine) {
+    return keep_session(engine, engine.cache.join_write(token.data(), keys_of(chain)));
+  });
+}
+
+Answer Node::write(Chain chain, Parts parts) {
+  return run([=](Engine& engine) {
+    Blocks bytes = bytes_of(chain, parts);
+    return answer_of(engine.cache.write(engine.session, bytes, options_for(parts)));
+  });
+}
+
+Answer Node::finish_write() {
+  return run([](Engine& engine) { return answer_of(engine.cache.finish_write(engine.session)); });
+}
+
+// ---- Traffic and measures
+
+void Node::start_traffic(Traffic traffic) {
+  send_command([=](Engine& engine) {
+    std::thread(make_traffic, std::ref(engine), engine.cache, traffic).detach();
+  });
+}
+
+Tally Node::tally() {
+  const Tally tally = run([](Engine& engine) {
+    const std::lock_guard lock(engine.mutex);
+    return engine.tally;
+  });
+  REQUIRE(tally.wrong_blocks == 0);
+  REQUIRE(tally.surprise == ok);
+  return tally;
+}
+
+bool Node::goes_on(std::uint64_t rounds) {
+  return eventually([this, goal = tally().rounds + rounds] { return tally().rounds >= goal; });
+}
+
+Statistics Node::statistics() {
+  return run([](Engine& engine) { return engine.runtime.statistics(); });
+}
+
+Footprint Node::footprint() {
+  return run([](Engine& /*engine*/) {
+    Footprint footprint{.descriptors = descriptors_of("")};
+    std::ifstream maps("/proc/self/maps");
+    for (std::string line; std::getline(maps, line);) {
+      if (line.find('/') != std::string::npos) ++footprint.mappings;
+    }
+    return footprint;
+  });
+}
+
+bool Node::comes_to_see(std::uint64_t nodes) {
+  return eventually([&] {
+    const Statistics::Cluster cluster = statistics().cluster;
+    return cluster.has_leader && cluster.nodes == nodes;
+  });
+}
+
+bool eventually(const std::function<bool()>& condition) {
+  const auto end = std::chrono::steady_clock::now() + patience;
+  while (!condition()) {
+    if (std::chrono::steady_clock::now() > end) return false;
+    std::this_thread::sleep_for(5ms);
+  }
+  return true;
+}
+
+bool shares(Node& writer, Node& reader) {
+  const Chain chain = fresh_chain();
+  const Answer saved = writer.save(chain);
+  const Answer loaded = reader.load(chain);
+  if (saved == ok && loaded == ok) return true;
+  UNSCOPED_INFO("save: " << saved << ", load: " << loaded);
+  return false;
+}
+
+bool comes_to_share(Node& writer, Node& reader) {
+  const auto hits = [&] {
+    const Chain chain = fresh_chain();
+    return writer.save(chain) == ok && reader.load(chain) == ok;
+  };
+  return eventually(hits) || shares(writer, reader);
+}
+
+}  // namespace kvactor::test
+
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" [[gnu::visibility("default")]] int __lsan_is_turned_off() {
+  return kvactor::test::leaks_on_purpose ? 1 : 0;
+}
