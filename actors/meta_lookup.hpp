@@ -32,8 +32,9 @@ class MetaLookupBase : public Actor<Handle> {
 
   [[nodiscard]] std::uint64_t epoch() const { return *epoch_; }
 
-  /// `parts` has a code for each item.
-  void answer_match(pb::Match& request, std::span<const Code> parts, const Reply<>& answer) {
+  /// `parts` has a code for each item. Storage hears of the hits if it `holds_any`.
+  void answer_match(pb::Match& request, std::span<const Code> parts, const Reply<>& answer,
+                    bool holds_any = true) {
     Query query = request.query() == pb::Match::PREFIX ? Query::prefix() : Query::batch();
     if (request.query() == pb::Match::SLIDING_WINDOW) {
       query = Query::sliding_window(request.window_blocks());
@@ -41,7 +42,7 @@ class MetaLookupBase : public Actor<Handle> {
     const std::vector<Code> codes = core::match(messages::items_of(request), parts,
                                                 request.first_block(), request.end_block(), query);
     answer(messages::outcome(codes));
-    protect_hits(request, codes);
+    if (holds_any) protect_hits(request, codes);
   }
 
   pb::Outcome reserve_here(const pb::Reserve& request) {

@@ -17,8 +17,8 @@ using messages::make;
 constexpr int max_rounds = 3;
 /// From another host: how much one loan, one landing, and all landings of a load have.
 constexpr std::uint64_t far_loan_bytes = 64_MiB;
-constexpr std::uint64_t piece_bytes = 4_MiB;
-constexpr std::uint64_t window_bytes = 16_MiB;
+constexpr std::uint64_t piece_bytes = 8_MiB;
+constexpr std::uint64_t window_bytes = 32_MiB;
 constexpr std::size_t loans_per_source = 2;
 
 /// Gets the parts of a load that are not on this node, from all their holders at once. It borrows

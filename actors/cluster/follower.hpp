@@ -22,6 +22,8 @@ class Follower : public MetaLookupBase<messages::MemberLookupActor> {
   void await(const pb::Await& request, const Reply<>& answer);
   void tick();
   void on_exit() override { waiters_ = {}; }
+  /// As for a peer actor.
+  [[nodiscard]] subtype_t subtype() const override { return io_actor; }
 
   /// The leader knows this node's epoch, and hears of its changes.
   [[nodiscard]] bool is_attached() const { return announcer_.has_value(); }

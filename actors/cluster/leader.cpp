@@ -215,14 +215,25 @@ class Leader final : public Roll {
   }
 
   void act(const Caller& caller, pb::Lookup& query) {
+    caller.answer(outcome(
+        caller.cache.registry.look_up(items_of(query), now(), query.stop_at_miss(), nullptr)));
+    if (!query.is_use() || std::exchange(is_telling_of_hits_, true)) return;
+    // In a turn of its own, since the answer leaves this thread only when this turn has ended.
+    const auto kept = std::make_shared<pb::Lookup>(std::move(query));
+    caf::anon_send(handle(), messages::Call{[this, kept] { tell_of_hits(*kept); }});
+  }
+
+  void tell_of_hits(const pb::Lookup& query) {
+    is_telling_of_hits_ = false;
+    const auto found = caches_.find(messages::cache_of(query));
+    if (found == caches_.end()) return;
     std::map<NodeId, std::vector<core::Item>> used;
-    caller.answer(outcome(caller.cache.registry.look_up(
-        items_of(query), now(), query.stop_at_miss(), query.is_use() ? &used : nullptr)));
+    found->second.registry.look_up(items_of(query), now(), query.stop_at_miss(), &used);
     for (const auto& [id, hits] : used) {
       // Nobody waits for this, so it is left out rather than queued.
       Node& holder = nodes_.at(id);
       if (std::exchange(holder.is_hearing_of_hits, true)) continue;
-      ask(holder.peer, make<pb::Found>(messages::addressed({}, caller.cache.identity), hits),
+      ask(holder.peer, make<pb::Found>(messages::addressed({}, found->first), hits),
           [this, id = id](pb::Outcome&) {
             if (Node* node = find(id)) node->is_hearing_of_hits = false;
           });
@@ -326,6 +337,7 @@ class Leader final : public Roll {
 
   std::map<Key, Cache> caches_;
   std::uint64_t term_ = 0;
+  bool is_telling_of_hits_ = false;
 };
 
 }  // namespace

@@ -75,8 +75,13 @@ class MemberLookup final : public Follower {
     lookup.set_stop_at_miss(query.query() == pb::Match::PREFIX);
     lookup.set_is_use(true);
     const auto kept = std::make_shared<pb::Match>(std::move(query));
-    complete(std::move(lookup), items_of(*kept), directory_.match(items_of(*kept), false),
-             [this, kept, answer](const auto& parts) { answer_match(*kept, parts, answer); });
+    std::vector<Code> own(items_of(*kept).size(), Code::miss);
+    if (directory_.size() != 0) own = directory_.match(items_of(*kept), false);
+    const bool holds_any = std::ranges::find(own, Code::ok) != own.end();
+    complete(std::move(lookup), items_of(*kept), std::move(own),
+             [this, kept, answer, holds_any](const auto& parts) {
+               answer_match(*kept, parts, answer, holds_any);
+             });
   }
 
   void serve(pb::Inspect& query, const Reply<>& answer) {
@@ -88,7 +93,11 @@ class MemberLookup final : public Follower {
   /// Fills in what the leader knows of the items that this node does not hold.
   void complete(pb::Lookup lookup, std::span<const core::Item> items, std::vector<Code> codes,
                 std::function<void(const std::vector<Code>&)> then) {
-    if (is_attached()) lookup.set_items(messages::pack(those(items, codes, false)));
+    if (is_attached()) {
+      const bool holds_any = std::ranges::find(codes, Code::ok) != codes.end();
+      lookup.set_items(holds_any ? messages::pack(those(items, codes, false))
+                                 : messages::pack(items));
+    }
     if (lookup.items().empty()) {
       then(codes);
       return;

@@ -33,6 +33,12 @@ class Peer final : public Actor<messages::PeerActor<Remote>> {
     core::Time deadline;
   };
 
+  /// When a message from the network wakes such an actor, the multiplexer's thread takes its turn.
+  /// Waking another thread would take longer than the turn does.
+  [[nodiscard]] caf::resumable::subtype_t subtype() const override {
+    return caf::resumable::io_actor;
+  }
+
   Behavior make_behavior() override {
     this->set_down_handler([this](caf::down_msg& down) {
       if (link_.remote && down.source == link_.remote.address()) lose();

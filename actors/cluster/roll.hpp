@@ -53,6 +53,8 @@ class Roll : public Actor<messages::LeaderActor> {
   pb::Outcome join(const pb::Join& request, const caf::strong_actor_ptr& membership);
   void leave(const Node& node, const pb::Context& context, const Reply<>& answer);
   void on_exit() override;
+  /// As for a peer actor.
+  [[nodiscard]] subtype_t subtype() const override { return io_actor; }
 
   /// Null if the sender of this request is none of this leader's nodes.
   Node* sender(const pb::Context& context);

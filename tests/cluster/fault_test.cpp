@@ -203,11 +203,11 @@ TEST_CASE("a new leader rebuilds the directory, and a match in flight is asked o
   const Node& reader = cluster.add();
   const auto keys = chain(1, 40'000);
   REQUIRE(put(holder.cache, keys).ok());
-  leader.frozen_actor = "leader";
+  leader.is_frozen = true;
   auto match = reader.cache.match(chain(1, 1), {.timeout = 1s});
   cluster.run_until_idle();
   holder.make_leader();
-  leader.frozen_actor.clear();
+  leader.is_frozen = false;
   is_killed ? leader.kill() : leader.runtime.shutdown();
   CHECK(match.wait().ok());
 
