@@ -67,14 +67,26 @@ class Storm {
     Cache cache;
     std::optional<Operation<Epoch>> reset;
     std::uint64_t epoch = 0;
+
+    /// Odd while a reset is under way: a call made then may belong to the epoch on either side.
+    [[nodiscard]] std::uint64_t stamp() const { return 2 * epoch + (reset ? 1 : 0); }
   };
   struct Flight {
     std::vector<Key> keys;
     Blocks blocks;
-    std::uint64_t epoch;
+    std::uint64_t stamp;
     bool is_load;
     WriteSession session{};
     Operation<Report> operation{};
+
+    /// Whether the block is from a save that can have been in the same epoch as this load.
+    [[nodiscard]] bool has_loaded(std::size_t block) {
+      const std::uint64_t reach = 1 + stamp % 2;
+      for (std::uint64_t saved = stamp - std::min(stamp, reach); saved <= stamp + reach; ++saved) {
+        if (blocks.holds(block, keys[block], saved)) return true;
+      }
+      return false;
+    }
   };
 
   void submit(Tenant& tenant) {
@@ -87,8 +99,8 @@ class Storm {
     const Options options{.timeout = random_() % 4 == 0 ? 1ms : 1s,
                           .when_full = random_() % 4 == 0 ? WhenFull::refuse : WhenFull::wait};
     const auto keys = random_chain(random_);
-    const std::uint64_t epoch = tenant.epoch;
-    Flight flight{keys, Blocks(keys, block_bytes_of(cache), epoch), epoch, dice < 35};
+    const std::uint64_t stamp = tenant.stamp();
+    Flight flight{keys, Blocks(keys, block_bytes_of(cache), stamp), stamp, dice < 35};
     if (flight.is_load) {
       flight.blocks.clear();
       flight.operation = cache.load(keys, flight.blocks, options);
@@ -124,7 +136,7 @@ class Storm {
       for (std::size_t i = 0; flight.is_load && i < codes.size(); ++i) {
         if (codes[i] != ok) continue;
         ++blocks_checked_;
-        REQUIRE(flight.blocks.holds(i, flight.keys[i], flight.epoch));
+        REQUIRE(flight.has_loaded(i));
       }
       flight.blocks.clear();
       released_.push_back(std::move(flight.blocks));
