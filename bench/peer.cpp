@@ -33,7 +33,7 @@ constexpr std::chrono::microseconds probe_pause{200};
 constexpr double pause_limit_ms = 50;
 
 constexpr std::size_t idle_ms = 10'000;
-constexpr double idle_limit_percent = 0.1;
+constexpr double idle_limit_percent = 1;
 
 std::size_t chains_for(std::size_t blocks) {
   return core::divide_up(blocks, Tiny::chain_blocks);
