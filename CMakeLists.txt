@@ -10,6 +10,7 @@ set(KVACTOR_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or t
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(Targets)
 include(Dependencies)
+include(Protobuf)
 include(Cuda)
 
 # In the order of their includes: each folder may use only those above it.
@@ -19,6 +20,7 @@ add_subdirectory(cuda)
 add_subdirectory(messages)
 add_subdirectory(actors)
 add_subdirectory(runtime)
+add_subdirectory(tair)
 
 if(KVACTOR_BUILD_CLI)
   add_subdirectory(bench)

@@ -84,6 +84,9 @@ struct Order {
   std::vector<messages::GpuStreamActor> gpu_streams;
   /// If set, the copy stream that watches the caller's events.
   messages::GpuStreamActor watchman;
+  /// See `detail::CacheState` for both.
+  std::size_t max_lanes = SIZE_MAX;
+  std::shared_ptr<std::byte> staging{};
 };
 
 /// Starts a transfer actor, which touches nothing until `after` has passed. The function that it

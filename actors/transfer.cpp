@@ -102,7 +102,8 @@ void Transfer::copy(const core::Grant& grant, const std::optional<Status>& so_fa
 }
 
 void Transfer::send_to_lanes(const std::shared_ptr<core::CopyJob>& job) {
-  const auto& lanes = route().lanes;
+  const auto lanes =
+      std::span(route().lanes).first(std::min(route().lanes.size(), order_.max_lanes));
   const std::uint64_t chunks =
       core::divide_up(job->plan().total_bytes(), core::CopyPlan::chunk_bytes);
   // Small jobs are spread over the lanes by a number that no workload's rhythm can match.
@@ -160,9 +161,9 @@ std::shared_ptr<const std::function<void()>> start_transfer(Order order, core::G
   };
   // Nothing may throw once the actor runs, so this is allocated first.
   auto stopper = std::make_shared<std::function<void()>>(Stopper{order.pass, {}});
-  const bool is_load = order.direction == core::Direction::load;
-  stopper->target<Stopper>()->transfer =
-      (is_load ? spawn_load : spawn_save)(std::move(order), std::move(after));
+  auto* spawn_transfer = order.direction == core::Direction::load ? spawn_load : spawn_save;
+  if (order.staging) spawn_transfer = spawn_staged_copy;
+  stopper->target<Stopper>()->transfer = spawn_transfer(std::move(order), std::move(after));
   return stopper;
 }
 

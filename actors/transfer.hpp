@@ -68,5 +68,6 @@ class Transfer : public Actor<messages::TransferActor> {
 
 messages::TransferActor spawn_load(Order order, core::GpuEvents after);
 messages::TransferActor spawn_save(Order order, core::GpuEvents after);
+messages::TransferActor spawn_staged_copy(Order order, core::GpuEvents after);
 
 }  // namespace kvactor::actors

@@ -1,4 +1,5 @@
 find_package(CLI11 REQUIRED)
+add_subdirectory(http)
 
 # All but the parsing of arguments, so that tests can link it.
 kvactor_library(commands
@@ -7,7 +8,7 @@ kvactor_library(commands
           trace_file.cpp trace_line.cpp
           output_svg.cpp simulation.cpp sweep.cpp sweep_command.cpp xml_text.cpp
           keygen_command.cpp replay_nodes.cpp serve_command.cpp
-  LINK kvactor_bench kvactor_net kvactor_runtime absl::flat_hash_map absl::strings fmt::fmt
+  LINK kvactor_http kvactor_bench kvactor_net kvactor_runtime absl::flat_hash_map absl::strings fmt::fmt
        nlohmann_json::nlohmann_json)
 
 add_executable(kvactor_cli main.cpp)

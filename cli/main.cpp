@@ -38,7 +38,7 @@ struct Arguments {
   DemoOptions demo;
   BenchOptions bench;
   std::optional<std::string> config_file;
-  Config serve;
+  ServeOptions serve;
   std::optional<std::string> credential_file;
   int exit_status = 0;
 };
@@ -215,8 +215,30 @@ void add_config(CLI::App& app, Arguments& arguments) {
       [&] { arguments.exit_status = run_config(arguments.config_file, arguments.json); });
 }
 
+void add_tair_service(CLI::App& serve, ServeOptions& options) {
+  CLI::Option* http = add_text(serve, "--http", options.http, "Answer Tair's HTTP API there")
+                          ->type_name("HOST:PORT");
+  add_text(serve, "--http-token-file", options.access.token_file,
+           "The bearer token (default: $KVACTOR_HTTP_TOKEN)")
+      ->type_name("FILE")
+      ->needs(http);
+  serve
+      .add_flag_callback(
+          "--http-no-token", [&options] { options.access.waives_token = true; },
+          "Ask for no token, even beyond loopback")
+      ->needs(http);
+  CLI::Option* files = add_text(serve, "--file-storage", options.file_storage,
+                                "Give Tair's clients file:// URIs in this shared folder")
+                           ->type_name("DIR");
+  add_number(serve, "--file-storage-size", size_kind, options.file_storage_bytes,
+             fmt::format("What those files may add up to (default {})",
+                         config::format_size(options.file_storage_bytes)))
+      ->needs(files);
+}
+
 void add_serve(CLI::App& app, Arguments& arguments) {
-  Config::Cluster& cluster = arguments.serve.cluster;
+  ServeOptions& options = arguments.serve;
+  Config::Cluster& cluster = options.config.cluster;
   CLI::App& command =
       add_command(app, "serve", "Run a node whose blocks outlive the engines", arguments);
   add_text(command, "--name", cluster.name, "The cluster's name; alone, it is one on this host")
@@ -236,10 +258,11 @@ void add_serve(CLI::App& app, Arguments& arguments) {
       ->type_name("HOST:PORT,...");
   add_text(command, "--credential", cluster.credential, "The cluster's PEM file, as from keygen")
       ->type_name("FILE");
-  add_memory(command, arguments.serve);
-  add_disk(command, arguments.serve);
-  add_config_file(command, arguments.serve);
-  command.callback([&] { run_serve(arguments.serve, arguments.json); });
+  add_memory(command, options.config);
+  add_disk(command, options.config);
+  add_config_file(command, options.config);
+  add_tair_service(command, options);
+  command.callback([&] { run_serve(options, arguments.json); });
 }
 
 void add_keygen(CLI::App& app, Arguments& arguments) {

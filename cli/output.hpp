@@ -2,6 +2,8 @@
 
 // What the commands print on stdout, and the plot of a sweep.
 
+#include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -13,9 +15,17 @@
 
 namespace kvactor::cli {
 
+/// What `serve` has started, besides its settings.
+struct Ready {
+  std::string_view role;
+  std::optional<std::string> http;
+  std::optional<std::string> file_storage;
+  std::uint64_t file_storage_bytes = 0;
+};
+
 /// What `serve` says once it has started.
-std::string ready_text(std::string_view role, const config::Settings& settings);
-std::string ready_json(std::string_view role, const config::Settings& settings);
+std::string ready_text(const Ready& ready, const config::Settings& settings);
+std::string ready_json(const Ready& ready, const config::Settings& settings);
 
 std::string keygen_text(const std::string& path);
 std::string keygen_json(const std::string& path);

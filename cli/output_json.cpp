@@ -43,16 +43,19 @@ std::string line_with_paths(const Json& json) {
 
 }  // namespace
 
-std::string ready_json(std::string_view role, const config::Settings& settings) {
+std::string ready_json(const Ready& ready, const config::Settings& settings) {
   const config::Settings::Disk& disk = settings.disk;
-  return line_with_paths({{"role", role},
+  return line_with_paths({{"role", ready.role},
                           {"name", or_null(settings.cluster.name)},
                           {"listen", or_null(settings.cluster.listen)},
                           {"leader", or_null(settings.cluster.leader)},
                           {"etcd", or_null(settings.cluster.etcd)},
                           {"memory_bytes", settings.memory.size_bytes},
                           {"disk", or_null(disk.path)},
-                          {"disk_bytes", disk.size_bytes.value_or(0)}});
+                          {"disk_bytes", disk.size_bytes.value_or(0)},
+                          {"http", or_null(ready.http)},
+                          {"file_storage", or_null(ready.file_storage)},
+                          {"file_storage_bytes", ready.file_storage_bytes}});
 }
 
 std::string keygen_json(const std::string& path) {

@@ -80,13 +80,18 @@ std::string enough_room_text(const Sweep& sweep) {
 
 }  // namespace
 
-std::string ready_text(std::string_view role, const config::Settings& settings) {
+std::string ready_text(const Ready& ready, const config::Settings& settings) {
   const config::Settings::Cluster& cluster = settings.cluster;
-  std::string text = fmt::format("ready: {}", role);
+  std::string text = fmt::format("ready: {}", ready.role);
   if (cluster.name) text += ", cluster " + *cluster.name;
   if (cluster.listen) text += ", listen " + *cluster.listen;
   if (cluster.leader) text += ", leader " + *cluster.leader;
   if (cluster.etcd) text += fmt::format(", etcd {}", fmt::join(*cluster.etcd, ","));
+  if (ready.http) text += ", http " + *ready.http;
+  if (ready.file_storage) {
+    text += fmt::format(", files {} in {}", rounded_size(ready.file_storage_bytes),
+                        *ready.file_storage);
+  }
   text += ", memory " + rounded_size(settings.memory.size_bytes);
   if (!settings.disk.path) return text + ", no disk\n";
   return text + fmt::format(", disk {} in {}\n", rounded_size(settings.disk.size_bytes.value_or(0)),

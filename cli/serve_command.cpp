@@ -8,8 +8,9 @@
 #include <pthread.h>
 
 #include "cli/configuration.hpp"
+#include "cli/http/server.hpp"
+#include "cli/http/tair_api.hpp"
 #include "cli/output.hpp"
-#include "runtime/node.hpp"
 
 namespace kvactor::cli {
 namespace {
@@ -36,17 +37,23 @@ class StopSignal {
   sigset_t signals_{};
 };
 
-config::Settings keeper_settings(const Config& config) {
-  config::Settings settings = checked_settings(config);
+config::Settings keeper_settings(const ServeOptions& options) {
+  config::Settings settings = checked_settings(options.config);
   if (!settings.cluster.is_set()) {
-    throw BadInput(
-        "serve needs a cluster: give --name for this host's processes, or --listen, --leader or "
-        "--etcd for several hosts");
-  }
-  if (settings.memory.size_bytes == 0) {
+    if (!options.http) {
+      throw BadInput(
+          "serve needs a cluster: give --name for this host's processes, or --listen, --leader or "
+          "--etcd for several hosts");
+    }
+    if (!options.file_storage) {
+      warn("no worker can store blocks here without --listen, --name or --file-storage");
+    }
+    // Nobody can reach a pool.
+    if (!settings.disk.path) settings.memory.size_bytes = 0;
+  } else if (settings.memory.size_bytes == 0 && !options.file_storage && !options.http) {
     throw BadInput("serve needs a pool, but --memory (memory.size) is 0");
   }
-  settings.cluster.is_keeper = true;
+  settings.cluster.is_keeper = settings.memory.size_bytes != 0;
   return settings;
 }
 
@@ -57,22 +64,38 @@ std::string_view role_in(const Statistics::Cluster& cluster) {
 
 }  // namespace
 
-void run_serve(const Config& config, bool json) {
-  const config::Settings settings = keeper_settings(config);
+void run_serve(const ServeOptions& options, bool json) {
+  const config::Settings settings = keeper_settings(options);
   // Whoever read the first line may have gone, which is no reason to lose the blocks.
   std::signal(SIGPIPE, SIG_IGN);
   const StopSignal stop;
-  const auto node = accepted(detail::Node::start(settings));
 
-  const std::string_view role = role_in(node->statistics().cluster);
-  fmt::print("{}", json ? ready_json(role, settings) : ready_text(role, settings));
+  // The port first: if a node has it, its files are best left alone.
+  Ready ready;
+  std::optional<http::Server> server;
+  if (options.http) {
+    ready.http = server.emplace(http::ServerOptions{*options.http, options.access}).address();
+  }
+  std::shared_ptr<const tair::FileFolder> folder;
+  if (options.file_storage) {
+    folder = accepted(tair::FileFolder::open(*options.file_storage, options.file_storage_bytes));
+    ready.file_storage = folder->root();
+    ready.file_storage_bytes = folder->size_bytes();
+  }
+  const auto link = accepted(tair::Link::start(settings, folder));
+  detail::Node& node = link->node();
+  if (server) server->start(http::make_tair_api(link));
+
+  ready.role = role_in(node.statistics().cluster);
+  fmt::print("{}", json ? ready_json(ready, settings) : ready_text(ready, settings));
   std::fflush(stdout);
 
   stop.wait();
-  if (const Status flushed = node->flush_all(settings.timeouts.flush); !flushed) {
+  server.reset();
+  if (const Status flushed = node.flush_all(settings.timeouts.flush); !flushed) {
     warn("not every block is on disk: " + flushed.message());
   }
-  node->shutdown();
+  node.shutdown();
 }
 
 }  // namespace kvactor::cli

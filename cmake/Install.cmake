@@ -3,15 +3,29 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-# Nothing inside refers to the public API, so a plain link would leave it out. These four define
+# Nothing inside refers to the public API, so a plain link would leave it out. These five define
 # all of it, and go in whole.
 add_library(kvactor SHARED $<TARGET_OBJECTS:kvactor_runtime> $<TARGET_OBJECTS:kvactor_config>
-                           $<TARGET_OBJECTS:kvactor_operations> $<TARGET_OBJECTS:kvactor_core>)
+                           $<TARGET_OBJECTS:kvactor_operations> $<TARGET_OBJECTS:kvactor_core>
+                           $<TARGET_OBJECTS:kvactor_tair>)
 add_library(kvactor::kvactor ALIAS kvactor)
-target_link_libraries(kvactor PRIVATE kvactor_runtime kvactor_config kvactor_core)
+target_link_libraries(kvactor PRIVATE kvactor_tair kvactor_runtime kvactor_config kvactor_core)
 target_compile_features(kvactor PUBLIC cxx_std_20)
 target_include_directories(kvactor INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                              $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+
+# Tair's client is in the same library, so that a process has one runtime however it calls it. Its
+# target leaves C++20 out, and lets programs include its headers by either name.
+set(tair_headers kv_cache_manager/client/include)
+add_library(tair INTERFACE)
+add_library(kvactor::tair ALIAS tair)
+target_link_libraries(tair INTERFACE $<LINK_ONLY:kvactor::kvactor>)
+target_compile_features(tair INTERFACE cxx_std_17)
+foreach(folder "" /${tair_headers})
+  target_include_directories(tair INTERFACE
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/tair/include${folder}>
+    $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}${folder}>)
+endforeach()
 
 set(exports ${CMAKE_CURRENT_LIST_DIR}/exports.map)
 # Option structs gain fields from release to release, so programs are rebuilt for a new minor one.
@@ -24,8 +38,9 @@ if(NOT KVACTOR_SANITIZE)
   target_link_options(kvactor PRIVATE LINKER:--no-undefined)
 endif()
 
-install(TARGETS kvactor EXPORT kvactor)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/kvactor TYPE INCLUDE)
+install(TARGETS kvactor tair EXPORT kvactor)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/kvactor
+                  ${PROJECT_SOURCE_DIR}/tair/include/kv_cache_manager TYPE INCLUDE)
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC)
 
 if(TARGET kvactor_cli)
@@ -34,7 +49,7 @@ if(TARGET kvactor_cli)
   install(TARGETS kvactor_cli)
 endif()
 
-# Consumers need no other package, so the exported target is the whole configuration file.
+# Consumers need no other package, so the exported targets are the whole configuration file.
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/kvactor)
 install(EXPORT kvactor NAMESPACE kvactor:: FILE kvactorConfig.cmake DESTINATION ${package_dir})
 write_basic_package_version_file(${PROJECT_BINARY_DIR}/package/kvactorConfigVersion.cmake
@@ -42,7 +57,9 @@ write_basic_package_version_file(${PROJECT_BINARY_DIR}/package/kvactorConfigVers
 install(FILES ${PROJECT_BINARY_DIR}/package/kvactorConfigVersion.cmake DESTINATION ${package_dir})
 
 file(RELATIVE_PATH lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-configure_file(${CMAKE_CURRENT_LIST_DIR}/kvactor.pc.in ${PROJECT_BINARY_DIR}/package/kvactor.pc
-               @ONLY)
-install(FILES ${PROJECT_BINARY_DIR}/package/kvactor.pc
-        DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+foreach(name kvactor kvactor-tair)
+  configure_file(${CMAKE_CURRENT_LIST_DIR}/${name}.pc.in ${PROJECT_BINARY_DIR}/package/${name}.pc
+                 @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/package/${name}.pc
+          DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endforeach()

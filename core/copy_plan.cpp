@@ -90,7 +90,8 @@ void CopyPlan::add_runs(std::uint32_t item, std::uint64_t offset, std::uint64_t 
       std::byte* ours = grant_.extents[place.first_extent + offset / place.extent_bytes] + within;
       const std::size_t size = std::min(segment.size_bytes - done, place.extent_bytes - within);
       if (direction_ == Direction::save) {
-        append(runs, {ours, theirs == nullptr ? nullptr : theirs + done, size});
+        append(runs, {ours, theirs == nullptr ? nullptr : theirs + done, size, false,
+                      grant_.is_borrowed});
       } else if (theirs != nullptr) {
         append(runs, {theirs + done, ours, size, false, grant_.is_borrowed});
       }

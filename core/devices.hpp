@@ -20,7 +20,7 @@ struct Run {
   std::size_t size_bytes = 0;
   /// Made of several segments, which may belong to different allocations.
   bool is_merged = false;
-  /// From another process's pool, which no GPU has pinned.
+  /// Its runtime's side is outside the node's pool, so no GPU has pinned it.
   bool is_borrowed = false;
 };
 

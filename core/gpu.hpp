@@ -76,6 +76,8 @@ class Gpus {
   virtual Status use(std::int16_t gpu) = 0;
   /// The GPU that the calling thread has made current.
   virtual Result<std::int16_t> current() = 0;
+  /// The GPU whose memory this is. It starts no GPU that is not in use.
+  virtual Result<std::int16_t> owner_of(const void* address) = 0;
 
   /// Null until a GPU is in use.
   virtual std::unique_ptr<AddressCheck> address_check() = 0;

@@ -20,7 +20,7 @@ struct Grant {
   /// One for each item.
   std::vector<Place> places;
   std::vector<std::byte*> extents;
-  /// In another process's pool.
+  /// Outside this node's pool: in another process's, or in staging for files.
   bool is_borrowed = false;
 };
 

@@ -69,6 +69,7 @@ cudaError_t Driver::connect() {
   if (error == cudaSuccess) error = look_up("cuCtxGetCurrent", get_context_);
   if (error == cudaSuccess) error = look_up("cuCtxSetCurrent", set_context_);
   if (error == cudaSuccess) error = look_up("cuMemGetAddressRange", get_address_range_);
+  if (error == cudaSuccess) error = look_up("cuPointerGetAttribute", get_pointer_attribute_);
   return error;
 }
 
@@ -109,6 +110,13 @@ std::optional<std::pair<std::uintptr_t, std::uintptr_t>> Driver::allocation_of(
   std::size_t size_bytes = 0;
   if (get_address_range_(&base, &size_bytes, byte) != CUDA_SUCCESS) return std::nullopt;
   return std::pair(base, base + size_bytes);
+}
+
+std::optional<int> Driver::owner_of(const void* address) const {
+  int gpu = 0;
+  const CUresult asked = get_pointer_attribute_(&gpu, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                                                reinterpret_cast<CUdeviceptr>(address));
+  return asked == CUDA_SUCCESS ? std::optional(gpu) : std::nullopt;
 }
 
 Driver::Scope::Scope(Driver& driver, int gpu) : driver_(driver) {

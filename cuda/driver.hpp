@@ -38,9 +38,12 @@ class Driver {
   [[nodiscard]] std::optional<std::pair<std::uintptr_t, std::uintptr_t>> allocation_of(
       const void* address) const;
 
-  /// Every CUDA call is made inside one of these. It makes a GPU current, and lets the thread call
-  /// CUDA while another captures a graph. It leaves the thread as it found it, even with no GPU
-  /// current, where `cudaSetDevice(0)` would start a GPU that nobody asked for.
+  /// The GPU that has a device address, if any. It needs no context.
+  [[nodiscard]] std::optional<int> owner_of(const void* address) const;
+
+  /// Every other CUDA call is made inside one of these. It makes a GPU current, and lets the thread
+  /// call CUDA while another captures a graph. It leaves the thread as it found it, even with no
+  /// GPU current, where `cudaSetDevice(0)` would start a GPU that nobody asked for.
   class Scope {
    public:
     Scope(Driver& driver, int gpu);
@@ -71,6 +74,7 @@ class Driver {
   // The runtime API has none of these. They are looked up, so that nothing links the driver.
   CUresult (*get_context_)(CUcontext*) = nullptr;
   CUresult (*set_context_)(CUcontext) = nullptr;
+  CUresult (*get_pointer_attribute_)(void*, CUpointer_attribute, CUdeviceptr) = nullptr;
   CUresult (*get_address_range_)(CUdeviceptr*, std::size_t*, CUdeviceptr) = nullptr;
 };
 

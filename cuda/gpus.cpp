@@ -40,6 +40,14 @@ class CudaGpus final : public core::Gpus {
     return {std::move(status), static_cast<std::int16_t>(gpu)};
   }
 
+  Result<std::int16_t> owner_of(const void* address) override {
+    if (Status status = driver_->start(); !status) return status;
+    if (const std::optional<int> gpu = driver_->owner_of(address)) {
+      return static_cast<std::int16_t>(*gpu);
+    }
+    return core::refuse(Code::invalid_address, "{} is not in the memory of any GPU", address);
+  }
+
   std::unique_ptr<core::AddressCheck> address_check() override {
     const int gpu = first_gpu_;
     return gpu != no_gpu && driver_->is_working() ? make_address_check(*driver_, gpu) : nullptr;

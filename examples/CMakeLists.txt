@@ -6,6 +6,10 @@ foreach(name serving_loop overload prefill_decode)
   set_tests_properties(example_${name} PROPERTIES TIMEOUT 600)
 endforeach()
 
+add_subdirectory(tair)
+add_test(NAME example_tair_engine COMMAND example_tair_engine)
+set_tests_properties(example_tair_engine PROPERTIES TIMEOUT 600)
+
 if(KVACTOR_HAS_CUDA)
   add_executable(example_gpu_overlap gpu_overlap.cu)
   target_link_libraries(example_gpu_overlap PRIVATE kvactor::kvactor CUDA::cudart_static)

@@ -33,7 +33,7 @@ using RemoteNode = WithPassed<AnswersAll<pb::Roster, pb::Offer, pb::Sync, pb::Fo
 /// The leader, as a node sees it: the meta lookup actor of the whole cluster.
 using RemoteLeader =
     WithPassed<AnswersAll<pb::Leave, pb::Attach, pb::Announce, pb::Lookup, pb::Seek, pb::Reserve,
-                          pb::Unreserve, pb::Remove, pb::Reset>>::
+                          pb::Unreserve, pb::Remove, pb::Reset, pb::Serve>>::
         extend<caf::replies_to<pb::Join, caf::strong_actor_ptr>::with<pb::Outcome>>;
 
 // ---- Peers

@@ -57,6 +57,10 @@ using DiskRingActor = caf::typed_actor<caf::reacts_to<Submit>, caf::reacts_to<Ti
 /// The completion actor, and the disk's blocking ones.
 using WorkerActor = caf::typed_actor<caf::reacts_to<Call>>;
 
+/// What a front end runs once for a whole cluster: Tair's manager.
+using ServiceActor =
+    caf::typed_actor<Answers<pb::Serve>, caf::reacts_to<Call>, caf::reacts_to<Tick>>;
+
 /// The timer, and chores.
 using TickingActor = caf::typed_actor<caf::reacts_to<Tick>>;
 

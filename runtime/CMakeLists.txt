@@ -9,7 +9,7 @@ kvactor_library(operations
 kvactor_library(runtime
   SOURCES
     cache.cpp cluster_setup.cpp directory_calls.cpp disk_setup.cpp ensemble.cpp gpu_checks.cpp node.cpp runtime.cpp
-    session_calls.cpp transfer_calls.cpp
+    service_calls.cpp session_calls.cpp transfer_calls.cpp
   LINK kvactor_actors kvactor_config kvactor_cuda kvactor_network kvactor_operations
        kvactor_ucx)
 set_property(SOURCE runtime.cpp PROPERTY COMPILE_DEFINITIONS KVACTOR_VERSION="${PROJECT_VERSION}")

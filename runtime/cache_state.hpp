@@ -32,6 +32,11 @@ struct CacheState {
   /// For the tokens of its sessions.
   core::cluster::NodeId node = 0;
   Key identity;
+  /// How many of the CPU lanes this handle's transfers use.
+  std::size_t max_lanes = SIZE_MAX;
+  /// If set, loads and saves copy from and to this memory and not the cache: block after block,
+  /// whatever their keys. Requires a cache of one part.
+  std::shared_ptr<std::byte> staging{};
 };
 
 /// What is behind a `WriteSession`. Its end is the owner's death, and closes the session.

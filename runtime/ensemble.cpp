@@ -7,7 +7,6 @@
 #include <caf/actor_system_config.hpp>
 #include <caf/send.hpp>
 
-#include "actors/ask.hpp"
 #include "actors/direct.hpp"
 #include "backends/signals.hpp"
 #include "core/directory.hpp"
@@ -18,6 +17,7 @@
 #include "runtime/config/direct_settings.hpp"
 #include "runtime/failures.hpp"
 #include "runtime/network/middleman.hpp"
+#include "runtime/service.hpp"
 
 namespace kvactor::detail {
 namespace {
@@ -105,6 +105,7 @@ Status Ensemble::start(Parts parts) {
     const auto fault_in = [pool = memory_] { return pool->fault_in_next(); };
     pool_warmer_ = actors::spawn_chore(*system_, placement(), "pool_warmer", fault_in).address();
   }
+  if (parts.service != nullptr) service_ = parts.service->spawn(*system_, placement(), parts.gate);
   return settings_.cluster.is_set() ? start_cluster(parts) : Status();
 }
 
@@ -117,6 +118,7 @@ Status Ensemble::start_cluster(Parts& parts) {
   member.fresh_id = [gate = parts.gate] { return gate->fresh_id(); };
   member.warn = parts.cluster.warn ? parts.cluster.warn : warn;
   member.storage = storage_;
+  member.service = service_;
   // Half of the caches are kept for the ones that this node's own callers open.
   const auto open_offered = [this, gate = parts.gate](const Key& identity, const auto& part_bytes) {
     if (const Pass pass = gate->enter()) (void)open(identity, part_bytes, core::max_caches / 2);
@@ -245,6 +247,20 @@ void Ensemble::flush(core::CacheId cache, Then then) const {
   ask_for_status(storage_, std::move(request), std::move(then));
 }
 
+void Ensemble::ask_service(pb::Serve request, actors::Then then) const {
+  if (cluster_) {
+    actors::ask(cluster_->member->leader, std::move(request), std::move(then));
+  } else {
+    actors::ask(service_, std::move(request), std::move(then));
+  }
+}
+
+messages::WorkerActor Ensemble::add_worker(const char* name) {
+  const std::lock_guard lock(workers_mutex_);
+  const backends::SignalsBlocked blocked;
+  return workers_.emplace_back(actors::spawn_worker(*system_, placement(), name));
+}
+
 void Ensemble::await_leader(Duration patience, Then then) const {
   ask_for_status(cluster_->membership, messages::AwaitLeader{patience}, std::move(then));
 }
@@ -280,6 +296,8 @@ void Ensemble::stop() {
   for (auto& [which, stream] : std::exchange(gpu_streams_, {})) dismiss(stream);
   for (auto& [gpu, queue] : std::exchange(direct_queues_, {})) dismiss(queue);
   if (storage_) caf::anon_send(std::exchange(storage_, nullptr), messages::Close{disk_patience});
+  for (auto& worker : std::exchange(workers_, {})) dismiss(worker);
+  dismiss(service_);
   dismiss(completion_);
   dismiss(timer_);
   dismiss(pool_warmer_);

@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 
+#include "actors/ask.hpp"
 #include "actors/order.hpp"
 #include "actors/spawn.hpp"
 #include "core/shape.hpp"
@@ -41,6 +42,7 @@ class Ensemble {
     std::optional<OpenDisk> disk;
     std::shared_ptr<Gate> gate;
     ClusterStandIns cluster;
+    Service* service = nullptr;
   };
 
   /// Without a `borrowed` system it starts one, with threads.
@@ -61,6 +63,9 @@ class Ensemble {
   void set_timer(core::Time when) const;
   void post(std::function<void()> call) const;
   [[nodiscard]] const messages::StorageActor& storage() const { return storage_; }
+  void ask_service(pb::Serve request, actors::Then then) const;
+  /// Starts a thread for calls that block, which ends with the others.
+  messages::WorkerActor add_worker(const char* name);
   /// These two require a cluster.
   void await_leader(Duration patience, Then then) const;
   void await_blocks(const actors::Route& route, Then then) const;
@@ -98,6 +103,9 @@ class Ensemble {
   std::vector<messages::CopyStreamActor> lanes_;
   messages::WorkerActor completion_;
   messages::TickingActor timer_;
+  messages::ServiceActor service_;
+  std::mutex workers_mutex_;
+  std::vector<messages::WorkerActor> workers_;
   std::unique_ptr<ClusterActors> cluster_;
   /// Weak, so that their threads end when they do.
   caf::actor_addr pool_warmer_;

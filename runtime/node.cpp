@@ -26,7 +26,8 @@ std::uint64_t random_id() {
 
 }  // namespace
 
-Result<std::shared_ptr<Node>> Node::start(const config::Settings& settings, StandIns stand_ins) {
+Result<std::shared_ptr<Node>> Node::start(const config::Settings& settings, StandIns stand_ins,
+                                          Service* service) {
   auto memory = backends::map_shared_memory(settings.mapped_bytes());
   if (!memory) return memory.status();
   if (stand_ins.cluster.share_pool) stand_ins.cluster.share_pool(*memory);
@@ -39,7 +40,8 @@ Result<std::shared_ptr<Node>> Node::start(const config::Settings& settings, Stan
     disk = std::move(*opened);
   }
   auto node = std::make_shared<Node>(settings, stand_ins, std::move(counters));
-  Status status = node->start_actors(std::move(stand_ins), std::move(*memory), std::move(disk));
+  Status status =
+      node->start_actors(std::move(stand_ins), std::move(*memory), std::move(disk), service);
   if (status && settings.cluster.is_set()) status = node->join_cluster();
   if (!status) return status;
   return node;
@@ -63,7 +65,7 @@ Node::Node(const config::Settings& settings, const StandIns& stand_ins,
 }
 
 Status Node::start_actors(StandIns stand_ins, std::shared_ptr<core::PoolMemory> memory,
-                          std::optional<OpenDisk> disk) {
+                          std::optional<OpenDisk> disk, Service* service) {
   if (!stand_ins.copier) stand_ins.copier = backends::make_host_copier();
   if (!stand_ins.policy) stand_ins.policy = core::make_policy(settings_.memory.policy);
   // GPUs and the disk let go of the pool last, when they have nothing in flight.
@@ -78,13 +80,16 @@ Status Node::start_actors(StandIns stand_ins, std::shared_ptr<core::PoolMemory> 
   gpus_ = gpus;
   return ensemble_->start({std::move(memory), pool, std::move(stand_ins.policy), stand_ins.copier,
                            std::move(gpus), counters_, std::move(disk), gate_,
-                           std::move(stand_ins.cluster)});
+                           std::move(stand_ins.cluster), service});
+}
+
+Status Node::await_leader(Duration patience) {
+  return await(patience + shutdown_patience,
+               [&](auto then) { ensemble_->await_leader(patience, std::move(then)); });
 }
 
 Status Node::join_cluster() {
-  const Duration patience = settings_.timeouts.join;
-  Status status = await(patience + shutdown_patience,
-                        [&](auto then) { ensemble_->await_leader(patience, std::move(then)); });
+  Status status = await_leader(settings_.timeouts.join);
   if (status.code() != Code::unreachable || settings_.cluster.without_leader != "start") {
     return status;
   }
@@ -118,6 +123,11 @@ Node::~Node() {
 }
 
 Result<Cache> Node::open(const CacheSpec& spec) {
+  Result<std::shared_ptr<CacheState>> state = open_state(spec);
+  return {state.status(), Cache(std::move(*state))};
+}
+
+Result<std::shared_ptr<CacheState>> Node::open_state(const CacheSpec& spec) {
   Result<core::Shape> shape = core::Shape::from(spec);
   if (!shape) return shape.status();
   const Pass pass = gate_->enter();
@@ -131,9 +141,9 @@ Result<Cache> Node::open(const CacheSpec& spec) {
     (void)await(settings_.timeouts.peer,
                 [&](auto then) { ensemble_->await_blocks(*opened->route, std::move(then)); });
   }
-  return Cache(std::make_shared<CacheState>(CacheState{
+  return std::make_shared<CacheState>(CacheState{
       gate_, opened->route, opened->epoch, std::make_shared<const core::Shape>(std::move(*shape)),
-      settings_.timeouts, gpus_, id_, identity}));
+      settings_.timeouts, gpus_, id_, identity});
 }
 
 Status Node::flush_all(Duration timeout) {

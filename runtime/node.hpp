@@ -55,12 +55,14 @@ struct StandIns {
 };
 
 class Ensemble;
+class Service;
+struct CacheState;
 
 /// What is behind a `Runtime`: a gate, and the actors behind it.
 class Node {
  public:
   static Result<std::shared_ptr<Node>> start(const config::Settings& settings,
-                                             StandIns stand_ins = {});
+                                             StandIns stand_ins = {}, Service* service = nullptr);
 
   /// Only for `start`.
   Node(const config::Settings& settings, const StandIns& stand_ins,
@@ -70,18 +72,25 @@ class Node {
   ~Node();
 
   Result<Cache> open(const CacheSpec& spec);
+  Result<std::shared_ptr<CacheState>> open_state(const CacheSpec& spec);
+  /// Asks the leader's service, or outside a cluster this node's, which it must have.
+  Operation<std::string> call_service(std::string body, core::Time deadline,
+                                      const std::string& trace_id);
+  /// Requires a cluster. A failure says why there is none.
+  Status await_leader(Duration patience);
   [[nodiscard]] Statistics statistics() const;
   /// Waits until the blocks of every cache are on disk.
   Status flush_all(Duration timeout);
   void shutdown();
 
+  [[nodiscard]] const config::Settings& settings() const { return settings_; }
   [[nodiscard]] Gate& gate() const { return *gate_; }
   /// Valid only for the holder of a pass.
   [[nodiscard]] Ensemble& ensemble() const { return *ensemble_; }
 
  private:
   Status start_actors(StandIns stand_ins, std::shared_ptr<core::PoolMemory> memory,
-                      std::optional<OpenDisk> disk);
+                      std::optional<OpenDisk> disk, Service* service);
   Status join_cluster();
   /// Waits for an actor's answer, which `ask` hands to the function that it is given.
   Status await(Duration limit, const std::function<void(std::function<void(Status)>)>& ask);

@@ -44,6 +44,8 @@ class TransferOperation final : public CacheOperation<Report>, private actors::C
         .root = session_ ? session_->root : 0,
         .gpu_streams = std::move(gpu_streams),
         .watchman = std::move(watchman),
+        .max_lanes = cache_->max_lanes,
+        .staging = cache_->staging,
     };
     on_stop(actors::start_transfer(std::move(order), std::move(fence_.events)));
   }

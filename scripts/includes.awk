@@ -28,7 +28,7 @@ function first_folder(path) {
 # The project's folder that a header is in, or "" for a library's and for one beside its includer.
 function owner(header, quoted,    top) {
   top = first_folder(header)
-  if (header ~ /\.pb\.h$/ && top != "google") return "messages"
+  if (top == "kv_cache_manager") return "include"
   if (top == "kvactor") return "include"
   if (top == "cuda" && !quoted) return ""
   return top in uses ? top : ""

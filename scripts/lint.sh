@@ -33,7 +33,8 @@ for file in "${files[@]}"; do
   case $file in
     *.cpp) formatted+=("$file") code+=("$file") sources+=("$file") ;;
     *.hpp) formatted+=("$file") code+=("$file") headers+=("$file") ;;
-    # No clang-tidy for CUDA code: version 14 cannot parse the toolkit's device headers.
+    # No clang-tidy for CUDA code: version 14 cannot parse the toolkit's device headers. Tair's
+    # headers keep Tair's spelling.
     *.h | *.cu | *.cuh) formatted+=("$file") code+=("$file") ;;
     *.proto) formatted+=("$file") ;;
     *.sh | dev | .ci/run) scripts+=("$file") ;;

@@ -63,6 +63,7 @@ class Leader final : public Roll {
         },
         from_node<pb::Ping>(),
         from_node<pb::Leave>(),
+        from_node<pb::Serve>(),
         from_node<pb::Attach>(),
         from_node<pb::Announce>(),
         from_node<pb::Lookup>(),
@@ -120,6 +121,16 @@ class Leader final : public Roll {
 
   void serve(Node& node, pb::Leave& request, const Reply<>& answer) {
     leave(node, request.context(), answer);
+  }
+
+  void serve(Node& /*node*/, pb::Serve& request, const Reply<>& answer) {
+    if (!member_->service) {
+      return answer(outcome(Status(Code::internal_error,
+                                   "the cluster's leader is a native engine, which has no Tair "
+                                   "manager: let `kvactor serve` lead")));
+    }
+    request.set_term(term_);
+    ask(member_->service, std::move(request), answer);
   }
 
   // ---- Caches

@@ -23,7 +23,10 @@ struct FabricPort {
 
 struct Member {
   core::cluster::Profile profile;
+  /// Empty for a node that joins whichever cluster it finds at the leader's address.
   std::string cluster;
+  /// Tried in turn when the leader's address does not answer.
+  std::vector<std::string> other_leaders;
   /// `timeouts.peer`.
   Duration timeout{};
   /// The pool, or the staging of a node without one.
@@ -40,6 +43,8 @@ struct Member {
   FabricPort fabric;
   /// For what is too long for the scheduler: copying deposits, and opening caches.
   messages::WorkerActor worker;
+  /// May be null.
+  messages::ServiceActor service;
 
   [[nodiscard]] bool has_pool() const { return profile.pool_bytes != 0; }
   /// Not used before by any node.

@@ -60,7 +60,7 @@ Status Roll::check(const pb::Join& request) const {
     return core::refuse(Code::incompatible, "it speaks protocol version {}, and this node {}",
                         messages::protocol_version, request.protocol());
   }
-  if (request.cluster() != member_->cluster) {
+  if (!request.cluster().empty() && request.cluster() != member_->cluster) {
     return core::refuse(Code::incompatible, R"(its cluster.name is "{}", and this node's "{}")",
                         member_->cluster, request.cluster());
   }

@@ -79,10 +79,11 @@ void Uplink::elect() {
 }
 
 /// While the election is out of reach nobody else can win it, so the last word stands.
-void Uplink::elected(const Result<Leadership>& leadership) {
+void Uplink::elected(Result<Leadership> leadership) {
   is_electing_ = false;
   if (is_departing_) return;
   if (leadership) {
+    if (candidate_ != 0) leadership->address = member_->other_leaders[candidate_ - 1];
     if (leadership_ && (leadership_->is_mine != leadership->is_mine ||
                         (!leadership->is_mine && leadership_->address != leadership->address))) {
       drop_link(!leadership_->is_mine);
@@ -170,6 +171,7 @@ void Uplink::joined() {
 void Uplink::fail(Status why, bool was_silent) {
   drop_link(was_silent);
   failure_ = std::move(why);
+  candidate_ = (candidate_ + 1) % (member_->other_leaders.size() + 1);
   waiters_.wake(now());
   // The beat takes over from the quick tries.
   if (retry_pause_ < member_->timeout / beats_per_timeout) {

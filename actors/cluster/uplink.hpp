@@ -52,7 +52,7 @@ class Uplink : public Actor<messages::MembershipActor> {
   void after(Duration pause, std::function<void()> then);
   void beat();
   void elect();
-  void elected(const Result<core::cluster::Leadership>& leadership);
+  void elected(Result<core::cluster::Leadership> leadership);
   void connect();
   void join(const caf::strong_actor_ptr& leader);
   void joined();
@@ -62,6 +62,8 @@ class Uplink : public Actor<messages::MembershipActor> {
 
   messages::LeaderActor own_leader_;
   std::optional<core::cluster::Leadership> leadership_;
+  /// 0 for the elected address, or else an index into `other_leaders` plus one.
+  std::size_t candidate_ = 0;
   bool is_electing_ = false;
   bool is_connecting_ = false;
   /// From when Join is sent, or else 0.

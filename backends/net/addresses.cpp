@@ -51,7 +51,11 @@ bool Addresses::may_lead() const {
 Result<std::string> Addresses::interface_address() const {
   if (listen && !listen->is_wildcard()) return listen->host();
   if (may_lead()) return std::string();
-  if (leader) return source_towards_any({*leader}, AF_UNSPEC);
+  if (leader) {
+    std::vector<std::string> candidates{*leader};
+    candidates.insert(candidates.end(), other_leaders.begin(), other_leaders.end());
+    return source_towards_any(candidates, AF_UNSPEC);
+  }
   if (etcd.empty()) return std::string("127.0.0.1");
   // The leader advertises this address, so its listener must cover it.
   auto source =

@@ -15,6 +15,7 @@ struct Addresses {
   std::optional<Endpoint> listen;
   std::optional<std::string> leader;
   std::vector<std::string> etcd;
+  std::vector<std::string> other_leaders{};
 
   /// For a fixed leader: whether `listen` is its endpoint.
   [[nodiscard]] bool may_lead() const;

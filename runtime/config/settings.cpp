@@ -15,13 +15,6 @@
 namespace kvactor::config {
 namespace {
 
-std::uint32_t default_lanes() {
-  // The call fails unless the mask has room for every CPU that the kernel could have.
-  std::array<cpu_set_t, 8> cpus{};
-  if (sched_getaffinity(0, sizeof cpus, cpus.data()) != 0) return 1;
-  return static_cast<std::uint32_t>(std::clamp(CPU_COUNT_S(sizeof cpus, cpus.data()), 1, 4));
-}
-
 Result<Config> chosen_file_layer(const Config& config, const Variables& variables,
                                  std::vector<std::string>& warnings) {
   if (config.file) return read_file_layer(*config.file, warnings);
@@ -72,8 +65,15 @@ Status check_together(const Settings& settings) {
 
 }  // namespace
 
-Result<Settings> resolve(const Config& config) {
-  Settings settings;
+std::uint32_t default_lanes() {
+  // The call fails unless the mask has room for every CPU that the kernel could have.
+  std::array<cpu_set_t, 8> cpus{};
+  if (sched_getaffinity(0, sizeof cpus, cpus.data()) != 0) return 1;
+  return static_cast<std::uint32_t>(std::clamp(CPU_COUNT_S(sizeof cpus, cpus.data()), 1, 4));
+}
+
+Result<Settings> resolve(const Config& config, Settings defaults) {
+  Settings settings = std::move(defaults);
   settings.copy.lanes = default_lanes();
 
   const auto variables = current_variables();

@@ -50,6 +50,8 @@ struct Settings {
 
     /// The node runs no engine, so writers without a pool prefer it. It has no key.
     bool is_keeper = false;
+    /// Where else the leader may be than at `leader`. It has no key.
+    std::vector<std::string> other_leaders;
 
     /// Whether its leader has a network address, so that it may span hosts.
     [[nodiscard]] bool has_address() const { return listen || leader || etcd; }
@@ -76,6 +78,9 @@ struct Settings {
 };
 
 /// Lays `config` over the environment, the file and the defaults.
-Result<Settings> resolve(const Config& config);
+Result<Settings> resolve(const Config& config, Settings defaults = {});
+
+/// One for each CPU that the process may use, at most 4.
+std::uint32_t default_lanes();
 
 }  // namespace kvactor::config

@@ -21,6 +21,7 @@ Status check_stays_on_host(const config::Settings::Cluster& cluster) {
   auto addresses = cluster.etcd.value_or(std::vector<std::string>());
   if (cluster.listen) addresses.push_back(*cluster.listen);
   if (cluster.leader) addresses.push_back(*cluster.leader);
+  addresses.insert(addresses.end(), cluster.other_leaders.begin(), cluster.other_leaders.end());
   for (const std::string& address : addresses) {
     if (net::is_loopback(address)) continue;
     return core::refuse(Code::invalid_config,

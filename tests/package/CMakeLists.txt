@@ -4,7 +4,7 @@ if(KVACTOR_SANITIZE)
 endif()
 
 set(tools CMAKE=${CMAKE_COMMAND} CMAKE_GENERATOR=${CMAKE_GENERATOR} CXX=${CMAKE_CXX_COMPILER})
-set(checks find_package pkg_config symbols headers)
+set(checks find_package pkg_config tair symbols headers)
 if(TARGET kvactor_cli)
   list(APPEND checks program)
 endif()

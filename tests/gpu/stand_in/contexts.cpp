@@ -46,11 +46,22 @@ CUresult get_address_range(CUdeviceptr* base, std::size_t* size_bytes, CUdevicep
   return CUDA_SUCCESS;
 }
 
+CUresult get_pointer_attribute(void* data, CUpointer_attribute attribute, CUdeviceptr address) {
+  const std::lock_guard lock(machine_mutex());
+  const auto* found = range_at(machine().mappings, reinterpret_cast<const void*>(address));
+  if (found == nullptr || attribute != CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  *static_cast<int*>(data) = found->second.gpu.value_or(0);
+  return CUDA_SUCCESS;
+}
+
 cudaError_t look_up(std::string_view name, void** function) {
   *function = nullptr;
   if (name == "cuCtxGetCurrent") *function = reinterpret_cast<void*>(&get_context);
   if (name == "cuCtxSetCurrent") *function = reinterpret_cast<void*>(&set_context);
   if (name == "cuMemGetAddressRange") *function = reinterpret_cast<void*>(&get_address_range);
+  if (name == "cuPointerGetAttribute") *function = reinterpret_cast<void*>(&get_pointer_attribute);
   return cudaSuccess;
 }
 

@@ -1,0 +1,108 @@
+#include "tair/client/block_file.hpp"
+
+#include <cerrno>
+#include <filesystem>
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "backends/net/files.hpp"
+#include "core/refusal.hpp"
+
+namespace kvactor::tair {
+namespace {
+
+/// Not a `backends::Descriptor`, which holds off `fork` while it opens and closes: on a shared file
+/// system, either may hang.
+class OpenFile {
+ public:
+  OpenFile() = default;
+  OpenFile(const OpenFile&) = delete;
+  OpenFile& operator=(const OpenFile&) = delete;
+  ~OpenFile() {
+    if (descriptor_ >= 0) close(descriptor_);
+  }
+
+  /// It may be called again after a failure. Without O_NONBLOCK, a FIFO would wait for its other
+  /// end.
+  bool open(const std::string& path, int flags) {
+    descriptor_ = ::open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0666);
+    return descriptor_ >= 0;
+  }
+  [[nodiscard]] int get() const { return descriptor_; }
+
+ private:
+  int descriptor_ = -1;
+};
+
+Status cannot(std::string_view verb, int error, Code code = Code::file_io_error) {
+  return core::refuse(code, "cannot {} the file: {}", verb, backends::net::cause(error));
+}
+
+Result<std::uint64_t> size_of(const OpenFile& file) {
+  struct stat status {};
+  if (fstat(file.get(), &status) != 0) return cannot("inspect", errno);
+  if (!S_ISREG(status.st_mode)) return Status(Code::file_io_error, "it is not a regular file");
+  return static_cast<std::uint64_t>(status.st_size);
+}
+
+/// `call` is `pread` or `pwrite`.
+template <class Call, class Byte>
+Status move_all(Call call, std::string_view verb, const OpenFile& file, Byte* bytes,
+                std::uint64_t size_bytes, std::uint64_t offset) {
+  for (std::uint64_t done = 0; done < size_bytes;) {
+    const ssize_t moved =
+        call(file.get(), bytes + done, size_bytes - done, static_cast<off_t>(offset + done));
+    if (moved < 0 && errno == EINTR) continue;
+    if (moved <= 0) return cannot(verb, moved == 0 ? ENODATA : errno);
+    done += static_cast<std::uint64_t>(moved);
+  }
+  return {};
+}
+
+}  // namespace
+
+Status BlockFile::read(std::byte* block) const {
+  OpenFile file;
+  if (!file.open(path, O_RDONLY)) return cannot("open", errno);
+  const Result<std::uint64_t> size_bytes = size_of(file);
+  if (!size_bytes) return size_bytes.status();
+  if (const auto needed = std::max<std::uint64_t>(offset + spanned_bytes, 1);
+      *size_bytes < needed) {
+    return core::refuse(Code::file_io_error, "the file has {} bytes, and the load needs {}",
+                        *size_bytes, needed);
+  }
+  for (const auto [begin, end] : ranges) {
+    Status status = move_all(pread, "read", file, block + begin, end - begin, offset + begin);
+    if (!status) return status;
+  }
+  return {};
+}
+
+Status BlockFile::write(const std::byte* block) const {
+  OpenFile file;
+  if (!file.open(path, O_WRONLY)) {
+    if (errno != ENOENT && errno != ENOTDIR) return cannot("open", errno);
+    std::error_code error;
+    std::filesystem::create_directories(std::filesystem::path(path).parent_path(), error);
+    if (error) return cannot("make the folder of", error.value(), Code::no_space);
+    if (!file.open(path, O_WRONLY | O_CREAT)) return cannot("create", errno, Code::no_space);
+  }
+  const Result<std::uint64_t> size_bytes = size_of(file);
+  if (!size_bytes) return size_bytes.status();
+
+  for (const auto [begin, end] : ranges) {
+    Status status = move_all(pwrite, "write", file, block + begin, end - begin, offset + begin);
+    if (!status) return status;
+  }
+  // Last, so that a write that fails leaves a short file. Truncating could cut off another block.
+  if (*size_bytes < offset + block_bytes && (ranges.empty() || ranges.back().end != block_bytes)) {
+    const std::byte zero{};
+    Status status = move_all(pwrite, "extend", file, &zero, 1, offset + block_bytes - 1);
+    if (!status) return status;
+  }
+  return fdatasync(file.get()) == 0 ? Status() : cannot("sync", errno);
+}
+
+}  // namespace kvactor::tair

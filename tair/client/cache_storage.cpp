@@ -1,0 +1,153 @@
+#include <map>
+#include <tuple>
+
+#include <absl/container/flat_hash_map.h>
+
+#include "core/refusal.hpp"
+#include "tair/client/storage.hpp"
+
+namespace kvactor::tair {
+namespace {
+
+using core::Direction;
+
+/// The blocks that one native call can take.
+struct Batch {
+  Key instance;
+  std::string_view part;
+  std::uint64_t epoch = 0;
+  std::vector<Key> keys{};
+  std::vector<Move> moves{};
+
+  void add(Key key, const Move& move) {
+    keys.push_back(key);
+    moves.push_back(move);
+  }
+};
+
+/// A native call takes a key once, so a URI that is repeated goes into another batch.
+std::vector<Batch> batches_of(std::span<const Move> moves) {
+  std::vector<Batch> batches;
+  std::map<std::tuple<Key, std::string_view, std::uint64_t, std::size_t>, std::size_t> places;
+  absl::flat_hash_map<Key, std::size_t, std::hash<Key>> repeats;
+  for (const Move& move : moves) {
+    const CachePath path = CachePath::parse(move.uri.path).value_or(CachePath());
+    const std::uint64_t epoch = move.uri.number("epoch", 0).value_or(0);
+    const auto [place, is_new] =
+        places.try_emplace({path.instance, path.part, epoch, repeats[path.key]++}, batches.size());
+    if (is_new) batches.push_back({path.instance, path.part, epoch});
+    batches[place->second].add(path.key, move);
+  }
+  return batches;
+}
+
+Batch those_with(Code code, const Batch& batch, const Report& report) {
+  Batch those{batch.instance, batch.part, batch.epoch};
+  for (std::size_t block = 0; block < report.codes.size(); ++block) {
+    if (report.codes[block] == code) those.add(batch.keys[block], batch.moves[block]);
+  }
+  return those;
+}
+
+/// A URI names a part of a native block. A save publishes it at once, and the manager keeps it from
+/// being a hit until its write is finished.
+class CacheStorage final : public Storage {
+ public:
+  explicit CacheStorage(std::shared_ptr<Link> link) : link_(std::move(link)) {}
+
+  [[nodiscard]] const Link& link() const override { return *link_; }
+
+  [[nodiscard]] Status check(const Move& move, const Transfer& /*transfer*/) const override {
+    if (CachePath::parse(move.uri.path) && move.uri.number("epoch", 0)) return {};
+    return {Code::miss, "no kvactor manager has made this URI"};
+  }
+
+  void run(std::span<const Move> moves, const Transfer& transfer, Verdict& verdict) override {
+    for (const Batch& batch : batches_of(moves)) {
+      const Result<Link::Blocks> blocks = open(batch, transfer);
+      if (!blocks) {
+        verdict.record(batch.moves.front(), blocks);
+        continue;
+      }
+      const Result<Report> report = move(*blocks, batch, transfer);
+      verdict.record(batch.moves, report);
+      if (transfer.direction == Direction::load) {
+        report_misses(those_with(Code::miss, batch, *report), transfer);
+      } else if (report) {
+        overwrite(*blocks, those_with(Code::already_stored, batch, *report), transfer, verdict);
+      }
+    }
+  }
+
+ private:
+  Result<Link::Blocks> open(const Batch& batch, const Transfer& transfer) const {
+    Result<Link::Blocks> blocks = link_->open(batch.instance, transfer.errand);
+    if (!blocks) return blocks;
+    const auto& specs = blocks->instance->specs();
+    const auto spec = std::ranges::find(specs, batch.part, &Instance::Spec::part);
+    if (spec == specs.end() || spec->size_bytes != transfer.block_bytes) {
+      return core::refuse(Code::miss, "its instance has no such spec of {} bytes",
+                          transfer.block_bytes);
+    }
+    if (batch.epoch != blocks->cache->epoch->load()) {
+      return Status(Code::voided, "its instance has been trimmed since the URI was made");
+    }
+    return blocks;
+  }
+
+  [[nodiscard]] Options options_for(const Batch& batch, const Transfer& transfer) const {
+    Options options = link_->options_for(transfer.errand);
+    options.parts.emplace_back(batch.part);
+    return options;
+  }
+
+  /// In the URIs' epoch, so that a trim voids it however the two overlap.
+  Result<Report> move(const Link::Blocks& blocks, const Batch& batch,
+                      const Transfer& transfer) const {
+    detail::CacheState cache = *blocks.cache;
+    cache.epoch = std::make_shared<std::atomic<std::uint64_t>>(batch.epoch);
+    return move_blocks(std::move(cache), batch.keys, batch.moves, transfer,
+                       options_for(batch, transfer));
+  }
+
+  /// The manager may have promised them. Without this, they would match and fail for ever.
+  void report_misses(const Batch& missed, const Transfer& transfer) const {
+    if (missed.keys.empty()) return;
+    pb::Request request = request_about(missed.instance, missed.keys);
+    request.mutable_remove()->set_is_miss(true);
+    (void)link_->ask(request, transfer.errand);
+  }
+
+  /// Until its write is finished, a block holds what was saved last. After that it never changes.
+  void overwrite(const Link::Blocks& blocks, const Batch& stored, const Transfer& transfer,
+                 Verdict& verdict) const {
+    if (stored.keys.empty()) return;
+    pb::Request request = request_about(stored.instance, stored.keys);
+    request.mutable_look();
+    const Result<pb::Answer> answer = link_->ask(request, transfer.errand);
+    if (!answer) return verdict.record(stored.moves.front(), answer);
+    const auto standings = standings_in(*answer, *blocks.instance, stored.keys.size());
+    if (!standings) return verdict.record(stored.moves.front(), standings);
+
+    Batch open{stored.instance, stored.part, stored.epoch};
+    for (std::size_t block = 0; block < standings->size(); ++block) {
+      if ((*standings)[block].state != Standing::State::writing) continue;
+      open.add(stored.keys[block], stored.moves[block]);
+    }
+    if (open.keys.empty()) return;
+    const Status removed = without_shortfall(
+        Cache(blocks.cache).remove(open.keys, options_for(open, transfer)).wait());
+    if (!removed) return verdict.record(open.moves.front(), removed);
+    verdict.record(open.moves, move(blocks, open, transfer));
+  }
+
+  std::shared_ptr<Link> link_;
+};
+
+}  // namespace
+
+std::shared_ptr<Storage> make_cache_storage(std::shared_ptr<Link> link) {
+  return std::make_shared<CacheStorage>(std::move(link));
+}
+
+}  // namespace kvactor::tair

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+#include <fmt/format.h>
+
+#include "kv_cache_manager/client/include/common.h"
+#include "runtime/failures.hpp"
+
+// Between a `Status` and what Tair's classes return.
+
+namespace kvactor::tair {
+
+/// Runs work that gives a `Status` or a `Result`, and makes a failure of what it throws.
+template <class Work>
+auto without_exceptions(Work work) noexcept -> decltype(work()) {
+  try {
+    return work();
+  } catch (...) {
+    return detail::status_of_exception();
+  }
+}
+
+/// For `Init`. Its caller sees only a null pointer, so the cause is logged without a rate limit.
+inline kv_cache_manager::ClientErrorCode init_code(std::string_view client, const Status& status,
+                                                   kv_cache_manager::ClientErrorCode failure) {
+  if (status) return kv_cache_manager::ER_OK;
+  detail::warn(fmt::format("{}::Create failed: {}", client, status.message()));
+  return failure;
+}
+
+/// For `Create`. `Client` has a public `Init`.
+template <class Client, class Params>
+std::unique_ptr<Client> create(const std::string& config, Params& init_params) noexcept try {
+  auto client = std::make_unique<Client>();
+  return client->Init(config, init_params) == kv_cache_manager::ER_OK ? std::move(client) : nullptr;
+} catch (const std::bad_alloc&) {
+  return nullptr;
+}
+
+}  // namespace kvactor::tair

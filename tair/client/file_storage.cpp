@@ -1,0 +1,209 @@
+#include <array>
+#include <deque>
+
+#include <caf/send.hpp>
+
+#include "core/tally.hpp"
+#include "runtime/ensemble.hpp"
+#include "runtime/failures.hpp"
+#include "tair/client/block_file.hpp"
+#include "tair/client/staging.hpp"
+#include "tair/client/storage.hpp"
+
+namespace kvactor::tair {
+namespace {
+
+using core::Direction;
+
+constexpr std::size_t file_workers = 8;
+constexpr std::size_t max_window_blocks = 256;
+constexpr std::size_t max_windows = 4;
+
+/// Some blocks of a call, shared with the workers, which may outlast it.
+struct Window {
+  std::shared_ptr<std::byte> staging;
+  std::vector<BlockFile> files;
+  std::atomic<bool> is_abandoned{false};
+
+  std::mutex mutex;
+  std::condition_variable changed;
+  /// `sdk_timeout` until a worker is done with the block.
+  std::vector<Status> results;
+  std::size_t done = 0;
+
+  void work_on(std::size_t block, Direction direction) {
+    Status result = core::explained(Code::cancelled);
+    try {
+      const BlockFile& file = files[block];
+      std::byte* bytes = staging.get() + block * file.block_bytes;
+      if (!is_abandoned)
+        result = direction == Direction::load ? file.read(bytes) : file.write(bytes);
+    } catch (...) {
+      result = detail::status_of_exception();
+    }
+    const std::lock_guard lock(mutex);
+    results[block] = std::move(result);
+    if (++done == files.size()) changed.notify_all();
+  }
+};
+
+/// The call's side of a window. When it goes, the workers start nothing more for that.
+struct Pending {
+  Pending(std::span<const Move> its_moves, std::shared_ptr<Window> shared)
+      : moves(its_moves), window(std::move(shared)) {}
+  Pending(const Pending&) = delete;
+  Pending& operator=(const Pending&) = delete;
+  ~Pending() { window->is_abandoned = true; }
+
+  std::span<const Move> moves;
+  std::shared_ptr<Window> window;
+};
+
+BlockFile file_of(const Move& move, std::uint64_t block_bytes) {
+  BlockFile file{std::string(move.uri.path), move.uri.number("blkid", 0).value_or(0) * block_bytes,
+                 block_bytes};
+  for (const kv_cache_manager::Iov& iov : move.buffer->iovs) {
+    const std::uint64_t begin = std::exchange(file.spanned_bytes, file.spanned_bytes + iov.size);
+    if (!is_copied(iov)) continue;
+    if (file.ranges.empty() || file.ranges.back().end != begin)
+      file.ranges.push_back({begin, begin});
+    file.ranges.back().end = file.spanned_bytes;
+  }
+  return file;
+}
+
+/// Workers move blocks between files and staging, and copy streams between staging and the caller's
+/// memory. So a call can end at its deadline although a system call cannot.
+class FileStorage final : public Storage {
+ public:
+  explicit FileStorage(std::shared_ptr<Link> link) : link_(std::move(link)) {
+    while (workers_.size() < file_workers) {
+      workers_.push_back(link_->node().ensemble().add_worker("block_files"));
+    }
+  }
+  FileStorage(const FileStorage&) = delete;
+  FileStorage& operator=(const FileStorage&) = delete;
+  ~FileStorage() override {
+    if (!link_->check_process())
+      backends::leak(std::pair(std::move(workers_), std::move(staging_)));
+  }
+
+  [[nodiscard]] const Link& link() const override { return *link_; }
+
+  [[nodiscard]] Status check(const Move& move, const Transfer& transfer) const override {
+    const std::optional<std::uint64_t> slot = move.uri.number("blkid", 0);
+    if (!slot || *slot >= INT64_MAX / transfer.block_bytes) {
+      return {Code::file_io_error, "its blkid is no place in a file"};
+    }
+    if (move.uri.path.empty() || move.uri.path.find('\0') != std::string_view::npos) {
+      return {Code::file_io_error, "it has no path"};
+    }
+    return {};
+  }
+
+  void run(std::span<const Move> moves, const Transfer& transfer, Verdict& verdict) override {
+    // Only its shape is used.
+    const auto cache = link_->node().open_state({.model = "files",
+                                                 .dtype = "bytes",
+                                                 .block_tokens = 1,
+                                                 .parts = {{"block", transfer.block_bytes}}});
+    if (!cache) return verdict.record(moves.front(), cache);
+    const std::size_t window_blocks =
+        std::clamp<std::size_t>(Staging::window_bytes / transfer.block_bytes, 1, max_window_blocks);
+
+    std::deque<Pending> pending;
+    while (!moves.empty() || !pending.empty()) {
+      const auto next = moves.first(std::min(moves.size(), window_blocks));
+      // It never waits for more staging while it holds some.
+      const core::Time limit = pending.empty() ? transfer.errand.deadline : gate().now();
+      std::shared_ptr<std::byte> staging;
+      if (!next.empty() && pending.size() < max_windows) {
+        staging = staging_->take(next.size() * transfer.block_bytes, gate(), limit);
+      }
+      if (staging) {
+        moves = moves.subspan(next.size());
+        pending.emplace_back(next, std::make_shared<Window>()).window->staging = std::move(staging);
+        if (begin(pending.back(), **cache, transfer, verdict)) continue;
+        pending.pop_back();
+        moves = {};
+      } else if (pending.empty()) {
+        return verdict.record(moves.front(), core::explained(Code::sdk_timeout));
+      } else {
+        if (!end(pending.front(), **cache, transfer, verdict)) return;
+        pending.pop_front();
+      }
+    }
+  }
+
+ private:
+  using Loads = std::array<std::atomic<std::size_t>, file_workers>;
+
+  [[nodiscard]] detail::Gate& gate() const { return link_->node().gate(); }
+
+  bool begin(const Pending& pending, const detail::CacheState& cache, const Transfer& transfer,
+             Verdict& verdict) {
+    if (transfer.direction == Direction::save &&
+        !copy(pending, pending.moves.size(), cache, transfer, verdict)) {
+      return false;
+    }
+    Window& window = *pending.window;
+    for (const Move& move : pending.moves)
+      window.files.push_back(file_of(move, transfer.block_bytes));
+    window.results.assign(window.files.size(), core::explained(Code::sdk_timeout));
+    // A worker that hangs keeps this, so that shutdown leaves its thread behind.
+    const detail::Pass pass = gate().enter();
+    for (std::size_t block = 0; block < window.files.size(); ++block) {
+      const auto idlest =
+          std::ranges::min_element(*loads_, {}, [](auto& load) { return load.load(); });
+      ++*idlest;
+      caf::anon_send(workers_[static_cast<std::size_t>(idlest - loads_->begin())],
+                     messages::Call{[pass, loads = loads_, idlest, shared = pending.window, block,
+                                     direction = transfer.direction] {
+                       shared->work_on(block, direction);
+                       --*idlest;
+                     }});
+    }
+    return true;
+  }
+
+  bool end(const Pending& pending, const detail::CacheState& cache, const Transfer& transfer,
+           Verdict& verdict) {
+    Window& window = *pending.window;
+    std::unique_lock lock(window.mutex);
+    gate().wait(lock, window.changed, transfer.errand.deadline,
+                [&] { return window.done == window.files.size(); });
+    const auto failed = std::ranges::find(window.results, false, &Status::ok);
+    const auto good = static_cast<std::size_t>(failed - window.results.begin());
+    if (good != pending.moves.size()) verdict.record(pending.moves[good], *failed);
+    lock.unlock();
+    const bool is_copied = transfer.direction == Direction::save || good == 0 ||
+                           copy(pending, good, cache, transfer, verdict);
+    return is_copied && good == pending.moves.size();
+  }
+
+  /// Of the window's first blocks.
+  bool copy(const Pending& pending, std::size_t blocks, detail::CacheState cache,
+            const Transfer& transfer, Verdict& verdict) const {
+    std::vector<Key> keys;
+    while (keys.size() < blocks) keys.push_back({0, keys.size()});
+    cache.staging = pending.window->staging;
+    const Result<Report> report = move_blocks(std::move(cache), keys, pending.moves.first(blocks),
+                                              transfer, link_->options_for(transfer.errand));
+    verdict.record(pending.moves, report);
+    return report.ok();
+  }
+
+  const std::shared_ptr<Link> link_;
+  std::vector<messages::WorkerActor> workers_;
+  /// How many blocks each worker has yet to do.
+  const std::shared_ptr<Loads> loads_ = std::make_shared<Loads>();
+  std::shared_ptr<Staging> staging_ = std::make_shared<Staging>();
+};
+
+}  // namespace
+
+std::shared_ptr<Storage> make_file_storage(std::shared_ptr<Link> link) {
+  return std::make_shared<FileStorage>(std::move(link));
+}
+
+}  // namespace kvactor::tair

@@ -1,0 +1,147 @@
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <absl/container/flat_hash_map.h>
+
+#include "core/deadlines.hpp"
+#include "kv_cache_manager/client/include/common.h"
+#include "tair/instance.hpp"
+#include "tair/standing.hpp"
+
+namespace kvactor::tair {
+
+/// The files of one write of a block.
+struct BlockFiles {
+  InstancePointer instance;
+  Key key;
+  Standing standing;
+};
+
+/// What Tair's two-phase write needs beyond the runtime's directory: who is writing each key, and
+/// which writes have been finished. It has no clock or I/O, and never sees the cache.
+///
+/// Its own clock counts changes. A client looks here, then in the cache, and says as of when it
+/// looked, so that what it saw is not applied to a key that has changed since.
+class Ledger {
+ public:
+  struct Limits {
+    /// For each of: keys that are being written or were finished, keys in sessions, and sessions.
+    std::size_t entries = 0;
+    std::size_t voided_entries = 0;
+    /// With file storage, what the files may add up to.
+    std::optional<std::uint64_t> file_bytes{};
+  };
+
+  struct Finished {
+    std::vector<Key> keys;
+    std::vector<Standing> standings;
+  };
+
+  /// Variants count up from `first_variant`, which is best random.
+  Ledger(Limits limits, std::uint32_t first_variant)
+      : limits_(limits), last_variant_(first_variant) {}
+
+  /// Gives the instance that has this id from now on.
+  Result<InstancePointer> enroll(InstancePointer instance);
+  /// These are null for one that is not enrolled. The calls below take only one that is.
+  [[nodiscard]] InstancePointer find(const std::string& instance_id) const;
+  [[nodiscard]] InstancePointer find(Key digest) const;
+
+  [[nodiscard]] std::uint64_t clock() const { return clock_; }
+
+  std::vector<Standing> look(const Instance& instance, std::span<const Key> keys, bool is_use);
+  /// The cache has these keys' data.
+  void confirm(const Instance& instance, std::span<const Key> keys, std::uint64_t as_of);
+
+  /// Opens a session for the keys that are free, or fails and takes none. For those it gives
+  /// `writing`, and for the others `unknown`. A request that is repeated replaces its session.
+  Result<std::vector<Standing>> start(const Instance& instance, const std::string& session,
+                                      std::span<const Key> keys, std::span<const Wish> wishes,
+                                      std::uint64_t as_of, Duration timeout, core::Time now);
+  /// Gives the keys that the session still had: `promised` or `voided`.
+  Result<Finished> finish(const Instance& instance, const std::string& session,
+                          const kv_cache_manager::BlockMask& written);
+  /// Ends the sessions that are due.
+  void expire(core::Time now);
+  [[nodiscard]] bool has_sessions() const { return !sessions_.empty(); }
+
+  void remove(const Instance& instance, std::span<const Key> keys, bool spares_writes);
+  void trim(const Instance& instance);
+  /// Forgets everything, the instances too.
+  void clear();
+
+  /// The files to delete since the last call. Those whose state is `writing` may come back.
+  std::vector<BlockFiles> take_doomed() { return std::exchange(doomed_, {}); }
+  /// Whether files of that name are in use again.
+  [[nodiscard]] bool owns(const BlockFiles& files) const;
+
+ private:
+  using State = Standing::State;
+  using Slot = std::pair<const Instance*, Key>;
+
+  struct SlotHash {
+    std::size_t operator()(const Slot& slot) const {
+      return absl::HashOf(slot.first, slot.second.high, slot.second.low);
+    }
+  };
+
+  struct Entry {
+    Slot slot;
+    Standing standing;
+    /// The clock at its last change, which for a write is its session's number.
+    std::uint64_t changed = 0;
+  };
+  /// Oldest first.
+  using Entries = std::list<Entry>;
+
+  struct Session {
+    const Instance* instance = nullptr;
+    std::uint64_t number = 0;
+    core::Time expiry;
+    std::vector<Key> keys;
+  };
+  using Sessions = std::map<std::string, Session>;
+
+  [[nodiscard]] std::optional<Entries::iterator> entry_of(const Instance& instance, Key key) const;
+  Entries& list_of(State state);
+  [[nodiscard]] std::uint64_t file_bytes_of(const Instance& instance, std::uint16_t group) const;
+  [[nodiscard]] Status check_room(std::size_t keys, std::uint64_t file_bytes) const;
+  void make_room();
+  Standing put(Slot slot, Standing standing, std::uint64_t changed);
+  void set(Entries::iterator entry, Standing standing, std::uint64_t changed);
+  void drop(Entries::iterator entry);
+  /// Requires a voided one.
+  void erase(Entries::iterator entry);
+  void forget_old_voids();
+  Finished close(Sessions::iterator session, const kv_cache_manager::BlockMask& written);
+
+  Limits limits_;
+  std::uint32_t last_variant_;
+  std::uint64_t clock_ = 0;
+
+  std::map<std::string, InstancePointer> by_id_;
+  std::map<Key, InstancePointer> by_digest_;
+
+  absl::flat_hash_map<Slot, Entries::iterator, SlotHash> entries_;
+  Entries writing_;
+  Entries finished_;
+  Entries voided_;
+  std::uint64_t writing_bytes_ = 0;
+  std::uint64_t finished_bytes_ = 0;
+
+  Sessions sessions_;
+  std::map<std::pair<core::Time, std::uint64_t>, Sessions::iterator> by_expiry_;
+  std::size_t session_keys_ = 0;
+
+  std::vector<BlockFiles> doomed_;
+};
+
+}  // namespace kvactor::tair

@@ -1,0 +1,272 @@
+#include "tair/manager/manager.hpp"
+
+#include <deque>
+#include <random>
+
+#include "actors/actor.hpp"
+#include "core/limits.hpp"
+#include "core/refusal.hpp"
+#include "runtime/service.hpp"
+#include "tair/codes.hpp"
+#include "tair/log.hpp"
+
+namespace kvactor::tair {
+namespace {
+
+using actors::Reply;
+using Outcome = kvactor::pb::Outcome;
+
+/// Without files, an entry that is forgotten costs little: the cache still knows the block.
+constexpr Ledger::Limits cache_limits{.entries = core::max_keys, .voided_entries = 262'144};
+constexpr std::size_t max_file_entries = 16 * core::max_keys;
+constexpr std::size_t max_file_jobs = 4096;
+
+constexpr Duration tick_interval = std::chrono::seconds(1);
+/// A writer whose session has ended may make its files all the same. So they are deleted again, at
+/// pauses that grow fourfold up to this.
+constexpr Duration longest_stray_pause = std::chrono::hours(24);
+
+Ledger::Limits limits_for(const FileFolder* folder) {
+  if (folder == nullptr) return cache_limits;
+  return {max_file_entries, cache_limits.voided_entries, folder->size_bytes()};
+}
+
+Status malformed() {
+  return {Code::internal_error, "a request to the manager was malformed"};
+}
+
+/// Keeps the ledger for every client of a cluster. An answer that frees files, or hands out their
+/// room, waits until they are deleted.
+class Manager final : public actors::Actor<messages::ServiceActor> {
+ public:
+  Manager(caf::actor_config& config, std::shared_ptr<const FileFolder> folder,
+          messages::WorkerActor files, std::shared_ptr<detail::Gate> gate)
+      : Actor(config, "manager"),
+        folder_(std::move(folder)),
+        files_(std::move(files)),
+        gate_(std::move(gate)),
+        ledger_(limits_for(folder_.get()), std::random_device()()) {}
+
+ private:
+  struct Stray {
+    BlockFiles files;
+    Duration pause;
+  };
+  using Then = std::function<void(const Status&)>;
+
+  behavior_type make_behavior() override {
+    return {
+        [this](const kvactor::pb::Serve& request) {
+          serve(request, reply());
+          return Reply<>::later();
+        },
+        [](const messages::Call& call) { call.function(); },
+        [this](messages::Tick) {
+          is_tick_due_ = false;
+          ledger_.expire(now());
+          settle_files();
+        },
+    };
+  }
+
+  void on_exit() override {
+    waiting_.clear();
+    caf::anon_send_exit(std::exchange(files_, nullptr), caf::exit_reason::user_shutdown);
+  }
+
+  void serve(const kvactor::pb::Serve& envelope, const Reply<>& reply) {
+    // What another leader has removed meanwhile must not come back.
+    if (std::exchange(term_, envelope.term()) != envelope.term()) ledger_.clear();
+    ledger_.expire(now());
+
+    pb::Request request;
+    if (!request.ParseFromString(envelope.body())) return reply(messages::outcome(malformed()));
+    const Result<pb::Answer> answer = answer_to(request);
+    Outcome outcome = messages::outcome(answer.status());
+    outcome.set_body(answer->SerializeAsString());
+    settle_files();
+
+    const bool is_lookup = request.has_describe() || request.has_look() || request.has_confirm();
+    if (folder_ && answer && request.has_enroll()) {
+      const InstancePointer instance = ledger_.find(answer->registration().instance_id());
+      with_files([instance](const FileFolder& folder) { return folder.claim(*instance); },
+                 [reply, outcome](const Status& claimed) {
+                   reply(claimed ? outcome : messages::outcome(claimed));
+                 });
+    } else if (is_lookup || waiting_.empty() || is_backed_up()) {
+      reply(std::move(outcome));
+    } else {
+      with_files([](const FileFolder&) { return Status(); },
+                 [reply, outcome](const Status&) { reply(outcome); });
+    }
+  }
+
+  Result<pb::Answer> answer_to(const pb::Request& request) {
+    // With room for its deletions, and for the wait behind them.
+    if ((request.has_enroll() || request.has_start()) && is_backed_up(2)) {
+      return Status(Code::internal_error, "the file storage is far behind with its deletions");
+    }
+    if (request.has_enroll()) {
+      Result<InstancePointer> instance = Instance::from(request.enroll().registration());
+      if (instance) instance = ledger_.enroll(*instance);
+      if (!instance) return instance.status();
+      return describe(**instance);
+    }
+    const InstancePointer instance = request.describe().has_instance_id()
+                                         ? ledger_.find(request.describe().instance_id())
+                                         : ledger_.find(Key{request.high(), request.low()});
+    if (!instance) return Status(codes::no_instance, "the instance is not registered");
+    return answer_about(*instance, messages::unpack<Key>(request.keys()), request);
+  }
+
+  Result<pb::Answer> answer_about(const Instance& instance, const std::vector<Key>& keys,
+                                  const pb::Request& request) {
+    switch (request.kind_case()) {
+      case pb::Request::kDescribe:
+        return describe(instance);
+      case pb::Request::kLook:
+        return standings(ledger_.look(instance, keys, request.look().is_use()));
+      case pb::Request::kConfirm:
+        ledger_.confirm(instance, keys, request.confirm().as_of());
+        return standings(ledger_.look(instance, keys, false));
+      case pb::Request::kStart:
+        return start(instance, keys, request.start());
+      case pb::Request::kFinish:
+        return finish(instance, request.finish());
+      case pb::Request::kRemove:
+        ledger_.remove(instance, keys, request.remove().is_miss());
+        return standings({});
+      case pb::Request::kTrim:
+        ledger_.trim(instance);
+        return standings({});
+      default:
+        return malformed();
+    }
+  }
+
+  [[nodiscard]] pb::Answer describe(const Instance& instance) const {
+    pb::Answer answer;
+    *answer.mutable_registration() = instance.registration();
+    if (folder_) answer.set_file_root(folder_->root());
+    return answer;
+  }
+
+  [[nodiscard]] pb::Answer standings(const std::vector<Standing>& all) const {
+    pb::Answer answer;
+    answer.set_standings(messages::pack(all));
+    answer.set_clock(ledger_.clock());
+    if (folder_) answer.set_file_root(folder_->root());
+    return answer;
+  }
+
+  Result<pb::Answer> start(const Instance& instance, const std::vector<Key>& keys,
+                           const pb::Request::Start& request) {
+    const std::vector<Wish> wishes = messages::unpack<Wish>(request.wishes());
+    if (wishes.size() != keys.size()) return malformed();
+    const std::chrono::seconds timeout(
+        std::clamp<std::int64_t>(request.timeout_seconds(), 0, INT32_MAX));
+    const auto granted =
+        ledger_.start(instance, request.session(), keys, wishes, request.as_of(), timeout, now());
+    return {granted.status(), standings(*granted)};
+  }
+
+  Result<pb::Answer> finish(const Instance& instance, const pb::Request::Finish& request) {
+    kv_cache_manager::BlockMask written = std::size_t{request.offset()};
+    if (!request.has_offset()) {
+      written = kv_cache_manager::BlockMaskVector(request.flags().begin(), request.flags().end());
+    }
+    const Result<Ledger::Finished> finished = ledger_.finish(instance, request.session(), written);
+    pb::Answer answer = standings(finished->standings);
+    answer.set_keys(messages::pack(finished->keys));
+    return {finished.status(), std::move(answer)};
+  }
+
+  // ---- Files
+
+  [[nodiscard]] bool is_backed_up(std::size_t more_jobs = 0) const {
+    return waiting_.size() + more_jobs >= max_file_jobs;
+  }
+
+  void settle_files() {
+    if (!folder_) return;
+    std::vector<BlockFiles> doomed = ledger_.take_doomed();
+    for (const BlockFiles& files : doomed) {
+      if (files.standing.state == Standing::State::writing) watch({files, tick_interval});
+    }
+    while (!is_backed_up() && !strays_.empty() && strays_.begin()->first <= now()) {
+      const Stray stray = std::move(strays_.extract(strays_.begin()).mapped());
+      if (ledger_.owns(stray.files)) continue;
+      doomed.push_back(stray.files);
+      watch({stray.files, 4 * stray.pause});
+    }
+    if (!doomed.empty()) erase(std::move(doomed));
+    if ((ledger_.has_sessions() || !strays_.empty()) && !std::exchange(is_tick_due_, true)) {
+      scheduled_anon_send(handle(), now() + tick_interval, messages::Tick{});
+    }
+  }
+
+  void watch(Stray stray) {
+    if (stray.pause > longest_stray_pause) return;
+    strays_.emplace(now() + stray.pause, std::move(stray));
+    if (strays_.size() > cache_limits.voided_entries) strays_.erase(std::prev(strays_.end()));
+  }
+
+  void erase(std::vector<BlockFiles> doomed) {
+    const auto job = [all = std::move(doomed)](const FileFolder& folder) {
+      for (const BlockFiles& files : all) log_failure("a block stays", folder.erase(files));
+      return Status();
+    };
+    with_files(job, [](const Status&) {});
+  }
+
+  /// Jobs run in turn, on a thread that may block.
+  void with_files(std::function<Status(const FileFolder&)> job, Then then) {
+    const detail::Pass pass = gate_->enter();
+    if (!pass) return;
+    waiting_.push_back(std::move(then));
+    caf::anon_send(
+        files_,
+        messages::Call{[this, pass, self = handle(), folder = folder_, job = std::move(job)] {
+          caf::anon_send(self, messages::Call{[this, status = job(*folder)] { ended(status); }});
+        }});
+  }
+
+  void ended(const Status& status) {
+    const Then then = std::move(waiting_.front());
+    waiting_.pop_front();
+    then(status);
+  }
+
+  const std::shared_ptr<const FileFolder> folder_;
+  messages::WorkerActor files_;
+  const std::shared_ptr<detail::Gate> gate_;
+  Ledger ledger_;
+  std::uint64_t term_ = 0;
+  std::deque<Then> waiting_;
+  std::multimap<core::Time, Stray> strays_;
+  bool is_tick_due_ = false;
+};
+
+class ManagerService final : public detail::Service {
+ public:
+  explicit ManagerService(std::shared_ptr<const FileFolder> folder) : folder_(std::move(folder)) {}
+
+  /// A request may have a million keys, which is too long for the scheduler.
+  messages::ServiceActor spawn(caf::actor_system& system, actors::Placement placement,
+                               std::shared_ptr<detail::Gate> gate) override {
+    messages::WorkerActor files;
+    if (folder_) files = actors::spawn_worker(system, placement, "manager_files");
+    return actors::spawn<Manager>(system, placement, folder_, std::move(files), std::move(gate));
+  }
+
+ private:
+  std::shared_ptr<const FileFolder> folder_;
+};
+
+}  // namespace
+
+std::shared_ptr<detail::Service> make_manager(std::shared_ptr<const FileFolder> folder) {
+  return std::make_shared<ManagerService>(std::move(folder));
+}
+
+}  // namespace kvactor::tair

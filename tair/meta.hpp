@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "kv_cache_manager/client/include/common.h"
+#include "tair/link.hpp"
+#include "tair/locator.hpp"
+
+namespace kvactor::tair {
+
+/// Blocks as a call names them. Keys win over tokens.
+struct Naming {
+  std::span<const std::int64_t> keys;
+  std::span<const std::int64_t> tokens;
+};
+
+/// Tair's meta methods for one instance, behind both the C++ client and HTTP. It keeps nothing:
+/// each call asks the manager about writes and the cache about data, and puts the two together.
+class Meta {
+ public:
+  struct Started {
+    std::string session;
+    kv_cache_manager::BlockMask known;
+    std::vector<Located> locations;
+  };
+  struct Described {
+    std::vector<Located> locations;
+    std::vector<std::string> metas;
+  };
+
+  /// Registers the instance, and again whenever a manager does not know it.
+  static Result<Meta> enroll(std::shared_ptr<Link> link, const pb::Registration& registration,
+                             const Errand& errand);
+  static Result<Meta> find(std::shared_ptr<Link> link, const std::string& instance_id,
+                           const Errand& errand);
+
+  [[nodiscard]] const Instance& instance() const { return *instance_; }
+  /// Where the manager kept files at first, or empty if its blocks were the runtime's.
+  [[nodiscard]] const std::string& file_root() const { return file_root_; }
+
+  Result<std::vector<Located>> match(const Errand& errand, kv_cache_manager::QueryType query,
+                                     Naming naming, const kv_cache_manager::BlockMask& skip,
+                                     std::int32_t window_blocks,
+                                     std::span<const std::string> spec_names) const;
+  Result<Described> describe(const Errand& errand, Naming naming,
+                             const kv_cache_manager::BlockMask& skip) const;
+  Result<Started> start_write(const Errand& errand, Naming naming,
+                              std::span<const std::string> group_names,
+                              std::int64_t timeout_seconds) const;
+  Status finish_write(const Errand& errand, const std::string& session,
+                      const kv_cache_manager::BlockMask& written) const;
+  Status remove(const Errand& errand, Naming naming, const kv_cache_manager::BlockMask& keep) const;
+  Status remove_all(const Errand& errand) const;
+
+ private:
+  /// The manager's answer about some keys.
+  struct View {
+    std::vector<Standing> standings;
+    std::uint64_t clock = 0;
+    std::string file_root;
+    /// Those that are backed, but not in the cache. Their standings say `unknown`.
+    std::vector<bool> lost;
+    std::uint64_t epoch = 0;
+  };
+
+  static Result<Meta> from(std::shared_ptr<Link> link, const pb::Request& request,
+                           const Errand& errand);
+
+  Result<std::vector<Key>> keys_of(Naming naming, const kv_cache_manager::BlockMask& skip) const;
+  Result<pb::Answer> ask(const pb::Request& request, const Errand& errand) const;
+  Result<View> view_of(const Result<pb::Answer>& answer, std::size_t keys) const;
+  Result<View> survey(std::span<const Key> keys, bool is_use, const Errand& errand) const;
+  Status compare_with_cache(std::span<const Key> keys, View& view, const Errand& errand) const;
+  Status clear(std::span<const Key> keys) const;
+  void abandon(const std::string& session, const Errand& errand) const;
+
+  std::shared_ptr<Link> link_;
+  InstancePointer instance_;
+  std::string file_root_;
+  bool enrolls_again_ = false;
+};
+
+/// One of the codes that Tair's meta methods have.
+kv_cache_manager::ClientErrorCode meta_code(const Status& status);
+
+}  // namespace kvactor::tair

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+
+namespace kvactor::tair {
+
+/// What the manager knows of a key. It travels packed.
+struct Standing {
+  enum class State : std::uint16_t {
+    /// If the cache has the whole block all the same, it is from before a restart, and is a hit.
+    unknown,
+    /// Its write has failed or was removed. What a late writer leaves in the cache is no hit.
+    voided,
+    writing,
+    /// Finished, and a hit although the cache has not been seen to have it. So is every file.
+    promised,
+    /// Finished, and a hit for as long as the cache has it.
+    backed,
+  };
+
+  State state = State::unknown;
+  /// 0 for every spec, or else the index of a group plus one.
+  std::uint16_t group = 0;
+  /// If not 0, it sets this write's files apart from those of an earlier one.
+  std::uint32_t variant = 0;
+
+  [[nodiscard]] bool is_serving() const {
+    return state == State::promised || state == State::backed;
+  }
+};
+
+/// What a writer asks for one key.
+struct Wish {
+  /// Tair lets that pass for a key that is known already.
+  static constexpr std::uint16_t no_such_group = UINT16_MAX;
+
+  std::uint16_t group = 0;
+  /// Whether it is backed, but the cache no longer has it.
+  std::uint16_t is_lost = 0;
+};
+
+}  // namespace kvactor::tair
