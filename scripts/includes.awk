@@ -7,8 +7,9 @@ BEGIN {
   uses["backends"] = uses["cuda"] = uses["messages"] = "include core"
   uses["actors"] = "include core messages"
   uses["runtime"] = "include core messages actors backends cuda"
-  uses["bench"] = uses["tair"] = uses["runtime"] " runtime"
-  uses["cli"] = uses["bench"] " bench tair"
+  uses["tair"] = uses["runtime"] " runtime"
+  uses["bench"] = uses["tair"] " tair"
+  uses["cli"] = uses["bench"] " bench"
   uses["tests"] = uses["cli"] " cli"
   uses["examples"] = uses["python"] = "include"
 

@@ -84,7 +84,7 @@ class Lender final : public Actor<messages::LenderActor> {
   }
 
   LoanPointer open(Name name, messages::CachePointer cache, core::Time deadline) {
-    const auto loan = std::make_shared<Loan>(
+    auto loan = std::make_shared<Loan>(
         Loan{name, std::move(cache), member_->fresh_id(), deadline + member_->timeout});
     by_name_[name] = by_id_[loan->id] = loan;
     expiries_.add(loan->id, loan->expiry);

@@ -6,17 +6,15 @@
 
 namespace kvactor::backends::ucx {
 
-#define KVACTOR_UCX_FUNCTIONS(X)                                                                \
-  X(ucp_am_recv_data_nbx)                                                                       \
-  X(ucp_am_send_nbx)                                                                            \
-  X(ucp_cleanup)                                                                                \
-  X(ucp_config_modify)                                                                          \
-  X(ucp_config_read)                                                                            \
-  X(ucp_config_release) X(ucp_ep_close_nbx) X(ucp_ep_create) X(ucp_init_version) X(ucp_mem_map) \
-      X(ucp_mem_unmap) X(ucp_request_free) X(ucp_worker_arm) X(ucp_worker_create)               \
-          X(ucp_worker_destroy) X(ucp_worker_get_address) X(ucp_worker_get_efd)                 \
-              X(ucp_worker_progress) X(ucp_worker_release_address)                              \
-                  X(ucp_worker_set_am_recv_handler) X(ucs_status_string)
+// clang-format off
+#define KVACTOR_UCX_FUNCTIONS(X) \
+  X(ucp_am_recv_data_nbx) X(ucp_am_send_nbx) X(ucp_cleanup) X(ucp_config_modify) \
+  X(ucp_config_read) X(ucp_config_release) X(ucp_ep_close_nbx) X(ucp_ep_create) \
+  X(ucp_init_version) X(ucp_mem_map) X(ucp_mem_unmap) X(ucp_request_free) X(ucp_worker_arm) \
+  X(ucp_worker_create) X(ucp_worker_destroy) X(ucp_worker_get_address) X(ucp_worker_get_efd) \
+  X(ucp_worker_progress) X(ucp_worker_release_address) X(ucp_worker_set_am_recv_handler) \
+  X(ucs_status_string)
+// clang-format on
 
 /// UCX's functions, under their own names.
 struct Library {

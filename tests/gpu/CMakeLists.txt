@@ -6,8 +6,9 @@ endif()
 
 # Cases that hold on any GPU, real or not.
 add_library(kvactor_gpu_cases OBJECT
-  checksum_test.cpp gds_round_trip_test.cpp layout_test.cpp ordering_test.cpp peer_test.cpp)
-target_link_libraries(kvactor_gpu_cases PRIVATE kvactor_test_main kvactor_runtime)
+  checksum_test.cpp gds_round_trip_test.cpp layout_test.cpp ordering_test.cpp peer_test.cpp
+  tair_test.cpp)
+target_link_libraries(kvactor_gpu_cases PRIVATE kvactor_test_main kvactor_tair)
 target_compile_options(kvactor_gpu_cases PRIVATE -O1)
 
 # The stand-in's objects come before every archive, so the real runtime and kernel are left out. A

@@ -92,7 +92,7 @@ struct World::State {
   std::uint64_t history = 0;
   std::shared_ptr<HookedCopier> copier = std::make_shared<HookedCopier>();
   SimDisk* disk = nullptr;
-  detail::Node* node = nullptr;
+  std::weak_ptr<detail::Node> node;
   Runtime runtime;
 };
 
@@ -116,15 +116,17 @@ World::World(WorldOptions options) : state_(std::make_unique<State>(options.seed
   settings.backends = options.backends;
   // Faulting in a pool that a test hardly uses would take most of its time.
   state->frozen.insert("pool_warmer");
-  auto node = detail::Node::start(
-      settings, {.system = &state->system,
-                 .now = now,
-                 .step = [state](core::Time limit) { return state->step_until(limit); },
-                 .copier = state->copier,
-                 .policy = std::move(options.policy),
-                 .disk = std::move(disk)});
+  auto node =
+      detail::Node::start(settings,
+                          {.system = &state->system,
+                           .now = now,
+                           .step = [state](core::Time limit) { return state->step_until(limit); },
+                           .copier = state->copier,
+                           .policy = std::move(options.policy),
+                           .disk = std::move(disk)},
+                          options.service);
   KVACTOR_ASSERT(node.ok());
-  state->node = node->get();
+  state->node = *node;
   state->runtime = Runtime(std::move(*node));
 }
 
@@ -140,6 +142,10 @@ World::~World() {
 
 Runtime& World::runtime() {
   return state_->runtime;
+}
+
+std::shared_ptr<detail::Node> World::node() {
+  return state_->node.lock();
 }
 
 Cache World::open(const CacheSpec& spec) {
@@ -216,12 +222,12 @@ core::Store::Usage measure(World& world, caf::actor_system& system, detail::Node
 }  // namespace
 
 std::size_t World::parts_in_pool() {
-  return measure(*this, state_->system, *state_->node).entries;
+  return measure(*this, state_->system, *node()).entries;
 }
 
 std::string World::leaks() {
-  const core::Store::Usage store = measure(*this, state_->system, *state_->node);
-  const detail::Gate::Usage gate = state_->node->gate().usage();
+  const core::Store::Usage store = measure(*this, state_->system, *node());
+  const detail::Gate::Usage gate = node()->gate().usage();
   std::string found;
   const auto check = [&](const char* what, std::uint64_t count) {
     if (count != 0) found += fmt::format("{} {}; ", count, what);

@@ -11,6 +11,10 @@
 #include "kvactor/kvactor.hpp"
 #include "tests/support/blocks.hpp"
 
+namespace kvactor::detail {
+class Service;
+}
+
 namespace kvactor::test {
 
 using namespace std::chrono_literals;
@@ -32,6 +36,7 @@ struct WorldOptions {
   /// If set, the tier is in this real folder instead, and its reads and writes take no time.
   std::optional<std::string> folder{};
   Backends backends = Backends::defaults();
+  detail::Service* service = nullptr;
 };
 
 /// A real runtime whose actors all run on the test's thread, one message at a time, in virtual
@@ -47,6 +52,8 @@ class World {
   ~World();
 
   Runtime& runtime();
+  /// For a front end, which must let go of it before the world ends.
+  std::shared_ptr<detail::Node> node();
   /// Requires a spec that can be opened.
   Cache open(const CacheSpec& spec);
 
