@@ -87,6 +87,9 @@ void run_serve(const ServeOptions& options, bool json) {
   if (server) server->start(http::make_tair_api(link));
 
   ready.role = role_in(node.statistics().cluster);
+  if (folder && settings.cluster.is_set() && !node.statistics().cluster.is_leader) {
+    warn("this node does not lead, and its file storage is used only while it does");
+  }
   fmt::print("{}", json ? ready_json(ready, settings) : ready_text(ready, settings));
   std::fflush(stdout);
 

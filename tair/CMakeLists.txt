@@ -9,5 +9,5 @@ kvactor_library(tair
     client/transfers.cpp
     manager/file_folder.cpp manager/ledger.cpp manager/manager.cpp
   LINK kvactor_runtime absl::cleanup absl::flat_hash_map absl::flat_hash_set absl::strings
-       nlohmann_json::nlohmann_json)
+       nlohmann_json::nlohmann_json PkgConfig::isal)
 target_include_directories(kvactor_tair PUBLIC include)

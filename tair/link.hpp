@@ -9,6 +9,7 @@
 #include "runtime/node.hpp"
 #include "tair/instance.hpp"
 #include "tair/manager/file_folder.hpp"
+#include "tair/standing.hpp"
 
 namespace kvactor::tair {
 

@@ -10,7 +10,7 @@
 namespace kvactor::tair {
 namespace {
 
-constexpr std::uint64_t max_answer_bytes = 512_MiB;
+constexpr std::uint64_t max_answer_bytes = 256_MiB;
 /// A key in hex, and two strings.
 constexpr std::uint64_t bytes_beside_form = 128;
 
@@ -43,13 +43,15 @@ Status Locator::check_size(std::size_t blocks) const {
 
 Located Locator::locate(Key key, Standing standing) const {
   const std::span<const std::uint32_t> specs = instance_.specs_of(standing.group);
-  const std::string name = file_name(key, standing.variant);
+  const std::string name = is_file_ ? file_name(key, standing.variant) : to_hex(key);
+  const std::string write =
+      is_file_ || standing.variant == 0 ? "" : fmt::format("&write={}", standing.variant);
   Located located{{}, specs.size(), is_file_};
   for (const std::uint32_t spec : specs) {
     const Form& form = forms_[spec];
     if (!form.is_listed) continue;
     located.specs.push_back(
-        {instance_.specs()[spec].name, absl::StrCat(form.head, name, form.tail)});
+        {instance_.specs()[spec].name, absl::StrCat(form.head, name, form.tail, write)});
   }
   return located;
 }

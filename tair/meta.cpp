@@ -74,7 +74,10 @@ Result<Meta> Meta::from(std::shared_ptr<Link> link, const pb::Request& request,
   meta.enrolls_again_ = request.has_enroll();
   // Now, so that no lookup has to wait for it.
   if (meta.enrolls_again_ && meta.file_root_.empty()) {
-    log_failure("an instance's blocks cannot be stored", meta.link_->open(meta.instance_));
+    const auto cache = meta.open_cache();
+    if (!cache) return cache.status();
+    if (!*cache)
+      log_failure("an instance's blocks cannot be stored", meta.link_->open(meta.instance_));
   }
   return meta;
 }
@@ -171,7 +174,7 @@ Result<Meta::Started> Meta::start_write(const Errand& errand, Naming naming,
   if (status && granted->file_root != before->file_root) {
     status = {Code::not_leader, "the manager has changed during the call"};
   }
-  if (status && before->file_root.empty()) status = clear(reused);
+  if (status && before->file_root.empty()) status = clear(reused, errand);
   if (!status) {
     abandon(started.session, errand);
     return status;
@@ -204,7 +207,7 @@ Status Meta::finish_write(const Errand& errand, const std::string& session,
     if (view->standings[block].state == State::voided) failed.push_back(keys[block]);
   }
   (void)compare_with_cache(keys, *view, errand);
-  (void)clear(failed);
+  (void)clear(failed, errand);
   return {};
 }
 
@@ -215,20 +218,19 @@ Status Meta::remove(const Errand& errand, Naming naming, const BlockMask& keep) 
   request.mutable_remove();
   const Result<pb::Answer> answer = ask(request, errand);
   if (!answer || !answer->file_root().empty()) return answer.status();
-  const Result<Link::Blocks> blocks = link_->open(instance_);
-  if (!blocks) return {};
+  const auto cache = open_cache();
+  if (!*cache) return cache.status();
   // With the runtime's own timeout, since it waits for disks.
-  return without_shortfall(
-      Cache(blocks->cache).remove(*keys, {.trace_id = errand.trace_id}).wait());
+  return without_shortfall(Cache(*cache).remove(*keys, {.trace_id = errand.trace_id}).wait());
 }
 
 Status Meta::remove_all(const Errand& errand) const {
   // First, or a lookup in between would take the blocks for ones from before a restart.
   if (file_root_.empty()) {
-    if (const Result<Link::Blocks> blocks = link_->open(instance_)) {
-      const Status reset = Cache(blocks->cache).reset(link_->options_for(errand)).wait();
-      if (Status status = without_shortfall(reset); !status) return status;
-    }
+    const auto cache = open_cache();
+    Status status = cache.status();
+    if (*cache) status = without_shortfall(Cache(*cache).reset(link_->options_for(errand)).wait());
+    if (!status) return status;
   }
   pb::Request request = request_about(instance_->digest());
   request.mutable_trim();
@@ -289,10 +291,9 @@ Result<Meta::View> Meta::survey(std::span<const Key> keys, bool is_use,
 }
 
 Status Meta::compare_with_cache(std::span<const Key> keys, View& view, const Errand& errand) const {
-  // An instance that can have no cache has only promises.
-  const Result<Link::Blocks> blocks = link_->open(instance_);
-  if (!blocks || keys.empty()) return {};
-  view.epoch = blocks->cache->epoch->load();
+  const auto cache = open_cache();
+  if (!*cache || keys.empty()) return cache.status();
+  view.epoch = (*cache)->epoch->load();
 
   Options options = link_->options_for(errand);
   std::vector<bool> skip;
@@ -304,7 +305,7 @@ Status Meta::compare_with_cache(std::span<const Key> keys, View& view, const Err
     }
   }
   options.skip = std::move(skip);
-  const Result<Report> held = Cache(blocks->cache).match(keys, Query::batch(), options).wait();
+  const Result<Report> held = Cache(*cache).match(keys, Query::batch(), options).wait();
   if (!held) return held.status();
 
   std::vector<std::size_t> unconfirmed;
@@ -330,15 +331,23 @@ Status Meta::compare_with_cache(std::span<const Key> keys, View& view, const Err
 }
 
 /// A removal involves every node and disk, so it first looks whether there is anything.
-Status Meta::clear(std::span<const Key> keys) const {
-  const Result<Link::Blocks> blocks = link_->open(instance_);
-  if (!blocks || keys.empty()) return {};
-  const Cache cache(blocks->cache);
-  const Options options{.timeout = blocks->cache->timeouts.save};
-  const Result<Inspection> found = cache.inspect(keys, options).wait();
+Status Meta::clear(std::span<const Key> keys, const Errand& errand) const {
+  const auto cache = open_cache();
+  if (!*cache || keys.empty()) return cache.status();
+  const Result<Inspection> found = Cache(*cache).inspect(keys, link_->options_for(errand)).wait();
   const auto is_absent = [](PartState state) { return state == PartState::absent; };
   if (!found || std::ranges::all_of(found->states, is_absent)) return found.status();
-  return without_shortfall(cache.remove(keys, options).wait());
+  return without_shortfall(Cache(*cache).remove(keys, link_->options_for(errand)).wait());
+}
+
+Result<std::shared_ptr<detail::CacheState>> Meta::open_cache() const {
+  const Result<Link::Blocks> blocks = link_->open(instance_);
+  if (blocks) return blocks->cache;
+  // In a cluster, a node with more room may have them, and this one could not remove them.
+  const bool is_too_large =
+      blocks.code() == Code::no_space && !link_->node().settings().cluster.is_set();
+  if (is_too_large || !core::Shape::from(instance_->cache_spec())) return {Status(), nullptr};
+  return blocks.status();
 }
 
 kv_cache_manager::ClientErrorCode meta_code(const Status& status) {

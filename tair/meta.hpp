@@ -75,7 +75,9 @@ class Meta {
   Result<View> view_of(const Result<pb::Answer>& answer, std::size_t keys) const;
   Result<View> survey(std::span<const Key> keys, bool is_use, const Errand& errand) const;
   Status compare_with_cache(std::span<const Key> keys, View& view, const Errand& errand) const;
-  Status clear(std::span<const Key> keys) const;
+  Status clear(std::span<const Key> keys, const Errand& errand) const;
+  /// Null if no node can have the instance's blocks, so that it has only promises.
+  Result<std::shared_ptr<detail::CacheState>> open_cache() const;
   void abandon(const std::string& session, const Errand& errand) const;
 
   std::shared_ptr<Link> link_;

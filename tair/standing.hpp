@@ -9,7 +9,7 @@ struct Standing {
   enum class State : std::uint16_t {
     /// If the cache has the whole block all the same, it is from before a restart, and is a hit.
     unknown,
-    /// Its write has failed or was removed. What a late writer leaves in the cache is no hit.
+    /// Its write has failed, or it was removed. What a late writer leaves in the cache is no hit.
     voided,
     writing,
     /// Finished, and a hit although the cache has not been seen to have it. So is every file.
@@ -21,7 +21,9 @@ struct Standing {
   State state = State::unknown;
   /// 0 for every spec, or else the index of a group plus one.
   std::uint16_t group = 0;
-  /// If not 0, it sets this write's files apart from those of an earlier one.
+  /// Sets this write's URIs apart from an earlier one's. Files always have one. A block in the
+  /// cache has one only after a voided write, so that as a rule its URI is the same under every
+  /// leader.
   std::uint32_t variant = 0;
 
   [[nodiscard]] bool is_serving() const {

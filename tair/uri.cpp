@@ -4,6 +4,7 @@
 
 #include <absl/strings/ascii.h>
 #include <fmt/format.h>
+#include <isa-l/crc.h>
 
 #include "core/keys.hpp"
 
@@ -89,15 +90,19 @@ std::string path_name(std::string_view name) {
                      to_hex(core::digest(name)));
 }
 
+/// A later release must know the files that it finds, so this never changes.
 std::string file_name(Key key, std::uint32_t variant) {
-  return variant == 0 ? to_hex(key) : fmt::format("{}_{:x}", to_hex(key), variant);
+  const std::string start = fmt::format("{}_{:08x}", to_hex(key), variant);
+  const auto* bytes = reinterpret_cast<const unsigned char*>(start.data());
+  return fmt::format("{}{:08x}", start, crc32_gzip_refl(0, bytes, start.size()));
 }
 
-bool is_file_name(std::string_view name) {
+std::optional<std::pair<Key, std::uint32_t>> parse_file_name(std::string_view name) {
   std::string_view rest = name;
   const std::optional<Key> key = from_hex(take_until(rest, '_'));
-  const auto variant = static_cast<std::uint32_t>(to_number(rest, 16).value_or(0));
-  return key && name == file_name(*key, variant);
+  const auto variant = static_cast<std::uint32_t>(to_number(rest, 16).value_or(0) >> 32U);
+  if (!key || name != file_name(*key, variant)) return std::nullopt;
+  return std::pair(*key, variant);
 }
 
 }  // namespace kvactor::tair

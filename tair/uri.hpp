@@ -4,14 +4,15 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "kvactor/key.hpp"
 #include "kvactor/result.hpp"
 
 // The two kinds of URI. Neither has percent-encoding.
 //
-//     kvactor://kvactor/INSTANCE'S DIGEST/SPEC/KEY?epoch=N&size=N
-//     file://STORAGE/ROOT/INSTANCE/SPEC/KEY[_VARIANT]?[blkid=N&]size=N
+//     kvactor://kvactor/INSTANCE'S DIGEST/SPEC/KEY?epoch=N&size=N[&write=VARIANT]
+//     file://STORAGE/ROOT/INSTANCE/SPEC/KEY_SUFFIX?[blkid=N&]size=N
 
 namespace kvactor::tair {
 
@@ -50,7 +51,8 @@ std::optional<Key> from_hex(std::string_view text);
 /// The name as one component of a path. Plain names stay as they are, and no two give the same.
 std::string path_name(std::string_view name);
 
+/// Its suffix is the variant and a check on both, which sets it apart from anybody else's files.
 std::string file_name(Key key, std::uint32_t variant);
-bool is_file_name(std::string_view name);
+std::optional<std::pair<Key, std::uint32_t>> parse_file_name(std::string_view name);
 
 }  // namespace kvactor::tair

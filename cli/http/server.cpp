@@ -2,8 +2,11 @@
 
 #include <atomic>
 #include <cerrno>
+#include <condition_variable>
+#include <mutex>
 #include <system_error>
 
+#include <absl/cleanup/cleanup.h>
 #include <absl/strings/numbers.h>
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -23,7 +26,10 @@ namespace net = backends::net;
 using Clock = Watchdog::Clock;
 
 constexpr std::uint64_t max_body_bytes = 64_MiB;
+/// For the bodies that are arriving, and again for the answers that have not been taken.
 constexpr std::uint64_t max_held_bytes = 256_MiB;
+/// Each may take many times its request's size.
+constexpr int max_handlers = 8;
 /// A request this small is served even while others hold all of that.
 constexpr std::uint64_t small_body_bytes = 256_KiB;
 /// Those that the watchdog has ended take a moment to go, so the library's own limit is higher.
@@ -94,7 +100,7 @@ class Server::Daemon {
   struct Exchange {
     Request request;
     Clock::time_point begun = Clock::now();
-    std::uint64_t held_bytes = 0;
+    std::uint64_t body_bytes = 0;
     Response response{};
   };
 
@@ -127,7 +133,7 @@ class Server::Daemon {
     Exchange& exchange = *static_cast<Exchange*>(*state);
     if (*size_bytes == 0) {
       daemon.allow(connection, Clock::now() + idle_patiences * daemon.patience_);
-      return daemon.answer(connection, exchange, daemon.handler_(exchange.request));
+      return daemon.answer(connection, exchange, daemon.handle(exchange.request));
     }
     // The library cannot answer in the middle of a body, so one without a length is just cut off.
     std::string& body = exchange.request.body;
@@ -145,9 +151,13 @@ class Server::Daemon {
     auto& daemon = *static_cast<Daemon*>(self);
     const std::unique_ptr<Exchange> exchange(
         static_cast<Exchange*>(std::exchange(*state, nullptr)));
-    if (exchange) daemon.held_bytes_ -= exchange->held_bytes;
+    if (exchange) {
+      daemon.body_bytes_ -= exchange->body_bytes;
+      daemon.answer_bytes_ -= exchange->response.body.size();
+    }
     if (code != MHD_REQUEST_TERMINATED_COMPLETED_OK) return;
-    daemon.allow(connection, Clock::now() + (idle_patiences - 1) * daemon.patience_);
+    daemon.watchdog_.watch(socket_of(connection), Clock::now() + idle_patiences * daemon.patience_,
+                           true);
   }
 
   std::optional<Response> refuse(MHD_Connection* connection, Exchange& exchange) {
@@ -165,22 +175,38 @@ class Server::Daemon {
     return std::nullopt;
   }
 
-  /// Counts the exchange as this large, if there is room.
+  /// Counts the request as this large, and says whether there is room.
   bool hold(Exchange& exchange, std::uint64_t size_bytes) {
-    if (size_bytes <= std::max(exchange.held_bytes, small_body_bytes)) return true;
-    return (held_bytes_ += size_bytes - std::exchange(exchange.held_bytes, size_bytes)) <=
+    if (size_bytes <= std::max(exchange.body_bytes, small_body_bytes)) return true;
+    return (body_bytes_ += size_bytes - std::exchange(exchange.body_bytes, size_bytes)) <=
            max_held_bytes;
+  }
+
+  /// Whatever is refused, is refused before the handler has changed anything.
+  Response handle(const Request& request) {
+    {
+      std::unique_lock lock(mutex_);
+      if (!handler_ended_.wait_for(lock, patience_, [this] { return handlers_ < max_handlers; })) {
+        return refusal(503, "other requests are under way");
+      }
+      ++handlers_;
+    }
+    const absl::Cleanup leave = [this] {
+      const std::lock_guard lock(mutex_);
+      --handlers_;
+      handler_ended_.notify_one();
+    };
+    if (answer_bytes_ > max_held_bytes)
+      return refusal(503, "large answers are waiting to be taken");
+    return handler_(request);
   }
 
   MHD_Result answer(MHD_Connection* connection, Exchange& exchange, Response response) {
     std::string().swap(exchange.request.body);
-    // An answer that is not taken keeps memory too. Alone, it may have any size.
-    const bool is_alone = held_bytes_ == exchange.held_bytes;
-    if (!hold(exchange, response.body.size()) && !is_alone) {
-      response = refusal(503, "other large requests are under way");
-    }
+    body_bytes_ -= std::exchange(exchange.body_bytes, 0);
     exchange.response = std::move(response);
     std::string& body = exchange.response.body;
+    answer_bytes_ += body.size();
     allow(connection, Clock::now(), body.size());
     MHD_Response* made =
         MHD_create_response_from_buffer(body.size(), body.data(), MHD_RESPMEM_PERSISTENT);
@@ -203,7 +229,11 @@ class Server::Daemon {
   const backends::Descriptor socket_;
   Handler handler_;
   Watchdog watchdog_{max_connections};
-  std::atomic<std::uint64_t> held_bytes_{0};
+  std::mutex mutex_;
+  std::condition_variable handler_ended_;
+  int handlers_ = 0;
+  std::atomic<std::uint64_t> body_bytes_{0};
+  std::atomic<std::uint64_t> answer_bytes_{0};
   MHD_Daemon* daemon_ = nullptr;
 };
 

@@ -1,9 +1,11 @@
 #include "cli/http/tair_api.hpp"
 
 #include <map>
+#include <mutex>
 
 #include "backends/net/endpoint.hpp"
 #include "cli/http/tair_wire.hpp"
+#include "core/limits.hpp"
 #include "tair/client/config.hpp"
 #include "tair/codes.hpp"
 #include "tair/meta.hpp"
@@ -15,13 +17,48 @@ using tair::Meta;
 
 constexpr Duration call_timeout = std::chrono::seconds(10);
 
-/// What each method is given, besides its request and its response.
+/// What outlasts a request.
+class Service {
+ public:
+  explicit Service(std::shared_ptr<tair::Link> link) : link_(std::move(link)) {}
+
+  [[nodiscard]] const tair::Link& link() const { return *link_; }
+
+  Result<Meta> enroll(const tair::pb::Registration& registration, const tair::Errand& errand) {
+    Result<Meta> meta = Meta::enroll(link_, registration, errand);
+    const std::lock_guard lock(mutex_);
+    if (meta && enrolled_.size() < core::max_caches)
+      enrolled_[registration.instance_id()] = registration;
+    return meta;
+  }
+
+  /// A connector registers once, so this does it again for a new leader.
+  Result<Meta> find(const std::string& instance_id, const tair::Errand& errand) {
+    Result<Meta> meta = Meta::find(link_, instance_id, errand);
+    if (meta.code() != tair::codes::no_instance) return meta;
+    std::unique_lock lock(mutex_);
+    const auto known = enrolled_.find(instance_id);
+    if (known == enrolled_.end()) return meta;
+    const tair::pb::Registration registration = known->second;
+    lock.unlock();
+    return Meta::enroll(link_, registration, errand);
+  }
+
+ private:
+  const std::shared_ptr<tair::Link> link_;
+  std::mutex mutex_;
+  std::map<std::string, tair::pb::Registration> enrolled_;
+};
+
+/// What each method has, besides its request and its response.
 struct Call {
-  const std::shared_ptr<tair::Link>& link;
+  Service& service;
   const std::string& local_host;
   tair::Errand errand;
   /// For the methods that need a registered instance.
   Meta meta{};
+  /// From those that give locations.
+  std::vector<tair::Located> locations{};
 };
 
 template <class Request>
@@ -36,57 +73,55 @@ std::vector<std::string> list_of(const google::protobuf::RepeatedPtrField<std::s
 
 /// How a worker joins this node's cluster.
 tair::Destination destination_of(const Call& call) {
-  const config::Settings::Cluster& cluster = call.link->node().settings().cluster;
+  const config::Settings::Cluster& cluster = call.service.link().node().settings().cluster;
   if (cluster.etcd) return {.cluster = cluster.name, .etcd = cluster.etcd};
   if (cluster.leader) return {{*cluster.leader}};
-  if (!cluster.listen) {
-    return cluster.name ? tair::Destination{{tair::embedded_address}, cluster.name}
-                        : tair::Destination();
-  }
+  if (!cluster.listen) return {.cluster = cluster.name};
+  if (backends::net::port_of(*cluster.listen) == 0) return {};
   if (!cluster.listen->starts_with("0.0.0.0:") && !cluster.listen->starts_with("[::]:")) {
     return {{*cluster.listen}};
   }
   return {{backends::net::make_address(call.local_host, backends::net::port_of(*cluster.listen))}};
 }
 
-Status register_instance(const Call& call, const wire::RegisterInstanceRequest& request,
+Status register_instance(Call& call, const wire::RegisterInstanceRequest& request,
                          wire::RegisterInstanceResponse& response) {
-  const Result<Meta> meta = Meta::enroll(call.link, from_wire(request), call.errand);
+  const Result<Meta> meta = call.service.enroll(from_wire(request), call.errand);
   if (!meta) return meta.status();
   response.set_storage_configs(
       tair::print_storage_configs(destination_of(call), meta->file_root()));
   return {};
 }
 
-Status get_instance_info(const Call& call, const wire::GetInstanceInfoRequest& request,
+Status get_instance_info(Call& call, const wire::GetInstanceInfoRequest& request,
                          wire::GetInstanceInfoResponse& response) {
   if (request.instance_id().empty()) return {tair::codes::invalid_request, "instance_id is empty"};
-  const Result<Meta> meta = Meta::find(call.link, request.instance_id(), call.errand);
+  const Result<Meta> meta = call.service.find(request.instance_id(), call.errand);
   if (!meta) return meta.status();
   response.set_instance_group(meta->instance().registration().instance_group());
   *response.mutable_instance_info() = to_wire(meta->instance().registration());
   return {};
 }
 
-Status get_cache_location(const Call& call, const wire::GetCacheLocationRequest& request,
-                          wire::GetCacheLocationResponse& response) {
+Status get_cache_location(Call& call, const wire::GetCacheLocationRequest& request,
+                          wire::CommonResponse& /*response*/) {
   auto found =
       call.meta.match(call.errand, static_cast<kv_cache_manager::QueryType>(request.query_type()),
                       naming_of(request), from_wire(request.block_mask()), request.sw_size(),
                       list_of(request.location_spec_names()));
-  *response.mutable_locations() = to_wire(std::move(*found));
+  call.locations = std::move(*found);
   return found.status();
 }
 
-Status get_cache_meta(const Call& call, const wire::BlocksRequest& request,
+Status get_cache_meta(Call& call, const wire::BlocksRequest& request,
                       wire::GetCacheMetaResponse& response) {
   auto found = call.meta.describe(call.errand, naming_of(request), from_wire(request.block_mask()));
-  *response.mutable_locations() = to_wire(std::move(found->locations));
+  call.locations = std::move(found->locations);
   for (std::string& meta : found->metas) response.add_metas(std::move(meta));
   return found.status();
 }
 
-Status start_write_cache(const Call& call, const wire::StartWriteCacheRequest& request,
+Status start_write_cache(Call& call, const wire::StartWriteCacheRequest& request,
                          wire::StartWriteCacheResponse& response) {
   auto started = call.meta.start_write(call.errand, naming_of(request),
                                        list_of(request.location_spec_group_names()),
@@ -94,11 +129,11 @@ Status start_write_cache(const Call& call, const wire::StartWriteCacheRequest& r
   if (!started) return started.status();
   response.set_write_session_id(started->session);
   *response.mutable_block_mask() = to_wire(started->known);
-  *response.mutable_locations() = to_wire(std::move(started->locations));
+  call.locations = std::move(started->locations);
   return {};
 }
 
-Status finish_write_cache(const Call& call, const wire::FinishWriteCacheRequest& request,
+Status finish_write_cache(Call& call, const wire::FinishWriteCacheRequest& request,
                           wire::CommonResponse& /*response*/) {
   if (!request.has_success_blocks()) {
     return {tair::codes::invalid_request, "success_blocks is missing"};
@@ -107,12 +142,12 @@ Status finish_write_cache(const Call& call, const wire::FinishWriteCacheRequest&
                                 from_wire(request.success_blocks()));
 }
 
-Status remove_cache(const Call& call, const wire::BlocksRequest& request,
+Status remove_cache(Call& call, const wire::BlocksRequest& request,
                     wire::CommonResponse& /*response*/) {
   return call.meta.remove(call.errand, naming_of(request), from_wire(request.block_mask()));
 }
 
-Status trim_cache(const Call& call, const wire::TrimCacheRequest& request,
+Status trim_cache(Call& call, const wire::TrimCacheRequest& request,
                   wire::CommonResponse& /*response*/) {
   switch (request.strategy()) {
     case wire::TS_REMOVE_ALL_CACHE:
@@ -125,18 +160,19 @@ Status trim_cache(const Call& call, const wire::TrimCacheRequest& request,
   }
 }
 
-enum class Needs : std::uint8_t { nothing, instance };
-using Route = std::function<Response(const std::shared_ptr<tair::Link>&, const Request&)>;
+/// Those of the last two kinds need a registered instance.
+enum class Kind : std::uint8_t { registers, changes, locates };
+using Route = std::function<Response(Service&, const Request&)>;
 
 template <class In, class Out>
-Route route(Status (*method)(const Call&, const In&, Out&), Needs needs = Needs::instance) {
-  return [method, needs](const std::shared_ptr<tair::Link>& link, const Request& http) {
+Route route(Status (*method)(Call&, const In&, Out&), Kind kind) {
+  return [method, kind](Service& service, const Request& http) {
     In request;
     if (!from_json(http.body, request)) return Response{400, "{}"};
-    Call call{link, http.local_host, link->errand(request.trace_id(), call_timeout)};
+    Call call{service, http.local_host, service.link().errand(request.trace_id(), call_timeout)};
     Status status;
-    if (needs == Needs::instance) {
-      Result<Meta> meta = Meta::find(link, request.instance_id(), call.errand);
+    if (kind != Kind::registers) {
+      Result<Meta> meta = service.find(request.instance_id(), call.errand);
       status = meta.status();
       call.meta = std::move(*meta);
     }
@@ -145,8 +181,9 @@ Route route(Status (*method)(const Call&, const In&, Out&), Needs needs = Needs:
     wire::Header& header = *response.mutable_header();
     header.mutable_status()->set_code(to_wire(status));
     header.mutable_status()->set_message(status.message());
-    header.set_request_id(std::to_string(link->node().gate().fresh_id()));
-    return Response{200, to_json(response)};
+    header.set_request_id(std::to_string(service.link().node().gate().fresh_id()));
+    if (kind != Kind::locates) return Response{200, to_json(response)};
+    return Response{200, with_locations(to_json(response), call.locations)};
   };
 }
 
@@ -154,20 +191,21 @@ Route route(Status (*method)(const Call&, const In&, Out&), Needs needs = Needs:
 
 Handler make_tair_api(std::shared_ptr<tair::Link> link) {
   std::map<std::string, Route> routes{
-      {"/api/registerInstance", route(register_instance, Needs::nothing)},
-      {"/api/getInstanceInfo", route(get_instance_info, Needs::nothing)},
-      {"/api/getCacheLocation", route(get_cache_location)},
-      {"/api/getCacheMeta", route(get_cache_meta)},
-      {"/api/startWriteCache", route(start_write_cache)},
-      {"/api/finishWriteCache", route(finish_write_cache)},
-      {"/api/removeCache", route(remove_cache)},
-      {"/api/trimCache", route(trim_cache)},
+      {"/api/registerInstance", route(register_instance, Kind::registers)},
+      {"/api/getInstanceInfo", route(get_instance_info, Kind::registers)},
+      {"/api/getCacheLocation", route(get_cache_location, Kind::locates)},
+      {"/api/getCacheMeta", route(get_cache_meta, Kind::locates)},
+      {"/api/startWriteCache", route(start_write_cache, Kind::locates)},
+      {"/api/finishWriteCache", route(finish_write_cache, Kind::changes)},
+      {"/api/removeCache", route(remove_cache, Kind::changes)},
+      {"/api/trimCache", route(trim_cache, Kind::changes)},
   };
-  return [link = std::move(link), routes = std::move(routes)](const Request& request) {
+  return [service = std::make_shared<Service>(std::move(link)),
+          routes = std::move(routes)](const Request& request) {
     const auto found = routes.find(request.path);
     if (found == routes.end()) return refusal(404, "there is no such method");
     if (request.method != "POST") return refusal(405, "it takes POST");
-    return found->second(link, request);
+    return found->second(*service, request);
   };
 }
 

@@ -2,7 +2,9 @@
 
 #include <stdexcept>
 
+#include <absl/strings/str_cat.h>
 #include <google/protobuf/util/json_util.h>
+#include <nlohmann/json.hpp>
 
 #include "core/limits.hpp"
 #include "runtime/config/node.hpp"
@@ -13,8 +15,8 @@ namespace {
 
 namespace util = google::protobuf::util;
 
-/// Enough for tokens that are written as strings. Each takes many times its text once it is parsed.
-constexpr std::size_t max_strings_and_objects = 4 * core::max_keys;
+/// Each takes many times its text once it is parsed, and half a microsecond.
+constexpr std::size_t max_values = 4 * core::max_keys;
 
 /// Protobuf's parser limits neither, and takes single quotes too.
 bool is_modest(std::string_view json) {
@@ -28,6 +30,7 @@ bool is_modest(std::string_view json) {
       if (each == quote) quote = '\0';
     } else if (each == '"' || each == '\'') {
       quote = each;
+    } else if (each == ',') {
       ++values;
     } else if (each == '{' || each == '[') {
       if (++depth > config::max_document_levels) return false;
@@ -36,7 +39,7 @@ bool is_modest(std::string_view json) {
       --depth;
     }
   }
-  return values <= max_strings_and_objects;
+  return values <= max_values;
 }
 
 /// The two have the same fields.
@@ -145,20 +148,25 @@ wire::GetInstanceInfoResponse::InstanceInfo to_wire(const tair::pb::Registration
   return info;
 }
 
-google::protobuf::RepeatedPtrField<wire::CacheLocation> to_wire(std::vector<tair::Located> all) {
-  google::protobuf::RepeatedPtrField<wire::CacheLocation> locations;
-  for (tair::Located& located : all) {
-    wire::CacheLocation& location = *locations.Add();
+std::string with_locations(std::string json, const std::vector<tair::Located>& locations) {
+  const auto quoted = [](const std::string& text) {
+    return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  };
+  json.back() = ',';
+  json += R"("locations":[)";
+  for (const tair::Located& located : locations) {
     // Tair has no name for kvactor's own storage.
-    location.set_type(located.is_file ? wire::ST_NFS : wire::ST_UNSPECIFIED);
-    location.set_spec_size(static_cast<std::int32_t>(located.spec_count));
-    for (kv_cache_manager::LocationSpecUnit& unit : located.specs) {
-      wire::CacheLocation::Spec& spec = *location.add_location_specs();
-      spec.set_name(std::move(unit.spec_name));
-      spec.set_uri(std::move(unit.uri));
+    absl::StrAppend(&json, json.back() == '[' ? "" : ",", R"({"type":")",
+                    located.is_file ? "ST_NFS" : "ST_UNSPECIFIED", R"(","spec_size":)",
+                    located.spec_count, R"(,"location_specs":[)");
+    for (const auto& [name, uri] : located.specs) {
+      absl::StrAppend(&json, json.back() == '[' ? "" : ",", R"({"name":)", quoted(name),
+                      R"(,"uri":)", quoted(uri), "}");
     }
+    json += "]}";
   }
-  return locations;
+  json += "]}";
+  return json;
 }
 
 }  // namespace kvactor::cli::http

@@ -12,7 +12,7 @@
 
 namespace kvactor::cli::http {
 
-/// It fails at once for nesting or a number of strings that no request needs.
+/// It fails at once for nesting or a number of values that no request needs.
 bool from_json(const std::string& json, google::protobuf::Message& message);
 std::string to_json(const google::protobuf::Message& message);
 
@@ -24,6 +24,8 @@ wire::BlockMask to_wire(const kv_cache_manager::BlockMask& mask);
 tair::pb::Registration from_wire(const wire::RegisterInstanceRequest& request);
 wire::GetInstanceInfoResponse::InstanceInfo to_wire(const tair::pb::Registration& registration);
 
-google::protobuf::RepeatedPtrField<wire::CacheLocation> to_wire(std::vector<tair::Located> all);
+/// Adds `locations` to a printed response. Protobuf's printer takes nine times the size of its
+/// text.
+std::string with_locations(std::string json, const std::vector<tair::Located>& locations);
 
 }  // namespace kvactor::cli::http

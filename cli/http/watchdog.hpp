@@ -15,22 +15,29 @@ class Watchdog {
  public:
   using Clock = std::chrono::steady_clock;
 
-  /// Past `max_sockets`, each new one ends the one whose deadline is nearest.
+  /// Past `max_sockets`, each new one ends the one that has been idle longest, or if none is idle
+  /// the one whose deadline is nearest.
   explicit Watchdog(std::size_t max_sockets);
 
-  void watch(int socket, Clock::time_point deadline);
+  void watch(int socket, Clock::time_point deadline, bool is_idle = false);
   /// It must come before the socket is closed.
   void forget(int socket);
 
  private:
+  struct Watched {
+    Clock::time_point deadline;
+    bool is_idle = false;
+  };
+  using Sockets = std::map<int, Watched>;
+
   void run(const std::stop_token& stop);
-  [[nodiscard]] std::map<int, Clock::time_point>::iterator nearest();
-  void end(std::map<int, Clock::time_point>::iterator socket);
+  [[nodiscard]] Sockets::iterator nearest();
+  void end(Sockets::iterator socket);
 
   const std::size_t max_sockets_;
   std::mutex mutex_;
   std::condition_variable_any changed_;
-  std::map<int, Clock::time_point> deadlines_;
+  Sockets sockets_;
   Clock::time_point alarm_ = Clock::time_point::max();
   std::jthread thread_;
 };

@@ -41,12 +41,18 @@ std::vector<Batch> batches_of(std::span<const Move> moves) {
   return batches;
 }
 
-Batch those_with(Code code, const Batch& batch, const Report& report) {
-  Batch those{batch.instance, batch.part, batch.epoch};
-  for (std::size_t block = 0; block < report.codes.size(); ++block) {
-    if (report.codes[block] == code) those.add(batch.keys[block], batch.moves[block]);
+std::uint64_t variant_of(const Move& move) {
+  return move.uri.number("write", 0).value_or(0);
+}
+
+/// `picks` is given a block's index.
+template <class Picks>
+Batch those(const Batch& batch, Picks picks) {
+  Batch picked{batch.instance, batch.part, batch.epoch};
+  for (std::size_t block = 0; block < batch.keys.size(); ++block) {
+    if (picks(block)) picked.add(batch.keys[block], batch.moves[block]);
   }
-  return those;
+  return picked;
 }
 
 /// A URI names a part of a native block. A save publishes it at once, and the manager keeps it from
@@ -71,10 +77,18 @@ class CacheStorage final : public Storage {
       }
       const Result<Report> report = move(*blocks, batch, transfer);
       verdict.record(batch.moves, report);
+      const std::vector<Code>& codes = report->codes;
+      if (codes.empty()) continue;
       if (transfer.direction == Direction::load) {
-        report_misses(those_with(Code::miss, batch, *report), transfer);
+        report_misses(those(batch, [&](std::size_t i) { return codes[i] == Code::miss; }),
+                      transfer);
       } else if (report) {
-        overwrite(*blocks, those_with(Code::already_stored, batch, *report), transfer, verdict);
+        // Only after a voided write can the other writer be one that has no right to the block.
+        const auto is_taken = [&](std::size_t i) {
+          return codes[i] == Code::already_stored ||
+                 (codes[i] == Code::being_written && variant_of(batch.moves[i]) != 0);
+        };
+        overwrite(*blocks, those(batch, is_taken), transfer, verdict);
       }
     }
   }
@@ -118,7 +132,7 @@ class CacheStorage final : public Storage {
     (void)link_->ask(request, transfer.errand);
   }
 
-  /// Until its write is finished, a block holds what was saved last. After that it never changes.
+  /// Until its write is finished, a block holds what that write has saved last.
   void overwrite(const Link::Blocks& blocks, const Batch& stored, const Transfer& transfer,
                  Verdict& verdict) const {
     if (stored.keys.empty()) return;
@@ -129,16 +143,18 @@ class CacheStorage final : public Storage {
     const auto standings = standings_in(*answer, *blocks.instance, stored.keys.size());
     if (!standings) return verdict.record(stored.moves.front(), standings);
 
-    Batch open{stored.instance, stored.part, stored.epoch};
-    for (std::size_t block = 0; block < standings->size(); ++block) {
-      if ((*standings)[block].state != Standing::State::writing) continue;
-      open.add(stored.keys[block], stored.moves[block]);
-    }
+    const Batch open = those(stored, [&](std::size_t i) {
+      const Standing standing = (*standings)[i];
+      return standing.state == Standing::State::writing &&
+             standing.variant == variant_of(stored.moves[i]);
+    });
     if (open.keys.empty()) return;
     const Status removed = without_shortfall(
         Cache(blocks.cache).remove(open.keys, options_for(open, transfer)).wait());
     if (!removed) return verdict.record(open.moves.front(), removed);
-    verdict.record(open.moves, move(blocks, open, transfer));
+    // Another worker that saves the same URI may be replacing it in turn.
+    const Result<Report> saved = move(blocks, open, transfer);
+    if (saved.code() != Code::voided) verdict.record(open.moves, saved);
   }
 
   std::shared_ptr<Link> link_;

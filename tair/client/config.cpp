@@ -110,8 +110,8 @@ StorageConfig read_storage(const JsonReader& given) {
     destination.addresses = read_addresses(spec["address"]);
     if (spec["cluster"].is_given()) destination.cluster = spec["cluster"].text();
     if (spec["etcd"].is_given()) destination.etcd = spec["etcd"].texts();
-    if (destination.addresses.empty() && !destination.etcd) {
-      spec["address"].fail("is empty: start the node with --listen or --name, for workers to join");
+    if (destination.addresses.empty() && !destination.etcd && !destination.cluster) {
+      spec.fail("has no address: start the node with --name, or with --listen and a port");
     }
   } else {
     given["type"].fail(fmt::format(R"(is {}, but kvactor has only "kvactor" and "file" storages)",
@@ -161,7 +161,8 @@ std::string print_storage_configs(const Destination& destination, const std::str
   const bool is_file = !file_root.empty();
   Json spec{{"root_path", file_root}, {"key_count_per_file", 1}};
   if (!is_file) {
-    spec = {{"address", destination.addresses}};
+    spec = Json::object();
+    if (!destination.addresses.empty()) spec["address"] = destination.addresses;
     if (destination.cluster) spec["cluster"] = *destination.cluster;
     if (destination.etcd) spec["etcd"] = *destination.etcd;
   }

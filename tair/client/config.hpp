@@ -19,7 +19,7 @@ inline constexpr const char* embedded_address = "embedded";
 struct Destination {
   /// `embedded` alone, or the addresses at which a leader may be.
   std::vector<std::string> addresses{};
-  /// These two are from a node that hands out a destination over HTTP.
+  /// A node that hands out a destination over HTTP may give these in the place of addresses.
   std::optional<std::string> cluster{};
   std::optional<std::vector<std::string>> etcd{};
 

@@ -10,17 +10,17 @@ namespace {
 
 Result<config::Settings> settings_for(const Destination& destination, Duration connection_timeout) {
   Config layer{.cluster = {.name = destination.cluster, .etcd = destination.etcd}};
-  if (destination.is_embedded() && !destination.cluster) return config::resolve(layer);
+  if (destination.is_embedded()) return config::resolve(layer);
 
   config::Settings defaults;
   defaults.memory.size_bytes = 0;
   const auto others = static_cast<int>(std::max<std::size_t>(destination.addresses.size(), 1) - 1);
   defaults.timeouts.join = connection_timeout + others * defaults.timeouts.peer;
-  if (destination.is_embedded()) return config::resolve(layer, defaults);
 
   // Where there is an etcd, it knows the leader better than any list.
   Result<config::Settings> settings = config::resolve(layer, defaults);
-  if (destination.etcd || (settings && settings->cluster.etcd)) return settings;
+  if (destination.addresses.empty() || destination.etcd || (settings && settings->cluster.etcd))
+    return settings;
   layer.cluster.leader = destination.addresses.front();
   defaults.cluster.other_leaders.assign(destination.addresses.begin() + 1,
                                         destination.addresses.end());

@@ -109,6 +109,9 @@ class Worker final : public TransferClient {
 
     Transfers::Storages storages;
     for (const auto& [name, destination] : *listed) {
+      if (storages.contains(name)) {
+        return config::invalid(fmt::format("storage_configs has {} twice", config::excerpt(name)));
+      }
       auto storage = destination ? open_cache(*destination, *config) : open_files();
       if (!storage) return storage.status();
       storages.emplace(name, std::move(*storage));

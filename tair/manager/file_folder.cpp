@@ -2,11 +2,9 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <filesystem>
 
 #include <fcntl.h>
 #include <sys/file.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "backends/net/files.hpp"
@@ -20,19 +18,13 @@ namespace {
 namespace fs = std::filesystem;
 using backends::Descriptor;
 
-/// In the root it is the lock. No instance or spec has a name that starts with a dot.
-constexpr const char* mark_name = ".kvactor";
+/// No instance's folder starts with a dot.
+constexpr const char* lock_name = ".kvactor-lock";
+constexpr std::size_t levels = 3;
+constexpr int entries_per_step = 1024;
 
-Descriptor open_below(const Descriptor& folder, const std::string& name) {
-  return Descriptor([&] {
-    return openat(folder.get(), name.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-  });
-}
-
-Descriptor open_mark(const Descriptor& folder, int flags) {
-  return Descriptor([&] {
-    return openat(folder.get(), mark_name, flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0666);
-  });
+Descriptor open_at(int folder, const std::string& name, int flags) {
+  return Descriptor([&] { return openat(folder, name.c_str(), flags | O_CLOEXEC, 0666); });
 }
 
 Status cannot(std::string_view verb, const std::string& path, int error) {
@@ -40,94 +32,79 @@ Status cannot(std::string_view verb, const std::string& path, int error) {
                       backends::net::cause(error));
 }
 
-/// Stops at the first failure, of `visit` or of the listing.
-template <class Visit>
-Status for_each_name(const std::string& path, Visit visit) {
-  std::error_code error;
-  for (fs::directory_iterator entry(path, error), end; entry != end; entry.increment(error)) {
-    if (Status status = visit(entry->path().filename().string()); !status) return status;
-  }
-  return error ? cannot("list", path, error.value()) : Status();
-}
-
-Status erase_blocks(const Descriptor& folder, const std::string& path) {
-  return for_each_name(path, [&](const std::string& name) {
-    const bool is_done = !is_file_name(name) || unlinkat(folder.get(), name.c_str(), 0) == 0 ||
-                         errno == ENOENT || errno == EISDIR;
-    return is_done ? Status() : cannot("delete from", path, errno);
-  });
+bool fits_a_uri(unsigned char each) {
+  return each >= ' ' && each <= '~' && each != '?' && each != '@' && each != '#';
 }
 
 }  // namespace
+
+FileFolder::Walk::Walk(const FileFolder& folder) {
+  enter(folder.root());
+}
+
+void FileFolder::Walk::enter(const fs::path& folder) {
+  std::error_code ignored;
+  open_.emplace_back(folder, ignored);
+}
+
+std::vector<FilePlace> FileFolder::Walk::next() {
+  std::vector<FilePlace> found;
+  std::error_code ignored;
+  for (int step = 0; step < entries_per_step && !open_.empty(); ++step) {
+    if (open_.back() == fs::directory_iterator()) {
+      open_.pop_back();
+      continue;
+    }
+    const fs::directory_entry entry = *open_.back();
+    open_.back().increment(ignored);
+    const fs::path& path = entry.path();
+    if (open_.size() < levels) {
+      if (!entry.is_symlink(ignored) && entry.is_directory(ignored)) enter(path);
+    } else if (const auto name = parse_file_name(path.filename().native())) {
+      const fs::path spec = path.parent_path();
+      found.push_back({spec.parent_path().filename(), spec.filename(), name->first, name->second});
+    }
+  }
+  return found;
+}
 
 Result<std::shared_ptr<const FileFolder>> FileFolder::open(const std::string& path,
                                                            std::uint64_t size_bytes) {
   std::error_code error;
   auto made = std::make_shared<FileFolder>();
   made->size_bytes_ = size_bytes;
-  made->root_ = (fs::absolute(path, error) / "").lexically_normal();
-  const auto ends_a_path = [](unsigned char each) {
-    return each == '?' || each == '@' || each == '#' || each < ' ' || each > '~';
-  };
-  if (path.empty() || error || std::ranges::any_of(made->root_, ends_a_path)) {
+  const std::string& root = made->root_ = (fs::absolute(path, error) / "").lexically_normal();
+  if (path.empty() || error || !std::ranges::all_of(root, fits_a_uri)) {
     return core::refuse(Code::invalid_config,
                         "{} cannot be the file storage: a URI has no escapes, so its path must be "
                         "printable ASCII without ?, @ and #",
-                        config::excerpt(made->root_));
+                        config::excerpt(root));
   }
-  if (fs::create_directories(made->root_, error); error) {
-    return cannot("make", made->root_, error.value());
-  }
-  made->folder_ =
-      Descriptor([&] { return ::open(made->root_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC); });
-  if (made->folder_) made->lock_ = open_mark(made->folder_, O_RDWR | O_CREAT);
-  if (!made->lock_) return cannot("write to", made->root_, errno);
+  if (fs::create_directories(root, error); error) return cannot("make", root, error.value());
+  made->lock_ = open_at(AT_FDCWD, root + lock_name, O_RDWR | O_CREAT | O_NOFOLLOW | O_NONBLOCK);
+  if (!made->lock_) return cannot("write to", root, errno);
   if (flock(made->lock_.get(), LOCK_EX | LOCK_NB) != 0) {
-    if (errno != EWOULDBLOCK) return cannot("lock", made->root_, errno);
-    return core::refuse(Code::invalid_config, "another node has {} as its file storage",
-                        made->root_);
+    if (errno != EWOULDBLOCK) return cannot("lock", root, errno);
+    return core::refuse(Code::invalid_config, "another node has {} as its file storage", root);
   }
-  if (Status status = made->erase_leftovers(); !status) return status;
+  for (Walk walk(*made); !walk.has_ended();) {
+    for (const FilePlace& file : walk.next()) {
+      if (Status status = made->erase(file); !status) return status;
+    }
+  }
   return std::shared_ptr<const FileFolder>(std::move(made));
 }
 
-Status FileFolder::erase_leftovers() const {
-  return for_each_name(root_, [&](const std::string& instance_name) {
-    const Descriptor instance = open_below(folder_, instance_name);
-    if (!instance || !open_mark(instance, O_RDONLY)) return Status();
-    return for_each_name(root_ + instance_name, [&](const std::string& spec_name) {
-      const Descriptor spec = open_below(instance, spec_name);
-      return spec ? erase_blocks(spec, fmt::format("{}{}/{}", root_, instance_name, spec_name))
-                  : Status();
-    });
-  });
-}
-
-Status FileFolder::claim(const Instance& instance) const {
-  const std::string path = root_ + instance.folder();
-  if (mkdirat(folder_.get(), instance.folder().c_str(), 0777) != 0 && errno != EEXIST) {
-    return cannot("make", path, errno);
-  }
-  const Descriptor folder = open_below(folder_, instance.folder());
-  return folder && open_mark(folder, O_RDONLY | O_CREAT) ? Status()
-                                                         : cannot("write to", path, errno);
-}
-
-Status FileFolder::erase(const BlockFiles& files) const {
-  const Instance& instance = *files.instance;
-  const std::string name = file_name(files.key, files.standing.variant);
-  const Descriptor folder = open_below(folder_, instance.folder());
-  if (!folder) return errno == ENOENT ? Status() : cannot("open", root_ + instance.folder(), errno);
-  Status failure;
-  for (const std::uint32_t index : instance.specs_of(files.standing.group)) {
-    const std::string& part = instance.specs()[index].part;
-    const Descriptor spec = open_below(folder, part);
-    if ((spec && unlinkat(spec.get(), name.c_str(), 0) == 0) || errno == ENOENT) continue;
-    const int error = errno;
-    failure =
-        cannot("delete", fmt::format("{}{}/{}/{}", root_, instance.folder(), part, name), error);
-  }
-  return failure;
+/// By its path each time, since workers make the root again if it is deleted.
+Status FileFolder::erase(const FilePlace& file) const {
+  constexpr int flags = O_PATH | O_DIRECTORY | O_NOFOLLOW;
+  const std::string name = file_name(file.key, file.variant);
+  const Descriptor instance = open_at(AT_FDCWD, root_ + file.instance, flags);
+  const Descriptor spec = instance ? open_at(instance.get(), file.part, flags) : Descriptor();
+  if (spec && unlinkat(spec.get(), name.c_str(), 0) == 0) return {};
+  const int error = errno;
+  if (error == ENOENT) return {};
+  return cannot("delete", fmt::format("{}{}/{}/{}", root_, file.instance, file.part, name), error);
 }
 
 }  // namespace kvactor::tair

@@ -1,20 +1,47 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "backends/posix_file.hpp"
-#include "tair/manager/ledger.hpp"
+#include "kvactor/key.hpp"
+#include "kvactor/result.hpp"
 
 namespace kvactor::tair {
 
+/// One spec of one write of a block: `INSTANCE/PART/` and its `file_name`, below the root.
+struct FilePlace {
+  std::string instance;
+  std::string part;
+  Key key;
+  std::uint32_t variant = 0;
+};
+
 /// The folder of a manager's file storage. Workers make the files, and this deletes them.
 ///
-/// It deletes only what is named like a block, in an instance's folder that it has marked, and it
-/// follows no link below the root. Every call may block for long.
+/// It deletes only files whose names prove that a manager chose them, and follows no link below the
+/// root. Every call may block for long.
 class FileFolder {
  public:
+  /// Finds the blocks' files, a few at a time. It passes over what it cannot read.
+  class Walk {
+   public:
+    explicit Walk(const FileFolder& folder);
+
+    [[nodiscard]] bool has_ended() const { return open_.empty(); }
+    /// There may be none, although it has not ended.
+    std::vector<FilePlace> next();
+
+   private:
+    void enter(const std::filesystem::path& folder);
+
+    /// The root, an instance's folder, and a spec's.
+    std::vector<std::filesystem::directory_iterator> open_;
+  };
+
   /// Makes the folder if need be, locks it, and deletes the blocks of earlier runs: nothing says
   /// which of those were finished.
   static Result<std::shared_ptr<const FileFolder>> open(const std::string& path,
@@ -24,17 +51,12 @@ class FileFolder {
   [[nodiscard]] const std::string& root() const { return root_; }
   [[nodiscard]] std::uint64_t size_bytes() const { return size_bytes_; }
 
-  /// Makes and marks the instance's folder.
-  Status claim(const Instance& instance) const;
   /// A file that is not there is no failure.
-  Status erase(const BlockFiles& files) const;
+  Status erase(const FilePlace& file) const;
 
  private:
-  Status erase_leftovers() const;
-
   std::string root_;
   std::uint64_t size_bytes_ = 0;
-  backends::Descriptor folder_;
   backends::Descriptor lock_;
 };
 

@@ -9,6 +9,7 @@
 #include "runtime/config/text.hpp"
 #include "tair/codes.hpp"
 #include "tair/masks.hpp"
+#include "tair/uri.hpp"
 
 namespace kvactor::tair {
 namespace {
@@ -28,17 +29,17 @@ Result<InstancePointer> Ledger::enroll(InstancePointer instance) {
     return core::refuse(codes::duplicate, "the instance {} is registered with other settings",
                         config::excerpt(id));
   }
-  if (by_id_.size() == core::max_caches) {
+  if (by_folder_.size() == core::max_caches) {
     return core::refuse(Code::internal_error, "the manager has its limit of {} instances",
                         core::max_caches);
   }
-  by_id_[id] = by_digest_[instance->digest()] = instance;
+  by_folder_[instance->folder()] = by_digest_[instance->digest()] = instance;
   return instance;
 }
 
 InstancePointer Ledger::find(const std::string& instance_id) const {
-  const auto found = by_id_.find(instance_id);
-  return found == by_id_.end() ? nullptr : found->second;
+  const auto found = by_folder_.find(path_name(instance_id));
+  return found == by_folder_.end() ? nullptr : found->second;
 }
 
 InstancePointer Ledger::find(Key digest) const {
@@ -69,7 +70,7 @@ void Ledger::confirm(const Instance& instance, std::span<const Key> keys, std::u
     if (!entry) {
       put({&instance, key}, {State::backed}, clock_);
     } else if ((*entry)->standing.state == State::promised && (*entry)->changed <= as_of) {
-      set(*entry, {State::backed, (*entry)->standing.group}, clock_);
+      advance(*entry, State::backed);
     }
   }
   make_room();
@@ -145,14 +146,13 @@ Ledger::Finished Ledger::close(Sessions::iterator session, const BlockMask& writ
     const auto entry = entry_of(*ended.instance, ended.keys[block]);
     if (!entry || (*entry)->changed != ended.number) continue;
     if (is_set(written, block)) {
-      Standing standing = (*entry)->standing;
-      standing.state = State::promised;
-      set(*entry, standing, clock_);
+      advance(*entry, State::promised);
+      finished.standings.push_back((*entry)->standing);
     } else {
-      drop(*entry);
+      drop(*entry, true);
+      finished.standings.push_back({State::voided});
     }
     finished.keys.push_back(ended.keys[block]);
-    finished.standings.push_back((*entry)->standing);
   }
   std::ranges::reverse(finished.keys);
   std::ranges::reverse(finished.standings);
@@ -166,11 +166,11 @@ void Ledger::expire(core::Time now) {
   }
 }
 
-void Ledger::remove(const Instance& instance, std::span<const Key> keys, bool spares_writes) {
+void Ledger::remove(const Instance& instance, std::span<const Key> keys, bool is_miss) {
   ++clock_;
   for (const Key key : keys) {
     const auto entry = entry_of(instance, key);
-    if (entry && !(spares_writes && (*entry)->standing.state == State::writing)) drop(*entry);
+    if (entry && !(is_miss && (*entry)->standing.state == State::writing)) drop(*entry, !is_miss);
   }
   forget_old_voids();
 }
@@ -180,7 +180,7 @@ void Ledger::trim(const Instance& instance) {
   for (Entries* list : {&writing_, &finished_}) {
     for (auto entry = list->begin(); entry != list->end();) {
       const auto here = entry++;
-      if (here->slot.first == &instance) drop(here);
+      if (here->slot.first == &instance) drop(here, here->standing.state == State::writing);
     }
   }
   forget_old_voids();
@@ -188,19 +188,20 @@ void Ledger::trim(const Instance& instance) {
 
 void Ledger::clear() {
   for (Entries* list : {&writing_, &finished_}) {
-    while (!list->empty()) drop(list->begin());
+    while (!list->empty()) drop(list->begin(), false);
   }
   Ledger fresh(limits_, last_variant_);
   fresh.clock_ = clock_;
   fresh.doomed_ = take_doomed();
+  fresh.has_failed_write_ = has_failed_write_;
   *this = std::move(fresh);
 }
 
-bool Ledger::owns(const BlockFiles& files) const {
-  const InstancePointer instance = find(files.instance->registration().instance_id());
-  const auto entry = instance ? entry_of(*instance, files.key) : std::nullopt;
-  return entry && (*entry)->standing.state != State::voided &&
-         (*entry)->standing.variant == files.standing.variant;
+bool Ledger::owns(const FilePlace& file) const {
+  const auto instance = by_folder_.find(file.instance);
+  const auto entry =
+      instance == by_folder_.end() ? std::nullopt : entry_of(*instance->second, file.key);
+  return entry && (*entry)->standing.variant == file.variant;
 }
 
 // ---- Entries
@@ -238,21 +239,27 @@ void Ledger::make_room() {
   while (!finished_.empty() &&
          (writing_.size() + finished_.size() > limits_.entries ||
           writing_bytes_ + finished_bytes_ > limits_.file_bytes.value_or(0))) {
-    drop(finished_.begin());
+    drop(finished_.begin(), false);
   }
   forget_old_voids();
 }
 
 Standing Ledger::put(Slot slot, Standing standing, std::uint64_t changed) {
   auto found = entries_.find(slot);
+  // Somebody may still have a URI of the last time, even from another run.
+  if (limits_.file_bytes ||
+      (found != entries_.end() && found->second->standing.state == State::voided)) {
+    while (standing.variant == 0) standing.variant = ++last_variant_;
+  }
   if (found == entries_.end()) {
     found = entries_.emplace(slot, voided_.insert(voided_.end(), {slot, {State::voided}})).first;
-  } else if (limits_.file_bytes) {
-    // Somebody may still read or write the files of the last time.
-    while (standing.variant == 0) standing.variant = ++last_variant_;
   }
   set(found->second, standing, changed);
   return standing;
+}
+
+void Ledger::advance(Entries::iterator entry, State state) {
+  set(entry, {state, entry->standing.group, entry->standing.variant}, clock_);
 }
 
 void Ledger::set(Entries::iterator entry, Standing standing, std::uint64_t changed) {
@@ -267,15 +274,19 @@ void Ledger::set(Entries::iterator entry, Standing standing, std::uint64_t chang
   list.splice(list.end(), list_of(before.state), entry);
 }
 
-/// It leaves a voided entry wherever a holder of the URI could otherwise do harm.
-void Ledger::drop(Entries::iterator entry) {
+void Ledger::drop(Entries::iterator entry, bool may_be_saved) {
   const Standing before = entry->standing;
   if (before.state == State::voided) return;
+  has_failed_write_ = has_failed_write_ || before.state == State::writing;
   if (limits_.file_bytes) {
-    doomed_.push_back({find(entry->slot.first->digest()), entry->slot.second, before});
+    const auto& [instance, key] = entry->slot;
+    for (const std::uint32_t spec : instance->specs_of(before.group)) {
+      doomed_.push_back({instance->folder(), instance->specs()[spec].part, key, before.variant});
+    }
   }
   set(entry, {State::voided}, clock_);
-  if (!limits_.file_bytes && before.state != State::writing) erase(entry);
+  // A file that comes back is no hit anyway.
+  if (limits_.file_bytes || !may_be_saved) erase(entry);
 }
 
 void Ledger::erase(Entries::iterator entry) {

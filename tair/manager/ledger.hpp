@@ -14,16 +14,10 @@
 #include "core/deadlines.hpp"
 #include "kv_cache_manager/client/include/common.h"
 #include "tair/instance.hpp"
+#include "tair/manager/file_folder.hpp"
 #include "tair/standing.hpp"
 
 namespace kvactor::tair {
-
-/// The files of one write of a block.
-struct BlockFiles {
-  InstancePointer instance;
-  Key key;
-  Standing standing;
-};
 
 /// What Tair's two-phase write needs beyond the runtime's directory: who is writing each key, and
 /// which writes have been finished. It has no clock or I/O, and never sees the cache.
@@ -71,17 +65,19 @@ class Ledger {
                           const kv_cache_manager::BlockMask& written);
   /// Ends the sessions that are due.
   void expire(core::Time now);
-  [[nodiscard]] bool has_sessions() const { return !sessions_.empty(); }
 
-  void remove(const Instance& instance, std::span<const Key> keys, bool spares_writes);
+  /// After a load's miss, what is being written stays.
+  void remove(const Instance& instance, std::span<const Key> keys, bool is_miss);
   void trim(const Instance& instance);
   /// Forgets everything, the instances too.
   void clear();
 
-  /// The files to delete since the last call. Those whose state is `writing` may come back.
-  std::vector<BlockFiles> take_doomed() { return std::exchange(doomed_, {}); }
-  /// Whether files of that name are in use again.
-  [[nodiscard]] bool owns(const BlockFiles& files) const;
+  /// The files to delete since the last call.
+  std::vector<FilePlace> take_doomed() { return std::exchange(doomed_, {}); }
+  /// Whether a write has ended without success since the last call. Its writer may go on.
+  bool take_news_of_failure() { return std::exchange(has_failed_write_, false); }
+  /// A file that is not owned never will be.
+  [[nodiscard]] bool owns(const FilePlace& file) const;
 
  private:
   using State = Standing::State;
@@ -116,8 +112,10 @@ class Ledger {
   [[nodiscard]] Status check_room(std::size_t keys, std::uint64_t file_bytes) const;
   void make_room();
   Standing put(Slot slot, Standing standing, std::uint64_t changed);
+  void advance(Entries::iterator entry, State state);
   void set(Entries::iterator entry, Standing standing, std::uint64_t changed);
-  void drop(Entries::iterator entry);
+  /// With `may_be_saved`, somebody may still save it, which must not make it a hit.
+  void drop(Entries::iterator entry, bool may_be_saved);
   /// Requires a voided one.
   void erase(Entries::iterator entry);
   void forget_old_voids();
@@ -127,7 +125,7 @@ class Ledger {
   std::uint32_t last_variant_;
   std::uint64_t clock_ = 0;
 
-  std::map<std::string, InstancePointer> by_id_;
+  std::map<std::string, InstancePointer> by_folder_;
   std::map<Key, InstancePointer> by_digest_;
 
   absl::flat_hash_map<Slot, Entries::iterator, SlotHash> entries_;
@@ -141,7 +139,8 @@ class Ledger {
   std::map<std::pair<core::Time, std::uint64_t>, Sessions::iterator> by_expiry_;
   std::size_t session_keys_ = 0;
 
-  std::vector<BlockFiles> doomed_;
+  std::vector<FilePlace> doomed_;
+  bool has_failed_write_ = false;
 };
 
 }  // namespace kvactor::tair

@@ -9,6 +9,7 @@
 #include "runtime/service.hpp"
 #include "tair/codes.hpp"
 #include "tair/log.hpp"
+#include "tair/manager/ledger.hpp"
 
 namespace kvactor::tair {
 namespace {
@@ -22,13 +23,15 @@ constexpr std::size_t max_file_entries = 16 * core::max_keys;
 constexpr std::size_t max_file_jobs = 4096;
 
 constexpr Duration tick_interval = std::chrono::seconds(1);
-/// A writer whose session has ended may make its files all the same. So they are deleted again, at
-/// pauses that grow fourfold up to this.
-constexpr Duration longest_stray_pause = std::chrono::hours(24);
+/// A writer whose session has ended may make its files all the same, so the folder is swept: soon
+/// after that, and then at pauses that grow fourfold.
+constexpr Duration longest_sweep_pause = std::chrono::hours(1);
+/// A large folder gets a pause of this many times what its last sweep took.
+constexpr int least_pause_in_sweeps = 20;
 
 Ledger::Limits limits_for(const FileFolder* folder) {
   if (folder == nullptr) return cache_limits;
-  return {max_file_entries, cache_limits.voided_entries, folder->size_bytes()};
+  return {max_file_entries, 0, folder->size_bytes()};
 }
 
 Status malformed() {
@@ -48,24 +51,17 @@ class Manager final : public actors::Actor<messages::ServiceActor> {
         ledger_(limits_for(folder_.get()), std::random_device()()) {}
 
  private:
-  struct Stray {
-    BlockFiles files;
-    Duration pause;
-  };
-  using Then = std::function<void(const Status&)>;
+  using Walk = std::shared_ptr<std::optional<FileFolder::Walk>>;
 
   behavior_type make_behavior() override {
+    if (folder_) caf::anon_send(handle(), messages::Tick{});
     return {
         [this](const kvactor::pb::Serve& request) {
           serve(request, reply());
           return Reply<>::later();
         },
         [](const messages::Call& call) { call.function(); },
-        [this](messages::Tick) {
-          is_tick_due_ = false;
-          ledger_.expire(now());
-          settle_files();
-        },
+        [this](messages::Tick) { tick(); },
     };
   }
 
@@ -86,24 +82,15 @@ class Manager final : public actors::Actor<messages::ServiceActor> {
     outcome.set_body(answer->SerializeAsString());
     settle_files();
 
-    const bool is_lookup = request.has_describe() || request.has_look() || request.has_confirm();
-    if (folder_ && answer && request.has_enroll()) {
-      const InstancePointer instance = ledger_.find(answer->registration().instance_id());
-      with_files([instance](const FileFolder& folder) { return folder.claim(*instance); },
-                 [reply, outcome](const Status& claimed) {
-                   reply(claimed ? outcome : messages::outcome(claimed));
-                 });
-    } else if (is_lookup || waiting_.empty() || is_backed_up()) {
-      reply(std::move(outcome));
-    } else {
-      with_files([](const FileFolder&) { return Status(); },
-                 [reply, outcome](const Status&) { reply(outcome); });
-    }
+    const bool is_lookup = request.has_enroll() || request.has_describe() || request.has_look() ||
+                           request.has_confirm();
+    if (is_lookup || waiting_.empty() || is_backed_up()) return reply(std::move(outcome));
+    with_files([] {}, [reply, outcome] { reply(outcome); });
   }
 
   Result<pb::Answer> answer_to(const pb::Request& request) {
     // With room for its deletions, and for the wait behind them.
-    if ((request.has_enroll() || request.has_start()) && is_backed_up(2)) {
+    if (request.has_start() && is_backed_up(2)) {
       return Status(Code::internal_error, "the file storage is far behind with its deletions");
     }
     if (request.has_enroll()) {
@@ -187,54 +174,65 @@ class Manager final : public actors::Actor<messages::ServiceActor> {
     return waiting_.size() + more_jobs >= max_file_jobs;
   }
 
+  /// Without files, it is enough that sessions expire when the next request comes.
+  void tick() {
+    scheduled_anon_send(handle(), now() + tick_interval, messages::Tick{});
+    ledger_.expire(now());
+    settle_files();
+    if (is_sweeping_ || now() < std::max(next_sweep_, earliest_sweep_)) return;
+    is_sweeping_ = true;
+    sweep_pause_ = std::min(4 * sweep_pause_, longest_sweep_pause);
+    next_sweep_ = now() + sweep_pause_;
+    sweep(std::make_shared<Walk::element_type>(), now());
+  }
+
   void settle_files() {
-    if (!folder_) return;
-    std::vector<BlockFiles> doomed = ledger_.take_doomed();
-    for (const BlockFiles& files : doomed) {
-      if (files.standing.state == Standing::State::writing) watch({files, tick_interval});
-    }
-    while (!is_backed_up() && !strays_.empty() && strays_.begin()->first <= now()) {
-      const Stray stray = std::move(strays_.extract(strays_.begin()).mapped());
-      if (ledger_.owns(stray.files)) continue;
-      doomed.push_back(stray.files);
-      watch({stray.files, 4 * stray.pause});
-    }
-    if (!doomed.empty()) erase(std::move(doomed));
-    if ((ledger_.has_sessions() || !strays_.empty()) && !std::exchange(is_tick_due_, true)) {
-      scheduled_anon_send(handle(), now() + tick_interval, messages::Tick{});
-    }
+    erase(ledger_.take_doomed());
+    if (!ledger_.take_news_of_failure()) return;
+    sweep_pause_ = tick_interval;
+    next_sweep_ = std::min(next_sweep_, now() + sweep_pause_);
   }
 
-  void watch(Stray stray) {
-    if (stray.pause > longest_stray_pause) return;
-    strays_.emplace(now() + stray.pause, std::move(stray));
-    if (strays_.size() > cache_limits.voided_entries) strays_.erase(std::prev(strays_.end()));
-  }
-
-  void erase(std::vector<BlockFiles> doomed) {
-    const auto job = [all = std::move(doomed)](const FileFolder& folder) {
-      for (const BlockFiles& files : all) log_failure("a block stays", folder.erase(files));
-      return Status();
+  /// A step at a time, so that no deletion waits long behind it.
+  void sweep(const Walk& walk, core::Time begun) {
+    const auto found = std::make_shared<std::vector<FilePlace>>();
+    const auto step = [walk, found, folder = folder_] {
+      *found = (*walk ? **walk : walk->emplace(*folder)).next();
+      if ((*walk)->has_ended()) walk->reset();
     };
-    with_files(job, [](const Status&) {});
+    with_files(step, [this, walk, found, begun] {
+      std::erase_if(*found, [this](const FilePlace& file) { return ledger_.owns(file); });
+      erase(std::move(*found));
+      if (*walk) return sweep(walk, begun);
+      is_sweeping_ = false;
+      earliest_sweep_ = now() + least_pause_in_sweeps * (now() - begun);
+    });
   }
 
-  /// Jobs run in turn, on a thread that may block.
-  void with_files(std::function<Status(const FileFolder&)> job, Then then) {
+  void erase(std::vector<FilePlace> doomed) {
+    if (doomed.empty()) return;
+    const auto job = [folder = folder_,
+                      all = std::make_shared<decltype(doomed)>(std::move(doomed))] {
+      for (const FilePlace& file : *all) log_failure("a block stays", folder->erase(file));
+    };
+    with_files(job, [] {});
+  }
+
+  /// Jobs run in turn, on a thread that may block. `then` runs here.
+  void with_files(std::function<void()> job, std::function<void()> then) {
     const detail::Pass pass = gate_->enter();
     if (!pass) return;
     waiting_.push_back(std::move(then));
-    caf::anon_send(
-        files_,
-        messages::Call{[this, pass, self = handle(), folder = folder_, job = std::move(job)] {
-          caf::anon_send(self, messages::Call{[this, status = job(*folder)] { ended(status); }});
-        }});
+    caf::anon_send(files_, messages::Call{[this, pass, self = handle(), job = std::move(job)] {
+                     job();
+                     caf::anon_send(self, messages::Call{[this] { ended(); }});
+                   }});
   }
 
-  void ended(const Status& status) {
-    const Then then = std::move(waiting_.front());
+  void ended() {
+    const std::function<void()> then = std::move(waiting_.front());
     waiting_.pop_front();
-    then(status);
+    then();
   }
 
   const std::shared_ptr<const FileFolder> folder_;
@@ -242,9 +240,12 @@ class Manager final : public actors::Actor<messages::ServiceActor> {
   const std::shared_ptr<detail::Gate> gate_;
   Ledger ledger_;
   std::uint64_t term_ = 0;
-  std::deque<Then> waiting_;
-  std::multimap<core::Time, Stray> strays_;
-  bool is_tick_due_ = false;
+  std::deque<std::function<void()>> waiting_;
+
+  bool is_sweeping_ = false;
+  Duration sweep_pause_ = tick_interval;
+  core::Time next_sweep_;
+  core::Time earliest_sweep_;
 };
 
 class ManagerService final : public detail::Service {

@@ -1,5 +1,6 @@
 // The promises, through Tair's front end, for both of its storages.
 
+#include <fstream>
 #include <numeric>
 
 #include "tests/tair_core/front.hpp"
@@ -37,6 +38,40 @@ TEST_CASE("a session expires, and its late writer damages nothing") {
   REQUIRE(front.save(late.locations, 3) == ok);
   CHECK(front.finish(late) == internal_error);
   CHECK(front.load(front.match({1})) == 2);
+}
+
+TEST_CASE("a late writer loses to the next session's, whichever of them saves first") {
+  Front front(either_kind());
+  const auto late = front.start({1}, 1);
+  front.world.advance(1s);
+  const auto next = front.start({1});
+  for (const bool is_late : {true, false, true}) {
+    REQUIRE(front.save((is_late ? late : next).locations, is_late ? 1 : 2) == ok);
+  }
+  REQUIRE(front.finish(next) == ok);
+  CHECK(front.match({1}).at(0).specs == next.locations[0].specs);
+  CHECK(front.load(front.match({1})) == 2);
+}
+
+TEST_CASE("a save that is repeated after a removal does not bring the block back") {
+  Front front(either_kind());
+  front.put({1}, 1);
+  const auto matched = front.match({1});
+  const Ids keys{1};
+  REQUIRE(front.meta.remove(front.errand(), {keys, {}}, {}).ok());
+  REQUIRE(front.save(matched, 1) == ok);
+  CHECK(front.match({1}).empty());
+}
+
+TEST_CASE(
+    "files are deleted, and only they, after the whole folder has been deleted and made again") {
+  Front front(Kind::files, 2);
+  std::filesystem::remove_all(front.scratch.path());
+  for (std::int64_t key = 0; key < 10; ++key) front.put({key}, 1);
+  std::ofstream(front.scratch.path() / "toy/tp0/2024_12") << "!";
+  front.world.advance(1min);
+  CHECK(front.bytes_in_files() == 4 * Front::spec_bytes + 1);
+  CHECK(front.load(front.match({8, 9})) == 1);
 }
 
 TEST_CASE("a session without a timeout lasts a second, and one without keys ten") {

@@ -36,7 +36,7 @@ class TairStorm {
   }
 
   void check_recovered() {
-    front_.world.advance(48h);
+    front_.world.advance(61min);
     CHECK(front_.world.leaks().empty());
     CHECK(front_.bytes_in_files() <= room_blocks * 2 * Front::spec_bytes);
   }
@@ -68,11 +68,7 @@ class TairStorm {
     const auto owner = owners_.find(write->key);
     const bool is_owner = owner != owners_.end() && owner->second.value == write->value;
     if (!write->is_saved) {
-      // A URI of the cache names no write, so two that overlap there cannot be told apart.
-      const bool overlaps = !is_owner && owner != owners_.end() && !owner->second.is_finished &&
-                            !write->started.locations[0].is_file;
-      write->is_saved =
-          !overlaps && front_.save(write->started.locations, write->value) == Code::ok;
+      write->is_saved = front_.save(write->started.locations, write->value) == Code::ok;
       if (write->is_saved) return;
     }
     const bool is_written = write->is_saved && random_() % 5 != 0;
