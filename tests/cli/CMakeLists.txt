@@ -1,9 +1,11 @@
+kvactor_library(test_program SOURCES program.cpp)
+target_compile_definitions(kvactor_test_program PRIVATE
+                           KVACTOR_PROGRAM="$<TARGET_FILE:kvactor_cli>")
+
 kvactor_test(cli
-  SOURCES bench_test.cpp commands_test.cpp program.cpp replay_test.cpp trace_file_test.cpp
+  SOURCES bench_test.cpp commands_test.cpp replay_test.cpp trace_file_test.cpp
           hit_ratio_test.cpp sweep_test.cpp child_test.cpp cluster_test.cpp
-  LINK kvactor_commands nlohmann_json::nlohmann_json)
-set_source_files_properties(program.cpp PROPERTIES
-                            COMPILE_DEFINITIONS KVACTOR_PROGRAM="$<TARGET_FILE:kvactor_cli>")
+  LINK kvactor_test_program kvactor_commands nlohmann_json::nlohmann_json)
 set_source_files_properties(commands_test.cpp PROPERTIES
                             COMPILE_DEFINITIONS KVACTOR_HAS_CUDA=$<BOOL:${KVACTOR_HAS_CUDA}>)
 add_dependencies(cli_tests kvactor_cli)

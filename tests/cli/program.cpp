@@ -66,9 +66,10 @@ Running Program::start(std::vector<std::string> arguments, std::string_view inpu
   const std::string in = file("stdin-" + run, input);
   const std::string out = file("stdout-" + run, "");
   const std::string err = file("stderr-" + run, "");
-  std::string temporary = "TMPDIR=" + folder_.string();
+  std::vector<std::string> own = variables_;
+  own.push_back("TMPDIR=" + folder_.string());
   std::vector<char*> variables = clean_environment();
-  variables.insert(variables.begin(), temporary.data());
+  for (std::string& variable : own) variables.insert(variables.begin(), variable.data());
 
   const pid_t child = fork();
   if (child < 0) throw std::system_error(errno, std::generic_category(), argv[0]);

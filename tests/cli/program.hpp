@@ -47,6 +47,9 @@ class Program {
   /// Writes a file into the folder, and returns its path.
   std::string file(std::string_view name, std::string_view contents) const;
 
+  /// For the runs that follow, as NAME=VALUE.
+  void add_variable(const std::string& assignment) { variables_.push_back(assignment); }
+
   Outcome run(std::vector<std::string> arguments, std::string_view input = {}) const;
   /// It dies with the calling thread.
   Running start(std::vector<std::string> arguments, std::string_view input = {}) const;
@@ -56,6 +59,7 @@ class Program {
 
  private:
   std::filesystem::path folder_;
+  std::vector<std::string> variables_;
   mutable int runs_ = 0;
 };
 
