@@ -83,7 +83,8 @@ Status BlockFile::read(std::byte* block) const {
 Status BlockFile::write(const std::byte* block) const {
   OpenFile file;
   if (!file.open(path, O_WRONLY)) {
-    if (errno != ENOENT && errno != ENOTDIR) return cannot("open", errno);
+    const int cause = errno;
+    if (cause != ENOENT && access(path.c_str(), F_OK) == 0) return cannot("open", cause);
     std::error_code error;
     std::filesystem::create_directories(std::filesystem::path(path).parent_path(), error);
     if (error) return cannot("make the folder of", error.value(), Code::no_space);
