@@ -44,11 +44,24 @@ TEST_CASE("the URIs and the files have Tair's layout") {
                                                   says(R"("root_path":)" + json_string(root)));
 
   const std::string spec = "file://files" + root + "demo/tp0/";
-  CHECK(engine.put({0xab, -1}, {pattern(1), pattern(2)}) ==
-        UriStrVec{spec + "ab?size=1024", spec + "ffffffffffffffff?size=1024"});
-  CHECK(bench::output_in(root + "demo/tp0/ab") == pattern(1));
+  const UriStrVec uris = engine.put({0xab, -1}, {pattern(1), pattern(2)});
+  CHECK(without_suffixes(uris.at(0)) == spec + "ab?size=1024");
+  CHECK(without_suffixes(uris.at(1)) == spec + "ffffffffffffffff?size=1024");
+  CHECK(bench::output_in(path_of(uris[0])) == pattern(1));
   finish_write(*engine.meta, write_files(*engine.meta, 3));
   CHECK(engine.get({3}) == Strings{pattern(3)});
+}
+
+TEST_CASE("a writer from before a restart has no file in common with one from after it") {
+  const Rig rig(Way::files);
+  const Setup setup = rig.setup();
+  const UriStrVec late = uris_of(start_write(*rig.scheduler(setup), {1}).locations);
+  rig.node().stop(SIGKILL);
+  rig.node().start();
+  const Engine engine(rig, setup);
+  engine.put({1}, {pattern(2)});
+  REQUIRE(save(*engine.worker, late, {pattern(1)}) == ER_OK);
+  CHECK(engine.get({1}) == Strings{pattern(2)});
 }
 
 TEST_CASE("the files stay within the size, and those that are read stay longest") {

@@ -93,7 +93,7 @@ TEST_CASE("replies have snake_case names, enum names, defaults, and int64 as str
   Json location{{"type", "ST_NFS"},
                 {"spec_size", 2},
                 {"location_specs", Json::array({spec("tp1", "64"), spec("tp0", "32")})}};
-  CHECK(write.at("locations").dump() == Json::array({location}).dump());
+  CHECK(without_suffixes(write.at("locations").dump()) == Json::array({location}).dump());
   CHECK(api.call("startWriteCache", start + "[1, 9223372036854775807]").at("block_mask").dump() ==
         R"({"bool_masks":{"values":[false,true]}})");
   CHECK(fields_of(api.call("finishWriteCache", R"("success_blocks": {"offset": 1},
@@ -106,9 +106,9 @@ TEST_CASE("replies have snake_case names, enum names, defaults, and int64 as str
   CHECK(fields_of(api.call("getCacheLocation", prefix + R"("block_mask": {"offset": -1})")) ==
         R"({"locations":[]})");
   location["location_specs"].erase(0);
-  CHECK(
-      api.call("getCacheLocation", prefix + R"("location_spec_names": ["tp0"])").at("locations") ==
-      Json::array({location}));
+  CHECK(without_suffixes(api.call("getCacheLocation", prefix + R"("location_spec_names": ["tp0"])")
+                             .at("locations")
+                             .dump()) == Json::array({location}).dump());
   const std::string meta = api.call("getCacheMeta", key).at("metas").at(0);
   CHECK(Json::parse(meta).at("status") == "CLS_SERVING");
   CHECK(fields_of(api.call("removeCache", key)) == "{}");
@@ -254,6 +254,50 @@ TEST_CASE("a server that lacks the token it needs ends before it listens") {
     CHECK(outcome.status == 2);
     CHECK_THAT(outcome.err, says("token"));
     CHECK(outcome.out.empty());
+  }
+}
+
+TEST_CASE("at the limit of connections, an idle one goes before one that is sending") {
+  cli::http::Server server({.address = "127.0.0.1:0", .patience = 600'000ms});
+  server.start([](const cli::http::Request& request) {
+    return cli::http::Response{200, request.body};
+  });
+  const std::string whole = post_text("/", "{}");
+  const Connection sending(server.address());
+  sending.send(whole.substr(0, whole.size() - 1));
+  std::list<Connection> idle;
+  while (idle.size() < 390) {
+    idle.emplace_back(server.address()).send(whole);
+    REQUIRE(idle.back().receive().status == 200);
+  }
+  CHECK(idle.front().gets_closed());
+  sending.send("}");
+  CHECK(sending.receive().body == "{}");
+}
+
+TEST_CASE("a node registers its connectors' instances again with a new leader") {
+  const Etcd etcd;
+  const Rig rig(Way::node, {"--etcd", etcd.address()});
+  const Node follower(rig.program, {"--etcd", etcd.address()});
+  const auto code = [&](const std::string& method) {
+    const std::string request = post_text("/api/" + method, registration.dump());
+    return code_of(Json::parse(round_trip(follower.http(), request).body));
+  };
+  REQUIRE(code("registerInstance") == "OK");
+  REQUIRE(rig.node().stop(SIGTERM).status == 0);
+  CHECK(eventually([&] { return code("getInstanceInfo") == "OK"; }));
+}
+
+TEST_CASE("a node that is too small for an instance's blocks says so, and pretends nothing") {
+  const Rig rig(Way::node);
+  Json large = registration;
+  large["location_spec_infos"][0]["size"] = 100 << 20;
+  large["block_keys"] = Json::array({1});
+  large["strategy"] = "TS_REMOVE_ALL_CACHE";
+  for (const std::string method :
+       {"registerInstance", "trimCache", "removeCache", "startWriteCache"}) {
+    CHECK_THAT(round_trip(rig.node().http(), post_text("/api/" + method, large.dump())).body,
+               says("INTERNAL_ERROR") && says("memory.size"));
   }
 }
 

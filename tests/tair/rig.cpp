@@ -224,6 +224,14 @@ Strings load(TransferClient& worker, const UriStrVec& uris, std::size_t size_byt
   return blocks;
 }
 
+std::string without_suffixes(std::string text) {
+  constexpr std::size_t suffix_bytes = 17;
+  for (std::size_t at = 0; (at = text.find("?size=", at)) != std::string::npos; ++at) {
+    if (text.at(at - suffix_bytes) == '_') text.erase(at -= suffix_bytes, suffix_bytes);
+  }
+  return text;
+}
+
 void write_file(const std::filesystem::path& path, const std::string& bytes) {
   std::filesystem::create_directories(path.parent_path());
   std::ofstream(path, std::ios::binary) << bytes;

@@ -145,6 +145,8 @@ ClientErrorCode load_code(TransferClient& worker, const UriStrVec& uris);
 /// Throws if it fails.
 Strings load(TransferClient& worker, const UriStrVec& uris, std::size_t size_bytes = spec_bytes);
 
+/// Without the 16 hex digits after the key in each file's URI.
+std::string without_suffixes(std::string text);
 /// Makes the folders too.
 void write_file(const std::filesystem::path& path, const std::string& bytes);
 /// A `storage_configs` with one file storage, disk0.
