@@ -14,6 +14,7 @@
 #include "actors/spawn.hpp"
 #include "actors/unanswered.hpp"
 #include "core/deadlines.hpp"
+#include "core/span_log.hpp"
 #include "messages/interfaces.hpp"
 #include "messages/wire.hpp"
 
@@ -27,7 +28,13 @@ class Reply {
 
   explicit Reply(Promise promise) : owed_(std::make_shared<Owed>(std::move(promise))) {}
 
-  void operator()(Answer answer) const { owed_->promise.deliver(std::move(answer)); }
+  void operator()(Answer answer) const {
+    if (owed_->span) owed_->span->end(messages::code_in(answer));
+    owed_->promise.deliver(std::move(answer));
+  }
+
+  /// The span lasts until the answer.
+  void trace(core::SpanPointer span) const { owed_->span = std::move(span); }
 
   /// What a handler returns when it answers through a reply.
   [[nodiscard]] static Promise later() { return {}; }
@@ -42,6 +49,7 @@ class Reply {
     }
 
     Promise promise;
+    core::SpanPointer span;
   };
 
   std::shared_ptr<Owed> owed_;

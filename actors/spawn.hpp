@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 
+#include "core/counters.hpp"
 #include "core/devices.hpp"
 #include "core/store.hpp"
 #include "messages/interfaces.hpp"
@@ -52,7 +53,8 @@ messages::SessionActor spawn_session(caf::actor_system& system, SessionSetup set
 messages::StorageActor spawn_storage(caf::actor_system& system,
                                      std::shared_ptr<core::PoolMemory> memory,
                                      std::unique_ptr<core::Store> store,
-                                     std::unique_ptr<core::disk::Setup> disk);
+                                     std::unique_ptr<core::disk::Setup> disk,
+                                     std::shared_ptr<core::Counters> counters);
 
 messages::CopyStreamActor spawn_copy_stream(caf::actor_system& system, Placement placement,
                                             std::shared_ptr<core::Copier> copier);

@@ -18,8 +18,10 @@ using messages::Leased;
 class Storage final : public Actor<messages::StorageActor> {
  public:
   Storage(caf::actor_config& config, std::shared_ptr<core::PoolMemory> memory,
-          std::unique_ptr<Store> store, std::unique_ptr<core::disk::Setup> disk)
+          std::unique_ptr<Store> store, std::unique_ptr<core::disk::Setup> disk,
+          std::shared_ptr<core::Counters> counters)
       : Actor(config, "storage"),
+        counters_(std::move(counters)),
         memory_(std::move(memory)),
         store_(std::move(store)),
         disk_setup_(std::move(disk)) {}
@@ -185,7 +187,7 @@ class Storage final : public Actor<messages::StorageActor> {
   }
 
   void advance_disk() {
-    if (!disk_) return;
+    if (!disk_) return count_usage();
     store();
     if (disk_->advance()) tick_soon();
     announce_evictions();
@@ -239,6 +241,7 @@ class Storage final : public Actor<messages::StorageActor> {
 
   /// In a message of its own, so that no answer waits for it.
   void use_freed_room() {
+    count_usage();
     if (disk_ || !waiters_.empty()) tick_soon();
   }
 
@@ -260,12 +263,23 @@ class Storage final : public Actor<messages::StorageActor> {
   /// Before any answer, so that whoever hears of a miss finds the directory up to date.
   void announce_evictions() {
     for (const auto& [cache, written] : store_->take_evicted()) {
+      counters_->lost_parts.add(written.size());
       pb::Evicted notice;
       notice.set_written(messages::pack(written));
       caf::anon_send(directories_[cache], std::move(notice));
     }
+    count_usage();
   }
 
+  void count_usage() {
+    const Store::Usage usage = store_->usage();
+    counters_->pool_used_bytes.set((usage.slabs - usage.free_slabs) *
+                                   store_->inventory().pool().geometry().slab_bytes());
+    counters_->pool_parts.set(usage.entries);
+    counters_->pool_evictions.set(usage.evictions);
+  }
+
+  std::shared_ptr<core::Counters> counters_;
   std::shared_ptr<core::PoolMemory> memory_;
   std::unique_ptr<Store> store_;
   std::unique_ptr<core::disk::Setup> disk_setup_;
@@ -282,8 +296,10 @@ class Storage final : public Actor<messages::StorageActor> {
 messages::StorageActor spawn_storage(caf::actor_system& system,
                                      std::shared_ptr<core::PoolMemory> memory,
                                      std::unique_ptr<Store> store,
-                                     std::unique_ptr<core::disk::Setup> disk) {
-  return system.spawn<Storage>(std::move(memory), std::move(store), std::move(disk));
+                                     std::unique_ptr<core::disk::Setup> disk,
+                                     std::shared_ptr<core::Counters> counters) {
+  return system.spawn<Storage>(std::move(memory), std::move(store), std::move(disk),
+                               std::move(counters));
 }
 
 }  // namespace kvactor::actors

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <atomic>
 
+#include <fmt/format.h>
+
 #include "actors/ask.hpp"
 #include "actors/cluster/member.hpp"
 
@@ -21,6 +23,12 @@ void tell_keeper(const Route& route, const core::Selection& selection, Notice no
   } else {
     ask(route.storage, std::move(notice), std::move(then));
   }
+}
+
+std::string profiler_label(const Order& order) {
+  const pb::Context context = order.client->context();
+  return fmt::format("kvactor {} {} {}", order.direction == core::Direction::load ? "load" : "save",
+                     context.external_id(), core::printable(context.trace_id()));
 }
 
 }  // namespace
@@ -47,6 +55,10 @@ Transfer::behavior_type Transfer::make_behavior() {
       [this](messages::Copied ended) {
         if (stopped_by(ended.code) || --jobs_running_ != 0) return;
         const auto jobs = std::exchange(jobs_, {});
+        if (copying_) copying_->end(Code::ok);
+        core::Counters& counters = *route().counters;
+        (order_.direction == core::Direction::load ? counters.loaded_bytes : counters.saved_bytes)
+            .add(jobs.front()->plan().total_bytes());
         copied(jobs.front()->plan().grant());
       },
       [this](messages::Stop) { stopped_by(Code::ok); },
@@ -80,6 +92,8 @@ void Transfer::copy(const core::Grant& grant, const std::optional<Status>& so_fa
     keep_alive = std::make_shared<decltype(kept)>(std::move(kept));
   }
   const std::vector<Device>& devices = order_.buffers->devices();
+  copying_ = open_span(
+      core::Step{Stage::copy, "copy", order_.gpu_streams.back() ? "gpu_stream" : "copy_stream"});
   for (std::size_t source = 0; source < devices.size(); ++source) {
     core::CopyJob::Watcher watcher{
         [client = order_.client] { return client->interrupted(); },
@@ -91,7 +105,8 @@ void Transfer::copy(const core::Grant& grant, const std::optional<Status>& so_fa
     };
     jobs_.push_back(std::make_shared<core::CopyJob>(
         core::CopyPlan(order_.direction, *order_.selection, order_.buffers, grant, devices[source]),
-        order_.deadline, std::move(watcher), keep_alive));
+        order_.deadline, std::move(watcher), keep_alive,
+        order_.gpu_streams[source] ? profiler_label(order_) : std::string()));
     ++jobs_running_;
     if (const auto& gpu_stream = order_.gpu_streams[source]) {
       caf::anon_send(gpu_stream, messages::Copy{jobs_.back()});
@@ -99,6 +114,11 @@ void Transfer::copy(const core::Grant& grant, const std::optional<Status>& so_fa
       send_to_lanes(jobs_.back());
     }
   }
+}
+
+core::SpanPointer Transfer::open_span(const std::optional<core::Step>& step) const {
+  if (!route().counters->spans->is_on()) return nullptr;
+  return messages::open_span(*route().counters, step, request_context());
 }
 
 void Transfer::send_to_lanes(const std::shared_ptr<core::CopyJob>& job) {
@@ -125,6 +145,7 @@ bool Transfer::stopped_by(Code code) {
 
 void Transfer::finish(Code code) {
   if (std::exchange(finished_, true)) return;
+  if (copying_) copying_->end(code);
   for (const auto* items : {&unsettled_, &deferred_, &absent_}) {
     for (const core::Item& item : *items) tally_.record(item.block, code);
   }

@@ -7,6 +7,7 @@
 #include "actors/actor.hpp"
 #include "actors/order.hpp"
 #include "core/tally.hpp"
+#include "messages/steps.hpp"
 
 namespace kvactor::actors {
 
@@ -25,6 +26,15 @@ class Transfer : public Actor<messages::TransferActor> {
   virtual void starting() {}
   /// The transfer is about to complete. `tally_` is final.
   virtual void ending() {}
+
+  /// `Actor::ask`, as a span of the operation.
+  template <class Answer = pb::Outcome, class Receiver, class Request>
+  void ask(const Receiver& receiver, Request request,
+           std::type_identity_t<std::function<void(Answer&)>> then) {
+    Actor::ask<Answer>(
+        receiver, std::move(request),
+        messages::ending<Answer>(open_span(messages::step_of<Request>()), std::move(then)));
+  }
 
   void next_batch();
   /// With `so_far`, layers are announced as they arrive. `kept` lives until no lane has the jobs.
@@ -56,6 +66,7 @@ class Transfer : public Actor<messages::TransferActor> {
   behavior_type make_behavior() final;
   void on_exit() final;
 
+  [[nodiscard]] core::SpanPointer open_span(const std::optional<core::Step>& step) const;
   void send_to_lanes(const std::shared_ptr<core::CopyJob>& job);
 
   core::GpuEvents after_;
@@ -63,6 +74,7 @@ class Transfer : public Actor<messages::TransferActor> {
   /// One for each device.
   std::vector<std::shared_ptr<core::CopyJob>> jobs_;
   std::size_t jobs_running_ = 0;
+  core::SpanPointer copying_;
   bool finished_ = false;
 };
 

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <array>
 #include <cstdio>
 #include <exception>
 #include <type_traits>
 
+#include "core/log.hpp"
 #include "messages/direct.hpp"
 #include "messages/local.hpp"
 #include "messages/wire.hpp"
@@ -27,12 +29,18 @@ Answer unanswered() {
 }
 
 inline void report_exception(const char* where, const std::exception_ptr& thrown) noexcept {
+  // It may be for want of memory.
+  const auto say = [where](const char* what) {
+    std::array<char, 512> line{};
+    (void)std::snprintf(line.data(), line.size(), "exception in %s: %s", where, what);
+    core::log(LogLevel::error, line.data());
+  };
   try {
     std::rethrow_exception(thrown);
   } catch (const std::exception& error) {
-    (void)std::fprintf(stderr, "kvactor: exception in %s: %s\n", where, error.what());
+    say(error.what());
   } catch (...) {
-    (void)std::fprintf(stderr, "kvactor: exception in %s\n", where);
+    say("unknown");
   }
 }
 

@@ -12,6 +12,7 @@ std::span<const Benchmark> benchmarks() {
       Benchmark{"disk", "Loads from disk and spills to it, beside fio; reopening", run_disk},
       Benchmark{"peer", "Loads and matches across processes, beside UCX and Redis", run_peer},
       Benchmark{"tair", "Load and save through Tair's client, beside the native calls", run_tair},
+      Benchmark{"observe", "What metrics and tracing cost, in instructions", run_observe},
       Benchmark{"gpu", "Load and save in GPU memory, beside cudaMemcpyAsync", run_gpu},
   };
   return all;

@@ -48,6 +48,8 @@ std::vector<Row> run_disk(const Context& context);
 /// It forks, so the process must have one thread.
 std::vector<Row> run_peer(const Context& context);
 std::vector<Row> run_tair(const Context& context);
+/// It forks too.
+std::vector<Row> run_observe(const Context& context);
 std::vector<Row> run_gpu(const Context& context);
 
 }  // namespace kvactor::bench

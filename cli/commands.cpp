@@ -1,5 +1,6 @@
 #include "cli/commands.hpp"
 
+#include <filesystem>
 #include <stdexcept>
 #include <vector>
 
@@ -14,6 +15,7 @@
 #include "cli/replay.hpp"
 #include "cli/replay_nodes.hpp"
 #include "cli/trace_file.hpp"
+#include "cli/trace_output.hpp"
 
 namespace kvactor::cli {
 namespace {
@@ -35,9 +37,25 @@ void report(const ReplayStats& stats, bool json) {
 
 void run_replay(const std::string& path, const ReplayOptions& options, bool json) {
   const Trace trace = read_trace_file(path);
-  if (options.nodes) return report(replay_on_nodes(trace, options), json);
-  const ReplayTarget target = start_replay_target(trace, options);
-  report(replay(trace, target, options.segments), json);
+  std::optional<TraceOutput> output;
+  if (options.trace_file) {
+    std::error_code ignored;
+    if (std::filesystem::equivalent(path, *options.trace_file, ignored)) {
+      throw BadInput("--trace names the file to write the spans to, and not the trace to replay");
+    }
+    output.emplace(*options.trace_file);
+  }
+  std::string events;
+  ReplayStats stats;
+  if (options.nodes) {
+    stats = replay_on_nodes(trace, options, events);
+  } else {
+    const ReplayTarget target = start_replay_target(trace, options);
+    stats = replay(trace, target, options.segments);
+    events = events_of(*target.runtime.stop_tracing());
+  }
+  if (output) output->write(events);
+  report(stats, json);
 }
 
 void run_demo(const DemoOptions& options, bool json) {

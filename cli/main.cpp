@@ -18,8 +18,10 @@
 #include "cli/bad_input.hpp"
 #include "cli/commands.hpp"
 #include "cli/config_command.hpp"
+#include "cli/doctor_command.hpp"
 #include "cli/keygen_command.hpp"
 #include "cli/serve_command.hpp"
+#include "cli/status_command.hpp"
 #include "cli/sweep_command.hpp"
 #include "runtime/config/quantities.hpp"
 
@@ -39,6 +41,9 @@ struct Arguments {
   BenchOptions bench;
   std::optional<std::string> config_file;
   ServeOptions serve;
+  /// For status and doctor.
+  Config examined;
+  bool watches = false;
   std::optional<std::string> credential_file;
   int exit_status = 0;
 };
@@ -98,6 +103,11 @@ void add_disk(CLI::App& command, Config& config) {
 
 void add_config_file(CLI::App& command, Config& config) {
   add_text(command, "--config", config.file, "A configuration, which the flags override")
+      ->type_name("FILE");
+}
+
+void add_trace(CLI::App& command, std::optional<std::string>& file) {
+  add_text(command, "--trace", file, "Write the spans there at the end, as JSON for Perfetto")
       ->type_name("FILE");
 }
 
@@ -176,6 +186,7 @@ void add_replay(CLI::App& app, Arguments& arguments) {
   add_number(command, "--nodes", {"N", config::parse_count, 1, max_nodes}, options.nodes,
              "Spread the requests over N processes, each with the given room");
   add_config_file(command, options.config);
+  add_trace(command, options.trace_file);
   const CLI::Option* sweep = add_sweep(command, arguments.sweep);
   command.callback([&, sweep] {
     if (sweep->count() == 0) return run_replay(arguments.trace, options, arguments.json);
@@ -215,9 +226,30 @@ void add_config(CLI::App& app, Arguments& arguments) {
       [&] { arguments.exit_status = run_config(arguments.config_file, arguments.json); });
 }
 
+void add_cluster(CLI::App& command, Config::Cluster& cluster) {
+  add_text(command, "--name", cluster.name, "The cluster's name; alone, it is one on this host")
+      ->type_name("NAME");
+  add_text(command, "--listen", cluster.listen, "Where other hosts reach this node")
+      ->type_name("HOST:PORT");
+  add_text(command, "--leader", cluster.leader, "The address of a fixed leader")
+      ->type_name("HOST:PORT");
+  command
+      .add_option_function<std::string>(
+          "--etcd",
+          [&](const std::string& list) {
+            std::vector<std::string> endpoints = absl::StrSplit(list, ',');
+            cluster.etcd = std::move(endpoints);
+          },
+          "The etcd that elects the leader")
+      ->type_name("HOST:PORT,...");
+  add_text(command, "--credential", cluster.credential, "The cluster's PEM file, as from keygen")
+      ->type_name("FILE");
+}
+
 void add_tair_service(CLI::App& serve, ServeOptions& options) {
-  CLI::Option* http = add_text(serve, "--http", options.http, "Answer Tair's HTTP API there")
-                          ->type_name("HOST:PORT");
+  CLI::Option* http =
+      add_text(serve, "--http", options.http, "Answer /metrics, /healthz and Tair's API there")
+          ->type_name("HOST:PORT");
   add_text(serve, "--http-token-file", options.access.token_file,
            "The bearer token (default: $KVACTOR_HTTP_TOKEN)")
       ->type_name("FILE")
@@ -238,31 +270,35 @@ void add_tair_service(CLI::App& serve, ServeOptions& options) {
 
 void add_serve(CLI::App& app, Arguments& arguments) {
   ServeOptions& options = arguments.serve;
-  Config::Cluster& cluster = options.config.cluster;
+
   CLI::App& command =
       add_command(app, "serve", "Run a node whose blocks outlive the engines", arguments);
-  add_text(command, "--name", cluster.name, "The cluster's name; alone, it is one on this host")
-      ->type_name("NAME");
-  add_text(command, "--listen", cluster.listen, "Where other hosts reach this node")
-      ->type_name("HOST:PORT");
-  add_text(command, "--leader", cluster.leader, "The address of a fixed leader")
-      ->type_name("HOST:PORT");
-  command
-      .add_option_function<std::string>(
-          "--etcd",
-          [&](const std::string& list) {
-            std::vector<std::string> endpoints = absl::StrSplit(list, ',');
-            cluster.etcd = std::move(endpoints);
-          },
-          "The etcd that elects the leader")
-      ->type_name("HOST:PORT,...");
-  add_text(command, "--credential", cluster.credential, "The cluster's PEM file, as from keygen")
-      ->type_name("FILE");
+  add_cluster(command, options.config.cluster);
   add_memory(command, options.config);
   add_disk(command, options.config);
   add_config_file(command, options.config);
   add_tair_service(command, options);
+  add_trace(command, options.trace_file);
   command.callback([&] { run_serve(options, arguments.json); });
+}
+
+void add_status(CLI::App& app, Arguments& arguments) {
+  CLI::App& command = add_command(app, "status", "Show a running cluster", arguments);
+  command.add_flag_callback(
+      "--watch", [&] { arguments.watches = true; }, "Show it again every second");
+  add_cluster(command, arguments.examined.cluster);
+  add_config_file(command, arguments.examined);
+  command.callback([&] { run_status(arguments.examined, arguments.watches, arguments.json); });
+}
+
+void add_doctor(CLI::App& app, Arguments& arguments) {
+  CLI::App& command =
+      add_command(app, "doctor", "Check this host and the configuration", arguments);
+  add_cluster(command, arguments.examined.cluster);
+  add_memory(command, arguments.examined);
+  add_disk(command, arguments.examined);
+  add_config_file(command, arguments.examined);
+  command.callback([&] { arguments.exit_status = run_doctor(arguments.examined, arguments.json); });
 }
 
 void add_keygen(CLI::App& app, Arguments& arguments) {
@@ -286,6 +322,8 @@ int run(int argc, char** argv) {
   add_config(app, arguments);
   add_serve(app, arguments);
   add_keygen(app, arguments);
+  add_status(app, arguments);
+  add_doctor(app, arguments);
   app.footer(
       "`kvactor SUBCOMMAND --help` lists its options.\n"
       "The exit status is 0, 1 for a failure, or 2 for bad arguments or input.");

@@ -28,6 +28,7 @@ class Engine {
 
   void serve(std::size_t request, std::span<const Key> keys) {
     request_ = request;
+    const Correlation::Scope scope(target_.runtime.correlation(), request + 1);
     ++stats_.requests;
     stats_.blocks += keys.size();
     if (keys.empty()) return;

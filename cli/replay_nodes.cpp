@@ -9,9 +9,11 @@
 
 #include "bench/child.hpp"
 #include "bench/scratch_folder.hpp"
+#include "cli/trace_output.hpp"
 
 // A node says that it is free with an empty message. It is answered with a request's index, or with
-// an empty message at the end. Then it sends its statistics, and stays until the parent hangs up.
+// an empty message at the end. Then it sends its statistics, and its spans when it is asked. It
+// stays until the parent hangs up.
 
 namespace kvactor::cli {
 namespace {
@@ -96,6 +98,7 @@ void run_node(const Trace& trace, const config::Settings& settings, const Replay
     return take<std::size_t>(bytes);
   };
   parent.send(encode(replay(trace, target, options.segments, next)));
+  if (parent.receive()) parent.send(events_of(*target.runtime.stop_tracing()));
   (void)parent.receive();
 }
 
@@ -117,7 +120,7 @@ ReplayStats take_turns(const Trace& trace, std::deque<bench::Child>& nodes) {
 
 }  // namespace
 
-ReplayStats replay_on_nodes(const Trace& trace, const ReplayOptions& options) {
+ReplayStats replay_on_nodes(const Trace& trace, const ReplayOptions& options, std::string& events) {
   config::Settings settings = replay_settings(trace, options);
   std::optional<bench::ScratchFolder> folder;
   if (!settings.cluster.is_set()) {
@@ -134,6 +137,10 @@ ReplayStats replay_on_nodes(const Trace& trace, const ReplayOptions& options) {
     node.receive();
   }
   ReplayStats total = take_turns(trace, nodes);
+  for (bench::Child& node : nodes) {
+    node.send({});
+    events += node.receive();
+  }
   // The first node is the one that may lead, and the others would warn of its loss.
   for (; !nodes.empty(); nodes.pop_back()) nodes.back().finish();
   return total;

@@ -9,6 +9,7 @@
 #include "cli/bad_input.hpp"
 #include "cli/configuration.hpp"
 #include "cli/figures.hpp"
+#include "cli/trace_output.hpp"
 #include "core/disk/spiller.hpp"
 #include "core/geometry.hpp"
 #include "core/limits.hpp"
@@ -78,6 +79,7 @@ config::Settings replay_settings(const Trace& trace, const ReplayOptions& option
 
 ReplayTarget start_replay_target(const config::Settings& settings, const ReplayOptions& options) {
   Runtime runtime(accepted(detail::Node::start(settings)));
+  if (options.trace_file) require_accepted(runtime.start_tracing({kept_spans}));
   CacheSpec spec{.model = "replay", .dtype = "bytes", .block_tokens = block_tokens};
   // A block's bytes depend on how it is cut up, and a disk keeps them for the next replay.
   spec.layout = fmt::format("{} segments", options.segments);

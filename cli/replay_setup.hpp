@@ -18,6 +18,7 @@ struct ReplayOptions {
   std::uint64_t segments = 1;
   /// Processes that take the requests in turn, each with all the room given here.
   std::optional<std::uint64_t> nodes{};
+  std::optional<std::string> trace_file{};
 };
 
 struct ReplayTarget {
@@ -36,7 +37,6 @@ config::Settings replay_settings(const Trace& trace, const ReplayOptions& option
 
 /// Starts a runtime with such settings, and opens the replay's cache.
 ReplayTarget start_replay_target(const config::Settings& settings, const ReplayOptions& options);
-ReplayTarget start_replay_target(const Trace& trace, const ReplayOptions& options);
 ReplayTarget start_replay_target(const Trace& trace, const ReplayOptions& options);
 
 }  // namespace kvactor::cli

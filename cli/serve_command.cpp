@@ -8,9 +8,11 @@
 #include <pthread.h>
 
 #include "cli/configuration.hpp"
+#include "cli/http/node_api.hpp"
 #include "cli/http/server.hpp"
 #include "cli/http/tair_api.hpp"
 #include "cli/output.hpp"
+#include "cli/trace_output.hpp"
 
 namespace kvactor::cli {
 namespace {
@@ -70,6 +72,8 @@ void run_serve(const ServeOptions& options, bool json) {
   std::signal(SIGPIPE, SIG_IGN);
   const StopSignal stop;
 
+  std::optional<TraceOutput> trace;
+  if (options.trace_file) trace.emplace(*options.trace_file);
   // The port first: if a node has it, its files are best left alone.
   Ready ready;
   std::optional<http::Server> server;
@@ -84,7 +88,8 @@ void run_serve(const ServeOptions& options, bool json) {
   }
   const auto link = accepted(tair::Link::start(settings, folder));
   detail::Node& node = link->node();
-  if (server) server->start(http::make_tair_api(link));
+  if (trace) node.counters().spans->start({kept_spans}, std::chrono::system_clock::now());
+  if (server) server->start(http::make_node_api(node, http::make_tair_api(link)));
 
   ready.role = role_in(node.statistics().cluster);
   if (folder && settings.cluster.is_set() && !node.statistics().cluster.is_leader) {
@@ -99,6 +104,7 @@ void run_serve(const ServeOptions& options, bool json) {
     warn("not every block is on disk: " + flushed.message());
   }
   node.shutdown();
+  if (trace) trace->write(events_of(node.counters().spans->stop()));
 }
 
 }  // namespace kvactor::cli

@@ -13,6 +13,7 @@ struct ServeOptions {
   Config config;
   std::optional<std::string> http;
   http::AccessOptions access;
+  std::optional<std::string> trace_file;
   std::optional<std::string> file_storage;
   std::uint64_t file_storage_bytes = 16_GiB;
 };

@@ -1,9 +1,10 @@
 kvactor_library(core
   SOURCES
     admission.cpp buffer_map.cpp code.cpp copy_job.cpp copy_plan.cpp copy_queue.cpp deadlines.cpp
-    direct_load.cpp direct_queue.cpp directory.cpp geometry.cpp gpu_lane.cpp hash_index.cpp
-    inventory.cpp keys.cpp layer_progress.cpp lru.cpp match.cpp policies.cpp pool.cpp selection.cpp
-    sessions.cpp shape.cpp store.cpp table_allocator.cpp tally.cpp
+    direct_load.cpp direct_queue.cpp directory.cpp event_feed.cpp geometry.cpp gpu_lane.cpp
+    hash_index.cpp inventory.cpp keys.cpp layer_progress.cpp log.cpp lru.cpp match.cpp
+    operation_counts.cpp policies.cpp pool.cpp selection.cpp sessions.cpp shape.cpp span_log.cpp
+    store.cpp table_allocator.cpp tally.cpp
     adaptive/adaptive.cpp adaptive/forecast.cpp adaptive/guard.cpp adaptive/history.cpp
     adaptive/life_table.cpp adaptive/runs.cpp adaptive/sampler.cpp adaptive/victims.cpp
     cluster/announcer.cpp cluster/history.cpp cluster/holders.cpp cluster/parcels.cpp
@@ -13,5 +14,5 @@ kvactor_library(core
     disk/space.cpp disk/spiller.cpp disk/tier.cpp
   LINK
     absl::flat_hash_map absl::flat_hash_set absl::function_ref absl::hash absl::inlined_vector
-    fmt::fmt OpenSSL::Crypto PkgConfig::isal
+    absl::strings fmt::fmt OpenSSL::Crypto PkgConfig::isal
     Threads::Threads)

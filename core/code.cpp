@@ -10,6 +10,10 @@ std::string_view to_string(Code code) noexcept {
       return "invalid_argument";
     case Code::invalid_config:
       return "invalid_config";
+    case Code::already_configured:
+      return "already_configured";
+    case Code::kind_not_found:
+      return "kind_not_found";
     case Code::overloaded:
       return "overloaded";
     case Code::internal_error:

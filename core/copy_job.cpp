@@ -5,10 +5,12 @@
 
 namespace kvactor::core {
 
-CopyJob::CopyJob(CopyPlan plan, Time deadline, Watcher watcher, std::shared_ptr<void> keep_alive)
+CopyJob::CopyJob(CopyPlan plan, Time deadline, Watcher watcher, std::shared_ptr<void> keep_alive,
+                 std::string label)
     : keep_alive_(std::move(keep_alive)),
       plan_(std::move(plan)),
       deadline_(deadline),
+      label_(std::move(label)),
       watcher_(std::make_shared<const Watcher>(std::move(watcher))) {}
 
 std::optional<CopyJob::Chunk> CopyJob::take(Time now, std::uint64_t chunk_bytes) {

@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "core/copy_plan.hpp"
@@ -36,10 +37,13 @@ class CopyJob {
   };
 
   /// `keep_alive` lives as long as any lane still has the job in its mailbox or queue.
-  CopyJob(CopyPlan plan, Time deadline, Watcher watcher, std::shared_ptr<void> keep_alive = {});
+  CopyJob(CopyPlan plan, Time deadline, Watcher watcher, std::shared_ptr<void> keep_alive = {},
+          std::string label = {});
 
   [[nodiscard]] const CopyPlan& plan() const { return plan_; }
   [[nodiscard]] Time deadline() const { return deadline_; }
+  /// For a profiler: whose work it is.
+  [[nodiscard]] const std::string& label() const { return label_; }
 
   /// Whether `take` will never give another chunk.
   [[nodiscard]] bool is_spent();
@@ -60,6 +64,7 @@ class CopyJob {
   const std::shared_ptr<void> keep_alive_;
   const CopyPlan plan_;
   const Time deadline_;
+  const std::string label_;
 
   std::mutex mutex_;
   std::shared_ptr<const Watcher> watcher_;

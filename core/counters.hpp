@@ -1,23 +1,56 @@
 #pragma once
 
+#include <array>
 #include <atomic>
-#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "core/operation_counts.hpp"
+#include "core/span_log.hpp"
+#include "kvactor/key.hpp"
 
 namespace kvactor::core {
 
-/// A number that actors change and any thread reads.
-class Counter {
+/// What a node's actors tell any thread that asks. `Statistics` and the metrics say what each
+/// means.
+class Counters {
  public:
-  void add(std::uint64_t amount) { value_.fetch_add(amount, std::memory_order_relaxed); }
-  void set(std::uint64_t value) { value_.store(value, std::memory_order_relaxed); }
-  [[nodiscard]] std::uint64_t get() const { return value_.load(std::memory_order_relaxed); }
+  struct NamedCache {
+    Key identity;
+    std::string model;
+    std::shared_ptr<CacheCounts> counts;
+  };
 
- private:
-  std::atomic<std::uint64_t> value_{0};
-};
+  /// They last as long as this does.
+  CacheCounts& counts_of(const Key& identity, const std::string& model) {
+    const std::lock_guard lock(mutex_);
+    NamedCache& cache = named_caches_[identity];
+    if (!cache.counts) cache = {identity, model, std::make_shared<CacheCounts>()};
+    return *cache.counts;
+  }
+  std::vector<NamedCache> named_caches() {
+    const std::lock_guard lock(mutex_);
+    std::vector<NamedCache> all;
+    for (const auto& [identity, cache] : named_caches_) all.push_back(cache);
+    return all;
+  }
 
-/// What is behind a node's `Statistics`, which says what each one means.
-struct Counters {
+  const std::shared_ptr<SpanLog> spans = std::make_shared<SpanLog>();
+  /// Only the benchmark of their cost turns that off.
+  std::atomic<bool> counts_operations{true};
+  std::array<Latencies, operation_kinds> latencies;
+  Counter loaded_bytes;
+  Counter saved_bytes;
+
+  Counter caches;
+  Counter pool_used_bytes;
+  Counter pool_parts;
+  Counter pool_evictions;
+  Counter lost_parts;
+
   Counter memory_hits;
   Counter disk_hits;
   Counter peer_hits;
@@ -35,6 +68,7 @@ struct Counters {
   std::atomic<bool> uses_io_uring{false};
   std::atomic<bool> uses_direct_io{false};
 
+  std::atomic<bool> is_in_cluster{false};
   std::atomic<bool> is_leader{false};
   std::atomic<bool> has_leader{false};
   Counter nodes;
@@ -42,6 +76,10 @@ struct Counters {
   Counter received_bytes;
   Counter sent_bytes;
   Counter damaged_parcels;
+
+ private:
+  std::mutex mutex_;
+  std::map<Key, NamedCache> named_caches_;
 };
 
 }  // namespace kvactor::core

@@ -106,12 +106,13 @@ void Directory::settle(WriteId write, std::span<const Item> items, std::span<con
       if (codes[i] == Code::ok) codes[i] = Code::voided;
     } else if (codes[i] == Code::ok) {
       *entry = entry_of(write, State::stored);
-      note(key, items[i].part, true);
+      note(key, items[i].part, BlockEvent::Kind::stored);
     } else {
       table.erase(key);
     }
     return true;
   });
+  publish();
 }
 
 void Directory::forget(std::span<const Written> evicted) {
@@ -120,10 +121,11 @@ void Directory::forget(std::span<const Written> evicted) {
       [&](std::size_t i, Table& table, const Key& key) {
         if (find(table, key, evicted[i].write, State::stored) == nullptr) return true;
         table.erase(key);
-        note(key, evicted[i].part, false);
+        note(key, evicted[i].part, BlockEvent::Kind::evicted);
         return true;
       },
       Intent::erase);
+  publish();
 }
 
 std::vector<Code> Directory::remove(std::span<const Item> items) {
@@ -132,18 +134,21 @@ std::vector<Code> Directory::remove(std::span<const Item> items) {
       by_part_, items,
       [&](std::size_t i, Table& table, const Key& key) {
         if (const Entry* entry = table.find(key)) {
-          if (is_stored(*entry)) note(key, items[i].part, false);
+          if (is_stored(*entry)) note(key, items[i].part, BlockEvent::Kind::removed);
           table.erase(key);
           codes[i] = Code::ok;
         }
         return true;
       },
       Intent::erase);
+  publish();
   return codes;
 }
 
 void Directory::clear() {
   for (Table& table : by_part_) table = Table();
+  if (feed_ && feed_->is_wanted()) events_.push_back({BlockEvent::Kind::cleared});
+  publish();
 }
 
 bool Directory::list(Cursor& cursor, std::size_t steps,
@@ -153,10 +158,16 @@ bool Directory::list(Cursor& cursor, std::size_t steps,
   });
 }
 
-void Directory::note(const Key& key, std::uint64_t part, bool is_held) {
+void Directory::note(const Key& key, std::uint64_t part, BlockEvent::Kind kind) {
+  if (feed_ && feed_->is_wanted()) events_.push_back({kind, static_cast<std::uint32_t>(part), key});
   if (journal_ != nullptr) {
-    journal_->push_back({key, static_cast<std::uint32_t>(part), is_held ? 1U : 0U});
+    journal_->push_back(
+        {key, static_cast<std::uint32_t>(part), kind == BlockEvent::Kind::stored ? 1U : 0U});
   }
+}
+
+void Directory::publish() {
+  if (!events_.empty()) feed_->publish(std::exchange(events_, {}));
 }
 
 std::size_t Directory::size() const {

@@ -3,11 +3,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <memory>
 #include <span>
 #include <vector>
 
 #include <absl/functional/function_ref.h>
 
+#include "core/event_feed.hpp"
 #include "core/item.hpp"
 #include "core/key_table.hpp"
 #include "kvactor/result.hpp"
@@ -22,7 +24,8 @@ namespace kvactor::core {
 /// Each call answers with a code for each item.
 class Directory {
  public:
-  explicit Directory(std::size_t parts) : by_part_(parts) {}
+  explicit Directory(std::size_t parts, std::shared_ptr<EventFeed> feed = nullptr)
+      : by_part_(parts), feed_(std::move(feed)) {}
 
   /// Enters what a holder had before the directory began. Of two writes of a part, the later
   /// counts.
@@ -73,10 +76,14 @@ class Directory {
   using Entry = std::uint64_t;
   using Table = KeyTable<Entry>;
 
-  void note(const Key& key, std::uint64_t part, bool is_held);
+  void note(const Key& key, std::uint64_t part, BlockEvent::Kind kind);
+  void publish();
 
   std::vector<Table> by_part_;
   std::deque<Change>* journal_ = nullptr;
+  std::shared_ptr<EventFeed> feed_;
+  /// Those of the call that is running.
+  std::vector<BlockEvent> events_;
 };
 
 }  // namespace kvactor::core

@@ -54,7 +54,8 @@ class GpuStream {
   /// The most that the next chunk may have.
   [[nodiscard]] virtual std::uint64_t chunk_bytes() const = 0;
   /// Even after a failure some of it may be under way, so every chunk must be polled to its end.
-  virtual Queued enqueue(std::span<const Run> runs) noexcept = 0;
+  /// A profiler shows it under `label`.
+  virtual Queued enqueue(std::span<const Run> runs, const char* label) noexcept = 0;
   /// Nothing while the oldest chunk may still touch memory; then its result, once.
   virtual std::optional<Code> poll() noexcept = 0;
 };

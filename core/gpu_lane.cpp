@@ -76,7 +76,7 @@ void GpuLane::queue_chunks(Time now) {
       turn->job->finish(turn->chunk, Code::out_of_resources);
       continue;
     }
-    GpuStream::Queued result = stream_->enqueue(runs_);
+    GpuStream::Queued result = stream_->enqueue(runs_, turn->job->label().c_str());
     is_draining_ = result.code != Code::ok;
     turn->job->queued(turn->chunk, result.code, std::move(result.event));
   }

@@ -21,6 +21,9 @@ inline constexpr std::size_t max_text_bytes = 4096;
 /// For all the open write sessions of one cache together.
 inline constexpr std::size_t max_reserved_items = 4 * max_keys;
 
+/// Spans of a runtime, or events of a subscription.
+inline constexpr std::size_t max_buffered = 16 * max_keys;
+
 // How much one handler does, so that no request waits long behind another.
 
 /// A longer operation is several messages, each of whole blocks.

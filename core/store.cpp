@@ -189,6 +189,7 @@ bool Store::is_in_use(EntryId id) const {
 }
 
 void Store::evict(EntryId id) {
+  ++evictions_;
   const Inventory::Entry& entry = inventory_[id];
   if (backing_ == nullptr || !backing_->evicting(id)) {
     report_lost(entry.cache, {entry.key, entry.write, entry.part});
@@ -302,7 +303,7 @@ void Store::remove(CacheId cache, std::span<const Item> items) {
 
 Store::Usage Store::usage() const {
   return {inventory_.entries(), leases_.size(), inventory_.pool().free_slabs(),
-          inventory_.pool().geometry().slabs()};
+          inventory_.pool().geometry().slabs(), evictions_};
 }
 
 Grant Store::grant_of(LeaseId id, std::vector<Item> items, Lease lease) {

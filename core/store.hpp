@@ -46,6 +46,8 @@ class Store {
     std::size_t leases = 0;
     std::size_t free_slabs = 0;
     std::size_t slabs = 0;
+    /// Since the start.
+    std::uint64_t evictions = 0;
   };
 
   /// A slower tier that keeps copies of the pool's parts.
@@ -156,6 +158,7 @@ class Store {
   absl::flat_hash_map<OperationId, std::uint64_t> bytes_by_session_;
   std::uint64_t session_bytes_ = 0;
   Evicted evicted_;
+  std::uint64_t evictions_ = 0;
 };
 
 }  // namespace kvactor::core

@@ -11,6 +11,7 @@
 #include "core/assert.hpp"
 #include "cuda/dma_batch.hpp"
 #include "cuda/event.hpp"
+#include "cuda/profiler_range.hpp"
 #include "cuda/scatter.hpp"
 
 namespace kvactor::cuda {
@@ -65,7 +66,8 @@ class CopyStream final : public core::GpuStream {
     return pool_->is_all_pinned() ? direct_chunk_bytes : bounced_chunk_bytes;
   }
 
-  Queued enqueue(std::span<const Run> runs) noexcept override {
+  Queued enqueue(std::span<const Run> runs, const char* label) noexcept override {
+    const ProfilerRange range(label);
     KVACTOR_ASSERT(queued_ < max_chunks);
     const std::size_t index = (oldest_ + queued_++) % max_chunks;
     Chunk& chunk = chunks_[index];

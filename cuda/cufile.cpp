@@ -1,9 +1,9 @@
 #include "cuda/cufile.hpp"
 
-#include <cstdio>
-
 #include <dlfcn.h>
 #include <fmt/format.h>
+
+#include "core/log.hpp"
 
 namespace kvactor::cuda {
 
@@ -77,8 +77,7 @@ void CuFile::close(int descriptor) {
 
 void CuFile::report(std::string_view reason) {
   if (has_reported_.exchange(true)) return;
-  (void)std::fprintf(stderr, "kvactor: GDS: %.*s; reading through host memory instead\n",
-                     static_cast<int>(reason.size()), reason.data());
+  core::log(LogLevel::warning, fmt::format("GDS: {}; reading through host memory instead", reason));
 }
 
 }  // namespace kvactor::cuda

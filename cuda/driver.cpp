@@ -1,7 +1,6 @@
 #include "cuda/driver.hpp"
 
-#include <cstdio>
-
+#include "core/log.hpp"
 #include "core/refusal.hpp"
 
 namespace kvactor::cuda {
@@ -81,9 +80,9 @@ bool Driver::has_context() const {
 void Driver::lose(cudaError_t error) {
   if (cudaError_t none = cudaSuccess; !lost_.compare_exchange_strong(none, error)) return;
   if (error == cudaErrorCudartUnloading) return;
-  (void)std::fprintf(stderr,
-                     "kvactor: CUDA has had a fatal error (%s); only CPU memory is served\n",
-                     cudaGetErrorString(error));
+  core::log(LogLevel::error,
+            fmt::format("CUDA has had a fatal error ({}); only CPU memory is served",
+                        cudaGetErrorString(error)));
 }
 
 Code Driver::note(cudaError_t error, Code code) {

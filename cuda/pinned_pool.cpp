@@ -1,7 +1,10 @@
 #include "cuda/pinned_pool.hpp"
 
 #include <algorithm>
-#include <cstdio>
+
+#include <fmt/format.h>
+
+#include "core/log.hpp"
 
 namespace kvactor::cuda {
 
@@ -26,10 +29,10 @@ bool PinnedPool::pin_next(int gpu) {
                              cudaHostRegisterPortable | cudaHostRegisterMapped);
   }
   if (driver_->note(error, Code::cuda_host_register_error) != Code::ok) {
-    (void)std::fprintf(stderr,
-                       "kvactor: only %zu of the pool's %zu bytes could be pinned (%s); GPU copies "
-                       "of the rest go through a small buffer, which is slower\n",
-                       offset, bytes_.size(), cudaGetErrorString(error));
+    core::log(LogLevel::warning,
+              fmt::format("only {} of the pool's {} bytes could be pinned ({}); GPU copies of the "
+                          "rest go through a small buffer, which is slower",
+                          offset, bytes_.size(), cudaGetErrorString(error)));
     return false;
   }
   pinned_bytes_ = offset + size_bytes;

@@ -28,12 +28,12 @@ using WithPassed =
                                    Answers<pb::Filled>, Answers<pb::Finish>, Answers<pb::Abort>>;
 
 /// A node, as its leader sees it: the way to its meta lookup, session, storage and lender actors.
-using RemoteNode = WithPassed<AnswersAll<pb::Roster, pb::Offer, pb::Sync, pb::Found>>;
+using RemoteNode = WithPassed<AnswersAll<pb::Roster, pb::Offer, pb::Sync, pb::Found, pb::Poll>>;
 
 /// The leader, as a node sees it: the meta lookup actor of the whole cluster.
 using RemoteLeader =
     WithPassed<AnswersAll<pb::Leave, pb::Attach, pb::Announce, pb::Lookup, pb::Seek, pb::Reserve,
-                          pb::Unreserve, pb::Remove, pb::Reset, pb::Serve>>::
+                          pb::Unreserve, pb::Remove, pb::Reset, pb::Serve, pb::Poll>>::
         extend<caf::replies_to<pb::Join, caf::strong_actor_ptr>::with<pb::Outcome>>;
 
 // ---- Peers

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -54,6 +55,17 @@ struct Leased {
   /// After `Collect`: a code for each of their next items. The grant has those that are `ok`.
   std::vector<Code> fetched{};
 };
+
+template <class Answer>
+Code code_in(const Answer& answer) {
+  if constexpr (std::same_as<Answer, pb::Outcome>) {
+    return static_cast<Code>(answer.code());
+  } else if constexpr (std::same_as<Answer, Leased>) {
+    return answer.code;
+  } else {
+    return Code::ok;
+  }
+}
 
 /// Tells storage to end, once its disk has caught up or has had this long to.
 struct Close {

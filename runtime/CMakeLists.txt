@@ -3,13 +3,14 @@ add_subdirectory(network)
 
 # What callers' threads share with the runtime. It is free of CAF, so ThreadSanitizer can check it.
 kvactor_library(operations
-  SOURCES gate.cpp operation.cpp operation_state.cpp
+  SOURCES gate.cpp observe/correlator.cpp observe/meter.cpp operation.cpp operation_state.cpp
   LINK kvactor_backends)
 
 kvactor_library(runtime
   SOURCES
     cache.cpp cluster_setup.cpp directory_calls.cpp disk_setup.cpp ensemble.cpp gpu_checks.cpp node.cpp runtime.cpp
     service_calls.cpp session_calls.cpp transfer_calls.cpp
+    observe/chrome_trace.cpp observe/metrics.cpp observe/subscription.cpp
   LINK kvactor_actors kvactor_config kvactor_cuda kvactor_network kvactor_operations
-       kvactor_ucx)
+       kvactor_ucx absl::strings)
 set_property(SOURCE runtime.cpp PROPERTY COMPILE_DEFINITIONS KVACTOR_VERSION="${PROJECT_VERSION}")

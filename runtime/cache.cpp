@@ -8,6 +8,7 @@
 #include "core/tally.hpp"
 #include "runtime/calls.hpp"
 #include "runtime/failures.hpp"
+#include "runtime/observe/correlator.hpp"
 
 // Checks the arguments of each call, on the caller's thread, and submits it.
 
@@ -29,8 +30,8 @@ Status invalid(std::string message) {
 template <class T>
 class Refused final : public detail::OperationState {
  public:
-  Refused(std::shared_ptr<detail::Gate> gate, std::size_t blocks)
-      : OperationState(std::move(gate)), blocks_(blocks) {}
+  Refused(std::shared_ptr<detail::Gate> gate, detail::Meter meter, std::size_t blocks)
+      : OperationState(std::move(gate), std::move(meter)), blocks_(blocks) {}
 
  private:
   void start(const detail::Pass& /*pass*/) override {}
@@ -54,18 +55,41 @@ Status check_call(const CacheState* cache, const Options& options) {
   return core::check_limit("bytes in the trace id", options.trace_id.size(), core::max_text_bytes);
 }
 
+detail::Meter meter_for(const CacheState& cache, OperationKind kind, const Options& options) {
+  const core::Time begun = cache.gate->now();
+  const core::OperationId id = cache.gate->fresh_id();
+  const std::uint64_t external_id =
+      options.external_id ? *options.external_id : cache.correlator->external_id(kind, id);
+  return {.labels = std::make_shared<const Labels>(
+              Labels{id, external_id, options.trace_id.substr(0, core::max_text_bytes)}),
+          .kind = kind,
+          .begun = begun,
+          .cache = {cache.counters, cache.counts},
+          .node = cache.counters.get()};
+}
+
+Duration default_timeout(const Timeouts& timeouts, OperationKind kind) {
+  using enum OperationKind;
+  if (kind == match || kind == inspect) return timeouts.match;
+  if (kind == load || kind == prefetch) return timeouts.load;
+  return kind == flush ? timeouts.flush : timeouts.save;
+}
+
 /// The frame of every call: `submit(Call&)` checks the rest, and any failure, thrown or returned,
 /// becomes a completed operation of `blocks` blocks.
 template <class T, class Submit>
 OperationHandle call(const std::shared_ptr<CacheState>& cache, const Options& options,
-                     Duration Timeouts::*timeout, std::size_t blocks, Submit submit) noexcept {
+                     OperationKind kind, std::size_t blocks, Submit submit) noexcept {
+  const bool has_gate = cache && !cache->gate->is_inherited();
   Status status;
+  detail::Meter meter;
   try {
+    if (has_gate) meter = meter_for(*cache, kind, options);
     status = check_call(cache.get(), options);
     if (status) {
       const core::Time deadline = core::deadline_after(
-          cache->gate->now(), options.timeout.value_or(cache->timeouts.*timeout));
-      Call checked{cache, options, deadline, cache->epoch->load(), nullptr};
+          meter.begun, options.timeout.value_or(default_timeout(cache->timeouts, kind)));
+      Call checked{cache, options, deadline, cache->epoch->load(), nullptr, meter};
       Submitted submitted = submit(checked);
       if (submitted) return OperationHandle(std::move(*submitted));
       status = submitted.status();
@@ -74,8 +98,8 @@ OperationHandle call(const std::shared_ptr<CacheState>& cache, const Options& op
     status = detail::status_of_exception();
   }
   try {
-    const bool has_gate = cache && !cache->gate->is_inherited();
-    auto refused = std::make_shared<Refused<T>>(has_gate ? cache->gate : nullptr, blocks);
+    auto refused =
+        std::make_shared<Refused<T>>(has_gate ? cache->gate : nullptr, std::move(meter), blocks);
     refused->stop(std::move(status));
     return OperationHandle(std::move(refused));
   } catch (...) {
@@ -160,9 +184,11 @@ Operation<Report> Cache::match(std::span<const Key> keys, Query query,
       return invalid("a sliding window needs at least one block");
     }
     if (Status status = select(checked, keys, Keys::may_repeat); !status) return status;
+    checked.meter.is_prefix_match = query.kind() == Query::Kind::prefix;
     return detail::submit_match(checked, query);
   };
-  return Operation<Report>(call<Report>(state_, options, &Timeouts::match, keys.size(), submit));
+  return Operation<Report>(
+      call<Report>(state_, options, OperationKind::match, keys.size(), submit));
 }
 
 Load Cache::load(std::span<const Key> keys, Buffers buffers,
@@ -171,7 +197,7 @@ Load Cache::load(std::span<const Key> keys, Buffers buffers,
     if (Status status = select(checked, keys, Keys::distinct); !status) return status;
     return transfer(checked, core::Direction::load, std::move(buffers));
   };
-  return Load(call<Report>(state_, options, &Timeouts::load, keys.size(), submit));
+  return Load(call<Report>(state_, options, OperationKind::load, keys.size(), submit));
 }
 
 Operation<Report> Cache::prefetch(std::span<const Key> keys,
@@ -180,7 +206,8 @@ Operation<Report> Cache::prefetch(std::span<const Key> keys,
     if (Status status = select(checked, keys, Keys::distinct); !status) return status;
     return detail::submit_prefetch(checked);
   };
-  return Operation<Report>(call<Report>(state_, options, &Timeouts::load, keys.size(), submit));
+  return Operation<Report>(
+      call<Report>(state_, options, OperationKind::prefetch, keys.size(), submit));
 }
 
 Operation<Report> Cache::save(std::span<const Key> keys, Buffers buffers,
@@ -189,7 +216,7 @@ Operation<Report> Cache::save(std::span<const Key> keys, Buffers buffers,
     if (Status status = select(checked, keys, Keys::distinct); !status) return status;
     return transfer(checked, core::Direction::save, std::move(buffers));
   };
-  return Operation<Report>(call<Report>(state_, options, &Timeouts::save, keys.size(), submit));
+  return Operation<Report>(call<Report>(state_, options, OperationKind::save, keys.size(), submit));
 }
 
 Operation<WriteSession> Cache::begin_write(std::span<const Key> keys, Duration expiry,
@@ -205,7 +232,7 @@ Operation<WriteSession> Cache::begin_write(std::span<const Key> keys, Duration e
     return detail::submit_begin_write(checked, expiry);
   };
   return Operation<WriteSession>(
-      call<WriteSession>(state_, options, &Timeouts::save, keys.size(), submit));
+      call<WriteSession>(state_, options, OperationKind::begin_write, keys.size(), submit));
 }
 
 std::string WriteSession::token() const noexcept try {
@@ -230,7 +257,7 @@ Operation<WriteSession> Cache::join_write(std::string_view token, std::span<cons
     return detail::submit_join_write(checked, *parsed);
   };
   return Operation<WriteSession>(
-      call<WriteSession>(state_, options, &Timeouts::save, keys.size(), submit));
+      call<WriteSession>(state_, options, OperationKind::join_write, keys.size(), submit));
 }
 
 Operation<Report> Cache::write(const WriteSession& session, Buffers buffers,
@@ -245,7 +272,7 @@ Operation<Report> Cache::write(const WriteSession& session, Buffers buffers,
     return transfer(checked, core::Direction::save, std::move(buffers), state);
   };
   return Operation<Report>(
-      call<Report>(state_, options, &Timeouts::save, session.report().codes.size(), submit));
+      call<Report>(state_, options, OperationKind::write, session.report().codes.size(), submit));
 }
 
 Operation<Report> Cache::finish_write(const WriteSession& session,
@@ -263,7 +290,8 @@ Operation<Report> Cache::finish_write(const WriteSession& session,
     checked.selection = session.state_->selection;
     return detail::submit_finish_write(checked, session.state_);
   };
-  return Operation<Report>(call<Report>(state_, options, &Timeouts::save, blocks, submit));
+  return Operation<Report>(
+      call<Report>(state_, options, OperationKind::finish_write, blocks, submit));
 }
 
 Operation<Inspection> Cache::inspect(std::span<const Key> keys,
@@ -273,7 +301,7 @@ Operation<Inspection> Cache::inspect(std::span<const Key> keys,
     return detail::submit_inspect(checked);
   };
   return Operation<Inspection>(
-      call<Inspection>(state_, options, &Timeouts::match, keys.size(), submit));
+      call<Inspection>(state_, options, OperationKind::inspect, keys.size(), submit));
 }
 
 Operation<Report> Cache::remove(std::span<const Key> keys, const Options& options) const noexcept {
@@ -281,7 +309,8 @@ Operation<Report> Cache::remove(std::span<const Key> keys, const Options& option
     if (Status status = select(checked, keys, Keys::may_repeat); !status) return status;
     return detail::submit_remove(checked);
   };
-  return Operation<Report>(call<Report>(state_, options, &Timeouts::save, keys.size(), submit));
+  return Operation<Report>(
+      call<Report>(state_, options, OperationKind::remove, keys.size(), submit));
 }
 
 Operation<Epoch> Cache::reset(const Options& options) const noexcept {
@@ -291,7 +320,7 @@ Operation<Epoch> Cache::reset(const Options& options) const noexcept {
     }
     return detail::submit_reset(checked);
   };
-  return Operation<Epoch>(call<Epoch>(state_, options, &Timeouts::save, 0, submit));
+  return Operation<Epoch>(call<Epoch>(state_, options, OperationKind::reset, 0, submit));
 }
 
 Operation<Flushed> Cache::flush(const Options& options) const noexcept {
@@ -301,7 +330,7 @@ Operation<Flushed> Cache::flush(const Options& options) const noexcept {
     }
     return detail::submit_flush(checked);
   };
-  return Operation<Flushed>(call<Flushed>(state_, options, &Timeouts::flush, 0, submit));
+  return Operation<Flushed>(call<Flushed>(state_, options, OperationKind::flush, 0, submit));
 }
 
 }  // namespace kvactor

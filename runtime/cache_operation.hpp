@@ -12,6 +12,7 @@
 #include "actors/ask.hpp"
 #include "actors/order.hpp"
 #include "core/tally.hpp"
+#include "messages/steps.hpp"
 #include "messages/wire.hpp"
 #include "runtime/calls.hpp"
 
@@ -25,14 +26,12 @@ template <class T>
 class CacheOperation : public OperationState {
  public:
   explicit CacheOperation(const Call& call)
-      : OperationState(call.cache->gate),
+      : OperationState(call.cache->gate, call.meter),
         cache_(call.cache),
         selection_(call.selection),
         deadline_(call.deadline),
         epoch_(call.epoch),
-        when_full_(call.options.when_full),
-        trace_id_(call.options.trace_id),
-        external_id_(call.options.external_id.value_or(0)) {}
+        when_full_(call.options.when_full) {}
 
   /// Without a kind of traffic, it needs no credit.
   OperationPointer submit(std::optional<core::Traffic> traffic, std::uint64_t bytes = 0) {
@@ -66,8 +65,8 @@ class CacheOperation : public OperationState {
   [[nodiscard]] pb::Context request_context() const {
     pb::Context context;
     context.set_operation_id(id());
-    context.set_external_id(external_id_);
-    context.set_trace_id(trace_id_);
+    context.set_external_id(labels().external_id);
+    context.set_trace_id(labels().trace_id);
     context.set_remaining_ns(std::max(deadline_ - gate().now(), Duration::zero()).count());
     return context;
   }
@@ -76,9 +75,13 @@ class CacheOperation : public OperationState {
   template <class Receiver, class Request, class Then>
   void ask(const Pass& pass, const Receiver& receiver, Request request, Then then,
            actors::Runner runner = actors::Runner::scheduler) {
+    const core::SpanPointer span =
+        messages::open_span(*cache_->counters, messages::step_of<Request>(), request.context());
     actors::ask(
         receiver, std::move(request),
-        [this, pass, self = shared_from_this(), then = std::move(then)](const pb::Outcome& answer) {
+        [this, pass, span, self = shared_from_this(),
+         then = std::move(then)](const pb::Outcome& answer) {
+          if (span) span->end(messages::code_in(answer));
           if (Status status = messages::status_of(answer); !status) {
             stop(std::move(status));
           } else {
@@ -111,10 +114,6 @@ class CacheOperation : public OperationState {
   const core::Time deadline_;
   const std::uint64_t epoch_;
   const WhenFull when_full_;
-
- private:
-  const std::string trace_id_;
-  const std::uint64_t external_id_;
 };
 
 /// An operation that asks one actor about its blocks, a batch at a time, so that a million keys

@@ -5,6 +5,8 @@
 #include <memory>
 #include <vector>
 
+#include "core/counters.hpp"
+#include "core/event_feed.hpp"
 #include "core/gpu.hpp"
 #include "core/selection.hpp"
 #include "core/shape.hpp"
@@ -17,6 +19,8 @@ struct Route;
 }
 
 namespace kvactor::detail {
+
+class Correlator;
 
 /// What is behind a `Cache`. It may outlive its runtime, so it holds no actor.
 struct CacheState {
@@ -32,6 +36,10 @@ struct CacheState {
   /// For the tokens of its sessions.
   core::cluster::NodeId node = 0;
   Key identity;
+  std::shared_ptr<Correlator> correlator;
+  std::shared_ptr<core::Counters> counters;
+  core::CacheCounts* counts = nullptr;
+  std::shared_ptr<core::EventFeed> events;
   /// How many of the CPU lanes this handle's transfers use.
   std::size_t max_lanes = SIZE_MAX;
   /// If set, loads and saves copy from and to this memory and not the cache: block after block,

@@ -24,6 +24,7 @@ struct Call {
   core::Time deadline;
   std::uint64_t epoch = 0;
   std::shared_ptr<const core::Selection> selection;
+  Meter meter;
 };
 
 OperationPointer submit_match(const Call& call, Query query);

@@ -93,8 +93,8 @@ Status Ensemble::start(Parts parts) {
   }
   auto store = std::make_unique<core::Store>(memory_->bytes(), std::move(parts.policy),
                                              settings_.memory.max_blocks);
-  storage_ =
-      actors::spawn_storage(*system_, parts.watched_memory, std::move(store), std::move(disk));
+  storage_ = actors::spawn_storage(*system_, parts.watched_memory, std::move(store),
+                                   std::move(disk), counters_);
   while (lanes_.size() < settings_.copy.lanes) {
     lanes_.push_back(actors::spawn_copy_stream(*system_, placement(), parts.copier));
   }
@@ -119,6 +119,7 @@ Status Ensemble::start_cluster(Parts& parts) {
   member.warn = parts.cluster.warn ? parts.cluster.warn : warn;
   member.storage = storage_;
   member.service = service_;
+  member.metrics = std::move(parts.metrics);
   // Half of the caches are kept for the ones that this node's own callers open.
   const auto open_offered = [this, gate = parts.gate](const Key& identity, const auto& part_bytes) {
     if (const Pass pass = gate->enter()) (void)open(identity, part_bytes, core::max_caches / 2);
@@ -189,8 +190,9 @@ Result<Ensemble::OpenCache> Ensemble::open(const Key& identity,
                                                 *found->second.epoch, route.meta_lookup});
     if (cluster_) caf::anon_send(cluster_->membership, messages::Share{route.cluster->cache});
     holdings_.erase(identity);
+    counters_->caches.set(caches_.size());
   }
-  return OpenCache{&found->second.route, found->second.epoch};
+  return OpenCache{&found->second.route, found->second.epoch, found->second.events};
 }
 
 Ensemble::Cache Ensemble::make_cache(const Key& identity,
@@ -198,8 +200,9 @@ Ensemble::Cache Ensemble::make_cache(const Key& identity,
   const std::size_t parts = part_bytes.size();
   core::disk::Holdings& held = holdings_[identity];
   std::erase_if(held.parts, [parts](const core::Written& each) { return each.part >= parts; });
+  auto events = std::make_shared<core::EventFeed>();
   const actors::LookupSetup lookup{
-      static_cast<core::CacheId>(caches_.size()), std::make_shared<core::Directory>(parts),
+      static_cast<core::CacheId>(caches_.size()), std::make_shared<core::Directory>(parts, events),
       std::make_shared<std::atomic<std::uint64_t>>(held.epoch.counter), storage_};
   lookup.directory->restore(held.parts);
 
@@ -232,7 +235,7 @@ Ensemble::Cache Ensemble::make_cache(const Key& identity,
     route.cluster = std::make_shared<const actors::ClusterRoute>(
         actors::ClusterRoute{member, std::move(shared), cluster_->membership, cluster_->lender});
   }
-  return {std::move(route), lookup.epoch};
+  return {std::move(route), lookup.epoch, std::move(events)};
 }
 
 std::size_t Ensemble::caches() {
@@ -261,6 +264,10 @@ messages::WorkerActor Ensemble::add_worker(const char* name) {
   return workers_.emplace_back(actors::spawn_worker(*system_, placement(), name));
 }
 
+void Ensemble::poll(pb::Poll request, actors::Then then) const {
+  actors::ask(cluster_->member->leader, std::move(request), std::move(then));
+}
+
 void Ensemble::await_leader(Duration patience, Then then) const {
   ask_for_status(cluster_->membership, messages::AwaitLeader{patience}, std::move(then));
 }
@@ -281,13 +288,18 @@ void Ensemble::set_timer(core::Time when) const {
   actors::set_timer(timer_, when);
 }
 
-void Ensemble::post(std::function<void()> call) const {
-  caf::anon_send(completion_, messages::Call{std::move(call)});
+void Ensemble::post(std::function<void()> call, Duration pause) const {
+  if (pause == Duration::zero()) {
+    caf::anon_send(completion_, messages::Call{std::move(call)});
+  } else {
+    caf::delayed_anon_send(completion_, pause, messages::Call{std::move(call)});
+  }
 }
 
 void Ensemble::stop() {
   const bool used_gpus = !gpu_streams_.empty();
   for (auto& [identity, cache] : std::exchange(caches_, {})) {
+    cache.events->close();
     dismiss(cache.route.session);
     dismiss(cache.route.meta_lookup);
   }

@@ -11,7 +11,9 @@
 #include "actors/ask.hpp"
 #include "actors/order.hpp"
 #include "actors/spawn.hpp"
+#include "core/event_feed.hpp"
 #include "core/shape.hpp"
+#include "messages/cluster.pb.h"
 #include "runtime/config/settings.hpp"
 #include "runtime/disk_setup.hpp"
 #include "runtime/node.hpp"
@@ -28,6 +30,7 @@ class Ensemble {
   struct OpenCache {
     const actors::Route* route = nullptr;
     std::shared_ptr<std::atomic<std::uint64_t>> epoch;
+    std::shared_ptr<core::EventFeed> events;
   };
 
   /// What the actors work with.
@@ -43,6 +46,8 @@ class Ensemble {
     std::shared_ptr<Gate> gate;
     ClusterStandIns cluster;
     Service* service = nullptr;
+    /// See `actors::Member`.
+    std::function<std::string()> metrics{};
   };
 
   /// Without a `borrowed` system it starts one, with threads.
@@ -61,12 +66,13 @@ class Ensemble {
   std::size_t caches();
   void flush(core::CacheId cache, Then then) const;
   void set_timer(core::Time when) const;
-  void post(std::function<void()> call) const;
+  void post(std::function<void()> call, Duration pause = {}) const;
   [[nodiscard]] const messages::StorageActor& storage() const { return storage_; }
   void ask_service(pb::Serve request, actors::Then then) const;
   /// Starts a thread for calls that block, which ends with the others.
   messages::WorkerActor add_worker(const char* name);
-  /// These two require a cluster.
+  /// These three require a cluster.
+  void poll(pb::Poll request, actors::Then then) const;
   void await_leader(Duration patience, Then then) const;
   void await_blocks(const actors::Route& route, Then then) const;
   /// Leaves the cluster, if there is one.
@@ -82,6 +88,7 @@ class Ensemble {
   struct Cache {
     actors::Route route;
     std::shared_ptr<std::atomic<std::uint64_t>> epoch;
+    std::shared_ptr<core::EventFeed> events;
   };
 
   [[nodiscard]] actors::Placement placement() const;

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <cstdio>
 #include <exception>
 #include <new>
 #include <string>
 #include <system_error>
 #include <vector>
 
+#include "core/log.hpp"
 #include "kvactor/result.hpp"
 
 namespace kvactor::detail {
@@ -27,6 +27,16 @@ inline Status status_of_exception() noexcept {
   }
 }
 
+/// Runs work that gives a `Status` or a `Result`, and makes a failure of what it throws.
+template <class Work>
+auto without_exceptions(Work work) noexcept -> decltype(work()) {
+  try {
+    return work();
+  } catch (...) {
+    return status_of_exception();
+  }
+}
+
 /// The same code for every block, or none at all if there is no memory for them.
 inline std::vector<Code> failure_codes(std::size_t blocks, Code code) noexcept try {
   std::vector<Code> codes(blocks, code);
@@ -40,7 +50,7 @@ inline Status inherited_handle() {
 }
 
 inline void warn(const std::string& message) {
-  (void)std::fprintf(stderr, "kvactor: warning: %s\n", message.c_str());
+  core::log(LogLevel::warning, message);
 }
 
 }  // namespace kvactor::detail

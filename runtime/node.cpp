@@ -10,9 +10,12 @@
 #include "core/policies.hpp"
 #include "core/tally.hpp"
 #include "cuda/gpus.hpp"
+#include "messages/cluster_wire.hpp"
 #include "runtime/cache_state.hpp"
 #include "runtime/ensemble.hpp"
 #include "runtime/failures.hpp"
+#include "runtime/observe/correlator.hpp"
+#include "runtime/observe/metrics.hpp"
 
 namespace kvactor::detail {
 namespace {
@@ -22,6 +25,24 @@ constexpr Duration shutdown_patience = std::chrono::seconds(2);
 std::uint64_t random_id() {
   std::random_device random;
   return std::uniform_int_distribution<std::uint64_t>(1)(random);
+}
+
+/// The sink runs as any callback does, so it may even shut the runtime down.
+void drain_spans(Gate& gate, Pass pass, std::shared_ptr<core::SpanLog> spans) {
+  gate.post_callback(std::move(pass), false, [spans = std::move(spans)] {
+    const Status drained = without_exceptions([&] {
+      spans->drain();
+      return Status();
+    });
+    if (!drained) core::log(LogLevel::error, "the sink of spans threw: " + drained.message());
+  });
+}
+
+pb::Metrics metrics_of(std::uint64_t node, const config::Settings& settings,
+                       core::Counters& counters, Gate& gate) {
+  pb::Metrics metrics;
+  *metrics.add_nodes() = read_metrics(node, settings, counters, gate.usage());
+  return metrics;
 }
 
 }  // namespace
@@ -53,6 +74,7 @@ Node::Node(const config::Settings& settings, const StandIns& stand_ins,
       id_(stand_ins.system == nullptr ? random_id()
                                       : std::max<std::uint64_t>(stand_ins.cluster.node, 1)),
       counters_(std::move(counters)),
+      correlator_(std::make_shared<Correlator>()),
       ensemble_(std::make_unique<Ensemble>(settings, id_, stand_ins.system)) {
   Ensemble* const ensemble = ensemble_.get();
   Gate::Hooks hooks{[ensemble](core::Time when) { ensemble->set_timer(when); },
@@ -62,6 +84,24 @@ Node::Node(const config::Settings& settings, const StandIns& stand_ins,
   // The ids of writes outlive the process on disk, so no two nodes may count through the same.
   gate_ = std::make_shared<Gate>(settings.limits.queued_operations, settings.limits.queued_bytes,
                                  std::move(hooks), id_ >> 3U);
+  counters_->is_in_cluster = settings.cluster.is_set();
+  set_up_spans(stand_ins.now);
+}
+
+void Node::set_up_spans(std::function<core::Time()> now) {
+  // Weak, since the log may outlast the node, and a timer must not keep either.
+  const auto drain = [gate = std::weak_ptr(gate_), spans = std::weak_ptr(counters_->spans)] {
+    const std::shared_ptr<Gate> alive = gate.lock();
+    if (Pass pass = alive ? alive->enter() : nullptr)
+      drain_spans(*alive, std::move(pass), spans.lock());
+  };
+  const auto drain_after = [gate = std::weak_ptr(gate_), ensemble = ensemble_.get(),
+                            drain](Duration pause) {
+    const std::shared_ptr<Gate> alive = gate.lock();
+    if (const Pass pass = alive ? alive->enter() : nullptr) ensemble->post(drain, pause);
+  };
+  if (!now) now = [] { return std::chrono::steady_clock::now(); };
+  counters_->spans->set_up({id_, std::move(now), drain_after});
 }
 
 Status Node::start_actors(StandIns stand_ins, std::shared_ptr<core::PoolMemory> memory,
@@ -78,9 +118,12 @@ Status Node::start_actors(StandIns stand_ins, std::shared_ptr<core::PoolMemory> 
   const std::shared_ptr<core::PoolMemory> pool(memory.get(), std::move(on_release));
   std::shared_ptr<core::Gpus> gpus = cuda::make_gpus(pool);
   gpus_ = gpus;
+  const auto metrics = [id = id_, settings = settings_, counters = counters_, gate = gate_] {
+    return metrics_of(id, settings, *counters, *gate).SerializeAsString();
+  };
   return ensemble_->start({std::move(memory), pool, std::move(stand_ins.policy), stand_ins.copier,
                            std::move(gpus), counters_, std::move(disk), gate_,
-                           std::move(stand_ins.cluster), service});
+                           std::move(stand_ins.cluster), service, metrics});
 }
 
 Status Node::await_leader(Duration patience) {
@@ -143,7 +186,8 @@ Result<std::shared_ptr<CacheState>> Node::open_state(const CacheSpec& spec) {
   }
   return std::make_shared<CacheState>(CacheState{
       gate_, opened->route, opened->epoch, std::make_shared<const core::Shape>(std::move(*shape)),
-      settings_.timeouts, gpus_, id_, identity});
+      settings_.timeouts, gpus_, id_, identity, correlator_, counters_,
+      &counters_->counts_of(identity, spec.model), opened->events});
 }
 
 Status Node::flush_all(Duration timeout) {
@@ -184,9 +228,29 @@ Statistics Node::statistics() const {
                       .checksum_failures = now.damaged_parcels.get()}};
 }
 
+pb::Metrics Node::metrics() const {
+  return metrics_of(id_, settings_, *counters_, *gate_);
+}
+
+Result<pb::Metrics> Node::poll_metrics(Duration timeout) {
+  if (!settings_.cluster.is_set()) return metrics();
+  const auto all = std::make_shared<pb::Metrics>();
+  const Status status = await(timeout + shutdown_patience, [&](auto then) {
+    ensemble_->poll(messages::make<pb::Poll>(messages::context_for(timeout)),
+                    [all, then](const pb::Outcome& answer) {
+                      const bool is_read = all->ParseFromString(answer.body());
+                      then(messages::status_of(is_read ? answer : messages::malformed()));
+                    });
+  });
+  if (!status) return status;
+  return std::move(*all);
+}
+
 void Node::shutdown() {
+  correlator_->close();
   // First, since that also ends every wait for another node.
   if (Pass pass = gate_->enter(); pass && !is_departing_.exchange(true)) {
+    if (counters_->spans->is_on()) drain_spans(*gate_, pass, counters_->spans);
     ensemble_->depart(std::move(pass));
   }
   gate_->close([ensemble = ensemble_.get()] { ensemble->stop(); });

@@ -23,6 +23,10 @@ namespace caf {
 class actor_system;
 }
 
+namespace kvactor::pb {
+class Metrics;
+}
+
 namespace kvactor::actors {
 class Network;
 }
@@ -54,6 +58,7 @@ struct StandIns {
   ClusterStandIns cluster{};
 };
 
+class Correlator;
 class Ensemble;
 class Service;
 struct CacheState;
@@ -79,6 +84,12 @@ class Node {
   /// Requires a cluster. A failure says why there is none.
   Status await_leader(Duration patience);
   [[nodiscard]] Statistics statistics() const;
+  [[nodiscard]] pb::Metrics metrics() const;
+  /// Those of every node that answers in time. Outside a cluster, its own.
+  Result<pb::Metrics> poll_metrics(Duration timeout);
+  [[nodiscard]] std::uint64_t id() const { return id_; }
+  [[nodiscard]] core::Counters& counters() const { return *counters_; }
+  [[nodiscard]] const std::shared_ptr<Correlator>& correlator() const { return correlator_; }
   /// Waits until the blocks of every cache are on disk.
   Status flush_all(Duration timeout);
   void shutdown();
@@ -92,12 +103,14 @@ class Node {
   Status start_actors(StandIns stand_ins, std::shared_ptr<core::PoolMemory> memory,
                       std::optional<OpenDisk> disk, Service* service);
   Status join_cluster();
+  void set_up_spans(std::function<core::Time()> now);
   /// Waits for an actor's answer, which `ask` hands to the function that it is given.
   Status await(Duration limit, const std::function<void(std::function<void(Status)>)>& ask);
 
   const config::Settings settings_;
   const core::cluster::NodeId id_;
   const std::shared_ptr<core::Counters> counters_;
+  const std::shared_ptr<Correlator> correlator_;
   std::unique_ptr<Ensemble> ensemble_;
   std::shared_ptr<Gate> gate_;
   std::weak_ptr<core::Gpus> gpus_;

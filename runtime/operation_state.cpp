@@ -1,31 +1,40 @@
 #include "runtime/operation_state.hpp"
 
-#include <cstdio>
 #include <utility>
 
 #include "core/assert.hpp"
+#include "core/log.hpp"
 #include "core/refusal.hpp"
 #include "core/tally.hpp"
 
 namespace kvactor::detail {
+namespace {
+
+core::OperationId id_for(Gate* gate, const Meter& meter) {
+  if (meter.labels) return meter.labels->operation_id;
+  return gate != nullptr ? gate->fresh_id() : 0;
+}
+
+}  // namespace
 
 void OperationState::call(const Callback& callback, const Status* result) noexcept {
   try {
     callback(result);
   } catch (...) {
-    (void)std::fprintf(stderr, "kvactor: a callback threw: %s\n",
-                       status_of_exception().message().c_str());
+    core::log(LogLevel::error, "a callback threw: " + status_of_exception().message(),
+              result == nullptr ? nullptr : &result->labels());
   }
 }
 
-OperationState::OperationState(std::shared_ptr<Gate> gate)
-    : gate_(std::move(gate)), id_(gate_ ? gate_->fresh_id() : 0) {}
+OperationState::OperationState(std::shared_ptr<Gate> gate, Meter meter)
+    : gate_(std::move(gate)), meter_(std::move(meter)), id_(id_for(gate_.get(), meter_)) {}
 
 void OperationState::launch(const Pass& pass) noexcept {
   {
     const std::lock_guard lock(mutex_);
     if (stop_code() != Code::ok) return;
     started_ = true;
+    meter_.admitted();
   }
   guarded([&] { start(pass); });
 }
@@ -66,10 +75,15 @@ void OperationState::complete(ResultPointer result) noexcept {
   const Stopper stopper = std::exchange(stopper_, {});
   // Before anybody is woken, or their next call could be refused for want of this credit.
   Gate::Aftermath aftermath = gate_ ? gate_->release(id_, callbacks.size()) : Gate::Aftermath();
+  if (meter_.labels) {
+    result->labels_ = meter_.labels;
+    meter_.count(*result, gate_->now());
+  }
   result_ = std::move(result);
   lock.unlock();
 
   changed_.notify_all();
+  if (meter_.labels) meter_.log(*result_);
   for (Callback& callback : callbacks) run(std::move(callback), aftermath.pass, true);
   Gate::start(std::move(aftermath.admitted));
 }

@@ -13,6 +13,7 @@
 #include "kvactor/operation.hpp"
 #include "runtime/failures.hpp"
 #include "runtime/gate.hpp"
+#include "runtime/observe/meter.hpp"
 
 namespace kvactor::detail {
 
@@ -21,13 +22,13 @@ namespace kvactor::detail {
 class OperationState : public std::enable_shared_from_this<OperationState> {
  public:
   /// A `Result<T>`, for the `T` of the operation's handle.
-  using ResultPointer = std::shared_ptr<const Status>;
+  using ResultPointer = std::shared_ptr<Status>;
   using Callback = OperationHandle::Callback;
   /// Shared, so that handing it over allocates nothing once the work has started.
   using Stopper = std::shared_ptr<const std::function<void()>>;
 
   /// The gate is null for an operation that has no runtime, and so fails at once.
-  explicit OperationState(std::shared_ptr<Gate> gate);
+  explicit OperationState(std::shared_ptr<Gate> gate, Meter meter = {});
   OperationState(const OperationState&) = delete;
   OperationState& operator=(const OperationState&) = delete;
   virtual ~OperationState() = default;
@@ -70,6 +71,8 @@ class OperationState : public std::enable_shared_from_this<OperationState> {
   [[nodiscard]] virtual std::uint32_t layers() const { return 0; }
 
   [[nodiscard]] Gate& gate() const { return *gate_; }
+  /// Requires a meter.
+  [[nodiscard]] const Labels& labels() const { return *meter_.labels; }
   [[nodiscard]] Code stop_code() const { return stop_code_.load(std::memory_order_relaxed); }
 
   /// How to tell the work to stop. It is called at once if that is overdue.
@@ -95,6 +98,7 @@ class OperationState : public std::enable_shared_from_this<OperationState> {
   void run(Callback callback, Pass pass, bool has_credit);
 
   const std::shared_ptr<Gate> gate_;
+  Meter meter_;
   const core::OperationId id_;
   const backends::Birthplace birthplace_;
   std::atomic<Code> stop_code_{Code::ok};

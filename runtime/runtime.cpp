@@ -1,10 +1,27 @@
 #include "kvactor/runtime.hpp"
 
+#include "core/limits.hpp"
+#include "core/refusal.hpp"
+#include "core/tally.hpp"
 #include "runtime/config/settings.hpp"
 #include "runtime/failures.hpp"
 #include "runtime/node.hpp"
+#include "runtime/observe/metrics.hpp"
 
 namespace kvactor {
+namespace {
+
+/// The frame of a call that needs a node of this process.
+template <class Call>
+auto with(const std::shared_ptr<detail::Node>& node, Call call) noexcept -> decltype(call()) {
+  return detail::without_exceptions([&]() -> decltype(call()) {
+    if (!node) return Status(Code::invalid_argument, "the runtime was never started");
+    if (node->gate().is_inherited()) return detail::inherited_handle();
+    return call();
+  });
+}
+
+}  // namespace
 
 std::string_view version() noexcept {
   return KVACTOR_VERSION;
@@ -31,12 +48,39 @@ Runtime::~Runtime() {
   if (node_ && node_->gate().is_inherited()) backends::leak(std::move(node_));
 }
 
-Result<Cache> Runtime::open(const CacheSpec& spec) const noexcept try {
-  if (!node_) return Status(Code::invalid_argument, "the runtime was never started");
-  if (node_->gate().is_inherited()) return detail::inherited_handle();
-  return node_->open(spec);
-} catch (...) {
-  return detail::status_of_exception();
+Result<Cache> Runtime::open(const CacheSpec& spec) const noexcept {
+  return with(node_, [&] { return node_->open(spec); });
+}
+
+Result<std::string> Runtime::metrics() const noexcept {
+  return with(node_, [&]() -> Result<std::string> {
+    return detail::prometheus_text(node_->metrics(), false);
+  });
+}
+
+Correlation Runtime::correlation() const noexcept {
+  return node_ ? Correlation(node_->correlator()) : Correlation();
+}
+
+Status Runtime::start_tracing(TraceOptions options) const noexcept {
+  return with(node_, [&]() -> Status {
+    if (!node_->gate().enter()) return core::explained(Code::shut_down);
+    if (options.capacity == 0 || options.capacity > core::max_buffered) {
+      return core::refuse(Code::invalid_argument, "the buffer has room for 1 to {} spans, not {}",
+                          core::max_buffered, options.capacity);
+    }
+    if (node_->counters().spans->start(std::move(options), std::chrono::system_clock::now()))
+      return {};
+    return {Code::already_configured, "the runtime is tracing already"};
+  });
+}
+
+Result<Spans> Runtime::take_spans() const noexcept {
+  return with(node_, [&]() -> Result<Spans> { return node_->counters().spans->take(); });
+}
+
+Result<Spans> Runtime::stop_tracing() const noexcept {
+  return with(node_, [&]() -> Result<Spans> { return node_->counters().spans->stop(); });
 }
 
 Statistics Runtime::statistics() const noexcept {

@@ -7,8 +7,10 @@ root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
 build_packages=(g++ cmake ninja-build ccache pkgconf libcaf-dev libprotobuf-dev protobuf-compiler
   libfmt-dev libabsl-dev libssl-dev libtomlplusplus-dev nlohmann-json3-dev libcli11-dev
   libisal-dev liburing-dev libucx-dev libhttp-parser-dev libmicrohttpd-dev)
-# Debian 13 has Catch2's headers in libcatch2-dev, and Debian 12 in catch2.
-test_packages=("${build_packages[@]}" 'libcatch2-dev|catch2' etcd-server iproute2 openssl)
+# Debian 13 has Catch2's headers in libcatch2-dev, and Debian 12 in catch2. Likewise, promtool is
+# part of Debian 12's prometheus.
+test_packages=("${build_packages[@]}" 'libcatch2-dev|catch2' etcd-server iproute2 openssl
+  'promtool|prometheus')
 
 say() { echo "dev: $*" >&2; }
 

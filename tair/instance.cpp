@@ -111,7 +111,8 @@ std::uint16_t Instance::find_group(std::string_view name) const {
 }
 
 CacheSpec Instance::cache_spec() const {
-  CacheSpec spec{.model = "tair", .revision = to_hex(digest_), .dtype = "bytes", .block_tokens = 1};
+  CacheSpec spec{
+      .model = "tair/" + folder_, .revision = to_hex(digest_), .dtype = "bytes", .block_tokens = 1};
   for (const Spec& each : specs_) spec.parts.push_back({each.part, each.size_bytes});
   for (std::size_t group = 0; group < groups(); ++group) {
     if (members_[group].empty()) continue;

@@ -3,6 +3,7 @@
 #include "core/limits.hpp"
 #include "core/refusal.hpp"
 #include "core/tally.hpp"
+#include "messages/steps.hpp"
 
 namespace kvactor::actors {
 namespace {
@@ -47,6 +48,9 @@ class Leader final : public Roll {
   auto from_node() {
     return [this](Request& request) {
       const Reply<> answer = reply();
+      std::optional<core::Step> step = messages::step_of<Request>();
+      if (step) step->actor = "leader";
+      answer.trace(messages::open_span(*member_->counters, step, request.context()));
       if (Node* node = sender(request.context())) {
         serve(*node, request, answer);
       } else {
@@ -64,6 +68,7 @@ class Leader final : public Roll {
         from_node<pb::Ping>(),
         from_node<pb::Leave>(),
         from_node<pb::Serve>(),
+        from_node<pb::Poll>(),
         from_node<pb::Attach>(),
         from_node<pb::Announce>(),
         from_node<pb::Lookup>(),
@@ -121,6 +126,22 @@ class Leader final : public Roll {
 
   void serve(Node& node, pb::Leave& request, const Reply<>& answer) {
     leave(node, request.context(), answer);
+  }
+
+  /// A node that does not answer in time is left out.
+  void serve(Node& /*node*/, pb::Poll& request, const Reply<>& answer) {
+    *request.mutable_context() = messages::shortened(request.context());
+    const auto all = std::make_shared<pb::Outcome>();
+    const auto polled =
+        std::make_shared<Gathering>([all, answer](const pb::Outcome&) { answer(std::move(*all)); });
+    for (const auto& [id, node] : nodes_) {
+      polled->expect();
+      ask(node.peer, request, [all, polled](pb::Outcome& one) {
+        all->mutable_body()->append(one.body());
+        polled->arrive();
+      });
+    }
+    polled->arrive();
   }
 
   void serve(Node& /*node*/, pb::Serve& request, const Reply<>& answer) {

@@ -6,6 +6,7 @@
 #include "core/cluster/credits.hpp"
 #include "core/cluster/parcels.hpp"
 #include "core/tally.hpp"
+#include "messages/steps.hpp"
 
 namespace kvactor::actors {
 namespace {
@@ -139,11 +140,18 @@ class Lender final : public Actor<messages::LenderActor> {
     return !loan->has_ended;
   }
 
+  template <class Request>
+  void ask_storage(Request request, std::function<void(Leased&)> then) {
+    auto span =
+        messages::open_span(*member_->counters, messages::step_of<Request>(), request.context);
+    ask<Leased>(member_->storage, std::move(request),
+                messages::ending<Leased>(std::move(span), std::move(then)));
+  }
+
   void pin(const LoanPointer& loan) {
     loan->leases = {loan->id};
     loan->fetch = member_->fresh_id();
-    ask<Leased>(member_->storage,
-                messages::Pin{loan->request.context(), loan->id, loan->cache->id,
+    ask_storage(messages::Pin{loan->request.context(), loan->id, loan->cache->id,
                               loan->request.epoch(), loan->asked, loan->fetch},
                 [this, loan](Leased& leased) {
                   if (!goes_on(loan, leased.code)) return;
@@ -156,8 +164,7 @@ class Lender final : public Actor<messages::LenderActor> {
   void collect(const LoanPointer& loan, std::size_t missing) {
     if (missing == 0) return hand_out(*loan);
     loan->leases.push_back(member_->fresh_id());
-    ask<Leased>(member_->storage,
-                messages::Collect{loan->request.context(), loan->fetch, loan->leases.back()},
+    ask_storage(messages::Collect{loan->request.context(), loan->fetch, loan->leases.back()},
                 [this, loan, missing](Leased& leased) {
                   if (!goes_on(loan, leased.code)) return;
                   loan->grants.push_back(std::move(leased.grant));

@@ -33,7 +33,8 @@ struct Member {
   std::shared_ptr<core::PoolMemory> memory;
   std::shared_ptr<core::Counters> counters;
   std::shared_ptr<core::Copier> copier;
-  /// Any thread may call these two.
+  /// Any thread may call these three. The first gives a serialised `pb::Metrics`.
+  std::function<std::string()> metrics;
   std::function<std::uint64_t()> fresh_id;
   std::function<void(const std::string&)> warn;
 

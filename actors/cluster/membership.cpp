@@ -2,6 +2,7 @@
 
 #include "actors/cluster/uplink.hpp"
 #include "core/tally.hpp"
+#include "messages/steps.hpp"
 
 namespace kvactor::actors {
 namespace {
@@ -29,6 +30,8 @@ class Membership final : public Uplink {
   auto from_leader() {
     return [this](Request& request) {
       const Reply<> answer = reply();
+      answer.trace(
+          messages::open_span(*member_->counters, messages::step_of<Request>(), request.context()));
       if (is_current(request.context())) {
         serve(request, answer);
       } else {
@@ -42,6 +45,7 @@ class Membership final : public Uplink {
     start();
     return {
         from_leader<pb::Ping>(),
+        from_leader<pb::Poll>(),
         from_leader<pb::Roster>(),
         from_leader<pb::Offer>(),
         from_leader<pb::Sync>(),
@@ -128,6 +132,12 @@ class Membership final : public Uplink {
   }
 
   static void serve(pb::Ping& /*request*/, const Reply<>& answer) { answer({}); }
+
+  void serve(pb::Poll& /*request*/, const Reply<>& answer) {
+    pb::Outcome polled;
+    polled.set_body(member_->metrics());
+    answer(std::move(polled));
+  }
 
   void serve(pb::Roster& roster, const Reply<>& answer) {
     answer({});

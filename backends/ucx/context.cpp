@@ -1,6 +1,8 @@
 #include "backends/ucx/context.hpp"
 
 #include <algorithm>
+#include <cstdio>
+#include <sstream>
 #include <vector>
 
 #include <unistd.h>
@@ -88,6 +90,22 @@ Status Context::register_pool(std::shared_ptr<core::PoolMemory> pool) {
   registration_ = nullptr;
   return core::refuse(Code::out_of_resources, "the pool cannot be registered (see ulimit -l): {}",
                       ucx.ucs_status_string(status));
+}
+
+std::string Context::transports() const {
+  std::string text(1U << 16U, '\0');
+  FILE* file = fmemopen(text.data(), text.size() - 1, "w");
+  if (file == nullptr) return {};
+  ucx.ucp_context_print_info(handle_, file);
+  (void)std::fclose(file);
+  // Such lines end in the transport and its device, as in tcp/lo.
+  std::string found;
+  std::istringstream lines(text.substr(0, text.find('\0')));
+  for (std::string line; std::getline(lines, line);) {
+    if (line.find(" resource ") == std::string::npos) continue;
+    found += (found.empty() ? "" : ", ") + line.substr(line.rfind(' ') + 1);
+  }
+  return found;
 }
 
 ucp_mem_h Context::registration_of(std::span<const std::byte> bytes) const {

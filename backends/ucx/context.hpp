@@ -19,6 +19,7 @@ class Context {
   Status open(const Parameters& parameters);
   /// RDMA devices pin the memory, and TCP does nothing. After a failure UCX goes on without.
   Status register_pool(std::shared_ptr<core::PoolMemory> pool);
+  [[nodiscard]] std::string transports() const;
 
   [[nodiscard]] ucp_context_h handle() const { return handle_; }
   /// Null unless these bytes are in the registered pool.

@@ -51,6 +51,8 @@ class UcxFabric final : public Fabric {
     return encode_address(receiver_->worker().address());
   }
 
+  [[nodiscard]] std::string transports() const override { return context_->transports(); }
+
   void send(const std::string& address, Ticket ticket, std::uint32_t checksum, Memory memory,
             Sent ended) override {
     const ExitGuard step;

@@ -2,8 +2,12 @@
 
 #include <functional>
 #include <string>
+#include <string_view>
 
 namespace kvactor::cli::http {
+
+/// Probes send no token, and it tells nothing but whether the node works.
+inline constexpr std::string_view health_path = "/healthz";
 
 struct Request {
   std::string method;
@@ -13,10 +17,10 @@ struct Request {
   std::string body{};
 };
 
-/// Its body is JSON.
 struct Response {
   unsigned status = 200;
   std::string body{};
+  const char* type = "application/json";
 };
 
 /// Several threads call it at once.

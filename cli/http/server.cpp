@@ -165,7 +165,10 @@ class Server::Daemon {
       const char* value = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, name);
       return value == nullptr ? std::nullopt : std::optional<std::string_view>(value);
     };
-    if (std::optional<Response> refused = access_.refuse(headers)) return refused;
+    const bool is_probe = exchange.request.path == health_path && !headers("Content-Length") &&
+                          !headers("Transfer-Encoding");
+    if (std::optional<Response> refused = access_.refuse(headers); refused && !is_probe)
+      return refused;
     std::uint64_t body_bytes = 0;
     if (!absl::SimpleAtoi(std::string(headers("Content-Length").value_or("0")), &body_bytes) ||
         body_bytes > max_body_bytes) {
@@ -211,7 +214,7 @@ class Server::Daemon {
     MHD_Response* made =
         MHD_create_response_from_buffer(body.size(), body.data(), MHD_RESPMEM_PERSISTENT);
     if (made == nullptr) return MHD_NO;
-    MHD_add_response_header(made, "Content-Type", "application/json");
+    MHD_add_response_header(made, "Content-Type", exchange.response.type);
     if (exchange.response.status == 401)
       MHD_add_response_header(made, "WWW-Authenticate", "Bearer");
     const MHD_Result queued = MHD_queue_response(connection, exchange.response.status, made);

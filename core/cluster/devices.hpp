@@ -51,6 +51,9 @@ class Fabric {
   /// again after a failure. The calls below, apart from `wake`, require that it has succeeded.
   virtual Result<std::string> start() = 0;
 
+  /// What it can move parcels over, in words.
+  [[nodiscard]] virtual std::string transports() const { return {}; }
+
   /// The checksum is only carried along.
   virtual void send(const std::string& address, Ticket ticket, std::uint32_t checksum,
                     Memory memory, Sent ended) = 0;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "kvactor/buffers.hpp"
+#include "kvactor/events.hpp"
 #include "kvactor/export.hpp"
 #include "kvactor/key.hpp"
 #include "kvactor/operation.hpp"
@@ -115,6 +116,10 @@ class KVACTOR_API Cache {
   /// that have been evicted, from the pool first or from the disk since. Without a disk tier there
   /// is nothing to wait for. A node without a pool waits for the disks of the others.
   Operation<Flushed> flush(const Options& options = {}) const noexcept;
+
+  /// Follows what this node stores and loses of the cache from now on. The subscription keeps the
+  /// newest `capacity` events that have not been taken, and slows nobody.
+  Result<Subscription> subscribe(std::size_t capacity = 65'536) const noexcept;
 
  private:
   std::shared_ptr<detail::CacheState> state_;

@@ -63,7 +63,7 @@ struct Options {
   /// For a load, save or write: the stream or event to wait for. By default, the default stream of
   /// each GPU that the buffers are on.
   After after{};
-  /// The caller's own labels. They travel in every message of the operation.
+  /// The caller's own `Labels`. Without an external id, the runtime's `Correlation` gives one.
   Field<std::string> trace_id{};
   std::optional<std::uint64_t> external_id{};
 };

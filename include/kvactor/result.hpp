@@ -1,13 +1,18 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
 
 #include "kvactor/export.hpp"
+#include "kvactor/labels.hpp"
 
 namespace kvactor {
+namespace detail {
+class OperationState;
+}
 
 /// What became of a call, or of one block in it. The numbers never change; those below 200 are
 /// the ones Tair KVCache uses. Later releases add codes.
@@ -48,6 +53,8 @@ enum class Code : std::int32_t {
   incompatible = 213,       ///< The leader has another protocol version or cluster name.
   /// `remove` or `reset` was done on the nodes that could be reached, which were not all.
   incomplete = 214,
+  already_configured = 215,  ///< The runtime has its request callback, or is tracing.
+  kind_not_found = 216,
 };
 
 /// The enumerator's name, such as "sdk_timeout".
@@ -69,9 +76,18 @@ class [[nodiscard]] Status {
   [[nodiscard]] Code code() const noexcept { return code_; }
   [[nodiscard]] const std::string& message() const noexcept { return message_; }
 
+  /// Those of the operation that this is the result of. Otherwise they are empty.
+  [[nodiscard]] const Labels& labels() const noexcept {
+    static const Labels none;
+    return labels_ ? *labels_ : none;
+  }
+
  private:
+  friend class detail::OperationState;
+
   Code code_ = Code::ok;
   std::string message_;
+  std::shared_ptr<const Labels> labels_;
 };
 
 /// A status and a value. The value is there after a failure too, and is safe to use: a report says

@@ -1,14 +1,17 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <string_view>
 
 #include "kvactor/cache.hpp"
 #include "kvactor/config.hpp"
+#include "kvactor/correlation.hpp"
 #include "kvactor/export.hpp"
 #include "kvactor/result.hpp"
 #include "kvactor/spec.hpp"
 #include "kvactor/statistics.hpp"
+#include "kvactor/trace.hpp"
 
 namespace kvactor {
 namespace detail {
@@ -43,6 +46,18 @@ class KVACTOR_API Runtime {
 
   /// It waits for nothing, so two of its numbers may be from different moments.
   [[nodiscard]] Statistics statistics() const noexcept;
+  /// This node's metrics, in Prometheus's text format. It waits for nothing either.
+  Result<std::string> metrics() const noexcept;
+
+  [[nodiscard]] Correlation correlation() const noexcept;
+
+  /// Keeps a span for each step that this node takes for an operation, its own or another node's.
+  /// If it does so already: `already_configured`.
+  Status start_tracing(TraceOptions options = {}) const noexcept;
+  /// Empties the buffer. Like `stop_tracing`, it works after a shutdown too.
+  Result<Spans> take_spans() const noexcept;
+  /// Gives what is left in the buffer. A call of the sink that has begun may still be running.
+  Result<Spans> stop_tracing() const noexcept;
 
   /// Completes every operation with `shut_down`, runs their callbacks, and frees the pool and the
   /// threads. The disk gets a second for the blocks that it has not written yet. What is still

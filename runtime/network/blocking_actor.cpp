@@ -1,13 +1,13 @@
 #include "runtime/network/blocking_actor.hpp"
 
-#include <cstdio>
-
 #include <caf/actor_system.hpp>
 #include <caf/after.hpp>
 #include <caf/event_based_actor.hpp>
 #include <caf/send.hpp>
+#include <fmt/format.h>
 
 #include "backends/signals.hpp"
+#include "core/log.hpp"
 #include "runtime/network/quiet.hpp"
 
 namespace kvactor::detail {
@@ -45,7 +45,7 @@ class Runner final : public caf::event_based_actor {
   void run(const BlockingActor::Job& job) const noexcept try {
     job();
   } catch (const std::exception& error) {
-    (void)std::fprintf(stderr, "kvactor: exception in %s: %s\n", name_, error.what());
+    core::log(LogLevel::error, fmt::format("exception in {}: {}", name_, error.what()));
   }
 
   const char* name_;

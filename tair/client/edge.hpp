@@ -13,21 +13,13 @@
 
 namespace kvactor::tair {
 
-/// Runs work that gives a `Status` or a `Result`, and makes a failure of what it throws.
-template <class Work>
-auto without_exceptions(Work work) noexcept -> decltype(work()) {
-  try {
-    return work();
-  } catch (...) {
-    return detail::status_of_exception();
-  }
-}
+using detail::without_exceptions;
 
-/// For `Init`. Its caller sees only a null pointer, so the cause is logged without a rate limit.
+/// For `Init`. Its caller sees only a null pointer, so the cause is logged.
 inline kv_cache_manager::ClientErrorCode init_code(std::string_view client, const Status& status,
                                                    kv_cache_manager::ClientErrorCode failure) {
   if (status) return kv_cache_manager::ER_OK;
-  detail::warn(fmt::format("{}::Create failed: {}", client, status.message()));
+  core::log(LogLevel::error, fmt::format("{}::Create failed: {}", client, status.message()));
   return failure;
 }
 

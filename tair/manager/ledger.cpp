@@ -1,6 +1,6 @@
 #include "tair/manager/ledger.hpp"
 
-#include <ranges>
+#include <algorithm>
 
 #include <absl/container/flat_hash_set.h>
 
@@ -65,7 +65,8 @@ std::vector<Standing> Ledger::look(const Instance& instance, std::span<const Key
 void Ledger::confirm(const Instance& instance, std::span<const Key> keys, std::uint64_t as_of) {
   if (limits_.file_bytes) return;
   ++clock_;
-  for (const Key key : keys | std::views::reverse) {
+  for (std::size_t block = keys.size(); block-- != 0;) {
+    const Key key = keys[block];
     const auto entry = entry_of(instance, key);
     if (!entry) {
       put({&instance, key}, {State::backed}, clock_);

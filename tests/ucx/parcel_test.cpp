@@ -25,7 +25,8 @@ TEST_CASE("a parcel arrives exactly, however either side cuts it") {
       }
     }
   }
-  CHECK(node.warnings == std::string());
+  INFO(node.warnings);
+  CHECK(node.warnings.empty());
 }
 
 TEST_CASE("many parcels are under way at once") {
@@ -130,7 +131,8 @@ TEST_CASE("a disconnection at any moment ends both sides, and never with wrong b
     if (node.await(received) == Code::ok) CHECK(is_filled(to, 1));
     node.idle(std::chrono::milliseconds(5));
   }
-  CHECK(node.warnings == std::string());
+  INFO(node.warnings);
+  CHECK(node.warnings.empty());
 }
 
 TEST_CASE("destruction at any moment ends every parcel once") {

@@ -107,7 +107,8 @@ TEST_CASE("a parcel from a frozen sender keeps its memory") {
     CHECK(received->status.code() == Code::cancelled);
   }
   CHECK(received->calls == 1);
-  CHECK(node.warnings == std::string());
+  INFO(node.warnings);
+  CHECK(node.warnings.empty());
 }
 
 TEST_CASE("sends to a frozen receiver end") {
@@ -145,7 +146,8 @@ TEST_CASE("sends to a frozen receiver end") {
   }
   CHECK(sent->calls == 1);
   CHECK(behind->calls == 1);
-  CHECK(node.warnings == std::string());
+  INFO(node.warnings);
+  CHECK(node.warnings.empty());
 }
 
 TEST_CASE("peers that come and go leave no descriptors") {
@@ -170,7 +172,8 @@ TEST_CASE("peers that come and go leave no descriptors") {
   for (int i = 0; i < 50 && descriptors_of("") > before + 1; ++i) node.idle();
   // UCX makes a timer when it first has an endpoint to keep alive.
   CHECK(descriptors_of("") <= before + 1);
-  CHECK(node.warnings == std::string());
+  INFO(node.warnings);
+  CHECK(node.warnings.empty());
 }
 
 TEST_CASE("connections that come and go leave no descriptors") {

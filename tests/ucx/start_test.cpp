@@ -118,7 +118,9 @@ TEST_CASE("engine_config is passed on, and a bad item is named") {
   for (const char* good : {"TLS=self,tcp, RNDV_THRESH=1k", "UCX_TCP_NODELAY=n",
                            "TCP_RX_SEG_SIZE=64k", "TCP_TX_SEG_SIZE=1m,TCP_RX_SEG_SIZE=1m"}) {
     CAPTURE(good);
-    CHECK(start_with(good).message() == std::string());
+    const Status started = start_with(good);
+    INFO(started.message());
+    CHECK(started.ok());
   }
   for (const char* bad : {"NO_SUCH_KEY=1", "TCP_NO_SUCH_KEY=1", "RNDV_THRESH=soon",
                           "TCP_NODELAY=perhaps", "tcp", "=1"}) {

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "kvactor/config.hpp"
+
+namespace kvactor::cli {
+
+/// What one check has found.
+struct Finding {
+  enum class Verdict : std::uint8_t {
+    ok,
+    /// The configuration does not need it, or the host lacks what it is for.
+    skipped,
+    /// It works, by a slower path.
+    warning,
+    failed,
+  };
+
+  std::string check;
+  Verdict verdict = Verdict::ok;
+  /// The path that was chosen, or what is wrong.
+  std::string detail;
+  std::string remedy{};
+};
+
+/// Checks this host against a configuration. It may run beside a node that has the same one: it
+/// takes neither its port nor its folder, and only a few MiB.
+std::vector<Finding> examine(const Config& config);
+
+}  // namespace kvactor::cli

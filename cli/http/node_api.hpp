@@ -1,0 +1,14 @@
+#pragma once
+
+#include "cli/http/message.hpp"
+
+namespace kvactor::detail {
+class Node;
+}
+
+namespace kvactor::cli::http {
+
+/// Answers `/metrics` and `/healthz`, and hands other paths to `rest`, which keeps the node alive.
+Handler make_node_api(detail::Node& node, Handler rest);
+
+}  // namespace kvactor::cli::http

@@ -1,0 +1,56 @@
+#include "cli/status_command.hpp"
+
+#include <cstdio>
+#include <thread>
+
+#include <unistd.h>
+
+#include "cli/configuration.hpp"
+#include "cli/status_view.hpp"
+#include "cli/visitor.hpp"
+#include "runtime/node.hpp"
+
+namespace kvactor::cli {
+namespace {
+
+/// Home, and clear the screen.
+constexpr std::string_view fresh_screen = "\x1b[H\x1b[2J";
+
+Result<ClusterView> look(detail::Node& node) {
+  const Result<pb::Metrics> metrics = node.poll_metrics(node.settings().timeouts.peer);
+  if (!metrics) return metrics.status();
+  ClusterView view = view_of(*metrics, node.id());
+  view.name = node.settings().cluster.name.value_or("default");
+  const std::uint64_t known = node.statistics().cluster.nodes;
+  view.silent_nodes = known - std::min<std::uint64_t>(known, view.nodes.size() + 1);
+  if (view.nodes.empty() && view.silent_nodes == 0) {
+    return Status(Code::unreachable,
+                  fmt::format("no node of the cluster \"{}\" is running", view.name));
+  }
+  return view;
+}
+
+}  // namespace
+
+void run_status(const Config& config, bool watches, bool json) {
+  const config::Settings settings = checked_settings(config);
+  if (!settings.cluster.is_set()) {
+    throw BadInput("status needs a cluster: give --name, --leader or --etcd, or configure one");
+  }
+  const auto node = accepted(detail::Node::start(as_visitor(settings)));
+  const auto print = [json](const ClusterView& view) {
+    fmt::print("{}", json ? status_json(view) : status_text(view));
+  };
+  if (!watches) return print(accepted(look(*node)));
+
+  const bool redraws = !json && isatty(STDOUT_FILENO) != 0;
+  for (; std::fflush(stdout) == 0; std::this_thread::sleep_for(std::chrono::seconds(1))) {
+    const Result<ClusterView> view = look(*node);
+    if (redraws) fmt::print("{}", fresh_screen);
+    view ? print(*view) : warn(view.message());
+    if (!json && !redraws) fmt::print("\n");
+    std::fflush(stdout);
+  }
+}
+
+}  // namespace kvactor::cli

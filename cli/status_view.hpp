@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "messages/metrics.pb.h"
+
+namespace kvactor::cli {
+
+/// What `kvactor status` shows. Its texts are printable.
+struct ClusterView {
+  using ByLabel = std::map<std::string, std::uint64_t>;
+
+  struct Node {
+    std::string id;
+    std::string host{};
+    std::string pid{};
+    bool is_leader = false;
+    /// These three are by tier.
+    ByLabel capacity_bytes{};
+    ByLabel used_bytes{};
+    ByLabel hits{};
+    ByLabel queued{};
+    std::uint64_t caches = 0;
+    std::uint64_t timeouts = 0;
+    std::uint64_t refusals = 0;
+  };
+
+  /// Summed over the nodes whose callers have it open.
+  struct Cache {
+    std::string model;
+    std::uint64_t matched = 0;
+    std::uint64_t missed = 0;
+    std::uint64_t loaded = 0;
+    std::uint64_t saved = 0;
+  };
+
+  std::string name;
+  /// The leader first.
+  std::vector<Node> nodes;
+  std::uint64_t silent_nodes = 0;
+  /// By their ids.
+  std::map<std::string, Cache> caches;
+};
+
+/// It leaves the node that is looking out.
+ClusterView view_of(const pb::Metrics& metrics, std::uint64_t own_node);
+
+std::string status_text(const ClusterView& view);
+std::string status_json(const ClusterView& view);
+
+}  // namespace kvactor::cli

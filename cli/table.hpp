@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace kvactor::cli {
+
+using Cells = std::vector<std::string>;
+
+/// Lines in columns. `alignments` has '<' or '>' for each.
+std::string table(std::string_view alignments, const std::vector<Cells>& lines);
+
+}  // namespace kvactor::cli

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "kvactor/export.hpp"
+#include "kvactor/key.hpp"
+#include "kvactor/result.hpp"
+#include "kvactor/units.hpp"
+
+namespace kvactor {
+namespace detail {
+struct Subscriber;
+}
+
+/// A change in what one node holds of a cache, in its pool or on its disk.
+struct BlockEvent {
+  enum class Kind : std::uint8_t {
+    stored,
+    evicted,  ///< From the last tier that had it.
+    removed,
+    cleared,  ///< Every block is gone, as after `reset`. It has no key.
+  };
+
+  Kind kind = Kind::stored;
+  /// An index into `CacheSpec::parts`.
+  std::uint32_t part = 0;
+  Key key{};
+
+  friend bool operator==(const BlockEvent&, const BlockEvent&) = default;
+};
+
+struct BlockEvents {
+  /// In order.
+  std::vector<BlockEvent> events{};
+  /// How many before these the subscription had no room for. If any, its picture is out of date.
+  std::uint64_t lost = 0;
+};
+
+/// The events of a cache since `Cache::subscribe`. Copies share them, and the last one
+/// unsubscribes.
+class KVACTOR_API Subscription {
+ public:
+  /// None: `next` fails with `invalid_argument`.
+  Subscription() = default;
+  explicit Subscription(std::shared_ptr<detail::Subscriber> subscriber) noexcept
+      : subscriber_(std::move(subscriber)) {}
+
+  /// Takes all that have come, and waits at most `limit` for the first. Once the runtime has
+  /// stopped and none is left: `shut_down`.
+  Result<BlockEvents> next(Duration limit = {}) const noexcept;
+
+ private:
+  std::shared_ptr<detail::Subscriber> subscriber_;
+};
+
+}  // namespace kvactor

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string_view>
+
+#include "kvactor/export.hpp"
+#include "kvactor/labels.hpp"
+#include "kvactor/result.hpp"
+
+namespace kvactor {
+
+enum class LogLevel : std::uint8_t {
+  debug,    ///< Each load that missed, and each operation that was cancelled.
+  info,     ///< Each other operation that failed.
+  warning,  ///< The runtime goes on, with less.
+  error,
+  off,
+};
+
+/// It is valid during the callback.
+struct LogRecord {
+  LogLevel level = LogLevel::warning;
+  /// One line of UTF-8 without control characters.
+  std::string_view message{};
+  /// Null unless it is about an operation.
+  const Labels* labels = nullptr;
+};
+
+struct LogOptions {
+  /// The lowest that is logged. By default `KVACTOR_LOG_LEVEL`, or else `warning`.
+  std::optional<LogLevel> level{};
+  /// For each level. A later line says how many were left out.
+  std::uint32_t lines_per_second = 100;
+  /// By default, lines go to stderr. Any of the runtime's threads may call this, also at once and
+  /// shortly after it has been replaced. It must be brief, and must not call kvactor.
+  std::function<void(const LogRecord&)> callback{};
+};
+
+/// For all runtimes of the process. Options that are replaced are never destroyed.
+KVACTOR_API Status set_logging(LogOptions options) noexcept;
+
+}  // namespace kvactor

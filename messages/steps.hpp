@@ -1,0 +1,63 @@
+#pragma once
+
+#include <concepts>
+#include <optional>
+
+#include "core/counters.hpp"
+#include "messages/cluster.hpp"
+
+// Which requests are spans of their operations, and of what.
+
+namespace kvactor::messages {
+
+/// For whoever sends it, and waits for an actor of its own node or for the leader.
+template <class Request>
+constexpr std::optional<core::Step> step_of() {
+  using enum kvactor::Stage;
+  using Step = core::Step;
+  using std::is_same_v;
+  if (is_same_v<Request, pb::Match>) return Step{lookup, "match", "meta_lookup"};
+  if (is_same_v<Request, pb::Inspect>) return Step{lookup, "inspect", "meta_lookup"};
+  if (is_same_v<Request, pb::Remove>) return Step{lookup, "remove", "meta_lookup"};
+  if (is_same_v<Request, pb::Reset>) return Step{lookup, "reset", "meta_lookup"};
+  if (is_same_v<Request, pb::Lookup>) return Step{lookup, "look up", "meta_lookup"};
+  if (is_same_v<Request, pb::Seek>) return Step{lookup, "find holders", "meta_lookup"};
+  if (OneOf<Request, pb::Begin, pb::Reserve>) return Step{lookup, "reserve", "session"};
+  if (is_same_v<Request, pb::Claim>) return Step{lookup, "claim", "session"};
+  if (OneOf<Request, pb::Filled, pb::Finish>) return Step{lookup, "commit", "session"};
+  if (is_same_v<Request, Pin>) return Step{lookup, "pin", "storage"};
+  if (is_same_v<Request, Locate>) return Step{lookup, "locate", "storage"};
+  if (is_same_v<Request, Allocate>) return Step{admission, "wait for room", "storage"};
+  if (is_same_v<Request, Await>) return Step{admission, "wait for the GPU", "gpu_stream"};
+  if (is_same_v<Request, Collect>) return Step{disk, "read", "disk"};
+  if (is_same_v<Request, messages::Stage>) return Step{disk, "read", "direct_queue"};
+  if (is_same_v<Request, pb::Flush>) return Step{disk, "flush", "disk"};
+  if (is_same_v<Request, Next>) return Step{network, "borrow", "borrower"};
+  if (is_same_v<Request, pb::Lend>) return Step{network, "lend", "lender"};
+  if (is_same_v<Request, pb::Ship>) return Step{network, "ship", "fabric"};
+  if (is_same_v<Request, pb::Return>) return Step{network, "return", "lender"};
+  if (is_same_v<Request, pb::Deposit>) return Step{network, "deposit", "deposit"};
+  return std::nullopt;
+}
+
+/// Null unless the node is tracing and the context is an operation's.
+inline core::SpanPointer open_span(core::Counters& counters, const std::optional<core::Step>& step,
+                                   const pb::Context& context) {
+  if (!step || !counters.spans->is_on() || context.operation_id() == 0) return nullptr;
+  return std::make_shared<core::OpenSpan>(
+      counters.spans, *step,
+      Labels{context.operation_id(), context.external_id(), context.trace_id()});
+}
+
+/// A function that ends the span with its answer's code, and then calls `then`.
+template <class Answer = pb::Outcome>
+std::function<void(Answer&)> ending(core::SpanPointer span,
+                                    std::type_identity_t<std::function<void(Answer&)>> then) {
+  if (!span) return then;
+  return [span = std::move(span), then = std::move(then)](Answer& answer) {
+    span->end(code_in(answer));
+    then(answer);
+  };
+}
+
+}  // namespace kvactor::messages

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <bitset>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "backends/fork.hpp"
+#include "core/operation_counts.hpp"
+#include "kvactor/correlation.hpp"
+
+namespace kvactor::detail {
+
+/// What is behind a runtime's `Correlation`, which describes the calls.
+class Correlator {
+ public:
+  Correlator();
+
+  Status push(std::uint64_t external_id, ThreadId thread);
+  Result<std::uint64_t> pop(ThreadId thread);
+  Status set_callback(Correlation::Callback callback, const std::vector<OperationKind>& kinds);
+  void close() { is_closed_ = true; }
+
+  /// For an operation that this thread is submitting without one of its own.
+  std::uint64_t external_id(OperationKind kind, std::uint64_t operation_id);
+
+ private:
+  /// Threads whose ids are near each other, as those of a pool are, share no lock.
+  struct alignas(64) Shard {
+    std::mutex mutex;
+    std::map<ThreadId, std::vector<std::uint64_t>> stacks;
+  };
+  struct Service {
+    Correlation::Callback callback;
+    std::bitset<core::operation_kinds> kinds;
+  };
+
+  [[nodiscard]] Status check_open() const;
+  Shard& shard_of(ThreadId thread) {
+    return shards_[static_cast<std::size_t>(thread) % shards_.size()];
+  }
+  std::optional<std::uint64_t> top(ThreadId thread);
+
+  const backends::Birthplace birthplace_;
+  const ThreadId main_thread_;
+  std::atomic<bool> is_closed_{false};
+  std::atomic<std::size_t> stacks_{0};
+  std::array<Shard, 512> shards_;
+  std::atomic<const Service*> service_{nullptr};
+  /// Set by whoever has set `service_`.
+  std::unique_ptr<const Service> owned_service_;
+};
+
+}  // namespace kvactor::detail

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <memory>
+
+#include "core/counters.hpp"
+
+namespace kvactor::detail {
+
+/// Counts, traces and logs one operation of a cache.
+struct Meter {
+  /// Null for work that is no such operation, which is then not observed.
+  std::shared_ptr<const Labels> labels{};
+  OperationKind kind = OperationKind::match;
+  bool is_prefix_match = false;
+  core::Time begun{};
+  /// It keeps `node` alive too.
+  std::shared_ptr<core::CacheCounts> cache{};
+  core::Counters* node = nullptr;
+
+  void admitted() noexcept;
+  /// Before anybody sees the result, which is of the type that the kind's call gives.
+  void count(const Status& result, core::Time now) const noexcept;
+  /// It may call the user, so no lock is held.
+  void log(const Status& result) const noexcept;
+
+  bool is_admitted = false;
+};
+
+}  // namespace kvactor::detail
