@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <numeric>
+#include <thread>
 
 #include <fmt/format.h>
 
@@ -22,7 +23,7 @@ namespace {
 constexpr std::size_t blocks = 1024;
 /// Far smaller than a model's, so that copying hides little.
 constexpr std::uint64_t block_bytes = 1_KiB;
-constexpr std::size_t counted_calls = 2000;
+constexpr std::size_t counted_calls = 1000;
 
 /// It makes this program the one that is counted: "OPERATION MODE CALLS", as numbers.
 constexpr const char* order_variable = "KVACTOR_BENCH_COUNTED";
@@ -50,6 +51,8 @@ void make_calls(int call, int mode, std::size_t calls) {
         call == match ? cache.match(keys, options).wait()
                       : cache.load(keys, engine.layout().select(pages), options).wait();
     if (report->blocks != blocks) throw std::runtime_error("a call missed: " + report.message());
+    // Work that nobody waits for is left out when it falls behind, which would vary the count.
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }
 }
 

@@ -79,11 +79,12 @@ class Trip {
     return {};
   }
 
-  Status save() {
+  Status save(bool flushes = false) {
     memory_.fill(0, keys_[0]);
     return with_cache([&](const Cache& cache) -> Status {
-      const Status saved = cache.save(keys_, memory_.layout().select({0}), patient).wait();
-      return saved ? cache.flush(patient).wait().status() : saved;
+      Status saved = cache.save(keys_, memory_.layout().select({0}), patient).wait();
+      if (!saved || !flushes) return saved;
+      return cache.flush(patient).wait();
     });
   }
 
@@ -171,7 +172,7 @@ void check_disk(const Settings& settings, Findings& findings) try {
 
   Trip trip;
   Status status = trip.start(trial);
-  if (status) status = trip.save();
+  if (status) status = trip.save(true);
   if (status) status = trip.start(trial);
   if (status) status = trip.load();
   if (!status) throw std::runtime_error(status.message());
@@ -246,7 +247,7 @@ Finding check_ucx(const Settings& settings) {
   return {"UCX", ok, "transports: " + fabric->transports()};
 }
 
-Finding through_cluster(Trip& trip) {
+Finding through_cluster(Trip& trip, bool spans_hosts) {
   Status status = trip.save();
   if (status.code() == Code::no_space) {
     return {"cluster", warning, "no other node has a pool to try a block on",
@@ -255,8 +256,11 @@ Finding through_cluster(Trip& trip) {
   if (status) status = trip.load();
   trip.remove();
   if (!status) {
-    return {"cluster", failed, status.message(),
-            "let every host reach every other on any TCP port of UCX's interface"};
+    return {
+        "cluster", failed, status.message(),
+        std::string("look for a node that `kvactor status` cannot reach") +
+            (spans_hosts ? ", and let the hosts reach each other on any TCP port of UCX's interface"
+                         : "")};
   }
   return {"cluster", ok,
           fmt::format("a block went to another node and back, {}",
@@ -275,23 +279,25 @@ void check_cluster(const Settings& settings, Findings& findings) {
         {"credential", failed, joined.message(),
          "give every node the same file from `kvactor keygen`, as cluster.credential"});
   }
+  if (joined.code() == Code::unreachable) {
+    findings.push_back(
+        {"credential", skipped, credential + ": it can be read, but no leader has checked it"});
+    const bool would_lead = !cluster.has_address() || (cluster.listen && !cluster.leader);
+    return findings.push_back(
+        would_lead
+            ? Finding{"leader", warning, joined.message() + "; the first node to start will lead",
+                      "if one is running, give it the same cluster table and user"}
+            : Finding{"leader", failed, joined.message(),
+                      "start the leader (`kvactor serve --listen`), and check its address and the "
+                      "firewall"});
+  }
   findings.push_back({"credential", ok, credential});
   if (!joined) {
-    const bool would_lead = cluster.listen && !cluster.leader;
     return findings.push_back(
-        {"leader", would_lead && joined.code() == Code::unreachable ? warning : failed,
-         joined.message(),
-         joined.code() == Code::incompatible ? "use the leader's cluster.name and release"
-                                             : "start the leader (`kvactor serve --listen`), and "
-                                               "check its address and the firewall"});
-  }
-  if (trip.statistics().cluster.is_leader) {
-    return findings.push_back(
-        {"leader", warning, "no other node is running; the first to start will lead",
-         "if one should be, check that it has the same cluster.name, folder and user"});
+        {"leader", failed, joined.message(), "use the leader's cluster.name and release"});
   }
   findings.push_back({"leader", ok, "it has admitted this host"});
-  findings.push_back(through_cluster(trip));
+  findings.push_back(through_cluster(trip, cluster.has_address()));
 }
 
 }  // namespace

@@ -19,14 +19,10 @@ constexpr std::string_view fresh_screen = "\x1b[H\x1b[2J";
 Result<ClusterView> look(detail::Node& node) {
   const Result<pb::Metrics> metrics = node.poll_metrics(node.settings().timeouts.peer);
   if (!metrics) return metrics.status();
-  ClusterView view = view_of(*metrics, node.id());
+  ClusterView view = view_of(*metrics);
   view.name = node.settings().cluster.name.value_or("default");
   const std::uint64_t known = node.statistics().cluster.nodes;
-  view.silent_nodes = known - std::min<std::uint64_t>(known, view.nodes.size() + 1);
-  if (view.nodes.empty() && view.silent_nodes == 0) {
-    return Status(Code::unreachable,
-                  fmt::format("no node of the cluster \"{}\" is running", view.name));
-  }
+  view.silent_nodes = known - std::min<std::uint64_t>(known, view.nodes.size());
   return view;
 }
 

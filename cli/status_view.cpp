@@ -38,13 +38,15 @@ void absorb(const pb::Sample& sample, Node& node, ClusterView& view) {
   if (family == "caches") node.caches = value;
   if (family == "operations_total" && code == "sdk_timeout") node.timeouts += value;
   if (family == "operations_total" && code == "overloaded") node.refusals += value;
-  if (family != "blocks_total") return;
+  if (family != "blocks_total" && family != "match_misses_total") return;
 
   ClusterView::Cache& cache = view.caches[labels["cache_id"]];
   cache.model = labels["cache"];
   const std::string& operation = labels["operation"];
-  if (operation == "match" && code != "skipped")
+  if (family == "match_misses_total" && labels["reason"] != "outside_window") cache.missed += value;
+  if (operation == "match" && code != "skipped" && code != "miss") {
     (code == "ok" ? cache.matched : cache.missed) += value;
+  }
   if (operation == "load" && code == "ok") cache.loaded += value;
   if ((operation == "save" || operation == "finish_write") && code == "ok") cache.saved += value;
 }
@@ -89,10 +91,9 @@ struct Totals {
 
 }  // namespace
 
-ClusterView view_of(const pb::Metrics& metrics, std::uint64_t own_node) {
+ClusterView view_of(const pb::Metrics& metrics) {
   ClusterView view;
   for (const pb::NodeMetrics& each : metrics.nodes()) {
-    if (each.node() == own_node) continue;
     Node& node = view.nodes.emplace_back(Node{detail::node_name(each.node())});
     for (const pb::Sample& sample : each.samples()) absorb(sample, node, view);
   }

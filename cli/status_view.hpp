@@ -45,8 +45,7 @@ struct ClusterView {
   std::map<std::string, Cache> caches;
 };
 
-/// It leaves the node that is looking out.
-ClusterView view_of(const pb::Metrics& metrics, std::uint64_t own_node);
+ClusterView view_of(const pb::Metrics& metrics);
 
 std::string status_text(const ClusterView& view);
 std::string status_json(const ClusterView& view);

@@ -5,7 +5,7 @@
 namespace kvactor::cli {
 
 /// The settings of a node that only looks at the cluster of these: it has no pool and no disk, and
-/// takes no port.
+/// never leads.
 inline config::Settings as_visitor(config::Settings settings) {
   config::Settings::Cluster& cluster = settings.cluster;
   if (cluster.listen && !cluster.leader && !cluster.etcd) {
@@ -14,6 +14,7 @@ inline config::Settings as_visitor(config::Settings settings) {
     cluster.leader = is_wildcard ? "127.0.0.1" + cluster.listen->substr(cluster.listen->rfind(':'))
                                  : cluster.listen;
   }
+  cluster.is_visitor = true;
   cluster.listen.reset();
   cluster.without_leader.reset();
   cluster.staging_bytes = 16_MiB;

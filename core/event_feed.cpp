@@ -29,6 +29,12 @@ Result<EventFeed::Queue> EventFeed::subscribe(std::size_t capacity) {
   return queues_.insert(queues_.end(), Newest<BlockEvent>{capacity});
 }
 
+void EventFeed::close(Queue queue) {
+  const std::lock_guard lock(mutex_);
+  *queue = {};
+  changed_.notify_all();
+}
+
 void EventFeed::unsubscribe(Queue queue) {
   std::list<Newest<BlockEvent>> gone;
   const std::lock_guard lock(mutex_);
@@ -38,7 +44,8 @@ void EventFeed::unsubscribe(Queue queue) {
 
 Result<BlockEvents> EventFeed::next(Queue queue, const Wait& wait) {
   std::unique_lock lock(mutex_);
-  wait(lock, changed_, [&] { return is_closed_ || !queue->is_empty(); });
+  wait(lock, changed_, [&] { return is_closed_ || queue->capacity == 0 || !queue->is_empty(); });
+  if (queue->capacity == 0) return Status(Code::cancelled, "the subscription was closed");
   if (is_closed_ && queue->is_empty()) return explained(Code::shut_down);
   Newest<BlockEvent> taken = queue->take();
   lock.unlock();

@@ -28,6 +28,8 @@ class EventFeed {
   void close();
 
   Result<Queue> subscribe(std::size_t capacity);
+  /// The queue takes nothing more.
+  void close(Queue queue);
   void unsubscribe(Queue queue);
   Result<BlockEvents> next(Queue queue, const Wait& wait);
 

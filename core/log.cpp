@@ -43,8 +43,7 @@ LogLevel level_of_environment() {
 
 void write(const Logging* logging, const LogRecord& record) {
   if (logging != nullptr && logging->options.callback) return logging->options.callback(record);
-  std::string line = fmt::format(
-      "kvactor: {}: {}", level_names[static_cast<std::size_t>(record.level)], record.message);
+  std::string line = fmt::format("kvactor: {}: {}", to_string(record.level), record.message);
   if (const Labels* labels = record.labels) {
     line += fmt::format(" (operation {}, external id {}{}{})", labels->operation_id,
                         labels->external_id, labels->trace_id.empty() ? "" : ", trace id ",
@@ -74,6 +73,10 @@ std::size_t printable_bytes(std::string_view text) {
 }
 
 }  // namespace
+
+std::string_view to_string(LogLevel level) noexcept {
+  return level <= LogLevel::off ? level_names[static_cast<std::size_t>(level)] : "unknown";
+}
 
 Status set_logging(LogOptions options) noexcept {
   if (options.level > LogLevel::off) return {Code::invalid_argument, "no such level"};

@@ -73,6 +73,8 @@ struct CacheCounts {
   Counter behind_a_miss;
   /// This node lacks it, and could not ask about the others.
   Counter no_leader;
+  /// A sliding window gives only its own blocks, whether the others are there or not.
+  Counter outside_window;
 };
 
 }  // namespace kvactor::core

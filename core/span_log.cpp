@@ -15,6 +15,8 @@ namespace {
 
 /// Waking the sink's thread for each span would cost more than most steps do.
 constexpr Duration drain_pause = std::chrono::milliseconds(100);
+/// Other nodes choose them, and each span has a copy.
+constexpr std::size_t max_trace_id_bytes = 256;
 
 }  // namespace
 
@@ -53,13 +55,27 @@ void SpanLog::drain() {
   if (sink) (*sink)(take());
 }
 
+void SpanLog::close() {
+  std::unique_lock lock(mutex_);
+  const auto sink = std::exchange(sink_, nullptr);
+  const bool is_empty = spans_.is_empty();
+  lock.unlock();
+  if (sink && !is_empty) (*sink)(take());
+}
+
 void SpanLog::add(const Step& step, const Labels& labels, Time begun, Time ended,
                   Code code) noexcept try {
   std::unique_lock lock(mutex_);
   if (!is_on_) return;
-  spans_.add({step.stage, step.name, step.actor, labels, setup_.node,
-              std::chrono::sys_time<Duration>(begun.time_since_epoch() + to_wall_clock_),
-              ended - begun, code});
+  spans_.add(
+      {step.stage,
+       step.name,
+       step.actor,
+       {labels.operation_id, labels.external_id, labels.trace_id.substr(0, max_trace_id_bytes)},
+       setup_.node,
+       std::chrono::sys_time<Duration>(begun.time_since_epoch() + to_wall_clock_),
+       ended - begun,
+       code});
   const bool is_urgent = spans_.values.size() > spans_.capacity / 2;
   if (!sink_ || std::exchange(is_urgent ? is_drain_urgent_ : is_drain_due_, true)) return;
   lock.unlock();

@@ -42,6 +42,8 @@ class SpanLog {
   Spans take();
   /// Hands the spans to the sink, if there are both.
   void drain();
+  /// The same, for the last time.
+  void close();
 
   void add(const Step& step, const Labels& labels, Time begun, Time ended, Code code) noexcept;
 

@@ -184,7 +184,7 @@ Operation<Report> Cache::match(std::span<const Key> keys, Query query,
       return invalid("a sliding window needs at least one block");
     }
     if (Status status = select(checked, keys, Keys::may_repeat); !status) return status;
-    checked.meter.is_prefix_match = query.kind() == Query::Kind::prefix;
+    checked.meter.query = query.kind();
     return detail::submit_match(checked, query);
   };
   return Operation<Report>(

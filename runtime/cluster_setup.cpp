@@ -44,6 +44,7 @@ Result<std::unique_ptr<ClusterActors>> ClusterActors::start(
   member.profile.pool_bytes = settings.memory.size_bytes;
   member.profile.is_keeper = settings.cluster.is_keeper;
   member.cluster = settings.cluster.name.value_or("default");
+  member.is_visitor = settings.cluster.is_visitor;
   member.other_leaders = settings.cluster.other_leaders;
   member.timeout = settings.timeouts.peer;
   member.leader = actors::spawn_leader_peer(system, member.timeout);

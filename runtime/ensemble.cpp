@@ -189,6 +189,7 @@ Result<Ensemble::OpenCache> Ensemble::open(const Key& identity,
     caf::anon_send(storage_, messages::AddCache{route.cache, part_bytes, identity,
                                                 *found->second.epoch, route.meta_lookup});
     if (cluster_) caf::anon_send(cluster_->membership, messages::Share{route.cluster->cache});
+    if (is_departing_) found->second.events->close();
     holdings_.erase(identity);
     counters_->caches.set(caches_.size());
   }
@@ -278,7 +279,12 @@ void Ensemble::await_blocks(const actors::Route& route, Then then) const {
   ask_for_status(route.cluster->cache->meta_lookup, std::move(request), std::move(then));
 }
 
-void Ensemble::depart(Pass pass) const {
+void Ensemble::depart(Pass pass) {
+  {
+    const std::lock_guard lock(caches_mutex_);
+    is_departing_ = true;
+    for (const auto& [identity, cache] : caches_) cache.events->close();
+  }
   if (!cluster_) return;
   ask_for_status(cluster_->membership, messages::Depart{},
                  [pass = std::move(pass)](const Status&) {});
@@ -299,7 +305,6 @@ void Ensemble::post(std::function<void()> call, Duration pause) const {
 void Ensemble::stop() {
   const bool used_gpus = !gpu_streams_.empty();
   for (auto& [identity, cache] : std::exchange(caches_, {})) {
-    cache.events->close();
     dismiss(cache.route.session);
     dismiss(cache.route.meta_lookup);
   }

@@ -75,8 +75,8 @@ class Ensemble {
   void poll(pb::Poll request, actors::Then then) const;
   void await_leader(Duration patience, Then then) const;
   void await_blocks(const actors::Route& route, Then then) const;
-  /// Leaves the cluster, if there is one.
-  void depart(Pass pass) const;
+  /// Ends the subscriptions, and leaves the cluster if there is one.
+  void depart(Pass pass);
 
   /// Tells every actor to end, without waiting. An actor's thread may call it.
   void stop();
@@ -125,6 +125,7 @@ class Ensemble {
   std::map<std::int16_t, messages::DirectQueueActor> direct_queues_;
 
   std::mutex caches_mutex_;
+  bool is_departing_ = false;
   /// By their identity's digest.
   std::map<Key, Cache> caches_;
   /// What the disk had of the caches that have not been opened yet.

@@ -27,15 +27,18 @@ std::uint64_t random_id() {
   return std::uniform_int_distribution<std::uint64_t>(1)(random);
 }
 
+void call_sink(core::SpanLog& spans, void (core::SpanLog::*how)()) {
+  const Status called = without_exceptions([&] {
+    (spans.*how)();
+    return Status();
+  });
+  if (!called) core::log(LogLevel::error, "the sink of spans threw: " + called.message());
+}
+
 /// The sink runs as any callback does, so it may even shut the runtime down.
 void drain_spans(Gate& gate, Pass pass, std::shared_ptr<core::SpanLog> spans) {
-  gate.post_callback(std::move(pass), false, [spans = std::move(spans)] {
-    const Status drained = without_exceptions([&] {
-      spans->drain();
-      return Status();
-    });
-    if (!drained) core::log(LogLevel::error, "the sink of spans threw: " + drained.message());
-  });
+  gate.post_callback(std::move(pass), false,
+                     [spans = std::move(spans)] { call_sink(*spans, &core::SpanLog::drain); });
 }
 
 pb::Metrics metrics_of(std::uint64_t node, const config::Settings& settings,
@@ -255,16 +258,22 @@ void Node::shutdown() {
   }
   gate_->close([ensemble = ensemble_.get()] { ensemble->stop(); });
   if (gate_->is_in_callback()) return;
+  if (join()) call_sink(*counters_->spans, &core::SpanLog::close);
+}
+
+bool Node::join() {
   const std::lock_guard lock(shutdown_mutex_);
   if (!give_up_at_) give_up_at_ = gate_->now() + shutdown_patience;
-  if (joined_ || !gate_->wait_until_drained(*give_up_at_)) return;
+  if (joined_ || !gate_->wait_until_drained(*give_up_at_)) return false;
   std::unique_lock pool_lock(pool_released_->mutex);
   if (!gate_->wait(pool_lock, pool_released_->changed, *give_up_at_,
-                   [this] { return pool_released_->is_set; }))
-    return;
+                   [this] { return pool_released_->is_set; })) {
+    return false;
+  }
   pool_lock.unlock();
   ensemble_->join();
   joined_ = true;
+  return true;
 }
 
 }  // namespace kvactor::detail

@@ -87,7 +87,7 @@ class Node {
   [[nodiscard]] pb::Metrics metrics() const;
   /// Those of every node that answers in time. Outside a cluster, its own.
   Result<pb::Metrics> poll_metrics(Duration timeout);
-  [[nodiscard]] std::uint64_t id() const { return id_; }
+
   [[nodiscard]] core::Counters& counters() const { return *counters_; }
   [[nodiscard]] const std::shared_ptr<Correlator>& correlator() const { return correlator_; }
   /// Waits until the blocks of every cache are on disk.
@@ -103,6 +103,8 @@ class Node {
   Status start_actors(StandIns stand_ins, std::shared_ptr<core::PoolMemory> memory,
                       std::optional<OpenDisk> disk, Service* service);
   Status join_cluster();
+  /// Whether this call has seen the threads end.
+  bool join();
   void set_up_spans(std::function<core::Time()> now);
   /// Waits for an actor's answer, which `ask` hands to the function that it is given.
   Status await(Duration limit, const std::function<void(std::function<void(Status)>)>& ask);

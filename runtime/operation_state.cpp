@@ -83,9 +83,19 @@ void OperationState::complete(ResultPointer result) noexcept {
   lock.unlock();
 
   changed_.notify_all();
-  if (meter_.labels) meter_.log(*result_);
+  if (meter_.labels && Meter::is_logged(*result_)) log_later();
   for (Callback& callback : callbacks) run(std::move(callback), aftermath.pass, true);
   Gate::start(std::move(aftermath.admitted));
+}
+
+/// This thread may be the timer's, which must wait for nobody.
+void OperationState::log_later() noexcept try {
+  if (Pass pass = gate_->pass_for_late_callback(false)) {
+    run([kind = meter_.kind](const Status* result) { Meter::log(kind, *result); }, std::move(pass),
+        false);
+  }
+} catch (const std::bad_alloc&) {
+  // The caller has the result.
 }
 
 void OperationState::announce(std::uint32_t layers, const Status& so_far, std::size_t source,

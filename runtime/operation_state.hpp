@@ -96,6 +96,7 @@ class OperationState : public std::enable_shared_from_this<OperationState> {
   bool sleep(std::unique_lock<std::mutex>& lock, core::Time limit,
              const std::function<bool()>& done);
   void run(Callback callback, Pass pass, bool has_credit);
+  void log_later() noexcept;
 
   const std::shared_ptr<Gate> gate_;
   Meter meter_;

@@ -135,6 +135,7 @@ class Leader final : public Roll {
     const auto polled =
         std::make_shared<Gathering>([all, answer](const pb::Outcome&) { answer(std::move(*all)); });
     for (const auto& [id, node] : nodes_) {
+      if (node.is_visitor) continue;
       polled->expect();
       ask(node.peer, request, [all, polled](pb::Outcome& one) {
         all->mutable_body()->append(one.body());

@@ -27,6 +27,7 @@ struct Member {
   std::string cluster;
   /// Tried in turn when the leader's address does not answer.
   std::vector<std::string> other_leaders;
+  bool is_visitor = false;
   /// `timeouts.peer`.
   Duration timeout{};
   /// The pool, or the staging of a node without one.

@@ -79,7 +79,8 @@ pb::Outcome Roll::join(const pb::Join& request, const caf::strong_actor_ptr& mem
                              link,
                              spawn_node_peer(system(), member_->timeout),
                              membership->node(),
-                             request.caches()};
+                             request.caches(),
+                             request.is_visitor()};
   by_link_[link] = id;
   const auto on_loss = [this, self = handle(), link](bool was_silent) {
     caf::anon_send(self, messages::Call{[this, link, was_silent] { lost(link, was_silent); }});
@@ -122,7 +123,9 @@ void Roll::lost(std::uint64_t link, bool was_silent) {
   const NodeId id = found->second;
   // A link that was closed may have a successor by now.
   if (was_silent || id == member_->profile.id) hang_up_(nodes_.at(id).address);
-  absences_.add(id, now() + Absences::span_for(was_silent, member_->timeout));
+  if (!nodes_.at(id).is_visitor) {
+    absences_.add(id, now() + Absences::span_for(was_silent, member_->timeout));
+  }
   drop(id);
 }
 
@@ -168,7 +171,9 @@ void Roll::call_roll_soon() {
 
 pb::Roster Roll::roster() {
   pb::Roster roster;
-  for (const auto& [id, node] : nodes_) roster.add_present(id);
+  for (const auto& [id, node] : nodes_) {
+    if (!node.is_visitor) roster.add_present(id);
+  }
   roster.set_absent(messages::pack(absences_.at(now())));
   return roster;
 }

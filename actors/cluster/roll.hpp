@@ -23,6 +23,7 @@ class Roll : public Actor<messages::LeaderActor> {
     caf::node_id address;
     /// Caches that it had open when it joined, and has not attached yet.
     std::uint32_t unattached = 0;
+    bool is_visitor = false;
     bool is_hearing_of_hits = false;
   };
 

@@ -23,11 +23,13 @@ constexpr auto attempt_interval = std::chrono::milliseconds(2);
 
 class LockElection final : public core::cluster::Election {
  public:
-  LockElection(HostFolder folder, std::string lock_name, std::string own_name, Reception reception)
+  LockElection(HostFolder folder, std::string lock_name, std::string own_name, Reception reception,
+               bool may_lead)
       : folder_(std::move(folder)),
         lock_name_(std::move(lock_name)),
         own_name_(std::move(own_name)),
-        reception_(std::move(reception)) {}
+        reception_(std::move(reception)),
+        may_lead_(may_lead) {}
   LockElection(const LockElection&) = delete;
   LockElection& operator=(const LockElection&) = delete;
   ~LockElection() override {
@@ -38,6 +40,7 @@ class LockElection final : public core::cluster::Election {
     const auto folder = folder_.open();
     if (!folder) return folder.status();
     home_ = *folder;
+    if (!may_lead_) return look();
     if (lock_ && is_current(lock_)) return lead();
     lock_ = {};
 
@@ -64,6 +67,14 @@ class LockElection final : public core::cluster::Election {
   }
 
  private:
+  /// It never takes the lock, even for a moment. The name may be that of a leader that has died.
+  Result<Leadership> look() const {
+    const std::optional<std::string> name = read_small_file(home_->get(), lock_name_);
+    if (name && name->size() == own_name_.size())
+      return Leadership{.address = folder_.path_of(*name)};
+    return Status(Code::unreachable, "no node of the cluster is running on this host");
+  }
+
   /// The lock on a file that has been deleted keeps nobody out.
   [[nodiscard]] bool is_current(const Descriptor& file) const {
     struct stat held {};
@@ -104,6 +115,7 @@ class LockElection final : public core::cluster::Election {
   std::string lock_name_;
   std::string own_name_;
   Reception reception_;
+  bool may_lead_;
   HostFolder::Handle home_;
   Descriptor lock_;
   std::optional<FolderSocket> socket_;
@@ -114,11 +126,11 @@ class LockElection final : public core::cluster::Election {
 std::unique_ptr<core::cluster::Election> make_lock_election(HostFolder folder,
                                                             const std::string& cluster,
                                                             core::cluster::NodeId node,
-                                                            Reception reception) {
+                                                            Reception reception, bool may_lead) {
   const Key key = core::digest(cluster);
   return std::make_unique<LockElection>(
       std::move(folder), fmt::format("cluster-{:016x}{:016x}.lock", key.high, key.low),
-      socket_name(node, "leader"), std::move(reception));
+      socket_name(node, "leader"), std::move(reception), may_lead);
 }
 
 }  // namespace kvactor::backends::net

@@ -6,8 +6,10 @@
 
 namespace kvactor::cli::http {
 
-/// Probes send no token, and it tells nothing but whether the node works.
-inline constexpr std::string_view health_path = "/healthz";
+/// Probes send no token and are quickly impatient. They learn only whether the node works.
+inline bool is_probe(std::string_view path) {
+  return path == "/healthz" || path == "/readyz";
+}
 
 struct Request {
   std::string method;

@@ -14,9 +14,10 @@ Response metrics_of(detail::Node& node) {
           "text/plain; version=0.0.4; charset=utf-8"};
 }
 
-Response health_of(detail::Node& node) {
+/// A node without a leader still serves its own blocks, and restarting it would lose them.
+Response health_of(detail::Node& node, bool needs_leader) {
   if (node.settings().cluster.is_set() && !node.statistics().cluster.has_leader) {
-    return {503, R"({"status":"no leader"})"};
+    return {needs_leader ? 503U : 200U, R"({"status":"no leader"})"};
   }
   return {200, R"({"status":"ok"})"};
 }
@@ -25,9 +26,9 @@ Response health_of(detail::Node& node) {
 
 Handler make_node_api(detail::Node& node, Handler rest) {
   return [&node, rest = std::move(rest)](const Request& request) {
-    if (request.path != "/metrics" && request.path != health_path) return rest(request);
+    if (request.path != "/metrics" && !is_probe(request.path)) return rest(request);
     if (request.method != "GET" && request.method != "HEAD") return refusal(405, "it takes GET");
-    return request.path == health_path ? health_of(node) : metrics_of(node);
+    return is_probe(request.path) ? health_of(node, request.path == "/readyz") : metrics_of(node);
   };
 }
 

@@ -165,9 +165,9 @@ class Server::Daemon {
       const char* value = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, name);
       return value == nullptr ? std::nullopt : std::optional<std::string_view>(value);
     };
-    const bool is_probe = exchange.request.path == health_path && !headers("Content-Length") &&
-                          !headers("Transfer-Encoding");
-    if (std::optional<Response> refused = access_.refuse(headers); refused && !is_probe)
+    const bool is_exempt = is_probe(exchange.request.path) && !headers("Content-Length") &&
+                           !headers("Transfer-Encoding");
+    if (std::optional<Response> refused = access_.refuse(headers); refused && !is_exempt)
       return refused;
     std::uint64_t body_bytes = 0;
     if (!absl::SimpleAtoi(std::string(headers("Content-Length").value_or("0")), &body_bytes) ||
@@ -187,6 +187,7 @@ class Server::Daemon {
 
   /// Whatever is refused, is refused before the handler has changed anything.
   Response handle(const Request& request) {
+    if (is_probe(request.path)) return handler_(request);
     {
       std::unique_lock lock(mutex_);
       if (!handler_ended_.wait_for(lock, patience_, [this] { return handlers_ < max_handlers; })) {

@@ -117,9 +117,8 @@ class KVACTOR_API Cache {
   /// is nothing to wait for. A node without a pool waits for the disks of the others.
   Operation<Flushed> flush(const Options& options = {}) const noexcept;
 
-  /// Follows what this node stores and loses of the cache from now on. The subscription keeps the
-  /// newest `capacity` events that have not been taken, and slows nobody.
-  Result<Subscription> subscribe(std::size_t capacity = 65'536) const noexcept;
+  /// Follows what this node stores and loses of the cache from now on. A slow reader slows nobody.
+  Result<Subscription> subscribe(const SubscribeOptions& options = {}) const noexcept;
 
  private:
   std::shared_ptr<detail::CacheState> state_;

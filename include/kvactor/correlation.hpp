@@ -46,8 +46,9 @@ class KVACTOR_API Correlation {
   /// Gives the former top, or 0 if the stack is empty.
   Result<std::uint64_t> pop(std::optional<ThreadId> thread = {}) const noexcept;
 
-  /// For these kinds, or without any for all. A runtime takes one callback, and keeps it. A failure
-  /// changes nothing: `invalid_argument` (no callback), `kind_not_found` or `already_configured`.
+  /// For these kinds, or without any for all. A runtime takes one callback, and keeps it for as
+  /// long as any of its handles lives, so it must hold none. A failure changes nothing:
+  /// `invalid_argument` (no callback), `kind_not_found` or `already_configured`.
   Status set_request_callback(Callback callback,
                               const std::vector<OperationKind>& kinds = {}) const noexcept;
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <utility>
@@ -17,6 +18,7 @@ struct Subscriber;
 
 /// A change in what one node holds of a cache, in its pool or on its disk.
 struct BlockEvent {
+  /// Later releases may add kinds.
   enum class Kind : std::uint8_t {
     stored,
     evicted,  ///< From the last tier that had it.
@@ -39,6 +41,11 @@ struct BlockEvents {
   std::uint64_t lost = 0;
 };
 
+struct SubscribeOptions {
+  /// The subscription keeps the newest so many events that have not been taken.
+  std::size_t capacity = 65'536;
+};
+
 /// The events of a cache since `Cache::subscribe`. Copies share them, and the last one
 /// unsubscribes.
 class KVACTOR_API Subscription {
@@ -51,6 +58,8 @@ class KVACTOR_API Subscription {
   /// Takes all that have come, and waits at most `limit` for the first. Once the runtime has
   /// stopped and none is left: `shut_down`.
   Result<BlockEvents> next(Duration limit = {}) const noexcept;
+  /// From any thread: drops the events, and ends this and every later `next` with `cancelled`.
+  void close() const noexcept;
 
  private:
   std::shared_ptr<detail::Subscriber> subscriber_;

@@ -11,13 +11,10 @@
 
 namespace kvactor {
 
-enum class LogLevel : std::uint8_t {
-  debug,    ///< Each load that missed, and each operation that was cancelled.
-  info,     ///< Each other operation that failed.
-  warning,  ///< The runtime goes on, with less.
-  error,
-  off,
-};
+enum class LogLevel : std::uint8_t { debug, info, warning, error, off };
+
+/// The enumerator's name.
+KVACTOR_API std::string_view to_string(LogLevel level) noexcept;
 
 /// It is valid during the callback.
 struct LogRecord {

@@ -16,7 +16,7 @@
 
 namespace kvactor {
 
-/// What an operation spends time on.
+/// What an operation spends time on. Later releases may add stages.
 enum class Stage : std::uint8_t {
   operation,  ///< All of it, from the call to its completion.
   admission,  ///< Waiting for a credit, for room in the pool, or for the caller's GPU work.
@@ -35,6 +35,7 @@ struct Span {
   /// These two last as long as the process. Later releases may change them.
   std::string_view name{};
   std::string_view actor{};
+  /// With the first 256 bytes of the trace id.
   Labels labels{};
   std::uint64_t node = 0;
   /// By its host's clock.
@@ -54,7 +55,8 @@ struct Spans {
 struct TraceOptions {
   /// The buffer keeps the newest so many spans.
   std::size_t capacity = 65'536;
-  /// If set, it is handed the buffer's spans within 100 ms. It runs like an operation's callback.
+  /// If set, it is handed the buffer's spans within 100 ms. It runs like an operation's callback,
+  /// and for the last time inside `shutdown`.
   std::function<void(Spans)> sink{};
 };
 

@@ -16,6 +16,11 @@ bool has_report(OperationKind kind) {
          kind == finish_write || kind == remove;
 }
 
+LogLevel level_of(const Status& failure) {
+  const bool is_usual = failure.code() == Code::miss || failure.code() == Code::cancelled;
+  return is_usual ? LogLevel::debug : LogLevel::info;
+}
+
 }  // namespace
 
 void Meter::admitted() noexcept {
@@ -40,23 +45,22 @@ void Meter::count(const Status& result, core::Time now) const noexcept {
   const std::uint64_t misses =
       cache->blocks[index].add_each(static_cast<const Result<Report>&>(result)->codes);
   if (kind != OperationKind::match || misses == 0) return;
-  const std::uint64_t looked_for = is_prefix_match ? 1 : misses;
+  if (query == Query::Kind::sliding_window) return cache->outside_window.add(misses);
+  const std::uint64_t looked_for = query == Query::Kind::prefix ? 1 : misses;
   const bool is_cut_off = node->is_in_cluster && !node->has_leader;
   (is_cut_off ? cache->no_leader : cache->absent).add(looked_for);
   cache->behind_a_miss.add(misses - looked_for);
 }
 
-void Meter::log(const Status& result) const noexcept try {
-  if (result) return;
-  const bool is_usual = result.code() == Code::miss || result.code() == Code::cancelled;
-  const LogLevel level = is_usual ? LogLevel::debug : LogLevel::info;
-  if (!core::is_logged(level)) return;
-  core::log(level,
+bool Meter::is_logged(const Status& result) noexcept {
+  return !result && core::is_logged(level_of(result));
+}
+
+void Meter::log(OperationKind kind, const Status& result) {
+  core::log(level_of(result),
             fmt::format("{} ended with {}: {}", to_string(kind), to_string(result.code()),
                         result.message()),
-            labels.get());
-} catch (const std::bad_alloc&) {
-  // The caller has the result.
+            &result.labels());
 }
 
 }  // namespace kvactor::detail

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "core/counters.hpp"
+#include "kvactor/options.hpp"
 
 namespace kvactor::detail {
 
@@ -11,7 +12,7 @@ struct Meter {
   /// Null for work that is no such operation, which is then not observed.
   std::shared_ptr<const Labels> labels{};
   OperationKind kind = OperationKind::match;
-  bool is_prefix_match = false;
+  Query::Kind query = Query::Kind::batch;
   core::Time begun{};
   /// It keeps `node` alive too.
   std::shared_ptr<core::CacheCounts> cache{};
@@ -20,8 +21,9 @@ struct Meter {
   void admitted() noexcept;
   /// Before anybody sees the result, which is of the type that the kind's call gives.
   void count(const Status& result, core::Time now) const noexcept;
-  /// It may call the user, so no lock is held.
-  void log(const Status& result) const noexcept;
+  [[nodiscard]] static bool is_logged(const Status& result) noexcept;
+  /// It may block, on stderr or in the user's callback.
+  static void log(OperationKind kind, const Status& result);
 
   bool is_admitted = false;
 };

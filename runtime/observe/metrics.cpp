@@ -17,6 +17,9 @@ namespace {
 
 using LabelList = std::vector<std::pair<std::string_view, std::string>>;
 
+/// Each sample of a cache repeats its name.
+constexpr std::size_t max_label_bytes = 128;
+
 struct Family {
   std::string_view name;
   std::string_view help;
@@ -135,7 +138,7 @@ void add_codes(Samples& samples, std::string_view family, LabelList labels, std:
 }
 
 void add_cache(Samples& samples, const core::Counters::NamedCache& cache) {
-  const LabelList labels{{"cache", cache.model},
+  const LabelList labels{{"cache", cache.model.substr(0, max_label_bytes)},
                          {"cache_id", fmt::format("{:016x}", cache.identity.high)}};
   const core::CacheCounts& counts = *cache.counts;
   for (std::size_t kind = 0; kind < core::operation_kinds; ++kind) {
@@ -145,7 +148,8 @@ void add_cache(Samples& samples, const core::Counters::NamedCache& cache) {
   samples.count_by("match_misses_total", "reason",
                    {{"absent", counts.absent.get()},
                     {"behind_a_miss", counts.behind_a_miss.get()},
-                    {"no_leader", counts.no_leader.get()}},
+                    {"no_leader", counts.no_leader.get()},
+                    {"outside_window", counts.outside_window.get()}},
                    labels);
 }
 
@@ -194,7 +198,7 @@ bool is_name(std::string_view text) {
 
 void print(std::string& text, const pb::Sample& sample, const std::string& node) {
   if (!is_name(sample.suffix())) return;
-  std::string labels = node.empty() ? "" : fmt::format(R"(,node="{}")", node);
+  std::string labels = node.empty() ? "" : fmt::format(R"(,node_id="{}")", node);
   for (const pb::Sample::Label& label : sample.labels()) {
     if (label.name().empty() || !is_name(label.name())) return;
     labels += fmt::format(

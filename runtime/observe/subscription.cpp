@@ -23,7 +23,8 @@ struct detail::Subscriber {
   std::optional<core::EventFeed::Queue> queue;
 };
 
-Result<Subscription> Cache::subscribe(std::size_t capacity) const noexcept {
+Result<Subscription> Cache::subscribe(const SubscribeOptions& options) const noexcept {
+  const std::size_t capacity = options.capacity;
   return detail::without_exceptions([&]() -> Result<Subscription> {
     if (!state_) return Status(Code::invalid_argument, "the cache is not open");
     if (state_->gate->is_inherited()) return detail::inherited_handle();
@@ -38,6 +39,11 @@ Result<Subscription> Cache::subscribe(std::size_t capacity) const noexcept {
     subscriber->queue = *queue;
     return Subscription(std::move(subscriber));
   });
+}
+
+void Subscription::close() const noexcept {
+  if (!subscriber_ || !subscriber_->queue || subscriber_->gate->is_inherited()) return;
+  subscriber_->feed->close(*subscriber_->queue);
 }
 
 Result<BlockEvents> Subscription::next(Duration limit) const noexcept {

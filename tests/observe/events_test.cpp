@@ -40,7 +40,7 @@ TEST_CASE("a part that the disk still has is not evicted") {
 TEST_CASE("a slow subscriber is told what it has lost, and slows nobody") {
   World world;
   const Cache cache = world.open(spec_of(64));
-  const Subscription slow = *cache.subscribe(2);
+  const Subscription slow = *cache.subscribe({.capacity = 2});
   const Subscription roomy = *cache.subscribe();
   REQUIRE(put(cache, chain(1, 100)).ok());
   const Result<BlockEvents> taken = slow.next();
@@ -50,12 +50,25 @@ TEST_CASE("a slow subscriber is told what it has lost, and slows nobody") {
   CHECK(roomy.next()->events.size() == 100);
 }
 
+TEST_CASE("a reader is woken by close, and by a shutdown that leaves stuck work behind") {
+  World world;
+  const Cache cache = world.open(spec_of(64));
+  const Subscription closed = *cache.subscribe();
+  const Subscription open = *cache.subscribe();
+  cache.match(chain(1, 1)).then([closed](const auto&) { closed.close(); });
+  CHECK(closed.next(1h).code() == Code::cancelled);
+  world.freeze("meta_lookup");
+  const auto stuck = cache.match(chain(1, 1));
+  world.runtime().shutdown();
+  CHECK(open.next(1h).code() == Code::shut_down);
+}
+
 TEST_CASE("subscriptions are bounded, wake for an event, and end with the runtime") {
   World world;
   const Cache cache = world.open(spec_of(64));
-  CHECK(cache.subscribe(0).code() == Code::invalid_argument);
+  CHECK(cache.subscribe({.capacity = 0}).code() == Code::invalid_argument);
   std::vector<Subscription> all;
-  while (all.size() < 64) all.push_back(*cache.subscribe(1));
+  while (all.size() < 64) all.push_back(*cache.subscribe({.capacity = 1}));
   CHECK(cache.subscribe().code() == Code::overloaded);
   all.resize(1);
   const Subscription events = *cache.subscribe();

@@ -42,6 +42,7 @@ TEST_CASE("a failed operation is logged with its labels, from its level on") {
   world.freeze("meta_lookup");
   const auto late = cache.match(chain(1, 1), {.trace_id = "request", .external_id = 7}).wait();
 
+  world.run_until_idle();
   REQUIRE(heard.lines.size() == 2 - static_cast<std::size_t>(level));
   if (heard.lines.empty()) return;
   const Heard::Line& line = heard.lines.back();
@@ -49,6 +50,19 @@ TEST_CASE("a failed operation is logged with its labels, from its level on") {
   CHECK(line.message.starts_with("match ended with sdk_timeout: "));
   CHECK(line.labels.operation_id == late.labels().operation_id);
   CHECK((line.labels.external_id == 7 && line.labels.trace_id == "request"));
+}
+
+TEST_CASE("a log that is stuck holds up no deadline") {
+  World world;
+  const Cache cache = world.open(spec_of(64));
+  const Heard heard(LogLevel::info);
+  world.freeze("meta_lookup");
+  world.freeze("completion");
+  CHECK(cache.match(chain(1, 1)).wait().code() == Code::sdk_timeout);
+  CHECK(heard.lines.empty());
+  world.thaw();
+  world.run_until_idle();
+  CHECK(heard.lines.size() == 1);
 }
 
 TEST_CASE("lines past the rate limit are counted, and the next line says how many") {

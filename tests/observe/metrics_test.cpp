@@ -71,6 +71,16 @@ TEST_CASE("a script of known hits, misses, timeouts and refusals gives exactly t
   CHECK(text.find(R"(cache="a\"} 1\\x0ab\\x1b[2J\\xff\\",)") != std::string::npos);
 }
 
+TEST_CASE("blocks outside a sliding window do not count as absent") {
+  World world;
+  const Cache cache = world.open(spec_of(64));
+  REQUIRE(put(cache, chain(1, 10)).ok());
+  REQUIRE(cache.match(chain(1, 10), Query::sliding_window(2)).wait()->blocks == 10);
+  const std::string text = *world.runtime().metrics();
+  CHECK(sum_of(text, "match_misses_total", {"outside_window"}) == 8);
+  CHECK(sum_of(text, "match_misses_total") == 8);
+}
+
 TEST_CASE("evictions and the pool's use are counted") {
   World world({.max_blocks = 4});
   const Cache cache = world.open(spec_of(4096));

@@ -126,7 +126,7 @@ TEST_CASE_METHOD(ThreeProcesses, "the leader's /metrics has every node's") {
   CHECK(sum_of(all, "pool_parts") == 5);
   CHECK(sum_of(keeper->get("/metrics").body, "node_info") == 1);
 
-  CHECK(keeper->get("/healthz").status == 200);
+  CHECK(keeper->get("/readyz").status == 200);
 }
 
 TEST_CASE_METHOD(ThreeProcesses,
@@ -147,10 +147,24 @@ TEST_CASE_METHOD(ThreeProcesses,
   CHECK(
       Json::parse(program.start({"status", "--watch", "--json"}).first_line()).at("nodes").size() ==
       3);
+}
 
-  const Outcome nothing = program.run({"status", "--name", "other"});
+TEST_CASE_METHOD(ThreeProcesses, "a watcher is no member: it is not counted, and not missed") {
+  Running watcher = program.start({"status", "--watch", "--json"});
+  (void)watcher.first_line();
+  CHECK(sum_of(leader->get("/metrics").body, "node_info") == 3);
+  watcher.stop(SIGKILL);
+  CHECK(cache.remove(chain(1, 1)).wait().ok());
+}
+
+TEST_CASE("status and doctor do not lead a cluster that has no node") {
+  Program program;
+  program.add_variable("KVACTOR_TIMEOUTS_JOIN=50ms");
+  program.add_variable("KVACTOR_CLUSTER_FOLDER=" + (program.folder() / "meet").string());
+  const Outcome nothing = program.run({"status", "--name", "empty"});
   CHECK((nothing.status == 1 && nothing.out.empty()));
   CHECK_THAT(nothing.err, says("no node"));
+  CHECK(verdicts_of(program.run({"doctor", "--json", "--name", "empty"}))["leader"] == "warning");
 }
 
 TEST_CASE_METHOD(ThreeProcesses, "doctor tries every tier, beside a node that has the same disk") {
@@ -189,7 +203,7 @@ TEST_CASE("doctor names what is wrong, and how to mend it") {
                 2)["configuration"] == "failed");
 }
 
-TEST_CASE("/healthz needs no token, and fails on a node that has no leader") {
+TEST_CASE("probes need no token, and a node without a leader is alive but not ready") {
   Program program;
   const LoopbackPort nobody;
   for (const char* variable : {"KVACTOR_CLUSTER_WITHOUT_LEADER=start", "KVACTOR_TIMEOUTS_JOIN=50ms",
@@ -198,7 +212,8 @@ TEST_CASE("/healthz needs no token, and fails on a node that has no leader") {
   }
   program.add_variable("KVACTOR_CLUSTER_FOLDER=" + (program.folder() / "meet").string());
   const Served lost(program, {"--memory", "0", "--leader", nobody.address()});
-  CHECK(lost.get("/healthz").status == 503);
+  CHECK(lost.get("/healthz").status == 200);
+  CHECK(lost.get("/readyz").status == 503);
   CHECK(lost.get("/metrics").status == 401);
 }
 

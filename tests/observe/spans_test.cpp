@@ -82,8 +82,9 @@ TEST_CASE("a sink gets every span: after a pause, when the buffer fills, and at 
   world.advance(100ms);
   CHECK(spans == 3);
   for (int call = 0; call < 100; ++call) match();
+  const auto ended_by_shutdown = cache.match(chain(1, 1));
   world.runtime().shutdown();
-  CHECK((spans == 303 && lost == 0));
+  CHECK((spans == 306 && lost == 0));
 }
 
 TEST_CASE("a Chrome trace gives spans that overlap their own tracks, and keeps labels as text") {
