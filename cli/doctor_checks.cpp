@@ -236,6 +236,9 @@ Finding check_ucx(const Settings& settings) {
               "put one of this host's addresses in cluster.listen"};
     addresses.listen = *endpoint;
   }
+  if (const Status routed = addresses.interface_address(); !routed) {
+    return {"UCX", failed, routed.message(), "check the leader's address, and this host's routes"};
+  }
   Backends::Parameters given = settings.backends.parameters("UCX").value_or(Backends::Parameters());
   const auto fabric = backends::make_ucx_fabric({given["device_list"], given["engine_config"],
                                                  [&] { return addresses.interface_address(); },
