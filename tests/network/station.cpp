@@ -64,8 +64,12 @@ struct Station::Parts {
   caf::actor_system system{config};
   Result<detail::OpenNetwork> open;
   caf::scoped_actor self{system};
-  caf::actor echo =
-      system.spawn([] { return caf::behavior{[](std::string& text) { return std::move(text); }}; });
+  // CAF dereferences a null pointer when it spawns a function that has no arguments.
+  caf::actor echo = system.spawn(
+      [](int /*unused*/) {
+        return caf::behavior{[](std::string& text) { return std::move(text); }};
+      },
+      0);
   caf::actor other;
 };
 
