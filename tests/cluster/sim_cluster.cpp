@@ -211,7 +211,9 @@ class SimCluster::SimNetwork final : public actors::Network {
     caf::anon_send(broker_of(other), caf::publish_atom::value, link[1].scribe, port,
                    other.published, std::set<std::string>());
     other.multiplexer.flush_runnables();
-    const auto call = [then, refused](caf::event_based_actor* self) -> caf::behavior {
+    // CAF dereferences a null pointer when it spawns a function that has no arguments.
+    const auto call = [then, refused](caf::event_based_actor* self,
+                                      int /*unused*/) -> caf::behavior {
       self->set_error_handler([=](caf::error&) {
         then(refused);
         self->quit();
@@ -221,7 +223,7 @@ class SimCluster::SimNetwork final : public actors::Network {
         self->quit();
       }};
     };
-    caf::send_as(node_.system.spawn(call), broker_of(node_), caf::connect_atom::value,
+    caf::send_as(node_.system.spawn(call, 0), broker_of(node_), caf::connect_atom::value,
                  link[0].scribe, port);
     node_.multiplexer.flush_runnables();
   }
