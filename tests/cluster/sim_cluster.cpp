@@ -23,6 +23,10 @@
 #include "tests/cluster/sim_fabric.hpp"
 #include "tests/support/sim_disk.hpp"
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
+
 namespace kvactor::test {
 namespace {
 
@@ -37,6 +41,15 @@ struct TestConfig : caf::actor_system_config {
     messages::add_remote_types(*this);
   }
 };
+
+/// On CAF's test multiplexer, the broker that a system starts with is never freed. The tests with
+/// real sockets check that one for leaks.
+caf::actor_system start_system(TestConfig& config) {
+#ifdef __SANITIZE_ADDRESS__
+  const __lsan::ScopedDisabler caf_leaks;
+#endif
+  return caf::actor_system(config);
+}
 
 struct HookedCopier final : core::Copier {
   explicit HookedCopier(const std::function<void()>& on_chunk) : hook(on_chunk) {}
@@ -158,7 +171,7 @@ class SimCluster::SimNode final : public Node {
   State& state;
   const NodeId id;
   TestConfig config{id};
-  caf::actor_system system{config};
+  caf::actor_system system = start_system(config);
   caf::scheduler::test_coordinator& scheduler =
       static_cast<caf::scheduler::test_coordinator&>(system.scheduler());
   caf::io::network::test_multiplexer& multiplexer =
