@@ -34,10 +34,10 @@ bool OperationHandle::wait_for(Duration limit) const noexcept {
   return !state_ || state_->wait_for(limit);
 }
 
-Status OperationHandle::wait_layer(std::uint32_t layer,
-                                   std::optional<Stream> stream) const noexcept {
-  return state_ ? state_->wait_layer(layer, stream)
-                : Status(Code::invalid_argument, "there is no operation");
+std::optional<Status> OperationHandle::wait_layer(std::uint32_t layer, std::optional<Stream> stream,
+                                                  Duration limit) const noexcept {
+  if (!state_) return Status(Code::invalid_argument, "there is no operation");
+  return state_->wait_layer(layer, stream, limit);
 }
 
 void OperationHandle::cancel() const noexcept {

@@ -139,7 +139,8 @@ bool OperationState::wait_for(Duration limit) {
                [this] { return result_ != nullptr; });
 }
 
-Status OperationState::wait_layer(std::uint32_t layer, std::optional<Stream> stream) {
+std::optional<Status> OperationState::wait_layer(std::uint32_t layer, std::optional<Stream> stream,
+                                                 Duration limit) {
   if (is_inherited()) return inherited_handle();
   if (layers() != 0 && layer >= layers()) {
     return core::refuse(Code::invalid_argument, "there is no layer {}: the load has {}", layer,
@@ -147,12 +148,18 @@ Status OperationState::wait_layer(std::uint32_t layer, std::optional<Stream> str
   }
   std::optional<core::GpuEvents> events;
   std::unique_lock lock(mutex_);
-  sleep(lock, core::Time::max(), [&] {
+  const auto is_there = [&] {
     if (stream && !result_ && !events) events = progress_.events_for(layer);
     const bool done = result_ || events || progress_.is_done(layer);
     layers_wanted_ = layers_wanted_ || !done;
     return done;
-  });
+  };
+  if (!is_there()) {
+    if (limit <= Duration::zero()) return std::nullopt;
+    const auto end =
+        limit == forever ? core::Time::max() : core::deadline_after(gate_->now(), limit);
+    if (!sleep(lock, end, is_there)) return std::nullopt;
+  }
   Status status = result_ ? *result_ : so_far_;
   if (result_ || !events) return status;
   lock.unlock();

@@ -55,7 +55,8 @@ class OperationState : public std::enable_shared_from_this<OperationState> {
   [[nodiscard]] bool is_inherited() const { return birthplace_.is_inherited(); }
   const Status* wait();
   bool wait_for(Duration limit);
-  Status wait_layer(std::uint32_t layer, std::optional<Stream> stream);
+  std::optional<Status> wait_layer(std::uint32_t layer, std::optional<Stream> stream,
+                                   Duration limit);
   void then(Callback callback);
   bool notify(Callback callback);
   [[nodiscard]] bool is_taken_over() const { return taken_over_; }

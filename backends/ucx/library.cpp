@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <optional>
+#include <string>
 
 #include <dlfcn.h>
 #include <ucs/config/global_opts.h>
@@ -15,6 +16,8 @@ namespace kvactor::backends::ucx {
 namespace {
 
 constexpr const char* library_name = "libucp.so.0";
+/// The Python wheel's copy, for TCP. The host's comes first, since that has the modules for RDMA.
+constexpr const char* bundled_library = "$ORIGIN/../lib/kvactor/libucp.so.0";
 
 /// Every part of UCX needs this one, which is the one that reads the environment.
 bool is_loaded() {
@@ -32,13 +35,18 @@ void stay_loaded() {
 
 Result<Library> load() {
   const bool is_hosts = is_loaded();
-  void* const handle = dlopen(library_name, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+  constexpr int flags = RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE;
+  void* handle = dlopen(library_name, flags);
   if (handle == nullptr) {
-    const char* const why = dlerror();
-    return core::refuse(Code::invalid_config,
-                        "a cluster of several hosts needs UCX 1.13 or later (the package libucx0 "
-                        "on Debian and Ubuntu, ucx elsewhere): {}",
-                        why != nullptr ? why : library_name);
+    const char* const error = dlerror();
+    const std::string why = error != nullptr ? error : library_name;
+    handle = dlopen(bundled_library, flags);
+    if (handle == nullptr) {
+      return core::refuse(Code::invalid_config,
+                          "a cluster of several hosts needs UCX 1.13 or later (the package libucx0 "
+                          "on Debian and Ubuntu, ucx elsewhere): {}",
+                          why);
+    }
   }
 
   const char* missing = nullptr;

@@ -76,14 +76,20 @@ struct KVACTOR_API Config {
   std::optional<Backends> backends{};
   /// The TOML or JSON file to read instead of the one that `KVACTOR_CONFIG` names.
   std::optional<std::string> file{};
+  /// Read no file and no variable: only the defaults lie below this.
+  bool standalone = false;
+
+  /// What `Runtime::start` would use: this laid over the variables, the file and the defaults. It
+  /// is `standalone`, so a field that you then clear stays unset. Warnings are logged.
+  Result<Config> effective() const noexcept;
 
   /// Sets the fields that the text has, reading no file and no variable. Bad text fails with
   /// `invalid_config`, and the message names the line, the key and the cause.
   static Result<Config> from_json(std::string_view text) noexcept;
   static Result<Config> from_toml(std::string_view text) noexcept;
 
-  /// The fields that are set, except `file`, as text that reads back the same. A bad value fails
-  /// with `invalid_config`.
+  /// The fields that are set, except `file` and `standalone`, as text that reads back the same. A
+  /// bad value fails with `invalid_config`.
   Result<std::string> to_json() const noexcept;
   Result<std::string> to_toml() const noexcept;
 };

@@ -34,8 +34,8 @@ class KVACTOR_API OperationHandle {
   /// The `Result`, which lives as long as the handle; null if there is no operation.
   [[nodiscard]] const Status* wait() const noexcept;
   [[nodiscard]] bool wait_for(Duration limit) const noexcept;
-  [[nodiscard]] Status wait_layer(std::uint32_t layer,
-                                  std::optional<Stream> stream = {}) const noexcept;
+  [[nodiscard]] std::optional<Status> wait_layer(std::uint32_t layer, std::optional<Stream> stream,
+                                                 Duration limit) const noexcept;
   void cancel() const noexcept;
   /// Has `callback` called once, and lets the operation outlive the handle.
   void then(Callback callback) const noexcept;
@@ -127,13 +127,19 @@ class [[nodiscard]] Load : public Operation<Report> {
 
   /// Blocks until layers 0 to `layer` of every block that can be loaded are in place, and says
   /// whether all is well so far. A later layer can still fail: publish nothing before `wait`.
-  Status wait_layer(std::uint32_t layer) const noexcept { return handle().wait_layer(layer); }
+  Status wait_layer(std::uint32_t layer) const noexcept { return *wait_layer_for(layer, forever); }
 
   /// The same, but it blocks only until those layers' copies are queued on the GPU, and makes
   /// `stream` wait for the rest. Nothing that has yet to be queued is ever waited for, so a load
   /// that fails or is late cannot leave the stream waiting.
   Status wait_layer(std::uint32_t layer, Stream stream) const noexcept {
-    return handle().wait_layer(layer, stream);
+    return *wait_layer_for(layer, forever, stream);
+  }
+
+  /// Either of the two, but it blocks for at most `limit`, and then gives nothing.
+  [[nodiscard]] std::optional<Status> wait_layer_for(
+      std::uint32_t layer, Duration limit, std::optional<Stream> stream = {}) const noexcept {
+    return handle().wait_layer(layer, stream, limit);
   }
 };
 

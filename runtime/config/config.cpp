@@ -3,6 +3,7 @@
 #include <exception>
 #include <new>
 
+#include "core/log.hpp"
 #include "runtime/config/json.hpp"
 #include "runtime/config/layer.hpp"
 #include "runtime/config/toml.hpp"
@@ -50,6 +51,17 @@ Result<Config> Config::from_json(std::string_view text) noexcept {
 
 Result<Config> Config::from_toml(std::string_view text) noexcept {
   return read(config::parse_toml, text, "TOML configuration");
+}
+
+Result<Config> Config::effective() const noexcept {
+  return without_exceptions([&]() -> Result<Config> {
+    const auto settings = config::resolve(*this);
+    if (!settings) return settings.status();
+    for (const std::string& warning : settings->warnings) core::log(LogLevel::warning, warning);
+    Config whole = config::to_layer(*settings);
+    whole.standalone = true;
+    return whole;
+  });
 }
 
 Result<std::string> Config::to_json() const noexcept {

@@ -76,7 +76,10 @@ Result<Settings> resolve(const Config& config, Settings defaults) {
   Settings settings = std::move(defaults);
   settings.copy.lanes = default_lanes();
 
-  const auto variables = current_variables();
+  if (config.standalone && config.file) {
+    return invalid("a standalone configuration reads no file, but this one names one");
+  }
+  const auto variables = config.standalone ? Variables() : current_variables();
   const auto file = chosen_file_layer(config, variables, settings.warnings);
   if (!file) return file.status();
   const auto environment = read_environment_layer(variables);

@@ -46,6 +46,22 @@ TEST_CASE_METHOD(Scratch, "each layer overrides only what it sets") {
   CHECK(settings.timeouts.save == 9s);
 }
 
+TEST_CASE_METHOD(Scratch, "the effective configuration stands alone, so a key can be cleared") {
+  set("KVACTOR_CONFIG", write("disk.path = 'kv'"));
+  set("KVACTOR_TIMEOUTS_LOAD", "5s");
+  Config whole = value_of(Config{.memory = {.size = 2_GiB}}.effective());
+  CHECK(whole.disk.path == "kv");
+  CHECK(whole.memory.size == 2_GiB);
+
+  whole.disk = {};
+  const auto settings = value_of(resolve(whole));
+  CHECK_FALSE(settings.disk.path);
+  CHECK(settings.timeouts.load == 5s);
+
+  whole.file = "other.toml";
+  check_refused(whole.effective(), {"standalone", "file"});
+}
+
 TEST_CASE_METHOD(Scratch, "the caller's file is read instead of the environment's") {
   set("KVACTOR_CONFIG", folder() + "/missing.toml");
   check_refused(resolve({}), {"KVACTOR_CONFIG", "missing.toml", "No such file"});

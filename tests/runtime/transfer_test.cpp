@@ -124,6 +124,19 @@ TEST_CASE("a layer can be used while later ones are still being copied") {
   CHECK(load.wait_layer(layers).code() == invalid_argument);
 }
 
+TEST_CASE("a wait for a layer can have a limit, and the load goes on after it") {
+  World world;
+  const Cache cache = world.open(spec_of(2_MiB, 2));
+  const auto keys = chain(1, 1);
+  REQUIRE(put(cache, keys).ok());
+  Blocks blocks(1, 2_MiB);
+  const Load load = cache.load(keys, blocks);
+  CHECK_FALSE(load.wait_layer_for(0, 0s).has_value());
+  CHECK(load.wait_layer_for(1, 1s).value().ok());
+  CHECK(load.wait_layer_for(2, 0s).value().code() == invalid_argument);
+  CHECK(load.wait().ok());
+}
+
 TEST_CASE("a layer is not announced while another lane is still copying part of it") {
   World world({.pool_bytes = 32_MiB});
   const Cache cache = world.open(spec_of(2_MiB, 2));
