@@ -4,6 +4,7 @@ project(kvactor VERSION 0.1.0 LANGUAGES CXX
 
 option(KVACTOR_BUILD_CLI "Build the kvactor program" ${PROJECT_IS_TOP_LEVEL})
 option(KVACTOR_BUILD_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
+option(KVACTOR_BUILD_PYTHON "Build the Python package; needs nanobind" OFF)
 option(KVACTOR_WERROR "Treat compiler warnings as errors" OFF)
 set(KVACTOR_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
@@ -27,6 +28,9 @@ if(KVACTOR_BUILD_CLI)
   add_subdirectory(cli)
 endif()
 include(Install)
+if(KVACTOR_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
 if(KVACTOR_BUILD_TESTS)
   enable_testing()
   add_subdirectory(examples)

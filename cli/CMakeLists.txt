@@ -1,4 +1,3 @@
-find_package(CLI11 REQUIRED)
 add_subdirectory(http)
 
 # All but the parsing of arguments, so that tests can link it.

@@ -4,6 +4,9 @@
 
 root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
 
+# shellcheck source=scripts/python.sh
+source "$root/scripts/python.sh"
+
 build_packages=(g++ cmake ninja-build ccache pkgconf libcaf-dev libprotobuf-dev protobuf-compiler
   libfmt-dev libabsl-dev libssl-dev libtomlplusplus-dev nlohmann-json3-dev libcli11-dev
   libisal-dev liburing-dev libucx-dev libhttp-parser-dev libmicrohttpd-dev)
@@ -117,6 +120,13 @@ configure() {
     echo "$log" >&2
     fail "could not configure build/$name"
   fi
+}
+
+# configure_with_python NAME CMAKE_ARG...: the same, with the Python package and its tests.
+configure_with_python() {
+  local environment
+  environment=$(python_environment develop)
+  configure "$@" -DKVACTOR_BUILD_PYTHON=ON -DPython_EXECUTABLE="$environment/bin/python"
 }
 
 # build NAME TARGET...

@@ -27,7 +27,7 @@ if (($# == 0)); then
   ((${#files[@]} > 0)) || fail "outside a git checkout, name the files"
 fi
 
-formatted=() code=() sources=() headers=() scripts=()
+formatted=() code=() sources=() headers=() scripts=() pythons=() typed=0
 for file in "${files[@]}"; do
   [[ -f $file ]] || continue
   case $file in
@@ -37,12 +37,18 @@ for file in "${files[@]}"; do
     # headers keep Tair's spelling.
     *.h | *.cu | *.cuh) formatted+=("$file") code+=("$file") ;;
     *.proto) formatted+=("$file") ;;
+    python/*.py | python/*.pyi | bench/*.py | examples/*.py | scripts/*.py) pythons+=("$file") typed=1 ;;
+    *.py) pythons+=("$file") ;;
     *.sh | dev | .ci/run) scripts+=("$file") ;;
   esac
 done
 
+((${#pythons[@]} == 0)) || PATH=$(python_environment develop)/bin:$PATH
+
 if [[ $mode == format ]]; then
   ((${#formatted[@]} == 0)) || clang-format -i "${formatted[@]}"
+  ((${#pythons[@]} == 0)) || ruff check --quiet --select I --fix "${pythons[@]}"
+  ((${#pythons[@]} == 0)) || ruff format --quiet "${pythons[@]}"
   exit
 fi
 
@@ -59,10 +65,14 @@ check clang-format ${#formatted[@]} clang-format --dry-run --Werror "${formatted
 check includes ${#code[@]} awk -f scripts/includes.awk "${code[@]}"
 check shellcheck ${#scripts[@]} shellcheck --external-sources "${scripts[@]}"
 
+check 'ruff format' ${#pythons[@]} ruff format --quiet --diff "${pythons[@]}"
+check ruff ${#pythons[@]} ruff check --quiet "${pythons[@]}"
+check mypy $((typed * ${#pythons[@]})) mypy --no-error-summary
+
 tidied=("${sources[@]}" "${headers[@]}")
 if ((${#tidied[@]} > 0)); then
   # A build tree of its own, because clang cannot read the headers that g++ precompiles.
-  configure lint -DCMAKE_BUILD_TYPE=Debug -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON
+  configure_with_python lint -DCMAKE_BUILD_TYPE=Debug -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON
   build lint kvactor_proto
   if (($# == 0)); then
     # Headers are checked through the sources that include them. A source that this machine does

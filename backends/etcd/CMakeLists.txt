@@ -1,6 +1,3 @@
-find_path(HTTP_PARSER_INCLUDE_DIR http_parser.h REQUIRED)
-find_library(HTTP_PARSER_LIBRARY http_parser REQUIRED)
-
 kvactor_library(etcd
   SOURCES connection.cpp election.cpp endpoint.cpp gateway.cpp socket.cpp trust.cpp
   LINK kvactor_backends)

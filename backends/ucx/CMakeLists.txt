@@ -1,6 +1,3 @@
-# Only UCX's headers: the library is loaded when a cluster first needs it.
-find_path(UCX_INCLUDE_DIR ucp/api/ucp.h REQUIRED)
-
 kvactor_library(ucx
   SOURCES
     address.cpp context.cpp fabric.cpp library.cpp log.cpp parameters.cpp parcel.cpp receiver.cpp

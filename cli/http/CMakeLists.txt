@@ -1,4 +1,3 @@
-pkg_check_modules(microhttpd REQUIRED IMPORTED_TARGET libmicrohttpd)
 kvactor_protobuf(sources meta_service.proto)
 
 # JSON needs all of Protobuf, which only the program links. It has the lite library's symbols too,

@@ -1,0 +1,127 @@
+"""The memory of a DLPack or buffer object, as runs of bytes."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from . import _native
+from ._errors import Code, Error, invalid
+
+CPU = -1
+"""A place is this, or a GPU's index."""
+
+_MOST_RUNS = 1 << 20
+
+# DLPack's device types and flags.
+_HOST_DEVICES = (1, 3)  # CPU, and pinned by CUDA
+_GPU_DEVICES = (2, 13)  # CUDA, and managed
+_READ_ONLY = 1
+_IS_COPIED = 2
+
+
+class Axis(NamedTuple):
+    length: int
+    stride_bytes: int
+
+
+class View(NamedTuple):
+    owner: object
+    """The memory lives, and a buffer object cannot be resized, for as long as this does."""
+    address: int
+    axes: list[Axis]
+    item_bytes: int
+    place: int
+    read_only: bool
+
+    @property
+    def size_bytes(self) -> int:
+        return self.item_bytes * math.prod(axis.length for axis in self.axes)
+
+
+def refuse(message: str) -> Error:
+    return invalid(message, Code.INVALID_BUFFERS)
+
+
+def is_array(candidate: object) -> bool:
+    if hasattr(candidate, "__dlpack__"):
+        return True
+    try:
+        memoryview(candidate).release()  # type: ignore[arg-type]
+    except TypeError:
+        return False
+    return True
+
+
+def view_of(array: Any) -> View:
+    """Never copies."""
+    try:
+        view = _buffer_view(memoryview(array))
+    except (TypeError, ValueError, BufferError) as error:
+        if not hasattr(array, "__dlpack__"):
+            kind = type(array).__name__
+            raise refuse(f"a {kind} is neither a DLPack nor a buffer object: {error}") from None
+        view = _dlpack_view(array)
+    if getattr(getattr(array, "dtype", None), "hasobject", False):
+        raise refuse("an array of Python objects holds pointers, not data")
+    _check_strides(view)
+    return view
+
+
+def _buffer_view(buffer: memoryview) -> View:
+    axes = list(map(Axis, buffer.shape or (), buffer.strides or ()))
+    return View(buffer, _native.address_of(buffer), axes, buffer.itemsize, CPU, buffer.readonly)
+
+
+def _dlpack_view(array: Any) -> View:
+    try:
+        try:
+            capsule = array.__dlpack__(max_version=(1, 0), copy=False)
+        except TypeError:
+            capsule = array.__dlpack__()
+    except (BufferError, RuntimeError, ValueError) as error:
+        raise refuse(f"the {type(array).__name__} does not give its memory: {error}") from error
+    address, shape, strides, bits, device, index, flags = _native.read_capsule(capsule)
+    if flags & _IS_COPIED:
+        raise refuse(f"the {type(array).__name__} gives only a copy of its memory")
+    if bits == 0 or bits % 8:
+        raise refuse(f"items of {bits} bits have no byte address: view them as uint8")
+    if device not in _HOST_DEVICES + _GPU_DEVICES:
+        message = f"DLPack's device type {device} is neither CPU nor CUDA memory"
+        raise invalid(message, Code.UNSUPPORTED_MEMORY_TYPE)
+    strides = strides or [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    axes = [Axis(length, step * bits // 8) for length, step in zip(shape, strides, strict=True)]
+    place = index if device in _GPU_DEVICES else CPU
+    return View(capsule, address, axes, bits // 8, place, bool(flags & _READ_ONLY))
+
+
+def _check_strides(view: View) -> None:
+    """Each axis must step over all that the finer ones reach, so that no two items overlap."""
+    if view.size_bytes == 0:
+        return
+    reach = view.item_bytes
+    for length, stride in sorted(view.axes, key=lambda axis: axis.stride_bytes):
+        if length > 1 and stride < reach:
+            raise refuse(f"{_describe(view.axes)} run backwards, repeat or overlap")
+        reach += (length - 1) * stride
+
+
+def _describe(axes: Sequence[Axis]) -> str:
+    shape, strides = zip(*axes, strict=True)
+    return f"strides of {strides} bytes, in shape {shape},"
+
+
+def runs(axes: Sequence[Axis], item_bytes: int) -> tuple[list[int], int]:
+    """The offsets of the dense runs that hold the items in row-major order, and their one size."""
+    outer = [axis for axis in axes if axis.length != 1]
+    if any(axis.length == 0 for axis in outer):
+        return [], 0
+    if outer and axes[-1].length > 1 and outer[-1].stride_bytes != item_bytes:
+        raise refuse(f"{_describe(axes)} leave gaps in the last axis: make it contiguous")
+    size = item_bytes
+    while outer and outer[-1].stride_bytes == size:
+        size *= outer.pop().length
+    if math.prod(axis.length for axis in outer) > _MOST_RUNS:
+        raise refuse(f"{_describe(axes)} make more than {_MOST_RUNS} runs")
+    steps = (range(0, length * stride, stride) for length, stride in outer)
+    return list(map(sum, itertools.product(*steps))), size

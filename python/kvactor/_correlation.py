@@ -1,0 +1,75 @@
+"""External ids for a runtime's operations."""
+
+import contextlib
+import enum
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from . import _native
+from ._errors import Error
+from ._values import unsigned
+
+
+class OperationKind(enum.IntEnum):
+    MATCH = 0
+    LOAD = 1
+    PREFETCH = 2
+    SAVE = 3
+    BEGIN_WRITE = 4
+    JOIN_WRITE = 5
+    WRITE = 6
+    FINISH_WRITE = 7
+    INSPECT = 8
+    REMOVE = 9
+    RESET = 10
+    FLUSH = 11
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    thread: int
+    kind: OperationKind
+    operation_id: int
+
+
+class Correlation:
+    """A thread is named by its `native_id`. Tasks share a thread, so give them `external_id=`."""
+
+    def __init__(self, native: _native.Correlation) -> None:
+        self._native = native
+
+    def push(self, external_id: int, thread: int | None = None) -> None:
+        self._native.push(unsigned(external_id, "external_id"), _thread(thread))
+
+    def pop(self, thread: int | None = None) -> int:
+        """Gives the former top, or 0 if the stack is empty."""
+        return self._native.pop(_thread(thread))
+
+    @contextlib.contextmanager
+    def scope(self, external_id: int) -> Iterator[None]:
+        """Keeps an id on this thread's stack."""
+        thread = threading.get_native_id()
+        self.push(external_id, thread)
+        try:
+            yield
+        finally:
+            with contextlib.suppress(Error):  # The runtime was closed meanwhile.
+                self.pop(thread)
+
+    def set_request_callback(
+        self, callback: Callable[[Request], int | None], kinds: Iterable[OperationKind] = ()
+    ) -> None:
+        """It runs inside each call of these kinds, or of all, and gives an id or None."""
+        if not callable(callback):
+            raise TypeError(f"the callback must be callable, not {callback!r}")
+
+        def ask(thread: int, kind: int, operation_id: int) -> int | None:
+            answer = callback(Request(thread, OperationKind(kind), operation_id))
+            return None if answer is None else unsigned(answer, "an external id")
+
+        self._native.set_request_callback(ask, [unsigned(kind, "a kind", 8) for kind in kinds])
+
+
+def _thread(thread: int | None) -> int | None:
+    return None if thread is None else unsigned(thread, "thread", 31)

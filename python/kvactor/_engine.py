@@ -1,0 +1,56 @@
+"""What the plug-ins for serving engines share: each rank's runtime, and the weights' identity."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ._runtime import Runtime, effective_config
+
+_WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".gguf")
+_SAMPLES = 256
+_SAMPLE_BYTES = 4096
+
+
+def engine_config(given: Mapping[str, Any], engine: str) -> dict[str, dict[str, Any]]:
+    """`given` has tables, and may name a `file`. Without a cluster, the engine gets its own."""
+    tables = {name: table for name, table in given.items() if name != "file"}
+    config = effective_config(tables, file=given.get("file"))
+    if not config.get("cluster"):
+        config["cluster"] = {"name": "engine-" + hashlib.sha256(engine.encode()).hexdigest()[:16]}
+    return config
+
+
+def start_rank(config: Mapping[str, Mapping[str, Any]], rank: str) -> Runtime:
+    """Each rank has the configured pool, and its own folder under the disk tier's."""
+    own = dict(config)
+    if disk := config.get("disk"):
+        own["disk"] = {**disk, "path": os.path.join(disk["path"], rank)}
+    return Runtime(own, standalone=True)
+
+
+def start_scheduler(config: Mapping[str, Mapping[str, Any]]) -> Runtime:
+    """It only matches, so it has no pool and no disk."""
+    own = {name: table for name, table in config.items() if name != "disk"}
+    own["memory"] = {"size": 0}
+    own["cluster"] = {**config["cluster"], "staging": "16MiB"}
+    return Runtime(own, standalone=True)
+
+
+def fingerprint(model: str) -> str:
+    """Tells apart the checkpoints that a path has held, by a megabyte of samples from each file.
+
+    It is empty if `model` is no local file or folder.
+    """
+    path = Path(model)
+    files = sorted(path.iterdir()) if path.is_dir() else [path]
+    weights = [file for file in files if file.suffix in _WEIGHT_SUFFIXES and file.is_file()]
+    digest = hashlib.sha256()
+    for file in weights:
+        size = file.stat().st_size
+        digest.update(os.fsencode(f"{file.name} {size}"))
+        with file.open("rb", buffering=0) as opened:
+            for offset in range(0, size, max(size // _SAMPLES, _SAMPLE_BYTES)):
+                digest.update(os.pread(opened.fileno(), _SAMPLE_BYTES, offset))
+    return digest.hexdigest()[:32] if weights else ""

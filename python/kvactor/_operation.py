@@ -1,0 +1,140 @@
+"""Work in progress."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, Generic, Self, TypeVar
+
+from . import _native
+from ._errors import Status, error_for, status_of
+from ._options import After, HasStream, stream_handle
+from ._reports import Report
+from ._values import FOREVER_NS, Seconds, nanoseconds, unsigned
+
+T = TypeVar("T")
+
+_SLICE_NS = 50_000_000
+
+
+def slices(limit_ns: int = FOREVER_NS) -> Iterator[int]:
+    """A wait in pieces, between which Python runs its signal handlers."""
+    end = time.monotonic_ns() + limit_ns
+    while limit_ns > _SLICE_NS:
+        yield _SLICE_NS
+        limit_ns = end - time.monotonic_ns()
+    yield max(limit_ns, 0)
+
+
+class Operation(Generic[T]):
+    """It completes exactly once, by its deadline, and keeps its buffers alive until then.
+
+    Dropping it lets it go on. If Ctrl-C interrupts a wait for it, or a task that awaits it is
+    cancelled, it is cancelled too, and has let go of the buffers before the exception is raised.
+    """
+
+    def __init__(self, native: _native.Pending, convert: Callable[[Any], T]) -> None:
+        self._native = native
+        self._convert = convert
+        self._outcome: tuple[Status, T] | None = None
+
+    def wait(self, *, check: bool = True) -> T:
+        """Blocks until it completes. A failure raises `Error`, unless `check` is false."""
+        if self._outcome is None:
+            self._wait(FOREVER_NS)
+            fields, value = self._native.result()
+            self._outcome = status_of(fields), self._convert(value)
+        status, result = self._outcome
+        if check and not status:
+            raise error_for(status, result if isinstance(result, Report) else None)
+        return result
+
+    def status(self) -> Status:
+        """Blocks until it completes, and says how it ended."""
+        self.wait(check=False)
+        assert self._outcome is not None
+        return self._outcome[0]
+
+    def wait_for(self, limit: Seconds) -> bool:
+        """Blocks for at most `limit`, and says whether it is complete. It goes on either way."""
+        return self._wait(nanoseconds(limit, "limit"))
+
+    def ready(self) -> bool:
+        return self._native.wait_for(0)
+
+    def cancel(self) -> None:
+        """Asks it to stop early. The buffers are still in use until it completes."""
+        self._native.cancel()
+
+    def then(self, callback: Callable[[Self], object]) -> None:
+        """Calls `callback(operation)` once it completes, on the runtime's completion thread.
+
+        Callbacks take turns there, so keep them short. What they raise is printed.
+        """
+        if not callable(callback):
+            raise TypeError(f"the callback must be callable, not {callback!r}")
+        self._native.then(lambda: callback(self))
+
+    def __await__(self) -> Generator[Any, None, T]:
+        if not self.ready():
+            loop = asyncio.get_running_loop()
+            done = loop.create_future()
+            self._native.then(lambda: _wake(loop, done))
+            try:
+                yield from done
+            except BaseException:
+                self._stop()
+                raise
+        return self.wait()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Cancels it unless it is complete, and waits until the buffers are free."""
+        self._stop()
+
+    def _wait(self, limit_ns: int) -> bool:
+        try:
+            return any(map(self._native.wait_for, slices(limit_ns)))
+        except BaseException:
+            self._stop()
+            raise
+
+    def _stop(self) -> None:
+        # This takes one chunk's copy, so nothing needs to interrupt it.
+        self._native.cancel()
+        self._native.wait_for(FOREVER_NS)
+
+
+def _wake(loop: asyncio.AbstractEventLoop, done: "asyncio.Future[None]") -> None:
+    def finish() -> None:
+        if not done.done():
+            done.set_result(None)
+
+    with contextlib.suppress(RuntimeError):  # The loop has been closed.
+        loop.call_soon_threadsafe(finish)
+
+
+class Load(Operation[Report]):
+    """A load, which fills its buffers layer by layer."""
+
+    def wait_layer(
+        self, layer: int, stream: HasStream | After | None = None, *, check: bool = True
+    ) -> Status:
+        """Blocks until layers 0 to `layer` are in place, and says whether all is well so far.
+
+        With a CUDA stream, it blocks only until they are queued, and the stream waits for the rest.
+        A later layer can still fail, and other blocks are still being written if it raises.
+        """
+        index = unsigned(layer, "layer", 32)
+        handle = None if stream is None else stream_handle(stream)
+        try:
+            waits = (self._native.wait_layer(index, limit, handle) for limit in slices())
+            status = status_of(next(filter(None, waits)))
+        except BaseException:
+            self._stop()
+            raise
+        if check and not status:
+            raise error_for(status)
+        return status

@@ -1,0 +1,46 @@
+"""A runtime's counts. include/kvactor/statistics.hpp explains each."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Hits:
+    memory: int
+    disk: int
+    peer: int
+
+
+@dataclass(frozen=True, slots=True)
+class Disk:
+    used_bytes: int
+    read_bytes: int
+    gds_read_bytes: int
+    written_bytes: int
+    spills_waiting: int
+    spills_written: int
+    spills_failed: int
+    spills_dropped: int
+    checksum_failures: int
+    io_errors: int
+    uses_io_uring: bool
+    uses_direct_io: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Cluster:
+    is_leader: bool
+    has_leader: bool
+    nodes: int
+    mapped_bytes: int
+    received_bytes: int
+    sent_bytes: int
+    checksum_failures: int
+
+
+@dataclass(frozen=True, slots=True)
+class Statistics:
+    """What a runtime has done since it started."""
+
+    hits: Hits
+    disk: Disk
+    cluster: Cluster

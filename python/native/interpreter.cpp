@@ -1,0 +1,101 @@
+#include "python/native/interpreter.hpp"
+
+#include <atomic>
+#include <chrono>
+#include <mutex>
+#include <thread>
+
+#include <cxxabi.h>
+#include <pthread.h>
+#include <unistd.h>
+
+namespace kvactor::python {
+namespace {
+
+constexpr std::chrono::milliseconds grace(500);
+
+PyInterpreterState* interpreter = nullptr;
+
+// Each side writes one and then reads the other, so either the step or the exit gives way.
+std::atomic<bool> is_exiting{false};
+std::atomic<int> steps{0};
+
+/// Thread states are made and deleted without the GIL, under a lock of the interpreter that a
+/// forked child of Python 3.11 takes before it has reset it. So this one holds off `fork`
+/// meanwhile.
+std::mutex thread_states;
+
+}  // namespace
+
+void without_unwinding(const std::function<void()>& step) {
+  try {
+    step();
+  } catch (abi::__forced_unwind&) {
+    while (true) pause();
+  }
+}
+
+void with_gil(const std::function<void()>& step) {
+  ++steps;
+  if (!is_exiting) {
+    PyThreadState* made = nullptr;
+    if (PyGILState_GetThisThreadState() == nullptr) {
+      const std::lock_guard lock(thread_states);
+      made = PyThreadState_New(interpreter);
+    }
+    without_unwinding([&] {
+      const PyGILState_STATE before = PyGILState_Ensure();
+      try {
+        step();
+      } catch (const std::exception& error) {
+        PyErr_SetString(PyExc_RuntimeError, error.what());
+        PyErr_WriteUnraisable(nullptr);
+      }
+      if (made != nullptr) PyThreadState_Clear(made);
+      PyGILState_Release(before);
+    });
+    if (made != nullptr) {
+      const std::lock_guard lock(thread_states);
+      PyThreadState_Delete(made);
+    }
+  }
+  --steps;
+}
+
+Held hold(nb::handle object) {
+  return {object.inc_ref().ptr(), [](PyObject* held) { with_gil([held] { Py_DecRef(held); }); }};
+}
+
+nb::object call_unraisably(PyObject* function, const nb::tuple& arguments) {
+  PyObject* result = nullptr;
+  without_unwinding([&] {
+    result = PyObject_CallObject(function, arguments.ptr());
+    if (result == nullptr) PyErr_WriteUnraisable(function);
+  });
+  return nb::steal(result);
+}
+
+void attach_to_interpreter() {
+  interpreter = PyInterpreterState_Get();
+  pthread_atfork([] { thread_states.lock(); }, [] { thread_states.unlock(); },
+                 [] {
+                   // A child lacks the threads whose steps are counted.
+                   steps = 0;
+                   thread_states.unlock();
+                 });
+}
+
+void detach_from_interpreter() {
+  const WithoutGil released;
+  is_exiting = true;
+  const auto end = std::chrono::steady_clock::now() + grace;
+  while (steps > 0 && std::chrono::steady_clock::now() < end) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
+bool is_detached() {
+  return is_exiting;
+}
+
+}  // namespace kvactor::python

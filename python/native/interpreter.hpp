@@ -1,0 +1,76 @@
+#pragma once
+
+// Crossing between the interpreter and the runtime, in a process that may fork or exit at any time.
+
+#include <functional>
+#include <memory>
+#include <utility>
+
+#include <nanobind/nanobind.h>
+
+namespace kvactor::python {
+
+namespace nb = nanobind;
+
+/// Before 3.14, a finalising interpreter ends each thread that asks for the GIL with
+/// `pthread_exit`, and unwinding through `noexcept` frames would abort the process. This parks the
+/// thread instead, as 3.14 does. `step` may run Python code, but must hold nothing with a
+/// destructor meanwhile.
+void without_unwinding(const std::function<void()>& step);
+
+/// Every call into the runtime is made under one, since the runtime's threads may want the GIL.
+class WithoutGil {
+ public:
+  WithoutGil() : thread_(PyEval_SaveThread()) {}
+  WithoutGil(const WithoutGil&) = delete;
+  WithoutGil& operator=(const WithoutGil&) = delete;
+  ~WithoutGil() {
+    without_unwinding([this] { PyEval_RestoreThread(thread_); });
+  }
+
+ private:
+  PyThreadState* thread_;
+};
+
+template <class Call>
+auto without_gil(Call call) {
+  const WithoutGil released;
+  return call();
+}
+
+/// Runs `step` with the GIL, from any thread, unless the interpreter is exiting.
+void with_gil(const std::function<void()>& step);
+
+/// A reference that any thread may drop. Once the interpreter is exiting, it is leaked.
+using Held = std::shared_ptr<PyObject>;
+Held hold(nb::handle object);
+
+/// Requires the GIL. What the call raises goes to `sys.unraisablehook`, and the result is then
+/// null.
+nb::object call_unraisably(PyObject* function, const nb::tuple& arguments);
+
+/// One of the runtime's handles inside a Python object. The last to go may wait for callbacks.
+template <class T>
+class Handle {
+ public:
+  explicit Handle(T value) : value_(std::move(value)) {}
+  Handle(Handle&&) noexcept = default;
+  ~Handle() {
+    const WithoutGil released;
+    value_ = T();
+  }
+
+  const T& operator*() const { return value_; }
+  const T* operator->() const { return &value_; }
+
+ private:
+  T value_;
+};
+
+/// Call it once, on import.
+void attach_to_interpreter();
+/// For `atexit`: from now on `with_gil` does nothing. It waits a moment for the steps in progress.
+void detach_from_interpreter();
+[[nodiscard]] bool is_detached();
+
+}  // namespace kvactor::python

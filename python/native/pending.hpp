@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <variant>
+
+#include "python/native/values.hpp"
+
+namespace kvactor::python {
+
+/// An operation of any kind, and the Python objects that it needs. Dropping it lets the operation
+/// go on, and those objects then live until it has completed.
+class Pending {
+ public:
+  using Any = std::variant<Operation<Report>, Load, Operation<WriteSession>, Operation<Inspection>,
+                           Operation<Epoch>, Operation<Flushed>>;
+
+  Pending(Any operation, Held owner) : operation_(std::move(operation)), owner_(std::move(owner)) {}
+  Pending(Pending&&) noexcept = default;
+  ~Pending();
+
+  bool wait_for(Duration limit);
+  /// None after `limit`. It requires a load.
+  nb::object wait_layer(std::uint32_t layer, Duration limit, std::optional<Stream> stream) const;
+  void cancel() const;
+  void then(nb::handle callback) const;
+  /// The status and the value. It requires that `wait_for` has said yes.
+  [[nodiscard]] nb::tuple result() const;
+
+ private:
+  void release_owner();
+
+  Any operation_;
+  /// Null once the operation is known to be complete.
+  Held owner_;
+};
+
+}  // namespace kvactor::python

@@ -1,0 +1,93 @@
+#include <string>
+#include <tuple>
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "python/native/module.hpp"
+#include "python/native/spans.hpp"
+
+namespace kvactor::python {
+namespace {
+
+using Self = const Handle<Runtime>&;
+using PartFields = std::tuple<std::string, std::uint64_t, std::uint32_t>;
+using GroupFields = std::pair<std::string, std::vector<std::string>>;
+
+/// An empty `file` is none.
+Config config_of(const std::string& json, const nb::bytes& file, bool standalone) {
+  Config config = value_of(Config::from_json(json));
+  if (file.size() != 0) config.file.emplace(file.c_str(), file.size());
+  config.standalone = standalone;
+  return config;
+}
+
+Handle<Runtime> start(const Config& config) {
+  if (is_detached()) check({Code::shut_down, "the interpreter is exiting"});
+  return Handle(value_of(without_gil([&] { return Runtime::start(config); })));
+}
+
+Handle<Cache> open(Self self, std::string model, std::string revision, std::string dtype,
+                   std::string layout, std::uint32_t block_tokens,
+                   const std::vector<PartFields>& parts, const std::vector<GroupFields>& groups) {
+  CacheSpec spec{std::move(model), std::move(revision), std::move(dtype), std::move(layout),
+                 block_tokens};
+  for (const auto& [name, size_bytes, layers] : parts)
+    spec.parts.push_back({name, size_bytes, layers});
+  for (const auto& [name, members] : groups) spec.groups.push_back({name, members});
+  return Handle(value_of(without_gil([&] { return self->open(spec); })));
+}
+
+nb::tuple statistics(Self self) {
+  const auto [hits, disk, cluster] = without_gil([&] { return self->statistics(); });
+  return nb::make_tuple(
+      nb::make_tuple(hits.memory, hits.disk, hits.peer),
+      nb::make_tuple(disk.used_bytes, disk.read_bytes, disk.gds_read_bytes, disk.written_bytes,
+                     disk.spills_waiting, disk.spills_written, disk.spills_failed,
+                     disk.spills_dropped, disk.checksum_failures, disk.io_errors,
+                     disk.uses_io_uring, disk.uses_direct_io),
+      nb::make_tuple(cluster.is_leader, cluster.has_leader, cluster.nodes, cluster.mapped_bytes,
+                     cluster.received_bytes, cluster.sent_bytes, cluster.checksum_failures));
+}
+
+void start_tracing(Self self, std::size_t capacity, nb::handle sink) {
+  TraceOptions options{.capacity = capacity};
+  if (!sink.is_none()) {
+    options.sink = [held = hold(sink)](const Spans& spans) {
+      with_gil([&] { call_unraisably(held.get(), to_python(spans)); });
+    };
+  }
+  check(without_gil([&] { return self->start_tracing(std::move(options)); }));
+}
+
+}  // namespace
+
+void bind_runtime(nb::module_& module) {
+  nb::class_<Config>(module, "Config").def("effective", [](const Config& self) {
+    return text(value_of(value_of(without_gil([&] { return self.effective(); })).to_json()));
+  });
+  module.def("config_of", config_of);
+  module.def("start", start);
+
+  nb::class_<Handle<Runtime>>(module, "Runtime")
+      .def("open", open)
+      .def("statistics", statistics)
+      .def("metrics",
+           [](Self self) { return text(value_of(without_gil([&] { return self->metrics(); }))); })
+      .def("correlation", [](Self self) { return Handle(self->correlation()); })
+      .def("start_tracing", start_tracing, nb::arg(), nb::arg().none())
+      .def("take_spans",
+           [](Self self) {
+             return to_python(value_of(without_gil([&] { return self->take_spans(); })));
+           })
+      .def("stop_tracing",
+           [](Self self) {
+             return to_python(value_of(without_gil([&] { return self->stop_tracing(); })));
+           })
+      .def("shutdown", [](Self self) { without_gil([&] { self->shutdown(); }); });
+}
+
+}  // namespace kvactor::python
