@@ -1,0 +1,67 @@
+#!/usr/bin/env bash
+# wheel_bundle.sh WHEEL FOLDER HAS_CUDA: writes to FOLDER a copy of the wheel that carries its
+# libraries. The tools of scripts/requirements/wheel.txt must be on PATH.
+set -euo pipefail
+shopt -s inherit_errexit
+# shellcheck source=scripts/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+export LC_ALL=C
+
+plain=$1 out=$2 has_cuda=$3
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+# unpack WHEEL NAME: prints the folder.
+unpack() {
+  wheel unpack --dest "$work/$2" "$1" >/dev/null
+  echo "$work/$2"/*
+}
+
+# pack TREE FOLDER
+pack() {
+  mkdir -p "$2"
+  wheel pack --dest-dir "$2" "$1" >/dev/null
+}
+
+defined_symbols() {
+  nm --dynamic --defined-only --without-symbol-versions "$@" |
+    awk 'NF == 3 && $2 != "A" {print $3}' | sort -u
+}
+
+# backends/ucx/library.cpp opens it by this path. The loader would hand it to whoever asks for its
+# soname later, so it gets another; auditwheel does the same for the libraries that it needs.
+add_ucx() {
+  local copy=$1/kvactor/lib/kvactor/libucp.so.0
+  install -D -m 755 "$(c++ -print-file-name=libucp.so.0)" "$copy"
+  patchelf --set-soname libucp-kvactor.so.0 "$copy"
+}
+
+# The loader binds a symbol to the first definition in the global scope, whatever file was meant, so
+# a host's Protobuf or OpenSSL would get our calls. Static linking cannot prevent that: Debian has no
+# position-independent archives of Protobuf, Abseil, fmt, CAF or ISA-L. Names of our own do.
+rename_symbols() {
+  local ours=("$1"/kvactor/bin/kvactor "$1"/kvactor/lib/libkvactor.so.*)
+  local bundled=("$1"/kvactor.libs/* "$1"/kvactor/lib/kvactor/*) system file
+  mapfile -t system < <(ldd "${ours[@]}" "${bundled[@]}" |
+    awk -v tree="$1/" '$2 == "=>" && index($3, tree) != 1 {print $3}' | sort -u)
+  # What the C and C++ libraries define too must stay one thing, and UCX is called through dlsym.
+  {
+    defined_symbols "${system[@]}"
+    grep -aohE 'uc[ps]_[a-z0-9_]+' "${ours[@]}"
+  } | sort -u >"$work/kept"
+  defined_symbols "${bundled[@]}" | comm -23 - "$work/kept" | sed 's/.*/& kvactor_&/' >"$work/names"
+  for file in "${ours[@]}" "${bundled[@]}"; do
+    patchelf --rename-dynamic-symbols "$work/names" "$file"
+  done
+}
+
+tree=$(unpack "$plain" plain)
+add_ucx "$tree"
+pack "$tree" "$work/with-ucx"
+auditwheel repair --zip-compression-level 0 --wheel-dir "$work/repaired" "$work"/with-ucx/*.whl \
+  2>"$work/log" || fail "auditwheel failed: $(cat "$work/log")"
+
+tree=$(unpack "$work"/repaired/*.whl tree)
+rename_symbols "$tree"
+"$root/scripts/wheel_licenses.sh" "$tree" "$has_cuda"
+pack "$tree" "$out"

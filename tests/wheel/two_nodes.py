@@ -1,0 +1,61 @@
+"""Sends a block between two nodes over the wheel's UCX. The host's must be absent or hidden."""
+
+import ctypes
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import kvactor
+
+SIZE = 1 << 20
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return f"127.0.0.1:{server.getsockname()[1]}"
+
+
+def start(folder, **cluster):
+    return kvactor.Runtime(memory={"size": "16MiB"}, cluster={"folder": folder, **cluster})
+
+
+def open_cache(runtime):
+    parts = [kvactor.Part("kv", SIZE)]
+    return runtime.open(model="wheel", dtype="u8", block_tokens=4, parts=parts)
+
+
+def send_a_block(folder):
+    """Nodes with different folders take each other for different hosts."""
+    credential = folder / "cluster.pem"
+    subprocess.run([sys.executable, "-m", "kvactor", "keygen", credential], check=True)
+    address = free_address()
+    with (
+        start(folder / "a", listen=address, credential=credential) as holder,
+        start(folder / "b", leader=address, credential=credential) as reader,
+    ):
+        saved, loaded = os.urandom(SIZE), bytearray(SIZE)
+        cache = open_cache(holder)
+        keys = cache.keys([1, 2, 3, 4])
+        assert cache.save(keys, saved).wait().blocks == 1
+        assert open_cache(reader).load(keys, loaded).wait().blocks == 1
+        assert loaded == saved
+        assert reader.statistics().hits.peer == 1
+
+
+def is_loaded(name):
+    try:
+        ctypes.CDLL(name, os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return True
+
+
+with tempfile.TemporaryDirectory() as scratch:
+    send_a_block(Path(scratch))
+
+assert is_loaded(str(Path(kvactor.__file__).parent / "lib/kvactor/libucp.so.0"))
+for part in ("ucp", "uct", "ucs", "ucm"):
+    assert not is_loaded(f"lib{part}.so.0"), f"a host that loads lib{part} would get the wheel's"
