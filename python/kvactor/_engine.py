@@ -3,9 +3,11 @@
 import hashlib
 import os
 from collections.abc import Mapping
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from ._cache import Cache, CacheSpec
 from ._runtime import Runtime, effective_config
 
 _WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".gguf")
@@ -36,6 +38,10 @@ def start_scheduler(config: Mapping[str, Mapping[str, Any]]) -> Runtime:
     own["memory"] = {"size": 0}
     own["cluster"] = {**config["cluster"], "staging": "16MiB"}
     return Runtime(own, standalone=True)
+
+
+def open_cache(runtime: Runtime, spec: CacheSpec) -> Cache:
+    return runtime.open(**{field.name: getattr(spec, field.name) for field in fields(spec)})
 
 
 def fingerprint(model: str) -> str:

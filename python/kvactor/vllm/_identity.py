@@ -1,0 +1,73 @@
+"""All that the bytes of a block depend on, beyond what vLLM's block hashes cover."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+import vllm
+from vllm.config import VllmConfig
+from vllm.platforms import current_platform
+
+from .. import CacheSpec, Part
+from .._engine import fingerprint
+from ._pages import Pages
+
+
+class Identity:
+    def __init__(self, vllm_config: VllmConfig, stage: int, shards: int) -> None:
+        self._config = vllm_config
+        self._shards = shards
+        model, parallel = vllm_config.model_config, vllm_config.parallel_config
+        commit = getattr(model.hf_config, "_commit_hash", None)
+        self._revision = fingerprint(model.model) or commit or model.revision or ""
+        self._place = (
+            f"vllm {vllm.__version__}, tp {parallel.tensor_parallel_size}, "
+            f"stage {stage} of {parallel.pipeline_parallel_size}"
+        )
+
+    def spec(self, number: int, group: Any, pages: Pages) -> CacheSpec:
+        """The cache of one cache group on this pipeline stage, with a part for each shard."""
+        config = self._config
+        facts = [pages.geometry, self._backends(group.layer_names), self._model(), _hardware()]
+        digest = hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode())
+        return CacheSpec(
+            model=config.model_config.model,
+            revision=self._revision,
+            dtype=f"{config.model_config.dtype} {config.cache_config.cache_dtype}",
+            layout=f"{self._place}, group {number}, {digest.hexdigest()[:32]}",
+            block_tokens=getattr(group, "kv_cache_spec", group).block_size,
+            parts=tuple(Part(f"tp{n}", pages.layout.page_bytes) for n in range(self._shards)),
+        )
+
+    def _model(self) -> dict[str, Any]:
+        config = self._config
+        model = config.model_config
+        settings = model.hf_config.to_json_string(use_diff=False)
+        # These kinds of RoPE scale by the longest sequence.
+        scales_by_length = '"longrope"' in settings or '"dynamic"' in settings
+        return {
+            "settings": settings,
+            "length": model.max_model_len if scales_by_length else None,
+            "quantization": [model.quantization, getattr(model, "quantization_config", None)],
+            "implementation": [model.model_impl, model.runner_type, model.disable_sliding_window],
+            "weights": fingerprint(model.model_weights) if model.model_weights else None,
+            "random": model.seed if config.load_config.load_format == "dummy" else None,
+            "images": getattr(model.multimodal_config, "mm_processor_kwargs", None),
+            "draft": getattr(config.speculative_config, "model", None),
+        }
+
+    def _backends(self, layers: Iterable[str]) -> list[str]:
+        """Each packs keys and values into a page in its own way."""
+        modules = self._config.compilation_config.static_forward_context
+        found = (getattr(modules.get(name), "get_attn_backend", None) for name in layers)
+        return [backend().__qualname__ for backend in found if backend is not None]
+
+
+def _hardware() -> object:
+    """One backend may pack pages differently for each instruction set."""
+    if current_platform.is_cuda():
+        return torch.cuda.get_device_capability()
+    has_tiles = getattr(torch.cpu, "_is_amx_tile_supported", lambda: None)()
+    return torch.backends.cpu.get_cpu_capability(), has_tiles

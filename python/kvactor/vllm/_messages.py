@@ -1,0 +1,57 @@
+"""What vLLM carries between the scheduler and its workers."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from vllm.distributed.kv_transfer.kv_connector.v1.base import (
+    KVConnectorHandshakeMetadata,
+    KVConnectorMetadata,
+    KVConnectorWorkerMetadata,
+)
+
+from .. import CacheSpec
+
+NO_PAGE = -1
+
+
+@dataclass
+class Greeting(KVConnectorHandshakeMetadata):
+    """Only a worker knows what its tensors look like, so it names the caches to open."""
+
+    host: str
+    specs: dict[int, CacheSpec]
+    """By cache group. A pipeline stage has none for a group without layers on it."""
+
+
+@dataclass
+class Chain:
+    """A request's blocks in one cache group, from its first token on."""
+
+    group: int
+    keys: list[int]
+    pages: list[int]
+    """For each key, vLLM's block id, or `NO_PAGE` to leave the block out."""
+
+
+@dataclass
+class Job:
+    number: int
+    request_id: str
+    chains: list[Chain]
+    may_fail_in_part: bool = False
+    """For a load: the blocks before a failed one are of use on their own."""
+
+
+@dataclass
+class Plan(KVConnectorMetadata):
+    loads: list[Job] = field(default_factory=list)
+    saves: list[Job] = field(default_factory=list)
+
+
+@dataclass
+class SavesDone(KVConnectorWorkerMetadata):
+    workers: Counter[int]
+    """By job number: how many have let go of its blocks since the last such message."""
+
+    def aggregate(self, other: "SavesDone") -> "SavesDone":
+        return SavesDone(self.workers + other.workers)

@@ -1,0 +1,48 @@
+"""From vLLM's configuration to kvactor's, and where a worker stands in its engine."""
+
+import re
+from typing import Any, NamedTuple
+
+from vllm.config import VllmConfig
+
+from .._engine import engine_config
+from .._errors import Code, Error, invalid
+
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600}
+
+
+class Rank(NamedTuple):
+    data: int
+    stage: int
+    tensor: int
+
+    def __str__(self) -> str:
+        return f"dp{self.data}-pp{self.stage}-tp{self.tensor}"
+
+
+def unsupported(what: str) -> Error:
+    return invalid(f"kvactor cannot serve {what}", Code.INVALID_CONFIG)
+
+
+def config_of(vllm_config: VllmConfig) -> dict[str, dict[str, Any]]:
+    parallel = vllm_config.parallel_config
+    if parallel.decode_context_parallel_size > 1 or parallel.prefill_context_parallel_size > 1:
+        raise unsupported("context parallelism")
+    if parallel.distributed_executor_backend == "external_launcher" and parallel.world_size > 1:
+        raise unsupported("the external launcher, whose schedulers must all decide alike")
+    transfer = vllm_config.kv_transfer_config
+    # Data-parallel engines share their blocks.
+    engine = re.sub(r"(_dp\d+)+$", "", transfer.engine_id)
+    return engine_config(transfer.kv_connector_extra_config, engine)
+
+
+def rank_of(vllm_config: VllmConfig) -> Rank:
+    parallel = vllm_config.parallel_config
+    stage, tensor = divmod(parallel.rank, parallel.tensor_parallel_size)
+    return Rank(parallel.data_parallel_index, stage % parallel.pipeline_parallel_size, tensor)
+
+
+def seconds(duration: str) -> float:
+    """Reads a duration as the effective configuration prints it."""
+    unit = duration.lstrip("0123456789.")
+    return float(duration.removesuffix(unit)) * _SECONDS[unit]
