@@ -1,0 +1,53 @@
+"""From SGLang's configuration to this rank's runtime."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from sglang.srt.runtime_context import get_parallel
+
+from .._engine import engine_config
+from .._errors import Code, invalid
+
+_log = logging.getLogger(__package__)
+
+_OURS = ("file", "memory", "disk", "cluster", "timeouts", "limits", "copy", "backends")
+_SGLANGS = ("backend_name", "module_path", "class_name", "interface_v1", "tp_lcm_size")
+_SGLANG_PREFIXES = ("prefetch_", "hicache_")
+
+# With these, a key no longer stands for one whole page of this rank's.
+_UNSUPPORTED = {
+    "unified_suffixes": "the unified key scheme",
+    "unified_pool_plans": "the unified key scheme",
+    "kv_sharded_store": "KV cache sharding",
+}
+
+
+def runtime_config(storage: Any, model: str) -> dict[str, dict[str, Any]]:
+    """Unless a cluster is configured, the servers of one model on this host are one."""
+    for field, feature in _UNSUPPORTED.items():
+        if getattr(storage, field, None):
+            raise invalid(f"kvactor does not support {feature}", Code.INVALID_CONFIG)
+    if storage.dcp_size > 1:
+        raise invalid("kvactor does not support decode context parallelism", Code.INVALID_CONFIG)
+    ours = {}
+    for name, value in (storage.extra_config or {}).items():
+        if name in _OURS or isinstance(value, Mapping):
+            ours[name] = value
+        elif name not in _SGLANGS and not name.startswith(_SGLANG_PREFIXES):
+            # It may be a later SGLang's, so it is no error.
+            _log.warning("kvactor does not use %r of the extra config", name)
+    return engine_config(ours, f"sglang {model}")
+
+
+def rank_name(storage: Any, arguments: Mapping[str, Any]) -> str:
+    """It differs between all processes of one server."""
+    replica = storage.dp_rank
+    if arguments["dp_size"] > 1:
+        # Without DP attention, the storage configuration says 0 in every replica.
+        replica = get_parallel().dp_rank or replica
+    return f"dp{replica}-pp{storage.pp_rank}-cp{storage.attn_cp_rank}-tp{storage.tp_rank}"
+
+
+def spans_hosts(config: Mapping[str, Mapping[str, Any]]) -> bool:
+    return any(config["cluster"].get(key) for key in ("leader", "listen", "etcd"))
