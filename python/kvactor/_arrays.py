@@ -2,11 +2,13 @@
 
 import itertools
 import math
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from . import _native
 from ._errors import Code, Error, invalid
+from ._values import unsigned
 
 CPU = -1
 """A place is this, or a GPU's index."""
@@ -38,6 +40,10 @@ class View(NamedTuple):
     def size_bytes(self) -> int:
         return self.item_bytes * math.prod(axis.length for axis in self.axes)
 
+    @property
+    def is_contiguous(self) -> bool:
+        return self.size_bytes == 0 or not _peel(self.axes, self.item_bytes)[0]
+
 
 def refuse(message: str) -> Error:
     return invalid(message, Code.INVALID_BUFFERS)
@@ -50,20 +56,28 @@ def is_array(candidate: object) -> bool:
         memoryview(candidate).release()  # type: ignore[arg-type]
     except TypeError:
         return False
+    except (ValueError, BufferError):
+        pass  # It is closed, which `view_of` will say.
     return True
 
 
 def view_of(array: Any) -> View:
     """Never copies."""
     try:
-        view = _buffer_view(memoryview(array))
+        buffer = memoryview(array)
+        view = _buffer_view(buffer)
     except (TypeError, ValueError, BufferError) as error:
-        if not hasattr(array, "__dlpack__"):
-            kind = type(array).__name__
-            raise refuse(f"a {kind} is neither a DLPack nor a buffer object: {error}") from None
-        view = _dlpack_view(array)
-    if getattr(getattr(array, "dtype", None), "hasobject", False):
-        raise refuse("an array of Python objects holds pointers, not data")
+        kind = type(array).__name__
+        if hasattr(array, "__dlpack__"):
+            view = _dlpack_view(array)
+        elif isinstance(error, TypeError):
+            raise refuse(f"a {kind} is neither a DLPack nor a buffer object") from None
+        else:
+            raise refuse(f"the {kind} does not give its memory: {error}") from None
+    else:
+        # The names of a struct's fields stand between colons.
+        if "O" in buffer.format and "O" in re.sub(":[^:]*:", "", buffer.format):
+            raise refuse("an array of Python objects holds pointers, not data")
     _check_strides(view)
     return view
 
@@ -79,7 +93,7 @@ def _dlpack_view(array: Any) -> View:
             capsule = array.__dlpack__(max_version=(1, 0), copy=False)
         except TypeError:
             capsule = array.__dlpack__()
-    except (BufferError, RuntimeError, ValueError) as error:
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise refuse(f"the {type(array).__name__} does not give its memory: {error}") from error
     address, shape, strides, bits, device, index, flags = _native.read_capsule(capsule)
     if flags & _IS_COPIED:
@@ -91,7 +105,7 @@ def _dlpack_view(array: Any) -> View:
         raise invalid(message, Code.UNSUPPORTED_MEMORY_TYPE)
     strides = strides or [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     axes = [Axis(length, step * bits // 8) for length, step in zip(shape, strides, strict=True)]
-    place = index if device in _GPU_DEVICES else CPU
+    place = unsigned(index, "a GPU's index", 15) if device in _GPU_DEVICES else CPU
     return View(capsule, address, axes, bits // 8, place, bool(flags & _READ_ONLY))
 
 
@@ -111,16 +125,22 @@ def _describe(axes: Sequence[Axis]) -> str:
     return f"strides of {strides} bytes, in shape {shape},"
 
 
-def runs(axes: Sequence[Axis], item_bytes: int) -> tuple[list[int], int]:
-    """The offsets of the dense runs that hold the items in row-major order, and their one size."""
+def _peel(axes: Sequence[Axis], item_bytes: int) -> tuple[list[Axis], int]:
+    """The axes outside the dense run that the last ones make, and its size."""
     outer = [axis for axis in axes if axis.length != 1]
-    if any(axis.length == 0 for axis in outer):
-        return [], 0
-    if outer and axes[-1].length > 1 and outer[-1].stride_bytes != item_bytes:
-        raise refuse(f"{_describe(axes)} leave gaps in the last axis: make it contiguous")
     size = item_bytes
     while outer and outer[-1].stride_bytes == size:
         size *= outer.pop().length
+    return outer, size
+
+
+def runs(axes: Sequence[Axis], item_bytes: int) -> tuple[list[int], int]:
+    """The offsets of the dense runs that hold the items in row-major order, and their one size."""
+    if item_bytes == 0 or any(axis.length == 0 for axis in axes):
+        return [], 0
+    if axes and axes[-1].length > 1 and axes[-1].stride_bytes != item_bytes:
+        raise refuse(f"{_describe(axes)} leave gaps in the last axis: make it contiguous")
+    outer, size = _peel(axes, item_bytes)
     if math.prod(axis.length for axis in outer) > _MOST_RUNS:
         raise refuse(f"{_describe(axes)} make more than {_MOST_RUNS} runs")
     steps = (range(0, length * stride, stride) for length, stride in outer)

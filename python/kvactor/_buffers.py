@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from . import _native
 from ._arrays import CPU, View, is_array, refuse, runs, view_of
-from ._values import packed, unsigned
+from ._values import as_list, packed, unsigned
 
 _SKIPPED = -2
 
@@ -42,8 +42,9 @@ class Buffers:
 
         Nothing checks that the memory is yours. `owner` is kept alive while an operation uses it.
         """
-        count = len(addresses)
-        each = count // blocks if unsigned(blocks, "blocks") else 0
+        addresses, sizes = as_list(addresses, "addresses"), as_list(sizes, "sizes")
+        count, blocks = len(addresses), unsigned(blocks, "blocks", 21)
+        each = count // blocks if blocks else 0
         if len(sizes) != count or each * blocks != count:
             raise refuse(f"{count} addresses and {len(sizes)} sizes do not make {blocks} blocks")
         place = CPU if gpu is None else unsigned(gpu, "gpu", 15)
@@ -66,7 +67,9 @@ class PagedLayout:
     """
 
     def __init__(self, arrays: Iterable[Array | Gap], axis: int = 0) -> None:
-        given = [arrays] if is_array(arrays) else arrays
+        if not isinstance(axis, int):
+            raise refuse(f"axis must be an int, not {axis!r}")
+        given = [arrays] if is_array(arrays) else as_list(arrays, "arrays")
         items = [item if isinstance(item, Gap) else view_of(item) for item in given]
         self._views = [item for item in items if isinstance(item, View)]
         regions = []
@@ -79,6 +82,8 @@ class PagedLayout:
             if not -len(others) <= axis < len(others):
                 raise refuse(f"an array of {len(others)} dimensions has no axis {axis}")
             count, stride = others.pop(axis)
+            if count == 0:
+                raise refuse(f"an array has no pages along axis {axis}")
             counts.add(count)
             offsets, size = runs(others, item.item_bytes)
             stride = stride if count > 1 else size
@@ -113,11 +118,10 @@ def buffers_of(given: BuffersLike, blocks: int, *, writable: bool) -> Buffers:
 
 
 def _from_array(view: View, blocks: int) -> Buffers:
-    offsets, size = runs(view.axes, view.item_bytes)
-    each = len(offsets) * size // max(blocks, 1)
-    if each * blocks != len(offsets) * size:
+    each = view.size_bytes // max(blocks, 1)
+    if each * blocks != view.size_bytes:
         raise refuse(f"{view.size_bytes} bytes are not {blocks} blocks of one size")
-    if len(offsets) <= 1:
+    if view.is_contiguous:
         regions = [(view.address, each, each, view.place)]
     elif view.axes[0].length == blocks:
         offsets, size = runs(view.axes[1:], view.item_bytes)

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self, Unpack
 
 from . import _native
 from ._buffers import BuffersLike, buffers_of
-from ._errors import invalid
+from ._errors import Code, invalid
 from ._events import Subscription
 from ._operation import Load, Operation
 from ._options import Options, options_of
@@ -33,7 +33,7 @@ class CacheSpec:
     parts: Sequence[Part]
     revision: str = ""
     layout: str = ""
-    groups: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    groups: Mapping[str, Sequence[str]] = field(default_factory=dict, hash=False)
 
 
 class WriteSession:
@@ -135,16 +135,19 @@ class Cache:
         self, session: WriteSession, buffers: BuffersLike, **options: Unpack[Options]
     ) -> Operation[Report]:
         """Copies parts of the session's blocks. Nothing is visible yet."""
+        native = _session(session)
         source = buffers_of(buffers, len(session.report.codes), writable=False)
-        native = session._native
         started = self._native.write(native, source._native, options_of(options), (self, source))
         return Operation(started, _report)
 
     def finish_write(self, session: WriteSession, **options: Unpack[Options]) -> Operation[Report]:
         """Publishes what completed writes have copied, except `skip`, and frees the rest."""
-        started = self._native.finish_write(session._native, options_of(options), self)
-        session._unfinished_in = None
-        return Operation(started, _report)
+        started = self._native.finish_write(_session(session), options_of(options), self)
+        finish = Operation(started, _report)
+        # A call that is refused leaves the session open.
+        if not finish.ready() or finish.status().code is not Code.INVALID_ARGUMENT:
+            session._unfinished_in = None
+        return finish
 
     def inspect(self, keys: Keys, **options: Unpack[Options]) -> Operation[Inspection]:
         """The state of each part. Unlike a match, it does not count as a use."""
@@ -170,6 +173,12 @@ class Cache:
 
 def _list(keys: Keys) -> list[bytes | int]:
     return as_list(keys, "keys")
+
+
+def _session(session: WriteSession) -> _native.Session:
+    if not isinstance(session, WriteSession):
+        raise invalid(f"the session is what begin_write(...).wait() gives, not {session!r}")
+    return session._native
 
 
 def _report(fields: Any) -> Report:

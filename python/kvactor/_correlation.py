@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from . import _native
 from ._errors import Error
-from ._values import unsigned
+from ._values import as_list, check_callable, unsigned, weakly
 
 
 class OperationKind(enum.IntEnum):
@@ -38,6 +38,7 @@ class Correlation:
 
     def __init__(self, native: _native.Correlation) -> None:
         self._native = native
+        self._ask: object = None
 
     def push(self, external_id: int, thread: int | None = None) -> None:
         self._native.push(unsigned(external_id, "external_id"), _thread(thread))
@@ -61,14 +62,15 @@ class Correlation:
         self, callback: Callable[[Request], int | None], kinds: Iterable[OperationKind] = ()
     ) -> None:
         """It runs inside each call of these kinds, or of all, and gives an id or None."""
-        if not callable(callback):
-            raise TypeError(f"the callback must be callable, not {callback!r}")
+        check_callable(callback, "the callback")
+        numbers = [unsigned(kind, "a kind", 8) for kind in as_list(kinds, "kinds")]
 
         def ask(thread: int, kind: int, operation_id: int) -> int | None:
             answer = callback(Request(thread, OperationKind(kind), operation_id))
             return None if answer is None else unsigned(answer, "an external id")
 
-        self._native.set_request_callback(ask, [unsigned(kind, "a kind", 8) for kind in kinds])
+        self._native.set_request_callback(weakly(ask), numbers)
+        self._ask = ask
 
 
 def _thread(thread: int | None) -> int | None:

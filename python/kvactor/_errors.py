@@ -85,7 +85,7 @@ class Error(Exception):
         self.report = report
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (Status(self.code, self.message, self.labels), self.report)
+        return type(self), (Status(self.code, self.message, self.labels),), self.__dict__
 
 
 class InvalidInput(Error, ValueError):

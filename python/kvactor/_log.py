@@ -4,6 +4,7 @@ import logging
 import os
 import struct
 import threading
+import traceback
 from typing import Literal
 
 from . import _native
@@ -12,6 +13,7 @@ from ._values import unsigned
 
 _LEVELS = ("debug", "info", "warning", "error", "off")
 _HEAD = struct.Struct("5Q")
+_PATIENCE_SECONDS = 1
 
 
 class _Relay:
@@ -21,7 +23,18 @@ class _Relay:
         self.logger = logger
         self._source, self.sink = os.pipe()
         os.set_blocking(self.sink, False)
-        threading.Thread(target=self._run, name="kvactor-log", daemon=True).start()
+        self._thread = threading.Thread(target=self._run, name="kvactor-log", daemon=True)
+        self._thread.start()
+
+    def finish(self) -> None:
+        """Ends the pipe, but keeps its descriptor taken: a runtime's thread may still write."""
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), self.sink, inheritable=False)
+        self._thread.join(_PATIENCE_SECONDS)
+
+    def abandon(self) -> None:
+        os.close(self._source)
+        os.close(self.sink)
 
     def _run(self) -> None:
         while head := os.read(self._source, _HEAD.size):
@@ -29,7 +42,10 @@ class _Relay:
             body = os.read(self._source, id_bytes + message_bytes)
             labels = Labels(operation_id, external_id, body[:id_bytes].decode(errors="replace"))
             message = body[id_bytes:].decode(errors="replace")
-            self.logger.log(logging.DEBUG + 10 * level, "%s", message, extra={"labels": labels})
+            try:
+                self.logger.log(logging.DEBUG + 10 * level, "%s", message, extra={"labels": labels})
+            except Exception:
+                traceback.print_exc()
 
 
 _relay: _Relay | None = None
@@ -50,6 +66,8 @@ def set_logging(
     global _relay, _settings
     if level is not None and level not in _LEVELS:
         raise invalid(f"the level is one of {', '.join(_LEVELS)}, not {level!r}")
+    if not isinstance(logger, logging.Logger | logging.LoggerAdapter | None):
+        raise invalid(f"logger must be a logging.Logger, not {logger!r}")
     rate = unsigned(lines_per_second, "lines_per_second", 32)
     _settings = (-1 if level is None else _LEVELS.index(level), rate)
     pipe = -1
@@ -60,11 +78,23 @@ def set_logging(
     _native.log_to(*_settings, pipe)
 
 
+def finish_logging() -> None:
+    """For the exit: delivers the last records, and leaves no thread in the middle of a handler."""
+    if relay := _back_to_stderr():
+        relay.finish()
+
+
 def _after_fork() -> None:
+    if relay := _back_to_stderr():
+        relay.abandon()
+
+
+def _back_to_stderr() -> _Relay | None:
     global _relay
-    if _relay is not None:
-        _relay = None
+    relay, _relay = _relay, None
+    if relay is not None:
         _native.log_to(*_settings, -1)
+    return relay
 
 
 os.register_at_fork(after_in_child=_after_fork)

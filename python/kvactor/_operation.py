@@ -10,7 +10,7 @@ from . import _native
 from ._errors import Status, error_for, status_of
 from ._options import After, HasStream, stream_handle
 from ._reports import Report
-from ._values import FOREVER_NS, Seconds, nanoseconds, unsigned
+from ._values import FOREVER_NS, Seconds, check_callable, nanoseconds, unsigned
 
 T = TypeVar("T")
 
@@ -71,9 +71,13 @@ class Operation(Generic[T]):
 
         Callbacks take turns there, so keep them short. What they raise is printed.
         """
-        if not callable(callback):
-            raise TypeError(f"the callback must be callable, not {callback!r}")
-        self._native.then(lambda: callback(self))
+        check_callable(callback, "the callback")
+
+        def run() -> None:
+            self.ready()  # Lets go of the buffers.
+            callback(self)
+
+        self._native.then(run)
 
     def __await__(self) -> Generator[Any, None, T]:
         if not self.ready():

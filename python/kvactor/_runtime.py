@@ -2,19 +2,21 @@
 
 import atexit
 import json
+import operator
 import os
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, SupportsIndex, TypeAlias
 
 from . import _native
 from ._cache import Cache, CacheSpec, Part
 from ._correlation import Correlation
 from ._errors import Code, invalid
+from ._log import finish_logging
 from ._spans import Spans, spans_of
 from ._statistics import Cluster, Disk, Hits, Statistics
-from ._values import as_list, nanoseconds, text, unsigned
+from ._values import as_list, check_callable, nanoseconds, text, unsigned, weakly
 
 Table: TypeAlias = Mapping[str, Any]
 File: TypeAlias = str | os.PathLike[str] | None
@@ -40,6 +42,7 @@ class Runtime:
     ) -> None:
         self._native = _native.start(_config(config, tables, file, standalone))
         self.correlation = Correlation(self._native.correlation())
+        self._sink: object = None
         _running.add(weakref.ref(self, _running.discard))
 
     def open(
@@ -55,6 +58,8 @@ class Runtime:
     ) -> Cache:
         """Caches that differ in any argument but `groups` never share a block."""
         parts = as_list(parts, "parts")
+        if not isinstance(groups, Mapping | None):
+            raise invalid(f"groups maps each group's name to those of its parts, not {groups!r}")
         members = {
             text(name, "a group's name"): [text(part, "a part") for part in as_list(names, name)]
             for name, names in (groups or {}).items()
@@ -91,8 +96,11 @@ class Runtime:
         self, capacity: int = 65_536, sink: Callable[[Spans], object] | None = None
     ) -> None:
         """Keeps the newest spans. A `sink` is handed them within 100 ms, like a callback."""
+        if sink is not None:
+            check_callable(sink, "the sink")
         relay = None if sink is None else lambda fields, lost: sink(spans_of(fields, lost))
-        self._native.start_tracing(unsigned(capacity, "capacity"), relay)
+        self._native.start_tracing(unsigned(capacity, "capacity"), weakly(relay) if relay else None)
+        self._sink = relay
 
     def take_spans(self) -> Spans:
         return spans_of(*self._native.take_spans())
@@ -145,6 +153,8 @@ def _json_value(value: object) -> object:
         return f"{nanoseconds(value, 'a timeout')}ns"
     if isinstance(value, Mapping):
         return dict(value)
+    if isinstance(value, SupportsIndex):
+        return operator.index(value)
     raise TypeError(f"{value!r} is no text, number, path or timedelta")
 
 
@@ -162,5 +172,6 @@ def _close_all() -> None:
         for reference in list(_running):
             if (runtime := reference()) is not None:
                 runtime.close()
+        finish_logging()
     finally:
         _native.detach()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from . import _native
-from ._errors import Code, Labels
+from ._errors import Code, Labels, invalid
 
 if TYPE_CHECKING:
     from ._native import SpanFields
@@ -48,9 +48,13 @@ def spans_of(fields: "list[SpanFields]", lost: int) -> Spans:
     return Spans(spans, lost)
 
 
-def to_chrome_trace(spans: Iterable[Span]) -> str:
+def to_chrome_trace(spans: Spans | Iterable[Span]) -> str:
     """Chrome's trace JSON, which Perfetto opens. The spans may be from several nodes."""
-    return _native.chrome_trace(list(map(_fields, spans)))
+    try:
+        fields = list(map(_fields, spans.spans if isinstance(spans, Spans) else spans))
+        return _native.chrome_trace(fields)
+    except (AttributeError, TypeError):
+        raise invalid("spans must be Span objects, with fields like a runtime's") from None
 
 
 def _fields(span: Span) -> "SpanFields":

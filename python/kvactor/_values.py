@@ -1,9 +1,11 @@
-"""Callers' numbers, durations and keys, checked and in the form that the extension takes."""
+"""Callers' numbers, durations, keys and functions, checked and ready for the extension."""
 
 import math
+import numbers
 import operator
+import weakref
 from array import array
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import timedelta
 from typing import Any, SupportsIndex, TypeAlias
 
@@ -17,9 +19,9 @@ FOREVER_NS = 2**63 - 1
 
 def nanoseconds(duration: Seconds, name: str) -> int:
     seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
-    if not isinstance(seconds, int | float) or not seconds >= 0:
+    if not isinstance(seconds, int | float | numbers.Real) or not seconds >= 0:
         raise invalid(f"{name} is seconds from 0 on or a timedelta, not {duration!r}")
-    return math.ceil(min(seconds * 1e9, FOREVER_NS))
+    return min(math.ceil(float(min(seconds, FOREVER_NS)) * 1e9), FOREVER_NS)
 
 
 def unsigned(number: SupportsIndex, name: str, bits: int = 64) -> int:
@@ -35,7 +37,7 @@ def unsigned(number: SupportsIndex, name: str, bits: int = 64) -> int:
 def as_list(values: Any, name: str) -> list[Any]:
     """Arrays give their items fastest through `tolist`."""
     items = values.tolist() if hasattr(values, "tolist") else values
-    if isinstance(items, str | bytes) or not isinstance(items, Iterable):
+    if isinstance(items, str | bytes | bytearray) or not isinstance(items, Iterable):
         raise invalid(f"{name} must be a sequence, not one {type(items).__name__}")
     return items if isinstance(items, list) else list(items)
 
@@ -55,3 +57,14 @@ def text(value: str, name: str) -> str:
     except UnicodeEncodeError:
         raise invalid(f"{name} is not valid Unicode: {value!r}") from None
     return value
+
+
+def check_callable(function: object, name: str) -> None:
+    if not callable(function):
+        raise TypeError(f"{name} must be callable, not {function!r}")
+
+
+def weakly(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For the extension to keep, since the collector sees no cycle that passes through it."""
+    reference = weakref.ref(function)
+    return lambda *arguments: alive(*arguments) if (alive := reference()) else None

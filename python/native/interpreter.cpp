@@ -3,6 +3,7 @@
 #include <atomic>
 #include <chrono>
 #include <mutex>
+#include <system_error>
 #include <thread>
 
 #include <cxxabi.h>
@@ -20,10 +21,32 @@ PyInterpreterState* interpreter = nullptr;
 std::atomic<bool> is_exiting{false};
 std::atomic<int> steps{0};
 
+thread_local bool is_runtime_thread = false;
+
 /// Thread states are made and deleted without the GIL, under a lock of the interpreter that a
 /// forked child of Python 3.11 takes before it has reset it. So this one holds off `fork`
 /// meanwhile.
 std::mutex thread_states;
+
+/// From 3.13 on, `os.fork` holds that lock itself, and would deadlock with ours.
+bool guards_thread_states() {
+  return Py_Version < 0x030D0000;
+}
+
+/// A destructor may get here while an exception is on its way up.
+void run_apart_from_exceptions(const std::function<void()>& step) {
+  PyObject* type = nullptr;
+  PyObject* value = nullptr;
+  PyObject* traceback = nullptr;
+  PyErr_Fetch(&type, &value, &traceback);
+  try {
+    step();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+    PyErr_WriteUnraisable(nullptr);
+  }
+  PyErr_Restore(type, value, traceback);
+}
 
 }  // namespace
 
@@ -40,17 +63,15 @@ void with_gil(const std::function<void()>& step) {
   if (!is_exiting) {
     PyThreadState* made = nullptr;
     if (PyGILState_GetThisThreadState() == nullptr) {
-      const std::lock_guard lock(thread_states);
-      made = PyThreadState_New(interpreter);
+      is_runtime_thread = true;
+      if (guards_thread_states()) {
+        const std::lock_guard lock(thread_states);
+        made = PyThreadState_New(interpreter);
+      }
     }
     without_unwinding([&] {
       const PyGILState_STATE before = PyGILState_Ensure();
-      try {
-        step();
-      } catch (const std::exception& error) {
-        PyErr_SetString(PyExc_RuntimeError, error.what());
-        PyErr_WriteUnraisable(nullptr);
-      }
+      run_apart_from_exceptions(step);
       if (made != nullptr) PyThreadState_Clear(made);
       PyGILState_Release(before);
     });
@@ -70,9 +91,29 @@ nb::object call_unraisably(PyObject* function, const nb::tuple& arguments) {
   PyObject* result = nullptr;
   without_unwinding([&] {
     result = PyObject_CallObject(function, arguments.ptr());
-    if (result == nullptr) PyErr_WriteUnraisable(function);
+    if (result != nullptr) return;
+    if (!is_runtime_thread && PyErr_ExceptionMatches(PyExc_KeyboardInterrupt) != 0) {
+      PyErr_Clear();
+      PyErr_SetInterrupt();
+    } else {
+      PyErr_WriteUnraisable(function);
+    }
   });
   return nb::steal(result);
+}
+
+void drop(Runtime& runtime) {
+  Runtime last = std::move(runtime);
+  if (!is_runtime_thread) return;
+  ++steps;
+  try {
+    std::thread([last = std::move(last)]() mutable {
+      last = Runtime();
+      --steps;
+    }).detach();
+  } catch (const std::system_error&) {
+    --steps;
+  }
 }
 
 void attach_to_interpreter() {

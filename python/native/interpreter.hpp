@@ -8,6 +8,8 @@
 
 #include <nanobind/nanobind.h>
 
+#include "kvactor/runtime.hpp"
+
 namespace kvactor::python {
 
 namespace nb = nanobind;
@@ -46,8 +48,15 @@ using Held = std::shared_ptr<PyObject>;
 Held hold(nb::handle object);
 
 /// Requires the GIL. What the call raises goes to `sys.unraisablehook`, and the result is then
-/// null.
+/// null. Ctrl-C is raised again once the caller is back in Python.
 nb::object call_unraisably(PyObject* function, const nb::tuple& arguments);
+
+template <class T>
+void drop(T& handle) {
+  handle = T();
+}
+/// A runtime cannot join its threads from one of them, so there a new thread drops it.
+void drop(Runtime& runtime);
 
 /// One of the runtime's handles inside a Python object. The last to go may wait for callbacks.
 template <class T>
@@ -57,7 +66,7 @@ class Handle {
   Handle(Handle&&) noexcept = default;
   ~Handle() {
     const WithoutGil released;
-    value_ = T();
+    drop(value_);
   }
 
   const T& operator*() const { return value_; }

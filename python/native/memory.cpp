@@ -1,6 +1,6 @@
 // Where an array's memory is, and the runtime's descriptions of memory.
 
-#include <cstring>
+#include <functional>
 #include <tuple>
 
 #include <nanobind/ndarray.h>
@@ -31,13 +31,16 @@ struct VersionedTensor {
 };
 
 /// Leaves the capsule unconsumed, so the memory lives as long as the capsule does.
-nb::tuple read_capsule(const nb::capsule& capsule) {
+nb::tuple read_capsule(nb::handle capsule) {
   const nb::dlpack::dltensor* tensor = nullptr;
   std::uint64_t flags = 0;
-  if (PyCapsule_IsValid(capsule.ptr(), "dltensor") != 0) {
-    tensor = static_cast<const nb::dlpack::dltensor*>(capsule.data());
-  } else if (PyCapsule_IsValid(capsule.ptr(), "dltensor_versioned") != 0) {
-    const auto* versioned = static_cast<const VersionedTensor*>(capsule.data());
+  const auto named = [&](const char* name) {
+    const bool is_valid = PyCapsule_IsValid(capsule.ptr(), name) != 0;
+    return is_valid ? PyCapsule_GetPointer(capsule.ptr(), name) : nullptr;
+  };
+  if (const void* legacy = named("dltensor")) {
+    tensor = static_cast<const nb::dlpack::dltensor*>(legacy);
+  } else if (const auto* versioned = static_cast<VersionedTensor*>(named("dltensor_versioned"))) {
     if (versioned->major == 1) tensor = &versioned->tensor;
     flags = tensor != nullptr ? versioned->flags : 0;
   }
@@ -101,7 +104,7 @@ void bind_memory(nb::module_& module) {
       .def("select", [](const PagedLayout& self, const nb::bytes& ids) {
         return self.select(integers_of(ids));
       });
-  module.def("read_capsule", read_capsule);
+  module.def("read_capsule", read_capsule, nb::arg().none());
   module.def("address_of", address_of);
   module.def("list_segments", list_segments);
   module.def("lay_out", lay_out);

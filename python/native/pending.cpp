@@ -1,5 +1,7 @@
 #include "python/native/pending.hpp"
 
+#include <array>
+
 #include <nanobind/stl/optional.h>
 
 #include "python/native/module.hpp"
@@ -31,6 +33,15 @@ nb::object to_value(const Epoch& epoch) {
 
 nb::object to_value(const Flushed& flushed) {
   return nb::int_(flushed.dropped_parts);
+}
+
+int traverse(PyObject* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  if (nb::inst_ready(self)) {
+    PyObject* const owner = nb::inst_ptr<Pending>(self)->idle_owner();
+    Py_VISIT(owner);
+  }
+  return 0;
 }
 
 }  // namespace
@@ -93,8 +104,17 @@ nb::tuple Pending::result() const {
       operation_);
 }
 
+PyObject* Pending::idle_owner() const {
+  const auto is_idle = [](const auto& operation) {
+    return operation.ready() && operation.wait().code() != Code::buffers_not_released;
+  };
+  return owner_ && std::visit(is_idle, operation_) ? owner_.get() : nullptr;
+}
+
 void bind_operations(nb::module_& module) {
-  nb::class_<Pending>(module, "Pending")
+  static const std::array<PyType_Slot, 2> slots{
+      {{Py_tp_traverse, reinterpret_cast<void*>(traverse)}, {0, nullptr}}};
+  nb::class_<Pending>(module, "Pending", nb::type_slots(slots.data()))
       .def("wait_for", [](Pending& self, std::int64_t ns) { return self.wait_for(Duration(ns)); })
       .def(
           "wait_layer",

@@ -26,6 +26,8 @@ class Pending {
   void then(nb::handle callback) const;
   /// The status and the value. It requires that `wait_for` has said yes.
   [[nodiscard]] nb::tuple result() const;
+  /// For the garbage collector, which must not see what is in use: it would clear it.
+  [[nodiscard]] PyObject* idle_owner() const;
 
  private:
   void release_owner();

@@ -20,10 +20,18 @@ std::optional<Key> key_of(nb::handle key) {
     std::memcpy(halves.data(), bytes.data(), sizeof halves);
     return Key{be64toh(halves[0]), be64toh(halves[1])};
   }
-  std::uint64_t high = 0;
-  if (!PyLong_CheckExact(key.ptr()) || !nb::try_cast(key >> nb::int_(64), high))
+  if (PyBool_Check(key.ptr())) return std::nullopt;
+  PyObject* index = nullptr;
+  without_unwinding([&] { index = PyNumber_Index(key.ptr()); });
+  if (index == nullptr) {
+    if (PyErr_ExceptionMatches(PyExc_TypeError) == 0) throw nb::python_error();
+    PyErr_Clear();
     return std::nullopt;
-  return Key{high, PyLong_AsUnsignedLongLongMask(key.ptr())};
+  }
+  const nb::object number = nb::steal(index);
+  std::uint64_t high = 0;
+  if (!nb::try_cast(number >> nb::int_(64), high)) return std::nullopt;
+  return Key{high, PyLong_AsUnsignedLongLongMask(number.ptr())};
 }
 
 }  // namespace
@@ -66,7 +74,9 @@ nb::tuple to_python(const Report& report) {
 std::vector<Key> keys_of(const nb::list& keys) {
   std::vector<Key> converted;
   converted.reserve(keys.size());
-  for (const nb::handle item : keys) {
+  // By position, since a key's `__index__` may change the list.
+  while (converted.size() < keys.size()) {
+    const nb::object item = keys[converted.size()];
     const std::optional<Key> key = key_of(item);
     if (!key) {
       check({Code::invalid_argument, "key " + std::to_string(converted.size()) +
