@@ -1,0 +1,25 @@
+# The interpreter is not instrumented, so ThreadSanitizer could not follow its locks.
+if(NOT KVACTOR_BUILD_PYTHON OR KVACTOR_SANITIZE MATCHES thread)
+  return()
+endif()
+
+set(environment PYTHONPATH=${PROJECT_BINARY_DIR}/python PYTHONDONTWRITEBYTECODE=1)
+if(KVACTOR_SANITIZE MATCHES address)
+  # ASan must be loaded first, and must find the C++ library then, to intercept exceptions.
+  foreach(library asan stdc++)
+    execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=lib${library}.so
+                    OUTPUT_VARIABLE path OUTPUT_STRIP_TRAILING_WHITESPACE)
+    list(APPEND preloaded ${path})
+  endforeach()
+  list(JOIN preloaded : preloaded)
+  # The interpreter does not free everything when it exits.
+  list(APPEND environment LD_PRELOAD=${preloaded} ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc)
+endif()
+
+set(selection "")
+if(NOT KVACTOR_BUILD_CLI)
+  set(selection --ignore=${CMAKE_CURRENT_SOURCE_DIR}/test_command.py)
+endif()
+
+add_test(NAME python COMMAND ${Python_EXECUTABLE} -m pytest -q ${selection} ${CMAKE_CURRENT_SOURCE_DIR})
+set_tests_properties(python PROPERTIES TIMEOUT 600 ENVIRONMENT "${environment}")
