@@ -38,3 +38,7 @@ foreach(source IN LISTS sources)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/kvactor/${source} ${package}/${source} SYMBOLIC)
 endforeach()
 file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${package}/bin SYMBOLIC)
+
+# The C++ side of bench/python_load.py.
+add_library(kvactor_python_baseline MODULE ${PROJECT_SOURCE_DIR}/bench/python_baseline.cpp)
+target_link_libraries(kvactor_python_baseline PRIVATE kvactor::kvactor)

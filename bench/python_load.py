@@ -1,0 +1,159 @@
+"""Loads a long prefix from Python and from C++, in turn and into the same shuffled pages.
+
+Each side has a runtime of its own, in this process. Every byte of every load is checked.
+"""
+
+import argparse
+import ctypes
+import math
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+import kvactor
+
+TARGET = 0.95
+MIN_PAIRS = 15
+PREFIX_TOKENS = 8192
+
+Ids: TypeAlias = NDArray[np.int64]
+
+
+class Shape(NamedTuple):
+    model: str
+    layers: int
+    layer_bytes: int
+    block_tokens: int
+
+
+# Those of shapes.hpp.
+SHAPES = (
+    Shape("llama-3-8b", 32, 64 << 10, 16),
+    Shape("qwen2.5-7b", 28, 32 << 10, 16),
+    Shape("llama-3-70b-tp8", 80, 8 << 10, 16),
+    Shape("deepseek-v3", 61, 72 << 10, 64),
+)
+
+
+class Pages:
+    """An array for each layer. No two words of the prefix are the same."""
+
+    def __init__(self, shape: Shape, blocks: int) -> None:
+        self.layers = np.empty((shape.layers, blocks, shape.layer_bytes // 8), np.uint64)
+        self._first_block = np.arange(1, self.layers[:, 0].size + 1, dtype=np.uint64)
+        self._first_block = self._first_block.reshape(shape.layers, -1)
+        self._random = np.random.default_rng(1)
+
+    def _block(self, index: int) -> NDArray[np.uint64]:
+        return self._first_block + np.uint64(index << 32)
+
+    def _shuffled(self) -> Ids:
+        return self._random.permutation(self.layers.shape[1])
+
+    def prefill(self) -> Ids:
+        ids = self._shuffled()
+        for index, page in enumerate(ids):
+            self.layers[:, page] = self._block(index)
+        return ids
+
+    def checked(self, load: Callable[[Ids], float]) -> float:
+        self.layers.fill(0)
+        ids = self._shuffled()
+        seconds = load(ids)
+        for index, page in enumerate(ids):
+            if seconds < 0 or not np.array_equal(self.layers[:, page], self._block(index)):
+                sys.exit(f"block {index} was not loaded, or with wrong bytes")
+        return seconds
+
+
+def open_baseline(path: str) -> ctypes.CDLL:
+    library = ctypes.CDLL(path)
+    pointer, size = ctypes.c_void_p, ctypes.c_size_t
+    library.baseline_start.argtypes = ctypes.c_uint64, pointer, ctypes.c_uint32, size, pointer, size
+    library.baseline_start.restype = pointer
+    library.baseline_load.argtypes = pointer, pointer
+    library.baseline_load.restype = ctypes.c_double
+    library.baseline_stop.argtypes = (pointer,)
+    library.baseline_stop.restype = None
+    return library
+
+
+def wait_until_quiet() -> None:
+    """The pools are faulted in behind the scenes."""
+    for _ in range(600):
+        before = time.process_time()
+        time.sleep(0.1)
+        if time.process_time() - before < 0.001:
+            return
+
+
+def measure(library: ctypes.CDLL, shape: Shape, blocks: int, pairs: int) -> list[list[float]]:
+    """Python's seconds, and C++'s."""
+    pages = Pages(shape, blocks)
+    source = pages.prefill()
+    pool_bytes = pages.layers.nbytes * 5 // 4 + (64 << 20)
+    memory = pages.layers.ctypes.data, shape.layers, shape.layer_bytes
+    baseline = library.baseline_start(pool_bytes, *memory, source.ctypes.data, blocks)
+    if baseline is None:
+        sys.exit("the C++ side could not save the prefix")
+    with kvactor.Runtime(memory={"size": pool_bytes}, standalone=True) as runtime:
+        part = kvactor.Part("tp0", shape.layers * shape.layer_bytes, shape.layers)
+        cache = runtime.open(model="bench", dtype="bf16", block_tokens=16, parts=[part])
+        layout = kvactor.PagedLayout(list(pages.layers))
+        keys = [block.to_bytes(16) for block in range(blocks)]
+        cache.save(keys, layout.select(source), timeout=math.inf).wait()
+
+        def from_python(ids: Ids) -> float:
+            begun = time.perf_counter()
+            cache.load(keys, layout.select(ids), timeout=math.inf).wait()
+            return time.perf_counter() - begun
+
+        def from_cpp(ids: Ids) -> float:
+            return float(library.baseline_load(baseline, ids.ctypes.data))
+
+        wait_until_quiet()
+        seconds: list[list[float]] = [[], []]
+        for turn in range(pairs + 1):
+            for side in (turn % 2, 1 - turn % 2):
+                seconds[side].append(pages.checked((from_python, from_cpp)[side]))
+    library.baseline_stop(baseline)
+    return [samples[1:] for samples in seconds]  # The first pair only warms up.
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("baseline", help="the path of libkvactor_python_baseline.so")
+    parser.add_argument("--pairs", type=int, default=MIN_PAIRS, help=f"at least {MIN_PAIRS}")
+    parser.add_argument("--scale", type=float, default=1, help=f"times {PREFIX_TOKENS} tokens")
+    arguments = parser.parse_args()
+    if arguments.pairs < MIN_PAIRS or not 0 < arguments.scale < math.inf:
+        parser.error(f"--pairs is at least {MIN_PAIRS}, and --scale is above 0")
+    try:
+        library = open_baseline(arguments.baseline)
+    except (OSError, AttributeError) as error:
+        parser.error(str(error))
+
+    print(f"Medians of {arguments.pairs} pairs. The target for the ratio is {TARGET}.")
+    print(f"{'model':16} {'MiB':>5} {'Python GB/s':>12} {'C++ GB/s':>9}  ratio  quartiles  range")
+    for shape in SHAPES:
+        blocks = max(round(arguments.scale * PREFIX_TOKENS / shape.block_tokens), 1)
+        size_bytes = blocks * shape.layers * shape.layer_bytes
+        python, cpp = measure(library, shape, blocks, arguments.pairs)
+        ratios = [theirs / ours for ours, theirs in zip(python, cpp, strict=True)]
+        low, ratio, high = statistics.quantiles(ratios)
+        speeds = [size_bytes / statistics.median(seconds) / 1e9 for seconds in (python, cpp)]
+        print(
+            f"{shape.model:16} {size_bytes >> 20:5} {speeds[0]:12.2f} {speeds[1]:9.2f}"
+            f"  {ratio:.3f}  {low:.2f}-{high:.2f}  {min(ratios):.2f}-{max(ratios):.2f}"
+            f"  {'met' if ratio >= TARGET else 'missed'}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()
