@@ -7,6 +7,7 @@
 
 #include "actors/ask.hpp"
 #include "actors/cluster/member.hpp"
+#include "actors/spawning.hpp"
 
 namespace kvactor::actors {
 namespace {
@@ -182,6 +183,7 @@ std::shared_ptr<const std::function<void()>> start_transfer(Order order, core::G
   };
   // Nothing may throw once the actor runs, so this is allocated first.
   auto stopper = std::make_shared<std::function<void()>>(Stopper{order.pass, {}});
+  const Spawning spawning;
   auto* spawn_transfer = order.direction == core::Direction::load ? spawn_load : spawn_save;
   if (order.staging) spawn_transfer = spawn_staged_copy;
   stopper->target<Stopper>()->transfer = spawn_transfer(std::move(order), std::move(after));

@@ -8,6 +8,7 @@
 #include <caf/send.hpp>
 
 #include "actors/direct.hpp"
+#include "actors/spawning.hpp"
 #include "backends/signals.hpp"
 #include "core/directory.hpp"
 #include "core/limits.hpp"
@@ -77,6 +78,7 @@ Ensemble::~Ensemble() {
 
 Status Ensemble::start(Parts parts) {
   const backends::SignalsBlocked blocked;
+  const actors::Spawning spawning;
   gpus_ = std::move(parts.gpus);
   memory_ = std::move(parts.memory);
   counters_ = std::move(parts.counters);
@@ -198,6 +200,7 @@ Result<Ensemble::OpenCache> Ensemble::open(const Key& identity,
 
 Ensemble::Cache Ensemble::make_cache(const Key& identity,
                                      const std::vector<std::uint64_t>& part_bytes) {
+  const actors::Spawning spawning;
   const std::size_t parts = part_bytes.size();
   core::disk::Holdings& held = holdings_[identity];
   std::erase_if(held.parts, [parts](const core::Written& each) { return each.part >= parts; });
@@ -262,6 +265,7 @@ void Ensemble::ask_service(pb::Serve request, actors::Then then) const {
 messages::WorkerActor Ensemble::add_worker(const char* name) {
   const std::lock_guard lock(workers_mutex_);
   const backends::SignalsBlocked blocked;
+  const actors::Spawning spawning;
   return workers_.emplace_back(actors::spawn_worker(*system_, placement(), name));
 }
 
@@ -322,6 +326,7 @@ void Ensemble::stop() {
   if (used_gpus) {
     // Unpinning may wait for every kernel of the host's, so no caller's thread does it.
     const backends::SignalsBlocked blocked;
+    const actors::Spawning spawning;
     actors::spawn_chore(*system_, placement(), "gpu_teardown",
                         [gpus = std::move(gpus_)] { return false; });
   }

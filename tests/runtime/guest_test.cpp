@@ -4,6 +4,7 @@
 #include <csignal>
 #include <filesystem>
 #include <fstream>
+#include <future>
 #include <latch>
 #include <thread>
 
@@ -109,6 +110,31 @@ TEST_CASE("shutdown in the middle of other threads' calls completes them all, an
     CHECK(unexpected == 0);
     CHECK_FALSE(has_pool());
   }
+}
+
+TEST_CASE("shutdown does not wait for the end of threads that have used the runtime") {
+  Runtime runtime;
+  Cache cache;
+  Code saved = miss;
+  std::latch stopped(1);
+  std::vector<std::jthread> threads;
+  const auto on_lasting_thread = [&](auto work) {
+    std::promise<void> done;
+    const std::future<void> is_done = done.get_future();
+    threads.emplace_back([&stopped, work, done = std::move(done)]() mutable {
+      work();
+      done.set_value();
+      stopped.wait();
+    });
+    is_done.wait();
+  };
+  on_lasting_thread([&] { runtime = start(); });
+  on_lasting_thread([&] { cache = *runtime.open(spec_of(4_KiB)); });
+  on_lasting_thread([&] { saved = put(cache, chain(1, 2)).code(); });
+  runtime.shutdown();
+  stopped.count_down();
+  CHECK(saved == ok);
+  CHECK_FALSE(has_pool());
 }
 
 TEST_CASE("a runtime opens no socket, handles no signal and takes none") {
