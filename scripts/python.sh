@@ -17,8 +17,10 @@ python_environment() {
     flock 9
     [[ ! -e $folder/complete ]] || exit 0
     say "installing scripts/requirements/$1.txt from PyPI into $folder"
+    # A file may start with options that pip takes only on its command line.
+    read -ra options < <(sed -n '1s/^# pip: //p' "$requirements") || true
     "$python" -m venv "$folder" &&
-      "$folder/bin/python" -m pip install --quiet --no-compile --requirement "$requirements" &&
+      "$folder/bin/python" -m pip install --quiet --no-compile "${options[@]}" -r "$requirements" &&
       touch "$folder/complete"
   ) 9>"$folder/lock" >&2 || fail "could not install scripts/requirements/$1.txt"
   echo "$folder"

@@ -1,5 +1,6 @@
 """What the plug-ins for serving engines share: each rank's runtime, and the weights' identity."""
 
+import contextlib
 import hashlib
 import os
 from collections.abc import Mapping
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ._cache import Cache, CacheSpec
+from ._errors import InvalidInput
 from ._runtime import Runtime, effective_config
 
 _WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".gguf")
@@ -18,10 +20,16 @@ _SAMPLE_BYTES = 4096
 def engine_config(given: Mapping[str, Any], engine: str) -> dict[str, dict[str, Any]]:
     """`given` has tables, and may name a `file`. Without a cluster, the engine gets its own."""
     tables = {name: table for name, table in given.items() if name != "file"}
-    config = effective_config(tables, file=given.get("file"))
-    if not config.get("cluster"):
-        config["cluster"] = {"name": "engine-" + hashlib.sha256(engine.encode()).hexdigest()[:16]}
-    return config
+    name = "engine-" + hashlib.sha256(engine.encode()).hexdigest()[:16]
+    # Keys such as cluster.folder are refused until there is a cluster. Any other fault is raised
+    # again below.
+    with contextlib.suppress(InvalidInput):
+        config = effective_config(tables, file=given.get("file"))
+        if config.get("cluster"):
+            return config
+    cluster = tables.get("cluster") or {}
+    tables["cluster"] = {"name": name, **cluster} if isinstance(cluster, Mapping) else cluster
+    return effective_config(tables, file=given.get("file"))
 
 
 def start_rank(config: Mapping[str, Mapping[str, Any]], rank: str) -> Runtime:

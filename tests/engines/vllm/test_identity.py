@@ -1,0 +1,129 @@
+"""Which engines and requests share blocks, and which tensors are served."""
+
+import pytest
+import torch
+from vllm.lora.request import LoRARequest
+from vllm.multimodal.inputs import MultiModalFeatureSpec, PlaceholderRange
+from vllm.v1.kv_cache_layout import KVCacheLayout
+from vllm_rig import prompt
+
+import kvactor
+
+SHARED = {"cluster": {"name": "shared"}}
+TOKENS = prompt(1, 100)
+
+
+def test_engines_share_only_in_a_named_cluster(start):
+    start().hit(TOKENS)
+    assert start().hit(TOKENS) == 0
+    start(config=SHARED, tp=2).hit(TOKENS)
+    assert start(config=SHARED, tp=2, blocks=50).hit(TOKENS) == 96
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"dtype": torch.float16},
+        {"layout": "LBHNC"},
+        {"kernel_block": 8, "layout": "LBHNC"},
+        {"tp": 2},
+        {"pp": 2},
+        {"kinds": ("window",) * 4},
+        {"overrides": {"rms_norm_eps": 0.5}},
+    ],
+    ids=str,
+)
+def test_another_deployment_misses(start, change):
+    start(config=SHARED).hit(TOKENS)
+    assert start(config=SHARED, **change).hit(TOKENS) == 0
+
+
+def test_a_restart_hits_on_disk_unless_the_checkpoint_has_changed(start, model, tmp_path):
+    def hit_after_start():
+        engine = start(tp=2, config={"disk": {"path": str(tmp_path / "kv"), "size": "64MiB"}})
+        tokens = engine.hit(TOKENS)
+        engine.flush()
+        engine.stop()
+        return tokens, engine.counts["disk_blocks"]
+
+    assert hit_after_start() == (0, 0)
+    assert hit_after_start() == (96, 12)
+    (model / "pytorch_model.bin").write_bytes(b"Weights")
+    assert hit_after_start() == (0, 0)
+
+
+def test_blocks_of_updated_weights_miss_after_a_restart(start, tmp_path):
+    config = {"disk": {"path": str(tmp_path / "kv"), "size": "64MiB"}}
+    engine = start(config=config)
+    engine.hit(TOKENS)
+    assert engine.scheduler.reset_prefix_cache(reset_connector=True)
+    engine.weights += 1
+    engine.hit(TOKENS)
+    engine.flush()
+    engine.stop()
+    assert start(config=config).hit(TOKENS) == 0
+
+
+def test_adapters_salts_and_images_keep_equal_tokens_apart(start):
+    def image(name):
+        return [MultiModalFeatureSpec(None, "image", name, PlaceholderRange(0, 8))]
+
+    engine = start()
+    # The stand-in has no encoder, so to the scheduler an image is only a part of the hashes.
+    engine.scheduler._try_schedule_encoder_inputs = lambda _, __, tokens, budget, *a, **k: (
+        [],
+        tokens,
+        budget,
+        [],
+    )
+    tenants = [
+        {},
+        *({"cache_salt": name} for name in "ab"),
+        *({"lora_request": LoRARequest(name, 1, "/adapter")} for name in "ab"),
+        *({"mm_features": image(name)} for name in "ab"),
+    ]
+    assert [engine.hit(TOKENS, **tenant) for tenant in tenants] == [0] * 7
+    assert [engine.hit(TOKENS, **tenant) for tenant in tenants] == [96] * 7
+
+
+@pytest.mark.parametrize(
+    ("layout", "kernel_block"), [*((layout.name, 16) for layout in KVCacheLayout), ("LBHNC", 4)]
+)
+def test_every_layout_loads_into_other_pages_and_leaves_the_rest_alone(start, layout, kernel_block):
+    shape = {"config": SHARED, "layout": layout, "kernel_block": kernel_block}
+    first, second = start(**shape), start(**shape, blocks=41)
+    first.add(prompt(2, 60))
+    first.add(TOKENS)
+    first.drain()
+    layers = second.workers[0].layers
+    for layer in layers:
+        layer.pages[...] = 0xEE
+    assert second.hit(TOKENS) == 96
+    for layer in layers:
+        assert sum(bool((page != 0xEE).any()) for page in layer.pages) == 7
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: torch.zeros(2, 64, 16, 2, 8),
+        lambda: torch.zeros(64, 2, 16, 2, 8),
+        lambda: torch.zeros(2, 64, 16, 16),
+        lambda: torch.zeros(64, 16, 2, 16),
+        lambda: torch.zeros(64, 16, 32),
+        lambda: torch.zeros(64, 2, 16, 32)[..., ::2],
+        lambda: torch.zeros(1, 2, 16, 16).expand(64, -1, -1, -1),
+        lambda: [torch.zeros(64, 2, 16, 8)] * 2,
+    ],
+)
+def test_an_unknown_layout_is_refused_at_registration(start, make):
+    worker = start(dtype=torch.float32).workers[0]
+    with pytest.raises(kvactor.InvalidInput, match=r"layers\.1\.attn|overlap"):
+        worker.connector.register_kv_caches(worker.tensors | {"layers.1.attn": make()})
+
+
+def test_what_cannot_be_served_fails_the_start_and_says_why(start):
+    with pytest.raises(kvactor.InvalidInput, match="enable-prefix-caching"):
+        start(kinds=("uncached mamba", "full"))
+    with pytest.raises(kvactor.InvalidInput, match=r"memory\.size"):
+        start(config={"memory": {"siez": "1GiB"}})

@@ -1,0 +1,75 @@
+"""A whole vLLM on the CPU: its processes, its kernels and real forward passes."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ENVIRONMENT = {
+    "GLOO_SOCKET_IFNAME": "lo",
+    "OMP_NUM_THREADS": "1",
+    "VLLM_CPU_KVCACHE_SPACE": "1",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "VLLM_NO_USAGE_STATS": "1",
+}
+
+
+@pytest.fixture
+def serve(tmp_path):
+    def serve(**options):
+        kvactor = {
+            "memory": {"size": "128MiB"},
+            "disk": {"path": str(tmp_path / "kv"), "size": "256MiB"},
+            "cluster": {"folder": str(tmp_path / "cluster")},
+            "timeouts": dict.fromkeys(("match", "load", "save", "peer", "join"), "60s"),
+        }
+        result = tmp_path / "result.json"
+        order = json.dumps({"vllm": options, "kvactor": kvactor, "result": str(result)})
+        program = Path(__file__).with_name("serve_prompts.py")
+        environment = os.environ | ENVIRONMENT
+        environment.pop("PYTHONHASHSEED", None)
+        subprocess.run([sys.executable, program, order], env=environment, check=True, timeout=900)
+        return json.loads(result.read_text())
+
+    return serve
+
+
+def check_answers(runs, cached_tokens):
+    assert [run[0] for run in runs] == cached_tokens
+    for _, tokens, log_probability in runs[1:]:
+        assert tokens == runs[0][1]
+        assert log_probability == pytest.approx(runs[0][2], abs=1e-3)
+
+
+def test_a_real_model_answers_alike_from_memory_and_after_a_restart(serve):
+    first, second = (serve(model="HuggingFaceTB/SmolLM2-135M-Instruct") for _ in range(2))
+    check_answers(first["runs"] + second["runs"], [0, 384, 384, 384])
+    assert first["counts"]["memory_blocks"] == second["counts"]["disk_blocks"] == 3
+
+
+def test_two_ranks_of_a_model_with_windows_answer_alike(serve, tmp_path):
+    import torch
+    from transformers import Qwen2Config, Qwen2ForCausalLM
+
+    torch.manual_seed(1)
+    settings = Qwen2Config(
+        vocab_size=1024,
+        hidden_size=128,
+        intermediate_size=128,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        num_key_value_heads=2,
+        initializer_range=0.2,
+        use_sliding_window=True,
+        sliding_window=100,
+        max_window_layers=1,
+    )
+    Qwen2ForCausalLM(settings).save_pretrained(tmp_path / "model")
+    served = serve(model=str(tmp_path / "model"), tensor_parallel_size=2, skip_tokenizer_init=True)
+    check_answers(served["runs"], [0, 384])
+    # On each rank: three blocks of the full layer, and the last of the one with a window.
+    assert served["counts"]["load_blocks"] == 2 * (3 + 1)
