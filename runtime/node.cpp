@@ -119,7 +119,7 @@ Status Node::start_actors(StandIns stand_ins, std::shared_ptr<core::PoolMemory> 
     signal->changed.notify_all();
   };
   const std::shared_ptr<core::PoolMemory> pool(memory.get(), std::move(on_release));
-  std::shared_ptr<core::Gpus> gpus = cuda::make_gpus(pool);
+  std::shared_ptr<core::Gpus> gpus = stand_ins.gpus ? stand_ins.gpus : cuda::make_gpus(pool);
   gpus_ = gpus;
   const auto metrics = [id = id_, settings = settings_, counters = counters_, gate = gate_] {
     return metrics_of(id, settings, *counters, *gate).SerializeAsString();

@@ -56,6 +56,7 @@ struct StandIns {
   /// Its counters are the node's own.
   core::disk::Devices disk{};
   ClusterStandIns cluster{};
+  std::shared_ptr<core::Gpus> gpus{};
 };
 
 class Correlator;

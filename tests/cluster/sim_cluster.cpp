@@ -1,7 +1,7 @@
 #include "tests/cluster/sim_cluster.hpp"
 
 #include <array>
-#include <list>
+#include <numeric>
 #include <random>
 
 #include <caf/actor_system.hpp>
@@ -51,15 +51,20 @@ caf::actor_system start_system(TestConfig& config) {
   return caf::actor_system(config);
 }
 
+caf::scheduled_actor& actor_of(caf::resumable* job) {
+  return dynamic_cast<caf::scheduled_actor&>(*job);
+}
+
 struct HookedCopier final : core::Copier {
-  explicit HookedCopier(const std::function<void()>& on_chunk) : hook(on_chunk) {}
+  explicit HookedCopier(const Node& its_node) : node(its_node) {}
 
   Code copy(std::span<const core::Run> runs, std::uint64_t job_bytes) noexcept override {
-    if (hook) std::function<void()>{hook}();
-    return real->copy(runs, job_bytes);
+    if (node.on_chunk) std::function<void()>{node.on_chunk}();
+    const Code code = node.on_runs ? node.on_runs(runs) : Code::ok;
+    return code == Code::ok ? real->copy(runs, job_bytes) : code;
   }
 
-  const std::function<void()>& hook;
+  const Node& node;
   std::shared_ptr<core::Copier> real = backends::make_host_copier();
 };
 
@@ -76,8 +81,11 @@ struct SimCluster::State {
       : spec(std::move(its_spec)), spread(its_spread), random(seed) {}
 
   SimNode* find(const std::string& address);
-  static bool carry(End& from, End& to);
+  bool carry(End& from, End& to);
+  bool move(std::size_t which);
   bool step();
+  void skip(Duration time);
+  void note(std::uint64_t fact) { history = core::cluster::mix(history, fact); }
   bool step_until(core::Time limit);
 
   CacheSpec spec;
@@ -87,7 +95,10 @@ struct SimCluster::State {
   const core::Time start = now;
   SimFabric fabric;
   std::vector<std::unique_ptr<SimNode>> nodes;
-  std::list<Link> links;
+  /// A move may add to them, and start other moves.
+  std::vector<std::shared_ptr<Link>> links;
+  std::uint64_t history = 0;
+  std::function<void()> after_move;
   std::int64_t last_handle = 0;
   SimNode* leader = nullptr;
   /// While it is set, no other node runs.
@@ -123,11 +134,21 @@ class SimCluster::SimNode final : public Node {
   [[nodiscard]] bool is_pool_mapped() const override { return !pool.expired(); }
 
   std::string leaks() override {
-    const std::size_t leases = measure().leases;
+    const core::Store::Usage store = measure();
+    const std::size_t slabs = store.entries == 0 ? store.slabs - store.free_slabs : 0;
     const detail::Gate::Usage gate = node->gate().usage();
-    if (leases + gate.operations + gate.passes == 0) return {};
-    return fmt::format("node {}: {} leases, {} operations, {} passes; ", address(), leases,
-                       gate.operations, gate.passes);
+    if (store.leases + slabs + gate.operations + gate.bytes + gate.passes == 0) return {};
+    return fmt::format("node {}: {} leases, {} slabs, {} operations, {} bytes, {} passes; ",
+                       address(), store.leases, slabs, gate.operations, gate.bytes, gate.passes);
+  }
+
+  Backlog backlog() override {
+    const detail::Gate::Usage gate = node->gate().usage();
+    Backlog backlog{gate.operations, gate.waiting, gate.passes};
+    for (caf::resumable* job : scheduler.jobs) {
+      backlog.longest_mailbox = std::max(backlog.longest_mailbox, actor_of(job).mailbox().size());
+    }
+    return backlog;
   }
 
   [[nodiscard]] std::string address() const { return std::to_string(id >> 40U); }
@@ -138,7 +159,8 @@ class SimCluster::SimNode final : public Node {
 
   /// Closes this end of its links to that node, or to all.
   void hang_up(const caf::node_id* other) {
-    for (State::Link& link : state.links) {
+    for (const auto& each : std::vector(state.links)) {
+      State::Link& link = *each;
       for (const std::size_t own : {0, 1}) {
         if (link[own].node != this) continue;
         if (other == nullptr || link[1 - own].node->system.node() == *other) close(link[own]);
@@ -151,10 +173,15 @@ class SimCluster::SimNode final : public Node {
     multiplexer.flush_runnables();
   }
 
+  template <class Move>
+  bool attempt(Move move) {
+    return around_move ? around_move(move) : move();
+  }
+
   bool step() {
     std::vector<std::size_t> ready;
     for (std::size_t i = 0; i < scheduler.jobs.size(); ++i) {
-      const std::string_view name = dynamic_cast<caf::scheduled_actor&>(*scheduler.jobs[i]).name();
+      const std::string_view name = actor_of(scheduler.jobs[i]).name();
       // Faulting in a pool that a test hardly uses would take most of its time.
       if (name != frozen_actor && (name != "pool_warmer" || !published)) ready.push_back(i);
     }
@@ -164,6 +191,7 @@ class SimCluster::SimNode final : public Node {
     }
     if (ready.empty()) return false;
     std::swap(scheduler.jobs.front(), scheduler.jobs[ready[state.random() % ready.size()]]);
+    state.note(std::hash<std::string_view>()(actor_of(scheduler.jobs.front()).name()));
     scheduler.run_once();
     return true;
   }
@@ -218,8 +246,8 @@ class SimCluster::SimNetwork final : public actors::Network {
       return node.multiplexer.new_scribe(
           caf::io::connection_handle::from_int(++state_.last_handle));
     };
-    const State::Link link = state_.links.emplace_back(
-        State::Link{{{&node_, scribe_of(node_)}, {&other, scribe_of(other)}}});
+    const State::Link link = *state_.links.emplace_back(std::make_shared<State::Link>(
+        State::Link{{{&node_, scribe_of(node_)}, {&other, scribe_of(other)}}}));
     constexpr std::uint16_t port = 1;
     caf::anon_send(broker_of(other), caf::publish_atom::value, link[1].scribe, port,
                    other.published, std::set<std::string>());
@@ -267,10 +295,13 @@ class SimCluster::SimNetwork final : public actors::Network {
 void SimCluster::SimNode::start(const NodeOptions& options) {
   config::Settings settings;
   settings.memory.size_bytes = options.pool_bytes;
-  settings.copy.lanes = 2;
+  settings.memory.max_blocks = options.max_blocks;
+  settings.memory.policy = options.policy;
+  settings.limits = {options.queued_operations, options.queued_bytes};
+  settings.copy.lanes = options.lanes;
   settings.timeouts.peer = peer_timeout;
   settings.cluster.name = options.cluster;
-  settings.cluster.staging_bytes = 8_MiB;
+  settings.cluster.staging_bytes = options.staging_bytes;
   settings.cluster.is_keeper = options.is_keeper;
   if (options.starts_without_leader) settings.cluster.without_leader = "start";
   is_cut_off = options.is_cut_off;
@@ -279,14 +310,15 @@ void SimCluster::SimNode::start(const NodeOptions& options) {
   stand_ins.system = &system;
   stand_ins.now = [this] { return state.now; };
   stand_ins.step = [this](core::Time limit) { return state.step_until(limit); };
-  stand_ins.copier = std::make_shared<HookedCopier>(on_chunk);
+  stand_ins.copier = std::make_shared<HookedCopier>(*this);
+  stand_ins.gpus = options.gpus;
   if (options.disk != nullptr) {
-    settings.disk = {"simulated", 64_MiB};
+    settings.disk = {"simulated", options.disk_bytes};
     disk = options.disk;
     stand_ins.disk = disk->attach(stand_ins.now);
   }
   stand_ins.cluster = {id,
-                       state.spread == Spread::one_host ? 1 : id,
+                       options.host.value_or(state.spread == Spread::one_host ? 1 : id),
                        std::make_shared<SimNetwork>(*this),
                        state.fabric.attach(address()),
                        [this](auto memory) { pool = memory; },
@@ -309,28 +341,52 @@ bool SimCluster::State::carry(End& from, End& to) {
   const bool is_cut = from.node->is_cut_off || to.node->is_cut_off;
   auto& sent = from.node->multiplexer.output_buffer(from.scribe->hdl());
   auto& arrived = to.node->multiplexer.virtual_network_buffer(to.scribe->hdl());
-  if (!is_cut) arrived.insert(arrived.end(), sent.begin(), sent.end());
-  if (!is_cut) sent.clear();
-  if (to.node->multiplexer.try_read_data(to.scribe->hdl())) return true;
+  if (!is_cut && !sent.empty()) {
+    note(sent.size());
+    from.node->link_bytes += sent.size();
+    to.node->link_bytes += sent.size();
+    arrived.insert(arrived.end(), sent.begin(), sent.end());
+    sent.clear();
+  }
+  const auto read = [&] { return to.node->multiplexer.try_read_data(to.scribe->hdl()); };
+  if (!arrived.empty() && to.node->attempt(read)) return true;
   if (is_cut || !from.scribe->detached()) return false;
   to.node->close(to);
   return true;
 }
 
+/// The moves are the fabric's, each node's, and each link's in both directions.
+bool SimCluster::State::move(std::size_t which) {
+  if (which-- == 0) return fabric.step();
+  if (which < nodes.size()) {
+    SimNode& node = *nodes[which];
+    return node.runs() && node.attempt([&] { return node.step(); });
+  }
+  which -= nodes.size();
+  const std::shared_ptr<Link> link = links[which / 2];
+  return carry((*link)[which % 2], (*link)[1 - which % 2]);
+}
+
 bool SimCluster::State::step() {
-  std::erase_if(links, [](const Link& link) {
-    return link[0].scribe->detached() && link[1].scribe->detached();
+  std::erase_if(links, [](const auto& link) {
+    return (*link)[0].scribe->detached() && (*link)[1].scribe->detached();
   });
-  std::vector<std::function<bool()>> moves{[this] { return fabric.step(); }};
-  for (const auto& node : nodes) {
-    if (node->runs()) moves.emplace_back([each = node.get()] { return each->step(); });
+  // A stride without a common factor visits each once.
+  const std::size_t count = 1 + nodes.size() + 2 * links.size();
+  std::size_t stride = 1 + random() % count;
+  while (std::gcd(stride, count) != 1) ++stride;
+  for (std::size_t tried = 0, which = random() % count; tried < count; ++tried) {
+    if (!move(which = (which + stride) % count)) continue;
+    note(which + static_cast<std::uint64_t>(now.time_since_epoch().count()));
+    if (after_move) after_move();
+    return true;
   }
-  for (Link& link : links) {
-    moves.emplace_back([&link] { return carry(link[0], link[1]); });
-    moves.emplace_back([&link] { return carry(link[1], link[0]); });
-  }
-  std::shuffle(moves.begin(), moves.end(), random);
-  return std::ranges::any_of(moves, [](const auto& move) { return move(); });
+  return false;
+}
+
+void SimCluster::State::skip(Duration time) {
+  now += time;
+  for (const auto& node : nodes) node->scheduler.clock().advance_time(time);
 }
 
 /// One move, or else the next timer, or else `limit`. False when that is reached.
@@ -342,9 +398,7 @@ bool SimCluster::State::step_until(core::Time limit) {
     if (clock.has_pending_timeout()) due = std::min(due, clock.schedule().begin()->first);
     if (node->disk != nullptr && node->runs()) due = std::min(due, node->disk->next_due());
   }
-  const Duration pause = std::max(std::min(due, limit) - now, Duration::zero());
-  now += pause;
-  for (const auto& node : nodes) node->scheduler.clock().advance_time(pause);
+  skip(std::max(std::min(due, limit) - now, Duration::zero()));
   return due <= limit;
 }
 
@@ -359,10 +413,13 @@ SimCluster::SimCluster(CacheSpec spec, Spread spread, std::uint64_t seed)
 }
 
 SimCluster::~SimCluster() {
+  state_->after_move = nullptr;
   for (const auto& node : state_->nodes) {
     node->is_frozen = node->is_cut_off = node->is_fabric_cut = false;
     node->frozen_actor.clear();
     node->on_chunk = nullptr;
+    node->on_runs = nullptr;
+    node->around_move = nullptr;
   }
   for (const auto& node : state_->nodes) node->runtime = Runtime();
   advance(peer_timeout);
@@ -400,6 +457,18 @@ void SimCluster::advance(Duration time) {
 
 Duration SimCluster::elapsed() const {
   return state_->now - state_->start;
+}
+
+void SimCluster::skip(Duration time) {
+  state_->skip(time);
+}
+
+std::uint64_t SimCluster::history() const {
+  return state_->history;
+}
+
+void SimCluster::after_each_move(std::function<void()> hook) {
+  state_->after_move = std::move(hook);
 }
 
 void SimCluster::damage_parcels(std::size_t count) {

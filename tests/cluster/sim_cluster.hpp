@@ -4,9 +4,12 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "core/gpu.hpp"
 #include "kvactor/kvactor.hpp"
 #include "tests/support/blocks.hpp"
 
@@ -29,6 +32,24 @@ struct NodeOptions {
   std::string cluster = "test";
   bool starts_without_leader = false;
   bool is_cut_off = false;
+  std::uint64_t staging_bytes = 8_MiB;
+  std::uint64_t disk_bytes = 64_MiB;
+  std::optional<std::uint64_t> max_blocks{};
+  std::string policy = "adaptive";
+  std::uint64_t queued_operations = 2000;
+  std::uint64_t queued_bytes = 64_GiB;
+  std::uint32_t lanes = 2;
+  /// If set, they share one number, and otherwise the cluster's `Spread` decides.
+  std::optional<std::uint64_t> host{};
+  std::shared_ptr<core::Gpus> gpus{};
+};
+
+/// What a node has out at its gate, and waiting for its actors.
+struct Backlog {
+  std::uint64_t operations = 0;
+  std::size_t waiting = 0;
+  std::size_t passes = 0;
+  std::size_t longest_mailbox = 0;
 };
 
 /// Real runtimes, each with an actor system of its own, linked through CAF's test multiplexer. They
@@ -49,6 +70,12 @@ class SimCluster {
     std::vector<std::string> warnings;
     /// Runs inside each of its copies, before the bytes move.
     std::function<void()> on_chunk;
+    /// Then this, which may fail the copy.
+    std::function<Code(std::span<const core::Run>)> on_runs;
+    /// If set, it is handed each attempt at a move of this node's, and makes it.
+    std::function<bool(const std::function<bool()>&)> around_move;
+    /// Control traffic, in both directions.
+    std::uint64_t link_bytes = 0;
 
     /// Nothing of it runs.
     bool is_frozen = false;
@@ -67,6 +94,7 @@ class SimCluster {
     [[nodiscard]] virtual bool is_pool_mapped() const = 0;
     /// Names each credit, pass or lease that is still out. Empty if none is.
     virtual std::string leaks() = 0;
+    virtual Backlog backlog() = 0;
 
     [[nodiscard]] Statistics statistics() const { return runtime.statistics(); }
   };
@@ -84,7 +112,13 @@ class SimCluster {
   /// Steps until `done`, which must come without the clock moving.
   void run_until(const std::function<bool()>& done);
   void advance(Duration time);
+  /// Moves the clock and fires timers, but runs nothing.
+  void skip(Duration time);
   [[nodiscard]] Duration elapsed() const;
+  /// A digest of which actor of which node ran when, and of the control traffic.
+  [[nodiscard]] std::uint64_t history() const;
+  /// Runs after each move, also inside a call that waits.
+  void after_each_move(std::function<void()> hook);
 
   void damage_parcels(std::size_t count);
   [[nodiscard]] std::size_t parcels_in_flight() const;

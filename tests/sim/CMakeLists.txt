@@ -1,0 +1,14 @@
+add_executable(kvactor_sim calls.cpp campaign.cpp faults.cpp fleet.cpp ledger.cpp main.cpp
+               recovery.cpp scale.cpp sim_gpu.cpp simulation.cpp workload.cpp)
+target_link_libraries(kvactor_sim PRIVATE kvactor_test_cluster absl::strings)
+# Each seed is a forked process, which would otherwise look every symbol up again.
+target_link_options(kvactor_sim PRIVATE LINKER:-z,now)
+
+if(KVACTOR_SANITIZE)
+  add_test(NAME sim COMMAND kvactor_sim --seeds 60)
+else()
+  add_test(NAME sim COMMAND kvactor_sim --seeds 500)
+  add_test(NAME sim_scale COMMAND kvactor_sim --scale 16)
+endif()
+add_test(NAME sim_replay COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/replay.sh $<TARGET_FILE:kvactor_sim>)
+set_tests_properties(sim sim_replay PROPERTIES TIMEOUT 900)

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "tests/cluster/sim_cluster.hpp"
+#include "tests/sim/sim_gpu.hpp"
+#include "tests/sim/story.hpp"
+#include "tests/support/sim_disk.hpp"
+
+namespace kvactor::sim {
+
+using namespace std::chrono_literals;
+
+/// A place where a node runs, and runs again after a crash.
+struct Machine {
+  std::string name;
+  test::NodeOptions options;
+  std::optional<test::SimDisk> disk;
+  std::shared_ptr<SimGpu> gpu;
+  /// Null while it is down.
+  test::Node* node = nullptr;
+  /// A copy of its is stopped halfway.
+  bool is_in_copy = false;
+
+  /// Whether a caller can use it now.
+  [[nodiscard]] bool takes_calls() const {
+    return node != nullptr && !node->is_frozen && !options.is_keeper;
+  }
+};
+
+/// The cache and the machines that a seed picks, and their nodes' comings and goings.
+class Fleet {
+ public:
+  Fleet(Story& story, Dice& dice);
+
+  const CacheSpec spec;
+  /// Before the cluster, whose nodes use their disks.
+  std::deque<Machine> machines;
+  test::SimCluster cluster;
+  /// Raised whenever a node comes, goes, or loses touch.
+  std::uint64_t upsets = 0;
+  /// Set up the hooks of a node that has just started.
+  std::function<void(Machine&)> on_start;
+
+  /// It fails, and the machine stays down, if the disk cannot be read.
+  void start(Machine& machine);
+  void crash(Machine& machine);
+  void shut_down(Machine& machine);
+
+  /// Whether every machine is up and undisturbed, and all have joined one leader.
+  [[nodiscard]] bool is_whole() const;
+  void check_limits();
+
+ private:
+  void count_paths(const test::Node& node);
+
+  Story& story_;
+};
+
+}  // namespace kvactor::sim

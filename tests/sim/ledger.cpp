@@ -1,0 +1,50 @@
+#include "tests/sim/ledger.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+namespace kvactor::sim {
+
+Ledger::Write Ledger::begin_write(std::size_t call) {
+  writes_.push_back({call});
+  return writes_.size() - 1;
+}
+
+void Ledger::fill(std::span<std::byte> bytes, const Key& key, std::size_t part, Write write) {
+  test::fill(bytes, {key.low, part}, write);
+  std::memcpy(bytes.data(), &write, sizeof write);
+}
+
+void Ledger::met(const Fleet& fleet) {
+  for (Removal& removal : removals_) {
+    if (removal.was_whole ||
+        std::ranges::count(fleet.machines, removal.witness, &Machine::node) == 0) {
+      continue;
+    }
+    removal.was_whole = true;
+    removal.ended = now();
+  }
+}
+
+void Ledger::check(std::span<const std::byte> bytes, const Key& key, std::size_t part,
+                   std::size_t call, Moment begun) const {
+  Write write = 0;
+  std::memcpy(&write, bytes.data(), sizeof write);
+  std::vector<std::byte> expected(bytes.size());
+  fill(expected, key, part, write);
+  story_.require(write < writes_.size() && std::ranges::equal(bytes, expected), right_bytes,
+                 "call {} has loaded what nobody saved as part {} of key {}", call, part, key.low);
+
+  const Written& written = writes_[write];
+  for (const Removal& removal : removals_) {
+    const bool is_between =
+        written.ended && *written.ended < removal.begun && removal.ended < begun;
+    const bool names_it =
+        removal.keys.empty() || (removal.parts[part] && std::ranges::count(removal.keys, key) != 0);
+    story_.require(!(removal.was_whole && is_between && names_it), right_bytes,
+                   "call {} has loaded part {} of key {} from call {}, which call {} has removed",
+                   call, part, key.low, written.call, removal.call);
+  }
+}
+
+}  // namespace kvactor::sim

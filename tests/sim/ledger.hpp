@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tests/sim/fleet.hpp"
+
+namespace kvactor::sim {
+
+/// Orders what the simulation has seen, also within one virtual instant.
+using Moment = std::uint64_t;
+
+/// Knows which bytes a load may give. Each write has bytes of its own, which name it.
+class Ledger {
+ public:
+  using Write = std::uint64_t;
+
+  struct Removal {
+    /// For messages.
+    std::size_t call = 0;
+    /// None for a reset.
+    std::vector<Key> keys;
+    std::vector<bool> parts;
+    Moment begun = 0;
+    Moment ended = 0;
+    /// Every node took part. Otherwise it binds only once all have met its witness.
+    bool was_whole = false;
+    const test::Node* witness = nullptr;
+  };
+
+  explicit Ledger(Story& story) : story_(story) {}
+
+  Moment now() { return ++moment_; }
+
+  Write begin_write(std::size_t call);
+  void end_write(Write write) { writes_[write].ended = now(); }
+  static void fill(std::span<std::byte> bytes, const Key& key, std::size_t part, Write write);
+
+  /// One that has succeeded.
+  void removed(Removal removal) { removals_.push_back(std::move(removal)); }
+  /// A disk that has lied about its writes may bring back what was erased.
+  void forgive_removals() { removals_.clear(); }
+  /// All nodes have met, so each removal binds whose witness has lived to tell of it.
+  void met(const Fleet& fleet);
+
+  /// `bytes` are the start of a part that `call`, which began at that moment, has loaded.
+  void check(std::span<const std::byte> bytes, const Key& key, std::size_t part, std::size_t call,
+             Moment begun) const;
+
+ private:
+  struct Written {
+    std::size_t call = 0;
+    std::optional<Moment> ended{};
+  };
+
+  Story& story_;
+  Moment moment_ = 0;
+  std::vector<Written> writes_;
+  std::vector<Removal> removals_;
+};
+
+}  // namespace kvactor::sim

@@ -1,0 +1,95 @@
+#!/usr/bin/env bash
+# planted.sh [NAME...]: plants each bug in a copy of the sources, and says how soon the simulator
+# catches it. It fails if one gets through.
+set -euo pipefail
+# shellcheck source=scripts/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../../scripts/common.sh"
+
+most_seeds=5000
+
+# Four lines each: the name, the file, a text that it has once, and what takes its place.
+bugs=(
+  no-pin core/store.cpp
+  '  return lend(id, std::move(whole), std::move(entries));'
+  'Grant grant = lend(id, std::move(whole), std::move(entries)); release(id); return grant;'
+
+  no-disk-checksum core/disk/reader.cpp
+  '} else if (member.is_intact) {'
+  '} else if (!has_failed) {'
+
+  no-parcel-checksum actors/cluster/fabric.cpp
+  'checksum_of(parcel, ticket) == checksum)'
+  'checksum_of(parcel, ticket) == checksum || true)'
+
+  copy-after-completion core/copy_job.cpp
+  '  released_ = std::move(released);'
+  'released();'
+
+  publish-before-copy actors/save.cpp
+  'if (!stopped_by(leased.code)) copy(leased.grant);'
+  'if (!stopped_by(leased.code)) { copy(leased.grant); if (!route().deposits()) {
+     auto early = make<pb::Filled>(request_context(), leased.grant.items);
+     early.set_write(order_.session.value_or(own_session_)); early.set_epoch(order_.epoch);
+     early.set_lease(lease_); if (!order_.session) { lease_ = 0;
+     ask(route().session, std::move(early), [this](pb::Outcome&) { finish(Code::ok); }); } } }'
+
+  lost-credit runtime/gate.cpp
+  '} else if (live.credit) {'
+  '} else if (live.credit && live.deadline > now()) {'
+
+  stale-generation core/pool.cpp
+  'generations_.raise(slot);'
+  ''
+
+  double-completion runtime/operation_state.cpp
+  '  if (result_) return;'
+  ''
+
+  resurrected-remove actors/storage.cpp
+  'if (disk_) disk_->catalog().remove(cache_of(request), items_of(request));'
+  'if (disk_) disk_->catalog().remove(cache_of(request), items_of(request).first(0));'
+
+  missed-removal core/cluster/history.cpp
+  'catchup.removed.insert(catchup.removed.end(), missed.items.begin(), missed.items.end());'
+  'if (leaders.removals.size() == 1) catchup.removed = missed.items;'
+
+  unannounced-eviction actors/cluster/member_lookup.cpp
+  $'forget(notice);\n          announce();'
+  'forget(notice);'
+
+  late-timer runtime/gate.cpp
+  'hooks_.set_timer(*when);'
+  'hooks_.set_timer(*when + std::chrono::milliseconds(1));'
+)
+
+need_packages "${test_packages[@]}" git rsync
+copy=$root/build/planted
+mkdir -p "$copy"
+# By content, so that only what has changed, or what a bug was left in, is built again.
+git -C "$root" ls-files -z --cached --others --exclude-standard |
+  rsync --from0 --files-from=- --checksum --ignore-missing-args --links "$root" "$copy"
+root=$copy
+configure release -DCMAKE_BUILD_TYPE=Release -DKVACTOR_WERROR="${KVACTOR_WERROR:-OFF}"
+
+for name in "$@"; do
+  [[ " ${bugs[*]} " == *" $name "* ]] || refuse "there is no planted bug named '$name'"
+done
+
+missed=()
+for ((at = 0; at < ${#bugs[@]}; at += 4)); do
+  name=${bugs[at]} file=$copy/${bugs[at + 1]} old=${bugs[at + 2]}
+  [[ $# == 0 || " $* " == *" $name "* ]] || continue
+  text=$(<"$file")
+  [[ $text == *"$old"* && ${text#*"$old"} != *"$old"* ]] ||
+    fail "$name: ${bugs[at + 1]} must have this once: $old"
+  printf '%s\n' "${text/"$old"/"${bugs[at + 3]}"}" >"$file"
+  build release kvactor_sim 2>"$copy/log" || fail "$name does not build: see $copy/log"
+  printf '%s\n' "$text" >"$file"
+  # One job, so that the first seed that fails is the one reported.
+  if report=$("$copy/build/release/bin/kvactor_sim" --seeds $most_seeds --jobs 1 2>&1); then
+    missed+=("$name")
+    report="seed -: not caught in $most_seeds seeds"
+  fi
+  printf '%-24s%s\n' "$name" "$(grep -m 1 '^seed ' <<<"$report" || tail -n 2 <<<"$report")"
+done
+((${#missed[@]} == 0)) || fail "the simulator has missed: ${missed[*]}"
