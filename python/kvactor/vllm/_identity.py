@@ -31,6 +31,7 @@ class Identity:
         """The cache of one cache group on this pipeline stage, with a part for each shard."""
         config = self._config
         facts = [pages.geometry, self._backends(group.layer_names), self._model(), _hardware()]
+        facts.append(getattr(group, "manager_config", None))
         digest = hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode())
         return CacheSpec(
             model=config.model_config.model,

@@ -75,6 +75,7 @@ def test_adapters_salts_and_images_keep_equal_tokens_apart(start):
         tokens,
         budget,
         [],
+        [],
     )
     tenants = [
         {},
