@@ -52,12 +52,27 @@ def open_cache(runtime: Runtime, spec: CacheSpec) -> Cache:
     return runtime.open(**{field.name: getattr(spec, field.name) for field in fields(spec)})
 
 
-def fingerprint(model: str) -> str:
-    """Tells apart the checkpoints that a path has held, by a megabyte of samples from each file.
+def checkpoint(model: str, revision: str | None = None) -> str:
+    """Tells apart the weights that a name has stood for: a branch moves, and files are replaced.
 
-    It is empty if `model` is no local file or folder.
+    It is empty for what is neither local nor from the hub, such as an object store's address.
     """
-    path = Path(model)
+    if os.path.exists(model):
+        return _sample_files(Path(model))
+    if commit := getattr(revision, "resolved", None):
+        return str(commit)
+    import huggingface_hub  # Every engine has it.
+
+    try:
+        found = huggingface_hub.try_to_load_from_cache(
+            model, "config.json", revision=revision or None
+        )
+    except ValueError:
+        return ""
+    return Path(found).parent.name if isinstance(found, str) else ""
+
+
+def _sample_files(path: Path) -> str:
     files = sorted(path.iterdir()) if path.is_dir() else [path]
     weights = [file for file in files if file.suffix in _WEIGHT_SUFFIXES and file.is_file()]
     digest = hashlib.sha256()

@@ -16,7 +16,7 @@ CacheSpec pick_spec(Dice& dice) {
     const std::uint32_t layers = dice.pick({1, 2, 4});
     // Tiny parts are packed, and large ones make a call several chunks and parcels.
     const std::uint64_t layer_bytes = dice.one_in(60) ? 100'000 : dice.pick({24, 1000, 1024, 3000});
-    parts[index] = {"p" + std::to_string(index), layers * layer_bytes, layers};
+    parts[index] = {fmt::format("p{}", index), layers * layer_bytes, layers};
   }
   return test::spec_of(parts, {{"first", {"p0"}}});
 }

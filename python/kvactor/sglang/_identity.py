@@ -2,16 +2,14 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import huggingface_hub  # type: ignore[import-not-found, unused-ignore]
 from sglang.srt.mem_cache.pool_host.mamba import MambaPoolHost
 from sglang.srt.mem_cache.pool_host.mha import MHATokenToKVPoolHost
 from sglang.srt.runtime_context import get_context
 
-from .._engine import fingerprint
+from .._engine import checkpoint
 
 _ARGUMENTS = (
     "attention_backend",
@@ -57,7 +55,7 @@ class Identity:
         self.replicated = bool(getattr(storage, "is_rank_replicated", storage.is_mla_model))
         draft = self.arguments["speculative_draft_model_path"]
         draft_revision = self.arguments["speculative_draft_model_revision"]
-        self._draft = _weights(draft, draft_revision) if draft else ""
+        self._draft = checkpoint(draft, draft_revision) if draft else ""
         self._salted: tuple[int, bytes] = (-1, b"")
         self._salt()
 
@@ -90,22 +88,9 @@ class Identity:
                 now.update(fields)
             # Dummy weights are random, whatever the files hold.
             facts = [now["model_path"], now["weight_version"], now["load_format"] == "dummy"]
-            salt = _digest([*facts, _weights(now["model_path"], self.revision)])
+            salt = _digest([*facts, checkpoint(now["model_path"], self.revision)])
             self._salted = len(changes), salt
         return salt
-
-
-def _weights(model: str, revision: str | None) -> str:
-    """For a hub's model, the commit that was downloaded: a branch moves."""
-    if os.path.exists(model):
-        return fingerprint(model)
-    try:
-        found = huggingface_hub.try_to_load_from_cache(
-            model, "config.json", revision=revision or None
-        )
-    except ValueError:  # No hub's name, such as an object store's address.
-        return ""
-    return os.path.basename(os.path.dirname(found)) if isinstance(found, str) else ""
 
 
 def _digest(facts: object) -> bytes:

@@ -77,7 +77,7 @@ class Tally:
 @functools.cache
 def _prometheus_counter() -> Any:
     # SGLang must have set the library's multi-process folder before its first import.
-    import prometheus_client  # type: ignore[import-not-found, unused-ignore]
+    import prometheus_client
 
     text = "Calls of the kvactor storage backend that failed, and so were misses or unsaved pages."
     return prometheus_client.Counter("kvactor_sglang_failures", text, ["operation", "code"])

@@ -1,5 +1,13 @@
 """A v1 KV connector for vLLM. docs/vllm.md has the flag that loads it."""
 
+import contextlib
+
+from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
+
 from ._connector import KvactorConnector
+
+# Under a MultiConnector, vLLM looks the class up by its name alone to read its statistics.
+with contextlib.suppress(ValueError):  # It is registered already.
+    KVConnectorFactory.register_connector("KvactorConnector", __name__, "KvactorConnector")
 
 __all__ = ["KvactorConnector"]

@@ -11,8 +11,16 @@ from vllm.config import VllmConfig
 from vllm.platforms import current_platform
 
 from .. import CacheSpec, Part
-from .._engine import fingerprint
+from .._engine import checkpoint
 from ._pages import Pages
+
+_MEDIA_SETTINGS = (
+    "media_io_kwargs",
+    "mm_encoder_attn_dtype",
+    "mm_processor_kwargs",
+    "video_pruning_method",
+    "video_pruning_rate",
+)
 
 
 class Identity:
@@ -20,8 +28,7 @@ class Identity:
         self._config = vllm_config
         self._shards = shards
         model, parallel = vllm_config.model_config, vllm_config.parallel_config
-        commit = getattr(model.hf_config, "_commit_hash", None)
-        self._revision = fingerprint(model.model) or commit or model.revision or ""
+        self._revision = checkpoint(model.model, model.revision) or str(model.revision or "")
         self._place = (
             f"vllm {vllm.__version__}, tp {parallel.tensor_parallel_size}, "
             f"stage {stage} of {parallel.pipeline_parallel_size}"
@@ -45,6 +52,7 @@ class Identity:
     def _model(self) -> dict[str, Any]:
         config = self._config
         model = config.model_config
+        draft = getattr(config.speculative_config, "draft_model_config", None)
         settings = model.hf_config.to_json_string(use_diff=False)
         # These kinds of RoPE scale by the longest sequence.
         scales_by_length = '"longrope"' in settings or '"dynamic"' in settings
@@ -53,10 +61,10 @@ class Identity:
             "length": model.max_model_len if scales_by_length else None,
             "quantization": [model.quantization, getattr(model, "quantization_config", None)],
             "implementation": [model.model_impl, model.runner_type, model.disable_sliding_window],
-            "weights": fingerprint(model.model_weights) if model.model_weights else None,
+            "weights": model.model_weights and checkpoint(model.model_weights, model.revision),
             "random": model.seed if config.load_config.load_format == "dummy" else None,
-            "images": getattr(model.multimodal_config, "mm_processor_kwargs", None),
-            "draft": getattr(config.speculative_config, "model", None),
+            "images": [getattr(model.multimodal_config, name, None) for name in _MEDIA_SETTINGS],
+            "draft": draft and [draft.model, checkpoint(draft.model, draft.revision)],
         }
 
     def _backends(self, layers: Iterable[str]) -> list[str]:

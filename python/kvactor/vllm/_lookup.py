@@ -8,8 +8,6 @@ from typing import Any
 from .. import Cache, Code, Operation, Report
 from ._groups import Group
 
-# A match usually takes far less. One that takes longer is asked about again in a later step.
-_PATIENCE_S = 0.002
 # A request may wait long for room, and what was found may be evicted meanwhile.
 _SHELF_LIFE_S = 1.0
 
@@ -34,10 +32,12 @@ class Lookup:
     def is_stale(self) -> bool:
         return self._found is not None and time.monotonic() > self._found[1] + _SHELF_LIFE_S
 
-    def tokens(self) -> int | None:
+    def tokens(self, patience_s: float) -> int | None:
         """The longest prefix that every group can supply, or None if that is not known yet."""
         if self._found is None:
-            if not all(match.wait_for(_PATIENCE_S) for _, match in self._matches):
+            end = time.monotonic() + patience_s
+            waits = (match.wait_for(max(end - time.monotonic(), 0)) for _, match in self._matches)
+            if not all(waits):
                 return None
             self._found = self._longest(), time.monotonic()
         return self._found[0]

@@ -2,6 +2,7 @@
 
 import itertools
 import secrets
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,9 +15,12 @@ from .._engine import open_cache, start_scheduler
 from ._groups import Group, groups_of
 from ._lookup import Lookup
 from ._messages import NO_PAGE, Chain, Greeting, Job, Plan, SavesDone
-from ._settings import config_of, unsupported
+from ._settings import config_of, hashes_media, unsupported
 
 logger = init_logger("vllm.kvactor")
+
+# For all the matches of a step. One that takes longer is asked about again in a later step.
+_PATIENCE_S = 0.002
 
 
 @dataclass
@@ -41,10 +45,12 @@ class Planner:
         self._config = config_of(vllm_config)
         self._transfer = vllm_config.kv_transfer_config
         self._kv_cache_config = kv_cache_config
+        self._hashes_media = hashes_media(vllm_config)
         self._runtime: Runtime | None = None
         self._caches: list[tuple[Group, Cache]] = []
         self._workers = 0
         self._salt = 0
+        self._patience_s = _PATIENCE_S
         self._lookups: dict[str, Lookup] = {}
         self._runs: dict[str, _Run] = {}
         self._loads: list[Job] = []
@@ -90,7 +96,9 @@ class Planner:
         if lookup is None or lookup.span != span or lookup.is_stale():
             lookup = Lookup(self._caches, request, span, self._salt)
             self._lookups[request.request_id] = lookup
-        tokens = lookup.tokens()
+        began = time.monotonic()
+        tokens = lookup.tokens(max(self._patience_s, 0))
+        self._patience_s -= time.monotonic() - began
         return None if tokens is None else tokens - have_tokens
 
     def may_load(self, request: Any) -> bool:
@@ -119,6 +127,7 @@ class Planner:
     def plan(self, step: Any) -> Plan:
         plan = Plan(loads=self._loads)
         self._loads = []
+        self._patience_s = _PATIENCE_S
         states = step.kv_connector_block_state.boundary_state_offloads
         for request_id in step.num_scheduled_tokens.keys() | states.keys():
             run = self._runs.get(request_id)
@@ -167,6 +176,8 @@ class Planner:
             self._runtime.close()
 
     def _serves(self, request: Any) -> bool:
+        if request.mm_features and not self._hashes_media:
+            return False
         # The hashes of a request whose input is streamed may name tokens that it has discarded.
         return bool(self._caches) and not request.resumable
 

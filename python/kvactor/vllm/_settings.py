@@ -30,10 +30,20 @@ def config_of(vllm_config: VllmConfig) -> dict[str, dict[str, Any]]:
         raise unsupported("context parallelism")
     if parallel.distributed_executor_backend == "external_launcher" and parallel.world_size > 1:
         raise unsupported("the external launcher, whose schedulers must all decide alike")
+    model = vllm_config.model_config
+    if model.runner_type == "pooling" and not model.is_prefix_caching_supported:
+        raise unsupported("this pooling model, which needs every token of a prompt computed")
     transfer = vllm_config.kv_transfer_config
     # Data-parallel engines share their blocks.
     engine = re.sub(r"(_dp\d+)+$", "", transfer.engine_id)
     return engine_config(transfer.kv_connector_extra_config, engine)
+
+
+def hashes_media(vllm_config: VllmConfig) -> bool:
+    """Without either of its own caches, vLLM names images by a count that each process restarts."""
+    media = vllm_config.model_config.multimodal_config
+    has_media_cache = media is None or media.mm_processor_cache_gb != 0
+    return has_media_cache or bool(vllm_config.cache_config.enable_prefix_caching)
 
 
 def rank_of(vllm_config: VllmConfig) -> Rank:

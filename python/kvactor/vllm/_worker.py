@@ -18,7 +18,7 @@ from ._identity import Identity
 from ._lookup import trace_id
 from ._messages import NO_PAGE, Chain, Greeting, Job, Plan, SavesDone
 from ._pages import pages_of
-from ._settings import config_of, rank_of, seconds
+from ._settings import config_of, rank_of, seconds, unsupported
 
 logger = init_logger("vllm.kvactor")
 
@@ -57,6 +57,9 @@ class Copier:
         self._quiet_until = 0.0
 
     def register(self, tensors: Mapping[str, Any]) -> None:
+        for name, layer in self._vllm_config.compilation_config.static_forward_context.items():
+            if any("PrefixLM" in kind.__name__ for kind in type(layer).__mro__):
+                raise unsupported(f"{name}, whose keys and values depend on later tokens")
         groups = self._kv_cache_config.kv_cache_groups
         found = [pages_of(group, tensors, self._kv_cache_config.num_blocks) for group in groups]
         shards = self._vllm_config.parallel_config.tensor_parallel_size // self._replicas

@@ -9,7 +9,7 @@ os.environ["VLLM_TARGET_DEVICE"] = "cpu"
 
 @pytest.fixture(autouse=True)
 def no_kernels(monkeypatch):
-    """vLLM's CPU platform checks for kernels and adapts the configuration to them. None runs here."""
+    """vLLM's CPU platform looks for kernels and adapts the configuration. None runs here."""
     from vllm.platforms import current_platform
 
     monkeypatch.setattr(type(current_platform), "check_and_update_config", lambda *_: None)

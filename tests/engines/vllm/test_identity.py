@@ -1,8 +1,11 @@
 """Which engines and requests share blocks, and which tensors are served."""
 
+import huggingface_hub
 import pytest
 import torch
+from vllm.config import MultiModalConfig, PoolerConfig
 from vllm.lora.request import LoRARequest
+from vllm.model_executor.layers.attention import PrefillPrefixLMAttention
 from vllm.multimodal.inputs import MultiModalFeatureSpec, PlaceholderRange
 from vllm.v1.kv_cache_layout import KVCacheLayout
 from vllm_rig import prompt
@@ -64,12 +67,12 @@ def test_blocks_of_updated_weights_miss_after_a_restart(start, tmp_path):
     assert start(config=config).hit(TOKENS) == 0
 
 
-def test_adapters_salts_and_images_keep_equal_tokens_apart(start):
-    def image(name):
-        return [MultiModalFeatureSpec(None, "image", name, PlaceholderRange(0, 8))]
+def image(name):
+    return [MultiModalFeatureSpec(None, "image", name, PlaceholderRange(0, 8))]
 
-    engine = start()
-    # The stand-in has no encoder, so to the scheduler an image is only a part of the hashes.
+
+def without_encoder(engine):
+    """The stand-in has none, so to the scheduler an image is only a part of the hashes."""
     engine.scheduler._try_schedule_encoder_inputs = lambda _, __, tokens, budget, *a, **k: (
         [],
         tokens,
@@ -77,6 +80,11 @@ def test_adapters_salts_and_images_keep_equal_tokens_apart(start):
         [],
         [],
     )
+    return engine
+
+
+def test_adapters_salts_and_images_keep_equal_tokens_apart(start):
+    engine = without_encoder(start())
     tenants = [
         {},
         *({"cache_salt": name} for name in "ab"),
@@ -85,6 +93,31 @@ def test_adapters_salts_and_images_keep_equal_tokens_apart(start):
     ]
     assert [engine.hit(TOKENS, **tenant) for tenant in tenants] == [0] * 7
     assert [engine.hit(TOKENS, **tenant) for tenant in tenants] == [96] * 7
+
+
+def test_images_that_vllm_names_by_a_count_are_not_cached(start):
+    def no_media_cache(config):
+        config.model_config.multimodal_config = MultiModalConfig(mm_processor_cache_gb=0)
+
+    engine = without_encoder(start(adjust=no_media_cache))
+    assert [engine.hit(TOKENS, mm_features=image("mm-1-image-0")) for _ in range(2)] == [0, 0]
+    assert [engine.hit(TOKENS) for _ in range(2)] == [0, 96]
+
+
+def test_a_branch_of_the_hub_that_has_moved_misses(start, tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    repository = tmp_path / "models--some--model"
+    (repository / "refs").mkdir(parents=True)
+
+    def hit_at(commit):
+        (repository / "refs/main").write_text(commit)
+        (repository / "snapshots" / commit).mkdir(parents=True, exist_ok=True)
+        (repository / "snapshots" / commit / "config.json").touch()
+        return start(
+            config=SHARED, adjust=lambda c: setattr(c.model_config, "model", "some/model")
+        ).hit(TOKENS)
+
+    assert [hit_at(digit * 40) for digit in "121"] == [0, 0, 96]
 
 
 @pytest.mark.parametrize(
@@ -128,3 +161,17 @@ def test_what_cannot_be_served_fails_the_start_and_says_why(start):
         start(kinds=("uncached mamba", "full"))
     with pytest.raises(kvactor.InvalidInput, match=r"memory\.size"):
         start(config={"memory": {"siez": "1GiB"}})
+
+
+def test_models_that_cannot_go_on_from_a_prefix_are_refused(start):
+    def pool_by_mean(config):
+        config.model_config.runner_type = "pooling"
+        config.model_config.pooler_config = PoolerConfig(seq_pooling_type="MEAN")
+
+    with pytest.raises(kvactor.InvalidInput, match="pooling"):
+        start(adjust=pool_by_mean)
+    worker = start().workers[0]
+    layers = worker.connector._vllm_config.compilation_config.static_forward_context
+    layers["layers.0.attn"] = object.__new__(PrefillPrefixLMAttention)
+    with pytest.raises(kvactor.InvalidInput, match="later tokens"):
+        worker.connector.register_kv_caches(worker.tensors)

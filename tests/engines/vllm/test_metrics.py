@@ -1,6 +1,7 @@
 import functools
 
 import prometheus_client as prometheus
+from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
 from vllm_rig import prompt
 
 
@@ -16,7 +17,8 @@ def test_the_counts_reach_the_log_and_prometheus(start):
         "save_blocks": 12,
         "save_bytes": 12 * page_bytes,
     }
-    connector = type(engine.connector)
+    # By its name alone, as under a MultiConnector.
+    connector = KVConnectorFactory.get_connector_class_by_name("KvactorConnector")
     assert connector.build_kv_connector_stats(dict(engine.counts)).reduce() == expected
 
     registry = prometheus.CollectorRegistry()

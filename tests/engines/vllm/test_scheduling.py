@@ -1,4 +1,4 @@
-"""The connector under vLLM's scheduler. The forward pass checks each byte, and `drain` each block."""
+"""The connector under vLLM's scheduler. The forward pass checks bytes, and `drain` blocks."""
 
 import random
 

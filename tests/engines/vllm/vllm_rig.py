@@ -133,6 +133,7 @@ class Engine:
         overlap=False,
         role="kv_both",
         overrides=None,
+        adjust=lambda config: None,
     ):
         transfer = KVTransferConfig(
             kv_connector="KvactorConnector",
@@ -167,6 +168,7 @@ class Engine:
             device_config=DeviceConfig("cpu"),
             kv_transfer_config=transfer,
         )
+        adjust(config)
         config.cache_config.kv_cache_layout = layout
         config.scheduler_config.disable_hybrid_kv_cache_manager = False
         layers = [(f"layers.{n}.attn", layer_config(kind, dtype)) for n, kind in enumerate(kinds)]
