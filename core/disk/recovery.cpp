@@ -115,11 +115,18 @@ void read_index(Region& region, std::uint64_t room_bytes, IndexReader& reader) {
   region.cells.resize(static_cast<std::uint32_t>(round_up(cells, cells_per_page)));
 }
 
+/// A record without a part reserves these fields, so they may hold anything.
+bool has_sound_part(const Region& region, const Cell& head) {
+  constexpr WriteId write_limit = WriteId{1} << 62U;
+  if (head.size_bytes == 0) return true;
+  return head.size_bytes <= max_part_bytes && head.write < write_limit &&
+         head.offset % (is_packed(head.size_bytes) ? packing_bytes : page_bytes) == 0 &&
+         head.offset <= region.data_bytes && head.size_bytes <= region.data_bytes - head.offset;
+}
+
 bool is_whole_record(const Region& region, std::uint32_t first) {
   const Cell& head = region.cells[first];
-  if (!head.starts_record() || head.size_bytes > max_part_bytes || head.part >= max_parts ||
-      head.offset % (is_packed(head.size_bytes) ? packing_bytes : page_bytes) != 0 ||
-      head.offset > region.data_bytes || head.size_bytes > region.data_bytes - head.offset ||
+  if (!head.starts_record() || head.part >= max_parts || !has_sound_part(region, head) ||
       cells_for(head.size_bytes) > region.cells.size() - first) {
     return false;
   }
@@ -141,8 +148,8 @@ void sift(Region& region, std::uint64_t room_bytes, Recovered& findings) {
     const Cell& cell = region.cells[index];
     const bool is_whole = is_whole_record(region, index);
     const std::uint32_t next = index + (is_whole ? cells_for(cell.size_bytes) : 1);
-    const std::uint64_t data_end =
-        std::max(region.data_end, round_up(cell.offset + cell.size_bytes, page_bytes));
+    const std::uint64_t part_end = cell.size_bytes == 0 ? 0 : cell.offset + cell.size_bytes;
+    const std::uint64_t data_end = std::max(region.data_end, round_up(part_end, page_bytes));
     if (is_whole && data_end + index_bytes_for(next) <= room_bytes) {
       region.data_end = data_end;
       ++region.records;

@@ -1,3 +1,5 @@
+#include <cstring>
+
 #include "core/disk/format.hpp"
 #include "tests/disk/simulated.hpp"
 
@@ -7,6 +9,17 @@ namespace {
 std::vector<std::byte>& only(SimDisk& disk, const char* suffix) {
   REQUIRE(disk.names(suffix).size() == 1);
   return disk.bytes(disk.names(suffix).front());
+}
+
+/// Changes a cell of the only region, and gives it the right seal again.
+template <class Change>
+void rewrite_cell(SimDisk& disk, std::uint32_t index, Change change) {
+  core::disk::Cell cell;
+  std::byte* bytes = &only(disk, ".index").at(index * sizeof cell);
+  std::memcpy(&cell, bytes, sizeof cell);
+  change(cell);
+  cell.seal = seal_of(cell, core::disk::parse_name(disk.names(".index").front())->region, index);
+  std::memcpy(bytes, &cell, sizeof cell);
 }
 
 TEST_CASE("the checksum is CRC32C") {
@@ -100,6 +113,30 @@ TEST_CASE("any damaged byte of an index costs one record, and brings none back")
     REQUIRE(matching(life.cache, reset_keys) == 0);
   }
   CHECK(disk.warnings.front().find("damaged") != std::string::npos);
+}
+
+TEST_CASE("the note of an epoch counts, whatever its reserved fields hold") {
+  const std::uint64_t offset = GENERATE(as<std::uint64_t>(), 1, 1_GiB, UINT64_MAX);
+  SimDisk disk;
+  const auto keys = chain(1, 2);
+  put_on_disk(disk, keys);
+  // What a crash leaves when a reset has written its note, and has erased nothing yet.
+  rewrite_cell(disk, 1, [offset](core::disk::Cell& cell) {
+    cell = {.identity = cell.identity, .epoch = {1, 7}, .key = {}, .write = UINT64_MAX};
+    cell.offset = offset;
+  });
+  CHECK(matching(Life(disk).cache, keys) == 0);
+  CHECK(disk.warnings.empty());
+}
+
+TEST_CASE("a record whose write id is out of range is damaged") {
+  SimDisk disk;
+  const auto keys = chain(1, 2);
+  put_on_disk(disk, keys);
+  rewrite_cell(disk, 0, [](core::disk::Cell& cell) { cell.write |= std::uint64_t{1} << 62U; });
+  Life life(disk);
+  CHECK(life.cache.match(keys, Query::batch()).wait()->codes == Codes{Code::miss, Code::ok});
+  CHECK(loadable(life.cache, keys) == 1);
 }
 
 TEST_CASE("a large record needs all its cells, and its neighbours do not") {
