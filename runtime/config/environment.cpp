@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include "core/log.hpp"
 #include "runtime/config/backend_table.hpp"
 #include "runtime/config/fields.hpp"
 #include "runtime/config/json.hpp"
@@ -21,7 +22,7 @@ Status read_backend_variable(const std::string& name, const std::string& value, 
     return invalid(
         fmt::format("unknown variable {}; the nearest known one is KVACTOR_BACKENDS, which takes "
                     "names such as UCX,POSIX or a JSON object",
-                    name));
+                    core::printable(name)));
   }
   const bool is_json = value.starts_with('{') || value.starts_with('[');
   const auto table = is_json ? parse_json(value, name)
@@ -45,8 +46,8 @@ Status read_variable(std::span<const Field> fields, const std::string& name,
     }
   }
   if (in_same_table.empty()) return {};
-  return invalid(fmt::format("unknown variable {}; the nearest known one is {}", name,
-                             nearest(name, in_same_table)));
+  return invalid(fmt::format("unknown variable {}; the nearest known one is {}",
+                             core::printable(name), nearest(name, in_same_table)));
 }
 
 }  // namespace

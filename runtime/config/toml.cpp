@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include "core/log.hpp"
 #include "runtime/config/json.hpp"
 #include "runtime/config/source.hpp"
 #include "runtime/config/text.hpp"
@@ -63,7 +64,7 @@ Status convert(const toml::node& value, std::size_t level, std::string_view sour
   return {};
 }
 
-// The parser's own words, and the line itself, which shows the key.
+// The parser's own words, which may quote raw text, and the line itself, which shows the key.
 Status syntax_error(const toml::parse_error& error, std::string_view text,
                     std::string_view source) {
   const std::size_t number = error.source().begin.line;
@@ -78,7 +79,7 @@ Status syntax_error(const toml::parse_error& error, std::string_view text,
                         error.description().find("redefine") == std::string_view::npos;
   return invalid(fmt::format("{}: {} is not valid TOML{}: {}", place(source, number), excerpt(line),
                              unquoted ? " (text, and a number with a unit, need quotes)" : "",
-                             error.description()));
+                             core::printable(error.description())));
 }
 
 // TOML reads JSON's strings, numbers and lists, so those are printed as JSON.

@@ -92,6 +92,13 @@ TEST_CASE_METHOD(Scratch, "only variables of a known table are checked") {
   check_refused(resolve({}), {"KVACTOR_MEMORY_SIEZ", "KVACTOR_MEMORY_SIZE"});
 }
 
+TEST_CASE_METHOD(Scratch, "an unknown variable's control characters are escaped") {
+  const std::string table = GENERATE("MEMORY", "BACKENDS");
+  const std::string name = "KVACTOR_" + table + "_\x1b";
+  set(name, "1");
+  check_refused(resolve({}), {"KVACTOR_" + table + "_\\x1b"});
+}
+
 TEST_CASE_METHOD(Scratch, "the struct's values are checked") {
   check_refused(resolve({.memory = {.max_blocks = 0}}), {"memory.max_blocks", "at least 1"});
   check_refused(resolve({.memory = {.policy = "fifo"}}), {"memory.policy", "fifo", "lru"});

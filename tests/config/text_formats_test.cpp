@@ -122,6 +122,12 @@ TEST_CASE("bad syntax is named with its line") {
   check_refused(Config::from_json(std::string("{}\0{", 4)), {"NUL"});
 }
 
+TEST_CASE("the TOML parser's own words have no control character") {
+  const auto config = Config::from_toml("'a\tb' = 1\n'a\tb' = 2");
+  check_refused(config, {"line 2", "redefine"});
+  CHECK(config.message().find('\t') == std::string::npos);
+}
+
 TEST_CASE("a JSON key given twice is an error") {
   check_refused(Config::from_json(R"({"copy": {"lanes": 1, "lanes": 2}})"), {"lanes", "twice"});
   check_refused(Config::from_json(R"({"copy": {}, "copy": {}})"), {"copy", "twice"});
