@@ -160,6 +160,27 @@ Status trim_cache(Call& call, const wire::TrimCacheRequest& request,
   }
 }
 
+wire::ErrorCode error_code_of(const Status& status) {
+  using namespace kv_cache_manager;
+  if (status.code() == Code::unreachable) return wire::SERVER_NOT_LEADER;
+  switch (tair::meta_code(status)) {
+    case ER_OK:
+      return wire::OK;
+    case ER_SERVICE_UNSUPPORTED:
+      return wire::UNSUPPORTED;
+    case ER_SERVICE_INVALID_ARGUMENT:
+      return wire::INVALID_ARGUMENT;
+    case ER_SERVICE_DUPLICATE_ENTITY:
+      return wire::DUPLICATE_ENTITY;
+    case ER_SERVICE_INSTANCE_NOT_EXIST:
+      return wire::INSTANCE_NOT_EXIST;
+    case ER_SERVICE_NOT_LEADER:
+      return wire::SERVER_NOT_LEADER;
+    default:
+      return wire::INTERNAL_ERROR;
+  }
+}
+
 /// Those of the last two kinds need a registered instance.
 enum class Kind : std::uint8_t { registers, changes, locates };
 using Route = std::function<Response(Service&, const Request&)>;
@@ -179,7 +200,7 @@ Route route(Status (*method)(Call&, const In&, Out&), Kind kind) {
     Out response;
     if (status) status = method(call, request, response);
     wire::Header& header = *response.mutable_header();
-    header.mutable_status()->set_code(to_wire(status));
+    header.mutable_status()->set_code(error_code_of(status));
     header.mutable_status()->set_message(status.message());
     header.set_request_id(std::to_string(service.link().node().gate().fresh_id()));
     if (kind != Kind::locates) return Response{200, to_json(response)};

@@ -8,7 +8,6 @@
 
 #include "core/limits.hpp"
 #include "runtime/config/node.hpp"
-#include "tair/meta.hpp"
 
 namespace kvactor::cli::http {
 namespace {
@@ -67,27 +66,6 @@ std::string to_json(const google::protobuf::Message& message) {
     throw std::runtime_error(printed.ToString());
   }
   return json;
-}
-
-wire::ErrorCode to_wire(const Status& status) {
-  using namespace kv_cache_manager;
-  if (status.code() == Code::unreachable) return wire::SERVER_NOT_LEADER;
-  switch (tair::meta_code(status)) {
-    case ER_OK:
-      return wire::OK;
-    case ER_SERVICE_UNSUPPORTED:
-      return wire::UNSUPPORTED;
-    case ER_SERVICE_INVALID_ARGUMENT:
-      return wire::INVALID_ARGUMENT;
-    case ER_SERVICE_DUPLICATE_ENTITY:
-      return wire::DUPLICATE_ENTITY;
-    case ER_SERVICE_INSTANCE_NOT_EXIST:
-      return wire::INSTANCE_NOT_EXIST;
-    case ER_SERVICE_NOT_LEADER:
-      return wire::SERVER_NOT_LEADER;
-    default:
-      return wire::INTERNAL_ERROR;
-  }
 }
 
 kv_cache_manager::BlockMask from_wire(const wire::BlockMask& mask) {

@@ -16,8 +16,6 @@ namespace kvactor::cli::http {
 bool from_json(const std::string& json, google::protobuf::Message& message);
 std::string to_json(const google::protobuf::Message& message);
 
-wire::ErrorCode to_wire(const Status& status);
-
 kv_cache_manager::BlockMask from_wire(const wire::BlockMask& mask);
 wire::BlockMask to_wire(const kv_cache_manager::BlockMask& mask);
 
