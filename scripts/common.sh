@@ -129,6 +129,12 @@ configure_with_python() {
   configure "$@" -DKVACTOR_BUILD_PYTHON=ON -DPython_EXECUTABLE="$environment/bin/python"
 }
 
+# Sanitizers need fixed address ranges, which a kernel with much address randomisation hands out to
+# others. A container may forbid turning it off, and then the tests take their chance.
+without_aslr() {
+  if setarch -R true 2>/dev/null; then setarch -R "$@"; else "$@"; fi
+}
+
 # build NAME TARGET...
 build() {
   cmake --build "$root/build/$1" --target "${@:2}" --parallel "$(job_count)" >&2

@@ -1,0 +1,72 @@
+# scripts/fuzz.sh builds these. They compile only the sources that they reach, and none with CAF.
+
+add_library(kvactor_fuzz_flags INTERFACE)
+target_include_directories(kvactor_fuzz_flags INTERFACE
+  ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/tair/include)
+target_include_directories(kvactor_fuzz_flags SYSTEM INTERFACE
+  ${generated} ${HTTP_PARSER_INCLUDE_DIR}
+  $<TARGET_PROPERTY:tomlplusplus::tomlplusplus,INTERFACE_INCLUDE_DIRECTORIES>)
+# ASan misses an index that is out of bounds but within an allocation.
+target_compile_definitions(kvactor_fuzz_flags INTERFACE _GLIBCXX_ASSERTIONS)
+target_link_libraries(kvactor_fuzz_flags INTERFACE
+  absl::flat_hash_map absl::flat_hash_set absl::strings fmt::fmt nlohmann_json::nlohmann_json
+  OpenSSL::Crypto PkgConfig::isal protobuf::libprotobuf ${HTTP_PARSER_LIBRARY})
+add_dependencies(kvactor_fuzz_flags kvactor_proto)
+
+set(fuzzers config disk http peer trace uri)
+
+if(NOT KVACTOR_SANITIZE MATCHES fuzzer)
+  # It is never built, and gives the linter its flags.
+  list(TRANSFORM fuzzers APPEND _fuzz.cpp)
+  add_library(kvactor_fuzz_lint OBJECT EXCLUDE_FROM_ALL ${fuzzers} driver.cpp etcd_reply.cpp)
+  target_link_libraries(kvactor_fuzz_lint PRIVATE kvactor_fuzz_flags)
+  return()
+endif()
+
+# ASan catches what these three would, and they take a large share of the time to compile.
+add_compile_options(-fno-sanitize=null,object-size,vptr)
+
+add_library(kvactor_fuzzed STATIC EXCLUDE_FROM_ALL)
+target_link_libraries(kvactor_fuzzed PUBLIC kvactor_fuzz_flags)
+set_target_properties(kvactor_fuzzed PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+
+# fuzzed(GROUP FOLDER file...): a group is compiled as one file, so that the library templates that
+# its sources share are instrumented once.
+function(fuzzed group folder)
+  list(TRANSFORM ARGN PREPEND ${folder}/ OUTPUT_VARIABLE sources)
+  target_sources(kvactor_fuzzed PRIVATE ${sources})
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
+endfunction()
+
+set(root ${PROJECT_SOURCE_DIR})
+get_target_property(config kvactor_config SOURCES)
+fuzzed(config ${root}/runtime/config ${config})
+fuzzed(core ${root}/core
+  deadlines.cpp geometry.cpp hash_index.cpp keys.cpp log.cpp table_allocator.cpp
+  disk/catalog.cpp disk/format.cpp disk/recovery.cpp disk/region.cpp)
+fuzzed(core ${root} tests/fuzz/driver.cpp)
+fuzzed(cluster ${root}/core/cluster
+  history.cpp holders.cpp parcels.cpp registry.cpp whereabouts.cpp)
+fuzzed(cluster ${root} backends/ucx/address.cpp messages/cluster_wire.cpp)
+fuzzed(front ${root}/backends
+  etcd/endpoint.cpp etcd/gateway.cpp fork.cpp net/endpoint.cpp net/files.cpp posix_file.cpp)
+fuzzed(front ${root}/cli
+  http/access.cpp http/tair_wire.cpp line_reader.cpp trace.cpp trace_file.cpp trace_line.cpp)
+fuzzed(front ${root}/tair client/config.cpp client/json_reader.cpp instance.cpp locator.cpp uri.cpp)
+fuzzed(front ${root} tests/fuzz/etcd_reply.cpp)
+
+# Protobuf's code is not under test, but its edges lead a fuzzer to the fields.
+set(protos cli/http/meta_service messages/cluster messages/messages tair/manager)
+list(TRANSFORM protos REPLACE "(.+)" "${generated}/\\1.pb.cc")
+set_source_files_properties(${protos} PROPERTIES GENERATED ON)
+add_library(kvactor_fuzzed_protos STATIC EXCLUDE_FROM_ALL ${protos})
+set_target_properties(kvactor_fuzzed_protos PROPERTIES UNITY_BUILD ON)
+target_compile_options(kvactor_fuzzed_protos PRIVATE -O0 -fno-sanitize=address,undefined)
+target_link_libraries(kvactor_fuzzed_protos PUBLIC kvactor_fuzz_flags)
+target_link_libraries(kvactor_fuzzed PUBLIC kvactor_fuzzed_protos)
+
+foreach(name IN LISTS fuzzers)
+  add_executable(${name}_fuzz EXCLUDE_FROM_ALL ${name}_fuzz.cpp)
+  target_link_libraries(${name}_fuzz PRIVATE kvactor_fuzzed)
+  target_link_options(${name}_fuzz PRIVATE -fsanitize=fuzzer)
+endforeach()
