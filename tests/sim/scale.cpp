@@ -1,5 +1,6 @@
 #include "tests/sim/scale.hpp"
 
+#include <algorithm>
 #include <array>
 #include <ctime>
 #include <vector>
@@ -89,12 +90,17 @@ std::array<Cost, 3> measure(std::size_t count) {
   const Cost idle = cost_of(*leaders[1], size * std::chrono::duration<double>(idle_time).count(),
                             [&] { cluster.advance(idle_time); });
 
-  // What a leader needs is what it frees when it steps down, with nobody left to hear of that.
+  // What a leader needs is what it frees when it steps down. The others are kept out of that.
   for (test::Node* node : nodes) node->is_frozen = true;
-  const double before = heap_bytes();
+  leaders[1]->around_move = [&](const std::function<bool()>& move) {
+    const double before = heap_bytes();
+    const bool has_moved = move();
+    rebuild.heap_bytes += std::max(before - heap_bytes(), 0.0) / size;
+    return has_moved;
+  };
   leaders[0]->make_leader();
   cluster.advance(test::peer_timeout / 2);
-  rebuild.heap_bytes = (before - heap_bytes()) / size;
+  leaders[1]->around_move = nullptr;
   return {request, rebuild, idle};
 }
 
