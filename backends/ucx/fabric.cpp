@@ -1,5 +1,3 @@
-#include <algorithm>
-#include <chrono>
 #include <map>
 #include <utility>
 #include <vector>
@@ -19,8 +17,6 @@
 namespace kvactor::backends::ucx {
 namespace {
 
-constexpr std::chrono::milliseconds greeting_grace(200);
-
 class UcxFabric final : public Fabric {
  public:
   explicit UcxFabric(UcxSettings settings)
@@ -32,7 +28,6 @@ class UcxFabric final : public Fabric {
   UcxFabric(const UcxFabric&) = delete;
   UcxFabric& operator=(const UcxFabric&) = delete;
   ~UcxFabric() override {
-    finish_greetings();
     stop();
     while (!endings_.empty()) run_endings();
     if (wake_ >= 0) ForkGuard().close(wake_);
@@ -69,10 +64,7 @@ class UcxFabric final : public Fabric {
 
   void disconnect(const std::string& address) override {
     const ExitGuard step;
-    const auto found = senders_.find(address);
-    if (found == senders_.end() || step.is_too_late()) return;
-    found->second.dismiss();
-    if (found->second.is_finished()) senders_.erase(found);
+    if (!step.is_too_late()) senders_.erase(address);
   }
 
   void expect(Ticket ticket, Memory memory, Received ended) override {
@@ -129,19 +121,6 @@ class UcxFabric final : public Fabric {
     return {};
   }
 
-  /// See `Sender`.
-  void finish_greetings() {
-    const ExitGuard step;
-    if (step.is_too_late()) return;
-    for (auto& [address, sender] : senders_) sender.dismiss();
-    const auto is_greeting = [](const auto& entry) { return entry.second.is_greeting(); };
-    const auto end = std::chrono::steady_clock::now() + greeting_grace;
-    while (std::ranges::any_of(senders_, is_greeting) && std::chrono::steady_clock::now() < end) {
-      wait(10);
-      advance();
-    }
-  }
-
   /// During exit it ends the parcels all the same, and leaves UCX's objects as they are.
   void stop() {
     const Log unheard;
@@ -187,9 +166,9 @@ class UcxFabric final : public Fabric {
     const ExitGuard step;
     if (step.is_too_late()) return stop();
     const Log log;
-    receiver_->worker().progress();
+    receiver_->progress();
     for (auto& [address, sender] : senders_) sender.progress();
-    std::erase_if(senders_, [](const auto& entry) { return entry.second.is_finished(); });
+    std::erase_if(senders_, [](const auto& entry) { return entry.second.has_failed(); });
     report(log);
   }
 

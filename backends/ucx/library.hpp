@@ -13,7 +13,7 @@ namespace kvactor::backends::ucx {
   X(ucp_init_version) X(ucp_mem_map) X(ucp_mem_unmap) X(ucp_request_free) X(ucp_worker_arm) \
   X(ucp_worker_create) X(ucp_worker_destroy) X(ucp_worker_get_address) X(ucp_worker_get_efd) \
   X(ucp_worker_progress) X(ucp_worker_release_address) X(ucp_worker_set_am_recv_handler) \
-  X(ucp_context_print_info) X(ucs_status_string)
+  X(ucp_context_print_info) X(ucp_ep_flush_nbx) X(ucp_request_check_status) X(ucs_status_string)
 // clang-format on
 
 /// UCX's functions, under their own names.

@@ -23,6 +23,8 @@ Parameters::Values tuned_defaults() {
       {"TLS", "^sm,self"},
       // Otherwise a host that does not answer holds up every other peer for minutes.
       {"TCP_CONN_NB", "y"},
+      // UCX's handshake must wait for the greeting: see `Sender`.
+      {"RESOLVE_REMOTE_EP_ID", "off"},
       // UCX gathers an eager message of several segments in memory of its own.
       {"RNDV_THRESH", "32k"},
       {"TCP_TX_SEG_SIZE", "256k"},

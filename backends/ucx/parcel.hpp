@@ -17,8 +17,9 @@ using core::cluster::Fabric;
 using Endings = std::deque<std::function<void()>>;
 
 constexpr unsigned parcel_message_id = 1;
+constexpr unsigned greeting_message_id = 2;
 
-/// In little-endian order. A message without one is the greeting that opens a connection.
+/// In little-endian order.
 struct [[gnu::packed]] Header {
   std::uint64_t ticket = 0;
   std::uint32_t checksum = 0;

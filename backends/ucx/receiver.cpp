@@ -1,20 +1,17 @@
 #include "backends/ucx/receiver.hpp"
 
 #include <cstring>
-#include <set>
 #include <utility>
 
 #include <endian.h>
 
+#include "backends/ucx/address.hpp"
 #include "core/refusal.hpp"
 
 namespace kvactor::backends::ucx {
 
 Receiver::~Receiver() {
-  std::set<ucp_ep_h> sources;
-  for (const auto& [ticket, expectation] : expectations_) sources.insert(expectation.source);
-  sources.erase(nullptr);
-  for (ucp_ep_h source : sources) worker_.close_endpoint(source);
+  for (ucp_ep_h endpoint : endpoints_) worker_.close_endpoint(endpoint);
   worker_.close();
   while (!expectations_.empty()) end(expectations_.begin()->second, UCS_ERR_CANCELED);
 }
@@ -22,25 +19,46 @@ Receiver::~Receiver() {
 Status Receiver::open() {
   if (Status status = worker_.open(); !status) return status;
 
-  ucp_am_handler_param_t handler{};
-  handler.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
-                       UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG;
-  handler.id = parcel_message_id;
-  handler.flags = UCP_AM_FLAG_WHOLE_MSG;
-  handler.arg = this;
-  handler.cb = [](void* self, const void* header_bytes, std::size_t header_size_bytes, void* data,
-                  std::size_t size_bytes, const ucp_am_recv_param_t* message) {
-    Receiver& receiver = *static_cast<Receiver*>(self);
-    if (header_size_bytes == 0) receiver.worker_.hide_connections();
-    const bool has_source =
-        (message->recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP) != 0 && message->reply_ep != nullptr;
-    if (header_size_bytes != sizeof(Header) || !has_source) return UCS_OK;
+  const auto greeted = [](void* self, const void*, std::size_t, void* data, std::size_t size_bytes,
+                          const ucp_am_recv_param_t* message) {
+    if ((message->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) == 0 && size_bytes != 0) {
+      static_cast<Receiver*>(self)->greetings_.emplace_back(static_cast<char*>(data), size_bytes);
+    }
+    return UCS_OK;
+  };
+  const auto arrived = [](void* self, const void* header_bytes, std::size_t header_size_bytes,
+                          void* data, std::size_t size_bytes, const ucp_am_recv_param_t* message) {
+    if (header_size_bytes != sizeof(Header)) return UCS_OK;
     Header header;
     std::memcpy(&header, header_bytes, sizeof header);
-    return receiver.take(header, data, size_bytes, *message);
+    return static_cast<Receiver*>(self)->take(header, data, size_bytes, *message);
   };
-  const auto status = context_.ucx.ucp_worker_set_am_recv_handler(worker_.handle(), &handler);
-  return status == UCS_OK ? Status() : context_.failure(Code::internal_error, "no handler", status);
+  if (Status status = worker_.listen(greeting_message_id, greeted, this); !status) return status;
+  return worker_.listen(parcel_message_id, arrived, this);
+}
+
+void Receiver::progress() {
+  worker_.progress();
+  for (ucp_ep_h endpoint : std::exchange(failed_, {})) {
+    if (endpoints_.erase(endpoint) != 0) worker_.close_endpoint(endpoint);
+    worker_.rouse();
+  }
+  for (const std::string& greeting : std::exchange(greetings_, {})) greet_back(greeting);
+}
+
+void Receiver::greet_back(const std::string& greeting) {
+  const auto address = decode_address(greeting);
+  if (!address) return;
+  const auto failed = [](void* self, ucp_ep_h endpoint, ucs_status_t) {
+    static_cast<Receiver*>(self)->failed_.push_back(endpoint);
+  };
+  const auto endpoint = worker_.connect(*address, {failed, this});
+  if (!endpoint) return;
+  if (worker_.greet(*endpoint, {}) == UCS_OK) {
+    endpoints_.insert(*endpoint);
+  } else {
+    worker_.close_endpoint(*endpoint);
+  }
 }
 
 void Receiver::expect(Fabric::Ticket ticket, const Fabric::Memory& memory, Fabric::Received ended) {
@@ -55,7 +73,7 @@ void Receiver::expect(Fabric::Ticket ticket, const Fabric::Memory& memory, Fabri
 
 void Receiver::abandon(Fabric::Ticket ticket) {
   const auto found = expectations_.find(ticket);
-  if (found != expectations_.end() && found->second.source == nullptr)
+  if (found != expectations_.end() && !found->second.is_arriving)
     end(found->second, UCS_ERR_CANCELED);
 }
 
@@ -63,7 +81,7 @@ void Receiver::abandon(Fabric::Ticket ticket) {
 ucs_status_t Receiver::take(const Header& header, void* data, std::size_t size_bytes,
                             const ucp_am_recv_param_t& message) {
   const auto found = expectations_.find(le64toh(header.ticket));
-  if (found == expectations_.end() || found->second.source != nullptr) return UCS_OK;
+  if (found == expectations_.end() || found->second.is_arriving) return UCS_OK;
   Expectation& expectation = found->second;
   Payload& payload = expectation.payload;
   if (size_bytes != payload.size_bytes()) {
@@ -78,7 +96,7 @@ ucs_status_t Receiver::take(const Header& header, void* data, std::size_t size_b
     return UCS_OK;
   }
 
-  expectation.source = message.reply_ep;
+  expectation.is_arriving = true;
   ucp_request_param_t how = payload.request(context_, &expectation);
   how.cb.recv_am = [](void* request, ucs_status_t status, std::size_t, void* user_data) {
     Expectation& done = *static_cast<Expectation*>(user_data);

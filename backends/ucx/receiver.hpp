@@ -1,6 +1,9 @@
 #pragma once
 
 #include <map>
+#include <set>
+#include <string>
+#include <vector>
 
 #include "backends/ucx/parcel.hpp"
 #include "backends/ucx/worker.hpp"
@@ -20,6 +23,7 @@ class Receiver {
   Status open();
   void expect(Fabric::Ticket ticket, const Fabric::Memory& memory, Fabric::Received ended);
   void abandon(Fabric::Ticket ticket);
+  void progress();
 
   Worker& worker() { return worker_; }
 
@@ -30,10 +34,10 @@ class Receiver {
     Payload payload;
     Fabric::Received ended;
     std::uint32_t checksum = 0;
-    /// Set while the parcel arrives. UCX frees a failed endpoint itself, after ending its requests.
-    ucp_ep_h source = nullptr;
+    bool is_arriving = false;
   };
 
+  void greet_back(const std::string& greeting);
   ucs_status_t take(const Header& header, void* data, std::size_t size_bytes,
                     const ucp_am_recv_param_t& message);
   void end(Expectation& expectation, ucs_status_t status);
@@ -43,6 +47,11 @@ class Receiver {
   Endings& endings_;
   Worker worker_;
   std::map<Fabric::Ticket, Expectation> expectations_;
+  /// One for each sender.
+  std::set<ucp_ep_h> endpoints_;
+  /// UCX's callbacks leave these for `progress`.
+  std::vector<std::string> greetings_;
+  std::vector<ucp_ep_h> failed_;
 };
 
 }  // namespace kvactor::backends::ucx

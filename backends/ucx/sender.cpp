@@ -19,22 +19,21 @@ Status Sender::connect(const std::string& address) {
   const auto bytes = decode_address(address);
   if (!bytes) return {Code::invalid_argument, "UCX: the receiver's address is malformed"};
   if (Status status = worker_.open(); !status) return status;
-
-  ucp_ep_params_t wanted{};
-  wanted.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
-                      UCP_EP_PARAM_FIELD_ERR_HANDLER;
-  wanted.address = reinterpret_cast<const ucp_address_t*>(bytes->data());
-  wanted.err_mode = UCP_ERR_HANDLING_MODE_PEER;
-  wanted.err_handler.arg = this;
-  wanted.err_handler.cb = [](void* self, ucp_ep_h, ucs_status_t status) {
-    static_cast<Sender*>(self)->note(status);
+  const auto greeted = [](void* self, const void*, std::size_t, void*, std::size_t,
+                          const ucp_am_recv_param_t*) {
+    static_cast<Sender*>(self)->is_greeted_ = true;
+    return UCS_OK;
   };
-  ucp_ep_h endpoint = nullptr;
-  const auto status = context_.ucx.ucp_ep_create(worker_.handle(), &wanted, &endpoint);
-  if (status != UCS_OK) return context_.failure(Code::unreachable, "no connection", status);
-  endpoint_ = endpoint;
-  worker_.hide_connections();
-  greet();
+  if (Status status = worker_.listen(greeting_message_id, greeted, this); !status) return status;
+
+  const auto endpoint = worker_.connect(*bytes, {[](void* self, ucp_ep_h, ucs_status_t status) {
+                                                   static_cast<Sender*>(self)->note(status);
+                                                 },
+                                                 this});
+  if (!endpoint) return endpoint.status();
+  endpoint_ = *endpoint;
+  greeting_ = encode_address(worker_.address());
+  note(worker_.greet(endpoint_, greeting_));
   return {};
 }
 
@@ -44,39 +43,12 @@ void Sender::send(Fabric::Ticket ticket, std::uint32_t checksum, const Fabric::M
   const Header header{htole64(ticket), htole32(checksum)};
   sends_.emplace(number, Send{this, number, header, Payload(memory), std::move(ended)});
   held_.push_back(number);
-  is_dismissed_ = false;
   post_held();
-}
-
-void Sender::dismiss() {
-  is_dismissed_ = true;
-  for (const std::uint64_t number : std::exchange(held_, {}))
-    end(sends_.at(number), UCS_ERR_CANCELED);
 }
 
 void Sender::progress() {
   worker_.progress();
   post_held();
-}
-
-void Sender::greet() {
-  ucp_request_param_t how{};
-  how.op_attr_mask =
-      UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FIELD_FLAGS;
-  // This makes it wait for the handshake.
-  how.flags = UCP_AM_SEND_FLAG_REPLY;
-  how.user_data = this;
-  how.cb.send = [](void* request, ucs_status_t status, void* self) {
-    Sender& sender = *static_cast<Sender*>(self);
-    sender.context_.ucx.ucp_request_free(request);
-    sender.is_greeted_ = true;
-    sender.note(status);
-  };
-  void* const request =
-      context_.ucx.ucp_am_send_nbx(endpoint_, parcel_message_id, nullptr, 0, nullptr, 0, &how);
-  if (UCS_PTR_IS_PTR(request)) return;
-  is_greeted_ = true;
-  note(UCS_PTR_STATUS(request));
 }
 
 void Sender::post_held() {
@@ -86,7 +58,7 @@ void Sender::post_held() {
 
 void Sender::post(Send& send) {
   ucp_request_param_t how = send.payload.request(context_, &send);
-  // It tells the receiver which endpoint the parcel comes by.
+  // So that a small parcel starts the handshake too, which UCX's keepalive needs.
   how.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
   how.flags = UCP_AM_SEND_FLAG_REPLY;
   how.cb.send = [](void* request, ucs_status_t status, void* user_data) {

@@ -13,8 +13,10 @@ namespace kvactor::backends::ucx {
 /// endpoint open while the worker lives, and on a shared worker it would join this connection with
 /// the one in the other direction, so that closing one would fail both.
 ///
-/// UCX 1.13 with assertions aborts a receiver whose sender leaves in the middle of their handshake.
-/// So parcels stay out of UCX until a greeting has gone through, and can be failed without leaving.
+/// UCX 1.13 with assertions aborts a receiver if the sender goes while the answer to its handshake
+/// waits for the way back to be connected. So the sender first greets with its address, which needs
+/// no handshake, and the receiver connects and greets back. The first parcel then starts the
+/// handshake, whose answer leaves at once.
 class Sender {
  public:
   Sender(const Context& context, Endings& endings)
@@ -28,14 +30,9 @@ class Sender {
   void send(Fabric::Ticket ticket, std::uint32_t checksum, const Fabric::Memory& memory,
             Fabric::Sent ended);
 
-  /// Fails the sends that wait for the greeting. The others end when it is destroyed.
-  void dismiss();
   void progress();
 
   [[nodiscard]] bool has_failed() const { return failure_ != UCS_OK; }
-  [[nodiscard]] bool is_greeting() const { return !is_greeted_ && !has_failed(); }
-  /// Whether it is time to destroy it.
-  [[nodiscard]] bool is_finished() const { return has_failed() || (is_dismissed_ && is_greeted_); }
   Worker& worker() { return worker_; }
 
  private:
@@ -47,7 +44,6 @@ class Sender {
     Fabric::Sent ended;
   };
 
-  void greet();
   void post_held();
   void post(Send& send);
   /// Keeps the first failure.
@@ -56,6 +52,8 @@ class Sender {
 
   const Context& context_;
   Endings& endings_;
+  /// It outlives the worker, which may still be sending it.
+  std::string greeting_;
   Worker worker_;
   ucp_ep_h endpoint_ = nullptr;
   ucs_status_t failure_ = UCS_OK;

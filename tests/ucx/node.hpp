@@ -105,6 +105,12 @@ struct Node {
     return ending->status.code();
   }
 
+  /// One call of `progress`, which does not sleep.
+  void step() {
+    fabric->wake();
+    fabric->progress();
+  }
+
   /// Lets happen what will, and returns how many calls of `progress` that took.
   int idle(std::chrono::milliseconds time = std::chrono::milliseconds(100)) {
     std::atomic<bool> is_over = false;

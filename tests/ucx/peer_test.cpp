@@ -150,6 +150,43 @@ TEST_CASE("sends to a frozen receiver end") {
   CHECK(node.warnings.empty());
 }
 
+TEST_CASE("a receiver survives a sender that is killed at any step of their connection") {
+  // More than a connection takes. Each sender takes one step more than the one before.
+  constexpr Fabric::Ticket most_steps = 16;
+  const bool reads_last_step = GENERATE(false, true);
+  std::deque<Peer> senders;
+  for (Fabric::Ticket ticket = 0; ticket < most_steps; ++ticket) {
+    senders.emplace_back([ticket](Node& node, const std::string& parent) {
+      node.send(parent, ticket, node.take(mib));
+      while (raise(SIGSTOP) == 0) node.step();
+    });
+  }
+  Node node;
+  const std::size_t before = descriptors_of("");
+  for (Fabric::Ticket ticket = 0; ticket < most_steps; ++ticket) {
+    Peer& sender = senders[ticket];
+    const auto received = node.expect(ticket, node.take(mib));
+    sender.start(node);
+    sender.wait_until_frozen();
+    for (Fabric::Ticket step = 0; step < ticket; ++step) {
+      node.step();
+      sender.thaw();
+      sender.wait_until_frozen();
+    }
+    if (reads_last_step) node.step();
+    sender.kill();
+    node.fabric->abandon(ticket);
+    node.await(received);
+  }
+
+  const auto received = node.expect(most_steps, node.take(mib));
+  node.send(*node.address, most_steps, node.take(mib));
+  CHECK(node.await(received) == Code::ok);
+  node.fabric->disconnect(*node.address);
+  for (int i = 0; i < 50 && descriptors_of("") > before + 1; ++i) node.idle();
+  CHECK(descriptors_of("") <= before + 1);
+}
+
 TEST_CASE("peers that come and go leave no descriptors") {
   std::deque<Peer> peers;
   for (int i = 0; i < 12; ++i) {
