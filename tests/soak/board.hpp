@@ -1,0 +1,90 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include "kvactor/labels.hpp"
+#include "tests/soak/settings.hpp"
+
+// The memory that the supervisor shares with the nodes. It has no lock, since a node can be killed
+// or frozen at any instruction, and its counts outlast the processes.
+
+namespace kvactor::soak {
+
+using Count = std::atomic<std::uint64_t>;
+static_assert(Count::is_always_lock_free);
+
+inline constexpr std::size_t node_count = 7;
+inline constexpr std::size_t kind_count = static_cast<std::size_t>(OperationKind::flush) + 1;
+inline constexpr std::size_t code_count = 256;
+
+/// How a caller learns that its operation has completed.
+enum class Style : std::uint8_t { wait, poll, layers, callback, coroutine, cancel, drop };
+inline constexpr std::array style_names{"wait",      "poll",   "layers", "callback",
+                                        "coroutine", "cancel", "drop"};
+
+enum class Figure : std::uint8_t {
+  checked_blocks,
+  checked_bytes,
+  memory_hits,
+  disk_hits,
+  peer_hits,
+  neighbour_bytes,
+  network_bytes,
+  disk_written_bytes,
+  stored_events,
+  evicted_events,
+  spans,
+};
+inline constexpr std::array figure_names{
+    "checked_blocks", "checked_bytes",   "memory_hits",   "disk_hits",
+    "peer_hits",      "neighbour_bytes", "network_bytes", "disk_written_bytes",
+    "stored_events",  "evicted_events",  "spans"};
+
+/// The sign of life of one thread.
+struct Pulse {
+  Count beats;
+  /// A string literal, which a fork has at the same address. Null for a thread that is not running.
+  std::atomic<const char*> activity;
+
+  void beat(const char* next) {
+    activity = next;
+    ++beats;
+  }
+};
+
+struct NodeBoard {
+  /// The workers', and last the main thread's.
+  std::array<Pulse, max_workers + 1> pulses;
+  std::atomic<bool> is_running;
+  std::atomic<bool> must_stop;
+  std::atomic<bool> leads;
+  Count heap_bytes;
+  /// Raised before a freeze and again before its end.
+  Count freezes;
+  /// The number of the last probe that it saved, and a bit for each node whose probe it has loaded.
+  Count probe;
+  Count probes_loaded;
+  /// Read only after the process has ended.
+  std::array<char, 1024> violation;
+};
+
+struct Board {
+  std::array<NodeBoard, node_count> nodes;
+  /// Of all workers. The keys in use move on with them.
+  Count rounds;
+  std::atomic<bool> are_faults_over;
+  std::array<std::array<Count, code_count>, kind_count> calls;
+  std::array<Count, style_names.size()> styles;
+  std::array<Count, figure_names.size()> figures;
+  /// The most that a wait has lasted past its deadline, in a process that was not frozen meanwhile.
+  Count latest_us;
+
+  void add(Figure figure, std::uint64_t count) {
+    figures.at(static_cast<std::size_t>(figure)) += count;
+  }
+};
+
+}  // namespace kvactor::soak

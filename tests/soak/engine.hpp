@@ -1,0 +1,32 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <string>
+
+#include "kvactor/kvactor.hpp"
+#include "tests/soak/site.hpp"
+
+namespace kvactor::soak {
+
+/// What the threads of one node's process share.
+struct Engine {
+  const Settings& settings;
+  const Site& site;
+  std::size_t index;
+  Board& board = site.board();
+  NodeBoard& own = board.nodes.at(index);
+  Plant plant = index == 0 ? settings.plant : Plant::none;
+  Runtime runtime{};
+  std::array<Cache, models.size()> caches{};
+  std::atomic<bool> is_stopping = false;
+};
+
+/// Leaves the text for the supervisor, and ends this node's process.
+[[noreturn]] void violate(const std::string& what);
+
+/// The life of a node's process.
+[[noreturn]] void run_node(const Settings& settings, const Site& site, std::size_t index,
+                           std::uint64_t seed);
+
+}  // namespace kvactor::soak

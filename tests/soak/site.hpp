@@ -1,0 +1,70 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "bench/scratch_folder.hpp"
+#include "kvactor/config.hpp"
+#include "tests/soak/board.hpp"
+#include "tests/soak/content.hpp"
+#include "tests/support/etcd.hpp"
+
+namespace kvactor::soak {
+
+struct Role {
+  /// Its first letter is its host.
+  std::string_view name;
+  std::uint64_t pool_bytes = 0;
+  bool has_disk = false;
+  bool may_lead = false;
+  /// It is frozen, but never ended.
+  bool lasts = false;
+};
+
+inline constexpr std::array<Role, node_count> roles{{
+    {.name = "a-disk", .pool_bytes = 24_MiB, .has_disk = true, .lasts = true},
+    {.name = "a-lead1", .pool_bytes = 16_MiB, .may_lead = true},
+    {.name = "a-lead2", .pool_bytes = 16_MiB, .may_lead = true},
+    {.name = "a-nopool"},
+    {.name = "b-disk", .pool_bytes = 16_MiB, .has_disk = true},
+    {.name = "b-pool", .pool_bytes = 24_MiB, .lasts = true},
+    {.name = "b-nopool", .lasts = true},
+}};
+
+inline constexpr Duration call_timeout = std::chrono::milliseconds(500);
+inline constexpr Duration peer_timeout = std::chrono::seconds(1);
+
+/// A write session that another thread, usually of another node, is asked to join.
+struct Invitation {
+  Chain chain;
+  std::array<char, 256> token{};
+};
+
+/// What the supervisor makes, and the nodes inherit.
+class Site {
+ public:
+  Site();
+  Site(const Site&) = delete;
+  Site& operator=(const Site&) = delete;
+  ~Site();
+
+  [[nodiscard]] Config config_of(const Role& role) const;
+  [[nodiscard]] std::string path(std::string_view name, std::string_view suffix = {}) const;
+  [[nodiscard]] Board& board() const { return *board_; }
+
+  /// Neither blocks. An invitation that finds no room is lost.
+  void invite(const Invitation& invitation) const;
+  [[nodiscard]] std::optional<Invitation> take_invitation() const;
+
+ private:
+  bench::ScratchFolder folder_{std::filesystem::temp_directory_path()};
+  test::LoopbackPort port_;
+  std::array<int, 2> invitations_{};
+  Board* board_ = nullptr;
+};
+
+}  // namespace kvactor::soak
