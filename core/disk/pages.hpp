@@ -1,35 +1,34 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
-#include <memory>
-#include <new>
+#include <cstdint>
 #include <span>
+#include <vector>
 
 #include "core/geometry.hpp"
 
 namespace kvactor::core::disk {
 
 /// Whole, aligned pages, as direct I/O needs them. Zeros at first.
+///
+/// They are cut from a plain allocation. glibc 2.36 does not put an aligned one where another
+/// of its size has been, so a heap in which those come and go grows with uptime.
 class Pages {
  public:
   Pages() = default;
   explicit Pages(std::size_t size_bytes)
-      : size_bytes_(round_up(size_bytes, page_bytes)),
-        data_(static_cast<std::byte*>(::operator new(size_bytes_, alignment))) {
-    std::ranges::fill(bytes(), std::byte{0});
+      : size_bytes_(round_up(size_bytes, page_bytes)), memory_(size_bytes_ + page_bytes - 1) {}
+  Pages(Pages&&) = default;
+  Pages& operator=(Pages&&) = default;
+
+  [[nodiscard]] std::span<std::byte> bytes() const {
+    const auto address = reinterpret_cast<std::uintptr_t>(memory_.data());
+    return {reinterpret_cast<std::byte*>(round_up(address, page_bytes)), size_bytes_};
   }
 
-  [[nodiscard]] std::span<std::byte> bytes() const { return {data_.get(), size_bytes_}; }
-
  private:
-  static constexpr std::align_val_t alignment{page_bytes};
-  struct Free {
-    void operator()(std::byte* data) const noexcept { ::operator delete(data, alignment); }
-  };
-
   std::size_t size_bytes_ = 0;
-  std::unique_ptr<std::byte, Free> data_;
+  std::vector<std::byte> memory_;
 };
 
 }  // namespace kvactor::core::disk
