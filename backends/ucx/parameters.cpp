@@ -25,6 +25,8 @@ Parameters::Values tuned_defaults() {
       {"TCP_CONN_NB", "y"},
       // UCX's handshake must wait for the greeting: see `Sender`.
       {"RESOLVE_REMOTE_EP_ID", "off"},
+      // Otherwise UCX marks parts of the host's heap for huge pages, which outlasts its buffers.
+      {"ALLOC_PRIO", "mmap,heap"},
       // UCX gathers an eager message of several segments in memory of its own.
       {"RNDV_THRESH", "32k"},
       {"TCP_TX_SEG_SIZE", "256k"},

@@ -1,3 +1,5 @@
+#include <fstream>
+
 #include "tests/support/catch.hpp"
 #include "tests/ucx/node.hpp"
 
@@ -158,6 +160,26 @@ TEST_CASE("destruction at any moment ends every parcel once") {
     node.fabric.reset();
     for (const auto& ending : endings) CHECK(ending->calls == 1);
   }
+}
+
+std::size_t mappings_marked_for_huge_pages() {
+  std::size_t count = 0;
+  std::ifstream mappings("/proc/self/smaps");
+  for (std::string line; std::getline(mappings, line);) {
+    if (line.starts_with("VmFlags:") && line.find(" hg") != line.npos) ++count;
+  }
+  return count;
+}
+
+TEST_CASE("UCX marks no memory of the host for huge pages") {
+  Node node;
+  const std::size_t before = mappings_marked_for_huge_pages();
+  for (Fabric::Ticket ticket = 0; ticket < 4; ++ticket) {
+    const auto received = node.expect(ticket, node.take(1_KiB << (3 * ticket), 3));
+    node.send(*node.address, ticket, node.take(1_KiB << (3 * ticket), 3));
+    REQUIRE(node.await(received) == Code::ok);
+  }
+  CHECK(mappings_marked_for_huge_pages() == before);
 }
 
 }  // namespace
