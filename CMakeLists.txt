@@ -1,14 +1,24 @@
 cmake_minimum_required(VERSION 3.25)
+set(parent_version "${CMAKE_PROJECT_VERSION}")
 project(kvactor VERSION 0.1.0 LANGUAGES CXX
         DESCRIPTION "An embedded, actor-based KV-cache runtime for LLM serving")
+
+# A parent project without a version has just been given this one, and CPack would use it.
+if(NOT PROJECT_IS_TOP_LEVEL AND parent_version STREQUAL "")
+  foreach(part "" _MAJOR _MINOR _PATCH _TWEAK)
+    unset(CMAKE_PROJECT_VERSION${part} CACHE)
+  endforeach()
+endif()
 
 option(KVACTOR_BUILD_CLI "Build the kvactor program" ${PROJECT_IS_TOP_LEVEL})
 option(KVACTOR_BUILD_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(KVACTOR_BUILD_PYTHON "Build the Python package; needs nanobind" OFF)
+option(KVACTOR_INSTALL "Install the headers and package files too" ${PROJECT_IS_TOP_LEVEL})
 option(KVACTOR_WERROR "Treat compiler warnings as errors" OFF)
 set(KVACTOR_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
-list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+# First, since a parent project may have modules of the same names.
+list(PREPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(Targets)
 include(Dependencies)
 include(Protobuf)
@@ -28,6 +38,9 @@ if(KVACTOR_BUILD_CLI)
   add_subdirectory(cli)
 endif()
 include(Install)
+if(PROJECT_IS_TOP_LEVEL AND KVACTOR_INSTALL AND NOT SKBUILD)
+  include(Debian)
+endif()
 if(KVACTOR_BUILD_PYTHON)
   add_subdirectory(python)
 endif()

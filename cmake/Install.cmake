@@ -17,12 +17,13 @@ target_include_directories(kvactor INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_
 # Tair's client is in the same library, so that a process has one runtime however it calls it. Its
 # target leaves C++20 out, and lets programs include its headers by either name.
 set(tair_headers kv_cache_manager/client/include)
-add_library(tair INTERFACE)
-add_library(kvactor::tair ALIAS tair)
-target_link_libraries(tair INTERFACE $<LINK_ONLY:kvactor::kvactor>)
-target_compile_features(tair INTERFACE cxx_std_17)
+add_library(kvactor_tair_api INTERFACE)
+add_library(kvactor::tair ALIAS kvactor_tair_api)
+set_target_properties(kvactor_tair_api PROPERTIES EXPORT_NAME tair)
+target_link_libraries(kvactor_tair_api INTERFACE $<LINK_ONLY:kvactor::kvactor>)
+target_compile_features(kvactor_tair_api INTERFACE cxx_std_17)
 foreach(folder "" /${tair_headers})
-  target_include_directories(tair INTERFACE
+  target_include_directories(kvactor_tair_api INTERFACE
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/tair/include${folder}>
     $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}${folder}>)
 endforeach()
@@ -38,16 +39,24 @@ if(NOT KVACTOR_SANITIZE)
   target_link_options(kvactor PRIVATE LINKER:--no-undefined)
 endif()
 
-install(TARGETS kvactor tair EXPORT kvactor)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/kvactor
-                  ${PROJECT_SOURCE_DIR}/tair/include/kv_cache_manager TYPE INCLUDE)
-install(FILES ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC)
+# Not `TYPE DOC`, which in a subproject can be the parent's folder, with the parent's LICENSE.
+install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/kvactor)
 
 if(TARGET kvactor_cli)
   file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
   set_target_properties(kvactor_cli PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
   install(TARGETS kvactor_cli)
 endif()
+
+if(NOT KVACTOR_INSTALL)
+  # The parent project's programs still need the library to run.
+  install(TARGETS kvactor LIBRARY NAMELINK_SKIP)
+  return()
+endif()
+
+install(TARGETS kvactor kvactor_tair_api EXPORT kvactor)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/kvactor
+                  ${PROJECT_SOURCE_DIR}/tair/include/kv_cache_manager TYPE INCLUDE)
 
 # Consumers need no other package, so the exported targets are the whole configuration file.
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/kvactor)

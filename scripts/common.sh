@@ -10,10 +10,11 @@ source "$root/scripts/python.sh"
 build_packages=(g++ cmake ninja-build ccache pkgconf libcaf-dev libprotobuf-dev protobuf-compiler
   libfmt-dev libabsl-dev libssl-dev libtomlplusplus-dev nlohmann-json3-dev libcli11-dev
   libisal-dev liburing-dev libucx-dev libhttp-parser-dev libmicrohttpd-dev)
+deb_packages=(dpkg-dev file)
 # Debian 13 has Catch2's headers in libcatch2-dev, and Debian 12 in catch2. Likewise, promtool is
 # part of Debian 12's prometheus.
 test_packages=("${build_packages[@]}" 'libcatch2-dev|catch2' etcd-server iproute2 openssl
-  'promtool|prometheus')
+  'promtool|prometheus' "${deb_packages[@]}" jq)
 
 say() { echo "dev: $*" >&2; }
 
