@@ -17,7 +17,7 @@ class CopyStream final : public Actor<messages::CopyStreamActor> {
   behavior_type make_behavior() override {
     return {
         [this](const messages::Copy& order) {
-          queue_.push(order.job);
+          queue_.push(order.job, now());
           tick_soon();
         },
         [this](messages::Tick) {

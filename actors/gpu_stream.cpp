@@ -15,7 +15,7 @@ class GpuCopyStream final : public Actor<messages::GpuStreamActor> {
   behavior_type make_behavior() override {
     return {
         [this](const messages::Copy& order) {
-          lane_->push(order.job);
+          lane_->push(order.job, now());
           poll();
         },
         [this](messages::Await& request) {

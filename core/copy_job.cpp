@@ -22,9 +22,10 @@ std::optional<CopyJob::Chunk> CopyJob::take(Time now, std::uint64_t chunk_bytes)
     return std::nullopt;
   }
   if (plan_.grant().is_borrowed) chunk_bytes = std::min(chunk_bytes, bounced_chunk_bytes);
-  const Chunk chunk{next_, plan_.chunk_end(next_, chunk_bytes)};
+  const Chunk chunk = plan_.chunk_at(next_, chunk_bytes);
   copying_.push_back(chunk.from);
   next_ = chunk.to;
+  taken_bytes_ += chunk.size_bytes;
   return chunk;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -21,10 +22,7 @@ namespace kvactor::core {
 /// whoever ends the job is told when no lane is between the two.
 class CopyJob {
  public:
-  struct Chunk {
-    CopyPlan::Position from;
-    CopyPlan::Position to;
-  };
+  using Chunk = CopyPlan::Chunk;
 
   /// Lanes call these. They are let go when the job ends.
   struct Watcher {
@@ -45,6 +43,8 @@ class CopyJob {
   /// For a profiler: whose work it is.
   [[nodiscard]] const std::string& label() const { return label_; }
 
+  /// By all lanes together.
+  [[nodiscard]] std::uint64_t taken_bytes() const { return taken_bytes_; }
   /// Whether `take` will never give another chunk.
   [[nodiscard]] bool is_spent();
 
@@ -66,6 +66,7 @@ class CopyJob {
   const Time deadline_;
   const std::string label_;
 
+  std::atomic<std::uint64_t> taken_bytes_ = 0;
   std::mutex mutex_;
   std::shared_ptr<const Watcher> watcher_;
   std::function<void()> released_;

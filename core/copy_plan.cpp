@@ -52,18 +52,20 @@ CopyPlan::Position CopyPlan::next_piece(Position at) const {
   return {at.layer + 1, 0, 0};
 }
 
-CopyPlan::Position CopyPlan::chunk_end(Position from, std::uint64_t room_bytes) const {
-  for (std::size_t piece = 0; piece < pieces_per_chunk && from != end(); ++piece) {
-    const std::uint64_t left_bytes = piece_bytes(from) - from.offset;
-    if (left_bytes > room_bytes) {
+CopyPlan::Chunk CopyPlan::chunk_at(Position from, std::uint64_t most_bytes) const {
+  Position to = from;
+  std::uint64_t size_bytes = 0;
+  for (std::size_t piece = 0; piece < pieces_per_chunk && to != end(); ++piece) {
+    const std::uint64_t left_bytes = piece_bytes(to) - to.offset;
+    if (left_bytes > most_bytes - size_bytes) {
       // A piece is cut only if it is a chunk's first.
-      if (piece == 0) from.offset += room_bytes;
+      if (piece == 0) to.offset += size_bytes = most_bytes;
       break;
     }
-    room_bytes -= left_bytes;
-    from = next_piece(from);
+    size_bytes += left_bytes;
+    to = next_piece(to);
   }
-  return from;
+  return {from, to, size_bytes};
 }
 
 void CopyPlan::resolve(Position from, Position to, std::vector<Run>& runs) const {

@@ -30,6 +30,12 @@ class CopyPlan {
     friend std::strong_ordering operator<=>(const Position&, const Position&) = default;
   };
 
+  struct Chunk {
+    Position from;
+    Position to;
+    std::uint64_t size_bytes = 0;
+  };
+
   CopyPlan(Direction direction, const Selection& selection,
            std::shared_ptr<const BufferMap> buffers, Grant grant, Device device = Device::cpu());
 
@@ -38,8 +44,7 @@ class CopyPlan {
   [[nodiscard]] std::uint64_t total_bytes() const { return total_bytes_; }
   [[nodiscard]] Position end() const { return {layers_, 0, 0}; }
 
-  /// Where the chunk that starts at `from` ends.
-  [[nodiscard]] Position chunk_end(Position from, std::uint64_t room_bytes = chunk_bytes) const;
+  [[nodiscard]] Chunk chunk_at(Position from, std::uint64_t most_bytes = chunk_bytes) const;
 
   /// Replaces `runs` with the copies between two positions, neighbours merged.
   void resolve(Position from, Position to, std::vector<Run>& runs) const;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <optional>
@@ -9,6 +10,9 @@
 namespace kvactor::core {
 
 /// One lane's jobs, the most urgent first: loads before saves, each by deadline.
+///
+/// Under overload, that order alone would begin every job just too late to finish it. So a job that
+/// is unlikely to finish is begun only if there is no other.
 class CopyQueue {
  public:
   struct Turn {
@@ -16,9 +20,9 @@ class CopyQueue {
     CopyJob::Chunk chunk;
   };
 
-  void push(std::shared_ptr<CopyJob> job);
+  void push(std::shared_ptr<CopyJob> job, Time now);
 
-  [[nodiscard]] bool empty() const { return loads_.empty() && saves_.empty(); }
+  [[nodiscard]] bool empty() const { return loads_.jobs.empty() && saves_.jobs.empty(); }
 
   /// For a lane that cannot take anything: a job that it keeps counts against the limits.
   void forget_spent();
@@ -27,10 +31,40 @@ class CopyQueue {
   std::optional<Turn> take(Time now, std::uint64_t chunk_bytes = CopyPlan::chunk_bytes);
 
  private:
-  using Jobs = std::multimap<Time, std::shared_ptr<CopyJob>>;
+  /// How fast recent jobs advanced, on all their lanes, from one turn here to the next.
+  class Pace {
+   public:
+    /// `job` has just given a chunk.
+    void note_turn(const CopyJob& job, Time now);
+    void end_job() { job_ = nullptr; }
+    /// 0 until something is known.
+    [[nodiscard]] double seconds_for(std::uint64_t size_bytes) const;
 
-  Jobs loads_;
-  Jobs saves_;
+   private:
+    const CopyJob* job_ = nullptr;
+    Time last_turn_{};
+    std::uint64_t last_taken_bytes_ = 0;
+    double recent_bytes_ = 0;
+    double recent_seconds_ = 0;
+  };
+
+  struct Waiting {
+    std::shared_ptr<CopyJob> job;
+    Time since;
+  };
+  using Jobs = std::multimap<Time, Waiting>;
+
+  /// The jobs of one direction.
+  struct Line {
+    Jobs jobs;
+    Pace pace;
+
+    /// There must be one.
+    Jobs::iterator next(Time now);
+  };
+
+  Line loads_;
+  Line saves_;
   unsigned loads_since_save_ = 0;
 };
 

@@ -27,7 +27,7 @@ class GpuLane {
 
   explicit GpuLane(std::unique_ptr<GpuStream> stream) : stream_(std::move(stream)) {}
 
-  void push(std::shared_ptr<CopyJob> job) { jobs_.push(std::move(job)); }
+  void push(std::shared_ptr<CopyJob> job, Time now) { jobs_.push(std::move(job), now); }
   void watch(Watch watch, Time now);
 
   /// Does what can be done now. Returns when to call it again, unless there is nothing to wait for.

@@ -44,7 +44,7 @@ class Layout {
     std::vector<core::Run> runs;
     for (CopyPlan::Position from, to; from != plan.end(); from = to) {
       REQUIRE(done >= layer_starts.at(from.layer));
-      to = plan.chunk_end(from);
+      to = plan.chunk_at(from).to;
       REQUIRE((from < to && to <= plan.end()));
       plan.resolve(from, to, runs);
       const std::size_t before = done;
@@ -285,7 +285,7 @@ TEST_CASE("a job that is abandoned after its end releases its buffers at once") 
 /// Runs a lane dry. Each chunk adds a letter: 'a' for the first job, 'b' for the second, and so on.
 std::string turns_of(const std::vector<std::shared_ptr<CopyJob>>& jobs) {
   core::CopyQueue queue;
-  for (const auto& job : jobs) queue.push(job);
+  for (const auto& job : jobs) queue.push(job, start);
   std::string turns;
   while (const auto turn = queue.take(start)) {
     turns += static_cast<char>('a' + (std::ranges::find(jobs, turn->job) - jobs.begin()));
@@ -313,6 +313,56 @@ TEST_CASE("a job that expired in the queue ends without a copy, and holds up no 
   Watched fresh(2);
   CHECK(turns_of({expired.job, fresh.job}) == "bb");
   CHECK(expired.endings == std::vector{Code::sdk_timeout});
+}
+
+TEST_CASE("at twice the load that they can serve, lanes spend their time on jobs that succeed") {
+  const std::size_t lane_count = GENERATE(1, 2, 4);
+  const std::uint32_t chunks = GENERATE(4, 20, 120);
+  const Direction direction = GENERATE(Direction::load, Direction::save);
+  CAPTURE(lane_count, chunks, direction);
+  // A chunk takes a step. A job is of use if its answer, a step later, is in time.
+  constexpr Duration step = 1ms;
+  constexpr std::size_t steps = 6000;
+  constexpr Duration timeout = 300 * step;
+
+  std::vector<core::CopyQueue> lanes(lane_count);
+  const CopyPlan plan = plan_of_chunks(chunks, direction);
+  std::size_t offered_chunks = 0;
+  std::size_t useful_chunks = 0;
+  Time now = start;
+  for (std::size_t done = 0; done < steps; ++done) {
+    for (; offered_chunks <= 2 * lane_count * done; offered_chunks += chunks) {
+      const auto ended = [&, deadline = now + timeout](Code code) {
+        if (code == Code::ok && now + step < deadline) useful_chunks += chunks;
+      };
+      const auto job = std::make_shared<CopyJob>(
+          plan, now + timeout, CopyJob::Watcher{[] { return Code::ok; }, [](auto...) {}, ended});
+      for (core::CopyQueue& lane : lanes) lane.push(job, now);
+    }
+    std::vector<std::optional<core::CopyQueue::Turn>> turns;
+    for (core::CopyQueue& lane : lanes) turns.push_back(lane.take(now));
+    now += step;
+    for (const auto& turn : turns) {
+      if (turn) turn->job->finish(turn->chunk, Code::ok);
+    }
+  }
+  CHECK(useful_chunks >= lane_count * steps * 97 / 100);
+}
+
+TEST_CASE("a job that seems too late is still tried when no other waits") {
+  core::CopyQueue queue;
+  Time now = start;
+  const auto drain = [&](Duration step) {
+    for (; const auto turn = queue.take(now); now += step) turn->job->finish(turn->chunk, Code::ok);
+  };
+  const Watched slow(4);
+  queue.push(slow.job, now);
+  drain(100ms);
+
+  const Watched tight(4, Direction::load, now + 10ms);
+  queue.push(tight.job, now);
+  drain(1ms);
+  CHECK(tight.endings == std::vector{Code::ok});
 }
 
 }  // namespace
