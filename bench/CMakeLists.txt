@@ -1,7 +1,7 @@
 kvactor_library(bench
   SOURCES benchmark.cpp child.cpp copy.cpp directory_size.cpp disk.cpp engine_memory.cpp fio.cpp
-          footprint.cpp match.cpp observe.cpp other_node.cpp peer.cpp peer_loads.cpp perftest.cpp prefix.cpp
-          process.cpp redis.cpp row.cpp tair.cpp tool.cpp workbench.cpp
+          footprint.cpp match.cpp observe.cpp other_node.cpp overload.cpp peer.cpp peer_loads.cpp
+          perftest.cpp prefix.cpp process.cpp redis.cpp row.cpp scale.cpp tair.cpp tool.cpp workbench.cpp
   LINK kvactor_net kvactor_tair fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
 
 if(KVACTOR_HAS_CUDA)

@@ -44,6 +44,8 @@ std::span<const Benchmark> benchmarks();
 std::vector<Row> run_copy(const Context& context);
 std::vector<Row> run_match(const Context& context);
 std::vector<Row> run_footprint(const Context& context);
+std::vector<Row> run_overload(const Context& context);
+std::vector<Row> run_scale(const Context& context);
 std::vector<Row> run_disk(const Context& context);
 /// It forks, so the process must have one thread.
 std::vector<Row> run_peer(const Context& context);

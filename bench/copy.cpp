@@ -17,7 +17,7 @@
 namespace kvactor::bench {
 namespace {
 
-constexpr double memcpy_target = 0.8;
+constexpr double memcpy_target = 0.85;
 constexpr double submit_limit_ms = 1;
 
 /// The seconds of every round in one direction.

@@ -19,7 +19,7 @@ namespace {
 
 using Rows = std::vector<Row>;
 
-constexpr double fio_target = 0.85;
+constexpr double fio_target = 0.9;
 constexpr double reopen_target = 0.5;
 
 constexpr std::size_t reopened_blocks = 1'000'000;

@@ -98,23 +98,19 @@ Row measure_growth(const Context& context) {
   const std::size_t measured = context.scaled(operations);
   // Long enough to fill the pool, and for the tables and the allocator to reach their sizes.
   const std::size_t warm_up = measured / 10;
-  const auto resident_mib_after = [&](std::size_t count) {
+  const auto resident_bytes_after = [&](std::size_t count) {
     while (traffic.operations() < count) {
       context.progress(
           fmt::format("operations: {}%", 100 * traffic.operations() / (warm_up + measured)));
       traffic.serve_request();
     }
-    return static_cast<double>(resident_bytes()) / 1_MiB;
+    return resident_bytes();
   };
 
-  const double before = resident_mib_after(warm_up);
-  const double after = resident_mib_after(traffic.operations() + measured);
-  return {.name = fmt::format("resident memory after {} operations", measured),
-          .unit = "MiB",
-          .value = after,
-          .baseline = "before",
-          .baseline_value = before,
-          .ratio = before / after};
+  const std::uint64_t before = resident_bytes_after(warm_up);
+  const std::uint64_t after = resident_bytes_after(traffic.operations() + measured);
+  return memory_row(fmt::format("resident memory after {} operations", measured), "before", after,
+                    before);
 }
 
 }  // namespace

@@ -37,20 +37,11 @@ constexpr std::size_t large_blocks = 128;
 constexpr std::size_t large_block_bytes = 2_MiB;
 constexpr std::uint32_t large_block_layers = 32;
 
-constexpr double unordered_map_target = 1.5;
+constexpr double unordered_map_target = 2.5;
 constexpr double pause_limit_ms = 50;
 constexpr double directory_limit_bytes = 96;
 
-double time_match(const Cache& cache, std::span<const Key> keys) {
-  const Options options = patient();
-  const Stopwatch watch;
-  const auto found = cache.match(keys, options).wait();
-  const double seconds = watch.seconds();
-  require_every_block(found, "a match");
-  return seconds;
-}
-
-double time_match(const Cache& cache, std::uint64_t chain) {
+double time_chain(const Cache& cache, std::uint64_t chain) {
   return time_match(cache, numbered_chain(chain, chain_blocks));
 }
 
@@ -77,7 +68,7 @@ Row grow(const Context& context, const Cache& cache, std::size_t chains) {
   save(0);
   double longest_seconds = 0;
   Background probe([&] {
-    longest_seconds = std::max(longest_seconds, time_match(cache, 0));
+    longest_seconds = std::max(longest_seconds, time_chain(cache, 0));
     std::this_thread::sleep_for(probe_pause);
   });
   for (std::size_t chain = 1; chain < chains; ++chain) {
@@ -144,7 +135,7 @@ Row match_under_copy_load(const Context& context, const Runtime& runtime, const 
   });
   Samples seconds;
   while (seconds.size() < context.scaled(matches_under_load)) {
-    seconds.push_back(time_match(cache, random.below(chains)));
+    seconds.push_back(time_chain(cache, random.below(chains)));
     std::this_thread::sleep_for(probe_pause);
   }
   copies.finish();

@@ -47,15 +47,6 @@ std::vector<Key> tiny_chain(std::uint64_t chain) {
   return numbered_chain(chain, Tiny::chain_blocks);
 }
 
-double time_match(const Cache& cache, std::span<const Key> keys) {
-  const Options options = patient();
-  const Stopwatch watch;
-  const auto found = cache.match(keys, options).wait();
-  const double seconds = watch.seconds();
-  require_every_block(found, "a match");
-  return seconds;
-}
-
 void wait_for_hits(const Cache& cache, std::span<const Key> keys, std::size_t hits) {
   constexpr std::chrono::seconds patience{60};
   for (const auto end = std::chrono::steady_clock::now() + patience;;) {
@@ -165,7 +156,7 @@ Row measure_idle(const Context& context, OtherNode& leader) {
 void start_tools(const Context& context, Processes& others) {
   if (!is_on_path(Perftest::program)) {
     context.warn("ucx_perftest is not installed, so its rows are skipped");
-  } else if (!others.perftest.emplace(large_segments.block_bytes()).is_isolated()) {
+  } else if (!others.perftest.emplace().is_isolated()) {
     context.warn(
         "without the right to make a network namespace, ucx_perftest listens on all "
         "interfaces for a moment in each run");

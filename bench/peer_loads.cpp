@@ -96,9 +96,8 @@ std::size_t fastest_depth(Prefix& prefix, const Redis& redis) {
   return best_depth;
 }
 
-void measure_host(const Context& context, Processes& others, bool has_pool,
+void measure_host(const Context& context, Processes& others, const Shape& shape, bool has_pool,
                   std::vector<Row>& rows) {
-  const Shape& shape = large_segments;
   const std::string name =
       fmt::format("load {} over UCX, {} a pool", shape.model, has_pool ? "with" : "without");
   context.progress(name + ": faulting memory in");
@@ -125,7 +124,8 @@ void measure_host(const Context& context, Processes& others, bool has_pool,
   Samples kvactor;
   Samples redis;
   Contest contest;
-  if (others.perftest) contest.enter(perftest, [&] { return others.perftest->send(blocks); });
+  if (others.perftest)
+    contest.enter(perftest, [&] { return others.perftest->send(blocks, shape.block_bytes()); });
   contest.enter(kvactor, [&] {
     return load_from_peer(prefix, runtime, cache, &Statistics::Cluster::received_bytes);
   });
@@ -158,7 +158,8 @@ std::vector<Row> measure_peer_loads(const Context& context, Processes& others) {
   std::vector<Row> rows{measure_neighbour(context, others.leader, large_segments),
                         measure_neighbour(context, others.leader, small_segments)};
   if (others.perftest || others.redis) {
-    for (const bool has_pool : {false, true}) measure_host(context, others, has_pool, rows);
+    for (const Shape& shape : shapes) measure_host(context, others, shape, false, rows);
+    measure_host(context, others, large_segments, true, rows);
   }
   return rows;
 }

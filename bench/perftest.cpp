@@ -75,24 +75,27 @@ double run(const std::filesystem::path& folder, std::uint64_t message_bytes, std
   return seconds_per_message(output_in(folder / "client")) * static_cast<double>(messages);
 }
 
-void serve(const Line& parent, const std::filesystem::path& folder, std::uint64_t message_bytes) {
+void serve(const Line& parent, const std::filesystem::path& folder) {
   setenv("UCX_TLS", "tcp", 1);
   setenv("UCX_NET_DEVICES", "lo", 1);
   parent.send(enter_own_network() ? "isolated" : "exposed");
-  while (const auto messages = parent.receive()) {
-    parent.send(fmt::to_string(run(folder, message_bytes, std::stoul(*messages))));
+  while (const auto request = parent.receive()) {
+    std::size_t messages = 0;
+    std::uint64_t message_bytes = 0;
+    std::istringstream(*request) >> messages >> message_bytes;
+    parent.send(fmt::to_string(run(folder, message_bytes, messages)));
   }
 }
 
 }  // namespace
 
-Perftest::Perftest(std::uint64_t message_bytes)
+Perftest::Perftest()
     : folder_(std::filesystem::temp_directory_path()),
-      launcher_(program, [&](const Line& parent) { serve(parent, folder_.path(), message_bytes); }),
+      launcher_(program, [&](const Line& parent) { serve(parent, folder_.path()); }),
       is_isolated_(launcher_.receive() == "isolated") {}
 
-double Perftest::send(std::size_t messages) {
-  launcher_.send(std::to_string(messages));
+double Perftest::send(std::size_t messages, std::uint64_t message_bytes) {
+  launcher_.send(fmt::format("{} {}", messages, message_bytes));
   return std::stod(launcher_.receive());
 }
 

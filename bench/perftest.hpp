@@ -13,14 +13,14 @@ class Perftest {
  public:
   static constexpr const char* program = "ucx_perftest";
 
-  explicit Perftest(std::uint64_t message_bytes);
+  Perftest();
 
   /// Whether it has a network namespace of its own. If not, each run's server can be reached on
   /// every interface until its client has connected.
   [[nodiscard]] bool is_isolated() const { return is_isolated_; }
 
   /// The seconds by its own clock, which leaves out its start. Throws if it fails.
-  double send(std::size_t messages);
+  double send(std::size_t messages, std::uint64_t message_bytes);
 
  private:
   ScratchFolder folder_;

@@ -9,6 +9,8 @@
 #include <string_view>
 #include <thread>
 
+#include <malloc.h>
+
 #include "bench/samples.hpp"
 #include "kvactor/units.hpp"
 
@@ -32,6 +34,16 @@ std::uint64_t resident_bytes() {
   if (const auto bytes = field_bytes("/proc/self/smaps_rollup", "Rss:")) return *bytes;
   if (const auto bytes = field_bytes("/proc/self/status", "VmRSS:")) return *bytes;
   throw std::runtime_error("cannot read this process's resident memory from /proc");
+}
+
+std::uint64_t reset_peak_resident_bytes() {
+  malloc_trim(0);
+  std::ofstream("/proc/self/clear_refs") << "5";
+  return resident_bytes();
+}
+
+std::uint64_t peak_resident_bytes() {
+  return std::max(field_bytes("/proc/self/status", "VmHWM:").value_or(0), resident_bytes());
 }
 
 std::optional<std::uint64_t> available_bytes() {

@@ -9,6 +9,10 @@ namespace kvactor::bench {
 
 std::uint64_t resident_bytes();
 
+/// Gives freed memory back to the system, starts the peak anew, and returns it.
+std::uint64_t reset_peak_resident_bytes();
+std::uint64_t peak_resident_bytes();
+
 /// The memory that the machine, and the container if there is one, can still give.
 std::optional<std::uint64_t> available_bytes();
 

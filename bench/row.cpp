@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "kvactor/units.hpp"
+
 namespace kvactor::bench {
 namespace {
 
@@ -34,6 +36,18 @@ Row latency_row(std::string name, std::string baseline, Pairs seconds) {
   row.value = median(seconds.kvactor) * 1e6;
   row.baseline_value = median(seconds.baseline) * 1e6;
   return row;
+}
+
+Row memory_row(std::string name, std::string baseline, std::uint64_t bytes,
+               std::uint64_t baseline_bytes) {
+  const double value = static_cast<double>(bytes) / 1_MiB;
+  const double baseline_value = static_cast<double>(baseline_bytes) / 1_MiB;
+  return {.name = std::move(name),
+          .unit = "MiB",
+          .value = value,
+          .baseline = std::move(baseline),
+          .baseline_value = baseline_value,
+          .ratio = baseline_value / value};
 }
 
 Row limit_row(std::string name, std::string unit, double value, double limit) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -40,6 +41,10 @@ Row throughput_row(std::string name, std::string baseline, Pairs seconds, double
 
 /// In microseconds.
 Row latency_row(std::string name, std::string baseline, Pairs seconds);
+
+/// In MiB, for two positive figures.
+Row memory_row(std::string name, std::string baseline, std::uint64_t bytes,
+               std::uint64_t baseline_bytes);
 
 /// For a positive figure that has no baseline to measure, and should stay under `limit`.
 Row limit_row(std::string name, std::string unit, double value, double limit);

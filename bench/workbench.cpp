@@ -9,6 +9,7 @@
 
 #include "bench/checked.hpp"
 #include "bench/process.hpp"
+#include "bench/samples.hpp"
 #include "core/geometry.hpp"
 
 namespace kvactor::bench {
@@ -34,6 +35,15 @@ Cache open_cache(const Runtime& runtime, std::string_view model, std::uint64_t b
   CacheSpec spec{.model = std::string(model), .dtype = "bf16", .block_tokens = 16};
   spec.parts.push_back({"tp0", block_bytes, layers});
   return value_of(runtime.open(spec), "opening the cache");
+}
+
+double time_match(const Cache& cache, std::span<const Key> keys) {
+  const Options options = patient();
+  const Stopwatch watch;
+  const auto found = cache.match(keys, options).wait();
+  const double seconds = watch.seconds();
+  require_every_block(found, "a match");
+  return seconds;
 }
 
 std::vector<Key> numbered_chain(std::uint64_t chain, std::size_t blocks) {

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -22,6 +23,9 @@ Runtime start_settled(const Config& config, std::uint64_t other_bytes);
 /// A cache whose blocks have one part.
 Cache open_cache(const Runtime& runtime, std::string_view model, std::uint64_t block_bytes,
                  std::uint32_t layers = 1);
+
+/// Throws unless every key is found.
+double time_match(const Cache& cache, std::span<const Key> keys);
 
 /// Chains of one length share no key.
 std::vector<Key> numbered_chain(std::uint64_t chain, std::size_t blocks);

@@ -51,7 +51,7 @@ std::map<std::string, int> baselines_in(const Json& result) {
       CHECK(row.at(figure).is_number());
     }
     const auto baseline = row.at("baseline").get<std::string>();
-    if (baseline != "limit" && baseline != "before") {
+    if (baseline != "limit" && row.at("unit") != "MiB") {
       CHECK(row.at("pairs").get<int>() >= 15);
       CHECK(row.at("spread").size() == 2);
     }
@@ -200,6 +200,8 @@ TEST_CASE("each benchmark prints its rows beside their baselines") {
   CHECK(baselines_of("copy") == Counts{{"memcpy", 8}, {"memcpy_per_segment", 8}, {"limit", 2}});
   CHECK(baselines_of("match") == Counts{{"unordered_map", 2}, {"limit", 3}});
   CHECK(baselines_of("footprint") == Counts{{"limit", 1}, {"before", 1}});
+  CHECK(baselines_of("overload") == Counts{{"peak", 1}, {"limit", 2}, {"before", 1}});
+  CHECK(baselines_of("scale") == Counts{{"ten_tenths", 6}});
   CHECK_THAT(Program().run({"bench", "--scale", "0.001", "match"}).out, says("unordered_map"));
 }
 
@@ -215,8 +217,8 @@ TEST_CASE("the peer benchmark has the rows of each installed tool, and names the
       CHECK_THAT(outcome.err, says(tool + " is not installed"));
     }
   };
-  expect("ucx_perftest", "ucx_perftest", 2);
-  expect("redis-server", "redis", 3);
+  expect("ucx_perftest", "ucx_perftest", 5);
+  expect("redis-server", "redis", 6);
   CHECK(baselines_in(Json::parse(outcome.out)) == expected);
 }
 
