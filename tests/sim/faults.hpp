@@ -21,6 +21,7 @@ class Faults {
   void end_all();
   /// Whether a disk may hold damage that nobody has found yet.
   [[nodiscard]] bool has_left_damage() const { return has_left_damage_; }
+  [[nodiscard]] bool has_lied() const { return has_lied_; }
 
  private:
   enum class Kind : std::uint8_t {

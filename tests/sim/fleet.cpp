@@ -98,7 +98,8 @@ void Fleet::shut_down(Machine& machine) {
   ++upsets;
   const Duration before = cluster.elapsed();
   machine.node->runtime.shutdown();
-  story_.require(cluster.elapsed() - before <= 2s, good_guest, "{} took over 2 s to shut down",
+  // After exactly that long, a shutdown gives up on what is stuck.
+  story_.require(cluster.elapsed() - before < 2s, good_guest, "the shutdown of {} is stuck",
                  machine.name);
   crash(machine);
 }

@@ -57,6 +57,10 @@ bugs=(
   $'forget(notice);\n          announce();'
   'forget(notice);'
 
+  no-sync core/disk/committer.cpp
+  'error = data_file->sync();'
+  ''
+
   late-timer runtime/gate.cpp
   'hooks_.set_timer(*when);'
   'hooks_.set_timer(*when + std::chrono::milliseconds(1));'
@@ -75,6 +79,8 @@ for name in "$@"; do
   [[ " ${bugs[*]} " == *" $name "* ]] || refuse "there is no planted bug named '$name'"
 done
 
+sim=("$copy/build/release/bin/kvactor_sim" --jobs 1)
+
 missed=()
 for ((at = 0; at < ${#bugs[@]}; at += 4)); do
   name=${bugs[at]} file=$copy/${bugs[at + 1]} old=${bugs[at + 2]}
@@ -86,10 +92,11 @@ for ((at = 0; at < ${#bugs[@]}; at += 4)); do
   build release kvactor_sim 2>"$copy/log" || fail "$name does not build: see $copy/log"
   printf '%s\n' "$text" >"$file"
   # One job, so that the first seed that fails is the one reported.
-  if report=$("$copy/build/release/bin/kvactor_sim" --seeds $most_seeds --jobs 1 2>&1); then
+  report=$("${sim[@]}" --seeds $most_seeds 2>&1) || true
+  if ! report=$(grep -m 1 '^seed ' <<<"$report"); then
     missed+=("$name")
     report="seed -: not caught in $most_seeds seeds"
   fi
-  printf '%-24s%s\n' "$name" "$(grep -m 1 '^seed ' <<<"$report" || tail -n 2 <<<"$report")"
+  printf '%-24s%s\n' "$name" "$report"
 done
 ((${#missed[@]} == 0)) || fail "the simulator has missed: ${missed[*]}"

@@ -28,6 +28,7 @@ void Simulation::recover() {
   check_hits_resume();
   check_quiet();
   check_directory();
+  check_flushed_blocks_survive();
 }
 
 void Simulation::check_quiet() {
@@ -120,6 +121,27 @@ void Simulation::check_directory() {
     story_.require(machine.node->parts_in_pool() == 0 && machine.node->leaks().empty(), bounded,
                    "the pool of {} is not empty after a reset", machine.name);
   }
+}
+
+void Simulation::check_flushed_blocks_survive() {
+  Machine& machine = fleet_.machines[dice_.below(fleet_.machines.size())];
+  // A write that a disk has silently lost may be the header of the file that the block goes to.
+  if (!machine.disk || machine.options.is_keeper || faults_.has_lied()) return;
+  const std::vector<Key> keys{{0, 2000}};
+  const Call& saved = workload_.finish(save, machine, keys);
+  const Call& flushed = workload_.finish(flush, machine, {});
+  story_.require(saved.code == Code::ok && flushed.code == Code::ok, heals,
+                 "call {} cannot save, or call {} cannot flush", saved.number, flushed.number);
+  story_.tell("{} loses power", machine.name);
+  fleet_.crash(machine);
+  machine.disk->lose_power();
+  fleet_.start(machine);
+  story_.require(machine.node != nullptr, heals, "{} cannot start again", machine.name);
+  pass(2 * test::peer_timeout);
+  const Call& loaded = workload_.finish(load, machine, keys);
+  story_.require(loaded.code == Code::ok, heals, "call {} cannot load what call {} has flushed",
+                 loaded.number, flushed.number);
+  story_.count("recovery: flushed block survived");
 }
 
 }  // namespace kvactor::sim

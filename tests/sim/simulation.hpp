@@ -29,6 +29,7 @@ class Simulation {
   void check_blocks_load();
   void check_hits_resume();
   void check_directory();
+  void check_flushed_blocks_survive();
   [[nodiscard]] std::vector<PartState> states_on(Machine& machine);
 
   Story& story_;

@@ -37,7 +37,7 @@ plant() {
 plant wrong-byte 'a-disk: a wrong byte was loaded'
 plant late-write 'a-disk: a buffer was written after'
 plant double-completion 'a-disk: .* completed twice'
-plant 'lost-completion --patience 5' 'a thread hangs in'
+plant 'lost-completion --patience 5' 'a-disk: a thread hangs in a wait for'
 plant crash 'a-disk: it crashed: Abort'
 plant 'stdout --seconds 1' 'a-disk: it wrote to stdout'
 plant 'no-recovery --seconds 0.1 --patience 20' 'b-pool has none from a-disk'

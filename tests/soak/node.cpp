@@ -47,7 +47,7 @@ void probe(Engine& engine, Worker& prober) {
   for (std::size_t other = 0; other < node_count; ++other) {
     const std::uint64_t theirs = engine.board.nodes.at(other).probe;
     if (theirs == 0 || (engine.own.probes_loaded >> other & 1U) != 0) continue;
-    if (prober.load_probe(number(theirs, other, engine.index))) {
+    if (prober.load_probe(number(theirs, other, engine.index)) == models[probe_model].max_blocks) {
       engine.own.probes_loaded |= 1U << other;
     }
   }

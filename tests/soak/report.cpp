@@ -36,6 +36,7 @@ Json codes_of(const Board& board) {
 }
 
 Json growth_of(const Outcome& outcome) {
+  if (outcome.survivors.empty()) return "not judged";
   Json nodes = Json::object();
   for (const auto& [name, age, trends] : outcome.survivors) {
     nodes[name]["seconds"] = rounded(age);

@@ -27,7 +27,7 @@ std::string_view usage() {
 
 Runs a cluster of real processes under mixed load, kills and freezes them, and checks the promises.
 
-  --seconds N    How long the faults go on (60)
+  --seconds N    How long the faults go on (200)
   --seed S       Picks the calls and the faults, but not their timing (random)
   --rate N       Rounds of one to three calls that each node starts in a second, at most (200)
   --threads N    Calling threads in each node (6)

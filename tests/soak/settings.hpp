@@ -18,7 +18,7 @@ inline constexpr double min_rate = 10;
 
 /// The command line, which `usage` explains.
 struct Settings {
-  Seconds length{60};
+  Seconds length{200};
   std::uint64_t seed = 0;
   double rate = 200;
   std::size_t workers = 6;

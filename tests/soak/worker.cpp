@@ -61,7 +61,8 @@ void Worker::run() {
 }
 
 void Worker::check_end() {
-  if (open_calls_ != 0) violate(fmt::format("{} calls never completed", open_calls_.load()));
+  // A slow shutdown returns before the last callbacks. The watchdog bounds this wait.
+  while (open_calls_ != 0) std::this_thread::sleep_for(5ms);
   for (Buffer& buffer : buffers_) buffer.reclaim();
 }
 
@@ -188,7 +189,7 @@ void Worker::remove_for_good() {
   const Cache& cache = engine_.caches[probe_model];
   const Options options{.timeout = ample};
   auto call = begin(Kind::remove, chain.blocks, options);
-  if (wait(call, cache.remove(keys_of(cache, chain), options)) && load_probe(chain.number)) {
+  if (wait(call, cache.remove(keys_of(cache, chain), options)) && load_probe(chain.number) != 0) {
     violate("blocks were loaded after their removal had succeeded");
   }
 }
@@ -203,14 +204,14 @@ bool Worker::save_probe(std::uint64_t number) {
   return wait(call, cache.save(keys, std::move(buffers), options))->count(Code::ok) == keys.size();
 }
 
-bool Worker::load_probe(std::uint64_t number) {
+std::size_t Worker::load_probe(std::uint64_t number) {
   const Cache& cache = engine_.caches[probe_model];
   const auto keys = keys_of(cache, {probe_model, number, models[probe_model].max_blocks});
   Buffer& buffer = next_buffer(probe_model);
   Options options{.timeout = ample};
   Buffers buffers = buffer.for_load(random_, keys, options);
   auto call = begin(Kind::load, keys.size(), options, &buffer);
-  return wait(call, cache.load(keys, std::move(buffers), options)).ok();
+  return wait(call, cache.load(keys, std::move(buffers), options))->count(Code::ok);
 }
 
 Options Worker::draw_options() {

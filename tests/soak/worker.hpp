@@ -22,7 +22,8 @@ class Worker {
 
   /// Each says whether it succeeded for all blocks.
   bool save_probe(std::uint64_t number);
-  bool load_probe(std::uint64_t number);
+  /// Gives the number of blocks that were loaded.
+  std::size_t load_probe(std::uint64_t number);
 
  private:
   struct Session {
