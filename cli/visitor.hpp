@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/net/endpoint.hpp"
 #include "runtime/config/settings.hpp"
 
 namespace kvactor::cli {
@@ -9,10 +10,10 @@ namespace kvactor::cli {
 inline config::Settings as_visitor(config::Settings settings) {
   config::Settings::Cluster& cluster = settings.cluster;
   if (cluster.listen && !cluster.leader && !cluster.etcd) {
-    const bool is_wildcard =
-        cluster.listen->starts_with("0.0.0.0:") || cluster.listen->starts_with("[::]:");
-    cluster.leader = is_wildcard ? "127.0.0.1" + cluster.listen->substr(cluster.listen->rfind(':'))
-                                 : cluster.listen;
+    namespace net = backends::net;
+    cluster.leader = net::is_wildcard(*cluster.listen)
+                         ? net::make_address("127.0.0.1", net::port_of(*cluster.listen))
+                         : cluster.listen;
   }
   cluster.is_visitor = true;
   cluster.listen.reset();

@@ -142,6 +142,7 @@ messages::GpuStreamActor Ensemble::gpu_stream(std::int16_t gpu, core::Direction 
   const std::lock_guard lock(gpu_streams_mutex_);
   messages::GpuStreamActor& stream = gpu_streams_[{gpu, direction}];
   if (stream) return stream;
+  const actors::Spawning spawning;
   const backends::SignalsBlocked blocked;
   if (!pool_pinner_) {
     const auto pin = [gpus = gpus_] { return gpus->pin_next(); };
@@ -155,6 +156,7 @@ messages::DirectQueueActor Ensemble::direct_queue(std::int16_t gpu) {
   const std::lock_guard lock(gpu_streams_mutex_);
   messages::DirectQueueActor& queue = direct_queues_[gpu];
   if (queue) return queue;
+  const actors::Spawning spawning;
   const backends::SignalsBlocked blocked;
   std::vector<messages::DirectReaderActor> readers;
   for (auto& device : gpus_->open_direct_readers(gpu, *direct_)) {

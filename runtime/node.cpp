@@ -80,15 +80,16 @@ Node::Node(const config::Settings& settings, const StandIns& stand_ins,
       correlator_(std::make_shared<Correlator>()),
       ensemble_(std::make_unique<Ensemble>(settings, id_, stand_ins.system)) {
   Ensemble* const ensemble = ensemble_.get();
+  std::function<core::Time()> now = stand_ins.now;
+  if (!now) now = [] { return std::chrono::steady_clock::now(); };
   Gate::Hooks hooks{[ensemble](core::Time when) { ensemble->set_timer(when); },
                     [ensemble](std::function<void()> call) { ensemble->post(std::move(call)); },
-                    stand_ins.now, stand_ins.step};
-  if (!hooks.now) hooks.now = [] { return std::chrono::steady_clock::now(); };
+                    now, stand_ins.step};
   // The ids of writes outlive the process on disk, so no two nodes may count through the same.
   gate_ = std::make_shared<Gate>(settings.limits.queued_operations, settings.limits.queued_bytes,
                                  std::move(hooks), id_ >> 3U);
   counters_->is_in_cluster = settings.cluster.is_set();
-  set_up_spans(stand_ins.now);
+  set_up_spans(std::move(now));
 }
 
 void Node::set_up_spans(std::function<core::Time()> now) {
@@ -103,7 +104,6 @@ void Node::set_up_spans(std::function<core::Time()> now) {
     const std::shared_ptr<Gate> alive = gate.lock();
     if (const Pass pass = alive ? alive->enter() : nullptr) ensemble->post(drain, pause);
   };
-  if (!now) now = [] { return std::chrono::steady_clock::now(); };
   counters_->spans->set_up({id_, std::move(now), drain_after});
 }
 

@@ -105,6 +105,11 @@ bool is_loopback(const std::string& address) {
   return endpoints ? endpoints->front().is_loopback() : host_of(address) == "localhost";
 }
 
+bool is_wildcard(const std::string& address) {
+  const auto endpoints = look_up(address, AI_NUMERICHOST);
+  return endpoints && endpoints->front().is_wildcard();
+}
+
 Result<std::vector<Endpoint>> resolve(const std::string& address) {
   return look_up(address, 0);
 }

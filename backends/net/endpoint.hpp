@@ -47,6 +47,8 @@ std::uint16_t port_of(const std::string& address);
 bool is_numeric(const std::string& address);
 /// Whether the host is `localhost` or a numeric loopback address. It looks nothing up.
 bool is_loopback(const std::string& address);
+/// Whether the host is a numeric address that stands for every interface.
+bool is_wildcard(const std::string& address);
 /// Gives at least one, or `unreachable`. It blocks for as long as the system's resolver takes.
 Result<std::vector<Endpoint>> resolve(const std::string& address);
 

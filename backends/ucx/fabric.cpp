@@ -109,7 +109,7 @@ class UcxFabric final : public Fabric {
     const Log log;
     context_ = std::make_unique<Context>(**library);
     if (Status status = context_->open(parameters); !status) return explain(status, log);
-    receiver_ = std::make_unique<Receiver>(*context_, endings_);
+    receiver_ = std::make_unique<Receiver>(*context_, endings_, warnings_);
     if (Status status = receiver_->open(); !status) return explain(status, log);
     for (const std::string& line : log.lines()) {
       if (Status status = check_keys(parameters.given, line); !status) return status;

@@ -43,22 +43,25 @@ void Receiver::progress() {
     if (endpoints_.erase(endpoint) != 0) worker_.close_endpoint(endpoint);
     worker_.rouse();
   }
-  for (const std::string& greeting : std::exchange(greetings_, {})) greet_back(greeting);
+  for (const std::string& greeting : std::exchange(greetings_, {})) {
+    if (const Status status = greet_back(greeting); !status) warnings_.report(status.message());
+  }
 }
 
-void Receiver::greet_back(const std::string& greeting) {
+Status Receiver::greet_back(const std::string& greeting) {
   const auto address = decode_address(greeting);
-  if (!address) return;
+  if (!address) return {Code::invalid_argument, "UCX: a sender's address is malformed"};
   const auto failed = [](void* self, ucp_ep_h endpoint, ucs_status_t) {
     static_cast<Receiver*>(self)->failed_.push_back(endpoint);
   };
   const auto endpoint = worker_.connect(*address, {failed, this});
-  if (!endpoint) return;
-  if (worker_.greet(*endpoint, {}) == UCS_OK) {
-    endpoints_.insert(*endpoint);
-  } else {
+  if (!endpoint) return endpoint.status();
+  if (const ucs_status_t status = worker_.greet(*endpoint, {}); status != UCS_OK) {
     worker_.close_endpoint(*endpoint);
+    return context_.failure(Code::unreachable, "a sender was not greeted", status);
   }
+  endpoints_.insert(*endpoint);
+  return {};
 }
 
 void Receiver::expect(Fabric::Ticket ticket, const Fabric::Memory& memory, Fabric::Received ended) {

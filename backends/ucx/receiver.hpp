@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "backends/ucx/log.hpp"
 #include "backends/ucx/parcel.hpp"
 #include "backends/ucx/worker.hpp"
 
@@ -13,8 +14,8 @@ namespace kvactor::backends::ucx {
 /// Takes the parcels of all senders.
 class Receiver {
  public:
-  Receiver(const Context& context, Endings& endings)
-      : context_(context), endings_(endings), worker_(context) {}
+  Receiver(const Context& context, Endings& endings, Warnings& warnings)
+      : context_(context), endings_(endings), warnings_(warnings), worker_(context) {}
   Receiver(const Receiver&) = delete;
   Receiver& operator=(const Receiver&) = delete;
   /// Fails the expectations that are left.
@@ -37,7 +38,8 @@ class Receiver {
     bool is_arriving = false;
   };
 
-  void greet_back(const std::string& greeting);
+  /// Until then, the sender holds its parcels back.
+  Status greet_back(const std::string& greeting);
   ucs_status_t take(const Header& header, void* data, std::size_t size_bytes,
                     const ucp_am_recv_param_t& message);
   void end(Expectation& expectation, ucs_status_t status);
@@ -45,6 +47,7 @@ class Receiver {
 
   const Context& context_;
   Endings& endings_;
+  Warnings& warnings_;
   Worker worker_;
   std::map<Fabric::Ticket, Expectation> expectations_;
   /// One for each sender.

@@ -78,9 +78,7 @@ tair::Destination destination_of(const Call& call) {
   if (cluster.leader) return {{*cluster.leader}};
   if (!cluster.listen) return {.cluster = cluster.name};
   if (backends::net::port_of(*cluster.listen) == 0) return {};
-  if (!cluster.listen->starts_with("0.0.0.0:") && !cluster.listen->starts_with("[::]:")) {
-    return {{*cluster.listen}};
-  }
+  if (!backends::net::is_wildcard(*cluster.listen)) return {{*cluster.listen}};
   return {{backends::net::make_address(call.local_host, backends::net::port_of(*cluster.listen))}};
 }
 

@@ -6,11 +6,10 @@
 #include <queue>
 #include <vector>
 
-#include <absl/strings/str_replace.h>
 #include <fmt/format.h>
 
-#include "core/log.hpp"
 #include "runtime/failures.hpp"
+#include "runtime/observe/quoted_text.hpp"
 
 namespace kvactor {
 namespace detail {
@@ -20,10 +19,6 @@ using WallTime = std::chrono::sys_time<Duration>;
 
 /// Viewers read times as doubles, which are no finer than this today.
 constexpr Duration precision = std::chrono::microseconds(1);
-
-std::string quoted(std::string_view text) {
-  return '"' + absl::StrReplaceAll(core::printable(text), {{"\\", "\\\\"}, {"\"", "\\\""}}) + '"';
-}
 
 std::string microseconds(Duration time) {
   const std::int64_t count = std::max<std::int64_t>(time.count(), 0);
@@ -72,7 +67,7 @@ class Tracks {
     fmt::format_to(std::back_inserter(events_),
                    R"({{"ph":"M","name":"{}","pid":{},"tid":{},"args":{{"name":{}}}}},)"
                    "\n",
-                   what, process, thread, quoted(text));
+                   what, process, thread, quoted_text(text));
   }
 
   std::string& events_;
@@ -100,10 +95,10 @@ std::string chrome_events(std::span<const Span> spans) {
         R"("flow_in":{},"flow_out":true,)"
         R"("args":{{"operation_id":"{}","external_id":"{}","trace_id":{},"code":"{}"}}}},)"
         "\n",
-        quoted(span->name), to_string(span->stage), process, thread,
+        quoted_text(span->name), to_string(span->stage), process, thread,
         microseconds(span->start.time_since_epoch()), microseconds(span->duration),
         span->labels.operation_id, span->stage != Stage::operation, span->labels.operation_id,
-        span->labels.external_id, quoted(span->labels.trace_id), to_string(span->code));
+        span->labels.external_id, quoted_text(span->labels.trace_id), to_string(span->code));
   }
   return events;
 }

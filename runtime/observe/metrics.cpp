@@ -5,12 +5,11 @@
 #include <iterator>
 #include <map>
 
-#include <absl/strings/str_replace.h>
 #include <fmt/format.h>
 #include <unistd.h>
 
 #include "core/geometry.hpp"
-#include "core/log.hpp"
+#include "runtime/observe/quoted_text.hpp"
 
 namespace kvactor::detail {
 namespace {
@@ -201,9 +200,7 @@ void print(std::string& text, const pb::Sample& sample, const std::string& node)
   std::string labels = node.empty() ? "" : fmt::format(R"(,node_id="{}")", node);
   for (const pb::Sample::Label& label : sample.labels()) {
     if (label.name().empty() || !is_name(label.name())) return;
-    labels += fmt::format(
-        R"(,{}="{}")", label.name(),
-        absl::StrReplaceAll(core::printable(label.value()), {{"\\", "\\\\"}, {"\"", "\\\""}}));
+    labels += fmt::format(",{}={}", label.name(), quoted_text(label.value()));
   }
   if (!labels.empty()) labels = '{' + labels.substr(1) + '}';
   fmt::format_to(std::back_inserter(text), "kvactor_{}{}{} {}\n", sample.family(), sample.suffix(),
