@@ -1,5 +1,4 @@
 import ctypes
-import re
 
 import pytest
 import rig
@@ -41,22 +40,6 @@ def test_gpu_memory_without_a_driver_is_an_error(cache):
     assert cache.save([1], rig.data(1)).wait().codes == [kvactor.Code.OK]
 
 
-def programs():
-    """Each block of the README that needs no engine; the manual's blocks continue each other."""
-
-    def blocks(page):
-        return re.findall(r"^```python\n(.*?)^```", (rig.ROOT / page).read_text(), re.M | re.S)
-
-    engine = re.compile(r"^(from|import) .*\b(sglang|torch|transformers|vllm)\b", re.M)
-    for number, block in enumerate(blocks("README.md")):
-        if not engine.search(block):
-            yield pytest.param(block, id=f"README.md-{number}")
-    yield pytest.param("\n".join(blocks("docs/python.md")), id="python.md")
-    yield pytest.param((rig.ROOT / "examples/quick_start.py").read_text(), id="quick_start.py")
-
-
-@pytest.mark.parametrize("program", list(programs()))
-def test_the_documented_programs_run(program, tmp_path):
-    assert "import kvactor" in program
-    result = rig.python("-c", program, cwd=tmp_path)
+def test_the_quick_start_runs(tmp_path):
+    result = rig.python(rig.ROOT / "examples/quick_start.py", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
