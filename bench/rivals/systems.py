@@ -1,0 +1,59 @@
+"""Who takes part, and what each cannot do. Their adapters are in stores/."""
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from .store import Place
+
+
+class Work(enum.Enum):
+    LOAD = enum.auto()
+    SAVE = enum.auto()
+    MATCH = enum.auto()
+
+
+@dataclass(frozen=True)
+class System:
+    name: str
+    module: str
+    """It has `Adapter`, a `Store`, and `version()`."""
+    gaps: Mapping[Place | Work | tuple[Place, Work], str] = field(default_factory=dict)
+    """What it cannot run, and why."""
+    spins: bool = False
+    """It polls while idle, so it is stopped during the others' turns."""
+
+    def cannot(self, place: Place, work: Work) -> str | None:
+        return self.gaps.get(place) or self.gaps.get(work) or self.gaps.get((place, work))
+
+
+KVACTOR = System("kvactor", "rivals.stores.kvactor")
+RIVALS = (
+    System(
+        "Mooncake",
+        "rivals.stores.mooncake",
+        {(Place.DISK, Work.SAVE): "it writes to disk on a timer of whole seconds, with no flush"},
+    ),
+    System(
+        "NIXL",
+        "rivals.stores.nixl",
+        {Work.MATCH: "it only moves bytes, and has no keys to match"},
+        spins=True,
+    ),
+    System(
+        "LMCache",
+        "rivals.stores.lmcache",
+        {
+            (Place.LOCAL, work): "its in-process engine needs a GPU: it has no CPU connector"
+            for work in (Work.LOAD, Work.SAVE)
+        },
+    ),
+    System(
+        "Redis",
+        "rivals.stores.redis",
+        {
+            Place.LOCAL: "it is a server, and cannot be embedded",
+            Place.DISK: "it serves only from memory",
+        },
+    ),
+)
