@@ -9,4 +9,4 @@ kvactor_library(actors
   LINK kvactor_messages)
 target_precompile_headers(kvactor_actors PRIVATE
   <caf/actor_system.hpp> <caf/send.hpp> <caf/typed_event_based_actor.hpp>
-  <absl/container/flat_hash_map.h> <google/protobuf/message_lite.h>)
+  <google/protobuf/message_lite.h>)

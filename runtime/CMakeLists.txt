@@ -13,4 +13,6 @@ kvactor_library(runtime
     observe/chrome_trace.cpp observe/metrics.cpp observe/subscription.cpp
   LINK kvactor_actors kvactor_config kvactor_cuda kvactor_network kvactor_operations
        kvactor_ucx absl::strings)
+target_precompile_headers(kvactor_runtime PRIVATE
+  <caf/actor_system.hpp> <caf/send.hpp> <google/protobuf/message_lite.h>)
 set_property(SOURCE runtime.cpp PROPERTY COMPILE_DEFINITIONS KVACTOR_VERSION="${PROJECT_VERSION}")

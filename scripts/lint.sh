@@ -18,7 +18,7 @@ done
 if [[ $mode == format ]]; then
   need_packages git clang-format
 else
-  need_packages "${test_packages[@]}" git clang-format clang-tidy shellcheck jq
+  need_packages "${test_packages[@]}" git clang-format clang-tidy-22 shellcheck jq
 fi
 
 cd "$root"
@@ -33,7 +33,7 @@ for file in "${files[@]}"; do
   case $file in
     *.cpp) formatted+=("$file") code+=("$file") sources+=("$file") ;;
     *.hpp) formatted+=("$file") code+=("$file") headers+=("$file") ;;
-    # No clang-tidy for CUDA code: version 14 cannot parse the toolkit's device headers. Tair's
+    # No clang-tidy for CUDA code: it cannot take nvcc's flags. Tair's
     # headers keep Tair's spelling.
     *.h | *.cu | *.cuh) formatted+=("$file") code+=("$file") ;;
     *.proto) formatted+=("$file") ;;

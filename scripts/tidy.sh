@@ -8,6 +8,8 @@ shopt -s inherit_errexit
 # shellcheck source=scripts/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
+# From version 21 on it skips the libraries' headers, which is two thirds of the time.
+tidy=clang-tidy-22
 passes=${XDG_CACHE_HOME:-$HOME/.cache}/kvactor/tidy
 
 if (($# > 1)); then
@@ -34,8 +36,8 @@ fingerprint() {
   # shellcheck disable=SC2162
   read -a inputs <<<"${rule#rule:}"
   text=$(
-    clang-tidy --version | grep -i version
-    clang-tidy --dump-config "$file" -- | grep -v '^User:'
+    "$tidy" --version | grep -i version
+    "$tidy" --dump-config "$file" -- | grep -v '^User:'
     printf '%s\n' "${compile[@]}"
     sha256sum scripts/tidy.sh "${inputs[@]}"
   )
@@ -45,7 +47,7 @@ fingerprint() {
 mkdir -p "$passes"
 key=$(fingerprint)
 if [[ ! -e $passes/$key ]]; then
-  if ! findings=$(clang-tidy --quiet "$file" -- "${compile[@]:1}" -w 2>&1); then
+  if ! findings=$("$tidy" --quiet "$file" -- "${compile[@]:1}" -w 2>&1); then
     echo "$findings" >&2
     fail "clang-tidy rejects $file"
   fi

@@ -8,13 +8,21 @@ else()
   target_compile_options(kvactor_test_main PRIVATE -O0)
 endif()
 
+# Test bodies are large and run once: optimising them fully costs more time than it saves.
+if(KVACTOR_SANITIZE)
+  set(test_optimisation -O0)
+else()
+  set(test_optimisation -O1)
+endif()
+
 # kvactor_test(NAME SOURCES file... LINK target...): a Catch2 program, NAME_tests, run by CTest.
 function(kvactor_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK")
   add_executable(${name}_tests ${arg_SOURCES})
   target_link_libraries(${name}_tests PRIVATE kvactor_test_main ${arg_LINK})
-  # Test bodies are large and run once: optimising them fully costs more time than it saves.
-  target_compile_options(${name}_tests PRIVATE -O1)
+  target_compile_options(${name}_tests PRIVATE ${test_optimisation})
+  target_include_directories(${name}_tests PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+  kvactor_precompile(${name}_tests [["tests/support/catch.hpp"]])
   add_test(NAME ${name} COMMAND ${name}_tests)
   set_tests_properties(${name} PROPERTIES TIMEOUT 600)
 endfunction()

@@ -5,4 +5,4 @@ target_compile_options(kvactor_test_cluster PRIVATE -O1 -fno-sanitize=vptr)
 kvactor_test(cluster
   SOURCES fault_test.cpp removal_test.cpp roles_test.cpp sharing_test.cpp state_test.cpp
   LINK kvactor_test_cluster)
-target_precompile_headers(cluster_tests PRIVATE ../support/catch.hpp sim_cluster.hpp)
+target_precompile_headers(cluster_tests PRIVATE [["tests/cluster/sim_cluster.hpp"]])

@@ -8,4 +8,4 @@ kvactor_test(runtime
     match_test.cpp messages_test.cpp model_test.cpp operation_test.cpp session_test.cpp
     storm_test.cpp transfer_test.cpp
   LINK kvactor_test_world)
-target_precompile_headers(runtime_tests PRIVATE ../support/catch.hpp ../support/world.hpp)
+target_precompile_headers(runtime_tests PRIVATE [["tests/support/world.hpp"]])
