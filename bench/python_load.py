@@ -45,8 +45,8 @@ class Pages:
 
     def __init__(self, shape: Shape, blocks: int) -> None:
         self.layers = np.empty((shape.layers, blocks, shape.layer_bytes // 8), np.uint64)
-        self._first_block = np.arange(1, self.layers[:, 0].size + 1, dtype=np.uint64)
-        self._first_block = self._first_block.reshape(shape.layers, -1)
+        words = np.arange(1, self.layers[:, 0].size + 1, dtype=np.uint64)
+        self._first_block = words.reshape(shape.layers, -1)
         self._random = np.random.default_rng(1)
 
     def _block(self, index: int) -> NDArray[np.uint64]:

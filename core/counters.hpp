@@ -34,6 +34,7 @@ class Counters {
   std::vector<NamedCache> named_caches() {
     const std::lock_guard lock(mutex_);
     std::vector<NamedCache> all;
+    all.reserve(named_caches_.size());
     for (const auto& [identity, cache] : named_caches_) all.push_back(cache);
     return all;
   }

@@ -56,8 +56,8 @@ def svg(rows: Sequence[Row]) -> str:
 
     title = "kvactor against the best rival in each row: medians, and the middle half"
     frame = [_text(12, 24, title, 'font-size="15" font-weight="bold"')]
-    for x, (kind, words) in zip((12, 92, 282), LEGEND.items(), strict=True):
-        frame += [_bar(x, x + 12, 44, kind), _text(x + 18, 48, words)]
+    for left, (kind, words) in zip((12, 92, 282), LEGEND.items(), strict=True):
+        frame += [_bar(left, left + 12, 44, kind), _text(left + 18, 48, words)]
     for doublings in range(least, most + 1):
         x = x_of(2.0**doublings)
         tick = f"{2**doublings}" if doublings >= 0 else f"1/{2**-doublings}"

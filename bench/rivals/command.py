@@ -96,7 +96,9 @@ def main() -> int:
         for workload in arguments.rows.values():
             for row in workload(plan):
                 rows.append(row)
-                print(f"{time.monotonic() - begun:4.0f} s  {row.group}: {row.name}", file=sys.stderr)
+                print(
+                    f"{time.monotonic() - begun:4.0f} s  {row.group}: {row.name}", file=sys.stderr
+                )
     except KeyboardInterrupt:
         return 130
     finally:

@@ -33,7 +33,7 @@ def in_turn(entrants: Sequence[T], round_number: int) -> list[T]:
 
 
 class Contender:
-    """A worker with its servers: a process group, which can crash or hang without harm to others."""
+    """A worker with its servers: a process group, whose crash or hang harms no other."""
 
     def __init__(self, system: System, setup: Setup, disk_parent: Path) -> None:
         self._spins = system.spins
@@ -125,7 +125,9 @@ class Contest:
         self._failures.clear()
         new = []
         for system in self._systems:
-            if system.name not in self._running and not system.cannot(self._setup.place, self._work):
+            if system.name not in self._running and not system.cannot(
+                self._setup.place, self._work
+            ):
                 self._running[system.name] = Contender(system, self._setup, self._disk)
                 new.append(system.name)
         for name in new:

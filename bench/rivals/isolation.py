@@ -57,7 +57,7 @@ def _raise_loopback() -> None:
 
 
 def _may_configure_as_user() -> bool:
-    """AppArmor may grant the namespace and no rights in it. There is no way back, so a child tries."""
+    """AppArmor may grant a namespace without rights. There is no way back, so a child tries."""
     child = os.fork()
     if child == 0:
         try:

@@ -1,1 +1,1 @@
-"""An adapter for each system. A module imports its system, so only that system's worker loads it."""
+"""An adapter for each system. Only its own worker imports one."""

@@ -13,10 +13,12 @@ import torch
 import zmq
 from lmcache.integration.vllm import vllm_multi_process_adapter as lmcache
 
-from ..pages import Ids, Memory
+from ..pages import Ids
 from ..processes import LOOPBACK, PATIENCE_SECONDS, free_port, listens, wait_until
 from ..store import CALLERS, Place, Store
 
+# On the CPU, this is faster than "lmcache_driven".
+MODE = "engine_driven"
 ONE_RANK = lmcache.ParallelStrategy(
     mla_only=False, vllm_world_size=1, vllm_worker_id=0, tp_size=1, pp_size=1, n_servers=1
 )
@@ -34,14 +36,13 @@ class Prompt(NamedTuple):
 class Adapter(Store[Prompt]):
     def start(self) -> None:
         place, port = self.setup.place, free_port()
-        self._mode = os.environ.get("X_MODE", "engine_driven")
         command = [sys.executable, "-m", "lmcache.v1.multiprocess.server"]
         command += ["--host", LOOPBACK, "--port", str(port), "--disable-observability"]
         command += ["--chunk-size", str(self.setup.chunk_tokens), "--max-workers", str(CALLERS)]
         command += ["--l1-size-gb", str(self.setup.capacity_bytes / 2**30), "--no-l1-use-lazy"]
         command += ["--eviction-policy", "LRU", "--eviction-trigger-watermark", "1"]
-        command += ["--supported-transfer-mode", self._mode]
-        if place != Place.TCP and self._mode == "engine_driven":
+        command += ["--supported-transfer-mode", MODE]
+        if place != Place.TCP:
             command += ["--shm-name", f"rivals_{os.getpid()}"]
         if place == Place.DISK:
             files = {"type": "fs_native", "base_path": str(self.disk), "use_odirect": True}
@@ -50,10 +51,6 @@ class Adapter(Store[Prompt]):
         self._url = f"tcp://{LOOPBACK}:{port}"
         self._requests = itertools.count()
         self._worker: Any = None
-
-    def attach(self, shape: Any, pages: int) -> Memory:
-        super().attach(shape, pages)
-        return self.layers
 
     def describe(self) -> None:
         if self._worker is not None:
@@ -65,7 +62,7 @@ class Adapter(Store[Prompt]):
             shape.model,
             shape.block_tokens,
             ONE_RANK,
-            extra_config={"lmcache.mp.mp_transfer_mode": self._mode},
+            extra_config={"lmcache.mp.mp_transfer_mode": MODE},
         )
         # As an MLA cache, whose pages are one run of bytes each, like everybody's here.
         whole = torch.from_numpy(self.layers.view(np.int16)).view(torch.bfloat16)
@@ -73,9 +70,6 @@ class Adapter(Store[Prompt]):
         self._worker.register_kv_caches(
             {f"layer{number}": layer for number, layer in enumerate(layers)}, layout_hints={}
         )
-        if self._mode != "engine_driven":
-            moved = torch.empty(0, dtype=torch.int16).set_(layers[0].untyped_storage())
-            self.layers = moved.numpy().view(np.uint64).reshape(self.layers.shape)
         self._client = self._worker.req_client
 
     def keys(self, prefix: int, blocks: int) -> Prompt:

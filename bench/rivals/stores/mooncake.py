@@ -45,7 +45,7 @@ class Adapter(Store[list[str]]):
         # The other process maps this memory, and copies without a socket.
         self._allocator = mooncake.MooncakeHostMemAllocator()
         shared = (ctypes.c_char * size_bytes).from_address(self._allocator.alloc(size_bytes))
-        return np.frombuffer(shared, np.uint64)
+        return np.frombuffer(memoryview(shared), np.uint64)
 
     def start(self) -> None:
         if not has_only_loopback():
@@ -76,7 +76,9 @@ class Adapter(Store[list[str]]):
             )
             status = join(capacity, enable_ssd_offload=True, ssd_offload_path=str(self.disk))
         _require(status, "setup")
-        _require(self._store.register_buffer(self.memory.ctypes.data, self.memory.nbytes), "register")
+        _require(
+            self._store.register_buffer(self.memory.ctypes.data, self.memory.nbytes), "register"
+        )
 
     def _start_master(self) -> str:
         port = free_port()
@@ -137,11 +139,15 @@ class Adapter(Store[list[str]]):
 
     def leave_on_disk(self, keys: list[str]) -> None:
         wait_until(lambda: not any(map(all, self._in_memory(keys))), "the offload", 0.2)
-        kept = {key for key, replicas in zip(keys, self._in_memory(keys), strict=True) if any(replicas)}
+        kept = {
+            key for key, replicas in zip(keys, self._in_memory(keys), strict=True) if any(replicas)
+        }
 
         def cleared() -> bool:
             segment = self._store.get_hostname()
-            kept.difference_update(self._store.batch_replica_clear(list(kept), segment) if kept else ())
+            kept.difference_update(
+                self._store.batch_replica_clear(list(kept), segment) if kept else ()
+            )
             return not kept
 
         wait_until(cleared, "the leases to run out", 0.2)

@@ -18,6 +18,8 @@ from ..pages import Ids, Memory, addresses, aligned
 from ..store import Place, Store
 
 TRANSPORTS = {Place.LOCAL: "self,sm,tcp", Place.HOST: "self,sm,tcp", Place.TCP: "tcp"}
+# The segments that kvactor uses too. They nearly double NIXL's reads over TCP.
+SETTINGS = {"UCX_NET_DEVICES": "lo", "UCX_TCP_RX_SEG_SIZE": "256k", "UCX_TCP_TX_SEG_SIZE": "256k"}
 
 
 def version() -> str:
@@ -29,8 +31,7 @@ def _agent(name: str, backend: str, progress_thread: bool) -> Any:
     config = nixl.nixl_agent_config(progress_thread, backends=[], sync_mode=threads)
     agent = nixl.nixl_agent(name, config)
     # Handling a peer's death rules out UCX's fastest transports.
-    options = {"ucx_error_handling_mode": os.environ.get("X_ERR","none")} if backend == "UCX" else {os.environ.get("X_IO","use_uring"): "true"}
-    options |= eval(os.environ.get("X_OPT","{}"))
+    options = {"ucx_error_handling_mode": "none"} if backend == "UCX" else {"use_uring": "true"}
     agent.create_backend(backend, options)
     return agent
 
@@ -44,7 +45,7 @@ def _register(agent: Any, memory: Memory) -> int:
 class Adapter(Store[int]):
     def start(self) -> None:
         place, capacity = self.setup.place, self.setup.capacity_bytes
-        os.environ.update(UCX_TLS=os.environ.get("X_TLS",TRANSPORTS.get(place, "self")), UCX_NET_DEVICES="lo")
+        os.environ.update(SETTINGS, UCX_TLS=TRANSPORTS.get(place, "self"))
         self._agent = _agent("engine", "POSIX" if place == Place.DISK else "UCX", False)
         _register(self._agent, self.memory)
         self._owner, self._kind, self._device = "engine", "DRAM", 0

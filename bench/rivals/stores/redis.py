@@ -22,7 +22,7 @@ SOCKET_BUFFER_BYTES = 4 << 20
 
 def version() -> str:
     banner = subprocess.run(["redis-server", "--version"], capture_output=True, text=True).stdout
-    return re.findall(r"v=(\S+)", banner)[0]
+    return str(re.findall(r"v=(\S+)", banner)[0])
 
 
 def _bulk(word: str) -> bytes:

@@ -1,0 +1,79 @@
+"""The harness of ./dev bench rivals, with kvactor alone: no rival is installed for the tests."""
+
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+sys.path.insert(0, str(Path(__file__).parents[2] / "bench"))
+
+from rivals import chart, report
+from rivals.contest import in_turn
+from rivals.engine import Engine
+from rivals.overload import Arrivals
+from rivals.pages import SMALL, WrongAnswer
+from rivals.processes import Servers
+from rivals.results import Absent, Row, Unit
+from rivals.store import Place, Setup
+from rivals.stores.kvactor import Adapter
+
+BLOCKS = 8
+SPEED = Unit("GB/s", more_is_better=True)
+
+
+@pytest.fixture
+def store(tmp_path):
+    setup = Setup(Place.LOCAL, BLOCKS * SMALL.block_bytes, 8 << 20)
+    store = Adapter(setup, Servers(), tmp_path, tmp_path)
+    yield store
+    store._runtime.close()
+
+
+@pytest.fixture
+def engine(store):
+    engine = Engine(store)
+    engine.attach(SMALL, BLOCKS)
+    engine.save(0, BLOCKS)
+    return engine
+
+
+def test_a_true_load_is_timed(engine):
+    assert engine.load(1).seconds > 0
+
+
+@pytest.mark.parametrize("fault", ["nothing", "misplaced", "one bit"])
+def test_a_wrong_load_is_caught(engine, store, fault):
+    load = store.load
+
+    def wrong(keys, ids):
+        if fault != "nothing":
+            load(keys, ids[::-1].copy() if fault == "misplaced" else ids)
+        if fault == "one bit":
+            store.layers[0, ids[-1], -1] ^= 1
+
+    store.load = wrong
+    with pytest.raises(WrongAnswer, match="wrong bytes"):
+        engine.load(1)
+
+
+def test_a_row_is_judged_against_its_best_rival():
+    row = Row("g", "n", SPEED, {"kvactor": [4, 8], "slow": [1, 2], "fast": [8, 16]}, {})
+    assert (row.ratio.rival, row.ratio.median, row.verdict) == ("fast", 0.5, "missed")
+    assert Row("g", "n", Unit("ms"), row.samples, {}).ratio.rival == "slow"
+
+
+def test_a_rival_that_failed_leaves_a_win_open_and_says_why():
+    row = Row("a<b", "n", SPEED, {"kvactor": [4], "x": [1]}, {"y": Absent("it died", True)})
+    assert row.verdict == "open"
+    assert "y: it died" in report.markdown([row], ["kvactor", "x", "y"])
+    assert "a rival failed" in "".join(ElementTree.fromstring(chart.svg([row])).itertext())
+
+
+def test_everybody_goes_first_equally_often():
+    assert sorted(in_turn("abc", number)[0] for number in range(6)) == list("aabbcc")
+
+
+def test_requests_that_find_no_caller_are_turned_away():
+    arrivals = Arrivals(per_second=4, start=0, seconds=1)
+    assert [arrivals.claim(now) for now in (0, 0, 0.6, 0.6)] == [0, 0.25, 0.75, None]
