@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <numeric>
+#include <sstream>
 #include <thread>
 
 #include <fmt/format.h>
@@ -78,7 +79,7 @@ std::vector<Row> run_observe(const Context& context) {
     int call = 0;
     int mode = 0;
     std::size_t calls = 0;
-    if (std::sscanf(order, "%d %d %zu", &call, &mode, &calls) == 3) make_calls(call, mode, calls);
+    if (std::istringstream(order) >> call >> mode >> calls) make_calls(call, mode, calls);
     return {};
   }
   if (!is_on_path("valgrind")) {

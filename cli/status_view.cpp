@@ -154,7 +154,7 @@ std::string status_json(const ClusterView& view) {
     if (node.is_leader) json["leader"] = node.id;
     json["nodes"].push_back({{"id", node.id},
                              {"host", node.host},
-                             {"pid", std::atoll(node.pid.c_str())},
+                             {"pid", std::strtoll(node.pid.c_str(), nullptr, 10)},
                              {"role", node.is_leader ? "leader" : "follower"},
                              {"capacity_bytes", node.capacity_bytes},
                              {"used_bytes", node.used_bytes},

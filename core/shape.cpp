@@ -83,6 +83,7 @@ Status Shape::add_name(const std::string& name, PartSet parts) {
 
 std::vector<std::uint64_t> Shape::part_bytes() const {
   std::vector<std::uint64_t> sizes;
+  sizes.reserve(spec_.parts.size());
   for (const Part& part : spec_.parts) sizes.push_back(part.size_bytes);
   return sizes;
 }

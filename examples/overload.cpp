@@ -32,7 +32,7 @@ void expect(bool holds, std::string_view problem) {
 void show(std::string_view story, const kvactor::Status& status, Code expected) {
   std::cout << story << ": " << to_string(status.code());
   if (!status.ok()) std::cout << " (" << status.message() << ")";
-  std::cout << std::endl;
+  std::cout << '\n' << std::flush;
   expect(status.code() == expected, "that is not the expected code");
 }
 

@@ -84,7 +84,7 @@ void prefill(const kvactor::Config::Cluster& cluster, const std::function<void()
   Memory memory = compute();
   const auto saved = engine.cache.save(engine.keys, buffers(memory)).wait();
   expect(saved.ok(), saved.message());
-  std::cout << "prefill: saved " << blocks << " blocks" << std::endl;
+  std::cout << "prefill: saved " << blocks << " blocks\n" << std::flush;
   stay();
 }
 
@@ -99,7 +99,7 @@ void decode(const kvactor::Config::Cluster& cluster) {
   expect(loaded.ok(), loaded.message());
   expect(memory == compute(), "the blocks hold wrong values");
   expect(engine.runtime.statistics().hits.peer == blocks, "not every block came from a peer");
-  std::cout << "decode: loaded " << blocks << " blocks from a peer" << std::endl;
+  std::cout << "decode: loaded " << blocks << " blocks from a peer\n" << std::flush;
 }
 
 int exit_status_of(const std::function<void()>& body) {
@@ -153,7 +153,7 @@ kvactor::Config::Cluster shared_cluster() {
 }
 
 void wait_for_enter() {
-  std::cout << "Run `example_prefill_decode decode` now. Enter ends this process." << std::endl;
+  std::cout << "Run `example_prefill_decode decode` now. Enter ends this process.\n" << std::flush;
   std::cin.get();
 }
 

@@ -109,6 +109,7 @@ Result<std::vector<Located>> Meta::match(const Errand& errand, QueryType query, 
   const Locator locator(*instance_, view->file_root, view->epoch, spec_names);
   if (Status status = locator.check_size(hits.size()); !status) return status;
   std::vector<Located> locations;
+  locations.reserve(hits.size());
   for (std::size_t block = 0; block < hits.size(); ++block) {
     locations.push_back(hits[block] == Code::ok
                             ? locator.locate((*keys)[block], view->standings[block])

@@ -5,6 +5,7 @@
 #include <fstream>
 #include <string>
 
+#include <absl/strings/numbers.h>
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <pthread.h>
@@ -43,7 +44,8 @@ Sockets listening_sockets() {
   std::error_code error;
   for (std::filesystem::directory_iterator entry("/proc/self/fd", error), end; entry != end;
        entry.increment(error)) {
-    const int descriptor = std::atoi(entry->path().filename().c_str());
+    int descriptor = -1;
+    if (!absl::SimpleAtoi(entry->path().filename().string(), &descriptor)) continue;
     int listens = 0;
     socklen_t size = sizeof listens;
     if (getsockopt(descriptor, SOL_SOCKET, SO_ACCEPTCONN, &listens, &size) != 0) continue;
@@ -76,7 +78,7 @@ Sockets sockets_watched_by(int epoll) {
   std::ifstream listing("/proc/self/fdinfo/" + std::to_string(epoll));
   for (std::string line; std::getline(listing, line);) {
     if (!line.starts_with("tfd:")) continue;
-    const int descriptor = std::atoi(line.c_str() + 4);
+    const auto descriptor = static_cast<int>(std::strtol(line.c_str() + 4, nullptr, 10));
     if (const ino_t inode = inode_of(descriptor); inode != 0) {
       found.insert({descriptor, inode});
     } else {

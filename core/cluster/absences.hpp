@@ -32,6 +32,7 @@ class Absences {
   std::vector<Entry> at(Time now) {
     std::erase_if(until_, [now](const auto& each) { return each.second <= now; });
     std::vector<Entry> entries;
+    entries.reserve(until_.size());
     for (const auto& [node, until] : until_) entries.push_back({node, (until - now).count()});
     return entries;
   }

@@ -171,7 +171,7 @@ void Ledger::remove(const Instance& instance, std::span<const Key> keys, bool is
   ++clock_;
   for (const Key key : keys) {
     const auto entry = entry_of(instance, key);
-    if (entry && !(is_miss && (*entry)->standing.state == State::writing)) drop(*entry, !is_miss);
+    if (entry && (!is_miss || (*entry)->standing.state != State::writing)) drop(*entry, !is_miss);
   }
   forget_old_voids();
 }

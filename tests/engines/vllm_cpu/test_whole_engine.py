@@ -53,10 +53,10 @@ def test_a_real_model_answers_alike_from_memory_and_after_a_restart(serve):
 
 def test_two_ranks_of_a_model_with_windows_answer_alike(serve, tmp_path):
     import torch
-    from transformers import Qwen2Config, Qwen2ForCausalLM
+    from transformers import Gemma2Config, Gemma2ForCausalLM
 
     torch.manual_seed(1)
-    settings = Qwen2Config(
+    settings = Gemma2Config(
         vocab_size=1024,
         hidden_size=128,
         intermediate_size=128,
@@ -64,11 +64,12 @@ def test_two_ranks_of_a_model_with_windows_answer_alike(serve, tmp_path):
         num_attention_heads=2,
         num_key_value_heads=2,
         initializer_range=0.2,
-        use_sliding_window=True,
+        head_dim=64,
+        attn_logit_softcapping=None,
+        final_logit_softcapping=None,
         sliding_window=100,
-        max_window_layers=1,
     )
-    Qwen2ForCausalLM(settings).save_pretrained(tmp_path / "model")
+    Gemma2ForCausalLM(settings).save_pretrained(tmp_path / "model")
     served = serve(model=str(tmp_path / "model"), tensor_parallel_size=2, skip_tokenizer_init=True)
     check_answers(served["runs"], [0, 384])
     # On each rank: three blocks of the full layer, and the last of the one with a window.
