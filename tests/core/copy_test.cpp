@@ -340,6 +340,7 @@ TEST_CASE("at twice the load that they can serve, lanes spend their time on jobs
       for (core::CopyQueue& lane : lanes) lane.push(job, now);
     }
     std::vector<std::optional<core::CopyQueue::Turn>> turns;
+    turns.reserve(lanes.size());
     for (core::CopyQueue& lane : lanes) turns.push_back(lane.take(now));
     now += step;
     for (const auto& turn : turns) {

@@ -167,7 +167,8 @@ TEST_CASE("a disk that is out during any stretch of a start loses nothing") {
       CAPTURE(from, to);
       disk.faults = [=, reads = std::size_t{0}](const SimDisk::Call& call) mutable {
         if (call.action != Action::read) return Fault::none;
-        return ++reads > from && reads <= to ? Fault::error : Fault::none;
+        ++reads;
+        return reads > from && reads <= to ? Fault::error : Fault::none;
       };
       const auto recovered = core::disk::recover(*disk.attach({}).folder, 64_MiB);
       REQUIRE(recovered.code() == (recovered ? Code::ok : Code::file_io_error));

@@ -75,6 +75,7 @@ class Cluster {
   void end() {
     if (!registry_) return;
     std::vector<Item> items;
+    items.reserve(held_.size());
     for (const auto& each : held_) items.push_back({each.first.first, each.first.second});
     check_lookup(items);
     for (NodeId node = 1; node <= nodes; ++node) registry_->detach(node);

@@ -66,8 +66,8 @@ TEST_CASE("many threads save, match, load, cancel and remove, and every byte is 
     }
   };
   {
-    std::vector<std::jthread> threads;
-    for (std::uint64_t seed = 0; seed < 4; ++seed) threads.emplace_back(work, seed);
+    std::vector<std::jthread> threads(4);
+    for (std::uint64_t seed = 0; seed < 4; ++seed) threads[seed] = std::jthread(work, seed);
   }
   CHECK(wrong == 0);
   CHECK(right > 0);
