@@ -70,6 +70,7 @@ TEST_CASE("pages round-trip into other block ids, and the bytes between them sta
 
   Blocks memory(chain(9, layers), page_count * stride);
   std::vector<Region> regions;
+  regions.reserve(layers);
   for (std::size_t layer = 0; layer < layers; ++layer) {
     regions.push_back({memory[layer].data(), stride, layer_bytes});
   }

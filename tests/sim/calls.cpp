@@ -59,6 +59,7 @@ Call& Calls::prepare(Call given) {
   call.began_whole = (call.kind == remove || call.kind == reset) && fleet_.is_whole();
   if (story_.is_told) {
     std::vector<std::string> keys;
+    keys.reserve(call.keys.size());
     for (std::size_t block = 0; block < call.keys.size(); ++block) {
       keys.push_back(std::to_string(call.keys[block].low) +
                      (call.options.skip.contains(block) ? "-" : ""));

@@ -52,8 +52,8 @@ class Calls {
   /// Is handed each session that opens.
   std::function<void(const Call&, WriteSession)> on_session;
 
-  /// Completes `call`, which has its kind, machine, keys, parts and options, with its memory.
-  Call& prepare(Call call);
+  /// Completes `given`, which has its kind, machine, keys, parts and options, with its memory.
+  Call& prepare(Call given);
   void watch(Call& call, Call::Any operation);
   void add_callback(Call& call);
   void drop(Call& call);

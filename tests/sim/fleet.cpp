@@ -23,6 +23,7 @@ CacheSpec pick_spec(Dice& dice) {
 
 std::uint64_t room_for(std::uint64_t blocks, const CacheSpec& spec) {
   std::vector<std::uint64_t> part_bytes;
+  part_bytes.reserve(spec.parts.size());
   for (const Part& part : spec.parts) part_bytes.push_back(part.size_bytes);
   std::uint64_t size_bytes = 32_KiB;
   while (!core::Geometry(size_bytes).holds(blocks, part_bytes)) {

@@ -162,6 +162,7 @@ Call& Workload::submit(Call given, const Session* session) {
 void Workload::use_session() {
   const auto chosen =
       sessions_.begin() + static_cast<std::ptrdiff_t>(dice_.below(sessions_.size()));
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): it may be erased below.
   const Session session = *chosen;
   const bool is_orphan = session.machine->node != session.node;
   if (!is_orphan && !session.machine->takes_calls()) return;

@@ -38,7 +38,7 @@ class Workload {
   std::vector<Key> pick_keys();
   Call pick_call(OperationKind kind, Machine& machine, std::vector<Key> keys);
   Buffers describe(Call& call);
-  Call& submit(Call call, const Session* session = nullptr);
+  Call& submit(Call given, const Session* session = nullptr);
   void use_session();
 
   Story& story_;

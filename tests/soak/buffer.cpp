@@ -108,6 +108,7 @@ Buffers Buffer::lay_out(Random& random, std::vector<Key> keys, const Options& op
   if (form == Form::segments) return listed;
   if (form == Form::contiguous) return Buffers::contiguous(base, keys_.size(), page_bytes);
   std::vector<Region> regions;
+  regions.reserve(layers);
   for (std::size_t layer = 0; layer < layers; ++layer) {
     regions.push_back(
         {base + layer * step_bytes, page_bytes, model.layer_bytes, {}, layer == left_out});

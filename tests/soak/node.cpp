@@ -61,6 +61,7 @@ void serve(Engine& engine, Random random) {
   Worker prober(engine, pulse, random.next());
   std::deque<Worker> workers;
   std::vector<std::jthread> threads;
+  threads.reserve(engine.settings.workers);
   for (std::size_t each = 0; each < engine.settings.workers; ++each) {
     threads.emplace_back(&Worker::run,
                          &workers.emplace_back(engine, engine.own.pulses.at(each), random.next()));

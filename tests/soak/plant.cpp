@@ -22,7 +22,7 @@ void leak() {
   kept.emplace_back(2_MiB, 'x');
   for (int each = 0; each < 4; ++each) {
     if (dup(STDERR_FILENO) < 0) return;
-    (void)mmap(nullptr, 1, PROT_NONE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (mmap(nullptr, 1, PROT_NONE, MAP_SHARED | MAP_ANONYMOUS, -1, 0) == MAP_FAILED) return;
   }
   std::thread(pause).detach();
 }

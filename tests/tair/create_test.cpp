@@ -14,7 +14,10 @@ namespace {
 
 template <class Enum, class... Rest>
 constexpr bool count_from(int value, Enum first, Rest... rest) {
-  return static_cast<int>(first) == value && ((static_cast<int>(rest) == ++value) && ...);
+  for (const Enum each : {first, rest...}) {
+    if (static_cast<int>(each) != value++) return false;
+  }
+  return true;
 }
 
 static_assert(count_from(0, ER_OK, ER_INVALID_STUB, ER_INVALID_GRPCSTATUS, ER_INVALID_PARAMS,

@@ -24,6 +24,7 @@ template <class Write, class Read>
 void race(Write write, Read read) {
   std::atomic<std::uint64_t> running = writers;
   std::vector<std::jthread> threads;
+  threads.reserve(writers);
   for (std::uint64_t writer = 0; writer < writers; ++writer) {
     threads.emplace_back([&, writer] {
       for (std::uint64_t round = 0; round < rounds; ++round) write(writer, round);
