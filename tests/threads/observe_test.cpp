@@ -123,9 +123,12 @@ TEST_CASE("each thread gets its own external id, while a request callback is bei
 TEST_CASE("no operation goes uncounted while the metrics are read") {
   core::Counters counters;
   const auto load = static_cast<std::size_t>(OperationKind::load);
+  std::size_t ok = 0;
+  while (core::CodeCounts::code_at(ok) != Code::ok) ++ok;
   const auto counted = [&] {
     std::uint64_t total = 0;
-    for (const auto& cache : counters.named_caches()) total += cache.counts->operations[load].at(0);
+    for (const auto& cache : counters.named_caches())
+      total += cache.counts->operations[load].at(ok);
     return total;
   };
   std::uint64_t last = 0;
