@@ -33,7 +33,7 @@ class Sandbox:
             name: value for name, value in os.environ.items() if not name.startswith("KVACTOR_")
         }
         # A cluster that this user runs under the same name is not to be joined.
-        self.environment["KVACTOR_CLUSTER_FOLDER"] = str(folder / "cluster")
+        self.cluster_folder = str(folder / "cluster")
         for name in ("conversation_trace.jsonl", "synthetic_trace.jsonl", "trace.jsonl"):
             (folder / name).write_text(self.trace)
         (folder / "kvactor.toml").write_text('[memory]\nsize = "64MiB"\n')
@@ -51,7 +51,13 @@ class Sandbox:
         assert result.returncode == status, f"{words}\n{result.stdout}{result.stderr}"
         return result
 
+    def _cluster_variables(self, arguments):
+        """A folder without a cluster is refused."""
+        joins = {"--name", "--listen", "--leader"} & set(arguments)
+        return {"KVACTOR_CLUSTER_FOLDER": self.cluster_folder} if joins else {}
+
     def kvactor(self, *arguments, **options):
+        options.setdefault("variables", self._cluster_variables(arguments))
         return self.run(PROGRAM, *arguments, **options)
 
     def check_configuration(self, text):
@@ -81,7 +87,7 @@ class Sandbox:
         with subprocess.Popen(
             [PROGRAM, "serve", *arguments],
             cwd=self.folder,
-            env=self.environment,
+            env=self.environment | self._cluster_variables(arguments),
             stdout=subprocess.PIPE,
             text=True,
         ) as node:

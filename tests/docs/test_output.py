@@ -51,7 +51,7 @@ def status_tables(text, box):
     def headings(output):
         return [table.splitlines()[0].split() for table in output.split("\n\n")[1:]]
 
-    cluster = {"name": "default", "folder": box.environment["KVACTOR_CLUSTER_FOLDER"]}
+    cluster = {"name": "default", "folder": box.cluster_folder}
     with kvactor.Runtime(memory={"size": "8MiB"}, cluster=cluster, standalone=True) as runtime:
         cache = runtime.open(model="m", dtype="u8", block_tokens=2, parts=[kvactor.Part("kv", 64)])
         cache.match([1]).wait(check=False)

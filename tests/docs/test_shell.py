@@ -16,6 +16,8 @@ import shell
 from sandbox import BUILD, PATIENCE, PROGRAM
 
 OTHERS_VARIABLES = ("CMAKE_BUILD_PARALLEL_LEVEL", "PKG_CONFIG_PATH")
+# SGLang takes this out of the extra config, so the backend never sees it.
+SGLANGS_KEYS = ("hicache_storage_pass_prefix_keys",)
 TABLES = ("memory", "disk", "cluster", "timeouts", "limits", "copy", "backends")
 
 
@@ -80,7 +82,7 @@ def dev(arguments, _box):
     assert re.search(rf"^  {name}\b", usage, re.M), f"./dev has no {name}"
     known = usage + text_of("dev", "scripts/*.sh")
     if name in ("bench", "demo", "gpu"):
-        known += help_of(PROGRAM, "demo" if name == "demo" else "bench") + text_of("bench/*.py")
+        known += help_of(PROGRAM, "demo" if name == "demo" else "bench") + text_of("bench/**/*.py")
     elif name in ("sim", "soak"):
         known += text_of(f"tests/{name}/*.cpp", f"tests/{name}/*.sh")
     elif name == "test":
@@ -115,7 +117,8 @@ def python(arguments, box):
     if arguments[:2] == ["-m", "sglang.launch_server"]:
         config = json.loads(value_of("--hicache-storage-backend-extra-config", arguments))
         tested = text_of("tests/engines/sglang/*.py")
-        assert [key for key in config if key not in TABLES and not has_word(tested, key)] == []
+        ours = config.keys() - {*TABLES, *SGLANGS_KEYS}
+        assert [key for key in ours if not has_word(tested, key)] == []
         check_plug_in(config["module_path"], config["class_name"], config, box)
     else:
         check_flags(arguments[1:], text_of(arguments[0]))
