@@ -11,3 +11,9 @@ if(KVACTOR_HAS_CUDA)
 else()
   target_sources(kvactor_bench PRIVATE gpu_absent.cpp)
 endif()
+
+# It fills and checks every byte of the benchmarks and the replay.
+if(KVACTOR_SANITIZE)
+  set_source_files_properties(engine_memory.cpp PROPERTIES COMPILE_OPTIONS -O1
+                                                           SKIP_PRECOMPILE_HEADERS ON)
+endif()

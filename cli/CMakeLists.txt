@@ -15,4 +15,6 @@ add_executable(kvactor_cli main.cpp)
 set_target_properties(kvactor_cli PROPERTIES OUTPUT_NAME kvactor)
 target_link_libraries(kvactor_cli PRIVATE kvactor_commands CLI11::CLI11)
 # It runs once, and optimising CLI11 fully would be a large share of the time to the first demo.
-set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O1)
+if(NOT KVACTOR_SANITIZE)
+  set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O1)
+endif()

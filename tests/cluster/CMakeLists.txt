@@ -1,6 +1,6 @@
 kvactor_library(test_cluster SOURCES sim_cluster.cpp sim_fabric.cpp LINK kvactor_test_world)
 # Counting a mailbox goes through CAF's intrusive list, which casts its sentinel to an element.
-target_compile_options(kvactor_test_cluster PRIVATE -O1 -fno-sanitize=vptr)
+target_compile_options(kvactor_test_cluster PRIVATE ${test_optimisation} -fno-sanitize=vptr)
 
 kvactor_test(cluster
   SOURCES fault_test.cpp removal_test.cpp roles_test.cpp sharing_test.cpp state_test.cpp

@@ -1,6 +1,6 @@
 kvactor_library(test_world SOURCES ../support/sim_disk.cpp ../support/world.cpp LINK kvactor_runtime)
 # Counting a mailbox goes through CAF's intrusive list, which casts its sentinel to an element.
-target_compile_options(kvactor_test_world PRIVATE -O1 -fno-sanitize=vptr)
+target_compile_options(kvactor_test_world PRIVATE ${test_optimisation} -fno-sanitize=vptr)
 
 kvactor_test(runtime
   SOURCES
