@@ -11,8 +11,10 @@ endif()
 # Test bodies are large and run once: optimising them fully costs more time than it saves.
 if(KVACTOR_SANITIZE)
   set(test_optimisation -O0)
+  set(hang_seconds 1800)
 else()
   set(test_optimisation -O1)
+  set(hang_seconds 600)
 endif()
 
 # kvactor_test(NAME SOURCES file... LINK target...): a Catch2 program, NAME_tests, run by CTest.
@@ -24,7 +26,7 @@ function(kvactor_test name)
   target_include_directories(${name}_tests PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
   kvactor_precompile(${name}_tests [["tests/support/catch.hpp"]])
   add_test(NAME ${name} COMMAND ${name}_tests)
-  set_tests_properties(${name} PROPERTIES TIMEOUT 600)
+  set_tests_properties(${name} PROPERTIES TIMEOUT ${hang_seconds})
 endfunction()
 
 add_subdirectory(core)
