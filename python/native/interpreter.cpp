@@ -50,7 +50,8 @@ void run_apart_from_exceptions(const std::function<void()>& step) {
 
 }  // namespace
 
-void without_unwinding(const std::function<void()>& step) {
+// A forced unwind has no object, so the C++ library binds the handler's reference to null.
+[[gnu::no_sanitize("undefined")]] void without_unwinding(const std::function<void()>& step) {
   try {
     step();
   } catch (abi::__forced_unwind&) {
