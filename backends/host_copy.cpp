@@ -109,6 +109,59 @@ class StreamingCopier final : public core::Copier {
   StreamLines stream_;
 };
 
+/// Ordinary stores, with the lines of both sides asked for well ahead, across the ends of runs too.
+class PrefetchingCopier final : public core::Copier {
+ public:
+  Code copy(std::span<const Run> runs, std::uint64_t /*job_bytes*/) noexcept override {
+    for (std::size_t i = 0; i < runs.size(); ++i) {
+      const Run& next = runs[std::min(i + 1, runs.size() - 1)];
+      if (is_long(runs[i])) {
+        copy_long(runs[i], is_long(next) ? next : runs[i]);
+      } else {
+        copy_plain(runs[i]);
+      }
+    }
+    return Code::ok;
+  }
+
+ private:
+  static constexpr std::size_t ahead_bytes = 2_KiB;
+
+  static bool is_long(const Run& run) {
+    return run.from != nullptr && run.size_bytes >= ahead_bytes + line_bytes;
+  }
+
+  static void copy_long(const Run& run, const Run& next) {
+    const std::size_t head = -reinterpret_cast<std::uintptr_t>(run.to) % line_bytes;
+    const std::size_t body = (run.size_bytes - head - ahead_bytes) / line_bytes * line_bytes;
+    const std::size_t end = head + body + ahead_bytes;
+    std::memcpy(run.to, run.from, head);
+    copy_lines({run.to + head, run.from + head, body},
+               {run.to + head + ahead_bytes, run.from + head + ahead_bytes});
+    copy_lines({run.to + head + body, run.from + head + body, ahead_bytes}, next);
+    std::memcpy(run.to + end, run.from + end, run.size_bytes - end);
+  }
+
+  [[gnu::target("avx2")]] static void copy_lines(Run lines, Run coming) {
+    for (std::size_t at = 0; at < lines.size_bytes; at += line_bytes) {
+      __builtin_prefetch(coming.from + at);
+      __builtin_prefetch(coming.to + at);
+      const auto* source = reinterpret_cast<const __m256i*>(lines.from + at);
+      auto* target = reinterpret_cast<__m256i*>(lines.to + at);
+      const __m256i low = _mm256_loadu_si256(source);
+      const __m256i high = _mm256_loadu_si256(source + 1);
+      _mm256_store_si256(target, low);
+      _mm256_store_si256(target + 1, high);
+    }
+  }
+};
+
+/// A core of these has too few streaming stores in flight to gain from them.
+bool streams_slowly() {
+  return __builtin_cpu_is("skylake-avx512") || __builtin_cpu_is("cascadelake") ||
+         __builtin_cpu_is("cooperlake");
+}
+
 #endif
 
 }  // namespace
@@ -118,7 +171,11 @@ std::vector<CopyMethod> available_copy_methods() {
 #if defined(__x86_64__)
   methods.push_back(CopyMethod::sse2_streaming);
   __builtin_cpu_init();
-  if (__builtin_cpu_supports("avx2")) methods.push_back(CopyMethod::avx2_streaming);
+  if (__builtin_cpu_supports("avx2")) {
+    methods.push_back(CopyMethod::avx2_streaming);
+    methods.insert(streams_slowly() ? methods.end() : methods.end() - 1,
+                   CopyMethod::avx2_prefetching);
+  }
 #endif
   return methods;
 }
@@ -126,6 +183,7 @@ std::vector<CopyMethod> available_copy_methods() {
 std::shared_ptr<core::Copier> make_host_copier([[maybe_unused]] CopyMethod method) {
 #if defined(__x86_64__)
   if (method == CopyMethod::avx2_streaming) return std::make_shared<StreamingCopier>(stream_avx2);
+  if (method == CopyMethod::avx2_prefetching) return std::make_shared<PrefetchingCopier>();
   if (method == CopyMethod::sse2_streaming) return std::make_shared<StreamingCopier>(stream_sse2);
 #endif
   return std::make_shared<PortableCopier>();

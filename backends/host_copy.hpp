@@ -8,7 +8,7 @@
 
 namespace kvactor::backends {
 
-enum class CopyMethod : std::uint8_t { portable, sse2_streaming, avx2_streaming };
+enum class CopyMethod : std::uint8_t { portable, sse2_streaming, avx2_prefetching, avx2_streaming };
 
 /// The methods that this processor can run, the fastest last.
 std::vector<CopyMethod> available_copy_methods();
