@@ -18,6 +18,7 @@
 #include "runtime/config/direct_settings.hpp"
 #include "runtime/failures.hpp"
 #include "runtime/network/middleman.hpp"
+#include "runtime/network/scheduler.hpp"
 #include "runtime/service.hpp"
 
 namespace kvactor::detail {
@@ -29,8 +30,7 @@ constexpr Duration disk_patience = std::chrono::seconds(1);
 class SystemConfig : public caf::actor_system_config {
  public:
   SystemConfig(const config::Settings& settings, core::cluster::NodeId id) {
-    // The default, work stealing, polls while it is idle.
-    set("scheduler.policy", caf::atom("sharing"));
+    load_scheduler(*this);
     // Lanes have threads of their own. These only pass messages and look keys up.
     set("scheduler.max-threads", std::clamp<std::size_t>(settings.copy.lanes, 2, 4));
     // A busy actor gives way after so many messages, so that the timer gets its turn.

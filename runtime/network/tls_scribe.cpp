@@ -7,6 +7,7 @@
 #include <caf/io/network/default_multiplexer.hpp>
 
 #include "kvactor/units.hpp"
+#include "runtime/network/scheduler.hpp"
 
 namespace kvactor::detail {
 namespace {
@@ -53,6 +54,7 @@ TlsScribe::TlsScribe(caf::io::network::default_multiplexer& multiplexer,
       closed_(std::move(closed)) {}
 
 void TlsScribe::receive() {
+  offer_turns(events_.backend());
   while (stream_) {
     const Progress progress = read_message();
     if (progress == Progress::blocked) return;
