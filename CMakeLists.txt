@@ -14,11 +14,13 @@ option(KVACTOR_BUILD_CLI "Build the kvactor program" ${PROJECT_IS_TOP_LEVEL})
 option(KVACTOR_BUILD_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(KVACTOR_BUILD_PYTHON "Build the Python package; needs nanobind" OFF)
 option(KVACTOR_INSTALL "Install the headers and package files too" ${PROJECT_IS_TOP_LEVEL})
+option(KVACTOR_BUNDLE "Compile the sources of each folder as one" ON)
 option(KVACTOR_WERROR "Treat compiler warnings as errors" OFF)
 set(KVACTOR_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
 # First, since a parent project may have modules of the same names.
 list(PREPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+include(Bundles)
 include(Targets)
 include(Dependencies)
 include(Protobuf)

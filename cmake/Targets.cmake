@@ -24,22 +24,6 @@ if(KVACTOR_SANITIZE)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
 
-# kvactor_precompile(TARGET [header...]): parses the standard headers and those once, if the target
-# has enough sources to repay that. Name a header of the project as [["path/from/root.hpp"]]: an
-# absolute path would keep clones from sharing ccache's results.
-function(kvactor_precompile target)
-  get_target_property(sources ${target} SOURCES)
-  list(FILTER sources INCLUDE REGEX "\\.cpp$")
-  list(LENGTH sources count)
-  if(count GREATER_EQUAL 5)
-    set(headers <algorithm> <atomic> <chrono> <deque> <filesystem> <functional> <map> <memory>
-                <mutex> <optional> <span> <string> <thread> <variant> <vector> ${ARGN})
-    list(TRANSFORM headers REPLACE ">$" "$<ANGLE-R>")
-    list(TRANSFORM headers REPLACE ".+" "$<$<COMPILE_LANGUAGE:CXX>:\\0>")
-    target_precompile_headers(${target} PRIVATE ${headers})
-  endif()
-endfunction()
-
 # kvactor_library(NAME SOURCES file... [LINK target...]): an internal static library, kvactor_NAME.
 function(kvactor_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK")
@@ -47,5 +31,5 @@ function(kvactor_library name)
   target_include_directories(kvactor_${name} PUBLIC ${PROJECT_SOURCE_DIR}
                                                     ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(kvactor_${name} PUBLIC ${arg_LINK})
-  kvactor_precompile(kvactor_${name} <absl/container/flat_hash_map.h> <fmt/format.h>)
+  kvactor_bundle(kvactor_${name} <absl/container/flat_hash_map.h> <fmt/format.h>)
 endfunction()

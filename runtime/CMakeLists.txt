@@ -15,4 +15,4 @@ kvactor_library(runtime
        kvactor_ucx absl::strings)
 target_precompile_headers(kvactor_runtime PRIVATE
   <caf/actor_system.hpp> <caf/send.hpp> <google/protobuf/message_lite.h>)
-set_property(SOURCE runtime.cpp PROPERTY COMPILE_DEFINITIONS KVACTOR_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(kvactor_runtime PRIVATE KVACTOR_VERSION="${PROJECT_VERSION}")

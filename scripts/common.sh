@@ -81,7 +81,7 @@ need_packages() {
     fail "apt-get could not install: ${missing[*]}"
 }
 
-# One job for each core, as far as memory goes: a translation unit with actors takes about 1 GB.
+# One job for each core, as far as memory goes: a bundle takes up to 2 GB.
 job_count() {
   if [[ -n ${CMAKE_BUILD_PARALLEL_LEVEL:-} ]]; then
     echo "$CMAKE_BUILD_PARALLEL_LEVEL"
@@ -94,7 +94,7 @@ job_count() {
   if [[ $limit_bytes =~ ^[0-9]+$ ]] && ((limit_bytes / 1024 < memory_kib)); then
     memory_kib=$((limit_bytes / 1024))
   fi
-  jobs=$((memory_kib / (1280 * 1024)))
+  jobs=$((memory_kib / (2048 * 1024)))
   echo $((jobs < 1 ? 1 : jobs < cores ? jobs : cores))
 }
 

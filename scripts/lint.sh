@@ -72,15 +72,20 @@ check mypy $((typed * ${#pythons[@]})) mypy --no-error-summary
 tidied=("${sources[@]}" "${headers[@]}")
 if ((${#tidied[@]} > 0)); then
   # A build tree of its own, because clang cannot read the headers that g++ precompiles.
-  configure_with_python lint -DCMAKE_BUILD_TYPE=Debug -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON
+  configure_with_python lint -DCMAKE_BUILD_TYPE=Debug -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON \
+    -DKVACTOR_BUNDLE=$(($# == 0))
   build lint kvactor_proto
   if (($# == 0)); then
-    # Headers are checked through the sources that include them. A source that this machine does
-    # not build may lack its library, unless it is the one that stands in for that library.
-    tidied=()
-    built=$(jq -r '.[].file' build/lint/compile_commands.json)
+    # Headers are checked through the sources that include them, and most sources through their
+    # bundles. A source that this machine does not build may lack its library, unless it is the one
+    # that stands in for that library.
+    built=$(jq -r --arg root "$root/" '.[].file | ltrimstr($root)' build/lint/compile_commands.json)
+    mapfile -t tidied < <(grep '\.bundle\.cpp$' <<<"$built")
+    bundled=$(cut -d '"' -f 2 "${tidied[@]}")
     for file in "${sources[@]}"; do
-      if [[ $file == *absent.cpp ]] || grep -qxF "$root/$file" <<<"$built"; then
+      if grep -qxF "$file" <<<"$bundled"; then
+        continue
+      elif [[ $file == *absent.cpp ]] || grep -qxF "$file" <<<"$built"; then
         tidied+=("$file")
       else
         say "not built: $file"

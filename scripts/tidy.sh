@@ -21,10 +21,10 @@ file=$1
 
 # The file's own command. A header has none, and borrows that of the source with the closest path.
 # So does a source that is not built. None may come from nvcc, whose flags clang does not know.
-command=$(jq -r --arg path "$root/$file" --arg generated "$root/build/" '
+command=$(jq -r --arg path "$root/$file" '
   def shared: . as $other | first(range($path | length; -1; -1) | select($path[:.] == $other[:.]));
-  map(select(.file | startswith($generated) or endswith(".cu") | not))
-  | (map(select(.file == $path))[0] // max_by(.file | shared)).command
+  map(select(.file | endswith(".cu") | not))
+  | (map(select(.file == $path))[0] // max_by(.file | sub("/build/lint/"; "/") | shared)).command
 ' build/lint/compile_commands.json)
 compile=()
 eval "compile=(${command% -o *} -x c++)"

@@ -6,8 +6,7 @@ kvactor_test(cli
   SOURCES bench_test.cpp commands_test.cpp replay_test.cpp trace_file_test.cpp
           hit_ratio_test.cpp sweep_test.cpp child_test.cpp cluster_test.cpp
   LINK kvactor_test_program kvactor_commands nlohmann_json::nlohmann_json)
-set_source_files_properties(commands_test.cpp PROPERTIES
-                            COMPILE_DEFINITIONS KVACTOR_HAS_CUDA=$<BOOL:${KVACTOR_HAS_CUDA}>)
+target_compile_definitions(cli_tests PRIVATE KVACTOR_HAS_CUDA=$<BOOL:${KVACTOR_HAS_CUDA}>)
 add_dependencies(cli_tests kvactor_cli)
 
 # A further argument is a number of nodes.

@@ -28,18 +28,16 @@ add_compile_options(-fno-sanitize=null,object-size,vptr)
 
 add_library(kvactor_fuzzed STATIC EXCLUDE_FROM_ALL)
 target_link_libraries(kvactor_fuzzed PUBLIC kvactor_fuzz_flags)
-set_target_properties(kvactor_fuzzed PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 
-# fuzzed(GROUP FOLDER file...): a group is compiled as one file, so that the library templates that
-# its sources share are instrumented once.
-function(fuzzed group folder)
+# fuzzed(BUNDLE FOLDER file...): adds to a bundle's list.
+function(fuzzed bundle folder)
   list(TRANSFORM ARGN PREPEND ${folder}/ OUTPUT_VARIABLE sources)
-  target_sources(kvactor_fuzzed PRIVATE ${sources})
-  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
+  set(${bundle}_sources ${${bundle}_sources} ${sources} PARENT_SCOPE)
 endfunction()
 
 set(root ${PROJECT_SOURCE_DIR})
 get_target_property(config kvactor_config SOURCES)
+list(FILTER config EXCLUDE REGEX "\\.bundle\\.cpp$")
 fuzzed(config ${root}/runtime/config ${config})
 fuzzed(core ${root}/core
   deadlines.cpp geometry.cpp hash_index.cpp keys.cpp log.cpp table_allocator.cpp
@@ -54,6 +52,9 @@ fuzzed(front ${root}/cli
   http/access.cpp http/tair_wire.cpp line_reader.cpp trace.cpp trace_file.cpp trace_line.cpp)
 fuzzed(front ${root}/tair client/config.cpp client/json_reader.cpp instance.cpp locator.cpp uri.cpp)
 fuzzed(front ${root} tests/fuzz/etcd_reply.cpp)
+foreach(bundle config core cluster front)
+  kvactor_add_bundle(kvactor_fuzzed ${bundle} ${${bundle}_sources})
+endforeach()
 
 # Protobuf's code is not under test, but its edges lead a fuzzer to the fields.
 set(protos cli/http/meta_service messages/cluster messages/messages tair/manager)

@@ -10,7 +10,7 @@ add_library(kvactor_gpu_cases OBJECT
   tair_test.cpp)
 target_link_libraries(kvactor_gpu_cases PRIVATE kvactor_test_main kvactor_tair)
 target_compile_options(kvactor_gpu_cases PRIVATE ${test_optimisation})
-kvactor_precompile(kvactor_gpu_cases [["tests/support/catch.hpp"]])
+kvactor_bundle(kvactor_gpu_cases [["tests/support/catch.hpp"]])
 
 # The stand-in's objects come before every archive, so the real runtime and kernel are left out. A
 # call that it lacks pulls the real runtime in, and fails the link with duplicate symbols.
