@@ -264,11 +264,14 @@ void Ensemble::ask_service(pb::Serve request, actors::Then then) const {
   }
 }
 
-messages::WorkerActor Ensemble::add_worker(const char* name) {
+Ensemble::Post Ensemble::add_worker(const char* name) {
   const std::lock_guard lock(workers_mutex_);
   const backends::SignalsBlocked blocked;
   const actors::Spawning spawning;
-  return workers_.emplace_back(actors::spawn_worker(*system_, placement(), name));
+  workers_.push_back(actors::spawn_worker(*system_, placement(), name));
+  return [worker = workers_.back()](std::function<void()> call) {
+    caf::anon_send(worker, messages::Call{std::move(call)});
+  };
 }
 
 void Ensemble::poll(pb::Poll request, actors::Then then) const {

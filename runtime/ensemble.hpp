@@ -26,6 +26,8 @@ class ClusterActors;
 class Ensemble {
  public:
   using Then = std::function<void(Status)>;
+  /// Queues a call for one thread, without waiting.
+  using Post = std::function<void(std::function<void()>)>;
 
   struct OpenCache {
     const actors::Route* route = nullptr;
@@ -70,7 +72,7 @@ class Ensemble {
   [[nodiscard]] const messages::StorageActor& storage() const { return storage_; }
   void ask_service(pb::Serve request, actors::Then then) const;
   /// Starts a thread for calls that block, which ends with the others.
-  messages::WorkerActor add_worker(const char* name);
+  Post add_worker(const char* name);
   /// These three require a cluster.
   void poll(pb::Poll request, actors::Then then) const;
   void await_leader(Duration patience, Then then) const;

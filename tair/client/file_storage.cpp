@@ -1,8 +1,6 @@
 #include <array>
 #include <deque>
 
-#include <caf/send.hpp>
-
 #include "core/tally.hpp"
 #include "runtime/ensemble.hpp"
 #include "runtime/failures.hpp"
@@ -156,12 +154,12 @@ class FileStorage final : public Storage {
       const auto idlest =
           std::ranges::min_element(*loads_, {}, [](auto& load) { return load.load(); });
       ++*idlest;
-      caf::anon_send(workers_[static_cast<std::size_t>(idlest - loads_->begin())],
-                     messages::Call{[pass, loads = loads_, idlest, shared = pending.window, block,
-                                     direction = transfer.direction] {
-                       shared->work_on(block, direction);
-                       --*idlest;
-                     }});
+      const auto& post = workers_[static_cast<std::size_t>(idlest - loads_->begin())];
+      post([pass, loads = loads_, idlest, shared = pending.window, block,
+            direction = transfer.direction] {
+        shared->work_on(block, direction);
+        --*idlest;
+      });
     }
     return true;
   }
@@ -194,7 +192,7 @@ class FileStorage final : public Storage {
   }
 
   const std::shared_ptr<Link> link_;
-  std::vector<messages::WorkerActor> workers_;
+  std::vector<detail::Ensemble::Post> workers_;
   /// How many blocks each worker has yet to do.
   const std::shared_ptr<Loads> loads_ = std::make_shared<Loads>();
   std::shared_ptr<Staging> staging_ = std::make_shared<Staging>();
