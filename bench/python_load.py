@@ -10,34 +10,16 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 import kvactor
+from rivals.pages import SHAPES, Ids, Shape
 
 TARGET = 0.95
 MIN_PAIRS = 15
 PREFIX_TOKENS = 8192
-
-Ids: TypeAlias = NDArray[np.int64]
-
-
-class Shape(NamedTuple):
-    model: str
-    layers: int
-    layer_bytes: int
-    block_tokens: int
-
-
-# Those of shapes.hpp.
-SHAPES = (
-    Shape("llama-3-8b", 32, 64 << 10, 16),
-    Shape("qwen2.5-7b", 28, 32 << 10, 16),
-    Shape("llama-3-70b-tp8", 80, 8 << 10, 16),
-    Shape("deepseek-v3", 61, 72 << 10, 64),
-)
 
 
 class Pages:
@@ -102,7 +84,7 @@ def measure(library: ctypes.CDLL, shape: Shape, blocks: int, pairs: int) -> list
     if baseline is None:
         sys.exit("the C++ side could not save the prefix")
     with kvactor.Runtime(memory={"size": pool_bytes}, standalone=True) as runtime:
-        part = kvactor.Part("tp0", shape.layers * shape.layer_bytes, shape.layers)
+        part = kvactor.Part("tp0", shape.block_bytes, shape.layers)
         cache = runtime.open(model="bench", dtype="bf16", block_tokens=16, parts=[part])
         layout = kvactor.PagedLayout(list(pages.layers))
         keys = [block.to_bytes(16) for block in range(blocks)]
@@ -140,9 +122,9 @@ def main() -> None:
 
     print(f"Medians of {arguments.pairs} pairs. The target for the ratio is {TARGET}.")
     print(f"{'model':16} {'MiB':>5} {'Python GB/s':>12} {'C++ GB/s':>9}  ratio  quartiles  range")
-    for shape in SHAPES:
+    for shape in SHAPES.values():
         blocks = max(round(arguments.scale * PREFIX_TOKENS / shape.block_tokens), 1)
-        size_bytes = blocks * shape.layers * shape.layer_bytes
+        size_bytes = blocks * shape.block_bytes
         python, cpp = measure(library, shape, blocks, arguments.pairs)
         ratios = [theirs / ours for ours, theirs in zip(python, cpp, strict=True)]
         low, ratio, high = statistics.quantiles(ratios)
