@@ -1,4 +1,6 @@
-kvactor_library(test_cluster SOURCES sim_cluster.cpp sim_fabric.cpp LINK kvactor_test_world)
+kvactor_library(test_cluster
+  SOURCES sim_cluster.cpp sim_fabric.cpp sim_network.cpp sim_node.cpp
+  LINK kvactor_test_world)
 # Counting a mailbox goes through CAF's intrusive list, which casts its sentinel to an element.
 target_compile_options(kvactor_test_cluster PRIVATE ${test_optimisation} -fno-sanitize=vptr)
 
