@@ -2,8 +2,6 @@
 
 #include <csignal>
 #include <filesystem>
-#include <fstream>
-#include <iterator>
 #include <string>
 #include <vector>
 
@@ -41,11 +39,6 @@ Json replay(const Program& program, Arguments arguments) {
   INFO(outcome.err);
   REQUIRE(outcome.status == 0);
   return Json::parse(outcome.out);
-}
-
-std::string contents_of(const fs::path& path) {
-  std::ifstream file(path);
-  return {std::istreambuf_iterator<char>(file), {}};
 }
 
 TEST_CASE("keygen writes a private file, and never replaces one") {

@@ -19,12 +19,6 @@
 namespace kvactor::test {
 namespace {
 
-std::string contents_of(const std::string& path) {
-  std::ostringstream contents;
-  contents << std::ifstream(path, std::ios::binary).rdbuf();
-  return contents.str();
-}
-
 std::vector<char*> clean_environment() {
   // First, so that it is found before the user's own.
   static std::string no_gpus = "CUDA_VISIBLE_DEVICES=-1";
@@ -37,6 +31,12 @@ std::vector<char*> clean_environment() {
 }
 
 }  // namespace
+
+std::string contents_of(const std::filesystem::path& path) {
+  std::ostringstream contents;
+  contents << std::ifstream(path, std::ios::binary).rdbuf();
+  return contents.str();
+}
 
 Program::Program() {
   std::string path = std::filesystem::temp_directory_path() / "kvactor-cli-XXXXXX";

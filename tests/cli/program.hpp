@@ -16,6 +16,9 @@ struct Outcome {
   std::string err;
 };
 
+/// Empty if the file cannot be read.
+std::string contents_of(const std::filesystem::path& path);
+
 /// A `kvactor` that has been started. Dropping it kills it.
 class Running {
  public:

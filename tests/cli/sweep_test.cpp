@@ -1,7 +1,5 @@
 // `kvactor replay --sweep`, from its arguments to its table and plot.
 
-#include <fstream>
-#include <sstream>
 #include <utility>
 
 #include <nlohmann/json.hpp>
@@ -21,12 +19,6 @@ const std::string trace = R"({"hash_ids": [1, 2, 3]}
 {"hash_ids": []}
 {"hash_ids": [1, 2, 3]}
 )";
-
-std::string contents_of(const std::string& path) {
-  std::ostringstream contents;
-  contents << std::ifstream(path).rdbuf();
-  return contents.str();
-}
 
 TEST_CASE("a sweep prints each capacity in blocks and bytes, up to the whole trace") {
   const Outcome outcome = Program().run({"replay", "-", "--sweep", "--block-bytes=1MiB"}, trace);
