@@ -1,7 +1,6 @@
 #include "tests/network/station.hpp"
 
 #include <random>
-#include <thread>
 
 #include <caf/actor_system_config.hpp>
 #include <caf/event_based_actor.hpp>
@@ -166,15 +165,6 @@ std::size_t Station::broker_entries() {
               then(broker->ctx.size() + broker->spawn_servers.size() + broker->num_connections());
             });
           }).get();
-}
-
-bool eventually(const std::function<bool()>& condition) {
-  const auto deadline = std::chrono::steady_clock::now() + ages;
-  while (!condition()) {
-    if (std::chrono::steady_clock::now() > deadline) return false;
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
-  return true;
 }
 
 }  // namespace kvactor::test

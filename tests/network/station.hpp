@@ -13,6 +13,7 @@
 #include "core/devices.hpp"
 #include "runtime/config/settings.hpp"
 #include "tests/support/catch.hpp"
+#include "tests/support/eventually.hpp"
 
 namespace kvactor::test {
 
@@ -63,8 +64,5 @@ class Station {
 
   std::unique_ptr<Parts> parts_;
 };
-
-/// For what another thread does and nothing announces.
-bool eventually(const std::function<bool()>& condition);
 
 }  // namespace kvactor::test

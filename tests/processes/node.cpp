@@ -405,15 +405,6 @@ bool Node::comes_to_see(std::uint64_t nodes) {
   });
 }
 
-bool eventually(const std::function<bool()>& condition) {
-  const auto end = std::chrono::steady_clock::now() + patience;
-  while (!condition()) {
-    if (std::chrono::steady_clock::now() > end) return false;
-    std::this_thread::sleep_for(5ms);
-  }
-  return true;
-}
-
 bool shares(Node& writer, Node& reader) {
   const Chain chain = fresh_chain();
   const Answer saved = writer.save(chain);

@@ -13,6 +13,7 @@
 #include <sys/types.h>
 
 #include "kvactor/kvactor.hpp"
+#include "tests/support/eventually.hpp"
 
 // A real runtime in a process of its own, which does what the test tells it.
 
@@ -145,9 +146,6 @@ class Node {
   pid_t pid_ = 0;
   int socket_ = -1;
 };
-
-/// Polls, for far longer than anything should take.
-[[nodiscard]] bool eventually(const std::function<bool()>& condition);
 
 /// Whether a chain that one node saves now is a hit for the other.
 [[nodiscard]] bool shares(Node& writer, Node& reader);

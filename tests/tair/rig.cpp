@@ -242,13 +242,4 @@ std::string file_storage_at(const std::filesystem::path& root) {
          json_string(root / "") + "}}]";
 }
 
-bool eventually(const std::function<bool()>& condition) {
-  using namespace std::chrono;
-  for (const auto end = steady_clock::now() + 60s; !condition();) {
-    if (steady_clock::now() > end) return false;
-    std::this_thread::sleep_for(10ms);
-  }
-  return true;
-}
-
 }  // namespace kvactor::test

@@ -14,6 +14,7 @@
 #include "kv_cache_manager/client/include/transfer_client.h"
 #include "tests/cli/program.hpp"
 #include "tests/support/etcd.hpp"
+#include "tests/support/eventually.hpp"
 
 namespace kvactor::test {
 
@@ -151,8 +152,5 @@ std::string without_suffixes(std::string text);
 void write_file(const std::filesystem::path& path, const std::string& bytes);
 /// A `storage_configs` with one file storage, disk0.
 std::string file_storage_at(const std::filesystem::path& root);
-
-/// Polls. False only after a minute.
-bool eventually(const std::function<bool()>& condition);
 
 }  // namespace kvactor::test
