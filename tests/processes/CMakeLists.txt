@@ -1,1 +1,3 @@
-kvactor_test(processes SOURCES failure_test.cpp node.cpp sharing_test.cpp LINK kvactor_runtime)
+kvactor_test(processes
+  SOURCES engine.cpp failure_test.cpp node.cpp sharing_test.cpp
+  LINK kvactor_runtime)

@@ -2,7 +2,6 @@
 
 #include <csignal>
 #include <cstdlib>
-#include <cstring>
 #include <fstream>
 #include <mutex>
 #include <stdexcept>
@@ -13,7 +12,7 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
-#include "tests/support/blocks.hpp"
+#include "tests/processes/engine.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/process.hpp"
 
@@ -32,15 +31,6 @@ constexpr std::uint64_t first_fresh_chain = 1000;
 /// A runtime that is never destroyed leaves allocations in UCX that LeakSanitizer cannot trace.
 bool leaks_on_purpose = false;
 
-/// What lives in a node's process.
-struct Engine {
-  Runtime runtime;
-  Cache cache;
-  WriteSession session;
-  std::mutex mutex;
-  Tally tally;
-};
-
 /// A closure and the function that calls it. A fork has its code at the same addresses.
 struct Order {
   void (*obey)(Engine&, const void*) = nullptr;
@@ -51,100 +41,6 @@ template <class T>
 void transmit(int socket, const T& value) {
   static_assert(std::is_trivially_copyable_v<T>);
   (void)send(socket, &value, sizeof value, MSG_NOSIGNAL);
-}
-
-Text text_of(const std::string& words) {
-  Text text{};
-  words.copy(text.data(), text.size() - 1);
-  return text;
-}
-
-Answer answer_of(const Status& status, const Report& report = {}) {
-  Answer answer{.code = status.code(), .message = text_of(status.message())};
-  answer.blocks.fill(status.code());
-  std::ranges::copy(report.codes, answer.blocks.begin());
-  return answer;
-}
-
-Answer answer_of(const Operation<Report>& operation) {
-  const Result<Report> result = operation.wait();
-  return answer_of(result, *result);
-}
-
-Answer keep_session(Engine& engine, const Operation<WriteSession>& operation) {
-  const Result<WriteSession> result = operation.wait();
-  engine.session = *result;
-  return answer_of(result, result->report());
-}
-
-std::vector<Key> keys_of(Chain blocks) {
-  return chain(blocks.number, chain_blocks);
-}
-
-Options options_for(Parts parts) {
-  if (parts == Parts::both) return {};
-  return {.parts = {parts == Parts::tp0 ? "tp0" : "tp1"}};
-}
-
-Blocks bytes_of(Chain chain, Parts parts = Parts::both) {
-  Blocks whole(keys_of(chain), 2 * part_bytes, chain.version);
-  if (parts == Parts::both) return whole;
-  Blocks half(chain_blocks, part_bytes);
-  for (std::size_t i = 0; i < chain_blocks; ++i) {
-    std::memcpy(half[i].data(), &whole[i][parts == Parts::tp0 ? 0 : part_bytes], part_bytes);
-  }
-  return half;
-}
-
-Answer load_and_compare(const Cache& cache, Chain chain, Parts parts, Blocks& expected) {
-  const std::size_t block_bytes = expected[0].size();
-  Blocks loaded(chain_blocks, block_bytes);
-  Answer answer = answer_of(cache.load(keys_of(chain), loaded, options_for(parts)));
-  for (std::size_t i = 0; i < chain_blocks; ++i) {
-    const bool differs = std::memcmp(loaded[i].data(), expected[i].data(), block_bytes) != 0;
-    if (answer.blocks[i] == ok && differs) ++answer.wrong_blocks;
-  }
-  return answer;
-}
-
-void count(Tally& tally, const Answer& loaded) {
-  for (const Code code : loaded.blocks) {
-    if (code == ok) {
-      ++tally.right_blocks;
-    } else if (code != miss && code != unreachable && code != sdk_timeout) {
-      tally.surprise = code;
-    }
-  }
-  tally.right_blocks -= loaded.wrong_blocks;
-  tally.wrong_blocks += loaded.wrong_blocks;
-}
-
-/// The bytes are made beforehand, so that the time goes to the runtime's copies.
-[[noreturn]] void make_traffic(Engine& engine, const Cache& cache, Traffic traffic) {
-  std::vector<Blocks> bytes;
-  bytes.reserve(traffic.chains);
-  for (std::uint64_t number = 0; number < traffic.chains; ++number) {
-    bytes.push_back(bytes_of({number}));
-  }
-  for (std::mt19937_64 random(static_cast<std::uint64_t>(getpid()));;) {
-    const Chain saved{random() % traffic.chains};
-    const Chain wanted{random() % traffic.chains};
-    std::optional<Answer> loaded;
-    if (traffic.saves) (void)cache.save(keys_of(saved), bytes[saved.number]).wait();
-    if (traffic.loads) loaded = load_and_compare(cache, wanted, Parts::both, bytes[wanted.number]);
-    const std::lock_guard lock(engine.mutex);
-    ++engine.tally.rounds;
-    if (loaded) count(engine.tally, *loaded);
-  }
-}
-
-Status start_engine(Engine& engine, const Config& config) {
-  Result<Runtime> runtime = Runtime::start(config);
-  if (!runtime) return runtime.status();
-  engine.runtime = std::move(*runtime);
-  const auto cache = engine.runtime.open(spec_of({{"tp0", part_bytes}, {"tp1", part_bytes}}));
-  engine.cache = *cache;
-  return cache.status();
 }
 
 [[noreturn]] void serve(const Config& config) {
