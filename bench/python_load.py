@@ -13,9 +13,9 @@ from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
+from rivals.pages import SHAPES, Ids, Shape
 
 import kvactor
-from rivals.pages import SHAPES, Ids, Shape
 
 TARGET = 0.95
 MIN_PAIRS = 15
