@@ -3,7 +3,7 @@
 #include <new>
 #include <utility>
 
-namespace kvactor {
+namespace kvactor::detail {
 
 /// A `T` in every respect, as a member of a struct that callers write in braces.
 ///
@@ -37,4 +37,4 @@ class Field : public T {
   const Field* built_at_ = this;
 };
 
-}  // namespace kvactor
+}  // namespace kvactor::detail

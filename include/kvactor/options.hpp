@@ -39,7 +39,7 @@ class Mask {
 
  private:
   std::size_t leading_ = 0;
-  Field<std::vector<bool>> flags_;
+  detail::Field<std::vector<bool>> flags_;
 };
 
 /// What a call does when the runtime is at one of its limits.
@@ -56,15 +56,15 @@ struct Options {
   /// Blocks to leave out, usually because the caller already has them.
   Mask skip{};
   /// The parts, or groups of parts, that the call is about. By default, all.
-  Field<std::vector<std::string>> parts{};
+  detail::Field<std::vector<std::string>> parts{};
   /// Nothing, or for each key the group (or single part) that its block carries. The call leaves
   /// the block's other parts alone, and their share of its buffers too.
-  Field<std::vector<std::string>> groups{};
+  detail::Field<std::vector<std::string>> groups{};
   /// For a load, save or write: the stream or event to wait for. By default, the default stream of
   /// each GPU that the buffers are on.
   After after{};
   /// The caller's own `Labels`. Without an external id, the runtime's `Correlation` gives one.
-  Field<std::string> trace_id{};
+  detail::Field<std::string> trace_id{};
   std::optional<std::uint64_t> external_id{};
 };
 
