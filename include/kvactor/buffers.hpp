@@ -24,7 +24,7 @@ struct Device {
   friend constexpr bool operator==(const Device&, const Device&) = default;
 };
 
-/// A run of the caller's memory, at any alignment.
+/// A run of the caller's memory, at any alignment. A save or a write only reads it.
 struct Segment {
   void* data = nullptr;
   std::size_t size_bytes = 0;
@@ -43,6 +43,7 @@ struct Region {
   std::size_t stride_bytes = 0;
   std::size_t size_bytes = 0;
   Device device{};
+  /// As in a `Segment`.
   bool skipped = false;
 };
 
@@ -57,6 +58,7 @@ struct BuffersAccess;
 ///
 /// This only describes memory, and is checked by the call that takes it. The memory stays the
 /// caller's, and must live until the operation completes. A load's segments must not overlap.
+/// It is a plain value, like a vector: one thread at a time may change it.
 class Buffers {
  public:
   /// No blocks yet: `add_block` appends them.
@@ -74,7 +76,8 @@ class Buffers {
     return buffers;
   }
 
-  /// Appends the next block's segments. A block that the call skips may have none.
+  /// Appends the next block's segments. A block that the call skips may have none. Buffers from
+  /// `PagedLayout::select` take no further blocks.
   Buffers& add_block(std::span<const Segment> segments) {
     segments_.insert(segments_.end(), segments.begin(), segments.end());
     block_ends_.push_back(segments_.size());
@@ -98,7 +101,7 @@ class Buffers {
 };
 
 /// An engine's paged KV memory, described once: usually a region for each layer. A page holds one
-/// block. Cheap to copy, and any thread may call it.
+/// block. The memory stays the caller's. Cheap to copy, and any thread may call it.
 class PagedLayout {
  public:
   PagedLayout() = default;
@@ -107,6 +110,7 @@ class PagedLayout {
         page_count_(page_count) {}
 
   /// The pages with these ids, one for each key. The id of a block that the call skips is ignored.
+  /// The ids are copied, and the result may outlive the layout.
   template <class Ids = std::initializer_list<std::int64_t>>
   [[nodiscard]] Buffers select(const Ids& block_ids) const {
     static_assert(std::integral<std::iter_value_t<decltype(std::begin(block_ids))>>);

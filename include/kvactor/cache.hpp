@@ -24,6 +24,8 @@ struct SessionState;
 
 /// Parts that `begin_write` has reserved. Copies are the same session. If the last copy goes, or
 /// the session expires, before `finish_write`, the parts are free for other writers again.
+///
+/// Any thread may call it. Nothing blocks, not even dropping it.
 class KVACTOR_API WriteSession {
  public:
   WriteSession() = default;
@@ -45,19 +47,22 @@ class KVACTOR_API WriteSession {
 
 /// The blocks of one model deployment. A cheap handle: copy it, and call it from any thread.
 ///
-/// No call blocks or throws. Each copies its keys and options, and reports bad input through the
-/// operation that it returns, having changed nothing.
+/// No call throws. None blocks, except that the first to name a GPU or a stream waits for CUDA to
+/// start. Each copies its keys and options, and reports bad input through the operation that it
+/// returns, having changed nothing. The memory that `Buffers` describes is not copied in the call:
+/// it stays the caller's, and is in use until the operation completes.
 class KVACTOR_API Cache {
  public:
   /// No cache: every operation fails with `invalid_argument`.
   Cache() = default;
   explicit Cache(std::shared_ptr<detail::CacheState> state) noexcept : state_(std::move(state)) {}
 
+  /// As given to `Runtime::open`. The reference lives as long as this handle.
   [[nodiscard]] const CacheSpec& spec() const noexcept;
 
   /// A key for each whole block of `tokens`, the same in every process and for either token type.
   /// Put in `salt` whatever else the values depend on or must be kept apart by: tenant, adapter,
-  /// images. Without the memory for them, there are no keys.
+  /// images. It hashes on the caller's thread, and gives no keys if memory runs out.
   [[nodiscard]] std::vector<Key> keys(std::span<const std::int32_t> tokens,
                                       std::string_view salt = {}) const noexcept;
   [[nodiscard]] std::vector<Key> keys(std::span<const std::int64_t> tokens,
@@ -94,8 +99,8 @@ class KVACTOR_API Cache {
   /// of its keys. Nothing is visible yet.
   Operation<Report> write(const WriteSession& session, Buffers buffers,
                           const Options& options = {}) const noexcept;
-  /// Publishes what completed writes have copied, except `options.skip`, and frees the rest.
-  /// It is never refused for lack of room.
+  /// Publishes what completed writes have copied, except `options.skip`, and frees the rest. So
+  /// wait for the writes first. It is never refused for lack of room.
   Operation<Report> finish_write(const WriteSession& session,
                                  const Options& options = {}) const noexcept;
 
@@ -112,9 +117,9 @@ class KVACTOR_API Cache {
   /// succeeds, the blocks are gone for good. Like `remove`, it can be `incomplete`.
   Operation<Epoch> reset(const Options& options = {}) const noexcept;
 
-  /// Waits until the blocks of the saves that have completed are durable on disk, apart from those
-  /// that have been evicted, from the pool first or from the disk since. Without a disk tier there
-  /// is nothing to wait for. A node without a pool waits for the disks of the others.
+  /// Completes when the blocks of all completed saves are durable on disk, apart from those that
+  /// the pool evicted before they were written, or the disk since. Without a disk tier that is at
+  /// once. On a node without a pool, the disks are those of the other nodes.
   Operation<Flushed> flush(const Options& options = {}) const noexcept;
 
   /// Follows what this node stores and loses of the cache from now on. A slow reader slows nobody.

@@ -14,23 +14,24 @@
 namespace kvactor {
 
 /// The caller's layer of configuration, above the `KVACTOR_<TABLE>_<KEY>` variables, the file and
-/// the defaults. A field that is not set overrides nothing. Sizes are in bytes.
+/// the defaults. A field that is not set overrides nothing. Sizes are in bytes. It is a plain
+/// value, which `Runtime::start` does not keep.
 struct KVACTOR_API Config {
   struct Memory {
     std::optional<std::uint64_t> size{};        ///< The whole pool; 0 is no pool. Default: 1 GiB.
     std::optional<std::uint64_t> max_blocks{};  ///< A cap on cached blocks. Default: none.
-    std::optional<std::string> policy{};        ///< How blocks are evicted. Default: "adaptive".
+    std::optional<std::string> policy{};        ///< Eviction: "adaptive", the default, or "lru".
   };
   /// With a `path`, saved blocks also go to disk, and are there again after a restart.
   struct Disk {
     std::optional<std::string> path{};    ///< A folder that no other runtime is using.
     std::optional<std::uint64_t> size{};  ///< What its files may take. Default: 16 GiB.
   };
-  /// The first four are for calls that give no timeout of their own.
+  /// `match`, `load`, `save` and `flush` are for calls that give no timeout of their own.
   struct Timeouts {
-    std::optional<Duration> match{};  ///< Default: 100 ms.
-    std::optional<Duration> load{};   ///< Default: 2 s.
-    std::optional<Duration> save{};   ///< Default: 2 s.
+    std::optional<Duration> match{};  ///< For `inspect` too. Default: 100 ms.
+    std::optional<Duration> load{};   ///< For `prefetch` too. Default: 2 s.
+    std::optional<Duration> save{};   ///< For all other calls too. Default: 2 s.
     std::optional<Duration> flush{};  ///< Default: 60 s.
     /// How long another node may be silent before it is dropped. Default: 2 s.
     std::optional<Duration> peer{};
@@ -80,7 +81,8 @@ struct KVACTOR_API Config {
   bool standalone = false;
 
   /// What `Runtime::start` would use: this laid over the variables, the file and the defaults. It
-  /// is `standalone`, so a field that you then clear stays unset. Warnings are logged.
+  /// is `standalone`, so a field that you then clear stays unset. It blocks to read the file, and
+  /// logs any warnings.
   Result<Config> effective() const noexcept;
 
   /// Sets the fields that the text has, reading no file and no variable. Bad text fails with

@@ -22,7 +22,8 @@ using ThreadId = std::int32_t;
 /// Gives a runtime's operations their external ids. The first of these counts: the call's options,
 /// the request callback, the top of the calling thread's stack, that of the main thread's, and 0.
 ///
-/// A cheap handle that any thread may call. After the runtime's shutdown, calls give `shut_down`.
+/// A cheap handle that any thread may call, and that waits for no actor. After the runtime's
+/// shutdown, calls give `shut_down`.
 class KVACTOR_API Correlation {
  public:
   struct Request {
@@ -30,7 +31,8 @@ class KVACTOR_API Correlation {
     OperationKind kind = OperationKind::match;
     std::uint64_t operation_id = 0;
   };
-  /// It runs on the thread of the call. It declines by giving nothing, or by throwing.
+  /// It runs inside a cache's call, on the caller's thread, so on several at once. It declines by
+  /// giving nothing, or by throwing.
   using Callback = std::function<std::optional<std::uint64_t>(const Request&)>;
 
   class Scope;
@@ -46,9 +48,10 @@ class KVACTOR_API Correlation {
   /// Gives the former top, or 0 if the stack is empty.
   Result<std::uint64_t> pop(std::optional<ThreadId> thread = {}) const noexcept;
 
-  /// For these kinds, or without any for all. A runtime takes one callback, and keeps it for as
-  /// long as any of its handles lives, so it must hold none. A failure changes nothing:
-  /// `invalid_argument` (no callback), `kind_not_found` or `already_configured`.
+  /// For these kinds, or for all if none is given. A runtime takes one callback, and keeps it as
+  /// long as any of the runtime's handles lives: one that captures such a handle is never freed. A
+  /// failure changes nothing: `invalid_argument` (no callback), `kind_not_found` or
+  /// `already_configured`.
   Status set_request_callback(Callback callback,
                               const std::vector<OperationKind>& kinds = {}) const noexcept;
 

@@ -37,7 +37,7 @@ struct BlockEvent {
 struct BlockEvents {
   /// In order.
   std::vector<BlockEvent> events{};
-  /// How many before these the subscription had no room for. If any, its picture is out of date.
+  /// How many before these there was no room for. If any, the reader's picture is out of date.
   std::uint64_t lost = 0;
 };
 
@@ -47,7 +47,7 @@ struct SubscribeOptions {
 };
 
 /// The events of a cache since `Cache::subscribe`. Copies share them, and the last one
-/// unsubscribes.
+/// unsubscribes. Any thread may call it, and each event goes to one caller of `next`.
 class KVACTOR_API Subscription {
  public:
   /// None: `next` fails with `invalid_argument`.
@@ -55,10 +55,10 @@ class KVACTOR_API Subscription {
   explicit Subscription(std::shared_ptr<detail::Subscriber> subscriber) noexcept
       : subscriber_(std::move(subscriber)) {}
 
-  /// Takes all that have come, and waits at most `limit` for the first. Once the runtime has
-  /// stopped and none is left: `shut_down`.
+  /// Takes all that have come. If none has, it blocks for at most `limit`, and may give none. Once
+  /// the runtime has stopped and none is left: `shut_down`.
   Result<BlockEvents> next(Duration limit = {}) const noexcept;
-  /// From any thread: drops the events, and ends this and every later `next` with `cancelled`.
+  /// Drops the events. A `next` that is waiting, and every later one, ends with `cancelled`.
   void close() const noexcept;
 
  private:

@@ -1,6 +1,7 @@
 #pragma once
 
-// The whole public API.
+// The whole public API. Nothing in `kvactor::detail` is part of it, nor is a constructor that takes
+// one of those types.
 
 #include "kvactor/backends.hpp"
 #include "kvactor/buffers.hpp"

@@ -16,7 +16,7 @@ enum class LogLevel : std::uint8_t { debug, info, warning, error, off };
 /// The enumerator's name.
 KVACTOR_API std::string_view to_string(LogLevel level) noexcept;
 
-/// It is valid during the callback.
+/// What it points to is the runtime's, and is valid only during the callback.
 struct LogRecord {
   LogLevel level = LogLevel::warning;
   /// One line of UTF-8 without control characters.
@@ -30,12 +30,14 @@ struct LogOptions {
   std::optional<LogLevel> level{};
   /// For each level. A later line says how many were left out.
   std::uint32_t lines_per_second = 100;
-  /// By default, lines go to stderr. Any of the runtime's threads may call this, also at once and
-  /// shortly after it has been replaced. It must be brief, and must not call kvactor.
+  /// By default, lines go to stderr. The runtime's threads and its callers' may call this, several
+  /// at once, and also shortly after it has been replaced. It must be brief, and must not call
+  /// kvactor.
   std::function<void(const LogRecord&)> callback{};
 };
 
-/// For all runtimes of the process. Options that are replaced are never destroyed.
+/// For all runtimes of the process. Any thread may call it at any time, and it does not block.
+/// Options that are replaced are never destroyed, nor is what their callback holds.
 KVACTOR_API Status set_logging(LogOptions options) noexcept;
 
 }  // namespace kvactor

@@ -60,7 +60,7 @@ class [[nodiscard]] Operation {
   Operation() = default;
   explicit Operation(detail::OperationHandle handle) noexcept : handle_(std::move(handle)) {}
 
-  /// Blocks until the operation completes. May be called again.
+  /// Blocks until the operation completes, and gives a copy of its result. May be called again.
   Result<T> wait() const { return typed(handle_.wait()); }
 
   /// Blocks for at most `limit`, and says whether the operation is complete. It goes on either way.
@@ -68,7 +68,8 @@ class [[nodiscard]] Operation {
 
   [[nodiscard]] bool ready() const noexcept { return wait_for(Duration::zero()); }
 
-  /// Asks the operation to stop early. The buffers are still in use until it completes.
+  /// Asks the operation to stop early, and does not wait for that. The buffers are still in use
+  /// until it completes.
   void cancel() const noexcept { handle_.cancel(); }
 
   /// Calls `callback(Result<T>)` once the operation completes, on the runtime's completion thread.
@@ -127,6 +128,7 @@ class [[nodiscard]] Load : public Operation<Report> {
 
   /// Blocks until layers 0 to `layer` of every block that can be loaded are in place, and says
   /// whether all is well so far. A later layer can still fail: publish nothing before `wait`.
+  /// Whatever it says, the buffers are in use until the load completes.
   Status wait_layer(std::uint32_t layer) const noexcept { return *wait_layer_for(layer, forever); }
 
   /// The same, but it blocks only until those layers' copies are queued on the GPU, and makes

@@ -48,7 +48,7 @@ enum class WhenFull : std::uint8_t {
   refuse,  ///< Complete with `overloaded`.
 };
 
-/// What every call of a cache accepts. Set fields by name: later releases add more.
+/// What every operation of a cache accepts. Set fields by name: later releases add more.
 struct Options {
   /// Counted from the call, time in queues included. By default, the configured one.
   std::optional<Duration> timeout{};

@@ -32,6 +32,7 @@ struct Inspection {
   /// A row of `parts.size()` states for each key. Empty after a failure.
   std::vector<PartState> states{};
 
+  /// `part` is an index into `parts`. What is out of range is `absent`.
   [[nodiscard]] PartState state(std::size_t block, std::size_t part = 0) const noexcept {
     const std::size_t index = block * parts.size() + part;
     return part < parts.size() && index < states.size() ? states[index] : PartState::absent;

@@ -23,13 +23,13 @@ enum class Code : std::int32_t {
   unreachable = 9,  ///< The leader, or the node that has the block, could not be reached.
   overloaded = 10,  ///< A limit was reached, and the call could not or would not wait.
   internal_error = 51,
-  not_leader = 56,    ///< The node that was asked no longer leads, and no other did in time.
-  sdk_timeout = 100,  ///< The deadline passed.
-  no_space = 106,     ///< The pool or the disk has no room, and waiting would not help.
-  invalid_address = 107,
-  invalid_buffers = 108,  ///< The buffers are not the size of the blocks, or overlap.
-  unsupported_memory_type = 109,
-  file_io_error = 111,  ///< The disk tier could not open, read or write a file.
+  not_leader = 56,        ///< The node that was asked no longer leads, and no other did in time.
+  sdk_timeout = 100,      ///< The deadline passed.
+  no_space = 106,         ///< The pool or the disk has no room, and waiting would not help.
+  invalid_address = 107,  ///< A segment is null, or is not on the device that it names.
+  invalid_buffers = 108,  ///< Not the size of the blocks, or bad pages of a paged layout.
+  unsupported_memory_type = 109,  ///< The build has no CUDA, or the host no usable GPU.
+  file_io_error = 111,            ///< The disk tier could not open, read or write a file.
   cuda_memcpy_error = 112,
   cuda_stream_create_error = 114,
   cuda_stream_synchronize_error = 115,  ///< Also every GPU operation after a fatal CUDA error.
@@ -54,12 +54,13 @@ enum class Code : std::int32_t {
   /// `remove` or `reset` was done on the nodes that could be reached, which were not all.
   incomplete = 214,
   already_configured = 215,  ///< The runtime has its request callback, or is tracing.
-  kind_not_found = 216,
+  kind_not_found = 216,      ///< `set_request_callback` was given no valid `OperationKind`.
 };
 
 /// The enumerator's name, such as "sdk_timeout".
 KVACTOR_API std::string_view to_string(Code code) noexcept;
 
+/// For a block's code. A `miss` counts as a failure.
 constexpr bool is_failure(Code code) noexcept {
   return code != Code::ok && code != Code::skipped && code != Code::already_stored &&
          code != Code::being_written;
@@ -76,7 +77,7 @@ class [[nodiscard]] Status {
   [[nodiscard]] Code code() const noexcept { return code_; }
   [[nodiscard]] const std::string& message() const noexcept { return message_; }
 
-  /// Those of the operation that this is the result of. Otherwise they are empty.
+  /// Those of the operation that this is the result of, or else empty. They live as long as this.
   [[nodiscard]] const Labels& labels() const noexcept {
     static const Labels none;
     return labels_ ? *labels_ : none;

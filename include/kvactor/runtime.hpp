@@ -21,15 +21,16 @@ class Node;
 /// The library's version, such as "0.1.0".
 KVACTOR_API std::string_view version() noexcept;
 
-/// Owns the pool and the actors. Any thread may call it.
+/// Owns the pool and the threads. Any thread may call it. Only `start`, `open`, `shutdown` and
+/// dropping it block.
 ///
 /// In a forked child, the runtime and all its handles fail at once with `shut_down`, and are safe
 /// to destroy. The child can start a runtime of its own.
 class KVACTOR_API Runtime {
  public:
   /// Starts a runtime with `config` laid over the environment, the file and the defaults. It
-  /// reads the disk tier's index and joins the cluster, if there are any. The pool is faulted in
-  /// after it has returned.
+  /// blocks while it reads a disk tier's index, and for up to `timeouts.join` while it joins a
+  /// cluster. The pool is faulted in after it has returned.
   static Result<Runtime> start(const Config& config = {}) noexcept;
 
   /// No runtime: `open` fails with `invalid_argument`.
@@ -40,8 +41,9 @@ class KVACTOR_API Runtime {
   /// Shuts down. Caches, sessions and operations may outlive the runtime.
   ~Runtime();
 
-  /// Opening one deployment twice gives the same blocks. A cache lasts as long as the runtime.
-  /// In a cluster it waits, at most `timeouts.peer`, until the blocks of every node can be found.
+  /// Copies `spec`. Opening one deployment twice gives the same blocks, and a cache lasts as long
+  /// as the runtime. The first `open` takes time for each of its blocks on disk. In a cluster it
+  /// waits, at most `timeouts.peer`, until the blocks of every node can be found.
   Result<Cache> open(const CacheSpec& spec) const noexcept;
 
   /// It waits for nothing, so two of its numbers may be from different moments.
@@ -54,14 +56,15 @@ class KVACTOR_API Runtime {
   /// Keeps a span for each step that this node takes for an operation, its own or another node's.
   /// If it does so already: `already_configured`.
   Status start_tracing(TraceOptions options = {}) const noexcept;
-  /// Empties the buffer. Like `stop_tracing`, it works after a shutdown too.
+  /// Gives the buffered spans, and goes on tracing. Like `stop_tracing`, it works after a shutdown
+  /// too.
   Result<Spans> take_spans() const noexcept;
   /// Gives what is left in the buffer. A call of the sink that has begun may still be running.
   Result<Spans> stop_tracing() const noexcept;
 
   /// Completes every operation with `shut_down`, runs their callbacks, and frees the pool and the
-  /// threads. The disk gets a second for the blocks that it has not written yet. What is still
-  /// stuck after two seconds is leaked. From a callback it only begins.
+  /// threads. The disk gets a second for the blocks that it has not written yet. It blocks for
+  /// up to two seconds, and leaks what is still stuck then. From a callback it only begins.
   void shutdown() const noexcept;
 
  private:

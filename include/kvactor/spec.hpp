@@ -21,6 +21,7 @@ struct Group {
 };
 
 /// One model deployment. Caches that differ in any field but `groups` never share a block.
+/// `model`, `dtype`, `block_tokens` and at least one part are required.
 struct CacheSpec {
   std::string model{};
   std::string revision{};

@@ -23,6 +23,7 @@ class After {
 
   /// For GPU buffers the default stream, and for CPU buffers nothing.
   constexpr After() noexcept = default;
+  /// The default stream, for CPU buffers too.
   constexpr After(std::nullptr_t) noexcept : kind_(Kind::stream) {}
   constexpr After(Stream stream) noexcept : kind_(Kind::stream), stream_(stream) {}
   constexpr After(Event event) noexcept : kind_(Kind::event), event_(event) {}

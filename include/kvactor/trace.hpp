@@ -32,7 +32,7 @@ KVACTOR_API std::string_view to_string(Stage stage) noexcept;
 /// One step of an operation on one node, the wait in its actor's mailbox included.
 struct Span {
   Stage stage = Stage::operation;
-  /// These two last as long as the process. Later releases may change them.
+  /// Both texts last as long as the process. Later releases may change their values.
   std::string_view name{};
   std::string_view actor{};
   /// With the first 256 bytes of the trace id.
