@@ -34,6 +34,11 @@ std::uint64_t index_growth(const Region& region, std::uint32_t cells) {
   return bytes - std::min(bytes, region.index_bytes);
 }
 
+/// Whether its data file is worth writing over, which is faster than filling a new one.
+bool is_sound(const Region& region) {
+  return region.records != 0 || (region.cells.size() != 0 && !region.is_suspect);
+}
+
 }  // namespace
 
 std::uint64_t capacity_of(std::uint64_t size_bytes) {
@@ -146,7 +151,7 @@ Space::Verdict Space::open_next(const Need& need) {
   if (total_bytes > limit_bytes_ || catalog_.regions.size() >= max_regions) {
     const Verdict verdict = make_room(total_bytes);
     is_measured_ = verdict == Verdict::wait;
-    wants_spare_ = verdict == Verdict::wait && !reopens && !spare_.file && retiring_->records != 0;
+    wants_spare_ = verdict == Verdict::wait && !reopens && !spare_.file && is_sound(*retiring_);
     return verdict;
   }
   may_reopen_ = false;

@@ -44,6 +44,25 @@ TEST_CASE(
   CHECK(serves(life.cache, chain(130, 4)));
 }
 
+TEST_CASE("files whose blocks were all removed are written over too") {
+  SimDisk disk;
+  Life life(disk, {.pool_bytes = small_pool_bytes, .disk_bytes = 2_MiB});
+  put_chains(life, 1, 50);
+  REQUIRE(life.flush());
+  for (std::uint64_t number = 1; number < 50; ++number) {
+    REQUIRE(life.cache.remove(chain(number, 4)).wait().ok());
+  }
+  std::size_t created = 0;
+  disk.faults = [&](const SimDisk::Call& call) {
+    created += call.is(Action::create, ".data") ? 1 : 0;
+    return Fault::none;
+  };
+  put_chains(life, 50, 100);
+  CHECK(created == 0);
+  CHECK(serves(life.cache, chain(90, 4)));
+  CHECK(matching(life.cache, chain(49, 4)) == 0);
+}
+
 TEST_CASE("a block that is in use stays on a disk that turns over") {
   SimDisk disk;
   Life life(disk, {.pool_bytes = small_pool_bytes, .disk_bytes = 4_MiB});
