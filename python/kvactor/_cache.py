@@ -2,16 +2,20 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 from . import _native
 from ._buffers import BuffersLike, buffers_of
+from ._correlation import scoped_id
 from ._errors import Code, invalid
 from ._events import Subscription
 from ._operation import Load, Operation
 from ._options import Options, options_of
 from ._reports import Epoch, Flushed, Inspection, Report, inspection_of
 from ._values import Keys, Seconds, as_list, nanoseconds, packed, text, unsigned
+
+if TYPE_CHECKING:
+    from ._runtime import Runtime
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,10 +69,16 @@ class Cache:
     A key is 16 bytes, or an int that fits them. docs/api.md explains each call.
     """
 
-    def __init__(self, native: _native.Cache, spec: CacheSpec, runtime: object) -> None:
+    def __init__(self, native: _native.Cache, spec: CacheSpec, runtime: "Runtime") -> None:
         self._native = native
         self._runtime = runtime
         self.spec = spec
+
+    def _options(self, given: Options) -> _native.Options:
+        scoped = scoped_id(self._runtime.correlation)
+        if scoped is not None and given.get("external_id") is None:
+            given["external_id"] = scoped
+        return options_of(given)
 
     def keys(self, tokens: Iterable[int], salt: str | bytes = b"") -> list[bytes]:
         """A key for each whole block of `tokens`, the same in every process.
@@ -93,13 +103,15 @@ class Cache:
             kind = _native.Query.sliding_window(unsigned(window, "window"))
         else:
             kind = _native.Query.prefix() if query == "prefix" else _native.Query.batch()
-        return Operation(self._native.match(_list(keys), kind, options_of(options), self), _report)
+        return Operation(
+            self._native.match(_list(keys), kind, self._options(options), self), _report
+        )
 
     def load(self, keys: Keys, buffers: BuffersLike, **options: Unpack[Options]) -> Load:
         """Copies blocks into `buffers`. Those of a block that fails hold unspecified bytes."""
         keys = _list(keys)
         into = buffers_of(buffers, len(keys), writable=True)
-        started = self._native.load(keys, into._native, options_of(options), (self, into))
+        started = self._native.load(keys, into._native, self._options(options), (self, into))
         return Load(started, _report)
 
     def save(
@@ -108,19 +120,19 @@ class Cache:
         """Stores the blocks that nobody has. Give it the whole chain, and `skip` what matched."""
         keys = _list(keys)
         source = buffers_of(buffers, len(keys), writable=False)
-        started = self._native.save(keys, source._native, options_of(options), (self, source))
+        started = self._native.save(keys, source._native, self._options(options), (self, source))
         return Operation(started, _report)
 
     def prefetch(self, keys: Keys, **options: Unpack[Options]) -> Operation[Report]:
         """Brings blocks from disks and other hosts into memory on this host."""
-        return Operation(self._native.prefetch(_list(keys), options_of(options), self), _report)
+        return Operation(self._native.prefetch(_list(keys), self._options(options), self), _report)
 
     def begin_write(
         self, keys: Keys, expiry: Seconds, **options: Unpack[Options]
     ) -> Operation[WriteSession]:
         """`save` in steps. First, reserves the parts that nobody has, for at most `expiry`."""
         expiry_ns = nanoseconds(expiry, "expiry")
-        started = self._native.begin_write(_list(keys), expiry_ns, options_of(options), self)
+        started = self._native.begin_write(_list(keys), expiry_ns, self._options(options), self)
         return Operation(started, lambda native: WriteSession(native, self))
 
     def join_write(
@@ -128,7 +140,7 @@ class Cache:
     ) -> Operation[WriteSession]:
         """Takes part in a session that any node has begun, to `write` some of its parts."""
         token = text(token, "token")
-        started = self._native.join_write(token, _list(keys), options_of(options), self)
+        started = self._native.join_write(token, _list(keys), self._options(options), self)
         return Operation(started, WriteSession)
 
     def write(
@@ -137,12 +149,12 @@ class Cache:
         """Copies parts of the session's blocks. Nothing is visible yet."""
         native = _session(session)
         source = buffers_of(buffers, len(session.report.codes), writable=False)
-        started = self._native.write(native, source._native, options_of(options), (self, source))
+        started = self._native.write(native, source._native, self._options(options), (self, source))
         return Operation(started, _report)
 
     def finish_write(self, session: WriteSession, **options: Unpack[Options]) -> Operation[Report]:
         """Publishes what completed writes have copied, except `skip`, and frees the rest."""
-        started = self._native.finish_write(_session(session), options_of(options), self)
+        started = self._native.finish_write(_session(session), self._options(options), self)
         finish = Operation(started, _report)
         # A call that is refused leaves the session open.
         if not finish.ready() or finish.status().code is not Code.INVALID_ARGUMENT:
@@ -151,20 +163,20 @@ class Cache:
 
     def inspect(self, keys: Keys, **options: Unpack[Options]) -> Operation[Inspection]:
         """The state of each part. Unlike a match, it does not count as a use."""
-        started = self._native.inspect(_list(keys), options_of(options), self)
+        started = self._native.inspect(_list(keys), self._options(options), self)
         return Operation(started, inspection_of)
 
     def remove(self, keys: Keys, **options: Unpack[Options]) -> Operation[Report]:
         """Drops blocks for good, from disks and other nodes too."""
-        return Operation(self._native.remove(_list(keys), options_of(options), self), _report)
+        return Operation(self._native.remove(_list(keys), self._options(options), self), _report)
 
     def reset(self, **options: Unpack[Options]) -> Operation[Epoch]:
         """Drops every block, and voids the loads and saves in flight."""
-        return Operation(self._native.reset(options_of(options), self), Epoch)
+        return Operation(self._native.reset(self._options(options), self), Epoch)
 
     def flush(self, **options: Unpack[Options]) -> Operation[Flushed]:
         """Waits until the blocks of the saves that have completed are durable on disk."""
-        return Operation(self._native.flush(options_of(options), self), Flushed)
+        return Operation(self._native.flush(self._options(options), self), Flushed)
 
     def subscribe(self, capacity: int = 65_536) -> Subscription:
         """Follows what this node stores and loses of the cache from now on."""

@@ -1,13 +1,12 @@
 """External ids for a runtime's operations."""
 
 import contextlib
+import contextvars
 import enum
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from . import _native
-from ._errors import Error
 from ._values import as_list, check_callable, unsigned, weakly
 
 
@@ -34,7 +33,7 @@ class Request:
 
 
 class Correlation:
-    """A thread is named by its `native_id`. Tasks share a thread, so give them `external_id=`."""
+    """A thread is named by its `native_id`. Tasks share a thread, so they need `scope`."""
 
     def __init__(self, native: _native.Correlation) -> None:
         self._native = native
@@ -49,14 +48,12 @@ class Correlation:
 
     @contextlib.contextmanager
     def scope(self, external_id: int) -> Iterator[None]:
-        """Keeps an id on this thread's stack."""
-        thread = threading.get_native_id()
-        self.push(external_id, thread)
+        """The `external_id` of the calls that name none, for this thread or task alone."""
+        token = _scoped_ids.set({**_scoped_ids.get({}), self: unsigned(external_id, "external_id")})
         try:
             yield
         finally:
-            with contextlib.suppress(Error):  # The runtime was closed meanwhile.
-                self.pop(thread)
+            _scoped_ids.reset(token)
 
     def set_request_callback(
         self, callback: Callable[[Request], int | None], kinds: Iterable[OperationKind] = ()
@@ -71,6 +68,13 @@ class Correlation:
 
         self._native.set_request_callback(weakly(ask), numbers)
         self._ask = ask
+
+
+_scoped_ids: contextvars.ContextVar[dict[Correlation, int]] = contextvars.ContextVar("scoped_ids")
+
+
+def scoped_id(correlation: Correlation) -> int | None:
+    return _scoped_ids.get({}).get(correlation)
 
 
 def _thread(thread: int | None) -> int | None:

@@ -1,3 +1,4 @@
+import asyncio
 import sys
 import threading
 
@@ -19,6 +20,23 @@ def test_scopes_nest_and_an_option_overrides_them(runtime, cache):
             assert external_id(cache.match([1], external_id=3)) == 3
         assert external_id(cache.match([1])) == 1
     assert external_id(cache.match([1])) == 0
+
+
+def test_interleaved_tasks_keep_their_own_scopes(runtime, cache):
+    async def request(number):
+        with runtime.correlation.scope(number):
+            await asyncio.sleep(0)
+            return external_id(cache.match([1]))
+
+    async def serve():
+        return await asyncio.gather(request(1), request(2))
+
+    assert asyncio.run(serve()) == [1, 2]
+
+
+def test_a_scope_labels_only_its_own_runtime(cache):
+    with kvactor.Runtime(memory={"size": "1MiB"}) as other, other.correlation.scope(1):
+        assert external_id(cache.match([1])) == 0
 
 
 def test_a_thread_is_named_by_its_native_id(runtime):
@@ -51,8 +69,8 @@ def test_a_request_callback_that_fails_has_declined(runtime, cache, monkeypatch)
     raised = []
     monkeypatch.setattr(sys, "unraisablehook", lambda hooked: raised.append(hooked.exc_type))
     runtime.correlation.set_request_callback(lambda _: "no id")
-    with runtime.correlation.scope(4):
-        assert external_id(cache.match([1])) == 4
+    runtime.correlation.push(4)
+    assert external_id(cache.match([1])) == 4
     assert raised == [kvactor.InvalidInput]
 
 
