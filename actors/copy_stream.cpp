@@ -27,6 +27,7 @@ class CopyStream final : public Actor<messages::CopyStreamActor> {
             tick_soon();
           }
         },
+        [](const messages::Call& call) { call.function(); },
     };
   }
 

@@ -189,4 +189,11 @@ std::shared_ptr<core::Copier> make_host_copier([[maybe_unused]] CopyMethod metho
   return std::make_shared<PortableCopier>();
 }
 
+void copy_into_cache(const core::Run& run) {
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx2")) return (void)PrefetchingCopier().copy({&run, 1}, 0);
+#endif
+  copy_plain(run);
+}
+
 }  // namespace kvactor::backends

@@ -46,9 +46,11 @@ using StorageActor = caf::typed_actor<
     caf::replies_to<Locate>::with<core::Located>, Answers<Confirm>,
     caf::replies_to<Measure>::with<core::Store::Usage>, caf::reacts_to<Tick>>;
 
-using CopyStreamActor = caf::typed_actor<caf::reacts_to<Copy>, caf::reacts_to<Tick>>;
+/// A call copies one chunk between two pools.
+using CopyStreamActor =
+    caf::typed_actor<caf::reacts_to<Copy>, caf::reacts_to<Tick>, caf::reacts_to<Call>>;
 
-using GpuStreamActor = CopyStreamActor::extend<Answers<Await>>;
+using GpuStreamActor = caf::typed_actor<caf::reacts_to<Copy>, caf::reacts_to<Tick>, Answers<Await>>;
 
 using TransferActor = caf::typed_actor<caf::reacts_to<Copied>, caf::reacts_to<Stop>>;
 

@@ -27,20 +27,6 @@ namespace {
 /// Half of what a shutdown waits in all.
 constexpr Duration disk_patience = std::chrono::seconds(1);
 
-class SystemConfig : public caf::actor_system_config {
- public:
-  SystemConfig(const config::Settings& settings, core::cluster::NodeId id) {
-    load_scheduler(*this);
-    // Lanes have threads of their own. These only pass messages and look keys up.
-    set("scheduler.max-threads", std::clamp<std::size_t>(settings.copy.lanes, 2, 4));
-    // A busy actor gives way after so many messages, so that the timer gets its turn.
-    set("scheduler.max-throughput", std::size_t{8});
-    if (!settings.cluster.is_set()) return;
-    load_middleman(*this, id, settings.timeouts.peer);
-    messages::add_remote_types(*this);
-  }
-};
-
 template <class Handle>
 void dismiss(Handle& actor) {
   caf::anon_send_exit(std::exchange(actor, nullptr), caf::exit_reason::user_shutdown);
@@ -56,10 +42,24 @@ void ask_for_status(const Receiver& receiver, Request request, Ensemble::Then th
 }  // namespace
 
 struct Ensemble::OwnSystem {
+  class Config : public caf::actor_system_config {
+   public:
+    Config(const config::Settings& settings, core::cluster::NodeId id) {
+      load_scheduler(*this);
+      // Lanes have threads of their own. These only pass messages and look keys up.
+      set("scheduler.max-threads", std::clamp<std::size_t>(settings.copy.lanes, 2, 4));
+      // A busy actor gives way after so many messages, so that the timer gets its turn.
+      set("scheduler.max-throughput", std::size_t{8});
+      if (!settings.cluster.is_set()) return;
+      load_middleman(*this, id, settings.timeouts.peer);
+      messages::add_remote_types(*this);
+    }
+  };
+
   OwnSystem(const config::Settings& settings, core::cluster::NodeId id)
       : config(settings, id), system(config) {}
 
-  SystemConfig config;
+  Config config;
   caf::actor_system system;
 };
 
@@ -120,6 +120,7 @@ Status Ensemble::start_cluster(Parts& parts) {
   member.fresh_id = [gate = parts.gate] { return gate->fresh_id(); };
   member.warn = parts.cluster.warn ? parts.cluster.warn : warn;
   member.storage = storage_;
+  member.lanes = lanes_;
   member.service = service_;
   member.metrics = std::move(parts.metrics);
   // Half of the caches are kept for the ones that this node's own callers open.

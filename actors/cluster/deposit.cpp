@@ -1,11 +1,62 @@
+#include <atomic>
+
 #include "actors/actor.hpp"
 #include "actors/cluster/landing.hpp"
+#include "core/copy_plan.hpp"
 #include "core/tally.hpp"
 
 namespace kvactor::actors {
 namespace {
 
 using Handle = caf::typed_actor<messages::Answers<pb::Deposit>, caf::reacts_to<messages::Call>>;
+
+/// A copy out of a neighbour's pool, which the lanes share a chunk at a time, between their other
+/// work. It ends when the last lane lets go of it.
+class PoolCopy : public std::enable_shared_from_this<PoolCopy> {
+ public:
+  PoolCopy(MemberPointer member, std::span<const core::Run> runs, std::function<void(Code)> ended)
+      : member_(std::move(member)),
+        chunks_(core::cluster::chunks_of(runs, core::CopyPlan::chunk_bytes)),
+        ended_(std::move(ended)) {
+    for (const core::Run& run : runs) size_bytes_ += run.size_bytes;
+  }
+  PoolCopy(const PoolCopy&) = delete;
+  PoolCopy& operator=(const PoolCopy&) = delete;
+  ~PoolCopy() {
+    if (copied_ != chunks_.size()) {
+      ended_(failure_);
+      return;
+    }
+    member_->counters->mapped_bytes.add(size_bytes_);
+    ended_(Code::ok);
+  }
+
+  void go_on(std::size_t lane) {
+    const std::size_t chunk = next_++;
+    if (chunk >= chunks_.size()) return;
+    caf::anon_send(member_->lanes[lane],
+                   messages::Call{[=, self = shared_from_this()] { self->copy(chunk, lane); }});
+  }
+
+ private:
+  void copy(std::size_t chunk, std::size_t lane) {
+    if (const Code code = member_->copier->copy(chunks_[chunk], size_bytes_); code != Code::ok) {
+      failure_ = code;
+      return;
+    }
+    ++copied_;
+    go_on(lane);
+  }
+
+  const MemberPointer member_;
+  const std::vector<std::vector<core::Run>> chunks_;
+  const std::function<void(Code)> ended_;
+  std::uint64_t size_bytes_ = 0;
+  std::atomic<std::size_t> next_ = 0;
+  std::atomic<std::size_t> copied_ = 0;
+  /// A lane that has ended drops its chunk.
+  std::atomic<Code> failure_ = Code::shut_down;
+};
 
 /// Stores one window of a write from a node without a pool: take slots, read the writer's staging
 /// as any loan is read, and hand the slots to the write's session.
@@ -38,7 +89,7 @@ class Deposit final : public Actor<Handle> {
   bool is_in_time() {
     if (!member_.counters->has_leader) return goes_on(Code::unreachable);
     if (now() >= deadline_) return goes_on(Code::sdk_timeout);
-    scheduled_anon_send(handle(), std::min(deadline_, now() + member_.timeout / 4),
+    scheduled_anon_send(handle(), std::min(deadline_, now() + member_.timeout / beats_per_timeout),
                         messages::Call{[this] { is_in_time(); }});
     return true;
   }
@@ -113,16 +164,14 @@ class Deposit final : public Actor<Handle> {
         messages::from_message(request_.whereabouts())
             .in(staging->bytes(), messages::unpack<core::Item>(request_.filled().items()), parts);
     if (!source) return finish(messages::malformed());
-    const std::uint64_t size_bytes = core::cluster::bytes_of(grant_.items, parts);
-    auto job = [this, self = handle(), member = route_.member, staging, landing = landing_,
-                size_bytes, runs = core::cluster::runs_between(*source, grant_, parts)] {
-      const Code code = member->copier->copy(runs, size_bytes);
-      member->counters->mapped_bytes.add(size_bytes);
+    const auto ended = [this, self = handle(), staging, landing = landing_](Code code) {
       caf::anon_send(self, messages::Call{[this, code] {
                        if (goes_on(code)) validate();
                      }});
     };
-    caf::anon_send(member_.worker, messages::Call{std::move(job)});
+    const auto job = std::make_shared<PoolCopy>(
+        route_.member, core::cluster::runs_between(*source, grant_, parts), ended);
+    for (std::size_t lane = 0; lane < member_.lanes.size(); ++lane) job->go_on(lane);
   }
 
   /// The writer may have given up and used its staging again.

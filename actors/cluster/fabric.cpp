@@ -15,8 +15,6 @@ namespace {
 using core::cluster::Fabric;
 using core::cluster::NodeId;
 
-/// `timeouts.peer`.
-constexpr int beats_of_silence = 4;
 constexpr std::uint64_t most_flying_bytes = 64_MiB;
 
 std::uint64_t bytes_of(const Fabric::Memory& parcel) {
@@ -164,7 +162,7 @@ class FabricActor final : public Actor<messages::FabricActor> {
     const NodeId node = order.request.context().address().to();
     if (!start(answer)) return;
     Source& source = sources_[node];
-    if (source.silent_beats >= beats_of_silence) {
+    if (source.silent_beats >= beats_per_timeout) {
       return answer(messages::outcome(core::explained(Code::unreachable)));
     }
     ++source.shipments;
@@ -262,16 +260,16 @@ class FabricActor final : public Actor<messages::FabricActor> {
 
   void beat() {
     for (auto& [node, source] : sources_) {
-      const bool is_paused = source.silent_beats >= beats_of_silence;
+      const bool is_paused = source.silent_beats >= beats_per_timeout;
       if (std::exchange(source.was_awaited, source.shipments != 0) || is_paused) {
         ++source.silent_beats;
       } else {
         source.silent_beats = 0;
       }
-      if (source.silent_beats == 2 * beats_of_silence) source.silent_beats = 0;
+      if (source.silent_beats == 2 * beats_per_timeout) source.silent_beats = 0;
     }
     give_up([this](const Shipment& each) {
-      return each.deadline <= now() || sources_[each.source].silent_beats == beats_of_silence;
+      return each.deadline <= now() || sources_[each.source].silent_beats == beats_per_timeout;
     });
     std::erase_if(sources_, [](const auto& each) {
       return each.second.shipments == 0 && each.second.flying_bytes == 0 &&

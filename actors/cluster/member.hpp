@@ -14,6 +14,9 @@
 
 namespace kvactor::actors {
 
+/// How often a node looks at its links within `timeouts.peer`.
+constexpr int beats_per_timeout = 4;
+
 /// The fabric's actor sleeps on its device, so whoever sends it a message then calls `wake`.
 struct FabricPort {
   /// Null in a cluster of one host.
@@ -43,7 +46,8 @@ struct Member {
   /// Every request to another node goes here.
   messages::LeaderPeer leader;
   FabricPort fabric;
-  /// For what is too long for the scheduler: copying deposits, and opening caches.
+  std::vector<messages::CopyStreamActor> lanes;
+  /// For opening caches, which is too long for the scheduler.
   messages::WorkerActor worker;
   /// May be null.
   messages::ServiceActor service;

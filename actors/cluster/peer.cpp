@@ -9,7 +9,6 @@ namespace {
 
 /// A link with more unanswered requests is given up.
 constexpr std::size_t max_pending = 16'384;
-constexpr int beats_per_timeout = 4;
 
 /// One end of a link. It passes requests to the remote actor and sees that each is answered, which
 /// CAF does not: by that actor, at the end of its context's time, or with `not_leader` when the

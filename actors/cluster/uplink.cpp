@@ -9,7 +9,6 @@ using core::cluster::Absences;
 using core::cluster::Leadership;
 using State = messages::Linked::State;
 
-constexpr int beats_per_timeout = 4;
 /// How long a new leader waits for the nodes of the last.
 constexpr int timeouts_to_rejoin = 5;
 constexpr Duration first_retry_pause = std::chrono::milliseconds(5);

@@ -5,6 +5,7 @@
 #include <sstream>
 #include <vector>
 
+#include <absl/strings/str_split.h>
 #include <unistd.h>
 
 #include "backends/exit.hpp"
@@ -73,7 +74,15 @@ Status Context::open(const Parameters& parameters) {
   handle_ = context;
   ++users.contexts;
   users.process = getpid();
+  const std::vector<std::string> names = absl::StrSplit(transports(), ", ");
+  is_plain_tcp_ = parameters.defaults.contains("TCP_TX_SEG_SIZE") &&
+                  parameters.defaults.contains("RNDV_THRESH") &&
+                  std::ranges::all_of(names, [](auto& name) { return name.starts_with("tcp/"); });
   return {};
+}
+
+bool Context::sends_eagerly(std::size_t size_bytes) const {
+  return is_plain_tcp_ && size_bytes <= core::cluster::parcel_bytes;
 }
 
 Status Context::register_pool(std::shared_ptr<core::PoolMemory> pool) {

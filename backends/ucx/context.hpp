@@ -21,6 +21,8 @@ class Context {
   Status register_pool(std::shared_ptr<core::PoolMemory> pool);
   [[nodiscard]] std::string transports() const;
 
+  /// TCP copies each segment once more anyway, so a rendezvous only costs it a round trip.
+  [[nodiscard]] bool sends_eagerly(std::size_t size_bytes) const;
   [[nodiscard]] ucp_context_h handle() const { return handle_; }
   /// Null unless these bytes are in the registered pool.
   [[nodiscard]] ucp_mem_h registration_of(std::span<const std::byte> bytes) const;
@@ -30,6 +32,8 @@ class Context {
 
  private:
   ucp_context_h handle_ = nullptr;
+  /// It has only TCP, with the default segments and threshold.
+  bool is_plain_tcp_ = false;
   std::shared_ptr<core::PoolMemory> pool_;
   ucp_mem_h registration_ = nullptr;
 };

@@ -19,6 +19,9 @@ namespace {
 namespace fs = std::filesystem;
 
 Parameters::Values tuned_defaults() {
+  // A parcel and its headers. UCX gathers an eager message of several segments in memory of its
+  // own.
+  const std::string segment = std::to_string(core::cluster::parcel_bytes + 4_KiB);
   return {
       {"TLS", "^sm,self"},
       // Otherwise a host that does not answer holds up every other peer for minutes.
@@ -27,10 +30,10 @@ Parameters::Values tuned_defaults() {
       {"RESOLVE_REMOTE_EP_ID", "off"},
       // Otherwise UCX marks parts of the host's heap for huge pages, which outlasts its buffers.
       {"ALLOC_PRIO", "mmap,heap"},
-      // UCX gathers an eager message of several segments in memory of its own.
+      // For RDMA, where a rendezvous saves the copy.
       {"RNDV_THRESH", "32k"},
-      {"TCP_TX_SEG_SIZE", "256k"},
-      {"TCP_RX_SEG_SIZE", "256k"},
+      {"TCP_TX_SEG_SIZE", segment},
+      {"TCP_RX_SEG_SIZE", segment},
   };
 }
 

@@ -1,6 +1,6 @@
 #include "backends/ucx/parcel.hpp"
 
-#include <cstring>
+#include "backends/host_copy.hpp"
 
 namespace kvactor::backends::ucx {
 
@@ -39,9 +39,10 @@ ucp_request_param_t Payload::request(const Context& context, void* user_data) co
 }
 
 void Payload::copy_from(const void* bytes) {
+  // Its checksum reads it next.
   const auto* next = static_cast<const std::byte*>(bytes);
   for (const ucp_dt_iov_t& span : spans_) {
-    std::memcpy(span.buffer, next, span.length);
+    copy_into_cache({static_cast<std::byte*>(span.buffer), next, span.length});
     next += span.length;
   }
 }

@@ -61,6 +61,7 @@ void Sender::post(Send& send) {
   // So that a small parcel starts the handshake too, which UCX's keepalive needs.
   how.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
   how.flags = UCP_AM_SEND_FLAG_REPLY;
+  if (context_.sends_eagerly(send.payload.size_bytes())) how.flags |= UCP_AM_SEND_FLAG_EAGER;
   how.cb.send = [](void* request, ucs_status_t status, void* user_data) {
     Send& done = *static_cast<Send*>(user_data);
     done.sender->context_.ucx.ucp_request_free(request);

@@ -34,6 +34,10 @@ class Election {
   virtual void interrupt() {}
 };
 
+/// The most in one parcel, and part of the protocol. It is short enough to stay in a core's cache
+/// between the network and its checksum.
+constexpr std::uint64_t parcel_bytes = 512_KiB;
+
 /// Moves parcels of bytes between hosts. One thread calls it, apart from `wake`, and every `ended`
 /// runs exactly once on that thread, when the memory is no longer touched: at the latest in the
 /// destructor. Anybody on the network can send it anything.

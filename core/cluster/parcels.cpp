@@ -8,9 +8,7 @@
 namespace kvactor::core::cluster {
 namespace {
 
-// Both are part of the protocol.
-/// Short enough to stay in a core's cache between its checksum and the network.
-constexpr std::uint64_t parcel_bytes = 1_MiB;
+/// Part of the protocol, as `parcel_bytes` is.
 constexpr std::size_t parcel_items = 128;
 
 /// As much of an item as is contiguous from `offset` on.
@@ -73,6 +71,24 @@ std::vector<Run> runs_between(const Grant& from, const Grant& to, PartBytes part
     }
   }
   return runs;
+}
+
+std::vector<std::vector<Run>> chunks_of(std::span<const Run> runs, std::uint64_t chunk_bytes) {
+  std::vector<std::vector<Run>> chunks;
+  std::uint64_t room_bytes = 0;
+  for (const Run& run : runs) {
+    for (std::uint64_t offset = 0; offset < run.size_bytes;) {
+      if (room_bytes == 0) {
+        chunks.emplace_back();
+        room_bytes = chunk_bytes;
+      }
+      const std::uint64_t size_bytes = std::min(run.size_bytes - offset, room_bytes);
+      chunks.back().push_back({run.to + offset, run.from + offset, size_bytes});
+      offset += size_bytes;
+      room_bytes -= size_bytes;
+    }
+  }
+  return chunks;
 }
 
 std::size_t leading_items(std::span<const Item> items, PartBytes part_bytes,

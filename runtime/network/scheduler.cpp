@@ -67,13 +67,14 @@ class Scheduler final : public caf::scheduler::coordinator<Relay> {
     if (this_thread.offered_turns == 0 || &this_thread.multiplexer->system() != &system()) {
       return coordinator::enqueue(job);
     }
-    this_thread.multiplexer->post([this, turn = caf::intrusive_ptr(job, false),
-                                   left = std::exchange(this_thread.offered_turns, 0) - 1]() mutable {
-      this_thread.offered_turns = left;
-      if (turn->resume(this_thread.multiplexer, 1) == caf::resumable::resume_later) {
-        enqueue(turn.release());
-      }
-    });
+    this_thread.multiplexer->post(
+        [this, turn = caf::intrusive_ptr(job, false),
+         left = std::exchange(this_thread.offered_turns, 0) - 1]() mutable {
+          this_thread.offered_turns = left;
+          if (turn->resume(this_thread.multiplexer, 1) == caf::resumable::resume_later) {
+            enqueue(turn.release());
+          }
+        });
   }
 };
 

@@ -44,7 +44,8 @@ TEST_CASE("every copy method copies a run and nothing beside it, at any alignmen
   const CopyMethod method = GENERATE(from_range(backends::available_copy_methods()));
   const std::uint64_t job_bytes = GENERATE(4_KiB, 1_GiB);
   const auto copier = backends::make_host_copier(method);
-  for (const std::size_t size : {0, 1, 63, 64, 65, 511, 512, 513, 575, 1031, 4095, 4096, 4161}) {
+  for (const std::size_t size :
+       {0, 1, 63, 64, 65, 511, 512, 513, 575, 1031, 2111, 2112, 2175, 4095, 4096, 4161}) {
     Bytes target(size + 3 * line_bytes);
     for (std::size_t from = 0; from < line_bytes; ++from) {
       // It ends where the run does, so that AddressSanitizer sees a read past the end.

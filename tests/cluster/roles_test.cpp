@@ -164,6 +164,15 @@ TEST_CASE("a node without a pool spreads its chains over the keepers, or says th
   for (Node* keeper : keepers) CHECK(keeper->parts_in_pool() >= 20);
 }
 
+TEST_CASE("a deposit of several chunks arrives whole") {
+  constexpr std::uint64_t size_bytes = 700_KiB;
+  SimCluster cluster(spec_of(size_bytes), Spread::one_host);
+  cluster.add({.pool_bytes = 32_MiB, .is_keeper = true});
+  const Node& engine = cluster.add({.pool_bytes = 0});
+  REQUIRE(put(engine.cache, chain(1, 9)).ok());
+  CHECK(serves(engine.cache, chain(1, 9)));
+}
+
 TEST_CASE("a deposit whose writer has given up and used its staging again is not stored") {
   SimCluster cluster(spec_of(64_KiB), Spread::one_host);
   const Node& reader = cluster.add({.pool_bytes = 0});
@@ -171,7 +180,7 @@ TEST_CASE("a deposit whose writer has given up and used its staging again is not
   const Node& engine = cluster.add({.pool_bytes = 0});
   const auto keys = chain(1, 2);
   const auto session = engine.cache.begin_write(keys, 60s).wait();
-  keeper.frozen_actor = "cluster_worker";
+  keeper.frozen_actor = "copy_stream";
   Blocks blocks(keys, 64_KiB);
   auto write = engine.cache.write(*session, blocks, {.timeout = 30s});
   cluster.run_until_idle();

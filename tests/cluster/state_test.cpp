@@ -1,5 +1,6 @@
 // The leader's state machines, and the checks on what other nodes send.
 
+#include "core/cluster/parcels.hpp"
 #include "core/cluster/registry.hpp"
 #include "core/geometry.hpp"
 #include "core/limits.hpp"
@@ -125,6 +126,21 @@ TEST_CASE("items and places from another node are checked before they are used")
   CHECK(!fits({{4096}, {{0}, {UINT64_MAX}}}));
   CHECK(!fits({{4096}, {{0}}}));
   CHECK(!fits({{0}, {}}));
+}
+
+TEST_CASE("chunks cut and join runs, and leave out no byte") {
+  std::array<std::byte, 30> from{};
+  std::array<std::byte, 30> to{};
+  const std::vector<core::Run> runs{{&to[0], &from[20], 3}, {&to[10], &from[0], 14}};
+  std::vector<std::array<std::ptrdiff_t, 4>> cuts;
+  for (std::ptrdiff_t number = 0; const auto& chunk : core::cluster::chunks_of(runs, 8)) {
+    for (const core::Run& run : chunk) {
+      cuts.push_back({number, run.to - to.data(), run.from - from.data(),
+                      static_cast<std::ptrdiff_t>(run.size_bytes)});
+    }
+    ++number;
+  }
+  CHECK(cuts == decltype(cuts){{0, 0, 20, 3}, {0, 10, 0, 5}, {1, 15, 5, 8}, {2, 23, 13, 1}});
 }
 
 }  // namespace

@@ -10,7 +10,8 @@ TEST_CASE("a parcel arrives exactly, however either side cuts it") {
   Node node;
   REQUIRE(node.address.message().empty());
   Fabric::Ticket ticket = 0xfedc'ba98'7654'3210;
-  for (const std::size_t size_bytes : {0UL, 1UL, 300UL, 32767UL, 32768UL, 262145UL, 2 * mib}) {
+  constexpr std::size_t longest = core::cluster::parcel_bytes;
+  for (const std::size_t size_bytes : {0UL, 1UL, 300UL, 32768UL, longest, longest + 1, 2 * mib}) {
     for (const std::size_t sent_spans : {1, 3, 256}) {
       for (const std::size_t received_spans : {1, 7, 255}) {
         CAPTURE(size_bytes, sent_spans, received_spans);
@@ -116,11 +117,12 @@ TEST_CASE("an ending may call the device, also while it is destroyed") {
 
 TEST_CASE("a disconnection at any moment ends both sides, and never with wrong bytes") {
   Node node;
-  const auto from = node.take(4 * mib, GENERATE(1, 3));
+  const std::size_t size_bytes = GENERATE(as<std::size_t>(), core::cluster::parcel_bytes, 4 * mib);
+  const auto from = node.take(size_bytes, GENERATE(1, 3));
   fill(from, 1);
   for (int steps = 0; steps < 24; ++steps) {
     CAPTURE(steps);
-    const auto to = node.take(4 * mib);
+    const auto to = node.take(size_bytes);
     const auto received = node.expect(steps, to);
     const auto sent = node.send(*node.address, steps, from);
     for (int step = 0; step < steps; ++step) {
@@ -139,6 +141,7 @@ TEST_CASE("a disconnection at any moment ends both sides, and never with wrong b
 
 TEST_CASE("destruction at any moment ends every parcel once") {
   const bool disconnects = GENERATE(false, true);
+  const std::size_t size_bytes = GENERATE(as<std::size_t>(), core::cluster::parcel_bytes, mib);
   for (int steps = 0; steps < 16; ++steps) {
     CAPTURE(steps);
     Node node;
@@ -149,8 +152,8 @@ TEST_CASE("destruction at any moment ends every parcel once") {
     node.await(node.send(*node.address, 9, {}));
     std::vector<Ending> endings;
     for (Fabric::Ticket ticket = 0; ticket < 3; ++ticket) {
-      endings.push_back(node.expect(ticket, node.take(mib, 1 + ticket)));
-      endings.push_back(node.send(*node.address, ticket, node.take(mib, 3 - ticket)));
+      endings.push_back(node.expect(ticket, node.take(size_bytes, 1 + ticket)));
+      endings.push_back(node.send(*node.address, ticket, node.take(size_bytes, 3 - ticket)));
     }
     if (disconnects) {
       for (int i = 0; i < 3; ++i) step();

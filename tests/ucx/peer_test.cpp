@@ -150,6 +150,40 @@ TEST_CASE("sends to a frozen receiver end") {
   CHECK(node.warnings.empty());
 }
 
+TEST_CASE("eager sends that have filled the socket of a frozen receiver end") {
+  Peer receiver([&](Node& node, const std::string&) {
+    node.await(node.expect(0, node.take(1)));
+    (void)raise(SIGSTOP);
+  });
+  Node node;
+  const std::string address = receiver.start(node);
+  node.await(node.send(address, 0, node.take(1)));
+  receiver.wait_until_frozen();
+  const auto memory = node.take(core::cluster::parcel_bytes, GENERATE(1, 3));
+  std::vector<Ending> sent(256);
+  for (Ending& each : sent) each = node.send(address, 1, memory);
+  CHECK(node.idle() < 1000);
+  REQUIRE(sent.back()->calls == 0);
+
+  SECTION("at a disconnection") {
+    node.fabric->disconnect(address);
+    CHECK(node.await(sent.back()) == Code::cancelled);
+  }
+  SECTION("when it is killed") {
+    receiver.kill();
+    CHECK(node.await(sent.back()) == Code::unreachable);
+  }
+  SECTION("with the device") {
+    node.fabric.reset();
+  }
+  for (const Ending& each : sent) {
+    node.await(each);
+    CHECK(each->calls == 1);
+  }
+  INFO(node.warnings);
+  CHECK(node.warnings.empty());
+}
+
 TEST_CASE("a receiver survives a sender that is killed at any step of their connection") {
   // More than a connection takes. Each sender takes one step more than the one before.
   constexpr Fabric::Ticket most_steps = 16;
