@@ -8,7 +8,6 @@ namespace kvactor::actors {
 namespace {
 
 using core::disk::Ring;
-using core::disk::Transfer;
 
 /// How many plain reads and writes are in flight at once.
 constexpr std::size_t plain_depth = 8;
@@ -62,7 +61,7 @@ class DiskQueue final : public core::disk::Queue {
       caf::anon_send_exit(each.actor, caf::exit_reason::user_shutdown);
   }
 
-  void start(Transfer transfer) override {
+  void start(core::disk::Transfer transfer) override {
     if (ring_ && !ring_->is_broken()) {
       caf::anon_send(disk_io_, messages::Submit{std::move(transfer)});
       ring_->wake();

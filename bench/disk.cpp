@@ -23,7 +23,7 @@ constexpr double fio_target = 0.9;
 constexpr double reopen_target = 0.5;
 
 constexpr std::size_t reopened_blocks = 1'000'000;
-constexpr std::uint64_t tiny_block_bytes = 64;
+constexpr std::uint64_t indexed_block_bytes = 64;
 constexpr std::size_t tiny_chain_blocks = 1000;
 
 /// Large enough for the deepest reads, and at the full scale smaller than a prefix.
@@ -123,18 +123,18 @@ Row measure_reopen(const Context& context) {
   std::vector<std::vector<Key>> chains(context.scaled(reopened_blocks / tiny_chain_blocks));
   for (std::size_t i = 0; i < chains.size(); ++i) chains[i] = numbered_chain(i, tiny_chain_blocks);
   const std::size_t blocks = chains.size() * tiny_chain_blocks;
-  const Config in_memory{.memory = {.size = core::pool_bytes_for(blocks, tiny_block_bytes)}};
+  const Config in_memory{.memory = {.size = core::pool_bytes_for(blocks, indexed_block_bytes)}};
   const Config on_disk = with_disk(in_memory, folder, 1_GiB);
-  const EngineMemory engine(tiny_chain_blocks, tiny_block_bytes, 1);
+  const EngineMemory engine(tiny_chain_blocks, indexed_block_bytes, 1);
 
   const auto open = [](const Runtime& runtime) {
-    return open_cache(runtime, "tiny", tiny_block_bytes);
+    return open_cache(runtime, "tiny", indexed_block_bytes);
   };
   const auto save = [&](const Config& config) {
     const Runtime runtime = start_settled(config, 0);
     const Cache cache = open(runtime);
     const auto buffers =
-        Buffers::contiguous(engine.bytes().data(), tiny_chain_blocks, tiny_block_bytes);
+        Buffers::contiguous(engine.bytes().data(), tiny_chain_blocks, indexed_block_bytes);
     const Stopwatch watch;
     for (const auto& keys : chains)
       require_every_block(cache.save(keys, buffers, patient()).wait(), "a save");

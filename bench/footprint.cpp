@@ -20,8 +20,8 @@ constexpr std::size_t idle_ms = 10'000;
 constexpr double idle_limit_percent = 0.1;
 
 constexpr std::size_t operations = 1'000'000;
-constexpr std::size_t block_bytes = 4_KiB;
-constexpr std::size_t chain_blocks = 8;
+constexpr std::size_t churned_block_bytes = 4_KiB;
+constexpr std::size_t churned_chain_blocks = 8;
 constexpr std::size_t pool_blocks = 1024;
 
 /// Requests with ever new keys, which take every kind of operation down its good and bad paths.
@@ -62,12 +62,14 @@ class Traffic {
   /// The caller drops the operation, whatever has become of it.
   void abandon(const Operation<Report>& /*operation*/) { ++operations_; }
 
-  std::vector<Key> next_chain() { return numbered_chain(chains_++, chain_blocks); }
+  std::vector<Key> next_chain() { return numbered_chain(chains_++, churned_chain_blocks); }
 
-  Buffers buffers() { return engine_.layout().select(shuffled_pages(chain_blocks, random_)); }
+  Buffers buffers() {
+    return engine_.layout().select(shuffled_pages(churned_chain_blocks, random_));
+  }
 
   Cache cache_;
-  EngineMemory engine_{chain_blocks, block_bytes, 2};
+  EngineMemory engine_{churned_chain_blocks, churned_block_bytes, 2};
   Random random_{1};
   std::uint64_t chains_ = 0;
   std::size_t operations_ = 0;
@@ -75,12 +77,13 @@ class Traffic {
 
 Row measure_idle(const Context& context) {
   context.progress("faulting the pool in");
-  const Runtime runtime = start_settled(
-      {.memory = {.size = core::pool_bytes_for(context.scaled(1_GiB / block_bytes) + pool_blocks,
-                                               block_bytes)}},
-      0);
+  const Runtime runtime =
+      start_settled({.memory = {.size = core::pool_bytes_for(
+                                    context.scaled(1_GiB / churned_block_bytes) + pool_blocks,
+                                    churned_block_bytes)}},
+                    0);
   // A runtime that has worked may have timers left, which a fresh one would not show.
-  Traffic(open_cache(runtime, "idle", block_bytes)).serve_request();
+  Traffic(open_cache(runtime, "idle", churned_block_bytes)).serve_request();
   wait_until_quiet();
 
   context.progress("idling");
@@ -92,9 +95,9 @@ Row measure_idle(const Context& context) {
 }
 
 Row measure_growth(const Context& context) {
-  const Runtime runtime =
-      start_settled({.memory = {.size = core::pool_bytes_for(pool_blocks, block_bytes)}}, 0);
-  Traffic traffic(open_cache(runtime, "busy", block_bytes));
+  const Runtime runtime = start_settled(
+      {.memory = {.size = core::pool_bytes_for(pool_blocks, churned_block_bytes)}}, 0);
+  Traffic traffic(open_cache(runtime, "busy", churned_block_bytes));
   const std::size_t measured = context.scaled(operations);
   // Long enough to fill the pool, and for the tables and the allocator to reach their sizes.
   const std::size_t warm_up = measured / 10;

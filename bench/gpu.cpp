@@ -136,13 +136,13 @@ class GpuBench {
 };
 
 /// The seconds of every round in one direction.
-struct Timings {
+struct GpuTimings {
   Samples kvactor;
   Samples contiguous;
   Samples per_segment;
 };
 
-Contest contest_of(GpuBench& bench, Direction direction, Timings& timings) {
+Contest contest_of(GpuBench& bench, Direction direction, GpuTimings& timings) {
   // kvactor runs in the middle, so that it is next to both baselines.
   Contest contest;
   contest.enter(timings.contiguous,
@@ -155,8 +155,8 @@ Contest contest_of(GpuBench& bench, Direction direction, Timings& timings) {
   return contest;
 }
 
-void add_rows(std::vector<Row>& rows, const std::string& name, double bytes,
-              const Timings& timings) {
+void add_gpu_rows(std::vector<Row>& rows, const std::string& name, double bytes,
+                  const GpuTimings& timings) {
   rows.push_back(throughput_row(name, "cuda_memcpy", {timings.kvactor, timings.contiguous}, bytes));
   rows.back().target = contiguous_target;
   rows.push_back(throughput_row(name, "cuda_memcpy_per_segment",
@@ -164,8 +164,8 @@ void add_rows(std::vector<Row>& rows, const std::string& name, double bytes,
 }
 
 void measure_copies(const Context& context, GpuBench& bench, std::vector<Row>& rows) {
-  Timings save_timings;
-  Timings load_timings;
+  GpuTimings save_timings;
+  GpuTimings load_timings;
   Contest saves = contest_of(bench, Direction::save, save_timings);
   Contest loads = contest_of(bench, Direction::load, load_timings);
   while (loads.pairs() < min_pairs) {
@@ -175,8 +175,8 @@ void measure_copies(const Context& context, GpuBench& bench, std::vector<Row>& r
     saves.run_round();
     loads.run_round();
   }
-  add_rows(rows, bench.name("load"), bench.prefix_bytes(), load_timings);
-  add_rows(rows, bench.name("save"), bench.prefix_bytes(), save_timings);
+  add_gpu_rows(rows, bench.name("load"), bench.prefix_bytes(), load_timings);
+  add_gpu_rows(rows, bench.name("save"), bench.prefix_bytes(), save_timings);
 }
 
 /// Runs `trial` while another thread repeats `other`.

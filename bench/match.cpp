@@ -23,7 +23,7 @@ namespace kvactor::bench {
 namespace {
 
 constexpr std::size_t cached_blocks = 10'000'000;
-constexpr std::size_t chain_blocks = 1024;
+constexpr std::size_t matched_blocks = 1024;
 constexpr std::size_t tiny_block_bytes = 64;
 /// A generous guess at the directory, the pool's records and the baseline's map together.
 constexpr std::size_t metadata_bytes_per_block = 256;
@@ -42,7 +42,7 @@ constexpr double pause_limit_ms = 50;
 constexpr double directory_limit_bytes = 96;
 
 double time_chain(const Cache& cache, std::uint64_t chain) {
-  return time_match(cache, numbered_chain(chain, chain_blocks));
+  return time_match(cache, numbered_chain(chain, matched_blocks));
 }
 
 using Map = std::unordered_map<Key, std::uint64_t>;
@@ -58,10 +58,10 @@ double time_map(const Map& map, std::span<const Key> keys) {
 
 /// Fills the cache, while another thread keeps matching the first chain.
 Row grow(const Context& context, const Cache& cache, std::size_t chains) {
-  std::vector<std::byte> bytes(chain_blocks * tiny_block_bytes);
-  const Buffers buffers = Buffers::contiguous(bytes.data(), chain_blocks, tiny_block_bytes);
+  std::vector<std::byte> bytes(matched_blocks * tiny_block_bytes);
+  const Buffers buffers = Buffers::contiguous(bytes.data(), matched_blocks, tiny_block_bytes);
   const auto save = [&](std::uint64_t chain) {
-    const auto keys = numbered_chain(chain, chain_blocks);
+    const auto keys = numbered_chain(chain, matched_blocks);
     require_every_block(cache.save(keys, buffers, patient()).wait(), "a save");
   };
 
@@ -82,7 +82,7 @@ Row grow(const Context& context, const Cache& cache, std::size_t chains) {
 std::array<Row, 2> compare_with_map(const Context& context, const Cache& cache,
                                     std::size_t chains) {
   context.progress("filling the baseline's map");
-  const std::size_t blocks = chains * chain_blocks;
+  const std::size_t blocks = chains * matched_blocks;
   Map map;
   map.reserve(blocks);
   for (std::uint64_t block = 0; block < blocks; ++block) map.emplace(numbered_key(block), block);
@@ -96,15 +96,16 @@ std::array<Row, 2> compare_with_map(const Context& context, const Cache& cache,
     contest.enter(cache_seconds, [&] { return time_match(cache, draw()); });
     contest.enter(map_seconds, [&] { return time_map(map, draw()); });
     while (contest.pairs() < std::max(min_pairs, context.scaled(match_pairs))) contest.run_round();
-    return latency_row(fmt::format("match {} {} among {}", chain_blocks, what, blocks),
+    return latency_row(fmt::format("match {} {} among {}", matched_blocks, what, blocks),
                        "unordered_map", {cache_seconds, map_seconds});
   };
   Random random(1);
-  Row prefix = compare("keys", [&] { return numbered_chain(random.below(chains), chain_blocks); });
+  Row prefix =
+      compare("keys", [&] { return numbered_chain(random.below(chains), matched_blocks); });
   prefix.target = unordered_map_target;
   // The worst case, which no prompt gives: no two keys were saved together.
   Row scattered = compare("unrelated keys", [&] {
-    std::vector<Key> keys(chain_blocks);
+    std::vector<Key> keys(matched_blocks);
     for (Key& key : keys) key = numbered_key(random.below(blocks));
     return keys;
   });
@@ -148,8 +149,8 @@ Row match_under_copy_load(const Context& context, const Runtime& runtime, const 
 }  // namespace
 
 std::vector<Row> run_match(const Context& context) {
-  const std::size_t chains = (context.scaled(cached_blocks) + chain_blocks - 1) / chain_blocks;
-  const std::size_t blocks = chains * chain_blocks;
+  const std::size_t chains = (context.scaled(cached_blocks) + matched_blocks - 1) / matched_blocks;
+  const std::size_t blocks = chains * matched_blocks;
 
   // First, while the heap has no freed memory that the directory could reuse unseen.
   context.progress("measuring the directory");

@@ -21,9 +21,9 @@
 namespace kvactor::bench {
 namespace {
 
-constexpr std::size_t blocks = 1024;
+constexpr std::size_t observed_blocks = 1024;
 /// Far smaller than a model's, so that copying hides little.
-constexpr std::uint64_t block_bytes = 1_KiB;
+constexpr std::uint64_t observed_block_bytes = 1_KiB;
 constexpr std::size_t counted_calls = 1000;
 
 /// It makes this program the one that is counted: "OPERATION MODE CALLS", as numbers.
@@ -33,15 +33,15 @@ enum Call : std::uint8_t { match, load };
 enum Mode : std::uint8_t { neither, metrics, tracing };
 
 void make_calls(int call, int mode, std::size_t calls) {
-  const auto settings = config::resolve(room_for(blocks, block_bytes));
+  const auto settings = config::resolve(room_for(observed_blocks, observed_block_bytes));
   const auto node =
       value_of(detail::Node::start(value_of(settings, "the configuration")), "starting");
   node->counters().counts_operations = mode != neither;
   const Runtime runtime(node);
-  const Cache cache = open_cache(runtime, "observed", block_bytes);
-  const std::vector<Key> keys = numbered_chain(0, blocks);
-  const EngineMemory engine(blocks, block_bytes, 1);
-  std::vector<std::size_t> pages(blocks);
+  const Cache cache = open_cache(runtime, "observed", observed_block_bytes);
+  const std::vector<Key> keys = numbered_chain(0, observed_blocks);
+  const EngineMemory engine(observed_blocks, observed_block_bytes, 1);
+  std::vector<std::size_t> pages(observed_blocks);
   std::iota(pages.begin(), pages.end(), 0);
   Options options = patient();
   options.trace_id = "4bf92f3577b34da6a3ce929d0e0e4736";
@@ -51,7 +51,8 @@ void make_calls(int call, int mode, std::size_t calls) {
     const Result<Report> report =
         call == match ? cache.match(keys, options).wait()
                       : cache.load(keys, engine.layout().select(pages), options).wait();
-    if (report->blocks != blocks) throw std::runtime_error("a call missed: " + report.message());
+    if (report->blocks != observed_blocks)
+      throw std::runtime_error("a call missed: " + report.message());
     // Work that nobody waits for is left out when it falls behind, which would vary the count.
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }
@@ -97,7 +98,7 @@ std::vector<Row> run_observe(const Context& context) {
       each.at(mode) = (instructions(call, mode, calls + 1) - instructions(call, mode, 1)) /
                       static_cast<double>(calls);
     }
-    rows.push_back({fmt::format("{} of {} blocks with metrics", name, blocks),
+    rows.push_back({fmt::format("{} of {} blocks with metrics", name, observed_blocks),
                     "instructions",
                     each[metrics],
                     "without",
@@ -105,7 +106,7 @@ std::vector<Row> run_observe(const Context& context) {
                     each[neither] / each[metrics],
                     {},
                     1 / 1.02});
-    rows.push_back({fmt::format("{} of {} blocks with tracing too", name, blocks),
+    rows.push_back({fmt::format("{} of {} blocks with tracing too", name, observed_blocks),
                     "instructions",
                     each[tracing],
                     "metrics_only",

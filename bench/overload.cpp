@@ -26,7 +26,7 @@ namespace {
 
 using Seconds = std::chrono::duration<double>;
 
-constexpr Shape shape = large_segments;
+constexpr Shape strained_shape = large_segments;
 constexpr std::size_t prompts = 16;
 constexpr std::size_t prompt_blocks = 32;
 
@@ -63,9 +63,10 @@ class Clients {
 
   explicit Clients(std::size_t blocks)
       : blocks_(blocks),
-        engine_(prompts * blocks, shape.block_bytes(), shape.layers),
-        runtime_(start_settled(room_for(prompts * blocks, shape.block_bytes()), 0)),
-        cache_(open_cache(runtime_, shape.model, shape.block_bytes(), shape.layers)),
+        engine_(prompts * blocks, strained_shape.block_bytes(), strained_shape.layers),
+        runtime_(start_settled(room_for(prompts * blocks, strained_shape.block_bytes()), 0)),
+        cache_(open_cache(runtime_, strained_shape.model, strained_shape.block_bytes(),
+                          strained_shape.layers)),
         keys_(numbered_chain(0, prompts * blocks)) {
     Random random(1);
     pages_ = shuffled_pages(keys_.size(), random);
@@ -78,7 +79,9 @@ class Clients {
     }
   }
 
-  [[nodiscard]] std::uint64_t request_bytes() const { return blocks_ * shape.block_bytes(); }
+  [[nodiscard]] std::uint64_t request_bytes() const {
+    return blocks_ * strained_shape.block_bytes();
+  }
 
   Outcome run(const Plan& plan) {
     for (const std::size_t page : pages_) engine_.poison(page);

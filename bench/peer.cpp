@@ -21,19 +21,19 @@
 namespace kvactor::bench {
 namespace {
 
-constexpr std::size_t matched_blocks = 1'000'000;
-constexpr std::size_t match_pairs = 1001;
-constexpr double redis_target = 2;
+constexpr std::size_t remote_keys = 1'000'000;
+constexpr std::size_t remote_match_pairs = 1001;
+constexpr double redis_match_target = 2;
 
 constexpr std::size_t leaving_blocks = 2'000'000;
 /// Nothing public says when the leader's sweep is over, so the probe goes on for this long.
 constexpr std::size_t sweep_ms = 5000;
 /// Between the matches of the probe, so that it does not take a core from the sweep.
-constexpr std::chrono::microseconds probe_pause{200};
-constexpr double pause_limit_ms = 50;
+constexpr std::chrono::microseconds leave_probe_pause{200};
+constexpr double leave_pause_limit_ms = 50;
 
-constexpr std::size_t idle_ms = 10'000;
-constexpr double idle_limit_percent = 1;
+constexpr std::size_t idle_peer_ms = 10'000;
+constexpr double idle_peer_limit_percent = 1;
 
 std::size_t chains_for(std::size_t blocks) {
   return core::divide_up(blocks, Tiny::chain_blocks);
@@ -62,7 +62,7 @@ void wait_for_hits(const Cache& cache, std::span<const Key> keys, std::size_t hi
 
 Row measure_match(const Context& context, OtherNode& leader, const Redis& redis) {
   context.progress("remote match: filling the leader and Redis");
-  const std::size_t chains = chains_for(context.scaled(matched_blocks));
+  const std::size_t chains = chains_for(context.scaled(remote_keys));
   LoopbackCluster cluster;
   leader.start(cluster.host(pool_for(chains)));
   leader.save_tiny_chains(0, chains);
@@ -80,13 +80,14 @@ Row measure_match(const Context& context, OtherNode& leader, const Redis& redis)
   Contest contest;
   contest.enter(matches, [&] { return time_match(cache, draw()); });
   contest.enter(exists, [&] { return redis.time_exists(draw()); });
-  while (contest.pairs() < std::max(min_pairs, context.scaled(match_pairs))) contest.run_round();
+  while (contest.pairs() < std::max(min_pairs, context.scaled(remote_match_pairs)))
+    contest.run_round();
   runtime.shutdown();
   leader.shut_down();
   Row row = latency_row(
       fmt::format("remote match {} keys among {}", Tiny::chain_blocks, chains * Tiny::chain_blocks),
       "redis", {matches, exists});
-  row.target = redis_target;
+  row.target = redis_match_target;
   return row;
 }
 
@@ -110,7 +111,7 @@ Row measure_departure(const Context& context, OtherNode& leader, OtherNode& hold
   double longest_seconds = 0;
   Background probe([&] {
     longest_seconds = std::max(longest_seconds, time_match(cache, staying));
-    std::this_thread::sleep_for(probe_pause);
+    std::this_thread::sleep_for(leave_probe_pause);
   });
   holder.shut_down();
   wait_for_hits(cache, leaving, 0);
@@ -119,7 +120,7 @@ Row measure_departure(const Context& context, OtherNode& leader, OtherNode& hold
   runtime.shutdown();
   leader.shut_down();
   return limit_row(fmt::format("longest match while {} blocks leave", chains * Tiny::chain_blocks),
-                   "ms", longest_seconds * 1e3, pause_limit_ms);
+                   "ms", longest_seconds * 1e3, leave_pause_limit_ms);
 }
 
 /// Of the busier node, after a load that has started UCX on both.
@@ -145,12 +146,12 @@ Row measure_idle(const Context& context, OtherNode& leader) {
   const double leader_before = leader.cpu_seconds();
   const Stopwatch watch;
   const double before = cpu_seconds();
-  std::this_thread::sleep_for(std::chrono::milliseconds(context.scaled(idle_ms)));
+  std::this_thread::sleep_for(std::chrono::milliseconds(context.scaled(idle_peer_ms)));
   const double used = cpu_seconds() - before;
   const double share = std::max(used, leader.cpu_seconds() - leader_before) / watch.seconds();
   runtime.shutdown();
   leader.shut_down();
-  return limit_row("idle CPU with a peer", "% of a core", share * 100, idle_limit_percent);
+  return limit_row("idle CPU with a peer", "% of a core", share * 100, idle_peer_limit_percent);
 }
 
 void start_tools(const Context& context, Processes& others) {

@@ -20,7 +20,6 @@ namespace kvactor::bench {
 namespace {
 
 constexpr std::size_t warm_up_messages = 16;
-constexpr double start_patience_seconds = 30;
 constexpr unsigned run_patience_seconds = 300;
 
 bool enter_own_network() {
@@ -75,7 +74,7 @@ double run(const std::filesystem::path& folder, std::uint64_t message_bytes, std
   return seconds_per_message(output_in(folder / "client")) * static_cast<double>(messages);
 }
 
-void serve(const Line& parent, const std::filesystem::path& folder) {
+void serve_perftest(const Line& parent, const std::filesystem::path& folder) {
   setenv("UCX_TLS", "tcp", 1);
   setenv("UCX_NET_DEVICES", "lo", 1);
   parent.send(enter_own_network() ? "isolated" : "exposed");
@@ -91,7 +90,7 @@ void serve(const Line& parent, const std::filesystem::path& folder) {
 
 Perftest::Perftest()
     : folder_(std::filesystem::temp_directory_path()),
-      launcher_(program, [&](const Line& parent) { serve(parent, folder_.path()); }),
+      launcher_(program, [&](const Line& parent) { serve_perftest(parent, folder_.path()); }),
       is_isolated_(launcher_.receive() == "isolated") {}
 
 double Perftest::send(std::size_t messages, std::uint64_t message_bytes) {

@@ -20,7 +20,6 @@
 namespace kvactor::bench {
 namespace {
 
-constexpr double start_patience_seconds = 30;
 constexpr std::string_view ok = "+OK\r\n";
 constexpr std::string_view line_end = "\r\n";
 

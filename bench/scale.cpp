@@ -22,7 +22,7 @@ constexpr std::size_t growth = 10;
 constexpr double growth_limit = 12;
 
 constexpr std::size_t unit_bytes = 64;
-constexpr std::size_t chain_blocks = 1000;
+constexpr std::size_t scaled_chain_blocks = 1000;
 constexpr std::size_t block_segments = 1000;
 constexpr std::size_t cache_blocks = 16;
 
@@ -106,9 +106,10 @@ struct Dimension {
 };
 
 constexpr std::array dimensions{
-    Dimension{
-        "blocks", 200, chain_blocks,
-        [](std::size_t chains) { return Trial(chains * chain_blocks, 1).run(1, chain_blocks); }},
+    Dimension{"blocks", 200, scaled_chain_blocks,
+              [](std::size_t chains) {
+                return Trial(chains * scaled_chain_blocks, 1).run(1, scaled_chain_blocks);
+              }},
     Dimension{"segments", 1000, block_segments,
               [](std::size_t blocks) { return Trial(blocks, block_segments).run(1, blocks); }},
     Dimension{"caches", 400, 1,

@@ -10,6 +10,9 @@
 
 namespace kvactor::bench {
 
+/// For a tool's server to start listening.
+constexpr double start_patience_seconds = 30;
+
 bool is_on_path(std::string_view program);
 
 /// For the body of a `Child`: turns this process into the program, which still dies with its

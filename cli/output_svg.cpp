@@ -14,10 +14,10 @@ namespace {
 
 constexpr double width = 860;
 constexpr double height = 520;
-constexpr double left = 70;
-constexpr double right = width - 50;
-constexpr double top = 104;
-constexpr double bottom = height - 78;
+constexpr double plot_left = 70;
+constexpr double plot_right = width - 50;
+constexpr double plot_top = 104;
+constexpr double plot_bottom = height - 78;
 constexpr double label_width = 62;
 constexpr std::size_t name_characters = 48;
 
@@ -45,9 +45,9 @@ class Plot {
         R"(<rect width="{0}" height="{1}" fill="white"/>)"
         "\n",
         width, height);
-    text(left, 30, R"(font-size="17" font-weight="bold")",
+    text(plot_left, 30, R"(font-size="17" font-weight="bold")",
          "Hit ratio by capacity: " + xml_text(trace_name, name_characters));
-    text(left, 50, "",
+    text(plot_left, 50, "",
          fmt::format("{} requests, {} blocks, {} distinct. Unlimited room hits {:.2f}%.",
                      grouped(sweep_.requests), grouped(sweep_.blocks),
                      grouped(sweep_.distinct_blocks), 100 * sweep_.ratio(sweep_.possible_hits())));
@@ -61,13 +61,13 @@ class Plot {
   [[nodiscard]] double x_of(std::uint64_t blocks) const {
     const auto least = static_cast<double>(sweep_.capacities_blocks.front());
     const auto most = static_cast<double>(sweep_.capacities_blocks.back());
-    if (least == most) return (left + right) / 2;
-    return left +
-           (right - left) * std::log(static_cast<double>(blocks) / least) / std::log(most / least);
+    if (least == most) return (plot_left + plot_right) / 2;
+    return plot_left + (plot_right - plot_left) * std::log(static_cast<double>(blocks) / least) /
+                           std::log(most / least);
   }
 
   [[nodiscard]] double y_of(double percent) const {
-    return bottom - (bottom - top) * percent / (steps_ * step_percent_);
+    return plot_bottom - (plot_bottom - plot_top) * percent / (steps_ * step_percent_);
   }
 
   void text(double x, double y, std::string_view attributes, std::string_view content) {
@@ -82,10 +82,11 @@ class Plot {
   void draw_ratio_axis() {
     for (int step = 0; step <= steps_; ++step) {
       const double y = y_of(step * step_percent_);
-      line(left, y, right, y, fmt::format("stroke=\"{}\"", step == 0 ? "#888888" : grid_colour));
-      text(left - 8, y + 4, R"(text-anchor="end")", fmt::format("{}%", step * step_percent_));
+      line(plot_left, y, plot_right, y,
+           fmt::format("stroke=\"{}\"", step == 0 ? "#888888" : grid_colour));
+      text(plot_left - 8, y + 4, R"(text-anchor="end")", fmt::format("{}%", step * step_percent_));
     }
-    const double middle = (top + bottom) / 2;
+    const double middle = (plot_top + plot_bottom) / 2;
     text(20, middle, fmt::format("text-anchor=\"middle\" transform=\"rotate(-90 20 {})\"", middle),
          "Hit ratio");
   }
@@ -100,12 +101,12 @@ class Plot {
       const double digits = static_cast<double>(grouped(blocks).size());
       if (last_x - x < std::max(label_width, 8 * digits)) continue;
       last_x = x;
-      line(x, top, x, bottom + 4, fmt::format("stroke=\"{}\"", grid_colour));
-      text(x, bottom + 18, centred, grouped(blocks));
-      text(x, bottom + 34, R"(text-anchor="middle" fill="#666666" font-size="11")",
+      line(x, plot_top, x, plot_bottom + 4, fmt::format("stroke=\"{}\"", grid_colour));
+      text(x, plot_bottom + 18, centred, grouped(blocks));
+      text(x, plot_bottom + 34, R"(text-anchor="middle" fill="#666666" font-size="11")",
            rounded_size(blocks * sweep_.block_bytes));
     }
-    text((left + right) / 2, height - 16, centred,
+    text((plot_left + plot_right) / 2, height - 16, centred,
          fmt::format("Capacity in blocks, and in bytes at {} a block (logarithmic)",
                      rounded_size(sweep_.block_bytes)));
   }
@@ -129,9 +130,9 @@ class Plot {
     }
     svg_ += fmt::format("<polyline points=\"{}\" {}/>\n", points, stroke);
 
-    const double legend_x = left + 120 * static_cast<double>(index);
-    line(legend_x, top - 24, legend_x + 26, top - 24, stroke);
-    text(legend_x + 32, top - 20, "", is_optimum ? "offline optimum" : curve.name);
+    const double legend_x = plot_left + 120 * static_cast<double>(index);
+    line(legend_x, plot_top - 24, legend_x + 26, plot_top - 24, stroke);
+    text(legend_x + 32, plot_top - 20, "", is_optimum ? "offline optimum" : curve.name);
   }
 
   const Sweep& sweep_;

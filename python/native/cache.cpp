@@ -10,7 +10,7 @@
 namespace kvactor::python {
 namespace {
 
-using Self = const Handle<Cache>&;
+using CacheHandle = const Handle<Cache>&;
 using Session = Handle<WriteSession>;
 using Names = std::vector<std::string>;
 
@@ -23,7 +23,7 @@ Pending submit(nb::handle owner, Call call) {
 /// For the calls that take keys and options alone.
 template <class T>
 auto by_keys(Operation<T> (Cache::*call)(std::span<const Key>, const Options&) const noexcept) {
-  return [call](Self self, const nb::list& list, const Options& options, nb::handle owner) {
+  return [call](CacheHandle self, const nb::list& list, const Options& options, nb::handle owner) {
     const auto keys = keys_of(list);
     return submit(owner, [&] { return (*self.*call)(keys, options); });
   };
@@ -32,8 +32,8 @@ auto by_keys(Operation<T> (Cache::*call)(std::span<const Key>, const Options&) c
 template <class Started>
 auto by_buffers(Started (Cache::*call)(std::span<const Key>, Buffers, const Options&)
                     const noexcept) {
-  return [call](Self self, const nb::list& list, const Buffers& buffers, const Options& options,
-                nb::handle owner) {
+  return [call](CacheHandle self, const nb::list& list, const Buffers& buffers,
+                const Options& options, nb::handle owner) {
     const auto keys = keys_of(list);
     return submit(owner, [&] { return (*self.*call)(keys, buffers, options); });
   };
@@ -41,7 +41,7 @@ auto by_buffers(Started (Cache::*call)(std::span<const Key>, Buffers, const Opti
 
 template <class T>
 auto by_options(Operation<T> (Cache::*call)(const Options&) const noexcept) {
-  return [call](Self self, const Options& options, nb::handle owner) {
+  return [call](CacheHandle self, const Options& options, nb::handle owner) {
     return submit(owner, [&] { return (*self.*call)(options); });
   };
 }
@@ -71,7 +71,7 @@ void bind_options(nb::module_& module) {
       .def_static("sliding_window", Query::sliding_window);
 }
 
-nb::list derive_keys(Self self, const nb::bytes& packed, const nb::bytes& salt) {
+nb::list derive_keys(CacheHandle self, const nb::bytes& packed, const nb::bytes& salt) {
   const auto tokens = integers_of(packed);
   const std::string_view salt_bytes(salt.c_str(), salt.size());
   const auto keys = without_gil([&] { return self->keys(tokens, salt_bytes); });
@@ -90,7 +90,7 @@ void bind_cache(nb::module_& module) {
   nb::class_<Handle<Cache>>(module, "Cache")
       .def("keys", derive_keys)
       .def("match",
-           [](Self self, const nb::list& list, Query query, const Options& options,
+           [](CacheHandle self, const nb::list& list, Query query, const Options& options,
               nb::handle owner) {
              const auto keys = keys_of(list);
              return submit(owner, [&] { return self->match(keys, query, options); });
@@ -103,28 +103,28 @@ void bind_cache(nb::module_& module) {
       .def("reset", by_options(&Cache::reset))
       .def("flush", by_options(&Cache::flush))
       .def("begin_write",
-           [](Self self, const nb::list& list, std::int64_t expiry_ns, const Options& options,
-              nb::handle owner) {
+           [](CacheHandle self, const nb::list& list, std::int64_t expiry_ns,
+              const Options& options, nb::handle owner) {
              const auto keys = keys_of(list);
              return submit(owner,
                            [&] { return self->begin_write(keys, Duration(expiry_ns), options); });
            })
       .def("join_write",
-           [](Self self, const std::string& token, const nb::list& list, const Options& options,
-              nb::handle owner) {
+           [](CacheHandle self, const std::string& token, const nb::list& list,
+              const Options& options, nb::handle owner) {
              const auto keys = keys_of(list);
              return submit(owner, [&] { return self->join_write(token, keys, options); });
            })
       .def("write",
-           [](Self self, const Session& session, const Buffers& buffers, const Options& options,
-              nb::handle owner) {
+           [](CacheHandle self, const Session& session, const Buffers& buffers,
+              const Options& options, nb::handle owner) {
              return submit(owner, [&] { return self->write(*session, buffers, options); });
            })
       .def("finish_write",
-           [](Self self, const Session& session, const Options& options, nb::handle owner) {
+           [](CacheHandle self, const Session& session, const Options& options, nb::handle owner) {
              return submit(owner, [&] { return self->finish_write(*session, options); });
            })
-      .def("subscribe", [](Self self, std::size_t capacity) {
+      .def("subscribe", [](CacheHandle self, std::size_t capacity) {
         return Handle(
             value_of(without_gil([&] { return self->subscribe({.capacity = capacity}); })));
       });

@@ -13,7 +13,7 @@
 namespace kvactor::python {
 namespace {
 
-using Self = const Handle<Runtime>&;
+using RuntimeHandle = const Handle<Runtime>&;
 using PartFields = std::tuple<std::string, std::uint64_t, std::uint32_t>;
 using GroupFields = std::pair<std::string, std::vector<std::string>>;
 
@@ -30,7 +30,7 @@ Handle<Runtime> start(const Config& config) {
   return Handle(value_of(without_gil([&] { return Runtime::start(config); })));
 }
 
-Handle<Cache> open(Self self, std::string model, std::string revision, std::string dtype,
+Handle<Cache> open(RuntimeHandle self, std::string model, std::string revision, std::string dtype,
                    std::string layout, std::uint32_t block_tokens,
                    const std::vector<PartFields>& parts, const std::vector<GroupFields>& groups) {
   CacheSpec spec{std::move(model), std::move(revision), std::move(dtype), std::move(layout),
@@ -41,7 +41,7 @@ Handle<Cache> open(Self self, std::string model, std::string revision, std::stri
   return Handle(value_of(without_gil([&] { return self->open(spec); })));
 }
 
-nb::tuple statistics(Self self) {
+nb::tuple statistics(RuntimeHandle self) {
   const auto [hits, disk, cluster] = without_gil([&] { return self->statistics(); });
   return nb::make_tuple(
       nb::make_tuple(hits.memory, hits.disk, hits.peer),
@@ -53,7 +53,7 @@ nb::tuple statistics(Self self) {
                      cluster.received_bytes, cluster.sent_bytes, cluster.checksum_failures));
 }
 
-void start_tracing(Self self, std::size_t capacity, nb::handle sink) {
+void start_tracing(RuntimeHandle self, std::size_t capacity, nb::handle sink) {
   TraceOptions options{.capacity = capacity};
   if (!sink.is_none()) {
     options.sink = [held = hold(sink)](const Spans& spans) {
@@ -76,18 +76,20 @@ void bind_runtime(nb::module_& module) {
       .def("open", open)
       .def("statistics", statistics)
       .def("metrics",
-           [](Self self) { return text(value_of(without_gil([&] { return self->metrics(); }))); })
-      .def("correlation", [](Self self) { return Handle(self->correlation()); })
+           [](RuntimeHandle self) {
+             return text(value_of(without_gil([&] { return self->metrics(); })));
+           })
+      .def("correlation", [](RuntimeHandle self) { return Handle(self->correlation()); })
       .def("start_tracing", start_tracing, nb::arg(), nb::arg().none())
       .def("take_spans",
-           [](Self self) {
+           [](RuntimeHandle self) {
              return to_python(value_of(without_gil([&] { return self->take_spans(); })));
            })
       .def("stop_tracing",
-           [](Self self) {
+           [](RuntimeHandle self) {
              return to_python(value_of(without_gil([&] { return self->stop_tracing(); })));
            })
-      .def("shutdown", [](Self self) { without_gil([&] { self->shutdown(); }); });
+      .def("shutdown", [](RuntimeHandle self) { without_gil([&] { self->shutdown(); }); });
 }
 
 }  // namespace kvactor::python

@@ -19,7 +19,7 @@ using Arguments = std::vector<std::string>;
 using Json = nlohmann::json;
 
 /// Nine blocks, of which four are distinct.
-const std::string trace = R"({"hash_ids": [1, 2]}
+const std::string shared_trace = R"({"hash_ids": [1, 2]}
 {"hash_ids": [1, 2, 3]}
 {"hash_ids": [1, 2, 3, 4]}
 )";
@@ -35,7 +35,7 @@ std::string private_cluster(const Program& program) {
 
 Json replay(const Program& program, Arguments arguments) {
   arguments.insert(arguments.begin(), {"replay", "-", "--json"});
-  const Outcome outcome = program.run(std::move(arguments), trace);
+  const Outcome outcome = program.run(std::move(arguments), shared_trace);
   INFO(outcome.err);
   REQUIRE(outcome.status == 0);
   return Json::parse(outcome.out);
@@ -103,7 +103,7 @@ TEST_CASE("a leader that cannot be reached is exit status 1") {
        {Arguments{"serve"}, Arguments{"replay", "-"}, Arguments{"replay", "-", "--nodes", "2"}}) {
     CAPTURE(arguments);
     arguments.insert(arguments.end(), {"--config", config});
-    const Outcome outcome = program.run(arguments, trace);
+    const Outcome outcome = program.run(arguments, shared_trace);
     CHECK(outcome.status == 1);
     CHECK_THAT(outcome.err, says(nobody.address()));
     CHECK(outcome.out.empty());

@@ -14,14 +14,15 @@ namespace {
 using Arguments = std::vector<std::string>;
 using Json = nlohmann::json;
 
-const std::string trace = R"({"hash_ids": [1, 2, 3]}
+const std::string swept_trace = R"({"hash_ids": [1, 2, 3]}
 {"hash_ids": [1, 2, 4, 5]}
 {"hash_ids": []}
 {"hash_ids": [1, 2, 3]}
 )";
 
 TEST_CASE("a sweep prints each capacity in blocks and bytes, up to the whole trace") {
-  const Outcome outcome = Program().run({"replay", "-", "--sweep", "--block-bytes=1MiB"}, trace);
+  const Outcome outcome =
+      Program().run({"replay", "-", "--sweep", "--block-bytes=1MiB"}, swept_trace);
   CHECK(outcome.status == 0);
   CHECK_THAT(outcome.out, says("blocks     bytes     lru  adaptive  optimum\n"
                                "     1  1.00 MiB  20.00%    20.00%   20.00%\n"
@@ -36,7 +37,7 @@ TEST_CASE("a sweep takes its capacities in any order, and prints one JSON object
   const Program program;
   const Outcome outcome = program.run({"replay", "--capacities", "4000000000,4,3,4", "-", "--sweep",
                                        "--json", "--plot", program.file("plot.svg", "")},
-                                      trace);
+                                      swept_trace);
   REQUIRE(outcome.status == 0);
   const Json result = Json::parse(outcome.out);
   CHECK(result.at("unlimited_hit_ratio") == 0.5);
@@ -50,7 +51,7 @@ TEST_CASE("a sweep takes its capacities in any order, and prints one JSON object
 
 TEST_CASE("the plot has each curve, and the trace's name as text") {
   const Program program;
-  const std::string input = GENERATE(true, false) ? trace : R"({"hash_ids": []})";
+  const std::string input = GENERATE(true, false) ? swept_trace : R"({"hash_ids": []})";
   const std::string plot = program.file("plot.svg", "");
   const Outcome outcome =
       program.run({"replay", program.file("<b>&.jsonl", input), "--sweep", "--plot", plot});
@@ -74,7 +75,7 @@ TEST_CASE("any bytes become well-formed XML text") {
 
 TEST_CASE("a sweep refuses what it would ignore or cannot do, and leaves the trace alone") {
   const Program program;
-  const std::string file = program.file("trace.jsonl", trace);
+  const std::string file = program.file("trace.jsonl", swept_trace);
   const std::vector<std::pair<Arguments, std::string>> cases{
       {{"--plot", file + ".svg"}, "--plot requires --sweep"},
       {{"--capacities", "5"}, "--capacities requires --sweep"},
@@ -100,7 +101,7 @@ TEST_CASE("a sweep refuses what it would ignore or cannot do, and leaves the tra
     CHECK_THAT(outcome.err, says(cause));
     CHECK(outcome.out.empty());
   }
-  CHECK(contents_of(file) == trace);
+  CHECK(contents_of(file) == swept_trace);
 }
 
 }  // namespace

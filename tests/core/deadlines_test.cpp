@@ -13,32 +13,32 @@ using core::Deadlines;
 using core::Time;
 using Ids = std::vector<std::uint64_t>;
 
-constexpr Time start = Time() + 1h;
+constexpr Time origin = Time() + 1h;
 
 TEST_CASE("a timeout of for ever does not wrap around") {
-  CHECK(core::deadline_after(start, 5ms) == start + 5ms);
-  CHECK(core::deadline_after(start, Duration::max()) > start + std::chrono::years(10));
+  CHECK(core::deadline_after(origin, 5ms) == origin + 5ms);
+  CHECK(core::deadline_after(origin, Duration::max()) > origin + std::chrono::years(10));
 }
 
 TEST_CASE("deadlines fall due in order, on time and once") {
   Deadlines deadlines;
-  deadlines.add(1, start + 20ms);
-  deadlines.add(2, start + 10ms);
-  deadlines.add(3, start + 10ms);
-  deadlines.add(4, start + 10ms);
-  deadlines.erase(3, start + 10ms);
+  deadlines.add(1, origin + 20ms);
+  deadlines.add(2, origin + 10ms);
+  deadlines.add(3, origin + 10ms);
+  deadlines.add(4, origin + 10ms);
+  deadlines.erase(3, origin + 10ms);
 
-  CHECK(deadlines.take_due(start + 10ms - 1ns).empty());
-  CHECK(deadlines.take_due(start + 20ms) == Ids{2, 4, 1});
-  CHECK(deadlines.take_due(start + 1h).empty());
-  CHECK_FALSE(deadlines.rearm(start + 1h).has_value());
+  CHECK(deadlines.take_due(origin + 10ms - 1ns).empty());
+  CHECK(deadlines.take_due(origin + 20ms) == Ids{2, 4, 1});
+  CHECK(deadlines.take_due(origin + 1h).empty());
+  CHECK_FALSE(deadlines.rearm(origin + 1h).has_value());
 }
 
 TEST_CASE("many requests that are answered in time share one timer") {
   Deadlines deadlines;
   int timers = 0;
   for (std::uint64_t id = 0; id < 1000; ++id) {
-    const Time now = start + static_cast<int>(id) * 1us;
+    const Time now = origin + static_cast<int>(id) * 1us;
     deadlines.add(id, now + 100ms);
     timers += deadlines.rearm(now) ? 1 : 0;
     deadlines.erase(id, now + 100ms);
@@ -51,7 +51,7 @@ TEST_CASE("an owner that sets the timers it is told to meets every deadline exac
   Deadlines deadlines;
   std::map<std::uint64_t, Time> pending;
   std::multiset<Time> timers;
-  Time now = start;
+  Time now = origin;
   const auto rearm = [&] {
     if (const auto when = deadlines.rearm(now)) timers.insert(*when);
   };

@@ -73,7 +73,7 @@ mkdir -p "$copy"
 git -C "$root" ls-files -z --cached --others --exclude-standard |
   rsync --from0 --files-from=- --checksum --ignore-missing-args --links "$root" "$copy"
 root=$copy
-configure release -DCMAKE_BUILD_TYPE=Release -DKVACTOR_WERROR="${KVACTOR_WERROR:-OFF}"
+configure release -DCMAKE_BUILD_TYPE=Release -DKVACTOR_BUNDLE=OFF -DKVACTOR_WERROR="${KVACTOR_WERROR:-OFF}"
 
 for name in "$@"; do
   [[ " ${bugs[*]} " == *" $name "* ]] || refuse "there is no planted bug named '$name'"

@@ -17,7 +17,7 @@ using cuda::cufile::Error;
 using cuda::cufile::Handle;
 
 constexpr int invalid_value = 5022;
-constexpr std::size_t page_bytes = 4096;
+constexpr std::size_t sector_bytes = 4096;
 
 Error refuse(const std::string& rule) {
   broke(rule);
@@ -117,12 +117,12 @@ ssize_t read(Handle handle, void* base, std::size_t size_bytes, off_t file_offse
 
   // The descriptor may be open for direct I/O, which takes only whole pages.
   size_bytes = std::min(size_bytes, cufile().short_read_bytes);
-  const std::size_t skipped = static_cast<std::size_t>(file_offset) % page_bytes;
-  struct alignas(page_bytes) Page {
-    std::array<std::byte, page_bytes> bytes;
+  const std::size_t skipped = static_cast<std::size_t>(file_offset) % sector_bytes;
+  struct alignas(sector_bytes) Page {
+    std::array<std::byte, sector_bytes> bytes;
   };
-  std::vector<Page> pages((skipped + size_bytes + page_bytes - 1) / page_bytes);
-  const ssize_t got = pread(descriptor, pages.data(), pages.size() * page_bytes,
+  std::vector<Page> pages((skipped + size_bytes + sector_bytes - 1) / sector_bytes);
+  const ssize_t got = pread(descriptor, pages.data(), pages.size() * sector_bytes,
                             file_offset - static_cast<off_t>(skipped));
   if (got < 0) return -1;
   size_bytes = std::min(size_bytes, std::max<std::size_t>(got, skipped) - skipped);
