@@ -7,7 +7,7 @@
 #include <openssl/ssl.h>
 
 #include "backends/fork.hpp"
-#include "backends/openssl_lifetime.hpp"
+#include "backends/openssl.hpp"
 
 namespace kvactor::backends::etcd {
 namespace {
@@ -25,7 +25,7 @@ auto in_step(Calls calls) {
 }
 
 Failure refusal(const SSL* tls) {
-  const auto reason = take_tls_error();
+  const auto reason = take_openssl_error();
   const long verdict = SSL_get_verify_result(tls);
   return Failure(verdict == X509_V_OK
                      ? "it refused TLS with cluster.etcd_credential: " + reason
@@ -72,11 +72,11 @@ Connection::Connection(const std::string& host, const addrinfo& found, const Tru
   if (!trust) return;
   in_step([&] {
     tls_.reset(SSL_new(trust.get()));
-    if (!tls_) throw Failure(take_tls_error());
+    if (!tls_) throw Failure(take_openssl_error());
     SSL_set_bio(tls_.get(), BIO_new(BIO_s_mem()), BIO_new(BIO_s_mem()));
     if (SSL_get_rbio(tls_.get()) == nullptr || SSL_get_wbio(tls_.get()) == nullptr ||
         !expect_host(tls_.get(), host)) {
-      throw Failure(take_tls_error());
+      throw Failure(take_openssl_error());
     }
   });
   if (drive(SSL_connect, patience) == 0) {

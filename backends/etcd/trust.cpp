@@ -3,7 +3,6 @@
 #include <cerrno>
 #include <filesystem>
 #include <fstream>
-#include <new>
 #include <system_error>
 
 #include <openssl/err.h>
@@ -11,14 +10,10 @@
 #include <openssl/ssl.h>
 
 #include "backends/etcd/socket.hpp"
-#include "backends/openssl_lifetime.hpp"
+#include "backends/openssl.hpp"
 
 namespace kvactor::backends::etcd {
 namespace {
-
-using Bio = std::unique_ptr<BIO, decltype(&BIO_free)>;
-using Certificate = std::unique_ptr<X509, decltype(&X509_free)>;
-using PrivateKey = std::unique_ptr<EVP_PKEY, decltype(&EVP_PKEY_free)>;
 
 constexpr std::uintmax_t max_file_bytes = 1 << 20;
 
@@ -39,22 +34,15 @@ std::string read_file(const std::string& path) {
   return text;
 }
 
-Bio reader_of(const std::string& text) {
-  Bio reader(BIO_new_mem_buf(text.data(), static_cast<int>(text.size())), BIO_free);
-  if (!reader) throw std::bad_alloc();
-  return reader;
-}
-
 PrivateKey find_key(const std::string& pem) {
-  if (pem.find("PRIVATE KEY-----") == std::string::npos) return {nullptr, EVP_PKEY_free};
-  PrivateKey key(PEM_read_bio_PrivateKey(reader_of(pem).get(), nullptr, no_passphrase, nullptr),
-                 EVP_PKEY_free);
+  if (pem.find("PRIVATE KEY-----") == std::string::npos) return nullptr;
+  PrivateKey key(PEM_read_bio_PrivateKey(reader_of(pem).get(), nullptr, no_passphrase, nullptr));
   if (!key) throw Failure("has a key that is damaged or needs a passphrase");
   return key;
 }
 
 void check(int outcome) {
-  if (outcome != 1) throw Failure("cannot be used: " + take_tls_error());
+  if (outcome != 1) throw Failure("cannot be used: " + take_openssl_error());
 }
 
 void adopt(SSL_CTX* context, const std::string& pem) {
@@ -62,7 +50,7 @@ void adopt(SSL_CTX* context, const std::string& pem) {
   const auto reader = reader_of(pem);
   bool has_authority = false;
   while (const Certificate certificate{
-      PEM_read_bio_X509(reader.get(), nullptr, no_passphrase, nullptr), X509_free}) {
+      PEM_read_bio_X509(reader.get(), nullptr, no_passphrase, nullptr)}) {
     if (key && X509_check_private_key(certificate.get(), key.get()) == 1) {
       ERR_clear_error();
       check(SSL_CTX_use_certificate(context, certificate.get()));
@@ -98,12 +86,6 @@ Trust load_trust(const std::string& path) {
     ERR_clear_error();
     throw Failure("cluster.etcd_credential: " + path + " " + failure.what(), Code::invalid_config);
   }
-}
-
-std::string take_tls_error() {
-  const char* const reason = ERR_reason_error_string(ERR_peek_error());
-  ERR_clear_error();
-  return reason != nullptr ? reason : "unknown TLS error";
 }
 
 }  // namespace kvactor::backends::etcd

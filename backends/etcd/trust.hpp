@@ -14,7 +14,4 @@ using Trust = std::shared_ptr<SSL_CTX>;
 /// order. The system's authorities are not trusted. Throws a `Failure`.
 Trust load_trust(const std::string& path);
 
-/// Empties this thread's queue of OpenSSL errors, and describes the first.
-std::string take_tls_error();
-
 }  // namespace kvactor::backends::etcd

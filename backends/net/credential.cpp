@@ -9,7 +9,7 @@
 #include <openssl/x509v3.h>
 
 #include "backends/net/files.hpp"
-#include "backends/net/openssl.hpp"
+#include "backends/openssl.hpp"
 #include "core/refusal.hpp"
 
 namespace kvactor::backends::net {

@@ -7,15 +7,12 @@
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
 
-#include "backends/net/openssl.hpp"
+#include "backends/openssl.hpp"
 #include "core/refusal.hpp"
 #include "kvactor/units.hpp"
 
 namespace kvactor::backends::net {
 namespace {
-
-using Certificate = Owned<X509, X509_free>;
-using PrivateKey = Owned<EVP_PKEY, EVP_PKEY_free>;
 
 /// ALPN's list of one. It tells a node with another credential from another kind of TLS server.
 constexpr std::string_view protocols = "\x07kvactor";
@@ -37,10 +34,6 @@ int choose_protocol(SSL* /*ssl*/, const unsigned char** chosen, unsigned char* c
 int refuse_passphrase(char* /*buffer*/, int /*size*/, int /*is_writing*/, void* was_asked) {
   *static_cast<bool*>(was_asked) = true;
   return -1;
-}
-
-Owned<BIO, BIO_free> reader_of(std::string_view pem) {
-  return Owned<BIO, BIO_free>(BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size())));
 }
 
 Status flaw(std::string text) {

@@ -9,7 +9,7 @@
 
 #include "backends/fork.hpp"
 #include "backends/net/files.hpp"
-#include "backends/net/openssl.hpp"
+#include "backends/openssl.hpp"
 #include "core/refusal.hpp"
 #include "kvactor/units.hpp"
 

@@ -1,29 +1,16 @@
 #include "kvactor/config.hpp"
 
-#include <exception>
-#include <new>
-
 #include "core/log.hpp"
 #include "runtime/config/json.hpp"
 #include "runtime/config/layer.hpp"
 #include "runtime/config/toml.hpp"
+#include "runtime/failures.hpp"
 
 namespace kvactor {
 namespace {
 
 using config::Node;
-
-// The messages are short enough to need no allocation.
-template <class Call>
-auto without_exceptions(Call call) noexcept -> decltype(call()) {
-  try {
-    return call();
-  } catch (const std::bad_alloc&) {
-    return Status(Code::out_of_resources, "out of memory");
-  } catch (const std::exception&) {
-    return Status(Code::internal_error, "internal error");
-  }
-}
+using detail::without_exceptions;
 
 Result<Config> read(Result<Node> (*parse)(std::string_view, std::string_view),
                     std::string_view text, std::string_view source) noexcept {

@@ -10,7 +10,7 @@
 
 #include "backends/net/files.hpp"
 #include "backends/net/host_folder.hpp"
-#include "backends/net/openssl.hpp"
+#include "backends/openssl.hpp"
 #include "tests/network/station.hpp"
 
 namespace kvactor::test {
@@ -21,7 +21,7 @@ namespace net = backends::net;
 
 template <class Write>
 std::string pem_from(Write write) {
-  const net::Owned<BIO, BIO_free> bio(BIO_new(BIO_s_mem()));
+  const backends::Owned<BIO, BIO_free> bio(BIO_new(BIO_s_mem()));
   write(bio.get());
   char* text = nullptr;
   const long size_bytes = BIO_get_mem_data(bio.get(), &text);
@@ -41,7 +41,7 @@ class Identity {
     X509_gmtime_adj(X509_getm_notBefore(own), -2 * 86400);
     X509_gmtime_adj(X509_getm_notAfter(own), days * 86400);
     X509_set_pubkey(own, key_.get());
-    const net::Owned<X509_EXTENSION, X509_EXTENSION_free> extension(
+    const backends::Owned<X509_EXTENSION, X509_EXTENSION_free> extension(
         name.ends_with("CA")
             ? X509V3_EXT_conf_nid(nullptr, nullptr, NID_basic_constraints, "critical,CA:TRUE")
             : X509V3_EXT_conf_nid(nullptr, nullptr, NID_ext_key_usage, "serverAuth"));
@@ -62,8 +62,8 @@ class Identity {
   [[nodiscard]] std::string both() const { return key() + certificate(); }
 
  private:
-  net::Owned<EVP_PKEY, EVP_PKEY_free> key_{EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256")};
-  net::Owned<X509, X509_free> certificate_{X509_new()};
+  backends::Owned<EVP_PKEY, EVP_PKEY_free> key_{EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256")};
+  backends::Owned<X509, X509_free> certificate_{X509_new()};
 };
 
 config::Settings with_credential(const Site& site, const std::string& pem) {

@@ -19,7 +19,7 @@ from ..store import Place, Store
 
 TRANSPORTS = {Place.LOCAL: "self,sm,tcp", Place.HOST: "self,sm,tcp", Place.TCP: "tcp"}
 # The segments that kvactor uses too. They nearly double NIXL's reads over TCP.
-SETTINGS = {"UCX_NET_DEVICES": "lo", "UCX_TCP_RX_SEG_SIZE": "256k", "UCX_TCP_TX_SEG_SIZE": "256k"}
+SETTINGS = {"UCX_NET_DEVICES": "lo", "UCX_TCP_RX_SEG_SIZE": "516k", "UCX_TCP_TX_SEG_SIZE": "516k"}
 
 
 def version() -> str:
