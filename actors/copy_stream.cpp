@@ -1,13 +1,16 @@
+#include <deque>
 #include <new>
 
 #include "actors/actor.hpp"
+#include "core/admission.hpp"
 #include "core/copy_queue.hpp"
 
 namespace kvactor::actors {
 namespace {
 
 /// A CPU lane. Only copy streams touch callers' memory. It copies one chunk for each
-/// message, so a more urgent job never waits longer than that.
+/// message, so a more urgent job never waits longer than that. A `Call` is a chunk of another node's
+/// save, and takes its turn as one of this node's does.
 class CopyStream final : public Actor<messages::CopyStreamActor> {
  public:
   CopyStream(caf::actor_config& config, std::shared_ptr<core::Copier> copier)
@@ -22,13 +25,32 @@ class CopyStream final : public Actor<messages::CopyStreamActor> {
         },
         [this](messages::Tick) {
           ticked();
-          if (const auto turn = queue_.take(now())) {
-            turn->job->finish(turn->chunk, copy(turn->job->plan(), turn->chunk));
-            tick_soon();
-          }
+          const bool is_deposits_turn = turns_since_deposit_ >= core::loads_per_save;
+          if ((is_deposits_turn && copy_deposit()) || copy_own() || copy_deposit()) tick_soon();
         },
-        [](const messages::Call& call) { call.function(); },
+        [this](messages::Call& call) {
+          deposits_.push_back(std::move(call));
+          tick_soon();
+        },
     };
+  }
+
+  void on_exit() override { deposits_.clear(); }
+
+  bool copy_own() {
+    const auto turn = queue_.take(now());
+    if (!turn) return false;
+    turn->job->finish(turn->chunk, copy(turn->job->plan(), turn->chunk));
+    if (turns_since_deposit_ < core::loads_per_save) ++turns_since_deposit_;
+    return true;
+  }
+
+  bool copy_deposit() {
+    if (deposits_.empty()) return false;
+    deposits_.front().function();
+    deposits_.pop_front();
+    turns_since_deposit_ = 0;
+    return true;
   }
 
   Code copy(const core::CopyPlan& plan, const core::CopyJob::Chunk& chunk) try {
@@ -40,6 +62,8 @@ class CopyStream final : public Actor<messages::CopyStreamActor> {
 
   std::shared_ptr<core::Copier> copier_;
   core::CopyQueue queue_;
+  std::deque<messages::Call> deposits_;
+  unsigned turns_since_deposit_ = 0;
   std::vector<core::Run> runs_;
 };
 

@@ -17,7 +17,7 @@
 
 namespace kvactor::messages {
 
-inline constexpr std::uint32_t protocol_version = 1;
+inline constexpr std::uint32_t protocol_version = 2;
 
 pb::History to_message(const core::cluster::History& history);
 core::cluster::History from_message(const pb::History& message);

@@ -38,6 +38,8 @@ class PoolCopy : public std::enable_shared_from_this<PoolCopy> {
                    messages::Call{[=, self = shared_from_this()] { self->copy(chunk, lane); }});
   }
 
+  void abandon() { next_ = chunks_.size(); }
+
  private:
   void copy(std::size_t chunk, std::size_t lane) {
     if (const Code code = member_->copier->copy(chunks_[chunk], size_bytes_); code != Code::ok) {
@@ -80,6 +82,7 @@ class Deposit final : public Actor<Handle> {
   }
 
   void on_exit() override {
+    if (const auto job = job_.lock()) job->abandon();
     answer_.reset();
     landing_ = nullptr;
   }
@@ -171,6 +174,7 @@ class Deposit final : public Actor<Handle> {
     };
     const auto job = std::make_shared<PoolCopy>(
         route_.member, core::cluster::runs_between(*source, grant_, parts), ended);
+    job_ = job;
     for (std::size_t lane = 0; lane < member_.lanes.size(); ++lane) job->go_on(lane);
   }
 
@@ -197,6 +201,7 @@ class Deposit final : public Actor<Handle> {
   core::Time deadline_;
   std::shared_ptr<Landing> landing_;
   core::Grant grant_;
+  std::weak_ptr<PoolCopy> job_;
 };
 
 }  // namespace

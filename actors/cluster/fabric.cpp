@@ -78,6 +78,8 @@ class FabricActor final : public Actor<messages::FabricActor> {
     core::Time deadline{};
     messages::Receive order{};
     bool is_launched = false;
+    /// Since its sender was done. An eager parcel can be lost with nobody being told.
+    std::optional<int> overdue_beats{};
   };
 
   struct Source {
@@ -205,10 +207,16 @@ class FabricActor final : public Actor<messages::FabricActor> {
     actors::ask(leader_, std::move(order.request),
                 [this, self = handle(), bell = bell_, first](const pb::Outcome& shipped) {
                   const Status status = messages::status_of(shipped);
-                  if (status) return;
-                  caf::anon_send(self, messages::Call{[=, this] { fail(first, status); }});
-                  bell->ring();
+                  caf::anon_send(self, messages::Call{[=, this] { sender_ended(first, status); }});
+                  if (!status) bell->ring();
                 });
+  }
+
+  void sender_ended(Fabric::Ticket first, const Status& status) {
+    if (!status) return fail(first, status);
+    if (const auto found = shipments_.find(first); found != shipments_.end()) {
+      found->second.overdue_beats = 0;
+    }
   }
 
   Status check(const Fabric::Memory& parcel, Fabric::Ticket ticket, std::uint32_t checksum) {
@@ -219,8 +227,11 @@ class FabricActor final : public Actor<messages::FabricActor> {
   }
 
   void arrived(Fabric::Ticket first, const Status& status) {
-    const NodeId node = shipments_.at(first).source;
-    if (status || status.code() == Code::checksum_mismatch) sources_[node].silent_beats = 0;
+    Shipment& shipment = shipments_.at(first);
+    if (shipment.overdue_beats) shipment.overdue_beats = 0;
+    if (status || status.code() == Code::checksum_mismatch) {
+      sources_[shipment.source].silent_beats = 0;
+    }
     if (!status) fail(first, status);
     ended(first, status);
   }
@@ -268,8 +279,11 @@ class FabricActor final : public Actor<messages::FabricActor> {
       }
       if (source.silent_beats == 2 * beats_per_timeout) source.silent_beats = 0;
     }
+    for (auto& [first, shipment] : shipments_) {
+      if (shipment.overdue_beats) ++*shipment.overdue_beats;
+    }
     give_up([this](const Shipment& each) {
-      return each.deadline <= now() || sources_[each.source].silent_beats == beats_per_timeout;
+      return each.deadline <= now() || each.overdue_beats > beats_per_timeout || sources_[each.source].silent_beats == beats_per_timeout;
     });
     std::erase_if(sources_, [](const auto& each) {
       return each.second.shipments == 0 && each.second.flying_bytes == 0 &&

@@ -10,6 +10,18 @@ namespace {
 using messages::CachePointer;
 using messages::Mapped;
 
+/// Unmapping a large pool takes seconds, and its last user may be on the thread of the links.
+std::shared_ptr<core::PoolMemory> unmapped_by(const messages::WorkerActor& worker,
+                                              std::shared_ptr<core::PoolMemory> pool) {
+  core::PoolMemory* const memory = pool.get();
+  return {memory, [address = worker.address(), pool = std::move(pool)](core::PoolMemory*) mutable {
+            messages::Call release{[last = std::move(pool)] {}};
+            if (const auto alive = caf::actor_cast<messages::WorkerActor>(address)) {
+              caf::anon_send(alive, std::move(release));
+            }
+          }};
+}
+
 /// A node's door to its cluster. It keeps the link to the leader, hands what comes over it to the
 /// actor that it is for, and keeps the pools of the node's neighbours mapped.
 class Membership final : public Uplink {
@@ -126,8 +138,11 @@ class Membership final : public Uplink {
     network_->map_pool(node, in_turn<Pool>([this, node](const Pool& pool) {
                          auto mapped = neighbours_.extract(node);
                          if (!mapped) return;
-                         for (const auto& each : mapped.mapped().waiting) each({*pool});
-                         if (pool) neighbours_[node].pool = *pool;
+                         Mapped found;
+                         if (pool) {
+                           found.pool = neighbours_[node].pool = unmapped_by(member_->worker, *pool);
+                         }
+                         for (const auto& each : mapped.mapped().waiting) each(found);
                        }));
   }
 

@@ -75,8 +75,7 @@ Status Context::open(const Parameters& parameters) {
   ++users.contexts;
   users.process = getpid();
   const std::vector<std::string> names = absl::StrSplit(transports(), ", ");
-  is_plain_tcp_ = parameters.defaults.contains("TCP_TX_SEG_SIZE") &&
-                  parameters.defaults.contains("RNDV_THRESH") &&
+  is_plain_tcp_ = parameters.defaults.contains("RNDV_THRESH") &&
                   std::ranges::all_of(names, [](auto& name) { return name.starts_with("tcp/"); });
   return {};
 }

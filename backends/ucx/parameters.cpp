@@ -19,9 +19,6 @@ namespace {
 namespace fs = std::filesystem;
 
 Parameters::Values tuned_defaults() {
-  // A parcel and its headers. UCX gathers an eager message of several segments in memory of its
-  // own.
-  const std::string segment = std::to_string(core::cluster::parcel_bytes + 4_KiB);
   return {
       {"TLS", "^sm,self"},
       // Otherwise a host that does not answer holds up every other peer for minutes.
@@ -32,9 +29,15 @@ Parameters::Values tuned_defaults() {
       {"ALLOC_PRIO", "mmap,heap"},
       // For RDMA, where a rendezvous saves the copy.
       {"RNDV_THRESH", "32k"},
-      {"TCP_TX_SEG_SIZE", segment},
-      {"TCP_RX_SEG_SIZE", segment},
   };
+}
+
+/// UCX overruns a receive segment that is shorter than its peer's sent one, so no node may differ.
+Parameters::Values fixed_values() {
+  // A parcel and its headers. UCX gathers an eager message of several segments in memory of its
+  // own.
+  const std::string segment = std::to_string(core::cluster::parcel_bytes + 4_KiB);
+  return {{"TCP_TX_SEG_SIZE", segment}, {"TCP_RX_SEG_SIZE", segment}};
 }
 
 bool is_in_environment(const std::string& key) {
@@ -71,6 +74,10 @@ Result<Parameters::Values> parse(std::string_view engine_config) {
     }
     std::string key = trim(item.substr(0, equals));
     if (key.starts_with("UCX_")) key.erase(0, 4);
+    if (fixed_values().contains(key.starts_with("TCP_") ? key : "TCP_" + key)) {
+      return core::refuse(Code::invalid_config,
+                          "UCX's engine_config: {}: every node must have kvactor's own value", item);
+    }
     last = &(values[key] = trim(item.substr(equals + 1)));
   }
   return values;
@@ -170,11 +177,8 @@ Result<Parameters> choose_parameters(const UcxSettings& settings) {
   const auto is_overridden = [&](const std::string& key) {
     return given->contains(key) || (key != "NET_DEVICES" && is_in_environment(key));
   };
-  // UCX needs a receive segment that holds a sent one, so ours come as a pair or not at all.
-  if (is_overridden("TCP_RX_SEG_SIZE") || is_overridden("TCP_TX_SEG_SIZE")) {
-    std::erase_if(defaults, [](const auto& value) { return value.first.ends_with("_SEG_SIZE"); });
-  }
   std::erase_if(defaults, [&](const auto& value) { return is_overridden(value.first); });
+  defaults.merge(fixed_values());
   return Parameters{std::move(defaults), std::move(*given)};
 }
 

@@ -53,7 +53,9 @@ class Correlation:
         try:
             yield
         finally:
-            _scoped_ids.reset(token)
+            # An abandoned async generator is closed in a context that never had the id.
+            with contextlib.suppress(ValueError):
+                _scoped_ids.reset(token)
 
     def set_request_callback(
         self, callback: Callable[[Request], int | None], kinds: Iterable[OperationKind] = ()

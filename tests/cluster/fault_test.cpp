@@ -75,6 +75,40 @@ TEST_CASE("a damaged parcel is never loaded or kept, and another holder is asked
   CHECK(serves(reader.cache, keys));
 }
 
+TEST_CASE("a lost parcel fails its load soon, although others from its sender go on arriving") {
+  SimCluster cluster(spec_of(64_KiB), Spread::many_hosts);
+  const Node& owner = cluster.add();
+  const Node& reader = cluster.add();
+  for (std::uint64_t number = 0; number < 9; ++number) {
+    REQUIRE(put(owner.cache, chain(number, 1)).ok());
+  }
+  cluster.lose_parcels(1);
+  Blocks blocks(1, 64_KiB);
+  auto load = reader.cache.load(chain(0, 1), blocks, {.timeout = 1h});
+  for (std::uint64_t number = 1; number < 9; ++number) {
+    cluster.advance(peer_timeout / 4);
+    REQUIRE(serves(reader.cache, chain(number, 1)));
+  }
+  REQUIRE(load.ready());
+  CHECK(load.wait().code() == Code::unreachable);
+  CHECK(cluster.leaks().empty());
+}
+
+TEST_CASE("the pool of a dead neighbour is unmapped by the worker") {
+  SimCluster cluster(spec_of(64_KiB), Spread::one_host);
+  Node& reader = cluster.add();
+  Node& owner = cluster.add();
+  REQUIRE(put(owner.cache, chain(1, 2)).ok());
+  REQUIRE(serves(reader.cache, chain(1, 2)));
+  reader.frozen_actor = "cluster_worker";
+  owner.kill();
+  cluster.run_until_idle();
+  CHECK(owner.is_pool_mapped());
+  reader.frozen_actor.clear();
+  cluster.run_until_idle();
+  CHECK(!owner.is_pool_mapped());
+}
+
 TEST_CASE("a slow reader keeps only its share of an owner's pool, and others are served") {
   SimCluster cluster(spec_of(64_KiB), Spread::many_hosts);
   const Node& owner = cluster.add({.pool_bytes = 4_MiB});

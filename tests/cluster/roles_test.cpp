@@ -173,6 +173,33 @@ TEST_CASE("a deposit of several chunks arrives whole") {
   CHECK(serves(engine.cache, chain(1, 9)));
 }
 
+TEST_CASE("a deposit yields to a load, and stops when its time is up") {
+  SimCluster cluster(spec_of(1_MiB), Spread::one_host);
+  Node& home = cluster.add({.pool_bytes = 64_MiB, .lanes = 1});
+  const Node& engine = cluster.add({.pool_bytes = 0, .staging_bytes = 128_MiB});
+  REQUIRE(put(home.cache, chain(1, 8)).ok());
+  home.frozen_actor = "copy_stream";
+  Blocks saved(chain(2, 8), 1_MiB);
+  auto save = engine.cache.save(chain(2, 8), saved, {.timeout = 1s});
+  Blocks loaded(8, 1_MiB);
+  auto load = home.cache.load(chain(1, 8), loaded, {.timeout = 1h});
+  cluster.run_until_idle();
+  std::uint64_t copied_bytes = 0;
+  home.on_runs = [&](std::span<const core::Run> runs) {
+    for (const core::Run& run : runs) copied_bytes += run.size_bytes;
+    return Code::ok;
+  };
+
+  const bool is_late = GENERATE(false, true);
+  if (is_late) cluster.advance(2s);
+  home.frozen_actor.clear();
+  REQUIRE(load.wait().ok());
+  CHECK(copied_bytes <= 11_MiB);
+  cluster.run_until_idle();
+  CHECK(save.wait().ok() == !is_late);
+  CHECK((copied_bytes == 16_MiB) == !is_late);
+}
+
 TEST_CASE("a deposit whose writer has given up and used its staging again is not stored") {
   SimCluster cluster(spec_of(64_KiB), Spread::one_host);
   const Node& reader = cluster.add({.pool_bytes = 0});

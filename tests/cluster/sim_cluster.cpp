@@ -149,6 +149,10 @@ void SimCluster::after_each_move(std::function<void()> hook) {
   state_->after_move = std::move(hook);
 }
 
+void SimCluster::lose_parcels(std::size_t count) {
+  state_->fabric.parcels_to_lose = count;
+}
+
 void SimCluster::damage_parcels(std::size_t count) {
   state_->fabric.parcels_to_damage = count;
 }

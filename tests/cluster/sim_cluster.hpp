@@ -121,6 +121,7 @@ class SimCluster {
   void after_each_move(std::function<void()> hook);
 
   void damage_parcels(std::size_t count);
+  void lose_parcels(std::size_t count);
   [[nodiscard]] std::size_t parcels_in_flight() const;
   /// Those of every node that runs, once loans and branches have had time to expire.
   std::string leaks();

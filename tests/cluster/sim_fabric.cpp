@@ -74,7 +74,9 @@ bool SimFabric::step() {
   if (next == parcels_.end()) return false;
   const Parcel parcel = std::move(*next);
   parcels_.erase(next);
-  if (const auto ended = expected_.extract({parcel.to, parcel.ticket})) {
+  if (parcels_to_lose != 0) {
+    --parcels_to_lose;
+  } else if (const auto ended = expected_.extract({parcel.to, parcel.ticket})) {
     std::vector<std::byte> bytes;
     for (const auto span : parcel.memory) bytes.insert(bytes.end(), span.begin(), span.end());
     if (parcels_to_damage != 0) {

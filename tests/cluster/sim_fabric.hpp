@@ -20,6 +20,8 @@ class SimFabric {
   std::function<bool(const std::string& from, const std::string& to)> is_open;
   /// So many of the next parcels arrive with one bit wrong.
   std::size_t parcels_to_damage = 0;
+  /// So many are lost, while their sender hears that all is well.
+  std::size_t parcels_to_lose = 0;
 
   std::unique_ptr<Fabric> attach(std::string address);
   /// Delivers one parcel, if any can be.

@@ -1,4 +1,5 @@
 import asyncio
+import contextvars
 import sys
 import threading
 
@@ -32,6 +33,17 @@ def test_interleaved_tasks_keep_their_own_scopes(runtime, cache):
         return await asyncio.gather(request(1), request(2))
 
     assert asyncio.run(serve()) == [1, 2]
+
+
+def test_a_scope_may_end_in_another_context(runtime, cache):
+    def stream():
+        with runtime.correlation.scope(1):
+            yield external_id(cache.match([1]))
+
+    tokens = stream()
+    assert contextvars.copy_context().run(next, tokens) == 1
+    tokens.close()
+    assert external_id(cache.match([1])) == 0
 
 
 def test_a_scope_labels_only_its_own_runtime(cache):

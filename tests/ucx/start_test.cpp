@@ -115,15 +115,14 @@ TEST_CASE("TCP does not pin the pool") {
 }
 
 TEST_CASE("engine_config is passed on, and a bad item is named") {
-  for (const char* good : {"TLS=self,tcp, RNDV_THRESH=1k", "UCX_TCP_NODELAY=n",
-                           "TCP_RX_SEG_SIZE=64k", "TCP_TX_SEG_SIZE=1m,TCP_RX_SEG_SIZE=1m"}) {
+  for (const char* good : {"TLS=self,tcp, RNDV_THRESH=1k", "UCX_TCP_NODELAY=n"}) {
     CAPTURE(good);
     const Status started = start_with(good);
     INFO(started.message());
     CHECK(started.ok());
   }
   for (const char* bad : {"NO_SUCH_KEY=1", "TCP_NO_SUCH_KEY=1", "RNDV_THRESH=soon",
-                          "TCP_NODELAY=perhaps", "tcp", "=1"}) {
+                          "TCP_NODELAY=perhaps", "TCP_RX_SEG_SIZE=64k", "TX_SEG_SIZE=1m", "tcp", "=1"}) {
     const auto started = start_with(bad);
     CHECK(started.code() == Code::invalid_config);
     CHECK_THAT(started.message(), says(bad));
@@ -165,6 +164,25 @@ TEST_CASE("the host's UCX_NET_DEVICES yields to configured devices and to loopba
           return node.address.ok() &&
                  listening_addresses() == std::vector<std::string>{"127.0.0.1"};
         }) == 1);
+}
+
+TEST_CASE("the host's TCP segment sizes do not keep a node from taking whole parcels") {
+  Node sender;
+  const auto from = sender.take(core::cluster::parcel_bytes);
+  fill(from, 1);
+  setenv("UCX_TCP_TX_SEG_SIZE", "8k", 1);
+  setenv("UCX_TCP_RX_SEG_SIZE", "8k", 1);
+  Node receiver;
+  unsetenv("UCX_TCP_TX_SEG_SIZE");
+  unsetenv("UCX_TCP_RX_SEG_SIZE");
+  const auto to = receiver.take(core::cluster::parcel_bytes);
+  const auto received = receiver.expect(1, to);
+  const auto sent = sender.send(*receiver.address, 1, from);
+  while (received->calls == 0 && sent->status.ok()) {
+    sender.step();
+    receiver.step();
+  }
+  CHECK(is_filled(to, 1));
 }
 
 TEST_CASE("the host's UCX_NET_DEVICES wins over any other address") {
