@@ -9,8 +9,8 @@ namespace kvactor::actors {
 namespace {
 
 /// A CPU lane. Only copy streams touch callers' memory. It copies one chunk for each
-/// message, so a more urgent job never waits longer than that. A `Call` is a chunk of another node's
-/// save, and takes its turn as one of this node's does.
+/// message, so a more urgent job never waits longer than that. A `Call` is a chunk of another
+/// node's save, and takes its turn as one of this node's does.
 class CopyStream final : public Actor<messages::CopyStreamActor> {
  public:
   CopyStream(caf::actor_config& config, std::shared_ptr<core::Copier> copier)

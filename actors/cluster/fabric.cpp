@@ -283,7 +283,8 @@ class FabricActor final : public Actor<messages::FabricActor> {
       if (shipment.overdue_beats) ++*shipment.overdue_beats;
     }
     give_up([this](const Shipment& each) {
-      return each.deadline <= now() || each.overdue_beats > beats_per_timeout || sources_[each.source].silent_beats == beats_per_timeout;
+      return each.deadline <= now() || each.overdue_beats > beats_per_timeout ||
+             sources_[each.source].silent_beats == beats_per_timeout;
     });
     std::erase_if(sources_, [](const auto& each) {
       return each.second.shipments == 0 && each.second.flying_bytes == 0 &&

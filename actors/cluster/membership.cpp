@@ -140,7 +140,8 @@ class Membership final : public Uplink {
                          if (!mapped) return;
                          Mapped found;
                          if (pool) {
-                           found.pool = neighbours_[node].pool = unmapped_by(member_->worker, *pool);
+                           found.pool = neighbours_[node].pool =
+                               unmapped_by(member_->worker, *pool);
                          }
                          for (const auto& each : mapped.mapped().waiting) each(found);
                        }));

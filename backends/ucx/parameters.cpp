@@ -76,7 +76,8 @@ Result<Parameters::Values> parse(std::string_view engine_config) {
     if (key.starts_with("UCX_")) key.erase(0, 4);
     if (fixed_values().contains(key.starts_with("TCP_") ? key : "TCP_" + key)) {
       return core::refuse(Code::invalid_config,
-                          "UCX's engine_config: {}: every node must have kvactor's own value", item);
+                          "UCX's engine_config: {}: every node must have kvactor's own value",
+                          item);
     }
     last = &(values[key] = trim(item.substr(equals + 1)));
   }

@@ -121,8 +121,9 @@ TEST_CASE("engine_config is passed on, and a bad item is named") {
     INFO(started.message());
     CHECK(started.ok());
   }
-  for (const char* bad : {"NO_SUCH_KEY=1", "TCP_NO_SUCH_KEY=1", "RNDV_THRESH=soon",
-                          "TCP_NODELAY=perhaps", "TCP_RX_SEG_SIZE=64k", "TX_SEG_SIZE=1m", "tcp", "=1"}) {
+  for (const char* bad :
+       {"NO_SUCH_KEY=1", "TCP_NO_SUCH_KEY=1", "RNDV_THRESH=soon", "TCP_NODELAY=perhaps",
+        "TCP_RX_SEG_SIZE=64k", "TX_SEG_SIZE=1m", "tcp", "=1"}) {
     const auto started = start_with(bad);
     CHECK(started.code() == Code::invalid_config);
     CHECK_THAT(started.message(), says(bad));
