@@ -22,15 +22,6 @@ core::cluster::NodeId random_node() {
   return (std::uint64_t{random()} << 32U) | random() | 1U;
 }
 
-struct SystemConfig : caf::actor_system_config {
-  SystemConfig(core::cluster::NodeId node, Duration peer_timeout) {
-    set("scheduler.policy", caf::atom("sharing"));
-    set("scheduler.max-threads", std::size_t{2});
-    set("scheduler.max-throughput", std::size_t{8});
-    detail::load_middleman(*this, node, peer_timeout);
-  }
-};
-
 template <class T, class Call>
 std::future<Result<T>> answer_to(Call call) {
   const auto promise = std::make_shared<std::promise<Result<T>>>();
@@ -39,6 +30,15 @@ std::future<Result<T>> answer_to(Call call) {
 }
 
 }  // namespace
+
+struct SystemConfig : caf::actor_system_config {
+  SystemConfig(core::cluster::NodeId node, Duration peer_timeout) {
+    set("scheduler.policy", caf::atom("sharing"));
+    set("scheduler.max-threads", std::size_t{2});
+    set("scheduler.max-throughput", std::size_t{8});
+    detail::load_middleman(*this, node, peer_timeout);
+  }
+};
 
 Site::Site() {
   settings.cluster.name = "a cluster / ünï";

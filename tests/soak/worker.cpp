@@ -20,6 +20,8 @@ constexpr Duration longest_sleep = 200ms;
 /// For calls that are meant to succeed, on a loaded machine too.
 constexpr Duration ample = 2s;
 
+}  // namespace
+
 struct Detached {
   struct promise_type {
     Detached get_return_object() { return {}; }
@@ -34,8 +36,6 @@ template <class T>
 Detached await(std::shared_ptr<Call> call, Operation<T> operation) {
   call->complete(co_await operation);
 }
-
-}  // namespace
 
 Worker::Worker(Engine& engine, Pulse& pulse, std::uint64_t seed)
     : engine_(engine), pulse_(pulse), random_(seed) {

@@ -18,6 +18,19 @@
 namespace kvactor::test {
 namespace {
 
+struct InstantQueue final : core::disk::Queue {
+  void start(core::disk::Transfer transfer) override {
+    transfer.ended(transfer.file->transfer(transfer.access, transfer.offset, transfer.memory));
+  }
+  void run(std::function<void()> task) override { task(); }
+};
+
+caf::scheduled_actor& actor_of(caf::resumable* job) {
+  return dynamic_cast<caf::scheduled_actor&>(*job);
+}
+
+}  // namespace
+
 struct TestConfig : caf::actor_system_config {
   TestConfig() {
     set("scheduler.policy", caf::atom("testing"));
@@ -36,19 +49,6 @@ struct HookedCopier final : core::Copier {
   std::function<Code()> hook;
   std::size_t chunks = 0;
 };
-
-struct InstantQueue final : core::disk::Queue {
-  void start(core::disk::Transfer transfer) override {
-    transfer.ended(transfer.file->transfer(transfer.access, transfer.offset, transfer.memory));
-  }
-  void run(std::function<void()> task) override { task(); }
-};
-
-caf::scheduled_actor& actor_of(caf::resumable* job) {
-  return dynamic_cast<caf::scheduled_actor&>(*job);
-}
-
-}  // namespace
 
 struct World::State {
   explicit State(std::uint64_t seed) : random(seed) {}

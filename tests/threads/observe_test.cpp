@@ -17,7 +17,7 @@ namespace kvactor::test {
 namespace {
 
 constexpr std::uint64_t writers = 3;
-constexpr std::uint64_t rounds = 2000;
+constexpr std::uint64_t observed_rounds = 2000;
 
 /// Runs `write(writer, round)` on a thread for each writer, and `read` until they have all ended.
 template <class Write, class Read>
@@ -27,7 +27,7 @@ void race(Write write, Read read) {
   threads.reserve(writers);
   for (std::uint64_t writer = 0; writer < writers; ++writer) {
     threads.emplace_back([&, writer] {
-      for (std::uint64_t round = 0; round < rounds; ++round) write(writer, round);
+      for (std::uint64_t round = 0; round < observed_rounds; ++round) write(writer, round);
       --running;
     });
   }
@@ -51,7 +51,7 @@ TEST_CASE("each span is taken, drained or counted as lost, once") {
       },
       [&] { count(log.take()); });
   count(log.stop());
-  CHECK(seen == writers * rounds);
+  CHECK(seen == writers * observed_rounds);
 }
 
 TEST_CASE("tracing can be turned on and off while spans end") {
@@ -73,7 +73,7 @@ TEST_CASE("tracing can be turned on and off while spans end") {
 
 TEST_CASE("a subscriber gets every event in order, while others come and go") {
   core::EventFeed feed;
-  const core::EventFeed::Queue queue = *feed.subscribe(writers * rounds);
+  const core::EventFeed::Queue queue = *feed.subscribe(writers * observed_rounds);
   std::array<std::uint64_t, writers> next{};
   std::uint64_t out_of_order = 0;
   const std::jthread closer([&] {
@@ -91,7 +91,7 @@ TEST_CASE("a subscriber gets every event in order, while others come and go") {
     }
   }
   CHECK(out_of_order == 0);
-  CHECK(std::accumulate(next.begin(), next.end(), std::uint64_t{0}) == writers * rounds);
+  CHECK(std::accumulate(next.begin(), next.end(), std::uint64_t{0}) == writers * observed_rounds);
 }
 
 TEST_CASE("each thread gets its own external id, while a request callback is being set") {
@@ -100,7 +100,7 @@ TEST_CASE("each thread gets its own external id, while a request callback is bei
   std::uint64_t callbacks_set = 0;
   race(
       [&](std::uint64_t writer, std::uint64_t round) {
-        const std::uint64_t id = 100 + writer * rounds + round;
+        const std::uint64_t id = 100 + writer * observed_rounds + round;
         const bool is_right = correlator.push(id, gettid()).ok() &&
                               correlator.external_id(OperationKind::load, round) == id &&
                               *correlator.pop(gettid()) == id &&
@@ -147,7 +147,7 @@ TEST_CASE("no operation goes uncounted while the metrics are read") {
         has_fallen = has_fallen || last < before;
       });
   CHECK_FALSE(has_fallen);
-  CHECK(counted() == writers * rounds);
+  CHECK(counted() == writers * observed_rounds);
 }
 
 TEST_CASE("the log can be redirected while threads write to it, and loses no line") {
@@ -165,7 +165,7 @@ TEST_CASE("the log can be redirected while threads write to it, and loses no lin
       },
       [] {});
   REQUIRE(set_logging({}).ok());
-  CHECK(lines == writers * rounds);
+  CHECK(lines == writers * observed_rounds);
 }
 
 }  // namespace
