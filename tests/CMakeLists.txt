@@ -10,7 +10,7 @@ endif()
 
 # Test bodies are large and run once: optimising them fully costs more time than it saves.
 if(KVACTOR_SANITIZE)
-  set(test_optimisation -O0)
+  set(test_optimisation "")
   set(hang_seconds 1800)
 else()
   set(test_optimisation -O1)

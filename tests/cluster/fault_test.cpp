@@ -102,7 +102,7 @@ TEST_CASE("the pool of a dead neighbour is unmapped by the worker") {
   REQUIRE(serves(reader.cache, chain(1, 2)));
   reader.frozen_actor = "cluster_worker";
   owner.kill();
-  cluster.run_until_idle();
+  cluster.advance(4 * peer_timeout);
   CHECK(owner.is_pool_mapped());
   reader.frozen_actor.clear();
   cluster.run_until_idle();
