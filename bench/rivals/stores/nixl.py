@@ -18,7 +18,7 @@ from ..pages import Ids, Memory, addresses, aligned
 from ..store import Place, Store
 
 TRANSPORTS = {Place.LOCAL: "self,sm,tcp", Place.HOST: "self,sm,tcp", Place.TCP: "tcp"}
-# The segments that kvactor uses too. They nearly double NIXL's reads over TCP.
+# The segments that kvactor uses too. NIXL is slower with the default, 256k or 2m.
 SETTINGS = {"UCX_NET_DEVICES": "lo", "UCX_TCP_RX_SEG_SIZE": "516k", "UCX_TCP_TX_SEG_SIZE": "516k"}
 
 
