@@ -25,8 +25,7 @@ class CopyStream final : public Actor<messages::CopyStreamActor> {
         },
         [this](messages::Tick) {
           ticked();
-          const bool is_deposits_turn = turns_since_deposit_ >= core::loads_per_save;
-          if ((is_deposits_turn && copy_deposit()) || copy_own() || copy_deposit()) tick_soon();
+          if ((is_deposits_turn_ && copy_deposit()) || copy_own() || copy_deposit()) tick_soon();
         },
         [this](messages::Call& call) {
           deposits_.push_back(std::move(call));
@@ -41,7 +40,8 @@ class CopyStream final : public Actor<messages::CopyStreamActor> {
     const auto turn = queue_.take(now());
     if (!turn) return false;
     turn->job->finish(turn->chunk, copy(turn->job->plan(), turn->chunk));
-    if (turns_since_deposit_ < core::loads_per_save) ++turns_since_deposit_;
+    const bool is_load = turn->job->plan().direction() == core::Direction::load;
+    is_deposits_turn_ = !is_load || ++loads_since_deposit_ >= core::loads_per_save;
     return true;
   }
 
@@ -49,7 +49,8 @@ class CopyStream final : public Actor<messages::CopyStreamActor> {
     if (deposits_.empty()) return false;
     deposits_.front().function();
     deposits_.pop_front();
-    turns_since_deposit_ = 0;
+    loads_since_deposit_ = 0;
+    is_deposits_turn_ = false;
     return true;
   }
 
@@ -63,7 +64,8 @@ class CopyStream final : public Actor<messages::CopyStreamActor> {
   std::shared_ptr<core::Copier> copier_;
   core::CopyQueue queue_;
   std::deque<messages::Call> deposits_;
-  unsigned turns_since_deposit_ = 0;
+  std::uint64_t loads_since_deposit_ = 0;
+  bool is_deposits_turn_ = false;
   std::vector<core::Run> runs_;
 };
 

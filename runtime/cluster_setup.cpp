@@ -49,6 +49,8 @@ Result<std::unique_ptr<ClusterActors>> ClusterActors::start(
   member.timeout = settings.timeouts.peer;
   member.leader = actors::spawn_leader_peer(system, member.timeout);
   member.worker = actors::spawn_worker(system, placement, "cluster_worker");
+  member.unmapper = actors::spawn_worker(system, placement, "unmapper");
+  member.busy = watched_memory;
   if (devices.fabric) {
     member.fabric = actors::spawn_fabric(system, placement, member, std::move(devices.fabric));
   }
@@ -68,6 +70,7 @@ ClusterActors::~ClusterActors() {
   caf::anon_send_exit(lender, reason);
   caf::anon_send_exit(member->leader, reason);
   caf::anon_send_exit(member->worker, reason);
+  caf::anon_send_exit(member->unmapper, reason);
   if (!member->fabric.actor) return;
   caf::anon_send_exit(member->fabric.actor, reason);
   member->fabric.wake();

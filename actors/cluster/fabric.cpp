@@ -80,6 +80,8 @@ class FabricActor final : public Actor<messages::FabricActor> {
     bool is_launched = false;
     /// Since its sender was done. An eager parcel can be lost with nobody being told.
     std::optional<int> overdue_beats{};
+    /// Shipments from one source are asked for, and travel, in this order.
+    std::uint64_t number = 0;
   };
 
   struct Source {
@@ -91,6 +93,8 @@ class FabricActor final : public Actor<messages::FabricActor> {
     bool was_awaited = false;
     /// Beats with something expected, since the last parcel. It goes on to count the pause.
     int silent_beats = 0;
+    /// The lowest number of a shipment of which a parcel has ended since the last beat.
+    std::uint64_t earliest_arrival = UINT64_MAX;
   };
 
   behavior_type make_behavior() override {
@@ -189,6 +193,7 @@ class FabricActor final : public Actor<messages::FabricActor> {
       }
       source.flying_bytes += next.size_bytes;
       next.is_launched = true;
+      next.number = ++launches_;
       ask_for(source.waiting.front(), next.order);
     }
   }
@@ -227,11 +232,10 @@ class FabricActor final : public Actor<messages::FabricActor> {
   }
 
   void arrived(Fabric::Ticket first, const Status& status) {
-    Shipment& shipment = shipments_.at(first);
-    if (shipment.overdue_beats) shipment.overdue_beats = 0;
-    if (status || status.code() == Code::checksum_mismatch) {
-      sources_[shipment.source].silent_beats = 0;
-    }
+    const Shipment& shipment = shipments_.at(first);
+    Source& source = sources_[shipment.source];
+    source.earliest_arrival = std::min(source.earliest_arrival, shipment.number);
+    if (status || status.code() == Code::checksum_mismatch) source.silent_beats = 0;
     if (!status) fail(first, status);
     ended(first, status);
   }
@@ -270,7 +274,14 @@ class FabricActor final : public Actor<messages::FabricActor> {
   }
 
   void beat() {
+    for (auto& [first, shipment] : shipments_) {
+      if (!shipment.overdue_beats) continue;
+      // On a slow link, it may wait behind earlier ones in the sockets' buffers.
+      const bool is_moving = sources_[shipment.source].earliest_arrival <= shipment.number;
+      shipment.overdue_beats = is_moving ? 0 : *shipment.overdue_beats + 1;
+    }
     for (auto& [node, source] : sources_) {
+      source.earliest_arrival = UINT64_MAX;
       const bool is_paused = source.silent_beats >= beats_per_timeout;
       if (std::exchange(source.was_awaited, source.shipments != 0) || is_paused) {
         ++source.silent_beats;
@@ -278,9 +289,6 @@ class FabricActor final : public Actor<messages::FabricActor> {
         source.silent_beats = 0;
       }
       if (source.silent_beats == 2 * beats_per_timeout) source.silent_beats = 0;
-    }
-    for (auto& [first, shipment] : shipments_) {
-      if (shipment.overdue_beats) ++*shipment.overdue_beats;
     }
     give_up([this](const Shipment& each) {
       return each.deadline <= now() || each.overdue_beats > beats_per_timeout ||
@@ -310,6 +318,7 @@ class FabricActor final : public Actor<messages::FabricActor> {
   /// Set once the device has started.
   std::optional<std::string> address_;
   bool has_warned_ = false;
+  std::uint64_t launches_ = 0;
   std::map<Fabric::Ticket, Shipment> shipments_;
   std::map<NodeId, Source> sources_;
 };

@@ -49,6 +49,10 @@ struct Member {
   std::vector<messages::CopyStreamActor> lanes;
   /// For opening caches, which is too long for the scheduler.
   messages::WorkerActor worker;
+  /// For letting go of neighbours' pools, which takes seconds if they are large.
+  messages::WorkerActor unmapper;
+  /// While this is held, a shutdown waits with a time limit, and not for threads to end.
+  std::weak_ptr<void> busy;
   /// May be null.
   messages::ServiceActor service;
 

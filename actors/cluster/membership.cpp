@@ -10,14 +10,20 @@ namespace {
 using messages::CachePointer;
 using messages::Mapped;
 
-/// Unmapping a large pool takes seconds, and its last user may be on the thread of the links.
-std::shared_ptr<core::PoolMemory> unmapped_by(const messages::WorkerActor& worker,
-                                              std::shared_ptr<core::PoolMemory> pool) {
+/// A pool's last user may be on the thread of the links, which must not stall.
+std::shared_ptr<core::PoolMemory> unmapped_apart(const Member& member,
+                                                 std::shared_ptr<core::PoolMemory> pool) {
   core::PoolMemory* const memory = pool.get();
-  return {memory, [address = worker.address(), pool = std::move(pool)](core::PoolMemory*) mutable {
-            messages::Call release{[last = std::move(pool)] {}};
-            if (const auto alive = caf::actor_cast<messages::WorkerActor>(address)) {
-              caf::anon_send(alive, std::move(release));
+  // In this order, so that `busy` outlasts the pool.
+  struct Held {
+    std::shared_ptr<void> busy;
+    std::shared_ptr<core::PoolMemory> pool;
+  };
+  return {memory, [address = member.unmapper.address(),
+                   held = Held{member.busy.lock(), std::move(pool)}](core::PoolMemory*) mutable {
+            messages::Call release{[last = std::move(held)] {}};
+            if (const auto unmapper = caf::actor_cast<messages::WorkerActor>(address)) {
+              caf::anon_send(unmapper, std::move(release));
             }
           }};
 }
@@ -140,8 +146,7 @@ class Membership final : public Uplink {
                          if (!mapped) return;
                          Mapped found;
                          if (pool) {
-                           found.pool = neighbours_[node].pool =
-                               unmapped_by(member_->worker, *pool);
+                           found.pool = neighbours_[node].pool = unmapped_apart(*member_, *pool);
                          }
                          for (const auto& each : mapped.mapped().waiting) each(found);
                        }));

@@ -94,19 +94,53 @@ TEST_CASE("a lost parcel fails its load soon, although others from its sender go
   CHECK(cluster.leaks().empty());
 }
 
-TEST_CASE("the pool of a dead neighbour is unmapped by the worker") {
+TEST_CASE("a parcel that waits behind others on a slow link is not taken for lost") {
+  SimCluster cluster(spec_of(64_KiB), Spread::many_hosts);
+  const Node& owner = cluster.add();
+  const Node& reader = cluster.add();
+  cluster.trickle_parcels(0);
+  std::deque<Blocks> buffers;
+  std::vector<Load> loads;
+  for (std::uint64_t number = 0; number < 9; ++number) {
+    REQUIRE(put(owner.cache, chain(number, 1)).ok());
+    buffers.emplace_back(1, 64_KiB);
+    loads.push_back(reader.cache.load(chain(number, 1), buffers.back(), {.timeout = 1h}));
+    cluster.run_until_idle();
+  }
+  while (cluster.parcels_in_flight() != 0) {
+    cluster.advance(peer_timeout / 4);
+    cluster.trickle_parcels(1);
+    cluster.run_until_idle();
+  }
+  for (Load& load : loads) CHECK(load.wait().ok());
+}
+
+TEST_CASE("the pool of a dead neighbour is unmapped by an actor that nothing waits for") {
   SimCluster cluster(spec_of(64_KiB), Spread::one_host);
   Node& reader = cluster.add();
   Node& owner = cluster.add();
   REQUIRE(put(owner.cache, chain(1, 2)).ok());
   REQUIRE(serves(reader.cache, chain(1, 2)));
-  reader.frozen_actor = "cluster_worker";
+  reader.frozen_actor = "unmapper";
   owner.kill();
   cluster.advance(4 * peer_timeout);
   CHECK(owner.is_pool_mapped());
   reader.frozen_actor.clear();
   cluster.run_until_idle();
   CHECK(!owner.is_pool_mapped());
+}
+
+TEST_CASE("a shutdown does not wait for long for a neighbour's pool to be unmapped") {
+  SimCluster cluster(spec_of(64_KiB), Spread::one_host);
+  const Node& owner = cluster.add();
+  Node& reader = cluster.add();
+  REQUIRE(put(owner.cache, chain(1, 2)).ok());
+  REQUIRE(serves(reader.cache, chain(1, 2)));
+  reader.frozen_actor = "unmapper";
+  const Duration before = cluster.elapsed();
+  reader.runtime.shutdown();
+  CHECK(cluster.elapsed() - before == 2s);
+  reader.frozen_actor.clear();
 }
 
 TEST_CASE("a slow reader keeps only its share of an owner's pool, and others are served") {

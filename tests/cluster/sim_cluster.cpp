@@ -153,6 +153,10 @@ void SimCluster::lose_parcels(std::size_t count) {
   state_->fabric.parcels_to_lose = count;
 }
 
+void SimCluster::trickle_parcels(std::size_t count) {
+  state_->fabric.trickle = count;
+}
+
 void SimCluster::damage_parcels(std::size_t count) {
   state_->fabric.parcels_to_damage = count;
 }

@@ -122,6 +122,8 @@ class SimCluster {
 
   void damage_parcels(std::size_t count);
   void lose_parcels(std::size_t count);
+  /// From now on sends end at once, and only so many more parcels arrive.
+  void trickle_parcels(std::size_t count);
   [[nodiscard]] std::size_t parcels_in_flight() const;
   /// Those of every node that runs, once loans and branches have had time to expire.
   std::string leaks();

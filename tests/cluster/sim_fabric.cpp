@@ -1,6 +1,7 @@
 #include "tests/cluster/sim_fabric.hpp"
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "core/assert.hpp"
@@ -25,6 +26,7 @@ class SimFabric::Port final : public Fabric {
 
   void send(const std::string& address, Ticket ticket, std::uint32_t checksum, Memory memory,
             Sent ended) override {
+    if (fabric_.trickle) std::exchange(ended, [](const Status&) {})({});
     fabric_.parcels_.push_back(
         {address_, address, ticket, checksum, std::move(memory), std::move(ended)});
   }
@@ -71,7 +73,8 @@ void SimFabric::fail(const std::function<bool(const Parcel&)>& which) {
 bool SimFabric::step() {
   const auto next = std::ranges::find_if(
       parcels_, [this](const Parcel& each) { return is_open(each.from, each.to); });
-  if (next == parcels_.end()) return false;
+  if (next == parcels_.end() || trickle == 0) return false;
+  if (trickle) --*trickle;
   const Parcel parcel = std::move(*next);
   parcels_.erase(next);
   if (parcels_to_lose != 0) {

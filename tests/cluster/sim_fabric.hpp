@@ -4,6 +4,7 @@
 #include <list>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "core/cluster/devices.hpp"
@@ -22,6 +23,8 @@ class SimFabric {
   std::size_t parcels_to_damage = 0;
   /// So many are lost, while their sender hears that all is well.
   std::size_t parcels_to_lose = 0;
+  /// If set, a send ends at once, as into a socket's buffer, and only so many more parcels arrive.
+  std::optional<std::size_t> trickle;
 
   std::unique_ptr<Fabric> attach(std::string address);
   /// Delivers one parcel, if any can be.
