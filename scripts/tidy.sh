@@ -24,7 +24,8 @@ file=$1
 command=$(jq -r --arg path "$root/$file" '
   def shared: . as $other | first(range($path | length; -1; -1) | select($path[:.] == $other[:.]));
   map(select(.file | endswith(".cu") | not))
-  | (map(select(.file == $path))[0] // max_by(.file | sub("/build/lint/"; "/") | shared)).command
+  | (map(select(.file == $path))[0]
+     // max_by(.file | [(sub("/build/lint/"; "/") | shared), endswith(".bundle.cpp")])).command
 ' build/lint/compile_commands.json)
 compile=()
 eval "compile=(${command% -o *} -x c++)"
