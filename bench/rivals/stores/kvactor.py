@@ -15,8 +15,6 @@ from ..processes import LOOPBACK, free_port, listens, wait_until, wait_until_qui
 from ..store import Place, Store
 
 COMMAND = (sys.executable, "-m", "kvactor")
-# A machine that is busy must not make nodes drop each other.
-PATIENT = {"peer": "60s", "join": "60s"}
 
 
 def version() -> str:
@@ -31,7 +29,7 @@ class Adapter(Store[list[bytes]]):
             self._config["disk"] = {"path": self.disk, "size": 2 * capacity}
         elif self.setup.place != Place.LOCAL:
             cluster = self._start_keeper()
-            self._config = {"memory": {"size": 0}, "cluster": cluster, "timeouts": PATIENT}
+            self._config = {"memory": {"size": 0}, "cluster": cluster}
         self._start_runtime()
 
     def _start_keeper(self) -> dict[str, str]:
@@ -47,7 +45,7 @@ class Adapter(Store[list[bytes]]):
             engine = keeper | {"listen": f"{LOOPBACK}:0", "folder": str(self.folder / "other")}
             keeper["listen"] = keeper["leader"]
         file = self.folder / "keeper.json"
-        file.write_text(json.dumps(self._config | {"cluster": keeper, "timeouts": PATIENT}))
+        file.write_text(json.dumps(self._config | {"cluster": keeper}))
         # The keeper is to lead, so it must be there first.
         self.servers.start(
             [*COMMAND, "serve"],
