@@ -10,6 +10,7 @@
 
 #include "runtime/network/middleman.hpp"
 #include "runtime/network/network.hpp"
+#include "runtime/network/scheduler.hpp"
 
 namespace kvactor::test {
 namespace {
@@ -33,7 +34,7 @@ std::future<Result<T>> answer_to(Call call) {
 
 struct SystemConfig : caf::actor_system_config {
   SystemConfig(core::cluster::NodeId node, Duration peer_timeout) {
-    set("scheduler.policy", caf::atom("sharing"));
+    detail::load_scheduler(*this);
     set("scheduler.max-threads", std::size_t{2});
     set("scheduler.max-throughput", std::size_t{8});
     detail::load_middleman(*this, node, peer_timeout);
