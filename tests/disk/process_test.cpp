@@ -92,6 +92,10 @@ TEST_CASE("twenty times kill -9, once with a smaller quota, loses no flushed blo
   }
 }
 
+TEST_CASE("what the test runner left open does not count as a leak") {
+  CHECK(descriptors_of(fs::read_symlink("/proc/self/fd/1").string()) == 0);
+}
+
 TEST_CASE("a folder serves one runtime at a time, and a forked child does not keep it") {
   const RealDisk disk;
   Runtime runtime = disk.start();

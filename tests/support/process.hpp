@@ -4,7 +4,10 @@
 #include <cstdio>
 #include <filesystem>
 #include <functional>
+#include <set>
+#include <string>
 #include <string_view>
+#include <utility>
 
 #include <sys/wait.h>
 #include <unistd.h>
@@ -13,14 +16,27 @@
 
 namespace kvactor::test {
 
-/// How many open descriptors have this in their target's name.
-inline std::size_t descriptors_of(std::string_view kind) {
+/// Each open descriptor's entry in /proc, and its target's name.
+inline std::set<std::pair<std::string, std::string>> open_descriptors() {
   namespace fs = std::filesystem;
-  return static_cast<std::size_t>(
-      std::ranges::count_if(fs::directory_iterator("/proc/self/fd"), [&](const auto& entry) {
-        std::error_code gone;
-        return fs::read_symlink(entry, gone).string().find(kind) != std::string::npos;
-      }));
+  std::set<std::pair<std::string, std::string>> all;
+  for (const auto& entry : fs::directory_iterator("/proc/self/fd")) {
+    std::error_code gone;
+    const std::string target = fs::read_symlink(entry, gone);
+    const bool is_this_listing = target.starts_with("/proc/") && target.ends_with("/fd");
+    if (!is_this_listing) all.emplace(entry.path(), target);
+  }
+  return all;
+}
+
+/// CTest's log is among these, and its name has the checkout's path in it.
+inline const auto inherited_descriptors = open_descriptors();
+
+/// How many descriptors that this program opened have this in their target's name.
+inline std::size_t descriptors_of(std::string_view kind) {
+  return static_cast<std::size_t>(std::ranges::count_if(open_descriptors(), [&](const auto& open) {
+    return open.second.find(kind) != std::string::npos && !inherited_descriptors.contains(open);
+  }));
 }
 
 inline pid_t start_child(const std::function<int()>& body) {
