@@ -54,6 +54,7 @@ TEST_CASE("under load, hits go on while a node is killed, another is frozen, and
     REQUIRE(eventually([&] { return node->statistics().hits.peer != 0; }));
   }
 
+  REQUIRE(leader.comes_to_see(3));
   killed.kill();
   REQUIRE(leader.comes_to_see(2));
   CHECK(leader.goes_on());
@@ -65,6 +66,7 @@ TEST_CASE("under load, hits go on while a node is killed, another is frozen, and
   const auto freeze_and_thaw = [&] {
     const Chain held = fresh_chain();
     REQUIRE(frozen.save(held) == ok);
+    REQUIRE(leader.comes_to_see(3));
     frozen.freeze();
     CHECK(is_out_of_reach(killed.load(held)));
     REQUIRE(leader.comes_to_see(2));
@@ -233,6 +235,7 @@ TEST_CASE("three hosts share over UCX, work apart during a partition, and agree 
   CHECK(far.statistics().cluster.sent_bytes >= chain_bytes);
   REQUIRE(comes_to_share(leader, far));
 
+  REQUIRE(leader.comes_to_see(3));
   lan.cut_off(2);
   CHECK(is_out_of_reach(near.load(stranded)));
   REQUIRE(leader.comes_to_see(2));

@@ -129,7 +129,8 @@ class Node {
   Footprint footprint();
   bool leads() { return statistics().cluster.is_leader; }
   bool has_leader() { return statistics().cluster.has_leader; }
-  /// Waits until it has a leader, and counts this many nodes.
+  /// Waits until it has a leader, and counts this many nodes. The count lags, so wait for the full
+  /// one before a fault: a lower one may be from before a join.
   [[nodiscard]] bool comes_to_see(std::uint64_t nodes);
 
  private:

@@ -60,6 +60,7 @@ TEST_CASE("readers get no wrong byte while the owner churns a small pool, or is 
   for (int life = 0; life < 3; ++life) {
     owner.start_traffic({.saves = true});
     await_hits();
+    REQUIRE(owner.comes_to_see(6));
     // Once they are dropped, what they were copying is free to be overwritten.
     for (const Node& reader : readers) reader.freeze();
     REQUIRE(owner.comes_to_see(2));
@@ -107,6 +108,7 @@ TEST_CASE("a writer that is killed holds no key, however long its session") {
   REQUIRE(writer.write(stale) == ok);
   CHECK(other.save(rewritten) == being_written);
 
+  REQUIRE(other.comes_to_see(2));
   writer.kill();
   REQUIRE(other.comes_to_see(1));
   CHECK(other.match(stale) == miss);
@@ -166,6 +168,7 @@ TEST_CASE("what is removed or reset while a node is down does not come back from
   REQUIRE(holder.save(other) == ok);
   REQUIRE(holder.flush() == ok);
 
+  REQUIRE(leader.comes_to_see(2));
   holder.kill();
   REQUIRE(leader.comes_to_see(1));
   CHECK((is_reset ? leader.reset() : leader.remove(removed)).code == incomplete);
@@ -191,6 +194,7 @@ TEST_CASE("a node that was frozen catches up with a removal or a reset before it
   REQUIRE(holder.save(removed) == ok);
   REQUIRE(holder.flush() == ok);
 
+  REQUIRE(leader.comes_to_see(2));
   holder.freeze();
   REQUIRE(leader.comes_to_see(1));
   CHECK((is_reset ? leader.reset() : leader.remove(removed)).code == incomplete);
