@@ -23,12 +23,15 @@ class Crew {
  public:
   /// An actor that is asleep, and that runs `turn` and ends when it is woken.
   caf::actor sleeper(const std::function<void()>& turn) {
-    return system_.spawn<caf::lazy_init>([turn](caf::event_based_actor* self) -> caf::behavior {
-      return [self, turn](int /*unused*/) {
-        turn();
-        self->quit();
-      };
-    });
+    // `turn` is an argument, since CAF dereferences a null pointer for a function that has none.
+    return system_.spawn<caf::lazy_init>(
+        [](caf::event_based_actor* self, const std::function<void()>& work) -> caf::behavior {
+          return [self, work](int /*unused*/) {
+            work();
+            self->quit();
+          };
+        },
+        turn);
   }
 
   static void wake(const caf::actor& actor) { caf::anon_send(actor, 0); }
