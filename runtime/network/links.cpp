@@ -77,7 +77,7 @@ class Links::Table : public std::enable_shared_from_this<Table> {
       : system_(system),
         multiplexer_(
             static_cast<caf::io::network::default_multiplexer&>(system.middleman().backend())),
-        broker_(system.middleman().named_broker<caf::io::basp_broker>(caf::atom("BASP"))) {}
+        broker_(basp_broker_of(system)) {}
 
   void post(std::function<void(Table&)> call) {
     multiplexer_.post([self = shared_from_this(), call = std::move(call)] {

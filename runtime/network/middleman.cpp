@@ -6,23 +6,33 @@
 
 #include <caf/actor_system.hpp>
 #include <caf/actor_system_config.hpp>
+#include <caf/io/basp_broker.hpp>
 #include <caf/io/middleman.hpp>
 #include <endian.h>
 
 namespace kvactor::detail {
 namespace {
 
-/// CAF names a node by its host and process id, which two containers can share. Modules are
-/// initialised in order and before any starts, so this one has the last word.
-class NodeName final : public caf::actor_system::module {
+/// CAF leaves a broker's mailbox open when it ends. A heartbeat's tick that came then would stay
+/// there, and keep its sender, the broker, from being freed.
+void close_mailbox_at_exit(const caf::actor& handle) {
+  auto* broker = static_cast<caf::io::basp_broker*>(caf::actor_cast<caf::abstract_actor*>(handle));
+  // This is the step that brokers skip. The rest of it does nothing a second time.
+  broker->attach_functor([broker] { broker->scheduled_actor::cleanup(caf::error(), nullptr); });
+}
+
+/// Modules are initialised in order, and then started in order, so this one has the last word.
+class Amendments final : public caf::actor_system::module {
  public:
-  NodeName(caf::actor_system& system, core::cluster::NodeId node) : system_(system), node_(node) {}
+  Amendments(caf::actor_system& system, core::cluster::NodeId node)
+      : system_(system), node_(node) {}
 
   void init(caf::actor_system_config& /*config*/) override {
+    // CAF names a node by its host and process id, which two containers can share.
     // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): CAF has no setter
     const_cast<caf::node_id&>(system_.node()) = caf_node_of(node_);
   }
-  void start() override {}
+  void start() override { close_mailbox_at_exit(basp_broker_of(system_)); }
   void stop() override {}
   [[nodiscard]] id_t id() const override { return network_manager; }
   void* subtype_ptr() override { return this; }
@@ -41,6 +51,10 @@ caf::node_id caf_node_of(core::cluster::NodeId node) {
   return caf::make_node_id(1, host);
 }
 
+caf::actor basp_broker_of(caf::actor_system& system) {
+  return system.middleman().named_broker<caf::io::basp_broker>(caf::atom("BASP"));
+}
+
 Duration link_patience(Duration peer_timeout) {
   return std::min<Duration>(peer_timeout, std::chrono::hours(24));
 }
@@ -49,7 +63,7 @@ void load_middleman(caf::actor_system_config& config, core::cluster::NodeId node
                     Duration peer_timeout) {
   config.load<caf::io::middleman>();
   config.module_factories.emplace_back([node](caf::actor_system& system) {
-    return new NodeName(system, node);  // NOLINT(cppcoreguidelines-owning-memory): CAF takes it
+    return new Amendments(system, node);  // NOLINT(cppcoreguidelines-owning-memory): CAF takes it
   });
   config.set("middleman.workers", std::size_t{0});
   config.set("middleman.attach-utility-actors", true);

@@ -10,6 +10,9 @@ namespace kvactor::detail {
 /// CAF's name for a node whose system `load_middleman` has configured.
 caf::node_id caf_node_of(core::cluster::NodeId node);
 
+/// The actor that carries messages to and from other nodes.
+caf::actor basp_broker_of(caf::actor_system& system);
+
 /// `timeouts.peer`, short enough to add to a time.
 Duration link_patience(Duration peer_timeout);
 

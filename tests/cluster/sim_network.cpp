@@ -3,8 +3,9 @@
 #include <set>
 
 #include <caf/event_based_actor.hpp>
-#include <caf/io/basp_broker.hpp>
 #include <caf/send.hpp>
+
+#include "runtime/network/middleman.hpp"
 
 namespace kvactor::test {
 
@@ -25,8 +26,8 @@ void SimCluster::SimNetwork::connect(const std::string& address, Then<caf::stron
   const State::Link link = *state_.links.emplace_back(std::make_shared<State::Link>(
       State::Link{{{&node_, scribe_of(node_)}, {&other, scribe_of(other)}}}));
   constexpr std::uint16_t port = 1;
-  caf::anon_send(broker_of(other), caf::publish_atom::value, link[1].scribe, port, other.published,
-                 std::set<std::string>());
+  caf::anon_send(detail::basp_broker_of(other.system), caf::publish_atom::value, link[1].scribe,
+                 port, other.published, std::set<std::string>());
   other.multiplexer.flush_runnables();
   // CAF dereferences a null pointer when it spawns a function that has no arguments.
   const auto call = [then, refused](caf::event_based_actor* self, int /*unused*/) -> caf::behavior {
@@ -39,8 +40,8 @@ void SimCluster::SimNetwork::connect(const std::string& address, Then<caf::stron
       self->quit();
     }};
   };
-  caf::send_as(node_.system.spawn(call, 0), broker_of(node_), caf::connect_atom::value,
-               link[0].scribe, port);
+  caf::send_as(node_.system.spawn(call, 0), detail::basp_broker_of(node_.system),
+               caf::connect_atom::value, link[0].scribe, port);
   node_.multiplexer.flush_runnables();
 }
 
@@ -55,10 +56,6 @@ void SimCluster::SimNetwork::stop() {
   node_.hang_up(nullptr);
   node_.remembered = std::exchange(node_.published, nullptr);
   if (state_.leader == &node_) state_.leader = nullptr;
-}
-
-caf::actor SimCluster::SimNetwork::broker_of(SimNode& node) {
-  return node.system.middleman().named_broker<caf::io::basp_broker>(caf::atom("BASP"));
 }
 
 }  // namespace kvactor::test

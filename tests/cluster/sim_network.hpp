@@ -18,8 +18,6 @@ class SimCluster::SimNetwork final : public actors::Network {
   void stop() override;
 
  private:
-  static caf::actor broker_of(SimNode& node);
-
   SimNode& node_;
   State& state_;
 };

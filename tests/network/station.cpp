@@ -159,7 +159,7 @@ std::future<Result<std::shared_ptr<core::PoolMemory>>> Station::map_pool(
 
 std::size_t Station::broker_entries() {
   auto& middleman = parts_->system.middleman();
-  const auto handle = middleman.named_broker<caf::io::basp_broker>(caf::atom("BASP"));
+  const auto handle = detail::basp_broker_of(parts_->system);
   auto* broker = static_cast<caf::io::basp_broker*>(caf::actor_cast<caf::abstract_actor*>(handle));
   return *answer_to<std::size_t>([&](auto then) {
             middleman.run_later([=] {
