@@ -23,6 +23,8 @@ from kvactor.transformers import PrefixCache
 
 TARGET = 5
 BLOCK_TOKENS = 16
+RANDOM_LLAMA = "random-llama-3-8b"
+"""In place of a checkpoint's name: Llama-3-8B's shape with seeded random weights."""
 T = TypeVar("T")
 
 
@@ -33,8 +35,26 @@ class Sample(NamedTuple):
     token: int
 
 
+def random_llama(options: argparse.Namespace) -> Any:
+    config = transformers.LlamaConfig(
+        vocab_size=128_256,
+        hidden_size=4096,
+        intermediate_size=14_336,
+        num_hidden_layers=32,
+        num_attention_heads=32,
+        num_key_value_heads=8,
+        max_position_embeddings=131_072,
+        pad_token_id=0,
+    )
+    torch.manual_seed(0)
+    with torch.device(options.device):
+        return transformers.AutoModelForCausalLM.from_config(config, dtype=options.dtype).eval()
+
+
 def load_model(options: argparse.Namespace) -> Any:
     transformers.logging.disable_progress_bar()
+    if options.model == RANDOM_LLAMA:
+        return random_llama(options)
     model = transformers.AutoModelForCausalLM.from_pretrained(options.model, dtype=options.dtype)
     return model.to(options.device)
 
@@ -51,10 +71,21 @@ def first_token(model: Any, ids: torch.Tensor, past: Any = None) -> int:
     return int(output[0, -1])
 
 
+def warm_up(model: Any, ids: torch.Tensor) -> None:
+    """A GPU chooses its kernels and reserves its memory anew for each length, so it sees both."""
+    if not ids.is_cuda:
+        first_token(model, ids[:, :BLOCK_TOKENS])
+        return
+    first_token(model, ids)
+    past = transformers.DynamicCache(config=model.config)
+    first_token(model, ids[:, : (ids.shape[1] - 1) // BLOCK_TOKENS * BLOCK_TOKENS], past)
+    first_token(model, ids, past)
+
+
 def measure(options: argparse.Namespace, tokens: list[int], way: str, tables: Any) -> Sample:
     model = load_model(options)
     ids = torch.tensor([tokens], device=options.device)
-    first_token(model, ids[:, :BLOCK_TOKENS])
+    warm_up(model, ids)
     began = time.perf_counter()
     if way == "none":
         token = first_token(model, ids)
@@ -78,6 +109,8 @@ def in_a_fresh_process(function: Callable[..., T], *arguments: object) -> T:
 
 
 def make_prompt(options: argparse.Namespace) -> list[int]:
+    if options.model == RANDOM_LLAMA:
+        return [3 + n * 7919 % 100_003 for n in range(options.tokens)]
     tokenizer = transformers.AutoTokenizer.from_pretrained(options.model)
     text = " ".join(f"Room {n} holds {n * 37 % 101} crates of tea." for n in range(options.tokens))
     return list(tokenizer(text, truncation=True, max_length=options.tokens).input_ids)
@@ -132,7 +165,11 @@ def report(options: argparse.Namespace, samples: dict[str, list[Sample]]) -> Non
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument(
+        "--model",
+        default="HuggingFaceTB/SmolLM2-135M-Instruct",
+        help=f"a checkpoint, or {RANDOM_LLAMA} for that model's shape with random weights",
+    )
     parser.add_argument("--dtype", default="float32", choices=["float32", "bfloat16", "float16"])
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--tokens", type=int, default=2000, help="the prompt's length")

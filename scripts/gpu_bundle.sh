@@ -1,13 +1,17 @@
 #!/usr/bin/env bash
-# gpu_bundle.sh BUILD_DIR: makes dist/kvactor-gpu, which runs wherever there is glibc and a driver.
+# gpu_bundle.sh BUILD_DIR: makes dist/kvactor-gpu, which runs wherever there is glibc and a driver,
+# and an archive of it.
 set -euo pipefail
 shopt -s inherit_errexit
 # shellcheck source=scripts/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
-built=$1/bin
+built=$1
 folder=$root/dist/kvactor-gpu
-programs=(kvactor gpu_device_tests example_gpu_overlap)
+archive=$folder.tar.gz
+# By their paths in the build tree, which they keep in the folder.
+extension=$(cd "$built" && echo python/kvactor/_native.*.so)
+programs=(bin/kvactor bin/gpu_device_tests bin/example_gpu_overlap "$extension")
 limit_mib=40
 oldest_glibc=2.36
 # These have to match the host's loader and kernel module.
@@ -28,16 +32,19 @@ add() {
   strip --strip-unneeded -o "$folder/$2" "$1"
   # Unlike RUNPATH, RPATH comes before the host's LD_LIBRARY_PATH, which may lead to its driver but
   # also to other versions of these libraries.
-  # shellcheck disable=SC2016
-  patchelf --force-rpath --set-rpath '$ORIGIN/../lib' "$folder/$2"
+  local libraries
+  libraries=$(realpath --relative-to="$(dirname "$folder/$2")" "$folder/lib")
+  patchelf --force-rpath --set-rpath "\$ORIGIN/$libraries" "$folder/$2"
 }
 
-rm -rf "$folder"
-mkdir -p "$folder"/{bin,lib}
+rm -rf "$folder" "$archive"
+mkdir -p "$folder"/{bin,lib,python}
+cp -r "$root/python/kvactor" "$root/tests/gpu/pytorch" "$root"/bench/{first_token,model_slowdown}.py "$folder/python"
+ln -s ../../bin "$folder/python/kvactor/bin"
 install -m 755 "$root/scripts/gpu_run.sh" "$folder/run"
 install -m 644 "$root/LICENSE" "$folder"
 for program in "${programs[@]}"; do
-  add "$built/$program" "bin/$program"
+  add "$built/$program" "$program"
   libraries=$(libraries_of "$built/$program")
   while read -r name path; do
     [[ -f $path ]] || fail "$program needs $name, which is $path"
@@ -46,20 +53,21 @@ for program in "${programs[@]}"; do
 done
 
 for program in "${programs[@]}"; do
-  libraries=$(libraries_of "$folder/bin/$program")
+  libraries=$(libraries_of "$folder/$program")
   while read -r name path; do
     [[ $path -ef $folder/lib/$name ]] || fail "$program takes $name from outside the folder: $path"
   done <<<"$libraries"
 done
 
-size_kib=$(du -sk --apparent-size "$folder" | cut -f 1)
+tar -czf "$archive" -C "$root/dist" kvactor-gpu
+size_kib=$(du -k --apparent-size "$archive" | cut -f 1)
 ((size_kib < limit_mib * 1024)) ||
-  fail "$folder has $((size_kib / 1024)) MiB, and must stay under $limit_mib"
+  fail "$archive has $((size_kib / 1024)) MiB, and must stay under $limit_mib"
 
 glibc=$({
   echo "$oldest_glibc"
-  objdump -p "$folder"/{bin,lib}/* | sed -n 's/.* GLIBC_\([0-9.]*\)$/\1/p'
+  objdump -p "$folder"/{bin,lib}/* "$folder/$extension" | sed -n 's/.* GLIBC_\([0-9.]*\)$/\1/p'
 } | sort -V | tail -n 1)
 [[ $glibc == "$oldest_glibc" ]] ||
   say "warning: for hosts with glibc $oldest_glibc, build on one, such as Debian 12"
-say "made $folder ($((size_kib / 1024)) MiB), for hosts with glibc $glibc or later"
+say "made $archive ($((size_kib / 1024)) MiB), for hosts with glibc $glibc or later"

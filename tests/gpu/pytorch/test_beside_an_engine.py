@@ -1,0 +1,107 @@
+"""Copies beside what an engine does with CUDA: side streams, graphs, allocators and exit."""
+
+import threading
+
+import pytest
+import torch
+from torch_rig import LONG_KERNEL_CYCLES, Engine, keeper, run_program, start
+
+import kvactor
+
+KEYS = list(range(1, 17))
+FIRST, SECOND = range(16), range(16, 32)
+
+
+@pytest.mark.parametrize("kind", ["stream", "event"])
+def test_a_save_waits_for_the_side_stream_that_writes_its_pages(kind):
+    engine, stream = Engine(32, 8192), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with start() as runtime:
+        cache = engine.open(runtime)
+        cache.save([99], engine.layout.select([0])).wait()
+        with torch.cuda.stream(stream):
+            torch.cuda._sleep(LONG_KERNEL_CYCLES)
+            engine.bits[-1][:, :16] = 3
+        after = stream if kind == "stream" else stream.record_event()
+        cache.save(KEYS, engine.layout.select(FIRST), after=after).wait()
+        cache.load(KEYS, engine.layout.select(SECOND), after=after).wait()
+    assert (engine.read(SECOND)[-1] == 3).all()
+
+
+@pytest.mark.parametrize("run_bytes", [8192, 65536])
+def test_a_graph_survives_a_runtime_that_lives_while_it_is_captured(run_bytes):
+    engine = Engine(32, run_bytes)
+    loaded = []
+
+    def copy():
+        with start() as runtime:
+            cache = engine.open(runtime)
+            cache.save(KEYS, engine.layout.select(FIRST), after=kvactor.After()).wait()
+            load = cache.load(KEYS, engine.layout.select(SECOND), after=kvactor.After())
+            loaded.append(load.wait().blocks)
+
+    counter, graph = torch.zeros(1, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, capture_error_mode="global"):
+        counter += 1
+        other = threading.Thread(target=copy)
+        other.start()
+        other.join()
+        counter += 2
+    graph.replay()
+    assert (counter.item(), loaded) == (3, [len(KEYS)])
+    assert torch.equal(engine.read(SECOND), engine.read(FIRST))
+
+
+@pytest.mark.parametrize("allocator", ["expandable_segments:True", "backend:cudaMallocAsync"])
+def test_tensors_of_the_other_allocators(allocator, monkeypatch):
+    """One tensor is then many mappings, which the driver tells apart."""
+    monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", allocator)
+    result = run_program("""
+        engine, keys = torch_rig.Engine(64, 300_002), list(range(32))
+        with torch_rig.start() as runtime:
+            cache = engine.open(runtime)
+            cache.save(keys, engine.layout.select(range(32))).wait()
+            cache.load(keys, engine.layout.select(range(32, 64))).wait()
+            flat = torch.zeros(32, engine.layout.page_bytes, dtype=torch.uint8, device="cuda")
+            cache.load(keys, flat).wait()
+        saved = engine.read(range(32))
+        print(torch.equal(engine.read(range(32, 64)), saved))
+        print(torch.equal(flat, saved.permute(2, 0, 1, 3).flatten(1)))
+    """)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "True\nTrue\n", "")
+
+
+@pytest.mark.parametrize("leave", ["sys.exit(7)", "ctypes.CDLL(None).exit(7)"])
+def test_exit_with_copies_in_flight(leave):
+    """C's `exit` passes Python by, so CUDA is torn down while the runtime still runs."""
+    result = run_program(f"""
+        engine, keys = torch_rig.Engine(256, 65536), list(range(256))
+        runtime = torch_rig.start(memory={{"size": "4GiB"}})
+        cache, pages = engine.open(runtime), engine.layout.select(range(256))
+        cache.save(keys, pages).wait()
+        copies = [cache.load(keys, pages) for _ in range(100)]
+        copies += [cache.save([key + 256 * n for key in keys], pages) for n in range(1, 20)]
+        assert not all(copy.ready() for copy in copies)
+        {leave}
+    """)
+    assert (result.returncode, result.stderr) == (7, "")
+
+
+def test_a_keeper_that_is_killed_during_loads_costs_only_those_loads(tmp_path):
+    engine = Engine(32, 1 << 20)
+    with keeper(tmp_path) as (process, tables), start(**tables) as runtime:
+        cache = engine.open(runtime)
+        cache.save(KEYS, engine.layout.select(FIRST)).wait()
+        cache.load(KEYS, engine.layout.select(SECOND)).wait()
+        loads = [cache.load(KEYS, engine.layout.select(SECOND), timeout=2) for _ in range(50)]
+        loads[0].wait()
+        process.kill()
+        assert kvactor.Code.BUFFERS_NOT_RELEASED not in {load.status().code for load in loads}
+        assert torch.equal(engine.read(SECOND), engine.read(FIRST))
+        process.wait()
+
+        with keeper(tmp_path), start(**tables) as other:
+            fresh = Engine(32, 1 << 20)
+            fresh.open(other).save(KEYS, fresh.layout.select(FIRST)).wait()
+            engine.open(runtime).load(KEYS, engine.layout.select(SECOND)).wait()
+            assert torch.equal(engine.read(SECOND), fresh.read(FIRST))
