@@ -1,5 +1,6 @@
 #include "actors/actor.hpp"
 #include "core/gpu_lane.hpp"
+#include "core/tally.hpp"
 
 namespace kvactor::actors {
 namespace {
@@ -25,6 +26,10 @@ class GpuCopyStream final : public Actor<messages::GpuStreamActor> {
           lane_->watch({std::move(request.events), std::move(request.interrupted), passed}, now());
           poll();
           return Reply<>::later();
+        },
+        [this](messages::Prepare) {
+          const Code code = lane_->prepare();
+          return messages::outcome(code == Code::ok ? Status() : core::explained(code));
         },
         [this](messages::Tick) {
           if (next_tick_ <= now()) next_tick_ = core::Time::max();

@@ -69,6 +69,9 @@ std::shared_ptr<core::disk::Queue> spawn_disk_queue(caf::actor_system& system,
 messages::GpuStreamActor spawn_gpu_stream(caf::actor_system& system, Placement placement,
                                           std::unique_ptr<core::GpuStream> stream);
 
+messages::TickingActor spawn_pool_pinner(caf::actor_system& system, Placement placement,
+                                         std::shared_ptr<core::Gpus> gpus);
+
 /// Calls `step` until that returns false, and ends.
 messages::TickingActor spawn_chore(caf::actor_system& system, Placement placement, const char* name,
                                    std::function<bool()> step);

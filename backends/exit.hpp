@@ -1,7 +1,7 @@
 #pragma once
 
-// The host may call `exit` while actors run, and OpenSSL and UCX then free their tables. One gate
-// for the whole process closes before they do, and each step in those libraries passes it.
+// The host may call `exit` while actors run, and OpenSSL, UCX and CUDA then free their tables. One
+// gate for the whole process closes before they do, and each step in those libraries passes it.
 
 namespace kvactor::backends {
 

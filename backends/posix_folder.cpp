@@ -52,6 +52,13 @@ Errno sync_folder(const Descriptor& folder) {
   return fsync(folder.get()) == 0 || errno == EINVAL ? 0 : errno;
 }
 
+bool is_same_file(const Descriptor& one, const Descriptor& other) {
+  struct stat first {};
+  struct stat second {};
+  return fstat(one.get(), &first) == 0 && fstat(other.get(), &second) == 0 &&
+         first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
 Descriptor open_directory(const std::filesystem::path& path) {
   return Descriptor([&] { return open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC); });
 }
@@ -100,7 +107,7 @@ class PosixFolder final : public core::disk::Folder {
 
   /// Whoever can write a file decides what is loaded from it, so it has to be this user's.
   Result<Opened> open(const std::string& name) override {
-    Descriptor file([&] { return openat(folder_.get(), name.c_str(), file_flags | O_NONBLOCK); });
+    Descriptor file = open_file(name, O_NONBLOCK);
     const Errno error = errno;
     struct stat status {};
     const bool is_known =
@@ -127,7 +134,7 @@ class PosixFolder final : public core::disk::Folder {
     Errno error = make(name);
     if (error == ENOENT && claim_again()) error = make(name);
     if (error != 0) return error;
-    Descriptor file([&] { return openat(folder_.get(), name.c_str(), file_flags); });
+    Descriptor file = open_file(name, 0);
     if (!file) {
       error = errno;
       erase(name);
@@ -158,6 +165,18 @@ class PosixFolder final : public core::disk::Folder {
   }
 
  private:
+  /// Never opens a link. cuFile refuses a descriptor that has `O_NOFOLLOW`, and a descriptor cannot
+  /// lose that flag. So the file is opened again without it, which counts if it is the same file.
+  [[nodiscard]] Descriptor open_file(const std::string& name, int more_flags) const {
+    const auto open_with = [&](int flags) {
+      return Descriptor([&] { return openat(folder_.get(), name.c_str(), flags | more_flags); });
+    };
+    Descriptor first = open_with(file_flags);
+    if (!first) return first;
+    Descriptor second = open_with(file_flags & ~O_NOFOLLOW);
+    return second && is_same_file(first, second) ? std::move(second) : std::move(first);
+  }
+
   /// The folder itself has been deleted. Files in one that has taken its place are not this tier's.
   bool claim_again() {
     Descriptor deleted = std::move(folder_);

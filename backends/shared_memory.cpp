@@ -1,7 +1,9 @@
 #include "backends/shared_memory.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
+#include <mutex>
 #include <system_error>
 
 #include <fcntl.h>
@@ -115,7 +117,12 @@ class SharedMemory final : public core::PoolMemory {
 
   [[nodiscard]] int descriptor() const override { return descriptor_; }
 
+  void fault_in_front(std::size_t size_bytes) override {
+    while (faulted_ < size_bytes && fault_in_next()) continue;
+  }
+
   bool fault_in_next() override {
+    const std::lock_guard lock(faulting_mutex_);
     const auto stretch = bytes().subspan(
         faulted_, std::min<std::size_t>(huge_page_bytes, bytes().size() - faulted_));
     if (stretch.empty()) return false;
@@ -146,7 +153,8 @@ class SharedMemory final : public core::PoolMemory {
 
   int descriptor_ = -1;
   Mapping mapping_;
-  std::size_t faulted_ = 0;
+  std::mutex faulting_mutex_;
+  std::atomic<std::size_t> faulted_ = 0;
 };
 
 /// Either would get the host killed: by the kernel once the pool is faulted in, or by SIGXFSZ.

@@ -1,5 +1,6 @@
 // Load and save of an 8,192-token prefix in GPU memory, beside cudaMemcpyAsync of the same bytes,
-// and what loads and a running kernel cost each other.
+// with a pool of the engine's own and with a keeper's, and what loads and a running kernel cost
+// each other.
 
 #include <cstdint>
 #include <functional>
@@ -13,10 +14,13 @@
 #include "bench/checked.hpp"
 #include "bench/contest.hpp"
 #include "bench/gpu_engine_memory.hpp"
+#include "bench/loopback_cluster.hpp"
 #include "bench/matrix_work.hpp"
+#include "bench/other_node.hpp"
 #include "bench/process.hpp"
 #include "bench/shapes.hpp"
 #include "bench/workbench.hpp"
+#include "core/geometry.hpp"
 
 namespace kvactor::bench {
 namespace {
@@ -24,26 +28,31 @@ namespace {
 constexpr double contiguous_target = 0.9;
 constexpr std::size_t matrix_tiles = 128;
 
-/// A cache with room for exactly one prefix, so that each save has to evict the one before.
+/// A keeper lends an eighth of its pool at a time, and a real one's is far larger than a prefix.
+constexpr std::size_t prefixes_at_keeper = 8;
+
+/// An engine's pages and its cache.
 class GpuBench {
  public:
-  /// Returns with the pool pinned, and a prefix in it.
-  GpuBench(const Shape& shape, std::size_t blocks)
+  /// Returns with a prefix saved. The rows' names end in `suffix`.
+  GpuBench(const Shape& shape, std::size_t blocks, const Config& config, std::string suffix = {})
       : shape_(shape),
+        suffix_(std::move(suffix)),
         blocks_(blocks),
-        runtime_(
-            start_settled(room_for(blocks, shape.block_bytes()), 2 * blocks * shape.block_bytes())),
+        runtime_(start_settled(config, 2 * blocks * shape.block_bytes())),
         engine_(blocks, shape),
         flat_(allocate_pinned(engine_.bytes().size())),
         cache_(open_cache(runtime_, shape.model, shape.block_bytes(), shape.layers)) {
-    // The first copy sets a thread pinning the pool, which takes CPU time for as long as it lasts.
+    require(runtime_.prepare_gpu(0), "preparing the GPU");
     prefill();
     save();
-    wait_until_quiet();
+    // The first load from a keeper begins to pin its pool, and this does the rest at once.
+    checked_load();
+    require(runtime_.prepare_gpu(0), "pinning the keeper's pool");
   }
 
   [[nodiscard]] std::string name(std::string_view verb) const {
-    return fmt::format("{} {}", verb, shape_.model);
+    return fmt::format("{} {}{}", verb, shape_.model, suffix_);
   }
   [[nodiscard]] double prefix_bytes() const { return static_cast<double>(engine_.bytes().size()); }
 
@@ -122,6 +131,7 @@ class GpuBench {
   }
 
   Shape shape_;
+  std::string suffix_;
   std::size_t blocks_;
   Runtime runtime_;
   GpuEngineMemory engine_;
@@ -215,19 +225,38 @@ void measure_interference(const Context& context, GpuBench& bench, std::vector<R
                                 {load_disturbed, load_alone}, bench.prefix_bytes()));
 }
 
+void measure_keeper(const Context& context, const Shape& shape, OtherNode& keeper,
+                    std::vector<Row>& rows) {
+  context.progress(fmt::format("{}: starting a keeper", shape.model));
+  const std::size_t blocks = context.scaled(shape.prefix_blocks());
+  const LoopbackCluster cluster;
+  keeper.start(
+      cluster.neighbour(core::pool_bytes_for(prefixes_at_keeper * blocks, shape.block_bytes())));
+  {
+    GpuBench bench(shape, blocks, cluster.neighbour(0), " with a keeper");
+    measure_copies(context, bench, rows);
+  }
+  keeper.shut_down();
+}
+
 }  // namespace
 
 std::vector<Row> run_gpu(const Context& context) {
+  // It forks, which must come before CUDA starts.
+  OtherNode keeper("the keeper");
   require_gpu();
   std::vector<Row> rows;
   for (const Shape& shape : shapes) {
     context.progress(fmt::format("{}: faulting memory in and pinning it", shape.model));
-    GpuBench bench(shape, context.scaled(shape.prefix_blocks()));
+    // With room for exactly one prefix, so that each save has to evict the one before.
+    const std::size_t blocks = context.scaled(shape.prefix_blocks());
+    GpuBench bench(shape, blocks, room_for(blocks, shape.block_bytes()));
     measure_copies(context, bench, rows);
     if (shape == large_segments || shape == small_segments) {
       measure_interference(context, bench, rows);
     }
   }
+  for (const Shape& shape : shapes) measure_keeper(context, shape, keeper, rows);
   return rows;
 }
 

@@ -21,7 +21,6 @@ std::optional<CopyJob::Chunk> CopyJob::take(Time now, std::uint64_t chunk_bytes)
     end_if_idle(std::move(lock));
     return std::nullopt;
   }
-  if (plan_.grant().is_borrowed) chunk_bytes = std::min(chunk_bytes, bounced_chunk_bytes);
   const Chunk chunk = plan_.chunk_at(next_, chunk_bytes);
   copying_.push_back(chunk.from);
   next_ = chunk.to;

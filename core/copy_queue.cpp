@@ -63,14 +63,15 @@ void CopyQueue::forget_spent() {
   }
 }
 
-std::optional<CopyQueue::Turn> CopyQueue::take(Time now, std::uint64_t chunk_bytes) {
+std::optional<CopyQueue::Turn> CopyQueue::take(
+    Time now, absl::FunctionRef<std::uint64_t(const Grant&)> chunk_bytes) {
   while (!empty()) {
     const bool saves_turn =
         !saves_.jobs.empty() && (loads_.jobs.empty() || loads_since_save_ >= loads_per_save);
     Line& line = saves_turn ? saves_ : loads_;
     const auto next = line.next(now);
     const std::shared_ptr<CopyJob>& job = next->second.job;
-    if (const auto chunk = job->take(now, chunk_bytes)) {
+    if (const auto chunk = job->take(now, chunk_bytes(job->plan().grant()))) {
       loads_since_save_ = saves_turn || saves_.jobs.empty() ? 0 : loads_since_save_ + 1;
       line.pace.note_turn(*job, now);
       return Turn{job, *chunk};

@@ -5,6 +5,8 @@
 #include <memory>
 #include <optional>
 
+#include <absl/functional/function_ref.h>
+
 #include "core/copy_job.hpp"
 
 namespace kvactor::core {
@@ -28,7 +30,11 @@ class CopyQueue {
   void forget_spent();
 
   /// Takes a chunk from the job whose turn it is, and forgets the jobs that have none left.
-  std::optional<Turn> take(Time now, std::uint64_t chunk_bytes = CopyPlan::chunk_bytes);
+  /// `chunk_bytes` says how large a chunk of a job's grant may be.
+  std::optional<Turn> take(Time now, absl::FunctionRef<std::uint64_t(const Grant&)> chunk_bytes);
+  std::optional<Turn> take(Time now) {
+    return take(now, [](const Grant& /*grant*/) { return CopyPlan::chunk_bytes; });
+  }
 
  private:
   /// How fast recent jobs advanced, on all their lanes, from one turn here to the next.

@@ -20,7 +20,7 @@ struct Run {
   std::size_t size_bytes = 0;
   /// Made of several segments, which may belong to different allocations.
   bool is_merged = false;
-  /// Its runtime's side is outside the node's pool, so no GPU has pinned it.
+  /// Its runtime's side is host memory outside the node's pool.
   bool is_borrowed = false;
 };
 
@@ -44,6 +44,8 @@ class PoolMemory {
 
   /// Faults in the next stretch, without changing it. Returns false when there is no more to do.
   virtual bool fault_in_next() = 0;
+  /// The same for all that is left of the first `size_bytes`. Any thread may call these two.
+  virtual void fault_in_front(std::size_t /*size_bytes*/) {}
 
   /// By which another process could map it, or -1.
   [[nodiscard]] virtual int descriptor() const { return -1; }

@@ -2,13 +2,16 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
 #include <vector>
 
+#include "core/deadlines.hpp"
 #include "core/devices.hpp"
 #include "core/direct_read.hpp"
+#include "core/grant.hpp"
 #include "kvactor/buffers.hpp"
 #include "kvactor/result.hpp"
 #include "kvactor/stream.hpp"
@@ -18,8 +21,8 @@
 
 namespace kvactor::core {
 
-/// The most that a chunk has of host memory that is not pinned, and so goes through a buffer.
-inline constexpr std::uint64_t bounced_chunk_bytes = std::uint64_t{2} << 20U;
+/// How long to leave the driver to the engine, after pinning a piece of a pool has taken this long.
+Duration pause_after_pinning(Duration took);
 
 /// A point in a GPU stream that has already been queued. Any thread may use it.
 class GpuEvent {
@@ -49,10 +52,10 @@ class GpuStream {
   virtual ~GpuStream() = default;
 
   /// Does what may take long the first time. It comes before any chunk is taken, so that meanwhile
-  /// no buffer counts as in use. The next chunks report its failure.
-  virtual void prepare() noexcept = 0;
-  /// The most that the next chunk may have.
-  [[nodiscard]] virtual std::uint64_t chunk_bytes() const = 0;
+  /// no buffer counts as in use. The next chunks report its failure too.
+  virtual Code prepare() noexcept = 0;
+  /// The most that the next chunk of this grant may have.
+  virtual std::uint64_t chunk_bytes(const Grant& grant) noexcept = 0;
   /// Even after a failure some of it may be under way, so every chunk must be polled to its end.
   /// A profiler shows it under `label`.
   virtual Queued enqueue(std::span<const Run> runs, const char* label) noexcept = 0;
@@ -75,6 +78,8 @@ class Gpus {
 
   /// Starts the driver if need be. Fails if there is no such GPU, or after a fatal error.
   virtual Status use(std::int16_t gpu) = 0;
+  /// Whether `use` has ever succeeded.
+  [[nodiscard]] virtual bool is_in_use() const = 0;
   /// The GPU that the calling thread has made current.
   virtual Result<std::int16_t> current() = 0;
   /// The GPU whose memory this is. It starts no GPU that is not in use.
@@ -92,8 +97,13 @@ class Gpus {
   virtual std::vector<std::unique_ptr<DirectReader>> open_direct_readers(
       std::int16_t gpu, const DirectSettings& settings) = 0;
 
-  /// Pins the next piece of the pool. Returns false when there is no more to do.
+  /// Lets a neighbour's pool be pinned, once a GPU loads from it. Use the pointer that is returned:
+  /// its last owner unpins the pool, which may wait for the GPU.
+  virtual std::shared_ptr<PoolMemory> add_neighbour(std::shared_ptr<PoolMemory> pool) = 0;
+  /// Pins the next piece of a pool. Returns false if there is none to pin.
   virtual bool pin_next() = 0;
+  /// Has `wake` called, on any thread, whenever `pin_next` gets more to do.
+  virtual void when_more_to_pin(std::function<void()> wake) = 0;
 };
 
 }  // namespace kvactor::core

@@ -19,6 +19,13 @@ constexpr Duration stalled_after = 20ms;
 
 }  // namespace
 
+Duration pause_after_pinning(Duration took) {
+  // Pinning then has the driver for a hundredth of the time. A call that took very long has waited
+  // for something else.
+  constexpr int pauses_per_piece = 99;
+  return std::min<Duration>(took * pauses_per_piece, 1s);
+}
+
 void GpuLane::watch(Watch watch, Time now) {
   watches_.push_back(std::move(watch));
   watch_moved_ = now;
@@ -66,7 +73,8 @@ void GpuLane::queue_chunks(Time now) {
   }
   if (queued_.empty() && !jobs_.empty()) stream_->prepare();
   while (queued_.size() < GpuStream::max_chunks && !is_draining_) {
-    const std::optional<CopyQueue::Turn> turn = jobs_.take(now, stream_->chunk_bytes());
+    const std::optional<CopyQueue::Turn> turn =
+        jobs_.take(now, [this](const Grant& grant) { return stream_->chunk_bytes(grant); });
     if (!turn) return;
     try {
       turn->job->plan().resolve(turn->chunk.from, turn->chunk.to, runs_);

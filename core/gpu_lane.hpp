@@ -27,6 +27,7 @@ class GpuLane {
 
   explicit GpuLane(std::unique_ptr<GpuStream> stream) : stream_(std::move(stream)) {}
 
+  Code prepare() { return stream_->prepare(); }
   void push(std::shared_ptr<CopyJob> job, Time now) { jobs_.push(std::move(job), now); }
   void watch(Watch watch, Time now);
 

@@ -10,5 +10,5 @@ kvactor_library(cuda_kernel SOURCES checksum.cu scatter.cu LINK CUDA::cudart_sta
 kvactor_library(cuda
   SOURCES
     address_check.cpp checksum_stream.cpp copy_stream.cpp cufile.cpp direct_reader.cpp dma_batch.cpp
-    driver.cpp event.cpp gpus.cpp pinned_pool.cpp
-  LINK kvactor_core kvactor_cuda_kernel ${CMAKE_DL_LIBS})
+    driver.cpp event.cpp gpus.cpp host_pools.cpp pinned_pool.cpp
+  LINK kvactor_backends kvactor_cuda_kernel ${CMAKE_DL_LIBS})

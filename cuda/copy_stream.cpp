@@ -17,13 +17,15 @@
 namespace kvactor::cuda {
 namespace {
 
-using core::bounced_chunk_bytes;
 using core::Run;
 
 /// Below this, a copy engine spends longer starting a copy than making it, and the kernel wins.
 constexpr std::size_t dma_from_bytes = 28_KiB;
 /// A third of a millisecond on a fast link: long enough to poll for.
 constexpr std::uint64_t direct_chunk_bytes = 16_MiB;
+
+/// The most that a chunk has of host memory that is not pinned, and so goes through a buffer.
+constexpr std::uint64_t bounced_chunk_bytes = 2_MiB;
 
 /// A chunk's small copies beyond this many go to the copy engines after all.
 constexpr std::size_t table_entries = 16'384;
@@ -37,10 +39,10 @@ struct Scratch {
 
 class CopyStream final : public core::GpuStream {
  public:
-  CopyStream(std::shared_ptr<Driver> driver, std::shared_ptr<const PinnedPool> pool, int gpu,
+  CopyStream(std::shared_ptr<Driver> driver, std::shared_ptr<HostPools> pools, int gpu,
              core::Direction direction)
       : driver_(std::move(driver)),
-        pool_(std::move(pool)),
+        pools_(std::move(pools)),
         gpu_(gpu),
         is_load_(direction == core::Direction::load) {}
   CopyStream(const CopyStream&) = delete;
@@ -55,15 +57,18 @@ class CopyStream final : public core::GpuStream {
     if (scratch_ != nullptr && queued_ == 0) cudaFreeHost(scratch_);
   }
 
-  void prepare() noexcept override {
-    if (prepared_ == Code::ok) return;
+  Code prepare() noexcept override {
+    if (prepared_ == Code::ok) return prepared_;
     const Driver::Scope scope(*driver_, gpu_);
     prepared_ = driver_->note(scope.error(), Code::cuda_stream_create_error);
     if (prepared_ == Code::ok) prepared_ = set_up();
+    return prepared_;
   }
 
-  [[nodiscard]] std::uint64_t chunk_bytes() const override {
-    return pool_->is_all_pinned() ? direct_chunk_bytes : bounced_chunk_bytes;
+  std::uint64_t chunk_bytes(const core::Grant& grant) noexcept override {
+    if (grant.extents.empty()) return bounced_chunk_bytes;
+    const std::shared_ptr<const PinnedPool> pool = pool_of(grant.extents[0], grant.is_borrowed);
+    return pool && pool->is_all_pinned() ? direct_chunk_bytes : bounced_chunk_bytes;
   }
 
   Queued enqueue(std::span<const Run> runs, const char* label) noexcept override {
@@ -118,6 +123,11 @@ class CopyStream final : public core::GpuStream {
       // Loading a kernel may wait for the whole GPU, which had better happen before any copy.
       cudaFuncAttributes attributes{};
       has_kernel_ = cudaFuncGetAttributes(&attributes, scatter_kernel()) == cudaSuccess;
+      // The batch call takes pinned memory only by an address that the GPU can use.
+      int takes_host_addresses = 0;
+      cudaDeviceGetAttribute(&takes_host_addresses, cudaDevAttrCanUseHostPointerForRegisteredMem,
+                             gpu_);
+      if (takes_host_addresses == 0) batch_.avoid_batch_call();
       // Urgent, so that the kernel's few blocks do not queue behind all of the model's.
       int least = 0;
       int greatest = 0;
@@ -140,12 +150,17 @@ class CopyStream final : public core::GpuStream {
 
   cudaError_t submit(std::span<const Run> runs, Chunk& chunk, Scratch& scratch) {
     batch_.clear();
+    // A pool that has gone since the last chunk may have left its addresses to another.
+    mapped_.clear();
     Used used;
+    // All the runs of a chunk come from one grant, and so from one pool.
+    const std::shared_ptr<const PinnedPool> pool =
+        runs.empty() ? nullptr : pool_of(host_side(runs[0]), runs[0].is_borrowed);
     for (Run run : runs) {
       while (run.size_bytes != 0) {
-        const std::size_t size_bytes = contiguous_bytes(run);
-        const cudaError_t error =
-            add({run.to, run.from, size_bytes, false, run.is_borrowed}, chunk, scratch, used);
+        const std::size_t size_bytes = contiguous_bytes(run, pool.get());
+        const cudaError_t error = add({run.to, run.from, size_bytes, false, run.is_borrowed},
+                                      pool.get(), chunk, scratch, used);
         if (error != cudaSuccess) return error;
         run = {run.to + size_bytes, run.from + size_bytes, run.size_bytes - size_bytes,
                run.is_merged, run.is_borrowed};
@@ -160,9 +175,19 @@ class CopyStream final : public core::GpuStream {
     return error;
   }
 
+  [[nodiscard]] const std::byte* host_side(const Run& run) const {
+    return is_load_ ? run.from : run.to;
+  }
+
+  /// Null for borrowed memory that is no pool, such as the staging of files.
+  std::shared_ptr<const PinnedPool> pool_of(const std::byte* address, bool is_borrowed) {
+    if (is_borrowed) return pools_->use_neighbour_at(address);
+    return {pools_, &pools_->own()};
+  }
+
   /// What a load does not take from a pool is in staging, on this GPU.
   [[nodiscard]] bool is_staged(const Run& run) const {
-    return is_load_ && !run.is_borrowed && !pool_->contains(run.from);
+    return is_load_ && !run.is_borrowed && !pools_->own().contains(run.from);
   }
 
   [[nodiscard]] bool goes_by_dma(const Run& run, const Used& used) const {
@@ -170,10 +195,10 @@ class CopyStream final : public core::GpuStream {
   }
 
   /// No copy may cross from one piece of the pool, or one allocation on the GPU, into the next.
-  [[nodiscard]] std::size_t contiguous_bytes(const Run& run) const {
+  [[nodiscard]] std::size_t contiguous_bytes(const Run& run, const PinnedPool* pool) const {
     std::size_t size_bytes = run.size_bytes;
-    if (!is_staged(run) && !run.is_borrowed) {
-      const std::size_t offset = pool_->offset_of(is_load_ ? run.from : run.to);
+    if (pool != nullptr && pool->contains(host_side(run))) {
+      const std::size_t offset = pool->offset_of(host_side(run));
       size_bytes = std::min(size_bytes, PinnedPool::piece_bytes - offset % PinnedPool::piece_bytes);
     }
     const std::byte* device = is_load_ ? run.to : run.from;
@@ -195,15 +220,15 @@ class CopyStream final : public core::GpuStream {
   }
 
   /// Requires a run within staging, or one piece of the pool.
-  cudaError_t add(Run run, Chunk& chunk, Scratch& scratch, Used& used) {
+  cudaError_t add(Run run, const PinnedPool* pool, Chunk& chunk, Scratch& scratch, Used& used) {
     if (is_staged(run)) {
       add_staged(run, scratch, used);
       return cudaSuccess;
     }
-    const std::byte* host = is_load_ ? run.from : run.to;
+    const std::byte* host = host_side(run);
     const void* registered = scratch_;
-    if (!run.is_borrowed && pool_->is_pinned(host)) {
-      registered = pool_->piece(pool_->offset_of(host) / PinnedPool::piece_bytes);
+    if (pool != nullptr && pool->is_pinned(host)) {
+      registered = pool->piece_of(host);
     } else {
       KVACTOR_ASSERT(used.bounce_bytes + run.size_bytes <= scratch.bounce.size());
       std::byte* bounce = &scratch.bounce[used.bounce_bytes];
@@ -259,7 +284,7 @@ class CopyStream final : public core::GpuStream {
   }
 
   std::shared_ptr<Driver> driver_;
-  std::shared_ptr<const PinnedPool> pool_;
+  std::shared_ptr<HostPools> pools_;
   int gpu_;
   bool is_load_;
 
@@ -279,9 +304,9 @@ class CopyStream final : public core::GpuStream {
 }  // namespace
 
 std::unique_ptr<core::GpuStream> make_copy_stream(std::shared_ptr<Driver> driver,
-                                                  std::shared_ptr<const PinnedPool> pool, int gpu,
+                                                  std::shared_ptr<HostPools> pools, int gpu,
                                                   core::Direction direction) {
-  return std::make_unique<CopyStream>(std::move(driver), std::move(pool), gpu, direction);
+  return std::make_unique<CopyStream>(std::move(driver), std::move(pools), gpu, direction);
 }
 
 }  // namespace kvactor::cuda

@@ -4,13 +4,13 @@
 
 #include "core/gpu.hpp"
 #include "cuda/driver.hpp"
-#include "cuda/pinned_pool.hpp"
+#include "cuda/host_pools.hpp"
 
 namespace kvactor::cuda {
 
 /// Makes no CUDA call until the first chunk.
 std::unique_ptr<core::GpuStream> make_copy_stream(std::shared_ptr<Driver> driver,
-                                                  std::shared_ptr<const PinnedPool> pool, int gpu,
+                                                  std::shared_ptr<HostPools> pools, int gpu,
                                                   core::Direction direction);
 
 }  // namespace kvactor::cuda

@@ -12,6 +12,7 @@ namespace kvactor::cuda {
 /// Copies for the GPU's copy engines: one call for all where CUDA has that, or else one for each.
 class DmaBatch {
  public:
+  void avoid_batch_call() { has_batch_call_ = false; }
   void clear();
   void add(const core::Run& run);
   /// After a failure, some of the copies may have been queued.

@@ -51,6 +51,7 @@ cudaError_t look_up(const char* name, Function*& function) {
 Status Driver::start() {
   std::call_once(once_, [this] {
     start_error_ = connect();
+    if (start_error_ == cudaSuccess) backends::close_gate_at_exit();
     started_ = start_error_ == cudaSuccess;
   });
   if (!started_) {
@@ -119,12 +120,14 @@ std::optional<int> Driver::owner_of(const void* address) const {
 }
 
 Driver::Scope::Scope(Driver& driver, int gpu) : driver_(driver) {
+  if (exit_guard_.is_too_late()) return;
   driver_.get_context_(&before_);
   error_ = cudaSetDevice(gpu);
   if (error_ == cudaSuccess) error_ = cudaThreadExchangeStreamCaptureMode(&mode_);
 }
 
 Driver::Scope::~Scope() {
+  if (exit_guard_.is_too_late()) return;
   if (error_ == cudaSuccess) cudaThreadExchangeStreamCaptureMode(&mode_);
   driver_.set_context_(before_);
 }

@@ -10,6 +10,7 @@
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 
+#include "backends/exit.hpp"
 #include "kvactor/result.hpp"
 
 namespace kvactor::cuda {
@@ -43,7 +44,8 @@ class Driver {
 
   /// Every other CUDA call is made inside one of these. It makes a GPU current, and lets the thread
   /// call CUDA while another captures a graph. It leaves the thread as it found it, even with no
-  /// GPU current, where `cudaSetDevice(0)` would start a GPU that nobody asked for.
+  /// GPU current, where `cudaSetDevice(0)` would start a GPU that nobody asked for. Once the
+  /// process is exiting, when CUDA frees its own state, it makes no call and has an error.
   class Scope {
    public:
     Scope(Driver& driver, int gpu);
@@ -55,10 +57,11 @@ class Driver {
     [[nodiscard]] cudaError_t error() const { return error_; }
 
    private:
+    backends::ExitGuard exit_guard_;
     Driver& driver_;
     CUcontext before_ = nullptr;
     cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
-    cudaError_t error_;
+    cudaError_t error_ = cudaErrorCudartUnloading;
   };
 
  private:

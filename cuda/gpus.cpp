@@ -12,7 +12,7 @@ namespace {
 class CudaGpus final : public core::Gpus {
  public:
   explicit CudaGpus(std::shared_ptr<core::PoolMemory> pool)
-      : pool_(std::make_shared<PinnedPool>(driver_, std::move(pool))) {}
+      : pools_(std::make_shared<HostPools>(driver_, std::move(pool))) {}
 
   Status use(std::int16_t gpu) override {
     if (Status status = driver_->start(); !status) return status;
@@ -24,6 +24,8 @@ class CudaGpus final : public core::Gpus {
     first_gpu_.compare_exchange_strong(none, gpu);
     return {};
   }
+
+  [[nodiscard]] bool is_in_use() const override { return first_gpu_ != no_gpu; }
 
   Result<std::int16_t> current() override {
     if (Status status = driver_->start(); !status) return status;
@@ -59,14 +61,14 @@ class CudaGpus final : public core::Gpus {
 
   std::unique_ptr<core::GpuStream> open_stream(std::int16_t gpu,
                                                core::Direction direction) override {
-    return make_copy_stream(driver_, pool_, gpu, direction);
+    return make_copy_stream(driver_, pools_, gpu, direction);
   }
 
   std::vector<std::unique_ptr<core::DirectReader>> open_direct_readers(
       std::int16_t gpu, const core::DirectSettings& settings) override {
     // Shutdown waits for the pool, and so for staging, but only for a bounded time.
     const auto staging =
-        std::make_shared<Staging>(driver_, cufile_, gpu, settings.staging_bytes, pool_);
+        std::make_shared<Staging>(driver_, cufile_, gpu, settings.staging_bytes, pools_);
     std::vector<std::unique_ptr<core::DirectReader>> readers(settings.readers);
     for (auto& reader : readers) reader = make_direct_reader(staging, settings.request_bytes);
     const std::lock_guard lock(stagings_mutex_);
@@ -74,13 +76,21 @@ class CudaGpus final : public core::Gpus {
     return readers;
   }
 
-  bool pin_next() override { return driver_->is_working() && pool_->pin_next(first_gpu_); }
+  std::shared_ptr<core::PoolMemory> add_neighbour(std::shared_ptr<core::PoolMemory> pool) override {
+    return pools_->add_neighbour(std::move(pool));
+  }
+
+  bool pin_next() override { return driver_->is_working() && pools_->pin_next(first_gpu_); }
+
+  void when_more_to_pin(std::function<void()> wake) override {
+    pools_->when_more_to_pin(std::move(wake));
+  }
 
  private:
   static constexpr int no_gpu = -1;
 
   std::shared_ptr<Driver> driver_ = std::make_shared<Driver>();
-  std::shared_ptr<PinnedPool> pool_;
+  std::shared_ptr<HostPools> pools_;
   /// Calls that concern no GPU in particular still need a context, and get this one's.
   std::atomic<int> first_gpu_{no_gpu};
 

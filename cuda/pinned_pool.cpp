@@ -18,25 +18,31 @@ PinnedPool::~PinnedPool() {
 }
 
 bool PinnedPool::pin_next(int gpu) {
-  if (is_all_pinned()) return false;
+  const std::lock_guard lock(pinning_mutex_);
+  if (is_all_pinned() || is_refused_) return false;
   gpu_ = gpu;
   const std::size_t offset = pinned_bytes_;
   const std::size_t size_bytes = std::min(piece_bytes, bytes_.size() - offset);
+  // The driver would fault small pages in, and pinned pages never become huge ones.
+  memory_->fault_in_front(offset + size_bytes);
+
+  const bool is_own = owner_ == Owner::this_node;
+  const unsigned flags =
+      cudaHostRegisterPortable | cudaHostRegisterMapped | (is_own ? 0 : cudaHostRegisterReadOnly);
   const Driver::Scope scope(*driver_, gpu);
   cudaError_t error = scope.error();
-  if (error == cudaSuccess) {
-    error = cudaHostRegister(&bytes_[offset], size_bytes,
-                             cudaHostRegisterPortable | cudaHostRegisterMapped);
-  }
-  if (driver_->note(error, Code::cuda_host_register_error) != Code::ok) {
+  if (error == cudaSuccess) error = cudaHostRegister(&bytes_[offset], size_bytes, flags);
+  is_refused_ = driver_->note(error, Code::cuda_host_register_error) != Code::ok;
+  if (!is_refused_) {
+    pinned_bytes_ = offset + size_bytes;
+  } else if (driver_->is_working()) {
     core::log(LogLevel::warning,
-              fmt::format("only {} of the pool's {} bytes could be pinned ({}); GPU copies of the "
-                          "rest go through a small buffer, which is slower",
-                          offset, bytes_.size(), cudaGetErrorString(error)));
-    return false;
+              fmt::format("only {} of the {} bytes of {} pool could be pinned ({}); GPU copies of "
+                          "the rest go through a small buffer, which is slower",
+                          offset, bytes_.size(), is_own ? "the" : "a neighbour's",
+                          cudaGetErrorString(error)));
   }
-  pinned_bytes_ = offset + size_bytes;
-  return !is_all_pinned();
+  return !is_refused_;
 }
 
 }  // namespace kvactor::cuda

@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <mutex>
+#include <span>
 
 #include "core/devices.hpp"
 #include "cuda/driver.hpp"
@@ -11,20 +13,31 @@
 
 namespace kvactor::cuda {
 
-/// The pool as GPUs see it. It is pinned from the front, in pieces, because one large registration
+/// At least the size of `bytes` for an address outside them.
+inline std::size_t offset_in(std::span<const std::byte> bytes, const std::byte* address) {
+  return reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(bytes.data());
+}
+
+/// A pool as GPUs see it. It is pinned from the front, in pieces, because one large registration
 /// may fail and would hold the driver for seconds. No copy may span two pieces.
 class PinnedPool {
  public:
   static constexpr std::size_t piece_bytes = 64_MiB;
 
-  PinnedPool(std::shared_ptr<Driver> driver, std::shared_ptr<core::PoolMemory> memory)
-      : driver_(std::move(driver)), memory_(std::move(memory)), bytes_(memory_->bytes()) {}
+  /// A neighbour's pool is mapped read-only, and has to be pinned that way.
+  enum class Owner : std::uint8_t { this_node, neighbour };
+
+  PinnedPool(std::shared_ptr<Driver> driver, std::shared_ptr<core::PoolMemory> memory, Owner owner)
+      : driver_(std::move(driver)),
+        memory_(std::move(memory)),
+        bytes_(memory_->bytes()),
+        owner_(owner) {}
   PinnedPool(const PinnedPool&) = delete;
   PinnedPool& operator=(const PinnedPool&) = delete;
   ~PinnedPool();
 
-  /// Pins a piece for all GPUs, through the context of this one. One thread at a time may call it.
-  /// Returns false when all is pinned, or the driver has refused.
+  /// Pins a piece for all GPUs, through the context of this one. Any thread may call it. Returns
+  /// false if it has pinned none: all is pinned, or the driver has refused.
   bool pin_next(int gpu);
 
   [[nodiscard]] bool is_all_pinned() const { return pinned_bytes_ == bytes_.size(); }
@@ -35,16 +48,22 @@ class PinnedPool {
     return offset_of(address) < pinned_bytes_;
   }
   [[nodiscard]] std::size_t offset_of(const std::byte* address) const {
-    return reinterpret_cast<std::uintptr_t>(address) -
-           reinterpret_cast<std::uintptr_t>(bytes_.data());
+    return offset_in(bytes_, address);
   }
-  [[nodiscard]] std::byte* piece(std::size_t index) const { return &bytes_[index * piece_bytes]; }
+  /// Where the piece around an address of this pool begins.
+  [[nodiscard]] const std::byte* piece_of(const std::byte* address) const {
+    return address - offset_of(address) % piece_bytes;
+  }
 
  private:
   std::shared_ptr<Driver> driver_;
   std::shared_ptr<core::PoolMemory> memory_;
   std::span<std::byte> bytes_;
+  Owner owner_;
   std::atomic<std::size_t> pinned_bytes_{0};
+
+  std::mutex pinning_mutex_;
+  bool is_refused_ = false;
   int gpu_ = 0;
 };
 

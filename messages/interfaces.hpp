@@ -50,7 +50,8 @@ using StorageActor = caf::typed_actor<
 using CopyStreamActor =
     caf::typed_actor<caf::reacts_to<Copy>, caf::reacts_to<Tick>, caf::reacts_to<Call>>;
 
-using GpuStreamActor = caf::typed_actor<caf::reacts_to<Copy>, caf::reacts_to<Tick>, Answers<Await>>;
+using GpuStreamActor =
+    caf::typed_actor<caf::reacts_to<Copy>, caf::reacts_to<Tick>, Answers<Await>, Answers<Prepare>>;
 
 using TransferActor = caf::typed_actor<caf::reacts_to<Copied>, caf::reacts_to<Stop>>;
 
@@ -63,7 +64,7 @@ using WorkerActor = caf::typed_actor<caf::reacts_to<Call>>;
 using ServiceActor =
     caf::typed_actor<Answers<pb::Serve>, caf::reacts_to<Call>, caf::reacts_to<Tick>>;
 
-/// The timer, and chores.
+/// The timer, the pools' pinner, and chores.
 using TickingActor = caf::typed_actor<caf::reacts_to<Tick>>;
 
 }  // namespace kvactor::messages

@@ -86,6 +86,9 @@ struct Await {
   std::function<Code()> interrupted;
 };
 
+/// To a GPU's copy stream: do now what its first copy would have to.
+struct Prepare {};
+
 /// To a transfer, from the lane that ended its job.
 struct Copied {
   Code code = Code::ok;
@@ -108,6 +111,7 @@ struct Call {
 
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Tick)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Pin)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Prepare)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Collect)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Close)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Submit)

@@ -117,6 +117,7 @@ Status Ensemble::start_cluster(Parts& parts) {
   member.memory = memory_;
   member.counters = counters_;
   member.copier = parts.copier;
+  member.gpus = gpus_;
   member.fresh_id = [gate = parts.gate] { return gate->fresh_id(); };
   member.warn = parts.cluster.warn ? parts.cluster.warn : warn;
   member.storage = storage_;
@@ -146,11 +147,14 @@ messages::GpuStreamActor Ensemble::gpu_stream(std::int16_t gpu, core::Direction 
   const actors::Spawning spawning;
   const backends::SignalsBlocked blocked;
   if (!pool_pinner_) {
-    const auto pin = [gpus = gpus_] { return gpus->pin_next(); };
-    pool_pinner_ = actors::spawn_chore(*system_, placement(), "pool_pinner", pin).address();
+    pool_pinner_ = actors::spawn_pool_pinner(*system_, placement(), gpus_);
   }
   return stream =
              actors::spawn_gpu_stream(*system_, placement(), gpus_->open_stream(gpu, direction));
+}
+
+void Ensemble::prepare_gpu_stream(std::int16_t gpu, core::Direction direction, Then then) {
+  ask_for_status(gpu_stream(gpu, direction), messages::Prepare{}, std::move(then));
 }
 
 messages::DirectQueueActor Ensemble::direct_queue(std::int16_t gpu) {
@@ -313,7 +317,7 @@ void Ensemble::post(std::function<void()> call, Duration pause) const {
 }
 
 void Ensemble::stop() {
-  const bool used_gpus = !gpu_streams_.empty();
+  const bool used_gpus = gpus_ && gpus_->is_in_use();
   for (auto& [identity, cache] : std::exchange(caches_, {})) {
     dismiss(cache.route.session);
     dismiss(cache.route.meta_lookup);

@@ -67,6 +67,7 @@ class Ensemble {
                          std::size_t limit);
   std::size_t caches();
   void flush(core::CacheId cache, Then then) const;
+  void prepare_gpu_stream(std::int16_t gpu, core::Direction direction, Then then);
   void set_timer(core::Time when) const;
   void post(std::function<void()> call, Duration pause = {}) const;
   [[nodiscard]] const messages::StorageActor& storage() const { return storage_; }
@@ -116,12 +117,12 @@ class Ensemble {
   std::mutex workers_mutex_;
   std::vector<messages::WorkerActor> workers_;
   std::unique_ptr<ClusterActors> cluster_;
-  /// Weak, so that their threads end when they do.
+  /// Weak, so that its thread ends when it does.
   caf::actor_addr pool_warmer_;
-  caf::actor_addr pool_pinner_;
 
   std::shared_ptr<core::Gpus> gpus_;
   std::mutex gpu_streams_mutex_;
+  messages::TickingActor pool_pinner_;
   std::map<std::pair<std::int16_t, core::Direction>, messages::GpuStreamActor> gpu_streams_;
   std::optional<core::DirectSettings> direct_;
   std::map<std::int16_t, messages::DirectQueueActor> direct_queues_;

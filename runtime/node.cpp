@@ -21,6 +21,8 @@ namespace kvactor::detail {
 namespace {
 
 constexpr Duration shutdown_patience = std::chrono::seconds(2);
+/// Setting a stream up may wait for whatever the GPU is running.
+constexpr Duration gpu_stream_patience = std::chrono::minutes(1);
 
 std::uint64_t random_id() {
   std::random_device random;
@@ -191,6 +193,25 @@ Result<std::shared_ptr<CacheState>> Node::open_state(const CacheSpec& spec) {
       gate_, opened->route, opened->epoch, std::make_shared<const core::Shape>(std::move(*shape)),
       settings_.timeouts, gpus_, id_, identity, correlator_, counters_,
       &counters_->counts_of(identity, spec.model), opened->events});
+}
+
+Status Node::prepare_gpu(std::int16_t gpu) {
+  // Each piece takes a pass of its own, so that a shutdown does not wait for all the pinning.
+  for (bool has_pinned = true; has_pinned;) {
+    const Pass pass = gate_->enter();
+    if (!pass) return core::explained(Code::shut_down);
+    const std::shared_ptr<core::Gpus> gpus = gpus_.lock();
+    if (!gpus) return {Code::unsupported_memory_type, "this build of kvactor has no CUDA support"};
+    if (Status status = gpus->use(gpu); !status) return status;
+    has_pinned = gpus->pin_next();
+  }
+  for (const core::Direction direction : {core::Direction::load, core::Direction::save}) {
+    Status status = await(gpu_stream_patience, [&](auto then) {
+      ensemble_->prepare_gpu_stream(gpu, direction, std::move(then));
+    });
+    if (!status) return status;
+  }
+  return {};
 }
 
 Status Node::flush_all(Duration timeout) {

@@ -82,6 +82,7 @@ class Node {
   /// Asks the leader's service, or outside a cluster this node's, which it must have.
   Operation<std::string> call_service(std::string body, core::Time deadline,
                                       const std::string& trace_id);
+  Status prepare_gpu(std::int16_t gpu);
   /// Requires a cluster. A failure says why there is none.
   Status await_leader(Duration patience);
   [[nodiscard]] Statistics statistics() const;

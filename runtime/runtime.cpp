@@ -52,6 +52,10 @@ Result<Cache> Runtime::open(const CacheSpec& spec) const noexcept {
   return with(node_, [&] { return node_->open(spec); });
 }
 
+Status Runtime::prepare_gpu(std::int16_t index) const noexcept {
+  return with(node_, [&] { return node_->prepare_gpu(index); });
+}
+
 Result<std::string> Runtime::metrics() const noexcept {
   return with(node_, [&]() -> Result<std::string> {
     return detail::prometheus_text(node_->metrics(), false);

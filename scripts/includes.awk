@@ -4,7 +4,8 @@ BEGIN {
   # What each folder may include, besides itself.
   uses["include"] = ""
   uses["core"] = "include"
-  uses["backends"] = uses["cuda"] = uses["messages"] = "include core"
+  uses["backends"] = uses["messages"] = "include core"
+  uses["cuda"] = "include core backends"
   uses["actors"] = "include core messages"
   uses["runtime"] = "include core messages actors backends cuda"
   uses["tair"] = uses["runtime"] " runtime"

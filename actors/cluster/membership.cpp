@@ -10,9 +10,11 @@ namespace {
 using messages::CachePointer;
 using messages::Mapped;
 
-/// A pool's last user may be on the thread of the links, which must not stall.
+/// A pool's last user may be on the thread of the links, which must not stall. So another thread
+/// unpins and unmaps it.
 std::shared_ptr<core::PoolMemory> unmapped_apart(const Member& member,
                                                  std::shared_ptr<core::PoolMemory> pool) {
+  if (const auto gpus = member.gpus.lock()) pool = gpus->add_neighbour(std::move(pool));
   core::PoolMemory* const memory = pool.get();
   // In this order, so that `busy` outlasts the pool.
   struct Held {

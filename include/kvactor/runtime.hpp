@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -21,8 +22,8 @@ class Node;
 /// The library's version, such as "0.1.0".
 KVACTOR_API std::string_view version() noexcept;
 
-/// Owns the pool and the threads. Any thread may call it. Only `start`, `open`, `shutdown` and
-/// dropping it block.
+/// Owns the pool and the threads. Any thread may call it. Only `start`, `open`, `prepare_gpu`,
+/// `shutdown` and dropping it block.
 ///
 /// In a forked child, the runtime and all its handles fail at once with `shut_down`, and are safe
 /// to destroy. The child can start a runtime of its own.
@@ -45,6 +46,11 @@ class KVACTOR_API Runtime {
   /// as the runtime. The first `open` takes time for each of its blocks on disk. In a cluster it
   /// waits, at most `timeouts.peer`, until the blocks of every node can be found.
   Result<Cache> open(const CacheSpec& spec) const noexcept;
+
+  /// Starts CUDA, pins the pool and sets up this GPU's copy streams, or says why the GPU cannot be
+  /// used. Call it before serving. Without it the first copy begins the same work, and copies are
+  /// slower until the pool is pinned, which then happens slowly so as not to stall the model.
+  Status prepare_gpu(std::int16_t index) const noexcept;
 
   /// It waits for nothing, so two of its numbers may be from different moments.
   [[nodiscard]] Statistics statistics() const noexcept;

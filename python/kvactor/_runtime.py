@@ -84,6 +84,10 @@ class Runtime:
         )
         return Cache(native, spec, self)
 
+    def prepare_gpu(self, index: int) -> None:
+        """Pins the pool and sets up this GPU's copies, or raises why it cannot be used."""
+        self._native.prepare_gpu(unsigned(index, "the GPU's index", 15))
+
     def statistics(self) -> Statistics:
         hits, disk, cluster = self._native.statistics()
         return Statistics(Hits(*hits), Disk(*disk), Cluster(*cluster))

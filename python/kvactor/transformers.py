@@ -145,6 +145,8 @@ class PrefixCache:
 
     def _bind(self, identity: bytes) -> _Binding:
         tensors = self._probe()
+        for gpu in {tensor.device.index for tensor in tensors if tensor.is_cuda}:
+            self._runtime.prepare_gpu(gpu)
         shapes = list(map(_shape, tensors))
         token_bytes = sum(tensor.nbytes for tensor in tensors)
         cache = self._runtime.open(

@@ -74,6 +74,10 @@ void bind_runtime(nb::module_& module) {
 
   nb::class_<Handle<Runtime>>(module, "Runtime")
       .def("open", open)
+      .def("prepare_gpu",
+           [](RuntimeHandle self, std::int16_t index) {
+             check(without_gil([&] { return self->prepare_gpu(index); }));
+           })
       .def("statistics", statistics)
       .def("metrics",
            [](RuntimeHandle self) {

@@ -3,6 +3,9 @@
 
 #include <deque>
 
+#include <dlfcn.h>
+
+#include "cuda/cufile_api.hpp"
 #include "tests/gpu/disk_folder.hpp"
 
 namespace kvactor::test {
@@ -18,8 +21,12 @@ struct Restarted {
     return *runtime.open(spec);
   }
 
-  void note_path() const {
-    if (runtime.statistics().disk.gds_read_bytes == 0) WARN("nothing was read through cuFile");
+  void check_path() const {
+    if (dlopen(cuda::cufile::library_name, RTLD_NOW | RTLD_LOCAL) == nullptr) {
+      WARN("this host has no cuFile");
+    } else {
+      CHECK(runtime.statistics().disk.gds_read_bytes != 0);
+    }
   }
 
   GpuCase gpu_case;
@@ -60,7 +67,7 @@ TEST_CASE("blocks on disk arrive in their pages through GDS, and nothing else is
   REQUIRE(cache.load(keys, buffers).wait().code() == Code::ok);
   CHECK(same(memory.read(), expected));
   CHECK(rig.runtime.statistics().hits.disk == keys.size());
-  rig.note_path();
+  rig.check_path();
 }
 
 TEST_CASE("loads at the same time share GDS staging, and a damaged block fails in each") {
@@ -85,7 +92,7 @@ TEST_CASE("loads at the same time share GDS staging, and a damaged block fails i
     CHECK(report->codes[damaged] != Code::ok);
   }
   for (const GpuBlocks& target : targets) CHECK(same(target.read(), expected.all()));
-  rig.note_path();
+  rig.check_path();
 }
 
 }  // namespace

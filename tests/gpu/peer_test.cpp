@@ -6,7 +6,7 @@
 namespace kvactor::test {
 namespace {
 
-TEST_CASE("a neighbour's blocks arrive on a GPU, although its pool is not pinned here") {
+TEST_CASE("a neighbour's blocks arrive on a GPU, before and after its pool is pinned here") {
   // For the scatter kernel, and for more than one chunk of the copy engines.
   const std::size_t block_bytes = GENERATE(as<std::size_t>(), 3000, 3_MiB);
   const GpuCase gpu_case;
@@ -22,7 +22,6 @@ TEST_CASE("a neighbour's blocks arrive on a GPU, although its pool is not pinned
   REQUIRE(put(*owner->open(spec), keys).ok());
 
   const Cache cache = *reader->open(spec);
-  // The first load finds the reader's own pool not yet pinned, and later ones may.
   for (int round = 0; round < 3; ++round) {
     const GpuBlocks blocks(keys.size(), block_bytes);
     auto load = cache.load(keys, blocks);
@@ -30,6 +29,7 @@ TEST_CASE("a neighbour's blocks arrive on a GPU, although its pool is not pinned
     CHECK(blocks.holds_start(keys, block_bytes / 3));
     REQUIRE(load.wait().ok());
     CHECK(blocks.holds(keys));
+    REQUIRE(reader->prepare_gpu(0).ok());
   }
   CHECK(reader->statistics().hits.peer == 12);
 }

@@ -139,6 +139,15 @@ TEST_CASE("a driver without the batch call gets a call for each segment") {
   CHECK(calls_of("cudaMemcpyBatchAsync") <= 2);
 }
 
+TEST_CASE("a GPU that cannot use the host's addresses gets no batch call") {
+  Simulated rig(spec_of(130_KiB));
+  stand_in::refuse_host_addresses();
+  rig.warm_up();
+  const GpuMemory memory(1_MiB);
+  CHECK(passes_through(rig.cache, spread(memory, {64_KiB, 64_KiB, 2_KiB})));
+  CHECK(calls_of("cudaMemcpyBatchAsync") == 0);
+}
+
 TEST_CASE("a GPU that the kernel was not built for gets everything by DMA") {
   Simulated rig(spec_of(2_KiB));
   inject("cudaFuncGetAttributes", {.error = cudaErrorNoKernelImageForDevice, .times = always});

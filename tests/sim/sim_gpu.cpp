@@ -48,8 +48,8 @@ class SimGpu::Stream final : public core::GpuStream {
   explicit Stream(std::shared_ptr<SimGpu> gpu)
       : gpu_(std::move(gpu)), chunk_bytes_(gpu_->dice_.pick({4_KiB, 32_KiB, 16_MiB})) {}
 
-  void prepare() noexcept override {}
-  [[nodiscard]] std::uint64_t chunk_bytes() const override { return chunk_bytes_; }
+  Code prepare() noexcept override { return Code::ok; }
+  std::uint64_t chunk_bytes(const core::Grant& /*grant*/) noexcept override { return chunk_bytes_; }
 
   Queued enqueue(std::span<const core::Run> runs, const char* /*label*/) noexcept override {
     const Code queued = gpu_->fails() ? Code::cuda_memcpy_error : Code::ok;

@@ -114,6 +114,16 @@ cudaError_t cudaGetDevice(int* gpu) {
   });
 }
 
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*gpu*/) {
+  return api(__func__, Needs::driver, [&] {
+    if (attribute != cudaDevAttrCanUseHostPointerForRegisteredMem) {
+      return broke("an attribute that the stand-in lacks");
+    }
+    *value = machine().takes_host_addresses ? 1 : 0;
+    return cudaSuccess;
+  });
+}
+
 cudaError_t cudaSetDevice(int gpu) {
   return api(__func__, Needs::driver, [&] {
     if (gpu < 0 || gpu >= gpu_count) return broke("no such GPU", cudaErrorInvalidDevice);

@@ -3,9 +3,27 @@
 
 namespace kvactor::test::stand_in {
 
+namespace {
+
+std::size_t sum_of_registrations() {
+  std::size_t size_bytes = 0;
+  for (const auto& [address, registration] : machine().registrations) {
+    if (!registration.is_allocated) size_bytes += registration.size_bytes;
+  }
+  return size_bytes;
+}
+
+}  // namespace
+
 Machine& machine() {
-  static Machine instance;
-  return instance;
+  // Never destroyed, since a case looks at it while its process exits.
+  static auto* const instance = new Machine();
+  return *instance;
+}
+
+std::condition_variable& registrations_changed() {
+  static std::condition_variable changed;
+  return changed;
 }
 
 std::mutex& machine_mutex() {
@@ -42,6 +60,27 @@ void heal() {
 void catch_up() {
   const std::lock_guard lock(machine_mutex());
   run_all();
+}
+
+void refuse_host_addresses() {
+  const std::lock_guard lock(machine_mutex());
+  machine().takes_host_addresses = false;
+}
+
+std::size_t registered_bytes() {
+  const std::lock_guard lock(machine_mutex());
+  return sum_of_registrations();
+}
+
+bool wait_until_registered(std::size_t size_bytes) {
+  std::unique_lock lock(machine_mutex());
+  return registrations_changed().wait_for(lock, std::chrono::minutes(1),
+                                          [&] { return sum_of_registrations() == size_bytes; });
+}
+
+void on_register(std::function<void()> hook) {
+  const std::lock_guard lock(machine_mutex());
+  machine().on_register = std::move(hook);
 }
 
 Counters& counters() {

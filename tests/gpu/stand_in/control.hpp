@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -42,11 +43,21 @@ void heal();
 /// Runs all the work that can run, as real GPUs would in time.
 void catch_up();
 
+/// Makes the GPUs report that they cannot use the host's addresses of pinned memory.
+void refuse_host_addresses();
+
+/// Runs inside each `cudaHostRegister`, so it must not call the stand-in.
+void on_register(std::function<void()> hook);
+
 /// Makes two neighbouring allocations of one. Freeing the first frees both.
 void split_allocation(const std::byte* address);
 
 Counters& counters();
 std::size_t calls_of(const std::string& call);
+/// Of all that is pinned now by `cudaHostRegister`.
+std::size_t registered_bytes();
+/// For a runtime on real threads. Returns false if a minute passes first.
+bool wait_until_registered(std::size_t size_bytes);
 bool has_context(int gpu);
 /// The calling thread's.
 std::optional<int>& current_gpu();

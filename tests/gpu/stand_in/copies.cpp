@@ -22,6 +22,14 @@ struct Copy {
   std::size_t size_bytes;
 };
 
+/// For an address of the host's or the GPU's.
+void note_write(const void* address) {
+  if (const auto* found = range_at(machine().registrations, address))
+    address = found->second.mapped;
+  const auto* mapping = range_at(machine().mappings, address);
+  if (mapping != nullptr && mapping->second.is_read_only) broke("a write to read-only memory");
+}
+
 /// Pageable memory does not count: CUDA would make the calling thread wait for such a copy.
 std::byte* seen_by_engine(const void* address, std::size_t size_bytes, int gpu) {
   if (const auto* found = range_at(machine().registrations, address)) {
@@ -42,6 +50,7 @@ cudaError_t submit_copies(std::vector<Copy> copies, cudaStream_t stream) {
   };
   for (const Copy& copy : copies) {
     if (!resolve(copy)) return cudaErrorInvalidValue;
+    note_write(copy.to);
   }
   machine().counters.dma_copies += copies.size();
   std::shuffle(copies.begin(), copies.end(), std::mt19937_64(copies.size()));
@@ -70,6 +79,11 @@ cudaError_t submit_batch(void* const* targets, const void* const* sources, const
   std::vector<Copy> copies;
   for (std::size_t i = 0; i < count; ++i) {
     if (sizes[i] == 0) return broke("an empty copy in a batch");
+    if (!machine().takes_host_addresses &&
+        (range_at(machine().registrations, targets[i]) != nullptr ||
+         range_at(machine().registrations, sources[i]) != nullptr)) {
+      return broke("a batch has host addresses that this GPU cannot use");
+    }
     copies.push_back({targets[i], sources[i], sizes[i]});
   }
   return submit_copies(std::move(copies), stream);
@@ -85,6 +99,7 @@ void run_scatter(const void* table, unsigned count, unsigned threads, int gpu) {
   std::vector<ScatterEntry> entries(count);
   std::memcpy(entries.data(), found, count * sizeof(ScatterEntry));
   for (ScatterEntry& entry : entries) {
+    note_write(entry.to);
     entry.to = reinterpret_cast<unsigned char*>(seen_by_kernel(entry.to, entry.size_bytes, gpu));
     entry.from =
         reinterpret_cast<unsigned char*>(seen_by_kernel(entry.from, entry.size_bytes, gpu));

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <string_view>
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -16,6 +17,7 @@ using cuda::cufile::Description;
 using cuda::cufile::Error;
 using cuda::cufile::Handle;
 
+constexpr int invalid_open_flag = 5019;
 constexpr int invalid_value = 5022;
 constexpr std::size_t sector_bytes = 4096;
 
@@ -52,6 +54,9 @@ Error handle_register(Handle* handle, Description* description) {
   if (description->type != cuda::cufile::descriptor_is_fd || description->file_system != nullptr ||
       inode_of(descriptor) == 0) {
     return refuse("bad arguments to cuFileHandleRegister");
+  }
+  if ((fcntl(descriptor, F_GETFL) & (O_APPEND | O_NOFOLLOW | O_NONBLOCK)) != 0) {
+    return {invalid_open_flag};
   }
   for (const auto& [other, file] : machine().cufile_handles) {
     if (file.descriptor == descriptor) return refuse("a descriptor was registered twice");

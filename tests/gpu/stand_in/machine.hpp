@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <condition_variable>
 #include <cstdint>
 #include <deque>
 #include <functional>
@@ -66,6 +67,7 @@ struct Mapping {
   std::byte* bytes = nullptr;
   /// Nothing for host memory.
   std::optional<int> gpu;
+  bool is_read_only = false;
 };
 
 struct Registration {
@@ -84,6 +86,7 @@ struct Machine {
   std::set<int> contexts;
   std::set<int> hung;
   cudaError_t fatal = cudaSuccess;
+  bool takes_host_addresses = true;
   std::map<std::string, Fault> faults;
   std::map<std::string, std::size_t> calls;
   Counters counters;
@@ -99,6 +102,7 @@ struct Machine {
 
   std::map<const std::byte*, Mapping> mappings;
   std::map<const std::byte*, Registration> registrations;
+  std::function<void()> on_register;
 
   CuFileLibrary cufile;
   bool is_cufile_open = false;
@@ -108,6 +112,7 @@ struct Machine {
 
 Machine& machine();
 std::mutex& machine_mutex();
+std::condition_variable& registrations_changed();
 
 enum class Needs : std::uint8_t {
   driver,

@@ -1,6 +1,8 @@
 // Device memory and registered host memory. The host faults on any address that is meant for a GPU.
 
+#include <linux/futex.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "core/assert.hpp"
@@ -33,7 +35,15 @@ std::size_t offset_in_page(const void* address) {
   return reinterpret_cast<std::uintptr_t>(address) % page_bytes;
 }
 
-cudaError_t pin(std::byte* host, std::size_t size_bytes, bool is_allocated) {
+/// The kernel refuses to write into memory that is mapped read-only. This changes no byte there.
+bool is_writable(void* address) {
+  int one_int = 0;
+  const int add_nothing = FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0);
+  return syscall(SYS_futex, &one_int, FUTEX_WAKE_OP_PRIVATE, 0, 0, address, add_nothing) >= 0;
+}
+
+cudaError_t pin(std::byte* host, std::size_t size_bytes, bool is_allocated,
+                bool is_read_only = false) {
   auto& registrations = machine().registrations;
   if (range_at(registrations, host) != nullptr ||
       registrations.lower_bound(host) != registrations.lower_bound(host + size_bytes)) {
@@ -41,7 +51,8 @@ cudaError_t pin(std::byte* host, std::size_t size_bytes, bool is_allocated) {
   }
   std::byte* mapped = reserve(size_bytes) + offset_in_page(host);
   registrations[host] = {size_bytes, mapped, is_allocated};
-  machine().mappings[mapped] = {size_bytes, host, std::nullopt};
+  machine().mappings[mapped] = {size_bytes, host, std::nullopt, is_read_only};
+  registrations_changed().notify_all();
   return cudaSuccess;
 }
 
@@ -54,6 +65,7 @@ cudaError_t unpin(void* host, bool is_allocated) {
   unreserve(found->second.mapped - offset_in_page(host), found->second.size_bytes);
   machine().mappings.erase(found->second.mapped);
   machine().registrations.erase(found);
+  registrations_changed().notify_all();
   return cudaSuccess;
 }
 
@@ -104,11 +116,15 @@ cudaError_t cudaFree(void* address) {
 
 cudaError_t cudaHostRegister(void* address, std::size_t size_bytes, unsigned flags) {
   return api(__func__, Needs::no_capture, [&] {
-    constexpr unsigned known = cudaHostRegisterPortable | cudaHostRegisterMapped;
+    constexpr unsigned known =
+        cudaHostRegisterPortable | cudaHostRegisterMapped | cudaHostRegisterReadOnly;
     if (address == nullptr || size_bytes == 0 || (flags & ~known) != 0) {
       return broke("bad arguments to cudaHostRegister");
     }
-    return pin(static_cast<std::byte*>(address), size_bytes, false);
+    if (machine().on_register) machine().on_register();
+    const bool is_read_only = (flags & cudaHostRegisterReadOnly) != 0;
+    if (!is_read_only && !is_writable(address)) return broke("read-only memory pinned for writing");
+    return pin(static_cast<std::byte*>(address), size_bytes, false, is_read_only);
   });
 }
 
