@@ -219,6 +219,8 @@ int main() {
   const auto runtime = kvactor::Runtime::start(
       {.memory = {.size = 128_MiB}, .timeouts = {.match = 60s, .load = 60s, .save = 60s}});
   expect(runtime.ok(), runtime.message());
+  const kvactor::Status prepared = runtime->prepare_gpu(0);
+  expect(prepared.ok(), prepared.message());
   const auto cache = runtime->open({.model = "toy",
                                     .dtype = "u64",
                                     .block_tokens = block_tokens,

@@ -183,10 +183,10 @@ def compiler(arguments, box):
 
 
 def gpu_folder(arguments, _box):
-    """The folder that ./dev gpu makes is copied, and its `run` is started."""
-    assert any(word.startswith(("dist/kvactor-gpu", "kvactor-gpu/run")) for word in arguments)
+    """The archive that ./dev gpu makes is copied and unpacked, and its `run` is started."""
+    assert {"dist/kvactor-gpu.tar.gz", "kvactor-gpu.tar.gz", "kvactor-gpu/run"} & set(arguments)
     assert "dist/kvactor-gpu" in text_of("scripts/gpu_bundle.sh")
-    check_flags([word for word in arguments if word != "-r"], help_of(PROGRAM, "bench"))
+    check_flags(arguments, help_of(PROGRAM, "bench"))
 
 
 CHECKS = {
