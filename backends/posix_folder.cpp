@@ -52,13 +52,6 @@ Errno sync_folder(const Descriptor& folder) {
   return fsync(folder.get()) == 0 || errno == EINVAL ? 0 : errno;
 }
 
-bool is_same_file(const Descriptor& one, const Descriptor& other) {
-  struct stat first {};
-  struct stat second {};
-  return fstat(one.get(), &first) == 0 && fstat(other.get(), &second) == 0 &&
-         first.st_dev == second.st_dev && first.st_ino == second.st_ino;
-}
-
 Descriptor open_directory(const std::filesystem::path& path) {
   return Descriptor([&] { return open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC); });
 }
@@ -166,15 +159,14 @@ class PosixFolder final : public core::disk::Folder {
 
  private:
   /// Never opens a link. cuFile refuses a descriptor that has `O_NOFOLLOW`, and a descriptor cannot
-  /// lose that flag. So the file is opened again without it, which counts if it is the same file.
+  /// lose that flag, so the open file is opened again without it. Only GDS needs that to succeed.
   [[nodiscard]] Descriptor open_file(const std::string& name, int more_flags) const {
-    const auto open_with = [&](int flags) {
-      return Descriptor([&] { return openat(folder_.get(), name.c_str(), flags | more_flags); });
-    };
-    Descriptor first = open_with(file_flags);
+    const int flags = file_flags | more_flags;
+    Descriptor first([&] { return openat(folder_.get(), name.c_str(), flags); });
     if (!first) return first;
-    Descriptor second = open_with(file_flags & ~O_NOFOLLOW);
-    return second && is_same_file(first, second) ? std::move(second) : std::move(first);
+    const std::string same_file = "/proc/self/fd/" + std::to_string(first.get());
+    Descriptor second([&] { return ::open(same_file.c_str(), flags & ~O_NOFOLLOW); });
+    return second ? std::move(second) : std::move(first);
   }
 
   /// The folder itself has been deleted. Files in one that has taken its place are not this tier's.

@@ -136,9 +136,15 @@ def run(options: argparse.Namespace, disk: str, meeting: str) -> dict[str, list[
     samples: dict[str, list[Sample]] = {way: [] for way in ways}
     with start(options, ways["peer"]) as runtime:
         save(runtime)
+        # A whole prefill rounds differently, which can tip a near tie. The saved prefix cannot.
+        past.crop((len(tokens) - 1) // BLOCK_TOKENS * BLOCK_TOKENS - len(tokens))
+        expected = first_token(model, torch.tensor([tokens], device=options.device), past)
         for _ in range(options.rounds):
             for way, tables in ways.items():
-                samples[way].append(in_a_fresh_process(measure, options, tokens, way, tables))
+                sample = in_a_fresh_process(measure, options, tokens, way, tables)
+                if way != "none" and sample.token != expected:
+                    sys.exit(f"the prefix from the {way} gives another token than the saved one")
+                samples[way].append(sample)
     return samples
 
 
@@ -186,8 +192,6 @@ def main() -> None:
     ):
         samples = run(options, disk, meeting)
     report(options, samples)
-    if len({sample.token for taken in samples.values() for sample in taken}) != 1:
-        sys.exit("the first token is not the same in every sample")
 
 
 if __name__ == "__main__":

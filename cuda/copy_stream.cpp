@@ -65,10 +65,12 @@ class CopyStream final : public core::GpuStream {
     return prepared_;
   }
 
-  std::uint64_t chunk_bytes(const core::Grant& grant) noexcept override {
+  std::uint64_t chunk_bytes(const core::Grant& grant) noexcept override try {
     if (grant.extents.empty()) return bounced_chunk_bytes;
     const std::shared_ptr<const PinnedPool> pool = pool_of(grant.extents[0], grant.is_borrowed);
     return pool && pool->is_all_pinned() ? direct_chunk_bytes : bounced_chunk_bytes;
+  } catch (const std::bad_alloc&) {
+    return bounced_chunk_bytes;
   }
 
   Queued enqueue(std::span<const Run> runs, const char* label) noexcept override {

@@ -49,9 +49,12 @@ cudaError_t look_up(const char* name, Function*& function) {
 }  // namespace
 
 Status Driver::start() {
+  const backends::ExitGuard guard;
+  if (guard.is_too_late()) return {Code::cuda_stream_synchronize_error, "the process is exiting"};
   std::call_once(once_, [this] {
     start_error_ = connect();
-    if (start_error_ == cudaSuccess) backends::close_gate_at_exit();
+    static std::once_flag in_process;
+    if (start_error_ == cudaSuccess) std::call_once(in_process, backends::close_gate_at_exit);
     started_ = start_error_ == cudaSuccess;
   });
   if (!started_) {
@@ -97,7 +100,7 @@ Status Driver::check(cudaError_t error, Code code, std::string_view call) {
 }
 
 std::optional<Code> Driver::progress(cudaError_t error) {
-  if (error == cudaErrorNotReady) return std::nullopt;
+  if (error == cudaErrorNotReady || error == cudaErrorCudartUnloading) return std::nullopt;
   if (error == cudaSuccess) return Code::ok;
   lose(error);
   return Code::cuda_stream_synchronize_error;

@@ -18,7 +18,7 @@ namespace kvactor::cuda {
 /// Whether CUDA has started, and whether it still works. Any thread may call it.
 class Driver {
  public:
-  /// Starts CUDA on the first call. Fails without a driver, or once CUDA is lost.
+  /// Starts CUDA on the first call. Fails without a driver, once CUDA is lost, and during exit.
   Status start();
   [[nodiscard]] bool is_working() const { return started_ && lost_ == cudaSuccess; }
   /// Requires a start.
@@ -32,7 +32,8 @@ class Driver {
   /// The same, with a message that names `call`.
   Status check(cudaError_t error, Code code, std::string_view call);
   /// For a query: nothing while the work is under way. An error loses CUDA, whichever it is, since
-  /// nothing can be known about queued work after it.
+  /// nothing can be known about queued work after it. An exiting process cannot ask, so there the
+  /// work never counts as ended.
   std::optional<Code> progress(cudaError_t error);
 
   /// Where the allocation around a device address begins and ends, if the driver says.

@@ -24,7 +24,8 @@ std::shared_ptr<const PinnedPool> HostPools::use_neighbour_at(const std::byte* a
     // A pool that has been unmapped may have lain where this one is now.
     std::shared_ptr<const PinnedPool> pool = neighbour.pool.lock();
     if (!pool) continue;
-    if (!std::exchange(neighbour.is_used, true) && wake_) wake_();
+    if (!neighbour.is_used && wake_) wake_();
+    neighbour.is_used = true;
     return pool;
   }
   return nullptr;

@@ -66,11 +66,11 @@ Result<std::unique_ptr<ClusterActors>> ClusterActors::start(
 ClusterActors::~ClusterActors() {
   if (!member) return;
   constexpr auto reason = caf::exit_reason::user_shutdown;
+  // It ends the unmapper in turn.
   caf::anon_send_exit(membership, reason);
   caf::anon_send_exit(lender, reason);
   caf::anon_send_exit(member->leader, reason);
   caf::anon_send_exit(member->worker, reason);
-  caf::anon_send_exit(member->unmapper, reason);
   if (!member->fabric.actor) return;
   caf::anon_send_exit(member->fabric.actor, reason);
   member->fabric.wake();

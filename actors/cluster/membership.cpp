@@ -14,15 +14,19 @@ using messages::Mapped;
 /// unpins and unmaps it.
 std::shared_ptr<core::PoolMemory> unmapped_apart(const Member& member,
                                                  std::shared_ptr<core::PoolMemory> pool) {
-  if (const auto gpus = member.gpus.lock()) pool = gpus->add_neighbour(std::move(pool));
+  std::shared_ptr<core::Gpus> gpus = member.gpus.lock();
+  if (gpus) pool = gpus->add_neighbour(std::move(pool));
   core::PoolMemory* const memory = pool.get();
   // In this order, so that `busy` outlasts the pool.
   struct Held {
     std::shared_ptr<void> busy;
+    /// Their last owner unpins too.
+    std::shared_ptr<core::Gpus> gpus;
     std::shared_ptr<core::PoolMemory> pool;
   };
   return {memory, [address = member.unmapper.address(),
-                   held = Held{member.busy.lock(), std::move(pool)}](core::PoolMemory*) mutable {
+                   held = Held{member.busy.lock(), std::move(gpus), std::move(pool)}](
+                      core::PoolMemory*) mutable {
             messages::Call release{[last = std::move(held)] {}};
             if (const auto unmapper = caf::actor_cast<messages::WorkerActor>(address)) {
               caf::anon_send(unmapper, std::move(release));
@@ -102,10 +106,13 @@ class Membership final : public Uplink {
   }
 
   void on_exit() override {
+    const messages::WorkerActor unmapper = member_ ? member_->unmapper : messages::WorkerActor();
     Uplink::on_exit();
     caches_.clear();
     offers_.clear();
     neighbours_.clear();
+    // From here, so that the unmapper gets those pools first.
+    caf::anon_send_exit(unmapper, caf::exit_reason::user_shutdown);
     open_cache_ = nullptr;
     lender_ = nullptr;
   }

@@ -66,6 +66,7 @@ class PrefixCache:
         self._revision = revision
         self._block_tokens = unsigned(block_tokens, "block_tokens", 32)
         self._identity = Identity(model)
+        self._gpus: set[int] = set()
         self._binding = self._bind(self._identity.current())
 
     def restore(
@@ -145,8 +146,9 @@ class PrefixCache:
 
     def _bind(self, identity: bytes) -> _Binding:
         tensors = self._probe()
-        for gpu in {tensor.device.index for tensor in tensors if tensor.is_cuda}:
+        for gpu in {tensor.device.index for tensor in tensors if tensor.is_cuda} - self._gpus:
             self._runtime.prepare_gpu(gpu)
+            self._gpus.add(gpu)
         shapes = list(map(_shape, tensors))
         token_bytes = sum(tensor.nbytes for tensor in tensors)
         cache = self._runtime.open(

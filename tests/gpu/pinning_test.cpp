@@ -104,16 +104,19 @@ TEST_CASE("a keeper's pool is pinned once a GPU loads from it, and unpinned when
   }
 }
 
-TEST_CASE("once the process is exiting, CUDA is not called any more") {
+TEST_CASE("an exiting process calls CUDA no more, and takes no queued copy for ended") {
   const pid_t child = fork();
   if (child == 0) {
     Simulated rig(spec_of(4_KiB));
     rig.warm_up();
     const GpuBlocks block(chain(1, 1), 4_KiB);
-    const auto save = rig.cache.save(chain(1, 1), block);
+    const auto save = rig.cache.save(chain(1, 1), block, at_once);
+    rig.world.run_until([] { return stand_in::counters().kernel_entries != 0; });
     exit_then([&] {
       const std::size_t calls = stand_in::counters().calls;
-      const bool has_failed = !save.wait().ok();
+      const bool has_failed =
+          save.wait().code() == Code::buffers_not_released &&
+          rig.cache.save(chain(2, 1), block).wait().code() == Code::cuda_stream_synchronize_error;
       rig.world.runtime().shutdown();
       rig.world.run_until_idle();
       return has_failed && stand_in::counters().calls == calls;

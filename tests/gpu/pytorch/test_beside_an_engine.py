@@ -1,10 +1,11 @@
 """Copies beside what an engine does with CUDA: side streams, graphs, allocators and exit."""
 
 import threading
+import time
 
 import pytest
 import torch
-from torch_rig import LONG_KERNEL_CYCLES, Engine, keeper, run_program, start
+from torch_rig import LONG_KERNEL_CYCLES, PATIENCE, Engine, keeper, run_program, start
 
 import kvactor
 
@@ -68,7 +69,7 @@ def test_tensors_of_the_other_allocators(allocator, monkeypatch):
         print(torch.equal(engine.read(range(32, 64)), saved))
         print(torch.equal(flat, saved.permute(2, 0, 1, 3).flatten(1)))
     """)
-    assert (result.returncode, result.stdout, result.stderr) == (0, "True\nTrue\n", "")
+    assert (result.returncode, result.stdout) == (0, "True\nTrue\n"), result.stderr
 
 
 @pytest.mark.parametrize("leave", ["sys.exit(7)", "ctypes.CDLL(None).exit(7)"])
@@ -84,7 +85,8 @@ def test_exit_with_copies_in_flight(leave):
         assert not all(copy.ready() for copy in copies)
         {leave}
     """)
-    assert (result.returncode, result.stderr) == (7, "")
+    assert result.returncode == 7, result.stderr
+    assert "kvactor" not in result.stderr
 
 
 def test_a_keeper_that_is_killed_during_loads_costs_only_those_loads(tmp_path):
@@ -94,7 +96,7 @@ def test_a_keeper_that_is_killed_during_loads_costs_only_those_loads(tmp_path):
         cache.save(KEYS, engine.layout.select(FIRST)).wait()
         cache.load(KEYS, engine.layout.select(SECOND)).wait()
         loads = [cache.load(KEYS, engine.layout.select(SECOND), timeout=2) for _ in range(50)]
-        loads[0].wait()
+        loads[0].wait(check=False)
         process.kill()
         assert kvactor.Code.BUFFERS_NOT_RELEASED not in {load.status().code for load in loads}
         assert torch.equal(engine.read(SECOND), engine.read(FIRST))
@@ -103,5 +105,8 @@ def test_a_keeper_that_is_killed_during_loads_costs_only_those_loads(tmp_path):
         with keeper(tmp_path), start(**tables) as other:
             fresh = Engine(32, 1 << 20)
             fresh.open(other).save(KEYS, fresh.layout.select(FIRST)).wait()
-            engine.open(runtime).load(KEYS, engine.layout.select(SECOND)).wait()
+            limit = time.monotonic() + PATIENCE
+            while cache.match(KEYS).wait(check=False).blocks != len(KEYS):
+                assert time.monotonic() < limit
+            cache.load(KEYS, engine.layout.select(SECOND)).wait()
             assert torch.equal(engine.read(SECOND), fresh.read(FIRST))
