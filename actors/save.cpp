@@ -108,6 +108,8 @@ class SaveTransfer final : public Transfer {
                                                      grant, order_.deadline});
     ask(cluster.member->leader, std::move(request), [this](pb::Outcome& answer) {
       end_loan();
+      const Status status = messages::status_of(answer);
+      if (status.code() == Code::no_space) refusal_ = status;
       committed(answer);
     });
   }

@@ -1,4 +1,5 @@
 #include <list>
+#include <map>
 
 #include "actors/actor.hpp"
 #include "core/disk/locate.hpp"
@@ -38,9 +39,19 @@ class Storage final : public Actor<messages::StorageActor> {
     return {
         [this](const messages::AddCache& cache) {
           store_->add_cache(cache.cache, cache.part_bytes, cache.epoch);
-          directories_.push_back(cache.meta_lookup);
+          if (cache.cache == directories_.size()) directories_.emplace_back();
+          directories_[cache.cache] = cache.meta_lookup;
           if (disk_) disk_->add_cache(cache.cache, cache.identity, cache.part_bytes.size());
           announce_evictions();
+        },
+        [this](messages::RemoveCache request) {
+          closing_.emplace(request.cache, reply());
+          empty_pool_of(request.cache);
+          return Reply<>::later();
+        },
+        [this](const messages::ListHoldings& request) {
+          *request.holdings = disk_->catalog().list(request.identity);
+          return pb::Outcome();
         },
         [this](const messages::Pin& request) { return pin(request); },
         [this](const messages::Collect& request) { return collect(request); },
@@ -89,7 +100,7 @@ class Storage final : public Actor<messages::StorageActor> {
         [this](const messages::Call& ended) {
           ended.function();
           advance_disk();
-          if (!waiters_.empty()) tick_soon();
+          if (!waiters_.empty() || !closing_.empty()) tick_soon();
         },
         [this](messages::Close order) { close(order.patience); },
         [this](messages::Measure) {
@@ -103,6 +114,7 @@ class Storage final : public Actor<messages::StorageActor> {
 
   void on_exit() override {
     waiters_.clear();
+    closing_.clear();
     directories_.clear();
     disk_.reset();
     store_ = nullptr;
@@ -242,14 +254,18 @@ class Storage final : public Actor<messages::StorageActor> {
   /// In a message of its own, so that no answer waits for it.
   void use_freed_room() {
     count_usage();
-    if (disk_ || !waiters_.empty()) tick_soon();
+    if (disk_ || !waiters_.empty() || !closing_.empty()) tick_soon();
   }
 
   /// Oldest first, but one that cannot be served does not hold up one that can.
   void catch_up() {
     ticked();
     store().sweep();
-    if (store_->needs_sweep()) tick_soon();
+    if (store_->needs_sweep()) {
+      tick_soon();
+    } else {
+      finish_closing();
+    }
     advance_disk();
     for (auto waiter = waiters_.begin(); waiter != waiters_.end(); ++waiter) {
       if (serve(*waiter)) {
@@ -258,6 +274,28 @@ class Storage final : public Actor<messages::StorageActor> {
         return;
       }
     }
+  }
+
+  /// The disk keeps its epoch and its blocks. Requests that come late find the wrong epoch.
+  void empty_pool_of(core::CacheId cache) {
+    store().reset(cache, store_->epoch(cache) + 1);
+    tick_soon();
+  }
+
+  /// A lease or a write to the disk may keep an entry for a while, and a read may add one.
+  void finish_closing() {
+    std::erase_if(closing_, [this](const auto& each) {
+      const auto& [cache, answer] = each;
+      if (store_->inventory().entries(cache) != 0) {
+        store_->reset(cache, store_->epoch(cache) + 1);
+        if (store_->needs_sweep()) tick_soon();
+        return false;
+      }
+      if (disk_) disk_->catalog().remove_cache(cache);
+      directories_[cache] = nullptr;
+      answer({});
+      return true;
+    });
   }
 
   /// Before any answer, so that whoever hears of a miss finds the directory up to date.
@@ -287,6 +325,7 @@ class Storage final : public Actor<messages::StorageActor> {
   bool is_closing_ = false;
   std::vector<messages::MetaLookupActor> directories_;
   std::list<Waiter> waiters_;
+  std::map<core::CacheId, Reply<>> closing_;
   std::vector<pb::Found> found_;
   std::size_t found_weight_ = 0;
 };

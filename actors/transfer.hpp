@@ -61,6 +61,8 @@ class Transfer : public Actor<messages::TransferActor> {
   std::vector<core::Item> absent_;
   /// The lease that this transfer holds or has asked for, or 0.
   core::LeaseId lease_ = 0;
+  /// Why another node has refused, which says more than the usual words for that code.
+  Status refusal_;
 
  private:
   behavior_type make_behavior() final;

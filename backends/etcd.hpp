@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/cluster/devices.hpp"
+#include "core/cluster/records.hpp"
 
 namespace kvactor::backends {
 
@@ -26,5 +27,8 @@ struct EtcdSettings {
 /// The leader is whoever has put its address under the cluster's key, on a lease. It fails on a bad
 /// credential file, and does not connect yet.
 Result<std::unique_ptr<core::cluster::Election>> make_etcd_election(EtcdSettings settings);
+
+/// Each record is a key beside the leader's. It fails as the election does, and needs no candidacy.
+Result<std::shared_ptr<core::cluster::Records>> make_etcd_records(const EtcdSettings& settings);
 
 }  // namespace kvactor::backends

@@ -189,15 +189,21 @@ class PosixFolder final : public core::disk::Folder {
 
 }  // namespace
 
-Result<std::shared_ptr<core::disk::Folder>> open_folder(const std::string& path,
-                                                        std::function<void(bool)> tell) {
+Result<std::string> locate_folder(const std::string& path) {
   const Result<std::string> expanded = with_home(path);
   if (!expanded) return expanded.status();
   std::error_code error;
   std::filesystem::path absolute = std::filesystem::absolute(*expanded, error);
   if (error) return failed("find it", error.value());
   if (!absolute.has_filename()) absolute = absolute.parent_path();
-  auto folder = std::make_shared<PosixFolder>(std::move(absolute), std::move(tell));
+  return absolute.string();
+}
+
+Result<std::shared_ptr<core::disk::Folder>> open_folder(const std::string& path,
+                                                        std::function<void(bool)> tell) {
+  const Result<std::string> absolute = locate_folder(path);
+  if (!absolute) return absolute.status();
+  auto folder = std::make_shared<PosixFolder>(*absolute, std::move(tell));
   if (Status status = folder->claim(); !status) return status;
   return std::shared_ptr<core::disk::Folder>(std::move(folder));
 }

@@ -6,7 +6,7 @@ kvactor_library(commands
           output_json.cpp output_text.cpp progress.cpp replay.cpp replay_setup.cpp trace.cpp
           trace_file.cpp trace_line.cpp
           output_svg.cpp simulation.cpp sweep.cpp sweep_command.cpp xml_text.cpp
-          keygen_command.cpp replay_nodes.cpp serve_command.cpp
+          forget_command.cpp keygen_command.cpp replay_nodes.cpp serve_command.cpp
           doctor_checks.cpp doctor_command.cpp status_command.cpp status_view.cpp table.cpp
   LINK kvactor_http kvactor_bench kvactor_net kvactor_runtime absl::flat_hash_map absl::strings fmt::fmt
        nlohmann_json::nlohmann_json)

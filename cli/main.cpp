@@ -19,6 +19,7 @@
 #include "cli/commands.hpp"
 #include "cli/config_command.hpp"
 #include "cli/doctor_command.hpp"
+#include "cli/forget_command.hpp"
 #include "cli/keygen_command.hpp"
 #include "cli/serve_command.hpp"
 #include "cli/status_command.hpp"
@@ -41,9 +42,10 @@ struct Arguments {
   BenchOptions bench;
   std::optional<std::string> config_file;
   ServeOptions serve;
-  /// For status and doctor.
+  /// For status, forget and doctor.
   Config examined;
   bool watches = false;
+  std::string forgotten_disk;
   std::optional<std::string> credential_file;
   int exit_status = 0;
 };
@@ -291,6 +293,18 @@ void add_status(CLI::App& app, Arguments& arguments) {
   command.callback([&] { run_status(arguments.examined, arguments.watches, arguments.json); });
 }
 
+void add_forget(CLI::App& app, Arguments& arguments) {
+  CLI::App& command =
+      add_command(app, "forget", "Tell a cluster that a disk is gone for good", arguments);
+  command.add_option("HOST:PATH", arguments.forgotten_disk, "The disk, as `incomplete` names it")
+      ->type_name("")
+      ->required();
+  add_cluster(command, arguments.examined.cluster);
+  add_config_file(command, arguments.examined);
+  command.callback(
+      [&] { run_forget(arguments.examined, arguments.forgotten_disk, arguments.json); });
+}
+
 void add_doctor(CLI::App& app, Arguments& arguments) {
   CLI::App& command =
       add_command(app, "doctor", "Check this host and the configuration", arguments);
@@ -323,6 +337,7 @@ int run(int argc, char** argv) {
   add_serve(app, arguments);
   add_keygen(app, arguments);
   add_status(app, arguments);
+  add_forget(app, arguments);
   add_doctor(app, arguments);
   app.footer(
       "`kvactor SUBCOMMAND --help` lists its options.\n"

@@ -7,7 +7,8 @@ kvactor_library(core
     store.cpp table_allocator.cpp tally.cpp
     adaptive/adaptive.cpp adaptive/forecast.cpp adaptive/guard.cpp adaptive/history.cpp
     adaptive/life_table.cpp adaptive/runs.cpp adaptive/sampler.cpp adaptive/victims.cpp
-    cluster/announcer.cpp cluster/history.cpp cluster/holders.cpp cluster/parcels.cpp
+    cluster/announcer.cpp cluster/archive.cpp cluster/closing.cpp cluster/disk_list.cpp
+    cluster/history.cpp cluster/holders.cpp cluster/parcels.cpp cluster/record_format.cpp
     cluster/registry.cpp cluster/whereabouts.cpp
     disk/batch.cpp disk/catalog.cpp disk/committer.cpp disk/fetcher.cpp disk/format.cpp disk/io.cpp
     disk/locate.cpp disk/reader.cpp disk/recovery.cpp disk/region.cpp disk/region_files.cpp

@@ -24,12 +24,16 @@ class Counters {
     std::shared_ptr<CacheCounts> counts;
   };
 
-  /// They last as long as this does.
+  /// They last until the cache is closed.
   CacheCounts& counts_of(const Key& identity, const std::string& model) {
     const std::lock_guard lock(mutex_);
     NamedCache& cache = named_caches_[identity];
     if (!cache.counts) cache = {identity, model, std::make_shared<CacheCounts>()};
     return *cache.counts;
+  }
+  void forget_counts_of(const Key& identity) {
+    const std::lock_guard lock(mutex_);
+    named_caches_.erase(identity);
   }
   std::vector<NamedCache> named_caches() {
     const std::lock_guard lock(mutex_);

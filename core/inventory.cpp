@@ -13,8 +13,9 @@ Inventory::Inventory(std::span<std::byte> memory, std::unique_ptr<Policy> policy
 
 void Inventory::add_cache(CacheId cache, std::span<const std::uint64_t> part_bytes,
                           std::uint64_t epoch) {
-  KVACTOR_ASSERT(cache == caches_.size());
-  Cache& added = caches_.emplace_back();
+  if (cache == caches_.size()) caches_.emplace_back();
+  KVACTOR_ASSERT(cache < caches_.size() && caches_[cache].entries == 0);
+  Cache& added = caches_[cache] = {};
   for (const std::uint64_t size : part_bytes) {
     const Fit part = pool_.geometry().fit(size);
     added.parts.push_back({part, pool_.size_class(part.slot_bytes), size});
@@ -93,6 +94,7 @@ EntryId Inventory::create(CacheId cache, const Item& item) {
   Entry& entry = entries_[id];
   entry.key = item.key;
   entry.cache = cache;
+  ++caches_[cache].entries;
   entry.part = static_cast<std::uint16_t>(item.part);
   entry.state = State::filling;
   entry.pins = 1;
@@ -194,6 +196,7 @@ void Inventory::destroy(EntryId id) {
   Entry& entry = entries_[id];
   for (const Pool::Offset extent : entry.extents) pool_.free(extent);
   entry.extents.clear();
+  --caches_[entry.cache].entries;
   entry.claimant = 0;
   entry.state = State::gone;
   unused_.push_back(id);

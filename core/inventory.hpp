@@ -43,7 +43,8 @@ class Inventory {
   /// Counting blocks costs a table for each cache of several parts, so it is optional.
   Inventory(std::span<std::byte> memory, std::unique_ptr<Policy> policy, bool count_blocks);
 
-  /// Caches are numbered in the order in which they are added.
+  /// Caches are numbered in the order in which they are added. The number of one that has no
+  /// entries left may be given again.
   void add_cache(CacheId cache, std::span<const std::uint64_t> part_bytes, std::uint64_t epoch);
 
   [[nodiscard]] const Pool& pool() const { return pool_; }
@@ -60,6 +61,7 @@ class Inventory {
   [[nodiscard]] std::uint64_t blocks() const { return blocks_; }
   /// Entries that have slots, in any state.
   [[nodiscard]] std::size_t entries() const { return entries_.size() - unused_.size(); }
+  [[nodiscard]] std::size_t entries(CacheId cache) const { return caches_[cache].entries; }
   /// Whether the entry is stored, and no reset has come since.
   [[nodiscard]] bool is_current(EntryId id) const;
 
@@ -101,6 +103,7 @@ class Inventory {
     std::vector<PartClass> parts;
     std::vector<KeyTable<EntryId>> by_part;
     KeyTable<std::uint16_t> parts_stored;
+    std::size_t entries = 0;
     std::uint64_t blocks = 0;
     std::uint64_t epoch = 0;
   };

@@ -16,6 +16,8 @@ inline constexpr std::size_t max_parts = 1024;
 inline constexpr std::size_t max_groups = 1024;
 inline constexpr std::uint32_t max_layers = 4096;
 inline constexpr std::size_t max_caches = 4096;
+/// A node opens only so many for other nodes, and keeps the rest for its own callers.
+inline constexpr std::size_t max_offered_caches = max_caches / 2;
 /// For names and trace ids, which every message of an operation may carry.
 inline constexpr std::size_t max_text_bytes = 4096;
 /// For all the open write sessions of one cache together.

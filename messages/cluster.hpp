@@ -28,13 +28,14 @@ using WithPassed =
                                    Answers<pb::Filled>, Answers<pb::Finish>, Answers<pb::Abort>>;
 
 /// A node, as its leader sees it: the way to its meta lookup, session, storage and lender actors.
-using RemoteNode = WithPassed<AnswersAll<pb::Roster, pb::Offer, pb::Sync, pb::Found, pb::Poll>>;
+using RemoteNode =
+    WithPassed<AnswersAll<pb::Roster, pb::Offer, pb::Dismiss, pb::Sync, pb::Found, pb::Poll>>;
 
 /// The leader, as a node sees it: the meta lookup actor of the whole cluster.
-using RemoteLeader =
-    WithPassed<AnswersAll<pb::Leave, pb::Attach, pb::Announce, pb::Lookup, pb::Seek, pb::Reserve,
-                          pb::Unreserve, pb::Remove, pb::Reset, pb::Serve, pb::Poll>>::
-        extend<caf::replies_to<pb::Join, caf::strong_actor_ptr>::with<pb::Outcome>>;
+using RemoteLeader = WithPassed<
+    AnswersAll<pb::Leave, pb::Attach, pb::Announce, pb::Lookup, pb::Seek, pb::Reserve,
+               pb::Unreserve, pb::Remove, pb::Reset, pb::Serve, pb::Poll, pb::Forget, pb::Usage>>::
+    extend<caf::replies_to<pb::Join, caf::strong_actor_ptr>::with<pb::Outcome>>;
 
 // ---- Peers
 
@@ -71,9 +72,15 @@ struct Linked {
   State state = State::lost;
 };
 
+/// Whether a caller on this node has the cache open.
+struct Used {
+  bool is_used = false;
+};
+
 using MemberLookupActor =
-    MetaLookupActor::extend<caf::reacts_to<Linked>, Answers<pb::Sync>, Answers<pb::Seek>,
-                            Answers<pb::Admit>, Answers<pb::Await>, caf::reacts_to<Tick>>;
+    MetaLookupActor::extend<caf::reacts_to<Linked>, caf::reacts_to<Used>, Answers<pb::Sync>,
+                            Answers<pb::Seek>, Answers<pb::Admit>, Answers<pb::Await>,
+                            caf::reacts_to<Tick>>;
 
 /// A cache as the cluster's actors know it.
 struct SharedCache {
@@ -89,6 +96,12 @@ using CachePointer = std::shared_ptr<const SharedCache>;
 // ---- Membership
 
 struct Share {
+  CachePointer cache;
+};
+
+/// Closes a cache that nothing on this node uses. Answered when its actors have ended, and storage
+/// has let go of it.
+struct Unshare {
   CachePointer cache;
 };
 
@@ -110,8 +123,9 @@ struct AwaitLeader {
 struct Depart {};
 
 using MembershipActor =
-    RemoteNode::extend<caf::reacts_to<Share>, caf::replies_to<MapPool>::with<Mapped>,
-                       Answers<AwaitLeader>, Answers<Depart>, caf::reacts_to<Call>>;
+    RemoteNode::extend<caf::reacts_to<Share>, Answers<Unshare>,
+                       caf::replies_to<MapPool>::with<Mapped>, Answers<AwaitLeader>,
+                       Answers<Depart>, caf::reacts_to<Call>>;
 
 // ---- The lender
 
@@ -195,6 +209,8 @@ CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Disconnect)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Lead)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Linked)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Share)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Unshare)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Used)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::MapPool)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Mapped)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::AwaitLeader)

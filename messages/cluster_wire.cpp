@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/cluster/record_format.hpp"
 #include "core/limits.hpp"
 
 namespace kvactor::messages {
@@ -13,7 +14,7 @@ pb::History to_message(const History& history) {
   pb::History message;
   message.set_epoch(history.epoch.counter);
   message.set_epoch_id(history.epoch.id);
-  message.mutable_ancestors()->Add(history.ancestors.begin(), history.ancestors.end());
+  message.set_seen(pack(history.seen));
   message.set_base_count(history.base.count);
   message.set_base_id(history.base.id);
   for (const History::Removal& removal : history.removals) {
@@ -26,12 +27,20 @@ pb::History to_message(const History& history) {
 
 History from_message(const pb::History& message) {
   History history{{message.epoch(), message.epoch_id()},
-                  {message.ancestors().begin(), message.ancestors().end()},
+                  unpack<core::disk::Mark>(message.seen()),
                   {message.base_count(), message.base_id()}};
   for (const pb::History::Removal& removal : message.removals()) {
     history.removals.push_back({removal.id(), unpack<core::Item>(removal.items())});
   }
   return history;
+}
+
+std::string to_bytes(const core::cluster::DiskList& disks) {
+  return encode(core::cluster::DisksRecord{0, disks});
+}
+
+core::cluster::DiskList disks_in(const std::string& bytes) {
+  return core::cluster::decode_disks(bytes).value_or(core::cluster::DisksRecord{}).disks;
 }
 
 pb::Whereabouts to_message(const Whereabouts& where) {
@@ -73,6 +82,7 @@ bool are_valid_parts(std::span<const std::uint64_t> part_bytes) {
 bool is_valid(const pb::History& history, std::size_t parts) {
   constexpr std::uint64_t far_from_overflow = std::uint64_t{1} << 62U;
   return history.epoch() < far_from_overflow && history.base_count() < far_from_overflow &&
+         history.seen().size() <= History::max_seen * sizeof(core::disk::Mark) &&
          std::cmp_less_equal(history.removals_size(), History::max_removals) &&
          std::ranges::all_of(history.removals(), [parts](const pb::History::Removal& removal) {
            return are_valid_items(removal.items(), parts);

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 
+#include "core/cluster/disk_list.hpp"
 #include "core/cluster/history.hpp"
 #include "core/cluster/node.hpp"
 #include "core/cluster/whereabouts.hpp"
@@ -17,10 +18,13 @@
 
 namespace kvactor::messages {
 
-inline constexpr std::uint32_t protocol_version = 2;
+inline constexpr std::uint32_t protocol_version = 3;
 
 pb::History to_message(const core::cluster::History& history);
 core::cluster::History from_message(const pb::History& message);
+std::string to_bytes(const core::cluster::DiskList& disks);
+/// Empty if the bytes are not a list.
+core::cluster::DiskList disks_in(const std::string& bytes);
 pb::Whereabouts to_message(const core::cluster::Whereabouts& where);
 core::cluster::Whereabouts from_message(const pb::Whereabouts& message);
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include <caf/replies_to.hpp>
@@ -12,6 +13,10 @@
 #include "messages/messages.pb.h"
 
 // What each actor can be sent, and what it answers. The compiler checks both sides.
+
+namespace kvactor::core::disk {
+struct Holdings;
+}
 
 namespace kvactor::messages {
 
@@ -37,14 +42,25 @@ struct AddCache {
   MetaLookupActor meta_lookup;
 };
 
+/// The cache's own actors have ended. Answered when the pool has nothing of it.
+struct RemoveCache {
+  core::CacheId cache = 0;
+};
+
+/// Asks what the disk holds of a cache that is not open. Answered when `holdings` is filled in.
+struct ListHoldings {
+  Key identity;
+  std::shared_ptr<core::disk::Holdings> holdings;
+};
+
 using StorageActor = caf::typed_actor<
-    caf::reacts_to<AddCache>, caf::replies_to<Pin>::with<Leased>,
-    caf::replies_to<Collect>::with<Leased>, caf::replies_to<Allocate>::with<Leased>,
-    Answers<pb::Publish>, caf::reacts_to<pb::Park>, Answers<pb::Release>, Answers<pb::Found>,
-    Answers<pb::Protect>, Answers<pb::Served>, Answers<pb::Drop>, Answers<pb::RaiseEpoch>,
-    Answers<pb::Flush>, caf::reacts_to<pb::Note>, caf::reacts_to<Call>, caf::reacts_to<Close>,
-    caf::replies_to<Locate>::with<core::Located>, Answers<Confirm>,
-    caf::replies_to<Measure>::with<core::Store::Usage>, caf::reacts_to<Tick>>;
+    caf::reacts_to<AddCache>, Answers<RemoveCache>, Answers<ListHoldings>,
+    caf::replies_to<Pin>::with<Leased>, caf::replies_to<Collect>::with<Leased>,
+    caf::replies_to<Allocate>::with<Leased>, Answers<pb::Publish>, caf::reacts_to<pb::Park>,
+    Answers<pb::Release>, Answers<pb::Found>, Answers<pb::Protect>, Answers<pb::Served>,
+    Answers<pb::Drop>, Answers<pb::RaiseEpoch>, Answers<pb::Flush>, caf::reacts_to<pb::Note>,
+    caf::reacts_to<Call>, caf::reacts_to<Close>, caf::replies_to<Locate>::with<core::Located>,
+    Answers<Confirm>, caf::replies_to<Measure>::with<core::Store::Usage>, caf::reacts_to<Tick>>;
 
 /// A call copies one chunk between two pools.
 using CopyStreamActor =
@@ -69,3 +85,5 @@ using TickingActor = caf::typed_actor<caf::reacts_to<Tick>>;
 }  // namespace kvactor::messages
 
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::AddCache)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::RemoveCache)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::ListHoldings)

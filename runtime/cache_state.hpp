@@ -40,6 +40,8 @@ struct CacheState {
   std::shared_ptr<core::Counters> counters;
   core::CacheCounts* counts = nullptr;
   std::shared_ptr<core::EventFeed> events;
+  /// Keeps the cache open on its node.
+  std::shared_ptr<void> use;
   /// How many of the CPU lanes this handle's transfers use.
   std::size_t max_lanes = SIZE_MAX;
   /// If set, loads and saves copy from and to this memory and not the cache: block after block,

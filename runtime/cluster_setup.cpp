@@ -5,6 +5,7 @@
 
 #include "backends/ucx.hpp"
 #include "runtime/network/network.hpp"
+#include "runtime/network/record_devices.hpp"
 
 namespace kvactor::detail {
 namespace {
@@ -18,6 +19,9 @@ std::string ucx_parameter(const config::Settings& settings, const std::string& n
 Status open_devices(caf::actor_system& system, const config::Settings& settings,
                     const actors::Member& member, const std::shared_ptr<core::PoolMemory>& memory,
                     ClusterStandIns& devices) {
+  auto records = open_records(settings, member.profile.id);
+  if (!records) return records.status();
+  devices.records = *std::move(records);
   Result<OpenNetwork> opened = open_network(system, settings, member.profile.id, memory);
   if (!opened) return opened.status();
   devices.network = std::move(opened->network);
@@ -35,7 +39,7 @@ Status open_devices(caf::actor_system& system, const config::Settings& settings,
 Result<std::unique_ptr<ClusterActors>> ClusterActors::start(
     caf::actor_system& system, actors::Placement placement, const config::Settings& settings,
     actors::Member member, const std::shared_ptr<core::PoolMemory>& watched_memory,
-    ClusterStandIns devices, actors::OpenCache open_cache) {
+    ClusterStandIns devices, actors::CacheControl control) {
   if (!devices.network) {
     if (Status status = open_devices(system, settings, member, watched_memory, devices); !status)
       return status;
@@ -47,6 +51,8 @@ Result<std::unique_ptr<ClusterActors>> ClusterActors::start(
   member.is_visitor = settings.cluster.is_visitor;
   member.other_leaders = settings.cluster.other_leaders;
   member.timeout = settings.timeouts.peer;
+  member.archive = std::make_shared<core::cluster::Archive>(std::move(devices.records),
+                                                            member.random_id(), member.warn);
   member.leader = actors::spawn_leader_peer(system, member.timeout);
   member.worker = actors::spawn_worker(system, placement, "cluster_worker");
   member.unmapper = actors::spawn_worker(system, placement, "unmapper");
@@ -59,7 +65,7 @@ Result<std::unique_ptr<ClusterActors>> ClusterActors::start(
   started->member = std::make_shared<const actors::Member>(std::move(member));
   started->lender = actors::spawn_lender(system, started->member);
   started->membership = actors::spawn_membership(
-      system, started->member, std::move(devices.network), started->lender, std::move(open_cache));
+      system, started->member, std::move(devices.network), started->lender, std::move(control));
   return started;
 }
 

@@ -19,7 +19,7 @@ class ClusterActors {
   static Result<std::unique_ptr<ClusterActors>> start(
       caf::actor_system& system, actors::Placement placement, const config::Settings& settings,
       actors::Member member, const std::shared_ptr<core::PoolMemory>& watched_memory,
-      ClusterStandIns devices, actors::OpenCache open_cache);
+      ClusterStandIns devices, actors::CacheControl control);
   ClusterActors() = default;
   ClusterActors(const ClusterActors&) = delete;
   ClusterActors& operator=(const ClusterActors&) = delete;

@@ -11,8 +11,8 @@
 #include "actors/spawning.hpp"
 #include "backends/signals.hpp"
 #include "core/directory.hpp"
-#include "core/limits.hpp"
 #include "core/refusal.hpp"
+#include "core/tally.hpp"
 #include "messages/remote_types.hpp"
 #include "runtime/cluster_setup.hpp"
 #include "runtime/config/direct_settings.hpp"
@@ -83,9 +83,10 @@ Status Ensemble::start(Parts parts) {
   memory_ = std::move(parts.memory);
   counters_ = std::move(parts.counters);
   std::unique_ptr<core::disk::Setup> disk;
+  std::optional<std::map<Key, core::disk::Holdings>> holdings;
   if (parts.disk) {
     disk = std::make_unique<core::disk::Setup>(std::move(parts.disk->setup));
-    holdings_ = std::move(parts.disk->holdings);
+    holdings = std::move(parts.disk->holdings);
     auto& queue = disk->devices.queue;
     if (!queue) queue = actors::spawn_disk_queue(*system_, std::move(parts.disk->ring));
     direct_ = config::direct_settings(settings_.backends);
@@ -97,6 +98,7 @@ Status Ensemble::start(Parts parts) {
                                              settings_.memory.max_blocks);
   storage_ = actors::spawn_storage(*system_, parts.watched_memory, std::move(store),
                                    std::move(disk), counters_);
+  caches_ = std::make_unique<CacheTable>(storage_, counters_, std::move(holdings));
   while (lanes_.size() < settings_.copy.lanes) {
     lanes_.push_back(actors::spawn_copy_stream(*system_, placement(), parts.copier));
   }
@@ -123,14 +125,20 @@ Status Ensemble::start_cluster(Parts& parts) {
   member.lanes = lanes_;
   member.service = service_;
   member.metrics = std::move(parts.metrics);
-  // Half of the caches are kept for the ones that this node's own callers open.
-  const auto open_offered = [this, gate = parts.gate](const Key& identity, const auto& part_bytes) {
-    if (const Pass pass = gate->enter()) (void)open(identity, part_bytes, core::max_caches / 2);
+  actors::CacheControl control;
+  control.open = [this, gate = parts.gate](const Key& identity, const auto& part_bytes,
+                                           const auto& then) {
+    if (const Pass pass = gate->enter()) return open_offered(identity, part_bytes, pass, then);
+    then(messages::outcome(core::explained(Code::shut_down)));
+  };
+  control.close = [this, gate = parts.gate](const Key& identity) {
+    if (const Pass pass = gate->enter()) caches_->close(identity, pass);
   };
   // An offer may come before `cluster_` is set.
-  const std::lock_guard lock(caches_mutex_);
-  auto started = ClusterActors::start(*system_, placement(), settings_, std::move(member),
-                                      parts.watched_memory, std::move(parts.cluster), open_offered);
+  const std::lock_guard lock(starting_mutex_);
+  auto started =
+      ClusterActors::start(*system_, placement(), settings_, std::move(member),
+                           parts.watched_memory, std::move(parts.cluster), std::move(control));
   cluster_ = std::move(*started);
   return started.status();
 }
@@ -179,38 +187,38 @@ Status Ensemble::check_room(const std::vector<std::uint64_t>& part_bytes) const 
                       std::accumulate(part_bytes.begin(), part_bytes.end(), std::uint64_t{0}));
 }
 
-Result<Ensemble::OpenCache> Ensemble::open(const Key& identity,
-                                           const std::vector<std::uint64_t>& part_bytes,
-                                           std::size_t limit) {
-  if (Status status = check_room(part_bytes); !status) return status;
-  const std::lock_guard lock(caches_mutex_);
-  auto found = caches_.find(identity);
-  if (found == caches_.end()) {
-    if (Status status = core::check_limit("caches", caches_.size() + 1, limit); !status) {
-      return status;
-    }
-    found = caches_.emplace(identity, make_cache(identity, part_bytes)).first;
-    const actors::Route& route = found->second.route;
-    caf::anon_send(storage_, messages::AddCache{route.cache, part_bytes, identity,
-                                                *found->second.epoch, route.meta_lookup});
-    if (cluster_) caf::anon_send(cluster_->membership, messages::Share{route.cluster->cache});
-    if (is_departing_) found->second.events->close();
-    holdings_.erase(identity);
-    counters_->caches.set(caches_.size());
-  }
-  return OpenCache{&found->second.route, found->second.epoch, found->second.events};
+std::optional<CacheTable::Opened> Ensemble::open(const Key& identity,
+                                                 const std::vector<std::uint64_t>& part_bytes,
+                                                 bool is_for_caller, const Pass& pass,
+                                                 std::function<void()> retry) {
+  const auto make = [&](core::CacheId id, core::disk::Holdings& held) {
+    return make_cache(identity, part_bytes, id, held);
+  };
+  return caches_->open({identity, part_bytes, is_for_caller, check_room(part_bytes), make}, pass,
+                       std::move(retry));
 }
 
-Ensemble::Cache Ensemble::make_cache(const Key& identity,
-                                     const std::vector<std::uint64_t>& part_bytes) {
+void Ensemble::open_offered(const Key& identity, const std::vector<std::uint64_t>& part_bytes,
+                            const Pass& pass,
+                            const std::function<void(std::optional<pb::Outcome>)>& then) {
+  const std::lock_guard lock(starting_mutex_);
+  const auto opened = open(identity, part_bytes, false, pass, [then] { then(std::nullopt); });
+  if (!opened) return;
+  pb::Outcome answer = opened->has_blocks ? messages::outcome(opened->status) : pb::Outcome();
+  answer.set_shortfall(opened->status.message());
+  then(std::move(answer));
+}
+
+CacheTable::Cache Ensemble::make_cache(const Key& identity,
+                                       const std::vector<std::uint64_t>& part_bytes,
+                                       core::CacheId id, core::disk::Holdings& held) {
   const actors::Spawning spawning;
   const std::size_t parts = part_bytes.size();
-  core::disk::Holdings& held = holdings_[identity];
   std::erase_if(held.parts, [parts](const core::Written& each) { return each.part >= parts; });
   auto events = std::make_shared<core::EventFeed>();
-  const actors::LookupSetup lookup{
-      static_cast<core::CacheId>(caches_.size()), std::make_shared<core::Directory>(parts, events),
-      std::make_shared<std::atomic<std::uint64_t>>(held.epoch.counter), storage_};
+  const actors::LookupSetup lookup{id, std::make_shared<core::Directory>(parts, events),
+                                   std::make_shared<std::atomic<std::uint64_t>>(held.epoch.counter),
+                                   storage_};
   lookup.directory->restore(held.parts);
 
   actors::Route route{.system = system_,
@@ -245,11 +253,6 @@ Ensemble::Cache Ensemble::make_cache(const Key& identity,
   return {std::move(route), lookup.epoch, std::move(events)};
 }
 
-std::size_t Ensemble::caches() {
-  const std::lock_guard lock(caches_mutex_);
-  return caches_.size();
-}
-
 void Ensemble::flush(core::CacheId cache, Then then) const {
   pb::Flush request;
   request.set_cache(cache);
@@ -279,6 +282,10 @@ void Ensemble::poll(pb::Poll request, actors::Then then) const {
   actors::ask(cluster_->member->leader, std::move(request), std::move(then));
 }
 
+void Ensemble::forget_disk(pb::Forget request, Then then) const {
+  ask_for_status(cluster_->member->leader, std::move(request), std::move(then));
+}
+
 void Ensemble::await_leader(Duration patience, Then then) const {
   ask_for_status(cluster_->membership, messages::AwaitLeader{patience}, std::move(then));
 }
@@ -290,11 +297,7 @@ void Ensemble::await_blocks(const actors::Route& route, Then then) const {
 }
 
 void Ensemble::depart(Pass pass) {
-  {
-    const std::lock_guard lock(caches_mutex_);
-    is_departing_ = true;
-    for (const auto& [identity, cache] : caches_) cache.events->close();
-  }
+  if (caches_) caches_->end_subscriptions();
   if (!cluster_) return;
   ask_for_status(cluster_->membership, messages::Depart{},
                  [pass = std::move(pass)](const Status&) {});
@@ -314,10 +317,7 @@ void Ensemble::post(std::function<void()> call, Duration pause) const {
 
 void Ensemble::stop() {
   const bool used_gpus = !gpu_streams_.empty();
-  for (auto& [identity, cache] : std::exchange(caches_, {})) {
-    dismiss(cache.route.session);
-    dismiss(cache.route.meta_lookup);
-  }
+  if (caches_) caches_->stop();
   cluster_ = nullptr;
   for (auto& lane : std::exchange(lanes_, {})) dismiss(lane);
   for (auto& [which, stream] : std::exchange(gpu_streams_, {})) dismiss(stream);

@@ -14,6 +14,7 @@
 #include "core/event_feed.hpp"
 #include "core/shape.hpp"
 #include "messages/cluster.pb.h"
+#include "runtime/cache_table.hpp"
 #include "runtime/config/settings.hpp"
 #include "runtime/disk_setup.hpp"
 #include "runtime/node.hpp"
@@ -28,12 +29,6 @@ class Ensemble {
   using Then = std::function<void(Status)>;
   /// Queues a call for one thread, without waiting.
   using Post = std::function<void(std::function<void()>)>;
-
-  struct OpenCache {
-    const actors::Route* route = nullptr;
-    std::shared_ptr<std::atomic<std::uint64_t>> epoch;
-    std::shared_ptr<core::EventFeed> events;
-  };
 
   /// What the actors work with.
   struct Parts {
@@ -62,10 +57,12 @@ class Ensemble {
   Status start(Parts parts);
 
   // From `start` until `stop`, any thread may call these.
-  /// `limit` is on the caches that are open then.
-  Result<OpenCache> open(const Key& identity, const std::vector<std::uint64_t>& part_bytes,
-                         std::size_t limit);
-  std::size_t caches();
+  /// See `CacheTable::open`.
+  std::optional<CacheTable::Opened> open(const Key& identity,
+                                         const std::vector<std::uint64_t>& part_bytes,
+                                         bool is_for_caller, const Pass& pass,
+                                         std::function<void()> retry);
+  [[nodiscard]] CacheTable& caches() const { return *caches_; }
   void flush(core::CacheId cache, Then then) const;
   void set_timer(core::Time when) const;
   void post(std::function<void()> call, Duration pause = {}) const;
@@ -73,8 +70,9 @@ class Ensemble {
   void ask_service(pb::Serve request, actors::Then then) const;
   /// Starts a thread for calls that block, which ends with the others.
   Post add_worker(const char* name);
-  /// These three require a cluster.
+  /// These four require a cluster.
   void poll(pb::Poll request, actors::Then then) const;
+  void forget_disk(pb::Forget request, Then then) const;
   void await_leader(Duration patience, Then then) const;
   void await_blocks(const actors::Route& route, Then then) const;
   /// Ends the subscriptions, and leaves the cluster if there is one.
@@ -87,16 +85,14 @@ class Ensemble {
 
  private:
   struct OwnSystem;
-  struct Cache {
-    actors::Route route;
-    std::shared_ptr<std::atomic<std::uint64_t>> epoch;
-    std::shared_ptr<core::EventFeed> events;
-  };
 
   [[nodiscard]] actors::Placement placement() const;
   Status start_cluster(Parts& parts);
   [[nodiscard]] Status check_room(const std::vector<std::uint64_t>& part_bytes) const;
-  Cache make_cache(const Key& identity, const std::vector<std::uint64_t>& part_bytes);
+  void open_offered(const Key& identity, const std::vector<std::uint64_t>& part_bytes,
+                    const Pass& pass, const std::function<void(std::optional<pb::Outcome>)>& then);
+  CacheTable::Cache make_cache(const Key& identity, const std::vector<std::uint64_t>& part_bytes,
+                               core::CacheId id, core::disk::Holdings& held);
   messages::GpuStreamActor gpu_stream(std::int16_t gpu, core::Direction direction);
   messages::DirectQueueActor direct_queue(std::int16_t gpu);
 
@@ -126,12 +122,9 @@ class Ensemble {
   std::optional<core::DirectSettings> direct_;
   std::map<std::int16_t, messages::DirectQueueActor> direct_queues_;
 
-  std::mutex caches_mutex_;
-  bool is_departing_ = false;
-  /// By their identity's digest.
-  std::map<Key, Cache> caches_;
-  /// What the disk had of the caches that have not been opened yet.
-  std::map<Key, core::disk::Holdings> holdings_;
+  std::unique_ptr<CacheTable> caches_;
+  /// Held until `cluster_` is set.
+  std::mutex starting_mutex_;
 };
 
 }  // namespace kvactor::detail

@@ -6,7 +6,6 @@
 #include "backends/host_copy.hpp"
 #include "backends/shared_memory.hpp"
 #include "core/keys.hpp"
-#include "core/limits.hpp"
 #include "core/policies.hpp"
 #include "core/tally.hpp"
 #include "cuda/gpus.hpp"
@@ -179,30 +178,46 @@ Result<std::shared_ptr<CacheState>> Node::open_state(const CacheSpec& spec) {
   const Pass pass = gate_->enter();
   if (!pass) return core::explained(Code::shut_down);
   const Key identity = core::digest(shape->identity());
-  const Result<Ensemble::OpenCache> opened =
-      ensemble_->open(identity, shape->part_bytes(), core::max_caches);
-  if (!opened) return opened.status();
+  std::optional<CacheTable::Opened> opened;
+  while (!opened) {
+    Status waited = await(settings_.timeouts.join, [&](const auto& then) {
+      opened = ensemble_->open(identity, shape->part_bytes(), true, pass, [then] { then({}); });
+      if (opened) then({});
+    });
+    if (!waited) return waited;
+  }
+  if (!opened->status) return opened->status;
+  const CacheTable::Cache& cache = *opened->cache;
   if (settings_.cluster.is_set()) {
     // Until then a match may only miss more than it need.
     (void)await(settings_.timeouts.peer,
-                [&](auto then) { ensemble_->await_blocks(*opened->route, std::move(then)); });
+                [&](auto then) { ensemble_->await_blocks(cache.route, std::move(then)); });
   }
   return std::make_shared<CacheState>(CacheState{
-      gate_, opened->route, opened->epoch, std::make_shared<const core::Shape>(std::move(*shape)),
+      gate_, &cache.route, cache.epoch, std::make_shared<const core::Shape>(std::move(*shape)),
       settings_.timeouts, gpus_, id_, identity, correlator_, counters_,
-      &counters_->counts_of(identity, spec.model), opened->events});
+      &counters_->counts_of(identity, spec.model), cache.events, std::move(opened->use)});
 }
 
 Status Node::flush_all(Duration timeout) {
   const core::Time limit = core::deadline_after(gate_->now(), timeout);
   Status first_failure;
-  for (std::size_t cache = 0; gate_->enter() && cache < ensemble_->caches(); ++cache) {
-    Status status = await(limit - gate_->now(), [&](auto then) {
-      ensemble_->flush(static_cast<core::CacheId>(cache), std::move(then));
-    });
+  const Pass pass = gate_->enter();
+  if (!pass) return {};
+  for (const core::CacheId cache : ensemble_->caches().ids()) {
+    Status status =
+        await(limit - gate_->now(), [&](auto then) { ensemble_->flush(cache, std::move(then)); });
     if (first_failure) first_failure = std::move(status);
   }
   return first_failure;
+}
+
+Status Node::forget_disk(const std::string& place) {
+  const Duration patience = settings_.timeouts.join;
+  auto request = messages::make<pb::Forget>(messages::context_for(patience));
+  request.set_place(place);
+  return await(patience + shutdown_patience,
+               [&](auto then) { ensemble_->forget_disk(std::move(request), std::move(then)); });
 }
 
 Statistics Node::statistics() const {

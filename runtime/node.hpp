@@ -9,6 +9,7 @@
 
 #include "core/cluster/devices.hpp"
 #include "core/cluster/node.hpp"
+#include "core/cluster/records.hpp"
 #include "core/devices.hpp"
 #include "core/gpu.hpp"
 #include "core/policy.hpp"
@@ -42,6 +43,8 @@ struct ClusterStandIns {
   /// Is shown the pool, so that it can give it to other nodes.
   std::function<void(std::shared_ptr<core::PoolMemory>)> share_pool{};
   std::function<void(const std::string&)> warn{};
+  /// Needed with a `network`.
+  core::cluster::RecordDevices records{};
 };
 
 /// What a test puts in the place of the real thing. Whatever is left empty is real.
@@ -84,6 +87,8 @@ class Node {
                                       const std::string& trace_id);
   /// Requires a cluster. A failure says why there is none.
   Status await_leader(Duration patience);
+  /// Requires a cluster. Its removals no longer wait for the disk at HOST:PATH.
+  Status forget_disk(const std::string& place);
   [[nodiscard]] Statistics statistics() const;
   [[nodiscard]] pb::Metrics metrics() const;
   /// Those of every node that answers in time. Outside a cluster, its own.

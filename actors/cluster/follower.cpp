@@ -44,6 +44,14 @@ void Follower::linked(State state) {
   attach();
 }
 
+void Follower::set_used(bool is_used) {
+  is_used_ = is_used;
+  if (attachment_ == 0) return;
+  auto notice = make<pb::Usage>(messages::addressed({}, identity_));
+  notice.set_state(is_used ? pb::Usage::USED : pb::Usage::UNUSED);
+  caf::anon_send(member_->leader, std::move(notice));
+}
+
 void Follower::detach() {
   if (is_attached()) detached_at_ = now();
   attachment_ = 0;
@@ -58,6 +66,7 @@ void Follower::attach() {
   auto request = make<pb::Attach>(messages::addressed({}, identity_));
   request.mutable_part_bytes()->Add(part_bytes_.begin(), part_bytes_.end());
   request.set_attachment(attachment_ = member_->random_id());
+  request.set_is_used(is_used_);
   *request.mutable_history() = messages::to_message(history_);
   ask(member_->leader, std::move(request), [this, attachment = attachment_](pb::Outcome& answer) {
     if (attachment != attachment_) return;
@@ -128,6 +137,28 @@ void Follower::once_announced(const pb::Context& context, std::function<void()> 
   wait(limit_for(context), is_ready, [then = std::move(then)](bool /*is_ready*/) { then(); });
 }
 
+void Follower::remove_later(std::span<const core::Item> items) {
+  owed_.add(items);
+  send_owed();
+}
+
+/// The request has no deadline, so it fails only with the attachment, and the next one tries again.
+void Follower::send_owed() {
+  if (!is_attached() || owed_.is_empty() || std::exchange(is_sending_owed_, true)) return;
+  const std::vector<core::Item> items = owed_.take();
+  const auto answered = [this, items, attachment = attachment_](pb::Outcome& answer) {
+    is_sending_owed_ = false;
+    if (was_refused(attachment, answer)) items.empty() ? owed_.add_reset() : owed_.add(items);
+    send_owed();
+  };
+  const pb::Context context = messages::addressed({}, identity_);
+  if (items.empty()) {
+    ask(member_->leader, make<pb::Reset>(context), answered);
+  } else {
+    ask(member_->leader, make<pb::Remove>(context, items), answered);
+  }
+}
+
 void Follower::reset_alone(const pb::Context& context, Done then) {
   history_.raise(member_->random_id());
   purge_.reset();
@@ -157,6 +188,7 @@ void Follower::follow(const pb::Sync& sync, const Reply<>& answer) {
     return !purge_ && (attachment != attachment_ || announcer_->was_heard(position));
   };
   wait(core::Time::max(), is_applied, [this, answer](bool /*is_ready*/) { make_durable(answer); });
+  send_owed();
   announce();
 }
 

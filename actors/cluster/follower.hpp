@@ -5,6 +5,7 @@
 #include "actors/cluster/member.hpp"
 #include "actors/meta_lookup.hpp"
 #include "core/cluster/announcer.hpp"
+#include "core/cluster/owed_removals.hpp"
 #include "core/waiters.hpp"
 
 namespace kvactor::actors {
@@ -18,6 +19,7 @@ class Follower : public MetaLookupBase<messages::MemberLookupActor> {
            std::vector<std::uint64_t> part_bytes, core::cluster::History history);
 
   void linked(messages::Linked::State state);
+  void set_used(bool is_used);
   void follow(const pb::Sync& sync, const Reply<>& answer);
   void await(const pb::Await& request, const Reply<>& answer);
   void tick();
@@ -33,6 +35,8 @@ class Follower : public MetaLookupBase<messages::MemberLookupActor> {
   void announce();
   /// Calls `then` once the leader has heard of every change so far, if it does in time.
   void once_announced(const pb::Context& context, std::function<void()> then);
+  /// For a removal that no leader has confirmed. It is repeated until one does.
+  void remove_later(std::span<const core::Item> items);
   /// A reset that no leader has heard of.
   void reset_alone(const pb::Context& context, Done then);
 
@@ -78,6 +82,7 @@ class Follower : public MetaLookupBase<messages::MemberLookupActor> {
   void attach();
   void detach();
   void purge();
+  void send_owed();
   void make_durable(const Reply<>& answer);
 
   const MemberPointer member_;
@@ -89,11 +94,14 @@ class Follower : public MetaLookupBase<messages::MemberLookupActor> {
   std::optional<messages::Linked::State> link_;
   /// What this node has asked to be attached as, or 0.
   std::uint64_t attachment_ = 0;
+  bool is_used_ = false;
   bool have_others_announced_ = false;
   std::optional<core::cluster::Announcer> announcer_;
   core::Time detached_at_;
   /// Set while all blocks are being dropped.
   std::optional<core::Cursor> purge_;
+  core::cluster::OwedRemovals owed_;
+  bool is_sending_owed_ = false;
   std::size_t flushes_ = 0;
   core::Waiters waiters_;
 };

@@ -1,3 +1,4 @@
+#include "actors/cluster/leader_caches.hpp"
 #include "actors/cluster/roll.hpp"
 #include "core/cluster/registry.hpp"
 #include "core/limits.hpp"
@@ -8,6 +9,7 @@
 namespace kvactor::actors {
 namespace {
 
+using core::cluster::History;
 using core::cluster::Registry;
 using messages::items_of;
 using messages::make;
@@ -29,13 +31,7 @@ class Leader final : public Roll {
       : Roll(config, std::move(member), std::move(hang_up)) {}
 
  private:
-  struct Cache {
-    Key identity;
-    Registry registry;
-    /// How many nodes have been offered it and have not answered, and who waits for them.
-    std::size_t offers = 0;
-    std::vector<Reply<>> attaching{};
-  };
+  using Cache = LeaderCache;
 
   /// A valid request from a node that has attached its cache.
   struct Caller {
@@ -69,7 +65,9 @@ class Leader final : public Roll {
         from_node<pb::Leave>(),
         from_node<pb::Serve>(),
         from_node<pb::Poll>(),
+        from_node<pb::Forget>(),
         from_node<pb::Attach>(),
+        from_node<pb::Usage>(),
         from_node<pb::Announce>(),
         from_node<pb::Lookup>(),
         from_node<pb::Seek>(),
@@ -114,6 +112,7 @@ class Leader final : public Roll {
 
   void sweep() {
     ticked();
+    erase_closed(caches_);
     for (auto& [identity, cache] : caches_) {
       if (!cache.registry.holders().needs_sweep()) continue;
       cache.registry.holders().sweep();
@@ -128,21 +127,9 @@ class Leader final : public Roll {
     leave(node, request.context(), answer);
   }
 
-  /// A node that does not answer in time is left out.
-  void serve(Node& /*node*/, pb::Poll& request, const Reply<>& answer) {
-    *request.mutable_context() = messages::shortened(request.context());
-    const auto all = std::make_shared<pb::Outcome>();
-    const auto polled =
-        std::make_shared<Gathering>([all, answer](const pb::Outcome&) { answer(std::move(*all)); });
-    for (const auto& [id, node] : nodes_) {
-      if (node.is_visitor) continue;
-      polled->expect();
-      ask(node.peer, request, [all, polled](pb::Outcome& one) {
-        all->mutable_body()->append(one.body());
-        polled->arrive();
-      });
-    }
-    polled->arrive();
+  void serve(Node& /*node*/, pb::Poll& request, const Reply<>& answer) { poll(request, answer); }
+  void serve(Node& /*node*/, pb::Forget& request, const Reply<>& answer) {
+    forget(request, answer);
   }
 
   void serve(Node& /*node*/, pb::Serve& request, const Reply<>& answer) {
@@ -157,70 +144,117 @@ class Leader final : public Roll {
 
   // ---- Caches
 
-  void serve(Node& node, pb::Attach& request, const Reply<>& answer) {
+  /// It waits for the archive: a node's disk is on record before it gets any block, and a cache
+  /// that is new to this leader starts from the history on record.
+  void serve(Node& /*node*/, pb::Attach& request, const Reply<>& answer) {
+    const auto kept = std::make_shared<pb::Attach>(std::move(request));
+    if (caches_.contains(messages::cache_of(*kept))) {
+      return recorder_->after_earlier_work([=, this] { attach(*kept, nullptr, answer); });
+    }
+    recorder_->read(messages::cache_of(*kept), kept->part_bytes().size(),
+                    [=, this](const History& recorded) { attach(*kept, &recorded, answer); });
+  }
+
+  void attach(pb::Attach& request, const History* recorded, const Reply<>& answer) {
+    Node* const node = sender(request.context());
+    if (node == nullptr) return answer(failure(Code::not_leader));
     const Key identity = messages::cache_of(request);
     auto found = caches_.find(identity);
     const bool is_new = found == caches_.end();
-    if (is_new || !found->second.registry.attachments().contains(node.profile.id)) {
-      node.unattached -= std::min(node.unattached, 1U);
-    }
+    if (is_new && recorded == nullptr) return serve(*node, request, answer);
+    count_in(*node, identity);
     std::vector<std::uint64_t> parts(request.part_bytes().begin(), request.part_bytes().end());
     if (!messages::are_valid_parts(parts) || !messages::is_valid(request, parts.size()) ||
         (!is_new && found->second.registry.part_bytes() != parts)) {
-      answer(messages::malformed());
-      return;
+      return answer(messages::malformed());
     }
+    if (is_new && request.is_used()) make_room();
     if (is_new && caches_.size() == core::max_caches) {
-      answer(outcome(core::refuse(Code::overloaded, "the cluster has its limit of {} caches",
-                                  core::max_caches)));
-      return;
+      return answer(outcome(core::refuse(
+          Code::overloaded, "the cluster has its limit of {} caches in use", core::max_caches)));
     }
 
-    const core::cluster::History history = messages::from_message(request.history());
-    if (is_new) found = caches_.emplace(identity, Cache{identity, {parts, history}}).first;
+    if (is_new) found = caches_.emplace(identity, Cache{identity, {parts, *recorded}}).first;
     Cache& cache = found->second;
     const bool has_changed =
-        cache.registry.attach(node.profile, request.attachment(), history, member_->random_id());
+        cache.registry.attach(node->profile, request.attachment(),
+                              messages::from_message(request.history()), member_->random_id());
     tick_soon();
+    if (has_changed) recorder_->write(identity, cache.registry.history(), true, [] {});
     const pb::History all = messages::to_message(cache.registry.history());
     for (const auto& [id, attachment] : cache.registry.attachments()) {
-      if (!has_changed && id != node.profile.id) continue;
-      caf::anon_send(nodes_.at(id).peer, sync({}, cache, attachment, all));
+      if (!has_changed && id != node->profile.id) continue;
+      caf::anon_send(nodes_.at(id).peer, cache.sync({}, attachment, all));
     }
-    for (auto& [id, other] : nodes_) {
-      if (is_new && id != node.profile.id) offer(cache, other);
-    }
+    note_use(cache, *node, request.is_used());
+    if (is_new) offer_to_all(cache);
+    if (cache.is_dismissed) caf::anon_send(node->peer, cache.dismissal());
     cache.attaching.push_back(answer);
-    answer_attaches(cache);
+    cache.answer_attaches();
+  }
+
+  /// The node no longer owes this leader word of this cache.
+  void count_in(Node& node, const Key& identity) {
+    if (attachment_of(identity, node.profile.id) != nullptr) return;
+    node.unattached -= std::min(node.unattached, 1U);
+  }
+
+  const Registry::Attachment* attachment_of(const Key& identity, NodeId node) {
+    const auto cache = caches_.find(identity);
+    return cache == caches_.end() ? nullptr : cache->second.registry.attachment_of(node);
+  }
+
+  /// It must not overtake the node's Attach.
+  void serve(Node& /*node*/, pb::Usage& notice, const Reply<>& answer) {
+    answer({});
+    recorder_->after_earlier_work([this, notice] {
+      Node* const node = sender(notice.context());
+      if (node == nullptr) return;
+      const bool is_closed = notice.state() == pb::Usage::CLOSED;
+      if (is_closed) count_in(*node, messages::cache_of(notice));
+      const auto found = caches_.find(messages::cache_of(notice));
+      if (found == caches_.end()) return;
+      Cache& cache = found->second;
+      if (!is_closed) return note_use(cache, *node, notice.state() == pb::Usage::USED);
+      cache.registry.detach(node->profile.id);
+      offer(cache, *node);
+      tick_soon();
+    });
+  }
+
+  void note_use(Cache& cache, const Node& node, bool is_used) {
+    cache.registry.set_used(node.profile.id, is_used);
+    cache.last_use = ++uses_;
+    if (is_used && std::exchange(cache.is_dismissed, false)) offer_to_all(cache);
+  }
+
+  /// Makes room for one more cache on every node. `sweep` forgets a cache once all have closed it.
+  void make_room() {
+    for (const Cache* cache : dismiss_unused(caches_, uses_)) {
+      for (const auto& [id, attachment] : cache->registry.attachments()) {
+        caf::anon_send(nodes_.at(id).peer, cache->dismissal());
+      }
+    }
   }
 
   /// A node with a pool opens every cache: its disk may have blocks of it, or others may deposit
   /// some.
   void offer(Cache& cache, const Node& node) {
-    if (node.profile.pool_bytes == 0) return;
-    auto offer = make<pb::Offer>(
-        messages::addressed(messages::context_for(member_->timeout), cache.identity));
-    const std::vector<std::uint64_t>& parts = cache.registry.part_bytes();
-    offer.mutable_part_bytes()->Add(parts.begin(), parts.end());
+    if (node.profile.pool_bytes == 0 || cache.is_dismissed) return;
     ++cache.offers;
-    ask(node.peer, std::move(offer), [this, &cache, term = term_](pb::Outcome&) {
-      if (term != term_) return;
-      --cache.offers;
-      answer_attaches(cache);
-    });
+    ask(node.peer, cache.offer(messages::context_for(member_->timeout)),
+        [this, &cache, term = term_](pb::Outcome& answer) {
+          if (term != term_) return;
+          if (!answer.shortfall().empty()) cache.refusal = answer.shortfall();
+          --cache.offers;
+          cache.answer_attaches();
+        });
   }
 
-  static void answer_attaches(Cache& cache) {
-    if (cache.offers != 0) return;
-    for (const Reply<>& answer : std::exchange(cache.attaching, {})) answer({});
-  }
-
-  static pb::Sync sync(const pb::Context& context, const Cache& cache,
-                       const Registry::Attachment& attachment, const pb::History& history) {
-    auto sync = make<pb::Sync>(messages::addressed(context, cache.identity));
-    sync.set_attachment(attachment.id);
-    *sync.mutable_history() = history;
-    return sync;
+  void offer_to_all(Cache& cache) {
+    for (const auto& [id, node] : nodes_) {
+      if (cache.registry.attachment_of(id) == nullptr) offer(cache, node);
+    }
   }
 
   template <class Request>
@@ -305,10 +339,14 @@ class Leader final : public Roll {
     caller.answer({});
   }
 
+  /// A record that a loss of power has set back must still know the run, or the disks that have
+  /// followed it would seem to have parted from it.
   void act(const Caller& caller, pb::Remove& request) {
     Registry& registry = caller.cache.registry;
+    const bool must_sync = !registry.is_in_run();
     pb::Outcome removed = outcome(registry.remove(items_of(request), now(), member_->random_id()));
-    spread(caller, request.context(), registry.history().last_step(), std::move(removed));
+    spread(caller, request.context(), registry.history().last_step(), must_sync,
+           std::move(removed));
   }
 
   void act(const Caller& caller, pb::Reset& request) {
@@ -316,26 +354,51 @@ class Leader final : public Roll {
     registry.reset(member_->random_id());
     pb::Outcome raised;
     raised.set_epoch(registry.history().epoch.counter);
-    spread(caller, request.context(), registry.history(), std::move(raised));
+    spread(caller, request.context(), registry.history(), true, std::move(raised));
   }
 
-  /// Has every node follow, and then answers with `success` and what it falls short by.
-  void spread(const Caller& caller, const pb::Context& context,
-              const core::cluster::History& history, pb::Outcome success) {
-    if (const std::size_t unheard = unheard_nodes(); unheard != 0) {
-      success.set_shortfall(fmt::format("{} of the cluster's nodes could not be reached", unheard));
-    }
+  /// Records a step of the history and has every node follow it. Then it answers with `success`,
+  /// and what that falls short by.
+  void spread(const Caller& caller, const pb::Context& context, const History& step, bool must_sync,
+              pb::Outcome success) {
+    const Cache& cache = caller.cache;
+    success.set_shortfall(shortfall());
     const auto followed = std::make_shared<Gathering>(
         [answer = caller.answer, success = std::move(success)](const pb::Outcome& sum) mutable {
           if (sum.code() != 0) success.set_shortfall("a node did not confirm it: " + sum.message());
           answer(std::move(success));
         });
-    const pb::History message = messages::to_message(history);
-    for (const auto& [id, attachment] : caller.cache.registry.attachments()) {
-      gather(followed, nodes_.at(id),
-             sync(messages::shortened(context), caller.cache, attachment, message));
+    const pb::History message = messages::to_message(step);
+    const pb::Context shorter = messages::shortened(context);
+    for (const auto& [id, node] : nodes_) {
+      if (const Registry::Attachment* attachment = cache.registry.attachment_of(id)) {
+        gather(followed, node, cache.sync(shorter, *attachment, message));
+      } else if (node.profile.pool_bytes != 0) {
+        offer_and_sync(followed, cache, node, shorter);
+      }
     }
-    followed->arrive();
+    recorder_->write(cache.identity, cache.registry.history(), must_sync,
+                     [followed] { followed->arrive(); });
+  }
+
+  /// A node that has not attached a cache may have blocks of it all the same.
+  void offer_and_sync(const std::shared_ptr<Gathering>& followed, const Cache& cache,
+                      const Node& node, pb::Context context) {
+    const core::Time limit = core::deadline_after(now(), messages::remaining(context));
+    followed->expect();
+    ask(node.peer, cache.offer(context),
+        [=, this, identity = cache.identity, id = node.profile.id](pb::Outcome& answer) mutable {
+          if (const Registry::Attachment* attachment = attachment_of(identity, id)) {
+            const Cache& attached = caches_.at(identity);
+            const pb::History all = messages::to_message(attached.registry.history());
+            context.set_remaining_ns(std::max<std::int64_t>((limit - now()).count(), 1));
+            gather(followed, nodes_.at(id), attached.sync(context, *attachment, all));
+            answer = {};
+          } else if (answer.code() == 0 && answer.shortfall().empty()) {
+            answer = failure(Code::unreachable);
+          }
+          followed->arrive(answer);
+        });
   }
 
   // ---- Between nodes
@@ -355,7 +418,10 @@ class Leader final : public Roll {
     const NodeId to =
         address.to() != 0 ? address.to() : registry.home_for(caller.node.profile, address.chain());
     if (to == 0) {
-      caller.answer(outcome(Status(Code::no_space, "no node of the cluster has a pool for it")));
+      const std::string& why = caller.cache.refusal;
+      caller.answer(
+          outcome(core::refuse(Code::no_space, "no node of the cluster has a pool for it{}{}",
+                               why.empty() ? "" : ": ", why)));
     } else if (!registry.attachments().contains(to)) {
       caller.answer(failure(Code::unreachable));
     } else {
@@ -368,8 +434,9 @@ class Leader final : public Roll {
     }
   }
 
-  std::map<Key, Cache> caches_;
+  LeaderCaches caches_;
   std::uint64_t term_ = 0;
+  std::uint64_t uses_ = 0;
   bool is_telling_of_hits_ = false;
 };
 

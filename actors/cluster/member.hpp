@@ -2,11 +2,15 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
+
+#include <caf/send.hpp>
 
 #include "actors/network.hpp"
 #include "actors/order.hpp"
 #include "actors/spawn.hpp"
+#include "core/cluster/archive.hpp"
 #include "messages/cluster.hpp"
 
 // What the actors of a node in a cluster share, and how each is started. Each is defined in the
@@ -47,8 +51,9 @@ struct Member {
   messages::LeaderPeer leader;
   FabricPort fabric;
   std::vector<messages::CopyStreamActor> lanes;
-  /// For opening caches, which is too long for the scheduler.
+  /// For opening caches and using the archive, which take too long for the scheduler.
   messages::WorkerActor worker;
+  std::shared_ptr<core::cluster::Archive> archive;
   /// For letting go of neighbours' pools, which takes seconds if they are large.
   messages::WorkerActor unmapper;
   /// While this is held, a shutdown waits with a time limit, and not for threads to end.
@@ -60,6 +65,11 @@ struct Member {
   /// Not used before by any node.
   [[nodiscard]] std::uint64_t random_id() const {
     return core::cluster::mix(profile.id, fresh_id());
+  }
+  /// Has the worker call `work`, after all that it was given before.
+  void use_archive(std::function<void(core::cluster::Archive&)> work) const {
+    caf::anon_send(worker, messages::Call{[work = std::move(work), kept = archive,
+                                           held = busy.lock()] { work(*kept); }});
   }
 };
 using MemberPointer = std::shared_ptr<const Member>;
@@ -90,12 +100,19 @@ messages::NodePeer spawn_node_peer(caf::actor_system& system, Duration timeout);
 messages::LeaderActor spawn_leader(caf::actor_system& system, MemberPointer member,
                                    std::function<void(const caf::node_id&)> hang_up);
 
-/// Opens a cache that another node has named, if it can. It runs on the member's worker.
-using OpenCache = std::function<void(const Key& identity, const std::vector<std::uint64_t>& parts)>;
+/// How a node opens and closes the caches that its leader names. Both run on the member's worker.
+struct CacheControl {
+  /// Any thread may call it: with the answer to the leader's offer, or with nothing if it is time
+  /// to try again.
+  using Opened = std::function<void(std::optional<pb::Outcome>)>;
+
+  std::function<void(const Key& identity, const std::vector<std::uint64_t>& parts, Opened)> open;
+  std::function<void(const Key& identity)> close;
+};
 
 messages::MembershipActor spawn_membership(caf::actor_system& system, MemberPointer member,
                                            std::shared_ptr<Network> network,
-                                           messages::LenderActor lender, OpenCache open_cache);
+                                           messages::LenderActor lender, CacheControl control);
 
 messages::MemberLookupActor spawn_member_lookup(caf::actor_system& system, LookupSetup setup,
                                                 MemberPointer member, const Key& identity,

@@ -63,6 +63,7 @@ class MemberLookup final : public Follower {
           announce();
         },
         [this](messages::Linked link) { linked(link.state); },
+        [this](messages::Used notice) { set_used(notice.is_used); },
         [this](messages::Tick) { tick(); },
     };
   }
@@ -161,7 +162,8 @@ class MemberLookup final : public Follower {
 
   void serve(pb::Remove& request, const Reply<>& answer) {
     remove_here(request.context(), items_of(request), [this, request, answer](pb::Outcome& here) {
-      ask_leader(request, [answer, here](pb::Outcome& there) mutable {
+      ask_leader(request, [this, request, answer, here](pb::Outcome& there) mutable {
+        if (there.code() != 0) remove_later(items_of(request));
         std::vector<Code> codes = codes_of(here);
         const std::vector<Code> others = codes_of(there);
         for (std::size_t i = 0; i < std::min(codes.size(), others.size()); ++i) {

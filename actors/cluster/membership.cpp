@@ -33,10 +33,10 @@ std::shared_ptr<core::PoolMemory> unmapped_apart(const Member& member,
 class Membership final : public Uplink {
  public:
   Membership(caf::actor_config& config, MemberPointer member, std::shared_ptr<Network> network,
-             messages::LenderActor lender, OpenCache open_cache)
+             messages::LenderActor lender, CacheControl control)
       : Uplink(config, std::move(member), std::move(network)),
         lender_(std::move(lender)),
-        open_cache_(std::move(open_cache)) {}
+        control_(std::move(control)) {}
 
  private:
   struct Neighbour {
@@ -66,6 +66,7 @@ class Membership final : public Uplink {
         from_leader<pb::Poll>(),
         from_leader<pb::Roster>(),
         from_leader<pb::Offer>(),
+        from_leader<pb::Dismiss>(),
         from_leader<pb::Sync>(),
         from_leader<pb::Found>(),
         from_leader<pb::Protect>(),
@@ -82,6 +83,10 @@ class Membership final : public Uplink {
         [this](const messages::Share& shared) {
           caches_[shared.cache->identity] = shared.cache;
           caf::anon_send(shared.cache->meta_lookup, messages::Linked{state()});
+        },
+        [this](const messages::Unshare& request) {
+          unshare(request.cache, reply());
+          return Reply<>::later();
         },
         [this](messages::MapPool request) {
           map_pool(request.node, reply<Mapped>());
@@ -104,7 +109,7 @@ class Membership final : public Uplink {
     caches_.clear();
     offers_.clear();
     neighbours_.clear();
-    open_cache_ = nullptr;
+    control_ = {};
     lender_ = nullptr;
   }
 
@@ -170,18 +175,52 @@ class Membership final : public Uplink {
     std::vector<std::uint64_t> parts(offer.part_bytes().begin(), offer.part_bytes().end());
     if (!messages::are_valid_parts(parts)) return answer(messages::malformed());
     offers_.emplace(identity, answer);
-    const auto opened = in_turn<>([this, identity] { answer_offers(identity); });
-    caf::anon_send(member_->worker, messages::Call{[open = open_cache_, identity, parts, opened] {
-                     open(identity, parts);
-                     opened();
+    open(identity, parts);
+  }
+
+  void open(const Key& identity, const std::vector<std::uint64_t>& parts) {
+    const auto opened = in_turn<std::optional<pb::Outcome>>([=, this](const auto& verdict) {
+      verdict ? answer_offers(identity, *verdict) : open(identity, parts);
+    });
+    caf::anon_send(member_->worker, messages::Call{[call = control_.open, identity, parts, opened] {
+                     call(identity, parts, opened);
                    }});
   }
 
-  void answer_offers(const Key& identity) {
+  void serve(pb::Dismiss& order, const Reply<>& answer) {
+    caf::anon_send(member_->worker,
+                   messages::Call{[call = control_.close, identity = messages::cache_of(order)] {
+                     call(identity);
+                   }});
+    answer({});
+  }
+
+  /// Each actor has ended before the one that it sends to is told, so nothing comes after that.
+  void unshare(const CachePointer& cache, const Reply<>& answer) {
+    caches_.erase(cache->identity);
+    caf::anon_send(cache->session, pb::Orphaned());
+    end_actor(cache->session, pb::Finish(), [=, this] {
+      end_actor(cache->meta_lookup, pb::Check(), [=, this] {
+        auto notice = messages::make<pb::Usage>(messages::addressed({}, cache->identity));
+        notice.set_state(pb::Usage::CLOSED);
+        caf::anon_send(member_->leader, std::move(notice));
+        ask(member_->storage, messages::RemoveCache{cache->id}, answer);
+      });
+    });
+  }
+
+  /// The request comes behind the order to end, so it fails once the actor has.
+  template <class Handle, class Request>
+  void end_actor(const Handle& actor, Request request, std::function<void()> then) {
+    caf::anon_send_exit(actor, caf::exit_reason::user_shutdown);
+    ask(actor, std::move(request), [then = std::move(then)](pb::Outcome&) { then(); });
+  }
+
+  void answer_offers(const Key& identity, const pb::Outcome& verdict) {
     const auto cache = caches_.find(identity);
     while (const auto offer = offers_.extract(identity)) {
       if (cache == caches_.end()) {
-        offer.mapped()({});
+        offer.mapped()(verdict);
       } else {
         ask(cache->second->meta_lookup,
             messages::make<pb::Await>(messages::context_for(member_->timeout)), offer.mapped());
@@ -229,7 +268,7 @@ class Membership final : public Uplink {
   }
 
   messages::LenderActor lender_;
-  OpenCache open_cache_;
+  CacheControl control_;
   std::map<Key, CachePointer> caches_;
   std::multimap<Key, Reply<>> offers_;
   std::map<NodeId, Neighbour> neighbours_;
@@ -239,9 +278,9 @@ class Membership final : public Uplink {
 
 messages::MembershipActor spawn_membership(caf::actor_system& system, MemberPointer member,
                                            std::shared_ptr<Network> network,
-                                           messages::LenderActor lender, OpenCache open_cache) {
+                                           messages::LenderActor lender, CacheControl control) {
   return system.spawn<Membership>(std::move(member), std::move(network), std::move(lender),
-                                  std::move(open_cache));
+                                  std::move(control));
 }
 
 }  // namespace kvactor::actors

@@ -34,6 +34,7 @@ Roll::Roll(caf::actor_config& config, MemberPointer member,
 /// the threads whose handles the member has.
 void Roll::on_exit() {
   lead(false);
+  recorder_.reset();
   hang_up_ = nullptr;
   member_ = nullptr;
 }
@@ -42,6 +43,16 @@ void Roll::lead(bool leads) {
   if (leads == leads_since_.has_value()) return;
   if (leads) {
     leads_since_ = now();
+    const auto post = [self = handle()](std::function<void()> function) {
+      caf::anon_send(self, messages::Call{std::move(function)});
+    };
+    const auto changed = [this] {
+      // A disk may have come back while it was being forgotten.
+      recorder_->learn({}, present_disks());
+      call_roll_soon();
+    };
+    if (!recorder_) recorder_.emplace(member_, post, changed);
+    recorder_->update(present_disks());
     return;
   }
   leads_since_.reset();
@@ -80,7 +91,8 @@ pb::Outcome Roll::join(const pb::Join& request, const caf::strong_actor_ptr& mem
                              spawn_node_peer(system(), member_->timeout),
                              membership->node(),
                              request.caches(),
-                             request.is_visitor()};
+                             request.is_visitor(),
+                             {request.disk_id(), request.disk_place()}};
   by_link_[link] = id;
   const auto on_loss = [this, self = handle(), link](bool was_silent) {
     caf::anon_send(self, messages::Call{[this, link, was_silent] { lost(link, was_silent); }});
@@ -96,6 +108,7 @@ pb::Outcome Roll::join(const pb::Join& request, const caf::strong_actor_ptr& mem
     }
   }
   absences_.erase(id);
+  recorder_->learn(messages::disks_in(request.disks()), present_disks());
   call_roll_soon();
   joined(node);
   return {};
@@ -115,6 +128,28 @@ void Roll::leave(const Node& node, const pb::Context& context, const Reply<>& an
     for (const auto& [id, other] : nodes_) gather(told, other, last);
   }
   told->arrive();
+}
+
+/// A node that does not answer in time is left out.
+void Roll::poll(pb::Poll& request, const Reply<>& answer) {
+  *request.mutable_context() = messages::shortened(request.context());
+  const auto all = std::make_shared<pb::Outcome>();
+  const auto polled =
+      std::make_shared<Gathering>([all, answer](const pb::Outcome&) { answer(std::move(*all)); });
+  for (const auto& [id, node] : nodes_) {
+    if (node.is_visitor) continue;
+    polled->expect();
+    ask(node.peer, request, [all, polled](pb::Outcome& one) {
+      all->mutable_body()->append(one.body());
+      polled->arrive();
+    });
+  }
+  polled->arrive();
+}
+
+void Roll::forget(const pb::Forget& request, const Reply<>& answer) {
+  recorder_->forget(request.place(), present_disks(),
+                    [answer](const Status& status) { answer(messages::outcome(status)); });
 }
 
 void Roll::lost(std::uint64_t link, bool was_silent) {
@@ -148,10 +183,23 @@ Roll::Node* Roll::find(NodeId id) {
   return found == nodes_.end() ? nullptr : &found->second;
 }
 
-std::size_t Roll::unheard_nodes() {
+Recorder::Disks Roll::present_disks() const {
+  Recorder::Disks disks;
+  for (const auto& [id, node] : nodes_) {
+    if (node.disk.id != 0) disks.push_back(node.disk);
+  }
+  return disks;
+}
+
+std::string Roll::shortfall() {
+  if (std::string why = recorder_->shortfall(present_disks()); !why.empty()) return why;
   const auto is_attaching = [](const auto& each) { return each.second.unattached != 0; };
-  return absences_.at(now()).size() +
-         static_cast<std::size_t>(std::ranges::count_if(nodes_, is_attaching));
+  std::size_t unheard = absences_.at(now()).size() +
+                        static_cast<std::size_t>(std::ranges::count_if(nodes_, is_attaching));
+  // This node may lead before it has joined.
+  if (member_->has_pool() && !nodes_.contains(member_->profile.id)) ++unheard;
+  if (unheard == 0) return {};
+  return fmt::format("{} of the cluster's nodes could not be reached", unheard);
 }
 
 void Roll::call_roll_soon() {
@@ -174,6 +222,7 @@ pb::Roster Roll::roster() {
   for (const auto& [id, node] : nodes_) {
     if (!node.is_visitor) roster.add_present(id);
   }
+  roster.set_disks(messages::to_bytes(recorder_->disks()));
   roster.set_absent(messages::pack(absences_.at(now())));
   return roster;
 }

@@ -6,6 +6,7 @@
 
 #include "actors/actor.hpp"
 #include "actors/cluster/member.hpp"
+#include "actors/cluster/recorder.hpp"
 #include "core/cluster/absences.hpp"
 
 namespace kvactor::actors {
@@ -24,6 +25,7 @@ class Roll : public Actor<messages::LeaderActor> {
     /// Caches that it had open when it joined, and has not attached yet.
     std::uint32_t unattached = 0;
     bool is_visitor = false;
+    core::cluster::Disk disk{};
     bool is_hearing_of_hits = false;
   };
 
@@ -53,6 +55,8 @@ class Roll : public Actor<messages::LeaderActor> {
   void lead(bool leads);
   pb::Outcome join(const pb::Join& request, const caf::strong_actor_ptr& membership);
   void leave(const Node& node, const pb::Context& context, const Reply<>& answer);
+  void poll(pb::Poll& request, const Reply<>& answer);
+  void forget(const pb::Forget& request, const Reply<>& answer);
   void on_exit() override;
   /// As for a peer actor.
   [[nodiscard]] subtype_t subtype() const override { return io_actor; }
@@ -60,8 +64,8 @@ class Roll : public Actor<messages::LeaderActor> {
   /// Null if the sender of this request is none of this leader's nodes.
   Node* sender(const pb::Context& context);
   Node* find(NodeId id);
-  /// How many nodes may be serving blocks without this leader's knowledge.
-  std::size_t unheard_nodes();
+  /// Why some node or disk may keep blocks without this leader's knowledge. Empty if none can.
+  std::string shortfall();
 
   template <class Request>
   void gather(const std::shared_ptr<Gathering>& gathering, const Node& node, Request request) {
@@ -71,11 +75,14 @@ class Roll : public Actor<messages::LeaderActor> {
 
   MemberPointer member_;
   std::map<NodeId, Node> nodes_;
+  /// From when this node first leads.
+  std::optional<Recorder> recorder_;
 
  private:
   [[nodiscard]] Status check(const pb::Join& request) const;
   void lost(std::uint64_t link, bool was_silent);
   void drop(NodeId id);
+  [[nodiscard]] Recorder::Disks present_disks() const;
   void call_roll_soon();
   pb::Roster roster();
 

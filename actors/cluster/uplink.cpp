@@ -21,7 +21,8 @@ Uplink::Uplink(caf::actor_config& config, MemberPointer member, std::shared_ptr<
     : Actor(config, "membership"),
       member_(std::move(member)),
       network_(std::move(network)),
-      retry_pause_(first_retry_pause) {}
+      retry_pause_(first_retry_pause),
+      disks_(member_->archive->disks_at_start()) {}
 
 void Uplink::start() {
   own_leader_ = spawn_leader(system(), member_, in_turn<const caf::node_id&>([this](auto& other) {
@@ -141,6 +142,9 @@ void Uplink::join(const caf::strong_actor_ptr& leader) {
   join.set_pool_bytes(member_->profile.pool_bytes);
   join.set_is_visitor(member_->is_visitor);
   join.set_is_keeper(member_->profile.is_keeper);
+  join.set_disk_id(member_->archive->own_disk().id);
+  join.set_disk_place(member_->archive->own_disk().place);
+  join.set_disks(messages::to_bytes(disks_));
   join.set_caches(static_cast<std::uint32_t>(caches()));
   std::vector<Absences::Entry> absent = absences_.at(now());
   for (const auto& [other, span] : unheard_) absent.push_back({other, span.count()});
@@ -204,6 +208,9 @@ void Uplink::hear(const pb::Roster& roster) {
   unheard_.clear();
   for (const auto& absent : messages::unpack<Absences::Entry>(roster.absent())) {
     absences_.add(absent.node, core::deadline_after(now(), Duration(absent.remaining_ns)));
+  }
+  if (disks_.merge(messages::disks_in(roster.disks())) && member_->archive->own_disk().id != 0) {
+    member_->use_archive([disks = disks_](auto& archive) { archive.copy_to_disk(disks); });
   }
   if (roster.is_last()) fail({Code::unreachable, "the leader has stepped down"});
 }

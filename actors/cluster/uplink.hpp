@@ -82,6 +82,8 @@ class Uplink : public Actor<messages::MembershipActor> {
   core::cluster::Absences absences_;
   /// Those that were present when the link was lost. Their absence begins under the next leader.
   std::map<NodeId, Duration> unheard_;
+  /// This node's copy, which it takes to the next leader.
+  core::cluster::DiskList disks_;
   core::Waiters waiters_;
 };
 

@@ -33,15 +33,46 @@ Result<T> without_throwing(Body body) {
   }
 }
 
+etcd::Gateway gateway_for(const EtcdSettings& settings) {
+  return {settings.endpoints,
+          settings.credential ? etcd::load_trust(*settings.credential) : nullptr,
+          request_timeout(settings.lease)};
+}
+
+std::string key_prefix(const EtcdSettings& settings) {
+  return "/kvactor/" + settings.cluster + '/';
+}
+
+class EtcdRecords final : public core::cluster::Records {
+ public:
+  explicit EtcdRecords(const EtcdSettings& settings)
+      : prefix_(key_prefix(settings)), gateway_(gateway_for(settings)) {}
+
+  Result<std::string> read(const std::string& name) override {
+    return without_throwing<std::string>(
+        [&] { return gateway_.get(prefix_ + name).value_or(etcd::Entry{}).value; });
+  }
+
+  Status write(const std::string& name, const std::string& bytes, bool /*must_sync*/) override {
+    const auto put = [&] {
+      gateway_.put(prefix_ + name, bytes);
+      return true;
+    };
+    return without_throwing<bool>(put).status();
+  }
+
+ private:
+  std::string prefix_;
+  etcd::Gateway gateway_;
+};
+
 class EtcdElection final : public core::cluster::Election {
  public:
   explicit EtcdElection(EtcdSettings settings)
-      : key_("/kvactor/" + settings.cluster + "/leader"),
+      : key_(key_prefix(settings) + "leader"),
         lifetime_(std::max(1s, std::chrono::ceil<std::chrono::seconds>(settings.lease))),
         candidacy_(std::move(settings.candidacy)),
-        gateway_(settings.endpoints,
-                 settings.credential ? etcd::load_trust(*settings.credential) : nullptr,
-                 request_timeout(settings.lease)) {}
+        gateway_(gateway_for(settings)) {}
 
   ~EtcdElection() override {
     if (lease_ == 0) return;
@@ -101,6 +132,11 @@ Result<std::unique_ptr<core::cluster::Election>> make_etcd_election(EtcdSettings
   using Made = std::unique_ptr<core::cluster::Election>;
   return without_throwing<Made>(
       [&]() -> Made { return std::make_unique<EtcdElection>(std::move(settings)); });
+}
+
+Result<std::shared_ptr<core::cluster::Records>> make_etcd_records(const EtcdSettings& settings) {
+  using Made = std::shared_ptr<core::cluster::Records>;
+  return without_throwing<Made>([&]() -> Made { return std::make_shared<EtcdRecords>(settings); });
 }
 
 }  // namespace kvactor::backends

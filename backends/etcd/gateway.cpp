@@ -97,6 +97,12 @@ std::optional<Entry> Gateway::get(const std::string& key) {
   return call("/v3/kv/range", fmt::format(R"({{"key":"{}"}})", absl::Base64Escape(key)), entry_in);
 }
 
+void Gateway::put(const std::string& key, const std::string& value) {
+  const auto request = fmt::format(R"({{"key":"{}","value":"{}"}})", absl::Base64Escape(key),
+                                   absl::Base64Escape(value));
+  call("/v3/kv/put", request, [](const Json& /*answer*/) {});
+}
+
 Entry Gateway::create(const std::string& key, const Entry& entry) {
   const auto request = fmt::format(
       R"({{"compare":[{{"key":"{0}","target":"CREATE","result":"EQUAL","create_revision":"0"}}],)"

@@ -19,7 +19,7 @@ struct Entry {
   Lease lease = 0;  ///< 0 is none.
 };
 
-/// The calls of etcd's v3 JSON gateway that an election needs. Each tries every endpoint once,
+/// The calls of etcd's v3 JSON gateway that a cluster needs. Each tries every endpoint once,
 /// beginning with the last that answered, and throws a `Failure` if none does. A call that failed
 /// may have taken effect.
 class Gateway {
@@ -28,6 +28,7 @@ class Gateway {
   Gateway(const std::vector<std::string>& endpoints, const Trust& trust, Duration timeout);
 
   std::optional<Entry> get(const std::string& key);
+  void put(const std::string& key, const std::string& value);
   /// Does nothing if the key exists. Returns what it holds afterwards.
   Entry create(const std::string& key, const Entry& entry);
   Lease grant(std::chrono::seconds lifetime);

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cerrno>
+#include <climits>
 #include <system_error>
 
 #include <fcntl.h>
@@ -35,7 +36,8 @@ std::optional<std::string> read_small_file(int folder, const std::string& path) 
   return std::nullopt;
 }
 
-bool write_private_file(int folder, const std::string& path, std::string_view text) {
+bool write_private_file(int folder, const std::string& path, std::string_view text,
+                        bool must_sync) {
   const Descriptor file(
       [&] { return openat(folder, path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600); });
   if (!file) return false;
@@ -47,11 +49,16 @@ bool write_private_file(int folder, const std::string& path, std::string_view te
       break;
     }
   }
-  if (text.empty() && fsync(file.get()) == 0) return true;
+  if (text.empty() && (!must_sync || fsync(file.get()) == 0)) return true;
   const int error = errno;
   unlinkat(folder, path.c_str(), 0);
   errno = error;
   return false;
+}
+
+std::string host_name() {
+  std::array<char, HOST_NAME_MAX + 1> name{};
+  return gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "";
 }
 
 }  // namespace kvactor::backends::net

@@ -20,8 +20,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* socket_suffix = ".kvsock";
-/// A file has this until it is ready, so that nobody sees a half-made one.
-constexpr const char* draft_suffix = ".kvdraft";
 constexpr std::time_t abandoned_draft_seconds = 3600;
 
 std::string absolute_path(const std::string& path) {

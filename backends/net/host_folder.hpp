@@ -11,6 +11,9 @@
 
 namespace kvactor::backends::net {
 
+/// A file has this until it is ready, so that nobody sees a half-made one.
+inline constexpr const char* draft_suffix = ".kvdraft";
+
 /// Where one user's nodes on one host meet. Cleaners of /tmp delete what they like, so it is opened
 /// again for each use, and whoever owns a file there puts it back.
 class HostFolder {

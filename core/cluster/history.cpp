@@ -4,20 +4,6 @@
 #include <utility>
 
 namespace kvactor::core::cluster {
-namespace {
-
-/// One removal for all of a log's, so that it pushes nobody's mark out of another log.
-History::Removal condensed(const std::deque<History::Removal>& removals, std::uint64_t id) {
-  History::Removal all{id, {}};
-  for (const History::Removal& removal : removals) {
-    for (const Item& item : removal.items) {
-      all.items.push_back({item.key, item.part, static_cast<std::uint32_t>(all.items.size())});
-    }
-  }
-  return all;
-}
-
-}  // namespace
 
 disk::Mark History::mark() const {
   return removals.empty() ? base : disk::Mark{base.count + removals.size(), removals.back().id};
@@ -29,15 +15,34 @@ History History::last_step() const {
   return {epoch, {}, from, {removals.back()}};
 }
 
+void History::note(const disk::Mark& point) {
+  if (point.id == 0) return;
+  if (const auto known = std::ranges::find(seen, point.id, &disk::Mark::id); known != seen.end()) {
+    known->count = std::max(known->count, point.count);
+    return;
+  }
+  if (seen.size() >= max_seen) seen.erase(seen.begin());
+  seen.push_back(point);
+}
+
+void History::note_all(const History& other) {
+  // In front, so that the other side's old entries do not push out this side's recent ones.
+  const std::vector<disk::Mark> own = std::exchange(seen, other.seen);
+  for (const disk::Mark& point : own) note(point);
+  note({0, other.epoch.id});
+  note(other.mark());
+}
+
 void History::raise(std::uint64_t id) {
-  ancestors.push_back(epoch.id);
-  while (ancestors.size() > max_ancestors) ancestors.erase(ancestors.begin());
+  note({0, epoch.id});
+  note(mark());
   epoch = {epoch.counter + 1, id};
   base = {};
   removals.clear();
 }
 
 void History::remove(Removal removal) {
+  if (removal.id != mark().id) note(mark());
   removals.push_back(std::move(removal));
   std::size_t items = 0;
   for (const Removal& each : removals) items += each.items.size();
@@ -48,9 +53,20 @@ void History::remove(Removal removal) {
   }
 }
 
-bool History::descends_from(const disk::Epoch& other) const {
-  return other.counter < epoch.counter &&
-         (other.counter == 0 || std::ranges::count(ancestors, other.id) != 0);
+bool History::includes(const disk::Epoch& other) const {
+  if (other.counter >= epoch.counter) return other == epoch;
+  return other.counter == 0 || std::ranges::count(seen, other.id, &disk::Mark::id) != 0;
+}
+
+bool History::includes(const disk::Mark& other) const {
+  const auto reaches = [&](const disk::Mark& point) {
+    return point.id == other.id && point.count >= other.count;
+  };
+  return other.count == 0 || reaches(mark()) || std::ranges::any_of(seen, reaches);
+}
+
+bool History::includes(const History& other) const {
+  return includes(other.epoch) && includes(other.mark());
 }
 
 bool History::passes(const disk::Mark& other) const {
@@ -58,50 +74,59 @@ bool History::passes(const disk::Mark& other) const {
   return other.count <= mark().count && removals[other.count - base.count - 1].id == other.id;
 }
 
-bool History::meet(const History& other, std::uint64_t id) {
-  // A leader that started with nothing may have removed blocks before it met their holders.
-  const auto adopt = [&] {
-    Removal own = condensed(removals, id);
-    *this = other;
-    if (!own.items.empty()) remove(std::move(own));
-    return true;
-  };
-  if (epoch == other.epoch) {
-    if (passes(other.mark()) || other.mark().count < base.count) return false;
-    if (other.passes(mark())) {
-      follow(other);
-      return true;
-    }
-    if (mark().count < other.base.count) return adopt();
-  } else if (descends_from(other.epoch)) {
-    return false;
-  } else if (other.descends_from(epoch)) {
-    return adopt();
+std::optional<std::vector<Item>> History::missed_by(const History& other) const {
+  if (!other.includes(epoch)) return std::nullopt;
+  std::size_t first = removals.size();
+  while (first != 0 && !other.includes(disk::Mark{base.count + first, removals[first - 1].id})) {
+    --first;
   }
-  // Each side may hold what the other has removed or reset.
-  ancestors.push_back(other.epoch.id);
-  epoch.counter = std::max(epoch.counter, other.epoch.counter);
-  raise(id);
+  if (first == 0 && !other.includes(base)) return std::nullopt;
+  std::vector<Item> items;
+  for (; first < removals.size(); ++first) {
+    for (const Item& item : removals[first].items) {
+      items.push_back({item.key, item.part, static_cast<std::uint32_t>(items.size())});
+    }
+  }
+  return items;
+}
+
+bool History::meet(const History& other, std::uint64_t id) {
+  if (includes(other)) return false;
+  if (other.includes(*this)) {
+    follow(other);
+    return true;
+  }
+  // Each side may hold what the other has removed or reset. The one that is further along goes on,
+  // since the epoch and the mark on a disk can only rise.
+  History behind = other;
+  if (std::pair(epoch.counter, mark().count) < std::pair(other.epoch.counter, other.mark().count)) {
+    std::swap(*this, behind);
+  }
+  std::optional<std::vector<Item>> missed = behind.missed_by(*this);
+  note_all(behind);
+  if (missed) {
+    remove({id, *std::move(missed)});
+  } else {
+    raise(id);
+  }
   return true;
 }
 
 History::Catchup History::follow(const History& leaders) {
   Catchup catchup;
-  if (epoch != leaders.epoch) {
-    catchup.resets = true;
-    *this = leaders;
-  } else if (!leaders.passes(mark())) {
-    catchup.purges = true;
-    base = leaders.base;
-    removals = leaders.removals;
-  } else {
-    for (auto next = mark().count - leaders.base.count; next < leaders.removals.size(); ++next) {
-      const Removal& missed = leaders.removals[next];
-      catchup.removed.insert(catchup.removed.end(), missed.items.begin(), missed.items.end());
-      remove(missed);
-    }
+  catchup.resets = epoch != leaders.epoch;
+  catchup.purges = !catchup.resets && !leaders.passes(mark());
+  if (catchup.resets || catchup.purges) {
+    const History before = std::exchange(*this, leaders);
+    note_all(before);
+    return catchup;
   }
-  if (ancestors.empty()) ancestors = leaders.ancestors;
+  for (auto next = mark().count - leaders.base.count; next < leaders.removals.size(); ++next) {
+    const Removal& missed = leaders.removals[next];
+    catchup.removed.insert(catchup.removed.end(), missed.items.begin(), missed.items.end());
+    remove(missed);
+  }
+  for (const disk::Mark& point : leaders.seen) note(point);
   return catchup;
 }
 

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <optional>
 #include <vector>
 
 #include "core/disk/format.hpp"
@@ -12,12 +13,17 @@ namespace kvactor::core::cluster {
 
 /// The resets and latest removals of one cache. Every node keeps it, so that whoever leads can tell
 /// what a returning node has missed. Where that cannot be told, blocks are dropped.
+///
+/// The removals that one leader adds in a row are a run, and share a random id. A mark therefore
+/// names a point in one run, and a history that has seen that run up to there, or further, has
+/// taken in everything before that point, even after its log has moved on.
 struct History {
-  static constexpr std::size_t max_ancestors = 64;
+  static constexpr std::size_t max_seen = 256;
   static constexpr std::size_t max_removals = 1024;
   static constexpr std::size_t max_removed_items = 32'768;
 
   struct Removal {
+    /// The id of its run.
     std::uint64_t id = 0;
     std::vector<Item> items;
   };
@@ -31,8 +37,9 @@ struct History {
   };
 
   disk::Epoch epoch;
-  /// The ids of the epochs that this one was raised from, oldest first.
-  std::vector<std::uint64_t> ancestors{};
+  /// The earlier runs and epochs that this history has taken in, oldest first. A run is noted as
+  /// the mark of its last removal, and an epoch as its id with a count of 0.
+  std::vector<disk::Mark> seen{};
   /// Where `removals` begins.
   disk::Mark base{};
   std::deque<Removal> removals{};
@@ -45,8 +52,9 @@ struct History {
   void raise(std::uint64_t id);
   void remove(Removal removal);
 
-  /// The leader takes in what a node knows, with an id in case it needs a new epoch. Returns
-  /// whether it has changed, so that every other node must follow too.
+  /// The leader takes in what a node knows, so that no removal or reset of either side is lost. It
+  /// may need the id for a new epoch or run. Returns whether it has changed, so that every other
+  /// node must follow too.
   bool meet(const History& other, std::uint64_t id);
 
   /// Whether a history can be followed: epochs only rise.
@@ -56,8 +64,16 @@ struct History {
   Catchup follow(const History& leaders);
 
  private:
-  [[nodiscard]] bool descends_from(const disk::Epoch& other) const;
+  [[nodiscard]] bool includes(const disk::Epoch& other) const;
+  [[nodiscard]] bool includes(const disk::Mark& other) const;
+  [[nodiscard]] bool includes(const History& other) const;
+  /// Whether the log has this point, so that the removals after it can be replayed.
   [[nodiscard]] bool passes(const disk::Mark& other) const;
+  /// The items of the removals that `other` lacks. Nothing if the log does not have them all.
+  [[nodiscard]] std::optional<std::vector<Item>> missed_by(const History& other) const;
+
+  void note(const disk::Mark& point);
+  void note_all(const History& other);
 };
 
 }  // namespace kvactor::core::cluster

@@ -14,6 +14,7 @@ bool Registry::attach(const Profile& node, std::uint64_t id, const History& hist
   profiles_[holder] = node;
   const disk::Epoch before = history_.epoch;
   const bool has_changed = history_.meet(history, fresh_id);
+  if (has_changed) run_ = 0;
   if (history_.epoch != before) holders_.clear();
   return has_changed;
 }
@@ -23,6 +24,16 @@ void Registry::detach(NodeId node) {
     holders_.retire(detached.mapped().holder);
     profiles_.erase(detached.mapped().holder);
   }
+}
+
+void Registry::set_used(NodeId node, bool is_used) {
+  if (const auto found = attachments_.find(node); found != attachments_.end()) {
+    found->second.is_used = is_used;
+  }
+}
+
+bool Registry::is_used() const {
+  return std::ranges::any_of(attachments_, [](const auto& each) { return each.second.is_used; });
 }
 
 bool Registry::announce(NodeId node, std::uint64_t sequence, std::uint64_t epoch_id,
@@ -102,12 +113,14 @@ NodeId Registry::home_for(const Profile& writer, std::uint64_t chain) const {
 }
 
 std::vector<Code> Registry::remove(std::span<const Item> items, Time now, std::uint64_t fresh_id) {
-  history_.remove({fresh_id, {items.begin(), items.end()}});
+  if (run_ == 0) run_ = fresh_id;
+  history_.remove({run_, {items.begin(), items.end()}});
   return holders_.remove(items, now);
 }
 
 void Registry::reset(std::uint64_t fresh_id) {
   history_.raise(fresh_id);
+  run_ = 0;
   holders_.clear();
 }
 

@@ -20,6 +20,8 @@ class Registry {
     std::uint64_t id = 0;
     Holders::Holder holder = 0;
     std::uint64_t next_sequence = 0;
+    /// Whether a caller on that node has the cache open.
+    bool is_used = false;
   };
 
   /// The answer to `seek`.
@@ -37,12 +39,20 @@ class Registry {
   [[nodiscard]] const std::vector<std::uint64_t>& part_bytes() const { return part_bytes_; }
   [[nodiscard]] const History& history() const { return history_; }
   [[nodiscard]] const std::map<NodeId, Attachment>& attachments() const { return attachments_; }
+  /// Null if the node is not attached.
+  [[nodiscard]] const Attachment* attachment_of(NodeId node) const {
+    const auto found = attachments_.find(node);
+    return found == attachments_.end() ? nullptr : &found->second;
+  }
   [[nodiscard]] Holders& holders() { return holders_; }
 
   /// Forgets what the node announced before. Returns whether the history has changed.
   bool attach(const Profile& node, std::uint64_t id, const History& history,
               std::uint64_t fresh_id);
   void detach(NodeId node);
+  /// Does nothing for a node that is not attached.
+  void set_used(NodeId node, bool is_used);
+  [[nodiscard]] bool is_used() const;
 
   /// False after a gap in the node's stream, which detaches it.
   bool announce(NodeId node, std::uint64_t sequence, std::uint64_t epoch_id,
@@ -61,12 +71,16 @@ class Registry {
   /// writer's host, and among those the chance is in proportion to the pool.
   [[nodiscard]] NodeId home_for(const Profile& writer, std::uint64_t chain) const;
 
+  /// Whether the next removal has the same id as the last. See `History`.
+  [[nodiscard]] bool is_in_run() const { return run_ != 0; }
   std::vector<Code> remove(std::span<const Item> items, Time now, std::uint64_t fresh_id);
   void reset(std::uint64_t fresh_id);
 
  private:
   std::vector<std::uint64_t> part_bytes_;
   History history_;
+  /// The id of the removals that this leader has added since anything else changed, or 0.
+  std::uint64_t run_ = 0;
   Holders holders_;
   std::map<NodeId, Attachment> attachments_;
   absl::flat_hash_map<Holders::Holder, Profile> profiles_;

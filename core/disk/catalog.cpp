@@ -63,6 +63,7 @@ void Catalog::restore(Region& region, std::map<Key, Holdings>& holdings) {
       held = &holdings.try_emplace(cell.identity, Holdings{cell.epoch, {}}).first->second;
       owner->epoch = held->epoch;
     }
+    ++owner->records;
     if (cell.epoch != owner->epoch) sweep_cursor_ = 0;
     if (cell.epoch > owner->epoch) {
       owner->epoch = cell.epoch;
@@ -88,15 +89,40 @@ void Catalog::restore(Region& region, std::map<Key, Holdings>& holdings) {
 }
 
 void Catalog::add_cache(CacheId cache, const Key& identity, std::size_t parts) {
-  KVACTOR_ASSERT(cache == by_cache_.size());
+  if (cache == by_cache_.size()) by_cache_.emplace_back();
+  KVACTOR_ASSERT(cache < by_cache_.size() && by_cache_[cache] == nullptr);
   Owner& owner = owner_of(identity);
   owner.cache = cache;
   owner.set_parts(parts);
-  by_cache_.push_back(&owner);
+  by_cache_[cache] = &owner;
   if (std::exchange(owner.lacks_note, false)) unnoted_.push_back(cache);
   for (const Written& part : std::exchange(owner.lost, {})) {
     if (part.part < parts) losses_.push_back({cache, part, Cause::age});
   }
+}
+
+void Catalog::remove_cache(CacheId cache) {
+  Owner& owner = *std::exchange(by_cache_[cache], nullptr);
+  owner.cache.reset();
+  owner.is_listed = false;
+  if (std::erase(unnoted_, cache) != 0) owner.lacks_note = true;
+  std::erase_if(owners_, [](const auto& each) {
+    return !each.second.cache && !each.second.is_listed && each.second.records == 0;
+  });
+}
+
+Holdings Catalog::list(const Key& identity) {
+  const auto found = owners_.find(identity);
+  if (found == owners_.end()) return {};
+  Owner& owner = found->second;
+  owner.is_listed = true;
+  owner.lost.clear();
+  Holdings held{owner.epoch, {}, owner.mark};
+  Cursor cursor;
+  scan(owner.newest, cursor, SIZE_MAX, [&](std::uint32_t part, const Key& key, Position position) {
+    held.parts.push_back({key, cell_at(position).write, part});
+  });
+  return held;
 }
 
 Position Catalog::find(CacheId cache, const Key& key, std::uint32_t part) {
@@ -161,6 +187,7 @@ void Catalog::set_mark(CacheId cache, Mark mark) {
 
 void Catalog::renew_notes() {
   for (Owner* owner : by_cache_) {
+    if (owner == nullptr) continue;
     if (std::exchange(owner->lacks_note, false)) unnoted_.push_back(*owner->cache);
   }
 }
@@ -177,6 +204,7 @@ Position Catalog::add_cells(Region& region, Cell cell, std::span<const std::uint
     region.cells.set(index, cell);
   }
   ++region.records;
+  ++owners_.at(cell.identity).records;
   region.needs_sync = true;
   ++changes_;
   return position_of(region.number, first);
@@ -184,6 +212,7 @@ Position Catalog::add_cells(Region& region, Cell cell, std::span<const std::uint
 
 void Catalog::blank(Region& region, std::uint32_t cell) {
   const std::uint32_t end = cell + cells_for(region.cells[cell].size_bytes);
+  --owners_.at(region.cells[cell].identity).records;
   for (; cell < end; ++cell) region.cells.set(cell, {});
   --region.records;
   region.needs_sync = true;
@@ -254,7 +283,7 @@ void Catalog::discard(Region& region, std::uint32_t cell, Cause cause) {
   const Written part{record.key, record.write, record.part};
   if (owner.cache) {
     losses_.push_back({*owner.cache, part, cause});
-  } else {
+  } else if (owner.is_listed) {
     owner.lost.push_back(part);
   }
 }

@@ -29,7 +29,7 @@ constexpr std::uint64_t region_of(Position position) {
 
 using Checksums = absl::InlinedVector<std::uint32_t, 4>;
 
-/// What the disk held of one cache when the node started.
+/// What the disk holds of a cache that is about to be opened.
 struct Holdings {
   Epoch epoch;
   std::vector<Written> parts;
@@ -59,8 +59,12 @@ class Catalog {
   /// Takes in the records of `regions`, whose cells have been checked. By identity.
   std::map<Key, Holdings> restore();
 
-  /// Caches are numbered in the order in which they are added.
+  /// See `Inventory::add_cache`.
   void add_cache(CacheId cache, const Key& identity, std::size_t parts);
+  /// The cache is closed. Its records stay, and age like any others.
+  void remove_cache(CacheId cache);
+  /// For a cache that is not open. What it loses from now on is told when it is added.
+  Holdings list(const Key& identity);
 
   Position find(CacheId cache, const Key& key, std::uint32_t part);
   Region& region_at(Position position) { return regions.at(region_of(position)); }
@@ -112,8 +116,12 @@ class Catalog {
     /// By part.
     std::vector<KeyTable<Position>> newest;
     std::vector<KeyTable<Position>> older;
-    /// What it has lost since `restore`, until it is opened.
+    /// What it has lost since `restore` or `list`, until it is opened.
     std::vector<Written> lost;
+    /// False from when it is closed until it is listed.
+    bool is_listed = true;
+    /// Of any epoch, notes included.
+    std::size_t records = 0;
     bool lacks_note = false;
 
     void set_parts(std::size_t parts);
@@ -131,6 +139,7 @@ class Catalog {
   void blank(Position position) { blank(region_at(position), cell_of(position)); }
 
   std::map<Key, Owner> owners_;
+  /// Null for a cache that was closed.
   std::vector<Owner*> by_cache_;
   std::vector<CacheId> unnoted_;
   std::vector<Loss> losses_;

@@ -31,7 +31,8 @@ Tier::Tier(Store& store, Setup setup, Io::Post post)
 
 void Tier::add_cache(CacheId cache, const Key& identity, std::size_t parts) {
   catalog_->add_cache(cache, identity, parts);
-  dropped_parts_.push_back(0);
+  if (cache == dropped_parts_.size()) dropped_parts_.emplace_back();
+  dropped_parts_[cache] = 0;
   take_losses();
 }
 

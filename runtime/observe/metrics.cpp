@@ -1,13 +1,13 @@
 #include "runtime/observe/metrics.hpp"
 
 #include <array>
-#include <climits>
 #include <iterator>
 #include <map>
 
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include "backends/net/files.hpp"
 #include "core/geometry.hpp"
 #include "runtime/observe/quoted_text.hpp"
 
@@ -89,11 +89,6 @@ class Samples {
  private:
   pb::NodeMetrics& node_;
 };
-
-std::string host_name() {
-  std::array<char, HOST_NAME_MAX + 1> name{};
-  return gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "";
-}
 
 std::string kind_name(std::size_t kind) {
   return std::string(to_string(static_cast<OperationKind>(kind)));
@@ -216,7 +211,7 @@ pb::NodeMetrics read_metrics(std::uint64_t node, const config::Settings& setting
   Samples samples(metrics);
   const char* role = counters.is_leader ? "leader" : "follower";
   samples.count("node_info",
-                {{"host", host_name()},
+                {{"host", backends::net::host_name()},
                  {"pid", std::to_string(getpid())},
                  {"role", settings.cluster.is_set() ? role : "alone"}},
                 1);

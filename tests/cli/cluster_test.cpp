@@ -7,6 +7,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "backends/net/files.hpp"
 #include "tests/cli/program.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/etcd.hpp"
@@ -90,6 +91,26 @@ TEST_CASE("serve keeps the blocks of an engine without a pool, over a restart of
     CHECK(result.at("hits").at("peer") == hits);
     CHECK(keeper.stop(SIGTERM).status == 0);
   }
+}
+
+TEST_CASE("forget gives up a disk that is away, which a later leader has remembered") {
+  const Program program;
+  const std::string config = private_cluster(program);
+  Running gone =
+      program.start({"serve", "--config", config, "--disk", "disk", "--disk-size", "64MiB"});
+  REQUIRE_THAT(gone.first_line(), says("ready"));
+  REQUIRE(gone.stop(SIGTERM).status == 0);
+  const Running leader = program.start({"serve", "--config", config});
+  REQUIRE_THAT(leader.first_line(), says("ready"));
+
+  const std::string place =
+      backends::net::host_name() + ':' + fs::canonical(program.folder() / "disk").string();
+  const Outcome mistyped = program.run({"forget", "other:/disk", "--config", config});
+  CHECK(mistyped.status == 2);
+  CHECK_THAT(mistyped.err, says(place));
+  const Outcome forgotten = program.run({"forget", place, "--config", config, "--json"});
+  CHECK(Json::parse(forgotten.out).at("forgotten") == place);
+  CHECK_THAT(program.run({"forget", place, "--config", config}).err, says("no disk"));
 }
 
 TEST_CASE("a leader that cannot be reached is exit status 1") {

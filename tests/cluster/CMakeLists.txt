@@ -5,6 +5,7 @@ kvactor_library(test_cluster
 target_compile_options(kvactor_test_cluster PRIVATE ${test_optimisation} -fno-sanitize=vptr)
 
 kvactor_test(cluster
-  SOURCES fault_test.cpp removal_test.cpp roles_test.cpp sharing_test.cpp state_test.cpp
+  SOURCES closing_test.cpp fault_test.cpp records_test.cpp removal_test.cpp restart_test.cpp
+          roles_test.cpp sharing_test.cpp state_test.cpp
   LINK kvactor_test_cluster)
 target_precompile_headers(cluster_tests PRIVATE [["tests/cluster/sim_cluster.hpp"]])

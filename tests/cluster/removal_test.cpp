@@ -1,5 +1,6 @@
 // `remove` and `reset` hold across leaders and absences, or say that they may not.
 
+#include "core/limits.hpp"
 #include "tests/cluster/sim_cluster.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/sim_disk.hpp"
@@ -97,7 +98,7 @@ TEST_CASE("a node that was stopped applies what it missed to its disk before it 
   fill(stopped);
   stopped.runtime.shutdown();
   stopped.kill();
-  REQUIRE(drop(how, leader).ok());
+  REQUIRE(drop(how, leader).code() == Code::incomplete);
 
   Node& returned = cluster.add({.disk = &disk});
   check_dropped(how, returned);
@@ -117,7 +118,7 @@ TEST_CASE("a node further behind than the log drops its blocks, and one that kep
   fill(node);
   REQUIRE(put(leader.cache, chain(3, 1)).ok());
   if (was_away) node.runtime.shutdown();
-  REQUIRE(leader.cache.remove(chain(9, 50'000)).wait().ok());
+  REQUIRE(leader.cache.remove(chain(9, 50'000)).wait().ok() == !was_away);
   cluster.advance(100ms);
   node.kill();
 
@@ -149,6 +150,25 @@ TEST_CASE("a reset without a leader is incomplete, and reaches the others later"
   CHECK(leader.cache.reset().wait()->counter == (both_sides ? 3 : 2));
 }
 
+TEST_CASE("a removal without a leader is incomplete, and reaches the others later") {
+  SimCluster cluster(spec_of(4_KiB), Spread::many_hosts);
+  const Node& leader = cluster.add();
+  Node& alone = cluster.add();
+  fill(leader);
+  alone.is_cut_off = true;
+  cluster.advance(5s);
+  REQUIRE(drop(Drop::remove, alone).code() == Code::incomplete);
+  // Past so many, the node keeps no list of them, and has the cache reset.
+  const Drop effect = GENERATE(Drop::remove, Drop::reset);
+  const auto others = chain(9, effect == Drop::reset ? core::max_keys : 20'000);
+  REQUIRE(alone.cache.remove(others).wait().code() == Code::incomplete);
+
+  alone.is_cut_off = false;
+  cluster.advance(5s);
+  check_dropped(effect, leader);
+  check_dropped(effect, alone);
+}
+
 TEST_CASE("a removal under a leader that started with nothing holds when the holder comes") {
   const bool was_reset = GENERATE(false, true);
   SimDisk disk;
@@ -160,6 +180,7 @@ TEST_CASE("a removal under a leader that started with nothing holds when the hol
   fill(holder);
   holder.runtime.shutdown();
   holder.kill();
+  cluster.lose_records();
   const Node& fresh = cluster.add();
   REQUIRE(drop(Drop::remove, fresh).ok());
   check_dropped(Drop::remove, cluster.add({.disk = &disk}));

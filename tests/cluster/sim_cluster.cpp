@@ -81,7 +81,7 @@ bool SimCluster::State::step_until(core::Time limit) {
 }
 
 SimCluster::SimCluster(CacheSpec spec, Spread spread, std::uint64_t seed)
-    : state_(std::make_unique<State>(std::move(spec), spread, seed)) {
+    : state_(std::make_unique<State>(*this, std::move(spec), spread, seed)) {
   state_->fabric.is_open = [this](const std::string& from, const std::string& to) {
     const auto is_open = [](const SimNode* node) {
       return node->is_reachable() && !node->is_fabric_cut;
@@ -111,6 +111,10 @@ Node& SimCluster::add(const NodeOptions& options) {
   node.start(options);
   advance(100ms);
   return node;
+}
+
+void SimCluster::lose_records() {
+  state_->records.clear();
 }
 
 bool SimCluster::step() {

@@ -90,6 +90,8 @@ class SimCluster {
     virtual void kill() = 0;
     /// As an election does when the leader's lease has run out.
     virtual void make_leader() = 0;
+    /// As `kvactor forget` does. Disks are at "disk-1" and so on, in the order of their first use.
+    virtual Status forget_disk(const std::string& place) = 0;
     virtual std::size_t parts_in_pool() = 0;
     [[nodiscard]] virtual bool is_pool_mapped() const = 0;
     /// Names each credit, pass or lease that is still out. Empty if none is.
@@ -106,6 +108,12 @@ class SimCluster {
 
   /// Starts a node, and opens the cache on it unless it is a keeper.
   Node& add(const NodeOptions& options = {});
+
+  /// The leaders keep histories as in a folder. Otherwise they keep only the disks, as in etcd.
+  bool keeps_histories = true;
+  bool are_records_in_reach = true;
+  /// The leaders' records are gone. The copies on the disks stay.
+  void lose_records();
 
   bool step();
   void run_until_idle();

@@ -19,6 +19,9 @@
 namespace kvactor::test {
 namespace {
 
+/// The next actor is picked among so many, or a node that ends thousands would take quadratic time.
+constexpr std::size_t most_candidates = 128;
+
 caf::scheduled_actor& actor_of(caf::resumable* job) {
   return dynamic_cast<caf::scheduled_actor&>(*job);
 }
@@ -85,13 +88,27 @@ void SimCluster::SimNode::start(const NodeOptions& options) {
                        std::make_shared<SimNetwork>(*this),
                        state.fabric.attach(address()),
                        [this](auto memory) { pool = memory; },
-                       [this](const std::string& warning) { warnings.push_back(warning); }};
+                       [this](const std::string& warning) { warnings.push_back(warning); },
+                       record_devices()};
   auto started = detail::Node::start(settings, std::move(stand_ins));
   status = started.status();
   if (!started) return;
   node = started->get();
   runtime = Runtime(std::move(*started));
   if (!options.is_keeper) cache = *runtime.open(state.spec);
+}
+
+/// A node that is being killed changes no record.
+core::cluster::RecordDevices SimCluster::SimNode::record_devices() {
+  const auto is_in_reach = [this] { return !is_cut_off && state.cluster.are_records_in_reach; };
+  core::cluster::RecordDevices devices{std::make_shared<SimRecords>(state.records, is_in_reach),
+                                       state.cluster.keeps_histories};
+  if (disk == nullptr) return devices;
+  auto& [place, shelf] = state.folders[disk];
+  if (place.empty()) place = fmt::format("disk-{}", state.folders.size());
+  devices.disk = std::make_shared<SimRecords>(shelf, [this] { return state.dying != this; });
+  devices.place = place;
+  return devices;
 }
 
 void SimCluster::SimNode::kill() {
@@ -144,7 +161,7 @@ void SimCluster::SimNode::close(State::End& end) {
 
 bool SimCluster::SimNode::step() {
   std::vector<std::size_t> ready;
-  for (std::size_t i = 0; i < scheduler.jobs.size(); ++i) {
+  for (std::size_t i = 0; i < scheduler.jobs.size() && ready.size() < most_candidates; ++i) {
     const std::string_view name = actor_of(scheduler.jobs[i]).name();
     // Faulting in a pool that a test hardly uses would take most of its time.
     if (name != frozen_actor && (name != "pool_warmer" || !published)) ready.push_back(i);

@@ -27,6 +27,7 @@ class SimCluster::SimNode final : public Node {
 
   void kill() override;
   void make_leader() override { state.leader = this; }
+  Status forget_disk(const std::string& place) override { return node->forget_disk(place); }
   std::size_t parts_in_pool() override { return measure().entries; }
   [[nodiscard]] bool is_pool_mapped() const override { return !pool.expired(); }
   std::string leaks() override;
@@ -68,6 +69,7 @@ class SimCluster::SimNode final : public Node {
 
  private:
   static caf::actor_system start_system(SystemConfig& its_config);
+  core::cluster::RecordDevices record_devices();
   core::Store::Usage measure();
 };
 

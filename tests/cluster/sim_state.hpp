@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <random>
 
 #include <caf/io/scribe.hpp>
@@ -8,6 +9,7 @@
 #include "core/cluster/node.hpp"
 #include "tests/cluster/sim_cluster.hpp"
 #include "tests/cluster/sim_fabric.hpp"
+#include "tests/cluster/sim_records.hpp"
 
 namespace kvactor::test {
 
@@ -19,8 +21,8 @@ struct SimCluster::State {
   };
   using Link = std::array<End, 2>;
 
-  State(CacheSpec its_spec, Spread its_spread, std::uint64_t seed)
-      : spec(std::move(its_spec)), spread(its_spread), random(seed) {}
+  State(const SimCluster& its_cluster, CacheSpec its_spec, Spread its_spread, std::uint64_t seed)
+      : cluster(its_cluster), spec(std::move(its_spec)), spread(its_spread), random(seed) {}
 
   SimNode* find(const std::string& address);
   bool carry(End& from, End& to);
@@ -30,12 +32,16 @@ struct SimCluster::State {
   void note(std::uint64_t fact) { history = core::cluster::mix(history, fact); }
   bool step_until(core::Time limit);
 
+  const SimCluster& cluster;
   CacheSpec spec;
   Spread spread;
   std::mt19937_64 random;
   core::Time now = core::Time() + 1s;
   const core::Time start = now;
   SimFabric fabric;
+  Shelf records;
+  /// The place of each disk, and the records in its folder.
+  std::map<const SimDisk*, std::pair<std::string, Shelf>> folders;
   std::vector<std::unique_ptr<SimNode>> nodes;
   /// A move may add to them, and start other moves.
   std::vector<std::shared_ptr<Link>> links;

@@ -91,8 +91,7 @@ TEST_CASE("however two histories have parted, each side drops what the other has
   live(nodes, nodes_deeds, 30);
 
   History met = leaders;
-  CHECK(met.meet(nodes, 99) ==
-        (nodes_deeds != 0 && (leaders.epoch == common.epoch || nodes.epoch != common.epoch)));
+  CHECK(met.meet(nodes, 99) == (nodes_deeds != 0));
   for (auto [own, others] : {std::pair(leaders, nodes), std::pair(nodes, leaders)}) {
     const bool has_reset = own.epoch != common.epoch;
     REQUIRE(own.precedes(met));

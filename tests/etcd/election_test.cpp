@@ -34,6 +34,18 @@ TEST_CASE("a candidate that is overtaken while it stands follows the winner") {
   CHECK(leader_for(quick) == "me");
 }
 
+TEST_CASE("a record that one node writes to etcd is read by the others of its cluster") {
+  const Etcd etcd;
+  auto settings = standing_as("", {etcd.address()});
+  REQUIRE(leader_for(candidate(standing_as("a:1", {etcd.address()}))) == "me");
+  const std::string bytes("\0\xff\"", 3);
+  REQUIRE((*backends::make_etcd_records(settings))->write("name", bytes, true).ok());
+  CHECK(*(*backends::make_etcd_records(settings))->read("name") == bytes);
+  settings.cluster = "other";
+  const Result<std::string> none = (*backends::make_etcd_records(settings))->read("name");
+  CHECK((none.ok() && none->empty()));
+}
+
 TEST_CASE("each cluster has its own leader") {
   const Etcd etcd;
   const auto first = candidate(standing_as("a:1", {etcd.address()}));

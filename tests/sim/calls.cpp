@@ -56,7 +56,8 @@ Call& Calls::prepare(Call given) {
   call.begun = ledger_.now();
   call.due = story_.now() + *call.options.timeout;
   call.upsets_before = fleet_.upsets;
-  call.began_whole = (call.kind == remove || call.kind == reset) && fleet_.is_whole();
+  call.began_whole =
+      (call.kind == remove || call.kind == reset) && fleet_.are_running_nodes_together();
   if (story_.is_told) {
     std::vector<std::string> keys;
     keys.reserve(call.keys.size());
@@ -181,7 +182,11 @@ void Calls::complete(Call& call) {
     for (std::size_t block = 0; block < call.keys.size(); ++block) {
       if (!call.options.skip.contains(block)) keys.push_back(call.keys[block]);
     }
-    const bool was_whole = call.began_whole && call.upsets_before == fleet_.upsets;
+    const bool was_whole = fleet_.has_disk_under_each_pool() ||
+                           (call.began_whole && call.upsets_before == fleet_.upsets);
+    if (was_whole && fleet_.running_nodes() != fleet_.machines.size()) {
+      story_.count("path: removal ok with a node down");
+    }
     if (call.kind == reset || !keys.empty()) {
       ledger_.removed(
           {call.number, keys, call.parts, call.begun, ledger_.now(), was_whole, call.node});

@@ -103,6 +103,13 @@ void Faults::begin(Kind kind, Machine& machine) {
       if (machine.gpu && machine.gpu->is_hung) return;
       restart_later("shutdown", machine);
       return fleet_.shut_down(machine);
+    case Kind::outage:
+      // Each comes back at a time of its own, so any of them may lead first, and alone.
+      story_.count("fault: outage");
+      for (Machine& each : fleet_.machines) {
+        if (each.node != nullptr) begin(dice_.pick({Kind::crash, Kind::shutdown}), each);
+      }
+      return;
     case Kind::freeze:
       return upset("freeze", machine, &test::Node::is_frozen);
     case Kind::partition:

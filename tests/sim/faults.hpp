@@ -28,6 +28,7 @@ class Faults {
     crash,
     power_loss,
     shutdown,
+    outage,
     freeze,
     stalled_actor,
     partition,

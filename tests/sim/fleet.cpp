@@ -43,6 +43,7 @@ Fleet::Fleet(Story& story, Dice& dice)
   for (const Part& part : spec.parts) {
     story.tell("part {}: {} bytes in {} layers", part.name, part.size_bytes, part.layers);
   }
+  cluster.keeps_histories = dice.one_in(2);
   const std::uint64_t hosts = dice.pick({1, 2, 5});
   for (std::size_t index = 0; index < machines.size(); ++index) {
     Machine& machine = machines[index];
@@ -105,15 +106,30 @@ void Fleet::shut_down(Machine& machine) {
   crash(machine);
 }
 
+std::size_t Fleet::running_nodes() const {
+  return machines.size() -
+         static_cast<std::size_t>(std::ranges::count(machines, nullptr, &Machine::node));
+}
+
+bool Fleet::has_disk_under_each_pool() const {
+  return std::ranges::all_of(
+      machines, [](const Machine& each) { return each.options.pool_bytes == 0 || each.disk; });
+}
+
 bool Fleet::is_whole() const {
+  return running_nodes() == machines.size() && are_running_nodes_together();
+}
+
+bool Fleet::are_running_nodes_together() const {
   std::size_t leaders = 0;
   for (const Machine& machine : machines) {
     const test::Node* node = machine.node;
-    if (node == nullptr || node->is_frozen || node->is_cut_off || !node->frozen_actor.empty()) {
+    if (node == nullptr) continue;
+    if (node->is_frozen || node->is_cut_off || !node->frozen_actor.empty()) {
       return false;
     }
     const Statistics::Cluster seen = node->statistics().cluster;
-    if (!seen.has_leader || seen.nodes != machines.size()) return false;
+    if (!seen.has_leader || seen.nodes != running_nodes()) return false;
     leaders += seen.is_leader ? 1 : 0;
   }
   return leaders == 1;

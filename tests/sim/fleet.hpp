@@ -53,6 +53,11 @@ class Fleet {
 
   /// Whether every machine is up and undisturbed, and all have joined one leader.
   [[nodiscard]] bool is_whole() const;
+  /// The same for the machines that are up.
+  [[nodiscard]] bool are_running_nodes_together() const;
+  /// Whether every machine that keeps blocks has a disk, which the cluster never stops waiting for.
+  [[nodiscard]] bool has_disk_under_each_pool() const;
+  [[nodiscard]] std::size_t running_nodes() const;
   void check_limits();
 
  private:

@@ -26,7 +26,8 @@ class Ledger {
     std::vector<bool> parts;
     Moment begun = 0;
     Moment ended = 0;
-    /// Every node took part. Otherwise it binds only once all have met its witness.
+    /// It binds from its end on, whichever nodes are down or restart. Otherwise a running node
+    /// without a disk may have been out of touch, and it binds only once all have met its witness.
     bool was_whole = false;
     const test::Node* witness = nullptr;
   };

@@ -53,6 +53,14 @@ bugs=(
   'catchup.removed.insert(catchup.removed.end(), missed.items.begin(), missed.items.end());'
   'if (leaders.removals.size() == 1) catchup.removed = missed.items;'
 
+  forgotten-disk core/cluster/archive.cpp
+  'disks.merge(recorded);'
+  ''
+
+  disk-not-awaited core/cluster/disk_list.cpp
+  'if (is_away(id, entry, present)) places.push_back(entry.place);'
+  'if (is_away(id, entry, present) && present.empty()) places.push_back(entry.place);'
+
   unannounced-eviction actors/cluster/member_lookup.cpp
   $'forget(notice);\n          announce();'
   'forget(notice);'

@@ -1,0 +1,108 @@
+#include "backends/net/folder_records.hpp"
+
+#include <cerrno>
+#include <cstdio>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <utility>
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "backends/net/files.hpp"
+#include "core/cluster/record_format.hpp"
+#include "core/limits.hpp"
+#include "core/refusal.hpp"
+
+namespace kvactor::backends::net {
+namespace {
+
+constexpr std::size_t max_histories = 2 * core::max_caches;
+constexpr std::size_t writes_between_prunings = 1024;
+
+class FolderRecords final : public core::cluster::Records {
+ public:
+  using Open = std::function<Result<HostFolder::Handle>()>;
+
+  /// `path` is for messages, and ends with a slash. No two writers have the same `writer`.
+  FolderRecords(Open open, std::string path, std::string prefix, std::uint64_t writer)
+      : open_(std::move(open)),
+        path_(std::move(path)),
+        prefix_(std::move(prefix)),
+        draft_(fmt::format("{}{:016x}{}", prefix_, writer, draft_suffix)) {}
+
+  Result<std::string> read(const std::string& name) override {
+    const auto folder = open_();
+    if (!folder) return folder.status();
+    std::optional<std::string> bytes = read_small_file((*folder)->get(), prefix_ + name);
+    if (!bytes && errno != ENOENT) return failed("read", name, errno);
+    return std::move(bytes).value_or("");
+  }
+
+  Status write(const std::string& name, const std::string& bytes, bool must_sync) override {
+    const auto folder = open_();
+    if (!folder) return folder.status();
+    const int at = (*folder)->get();
+    if (writes_++ % writes_between_prunings == 0) prune(at);
+    unlinkat(at, draft_.c_str(), 0);
+    if (!write_private_file(at, draft_, bytes, must_sync) ||
+        renameat(at, draft_.c_str(), at, (prefix_ + name).c_str()) != 0) {
+      return failed("write", name, errno);
+    }
+    if (!must_sync) return {};
+    const Descriptor names([at] { return openat(at, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC); });
+    // Some file systems have nothing to sync, and say so.
+    if (!names || (fsync(names.get()) != 0 && errno != EINVAL)) return failed("sync", name, errno);
+    return {};
+  }
+
+ private:
+  Status failed(const char* action, const std::string& name, int error) const {
+    return core::refuse(Code::file_io_error, "cannot {} {}{}{}: {}", action, path_, prefix_, name,
+                        cause(error));
+  }
+
+  /// Deletes the histories that have not changed for the longest time.
+  void prune(int folder) const {
+    namespace fs = std::filesystem;
+    std::multimap<fs::file_time_type, std::string> by_age;
+    std::error_code error;
+    for (fs::directory_iterator entry(fmt::format("/proc/self/fd/{}", folder), error), end;
+         !error && entry != end; entry.increment(error)) {
+      std::string name = entry->path().filename();
+      if (name.starts_with(prefix_) && name.ends_with(core::cluster::history_record_suffix)) {
+        by_age.emplace(entry->last_write_time(error), std::move(name));
+      }
+    }
+    for (; by_age.size() > max_histories; by_age.erase(by_age.begin())) {
+      unlinkat(folder, by_age.begin()->second.c_str(), 0);
+    }
+  }
+
+  const Open open_;
+  const std::string path_;
+  const std::string prefix_;
+  const std::string draft_;
+  std::size_t writes_ = 0;
+};
+
+}  // namespace
+
+std::shared_ptr<core::cluster::Records> make_host_records(HostFolder folder, std::string prefix,
+                                                          core::cluster::NodeId node) {
+  std::string path = folder.path_of("");
+  return std::make_shared<FolderRecords>([kept = std::move(folder)] { return kept.open(); },
+                                         std::move(path), std::move(prefix), node);
+}
+
+std::shared_ptr<core::cluster::Records> make_disk_records(std::string path, std::string prefix) {
+  const auto open_folder = [path]() -> Result<HostFolder::Handle> {
+    Descriptor folder([&] { return open(path.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC); });
+    if (!folder) return core::refuse(Code::file_io_error, "cannot open {}: {}", path, cause(errno));
+    return HostFolder::Handle(std::make_shared<Descriptor>(std::move(folder)));
+  };
+  return std::make_shared<FolderRecords>(open_folder, std::move(path) + '/', std::move(prefix), 0);
+}
+
+}  // namespace kvactor::backends::net

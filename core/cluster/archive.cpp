@@ -1,0 +1,87 @@
+#include "core/cluster/archive.hpp"
+
+#include <optional>
+#include <utility>
+
+#include "core/cluster/record_format.hpp"
+#include "core/keys.hpp"
+
+namespace kvactor::core::cluster {
+namespace {
+
+/// Stands in the list for the disks that a damaged record may have named.
+constexpr const char* unknown_place = "unknown";
+
+}  // namespace
+
+Archive::Archive(RecordDevices devices, std::uint64_t fresh_id, Warn warn)
+    : devices_(std::move(devices)), warn_(std::move(warn)) {
+  if (!devices_.disk) return;
+  // For a folder that is full or failing. It is the same at the next start.
+  own_disk_ = {digest(devices_.place).high | 1U, devices_.place};
+  const Result<std::string> bytes = devices_.disk->read(disks_record_name);
+  if (!check(bytes)) return;
+  if (std::optional<DisksRecord> record = decode_disks(*bytes); record && record->own_id != 0) {
+    own_disk_.id = record->own_id;
+    disks_at_start_ = std::move(record->disks);
+  } else if (check(devices_.disk->write(disks_record_name, encode(DisksRecord{fresh_id, {}}),
+                                        true))) {
+    own_disk_.id = fresh_id;
+  }
+}
+
+bool Archive::check(const Status& status) {
+  if (!status && !std::exchange(has_warned_, true)) {
+    warn_("the cluster's records are not kept up to date: " + status.message());
+  }
+  return status.ok();
+}
+
+Status Archive::update(DiskList& disks, const std::function<void(DiskList&)>& change) {
+  const Result<std::string> bytes = devices_.cluster->read(disks_record_name);
+  DiskList recorded;
+  if (bytes && !bytes->empty()) {
+    if (std::optional<DisksRecord> record = decode_disks(*bytes)) {
+      recorded = std::move(record->disks);
+    } else {
+      disks.entries[digest(*bytes).high] = {unknown_place, 1};
+    }
+  }
+  disks.merge(recorded);
+  change(disks);
+  Status status = bytes.status();
+  if (status && disks != recorded) {
+    status = devices_.cluster->write(disks_record_name, encode(DisksRecord{0, disks}), true);
+  }
+  check(status);
+  return status;
+}
+
+void Archive::copy_to_disk(const DiskList& disks) {
+  check(devices_.disk->write(disks_record_name, encode(DisksRecord{own_disk_.id, disks}), true));
+}
+
+History Archive::read_history(const Key& cache, std::size_t parts) {
+  if (!devices_.keeps_histories) return {};
+  const Result<std::string> bytes = devices_.cluster->read(history_record_name(cache));
+  return check(bytes) ? decode_history(*bytes, parts).value_or(History{}) : History{};
+}
+
+void Archive::stage(const Key& cache, const History& history, bool must_sync) {
+  if (!devices_.keeps_histories) return;
+  std::string bytes = encode(history);
+  const std::lock_guard lock(mutex_);
+  Staged& staged = staged_[cache];
+  staged = {std::move(bytes), must_sync || staged.must_sync};
+}
+
+void Archive::write_history(const Key& cache) {
+  std::unique_lock lock(mutex_);
+  const auto staged = staged_.extract(cache);
+  lock.unlock();
+  if (!staged) return;
+  check(devices_.cluster->write(history_record_name(cache), staged.mapped().bytes,
+                                staged.mapped().must_sync));
+}
+
+}  // namespace kvactor::core::cluster

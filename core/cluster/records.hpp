@@ -1,0 +1,33 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "kvactor/result.hpp"
+
+namespace kvactor::core::cluster {
+
+/// Small named records that outlive the process: files in a folder, or keys in etcd. Its calls
+/// block, and one thread makes them at a time.
+class Records {
+ public:
+  virtual ~Records() = default;
+
+  /// Empty if there is no such record.
+  virtual Result<std::string> read(const std::string& name) = 0;
+  /// Replaces a record in one step. Without `must_sync`, a loss of power may undo or damage it.
+  virtual Status write(const std::string& name, const std::string& bytes, bool must_sync) = 0;
+};
+
+/// Where a node keeps what its cluster must remember.
+struct RecordDevices {
+  /// What every leader of the cluster finds. Only the leader uses it.
+  std::shared_ptr<Records> cluster{};
+  /// Whether that is a place for the caches' histories too, which change with every removal.
+  bool keeps_histories = false;
+  /// The folder of the node's disk tier and its place, if it has one.
+  std::shared_ptr<Records> disk{};
+  std::string place{};
+};
+
+}  // namespace kvactor::core::cluster

@@ -1,0 +1,62 @@
+#include "runtime/network/record_devices.hpp"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include "backends/etcd.hpp"
+#include "backends/net/files.hpp"
+#include "backends/net/folder_records.hpp"
+#include "backends/posix_folder.hpp"
+#include "core/keys.hpp"
+
+namespace kvactor::detail {
+namespace {
+
+std::string record_prefix(const std::string& cluster) {
+  const Key key = core::digest(cluster);
+  return fmt::format("cluster-{:016x}{:016x}.", key.high, key.low);
+}
+
+/// Nodes meet in /tmp unless a folder is named, but a reboot may empty that.
+backends::net::HostFolder lasting_folder(const config::Settings::Cluster& cluster) {
+  if (!cluster.folder) {
+    backends::net::HostFolder folder(fmt::format("/var/tmp/kvactor-{}", geteuid()));
+    if (folder.open()) return folder;
+  }
+  return backends::net::HostFolder(cluster.folder);
+}
+
+}  // namespace
+
+Result<core::cluster::RecordDevices> open_records(const config::Settings& settings,
+                                                  core::cluster::NodeId node) {
+  const config::Settings::Cluster& cluster = settings.cluster;
+  const std::string name = cluster.name.value_or("default");
+  core::cluster::RecordDevices devices;
+  if (cluster.etcd) {
+    auto records = backends::make_etcd_records({.endpoints = *cluster.etcd,
+                                                .credential = cluster.etcd_credential,
+                                                .cluster = name,
+                                                .lease = settings.timeouts.peer,
+                                                .candidacy = nullptr});
+    if (!records) return records.status();
+    devices.cluster = *std::move(records);
+  } else {
+    // Clusters with a fixed leader often have no name, and one host may lead several.
+    const std::optional<std::string>& address = cluster.leader ? cluster.leader : cluster.listen;
+    const std::string which =
+        address ? fmt::format("{}:{}", name, backends::net::port_of(*address)) : name;
+    devices.cluster =
+        backends::net::make_host_records(lasting_folder(cluster), record_prefix(which), node);
+    devices.keeps_histories = true;
+  }
+  if (settings.disk.path) {
+    const Result<std::string> path = backends::locate_folder(*settings.disk.path);
+    if (!path) return path.status();
+    devices.disk = backends::net::make_disk_records(*path, record_prefix(name));
+    devices.place = backends::net::host_name() + ':' + *path;
+  }
+  return devices;
+}
+
+}  // namespace kvactor::detail

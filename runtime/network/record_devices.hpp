@@ -1,0 +1,13 @@
+#pragma once
+
+#include "core/cluster/node.hpp"
+#include "core/cluster/records.hpp"
+#include "runtime/config/settings.hpp"
+
+namespace kvactor::detail {
+
+/// Chooses where the cluster of these settings keeps its records. It reads and writes none yet.
+Result<core::cluster::RecordDevices> open_records(const config::Settings& settings,
+                                                  core::cluster::NodeId node);
+
+}  // namespace kvactor::detail

@@ -1,0 +1,76 @@
+// A cluster outlives any number of caches, since it closes those that nobody uses.
+
+#include "core/cluster/closing.hpp"
+
+#include "tests/cluster/sim_cluster.hpp"
+#include "tests/support/catch.hpp"
+#include "tests/support/sim_disk.hpp"
+
+namespace kvactor::test {
+namespace {
+
+Cache open_revision(const Node& node, std::size_t number) {
+  CacheSpec spec = spec_of(64);
+  spec.revision = std::to_string(number);
+  Result<Cache> cache = node.runtime.open(spec);
+  REQUIRE(cache.ok());
+  return *std::move(cache);
+}
+
+TEST_CASE("an engine and a keeper go through more revisions than there are numbers for caches") {
+  SimCluster cluster(spec_of(4_KiB), Spread::one_host);
+  cluster.add({.is_keeper = true});
+  const Node& engine = cluster.add({.pool_bytes = 0});
+  const auto keys = chain(1, 1);
+  REQUIRE(put(engine.cache, keys).ok());
+  REQUIRE(put(open_revision(engine, 0), keys).ok());
+  for (std::size_t number = 1; number < 2 * core::max_caches + 50; ++number) {
+    const Cache cache = open_revision(engine, number);
+    REQUIRE(put(cache, keys, {}, number)->codes == Codes{Code::ok});
+    REQUIRE(cache.reset().wait().ok());
+  }
+  // Neither the cache in use nor the one with blocks has given way to the empty ones.
+  CHECK(serves(engine.cache, keys));
+  CHECK(serves(open_revision(engine, 0), keys));
+  CHECK(cluster.leaks().empty());
+}
+
+TEST_CASE("a cache that was closed finds its blocks on disk again, apart from the removed ones") {
+  SimDisk disk;
+  SimCluster cluster(spec_of(4_KiB), Spread::one_host);
+  cluster.keeps_histories = GENERATE(false, true);
+  Node& keeper = cluster.add({.disk = &disk, .is_keeper = true});
+  const Node& engine = cluster.add({.pool_bytes = 0});
+  const auto keys = chain(1, 2);
+  constexpr std::size_t revisions = core::max_offered_caches + 20;
+  for (std::size_t number = 0; number < revisions; ++number) {
+    const Cache cache = open_revision(engine, number);
+    if (number == 0) REQUIRE(cache.reset().wait().ok());
+    REQUIRE(put(cache, keys, {}, number).ok());
+    if (number > 1) continue;
+    REQUIRE(cache.flush().wait().ok());
+    REQUIRE(cache.remove(std::span(keys).last(1)).wait().ok());
+  }
+  CHECK(keeper.parts_in_pool() <= keys.size() * core::cluster::caches_kept);
+  for (const std::size_t number : {0, 1}) {
+    const Cache cache = open_revision(engine, number);
+    CHECK(prefix(cache, keys) == 1);
+    CHECK(serves(cache, std::span(keys).first(1), number));
+  }
+  CHECK(serves(open_revision(engine, 2), keys, 2));
+  CHECK(cluster.leaks().empty());
+}
+
+TEST_CASE("with too many caches in use a save names that limit, and works once some are let go") {
+  SimCluster cluster(spec_of(4_KiB), Spread::one_host);
+  cluster.add({.is_keeper = true});
+  const Node& engine = cluster.add({.pool_bytes = 0});
+  std::vector<Cache> held;
+  while (held.size() < core::max_offered_caches) held.push_back(open_revision(engine, held.size()));
+  CHECK_THAT(put(held.back(), chain(1, 1)).message(), says("at most 2048 caches"));
+  held.clear();
+  CHECK(put(open_revision(engine, 5000), chain(1, 1)).ok());
+}
+
+}  // namespace
+}  // namespace kvactor::test
