@@ -177,20 +177,8 @@ void Calls::complete(Call& call) {
                      "call {} is ok, though block {} has failed", call.number, block);
       if (codes[block] == Code::ok) check_block(call, block, UINT32_MAX);
     }
-  } else if ((call.kind == remove || call.kind == reset) && status) {
-    std::vector<Key> keys;
-    for (std::size_t block = 0; block < call.keys.size(); ++block) {
-      if (!call.options.skip.contains(block)) keys.push_back(call.keys[block]);
-    }
-    const bool was_whole = fleet_.has_disk_under_each_pool() ||
-                           (call.began_whole && call.upsets_before == fleet_.upsets);
-    if (was_whole && fleet_.running_nodes() != fleet_.machines.size()) {
-      story_.count("path: removal ok with a node down");
-    }
-    if (call.kind == reset || !keys.empty()) {
-      ledger_.removed(
-          {call.number, keys, call.parts, call.begun, ledger_.now(), was_whole, call.node});
-    }
+  } else if (call.kind == remove || call.kind == reset) {
+    if (status || *call.code == Code::incomplete) note_removal(call);
   } else if (auto* opening = std::get_if<Operation<WriteSession>>(&call.operation)) {
     if (status) on_session(call, *opening->wait());
     // Its result is a copy of the session, and would keep that open.
@@ -200,6 +188,25 @@ void Calls::complete(Call& call) {
   if (*call.code == Code::buffers_not_released) return;
   if (call.write) ledger_.end_write(*call.write);
   std::ranges::fill(call.bytes, reused);
+}
+
+void Calls::note_removal(const Call& call) {
+  std::vector<Key> keys;
+  for (std::size_t block = 0; block < call.keys.size(); ++block) {
+    if (!call.options.skip.contains(block)) keys.push_back(call.keys[block]);
+  }
+  if (call.kind == remove && keys.empty()) return;
+  const bool is_ok = *call.code == Code::ok;
+  const bool was_calm = call.upsets_before == fleet_.upsets;
+  for (const Machine& machine : fleet_.machines) {
+    if (!is_ok || !was_calm || machine.node != nullptr) continue;
+    story_.require(!machine.disk, right_bytes, "call {} is ok, though the disk of {} is away",
+                   call.number, machine.name);
+    story_.count("path: removal ok with a node down");
+  }
+  const bool was_whole =
+      is_ok && (fleet_.has_disk_under_each_pool() || (call.began_whole && was_calm));
+  ledger_.removed({call.number, keys, call.parts, call.begun, ledger_.now(), was_whole, call.node});
 }
 
 void Calls::check_runs(std::span<const core::Run> runs) const {

@@ -70,6 +70,8 @@ class Calls {
 
  private:
   void complete(Call& call);
+  /// For a removal or a reset that is `ok` or `incomplete`.
+  void note_removal(const Call& call);
   void check_layers(Call& call);
   void check_block(const Call& call, std::size_t block, std::uint32_t layers) const;
 

@@ -57,10 +57,10 @@ class Fleet {
   [[nodiscard]] bool are_running_nodes_together() const;
   /// Whether every machine that keeps blocks has a disk, which the cluster never stops waiting for.
   [[nodiscard]] bool has_disk_under_each_pool() const;
-  [[nodiscard]] std::size_t running_nodes() const;
   void check_limits();
 
  private:
+  [[nodiscard]] std::size_t running_nodes() const;
   void count_paths(const test::Node& node);
 
   Story& story_;

@@ -26,8 +26,9 @@ class Ledger {
     std::vector<bool> parts;
     Moment begun = 0;
     Moment ended = 0;
-    /// It binds from its end on, whichever nodes are down or restart. Otherwise a running node
-    /// without a disk may have been out of touch, and it binds only once all have met its witness.
+    /// It binds from its end on, whichever nodes are down or restart. Otherwise it was incomplete,
+    /// or a node without a disk may have been out of touch, and it binds only once all have met its
+    /// witness.
     bool was_whole = false;
     const test::Node* witness = nullptr;
   };
@@ -40,7 +41,6 @@ class Ledger {
   void end_write(Write write) { writes_[write].ended = now(); }
   static void fill(std::span<std::byte> bytes, const Key& key, std::size_t part, Write write);
 
-  /// One that has succeeded.
   void removed(Removal removal) { removals_.push_back(std::move(removal)); }
   /// A disk that has lied about its writes may bring back what was erased.
   void forgive_removals() { removals_.clear(); }
