@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Generator, Iterator
-from typing import Any, Generic, Self, TypeVar
+from collections.abc import Callable, Coroutine, Generator, Iterator
+from typing import Any, NoReturn, Self, TypeVar
 
 from . import _native
 from ._errors import Status, error_for, status_of
@@ -26,7 +26,7 @@ def slices(limit_ns: int = FOREVER_NS) -> Iterator[int]:
     yield max(limit_ns, 0)
 
 
-class Operation(Generic[T]):
+class Operation(Coroutine[Any, None, T]):
     """It completes exactly once, by its deadline, and keeps its buffers alive until then.
 
     Dropping it lets it go on. If Ctrl-C interrupts a wait for it, or a task that awaits it is
@@ -79,11 +79,12 @@ class Operation(Generic[T]):
 
         self._native.then(run)
 
+    # An operation is a coroutine itself, so that asyncio makes it a task without a wrapper. A task
+    # that is cancelled before its first step never enters a wrapper, but it does call `throw`.
+
     def __await__(self) -> Generator[Any, None, T]:
         if not self.ready():
-            loop = asyncio.get_running_loop()
-            done = loop.create_future()
-            self._native.then(lambda: _wake(loop, done))
+            done = self._future()
             try:
                 yield from done
             except BaseException:
@@ -91,12 +92,33 @@ class Operation(Generic[T]):
                 raise
         return self.wait()
 
+    def send(self, _value: None, /) -> Any:
+        """For asyncio: gives the future to sleep on, or ends with the result."""
+        if self.ready():
+            raise StopIteration(self.wait())
+        return next(self._future().__await__())
+
+    def throw(self, error: Any, _value: Any = None, _traceback: Any = None, /) -> NoReturn:
+        """For asyncio: cancels it, and raises `error` once the buffers are free."""
+        self._stop()
+        raise error
+
+    def close(self) -> None:
+        """Cancels it unless it is complete, and waits until the buffers are free."""
+        self._stop()
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         """Cancels it unless it is complete, and waits until the buffers are free."""
         self._stop()
+
+    def _future(self) -> "asyncio.Future[None]":
+        loop = asyncio.get_running_loop()
+        done = loop.create_future()
+        self._native.then(lambda: _wake(loop, done))
+        return done
 
     def _wait(self, limit_ns: int) -> bool:
         try:

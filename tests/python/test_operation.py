@@ -123,3 +123,53 @@ def test_cancelling_a_task_frees_the_buffers_first(cache, dam):
     # Its callback now finds the loop closed.
     dam.open()
     rig.run_callbacks(cache)
+
+
+async def _in_a_task(load):
+    task = asyncio.ensure_future(load)
+    task.cancel()
+    await task
+
+
+async def _in_a_gather(load):
+    both = asyncio.gather(load, asyncio.Event().wait())
+    both.cancel()
+    await both
+
+
+async def _with_no_time_left(load):
+    await asyncio.wait_for(load, 0)
+
+
+async def _in_a_group_that_fails(load):
+    async with asyncio.TaskGroup() as group:
+        group.create_task(load)
+        raise TimeoutError
+
+
+@pytest.mark.parametrize(
+    "abandon", [_in_a_task, _in_a_gather, _with_no_time_left, _in_a_group_that_fails]
+)
+def test_a_task_that_is_cancelled_before_its_first_step_frees_the_buffers(cache, dam, abandon):
+    load = cache.load([1], into := bytearray(BLOCK))
+
+    async def main():
+        with pytest.raises((asyncio.CancelledError, TimeoutError, ExceptionGroup)):
+            await abandon(load)
+        assert load.ready()
+
+    asyncio.run(main())
+    assert load.status().code is Code.CANCELLED
+    dam.open()
+    rig.run_callbacks(cache)
+    assert into == bytes(BLOCK)
+
+
+def test_several_tasks_may_await_one_operation(cache, dam):
+    async def main():
+        match = cache.match([1])
+        tasks = [asyncio.ensure_future(match) for _ in range(2)]
+        asyncio.get_running_loop().call_soon(dam.open)
+        return [report.blocks for report in await asyncio.gather(match, *tasks)]
+
+    assert asyncio.run(main()) == [1, 1, 1]
