@@ -1,0 +1,123 @@
+"""The identity of the model that an engine runs, through the updates of its weights."""
+
+import hashlib
+import json
+import logging
+import secrets
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+from .._errors import Code, invalid
+
+_VERSION_PREFIX = "revision="
+
+
+def digest_of(*facts: object) -> str:
+    return hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Digest:
+    """It stands for some bytes that an engine has loaded, or says why they are not known."""
+
+    value: str
+    doubt: str = ""
+    tensors: str = ""
+    """For weights: a digest of their tensors' names, if their format lists them."""
+
+    @classmethod
+    def unknown(cls, cause: str) -> Self:
+        return cls("", cause)
+
+    @classmethod
+    def vouched(cls, revision: str) -> Self:
+        return cls(digest_of("revision", revision))
+
+    @classmethod
+    def join(cls, digests: Iterable[Self]) -> Self:
+        """One for all of them. Ranks that have read the same files count once."""
+        distinct = list(dict.fromkeys(digests))
+        if len(distinct) == 1:
+            return distinct[0]
+        doubt = next((each.doubt for each in distinct if each.doubt), "")
+        return cls(digest_of([each.value for each in distinct]), doubt)
+
+
+def checked_revision(given: object) -> str:
+    """The `revision` key of an engine's extra config, which is empty if it is not set."""
+    if not isinstance(given, str | None):
+        raise invalid(f"revision must be a string, not {given!r}", Code.INVALID_CONFIG)
+    return given or ""
+
+
+def revision_in(weight_version: object) -> str:
+    """A plain version, such as a step's number, says nothing about the weights of another run."""
+    text = str(weight_version)
+    return text.removeprefix(_VERSION_PREFIX) if text.startswith(_VERSION_PREFIX) else ""
+
+
+class ModelIdentity:
+    """Gives the salt of an engine's keys. While anything is in doubt, no other engine has it."""
+
+    def __init__(
+        self, fixed: Digest, weights: Digest, log: logging.Logger, engine_id: str | None = None
+    ) -> None:
+        """`fixed` is for what no update changes.
+
+        Ranks with one `engine_id`, which no other engine may ever have, keep equal salts.
+        """
+        self._fixed = fixed
+        self._weights = weights
+        self._tensors = weights.tensors
+        self._is_discarded = False
+        self._log = log
+        self._private = engine_id or secrets.token_hex(16)
+        self._has_warned = False
+        self._update_salt()
+
+    @property
+    def is_shared(self) -> bool:
+        return not (self._fixed.doubt or self._weights.doubt)
+
+    def reload(self, weights: Digest, *, is_whole: bool = True) -> None:
+        """The engine has loaded a checkpoint over its weights, or else only some of its tensors."""
+        if weights == self._weights and not weights.doubt:
+            return
+        has_all = self._is_discarded or (self._tensors and weights.tensors == self._tensors)
+        # A tensor that is not loaded keeps its old values.
+        self._set(weights if is_whole and has_all else Digest.join([self._weights, weights]))
+
+    def vouch(self, revision: str) -> None:
+        self._set(Digest.vouched(revision))
+
+    def lose_track(self, cause: str) -> None:
+        """The weights may have changed, and nothing tells to what."""
+        self._set(Digest.unknown(cause))
+
+    def discard(self) -> None:
+        """The engine has freed its weights, so the next checkpoint is all that it has."""
+        self._set(Digest.unknown("the engine has discarded its weights"), warn=False)
+        self._is_discarded = True
+
+    def _set(self, weights: Digest, *, warn: bool = True) -> None:
+        self._weights = weights
+        self._is_discarded = False
+        self._update_salt(warn=warn)
+
+    def _update_salt(self, *, warn: bool = True) -> None:
+        self._private = digest_of(self._private)
+        self.private_salt = bytes.fromhex(digest_of("private", self._private))[:16]
+        """It is this engine's alone, and new after each update."""
+        shared = bytes.fromhex(digest_of(self._fixed.value, self._weights.value))[:16]
+        self.salt = shared if self.is_shared else self.private_salt
+        if warn and not self.is_shared and not self._has_warned:
+            self._has_warned = True
+            self._log.warning(
+                "kvactor cannot tell which model this engine runs: %s. So it shares no blocks "
+                "with other engines or with its next start. To vouch for the weights, set "
+                '"revision" in the extra config, or after a live update set the weight version '
+                'to "%sNAME".',
+                self._weights.doubt or self._fixed.doubt,
+                _VERSION_PREFIX,
+            )
