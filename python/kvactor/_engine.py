@@ -1,25 +1,22 @@
-"""What the plug-ins for serving engines share: each rank's runtime, and the weights' identity."""
+"""What the plug-ins for serving engines share: the configuration of their nodes."""
 
 import contextlib
 import hashlib
 import os
+import ssl
 from collections.abc import Mapping
-from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
-from ._cache import Cache, CacheSpec
-from ._errors import InvalidInput
-from ._runtime import Runtime, effective_config
+from ._errors import Code, InvalidInput, invalid
+from ._runtime import effective_config
 
-_WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".gguf")
-_SAMPLES = 256
-_SAMPLE_BYTES = 4096
+Config: TypeAlias = dict[str, dict[str, Any]]
 
 
-def engine_config(given: Mapping[str, Any], engine: str) -> dict[str, dict[str, Any]]:
+def engine_config(given: Mapping[str, Any], engine: str) -> Config:
     """`given` has tables, and may name a `file`. Without a cluster, the engine gets its own."""
-    tables = {name: table for name, table in given.items() if name != "file"}
+    tables = {name: table for name, table in given.items() if name not in ("file", "revision")}
     name = "engine-" + hashlib.sha256(engine.encode()).hexdigest()[:16]
     # Keys such as cluster.folder are refused until there is a cluster. Any other fault is raised
     # again below.
@@ -32,54 +29,38 @@ def engine_config(given: Mapping[str, Any], engine: str) -> dict[str, dict[str, 
     return effective_config(tables, file=given.get("file"))
 
 
-def start_rank(config: Mapping[str, Mapping[str, Any]], rank: str) -> Runtime:
+def check_paths(config: Config) -> None:
+    """Finds the mistakes in paths without starting a runtime, and changes nothing."""
+    if disk := config.get("disk"):
+        path = Path(os.path.expanduser(disk["path"])).absolute()
+        there = next(step for step in (path, *path.parents) if os.path.exists(step))
+        fault = ""
+        if not there.is_dir():
+            fault = "is no folder"
+        # A file system that has turned read-only is a failing disk, and no mistake.
+        elif not os.access(there, os.W_OK) and not os.statvfs(there).f_flag & os.ST_RDONLY:
+            fault = "cannot be written by this user"
+        if fault:
+            raise invalid(f'disk.path "{disk["path"]}": {there} {fault}', Code.INVALID_CONFIG)
+    if credential := config["cluster"].get("credential"):
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_cert_chain(credential, password="")
+        except OSError as error:
+            message = f'cluster.credential "{credential}" gives no key and certificate: {error}'
+            raise invalid(message, Code.INVALID_CONFIG) from None
+
+
+def rank_config(config: Config, rank: str) -> Config:
     """Each rank has the configured pool, and its own folder under the disk tier's."""
     own = dict(config)
     if disk := config.get("disk"):
         own["disk"] = {**disk, "path": os.path.join(disk["path"], rank)}
-    return Runtime(own, standalone=True)
+    return own
 
 
-def start_scheduler(config: Mapping[str, Mapping[str, Any]]) -> Runtime:
+def scheduler_config(config: Config) -> Config:
     """It only matches, so it has no pool and no disk."""
     own = {name: table for name, table in config.items() if name != "disk"}
     own["memory"] = {"size": 0}
     own["cluster"] = {**config["cluster"], "staging": "16MiB"}
-    return Runtime(own, standalone=True)
-
-
-def open_cache(runtime: Runtime, spec: CacheSpec) -> Cache:
-    return runtime.open(**{field.name: getattr(spec, field.name) for field in fields(spec)})
-
-
-def checkpoint(model: str, revision: str | None = None) -> str:
-    """Tells apart the weights that a name has stood for: a branch moves, and files are replaced.
-
-    It is empty for what is neither local nor from the hub, such as an object store's address.
-    """
-    if os.path.exists(model):
-        return _sample_files(Path(model))
-    if commit := getattr(revision, "resolved", None):
-        return str(commit)
-    import huggingface_hub  # Every engine has it.
-
-    try:
-        found = huggingface_hub.try_to_load_from_cache(
-            model, "config.json", revision=revision or None
-        )
-    except ValueError:
-        return ""
-    return Path(found).parent.name if isinstance(found, str) else ""
-
-
-def _sample_files(path: Path) -> str:
-    files = sorted(path.iterdir()) if path.is_dir() else [path]
-    weights = [file for file in files if file.suffix in _WEIGHT_SUFFIXES and file.is_file()]
-    digest = hashlib.sha256()
-    for file in weights:
-        size = file.stat().st_size
-        digest.update(os.fsencode(f"{file.name} {size}"))
-        with file.open("rb", buffering=0) as opened:
-            for offset in range(0, size, max(size // _SAMPLES, _SAMPLE_BYTES)):
-                digest.update(os.pread(opened.fileno(), _SAMPLE_BYTES, offset))
-    return digest.hexdigest()[:32] if weights else ""
+    return own

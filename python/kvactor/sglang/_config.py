@@ -6,12 +6,12 @@ from typing import Any
 
 from sglang.srt.runtime_context import get_parallel
 
-from .._engine import engine_config
+from .._engine import Config, engine_config
 from .._errors import Code, invalid
 
 _log = logging.getLogger(__package__)
 
-_OURS = ("file", "memory", "disk", "cluster", "timeouts", "limits", "copy", "backends")
+_OURS = ("file", "revision", "memory", "disk", "cluster", "timeouts", "limits", "copy", "backends")
 _SGLANGS = ("backend_name", "module_path", "class_name", "interface_v1", "tp_lcm_size")
 _SGLANG_PREFIXES = ("prefetch_", "hicache_")
 
@@ -23,7 +23,7 @@ _UNSUPPORTED = {
 }
 
 
-def runtime_config(storage: Any, model: str) -> dict[str, dict[str, Any]]:
+def runtime_config(storage: Any, model: str) -> Config:
     """Unless a cluster is configured, the servers of one model on this host are one."""
     for field, feature in _UNSUPPORTED.items():
         if getattr(storage, field, None):

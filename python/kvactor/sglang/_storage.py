@@ -6,8 +6,10 @@ from typing import Any
 
 from sglang.srt.mem_cache.hicache_storage import HiCacheStorage, PoolHitPolicy, PoolTransferResult
 
-from .._engine import start_rank
+from .._engine import check_paths, rank_config
 from .._errors import Code, invalid
+from .._node import Node
+from .._runtime import Runtime
 from ._config import rank_name, runtime_config, spans_hosts
 from ._identity import Identity
 from ._pages import Pages
@@ -40,8 +42,15 @@ class KvactorStorage(HiCacheStorage):
         self.requires_rank_local_backup = arguments["nnodes"] > 1 and not spans_hosts(config)
         if self.requires_rank_local_backup and self._identity.replicated:
             _log.warning("kvactor: this server spans hosts, but its cluster has no address")
-        self.runtime = start_rank(config, rank_name(storage_config, arguments))
-        """This rank's, for its metrics and statistics."""
+        check_paths(config)
+        self._node = Node(rank_config(config, rank_name(storage_config, arguments)), _log)
+        if storage_config.tp_rank == storage_config.pp_rank == storage_config.attn_cp_rank == 0:
+            self._node.announce()
+
+    @property
+    def runtime(self) -> Runtime | None:
+        """This rank's, for its metrics and statistics. None while it cannot start."""
+        return self._node.runtime
 
     @property
     def failures(self) -> dict[tuple[str, Code], int]:
@@ -158,11 +167,11 @@ class KvactorStorage(HiCacheStorage):
             with self._tally.guard("flush"):
                 store.cache.flush().wait()
         with self._tally.guard("close"):
-            self.runtime.close()
+            self._node.close()
 
     def _register(self, name: str, pool: Any, *, try_direct: bool) -> None:
         pages = Pages(name, pool, try_direct=try_direct)
-        self._stores[name] = Store(name, pages, self.runtime, self._identity, self._tally)
+        self._stores[name] = Store(name, pages, self._node, self._identity, self._tally)
 
     def _store(self, name: str) -> Store:
         if (store := self._stores.get(str(name))) is None:

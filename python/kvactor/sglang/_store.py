@@ -7,11 +7,11 @@ from typing import Any
 import torch
 
 from .._buffers import BuffersLike
-from .._cache import Part
-from .._errors import Code
+from .._cache import Cache, CacheSpec, Part
+from .._errors import Code, Status, error_for
+from .._node import Node
 from .._operation import Operation
 from .._reports import Report
-from .._runtime import Runtime
 from ._identity import Identity
 from ._pages import Pages
 from ._tally import Tally
@@ -24,20 +24,27 @@ class Store:
     """Its calls block, and give a flag for each hash. They raise if their arguments are wrong."""
 
     def __init__(
-        self, name: str, pages: Pages, runtime: Runtime, identity: Identity, tally: Tally
+        self, name: str, pages: Pages, node: Node, identity: Identity, tally: Tally
     ) -> None:
         self.pages = pages
         self._identity = identity
         self._tally = tally
-        self.cache = runtime.open(
+        self._node = node
+        self._spec = CacheSpec(
             model=identity.model,
-            revision=identity.revision,
             dtype=str(pages.pool.dtype),
             layout=identity.layout(name, pages.pool, [pages.direct, *pages.run_sizes]),
             block_tokens=pages.tokens,
             # A pool that only numbers the pages of others stores a byte, to mark each as saved.
-            parts=[Part("page", pages.size_bytes or 1)],
+            parts=(Part("page", pages.size_bytes or 1),),
         )
+        node.open(self._spec)
+
+    @property
+    def cache(self) -> Cache:
+        if (cache := self._node.cache(self._spec)) is None:
+            raise error_for(Status(Code.UNREACHABLE, "this rank's runtime has not started yet"))
+        return cache
 
     def count_prefix(self, hashes: Sequence[str]) -> int:
         return leading(self._done("match", self.cache.match(self._identity.keys(hashes))))

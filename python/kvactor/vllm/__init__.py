@@ -4,7 +4,10 @@ import contextlib
 
 from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
 
+from . import _hooks
 from ._connector import KvactorConnector
+
+_hooks.install()
 
 # Under a MultiConnector, vLLM looks the class up by its name alone to read its statistics.
 with contextlib.suppress(ValueError):  # It is registered already.

@@ -28,8 +28,6 @@ class KvactorConnector(KVConnectorBase_V1, SupportsHMA):
         if self._is_worker:
             self._copier = Copier(vllm_config, kv_cache_config)
         else:
-            # By default a block that is evicted between match and load would fail the request.
-            vllm_config.kv_transfer_config.kv_load_failure_policy = "recompute"
             self._planner = Planner(vllm_config, kv_cache_config)
 
     @property
@@ -87,7 +85,8 @@ class KvactorConnector(KVConnectorBase_V1, SupportsHMA):
         return self.request_finished(request, block_ids)
 
     def reset_cache(self) -> bool:
-        return self._planner.reset()
+        self._planner.reset()
+        return True
 
     # A worker's hooks.
 

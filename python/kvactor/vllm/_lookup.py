@@ -7,6 +7,7 @@ from typing import Any
 
 from .. import Cache, Code, Operation, Report
 from ._groups import Group
+from ._served import Salt
 
 # A request may wait long for room, and what was found may be evicted meanwhile.
 _SHELF_LIFE_S = 1.0
@@ -14,15 +15,16 @@ _SHELF_LIFE_S = 1.0
 
 class Lookup:
     def __init__(
-        self, caches: Sequence[tuple[Group, Cache]], request: Any, span: range, salt: int
+        self, caches: Sequence[tuple[Group, Cache]], request: Any, span: range, salt: Salt
     ) -> None:
         """`span` starts at the tokens that the request has, and has each length to go on from."""
         self.span = span
+        self.salt = salt
         self._found: tuple[int, float] | None = None
         self._matches: list[tuple[Group, Operation[Report]]] = []
         for group, cache in caches:
             match = cache.match(
-                group.keys(request.block_hashes, span[-1], salt),
+                group.keys(request.block_hashes, span[-1], salt.value),
                 "prefix" if group.is_full else "batch",
                 skip=span.start // group.block_tokens,
                 trace_id=trace_id(request.request_id),

@@ -10,6 +10,8 @@ from vllm.distributed.kv_transfer.kv_connector.v1.base import (
 )
 
 from .. import CacheSpec
+from .._identity.model import Digest
+from ._adapters import AdapterFiles
 
 NO_PAGE = -1
 
@@ -21,6 +23,9 @@ class Greeting(KVConnectorHandshakeMetadata):
     host: str
     specs: dict[int, CacheSpec]
     """By cache group. A pipeline stage has none for a group without layers on it."""
+    fixed: Digest
+    """Of the model's files that no update replaces."""
+    weights: Digest
 
 
 @dataclass
@@ -40,6 +45,8 @@ class Job:
     chains: list[Chain]
     may_fail_in_part: bool = False
     """For a load: the blocks before a failed one are of use on their own."""
+    adapter: AdapterFiles | None = None
+    """For a save: an adapter that this step may read, and that must still be what the keys say."""
 
 
 @dataclass

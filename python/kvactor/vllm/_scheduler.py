@@ -1,20 +1,22 @@
 """The scheduler's half: it finds prefixes, plans each step, and holds the blocks being saved."""
 
 import itertools
-import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from vllm.config import VllmConfig
 from vllm.logger import init_logger
 
-from .. import Cache, Runtime
-from .._engine import open_cache, start_scheduler
+from .. import CacheSpec
+from .._engine import scheduler_config
+from .._identity.model import Digest
+from .._node import Node
 from ._groups import Group, groups_of
 from ._lookup import Lookup
 from ._messages import NO_PAGE, Chain, Greeting, Job, Plan, SavesDone
+from ._served import Salt, ServedModel
 from ._settings import config_of, hashes_media, unsupported
 
 logger = init_logger("vllm.kvactor")
@@ -29,9 +31,19 @@ class _Run:
 
     request: Any
     preemptions: int
+    salt: Salt | None
+    """None if its blocks are not cached."""
     has_loaded: bool = False
     saved_tokens: int = 0
-    may_save: bool = True
+
+
+@dataclass
+class _Keys:
+    request: Any
+    salt: int
+
+    def of(self, group: Group, tokens: int) -> list[int]:
+        return group.keys(self.request.block_hashes, tokens, self.salt)
 
 
 @dataclass
@@ -42,14 +54,18 @@ class _Hold:
 
 class Planner:
     def __init__(self, vllm_config: VllmConfig, kv_cache_config: Any) -> None:
+        self._vllm_config = vllm_config
         self._config = config_of(vllm_config)
         self._transfer = vllm_config.kv_transfer_config
         self._kv_cache_config = kv_cache_config
         self._hashes_media = hashes_media(vllm_config)
-        self._runtime: Runtime | None = None
-        self._caches: list[tuple[Group, Cache]] = []
+        self._node: Node | None = None
+        self._specs: list[tuple[Group, CacheSpec]] = []
         self._workers = 0
-        self._salt = 0
+        self.model: ServedModel | None = None
+        """Known once the workers have greeted."""
+        self._start_following: Callable[[ServedModel], None] = lambda _: None
+        self._has_local_hit: set[str] = set()
         self._patience_s = _PATIENCE_S
         self._lookups: dict[str, Lookup] = {}
         self._runs: dict[str, _Run] = {}
@@ -61,28 +77,52 @@ class Planner:
         self._pool = kv_cache_manager.block_pool
         self._groups = groups_of(self._kv_cache_config, kv_cache_manager)
         self._alignment: int = kv_cache_manager.coordinator.scheduler_block_size
+        # vLLM rounds such a hit down before it tells a connector.
+        self._may_hit_part_of_a_block = self._pool.hash_block_size < self._alignment
+
+    def follow(self, read_state: Callable[[], object] | None) -> None:
+        """An engine calls this before its workers greet, and from then on reports each update."""
+        self._start_following = lambda model: model.follow(read_state)
 
     def meet(self, greetings: Mapping[tuple[int, int], Greeting]) -> None:
         """By pipeline stage and tensor rank. vLLM repeats it after a sleep."""
-        if self._runtime is not None:
+        if self._node is not None:
             return
+        if not all(isinstance(greeting, Greeting) for greeting in greetings.values()):
+            raise unsupported("a MultiConnector that gives it another connector's handshake")
         hosts = {greeting.host for greeting in greetings.values()}
         if len(hosts) > 1 and not self._config["cluster"].keys() & {"leader", "etcd"}:
             raise unsupported("workers on several hosts without cluster.leader or cluster.etcd")
         for (stage, rank), greeting in greetings.items():
             if greeting.specs != greetings[stage, 0].specs:
-                raise unsupported(f"ranks 0 and {rank}, whose weights, GPUs or KV tensors differ")
-        self._runtime = start_scheduler(self._config)
+                raise unsupported(f"ranks 0 and {rank}, whose settings, GPUs or KV tensors differ")
+        self._node = Node(scheduler_config(self._config), logger)
         self._workers = len(greetings)
-        self._caches = [
-            (self._groups[number], open_cache(self._runtime, spec))
+        self._specs = [
+            (self._groups[number], spec)
             for (_, rank), greeting in greetings.items()
             for number, spec in greeting.specs.items()
             if rank == 0
         ]
+        for _, spec in self._specs:
+            self._node.open(spec)
+        in_order = [greetings[place] for place in sorted(greetings)]
+        self.model = ServedModel(
+            self._vllm_config,
+            Digest.join(greeting.fixed for greeting in in_order),
+            Digest.join(greeting.weights for greeting in in_order),
+            logger,
+            self._vllm_holds_blocks,
+        )
+        self._start_following(self.model)
 
     def match(self, request: Any, have_tokens: int) -> int | None:
         """How many more tokens can be loaded, or None if that is not known yet."""
+        if self.model is None:
+            return 0
+        self.model.look_for_writes(is_idle=not self._runs and not self._lookups)
+        if have_tokens > 0 or self._may_hit_part_of_a_block:
+            self._has_local_hit.add(request.request_id)
         # Whatever made a load fail may do so again, so the request then computes.
         run = self._current_run(request)
         if not self.may_load(request) or (run is not None and run.has_loaded):
@@ -92,10 +132,8 @@ class Planner:
         span = range(have_tokens, most + 1, self._alignment)
         if len(span) < 2 or have_tokens % self._alignment != 0:
             return 0
-        lookup = self._lookups.get(request.request_id)
-        if lookup is None or lookup.span != span or lookup.is_stale():
-            lookup = Lookup(self._caches, request, span, self._salt)
-            self._lookups[request.request_id] = lookup
+        if (lookup := self._look_up(request, span)) is None:
+            return 0
         began = time.monotonic()
         tokens = lookup.tokens(max(self._patience_s, 0))
         self._patience_s -= time.monotonic() - began
@@ -110,15 +148,22 @@ class Planner:
 
     def admit(self, request: Any, blocks: Any, external_tokens: int) -> None:
         lookup = self._lookups.pop(request.request_id, None)
-        run = self._current_run(request) or _Run(request, request.num_preemptions)
-        self._runs[request.request_id] = run
+        if (run := self._current_run(request)) is None:
+            salt = self.model.salt(request) if self.model and self._serves(request) else None
+            run = self._runs[request.request_id] = _Run(request, request.num_preemptions, salt)
+        if request.request_id in self._has_local_hit:
+            self._has_local_hit.remove(request.request_id)
+            # What it computes on top of such blocks belongs to no weights.
+            if self.model and self.model.may_hit_stale_blocks(request):
+                run.salt = None
         if external_tokens == 0:
             return
         assert lookup is not None
         run.has_loaded = True
         have_tokens, tokens = lookup.span.start, lookup.span.start + external_tokens
+        keys = _Keys(request, lookup.salt.value)
         chains = [
-            self._chain(group, request, tokens, group.needs(have_tokens, tokens), blocks.blocks)
+            _chain(group, keys, tokens, group.needs(have_tokens, tokens), blocks.blocks)
             for group in self._groups
         ]
         in_part = len(chains) == 1 and self._groups[0].is_full
@@ -131,21 +176,31 @@ class Planner:
         states = step.kv_connector_block_state.boundary_state_offloads
         for request_id in step.num_scheduled_tokens.keys() | states.keys():
             run = self._runs.get(request_id)
-            if run is None or not self._may_save(run):
+            if run is None or run.salt is None or not self._may_save(run, run.salt):
                 continue
-            chains = self._computed_chains(run, step.num_scheduled_tokens.get(request_id, 0))
-            chains += self._state_chains(run.request, states.get(request_id, ()))
+            keys = _Keys(run.request, run.salt.value)
+            chains = self._computed_chains(run, keys, step.num_scheduled_tokens.get(request_id, 0))
+            chains += self._state_chains(keys, states.get(request_id, ()))
             if chains:
-                plan.saves.append(self._hold(Job(next(self._numbers), request_id, chains)))
+                job = Job(next(self._numbers), request_id, chains)
+                if (adapter := run.salt.adapter) and not adapter.is_resident:
+                    job.adapter = adapter.files
+                plan.saves.append(self._hold(job))
         return plan
 
     def release(self, done: SavesDone) -> None:
         for number, workers in done.workers.items():
-            hold = self._holds[number]
+            if (hold := self._holds.get(number)) is None:
+                continue  # `release_all` came first.
             hold.workers_left -= workers
             if hold.workers_left == 0:
                 # Tails first, which is the order in which vLLM then evicts them.
                 self._pool.free_blocks(reversed(self._holds.pop(number).blocks))
+
+    def release_all(self) -> None:
+        """The workers have finished every save, and may not have said so yet."""
+        while self._holds:
+            self._pool.free_blocks(reversed(self._holds.popitem()[1].blocks))
 
     def is_saving(self) -> bool:
         return bool(self._holds)
@@ -156,35 +211,50 @@ class Planner:
     def forget(self, request: Any) -> None:
         self._lookups.pop(request.request_id, None)
         self._runs.pop(request.request_id, None)
+        self._has_local_hit.discard(request.request_id)
 
-    def reset(self) -> bool:
-        """The weights may no longer be the checkpoint's, so later keys are this engine's alone.
-
-        That also keeps out of reach whatever a worker is still saving, or a node has missed.
-        """
-        self._salt = secrets.randbits(128)
-        self._lookups.clear()
-        for run in self._runs.values():
-            run.may_save = False
-        for reset in [cache.reset() for _, cache in self._caches]:
-            if not (status := reset.status()):
-                logger.warning("kvactor: old blocks still take up room: %s", status.message)
-        return True
+    def reset(self) -> None:
+        """It drops nothing: blocks of old weights are out of reach, and others may use them."""
+        if self.model is not None:
+            self.model.connector_was_reset()
 
     def close(self) -> None:
-        if self._runtime is not None:
-            self._runtime.close()
+        if self._node is not None:
+            self._node.close()
+
+    def _vllm_holds_blocks(self) -> bool:
+        return any(
+            block.block_hash is not None or block.ref_cnt
+            for block in self._pool.blocks
+            if not block.is_null
+        )
+
+    def _look_up(self, request: Any, span: range) -> Lookup | None:
+        assert self.model is not None
+        assert self._node is not None
+        lookup = self._lookups.get(request.request_id)
+        is_fresh = lookup is not None and lookup.span == span and not lookup.is_stale()
+        if lookup is not None and is_fresh and self.model.is_current(lookup.salt):
+            return lookup
+        self._lookups.pop(request.request_id, None)
+        caches = [
+            (group, cache) for group, spec in self._specs if (cache := self._node.cache(spec))
+        ]
+        if len(caches) < len(self._specs) or (salt := self.model.salt(request)) is None:
+            return None
+        lookup = self._lookups[request.request_id] = Lookup(caches, request, span, salt)
+        return lookup
 
     def _serves(self, request: Any) -> bool:
         if request.mm_features and not self._hashes_media:
             return False
         # The hashes of a request whose input is streamed may name tokens that it has discarded.
-        return bool(self._caches) and not request.resumable
+        return bool(self._specs) and not request.resumable
 
-    def _may_save(self, run: _Run) -> bool:
-        is_current = run.preemptions == run.request.num_preemptions
-        is_producer = self._transfer.is_kv_producer
-        return run.may_save and is_current and is_producer and self._serves(run.request)
+    def _may_save(self, run: _Run, salt: Salt) -> bool:
+        assert self.model is not None
+        is_current = run.preemptions == run.request.num_preemptions and self.model.is_current(salt)
+        return is_current and self._transfer.is_kv_producer and self._serves(run.request)
 
     def _current_run(self, request: Any) -> _Run | None:
         run = self._runs.get(request.request_id)
@@ -193,7 +263,7 @@ class Planner:
     def _hashed_tokens(self, request: Any) -> int:
         return len(request.block_hashes) * int(self._pool.hash_block_size)
 
-    def _computed_chains(self, run: _Run, scheduled_tokens: int) -> list[Chain]:
+    def _computed_chains(self, run: _Run, keys: _Keys, scheduled_tokens: int) -> list[Chain]:
         """The prompt's blocks that will be whole after this step."""
         request = run.request
         prompt = min(request.num_prompt_tokens, self._hashed_tokens(request))
@@ -211,24 +281,18 @@ class Planner:
                 first = 0 if group.is_full else before // group.block_tokens
                 blocks = range(first, tokens // group.block_tokens)
                 if blocks:
-                    chains.append(self._chain(group, request, tokens, blocks, tables))
+                    chains.append(_chain(group, keys, tokens, blocks, tables))
         return chains
 
-    def _state_chains(self, request: Any, states: Any) -> list[Chain]:
+    def _state_chains(self, keys: _Keys, states: Any) -> list[Chain]:
         chains = []
         for number, block_id, tokens in states:
             group = self._groups[number]
-            if tokens % self._alignment == 0 and tokens <= request.num_prompt_tokens:
-                keys = group.keys(request.block_hashes, tokens, self._salt)
-                if len(keys) * group.block_tokens == tokens:
-                    chains.append(Chain(number, keys, [NO_PAGE] * (len(keys) - 1) + [block_id]))
+            if tokens % self._alignment == 0 and tokens <= keys.request.num_prompt_tokens:
+                chain = keys.of(group, tokens)
+                if len(chain) * group.block_tokens == tokens:
+                    chains.append(Chain(number, chain, [NO_PAGE] * (len(chain) - 1) + [block_id]))
         return chains
-
-    def _chain(self, group: Group, request: Any, tokens: int, wanted: range, tables: Any) -> Chain:
-        table = tables[group.number][wanted.start : wanted.stop]
-        pages = [NO_PAGE if block.is_null else block.block_id for block in table]
-        keys = group.keys(request.block_hashes, tokens, self._salt)
-        return Chain(group.number, keys, [NO_PAGE] * wanted.start + pages)
 
     def _hold(self, job: Job) -> Job:
         """Whatever becomes of the request, vLLM must not reuse its blocks while they are read."""
@@ -237,3 +301,9 @@ class Planner:
         self._pool.touch(blocks)
         self._holds[job.number] = _Hold(blocks, self._workers)
         return job
+
+
+def _chain(group: Group, keys: _Keys, tokens: int, wanted: range, tables: Any) -> Chain:
+    table = tables[group.number][wanted.start : wanted.stop]
+    pages = [NO_PAGE if block.is_null else block.block_id for block in table]
+    return Chain(group.number, keys.of(group, tokens), [NO_PAGE] * wanted.start + pages)

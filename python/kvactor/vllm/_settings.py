@@ -1,12 +1,14 @@
 """From vLLM's configuration to kvactor's, and where a worker stands in its engine."""
 
+import copy
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from vllm.config import VllmConfig
+from vllm.config import KVTransferConfig, VllmConfig
 
-from .._engine import engine_config
+from .._engine import Config, engine_config
 from .._errors import Code, Error, invalid
+from .._identity.model import checked_revision
 
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600}
 
@@ -24,7 +26,26 @@ def unsupported(what: str) -> Error:
     return invalid(f"kvactor cannot serve {what}", Code.INVALID_CONFIG)
 
 
-def config_of(vllm_config: VllmConfig) -> dict[str, dict[str, Any]]:
+def own_configs(vllm_config: VllmConfig) -> list[VllmConfig]:
+    """The configuration as each `KvactorConnector` will get it, also under a `MultiConnector`."""
+    transfer = vllm_config.kv_transfer_config
+    if transfer is None or transfer.kv_connector != "MultiConnector":
+        return [vllm_config] if transfer and transfer.kv_connector == "KvactorConnector" else []
+    found = []
+    for child in transfer.kv_connector_extra_config.get("connectors", ()):
+        inner = copy.copy(vllm_config)
+        inner.kv_transfer_config = KVTransferConfig(**{"engine_id": transfer.engine_id, **child})
+        found += own_configs(inner)
+    return found
+
+
+def revision_of(vllm_config: VllmConfig) -> str:
+    extra = vllm_config.kv_transfer_config.kv_connector_extra_config
+    return checked_revision(extra.get("revision"))
+
+
+def config_of(vllm_config: VllmConfig) -> Config:
+    revision_of(vllm_config)
     parallel = vllm_config.parallel_config
     if parallel.decode_context_parallel_size > 1 or parallel.prefill_context_parallel_size > 1:
         raise unsupported("context parallelism")

@@ -2,6 +2,7 @@
 
 import socket
 import time
+import weakref
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -12,22 +13,26 @@ from vllm.config import VllmConfig
 from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorTransferResults
 from vllm.logger import init_logger
 
-from .. import Cache, Code, Operation, PagedLayout, Report, Runtime
-from .._engine import open_cache, start_rank
-from ._identity import Identity
+from .. import Cache, CacheSpec, Code, Operation, PagedLayout, Report
+from .._engine import rank_config
+from .._node import Node
+from . import _weights
 from ._lookup import trace_id
 from ._messages import NO_PAGE, Chain, Greeting, Job, Plan, SavesDone
 from ._pages import pages_of
-from ._settings import config_of, rank_of, seconds, unsupported
+from ._settings import config_of, rank_of, revision_of, seconds, unsupported
+from ._specs import Specs
 
 logger = init_logger("vllm.kvactor")
 
 _LAST_SAVES_S = 1.0
 _QUIET_S = 10.0
 
+_copiers: "weakref.WeakSet[Copier]" = weakref.WeakSet()
+
 
 class _Shelf(NamedTuple):
-    cache: Cache
+    spec: CacheSpec
     layout: PagedLayout
 
 
@@ -35,6 +40,13 @@ class _Shelf(NamedTuple):
 class _Running:
     job: Job
     copies: list[tuple[Chain, Operation[Report]]]
+    lacks_cache: bool = False
+
+
+def finish_saves(_worker: object) -> None:
+    """For `collective_rpc`: returns once no save that was planned so far reads vLLM's blocks."""
+    for copier in _copiers:
+        copier.finish_saves()
 
 
 class Copier:
@@ -45,7 +57,7 @@ class Copier:
         self._rank = rank_of(vllm_config)
         # With MLA, or with fewer KV heads than ranks, neighbouring ranks hold the same bytes.
         self._replicas: int = kv_cache_config.kv_tp_replicas
-        self._runtime: Runtime | None = None
+        self._node: Node | None = None
         self._shelves: dict[int, _Shelf] = {}
         self._device = torch.device("cpu")
         self._plan = Plan()
@@ -55,6 +67,8 @@ class Copier:
         self._counts: Counter[str] = Counter()
         self._hits: Counter[str] = Counter()
         self._quiet_until = 0.0
+        self._digests = _weights.at_start(vllm_config, revision_of(vllm_config))
+        _copiers.add(self)
 
     def register(self, tensors: Mapping[str, Any]) -> None:
         for name, layer in self._vllm_config.compilation_config.static_forward_context.items():
@@ -63,17 +77,20 @@ class Copier:
         groups = self._kv_cache_config.kv_cache_groups
         found = [pages_of(group, tensors, self._kv_cache_config.num_blocks) for group in groups]
         shards = self._vllm_config.parallel_config.tensor_parallel_size // self._replicas
-        identity = Identity(self._vllm_config, self._rank.stage, shards)
-        self._runtime = self._runtime or start_rank(self._config, str(self._rank))
+        specs = Specs(self._vllm_config, self._rank.stage, shards)
+        is_first = self._node is None
+        self._node = self._node or Node(rank_config(self._config, str(self._rank)), logger)
         for number, (group, pages) in enumerate(zip(groups, found, strict=True)):
             if pages is not None:
-                cache = open_cache(self._runtime, identity.spec(number, group, pages))
-                self._shelves[number] = _Shelf(cache, pages.layout)
+                self._node.open(spec := specs.spec(number, group, pages))
+                self._shelves[number] = _Shelf(spec, pages.layout)
                 self._device = tensors[group.layer_names[0]].device
+        if is_first and self._rank.stage == self._rank.tensor == 0:
+            self._node.announce()
 
     def greeting(self) -> Greeting:
-        specs = {number: shelf.cache.spec for number, shelf in self._shelves.items()}
-        return Greeting(socket.gethostname(), specs)
+        specs = {number: shelf.spec for number, shelf in self._shelves.items()}
+        return Greeting(socket.gethostname(), specs, *self._digests)
 
     def accept(self, plan: Plan) -> None:
         self._plan.loads += plan.loads
@@ -88,14 +105,26 @@ class Copier:
         for job in jobs:
             # Replicas take turns, so that all their pools fill.
             is_mine = job.number % self._replicas == self._rank.tensor % self._replicas
+            is_wanted = is_mine and not (job.adapter and job.adapter.have_changed())
             self._saves.append(
-                self._start(job, Cache.save, "save") if is_mine else _Running(job, [])
+                self._start(job, Cache.save, "save") if is_wanted else _Running(job, [])
             )
+
+    def finish_saves(self) -> None:
+        self._saves += [_Running(job, []) for job in self._plan.saves]
+        self._plan.saves.clear()
+        for save in self._saves:
+            for _, operation in save.copies:
+                operation.wait(check=False)
 
     def finished_loads(self) -> KVConnectorTransferResults:
         results = KVConnectorTransferResults()
         for load in self._take_finished(self._loads, "load"):
             results.finished_recving.add(load.job.request_id)
+            if load.lacks_cache and load.job.may_fail_in_part:
+                self._bad_pages.update(set(load.job.chains[0].pages) - {NO_PAGE})
+            elif load.lacks_cache:
+                results.failed_recving.add(load.job.request_id)
             for chain, operation in load.copies:
                 bad = chain.pages[operation.wait(check=False).blocks :]
                 if bad and load.job.may_fail_in_part:
@@ -113,8 +142,8 @@ class Copier:
         return SavesDone(numbers) if numbers else None
 
     def take_counts(self) -> dict[str, int]:
-        if self._counts and self._runtime is not None:
-            hits = self._runtime.statistics().hits
+        if self._counts and self._node and (runtime := self._node.runtime):
+            hits = runtime.statistics().hits
             total = Counter(memory_blocks=hits.memory, disk_blocks=hits.disk, peer_blocks=hits.peer)
             self._counts.update(total - self._hits)
             self._hits = total
@@ -126,20 +155,25 @@ class Copier:
         for save in self._saves:
             for _, operation in save.copies:
                 operation.wait_for(max(end - time.monotonic(), 0))
-        if self._runtime is not None:
-            self._runtime.close()
+        if self._node is not None:
+            self._node.close()
 
     def _start(self, job: Job, call: Callable[..., Operation[Report]], kind: str) -> _Running:
         # A load must not overtake a kernel that still uses its pages, nor a save the forward pass.
         after = torch.cuda.current_stream(self._device) if self._device.type == "cuda" else None
-        copies = []
+        assert self._node is not None
+        running = _Running(job, [])
         for chain in job.chains:
             if (shelf := self._shelves.get(chain.group)) is None:
+                continue
+            if (cache := self._node.cache(shelf.spec)) is None:
+                running.lacks_cache = True
+                self._counts[f"{kind}_failures"] += 1
                 continue
             skip = [page == NO_PAGE for page in chain.pages]
             gibibytes = skip.count(False) * shelf.layout.page_bytes / 2**30
             operation = call(
-                shelf.cache,
+                cache,
                 chain.keys,
                 shelf.layout.select(chain.pages),
                 skip=skip,
@@ -148,8 +182,8 @@ class Copier:
                 after=after,
                 trace_id=trace_id(job.request_id),
             )
-            copies.append((chain, operation))
-        return _Running(job, copies)
+            running.copies.append((chain, operation))
+        return running
 
     def _take_finished(self, running: list[_Running], kind: str) -> list[_Running]:
         finished: list[_Running] = []

@@ -38,6 +38,8 @@ def join(rank, meeting):
     global _model
     # No cluster is configured, so a model of its own keeps this run apart from any other.
     _model = f"{meeting}-model"
+    # That model has no files, so the ranks share only because their launcher gave them one id.
+    os.environ["SGLANG_RUN_ID"] = _model
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     # SGLang compiles its hash function on first use, with the environment's ninja.
     os.environ["PATH"] += os.pathsep + os.path.dirname(sys.executable)

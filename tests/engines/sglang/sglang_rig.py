@@ -112,7 +112,9 @@ def holds_only(pool, keys, pages, rank=""):
 
 def extra_config(folder, **extra):
     cluster = {"folder": str(folder), "name": "test"}
-    return {**BACKEND, "memory": {"size": "16MiB"}, "cluster": cluster, **TIMEOUTS, **extra}
+    # Most tests have no files of a model, so they vouch for it.
+    tables = {"revision": "test", "memory": {"size": "16MiB"}, "cluster": cluster, **TIMEOUTS}
+    return {**BACKEND, **tables, **extra}
 
 
 # A busy machine must not turn a hit into a miss.

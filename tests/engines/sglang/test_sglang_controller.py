@@ -64,7 +64,7 @@ def test_a_hybrid_model_resumes_at_its_last_state(both, extra, kind):
 
 @pytest.mark.parametrize("kind", ["mha", "mla"])
 def test_another_process_restores_a_rank_from_disk(both, extra, tmp_path, kind):
-    extra = {**extra, "disk": {"path": str(tmp_path)}}
+    extra = {**extra, "revision": "test", "disk": {"path": str(tmp_path)}}
     both(sglang_rank.start, kind, False, extra)
     both(sglang_rank.call, "back_up", TOKENS)
     both(sglang_rank.stop)

@@ -4,7 +4,7 @@ import pytest
 import torch
 from huggingface_hub import constants
 from sglang.srt.mem_cache.hicache_storage import PoolTransfer
-from sglang.srt.runtime_context import get_context, get_parallel
+from sglang.srt.runtime_context import get_parallel
 from sglang_rig import (
     extra_config,
     fill,
@@ -27,7 +27,6 @@ CHANGES = {
     "model": ({"model_path": "test/other"}, {}, {}),
     "revision": ({"revision": "v2"}, {}, {}),
     "weight version": ({"weight_version": "7"}, {}, {}),
-    "dummy weights": ({"load_format": "dummy"}, {}, {}),
     "quantization": ({"quantization": "awq"}, {}, {}),
     "rope": ({"json_model_override_args": '{"rope_theta": 5}'}, {}, {}),
     "draft": ({"speculative_draft_model_path": "test/draft"}, {}, {}),
@@ -69,40 +68,21 @@ def test_the_two_fp8_formats_differ_though_both_are_stored_as_bytes(start):
         assert start(host_pool(dtype=torch.float8_e5m2)).batch_exists(KEYS) == 0
 
 
-def test_other_weights_in_the_same_folder_miss(start, tmp_path):
-    weights = tmp_path / "model.safetensors"
-    with server(model_path=str(tmp_path)):
-        weights.write_bytes(b"first")
-        running = save(start(host_pool()))
-        assert start(host_pool()).batch_exists(KEYS) == 3
-        weights.write_bytes(b"other")
-        assert start(host_pool()).batch_exists(KEYS) == 0
-        assert running.batch_exists(KEYS) == 3
-        get_context().override("update from disk", model_path=str(tmp_path), load_format="auto")
-        assert running.batch_exists(KEYS) == 0
-
-
-def test_a_new_weight_version_misses(start):
-    storage = save(start(host_pool()))
-    get_context().override("scheduler.weight_version", weight_version="step 2")
-    assert storage.batch_exists(KEYS) == 0
-    assert save(storage).batch_exists(KEYS) == 3
-
-
 def test_a_hub_model_whose_branch_has_moved_misses(start, tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
 
     def download(commit):
         model = tmp_path / "models--test--model"
-        for file, text in [("refs/main", commit), (f"snapshots/{commit}/config.json", "{}")]:
+        for file, text in [("refs/main", commit), (f"snapshots/{commit}/model.bin", commit)]:
             (model / file).parent.mkdir(parents=True, exist_ok=True)
             (model / file).write_text(text)
 
     download("a" * 40)
-    save(start(host_pool()))
-    assert start(host_pool()).batch_exists(KEYS) == 3
+    unvouched = {"revision": None}
+    save(start(host_pool(), unvouched))
+    assert start(host_pool(), unvouched).batch_exists(KEYS) == 3
     download("b" * 40)
-    assert start(host_pool()).batch_exists(KEYS) == 0
+    assert start(host_pool(), unvouched).batch_exists(KEYS) == 0
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,8 @@ import json
 import os
 
 import pytest
+import torch
+from safetensors.torch import save_file
 
 os.environ["VLLM_NO_USAGE_STATS"] = "1"
 os.environ["VLLM_TARGET_DEVICE"] = "cpu"
@@ -32,7 +34,7 @@ def model(tmp_path):
         "dtype": "bfloat16",
     }
     (folder / "config.json").write_text(json.dumps(settings))
-    (folder / "pytorch_model.bin").write_bytes(b"weights")
+    save_file({"weight": torch.zeros(64)}, folder / "model.safetensors")
     return folder
 
 

@@ -3,6 +3,7 @@
 import huggingface_hub
 import pytest
 import torch
+from safetensors.torch import save_file
 from vllm.config import MultiModalConfig, PoolerConfig
 from vllm.lora.request import LoRARequest
 from vllm.model_executor.layers.attention import PrefillPrefixLMAttention
@@ -51,20 +52,45 @@ def test_a_restart_hits_on_disk_unless_the_checkpoint_has_changed(start, model, 
 
     assert hit_after_start() == (0, 0)
     assert hit_after_start() == (96, 12)
-    (model / "pytorch_model.bin").write_bytes(b"Weights")
+    save_file({"weight": torch.ones(64)}, model / "model.safetensors")
     assert hit_after_start() == (0, 0)
 
 
-def test_blocks_of_updated_weights_miss_after_a_restart(start, tmp_path):
+def test_a_restart_finds_its_own_blocks_and_none_of_updated_weights(start, tmp_path):
     config = {"disk": {"path": str(tmp_path / "kv"), "size": "64MiB"}}
     engine = start(config=config)
     engine.hit(TOKENS)
-    assert engine.scheduler.reset_prefix_cache(reset_connector=True)
+    engine.core.collective_rpc("update_weights")
     engine.weights += 1
-    engine.hit(TOKENS)
+    engine.hit(longer := TOKENS + prompt(2, 50))
     engine.flush()
     engine.stop()
-    assert start(config=config).hit(TOKENS) == 0
+    assert start(config=config).hit(longer) == 96
+
+
+@pytest.mark.parametrize("name", ["preprocessor_config.json", "modeling_llama.py"])
+def test_other_files_beside_the_weights_miss(start, model, name):
+    start(config=SHARED).hit(TOKENS)
+    (model / name).write_text("{}")
+    assert start(config=SHARED).hit(TOKENS) == 0
+
+
+def in_an_object_store(config):
+    config.model_config.model_weights = "s3://bucket/model"
+
+
+def from_tensorizer(config):
+    config.load_config.load_format = "tensorizer"
+
+
+@pytest.mark.parametrize("hide", [in_an_object_store, from_tensorizer])
+def test_weights_that_cannot_be_read_are_shared_only_by_revision(start, hide):
+    def hits(**revision):
+        engine = start(config=SHARED | revision, adjust=hide, tp=2)
+        return [engine.hit(TOKENS), engine.hit(TOKENS)]
+
+    assert hits() == hits() == hits(revision="a") == hits(revision="b") == [0, 96]
+    assert hits(revision="a") == [96, 96]
 
 
 def image(name):
@@ -88,7 +114,7 @@ def test_adapters_salts_and_images_keep_equal_tokens_apart(start):
     tenants = [
         {},
         *({"cache_salt": name} for name in "ab"),
-        *({"lora_request": LoRARequest(name, 1, "/adapter")} for name in "ab"),
+        *({"lora_request": LoRARequest(name, ord(name), "/adapter")} for name in "ab"),
         *({"mm_features": image(name)} for name in "ab"),
     ]
     assert [engine.hit(TOKENS, **tenant) for tenant in tenants] == [0] * 7
@@ -113,6 +139,7 @@ def test_a_branch_of_the_hub_that_has_moved_misses(start, tmp_path, monkeypatch)
         (repository / "refs/main").write_text(commit)
         (repository / "snapshots" / commit).mkdir(parents=True, exist_ok=True)
         (repository / "snapshots" / commit / "config.json").touch()
+        (repository / "snapshots" / commit / "model.safetensors").write_text(commit)
         return start(
             config=SHARED, adjust=lambda c: setattr(c.model_config, "model", "some/model")
         ).hit(TOKENS)
@@ -159,8 +186,19 @@ def test_an_unknown_layout_is_refused_at_registration(start, make):
 def test_what_cannot_be_served_fails_the_start_and_says_why(start):
     with pytest.raises(kvactor.InvalidInput, match="enable-prefix-caching"):
         start(kinds=("uncached mamba", "full"))
-    with pytest.raises(kvactor.InvalidInput, match=r"memory\.size"):
-        start(config={"memory": {"siez": "1GiB"}})
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_mistake_is_found_before_any_worker_exists(start, is_nested, model, monkeypatch):
+    monkeypatch.delattr("vllm_rig.Worker")
+    for cause, config in {
+        r"memory\.size": {"memory": {"siez": "1GiB"}},
+        "revision must be a string": {"revision": 7},
+        "is no folder": {"disk": {"path": str(model / "config.json")}},
+    }.items():
+        # vLLM's configuration passes it on as pydantic's ValidationError.
+        with pytest.raises(ValueError, match=cause):
+            start(config=config, is_nested=is_nested)
 
 
 def test_models_that_cannot_go_on_from_a_prefix_are_refused(start):

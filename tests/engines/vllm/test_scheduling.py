@@ -26,7 +26,9 @@ def waits_for_load(request):
 
 
 def lose(engine, request, block):
-    key = request.block_hashes[block][:16]
+    key = (
+        int.from_bytes(request.block_hashes[block][:16]) ^ engine.planner.model.salt(request).value
+    )
     for cache in engine.workers[-1].caches:
         cache.remove([key], parts=[cache.spec.parts[-1].name]).wait()
 
@@ -180,7 +182,7 @@ def test_a_storm_of_preemptions_aborts_losses_and_stalls(start, shape, local_hit
     assert engine.counts["save_blocks"] > 0
 
 
-def test_reset_forgets_the_old_weights_even_with_work_in_flight(start):
+def test_new_weights_miss_even_with_work_in_flight(start):
     engine = start(tp=2)
     prompts = [prompt(seed, 200) for seed in range(3)]
     engine.hit(prompts[0])
@@ -190,11 +192,43 @@ def test_reset_forgets_the_old_weights_even_with_work_in_flight(start):
     half_computed = engine.add(prompts[2])
     engine.step_until(lambda: half_computed.num_computed_tokens > 0)
 
-    assert engine.scheduler.reset_connector_cache()
+    engine.core.collective_rpc("update_weights")
     engine.weights += 1
     engine.drain()
     assert [engine.hit(tokens) for tokens in prompts] == [0, 0, 0]
     assert [engine.hit(tokens) for tokens in prompts] == [192, 192, 192]
+
+
+def test_a_failed_load_is_recomputed_under_a_multi_connector(start):
+    engine = start(is_nested=True, config={"timeouts": {"load": "1ns"}})
+    tokens = prompt(1, 200)
+    engine.hit(tokens)
+    assert engine.hit(tokens) == 0
+    assert engine.counts["load_failures"] == 1
+
+
+@both_sizes
+def test_a_sleep_takes_back_the_blocks_of_saves_without_a_step(start, tp):
+    engine = start(tp=tp)
+    tokens = prompt(1, 200)
+    for worker in engine.workers:
+        worker.own.build_connector_worker_meta = lambda: None
+    engine.step_until(engine.add(tokens, 1).is_finished)
+    assert engine.planner.is_saving()
+    assert engine.core.reset_prefix_cache(reset_running_requests=True, reset_connector=True)
+    for worker in engine.workers:
+        del worker.own.build_connector_worker_meta
+    assert engine.hit(tokens) == 192
+
+
+@pytest.mark.parametrize("kinds", [("full",), ("window", "full")])
+def test_a_worker_without_a_runtime_costs_a_recompute(start, kinds):
+    engine = start(tp=2, kinds=kinds)
+    tokens = prompt(1, 200)
+    engine.hit(tokens)
+    engine.workers[-1].own._copier._node.cache = lambda _: None
+    assert engine.hit(tokens) == 0
+    assert engine.counts["load_failures"] > 0
 
 
 def test_roles_and_requests_that_want_no_hit(start):

@@ -18,12 +18,13 @@ from vllm.config import (
     VllmConfig,
 )
 from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
-from vllm.distributed.kv_transfer.kv_connector.utils import KVOutputAggregator
 from vllm.distributed.kv_transfer.kv_connector.v1 import KVConnectorRole
 from vllm.utils.hashing import sha256
 from vllm.v1.core import kv_cache_planning as planning
 from vllm.v1.core import kv_cache_utils as utils
 from vllm.v1.core import single_type_kv_cache_manager as managers
+from vllm.v1.engine.core import EngineCore
+from vllm.v1.executor.uniproc_executor import UniProcExecutor
 from vllm.v1.kv_cache_interface import AttentionSpec, MambaSpec, MLAAttentionSpec
 from vllm.v1.outputs import KVConnectorOutput, ModelRunnerOutput
 from vllm.v1.request import Request, RequestStatus
@@ -57,9 +58,13 @@ def copied(message):
     return pickle.loads(pickle.dumps(message))
 
 
+def own_part(connector):
+    return getattr(connector, "sub_connectors", [connector])[0]
+
+
 class Worker:
     def __init__(self, config, rank, kv_cache_config, kernel_block):
-        config = copy.deepcopy(config)
+        self.vllm_config = config = copy.deepcopy(config)
         config.parallel_config.rank = rank
         self.place = divmod(rank, config.parallel_config.tensor_parallel_size)
         groups = kv_cache_config.kv_cache_groups
@@ -76,8 +81,13 @@ class Worker:
         self.connector = KVConnectorFactory.create_connector(
             config, KVConnectorRole.WORKER, kv_cache_config
         )
+        self.own = own_part(self.connector)
         self.connector.register_kv_caches(self.tensors)
         self.is_stalled = False
+        self.model = torch.nn.Linear(64, 64)
+
+    def get_model(self):
+        return self.model
 
     def execute(self, step, works):
         """While it is stalled, its copies do not begin: they are as slow as a test likes."""
@@ -106,14 +116,32 @@ class Worker:
         return copied(output)
 
     def await_copies(self):
-        copier = self.connector._copier
+        copier = self.own._copier
         for running in copier._loads + copier._saves:
             for _, operation in running.copies:
                 operation.wait(check=False)
 
     @property
     def caches(self):
-        return [shelf.cache for shelf in self.connector._copier._shelves.values()]
+        copier = self.own._copier
+        return [copier._node.cache(shelf.spec) for shelf in copier._shelves.values()]
+
+
+class Executor(UniProcExecutor):
+    """It runs functions on the workers. Their named methods do nothing: no weights are loaded."""
+
+    def __init__(self, config, workers):
+        self.vllm_config, self.parallel_config = config, config.parallel_config
+        self.workers = workers
+        self.sleeping_tags = set()
+
+    def collective_rpc(self, method, timeout=None, args=(), kwargs=None):
+        if method == "reload_weights" and kwargs:
+            for worker in self.workers:
+                worker.vllm_config.model_config.model = kwargs["weights_path"]
+        if isinstance(method, str):
+            return [True] * len(self.workers)
+        return [copied(method(worker, *args)) for worker in self.workers]
 
 
 class Engine:
@@ -133,6 +161,7 @@ class Engine:
         overlap=False,
         role="kv_both",
         overrides=None,
+        is_nested=False,
         adjust=lambda config: None,
     ):
         transfer = KVTransferConfig(
@@ -141,6 +170,14 @@ class Engine:
             kv_role=role,
             kv_connector_extra_config=config,
         )
+        if is_nested:
+            keys = ("kv_connector", "kv_connector_module_path", "kv_role")
+            child = {key: getattr(transfer, key) for key in (*keys, "kv_connector_extra_config")}
+            transfer = KVTransferConfig(
+                kv_connector="MultiConnector",
+                kv_role=role,
+                kv_connector_extra_config={"connectors": [child]},
+            )
         self.config = config = VllmConfig(
             model_config=ModelConfig(
                 str(model),
@@ -192,7 +229,12 @@ class Engine:
             collect_stats=True,
         )
         self.connector = self.scheduler.connector
-        self.aggregator = KVOutputAggregator.from_connector(self.connector, len(self.workers))
+        self.planner = own_part(self.connector)._planner
+        self.core = object.__new__(EngineCore)
+        self.core.scheduler, self.core.batch_queue = self.scheduler, None
+        self.core.model_executor = executor = Executor(config, self.workers)
+        executor.init_kv_output_aggregator(self.connector)
+        self.aggregator = executor.kv_output_aggregator
         self.connector.set_xfer_handshake_metadata_pp_aware(
             {
                 worker.place: copied(worker.connector.get_handshake_metadata())
@@ -201,7 +243,7 @@ class Engine:
         )
         utils.init_none_hash(sha256)
         self.hasher = utils.get_request_block_hasher(hash_size, sha256)
-        self.weights = 0
+        self.weights = self.adapter = 0
         self.stories = {}
         self.computed = Counter()
         self.counts = Counter()
@@ -209,7 +251,7 @@ class Engine:
 
     def add(self, prompt, answer_length=2, sampling=None, **extras):
         name = f"request-{len(self.stories)}"
-        self.stories[name] = Story(prompt, answer_length, (self.weights, extras))
+        self.stories[name] = Story(prompt, answer_length, (self.weights, extras, self.adapter))
         params = SamplingParams(max_tokens=answer_length, ignore_eos=True, **sampling or {})
         request = Request(name, list(prompt), params, None, block_hasher=self.hasher, **extras)
         self.scheduler.add_request(request)
@@ -247,7 +289,7 @@ class Engine:
         while len(self.in_flight) >= (self.config.max_concurrent_batches if names else 1):
             step, output = self.in_flight.popleft()
             if stats := output.kv_connector_output.kv_connector_stats:
-                self.counts.update(stats.to_dict())
+                self.counts.update(stats.data.get("KvactorConnector", stats).data)
             self.scheduler.update_from_output(step, output)
         if not names:
             self.await_work()
@@ -255,7 +297,7 @@ class Engine:
     def await_work(self):
         for worker in self.workers:
             worker.await_copies()
-        for lookup in self.connector._planner._lookups.values():
+        for lookup in self.planner._lookups.values():
             for _, match in lookup._matches:
                 match.wait(check=False)
 
@@ -274,9 +316,9 @@ class Engine:
         assert not self.scheduler.requests
         assert not [block for block in pool.blocks if block.ref_cnt and not block.is_null]
         assert pool.get_num_free_blocks() == pool.num_gpu_blocks - 1
-        planner = self.connector._planner
-        assert not planner._runs
-        assert not planner._lookups
+        assert not self.planner._runs
+        assert not self.planner._lookups
+        assert not self.planner._has_local_hit
 
     def stall(self, is_stalled=True):
         for worker in self.workers:
@@ -284,7 +326,7 @@ class Engine:
 
     def hit(self, prompt, **extras):
         """Serves a prompt with nothing in vLLM's own cache. Gives the tokens that it was spared."""
-        assert self.scheduler.reset_prefix_cache()
+        assert self.core.reset_prefix_cache()
         request = self.add(prompt, 1, **extras)
         self.drain()
         assert request.status == RequestStatus.FINISHED_LENGTH_CAPPED

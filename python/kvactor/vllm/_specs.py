@@ -1,7 +1,5 @@
-"""All that the bytes of a block depend on, beyond what vLLM's block hashes cover."""
+"""Names a worker's caches by its settings and its tensors. The weights go into the keys."""
 
-import hashlib
-import json
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,24 +9,25 @@ from vllm.config import VllmConfig
 from vllm.platforms import current_platform
 
 from .. import CacheSpec, Part
-from .._engine import checkpoint
+from .._identity.model import digest_of
 from ._pages import Pages
 
 _MEDIA_SETTINGS = (
     "media_io_kwargs",
+    "mm_device_do_normalize",
     "mm_encoder_attn_dtype",
+    "mm_encoder_fp8_scale_path",
     "mm_processor_kwargs",
     "video_pruning_method",
     "video_pruning_rate",
 )
 
 
-class Identity:
+class Specs:
     def __init__(self, vllm_config: VllmConfig, stage: int, shards: int) -> None:
         self._config = vllm_config
         self._shards = shards
-        model, parallel = vllm_config.model_config, vllm_config.parallel_config
-        self._revision = checkpoint(model.model, model.revision) or str(model.revision or "")
+        parallel = vllm_config.parallel_config
         self._place = (
             f"vllm {vllm.__version__}, tp {parallel.tensor_parallel_size}, "
             f"stage {stage} of {parallel.pipeline_parallel_size}"
@@ -39,12 +38,10 @@ class Identity:
         config = self._config
         facts = [pages.geometry, self._backends(group.layer_names), self._model(), _hardware()]
         facts.append(getattr(group, "manager_config", None))
-        digest = hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode())
         return CacheSpec(
-            model=config.model_config.model,
-            revision=self._revision,
+            model=config.model_config.model_weights or config.model_config.model,
             dtype=f"{config.model_config.dtype} {config.cache_config.cache_dtype}",
-            layout=f"{self._place}, group {number}, {digest.hexdigest()[:32]}",
+            layout=f"{self._place}, group {number}, {digest_of(facts)[:32]}",
             block_tokens=getattr(group, "kv_cache_spec", group).block_size,
             parts=tuple(Part(f"tp{n}", pages.layout.page_bytes) for n in range(self._shards)),
         )
@@ -61,10 +58,9 @@ class Identity:
             "length": model.max_model_len if scales_by_length else None,
             "quantization": [model.quantization, getattr(model, "quantization_config", None)],
             "implementation": [model.model_impl, model.runner_type, model.disable_sliding_window],
-            "weights": model.model_weights and checkpoint(model.model_weights, model.revision),
-            "random": model.seed if config.load_config.load_format == "dummy" else None,
+            "classes": getattr(model, "model_class_overrides", None),
             "images": [getattr(model.multimodal_config, name, None) for name in _MEDIA_SETTINGS],
-            "draft": draft and [draft.model, checkpoint(draft.model, draft.revision)],
+            "draft": draft and draft.model,
         }
 
     def _backends(self, layers: Iterable[str]) -> list[str]:

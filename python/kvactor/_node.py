@@ -1,0 +1,154 @@
+"""A runtime inside a serving engine, whose troubles must never stop that engine."""
+
+import logging
+import threading
+from dataclasses import fields
+
+from ._cache import Cache, CacheSpec
+from ._engine import Config
+from ._errors import Code, Error, InvalidInput
+from ._runtime import Runtime
+
+_RETRY_S = 2.0
+_PROBE_POOL = {"size": "16MiB"}
+
+
+class Node:
+    """Runs with as much of its configuration as works, and gets the rest in the background.
+
+    Without its disk it serves from memory. If no runtime starts at all, it has no caches. Only a
+    mistake in the configuration raises. Any thread may call it.
+    """
+
+    def __init__(self, config: Config, log: logging.Logger) -> None:
+        self._config = {**config, "cluster": {**config["cluster"], "without_leader": "start"}}
+        self._log = log
+        self.runtime: Runtime | None = None
+        self.is_whole = threading.Event()
+        """Set while it runs with all that is configured."""
+        self._specs: list[CacheSpec] = []
+        self._caches: dict[CacheSpec, Cache] = {}
+        self._lock = threading.Lock()
+        self._is_closed = threading.Event()
+        self._mender: threading.Thread | None = None
+        self._last_warning = ""
+        with self._lock:
+            self._start()
+
+    def open(self, spec: CacheSpec) -> None:
+        """From now on, each runtime of this node has that cache."""
+        with self._lock:
+            try:
+                if self.runtime is not None:
+                    self._caches[spec] = _open(self.runtime, spec)
+            except Error as error:
+                if _is_mistake(error):
+                    raise
+                self._stop()
+                self._report("without a cache", error)
+            self._specs.append(spec)
+
+    def cache(self, spec: CacheSpec) -> Cache | None:
+        """It never blocks. Ask again for each call, since the runtime may have been replaced."""
+        return self._caches.get(spec)
+
+    def announce(self) -> None:
+        """Logs what a good start has given it. Any other start has logged a warning."""
+        if (runtime := self.runtime) is None or not self.is_whole.is_set():
+            return
+        found = runtime.statistics()
+        cluster, disk = self._config["cluster"], self._config.get("disk")
+        members = f"nodes: {found.cluster.nodes}" if found.cluster.has_leader else "no leader yet"
+        self._log.info(
+            "kvactor: pool %s, disk %s, cluster %s (%s), %s of blocks found on its disk",
+            _size(self._config["memory"]["size"]),
+            f"{_size(disk['size'])} in {disk['path']}" if disk else "none",
+            cluster.get("name", "default"),
+            members,
+            _size(found.disk.used_bytes),
+        )
+
+    def close(self) -> None:
+        self._is_closed.set()
+        if (mender := self._mender) is not None:
+            mender.join()
+        if self.runtime is not None:
+            self.runtime.close()
+
+    def _start(self) -> None:
+        try:
+            try:
+                self._run(self._config)
+                self.is_whole.set()
+            except Error as error:
+                if "disk" not in self._config:
+                    raise
+                self._run({name: table for name, table in self._config.items() if name != "disk"})
+                self._report("without its disk", error)
+        except Error as error:
+            # Once the engine serves, there is no start left to stop.
+            if _is_mistake(error) and self._mender is None:
+                raise
+            self._report("without a cache", error)
+
+    def _run(self, config: Config) -> None:
+        runtime = Runtime(config, standalone=True)
+        try:
+            self._caches = {spec: _open(runtime, spec) for spec in self._specs}
+        except Error:
+            runtime.close()
+            raise
+        self.runtime = runtime
+
+    def _stop(self) -> None:
+        runtime, self.runtime, self._caches = self.runtime, None, {}
+        self.is_whole.clear()
+        if runtime is not None:
+            runtime.close()
+
+    def _report(self, state: str, error: Error) -> None:
+        warning = f"kvactor: this engine serves {state}, and keeps trying: {error.message}"
+        if warning != self._last_warning:
+            self._last_warning = warning
+            self._log.warning("%s", warning)
+        if self._mender is None:
+            self._mender = threading.Thread(target=self._mend, name="kvactor-retry", daemon=True)
+            self._mender.start()
+
+    def _mend(self) -> None:
+        pause_s = _RETRY_S
+        while not self._is_closed.wait(pause_s):
+            if self.runtime is not None and not self._disk_opens():
+                continue
+            with self._lock:
+                # The old pool goes first, since the host may have no room for two.
+                self._stop()
+                self._start()
+                if self.is_whole.is_set():
+                    self._mender = None
+                    self.announce()
+                    return
+            # A disk that opens, and then fails the whole start, has cost the pool its blocks.
+            pause_s = _RETRY_S if self.runtime is None else 4 * pause_s
+
+    def _disk_opens(self) -> bool:
+        """Tries the disk with a small runtime, so that a failure costs the pool nothing."""
+        tables = {name: each for name, each in self._config.items() if name in ("disk", "backends")}
+        try:
+            Runtime(tables, memory=_PROBE_POOL, standalone=True).close()
+        except Error:
+            return False
+        return True
+
+
+def _is_mistake(error: Error) -> bool:
+    """`NO_SPACE` means that one block is larger than the pool or the disk."""
+    return isinstance(error, InvalidInput) or error.code in (Code.BAD_CREDENTIAL, Code.NO_SPACE)
+
+
+def _open(runtime: Runtime, spec: CacheSpec) -> Cache:
+    return runtime.open(**{field.name: getattr(spec, field.name) for field in fields(spec)})
+
+
+def _size(size_bytes: int) -> str:
+    return f"{size_bytes / 2**30:.1f} GiB" if size_bytes >= 2**30 else f"{size_bytes >> 20} MiB"

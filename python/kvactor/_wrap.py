@@ -1,0 +1,29 @@
+"""Lets a plug-in hear of calls that its engine does not tell it about."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+Call: TypeAlias = Callable[[], Any]
+
+
+def wrap(owner: type, name: str, hook: Callable[..., Any]) -> None:
+    """Runs `hook` in place of a method.
+
+    The hook gets the call to make, the object, and those of the method's arguments that it names.
+    """
+    method = getattr(owner, name)
+    signature = inspect.signature(method)
+    wanted = list(inspect.signature(hook).parameters)[2:]
+
+    @functools.wraps(method)
+    def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
+        values = []
+        if wanted:
+            bound = signature.bind(self, *args, **kwargs)
+            bound.apply_defaults()
+            values = [bound.arguments[argument] for argument in wanted]
+        return hook(lambda: method(self, *args, **kwargs), self, *values)
+
+    setattr(owner, name, wrapper)

@@ -1,0 +1,83 @@
+"""Wraps the methods of SGLang that change weights, since it tells a storage backend nothing."""
+
+import time
+from typing import Any
+
+from sglang.srt.managers.cache_controller import HiCacheController
+from sglang.srt.managers.scheduler_components.weight_updater import SchedulerWeightUpdaterManager
+from sglang.srt.model_executor.model_runner_components.weight_updater import WeightUpdater
+
+from .._wrap import Call, wrap
+from ._weights import followed
+
+_UPDATES_FROM_MEMORY = (
+    "begin_weight_update",
+    "load_weights_from_distributed",
+    "update_weights_from_ipc",
+    "update_weights_from_tensor",
+)
+
+
+def install() -> None:
+    for name in _UPDATES_FROM_MEMORY:
+        wrap(WeightUpdater, name, _update_from_memory)
+    wrap(WeightUpdater, "update_weights_from_disk", _update_from_disk)
+    wrap(SchedulerWeightUpdaterManager, "check_weights", _check_weights)
+    wrap(SchedulerWeightUpdaterManager, "release_memory_occupation", _release_memory)
+    wrap(HiCacheController, "reset", _flush)
+
+
+def _lose_track(cause: str) -> None:
+    for weights in followed:
+        weights.lose_track(cause)
+
+
+def _update_from_memory(call: Call, _updater: Any) -> Any:
+    _lose_track("it has been sent new weights")
+    return call()
+
+
+def _update_from_disk(
+    call: Call, updater: Any, model_path: str, load_format: object, weight_name_filter: object
+) -> Any:
+    if updater.get_model_runner().is_draft_worker:
+        return call()  # A draft only proposes tokens, which the model then checks.
+    # With a filter, SGLang fetches experts that it has moved between ranks, and flushes nothing.
+    is_whole = weight_name_filter is None
+    since_ns = time.time_ns()
+    if is_whole:
+        for weights in followed:
+            weights.will_change()
+    is_loaded = False
+    try:
+        result = call()
+        is_loaded = result[0]
+    finally:
+        for weights in followed:
+            if is_loaded:
+                weights.reloaded(model_path, load_format, since_ns, is_whole=is_whole)
+            else:
+                weights.lose_track("an update of its weights has failed")
+    return result
+
+
+def _check_weights(call: Call, _manager: Any, recv_req: Any) -> Any:
+    if recv_req.action == "reset_tensors":
+        _lose_track("its weights have been scrambled for a check")
+    return call()
+
+
+def _release_memory(call: Call, manager: Any) -> Any:
+    had_weights = "weights" not in manager.offload_tags
+    result = call()
+    if had_weights and "weights" in manager.offload_tags:
+        for weights in followed:
+            weights.released()
+    return result
+
+
+def _flush(call: Call, _controller: Any) -> Any:
+    result = call()
+    for weights in followed:
+        weights.flushed()
+    return result

@@ -1,0 +1,167 @@
+"""Wraps the methods of vLLM through which a connector would have to hear, and does not.
+
+vLLM tells a connector nothing about new weights or adapters, and makes it only after the model has
+loaded. Each wrapper does nothing more than the method in an engine without kvactor.
+"""
+
+import functools
+import time
+from typing import Any
+
+import vllm.envs
+from vllm.config import VllmConfig
+from vllm.platforms import current_platform
+from vllm.v1.core.sched.scheduler import Scheduler
+from vllm.v1.engine.core import EngineCore
+from vllm.v1.executor.abstract import Executor
+
+from .._engine import check_paths
+from .._identity.model import revision_in
+from .._wrap import Call, wrap
+from . import _weights
+from ._scheduler import Planner
+from ._served import ServedModel
+from ._settings import config_of, own_configs
+from ._worker import finish_saves
+
+# Any other call that a user sends to the workers may change their weights.
+_CALLS_THAT_KEEP_THE_WEIGHTS = frozenset(
+    """
+    check_health checkpoint_prepare checkpoint_restore compute_weight_checksums elastic_ep_execute
+    execute_dummy_batch get_compilation_match_table get_encoder_timing_stats get_model_inspection
+    get_supported_tasks has_incomplete_weight_update init_weight_transfer_engine list_loras
+    notify_kv_cache_ready pin_lora profile release_late_interaction_query_cache reset_encoder_cache
+    reset_mm_cache save_sharded_state save_tensorized_model set_kv_cache_reclaimable
+    shutdown_weight_transfer_engine supports_draft_weight_updates synchronize_device
+    update_max_model_len wake_up
+    """.split()  # noqa: SIM905
+)
+
+
+def install() -> None:
+    wrap(VllmConfig, "_verify_kv_transfer_compat", _check_configuration)
+    wrap(Executor, "init_kv_output_aggregator", _follow_engine)
+    wrap(Scheduler, "add_request", _recompute_failed_loads)
+    wrap(Scheduler, "reset_prefix_cache", _note_reset)
+    wrap(EngineCore, "collective_rpc", _collective_rpc)
+    wrap(EngineCore, "set_weight_version", _set_weight_version)
+    wrap(EngineCore, "add_lora", _add_lora)
+    wrap(EngineCore, "remove_lora", _remove_lora)
+    wrap(EngineCore, "sleep", _sleep)
+    wrap(EngineCore, "reset_prefix_cache", _release_blocks)
+
+
+def _planners(connector: Any) -> list[Planner]:
+    if isinstance(planner := getattr(connector, "_planner", None), Planner):
+        return [planner]
+    return [each for child in getattr(connector, "sub_connectors", ()) for each in _planners(child)]
+
+
+def _models(engine: Any) -> list[ServedModel]:
+    # An engine calls its workers before it has a scheduler.
+    connector = getattr(getattr(engine, "scheduler", None), "connector", None)
+    return [planner.model for planner in _planners(connector) if planner.model is not None]
+
+
+def _check_configuration(call: Call, vllm_config: VllmConfig) -> None:
+    call()
+    if vllm_config.model_config is not None:
+        for own in own_configs(vllm_config):
+            check_paths(config_of(own))
+
+
+def _follow_engine(call: Call, executor: Any, connector: Any) -> None:
+    call()
+    read_state = functools.partial(executor.collective_rpc, _weights.state_in_memory)
+    for planner in _planners(connector):
+        planner.follow(None if vllm.envs.VLLM_ENABLE_V1_MULTIPROCESSING else read_state)
+
+
+def _recompute_failed_loads(call: Call, scheduler: Any) -> Any:
+    """By default a block that is evicted between match and load would fail its request."""
+    if _planners(scheduler.connector):
+        scheduler.recompute_kv_load_failures = True
+    return call()
+
+
+def _collective_rpc(call: Call, engine: Any, method: Any, args: Any, kwargs: Any) -> Any:
+    models = _models(engine)
+    name = method if isinstance(method, str) else ""
+    if not models or name in _CALLS_THAT_KEEP_THE_WEIGHTS:
+        return call()
+    weights_iterator = args[0] if args else (kwargs or {}).get("weights_iterator")
+    if name != "reload_weights" or weights_iterator is not None:
+        for model in models:
+            model.exposed(f"its workers have run {name or 'a function'}, which may change weights")
+        return call()
+    since_ns = time.time_ns()
+    try:
+        result = call()
+    except BaseException:
+        for model in models:
+            model.exposed("a reload of its weights has failed")
+        raise
+    by_rank = engine.model_executor.collective_rpc(_weights.after_reload, args=(since_ns,))
+    for model in models:
+        model.reloaded(by_rank)
+    return result
+
+
+def _set_weight_version(call: Call, engine: Any, weight_version: str) -> None:
+    call()
+    if revision := revision_in(weight_version):
+        for model in _models(engine):
+            model.vouched(revision, is_asleep=engine.model_executor.is_sleeping)
+
+
+def _add_lora(call: Call, engine: Any, lora_request: Any) -> Any:
+    since_ns = time.time_ns()
+    try:
+        result = call()
+    except BaseException:
+        for model in _models(engine):
+            model.adapters.may_be_dropped()
+        raise
+    for model in _models(engine):
+        model.adapters.added(lora_request, since_ns)
+    return result
+
+
+def _remove_lora(call: Call, engine: Any, lora_id: int) -> Any:
+    result = call()
+    for model in _models(engine):
+        model.adapters.removed(lora_id)
+    return result
+
+
+def _sleep(call: Call, engine: Any, level: int) -> Any:
+    result = call()
+    # On the CPU, a sleep frees nothing.
+    if level >= 2 and not current_platform.is_cpu():
+        for model in _models(engine):
+            model.discarded()
+    return result
+
+
+def _release_blocks(call: Call, engine: Any) -> Any:
+    """vLLM refuses a reset, and so a sleep, while any block is held."""
+    scheduler = engine.scheduler
+    planners = _planners(scheduler.connector)
+    if any(planner.is_saving() for planner in planners):
+        engine.model_executor.collective_rpc(finish_saves)
+        for planner in planners:
+            planner.release_all()
+    # An engine in the caller's process takes no step between calls, and with a connector vLLM frees
+    # a finished request's blocks only in a later step.
+    if planners and type(engine) is EngineCore and not any(scheduler.get_request_counts()):
+        while engine.batch_queue:
+            engine.post_step(engine.step_fn()[1])
+    return call()
+
+
+def _note_reset(call: Call, scheduler: Any) -> Any:
+    if is_reset := call():
+        for planner in _planners(scheduler.connector):
+            if planner.model is not None:
+                planner.model.prefix_cache_was_reset()
+    return is_reset

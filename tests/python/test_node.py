@@ -1,0 +1,104 @@
+"""The runtime of an engine's rank goes on through a cache's troubles."""
+
+import logging
+import socket
+import tempfile
+
+import pytest
+import rig
+
+import kvactor
+from kvactor import _node
+from kvactor._engine import check_paths, engine_config
+
+SPEC = kvactor.CacheSpec(
+    model="m", dtype="u8", block_tokens=4, parts=(kvactor.Part("kv", rig.BLOCK),)
+)
+
+
+@pytest.fixture
+def start(monkeypatch, caplog):
+    monkeypatch.setattr(_node, "_RETRY_S", 0.01)
+    caplog.set_level(logging.INFO)
+    nodes = []
+
+    def start(cluster=(), **tables):
+        timeouts = dict.fromkeys(["match", "load", "save"], f"{rig.PATIENCE}s")
+        given = {"memory": {"size": "8MiB"}, "timeouts": timeouts | tables.pop("timeouts", {})}
+        given |= {"cluster": {"folder": folder, **dict(cluster)}, **tables}
+        nodes.append(_node.Node(engine_config(given, "test"), logging.getLogger("engine")))
+        nodes[-1].open(SPEC)
+        return nodes[-1]
+
+    with tempfile.TemporaryDirectory() as folder:
+        yield start
+        for node in nodes:
+            node.close()
+
+
+def test_a_held_disk_is_taken_once_it_is_free(start, tmp_path, caplog):
+    disk = {"path": str(tmp_path), "size": "16MiB"}
+    with rig.start(disk=disk) as orphan:
+        cache = _node._open(orphan, SPEC)
+        cache.save([1], rig.data(1)).wait()
+        cache.flush().wait()
+
+        node = start(disk=disk)
+        node.cache(SPEC).save([2], rig.data(1)).wait()
+        assert node.cache(SPEC).match([1, 2], "batch").wait().count(kvactor.Code.OK) == 1
+        assert "serves without its disk" in caplog.text
+    assert node.is_whole.wait(rig.PATIENCE)
+    assert rig.loaded(node.cache(SPEC), [1]) == rig.data(1)
+    assert caplog.text.count("serves without") == 1
+
+
+def test_a_runtime_that_cannot_start_is_started_later(start, monkeypatch, caplog):
+    def refuse(*_, **__):
+        raise kvactor.Error(kvactor.Status(kvactor.Code.OUT_OF_RESOURCES, "no threads are left"))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(_node, "Runtime", refuse)
+        node = start()
+        assert node.cache(SPEC) is None
+    assert "without a cache, and keeps trying: no threads are left" in caplog.text
+    assert node.is_whole.wait(rig.PATIENCE)
+    assert node.cache(SPEC).save([1], rig.data(1)).wait().blocks == 1
+
+
+def test_it_serves_while_its_fixed_leader_is_down(start):
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        leader = {"leader": f"127.0.0.1:{silent.getsockname()[1]}"}
+        node = start(leader, timeouts={"join": "1ms"})
+        assert not node.runtime.statistics().cluster.has_leader
+        node.cache(SPEC).save([1], rig.data(1)).wait()
+        assert rig.loaded(node.cache(SPEC), [1]) == rig.data(1)
+
+
+def test_a_block_that_is_larger_than_the_pool_is_a_mistake(start):
+    huge = kvactor.CacheSpec(
+        model="m", dtype="u8", block_tokens=4, parts=(kvactor.Part("kv", 1 << 30),)
+    )
+    with pytest.raises(kvactor.Error, match="pool"):
+        start().open(huge)
+
+
+def test_a_good_start_is_one_line(start, tmp_path, caplog):
+    start({"name": "prod"}, disk={"path": str(tmp_path), "size": "1GiB"}).announce()
+    assert caplog.messages == [
+        f"kvactor: pool 8 MiB, disk 1.0 GiB in {tmp_path}, cluster prod (nodes: 1), "
+        "0 MiB of blocks found on its disk"
+    ]
+
+
+def test_mistakes_in_paths_are_found_without_a_runtime(tmp_path):
+    check_paths(engine_config({"disk": {"path": tmp_path / "new/kv"}}, "test"))
+    assert not (tmp_path / "new").exists()
+    (file := tmp_path / "file").write_text("no key")
+    with pytest.raises(kvactor.InvalidInput, match=r"disk\.path .* is no folder"):
+        check_paths(engine_config({"disk": {"path": file / "kv"}}, "test"))
+    for credential in (file, tmp_path / "missing"):
+        with pytest.raises(kvactor.InvalidInput, match=r"cluster\.credential"):
+            check_paths(engine_config({"cluster": {"credential": credential}}, "test"))
+    assert rig.python("-m", "kvactor", "keygen", tmp_path / "good.pem").returncode == 0
+    check_paths(engine_config({"cluster": {"credential": tmp_path / "good.pem"}}, "test"))
