@@ -1,43 +1,65 @@
 """A digest of all that a live model's keys and values depend on, apart from the tokens."""
 
 import hashlib
+import inspect
 import itertools
 import json
-from collections import defaultdict
+import logging
+import secrets
+import sys
 from collections.abc import Iterator
+from types import CodeType
 from typing import Any
 
 import torch
 
 from ._errors import invalid
+from ._identity.tensors import checksums, is_readable, state_of
 
-_SAMPLES = 16
-# A prime, so that the rows of a weight do not line up with those that are summed.
-_ROW_WORDS = 1021
+_logger = logging.getLogger("kvactor.transformers")
+
 _NO_EFFECT = ("use_cache", "return_dict", "output_attentions", "output_hidden_states")
+_LIBRARIES = ("accelerate", "peft", "torch", "transformers")
 
 
 class Identity:
-    """Reads every weight once, and again whenever a cheap look shows that the model has changed."""
+    """Each call takes one pass over the weights, to see whether any byte has changed."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, *, is_vouched: bool) -> None:
+        """`is_vouched` says that the user's revision names the hooks that the model has now."""
         self._model = model
         self._last: tuple[object, bytes] = (None, b"")
+        self._known_hooks = _hooks(list(model.named_modules())) if is_vouched else []
+        self._other_hooks: tuple[list[object], str] = ([], "")
 
     def current(self) -> bytes:
         modules = list(self._model.named_modules())
         weights = list(_weights(modules))
         settings = _settings(self._model, modules, {weight.device.type for _, weight in weights})
-        stamp = settings, [_version(*named) for named in weights], _samples(weights)
+        settings += _own_code(modules) + self._salt_for(_hooks(modules))
+        stamp = settings, [name for name, _ in weights], state_of(weight for _, weight in weights)
         last_stamp, digest = self._last
         if stamp != last_stamp:
             whole = hashlib.sha256(settings.encode())
             for name, weight in weights:
                 whole.update(f"{name} {weight.dtype} {tuple(weight.shape)}".encode())
-                whole.update(_checksums(weight))
+                whole.update(checksums(weight))
             digest = whole.digest()
             self._last = stamp, digest
         return digest
+
+    def _salt_for(self, hooks: list[object]) -> str:
+        """Nothing tells what a hook does, so each set of them gets keys that nobody else has."""
+        if hooks == self._known_hooks:
+            return ""
+        if not self._other_hooks[1]:
+            _logger.warning(
+                "the model has hooks or patched methods that no revision names, so it shares no "
+                "blocks with others. To vouch for them, make a PrefixCache with revision=NAME"
+            )
+        if hooks != self._other_hooks[0] or not self._other_hooks[1]:
+            self._other_hooks = hooks, secrets.token_hex(16)
+        return self._other_hooks[1]
 
 
 def rope_limit(config: Any) -> int | None:
@@ -66,7 +88,7 @@ def _weights(modules: list[tuple[str, Any]]) -> Iterator[tuple[str, torch.Tensor
             if id(weight) in seen or (rewritten != name and rewritten in buffers):
                 continue
             seen.add(id(weight))
-            if weight.is_meta or hasattr(weight, "__tensor_flatten__"):
+            if not is_readable(weight):
                 kind = "offloaded or not loaded" if weight.is_meta else type(weight).__name__
                 raise invalid(f"the weight {prefix}.{name} cannot be read: it is {kind}")
             yield f"{prefix}.{name}", weight
@@ -90,30 +112,38 @@ def _plain(value: object) -> object:
     return sorted(map(str, value)) if isinstance(value, set | frozenset) else str(value)
 
 
-def _version(name: str, weight: torch.Tensor) -> tuple[object, ...]:
-    return name, id(weight), weight.data_ptr(), 0 if weight.is_inference() else weight._version
+def _is_from_a_library(code: object) -> bool:
+    return str(getattr(code, "__module__", "")).partition(".")[0] in _LIBRARIES
 
 
-def _samples(weights: list[tuple[str, torch.Tensor]]) -> list[bytes]:
-    """They show an update through `.data`, which PyTorch does not count as a version."""
-    alike = defaultdict(list)
-    for _, weight in weights:
-        step = weight.numel() // _SAMPLES | 1
-        alike[weight.device, weight.dtype].append(weight.detach().reshape(-1)[::step])
-    return [_bytes(torch.cat(samples)) for samples in alike.values()]
+def _hooks(modules: list[tuple[str, Any]]) -> list[object]:
+    """The user's forward hooks, and the `forward` methods that were replaced on an object."""
+    found: list[object] = []
+    for name, module in modules:
+        hooks = [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
+        patched = vars(module).get("forward")
+        # Accelerate wraps the method to place its inputs, and puts it back as an attribute.
+        if patched is not None and not hasattr(module, "_hf_hook"):
+            hooks.append(patched)
+        found += [(name, hook) for hook in hooks if not _is_from_a_library(hook)]
+    return found
 
 
-def _checksums(weight: torch.Tensor) -> bytes:
-    """Sums of the bits by row and by column, which are exact, so the same on every device."""
-    data = weight.detach().contiguous().view(-1).view(torch.uint8)
-    rows = data.numel() // (8 * _ROW_WORDS)
-    if rows == 0:
-        return _bytes(data)
-    body, rest = data[: rows * 8 * _ROW_WORDS], data[rows * 8 * _ROW_WORDS :]
-    aligned = body.storage_offset() % 8 == 0 and body.data_ptr() % 8 == 0
-    words = (body if aligned else body.clone()).view(torch.int64).view(rows, _ROW_WORDS)
-    return _bytes(torch.cat([words.sum(0), words.sum(1)])) + _bytes(rest)
+def _own_code(modules: list[tuple[str, Any]]) -> str:
+    """Remote code, and any other `forward` that the libraries' versions do not stand for."""
+    facts = set()
+    for kind in {type(module) for _, module in modules}:
+        # transformers notes a digest of a model's remote code when it imports that.
+        remote = getattr(sys.modules.get(kind.__module__), "__transformers_module_hash__", None)
+        forward = inspect.unwrap(kind.forward)
+        if remote is None and not _is_from_a_library(forward) and hasattr(forward, "__code__"):
+            facts.add(f"{kind.__qualname__} {_describe(forward.__code__)}")
+        else:
+            facts.add(f"{kind.__qualname__} {remote}")
+    return json.dumps(sorted(facts))
 
 
-def _bytes(flat: torch.Tensor) -> bytes:
-    return bytes(flat.view(torch.uint8).cpu().numpy())
+def _describe(value: object) -> object:
+    if isinstance(value, CodeType):
+        return value.co_code, value.co_names, list(map(_describe, value.co_consts))
+    return _plain(value)

@@ -51,8 +51,8 @@ class _Binding(NamedTuple):
 class PrefixCache:
     """The cached prompts of one decoder-only model, for one unpadded sequence at a time.
 
-    Making one reads all weights and runs the model on one token, to learn the shapes of its
-    cache. So does the next call after the weights, the adapters or the config have changed.
+    Making one runs the model on one token, to learn the shapes of its cache. So does the next call
+    after the weights, the adapters or the config have changed. Each call reads all weights.
     """
 
     def __init__(
@@ -65,7 +65,7 @@ class PrefixCache:
         self._model = model
         self._revision = revision
         self._block_tokens = unsigned(block_tokens, "block_tokens", 32)
-        self._identity = Identity(model)
+        self._identity = Identity(model, is_vouched=bool(revision))
         self._binding = self._bind(self._identity.current())
 
     def restore(

@@ -1,6 +1,7 @@
 """Equal tokens hit only if all else that the keys and values depend on is equal too."""
 
 import copy
+import sys
 
 import pytest
 import torch
@@ -99,9 +100,10 @@ def test_two_swapped_embeddings_miss(runtime):
     [
         lambda weight: weight[3, 5].add_(1),
         lambda weight: weight.data.mul_(1.01),
+        lambda weight: weight.data[3, 5].add_(1),
         lambda weight: setattr(weight, "data", weight.data.roll(1, 0)),
     ],
-    ids=["in_place", "through_data", "replaced"],
+    ids=["in_place", "through_data", "one_value_through_data", "replaced"],
 )
 def test_a_live_update_misses_until_it_is_undone(runtime, update):
     model = tiny_model()
@@ -111,6 +113,37 @@ def test_a_live_update_misses_until_it_is_undone(runtime, update):
     assert not hit(prefixes)
     model.load_state_dict(tiny_model().state_dict())
     assert hit(prefixes)
+
+
+def test_hooks_are_shared_only_by_revision(runtime, caplog):
+    def steered(factor):
+        model = tiny_model()
+        model.model.layers[0].mlp.register_forward_hook(lambda _, __, output: output * factor)
+        return model
+
+    saved(runtime, tiny_model())
+    saved(runtime, steered(2))
+    assert "revision=" in caplog.text
+    assert not hit(PrefixCache(runtime, steered(3)))
+
+    vouched = PrefixCache(runtime, model := steered(2), revision="doubled")
+    vouched.save(IDS, prefill(model, IDS)).wait()
+    assert hit(PrefixCache(runtime, steered(2), revision="doubled"))
+    with model.model.layers[0].register_forward_pre_hook(lambda *_: None):
+        assert not hit(vouched)
+    assert hit(vouched)
+
+
+def test_a_patched_class_and_other_remote_code_miss(runtime, monkeypatch):
+    model = tiny_model()
+    prefixes = saved(runtime, model)
+    with monkeypatch.context() as patch:
+        patch.setattr(type(model.model.norm), "forward", lambda _, hidden: hidden)
+        assert not hit(prefixes)
+    assert hit(prefixes)
+    code = sys.modules[type(model).__module__]
+    monkeypatch.setattr(code, "__transformers_module_hash__", "edited", raising=False)
+    assert not hit(prefixes)
 
 
 def test_a_cache_of_the_old_weights_is_not_saved_under_the_new(runtime):
