@@ -33,6 +33,9 @@ def main():
         (output,) = llm.generate([prompt], settings, use_tqdm=False)
         answer = output.outputs[0]
         runs.append([output.num_cached_tokens, list(answer.token_ids), answer.cumulative_logprob])
+        if order["sleeps"]:
+            llm.sleep()
+            llm.wake_up()
     prefix = "vllm:kvactor_"
     counts = {m.name.removeprefix(prefix): m.value for m in llm.get_metrics() if prefix in m.name}
     Path(order["result"]).write_text(json.dumps({"runs": runs, "counts": counts}))

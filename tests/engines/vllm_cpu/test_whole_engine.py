@@ -7,30 +7,25 @@ import sys
 from pathlib import Path
 
 import pytest
-
-ENVIRONMENT = {
-    "GLOO_SOCKET_IFNAME": "lo",
-    "OMP_NUM_THREADS": "1",
-    "VLLM_CPU_KVCACHE_SPACE": "1",
-    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
-    "VLLM_HOST_IP": "127.0.0.1",
-    "VLLM_NO_USAGE_STATS": "1",
-}
+from replica import ENVIRONMENT, MODEL, TIMEOUTS
 
 
 @pytest.fixture
 def serve(tmp_path):
-    def serve(**options):
+    def serve(in_process=False, **options):
         kvactor = {
             "memory": {"size": "128MiB"},
             "disk": {"path": str(tmp_path / "kv"), "size": "256MiB"},
             "cluster": {"folder": str(tmp_path / "cluster")},
-            "timeouts": dict.fromkeys(("match", "load", "save", "peer", "join"), "60s"),
+            "timeouts": TIMEOUTS,
         }
         result = tmp_path / "result.json"
-        order = json.dumps({"vllm": options, "kvactor": kvactor, "result": str(result)})
+        order = json.dumps(
+            {"vllm": options, "kvactor": kvactor, "result": str(result), "sleeps": in_process}
+        )
         program = Path(__file__).with_name("serve_prompts.py")
         environment = os.environ | ENVIRONMENT
+        environment["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0" if in_process else "1"
         environment.pop("PYTHONHASHSEED", None)
         subprocess.run([sys.executable, program, order], env=environment, check=True, timeout=900)
         return json.loads(result.read_text())
@@ -46,7 +41,8 @@ def check_answers(runs, cached_tokens):
 
 
 def test_a_real_model_answers_alike_from_memory_and_after_a_restart(serve):
-    first, second = (serve(model="HuggingFaceTB/SmolLM2-135M-Instruct") for _ in range(2))
+    # An engine in the caller's process also sleeps after each answer, with its save in flight.
+    first, second = serve(model=MODEL, in_process=True), serve(model=MODEL)
     check_answers(first["runs"] + second["runs"], [0, 384, 384, 384])
     assert first["counts"]["memory_blocks"] == second["counts"]["disk_blocks"] == 3
 
