@@ -6,10 +6,10 @@
 
 namespace kvactor::cli {
 
-void Trace::add_request(std::span<const BlockId> ids) {
+void Trace::add_request(std::span<const BlockId> ids, Key scope) {
   std::vector<Key>& keys = requests_.emplace_back();
   keys.reserve(ids.size());
-  Key parent;
+  Key parent = scope;
   for (const BlockId& id : ids) {
     const auto [known, is_new] =
         keys_.try_emplace({parent.high, parent.low, id.bits, id.negative ? 1U : 0U});

@@ -23,7 +23,8 @@ class Trace {
  public:
   /// Two blocks get the same key when their ids, and all the ids before them, are equal. That holds
   /// between traces too, since a disk keeps blocks from one replay to the next.
-  void add_request(std::span<const BlockId> ids);
+  /// Requests with different values of `scope` have no block in common.
+  void add_request(std::span<const BlockId> ids, Key scope = {});
 
   [[nodiscard]] const std::vector<std::vector<Key>>& requests() const noexcept { return requests_; }
   [[nodiscard]] std::size_t distinct_blocks() const noexcept { return keys_.size(); }

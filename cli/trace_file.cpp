@@ -1,5 +1,6 @@
 #include "cli/trace_file.hpp"
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <fstream>
@@ -11,19 +12,49 @@
 #include "cli/bad_input.hpp"
 #include "cli/line_reader.hpp"
 #include "cli/trace_line.hpp"
+#include "core/log.hpp"
 
 namespace kvactor::cli {
 
+namespace {
+
+/// An indented object starts with a brace on a line of its own, and the next brace at the start of
+/// a line ends it. Any other line is a whole object.
+std::string whole_object(std::string_view first_line, LineReader& lines) {
+  std::string text(first_line);
+  if (text.substr(0, text.find_last_not_of(" \t") + 1) != "{") return text;
+  while (const auto line = lines.next()) {
+    text.append(" ").append(line->substr(std::min(line->find_first_not_of(" \t"), line->size())));
+    if (line->starts_with('}')) break;
+  }
+  return text;
+}
+
+}  // namespace
+
 Trace read_trace(std::streambuf& input) {
   Trace trace;
+  std::size_t without_ids = 0;
   LineReader lines(input);
   while (const auto line = lines.next()) {
     if (line->find_first_not_of(" \t") == std::string_view::npos) continue;
-    const auto ids = parse_trace_line(*line);
-    if (!ids) throw BadInput(fmt::format("line {}: {}", lines.line_number(), ids.message()));
-    trace.add_request(*ids);
+    const std::size_t line_number = lines.line_number();
+    const auto entry = parse_trace_line(whole_object(*line, lines));
+    if (!entry) throw BadInput(fmt::format("line {}: {}", line_number, entry.message()));
+    const Key scope{0, entry->has_own_ids ? trace.requests().size() + 1 : 0};
+    for (const auto& ids : entry->requests) {
+      trace.add_request(ids ? std::span(*ids) : std::span<const BlockId>(), scope);
+      without_ids += ids ? 0 : 1;
+    }
   }
-  if (trace.requests().empty()) throw BadInput("it has no requests");
+  const std::size_t requests = trace.requests().size();
+  if (requests == 0) throw BadInput("it has no requests");
+  if (without_ids == requests) throw BadInput("it has no \"hash_ids\" field in any request");
+  if (without_ids != 0) {
+    core::log(LogLevel::warning, fmt::format("{} of the trace's {} requests have no \"hash_ids\", "
+                                             "and count as requests without blocks",
+                                             without_ids, requests));
+  }
   return trace;
 }
 

@@ -7,7 +7,7 @@
 
 namespace kvactor::cli {
 
-/// Reads a request from each line that is not blank. Throws `BadInput`, naming the first bad line.
+/// Reads the requests of each JSON object in turn. Throws `BadInput`, naming the first bad line.
 Trace read_trace(std::streambuf& input);
 
 /// "-" is the standard input. The message of a `BadInput` starts with the file's name.

@@ -16,18 +16,25 @@ namespace {
 
 constexpr std::size_t quoted_characters = 40;
 
+/// A conversation's list may hold the conversations of its subagents, and so on.
+constexpr std::size_t max_conversation_levels = 32;
+
 // Takes the parser's events and builds no tree, so nesting costs neither stack nor memory.
 class IdCollector final : public nlohmann::json::json_sax_t {
  public:
-  Result<std::vector<BlockId>> result() && {
+  Result<TraceEntry> result() && {
     if (!problem_.empty()) return Status(Code::invalid_argument, std::move(problem_));
-    if (place_ != Place::after_list) return Status(Code::invalid_argument, "no \"hash_ids\" field");
-    return std::move(ids_);
+    return std::move(entry_);
   }
 
-  bool null() override { return other_value("null"); }
+  bool null() override {
+    return place_ == Place::at_ids ? move_to(Place::in_object) : other_value("null");
+  }
   bool boolean(bool value) override { return other_value(value ? "true" : "false"); }
-  bool string(string_t& /*value*/) override { return other_value("a string"); }
+  bool string(string_t& value) override {
+    if (place_ == Place::at_scope) has_global_ids_ = value == "global";
+    return other_value("a string");
+  }
   bool binary(binary_t& /*value*/) override { return other_value("binary data"); }
 
   bool number_integer(std::int64_t value) override {
@@ -45,35 +52,46 @@ class IdCollector final : public nlohmann::json::json_sax_t {
   }
 
   bool start_object(std::size_t /*size*/) override {
-    if (depth_ > 0 && !other_value("an object")) return false;
-    ++depth_;
-    return true;
+    if (place_ != Place::at_request) return start_ignored("an object");
+    if (open_.size() == max_conversation_levels) {
+      return fail(fmt::format("\"requests\" are nested deeper than the limit of {} levels",
+                              max_conversation_levels));
+    }
+    open_.emplace_back();
+    return move_to(Place::in_object);
   }
   bool end_object() override {
-    --depth_;
-    return true;
+    if (ignored_depth_ > 0) return end_ignored();
+    Object& object = open_.back();
+    const bool is_conversation = object.has_list && !object.ids;
+    if (!is_conversation) entry_.requests.push_back(std::move(object.ids));
+    // The last object to end is the outermost.
+    entry_.has_own_ids = is_conversation && !has_global_ids_;
+    open_.pop_back();
+    return move_to(Place::at_request);
   }
 
   bool key(string_t& name) override {
-    if (depth_ != 1 || name != "hash_ids") return true;
-    if (place_ == Place::after_list) return fail("\"hash_ids\" appears twice");
-    place_ = Place::at_list;
-    return true;
+    if (ignored_depth_ > 0) return true;
+    if (name == "requests") return move_to(Place::at_list);
+    if (name == "hash_id_scope" && open_.size() == 1) return move_to(Place::at_scope);
+    if (name != "hash_ids") return true;
+    if (open_.back().ids) return fail("\"hash_ids\" appears twice");
+    return move_to(Place::at_ids);
   }
 
   bool start_array(std::size_t /*size*/) override {
-    if (place_ == Place::at_list) {
-      place_ = Place::in_list;
-    } else if (!other_value("a list")) {
-      return false;
+    if (place_ == Place::at_ids) {
+      open_.back().ids.emplace();
+      return move_to(Place::in_ids);
     }
-    ++depth_;
-    return true;
+    // In an object that has ids, `requests` is some other field of that request.
+    if (place_ != Place::at_list || open_.back().ids) return start_ignored("a list");
+    open_.back().has_list = true;
+    return move_to(Place::at_request);
   }
   bool end_array() override {
-    if (place_ == Place::in_list) place_ = Place::after_list;
-    --depth_;
-    return true;
+    return ignored_depth_ > 0 ? end_ignored() : move_to(Place::in_object);
   }
 
   bool parse_error(std::size_t column, const std::string& /*token*/,
@@ -83,28 +101,52 @@ class IdCollector final : public nlohmann::json::json_sax_t {
   }
 
  private:
-  enum class Place : std::uint8_t { before_list, at_list, in_list, after_list };
+  /// What the next value is. `at_list` is the value of `requests`.
+  enum class Place : std::uint8_t { at_request, in_object, at_ids, in_ids, at_list, at_scope };
+
+  /// A request or a conversation that has begun and not ended.
+  struct Object {
+    std::optional<std::vector<BlockId>> ids;
+    bool has_list = false;
+  };
+
+  bool move_to(Place place) {
+    place_ = place;
+    return true;
+  }
+
+  bool start_ignored(std::string_view what) {
+    ++ignored_depth_;
+    return other_value(what);
+  }
+  bool end_ignored() {
+    --ignored_depth_;
+    return true;
+  }
 
   bool number(BlockId id) {
-    if (place_ != Place::in_list) return other_value("a number");
-    if (ids_.size() == core::max_keys) {
+    if (place_ != Place::in_ids) return other_value("a number");
+    std::vector<BlockId>& ids = *open_.back().ids;
+    if (ids.size() == core::max_keys) {
       return fail(fmt::format("more than the limit of {} ids in one request", core::max_keys));
     }
-    ids_.push_back(id);
+    ids.push_back(id);
     return true;
   }
 
   bool other_value(std::string_view what) {
-    if (depth_ == 0)
-      return fail(fmt::format("expected an object with \"hash_ids\" on each line, not {}", what));
-    if (place_ == Place::at_list) {
-      return fail(fmt::format("\"hash_ids\" must be a list, not {}", what));
+    switch (place_) {
+      case Place::at_request:
+        return fail(fmt::format("expected an object with \"hash_ids\" {}, not {}",
+                                open_.empty() ? "on each line" : "in \"requests\"", what));
+      case Place::at_ids:
+        return fail(fmt::format("\"hash_ids\" must be a list, not {}", what));
+      case Place::in_ids:
+        return fail(fmt::format("id {} of \"hash_ids\" must be a 64-bit integer, not {}",
+                                open_.back().ids->size() + 1, what));
+      default:
+        return move_to(Place::in_object);
     }
-    if (place_ == Place::in_list) {
-      return fail(fmt::format("id {} of \"hash_ids\" must be a 64-bit integer, not {}",
-                              ids_.size() + 1, what));
-    }
-    return true;
   }
 
   bool fail(std::string problem) {
@@ -112,13 +154,16 @@ class IdCollector final : public nlohmann::json::json_sax_t {
     return false;
   }
 
-  std::vector<BlockId> ids_;
+  TraceEntry entry_;
   std::string problem_;
-  std::size_t depth_ = 0;
-  Place place_ = Place::before_list;
+  std::vector<Object> open_;
+  /// How many objects and lists of an ignored field are open.
+  std::size_t ignored_depth_ = 0;
+  Place place_ = Place::at_request;
+  bool has_global_ids_ = false;
 };
 
-Result<std::vector<BlockId>> collect_ids(std::string_view line) {
+Result<TraceEntry> collect_ids(std::string_view line) {
   IdCollector collector;
   nlohmann::json::sax_parse(line.begin(), line.end(), &collector);
   return std::move(collector).result();
@@ -126,7 +171,7 @@ Result<std::vector<BlockId>> collect_ids(std::string_view line) {
 
 }  // namespace
 
-Result<std::vector<BlockId>> parse_trace_line(std::string_view line) {
+Result<TraceEntry> parse_trace_line(std::string_view line) {
   auto ids = collect_ids(line);
   if (ids.ok()) return ids;
   // Python writes these although JSON lacks them. As nulls they pass only in ignored fields.

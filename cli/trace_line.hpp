@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -8,7 +9,15 @@
 
 namespace kvactor::cli {
 
-/// The `hash_ids` of one JSON object. Its other fields are checked for syntax and ignored.
-Result<std::vector<BlockId>> parse_trace_line(std::string_view line);
+/// One JSON object of a trace: a request, or a conversation with a list of `requests`.
+struct TraceEntry {
+  /// The `hash_ids` of each request in order, or nothing for a request that has none.
+  std::vector<std::optional<std::vector<BlockId>>> requests;
+  /// Whether the same ids mean other blocks in another entry.
+  bool has_own_ids = false;
+};
+
+/// Fields other than `hash_ids`, `requests` and `hash_id_scope` are checked for syntax and ignored.
+Result<TraceEntry> parse_trace_line(std::string_view line);
 
 }  // namespace kvactor::cli

@@ -72,6 +72,26 @@ TEST_CASE("a request may have no blocks") {
   CHECK(trace.requests()[0].empty());
 }
 
+TEST_CASE("a request without ids has no blocks, and the others are read") {
+  const std::string empty = R"({"hash_ids": []})";
+  const std::string lacking = GENERATE(R"({"input_length": 90})", R"({"hash_ids": null})");
+  CHECK(read(first + "\n" + lacking + "\n" + second).requests() ==
+        read(first + "\n" + empty + "\n" + second).requests());
+}
+
+TEST_CASE("a conversation's requests are read in order, with those of its subagents") {
+  const std::string conversation =
+      R"({"requests": [{"hash_ids": [1, 2]}, {"type": "subagent", "requests": [{"hash_ids": [1, 3, 4]}]}], )";
+  const std::string global = conversation + R"("hash_id_scope": "global"})" + "\n";
+  CHECK(read(global + global).requests() == read(clean + clean).requests());
+
+  const std::string local = conversation + R"("hash_id_scope": "local"})" + "\n";
+  const Trace two = read(local + local);
+  REQUIRE(two.requests().size() == 4);
+  CHECK(two.requests()[0][0] == two.requests()[1][0]);
+  CHECK(two.distinct_blocks() == 2 * read(clean).distinct_blocks());
+}
+
 TEST_CASE("a trace as people save it reads like a clean one") {
   const std::string mark = "\xEF\xBB\xBF";
   // U+010A and U+0A0D have a line break's byte in them.
@@ -90,6 +110,7 @@ TEST_CASE("a trace as people save it reads like a clean one") {
       {"UTF-16BE without a mark", utf16(wide, true)},
       {"Latin-1", "{\"note\": \"caf\xE9\", \"hash_ids\": [1, 2]}\n" + second},
       {"Python's floats", "{\"a\": [NaN, Infinity, -Infinity], \"hash_ids\": [1, 2]}\n" + second},
+      {"indented", "{\r\n  \"hash_ids\": [\r\n    1,\r\n    2\r\n  ]\r\n}\r\n" + second},
       {"whole floats", "{\"hash_ids\": [1.0, 2.0]}\n" + second},
       {"other fields",
        R"({"a": {"hash_ids": [9]}, "hash_ids": [1, 2], "b": [3, [null], 0.5], "c": "hash_ids"})" +
@@ -109,9 +130,11 @@ TEST_CASE("a bad line is named by its number, blank lines included") {
       {first + "\0 more"s, "not valid JSON"},
       {"[" + first + "]", "expected an object"},
       {"42", "expected an object"},
-      {R"({"ids": [1]})", R"(no "hash_ids")"},
+      {R"({"requests": [1]})", R"(in "requests", not a number)"},
+      {R"({"requests": [{"hash_ids": [1, "2"]}]})", "id 2 of"},
+      {"{\n  \"hash_ids\": [1]", "not valid JSON"},
       {R"({"hash_ids": [1], "hash_ids": [2]})", "twice"},
-      {R"({"hash_ids": null})", "must be a list, not null"},
+      {R"({"hash_ids": "1"})", "must be a list, not a string"},
       {R"({"hash_ids": 1})", "must be a list, not a number"},
       {R"({"hash_ids": {"a": [1]}})", "must be a list, not an object"},
       {R"({"hash_ids": [1, "2"]})", "id 2 of"},
@@ -131,6 +154,7 @@ TEST_CASE("a bad line is named by its number, blank lines included") {
 
 TEST_CASE("a file that is no trace is refused as a whole") {
   CHECK_THAT(refusal(""), says("no requests"));
+  CHECK_THAT(refusal(R"({"ids": [1]})"), says(R"(no "hash_ids")"));
   CHECK_THAT(refusal("\xEF\xBB\xBF\r\n \n"), says("no requests"));
   CHECK_THAT(refusal("\x1F\x8B\x08\x00 packed"s), says("compressed"));
 }

@@ -55,22 +55,27 @@ std::string text_of(const cli::BlockId& id) {
 
 /// The configuration's parser, which builds a tree, is the second opinion.
 void check_line(std::string_view line) {
-  const auto ids = cli::parse_trace_line(line);
-  const bool is_accepted = accepted(ids);
+  const auto entry = cli::parse_trace_line(line);
+  const bool is_accepted = accepted(entry);
   const auto tree = config::parse_json(line, "line");
-  if (!tree || !line.starts_with('{')) return;
+  if (!tree || !line.starts_with('{') || tree->find("requests") != nullptr) return;
 
   using Type = config::Node::Type;
   const config::Node* list = tree->find("hash_ids");
-  if (list == nullptr || list->type != Type::list) return FUZZ_CHECK(!is_accepted);
+  if (list == nullptr || list->type == Type::null) {
+    return FUZZ_CHECK(is_accepted && entry->requests.size() == 1 && !entry->requests[0]);
+  }
+  if (list->type != Type::list) return FUZZ_CHECK(!is_accepted);
   if (!is_accepted) {
     // Every whole number of this length has 64 bits.
     const auto is_plain_id = [](const config::Node& id) {
       return id.type == Type::number && id.text.size() <= 18 &&
              id.text.find_first_of(".eE") == std::string::npos;
     };
-    return FUZZ_CHECK_WITH(!std::ranges::all_of(list->children, is_plain_id), ids.message());
+    return FUZZ_CHECK_WITH(!std::ranges::all_of(list->children, is_plain_id), entry.message());
   }
+  FUZZ_CHECK(entry->requests.size() == 1 && entry->requests[0]);
+  const auto& ids = entry->requests[0];
   FUZZ_CHECK(ids->size() == list->children.size());
   for (std::size_t i = 0; i < ids->size(); ++i) {
     const std::string& typed = list->children[i].text;
@@ -87,6 +92,8 @@ std::vector<std::string> seeds() {
       plain + "\n\n" + R"({"hash_ids": [1, 2, 4]})",
       R"({"hash_ids": [-9223372036854775808, 18446744073709551615, 12.0]})",
       R"({"a": {"hash_ids": [null]}, "b": ["\u00e9", true, 1e3], "hash_ids": []})",
+      R"({"hash_id_scope": "local", "requests": [{"hash_ids": [1]}, {"requests": [{"t": 1}]}]})",
+      "{\n  \"requests\": [\n    {\"hash_ids\": [1]}\n  ]\n}\n{\"hash_ids\": null}",
       R"({"a": NaN, "b": -Infinity, "hash_ids": [7]})",
       "\xEF\xBB\xBF" + plain + "\r\n" + plain + "\r",
       as_utf16(plain, false),
