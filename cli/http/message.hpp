@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <string>
 #include <string_view>
@@ -17,6 +18,10 @@ struct Request {
   /// The numeric address by which the client has reached this host.
   std::string local_host;
   std::string body{};
+  /// A handler whose answer may be much larger than the request calls this once, before it changes
+  /// anything, with the memory that it needs for that. It waits for room, and is false if none
+  /// came.
+  std::function<bool(std::uint64_t size_bytes)> reserve_for_answer{};
 };
 
 struct Response {

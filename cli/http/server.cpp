@@ -15,6 +15,7 @@
 #include "backends/net/endpoint.hpp"
 #include "backends/net/socket.hpp"
 #include "cli/bad_input.hpp"
+#include "cli/http/memory_budget.hpp"
 #include "cli/http/watchdog.hpp"
 #include "kvactor/units.hpp"
 #include "runtime/config/kinds.hpp"
@@ -28,15 +29,21 @@ using Clock = Watchdog::Clock;
 constexpr std::uint64_t max_body_bytes = 64_MiB;
 /// For the bodies that are arriving, and again for the answers that have not been taken.
 constexpr std::uint64_t max_held_bytes = 256_MiB;
-/// Each may take many times its request's size.
 constexpr int max_handlers = 8;
+/// For the requests that are being parsed and served, and again for the answers being built.
+constexpr std::uint64_t max_working_bytes = 128_MiB;
+/// Once it is parsed, `"",` is a string in a list and then in a copy of that list.
+constexpr std::uint64_t parsed_bytes_per_byte = 32;
 /// A request this small is served even while others hold all of that.
 constexpr std::uint64_t small_body_bytes = 256_KiB;
+constexpr std::uint64_t small_working_bytes = small_body_bytes * parsed_bytes_per_byte;
 /// Those that the watchdog has ended take a moment to go, so the library's own limit is higher.
 constexpr unsigned max_connections = 384;
 constexpr unsigned max_threads = 768;
 /// For the next request of a client that has been served, as a multiple of the patience.
 constexpr int idle_patiences = 12;
+/// The same for each wait for memory.
+constexpr int room_patiences = 4;
 
 net::Endpoint endpoint_of(const std::string& address) {
   const Result<std::string> checked = config::Address::accept(address);
@@ -133,7 +140,7 @@ class Server::Daemon {
     Exchange& exchange = *static_cast<Exchange*>(*state);
     if (*size_bytes == 0) {
       daemon.allow(connection, Clock::now() + idle_patiences * daemon.patience_);
-      return daemon.answer(connection, exchange, daemon.handle(exchange.request));
+      return daemon.serve(connection, exchange);
     }
     // The library cannot answer in the middle of a body, so one without a length is just cut off.
     std::string& body = exchange.request.body;
@@ -175,6 +182,7 @@ class Server::Daemon {
       return refusal(413, "the body is past the limit of 64 MiB");
     }
     if (!hold(exchange, body_bytes)) return refusal(503, "other large requests are under way");
+    exchange.request.body.reserve(body_bytes);
     return std::nullopt;
   }
 
@@ -183,6 +191,22 @@ class Server::Daemon {
     if (size_bytes <= std::max(exchange.body_bytes, small_body_bytes)) return true;
     return (body_bytes_ += size_bytes - std::exchange(exchange.body_bytes, size_bytes)) <=
            max_held_bytes;
+  }
+
+  /// The shares are held until the body is freed and the answer is counted as waiting to be taken.
+  MHD_Result serve(MHD_Connection* connection, Exchange& exchange) {
+    Request& request = exchange.request;
+    const auto timeout = room_patiences * patience_;
+    const auto for_request =
+        request_memory_.take(request.body.size() * parsed_bytes_per_byte, timeout);
+    MemoryBudget::Share for_answer;
+    request.reserve_for_answer = [&](std::uint64_t size_bytes) {
+      for_answer = answer_memory_.take(size_bytes, timeout);
+      return for_answer && answer_bytes_ <= max_held_bytes;
+    };
+    return answer(
+        connection, exchange,
+        for_request ? handle(request) : refusal(503, "other large requests are under way"));
   }
 
   /// Whatever is refused, is refused before the handler has changed anything.
@@ -238,6 +262,8 @@ class Server::Daemon {
   int handlers_ = 0;
   std::atomic<std::uint64_t> body_bytes_{0};
   std::atomic<std::uint64_t> answer_bytes_{0};
+  MemoryBudget request_memory_{max_working_bytes, small_working_bytes};
+  MemoryBudget answer_memory_{max_working_bytes, small_working_bytes};
   MHD_Daemon* daemon_ = nullptr;
 };
 

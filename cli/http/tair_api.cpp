@@ -1,7 +1,9 @@
 #include "cli/http/tair_api.hpp"
 
+#include <algorithm>
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "backends/net/endpoint.hpp"
 #include "cli/http/tair_wire.hpp"
@@ -71,6 +73,34 @@ std::vector<std::string> list_of(const google::protobuf::RepeatedPtrField<std::s
   return {names.begin(), names.end()};
 }
 
+/// A request may name any number of specs. This keeps each of the instance's at most once, and one
+/// other name, since an empty list would mean all specs.
+std::vector<std::string> specs_among(const google::protobuf::RepeatedPtrField<std::string>& names,
+                                     const tair::Instance& instance) {
+  if (names.empty()) return {};
+  std::set<std::string_view> unnamed;
+  for (const tair::Instance::Spec& spec : instance.specs()) unnamed.insert(spec.name);
+  std::vector<std::string> kept{names[0]};
+  for (const std::string& name : names) {
+    if (unnamed.erase(name) != 0) kept.push_back(name);
+  }
+  return kept;
+}
+
+/// About the most memory that the locations of these blocks take, as objects and as JSON.
+std::uint64_t location_bytes(const tair::Naming& naming, const Meta& meta) {
+  constexpr std::uint64_t bytes_beside_names = 256;
+  const tair::Instance& instance = meta.instance();
+  std::uint64_t block_bytes = bytes_beside_names;
+  for (const tair::Instance::Spec& spec : instance.specs()) {
+    block_bytes += 2 * (spec.name.size() + spec.part.size() + instance.folder().size() +
+                        meta.file_root().size() + bytes_beside_names);
+  }
+  const auto block_tokens =
+      static_cast<std::size_t>(std::max(instance.registration().block_tokens(), 1));
+  return block_bytes * std::max(naming.keys.size(), naming.tokens.size() / block_tokens);
+}
+
 /// How a worker joins this node's cluster.
 tair::Destination destination_of(const Call& call) {
   const config::Settings::Cluster& cluster = call.service.link().node().settings().cluster;
@@ -106,7 +136,7 @@ Status get_cache_location(Call& call, const wire::GetCacheLocationRequest& reque
   auto found =
       call.meta.match(call.errand, static_cast<kv_cache_manager::QueryType>(request.query_type()),
                       naming_of(request), from_wire(request.block_mask()), request.sw_size(),
-                      list_of(request.location_spec_names()));
+                      specs_among(request.location_spec_names(), call.meta.instance()));
   call.locations = std::move(*found);
   return found.status();
 }
@@ -194,6 +224,15 @@ Route route(Status (*method)(Call&, const In&, Out&), Kind kind) {
       Result<Meta> meta = service.find(request.instance_id(), call.errand);
       status = meta.status();
       call.meta = std::move(*meta);
+    }
+    if constexpr (requires { request.block_keys(); }) {
+      if (status && kind == Kind::locates) {
+        if (!http.reserve_for_answer(location_bytes(naming_of(request), call.meta))) {
+          return refusal(503, "other large answers are under way");
+        }
+        // The wait for memory does not count against the call's own time.
+        call.errand = service.link().errand(request.trace_id(), call_timeout);
+      }
     }
     Out response;
     if (status) status = method(call, request, response);

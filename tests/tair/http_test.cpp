@@ -1,10 +1,14 @@
 // `serve --http`: the form of its JSON, and whom it refuses.
 
+#include <atomic>
+#include <future>
 #include <list>
 
 #include <nlohmann/json.hpp>
 
+#include "cli/http/memory_budget.hpp"
 #include "cli/http/server.hpp"
+#include "kvactor/units.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/tair/http_client.hpp"
 #include "tests/tair/rig.hpp"
@@ -273,6 +277,46 @@ TEST_CASE("at the limit of connections, an idle one goes before one that is send
   CHECK(idle.front().gets_closed());
   sending.send("}");
   CHECK(sending.receive().body == "{}");
+}
+
+TEST_CASE("a budget gives out no more than it has, apart from small shares") {
+  cli::http::MemoryBudget budget(100, 10);
+  auto first = budget.take(60, 0ms);
+  REQUIRE(first);
+  CHECK_FALSE(budget.take(41, 0ms));
+  CHECK(budget.take(40, 0ms));
+  CHECK_FALSE(budget.take(1000, 0ms));
+  first = nullptr;
+  const auto all = budget.take(1000, 0ms);
+  REQUIRE(all);
+  CHECK_FALSE(budget.take(11, 0ms));
+  CHECK(budget.take(10, 0ms));
+}
+
+TEST_CASE("large requests, and large answers, are worked on one at a time while small ones pass") {
+  const bool is_body_large = GENERATE(true, false);
+  std::atomic<int> working = 0;
+  std::atomic<bool> has_overlapped = false;
+  std::promise<void> release;
+  cli::http::Server server({.address = "127.0.0.1:0", .patience = 600'000ms});
+  server.start([&, released = release.get_future().share()](const cli::http::Request& request) {
+    if (request.path == "/small") return cli::http::Response{};
+    if (!is_body_large && !request.reserve_for_answer(200_MiB)) return cli::http::Response{503};
+    if (++working > 1) has_overlapped = true;
+    released.wait();
+    --working;
+    return cli::http::Response{};
+  });
+  std::list<Connection> large;
+  while (large.size() < 4) {
+    large.emplace_back(server.address())
+        .send(post_text("/large", std::string(is_body_large ? 5_MiB : 2, ' ')));
+  }
+  CHECK(eventually([&] { return working > 0; }));
+  CHECK(round_trip(server.address(), post_text("/small", "{}")).status == 200);
+  release.set_value();
+  for (const Connection& connection : large) CHECK(connection.receive().status == 200);
+  CHECK_FALSE(has_overlapped);
 }
 
 TEST_CASE("a node registers its connectors' instances again with a new leader") {
