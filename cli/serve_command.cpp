@@ -13,6 +13,8 @@
 #include "cli/http/tair_api.hpp"
 #include "cli/output.hpp"
 #include "cli/trace_output.hpp"
+#include "runtime/config/kinds.hpp"
+#include "runtime/config/quantities.hpp"
 
 namespace kvactor::cli {
 namespace {
@@ -59,6 +61,17 @@ config::Settings keeper_settings(const ServeOptions& options) {
   return settings;
 }
 
+std::shared_ptr<const tair::FileFolder> open_file_storage(const std::string& folder,
+                                                          std::uint64_t size_bytes) {
+  const Result<std::string> path = config::Path().accept(folder);
+  if (!path) throw BadInput("--file-storage: " + path.message());
+  if (size_bytes < 1_MiB) {
+    warn(fmt::format("--file-storage-size is only {} bytes: {}", size_bytes,
+                     config::unit_hint(size_bytes)));
+  }
+  return accepted(tair::FileFolder::open(*path, size_bytes));
+}
+
 std::string_view role_in(const Statistics::Cluster& cluster) {
   if (cluster.is_leader) return "leader";
   return cluster.has_leader ? "follower" : "alone";
@@ -82,7 +95,7 @@ void run_serve(const ServeOptions& options, bool json) {
   }
   std::shared_ptr<const tair::FileFolder> folder;
   if (options.file_storage) {
-    folder = accepted(tair::FileFolder::open(*options.file_storage, options.file_storage_bytes));
+    folder = open_file_storage(*options.file_storage, options.file_storage_bytes);
     ready.file_storage = folder->root();
     ready.file_storage_bytes = folder->size_bytes();
   }

@@ -15,8 +15,10 @@ namespace kvactor::config {
 namespace {
 
 // One of these marks a file as KVBM's. Its other names could be a guess at one of kvactor's.
-constexpr std::string_view kvbm_marks = "nixl, nova, offload, onboard, rayon, tokio";
-constexpr std::string_view kvbm_other_tables = "cache, discovery, object, profile";
+constexpr std::string_view kvbm_marks = "messenger, nixl, nova, offload, onboard, rayon, tokio";
+constexpr std::string_view kvbm_other_keys =
+    "block_layout, cache, control, debug, default, disagg, discovery, events, hub, leader, "
+    "max_seq_len, metrics, object, profile, remote_search, worker";
 
 bool is_among(const std::vector<std::string>& names, const std::string& name) {
   return std::ranges::find(names, name) != names.end();
@@ -32,17 +34,24 @@ bool is_kvbm(const Node& root) {
 }
 
 // KVBM gains tables from release to release, so one that is unknown here is left unused as well,
-// unless it looks like a slip: it is close to a name of kvactor's, or stands beside one.
+// unless it looks like a slip: it is close to a name of kvactor's, or the file is kvactor's own and
+// only spells its backends as KVBM does.
 std::string remove_kvbm_tables(Node& root) {
   const auto ours = table_names();
-  const auto theirs = split_list(fmt::format("{}, {}", kvbm_marks, kvbm_other_tables));
-  const bool mixed = std::ranges::any_of(root.children, [&](const Node& table) {
-    return table.key != "nixl" && is_among(ours, table.key);
-  });
+  const auto theirs = split_list(fmt::format("{}, {}", kvbm_marks, kvbm_other_keys));
+  const auto has_one_of = [&](const std::vector<std::string>& names) {
+    return std::ranges::any_of(root.children, [&](const Node& table) {
+      return table.key != "nixl" && is_among(names, table.key);
+    });
+  };
+  const bool is_own_file = has_one_of(ours) && !has_one_of(theirs);
   const auto is_unused = [&](const Node& table) {
-    if (table.type != Node::Type::table || is_among(ours, table.key)) return false;
-    if (is_among(theirs, table.key)) return true;
-    return !mixed && edit_distance(table.key, nearest(table.key, ours)) > 2;
+    if (is_among(ours, table.key.substr(0, table.key.find('.')))) return false;
+    // `leader = "HOST:PORT"` is kvactor's key without its table.
+    if (is_among(theirs, table.key))
+      return table.type == Node::Type::table || table.key != "leader";
+    return table.type == Node::Type::table && !is_own_file &&
+           edit_distance(table.key, nearest(table.key, ours)) > 2;
   };
 
   std::string removed;

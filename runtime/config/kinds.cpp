@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <chrono>
+#include <cstdlib>
 
 #include <fmt/core.h>
 
@@ -39,6 +40,36 @@ bool is_port(std::string_view digits) {
   return parsed.ec == std::errc() && parsed.ptr == end;
 }
 
+/// The path in a `file:` URI. Other text is returned as it is, unless it is some other URI.
+Result<std::string> without_file_scheme(const std::string& text) {
+  const std::string lower = to_lower(trim(text));
+  const std::size_t scheme_end = lower.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789+-_");
+  const bool has_scheme =
+      scheme_end != std::string::npos && lower.substr(scheme_end).starts_with("://");
+  if (!lower.starts_with("file:")) {
+    if (!has_scheme) return text;
+    return invalid(fmt::format("{} is a URI, and only a local path works here", excerpt(text)));
+  }
+  std::string_view path = trim(text).substr(scheme_end + 1);
+  if (has_scheme) path.remove_prefix(lower.starts_with("file://localhost/") ? 11 : 2);
+  // Programs disagree on whether file://a/b names a host, and on what these characters mean.
+  if (path.starts_with('/') && path.find_first_of("%?#") == std::string_view::npos) {
+    return std::string(path);
+  }
+  return invalid(fmt::format("the URI {} is ambiguous: write a plain path, such as \"/mnt/kv\"",
+                             excerpt(text)));
+}
+
+/// No shell has seen a path in a file, and a folder named "~" is a trap for whoever deletes it.
+Result<std::string> with_home(const std::string& path) {
+  if (!path.starts_with('~')) return path;
+  const char* home = std::getenv("HOME");
+  if ((path == "~" || path.starts_with("~/")) && home != nullptr && *home == '/') {
+    return home + path.substr(1);
+  }
+  return invalid("its ~ cannot be replaced by $HOME: write the path out");
+}
+
 }  // namespace
 
 Result<std::uint64_t> Size::read(const Node& node) {
@@ -47,8 +78,9 @@ Result<std::uint64_t> Size::read(const Node& node) {
 
 Result<std::uint64_t> Size::accept(std::uint64_t size_bytes) const {
   if (size_bytes >= least_bytes) return size_bytes;
-  return invalid(fmt::format("must be at least {}, not {}", format_size(least_bytes),
-                             format_size(size_bytes)));
+  return invalid(fmt::format("must be at least {}, not {}{}", format_size(least_bytes),
+                             format_size(size_bytes),
+                             size_bytes == 0 ? "" : ": " + unit_hint(size_bytes)));
 }
 
 Node Size::write(std::uint64_t size_bytes, Sizes sizes) {
@@ -104,6 +136,17 @@ Result<std::string> Text::accept(const std::string& text) const {
 
 Node Text::write(const std::string& text, Sizes /*sizes*/) {
   return {.type = Node::Type::string, .text = text};
+}
+
+Result<std::string> Path::accept(const std::string& text) const {
+  if (auto checked = Text::accept(text); !checked) return checked;
+  if (text.starts_with('$') || text.find("${") != std::string::npos ||
+      text.find("$(") != std::string::npos) {
+    return invalid(fmt::format(
+        "{} has a variable, which kvactor does not expand: write the path out", excerpt(text)));
+  }
+  const auto path = without_file_scheme(text);
+  return path ? with_home(*path) : path;
 }
 
 Result<std::string> Choice::accept(const std::string& word) const {

@@ -53,6 +53,11 @@ struct Text {
   static Node write(const std::string& text, Sizes sizes);
 };
 
+/// A local file or folder. It may be written as a `file:` URI, and may start with "~/".
+struct Path : Text {
+  Result<std::string> accept(const std::string& text) const;
+};
+
 /// One of a few words, in any letter case.
 struct Choice : Text {
   explicit Choice(std::string_view comma_separated) : words(comma_separated) {}

@@ -64,6 +64,21 @@ Status read_table(std::span<const Field> fields, const Node& table, std::string_
   return {};
 }
 
+// JSON has no dotted keys, but messages and the manual write "memory.size", so people do too.
+Status read_dotted_key(std::span<const Field> fields, const Node& root, const Node& dotted,
+                       std::string_view source, Config& layer) {
+  const std::size_t dot = dotted.key.find('.');
+  Node table{.key = dotted.key.substr(0, dot), .children = {dotted}, .line = dotted.line};
+  const std::string& key = table.children[0].key.erase(0, dot + 1);
+  if (std::ranges::count(table_names(), table.key) == 0) return unknown_key({}, dotted, source);
+  if (const Node* nested = root.find(table.key);
+      nested != nullptr && nested->find(key) != nullptr) {
+    return invalid(
+        fmt::format("{}: {} is given twice", place(source, dotted.line), excerpt(dotted.key)));
+  }
+  return read_table(fields, table, source, layer);
+}
+
 }  // namespace
 
 std::vector<std::string> table_names() {
@@ -82,7 +97,10 @@ Result<Config> read_layer(const Node& root, std::string_view source) {
   const auto fields = all_fields();
   Config layer;
   for (const Node& table : root.children) {
-    if (auto status = read_table(fields, table, source, layer); !status) return status;
+    const Status status = table.key.find('.') == std::string::npos
+                              ? read_table(fields, table, source, layer)
+                              : read_dotted_key(fields, root, table, source, layer);
+    if (!status) return status;
   }
   return layer;
 }

@@ -194,6 +194,12 @@ std::string format_size(std::uint64_t size_bytes) {
   return in_largest_unit(size_bytes, size_units);
 }
 
+std::string unit_hint(std::uint64_t size_bytes) {
+  return fmt::format(
+      "a size without a unit is in bytes, so write \"{0}GiB\" or \"{0}MiB\" if that is meant",
+      size_bytes);
+}
+
 std::string format_duration(Duration duration) {
   const auto bits = static_cast<std::uint64_t>(duration.count());
   if (duration.count() < 0) return fmt::format("-{}", in_largest_unit(0 - bits, time_units));

@@ -28,4 +28,7 @@ std::string format_size(std::uint64_t size_bytes);
 /// Exact, in the largest unit that divides the value: "2s", "1500ms".
 std::string format_duration(Duration duration);
 
+/// For the message about a size that is too small: what to write if gigabytes were meant.
+std::string unit_hint(std::uint64_t size_bytes);
+
 }  // namespace kvactor::config

@@ -4,12 +4,15 @@
 #include <array>
 #include <utility>
 
+#include <fmt/core.h>
 #include <sched.h>
 
+#include "core/geometry.hpp"
 #include "runtime/config/backend_table.hpp"
 #include "runtime/config/environment.hpp"
 #include "runtime/config/file_layer.hpp"
 #include "runtime/config/layer.hpp"
+#include "runtime/config/quantities.hpp"
 #include "runtime/config/text.hpp"
 
 namespace kvactor::config {
@@ -29,6 +32,11 @@ Result<Config> chosen_file_layer(const Config& config, const Variables& variable
 Status check_together(const Settings& settings) {
   const auto& backends = settings.backends;
   const auto& cluster = settings.cluster;
+  if (const std::uint64_t size_bytes = settings.memory.size_bytes;
+      size_bytes != 0 && core::Geometry(size_bytes).data_bytes() == 0) {
+    return invalid(fmt::format("memory.size: a pool of {} bytes has room for no block: {}",
+                               size_bytes, unit_hint(size_bytes)));
+  }
   if (settings.disk.size_bytes && !settings.disk.path) {
     return invalid("disk.size is set, but disk.path is not");
   }
@@ -63,6 +71,18 @@ Status check_together(const Settings& settings) {
   return {};
 }
 
+// These sizes work, but hardly anybody means them.
+void warn_of_tiny_sizes(Settings& settings) {
+  const auto warn = [&](std::string_view key, std::uint64_t size_bytes) {
+    if (size_bytes == 0 || size_bytes >= 1_MiB) return;
+    settings.warnings.push_back(
+        fmt::format("{} is only {} bytes: {}", key, size_bytes, unit_hint(size_bytes)));
+  };
+  // Whoever counts the blocks has worked the pool's size out from them.
+  if (!settings.memory.max_blocks) warn("memory.size", settings.memory.size_bytes);
+  warn("limits.queued_bytes", settings.limits.queued_bytes);
+}
+
 }  // namespace
 
 std::uint32_t default_lanes() {
@@ -90,6 +110,10 @@ Result<Settings> resolve(const Config& config, Settings defaults) {
 
   if (auto status = check_together(settings); !status) return status;
   if (settings.disk.path && !settings.disk.size_bytes) settings.disk.size_bytes = 16_GiB;
+  warn_of_tiny_sizes(settings);
+  for (auto& warning : misspelled_variables(variables)) {
+    settings.warnings.push_back(std::move(warning));
+  }
   for (auto& warning : unused_parameters(settings.backends)) {
     settings.warnings.push_back(std::move(warning));
   }

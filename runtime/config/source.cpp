@@ -10,6 +10,7 @@
 
 #include <fmt/core.h>
 
+#include "core/system_error.hpp"
 #include "kvactor/units.hpp"
 #include "runtime/config/node.hpp"
 #include "runtime/config/text.hpp"
@@ -22,8 +23,9 @@ struct CloseFile {
 };
 
 Status unreadable(const std::string& path, int error) {
-  return invalid(fmt::format("cannot read the configuration file {}: {}", path,
-                             std::generic_category().message(error)));
+  return {core::code_of_errno(error, Code::invalid_config),
+          fmt::format("cannot read the configuration file {}: {}", path,
+                      std::generic_category().message(error))};
 }
 
 // The length of the UTF-8 character that starts `bytes`, or 0 if there is none.

@@ -92,6 +92,85 @@ TEST_CASE_METHOD(Scratch, "only variables of a known table are checked") {
   check_refused(resolve({}), {"KVACTOR_MEMORY_SIEZ", "KVACTOR_MEMORY_SIZE"});
 }
 
+TEST_CASE_METHOD(Scratch, "the variables that Kubernetes sets for a Service are left alone") {
+  const std::string service = GENERATE("KVACTOR", "KVACTOR_CLUSTER", "KVACTOR_CLUSTER_LEADER",
+                                       "KVACTOR_BACKENDS", "KVACTOR_CONFIG");
+  set(service + "_SERVICE_HOST", "10.0.0.7");
+  set(service + "_SERVICE_PORT", "6381");
+  set(service + "_SERVICE_PORT_LEADER", "6381");
+  set(service + "_PORT", "udp://10.0.0.7:6381");
+  set(service + "_PORT_6381_UDP", "udp://10.0.0.7:6381");
+  set(service + "_PORT_6381_UDP_PORT", "6381");
+  set(service + "_PORT_6382_TCP_ADDR", "10.0.0.7");
+  const auto settings = value_of(resolve({}));
+  CHECK_FALSE(settings.cluster.is_set());
+  CHECK(settings.warnings.empty());
+
+  set("KVACTOR_CLUSTER_PORT", "6381");
+  check_refused(resolve({}), {"unknown variable KVACTOR_CLUSTER_PORT"});
+}
+
+TEST_CASE_METHOD(Scratch, "a variable that was meant for kvactor is never ignored in silence") {
+  SECTION("a table without a key") {
+    set("KVACTOR_MEMORY", "8G");
+    check_refused(resolve({}), {"KVACTOR_MEMORY names a table", "KVACTOR_MEMORY_SIZE"});
+  }
+  SECTION("a name that is nearly right") {
+    const auto [typed, meant] =
+        GENERATE(table<std::string, std::string>({{"KVACTOR_MEM_SIZE", "KVACTOR_MEMORY_SIZE"},
+                                                  {"KVACTOR_TIMEOUT_LOAD", "KVACTOR_TIMEOUTS_LOAD"},
+                                                  {"KVACTOR_LEADER", "KVACTOR_CLUSTER_LEADER"},
+                                                  {"KVACTOR_CONFIG_FILE", "KVACTOR_CONFIG"},
+                                                  {"KVACTOR_LOGLEVEL", "KVACTOR_LOG_LEVEL"}}));
+    set(typed, "1");
+    set("KVACTOR_HOME", "/opt/kvactor");
+    CHECK(value_of(resolve({})).warnings ==
+          std::vector{"the variable " + typed + " is not used; the nearest known one is " + meant});
+  }
+}
+
+TEST_CASE_METHOD(Scratch, "a size that lacks its unit is named, with the unit") {
+  check_refused(resolve_file("memory.size = 200"), {"memory.size", "200GiB"});
+  check_refused(resolve_file("disk = {path = 'kv', size = 500}"), {"disk.size", "500GiB"});
+  CHECK_THAT(value_of(resolve_file("memory.size = 16384")).warnings.at(0), says("16384MiB"));
+  CHECK_THAT(value_of(resolve_file("limits.queued_bytes = 64")).warnings.at(0), says("64GiB"));
+  CHECK(value_of(resolve_file("memory.size = 1048576")).warnings.empty());
+}
+
+TEST_CASE_METHOD(Scratch, "a path may be a file URI, and no other URI") {
+  const auto with_path = [](const char* path) { return resolve({.disk = {.path = path}}); };
+  for (const char* path :
+       {"/mnt/kv", "file:///mnt/kv", "FILE:/mnt/kv", "file://localhost/mnt/kv"}) {
+    CHECK(value_of(with_path(path)).disk.path == "/mnt/kv");
+  }
+  CHECK(value_of(with_path("run:1/kv")).disk.path == "run:1/kv");
+  check_refused(with_path("s3://bucket/kv"), {"disk.path", "local path"});
+  for (const char* path : {"file://mnt/kv", "file:kv", "file://", "file:///my%20kv"}) {
+    check_refused(with_path(path), {"disk.path", "plain path"});
+  }
+  check_refused(with_path("$HOME/kv"), {"disk.path", "variable"});
+  check_refused(with_path("/mnt/${POD}"), {"disk.path", "variable"});
+
+  const auto cluster =
+      value_of(
+          resolve(
+              {.cluster = {.name = "a", .credential = "file:///a.pem", .folder = "file:///meet"}}))
+          .cluster;
+  CHECK(cluster.credential == "/a.pem");
+  CHECK(cluster.folder == "/meet");
+}
+
+TEST_CASE_METHOD(Scratch, "a key may be written with its table and a dot, in JSON too") {
+  const auto settings = value_of(
+      resolve_file(R"({"memory.size": "32GiB", "memory": {"policy": "lru"}, "backends.UCX": {}})"));
+  CHECK(settings.memory.size_bytes == 32_GiB);
+  CHECK(settings.memory.policy == "lru");
+  CHECK(settings.backends == Backends::none().add("UCX"));
+  check_refused(resolve_file(R"({"memory.size": "1G", "memory": {"size": "2G"}})"), {"twice"});
+  check_refused(resolve_file(R"({"memory.siez": "1G"})"), {"memory.siez", "memory.size"});
+  check_refused(resolve_file(R"({"memroy.size": "1G"})"), {"memroy.size", "memory.size"});
+}
+
 TEST_CASE_METHOD(Scratch, "an unknown variable's control characters are escaped") {
   const std::string table = GENERATE("MEMORY", "BACKENDS");
   const std::string name = "KVACTOR_" + table + "_\x1b";
