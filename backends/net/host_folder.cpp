@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <ctime>
 #include <filesystem>
+#include <system_error>
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -13,6 +14,7 @@
 #include "backends/net/socket.hpp"
 #include "core/keys.hpp"
 #include "core/refusal.hpp"
+#include "core/system_error.hpp"
 
 namespace kvactor::backends::net {
 namespace {
@@ -33,36 +35,73 @@ std::string absolute_path(const std::string& path) {
   return whole;
 }
 
+std::string own_folder_name() {
+  return fmt::format("kvactor-{}", geteuid());
+}
+
+bool is_writable_by_others(const struct stat& status) {
+  return (status.st_mode & (S_IWGRP | S_IWOTH)) != 0;
+}
+
+/// Makes a folder of this user's private again. While it was not, others could have planted,
+/// changed or read files there, so those go. The nodes put back the ones that they need.
+bool make_private(const Descriptor& folder) {
+  if (fchmodat(folder.get(), ".", S_IRWXU, 0) != 0) return false;
+  std::error_code error;
+  for (fs::directory_iterator entry(fmt::format("/proc/self/fd/{}", folder.get()), error), end;
+       !error && entry != end; entry.increment(error)) {
+    struct stat status {};
+    if (lstat(entry->path().c_str(), &status) != 0) continue;
+    const bool is_exposed = S_ISREG(status.st_mode) && (status.st_mode & (S_IRWXG | S_IRWXO)) != 0;
+    if (is_exposed || status.st_uid != geteuid()) unlink(entry->path().c_str());
+  }
+  errno = error.value();
+  return !error;
+}
+
 }  // namespace
 
 HostFolder::HostFolder(const std::optional<std::string>& path)
-    : path_(path ? absolute_path(*path) : fmt::format("/tmp/kvactor-{}", geteuid())) {}
+    : named_path_(path ? std::optional(absolute_path(*path)) : std::nullopt) {}
+
+std::string HostFolder::path() const {
+  if (!named_path_) return "/tmp/" + own_folder_name();
+  struct stat status {};
+  const bool is_shared = lstat(named_path_->c_str(), &status) == 0 && S_ISDIR(status.st_mode) &&
+                         (status.st_uid != geteuid() || is_writable_by_others(status));
+  return is_shared ? *named_path_ + '/' + own_folder_name() : *named_path_;
+}
 
 Result<HostFolder::Handle> HostFolder::open() const {
-  const auto refuse = [this](const std::string& why) {
-    return core::refuse(Code::invalid_config, "the folder {} (cluster.folder) {}", path_, why);
+  const std::string place = path();
+  const auto refuse = [&](const std::string& why, Code code = Code::invalid_config) {
+    return core::refuse(code, "the folder {} (cluster.folder) {}", place, why);
   };
-  const auto open_path = [this] { return ::open(path_.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC); };
+  const auto cannot = [&](const char* action) {
+    const int error = errno;
+    return refuse(fmt::format("cannot be {}: {}", action, cause(error)),
+                  core::code_of_errno(error, Code::invalid_config));
+  };
+  const auto open_path = [&] { return ::open(place.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC); };
   Descriptor folder(open_path);
   if (!folder && errno == ENOENT) {
     std::error_code ignored;
-    fs::create_directories(fs::path(path_).parent_path(), ignored);
-    if (mkdir(path_.c_str(), 0700) != 0 && errno != EEXIST) {
-      return refuse("cannot be made: " + cause(errno));
-    }
+    fs::create_directories(fs::path(place).parent_path(), ignored);
+    if (mkdir(place.c_str(), S_IRWXU) != 0 && errno != EEXIST) return cannot("made");
     folder = Descriptor(open_path);
   }
   struct stat status {};
-  if (!folder || fstat(folder.get(), &status) != 0) {
-    return refuse("cannot be opened: " + cause(errno));
-  }
+  if (!folder || fstat(folder.get(), &status) != 0) return cannot("opened");
   if (S_ISLNK(status.st_mode)) return refuse("is a symbolic link");
   if (!S_ISDIR(status.st_mode)) return refuse("is not a folder");
   if (status.st_uid != geteuid()) {
     return refuse(fmt::format("belongs to another user (uid {})", status.st_uid));
   }
-  if ((status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
-    return refuse("is writable by other users: give it mode 700");
+  if (is_writable_by_others(status)) {
+    // Only a folder that kvactor has named is kvactor's to change.
+    if (place == named_path_) return refuse("has just become writable by other users");
+    // Kubernetes opens everything in a volume to the pod's `fsGroup`, each time that it mounts it.
+    if (!make_private(folder)) return cannot("made private");
   }
   return Handle(std::make_shared<Descriptor>(std::move(folder)));
 }
@@ -107,8 +146,8 @@ Result<std::string> HostFolder::agree_on(const std::string& name, const std::str
   }
   if (text) return *std::move(text);
   const int error = errno;
-  return core::refuse(Code::invalid_config, "cannot read or make {}: {}", path_of(name),
-                      cause(error));
+  return core::refuse(core::code_of_errno(error, Code::invalid_config),
+                      "cannot read or make {}: {}", path_of(name), cause(error));
 }
 
 void HostFolder::sweep() const {
@@ -116,7 +155,7 @@ void HostFolder::sweep() const {
   if (!folder) return;
   const int at = (*folder)->get();
   std::error_code error;
-  for (fs::directory_iterator entry(path_, error), end; !error && entry != end;
+  for (fs::directory_iterator entry(path(), error), end; !error && entry != end;
        entry.increment(error)) {
     const std::string name = entry->path().filename();
     struct stat status {};
@@ -152,8 +191,8 @@ Status FolderSocket::keep() {
   if (!socket || renameat(at, draft.c_str(), at, name_.c_str()) != 0) {
     const int error = errno;
     unlinkat(at, draft.c_str(), 0);
-    return core::refuse(Code::invalid_config, "cannot listen on {}: {}", folder_.path_of(name_),
-                        cause(error));
+    return core::refuse(core::code_of_errno(error, Code::invalid_config), "cannot listen on {}: {}",
+                        folder_.path_of(name_), cause(error));
   }
   home_ = *folder;
   listener_.emplace(reception_, std::move(socket));

@@ -17,13 +17,14 @@ class HostFolder {
  public:
   using Handle = std::shared_ptr<const Descriptor>;
 
-  /// The default is /tmp/kvactor-UID.
+  /// The default is /tmp/kvactor-UID. If `path` is another user's or others can write to it, as
+  /// with a volume that containers share, the nodes meet in its subfolder kvactor-UID.
   explicit HostFolder(const std::optional<std::string>& path);
 
-  /// Makes it if need be. It refuses one in which another user could plant files.
+  /// Makes it if need be. No other user can plant files in the folder that this returns.
   [[nodiscard]] Result<Handle> open() const;
 
-  [[nodiscard]] std::string path_of(const std::string& name) const { return path_ + '/' + name; }
+  [[nodiscard]] std::string path_of(const std::string& name) const { return path() + '/' + name; }
   [[nodiscard]] Result<Endpoint> endpoint(const std::string& name) const;
 
   /// What the nodes of one host have in common. Each includes those before it.
@@ -39,7 +40,9 @@ class HostFolder {
   void sweep() const;
 
  private:
-  std::string path_;
+  [[nodiscard]] std::string path() const;
+
+  std::optional<std::string> named_path_;
 };
 
 /// No such name is ever used by two nodes, so a socket that refuses connections is dead for good.

@@ -1,10 +1,12 @@
 #include <optional>
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "backends/net/addresses.hpp"
 #include "backends/net/credential.hpp"
+#include "backends/net/files.hpp"
 #include "backends/net/host_folder.hpp"
 #include "tests/network/sockets.hpp"
 #include "tests/network/station.hpp"
@@ -171,10 +173,11 @@ TEST_CASE("a start removes dead sockets and no live one, and a stop removes its 
   CHECK(fs::is_empty(folder.path_of("")));
 }
 
-TEST_CASE("a folder that others could write to is refused") {
+TEST_CASE("a folder that another user could have put in place is refused") {
   Site site;
-  const std::string real = site.path("real");
-  REQUIRE(mkdir(real.c_str(), 0700) == 0);
+  const std::string volume = site.path("volume");
+  const std::string inside = volume + "/kvactor-" + std::to_string(geteuid());
+  REQUIRE(mkdir(volume.c_str(), 0700) == 0);
   const auto refused = [&](const std::string& folder, const std::string& why) {
     site.settings.cluster.folder = folder;
     const Station station(site.settings);
@@ -182,12 +185,42 @@ TEST_CASE("a folder that others could write to is refused") {
     CHECK_THAT(station.opened().message(), says(site.path("")) && says(why));
   };
 
-  fs::create_symlink(real, site.path("link"));
+  fs::create_symlink(volume, site.path("link"));
   refused(site.path("link"), "symbolic link");
   refused(site.path("link/"), "symbolic link");
-  fs::permissions(real, fs::perms::group_write, fs::perm_options::add);
-  refused(real, "writable by other users");
-  if (chown(real.c_str(), geteuid() + 1, getegid()) == 0) refused(real, "another user");
+  fs::permissions(volume, fs::perms::all);
+  fs::create_symlink(site.path(""), inside);
+  refused(volume, "symbolic link");
+  fs::remove(inside);
+  fs::create_directory(inside);
+  if (chown(inside.c_str(), geteuid() + 1, getegid()) == 0) refused(volume, "another user");
+}
+
+TEST_CASE("nodes meet in a volume that others can write to, and keep their files private") {
+  Site site;
+  const fs::path volume = site.path("volume");
+  const fs::path inside = volume / ("kvactor-" + std::to_string(geteuid()));
+  fs::create_directory(volume);
+  fs::permissions(volume, fs::perms::all);
+  site.settings.cluster.folder = volume;
+  const auto check_nodes_meet = [&] {
+    Station leader(site.settings);
+    Station follower(site.settings);
+    check_follows(follower, leader.lead());
+    CHECK((fs::status(inside).permissions() & fs::perms::all) == fs::perms::owner_all);
+    CHECK(std::distance(fs::directory_iterator(volume), {}) == 1);
+  };
+  check_nodes_meet();
+
+  // Kubernetes does this to every file of the volume, for a pod with an `fsGroup`.
+  const fs::path credential = inside / "credential.pem";
+  const auto exposed = net::read_small_file(AT_FDCWD, credential);
+  fs::permissions(inside, fs::perms::group_all | fs::perms::set_gid, fs::perm_options::add);
+  fs::permissions(credential, fs::perms::group_read | fs::perms::group_write,
+                  fs::perm_options::add);
+  check_nodes_meet();
+  CHECK(net::read_small_file(AT_FDCWD, credential) != exposed);
+  CHECK(fs::status(credential).permissions() == (fs::perms::owner_read | fs::perms::owner_write));
 }
 
 }  // namespace
