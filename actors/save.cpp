@@ -21,6 +21,9 @@ class SaveTransfer final : public Transfer {
 
  private:
   void starting() override {
+    if (!route().cluster && route().pool_bytes == 0) {
+      known_cause_ = {Code::no_space, "there is no pool (memory.size is 0), and no cluster"};
+    }
     report_chain(route(), request_context(), *order_.selection, claimant_, order_.pass);
   }
 
@@ -108,6 +111,7 @@ class SaveTransfer final : public Transfer {
                                                      grant, order_.deadline});
     ask(cluster.member->leader, std::move(request), [this](pb::Outcome& answer) {
       end_loan();
+      if (!answer.message().empty()) known_cause_ = messages::status_of(answer);
       committed(answer);
     });
   }

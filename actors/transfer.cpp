@@ -155,6 +155,7 @@ void Transfer::finish(Code code) {
 
   Status status = tally_.first_failure();
   if (!status && code != Code::ok && code != status.code()) status = core::explained(code);
+  if (!status && status.code() == known_cause_.code()) status = known_cause_;
   auto complete = [order = order_, release = messages::release_of(lease_, request_context()),
                    result = Result<Report>(std::move(status), tally_.take_report())]() mutable {
     if (release.lease() != 0) caf::anon_send(order.route->storage, std::move(release));

@@ -61,6 +61,8 @@ class Transfer : public Actor<messages::TransferActor> {
   std::vector<core::Item> absent_;
   /// The lease that this transfer holds or has asked for, or 0.
   core::LeaseId lease_ = 0;
+  /// If the transfer fails with this code, it has this message in place of the general one.
+  Status known_cause_;
 
  private:
   behavior_type make_behavior() final;

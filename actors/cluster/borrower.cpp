@@ -143,8 +143,8 @@ class Borrower final : public Actor<messages::BorrowerActor> {
 
   /// Settles an item, unless another holder may do better.
   void conclude(const Item& item, Code code, const Source& source) {
-    const bool is_holders_fault =
-        code == Code::miss || code == Code::unreachable || code == Code::checksum_mismatch;
+    const bool is_holders_fault = code == Code::miss || code == Code::unreachable ||
+                                  code == Code::checksum_mismatch || code == Code::file_io_error;
     if ((!is_holders_fault && code != Code::not_leader) || rounds_ == max_rounds)
       return settle(item, code);
     last_failures_[core::index_of(items_, item)] = is_holders_fault ? code : Code::unreachable;

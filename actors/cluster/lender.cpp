@@ -43,6 +43,9 @@ class Lender final : public Actor<messages::LenderActor> {
     std::optional<Reply<>> answer{};
     std::vector<core::Item> asked{};
     core::LeaseId fetch = 0;
+    /// The items that come from the disk, and the codes of those that have come so far.
+    std::vector<core::Item> fetching{};
+    std::vector<Code> fetched{};
 
     /// A grant for each lease, apart from one that is still being asked for.
     std::vector<core::LeaseId> leases{};
@@ -156,19 +159,22 @@ class Lender final : public Actor<messages::LenderActor> {
                 [this, loan](Leased& leased) {
                   if (!goes_on(loan, leased.code)) return;
                   loan->grants.push_back(std::move(leased.grant));
-                  collect(loan, leased.fetching.size());
+                  loan->fetching = std::move(leased.fetching);
+                  collect(loan);
                 });
   }
 
   /// What is on this node's disk comes into its pool first.
-  void collect(const LoanPointer& loan, std::size_t missing) {
-    if (missing == 0) return hand_out(*loan);
+  void collect(const LoanPointer& loan) {
+    if (loan->fetched.size() == loan->fetching.size()) return hand_out(*loan);
     loan->leases.push_back(member_->fresh_id());
     ask_storage(messages::Collect{loan->request.context(), loan->fetch, loan->leases.back()},
-                [this, loan, missing](Leased& leased) {
+                [this, loan](Leased& leased) {
                   if (!goes_on(loan, leased.code)) return;
                   loan->grants.push_back(std::move(leased.grant));
-                  collect(loan, missing - leased.fetched.size());
+                  loan->fetched.insert(loan->fetched.end(), leased.fetched.begin(),
+                                       leased.fetched.end());
+                  collect(loan);
                 });
   }
 
@@ -176,6 +182,11 @@ class Lender final : public Actor<messages::LenderActor> {
     loan.fetch = 0;
     loan.whole = core::cluster::merged(loan.grants);
     std::vector<Code> codes(loan.asked.size(), Code::miss);
+    for (std::size_t i = 0; i < loan.fetched.size(); ++i) {
+      const Code code = loan.fetched[i];
+      const bool is_disk_fault = code == Code::checksum_mismatch || code == Code::file_io_error;
+      if (is_disk_fault) codes[core::index_of(loan.asked, loan.fetching[i])] = code;
+    }
     for (const core::Item& item : loan.whole.items) {
       codes[core::index_of(loan.asked, item)] = Code::ok;
     }

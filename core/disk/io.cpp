@@ -43,6 +43,14 @@ void Io::report(const char* action, Errno error) {
                             action, std::generic_category().message(error)));
 }
 
+void Io::report_damage() const {
+  counters().checksum_failures.add(1);
+  if (counters().checksum_failures.get() != 1) return;
+  devices_.warn(
+      "the disk tier (disk.path) has a damaged block, whose checksum is wrong; it drops such "
+      "blocks, and counts later ones");
+}
+
 bool is_out_of_space(Errno error) {
   return error == ENOSPC || error == EDQUOT;
 }

@@ -43,6 +43,8 @@ class Io {
 
   /// Counts a failure, and warns of the first of each kind.
   void report(const char* action, Errno error);
+  /// Counts a record whose checksum is wrong, and warns of the first.
+  void report_damage() const;
 
  private:
   Devices devices_;

@@ -82,7 +82,7 @@ void Reader::arrived(Region& region, Batch& batch, Errno error) {
       // A bad sector costs only the record that is on it.
       read_alone(std::move(member));
     } else {
-      if (!has_failed) io_.counters().checksum_failures.add(1);
+      if (!has_failed) io_.report_damage();
       catalog_.discard(member.tag);
       const Position older = catalog_.find(entry.cache, entry.key, entry.part);
       if (older == nowhere || reads_.contains(older)) {

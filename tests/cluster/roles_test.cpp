@@ -153,10 +153,44 @@ TEST_CASE("a keeper's memory and disk outlive the engines, which prefer it to ea
   CHECK(cluster.leaks().empty());
 }
 
+TEST_CASE("a load from a keeper's bad disk names the fault, and so does the keeper's log") {
+  SimDisk disk;
+  SimCluster cluster(spec_of(64_KiB), GENERATE(Spread::one_host, Spread::many_hosts));
+  const bool is_unreadable = GENERATE(false, true);
+  const Node& engine = cluster.add({.pool_bytes = 0});
+  const NodeOptions keeper_options{.pool_bytes = 4_MiB, .disk = &disk, .is_keeper = true};
+  Node& keeper = cluster.add(keeper_options);
+  const auto keys = chain(1, 3);
+  REQUIRE(put(engine.cache, keys).ok());
+  REQUIRE(engine.cache.flush().wait().ok());
+  keeper.kill();
+  cluster.add(keeper_options);
+  cluster.run_until_idle();
+
+  constexpr std::uint64_t in_second_block = 96_KiB;
+  if (is_unreadable) {
+    disk.faults = [](const SimDisk::Call& call) {
+      const bool covers =
+          call.offset <= in_second_block && in_second_block < call.offset + call.size_bytes;
+      return call.is(SimDisk::Action::read, ".data") && covers ? SimDisk::Fault::error
+                                                               : SimDisk::Fault::none;
+    };
+  } else {
+    disk.bytes(disk.names(".data").at(0)).at(in_second_block) ^= std::byte{1};
+  }
+  Blocks blocks(keys.size(), 64_KiB);
+  const Code fault = is_unreadable ? Code::file_io_error : Code::checksum_mismatch;
+  CHECK(engine.cache.load(keys, blocks).wait()->codes == Codes{Code::ok, fault, Code::ok});
+  REQUIRE(disk.warnings.size() == 1);
+  CHECK_THAT(disk.warnings[0], says(is_unreadable ? "could not read" : "damaged block"));
+  CHECK(cluster.leaks().empty());
+}
+
 TEST_CASE("a node without a pool spreads its chains over the keepers, or says that there is none") {
   SimCluster cluster(spec_of(4_KiB), Spread::many_hosts);
   const Node& engine = cluster.add({.pool_bytes = 0});
   CHECK(put(engine.cache, chain(0, 1)).code() == Code::no_space);
+  CHECK_THAT(put(engine.cache, chain(0, 1)).message(), says("no node of the cluster has a pool"));
   const std::array keepers{&cluster.add({.is_keeper = true}), &cluster.add({.is_keeper = true})};
   for (std::uint64_t number = 0; number < 40; ++number) {
     REQUIRE(put(engine.cache, chain(number, 2))->count(Code::ok) == 2);

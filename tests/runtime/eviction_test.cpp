@@ -197,6 +197,7 @@ TEST_CASE("without a pool, nothing is stored and nothing hangs") {
   World world({.pool_bytes = 0});
   const Cache cache = world.open(spec_of(64));
   CHECK(put(cache, chain(1, 2))->codes == Codes{no_space, no_space});
+  CHECK_THAT(put(cache, chain(1, 2)).message(), says("no pool (memory.size is 0)"));
   CHECK(prefix(cache, chain(1, 2)) == 0);
   CHECK(world.elapsed() == 0s);
 }
