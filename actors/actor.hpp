@@ -11,6 +11,7 @@
 #include <caf/typed_event_based_actor.hpp>
 #include <caf/typed_response_promise.hpp>
 
+#include "actors/detachable.hpp"
 #include "actors/spawn.hpp"
 #include "actors/unanswered.hpp"
 #include "core/deadlines.hpp"
@@ -57,9 +58,10 @@ class Reply {
 
 /// The base of every actor, and with `ask.hpp` all that knows how this version of CAF works.
 template <class Handle>
-class Actor : public Handle::base {
+class Actor : public Detachable<typename Handle::base> {
  protected:
-  Actor(caf::actor_config& config, const char* name) : Handle::base(config), name_(name) {
+  Actor(caf::actor_config& config, const char* name)
+      : Detachable<typename Handle::base>(config), name_(name) {
     // CAF's defaults print to stdout, and kill the sender of a message that was not expected.
     this->set_default_handler(caf::drop);
     this->set_error_handler([](caf::scheduled_actor*, caf::error&) {});

@@ -1,7 +1,7 @@
 kvactor_library(backends
   SOURCES
-    exit.cpp fork.cpp host_copy.cpp memory_limit.cpp posix_file.cpp posix_folder.cpp readable.cpp
-    shared_memory.cpp uring.cpp
+    exit.cpp fork.cpp headroom.cpp host_copy.cpp memory_limit.cpp posix_file.cpp posix_folder.cpp
+    readable.cpp shared_memory.cpp standard_streams.cpp uring.cpp
   LINK kvactor_core PkgConfig::uring)
 
 add_subdirectory(etcd)

@@ -7,10 +7,13 @@
 #include <utility>
 
 #include <fcntl.h>
+#include <poll.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "backends/fork.hpp"
+#include "backends/standard_streams.hpp"
 #include "core/geometry.hpp"
 
 namespace kvactor::backends {
@@ -88,6 +91,7 @@ Descriptor::Descriptor(const std::function<int()>& open) {
   int error = 0;
   {
     ForkGuard guard;
+    occupy_closed_streams();
     descriptor_ = open();
     error = errno;
     if (descriptor_ >= 0) guard.close_in_children(descriptor_);
@@ -105,6 +109,15 @@ Descriptor& Descriptor::operator=(Descriptor&& other) noexcept {
 
 Descriptor::~Descriptor() {
   if (descriptor_ >= 0) ForkGuard().close(descriptor_);
+}
+
+Errno lock(const Descriptor& descriptor) {
+  constexpr int pause_ms = 10;
+  for (int waited_ms = 0; flock(descriptor.get(), LOCK_EX | LOCK_NB) != 0; waited_ms += pause_ms) {
+    if (errno != EWOULDBLOCK || waited_ms == 1000) return errno;
+    poll(nullptr, 0, pause_ms);
+  }
+  return 0;
 }
 
 void DirectIo::try_on(int descriptor) {

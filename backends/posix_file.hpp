@@ -13,7 +13,8 @@
 
 namespace kvactor::backends {
 
-/// A descriptor that no child process keeps, whether it has called `exec` or not.
+/// A descriptor that no child process keeps, whether it has called `exec` or not. It never has the
+/// number of stdin, stdout or stderr.
 class Descriptor {
  public:
   Descriptor() = default;
@@ -29,6 +30,10 @@ class Descriptor {
  private:
   int descriptor_ = -1;
 };
+
+/// Takes the file's exclusive `flock`, and waits up to a second for it. A process that was just
+/// killed keeps its locks until its last write has landed.
+core::disk::Errno lock(const Descriptor& descriptor);
 
 /// Whether the files of one folder bypass the page cache. It tells of the first that does, and of
 /// the first that cannot.

@@ -3,22 +3,21 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
-#include <cstdlib>
 #include <filesystem>
 #include <new>
 #include <system_error>
 #include <utility>
 
 #include <fcntl.h>
-#include <poll.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "backends/posix_file.hpp"
+#include "backends/standard_streams.hpp"
 #include "core/disk/format.hpp"
 #include "core/refusal.hpp"
+#include "core/system_error.hpp"
 
 namespace kvactor::backends {
 namespace {
@@ -32,19 +31,8 @@ Status failed(const std::string& action, Errno error) {
   if (error == EWOULDBLOCK) {
     return {Code::invalid_config, "another kvactor runtime is using it: give each its own folder"};
   }
-  return core::refuse(Code::file_io_error, "cannot {}: {}", action,
+  return core::refuse(core::code_of_errno(error, Code::file_io_error), "cannot {}: {}", action,
                       std::generic_category().message(error));
-}
-
-/// A process that was just killed keeps a file's lock until its last write has landed, so this
-/// waits a second for it.
-Errno lock(const Descriptor& descriptor) {
-  constexpr int pause_ms = 10;
-  for (int waited_ms = 0; flock(descriptor.get(), LOCK_EX | LOCK_NB) != 0; waited_ms += pause_ms) {
-    if (errno != EWOULDBLOCK || waited_ms == 1000) return errno;
-    poll(nullptr, 0, pause_ms);
-  }
-  return 0;
 }
 
 Errno sync_folder(const Descriptor& folder) {
@@ -54,16 +42,6 @@ Errno sync_folder(const Descriptor& folder) {
 
 Descriptor open_directory(const std::filesystem::path& path) {
   return Descriptor([&] { return open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC); });
-}
-
-/// No shell has seen a path in a file, and a folder named "~" is a trap for whoever deletes it.
-Result<std::string> with_home(const std::string& path) {
-  if (!path.starts_with('~')) return path;
-  const char* home = std::getenv("HOME");
-  if ((path == "~" || path.starts_with("~/")) && home != nullptr && *home != '\0') {
-    return home + path.substr(1);
-  }
-  return Status(Code::invalid_config, "its ~ cannot be replaced by $HOME: write the path out");
 }
 
 class PosixFolder final : public core::disk::Folder {
@@ -174,6 +152,7 @@ class PosixFolder final : public core::disk::Folder {
 
   /// This may wait long for the disk, so it is not done by a `Descriptor`, which holds off `fork`.
   [[nodiscard]] Errno make(const std::string& name) const {
+    occupy_closed_streams();
     const int made =
         openat(folder_.get(), name.c_str(), file_flags | O_CREAT | O_EXCL, private_file);
     if (made < 0) return errno;
@@ -191,10 +170,8 @@ class PosixFolder final : public core::disk::Folder {
 
 Result<std::shared_ptr<core::disk::Folder>> open_folder(const std::string& path,
                                                         std::function<void(bool)> tell) {
-  const Result<std::string> expanded = with_home(path);
-  if (!expanded) return expanded.status();
   std::error_code error;
-  std::filesystem::path absolute = std::filesystem::absolute(*expanded, error);
+  std::filesystem::path absolute = std::filesystem::absolute(path, error);
   if (error) return failed("find it", error.value());
   if (!absolute.has_filename()) absolute = absolute.parent_path();
   auto folder = std::make_shared<PosixFolder>(std::move(absolute), std::move(tell));

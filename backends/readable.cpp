@@ -8,12 +8,15 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "backends/standard_streams.hpp"
+
 namespace kvactor::backends {
 namespace {
 
 /// Slower, but sure: the kernel reads the byte as we would.
 bool is_readable(const void* address) {
   std::array<int, 2> ends{};
+  occupy_closed_streams();
   if (pipe2(ends.data(), O_CLOEXEC) != 0) return true;
   const bool faulted = write(ends[1], address, 1) < 0 && errno == EFAULT;
   for (const int end : ends) close(end);

@@ -12,6 +12,7 @@
 
 #include "backends/fork.hpp"
 #include "backends/memory_limit.hpp"
+#include "backends/standard_streams.hpp"
 #include "core/geometry.hpp"
 #include "core/refusal.hpp"
 
@@ -95,8 +96,10 @@ class SharedMemory final : public core::PoolMemory {
     if (descriptor_ >= 0) ForkGuard().close(descriptor_);
   }
 
-  Status map(std::size_t size_bytes) {
+  Status map(std::size_t size_bytes, MemoryClaim claim) {
+    claim_ = std::move(claim);
     ForkGuard guard;
+    occupy_closed_streams();
     descriptor_ = memfd_create("kvactor-pool", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (descriptor_ < 0) return failed("memfd_create", size_bytes);
     guard.close_in_children(descriptor_);
@@ -144,18 +147,14 @@ class SharedMemory final : public core::PoolMemory {
     }
   }
 
+  MemoryClaim claim_;
   int descriptor_ = -1;
   Mapping mapping_;
   std::size_t faulted_ = 0;
 };
 
-/// Either would get the host killed: by the kernel once the pool is faulted in, or by SIGXFSZ.
-Status check_limits(std::uint64_t size_bytes) {
-  if (const std::uint64_t limit = memory_limit_bytes(); size_bytes >= limit) {
-    return core::refuse(Code::out_of_resources,
-                        "memory.size is {} bytes, but this process can have only {} in all",
-                        size_bytes, limit);
-  }
+/// A larger file would get the host killed by SIGXFSZ.
+Status check_file_size_limit(std::uint64_t size_bytes) {
   if (rlimit files{}; getrlimit(RLIMIT_FSIZE, &files) == 0 && size_bytes > files.rlim_cur) {
     return core::refuse(Code::out_of_resources,
                         "memory.size is {} bytes, past the file size limit (ulimit -f) of {}",
@@ -169,8 +168,11 @@ Status check_limits(std::uint64_t size_bytes) {
 Result<std::shared_ptr<core::PoolMemory>> map_shared_memory(std::uint64_t size_bytes) {
   auto memory = std::make_shared<SharedMemory>();
   if (size_bytes != 0) {
-    if (Status status = check_limits(size_bytes); !status) return status;
-    if (Status status = memory->map(size_bytes); !status) return status;
+    // Too large a pool would get the host killed once it is faulted in.
+    Result<MemoryClaim> claim = MemoryClaim::make(size_bytes);
+    if (!claim) return claim.status();
+    if (Status status = check_file_size_limit(size_bytes); !status) return status;
+    if (Status status = memory->map(size_bytes, std::move(*claim)); !status) return status;
   }
   return std::shared_ptr<core::PoolMemory>(std::move(memory));
 }

@@ -15,6 +15,7 @@
 #include <absl/strings/str_split.h>
 #include <fmt/format.h>
 
+#include "backends/standard_streams.hpp"
 #include "cli/bad_input.hpp"
 #include "cli/commands.hpp"
 #include "cli/config_command.hpp"
@@ -351,6 +352,7 @@ int fail(const std::exception& error, int exit_status) {
 
 int main(int argc, char** argv) {
   namespace cli = kvactor::cli;
+  kvactor::backends::occupy_closed_streams();
   try {
     return cli::run(argc, argv);
   } catch (const cli::BadInput& error) {

@@ -1,14 +1,20 @@
 #include "core/log.hpp"
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <bit>
+#include <cerrno>
 #include <chrono>
-#include <cstdio>
+#include <climits>
 #include <cstdlib>
 
 #include <absl/strings/match.h>
 #include <fmt/format.h>
+#include <poll.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <unistd.h>
 
 namespace kvactor {
 namespace {
@@ -29,15 +35,47 @@ struct Budget {
 };
 std::array<Budget, level_names.size()> budgets;
 
+/// Lines that stderr had no room for, since the last one that it took.
+std::atomic<std::uint64_t> dropped_lines{0};
+
+/// Whether stderr took all of the text. An actor may be the caller, so this never waits for the
+/// reader, and it avoids the `FILE`, whose lock a stuck thread of the host's may hold.
+bool offer_to_stderr(std::string_view text) {
+  while (!text.empty()) {
+    // A pipe without a reader shows an error here, where a write would raise SIGPIPE.
+    pollfd stream{STDERR_FILENO, POLLOUT, 0};
+    if (poll(&stream, 1, 0) != 1 || stream.revents != POLLOUT) return false;
+    const iovec piece{const_cast<char*>(text.data()), std::min<std::size_t>(text.size(), PIPE_BUF)};
+    // Another process may have taken that room meanwhile. Only pipes and sockets can say so.
+    struct stat status {};
+    const bool is_file = fstat(STDERR_FILENO, &status) == 0 && S_ISREG(status.st_mode);
+    ssize_t written = pwritev2(STDERR_FILENO, &piece, 1, -1, is_file ? 0 : RWF_NOWAIT);
+    if (written < 0 && errno == EOPNOTSUPP) written = writev(STDERR_FILENO, &piece, 1);
+    if (written <= 0) return false;
+    text.remove_prefix(static_cast<std::size_t>(written));
+  }
+  return true;
+}
+
+/// Writes a line or drops it. The next line that is written says how many were dropped.
+void write_to_stderr(std::string line) {
+  const std::uint64_t dropped = dropped_lines.exchange(0);
+  if (dropped != 0) {
+    line =
+        fmt::format("kvactor: warning: {} lines were dropped, since stderr was not being read\n{}",
+                    dropped, line);
+  }
+  if (!offer_to_stderr(line)) dropped_lines += dropped + 1;
+}
+
 LogLevel level_of_environment() {
   const char* name = std::getenv("KVACTOR_LOG_LEVEL");
   if (name == nullptr || *name == '\0') return LogLevel::warning;
   for (std::size_t level = 0; level < level_names.size(); ++level) {
     if (absl::EqualsIgnoreCase(name, level_names[level])) return static_cast<LogLevel>(level);
   }
-  (void)std::fputs(
-      "kvactor: warning: KVACTOR_LOG_LEVEL is none of debug, info, warning, error and off\n",
-      stderr);
+  (void)offer_to_stderr(
+      "kvactor: warning: KVACTOR_LOG_LEVEL is none of debug, info, warning, error and off\n");
   return LogLevel::warning;
 }
 
@@ -50,7 +88,7 @@ void write(const Logging* logging, const LogRecord& record) {
                         core::printable(labels->trace_id));
   }
   line += '\n';
-  (void)std::fputs(line.c_str(), stderr);
+  write_to_stderr(std::move(line));
 }
 
 /// The bytes of the character that the text starts with, or 0 if it may not be shown.

@@ -46,8 +46,7 @@ struct Ensemble::OwnSystem {
    public:
     Config(const config::Settings& settings, core::cluster::NodeId id) {
       load_scheduler(*this);
-      // Lanes have threads of their own. These only pass messages and look keys up.
-      set("scheduler.max-threads", std::clamp<std::size_t>(settings.copy.lanes, 2, 4));
+      set("scheduler.max-threads", scheduler_threads(settings));
       // A busy actor gives way after so many messages, so that the timer gets its turn.
       set("scheduler.max-throughput", std::size_t{8});
       if (!settings.cluster.is_set()) return;
@@ -57,11 +56,18 @@ struct Ensemble::OwnSystem {
   };
 
   OwnSystem(const config::Settings& settings, core::cluster::NodeId id)
-      : config(settings, id), system(config) {}
+      : config(settings, id), system(config) {
+    throw_unless_started(system);
+  }
 
   Config config;
   caf::actor_system system;
 };
+
+std::size_t Ensemble::scheduler_threads(const config::Settings& settings) {
+  // Lanes have threads of their own. These only pass messages and look keys up.
+  return std::clamp<std::size_t>(settings.copy.lanes, 2, 4);
+}
 
 Ensemble::Ensemble(const config::Settings& settings, core::cluster::NodeId id,
                    caf::actor_system* borrowed)

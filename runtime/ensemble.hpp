@@ -52,7 +52,10 @@ class Ensemble {
     std::function<std::string()> metrics{};
   };
 
-  /// Without a `borrowed` system it starts one, with threads.
+  /// How many threads its own system has for the actors that share them.
+  static std::size_t scheduler_threads(const config::Settings& settings);
+
+  /// Without a `borrowed` system it starts one, and throws if that cannot have its threads.
   Ensemble(const config::Settings& settings, core::cluster::NodeId id, caf::actor_system* borrowed);
   Ensemble(const Ensemble&) = delete;
   Ensemble& operator=(const Ensemble&) = delete;

@@ -3,8 +3,10 @@
 #include <random>
 #include <utility>
 
+#include "backends/headroom.hpp"
 #include "backends/host_copy.hpp"
 #include "backends/shared_memory.hpp"
+#include "backends/standard_streams.hpp"
 #include "core/keys.hpp"
 #include "core/limits.hpp"
 #include "core/policies.hpp"
@@ -48,10 +50,25 @@ pb::Metrics metrics_of(std::uint64_t node, const config::Settings& settings,
   return metrics;
 }
 
+/// Whether the host has room for the threads and descriptors of a node with these settings.
+Status check_headroom(const config::Settings& settings, const std::optional<OpenDisk>& disk) {
+  // Besides the lanes and the scheduler: the clock, the printer, callbacks, and the pool's warmer.
+  std::size_t threads = settings.copy.lanes + Ensemble::scheduler_threads(settings) + 4;
+  // The files' actor and the ring's, or eight for plain reads and writes.
+  if (disk) threads += disk->ring ? 2 : 9;
+  if (settings.cluster.is_set()) {
+    threads += 6;
+    // CAF's multiplexer, the folder, the election and the first links.
+    if (Status status = backends::check_free_descriptors(16); !status) return status;
+  }
+  return backends::check_memory_for_threads(threads);
+}
+
 }  // namespace
 
 Result<std::shared_ptr<Node>> Node::start(const config::Settings& settings, StandIns stand_ins,
                                           Service* service) {
+  backends::occupy_closed_streams();
   auto memory = backends::map_shared_memory(settings.mapped_bytes());
   if (!memory) return memory.status();
   if (stand_ins.cluster.share_pool) stand_ins.cluster.share_pool(*memory);
@@ -62,6 +79,9 @@ Result<std::shared_ptr<Node>> Node::start(const config::Settings& settings, Stan
     Result<OpenDisk> opened = open_disk(settings, std::move(stand_ins.disk));
     if (!opened) return opened.status();
     disk = std::move(*opened);
+  }
+  if (stand_ins.system == nullptr) {
+    if (Status status = check_headroom(settings, disk); !status) return status;
   }
   auto node = std::make_shared<Node>(settings, stand_ins, std::move(counters));
   Status status =

@@ -14,6 +14,7 @@
 #include <sys/socket.h>
 
 #include "backends/fork.hpp"
+#include "backends/standard_streams.hpp"
 
 namespace kvactor::backends::etcd {
 namespace {
@@ -36,6 +37,7 @@ template <class Open>
 Descriptor Descriptor::make(Open open) {
   Descriptor made;
   ForkGuard guard;
+  occupy_closed_streams();
   made.number_ = open();
   if (made.number_ >= 0) guard.close_in_children(made.number_);
   return made;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/refusal.hpp"
+#include "core/system_error.hpp"
 
 namespace kvactor::core::disk {
 namespace {
@@ -195,13 +196,13 @@ void Tier::answer(const Wait& wait, Errno error) {
   if (error == 0) error = wait.error;
   Status status;
   if (error != 0) {
-    status =
-        refuse(is_out_of_space(error) ? Code::no_space : Code::file_io_error, "{} (disk.path): {}",
-               wait.flush.with_spills
-                   ? "some saved blocks are not on the disk"
-                   : "the blocks are gone, but may be back after a restart, since the disk "
-                     "could not be written",
-               std::generic_category().message(error));
+    const Code code = is_out_of_space(error) ? Code::no_space : Code::file_io_error;
+    status = refuse(code_of_errno(error, code), "{} (disk.path): {}",
+                    wait.flush.with_spills
+                        ? "some saved blocks are not on the disk"
+                        : "the blocks are gone, but may be back after a restart, since the disk "
+                          "could not be written",
+                    std::generic_category().message(error));
   }
   // A failed flush carries no count, so it leaves that to the next.
   const bool counts = wait.flush.with_spills && error == 0;

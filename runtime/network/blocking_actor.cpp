@@ -6,6 +6,7 @@
 #include <caf/send.hpp>
 #include <fmt/format.h>
 
+#include "actors/detachable.hpp"
 #include "backends/signals.hpp"
 #include "core/log.hpp"
 #include "runtime/network/quiet.hpp"
@@ -23,10 +24,10 @@ CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::detail::BlockingJob)
 namespace kvactor::detail {
 namespace {
 
-class Runner final : public caf::event_based_actor {
+class Runner final : public actors::Detachable<caf::event_based_actor> {
  public:
   Runner(caf::actor_config& config, const char* name, Duration idle, BlockingActor::Job when_idle)
-      : event_based_actor(config), name_(name), idle_(idle), when_idle_(std::move(when_idle)) {
+      : Detachable(config), name_(name), idle_(idle), when_idle_(std::move(when_idle)) {
     make_quiet(*this);
   }
 

@@ -8,7 +8,10 @@
 #include <caf/actor_system_config.hpp>
 #include <caf/io/basp_broker.hpp>
 #include <caf/io/middleman.hpp>
+#include <caf/io/network/default_multiplexer.hpp>
 #include <endian.h>
+
+#include "runtime/network/scheduler.hpp"
 
 namespace kvactor::detail {
 namespace {
@@ -21,6 +24,20 @@ void close_mailbox_at_exit(const caf::actor& handle) {
   broker->attach_functor([broker] { broker->scheduled_actor::cleanup(caf::error(), nullptr); });
 }
 
+/// CAF's middleman, but one that can be destroyed after its thread was refused.
+class Middleman final : public caf::io::middleman {
+ public:
+  explicit Middleman(caf::actor_system& system) : middleman(system), multiplexer_(&system) {}
+
+  caf::io::network::multiplexer& backend() override { return multiplexer_; }
+  void start() override {
+    start_module(system(), [this] { middleman::start(); });
+  }
+
+ private:
+  caf::io::network::default_multiplexer multiplexer_;
+};
+
 /// Modules are initialised in order, and then started in order, so this one has the last word.
 class Amendments final : public caf::actor_system::module {
  public:
@@ -32,7 +49,9 @@ class Amendments final : public caf::actor_system::module {
     // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): CAF has no setter
     const_cast<caf::node_id&>(system_.node()) = caf_node_of(node_);
   }
-  void start() override { close_mailbox_at_exit(basp_broker_of(system_)); }
+  void start() override {
+    start_module(system_, [this] { close_mailbox_at_exit(basp_broker_of(system_)); });
+  }
   void stop() override {}
   [[nodiscard]] id_t id() const override { return network_manager; }
   void* subtype_ptr() override { return this; }
@@ -61,7 +80,15 @@ Duration link_patience(Duration peer_timeout) {
 
 void load_middleman(caf::actor_system_config& config, core::cluster::NodeId node,
                     Duration peer_timeout) {
-  config.load<caf::io::middleman>();
+  config.module_factories.emplace_back([](caf::actor_system& system) -> caf::actor_system::module* {
+    // A simulation asks for CAF's test multiplexer, which has no thread.
+    const auto backend =
+        caf::get_or(system.config(), "middleman.network-backend", caf::atom("default"));
+    if (backend == caf::atom("testing")) {
+      return caf::io::middleman::make(system, caf::detail::type_list<>());
+    }
+    return new Middleman(system);  // NOLINT(cppcoreguidelines-owning-memory): CAF takes it
+  });
   config.module_factories.emplace_back([node](caf::actor_system& system) {
     return new Amendments(system, node);  // NOLINT(cppcoreguidelines-owning-memory): CAF takes it
   });

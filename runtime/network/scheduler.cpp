@@ -1,6 +1,7 @@
 #include "runtime/network/scheduler.hpp"
 
 #include <mutex>
+#include <system_error>
 #include <utility>
 
 #include <caf/actor_system.hpp>
@@ -8,6 +9,8 @@
 #include <caf/io/network/multiplexer.hpp>
 #include <caf/policy/work_sharing.hpp>
 #include <caf/scheduler/coordinator.hpp>
+
+#include "actors/detachable.hpp"
 
 // A request goes from actor to actor, and waking a thread takes longer than most turns do. So the
 // thread that ends one turn takes the next, and only a second actor that it wakes gets another.
@@ -58,11 +61,48 @@ class Relay : public caf::policy::work_sharing {
   }
 };
 
+/// Ends the worker that takes it.
+class LastJob final : public caf::resumable {
+ public:
+  resume_result resume(caf::execution_unit* /*worker*/, std::size_t /*turns*/) override {
+    return shutdown_execution_unit;
+  }
+  void intrusive_ptr_add_ref_impl() override {}
+  void intrusive_ptr_release_impl() override {}
+};
+
 class Scheduler final : public caf::scheduler::coordinator<Relay> {
  public:
   using coordinator::coordinator;
 
+  /// Set if a module of the system was refused a thread.
+  std::error_code refusal;
+
  private:
+  /// CAF starts the workers, then the clock, and then the printer, which is a detached actor.
+  void start() override {
+    try {
+      coordinator::start();
+    } catch (const std::system_error& error) {
+      refusal = error.code();
+      const bool has_clock = system().detached_actors() != 0;
+      if (has_clock) system().dec_detached_threads();
+      lacks_clock_ = !has_clock;
+    }
+  }
+
+  /// CAF's own waits for every worker and for the clock, whether they have started or not.
+  void stop() override {
+    if (!lacks_clock_) return coordinator::stop();
+    const auto has_started = [this](std::size_t id) {
+      return id < num_workers() && worker_by_id(id)->get_thread().joinable();
+    };
+    LastJob last;
+    for (std::size_t id = 0; has_started(id); ++id) coordinator::enqueue(&last);
+    for (std::size_t id = 0; has_started(id); ++id) worker_by_id(id)->get_thread().join();
+    Relay().foreach_central_resumable(this, &cleanup_and_release);
+  }
+
   void enqueue(caf::resumable* job) override {
     if (this_thread.offered_turns == 0 || &this_thread.multiplexer->system() != &system()) {
       return coordinator::enqueue(job);
@@ -76,6 +116,8 @@ class Scheduler final : public caf::scheduler::coordinator<Relay> {
           }
         });
   }
+
+  bool lacks_clock_ = false;
 };
 
 }  // namespace
@@ -84,6 +126,22 @@ void load_scheduler(caf::actor_system_config& config) {
   config.module_factories.emplace_back([](caf::actor_system& system) {
     return new Scheduler(system);  // NOLINT(cppcoreguidelines-owning-memory): CAF takes it
   });
+}
+
+void start_module(caf::actor_system& system, const std::function<void()>& start) {
+  // A simulated system has another scheduler, and starts no thread.
+  auto* scheduler = dynamic_cast<Scheduler*>(&system.scheduler());
+  if (scheduler == nullptr) return start();
+  try {
+    if (!scheduler->refusal) start();
+  } catch (const std::system_error& error) {
+    scheduler->refusal = error.code();
+  }
+}
+
+void throw_unless_started(caf::actor_system& system) {
+  const std::error_code refusal = dynamic_cast<Scheduler&>(system.scheduler()).refusal;
+  if (refusal) throw actors::no_thread(refusal);
 }
 
 void offer_turns(caf::io::network::multiplexer& multiplexer) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include <caf/fwd.hpp>
 #include <caf/io/fwd.hpp>
 
@@ -8,6 +10,13 @@ namespace kvactor::detail {
 /// Gives the system a scheduler with one queue, whose threads sleep while it is empty. CAF's
 /// default polls while it is idle, and its other one wakes a thread for every turn.
 void load_scheduler(caf::actor_system_config& config);
+
+/// For the `start` of a system's module. CAF cannot unwind a system that is half started, so if
+/// `start` is refused a thread, this only notes it, and skips the modules that follow.
+void start_module(caf::actor_system& system, const std::function<void()>& start);
+
+/// Throws if a module was refused a thread. The system is then fit only to be destroyed.
+void throw_unless_started(caf::actor_system& system);
 
 /// For the multiplexer's thread, when a message arrives: it takes the next few turns that it causes
 /// itself, between its other work.

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "backends/net/files.hpp"
+#include "backends/standard_streams.hpp"
 #include "core/refusal.hpp"
 
 namespace kvactor::tair {
@@ -27,6 +28,7 @@ class OpenFile {
   /// It may be called again after a failure. Without O_NONBLOCK, a FIFO would wait for its other
   /// end.
   bool open(const std::string& path, int flags) {
+    backends::occupy_closed_streams();
     descriptor_ = ::open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0666);
     return descriptor_ >= 0;
   }

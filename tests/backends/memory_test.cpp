@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <array>
+#include <csignal>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -16,6 +18,7 @@
 #include "backends/shared_memory.hpp"
 #include "kvactor/units.hpp"
 #include "tests/support/catch.hpp"
+#include "tests/support/process.hpp"
 
 namespace kvactor::test {
 namespace {
@@ -150,6 +153,9 @@ class FakeRoot {
     std::ofstream(folder_ / file) << text << '\n';
   }
   [[nodiscard]] std::uint64_t limit() const { return backends::memory_limit_bytes(folder_); }
+  [[nodiscard]] Result<backends::MemoryClaim> claim(std::uint64_t size_bytes) const {
+    return backends::MemoryClaim::make(size_bytes, folder_);
+  }
 
  private:
   std::string folder_;
@@ -193,6 +199,64 @@ TEST_CASE("without a lower limit that it can read, the process can have the mach
     root.write("sys/fs/cgroup/engine/memory.max", text);
     CHECK(root.limit() == machine_bytes);
   }
+}
+
+TEST_CASE("pools under one limit count each other, for as long as they exist") {
+  const FakeRoot root;
+  root.write("sys/fs/cgroup/pod/memory.max", std::to_string(100_MiB));
+  root.write("sys/fs/cgroup/pod/a/memory.max", std::to_string(90_MiB));
+  root.write("proc/self/cgroup", "0::/pod/a");
+  auto first = root.claim(30_MiB);
+  const auto second = root.claim(40_MiB);
+  REQUIRE((first.ok() && second.ok()));
+
+  const auto refused = root.claim(20_MiB);
+  CHECK(refused.code() == Code::out_of_resources);
+  CHECK_THAT(refused.message(),
+             says("memory.size") && says("2 other pools") && says(std::to_string(70_MiB)));
+  root.write("proc/self/cgroup", "0::/pod/b");
+  CHECK(root.claim(20_MiB).ok());
+  CHECK_FALSE(root.claim(30_MiB).ok());
+  root.write("proc/self/cgroup", "0::/other");
+  CHECK(root.claim(200_MiB).ok());
+
+  root.write("proc/self/cgroup", "0::/pod/a");
+  *first = {};
+  CHECK(root.claim(45_MiB).ok());
+}
+
+TEST_CASE("of eight ranks that start at once, only as many get a pool as fit together") {
+  const FakeRoot root;
+  root.write("proc/self/cgroup", "0::/");
+  root.write("sys/fs/cgroup/memory.max", std::to_string(100_MiB));
+  std::array<int, 2> verdicts{};
+  REQUIRE(pipe(verdicts.data()) == 0);
+  std::vector<pid_t> ranks;
+  while (ranks.size() < 8) {
+    ranks.push_back(start_child([&] {
+      const auto claim = root.claim(30_MiB);
+      return write(verdicts[1], claim ? "y" : "n", 1) == 1 ? pause() : 1;
+    }));
+  }
+  int pools = 0;
+  char verdict = 0;
+  for (int rank = 0; rank < 8 && read(verdicts[0], &verdict, 1) == 1; ++rank) {
+    pools += verdict == 'y' ? 1 : 0;
+  }
+  CHECK(pools == 3);
+
+  for (const pid_t rank : ranks) {
+    kill(rank, SIGKILL);
+    wait_for_child(rank);
+  }
+  for (const int end : verdicts) close(end);
+  CHECK(root.claim(99_MiB).ok());
+}
+
+TEST_CASE("a pool counts against the process's real limit") {
+  const auto pool = map_shared_memory(4_MiB);
+  const auto refused = map_shared_memory(backends::memory_limit_bytes() - 2_MiB);
+  CHECK_THAT(refused.message(), says("other pools"));
 }
 
 }  // namespace
