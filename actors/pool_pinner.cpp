@@ -5,7 +5,8 @@ namespace kvactor::actors {
 namespace {
 
 /// Pins pools for the GPUs while the engine is serving. It pauses after each piece, since the
-/// engine's own CUDA calls wait for as long as the driver pins.
+/// engine's own CUDA calls wait for as long as the driver pins. It also outlasts the node's hold on
+/// the GPUs, so that unpinning happens on its thread.
 class PoolPinner final : public Actor<messages::TickingActor> {
  public:
   PoolPinner(caf::actor_config& config, std::shared_ptr<core::Gpus> gpus)

@@ -61,6 +61,7 @@ class Counters {
   Counter peer_hits;
 
   Counter disk_used_bytes;
+  Counter parts_found;
   Counter disk_read_bytes;
   Counter gds_read_bytes;
   Counter disk_written_bytes;

@@ -78,8 +78,6 @@ class Gpus {
 
   /// Starts the driver if need be. Fails if there is no such GPU, or after a fatal error.
   virtual Status use(std::int16_t gpu) = 0;
-  /// Whether `use` has ever succeeded.
-  [[nodiscard]] virtual bool is_in_use() const = 0;
   /// The GPU that the calling thread has made current.
   virtual Result<std::int16_t> current() = 0;
   /// The GPU whose memory this is. It starts no GPU that is not in use.

@@ -25,8 +25,6 @@ class CudaGpus final : public core::Gpus {
     return {};
   }
 
-  [[nodiscard]] bool is_in_use() const override { return first_gpu_ != no_gpu; }
-
   Result<std::int16_t> current() override {
     if (Status status = driver_->start(); !status) return status;
     if (!driver_->has_context()) {

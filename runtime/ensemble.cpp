@@ -93,6 +93,7 @@ Status Ensemble::start(Parts parts) {
   if (parts.disk) {
     disk = std::make_unique<core::disk::Setup>(std::move(parts.disk->setup));
     holdings = std::move(parts.disk->holdings);
+    for (const auto& [identity, held] : *holdings) counters_->parts_found.add(held.parts.size());
     auto& queue = disk->devices.queue;
     if (!queue) queue = actors::spawn_disk_queue(*system_, std::move(parts.disk->ring));
     direct_ = config::direct_settings(settings_.backends);
@@ -326,7 +327,6 @@ void Ensemble::post(std::function<void()> call, Duration pause) const {
 }
 
 void Ensemble::stop() {
-  const bool used_gpus = gpus_ && gpus_->is_in_use();
   if (caches_) caches_->stop();
   cluster_ = nullptr;
   for (auto& lane : std::exchange(lanes_, {})) dismiss(lane);
@@ -338,15 +338,9 @@ void Ensemble::stop() {
   dismiss(completion_);
   dismiss(timer_);
   dismiss(pool_warmer_);
-  dismiss(pool_pinner_);
-  if (used_gpus) {
-    // Unpinning may wait for every kernel of the host's, so no caller's thread does it.
-    const backends::SignalsBlocked blocked;
-    const actors::Spawning spawning;
-    actors::spawn_chore(*system_, placement(), "gpu_teardown",
-                        [gpus = std::move(gpus_)] { return false; });
-  }
+  // Unpinning may wait for every kernel of the host's. In this order it is left to the pinner.
   gpus_ = nullptr;
+  dismiss(pool_pinner_);
   memory_ = nullptr;
 }
 

@@ -222,22 +222,29 @@ Result<std::shared_ptr<CacheState>> Node::open_state(const CacheSpec& spec) {
 }
 
 Status Node::prepare_gpu(std::int16_t gpu) {
-  // Each piece takes a pass of its own, so that a shutdown does not wait for all the pinning.
-  for (bool has_pinned = true; has_pinned;) {
+  // Each step takes a pass of its own, so that a shutdown does not wait for all the pinning.
+  const auto with_gpus = [this](const std::function<Status(core::Gpus&)>& step) -> Status {
     const Pass pass = gate_->enter();
     if (!pass) return core::explained(Code::shut_down);
     const std::shared_ptr<core::Gpus> gpus = gpus_.lock();
     if (!gpus) return {Code::unsupported_memory_type, "this build of kvactor has no CUDA support"};
-    if (Status status = gpus->use(gpu); !status) return status;
-    has_pinned = gpus->pin_next();
-  }
+    Status usable = gpus->use(gpu);
+    return usable ? step(*gpus) : usable;
+  };
+  Status status = with_gpus([](core::Gpus& /*gpus*/) { return Status(); });
   for (const core::Direction direction : {core::Direction::load, core::Direction::save}) {
-    Status status = await(gpu_stream_patience, [&](auto then) {
+    if (!status) return status;
+    status = await(gpu_stream_patience, [&](auto then) {
       ensemble_->prepare_gpu_stream(gpu, direction, std::move(then));
     });
-    if (!status) return status;
   }
-  return {};
+  for (bool has_pinned = true; status && has_pinned;) {
+    status = with_gpus([&](core::Gpus& gpus) {
+      has_pinned = gpus.pin_next();
+      return Status();
+    });
+  }
+  return status;
 }
 
 Status Node::flush_all(Duration timeout) {
@@ -277,7 +284,8 @@ Statistics Node::statistics() const {
                    .checksum_failures = now.checksum_failures.get(),
                    .io_errors = now.disk_errors.get(),
                    .uses_io_uring = now.uses_io_uring,
-                   .uses_direct_io = now.uses_direct_io},
+                   .uses_direct_io = now.uses_direct_io,
+                   .parts_found = static_cast<std::uint32_t>(now.parts_found.get())},
           .cluster = {.is_leader = now.is_leader,
                       .has_leader = now.has_leader,
                       .nodes = now.nodes.get(),

@@ -28,6 +28,7 @@ struct Statistics {
     bool uses_io_uring = false;
     /// Known once it has opened a file.
     bool uses_direct_io = false;
+    std::uint32_t parts_found = 0;  ///< What it held at the start, of all caches.
   };
 
   /// All is zero without a cluster.

@@ -48,6 +48,25 @@ class Node:
                 self._report("without a cache", error)
             self._specs.append(spec)
 
+    def prepare_gpu(self, index: int) -> None:
+        """Pins the pool before the engine serves. If the GPU cannot be used, it has no caches.
+
+        A runtime that replaces this one pins slowly, since by then the engine is serving.
+        """
+        with self._lock:
+            try:
+                if self.runtime is not None:
+                    self.runtime.prepare_gpu(index)
+            except Error as error:
+                self._is_closed.set()
+                self._stop()
+                self._log.error(
+                    "kvactor: this engine serves without a cache, as GPU %d cannot be used: %s. "
+                    "`kvactor doctor` says how to mend that",
+                    index,
+                    error.message,
+                )
+
     def cache(self, spec: CacheSpec) -> Cache | None:
         """It never blocks. Ask again for each call, since the runtime may have been replaced."""
         return self._caches.get(spec)
@@ -60,12 +79,12 @@ class Node:
         cluster, disk = self._config["cluster"], self._config.get("disk")
         members = f"nodes: {found.cluster.nodes}" if found.cluster.has_leader else "no leader yet"
         self._log.info(
-            "kvactor: pool %s, disk %s, cluster %s (%s), %s of blocks found on its disk",
+            "kvactor: pool %s, disk %s, cluster %s (%s), %d blocks found on its disk",
             _size(self._config["memory"]["size"]),
             f"{_size(disk['size'])} in {disk['path']}" if disk else "none",
             cluster.get("name", "default"),
             members,
-            _size(found.disk.used_bytes),
+            found.disk.parts_found,  # A rank stores one part of each block.
         )
 
     def close(self) -> None:
@@ -121,6 +140,8 @@ class Node:
             if self.runtime is not None and not self._disk_opens():
                 continue
             with self._lock:
+                if self._is_closed.is_set():
+                    return
                 # The old pool goes first, since the host may have no room for two.
                 self._stop()
                 self._start()

@@ -24,6 +24,7 @@ class Disk:
     io_errors: int
     uses_io_uring: bool
     uses_direct_io: bool
+    parts_found: int
 
 
 @dataclass(frozen=True, slots=True)

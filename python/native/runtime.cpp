@@ -48,7 +48,7 @@ nb::tuple statistics(RuntimeHandle self) {
       nb::make_tuple(disk.used_bytes, disk.read_bytes, disk.gds_read_bytes, disk.written_bytes,
                      disk.spills_waiting, disk.spills_written, disk.spills_failed,
                      disk.spills_dropped, disk.checksum_failures, disk.io_errors,
-                     disk.uses_io_uring, disk.uses_direct_io),
+                     disk.uses_io_uring, disk.uses_direct_io, disk.parts_found),
       nb::make_tuple(cluster.is_leader, cluster.has_leader, cluster.nodes, cluster.mapped_bytes,
                      cluster.received_bytes, cluster.sent_bytes, cluster.checksum_failures));
 }

@@ -239,7 +239,7 @@ TEST_CASE("operations that time out behind a hung GPU do not use up the runtime'
 TEST_CASE("shutdown does not wait for ever for a driver that will not unpin the pool") {
   Simulated rig(spec_of(4_KiB));
   rig.warm_up();
-  rig.world.freeze("gpu_teardown");
+  rig.world.freeze("pool_pinner");
   const Duration start = rig.world.elapsed();
   rig.world.runtime().shutdown();
   CHECK(rig.world.elapsed() - start == 2s);

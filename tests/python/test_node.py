@@ -87,8 +87,28 @@ def test_a_good_start_is_one_line(start, tmp_path, caplog):
     start({"name": "prod"}, disk={"path": str(tmp_path), "size": "1GiB"}).announce()
     assert caplog.messages == [
         f"kvactor: pool 8 MiB, disk 1.0 GiB in {tmp_path}, cluster prod (nodes: 1), "
-        "0 MiB of blocks found on its disk"
+        "0 blocks found on its disk"
     ]
+
+
+def test_the_line_counts_the_blocks_that_the_disk_has_kept(start, tmp_path, caplog):
+    disk = {"path": str(tmp_path), "size": "1GiB"}
+    first = start(disk=disk)
+    first.cache(SPEC).save([1, 2, 3], rig.data(1) * 3).wait()
+    first.cache(SPEC).flush().wait()
+    first.close()
+    start(disk=disk).announce()
+    assert caplog.messages[-1].endswith(", 3 blocks found on its disk")
+
+
+def test_a_gpu_that_cannot_be_used_is_said_once_and_costs_only_the_cache(start, caplog):
+    node = start()
+    node.prepare_gpu(1000)
+    node.announce()
+    (message,) = caplog.messages
+    assert "without a cache, as GPU 1000 cannot be used" in message
+    assert "CUDA" in message or "there is no GPU 1000" in message
+    assert (node.runtime, node.cache(SPEC)) == (None, None)
 
 
 def test_mistakes_in_paths_are_found_without_a_runtime(tmp_path):

@@ -21,7 +21,6 @@ class SimGpu final : public core::Gpus, public std::enable_shared_from_this<SimG
   bool is_hung = false;
 
   Status use(std::int16_t gpu) override;
-  [[nodiscard]] bool is_in_use() const override { return true; }
   Result<std::int16_t> current() override { return std::int16_t{0}; }
   Result<std::int16_t> owner_of(const void* /*address*/) override { return std::int16_t{0}; }
   std::unique_ptr<core::AddressCheck> address_check() override { return nullptr; }

@@ -85,6 +85,8 @@ class Copier:
                 self._node.open(spec := specs.spec(number, group, pages))
                 self._shelves[number] = _Shelf(spec, pages.layout)
                 self._device = tensors[group.layer_names[0]].device
+        if self._device.type == "cuda":
+            self._node.prepare_gpu(self._device.index)
         if is_first and self._rank.stage == self._rank.tensor == 0:
             self._node.announce()
 
