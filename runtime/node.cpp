@@ -223,7 +223,7 @@ Result<std::shared_ptr<CacheState>> Node::open_state(const CacheSpec& spec) {
 
 Status Node::prepare_gpu(std::int16_t gpu) {
   // Each step takes a pass of its own, so that a shutdown does not wait for all the pinning.
-  const auto with_gpus = [this](const std::function<Status(core::Gpus&)>& step) -> Status {
+  const auto with_gpus = [this, gpu](const std::function<Status(core::Gpus&)>& step) -> Status {
     const Pass pass = gate_->enter();
     if (!pass) return core::explained(Code::shut_down);
     const std::shared_ptr<core::Gpus> gpus = gpus_.lock();
