@@ -17,10 +17,11 @@ constexpr std::size_t max_places_named = 4;
 
 }  // namespace
 
-Recorder::Recorder(MemberPointer member, std::function<void(Then)> post, Then changed)
+Recorder::Recorder(MemberPointer member, std::function<void(Then)> post, Then changed, Then failed)
     : member_(std::move(member)),
       post_(std::move(post)),
       changed_(std::move(changed)),
+      failed_(std::move(failed)),
       disks_(member_->archive->disks_at_start()) {}
 
 /// `then` stays with the leader, since it may hold an answer that only the leader can give.
@@ -51,6 +52,7 @@ void Recorder::edit(std::function<void(DiskList&)> change, Then then) {
         --updates_running_;
         status_ = edited->second;
         if (disks_.merge(edited->first)) changed_();
+        if (!status_) failed_();
         then();
       });
 }

@@ -17,8 +17,8 @@ class Recorder {
   using Then = std::function<void()>;
 
   /// Any thread may call `post`, which has the leader call a function in its turn. `changed` hears
-  /// when the list of disks has.
-  Recorder(MemberPointer member, std::function<void(Then)> post, Then changed);
+  /// when the list of disks has, and `failed` when it could not be read or written.
+  Recorder(MemberPointer member, std::function<void(Then)> post, Then changed, Then failed);
 
   [[nodiscard]] const core::cluster::DiskList& disks() const { return disks_; }
   /// Reads the cluster's list of disks, and adds those that are present.
@@ -41,6 +41,7 @@ class Recorder {
   const MemberPointer member_;
   const std::function<void(Then)> post_;
   const Then changed_;
+  const Then failed_;
   /// One for each piece of work that is on its way, oldest first.
   std::deque<Then> waiting_;
   core::cluster::DiskList disks_;

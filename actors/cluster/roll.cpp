@@ -51,7 +51,7 @@ void Roll::lead(bool leads) {
       recorder_->learn({}, present_disks());
       call_roll_soon();
     };
-    if (!recorder_) recorder_.emplace(member_, post, changed);
+    if (!recorder_) recorder_.emplace(member_, post, changed, [this] { record_later(); });
     recorder_->update(present_disks());
     return;
   }
@@ -200,6 +200,17 @@ std::string Roll::shortfall() {
   if (member_->has_pool() && !nodes_.contains(member_->profile.id)) ++unheard;
   if (unheard == 0) return {};
   return fmt::format("{} of the cluster's nodes could not be reached", unheard);
+}
+
+/// A disk that is in no record would be unknown to a leader that starts after every node has
+/// stopped.
+void Roll::record_later() {
+  if (std::exchange(is_record_due_, true)) return;
+  const messages::Call call{[this] {
+    is_record_due_ = false;
+    if (leads_since_) recorder_->update(present_disks());
+  }};
+  scheduled_anon_send(handle(), now() + member_->timeout, call);
 }
 
 void Roll::call_roll_soon() {

@@ -83,6 +83,7 @@ class Roll : public Actor<messages::LeaderActor> {
   void lost(std::uint64_t link, bool was_silent);
   void drop(NodeId id);
   [[nodiscard]] Recorder::Disks present_disks() const;
+  void record_later();
   void call_roll_soon();
   pb::Roster roster();
 
@@ -93,6 +94,7 @@ class Roll : public Actor<messages::LeaderActor> {
   std::optional<core::Time> leads_since_;
   core::Time next_roll_call_;
   bool is_roll_call_due_ = false;
+  bool is_record_due_ = false;
 };
 
 }  // namespace kvactor::actors

@@ -113,6 +113,18 @@ TEST_CASE("a removal is incomplete while the list of disks cannot be read") {
   CHECK(site.drop_old(engine, false).ok());
 }
 
+TEST_CASE("a disk that joined while the list was out of reach is recorded afterwards") {
+  SimDisk disk;
+  SimCluster cluster(spec_of(4_KiB), Spread::one_host);
+  cluster.are_records_in_reach = false;
+  Node& keeper = cluster.add({.disk = &disk, .is_keeper = true});
+  cluster.advance(3 * peer_timeout);
+  cluster.are_records_in_reach = true;
+  cluster.advance(2 * peer_timeout);
+  StoppedKeeper::stop(keeper);
+  CHECK_THAT(cluster.add({.pool_bytes = 0}).cache.reset().wait().message(), says("disk-1"));
+}
+
 TEST_CASE("a forgotten disk holds nothing up, and catches up if it returns after all") {
   StoppedKeeper site;
   Node& first = site.add_engine();
