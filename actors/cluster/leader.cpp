@@ -112,6 +112,7 @@ class Leader final : public Roll {
 
   void sweep() {
     ticked();
+    if (std::exchange(needs_room_, false)) make_room();
     erase_closed(caches_);
     for (auto& [identity, cache] : caches_) {
       if (!cache.registry.holders().needs_sweep()) continue;
@@ -215,9 +216,15 @@ class Leader final : public Roll {
       const auto found = caches_.find(messages::cache_of(notice));
       if (found == caches_.end()) return;
       Cache& cache = found->second;
-      if (!is_closed) return note_use(cache, *node, notice.state() == pb::Usage::USED);
-      cache.registry.detach(node->profile.id);
-      offer(cache, *node);
+      if (is_closed) {
+        cache.registry.detach(node->profile.id);
+        offer(cache, *node);
+      } else {
+        note_use(cache, *node, notice.state() == pb::Usage::USED);
+        // A node that is at its limit attaches no new cache, which is what makes room otherwise.
+        if (caches_.size() < core::max_offered_caches) return;
+        needs_room_ = true;
+      }
       tick_soon();
     });
   }
@@ -418,6 +425,8 @@ class Leader final : public Roll {
     const NodeId to =
         address.to() != 0 ? address.to() : registry.home_for(caller.node.profile, address.chain());
     if (to == 0) {
+      // A node that has refused the cache may have room for it by now.
+      if (caller.cache.offers == 0) offer_to_all(caller.cache);
       const std::string& why = caller.cache.refusal;
       caller.answer(
           outcome(core::refuse(Code::no_space, "no node of the cluster has a pool for it{}{}",
@@ -437,6 +446,7 @@ class Leader final : public Roll {
   LeaderCaches caches_;
   std::uint64_t term_ = 0;
   std::uint64_t uses_ = 0;
+  bool needs_room_ = false;
   bool is_telling_of_hits_ = false;
 };
 

@@ -68,8 +68,24 @@ TEST_CASE("with too many caches in use a save names that limit, and works once s
   std::vector<Cache> held;
   while (held.size() < core::max_offered_caches) held.push_back(open_revision(engine, held.size()));
   CHECK_THAT(put(held.back(), chain(1, 1)).message(), says("at most 2048 caches"));
+  const Cache refused = held.back();
   held.clear();
   CHECK(put(open_revision(engine, 5000), chain(1, 1)).ok());
+  (void)put(refused, chain(1, 1));
+  cluster.run_until_idle();
+  CHECK(put(refused, chain(2, 1)).ok());
+}
+
+TEST_CASE("a node that had its limit of caches in use opens another after they are let go") {
+  SimCluster cluster(spec_of(4_KiB), Spread::one_host);
+  const Node& node = cluster.add();
+  std::vector<Cache> held;
+  while (held.size() + 1 < core::max_caches) held.push_back(open_revision(node, held.size()));
+  held.clear();
+  // This call finds out that they are unused, and does not wait for them to close.
+  CHECK_THAT(node.runtime.open(spec_of(128)).message(), says("caches"));
+  cluster.run_until_idle();
+  CHECK(put(open_revision(node, 5000), chain(1, 1)).ok());
 }
 
 }  // namespace
