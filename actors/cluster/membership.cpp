@@ -44,6 +44,13 @@ class Membership final : public Uplink {
     std::vector<Reply<Mapped>> waiting;
   };
 
+  /// Other nodes' requests that may be passing a lease from one of a cache's actors to the next.
+  struct Writes {
+    std::size_t running = 0;
+    /// Set if the cache closes after them.
+    std::function<void()> close;
+  };
+
   template <class Request>
   auto from_leader() {
     return [this](Request& request) {
@@ -108,6 +115,7 @@ class Membership final : public Uplink {
     Uplink::on_exit();
     caches_.clear();
     offers_.clear();
+    writes_.clear();
     neighbours_.clear();
     control_ = {};
     lender_ = nullptr;
@@ -195,9 +203,28 @@ class Membership final : public Uplink {
     answer({});
   }
 
-  /// Each actor has ended before the one that it sends to is told, so nothing comes after that.
+  /// A lease that is on its way to a session that has ended would never be released.
   void unshare(const CachePointer& cache, const Reply<>& answer) {
     caches_.erase(cache->identity);
+    const auto writes = writes_.find(cache->id);
+    if (writes == writes_.end()) return close(cache, answer);
+    writes->second.close = [=, this] { close(cache, answer); };
+  }
+
+  template <class Handle, class Request>
+  void ask_to_write(core::CacheId cache, const Handle& actor, Request request,
+                    const Reply<>& answer) {
+    ++writes_[cache].running;
+    ask(actor, std::move(request), [this, cache, answer](pb::Outcome& outcome) {
+      answer(std::move(outcome));
+      if (--writes_.at(cache).running != 0) return;
+      const auto ended = writes_.extract(cache);
+      if (ended.mapped().close) ended.mapped().close();
+    });
+  }
+
+  /// Each actor has ended before the one that it sends to is told, so nothing comes after that.
+  void close(const CachePointer& cache, const Reply<>& answer) {
     caf::anon_send(cache->session, pb::Orphaned());
     end_actor(cache->session, pb::Finish(), [=, this] {
       end_actor(cache->meta_lookup, pb::Check(), [=, this] {
@@ -258,12 +285,13 @@ class Membership final : public Uplink {
     } else if constexpr (OneOf<Request, pb::Ship, pb::Return>) {
       ask(lender_, std::move(request), answer);
     } else if constexpr (OneOf<Request, pb::Deposit>) {
-      ask(spawn_deposit(system(), {member_, cache, handle(), lender_}), std::move(request), answer);
+      ask_to_write(cache->id, spawn_deposit(system(), {member_, cache, handle(), lender_}),
+                   std::move(request), answer);
     } else if constexpr (OneOf<Request, pb::Abort>) {
       caf::anon_send(cache->session, std::move(request));
       answer({});
     } else {
-      ask(cache->session, std::move(request), answer);
+      ask_to_write(cache->id, cache->session, std::move(request), answer);
     }
   }
 
@@ -271,6 +299,7 @@ class Membership final : public Uplink {
   CacheControl control_;
   std::map<Key, CachePointer> caches_;
   std::multimap<Key, Reply<>> offers_;
+  std::map<core::CacheId, Writes> writes_;
   std::map<NodeId, Neighbour> neighbours_;
 };
 

@@ -88,5 +88,32 @@ TEST_CASE("a node that had its limit of caches in use opens another after they a
   CHECK(put(open_revision(node, 5000), chain(1, 1)).ok());
 }
 
+TEST_CASE("a cache that closes during a deposit leaks nothing, and opens again") {
+  SimCluster cluster(spec_of(4_KiB), Spread::one_host);
+  Node& engine = cluster.add({.pool_bytes = 0});
+  Node& keeper = cluster.add({.is_keeper = true});
+  const auto keys = chain(1, 1);
+  for (std::size_t number = 1; number < core::cluster::caches_kept; ++number) {
+    open_revision(engine, number);
+  }
+  // The keeper is late in closing the oldest, which is in use again by then.
+  keeper.frozen_actor = "cluster_worker";
+  open_revision(engine, 5000);
+  const Cache cache = open_revision(engine, 1);
+  engine.frozen_actor = "lender";
+  Blocks blocks(keys, block_bytes_of(cache), 0);
+  const auto save = cache.save(keys, blocks);
+  cluster.run_until_idle();
+  REQUIRE(keeper.parts_in_pool() == 1);
+  keeper.frozen_actor.clear();
+  cluster.run_until_idle();
+  engine.frozen_actor.clear();
+  (void)save.wait();
+
+  cluster.advance(peer_timeout);
+  CHECK(put(cache, chain(2, 1)).ok());
+  CHECK(cluster.leaks().empty());
+}
+
 }  // namespace
 }  // namespace kvactor::test
