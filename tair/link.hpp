@@ -69,8 +69,8 @@ pb::Request request_about(Key digest, std::span<const Key> keys = {});
 Result<std::vector<Standing>> standings_in(const pb::Answer& answer, const Instance& instance,
                                            std::size_t keys);
 
-/// For a removal or a reset. A node that was not reached shares nothing before it has caught up, so
-/// that is no failure here.
+/// For a removal or a reset that is only a step of a call. The call goes on if a node was not
+/// reached, since that node shares nothing before it has caught up.
 Status without_shortfall(const Status& status);
 
 }  // namespace kvactor::tair

@@ -222,20 +222,22 @@ Status Meta::remove(const Errand& errand, Naming naming, const BlockMask& keep) 
   const auto cache = open_cache();
   if (!*cache) return cache.status();
   // With the runtime's own timeout, since it waits for disks.
-  return without_shortfall(Cache(*cache).remove(*keys, {.trace_id = errand.trace_id}).wait());
+  return Cache(*cache).remove(*keys, {.trace_id = errand.trace_id}).wait().status();
 }
 
 Status Meta::remove_all(const Errand& errand) const {
   // First, or a lookup in between would take the blocks for ones from before a restart.
+  Status reset;
   if (file_root_.empty()) {
     const auto cache = open_cache();
-    Status status = cache.status();
-    if (*cache) status = without_shortfall(Cache(*cache).reset(link_->options_for(errand)).wait());
-    if (!status) return status;
+    reset =
+        *cache ? Cache(*cache).reset(link_->options_for(errand)).wait().status() : cache.status();
+    if (!without_shortfall(reset)) return reset;
   }
   pb::Request request = request_about(instance_->digest());
   request.mutable_trim();
-  return ask(request, errand).status();
+  const Status trimmed = ask(request, errand).status();
+  return trimmed ? reset : trimmed;
 }
 
 Result<std::vector<Key>> Meta::keys_of(Naming naming, const BlockMask& skip) const {

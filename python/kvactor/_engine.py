@@ -14,10 +14,15 @@ from ._runtime import effective_config
 Config: TypeAlias = dict[str, dict[str, Any]]
 
 
-def engine_config(given: Mapping[str, Any], engine: str) -> Config:
-    """`given` has tables, and may name a `file`. Without a cluster, the engine gets its own."""
+def engine_config(given: Mapping[str, Any], engine: str, *, is_one_run: bool = False) -> Config:
+    """`given` has tables, and may name a `file`. Without a cluster, the engine gets its own.
+
+    If `engine` is new at each start, that cluster gets a name for which no records are kept.
+    """
     tables = {name: table for name, table in given.items() if name not in ("file", "revision")}
-    name = "engine-" + hashlib.sha256(engine.encode()).hexdigest()[:16]
+    name = ("one-run-" if is_one_run else "engine-") + hashlib.sha256(engine.encode()).hexdigest()[
+        :16
+    ]
     # Keys such as cluster.folder are refused until there is a cluster. Any other fault is raised
     # again below.
     with contextlib.suppress(InvalidInput):

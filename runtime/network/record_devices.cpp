@@ -12,6 +12,19 @@
 namespace kvactor::detail {
 namespace {
 
+/// The vLLM connector gives each start of an engine a cluster of its own, with such a name.
+constexpr std::string_view one_run_prefix = "one-run-";
+
+/// For a cluster that never starts again, whose records would only pile up.
+class NoRecords final : public core::cluster::Records {
+ public:
+  Result<std::string> read(const std::string& /*name*/) override { return std::string(); }
+  Status write(const std::string& /*name*/, const std::string& /*bytes*/,
+               bool /*must_sync*/) override {
+    return {};
+  }
+};
+
 std::string record_prefix(const std::string& cluster) {
   const Key key = core::digest(cluster);
   return fmt::format("cluster-{:016x}{:016x}.", key.high, key.low);
@@ -32,6 +45,9 @@ Result<core::cluster::RecordDevices> open_records(const config::Settings& settin
                                                   core::cluster::NodeId node) {
   const config::Settings::Cluster& cluster = settings.cluster;
   const std::string name = cluster.name.value_or("default");
+  if (name.starts_with(one_run_prefix)) {
+    return core::cluster::RecordDevices{.cluster = std::make_shared<NoRecords>()};
+  }
   core::cluster::RecordDevices devices;
   if (cluster.etcd) {
     auto records = backends::make_etcd_records({.endpoints = *cluster.etcd,

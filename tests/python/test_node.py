@@ -3,6 +3,7 @@
 import logging
 import socket
 import tempfile
+from pathlib import Path
 
 import pytest
 import rig
@@ -99,6 +100,18 @@ def test_the_line_counts_the_blocks_that_the_disk_has_kept(start, tmp_path, capl
     first.close()
     start(disk=disk).announce()
     assert caplog.messages[-1].endswith(", 3 blocks found on its disk")
+
+
+@pytest.mark.parametrize("is_one_run", [False, True])
+def test_only_a_cluster_that_can_start_again_leaves_records(is_one_run, tmp_path):
+    with tempfile.TemporaryDirectory() as folder:
+        tables = {"cluster": {"folder": folder}, "disk": {"path": tmp_path, "size": "16MiB"}}
+        config = engine_config(tables | {"memory": {"size": "8MiB"}}, "id", is_one_run=is_one_run)
+        with kvactor.Runtime(config, standalone=True) as runtime:
+            cache = runtime.open(model="m", dtype="u8", block_tokens=4, parts=SPEC.parts)
+            cache.reset(timeout=rig.PATIENCE).wait()
+        for place in (Path(folder), tmp_path):
+            assert any(place.glob("cluster-*")) != is_one_run
 
 
 def test_a_gpu_that_cannot_be_used_is_said_once_and_costs_only_the_cache(start, caplog):

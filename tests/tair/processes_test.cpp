@@ -146,6 +146,19 @@ TEST_CASE("a manager with a disk is warm after a restart") {
   CHECK(start_write(*engine.meta, {1, 2, 3}).locations.size() == 1);
 }
 
+TEST_CASE("a removal that misses a disk of the cluster is done here, but does not succeed") {
+  const Rig rig(Way::node);
+  const Engine engine(rig);
+  engine.put({1}, {pattern(1)});
+  Running keeper = rig.program.start({"serve", "--leader", rig.node().address(), "--memory",
+                                      "16MiB", "--disk", "disk", "--disk-size", "64MiB"});
+  REQUIRE_THAT(keeper.first_line(), says("ready"));
+  REQUIRE(keeper.stop(SIGTERM).status == 0);
+
+  CHECK(engine.meta->RemoveCache("", {1}, {}, {}) == ER_SERVICE_INTERNAL_ERROR);
+  CHECK(prefix_of(*engine.meta, {1}).empty());
+}
+
 TEST_CASE("clients follow a change of leader") {
   const Etcd etcd;
   const Rig rig(Way::node, {"--etcd", etcd.address()});

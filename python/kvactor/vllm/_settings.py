@@ -57,7 +57,7 @@ def config_of(vllm_config: VllmConfig) -> Config:
     transfer = vllm_config.kv_transfer_config
     # Data-parallel engines share their blocks.
     engine = re.sub(r"(_dp\d+)+$", "", transfer.engine_id)
-    return engine_config(transfer.kv_connector_extra_config, engine)
+    return engine_config(transfer.kv_connector_extra_config, engine, is_one_run=True)
 
 
 def hashes_media(vllm_config: VllmConfig) -> bool:
