@@ -150,8 +150,9 @@ TEST_CASE("a removal that misses a disk of the cluster is done here, but does no
   const Rig rig(Way::node);
   const Engine engine(rig);
   engine.put({1}, {pattern(1)});
-  Running keeper = rig.program.start({"serve", "--leader", rig.node().address(), "--memory",
-                                      "16MiB", "--disk", "disk", "--disk-size", "64MiB"});
+  Running keeper =
+      rig.program.start({"serve", "--config", "node.toml", "--leader", rig.node().address(),
+                         "--memory", "16MiB", "--disk", "disk", "--disk-size", "64MiB"});
   REQUIRE_THAT(keeper.first_line(), says("ready"));
   REQUIRE(keeper.stop(SIGTERM).status == 0);
 
