@@ -14,6 +14,7 @@
 #include "core/cluster/record_format.hpp"
 #include "core/limits.hpp"
 #include "core/refusal.hpp"
+#include "core/system_error.hpp"
 
 namespace kvactor::backends::net {
 namespace {
@@ -21,13 +22,24 @@ namespace {
 constexpr std::size_t max_histories = 2 * core::max_caches;
 constexpr std::size_t writes_between_prunings = 1024;
 
+/// Whoever can write a record decides what a removal reaches, so it has to be this user's.
+std::optional<std::string> read_own_file(int folder, const std::string& path) {
+  const Descriptor file = claim_own_file(folder, path);
+  if (!file) return std::nullopt;
+  return read_small_file(AT_FDCWD, fmt::format("/proc/self/fd/{}", file.get()));
+}
+
 class FolderRecords final : public core::cluster::Records {
  public:
   using Open = std::function<Result<HostFolder::Handle>()>;
+  /// A folder that may have the records that have not been written since the nodes left it.
+  using FormerPath = std::function<std::optional<std::string>()>;
 
   /// `path` is for messages, and ends with a slash. No two writers have the same `writer`.
-  FolderRecords(Open open, std::string path, std::string prefix, std::uint64_t writer)
+  FolderRecords(Open open, std::string path, std::string prefix, std::uint64_t writer,
+                FormerPath former_path = nullptr)
       : open_(std::move(open)),
+        former_path_(std::move(former_path)),
         path_(std::move(path)),
         prefix_(std::move(prefix)),
         draft_(fmt::format("{}{:016x}{}", prefix_, writer, draft_suffix)) {}
@@ -35,8 +47,13 @@ class FolderRecords final : public core::cluster::Records {
   Result<std::string> read(const std::string& name) override {
     const auto folder = open_();
     if (!folder) return folder.status();
-    std::optional<std::string> bytes = read_small_file((*folder)->get(), prefix_ + name);
+    std::optional<std::string> bytes = read_own_file((*folder)->get(), prefix_ + name);
     if (!bytes && errno != ENOENT) return failed("read", name, errno);
+    if (const auto former = bytes || !former_path_ ? std::nullopt : former_path_()) {
+      // Anybody may have put a file there.
+      bytes = read_own_file(AT_FDCWD, *former + '/' + prefix_ + name);
+      if (!bytes && errno != ENOENT && errno != EPERM) return failed("read", name, errno);
+    }
     return std::move(bytes).value_or("");
   }
 
@@ -59,8 +76,8 @@ class FolderRecords final : public core::cluster::Records {
 
  private:
   Status failed(const char* action, const std::string& name, int error) const {
-    return core::refuse(Code::file_io_error, "cannot {} {}{}{}: {}", action, path_, prefix_, name,
-                        cause(error));
+    return core::refuse(core::code_of_errno(error, Code::file_io_error), "cannot {} {}{}{}: {}",
+                        action, path_, prefix_, name, cause(error));
   }
 
   /// Deletes the histories that have not changed for the longest time.
@@ -81,6 +98,7 @@ class FolderRecords final : public core::cluster::Records {
   }
 
   const Open open_;
+  const FormerPath former_path_;
   const std::string path_;
   const std::string prefix_;
   const std::string draft_;
@@ -91,15 +109,19 @@ class FolderRecords final : public core::cluster::Records {
 
 std::shared_ptr<core::cluster::Records> make_host_records(HostFolder folder, std::string prefix,
                                                           core::cluster::NodeId node) {
-  std::string path = folder.path_of("");
-  return std::make_shared<FolderRecords>([kept = std::move(folder)] { return kept.open(); },
-                                         std::move(path), std::move(prefix), node);
+  const auto kept = std::make_shared<const HostFolder>(std::move(folder));
+  return std::make_shared<FolderRecords>([kept] { return kept->open(); }, kept->path_of(""),
+                                         std::move(prefix), node,
+                                         [kept] { return kept->former_path(); });
 }
 
 std::shared_ptr<core::cluster::Records> make_disk_records(std::string path, std::string prefix) {
   const auto open_folder = [path]() -> Result<HostFolder::Handle> {
     Descriptor folder([&] { return open(path.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC); });
-    if (!folder) return core::refuse(Code::file_io_error, "cannot open {}: {}", path, cause(errno));
+    if (const int error = errno; !folder) {
+      return core::refuse(core::code_of_errno(error, Code::file_io_error), "cannot open {}: {}",
+                          path, cause(error));
+    }
     return HostFolder::Handle(std::make_shared<Descriptor>(std::move(folder)));
   };
   return std::make_shared<FolderRecords>(open_folder, std::move(path) + '/', std::move(prefix), 0);

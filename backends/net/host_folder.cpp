@@ -41,23 +41,50 @@ bool is_writable_by_others(const struct stat& status) {
   return (status.st_mode & (S_IWGRP | S_IWOTH)) != 0;
 }
 
-/// Makes a folder of this user's private again. While it was not, others could have planted,
-/// changed or read files there, so those go. The nodes put back the ones that they need.
-bool make_private(const Descriptor& folder) {
-  if (fchmodat(folder.get(), ".", S_IRWXU, 0) != 0) return false;
+/// Deletes what another user has planted under a name that nodes use, and a credential or a lock
+/// that others could open. The nodes put those back. Records could not be put back, so they are
+/// only closed to others. No other file is touched.
+bool clean_out(const Descriptor& folder) {
   std::error_code error;
   for (fs::directory_iterator entry(fmt::format("/proc/self/fd/{}", folder.get()), error), end;
        !error && entry != end; entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    const bool is_kvactors =
+        name == credential_name || name.starts_with("cluster-") || name.ends_with(socket_suffix);
     struct stat status {};
-    if (lstat(entry->path().c_str(), &status) != 0) continue;
+    if (!is_kvactors || lstat(entry->path().c_str(), &status) != 0) continue;
     const bool is_exposed = S_ISREG(status.st_mode) && (status.st_mode & (S_IRWXG | S_IRWXO)) != 0;
-    if (is_exposed || status.st_uid != geteuid()) unlink(entry->path().c_str());
+    const bool is_replaceable = name == credential_name || name.ends_with(".lock");
+    if (status.st_uid != geteuid() || (is_exposed && is_replaceable)) {
+      unlink(entry->path().c_str());
+    } else if (is_exposed) {
+      claim_own_file(folder.get(), name);
+    }
   }
   errno = error.value();
   return !error;
 }
 
+/// Other nodes trust the folder as soon as it is private, so it is cleaned before that. The second
+/// time is for what was planted meanwhile.
+bool make_private(const Descriptor& folder) {
+  return clean_out(folder) && fchmodat(folder.get(), ".", S_IRWXU, 0) == 0 && clean_out(folder);
+}
+
 }  // namespace
+
+Descriptor claim_own_file(int folder, const std::string& path) {
+  Descriptor file([&] { return openat(folder, path.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC); });
+  struct stat status {};
+  if (!file || fstat(file.get(), &status) != 0) return {};
+  if (!S_ISREG(status.st_mode) || status.st_uid != geteuid()) {
+    file = {};
+    errno = EPERM;
+  } else if ((status.st_mode & (S_IRWXG | S_IRWXO)) != 0) {
+    chmod(fmt::format("/proc/self/fd/{}", file.get()).c_str(), S_IRUSR | S_IWUSR);
+  }
+  return file;
+}
 
 HostFolder::HostFolder(const std::optional<std::string>& path)
     : named_path_(path ? std::optional(absolute_path(*path)) : std::nullopt) {}
@@ -65,9 +92,17 @@ HostFolder::HostFolder(const std::optional<std::string>& path)
 std::string HostFolder::path() const {
   if (!named_path_) return "/tmp/" + own_folder_name();
   struct stat status {};
-  const bool is_shared = lstat(named_path_->c_str(), &status) == 0 && S_ISDIR(status.st_mode) &&
-                         (status.st_uid != geteuid() || is_writable_by_others(status));
-  return is_shared ? *named_path_ + '/' + own_folder_name() : *named_path_;
+  if (lstat(named_path_->c_str(), &status) != 0 || !S_ISDIR(status.st_mode)) return *named_path_;
+  std::string inside = *named_path_ + '/' + own_folder_name();
+  if (status.st_uid != geteuid() || is_writable_by_others(status)) return inside;
+  // Nodes that have moved there stay, since their newest records are there.
+  const bool has_moved =
+      lstat(inside.c_str(), &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == geteuid();
+  return has_moved ? inside : *named_path_;
+}
+
+std::optional<std::string> HostFolder::former_path() const {
+  return named_path_ == path() ? std::nullopt : named_path_;
 }
 
 Result<HostFolder::Handle> HostFolder::open() const {
@@ -118,8 +153,9 @@ Result<core::cluster::HostId> HostFolder::host(Shared shared) const {
   struct stat network {};
   if (!boot || (shared != Shared::boot && fstat((*folder)->get(), &place) != 0) ||
       (shared == Shared::network_namespace && stat("/proc/self/ns/net", &network) != 0)) {
-    return core::refuse(Code::invalid_config, "a cluster needs /proc, to tell hosts apart: {}",
-                        cause(errno));
+    const int error = errno;
+    return core::refuse(core::code_of_errno(error, Code::invalid_config),
+                        "a cluster needs /proc, to tell hosts apart: {}", cause(error));
   }
   const Key key =
       core::digest(fmt::format("{} {} {} {}", *boot, place.st_dev, place.st_ino, network.st_ino));

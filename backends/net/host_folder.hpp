@@ -28,6 +28,8 @@ class HostFolder {
   [[nodiscard]] Result<Handle> open() const;
 
   [[nodiscard]] std::string path_of(const std::string& name) const { return path() + '/' + name; }
+  /// The folder that was named, if the nodes meet in its subfolder. It may have been private once.
+  [[nodiscard]] std::optional<std::string> former_path() const;
   [[nodiscard]] Result<Endpoint> endpoint(const std::string& name) const;
 
   /// What the nodes of one host have in common. Each includes those before it.
@@ -47,6 +49,13 @@ class HostFolder {
 
   std::optional<std::string> named_path_;
 };
+
+/// The file with the credential that the nodes of one host make for themselves.
+inline constexpr const char* credential_name = "credential.pem";
+
+/// An `O_PATH` descriptor of a plain file of this user's, which is made private if it is not. For a
+/// link or another user's file, `errno` is `EPERM`.
+Descriptor claim_own_file(int folder, const std::string& path);
 
 /// No such name is ever used by two nodes, so a socket that refuses connections is dead for good.
 std::string socket_name(core::cluster::NodeId node, const std::string& purpose);

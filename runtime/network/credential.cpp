@@ -8,13 +8,12 @@
 #include "backends/net/credential.hpp"
 #include "backends/net/files.hpp"
 #include "core/refusal.hpp"
+#include "core/system_error.hpp"
 
 namespace kvactor::detail {
 namespace {
 
 namespace net = backends::net;
-
-constexpr const char* users_file = "credential.pem";
 
 /// A node on another host would make another credential for itself.
 Status check_stays_on_host(const config::Settings::Cluster& cluster) {
@@ -39,24 +38,25 @@ Result<net::TlsContext> Credential::load(const config::Settings::Cluster& cluste
   if (cluster.credential) {
     const auto pem = net::read_small_file(AT_FDCWD, *cluster.credential);
     if (pem) return net::make_tls_context(*pem, *cluster.credential);
-    return core::refuse(Code::invalid_config,
+    const int error = errno;
+    return core::refuse(core::code_of_errno(error, Code::invalid_config),
                         "cannot read the credential {} (cluster.credential): {}",
-                        *cluster.credential, net::cause(errno));
+                        *cluster.credential, net::cause(error));
   }
   if (Status status = check_stays_on_host(cluster); !status) return status;
   const auto offer = net::make_credential();
   if (!offer) return offer.status();
-  const auto pem = folder_.agree_on(users_file, *offer, node_);
+  const auto pem = folder_.agree_on(net::credential_name, *offer, node_);
   if (!pem) return pem.status();
   users_pem_ = *pem;
-  return net::make_tls_context(*pem, folder_.path_of(users_file));
+  return net::make_tls_context(*pem, folder_.path_of(net::credential_name));
 }
 
 net::TlsContext Credential::keep() {
   if (users_pem_.empty()) return nullptr;
-  const auto pem = folder_.agree_on(users_file, users_pem_, node_);
+  const auto pem = folder_.agree_on(net::credential_name, users_pem_, node_);
   if (!pem || *pem == users_pem_) return nullptr;
-  net::TlsContext context = *net::make_tls_context(*pem, folder_.path_of(users_file));
+  net::TlsContext context = *net::make_tls_context(*pem, folder_.path_of(net::credential_name));
   if (context) users_pem_ = *pem;
   return context;
 }

@@ -21,7 +21,9 @@ std::string record_prefix(const std::string& cluster) {
 backends::net::HostFolder lasting_folder(const config::Settings::Cluster& cluster) {
   if (!cluster.folder) {
     backends::net::HostFolder folder(fmt::format("/var/tmp/kvactor-{}", geteuid()));
-    if (folder.open()) return folder;
+    // A lack of descriptors passes, and is no reason to leave the records behind.
+    const Code code = folder.open().code();
+    if (code == Code::ok || code == Code::out_of_resources) return folder;
   }
   return backends::net::HostFolder(cluster.folder);
 }
