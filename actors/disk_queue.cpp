@@ -1,8 +1,13 @@
 #include <algorithm>
 #include <atomic>
+#include <system_error>
+#include <utility>
 #include <vector>
 
+#include <fmt/format.h>
+
 #include "actors/actor.hpp"
+#include "core/log.hpp"
 
 namespace kvactor::actors {
 namespace {
@@ -62,12 +67,12 @@ class DiskQueue final : public core::disk::Queue {
   }
 
   void start(core::disk::Transfer transfer) override {
-    if (ring_ && !ring_->is_broken()) {
+    if (ring_ && ring_->is_broken()) replace_ring();
+    if (plain_.empty()) {
       caf::anon_send(disk_io_, messages::Submit{std::move(transfer)});
       ring_->wake();
       return;
     }
-    spawn_plain();
     const Plain& idlest = *std::ranges::min_element(
         plain_, {}, [](const Plain& each) { return each.backlog->load(); });
     ++*idlest.backlog;
@@ -95,11 +100,24 @@ class DiskQueue final : public core::disk::Queue {
     }
   }
 
+  /// The process may be at its limit of threads. Fewer will do, and without any, the broken ring
+  /// makes the plain calls one at a time.
+  void replace_ring() {
+    if (std::exchange(has_replaced_ring_, true)) return;
+    try {
+      spawn_plain();
+    } catch (const std::system_error& error) {
+      core::log(LogLevel::warning,
+                fmt::format("the disk tier makes fewer calls at once: {}", error.what()));
+    }
+  }
+
   caf::actor_system& system_;
   std::shared_ptr<Ring> ring_;
   messages::WorkerActor files_;
   messages::DiskRingActor disk_io_;
   std::vector<Plain> plain_;
+  bool has_replaced_ring_ = false;
 };
 
 }  // namespace

@@ -103,6 +103,34 @@ TEST_CASE("a start that is refused any one of its threads says so, and leaves no
   });
 }
 
+TEST_CASE("a disk whose io_uring breaks goes on with as many threads as it can get") {
+  const int threads = GENERATE(0, 3);
+  const bench::ScratchFolder scratch{fs::temp_directory_path()};
+  const Config config{.memory = {.size = 8_MiB},
+                      .disk = {.path = scratch.path(), .size = 8_MiB},
+                      .timeouts = {.match = 1h, .load = 1h, .save = 1h, .flush = 1h},
+                      .standalone = true};
+  CHECK(in_child([&] {
+          alarm(120);
+          Runtime runtime = *Runtime::start(config);
+          const Cache cache = *runtime.open(spec_of(4_KiB));
+          threads_left = threads;
+          // The kernel refuses every request for a descriptor that is no ring.
+          for (const auto& [entry, target] : open_descriptors()) {
+            if (!target.ends_with("[io_uring]")) continue;
+            dup2(open("/dev/null", O_RDONLY), std::stoi(fs::path(entry).filename()));
+          }
+          for (std::uint64_t number = 1; number <= 3; ++number) {
+            if (!put(cache, chain(number, 2)).ok() || !cache.flush().wait().ok()) return 1;
+          }
+          if (runtime.statistics().disk.uses_io_uring) return 2;
+          runtime.shutdown();
+          threads_left = INT_MAX;
+          runtime = *Runtime::start(config);
+          return serves(*runtime.open(spec_of(4_KiB)), chain(3, 2)) ? 0 : 3;
+        }) == 0);
+}
+
 // The sanitizers need descriptors and address space of their own, and abort without them.
 #ifndef __SANITIZE_ADDRESS__
 
