@@ -1,6 +1,7 @@
 #include "kvactor/operation.hpp"
 
 #include "backends/fork.hpp"
+#include "core/log.hpp"
 #include "core/tally.hpp"
 #include "runtime/operation_state.hpp"
 
@@ -20,9 +21,12 @@ OperationHandle::~OperationHandle() {
   if (!state_) return;
   if (state_->is_inherited()) {
     backends::leak(std::move(state_));
-  } else if (!state_->is_taken_over() && !wait_for(Duration::zero())) {
-    cancel();
-    (void)state_->wait();
+  } else if (!state_->is_taken_over()) {
+    if (!wait_for(Duration::zero())) cancel();
+    // The caller may never have looked, and would take the buffers for free.
+    if (const Status* result = wait(); result->code() == Code::buffers_not_released) {
+      core::log(LogLevel::error, result->message(), &result->labels());
+    }
   }
 }
 

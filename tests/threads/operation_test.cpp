@@ -6,6 +6,7 @@
 #include <random>
 #include <vector>
 
+#include "core/log.hpp"
 #include "tests/threads/stage.hpp"
 
 namespace kvactor::test {
@@ -216,6 +217,21 @@ TEST_CASE("while the actors are stuck, deadlines pass for all but the work that 
   stage.drain();
   // The lookup's late answer has come by now.
   CHECK(lookup.wait().code() == Code::sdk_timeout);
+}
+
+TEST_CASE("dropping an operation whose buffers were not released logs an error") {
+  static std::vector<std::string> errors;
+  const auto keep = [](const LogRecord& record) { errors.emplace_back(record.message); };
+  REQUIRE(set_logging({.level = LogLevel::error, .callback = keep}).ok());
+  Stage stage(1);
+  Buffer buffer{};
+  const auto hung = std::make_shared<FakeWork>(nullptr, stage.workers(), &buffer);
+  hung->give_up();
+  (void)Load(detail::OperationHandle(hung));
+  (void)stage.submit(&buffer);
+  stage.drain();
+  REQUIRE(set_logging({}).ok());
+  CHECK(std::exchange(errors, {}) == std::vector{hung->wait()->message()});
 }
 
 }  // namespace
