@@ -46,8 +46,9 @@ Result<core::cluster::RecordDevices> open_records(const config::Settings& settin
   } else {
     // Clusters with a fixed leader often have no name, and one host may lead several.
     const std::optional<std::string>& address = cluster.leader ? cluster.leader : cluster.listen;
+    // It always differs from `name`, since the folder may be a disk's too.
     const std::string which =
-        address ? fmt::format("{}:{}", name, backends::net::port_of(*address)) : name;
+        address ? fmt::format("{}:{}", name, backends::net::port_of(*address)) : name + ':';
     devices.cluster =
         backends::net::make_host_records(lasting_folder(cluster), record_prefix(which), node);
     devices.keeps_histories = true;

@@ -84,6 +84,15 @@ TEST_CASE("a link or another user's file is not taken for a record") {
   CHECK((planted.ok() && planted->empty()));
 }
 
+TEST_CASE("a folder that is both the cluster's and a disk's keeps their records apart") {
+  Site site;
+  site.settings.cluster.folder = site.settings.disk.path = site.path("both");
+  const auto devices = detail::open_records(site.settings, 1);
+  REQUIRE(devices->cluster->write("1.disks", "the cluster's", false).ok());
+  REQUIRE(devices->disk->write("1.disks", "the disk's", false).ok());
+  CHECK(*devices->cluster->read("1.disks") == "the cluster's");
+}
+
 // The sanitizers need descriptors of their own.
 #ifndef __SANITIZE_ADDRESS__
 
