@@ -34,7 +34,9 @@ std::string record_prefix(const std::string& cluster) {
 backends::net::HostFolder lasting_folder(const config::Settings::Cluster& cluster) {
   if (!cluster.folder) {
     backends::net::HostFolder folder(fmt::format("/var/tmp/kvactor-{}", geteuid()));
-    if (folder.open()) return folder;
+    // A lack of descriptors passes, and is no reason to leave the records behind.
+    const Code code = folder.open().code();
+    if (code == Code::ok || code == Code::out_of_resources) return folder;
   }
   return backends::net::HostFolder(cluster.folder);
 }
@@ -60,8 +62,9 @@ Result<core::cluster::RecordDevices> open_records(const config::Settings& settin
   } else {
     // Clusters with a fixed leader often have no name, and one host may lead several.
     const std::optional<std::string>& address = cluster.leader ? cluster.leader : cluster.listen;
+    // It always differs from `name`, since the folder may be a disk's too.
     const std::string which =
-        address ? fmt::format("{}:{}", name, backends::net::port_of(*address)) : name;
+        address ? fmt::format("{}:{}", name, backends::net::port_of(*address)) : name + ':';
     devices.cluster =
         backends::net::make_host_records(lasting_folder(cluster), record_prefix(which), node);
     devices.keeps_histories = true;
