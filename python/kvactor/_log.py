@@ -8,6 +8,7 @@ import traceback
 from typing import Literal
 
 from . import _native
+from ._descriptors import above_stdio
 from ._errors import Labels, invalid
 from ._values import unsigned
 
@@ -21,7 +22,7 @@ class _Relay:
 
     def __init__(self, logger: logging.Logger) -> None:
         self.logger = logger
-        self._source, self.sink = os.pipe()
+        self._source, self.sink = map(above_stdio, os.pipe())
         os.set_blocking(self.sink, False)
         self._thread = threading.Thread(target=self._run, name="kvactor-log", daemon=True)
         self._thread.start()

@@ -54,3 +54,17 @@ def test_a_forked_child_logs_to_stderr():
 def test_a_bad_setting_is_named(name, value):
     with pytest.raises(kvactor.InvalidInput, match=name):
         kvactor.set_logging(**{name: value})
+
+
+def test_the_pipe_does_not_take_the_place_of_a_closed_stream():
+    program = """
+        import logging
+        out = os.dup(1)
+        os.close(0)
+        os.close(1)
+        kvactor.set_logging(logger=logging.getLogger("kv"))
+        taken = [os.path.exists(f"/proc/self/fd/{number}") for number in (0, 1)]
+        os.dup2(out, 1)
+        print(taken)
+    """
+    assert rig.output_of(program) == ["[False, False]"]

@@ -12,6 +12,8 @@ from typing import NamedTuple, Self
 
 from blake3 import blake3  # vLLM and SGLang both depend on it.
 
+from .._descriptors import above_stdio
+
 _PIECE_BYTES = 16 << 20
 """One thread hashes this much. The digests depend on it."""
 _READ_BYTES = 1 << 20
@@ -96,7 +98,8 @@ def _locked_entry(stamp: Stamp) -> Iterator[int | None]:
     """
     try:
         _folder().mkdir(0o700, parents=True, exist_ok=True)
-        entry = os.open(_folder() / "-".join(map(str, stamp)), os.O_RDWR | os.O_CREAT, 0o600)
+        path = _folder() / "-".join(map(str, stamp))
+        entry = above_stdio(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))
     except OSError:
         yield None
         return
