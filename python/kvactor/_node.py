@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from dataclasses import fields
 
 from ._cache import Cache, CacheSpec
@@ -31,7 +32,9 @@ class Node:
         self._lock = threading.Lock()
         self._is_closed = threading.Event()
         self._mender: threading.Thread | None = None
-        self._last_warning = ""
+        self._last_trouble: tuple[str, Code] | None = None
+        self._mender_due_s: float | None = None
+        """When to try again to start the mender, for which there was no thread."""
         with self._lock:
             self._start()
 
@@ -69,6 +72,12 @@ class Node:
 
     def cache(self, spec: CacheSpec) -> Cache | None:
         """It never blocks. Ask again for each call, since the runtime may have been replaced."""
+        due_s = self._mender_due_s
+        if due_s is not None and time.monotonic() >= due_s and self._lock.acquire(blocking=False):
+            try:
+                self._start_mender()
+            finally:
+                self._lock.release()
         return self._caches.get(spec)
 
     def announce(self) -> None:
@@ -91,8 +100,9 @@ class Node:
         self._is_closed.set()
         if (mender := self._mender) is not None:
             mender.join()
-        if self.runtime is not None:
-            self.runtime.close()
+        with self._lock:
+            if self.runtime is not None:
+                self.runtime.close()
 
     def _start(self) -> None:
         try:
@@ -126,13 +136,24 @@ class Node:
             runtime.close()
 
     def _report(self, state: str, error: Error) -> None:
-        warning = f"kvactor: this engine serves {state}, and keeps trying: {error.message}"
-        if warning != self._last_warning:
-            self._last_warning = warning
-            self._log.warning("%s", warning)
-        if self._mender is None:
-            self._mender = threading.Thread(target=self._mend, name="kvactor-retry", daemon=True)
-            self._mender.start()
+        # Not by the message, which may give figures that differ at each try.
+        if (state, error.code) != self._last_trouble:
+            self._last_trouble = state, error.code
+            self._log.warning(
+                "kvactor: this engine serves %s, and keeps trying: %s", state, error.message
+            )
+        self._start_mender()
+
+    def _start_mender(self) -> None:
+        if self._mender is not None:
+            return
+        mender = threading.Thread(target=self._mend, name="kvactor-retry", daemon=True)
+        try:
+            mender.start()
+        except RuntimeError:
+            self._mender_due_s = time.monotonic() + _RETRY_S
+        else:
+            self._mender, self._mender_due_s = mender, None
 
     def _mend(self) -> None:
         pause_s = _RETRY_S

@@ -259,3 +259,13 @@ def test_a_live_update_voids_the_revision_until_a_new_one_is_given():
     assert revision_in("1") == ""
     first.vouch(revision_in("revision=tuned"))
     assert first.salt == identity(Digest.vouched("tuned")).salt != before
+
+
+def test_a_file_is_hashed_without_threads(tmp_path, monkeypatch):
+    def no_thread(_):
+        raise RuntimeError("can't start new thread")
+
+    (path := tmp_path / "model.bin").write_bytes(b"weights")
+    digest = files.file_digest(path, files.Stamp.of(path))
+    monkeypatch.setattr("threading.Thread.start", no_thread)
+    assert files.file_digest(path, files.Stamp.of(path)) == digest

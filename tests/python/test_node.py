@@ -1,8 +1,10 @@
 """The runtime of an engine's rank goes on through a cache's troubles."""
 
+import itertools
 import logging
 import socket
 import tempfile
+import threading
 
 import pytest
 import rig
@@ -122,3 +124,32 @@ def test_mistakes_in_paths_are_found_without_a_runtime(tmp_path):
             check_paths(engine_config({"cluster": {"credential": credential}}, "test"))
     assert rig.python("-m", "kvactor", "keygen", tmp_path / "good.pem").returncode == 0
     check_paths(engine_config({"cluster": {"credential": tmp_path / "good.pem"}}, "test"))
+
+
+def test_a_host_without_threads_stops_no_engine(start, monkeypatch):
+    def refuse(*_, **__):
+        raise kvactor.Error(kvactor.Status(kvactor.Code.OUT_OF_RESOURCES, "no threads are left"))
+
+    def no_thread(_):
+        raise RuntimeError("can't start new thread")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(_node, "Runtime", refuse)
+        patch.setattr(threading.Thread, "start", no_thread)
+        node = start()
+        assert node.cache(SPEC) is None
+    assert any(node.is_whole.wait(0.01) or node.cache(SPEC) for _ in range(100 * rig.PATIENCE))
+
+
+def test_a_pool_that_does_not_fit_yet_is_said_once(start, monkeypatch, caplog):
+    tries = itertools.count()
+
+    def crowded(*arguments, **options):
+        if (taken := next(tries)) < 3:
+            status = kvactor.Status(kvactor.Code.OUT_OF_RESOURCES, f"others have {taken} GiB")
+            raise kvactor.Error(status)
+        return kvactor.Runtime(*arguments, **options)
+
+    monkeypatch.setattr(_node, "Runtime", crowded)
+    assert start().is_whole.wait(rig.PATIENCE)
+    assert caplog.text.count("serves without") == 1

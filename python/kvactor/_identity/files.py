@@ -76,8 +76,12 @@ def _hash_file(path: Path, stamp: Stamp) -> str:
                 start += count
             return digest.digest()
 
-        with ThreadPoolExecutor(min(_MOST_THREADS, 2 * (os.cpu_count() or 1))) as threads:
-            pieces = b"".join(threads.map(hash_piece, range(0, stamp.size_bytes, _PIECE_BYTES)))
+        starts = range(0, stamp.size_bytes, _PIECE_BYTES)
+        try:
+            with ThreadPoolExecutor(min(_MOST_THREADS, 2 * (os.cpu_count() or 1))) as threads:
+                pieces = b"".join(threads.map(hash_piece, starts))
+        except RuntimeError:  # No thread can be started.
+            pieces = b"".join(map(hash_piece, starts))
         if Stamp.of(file.fileno()) != stamp:
             raise OSError(f"{path} changed while it was read")
     return blake3(pieces).hexdigest()
