@@ -95,6 +95,10 @@ class ModelIdentity:
         """The weights may have changed, and nothing tells to what."""
         self._set(Digest.unknown(cause))
 
+    def renew_private_salt(self) -> None:
+        """What was saved under the old one is never hit again."""
+        self._update_salt(warn=False)
+
     def discard(self) -> None:
         """The engine has freed its weights, so the next checkpoint is all that it has."""
         self._set(Digest.unknown("the engine has discarded its weights"), warn=False)

@@ -62,6 +62,7 @@ class Weights:
         self._lock = threading.RLock()
         self._overrides_seen = len(get_context().overrides_log())
         self._awaits_version = False
+        self._has_unnamed_update = False
         self._has_stale_pages = False
         followed.add(self)
 
@@ -74,7 +75,7 @@ class Weights:
     def will_change(self) -> None:
         with self._lock:
             self._read_overrides()
-            self._has_stale_pages = self._awaits_version = True
+            self._has_stale_pages = self._awaits_version = self._has_unnamed_update = True
 
     def lose_track(self, cause: str) -> None:
         with self._lock:
@@ -82,9 +83,12 @@ class Weights:
             self._identity.lose_track(cause)
 
     def reloaded(self, path: str, load_format: object, since_ns: int, *, is_whole: bool) -> None:
-        weights = self._read(path, load_format, since_ns)
-        with self._lock:
-            self._identity.reload(weights, is_whole=is_whole)
+        weights = Digest.unknown("the files of an update could not be read")
+        try:
+            weights = self._read(path, load_format, since_ns)
+        finally:
+            with self._lock:
+                self._identity.reload(weights, is_whole=is_whole)
 
     def released(self) -> None:
         """SGLang has given up the weights' memory, and may have kept a copy."""
@@ -96,6 +100,9 @@ class Weights:
     def flushed(self) -> None:
         with self._lock:
             self._read_overrides()
+            if self._has_stale_pages:
+                # They were backed up under that salt, which unknown weights go on using.
+                self._identity.renew_private_salt()
             self._has_stale_pages = False
 
     def _read_overrides(self) -> None:
@@ -108,7 +115,12 @@ class Weights:
             if "weight_version" not in fields:
                 continue
             if revision := revision_in(fields["weight_version"]):
+                before = self._identity.salt
                 self._identity.vouch(revision)
+                # A new name without a known update stands for a write from outside.
+                if self._identity.salt != before and not self._has_unnamed_update:
+                    self._has_stale_pages = True
+                self._has_unnamed_update = False
             elif not self._awaits_version:
                 self._identity.lose_track("its weight version has changed without a known update")
             self._awaits_version = False

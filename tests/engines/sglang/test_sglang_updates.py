@@ -171,3 +171,20 @@ def test_a_scheduler_trusts_only_files_that_are_older_than_itself(serve, monkeyp
         monkeypatch.setattr(_weights, "_of_this_scheduler", {})
         assert not hits(serve(hicache_storage_backend=backend))
         assert cause in caplog.text
+
+
+def test_old_pages_that_are_backed_up_after_an_update_from_memory_miss(serve, updater):
+    storage = serve()
+    assert updater.load_weights_from_distributed([])[0]
+    hits(storage)
+    flush()
+    assert [hits(storage), hits(storage)] == [False, True]
+
+
+def test_old_pages_are_not_shared_under_the_name_of_an_unseen_update(serve):
+    storage = serve()
+    set_version("revision=tuned")
+    hits(storage)
+    flush()
+    assert not hits(storage)
+    assert hits(serve("tuned"))
