@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 Call: TypeAlias = Callable[[], Any]
 
 
-def wrap(owner: type, name: str, hook: Callable[..., Any]) -> None:
-    """Runs `hook` in place of a method.
+def wrap(owner: object, name: str, hook: Callable[..., Any]) -> None:
+    """Runs `hook` in place of a method, or of a module's function.
 
     The hook gets the call to make, the object, and those of the method's arguments that it names.
     """

@@ -1,5 +1,7 @@
 """Wraps the methods of SGLang that change weights, since it tells a storage backend nothing."""
 
+import contextlib
+import importlib
 import time
 from typing import Any
 
@@ -25,6 +27,9 @@ def install() -> None:
     wrap(SchedulerWeightUpdaterManager, "check_weights", _check_weights)
     wrap(SchedulerWeightUpdaterManager, "release_memory_occupation", _release_memory)
     wrap(HiCacheController, "reset", _flush)
+    with contextlib.suppress(ImportError, AttributeError):  # Older versions switch no roles.
+        roles = importlib.import_module("sglang.srt.disaggregation.role_switch")
+        wrap(roles, "_release_prefix_cache_for_role_switch", _switch_role)
 
 
 def _lose_track(cause: str) -> None:
@@ -81,3 +86,14 @@ def _flush(call: Call, _controller: Any) -> Any:
     for weights in followed:
         weights.flushed()
     return result
+
+
+def _switch_role(call: Call, _scheduler: Any) -> Any:
+    """It clears the storage backend, although the stored pages are as good in the new role."""
+    for weights in followed:
+        weights.is_switching_role = True
+    try:
+        return call()
+    finally:
+        for weights in followed:
+            weights.is_switching_role = False

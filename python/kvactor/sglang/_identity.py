@@ -80,6 +80,9 @@ class Identity:
         ]
         return f"sglang-2 {name} {pool.layout} {digest_of(facts)[:32]}"
 
+    def clear(self) -> None:
+        self._weights.cleared()
+
     def keys(self, hashes: Iterable[str]) -> list[bytes]:
         salt = self._weights.salt()
         return [hashlib.sha256(salt + text.encode()).digest()[:16] for text in hashes]

@@ -151,10 +151,8 @@ class KvactorStorage(HiCacheStorage):
         return False
 
     def clear(self) -> None:
-        """Drops this rank's pages from memory and disk, and those of its replicas."""
-        for store in dict.fromkeys(self._stores.values()):
-            with self._tally.guard("reset"):
-                store.cache.reset().wait()
+        """This server gets keys of its own, and so misses. Its replicas keep every page."""
+        self._identity.clear()
 
     def get_stats(self) -> Any:
         """The loads and saves since the last call."""

@@ -64,6 +64,7 @@ class Weights:
         self._awaits_version = False
         self._has_unnamed_update = False
         self._has_stale_pages = False
+        self.is_switching_role = False
         followed.add(self)
 
     def salt(self) -> bytes:
@@ -96,6 +97,12 @@ class Weights:
         if arguments["enable_memory_saver"] and not arguments["enable_weights_cpu_backup"]:
             with self._lock:
                 self._identity.discard()
+
+    def cleared(self) -> None:
+        with self._lock:
+            self._read_overrides()
+            if not self.is_switching_role:
+                self._identity.lose_track("it was told to clear its storage backend")
 
     def flushed(self) -> None:
         with self._lock:

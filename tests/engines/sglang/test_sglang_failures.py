@@ -152,21 +152,6 @@ def test_prefix_keys_are_not_saved(start, monkeypatch, layout, placeholders, zer
     assert holds_only(pool, keys[5:], [5, 6])
 
 
-def test_clear_reaches_the_disk_and_other_ranks(start, tmp_path):
-    pool, disk = host_pool("mla"), {"disk": {"path": str(tmp_path)}}
-    storage, peer = start(pool, disk, tp_size=2), start(pool, disk, tp_rank=1, tp_size=2)
-    storage.batch_set_v1(KEYS, fill(pool, KEYS, [1, 2]))
-    assert peer.batch_exists(KEYS) == 2
-    peer.clear()
-    assert storage.batch_exists(KEYS) == 0
-    storage.batch_set_v1(KEYS[1:], indices(pool, [2]))
-    peer.close()
-    storage.close()
-    again = start(pool, disk, tp_size=2)
-    assert [again.exists(key) for key in KEYS] == [False, True]
-    assert peer.failures == storage.failures == {}
-
-
 def test_a_damaged_disk_costs_only_its_pages(start, tmp_path):
     pool, keys, disk = host_pool(), hashes(8), {"disk": {"path": str(tmp_path)}}
     storage = start(pool, disk)

@@ -7,6 +7,7 @@ from unittest import mock
 import pytest
 import torch
 from safetensors.torch import save_file
+from sglang.srt.disaggregation import role_switch
 from sglang.srt.managers.cache_controller import HiCacheController
 from sglang.srt.managers.scheduler_components.weight_updater import SchedulerWeightUpdaterManager
 from sglang.srt.model_executor.model_runner_components import weight_updater
@@ -188,3 +189,23 @@ def test_old_pages_are_not_shared_under_the_name_of_an_unseen_update(serve):
     flush()
     assert not hits(storage)
     assert hits(serve("tuned"))
+
+
+def test_a_clear_costs_only_that_server_its_pages(serve):
+    hits(replica := serve())
+    (storage := serve()).clear()
+    assert replica.batch_exists(KEYS) == 3
+    assert [hits(storage), hits(storage)] == [False, True]
+    storage.clear()
+    assert not hits(storage)
+
+
+def test_a_role_switch_changes_nothing(serve):
+    hits(storage := serve())
+    scheduler = mock.MagicMock(disable_radix_cache=False)
+    scheduler.tree_cache.clear_storage_backend.side_effect = storage.clear
+    role_switch._release_prefix_cache_for_role_switch(scheduler)
+    scheduler.tree_cache.clear_storage_backend.assert_called_once()
+    assert hits(storage)
+    storage.clear()
+    assert not hits(storage)
