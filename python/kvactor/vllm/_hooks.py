@@ -89,22 +89,32 @@ def _collective_rpc(call: Call, engine: Any, method: Any, args: Any, kwargs: Any
     name = method if isinstance(method, str) else ""
     if not models or name in _CALLS_THAT_KEEP_THE_WEIGHTS:
         return call()
-    weights_iterator = args[0] if args else (kwargs or {}).get("weights_iterator")
-    if name != "reload_weights" or weights_iterator is not None:
+    if name != "reload_weights" or not _reloads_plain_files(*(args or ()), **(kwargs or {})):
         for model in models:
             model.exposed(f"its workers have run {name or 'a function'}, which may change weights")
         return call()
     since_ns = time.time_ns()
     try:
         result = call()
+        by_rank = engine.model_executor.collective_rpc(_weights.after_reload, args=(since_ns,))
     except BaseException:
         for model in models:
             model.exposed("a reload of its weights has failed")
         raise
-    by_rank = engine.model_executor.collective_rpc(_weights.after_reload, args=(since_ns,))
     for model in models:
         model.reloaded(by_rank)
     return result
+
+
+def _reloads_plain_files(
+    weights_iterator: object = None,
+    weights_path: object = None,
+    is_checkpoint_format: object = True,
+    *others: object,
+    **named: object,
+) -> bool:
+    """Whether a reload with these arguments gives the weights that a start would."""
+    return weights_iterator is None and bool(is_checkpoint_format) and not others and not named
 
 
 def _set_weight_version(call: Call, engine: Any, weight_version: str) -> None:

@@ -135,3 +135,24 @@ def test_an_adapter_that_changes_before_its_first_step_is_not_saved(with_adapter
     write_weights(folder, 2.0, "adapter_model")
     engine.drain()
     assert engine.counts["save_blocks"] == 0
+
+
+def test_files_that_are_reloaded_as_they_lie_are_other_weights(start, model):
+    engine = start()
+    engine.hit(TOKENS)
+    reload(engine, 1, weights_path=str(model), is_checkpoint_format=False)
+    assert engine.hit(TOKENS) == 0
+
+
+def test_a_reload_whose_files_cannot_be_hashed_misses(start, model, monkeypatch):
+    def no_memory(*_):
+        raise MemoryError
+
+    engine = start()
+    engine.hit(TOKENS)
+    write_weights(model, 1.0)
+    monkeypatch.setattr("kvactor.vllm._weights.after_reload", no_memory)
+    with pytest.raises(MemoryError):
+        reload(engine, 1)
+    engine.weights = 1
+    assert engine.hit(TOKENS) == 0
