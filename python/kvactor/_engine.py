@@ -1,17 +1,21 @@
 """What the plug-ins for serving engines share: the configuration of their nodes."""
 
 import contextlib
+import functools
 import hashlib
+import json
 import os
 import ssl
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from ._errors import Code, InvalidInput, invalid
-from ._runtime import effective_config
+from ._errors import Code, Error, InvalidInput, invalid
+from ._runtime import Runtime, effective_config
 
 Config: TypeAlias = dict[str, dict[str, Any]]
+
+_PROBE_JOIN = "2s"
 
 
 def engine_config(given: Mapping[str, Any], engine: str) -> Config:
@@ -48,6 +52,26 @@ def check_paths(config: Config) -> None:
         except OSError as error:
             message = f'cluster.credential "{credential}" gives no key and certificate: {error}'
             raise invalid(message, Code.INVALID_CONFIG) from None
+
+
+def check_credential(config: Config) -> None:
+    """Raises if a fixed leader refuses the credential. One that does not answer is no mistake."""
+    if config["cluster"].get("leader") and config["cluster"].get("credential"):
+        own = scheduler_config(config)
+        # With the leader's own address it would lead.
+        own["cluster"].pop("listen", None)
+        own["cluster"]["without_leader"] = "fail"
+        own["timeouts"] = {**own["timeouts"], "join": _PROBE_JOIN}
+        _join_once(json.dumps(own))
+
+
+@functools.cache  # An engine checks its configuration again for each copy that it makes.
+def _join_once(config: str) -> None:
+    try:
+        Runtime(json.loads(config), standalone=True).close()
+    except Error as error:
+        if error.code is Code.BAD_CREDENTIAL:
+            raise invalid(f"cluster.credential: {error.message}", Code.INVALID_CONFIG) from None
 
 
 def rank_config(config: Config, rank: str) -> Config:

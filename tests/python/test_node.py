@@ -11,7 +11,7 @@ import rig
 
 import kvactor
 from kvactor import _node
-from kvactor._engine import check_paths, engine_config
+from kvactor._engine import check_credential, check_paths, engine_config
 
 SPEC = kvactor.CacheSpec(
     model="m", dtype="u8", block_tokens=4, parts=(kvactor.Part("kv", rig.BLOCK),)
@@ -153,3 +153,20 @@ def test_a_pool_that_does_not_fit_yet_is_said_once(start, monkeypatch, caplog):
     monkeypatch.setattr(_node, "Runtime", crowded)
     assert start().is_whole.wait(rig.PATIENCE)
     assert caplog.text.count("serves without") == 1
+
+
+def test_a_credential_that_the_leader_refuses_is_found_before_a_node_starts(tmp_path):
+    def check(name):
+        cluster = {"leader": address, "credential": tmp_path / name}
+        check_credential(engine_config({"cluster": cluster}, "test"))
+
+    for name in ("good", "bad", "early"):
+        assert rig.python("-m", "kvactor", "keygen", tmp_path / name).returncode == 0
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+        check("early")
+    with rig.start(cluster={"listen": address, "credential": tmp_path / "good"}):
+        check("good")
+        with pytest.raises(kvactor.InvalidInput, match=r"cluster\.credential"):
+            check("bad")

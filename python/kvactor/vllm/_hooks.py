@@ -15,7 +15,7 @@ from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.engine.core import EngineCore
 from vllm.v1.executor.abstract import Executor
 
-from .._engine import check_paths
+from .._engine import check_credential, check_paths
 from .._identity.model import revision_in
 from .._wrap import Call, wrap
 from . import _weights
@@ -67,7 +67,8 @@ def _check_configuration(call: Call, vllm_config: VllmConfig) -> None:
     call()
     if vllm_config.model_config is not None:
         for own in own_configs(vllm_config):
-            check_paths(config_of(own))
+            check_paths(config := config_of(own))
+            check_credential(config)
 
 
 def _follow_engine(call: Call, executor: Any, connector: Any) -> None:
