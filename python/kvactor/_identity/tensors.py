@@ -7,6 +7,7 @@ import torch
 
 # A prime, so that the rows of a weight do not line up with those that are summed.
 _ROW_WORDS = 1021
+_BAND_ROWS = 32
 
 
 def is_readable(weight: torch.Tensor) -> bool:
@@ -27,12 +28,21 @@ def state_of(weights: Iterable[torch.Tensor]) -> object:
     versions = []
     sums: dict[torch.device, list[torch.Tensor]] = defaultdict(list)
     for weight in weights:
-        versions.append((id(weight), 0 if weight.is_inference() else weight._version))
+        version = 0 if weight.is_inference() else weight._version
+        versions.append((id(weight), version, weight.dtype, weight.shape, weight.stride()))
         # In memory order, so that a transposed weight is not copied.
         axes = sorted(range(weight.dim()), key=weight.stride, reverse=True)
         words, rest = _words(weight.detach().permute(axes).contiguous().view(-1).view(torch.uint8))
-        sums[weight.device] += [words.sum(0), rest] if len(words) else [rest]
+        sums[weight.device] += [_column_sums(words), rest] if len(words) else [rest]
     return versions, [_bytes(each) for each in sums.values()]
+
+
+def _column_sums(words: torch.Tensor) -> torch.Tensor:
+    """Each band of rows has its own factor, or values that swap within a column would not show."""
+    bands = len(words) // _BAND_ROWS
+    by_band = words[: bands * _BAND_ROWS].view(bands, _BAND_ROWS, _ROW_WORDS).sum(1)
+    factors = torch.arange(3, 2 * bands + 3, 2, device=words.device)
+    return by_band.mul_(factors[:, None]).sum(0) + words[bands * _BAND_ROWS :].sum(0)
 
 
 def _words(data: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

@@ -241,3 +241,15 @@ def test_adapters_that_tokens_do_not_describe_are_refused(runtime, peft):
     for adapter, cause in [(tuning, "virtual"), (lora(peft, alora_invocation_tokens=[7]), "aLoRA")]:
         with pytest.raises(InvalidInput, match=cause):
             PrefixCache(runtime, peft.get_peft_model(tiny_model(), adapter).eval())
+
+
+def test_a_live_transpose_and_a_live_swap_of_distant_embeddings_miss(runtime):
+    model = tiny_model(vocab_size=1100)
+    prefixes = saved(runtime, model)
+    embeddings = model.get_input_embeddings().weight.data
+    for is_restored in (False, True):
+        embeddings[[5, 1026]] = embeddings[[1026, 5]]
+        assert hit(prefixes) == is_restored
+    square = model.model.layers[0].self_attn.q_proj.weight
+    square.data = square.data.t()
+    assert not hit(prefixes)
