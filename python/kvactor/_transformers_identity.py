@@ -1,5 +1,6 @@
 """A digest of all that a live model's keys and values depend on, apart from the tokens."""
 
+import functools
 import hashlib
 import inspect
 import itertools
@@ -113,18 +114,30 @@ def _plain(value: object) -> object:
 
 
 def _is_from_a_library(code: object) -> bool:
-    return str(getattr(code, "__module__", "")).partition(".")[0] in _LIBRARIES
+    if isinstance(code, functools.partial):
+        # Any other has the user's arguments.
+        return str(getattr(code.func, "__module__", "")).startswith("accelerate.")
+    # `functools.wraps` gives a wrapper the `__module__` of what it wraps.
+    home = getattr(code, "__globals__", {}).get("__name__", type(code).__module__)
+    return str(home).partition(".")[0] in _LIBRARIES
 
 
 def _hooks(modules: list[tuple[str, Any]]) -> list[object]:
     """The user's forward hooks, and the `forward` methods that were replaced on an object."""
-    found: list[object] = []
+    shared = torch.nn.modules.module
+    hooks = [*shared._global_forward_pre_hooks.values(), *shared._global_forward_hooks.values()]
+    found: list[object] = [hook for hook in hooks if not _is_from_a_library(hook)]
     for name, module in modules:
         hooks = [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
-        patched = vars(module).get("forward")
-        # Accelerate wraps the method to place its inputs, and puts it back as an attribute.
-        if patched is not None and not hasattr(module, "_hf_hook"):
-            hooks.append(patched)
+        # Accelerate wraps the method to place its inputs, and keeps the one that it has found.
+        for patched in map(vars(module).get, ("forward", "_old_forward")):
+            if getattr(patched, "__self__", module) is not module:
+                found.append((name, patched))  # Another module runs in its place.
+            elif (
+                patched is not None
+                and getattr(patched, "__func__", None) is not type(module).forward
+            ):
+                hooks.append(patched)
         found += [(name, hook) for hook in hooks if not _is_from_a_library(hook)]
     return found
 
@@ -135,11 +148,12 @@ def _own_code(modules: list[tuple[str, Any]]) -> str:
     for kind in {type(module) for _, module in modules}:
         # transformers notes a digest of a model's remote code when it imports that.
         remote = getattr(sys.modules.get(kind.__module__), "__transformers_module_hash__", None)
-        forward = inspect.unwrap(kind.forward)
-        if remote is None and not _is_from_a_library(forward) and hasattr(forward, "__code__"):
-            facts.add(f"{kind.__qualname__} {_describe(forward.__code__)}")
-        else:
-            facts.add(f"{kind.__qualname__} {remote}")
+        layers: list[Any] = []
+        layers.append(inspect.unwrap(kind.forward, stop=layers.append))
+        own = [
+            each for each in layers if hasattr(each, "__code__") and not _is_from_a_library(each)
+        ]
+        facts.add(f"{kind.__qualname__} {remote} {[_describe(each.__code__) for each in own]}")
     return json.dumps(sorted(facts))
 
 

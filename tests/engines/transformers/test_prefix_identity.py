@@ -1,6 +1,7 @@
 """Equal tokens hit only if all else that the keys and values depend on is equal too."""
 
 import copy
+import functools
 import sys
 
 import pytest
@@ -253,3 +254,30 @@ def test_a_live_transpose_and_a_live_swap_of_distant_embeddings_miss(runtime):
     square = model.model.layers[0].self_attn.q_proj.weight
     square.data = square.data.t()
     assert not hit(prefixes)
+
+
+def test_a_global_hook_and_a_wrapper_that_looks_like_the_original_miss(runtime, monkeypatch):
+    def doubled(forward):
+        return functools.wraps(forward)(lambda *inputs: 2 * forward(*inputs))
+
+    model = tiny_model()
+    prefixes = saved(runtime, model)
+    with torch.nn.modules.module.register_module_forward_hook(lambda *_: None):
+        assert not hit(prefixes)
+    mlp = model.model.layers[0].mlp
+    for owner in (type(mlp), mlp):
+        with monkeypatch.context() as patch:
+            patch.setattr(owner, "forward", doubled(owner.forward))
+            assert not hit(prefixes)
+        assert hit(prefixes)
+
+
+def test_a_forward_that_is_made_of_library_code_misses(runtime, monkeypatch):
+    model = tiny_model()
+    prefixes = saved(runtime, model)
+    first, second = (layer.mlp for layer in model.model.layers[:2])
+    for forward in (second.forward, functools.partial(torch.nn.functional.elu, alpha=2)):
+        monkeypatch.setattr(first, "forward", forward)
+        assert not hit(prefixes)
+    monkeypatch.setattr(first, "forward", type(first).forward.__get__(first))
+    assert hit(prefixes)
