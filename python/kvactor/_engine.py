@@ -54,6 +54,15 @@ def check_paths(config: Config) -> None:
             raise invalid(message, Code.INVALID_CONFIG) from None
 
 
+def check_memory(config: Config) -> None:
+    """The runtime takes this for a shortage, which a node would wait out for ever."""
+    size_bytes = config["memory"]["size"]
+    host_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if size_bytes > host_bytes:
+        message = f"memory.size is {size_bytes >> 20} MiB, and this host has {host_bytes >> 20} MiB"
+        raise invalid(message, Code.INVALID_CONFIG)
+
+
 def check_credential(config: Config) -> None:
     """Raises if a fixed leader refuses the credential. One that does not answer is no mistake."""
     if config["cluster"].get("leader") and config["cluster"].get("credential"):

@@ -6,7 +6,7 @@ from typing import Any
 
 from sglang.srt.mem_cache.hicache_storage import HiCacheStorage, PoolHitPolicy, PoolTransferResult
 
-from .._engine import check_paths, rank_config
+from .._engine import check_memory, check_paths, rank_config
 from .._errors import Code, invalid
 from .._node import Node
 from .._runtime import Runtime
@@ -43,6 +43,7 @@ class KvactorStorage(HiCacheStorage):
         if self.requires_rank_local_backup and self._identity.replicated:
             _log.warning("kvactor: this server spans hosts, but its cluster has no address")
         check_paths(config)
+        check_memory(config)
         self._node = Node(rank_config(config, rank_name(storage_config, arguments)), _log)
         if storage_config.tp_rank == storage_config.pp_rank == storage_config.attn_cp_rank == 0:
             self._node.announce()

@@ -15,7 +15,7 @@ from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.engine.core import EngineCore
 from vllm.v1.executor.abstract import Executor
 
-from .._engine import check_credential, check_paths
+from .._engine import check_credential, check_memory, check_paths
 from .._identity.model import revision_in
 from .._wrap import Call, wrap
 from . import _weights
@@ -69,6 +69,10 @@ def _check_configuration(call: Call, vllm_config: VllmConfig) -> None:
         for own in own_configs(vllm_config):
             check_paths(config := config_of(own))
             check_credential(config)
+            # Otherwise the workers may all be on other hosts.
+            parallel = vllm_config.parallel_config
+            if not parallel.use_ray and parallel.data_parallel_size_local:
+                check_memory(config)
 
 
 def _follow_engine(call: Call, executor: Any, connector: Any) -> None:

@@ -194,6 +194,7 @@ def test_a_mistake_is_found_before_any_worker_exists(start, is_nested, model, mo
     for cause, config in {
         r"memory\.size": {"memory": {"siez": "1GiB"}},
         "revision must be a string": {"revision": 7},
+        "this host has": {"memory": {"size": "60TiB"}},
         "is no folder": {"disk": {"path": str(model / "config.json")}},
     }.items():
         # vLLM's configuration passes it on as pydantic's ValidationError.
