@@ -108,6 +108,8 @@ class ServedModel:
             self.exposed("its connector was reset, and updates of its weights cannot be seen")
 
     def prefix_cache_was_reset(self) -> None:
+        if self._is_exposed:
+            self.exposed("its prefix cache was reset, and updates of its weights cannot be seen")
         self._was_reset = True
         self._has_stale_blocks = False
         self._stale_adapters.clear()

@@ -195,8 +195,8 @@ def test_new_weights_miss_even_with_work_in_flight(start):
     engine.core.collective_rpc("update_weights")
     engine.weights += 1
     engine.drain()
-    assert [engine.hit(tokens) for tokens in prompts] == [0, 0, 0]
-    assert [engine.hit(tokens) for tokens in prompts] == [192, 192, 192]
+    assert [engine.hit(tokens, by_eviction=True) for tokens in prompts] == [0, 0, 0]
+    assert [engine.hit(tokens, by_eviction=True) for tokens in prompts] == [192, 192, 192]
 
 
 def test_a_failed_load_is_recomputed_under_a_multi_connector(start):

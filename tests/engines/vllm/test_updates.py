@@ -63,7 +63,7 @@ def test_an_update_from_memory_voids_the_revision_until_a_new_one_is_given(start
         engine.core.collective_rpc(call)
         engine.core.set_weight_version("1")
         engine.weights = weights
-        assert [engine.hit(TOKENS), engine.hit(TOKENS)] == [0, 96]
+        assert [engine.hit(TOKENS), engine.hit(TOKENS, by_eviction=True)] == [0, 96]
     for engine in engines:
         engine.core.collective_rpc(call)
         engine.core.set_weight_version("revision=tuned")
@@ -71,13 +71,14 @@ def test_an_update_from_memory_voids_the_revision_until_a_new_one_is_given(start
     assert [engine.hit(TOKENS) for engine in engines] == [0, 96]
 
 
-def test_a_reset_after_unknown_code_has_run_means_new_weights(start):
+@pytest.mark.parametrize("reset_connector", [False, True])
+def test_a_reset_after_unknown_code_has_run_means_new_weights(start, reset_connector):
     engine = start()
     engine.core.collective_rpc("start_a_thread_that_receives_weights")
     engine.hit(TOKENS)
     engine.weights += 1
-    assert engine.core.reset_prefix_cache(reset_connector=True)
-    assert engine.hit(TOKENS) == 0
+    assert engine.core.reset_prefix_cache(reset_connector=reset_connector)
+    assert engine.hit(TOKENS, by_eviction=True) == 0
 
 
 def test_a_write_to_a_model_in_the_callers_process_misses(start, monkeypatch):

@@ -324,9 +324,11 @@ class Engine:
         for worker in self.workers:
             worker.is_stalled = is_stalled
 
-    def hit(self, prompt, **extras):
+    def hit(self, prompt, *, by_eviction=False, **extras):
         """Serves a prompt with nothing in vLLM's own cache. Gives the tokens that it was spared."""
-        assert self.core.reset_prefix_cache()
+        assert (
+            self.core.scheduler.kv_cache_manager if by_eviction else self.core
+        ).reset_prefix_cache()
         request = self.add(prompt, 1, **extras)
         self.drain()
         assert request.status == RequestStatus.FINISHED_LENGTH_CAPPED
