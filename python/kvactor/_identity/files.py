@@ -12,6 +12,8 @@ from typing import NamedTuple, Self
 
 from blake3 import blake3  # vLLM and SGLang both depend on it.
 
+from .._descriptors import above_stdio
+
 _PIECE_BYTES = 16 << 20
 """One thread hashes this much. The digests depend on it."""
 _READ_BYTES = 1 << 20
@@ -74,8 +76,12 @@ def _hash_file(path: Path, stamp: Stamp) -> str:
                 start += count
             return digest.digest()
 
-        with ThreadPoolExecutor(min(_MOST_THREADS, 2 * (os.cpu_count() or 1))) as threads:
-            pieces = b"".join(threads.map(hash_piece, range(0, stamp.size_bytes, _PIECE_BYTES)))
+        starts = range(0, stamp.size_bytes, _PIECE_BYTES)
+        try:
+            with ThreadPoolExecutor(min(_MOST_THREADS, 2 * (os.cpu_count() or 1))) as threads:
+                pieces = b"".join(threads.map(hash_piece, starts))
+        except RuntimeError:  # No thread can be started.
+            pieces = b"".join(map(hash_piece, starts))
         if Stamp.of(file.fileno()) != stamp:
             raise OSError(f"{path} changed while it was read")
     return blake3(pieces).hexdigest()
@@ -96,7 +102,8 @@ def _locked_entry(stamp: Stamp) -> Iterator[int | None]:
     """
     try:
         _folder().mkdir(0o700, parents=True, exist_ok=True)
-        entry = os.open(_folder() / "-".join(map(str, stamp)), os.O_RDWR | os.O_CREAT, 0o600)
+        path = _folder() / "-".join(map(str, stamp))
+        entry = above_stdio(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))
     except OSError:
         yield None
         return

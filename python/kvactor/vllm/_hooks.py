@@ -15,7 +15,7 @@ from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.engine.core import EngineCore
 from vllm.v1.executor.abstract import Executor
 
-from .._engine import check_paths
+from .._engine import check_credential, check_memory, check_paths
 from .._identity.model import revision_in
 from .._wrap import Call, wrap
 from . import _weights
@@ -67,7 +67,12 @@ def _check_configuration(call: Call, vllm_config: VllmConfig) -> None:
     call()
     if vllm_config.model_config is not None:
         for own in own_configs(vllm_config):
-            check_paths(config_of(own))
+            check_paths(config := config_of(own))
+            check_credential(config)
+            # Otherwise the workers may all be on other hosts.
+            parallel = vllm_config.parallel_config
+            if not parallel.use_ray and parallel.data_parallel_size_local:
+                check_memory(config)
 
 
 def _follow_engine(call: Call, executor: Any, connector: Any) -> None:
@@ -89,22 +94,32 @@ def _collective_rpc(call: Call, engine: Any, method: Any, args: Any, kwargs: Any
     name = method if isinstance(method, str) else ""
     if not models or name in _CALLS_THAT_KEEP_THE_WEIGHTS:
         return call()
-    weights_iterator = args[0] if args else (kwargs or {}).get("weights_iterator")
-    if name != "reload_weights" or weights_iterator is not None:
+    if name != "reload_weights" or not _reloads_plain_files(*(args or ()), **(kwargs or {})):
         for model in models:
             model.exposed(f"its workers have run {name or 'a function'}, which may change weights")
         return call()
     since_ns = time.time_ns()
     try:
         result = call()
+        by_rank = engine.model_executor.collective_rpc(_weights.after_reload, args=(since_ns,))
     except BaseException:
         for model in models:
             model.exposed("a reload of its weights has failed")
         raise
-    by_rank = engine.model_executor.collective_rpc(_weights.after_reload, args=(since_ns,))
     for model in models:
         model.reloaded(by_rank)
     return result
+
+
+def _reloads_plain_files(
+    weights_iterator: object = None,
+    weights_path: object = None,
+    is_checkpoint_format: object = True,
+    *others: object,
+    **named: object,
+) -> bool:
+    """Whether a reload with these arguments gives the weights that a start would."""
+    return weights_iterator is None and bool(is_checkpoint_format) and not others and not named
 
 
 def _set_weight_version(call: Call, engine: Any, weight_version: str) -> None:

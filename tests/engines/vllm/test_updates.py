@@ -63,7 +63,7 @@ def test_an_update_from_memory_voids_the_revision_until_a_new_one_is_given(start
         engine.core.collective_rpc(call)
         engine.core.set_weight_version("1")
         engine.weights = weights
-        assert [engine.hit(TOKENS), engine.hit(TOKENS)] == [0, 96]
+        assert [engine.hit(TOKENS), engine.hit(TOKENS, by_eviction=True)] == [0, 96]
     for engine in engines:
         engine.core.collective_rpc(call)
         engine.core.set_weight_version("revision=tuned")
@@ -71,13 +71,14 @@ def test_an_update_from_memory_voids_the_revision_until_a_new_one_is_given(start
     assert [engine.hit(TOKENS) for engine in engines] == [0, 96]
 
 
-def test_a_reset_after_unknown_code_has_run_means_new_weights(start):
+@pytest.mark.parametrize("reset_connector", [False, True])
+def test_a_reset_after_unknown_code_has_run_means_new_weights(start, reset_connector):
     engine = start()
     engine.core.collective_rpc("start_a_thread_that_receives_weights")
     engine.hit(TOKENS)
     engine.weights += 1
-    assert engine.core.reset_prefix_cache(reset_connector=True)
-    assert engine.hit(TOKENS) == 0
+    assert engine.core.reset_prefix_cache(reset_connector=reset_connector)
+    assert engine.hit(TOKENS, by_eviction=True) == 0
 
 
 def test_a_write_to_a_model_in_the_callers_process_misses(start, monkeypatch):
@@ -135,3 +136,24 @@ def test_an_adapter_that_changes_before_its_first_step_is_not_saved(with_adapter
     write_weights(folder, 2.0, "adapter_model")
     engine.drain()
     assert engine.counts["save_blocks"] == 0
+
+
+def test_files_that_are_reloaded_as_they_lie_are_other_weights(start, model):
+    engine = start()
+    engine.hit(TOKENS)
+    reload(engine, 1, weights_path=str(model), is_checkpoint_format=False)
+    assert engine.hit(TOKENS) == 0
+
+
+def test_a_reload_whose_files_cannot_be_hashed_misses(start, model, monkeypatch):
+    def no_memory(*_):
+        raise MemoryError
+
+    engine = start()
+    engine.hit(TOKENS)
+    write_weights(model, 1.0)
+    monkeypatch.setattr("kvactor.vllm._weights.after_reload", no_memory)
+    with pytest.raises(MemoryError):
+        reload(engine, 1)
+    engine.weights = 1
+    assert engine.hit(TOKENS) == 0
