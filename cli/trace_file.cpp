@@ -23,8 +23,13 @@ namespace {
 std::string whole_object(std::string_view first_line, LineReader& lines) {
   std::string text(first_line);
   if (text.substr(0, text.find_last_not_of(" \t") + 1) != "{") return text;
+  const std::size_t line_number = lines.line_number();
   while (const auto line = lines.next()) {
     text.append(" ").append(line->substr(std::min(line->find_first_not_of(" \t"), line->size())));
+    if (text.size() > LineReader::max_line_bytes) {
+      throw BadInput(fmt::format("line {}: the object is longer than the limit of {} MiB",
+                                 line_number, LineReader::max_line_bytes / 1_MiB));
+    }
     if (line->starts_with('}')) break;
   }
   return text;

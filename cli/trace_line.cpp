@@ -16,8 +16,12 @@ namespace {
 
 constexpr std::size_t quoted_characters = 40;
 
-/// A conversation's list may hold the conversations of its subagents, and so on.
+/// A conversation's list may hold the conversations of the agents that it started, and so on.
 constexpr std::size_t max_conversation_levels = 32;
+
+std::string not_an_object(std::string_view where, std::string_view what) {
+  return fmt::format("expected an object with \"hash_ids\" {}, not {}", where, what);
+}
 
 // Takes the parser's events and builds no tree, so nesting costs neither stack nor memory.
 class IdCollector final : public nlohmann::json::json_sax_t {
@@ -52,19 +56,24 @@ class IdCollector final : public nlohmann::json::json_sax_t {
   }
 
   bool start_object(std::size_t /*size*/) override {
-    if (place_ != Place::at_request) return start_ignored("an object");
+    if (place_ != Place::at_request || ignored_depth_ > 0) return start_ignored("an object");
     if (open_.size() == max_conversation_levels) {
       return fail(fmt::format("\"requests\" are nested deeper than the limit of {} levels",
                               max_conversation_levels));
     }
-    open_.emplace_back();
+    open_.push_back({.first_request = entry_.requests.size()});
     return move_to(Place::in_object);
   }
   bool end_object() override {
     if (ignored_depth_ > 0) return end_ignored();
     Object& object = open_.back();
     const bool is_conversation = object.has_list && !object.ids;
-    if (!is_conversation) entry_.requests.push_back(std::move(object.ids));
+    if (is_conversation && !object.list_problem.empty()) return fail(object.list_problem);
+    if (!is_conversation) {
+      // Its ids may have come after a field that only looked like a conversation's list.
+      entry_.requests.resize(object.first_request);
+      entry_.requests.push_back(std::move(object.ids));
+    }
     // The last object to end is the outermost.
     entry_.has_own_ids = is_conversation && !has_global_ids_;
     open_.pop_back();
@@ -106,8 +115,11 @@ class IdCollector final : public nlohmann::json::json_sax_t {
 
   /// A request or a conversation that has begun and not ended.
   struct Object {
-    std::optional<std::vector<BlockId>> ids;
+    std::size_t first_request = 0;
+    std::optional<std::vector<BlockId>> ids{};
     bool has_list = false;
+    /// It counts only if the object turns out to be a conversation.
+    std::string list_problem{};
   };
 
   bool move_to(Place place) {
@@ -137,8 +149,11 @@ class IdCollector final : public nlohmann::json::json_sax_t {
   bool other_value(std::string_view what) {
     switch (place_) {
       case Place::at_request:
-        return fail(fmt::format("expected an object with \"hash_ids\" {}, not {}",
-                                open_.empty() ? "on each line" : "in \"requests\"", what));
+        if (open_.empty()) return fail(not_an_object("on each line", what));
+        if (std::string& problem = open_.back().list_problem; problem.empty()) {
+          problem = not_an_object("in \"requests\"", what);
+        }
+        return true;
       case Place::at_ids:
         return fail(fmt::format("\"hash_ids\" must be a list, not {}", what));
       case Place::in_ids:

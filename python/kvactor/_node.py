@@ -61,6 +61,10 @@ class Node:
                 if self.runtime is not None:
                     self.runtime.prepare_gpu(index)
             except Error as error:
+                if error.code not in (Code.UNSUPPORTED_MEMORY_TYPE, Code.INVALID_ADDRESS):
+                    # Such as a shortage of memory. Each copy tries again to set its stream up.
+                    self._log.warning("kvactor: GPU %d is not ready yet: %s", index, error.message)
+                    return
                 self._is_closed.set()
                 self._stop()
                 self._log.error(

@@ -79,9 +79,9 @@ TEST_CASE("a request without ids has no blocks, and the others are read") {
         read(first + "\n" + empty + "\n" + second).requests());
 }
 
-TEST_CASE("a conversation's requests are read in order, with those of its subagents") {
+TEST_CASE("a conversation's requests are read in order, with those of nested ones") {
   const std::string conversation =
-      R"({"requests": [{"hash_ids": [1, 2]}, {"type": "subagent", "requests": [{"hash_ids": [1, 3, 4]}]}], )";
+      R"({"requests": [{"hash_ids": [1, 2]}, {"type": "agent", "requests": [{"hash_ids": [1, 3, 4]}]}], )";
   const std::string global = conversation + R"("hash_id_scope": "global"})" + "\n";
   CHECK(read(global + global).requests() == read(clean + clean).requests());
 
@@ -111,6 +111,8 @@ TEST_CASE("a trace as people save it reads like a clean one") {
       {"Latin-1", "{\"note\": \"caf\xE9\", \"hash_ids\": [1, 2]}\n" + second},
       {"Python's floats", "{\"a\": [NaN, Infinity, -Infinity], \"hash_ids\": [1, 2]}\n" + second},
       {"indented", "{\r\n  \"hash_ids\": [\r\n    1,\r\n    2\r\n  ]\r\n}\r\n" + second},
+      {"another meaning of requests",
+       R"({"requests": [1, [{"a": 2}], {"b": 3}], "hash_ids": [1, 2]})" + ("\n" + second)},
       {"whole floats", "{\"hash_ids\": [1.0, 2.0]}\n" + second},
       {"other fields",
        R"({"a": {"hash_ids": [9]}, "hash_ids": [1, 2], "b": [3, [null], 0.5], "c": "hash_ids"})" +
@@ -164,6 +166,7 @@ TEST_CASE("a line may be 16 MiB and no more") {
   line.resize(LineReader::max_line_bytes, ' ');
   CHECK(read(line + "\r\n").requests().size() == 1);
   CHECK_THAT(refusal(first + "\n" + line + " "), says("line 2: longer than the limit of 16 MiB"));
+  CHECK_THAT(refusal("{\n" + line + "\n}"), says("line 1: the object is longer than the limit"));
 }
 
 TEST_CASE("a request may not have more ids than an operation has keys") {

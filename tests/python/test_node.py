@@ -116,6 +116,17 @@ def test_only_a_cluster_that_can_start_again_leaves_records(is_one_run, tmp_path
             assert any(place.glob("cluster-*")) != is_one_run
 
 
+def test_a_passing_trouble_with_a_gpu_leaves_the_cache_on(start, caplog, monkeypatch):
+    def refuse(_index):
+        raise kvactor.Error(kvactor.Status(kvactor.Code.CUDA_HOST_REGISTER_ERROR, "out of memory"))
+
+    node = start()
+    monkeypatch.setattr(node.runtime, "prepare_gpu", refuse)
+    node.prepare_gpu(0)
+    assert caplog.messages == ["kvactor: GPU 0 is not ready yet: out of memory"]
+    assert node.cache(SPEC) is not None
+
+
 def test_a_gpu_that_cannot_be_used_is_said_once_and_costs_only_the_cache(start, caplog):
     node = start()
     node.prepare_gpu(1000)
