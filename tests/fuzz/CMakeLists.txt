@@ -47,7 +47,8 @@ fuzzed(cluster ${root}/core/cluster
   history.cpp holders.cpp parcels.cpp registry.cpp whereabouts.cpp)
 fuzzed(cluster ${root} backends/ucx/address.cpp messages/cluster_wire.cpp)
 fuzzed(front ${root}/backends
-  etcd/endpoint.cpp etcd/gateway.cpp fork.cpp net/endpoint.cpp net/files.cpp posix_file.cpp)
+  etcd/endpoint.cpp etcd/gateway.cpp fork.cpp net/endpoint.cpp net/files.cpp posix_file.cpp
+  standard_streams.cpp)
 fuzzed(front ${root}/cli
   http/access.cpp http/tair_wire.cpp line_reader.cpp trace.cpp trace_file.cpp trace_line.cpp)
 fuzzed(front ${root}/tair client/config.cpp client/json_reader.cpp instance.cpp locator.cpp uri.cpp)

@@ -276,7 +276,7 @@ std::vector<std::string> seeds() {
   deposit.mutable_filled()->set_items(messages::pack(items));
   *deposit.mutable_whereabouts() =
       messages::to_message(core::cluster::Whereabouts{{128, 4096}, {{0}, {4096}, {16384}}});
-  const History later{{2, 7}, {0, 5}, {1, 3}, {{4, items}}};
+  const History later{{2, 7}, {{0, 5}}, {1, 3}, {{4, items}}};
   pb::Sync sync;
   *sync.mutable_history() = messages::to_message(later);
 

@@ -120,7 +120,7 @@ TEST_CASE("a disk whose io_uring breaks goes on with as many threads as it can g
             if (!target.ends_with("[io_uring]")) continue;
             dup2(open("/dev/null", O_RDONLY), std::stoi(fs::path(entry).filename()));
           }
-          for (std::uint64_t number = 1; number <= 3; ++number) {
+          for (const std::uint64_t number : {1, 2, 3}) {
             if (!put(cache, chain(number, 2)).ok() || !cache.flush().wait().ok()) return 1;
           }
           if (runtime.statistics().disk.uses_io_uring) return 2;
