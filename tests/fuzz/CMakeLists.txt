@@ -44,7 +44,7 @@ fuzzed(core ${root}/core
   disk/catalog.cpp disk/format.cpp disk/recovery.cpp disk/region.cpp)
 fuzzed(core ${root} tests/fuzz/driver.cpp)
 fuzzed(cluster ${root}/core/cluster
-  history.cpp holders.cpp parcels.cpp registry.cpp whereabouts.cpp)
+  disk_list.cpp history.cpp holders.cpp parcels.cpp record_format.cpp registry.cpp whereabouts.cpp)
 fuzzed(cluster ${root} backends/ucx/address.cpp messages/cluster_wire.cpp)
 fuzzed(front ${root}/backends
   etcd/endpoint.cpp etcd/gateway.cpp fork.cpp net/endpoint.cpp net/files.cpp posix_file.cpp
