@@ -8,7 +8,7 @@
 
 namespace kvactor::cuda {
 
-/// Makes no CUDA call until the first chunk.
+/// Makes no CUDA call until it is prepared.
 std::unique_ptr<core::GpuStream> make_copy_stream(std::shared_ptr<Driver> driver,
                                                   std::shared_ptr<HostPools> pools, int gpu,
                                                   core::Direction direction);

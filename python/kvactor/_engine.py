@@ -24,9 +24,8 @@ def engine_config(given: Mapping[str, Any], engine: str, *, is_one_run: bool = F
     If `engine` is new at each start, that cluster gets a name for which no records are kept.
     """
     tables = {name: table for name, table in given.items() if name not in ("file", "revision")}
-    name = ("one-run-" if is_one_run else "engine-") + hashlib.sha256(engine.encode()).hexdigest()[
-        :16
-    ]
+    prefix = "one-run-" if is_one_run else "engine-"
+    name = prefix + hashlib.sha256(engine.encode()).hexdigest()[:16]
     # Keys such as cluster.folder are refused until there is a cluster. Any other fault is raised
     # again below.
     with contextlib.suppress(InvalidInput):
@@ -41,7 +40,7 @@ def engine_config(given: Mapping[str, Any], engine: str, *, is_one_run: bool = F
 def check_paths(config: Config) -> None:
     """Finds the mistakes in paths without starting a runtime, and changes nothing."""
     if disk := config.get("disk"):
-        path = Path(os.path.expanduser(disk["path"])).absolute()
+        path = Path(disk["path"]).absolute()
         there = next(step for step in (path, *path.parents) if os.path.exists(step))
         fault = ""
         if not there.is_dir():
