@@ -111,6 +111,10 @@ Descriptor::~Descriptor() {
   if (descriptor_ >= 0) ForkGuard().close(descriptor_);
 }
 
+std::string path_of(int descriptor) {
+  return "/proc/self/fd/" + std::to_string(descriptor);
+}
+
 Errno lock(const Descriptor& descriptor) {
   constexpr int pause_ms = 10;
   for (int waited_ms = 0; flock(descriptor.get(), LOCK_EX | LOCK_NB) != 0; waited_ms += pause_ms) {

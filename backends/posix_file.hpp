@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include <sys/uio.h>
@@ -30,6 +31,9 @@ class Descriptor {
  private:
   int descriptor_ = -1;
 };
+
+/// A path that leads to the open file, wherever it is now and whatever has taken its name.
+std::string path_of(int descriptor);
 
 /// Takes the file's exclusive `flock`, and waits up to a second for it. A process that was just
 /// killed keeps its locks until its last write has landed.

@@ -142,7 +142,7 @@ class PosixFolder final : public core::disk::Folder {
     const int flags = file_flags | more_flags;
     Descriptor first([&] { return openat(folder_.get(), name.c_str(), flags); });
     if (!first) return first;
-    const std::string same_file = "/proc/self/fd/" + std::to_string(first.get());
+    const std::string same_file = path_of(first.get());
     Descriptor second([&] { return ::open(same_file.c_str(), flags & ~O_NOFOLLOW); });
     return second ? std::move(second) : std::move(first);
   }

@@ -50,7 +50,7 @@ Endpoint::Endpoint(std::shared_ptr<const Descriptor> folder, const std::string& 
     : size_bytes_(sizeof(sockaddr_un)), folder_(std::move(folder)) {
   sockaddr_un address{};
   address.sun_family = AF_UNIX;
-  fmt::format("/proc/self/fd/{}/{}", folder_->get(), name)
+  fmt::format("{}/{}", path_of(folder_->get()), name)
       .copy(address.sun_path, sizeof address.sun_path - 1);
   std::memcpy(&storage_, &address, sizeof address);
 }

@@ -26,7 +26,7 @@ constexpr std::size_t writes_between_prunings = 1024;
 std::optional<std::string> read_own_file(int folder, const std::string& path) {
   const Descriptor file = claim_own_file(folder, path);
   if (!file) return std::nullopt;
-  return read_small_file(AT_FDCWD, fmt::format("/proc/self/fd/{}", file.get()));
+  return read_small_file(AT_FDCWD, path_of(file.get()));
 }
 
 class FolderRecords final : public core::cluster::Records {
@@ -85,8 +85,8 @@ class FolderRecords final : public core::cluster::Records {
     namespace fs = std::filesystem;
     std::multimap<fs::file_time_type, std::string> by_age;
     std::error_code error;
-    for (fs::directory_iterator entry(fmt::format("/proc/self/fd/{}", folder), error), end;
-         !error && entry != end; entry.increment(error)) {
+    for (fs::directory_iterator entry(path_of(folder), error), end; !error && entry != end;
+         entry.increment(error)) {
       std::string name = entry->path().filename();
       if (name.starts_with(prefix_) && name.ends_with(core::cluster::history_record_suffix)) {
         by_age.emplace(entry->last_write_time(error), std::move(name));

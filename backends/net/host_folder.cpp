@@ -46,8 +46,8 @@ bool is_writable_by_others(const struct stat& status) {
 /// only closed to others. No other file is touched.
 bool clean_out(const Descriptor& folder) {
   std::error_code error;
-  for (fs::directory_iterator entry(fmt::format("/proc/self/fd/{}", folder.get()), error), end;
-       !error && entry != end; entry.increment(error)) {
+  for (fs::directory_iterator entry(path_of(folder.get()), error), end; !error && entry != end;
+       entry.increment(error)) {
     const std::string name = entry->path().filename();
     const bool is_kvactors =
         name == credential_name || name.starts_with("cluster-") || name.ends_with(socket_suffix);
@@ -81,7 +81,7 @@ Descriptor claim_own_file(int folder, const std::string& path) {
     file = {};
     errno = EPERM;
   } else if ((status.st_mode & (S_IRWXG | S_IRWXO)) != 0) {
-    chmod(fmt::format("/proc/self/fd/{}", file.get()).c_str(), S_IRUSR | S_IWUSR);
+    chmod(path_of(file.get()).c_str(), S_IRUSR | S_IWUSR);
   }
   return file;
 }

@@ -113,7 +113,7 @@ std::string pool_socket_name(core::cluster::NodeId node) {
 }
 
 Result<std::shared_ptr<Service>> make_pool_service(int pool) {
-  const std::string path = fmt::format("/proc/self/fd/{}", pool);
+  const std::string path = path_of(pool);
   Descriptor read_only([&] { return open(path.c_str(), O_RDONLY | O_CLOEXEC); });
   if (!read_only) {
     return core::refuse(Code::out_of_resources, "cannot share the pool: {}: {}", path,
