@@ -12,7 +12,7 @@ kvactor_library(core
     cluster/registry.cpp cluster/whereabouts.cpp
     disk/batch.cpp disk/catalog.cpp disk/committer.cpp disk/fetcher.cpp disk/format.cpp disk/io.cpp
     disk/locate.cpp disk/reader.cpp disk/recovery.cpp disk/region.cpp disk/region_files.cpp
-    disk/space.cpp disk/spiller.cpp disk/tier.cpp
+    disk/rescuer.cpp disk/space.cpp disk/spiller.cpp disk/tier.cpp
   LINK
     absl::flat_hash_map absl::flat_hash_set absl::function_ref absl::hash absl::inlined_vector
     absl::strings fmt::fmt OpenSSL::Crypto PkgConfig::isal

@@ -129,6 +129,15 @@ Position Catalog::find(CacheId cache, const Key& key, std::uint32_t part) {
   return look_up(by_cache_[cache]->newest[part], key);
 }
 
+std::optional<CacheId> Catalog::cache_served_by(const Region& region, std::uint32_t cell) {
+  const Cell& record = region.cells[cell];
+  if (!record.starts_record() || record.size_bytes == 0) return std::nullopt;
+  Owner& owner = owners_.at(record.identity);
+  if (record.epoch != owner.epoch) return std::nullopt;
+  const Position newest = look_up(owner.newest[record.part], record.key);
+  return newest == position_of(region.number, cell) ? owner.cache : std::nullopt;
+}
+
 Checksums Catalog::checksums_at(Position position) {
   const Image& cells = region_at(position).cells;
   const std::uint32_t first = cell_of(position);

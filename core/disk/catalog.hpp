@@ -67,6 +67,8 @@ class Catalog {
   Holdings list(const Key& identity);
 
   Position find(CacheId cache, const Key& key, std::uint32_t part);
+  /// The open cache whose part this cell is the newest record of, if there is one.
+  std::optional<CacheId> cache_served_by(const Region& region, std::uint32_t cell);
   Region& region_at(Position position) { return regions.at(region_of(position)); }
   const Cell& cell_at(Position position) { return region_at(position).cells[cell_of(position)]; }
   Checksums checksums_at(Position position);

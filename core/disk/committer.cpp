@@ -127,7 +127,7 @@ void Committer::check_folder() {
     for (const auto& [number, files] : check->files) {
       io_.report("find one of its files", commit_->error = ENOENT);
       Region& region = catalog_.regions.at(number);
-      region.is_suspect = region.is_condemned = true;
+      region.is_suspect = region.is_condemned = region.awaits_rescue = true;
     }
     finish();
   });

@@ -48,6 +48,7 @@ class Fetcher {
   /// Makes the deliveries that are ready. Returns whether that has freed room.
   bool deliver();
 
+  [[nodiscard]] Reader& reader() { return reader_; }
   [[nodiscard]] std::size_t fetches() const { return fetches_.size(); }
   [[nodiscard]] bool is_reading(Position position) const {
     return reader_.entry_for(position) != no_entry;

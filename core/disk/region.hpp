@@ -80,6 +80,8 @@ struct Region {
   int strikes = 0;
   /// Its files are deleted, or fail although others work. So it is retired out of turn.
   bool is_condemned = false;
+  /// Its files are deleted but still open, and it is retired only when `Rescuer` is done with it.
+  bool awaits_rescue = false;
 
   [[nodiscard]] std::uint64_t size_bytes() const { return index_bytes + data_bytes; }
 };

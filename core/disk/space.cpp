@@ -249,7 +249,8 @@ void Space::create(std::uint64_t data_bytes) {
 bool Space::advance() {
   if (io_.has_task()) return false;
   for (auto& [number, region] : catalog_.regions) {
-    if (retiring_ != nullptr || !std::exchange(region.is_condemned, false)) continue;
+    if (retiring_ != nullptr || region.awaits_rescue || !region.is_condemned) continue;
+    region.is_condemned = false;
     retiring_ = &region;
     region.state = State::retiring;
   }

@@ -25,6 +25,7 @@ Tier::Tier(Store& store, Setup setup, Io::Post post)
       committer_(*catalog_, space_, io_),
       spiller_(store, *catalog_, space_, io_),
       fetcher_(store, *catalog_, io_, [this](EntryId id) { spiller_.forget(id); }),
+      rescuer_(inventory_, *catalog_, fetcher_.reader()),
       max_flushes_(setup.max_flushes) {
   store_.set_backing(this);
   io_.counters().disk_used_bytes.set(space_.stored_bytes());
@@ -131,6 +132,7 @@ bool Tier::advance() {
   }
   // Spills that are given up free room that a load or a save may be waiting for.
   has_more |= spiller_.backlog() < backlog;
+  has_more |= rescuer_.advance(is_spilling_);
   has_more |= space_.advance();
   take_losses();
   commit();

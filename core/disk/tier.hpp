@@ -9,6 +9,7 @@
 
 #include "core/disk/committer.hpp"
 #include "core/disk/fetcher.hpp"
+#include "core/disk/rescuer.hpp"
 #include "core/disk/spiller.hpp"
 #include "core/store.hpp"
 
@@ -100,6 +101,7 @@ class Tier final : private Store::Backing {
   Committer committer_;
   Spiller spiller_;
   Fetcher fetcher_;
+  Rescuer rescuer_;
 
   const std::uint64_t max_flushes_;
   std::list<Wait> waits_;

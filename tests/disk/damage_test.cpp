@@ -227,5 +227,32 @@ TEST_CASE("files that are deleted under a running tier fail a flush, and then it
   CHECK(serves(life.cache, chain(2, 4)));
 }
 
+TEST_CASE("blocks that only deleted files have are kept, as far as the pool has free room") {
+  const bool has_room = GENERATE(true, false);
+  const std::vector<Key> old_keys = chain(1, has_room ? 8 : 8_MiB / block_bytes);
+  SimDisk disk;
+  {
+    const Life life(disk, {.pool_bytes = 16_MiB});
+    REQUIRE(put(life.cache, old_keys).ok());
+    REQUIRE(life.flush());
+  }
+  std::size_t kept = 0;
+  {
+    const Life life(disk);
+    REQUIRE(put(life.cache, chain(2, 4)).ok());
+    REQUIRE(life.flush());
+    for (const std::string& name : disk.names()) disk.erase(name);
+    CHECK_FALSE(life.flush());
+    REQUIRE(life.cache.remove(std::span(old_keys).first(1)).wait().ok());
+    CHECK((life.flush() || life.flush()));
+    kept = matching(life.cache, old_keys);
+    CHECK(kept >= (has_room ? 7 : 3_MiB / block_bytes));
+  }
+  const Life life(disk);
+  CHECK(loadable(life.cache, old_keys) == kept);
+  CHECK(prefix(life.cache, old_keys) == 0);
+  CHECK(serves(life.cache, chain(2, 4)));
+}
+
 }  // namespace
 }  // namespace kvactor::test

@@ -1,0 +1,41 @@
+#include "core/disk/rescuer.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "core/limits.hpp"
+
+namespace kvactor::core::disk {
+
+bool Rescuer::advance(bool may_read) {
+  const auto found = std::ranges::find_if(
+      catalog_.regions, [](const auto& each) { return each.second.awaits_rescue; });
+  if (found == catalog_.regions.end()) return false;
+  Region& region = found->second;
+
+  std::erase_if(being_read_, [this](Position each) { return reader_.entry_for(each) == no_entry; });
+  for (std::size_t looked_at = 0; may_read && next_cell_ < region.cells.size(); ++looked_at) {
+    if (reader_.is_saturated()) return false;
+    if (looked_at == batch_items) return true;
+    read_if_there_is_room(region, next_cell_++);
+  }
+  if (!being_read_.empty()) return false;
+  region.awaits_rescue = false;
+  next_cell_ = 0;
+  return true;
+}
+
+void Rescuer::read_if_there_is_room(const Region& region, std::uint32_t cell) {
+  const std::optional<CacheId> cache = catalog_.cache_served_by(region, cell);
+  if (!cache) return;
+  const Item item{region.cells[cell].key, region.cells[cell].part};
+  if (inventory_.find(*cache, item.key, item.part) != no_entry) return;
+  const Position position = position_of(region.number, cell);
+  if (reader_.entry_for(position) == no_entry) {
+    if (!inventory_.pool().has_room(inventory_.needs(*cache, std::array{item}))) return;
+    reader_.start(std::array{Reader::Order{position, inventory_.create(*cache, item), {}}});
+  }
+  being_read_.push_back(position);
+}
+
+}  // namespace kvactor::core::disk

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "core/disk/reader.hpp"
+
+namespace kvactor::core::disk {
+
+/// Saves what it can of regions whose files were deleted under the tier, as by a cleaner of /tmp.
+///
+/// Those files are still open and can be read. Before such a region is retired, the parts that only
+/// it has are read into the pool's free room, from where they are written again. Nothing is evicted
+/// for them.
+class Rescuer {
+ public:
+  Rescuer(Inventory& inventory, Catalog& catalog, Reader& reader)
+      : inventory_(inventory), catalog_(catalog), reader_(reader) {}
+
+  /// Starts reads, if it may, and lets a region go once they have ended. Returns whether there is
+  /// more to do at once.
+  bool advance(bool may_read);
+
+ private:
+  void read_if_there_is_room(const Region& region, std::uint32_t cell);
+
+  Inventory& inventory_;
+  Catalog& catalog_;
+  Reader& reader_;
+  /// In the oldest region that awaits its rescue.
+  std::uint32_t next_cell_ = 0;
+  std::vector<Position> being_read_;
+};
+
+}  // namespace kvactor::core::disk
