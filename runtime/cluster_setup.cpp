@@ -55,6 +55,9 @@ Result<std::unique_ptr<ClusterActors>> ClusterActors::start(
                                                             member.random_id(), member.warn);
   member.leader = actors::spawn_leader_peer(system, member.timeout);
   member.worker = actors::spawn_worker(system, placement, "cluster_worker");
+  if (member.archive->own_disk().id != 0) {
+    member.disk_recorder = actors::spawn_worker(system, placement, "disk_recorder");
+  }
   member.unmapper = actors::spawn_worker(system, placement, "unmapper");
   member.busy = watched_memory;
   if (devices.fabric) {
@@ -77,6 +80,7 @@ ClusterActors::~ClusterActors() {
   caf::anon_send_exit(lender, reason);
   caf::anon_send_exit(member->leader, reason);
   caf::anon_send_exit(member->worker, reason);
+  if (member->disk_recorder) caf::anon_send_exit(member->disk_recorder, reason);
   if (!member->fabric.actor) return;
   caf::anon_send_exit(member->fabric.actor, reason);
   member->fabric.wake();

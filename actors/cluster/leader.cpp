@@ -181,7 +181,7 @@ class Leader final : public Roll {
         cache.registry.attach(node->profile, request.attachment(),
                               messages::from_message(request.history()), member_->random_id());
     tick_soon();
-    if (has_changed) recorder_->write(identity, cache.registry.history(), true, [] {});
+    if (has_changed) recorder_->write(identity, cache.registry.history(), true, [](auto&) {});
     const pb::History all = messages::to_message(cache.registry.history());
     for (const auto& [id, attachment] : cache.registry.attachments()) {
       if (!has_changed && id != node->profile.id) continue;
@@ -346,8 +346,8 @@ class Leader final : public Roll {
     caller.answer({});
   }
 
-  /// A record that a loss of power has set back must still know the run, or the disks that have
-  /// followed it would seem to have parted from it.
+  /// The first removal of a run must be durably on record. A later leader then knows that a node
+  /// which was away has missed it, and that the disks which have followed it have not parted.
   void act(const Caller& caller, pb::Remove& request) {
     Registry& registry = caller.cache.registry;
     const bool must_sync = !registry.is_in_run();
@@ -372,7 +372,10 @@ class Leader final : public Roll {
     success.set_shortfall(shortfall());
     const auto followed = std::make_shared<Gathering>(
         [answer = caller.answer, success = std::move(success)](const pb::Outcome& sum) mutable {
-          if (sum.code() != 0) success.set_shortfall("a node did not confirm it: " + sum.message());
+          if (sum.code() != 0) {
+            success.set_shortfall("a node or the cluster's records did not confirm it: " +
+                                  sum.message());
+          }
           answer(std::move(success));
         });
     const pb::History message = messages::to_message(step);
@@ -385,7 +388,7 @@ class Leader final : public Roll {
       }
     }
     recorder_->write(cache.identity, cache.registry.history(), must_sync,
-                     [followed] { followed->arrive(); });
+                     [followed](const Status& status) { followed->arrive(outcome(status)); });
   }
 
   /// A node that has not attached a cache may have blocks of it all the same.

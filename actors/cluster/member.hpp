@@ -55,6 +55,8 @@ struct Member {
   std::vector<messages::CopyStreamActor> lanes;
   /// For opening caches and using the archive, which take too long for the scheduler.
   messages::WorkerActor worker;
+  /// For the record on this node's disk, which may hang. Null without a disk.
+  messages::WorkerActor disk_recorder;
   std::shared_ptr<core::cluster::Archive> archive;
   /// For letting go of neighbours' pools, which takes seconds if they are large.
   messages::WorkerActor unmapper;
@@ -68,10 +70,11 @@ struct Member {
   [[nodiscard]] std::uint64_t random_id() const {
     return core::cluster::mix(profile.id, fresh_id());
   }
-  /// Has the worker call `work`, after all that it was given before.
-  void use_archive(std::function<void(core::cluster::Archive&)> work) const {
-    caf::anon_send(worker, messages::Call{[work = std::move(work), kept = archive,
-                                           held = busy.lock()] { work(*kept); }});
+  /// Has one of the workers call `work`, after all that it was given before.
+  void use_archive(const messages::WorkerActor& which,
+                   std::function<void(core::cluster::Archive&)> work) const {
+    caf::anon_send(which, messages::Call{[work = std::move(work), kept = archive,
+                                          held = busy.lock()] { work(*kept); }});
   }
 };
 using MemberPointer = std::shared_ptr<const Member>;

@@ -169,9 +169,19 @@ class Membership final : public Uplink {
                          Mapped found;
                          if (pool) {
                            found.pool = neighbours_[node].pool = unmapped_apart(*member_, *pool);
+                           unmap_unless_listed(node);
                          }
                          for (const auto& each : mapped.mapped().waiting) each(found);
                        }));
+  }
+
+  /// A node that no roster lists is either about to be listed, or has already gone. In the second
+  /// case no later roster tells of it.
+  void unmap_unless_listed(NodeId node) {
+    if (is_present(node)) return;
+    after(member_->timeout, [this, node] {
+      if (!is_present(node)) neighbours_.erase(node);
+    });
   }
 
   static void serve(pb::Ping& /*request*/, const Reply<>& answer) { answer({}); }

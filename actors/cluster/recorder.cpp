@@ -32,10 +32,11 @@ void Recorder::run(std::function<void(Archive&)> work, Then then) {
     waiting_.pop_front();
     oldest();
   };
-  member_->use_archive([work = std::move(work), post = post_, done](Archive& archive) {
-    work(archive);
-    post(done);
-  });
+  member_->use_archive(member_->worker,
+                       [work = std::move(work), post = post_, done](Archive& archive) {
+                         work(archive);
+                         post(done);
+                       });
 }
 
 void Recorder::after_earlier_work(Then then) {
@@ -95,10 +96,14 @@ void Recorder::read(const Key& cache, std::size_t parts,
 }
 
 void Recorder::write(const Key& cache, const core::cluster::History& history, bool must_sync,
-                     Then then) {
-  if (waiting_.size() >= max_waiting_for_archive) return then();
+                     std::function<void(const Status&)> then) {
   member_->archive->stage(cache, history, must_sync);
-  run([cache](Archive& archive) { archive.write_history(cache); }, std::move(then));
+  if (waiting_.size() >= max_waiting_for_archive) {
+    return then({Code::overloaded, "the cluster's records do not answer"});
+  }
+  const auto written = std::make_shared<Status>();
+  run([cache, written](Archive& archive) { *written = archive.write_history(cache); },
+      [written, then = std::move(then)] { then(*written); });
 }
 
 }  // namespace kvactor::actors

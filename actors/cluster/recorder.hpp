@@ -30,7 +30,8 @@ class Recorder {
   std::string shortfall(const Disks& present);
 
   void read(const Key& cache, std::size_t parts, std::function<void(core::cluster::History&)> then);
-  void write(const Key& cache, const core::cluster::History& history, bool must_sync, Then then);
+  void write(const Key& cache, const core::cluster::History& history, bool must_sync,
+             std::function<void(const Status&)> then);
   /// Calls `then` once everything that was asked for before it is done.
   void after_earlier_work(Then then);
 

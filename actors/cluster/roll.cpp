@@ -63,6 +63,7 @@ void Roll::lead(bool leads) {
     drop(nodes_.begin()->first);
   }
   absences_ = {};
+  departed_.clear();
   deposed();
 }
 
@@ -169,6 +170,7 @@ void Roll::drop(NodeId id) {
   if (!dropped) return;
   by_link_.erase(dropped.mapped().link);
   caf::anon_send_exit(dropped.mapped().peer, caf::exit_reason::user_shutdown);
+  departed_.push_back(id);
   gone(id);
   call_roll_soon();
 }
@@ -219,6 +221,7 @@ void Roll::call_roll_soon() {
     is_roll_call_due_ = false;
     next_roll_call_ = now() + roll_call_pause;
     const pb::Roster all = roster();
+    departed_.clear();
     for (const auto& [id, node] : nodes_) caf::anon_send(node.peer, all);
   }};
   if (now() >= next_roll_call_) {
@@ -233,6 +236,7 @@ pb::Roster Roll::roster() {
   for (const auto& [id, node] : nodes_) {
     if (!node.is_visitor) roster.add_present(id);
   }
+  roster.mutable_departed()->Add(departed_.begin(), departed_.end());
   roster.set_disks(messages::to_bytes(recorder_->disks()));
   roster.set_absent(messages::pack(absences_.at(now())));
   return roster;

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <map>
 #include <memory>
+#include <vector>
 
 #include "actors/actor.hpp"
 #include "actors/cluster/member.hpp"
@@ -90,6 +91,8 @@ class Roll : public Actor<messages::LeaderActor> {
   std::function<void(const caf::node_id&)> hang_up_;
   std::map<std::uint64_t, NodeId> by_link_;
   core::cluster::Absences absences_;
+  /// See `pb::Roster`.
+  std::vector<NodeId> departed_;
   /// Nothing while this node does not lead.
   std::optional<core::Time> leads_since_;
   core::Time next_roll_call_;

@@ -198,10 +198,9 @@ void Uplink::drop_link(bool was_silent) {
 }
 
 void Uplink::hear(const pb::Roster& roster) {
-  const std::set<NodeId> before =
-      std::exchange(present_, {roster.present().begin(), roster.present().end()});
-  for (const NodeId other : before) {
-    if (!present_.contains(other)) gone(other);
+  present_ = {roster.present().begin(), roster.present().end()};
+  for (const NodeId other : roster.departed()) {
+    if (!is_present(other)) gone(other);
   }
   member_->counters->nodes.set(present_.size());
   absences_ = {};
@@ -210,7 +209,8 @@ void Uplink::hear(const pb::Roster& roster) {
     absences_.add(absent.node, core::deadline_after(now(), Duration(absent.remaining_ns)));
   }
   if (disks_.merge(messages::disks_in(roster.disks())) && member_->archive->own_disk().id != 0) {
-    member_->use_archive([disks = disks_](auto& archive) { archive.copy_to_disk(disks); });
+    member_->use_archive(member_->disk_recorder,
+                         [disks = disks_](auto& archive) { archive.copy_to_disk(disks); });
   }
   if (roster.is_last()) fail({Code::unreachable, "the leader has stepped down"});
 }

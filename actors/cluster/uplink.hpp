@@ -29,7 +29,10 @@ class Uplink : public Actor<messages::MembershipActor> {
   void hear(const pb::Roster& roster);
   void await_leader(Duration patience, const Reply<>& answer);
   void depart(const Reply<>& answer);
+  void after(Duration pause, std::function<void()> then);
 
+  /// Whether the last roster has listed the node.
+  [[nodiscard]] bool is_present(NodeId node) const { return present_.contains(node); }
   [[nodiscard]] messages::Linked::State state() const;
   /// Whether a request comes from the leader of now.
   [[nodiscard]] bool is_current(const pb::Context& context) const {
@@ -49,7 +52,6 @@ class Uplink : public Actor<messages::MembershipActor> {
   std::shared_ptr<Network> network_;
 
  private:
-  void after(Duration pause, std::function<void()> then);
   void beat();
   void elect();
   void elected(Result<core::cluster::Leadership> leadership);

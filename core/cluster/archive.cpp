@@ -31,7 +31,7 @@ Archive::Archive(RecordDevices devices, std::uint64_t fresh_id, Warn warn)
 }
 
 bool Archive::check(const Status& status) {
-  if (!status && !std::exchange(has_warned_, true)) {
+  if (!status && !has_warned_.exchange(true)) {
     warn_("the cluster's records are not kept up to date: " + status.message());
   }
   return status.ok();
@@ -62,26 +62,32 @@ void Archive::copy_to_disk(const DiskList& disks) {
 }
 
 History Archive::read_history(const Key& cache, std::size_t parts) {
-  if (!devices_.keeps_histories) return {};
   const Result<std::string> bytes = devices_.cluster->read(history_record_name(cache));
   return check(bytes) ? decode_history(*bytes, parts).value_or(History{}) : History{};
 }
 
 void Archive::stage(const Key& cache, const History& history, bool must_sync) {
-  if (!devices_.keeps_histories) return;
-  std::string bytes = encode(history);
+  if (!devices_.keeps_removed_keys && !must_sync) return;
+  std::string bytes = devices_.keeps_removed_keys ? encode(history) : encode(history.without_log());
   const std::lock_guard lock(mutex_);
   Staged& staged = staged_[cache];
   staged = {std::move(bytes), must_sync || staged.must_sync};
 }
 
-void Archive::write_history(const Key& cache) {
+Status Archive::write_history(const Key& cache) {
   std::unique_lock lock(mutex_);
-  const auto staged = staged_.extract(cache);
+  auto staged = staged_.extract(cache);
   lock.unlock();
-  if (!staged) return;
-  check(devices_.cluster->write(history_record_name(cache), staged.mapped().bytes,
-                                staged.mapped().must_sync));
+  if (!staged) return {};
+  const bool must_sync = staged.mapped().must_sync;
+  Status status =
+      devices_.cluster->write(history_record_name(cache), staged.mapped().bytes, must_sync);
+  if (!check(status)) {
+    lock.lock();
+    // A newer history may have been staged meanwhile, and then that one stays.
+    staged_.insert(std::move(staged)).position->second.must_sync |= must_sync;
+  }
+  return status;
 }
 
 }  // namespace kvactor::core::cluster

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -15,8 +16,8 @@ namespace kvactor::core::cluster {
 
 /// What a cluster remembers when all its nodes have stopped: its disks, and its caches' histories.
 ///
-/// Calls that read or write block, and one thread makes them at a time. Any thread may make the
-/// others.
+/// Calls that read or write block. One thread at a time calls `copy_to_disk`, and one at a time the
+/// rest of those. Any thread may make the other calls.
 class Archive {
  public:
   using Warn = std::function<void(const std::string&)>;
@@ -38,7 +39,8 @@ class Archive {
   History read_history(const Key& cache, std::size_t parts);
   /// Sets what `write_history` writes next, in the place of any older history that is waiting.
   void stage(const Key& cache, const History& history, bool must_sync);
-  void write_history(const Key& cache);
+  /// A history that could not be written stays staged.
+  Status write_history(const Key& cache);
 
  private:
   struct Staged {
@@ -53,7 +55,7 @@ class Archive {
   const Warn warn_;
   Disk own_disk_;
   DiskList disks_at_start_;
-  bool has_warned_ = false;
+  std::atomic<bool> has_warned_{false};
 
   std::mutex mutex_;
   std::map<Key, Staged> staged_;

@@ -47,6 +47,8 @@ struct History {
   [[nodiscard]] disk::Mark mark() const;
   /// For a node that has all but the last removal.
   [[nodiscard]] History last_step() const;
+  /// The same history with an empty log. A node that is behind it drops all its blocks.
+  [[nodiscard]] History without_log() const { return {epoch, seen, mark(), {}}; }
 
   /// Ids are random, and never 0.
   void raise(std::uint64_t id);

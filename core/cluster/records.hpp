@@ -23,8 +23,9 @@ class Records {
 struct RecordDevices {
   /// What every leader of the cluster finds. Only the leader uses it.
   std::shared_ptr<Records> cluster{};
-  /// Whether that is a place for the caches' histories too, which change with every removal.
-  bool keeps_histories = false;
+  /// Whether that is a place for records that change with every removal. Otherwise a history is
+  /// recorded without its log, and only at a reset and at the first removal of a run.
+  bool keeps_removed_keys = false;
   /// The folder of the node's disk tier and its place, if it has one.
   std::shared_ptr<Records> disk{};
   std::string place{};

@@ -23,6 +23,7 @@ void Registry::detach(NodeId node) {
   if (const auto detached = attachments_.extract(node)) {
     holders_.retire(detached.mapped().holder);
     profiles_.erase(detached.mapped().holder);
+    if (detached.mapped().node.pool_bytes != 0) run_ = 0;
   }
 }
 

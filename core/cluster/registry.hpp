@@ -79,7 +79,8 @@ class Registry {
  private:
   std::vector<std::uint64_t> part_bytes_;
   History history_;
-  /// The id of the removals that this leader has added since anything else changed, or 0.
+  /// The id of the removals that this leader has added since anything else changed, or 0. A node
+  /// that takes blocks away with it ends the run, so whatever it misses begins another.
   std::uint64_t run_ = 0;
   Holders holders_;
   std::map<NodeId, Attachment> attachments_;

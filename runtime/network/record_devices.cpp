@@ -67,7 +67,7 @@ Result<core::cluster::RecordDevices> open_records(const config::Settings& settin
         address ? fmt::format("{}:{}", name, backends::net::port_of(*address)) : name + ':';
     devices.cluster =
         backends::net::make_host_records(lasting_folder(cluster), record_prefix(which), node);
-    devices.keeps_histories = true;
+    devices.keeps_removed_keys = true;
   }
   if (settings.disk.path) {
     const Result<std::string> path = backends::locate_folder(*settings.disk.path);

@@ -38,7 +38,7 @@ TEST_CASE("an engine and a keeper go through more revisions than there are numbe
 TEST_CASE("a cache that was closed finds its blocks on disk again, apart from the removed ones") {
   SimDisk disk;
   SimCluster cluster(spec_of(4_KiB), Spread::one_host);
-  cluster.keeps_histories = GENERATE(false, true);
+  cluster.keeps_removed_keys = GENERATE(false, true);
   Node& keeper = cluster.add({.disk = &disk, .is_keeper = true});
   const Node& engine = cluster.add({.pool_bytes = 0});
   const auto keys = chain(1, 2);

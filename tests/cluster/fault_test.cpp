@@ -130,6 +130,54 @@ TEST_CASE("the pool of a dead neighbour is unmapped by an actor that nothing wai
   CHECK(!owner.is_pool_mapped());
 }
 
+TEST_CASE("the pool of a neighbour that comes and goes between two rosters is unmapped") {
+  SimCluster cluster(spec_of(64_KiB), Spread::one_host);
+  const Node& reader = cluster.add();
+  Node& bystander = cluster.add();
+  Node& owner = cluster.add({.starts_without_leader = true, .is_cut_off = true});
+  REQUIRE(put(owner.cache, chain(1, 2)).ok());
+  owner.is_frozen = true;
+  owner.is_cut_off = false;
+  cluster.advance(peer_timeout);
+  // This causes a roster, and the next one comes only after a pause.
+  bystander.kill();
+  cluster.run_until_idle();
+
+  owner.is_frozen = false;
+  cluster.run_until_idle();
+  REQUIRE(serves(reader.cache, chain(1, 2)));
+  REQUIRE(reader.statistics().cluster.nodes == 1);
+  owner.kill();
+  // Sooner than a pool that no roster explains is let go of.
+  cluster.advance(peer_timeout * 3 / 4);
+  CHECK(!owner.is_pool_mapped());
+}
+
+TEST_CASE("a pool is unmapped at whichever step of a load its owner is dropped") {
+  bool has_loaded = false;
+  for (int steps = 0; !has_loaded; ++steps) {
+    CAPTURE(steps);
+    SimCluster cluster(spec_of(64_KiB), Spread::one_host);
+    Node& reader = cluster.add();
+    Node& owner = cluster.add();
+    REQUIRE(put(owner.cache, chain(1, 1)).ok());
+    cluster.run_until_idle();
+    Blocks block(1, 64_KiB);
+    const auto load = reader.cache.load(chain(1, 1), block, {.timeout = 1min});
+    for (int step = 0; step < steps; ++step) cluster.step();
+    has_loaded = load.ready();
+
+    reader.frozen_actor = "borrower";
+    owner.is_cut_off = true;
+    cluster.advance(2 * peer_timeout);
+    reader.frozen_actor.clear();
+    cluster.run_until_idle();
+    owner.kill();
+    cluster.advance(2 * peer_timeout);
+    REQUIRE(!owner.is_pool_mapped());
+  }
+}
+
 TEST_CASE("a shutdown does not wait for long for a neighbour's pool to be unmapped") {
   SimCluster cluster(spec_of(64_KiB), Spread::one_host);
   const Node& owner = cluster.add();

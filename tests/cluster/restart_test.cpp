@@ -9,8 +9,8 @@ namespace {
 
 /// An engine without a pool has flushed two chains to a keeper, and both have stopped.
 struct StoppedKeeper {
-  explicit StoppedKeeper(bool keeps_histories = true) {
-    cluster.keeps_histories = keeps_histories;
+  explicit StoppedKeeper(bool keeps_removed_keys = true) {
+    cluster.keeps_removed_keys = keeps_removed_keys;
     Node& keeper = add_keeper();
     Node& engine = add_engine();
     // So that the disk has an epoch and a mark that a new leader does not know.
@@ -79,6 +79,78 @@ TEST_CASE("removals that have left the log still hold when a disk returns") {
   REQUIRE(engine.cache.remove(chain(9, 50'000)).wait().code() == Code::incomplete);
   site.add_keeper();
   CHECK(prefix(engine.cache, site.old_keys) == 0);
+}
+
+TEST_CASE("a removal holds for a frozen node without a disk, though all who knew have died") {
+  const bool resets = GENERATE(false, true);
+  SimCluster cluster(spec_of(4_KiB), Spread::many_hosts);
+  cluster.keeps_removed_keys = GENERATE(false, true);
+  Node& remover = cluster.add();
+  Node& holder = cluster.add();
+  // So that the removal that it misses is not this leader's first.
+  REQUIRE(remover.cache.remove(chain(9, 1)).wait().ok());
+  REQUIRE(put(holder.cache, chain(1, 3)).ok());
+  holder.is_frozen = true;
+  cluster.advance(40 * peer_timeout);
+  REQUIRE((resets ? remover.cache.reset().wait().status()
+                  : remover.cache.remove(chain(1, 3)).wait().status())
+              .ok());
+  remover.kill();
+
+  const Node& engine = cluster.add();
+  holder.is_frozen = false;
+  cluster.advance(4 * peer_timeout);
+  REQUIRE(engine.statistics().cluster.nodes == 2);
+  CHECK(prefix(engine.cache, chain(1, 3)) == 0);
+  CHECK(prefix(holder.cache, chain(1, 3)) == 0);
+}
+
+TEST_CASE("a disk that has missed a removal costs no other disk its blocks") {
+  SimDisk second;
+  StoppedKeeper site(GENERATE(false, true));
+  Node& other = site.cluster.add({.disk = &second});
+  Node& keeper = site.add_keeper();
+  StoppedKeeper::stop(keeper);
+  REQUIRE(put(other.cache, chain(3, 3)).ok());
+  REQUIRE(site.drop_old(other, false).code() == Code::incomplete);
+  REQUIRE(other.cache.flush().wait().ok());
+  StoppedKeeper::stop(other);
+
+  const bool is_behind_first = GENERATE(false, true);
+  const Node& engine = site.add_engine();
+  if (is_behind_first) site.add_keeper();
+  CHECK(prefix(engine.cache, site.old_keys) == 0);
+  site.cluster.add({.disk = &second});
+  if (!is_behind_first) site.add_keeper();
+  CHECK(prefix(engine.cache, site.old_keys) == 0);
+  CHECK(serves(engine.cache, chain(3, 3)));
+}
+
+TEST_CASE("a removal is incomplete until its history is on record") {
+  SimCluster cluster(spec_of(4_KiB), Spread::many_hosts);
+  cluster.keeps_removed_keys = GENERATE(false, true);
+  const Node& engine = cluster.add();
+  cluster.are_records_in_reach = false;
+  for (int call = 0; call < 2; ++call) {
+    const Status status = engine.cache.remove(chain(1, 1)).wait().status();
+    CHECK(status.code() == Code::incomplete);
+    CHECK_THAT(status.message(), says("out of reach"));
+  }
+  cluster.are_records_in_reach = true;
+  CHECK(engine.cache.remove(chain(1, 1)).wait().ok());
+}
+
+TEST_CASE("a leader whose own disk hangs goes on admitting nodes and opening caches") {
+  SimDisk own;
+  SimDisk second;
+  SimCluster cluster(spec_of(4_KiB), Spread::one_host);
+  Node& leader = cluster.add({.disk = &own, .is_keeper = true});
+  leader.frozen_actor = "disk_recorder";
+  const Node& holder = cluster.add({.disk = &second});
+  REQUIRE(leader.backlog().longest_mailbox != 0);
+  REQUIRE(put(holder.cache, chain(1, 3)).ok());
+  CHECK(serves(cluster.add({.pool_bytes = 0}).cache, chain(1, 3)));
+  leader.frozen_actor.clear();
 }
 
 TEST_CASE("a restart of every node costs no block") {

@@ -109,8 +109,8 @@ class SimCluster {
   /// Starts a node, and opens the cache on it unless it is a keeper.
   Node& add(const NodeOptions& options = {});
 
-  /// The leaders keep histories as in a folder. Otherwise they keep only the disks, as in etcd.
-  bool keeps_histories = true;
+  /// The leaders keep whole histories, as in a folder, or else ones without a log, as in etcd.
+  bool keeps_removed_keys = true;
   bool are_records_in_reach = true;
   /// The leaders' records are gone. The copies on the disks stay.
   void lose_records();

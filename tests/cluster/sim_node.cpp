@@ -102,7 +102,7 @@ void SimCluster::SimNode::start(const NodeOptions& options) {
 core::cluster::RecordDevices SimCluster::SimNode::record_devices() {
   const auto is_in_reach = [this] { return !is_cut_off && state.cluster.are_records_in_reach; };
   core::cluster::RecordDevices devices{std::make_shared<SimRecords>(state.records, is_in_reach),
-                                       state.cluster.keeps_histories};
+                                       state.cluster.keeps_removed_keys};
   if (disk == nullptr) return devices;
   auto& [place, shelf] = state.folders[disk];
   if (place.empty()) place = fmt::format("disk-{}", state.folders.size());

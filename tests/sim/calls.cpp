@@ -206,7 +206,8 @@ void Calls::note_removal(const Call& call) {
   }
   const bool was_whole =
       is_ok && (fleet_.has_disk_under_each_pool() || (call.began_whole && was_calm));
-  ledger_.removed({call.number, keys, call.parts, call.begun, ledger_.now(), was_whole, call.node});
+  ledger_.removed({call.number, keys, call.parts, call.begun, ledger_.now(), was_whole,
+                   is_ok ? nullptr : call.node});
 }
 
 void Calls::check_runs(std::span<const core::Run> runs) const {

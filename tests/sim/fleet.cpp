@@ -43,7 +43,7 @@ Fleet::Fleet(Story& story, Dice& dice)
   for (const Part& part : spec.parts) {
     story.tell("part {}: {} bytes in {} layers", part.name, part.size_bytes, part.layers);
   }
-  cluster.keeps_histories = dice.one_in(2);
+  cluster.keeps_removed_keys = dice.one_in(2);
   const std::uint64_t hosts = dice.pick({1, 2, 5});
   for (std::size_t index = 0; index < machines.size(); ++index) {
     Machine& machine = machines[index];

@@ -17,10 +17,9 @@ void Ledger::fill(std::span<std::byte> bytes, const Key& key, std::size_t part, 
 
 void Ledger::met(const Fleet& fleet) {
   for (Removal& removal : removals_) {
-    if (removal.was_whole ||
-        std::ranges::count(fleet.machines, removal.witness, &Machine::node) == 0) {
-      continue;
-    }
+    const bool is_known = removal.witness == nullptr ||
+                          std::ranges::count(fleet.machines, removal.witness, &Machine::node) != 0;
+    if (removal.was_whole || !is_known) continue;
     removal.was_whole = true;
     removal.ended = now();
   }

@@ -27,9 +27,9 @@ class Ledger {
     Moment begun = 0;
     Moment ended = 0;
     /// It binds from its end on, whichever nodes are down or restart. Otherwise it was incomplete,
-    /// or a node without a disk may have been out of touch, and it binds only once all have met its
-    /// witness.
+    /// or a node without a disk may have been out of touch, and it binds only once all have met.
     bool was_whole = false;
+    /// For one that was not `ok`, the node that must live until then.
     const test::Node* witness = nullptr;
   };
 
@@ -44,7 +44,7 @@ class Ledger {
   void removed(Removal removal) { removals_.push_back(std::move(removal)); }
   /// A disk that has lied about its writes may bring back what was erased.
   void forgive_removals() { removals_.clear(); }
-  /// All nodes have met, so each removal binds whose witness has lived to tell of it.
+  /// All nodes have met, so each removal binds that was `ok`, or whose witness has lived.
   void met(const Fleet& fleet);
 
   /// `bytes` are the start of a part that `call`, which began at that moment, has loaded.
