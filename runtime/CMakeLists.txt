@@ -9,7 +9,7 @@ kvactor_library(operations
 kvactor_library(runtime
   SOURCES
     cache.cpp cache_table.cpp cluster_setup.cpp directory_calls.cpp disk_setup.cpp ensemble.cpp
-    gpu_checks.cpp node.cpp runtime.cpp
+    gpu_checks.cpp leftovers.cpp node.cpp runtime.cpp
     service_calls.cpp session_calls.cpp transfer_calls.cpp
     observe/chrome_trace.cpp observe/metrics.cpp observe/subscription.cpp
   LINK kvactor_actors kvactor_config kvactor_cuda kvactor_network kvactor_operations

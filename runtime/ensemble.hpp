@@ -86,11 +86,12 @@ class Ensemble {
   void stop();
   /// After `stop`: waits for the threads to end.
   void join();
+  /// `scheduler` on a borrowed system, and otherwise `own_thread`.
+  [[nodiscard]] actors::Placement placement() const;
 
  private:
   struct OwnSystem;
 
-  [[nodiscard]] actors::Placement placement() const;
   Status start_cluster(Parts& parts);
   [[nodiscard]] Status check_room(const std::vector<std::uint64_t>& part_bytes) const;
   void open_offered(const Key& identity, const std::vector<std::uint64_t>& part_bytes,

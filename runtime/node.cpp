@@ -15,6 +15,7 @@
 #include "runtime/cache_state.hpp"
 #include "runtime/ensemble.hpp"
 #include "runtime/failures.hpp"
+#include "runtime/leftovers.hpp"
 #include "runtime/observe/correlator.hpp"
 #include "runtime/observe/metrics.hpp"
 
@@ -58,7 +59,7 @@ Status check_headroom(const config::Settings& settings, const std::optional<Open
   // The files' actor and the ring's, or eight for plain reads and writes.
   if (disk) threads += disk->ring ? 2 : 9;
   if (settings.cluster.is_set()) {
-    threads += 6;
+    threads += disk ? 7 : 6;
     // CAF's multiplexer, the folder, the election and the first links.
     if (Status status = backends::check_free_descriptors(16); !status) return status;
   }
@@ -70,6 +71,7 @@ Status check_headroom(const config::Settings& settings, const std::optional<Open
 Result<std::shared_ptr<Node>> Node::start(const config::Settings& settings, StandIns stand_ins,
                                           Service* service) {
   backends::occupy_closed_streams();
+  end_leftovers();
   auto memory = backends::map_shared_memory(settings.mapped_bytes());
   if (!memory) return memory.status();
   if (stand_ins.cluster.share_pool) stand_ins.cluster.share_pool(*memory);
@@ -185,8 +187,20 @@ Status Node::await(Duration limit, const std::function<void(std::function<void(S
 
 Node::~Node() {
   shutdown();
+  if (joined_) return;
   // Threads that are stuck, or that are running this very destructor, still need their system.
-  if (!joined_) backends::leak(std::move(ensemble_));
+  Ensemble* const ensemble = ensemble_.release();
+  if (ensemble->placement() != actors::Placement::own_thread) return;
+  (void)without_exceptions([&] {
+    add_leftover([ensemble, gate = gate_, pool_released = pool_released_] {
+      if (gate->is_inherited() || !gate->wait_until_drained(gate->now())) return false;
+      if (const std::lock_guard lock(pool_released->mutex); !pool_released->is_set) return false;
+      ensemble->join();
+      delete ensemble;
+      return true;
+    });
+    return Status();
+  });
 }
 
 Result<Cache> Node::open(const CacheSpec& spec) {

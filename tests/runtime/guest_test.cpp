@@ -13,6 +13,7 @@
 
 #include "tests/support/blocks.hpp"
 #include "tests/support/catch.hpp"
+#include "tests/support/eventually.hpp"
 #include "tests/support/process.hpp"
 
 namespace kvactor::test {
@@ -227,6 +228,30 @@ TEST_CASE("a runtime may be destroyed by its own callback") {
           });
           destroyed.wait();
           return cache.match(chain(1, 1)).wait().code() == shut_down ? 0 : 1;
+        }) == 0);
+}
+
+TEST_CASE("the next start ends the threads of runtimes that their own callbacks destroyed") {
+  CHECK(in_child([] {
+          const auto threads = [] {
+            return std::stoi(*line_with("/proc/self/status", "Threads:"));
+          };
+          const int before = threads();
+          std::array<std::promise<void>, 3> lives;
+          for (std::promise<void>& destroyed : lives) {
+            auto runtime = std::make_unique<Runtime>(start());
+            const Cache cache = *runtime->open(spec_of(64));
+            cache.match(chain(1, 1)).then([&](auto /*result*/) {
+              runtime = nullptr;
+              destroyed.set_value();
+            });
+            destroyed.get_future().wait();
+          }
+          const auto are_all_ended = [&] {
+            start().shutdown();
+            return threads() == before;
+          };
+          return eventually(are_all_ended) ? 0 : 1;
         }) == 0);
 }
 
