@@ -181,17 +181,38 @@ class Leader final : public Roll {
         cache.registry.attach(node->profile, request.attachment(),
                               messages::from_message(request.history()), member_->random_id());
     tick_soon();
-    if (has_changed) recorder_->write(identity, cache.registry.history(), true, [](auto&) {});
-    const pb::History all = messages::to_message(cache.registry.history());
-    for (const auto& [id, attachment] : cache.registry.attachments()) {
-      if (!has_changed && id != node->profile.id) continue;
-      caf::anon_send(nodes_.at(id).peer, cache.sync({}, attachment, all));
+    if (has_changed) {
+      spread_history(cache);
+    } else {
+      send_history(cache, node->profile.id);
     }
     note_use(cache, *node, request.is_used());
     if (is_new) offer_to_all(cache);
     if (cache.is_dismissed) caf::anon_send(node->peer, cache.dismissal());
     cache.attaching.push_back(answer);
     cache.answer_attaches();
+  }
+
+  void catch_up(const Key& identity, const History& recorded) override {
+    const auto found = caches_.find(identity);
+    if (found == caches_.end()) return;
+    found->second.registry.meet(recorded, member_->random_id());
+    spread_history(found->second);
+  }
+
+  void spread_history(const Cache& cache) {
+    record(cache, true, [](const Status&) {});
+    for (const auto& [id, attachment] : cache.registry.attachments()) send_history(cache, id);
+  }
+
+  void send_history(const Cache& cache, NodeId node) {
+    const pb::History all = messages::to_message(cache.registry.history());
+    caf::anon_send(nodes_.at(node).peer, cache.sync({}, *cache.registry.attachment_of(node), all));
+  }
+
+  void record(const Cache& cache, bool is_needed, Recorder::Written then) {
+    recorder_->write(cache.identity, cache.registry.part_bytes().size(), cache.registry.history(),
+                     is_needed, std::move(then));
   }
 
   /// The node no longer owes this leader word of this cache.
@@ -346,13 +367,11 @@ class Leader final : public Roll {
     caller.answer({});
   }
 
-  /// The first removal of a run must be durably on record. A later leader then knows that a node
-  /// which was away has missed it, and that the disks which have followed it have not parted.
   void act(const Caller& caller, pb::Remove& request) {
     Registry& registry = caller.cache.registry;
-    const bool must_sync = !registry.is_in_run();
+    const bool must_record = registry.must_record_next_removal();
     pb::Outcome removed = outcome(registry.remove(items_of(request), now(), member_->random_id()));
-    spread(caller, request.context(), registry.history().last_step(), must_sync,
+    spread(caller, request.context(), registry.history().last_step(), must_record,
            std::move(removed));
   }
 
@@ -366,8 +385,8 @@ class Leader final : public Roll {
 
   /// Records a step of the history and has every node follow it. Then it answers with `success`,
   /// and what that falls short by.
-  void spread(const Caller& caller, const pb::Context& context, const History& step, bool must_sync,
-              pb::Outcome success) {
+  void spread(const Caller& caller, const pb::Context& context, const History& step,
+              bool must_record, pb::Outcome success) {
     const Cache& cache = caller.cache;
     success.set_shortfall(shortfall());
     const auto followed = std::make_shared<Gathering>(
@@ -387,8 +406,8 @@ class Leader final : public Roll {
         offer_and_sync(followed, cache, node, shorter);
       }
     }
-    recorder_->write(cache.identity, cache.registry.history(), must_sync,
-                     [followed](const Status& status) { followed->arrive(outcome(status)); });
+    record(cache, must_record,
+           [followed](const Status& status) { followed->arrive(outcome(status)); });
   }
 
   /// A node that has not attached a cache may have blocks of it all the same.

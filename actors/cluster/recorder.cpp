@@ -1,5 +1,7 @@
 #include "actors/cluster/recorder.hpp"
 
+#include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include <caf/send.hpp>
@@ -10,6 +12,7 @@ namespace {
 
 using core::cluster::Archive;
 using core::cluster::DiskList;
+using core::cluster::History;
 
 /// A file system that hangs must not collect removals for ever.
 constexpr std::size_t max_waiting_for_archive = 16'384;
@@ -17,11 +20,9 @@ constexpr std::size_t max_places_named = 4;
 
 }  // namespace
 
-Recorder::Recorder(MemberPointer member, std::function<void(Then)> post, Then changed, Then failed)
+Recorder::Recorder(MemberPointer member, Hooks hooks)
     : member_(std::move(member)),
-      post_(std::move(post)),
-      changed_(std::move(changed)),
-      failed_(std::move(failed)),
+      hooks_(std::move(hooks)),
       disks_(member_->archive->disks_at_start()) {}
 
 /// `then` stays with the leader, since it may hold an answer that only the leader can give.
@@ -33,7 +34,7 @@ void Recorder::run(std::function<void(Archive&)> work, Then then) {
     oldest();
   };
   member_->use_archive(member_->worker,
-                       [work = std::move(work), post = post_, done](Archive& archive) {
+                       [work = std::move(work), post = hooks_.post, done](Archive& archive) {
                          work(archive);
                          post(done);
                        });
@@ -52,8 +53,8 @@ void Recorder::edit(std::function<void(DiskList&)> change, Then then) {
       [this, edited, then = std::move(then)] {
         --updates_running_;
         status_ = edited->second;
-        if (disks_.merge(edited->first)) changed_();
-        if (!status_) failed_();
+        if (disks_.merge(edited->first)) hooks_.disks_changed();
+        if (!status_) hooks_.failed();
         then();
       });
 }
@@ -88,22 +89,96 @@ std::string Recorder::shortfall(const Disks& present) {
   return {};
 }
 
-void Recorder::read(const Key& cache, std::size_t parts,
-                    std::function<void(core::cluster::History&)> then) {
-  const auto history = std::make_shared<core::cluster::History>();
-  run([history, cache, parts](Archive& archive) { *history = archive.read_history(cache, parts); },
-      [history, then = std::move(then)] { then(*history); });
+void Recorder::read(const Key& cache, std::size_t parts, std::function<void(History&)> then) {
+  const auto recorded = std::make_shared<Result<History>>(History());
+  run([=](Archive& archive) { *recorded = archive.read_history(cache, parts); },
+      [=, this, then = std::move(then)] {
+        // An empty history is never written, but trying to reads the record again.
+        if (!*recorded && unwritten_.try_emplace(cache, Unwritten{parts, History()}).second) {
+          unwritten_.at(cache).status = recorded->status();
+          hooks_.failed();
+        }
+        // A cache that was closed may have left a newer history than the record's.
+        const auto found = unwritten_.find(cache);
+        if (found != unwritten_.end() && found->second.next &&
+            found->second.next->includes(**recorded)) {
+          **recorded = *found->second.next;
+        }
+        then(**recorded);
+      });
 }
 
-void Recorder::write(const Key& cache, const core::cluster::History& history, bool must_sync,
-                     std::function<void(const Status&)> then) {
-  member_->archive->stage(cache, history, must_sync);
-  if (waiting_.size() >= max_waiting_for_archive) {
+void Recorder::write(const Key& cache, std::size_t parts, const History& history, bool is_needed,
+                     Written then) {
+  const bool has_log = member_->archive->keeps_removed_keys();
+  if (!is_needed && !has_log && !unwritten_.contains(cache)) return then({});
+  Unwritten& unwritten = unwritten_.try_emplace(cache, Unwritten{parts}).first->second;
+  if (is_needed || has_log) unwritten.next = has_log ? history : history.without_log();
+  if (!unwritten.status) {
+    if (!unwritten.is_being_written) write_next(cache);
+    return then(unwritten.status);
+  }
+  std::vector<Written>& waiting = unwritten.next ? unwritten.waiting_for_next : unwritten.waiting;
+  if (waiting.size() >= max_waiting_for_archive) {
     return then({Code::overloaded, "the cluster's records do not answer"});
   }
-  const auto written = std::make_shared<Status>();
-  run([cache, written](Archive& archive) { *written = archive.write_history(cache); },
-      [written, then = std::move(then)] { then(*written); });
+  waiting.push_back(std::move(then));
+  if (!unwritten.is_being_written) write_next(cache);
+}
+
+void Recorder::write_next(const Key& cache) {
+  Unwritten& unwritten = unwritten_.at(cache);
+  unwritten.is_being_written = true;
+  unwritten.waiting = std::exchange(unwritten.waiting_for_next, {});
+  const auto history = std::make_shared<History>(*std::exchange(unwritten.next, std::nullopt));
+  const auto result = std::make_shared<Result<std::optional<History>>>(Status());
+  run([=, parts = unwritten.parts](
+          Archive& archive) { *result = archive.write_history(cache, parts, *history); },
+      [=, this] { written(cache, std::move(*history), *result); });
+}
+
+void Recorder::written(const Key& cache, History history,
+                       const Result<std::optional<History>>& result) {
+  Unwritten& unwritten = unwritten_.at(cache);
+  const std::optional<History>& recorded = *result;
+  const Status status =
+      recorded ? Status(Code::unreachable, "the leader was behind its records") : result.status();
+  const bool was_retry = !unwritten.status;
+  unwritten.is_being_written = false;
+  unwritten.status = status;
+  std::vector<Written> waiting = std::exchange(unwritten.waiting, {});
+  if (!status) {
+    std::ranges::move(unwritten.waiting_for_next, std::back_inserter(waiting));
+    unwritten.waiting_for_next.clear();
+  }
+
+  if (!result) {
+    if (!unwritten.next) unwritten.next = std::move(history);
+    hooks_.failed();
+  } else if (status && unwritten.next) {
+    write_next(cache);
+  } else {
+    unwritten_.erase(cache);
+  }
+  if (recorded) hooks_.found_more(cache, *recorded);
+  if (result && was_retry) retry_one_history();
+  for (const Written& then : waiting) then(status);
+}
+
+void Recorder::retry(Disks present) {
+  if (!status_) update(std::move(present));
+  retry_one_history();
+}
+
+/// The others follow once one has passed, so that records that are out of reach do not keep the
+/// worker busy. They take turns, so that a record that cannot be used holds up no other.
+void Recorder::retry_one_history() {
+  auto next = unwritten_.upper_bound(last_retried_);
+  for (std::size_t left = unwritten_.size(); left != 0; --left, ++next) {
+    if (next == unwritten_.end()) next = unwritten_.begin();
+    if (next->second.status || next->second.is_being_written) continue;
+    return write_next(last_retried_ = next->first);
+  }
 }
 
 }  // namespace kvactor::actors

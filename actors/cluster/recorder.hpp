@@ -2,6 +2,8 @@
 
 #include <deque>
 #include <functional>
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,9 +18,19 @@ class Recorder {
   using Disks = std::vector<core::cluster::Disk>;
   using Then = std::function<void()>;
 
-  /// Any thread may call `post`, which has the leader call a function in its turn. `changed` hears
-  /// when the list of disks has, and `failed` when it could not be read or written.
-  Recorder(MemberPointer member, std::function<void(Then)> post, Then changed, Then failed);
+  using Written = std::function<void(const Status&)>;
+
+  struct Hooks {
+    /// Has the leader call a function in its turn. Any thread may call this one.
+    std::function<void(Then)> post;
+    Then disks_changed;
+    /// Something could not be read or written, so `retry` is due in a while.
+    Then failed;
+    /// The record of a cache has resets or removals that the leader lacks.
+    std::function<void(const Key& cache, const core::cluster::History& recorded)> found_more;
+  };
+
+  Recorder(MemberPointer member, Hooks hooks);
 
   [[nodiscard]] const core::cluster::DiskList& disks() const { return disks_; }
   /// Reads the cluster's list of disks, and adds those that are present.
@@ -29,20 +41,41 @@ class Recorder {
   /// Why a removal may not reach every disk of the cluster. Empty if all of them are present.
   std::string shortfall(const Disks& present);
 
+  /// If the record cannot be read, `then` gets an empty history. Writes fail until it can be.
   void read(const Key& cache, std::size_t parts, std::function<void(core::cluster::History&)> then);
-  void write(const Key& cache, const core::cluster::History& history, bool must_sync,
-             std::function<void(const Status&)> then);
+  /// `then` hears whether the record is as new as it has to be. Unless the history `is_needed`, it
+  /// is written only where every removal is.
+  void write(const Key& cache, std::size_t parts, const core::cluster::History& history,
+             bool is_needed, Written then);
+  /// Tries again what has failed.
+  void retry(Disks present);
   /// Calls `then` once everything that was asked for before it is done.
   void after_earlier_work(Then then);
 
  private:
+  /// A cache whose record is behind. It has one write at a time, which serves all who wait for it.
+  struct Unwritten {
+    std::size_t parts = 0;
+    /// For the next write.
+    std::optional<core::cluster::History> next{};
+    std::vector<Written> waiting_for_next{};
+    bool is_being_written = false;
+    std::vector<Written> waiting{};
+    /// How the last try ended. After a failure nobody waits, until a write has passed.
+    Status status{};
+  };
+
   void run(std::function<void(core::cluster::Archive&)> work, Then then);
   void edit(std::function<void(core::cluster::DiskList&)> change, Then then);
+  void write_next(const Key& cache);
+  void written(const Key& cache, core::cluster::History history,
+               const Result<std::optional<core::cluster::History>>& result);
+  void retry_one_history();
 
   const MemberPointer member_;
-  const std::function<void(Then)> post_;
-  const Then changed_;
-  const Then failed_;
+  const Hooks hooks_;
+  std::map<Key, Unwritten> unwritten_;
+  Key last_retried_;
   /// One for each piece of work that is on its way, oldest first.
   std::deque<Then> waiting_;
   core::cluster::DiskList disks_;

@@ -51,8 +51,12 @@ void Roll::lead(bool leads) {
       recorder_->learn({}, present_disks());
       call_roll_soon();
     };
-    if (!recorder_) recorder_.emplace(member_, post, changed, [this] { record_later(); });
+    if (!recorder_) {
+      recorder_.emplace(member_, Recorder::Hooks{post, changed, [this] { record_later(); },
+                                                 std::bind_front(&Roll::catch_up, this)});
+    }
     recorder_->update(present_disks());
+    recorder_->retry(present_disks());
     return;
   }
   leads_since_.reset();
@@ -109,6 +113,7 @@ pb::Outcome Roll::join(const pb::Join& request, const caf::strong_actor_ptr& mem
     }
   }
   absences_.erase(id);
+  std::erase(departed_, id);
   recorder_->learn(messages::disks_in(request.disks()), present_disks());
   call_roll_soon();
   joined(node);
@@ -204,13 +209,12 @@ std::string Roll::shortfall() {
   return fmt::format("{} of the cluster's nodes could not be reached", unheard);
 }
 
-/// A disk that is in no record would be unknown to a leader that starts after every node has
-/// stopped.
+/// What is in no record would be unknown to a leader that starts after every node has stopped.
 void Roll::record_later() {
   if (std::exchange(is_record_due_, true)) return;
   const messages::Call call{[this] {
     is_record_due_ = false;
-    if (leads_since_) recorder_->update(present_disks());
+    if (leads_since_) recorder_->retry(present_disks());
   }};
   scheduled_anon_send(handle(), now() + member_->timeout, call);
 }

@@ -52,6 +52,8 @@ class Roll : public Actor<messages::LeaderActor> {
   virtual void gone(NodeId node) = 0;
   /// This node no longer leads, and all others are gone.
   virtual void deposed() = 0;
+  /// See `Recorder::Hooks::found_more`.
+  virtual void catch_up(const Key& identity, const core::cluster::History& recorded) = 0;
 
   void lead(bool leads);
   pb::Outcome join(const pb::Join& request, const caf::strong_actor_ptr& membership);

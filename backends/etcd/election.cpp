@@ -53,7 +53,7 @@ class EtcdRecords final : public core::cluster::Records {
         [&] { return gateway_.get(prefix_ + name).value_or(etcd::Entry{}).value; });
   }
 
-  Status write(const std::string& name, const std::string& bytes, bool /*must_sync*/) override {
+  Status write(const std::string& name, const std::string& bytes) override {
     const auto put = [&] {
       gateway_.put(prefix_ + name, bytes);
       return true;

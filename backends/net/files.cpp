@@ -36,8 +36,7 @@ std::optional<std::string> read_small_file(int folder, const std::string& path) 
   return std::nullopt;
 }
 
-bool write_private_file(int folder, const std::string& path, std::string_view text,
-                        bool must_sync) {
+bool write_private_file(int folder, const std::string& path, std::string_view text) {
   const Descriptor file(
       [&] { return openat(folder, path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600); });
   if (!file) return false;
@@ -49,7 +48,7 @@ bool write_private_file(int folder, const std::string& path, std::string_view te
       break;
     }
   }
-  if (text.empty() && (!must_sync || fsync(file.get()) == 0)) return true;
+  if (text.empty() && fsync(file.get()) == 0) return true;
   const int error = errno;
   unlinkat(folder, path.c_str(), 0);
   errno = error;

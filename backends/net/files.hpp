@@ -15,8 +15,7 @@ std::string cause(int error);
 std::optional<std::string> read_small_file(int folder, const std::string& path);
 
 /// Makes a file that only this user can read, unless the path exists. A failure leaves none.
-bool write_private_file(int folder, const std::string& path, std::string_view text,
-                        bool must_sync = true);
+bool write_private_file(int folder, const std::string& path, std::string_view text);
 
 /// Empty if the system does not say.
 std::string host_name();

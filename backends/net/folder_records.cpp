@@ -57,17 +57,16 @@ class FolderRecords final : public core::cluster::Records {
     return std::move(bytes).value_or("");
   }
 
-  Status write(const std::string& name, const std::string& bytes, bool must_sync) override {
+  Status write(const std::string& name, const std::string& bytes) override {
     const auto folder = open_();
     if (!folder) return folder.status();
     const int at = (*folder)->get();
     if (writes_++ % writes_between_prunings == 0) prune(at);
     unlinkat(at, draft_.c_str(), 0);
-    if (!write_private_file(at, draft_, bytes, must_sync) ||
+    if (!write_private_file(at, draft_, bytes) ||
         renameat(at, draft_.c_str(), at, (prefix_ + name).c_str()) != 0) {
       return failed("write", name, errno);
     }
-    if (!must_sync) return {};
     const Descriptor names([at] { return openat(at, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC); });
     // Some file systems have nothing to sync, and say so.
     if (!names || (fsync(names.get()) != 0 && errno != EINVAL)) return failed("sync", name, errno);

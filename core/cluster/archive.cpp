@@ -24,8 +24,7 @@ Archive::Archive(RecordDevices devices, std::uint64_t fresh_id, Warn warn)
   if (std::optional<DisksRecord> record = decode_disks(*bytes); record && record->own_id != 0) {
     own_disk_.id = record->own_id;
     disks_at_start_ = std::move(record->disks);
-  } else if (check(devices_.disk->write(disks_record_name, encode(DisksRecord{fresh_id, {}}),
-                                        true))) {
+  } else if (check(devices_.disk->write(disks_record_name, encode(DisksRecord{fresh_id, {}})))) {
     own_disk_.id = fresh_id;
   }
 }
@@ -51,43 +50,32 @@ Status Archive::update(DiskList& disks, const std::function<void(DiskList&)>& ch
   change(disks);
   Status status = bytes.status();
   if (status && disks != recorded) {
-    status = devices_.cluster->write(disks_record_name, encode(DisksRecord{0, disks}), true);
+    status = devices_.cluster->write(disks_record_name, encode(DisksRecord{0, disks}));
   }
   check(status);
   return status;
 }
 
 void Archive::copy_to_disk(const DiskList& disks) {
-  check(devices_.disk->write(disks_record_name, encode(DisksRecord{own_disk_.id, disks}), true));
+  check(devices_.disk->write(disks_record_name, encode(DisksRecord{own_disk_.id, disks})));
 }
 
-History Archive::read_history(const Key& cache, std::size_t parts) {
+Result<History> Archive::read_history(const Key& cache, std::size_t parts) {
   const Result<std::string> bytes = devices_.cluster->read(history_record_name(cache));
-  return check(bytes) ? decode_history(*bytes, parts).value_or(History{}) : History{};
+  if (!check(bytes)) return bytes.status();
+  return decode_history(*bytes, parts).value_or(History{});
 }
 
-void Archive::stage(const Key& cache, const History& history, bool must_sync) {
-  if (!devices_.keeps_removed_keys && !must_sync) return;
-  std::string bytes = devices_.keeps_removed_keys ? encode(history) : encode(history.without_log());
-  const std::lock_guard lock(mutex_);
-  Staged& staged = staged_[cache];
-  staged = {std::move(bytes), must_sync || staged.must_sync};
-}
-
-Status Archive::write_history(const Key& cache) {
-  std::unique_lock lock(mutex_);
-  auto staged = staged_.extract(cache);
-  lock.unlock();
-  if (!staged) return {};
-  const bool must_sync = staged.mapped().must_sync;
-  Status status =
-      devices_.cluster->write(history_record_name(cache), staged.mapped().bytes, must_sync);
-  if (!check(status)) {
-    lock.lock();
-    // A newer history may have been staged meanwhile, and then that one stays.
-    staged_.insert(std::move(staged)).position->second.must_sync |= must_sync;
+Result<std::optional<History>> Archive::write_history(const Key& cache, std::size_t parts,
+                                                      const History& history) {
+  Result<History> recorded = read_history(cache, parts);
+  if (!recorded) return recorded.status();
+  if (!history.includes(*recorded)) return std::optional(*std::move(recorded));
+  if (!recorded->includes(history)) {
+    const Status status = devices_.cluster->write(history_record_name(cache), encode(history));
+    if (!check(status)) return status;
   }
-  return status;
+  return std::optional<History>();
 }
 
 }  // namespace kvactor::core::cluster

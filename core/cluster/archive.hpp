@@ -3,8 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
-#include <map>
-#include <mutex>
+#include <optional>
 #include <string>
 
 #include "core/cluster/disk_list.hpp"
@@ -35,19 +34,16 @@ class Archive {
   /// Requires a disk. That copy counts if the cluster's own record is lost.
   void copy_to_disk(const DiskList& disks);
 
+  /// See `RecordDevices`.
+  [[nodiscard]] bool keeps_removed_keys() const { return devices_.keeps_removed_keys; }
   /// Empty if there is no record, or no sound one.
-  History read_history(const Key& cache, std::size_t parts);
-  /// Sets what `write_history` writes next, in the place of any older history that is waiting.
-  void stage(const Key& cache, const History& history, bool must_sync);
-  /// A history that could not be written stays staged.
-  Status write_history(const Key& cache);
+  Result<History> read_history(const Key& cache, std::size_t parts);
+  /// Writes the history, unless the record has something that it lacks: then nothing is written,
+  /// and the result is that record.
+  Result<std::optional<History>> write_history(const Key& cache, std::size_t parts,
+                                               const History& history);
 
  private:
-  struct Staged {
-    std::string bytes;
-    bool must_sync = false;
-  };
-
   /// Warns of the first failure. Returns whether this was a success.
   bool check(const Status& status);
 
@@ -56,9 +52,6 @@ class Archive {
   Disk own_disk_;
   DiskList disks_at_start_;
   std::atomic<bool> has_warned_{false};
-
-  std::mutex mutex_;
-  std::map<Key, Staged> staged_;
 };
 
 }  // namespace kvactor::core::cluster

@@ -44,6 +44,18 @@ void History::raise(std::uint64_t id) {
 void History::remove(Removal removal) {
   if (removal.id != mark().id) note(mark());
   removals.push_back(std::move(removal));
+  trim_log();
+}
+
+void History::lengthen_log(const History& other) {
+  if (other.epoch != epoch || other.base.count >= base.count || !other.passes(base)) return;
+  const auto earlier = static_cast<std::ptrdiff_t>(base.count - other.base.count);
+  removals.insert(removals.begin(), other.removals.begin(), other.removals.begin() + earlier);
+  base = other.base;
+  trim_log();
+}
+
+void History::trim_log() {
   std::size_t items = 0;
   for (const Removal& each : removals) items += each.items.size();
   while (removals.size() > max_removals || (items > max_removed_items && removals.size() > 1)) {
@@ -91,6 +103,7 @@ std::optional<std::vector<Item>> History::missed_by(const History& other) const 
 }
 
 bool History::meet(const History& other, std::uint64_t id) {
+  lengthen_log(other);
   if (includes(other)) return false;
   if (other.includes(*this)) {
     follow(other);

@@ -50,6 +50,9 @@ struct History {
   /// The same history with an empty log. A node that is behind it drops all its blocks.
   [[nodiscard]] History without_log() const { return {epoch, seen, mark(), {}}; }
 
+  /// Whether it has taken in every reset and removal of the other.
+  [[nodiscard]] bool includes(const History& other) const;
+
   /// Ids are random, and never 0.
   void raise(std::uint64_t id);
   void remove(Removal removal);
@@ -68,12 +71,14 @@ struct History {
  private:
   [[nodiscard]] bool includes(const disk::Epoch& other) const;
   [[nodiscard]] bool includes(const disk::Mark& other) const;
-  [[nodiscard]] bool includes(const History& other) const;
   /// Whether the log has this point, so that the removals after it can be replayed.
   [[nodiscard]] bool passes(const disk::Mark& other) const;
   /// The items of the removals that `other` lacks. Nothing if the log does not have them all.
   [[nodiscard]] std::optional<std::vector<Item>> missed_by(const History& other) const;
 
+  /// Takes over the earlier removals of a log that leads up to this one.
+  void lengthen_log(const History& other);
+  void trim_log();
   void note(const disk::Mark& point);
   void note_all(const History& other);
 };

@@ -15,8 +15,8 @@ class Records {
 
   /// Empty if there is no such record.
   virtual Result<std::string> read(const std::string& name) = 0;
-  /// Replaces a record in one step. Without `must_sync`, a loss of power may undo or damage it.
-  virtual Status write(const std::string& name, const std::string& bytes, bool must_sync) = 0;
+  /// Replaces a record in one step, and durably.
+  virtual Status write(const std::string& name, const std::string& bytes) = 0;
 };
 
 /// Where a node keeps what its cluster must remember.
@@ -24,7 +24,7 @@ struct RecordDevices {
   /// What every leader of the cluster finds. Only the leader uses it.
   std::shared_ptr<Records> cluster{};
   /// Whether that is a place for records that change with every removal. Otherwise a history is
-  /// recorded without its log, and only at a reset and at the first removal of a run.
+  /// recorded without its log, and only when a node could not tell otherwise that it is behind.
   bool keeps_removed_keys = false;
   /// The folder of the node's disk tier and its place, if it has one.
   std::shared_ptr<Records> disk{};

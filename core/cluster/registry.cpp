@@ -12,6 +12,10 @@ bool Registry::attach(const Profile& node, std::uint64_t id, const History& hist
   const Holders::Holder holder = holders_.enrol();
   attachments_[node.id] = {node, id, holder};
   profiles_[holder] = node;
+  return meet(history, fresh_id);
+}
+
+bool Registry::meet(const History& history, std::uint64_t fresh_id) {
   const disk::Epoch before = history_.epoch;
   const bool has_changed = history_.meet(history, fresh_id);
   if (has_changed) run_ = 0;
@@ -23,7 +27,7 @@ void Registry::detach(NodeId node) {
   if (const auto detached = attachments_.extract(node)) {
     holders_.retire(detached.mapped().holder);
     profiles_.erase(detached.mapped().holder);
-    if (detached.mapped().node.pool_bytes != 0) run_ = 0;
+    if (detached.mapped().node.pool_bytes != 0) has_lost_holder_ = true;
   }
 }
 
@@ -115,6 +119,7 @@ NodeId Registry::home_for(const Profile& writer, std::uint64_t chain) const {
 
 std::vector<Code> Registry::remove(std::span<const Item> items, Time now, std::uint64_t fresh_id) {
   if (run_ == 0) run_ = fresh_id;
+  has_lost_holder_ = false;
   history_.remove({run_, {items.begin(), items.end()}});
   return holders_.remove(items, now);
 }

@@ -49,6 +49,8 @@ class Registry {
   /// Forgets what the node announced before. Returns whether the history has changed.
   bool attach(const Profile& node, std::uint64_t id, const History& history,
               std::uint64_t fresh_id);
+  /// See `History::meet`.
+  bool meet(const History& history, std::uint64_t fresh_id);
   void detach(NodeId node);
   /// Does nothing for a node that is not attached.
   void set_used(NodeId node, bool is_used);
@@ -71,17 +73,20 @@ class Registry {
   /// writer's host, and among those the chance is in proportion to the pool.
   [[nodiscard]] NodeId home_for(const Profile& writer, std::uint64_t chain) const;
 
-  /// Whether the next removal has the same id as the last. See `History`.
-  [[nodiscard]] bool is_in_run() const { return run_ != 0; }
+  /// Whether the next removal must be on record even where not every removal is. A later leader has
+  /// to know of each run, or the disks that have followed it would seem to have parted from the
+  /// record. It also has to know that a node which has gone with its blocks has missed something.
+  [[nodiscard]] bool must_record_next_removal() const { return run_ == 0 || has_lost_holder_; }
   std::vector<Code> remove(std::span<const Item> items, Time now, std::uint64_t fresh_id);
   void reset(std::uint64_t fresh_id);
 
  private:
   std::vector<std::uint64_t> part_bytes_;
   History history_;
-  /// The id of the removals that this leader has added since anything else changed, or 0. A node
-  /// that takes blocks away with it ends the run, so whatever it misses begins another.
+  /// The id of the removals that this leader has added since anything else changed, or 0.
   std::uint64_t run_ = 0;
+  /// Whether a node with a pool has detached since the last removal.
+  bool has_lost_holder_ = false;
   Holders holders_;
   std::map<NodeId, Attachment> attachments_;
   absl::flat_hash_map<Holders::Holder, Profile> profiles_;

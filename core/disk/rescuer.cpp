@@ -15,7 +15,8 @@ bool Rescuer::advance(bool may_read) {
 
   std::erase_if(being_read_, [this](Position each) { return reader_.entry_for(each) == no_entry; });
   for (std::size_t looked_at = 0; may_read && next_cell_ < region.cells.size(); ++looked_at) {
-    if (reader_.is_saturated()) return false;
+    // One read is always allowed, or loads could hold the region, and every removal, for ever.
+    if (reader_.is_saturated() && !being_read_.empty()) return false;
     if (looked_at == batch_items) return true;
     read_if_there_is_room(region, next_cell_++);
   }
@@ -32,6 +33,7 @@ void Rescuer::read_if_there_is_room(const Region& region, std::uint32_t cell) {
   if (inventory_.find(*cache, item.key, item.part) != no_entry) return;
   const Position position = position_of(region.number, cell);
   if (reader_.entry_for(position) == no_entry) {
+    if (max_blocks_ && inventory_.blocks() + being_read_.size() >= *max_blocks_) return;
     if (!inventory_.pool().has_room(inventory_.needs(*cache, std::array{item}))) return;
     reader_.start(std::array{Reader::Order{position, inventory_.create(*cache, item), {}}});
   }

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "core/disk/reader.hpp"
+#include "core/store.hpp"
 
 namespace kvactor::core::disk {
 
@@ -14,8 +16,11 @@ namespace kvactor::core::disk {
 /// for them.
 class Rescuer {
  public:
-  Rescuer(Inventory& inventory, Catalog& catalog, Reader& reader)
-      : inventory_(inventory), catalog_(catalog), reader_(reader) {}
+  Rescuer(Store& store, Catalog& catalog, Reader& reader)
+      : inventory_(store.inventory()),
+        max_blocks_(store.max_blocks()),
+        catalog_(catalog),
+        reader_(reader) {}
 
   /// Starts reads, if it may, and lets a region go once they have ended. Returns whether there is
   /// more to do at once.
@@ -25,6 +30,7 @@ class Rescuer {
   void read_if_there_is_room(const Region& region, std::uint32_t cell);
 
   Inventory& inventory_;
+  const std::optional<std::uint64_t> max_blocks_;
   Catalog& catalog_;
   Reader& reader_;
   /// In the oldest region that awaits its rescue.

@@ -25,7 +25,7 @@ Tier::Tier(Store& store, Setup setup, Io::Post post)
       committer_(*catalog_, space_, io_),
       spiller_(store, *catalog_, space_, io_),
       fetcher_(store, *catalog_, io_, [this](EntryId id) { spiller_.forget(id); }),
-      rescuer_(inventory_, *catalog_, fetcher_.reader()),
+      rescuer_(store, *catalog_, fetcher_.reader()),
       max_flushes_(setup.max_flushes) {
   store_.set_backing(this);
   io_.counters().disk_used_bytes.set(space_.stored_bytes());

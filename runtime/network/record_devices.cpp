@@ -19,10 +19,7 @@ constexpr std::string_view one_run_prefix = "one-run-";
 class NoRecords final : public core::cluster::Records {
  public:
   Result<std::string> read(const std::string& /*name*/) override { return std::string(); }
-  Status write(const std::string& /*name*/, const std::string& /*bytes*/,
-               bool /*must_sync*/) override {
-    return {};
-  }
+  Status write(const std::string& /*name*/, const std::string& /*bytes*/) override { return {}; }
 };
 
 std::string record_prefix(const std::string& cluster) {

@@ -153,6 +153,20 @@ TEST_CASE("format 1 of the records stays readable, and any damage to one is noti
   }
 }
 
+TEST_CASE("a history never replaces a record that knows more, as a deposed leader's would") {
+  Shelf shelf;
+  Archive archive({std::make_shared<SimRecords>(shelf)}, 1, [](const std::string&) {});
+  core::cluster::History older;
+  older.remove({1, {core::Item{}}});
+  core::cluster::History newer = older;
+  newer.remove({2, {core::Item{}}});
+  REQUIRE(!*archive.write_history({}, 1, newer));
+  const Shelf before = shelf;
+  const std::optional<core::cluster::History> recorded = *archive.write_history({}, 1, older);
+  CHECK((recorded && recorded->mark() == newer.mark()));
+  CHECK(shelf == before);
+}
+
 TEST_CASE("a damaged list of disks is not taken for an empty one") {
   Shelf shelf{{core::cluster::disks_record_name, "damaged"}};
   Archive archive({std::make_shared<SimRecords>(shelf)}, 1, [](const std::string&) {});

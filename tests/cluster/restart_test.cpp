@@ -97,9 +97,13 @@ TEST_CASE("a removal holds for a frozen node without a disk, though all who knew
               .ok());
   remover.kill();
 
+  // If the record cannot be read at first, it is neither overwritten nor left unread.
+  cluster.are_records_in_reach = GENERATE(true, false);
   const Node& engine = cluster.add();
   holder.is_frozen = false;
   cluster.advance(4 * peer_timeout);
+  cluster.are_records_in_reach = true;
+  cluster.advance(2 * peer_timeout);
   REQUIRE(engine.statistics().cluster.nodes == 2);
   CHECK(prefix(engine.cache, chain(1, 3)) == 0);
   CHECK(prefix(holder.cache, chain(1, 3)) == 0);
@@ -137,7 +141,40 @@ TEST_CASE("a removal is incomplete until its history is on record") {
     CHECK_THAT(status.message(), says("out of reach"));
   }
   cluster.are_records_in_reach = true;
+  cluster.advance(2 * peer_timeout);
   CHECK(engine.cache.remove(chain(1, 1)).wait().ok());
+}
+
+TEST_CASE("a history that could not be recorded is recorded later, so a restart costs no block") {
+  StoppedKeeper site(GENERATE(false, true));
+  Node& keeper = site.add_keeper();
+  Node& engine = site.add_engine();
+  site.cluster.are_records_in_reach = false;
+  REQUIRE(site.drop_old(engine, false).code() == Code::incomplete);
+  site.cluster.are_records_in_reach = true;
+  site.cluster.advance(2 * peer_timeout);
+  REQUIRE(engine.cache.flush().wait().ok());
+  StoppedKeeper::stop(engine);
+  StoppedKeeper::stop(keeper);
+
+  site.add_keeper();
+  CHECK(serves(site.add_engine().cache, site.other_keys));
+}
+
+TEST_CASE("a new leader takes the log from its nodes, for a disk that returns") {
+  StoppedKeeper site(false);
+  Node& first = site.add_engine();
+  const Node& second = site.cluster.add();
+  StoppedKeeper::stop(site.add_keeper());
+  for (int removal = GENERATE(0, 3); removal >= 0; --removal) {
+    REQUIRE(site.drop_old(first, false).code() == Code::incomplete);
+  }
+  first.kill();
+  site.cluster.advance(peer_timeout);
+
+  site.add_keeper();
+  CHECK(prefix(second.cache, site.old_keys) == 0);
+  CHECK(serves(second.cache, site.other_keys));
 }
 
 TEST_CASE("a leader whose own disk hangs goes on admitting nodes and opening caches") {

@@ -25,7 +25,7 @@ class SimRecords final : public core::cluster::Records {
     return found == shelf_.end() ? std::string() : found->second;
   }
 
-  Status write(const std::string& name, const std::string& bytes, bool /*must_sync*/) override {
+  Status write(const std::string& name, const std::string& bytes) override {
     if (!is_in_reach_()) return out_of_reach();
     shelf_[name] = bytes;
     return {};

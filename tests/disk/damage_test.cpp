@@ -254,5 +254,22 @@ TEST_CASE("blocks that only deleted files have are kept, as far as the pool has 
   CHECK(serves(life.cache, chain(2, 4)));
 }
 
+TEST_CASE("the blocks of deleted files evict none for memory.max_blocks") {
+  SimDisk disk;
+  {
+    const Life life(disk);
+    REQUIRE(put(life.cache, chain(1, 16)).ok());
+    REQUIRE(life.flush());
+  }
+  const Life life(disk, {.pool_bytes = 4_MiB, .max_blocks = 8});
+  REQUIRE(put(life.cache, chain(2, 4)).ok());
+  REQUIRE(life.flush());
+  for (const std::string& name : disk.names()) disk.erase(name);
+  CHECK_FALSE(life.flush());
+  CHECK((life.flush() || life.flush()));
+  CHECK(matching(life.cache, chain(1, 16)) == 4);
+  CHECK(serves(life.cache, chain(2, 4)));
+}
+
 }  // namespace
 }  // namespace kvactor::test

@@ -39,7 +39,7 @@ TEST_CASE("a record that one node writes to etcd is read by the others of its cl
   auto settings = standing_as("", {etcd.address()});
   REQUIRE(leader_for(candidate(standing_as("a:1", {etcd.address()}))) == "me");
   const std::string bytes("\0\xff\"", 3);
-  REQUIRE((*backends::make_etcd_records(settings))->write("name", bytes, true).ok());
+  REQUIRE((*backends::make_etcd_records(settings))->write("name", bytes).ok());
   CHECK(*(*backends::make_etcd_records(settings))->read("name") == bytes);
   settings.cluster = "other";
   const Result<std::string> none = (*backends::make_etcd_records(settings))->read("name");

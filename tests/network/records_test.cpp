@@ -26,7 +26,7 @@ struct Volume {
   explicit Volume(Kept where) : kept(where) {
     fs::create_directory(path);
     fs::permissions(path, kept == Kept::in_shared_folder ? fs::perms::all : fs::perms::owner_all);
-    REQUIRE(records()->write("1.disks", "first", false).ok());
+    REQUIRE(records()->write("1.disks", "first").ok());
     file = kept == Kept::on_disk ? path / "cluster-a.1.disks"
                                  : fs::path(net::HostFolder(path).path_of("cluster-a.1.disks"));
   }
@@ -63,7 +63,7 @@ TEST_CASE("records outlast a volume's being opened to a group, and are private a
   CHECK(fs::status(volume.file).permissions() == (fs::perms::owner_read | fs::perms::owner_write));
   CHECK(fs::exists(users_file));
 
-  REQUIRE(volume.records()->write("1.disks", "second", false).ok());
+  REQUIRE(volume.records()->write("1.disks", "second").ok());
   volume.open_to_group();
   CHECK(*volume.records()->read("1.disks") == "second");
   fs::permissions(volume.path, fs::perms::owner_all);
@@ -88,8 +88,8 @@ TEST_CASE("a folder that is both the cluster's and a disk's keeps their records 
   Site site;
   site.settings.cluster.folder = site.settings.disk.path = site.path("both");
   const auto devices = detail::open_records(site.settings, 1);
-  REQUIRE(devices->cluster->write("1.disks", "the cluster's", false).ok());
-  REQUIRE(devices->disk->write("1.disks", "the disk's", false).ok());
+  REQUIRE(devices->cluster->write("1.disks", "the cluster's").ok());
+  REQUIRE(devices->disk->write("1.disks", "the disk's").ok());
   CHECK(*devices->cluster->read("1.disks") == "the cluster's");
 }
 
@@ -111,7 +111,7 @@ TEST_CASE("a record that lacks a descriptor is out of resources, and is not take
           allow_descriptors(free);
           const auto records = volume.records();
           if (records->read("1.disks").code() != Code::out_of_resources) return 1;
-          return records->write("1.disks", "", true).code() == Code::out_of_resources ? 0 : 2;
+          return records->write("1.disks", "").code() == Code::out_of_resources ? 0 : 2;
         }) == 0);
 }
 
