@@ -89,12 +89,20 @@ bool Follower::was_refused(std::uint64_t attachment, const pb::Outcome& answer) 
   return true;
 }
 
-void Follower::once_attached(core::Time limit, std::function<void()> then) {
+void Follower::wait_for_leader(core::Time limit, std::function<bool()> is_ready,
+                               std::function<void()> then) {
   const core::Time hope = detached_at_ + member_->timeout;
   wait(
       std::min(limit, hope),
-      [this, hope] { return is_attached() || link_ == State::closing || now() >= hope; },
+      [this, hope, is_ready = std::move(is_ready)] {
+        return is_ready() || link_ == State::closing || now() >= hope;
+      },
       [then = std::move(then)](bool /*is_ready*/) { then(); });
+}
+
+void Follower::once_able_to_store(const pb::Context& context, std::function<void()> then) {
+  wait_for_leader(
+      limit_for(context), [this] { return can_store(); }, std::move(then));
 }
 
 void Follower::await(const pb::Await& request, const Reply<>& answer) {

@@ -30,11 +30,17 @@ class Follower : public MetaLookupBase<messages::MemberLookupActor> {
   /// The leader knows this node's epoch, and hears of its changes.
   [[nodiscard]] bool is_attached() const { return announcer_.has_value(); }
   [[nodiscard]] bool may_lend() const { return is_attached() && !purge_; }
+  /// A node without a pool needs a leader that knows both it and the nodes with pools.
+  [[nodiscard]] bool can_store() const {
+    return member_->has_pool() || (is_attached() && have_others_announced_);
+  }
 
   /// Call it whenever the directory has changed.
   void announce();
   /// Calls `then` once the leader has heard of every change so far, if it does in time.
   void once_announced(const pb::Context& context, std::function<void()> then);
+  /// Calls `then` once `can_store`, or when that is not to be expected in time.
+  void once_able_to_store(const pb::Context& context, std::function<void()> then);
   /// For a removal that no leader has confirmed. It is repeated until one does.
   void remove_later(std::span<const core::Item> items);
   /// A reset that no leader has heard of.
@@ -58,25 +64,29 @@ class Follower : public MetaLookupBase<messages::MemberLookupActor> {
  private:
   template <class Request>
   void insist(std::shared_ptr<Request> request, core::Time limit, Done then) {
-    once_attached(limit, [=, this, then = std::move(then)]() mutable {
-      if (!is_attached() || now() >= limit) {
-        pb::Outcome none = messages::outcome(core::explained(Code::unreachable));
-        then(none);
-        return;
-      }
-      pb::Context& context = *request->mutable_context();
-      context = messages::addressed(std::move(context), identity_);
-      context.set_remaining_ns((limit - now()).count());
-      ask(member_->leader, *request,
-          [=, this, attachment = attachment_, then = std::move(then)](pb::Outcome& answer) {
-            was_refused(attachment, answer) ? insist(request, limit, then) : then(answer);
-          });
-    });
+    wait_for_leader(
+        limit, [this] { return is_attached(); },
+        [=, this, then = std::move(then)]() mutable {
+          if (!is_attached() || now() >= limit) {
+            pb::Outcome none = messages::outcome(core::explained(Code::unreachable));
+            then(none);
+            return;
+          }
+          pb::Context& context = *request->mutable_context();
+          context = messages::addressed(std::move(context), identity_);
+          context.set_remaining_ns((limit - now()).count());
+          ask(member_->leader, *request,
+              [=, this, attachment = attachment_, then = std::move(then)](pb::Outcome& answer) {
+                was_refused(attachment, answer) ? insist(request, limit, then) : then(answer);
+              });
+        });
   }
 
   core::Time limit_for(const pb::Context& context);
   void wait(core::Time limit, std::function<bool()> is_ready, std::function<void(bool)> then);
-  void once_attached(core::Time limit, std::function<void()> then);
+  /// Waits only while a leader that was lost lately may be replaced.
+  void wait_for_leader(core::Time limit, std::function<bool()> is_ready,
+                       std::function<void()> then);
   /// Whether the answer says that this attachment has ended. If so, it starts on the next.
   bool was_refused(std::uint64_t attachment, const pb::Outcome& answer);
   void attach();

@@ -125,9 +125,15 @@ class MemberLookup final : public Follower {
     }
   }
 
-  /// Without the leader, two nodes may both write a part. That costs only room.
   void serve(pb::Reserve& request, const Reply<>& answer) {
     pb::Outcome here = reserve_here(request);
+    if (can_store()) return reserve_there(request, here, answer);
+    once_able_to_store(request.context(),
+                       [=, this]() mutable { reserve_there(request, here, answer); });
+  }
+
+  /// Without the leader, two nodes may both write a part. That costs only room.
+  void reserve_there(pb::Reserve& request, pb::Outcome& here, const Reply<>& answer) {
     std::vector<Code> codes = codes_of(here);
     if (request.is_local() || !is_attached() || std::ranges::count(codes, Code::ok) == 0) {
       answer(std::move(here));

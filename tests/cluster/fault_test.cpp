@@ -336,6 +336,28 @@ TEST_CASE("a new leader rebuilds the directory, and a match in flight is asked o
   CHECK(reader.warnings.empty());
 }
 
+TEST_CASE("a save without a pool waits until a new leader knows the writer and the keeper") {
+  SimCluster cluster(spec_of(4_KiB), Spread::one_host);
+  Node& leader = cluster.add({.pool_bytes = 0});
+  Node& next = cluster.add({.pool_bytes = 0});
+  Node& keeper = cluster.add({.is_keeper = true});
+  const Node& writer = cluster.add({.pool_bytes = 0});
+  const bool is_leader_slow = GENERATE(false, true);
+  Node& slow = is_leader_slow ? next : keeper;
+  slow.frozen_actor = is_leader_slow ? "cluster_worker" : "meta_lookup";
+  next.make_leader();
+  leader.runtime.shutdown();
+  cluster.advance(100ms);
+  REQUIRE(writer.statistics().cluster.nodes == 3);
+
+  Blocks blocks(chain(1, 2), 4_KiB);
+  const auto save = writer.cache.save(chain(1, 2), blocks);
+  cluster.advance(100ms);
+  slow.frozen_actor.clear();
+  CHECK(save.wait().ok());
+  CHECK(serves(next.cache, chain(1, 2)));
+}
+
 TEST_CASE("a shutdown does not wait for a frozen node") {
   SimCluster cluster(spec_of(4_KiB), Spread::many_hosts);
   Node& leader = cluster.add();
