@@ -35,6 +35,8 @@ class View(NamedTuple):
     item_bytes: int
     place: int
     read_only: bool
+    array: Any = None
+    """The DLPack object that gave the memory."""
 
     @property
     def size_bytes(self) -> int:
@@ -87,14 +89,19 @@ def _buffer_view(buffer: memoryview) -> View:
     return View(buffer, _native.address_of(buffer), axes, buffer.itemsize, CPU, buffer.readonly)
 
 
-def _dlpack_view(array: Any) -> View:
+def export(array: Any, **options: object) -> object:
+    """Gives a DLPack capsule, with the newest protocol that the array knows."""
     try:
         try:
-            capsule = array.__dlpack__(max_version=(1, 0), copy=False)
+            return array.__dlpack__(max_version=(1, 0), copy=False, **options)
         except TypeError:
-            capsule = array.__dlpack__()
+            return array.__dlpack__(**options)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise refuse(f"the {type(array).__name__} does not give its memory: {error}") from error
+
+
+def _dlpack_view(array: Any) -> View:
+    capsule = export(array)
     address, shape, strides, bits, device, index, flags = _native.read_capsule(capsule)
     if flags & _IS_COPIED:
         raise refuse(f"the {type(array).__name__} gives only a copy of its memory")
@@ -106,7 +113,7 @@ def _dlpack_view(array: Any) -> View:
     strides = strides or [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     axes = [Axis(length, step * bits // 8) for length, step in zip(shape, strides, strict=True)]
     place = unsigned(index, "a GPU's index", 15) if device in _GPU_DEVICES else CPU
-    return View(capsule, address, axes, bits // 8, place, bool(flags & _READ_ONLY))
+    return View(capsule, address, axes, bits // 8, place, bool(flags & _READ_ONLY), array)
 
 
 def _check_strides(view: View) -> None:

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from . import _native
 from ._arrays import CPU, View, is_array, refuse, runs, view_of
+from ._streams import GpuMemory, gpu_memory_of
 from ._values import as_list, packed, unsigned
 
 _SKIPPED = -2
@@ -24,10 +25,13 @@ class Gap:
 class Buffers:
     """Memory for the blocks of one call. Calls also take arrays, and lists of them, directly."""
 
-    def __init__(self, native: _native.Buffers, owner: object, read_only: bool) -> None:
+    def __init__(
+        self, native: _native.Buffers, owner: object, read_only: bool, on_gpus: GpuMemory | None
+    ) -> None:
         self._native = native
         self._owner = owner
         self._read_only = read_only
+        self._on_gpus = on_gpus
 
     @staticmethod
     def from_addresses(
@@ -54,7 +58,8 @@ class Buffers:
             packed([place], "gpu") * count,
             packed([each * (block + 1) for block in range(blocks)], "blocks"),
         )
-        return Buffers(native, owner, read_only=False)
+        on_gpus = None if gpu is None else GpuMemory([place])
+        return Buffers(native, owner, read_only=False, on_gpus=on_gpus)
 
     def __len__(self) -> int:
         return self._native.blocks()
@@ -93,11 +98,13 @@ class PagedLayout:
         self.page_count: int = counts.pop()
         self.page_bytes: int = sum(region[2] for region in regions)
         self._read_only = any(view.read_only for view in self._views)
+        self._on_gpus = gpu_memory_of(self._views)
         self._native = _native.lay_out(regions, self.page_count)
 
     def select(self, block_ids: Iterable[int]) -> Buffers:
         """The pages with these ids, one for each key. That of a skipped block is ignored."""
-        return Buffers(self._native.select(packed(block_ids, "block_ids")), self, self._read_only)
+        native = self._native.select(packed(block_ids, "block_ids"))
+        return Buffers(native, self, self._read_only, self._on_gpus)
 
 
 BuffersLike: TypeAlias = Buffers | Array | Sequence[Array | Sequence[Array | Gap] | None]
@@ -130,7 +137,7 @@ def _from_array(view: View, blocks: int) -> Buffers:
     else:
         raise refuse(f"an array that is not contiguous needs its {blocks} blocks on its first axis")
     native = _native.lay_out(regions, blocks).select(packed(range(blocks), "blocks"))
-    return Buffers(native, view.owner, view.read_only)
+    return Buffers(native, view.owner, view.read_only, gpu_memory_of([view]))
 
 
 def _from_lists(blocks: Sequence[Any]) -> Buffers:
@@ -153,4 +160,5 @@ def _from_lists(blocks: Sequence[Any]) -> Buffers:
                 places += [view.place] * len(offsets)
         ends.append(len(addresses))
     columns = (packed(column, "segments") for column in (addresses, sizes, places, ends))
-    return Buffers(_native.list_segments(*columns), views, any(view.read_only for view in views))
+    read_only = any(view.read_only for view in views)
+    return Buffers(_native.list_segments(*columns), views, read_only, gpu_memory_of(views))

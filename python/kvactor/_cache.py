@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 from . import _native
-from ._buffers import BuffersLike, buffers_of
+from ._buffers import Buffers, BuffersLike, buffers_of
 from ._correlation import scoped_id
 from ._errors import Code, invalid
 from ._events import Subscription
@@ -80,6 +80,12 @@ class Cache:
             given["external_id"] = scoped
         return options_of(given)
 
+    def _copy_options(self, given: Options, buffers: Buffers) -> _native.Options:
+        options = self._options(given)
+        if buffers._on_gpus is not None and given.get("after") is None:
+            buffers._on_gpus.order_default_streams()
+        return options
+
     def keys(self, tokens: Iterable[int], salt: str | bytes = b"") -> list[bytes]:
         """A key for each whole block of `tokens`, the same in every process.
 
@@ -111,7 +117,8 @@ class Cache:
         """Copies blocks into `buffers`. Those of a block that fails hold unspecified bytes."""
         keys = _list(keys)
         into = buffers_of(buffers, len(keys), writable=True)
-        started = self._native.load(keys, into._native, self._options(options), (self, into))
+        chosen = self._copy_options(options, into)
+        started = self._native.load(keys, into._native, chosen, (self, into))
         return Load(started, _report)
 
     def save(
@@ -120,7 +127,8 @@ class Cache:
         """Stores the blocks that nobody has. Give it the whole chain, and `skip` what matched."""
         keys = _list(keys)
         source = buffers_of(buffers, len(keys), writable=False)
-        started = self._native.save(keys, source._native, self._options(options), (self, source))
+        chosen = self._copy_options(options, source)
+        started = self._native.save(keys, source._native, chosen, (self, source))
         return Operation(started, _report)
 
     def prefetch(self, keys: Keys, **options: Unpack[Options]) -> Operation[Report]:
@@ -149,7 +157,8 @@ class Cache:
         """Copies parts of the session's blocks. Nothing is visible yet."""
         native = _session(session)
         source = buffers_of(buffers, len(session.report.codes), writable=False)
-        started = self._native.write(native, source._native, self._options(options), (self, source))
+        chosen = self._copy_options(options, source)
+        started = self._native.write(native, source._native, chosen, (self, source))
         return Operation(started, _report)
 
     def finish_write(self, session: WriteSession, **options: Unpack[Options]) -> Operation[Report]:

@@ -38,7 +38,7 @@ class Options(TypedDict, total=False):
     parts: Sequence[str] | None
     groups: Sequence[str] | None
     after: After | HasStream | HasEvent | None
-    """Such as a `torch.cuda.Stream` or `Event`."""
+    """Such as a `torch.cuda.Stream` or `Event`. By default, the current and default streams."""
     trace_id: str | None
     external_id: int | None
 

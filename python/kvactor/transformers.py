@@ -14,7 +14,6 @@ from ._buffers import Buffers, PagedLayout
 from ._cache import Cache, Part
 from ._errors import Code, Error, InvalidInput, invalid
 from ._operation import Operation
-from ._options import After
 from ._reports import Flushed, Report
 from ._runtime import Runtime
 from ._transformers_checks import RestoredCache, check_layers, check_model, tensors_of, tokens_of
@@ -129,7 +128,7 @@ class PrefixCache:
         prompt_tokens = past.prompt_tokens if isinstance(past, RestoredCache) else 0
         if not keys or not self._serves(max(*lengths, prompt_tokens)):
             return binding.cache.save([], [])
-        return binding.cache.save(keys, self._pages(tensors, len(keys)), after=_after(tensors))
+        return binding.cache.save(keys, self._pages(tensors, len(keys)))
 
     def flush(self) -> Operation[Flushed]:
         """Makes the saves that have completed durable, if the runtime has a disk tier."""
@@ -186,8 +185,8 @@ class PrefixCache:
             torch.empty(1, shape.heads, tokens, shape.head_size, dtype=shape.dtype, device=device)
             for shape, device in zip(binding.shapes, binding.devices, strict=True)
         ]
-        # Kernels that are queued may still use the memory that PyTorch has just handed out.
-        load = binding.cache.load(keys, self._pages(tensors, len(keys)), after=_after(tensors))
+        # The load waits for the current streams, whose kernels may still use this memory.
+        load = binding.cache.load(keys, self._pages(tensors, len(keys)))
         loaded, status = load.wait(check=False).blocks, load.status()
         if not status:
             _logger.warning("%d of %d blocks are restored: %s", loaded, len(keys), status.message)
@@ -214,15 +213,3 @@ def _shape(tensor: torch.Tensor) -> _Shape:
 
 def _describe(shape: _Shape) -> str:
     return f"{shape.heads} heads of {shape.head_size} {shape.dtype}"
-
-
-def _after(tensors: Sequence[torch.Tensor]) -> After:
-    """Orders a copy behind the current stream of each GPU that the tensors are on."""
-    gpus = {tensor.device for tensor in tensors if tensor.is_cuda}
-    streams = [torch.cuda.current_stream(gpu) for gpu in gpus]
-    if len(streams) == 1:
-        return After(stream=streams[0].cuda_stream)
-    # A call waits for one stream at most.
-    for stream in streams:
-        stream.synchronize()
-    return After()

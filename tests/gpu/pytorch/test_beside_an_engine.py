@@ -29,6 +29,25 @@ def test_a_save_waits_for_the_side_stream_that_writes_its_pages(kind):
     assert (engine.read(SECOND)[-1] == 3).all()
 
 
+@pytest.mark.parametrize("is_paged", [False, True])
+def test_copies_wait_for_the_current_stream_by_default(is_paged):
+    blocks = torch.zeros(len(KEYS), 8192, dtype=torch.uint8, device="cuda")
+    buffers = kvactor.PagedLayout(blocks).select(FIRST) if is_paged else blocks
+    torch.cuda.synchronize()
+    with start() as runtime, torch.cuda.stream(torch.cuda.Stream()):
+        part = kvactor.Part("kv", 8192)
+        cache = runtime.open(model="m", dtype="u8", block_tokens=16, parts=[part])
+        # The first copy sets the GPU up, which would outlast the kernel.
+        cache.save([key + 100 for key in KEYS], buffers).wait()
+        torch.cuda._sleep(LONG_KERNEL_CYCLES)
+        blocks.fill_(3)
+        cache.save(KEYS, buffers).wait()
+        torch.cuda._sleep(LONG_KERNEL_CYCLES)
+        blocks.fill_(4)
+        cache.load(KEYS, buffers).wait()
+        assert (blocks == 3).all()
+
+
 @pytest.mark.parametrize("run_bytes", [8192, 65536])
 def test_a_graph_survives_a_runtime_that_lives_while_it_is_captured(run_bytes):
     engine = Engine(32, run_bytes)
