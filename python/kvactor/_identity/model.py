@@ -80,13 +80,17 @@ class ModelIdentity:
     def is_shared(self) -> bool:
         return not (self._fixed.doubt or self._weights.doubt)
 
-    def reload(self, weights: Digest, *, is_whole: bool = True) -> None:
-        """The engine has loaded a checkpoint over its weights, or else only some of its tensors."""
-        if weights == self._weights and not weights.doubt:
+    def has(self, weights: Digest) -> bool:
+        """Whether the engine is known to run exactly these weights."""
+        return weights == self._weights and not weights.doubt
+
+    def reload(self, weights: Digest) -> None:
+        """The engine has loaded a checkpoint over its weights."""
+        if self.has(weights):
             return
         has_all = self._is_discarded or (self._tensors and weights.tensors == self._tensors)
         # A tensor that is not loaded keeps its old values.
-        self._set(weights if is_whole and has_all else Digest.join([self._weights, weights]))
+        self._set(weights if has_all else Digest.join([self._weights, weights]))
 
     def vouch(self, revision: str) -> None:
         self._set(Digest.vouched(revision))

@@ -50,19 +50,23 @@ def _update_from_disk(
     # With a filter, SGLang fetches experts that it has moved between ranks, and flushes nothing.
     is_whole = weight_name_filter is None
     since_ns = time.time_ns()
-    if is_whole:
-        for weights in followed:
+    for weights in followed:
+        if is_whole:
             weights.will_change()
+        else:
+            weights.will_reload_in_part()
     is_loaded = False
     try:
         result = call()
         is_loaded = result[0]
     finally:
         for weights in followed:
-            if is_loaded:
-                weights.reloaded(model_path, load_format, since_ns, is_whole=is_whole)
-            else:
+            if not is_loaded:
                 weights.lose_track("an update of its weights has failed")
+            elif is_whole:
+                weights.reloaded(model_path, load_format, since_ns)
+            else:
+                weights.reloaded_in_part(model_path, load_format, since_ns)
     return result
 
 
@@ -89,7 +93,7 @@ def _flush(call: Call, _controller: Any) -> Any:
 
 
 def _switch_role(call: Call, _scheduler: Any) -> Any:
-    """It clears the storage backend, although the stored pages are as good in the new role."""
+    """It clears the storage backend, whose pages are as good in any role, and in other replicas."""
     for weights in followed:
         weights.is_switching_role = True
     try:

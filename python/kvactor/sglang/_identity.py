@@ -62,7 +62,7 @@ class Identity:
         self.arguments: Mapping[str, Any] = get_context().resolved_server_args_dict()
         self.model = str(self.arguments["model_path"])
         self.replicated = bool(getattr(storage, "is_rank_replicated", storage.is_mla_model))
-        self._weights = weights_of_server(
+        self.weights = weights_of_server(
             checked_revision((storage.extra_config or {}).get("revision"))
         )
 
@@ -80,9 +80,6 @@ class Identity:
         ]
         return f"sglang-2 {name} {pool.layout} {digest_of(facts)[:32]}"
 
-    def clear(self) -> None:
-        self._weights.cleared()
-
     def keys(self, hashes: Iterable[str]) -> list[bytes]:
-        salt = self._weights.salt()
+        salt = self.weights.salt()
         return [hashlib.sha256(salt + text.encode()).digest()[:16] for text in hashes]

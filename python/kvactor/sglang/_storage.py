@@ -152,8 +152,15 @@ class KvactorStorage(HiCacheStorage):
         return False
 
     def clear(self) -> None:
-        """This server gets keys of its own, and so misses. Its replicas keep every page."""
-        self._identity.clear()
+        """Erases this rank's pages from memory and disk, and those of its replicas.
+
+        If that fails, this server at least gets keys of its own, and so misses them.
+        """
+        if self._identity.weights.is_switching_role:
+            return
+        erased = [self._erase(store) for store in dict.fromkeys(self._stores.values())]
+        if not all(erased):
+            self._identity.weights.leave_old_pages()
 
     def get_stats(self) -> Any:
         """The loads and saves since the last call."""
@@ -171,6 +178,12 @@ class KvactorStorage(HiCacheStorage):
     def _register(self, name: str, pool: Any, *, try_direct: bool) -> None:
         pages = Pages(name, pool, try_direct=try_direct)
         self._stores[name] = Store(name, pages, self._node, self._identity, self._tally)
+
+    def _erase(self, store: Store) -> bool:
+        with self._tally.guard("reset"):
+            store.cache.reset().wait()
+            return True
+        return False
 
     def _store(self, name: str) -> Store:
         if (store := self._stores.get(str(name))) is None:

@@ -22,6 +22,8 @@ _log = logging.getLogger(__package__)
 _OTHER_SOURCES = (
     "checkpoint_engine_wait_weights_before_ready",
     "decrypted_config_file",
+    # One rank may fetch experts again or join late, and the other ranks never hear of that.
+    "elastic_ep_backend",
     "modelopt_checkpoint_restore_path",
 )
 
@@ -62,6 +64,7 @@ class Weights:
         self._lock = threading.RLock()
         self._overrides_seen = len(get_context().overrides_log())
         self._awaits_version = False
+        self._is_loading_part = False
         self._has_unnamed_update = False
         self._has_stale_pages = False
         self.is_switching_role = False
@@ -77,19 +80,37 @@ class Weights:
         with self._lock:
             self._read_overrides()
             self._has_stale_pages = self._awaits_version = self._has_unnamed_update = True
+            self._is_loading_part = False
 
     def lose_track(self, cause: str) -> None:
         with self._lock:
             self.will_change()
             self._identity.lose_track(cause)
 
-    def reloaded(self, path: str, load_format: object, since_ns: int, *, is_whole: bool) -> None:
+    def reloaded(self, path: str, load_format: object, since_ns: int) -> None:
         weights = Digest.unknown("the files of an update could not be read")
         try:
             weights = self._read(path, load_format, since_ns)
         finally:
             with self._lock:
-                self._identity.reload(weights, is_whole=is_whole)
+                self._identity.reload(weights)
+
+    def will_reload_in_part(self) -> None:
+        with self._lock:
+            self._read_overrides()
+            self._is_loading_part = True
+
+    def reloaded_in_part(self, path: str, load_format: object, since_ns: int) -> None:
+        """Nothing names the tensors that a filter has picked, so only equal files are harmless."""
+        is_unchanged = False
+        try:
+            is_unchanged = self._identity.has(self._read(path, load_format, since_ns))
+        finally:
+            with self._lock:
+                self._read_overrides()
+                self._is_loading_part = False
+                if not is_unchanged:
+                    self.lose_track("it has loaded some of its tensors from files that may differ")
 
     def released(self) -> None:
         """SGLang has given up the weights' memory, and may have kept a copy."""
@@ -98,11 +119,10 @@ class Weights:
             with self._lock:
                 self._identity.discard()
 
-    def cleared(self) -> None:
+    def leave_old_pages(self) -> None:
         with self._lock:
             self._read_overrides()
-            if not self.is_switching_role:
-                self._identity.lose_track("it was told to clear its storage backend")
+            self._identity.lose_track("its stored pages could not be erased")
 
     def flushed(self) -> None:
         with self._lock:
@@ -117,7 +137,7 @@ class Weights:
         log = get_context().overrides_log()
         news, self._overrides_seen = log[self._overrides_seen :], len(log)
         for _, fields in news:
-            if "model_path" in fields and not self._awaits_version:
+            if "model_path" in fields and not (self._awaits_version or self._is_loading_part):
                 self._identity.lose_track("it has loaded weights in a way that kvactor cannot see")
             if "weight_version" not in fields:
                 continue

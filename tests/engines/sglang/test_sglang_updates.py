@@ -14,6 +14,7 @@ from sglang.srt.model_executor.model_runner_components import weight_updater
 from sglang.srt.runtime_context import get_context
 from sglang_rig import fill, hashes, host_pool, server
 
+import kvactor
 from kvactor.sglang import _weights
 
 KEYS = hashes(3)
@@ -51,7 +52,7 @@ def updater(monkeypatch):
     for name in ("get_model_loader", "get_pp_stage_load_group", "get_available_gpu_memory"):
         monkeypatch.setattr(weight_updater, name, mock.MagicMock(return_value=0.0))
     monkeypatch.setattr(weight_updater, "DefaultModelLoader", type("Loader", (mock.MagicMock,), {}))
-    for name in ("Source", "restore_weights_before_loading"):
+    for name in ("Source", "restore_weights_before_loading", "load_weights_only"):
         setattr(weight_updater.DefaultModelLoader, name, mock.MagicMock())
     weight_updater.get_model_loader.return_value = weight_updater.DefaultModelLoader()
     network = torch.nn.Module()
@@ -191,12 +192,41 @@ def test_old_pages_are_not_shared_under_the_name_of_an_unseen_update(serve):
     assert hits(serve("tuned"))
 
 
-def test_a_clear_costs_only_that_server_its_pages(serve):
+def test_a_filtered_reload_of_other_files_is_shared_with_nobody(serve, model, updater, tmp_path):
+    tuned = write_weights(tmp_path / "tuned", 1.0)
+    for expert in ("experts.0", "experts.1"):
+        storage = serve()
+        assert updater.update_weights_from_disk(str(model), "auto")[0]
+        flush()
+        assert updater.update_weights_from_disk(tuned, "auto", expert.__eq__)[0]
+        assert not hits(storage)
+        flush()
+        assert not hits(storage)
+
+
+def test_a_filtered_reload_of_the_same_files_changes_nothing(serve, model, updater):
+    hits(storage := serve())
+    assert updater.update_weights_from_disk(str(model), "auto", "experts.0".__eq__)[0]
+    assert hits(storage)
+
+
+def test_a_server_whose_other_ranks_may_reload_experts_shares_only_by_revision(serve):
+    found = [hits(serve(name, elastic_ep_backend="mooncake")) for name in (None, None, "a", "a")]
+    assert found == [False, False, False, True]
+
+
+def test_a_clear_erases_the_pages_of_all_replicas_which_then_share_again(serve):
     hits(replica := serve())
     (storage := serve()).clear()
-    assert replica.batch_exists(KEYS) == 3
-    assert [hits(storage), hits(storage)] == [False, True]
+    assert replica.batch_exists(KEYS) == 0
+    assert [hits(storage), hits(replica)] == [False, True]
+
+
+def test_a_server_misses_the_pages_that_it_could_not_erase(serve, monkeypatch):
+    hits(storage := serve())
+    monkeypatch.setattr(kvactor.Cache, "reset", mock.Mock(side_effect=OSError("no answer")))
     storage.clear()
+    assert [kind for kind, _ in storage.failures] == ["reset"]
     assert not hits(storage)
 
 
