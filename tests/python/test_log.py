@@ -35,6 +35,19 @@ def test_a_filter_that_raises_loses_only_its_own_record():
     assert "second" in lines[-1]
 
 
+def test_a_logger_that_blocks_holds_up_neither_the_calls_nor_the_exit():
+    program = """
+        kvactor.set_logging("info", lines_per_second=100_000, logger=logger)
+        logger.addFilter(lambda _: threading.Event().wait())
+        cache = fail("first")
+        # Together, these records are several times what the pipe holds.
+        print(any(cache.save([1], b"short", trace_id="x" * 100).status() for _ in range(2000)))
+        cache.save([1], rig.data(1)).wait()
+        print(rig.loaded(cache, [1]) == rig.data(1))
+    """
+    assert rig.output_of(START, program) == ["False", "True"]
+
+
 def test_a_forked_child_logs_to_stderr():
     program = """
         if os.fork() == 0:
