@@ -23,6 +23,7 @@ unset PYTHONDONTWRITEBYTECODE
 failed=()
 for suite in "${suites[@]}"; do
   environment=$(python_environment "${environments[$suite]}")
+  "$environment/bin/python" "$root/scripts/entry_points.py" "$PYTHONPATH"
   say "tests/engines/$suite"
   PATH=$environment/bin:$PATH python -m pytest --quiet --disable-warnings "$root/tests/engines/$suite" "$@" ||
     failed+=("$suite")

@@ -56,6 +56,12 @@ def check_paths(config: Config) -> None:
         except OSError as error:
             message = f'cluster.credential "{credential}" gives no key and certificate: {error}'
             raise invalid(message, Code.INVALID_CONFIG) from None
+    if credential := config["cluster"].get("etcd_credential"):
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(credential)
+        except OSError as error:
+            message = f'cluster.etcd_credential "{credential}" gives no certificate: {error}'
+            raise invalid(message, Code.INVALID_CONFIG) from None
 
 
 def check_memory(config: Config) -> None:
@@ -68,10 +74,12 @@ def check_memory(config: Config) -> None:
 
 
 def check_credential(config: Config) -> None:
-    """Raises if a fixed leader refuses the credential. One that does not answer is no mistake."""
-    if config["cluster"].get("leader") and config["cluster"].get("credential"):
+    """Raises if the leader or etcd refuses a credential. One that does not answer is no mistake."""
+    cluster = config["cluster"]
+    has_address = cluster.get("leader") or cluster.get("etcd")
+    if has_address and (cluster.get("credential") or cluster.get("etcd_credential")):
         own = scheduler_config(config)
-        # With the leader's own address it would lead.
+        # With an address of its own it might lead.
         own["cluster"].pop("listen", None)
         own["cluster"]["without_leader"] = "fail"
         own["timeouts"] = {**own["timeouts"], "join": _PROBE_JOIN}
@@ -84,7 +92,8 @@ def _join_once(config: str) -> None:
         Runtime(json.loads(config), standalone=True).close()
     except Error as error:
         if error.code is Code.BAD_CREDENTIAL:
-            raise invalid(f"cluster.credential: {error.message}", Code.INVALID_CONFIG) from None
+            key = "etcd_credential" if "etcd_credential" in error.message else "credential"
+            raise invalid(f"cluster.{key}: {error.message}", Code.INVALID_CONFIG) from None
 
 
 def rank_config(config: Config, rank: str) -> Config:

@@ -2,7 +2,9 @@
 
 import itertools
 import logging
+import shutil
 import socket
+import subprocess
 import tempfile
 import threading
 from pathlib import Path
@@ -194,3 +196,51 @@ def test_a_credential_that_the_leader_refuses_is_found_before_a_node_starts(tmp_
         check("good")
         with pytest.raises(kvactor.InvalidInput, match=r"cluster\.credential"):
             check("bad")
+
+
+@pytest.fixture
+def etcd(tmp_path):
+    """The address of an etcd that takes only TLS clients with the file `etcd.pem`."""
+    for name in ("etcd", "stranger"):
+        command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc"
+        command += f" -subj /CN={name} -addext subjectAltName=IP:127.0.0.1"
+        command += f" -keyout {name}.key -out {name}.crt"
+        subprocess.run(command.split(), cwd=tmp_path, capture_output=True, check=True)
+        both = [(tmp_path / f"{name}.{kind}").read_text() for kind in ("key", "crt")]
+        (tmp_path / f"{name}.pem").write_text("".join(both))
+    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
+        address, peer = (f"127.0.0.1:{free.getsockname()[1]}" for free in (a, b))
+    command = ["etcd", "--data-dir=data", f"--listen-peer-urls=http://{peer}"]
+    command += [f"--{kind}-client-urls=https://{address}" for kind in ("listen", "advertise")]
+    command += ["--cert-file=etcd.crt", "--key-file=etcd.key", "--trusted-ca-file=etcd.crt"]
+    command += ["--client-cert-auth", f"--initial-advertise-peer-urls=http://{peer}"]
+    command += [f"--initial-cluster=default=http://{peer}"]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            assert any("serving client" in line for line in server.stderr)
+            yield address
+        finally:
+            server.kill()
+
+
+@pytest.mark.skipif(shutil.which("etcd") is None, reason="etcd is not installed")
+def test_credentials_that_etcd_or_its_leader_refuses_are_found_early(etcd, tmp_path):
+    def cluster(credential, etcd_credential):
+        files = {"credential": credential, "etcd_credential": etcd_credential}
+        paths = {key: tmp_path / f"{name}.pem" for key, name in files.items()}
+        return {"name": "prod", "etcd": [etcd], "listen": "127.0.0.1:0", **paths}
+
+    def check(*names):
+        check_paths(config := engine_config({"cluster": cluster(*names)}, "test"))
+        check_credential(config)
+
+    for name in ("good", "bad", "early"):
+        assert rig.python("-m", "kvactor", "keygen", tmp_path / f"{name}.pem").returncode == 0
+    check("early", "etcd")  # Nobody leads yet, which is no mistake.
+    for name in ("stranger", "missing"):
+        with pytest.raises(kvactor.InvalidInput, match=r"^cluster\.etcd_credential"):
+            check("good", name)
+    with rig.start(cluster=cluster("good", "etcd")):
+        check("good", "etcd")
+        with pytest.raises(kvactor.InvalidInput, match=r"^cluster\.credential"):
+            check("bad", "etcd")

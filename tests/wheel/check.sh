@@ -29,7 +29,7 @@ from_host='/(ld-linux[^/]*|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|z))\.so[.0-9]*$'
 check_contents() {
   local file
   [[ $wheel == *-manylinux_* ]] || fail "$wheel is no manylinux wheel"
-  for file in "$site"/kvactor/{py.typed,_native.pyi} \
+  for file in "$site"/kvactor/{py.typed,_native.pyi} "$site"/_kvactor_plugins/__init__.py \
     "$site"/kvactor-*.dist-info/licenses/{LICENSE,bundled/{SOURCES,libucx0.txt,nanobind.txt}}; do
     [[ -f $file ]] || fail "the wheel lacks $file"
   done

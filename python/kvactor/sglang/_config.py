@@ -7,7 +7,7 @@ from typing import Any
 from sglang.srt.runtime_context import get_parallel
 
 from .._engine import Config, engine_config
-from .._errors import Code, invalid
+from .._errors import Code, Error, invalid
 
 _log = logging.getLogger(__package__)
 
@@ -23,21 +23,32 @@ _UNSUPPORTED = {
 }
 
 
-def runtime_config(storage: Any, model: str) -> Config:
+def unsupported(feature: str) -> Error:
+    return invalid(f"kvactor does not support {feature}", Code.INVALID_CONFIG)
+
+
+def config_of(extra_config: Mapping[str, Any], model: str) -> Config:
     """Unless a cluster is configured, the servers of one model on this host are one."""
+    ours = {name: value for name, value in extra_config.items() if _is_ours(name, value)}
+    return engine_config(ours, f"sglang {model}")
+
+
+def runtime_config(storage: Any, model: str) -> Config:
     for field, feature in _UNSUPPORTED.items():
         if getattr(storage, field, None):
-            raise invalid(f"kvactor does not support {feature}", Code.INVALID_CONFIG)
+            raise unsupported(feature)
     if storage.dcp_size > 1:
-        raise invalid("kvactor does not support decode context parallelism", Code.INVALID_CONFIG)
-    ours = {}
-    for name, value in (storage.extra_config or {}).items():
-        if name in _OURS or isinstance(value, Mapping):
-            ours[name] = value
-        elif name not in _SGLANGS and not name.startswith(_SGLANG_PREFIXES):
+        raise unsupported("decode context parallelism")
+    extra_config = storage.extra_config or {}
+    for name, value in extra_config.items():
+        if not (_is_ours(name, value) or name in _SGLANGS or name.startswith(_SGLANG_PREFIXES)):
             # It may be a later SGLang's, so it is no error.
             _log.warning("kvactor does not use %r of the extra config", name)
-    return engine_config(ours, f"sglang {model}")
+    return config_of(extra_config, model)
+
+
+def _is_ours(name: str, value: object) -> bool:
+    return name in _OURS or isinstance(value, Mapping)
 
 
 def rank_name(storage: Any, arguments: Mapping[str, Any]) -> str:

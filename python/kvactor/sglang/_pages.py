@@ -12,6 +12,11 @@ from .._buffers import Buffers
 _LAYOUTS = ("layer_first", "page_first", "page_first_direct", "page_head")
 
 
+def check_layout(subject: str, layout: object) -> None:
+    if layout not in _LAYOUTS:
+        raise refuse(f"{subject} has the layout {layout!r}; kvactor knows {', '.join(_LAYOUTS)}")
+
+
 class Pages:
     """A page is stored as the bytes of the pool's own flat page, in their order.
 
@@ -21,9 +26,7 @@ class Pages:
     def __init__(self, name: str, pool: Any, *, try_direct: bool) -> None:
         self.pool = pool
         self._name = f"the host pool {name!r} ({type(pool).__name__})"
-        if (layout := getattr(pool, "layout", None)) not in _LAYOUTS:
-            known = ", ".join(_LAYOUTS)
-            raise refuse(f"{self._name} has the layout {layout!r}; kvactor knows {known}")
+        check_layout(self._name, layout := getattr(pool, "layout", None))
         self.tokens = int(getattr(pool, "storage_page_span", None) or pool.page_size)
         self._alternates = isinstance(pool, MHATokenToKVPoolHost) and layout == "layer_first"
         self.run_sizes = self._probe_runs() if try_direct else []

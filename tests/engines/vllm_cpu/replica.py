@@ -79,7 +79,7 @@ class Process:
 
 
 class Replica(Process):
-    def __init__(self, model, extra_config, scratch):
+    def __init__(self, model, extra_config, scratch, flags=()):
         transfer = {
             "kv_connector": "KvactorConnector",
             "kv_connector_module_path": "kvactor.vllm",
@@ -94,6 +94,7 @@ class Replica(Process):
         command += ["--dtype", "float32", "--enforce-eager", "--gpu-memory-utilization", "0.1"]
         command += ["--max-model-len", "1024", "--max-num-seqs", "2"]
         command += ["--enable-lora", "--max-lora-rank", "8", "--enable-prompt-tokens-details"]
+        command += flags
         environment = os.environ | ENVIRONMENT
         environment |= {"VLLM_SERVER_DEV_MODE": "1", "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "True"}
         environment["PYTHONPATH"] += os.pathsep + str(_name_the_cpu_build_vllm(scratch))

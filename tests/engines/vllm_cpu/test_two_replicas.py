@@ -42,8 +42,8 @@ class Fleet:
         self.processes.append(Process(command, "{", os.environ | {"KVACTOR_CONFIG": str(settings)}))
         assert self.processes[-1].has_started(), self.processes[-1].output
 
-    def start_replica(self, **changes):
-        self.processes.append(Replica(self.model, self.config | changes, self.folder))
+    def start_replica(self, *flags, **changes):
+        self.processes.append(Replica(self.model, self.config | changes, self.folder, flags))
         return self.processes[-1]
 
     def restart(self, *names):
@@ -190,8 +190,10 @@ def test_one_changed_value_misses_after_a_restart(fleet):
     ask(fleet.second, chat, 2 * BLOCK)
 
 
-def test_a_mistake_in_the_configuration_stops_the_start_before_the_model_loads(fleet):
-    replica = fleet.start_replica(memory={"siez": "1GiB"})
+# With either flag, vLLM itself would import the connector only after the load.
+@pytest.mark.parametrize("flag", ["--disable", "--no-disable"])
+def test_a_mistake_in_the_configuration_stops_the_start_before_the_model_loads(fleet, flag):
+    replica = fleet.start_replica(f"{flag}-hybrid-kv-cache-manager", memory={"siez": "1GiB"})
     assert not replica.has_started()
     assert 'the nearest known key is "memory.size"' in replica.output
     assert "EngineCore" not in replica.output
