@@ -75,7 +75,8 @@ class _Reader:
         self._kind = kind
         self._found = found
         self._bases = [base for base in kind.__mro__ if base not in torch.nn.Module.__mro__]
-        self._homes = {base.__module__ for base in self._bases}
+        # The compiler's wrapper computes what its module does, and its own code reaches far.
+        self._homes = {base.__module__ for base in self._bases} - {"torch._dynamo.eval_frame"}
         self._names = ["forward", "__call__"]
         """Each name that the code uses, and which may so be an attribute of the module."""
         self._seen: set[FunctionType] = set()

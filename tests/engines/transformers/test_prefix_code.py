@@ -167,3 +167,19 @@ def test_an_installed_package_is_known_by_its_version(runtime, tmp_path, monkeyp
         assert not hit(PrefixCache(runtime, model))
     finally:
         del sys.modules["fast_kernels"]
+
+
+@pytest.mark.parametrize("is_whole", [False, True])
+def test_compiled_models_share_with_each_other(runtime, caplog, is_whole):
+    def compiled():
+        model = tiny_model()
+        if is_whole:
+            return torch.compile(model, backend="eager")
+        model.forward = torch.compile(model.forward, backend="eager")
+        return model
+
+    prefixes = PrefixCache(runtime, model := compiled())
+    past = prefill(model, IDS, prefixes.restore(IDS))
+    prefixes.save(IDS, past).wait()
+    assert hit(PrefixCache(runtime, compiled()))
+    assert "revision=" not in caplog.text
