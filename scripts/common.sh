@@ -127,7 +127,8 @@ configure() {
 configure_with_python() {
   local environment
   environment=$(python_environment develop)
-  configure "$@" -DKVACTOR_BUILD_PYTHON=ON -DPython_EXECUTABLE="$environment/bin/python"
+  # CMake would keep the headers of the last Python, although KVACTOR_PYTHON may name another.
+  configure "$@" -U'_Python_*' -DKVACTOR_BUILD_PYTHON=ON -DPython_EXECUTABLE="$environment/bin/python"
 }
 
 # Sanitizers need fixed address ranges, which a kernel with much address randomisation hands out to
