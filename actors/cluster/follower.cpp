@@ -187,7 +187,7 @@ void Follower::follow(const pb::Sync& sync, const Reply<>& answer) {
     announcer_->forget();
     reset_here(sync.context(), history_.epoch, nullptr);
   }
-  if (catchup.purges) purge_.emplace();
+  if (catchup.purges || sync.must_purge()) purge_.emplace();
   if (!catchup.removed.empty()) remove_here(sync.context(), catchup.removed, nullptr);
   tick_soon();
 

@@ -181,11 +181,10 @@ class Leader final : public Roll {
         cache.registry.attach(node->profile, request.attachment(),
                               messages::from_message(request.history()), member_->random_id());
     tick_soon();
-    if (has_changed) {
-      spread_history(cache);
-    } else {
-      send_history(cache, node->profile.id);
-    }
+    // Only the record knows of removals that were `ok` without a node that has no disk.
+    const bool must_purge = node->disk.id == 0 && recorder_->is_unread(identity);
+    send_history(cache, node->profile.id, must_purge);
+    if (has_changed) spread_history(cache);
     note_use(cache, *node, request.is_used());
     if (is_new) offer_to_all(cache);
     if (cache.is_dismissed) caf::anon_send(node->peer, cache.dismissal());
@@ -205,9 +204,11 @@ class Leader final : public Roll {
     for (const auto& [id, attachment] : cache.registry.attachments()) send_history(cache, id);
   }
 
-  void send_history(const Cache& cache, NodeId node) {
-    const pb::History all = messages::to_message(cache.registry.history());
-    caf::anon_send(nodes_.at(node).peer, cache.sync({}, *cache.registry.attachment_of(node), all));
+  void send_history(const Cache& cache, NodeId node, bool must_purge = false) {
+    pb::Sync sync = cache.sync({}, *cache.registry.attachment_of(node),
+                               messages::to_message(cache.registry.history()));
+    sync.set_must_purge(must_purge);
+    caf::anon_send(nodes_.at(node).peer, std::move(sync));
   }
 
   void record(const Cache& cache, bool is_needed, Recorder::Written then) {

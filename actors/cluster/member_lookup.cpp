@@ -128,8 +128,17 @@ class MemberLookup final : public Follower {
   void serve(pb::Reserve& request, const Reply<>& answer) {
     pb::Outcome here = reserve_here(request);
     if (can_store()) return reserve_there(request, here, answer);
-    once_able_to_store(request.context(),
-                       [=, this]() mutable { reserve_there(request, here, answer); });
+    once_able_to_store(request.context(), [=, this, began = now()]() mutable {
+      // A write that has ended meanwhile would never release what it reserves at the leader.
+      const std::vector<Code> held = directory_.check(request.write(), items_of(request));
+      if (std::ranges::count(held, Code::ok) == 0) return answer(std::move(here));
+      const auto less_the_wait = [waited = now() - began](std::int64_t time_ns) {
+        return std::max<std::int64_t>(time_ns - waited.count(), 1);
+      };
+      request.mutable_context()->set_remaining_ns(less_the_wait(request.context().remaining_ns()));
+      request.set_expiry_ns(less_the_wait(request.expiry_ns()));
+      reserve_there(request, here, answer);
+    });
   }
 
   /// Without the leader, two nodes may both write a part. That costs only room.

@@ -98,6 +98,7 @@ void Recorder::read(const Key& cache, std::size_t parts, std::function<void(Hist
           unwritten_.at(cache).status = recorded->status();
           hooks_.failed();
         }
+        if (!*recorded) unwritten_.at(cache).is_unread = true;
         // A cache that was closed may have left a newer history than the record's.
         const auto found = unwritten_.find(cache);
         if (found != unwritten_.end() && found->second.next &&
@@ -106,6 +107,11 @@ void Recorder::read(const Key& cache, std::size_t parts, std::function<void(Hist
         }
         then(**recorded);
       });
+}
+
+bool Recorder::is_unread(const Key& cache) const {
+  const auto found = unwritten_.find(cache);
+  return found != unwritten_.end() && found->second.is_unread;
 }
 
 void Recorder::write(const Key& cache, std::size_t parts, const History& history, bool is_needed,
@@ -146,6 +152,7 @@ void Recorder::written(const Key& cache, History history,
   const bool was_retry = !unwritten.status;
   unwritten.is_being_written = false;
   unwritten.status = status;
+  if (result) unwritten.is_unread = false;
   std::vector<Written> waiting = std::exchange(unwritten.waiting, {});
   if (!status) {
     std::ranges::move(unwritten.waiting_for_next, std::back_inserter(waiting));

@@ -43,6 +43,7 @@ class Recorder {
 
   /// If the record cannot be read, `then` gets an empty history. Writes fail until it can be.
   void read(const Key& cache, std::size_t parts, std::function<void(core::cluster::History&)> then);
+  [[nodiscard]] bool is_unread(const Key& cache) const;
   /// `then` hears whether the record is as new as it has to be. Unless the history `is_needed`, it
   /// is written only where every removal is.
   void write(const Key& cache, std::size_t parts, const core::cluster::History& history,
@@ -63,6 +64,7 @@ class Recorder {
     std::vector<Written> waiting{};
     /// How the last try ended. After a failure nobody waits, until a write has passed.
     Status status{};
+    bool is_unread = false;
   };
 
   void run(std::function<void(core::cluster::Archive&)> work, Then then);

@@ -49,19 +49,25 @@ class EtcdRecords final : public core::cluster::Records {
       : prefix_(key_prefix(settings)), gateway_(gateway_for(settings)) {}
 
   Result<std::string> read(const std::string& name) override {
-    return without_throwing<std::string>(
-        [&] { return gateway_.get(prefix_ + name).value_or(etcd::Entry{}).value; });
+    return without_throwing<std::string>([&] {
+      etcd::Entry entry = gateway_.get(prefix_ + name).value_or(etcd::Entry{});
+      last_read_ = {name, entry.revision};
+      return std::move(entry.value);
+    });
   }
 
+  /// A leader that has been deposed meanwhile must not undo what its successor has written.
   Status write(const std::string& name, const std::string& bytes) override {
-    const auto put = [&] {
-      gateway_.put(prefix_ + name, bytes);
-      return true;
-    };
-    return without_throwing<bool>(put).status();
+    const std::int64_t revision = last_read_.first == name ? last_read_.second : 0;
+    const Result<bool> is_replaced = without_throwing<bool>(
+        [&] { return gateway_.replace(prefix_ + name, {.value = bytes, .revision = revision}); });
+    if (!is_replaced || *is_replaced) return is_replaced.status();
+    return {Code::unreachable, "another node has changed the cluster's record in etcd"};
   }
 
  private:
+  /// The record's name and revision.
+  std::pair<std::string, std::int64_t> last_read_;
   std::string prefix_;
   etcd::Gateway gateway_;
 };

@@ -52,7 +52,7 @@ std::int64_t number(const Json& object, const char* field) {
 std::optional<Entry> entry_in(const Json& range) {
   if (!range.contains("kvs") || range.at("kvs").empty()) return std::nullopt;
   const Json& found = range.at("kvs").at(0);
-  Entry entry{{}, number(found, "lease")};
+  Entry entry{{}, number(found, "lease"), number(found, "mod_revision")};
   if (!absl::Base64Unescape(found.value("value", ""), &entry.value)) throw Failure(not_etcd);
   return entry;
 }
@@ -97,10 +97,13 @@ std::optional<Entry> Gateway::get(const std::string& key) {
   return call("/v3/kv/range", fmt::format(R"({{"key":"{}"}})", absl::Base64Escape(key)), entry_in);
 }
 
-void Gateway::put(const std::string& key, const std::string& value) {
-  const auto request = fmt::format(R"({{"key":"{}","value":"{}"}})", absl::Base64Escape(key),
-                                   absl::Base64Escape(value));
-  call("/v3/kv/put", request, [](const Json& /*answer*/) {});
+bool Gateway::replace(const std::string& key, const Entry& entry) {
+  const auto request = fmt::format(
+      R"({{"compare":[{{"key":"{0}","target":"MOD","result":"EQUAL","mod_revision":"{2}"}}],)"
+      R"("success":[{{"request_put":{{"key":"{0}","value":"{1}"}}}}]}})",
+      absl::Base64Escape(key), absl::Base64Escape(entry.value), entry.revision);
+  return call("/v3/kv/txn", request,
+              [](const Json& answer) { return answer.value("succeeded", false); });
 }
 
 Entry Gateway::create(const std::string& key, const Entry& entry) {

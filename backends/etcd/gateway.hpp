@@ -17,6 +17,8 @@ using Lease = std::int64_t;
 struct Entry {
   std::string value;
   Lease lease = 0;  ///< 0 is none.
+  /// Of the last change to the key. 0 stands for a key that does not exist.
+  std::int64_t revision = 0;
 };
 
 /// The calls of etcd's v3 JSON gateway that a cluster needs. Each tries every endpoint once,
@@ -28,7 +30,8 @@ class Gateway {
   Gateway(const std::vector<std::string>& endpoints, const Trust& trust, Duration timeout);
 
   std::optional<Entry> get(const std::string& key);
-  void put(const std::string& key, const std::string& value);
+  /// Does nothing, and returns false, if the key is no longer at the entry's revision.
+  bool replace(const std::string& key, const Entry& entry);
   /// Does nothing if the key exists. Returns what it holds afterwards.
   Entry create(const std::string& key, const Entry& entry);
   Lease grant(std::chrono::seconds lifetime);

@@ -116,8 +116,19 @@ bool History::meet(const History& other, std::uint64_t id) {
     std::swap(*this, behind);
   }
   std::optional<std::vector<Item>> missed = behind.missed_by(*this);
+  const std::uint64_t count = mark().count;
+  if (!missed && epoch == behind.epoch) {
+    // A disk has a mark and no log. Then it is the one to go on, and empty removals raise its mark.
+    missed = missed_by(behind);
+    if (missed) std::swap(*this, behind);
+  }
   note_all(behind);
   if (missed) {
+    for (std::size_t added = 0; mark().count < count && added < max_removals; ++added) {
+      remove({id, {}});
+    }
+  }
+  if (missed && mark().count >= count) {
     remove({id, *std::move(missed)});
   } else {
     raise(id);

@@ -15,7 +15,8 @@ class Records {
 
   /// Empty if there is no such record.
   virtual Result<std::string> read(const std::string& name) = 0;
-  /// Replaces a record in one step, and durably.
+  /// Replaces a record in one step, and durably. Where two nodes can write at once, as in etcd, it
+  /// must have been the last one read, and the call fails if it has changed since.
   virtual Status write(const std::string& name, const std::string& bytes) = 0;
 };
 

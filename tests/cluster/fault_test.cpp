@@ -352,10 +352,14 @@ TEST_CASE("a save without a pool waits until a new leader knows the writer and t
 
   Blocks blocks(chain(1, 2), 4_KiB);
   const auto save = writer.cache.save(chain(1, 2), blocks);
+  const auto cancelled = writer.cache.save(chain(2, 2), blocks);
   cluster.advance(100ms);
+  cancelled.cancel();
+  cluster.run_until_idle();
   slow.frozen_actor.clear();
   CHECK(save.wait().ok());
   CHECK(serves(next.cache, chain(1, 2)));
+  CHECK(put(next.cache, chain(2, 2))->count(Code::ok) == 2);
 }
 
 TEST_CASE("a shutdown does not wait for a frozen node") {

@@ -102,6 +102,7 @@ TEST_CASE("a removal holds for a frozen node without a disk, though all who knew
   const Node& engine = cluster.add();
   holder.is_frozen = false;
   cluster.advance(4 * peer_timeout);
+  CHECK(prefix(engine.cache, chain(1, 3)) == 0);
   cluster.are_records_in_reach = true;
   cluster.advance(2 * peer_timeout);
   REQUIRE(engine.statistics().cluster.nodes == 2);
@@ -159,6 +160,26 @@ TEST_CASE("a history that could not be recorded is recorded later, so a restart 
 
   site.add_keeper();
   CHECK(serves(site.add_engine().cache, site.other_keys));
+}
+
+TEST_CASE("a disk that is further than the record keeps its blocks, but for those removed since") {
+  StoppedKeeper site(GENERATE(false, true));
+  Node& keeper = site.add_keeper();
+  Node& first = site.add_engine();
+  for (int removal = 0; removal < 3; ++removal) {
+    REQUIRE(first.cache.remove(chain(9, 1)).wait().ok());
+  }
+  REQUIRE(first.cache.flush().wait().ok());
+  StoppedKeeper::stop(first);
+  StoppedKeeper::stop(keeper);
+
+  const Node& engine = site.add_engine();
+  for (int removals = GENERATE(1, 2, 6); removals != 0; --removals) {
+    REQUIRE(site.drop_old(engine, false).code() == Code::incomplete);
+  }
+  site.add_keeper();
+  CHECK(prefix(engine.cache, site.old_keys) == 0);
+  CHECK(serves(engine.cache, site.other_keys));
 }
 
 TEST_CASE("a new leader takes the log from its nodes, for a disk that returns") {

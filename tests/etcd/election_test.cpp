@@ -46,6 +46,20 @@ TEST_CASE("a record that one node writes to etcd is read by the others of its cl
   CHECK((none.ok() && none->empty()));
 }
 
+TEST_CASE("a record in etcd that has changed since it was read is not overwritten") {
+  const Etcd etcd;
+  const auto settings = standing_as("", {etcd.address()});
+  REQUIRE(leader_for(candidate(standing_as("a:1", {etcd.address()}))) == "me");
+  const auto deposed = *backends::make_etcd_records(settings);
+  const auto successor = *backends::make_etcd_records(settings);
+  for (const std::string newer : {"first", "second"}) {
+    REQUIRE((deposed->read("name").ok() && successor->read("name").ok()));
+    REQUIRE(successor->write("name", newer).ok());
+    CHECK_THAT(deposed->write("name", "older").message(), says("another node has changed"));
+    CHECK(*deposed->read("name") == newer);
+  }
+}
+
 TEST_CASE("each cluster has its own leader") {
   const Etcd etcd;
   const auto first = candidate(standing_as("a:1", {etcd.address()}));
