@@ -30,6 +30,9 @@ def install() -> None:
     with contextlib.suppress(ImportError, AttributeError):  # Older versions switch no roles.
         roles = importlib.import_module("sglang.srt.disaggregation.role_switch")
         wrap(roles, "_release_prefix_cache_for_role_switch", _switch_role)
+    with contextlib.suppress(ImportError, AttributeError):
+        balancer = importlib.import_module("sglang.srt.eplb.eplb_manager")
+        wrap(balancer, "reload_missing_expert_weights", _recover_experts)
 
 
 def _lose_track(cause: str) -> None:
@@ -48,7 +51,11 @@ def _update_from_disk(
     if updater.get_model_runner().is_draft_worker:
         return call()  # A draft only proposes tokens, which the model then checks.
     # With a filter, SGLang fetches experts that it has moved between ranks, and flushes nothing.
-    is_whole = weight_name_filter is None
+    # For a model that has no such filter, it reads all tensors to the same end.
+    is_whole = weight_name_filter is None and not any(
+        weights.is_recovering_experts and weights.vouches_for(model_path, load_format)
+        for weights in followed
+    )
     since_ns = time.time_ns()
     for weights in followed:
         if is_whole:
@@ -68,6 +75,16 @@ def _update_from_disk(
             else:
                 weights.reloaded_in_part(model_path, load_format, since_ns)
     return result
+
+
+def _recover_experts(call: Call, _experts: Any) -> Any:
+    for weights in followed:
+        weights.is_recovering_experts = True
+    try:
+        return call()
+    finally:
+        for weights in followed:
+            weights.is_recovering_experts = False
 
 
 def _check_weights(call: Call, _manager: Any, recv_req: Any) -> Any:

@@ -56,6 +56,7 @@ class Weights:
             weights = Digest.unknown("the backend was attached after the server had started")
         else:
             weights = self._read(arguments["model_path"], arguments["load_format"], since_ns)
+        self._at_launch = weights
         fixed = _fixed(arguments, since_ns, is_vouched=bool(revision))
         # With MLA one rank saves for all, so the ranks of a replica need the same private keys.
         run = os.environ.get("SGLANG_RUN_ID") or secrets.token_hex(16)
@@ -68,6 +69,7 @@ class Weights:
         self._has_unnamed_update = False
         self._has_stale_pages = False
         self.is_switching_role = False
+        self.is_recovering_experts = False
         followed.add(self)
 
     def salt(self) -> bytes:
@@ -95,6 +97,18 @@ class Weights:
             with self._lock:
                 self._identity.reload(weights)
 
+    def vouches_for(self, path: str, load_format: object) -> bool:
+        """With elastic EP, the launch's revision also says that the model's files do not change."""
+        arguments = self._arguments
+        with self._lock:
+            self._read_overrides()
+            return (
+                bool(arguments.get("elastic_ep_backend"))
+                and path == arguments["model_path"]
+                and _format_name(load_format) == _format_name(arguments["load_format"])
+                and self._identity.has(self._at_launch)
+            )
+
     def will_reload_in_part(self) -> None:
         with self._lock:
             self._read_overrides()
@@ -104,7 +118,9 @@ class Weights:
         """Nothing names the tensors that a filter has picked, so only equal files are harmless."""
         is_unchanged = False
         try:
-            is_unchanged = self._identity.has(self._read(path, load_format, since_ns))
+            is_unchanged = self.vouches_for(path, load_format) or self._identity.has(
+                self._read(path, load_format, since_ns)
+            )
         finally:
             with self._lock:
                 self._read_overrides()
@@ -154,7 +170,7 @@ class Weights:
 
     def _read(self, path: str, load_format: object, since_ns: int) -> Digest:
         arguments = self._arguments
-        load_format = str(getattr(load_format, "value", load_format) or "auto")
+        load_format = _format_name(load_format)
         if other := next((name for name in _OTHER_SOURCES if arguments.get(name)), None):
             return Digest.unknown(f"it runs with {other}")
         if arguments.get("weight_cache_mode") == "client":
@@ -163,6 +179,10 @@ class Weights:
             return Digest(digest_of("dummy"))
         revision, download_dir = arguments["revision"], arguments["download_dir"]
         return weights_of(Source(path, since_ns, revision, download_dir, load_format))
+
+
+def _format_name(load_format: object) -> str:
+    return str(getattr(load_format, "value", load_format) or "auto")
 
 
 def _fixed(arguments: Mapping[str, Any], since_ns: int, *, is_vouched: bool) -> Digest:

@@ -8,6 +8,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 from sglang.srt.disaggregation import role_switch
+from sglang.srt.eplb import eplb_manager
 from sglang.srt.managers.cache_controller import HiCacheController
 from sglang.srt.managers.scheduler_components.weight_updater import SchedulerWeightUpdaterManager
 from sglang.srt.model_executor.model_runner_components import weight_updater
@@ -213,6 +214,53 @@ def test_a_filtered_reload_of_the_same_files_changes_nothing(serve, model, updat
 def test_a_server_whose_other_ranks_may_reload_experts_shares_only_by_revision(serve):
     found = [hits(serve(name, elastic_ep_backend="mooncake")) for name in (None, None, "a", "a")]
     assert found == [False, False, False, True]
+
+
+def recover_experts(updater, *, has_filter):
+    network = types.SimpleNamespace()
+    if has_filter:
+        network.generate_weight_name_filter = lambda _: "experts.0".__eq__
+    eplb_manager.reload_missing_expert_weights(
+        {0: [0]},
+        model=network,
+        expert_backup_client=None,
+        update_weights_from_disk_callable=updater.update_weights_from_disk,
+    )
+
+
+@pytest.mark.parametrize("has_filter", [False, True])
+def test_a_rank_that_recovers_experts_keeps_its_revision(serve, updater, has_filter):
+    hits(storage := serve("a", elastic_ep_backend="mooncake"))
+    for _ in range(2):
+        recover_experts(updater, has_filter=has_filter)
+        assert hits(storage)
+    flush()
+    assert hits(storage)
+
+
+@pytest.mark.parametrize("has_filter", [False, True])
+def test_recovered_experts_void_the_revision_of_later_weights(serve, updater, has_filter):
+    hits(serve("a", elastic_ep_backend="mooncake"))
+    storage = serve("a", elastic_ep_backend="mooncake")
+    assert updater.load_weights_from_distributed([])[0]
+    set_version("revision=tuned")
+    flush()
+    hits(storage)
+    recover_experts(updater, has_filter=has_filter)
+    assert not hits(storage)
+
+
+def test_a_revision_vouches_for_no_other_reload(serve, model, updater, tmp_path):
+    tuned, expert = write_weights(tmp_path / "tuned", 1.0), "experts.0".__eq__
+    for backend, path, only in [
+        ("mooncake", tuned, expert),
+        ("mooncake", str(model), None),
+        (None, str(model), expert),
+    ]:
+        hits(storage := serve("a", elastic_ep_backend=backend))
+        assert updater.update_weights_from_disk(path, "auto", only)[0]
+        flush()
+        assert not hits(storage)
 
 
 def test_a_clear_erases_the_pages_of_all_replicas_which_then_share_again(serve):
