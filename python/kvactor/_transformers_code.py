@@ -4,22 +4,31 @@ A version or a hash stands for the code of a library, of an installed package an
 repository. Nothing stands for the user's own, since it can read any state of the program.
 """
 
-import dis
 import functools
 import inspect
 import json
-import sys
-from collections.abc import Iterable, Iterator, Mapping
-from types import CodeType, FunctionType, MethodType, ModuleType
+from collections.abc import Iterable, Mapping
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import torch
-from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
+from transformers import modeling_utils
 
-_LIBRARIES = ("accelerate", "kernels", "peft", "torch", "transformers")
-_LIBRARY = "library"
+from ._transformers_names import members_of, names_in
+from ._transformers_origin import (
+    LIBRARY,
+    checkouts,
+    held_by,
+    is_from_a_library,
+    is_stock,
+    origin_of,
+    package_of,
+)
+from ._transformers_patches import patches
+
 _SCALARS = (bool, int, float, str, bytes, torch.dtype)
-_STORES = ("STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL")
+# Dynamic RoPE assigns it, but always the value that it had from the start.
+_CONSTANT = {"attention_scaling"}
 
 
 class ModelCode:
@@ -33,39 +42,57 @@ class ModelCode:
         classes = sorted(json.dumps(reader.methods()) for reader in readers.values())
         attributes = [readers[type(module)].attributes(module) for _, module in modules]
         others = _Reader(object, found)
-        # The libraries' attention kernels all compute the same.
-        kernel = ALL_ATTENTION_FUNCTIONS.get(getattr(config, "_attn_implementation", None))
-        attention = (
-            None if kernel is None or _is_from_a_library(kernel) else others.describe(kernel)
-        )
+        replaced = list(patches(config, found.registries.values(), found.called))
+        shared = sorted({json.dumps((name, others.describe(each))) for name, each in replaced})
         for place, hook in _hooks(modules):
             found.unknown.append((place, hook))
             others.describe(hook)
+        # The description has neither what only unknown code reads of a module, nor what that sets.
+        names = found.own.read | (found.own.assigned & found.known.read)
+        fields = sorted(names - found.known.assigned)
 
-        self.description = json.dumps([classes, list(map(found.settled, attributes)), attention])
+        self.description = json.dumps([classes, list(map(found.fixed, attributes)), shared])
         """It is the same in every process that runs the same code."""
         self.unknown: list[object] = [
+            *checkouts(),
             *found.unknown,
-            *filter(None, map(found.settled, found.state)),
+            *filter(None, map(found.settings, found.state)),
+            *((name, each) for name, module in modules if (each := _plain_fields(module, fields))),
         ]
         """The user's own code and the plain values that it reads. They compare within a process."""
+
+
+class _Uses:
+    def __init__(self) -> None:
+        self.read: set[str] = set()
+        self.assigned: set[str] = set()
 
 
 class _Findings:
     def __init__(self) -> None:
         self.unknown: list[object] = []
         self.state: list[dict[str, object]] = []
-        """The variables that unknown code reads."""
-        self.assigned: set[str] = set()
-        """The names that any of the code assigns to."""
+        """The variables that unknown code uses."""
+        self.known = _Uses()
+        self.own = _Uses()
+        """The names in unknown code."""
+        self.called: list[FunctionType] = []
+        """The libraries' functions whose own calls were not followed."""
+        registry = modeling_utils.ALL_ATTENTION_FUNCTIONS
+        self.registries = {id(registry): registry}
+        """Of attention kernels. A model's file may have its own."""
 
-    def settled(self, values: Mapping[str, object]) -> list[tuple[str, object]]:
-        """Leaves out what the code sets itself, such as a count of calls: that is no setting."""
+    def fixed(self, attributes: Mapping[str, object]) -> list[tuple[str, object]]:
+        """Leaves out what the code sets itself, which depends on what the process has run."""
+        assigned = (self.known.assigned - _CONSTANT) | self.own.assigned
         return [
-            (name, value)
-            for name, value in values.items()
-            if value is not None and name not in self.assigned
+            pair for pair in attributes.items() if pair[1] is not None and pair[0] not in assigned
         ]
+
+    def settings(self, variables: Mapping[str, object]) -> list[tuple[str, object]]:
+        """Leaves out what the code sets and never reads, such as a count of calls."""
+        unread = self.own.assigned - self.own.read
+        return [pair for pair in variables.items() if pair[1] is not None and pair[0] not in unread]
 
 
 class _Reader:
@@ -80,16 +107,24 @@ class _Reader:
         self._names = ["forward", "__call__"]
         """Each name that the code uses, and which may so be an attribute of the module."""
         self._seen: set[FunctionType] = set()
+        self._seen_methods: set[tuple[FunctionType, int]] = set()
+        self._is_attention = False
 
     def methods(self) -> object:
         methods = []
         for name in self._names:  # Describing a method appends the names that it uses.
             defined = [vars(base)[name] for base in self._bases if name in vars(base)]
             methods += [(name, self.describe(each)) for each in defined]
-        return self._kind.__qualname__, _origin(self._kind.__module__), methods
+        return self._kind.__qualname__, origin_of(self._kind), methods
 
     def attributes(self, module: object) -> dict[str, object]:
-        own = {name: vars(module)[name] for name in sorted(vars(module).keys() & self._names)}
+        names = vars(module).keys() & self._names
+        if self._is_attention:
+            # It hands itself to a kernel, and which of them reads what must not count.
+            plain = (name for name, value in vars(module).items() if isinstance(value, _SCALARS))
+            names |= {name for name in plain if not name.startswith("_")}
+            self._found.known.read |= names
+        own = {name: vars(module)[name] for name in sorted(names)}
         own["forward"] = _replaced_forward(module)
         described = {name: self.describe(value) for name, value in own.items()}
         return {"__class__": self._kind.__qualname__, **described}
@@ -119,40 +154,58 @@ class _Reader:
             return self.describe(function)
         # `functools.wraps` gives a wrapper the names of what it wraps, but not its code or globals.
         code, home = function.__code__, str(function.__globals__.get("__name__"))
-        origin = _origin(home)
+        origin = origin_of(function)
         name = f"{home} {code.co_qualname} {origin}"
-        if function in self._seen and owner is None:
+        if function in self._seen and (
+            owner is None or (function, id(owner)) in self._seen_methods
+        ):
             return name
-        held = _held_by(function)
-        used, assigned = _names_in(code)
-        self._found.assigned |= assigned
-        if origin != _LIBRARY or home in self._homes:
+        self._seen_methods.add((function, id(owner)))
+        # A package's version does not tell which values one of its closures was made with.
+        is_known = origin == LIBRARY or (origin and set(code.co_freevars) <= {"__class__"})
+        held, names = held_by(function), names_in(code)
+        used = names.used if is_known else names.used + names.quoted
+        uses = self._found.known if is_known else self._found.own
+        uses.read.update(names.read, names.quoted)
+        uses.assigned |= names.assigned
+        if origin != LIBRARY or home in self._homes:
             self._names += [each for each in used if each not in self._names]
             held |= {
-                each: function.__globals__[each] for each in used if each in function.__globals__
+                each: function.__globals__[each]
+                for each in names.used
+                if each in function.__globals__
             }
+        else:
+            self._found.called.append(function)
         values = {}
         if function not in self._seen:
             self._seen.add(function)
             values = {key: self._variable(value, used) for key, value in held.items()}
-        # A package's version does not tell which values one of its closures was made with.
-        if origin == _LIBRARY or (origin and set(code.co_freevars) <= {"__class__"}):
-            return name, [(key, value) for key, value in values.items() if key not in assigned]
+        if is_known:
+            return name, [pair for pair in values.items() if pair[0] not in names.assigned]
         self._found.unknown.append(function)
         self._found.state += [
             values,
             *(_plain_fields(each, used) for each in (owner, *held.values())),
         ]
+        for each in used if owner is not None else ():
+            member = inspect.getattr_static(type(owner), each, None)
+            method = member.fget if isinstance(member, property) else member
+            if isinstance(method, FunctionType) and not origin_of(method):
+                self._function(method, owner)
         return _bytecode(code)
 
     def _variable(self, value: object, used: Iterable[str]) -> object:
+        if isinstance(value, modeling_utils.AttentionInterface):
+            self._is_attention = True
+            self._found.registries[id(value)] = value
         if not isinstance(value, ModuleType):
             return self.describe(value)
         # A library loads some members late, so those that are as it has defined them are left out.
         return [
             (name, self.describe(member))
-            for name, member in _members(value, used, {value})
-            if isinstance(member, _SCALARS) or (callable(member) and not _is_stock(member, name))
+            for name, member in members_of(value, used)
+            if isinstance(member, _SCALARS) or (callable(member) and not is_stock(member, name))
         ]
 
     def _partial(self, partial: Any) -> object:
@@ -165,8 +218,8 @@ class _Reader:
     def _other_callable(self, value: Any) -> object:
         is_object = not isinstance(value, type) and not inspect.isroutine(value)
         named = type(value) if is_object else value
-        origin = _origin(getattr(named, "__module__", None) or "builtins")
-        if not origin or (is_object and origin != _LIBRARY):
+        origin = origin_of(named)
+        if not origin or (is_object and origin != LIBRARY):
             self._found.unknown.append(value)
             if is_object:
                 self._function(named.__call__, value)
@@ -176,78 +229,13 @@ class _Reader:
         return getattr(named, "__qualname__", ""), origin, self.describe(wrapped)
 
 
-def _origin(module_name: str) -> str:
-    """What stands for the code of a module. It is empty for the user's own."""
-    module = sys.modules.get(module_name)
-    # transformers notes a digest of a model's remote code when it imports that.
-    if remote := getattr(module, "__dict__", {}).get("__transformers_module_hash__"):
-        return str(remote)
-    package = module_name.partition(".")[0]
-    if package in _LIBRARIES or package in sys.stdlib_module_names:
-        return _LIBRARY
-    file = str(getattr(module, "__file__", ""))
-    version = getattr(sys.modules.get(package), "__version__", None)
-    is_installed = "/site-packages/" in file or "/dist-packages/" in file
-    return f"{package} {version}" if is_installed and version else ""
-
-
-def _is_from_a_library(code: object) -> bool:
-    if isinstance(code, functools.partial):
-        # Any other has the user's arguments.
-        return str(getattr(code.func, "__module__", "")).startswith("accelerate.")
-    home = getattr(code, "__globals__", {}).get("__name__", type(code).__module__)
-    return str(home).partition(".")[0] in _LIBRARIES
-
-
-def _is_stock(member: object, name: str) -> bool:
-    home = getattr(member, "__globals__", {}).get("__name__", type(member).__module__)
-    return getattr(member, "__name__", name) == name and _origin(str(home)) == _LIBRARY
-
-
-def _members(
-    module: ModuleType, names: Iterable[str], visited: set[ModuleType]
-) -> Iterator[tuple[str, object]]:
-    """What code with these names can reach through a module, as in `nn.functional.silu`."""
-    for name in names:
-        member = vars(module).get(name)
-        if not isinstance(member, ModuleType):
-            yield name, member
-        elif member not in visited:
-            visited.add(member)
-            yield from _members(member, names, visited)
-
-
-def _held_by(function: FunctionType) -> dict[str, object]:
-    """Its default arguments and its closure."""
-    held = {"defaults": function.__defaults__, **(function.__kwdefaults__ or {})}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        try:
-            held[name] = cell.cell_contents
-        except ValueError:
-            continue  # The variable has no value yet.
-    return held
-
-
 def _plain_fields(holder: object, names: Iterable[str]) -> dict[str, object]:
-    fields = getattr(holder, "__dict__", {})
-    return {name: repr(fields[name]) for name in names if isinstance(fields.get(name), _SCALARS)}
-
-
-@functools.lru_cache(maxsize=4096)
-def _names_in(code: CodeType) -> tuple[tuple[str, ...], frozenset[str]]:
-    """The globals and attributes that it uses, and those and the shared variables that it sets."""
-    used = code.co_names
-    assigned = frozenset(
-        step.argval
-        for step in dis.get_instructions(code)
-        if step.opname in _STORES
-        and not (step.opname == "STORE_DEREF" and step.argval in code.co_cellvars)
-    )
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            more_used, more_assigned = _names_in(inner)
-            used, assigned = used + more_used, assigned | more_assigned
-    return tuple(dict.fromkeys(used)), assigned
+    scopes = [getattr(holder, "__dict__", {}), *map(vars, type(holder).__mro__[:-1])]
+    fields = {name: scope[name] for scope in reversed(scopes) for name in names if name in scope}
+    for name, field in fields.items():
+        if isinstance(field, MemberDescriptorType):  # A slot.
+            fields[name] = getattr(holder, name, None)
+    return {name: repr(field) for name, field in fields.items() if isinstance(field, _SCALARS)}
 
 
 def _bytecode(value: object) -> object:
@@ -260,7 +248,7 @@ def _bytecode(value: object) -> object:
 def _replaced_forward(module: Any) -> object:
     """The `forward` that was set on this object, if that is not its class's."""
     forward = vars(module).get("forward")
-    if isinstance(forward, functools.partial) and _is_from_a_library(forward):
+    if isinstance(forward, functools.partial) and package_of(forward.func) == "accelerate":
         # Accelerate wraps the method to place its inputs, and keeps the one that it has found.
         forward = vars(module).get("_old_forward")
     return None if forward == MethodType(type(module).forward, module) else forward
@@ -271,14 +259,13 @@ def _hooks(modules: list[tuple[str, Any]]) -> list[tuple[str | None, object]]:
     shared = torch.nn.modules.module
     hooks = [*shared._global_forward_pre_hooks.values(), *shared._global_forward_hooks.values()]
     found: list[tuple[str | None, object]] = [
-        (None, hook) for hook in hooks if not _is_from_a_library(hook)
+        (None, hook) for hook in hooks if not is_from_a_library(hook)
     ]
     for name, module in modules:
         hooks = [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
+        found += [(name, hook) for hook in hooks if not is_from_a_library(hook)]
         if (patched := _replaced_forward(module)) is not None:
-            if getattr(patched, "__self__", module) is not module:
-                found.append((name, patched))  # Another module runs in its place.
-            else:
-                hooks.append(patched)
-        found += [(name, hook) for hook in hooks if not _is_from_a_library(hook)]
+            is_of_another_module = getattr(patched, "__self__", module) is not module
+            if is_of_another_module or not is_from_a_library(patched, around=type(module).forward):
+                found.append((name, patched))
     return found

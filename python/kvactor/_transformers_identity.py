@@ -26,9 +26,14 @@ class Identity:
         """`is_vouched` says that the user's revision names the own code that the model has now."""
         self._model = model
         self._last: tuple[object, bytes] = (None, b"")
-        modules = list(model.named_modules())
-        self._vouched_code = ModelCode(model.config, modules).unknown if is_vouched else []
+        self._vouched_code: list[object] = []
         self._other_code: tuple[list[object], str] = ([], "")
+        if is_vouched:
+            self.vouch()
+
+    def vouch(self) -> None:
+        modules = list(self._model.named_modules())
+        self._vouched_code = ModelCode(self._model.config, modules).unknown
 
     def current(self) -> bytes:
         modules = list(self._model.named_modules())
@@ -53,8 +58,9 @@ class Identity:
             return ""
         if not self._other_code[1]:
             _logger.warning(
-                "the model has hooks, patches or classes that no revision names, so it shares no "
-                "blocks with others. To vouch for them, make a PrefixCache with revision=NAME"
+                "the model has hooks, patches, classes or an editable library that no revision "
+                "names, so it shares no blocks with others. To vouch for them, make a PrefixCache "
+                "with revision=NAME"
             )
         if unknown != self._other_code[0] or not self._other_code[1]:
             self._other_code = unknown, secrets.token_hex(16)

@@ -67,6 +67,8 @@ class PrefixCache:
         self._gpus: set[int] = set()
         self._identity = Identity(model, is_vouched=bool(revision))
         self._binding = self._bind(self._identity.current())
+        if revision:
+            self._identity.vouch()  # A hook may have set itself up on its first call.
 
     def restore(
         self, input_ids: Any, *, attention_mask: Any = None, salt: str | bytes = b""
@@ -79,6 +81,7 @@ class PrefixCache:
         check_model(self._model)
         identity = self._identity.current()
         past = RestoredCache(self._model.config, identity, len(tokens))
+        before = self._binding
         try:
             binding = self._bound(identity)
         except InvalidInput:
@@ -86,6 +89,10 @@ class PrefixCache:
         except Error as error:
             _logger.warning("no prefix is restored: %s", error)
             return past
+        if binding is not before:
+            # The model has run, and a new hook may have set itself up.
+            past.identity = self._identity.current()
+            binding = self._binding = binding._replace(identity=past.identity)
         keys = binding.keys(tokens[:-1], salt)
         if keys and self._serves(len(tokens)):
             found = binding.cache.match(keys).wait(check=False).blocks
@@ -114,7 +121,10 @@ class PrefixCache:
         check_model(self._model)
         identity = self._identity.current()
         if isinstance(past, RestoredCache) and past.identity != identity:
-            raise invalid("the weights, adapters, config or autocast have changed since restore")
+            raise invalid(
+                "the weights, adapters, config, autocast, code or values that a hook reads have "
+                "changed since restore"
+            )
         binding = self._bound(identity)
         if len(tensors) != len(binding.shapes):
             layers = len(binding.shapes) // 2

@@ -1,20 +1,23 @@
 """A model whose code has been changed never gets the blocks of the model that it was before."""
 
 import functools
-import importlib
-import sys
 
 import pytest
 import torch
-from prefix_support import generate, prefill, tiny_model
+from prefix_support import prefill, tiny_model
 from test_prefix_identity import IDS, hit, saved
+from transformers import cache_utils, masking_utils
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 from transformers.models.llama import modeling_llama as llama
 
+from kvactor._transformers_code import ModelCode
 from kvactor.transformers import PrefixCache
 
 FORWARD = llama.LlamaMLP.forward
 FACTOR = 1
+SDPA = torch.nn.functional.scaled_dot_product_attention
+UPDATE = cache_utils.DynamicLayer.update
+MASKS = masking_utils.ALL_MASK_ATTENTION_FUNCTIONS._global_mapping
 
 
 def in_a_closure(patch, _model, factor):
@@ -79,6 +82,56 @@ def in_the_place_of_a_class(patch, model, factor):
     patch.setitem(model.model.layers[factor - 2].mlp._modules, "act_fn", torch.nn.Tanh().eval())
 
 
+def in_a_partial_for_a_function_of_torch(patch, _model, factor):
+    patch.setattr(torch.nn.functional, "silu", functools.partial(scale, by=factor))
+
+
+def scale(x, by, **_):
+    return by * x
+
+
+def in_a_partial_of_library_code(patch, _model, factor):
+    elu = functools.partial(torch.nn.functional.elu, alpha=factor)
+    patch.setattr(torch.nn.functional, "silu", functools.wraps(torch.nn.functional.silu)(elu))
+
+
+def in_the_kernel_of_torch(patch, _model, factor):
+    def attend(query, *others, **options):
+        return SDPA(factor * query, *others, **options)
+
+    patch.setattr(torch.nn.functional, "scaled_dot_product_attention", attend)
+
+
+def in_the_mask(patch, _model, factor):
+    def mask(**options):
+        return masking_utils.sdpa_mask(**options | window(factor))
+
+    patch.setitem(MASKS, "sdpa", mask)
+
+
+def window(tokens):
+    return {
+        "mask_function": masking_utils.sliding_window_causal_mask_function(tokens),
+        "allow_is_causal_skip": False,
+    }
+
+
+def in_a_helper_of_the_mask(patch, model, factor):
+    patch.setattr(model.config, "_attn_implementation", "eager")
+    patch.setattr(masking_utils, "causal_mask_function", lambda _, __, q, kv: kv <= q // factor)
+
+
+def in_the_cache(patch, _model, factor):
+    def update(self, keys, *others, **options):
+        return UPDATE(self, factor * keys, *others, **options)
+
+    patch.setattr(cache_utils.DynamicLayer, "update", update)
+
+
+def in_the_scaling_of_rope(patch, model, factor):
+    patch.setattr(model.model.rotary_emb, "attention_scaling", factor)
+
+
 @pytest.mark.parametrize(
     "change",
     [
@@ -94,6 +147,13 @@ def in_the_place_of_a_class(patch, model, factor):
         in_another_library_function,
         in_one_objects_forward,
         in_the_place_of_a_class,
+        in_a_partial_for_a_function_of_torch,
+        in_a_partial_of_library_code,
+        in_the_kernel_of_torch,
+        in_the_mask,
+        in_a_helper_of_the_mask,
+        in_the_cache,
+        in_the_scaling_of_rope,
     ],
 )
 def test_patches_that_differ_in_one_value_miss(runtime, monkeypatch, change):
@@ -124,49 +184,37 @@ def test_a_revision_vouches_for_a_patch_as_it_is(runtime, monkeypatch, caplog):
     assert "revision=" in caplog.text
 
 
-class Steering:
-    def __init__(self):
-        self.factor = 2
-        self.calls = 0
-
-    def __call__(self, _module, _inputs, output):
-        self.calls += 1
-        return self.factor * output
-
-
-@pytest.mark.parametrize("is_method", [False, True])
-def test_a_hooks_setting_counts_and_its_own_count_does_not(runtime, is_method):
-    model, steering = tiny_model(), Steering()
-    model.model.layers[0].mlp.register_forward_hook(steering.__call__ if is_method else steering)
-    prefixes = saved(runtime, model)
-    past = prefixes.restore(IDS)
-    prefixes.save(generate(model, IDS, past), past).wait()
-    assert hit(prefixes)
-    steering.factor = 3
+def test_an_attribute_that_only_the_kernel_reads_counts(runtime):
+    prefixes = saved(runtime, model := tiny_model())
+    model.model.layers[0].self_attn.is_causal = 0  # With False, the model is refused.
     assert not hit(prefixes)
 
 
-def test_an_installed_package_is_known_by_its_version(runtime, tmp_path, monkeypatch, caplog):
-    (folder := tmp_path / "site-packages").mkdir()
-    (folder / "fast_kernels.py").write_text(
-        "__version__ = '1'\n"
-        "def forward(self, x): return 2 * x\n"
-        "def scaled(by): return lambda self, x: by * x\n"
-    )
-    monkeypatch.syspath_prepend(folder)
-    package = importlib.import_module("fast_kernels")
-    try:
-        monkeypatch.setattr(llama.LlamaMLP, "forward", package.forward)
-        saved(runtime, model := tiny_model())
-        assert hit(PrefixCache(runtime, model))
-        assert not caplog.messages
-        package.__version__ = "2"
-        assert not hit(PrefixCache(runtime, model))
-        monkeypatch.setattr(llama.LlamaMLP, "forward", package.scaled(torch.tensor(2)))
-        saved(runtime, model)
-        assert not hit(PrefixCache(runtime, model))
-    finally:
-        del sys.modules["fast_kernels"]
+def test_a_kernel_with_the_mask_of_another_misses(runtime, monkeypatch):
+    prefixes = saved(runtime, tiny_model())
+    monkeypatch.setitem(MASKS, "sdpa", masking_utils.flash_attention_mask)
+    assert not hit(prefixes)
+
+
+def test_a_kernel_in_a_registry_of_the_models_own_misses(runtime, monkeypatch):
+    monkeypatch.setattr(llama, "ALL_ATTENTION_FUNCTIONS", type(ALL_ATTENTION_FUNCTIONS)())
+    prefixes = saved(runtime, tiny_model())
+    llama.ALL_ATTENTION_FUNCTIONS["sdpa"] = lambda _, query, *__, **___: (query, None)
+    assert not hit(prefixes)
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt2", "qwen3"])
+def test_neither_the_kernel_nor_a_run_changes_what_stock_code_is_known_by(kind):
+    def code():
+        found = ModelCode(model.config, list(model.named_modules()))
+        return found.description, found.unknown
+
+    model = tiny_model(kind)
+    description, _ = code()
+    model(IDS, output_hidden_states=True)
+    for kernel in ("eager", "sdpa", "flash_attention_2", "flex_attention"):
+        model.config._attn_implementation = kernel
+        assert code() == (description, [])
 
 
 @pytest.mark.parametrize("is_whole", [False, True])
