@@ -30,9 +30,9 @@ TEST_CASE(
     "a disk that turns over writes over its files, or where it cannot rename them makes new ones") {
   const bool can_rename = GENERATE(true, false);
   SimDisk disk;
+  std::size_t created = 0;
   Life life(disk, {.pool_bytes = small_pool_bytes, .disk_bytes = 2_MiB});
   put_chains(life, 1, 50);
-  std::size_t created = 0;
   disk.faults = [&](const SimDisk::Call& call) {
     created += call.is(Action::create, ".data") ? 1 : 0;
     return call.action == Action::rename && !can_rename ? Fault::error : Fault::none;
@@ -46,13 +46,13 @@ TEST_CASE(
 
 TEST_CASE("files whose blocks were all removed are written over too") {
   SimDisk disk;
+  std::size_t created = 0;
   Life life(disk, {.pool_bytes = small_pool_bytes, .disk_bytes = 2_MiB});
   put_chains(life, 1, 50);
   REQUIRE(life.flush());
   for (std::uint64_t number = 1; number < 50; ++number) {
     REQUIRE(life.cache.remove(chain(number, 4)).wait().ok());
   }
-  std::size_t created = 0;
   disk.faults = [&](const SimDisk::Call& call) {
     created += call.is(Action::create, ".data") ? 1 : 0;
     return Fault::none;
@@ -114,8 +114,9 @@ TEST_CASE("the largest part that a disk takes does not push the note of an epoch
   REQUIRE(life.cache.reset().wait().ok());
   std::uint64_t size_bytes = 1_MiB;
   while (!life.world.runtime().open(spec_of(size_bytes))) size_bytes -= 4_KiB;
-  std::size_t calls = 0;
-  disk.faults = [&](const SimDisk::Call&) { return ++calls == 1000 ? Fault::crash : Fault::none; };
+  disk.faults = [calls = 0](const SimDisk::Call&) mutable {
+    return ++calls == 1000 ? Fault::crash : Fault::none;
+  };
   REQUIRE(put(life.world.open(spec_of(size_bytes)), chain(1, 3)).ok());
   CHECK(life.flush());
 }
