@@ -22,6 +22,17 @@ if(KVACTOR_SANITIZE)
   list(APPEND flags -fsanitize=${KVACTOR_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${KVACTOR_SANITIZE})
 endif()
+if(KVACTOR_SANITIZE MATCHES address AND KVACTOR_BUILD_PYTHON)
+  # Python preloads ASan, and so do the programs that it starts, which must not have a second copy.
+  set(asan_name libasan.so)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+    set(asan_name libclang_rt.asan-${CMAKE_SYSTEM_PROCESSOR}.so)
+    add_link_options(-shared-libasan)
+  endif()
+  execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=${asan_name}
+                  OUTPUT_VARIABLE asan_library OUTPUT_STRIP_TRAILING_WHITESPACE)
+  cmake_path(GET asan_library PARENT_PATH CMAKE_BUILD_RPATH)
+endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
 
 # kvactor_library(NAME SOURCES file... [LINK target...]): an internal static library, kvactor_NAME.

@@ -13,6 +13,8 @@ set_tests_properties(example_tair_engine PROPERTIES TIMEOUT 600)
 if(KVACTOR_HAS_CUDA)
   add_executable(example_gpu_overlap gpu_overlap.cu)
   target_link_libraries(example_gpu_overlap PRIVATE kvactor::kvactor CUDA::cudart_static)
+  # nvcc's own host compiler may be another one, with another sanitizer runtime than the library's.
+  set_target_properties(example_gpu_overlap PROPERTIES LINKER_LANGUAGE CXX)
   add_test(NAME example_gpu_overlap COMMAND example_gpu_overlap)
   set_tests_properties(example_gpu_overlap PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
 endif()

@@ -6,14 +6,9 @@ endif()
 set(environment PYTHONPATH=${PROJECT_BINARY_DIR}/python PYTHONDONTWRITEBYTECODE=1)
 if(KVACTOR_SANITIZE MATCHES address)
   # ASan must be loaded first, and must find the C++ library then, to intercept exceptions.
-  foreach(library asan stdc++)
-    execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=lib${library}.so
-                    OUTPUT_VARIABLE path OUTPUT_STRIP_TRAILING_WHITESPACE)
-    list(APPEND preloaded ${path})
-  endforeach()
-  list(JOIN preloaded : preloaded)
+  list(APPEND environment LD_PRELOAD=${asan_library}:libstdc++.so.6)
   # The interpreter does not free everything when it exits.
-  list(APPEND environment LD_PRELOAD=${preloaded} ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc)
+  list(APPEND environment ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc)
 endif()
 
 set(selection "")

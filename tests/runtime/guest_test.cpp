@@ -169,11 +169,6 @@ TEST_CASE("a forked child has nothing of its parent's runtime, and can start its
   WriteSession session = *cache.begin_write(chain(2, 1), 1h).wait();
   Blocks blocks(8, 1_MiB);
   Load load = cache.load(keys, blocks);
-  // Under a sanitizer, the allocator's locks do not survive a fork in mid-call.
-#ifdef __SANITIZE_ADDRESS__
-  REQUIRE(load.wait().ok());
-  REQUIRE(cache.remove(chain(3, 1)).wait().ok());
-#endif
 
   CHECK(in_child([&] {
           if (has_pool()) return 1;
