@@ -51,7 +51,7 @@ void Recorder::edit(std::function<void(DiskList&)> change, Then then) {
   run([edited, change = std::move(change)](
           Archive& archive) { edited->second = archive.update(edited->first, change); },
       [this, edited, then = std::move(then)] {
-        --updates_running_;
+        if (--updates_running_ == 0) arriving_ = {};
         status_ = edited->second;
         if (disks_.merge(edited->first)) hooks_.disks_changed();
         if (!status_) hooks_.failed();
@@ -60,6 +60,7 @@ void Recorder::edit(std::function<void(DiskList&)> change, Then then) {
 }
 
 void Recorder::update(Disks present) {
+  for (const auto& disk : present) arriving_.entries[disk.id].place = disk.place;
   edit([present = std::move(present)](DiskList& disks) { disks.admit(present); }, [] {});
 }
 
@@ -77,7 +78,9 @@ void Recorder::forget(std::string place, Disks present, std::function<void(const
 
 std::string Recorder::shortfall(const Disks& present) {
   if (!status_ && updates_running_ == 0) update(present);
-  std::vector<std::string> away = disks_.away(present);
+  DiskList known = disks_;
+  known.entries.insert(arriving_.entries.begin(), arriving_.entries.end());
+  std::vector<std::string> away = known.away(present);
   if (const std::size_t count = away.size(); count != 0) {
     away.resize(std::min(count, max_places_named));
     return fmt::format(

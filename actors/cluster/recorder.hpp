@@ -81,6 +81,8 @@ class Recorder {
   /// One for each piece of work that is on its way, oldest first.
   std::deque<Then> waiting_;
   core::cluster::DiskList disks_;
+  /// What the running updates bring. Such a disk may leave again before `disks_` has it.
+  core::cluster::DiskList arriving_;
   /// How the last update of the cluster's list ended.
   Status status_;
   std::size_t updates_running_ = 0;

@@ -22,7 +22,9 @@ Uplink::Uplink(caf::actor_config& config, MemberPointer member, std::shared_ptr<
       member_(std::move(member)),
       network_(std::move(network)),
       retry_pause_(first_retry_pause),
-      disks_(member_->archive->disks_at_start()) {}
+      disks_(member_->archive->disks_at_start()) {
+  member_->counters->nodes.set(1);
+}
 
 void Uplink::start() {
   own_leader_ = spawn_leader(system(), member_, in_turn<const caf::node_id&>([this](auto& other) {

@@ -255,6 +255,26 @@ TEST_CASE("a disk that joined while the list was out of reach is recorded afterw
   CHECK_THAT(cluster.add({.pool_bytes = 0}).cache.reset().wait().message(), says("disk-1"));
 }
 
+TEST_CASE("a removal is incomplete if a new disk has left again before it was on record") {
+  SimDisk disk;
+  SimCluster cluster(spec_of(4_KiB), Spread::one_host);
+  Node& engine = cluster.add({.pool_bytes = 0});
+  cluster.advance(3 * peer_timeout);
+  Node& keeper = cluster.add({.disk = &disk, .starts_without_leader = true, .is_cut_off = true});
+  CHECK(keeper.statistics().cluster.nodes == 1);
+  engine.frozen_actor = "cluster_worker";
+  keeper.is_cut_off = false;
+  cluster.advance(peer_timeout);
+  REQUIRE(engine.statistics().cluster.nodes == 2);
+  StoppedKeeper::stop(keeper);
+  cluster.advance(10 * peer_timeout);
+
+  auto removal = engine.cache.remove(chain(1, 1));
+  cluster.advance(100ms);
+  engine.frozen_actor.clear();
+  CHECK_THAT(removal.wait().message(), says("kvactor forget disk-1"));
+}
+
 TEST_CASE("a forgotten disk holds nothing up, and catches up if it returns after all") {
   StoppedKeeper site;
   Node& first = site.add_engine();
