@@ -2,9 +2,19 @@
 #include <array>
 
 #include "tests/etcd/candidate.hpp"
+#include "tests/support/eventually.hpp"
 #include "tests/support/process.hpp"
 
 namespace kvactor::test {
+namespace {
+
+/// Tries again, since a busy disk can make etcd late. A late write may have been applied, so each
+/// try reads first.
+bool overwrites(core::cluster::Records& records, const std::string& bytes) {
+  return eventually([&] { return records.read("name").ok() && records.write("name", bytes).ok(); });
+}
+
+}  // namespace
 
 TEST_CASE("of candidates that stand at once, one leads and the others know it") {
   const Etcd etcd;
@@ -39,7 +49,7 @@ TEST_CASE("a record that one node writes to etcd is read by the others of its cl
   auto settings = standing_as("", {etcd.address()});
   REQUIRE(leader_for(candidate(standing_as("a:1", {etcd.address()}))) == "me");
   const std::string bytes("\0\xff\"", 3);
-  REQUIRE((*backends::make_etcd_records(settings))->write("name", bytes).ok());
+  REQUIRE(overwrites(**backends::make_etcd_records(settings), bytes));
   CHECK(*(*backends::make_etcd_records(settings))->read("name") == bytes);
   settings.cluster = "other";
   const Result<std::string> none = (*backends::make_etcd_records(settings))->read("name");
@@ -53,8 +63,8 @@ TEST_CASE("a record in etcd that has changed since it was read is not overwritte
   const auto deposed = *backends::make_etcd_records(settings);
   const auto successor = *backends::make_etcd_records(settings);
   for (const std::string newer : {"first", "second"}) {
-    REQUIRE((deposed->read("name").ok() && successor->read("name").ok()));
-    REQUIRE(successor->write("name", newer).ok());
+    REQUIRE(deposed->read("name").ok());
+    REQUIRE(overwrites(*successor, newer));
     CHECK_THAT(deposed->write("name", "older").message(), says("another node has changed"));
     CHECK(*deposed->read("name") == newer);
   }

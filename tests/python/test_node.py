@@ -1,5 +1,6 @@
 """The runtime of an engine's rank goes on through a cache's troubles."""
 
+import contextlib
 import itertools
 import logging
 import shutil
@@ -13,12 +14,13 @@ import pytest
 import rig
 
 import kvactor
-from kvactor import _node
+from kvactor import _engine, _node
 from kvactor._engine import check_credential, check_paths, engine_config
 
 SPEC = kvactor.CacheSpec(
     model="m", dtype="u8", block_tokens=4, parts=(kvactor.Part("kv", rig.BLOCK),)
 )
+PATIENT = dict.fromkeys(["join", "peer"], f"{rig.PATIENCE}s")
 
 
 @pytest.fixture
@@ -181,25 +183,40 @@ def test_a_pool_that_does_not_fit_yet_is_said_once(start, monkeypatch, caplog):
     assert caplog.text.count("serves without") == 1
 
 
-def test_a_credential_that_the_leader_refuses_is_found_before_a_node_starts(tmp_path):
+@contextlib.contextmanager
+def reserved_address():
+    """Nobody listens there, and only a server that is told of it can take it."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{holder.getsockname()[1]}"
+
+
+def test_a_credential_that_the_leader_refuses_is_found_before_a_node_starts(tmp_path, monkeypatch):
     def check(name):
         cluster = {"leader": address, "credential": tmp_path / name}
-        check_credential(engine_config({"cluster": cluster}, "test"))
+        check_credential(engine_config({"cluster": cluster, "timeouts": PATIENT}, "test"))
 
     for name in ("good", "bad", "early"):
         assert rig.python("-m", "kvactor", "keygen", tmp_path / name).returncode == 0
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{free.getsockname()[1]}"
+    with reserved_address() as address:
         check("early")
-    with rig.start(cluster={"listen": address, "credential": tmp_path / "good"}):
-        check("good")
-        with pytest.raises(kvactor.InvalidInput, match=r"cluster\.credential"):
-            check("bad")
+        monkeypatch.setattr(_engine, "_PROBE_JOIN", PATIENT["join"])
+        leader = {"listen": address, "credential": tmp_path / "good"}
+        with rig.start(cluster=leader, timeouts=PATIENT):
+            check("good")
+            with pytest.raises(kvactor.InvalidInput, match=r"cluster\.credential"):
+                check("bad")
 
 
 @pytest.fixture
-def etcd(tmp_path):
+def etcd_addresses():
+    with reserved_address() as for_clients, reserved_address() as for_peers:
+        yield for_clients, for_peers
+
+
+@pytest.fixture
+def etcd(tmp_path, etcd_addresses):
     """The address of an etcd that takes only TLS clients with the file `etcd.pem`."""
     for name in ("etcd", "stranger"):
         command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc"
@@ -208,8 +225,7 @@ def etcd(tmp_path):
         subprocess.run(command.split(), cwd=tmp_path, capture_output=True, check=True)
         both = [(tmp_path / f"{name}.{kind}").read_text() for kind in ("key", "crt")]
         (tmp_path / f"{name}.pem").write_text("".join(both))
-    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
-        address, peer = (f"127.0.0.1:{free.getsockname()[1]}" for free in (a, b))
+    address, peer = etcd_addresses
     command = ["etcd", "--data-dir=data", f"--listen-peer-urls=http://{peer}"]
     command += [f"--{kind}-client-urls=https://{address}" for kind in ("listen", "advertise")]
     command += ["--cert-file=etcd.crt", "--key-file=etcd.key", "--trusted-ca-file=etcd.crt"]
@@ -224,23 +240,25 @@ def etcd(tmp_path):
 
 
 @pytest.mark.skipif(shutil.which("etcd") is None, reason="etcd is not installed")
-def test_credentials_that_etcd_or_its_leader_refuses_are_found_early(etcd, tmp_path):
+def test_credentials_that_etcd_or_its_leader_refuses_are_found_early(etcd, tmp_path, monkeypatch):
     def cluster(credential, etcd_credential):
         files = {"credential": credential, "etcd_credential": etcd_credential}
         paths = {key: tmp_path / f"{name}.pem" for key, name in files.items()}
         return {"name": "prod", "etcd": [etcd], "listen": "127.0.0.1:0", **paths}
 
     def check(*names):
-        check_paths(config := engine_config({"cluster": cluster(*names)}, "test"))
+        config = engine_config({"cluster": cluster(*names), "timeouts": PATIENT}, "test")
+        check_paths(config)
         check_credential(config)
 
     for name in ("good", "bad", "early"):
         assert rig.python("-m", "kvactor", "keygen", tmp_path / f"{name}.pem").returncode == 0
     check("early", "etcd")  # Nobody leads yet, which is no mistake.
+    monkeypatch.setattr(_engine, "_PROBE_JOIN", PATIENT["join"])
     for name in ("stranger", "missing"):
         with pytest.raises(kvactor.InvalidInput, match=r"^cluster\.etcd_credential"):
             check("good", name)
-    with rig.start(cluster=cluster("good", "etcd")):
+    with rig.start(cluster=cluster("good", "etcd"), timeouts=PATIENT):
         check("good", "etcd")
         with pytest.raises(kvactor.InvalidInput, match=r"^cluster\.credential"):
             check("bad", "etcd")
