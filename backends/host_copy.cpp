@@ -36,22 +36,25 @@ constexpr std::size_t line_bytes = 64;
 /// A smaller job is likely to be used while it is still in the processor's cache.
 constexpr std::uint64_t streamed_job_bytes = 1_MiB;
 constexpr std::size_t streamed_run_bytes = 512;
+/// Lines are asked for this far ahead of their copy, across the ends of runs too.
+constexpr std::size_t ahead_bytes = 2_KiB;
 
-/// Copies whole cache lines to an aligned address.
-using StreamLines = void (*)(std::byte* to, const std::byte* from, std::size_t size_bytes);
+/// Copies whole cache lines to an aligned address, and meanwhile asks for as many from `coming`.
+using StreamLines = void (*)(Run lines, const std::byte* coming);
 
-void stream_sse2(std::byte* to, const std::byte* from, std::size_t size_bytes) {
-  for (std::size_t at = 0; at < size_bytes; at += sizeof(__m128i)) {
-    _mm_stream_si128(reinterpret_cast<__m128i*>(to + at),
-                     _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + at)));
+void stream_sse2(Run lines, const std::byte* coming) {
+  for (std::size_t at = 0; at < lines.size_bytes; at += sizeof(__m128i)) {
+    if (at % line_bytes == 0) __builtin_prefetch(coming + at);
+    _mm_stream_si128(reinterpret_cast<__m128i*>(lines.to + at),
+                     _mm_loadu_si128(reinterpret_cast<const __m128i*>(lines.from + at)));
   }
 }
 
-[[gnu::target("avx2")]] void stream_avx2(std::byte* to, const std::byte* from,
-                                         std::size_t size_bytes) {
-  for (std::size_t at = 0; at < size_bytes; at += line_bytes) {
-    const auto* source = reinterpret_cast<const __m256i*>(from + at);
-    auto* target = reinterpret_cast<__m256i*>(to + at);
+[[gnu::target("avx2")]] void stream_avx2(Run lines, const std::byte* coming) {
+  for (std::size_t at = 0; at < lines.size_bytes; at += line_bytes) {
+    __builtin_prefetch(coming + at);
+    const auto* source = reinterpret_cast<const __m256i*>(lines.from + at);
+    auto* target = reinterpret_cast<__m256i*>(lines.to + at);
     const __m256i low = _mm256_loadu_si256(source);
     const __m256i high = _mm256_loadu_si256(source + 1);
     _mm256_stream_si256(target, low);
@@ -84,12 +87,13 @@ class StreamingCopier final : public core::Copier {
   Code copy(std::span<const Run> runs, std::uint64_t job_bytes) noexcept override {
     for (std::size_t i = 0; i < runs.size(); ++i) {
       const Run& run = runs[i];
-      if (i + 1 < runs.size()) fetch_page_starts(runs[i + 1]);
+      const Run& next = runs[std::min(i + 1, runs.size() - 1)];
+      fetch_page_starts(next);
       if (job_bytes < streamed_job_bytes || run.size_bytes < streamed_run_bytes ||
           run.from == nullptr) {
         copy_plain(run);
       } else {
-        copy_streaming(run);
+        copy_streaming(run, next);
       }
     }
     // Streaming stores are not ordered by the lock that the lane takes next.
@@ -98,18 +102,22 @@ class StreamingCopier final : public core::Copier {
   }
 
  private:
-  void copy_streaming(const Run& run) const {
+  void copy_streaming(const Run& run, const Run& next) const {
     const std::size_t head = -reinterpret_cast<std::uintptr_t>(run.to) % line_bytes;
     const std::size_t body = (run.size_bytes - head) / line_bytes * line_bytes;
+    const std::size_t last = std::min(body, ahead_bytes);
+    const std::size_t last_at = head + body - last;
+    const bool has_next = next.from != nullptr && next.size_bytes >= last;
     std::memcpy(run.to, run.from, head);
-    stream_(run.to + head, run.from + head, body);
+    stream_({run.to + head, run.from + head, body - last}, run.from + head + last);
+    stream_({run.to + last_at, run.from + last_at, last}, has_next ? next.from : run.from);
     std::memcpy(run.to + head + body, run.from + head + body, run.size_bytes - head - body);
   }
 
   StreamLines stream_;
 };
 
-/// Ordinary stores, with the lines of both sides asked for well ahead, across the ends of runs too.
+/// Ordinary stores, with the lines of both sides asked for ahead.
 class PrefetchingCopier final : public core::Copier {
  public:
   Code copy(std::span<const Run> runs, std::uint64_t /*job_bytes*/) noexcept override {
@@ -125,8 +133,6 @@ class PrefetchingCopier final : public core::Copier {
   }
 
  private:
-  static constexpr std::size_t ahead_bytes = 2_KiB;
-
   static bool is_long(const Run& run) {
     return run.from != nullptr && run.size_bytes >= ahead_bytes + line_bytes;
   }
