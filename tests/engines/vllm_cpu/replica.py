@@ -1,5 +1,6 @@
 """A `vllm serve` on loopback, and a client of its OpenAI API."""
 
+import contextlib
 import importlib.metadata
 import json
 import os
@@ -7,6 +8,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 import urllib.request
 from typing import NamedTuple
 
@@ -100,6 +102,18 @@ class Replica(Process):
         environment["PYTHONPATH"] += os.pathsep + str(_name_the_cpu_build_vllm(scratch))
         environment["XDG_CACHE_HOME"] = str(scratch / "cache")
         super().__init__(command, "Application startup complete", environment)
+
+    def has_started(self):
+        """The server prints its line just before it listens, and says nothing once it does."""
+        if not super().has_started():
+            return False
+        end = time.monotonic() + PATIENCE
+        while self.process.poll() is None and time.monotonic() < end:
+            with contextlib.suppress(ConnectionRefusedError):
+                socket.create_connection(("127.0.0.1", self._port)).close()
+                return True
+            time.sleep(0.01)
+        return False
 
     def post(self, path, **body):
         request = urllib.request.Request(
