@@ -56,7 +56,7 @@ Status Receiver::greet_back(const std::string& greeting) {
   };
   const auto endpoint = worker_.connect(*address, {failed, this});
   if (!endpoint) return endpoint.status();
-  if (const ucs_status_t status = worker_.greet(*endpoint, {}); status != UCS_OK) {
+  if (const ucs_status_t status = worker_.greet(*endpoint, worker_.address()); status != UCS_OK) {
     worker_.close_endpoint(*endpoint);
     return context_.failure(Code::unreachable, "a sender was not greeted", status);
   }

@@ -38,7 +38,8 @@ class Receiver {
     bool is_arriving = false;
   };
 
-  /// Until then, the sender holds its parcels back.
+  /// Until then, the sender holds its parcels back. The answer is this worker's address as bytes.
+  /// Unlike a sender's, it is not text, so no receiver would answer it in turn.
   Status greet_back(const std::string& greeting);
   ucs_status_t take(const Header& header, void* data, std::size_t size_bytes,
                     const ucp_am_recv_param_t& message);

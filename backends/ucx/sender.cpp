@@ -18,10 +18,13 @@ Sender::~Sender() {
 Status Sender::connect(const std::string& address) {
   const auto bytes = decode_address(address);
   if (!bytes) return {Code::invalid_argument, "UCX: the receiver's address is malformed"};
+  receiver_address_ = *bytes;
   if (Status status = worker_.open(); !status) return status;
-  const auto greeted = [](void* self, const void*, std::size_t, void*, std::size_t,
-                          const ucp_am_recv_param_t*) {
-    static_cast<Sender*>(self)->is_greeted_ = true;
+  const auto greeted = [](void* self, const void*, std::size_t, void* data, std::size_t size_bytes,
+                          const ucp_am_recv_param_t* message) {
+    if ((message->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) == 0) {
+      static_cast<Sender*>(self)->hear({static_cast<char*>(data), size_bytes});
+    }
     return UCS_OK;
   };
   if (Status status = worker_.listen(greeting_message_id, greeted, this); !status) return status;
@@ -49,6 +52,16 @@ void Sender::send(Fabric::Ticket ticket, std::uint32_t checksum, const Fabric::M
 void Sender::progress() {
   worker_.progress();
   post_held();
+}
+
+/// The port of a receiver that has gone may belong to any worker by now, even to this one. So
+/// another sender's greeting may stray here too, which says nothing about this connection.
+void Sender::hear(std::string_view greeting) {
+  if (greeting == receiver_address_) {
+    is_greeted_ = true;
+  } else if (greeting == greeting_ || !decode_address(greeting)) {
+    note(UCS_ERR_UNREACHABLE);
+  }
 }
 
 void Sender::post_held() {

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "backends/ucx/parcel.hpp"
@@ -15,8 +16,8 @@ namespace kvactor::backends::ucx {
 ///
 /// UCX 1.13 with assertions aborts a receiver if the sender goes while the answer to its handshake
 /// waits for the way back to be connected. So the sender first greets with its address, which needs
-/// no handshake, and the receiver connects and greets back. The first parcel then starts the
-/// handshake, whose answer leaves at once.
+/// no handshake, and the receiver connects and greets back with its own. The first parcel then
+/// starts the handshake, whose answer leaves at once.
 class Sender {
  public:
   Sender(const Context& context, Endings& endings)
@@ -44,6 +45,7 @@ class Sender {
     Fabric::Sent ended;
   };
 
+  void hear(std::string_view greeting);
   void post_held();
   void post(Send& send);
   /// Keeps the first failure.
@@ -54,6 +56,7 @@ class Sender {
   Endings& endings_;
   /// It outlives the worker, which may still be sending it.
   std::string greeting_;
+  std::string receiver_address_;
   Worker worker_;
   ucp_ep_h endpoint_ = nullptr;
   ucs_status_t failure_ = UCS_OK;

@@ -1,5 +1,6 @@
 #include <fstream>
 
+#include "backends/ucx/address.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/ucx/node.hpp"
 
@@ -83,6 +84,20 @@ TEST_CASE("a parcel that does not fit an expectation touches no memory") {
   node.fabric.reset();
   CHECK(received->calls == 1);
   CHECK(is_filled(to, 2));
+}
+
+TEST_CASE("a send fails if another worker has taken over its receiver's port") {
+  Node node;
+  // After one byte of flags, an address has the worker's random id.
+  std::string predecessor = *backends::ucx::decode_address(*node.address);
+  predecessor.at(4) ^= 1;
+  const auto received = node.expect(1, node.take(1));
+  const auto sent = node.send(backends::ucx::encode_address(predecessor), 1, node.take(1));
+  CHECK(node.await(sent) == Code::unreachable);
+  CHECK(received->calls == 0);
+
+  node.send(*node.address, 1, node.take(1));
+  CHECK(node.await(received) == Code::ok);
 }
 
 TEST_CASE("a send to a malformed address fails") {
