@@ -1,9 +1,9 @@
 #include <deque>
 #include <new>
 
-#include "actors/actor.hpp"
-#include "core/admission.hpp"
-#include "core/copy_queue.hpp"
+#include "actors/base/actor.hpp"
+#include "core/admission/admission.hpp"
+#include "core/copy/copy_queue.hpp"
 
 namespace kvactor::actors {
 namespace {

@@ -1,6 +1,6 @@
-#include "actors/actor.hpp"
-#include "core/gpu_lane.hpp"
-#include "core/tally.hpp"
+#include "actors/base/actor.hpp"
+#include "core/copy/gpu_lane.hpp"
+#include "core/model/tally.hpp"
 
 namespace kvactor::actors {
 namespace {

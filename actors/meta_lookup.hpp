@@ -4,12 +4,12 @@
 #include <functional>
 #include <iterator>
 
-#include "actors/actor.hpp"
-#include "core/directory.hpp"
+#include "actors/base/actor.hpp"
 #include "core/disk/format.hpp"
-#include "core/limits.hpp"
-#include "core/match.hpp"
-#include "core/tally.hpp"
+#include "core/index/directory.hpp"
+#include "core/index/match.hpp"
+#include "core/model/limits.hpp"
+#include "core/model/tally.hpp"
 
 namespace kvactor::actors {
 

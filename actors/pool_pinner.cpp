@@ -1,5 +1,5 @@
-#include "actors/actor.hpp"
-#include "core/gpu.hpp"
+#include "actors/base/actor.hpp"
+#include "core/devices/gpu.hpp"
 
 namespace kvactor::actors {
 namespace {

@@ -1,9 +1,9 @@
 #include <algorithm>
 
-#include "actors/actor.hpp"
+#include "actors/base/actor.hpp"
 #include "actors/cluster/member.hpp"
-#include "core/limits.hpp"
-#include "core/sessions.hpp"
+#include "core/model/limits.hpp"
+#include "core/write/sessions.hpp"
 
 namespace kvactor::actors {
 namespace {

@@ -6,9 +6,9 @@
 #include <functional>
 #include <memory>
 
-#include "core/counters.hpp"
-#include "core/devices.hpp"
-#include "core/store.hpp"
+#include "core/devices/host.hpp"
+#include "core/observe/counters.hpp"
+#include "core/pool/store.hpp"
 #include "messages/interfaces.hpp"
 
 // How each long-lived actor is started. Each is defined in the file of its name.

@@ -1,11 +1,11 @@
 #include <list>
 #include <map>
 
-#include "actors/actor.hpp"
+#include "actors/base/actor.hpp"
 #include "core/disk/locate.hpp"
 #include "core/disk/tier.hpp"
-#include "core/limits.hpp"
-#include "core/store.hpp"
+#include "core/model/limits.hpp"
+#include "core/pool/store.hpp"
 
 namespace kvactor::actors {
 namespace {

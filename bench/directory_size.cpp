@@ -7,7 +7,7 @@
 
 #include "bench/process.hpp"
 #include "bench/random.hpp"
-#include "core/directory.hpp"
+#include "core/index/directory.hpp"
 
 namespace kvactor::bench {
 namespace {

@@ -11,7 +11,7 @@
 #include "bench/engine_memory.hpp"
 #include "bench/process.hpp"
 #include "bench/workbench.hpp"
-#include "core/geometry.hpp"
+#include "core/pool/geometry.hpp"
 
 namespace kvactor::bench {
 namespace {

@@ -20,7 +20,7 @@
 #include "bench/process.hpp"
 #include "bench/shapes.hpp"
 #include "bench/workbench.hpp"
-#include "core/geometry.hpp"
+#include "core/pool/geometry.hpp"
 
 namespace kvactor::bench {
 namespace {

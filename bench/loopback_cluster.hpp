@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <string>
 
-#include "backends/net/credential.hpp"
+#include "backends/tls/credential.hpp"
 #include "bench/checked.hpp"
 #include "bench/scratch_folder.hpp"
 #include "bench/tool.hpp"

@@ -16,7 +16,7 @@
 #include "bench/directory_size.hpp"
 #include "bench/engine_memory.hpp"
 #include "bench/workbench.hpp"
-#include "core/geometry.hpp"
+#include "core/pool/geometry.hpp"
 #include "runtime/config/settings.hpp"
 
 namespace kvactor::bench {

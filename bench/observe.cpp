@@ -16,7 +16,7 @@
 #include "bench/scratch_folder.hpp"
 #include "bench/tool.hpp"
 #include "bench/workbench.hpp"
-#include "runtime/node.hpp"
+#include "runtime/wiring/node.hpp"
 
 namespace kvactor::bench {
 namespace {

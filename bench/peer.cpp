@@ -15,7 +15,7 @@
 #include "bench/loopback_cluster.hpp"
 #include "bench/process.hpp"
 #include "bench/workbench.hpp"
-#include "core/geometry.hpp"
+#include "core/pool/geometry.hpp"
 #include "runtime/config/settings.hpp"
 
 namespace kvactor::bench {

@@ -10,7 +10,7 @@
 #include "bench/loopback_cluster.hpp"
 #include "bench/peer.hpp"
 #include "bench/workbench.hpp"
-#include "core/geometry.hpp"
+#include "core/pool/geometry.hpp"
 
 namespace kvactor::bench {
 namespace {

@@ -10,7 +10,7 @@
 #include "bench/checked.hpp"
 #include "bench/process.hpp"
 #include "bench/samples.hpp"
-#include "core/geometry.hpp"
+#include "core/pool/geometry.hpp"
 
 namespace kvactor::bench {
 

@@ -1,13 +1,17 @@
-add_subdirectory(http)
+add_subdirectory(serve/http)
 
 # All but the parsing of arguments, so that tests can link it.
 kvactor_library(commands
-  SOURCES chat_workload.cpp commands.cpp config_command.cpp figures.cpp line_reader.cpp
-          output_json.cpp output_text.cpp progress.cpp replay.cpp replay_setup.cpp trace.cpp
-          trace_file.cpp trace_line.cpp
-          output_svg.cpp simulation.cpp sweep.cpp sweep_command.cpp xml_text.cpp
-          forget_command.cpp keygen_command.cpp replay_nodes.cpp serve_command.cpp
-          doctor_checks.cpp doctor_command.cpp status_command.cpp status_view.cpp table.cpp
+  SOURCES
+    commands/commands.cpp commands/config_command.cpp commands/doctor_checks.cpp
+    commands/doctor_command.cpp commands/forget_command.cpp commands/keygen_command.cpp
+    commands/status_command.cpp commands/status_view.cpp commands/sweep_command.cpp
+    replay/chat_workload.cpp replay/line_reader.cpp replay/replay.cpp replay/replay_nodes.cpp
+    replay/replay_setup.cpp replay/simulation.cpp replay/sweep.cpp replay/trace.cpp
+    replay/trace_file.cpp replay/trace_line.cpp
+    output/figures.cpp output/output_json.cpp output/output_svg.cpp output/output_text.cpp
+    output/progress.cpp output/table.cpp output/xml_text.cpp
+    serve/serve_command.cpp
   LINK kvactor_http kvactor_bench kvactor_net kvactor_runtime absl::flat_hash_map absl::strings fmt::fmt
        nlohmann_json::nlohmann_json)
 

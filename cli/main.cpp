@@ -15,16 +15,16 @@
 #include <absl/strings/str_split.h>
 #include <fmt/format.h>
 
-#include "backends/standard_streams.hpp"
+#include "backends/process/standard_streams.hpp"
 #include "cli/bad_input.hpp"
-#include "cli/commands.hpp"
-#include "cli/config_command.hpp"
-#include "cli/doctor_command.hpp"
-#include "cli/forget_command.hpp"
-#include "cli/keygen_command.hpp"
-#include "cli/serve_command.hpp"
-#include "cli/status_command.hpp"
-#include "cli/sweep_command.hpp"
+#include "cli/commands/commands.hpp"
+#include "cli/commands/config_command.hpp"
+#include "cli/commands/doctor_command.hpp"
+#include "cli/commands/forget_command.hpp"
+#include "cli/commands/keygen_command.hpp"
+#include "cli/commands/status_command.hpp"
+#include "cli/commands/sweep_command.hpp"
+#include "cli/serve/serve_command.hpp"
 #include "runtime/config/quantities.hpp"
 
 namespace kvactor::cli {

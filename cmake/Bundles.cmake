@@ -1,7 +1,10 @@
 # Most of the time for a source goes into the libraries' headers and templates, and is the same for
-# its neighbours. So the sources of a folder are compiled together, as a bundle, in under half the
+# its neighbours. So the sources of a target are compiled together, as a bundle, in under half the
 # time. CMake's unity builds would do, but their absolute paths keep clones from sharing ccache's
 # results.
+
+# A folder of one of these names is a bundle by itself, so that no bundle keeps the others waiting.
+set(kvactor_large_folders client cluster disk)
 
 # kvactor_add_bundle(TARGET NAME file...): adds one source that includes these.
 function(kvactor_add_bundle target name)
@@ -25,6 +28,9 @@ function(_kvactor_bundle_folders target)
     get_source_file_property(own_options ${source} COMPILE_OPTIONS)
     if(NOT own_options AND NOT IS_ABSOLUTE ${source})
       cmake_path(GET source PARENT_PATH folder)
+      if(NOT folder IN_LIST kvactor_large_folders)
+        set(folder "")
+      endif()
       string(MAKE_C_IDENTIFIER "${target}_${folder}" name)
       string(REGEX REPLACE "_+$" "" name ${name})
       list(APPEND names ${name})

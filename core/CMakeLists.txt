@@ -1,18 +1,24 @@
 kvactor_library(core
   SOURCES
-    admission.cpp buffer_map.cpp code.cpp copy_job.cpp copy_plan.cpp copy_queue.cpp deadlines.cpp
-    direct_load.cpp direct_queue.cpp directory.cpp event_feed.cpp geometry.cpp gpu_lane.cpp
-    hash_index.cpp inventory.cpp keys.cpp layer_progress.cpp log.cpp lru.cpp match.cpp
-    operation_counts.cpp policies.cpp pool.cpp selection.cpp sessions.cpp shape.cpp span_log.cpp
-    store.cpp table_allocator.cpp tally.cpp
-    adaptive/adaptive.cpp adaptive/forecast.cpp adaptive/guard.cpp adaptive/history.cpp
-    adaptive/life_table.cpp adaptive/runs.cpp adaptive/sampler.cpp adaptive/victims.cpp
-    cluster/announcer.cpp cluster/archive.cpp cluster/closing.cpp cluster/disk_list.cpp
-    cluster/history.cpp cluster/holders.cpp cluster/parcels.cpp cluster/record_format.cpp
-    cluster/registry.cpp cluster/whereabouts.cpp
+    model/code.cpp model/keys.cpp model/selection.cpp model/shape.cpp model/tally.cpp
+    index/directory.cpp index/hash_index.cpp index/match.cpp index/table_allocator.cpp
+    pool/geometry.cpp pool/inventory.cpp pool/pool.cpp pool/store.cpp
+    eviction/lru.cpp eviction/policies.cpp
+    eviction/adaptive/adaptive.cpp eviction/adaptive/forecast.cpp eviction/adaptive/guard.cpp
+    eviction/adaptive/history.cpp eviction/adaptive/life_table.cpp eviction/adaptive/runs.cpp
+    eviction/adaptive/sampler.cpp eviction/adaptive/victims.cpp
+    copy/buffer_map.cpp copy/copy_job.cpp copy/copy_plan.cpp copy/copy_queue.cpp copy/gpu_lane.cpp
+    copy/layer_progress.cpp
+    load/direct_load.cpp load/direct_queue.cpp
+    write/sessions.cpp
+    admission/admission.cpp admission/deadlines.cpp
+    observe/event_feed.cpp observe/log.cpp observe/operation_counts.cpp observe/span_log.cpp
     disk/batch.cpp disk/catalog.cpp disk/committer.cpp disk/fetcher.cpp disk/format.cpp disk/io.cpp
     disk/locate.cpp disk/reader.cpp disk/recovery.cpp disk/region.cpp disk/region_files.cpp
     disk/rescuer.cpp disk/space.cpp disk/spiller.cpp disk/tier.cpp
+    cluster/announcer.cpp cluster/archive.cpp cluster/closing.cpp cluster/disk_list.cpp
+    cluster/history.cpp cluster/holders.cpp cluster/parcels.cpp cluster/record_format.cpp
+    cluster/registry.cpp cluster/slot_addresses.cpp
   LINK
     absl::flat_hash_map absl::flat_hash_set absl::function_ref absl::hash absl::inlined_vector
     absl::strings fmt::fmt OpenSSL::Crypto PkgConfig::isal

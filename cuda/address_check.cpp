@@ -4,8 +4,8 @@
 
 #include <absl/container/flat_hash_set.h>
 
-#include "core/geometry.hpp"
-#include "core/refusal.hpp"
+#include "core/model/refusal.hpp"
+#include "core/pool/geometry.hpp"
 
 namespace kvactor::cuda {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "core/direct_read.hpp"
+#include "core/devices/direct_read.hpp"
 #include "cuda/checksum.hpp"
 
 namespace kvactor::cuda {

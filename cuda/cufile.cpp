@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <fmt/format.h>
 
-#include "core/log.hpp"
+#include "core/observe/log.hpp"
 
 namespace kvactor::cuda {
 

@@ -5,7 +5,7 @@
 #include <sys/types.h>
 
 // The part of cuFile's binary interface that is used, so that building needs nothing of cuFile.
-// tests/gpu/cufile_api_check.cpp holds it against NVIDIA's header.
+// tests/cuda/cufile_api_check.cpp holds it against NVIDIA's header.
 
 namespace kvactor::cuda::cufile {
 

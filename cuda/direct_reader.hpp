@@ -4,7 +4,7 @@
 #include <memory>
 #include <mutex>
 
-#include "core/direct_read.hpp"
+#include "core/devices/direct_read.hpp"
 #include "cuda/cufile.hpp"
 #include "cuda/driver.hpp"
 

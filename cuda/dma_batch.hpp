@@ -5,7 +5,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "core/devices.hpp"
+#include "core/devices/host.hpp"
 
 namespace kvactor::cuda {
 

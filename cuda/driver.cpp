@@ -1,7 +1,7 @@
 #include "cuda/driver.hpp"
 
-#include "core/log.hpp"
-#include "core/refusal.hpp"
+#include "core/model/refusal.hpp"
+#include "core/observe/log.hpp"
 
 namespace kvactor::cuda {
 namespace {

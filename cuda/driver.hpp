@@ -10,7 +10,7 @@
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 
-#include "backends/exit.hpp"
+#include "backends/process/exit.hpp"
 #include "kvactor/result.hpp"
 
 namespace kvactor::cuda {

@@ -1,6 +1,6 @@
 #include "cuda/event.hpp"
 
-#include "core/refusal.hpp"
+#include "core/model/refusal.hpp"
 
 namespace kvactor::cuda {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "core/gpu.hpp"
+#include "core/devices/gpu.hpp"
 #include "cuda/driver.hpp"
 
 namespace kvactor::cuda {

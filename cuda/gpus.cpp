@@ -1,6 +1,6 @@
 #include "cuda/gpus.hpp"
 
-#include "core/refusal.hpp"
+#include "core/model/refusal.hpp"
 #include "cuda/address_check.hpp"
 #include "cuda/copy_stream.hpp"
 #include "cuda/direct_reader.hpp"

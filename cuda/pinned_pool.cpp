@@ -4,7 +4,7 @@
 
 #include <fmt/format.h>
 
-#include "core/log.hpp"
+#include "core/observe/log.hpp"
 
 namespace kvactor::cuda {
 

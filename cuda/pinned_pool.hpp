@@ -7,7 +7,7 @@
 #include <mutex>
 #include <span>
 
-#include "core/devices.hpp"
+#include "core/devices/host.hpp"
 #include "cuda/driver.hpp"
 #include "kvactor/units.hpp"
 

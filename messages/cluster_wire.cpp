@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/cluster/record_format.hpp"
-#include "core/limits.hpp"
+#include "core/model/limits.hpp"
 
 namespace kvactor::messages {
 

@@ -9,7 +9,7 @@
 #include "core/cluster/disk_list.hpp"
 #include "core/cluster/history.hpp"
 #include "core/cluster/node.hpp"
-#include "core/cluster/whereabouts.hpp"
+#include "core/cluster/slot_addresses.hpp"
 #include "messages/cluster.pb.h"
 #include "messages/wire.hpp"
 

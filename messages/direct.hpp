@@ -8,7 +8,7 @@
 #include <caf/replies_to.hpp>
 #include <caf/typed_actor.hpp>
 
-#include "core/direct_queue.hpp"
+#include "core/load/direct_queue.hpp"
 #include "messages/local.hpp"
 
 // Loading from disk straight into a GPU. None of these leaves the process.

@@ -8,10 +8,10 @@
 
 #include <caf/allowed_unsafe_message_type.hpp>
 
-#include "core/copy_job.hpp"
+#include "core/copy/copy_job.hpp"
 #include "core/disk/device.hpp"
-#include "core/grant.hpp"
-#include "core/store.hpp"
+#include "core/pool/grant.hpp"
+#include "core/pool/store.hpp"
 #include "messages/messages.pb.h"
 
 // Messages that hold pointers, or concern only this node. They never leave the process.

@@ -3,7 +3,7 @@
 #include <concepts>
 #include <optional>
 
-#include "core/counters.hpp"
+#include "core/observe/counters.hpp"
 #include "messages/cluster.hpp"
 
 // Which requests are spans of their operations, and of what.

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "core/assert.hpp"
-#include "core/item.hpp"
+#include "core/model/item.hpp"
 #include "kvactor/result.hpp"
 #include "messages/messages.pb.h"
 

@@ -1,16 +1,20 @@
 add_subdirectory(config)
-add_subdirectory(network)
+add_subdirectory(links)
 
 # What callers' threads share with the runtime. It is free of CAF, so ThreadSanitizer can check it.
 kvactor_library(operations
-  SOURCES gate.cpp observe/correlator.cpp observe/meter.cpp operation.cpp operation_state.cpp
+  SOURCES
+    operation/gate.cpp operation/operation.cpp operation/operation_state.cpp
+    observe/correlator.cpp
+    observe/meter.cpp
   LINK kvactor_backends)
 
 kvactor_library(runtime
   SOURCES
-    cache.cpp cache_table.cpp cluster_setup.cpp directory_calls.cpp disk_setup.cpp ensemble.cpp
-    gpu_checks.cpp leftovers.cpp node.cpp runtime.cpp
-    service_calls.cpp session_calls.cpp transfer_calls.cpp
+    api/cache.cpp api/directory_calls.cpp api/gpu_checks.cpp api/runtime.cpp api/service_calls.cpp
+    api/session_calls.cpp api/transfer_calls.cpp
+    wiring/cache_table.cpp wiring/cluster_setup.cpp wiring/disk_setup.cpp wiring/leftovers.cpp
+    wiring/node.cpp wiring/node_actors.cpp
     observe/chrome_trace.cpp observe/metrics.cpp observe/subscription.cpp
   LINK kvactor_actors kvactor_config kvactor_cuda kvactor_network kvactor_operations
        kvactor_ucx absl::strings)

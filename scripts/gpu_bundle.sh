@@ -39,7 +39,7 @@ add() {
 
 rm -rf "$folder" "$archive"
 mkdir -p "$folder"/{bin,lib,python}
-cp -r "$root/python/kvactor" "$root/tests/gpu/pytorch" "$root"/bench/{first_token,model_slowdown}.py "$folder/python"
+cp -r "$root/python/kvactor" "$root/tests/cuda/pytorch" "$root"/bench/{first_token,model_slowdown}.py "$folder/python"
 ln -s ../../bin "$folder/python/kvactor/bin"
 install -m 755 "$root/scripts/gpu_run.sh" "$folder/run"
 install -m 644 "$root/LICENSE" "$folder"

@@ -28,7 +28,7 @@ defined_symbols() {
     awk 'NF == 3 && $2 != "A" {print $3}' | sort -u
 }
 
-# backends/ucx/library.cpp opens it by this path. The loader would hand it to whoever asks for its
+# backends/transport/ucx/library.cpp opens it by this path. The loader would hand it to whoever asks for its
 # soname later, so it gets another; auditwheel does the same for the libraries that it needs.
 add_ucx() {
   local copy=$1/kvactor/lib/kvactor/libucp.so.0

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/keys.hpp"
-#include "core/limits.hpp"
-#include "core/refusal.hpp"
+#include "core/model/keys.hpp"
+#include "core/model/limits.hpp"
+#include "core/model/refusal.hpp"
 #include "runtime/config/text.hpp"
 #include "tair/codes.hpp"
 #include "tair/standing.hpp"

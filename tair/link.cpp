@@ -1,8 +1,8 @@
 #include "tair/link.hpp"
 
-#include "core/limits.hpp"
+#include "core/model/limits.hpp"
 #include "messages/wire.hpp"
-#include "runtime/failures.hpp"
+#include "runtime/api/failures.hpp"
 #include "tair/manager/manager.hpp"
 
 namespace kvactor::tair {

@@ -5,8 +5,8 @@
 #include <mutex>
 #include <string>
 
-#include "runtime/cache_state.hpp"
-#include "runtime/node.hpp"
+#include "runtime/api/cache_state.hpp"
+#include "runtime/wiring/node.hpp"
 #include "tair/instance.hpp"
 #include "tair/manager/file_folder.hpp"
 #include "tair/standing.hpp"

@@ -3,7 +3,7 @@
 #include <absl/container/flat_hash_set.h>
 #include <absl/strings/str_cat.h>
 
-#include "core/refusal.hpp"
+#include "core/model/refusal.hpp"
 #include "kvactor/units.hpp"
 #include "tair/uri.hpp"
 

@@ -5,7 +5,7 @@
 
 #include <fmt/format.h>
 
-#include "runtime/failures.hpp"
+#include "runtime/api/failures.hpp"
 
 namespace kvactor::tair {
 namespace {

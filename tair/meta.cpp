@@ -2,10 +2,10 @@
 
 #include <random>
 
-#include "core/keys.hpp"
-#include "core/limits.hpp"
-#include "core/match.hpp"
-#include "core/refusal.hpp"
+#include "core/index/match.hpp"
+#include "core/model/keys.hpp"
+#include "core/model/limits.hpp"
+#include "core/model/refusal.hpp"
 #include "messages/wire.hpp"
 #include "tair/codes.hpp"
 #include "tair/log.hpp"

@@ -6,7 +6,7 @@
 #include <fmt/format.h>
 #include <isa-l/crc.h>
 
-#include "core/keys.hpp"
+#include "core/model/keys.hpp"
 
 namespace kvactor::tair {
 namespace {

@@ -2,7 +2,7 @@
 #include <map>
 #include <set>
 
-#include "actors/actor.hpp"
+#include "actors/base/actor.hpp"
 #include "actors/cluster/landing.hpp"
 
 namespace kvactor::actors {

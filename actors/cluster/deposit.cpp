@@ -1,9 +1,9 @@
 #include <atomic>
 
-#include "actors/actor.hpp"
+#include "actors/base/actor.hpp"
 #include "actors/cluster/landing.hpp"
-#include "core/copy_plan.hpp"
-#include "core/tally.hpp"
+#include "core/copy/copy_plan.hpp"
+#include "core/model/tally.hpp"
 
 namespace kvactor::actors {
 namespace {

@@ -3,11 +3,11 @@
 #include <mutex>
 #include <numeric>
 
-#include "actors/actor.hpp"
-#include "actors/ask.hpp"
+#include "actors/base/actor.hpp"
+#include "actors/base/ask.hpp"
 #include "actors/cluster/member.hpp"
 #include "core/cluster/parcels.hpp"
-#include "core/tally.hpp"
+#include "core/model/tally.hpp"
 
 namespace kvactor::actors {
 namespace {

@@ -4,9 +4,9 @@
 
 #include "actors/cluster/member.hpp"
 #include "actors/meta_lookup.hpp"
+#include "core/admission/waiters.hpp"
 #include "core/cluster/announcer.hpp"
 #include "core/cluster/owed_removals.hpp"
-#include "core/waiters.hpp"
 
 namespace kvactor::actors {
 

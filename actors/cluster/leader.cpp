@@ -1,9 +1,9 @@
 #include "actors/cluster/leader_caches.hpp"
-#include "actors/cluster/roll.hpp"
+#include "actors/cluster/roster.hpp"
 #include "core/cluster/registry.hpp"
-#include "core/limits.hpp"
-#include "core/refusal.hpp"
-#include "core/tally.hpp"
+#include "core/model/limits.hpp"
+#include "core/model/refusal.hpp"
+#include "core/model/tally.hpp"
 #include "messages/steps.hpp"
 
 namespace kvactor::actors {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "actors/actor.hpp"
+#include "actors/base/actor.hpp"
 #include "core/cluster/registry.hpp"
 #include "messages/cluster_wire.hpp"
 

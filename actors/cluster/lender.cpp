@@ -1,11 +1,11 @@
 #include <list>
 #include <map>
 
-#include "actors/actor.hpp"
+#include "actors/base/actor.hpp"
 #include "actors/cluster/member.hpp"
 #include "core/cluster/credits.hpp"
 #include "core/cluster/parcels.hpp"
-#include "core/tally.hpp"
+#include "core/model/tally.hpp"
 #include "messages/steps.hpp"
 
 namespace kvactor::actors {

@@ -7,9 +7,9 @@
 
 #include <caf/send.hpp>
 
-#include "actors/network.hpp"
-#include "actors/order.hpp"
+#include "actors/cluster/network.hpp"
 #include "actors/spawn.hpp"
+#include "actors/transfer/order.hpp"
 #include "core/cluster/archive.hpp"
 #include "messages/cluster.hpp"
 

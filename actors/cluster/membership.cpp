@@ -1,7 +1,7 @@
 #include <map>
 
 #include "actors/cluster/uplink.hpp"
-#include "core/tally.hpp"
+#include "core/model/tally.hpp"
 #include "messages/steps.hpp"
 
 namespace kvactor::actors {

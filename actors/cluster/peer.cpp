@@ -1,8 +1,8 @@
 #include <map>
 
-#include "actors/actor.hpp"
+#include "actors/base/actor.hpp"
 #include "actors/cluster/member.hpp"
-#include "core/tally.hpp"
+#include "core/model/tally.hpp"
 
 namespace kvactor::actors {
 namespace {

@@ -1,6 +1,6 @@
 #include "actors/cluster/uplink.hpp"
 
-#include "core/refusal.hpp"
+#include "core/model/refusal.hpp"
 
 namespace kvactor::actors {
 namespace {

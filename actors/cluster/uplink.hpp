@@ -3,10 +3,10 @@
 #include <map>
 #include <set>
 
-#include "actors/actor.hpp"
+#include "actors/base/actor.hpp"
 #include "actors/cluster/member.hpp"
+#include "core/admission/waiters.hpp"
 #include "core/cluster/absences.hpp"
-#include "core/waiters.hpp"
 
 namespace kvactor::actors {
 

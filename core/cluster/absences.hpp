@@ -5,8 +5,8 @@
 #include <map>
 #include <vector>
 
+#include "core/admission/deadlines.hpp"
 #include "core/cluster/node.hpp"
-#include "core/deadlines.hpp"
 
 namespace kvactor::core::cluster {
 

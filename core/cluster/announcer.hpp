@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "core/directory.hpp"
+#include "core/index/directory.hpp"
 
 namespace kvactor::core::cluster {
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "core/cluster/record_format.hpp"
-#include "core/keys.hpp"
+#include "core/model/keys.hpp"
 
 namespace kvactor::core::cluster {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "core/limits.hpp"
+#include "core/model/limits.hpp"
 #include "kvactor/key.hpp"
 
 namespace kvactor::core::cluster {

@@ -5,7 +5,7 @@
 
 #include <fmt/ranges.h>
 
-#include "core/refusal.hpp"
+#include "core/model/refusal.hpp"
 
 namespace kvactor::core::cluster {
 namespace {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "core/disk/format.hpp"
-#include "core/item.hpp"
+#include "core/model/item.hpp"
 
 namespace kvactor::core::cluster {
 

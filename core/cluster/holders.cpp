@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/limits.hpp"
+#include "core/model/limits.hpp"
 
 namespace kvactor::core::cluster {
 namespace {

@@ -13,9 +13,9 @@
 #include <absl/container/inlined_vector.h>
 #include <absl/functional/function_ref.h>
 
-#include "core/deadlines.hpp"
-#include "core/item.hpp"
-#include "core/key_table.hpp"
+#include "core/admission/deadlines.hpp"
+#include "core/index/key_table.hpp"
+#include "core/model/item.hpp"
 #include "kvactor/result.hpp"
 
 namespace kvactor::core::cluster {

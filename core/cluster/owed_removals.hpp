@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
-#include "core/item.hpp"
-#include "core/limits.hpp"
+#include "core/model/item.hpp"
+#include "core/model/limits.hpp"
 
 namespace kvactor::core::cluster {
 

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "core/cluster/devices.hpp"
-#include "core/devices.hpp"
-#include "core/grant.hpp"
+#include "core/devices/host.hpp"
+#include "core/pool/grant.hpp"
 
 // The bytes of a grant, as they move between two pools whose slots are cut differently.
 

@@ -9,7 +9,7 @@
 
 #include "core/disk/catalog.hpp"
 #include "core/disk/device.hpp"
-#include "core/inventory.hpp"
+#include "core/pool/inventory.hpp"
 
 namespace kvactor::core::disk {
 

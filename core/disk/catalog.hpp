@@ -11,8 +11,8 @@
 #include <absl/container/inlined_vector.h>
 
 #include "core/disk/region.hpp"
-#include "core/item.hpp"
-#include "core/key_table.hpp"
+#include "core/index/key_table.hpp"
+#include "core/model/item.hpp"
 
 namespace kvactor::core::disk {
 

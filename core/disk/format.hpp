@@ -10,7 +10,7 @@
 #include <string_view>
 #include <type_traits>
 
-#include "core/geometry.hpp"
+#include "core/pool/geometry.hpp"
 #include "kvactor/key.hpp"
 
 // Format 1, as docs/disk-format.md describes it. Every later release must read what this writes.

@@ -6,8 +6,8 @@
 #include <set>
 #include <string>
 
-#include "core/counters.hpp"
 #include "core/disk/device.hpp"
+#include "core/observe/counters.hpp"
 
 namespace kvactor::core::disk {
 

@@ -3,11 +3,11 @@
 #include <span>
 #include <vector>
 
-#include "core/direct_read.hpp"
+#include "core/devices/direct_read.hpp"
 #include "core/disk/catalog.hpp"
 #include "core/disk/fetcher.hpp"
 #include "core/disk/space.hpp"
-#include "core/inventory.hpp"
+#include "core/pool/inventory.hpp"
 
 // For loads that read the disk themselves. Nothing is pinned for them, so a record may be dropped
 // and written over during their read. They ask afterwards whether it is still there.

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "core/geometry.hpp"
+#include "core/pool/geometry.hpp"
 
 namespace kvactor::core::disk {
 

@@ -6,8 +6,8 @@
 #include <system_error>
 
 #include "core/disk/io.hpp"
-#include "core/limits.hpp"
-#include "core/refusal.hpp"
+#include "core/model/limits.hpp"
+#include "core/model/refusal.hpp"
 
 namespace kvactor::core::disk {
 namespace {

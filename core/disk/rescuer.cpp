@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "core/limits.hpp"
+#include "core/model/limits.hpp"
 
 namespace kvactor::core::disk {
 

@@ -5,7 +5,7 @@
 #include <memory>
 #include <utility>
 
-#include "core/limits.hpp"
+#include "core/model/limits.hpp"
 
 namespace kvactor::core::disk {
 namespace {

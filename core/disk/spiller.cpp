@@ -4,7 +4,7 @@
 #include <cerrno>
 #include <utility>
 
-#include "core/limits.hpp"
+#include "core/model/limits.hpp"
 
 namespace kvactor::core::disk {
 namespace {

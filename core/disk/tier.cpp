@@ -5,8 +5,8 @@
 #include <system_error>
 #include <utility>
 
-#include "core/refusal.hpp"
-#include "core/system_error.hpp"
+#include "core/devices/system_error.hpp"
+#include "core/model/refusal.hpp"
 
 namespace kvactor::core::disk {
 namespace {

@@ -1,10 +1,10 @@
 #include "kvactor/config.hpp"
 
-#include "core/log.hpp"
+#include "core/observe/log.hpp"
+#include "runtime/api/failures.hpp"
 #include "runtime/config/json.hpp"
 #include "runtime/config/layer.hpp"
 #include "runtime/config/toml.hpp"
-#include "runtime/failures.hpp"
 
 namespace kvactor {
 namespace {

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "core/direct_read.hpp"
+#include "core/devices/direct_read.hpp"
 #include "kvactor/backends.hpp"
 
 namespace kvactor::config {

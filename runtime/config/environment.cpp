@@ -8,7 +8,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include "core/log.hpp"
+#include "core/observe/log.hpp"
 #include "runtime/config/backend_table.hpp"
 #include "runtime/config/fields.hpp"
 #include "runtime/config/json.hpp"

@@ -7,7 +7,7 @@
 #include <fmt/core.h>
 #include <sched.h>
 
-#include "core/geometry.hpp"
+#include "core/pool/geometry.hpp"
 #include "runtime/config/backend_table.hpp"
 #include "runtime/config/environment.hpp"
 #include "runtime/config/file_layer.hpp"

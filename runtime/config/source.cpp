@@ -10,7 +10,7 @@
 
 #include <fmt/core.h>
 
-#include "core/system_error.hpp"
+#include "core/devices/system_error.hpp"
 #include "kvactor/units.hpp"
 #include "runtime/config/node.hpp"
 #include "runtime/config/text.hpp"

@@ -5,7 +5,7 @@
 
 #include <fmt/core.h>
 
-#include "core/log.hpp"
+#include "core/observe/log.hpp"
 #include "runtime/config/json.hpp"
 #include "runtime/config/source.hpp"
 #include "runtime/config/text.hpp"

@@ -8,7 +8,7 @@
 
 #include <fmt/format.h>
 
-#include "runtime/failures.hpp"
+#include "runtime/api/failures.hpp"
 #include "runtime/observe/quoted_text.hpp"
 
 namespace kvactor {

@@ -2,9 +2,9 @@
 
 #include <unistd.h>
 
-#include "core/refusal.hpp"
-#include "core/tally.hpp"
-#include "runtime/failures.hpp"
+#include "core/model/refusal.hpp"
+#include "core/model/tally.hpp"
+#include "runtime/api/failures.hpp"
 
 namespace kvactor {
 namespace detail {

@@ -8,8 +8,8 @@
 #include <mutex>
 #include <vector>
 
-#include "backends/fork.hpp"
-#include "core/operation_counts.hpp"
+#include "backends/process/fork.hpp"
+#include "core/observe/operation_counts.hpp"
 #include "kvactor/correlation.hpp"
 
 namespace kvactor::detail {

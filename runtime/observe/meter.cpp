@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "core/log.hpp"
+#include "core/observe/log.hpp"
 #include "kvactor/report.hpp"
 
 namespace kvactor::detail {

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "core/counters.hpp"
+#include "core/observe/counters.hpp"
 #include "kvactor/options.hpp"
 
 namespace kvactor::detail {

@@ -7,8 +7,8 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include "backends/net/files.hpp"
-#include "core/geometry.hpp"
+#include "backends/file/small_files.hpp"
+#include "core/pool/geometry.hpp"
 #include "runtime/observe/quoted_text.hpp"
 
 namespace kvactor::detail {

@@ -2,10 +2,10 @@
 
 #include <string>
 
-#include "core/counters.hpp"
+#include "core/observe/counters.hpp"
 #include "messages/metrics.pb.h"
 #include "runtime/config/settings.hpp"
-#include "runtime/gate.hpp"
+#include "runtime/operation/gate.hpp"
 
 namespace kvactor::detail {
 

@@ -5,7 +5,7 @@
 
 #include <absl/strings/str_replace.h>
 
-#include "core/log.hpp"
+#include "core/observe/log.hpp"
 
 namespace kvactor::detail {
 

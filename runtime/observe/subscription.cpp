@@ -1,8 +1,8 @@
-#include "core/limits.hpp"
-#include "core/refusal.hpp"
+#include "core/model/limits.hpp"
+#include "core/model/refusal.hpp"
 #include "kvactor/cache.hpp"
-#include "runtime/cache_state.hpp"
-#include "runtime/failures.hpp"
+#include "runtime/api/cache_state.hpp"
+#include "runtime/api/failures.hpp"
 
 namespace kvactor {
 

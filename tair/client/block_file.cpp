@@ -7,9 +7,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "backends/net/files.hpp"
-#include "backends/standard_streams.hpp"
-#include "core/refusal.hpp"
+#include "backends/file/small_files.hpp"
+#include "backends/process/standard_streams.hpp"
+#include "core/model/refusal.hpp"
 
 namespace kvactor::tair {
 namespace {

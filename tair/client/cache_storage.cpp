@@ -3,7 +3,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
-#include "core/refusal.hpp"
+#include "core/model/refusal.hpp"
 #include "tair/client/storage.hpp"
 
 namespace kvactor::tair {

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "runtime/failures.hpp"
+#include "runtime/api/failures.hpp"
 #include "tair/client/process_wide.hpp"
 
 namespace kvactor::tair {

@@ -7,7 +7,7 @@
 #include <fmt/format.h>
 
 #include "kv_cache_manager/client/include/common.h"
-#include "runtime/failures.hpp"
+#include "runtime/api/failures.hpp"
 
 // Between a `Status` and what Tair's classes return.
 

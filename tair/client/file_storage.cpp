@@ -1,9 +1,9 @@
 #include <array>
 #include <deque>
 
-#include "core/tally.hpp"
-#include "runtime/ensemble.hpp"
-#include "runtime/failures.hpp"
+#include "core/model/tally.hpp"
+#include "runtime/api/failures.hpp"
+#include "runtime/wiring/node_actors.hpp"
 #include "tair/client/block_file.hpp"
 #include "tair/client/staging.hpp"
 #include "tair/client/storage.hpp"

@@ -1,6 +1,6 @@
 #include "kv_cache_manager/client/include/meta_client.h"
 
-#include "core/refusal.hpp"
+#include "core/model/refusal.hpp"
 #include "runtime/config/text.hpp"
 #include "tair/client/connect.hpp"
 #include "tair/client/edge.hpp"

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <string>
 
-#include "backends/fork.hpp"
+#include "backends/process/fork.hpp"
 #include "kvactor/result.hpp"
 
 namespace kvactor::tair {

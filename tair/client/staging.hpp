@@ -7,7 +7,7 @@
 #include <mutex>
 #include <vector>
 
-#include "runtime/gate.hpp"
+#include "runtime/operation/gate.hpp"
 
 namespace kvactor::tair {
 

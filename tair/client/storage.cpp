@@ -1,7 +1,7 @@
 #include "tair/client/storage.hpp"
 
-#include "core/refusal.hpp"
-#include "core/tally.hpp"
+#include "core/model/refusal.hpp"
+#include "core/model/tally.hpp"
 #include "runtime/config/text.hpp"
 
 namespace kvactor::tair {

@@ -1,7 +1,7 @@
 #include "kv_cache_manager/client/include/transfer_client.h"
 
-#include "core/limits.hpp"
-#include "core/refusal.hpp"
+#include "core/model/limits.hpp"
+#include "core/model/refusal.hpp"
 #include "runtime/config/text.hpp"
 #include "tair/client/connect.hpp"
 #include "tair/client/edge.hpp"

@@ -2,7 +2,7 @@
 
 #include <absl/cleanup/cleanup.h>
 
-#include "core/refusal.hpp"
+#include "core/model/refusal.hpp"
 #include "tair/codes.hpp"
 
 namespace kvactor::tair {

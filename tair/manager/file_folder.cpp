@@ -7,8 +7,8 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "backends/net/files.hpp"
-#include "core/refusal.hpp"
+#include "backends/file/small_files.hpp"
+#include "core/model/refusal.hpp"
 #include "runtime/config/text.hpp"
 #include "tair/uri.hpp"
 

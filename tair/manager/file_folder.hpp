@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "backends/posix_file.hpp"
+#include "backends/file/posix_file.hpp"
 #include "kvactor/key.hpp"
 #include "kvactor/result.hpp"
 

@@ -4,8 +4,8 @@
 
 #include <absl/container/flat_hash_set.h>
 
-#include "core/limits.hpp"
-#include "core/refusal.hpp"
+#include "core/model/limits.hpp"
+#include "core/model/refusal.hpp"
 #include "runtime/config/text.hpp"
 #include "tair/codes.hpp"
 #include "tair/masks.hpp"

@@ -11,7 +11,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
-#include "core/deadlines.hpp"
+#include "core/admission/deadlines.hpp"
 #include "kv_cache_manager/client/include/common.h"
 #include "tair/instance.hpp"
 #include "tair/manager/file_folder.hpp"

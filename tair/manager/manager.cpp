@@ -3,10 +3,10 @@
 #include <deque>
 #include <random>
 
-#include "actors/actor.hpp"
-#include "core/limits.hpp"
-#include "core/refusal.hpp"
-#include "runtime/service.hpp"
+#include "actors/base/actor.hpp"
+#include "core/model/limits.hpp"
+#include "core/model/refusal.hpp"
+#include "runtime/wiring/service.hpp"
 #include "tair/codes.hpp"
 #include "tair/log.hpp"
 #include "tair/manager/ledger.hpp"

@@ -1,1 +1,1 @@
-kvactor_test(backends SOURCES host_copy_test.cpp memory_test.cpp LINK kvactor_backends)
+kvactor_test(backends SOURCES memory/host_copy_test.cpp memory/memory_test.cpp LINK kvactor_backends)

@@ -3,12 +3,12 @@
 #include <bit>
 #include <map>
 
-#include "cli/chat_workload.hpp"
-#include "cli/replay.hpp"
-#include "cli/replay_setup.hpp"
-#include "cli/simulation.hpp"
-#include "cli/sweep.hpp"
-#include "core/policies.hpp"
+#include "cli/replay/chat_workload.hpp"
+#include "cli/replay/replay.hpp"
+#include "cli/replay/replay_setup.hpp"
+#include "cli/replay/simulation.hpp"
+#include "cli/replay/sweep.hpp"
+#include "core/eviction/policies.hpp"
 #include "tests/cli/workloads.hpp"
 #include "tests/support/catch.hpp"
 

@@ -1,12 +1,12 @@
-#include "cli/replay.hpp"
+#include "cli/replay/replay.hpp"
 
 #include <vector>
 
 #include "bench/checked.hpp"
 #include "bench/engine_memory.hpp"
 #include "bench/scratch_folder.hpp"
-#include "cli/chat_workload.hpp"
-#include "cli/replay_setup.hpp"
+#include "cli/replay/chat_workload.hpp"
+#include "cli/replay/replay_setup.hpp"
 #include "tests/support/catch.hpp"
 
 namespace kvactor::cli {

@@ -4,7 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "cli/xml_text.hpp"
+#include "cli/output/xml_text.hpp"
 #include "tests/cli/program.hpp"
 #include "tests/support/catch.hpp"
 

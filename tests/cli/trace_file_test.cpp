@@ -1,4 +1,4 @@
-#include "cli/trace_file.hpp"
+#include "cli/replay/trace_file.hpp"
 
 #include <sstream>
 #include <string>
@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "cli/bad_input.hpp"
-#include "cli/line_reader.hpp"
-#include "core/limits.hpp"
+#include "cli/replay/line_reader.hpp"
+#include "core/model/limits.hpp"
 #include "tests/support/catch.hpp"
 
 namespace kvactor::cli {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "bench/random.hpp"
-#include "cli/trace.hpp"
+#include "cli/replay/trace.hpp"
 
 namespace kvactor::test {
 

@@ -1,4 +1,9 @@
 kvactor_test(core
-  SOURCES adaptive_test.cpp copy_plan_test.cpp copy_queue_test.cpp
-          deadlines_test.cpp direct_test.cpp keys_test.cpp pool_test.cpp store_test.cpp
+  SOURCES
+    model/keys_test.cpp
+    pool/pool_test.cpp pool/store_test.cpp
+    eviction/adaptive_test.cpp
+    copy/copy_plan_test.cpp copy/copy_queue_test.cpp
+    load/direct_test.cpp
+    admission/deadlines_test.cpp
   LINK kvactor_core)

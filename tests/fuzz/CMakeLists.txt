@@ -40,17 +40,19 @@ get_target_property(config kvactor_config SOURCES)
 list(FILTER config EXCLUDE REGEX "\\.bundle\\.cpp$")
 fuzzed(config ${root}/runtime/config ${config})
 fuzzed(core ${root}/core
-  deadlines.cpp geometry.cpp hash_index.cpp keys.cpp log.cpp table_allocator.cpp
+  admission/deadlines.cpp pool/geometry.cpp index/hash_index.cpp index/table_allocator.cpp
+  model/keys.cpp observe/log.cpp
   disk/catalog.cpp disk/format.cpp disk/recovery.cpp disk/region.cpp)
 fuzzed(core ${root} tests/fuzz/driver.cpp)
 fuzzed(cluster ${root}/core/cluster
-  disk_list.cpp history.cpp holders.cpp parcels.cpp record_format.cpp registry.cpp whereabouts.cpp)
-fuzzed(cluster ${root} backends/ucx/address.cpp messages/cluster_wire.cpp)
+  disk_list.cpp history.cpp holders.cpp parcels.cpp record_format.cpp registry.cpp slot_addresses.cpp)
+fuzzed(cluster ${root} backends/transport/ucx/address.cpp messages/cluster_wire.cpp)
 fuzzed(front ${root}/backends
-  etcd/endpoint.cpp etcd/gateway.cpp fork.cpp net/endpoint.cpp net/files.cpp posix_file.cpp
-  standard_streams.cpp)
+  election/etcd/endpoint.cpp election/etcd/gateway.cpp file/posix_file.cpp file/small_files.cpp
+  process/fork.cpp process/standard_streams.cpp transport/endpoint.cpp)
 fuzzed(front ${root}/cli
-  http/access.cpp http/tair_wire.cpp line_reader.cpp trace.cpp trace_file.cpp trace_line.cpp)
+  serve/http/access.cpp serve/http/tair_wire.cpp replay/line_reader.cpp replay/trace.cpp
+  replay/trace_file.cpp replay/trace_line.cpp)
 fuzzed(front ${root}/tair client/config.cpp client/json_reader.cpp instance.cpp locator.cpp uri.cpp)
 fuzzed(front ${root} tests/fuzz/etcd_reply.cpp)
 foreach(bundle config core cluster front)
@@ -58,7 +60,7 @@ foreach(bundle config core cluster front)
 endforeach()
 
 # Protobuf's code is not under test, but its edges lead a fuzzer to the fields.
-set(protos cli/http/meta_service messages/cluster messages/messages tair/manager)
+set(protos cli/serve/http/meta_service messages/cluster messages/messages tair/manager)
 list(TRANSFORM protos REPLACE "(.+)" "${generated}/\\1.pb.cc")
 set_source_files_properties(${protos} PROPERTIES GENERATED ON)
 add_library(kvactor_fuzzed_protos STATIC EXCLUDE_FROM_ALL ${protos})

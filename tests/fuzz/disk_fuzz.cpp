@@ -6,7 +6,7 @@
 #include <tuple>
 
 #include "core/disk/recovery.hpp"
-#include "core/limits.hpp"
+#include "core/model/limits.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 namespace kvactor::fuzz {

@@ -1,6 +1,6 @@
 #include "tests/fuzz/etcd_reply.hpp"
 
-#include "backends/etcd/gateway.hpp"
+#include "backends/election/etcd/gateway.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 namespace {

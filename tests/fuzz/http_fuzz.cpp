@@ -6,8 +6,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "cli/http/access.hpp"
-#include "cli/http/tair_wire.hpp"
+#include "cli/serve/http/access.hpp"
+#include "cli/serve/http/tair_wire.hpp"
 #include "runtime/config/text.hpp"
 #include "tair/masks.hpp"
 #include "tests/fuzz/etcd_reply.hpp"

@@ -5,8 +5,8 @@
 #include <map>
 #include <set>
 
-#include "backends/net/greeting.hpp"
-#include "backends/ucx/address.hpp"
+#include "backends/tls/greeting.hpp"
+#include "backends/transport/ucx/address.hpp"
 #include "core/cluster/parcels.hpp"
 #include "core/cluster/registry.hpp"
 #include "messages/cluster_wire.hpp"

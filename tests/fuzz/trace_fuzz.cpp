@@ -4,8 +4,8 @@
 #include <sstream>
 
 #include "cli/bad_input.hpp"
-#include "cli/trace_file.hpp"
-#include "cli/trace_line.hpp"
+#include "cli/replay/trace_file.hpp"
+#include "cli/replay/trace_line.hpp"
 #include "runtime/config/json.hpp"
 #include "tests/fuzz/fuzz.hpp"
 

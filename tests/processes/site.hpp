@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <string>
 
-#include "backends/net/credential.hpp"
+#include "backends/tls/credential.hpp"
 #include "kvactor/config.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/etcd.hpp"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/geometry.hpp"
+#include "core/pool/geometry.hpp"
 
 namespace kvactor::sim {
 namespace {

@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "tests/cluster/sim_cluster.hpp"
+#include "tests/actors/cluster/sim_cluster.hpp"
 #include "tests/sim/sim_gpu.hpp"
 #include "tests/sim/story.hpp"
 #include "tests/support/sim_disk.hpp"

@@ -9,7 +9,7 @@ most_seeds=5000
 
 # Four lines each: the name, the file, a text that it has once, and what takes its place.
 bugs=(
-  no-pin core/store.cpp
+  no-pin core/pool/store.cpp
   '  return lend(id, std::move(whole), std::move(entries));'
   'Grant grant = lend(id, std::move(whole), std::move(entries)); release(id); return grant;'
 
@@ -21,11 +21,11 @@ bugs=(
   'checksum_of(parcel, ticket) == checksum)'
   'checksum_of(parcel, ticket) == checksum || true)'
 
-  copy-after-completion core/copy_job.cpp
+  copy-after-completion core/copy/copy_job.cpp
   '  released_ = std::move(released);'
   'released();'
 
-  publish-before-copy actors/save.cpp
+  publish-before-copy actors/transfer/save.cpp
   'if (!stopped_by(leased.code)) copy(leased.grant);'
   'if (!stopped_by(leased.code)) { copy(leased.grant); if (!route().deposits()) {
      auto early = make<pb::Filled>(request_context(), leased.grant.items);
@@ -33,15 +33,15 @@ bugs=(
      early.set_lease(lease_); if (!order_.session) { lease_ = 0;
      ask(route().session, std::move(early), [this](pb::Outcome&) { finish(Code::ok); }); } } }'
 
-  lost-credit runtime/gate.cpp
+  lost-credit runtime/operation/gate.cpp
   '} else if (live.credit) {'
   '} else if (live.credit && live.deadline > now()) {'
 
-  stale-generation core/pool.cpp
+  stale-generation core/pool/pool.cpp
   'generations_.raise(slot);'
   ''
 
-  double-completion runtime/operation_state.cpp
+  double-completion runtime/operation/operation_state.cpp
   '  if (result_) return;'
   ''
 
@@ -69,7 +69,7 @@ bugs=(
   'error = data_file->sync();'
   ''
 
-  late-timer runtime/gate.cpp
+  late-timer runtime/operation/gate.cpp
   'hooks_.set_timer(*when);'
   'hooks_.set_timer(*when + std::chrono::milliseconds(1));'
 )

@@ -9,7 +9,7 @@
 #include <malloc.h>
 
 #include "core/assert.hpp"
-#include "tests/cluster/sim_cluster.hpp"
+#include "tests/actors/cluster/sim_cluster.hpp"
 
 namespace kvactor::sim {
 namespace {

@@ -3,7 +3,7 @@
 #include <functional>
 #include <memory>
 
-#include "core/gpu.hpp"
+#include "core/devices/gpu.hpp"
 #include "tests/sim/story.hpp"
 
 namespace kvactor::sim {

@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
-#include "backends/net/credential.hpp"
+#include "backends/tls/credential.hpp"
 
 namespace kvactor::soak {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "core/assert.hpp"
-#include "core/geometry.hpp"
+#include "core/pool/geometry.hpp"
 
 namespace kvactor::test {
 namespace {

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "core/deadlines.hpp"
+#include "core/admission/deadlines.hpp"
 #include "core/disk/io.hpp"
 
 namespace kvactor::test {

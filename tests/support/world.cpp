@@ -9,10 +9,10 @@
 #include <caf/scoped_actor.hpp>
 #include <fmt/format.h>
 
-#include "backends/host_copy.hpp"
+#include "backends/memory/host_copy.hpp"
 #include "core/assert.hpp"
-#include "runtime/ensemble.hpp"
-#include "runtime/node.hpp"
+#include "runtime/wiring/node.hpp"
+#include "runtime/wiring/node_actors.hpp"
 #include "tests/support/sim_disk.hpp"
 
 namespace kvactor::test {

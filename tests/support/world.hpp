@@ -7,7 +7,7 @@
 #include <optional>
 #include <string>
 
-#include "core/policy.hpp"
+#include "core/eviction/policy.hpp"
 #include "kvactor/kvactor.hpp"
 #include "tests/support/blocks.hpp"
 

@@ -6,8 +6,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "cli/http/memory_budget.hpp"
-#include "cli/http/server.hpp"
+#include "cli/serve/http/memory_budget.hpp"
+#include "cli/serve/http/server.hpp"
 #include "kvactor/units.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/tair/http_client.hpp"

@@ -1,0 +1,81 @@
+#include "actors/base/ask.hpp"
+
+#include <caf/actor_system.hpp>
+#include <caf/make_actor.hpp>
+#include <caf/monitorable_actor.hpp>
+#include <caf/resumable.hpp>
+#include <caf/scheduler/abstract_coordinator.hpp>
+
+#include "actors/base/unanswered.hpp"
+
+namespace kvactor::actors {
+namespace {
+
+/// The sender of one request. It has no mailbox and is never scheduled.
+class Asker final : public caf::monitorable_actor {
+ public:
+  Asker(caf::actor_config& config, Then then) : monitorable_actor(config), then_(std::move(then)) {}
+  Asker(const Asker&) = delete;
+  Asker& operator=(const Asker&) = delete;
+  ~Asker() override {
+    if (then_) then_(unanswered<pb::Outcome>());
+  }
+
+  using monitorable_actor::enqueue;
+  void enqueue(caf::mailbox_element_ptr answer, caf::execution_unit* /*host*/) override {
+    const auto& content = answer->content();
+    if (then_ && content.match_elements<pb::Outcome>()) {
+      std::exchange(then_, {})(content.get_as<pb::Outcome>(0));
+    }
+  }
+
+ private:
+  Then then_;
+};
+
+/// CAF hands an idle actor that gets a message to the sender's execution unit. This one gives such
+/// an actor its turn, for that message alone, and leaves whatever else there is to the scheduler.
+class LentThread final : public caf::execution_unit {
+ public:
+  using execution_unit::execution_unit;
+
+  void exec_later(caf::resumable* job) override {
+    if (woken_ == nullptr && turns_left_ != 0) {
+      woken_ = job;
+      --turns_left_;
+    } else {
+      system().scheduler().enqueue(job);
+    }
+  }
+
+  void take_turns() {
+    while (caf::resumable* job = std::exchange(woken_, nullptr)) {
+      if (job->resume(this, 1) == caf::resumable::resume_later) {
+        system().scheduler().enqueue(job);
+      } else {
+        intrusive_ptr_release(job);
+      }
+    }
+  }
+
+ private:
+  caf::resumable* woken_ = nullptr;
+  /// The request, a notice that it causes, and the receipt for that.
+  int turns_left_ = 3;
+};
+
+}  // namespace
+
+void ask_unchecked(const caf::strong_actor_ptr& receiver, caf::message request, Then then,
+                   Runner runner) {
+  caf::actor_system& system = *receiver->home_system;
+  caf::actor_config config;
+  auto asker = caf::make_actor<Asker, caf::strong_actor_ptr>(system.next_actor_id(), system.node(),
+                                                             &system, config, std::move(then));
+  LentThread here(&system);
+  receiver->enqueue(std::move(asker), ++caf::make_message_id(), std::move(request),
+                    runner == Runner::sender_if_idle ? &here : nullptr);
+  here.take_turns();
+}
+
+}  // namespace kvactor::actors

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include <caf/actor_control_block.hpp>
+#include <caf/node_id.hpp>
+
+#include "core/cluster/devices.hpp"
+#include "core/cluster/node.hpp"
+#include "core/devices/host.hpp"
+
+namespace kvactor::actors {
+
+/// How a node finds and reaches others. One actor calls it, and no call blocks. Each `then` runs at
+/// most once, on any thread, and within a bounded time unless `stop` comes first.
+class Network {
+ public:
+  template <class T>
+  using Then = std::function<void(Result<T>)>;
+
+  virtual ~Network() = default;
+
+  /// The actor that a node gets when it connects to this one. It is called first, and once.
+  virtual void publish(caf::strong_actor_ptr actor) = 0;
+
+  /// See `Election::poll`. There is one of these at a time.
+  virtual void elect(Then<core::cluster::Leadership> then) = 0;
+  /// Gives the actor that the node at this address has published. It fails with `unreachable` or
+  /// `bad_credential`, and a message that names the address and the cause. One at a time.
+  virtual void connect(const std::string& address, Then<caf::strong_actor_ptr> then) = 0;
+  /// Closes every link to that node at once, whether or not it answers.
+  virtual void disconnect(const caf::node_id& node) = 0;
+
+  /// Maps the pool of a node on this host, read-only. It stays mapped if its owner dies.
+  virtual void map_pool(core::cluster::NodeId node,
+                        Then<std::shared_ptr<core::PoolMemory>> then) = 0;
+
+  /// Gives the lead up, closes every socket, ends its actors, and lets go of every actor handle and
+  /// of the pool. It is called last, and once.
+  virtual void stop() = 0;
+};
+
+}  // namespace kvactor::actors

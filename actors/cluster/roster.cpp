@@ -1,0 +1,249 @@
+#include "actors/cluster/roster.hpp"
+
+#include <algorithm>
+
+#include "core/model/refusal.hpp"
+#include "core/model/tally.hpp"
+
+namespace kvactor::actors {
+namespace {
+
+using core::cluster::Absences;
+
+/// Nodes that come and go together are told of in one roster.
+constexpr Duration roll_call_pause = std::chrono::milliseconds(50);
+
+}  // namespace
+
+void Roll::Gathering::arrive(const pb::Outcome& answer) {
+  const std::uint64_t dropped_parts = sum_.dropped_parts() + answer.dropped_parts();
+  if (sum_.code() == 0) sum_ = answer;
+  sum_.set_dropped_parts(dropped_parts);
+  // Whoever gets the sum would take that for this leader's own word.
+  if (messages::status_of(sum_).code() == Code::not_leader) {
+    sum_ = messages::outcome(core::explained(Code::unreachable));
+  }
+  if (--missing_ == 0) std::exchange(then_, nullptr)(std::move(sum_));
+}
+
+Roll::Roll(caf::actor_config& config, MemberPointer member,
+           std::function<void(const caf::node_id&)> hang_up)
+    : Actor(config, "leader"), member_(std::move(member)), hang_up_(std::move(hang_up)) {}
+
+/// CAF may refer to an actor that other nodes know of until its system is gone, and that waits for
+/// the threads whose handles the member has.
+void Roll::on_exit() {
+  lead(false);
+  recorder_.reset();
+  hang_up_ = nullptr;
+  member_ = nullptr;
+}
+
+void Roll::lead(bool leads) {
+  if (leads == leads_since_.has_value()) return;
+  if (leads) {
+    leads_since_ = now();
+    const auto post = [self = handle()](std::function<void()> function) {
+      caf::anon_send(self, messages::Call{std::move(function)});
+    };
+    const auto changed = [this] {
+      // A disk may have come back while it was being forgotten.
+      recorder_->learn({}, present_disks());
+      call_roll_soon();
+    };
+    if (!recorder_) {
+      recorder_.emplace(member_, Recorder::Hooks{post, changed, [this] { record_later(); },
+                                                 std::bind_front(&Roll::catch_up, this)});
+    }
+    recorder_->update(present_disks());
+    recorder_->retry(present_disks());
+    return;
+  }
+  leads_since_.reset();
+  pb::Roster last = roster();
+  last.set_is_last(true);
+  while (!nodes_.empty()) {
+    caf::anon_send(nodes_.begin()->second.peer, last);
+    drop(nodes_.begin()->first);
+  }
+  absences_ = {};
+  departed_.clear();
+  deposed();
+}
+
+Status Roll::check(const pb::Join& request) const {
+  if (request.protocol() != messages::protocol_version) {
+    return core::refuse(Code::incompatible, "it speaks protocol version {}, and this node {}",
+                        messages::protocol_version, request.protocol());
+  }
+  if (!request.cluster().empty() && request.cluster() != member_->cluster) {
+    return core::refuse(Code::incompatible, R"(its cluster.name is "{}", and this node's "{}")",
+                        member_->cluster, request.cluster());
+  }
+  if (!leads_since_) return {Code::not_leader, "it does not lead now"};
+  return {};
+}
+
+pb::Outcome Roll::join(const pb::Join& request, const caf::strong_actor_ptr& membership) {
+  if (const Status status = check(request); !status) return messages::outcome(status);
+  const NodeId id = request.node().node();
+  const std::uint64_t link = request.context().address().link();
+  if (!membership || id == 0 || by_link_.contains(link)) return messages::malformed();
+
+  drop(id);
+  Node& node = nodes_[id] = {{id, request.node().host(), request.pool_bytes(), request.is_keeper()},
+                             link,
+                             spawn_node_peer(system(), member_->timeout),
+                             membership->node(),
+                             request.caches(),
+                             request.is_visitor(),
+                             {request.disk_id(), request.disk_place()}};
+  by_link_[link] = id;
+  const auto on_loss = [this, self = handle(), link](bool was_silent) {
+    caf::anon_send(self, messages::Call{[this, link, was_silent] { lost(link, was_silent); }});
+  };
+  caf::anon_send(node.peer, messages::Connect<messages::RemoteNode>{
+                                caf::actor_cast<messages::RemoteNode>(membership), link, on_loss});
+
+  // Later, what a node remembers is older than what this leader knows.
+  if (now() < *leads_since_ + 2 * member_->timeout) {
+    for (const auto& absent : messages::unpack<Absences::Entry>(request.absent())) {
+      if (nodes_.contains(absent.node)) continue;
+      absences_.add(absent.node, core::deadline_after(now(), Duration(absent.remaining_ns)));
+    }
+  }
+  absences_.erase(id);
+  std::erase(departed_, id);
+  recorder_->learn(messages::disks_in(request.disks()), present_disks());
+  call_roll_soon();
+  joined(node);
+  return {};
+}
+
+void Roll::leave(const Node& node, const pb::Context& context, const Reply<>& answer) {
+  const bool is_own = node.profile.id == member_->profile.id;
+  drop(node.profile.id);
+  const auto told = std::make_shared<Gathering>([this, answer, is_own](const pb::Outcome&) {
+    if (is_own) lead(false);
+    answer({});
+  });
+  if (is_own) {
+    pb::Roster last = roster();
+    *last.mutable_context() = messages::shortened(context);
+    last.set_is_last(true);
+    for (const auto& [id, other] : nodes_) gather(told, other, last);
+  }
+  told->arrive();
+}
+
+/// A node that does not answer in time is left out.
+void Roll::poll(pb::Poll& request, const Reply<>& answer) {
+  *request.mutable_context() = messages::shortened(request.context());
+  const auto all = std::make_shared<pb::Outcome>();
+  const auto polled =
+      std::make_shared<Gathering>([all, answer](const pb::Outcome&) { answer(std::move(*all)); });
+  for (const auto& [id, node] : nodes_) {
+    if (node.is_visitor) continue;
+    polled->expect();
+    ask(node.peer, request, [all, polled](pb::Outcome& one) {
+      all->mutable_body()->append(one.body());
+      polled->arrive();
+    });
+  }
+  polled->arrive();
+}
+
+void Roll::forget(const pb::Forget& request, const Reply<>& answer) {
+  recorder_->forget(request.place(), present_disks(),
+                    [answer](const Status& status) { answer(messages::outcome(status)); });
+}
+
+void Roll::lost(std::uint64_t link, bool was_silent) {
+  const auto found = by_link_.find(link);
+  if (found == by_link_.end()) return;
+  const NodeId id = found->second;
+  // A link that was closed may have a successor by now.
+  if (was_silent || id == member_->profile.id) hang_up_(nodes_.at(id).address);
+  if (!nodes_.at(id).is_visitor) {
+    absences_.add(id, now() + Absences::span_for(was_silent, member_->timeout));
+  }
+  drop(id);
+}
+
+void Roll::drop(NodeId id) {
+  const auto dropped = nodes_.extract(id);
+  if (!dropped) return;
+  by_link_.erase(dropped.mapped().link);
+  caf::anon_send_exit(dropped.mapped().peer, caf::exit_reason::user_shutdown);
+  departed_.push_back(id);
+  gone(id);
+  call_roll_soon();
+}
+
+Roll::Node* Roll::sender(const pb::Context& context) {
+  const auto found = by_link_.find(context.address().link());
+  return found == by_link_.end() ? nullptr : find(found->second);
+}
+
+Roll::Node* Roll::find(NodeId id) {
+  const auto found = nodes_.find(id);
+  return found == nodes_.end() ? nullptr : &found->second;
+}
+
+Recorder::Disks Roll::present_disks() const {
+  Recorder::Disks disks;
+  for (const auto& [id, node] : nodes_) {
+    if (node.disk.id != 0) disks.push_back(node.disk);
+  }
+  return disks;
+}
+
+std::string Roll::shortfall() {
+  if (std::string why = recorder_->shortfall(present_disks()); !why.empty()) return why;
+  const auto is_attaching = [](const auto& each) { return each.second.unattached != 0; };
+  std::size_t unheard = absences_.at(now()).size() +
+                        static_cast<std::size_t>(std::ranges::count_if(nodes_, is_attaching));
+  // This node may lead before it has joined.
+  if (member_->has_pool() && !nodes_.contains(member_->profile.id)) ++unheard;
+  if (unheard == 0) return {};
+  return fmt::format("{} of the cluster's nodes could not be reached", unheard);
+}
+
+/// What is in no record would be unknown to a leader that starts after every node has stopped.
+void Roll::record_later() {
+  if (std::exchange(is_record_due_, true)) return;
+  const messages::Call call{[this] {
+    is_record_due_ = false;
+    if (leads_since_) recorder_->retry(present_disks());
+  }};
+  scheduled_anon_send(handle(), now() + member_->timeout, call);
+}
+
+void Roll::call_roll_soon() {
+  if (!leads_since_ || std::exchange(is_roll_call_due_, true)) return;
+  const messages::Call call{[this] {
+    is_roll_call_due_ = false;
+    next_roll_call_ = now() + roll_call_pause;
+    const pb::Roster all = roster();
+    departed_.clear();
+    for (const auto& [id, node] : nodes_) caf::anon_send(node.peer, all);
+  }};
+  if (now() >= next_roll_call_) {
+    caf::anon_send(handle(), call);
+  } else {
+    scheduled_anon_send(handle(), next_roll_call_, call);
+  }
+}
+
+pb::Roster Roll::roster() {
+  pb::Roster roster;
+  for (const auto& [id, node] : nodes_) {
+    if (!node.is_visitor) roster.add_present(id);
+  }
+  roster.mutable_departed()->Add(departed_.begin(), departed_.end());
+  roster.set_disks(messages::to_bytes(recorder_->disks()));
+  roster.set_absent(messages::pack(absences_.at(now())));
+  return roster;
+}
+
+}  // namespace kvactor::actors

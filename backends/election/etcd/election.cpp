@@ -1,0 +1,148 @@
+#include <algorithm>
+#include <atomic>
+#include <utility>
+
+#include "backends/election/etcd.hpp"
+#include "backends/election/etcd/gateway.hpp"
+
+namespace kvactor::backends {
+namespace {
+
+using namespace std::chrono_literals;
+using core::cluster::Leadership;
+
+constexpr Duration revoke_timeout = 500ms;
+
+// A leader has to get past a frozen endpoint before its lease ends, and a write takes etcd a sync.
+Duration request_timeout(Duration lease) {
+  return std::clamp<Duration>(lease / 3, 500ms, 2s);
+}
+
+bool is_address(const std::string& text) {
+  return !text.empty() && std::ranges::all_of(text, [](char c) { return c > ' ' && c <= '~'; });
+}
+
+template <class T, class Body>
+Result<T> without_throwing(Body body) {
+  try {
+    return body();
+  } catch (const etcd::Failure& failure) {
+    return Status(failure.code(), failure.what());
+  } catch (const std::exception& error) {
+    return Status(Code::internal_error, error.what());
+  }
+}
+
+etcd::Gateway gateway_for(const EtcdSettings& settings) {
+  return {settings.endpoints,
+          settings.credential ? etcd::load_trust(*settings.credential) : nullptr,
+          request_timeout(settings.lease)};
+}
+
+std::string key_prefix(const EtcdSettings& settings) {
+  return "/kvactor/" + settings.cluster + '/';
+}
+
+class EtcdRecords final : public core::cluster::Records {
+ public:
+  explicit EtcdRecords(const EtcdSettings& settings)
+      : prefix_(key_prefix(settings)), gateway_(gateway_for(settings)) {}
+
+  Result<std::string> read(const std::string& name) override {
+    return without_throwing<std::string>([&] {
+      etcd::Entry entry = gateway_.get(prefix_ + name).value_or(etcd::Entry{});
+      last_read_ = {name, entry.revision};
+      return std::move(entry.value);
+    });
+  }
+
+  /// A leader that has been deposed meanwhile must not undo what its successor has written.
+  Status write(const std::string& name, const std::string& bytes) override {
+    const std::int64_t revision = last_read_.first == name ? last_read_.second : 0;
+    const Result<bool> is_replaced = without_throwing<bool>(
+        [&] { return gateway_.replace(prefix_ + name, {.value = bytes, .revision = revision}); });
+    if (!is_replaced || *is_replaced) return is_replaced.status();
+    return {Code::unreachable, "another node has changed the cluster's record in etcd"};
+  }
+
+ private:
+  /// The record's name and revision.
+  std::pair<std::string, std::int64_t> last_read_;
+  std::string prefix_;
+  etcd::Gateway gateway_;
+};
+
+class EtcdElection final : public core::cluster::Election {
+ public:
+  explicit EtcdElection(EtcdSettings settings)
+      : key_(key_prefix(settings) + "leader"),
+        lifetime_(std::max(1s, std::chrono::ceil<std::chrono::seconds>(settings.lease))),
+        candidacy_(std::move(settings.candidacy)),
+        gateway_(gateway_for(settings)) {}
+
+  ~EtcdElection() override {
+    if (lease_ == 0) return;
+    // If this fails, the lease expires.
+    (void)without_throwing<bool>([&] {
+      gateway_.revoke(lease_, revoke_timeout);
+      return true;
+    });
+  }
+
+  Result<Leadership> poll() override {
+    if (is_interrupted_) return Status(Code::cancelled, "the election was interrupted");
+    return without_throwing<Leadership>([&] { return find_leader(); });
+  }
+
+  void interrupt() override {
+    is_interrupted_ = true;
+    gateway_.interrupt();
+  }
+
+ private:
+  Leadership find_leader() {
+    if (lease_ != 0 && !gateway_.renew(lease_)) lease_ = 0;
+    auto found = gateway_.get(key_);
+    auto leader = found ? *std::move(found) : stand();
+    // The address proves nothing: it may be that of this node's previous process.
+    if (lease_ != 0 && leader.lease == lease_) return {.is_mine = true};
+
+    lease_ = 0;
+    if (!is_address(leader.value)) throw etcd::Failure("etcd's key " + key_ + " holds no address");
+    return {.address = std::move(leader.value)};
+  }
+
+  etcd::Entry stand() {
+    const auto address = candidacy_();
+    if (!address) {
+      lease_ = 0;
+      throw etcd::Failure("etcd has no leader under " + key_ +
+                          ", and this node cannot lead: " + address.message());
+    }
+    if (lease_ == 0) lease_ = gateway_.grant(lifetime_);
+    return gateway_.create(key_, {*address, lease_});
+  }
+
+  std::string key_;
+  std::chrono::seconds lifetime_;
+  std::function<Result<std::string>()> candidacy_;
+  etcd::Gateway gateway_;
+  /// Kept for as long as the key may be on it, since a write that was not answered may have won.
+  etcd::Lease lease_ = 0;
+  std::atomic<bool> is_interrupted_ = false;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<core::cluster::Election>> make_etcd_election(EtcdSettings settings) {
+  using Made = std::unique_ptr<core::cluster::Election>;
+  return without_throwing<Made>(
+      [&]() -> Made { return std::make_unique<EtcdElection>(std::move(settings)); });
+}
+
+Result<std::shared_ptr<core::cluster::Records>> make_etcd_records(const EtcdSettings& settings) {
+  using Made = std::shared_ptr<core::cluster::Records>;
+  return without_throwing<Made>([&]() -> Made { return std::make_shared<EtcdRecords>(settings); });
+}
+
+}  // namespace kvactor::backends

@@ -1,0 +1,129 @@
+#include "backends/election/folder_records.hpp"
+
+#include <cerrno>
+#include <cstdio>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <utility>
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "backends/file/small_files.hpp"
+#include "core/cluster/record_format.hpp"
+#include "core/devices/system_error.hpp"
+#include "core/model/limits.hpp"
+#include "core/model/refusal.hpp"
+
+namespace kvactor::backends::net {
+namespace {
+
+constexpr std::size_t max_histories = 2 * core::max_caches;
+constexpr std::size_t writes_between_prunings = 1024;
+
+/// Whoever can write a record decides what a removal reaches, so it has to be this user's.
+std::optional<std::string> read_own_file(int folder, const std::string& path) {
+  const Descriptor file = claim_own_file(folder, path);
+  if (!file) return std::nullopt;
+  return read_small_file(AT_FDCWD, path_of(file.get()));
+}
+
+class FolderRecords final : public core::cluster::Records {
+ public:
+  using Open = std::function<Result<HostFolder::Handle>()>;
+  /// A folder that may have the records that have not been written since the nodes left it.
+  using FormerPath = std::function<std::optional<std::string>()>;
+
+  /// `path` is for messages, and ends with a slash. No two writers have the same `writer`.
+  FolderRecords(Open open, std::string path, std::string prefix, std::uint64_t writer,
+                FormerPath former_path = nullptr)
+      : open_(std::move(open)),
+        former_path_(std::move(former_path)),
+        path_(std::move(path)),
+        prefix_(std::move(prefix)),
+        draft_(fmt::format("{}{:016x}{}", prefix_, writer, draft_suffix)) {}
+
+  Result<std::string> read(const std::string& name) override {
+    const auto folder = open_();
+    if (!folder) return folder.status();
+    std::optional<std::string> bytes = read_own_file((*folder)->get(), prefix_ + name);
+    if (!bytes && errno != ENOENT) return failed("read", name, errno);
+    if (const auto former = bytes || !former_path_ ? std::nullopt : former_path_()) {
+      // Anybody may have put a file there.
+      bytes = read_own_file(AT_FDCWD, *former + '/' + prefix_ + name);
+      if (!bytes && errno != ENOENT && errno != EPERM) return failed("read", name, errno);
+    }
+    return std::move(bytes).value_or("");
+  }
+
+  Status write(const std::string& name, const std::string& bytes) override {
+    const auto folder = open_();
+    if (!folder) return folder.status();
+    const int at = (*folder)->get();
+    if (writes_++ % writes_between_prunings == 0) prune(at);
+    unlinkat(at, draft_.c_str(), 0);
+    if (!write_private_file(at, draft_, bytes) ||
+        renameat(at, draft_.c_str(), at, (prefix_ + name).c_str()) != 0) {
+      return failed("write", name, errno);
+    }
+    const Descriptor names([at] { return openat(at, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC); });
+    // Some file systems have nothing to sync, and say so.
+    if (!names || (fsync(names.get()) != 0 && errno != EINVAL)) return failed("sync", name, errno);
+    return {};
+  }
+
+ private:
+  Status failed(const char* action, const std::string& name, int error) const {
+    return core::refuse(core::code_of_errno(error, Code::file_io_error), "cannot {} {}{}{}: {}",
+                        action, path_, prefix_, name, cause(error));
+  }
+
+  /// Deletes the histories that have not changed for the longest time.
+  void prune(int folder) const {
+    namespace fs = std::filesystem;
+    std::multimap<fs::file_time_type, std::string> by_age;
+    std::error_code error;
+    for (fs::directory_iterator entry(path_of(folder), error), end; !error && entry != end;
+         entry.increment(error)) {
+      std::string name = entry->path().filename();
+      if (name.starts_with(prefix_) && name.ends_with(core::cluster::history_record_suffix)) {
+        by_age.emplace(entry->last_write_time(error), std::move(name));
+      }
+    }
+    for (; by_age.size() > max_histories; by_age.erase(by_age.begin())) {
+      unlinkat(folder, by_age.begin()->second.c_str(), 0);
+    }
+  }
+
+  const Open open_;
+  const FormerPath former_path_;
+  const std::string path_;
+  const std::string prefix_;
+  const std::string draft_;
+  std::size_t writes_ = 0;
+};
+
+}  // namespace
+
+std::shared_ptr<core::cluster::Records> make_host_records(HostFolder folder, std::string prefix,
+                                                          core::cluster::NodeId node) {
+  const auto kept = std::make_shared<const HostFolder>(std::move(folder));
+  return std::make_shared<FolderRecords>([kept] { return kept->open(); }, kept->path_of(""),
+                                         std::move(prefix), node,
+                                         [kept] { return kept->former_path(); });
+}
+
+std::shared_ptr<core::cluster::Records> make_disk_records(std::string path, std::string prefix) {
+  const auto open_folder = [path]() -> Result<HostFolder::Handle> {
+    Descriptor folder([&] { return open(path.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC); });
+    if (const int error = errno; !folder) {
+      return core::refuse(core::code_of_errno(error, Code::file_io_error), "cannot open {}: {}",
+                          path, cause(error));
+    }
+    return HostFolder::Handle(std::make_shared<Descriptor>(std::move(folder)));
+  };
+  return std::make_shared<FolderRecords>(open_folder, std::move(path) + '/', std::move(prefix), 0);
+}
+
+}  // namespace kvactor::backends::net

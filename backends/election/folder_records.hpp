@@ -1,0 +1,20 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "backends/election/host_folder.hpp"
+#include "core/cluster/records.hpp"
+
+namespace kvactor::backends::net {
+
+// Each record is a file, whose name is `prefix` and then the record's.
+
+/// In a folder that the nodes of a host share. Of its histories, only the newest are kept.
+std::shared_ptr<core::cluster::Records> make_host_records(HostFolder folder, std::string prefix,
+                                                          core::cluster::NodeId node);
+
+/// In the folder of this node's disk tier, at an absolute path.
+std::shared_ptr<core::cluster::Records> make_disk_records(std::string path, std::string prefix);
+
+}  // namespace kvactor::backends::net

@@ -1,0 +1,236 @@
+#include "backends/election/host_folder.hpp"
+
+#include <algorithm>
+#include <cerrno>
+#include <ctime>
+#include <filesystem>
+#include <system_error>
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "backends/file/small_files.hpp"
+#include "backends/transport/socket.hpp"
+#include "core/devices/system_error.hpp"
+#include "core/model/keys.hpp"
+#include "core/model/refusal.hpp"
+
+namespace kvactor::backends::net {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* socket_suffix = ".kvsock";
+constexpr std::time_t abandoned_draft_seconds = 3600;
+
+std::string absolute_path(const std::string& path) {
+  std::error_code error;
+  std::string whole = fs::absolute(path, error);
+  if (error) whole = path;
+  // With either ending, the system follows a symbolic link whatever it is told.
+  while (whole.size() > 1 && (whole.ends_with('/') || whole.ends_with("/."))) whole.pop_back();
+  return whole;
+}
+
+std::string own_folder_name() {
+  return fmt::format("kvactor-{}", geteuid());
+}
+
+bool is_writable_by_others(const struct stat& status) {
+  return (status.st_mode & (S_IWGRP | S_IWOTH)) != 0;
+}
+
+/// Deletes what another user has planted under a name that nodes use, and a credential or a lock
+/// that others could open. The nodes put those back. Records could not be put back, so they are
+/// only closed to others. No other file is touched.
+bool clean_out(const Descriptor& folder) {
+  std::error_code error;
+  for (fs::directory_iterator entry(path_of(folder.get()), error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    const bool is_kvactors =
+        name == credential_name || name.starts_with("cluster-") || name.ends_with(socket_suffix);
+    struct stat status {};
+    if (!is_kvactors || lstat(entry->path().c_str(), &status) != 0) continue;
+    const bool is_exposed = S_ISREG(status.st_mode) && (status.st_mode & (S_IRWXG | S_IRWXO)) != 0;
+    const bool is_replaceable = name == credential_name || name.ends_with(".lock");
+    if (status.st_uid != geteuid() || (is_exposed && is_replaceable)) {
+      unlink(entry->path().c_str());
+    } else if (is_exposed) {
+      claim_own_file(folder.get(), name);
+    }
+  }
+  errno = error.value();
+  return !error;
+}
+
+/// Other nodes trust the folder as soon as it is private, so it is cleaned before that. The second
+/// time is for what was planted meanwhile.
+bool make_private(const Descriptor& folder) {
+  return clean_out(folder) && fchmodat(folder.get(), ".", S_IRWXU, 0) == 0 && clean_out(folder);
+}
+
+}  // namespace
+
+Descriptor claim_own_file(int folder, const std::string& path) {
+  Descriptor file([&] { return openat(folder, path.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC); });
+  struct stat status {};
+  if (!file || fstat(file.get(), &status) != 0) return {};
+  if (!S_ISREG(status.st_mode) || status.st_uid != geteuid()) {
+    file = {};
+    errno = EPERM;
+  } else if ((status.st_mode & (S_IRWXG | S_IRWXO)) != 0) {
+    chmod(path_of(file.get()).c_str(), S_IRUSR | S_IWUSR);
+  }
+  return file;
+}
+
+HostFolder::HostFolder(const std::optional<std::string>& path)
+    : named_path_(path ? std::optional(absolute_path(*path)) : std::nullopt) {}
+
+std::string HostFolder::path() const {
+  if (!named_path_) return "/tmp/" + own_folder_name();
+  struct stat status {};
+  if (lstat(named_path_->c_str(), &status) != 0 || !S_ISDIR(status.st_mode)) return *named_path_;
+  std::string inside = *named_path_ + '/' + own_folder_name();
+  if (status.st_uid != geteuid() || is_writable_by_others(status)) return inside;
+  // Nodes that have moved there stay, since their newest records are there.
+  const bool has_moved =
+      lstat(inside.c_str(), &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == geteuid();
+  return has_moved ? inside : *named_path_;
+}
+
+std::optional<std::string> HostFolder::former_path() const {
+  return named_path_ == path() ? std::nullopt : named_path_;
+}
+
+Result<HostFolder::Handle> HostFolder::open() const {
+  const std::string place = path();
+  const auto refuse = [&](const std::string& why, Code code = Code::invalid_config) {
+    return core::refuse(code, "the folder {} (cluster.folder) {}", place, why);
+  };
+  const auto cannot = [&](const char* action) {
+    const int error = errno;
+    return refuse(fmt::format("cannot be {}: {}", action, cause(error)),
+                  core::code_of_errno(error, Code::invalid_config));
+  };
+  const auto open_path = [&] { return ::open(place.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC); };
+  Descriptor folder(open_path);
+  if (!folder && errno == ENOENT) {
+    std::error_code ignored;
+    fs::create_directories(fs::path(place).parent_path(), ignored);
+    if (mkdir(place.c_str(), S_IRWXU) != 0 && errno != EEXIST) return cannot("made");
+    folder = Descriptor(open_path);
+  }
+  struct stat status {};
+  if (!folder || fstat(folder.get(), &status) != 0) return cannot("opened");
+  if (S_ISLNK(status.st_mode)) return refuse("is a symbolic link");
+  if (!S_ISDIR(status.st_mode)) return refuse("is not a folder");
+  if (status.st_uid != geteuid()) {
+    return refuse(fmt::format("belongs to another user (uid {})", status.st_uid));
+  }
+  if (is_writable_by_others(status)) {
+    // Only a folder that kvactor has named is kvactor's to change.
+    if (place == named_path_) return refuse("has just become writable by other users");
+    // Kubernetes opens everything in a volume to the pod's `fsGroup`, each time that it mounts it.
+    if (!make_private(folder)) return cannot("made private");
+  }
+  return Handle(std::make_shared<Descriptor>(std::move(folder)));
+}
+
+Result<Endpoint> HostFolder::endpoint(const std::string& name) const {
+  const auto folder = open();
+  if (!folder) return Status(Code::unreachable, folder.message());
+  return Endpoint(*folder, name);
+}
+
+Result<core::cluster::HostId> HostFolder::host(Shared shared) const {
+  const auto folder = open();
+  if (!folder) return folder.status();
+  const auto boot = read_small_file(AT_FDCWD, "/proc/sys/kernel/random/boot_id");
+  struct stat place {};
+  struct stat network {};
+  if (!boot || (shared != Shared::boot && fstat((*folder)->get(), &place) != 0) ||
+      (shared == Shared::network_namespace && stat("/proc/self/ns/net", &network) != 0)) {
+    const int error = errno;
+    return core::refuse(core::code_of_errno(error, Code::invalid_config),
+                        "a cluster needs /proc, to tell hosts apart: {}", cause(error));
+  }
+  const Key key =
+      core::digest(fmt::format("{} {} {} {}", *boot, place.st_dev, place.st_ino, network.st_ino));
+  return std::max<core::cluster::HostId>(key.high, 1);
+}
+
+Result<std::string> HostFolder::agree_on(const std::string& name, const std::string& offer,
+                                         core::cluster::NodeId node) const {
+  const auto folder = open();
+  if (!folder) return folder.status();
+  const int at = (*folder)->get();
+  auto text = read_small_file(at, name);
+  if (!text && errno == ENOENT) {
+    const std::string draft = fmt::format("{}.{:016x}{}", name, node, draft_suffix);
+    if (write_private_file(at, draft, offer) &&
+        (linkat(at, draft.c_str(), at, name.c_str(), 0) == 0 || errno == EEXIST)) {
+      text = read_small_file(at, name);
+    }
+    const int error = errno;
+    unlinkat(at, draft.c_str(), 0);
+    errno = error;
+  }
+  if (text) return *std::move(text);
+  const int error = errno;
+  return core::refuse(core::code_of_errno(error, Code::invalid_config),
+                      "cannot read or make {}: {}", path_of(name), cause(error));
+}
+
+void HostFolder::sweep() const {
+  const auto folder = open();
+  if (!folder) return;
+  const int at = (*folder)->get();
+  std::error_code error;
+  for (fs::directory_iterator entry(path(), error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    struct stat status {};
+    if (fstatat(at, name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) continue;
+    const bool is_dead = S_ISSOCK(status.st_mode) && name.ends_with(socket_suffix) &&
+                         !start_connecting({*folder, name}) && errno == ECONNREFUSED;
+    const bool is_abandoned = name.ends_with(draft_suffix) &&
+                              std::time(nullptr) - status.st_mtime > abandoned_draft_seconds;
+    if (is_dead || is_abandoned) unlinkat(at, name.c_str(), 0);
+  }
+}
+
+std::string socket_name(core::cluster::NodeId node, const std::string& purpose) {
+  return fmt::format("{}-{:016x}{}", purpose, node, socket_suffix);
+}
+
+FolderSocket::FolderSocket(HostFolder folder, std::string name, Reception reception)
+    : folder_(std::move(folder)), name_(std::move(name)), reception_(std::move(reception)) {}
+
+FolderSocket::~FolderSocket() {
+  if (home_) unlinkat(home_->get(), name_.c_str(), 0);
+}
+
+Status FolderSocket::keep() {
+  const auto folder = folder_.open();
+  if (!folder) return folder.status();
+  const int at = (*folder)->get();
+  if (struct stat status{}; listener_ && fstatat(at, name_.c_str(), &status, 0) == 0) return {};
+
+  // Between `bind` and `listen` it refuses connections, and a sweep would take it for dead.
+  const std::string draft = name_ + draft_suffix;
+  Descriptor socket = listen_on({*folder, draft});
+  if (!socket || renameat(at, draft.c_str(), at, name_.c_str()) != 0) {
+    const int error = errno;
+    unlinkat(at, draft.c_str(), 0);
+    return core::refuse(core::code_of_errno(error, Code::invalid_config), "cannot listen on {}: {}",
+                        folder_.path_of(name_), cause(error));
+  }
+  home_ = *folder;
+  listener_.emplace(reception_, std::move(socket));
+  return {};
+}
+
+}  // namespace kvactor::backends::net

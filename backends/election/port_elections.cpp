@@ -1,0 +1,131 @@
+#include "backends/election/port_elections.hpp"
+
+#include <cerrno>
+
+#include "backends/file/small_files.hpp"
+#include "backends/transport/socket.hpp"
+#include "core/model/refusal.hpp"
+
+namespace kvactor::backends::net {
+namespace {
+
+using core::cluster::Election;
+using core::cluster::Leadership;
+
+/// This node's TCP port, open or not.
+class Port {
+ public:
+  explicit Port(Reception reception) : reception_(std::move(reception)) {}
+
+  /// Returns 0 or an `errno`.
+  int open(const Endpoint& endpoint) {
+    if (is_open()) return 0;
+    Descriptor socket = listen_on(endpoint);
+    if (!socket) return errno;
+    number_ = Endpoint::of(socket).port();
+    listener_.emplace(reception_, std::move(socket));
+    return 0;
+  }
+  void close() { listener_.reset(); }
+
+  [[nodiscard]] bool is_open() const { return listener_.has_value(); }
+  [[nodiscard]] std::uint16_t number() const { return number_; }
+
+ private:
+  Reception reception_;
+  std::optional<Listener> listener_;
+  std::uint16_t number_ = 0;
+};
+
+Status cannot_listen(const Endpoint& endpoint, int error) {
+  return core::refuse(Code::unreachable, "cannot listen on {} (cluster.listen): {}",
+                      make_address(endpoint.host(), endpoint.port()), cause(error));
+}
+
+/// Where a process of this host finds whoever listens there.
+std::string nearby_address(const Endpoint& listen, std::uint16_t port) {
+  return make_address(listen.is_wildcard() ? "127.0.0.1" : listen.host(), port);
+}
+
+class FixedElection final : public Election {
+ public:
+  FixedElection(Addresses addresses, Reception reception)
+      : addresses_(std::move(addresses)), port_(std::move(reception)) {}
+
+  Result<Leadership> poll() override {
+    std::string address = addresses_.leader.value_or("");
+    if (!addresses_.listen || (!port_.is_open() && !addresses_.may_lead())) {
+      return Leadership{.address = address};
+    }
+    const Endpoint& listen = *addresses_.listen;
+    const int error = port_.open(listen);
+    if (error != 0 && error != EADDRINUSE) return cannot_listen(listen, error);
+    if (address.empty()) {
+      address = nearby_address(listen, port_.is_open() ? port_.number() : listen.port());
+    }
+    return Leadership{port_.is_open(), address};
+  }
+
+ private:
+  Addresses addresses_;
+  Port port_;
+};
+
+class ListeningEtcdElection final : public Election {
+ public:
+  ListeningEtcdElection(Addresses addresses, Reception reception)
+      : addresses_(std::move(addresses)), port_(std::move(reception)) {}
+
+  Status start(EtcdSettings settings) {
+    settings.candidacy = [this] { return stand(); };
+    auto made = make_etcd_election(std::move(settings));
+    etcd_ = std::move(*made);
+    return made.status();
+  }
+
+  Result<Leadership> poll() override {
+    Result<Leadership> outcome = etcd_->poll();
+    // After a failure etcd may hold this node's address all the same.
+    if (outcome && !outcome->is_mine) port_.close();
+    if (outcome->is_mine) outcome->address = advertised_;
+    return outcome;
+  }
+
+  void interrupt() override { etcd_->interrupt(); }
+
+ private:
+  Result<std::string> stand() {
+    if (!addresses_.listen) {
+      return Status(Code::unreachable,
+                    "the cluster has no leader, and this node cannot lead: set cluster.listen");
+    }
+    const Endpoint& listen = *addresses_.listen;
+    const auto host = addresses_.interface_address();
+    if (!host) return host.status();
+    if (const int error = port_.open(listen); error != 0) return cannot_listen(listen, error);
+    advertised_ = make_address(*host, port_.number());
+    return advertised_;
+  }
+
+  Addresses addresses_;
+  Port port_;
+  std::string advertised_;
+  std::unique_ptr<Election> etcd_;
+};
+
+}  // namespace
+
+std::unique_ptr<Election> make_fixed_election(Addresses addresses, Reception reception) {
+  return std::make_unique<FixedElection>(std::move(addresses), std::move(reception));
+}
+
+Result<std::unique_ptr<Election>> make_listening_etcd_election(EtcdSettings settings,
+                                                               Addresses addresses,
+                                                               Reception reception) {
+  auto election =
+      std::make_unique<ListeningEtcdElection>(std::move(addresses), std::move(reception));
+  if (Status status = election->start(std::move(settings)); !status) return status;
+  return std::unique_ptr<Election>(std::move(election));
+}
+
+}  // namespace kvactor::backends::net

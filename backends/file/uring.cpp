@@ -1,0 +1,175 @@
+#include "backends/file/uring.hpp"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <deque>
+#include <map>
+#include <system_error>
+#include <utility>
+
+#include <fcntl.h>
+#include <liburing.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+
+#include "backends/file/posix_file.hpp"
+#include "backends/process/fork.hpp"
+#include "core/model/refusal.hpp"
+#include "core/pool/geometry.hpp"
+
+namespace kvactor::backends {
+namespace {
+
+using core::disk::Errno;
+using core::disk::Transfer;
+
+/// The tier never has more transfers than this.
+constexpr std::uint64_t longest_queue = 1024;
+
+Status refusal(Errno error) {
+  return core::refuse(Code::out_of_resources, "io_uring is refused ({})",
+                      std::generic_category().message(error));
+}
+
+class Uring final : public core::disk::Ring {
+ public:
+  Uring(std::uint64_t queue_size, std::function<void(const Status&)> on_broken)
+      : depth_(static_cast<unsigned>(std::min(queue_size, longest_queue))),
+        on_broken_(std::move(on_broken)) {}
+  Uring(const Uring&) = delete;
+  Uring& operator=(const Uring&) = delete;
+  ~Uring() override {
+    if (!is_open_) return;
+    ForkGuard guard;
+    guard.forget(ring_.ring_fd);
+    io_uring_queue_exit(&ring_);
+  }
+
+  /// A filter may let a ring be made and refuse its use, so this tries one request.
+  Errno open() {
+    wake_ = Descriptor([] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); });
+    if (!wake_) return errno;
+    {
+      ForkGuard guard;
+      if (const int result = io_uring_queue_init(depth_, &ring_, 0); result < 0) return -result;
+      is_open_ = true;
+      guard.close_in_children(ring_.ring_fd);
+      io_uring_ring_dontfork(&ring_);
+    }
+    io_uring_prep_nop(io_uring_get_sqe(&ring_));
+    if (const Errno error = enter(); error != 0) return error;
+    io_uring_cqe* ended = nullptr;
+    if (const int result = io_uring_wait_cqe(&ring_, &ended); result < 0) return -result;
+    io_uring_cqe_seen(&ring_, ended);
+    return 0;
+  }
+
+  void start(Transfer transfer) override {
+    waiting_.push_back(std::move(transfer));
+    submit();
+  }
+
+  [[nodiscard]] bool is_idle() const override { return flights_.empty(); }
+
+  void reap() override {
+    if (is_idle()) return;
+    if (io_uring_cq_ready(&ring_) == 0) {
+      std::array<pollfd, 2> events{{{ring_.ring_fd, POLLIN, 0}, {wake_.get(), POLLIN, 0}}};
+      poll(events.data(), events.size(), -1);
+      eventfd_t wakes = 0;
+      if (events[1].revents != 0) eventfd_read(wake_.get(), &wakes);
+    }
+    // Only those that are there now: new transfers must not wait for a stream of endings.
+    for (unsigned ready = io_uring_cq_ready(&ring_); ready != 0; --ready) {
+      io_uring_cqe* ended = nullptr;
+      if (io_uring_peek_cqe(&ring_, &ended) != 0) return;
+      const int result = ended->res;
+      auto flight = flights_.extract(ended->user_data);
+      io_uring_cqe_seen(&ring_, ended);
+      submit();
+      finish(flight.mapped().transfer, result);
+    }
+  }
+
+  void wake() noexcept override { eventfd_write(wake_.get(), 1); }
+  [[nodiscard]] bool is_broken() const noexcept override { return is_broken_; }
+
+ private:
+  struct Flight {
+    Transfer transfer;
+    std::vector<iovec> vectors;
+  };
+
+  void submit() {
+    for (; !waiting_.empty() && flights_.size() < depth_; waiting_.pop_front()) {
+      Flight& flight = flights_[++last_id_];
+      flight.vectors = to_iovecs(waiting_.front().memory);
+      flight.transfer = std::move(waiting_.front());
+      if (is_broken_ || !enqueue(flight)) finish(flights_.extract(last_id_).mapped().transfer, 0);
+    }
+  }
+
+  /// A request that the kernel did not take stays in the ring, so it is never entered again.
+  bool enqueue(const Flight& flight) {
+    const Transfer& transfer = flight.transfer;
+    io_uring_sqe* request = io_uring_get_sqe(&ring_);
+    (transfer.access == core::disk::Access::read ? io_uring_prep_readv : io_uring_prep_writev)(
+        request, transfer.file->descriptor(), flight.vectors.data(),
+        static_cast<unsigned>(flight.vectors.size()), transfer.offset);
+    request->user_data = last_id_;
+    const Errno error = enter();
+    if (error == 0) return true;
+    is_broken_ = true;
+    on_broken_(refusal(error));
+    return false;
+  }
+
+  /// Submits the one request that is new. A kernel that is short of memory gets a moment.
+  Errno enter() {
+    constexpr int patience_ms = 100;
+    for (int waited_ms = 0;; ++waited_ms) {
+      const int result = io_uring_submit(&ring_);
+      if (result == 1) return 0;
+      const Errno error = result == 0 ? EAGAIN : -result;
+      const bool may_pass = error == EAGAIN || error == EBUSY || error == EINTR || error == ENOMEM;
+      if (!may_pass || waited_ms == patience_ms) return error;
+      poll(nullptr, 0, 1);
+    }
+  }
+
+  /// Plain calls do whatever the ring has left undone or has refused, and say why that fails.
+  static void finish(Transfer& transfer, int result) {
+    if (result < 0 && result != -EINVAL && result != -EOPNOTSUPP && result != -EAGAIN &&
+        result != -EINTR && result != -ECANCELED && result != -ENOMEM) {
+      transfer.ended(-result);
+      return;
+    }
+    const std::size_t done = std::max(result, 0) / core::page_bytes * core::page_bytes;
+    drop_bytes(transfer.memory, done);
+    transfer.ended(
+        transfer.file->transfer(transfer.access, transfer.offset + done, transfer.memory));
+  }
+
+  const unsigned depth_;
+  const std::function<void(const Status&)> on_broken_;
+  io_uring ring_{};
+  bool is_open_ = false;
+  std::atomic<bool> is_broken_{false};
+  Descriptor wake_;
+  std::deque<Transfer> waiting_;
+  std::map<std::uint64_t, Flight> flights_;
+  std::uint64_t last_id_ = 0;
+};
+
+}  // namespace
+
+Result<std::shared_ptr<core::disk::Ring>> make_uring(std::uint64_t queue_size,
+                                                     std::function<void(const Status&)> on_broken) {
+  auto ring = std::make_shared<Uring>(queue_size, std::move(on_broken));
+  if (const Errno error = ring->open(); error != 0) return refusal(error);
+  return std::shared_ptr<core::disk::Ring>(std::move(ring));
+}
+
+}  // namespace kvactor::backends

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "core/devices/host.hpp"
+#include "kvactor/result.hpp"
+
+namespace kvactor::backends {
+
+/// A memfd of exactly this size, mapped, which other processes could map too. It is left out of
+/// forked children and core dumps.
+Result<std::shared_ptr<core::PoolMemory>> map_shared_memory(std::uint64_t size_bytes);
+
+/// Maps all of another process's such memfd, read-only. The descriptor may be closed afterwards.
+Result<std::shared_ptr<core::PoolMemory>> map_borrowed_memory(int descriptor);
+
+}  // namespace kvactor::backends

@@ -1,0 +1,163 @@
+#include "backends/tls/handshakes.hpp"
+
+#include <cerrno>
+#include <cstdint>
+
+#include "backends/file/small_files.hpp"
+#include "backends/tls/greeting.hpp"
+#include "backends/transport/socket.hpp"
+
+namespace kvactor::backends::net {
+namespace {
+
+using Progress = TlsStream::Progress;
+using Role = TlsStream::Role;
+
+/// What both errands of one attempt need.
+struct Attempt {
+  TlsContext context;
+  core::cluster::NodeId node;
+  Clock::time_point deadline;
+  std::function<void(Result<Link>)> then;
+
+  /// Returns false, for an errand that ends with it.
+  bool end(Result<Link> outcome) {
+    if (then) std::exchange(then, nullptr)(std::move(outcome));
+    return false;
+  }
+};
+
+/// TLS and the greetings, on a connected socket.
+class Handshake final : public Errand {
+ public:
+  Handshake(Attempt attempt, Descriptor socket, Role role)
+      : attempt_(std::move(attempt)), socket_(std::move(socket)), role_(role) {}
+
+  [[nodiscard]] Wait wait() const override {
+    const bool writes = stream_ ? stream_->has_unsent() : role_ == Role::client;
+    return {stream_ ? stream_->descriptor() : socket_.get(),
+            static_cast<short>(writes ? POLLIN | POLLOUT : POLLIN), attempt_.deadline};
+  }
+
+  bool advance() override {
+    // Only now, so that a connection which says nothing costs no memory.
+    if (!stream_)
+      stream_ = std::make_shared<TlsStream>(attempt_.context, std::move(socket_), role_);
+    stream_->became_readable();
+    Progress progress = stream_->handshake();
+    if (progress == Progress::done && role_ == Role::server) progress = stream_->write(unsaid_);
+    if (progress == Progress::done) progress = stream_->read(unheard_);
+    if (progress == Progress::done) {
+      const auto other = read_greeting(theirs_);
+      if (!other) return attempt_.end(other.status());
+      if (*other == attempt_.node) {
+        return attempt_.end(Status(Code::unreachable, "that is this node itself"));
+      }
+      progress = stream_->write(unsaid_);
+      if (progress == Progress::done) return attempt_.end(Link{stream_, *other});
+    }
+    return progress == Progress::blocked || attempt_.end(stream_->failure());
+  }
+
+  bool expire() override {
+    return attempt_.end(Status(Code::unreachable,
+                               "it took the connection, but did not answer within timeouts.peer: "
+                               "it is frozen, or speaks another protocol than kvactor's"));
+  }
+
+ private:
+  Attempt attempt_;
+  Descriptor socket_;
+  Role role_;
+  std::shared_ptr<TlsStream> stream_;
+  Greeting ours_ = make_greeting(attempt_.node);
+  Greeting theirs_{};
+  std::span<const char> unsaid_{ours_};
+  std::span<char> unheard_{theirs_};
+};
+
+/// Tries the endpoints in turn, each with an equal share of the time that is left.
+class Dial final : public Errand {
+ public:
+  Dial(Switchboard& switchboard, Attempt attempt, std::vector<Endpoint> endpoints)
+      : switchboard_(switchboard), attempt_(std::move(attempt)), endpoints_(std::move(endpoints)) {}
+
+  /// `error` is what became of the endpoint before.
+  bool try_next(int error) {
+    while (next_ < endpoints_.size()) {
+      const auto now = Clock::now();
+      const auto shares = static_cast<std::int64_t>(endpoints_.size() - next_);
+      deadline_ = now + (attempt_.deadline - now) / shares;
+      socket_ = start_connecting(endpoints_[next_++]);
+      if (socket_) return true;
+      error = errno;
+    }
+    return attempt_.end(Status(Code::unreachable, cause(error)));
+  }
+
+  [[nodiscard]] Wait wait() const override { return {socket_.get(), POLLOUT, deadline_}; }
+
+  bool advance() override {
+    if (const int error = connect_error(socket_); error != 0) return try_next(error);
+    switchboard_.add(std::make_shared<Handshake>(attempt_, std::move(socket_), Role::client));
+    return false;
+  }
+
+  bool expire() override { return try_next(ETIMEDOUT); }
+
+ private:
+  Switchboard& switchboard_;
+  Attempt attempt_;
+  std::vector<Endpoint> endpoints_;
+  std::size_t next_ = 0;
+  Descriptor socket_;
+  Clock::time_point deadline_;
+};
+
+}  // namespace
+
+Status cannot_reach(const std::string& address, const Status& cause) {
+  return core::refuse(cause.code(), "cannot reach {}: {}", address, cause.message());
+}
+
+Handshakes::Handshakes(Switchboard& switchboard, TlsContext context, core::cluster::NodeId node,
+                       Duration patience, std::function<void(Link)> accepted)
+    : switchboard_(switchboard),
+      context_(std::move(context)),
+      node_(node),
+      patience_(patience),
+      accepted_(std::move(accepted)) {}
+
+void Handshakes::dial(std::vector<Endpoint> endpoints, Clock::time_point deadline,
+                      std::function<void(Result<Link>)> then) {
+  auto errand = std::make_shared<Dial>(
+      switchboard_, Attempt{context_, node_, deadline, std::move(then)}, std::move(endpoints));
+  if (errand->try_next(EDESTADDRREQ)) switchboard_.add(std::move(errand));
+}
+
+void Handshakes::serve(Descriptor connection) {
+  forget_ended();
+  if (pending_.size() >= max_pending) make_room();
+  const auto then = [accepted = accepted_](Result<Link> link) {
+    if (link) accepted(*std::move(link));
+  };
+  const auto errand =
+      std::make_shared<Handshake>(Attempt{context_, node_, Clock::now() + patience_, then},
+                                  std::move(connection), Role::server);
+  pending_.emplace_back(errand);
+  switchboard_.add(errand);
+}
+
+bool Handshakes::make_room() {
+  forget_ended();
+  if (pending_.empty()) return false;
+  switchboard_.remove(pending_.front().lock());
+  pending_.pop_front();
+  return true;
+}
+
+void Handshakes::forget_ended() {
+  std::erase_if(pending_, [](const auto& errand) { return errand.expired(); });
+}
+
+}  // namespace kvactor::backends::net

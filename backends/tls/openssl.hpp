@@ -1,0 +1,60 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <new>
+#include <string>
+#include <string_view>
+
+#include <openssl/bio.h>
+#include <openssl/crypto.h>
+#include <openssl/err.h>
+#include <openssl/x509.h>
+
+#include "backends/process/exit.hpp"
+#include "kvactor/result.hpp"
+
+namespace kvactor::backends {
+
+/// Comes before any other use of OpenSSL, under an `ExitGuard`.
+inline void start_openssl() {
+  // The flag counts only if the host has not used OpenSSL yet.
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
+  static constinit std::atomic<bool> is_gated{false};
+  if (!is_gated.exchange(true)) close_gate_at_exit();
+}
+
+template <auto release, class T>
+void release_unless_exiting(T* object) {
+  if (const ExitGuard step; !step.is_too_late()) release(object);
+}
+
+inline Status exiting() {
+  return {Code::shut_down, "this process is exiting"};
+}
+
+template <auto release>
+struct Release {
+  void operator()(auto* object) const { release(object); }
+};
+
+template <class T, auto release>
+using Owned = std::unique_ptr<T, Release<release>>;
+using Certificate = Owned<X509, X509_free>;
+using PrivateKey = Owned<EVP_PKEY, EVP_PKEY_free>;
+
+/// The text must outlive the reader.
+inline Owned<BIO, BIO_free> reader_of(std::string_view pem) {
+  Owned<BIO, BIO_free> reader(BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size())));
+  if (!reader) throw std::bad_alloc();
+  return reader;
+}
+
+/// Empties this thread's error queue, which the host's own use of OpenSSL shares.
+inline std::string take_openssl_error() {
+  const char* reason = ERR_reason_error_string(ERR_peek_error());
+  ERR_clear_error();
+  return reason != nullptr ? reason : "an unknown OpenSSL error";
+}
+
+}  // namespace kvactor::backends

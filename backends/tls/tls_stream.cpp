@@ -1,0 +1,203 @@
+#include "backends/tls/tls_stream.hpp"
+
+#include <algorithm>
+#include <cerrno>
+#include <new>
+
+#include <openssl/ssl.h>
+#include <sys/socket.h>
+
+#include "backends/file/small_files.hpp"
+#include "backends/process/fork.hpp"
+#include "backends/tls/openssl.hpp"
+#include "core/model/refusal.hpp"
+#include "kvactor/units.hpp"
+
+namespace kvactor::backends::net {
+namespace {
+
+constexpr std::size_t batch_bytes = 64_KiB;
+
+bool is_alert_about_credential(int reason) {
+  switch (reason - SSL_AD_REASON_OFFSET) {
+    case SSL_AD_BAD_CERTIFICATE:
+    case SSL_AD_UNSUPPORTED_CERTIFICATE:
+    case SSL_AD_CERTIFICATE_REVOKED:
+    case SSL_AD_CERTIFICATE_EXPIRED:
+    case SSL_AD_CERTIFICATE_UNKNOWN:
+    case SSL_AD_CERTIFICATE_REQUIRED:
+    case SSL_AD_UNKNOWN_CA:
+    case SSL_AD_DECRYPT_ERROR:
+      return true;
+    default:
+      return false;
+  }
+}
+
+Status closed() {
+  return {Code::unreachable, "it closed the connection"};
+}
+
+}  // namespace
+
+/// In place of OpenSSL's socket BIO, whose writes raise SIGPIPE.
+struct TlsStream::Transport {
+  static TlsStream& stream_of(BIO* bio) { return *static_cast<TlsStream*>(BIO_get_data(bio)); }
+
+  static int read(BIO* bio, char* to, int size_bytes) noexcept try {
+    TlsStream& stream = stream_of(bio);
+    BIO_clear_retry_flags(bio);
+    if (std::exchange(stream.may_receive_, false)) {
+      const ssize_t got = recv(stream.descriptor(), to, size_bytes, 0);
+      if (got > 0) return static_cast<int>(got);
+      if (got == 0 || (errno != EAGAIN && errno != EINTR)) {
+        stream.failure_ = got == 0 ? closed() : Status(Code::unreachable, cause(errno));
+        return -1;
+      }
+    }
+    BIO_set_retry_read(bio);
+    return -1;
+  } catch (const std::bad_alloc&) {
+    return -1;
+  }
+
+  static int write(BIO* bio, const char* from, int size_bytes) noexcept try {
+    std::vector<char>& unsent = stream_of(bio).unsent_;
+    unsent.insert(unsent.end(), from, from + size_bytes);
+    return size_bytes;
+  } catch (const std::bad_alloc&) {
+    return -1;
+  }
+
+  static long control(BIO* /*bio*/, int command, long /*number*/, void* /*pointer*/) {
+    return command == BIO_CTRL_FLUSH ? 1 : 0;
+  }
+
+  /// Never freed: links may outlive the host's static objects.
+  static const BIO_METHOD* method() {
+    static const BIO_METHOD* const instance = [] {
+      BIO_METHOD* made = BIO_meth_new(BIO_get_new_index() | BIO_TYPE_SOURCE_SINK, "kvactor");
+      if (made == nullptr) throw std::bad_alloc();
+      BIO_meth_set_read(made, read);
+      BIO_meth_set_write(made, write);
+      BIO_meth_set_ctrl(made, control);
+      return made;
+    }();
+    return instance;
+  }
+};
+
+TlsStream::TlsStream(const TlsContext& context, Descriptor socket, Role role)
+    : socket_(std::move(socket)) {
+  const ExitGuard step;
+  if (!may_take(step)) return;
+  // Here and in a handshake OpenSSL takes global locks, which a child would find held for good.
+  const ForkGuard guard;
+  Owned<BIO, BIO_free> transport(BIO_new(Transport::method()));
+  if (!transport) throw std::bad_alloc();
+  ssl_ = SSL_new(context.get());
+  if (ssl_ == nullptr) throw std::bad_alloc();
+  BIO* bio = transport.release();
+  BIO_set_data(bio, this);
+  BIO_set_init(bio, 1);
+  SSL_set_bio(ssl_, bio, bio);
+  (role == Role::client ? SSL_set_connect_state : SSL_set_accept_state)(ssl_);
+}
+
+TlsStream::~TlsStream() {
+  release_unless_exiting<SSL_free>(ssl_);
+}
+
+TlsStream::Progress TlsStream::handshake() {
+  const ExitGuard step;
+  if (!may_take(step)) return Progress::failed;
+  const ForkGuard guard;
+  ERR_clear_error();
+  const Progress progress = judge(SSL_do_handshake(ssl_));
+  // After a failure this sends the alert, which tells the other end why.
+  return send_unsent() == Progress::failed ? Progress::failed : progress;
+}
+
+TlsStream::Progress TlsStream::read(std::span<char>& rest) {
+  const ExitGuard step;
+  if (!may_take(step)) return Progress::failed;
+  while (!rest.empty()) {
+    if (!may_receive_ && SSL_has_pending(ssl_) == 0) return Progress::blocked;
+    std::size_t got = 0;
+    ERR_clear_error();
+    if (const int result = SSL_read_ex(ssl_, rest.data(), rest.size(), &got); result != 1) {
+      return judge(result);
+    }
+    rest = rest.subspan(got);
+  }
+  return Progress::done;
+}
+
+TlsStream::Progress TlsStream::write(std::span<const char>& rest) {
+  const ExitGuard step;
+  if (!may_take(step)) return Progress::failed;
+  Progress progress = send_unsent();
+  while (progress == Progress::done && !rest.empty()) {
+    std::size_t taken = 0;
+    ERR_clear_error();
+    const int result = SSL_write_ex(ssl_, rest.data(), std::min(rest.size(), batch_bytes), &taken);
+    if (result != 1) return judge(result);
+    rest = rest.subspan(taken);
+    progress = send_unsent();
+  }
+  return progress;
+}
+
+bool TlsStream::may_take(const ExitGuard& step) {
+  if (failure_ && step.is_too_late()) failure_ = exiting();
+  return failure_.ok();
+}
+
+TlsStream::Progress TlsStream::send_unsent() {
+  while (has_unsent()) {
+    const ssize_t sent = send(descriptor(), unsent_.data() + sent_bytes_,
+                              unsent_.size() - sent_bytes_, MSG_NOSIGNAL);
+    if (sent >= 0) {
+      sent_bytes_ += sent;
+    } else if (errno == EAGAIN) {
+      return Progress::blocked;
+    } else if (errno != EINTR) {
+      if (failure_) failure_ = Status(Code::unreachable, cause(errno));
+      return Progress::failed;
+    }
+  }
+  unsent_.clear();
+  sent_bytes_ = 0;
+  return Progress::done;
+}
+
+TlsStream::Progress TlsStream::judge(int result) {
+  if (result == 1) return Progress::done;
+  const int error = SSL_get_error(ssl_, result);
+  if (error == SSL_ERROR_WANT_READ) return Progress::blocked;
+  if (failure_) failure_ = error == SSL_ERROR_SSL ? explain_protocol_error() : closed();
+  ERR_clear_error();
+  return Progress::failed;
+}
+
+Status TlsStream::explain_protocol_error() const {
+  const int reason = ERR_GET_REASON(ERR_peek_error());
+  const unsigned char* protocol = nullptr;
+  unsigned protocol_bytes = 0;
+  SSL_get0_alpn_selected(ssl_, &protocol, &protocol_bytes);
+  if (protocol_bytes == 0) {
+    return core::refuse(Code::unreachable, "it speaks another protocol than kvactor's ({})",
+                        take_openssl_error());
+  }
+  if (const long verdict = SSL_get_verify_result(ssl_); verdict != X509_V_OK) {
+    return core::refuse(Code::bad_credential, "this node does not accept its credential ({})",
+                        X509_verify_cert_error_string(verdict));
+  }
+  if (is_alert_about_credential(reason)) {
+    return core::refuse(Code::bad_credential, "it does not accept this node's credential ({})",
+                        take_openssl_error());
+  }
+  return core::refuse(Code::unreachable, "TLS failed ({})", take_openssl_error());
+}
+
+}  // namespace kvactor::backends::net

@@ -1,0 +1,117 @@
+#include "backends/transport/poll_loop.hpp"
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdint>
+#include <exception>
+#include <thread>
+#include <utility>
+
+#include <sys/eventfd.h>
+
+#include "backends/file/small_files.hpp"
+#include "core/model/refusal.hpp"
+
+namespace kvactor::backends::net {
+namespace {
+
+/// So that a shortage which lasts does not take a core too.
+void back_off() {
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));
+}
+
+int milliseconds_until(Clock::time_point deadline) {
+  if (deadline == Clock::time_point::max()) return -1;
+  const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
+  return static_cast<int>(std::clamp<std::int64_t>(left.count(), 0, INT32_MAX));
+}
+
+bool step(Errand& errand, bool is_ready, Clock::time_point now) {
+  try {
+    if (is_ready && !errand.advance()) return false;
+    if (now < errand.wait().deadline) return true;
+  } catch (const std::exception&) {
+    return errand.expire();
+  }
+  return errand.expire();
+}
+
+}  // namespace
+
+Result<std::shared_ptr<Switchboard>> Switchboard::open() {
+  Descriptor wake([] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); });
+  if (!wake) return core::refuse(Code::out_of_resources, "eventfd: {}", cause(errno));
+  return std::make_shared<Switchboard>(std::move(wake));
+}
+
+void Switchboard::run() {
+  for (bool goes_on = true; goes_on;) {
+    try {
+      goes_on = run_posted();
+      if (goes_on) poll_errands();
+    } catch (const std::exception&) {
+      back_off();
+    }
+  }
+  errands_.clear();
+}
+
+void Switchboard::post(std::function<void()> call) {
+  const std::lock_guard lock(mutex_);
+  if (is_stopped_) return;
+  posted_.push_back(std::move(call));
+  wake();
+}
+
+void Switchboard::stop() {
+  const std::lock_guard lock(mutex_);
+  is_stopped_ = true;
+  wake();
+}
+
+void Switchboard::add(std::shared_ptr<Errand> errand) {
+  errands_.push_back(std::move(errand));
+}
+
+void Switchboard::remove(const std::shared_ptr<Errand>& errand) {
+  std::ranges::replace(errands_, errand, std::shared_ptr<Errand>());
+}
+
+bool Switchboard::run_posted() {
+  std::vector<std::function<void()>> calls;
+  {
+    const std::lock_guard lock(mutex_);
+    calls.swap(posted_);
+    if (is_stopped_) return false;
+  }
+  for (const auto& call : calls) call();
+  return true;
+}
+
+void Switchboard::poll_errands() {
+  std::erase(errands_, nullptr);
+  std::vector<pollfd> polled;
+  auto deadline = Clock::time_point::max();
+  for (const auto& errand : errands_) {
+    const Errand::Wait wait = errand->wait();
+    polled.push_back({wait.descriptor, wait.events, 0});
+    deadline = std::min(deadline, wait.deadline);
+  }
+  polled.push_back({wake_.get(), POLLIN, 0});
+  if (poll(polled.data(), polled.size(), milliseconds_until(deadline)) < 0 && errno != EINTR) {
+    back_off();
+  }
+  if (eventfd_t count = 0; polled.back().revents != 0) eventfd_read(wake_.get(), &count);
+
+  const auto now = Clock::now();
+  for (std::size_t i = 0; i + 1 < polled.size(); ++i) {
+    const std::shared_ptr<Errand> errand = errands_[i];
+    if (errand && !step(*errand, polled[i].revents != 0, now)) errands_[i] = nullptr;
+  }
+}
+
+void Switchboard::wake() {
+  eventfd_write(wake_.get(), 1);
+}
+
+}  // namespace kvactor::backends::net

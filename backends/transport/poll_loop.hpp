@@ -1,0 +1,66 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include <poll.h>
+
+#include "backends/file/posix_file.hpp"
+#include "kvactor/result.hpp"
+
+namespace kvactor::backends::net {
+
+using Clock = std::chrono::steady_clock;
+
+/// Work on one descriptor, in steps that do not block. Each step returns whether there is more.
+class Errand {
+ public:
+  struct Wait {
+    int descriptor = -1;
+    short events = POLLIN;
+    Clock::time_point deadline = Clock::time_point::max();
+  };
+
+  virtual ~Errand() = default;
+
+  [[nodiscard]] virtual Wait wait() const = 0;
+  /// The descriptor is ready.
+  virtual bool advance() = 0;
+  /// The deadline has passed, or `advance` has thrown.
+  virtual bool expire() = 0;
+};
+
+/// A poll loop for the sockets that are not links yet, so that none of them can hold up another.
+class Switchboard {
+ public:
+  static Result<std::shared_ptr<Switchboard>> open();
+  explicit Switchboard(Descriptor wake) : wake_(std::move(wake)) {}
+
+  /// Returns after `stop`, having dropped every errand and call.
+  void run();
+
+  /// Any thread may call these two.
+  void post(std::function<void()> call);
+  void stop();
+
+  /// Only errands and posted calls may call these two.
+  void add(std::shared_ptr<Errand> errand);
+  void remove(const std::shared_ptr<Errand>& errand);
+
+ private:
+  bool run_posted();
+  void poll_errands();
+  void wake();
+
+  Descriptor wake_;
+  std::mutex mutex_;
+  std::vector<std::function<void()>> posted_;
+  bool is_stopped_ = false;
+  /// One that has ended is null until the next round.
+  std::vector<std::shared_ptr<Errand>> errands_;
+};
+
+}  // namespace kvactor::backends::net

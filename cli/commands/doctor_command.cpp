@@ -1,0 +1,44 @@
+#include "cli/commands/doctor_command.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include "cli/commands/doctor_checks.hpp"
+#include "cli/output/table.hpp"
+#include "core/observe/log.hpp"
+
+namespace kvactor::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+const char* name_of(Finding::Verdict verdict) {
+  constexpr std::array names{"ok", "skipped", "warning", "failed"};
+  return names.at(static_cast<std::size_t>(verdict));
+}
+
+}  // namespace
+
+int run_doctor(const Config& config, bool json) {
+  const std::vector<Finding> findings = examine(config);
+  const bool is_well =
+      std::ranges::count(findings, Finding::Verdict::failed, &Finding::verdict) == 0;
+  Json checks = Json::array();
+  std::vector<Cells> lines;
+  for (const auto& [check, verdict, detail, remedy] : findings) {
+    const std::string shown = core::printable(detail);
+    checks.push_back(
+        {{"name", check}, {"verdict", name_of(verdict)}, {"detail", shown}, {"remedy", remedy}});
+    lines.push_back({check, name_of(verdict), shown});
+    if (!remedy.empty()) lines.push_back({"", "", "-> " + remedy});
+  }
+  fmt::print("{}",
+             json ? Json{{"ok", is_well}, {"checks", checks}}.dump() + "\n" : table("<<<", lines));
+  if (is_well) return 0;
+  return findings.front().verdict == Finding::Verdict::failed ? 2 : 1;
+}
+
+}  // namespace kvactor::cli

@@ -1,0 +1,52 @@
+#include "cli/commands/status_command.hpp"
+
+#include <cstdio>
+#include <thread>
+
+#include <unistd.h>
+
+#include "cli/commands/configuration.hpp"
+#include "cli/commands/status_view.hpp"
+#include "cli/commands/visitor.hpp"
+#include "runtime/wiring/node.hpp"
+
+namespace kvactor::cli {
+namespace {
+
+/// Home, and clear the screen.
+constexpr std::string_view fresh_screen = "\x1b[H\x1b[2J";
+
+Result<ClusterView> look(detail::Node& node) {
+  const Result<pb::Metrics> metrics = node.poll_metrics(node.settings().timeouts.peer);
+  if (!metrics) return metrics.status();
+  ClusterView view = view_of(*metrics);
+  view.name = node.settings().cluster.name.value_or("default");
+  const std::uint64_t known = node.statistics().cluster.nodes;
+  view.silent_nodes = known - std::min<std::uint64_t>(known, view.nodes.size());
+  return view;
+}
+
+}  // namespace
+
+void run_status(const Config& config, bool watches, bool json) {
+  const config::Settings settings = checked_settings(config);
+  if (!settings.cluster.is_set()) {
+    throw BadInput("status needs a cluster: give --name, --leader or --etcd, or configure one");
+  }
+  const auto node = accepted(detail::Node::start(as_visitor(settings)));
+  const auto print = [json](const ClusterView& view) {
+    fmt::print("{}", json ? status_json(view) : status_text(view));
+  };
+  if (!watches) return print(accepted(look(*node)));
+
+  const bool redraws = !json && isatty(STDOUT_FILENO) != 0;
+  for (; std::fflush(stdout) == 0; std::this_thread::sleep_for(std::chrono::seconds(1))) {
+    const Result<ClusterView> view = look(*node);
+    if (redraws) fmt::print("{}", fresh_screen);
+    view ? print(*view) : warn(view.message());
+    if (!json && !redraws) fmt::print("\n");
+    std::fflush(stdout);
+  }
+}
+
+}  // namespace kvactor::cli

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "backends/transport/endpoint.hpp"
+#include "runtime/config/settings.hpp"
+
+namespace kvactor::cli {
+
+/// The settings of a node that only looks at the cluster of these: it has no pool and no disk, and
+/// never leads.
+inline config::Settings as_visitor(config::Settings settings) {
+  config::Settings::Cluster& cluster = settings.cluster;
+  if (cluster.listen && !cluster.leader && !cluster.etcd) {
+    namespace net = backends::net;
+    cluster.leader = net::is_wildcard(*cluster.listen)
+                         ? net::make_address("127.0.0.1", net::port_of(*cluster.listen))
+                         : cluster.listen;
+  }
+  cluster.is_visitor = true;
+  cluster.listen.reset();
+  cluster.without_leader.reset();
+  cluster.staging_bytes = 16_MiB;
+  settings.memory.size_bytes = 0;
+  settings.disk = {};
+  return settings;
+}
+
+}  // namespace kvactor::cli

@@ -1,0 +1,140 @@
+#include "cli/replay/replay.hpp"
+
+#include <algorithm>
+#include <array>
+#include <span>
+#include <vector>
+
+#include <fmt/format.h>
+
+#include "bench/checked.hpp"
+#include "bench/engine_memory.hpp"
+#include "bench/workbench.hpp"
+
+namespace kvactor::cli {
+namespace {
+
+class Engine {
+ public:
+  Engine(const ReplayTarget& target, std::size_t pages, std::size_t segments, ReplayStats& stats)
+      : target_(target),
+        cache_(target.cache),
+        block_bytes_(cache_.spec().parts.at(0).size_bytes),
+        memory_(pages, block_bytes_, segments),
+        stats_(stats) {
+    bench::Random random(1);
+    pages_ = bench::shuffled_pages(pages, random);
+  }
+
+  void serve(std::size_t request, std::span<const Key> keys) {
+    request_ = request;
+    const Correlation::Scope scope(target_.runtime.correlation(), request + 1);
+    ++stats_.requests;
+    stats_.blocks += keys.size();
+    if (keys.empty()) return;
+    const std::size_t matched = match(keys);
+    const std::size_t loaded = matched == 0 ? 0 : load(keys.first(matched));
+    // Even when every block was loaded, since the save is what tells eviction about the chain.
+    save(keys, loaded);
+    // A trace's pauses are left out, and with them the time that the disk would have had.
+    if (statistics().disk.spills_waiting > target_.safe_spills) flush();
+  }
+
+  /// A disk that fails only costs hits, and the statistics say so.
+  void flush() const { (void)cache_.flush(bench::patient()).wait(); }
+
+ private:
+  [[nodiscard]] Statistics statistics() const { return target_.runtime.statistics(); }
+
+  std::size_t match(std::span<const Key> keys) {
+    const bench::Stopwatch watch;
+    const auto found = cache_.match(keys, bench::patient()).wait();
+    stats_.matches.seconds.push_back(watch.seconds());
+    require(found, "the match");
+    return found->blocks;
+  }
+
+  std::size_t load(std::span<const Key> keys) {
+    for (std::size_t block = 0; block < keys.size(); ++block) memory_.poison(pages_[block]);
+    const Statistics::Hits before = statistics().hits;
+    const bench::Stopwatch watch;
+    const auto loaded = cache_.load(keys, buffers(keys.size()), bench::patient()).wait();
+    stats_.loads.seconds.push_back(watch.seconds());
+    // A match is only a hint.
+    constexpr std::array misses{Code::miss, Code::checksum_mismatch, Code::file_io_error,
+                                Code::unreachable};
+    if (std::ranges::count(misses, loaded.code()) == 0) require(loaded, "the load");
+
+    for (std::size_t block = 0; block < keys.size(); ++block) {
+      if (loaded->codes.at(block) != Code::ok) continue;
+      stats_.loads.copied_bytes += block_bytes_;
+      if (!memory_.holds(pages_[block], keys[block])) ++stats_.wrong_blocks;
+    }
+    stats_.hit_blocks += loaded->blocks;
+    const Statistics::Hits after = statistics().hits;
+    const std::uint64_t from_peers = std::min(after.peer - before.peer, loaded->blocks);
+    stats_.peer_hit_blocks += from_peers;
+    stats_.disk_hit_blocks += std::min(after.disk - before.disk, loaded->blocks - from_peers);
+    return loaded->blocks;
+  }
+
+  void save(std::span<const Key> keys, std::size_t loaded) {
+    for (std::size_t block = loaded; block < keys.size(); ++block) {
+      memory_.fill(pages_[block], keys[block]);
+    }
+    Options options = bench::patient();
+    options.skip = Mask::first(loaded);
+    const bench::Stopwatch watch;
+    const auto saved = cache_.save(keys, buffers(keys.size()), options).wait();
+    stats_.saves.seconds.push_back(watch.seconds());
+    if (saved.code() != Code::no_space) require(saved, "the save");
+    stats_.saves.copied_bytes += saved->count(Code::ok) * block_bytes_;
+    stats_.no_space_blocks += saved->count(Code::no_space);
+  }
+
+  [[nodiscard]] Buffers buffers(std::size_t blocks) const {
+    return memory_.layout().select(std::span(pages_).first(blocks));
+  }
+
+  void require(const Status& status, std::string_view call) const {
+    if (!status) bench::require(status, fmt::format("{} of request {}", call, request_ + 1));
+  }
+
+  const ReplayTarget& target_;
+  const Cache& cache_;
+  std::uint64_t block_bytes_;
+  bench::EngineMemory memory_;
+  std::vector<std::size_t> pages_;
+  ReplayStats& stats_;
+  std::size_t request_ = 0;
+};
+
+}  // namespace
+
+Turns every_request(const Trace& trace, Progress& progress) {
+  return [&progress, count = trace.requests().size(),
+          done = std::size_t{0}]() mutable -> std::optional<std::size_t> {
+    if (done == count) return std::nullopt;
+    progress.show(fmt::format("replaying: {}%", 100 * done / count));
+    return done++;
+  };
+}
+
+ReplayStats replay(const Trace& trace, const ReplayTarget& target, std::size_t segments) {
+  Progress progress;
+  return replay(trace, target, segments, every_request(trace, progress));
+}
+
+ReplayStats replay(const Trace& trace, const ReplayTarget& target, std::size_t segments,
+                   const Turns& next) {
+  ReplayStats stats;
+  Engine engine(target, std::max<std::size_t>(trace.longest_chain(), 1), segments, stats);
+  const bench::Stopwatch watch;
+  while (const auto request = next()) engine.serve(*request, trace.requests().at(*request));
+  engine.flush();
+  stats.disk = target.runtime.statistics().disk;
+  stats.seconds = watch.seconds();
+  return stats;
+}
+
+}  // namespace kvactor::cli

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+
+#include "bench/samples.hpp"
+#include "cli/output/progress.hpp"
+#include "cli/replay/replay_setup.hpp"
+#include "cli/replay/trace.hpp"
+
+namespace kvactor::cli {
+
+/// The calls of one kind.
+struct CallStats {
+  /// From each call to its completion.
+  bench::Samples seconds;
+  std::uint64_t copied_bytes = 0;
+};
+
+struct ReplayStats {
+  std::uint64_t requests = 0;
+  std::uint64_t blocks = 0;
+  /// Loaded, whether right or wrong.
+  std::uint64_t hit_blocks = 0;
+  /// Of those. The others were in the node's own memory.
+  std::uint64_t disk_hit_blocks = 0;
+  std::uint64_t peer_hit_blocks = 0;
+  std::uint64_t wrong_blocks = 0;
+  /// Left out of a save because their chain was larger than the cache.
+  std::uint64_t no_space_blocks = 0;
+  /// At the end, after a flush.
+  Statistics::Disk disk;
+  double seconds = 0;
+  CallStats matches;
+  CallStats loads;
+  CallStats saves;
+
+  [[nodiscard]] double hit_ratio() const noexcept {
+    return blocks == 0 ? 0 : static_cast<double>(hit_blocks) / static_cast<double>(blocks);
+  }
+};
+
+/// Serves each request as an engine would: match, load and check the prefix, compute and save the
+/// rest. The cache has one part, which the engine keeps in `segments` pieces. Throws if a call
+/// fails.
+ReplayStats replay(const Trace& trace, const ReplayTarget& target, std::size_t segments);
+
+/// Gives the index of the request to serve next, or nothing at the end.
+using Turns = std::function<std::optional<std::size_t>()>;
+
+/// The same for the requests that `next` names.
+ReplayStats replay(const Trace& trace, const ReplayTarget& target, std::size_t segments,
+                   const Turns& next);
+
+/// Those of a whole trace, in order, with the progress on stderr.
+Turns every_request(const Trace& trace, Progress& progress);
+
+}  // namespace kvactor::cli

@@ -1,0 +1,149 @@
+#include "cli/replay/replay_nodes.hpp"
+
+#include <deque>
+#include <filesystem>
+#include <type_traits>
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include "bench/child.hpp"
+#include "bench/scratch_folder.hpp"
+#include "cli/replay/trace_output.hpp"
+
+// A node says that it is free with an empty message. It is answered with a request's index, or with
+// an empty message at the end. Then it sends its statistics, and its spans when it is asked. It
+// stays until the parent hangs up.
+
+namespace kvactor::cli {
+namespace {
+
+/// Calls `visit` with each field that adds up over nodes.
+template <class Visit>
+void for_each_sum(ReplayStats& stats, Visit visit) {
+  Statistics::Disk& disk = stats.disk;
+  for (std::uint64_t* count :
+       {&stats.requests, &stats.blocks, &stats.hit_blocks, &stats.disk_hit_blocks,
+        &stats.peer_hit_blocks, &stats.wrong_blocks, &stats.no_space_blocks, &disk.used_bytes,
+        &disk.read_bytes, &disk.gds_read_bytes, &disk.written_bytes, &disk.spills_waiting,
+        &disk.spills_written, &disk.spills_failed, &disk.spills_dropped, &disk.checksum_failures,
+        &disk.io_errors}) {
+    visit(*count);
+  }
+  visit(disk.uses_io_uring);
+  visit(disk.uses_direct_io);
+  for (CallStats* calls : {&stats.matches, &stats.loads, &stats.saves}) {
+    visit(calls->copied_bytes);
+    visit(calls->seconds);
+  }
+}
+
+template <class T>
+std::string bytes_of(T value) {
+  return {reinterpret_cast<const char*>(&value), sizeof value};
+}
+
+template <class T>
+T take(std::string_view& bytes) {
+  T value{};
+  bytes.remove_prefix(bytes.copy(reinterpret_cast<char*>(&value), sizeof value));
+  return value;
+}
+
+std::string encode(ReplayStats stats) {
+  std::string bytes;
+  for_each_sum(stats, [&]<class T>(const T& field) {
+    if constexpr (std::is_same_v<T, bench::Samples>) {
+      bytes += bytes_of(field.size());
+      for (const double sample : field) bytes += bytes_of(sample);
+    } else {
+      bytes += bytes_of(field);
+    }
+  });
+  return bytes;
+}
+
+void add_encoded(ReplayStats& total, std::string_view bytes) {
+  for_each_sum(total, [&]<class T>(T& field) {
+    if constexpr (std::is_same_v<T, bench::Samples>) {
+      for (auto left = take<std::size_t>(bytes); left > 0; --left) {
+        field.push_back(take<double>(bytes));
+      }
+    } else if constexpr (std::is_same_v<T, bool>) {
+      field |= take<bool>(bytes);
+    } else {
+      field += take<T>(bytes);
+    }
+  });
+}
+
+config::Settings settings_of_node(config::Settings settings, std::size_t index) {
+  if (settings.disk.path) *settings.disk.path += fmt::format("/node-{}", index);
+  config::Settings::Cluster& cluster = settings.cluster;
+  if (index > 0 && cluster.listen) {
+    if (!cluster.leader && !cluster.etcd) cluster.leader = cluster.listen;
+    cluster.listen = cluster.listen->substr(0, cluster.listen->rfind(':')) + ":0";
+  }
+  return settings;
+}
+
+void run_node(const Trace& trace, const config::Settings& settings, const ReplayOptions& options,
+              const bench::Line& parent) {
+  const ReplayTarget target = start_replay_target(settings, options);
+  const auto next = [&]() -> std::optional<std::size_t> {
+    parent.send({});
+    const std::string turn = parent.receive().value_or("");
+    if (turn.empty()) return std::nullopt;
+    std::string_view bytes = turn;
+    return take<std::size_t>(bytes);
+  };
+  parent.send(encode(replay(trace, target, options.segments, next)));
+  if (parent.receive()) parent.send(events_of(*target.runtime.stop_tracing()));
+  (void)parent.receive();
+}
+
+ReplayStats take_turns(const Trace& trace, std::deque<bench::Child>& nodes) {
+  Progress progress;
+  const bench::Stopwatch watch;
+  const Turns next = every_request(trace, progress);
+  while (const auto request = next()) {
+    bench::Child& node = nodes[*request % nodes.size()];
+    node.send(bytes_of(*request));
+    node.receive();
+  }
+  ReplayStats total;
+  for (const bench::Child& node : nodes) node.send({});
+  for (bench::Child& node : nodes) add_encoded(total, node.receive());
+  total.seconds = watch.seconds();
+  return total;
+}
+
+}  // namespace
+
+ReplayStats replay_on_nodes(const Trace& trace, const ReplayOptions& options, std::string& events) {
+  config::Settings settings = replay_settings(trace, options);
+  std::optional<bench::ScratchFolder> folder;
+  if (!settings.cluster.is_set()) {
+    settings.cluster.folder = folder.emplace(std::filesystem::temp_directory_path()).path();
+    settings.cluster.name = fmt::format("replay-{}", getpid());
+  }
+
+  std::deque<bench::Child> nodes;
+  for (std::size_t index = 0; index < options.nodes.value_or(1); ++index) {
+    bench::Child& node =
+        nodes.emplace_back(fmt::format("node {}", index), [&](const bench::Line& parent) {
+          run_node(trace, settings_of_node(settings, index), options, parent);
+        });
+    node.receive();
+  }
+  ReplayStats total = take_turns(trace, nodes);
+  for (bench::Child& node : nodes) {
+    node.send({});
+    events += node.receive();
+  }
+  // The first node is the one that may lead, and the others would warn of its loss.
+  for (; !nodes.empty(); nodes.pop_back()) nodes.back().finish();
+  return total;
+}
+
+}  // namespace kvactor::cli

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "cli/serve/http/access.hpp"
+#include "kvactor/config.hpp"
+
+namespace kvactor::cli {
+
+struct ServeOptions {
+  Config config;
+  std::optional<std::string> http;
+  http::AccessOptions access;
+  std::optional<std::string> trace_file;
+  std::optional<std::string> file_storage;
+  std::uint64_t file_storage_bytes = 16_GiB;
+};
+
+/// `kvactor serve`: returns after SIGTERM or SIGINT, and throws if it could not start. The process
+/// must have no other thread yet.
+void run_serve(const ServeOptions& options, bool json);
+
+}  // namespace kvactor::cli

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+
+#include "core/model/item.hpp"
+
+namespace kvactor::core {
+
+enum class Traffic : std::uint8_t { lookup, load, save };
+
+/// Loads go before saves, but a save that waits gets every so-manyth turn.
+inline constexpr unsigned loads_per_save = 4;
+
+/// The credit that an operation needs: one operation, and the bytes that it copies.
+struct Credit {
+  OperationId id = 0;
+  Traffic traffic = Traffic::lookup;
+  std::uint64_t bytes = 0;
+};
+
+/// Credits, and the bounded queue of operations that wait for them.
+class Admission {
+ public:
+  Admission(std::uint64_t max_operations, std::uint64_t max_bytes)
+      : max_operations_(max_operations), max_bytes_(max_bytes) {}
+
+  void enqueue(const Credit& credit) { queue(credit.traffic).emplace(credit.id, credit); }
+  void dequeue(const Credit& credit) { queue(credit.traffic).erase(credit.id); }
+
+  /// Takes the next waiting operation that there is credit for. One that is larger than the byte
+  /// limit runs alone.
+  std::optional<Credit> admit();
+  /// Takes a waiting operation out of turn, past the limits.
+  void force(const Credit& credit);
+  void give_back(const Credit& credit);
+
+  /// A callback that has not started yet counts as an operation.
+  void add_callback() { ++operations_; }
+  void start_callback() { --operations_; }
+
+  [[nodiscard]] std::size_t waiting() const;
+  [[nodiscard]] std::uint64_t operations() const { return operations_; }
+  [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
+  [[nodiscard]] std::uint64_t max_operations() const { return max_operations_; }
+  [[nodiscard]] std::uint64_t max_bytes() const { return max_bytes_; }
+
+ private:
+  /// By id, which is the order of arrival.
+  using Queue = std::map<OperationId, Credit>;
+
+  Queue& queue(Traffic traffic) { return queues_[static_cast<std::size_t>(traffic)]; }
+  [[nodiscard]] bool fits(const Credit& credit) const;
+
+  std::uint64_t max_operations_;
+  std::uint64_t max_bytes_;
+  std::uint64_t operations_ = 0;
+  std::uint64_t bytes_ = 0;
+  std::array<Queue, 3> queues_;
+  unsigned loads_since_save_ = 0;
+};
+
+}  // namespace kvactor::core

@@ -1,0 +1,126 @@
+#include "core/eviction/adaptive/forecast.hpp"
+
+#include <span>
+
+namespace kvactor::core::adaptive {
+namespace {
+
+/// For each bin, the chance that a block which has reached it comes back in it.
+using Chances = std::array<double, age_bins>;
+using ByKind = LifeTable::Row;
+
+/// How many requests must have come back before their own record counts as much as what is known
+/// of their relatives: for a kind's level as a whole, and for one of its bins.
+constexpr double level_evidence = 8;
+constexpr double bin_evidence = 16;
+
+/// The chances of all the kinds from `first` up to `end` together.
+Chances pooled(const LifeTable& table, Kind first, Kind end, double request_blocks) {
+  Chances chances{};
+  for (std::size_t bin = 0, reached = table.bins_reached(); bin < reached; ++bin) {
+    double returned = 0;
+    double observed = request_blocks;
+    for (Kind kind = first; kind < end; ++kind) {
+      returned += table.returned(bin, kind);
+      observed += table.observed(bin, kind);
+    }
+    chances[bin] = returned / observed;
+  }
+  return chances;
+}
+
+/// How much more often each kind comes back than its baseline says.
+class Levels {
+ public:
+  explicit Levels(double doubt_blocks) : doubt_blocks_(doubt_blocks) { levels_.fill(1); }
+
+  void add(const LifeTable& table, Kind kind, const Chances& baseline) {
+    for (std::size_t bin = 0, reached = table.bins_reached(); bin < reached; ++bin) {
+      returned_[kind] += table.returned(bin, kind);
+      expected_[kind] += table.observed(bin, kind) * baseline[bin];
+    }
+  }
+
+  /// Corrects the first `count` kinds by what each group of them has in common.
+  template <class GroupOf>
+  void refine(Kind count, GroupOf group_of) {
+    ByKind returned{};
+    ByKind expected{};
+    for (Kind kind = 0; kind < count; ++kind) {
+      returned[group_of(kind)] += returned_[kind];
+      expected[group_of(kind)] += expected_[kind] * levels_[kind];
+    }
+    for (Kind kind = 0; kind < count; ++kind) {
+      const std::size_t group = group_of(kind);
+      levels_[kind] *= (returned[group] + doubt_blocks_) / (expected[group] + doubt_blocks_);
+    }
+  }
+
+  [[nodiscard]] double of(Kind kind) const { return levels_[kind]; }
+
+ private:
+  double doubt_blocks_;
+  ByKind returned_{};
+  ByKind expected_{};
+  ByKind levels_{};
+};
+
+/// From each bin, the best ratio of hits to time over all the later bins at which to give up.
+void best_rates(std::span<const double> chances, std::span<float> rates) {
+  /// Bins that are worth keeping a block through only together, for one block that enters them.
+  struct Stretch {
+    double hits;
+    double time;
+  };
+  std::array<Stretch, age_bins> later{};
+  std::size_t count = 0;
+  for (std::size_t bin = chances.size(); bin-- != 0;) {
+    Stretch best{chances[bin], bin_width(bin) * (1 - chances[bin] / 2)};
+    while (count != 0 && later[count - 1].hits * best.time >= best.hits * later[count - 1].time) {
+      const Stretch next = later[--count];
+      const double left = 1 - best.hits;
+      best = {best.hits + left * next.hits, best.time + left * next.time};
+    }
+    later[count++] = best;
+    rates[bin] = static_cast<float>(best.hits / best.time);
+  }
+}
+
+}  // namespace
+
+// Most kinds have too little evidence of their own. So each starts from its relatives' chances by
+// age, is scaled by how its turn, its growth and finally the kind itself have fared, and departs
+// from that shape only in the bins where it has much evidence.
+void Forecast::fit(const LifeTable& table, double request_blocks) {
+  const Chances own = pooled(table, 0, own_kinds, request_blocks);
+  const Chances shared = pooled(table, first_shared_kind, last_block_kind, 1);
+  const Chances last = pooled(table, last_block_kind, kinds, 1);
+  const auto baseline = [&](Kind kind) -> const Chances& {
+    if (kind < own_kinds) return own;
+    return kind == last_block_kind ? last : shared;
+  };
+
+  Levels levels(level_evidence * request_blocks);
+  for (Kind kind = 0; kind < kinds; ++kind) levels.add(table, kind, baseline(kind));
+  levels.refine(own_kinds, [](Kind kind) { return std::min<std::size_t>(turn_step_of(kind), 1); });
+  levels.refine(own_kinds, [](Kind kind) {
+    return growth_step_of(kind) + (turn_step_of(kind) == 0 ? 0 : growth_steps);
+  });
+  levels.refine(own_kinds, turn_step_of);
+  levels.refine(kinds, [](Kind kind) { return std::size_t{kind}; });
+
+  const double doubt_blocks = bin_evidence * request_blocks;
+  const std::size_t reached = table.bins_reached();
+  for (Kind kind = 0; kind < kinds; ++kind) {
+    Chances chances{};
+    for (std::size_t bin = 0; bin < reached; ++bin) {
+      const double prior = std::min(1.0, baseline(kind)[bin] * levels.of(kind));
+      const double surprise = (table.returned(bin, kind) + doubt_blocks) /
+                              (table.observed(bin, kind) * prior + doubt_blocks);
+      chances[bin] = std::min(1.0, prior * surprise);
+    }
+    best_rates(std::span(chances).first(reached), worth_[kind]);
+  }
+}
+
+}  // namespace kvactor::core::adaptive

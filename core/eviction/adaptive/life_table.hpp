@@ -1,0 +1,52 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+
+#include "core/eviction/adaptive/kind.hpp"
+
+namespace kvactor::core::adaptive {
+
+/// Ages are counted in bins: one for each of the first 8 requests, then 4 for each doubling. The
+/// last bin has no end.
+inline constexpr std::size_t age_bins = 100;
+
+/// The bin of what was last used at `since`. Bins of one width all move on at the same moment, so
+/// their edges are within a quarter of the age.
+std::size_t age_bin(Clock now, Clock since);
+/// How many requests a block spends in this bin, on average.
+double bin_width(std::size_t bin);
+
+/// Counts, by age and kind, the blocks that were used again and those that went on waiting.
+class LifeTable {
+ public:
+  using Row = std::array<double, kinds>;
+
+  [[nodiscard]] Clock now() const { return now_; }
+  /// No block has yet been older than these bins.
+  [[nodiscard]] std::size_t bins_reached() const { return age_bin(now_, 0) + 1; }
+  void tick();
+
+  /// Blocks begin to wait now. Each wait ends with one call of the next two.
+  void wait(Kind kind, double blocks) { waiting_[0][kind] += blocks; }
+  void came_back(Kind kind, Clock since, double blocks);
+  /// Nobody will notice if these come back, so they say nothing about later ages.
+  void lose_sight(Kind kind, Clock since, double blocks);
+
+  /// Scales the evidence so far, so that newer evidence outweighs it.
+  void fade(double factor);
+
+  [[nodiscard]] double returned(std::size_t bin, Kind kind) const { return returned_[bin][kind]; }
+  /// The blocks that could have come back in this bin. Those still in it count half.
+  [[nodiscard]] double observed(std::size_t bin, Kind kind) const {
+    return returned_[bin][kind] + passed_[bin][kind] + waiting_[bin][kind] / 2;
+  }
+
+ private:
+  Clock now_ = 0;
+  std::array<Row, age_bins> waiting_{};
+  std::array<Row, age_bins> returned_{};
+  std::array<Row, age_bins> passed_{};
+};
+
+}  // namespace kvactor::core::adaptive

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <limits>
+
+#include "core/eviction/adaptive/kind.hpp"
+#include "core/eviction/policy.hpp"
+
+namespace kvactor::core::adaptive {
+
+using RunId = std::uint32_t;
+inline constexpr RunId no_run = std::numeric_limits<RunId>::max();
+
+/// The entries in the pool, in runs: those of one kind that were last used together. A run starts
+/// with its deepest block, since a block is useless without those before it. Each kind has a queue
+/// of runs, from the oldest to the newest.
+class Runs {
+ public:
+  struct Run {
+    Clock used = 0;
+    EntryId first = no_entry;
+    EntryId last = no_entry;
+    RunId older = no_run;
+    RunId newer = no_run;
+    /// Orders the runs of one request: the deepest has the lowest.
+    std::uint32_t rank = 0;
+    Kind kind = unheard;
+    /// Whether its request found any of it in the cache.
+    bool matched = false;
+  };
+  struct Queue {
+    RunId oldest = no_run;
+    RunId newest = no_run;
+  };
+  using Queues = std::array<Queue, kinds + 1>;
+
+  [[nodiscard]] const Run& operator[](RunId id) const { return runs_[id]; }
+  [[nodiscard]] const Queues& queues() const { return queues_; }
+  /// The entry after this one in its run, or `no_entry`.
+  [[nodiscard]] EntryId next(EntryId entry) const { return links_[entry].next; }
+
+  /// Requires that the entry is in no run, and that `now` never falls.
+  void append(EntryId entry, Kind kind, Clock now, bool matched);
+  void remove(EntryId entry);
+
+ private:
+  struct Link {
+    EntryId previous = no_entry;
+    EntryId next = no_entry;
+    RunId run = no_run;
+  };
+
+  RunId open(Kind kind, Clock now);
+  void close(RunId id);
+
+  /// Deques grow without moving what they have. Unused runs are chained through `newer`.
+  std::deque<Link> links_;
+  std::deque<Run> runs_;
+  RunId unused_ = no_run;
+  Queues queues_{};
+  Clock ranked_at_ = 0;
+  std::uint32_t next_rank_ = 0;
+};
+
+}  // namespace kvactor::core::adaptive

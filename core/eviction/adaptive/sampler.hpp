@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "core/eviction/adaptive/history.hpp"
+#include "core/eviction/policy.hpp"
+
+namespace kvactor::core::adaptive {
+
+/// An item of a request that has a mark, or is to get one.
+struct Sample {
+  std::uint64_t fingerprint = 0;
+  /// Its position in the chain.
+  std::uint32_t item = 0;
+  MarkId mark = no_mark;
+  /// It stands for 2^`scale` blocks.
+  std::uint8_t scale = 0;
+};
+
+/// Picks the blocks to remember. A chain's blocks mostly share their fate, so a few speak for the
+/// rest. They are picked by depth, which is the same in every request that has the block, and for
+/// a very large pool thinned out by hash.
+class Sampler {
+ public:
+  /// Replaces `samples`, in chain order.
+  void pick(const Request& request, std::vector<Sample>& samples);
+  /// False for an earlier sample that has since been thinned out.
+  [[nodiscard]] bool keeps(std::uint64_t fingerprint) const {
+    // The history's index uses the lowest bits and the upper half.
+    return (fingerprint >> 16U) % (std::uint64_t{1} << thinning_) == 0;
+  }
+
+  /// Thins so that a pool of `entries` has no more than about `most_samples`.
+  void aim(std::size_t entries, std::size_t most_samples);
+
+  /// The mean length of recent requests.
+  [[nodiscard]] double request_items() const { return items_ / requests_; }
+
+ private:
+  /// One in 2^`thinning_` is kept.
+  unsigned thinning_ = 0;
+  /// Sums over recent requests, from an imagined first one of a single block.
+  double requests_ = 1;
+  double items_ = 1;
+  double picked_by_depth_ = 1;
+};
+
+}  // namespace kvactor::core::adaptive

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <span>
+
+#include <absl/functional/function_ref.h>
+
+#include "core/model/item.hpp"
+
+namespace kvactor::core {
+
+/// Names a part in the pool. Ids are small, dense and reused.
+using EntryId = std::uint32_t;
+inline constexpr EntryId no_entry = std::numeric_limits<EntryId>::max();
+
+/// One request of the engine, as its save or its write session gave it.
+struct Request {
+  CacheId cache = 0;
+  /// All its blocks in order, skipped ones too.
+  std::span<const Item> chain;
+  /// For each item of the chain, its entry or `no_entry`.
+  std::span<const EntryId> entries;
+  /// How many leading blocks the request did not have to store.
+  std::size_t known_blocks = 0;
+};
+
+/// Decides which parts leave the pool first. One policy serves all the caches of a node.
+class Policy {
+ public:
+  virtual ~Policy() = default;
+
+  virtual void insert(EntryId entry) = 0;
+  virtual void erase(EntryId entry) = 0;
+
+  /// Called once for each request, after its blocks are stored. This is what a policy learns from.
+  virtual void hear(const Request& request) = 0;
+
+  /// These entries, in chain order, are about to be used and should not go next. A request may
+  /// cause several such calls. `no_entry` stands for a part that is not in the pool.
+  virtual void protect(std::span<const EntryId> chain) = 0;
+
+  /// Offers entries, the least valuable first, until `visit` returns false. It may erase the one
+  /// that it is given.
+  virtual void offer_victims(absl::FunctionRef<bool(EntryId)> visit) = 0;
+};
+
+}  // namespace kvactor::core

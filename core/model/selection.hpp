@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "core/model/item.hpp"
+#include "core/model/shape.hpp"
+#include "kvactor/options.hpp"
+#include "kvactor/result.hpp"
+
+namespace kvactor::core {
+
+/// The items of a run of blocks.
+struct Batch {
+  std::size_t end_block = 0;
+  std::vector<Item> items;
+};
+
+/// Which parts of which blocks a call is about: its keys, mask, part filter and groups, checked.
+class Selection {
+ public:
+  static Result<Selection> from(std::shared_ptr<const Shape> shape, std::span<const Key> keys,
+                                const Options& options);
+
+  /// What one write of this selection's session is about. It skips the blocks whose code from
+  /// `begin_write` is not `ok`.
+  [[nodiscard]] Result<Selection> narrow(const Options& options, std::span<const Code> begun) const;
+
+  [[nodiscard]] Status check_distinct_keys() const;
+
+  [[nodiscard]] const Shape& shape() const { return *shape_; }
+  [[nodiscard]] std::size_t blocks() const { return keys_.size(); }
+  [[nodiscard]] Key last_key() const { return keys_.empty() ? Key() : keys_.back(); }
+  [[nodiscard]] bool skips(std::size_t block) const {
+    return skip_.contains(block) || parts_of(block).empty();
+  }
+
+  /// The parts that each block's buffers hold, end to end.
+  [[nodiscard]] const PartSet& parts() const { return parts_; }
+  [[nodiscard]] std::uint64_t block_bytes() const { return block_bytes_; }
+  /// Where one of those parts starts in a block's buffers.
+  [[nodiscard]] std::uint64_t offset_of(std::uint32_t part) const { return offsets_[part]; }
+  [[nodiscard]] std::uint32_t layers() const { return layers_; }
+  /// In all the blocks that are not skipped.
+  [[nodiscard]] std::size_t items() const;
+  /// What copying every block that is not skipped comes to.
+  [[nodiscard]] std::uint64_t total_bytes() const;
+
+  /// As many blocks from `first_block` on as one message may carry.
+  [[nodiscard]] Batch batch(std::size_t first_block) const;
+  /// The request's chain for eviction, skipped blocks included.
+  [[nodiscard]] std::vector<Item> chain() const;
+
+ private:
+  [[nodiscard]] const PartSet& parts_of(std::size_t block) const {
+    return group_of_.empty() ? parts_ : groups_[group_of_[block]];
+  }
+  [[nodiscard]] Batch collect(std::size_t first_block, std::size_t max_items,
+                              const Mask& skip) const;
+  Status choose_parts(const std::vector<std::string>& names);
+  Status choose_groups(const std::vector<std::string>& names);
+
+  std::shared_ptr<const Shape> shape_;
+  std::vector<Key> keys_;
+  Mask skip_;
+  PartSet parts_;
+  std::vector<std::uint64_t> offsets_;
+  std::uint64_t block_bytes_ = 0;
+  std::uint32_t layers_ = 0;
+  /// The groups that the call names, each cut down to `parts_`.
+  std::vector<PartSet> groups_;
+  std::vector<std::uint16_t> group_of_;
+};
+
+/// Fails unless the mask can be applied to this many keys.
+Status check_mask(const Mask& mask, std::size_t keys);
+
+}  // namespace kvactor::core

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "core/observe/operation_counts.hpp"
+#include "core/observe/span_log.hpp"
+#include "kvactor/key.hpp"
+
+namespace kvactor::core {
+
+/// What a node's actors tell any thread that asks. `Statistics` and the metrics say what each
+/// means.
+class Counters {
+ public:
+  struct NamedCache {
+    Key identity;
+    std::string model;
+    std::shared_ptr<CacheCounts> counts;
+  };
+
+  /// They last until the cache is closed.
+  CacheCounts& counts_of(const Key& identity, const std::string& model) {
+    const std::lock_guard lock(mutex_);
+    NamedCache& cache = named_caches_[identity];
+    if (!cache.counts) cache = {identity, model, std::make_shared<CacheCounts>()};
+    return *cache.counts;
+  }
+  void forget_counts_of(const Key& identity) {
+    const std::lock_guard lock(mutex_);
+    named_caches_.erase(identity);
+  }
+  std::vector<NamedCache> named_caches() {
+    const std::lock_guard lock(mutex_);
+    std::vector<NamedCache> all;
+    all.reserve(named_caches_.size());
+    for (const auto& [identity, cache] : named_caches_) all.push_back(cache);
+    return all;
+  }
+
+  const std::shared_ptr<SpanLog> spans = std::make_shared<SpanLog>();
+  /// Only the benchmark of their cost turns that off.
+  std::atomic<bool> counts_operations{true};
+  std::array<Latencies, operation_kinds> latencies;
+  Counter loaded_bytes;
+  Counter saved_bytes;
+
+  Counter caches;
+  Counter pool_used_bytes;
+  Counter pool_parts;
+  Counter pool_evictions;
+  Counter lost_parts;
+
+  Counter memory_hits;
+  Counter disk_hits;
+  Counter peer_hits;
+
+  Counter disk_used_bytes;
+  Counter parts_found;
+  Counter disk_read_bytes;
+  Counter gds_read_bytes;
+  Counter disk_written_bytes;
+  Counter spills_waiting;
+  Counter spills_written;
+  Counter spills_dropped;
+  Counter spills_failed;
+  Counter checksum_failures;
+  Counter disk_errors;
+  std::atomic<bool> uses_io_uring{false};
+  std::atomic<bool> uses_direct_io{false};
+
+  std::atomic<bool> is_in_cluster{false};
+  std::atomic<bool> is_leader{false};
+  std::atomic<bool> has_leader{false};
+  Counter nodes;
+  Counter mapped_bytes;
+  Counter received_bytes;
+  Counter sent_bytes;
+  Counter damaged_parcels;
+
+ private:
+  std::mutex mutex_;
+  std::map<Key, NamedCache> named_caches_;
+};
+
+}  // namespace kvactor::core

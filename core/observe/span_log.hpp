@@ -1,0 +1,86 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string_view>
+
+#include "core/admission/deadlines.hpp"
+#include "core/observe/newest.hpp"
+#include "kvactor/trace.hpp"
+
+namespace kvactor::core {
+
+/// What a span is of.
+struct Step {
+  Stage stage = Stage::lookup;
+  std::string_view name;
+  std::string_view actor;
+};
+
+/// A node's spans. Any thread may call it.
+class SpanLog {
+ public:
+  struct Setup {
+    std::uint64_t node = 0;
+    std::function<Time()> now;
+    /// Has `drain` called after this pause, unless the node is stopping.
+    std::function<void(Duration)> drain_after;
+  };
+
+  /// It comes before any other call.
+  void set_up(Setup setup) { setup_ = std::move(setup); }
+
+  [[nodiscard]] bool is_on() const { return is_on_.load(std::memory_order_relaxed); }
+  [[nodiscard]] Time now() const { return setup_.now(); }
+
+  /// False if it is on already. `wall_clock` is what the time of day is now.
+  bool start(TraceOptions options, std::chrono::sys_time<Duration> wall_clock);
+  /// Gives what the sink has not had.
+  Spans stop();
+  Spans take();
+  /// Hands the spans to the sink, if there are both.
+  void drain();
+  /// The same, for the last time.
+  void close();
+
+  void add(const Step& step, const Labels& labels, Time begun, Time ended, Code code) noexcept;
+
+ private:
+  Setup setup_;
+  std::atomic<bool> is_on_{false};
+
+  std::mutex mutex_;
+  Newest<Span> spans_;
+  std::shared_ptr<const std::function<void(Spans)>> sink_;
+  Duration to_wall_clock_{};
+  bool is_drain_due_ = false;
+  bool is_drain_urgent_ = false;
+};
+
+/// A step that is under way. If it goes before `end`, nobody has waited for the step.
+class OpenSpan {
+ public:
+  OpenSpan(std::shared_ptr<SpanLog> log, Step step, Labels labels)
+      : log_(std::move(log)), step_(step), labels_(std::move(labels)), begun_(log_->now()) {}
+  OpenSpan(const OpenSpan&) = delete;
+  OpenSpan& operator=(const OpenSpan&) = delete;
+  ~OpenSpan() { end(Code::cancelled); }
+
+  /// Only the first call counts.
+  void end(Code code) noexcept {
+    if (const auto log = std::move(log_)) log->add(step_, labels_, begun_, log->now(), code);
+  }
+
+ private:
+  std::shared_ptr<SpanLog> log_;
+  Step step_;
+  Labels labels_;
+  Time begun_;
+};
+
+/// Null while tracing is off.
+using SpanPointer = std::shared_ptr<OpenSpan>;
+
+}  // namespace kvactor::core

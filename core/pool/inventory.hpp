@@ -1,0 +1,126 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include <absl/container/inlined_vector.h>
+
+#include "core/eviction/policy.hpp"
+#include "core/index/key_table.hpp"
+#include "core/model/item.hpp"
+#include "core/pool/pool.hpp"
+
+namespace kvactor::core {
+
+/// The parts in a node's pool: which slots each has, how to find it, and who is using it.
+///
+/// An entry is filled, then stored, then gone. Only a stored one can be found or is known to the
+/// policy. In any state its slots stay where they are until the last pin has ended.
+class Inventory {
+ public:
+  enum class State : std::uint8_t { filling, stored, gone };
+
+  struct Entry {
+    Key key;
+    WriteId write = 0;
+    absl::InlinedVector<Pool::Offset, 1> extents;
+    std::uint32_t pins = 0;
+    /// The low bits of the last save whose chain it is in. That save does not evict it.
+    std::uint32_t claimant = 0;
+    /// The low bits of the epoch that it was stored in.
+    std::uint32_t epoch = 0;
+    CacheId cache = 0;
+    std::uint16_t part : 12 = 0;
+    State state : 4 = State::gone;
+  };
+  using Parts = absl::InlinedVector<EntryId, 8>;
+  using Needs = absl::InlinedVector<Pool::Need, 2>;
+
+  /// Counting blocks costs a table for each cache of several parts, so it is optional.
+  Inventory(std::span<std::byte> memory, std::unique_ptr<Policy> policy, bool count_blocks);
+
+  /// Caches are numbered in the order in which they are added. The number of one that has no
+  /// entries left may be given again.
+  void add_cache(CacheId cache, std::span<const std::uint64_t> part_bytes, std::uint64_t epoch);
+
+  [[nodiscard]] const Pool& pool() const { return pool_; }
+  [[nodiscard]] Policy& policy() { return *policy_; }
+  [[nodiscard]] const Entry& operator[](EntryId id) const { return entries_[id]; }
+  [[nodiscard]] std::uint64_t epoch(CacheId cache) const { return caches_[cache].epoch; }
+  [[nodiscard]] Fit fit(CacheId cache, std::uint32_t part) const;
+  [[nodiscard]] std::uint64_t part_bytes(CacheId cache, std::uint32_t part) const {
+    return caches_[cache].parts[part].bytes;
+  }
+  /// What its slots take.
+  [[nodiscard]] std::uint64_t size_bytes(CacheId cache, std::uint32_t part) const;
+  /// Keys with at least one part stored, if they are counted.
+  [[nodiscard]] std::uint64_t blocks() const { return blocks_; }
+  /// Entries that have slots, in any state.
+  [[nodiscard]] std::size_t entries() const { return entries_.size() - unused_.size(); }
+  [[nodiscard]] std::size_t entries(CacheId cache) const { return caches_[cache].entries; }
+  /// Whether the entry is stored, and no reset has come since.
+  [[nodiscard]] bool is_current(EntryId id) const;
+
+  /// An entry or `no_entry` for each item.
+  std::vector<EntryId> find(CacheId cache, std::span<const Item> items);
+  EntryId find(CacheId cache, const Key& key, std::uint32_t part);
+
+  /// The stored parts with the key of this current entry, itself included.
+  Parts parts_of_block(EntryId id);
+
+  [[nodiscard]] Needs needs(CacheId cache, std::span<const Item> items) const;
+  /// See `Pool::compact`.
+  bool compact(const Needs& needs, std::uint32_t spare_slabs);
+
+  /// Requires room. The entry starts out filling, with one pin.
+  EntryId create(CacheId cache, const Item& item);
+  void pin(EntryId id);
+  void unpin(EntryId id);
+  /// Takes the only pin off a filling entry, and keeps it. Until it is pinned again it may be
+  /// moved.
+  void park(EntryId id);
+  void claim(EntryId id, std::uint32_t claimant) { entries_[id].claimant = claimant; }
+  /// False if the index has no memory to grow.
+  bool store(EntryId id, WriteId write);
+  void drop(EntryId id);
+
+  /// Nothing from before can be found any more. `sweep` then frees it, a little at a time.
+  void reset(CacheId cache, std::uint64_t epoch);
+  [[nodiscard]] bool needs_sweep() const { return unswept_ != 0; }
+  void sweep();
+
+ private:
+  struct PartClass {
+    Fit fit;
+    Pool::ClassId size_class = 0;
+    std::uint64_t bytes = 0;
+  };
+  struct Cache {
+    std::vector<PartClass> parts;
+    std::vector<KeyTable<EntryId>> by_part;
+    KeyTable<std::uint16_t> parts_stored;
+    std::size_t entries = 0;
+    std::uint64_t blocks = 0;
+    std::uint64_t epoch = 0;
+  };
+
+  void count_part(Cache& cache, const Key& key, int change);
+  void destroy(EntryId id);
+
+  Pool pool_;
+  std::unique_ptr<Policy> policy_;
+  bool count_blocks_;
+  std::vector<Cache> caches_;
+  /// Deques grow without moving what they have.
+  std::deque<Entry> entries_;
+  std::deque<EntryId> unused_;
+  std::uint64_t blocks_ = 0;
+  std::uint64_t unswept_ = 0;
+  EntryId sweep_cursor_ = 0;
+};
+
+}  // namespace kvactor::core

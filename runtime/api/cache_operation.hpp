@@ -1,0 +1,166 @@
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <optional>
+#include <string>
+#include <type_traits>
+#include <utility>
+
+#include <caf/send.hpp>
+
+#include "actors/base/ask.hpp"
+#include "actors/transfer/order.hpp"
+#include "core/model/tally.hpp"
+#include "messages/steps.hpp"
+#include "messages/wire.hpp"
+#include "runtime/api/calls.hpp"
+
+namespace kvactor::detail {
+
+/// The operation that this thread is submitting, if any.
+inline thread_local const OperationState* submitting = nullptr;
+
+/// An operation on a cache, whose result is a `Result<T>`.
+template <class T>
+class CacheOperation : public OperationState {
+ public:
+  explicit CacheOperation(const Call& call)
+      : OperationState(call.cache->gate, call.meter),
+        cache_(call.cache),
+        selection_(call.selection),
+        deadline_(call.deadline),
+        epoch_(call.epoch),
+        when_full_(call.options.when_full) {}
+
+  /// Without a kind of traffic, it needs no credit.
+  OperationPointer submit(std::optional<core::Traffic> traffic, std::uint64_t bytes = 0) {
+    OperationPointer self = shared_from_this();
+    const auto credit = traffic ? std::optional(core::Credit{id(), *traffic, bytes}) : std::nullopt;
+    submitting = this;
+    gate().submit(self, deadline_, credit, when_full_);
+    submitting = nullptr;
+    return self;
+  }
+
+ protected:
+  [[nodiscard]] ResultPointer failed(Status reason) const override {
+    T value;
+    if constexpr (std::is_same_v<T, Report>) {
+      value.codes = failure_codes(selection_->blocks(), reason.code());
+      for (std::size_t block = 0; block < value.codes.size(); ++block) {
+        if (selection_->skips(block)) value.codes[block] = Code::skipped;
+      }
+      value.blocks = static_cast<std::size_t>(std::ranges::find_if(value.codes, is_failure) -
+                                              value.codes.begin());
+    }
+    return std::make_shared<Result<T>>(std::move(reason), std::move(value));
+  }
+
+  void complete_with(Result<T> result) { complete(std::make_shared<Result<T>>(std::move(result))); }
+
+  /// Requires a pass.
+  [[nodiscard]] const actors::Route& route() const { return *cache_->route; }
+
+  [[nodiscard]] pb::Context request_context() const {
+    pb::Context context;
+    context.set_operation_id(id());
+    context.set_external_id(labels().external_id);
+    context.set_trace_id(labels().trace_id);
+    context.set_remaining_ns(std::max(deadline_ - gate().now(), Duration::zero()).count());
+    return context;
+  }
+
+  /// Sends a request. A failure ends the operation, and any other answer goes to `then`.
+  template <class Receiver, class Request, class Then>
+  void ask(const Pass& pass, const Receiver& receiver, Request request, Then then,
+           actors::Runner runner = actors::Runner::scheduler) {
+    const core::SpanPointer span =
+        messages::open_span(*cache_->counters, messages::step_of<Request>(), request.context());
+    actors::ask(
+        receiver, std::move(request),
+        [this, pass, span, self = shared_from_this(),
+         then = std::move(then)](const pb::Outcome& answer) {
+          if (span) span->end(messages::code_in(answer));
+          if (Status status = messages::status_of(answer); !status) {
+            stop(std::move(status));
+          } else {
+            guarded([&] { then(answer); });
+          }
+        },
+        runner);
+  }
+
+  /// Calls `then` once the disk has made removals durable, and `with_spills` saves too. A disk may
+  /// never answer, so an operation that is stopped takes its request back, and with it its pass.
+  template <class Then>
+  void once_durable(const Pass& pass, bool with_spills, Then then) {
+    if (!route().has_disk) {
+      then(pb::Outcome());
+      return;
+    }
+    const pb::Release release = messages::release_of(id(), request_context());
+    auto take_back = std::make_shared<const std::function<void()>>(
+        [pass, route = &route(), release] { caf::anon_send(route->storage, release); });
+    auto flush = messages::make<pb::Flush>(request_context());
+    flush.set_cache(route().cache);
+    flush.set_with_spills(with_spills);
+    ask(pass, route().storage, std::move(flush), std::move(then));
+    on_stop(std::move(take_back));
+  }
+
+  const std::shared_ptr<CacheState> cache_;
+  const std::shared_ptr<const core::Selection> selection_;
+  const core::Time deadline_;
+  const std::uint64_t epoch_;
+  const WhenFull when_full_;
+};
+
+/// An operation that asks one actor about its blocks, a batch at a time, so that a million keys
+/// hold up no other lookup.
+template <class T>
+class BatchedOperation : public CacheOperation<T> {
+ public:
+  using CacheOperation<T>::CacheOperation;
+
+ protected:
+  /// Calls `ask_about` with the request for `batch_`.
+  virtual void send(const Pass& pass) = 0;
+  /// Takes the answer about `batch_`. Returns whether the blocks after it matter.
+  virtual bool absorb(const std::vector<Code>& codes) = 0;
+  /// Sees the whole answer first.
+  virtual void heard(const pb::Outcome& /*answer*/) {}
+  virtual Result<T> conclude() = 0;
+  /// The last batch that matters has been answered.
+  virtual void end(const Pass& /*pass*/) { this->complete_with(conclude()); }
+  [[nodiscard]] virtual actors::Runner runner() const { return actors::Runner::scheduler; }
+
+  /// `held` lives until the answer has been taken.
+  template <class Receiver, class Request>
+  void ask_about(const Pass& pass, const Receiver& receiver, Request request,
+                 std::shared_ptr<void> held = {}) {
+    this->ask(
+        pass, receiver, std::move(request),
+        [this, pass, held = std::move(held)](const pb::Outcome& answer) {
+          heard(answer);
+          if (absorb(messages::codes_of(answer)) && batch_.end_block < this->selection_->blocks()) {
+            if (this->stop_code() == Code::ok) start(pass);
+          } else {
+            end(pass);
+          }
+        },
+        runner());
+  }
+
+  std::size_t first_block_ = 0;
+  core::Batch batch_;
+
+ private:
+  void start(const Pass& pass) final {
+    first_block_ = batch_.end_block;
+    batch_ = this->selection_->batch(first_block_);
+    send(pass);
+  }
+};
+
+}  // namespace kvactor::detail

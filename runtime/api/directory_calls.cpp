@@ -1,0 +1,192 @@
+#include <caf/send.hpp>
+
+#include "actors/cluster/member.hpp"
+#include "core/index/match.hpp"
+#include "core/model/limits.hpp"
+#include "runtime/api/cache_operation.hpp"
+
+// The calls that move no block.
+
+namespace kvactor::detail {
+namespace {
+
+using messages::make;
+
+Status status_after(const std::string& shortfall) {
+  if (shortfall.empty()) return {};
+  return {Code::incomplete, "it is done on the nodes that were reached, but " + shortfall};
+}
+
+class MatchOperation final : public BatchedOperation<Report> {
+ public:
+  MatchOperation(const Call& call, Query query) : BatchedOperation(call), query_(query) {}
+
+ private:
+  void send(const Pass& pass) override {
+    auto match = make<pb::Match>(request_context(), batch_.items);
+    match.set_first_block(static_cast<std::uint32_t>(first_block_));
+    match.set_end_block(static_cast<std::uint32_t>(batch_.end_block));
+    match.set_query(query_.kind() == Query::Kind::prefix ? pb::Match::PREFIX : pb::Match::BATCH);
+    // A window may span batches. Then all hits are fetched, and `conclude` finds it.
+    if (is_window() && first_block_ == 0 && batch_.end_block == selection_->blocks()) {
+      match.set_query(pb::Match::SLIDING_WINDOW);
+      match.set_window_blocks(query_.window_blocks());
+    }
+    ask_about(pass, route().meta_lookup, std::move(match));
+  }
+
+  bool absorb(const std::vector<Code>& codes) override {
+    codes_.insert(codes_.end(), codes.begin(), codes.end());
+    return query_.kind() != Query::Kind::prefix ||
+           std::ranges::find(codes, Code::miss) == codes.end();
+  }
+
+  Result<Report> conclude() override {
+    while (codes_.size() < selection_->blocks()) {
+      codes_.push_back(selection_->skips(codes_.size()) ? Code::skipped : Code::miss);
+    }
+    const std::size_t blocks =
+        is_window()
+            ? core::keep_window(codes_, query_.window_blocks())
+            : static_cast<std::size_t>(std::ranges::find(codes_, Code::miss) - codes_.begin());
+    return Report{blocks, std::move(codes_)};
+  }
+
+  /// Only for a short match, and only on the thread of its own caller.
+  [[nodiscard]] actors::Runner runner() const override {
+    const bool is_short =
+        selection_->blocks() * selection_->parts().size() <= core::short_match_items;
+    return is_short && submitting == this && route().borrows_threads
+               ? actors::Runner::sender_if_idle
+               : actors::Runner::scheduler;
+  }
+
+  [[nodiscard]] bool is_window() const { return query_.kind() == Query::Kind::sliding_window; }
+
+  Query query_;
+  std::vector<Code> codes_;
+};
+
+class InspectOperation final : public BatchedOperation<Inspection> {
+ public:
+  using BatchedOperation::BatchedOperation;
+
+ private:
+  void send(const Pass& pass) override {
+    ask_about(pass, route().meta_lookup, make<pb::Inspect>(request_context(), batch_.items));
+  }
+
+  bool absorb(const std::vector<Code>& codes) override {
+    const core::PartSet& parts = selection_->parts();
+    found_.states.resize(batch_.end_block * parts.size(), PartState::absent);
+    for (std::size_t i = 0; i < codes.size(); ++i) {
+      if (codes[i] == Code::miss) continue;
+      const core::Item& item = batch_.items[i];
+      const auto column =
+          static_cast<std::size_t>(std::ranges::lower_bound(parts, item.part) - parts.begin());
+      found_.states[item.block * parts.size() + column] =
+          codes[i] == Code::ok ? PartState::stored : PartState::being_written;
+    }
+    return true;
+  }
+
+  Result<Inspection> conclude() override {
+    for (const std::uint32_t part : selection_->parts()) {
+      found_.parts.push_back(selection_->shape().spec().parts[part].name);
+    }
+    return std::move(found_);
+  }
+
+  Inspection found_;
+};
+
+class RemoveOperation final : public BatchedOperation<Report> {
+ public:
+  explicit RemoveOperation(const Call& call)
+      : BatchedOperation(call), tally_(selection_->blocks()) {}
+
+ private:
+  void send(const Pass& pass) override {
+    ask_about(pass, route().meta_lookup, make<pb::Remove>(request_context(), batch_.items));
+  }
+
+  bool absorb(const std::vector<Code>& codes) override {
+    tally_.record_any(batch_.items, codes);
+    return true;
+  }
+
+  void heard(const pb::Outcome& answer) override {
+    if (shortfall_.empty()) shortfall_ = answer.shortfall();
+  }
+
+  Result<Report> conclude() override { return {status_after(shortfall_), tally_.take_report()}; }
+
+  void end(const Pass& pass) override {
+    once_durable(pass, false, [this](const pb::Outcome&) { complete_with(conclude()); });
+  }
+
+  core::Tally tally_;
+  std::string shortfall_;
+};
+
+class ResetOperation final : public CacheOperation<Epoch> {
+ public:
+  using CacheOperation::CacheOperation;
+
+ private:
+  void start(const Pass& pass) override {
+    // The answer is taken even if the operation has timed out: the epoch has changed all the same.
+    ask(pass, route().meta_lookup, make<pb::Reset>(request_context()),
+        [this, pass](const pb::Outcome& raised) {
+          auto outdated = make<pb::Outdated>(request_context());
+          outdated.set_epoch(raised.epoch());
+          caf::anon_send(route().session, std::move(outdated));
+          once_durable(pass, false, [this, raised](const pb::Outcome&) {
+            complete_with({status_after(raised.shortfall()), Epoch{raised.epoch()}});
+          });
+        });
+  }
+};
+
+class FlushOperation final : public CacheOperation<Flushed> {
+ public:
+  using CacheOperation::CacheOperation;
+
+ private:
+  void start(const Pass& pass) override {
+    const auto then = [this](const pb::Outcome& flushed) {
+      complete_with(Flushed{flushed.dropped_parts()});
+    };
+    if (!route().deposits()) {
+      once_durable(pass, true, then);
+      return;
+    }
+    auto flush = make<pb::Flush>(route().cluster->to_node(request_context(), 0));
+    flush.set_with_spills(true);
+    ask(pass, route().cluster->member->leader, std::move(flush), then);
+  }
+};
+
+}  // namespace
+
+OperationPointer submit_match(const Call& call, Query query) {
+  return std::make_shared<MatchOperation>(call, query)->submit(core::Traffic::lookup);
+}
+
+OperationPointer submit_inspect(const Call& call) {
+  return std::make_shared<InspectOperation>(call)->submit(core::Traffic::lookup);
+}
+
+OperationPointer submit_remove(const Call& call) {
+  return std::make_shared<RemoveOperation>(call)->submit(core::Traffic::lookup);
+}
+
+OperationPointer submit_reset(const Call& call) {
+  return std::make_shared<ResetOperation>(call)->submit(core::Traffic::lookup);
+}
+
+OperationPointer submit_flush(const Call& call) {
+  return std::make_shared<FlushOperation>(call)->submit(core::Traffic::lookup);
+}
+
+}  // namespace kvactor::detail

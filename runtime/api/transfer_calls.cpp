@@ -1,0 +1,99 @@
+#include "runtime/api/cache_operation.hpp"
+
+// The calls that move blocks: each is a transfer actor.
+
+namespace kvactor::detail {
+namespace {
+
+class TransferOperation final : public CacheOperation<Report>, private actors::Client {
+ public:
+  TransferOperation(const Call& call, core::Direction direction, core::BufferMap buffers,
+                    Fence fence, std::shared_ptr<SessionState> session)
+      : CacheOperation(call),
+        direction_(direction),
+        buffers_(std::make_shared<const core::BufferMap>(std::move(buffers))),
+        fence_(std::move(fence)),
+        session_(std::move(session)),
+        uses_gpu_(buffers_->devices() != std::vector{Device::cpu()}) {
+    expect_sources(buffers_->devices().size());
+  }
+
+  /// A prefetch: a load without buffers.
+  explicit TransferOperation(const Call& call) : CacheOperation(call) {}
+
+ private:
+  void start(const Pass& pass) override {
+    std::vector<messages::GpuStreamActor> gpu_streams;
+    for (const Device device : buffers_ ? buffers_->devices() : std::vector<Device>()) {
+      auto& stream = gpu_streams.emplace_back();
+      if (device.kind == Device::Kind::gpu) stream = route().gpu_stream(device.index, direction_);
+    }
+    messages::GpuStreamActor watchman;
+    if (!fence_.events.empty()) watchman = route().gpu_stream(fence_.gpu, direction_);
+    actors::Order order{
+        .pass = pass,
+        .route = &route(),
+        .client = {shared_from_this(), static_cast<Client*>(this)},
+        .direction = direction_,
+        .selection = selection_,
+        .buffers = std::move(buffers_),
+        .epoch = epoch_,
+        .deadline = deadline_,
+        .may_wait = when_full_ == WhenFull::wait,
+        .session = session_ ? std::optional(session_->write) : std::nullopt,
+        .root = session_ ? session_->root : 0,
+        .gpu_streams = std::move(gpu_streams),
+        .watchman = std::move(watchman),
+        .max_lanes = cache_->max_lanes,
+        .staging = cache_->staging,
+    };
+    on_stop(actors::start_transfer(std::move(order), std::move(fence_.events)));
+  }
+
+  [[nodiscard]] bool borrows_buffers() const override { return true; }
+  [[nodiscard]] bool may_hang() const override { return uses_gpu_; }
+  [[nodiscard]] std::uint32_t layers() const override { return selection_->layers(); }
+
+  [[nodiscard]] pb::Context context() const override { return request_context(); }
+  std::uint64_t fresh_id() override { return gate().fresh_id(); }
+  [[nodiscard]] Code interrupted() const override { return stop_code(); }
+  void announce_layers(std::uint32_t count, const Status& so_far, std::size_t source,
+                       std::shared_ptr<const core::GpuEvent> event) override {
+    announce(count, so_far, source, std::move(event));
+  }
+
+  void deliver(Result<Report> result) override {
+    // A write leaves out the blocks that are not its session's, and says why.
+    if (const std::shared_ptr<SessionState> session = std::move(session_)) {
+      for (std::size_t block = 0; block < result->codes.size(); ++block) {
+        if (session->begun[block] != Code::ok) result->codes[block] = session->begun[block];
+      }
+    }
+    complete_with(std::move(result));
+  }
+
+  core::Direction direction_ = core::Direction::load;
+  std::shared_ptr<const core::BufferMap> buffers_;
+  Fence fence_;
+  std::shared_ptr<SessionState> session_;
+  bool uses_gpu_ = false;
+};
+
+}  // namespace
+
+OperationPointer submit_transfer(const Call& call, core::Direction direction,
+                                 core::BufferMap buffers, Fence fence,
+                                 std::shared_ptr<SessionState> session) {
+  const auto traffic =
+      direction == core::Direction::load ? core::Traffic::load : core::Traffic::save;
+  return std::make_shared<TransferOperation>(call, direction, std::move(buffers), std::move(fence),
+                                             std::move(session))
+      ->submit(traffic, call.selection->total_bytes());
+}
+
+OperationPointer submit_prefetch(const Call& call) {
+  return std::make_shared<TransferOperation>(call)->submit(core::Traffic::load,
+                                                           call.selection->total_bytes());
+}
+
+}  // namespace kvactor::detail

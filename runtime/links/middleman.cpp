@@ -1,0 +1,102 @@
+#include "runtime/links/middleman.hpp"
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+
+#include <caf/actor_system.hpp>
+#include <caf/actor_system_config.hpp>
+#include <caf/io/basp_broker.hpp>
+#include <caf/io/middleman.hpp>
+#include <caf/io/network/default_multiplexer.hpp>
+#include <endian.h>
+
+#include "runtime/links/scheduler.hpp"
+
+namespace kvactor::detail {
+namespace {
+
+/// CAF leaves a broker's mailbox open when it ends. A heartbeat's tick that came then would stay
+/// there, and keep its sender, the broker, from being freed.
+void close_mailbox_at_exit(const caf::actor& handle) {
+  auto* broker = static_cast<caf::io::basp_broker*>(caf::actor_cast<caf::abstract_actor*>(handle));
+  // This is the step that brokers skip. The rest of it does nothing a second time.
+  broker->attach_functor([broker] { broker->scheduled_actor::cleanup(caf::error(), nullptr); });
+}
+
+/// CAF's middleman, but one that can be destroyed after its thread was refused.
+class Middleman final : public caf::io::middleman {
+ public:
+  explicit Middleman(caf::actor_system& system) : middleman(system), multiplexer_(&system) {}
+
+  caf::io::network::multiplexer& backend() override { return multiplexer_; }
+  void start() override {
+    start_module(system(), [this] { middleman::start(); });
+  }
+
+ private:
+  caf::io::network::default_multiplexer multiplexer_;
+};
+
+/// Modules are initialised in order, and then started in order, so this one has the last word.
+class Amendments final : public caf::actor_system::module {
+ public:
+  Amendments(caf::actor_system& system, core::cluster::NodeId node)
+      : system_(system), node_(node) {}
+
+  void init(caf::actor_system_config& /*config*/) override {
+    // CAF names a node by its host and process id, which two containers can share.
+    // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): CAF has no setter
+    const_cast<caf::node_id&>(system_.node()) = caf_node_of(node_);
+  }
+  void start() override {
+    start_module(system_, [this] { close_mailbox_at_exit(basp_broker_of(system_)); });
+  }
+  void stop() override {}
+  [[nodiscard]] id_t id() const override { return network_manager; }
+  void* subtype_ptr() override { return this; }
+
+ private:
+  caf::actor_system& system_;
+  core::cluster::NodeId node_;
+};
+
+}  // namespace
+
+caf::node_id caf_node_of(core::cluster::NodeId node) {
+  caf::node_id::default_data::host_id_type host{};
+  const std::uint64_t big_endian = htobe64(node);
+  std::memcpy(host.data(), &big_endian, sizeof big_endian);
+  return caf::make_node_id(1, host);
+}
+
+caf::actor basp_broker_of(caf::actor_system& system) {
+  return system.middleman().named_broker<caf::io::basp_broker>(caf::atom("BASP"));
+}
+
+Duration link_patience(Duration peer_timeout) {
+  return std::min<Duration>(peer_timeout, std::chrono::hours(24));
+}
+
+void load_middleman(caf::actor_system_config& config, core::cluster::NodeId node,
+                    Duration peer_timeout) {
+  config.module_factories.emplace_back([](caf::actor_system& system) -> caf::actor_system::module* {
+    // A simulation asks for CAF's test multiplexer, which has no thread.
+    const auto backend =
+        caf::get_or(system.config(), "middleman.network-backend", caf::atom("default"));
+    if (backend == caf::atom("testing")) {
+      return caf::io::middleman::make(system, caf::detail::type_list<>());
+    }
+    return new Middleman(system);  // NOLINT(cppcoreguidelines-owning-memory): CAF takes it
+  });
+  config.module_factories.emplace_back([node](caf::actor_system& system) {
+    return new Amendments(system, node);  // NOLINT(cppcoreguidelines-owning-memory): CAF takes it
+  });
+  config.set("middleman.workers", std::size_t{0});
+  config.set("middleman.attach-utility-actors", true);
+  // Peer actors notice silence first. This closes the links of nodes that never joined.
+  config.set("middleman.heartbeat-interval", caf::timespan(link_patience(peer_timeout)));
+  config.set("middleman.connection-timeout", caf::timespan(link_patience(peer_timeout) * 4));
+}
+
+}  // namespace kvactor::detail

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "actors/cluster/network.hpp"
+#include "runtime/config/settings.hpp"
+
+namespace kvactor::detail {
+
+struct OpenNetwork {
+  std::shared_ptr<actors::Network> network;
+  core::cluster::HostId host = 0;
+  /// The numeric address of the interface that blocks travel on, or empty for all of them. It may
+  /// block to look a name up.
+  std::function<Result<std::string>()> interface_address;
+};
+
+/// Requires a cluster in `settings`, and a system that `load_middleman` has configured. It fails,
+/// with no actor left running, on a bad credential file, folder or listening address. It holds
+/// `pool` until the actor that looks names up has ended.
+Result<OpenNetwork> open_network(caf::actor_system& system, const config::Settings& settings,
+                                 core::cluster::NodeId node,
+                                 std::shared_ptr<core::PoolMemory> pool);
+
+}  // namespace kvactor::detail

@@ -1,0 +1,78 @@
+#include "runtime/links/record_devices.hpp"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include "backends/election/etcd.hpp"
+#include "backends/election/folder_records.hpp"
+#include "backends/file/posix_folder.hpp"
+#include "backends/file/small_files.hpp"
+#include "core/model/keys.hpp"
+
+namespace kvactor::detail {
+namespace {
+
+/// The vLLM connector gives each start of an engine a cluster of its own, with such a name.
+constexpr std::string_view one_run_prefix = "one-run-";
+
+/// For a cluster that never starts again, whose records would only pile up.
+class NoRecords final : public core::cluster::Records {
+ public:
+  Result<std::string> read(const std::string& /*name*/) override { return std::string(); }
+  Status write(const std::string& /*name*/, const std::string& /*bytes*/) override { return {}; }
+};
+
+std::string record_prefix(const std::string& cluster) {
+  const Key key = core::digest(cluster);
+  return fmt::format("cluster-{:016x}{:016x}.", key.high, key.low);
+}
+
+/// Nodes meet in /tmp unless a folder is named, but a reboot may empty that.
+backends::net::HostFolder lasting_folder(const config::Settings::Cluster& cluster) {
+  if (!cluster.folder) {
+    backends::net::HostFolder folder(fmt::format("/var/tmp/kvactor-{}", geteuid()));
+    // A lack of descriptors passes, and is no reason to leave the records behind.
+    const Code code = folder.open().code();
+    if (code == Code::ok || code == Code::out_of_resources) return folder;
+  }
+  return backends::net::HostFolder(cluster.folder);
+}
+
+}  // namespace
+
+Result<core::cluster::RecordDevices> open_records(const config::Settings& settings,
+                                                  core::cluster::NodeId node) {
+  const config::Settings::Cluster& cluster = settings.cluster;
+  const std::string name = cluster.name.value_or("default");
+  if (name.starts_with(one_run_prefix)) {
+    return core::cluster::RecordDevices{.cluster = std::make_shared<NoRecords>()};
+  }
+  core::cluster::RecordDevices devices;
+  if (cluster.etcd) {
+    auto records = backends::make_etcd_records({.endpoints = *cluster.etcd,
+                                                .credential = cluster.etcd_credential,
+                                                .cluster = name,
+                                                .lease = settings.timeouts.peer,
+                                                .candidacy = nullptr});
+    if (!records) return records.status();
+    devices.cluster = *std::move(records);
+  } else {
+    // Clusters with a fixed leader often have no name, and one host may lead several.
+    const std::optional<std::string>& address = cluster.leader ? cluster.leader : cluster.listen;
+    // It always differs from `name`, since the folder may be a disk's too.
+    const std::string which =
+        address ? fmt::format("{}:{}", name, backends::net::port_of(*address)) : name + ':';
+    devices.cluster =
+        backends::net::make_host_records(lasting_folder(cluster), record_prefix(which), node);
+    devices.keeps_removed_keys = true;
+  }
+  if (settings.disk.path) {
+    const Result<std::string> path = backends::locate_folder(*settings.disk.path);
+    if (!path) return path.status();
+    devices.disk = backends::net::make_disk_records(*path, record_prefix(name));
+    devices.place = backends::net::host_name() + ':' + *path;
+  }
+  return devices;
+}
+
+}  // namespace kvactor::detail

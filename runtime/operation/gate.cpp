@@ -1,0 +1,274 @@
+#include "runtime/operation/gate.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/model/refusal.hpp"
+#include "core/model/tally.hpp"
+#include "runtime/operation/operation_state.hpp"
+
+namespace kvactor::detail {
+namespace {
+
+/// Hundreds of times what the chunks on a GPU take, and less than shutdown waits.
+constexpr Duration hung_after = std::chrono::seconds(1);
+
+thread_local const Gate* gate_in_callback = nullptr;
+
+/// A pass outlasts its operation by a moment even when all is well, which must not look like
+/// overload to a caller with a limit of one.
+std::uint64_t pass_limit(std::uint64_t max_operations) {
+  constexpr std::uint64_t slack = 256;
+  return std::min(max_operations, std::uint64_t{1} << 60U) * 2 + slack;
+}
+
+}  // namespace
+
+Gate::Gate(std::uint64_t max_operations, std::uint64_t max_bytes, Hooks hooks,
+           std::uint64_t last_id)
+    : hooks_(std::move(hooks)),
+      max_passes_(pass_limit(max_operations)),
+      last_id_(last_id),
+      admission_(max_operations, max_bytes) {}
+
+void Gate::submit(const std::shared_ptr<OperationState>& operation, core::Time deadline,
+                  std::optional<core::Credit> credit, WhenFull when_full) {
+  std::vector<Admitted> admitted;
+  Status refused;
+  if (const std::lock_guard lock(mutex_); phase_ != Phase::open) {
+    refused = core::explained(Code::shut_down);
+  } else {
+    const core::OperationId id = operation->id();
+    const Live& live = live_[id] = {operation, deadline, credit, credit.has_value()};
+    if (credit) {
+      admission_.enqueue(*credit);
+      admitted = admit();
+    } else {
+      admitted.push_back({operation, make_pass(for_other)});
+    }
+    if (live.waiting) refused = refusal(when_full);
+    if (refused.ok()) {
+      deadlines_.add(id, deadline);
+      rearm();
+    } else {
+      admission_.dequeue(*credit);
+      live_.erase(id);
+    }
+  }
+  if (!refused.ok()) operation->stop(std::move(refused));
+  start(std::move(admitted));
+}
+
+/// For an operation that has just been queued.
+Status Gate::refusal(WhenFull when_full) const {
+  const std::uint64_t limit = admission_.max_operations();
+  if (admission_.waiting() > limit) {
+    return core::refuse(Code::overloaded,
+                        "{} operations are already waiting (limits.queued_operations)", limit);
+  }
+  if (when_full == WhenFull::wait) return {};
+  if (admission_.operations() >= limit || passes_[for_operation] >= max_passes_) {
+    return core::refuse(Code::overloaded,
+                        "the limit of {} operations is reached (limits.queued_operations)", limit);
+  }
+  return core::refuse(Code::overloaded,
+                      "{} bytes are being copied, of at most {} (limits.queued_bytes)",
+                      admission_.bytes(), admission_.max_bytes());
+}
+
+Gate::Aftermath Gate::release(core::OperationId id, std::size_t callbacks) {
+  const std::lock_guard lock(mutex_);
+  if (const auto found = live_.find(id); found != live_.end()) {
+    const Live& live = found->second;
+    if (live.waiting) {
+      admission_.dequeue(*live.credit);
+    } else if (live.credit) {
+      admission_.give_back(*live.credit);
+    }
+    deadlines_.erase(id, live.deadline);
+    live_.erase(found);
+  }
+  if (phase_ > Phase::closing) return {};
+  for (std::size_t i = 0; i < callbacks; ++i) admission_.add_callback();
+  // While closing, it is the end of a pass that notices that nothing is left.
+  const bool needs_pass = callbacks != 0 || phase_ == Phase::closing;
+  return {admit(), needs_pass ? make_pass(for_other) : nullptr};
+}
+
+std::vector<Gate::Admitted> Gate::admit() {
+  std::vector<Admitted> admitted;
+  while (phase_ == Phase::open && passes_[for_operation] < max_passes_) {
+    const std::optional<core::Credit> credit = admission_.admit();
+    if (!credit) break;
+    Live& live = live_.at(credit->id);
+    live.waiting = false;
+    admitted.push_back({live.operation, make_pass(for_operation)});
+  }
+  return admitted;
+}
+
+void Gate::start(std::vector<Admitted> admitted) {
+  // An operation that ends as it starts admits the next, which must not nest: thousands may wait.
+  thread_local std::vector<Admitted>* outer = nullptr;
+  if (outer != nullptr) {
+    std::ranges::move(admitted, std::back_inserter(*outer));
+    return;
+  }
+  outer = &admitted;
+  for (std::size_t done = 0; done != admitted.size();) {
+    const Admitted next = std::move(admitted[done++]);
+    next.operation->launch(next.pass);
+  }
+  outer = nullptr;
+}
+
+struct Gate::PassHolder {
+  PassHolder(std::shared_ptr<Gate> issuer, PassKind its_kind)
+      : gate(std::move(issuer)), kind(its_kind) {
+    ++gate->passes_[kind];
+  }
+  PassHolder(const PassHolder&) = delete;
+  PassHolder& operator=(const PassHolder&) = delete;
+  ~PassHolder() { gate->retire_pass(kind); }
+
+  std::shared_ptr<Gate> gate;
+  PassKind kind;
+};
+
+Pass Gate::make_pass(PassKind kind) {
+  return std::make_shared<PassHolder>(shared_from_this(), kind);
+}
+
+void Gate::retire_pass(PassKind kind) {
+  std::unique_lock lock(mutex_);
+  --passes_[kind];
+  if (phase_ == Phase::closing && all_passes() == 0 && live_.empty()) {
+    phase_ = Phase::stopping;
+    lock.unlock();
+    std::exchange(on_drained_, {})();
+    lock.lock();
+    phase_ = Phase::drained;
+    drained_.notify_all();
+    return;
+  }
+  std::vector<Admitted> admitted = admit();
+  lock.unlock();
+  start(std::move(admitted));
+}
+
+Pass Gate::enter() {
+  if (is_inherited()) return nullptr;
+  const std::lock_guard lock(mutex_);
+  return phase_ == Phase::open ? make_pass(for_other) : nullptr;
+}
+
+Pass Gate::pass_for_late_callback(bool takes_credit) {
+  const std::lock_guard lock(mutex_);
+  // A callback that retries would overflow the stack if its successor ran inside it.
+  const bool far_behind = passes_[for_late_callback] >= max_passes_ && !is_in_callback();
+  if (phase_ > Phase::closing || far_behind) return nullptr;
+  Pass pass = make_pass(for_late_callback);
+  if (takes_credit) admission_.add_callback();
+  return pass;
+}
+
+void Gate::expedite(core::OperationId id) {
+  std::vector<Admitted> admitted;
+  if (const std::lock_guard lock(mutex_); phase_ == Phase::open) {
+    const auto found = live_.find(id);
+    if (found == live_.end() || !std::exchange(found->second.waiting, false)) return;
+    admission_.force(*found->second.credit);
+    admitted.push_back({found->second.operation, make_pass(for_operation)});
+  }
+  start(std::move(admitted));
+}
+
+void Gate::post_callback(Pass pass, bool has_credit, std::function<void()> callback) {
+  // The caller's copy of the pass keeps the actors alive until the message is sent.
+  hooks_.post([this, pass, has_credit, callback = std::move(callback)]() mutable {
+    if (has_credit) {
+      std::unique_lock lock(mutex_);
+      admission_.start_callback();
+      std::vector<Admitted> admitted = admit();
+      lock.unlock();
+      start(std::move(admitted));
+    }
+    // What the callback has captured is destroyed inside too: it may be the runtime.
+    const Gate* const before = std::exchange(gate_in_callback, this);
+    std::exchange(callback, {})();
+    gate_in_callback = before;
+  });
+}
+
+bool Gate::is_in_callback() const {
+  return gate_in_callback == this;
+}
+
+void Gate::expire() {
+  std::vector<Live> due;
+  if (const std::lock_guard lock(mutex_); phase_ <= Phase::closing) {
+    for (const core::OperationId id : deadlines_.take_due(now())) due.push_back(live_.at(id));
+    rearm();
+  }
+  for (const Live& live : due) {
+    if (live.overdue) {
+      live.operation->give_up();
+    } else {
+      live.operation->stop(core::explained(Code::sdk_timeout));
+    }
+  }
+}
+
+void Gate::give_up_soon(core::OperationId id) {
+  const std::lock_guard lock(mutex_);
+  const auto found = live_.find(id);
+  if (found == live_.end()) return;
+  Live& live = found->second;
+  deadlines_.erase(id, std::exchange(live.deadline, now() + hung_after));
+  deadlines_.add(id, live.deadline);
+  live.overdue = true;
+  rearm();
+}
+
+void Gate::rearm() {
+  if (const auto when = deadlines_.rearm(now())) hooks_.set_timer(*when);
+}
+
+void Gate::close(std::function<void()> on_drained) {
+  Pass pass;
+  std::vector<std::shared_ptr<OperationState>> operations;
+  if (const std::lock_guard lock(mutex_); phase_ == Phase::open) {
+    phase_ = Phase::closing;
+    on_drained_ = std::move(on_drained);
+    pass = make_pass(for_other);
+    for (const auto& [id, live] : live_) operations.push_back(live.operation);
+  }
+  for (const auto& operation : operations) operation->stop(core::explained(Code::shut_down));
+}
+
+bool Gate::wait_until_drained(core::Time limit) {
+  std::unique_lock lock(mutex_);
+  return wait(lock, drained_, limit, [this] { return phase_ == Phase::drained; });
+}
+
+bool Gate::wait(std::unique_lock<std::mutex>& lock, std::condition_variable& changed,
+                core::Time limit, const std::function<bool()>& done) const {
+  if (hooks_.step) {
+    for (bool more = true; more && !done(); lock.lock()) {
+      lock.unlock();
+      more = hooks_.step(limit);
+    }
+  } else if (limit == core::Time::max()) {
+    changed.wait(lock, done);
+  } else {
+    changed.wait_until(lock, limit, done);
+  }
+  return done();
+}
+
+Gate::Usage Gate::usage() {
+  const std::lock_guard lock(mutex_);
+  return {admission_.operations(), admission_.bytes(), admission_.waiting(), all_passes()};
+}
+
+}  // namespace kvactor::detail

@@ -1,0 +1,151 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <condition_variable>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "backends/process/fork.hpp"
+#include "core/admission/admission.hpp"
+#include "core/admission/deadlines.hpp"
+#include "kvactor/options.hpp"
+#include "kvactor/result.hpp"
+
+namespace kvactor::detail {
+
+class OperationState;
+
+/// Leave to use the actors: they run for as long as any pass exists.
+using Pass = std::shared_ptr<void>;
+
+/// The one way from callers' threads to the actors. It admits operations, ends them at their
+/// deadlines, and knows when the last has left, so that the actors can stop. It knows no CAF.
+///
+/// An operation's credit returns when it completes, but its pass only when no actor has a message
+/// about it any more. Limiting both keeps the mailbox of a stalled actor bounded, however many
+/// operations time out on it.
+///
+/// An operation's lock may be held while taking the gate's, never the other way round.
+class Gate : public std::enable_shared_from_this<Gate> {
+ public:
+  /// The first two are called only while the actors run.
+  struct Hooks {
+    /// Has `expire` called at that time.
+    std::function<void(core::Time)> set_timer;
+    /// Runs a function on the completion actor.
+    std::function<void(std::function<void()>)> post;
+    std::function<core::Time()> now;
+    /// If set, a thread that waits calls this instead of sleeping, until it returns false. It is
+    /// given the time at which the wait would end.
+    std::function<bool(core::Time)> step;
+  };
+
+  struct Admitted {
+    std::shared_ptr<OperationState> operation;
+    Pass pass;
+  };
+
+  /// What an operation's completion leads to, once its lock is released.
+  struct Aftermath {
+    std::vector<Admitted> admitted;
+    /// For its callbacks. Null if the gate has drained.
+    Pass pass;
+  };
+
+  struct Usage {
+    std::uint64_t operations = 0;
+    std::uint64_t bytes = 0;
+    std::size_t waiting = 0;
+    std::size_t passes = 0;
+  };
+
+  Gate(std::uint64_t max_operations, std::uint64_t max_bytes, Hooks hooks,
+       std::uint64_t last_id = 0);
+
+  [[nodiscard]] core::Time now() const { return hooks_.now(); }
+  std::uint64_t fresh_id() { return last_id_.fetch_add(1, std::memory_order_relaxed) + 1; }
+  [[nodiscard]] bool is_inherited() const { return birthplace_.is_inherited(); }
+
+  /// Starts, queues or fails the operation. Without a credit it always starts.
+  void submit(const std::shared_ptr<OperationState>& operation, core::Time deadline,
+              std::optional<core::Credit> credit, WhenFull when_full);
+  /// Forgets a completed operation, and counts its callbacks as pending.
+  Aftermath release(core::OperationId id, std::size_t callbacks);
+  static void start(std::vector<Admitted> admitted);
+
+  /// A pass for work that is no operation. Null once the gate is closed.
+  Pass enter();
+
+  /// For the callback of an operation that is already complete. Null if the actors have stopped, or
+  /// if so many of these are pending that it must not be queued. That of an operation that never
+  /// ran takes no credit, or retries of refused calls would be refused for ever on account of each
+  /// other.
+  Pass pass_for_late_callback(bool takes_credit);
+  /// Queues a callback. Its credit, if it has one, returns when it starts.
+  void post_callback(Pass pass, bool has_credit, std::function<void()> callback);
+  /// A callback is about to wait for this operation. The credits that it needs may belong to the
+  /// callbacks queued behind that one, so it starts without.
+  void expedite(core::OperationId id);
+  /// Whether this thread is inside such a callback.
+  [[nodiscard]] bool is_in_callback() const;
+
+  void expire();
+  /// The operation has been told to stop, and its GPU may have hung: it gets a little longer.
+  void give_up_soon(core::OperationId id);
+
+  /// Stops every operation and refuses new ones. `on_drained` is called when the last pass is gone.
+  void close(std::function<void()> on_drained);
+  /// Whether that call has returned by `limit`.
+  bool wait_until_drained(core::Time limit);
+
+  /// Sleeps on `changed` until `done` or `limit`, and returns `done()`.
+  bool wait(std::unique_lock<std::mutex>& lock, std::condition_variable& changed, core::Time limit,
+            const std::function<bool()>& done) const;
+
+  Usage usage();
+
+ private:
+  enum class Phase : std::uint8_t { open, closing, stopping, drained };
+
+  struct Live {
+    std::shared_ptr<OperationState> operation;
+    core::Time deadline;
+    std::optional<core::Credit> credit;
+    bool waiting = false;
+    /// Whether `deadline` is the time to give up.
+    bool overdue = false;
+  };
+
+  /// The kinds of pass that have a limit each, and all others.
+  enum PassKind : std::uint8_t { for_operation, for_late_callback, for_other };
+  struct PassHolder;
+
+  Pass make_pass(PassKind kind);
+  void retire_pass(PassKind kind);
+  [[nodiscard]] std::size_t all_passes() const { return passes_[0] + passes_[1] + passes_[2]; }
+  std::vector<Admitted> admit();
+  void rearm();
+  [[nodiscard]] Status refusal(WhenFull when_full) const;
+
+  const Hooks hooks_;
+  const backends::Birthplace birthplace_;
+  const std::uint64_t max_passes_;
+  std::atomic<std::uint64_t> last_id_;
+
+  std::mutex mutex_;
+  std::condition_variable drained_;
+  Phase phase_ = Phase::open;
+  core::Admission admission_;
+  core::Deadlines deadlines_;
+  std::map<core::OperationId, Live> live_;
+  std::array<std::size_t, 3> passes_{};
+  std::function<void()> on_drained_;
+};
+
+}  // namespace kvactor::detail

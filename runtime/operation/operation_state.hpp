@@ -1,0 +1,123 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "backends/process/fork.hpp"
+#include "core/copy/layer_progress.hpp"
+#include "kvactor/operation.hpp"
+#include "runtime/api/failures.hpp"
+#include "runtime/observe/meter.hpp"
+#include "runtime/operation/gate.hpp"
+
+namespace kvactor::detail {
+
+/// What an operation's handle, the gate and the actors share: whether it has completed, and who is
+/// waiting for that. A subclass is one kind of work.
+class OperationState : public std::enable_shared_from_this<OperationState> {
+ public:
+  /// A `Result<T>`, for the `T` of the operation's handle.
+  using ResultPointer = std::shared_ptr<Status>;
+  using Callback = OperationHandle::Callback;
+  /// Shared, so that handing it over allocates nothing once the work has started.
+  using Stopper = std::shared_ptr<const std::function<void()>>;
+
+  /// The gate is null for an operation that has no runtime, and so fails at once.
+  explicit OperationState(std::shared_ptr<Gate> gate, Meter meter = {});
+  OperationState(const OperationState&) = delete;
+  OperationState& operator=(const OperationState&) = delete;
+  virtual ~OperationState() = default;
+
+  [[nodiscard]] core::OperationId id() const { return id_; }
+
+  /// Starts the work, unless the operation has been stopped while it waited.
+  void launch(const Pass& pass) noexcept;
+
+  /// Ends the operation with a failure: at once, unless the work is using the caller's buffers.
+  /// Then the work is told, and completes it. The first reason counts.
+  void stop(Status reason) noexcept;
+
+  /// Ends an operation whose work has not answered `stop`, and says that its buffers are not free.
+  void give_up() noexcept;
+
+  /// Only the first call counts.
+  void complete(ResultPointer result) noexcept;
+
+  /// Calls a callback, and reports on stderr what it throws.
+  static void call(const Callback& callback, const Status* result) noexcept;
+
+  // For the handle. In a forked child these take no lock, and the operation has failed.
+  [[nodiscard]] bool is_inherited() const { return birthplace_.is_inherited(); }
+  const Status* wait();
+  bool wait_for(Duration limit);
+  std::optional<Status> wait_layer(std::uint32_t layer, std::optional<Stream> stream,
+                                   Duration limit);
+  void then(Callback callback);
+  bool notify(Callback callback);
+  [[nodiscard]] bool is_taken_over() const { return taken_over_; }
+
+ protected:
+  virtual void start(const Pass& pass) = 0;
+  /// The result of an operation that has got nowhere.
+  [[nodiscard]] virtual ResultPointer failed(Status reason) const = 0;
+  /// Whether the work, once started, uses the caller's buffers until it calls `complete`.
+  [[nodiscard]] virtual bool borrows_buffers() const { return false; }
+  /// Whether it copies on a device that may never finish.
+  [[nodiscard]] virtual bool may_hang() const { return false; }
+  [[nodiscard]] virtual std::uint32_t layers() const { return 0; }
+
+  [[nodiscard]] Gate& gate() const { return *gate_; }
+  /// Requires a meter.
+  [[nodiscard]] const Labels& labels() const { return *meter_.labels; }
+  [[nodiscard]] Code stop_code() const { return stop_code_.load(std::memory_order_relaxed); }
+
+  /// How to tell the work to stop. It is called at once if that is overdue.
+  void on_stop(Stopper stopper) noexcept;
+  /// See `core::LayerProgress`. The first is for the constructor.
+  void expect_sources(std::size_t sources) { progress_ = core::LayerProgress(sources); }
+  void announce(std::uint32_t layers, const Status& so_far, std::size_t source = 0,
+                std::shared_ptr<const core::GpuEvent> event = nullptr);
+
+  /// Runs a step of the work. If it throws, it must have left no work going.
+  template <class Step>
+  void guarded(Step step) noexcept {
+    try {
+      step();
+    } catch (...) {
+      complete(failed(status_of_exception()));
+    }
+  }
+
+ private:
+  bool sleep(std::unique_lock<std::mutex>& lock, core::Time limit,
+             const std::function<bool()>& done);
+  void run(Callback callback, Pass pass, bool has_credit);
+  void log_later() noexcept;
+
+  const std::shared_ptr<Gate> gate_;
+  Meter meter_;
+  const core::OperationId id_;
+  const backends::Birthplace birthplace_;
+  std::atomic<Code> stop_code_{Code::ok};
+  std::atomic<bool> taken_over_{false};
+  std::once_flag inherited_once_;
+  ResultPointer inherited_result_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  bool started_ = false;
+  ResultPointer result_;
+  Stopper stopper_;
+  std::vector<Callback> callbacks_;
+  core::LayerProgress progress_;
+  /// Layers are announced without waking anybody unless a thread has asked for one.
+  bool layers_wanted_ = false;
+  Status so_far_;
+};
+
+}  // namespace kvactor::detail

@@ -1,0 +1,168 @@
+#include "runtime/wiring/cache_table.hpp"
+
+#include <utility>
+
+#include <caf/send.hpp>
+
+#include "actors/base/ask.hpp"
+#include "actors/cluster/member.hpp"
+#include "core/model/limits.hpp"
+#include "core/model/refusal.hpp"
+
+namespace kvactor::detail {
+namespace {
+
+/// An id is given out again only after thousands of others, so no message still names its last
+/// cache.
+constexpr std::size_t cache_ids = 2 * core::max_caches;
+
+void tell_of_use(const actors::Route& route, bool is_used) {
+  if (route.cluster) caf::anon_send(route.cluster->cache->meta_lookup, messages::Used{is_used});
+}
+
+}  // namespace
+
+CacheTable::CacheTable(messages::StorageActor storage, std::shared_ptr<core::Counters> counters,
+                       std::optional<std::map<Key, core::disk::Holdings>> holdings)
+    : storage_(std::move(storage)),
+      counters_(std::move(counters)),
+      has_disk_(holdings.has_value()) {
+  if (holdings) holdings_ = *std::move(holdings);
+}
+
+std::optional<CacheTable::Opened> CacheTable::open(const Request& request, const Pass& pass,
+                                                   std::function<void()> retry) {
+  const Key& identity = request.identity;
+  std::unique_lock lock(mutex_);
+  if (const auto found = open_.find(identity); found != open_.end()) {
+    return use(found->second, request.is_for_caller);
+  }
+  const bool is_unsettled = unsettled_.contains(identity);
+  const bool is_unlisted = has_disk_ && has_closed_any_ && !holdings_.contains(identity);
+  if (!is_unsettled && !is_unlisted) return add(request);
+  unsettled_[identity].push_back(std::move(retry));
+  lock.unlock();
+  if (!is_unsettled) list_holdings(identity, pass);
+  return std::nullopt;
+}
+
+Status CacheTable::check_count(bool is_for_caller) const {
+  if (next_id_ == cache_ids && free_ids_.empty()) {
+    return {Code::overloaded, "too many caches are waiting for the disk in order to close"};
+  }
+  if (is_for_caller) return core::check_limit("caches", open_.size() + 1, core::max_caches);
+  if (open_.size() < core::max_offered_caches) return {};
+  return core::refuse(Code::overloaded,
+                      "a node opens at most {} caches for others, and that many are in use",
+                      core::max_offered_caches);
+}
+
+CacheTable::Opened CacheTable::add(const Request& request) {
+  const Key& identity = request.identity;
+  core::disk::Holdings& held = holdings_[identity];
+  if (Status status = request.room ? check_count(request.is_for_caller) : request.room; !status) {
+    const bool has_blocks = !held.parts.empty();
+    const bool is_blank = held.epoch.counter == 0 && held.mark.count == 0 && !has_blocks;
+    if (is_blank) holdings_.erase(identity);
+    // At its limit a node adds no cache, and would never find out.
+    if (request.room) report_unused();
+    return {.status = std::move(status), .has_blocks = has_blocks};
+  }
+  const bool is_id_fresh = next_id_ < cache_ids;
+  const auto id = is_id_fresh ? static_cast<core::CacheId>(next_id_) : free_ids_.front();
+  Entry& entry = open_.emplace(identity, Entry{request.make(id, held)}).first->second;
+  if (is_id_fresh) {
+    ++next_id_;
+  } else {
+    free_ids_.pop_front();
+  }
+  holdings_.erase(identity);
+  counters_->caches.set(open_.size());
+  if (are_subscriptions_over_) entry.cache.events->close();
+
+  const actors::Route& route = entry.cache.route;
+  caf::anon_send(storage_, messages::AddCache{id, request.part_bytes, identity, *entry.cache.epoch,
+                                              route.meta_lookup});
+  Opened opened = use(entry, request.is_for_caller);
+  if (route.cluster) {
+    report_unused();
+    caf::anon_send(route.cluster->membership, messages::Share{route.cluster->cache});
+  }
+  return opened;
+}
+
+CacheTable::Opened CacheTable::use(Entry& entry, bool is_for_caller) {
+  if (!is_for_caller) return {{}, &entry.cache};
+  std::shared_ptr<void> token = entry.use.lock();
+  if (!token) entry.use = token = std::make_shared<char>();
+  if (!std::exchange(entry.is_used, true)) tell_of_use(entry.cache.route, true);
+  return {{}, &entry.cache, std::move(token)};
+}
+
+/// A handle may be destroyed on any thread, at any time, so it tells nobody. That a cache is unused
+/// matters only when another is to be added, and is found out then.
+void CacheTable::report_unused() {
+  for (auto& [identity, entry] : open_) {
+    if (!entry.is_used || !entry.use.expired() || entry.cache.events->is_wanted()) continue;
+    entry.is_used = false;
+    tell_of_use(entry.cache.route, false);
+  }
+}
+
+void CacheTable::list_holdings(const Key& identity, const Pass& pass) {
+  const auto held = std::make_shared<core::disk::Holdings>();
+  actors::ask(storage_, messages::ListHoldings{identity, held},
+              [this, pass, identity, held](const pb::Outcome& /*answer*/) {
+                settle(identity, [&] { holdings_[identity] = std::move(*held); });
+              });
+}
+
+void CacheTable::close(const Key& identity, const Pass& pass) {
+  std::unique_lock lock(mutex_);
+  const auto found = open_.find(identity);
+  if (found == open_.end() || found->second.is_used) return;
+  const Cache cache = std::move(open_.extract(found).mapped().cache);
+  unsettled_[identity];
+  has_closed_any_ = true;
+  counters_->caches.set(open_.size());
+  counters_->forget_counts_of(identity);
+  lock.unlock();
+
+  const auto removed = [this, pass, identity, id = cache.route.cache](const pb::Outcome&) {
+    settle(identity, [&] { free_ids_.push_back(id); });
+  };
+  actors::ask(cache.route.cluster->membership, messages::Unshare{cache.route.cluster->cache},
+              removed);
+}
+
+void CacheTable::settle(const Key& identity, const std::function<void()>& note) {
+  std::unique_lock lock(mutex_);
+  note();
+  const auto waiting = unsettled_.extract(identity);
+  lock.unlock();
+  for (const auto& retry : waiting.mapped()) retry();
+}
+
+std::vector<core::CacheId> CacheTable::ids() {
+  const std::lock_guard lock(mutex_);
+  std::vector<core::CacheId> all;
+  all.reserve(open_.size());
+  for (const auto& [identity, entry] : open_) all.push_back(entry.cache.route.cache);
+  return all;
+}
+
+void CacheTable::end_subscriptions() {
+  const std::lock_guard lock(mutex_);
+  are_subscriptions_over_ = true;
+  for (const auto& [identity, entry] : open_) entry.cache.events->close();
+}
+
+void CacheTable::stop() {
+  for (const auto& [identity, entry] : std::exchange(open_, {})) {
+    caf::anon_send_exit(entry.cache.route.session, caf::exit_reason::user_shutdown);
+    caf::anon_send_exit(entry.cache.route.meta_lookup, caf::exit_reason::user_shutdown);
+  }
+  storage_ = nullptr;
+}
+
+}  // namespace kvactor::detail

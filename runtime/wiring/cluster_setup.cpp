@@ -1,0 +1,89 @@
+#include "runtime/wiring/cluster_setup.hpp"
+
+#include <caf/actor_system.hpp>
+#include <caf/send.hpp>
+
+#include "backends/transport/ucx.hpp"
+#include "runtime/links/network.hpp"
+#include "runtime/links/record_devices.hpp"
+
+namespace kvactor::detail {
+namespace {
+
+std::string ucx_parameter(const config::Settings& settings, const std::string& name) {
+  const auto parameters = settings.backends.parameters("UCX").value_or(Backends::Parameters());
+  const auto found = parameters.find(name);
+  return found == parameters.end() ? std::string() : found->second;
+}
+
+Status open_devices(caf::actor_system& system, const config::Settings& settings,
+                    const actors::Member& member, const std::shared_ptr<core::PoolMemory>& memory,
+                    ClusterStandIns& devices) {
+  auto records = open_records(settings, member.profile.id);
+  if (!records) return records.status();
+  devices.records = *std::move(records);
+  Result<OpenNetwork> opened = open_network(system, settings, member.profile.id, memory);
+  if (!opened) return opened.status();
+  devices.network = std::move(opened->network);
+  devices.host = opened->host;
+  if (settings.cluster.has_address()) {
+    devices.fabric = backends::make_ucx_fabric(
+        {ucx_parameter(settings, "device_list"), ucx_parameter(settings, "engine_config"),
+         std::move(opened->interface_address), memory, member.warn});
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<std::unique_ptr<ClusterActors>> ClusterActors::start(
+    caf::actor_system& system, actors::Placement placement, const config::Settings& settings,
+    actors::Member member, const std::shared_ptr<core::PoolMemory>& watched_memory,
+    ClusterStandIns devices, actors::CacheControl control) {
+  if (!devices.network) {
+    if (Status status = open_devices(system, settings, member, watched_memory, devices); !status)
+      return status;
+  }
+  member.profile.host = devices.host;
+  member.profile.pool_bytes = settings.memory.size_bytes;
+  member.profile.is_keeper = settings.cluster.is_keeper;
+  member.cluster = settings.cluster.name.value_or("default");
+  member.is_visitor = settings.cluster.is_visitor;
+  member.other_leaders = settings.cluster.other_leaders;
+  member.timeout = settings.timeouts.peer;
+  member.archive = std::make_shared<core::cluster::Archive>(std::move(devices.records),
+                                                            member.random_id(), member.warn);
+  member.leader = actors::spawn_leader_peer(system, member.timeout);
+  member.worker = actors::spawn_worker(system, placement, "cluster_worker");
+  if (member.archive->own_disk().id != 0) {
+    member.disk_recorder = actors::spawn_worker(system, placement, "disk_recorder");
+  }
+  member.unmapper = actors::spawn_worker(system, placement, "unmapper");
+  member.busy = watched_memory;
+  if (devices.fabric) {
+    member.fabric = actors::spawn_fabric(system, placement, member, std::move(devices.fabric));
+  }
+
+  auto started = std::make_unique<ClusterActors>();
+  started->member = std::make_shared<const actors::Member>(std::move(member));
+  started->lender = actors::spawn_lender(system, started->member);
+  started->membership = actors::spawn_membership(
+      system, started->member, std::move(devices.network), started->lender, std::move(control));
+  return started;
+}
+
+ClusterActors::~ClusterActors() {
+  if (!member) return;
+  constexpr auto reason = caf::exit_reason::user_shutdown;
+  // It ends the unmapper in turn.
+  caf::anon_send_exit(membership, reason);
+  caf::anon_send_exit(lender, reason);
+  caf::anon_send_exit(member->leader, reason);
+  caf::anon_send_exit(member->worker, reason);
+  if (member->disk_recorder) caf::anon_send_exit(member->disk_recorder, reason);
+  if (!member->fabric.actor) return;
+  caf::anon_send_exit(member->fabric.actor, reason);
+  member->fabric.wake();
+}
+
+}  // namespace kvactor::detail

@@ -1,0 +1,357 @@
+#include "runtime/wiring/node.hpp"
+
+#include <random>
+#include <utility>
+
+#include "backends/memory/host_copy.hpp"
+#include "backends/memory/shared_memory.hpp"
+#include "backends/process/headroom.hpp"
+#include "backends/process/standard_streams.hpp"
+#include "core/eviction/policies.hpp"
+#include "core/model/keys.hpp"
+#include "core/model/tally.hpp"
+#include "cuda/gpus.hpp"
+#include "messages/cluster_wire.hpp"
+#include "runtime/api/cache_state.hpp"
+#include "runtime/api/failures.hpp"
+#include "runtime/observe/correlator.hpp"
+#include "runtime/observe/metrics.hpp"
+#include "runtime/wiring/leftovers.hpp"
+#include "runtime/wiring/node_actors.hpp"
+
+namespace kvactor::detail {
+namespace {
+
+constexpr Duration shutdown_patience = std::chrono::seconds(2);
+/// Setting a stream up may wait for whatever the GPU is running.
+constexpr Duration gpu_stream_patience = std::chrono::minutes(1);
+
+std::uint64_t random_id() {
+  std::random_device random;
+  return std::uniform_int_distribution<std::uint64_t>(1)(random);
+}
+
+void call_sink(core::SpanLog& spans, void (core::SpanLog::*how)()) {
+  const Status called = without_exceptions([&] {
+    (spans.*how)();
+    return Status();
+  });
+  if (!called) core::log(LogLevel::error, "the sink of spans threw: " + called.message());
+}
+
+/// The sink runs as any callback does, so it may even shut the runtime down.
+void drain_spans(Gate& gate, Pass pass, std::shared_ptr<core::SpanLog> spans) {
+  gate.post_callback(std::move(pass), false,
+                     [spans = std::move(spans)] { call_sink(*spans, &core::SpanLog::drain); });
+}
+
+pb::Metrics metrics_of(std::uint64_t node, const config::Settings& settings,
+                       core::Counters& counters, Gate& gate) {
+  pb::Metrics metrics;
+  *metrics.add_nodes() = read_metrics(node, settings, counters, gate.usage());
+  return metrics;
+}
+
+/// Whether the host has room for the threads and descriptors of a node with these settings.
+Status check_headroom(const config::Settings& settings, const std::optional<OpenDisk>& disk) {
+  // Besides the lanes and the scheduler: the clock, the printer, callbacks, and the pool's warmer.
+  std::size_t threads = settings.copy.lanes + Ensemble::scheduler_threads(settings) + 4;
+  // The files' actor and the ring's, or eight for plain reads and writes.
+  if (disk) threads += disk->ring ? 2 : 9;
+  if (settings.cluster.is_set()) {
+    threads += disk ? 7 : 6;
+    // CAF's multiplexer, the folder, the election and the first links.
+    if (Status status = backends::check_free_descriptors(16); !status) return status;
+  }
+  return backends::check_memory_for_threads(threads);
+}
+
+}  // namespace
+
+Result<std::shared_ptr<Node>> Node::start(const config::Settings& settings, StandIns stand_ins,
+                                          Service* service) {
+  backends::occupy_closed_streams();
+  end_leftovers();
+  auto memory = backends::map_shared_memory(settings.mapped_bytes());
+  if (!memory) return memory.status();
+  if (stand_ins.cluster.share_pool) stand_ins.cluster.share_pool(*memory);
+  auto counters = std::make_shared<core::Counters>();
+  std::optional<OpenDisk> disk;
+  if (settings.disk.path) {
+    stand_ins.disk.counters = counters;
+    Result<OpenDisk> opened = open_disk(settings, std::move(stand_ins.disk));
+    if (!opened) return opened.status();
+    disk = std::move(*opened);
+  }
+  if (stand_ins.system == nullptr) {
+    if (Status status = check_headroom(settings, disk); !status) return status;
+  }
+  auto node = std::make_shared<Node>(settings, stand_ins, std::move(counters));
+  Status status =
+      node->start_actors(std::move(stand_ins), std::move(*memory), std::move(disk), service);
+  if (status && settings.cluster.is_set()) status = node->join_cluster();
+  if (!status) return status;
+  return node;
+}
+
+Node::Node(const config::Settings& settings, const StandIns& stand_ins,
+           std::shared_ptr<core::Counters> counters)
+    : settings_(settings),
+      id_(stand_ins.system == nullptr ? random_id()
+                                      : std::max<std::uint64_t>(stand_ins.cluster.node, 1)),
+      counters_(std::move(counters)),
+      correlator_(std::make_shared<Correlator>()),
+      ensemble_(std::make_unique<Ensemble>(settings, id_, stand_ins.system)) {
+  Ensemble* const ensemble = ensemble_.get();
+  std::function<core::Time()> now = stand_ins.now;
+  if (!now) now = [] { return std::chrono::steady_clock::now(); };
+  Gate::Hooks hooks{[ensemble](core::Time when) { ensemble->set_timer(when); },
+                    [ensemble](std::function<void()> call) { ensemble->post(std::move(call)); },
+                    now, stand_ins.step};
+  // The ids of writes outlive the process on disk, so no two nodes may count through the same.
+  gate_ = std::make_shared<Gate>(settings.limits.queued_operations, settings.limits.queued_bytes,
+                                 std::move(hooks), id_ >> 3U);
+  counters_->is_in_cluster = settings.cluster.is_set();
+  set_up_spans(std::move(now));
+}
+
+void Node::set_up_spans(std::function<core::Time()> now) {
+  // Weak, since the log may outlast the node, and a timer must not keep either.
+  const auto drain = [gate = std::weak_ptr(gate_), spans = std::weak_ptr(counters_->spans)] {
+    const std::shared_ptr<Gate> alive = gate.lock();
+    if (Pass pass = alive ? alive->enter() : nullptr)
+      drain_spans(*alive, std::move(pass), spans.lock());
+  };
+  const auto drain_after = [gate = std::weak_ptr(gate_), ensemble = ensemble_.get(),
+                            drain](Duration pause) {
+    const std::shared_ptr<Gate> alive = gate.lock();
+    if (const Pass pass = alive ? alive->enter() : nullptr) ensemble->post(drain, pause);
+  };
+  counters_->spans->set_up({id_, std::move(now), drain_after});
+}
+
+Status Node::start_actors(StandIns stand_ins, std::shared_ptr<core::PoolMemory> memory,
+                          std::optional<OpenDisk> disk, Service* service) {
+  if (!stand_ins.copier) stand_ins.copier = backends::make_host_copier();
+  if (!stand_ins.policy) stand_ins.policy = core::make_policy(settings_.memory.policy);
+  // GPUs and the disk let go of the pool last, when they have nothing in flight.
+  auto on_release = [memory, signal = pool_released_](core::PoolMemory* /*pool*/) mutable {
+    memory = nullptr;
+    const std::lock_guard lock(signal->mutex);
+    signal->is_set = true;
+    signal->changed.notify_all();
+  };
+  const std::shared_ptr<core::PoolMemory> pool(memory.get(), std::move(on_release));
+  std::shared_ptr<core::Gpus> gpus = stand_ins.gpus ? stand_ins.gpus : cuda::make_gpus(pool);
+  gpus_ = gpus;
+  const auto metrics = [id = id_, settings = settings_, counters = counters_, gate = gate_] {
+    return metrics_of(id, settings, *counters, *gate).SerializeAsString();
+  };
+  return ensemble_->start({std::move(memory), pool, std::move(stand_ins.policy), stand_ins.copier,
+                           std::move(gpus), counters_, std::move(disk), gate_,
+                           std::move(stand_ins.cluster), service, metrics});
+}
+
+Status Node::await_leader(Duration patience) {
+  return await(patience + shutdown_patience,
+               [&](auto then) { ensemble_->await_leader(patience, std::move(then)); });
+}
+
+Status Node::join_cluster() {
+  Status status = await_leader(settings_.timeouts.join);
+  if (status.code() != Code::unreachable || settings_.cluster.without_leader != "start") {
+    return status;
+  }
+  warn(status.message() + "; this node serves only its own blocks for now");
+  return {};
+}
+
+Status Node::await(Duration limit, const std::function<void(std::function<void(Status)>)>& ask) {
+  const auto signal = std::make_shared<Signal>();
+  if (const Pass pass = gate_->enter()) {
+    ask([signal, pass](Status status) {
+      const std::lock_guard lock(signal->mutex);
+      signal->status = std::move(status);
+      signal->is_set = true;
+      signal->changed.notify_all();
+    });
+  } else {
+    return core::explained(Code::shut_down);
+  }
+  std::unique_lock lock(signal->mutex);
+  const bool has_come =
+      gate_->wait(lock, signal->changed, core::deadline_after(gate_->now(), limit),
+                  [&] { return signal->is_set; });
+  return has_come ? signal->status : core::explained(Code::sdk_timeout);
+}
+
+Node::~Node() {
+  shutdown();
+  if (joined_) return;
+  // Threads that are stuck, or that are running this very destructor, still need their system.
+  Ensemble* const ensemble = ensemble_.release();
+  if (ensemble->placement() != actors::Placement::own_thread) return;
+  (void)without_exceptions([&] {
+    add_leftover([ensemble, gate = gate_, pool_released = pool_released_] {
+      if (gate->is_inherited() || !gate->wait_until_drained(gate->now())) return false;
+      if (const std::lock_guard lock(pool_released->mutex); !pool_released->is_set) return false;
+      ensemble->join();
+      delete ensemble;
+      return true;
+    });
+    return Status();
+  });
+}
+
+Result<Cache> Node::open(const CacheSpec& spec) {
+  Result<std::shared_ptr<CacheState>> state = open_state(spec);
+  return {state.status(), Cache(std::move(*state))};
+}
+
+Result<std::shared_ptr<CacheState>> Node::open_state(const CacheSpec& spec) {
+  Result<core::Shape> shape = core::Shape::from(spec);
+  if (!shape) return shape.status();
+  const Pass pass = gate_->enter();
+  if (!pass) return core::explained(Code::shut_down);
+  const Key identity = core::digest(shape->identity());
+  std::optional<CacheTable::Opened> opened;
+  while (!opened) {
+    Status waited = await(settings_.timeouts.join, [&](const auto& then) {
+      opened = ensemble_->open(identity, shape->part_bytes(), true, pass, [then] { then({}); });
+      if (opened) then({});
+    });
+    if (!waited) return waited;
+  }
+  if (!opened->status) return opened->status;
+  const CacheTable::Cache& cache = *opened->cache;
+  if (settings_.cluster.is_set()) {
+    // Until then a match may only miss more than it need.
+    (void)await(settings_.timeouts.peer,
+                [&](auto then) { ensemble_->await_blocks(cache.route, std::move(then)); });
+  }
+  return std::make_shared<CacheState>(CacheState{
+      gate_, &cache.route, cache.epoch, std::make_shared<const core::Shape>(std::move(*shape)),
+      settings_.timeouts, gpus_, id_, identity, correlator_, counters_,
+      &counters_->counts_of(identity, spec.model), cache.events, std::move(opened->use)});
+}
+
+Status Node::prepare_gpu(std::int16_t gpu) {
+  // Each step takes a pass of its own, so that a shutdown does not wait for all the pinning.
+  const auto with_gpus = [this, gpu](const std::function<Status(core::Gpus&)>& step) -> Status {
+    const Pass pass = gate_->enter();
+    if (!pass) return core::explained(Code::shut_down);
+    const std::shared_ptr<core::Gpus> gpus = gpus_.lock();
+    if (!gpus) return {Code::unsupported_memory_type, "this build of kvactor has no CUDA support"};
+    Status usable = gpus->use(gpu);
+    return usable ? step(*gpus) : usable;
+  };
+  Status status = with_gpus([](core::Gpus& /*gpus*/) { return Status(); });
+  for (const core::Direction direction : {core::Direction::load, core::Direction::save}) {
+    if (!status) return status;
+    status = await(gpu_stream_patience, [&](auto then) {
+      ensemble_->prepare_gpu_stream(gpu, direction, std::move(then));
+    });
+  }
+  for (bool has_pinned = true; status && has_pinned;) {
+    status = with_gpus([&](core::Gpus& gpus) {
+      has_pinned = gpus.pin_next();
+      return Status();
+    });
+  }
+  return status;
+}
+
+Status Node::flush_all(Duration timeout) {
+  const core::Time limit = core::deadline_after(gate_->now(), timeout);
+  Status first_failure;
+  const Pass pass = gate_->enter();
+  if (!pass) return {};
+  for (const core::CacheId cache : ensemble_->caches().ids()) {
+    Status status =
+        await(limit - gate_->now(), [&](auto then) { ensemble_->flush(cache, std::move(then)); });
+    if (first_failure) first_failure = std::move(status);
+  }
+  return first_failure;
+}
+
+Status Node::forget_disk(const std::string& place) {
+  const Duration patience = settings_.timeouts.join;
+  auto request = messages::make<pb::Forget>(messages::context_for(patience));
+  request.set_place(place);
+  return await(patience + shutdown_patience,
+               [&](auto then) { ensemble_->forget_disk(std::move(request), std::move(then)); });
+}
+
+Statistics Node::statistics() const {
+  const core::Counters& now = *counters_;
+  return {.hits = {.memory = now.memory_hits.get(),
+                   .disk = now.disk_hits.get(),
+                   .peer = now.peer_hits.get()},
+          .disk = {.used_bytes = now.disk_used_bytes.get(),
+                   .read_bytes = now.disk_read_bytes.get(),
+                   .gds_read_bytes = now.gds_read_bytes.get(),
+                   .written_bytes = now.disk_written_bytes.get(),
+                   .spills_waiting = now.spills_waiting.get(),
+                   .spills_written = now.spills_written.get(),
+                   .spills_failed = now.spills_failed.get(),
+                   .spills_dropped = now.spills_dropped.get(),
+                   .checksum_failures = now.checksum_failures.get(),
+                   .io_errors = now.disk_errors.get(),
+                   .uses_io_uring = now.uses_io_uring,
+                   .uses_direct_io = now.uses_direct_io,
+                   .parts_found = static_cast<std::uint32_t>(now.parts_found.get())},
+          .cluster = {.is_leader = now.is_leader,
+                      .has_leader = now.has_leader,
+                      .nodes = now.nodes.get(),
+                      .mapped_bytes = now.mapped_bytes.get(),
+                      .received_bytes = now.received_bytes.get(),
+                      .sent_bytes = now.sent_bytes.get(),
+                      .checksum_failures = now.damaged_parcels.get()}};
+}
+
+pb::Metrics Node::metrics() const {
+  return metrics_of(id_, settings_, *counters_, *gate_);
+}
+
+Result<pb::Metrics> Node::poll_metrics(Duration timeout) {
+  if (!settings_.cluster.is_set()) return metrics();
+  const auto all = std::make_shared<pb::Metrics>();
+  const Status status = await(timeout + shutdown_patience, [&](auto then) {
+    ensemble_->poll(messages::make<pb::Poll>(messages::context_for(timeout)),
+                    [all, then](const pb::Outcome& answer) {
+                      const bool is_read = all->ParseFromString(answer.body());
+                      then(messages::status_of(is_read ? answer : messages::malformed()));
+                    });
+  });
+  if (!status) return status;
+  return std::move(*all);
+}
+
+void Node::shutdown() {
+  correlator_->close();
+  // First, since that also ends every wait for another node.
+  if (Pass pass = gate_->enter(); pass && !is_departing_.exchange(true)) {
+    if (counters_->spans->is_on()) drain_spans(*gate_, pass, counters_->spans);
+    ensemble_->depart(std::move(pass));
+  }
+  gate_->close([ensemble = ensemble_.get()] { ensemble->stop(); });
+  if (gate_->is_in_callback()) return;
+  if (join()) call_sink(*counters_->spans, &core::SpanLog::close);
+}
+
+bool Node::join() {
+  const std::lock_guard lock(shutdown_mutex_);
+  if (!give_up_at_) give_up_at_ = gate_->now() + shutdown_patience;
+  if (joined_ || !gate_->wait_until_drained(*give_up_at_)) return false;
+  std::unique_lock pool_lock(pool_released_->mutex);
+  if (!gate_->wait(pool_lock, pool_released_->changed, *give_up_at_,
+                   [this] { return pool_released_->is_set; })) {
+    return false;
+  }
+  pool_lock.unlock();
+  ensemble_->join();
+  joined_ = true;
+  return true;
+}
+
+}  // namespace kvactor::detail

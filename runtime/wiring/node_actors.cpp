@@ -1,0 +1,351 @@
+#include "runtime/wiring/node_actors.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include <caf/actor_system.hpp>
+#include <caf/actor_system_config.hpp>
+#include <caf/send.hpp>
+
+#include "actors/base/spawning.hpp"
+#include "actors/sources/gds/direct.hpp"
+#include "backends/process/signals.hpp"
+#include "core/index/directory.hpp"
+#include "core/model/refusal.hpp"
+#include "core/model/tally.hpp"
+#include "messages/remote_types.hpp"
+#include "runtime/api/failures.hpp"
+#include "runtime/config/direct_settings.hpp"
+#include "runtime/links/middleman.hpp"
+#include "runtime/links/scheduler.hpp"
+#include "runtime/wiring/cluster_setup.hpp"
+#include "runtime/wiring/service.hpp"
+
+namespace kvactor::detail {
+namespace {
+
+/// Half of what a shutdown waits in all.
+constexpr Duration disk_patience = std::chrono::seconds(1);
+
+template <class Handle>
+void dismiss(Handle& actor) {
+  caf::anon_send_exit(std::exchange(actor, nullptr), caf::exit_reason::user_shutdown);
+}
+
+template <class Receiver, class Request>
+void ask_for_status(const Receiver& receiver, Request request, Ensemble::Then then) {
+  actors::ask(receiver, std::move(request), [then = std::move(then)](const pb::Outcome& answer) {
+    then(messages::status_of(answer));
+  });
+}
+
+}  // namespace
+
+struct Ensemble::OwnSystem {
+  class Config : public caf::actor_system_config {
+   public:
+    Config(const config::Settings& settings, core::cluster::NodeId id) {
+      load_scheduler(*this);
+      set("scheduler.max-threads", scheduler_threads(settings));
+      // A busy actor gives way after so many messages, so that the timer gets its turn.
+      set("scheduler.max-throughput", std::size_t{8});
+      if (!settings.cluster.is_set()) return;
+      load_middleman(*this, id, settings.timeouts.peer);
+      messages::add_remote_types(*this);
+    }
+  };
+
+  OwnSystem(const config::Settings& settings, core::cluster::NodeId id)
+      : config(settings, id), system(config) {
+    throw_unless_started(system);
+  }
+
+  Config config;
+  caf::actor_system system;
+};
+
+std::size_t Ensemble::scheduler_threads(const config::Settings& settings) {
+  // Lanes have threads of their own. These only pass messages and look keys up.
+  return std::clamp<std::size_t>(settings.copy.lanes, 2, 4);
+}
+
+Ensemble::Ensemble(const config::Settings& settings, core::cluster::NodeId id,
+                   caf::actor_system* borrowed)
+    : settings_(settings), id_(id), system_(borrowed) {
+  if (borrowed != nullptr) return;
+  const backends::SignalsBlocked blocked;
+  own_system_ = std::make_unique<OwnSystem>(settings, id);
+  system_ = &own_system_->system;
+}
+
+Ensemble::~Ensemble() {
+  stop();
+}
+
+Status Ensemble::start(Parts parts) {
+  const backends::SignalsBlocked blocked;
+  const actors::Spawning spawning;
+  gpus_ = std::move(parts.gpus);
+  memory_ = std::move(parts.memory);
+  counters_ = std::move(parts.counters);
+  std::unique_ptr<core::disk::Setup> disk;
+  std::optional<std::map<Key, core::disk::Holdings>> holdings;
+  if (parts.disk) {
+    disk = std::make_unique<core::disk::Setup>(std::move(parts.disk->setup));
+    holdings = std::move(parts.disk->holdings);
+    for (const auto& [identity, held] : *holdings) counters_->parts_found.add(held.parts.size());
+    auto& queue = disk->devices.queue;
+    if (!queue) queue = actors::spawn_disk_queue(*system_, std::move(parts.disk->ring));
+    direct_ = config::direct_settings(settings_.backends);
+    if (direct_ && !gpus_)
+      disk->devices.warn(
+          "GDS: this build has no CUDA support; reading through host memory instead");
+  }
+  auto store = std::make_unique<core::Store>(memory_->bytes(), std::move(parts.policy),
+                                             settings_.memory.max_blocks);
+  storage_ = actors::spawn_storage(*system_, parts.watched_memory, std::move(store),
+                                   std::move(disk), counters_);
+  caches_ = std::make_unique<CacheTable>(storage_, counters_, std::move(holdings));
+  while (lanes_.size() < settings_.copy.lanes) {
+    lanes_.push_back(actors::spawn_copy_stream(*system_, placement(), parts.copier));
+  }
+  completion_ = actors::spawn_worker(*system_, placement(), "completion");
+  timer_ = actors::spawn_timer(*system_, [gate = parts.gate] { gate->expire(); });
+  if (settings_.memory.size_bytes != 0) {
+    // Saves into memory that is not faulted in run at a tenth of the speed.
+    const auto fault_in = [pool = memory_] { return pool->fault_in_next(); };
+    pool_warmer_ = actors::spawn_chore(*system_, placement(), "pool_warmer", fault_in).address();
+  }
+  if (parts.service != nullptr) service_ = parts.service->spawn(*system_, placement(), parts.gate);
+  return settings_.cluster.is_set() ? start_cluster(parts) : Status();
+}
+
+Status Ensemble::start_cluster(Parts& parts) {
+  actors::Member member;
+  member.profile.id = id_;
+  member.memory = memory_;
+  member.counters = counters_;
+  member.copier = parts.copier;
+  member.gpus = gpus_;
+  member.fresh_id = [gate = parts.gate] { return gate->fresh_id(); };
+  member.warn = parts.cluster.warn ? parts.cluster.warn : warn;
+  member.storage = storage_;
+  member.lanes = lanes_;
+  member.service = service_;
+  member.metrics = std::move(parts.metrics);
+  actors::CacheControl control;
+  control.open = [this, gate = parts.gate](const Key& identity, const auto& part_bytes,
+                                           const auto& then) {
+    if (const Pass pass = gate->enter()) return open_offered(identity, part_bytes, pass, then);
+    then(messages::outcome(core::explained(Code::shut_down)));
+  };
+  control.close = [this, gate = parts.gate](const Key& identity) {
+    if (const Pass pass = gate->enter()) caches_->close(identity, pass);
+  };
+  // An offer may come before `cluster_` is set.
+  const std::lock_guard lock(starting_mutex_);
+  auto started =
+      ClusterActors::start(*system_, placement(), settings_, std::move(member),
+                           parts.watched_memory, std::move(parts.cluster), std::move(control));
+  cluster_ = std::move(*started);
+  return started.status();
+}
+
+actors::Placement Ensemble::placement() const {
+  return own_system_ ? actors::Placement::own_thread : actors::Placement::scheduler;
+}
+
+messages::GpuStreamActor Ensemble::gpu_stream(std::int16_t gpu, core::Direction direction) {
+  const std::lock_guard lock(gpu_streams_mutex_);
+  messages::GpuStreamActor& stream = gpu_streams_[{gpu, direction}];
+  if (stream) return stream;
+  const actors::Spawning spawning;
+  const backends::SignalsBlocked blocked;
+  if (!pool_pinner_) {
+    pool_pinner_ = actors::spawn_pool_pinner(*system_, placement(), gpus_);
+  }
+  return stream =
+             actors::spawn_gpu_stream(*system_, placement(), gpus_->open_stream(gpu, direction));
+}
+
+void Ensemble::prepare_gpu_stream(std::int16_t gpu, core::Direction direction, Then then) {
+  ask_for_status(gpu_stream(gpu, direction), messages::Prepare{}, std::move(then));
+}
+
+messages::DirectQueueActor Ensemble::direct_queue(std::int16_t gpu) {
+  const std::lock_guard lock(gpu_streams_mutex_);
+  messages::DirectQueueActor& queue = direct_queues_[gpu];
+  if (queue) return queue;
+  const actors::Spawning spawning;
+  const backends::SignalsBlocked blocked;
+  std::vector<messages::DirectReaderActor> readers;
+  for (auto& device : gpus_->open_direct_readers(gpu, *direct_)) {
+    readers.push_back(actors::spawn_direct_reader(*system_, placement(), std::move(device)));
+  }
+  return queue = actors::spawn_direct_queue(*system_, *direct_, std::move(readers));
+}
+
+Status Ensemble::check_room(const std::vector<std::uint64_t>& part_bytes) const {
+  if (Status status = check_disk_room(settings_, part_bytes); !status) return status;
+  const std::uint64_t size_bytes = settings_.mapped_bytes();
+  if (size_bytes == 0 || core::Geometry(size_bytes).holds(1, part_bytes)) return {};
+  const bool has_pool = settings_.memory.size_bytes != 0;
+  return core::refuse(Code::no_space,
+                      "{} of {} bytes ({}) is too small for a block of {} bytes and its own "
+                      "bookkeeping",
+                      has_pool ? "a pool" : "staging", size_bytes,
+                      has_pool ? "memory.size" : "cluster.staging",
+                      std::accumulate(part_bytes.begin(), part_bytes.end(), std::uint64_t{0}));
+}
+
+std::optional<CacheTable::Opened> Ensemble::open(const Key& identity,
+                                                 const std::vector<std::uint64_t>& part_bytes,
+                                                 bool is_for_caller, const Pass& pass,
+                                                 std::function<void()> retry) {
+  const auto make = [&](core::CacheId id, core::disk::Holdings& held) {
+    return make_cache(identity, part_bytes, id, held);
+  };
+  return caches_->open({identity, part_bytes, is_for_caller, check_room(part_bytes), make}, pass,
+                       std::move(retry));
+}
+
+void Ensemble::open_offered(const Key& identity, const std::vector<std::uint64_t>& part_bytes,
+                            const Pass& pass,
+                            const std::function<void(std::optional<pb::Outcome>)>& then) {
+  const std::lock_guard lock(starting_mutex_);
+  const auto opened = open(identity, part_bytes, false, pass, [then] { then(std::nullopt); });
+  if (!opened) return;
+  pb::Outcome answer = opened->has_blocks ? messages::outcome(opened->status) : pb::Outcome();
+  answer.set_shortfall(opened->status.message());
+  then(std::move(answer));
+}
+
+CacheTable::Cache Ensemble::make_cache(const Key& identity,
+                                       const std::vector<std::uint64_t>& part_bytes,
+                                       core::CacheId id, core::disk::Holdings& held) {
+  const actors::Spawning spawning;
+  const std::size_t parts = part_bytes.size();
+  std::erase_if(held.parts, [parts](const core::Written& each) { return each.part >= parts; });
+  auto events = std::make_shared<core::EventFeed>();
+  const actors::LookupSetup lookup{id, std::make_shared<core::Directory>(parts, events),
+                                   std::make_shared<std::atomic<std::uint64_t>>(held.epoch.counter),
+                                   storage_};
+  lookup.directory->restore(held.parts);
+
+  actors::Route route{.system = system_,
+                      .cache = lookup.cache,
+                      .meta_lookup = {},
+                      .session = {},
+                      .storage = storage_,
+                      .lanes = lanes_,
+                      .gpu_stream = std::bind_front(&Ensemble::gpu_stream, this),
+                      .borrows_threads = own_system_ != nullptr,
+                      .has_disk = settings_.disk.path.has_value(),
+                      .pool_bytes = settings_.memory.size_bytes,
+                      .counters = counters_.get(),
+                      .direct = direct_,
+                      .direct_queue = std::bind_front(&Ensemble::direct_queue, this)};
+  const actors::MemberPointer member = cluster_ ? cluster_->member : nullptr;
+  messages::MemberLookupActor member_lookup;
+  if (member) {
+    route.meta_lookup = member_lookup = actors::spawn_member_lookup(
+        *system_, lookup, member, identity, part_bytes, {held.epoch, {}, held.mark});
+  } else {
+    route.meta_lookup = actors::spawn_meta_lookup(*system_, lookup);
+  }
+  route.session = actors::spawn_session(*system_, {settings_.limits.queued_operations,
+                                                   route.meta_lookup, storage_, member, identity});
+  if (member) {
+    auto shared = std::make_shared<const messages::SharedCache>(messages::SharedCache{
+        identity, route.cache, part_bytes, lookup.epoch, member_lookup, route.session});
+    route.cluster = std::make_shared<const actors::ClusterRoute>(
+        actors::ClusterRoute{member, std::move(shared), cluster_->membership, cluster_->lender});
+  }
+  return {std::move(route), lookup.epoch, std::move(events)};
+}
+
+void Ensemble::flush(core::CacheId cache, Then then) const {
+  pb::Flush request;
+  request.set_cache(cache);
+  request.set_with_spills(true);
+  ask_for_status(storage_, std::move(request), std::move(then));
+}
+
+void Ensemble::ask_service(pb::Serve request, actors::Then then) const {
+  if (cluster_) {
+    actors::ask(cluster_->member->leader, std::move(request), std::move(then));
+  } else {
+    actors::ask(service_, std::move(request), std::move(then));
+  }
+}
+
+Ensemble::Post Ensemble::add_worker(const char* name) {
+  const std::lock_guard lock(workers_mutex_);
+  const backends::SignalsBlocked blocked;
+  const actors::Spawning spawning;
+  workers_.push_back(actors::spawn_worker(*system_, placement(), name));
+  return [worker = workers_.back()](std::function<void()> call) {
+    caf::anon_send(worker, messages::Call{std::move(call)});
+  };
+}
+
+void Ensemble::poll(pb::Poll request, actors::Then then) const {
+  actors::ask(cluster_->member->leader, std::move(request), std::move(then));
+}
+
+void Ensemble::forget_disk(pb::Forget request, Then then) const {
+  ask_for_status(cluster_->member->leader, std::move(request), std::move(then));
+}
+
+void Ensemble::await_leader(Duration patience, Then then) const {
+  ask_for_status(cluster_->membership, messages::AwaitLeader{patience}, std::move(then));
+}
+
+void Ensemble::await_blocks(const actors::Route& route, Then then) const {
+  auto request = messages::make<pb::Await>(messages::context_for(settings_.timeouts.peer));
+  request.set_with_others(true);
+  ask_for_status(route.cluster->cache->meta_lookup, std::move(request), std::move(then));
+}
+
+void Ensemble::depart(Pass pass) {
+  if (caches_) caches_->end_subscriptions();
+  if (!cluster_) return;
+  ask_for_status(cluster_->membership, messages::Depart{},
+                 [pass = std::move(pass)](const Status&) {});
+}
+
+void Ensemble::set_timer(core::Time when) const {
+  actors::set_timer(timer_, when);
+}
+
+void Ensemble::post(std::function<void()> call, Duration pause) const {
+  if (pause == Duration::zero()) {
+    caf::anon_send(completion_, messages::Call{std::move(call)});
+  } else {
+    caf::delayed_anon_send(completion_, pause, messages::Call{std::move(call)});
+  }
+}
+
+void Ensemble::stop() {
+  if (caches_) caches_->stop();
+  cluster_ = nullptr;
+  for (auto& lane : std::exchange(lanes_, {})) dismiss(lane);
+  for (auto& [which, stream] : std::exchange(gpu_streams_, {})) dismiss(stream);
+  for (auto& [gpu, queue] : std::exchange(direct_queues_, {})) dismiss(queue);
+  if (storage_) caf::anon_send(std::exchange(storage_, nullptr), messages::Close{disk_patience});
+  for (auto& worker : std::exchange(workers_, {})) dismiss(worker);
+  dismiss(service_);
+  dismiss(completion_);
+  dismiss(timer_);
+  dismiss(pool_warmer_);
+  // Unpinning may wait for every kernel of the host's. In this order it is left to the pinner.
+  gpus_ = nullptr;
+  dismiss(pool_pinner_);
+  memory_ = nullptr;
+}
+
+void Ensemble::join() {
+  own_system_ = nullptr;
+}
+
+}  // namespace kvactor::detail

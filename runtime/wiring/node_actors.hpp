@@ -1,0 +1,135 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "actors/base/ask.hpp"
+#include "actors/spawn.hpp"
+#include "actors/transfer/order.hpp"
+#include "core/model/shape.hpp"
+#include "core/observe/event_feed.hpp"
+#include "messages/cluster.pb.h"
+#include "runtime/config/settings.hpp"
+#include "runtime/wiring/cache_table.hpp"
+#include "runtime/wiring/disk_setup.hpp"
+#include "runtime/wiring/node.hpp"
+
+namespace kvactor::detail {
+
+class ClusterActors;
+
+/// A node's long-lived actors, and the system that runs them.
+class Ensemble {
+ public:
+  using Then = std::function<void(Status)>;
+  /// Queues a call for one thread, without waiting.
+  using Post = std::function<void(std::function<void()>)>;
+
+  /// What the actors work with.
+  struct Parts {
+    std::shared_ptr<core::PoolMemory> memory;
+    /// The same memory, for work that a stuck device may never end. Shutdown waits for this one.
+    std::shared_ptr<core::PoolMemory> watched_memory;
+    std::unique_ptr<core::Policy> policy;
+    std::shared_ptr<core::Copier> copier;
+    std::shared_ptr<core::Gpus> gpus;
+    std::shared_ptr<core::Counters> counters;
+    std::optional<OpenDisk> disk;
+    std::shared_ptr<Gate> gate;
+    ClusterStandIns cluster;
+    Service* service = nullptr;
+    /// See `actors::Member`.
+    std::function<std::string()> metrics{};
+  };
+
+  /// How many threads its own system has for the actors that share them.
+  static std::size_t scheduler_threads(const config::Settings& settings);
+
+  /// Without a `borrowed` system it starts one, and throws if that cannot have its threads.
+  Ensemble(const config::Settings& settings, core::cluster::NodeId id, caf::actor_system* borrowed);
+  Ensemble(const Ensemble&) = delete;
+  Ensemble& operator=(const Ensemble&) = delete;
+  ~Ensemble();
+
+  /// Whether it succeeds or not, `stop` must follow.
+  Status start(Parts parts);
+
+  // From `start` until `stop`, any thread may call these.
+  /// See `CacheTable::open`.
+  std::optional<CacheTable::Opened> open(const Key& identity,
+                                         const std::vector<std::uint64_t>& part_bytes,
+                                         bool is_for_caller, const Pass& pass,
+                                         std::function<void()> retry);
+  [[nodiscard]] CacheTable& caches() const { return *caches_; }
+  void flush(core::CacheId cache, Then then) const;
+  void prepare_gpu_stream(std::int16_t gpu, core::Direction direction, Then then);
+  void set_timer(core::Time when) const;
+  void post(std::function<void()> call, Duration pause = {}) const;
+  [[nodiscard]] const messages::StorageActor& storage() const { return storage_; }
+  void ask_service(pb::Serve request, actors::Then then) const;
+  /// Starts a thread for calls that block, which ends with the others.
+  Post add_worker(const char* name);
+  /// These four require a cluster.
+  void poll(pb::Poll request, actors::Then then) const;
+  void forget_disk(pb::Forget request, Then then) const;
+  void await_leader(Duration patience, Then then) const;
+  void await_blocks(const actors::Route& route, Then then) const;
+  /// Ends the subscriptions, and leaves the cluster if there is one.
+  void depart(Pass pass);
+
+  /// Tells every actor to end, without waiting. An actor's thread may call it.
+  void stop();
+  /// After `stop`: waits for the threads to end.
+  void join();
+  /// `scheduler` on a borrowed system, and otherwise `own_thread`.
+  [[nodiscard]] actors::Placement placement() const;
+
+ private:
+  struct OwnSystem;
+
+  Status start_cluster(Parts& parts);
+  [[nodiscard]] Status check_room(const std::vector<std::uint64_t>& part_bytes) const;
+  void open_offered(const Key& identity, const std::vector<std::uint64_t>& part_bytes,
+                    const Pass& pass, const std::function<void(std::optional<pb::Outcome>)>& then);
+  CacheTable::Cache make_cache(const Key& identity, const std::vector<std::uint64_t>& part_bytes,
+                               core::CacheId id, core::disk::Holdings& held);
+  messages::GpuStreamActor gpu_stream(std::int16_t gpu, core::Direction direction);
+  messages::DirectQueueActor direct_queue(std::int16_t gpu);
+
+  const config::Settings settings_;
+  const core::cluster::NodeId id_;
+  std::unique_ptr<OwnSystem> own_system_;
+  caf::actor_system* system_;
+  /// Copies may outlast the storage actor, if it dies.
+  std::shared_ptr<core::PoolMemory> memory_;
+  std::shared_ptr<core::Counters> counters_;
+
+  messages::StorageActor storage_;
+  std::vector<messages::CopyStreamActor> lanes_;
+  messages::WorkerActor completion_;
+  messages::TickingActor timer_;
+  messages::ServiceActor service_;
+  std::mutex workers_mutex_;
+  std::vector<messages::WorkerActor> workers_;
+  std::unique_ptr<ClusterActors> cluster_;
+  /// Weak, so that its thread ends when it does.
+  caf::actor_addr pool_warmer_;
+
+  std::shared_ptr<core::Gpus> gpus_;
+  std::mutex gpu_streams_mutex_;
+  messages::TickingActor pool_pinner_;
+  std::map<std::pair<std::int16_t, core::Direction>, messages::GpuStreamActor> gpu_streams_;
+  std::optional<core::DirectSettings> direct_;
+  std::map<std::int16_t, messages::DirectQueueActor> direct_queues_;
+
+  std::unique_ptr<CacheTable> caches_;
+  /// Held until `cluster_` is set.
+  std::mutex starting_mutex_;
+};
+
+}  // namespace kvactor::detail

@@ -1,0 +1,181 @@
+#include "tests/actors/cluster/sim_cluster.hpp"
+
+#include <numeric>
+
+#include "core/assert.hpp"
+#include "tests/actors/cluster/sim_node.hpp"
+#include "tests/actors/cluster/sim_state.hpp"
+#include "tests/support/sim_disk.hpp"
+
+namespace kvactor::test {
+
+SimCluster::SimNode* SimCluster::State::find(const std::string& address) {
+  return nodes.at(std::stoul(address) - 1).get();
+}
+
+/// Moves one message, or the news that the link is closed.
+bool SimCluster::State::carry(End& from, End& to) {
+  if (to.scribe->detached() || !to.node->runs()) return false;
+  const bool is_cut = from.node->is_cut_off || to.node->is_cut_off;
+  auto& sent = from.node->multiplexer.output_buffer(from.scribe->hdl());
+  auto& arrived = to.node->multiplexer.virtual_network_buffer(to.scribe->hdl());
+  if (!is_cut && !sent.empty()) {
+    note(sent.size());
+    from.node->link_bytes += sent.size();
+    to.node->link_bytes += sent.size();
+    arrived.insert(arrived.end(), sent.begin(), sent.end());
+    sent.clear();
+  }
+  const auto read = [&] { return to.node->multiplexer.try_read_data(to.scribe->hdl()); };
+  if (!arrived.empty() && to.node->attempt(read)) return true;
+  if (is_cut || !from.scribe->detached()) return false;
+  to.node->close(to);
+  return true;
+}
+
+/// The moves are the fabric's, each node's, and each link's in both directions.
+bool SimCluster::State::move(std::size_t which) {
+  if (which-- == 0) return fabric.step();
+  if (which < nodes.size()) {
+    SimNode& node = *nodes[which];
+    return node.runs() && node.attempt([&] { return node.step(); });
+  }
+  which -= nodes.size();
+  const std::shared_ptr<Link> link = links[which / 2];
+  return carry((*link)[which % 2], (*link)[1 - which % 2]);
+}
+
+bool SimCluster::State::step() {
+  std::erase_if(links, [](const auto& link) {
+    return (*link)[0].scribe->detached() && (*link)[1].scribe->detached();
+  });
+  // A stride without a common factor visits each once.
+  const std::size_t count = 1 + nodes.size() + 2 * links.size();
+  std::size_t stride = 1 + random() % count;
+  while (std::gcd(stride, count) != 1) ++stride;
+  for (std::size_t tried = 0, which = random() % count; tried < count; ++tried) {
+    if (!move(which = (which + stride) % count)) continue;
+    note(which + static_cast<std::uint64_t>(now.time_since_epoch().count()));
+    if (after_move) after_move();
+    return true;
+  }
+  return false;
+}
+
+void SimCluster::State::skip(Duration time) {
+  now += time;
+  for (const auto& node : nodes) node->scheduler.clock().advance_time(time);
+}
+
+/// One move, or else the next timer, or else `limit`. False when that is reached.
+bool SimCluster::State::step_until(core::Time limit) {
+  if (step()) return true;
+  core::Time due = core::Time::max();
+  for (const auto& node : nodes) {
+    auto& clock = node->scheduler.clock();
+    if (clock.has_pending_timeout()) due = std::min(due, clock.schedule().begin()->first);
+    if (node->disk != nullptr && node->runs()) due = std::min(due, node->disk->next_due());
+  }
+  skip(std::max(std::min(due, limit) - now, Duration::zero()));
+  return due <= limit;
+}
+
+SimCluster::SimCluster(CacheSpec spec, Spread spread, std::uint64_t seed)
+    : state_(std::make_unique<State>(*this, std::move(spec), spread, seed)) {
+  state_->fabric.is_open = [this](const std::string& from, const std::string& to) {
+    const auto is_open = [](const SimNode* node) {
+      return node->is_reachable() && !node->is_fabric_cut;
+    };
+    return is_open(state_->find(from)) && is_open(state_->find(to));
+  };
+}
+
+SimCluster::~SimCluster() {
+  state_->after_move = nullptr;
+  for (const auto& node : state_->nodes) {
+    node->is_frozen = node->is_cut_off = node->is_fabric_cut = false;
+    node->frozen_actor.clear();
+    node->on_chunk = nullptr;
+    node->on_runs = nullptr;
+    node->around_move = nullptr;
+  }
+  for (const auto& node : state_->nodes) node->runtime = Runtime();
+  advance(peer_timeout);
+  state_->links.clear();
+  state_->nodes.clear();
+}
+
+Node& SimCluster::add(const NodeOptions& options) {
+  const core::cluster::NodeId id = (state_->nodes.size() + 1) << 40U;
+  SimNode& node = *state_->nodes.emplace_back(std::make_unique<SimNode>(*state_, id));
+  node.start(options);
+  advance(100ms);
+  return node;
+}
+
+void SimCluster::lose_records() {
+  state_->records.clear();
+}
+
+bool SimCluster::step() {
+  return state_->step();
+}
+
+void SimCluster::run_until_idle() {
+  while (step()) continue;
+}
+
+void SimCluster::run_until(const std::function<bool()>& done) {
+  while (!done()) {
+    const bool stepped = step();
+    KVACTOR_ASSERT(stepped);
+  }
+}
+
+void SimCluster::advance(Duration time) {
+  const core::Time limit = state_->now + time;
+  while (state_->step_until(limit)) continue;
+}
+
+Duration SimCluster::elapsed() const {
+  return state_->now - state_->start;
+}
+
+void SimCluster::skip(Duration time) {
+  state_->skip(time);
+}
+
+std::uint64_t SimCluster::history() const {
+  return state_->history;
+}
+
+void SimCluster::after_each_move(std::function<void()> hook) {
+  state_->after_move = std::move(hook);
+}
+
+void SimCluster::lose_parcels(std::size_t count) {
+  state_->fabric.parcels_to_lose = count;
+}
+
+void SimCluster::trickle_parcels(std::size_t count) {
+  state_->fabric.trickle = count;
+}
+
+void SimCluster::damage_parcels(std::size_t count) {
+  state_->fabric.parcels_to_damage = count;
+}
+
+std::size_t SimCluster::parcels_in_flight() const {
+  return state_->fabric.parcels_in_flight();
+}
+
+std::string SimCluster::leaks() {
+  advance(4 * peer_timeout);
+  std::string found;
+  for (const auto& node : state_->nodes) {
+    if (node->published && !node->is_frozen) found += node->leaks();
+  }
+  return found;
+}
+
+}  // namespace kvactor::test

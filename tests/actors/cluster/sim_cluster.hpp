@@ -1,0 +1,148 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/devices/gpu.hpp"
+#include "kvactor/kvactor.hpp"
+#include "tests/support/blocks.hpp"
+
+namespace kvactor::test {
+
+using namespace std::chrono_literals;
+
+class SimDisk;
+
+/// `timeouts.peer`.
+inline constexpr Duration peer_timeout = 2s;
+
+/// Where the nodes of a test are: they read each other's pools, or send parcels.
+enum class Spread : std::uint8_t { one_host, many_hosts };
+
+struct NodeOptions {
+  std::uint64_t pool_bytes = 16_MiB;
+  SimDisk* disk = nullptr;
+  bool is_keeper = false;
+  std::string cluster = "test";
+  bool starts_without_leader = false;
+  bool is_cut_off = false;
+  std::uint64_t staging_bytes = 8_MiB;
+  std::uint64_t disk_bytes = 64_MiB;
+  std::optional<std::uint64_t> max_blocks{};
+  std::string policy = "adaptive";
+  std::uint64_t queued_operations = 2000;
+  std::uint64_t queued_bytes = 64_GiB;
+  std::uint32_t lanes = 2;
+  /// If set, they share one number, and otherwise the cluster's `Spread` decides.
+  std::optional<std::uint64_t> host{};
+  std::shared_ptr<core::Gpus> gpus{};
+};
+
+/// What a node has out at its gate, and waiting for its actors.
+struct Backlog {
+  std::uint64_t operations = 0;
+  std::size_t waiting = 0;
+  std::size_t passes = 0;
+  std::size_t longest_mailbox = 0;
+};
+
+/// Real runtimes, each with an actor system of its own, linked through CAF's test multiplexer. They
+/// all run on the test's thread, in one virtual time, and a seed picks what happens next.
+///
+/// The first node that asks leads, until it dies or the test says otherwise.
+class SimCluster {
+ public:
+  class Node {
+   public:
+    virtual ~Node() = default;
+
+    /// Why it did not start, if it did not.
+    Status status;
+    Runtime runtime;
+    /// The cluster's cache.
+    Cache cache;
+    std::vector<std::string> warnings;
+    /// Runs inside each of its copies, before the bytes move.
+    std::function<void()> on_chunk;
+    /// Then this, which may fail the copy.
+    std::function<Code(std::span<const core::Run>)> on_runs;
+    /// If set, it is handed each attempt at a move of this node's, and makes it.
+    std::function<bool(const std::function<bool()>&)> around_move;
+    /// Control traffic, in both directions.
+    std::uint64_t link_bytes = 0;
+
+    /// Nothing of it runs.
+    bool is_frozen = false;
+    /// Actors of this name get no turn.
+    std::string frozen_actor;
+    /// It runs, but nothing gets to it or from it.
+    bool is_cut_off = false;
+    /// The same for parcels alone.
+    bool is_fabric_cut = false;
+
+    /// Its links close, and it says nothing first.
+    virtual void kill() = 0;
+    /// As an election does when the leader's lease has run out.
+    virtual void make_leader() = 0;
+    /// As `kvactor forget` does. Disks are at "disk-1" and so on, in the order of their first use.
+    virtual Status forget_disk(const std::string& place) = 0;
+    virtual std::size_t parts_in_pool() = 0;
+    [[nodiscard]] virtual bool is_pool_mapped() const = 0;
+    /// Names each credit, pass or lease that is still out. Empty if none is.
+    virtual std::string leaks() = 0;
+    virtual Backlog backlog() = 0;
+
+    [[nodiscard]] Statistics statistics() const { return runtime.statistics(); }
+  };
+
+  SimCluster(CacheSpec spec, Spread spread, std::uint64_t seed = 1);
+  SimCluster(const SimCluster&) = delete;
+  SimCluster& operator=(const SimCluster&) = delete;
+  ~SimCluster();
+
+  /// Starts a node, and opens the cache on it unless it is a keeper.
+  Node& add(const NodeOptions& options = {});
+
+  /// The leaders keep whole histories, as in a folder, or else ones without a log, as in etcd.
+  bool keeps_removed_keys = true;
+  bool are_records_in_reach = true;
+  /// The leaders' records are gone. The copies on the disks stay.
+  void lose_records();
+
+  bool step();
+  void run_until_idle();
+  /// Steps until `done`, which must come without the clock moving.
+  void run_until(const std::function<bool()>& done);
+  void advance(Duration time);
+  /// Moves the clock and fires timers, but runs nothing.
+  void skip(Duration time);
+  [[nodiscard]] Duration elapsed() const;
+  /// A digest of which actor of which node ran when, and of the control traffic.
+  [[nodiscard]] std::uint64_t history() const;
+  /// Runs after each move, also inside a call that waits.
+  void after_each_move(std::function<void()> hook);
+
+  void damage_parcels(std::size_t count);
+  void lose_parcels(std::size_t count);
+  /// From now on sends end at once, and only so many more parcels arrive.
+  void trickle_parcels(std::size_t count);
+  [[nodiscard]] std::size_t parcels_in_flight() const;
+  /// Those of every node that runs, once loans and branches have had time to expire.
+  std::string leaks();
+
+ private:
+  struct State;
+  class SimNode;
+  class SimNetwork;
+  std::unique_ptr<State> state_;
+};
+
+using Node = SimCluster::Node;
+
+}  // namespace kvactor::test

@@ -1,0 +1,61 @@
+#include "tests/actors/cluster/sim_network.hpp"
+
+#include <set>
+
+#include <caf/event_based_actor.hpp>
+#include <caf/send.hpp>
+
+#include "runtime/links/middleman.hpp"
+
+namespace kvactor::test {
+
+void SimCluster::SimNetwork::elect(Then<core::cluster::Leadership> then) {
+  if (node_.is_cut_off) return then(Status(Code::unreachable, "the election is out of reach"));
+  if (state_.leader == nullptr) state_.leader = &node_;
+  then(core::cluster::Leadership{state_.leader == &node_, state_.leader->address()});
+}
+
+void SimCluster::SimNetwork::connect(const std::string& address, Then<caf::strong_actor_ptr> then) {
+  SimNode& other = *state_.find(address);
+  const Status refused(Code::unreachable, "node " + address + " does not answer");
+  if (node_.is_cut_off || !other.is_reachable() || !other.published) return then(refused);
+  other.hang_up(&node_.system.node());
+  const auto scribe_of = [this](SimNode& node) {
+    return node.multiplexer.new_scribe(caf::io::connection_handle::from_int(++state_.last_handle));
+  };
+  const State::Link link = *state_.links.emplace_back(std::make_shared<State::Link>(
+      State::Link{{{&node_, scribe_of(node_)}, {&other, scribe_of(other)}}}));
+  constexpr std::uint16_t port = 1;
+  caf::anon_send(detail::basp_broker_of(other.system), caf::publish_atom::value, link[1].scribe,
+                 port, other.published, std::set<std::string>());
+  other.multiplexer.flush_runnables();
+  // CAF dereferences a null pointer when it spawns a function that has no arguments.
+  const auto call = [then, refused](caf::event_based_actor* self, int /*unused*/) -> caf::behavior {
+    self->set_error_handler([=](caf::error&) {
+      then(refused);
+      self->quit();
+    });
+    return {[=](const caf::node_id&, caf::strong_actor_ptr& actor, const std::set<std::string>&) {
+      then(std::move(actor));
+      self->quit();
+    }};
+  };
+  caf::send_as(node_.system.spawn(call, 0), detail::basp_broker_of(node_.system),
+               caf::connect_atom::value, link[0].scribe, port);
+  node_.multiplexer.flush_runnables();
+}
+
+void SimCluster::SimNetwork::map_pool(core::cluster::NodeId node,
+                                      Then<std::shared_ptr<core::PoolMemory>> then) {
+  const SimNode& owner = *state_.find(std::to_string(node >> 40U));
+  if (!owner.published) return then(Status(Code::unreachable, "it has gone"));
+  then(owner.pool.lock());
+}
+
+void SimCluster::SimNetwork::stop() {
+  node_.hang_up(nullptr);
+  node_.remembered = std::exchange(node_.published, nullptr);
+  if (state_.leader == &node_) state_.leader = nullptr;
+}
+
+}  // namespace kvactor::test

@@ -1,0 +1,191 @@
+#include "tests/actors/cluster/sim_node.hpp"
+
+#include <caf/scheduled_actor.hpp>
+#include <caf/scoped_actor.hpp>
+#include <fmt/format.h>
+
+#include "backends/memory/host_copy.hpp"
+#include "core/assert.hpp"
+#include "messages/remote_types.hpp"
+#include "runtime/links/middleman.hpp"
+#include "runtime/wiring/node_actors.hpp"
+#include "tests/actors/cluster/sim_network.hpp"
+#include "tests/support/sim_disk.hpp"
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
+
+namespace kvactor::test {
+namespace {
+
+/// The next actor is picked among so many, or a node that ends thousands would take quadratic time.
+constexpr std::size_t most_candidates = 128;
+
+caf::scheduled_actor& actor_of(caf::resumable* job) {
+  return dynamic_cast<caf::scheduled_actor&>(*job);
+}
+
+struct HookedCopier final : core::Copier {
+  explicit HookedCopier(const Node& its_node) : node(its_node) {}
+
+  Code copy(std::span<const core::Run> runs, std::uint64_t job_bytes) noexcept override {
+    if (node.on_chunk) std::function<void()>{node.on_chunk}();
+    const Code code = node.on_runs ? node.on_runs(runs) : Code::ok;
+    return code == Code::ok ? real->copy(runs, job_bytes) : code;
+  }
+
+  const Node& node;
+  std::shared_ptr<core::Copier> real = backends::make_host_copier();
+};
+
+}  // namespace
+
+SimCluster::SimNode::SystemConfig::SystemConfig(core::cluster::NodeId node_id) {
+  set("scheduler.policy", caf::atom("testing"));
+  set("logger.inline-output", true);
+  set("middleman.network-backend", caf::atom("testing"));
+  detail::load_middleman(*this, node_id, peer_timeout);
+  messages::add_remote_types(*this);
+}
+
+/// On CAF's test multiplexer, the broker that a system starts with is never freed. The tests with
+/// real sockets check that one for leaks.
+caf::actor_system SimCluster::SimNode::start_system(SystemConfig& its_config) {
+#ifdef __SANITIZE_ADDRESS__
+  const __lsan::ScopedDisabler caf_leaks;
+#endif
+  return caf::actor_system(its_config);
+}
+
+void SimCluster::SimNode::start(const NodeOptions& options) {
+  config::Settings settings;
+  settings.memory.size_bytes = options.pool_bytes;
+  settings.memory.max_blocks = options.max_blocks;
+  settings.memory.policy = options.policy;
+  settings.limits = {options.queued_operations, options.queued_bytes};
+  settings.copy.lanes = options.lanes;
+  settings.timeouts.peer = peer_timeout;
+  settings.cluster.name = options.cluster;
+  settings.cluster.staging_bytes = options.staging_bytes;
+  settings.cluster.is_keeper = options.is_keeper;
+  if (options.starts_without_leader) settings.cluster.without_leader = "start";
+  is_cut_off = options.is_cut_off;
+
+  detail::StandIns stand_ins;
+  stand_ins.system = &system;
+  stand_ins.now = [this] { return state.now; };
+  stand_ins.step = [this](core::Time limit) { return state.step_until(limit); };
+  stand_ins.copier = std::make_shared<HookedCopier>(*this);
+  stand_ins.gpus = options.gpus;
+  if (options.disk != nullptr) {
+    settings.disk = {"simulated", options.disk_bytes};
+    disk = options.disk;
+    stand_ins.disk = disk->attach(stand_ins.now);
+  }
+  stand_ins.cluster = {id,
+                       options.host.value_or(state.spread == Spread::one_host ? 1 : id),
+                       std::make_shared<SimNetwork>(*this),
+                       state.fabric.attach(address()),
+                       [this](auto memory) { pool = memory; },
+                       [this](const std::string& warning) { warnings.push_back(warning); },
+                       record_devices()};
+  auto started = detail::Node::start(settings, std::move(stand_ins));
+  status = started.status();
+  if (!started) return;
+  node = started->get();
+  runtime = Runtime(std::move(*started));
+  if (!options.is_keeper) cache = *runtime.open(state.spec);
+}
+
+/// A node that is being killed changes no record.
+core::cluster::RecordDevices SimCluster::SimNode::record_devices() {
+  const auto is_in_reach = [this] { return !is_cut_off && state.cluster.are_records_in_reach; };
+  core::cluster::RecordDevices devices{std::make_shared<SimRecords>(state.records, is_in_reach),
+                                       state.cluster.keeps_removed_keys};
+  if (disk == nullptr) return devices;
+  auto& [place, shelf] = state.folders[disk];
+  if (place.empty()) place = fmt::format("disk-{}", state.folders.size());
+  devices.disk = std::make_shared<SimRecords>(shelf, [this] { return state.dying != this; });
+  devices.place = place;
+  return devices;
+}
+
+void SimCluster::SimNode::kill() {
+  is_cut_off = true;
+  is_frozen = false;
+  frozen_actor.clear();
+  hang_up(nullptr);
+  if (disk != nullptr) disk->kill();
+  SimNode* const before = std::exchange(state.dying, this);
+  runtime = Runtime();
+  while (step() || (disk != nullptr && disk->is_busy() && state.step_until(core::Time::max()))) {
+  }
+  state.dying = before;
+  disk = nullptr;
+  is_cut_off = false;
+}
+
+std::string SimCluster::SimNode::leaks() {
+  const core::Store::Usage store = measure();
+  const std::size_t slabs = store.entries == 0 ? store.slabs - store.free_slabs : 0;
+  const detail::Gate::Usage gate = node->gate().usage();
+  if (store.leases + slabs + gate.operations + gate.bytes + gate.passes == 0) return {};
+  return fmt::format("node {}: {} leases, {} slabs, {} operations, {} bytes, {} passes; ",
+                     address(), store.leases, slabs, gate.operations, gate.bytes, gate.passes);
+}
+
+Backlog SimCluster::SimNode::backlog() {
+  const detail::Gate::Usage gate = node->gate().usage();
+  Backlog backlog{gate.operations, gate.waiting, gate.passes};
+  for (caf::resumable* job : scheduler.jobs) {
+    backlog.longest_mailbox = std::max(backlog.longest_mailbox, actor_of(job).mailbox().size());
+  }
+  return backlog;
+}
+
+void SimCluster::SimNode::hang_up(const caf::node_id* other) {
+  for (const auto& each : std::vector(state.links)) {
+    State::Link& link = *each;
+    for (const std::size_t own : {0, 1}) {
+      if (link[own].node != this) continue;
+      if (other == nullptr || link[1 - own].node->system.node() == *other) close(link[own]);
+    }
+  }
+}
+
+void SimCluster::SimNode::close(State::End& end) {
+  if (!end.scribe->detached()) end.scribe->detach(&multiplexer, true);
+  multiplexer.flush_runnables();
+}
+
+bool SimCluster::SimNode::step() {
+  std::vector<std::size_t> ready;
+  for (std::size_t i = 0; i < scheduler.jobs.size() && ready.size() < most_candidates; ++i) {
+    const std::string_view name = actor_of(scheduler.jobs[i]).name();
+    // Faulting in a pool that a test hardly uses would take most of its time.
+    if (name != frozen_actor && (name != "pool_warmer" || !published)) ready.push_back(i);
+  }
+  if (state.random() % (ready.size() + 1) == 0 &&
+      (multiplexer.try_exec_runnable() || (disk != nullptr && disk->step()))) {
+    return true;
+  }
+  if (ready.empty()) return false;
+  std::swap(scheduler.jobs.front(), scheduler.jobs[ready[state.random() % ready.size()]]);
+  state.note(std::hash<std::string_view>()(actor_of(scheduler.jobs.front()).name()));
+  scheduler.run_once();
+  return true;
+}
+
+core::Store::Usage SimCluster::SimNode::measure() {
+  while (state.step()) continue;
+  const caf::scoped_actor self(system);
+  auto answer = self->request(node->ensemble().storage(), caf::infinite, messages::Measure{});
+  while (state.step()) continue;
+  core::Store::Usage usage;
+  answer.receive([&](const core::Store::Usage& measured) { usage = measured; },
+                 [](const caf::error&) { KVACTOR_ASSERT(false); });
+  return usage;
+}
+
+}  // namespace kvactor::test

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <array>
+#include <map>
+#include <random>
+
+#include <caf/io/scribe.hpp>
+
+#include "core/cluster/node.hpp"
+#include "tests/actors/cluster/sim_cluster.hpp"
+#include "tests/actors/cluster/sim_fabric.hpp"
+#include "tests/actors/cluster/sim_records.hpp"
+
+namespace kvactor::test {
+
+/// What the nodes share: the clock, the links, and the choice of the next move.
+struct SimCluster::State {
+  struct End {
+    SimNode* node = nullptr;
+    caf::io::scribe_ptr scribe;
+  };
+  using Link = std::array<End, 2>;
+
+  State(const SimCluster& its_cluster, CacheSpec its_spec, Spread its_spread, std::uint64_t seed)
+      : cluster(its_cluster), spec(std::move(its_spec)), spread(its_spread), random(seed) {}
+
+  SimNode* find(const std::string& address);
+  bool carry(End& from, End& to);
+  bool move(std::size_t which);
+  bool step();
+  void skip(Duration time);
+  void note(std::uint64_t fact) { history = core::cluster::mix(history, fact); }
+  bool step_until(core::Time limit);
+
+  const SimCluster& cluster;
+  CacheSpec spec;
+  Spread spread;
+  std::mt19937_64 random;
+  core::Time now = core::Time() + 1s;
+  const core::Time start = now;
+  SimFabric fabric;
+  Shelf records;
+  /// The place of each disk, and the records in its folder.
+  std::map<const SimDisk*, std::pair<std::string, Shelf>> folders;
+  std::vector<std::unique_ptr<SimNode>> nodes;
+  /// A move may add to them, and start other moves.
+  std::vector<std::shared_ptr<Link>> links;
+  std::uint64_t history = 0;
+  std::function<void()> after_move;
+  std::int64_t last_handle = 0;
+  SimNode* leader = nullptr;
+  /// While it is set, no other node runs.
+  SimNode* dying = nullptr;
+};
+
+}  // namespace kvactor::test
