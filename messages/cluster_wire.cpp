@@ -8,7 +8,7 @@
 namespace kvactor::messages {
 
 using core::cluster::History;
-using core::cluster::Whereabouts;
+using core::cluster::SlotAddresses;
 
 pb::History to_message(const History& history) {
   pb::History message;
@@ -43,16 +43,16 @@ core::cluster::DiskList disks_in(const std::string& bytes) {
   return core::cluster::decode_disks(bytes).value_or(core::cluster::DisksRecord{}).disks;
 }
 
-pb::Whereabouts to_message(const Whereabouts& where) {
-  pb::Whereabouts message;
+pb::SlotAddresses to_message(const SlotAddresses& where) {
+  pb::SlotAddresses message;
   message.set_extent_bytes(pack(where.extent_bytes));
   message.set_extents(pack(where.extents));
   return message;
 }
 
-Whereabouts from_message(const pb::Whereabouts& message) {
+SlotAddresses from_message(const pb::SlotAddresses& message) {
   return {unpack<std::uint32_t>(message.extent_bytes()),
-          unpack<Whereabouts::Extent>(message.extents())};
+          unpack<SlotAddresses::Extent>(message.extents())};
 }
 
 pb::Context addressed(pb::Context context, const Key& cache, core::cluster::NodeId to) {

@@ -25,8 +25,8 @@ core::cluster::History from_message(const pb::History& message);
 std::string to_bytes(const core::cluster::DiskList& disks);
 /// Empty if the bytes are not a list.
 core::cluster::DiskList disks_in(const std::string& bytes);
-pb::Whereabouts to_message(const core::cluster::Whereabouts& where);
-core::cluster::Whereabouts from_message(const pb::Whereabouts& message);
+pb::SlotAddresses to_message(const core::cluster::SlotAddresses& where);
+core::cluster::SlotAddresses from_message(const pb::SlotAddresses& message);
 
 inline pb::Contact contact_of(const core::cluster::Profile& node) {
   pb::Contact contact;

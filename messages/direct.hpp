@@ -36,7 +36,7 @@ struct Stage {
   core::Time deadline;
   std::vector<core::FilePart> parts;
   /// Held until the read has returned and its staging is free.
-  std::shared_ptr<void> pass;
+  core::KeepAlive keep_alive;
 };
 
 struct Staged {

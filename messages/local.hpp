@@ -8,6 +8,7 @@
 
 #include <caf/allowed_unsafe_message_type.hpp>
 
+#include "core/admission/keep_alive.hpp"
 #include "core/copy/copy_job.hpp"
 #include "core/disk/device.hpp"
 #include "core/pool/grant.hpp"

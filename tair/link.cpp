@@ -37,17 +37,17 @@ Status Link::check_process() const {
   return {Code::shut_down, "this client belongs to the parent of a fork; create one in the child"};
 }
 
-Errand Link::errand(std::string trace_id, Duration timeout) const {
+CallContext Link::errand(std::string trace_id, Duration timeout) const {
   trace_id.resize(std::min(trace_id.size(), core::max_text_bytes));
   return {std::move(trace_id), core::deadline_after(node_->gate().now(), timeout)};
 }
 
-Options Link::options_for(const Errand& errand) const {
+Options Link::options_for(const CallContext& errand) const {
   return {.timeout = std::max(errand.deadline - node_->gate().now(), Duration::zero()),
           .trace_id = errand.trace_id};
 }
 
-Result<pb::Answer> Link::ask(const pb::Request& request, const Errand& errand) const {
+Result<pb::Answer> Link::ask(const pb::Request& request, const CallContext& errand) const {
   for (int attempt = 1;; ++attempt) {
     const Result<std::string> body =
         node_->call_service(request.SerializeAsString(), errand.deadline, errand.trace_id).wait();
@@ -83,7 +83,7 @@ Result<Link::Blocks> Link::open(const InstancePointer& instance) {
   return opened_.emplace(instance->digest(), Blocks{instance, *cache}).first->second;
 }
 
-Result<Link::Blocks> Link::open(Key digest, const Errand& errand) {
+Result<Link::Blocks> Link::open(Key digest, const CallContext& errand) {
   if (std::optional<Blocks> known = find(digest)) return *std::move(known);
   pb::Request request = request_about(digest);
   request.mutable_describe();

@@ -14,7 +14,7 @@
 namespace kvactor::tair {
 
 /// Whose call it is, and until when.
-struct Errand {
+struct CallContext {
   std::string trace_id;
   core::Time deadline;
 };
@@ -42,17 +42,17 @@ class Link {
   [[nodiscard]] detail::Node& node() const { return *node_; }
   /// Fails in a forked child, which may make no other call.
   [[nodiscard]] Status check_process() const;
-  [[nodiscard]] Errand errand(std::string trace_id, Duration timeout) const;
+  [[nodiscard]] CallContext errand(std::string trace_id, Duration timeout) const;
   /// For a native call that is part of the errand.
-  [[nodiscard]] Options options_for(const Errand& errand) const;
+  [[nodiscard]] Options options_for(const CallContext& errand) const;
 
   /// It follows the lead to another node, within the deadline.
-  Result<pb::Answer> ask(const pb::Request& request, const Errand& errand) const;
+  Result<pb::Answer> ask(const pb::Request& request, const CallContext& errand) const;
 
   /// Fails if the node cannot have such a cache, as for a spec that is larger than its pool.
   Result<Blocks> open(const InstancePointer& instance);
   /// The same, for an instance that the manager may have to describe first.
-  Result<Blocks> open(Key digest, const Errand& errand);
+  Result<Blocks> open(Key digest, const CallContext& errand);
 
  private:
   std::optional<Blocks> find(Key digest);

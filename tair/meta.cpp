@@ -48,21 +48,21 @@ pb::Request finish_request(Key digest, const std::string& session, const BlockMa
 }  // namespace
 
 Result<Meta> Meta::enroll(std::shared_ptr<Link> link, const pb::Registration& registration,
-                          const Errand& errand) {
+                          const CallContext& errand) {
   pb::Request request;
   *request.mutable_enroll()->mutable_registration() = registration;
   return from(std::move(link), request, errand);
 }
 
 Result<Meta> Meta::find(std::shared_ptr<Link> link, const std::string& instance_id,
-                        const Errand& errand) {
+                        const CallContext& errand) {
   pb::Request request;
   request.mutable_describe()->set_instance_id(instance_id);
   return from(std::move(link), request, errand);
 }
 
 Result<Meta> Meta::from(std::shared_ptr<Link> link, const pb::Request& request,
-                        const Errand& errand) {
+                        const CallContext& errand) {
   const Result<pb::Answer> answer = link->ask(request, errand);
   if (!answer) return answer.status();
   Result<InstancePointer> instance = Instance::from(answer->registration());
@@ -82,7 +82,7 @@ Result<Meta> Meta::from(std::shared_ptr<Link> link, const pb::Request& request,
   return meta;
 }
 
-Result<std::vector<Located>> Meta::match(const Errand& errand, QueryType query, Naming naming,
+Result<std::vector<Located>> Meta::match(const CallContext& errand, QueryType query, Naming naming,
                                          const BlockMask& skip, std::int32_t window_blocks,
                                          std::span<const std::string> spec_names) const {
   const bool is_prefix = query == QueryType::QT_PREFIX_MATCH;
@@ -118,7 +118,7 @@ Result<std::vector<Located>> Meta::match(const Errand& errand, QueryType query, 
   return locations;
 }
 
-Result<Meta::Described> Meta::describe(const Errand& errand, Naming naming,
+Result<Meta::Described> Meta::describe(const CallContext& errand, Naming naming,
                                        const BlockMask& skip) const {
   const Result<std::vector<Key>> keys = keys_of(naming, skip);
   if (!keys) return keys.status();
@@ -136,7 +136,7 @@ Result<Meta::Described> Meta::describe(const Errand& errand, Naming naming,
   return described;
 }
 
-Result<Meta::Started> Meta::start_write(const Errand& errand, Naming naming,
+Result<Meta::Started> Meta::start_write(const CallContext& errand, Naming naming,
                                         std::span<const std::string> group_names,
                                         std::int64_t timeout_seconds) const {
   const Result<std::vector<Key>> keys = keys_of(naming, {});
@@ -185,15 +185,15 @@ Result<Meta::Started> Meta::start_write(const Errand& errand, Naming naming,
 }
 
 /// The manager may have opened it, and it could keep its keys for years.
-void Meta::abandon(const std::string& session, const Errand& errand) const {
-  const Errand later = link_->errand(errand.trace_id, link_->node().settings().timeouts.peer);
+void Meta::abandon(const std::string& session, const CallContext& errand) const {
+  const CallContext later = link_->errand(errand.trace_id, link_->node().settings().timeouts.peer);
   const pb::Request request = finish_request(instance_->digest(), session, std::size_t{0});
   link_->node()
       .call_service(request.SerializeAsString(), later.deadline, later.trace_id)
       .then([](const Result<std::string>&) {});
 }
 
-Status Meta::finish_write(const Errand& errand, const std::string& session,
+Status Meta::finish_write(const CallContext& errand, const std::string& session,
                           const BlockMask& written) const {
   if (session.empty()) return {codes::invalid_request, "write_session_id is empty"};
   const Result<pb::Answer> answer =
@@ -212,7 +212,7 @@ Status Meta::finish_write(const Errand& errand, const std::string& session,
   return {};
 }
 
-Status Meta::remove(const Errand& errand, Naming naming, const BlockMask& keep) const {
+Status Meta::remove(const CallContext& errand, Naming naming, const BlockMask& keep) const {
   const Result<std::vector<Key>> keys = keys_of(naming, keep);
   if (!keys || keys->empty()) return keys.status();
   pb::Request request = request_about(instance_->digest(), *keys);
@@ -225,7 +225,7 @@ Status Meta::remove(const Errand& errand, Naming naming, const BlockMask& keep) 
   return Cache(*cache).remove(*keys, {.trace_id = errand.trace_id}).wait().status();
 }
 
-Status Meta::remove_all(const Errand& errand) const {
+Status Meta::remove_all(const CallContext& errand) const {
   // First, or a lookup in between would take the blocks for ones from before a restart.
   Status reset;
   if (file_root_.empty()) {
@@ -267,7 +267,7 @@ Result<std::vector<Key>> Meta::keys_of(Naming naming, const BlockMask& skip) con
   return keys;
 }
 
-Result<pb::Answer> Meta::ask(const pb::Request& request, const Errand& errand) const {
+Result<pb::Answer> Meta::ask(const pb::Request& request, const CallContext& errand) const {
   Result<pb::Answer> answer = link_->ask(request, errand);
   if (answer.code() != codes::no_instance || !enrolls_again_) return answer;
   if (const Result<Meta> again = enroll(link_, instance_->registration(), errand); !again) {
@@ -284,7 +284,7 @@ Result<Meta::View> Meta::view_of(const Result<pb::Answer>& answer, std::size_t k
 }
 
 Result<Meta::View> Meta::survey(std::span<const Key> keys, bool is_use,
-                                const Errand& errand) const {
+                                const CallContext& errand) const {
   pb::Request request = request_about(instance_->digest(), keys);
   request.mutable_look()->set_is_use(is_use);
   Result<View> view = view_of(ask(request, errand), keys.size());
@@ -293,7 +293,8 @@ Result<Meta::View> Meta::survey(std::span<const Key> keys, bool is_use,
   return view;
 }
 
-Status Meta::compare_with_cache(std::span<const Key> keys, View& view, const Errand& errand) const {
+Status Meta::compare_with_cache(std::span<const Key> keys, View& view,
+                                const CallContext& errand) const {
   const auto cache = open_cache();
   if (!*cache || keys.empty()) return cache.status();
   view.epoch = (*cache)->epoch->load();
@@ -334,7 +335,7 @@ Status Meta::compare_with_cache(std::span<const Key> keys, View& view, const Err
 }
 
 /// A removal involves every node and disk, so it first looks whether there is anything.
-Status Meta::clear(std::span<const Key> keys, const Errand& errand) const {
+Status Meta::clear(std::span<const Key> keys, const CallContext& errand) const {
   const auto cache = open_cache();
   if (!*cache || keys.empty()) return cache.status();
   const Result<Inspection> found = Cache(*cache).inspect(keys, link_->options_for(errand)).wait();

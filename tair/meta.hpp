@@ -34,27 +34,28 @@ class Meta {
 
   /// Registers the instance, and again whenever a manager does not know it.
   static Result<Meta> enroll(std::shared_ptr<Link> link, const pb::Registration& registration,
-                             const Errand& errand);
+                             const CallContext& errand);
   static Result<Meta> find(std::shared_ptr<Link> link, const std::string& instance_id,
-                           const Errand& errand);
+                           const CallContext& errand);
 
   [[nodiscard]] const Instance& instance() const { return *instance_; }
   /// Where the manager kept files at first, or empty if its blocks were the runtime's.
   [[nodiscard]] const std::string& file_root() const { return file_root_; }
 
-  Result<std::vector<Located>> match(const Errand& errand, kv_cache_manager::QueryType query,
+  Result<std::vector<Located>> match(const CallContext& errand, kv_cache_manager::QueryType query,
                                      Naming naming, const kv_cache_manager::BlockMask& skip,
                                      std::int32_t window_blocks,
                                      std::span<const std::string> spec_names) const;
-  Result<Described> describe(const Errand& errand, Naming naming,
+  Result<Described> describe(const CallContext& errand, Naming naming,
                              const kv_cache_manager::BlockMask& skip) const;
-  Result<Started> start_write(const Errand& errand, Naming naming,
+  Result<Started> start_write(const CallContext& errand, Naming naming,
                               std::span<const std::string> group_names,
                               std::int64_t timeout_seconds) const;
-  Status finish_write(const Errand& errand, const std::string& session,
+  Status finish_write(const CallContext& errand, const std::string& session,
                       const kv_cache_manager::BlockMask& written) const;
-  Status remove(const Errand& errand, Naming naming, const kv_cache_manager::BlockMask& keep) const;
-  Status remove_all(const Errand& errand) const;
+  Status remove(const CallContext& errand, Naming naming,
+                const kv_cache_manager::BlockMask& keep) const;
+  Status remove_all(const CallContext& errand) const;
 
  private:
   /// The manager's answer about some keys.
@@ -68,17 +69,17 @@ class Meta {
   };
 
   static Result<Meta> from(std::shared_ptr<Link> link, const pb::Request& request,
-                           const Errand& errand);
+                           const CallContext& errand);
 
   Result<std::vector<Key>> keys_of(Naming naming, const kv_cache_manager::BlockMask& skip) const;
-  Result<pb::Answer> ask(const pb::Request& request, const Errand& errand) const;
+  Result<pb::Answer> ask(const pb::Request& request, const CallContext& errand) const;
   Result<View> view_of(const Result<pb::Answer>& answer, std::size_t keys) const;
-  Result<View> survey(std::span<const Key> keys, bool is_use, const Errand& errand) const;
-  Status compare_with_cache(std::span<const Key> keys, View& view, const Errand& errand) const;
-  Status clear(std::span<const Key> keys, const Errand& errand) const;
+  Result<View> survey(std::span<const Key> keys, bool is_use, const CallContext& errand) const;
+  Status compare_with_cache(std::span<const Key> keys, View& view, const CallContext& errand) const;
+  Status clear(std::span<const Key> keys, const CallContext& errand) const;
   /// Null if no node can have the instance's blocks, so that it has only promises.
   Result<std::shared_ptr<detail::CacheState>> open_cache() const;
-  void abandon(const std::string& session, const Errand& errand) const;
+  void abandon(const std::string& session, const CallContext& errand) const;
 
   std::shared_ptr<Link> link_;
   InstancePointer instance_;

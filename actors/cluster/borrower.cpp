@@ -277,11 +277,11 @@ class Borrower final : public Actor<messages::BorrowerActor> {
     } else if (!order_.buffers) {
       ready_.push_back({loan, 0, {loan->items, {}, {}}});
     } else {
-      view(loan, messages::from_message(answer.whereabouts()));
+      view(loan, messages::from_message(answer.slot_addresses()));
     }
   }
 
-  void view(const LoanPointer& loan, core::cluster::Whereabouts where) {
+  void view(const LoanPointer& loan, core::cluster::SlotAddresses where) {
     const std::shared_ptr<core::PoolMemory>& pool = loan->source->pool;
     auto grant = where.in(pool->bytes(), loan->items, route_.cache->part_bytes);
     if (!grant) return lose(loan, 0, loan->items.size(), Code::internal_error);

@@ -164,7 +164,7 @@ class Deposit final : public Actor<Handle> {
   void copy(const std::shared_ptr<core::PoolMemory>& staging) {
     const std::vector<std::uint64_t>& parts = route_.cache->part_bytes;
     const auto source =
-        messages::from_message(request_.whereabouts())
+        messages::from_message(request_.slot_addresses())
             .in(staging->bytes(), messages::unpack<core::Item>(request_.filled().items()), parts);
     if (!source) return finish(messages::malformed());
     const auto ended = [this, self = handle(), staging, landing = landing_](Code code) {

@@ -24,11 +24,11 @@ pb::Outcome failure(Code code) {
 ///
 /// All that one node hears from another passes through here, in order. So a read that was asked for
 /// after a removal reaches its holder after that removal.
-class Leader final : public Roll {
+class Leader final : public Roster {
  public:
   Leader(caf::actor_config& config, MemberPointer member,
          std::function<void(const caf::node_id&)> hang_up)
-      : Roll(config, std::move(member), std::move(hang_up)) {}
+      : Roster(config, std::move(member), std::move(hang_up)) {}
 
  private:
   using Cache = LeaderCache;

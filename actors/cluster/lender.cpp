@@ -192,8 +192,8 @@ class Lender final : public Actor<messages::LenderActor> {
     }
     pb::Outcome lent = outcome(codes);
     if (messages::sender_of(loan.request).host() == member_->profile.host) {
-      *lent.mutable_whereabouts() = messages::to_message(
-          core::cluster::Whereabouts::of(loan.whole, member_->memory->bytes()));
+      *lent.mutable_slot_addresses() = messages::to_message(
+          core::cluster::SlotAddresses::of(loan.whole, member_->memory->bytes()));
     }
     (*std::exchange(loan.answer, std::nullopt))(std::move(lent));
   }

@@ -15,7 +15,7 @@ constexpr Duration roll_call_pause = std::chrono::milliseconds(50);
 
 }  // namespace
 
-void Roll::Gathering::arrive(const pb::Outcome& answer) {
+void Roster::Gathering::arrive(const pb::Outcome& answer) {
   const std::uint64_t dropped_parts = sum_.dropped_parts() + answer.dropped_parts();
   if (sum_.code() == 0) sum_ = answer;
   sum_.set_dropped_parts(dropped_parts);
@@ -26,20 +26,20 @@ void Roll::Gathering::arrive(const pb::Outcome& answer) {
   if (--missing_ == 0) std::exchange(then_, nullptr)(std::move(sum_));
 }
 
-Roll::Roll(caf::actor_config& config, MemberPointer member,
-           std::function<void(const caf::node_id&)> hang_up)
+Roster::Roster(caf::actor_config& config, MemberPointer member,
+               std::function<void(const caf::node_id&)> hang_up)
     : Actor(config, "leader"), member_(std::move(member)), hang_up_(std::move(hang_up)) {}
 
 /// CAF may refer to an actor that other nodes know of until its system is gone, and that waits for
 /// the threads whose handles the member has.
-void Roll::on_exit() {
+void Roster::on_exit() {
   lead(false);
   recorder_.reset();
   hang_up_ = nullptr;
   member_ = nullptr;
 }
 
-void Roll::lead(bool leads) {
+void Roster::lead(bool leads) {
   if (leads == leads_since_.has_value()) return;
   if (leads) {
     leads_since_ = now();
@@ -53,7 +53,7 @@ void Roll::lead(bool leads) {
     };
     if (!recorder_) {
       recorder_.emplace(member_, Recorder::Hooks{post, changed, [this] { record_later(); },
-                                                 std::bind_front(&Roll::catch_up, this)});
+                                                 std::bind_front(&Roster::catch_up, this)});
     }
     recorder_->update(present_disks());
     recorder_->retry(present_disks());
@@ -71,7 +71,7 @@ void Roll::lead(bool leads) {
   deposed();
 }
 
-Status Roll::check(const pb::Join& request) const {
+Status Roster::check(const pb::Join& request) const {
   if (request.protocol() != messages::protocol_version) {
     return core::refuse(Code::incompatible, "it speaks protocol version {}, and this node {}",
                         messages::protocol_version, request.protocol());
@@ -84,7 +84,7 @@ Status Roll::check(const pb::Join& request) const {
   return {};
 }
 
-pb::Outcome Roll::join(const pb::Join& request, const caf::strong_actor_ptr& membership) {
+pb::Outcome Roster::join(const pb::Join& request, const caf::strong_actor_ptr& membership) {
   if (const Status status = check(request); !status) return messages::outcome(status);
   const NodeId id = request.node().node();
   const std::uint64_t link = request.context().address().link();
@@ -120,7 +120,7 @@ pb::Outcome Roll::join(const pb::Join& request, const caf::strong_actor_ptr& mem
   return {};
 }
 
-void Roll::leave(const Node& node, const pb::Context& context, const Reply<>& answer) {
+void Roster::leave(const Node& node, const pb::Context& context, const Reply<>& answer) {
   const bool is_own = node.profile.id == member_->profile.id;
   drop(node.profile.id);
   const auto told = std::make_shared<Gathering>([this, answer, is_own](const pb::Outcome&) {
@@ -137,7 +137,7 @@ void Roll::leave(const Node& node, const pb::Context& context, const Reply<>& an
 }
 
 /// A node that does not answer in time is left out.
-void Roll::poll(pb::Poll& request, const Reply<>& answer) {
+void Roster::poll(pb::Poll& request, const Reply<>& answer) {
   *request.mutable_context() = messages::shortened(request.context());
   const auto all = std::make_shared<pb::Outcome>();
   const auto polled =
@@ -153,12 +153,12 @@ void Roll::poll(pb::Poll& request, const Reply<>& answer) {
   polled->arrive();
 }
 
-void Roll::forget(const pb::Forget& request, const Reply<>& answer) {
+void Roster::forget(const pb::Forget& request, const Reply<>& answer) {
   recorder_->forget(request.place(), present_disks(),
                     [answer](const Status& status) { answer(messages::outcome(status)); });
 }
 
-void Roll::lost(std::uint64_t link, bool was_silent) {
+void Roster::lost(std::uint64_t link, bool was_silent) {
   const auto found = by_link_.find(link);
   if (found == by_link_.end()) return;
   const NodeId id = found->second;
@@ -170,7 +170,7 @@ void Roll::lost(std::uint64_t link, bool was_silent) {
   drop(id);
 }
 
-void Roll::drop(NodeId id) {
+void Roster::drop(NodeId id) {
   const auto dropped = nodes_.extract(id);
   if (!dropped) return;
   by_link_.erase(dropped.mapped().link);
@@ -180,17 +180,17 @@ void Roll::drop(NodeId id) {
   call_roll_soon();
 }
 
-Roll::Node* Roll::sender(const pb::Context& context) {
+Roster::Node* Roster::sender(const pb::Context& context) {
   const auto found = by_link_.find(context.address().link());
   return found == by_link_.end() ? nullptr : find(found->second);
 }
 
-Roll::Node* Roll::find(NodeId id) {
+Roster::Node* Roster::find(NodeId id) {
   const auto found = nodes_.find(id);
   return found == nodes_.end() ? nullptr : &found->second;
 }
 
-Recorder::Disks Roll::present_disks() const {
+Recorder::Disks Roster::present_disks() const {
   Recorder::Disks disks;
   for (const auto& [id, node] : nodes_) {
     if (node.disk.id != 0) disks.push_back(node.disk);
@@ -198,7 +198,7 @@ Recorder::Disks Roll::present_disks() const {
   return disks;
 }
 
-std::string Roll::shortfall() {
+std::string Roster::shortfall() {
   if (std::string why = recorder_->shortfall(present_disks()); !why.empty()) return why;
   const auto is_attaching = [](const auto& each) { return each.second.unattached != 0; };
   std::size_t unheard = absences_.at(now()).size() +
@@ -210,7 +210,7 @@ std::string Roll::shortfall() {
 }
 
 /// What is in no record would be unknown to a leader that starts after every node has stopped.
-void Roll::record_later() {
+void Roster::record_later() {
   if (std::exchange(is_record_due_, true)) return;
   const messages::Call call{[this] {
     is_record_due_ = false;
@@ -219,7 +219,7 @@ void Roll::record_later() {
   scheduled_anon_send(handle(), now() + member_->timeout, call);
 }
 
-void Roll::call_roll_soon() {
+void Roster::call_roll_soon() {
   if (!leads_since_ || std::exchange(is_roll_call_due_, true)) return;
   const messages::Call call{[this] {
     is_roll_call_due_ = false;
@@ -235,7 +235,7 @@ void Roll::call_roll_soon() {
   }
 }
 
-pb::Roster Roll::roster() {
+pb::Roster Roster::roster() {
   pb::Roster roster;
   for (const auto& [id, node] : nodes_) {
     if (!node.is_visitor) roster.add_present(id);

@@ -14,7 +14,7 @@ namespace kvactor::actors {
 
 /// The half of the leader that knows its nodes: who has joined, who is absent, and the peer actor
 /// for each.
-class Roll : public Actor<messages::LeaderActor> {
+class Roster : public Actor<messages::LeaderActor> {
  protected:
   using NodeId = core::cluster::NodeId;
 
@@ -45,8 +45,8 @@ class Roll : public Actor<messages::LeaderActor> {
     std::size_t missing_ = 1;
   };
 
-  Roll(caf::actor_config& config, MemberPointer member,
-       std::function<void(const caf::node_id&)> hang_up);
+  Roster(caf::actor_config& config, MemberPointer member,
+         std::function<void(const caf::node_id&)> hang_up);
 
   virtual void joined(Node& node) = 0;
   virtual void gone(NodeId node) = 0;

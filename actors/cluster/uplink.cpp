@@ -38,7 +38,7 @@ void Uplink::start() {
   beat();
 }
 
-/// See `Roll::on_exit`.
+/// See `Roster::on_exit`.
 void Uplink::on_exit() {
   stop_network();
   waiters_ = {};

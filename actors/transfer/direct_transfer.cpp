@@ -42,7 +42,7 @@ void DirectTransfer::advance() {
     const std::size_t first = window->first;
     ask<messages::Staged>(
         queue_,
-        messages::Stage{{id_, first}, order_.deadline, std::move(window->parts), order_.pass},
+        messages::Stage{{id_, first}, order_.deadline, std::move(window->parts), order_.keep_alive},
         [this, first](messages::Staged& staged) {
           if (stopped_by(Code::ok)) return;
           load_->window_read(first, staged.read, std::move(staged.staging));

@@ -66,7 +66,7 @@ class Client {
 struct Order {
   /// Keeps the actors of `route` running, and counts against a limit, for as long as any of them
   /// has a message from this transfer.
-  std::shared_ptr<void> pass;
+  core::KeepAlive keep_alive;
   const Route* route = nullptr;
   std::shared_ptr<Client> client;
   core::Direction direction = core::Direction::load;
@@ -83,7 +83,7 @@ struct Order {
   /// For each of the buffers' devices its copy stream, or null for the CPU.
   std::vector<messages::GpuStreamActor> gpu_streams;
   /// If set, the copy stream that watches the caller's events.
-  messages::GpuStreamActor watchman;
+  messages::GpuStreamActor fence_stream;
   /// See `detail::CacheState` for both.
   std::size_t max_lanes = SIZE_MAX;
   std::shared_ptr<std::byte> staging{};
@@ -95,9 +95,9 @@ std::shared_ptr<const std::function<void()>> start_transfer(Order order, core::G
 
 /// Tells eviction of the chain that a write is about to add to.
 void report_chain(const Route& route, const pb::Context& context, const core::Selection& selection,
-                  core::OperationId claimant, std::shared_ptr<void> pass);
+                  core::OperationId claimant, core::KeepAlive keep_alive);
 /// Tells eviction of a request, once its blocks are stored.
 void report_served(const Route& route, const pb::Context& context, const core::Selection& selection,
-                   std::size_t known_blocks, std::shared_ptr<void> pass);
+                   std::size_t known_blocks, core::KeepAlive keep_alive);
 
 }  // namespace kvactor::actors

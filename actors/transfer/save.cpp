@@ -24,7 +24,7 @@ class SaveTransfer final : public Transfer {
     if (!route().cluster && route().pool_bytes == 0) {
       known_cause_ = {Code::no_space, "there is no pool (memory.size is 0), and no cluster"};
     }
-    report_chain(route(), request_context(), *order_.selection, claimant_, order_.pass);
+    report_chain(route(), request_context(), *order_.selection, claimant_, order_.keep_alive);
   }
 
   void run_batch() override {
@@ -103,8 +103,8 @@ class SaveTransfer final : public Transfer {
     if (filled.root() == 0) filled.set_root(cluster.member->profile.id);
     auto request = make<pb::Deposit>(cluster.to_home(request_context(), *order_.selection));
     request.set_loan(loan_ = cluster.member->random_id());
-    *request.mutable_whereabouts() = messages::to_message(
-        core::cluster::Whereabouts::of(grant, cluster.member->memory->bytes()));
+    *request.mutable_slot_addresses() = messages::to_message(
+        core::cluster::SlotAddresses::of(grant, cluster.member->memory->bytes()));
     *request.mutable_filled() = std::move(filled);
     request.set_claimant(claimant_);
     caf::anon_send(cluster.lender, messages::Consign{cluster.cache, loan_, std::exchange(lease_, 0),
@@ -137,7 +137,7 @@ class SaveTransfer final : public Transfer {
     if (order_.session) return;
     close_own_session();
     report_served(route(), request_context(), *order_.selection, tally_.known_blocks(),
-                  order_.pass);
+                  order_.keep_alive);
   }
 
   void close_own_session() {

@@ -15,8 +15,8 @@ namespace {
 /// To the storage actor that keeps the chain.
 template <class Notice>
 void tell_keeper(const Route& route, const core::Selection& selection, Notice notice,
-                 std::shared_ptr<void> pass) {
-  Then then = [pass = std::move(pass)](const pb::Outcome&) {};
+                 core::KeepAlive keep_alive) {
+  Then then = [keep_alive = std::move(keep_alive)](const pb::Outcome&) {};
   notice.set_cache(route.cache);
   if (route.deposits()) {
     *notice.mutable_context() = route.cluster->to_home(notice.context(), selection);
@@ -47,7 +47,7 @@ Transfer::behavior_type Transfer::make_behavior() {
   } else {
     // Before anything is pinned or reserved: the caller's work may take long.
     const auto interrupted = [client = order_.client] { return client->interrupted(); };
-    ask(order_.watchman, messages::Await{std::move(after_), interrupted},
+    ask(order_.fence_stream, messages::Await{std::move(after_), interrupted},
         [this](pb::Outcome& passed) {
           if (!stopped_by(messages::status_of(passed).code())) next_batch();
         });
@@ -87,10 +87,10 @@ void Transfer::next_batch() {
 
 void Transfer::copy(const core::Grant& grant, const std::optional<Status>& so_far,
                     std::vector<std::shared_ptr<void>> kept, std::function<bool()> is_intact) {
-  std::shared_ptr<void> keep_alive = order_.pass;
+  std::shared_ptr<void> held = order_.keep_alive;
   if (!kept.empty()) {
-    kept.push_back(std::move(keep_alive));
-    keep_alive = std::make_shared<decltype(kept)>(std::move(kept));
+    kept.push_back(std::move(held));
+    held = std::make_shared<decltype(kept)>(std::move(kept));
   }
   const std::vector<Device>& devices = order_.buffers->devices();
   copying_ = open_span(
@@ -106,7 +106,7 @@ void Transfer::copy(const core::Grant& grant, const std::optional<Status>& so_fa
     };
     jobs_.push_back(std::make_shared<core::CopyJob>(
         core::CopyPlan(order_.direction, *order_.selection, order_.buffers, grant, devices[source]),
-        order_.deadline, std::move(watcher), keep_alive,
+        order_.deadline, std::move(watcher), held,
         order_.gpu_streams[source] ? profiler_label(order_) : std::string()));
     ++jobs_running_;
     if (const auto& gpu_stream = order_.gpu_streams[source]) {
@@ -178,12 +178,12 @@ void Transfer::finish(Code code) {
 std::shared_ptr<const std::function<void()>> start_transfer(Order order, core::GpuEvents after) {
   // The handle must go before the pass, which keeps its actor system alive.
   struct Stopper {
-    std::shared_ptr<void> pass;
+    core::KeepAlive keep_alive;
     messages::TransferActor transfer;
     void operator()() const { caf::anon_send(transfer, messages::Stop{}); }
   };
   // Nothing may throw once the actor runs, so this is allocated first.
-  auto stopper = std::make_shared<std::function<void()>>(Stopper{order.pass, {}});
+  auto stopper = std::make_shared<std::function<void()>>(Stopper{order.keep_alive, {}});
   const Spawning spawning;
   auto* spawn_transfer = order.direction == core::Direction::load ? spawn_load : spawn_save;
   if (order.staging) spawn_transfer = spawn_staged_copy;
@@ -192,18 +192,18 @@ std::shared_ptr<const std::function<void()>> start_transfer(Order order, core::G
 }
 
 void report_chain(const Route& route, const pb::Context& context, const core::Selection& selection,
-                  core::OperationId claimant, std::shared_ptr<void> pass) {
+                  core::OperationId claimant, core::KeepAlive keep_alive) {
   auto protect = messages::make<pb::Protect>(context, selection.chain());
   protect.set_claimant(claimant);
-  tell_keeper(route, selection, std::move(protect), std::move(pass));
+  tell_keeper(route, selection, std::move(protect), std::move(keep_alive));
 }
 
 void report_served(const Route& route, const pb::Context& context, const core::Selection& selection,
-                   std::size_t known_blocks, std::shared_ptr<void> pass) try {
+                   std::size_t known_blocks, core::KeepAlive keep_alive) try {
   auto served = messages::make<pb::Served>(context, selection.chain());
 
   served.set_known_blocks(known_blocks);
-  tell_keeper(route, selection, std::move(served), std::move(pass));
+  tell_keeper(route, selection, std::move(served), std::move(keep_alive));
 } catch (const std::bad_alloc&) {
   // A long chain takes megabytes. Eviction can do without it, and the operation must complete.
 }

@@ -36,9 +36,9 @@ Process& process() {
 
 }  // namespace
 
-Birthplace::Birthplace() : forks_(process().forks.load(std::memory_order_relaxed)) {}
+ForkDetector::ForkDetector() : forks_(process().forks.load(std::memory_order_relaxed)) {}
 
-bool Birthplace::is_inherited() const noexcept {
+bool ForkDetector::is_inherited() const noexcept {
   return forks_ != process().forks.load(std::memory_order_relaxed);
 }
 

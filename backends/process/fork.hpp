@@ -10,9 +10,9 @@ namespace kvactor::backends {
 
 /// Remembers the process that made it. A forked child has the parent's objects but not its threads,
 /// so it must neither lock, wait for nor destroy them.
-class Birthplace {
+class ForkDetector {
  public:
-  Birthplace();
+  ForkDetector();
 
   /// Whether this process is a fork of the one that made the object.
   [[nodiscard]] bool is_inherited() const noexcept;

@@ -28,7 +28,7 @@ struct Attempt {
 };
 
 /// TLS and the greetings, on a connected socket.
-class Handshake final : public Errand {
+class Handshake final : public SocketTask {
  public:
   Handshake(Attempt attempt, Descriptor socket, Role role)
       : attempt_(std::move(attempt)), socket_(std::move(socket)), role_(role) {}
@@ -77,10 +77,10 @@ class Handshake final : public Errand {
 };
 
 /// Tries the endpoints in turn, each with an equal share of the time that is left.
-class Dial final : public Errand {
+class Dial final : public SocketTask {
  public:
-  Dial(Switchboard& switchboard, Attempt attempt, std::vector<Endpoint> endpoints)
-      : switchboard_(switchboard), attempt_(std::move(attempt)), endpoints_(std::move(endpoints)) {}
+  Dial(PollLoop& poll_loop, Attempt attempt, std::vector<Endpoint> endpoints)
+      : poll_loop_(poll_loop), attempt_(std::move(attempt)), endpoints_(std::move(endpoints)) {}
 
   /// `error` is what became of the endpoint before.
   bool try_next(int error) {
@@ -99,14 +99,14 @@ class Dial final : public Errand {
 
   bool advance() override {
     if (const int error = connect_error(socket_); error != 0) return try_next(error);
-    switchboard_.add(std::make_shared<Handshake>(attempt_, std::move(socket_), Role::client));
+    poll_loop_.add(std::make_shared<Handshake>(attempt_, std::move(socket_), Role::client));
     return false;
   }
 
   bool expire() override { return try_next(ETIMEDOUT); }
 
  private:
-  Switchboard& switchboard_;
+  PollLoop& poll_loop_;
   Attempt attempt_;
   std::vector<Endpoint> endpoints_;
   std::size_t next_ = 0;
@@ -120,9 +120,9 @@ Status cannot_reach(const std::string& address, const Status& cause) {
   return core::refuse(cause.code(), "cannot reach {}: {}", address, cause.message());
 }
 
-Handshakes::Handshakes(Switchboard& switchboard, TlsContext context, core::cluster::NodeId node,
+Handshakes::Handshakes(PollLoop& poll_loop, TlsContext context, core::cluster::NodeId node,
                        Duration patience, std::function<void(Link)> accepted)
-    : switchboard_(switchboard),
+    : poll_loop_(poll_loop),
       context_(std::move(context)),
       node_(node),
       patience_(patience),
@@ -130,9 +130,9 @@ Handshakes::Handshakes(Switchboard& switchboard, TlsContext context, core::clust
 
 void Handshakes::dial(std::vector<Endpoint> endpoints, Clock::time_point deadline,
                       std::function<void(Result<Link>)> then) {
-  auto errand = std::make_shared<Dial>(
-      switchboard_, Attempt{context_, node_, deadline, std::move(then)}, std::move(endpoints));
-  if (errand->try_next(EDESTADDRREQ)) switchboard_.add(std::move(errand));
+  auto task = std::make_shared<Dial>(
+      poll_loop_, Attempt{context_, node_, deadline, std::move(then)}, std::move(endpoints));
+  if (task->try_next(EDESTADDRREQ)) poll_loop_.add(std::move(task));
 }
 
 void Handshakes::serve(Descriptor connection) {
@@ -141,23 +141,23 @@ void Handshakes::serve(Descriptor connection) {
   const auto then = [accepted = accepted_](Result<Link> link) {
     if (link) accepted(*std::move(link));
   };
-  const auto errand =
+  const auto task =
       std::make_shared<Handshake>(Attempt{context_, node_, Clock::now() + patience_, then},
                                   std::move(connection), Role::server);
-  pending_.emplace_back(errand);
-  switchboard_.add(errand);
+  pending_.emplace_back(task);
+  poll_loop_.add(task);
 }
 
 bool Handshakes::make_room() {
   forget_ended();
   if (pending_.empty()) return false;
-  switchboard_.remove(pending_.front().lock());
+  poll_loop_.remove(pending_.front().lock());
   pending_.pop_front();
   return true;
 }
 
 void Handshakes::forget_ended() {
-  std::erase_if(pending_, [](const auto& errand) { return errand.expired(); });
+  std::erase_if(pending_, [](const auto& task) { return task.expired(); });
 }
 
 }  // namespace kvactor::backends::net

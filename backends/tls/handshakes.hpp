@@ -30,8 +30,8 @@ class Handshakes final : public Service {
   /// Accepted connections that have not proved themselves. One more pushes the oldest out.
   static constexpr std::size_t max_pending = 128;
 
-  Handshakes(Switchboard& switchboard, TlsContext context, core::cluster::NodeId node,
-             Duration patience, std::function<void(Link)> accepted);
+  Handshakes(PollLoop& poll_loop, TlsContext context, core::cluster::NodeId node, Duration patience,
+             std::function<void(Link)> accepted);
 
   /// For the handshakes that start from now on.
   void use(TlsContext context) { context_ = std::move(context); }
@@ -46,12 +46,12 @@ class Handshakes final : public Service {
  private:
   void forget_ended();
 
-  Switchboard& switchboard_;
+  PollLoop& poll_loop_;
   TlsContext context_;
   core::cluster::NodeId node_;
   Duration patience_;
   std::function<void(Link)> accepted_;
-  std::deque<std::weak_ptr<Errand>> pending_;
+  std::deque<std::weak_ptr<SocketTask>> pending_;
 };
 
 }  // namespace kvactor::backends::net

@@ -6,7 +6,7 @@
 
 namespace kvactor::backends::net {
 
-class Listener::Accepting final : public Errand {
+class Listener::Accepting final : public SocketTask {
  public:
   Accepting(Descriptor socket, std::shared_ptr<Service> service)
       : socket_(std::move(socket)), service_(std::move(service)) {}
@@ -42,14 +42,14 @@ class Listener::Accepting final : public Errand {
 };
 
 Listener::Listener(const Reception& reception, Descriptor socket)
-    : switchboard_(reception.switchboard),
+    : poll_loop_(reception.poll_loop),
       accepting_(std::make_shared<Accepting>(std::move(socket), reception.service)) {
-  switchboard_->post([board = switchboard_.get(), errand = accepting_] { board->add(errand); });
+  poll_loop_->post([board = poll_loop_.get(), task = accepting_] { board->add(task); });
 }
 
 Listener::~Listener() {
   accepting_->refuse_connections();
-  switchboard_->post([board = switchboard_.get(), errand = accepting_] { board->remove(errand); });
+  poll_loop_->post([board = poll_loop_.get(), task = accepting_] { board->remove(task); });
 }
 
 }  // namespace kvactor::backends::net

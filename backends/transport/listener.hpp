@@ -18,7 +18,7 @@ class Service {
 
 /// Where accepted connections go.
 struct Reception {
-  std::shared_ptr<Switchboard> switchboard;
+  std::shared_ptr<PollLoop> poll_loop;
   std::shared_ptr<Service> service;
 };
 
@@ -34,7 +34,7 @@ class Listener {
  private:
   class Accepting;
 
-  std::shared_ptr<Switchboard> switchboard_;
+  std::shared_ptr<PollLoop> poll_loop_;
   std::shared_ptr<Accepting> accepting_;
 };
 

@@ -26,58 +26,58 @@ int milliseconds_until(Clock::time_point deadline) {
   return static_cast<int>(std::clamp<std::int64_t>(left.count(), 0, INT32_MAX));
 }
 
-bool step(Errand& errand, bool is_ready, Clock::time_point now) {
+bool step(SocketTask& task, bool is_ready, Clock::time_point now) {
   try {
-    if (is_ready && !errand.advance()) return false;
-    if (now < errand.wait().deadline) return true;
+    if (is_ready && !task.advance()) return false;
+    if (now < task.wait().deadline) return true;
   } catch (const std::exception&) {
-    return errand.expire();
+    return task.expire();
   }
-  return errand.expire();
+  return task.expire();
 }
 
 }  // namespace
 
-Result<std::shared_ptr<Switchboard>> Switchboard::open() {
+Result<std::shared_ptr<PollLoop>> PollLoop::open() {
   Descriptor wake([] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); });
   if (!wake) return core::refuse(Code::out_of_resources, "eventfd: {}", cause(errno));
-  return std::make_shared<Switchboard>(std::move(wake));
+  return std::make_shared<PollLoop>(std::move(wake));
 }
 
-void Switchboard::run() {
+void PollLoop::run() {
   for (bool goes_on = true; goes_on;) {
     try {
       goes_on = run_posted();
-      if (goes_on) poll_errands();
+      if (goes_on) poll_tasks();
     } catch (const std::exception&) {
       back_off();
     }
   }
-  errands_.clear();
+  tasks_.clear();
 }
 
-void Switchboard::post(std::function<void()> call) {
+void PollLoop::post(std::function<void()> call) {
   const std::lock_guard lock(mutex_);
   if (is_stopped_) return;
   posted_.push_back(std::move(call));
   wake();
 }
 
-void Switchboard::stop() {
+void PollLoop::stop() {
   const std::lock_guard lock(mutex_);
   is_stopped_ = true;
   wake();
 }
 
-void Switchboard::add(std::shared_ptr<Errand> errand) {
-  errands_.push_back(std::move(errand));
+void PollLoop::add(std::shared_ptr<SocketTask> task) {
+  tasks_.push_back(std::move(task));
 }
 
-void Switchboard::remove(const std::shared_ptr<Errand>& errand) {
-  std::ranges::replace(errands_, errand, std::shared_ptr<Errand>());
+void PollLoop::remove(const std::shared_ptr<SocketTask>& task) {
+  std::ranges::replace(tasks_, task, std::shared_ptr<SocketTask>());
 }
 
-bool Switchboard::run_posted() {
+bool PollLoop::run_posted() {
   std::vector<std::function<void()>> calls;
   {
     const std::lock_guard lock(mutex_);
@@ -88,12 +88,12 @@ bool Switchboard::run_posted() {
   return true;
 }
 
-void Switchboard::poll_errands() {
-  std::erase(errands_, nullptr);
+void PollLoop::poll_tasks() {
+  std::erase(tasks_, nullptr);
   std::vector<pollfd> polled;
   auto deadline = Clock::time_point::max();
-  for (const auto& errand : errands_) {
-    const Errand::Wait wait = errand->wait();
+  for (const auto& task : tasks_) {
+    const SocketTask::Wait wait = task->wait();
     polled.push_back({wait.descriptor, wait.events, 0});
     deadline = std::min(deadline, wait.deadline);
   }
@@ -105,12 +105,12 @@ void Switchboard::poll_errands() {
 
   const auto now = Clock::now();
   for (std::size_t i = 0; i + 1 < polled.size(); ++i) {
-    const std::shared_ptr<Errand> errand = errands_[i];
-    if (errand && !step(*errand, polled[i].revents != 0, now)) errands_[i] = nullptr;
+    const std::shared_ptr<SocketTask> task = tasks_[i];
+    if (task && !step(*task, polled[i].revents != 0, now)) tasks_[i] = nullptr;
   }
 }
 
-void Switchboard::wake() {
+void PollLoop::wake() {
   eventfd_write(wake_.get(), 1);
 }
 

@@ -16,7 +16,7 @@ namespace kvactor::backends::net {
 using Clock = std::chrono::steady_clock;
 
 /// Work on one descriptor, in steps that do not block. Each step returns whether there is more.
-class Errand {
+class SocketTask {
  public:
   struct Wait {
     int descriptor = -1;
@@ -24,7 +24,7 @@ class Errand {
     Clock::time_point deadline = Clock::time_point::max();
   };
 
-  virtual ~Errand() = default;
+  virtual ~SocketTask() = default;
 
   [[nodiscard]] virtual Wait wait() const = 0;
   /// The descriptor is ready.
@@ -34,10 +34,10 @@ class Errand {
 };
 
 /// A poll loop for the sockets that are not links yet, so that none of them can hold up another.
-class Switchboard {
+class PollLoop {
  public:
-  static Result<std::shared_ptr<Switchboard>> open();
-  explicit Switchboard(Descriptor wake) : wake_(std::move(wake)) {}
+  static Result<std::shared_ptr<PollLoop>> open();
+  explicit PollLoop(Descriptor wake) : wake_(std::move(wake)) {}
 
   /// Returns after `stop`, having dropped every errand and call.
   void run();
@@ -47,12 +47,12 @@ class Switchboard {
   void stop();
 
   /// Only errands and posted calls may call these two.
-  void add(std::shared_ptr<Errand> errand);
-  void remove(const std::shared_ptr<Errand>& errand);
+  void add(std::shared_ptr<SocketTask> task);
+  void remove(const std::shared_ptr<SocketTask>& task);
 
  private:
   bool run_posted();
-  void poll_errands();
+  void poll_tasks();
   void wake();
 
   Descriptor wake_;
@@ -60,7 +60,7 @@ class Switchboard {
   std::vector<std::function<void()>> posted_;
   bool is_stopped_ = false;
   /// One that has ended is null until the next round.
-  std::vector<std::shared_ptr<Errand>> errands_;
+  std::vector<std::shared_ptr<SocketTask>> tasks_;
 };
 
 }  // namespace kvactor::backends::net

@@ -75,7 +75,7 @@ Status no_pool(const std::string& path, const std::string& why) {
   return core::refuse(Code::unreachable, "cannot get a neighbour's pool from {}: {}", path, why);
 }
 
-class Fetch final : public Errand {
+class Fetch final : public SocketTask {
  public:
   Fetch(Descriptor socket, std::string path, Clock::time_point deadline,
         std::function<void(Result<Pool>)> then)
@@ -122,7 +122,7 @@ Result<std::shared_ptr<Service>> make_pool_service(int pool) {
   return std::shared_ptr<Service>(std::make_shared<PoolService>(std::move(read_only)));
 }
 
-void fetch_pool(Switchboard& switchboard, const HostFolder& folder, core::cluster::NodeId owner,
+void fetch_pool(PollLoop& poll_loop, const HostFolder& folder, core::cluster::NodeId owner,
                 Clock::time_point deadline, std::function<void(Result<Pool>)> then) {
   const std::string name = pool_socket_name(owner);
   const std::string path = folder.path_of(name);
@@ -131,7 +131,7 @@ void fetch_pool(Switchboard& switchboard, const HostFolder& folder, core::cluste
   Descriptor socket = start_connecting(*endpoint);
   if (!socket) return then(no_pool(path, cause(errno)));
   if (!is_peer_this_user(socket)) return then(no_pool(path, "it is another user's"));
-  switchboard.add(std::make_shared<Fetch>(std::move(socket), path, deadline, std::move(then)));
+  poll_loop.add(std::make_shared<Fetch>(std::move(socket), path, deadline, std::move(then)));
 }
 
 }  // namespace kvactor::backends::net

@@ -17,7 +17,7 @@ std::string pool_socket_name(core::cluster::NodeId node);
 Result<std::shared_ptr<Service>> make_pool_service(int pool);
 
 /// Call it on the switchboard's thread. A failure is `unreachable`, unless the mapping is refused.
-void fetch_pool(Switchboard& switchboard, const HostFolder& folder, core::cluster::NodeId owner,
+void fetch_pool(PollLoop& poll_loop, const HostFolder& folder, core::cluster::NodeId owner,
                 Clock::time_point deadline,
                 std::function<void(Result<std::shared_ptr<core::PoolMemory>>)> then);
 

@@ -7,9 +7,9 @@
 
 namespace kvactor::core::cluster {
 
-Whereabouts Whereabouts::of(const Grant& grant, std::span<std::byte> pool) {
+SlotAddresses SlotAddresses::of(const Grant& grant, std::span<std::byte> pool) {
   const Generations generations(pool);
-  Whereabouts where;
+  SlotAddresses where;
   for (const Grant::Place& place : grant.places) where.extent_bytes.push_back(place.extent_bytes);
   for (const std::byte* extent : grant.extents) {
     const auto offset = static_cast<std::uint64_t>(extent - pool.data());
@@ -18,8 +18,8 @@ Whereabouts Whereabouts::of(const Grant& grant, std::span<std::byte> pool) {
   return where;
 }
 
-std::optional<Grant> Whereabouts::in(std::span<std::byte> pool, std::vector<Item> items,
-                                     std::span<const std::uint64_t> part_bytes) const {
+std::optional<Grant> SlotAddresses::in(std::span<std::byte> pool, std::vector<Item> items,
+                                       std::span<const std::uint64_t> part_bytes) const {
   if (extent_bytes.size() != items.size()) return std::nullopt;
   const std::uint64_t data_bytes = Geometry(pool.size()).data_bytes();
   Grant grant{std::move(items), {}, {}, true};
@@ -39,7 +39,7 @@ std::optional<Grant> Whereabouts::in(std::span<std::byte> pool, std::vector<Item
   return grant;
 }
 
-bool Whereabouts::is_intact(std::span<std::byte> pool) const {
+bool SlotAddresses::is_intact(std::span<std::byte> pool) const {
   const Generations generations(pool);
   std::atomic_thread_fence(std::memory_order_acquire);
   return std::ranges::all_of(extents, [&](const Extent& extent) {

@@ -11,7 +11,7 @@
 namespace kvactor::core::cluster {
 
 /// Where a grant lies in its pool, for another process that has mapped that pool.
-struct Whereabouts {
+struct SlotAddresses {
   struct Extent {
     std::uint64_t offset = 0;
     std::uint64_t generation = 0;
@@ -22,7 +22,7 @@ struct Whereabouts {
   std::vector<Extent> extents;
 
   /// Requires that the grant's lease is held.
-  static Whereabouts of(const Grant& grant, std::span<std::byte> pool);
+  static SlotAddresses of(const Grant& grant, std::span<std::byte> pool);
 
   /// Nothing if it does not fit these items, or points outside the pool.
   [[nodiscard]] std::optional<Grant> in(std::span<std::byte> pool, std::vector<Item> items,

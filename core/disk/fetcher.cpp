@@ -28,9 +28,9 @@ Fetcher::Fetcher(Store& store, Catalog& catalog, Io& io, std::function<void(Entr
       inventory_(store.inventory()),
       catalog_(catalog),
       reader_(inventory_, catalog, io,
-              {[this](const Reader::Wish& wish, Code code) {
-                 const auto found = fetches_.find(wish.fetch);
-                 if (found != fetches_.end()) found->second.slots[wish.item].code = code;
+              {[this](const Reader::Waiter& waiter, Code code) {
+                 const auto found = fetches_.find(waiter.fetch);
+                 if (found != fetches_.end()) found->second.slots[waiter.item].code = code;
                },
                std::move(stored)}),
       share_bytes_(inventory_.pool().geometry().data_bytes() / 2),
@@ -150,7 +150,7 @@ Fetcher::Progress Fetcher::extend(Fetch& fetch) {
   std::vector<Reader::Order> reads;
   for (std::size_t i = 0; i < stretch.items.size(); ++i) {
     Slot slot{stretch.entries[i], std::nullopt};
-    const Reader::Wish wish{order.id, fetch.slots.size()};
+    const Reader::Waiter waiter{order.id, fetch.slots.size()};
     if (stretch.items[i].block >= first_left_out) {
       if (slot.entry != no_entry) inventory_.unpin(slot.entry);
       continue;
@@ -158,13 +158,13 @@ Fetcher::Progress Fetcher::extend(Fetch& fetch) {
     if (stretch.positions[i] == nowhere) {
       slot.code = slot.entry == no_entry ? Code::miss : Code::ok;
     } else if (slot.entry != no_entry) {
-      reader_.join(stretch.positions[i], wish);
+      reader_.join(stretch.positions[i], waiter);
     } else {
       slot.entry = fresh[reads.size()];
       inventory_.pin(slot.entry);
-      reads.push_back({stretch.positions[i], slot.entry, wish});
+      reads.push_back({stretch.positions[i], slot.entry, waiter});
     }
-    if (slot.entry != no_entry) count(fetch, wish.item, +1);
+    if (slot.entry != no_entry) count(fetch, waiter.item, +1);
     fetch.slots.push_back(slot);
   }
   reader_.start(reads);

@@ -39,7 +39,7 @@ Batch::Member Reader::member_for(Position position, EntryId entry) {
 void Reader::start(std::span<const Order> orders) {
   std::shared_ptr<Batch> batch;
   for (const Order& order : orders) {
-    reads_[order.position] = {order.entry, {order.wish}};
+    reads_[order.position] = {order.entry, {order.waiter}};
     Batch::Member member = member_for(order.position, order.entry);
     reading_bytes_ += member.size_bytes;
     if (batch && (region_of(batch->members.front().tag) != region_of(order.position) ||
@@ -107,7 +107,7 @@ Code Reader::store(Position position, EntryId id) {
 void Reader::conclude(const Batch::Member& member, Code code) {
   const auto read = reads_.extract(member.tag);
   reading_bytes_ -= member.size_bytes;
-  for (const Wish& wish : read.mapped().wishes) hooks_.ended(wish, code);
+  for (const Waiter& waiter : read.mapped().waiters) hooks_.ended(waiter, code);
   inventory_.unpin(member.entry);
 }
 

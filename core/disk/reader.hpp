@@ -23,7 +23,7 @@ class Reader {
   static constexpr std::uint64_t max_reading_bytes = 32_MiB;
 
   /// One item of one fetch.
-  struct Wish {
+  struct Waiter {
     std::uint64_t fetch = 0;
     std::size_t item = 0;
   };
@@ -31,10 +31,10 @@ class Reader {
     Position position = nowhere;
     /// Filling. The reader takes over its pin.
     EntryId entry = no_entry;
-    Wish wish;
+    Waiter waiter;
   };
   struct Hooks {
-    std::function<void(const Wish&, Code)> ended;
+    std::function<void(const Waiter&, Code)> ended;
     std::function<void(EntryId)> stored;
   };
 
@@ -47,13 +47,15 @@ class Reader {
   /// The entry that the record is being read into, or `no_entry`.
   [[nodiscard]] EntryId entry_for(Position position) const;
   /// Requires that it is being read.
-  void join(Position position, const Wish& wish) { reads_.at(position).wishes.push_back(wish); }
+  void join(Position position, const Waiter& waiter) {
+    reads_.at(position).waiters.push_back(waiter);
+  }
   void start(std::span<const Order> orders);
 
  private:
   struct Read {
     EntryId entry = no_entry;
-    absl::InlinedVector<Wish, 1> wishes;
+    absl::InlinedVector<Waiter, 1> waiters;
   };
 
   Batch::Member member_for(Position position, EntryId entry);

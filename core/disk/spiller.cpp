@@ -48,7 +48,7 @@ void Spiller::offer(EntryId id) {
   tickets_[id] = ++last_ticket_;
   const std::uint64_t size_bytes = inventory_.size_bytes(inventory_[id].cache, inventory_[id].part);
   waiting_.push_back({last_ticket_, id, static_cast<std::uint32_t>(size_bytes)});
-  shield_more();
+  protect_queued();
 }
 
 void Spiller::set_aside(EntryId id, Errno error) {
@@ -79,7 +79,7 @@ void Spiller::retry() {
 }
 
 /// One always is, however large.
-void Spiller::shield_more() {
+void Spiller::protect_queued() {
   for (; !waiting_.empty(); waiting_.pop_front()) {
     const Spill& next = waiting_.front();
     if (!is_live(next)) continue;
@@ -106,7 +106,8 @@ bool Spiller::has_settled(Ticket ticket) const {
 void Spiller::advance(bool yields) {
   const std::size_t depth = yields ? max_writes_beside_reads : max_writes;
   if (!note_epochs()) return;
-  for (shield_more(); !ready_.empty() && flying_.size() < depth && start_write();) shield_more();
+  for (protect_queued(); !ready_.empty() && flying_.size() < depth && start_write();)
+    protect_queued();
 }
 
 void Spiller::stop() {
@@ -212,7 +213,7 @@ void Spiller::written(const Flight& flight, Errno error) {
     inventory_.unpin(spill.entry);
   }
   // Before any save can evict what is next in line.
-  shield_more();
+  protect_queued();
 }
 
 }  // namespace kvactor::core::disk

@@ -88,7 +88,7 @@ class Spiller {
   };
 
   [[nodiscard]] bool is_live(const Spill& spill) const;
-  void shield_more();
+  void protect_queued();
   void unshield(const Spill& spill);
   void fail(const Spill& spill, Errno error);
   bool note_epochs();

@@ -34,7 +34,7 @@ class Refused final : public detail::OperationState {
       : OperationState(std::move(gate), std::move(meter)), blocks_(blocks) {}
 
  private:
-  void start(const detail::Pass& /*pass*/) override {}
+  void start(const core::KeepAlive& /*keep_alive*/) override {}
 
   [[nodiscard]] ResultPointer failed(Status reason) const override {
     T value;
@@ -126,8 +126,8 @@ Submitted transfer(const Call& call, core::Direction direction, Buffers buffers,
                    std::shared_ptr<SessionState> session = nullptr) {
   auto map = core::BufferMap::from(std::move(buffers), *call.selection, direction);
   if (!map) return map.status();
-  const detail::Pass pass = call.cache->gate->enter();
-  if (!pass) return core::explained(Code::shut_down);
+  const core::KeepAlive keep_alive = call.cache->gate->enter();
+  if (!keep_alive) return core::explained(Code::shut_down);
   auto fence = detail::check_and_mark(call.cache->gpus.lock().get(), *map, *call.selection,
                                       call.options.after);
   if (!fence) return fence.status();

@@ -73,13 +73,13 @@ class CacheOperation : public OperationState {
 
   /// Sends a request. A failure ends the operation, and any other answer goes to `then`.
   template <class Receiver, class Request, class Then>
-  void ask(const Pass& pass, const Receiver& receiver, Request request, Then then,
+  void ask(const core::KeepAlive& keep_alive, const Receiver& receiver, Request request, Then then,
            actors::Runner runner = actors::Runner::scheduler) {
     const core::SpanPointer span =
         messages::open_span(*cache_->counters, messages::step_of<Request>(), request.context());
     actors::ask(
         receiver, std::move(request),
-        [this, pass, span, self = shared_from_this(),
+        [this, keep_alive, span, self = shared_from_this(),
          then = std::move(then)](const pb::Outcome& answer) {
           if (span) span->end(messages::code_in(answer));
           if (Status status = messages::status_of(answer); !status) {
@@ -94,18 +94,18 @@ class CacheOperation : public OperationState {
   /// Calls `then` once the disk has made removals durable, and `with_spills` saves too. A disk may
   /// never answer, so an operation that is stopped takes its request back, and with it its pass.
   template <class Then>
-  void once_durable(const Pass& pass, bool with_spills, Then then) {
+  void once_durable(const core::KeepAlive& keep_alive, bool with_spills, Then then) {
     if (!route().has_disk) {
       then(pb::Outcome());
       return;
     }
     const pb::Release release = messages::release_of(id(), request_context());
     auto take_back = std::make_shared<const std::function<void()>>(
-        [pass, route = &route(), release] { caf::anon_send(route->storage, release); });
+        [keep_alive, route = &route(), release] { caf::anon_send(route->storage, release); });
     auto flush = messages::make<pb::Flush>(request_context());
     flush.set_cache(route().cache);
     flush.set_with_spills(with_spills);
-    ask(pass, route().storage, std::move(flush), std::move(then));
+    ask(keep_alive, route().storage, std::move(flush), std::move(then));
     on_stop(std::move(take_back));
   }
 
@@ -125,28 +125,28 @@ class BatchedOperation : public CacheOperation<T> {
 
  protected:
   /// Calls `ask_about` with the request for `batch_`.
-  virtual void send(const Pass& pass) = 0;
+  virtual void send(const core::KeepAlive& keep_alive) = 0;
   /// Takes the answer about `batch_`. Returns whether the blocks after it matter.
   virtual bool absorb(const std::vector<Code>& codes) = 0;
   /// Sees the whole answer first.
   virtual void heard(const pb::Outcome& /*answer*/) {}
   virtual Result<T> conclude() = 0;
   /// The last batch that matters has been answered.
-  virtual void end(const Pass& /*pass*/) { this->complete_with(conclude()); }
+  virtual void end(const core::KeepAlive& /*keep_alive*/) { this->complete_with(conclude()); }
   [[nodiscard]] virtual actors::Runner runner() const { return actors::Runner::scheduler; }
 
   /// `held` lives until the answer has been taken.
   template <class Receiver, class Request>
-  void ask_about(const Pass& pass, const Receiver& receiver, Request request,
+  void ask_about(const core::KeepAlive& keep_alive, const Receiver& receiver, Request request,
                  std::shared_ptr<void> held = {}) {
     this->ask(
-        pass, receiver, std::move(request),
-        [this, pass, held = std::move(held)](const pb::Outcome& answer) {
+        keep_alive, receiver, std::move(request),
+        [this, keep_alive, held = std::move(held)](const pb::Outcome& answer) {
           heard(answer);
           if (absorb(messages::codes_of(answer)) && batch_.end_block < this->selection_->blocks()) {
-            if (this->stop_code() == Code::ok) start(pass);
+            if (this->stop_code() == Code::ok) start(keep_alive);
           } else {
-            end(pass);
+            end(keep_alive);
           }
         },
         runner());
@@ -156,10 +156,10 @@ class BatchedOperation : public CacheOperation<T> {
   core::Batch batch_;
 
  private:
-  void start(const Pass& pass) final {
+  void start(const core::KeepAlive& keep_alive) final {
     first_block_ = batch_.end_block;
     batch_ = this->selection_->batch(first_block_);
-    send(pass);
+    send(keep_alive);
   }
 };
 

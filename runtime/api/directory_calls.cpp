@@ -22,7 +22,7 @@ class MatchOperation final : public BatchedOperation<Report> {
   MatchOperation(const Call& call, Query query) : BatchedOperation(call), query_(query) {}
 
  private:
-  void send(const Pass& pass) override {
+  void send(const core::KeepAlive& keep_alive) override {
     auto match = make<pb::Match>(request_context(), batch_.items);
     match.set_first_block(static_cast<std::uint32_t>(first_block_));
     match.set_end_block(static_cast<std::uint32_t>(batch_.end_block));
@@ -32,7 +32,7 @@ class MatchOperation final : public BatchedOperation<Report> {
       match.set_query(pb::Match::SLIDING_WINDOW);
       match.set_window_blocks(query_.window_blocks());
     }
-    ask_about(pass, route().meta_lookup, std::move(match));
+    ask_about(keep_alive, route().meta_lookup, std::move(match));
   }
 
   bool absorb(const std::vector<Code>& codes) override {
@@ -72,8 +72,8 @@ class InspectOperation final : public BatchedOperation<Inspection> {
   using BatchedOperation::BatchedOperation;
 
  private:
-  void send(const Pass& pass) override {
-    ask_about(pass, route().meta_lookup, make<pb::Inspect>(request_context(), batch_.items));
+  void send(const core::KeepAlive& keep_alive) override {
+    ask_about(keep_alive, route().meta_lookup, make<pb::Inspect>(request_context(), batch_.items));
   }
 
   bool absorb(const std::vector<Code>& codes) override {
@@ -106,8 +106,8 @@ class RemoveOperation final : public BatchedOperation<Report> {
       : BatchedOperation(call), tally_(selection_->blocks()) {}
 
  private:
-  void send(const Pass& pass) override {
-    ask_about(pass, route().meta_lookup, make<pb::Remove>(request_context(), batch_.items));
+  void send(const core::KeepAlive& keep_alive) override {
+    ask_about(keep_alive, route().meta_lookup, make<pb::Remove>(request_context(), batch_.items));
   }
 
   bool absorb(const std::vector<Code>& codes) override {
@@ -121,8 +121,8 @@ class RemoveOperation final : public BatchedOperation<Report> {
 
   Result<Report> conclude() override { return {status_after(shortfall_), tally_.take_report()}; }
 
-  void end(const Pass& pass) override {
-    once_durable(pass, false, [this](const pb::Outcome&) { complete_with(conclude()); });
+  void end(const core::KeepAlive& keep_alive) override {
+    once_durable(keep_alive, false, [this](const pb::Outcome&) { complete_with(conclude()); });
   }
 
   core::Tally tally_;
@@ -134,14 +134,14 @@ class ResetOperation final : public CacheOperation<Epoch> {
   using CacheOperation::CacheOperation;
 
  private:
-  void start(const Pass& pass) override {
+  void start(const core::KeepAlive& keep_alive) override {
     // The answer is taken even if the operation has timed out: the epoch has changed all the same.
-    ask(pass, route().meta_lookup, make<pb::Reset>(request_context()),
-        [this, pass](const pb::Outcome& raised) {
+    ask(keep_alive, route().meta_lookup, make<pb::Reset>(request_context()),
+        [this, keep_alive](const pb::Outcome& raised) {
           auto outdated = make<pb::Outdated>(request_context());
           outdated.set_epoch(raised.epoch());
           caf::anon_send(route().session, std::move(outdated));
-          once_durable(pass, false, [this, raised](const pb::Outcome&) {
+          once_durable(keep_alive, false, [this, raised](const pb::Outcome&) {
             complete_with({status_after(raised.shortfall()), Epoch{raised.epoch()}});
           });
         });
@@ -153,17 +153,17 @@ class FlushOperation final : public CacheOperation<Flushed> {
   using CacheOperation::CacheOperation;
 
  private:
-  void start(const Pass& pass) override {
+  void start(const core::KeepAlive& keep_alive) override {
     const auto then = [this](const pb::Outcome& flushed) {
       complete_with(Flushed{flushed.dropped_parts()});
     };
     if (!route().deposits()) {
-      once_durable(pass, true, then);
+      once_durable(keep_alive, true, then);
       return;
     }
     auto flush = make<pb::Flush>(route().cluster->to_node(request_context(), 0));
     flush.set_with_spills(true);
-    ask(pass, route().cluster->member->leader, std::move(flush), then);
+    ask(keep_alive, route().cluster->member->leader, std::move(flush), then);
   }
 };
 

@@ -10,20 +10,20 @@ namespace {
 
 class ServiceOperation final : public OperationState {
  public:
-  ServiceOperation(std::shared_ptr<Gate> gate, Ensemble& ensemble, pb::Serve request,
+  ServiceOperation(std::shared_ptr<Gate> gate, NodeActors& node_actors, pb::Serve request,
                    core::Time deadline)
       : OperationState(std::move(gate)),
-        ensemble_(ensemble),
+        node_actors_(node_actors),
         request_(std::move(request)),
         deadline_(deadline) {}
 
  private:
-  void start(const Pass& pass) override {
+  void start(const core::KeepAlive& keep_alive) override {
     pb::Context& context = *request_.mutable_context();
     context.set_operation_id(id());
     context.set_remaining_ns(std::max(deadline_ - gate().now(), Duration(1)).count());
-    ensemble_.ask_service(std::move(request_), [this, pass, self = shared_from_this()](
-                                                   const pb::Outcome& answer) {
+    node_actors_.ask_service(std::move(request_), [this, keep_alive, self = shared_from_this()](
+                                                      const pb::Outcome& answer) {
       guarded([&] {
         complete(std::make_shared<Result<std::string>>(messages::status_of(answer), answer.body()));
       });
@@ -34,7 +34,7 @@ class ServiceOperation final : public OperationState {
     return std::make_shared<Result<std::string>>(std::move(reason));
   }
 
-  Ensemble& ensemble_;
+  NodeActors& node_actors_;
   pb::Serve request_;
   core::Time deadline_;
 };
@@ -47,7 +47,7 @@ Operation<std::string> Node::call_service(std::string body, core::Time deadline,
   request.set_body(std::move(body));
   request.mutable_context()->set_trace_id(trace_id.substr(0, core::max_text_bytes));
   auto operation =
-      std::make_shared<ServiceOperation>(gate_, *ensemble_, std::move(request), deadline);
+      std::make_shared<ServiceOperation>(gate_, *node_actors_, std::move(request), deadline);
   gate_->submit(operation, deadline, core::Credit{operation->id(), core::Traffic::lookup, 0},
                 WhenFull::wait);
   return Operation<std::string>(OperationHandle(std::move(operation)));

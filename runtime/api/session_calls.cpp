@@ -23,7 +23,7 @@ class BeginWriteOperation final : public BatchedOperation<WriteSession> {
       : BatchedOperation(call), expiry_(expiry), tally_(selection_->blocks()) {}
 
  private:
-  void send(const Pass& pass) override {
+  void send(const core::KeepAlive& keep_alive) override {
     // Only the request in flight owns the session, so that it is closed if the operation fails.
     std::shared_ptr<SessionState> session = session_.lock();
     auto begin = make<pb::Begin>(request_context(), batch_.items);
@@ -35,7 +35,7 @@ class BeginWriteOperation final : public BatchedOperation<WriteSession> {
     }
     begin.set_write(session->write);
     begin.set_epoch(epoch_);
-    ask_about(pass, route().session, std::move(begin), session);
+    ask_about(keep_alive, route().session, std::move(begin), session);
   }
 
   bool absorb(const std::vector<Code>& codes) override {
@@ -62,14 +62,14 @@ class JoinWriteOperation final : public BatchedOperation<WriteSession> {
         tally_(selection_->blocks()) {}
 
  private:
-  void send(const Pass& pass) override {
+  void send(const core::KeepAlive& keep_alive) override {
     auto claim = make<pb::Claim>(request_context(), batch_.items);
     claim.set_write(session_->write);
     if (session_->root == 0) {
-      ask_about(pass, route().session, std::move(claim));
+      ask_about(keep_alive, route().session, std::move(claim));
     } else if (const auto& cluster = route().cluster) {
       *claim.mutable_context() = cluster->to_node(claim.context(), session_->root);
-      ask_about(pass, cluster->member->leader, std::move(claim));
+      ask_about(keep_alive, cluster->member->leader, std::move(claim));
     } else {
       stop({Code::invalid_argument,
             "the write session is another runtime's, and this one is in no cluster"});
@@ -96,7 +96,7 @@ class FinishWriteOperation final : public CacheOperation<Report> {
       : CacheOperation(call), session_(std::move(session)), skip_(call.options.skip) {}
 
  private:
-  void start(const Pass& pass) override {
+  void start(const core::KeepAlive& keep_alive) override {
     // It takes no credit, so only one may reach the actors for each session.
     if (!session_->is_open.exchange(false)) {
       stop(core::explained(Code::session_ended));
@@ -107,14 +107,15 @@ class FinishWriteOperation final : public CacheOperation<Report> {
     for (std::size_t block = 0; block < selection_->blocks(); ++block) {
       finish.add_skip(skip_.contains(block));
     }
-    ask(pass, route().session, std::move(finish), [this, pass](const pb::Outcome& finished) {
-      core::Tally tally(selection_->blocks());
-      tally.codes() = messages::codes_of(finished);
-      const auto known = std::ranges::find(session_->begun, Code::ok) - session_->begun.begin();
-      actors::report_served(route(), request_context(), *selection_, known, pass);
-      Status status = tally.first_failure();
-      complete_with({std::move(status), tally.take_report()});
-    });
+    ask(keep_alive, route().session, std::move(finish),
+        [this, keep_alive](const pb::Outcome& finished) {
+          core::Tally tally(selection_->blocks());
+          tally.codes() = messages::codes_of(finished);
+          const auto known = std::ranges::find(session_->begun, Code::ok) - session_->begun.begin();
+          actors::report_served(route(), request_context(), *selection_, known, keep_alive);
+          Status status = tally.first_failure();
+          complete_with({std::move(status), tally.take_report()});
+        });
   }
 
   std::shared_ptr<SessionState> session_;
@@ -137,7 +138,7 @@ SessionState::SessionState(std::shared_ptr<CacheState> owner,
 
 SessionState::~SessionState() {
   if (!is_open) return;
-  if (const Pass pass = cache->gate->enter()) abort_session(*cache->route, write);
+  if (const core::KeepAlive keep_alive = cache->gate->enter()) abort_session(*cache->route, write);
 }
 
 OperationPointer submit_begin_write(const Call& call, Duration expiry) {

@@ -22,16 +22,16 @@ class TransferOperation final : public CacheOperation<Report>, private actors::C
   explicit TransferOperation(const Call& call) : CacheOperation(call) {}
 
  private:
-  void start(const Pass& pass) override {
+  void start(const core::KeepAlive& keep_alive) override {
     std::vector<messages::GpuStreamActor> gpu_streams;
     for (const Device device : buffers_ ? buffers_->devices() : std::vector<Device>()) {
       auto& stream = gpu_streams.emplace_back();
       if (device.kind == Device::Kind::gpu) stream = route().gpu_stream(device.index, direction_);
     }
-    messages::GpuStreamActor watchman;
-    if (!fence_.events.empty()) watchman = route().gpu_stream(fence_.gpu, direction_);
+    messages::GpuStreamActor fence_stream;
+    if (!fence_.events.empty()) fence_stream = route().gpu_stream(fence_.gpu, direction_);
     actors::Order order{
-        .pass = pass,
+        .keep_alive = keep_alive,
         .route = &route(),
         .client = {shared_from_this(), static_cast<Client*>(this)},
         .direction = direction_,
@@ -43,7 +43,7 @@ class TransferOperation final : public CacheOperation<Report>, private actors::C
         .session = session_ ? std::optional(session_->write) : std::nullopt,
         .root = session_ ? session_->root : 0,
         .gpu_streams = std::move(gpu_streams),
-        .watchman = std::move(watchman),
+        .fence_stream = std::move(fence_stream),
         .max_lanes = cache_->max_lanes,
         .staging = cache_->staging,
     };

@@ -27,7 +27,7 @@ constexpr Duration upkeep_interval = std::chrono::seconds(5);
 /// What the switchboard's thread works with.
 struct Exchange {
   net::HostFolder folder;
-  std::shared_ptr<net::Switchboard> switchboard;
+  std::shared_ptr<net::PollLoop> poll_loop;
   std::shared_ptr<net::Handshakes> handshakes;
   Links links;
 
@@ -61,7 +61,7 @@ struct Presence {
     if (is_stopped) return;
     if (pool_socket) (void)pool_socket->keep();
     if (const net::TlsContext context = credential.keep()) {
-      exchange->switchboard->post([to = exchange->handshakes, context] { to->use(context); });
+      exchange->poll_loop->post([to = exchange->handshakes, context] { to->use(context); });
     }
   }
 
@@ -78,9 +78,9 @@ class RealNetwork final : public actors::Network {
  public:
   RealNetwork(caf::actor_system& system, std::shared_ptr<Presence> presence, Duration patience)
       : exchange_(presence->exchange), presence_(std::move(presence)), patience_(patience) {
-    switchboard_.emplace(system, "switchboard");
+    poll_loop_.emplace(system, "switchboard");
     elector_.emplace(system, "elector", upkeep_interval, [kept = presence_] { kept->keep(); });
-    switchboard_->post([board = exchange_->switchboard] { board->run(); });
+    poll_loop_->post([board = exchange_->poll_loop] { board->run(); });
   }
   RealNetwork(const RealNetwork&) = delete;
   RealNetwork& operator=(const RealNetwork&) = delete;
@@ -108,7 +108,7 @@ class RealNetwork final : public actors::Network {
       then(std::move(actor));
     };
     if (address.starts_with('/') || net::is_numeric(address)) {
-      exchange_->switchboard->post([exchange = exchange_, address, deadline, answer] {
+      exchange_->poll_loop->post([exchange = exchange_, address, deadline, answer] {
         exchange->dial(exchange->locate(address), deadline, answer);
       });
       return;
@@ -116,7 +116,7 @@ class RealNetwork final : public actors::Network {
     // A slow lookup would leave no time to connect, ever, so the time starts after it.
     elector_->post([presence = presence_, address, patience = patience_, answer] {
       if (presence->is_stopped) return;
-      presence->exchange->switchboard->post(
+      presence->exchange->poll_loop->post(
           [exchange = presence->exchange, endpoints = net::resolve(address), patience, answer] {
             exchange->dial(endpoints, net::Clock::now() + patience, answer);
           });
@@ -130,8 +130,8 @@ class RealNetwork final : public actors::Network {
   void map_pool(NodeId node, Then<std::shared_ptr<core::PoolMemory>> then) override {
     if (!exchange_) return;
     const auto deadline = net::Clock::now() + patience_;
-    exchange_->switchboard->post([exchange = exchange_, node, deadline, then = std::move(then)] {
-      net::fetch_pool(*exchange->switchboard, exchange->folder, node, deadline, then);
+    exchange_->poll_loop->post([exchange = exchange_, node, deadline, then = std::move(then)] {
+      net::fetch_pool(*exchange->poll_loop, exchange->folder, node, deadline, then);
     });
   }
 
@@ -139,14 +139,14 @@ class RealNetwork final : public actors::Network {
     if (!exchange_) return;
     presence_->is_stopped = true;
     presence_->election->interrupt();
-    exchange_->switchboard->stop();
+    exchange_->poll_loop->stop();
     elector_->post([presence = std::move(presence_)] {
       presence->election = nullptr;
       presence->pool_socket.reset();
     });
     std::exchange(exchange_, nullptr)->links.stop();
     elector_.reset();
-    switchboard_.reset();
+    poll_loop_.reset();
   }
 
  private:
@@ -154,7 +154,7 @@ class RealNetwork final : public actors::Network {
   std::shared_ptr<const Exchange> exchange_;
   std::shared_ptr<Presence> presence_;
   Duration patience_;
-  std::optional<BlockingActor> switchboard_;
+  std::optional<BlockingActor> poll_loop_;
   std::optional<BlockingActor> elector_;
 };
 
@@ -187,7 +187,7 @@ Result<std::unique_ptr<Election>> make_election(const config::Settings& settings
                                                 const Exchange& exchange) {
   const auto& cluster = settings.cluster;
   const std::string name = cluster.name.value_or("default");
-  const net::Reception reception{exchange.switchboard, exchange.handshakes};
+  const net::Reception reception{exchange.poll_loop, exchange.handshakes};
   if (!cluster.has_address())
     return net::make_lock_election(exchange.folder, name, node, reception, !cluster.is_visitor);
   if (!cluster.etcd) return net::make_fixed_election(addresses, reception);
@@ -205,7 +205,7 @@ Status share_pool(Presence& presence, NodeId node, const core::PoolMemory& pool)
   const Exchange& exchange = *presence.exchange;
   return presence.pool_socket
       .emplace(exchange.folder, net::pool_socket_name(node),
-               net::Reception{exchange.switchboard, *service})
+               net::Reception{exchange.poll_loop, *service})
       .keep();
 }
 
@@ -223,15 +223,15 @@ Result<OpenNetwork> open_network(caf::actor_system& system, const config::Settin
   if (!host) return host.status();
   const auto addresses = resolve_addresses(cluster);
   if (!addresses) return addresses.status();
-  const auto switchboard = net::Switchboard::open();
-  if (!switchboard) return switchboard.status();
+  const auto poll_loop = net::PollLoop::open();
+  if (!poll_loop) return poll_loop.status();
 
   const Links links(system);
   const auto handshakes =
-      std::make_shared<net::Handshakes>(**switchboard, *context, node, patience,
+      std::make_shared<net::Handshakes>(**poll_loop, *context, node, patience,
                                         [links](net::Link link) { links.accept(std::move(link)); });
   const auto presence = std::make_shared<Presence>(
-      std::make_shared<Exchange>(Exchange{folder, *switchboard, handshakes, links}),
+      std::make_shared<Exchange>(Exchange{folder, *poll_loop, handshakes, links}),
       std::move(credential), pool);
   auto election = make_election(settings, *addresses, node, *presence->exchange);
   if (!election) return election.status();

@@ -18,7 +18,7 @@ constexpr std::size_t max_stacks = 65'536;
 Correlator::Correlator() : main_thread_(getpid()) {}
 
 Status Correlator::check_open() const {
-  if (birthplace_.is_inherited()) return inherited_handle();
+  if (fork_detector_.is_inherited()) return inherited_handle();
   return is_closed_ ? core::explained(Code::shut_down) : Status();
 }
 

@@ -44,7 +44,7 @@ class Correlator {
   }
   std::optional<std::uint64_t> top(ThreadId thread);
 
-  const backends::Birthplace birthplace_;
+  const backends::ForkDetector fork_detector_;
   const ThreadId main_thread_;
   std::atomic<bool> is_closed_{false};
   std::atomic<std::size_t> stacks_{0};

@@ -17,7 +17,7 @@ thread_local const Gate* gate_in_callback = nullptr;
 
 /// A pass outlasts its operation by a moment even when all is well, which must not look like
 /// overload to a caller with a limit of one.
-std::uint64_t pass_limit(std::uint64_t max_operations) {
+std::uint64_t keep_alive_limit(std::uint64_t max_operations) {
   constexpr std::uint64_t slack = 256;
   return std::min(max_operations, std::uint64_t{1} << 60U) * 2 + slack;
 }
@@ -27,7 +27,7 @@ std::uint64_t pass_limit(std::uint64_t max_operations) {
 Gate::Gate(std::uint64_t max_operations, std::uint64_t max_bytes, Hooks hooks,
            std::uint64_t last_id)
     : hooks_(std::move(hooks)),
-      max_passes_(pass_limit(max_operations)),
+      max_keep_alives_(keep_alive_limit(max_operations)),
       last_id_(last_id),
       admission_(max_operations, max_bytes) {}
 
@@ -44,7 +44,7 @@ void Gate::submit(const std::shared_ptr<OperationState>& operation, core::Time d
       admission_.enqueue(*credit);
       admitted = admit();
     } else {
-      admitted.push_back({operation, make_pass(for_other)});
+      admitted.push_back({operation, make_keep_alive(for_other)});
     }
     if (live.waiting) refused = refusal(when_full);
     if (refused.ok()) {
@@ -67,7 +67,7 @@ Status Gate::refusal(WhenFull when_full) const {
                         "{} operations are already waiting (limits.queued_operations)", limit);
   }
   if (when_full == WhenFull::wait) return {};
-  if (admission_.operations() >= limit || passes_[for_operation] >= max_passes_) {
+  if (admission_.operations() >= limit || keep_alives_[for_operation] >= max_keep_alives_) {
     return core::refuse(Code::overloaded,
                         "the limit of {} operations is reached (limits.queued_operations)", limit);
   }
@@ -91,18 +91,18 @@ Gate::Aftermath Gate::release(core::OperationId id, std::size_t callbacks) {
   if (phase_ > Phase::closing) return {};
   for (std::size_t i = 0; i < callbacks; ++i) admission_.add_callback();
   // While closing, it is the end of a pass that notices that nothing is left.
-  const bool needs_pass = callbacks != 0 || phase_ == Phase::closing;
-  return {admit(), needs_pass ? make_pass(for_other) : nullptr};
+  const bool needs_keep_alive = callbacks != 0 || phase_ == Phase::closing;
+  return {admit(), needs_keep_alive ? make_keep_alive(for_other) : nullptr};
 }
 
 std::vector<Gate::Admitted> Gate::admit() {
   std::vector<Admitted> admitted;
-  while (phase_ == Phase::open && passes_[for_operation] < max_passes_) {
+  while (phase_ == Phase::open && keep_alives_[for_operation] < max_keep_alives_) {
     const std::optional<core::Credit> credit = admission_.admit();
     if (!credit) break;
     Live& live = live_.at(credit->id);
     live.waiting = false;
-    admitted.push_back({live.operation, make_pass(for_operation)});
+    admitted.push_back({live.operation, make_keep_alive(for_operation)});
   }
   return admitted;
 }
@@ -117,32 +117,32 @@ void Gate::start(std::vector<Admitted> admitted) {
   outer = &admitted;
   for (std::size_t done = 0; done != admitted.size();) {
     const Admitted next = std::move(admitted[done++]);
-    next.operation->launch(next.pass);
+    next.operation->launch(next.keep_alive);
   }
   outer = nullptr;
 }
 
-struct Gate::PassHolder {
-  PassHolder(std::shared_ptr<Gate> issuer, PassKind its_kind)
+struct Gate::KeepAliveHolder : core::KeepAliveToken {
+  KeepAliveHolder(std::shared_ptr<Gate> issuer, KeepAliveKind its_kind)
       : gate(std::move(issuer)), kind(its_kind) {
-    ++gate->passes_[kind];
+    ++gate->keep_alives_[kind];
   }
-  PassHolder(const PassHolder&) = delete;
-  PassHolder& operator=(const PassHolder&) = delete;
-  ~PassHolder() { gate->retire_pass(kind); }
+  KeepAliveHolder(const KeepAliveHolder&) = delete;
+  KeepAliveHolder& operator=(const KeepAliveHolder&) = delete;
+  ~KeepAliveHolder() { gate->retire_keep_alive(kind); }
 
   std::shared_ptr<Gate> gate;
-  PassKind kind;
+  KeepAliveKind kind;
 };
 
-Pass Gate::make_pass(PassKind kind) {
-  return std::make_shared<PassHolder>(shared_from_this(), kind);
+core::KeepAlive Gate::make_keep_alive(KeepAliveKind kind) {
+  return std::make_shared<KeepAliveHolder>(shared_from_this(), kind);
 }
 
-void Gate::retire_pass(PassKind kind) {
+void Gate::retire_keep_alive(KeepAliveKind kind) {
   std::unique_lock lock(mutex_);
-  --passes_[kind];
-  if (phase_ == Phase::closing && all_passes() == 0 && live_.empty()) {
+  --keep_alives_[kind];
+  if (phase_ == Phase::closing && all_keep_alives() == 0 && live_.empty()) {
     phase_ = Phase::stopping;
     lock.unlock();
     std::exchange(on_drained_, {})();
@@ -156,20 +156,20 @@ void Gate::retire_pass(PassKind kind) {
   start(std::move(admitted));
 }
 
-Pass Gate::enter() {
+core::KeepAlive Gate::enter() {
   if (is_inherited()) return nullptr;
   const std::lock_guard lock(mutex_);
-  return phase_ == Phase::open ? make_pass(for_other) : nullptr;
+  return phase_ == Phase::open ? make_keep_alive(for_other) : nullptr;
 }
 
-Pass Gate::pass_for_late_callback(bool takes_credit) {
+core::KeepAlive Gate::keep_alive_for_late_callback(bool takes_credit) {
   const std::lock_guard lock(mutex_);
   // A callback that retries would overflow the stack if its successor ran inside it.
-  const bool far_behind = passes_[for_late_callback] >= max_passes_ && !is_in_callback();
+  const bool far_behind = keep_alives_[for_late_callback] >= max_keep_alives_ && !is_in_callback();
   if (phase_ > Phase::closing || far_behind) return nullptr;
-  Pass pass = make_pass(for_late_callback);
+  core::KeepAlive keep_alive = make_keep_alive(for_late_callback);
   if (takes_credit) admission_.add_callback();
-  return pass;
+  return keep_alive;
 }
 
 void Gate::expedite(core::OperationId id) {
@@ -178,14 +178,15 @@ void Gate::expedite(core::OperationId id) {
     const auto found = live_.find(id);
     if (found == live_.end() || !std::exchange(found->second.waiting, false)) return;
     admission_.force(*found->second.credit);
-    admitted.push_back({found->second.operation, make_pass(for_operation)});
+    admitted.push_back({found->second.operation, make_keep_alive(for_operation)});
   }
   start(std::move(admitted));
 }
 
-void Gate::post_callback(Pass pass, bool has_credit, std::function<void()> callback) {
+void Gate::post_callback(core::KeepAlive keep_alive, bool has_credit,
+                         std::function<void()> callback) {
   // The caller's copy of the pass keeps the actors alive until the message is sent.
-  hooks_.post([this, pass, has_credit, callback = std::move(callback)]() mutable {
+  hooks_.post([this, keep_alive, has_credit, callback = std::move(callback)]() mutable {
     if (has_credit) {
       std::unique_lock lock(mutex_);
       admission_.start_callback();
@@ -235,12 +236,12 @@ void Gate::rearm() {
 }
 
 void Gate::close(std::function<void()> on_drained) {
-  Pass pass;
+  core::KeepAlive keep_alive;
   std::vector<std::shared_ptr<OperationState>> operations;
   if (const std::lock_guard lock(mutex_); phase_ == Phase::open) {
     phase_ = Phase::closing;
     on_drained_ = std::move(on_drained);
-    pass = make_pass(for_other);
+    keep_alive = make_keep_alive(for_other);
     for (const auto& [id, live] : live_) operations.push_back(live.operation);
   }
   for (const auto& operation : operations) operation->stop(core::explained(Code::shut_down));
@@ -268,7 +269,7 @@ bool Gate::wait(std::unique_lock<std::mutex>& lock, std::condition_variable& cha
 
 Gate::Usage Gate::usage() {
   const std::lock_guard lock(mutex_);
-  return {admission_.operations(), admission_.bytes(), admission_.waiting(), all_passes()};
+  return {admission_.operations(), admission_.bytes(), admission_.waiting(), all_keep_alives()};
 }
 
 }  // namespace kvactor::detail

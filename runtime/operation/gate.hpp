@@ -14,15 +14,13 @@
 #include "backends/process/fork.hpp"
 #include "core/admission/admission.hpp"
 #include "core/admission/deadlines.hpp"
+#include "core/admission/keep_alive.hpp"
 #include "kvactor/options.hpp"
 #include "kvactor/result.hpp"
 
 namespace kvactor::detail {
 
 class OperationState;
-
-/// Leave to use the actors: they run for as long as any pass exists.
-using Pass = std::shared_ptr<void>;
 
 /// The one way from callers' threads to the actors. It admits operations, ends them at their
 /// deadlines, and knows when the last has left, so that the actors can stop. It knows no CAF.
@@ -48,21 +46,21 @@ class Gate : public std::enable_shared_from_this<Gate> {
 
   struct Admitted {
     std::shared_ptr<OperationState> operation;
-    Pass pass;
+    core::KeepAlive keep_alive;
   };
 
   /// What an operation's completion leads to, once its lock is released.
   struct Aftermath {
     std::vector<Admitted> admitted;
     /// For its callbacks. Null if the gate has drained.
-    Pass pass;
+    core::KeepAlive keep_alive;
   };
 
   struct Usage {
     std::uint64_t operations = 0;
     std::uint64_t bytes = 0;
     std::size_t waiting = 0;
-    std::size_t passes = 0;
+    std::size_t keep_alives = 0;
   };
 
   Gate(std::uint64_t max_operations, std::uint64_t max_bytes, Hooks hooks,
@@ -70,7 +68,7 @@ class Gate : public std::enable_shared_from_this<Gate> {
 
   [[nodiscard]] core::Time now() const { return hooks_.now(); }
   std::uint64_t fresh_id() { return last_id_.fetch_add(1, std::memory_order_relaxed) + 1; }
-  [[nodiscard]] bool is_inherited() const { return birthplace_.is_inherited(); }
+  [[nodiscard]] bool is_inherited() const { return fork_detector_.is_inherited(); }
 
   /// Starts, queues or fails the operation. Without a credit it always starts.
   void submit(const std::shared_ptr<OperationState>& operation, core::Time deadline,
@@ -80,15 +78,15 @@ class Gate : public std::enable_shared_from_this<Gate> {
   static void start(std::vector<Admitted> admitted);
 
   /// A pass for work that is no operation. Null once the gate is closed.
-  Pass enter();
+  core::KeepAlive enter();
 
   /// For the callback of an operation that is already complete. Null if the actors have stopped, or
   /// if so many of these are pending that it must not be queued. That of an operation that never
   /// ran takes no credit, or retries of refused calls would be refused for ever on account of each
   /// other.
-  Pass pass_for_late_callback(bool takes_credit);
+  core::KeepAlive keep_alive_for_late_callback(bool takes_credit);
   /// Queues a callback. Its credit, if it has one, returns when it starts.
-  void post_callback(Pass pass, bool has_credit, std::function<void()> callback);
+  void post_callback(core::KeepAlive keep_alive, bool has_credit, std::function<void()> callback);
   /// A callback is about to wait for this operation. The credits that it needs may belong to the
   /// callbacks queued behind that one, so it starts without.
   void expedite(core::OperationId id);
@@ -123,19 +121,21 @@ class Gate : public std::enable_shared_from_this<Gate> {
   };
 
   /// The kinds of pass that have a limit each, and all others.
-  enum PassKind : std::uint8_t { for_operation, for_late_callback, for_other };
-  struct PassHolder;
+  enum KeepAliveKind : std::uint8_t { for_operation, for_late_callback, for_other };
+  struct KeepAliveHolder;
 
-  Pass make_pass(PassKind kind);
-  void retire_pass(PassKind kind);
-  [[nodiscard]] std::size_t all_passes() const { return passes_[0] + passes_[1] + passes_[2]; }
+  core::KeepAlive make_keep_alive(KeepAliveKind kind);
+  void retire_keep_alive(KeepAliveKind kind);
+  [[nodiscard]] std::size_t all_keep_alives() const {
+    return keep_alives_[0] + keep_alives_[1] + keep_alives_[2];
+  }
   std::vector<Admitted> admit();
   void rearm();
   [[nodiscard]] Status refusal(WhenFull when_full) const;
 
   const Hooks hooks_;
-  const backends::Birthplace birthplace_;
-  const std::uint64_t max_passes_;
+  const backends::ForkDetector fork_detector_;
+  const std::uint64_t max_keep_alives_;
   std::atomic<std::uint64_t> last_id_;
 
   std::mutex mutex_;
@@ -144,7 +144,7 @@ class Gate : public std::enable_shared_from_this<Gate> {
   core::Admission admission_;
   core::Deadlines deadlines_;
   std::map<core::OperationId, Live> live_;
-  std::array<std::size_t, 3> passes_{};
+  std::array<std::size_t, 3> keep_alives_{};
   std::function<void()> on_drained_;
 };
 

@@ -29,14 +29,14 @@ void OperationState::call(const Callback& callback, const Status* result) noexce
 OperationState::OperationState(std::shared_ptr<Gate> gate, Meter meter)
     : gate_(std::move(gate)), meter_(std::move(meter)), id_(id_for(gate_.get(), meter_)) {}
 
-void OperationState::launch(const Pass& pass) noexcept {
+void OperationState::launch(const core::KeepAlive& keep_alive) noexcept {
   {
     const std::lock_guard lock(mutex_);
     if (stop_code() != Code::ok) return;
     started_ = true;
     meter_.admitted();
   }
-  guarded([&] { start(pass); });
+  guarded([&] { start(keep_alive); });
 }
 
 void OperationState::stop(Status reason) noexcept {
@@ -84,15 +84,15 @@ void OperationState::complete(ResultPointer result) noexcept {
 
   changed_.notify_all();
   if (meter_.labels && Meter::is_logged(*result_)) log_later();
-  for (Callback& callback : callbacks) run(std::move(callback), aftermath.pass, true);
+  for (Callback& callback : callbacks) run(std::move(callback), aftermath.keep_alive, true);
   Gate::start(std::move(aftermath.admitted));
 }
 
 /// This thread may be the timer's, which must wait for nobody.
 void OperationState::log_later() noexcept try {
-  if (Pass pass = gate_->pass_for_late_callback(false)) {
-    run([kind = meter_.kind](const Status* result) { Meter::log(kind, *result); }, std::move(pass),
-        false);
+  if (core::KeepAlive keep_alive = gate_->keep_alive_for_late_callback(false)) {
+    run([kind = meter_.kind](const Status* result) { Meter::log(kind, *result); },
+        std::move(keep_alive), false);
   }
 } catch (const std::bad_alloc&) {
   // The caller has the result.
@@ -190,17 +190,17 @@ void OperationState::then(Callback callback) {
   }
   const bool has_run = started_;
   lock.unlock();
-  run(std::move(callback), gate_ ? gate_->pass_for_late_callback(has_run) : nullptr, has_run);
+  run(std::move(callback), gate_ ? gate_->keep_alive_for_late_callback(has_run) : nullptr, has_run);
 }
 
 /// Requires the result, which no longer changes.
-void OperationState::run(Callback callback, Pass pass, bool has_credit) {
-  if (!pass) {
+void OperationState::run(Callback callback, core::KeepAlive keep_alive, bool has_credit) {
+  if (!keep_alive) {
     call(callback, result_.get());
     return;
   }
   gate_->post_callback(
-      std::move(pass), has_credit,
+      std::move(keep_alive), has_credit,
       [callback = std::move(callback), result = result_] { call(callback, result.get()); });
 }
 

@@ -36,7 +36,7 @@ class OperationState : public std::enable_shared_from_this<OperationState> {
   [[nodiscard]] core::OperationId id() const { return id_; }
 
   /// Starts the work, unless the operation has been stopped while it waited.
-  void launch(const Pass& pass) noexcept;
+  void launch(const core::KeepAlive& keep_alive) noexcept;
 
   /// Ends the operation with a failure: at once, unless the work is using the caller's buffers.
   /// Then the work is told, and completes it. The first reason counts.
@@ -52,7 +52,7 @@ class OperationState : public std::enable_shared_from_this<OperationState> {
   static void call(const Callback& callback, const Status* result) noexcept;
 
   // For the handle. In a forked child these take no lock, and the operation has failed.
-  [[nodiscard]] bool is_inherited() const { return birthplace_.is_inherited(); }
+  [[nodiscard]] bool is_inherited() const { return fork_detector_.is_inherited(); }
   const Status* wait();
   bool wait_for(Duration limit);
   std::optional<Status> wait_layer(std::uint32_t layer, std::optional<Stream> stream,
@@ -62,7 +62,7 @@ class OperationState : public std::enable_shared_from_this<OperationState> {
   [[nodiscard]] bool is_taken_over() const { return taken_over_; }
 
  protected:
-  virtual void start(const Pass& pass) = 0;
+  virtual void start(const core::KeepAlive& keep_alive) = 0;
   /// The result of an operation that has got nowhere.
   [[nodiscard]] virtual ResultPointer failed(Status reason) const = 0;
   /// Whether the work, once started, uses the caller's buffers until it calls `complete`.
@@ -96,13 +96,13 @@ class OperationState : public std::enable_shared_from_this<OperationState> {
  private:
   bool sleep(std::unique_lock<std::mutex>& lock, core::Time limit,
              const std::function<bool()>& done);
-  void run(Callback callback, Pass pass, bool has_credit);
+  void run(Callback callback, core::KeepAlive keep_alive, bool has_credit);
   void log_later() noexcept;
 
   const std::shared_ptr<Gate> gate_;
   Meter meter_;
   const core::OperationId id_;
-  const backends::Birthplace birthplace_;
+  const backends::ForkDetector fork_detector_;
   std::atomic<Code> stop_code_{Code::ok};
   std::atomic<bool> taken_over_{false};
   std::once_flag inherited_once_;

@@ -30,7 +30,8 @@ CacheTable::CacheTable(messages::StorageActor storage, std::shared_ptr<core::Cou
   if (holdings) holdings_ = *std::move(holdings);
 }
 
-std::optional<CacheTable::Opened> CacheTable::open(const Request& request, const Pass& pass,
+std::optional<CacheTable::Opened> CacheTable::open(const Request& request,
+                                                   const core::KeepAlive& keep_alive,
                                                    std::function<void()> retry) {
   const Key& identity = request.identity;
   std::unique_lock lock(mutex_);
@@ -42,7 +43,7 @@ std::optional<CacheTable::Opened> CacheTable::open(const Request& request, const
   if (!is_unsettled && !is_unlisted) return add(request);
   unsettled_[identity].push_back(std::move(retry));
   lock.unlock();
-  if (!is_unsettled) list_holdings(identity, pass);
+  if (!is_unsettled) list_holdings(identity, keep_alive);
   return std::nullopt;
 }
 
@@ -109,15 +110,15 @@ void CacheTable::report_unused() {
   }
 }
 
-void CacheTable::list_holdings(const Key& identity, const Pass& pass) {
+void CacheTable::list_holdings(const Key& identity, const core::KeepAlive& keep_alive) {
   const auto held = std::make_shared<core::disk::Holdings>();
   actors::ask(storage_, messages::ListHoldings{identity, held},
-              [this, pass, identity, held](const pb::Outcome& /*answer*/) {
+              [this, keep_alive, identity, held](const pb::Outcome& /*answer*/) {
                 settle(identity, [&] { holdings_[identity] = std::move(*held); });
               });
 }
 
-void CacheTable::close(const Key& identity, const Pass& pass) {
+void CacheTable::close(const Key& identity, const core::KeepAlive& keep_alive) {
   std::unique_lock lock(mutex_);
   const auto found = open_.find(identity);
   if (found == open_.end() || found->second.is_used) return;
@@ -128,7 +129,7 @@ void CacheTable::close(const Key& identity, const Pass& pass) {
   counters_->forget_counts_of(identity);
   lock.unlock();
 
-  const auto removed = [this, pass, identity, id = cache.route.cache](const pb::Outcome&) {
+  const auto removed = [this, keep_alive, identity, id = cache.route.cache](const pb::Outcome&) {
     settle(identity, [&] { free_ids_.push_back(id); });
   };
   actors::ask(cache.route.cluster->membership, messages::Unshare{cache.route.cluster->cache},

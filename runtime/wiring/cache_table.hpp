@@ -57,9 +57,10 @@ class CacheTable {
              std::optional<std::map<Key, core::disk::Holdings>> holdings);
 
   /// Gives nothing if it must wait for storage first. Then `retry` is called later, on any thread.
-  std::optional<Opened> open(const Request& request, const Pass& pass, std::function<void()> retry);
+  std::optional<Opened> open(const Request& request, const core::KeepAlive& keep_alive,
+                             std::function<void()> retry);
   /// Requires a cluster. It does nothing if a caller uses the cache.
-  void close(const Key& identity, const Pass& pass);
+  void close(const Key& identity, const core::KeepAlive& keep_alive);
 
   std::vector<core::CacheId> ids();
   /// Ends every subscription, now and from now on.
@@ -79,7 +80,7 @@ class CacheTable {
   [[nodiscard]] Status check_count(bool is_for_caller) const;
   Opened use(Entry& entry, bool is_for_caller);
   void report_unused();
-  void list_holdings(const Key& identity, const Pass& pass);
+  void list_holdings(const Key& identity, const core::KeepAlive& keep_alive);
   /// Ends the wait for storage, and has `note` record its result first.
   void settle(const Key& identity, const std::function<void()>& note);
 

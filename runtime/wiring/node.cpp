@@ -40,8 +40,8 @@ void call_sink(core::SpanLog& spans, void (core::SpanLog::*how)()) {
 }
 
 /// The sink runs as any callback does, so it may even shut the runtime down.
-void drain_spans(Gate& gate, Pass pass, std::shared_ptr<core::SpanLog> spans) {
-  gate.post_callback(std::move(pass), false,
+void drain_spans(Gate& gate, core::KeepAlive keep_alive, std::shared_ptr<core::SpanLog> spans) {
+  gate.post_callback(std::move(keep_alive), false,
                      [spans = std::move(spans)] { call_sink(*spans, &core::SpanLog::drain); });
 }
 
@@ -55,7 +55,7 @@ pb::Metrics metrics_of(std::uint64_t node, const config::Settings& settings,
 /// Whether the host has room for the threads and descriptors of a node with these settings.
 Status check_headroom(const config::Settings& settings, const std::optional<OpenDisk>& disk) {
   // Besides the lanes and the scheduler: the clock, the printer, callbacks, and the pool's warmer.
-  std::size_t threads = settings.copy.lanes + Ensemble::scheduler_threads(settings) + 4;
+  std::size_t threads = settings.copy.lanes + NodeActors::scheduler_threads(settings) + 4;
   // The files' actor and the ring's, or eight for plain reads and writes.
   if (disk) threads += disk->ring ? 2 : 9;
   if (settings.cluster.is_set()) {
@@ -101,13 +101,14 @@ Node::Node(const config::Settings& settings, const StandIns& stand_ins,
                                       : std::max<std::uint64_t>(stand_ins.cluster.node, 1)),
       counters_(std::move(counters)),
       correlator_(std::make_shared<Correlator>()),
-      ensemble_(std::make_unique<Ensemble>(settings, id_, stand_ins.system)) {
-  Ensemble* const ensemble = ensemble_.get();
+      node_actors_(std::make_unique<NodeActors>(settings, id_, stand_ins.system)) {
+  NodeActors* const node_actors = node_actors_.get();
   std::function<core::Time()> now = stand_ins.now;
   if (!now) now = [] { return std::chrono::steady_clock::now(); };
-  Gate::Hooks hooks{[ensemble](core::Time when) { ensemble->set_timer(when); },
-                    [ensemble](std::function<void()> call) { ensemble->post(std::move(call)); },
-                    now, stand_ins.step};
+  Gate::Hooks hooks{
+      [node_actors](core::Time when) { node_actors->set_timer(when); },
+      [node_actors](std::function<void()> call) { node_actors->post(std::move(call)); }, now,
+      stand_ins.step};
   // The ids of writes outlive the process on disk, so no two nodes may count through the same.
   gate_ = std::make_shared<Gate>(settings.limits.queued_operations, settings.limits.queued_bytes,
                                  std::move(hooks), id_ >> 3U);
@@ -119,13 +120,14 @@ void Node::set_up_spans(std::function<core::Time()> now) {
   // Weak, since the log may outlast the node, and a timer must not keep either.
   const auto drain = [gate = std::weak_ptr(gate_), spans = std::weak_ptr(counters_->spans)] {
     const std::shared_ptr<Gate> alive = gate.lock();
-    if (Pass pass = alive ? alive->enter() : nullptr)
-      drain_spans(*alive, std::move(pass), spans.lock());
+    if (core::KeepAlive keep_alive = alive ? alive->enter() : nullptr)
+      drain_spans(*alive, std::move(keep_alive), spans.lock());
   };
-  const auto drain_after = [gate = std::weak_ptr(gate_), ensemble = ensemble_.get(),
+  const auto drain_after = [gate = std::weak_ptr(gate_), node_actors = node_actors_.get(),
                             drain](Duration pause) {
     const std::shared_ptr<Gate> alive = gate.lock();
-    if (const Pass pass = alive ? alive->enter() : nullptr) ensemble->post(drain, pause);
+    if (const core::KeepAlive keep_alive = alive ? alive->enter() : nullptr)
+      node_actors->post(drain, pause);
   };
   counters_->spans->set_up({id_, std::move(now), drain_after});
 }
@@ -147,14 +149,14 @@ Status Node::start_actors(StandIns stand_ins, std::shared_ptr<core::PoolMemory> 
   const auto metrics = [id = id_, settings = settings_, counters = counters_, gate = gate_] {
     return metrics_of(id, settings, *counters, *gate).SerializeAsString();
   };
-  return ensemble_->start({std::move(memory), pool, std::move(stand_ins.policy), stand_ins.copier,
-                           std::move(gpus), counters_, std::move(disk), gate_,
-                           std::move(stand_ins.cluster), service, metrics});
+  return node_actors_->start({std::move(memory), pool, std::move(stand_ins.policy),
+                              stand_ins.copier, std::move(gpus), counters_, std::move(disk), gate_,
+                              std::move(stand_ins.cluster), service, metrics});
 }
 
 Status Node::await_leader(Duration patience) {
   return await(patience + shutdown_patience,
-               [&](auto then) { ensemble_->await_leader(patience, std::move(then)); });
+               [&](auto then) { node_actors_->await_leader(patience, std::move(then)); });
 }
 
 Status Node::join_cluster() {
@@ -168,8 +170,8 @@ Status Node::join_cluster() {
 
 Status Node::await(Duration limit, const std::function<void(std::function<void(Status)>)>& ask) {
   const auto signal = std::make_shared<Signal>();
-  if (const Pass pass = gate_->enter()) {
-    ask([signal, pass](Status status) {
+  if (const core::KeepAlive keep_alive = gate_->enter()) {
+    ask([signal, keep_alive](Status status) {
       const std::lock_guard lock(signal->mutex);
       signal->status = std::move(status);
       signal->is_set = true;
@@ -189,14 +191,14 @@ Node::~Node() {
   shutdown();
   if (joined_) return;
   // Threads that are stuck, or that are running this very destructor, still need their system.
-  Ensemble* const ensemble = ensemble_.release();
-  if (ensemble->placement() != actors::Placement::own_thread) return;
+  NodeActors* const node_actors = node_actors_.release();
+  if (node_actors->placement() != actors::Placement::own_thread) return;
   (void)without_exceptions([&] {
-    add_leftover([ensemble, gate = gate_, pool_released = pool_released_] {
+    add_leftover([node_actors, gate = gate_, pool_released = pool_released_] {
       if (gate->is_inherited() || !gate->wait_until_drained(gate->now())) return false;
       if (const std::lock_guard lock(pool_released->mutex); !pool_released->is_set) return false;
-      ensemble->join();
-      delete ensemble;
+      node_actors->join();
+      delete node_actors;
       return true;
     });
     return Status();
@@ -211,13 +213,14 @@ Result<Cache> Node::open(const CacheSpec& spec) {
 Result<std::shared_ptr<CacheState>> Node::open_state(const CacheSpec& spec) {
   Result<core::Shape> shape = core::Shape::from(spec);
   if (!shape) return shape.status();
-  const Pass pass = gate_->enter();
-  if (!pass) return core::explained(Code::shut_down);
+  const core::KeepAlive keep_alive = gate_->enter();
+  if (!keep_alive) return core::explained(Code::shut_down);
   const Key identity = core::digest(shape->identity());
   std::optional<CacheTable::Opened> opened;
   while (!opened) {
     Status waited = await(settings_.timeouts.join, [&](const auto& then) {
-      opened = ensemble_->open(identity, shape->part_bytes(), true, pass, [then] { then({}); });
+      opened =
+          node_actors_->open(identity, shape->part_bytes(), true, keep_alive, [then] { then({}); });
       if (opened) then({});
     });
     if (!waited) return waited;
@@ -227,7 +230,7 @@ Result<std::shared_ptr<CacheState>> Node::open_state(const CacheSpec& spec) {
   if (settings_.cluster.is_set()) {
     // Until then a match may only miss more than it need.
     (void)await(settings_.timeouts.peer,
-                [&](auto then) { ensemble_->await_blocks(cache.route, std::move(then)); });
+                [&](auto then) { node_actors_->await_blocks(cache.route, std::move(then)); });
   }
   return std::make_shared<CacheState>(CacheState{
       gate_, &cache.route, cache.epoch, std::make_shared<const core::Shape>(std::move(*shape)),
@@ -238,8 +241,8 @@ Result<std::shared_ptr<CacheState>> Node::open_state(const CacheSpec& spec) {
 Status Node::prepare_gpu(std::int16_t gpu) {
   // Each step takes a pass of its own, so that a shutdown does not wait for all the pinning.
   const auto with_gpus = [this, gpu](const std::function<Status(core::Gpus&)>& step) -> Status {
-    const Pass pass = gate_->enter();
-    if (!pass) return core::explained(Code::shut_down);
+    const core::KeepAlive keep_alive = gate_->enter();
+    if (!keep_alive) return core::explained(Code::shut_down);
     const std::shared_ptr<core::Gpus> gpus = gpus_.lock();
     if (!gpus) return {Code::unsupported_memory_type, "this build of kvactor has no CUDA support"};
     Status usable = gpus->use(gpu);
@@ -249,7 +252,7 @@ Status Node::prepare_gpu(std::int16_t gpu) {
   for (const core::Direction direction : {core::Direction::load, core::Direction::save}) {
     if (!status) return status;
     status = await(gpu_stream_patience, [&](auto then) {
-      ensemble_->prepare_gpu_stream(gpu, direction, std::move(then));
+      node_actors_->prepare_gpu_stream(gpu, direction, std::move(then));
     });
   }
   for (bool has_pinned = true; status && has_pinned;) {
@@ -264,11 +267,11 @@ Status Node::prepare_gpu(std::int16_t gpu) {
 Status Node::flush_all(Duration timeout) {
   const core::Time limit = core::deadline_after(gate_->now(), timeout);
   Status first_failure;
-  const Pass pass = gate_->enter();
-  if (!pass) return {};
-  for (const core::CacheId cache : ensemble_->caches().ids()) {
-    Status status =
-        await(limit - gate_->now(), [&](auto then) { ensemble_->flush(cache, std::move(then)); });
+  const core::KeepAlive keep_alive = gate_->enter();
+  if (!keep_alive) return {};
+  for (const core::CacheId cache : node_actors_->caches().ids()) {
+    Status status = await(limit - gate_->now(),
+                          [&](auto then) { node_actors_->flush(cache, std::move(then)); });
     if (first_failure) first_failure = std::move(status);
   }
   return first_failure;
@@ -279,7 +282,7 @@ Status Node::forget_disk(const std::string& place) {
   auto request = messages::make<pb::Forget>(messages::context_for(patience));
   request.set_place(place);
   return await(patience + shutdown_patience,
-               [&](auto then) { ensemble_->forget_disk(std::move(request), std::move(then)); });
+               [&](auto then) { node_actors_->forget_disk(std::move(request), std::move(then)); });
 }
 
 Statistics Node::statistics() const {
@@ -317,11 +320,11 @@ Result<pb::Metrics> Node::poll_metrics(Duration timeout) {
   if (!settings_.cluster.is_set()) return metrics();
   const auto all = std::make_shared<pb::Metrics>();
   const Status status = await(timeout + shutdown_patience, [&](auto then) {
-    ensemble_->poll(messages::make<pb::Poll>(messages::context_for(timeout)),
-                    [all, then](const pb::Outcome& answer) {
-                      const bool is_read = all->ParseFromString(answer.body());
-                      then(messages::status_of(is_read ? answer : messages::malformed()));
-                    });
+    node_actors_->poll(messages::make<pb::Poll>(messages::context_for(timeout)),
+                       [all, then](const pb::Outcome& answer) {
+                         const bool is_read = all->ParseFromString(answer.body());
+                         then(messages::status_of(is_read ? answer : messages::malformed()));
+                       });
   });
   if (!status) return status;
   return std::move(*all);
@@ -330,11 +333,11 @@ Result<pb::Metrics> Node::poll_metrics(Duration timeout) {
 void Node::shutdown() {
   correlator_->close();
   // First, since that also ends every wait for another node.
-  if (Pass pass = gate_->enter(); pass && !is_departing_.exchange(true)) {
-    if (counters_->spans->is_on()) drain_spans(*gate_, pass, counters_->spans);
-    ensemble_->depart(std::move(pass));
+  if (core::KeepAlive keep_alive = gate_->enter(); keep_alive && !is_departing_.exchange(true)) {
+    if (counters_->spans->is_on()) drain_spans(*gate_, keep_alive, counters_->spans);
+    node_actors_->depart(std::move(keep_alive));
   }
-  gate_->close([ensemble = ensemble_.get()] { ensemble->stop(); });
+  gate_->close([node_actors = node_actors_.get()] { node_actors->stop(); });
   if (gate_->is_in_callback()) return;
   if (join()) call_sink(*counters_->spans, &core::SpanLog::close);
 }
@@ -349,7 +352,7 @@ bool Node::join() {
     return false;
   }
   pool_lock.unlock();
-  ensemble_->join();
+  node_actors_->join();
   joined_ = true;
   return true;
 }

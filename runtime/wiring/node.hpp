@@ -63,7 +63,7 @@ struct StandIns {
 };
 
 class Correlator;
-class Ensemble;
+class NodeActors;
 class Service;
 struct CacheState;
 
@@ -104,7 +104,7 @@ class Node {
   [[nodiscard]] const config::Settings& settings() const { return settings_; }
   [[nodiscard]] Gate& gate() const { return *gate_; }
   /// Valid only for the holder of a pass.
-  [[nodiscard]] Ensemble& ensemble() const { return *ensemble_; }
+  [[nodiscard]] NodeActors& node_actors() const { return *node_actors_; }
 
  private:
   Status start_actors(StandIns stand_ins, std::shared_ptr<core::PoolMemory> memory,
@@ -120,7 +120,7 @@ class Node {
   const core::cluster::NodeId id_;
   const std::shared_ptr<core::Counters> counters_;
   const std::shared_ptr<Correlator> correlator_;
-  std::unique_ptr<Ensemble> ensemble_;
+  std::unique_ptr<NodeActors> node_actors_;
   std::shared_ptr<Gate> gate_;
   std::weak_ptr<core::Gpus> gpus_;
 

@@ -33,7 +33,7 @@ void dismiss(Handle& actor) {
 }
 
 template <class Receiver, class Request>
-void ask_for_status(const Receiver& receiver, Request request, Ensemble::Then then) {
+void ask_for_status(const Receiver& receiver, Request request, NodeActors::Then then) {
   actors::ask(receiver, std::move(request), [then = std::move(then)](const pb::Outcome& answer) {
     then(messages::status_of(answer));
   });
@@ -41,7 +41,7 @@ void ask_for_status(const Receiver& receiver, Request request, Ensemble::Then th
 
 }  // namespace
 
-struct Ensemble::OwnSystem {
+struct NodeActors::OwnSystem {
   class Config : public caf::actor_system_config {
    public:
     Config(const config::Settings& settings, core::cluster::NodeId id) {
@@ -64,13 +64,13 @@ struct Ensemble::OwnSystem {
   caf::actor_system system;
 };
 
-std::size_t Ensemble::scheduler_threads(const config::Settings& settings) {
+std::size_t NodeActors::scheduler_threads(const config::Settings& settings) {
   // Lanes have threads of their own. These only pass messages and look keys up.
   return std::clamp<std::size_t>(settings.copy.lanes, 2, 4);
 }
 
-Ensemble::Ensemble(const config::Settings& settings, core::cluster::NodeId id,
-                   caf::actor_system* borrowed)
+NodeActors::NodeActors(const config::Settings& settings, core::cluster::NodeId id,
+                       caf::actor_system* borrowed)
     : settings_(settings), id_(id), system_(borrowed) {
   if (borrowed != nullptr) return;
   const backends::SignalsBlocked blocked;
@@ -78,11 +78,11 @@ Ensemble::Ensemble(const config::Settings& settings, core::cluster::NodeId id,
   system_ = &own_system_->system;
 }
 
-Ensemble::~Ensemble() {
+NodeActors::~NodeActors() {
   stop();
 }
 
-Status Ensemble::start(Parts parts) {
+Status NodeActors::start(Parts parts) {
   const backends::SignalsBlocked blocked;
   const actors::Spawning spawning;
   gpus_ = std::move(parts.gpus);
@@ -120,7 +120,7 @@ Status Ensemble::start(Parts parts) {
   return settings_.cluster.is_set() ? start_cluster(parts) : Status();
 }
 
-Status Ensemble::start_cluster(Parts& parts) {
+Status NodeActors::start_cluster(Parts& parts) {
   actors::Member member;
   member.profile.id = id_;
   member.memory = memory_;
@@ -136,11 +136,12 @@ Status Ensemble::start_cluster(Parts& parts) {
   actors::CacheControl control;
   control.open = [this, gate = parts.gate](const Key& identity, const auto& part_bytes,
                                            const auto& then) {
-    if (const Pass pass = gate->enter()) return open_offered(identity, part_bytes, pass, then);
+    if (const core::KeepAlive keep_alive = gate->enter())
+      return open_offered(identity, part_bytes, keep_alive, then);
     then(messages::outcome(core::explained(Code::shut_down)));
   };
   control.close = [this, gate = parts.gate](const Key& identity) {
-    if (const Pass pass = gate->enter()) caches_->close(identity, pass);
+    if (const core::KeepAlive keep_alive = gate->enter()) caches_->close(identity, keep_alive);
   };
   // An offer may come before `cluster_` is set.
   const std::lock_guard lock(starting_mutex_);
@@ -151,11 +152,11 @@ Status Ensemble::start_cluster(Parts& parts) {
   return started.status();
 }
 
-actors::Placement Ensemble::placement() const {
+actors::Placement NodeActors::placement() const {
   return own_system_ ? actors::Placement::own_thread : actors::Placement::scheduler;
 }
 
-messages::GpuStreamActor Ensemble::gpu_stream(std::int16_t gpu, core::Direction direction) {
+messages::GpuStreamActor NodeActors::gpu_stream(std::int16_t gpu, core::Direction direction) {
   const std::lock_guard lock(gpu_streams_mutex_);
   messages::GpuStreamActor& stream = gpu_streams_[{gpu, direction}];
   if (stream) return stream;
@@ -168,11 +169,11 @@ messages::GpuStreamActor Ensemble::gpu_stream(std::int16_t gpu, core::Direction 
              actors::spawn_gpu_stream(*system_, placement(), gpus_->open_stream(gpu, direction));
 }
 
-void Ensemble::prepare_gpu_stream(std::int16_t gpu, core::Direction direction, Then then) {
+void NodeActors::prepare_gpu_stream(std::int16_t gpu, core::Direction direction, Then then) {
   ask_for_status(gpu_stream(gpu, direction), messages::Prepare{}, std::move(then));
 }
 
-messages::DirectQueueActor Ensemble::direct_queue(std::int16_t gpu) {
+messages::DirectQueueActor NodeActors::direct_queue(std::int16_t gpu) {
   const std::lock_guard lock(gpu_streams_mutex_);
   messages::DirectQueueActor& queue = direct_queues_[gpu];
   if (queue) return queue;
@@ -185,7 +186,7 @@ messages::DirectQueueActor Ensemble::direct_queue(std::int16_t gpu) {
   return queue = actors::spawn_direct_queue(*system_, *direct_, std::move(readers));
 }
 
-Status Ensemble::check_room(const std::vector<std::uint64_t>& part_bytes) const {
+Status NodeActors::check_room(const std::vector<std::uint64_t>& part_bytes) const {
   if (Status status = check_disk_room(settings_, part_bytes); !status) return status;
   const std::uint64_t size_bytes = settings_.mapped_bytes();
   if (size_bytes == 0 || core::Geometry(size_bytes).holds(1, part_bytes)) return {};
@@ -198,31 +199,32 @@ Status Ensemble::check_room(const std::vector<std::uint64_t>& part_bytes) const 
                       std::accumulate(part_bytes.begin(), part_bytes.end(), std::uint64_t{0}));
 }
 
-std::optional<CacheTable::Opened> Ensemble::open(const Key& identity,
-                                                 const std::vector<std::uint64_t>& part_bytes,
-                                                 bool is_for_caller, const Pass& pass,
-                                                 std::function<void()> retry) {
+std::optional<CacheTable::Opened> NodeActors::open(const Key& identity,
+                                                   const std::vector<std::uint64_t>& part_bytes,
+                                                   bool is_for_caller,
+                                                   const core::KeepAlive& keep_alive,
+                                                   std::function<void()> retry) {
   const auto make = [&](core::CacheId id, core::disk::Holdings& held) {
     return make_cache(identity, part_bytes, id, held);
   };
-  return caches_->open({identity, part_bytes, is_for_caller, check_room(part_bytes), make}, pass,
-                       std::move(retry));
+  return caches_->open({identity, part_bytes, is_for_caller, check_room(part_bytes), make},
+                       keep_alive, std::move(retry));
 }
 
-void Ensemble::open_offered(const Key& identity, const std::vector<std::uint64_t>& part_bytes,
-                            const Pass& pass,
-                            const std::function<void(std::optional<pb::Outcome>)>& then) {
+void NodeActors::open_offered(const Key& identity, const std::vector<std::uint64_t>& part_bytes,
+                              const core::KeepAlive& keep_alive,
+                              const std::function<void(std::optional<pb::Outcome>)>& then) {
   const std::lock_guard lock(starting_mutex_);
-  const auto opened = open(identity, part_bytes, false, pass, [then] { then(std::nullopt); });
+  const auto opened = open(identity, part_bytes, false, keep_alive, [then] { then(std::nullopt); });
   if (!opened) return;
   pb::Outcome answer = opened->has_blocks ? messages::outcome(opened->status) : pb::Outcome();
   answer.set_shortfall(opened->status.message());
   then(std::move(answer));
 }
 
-CacheTable::Cache Ensemble::make_cache(const Key& identity,
-                                       const std::vector<std::uint64_t>& part_bytes,
-                                       core::CacheId id, core::disk::Holdings& held) {
+CacheTable::Cache NodeActors::make_cache(const Key& identity,
+                                         const std::vector<std::uint64_t>& part_bytes,
+                                         core::CacheId id, core::disk::Holdings& held) {
   const actors::Spawning spawning;
   const std::size_t parts = part_bytes.size();
   std::erase_if(held.parts, [parts](const core::Written& each) { return each.part >= parts; });
@@ -238,13 +240,13 @@ CacheTable::Cache Ensemble::make_cache(const Key& identity,
                       .session = {},
                       .storage = storage_,
                       .lanes = lanes_,
-                      .gpu_stream = std::bind_front(&Ensemble::gpu_stream, this),
+                      .gpu_stream = std::bind_front(&NodeActors::gpu_stream, this),
                       .borrows_threads = own_system_ != nullptr,
                       .has_disk = settings_.disk.path.has_value(),
                       .pool_bytes = settings_.memory.size_bytes,
                       .counters = counters_.get(),
                       .direct = direct_,
-                      .direct_queue = std::bind_front(&Ensemble::direct_queue, this)};
+                      .direct_queue = std::bind_front(&NodeActors::direct_queue, this)};
   const actors::MemberPointer member = cluster_ ? cluster_->member : nullptr;
   messages::MemberLookupActor member_lookup;
   if (member) {
@@ -264,14 +266,14 @@ CacheTable::Cache Ensemble::make_cache(const Key& identity,
   return {std::move(route), lookup.epoch, std::move(events)};
 }
 
-void Ensemble::flush(core::CacheId cache, Then then) const {
+void NodeActors::flush(core::CacheId cache, Then then) const {
   pb::Flush request;
   request.set_cache(cache);
   request.set_with_spills(true);
   ask_for_status(storage_, std::move(request), std::move(then));
 }
 
-void Ensemble::ask_service(pb::Serve request, actors::Then then) const {
+void NodeActors::ask_service(pb::Serve request, actors::Then then) const {
   if (cluster_) {
     actors::ask(cluster_->member->leader, std::move(request), std::move(then));
   } else {
@@ -279,7 +281,7 @@ void Ensemble::ask_service(pb::Serve request, actors::Then then) const {
   }
 }
 
-Ensemble::Post Ensemble::add_worker(const char* name) {
+NodeActors::Post NodeActors::add_worker(const char* name) {
   const std::lock_guard lock(workers_mutex_);
   const backends::SignalsBlocked blocked;
   const actors::Spawning spawning;
@@ -289,36 +291,36 @@ Ensemble::Post Ensemble::add_worker(const char* name) {
   };
 }
 
-void Ensemble::poll(pb::Poll request, actors::Then then) const {
+void NodeActors::poll(pb::Poll request, actors::Then then) const {
   actors::ask(cluster_->member->leader, std::move(request), std::move(then));
 }
 
-void Ensemble::forget_disk(pb::Forget request, Then then) const {
+void NodeActors::forget_disk(pb::Forget request, Then then) const {
   ask_for_status(cluster_->member->leader, std::move(request), std::move(then));
 }
 
-void Ensemble::await_leader(Duration patience, Then then) const {
+void NodeActors::await_leader(Duration patience, Then then) const {
   ask_for_status(cluster_->membership, messages::AwaitLeader{patience}, std::move(then));
 }
 
-void Ensemble::await_blocks(const actors::Route& route, Then then) const {
+void NodeActors::await_blocks(const actors::Route& route, Then then) const {
   auto request = messages::make<pb::Await>(messages::context_for(settings_.timeouts.peer));
   request.set_with_others(true);
   ask_for_status(route.cluster->cache->meta_lookup, std::move(request), std::move(then));
 }
 
-void Ensemble::depart(Pass pass) {
+void NodeActors::depart(core::KeepAlive keep_alive) {
   if (caches_) caches_->end_subscriptions();
   if (!cluster_) return;
   ask_for_status(cluster_->membership, messages::Depart{},
-                 [pass = std::move(pass)](const Status&) {});
+                 [keep_alive = std::move(keep_alive)](const Status&) {});
 }
 
-void Ensemble::set_timer(core::Time when) const {
+void NodeActors::set_timer(core::Time when) const {
   actors::set_timer(timer_, when);
 }
 
-void Ensemble::post(std::function<void()> call, Duration pause) const {
+void NodeActors::post(std::function<void()> call, Duration pause) const {
   if (pause == Duration::zero()) {
     caf::anon_send(completion_, messages::Call{std::move(call)});
   } else {
@@ -326,7 +328,7 @@ void Ensemble::post(std::function<void()> call, Duration pause) const {
   }
 }
 
-void Ensemble::stop() {
+void NodeActors::stop() {
   if (caches_) caches_->stop();
   cluster_ = nullptr;
   for (auto& lane : std::exchange(lanes_, {})) dismiss(lane);
@@ -344,7 +346,7 @@ void Ensemble::stop() {
   memory_ = nullptr;
 }
 
-void Ensemble::join() {
+void NodeActors::join() {
   own_system_ = nullptr;
 }
 

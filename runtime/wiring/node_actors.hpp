@@ -24,7 +24,7 @@ namespace kvactor::detail {
 class ClusterActors;
 
 /// A node's long-lived actors, and the system that runs them.
-class Ensemble {
+class NodeActors {
  public:
   using Then = std::function<void(Status)>;
   /// Queues a call for one thread, without waiting.
@@ -51,10 +51,11 @@ class Ensemble {
   static std::size_t scheduler_threads(const config::Settings& settings);
 
   /// Without a `borrowed` system it starts one, and throws if that cannot have its threads.
-  Ensemble(const config::Settings& settings, core::cluster::NodeId id, caf::actor_system* borrowed);
-  Ensemble(const Ensemble&) = delete;
-  Ensemble& operator=(const Ensemble&) = delete;
-  ~Ensemble();
+  NodeActors(const config::Settings& settings, core::cluster::NodeId id,
+             caf::actor_system* borrowed);
+  NodeActors(const NodeActors&) = delete;
+  NodeActors& operator=(const NodeActors&) = delete;
+  ~NodeActors();
 
   /// Whether it succeeds or not, `stop` must follow.
   Status start(Parts parts);
@@ -63,7 +64,7 @@ class Ensemble {
   /// See `CacheTable::open`.
   std::optional<CacheTable::Opened> open(const Key& identity,
                                          const std::vector<std::uint64_t>& part_bytes,
-                                         bool is_for_caller, const Pass& pass,
+                                         bool is_for_caller, const core::KeepAlive& keep_alive,
                                          std::function<void()> retry);
   [[nodiscard]] CacheTable& caches() const { return *caches_; }
   void flush(core::CacheId cache, Then then) const;
@@ -80,7 +81,7 @@ class Ensemble {
   void await_leader(Duration patience, Then then) const;
   void await_blocks(const actors::Route& route, Then then) const;
   /// Ends the subscriptions, and leaves the cluster if there is one.
-  void depart(Pass pass);
+  void depart(core::KeepAlive keep_alive);
 
   /// Tells every actor to end, without waiting. An actor's thread may call it.
   void stop();
@@ -95,7 +96,8 @@ class Ensemble {
   Status start_cluster(Parts& parts);
   [[nodiscard]] Status check_room(const std::vector<std::uint64_t>& part_bytes) const;
   void open_offered(const Key& identity, const std::vector<std::uint64_t>& part_bytes,
-                    const Pass& pass, const std::function<void(std::optional<pb::Outcome>)>& then);
+                    const core::KeepAlive& keep_alive,
+                    const std::function<void(std::optional<pb::Outcome>)>& then);
   CacheTable::Cache make_cache(const Key& identity, const std::vector<std::uint64_t>& part_bytes,
                                core::CacheId id, core::disk::Holdings& held);
   messages::GpuStreamActor gpu_stream(std::int16_t gpu, core::Direction direction);

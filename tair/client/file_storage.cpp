@@ -76,7 +76,7 @@ class FileStorage final : public Storage {
  public:
   explicit FileStorage(std::shared_ptr<Link> link) : link_(std::move(link)) {
     while (workers_.size() < file_workers) {
-      workers_.push_back(link_->node().ensemble().add_worker("block_files"));
+      workers_.push_back(link_->node().node_actors().add_worker("block_files"));
     }
   }
   FileStorage(const FileStorage&) = delete;
@@ -149,13 +149,13 @@ class FileStorage final : public Storage {
       window.files.push_back(file_of(move, transfer.block_bytes));
     window.results.assign(window.files.size(), core::explained(Code::sdk_timeout));
     // A worker that hangs keeps this, so that shutdown leaves its thread behind.
-    const detail::Pass pass = gate().enter();
+    const core::KeepAlive keep_alive = gate().enter();
     for (std::size_t block = 0; block < window.files.size(); ++block) {
       const auto idlest =
           std::ranges::min_element(*loads_, {}, [](auto& load) { return load.load(); });
       ++*idlest;
       const auto& post = workers_[static_cast<std::size_t>(idlest - loads_->begin())];
-      post([pass, loads = loads_, idlest, shared = pending.window, block,
+      post([keep_alive, loads = loads_, idlest, shared = pending.window, block,
             direction = transfer.direction] {
         shared->work_on(block, direction);
         --*idlest;
@@ -192,7 +192,7 @@ class FileStorage final : public Storage {
   }
 
   const std::shared_ptr<Link> link_;
-  std::vector<detail::Ensemble::Post> workers_;
+  std::vector<detail::NodeActors::Post> workers_;
   /// How many blocks each worker has yet to do.
   const std::shared_ptr<Loads> loads_ = std::make_shared<Loads>();
   std::shared_ptr<Staging> staging_ = std::make_shared<Staging>();

@@ -45,7 +45,7 @@ class Scheduler final : public MetaClient {
                                                       std::int32_t sw_size,
                                                       const Strings& location_spec_names) override {
     return call<Locations>("MatchLocation", trace_id,
-                           [&](const Errand& errand) -> Result<Locations> {
+                           [&](const CallContext& errand) -> Result<Locations> {
                              auto found = meta_.match(errand, query_type, {keys, tokens},
                                                       block_mask, sw_size, location_spec_names);
                              return {found.status(), specs_of(*found)};
@@ -56,7 +56,7 @@ class Scheduler final : public MetaClient {
       const std::string& trace_id, const Int64s& keys, const Int64s& tokens,
       const Strings& location_spec_group_names, std::int64_t write_timeout_seconds) override {
     return call<WriteLocation>(
-        "StartWrite", trace_id, [&](const Errand& errand) -> Result<WriteLocation> {
+        "StartWrite", trace_id, [&](const CallContext& errand) -> Result<WriteLocation> {
           auto started = meta_.start_write(errand, {keys, tokens}, location_spec_group_names,
                                            write_timeout_seconds);
           return {started.status(),
@@ -69,7 +69,7 @@ class Scheduler final : public MetaClient {
                               const BlockMask& success_block,
                               const Locations& /*locations*/) override {
     return call<std::monostate>("FinishWrite", trace_id,
-                                [&](const Errand& errand) {
+                                [&](const CallContext& errand) {
                                   return meta_.finish_write(errand, write_session_id,
                                                             success_block);
                                 })
@@ -79,7 +79,7 @@ class Scheduler final : public MetaClient {
   std::pair<ClientErrorCode, Metas> MatchMeta(const std::string& trace_id, const Int64s& keys,
                                               const Int64s& tokens, const BlockMask& block_mask,
                                               std::int32_t /*detail_level*/) override {
-    return call<Metas>("MatchMeta", trace_id, [&](const Errand& errand) -> Result<Metas> {
+    return call<Metas>("MatchMeta", trace_id, [&](const CallContext& errand) -> Result<Metas> {
       auto described = meta_.describe(errand, {keys, tokens}, block_mask);
       return {described.status(), {specs_of(described->locations), std::move(described->metas)}};
     });
@@ -88,7 +88,7 @@ class Scheduler final : public MetaClient {
   ClientErrorCode RemoveCache(const std::string& trace_id, const Int64s& keys, const Int64s& tokens,
                               const BlockMask& block_mask) override {
     return call<std::monostate>("RemoveCache", trace_id,
-                                [&](const Errand& errand) {
+                                [&](const CallContext& errand) {
                                   return meta_.remove(errand, {keys, tokens}, block_mask);
                                 })
         .first;

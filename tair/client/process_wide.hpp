@@ -16,7 +16,7 @@ namespace kvactor::tair {
 template <class T, class Make>
 Result<std::shared_ptr<T>> process_wide(const std::string& name, Make make) {
   struct Table {
-    backends::Birthplace birthplace;
+    backends::ForkDetector fork_detector;
     std::mutex mutex;
     std::map<std::string, std::weak_ptr<T>> entries;
     /// Keeps the parent's table reachable, for leak checkers.
@@ -26,7 +26,7 @@ Result<std::shared_ptr<T>> process_wide(const std::string& name, Make make) {
   static std::atomic<Table*> current{nullptr};
 
   Table* table = current.load();
-  if (table == nullptr || table->birthplace.is_inherited()) {
+  if (table == nullptr || table->fork_detector.is_inherited()) {
     auto fresh = std::make_unique<Table>();
     fresh->inherited = table;
     if (current.compare_exchange_strong(table, fresh.get())) table = fresh.release();

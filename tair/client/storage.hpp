@@ -30,7 +30,7 @@ struct Transfer {
   core::Direction direction = core::Direction::load;
   std::uint64_t block_bytes = 0;
   std::size_t lanes = 0;
-  Errand errand;
+  CallContext errand;
 };
 
 /// The first block of a call that has failed so far.

@@ -34,7 +34,7 @@ Ledger::Limits limits_for(const FileFolder* folder) {
   return {max_file_entries, 0, folder->size_bytes()};
 }
 
-Status malformed() {
+Status malformed_request() {
   return {Code::internal_error, "a request to the manager was malformed"};
 }
 
@@ -76,7 +76,8 @@ class Manager final : public actors::Actor<messages::ServiceActor> {
     ledger_.expire(now());
 
     pb::Request request;
-    if (!request.ParseFromString(envelope.body())) return reply(messages::outcome(malformed()));
+    if (!request.ParseFromString(envelope.body()))
+      return reply(messages::outcome(malformed_request()));
     const Result<pb::Answer> answer = answer_to(request);
     Outcome outcome = messages::outcome(answer.status());
     outcome.set_body(answer->SerializeAsString());
@@ -127,7 +128,7 @@ class Manager final : public actors::Actor<messages::ServiceActor> {
         ledger_.trim(instance);
         return standings({});
       default:
-        return malformed();
+        return malformed_request();
     }
   }
 
@@ -149,7 +150,7 @@ class Manager final : public actors::Actor<messages::ServiceActor> {
   Result<pb::Answer> start(const Instance& instance, const std::vector<Key>& keys,
                            const pb::Request::Start& request) {
     const std::vector<Wish> wishes = messages::unpack<Wish>(request.wishes());
-    if (wishes.size() != keys.size()) return malformed();
+    if (wishes.size() != keys.size()) return malformed_request();
     const std::chrono::seconds timeout(
         std::clamp<std::int64_t>(request.timeout_seconds(), 0, INT32_MAX));
     const auto granted =
@@ -220,10 +221,11 @@ class Manager final : public actors::Actor<messages::ServiceActor> {
 
   /// Jobs run in turn, on a thread that may block. `then` runs here.
   void with_files(std::function<void()> job, std::function<void()> then) {
-    const detail::Pass pass = gate_->enter();
-    if (!pass) return;
+    const core::KeepAlive keep_alive = gate_->enter();
+    if (!keep_alive) return;
     waiting_.push_back(std::move(then));
-    caf::anon_send(files_, messages::Call{[this, pass, self = handle(), job = std::move(job)] {
+    caf::anon_send(files_,
+                   messages::Call{[this, keep_alive, self = handle(), job = std::move(job)] {
                      job();
                      caf::anon_send(self, messages::Call{[this] { ended(); }});
                    }});

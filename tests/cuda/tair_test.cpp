@@ -22,7 +22,7 @@ TEST_CASE("iovs on any GPU and on the CPU go to both of Tair's storages, and com
   settings.memory.size_bytes = is_file ? 0 : 64_MiB;
   const auto link = *tair::Link::start(
       settings, is_file ? *tair::FileFolder::open(scratch.path(), 1_GiB) : nullptr);
-  const tair::Errand errand = link->errand({}, 2min);
+  const tair::CallContext errand = link->errand({}, 2min);
   const auto meta = tair::Meta::enroll(
       link, registration_of("gpu", 2 * static_cast<std::int64_t>(half_bytes)), errand);
   const std::vector<std::int64_t> ids{1};

@@ -209,7 +209,7 @@ class Cluster {
     FUZZ_CHECK(leading >= 1 && leading <= items.size());
     for (const Item& item : items) FUZZ_CHECK(&items[core::index_of(items, item)] == &item);
 
-    const auto where = messages::from_message(request.whereabouts());
+    const auto where = messages::from_message(request.slot_addresses());
     const auto grant = where.in(pool(), {items.begin(), items.end()}, parts);
     if (!grant) return;
     const auto is_fresh = [](const auto& extent) { return extent.generation == 0; };
@@ -274,8 +274,8 @@ std::vector<std::string> seeds() {
   reserve.set_expiry_ns(1000);
   pb::Deposit deposit;
   deposit.mutable_filled()->set_items(messages::pack(items));
-  *deposit.mutable_whereabouts() =
-      messages::to_message(core::cluster::Whereabouts{{128, 4096}, {{0}, {4096}, {16384}}});
+  *deposit.mutable_slot_addresses() =
+      messages::to_message(core::cluster::SlotAddresses{{128, 4096}, {{0}, {4096}, {16384}}});
   const History later{{2, 7}, {{0, 5}}, {1, 3}, {{4, items}}};
   pb::Sync sync;
   *sync.mutable_history() = messages::to_message(later);

@@ -211,7 +211,7 @@ namespace {
 core::Store::Usage measure(World& world, caf::actor_system& system, detail::Node& node) {
   const caf::scoped_actor self(system);
   world.run_until_idle();
-  auto answer = self->request(node.ensemble().storage(), caf::infinite, messages::Measure{});
+  auto answer = self->request(node.node_actors().storage(), caf::infinite, messages::Measure{});
   world.run_until_idle();
   core::Store::Usage usage;
   answer.receive([&](const core::Store::Usage& measured) { usage = measured; },
@@ -235,7 +235,7 @@ std::string World::leaks() {
   check("operations", gate.operations);
   check("bytes", gate.bytes);
   check("waiting", gate.waiting);
-  check("passes", gate.passes);
+  check("passes", gate.keep_alives);
   check("leases", store.leases);
   if (store.entries == 0) check("slabs", store.slabs - store.free_slabs);
   return found;

@@ -24,14 +24,14 @@ class DirectQueue final : public Actor<messages::DirectQueueActor> {
 
   /// A range of staging, wherever it has got to: with a reader, in a mailbox or with a copy job.
   struct Range {
-    Range(std::shared_ptr<void> held, messages::DirectQueueActor owner, std::uint64_t start)
-        : pass(std::move(held)), queue(std::move(owner)), offset(start) {}
+    Range(core::KeepAlive held, messages::DirectQueueActor owner, std::uint64_t start)
+        : keep_alive(std::move(held)), queue(std::move(owner)), offset(start) {}
     Range(const Range&) = delete;
     Range& operator=(const Range&) = delete;
     ~Range() { caf::anon_send(queue, messages::Unstage{offset}); }
 
     /// The handle must go before the pass, which keeps its actor system alive.
-    std::shared_ptr<void> pass;
+    core::KeepAlive keep_alive;
     messages::DirectQueueActor queue;
     std::uint64_t offset;
   };
@@ -90,7 +90,7 @@ class DirectQueue final : public Actor<messages::DirectQueueActor> {
   void read(const core::DirectQueue::Start& start) {
     is_resting_ = false;
     messages::Stage& stage = unanswered_.at(start.id).stage;
-    auto range = std::make_shared<Range>(stage.pass, handle(), start.staging_offset);
+    auto range = std::make_shared<Range>(stage.keep_alive, handle(), start.staging_offset);
     ask<messages::Staged>(readers_[start.reader],
                           messages::ReadDirect{std::move(stage.parts), start.staging_offset},
                           [this, start, range](messages::Staged& staged) mutable {

@@ -89,7 +89,7 @@ class UcxFabric final : public Fabric {
   }
 
   void wake() override {
-    if (!birthplace_.is_inherited()) eventfd_write(wake_, 1);
+    if (!fork_detector_.is_inherited()) eventfd_write(wake_, 1);
   }
 
  private:
@@ -186,7 +186,7 @@ class UcxFabric final : public Fabric {
 
   UcxSettings settings_;
   Warnings warnings_;
-  Birthplace birthplace_;
+  ForkDetector fork_detector_;
   int wake_ = -1;
   Endings endings_;
   std::unique_ptr<Context> context_;

@@ -26,7 +26,7 @@ class Service {
 
   [[nodiscard]] const tair::Link& link() const { return *link_; }
 
-  Result<Meta> enroll(const tair::pb::Registration& registration, const tair::Errand& errand) {
+  Result<Meta> enroll(const tair::pb::Registration& registration, const tair::CallContext& errand) {
     Result<Meta> meta = Meta::enroll(link_, registration, errand);
     const std::lock_guard lock(mutex_);
     if (meta && enrolled_.size() < core::max_caches)
@@ -35,7 +35,7 @@ class Service {
   }
 
   /// A connector registers once, so this does it again for a new leader.
-  Result<Meta> find(const std::string& instance_id, const tair::Errand& errand) {
+  Result<Meta> find(const std::string& instance_id, const tair::CallContext& errand) {
     Result<Meta> meta = Meta::find(link_, instance_id, errand);
     if (meta.code() != tair::codes::no_instance) return meta;
     std::unique_lock lock(mutex_);
@@ -56,7 +56,7 @@ class Service {
 struct Call {
   Service& service;
   const std::string& local_host;
-  tair::Errand errand;
+  tair::CallContext errand;
   /// For the methods that need a registered instance.
   Meta meta{};
   /// From those that give locations.

@@ -130,14 +130,14 @@ std::string SimCluster::SimNode::leaks() {
   const core::Store::Usage store = measure();
   const std::size_t slabs = store.entries == 0 ? store.slabs - store.free_slabs : 0;
   const detail::Gate::Usage gate = node->gate().usage();
-  if (store.leases + slabs + gate.operations + gate.bytes + gate.passes == 0) return {};
+  if (store.leases + slabs + gate.operations + gate.bytes + gate.keep_alives == 0) return {};
   return fmt::format("node {}: {} leases, {} slabs, {} operations, {} bytes, {} passes; ",
-                     address(), store.leases, slabs, gate.operations, gate.bytes, gate.passes);
+                     address(), store.leases, slabs, gate.operations, gate.bytes, gate.keep_alives);
 }
 
 Backlog SimCluster::SimNode::backlog() {
   const detail::Gate::Usage gate = node->gate().usage();
-  Backlog backlog{gate.operations, gate.waiting, gate.passes};
+  Backlog backlog{gate.operations, gate.waiting, gate.keep_alives};
   for (caf::resumable* job : scheduler.jobs) {
     backlog.longest_mailbox = std::max(backlog.longest_mailbox, actor_of(job).mailbox().size());
   }
@@ -180,7 +180,7 @@ bool SimCluster::SimNode::step() {
 core::Store::Usage SimCluster::SimNode::measure() {
   while (state.step()) continue;
   const caf::scoped_actor self(system);
-  auto answer = self->request(node->ensemble().storage(), caf::infinite, messages::Measure{});
+  auto answer = self->request(node->node_actors().storage(), caf::infinite, messages::Measure{});
   while (state.step()) continue;
   core::Store::Usage usage;
   answer.receive([&](const core::Store::Usage& measured) { usage = measured; },

@@ -117,7 +117,7 @@ TEST_CASE("items and places from another node are checked before they are used")
   std::vector<std::byte> pool(1_MiB);
   const std::uint64_t end = core::Geometry(pool.size()).data_bytes();
   const std::vector<std::uint64_t> parts{8_KiB};
-  const auto fits = [&](const core::cluster::Whereabouts& where) {
+  const auto fits = [&](const core::cluster::SlotAddresses& where) {
     return where.in(pool, {Item{}}, parts).has_value();
   };
   CHECK(fits({{4096}, {{0}, {end - 4096}}}));

@@ -28,7 +28,7 @@ class FakeWork final : public detail::OperationState {
       : OperationState(std::move(gate)), workers_(workers), buffer_(buffer) {}
 
  private:
-  void start(const detail::Pass& pass) override {
+  void start(const core::KeepAlive& pass) override {
     // Like a transfer's, the stopper holds a pass that only completion lets go of.
     if (buffer_ != nullptr) on_stop(std::make_shared<std::function<void()>>([pass] {}));
     workers_.post([this, self = shared_from_this(), pass] { complete(work()); });
@@ -91,7 +91,7 @@ class Stage {
     CHECK(usage.operations == 0);
     CHECK(usage.bytes == 0);
     CHECK(usage.waiting == 0);
-    CHECK(usage.passes == 0);
+    CHECK(usage.keep_alives == 0);
     CHECK(drains_ == 1);
     CHECK(late_hooks_ == 0);
   }

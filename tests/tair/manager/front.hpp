@@ -35,7 +35,7 @@ struct Front {
             {{"kvactor", tair::make_cache_storage(link)}, {"files", tair::make_file_storage(link)}},
             spec_bytes, sdk) {}
 
-  [[nodiscard]] tair::Errand errand() const { return link->errand({}, 1s); }
+  [[nodiscard]] tair::CallContext errand() const { return link->errand({}, 1s); }
 
   [[nodiscard]] tair::Meta::Started start(const Ids& keys,
                                           std::int64_t timeout_seconds = 10) const {
