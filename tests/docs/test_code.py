@@ -20,11 +20,13 @@ def test_the_cpp_snippets_compile_against_the_public_headers(box):
         includes += re.findall(r"^#include.*", block.text, re.M)
         body = re.sub(r"^#include.*", "", block.text, flags=re.M)
         body = re.sub(r"<<<(.*)>>>", r"(\1)", body)
+        if "int main()" not in body:
+            body = f"void run() {{ {body}}}"
         classes += [
-            f"struct Snippet{number} : kvactor::docs::Surroundings {{ void run() {{",
+            f"struct Snippet{number} : kvactor::docs::Surroundings {{",
             f'#line {block.line} "{block.page}"',
             body,
-            "}};",
+            "};",
         ]
     literals = ["using namespace kvactor::literals;", "using namespace std::chrono_literals;"]
     box.run(

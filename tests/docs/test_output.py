@@ -1,11 +1,13 @@
 """The `text` blocks: each is a diagram, or is compared with what the program or library does."""
 
 import hashlib
+import os
 import re
 import struct
 
 import pages
 import pytest
+from sandbox import BUILD
 
 import kvactor
 
@@ -13,7 +15,24 @@ DIAGRAMS = {
     "docs/architecture.md#actors",
     "docs/architecture.md#the-cluster",
     "docs/architecture.md#tairs-front-end",
+    "docs/concepts.md#one-request",
 }
+
+
+def miss_and_then_hit(text, box):
+    """Builds the README's C++ program, and runs it twice in one folder."""
+    box.run(
+        os.environ.get("CXX", "c++"),
+        *("-std=c++20", "-Wall", "-Werror", "-I", pages.ROOT / "include", "-o", "hello"),
+        *("-x", "c++", "-", "-L", BUILD / "lib", f"-Wl,-rpath,{BUILD / 'lib'}", "-lkvactor"),
+        stdin=pages.block_in("README.md#in-c", "cpp").text,
+    )
+    # On a busy machine, the default timeouts could turn the hit into a miss.
+    timeouts = {f"KVACTOR_TIMEOUTS_{call}": "60s" for call in ("MATCH", "LOAD", "SAVE")}
+    first, second = (box.run("./hello", variables=timeouts).stdout for _ in range(2))
+    assert first.startswith("0 of 4 ")
+    assert second.startswith("4 of 4 ")
+    assert first + second == text
 
 
 def key_formula(text, _box):
@@ -59,6 +78,7 @@ def status_tables(text, box):
 
 
 CHECKS = {
+    "README.md#in-c": miss_and_then_hit,
     "docs/api.md#caches-parts-and-keys": key_formula,
     "docs/command-line.md#serve": ready_line,
     "docs/command-line.md#status": status_tables,

@@ -182,6 +182,11 @@ def compiler(arguments, box):
     box.run("g++", *arguments)
 
 
+def hello(_arguments, box):
+    """The command before it must have built it. test_output.py runs the README's own program."""
+    box.run("./hello")
+
+
 def gpu_folder(arguments, _box):
     """The archive that ./dev gpu makes is copied and unpacked, and its `run` is started."""
     assert {"dist/kvactor-gpu.tar.gz", "kvactor-gpu.tar.gz", "kvactor-gpu/run"} & set(arguments)
@@ -191,6 +196,7 @@ def gpu_folder(arguments, _box):
 
 CHECKS = {
     "./dev": dev,
+    "./hello": hello,
     "apt-get": apt_get,
     "cmake": lambda arguments, _: check_flags(arguments, help_of("cmake") + " --prefix"),
     "curl": curl,
