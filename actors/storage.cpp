@@ -74,7 +74,7 @@ class Storage final : public Actor<messages::StorageActor> {
           return pb::Outcome();
         },
         [this](const pb::Served& notice) {
-          store().hear(cache_of(notice), items_of(notice), notice.known_blocks());
+          store().record_request(cache_of(notice), items_of(notice), notice.known_blocks());
           advance_disk();
           return pb::Outcome();
         },

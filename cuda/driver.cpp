@@ -54,7 +54,7 @@ Status Driver::start() {
   std::call_once(once_, [this] {
     start_error_ = connect();
     static std::once_flag in_process;
-    if (start_error_ == cudaSuccess) std::call_once(in_process, backends::close_gate_at_exit);
+    if (start_error_ == cudaSuccess) std::call_once(in_process, backends::register_exit_handler);
     started_ = start_error_ == cudaSuccess;
   });
   if (!started_) {

@@ -66,7 +66,7 @@ std::optional<Code> RecordedEvent::poll() const {
   return driver_->progress(scope.error() == cudaSuccess ? cudaEventQuery(event_) : scope.error());
 }
 
-Status RecordedEvent::hold_back(Stream stream) const {
+Status RecordedEvent::make_stream_wait(Stream stream) const {
   const Driver::Scope scope(*driver_, gpu_);
   Status status = driver_->check(scope.error(), sync_error, "cudaSetDevice");
   if (status) status = check_not_capturing(*driver_, stream);

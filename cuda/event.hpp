@@ -19,7 +19,7 @@ class RecordedEvent final : public core::GpuEvent {
   cudaError_t record(cudaStream_t stream);
 
   [[nodiscard]] std::optional<Code> poll() const override;
-  Status hold_back(Stream stream) const override;
+  Status make_stream_wait(Stream stream) const override;
 
  private:
   std::shared_ptr<Driver> driver_;

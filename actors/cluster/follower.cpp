@@ -108,7 +108,7 @@ void Follower::once_able_to_store(const pb::Context& context, std::function<void
 void Follower::await(const pb::Await& request, const Reply<>& answer) {
   const auto is_ready = [this, with_others = request.with_others()] {
     if (attachment_ == 0) return link_.has_value();
-    return is_attached() && announcer_->was_inventory_heard() &&
+    return is_attached() && announcer_->is_inventory_acknowledged() &&
            (have_others_announced_ || !with_others);
   };
   wait(core::deadline_after(now(), messages::remaining(request.context())), is_ready,
@@ -127,7 +127,7 @@ void Follower::announce() {
   notice.set_changes(messages::pack(batch->changes));
   ask(member_->leader, std::move(notice), [this, attachment = attachment_](pb::Outcome& answer) {
     if (was_refused(attachment, answer) || attachment != attachment_) return;
-    announcer_->heard();
+    announcer_->acknowledge();
     announce();
     waiters_.wake(now());
   });
@@ -140,7 +140,7 @@ void Follower::once_announced(const pb::Context& context, std::function<void()> 
     return;
   }
   const auto is_ready = [this, attachment = attachment_, position = announcer_->position()] {
-    return attachment != attachment_ || announcer_->was_heard(position);
+    return attachment != attachment_ || announcer_->is_acknowledged(position);
   };
   wait(limit_for(context), is_ready, [then = std::move(then)](bool /*is_ready*/) { then(); });
 }
@@ -168,7 +168,7 @@ void Follower::send_owed() {
 }
 
 void Follower::reset_alone(const pb::Context& context, Done then) {
-  history_.raise(member_->random_id());
+  history_.begin_epoch(member_->random_id());
   purge_.reset();
   reset_here(context, history_.epoch, std::move(then));
   attach();
@@ -193,7 +193,7 @@ void Follower::follow(const pb::Sync& sync, const Reply<>& answer) {
 
   // The leader's wait has a limit. This one ends with the link, or with the purge.
   const auto is_applied = [this, attachment = attachment_, position = announcer_->position()] {
-    return !purge_ && (attachment != attachment_ || announcer_->was_heard(position));
+    return !purge_ && (attachment != attachment_ || announcer_->is_acknowledged(position));
   };
   wait(core::Time::max(), is_applied, [this, answer](bool /*is_ready*/) { make_durable(answer); });
   send_owed();

@@ -195,7 +195,7 @@ class Leader final : public Roster {
   void catch_up(const Key& identity, const History& recorded) override {
     const auto found = caches_.find(identity);
     if (found == caches_.end()) return;
-    found->second.registry.meet(recorded, member_->random_id());
+    found->second.registry.merge(recorded, member_->random_id());
     spread_history(found->second);
   }
 
@@ -338,7 +338,7 @@ class Leader final : public Roster {
 
   void act(const Caller& caller, pb::Seek& query) {
     const std::vector<NodeId> avoid(query.avoid().begin(), query.avoid().end());
-    const Registry::Sources sources = caller.cache.registry.seek(
+    const Registry::ChosenHolders sources = caller.cache.registry.seek(
         caller.node.profile, items_of(query), avoid, member_->random_id(), now());
     pb::Outcome found;
     found.set_choices(messages::pack(sources.choices));

@@ -129,7 +129,7 @@ void DirectIo::try_on(int descriptor) {
   if (fcntl(descriptor, F_SETFL, O_DIRECT) != 0) {
     refused();
   } else if (!is_tried_.exchange(true)) {
-    tell_(true);
+    on_change_(true);
   }
 }
 
@@ -139,7 +139,7 @@ void DirectIo::turn_off(int descriptor) {
 }
 
 void DirectIo::refused() {
-  if (!is_refused_.exchange(true)) tell_(false);
+  if (!is_refused_.exchange(true)) on_change_(false);
 }
 
 std::shared_ptr<core::disk::File> make_file(Descriptor descriptor,

@@ -43,7 +43,8 @@ core::disk::Errno lock(const Descriptor& descriptor);
 /// the first that cannot.
 class DirectIo {
  public:
-  explicit DirectIo(std::function<void(bool is_direct)> tell) : tell_(std::move(tell)) {}
+  explicit DirectIo(std::function<void(bool is_direct)> on_change)
+      : on_change_(std::move(on_change)) {}
 
   void try_on(int descriptor);
   /// A transfer has shown that the file cannot after all.
@@ -52,7 +53,7 @@ class DirectIo {
  private:
   void refused();
 
-  std::function<void(bool)> tell_;
+  std::function<void(bool)> on_change_;
   std::atomic<bool> is_tried_{false};
   std::atomic<bool> is_refused_{false};
 };

@@ -46,8 +46,8 @@ Descriptor open_directory(const std::filesystem::path& path) {
 
 class PosixFolder final : public core::disk::Folder {
  public:
-  PosixFolder(std::filesystem::path path, std::function<void(bool)> tell)
-      : path_(std::move(path)), direct_(std::make_shared<DirectIo>(std::move(tell))) {}
+  PosixFolder(std::filesystem::path path, std::function<void(bool)> on_change)
+      : path_(std::move(path)), direct_(std::make_shared<DirectIo>(std::move(on_change))) {}
 
   Status claim() {
     std::error_code ignored;
@@ -188,10 +188,10 @@ Result<std::string> locate_folder(const std::string& path) {
 }
 
 Result<std::shared_ptr<core::disk::Folder>> open_folder(const std::string& path,
-                                                        std::function<void(bool)> tell) {
+                                                        std::function<void(bool)> on_change) {
   const Result<std::string> absolute = locate_folder(path);
   if (!absolute) return absolute.status();
-  auto folder = std::make_shared<PosixFolder>(*absolute, std::move(tell));
+  auto folder = std::make_shared<PosixFolder>(*absolute, std::move(on_change));
   if (Status status = folder->claim(); !status) return status;
   return std::shared_ptr<core::disk::Folder>(std::move(folder));
 }

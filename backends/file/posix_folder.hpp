@@ -14,7 +14,7 @@ Result<std::string> locate_folder(const std::string& path);
 
 /// Makes the folder if need be, and locks it until the result and its files are gone. `tell` hears
 /// whether they use direct I/O, when that is first known and if it changes.
-Result<std::shared_ptr<core::disk::Folder>> open_folder(const std::string& path,
-                                                        std::function<void(bool is_direct)> tell);
+Result<std::shared_ptr<core::disk::Folder>> open_folder(
+    const std::string& path, std::function<void(bool is_direct)> on_change);
 
 }  // namespace kvactor::backends

@@ -71,7 +71,7 @@ class Uring final : public core::disk::Ring {
     submit();
   }
 
-  [[nodiscard]] bool is_idle() const override { return flights_.empty(); }
+  [[nodiscard]] bool is_idle() const override { return in_flight_.empty(); }
 
   void reap() override {
     if (is_idle()) return;
@@ -86,10 +86,10 @@ class Uring final : public core::disk::Ring {
       io_uring_cqe* ended = nullptr;
       if (io_uring_peek_cqe(&ring_, &ended) != 0) return;
       const int result = ended->res;
-      auto flight = flights_.extract(ended->user_data);
+      auto pending = in_flight_.extract(ended->user_data);
       io_uring_cqe_seen(&ring_, ended);
       submit();
-      finish(flight.mapped().transfer, result);
+      finish(pending.mapped().transfer, result);
     }
   }
 
@@ -97,27 +97,28 @@ class Uring final : public core::disk::Ring {
   [[nodiscard]] bool is_broken() const noexcept override { return is_broken_; }
 
  private:
-  struct Flight {
+  struct Request {
     Transfer transfer;
     std::vector<iovec> vectors;
   };
 
   void submit() {
-    for (; !waiting_.empty() && flights_.size() < depth_; waiting_.pop_front()) {
-      Flight& flight = flights_[++last_id_];
-      flight.vectors = to_iovecs(waiting_.front().memory);
-      flight.transfer = std::move(waiting_.front());
-      if (is_broken_ || !enqueue(flight)) finish(flights_.extract(last_id_).mapped().transfer, 0);
+    for (; !waiting_.empty() && in_flight_.size() < depth_; waiting_.pop_front()) {
+      Request& pending = in_flight_[++last_id_];
+      pending.vectors = to_iovecs(waiting_.front().memory);
+      pending.transfer = std::move(waiting_.front());
+      if (is_broken_ || !enqueue(pending))
+        finish(in_flight_.extract(last_id_).mapped().transfer, 0);
     }
   }
 
   /// A request that the kernel did not take stays in the ring, so it is never entered again.
-  bool enqueue(const Flight& flight) {
-    const Transfer& transfer = flight.transfer;
+  bool enqueue(const Request& pending) {
+    const Transfer& transfer = pending.transfer;
     io_uring_sqe* request = io_uring_get_sqe(&ring_);
     (transfer.access == core::disk::Access::read ? io_uring_prep_readv : io_uring_prep_writev)(
-        request, transfer.file->descriptor(), flight.vectors.data(),
-        static_cast<unsigned>(flight.vectors.size()), transfer.offset);
+        request, transfer.file->descriptor(), pending.vectors.data(),
+        static_cast<unsigned>(pending.vectors.size()), transfer.offset);
     request->user_data = last_id_;
     const Errno error = enter();
     if (error == 0) return true;
@@ -128,13 +129,14 @@ class Uring final : public core::disk::Ring {
 
   /// Submits the one request that is new. A kernel that is short of memory gets a moment.
   Errno enter() {
-    constexpr int patience_ms = 100;
+    constexpr int timeout_ms = 100;
     for (int waited_ms = 0;; ++waited_ms) {
       const int result = io_uring_submit(&ring_);
       if (result == 1) return 0;
       const Errno error = result == 0 ? EAGAIN : -result;
-      const bool may_pass = error == EAGAIN || error == EBUSY || error == EINTR || error == ENOMEM;
-      if (!may_pass || waited_ms == patience_ms) return error;
+      const bool is_transient =
+          error == EAGAIN || error == EBUSY || error == EINTR || error == ENOMEM;
+      if (!is_transient || waited_ms == timeout_ms) return error;
       poll(nullptr, 0, 1);
     }
   }
@@ -159,7 +161,7 @@ class Uring final : public core::disk::Ring {
   std::atomic<bool> is_broken_{false};
   Descriptor wake_;
   std::deque<Transfer> waiting_;
-  std::map<std::uint64_t, Flight> flights_;
+  std::map<std::uint64_t, Request> in_flight_;
   std::uint64_t last_id_ = 0;
 };
 

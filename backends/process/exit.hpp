@@ -7,7 +7,7 @@ namespace kvactor::backends {
 
 /// Call it once for each library, after initialising that: exit handlers run in reverse order. The
 /// handler waits up to half a second for the steps in progress.
-void close_gate_at_exit();
+void register_exit_handler();
 
 /// One step, which should not block. It takes no lock, and may be nested.
 class ExitGuard {

@@ -20,8 +20,8 @@ namespace kvactor::backends {
 inline void start_openssl() {
   // The flag counts only if the host has not used OpenSSL yet.
   OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
-  static constinit std::atomic<bool> is_gated{false};
-  if (!is_gated.exchange(true)) close_gate_at_exit();
+  static constinit std::atomic<bool> is_registered{false};
+  if (!is_registered.exchange(true)) register_exit_handler();
 }
 
 template <auto release, class T>

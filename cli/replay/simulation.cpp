@@ -46,7 +46,7 @@ class Pool {
     for (std::uint32_t block = 0; block < entries_.size(); ++block) {
       chain_.push_back({keys[block], 0, block});
     }
-    policy_.hear({0, chain_, entries_, hits});
+    policy_.record_request({0, chain_, entries_, hits});
     return hits;
   }
 

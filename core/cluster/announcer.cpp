@@ -30,16 +30,16 @@ std::optional<Announcer::Batch> Announcer::next(bool with_inventory) {
   return batch;
 }
 
-void Announcer::heard() {
+void Announcer::acknowledge() {
   is_sending_ = false;
-  heard_ = sent_;
-  is_inventory_heard_ = !inventory_;
+  acknowledged_ = sent_;
+  is_inventory_acknowledged_ = !inventory_;
 }
 
 void Announcer::forget() {
   sent_ += backlog_.size();
   backlog_.clear();
-  if (!is_sending_) heard_ = sent_;
+  if (!is_sending_) acknowledged_ = sent_;
 }
 
 }  // namespace kvactor::core::cluster

@@ -27,15 +27,17 @@ class Announcer {
 
   /// Nothing if there is nothing to say, or the last batch has not been heard.
   std::optional<Batch> next(bool with_inventory);
-  void heard();
+  void acknowledge();
 
   /// The directory has been cleared, and the leader's too.
   void forget();
 
   /// Counts the changes so far.
   [[nodiscard]] std::uint64_t position() const { return sent_ + backlog_.size(); }
-  [[nodiscard]] bool was_heard(std::uint64_t position) const { return heard_ >= position; }
-  [[nodiscard]] bool was_inventory_heard() const { return is_inventory_heard_; }
+  [[nodiscard]] bool is_acknowledged(std::uint64_t position) const {
+    return acknowledged_ >= position;
+  }
+  [[nodiscard]] bool is_inventory_acknowledged() const { return is_inventory_acknowledged_; }
   /// Then it is better to start again, with a new inventory.
   [[nodiscard]] bool is_far_behind() const { return backlog_.size() > max_backlog; }
 
@@ -47,9 +49,9 @@ class Announcer {
   std::optional<Cursor> inventory_{std::in_place};
   std::uint64_t sequence_ = 0;
   std::uint64_t sent_ = 0;
-  std::uint64_t heard_ = 0;
+  std::uint64_t acknowledged_ = 0;
   bool is_sending_ = false;
-  bool is_inventory_heard_ = false;
+  bool is_inventory_acknowledged_ = false;
 };
 
 }  // namespace kvactor::core::cluster

@@ -33,7 +33,7 @@ void History::note_all(const History& other) {
   note(other.mark());
 }
 
-void History::raise(std::uint64_t id) {
+void History::begin_epoch(std::uint64_t id) {
   note({0, epoch.id});
   note(mark());
   epoch = {epoch.counter + 1, id};
@@ -48,7 +48,7 @@ void History::remove(Removal removal) {
 }
 
 void History::lengthen_log(const History& other) {
-  if (other.epoch != epoch || other.base.count >= base.count || !other.passes(base)) return;
+  if (other.epoch != epoch || other.base.count >= base.count || !other.log_contains(base)) return;
   const auto earlier = static_cast<std::ptrdiff_t>(base.count - other.base.count);
   removals.insert(removals.begin(), other.removals.begin(), other.removals.begin() + earlier);
   base = other.base;
@@ -81,7 +81,7 @@ bool History::includes(const History& other) const {
   return includes(other.epoch) && includes(other.mark());
 }
 
-bool History::passes(const disk::Mark& other) const {
+bool History::log_contains(const disk::Mark& other) const {
   if (other.count <= base.count) return other == base;
   return other.count <= mark().count && removals[other.count - base.count - 1].id == other.id;
 }
@@ -102,7 +102,7 @@ std::optional<std::vector<Item>> History::missed_by(const History& other) const 
   return items;
 }
 
-bool History::meet(const History& other, std::uint64_t id) {
+bool History::merge(const History& other, std::uint64_t id) {
   lengthen_log(other);
   if (includes(other)) return false;
   if (other.includes(*this)) {
@@ -131,7 +131,7 @@ bool History::meet(const History& other, std::uint64_t id) {
   if (missed && mark().count >= count) {
     remove({id, *std::move(missed)});
   } else {
-    raise(id);
+    begin_epoch(id);
   }
   return true;
 }
@@ -139,7 +139,7 @@ bool History::meet(const History& other, std::uint64_t id) {
 History::Catchup History::follow(const History& leaders) {
   Catchup catchup;
   catchup.resets = epoch != leaders.epoch;
-  catchup.purges = !catchup.resets && !leaders.passes(mark());
+  catchup.purges = !catchup.resets && !leaders.log_contains(mark());
   if (catchup.resets || catchup.purges) {
     const History before = std::exchange(*this, leaders);
     note_all(before);

@@ -54,13 +54,13 @@ struct History {
   [[nodiscard]] bool includes(const History& other) const;
 
   /// Ids are random, and never 0.
-  void raise(std::uint64_t id);
+  void begin_epoch(std::uint64_t id);
   void remove(Removal removal);
 
   /// The leader takes in what a node knows, so that no removal or reset of either side is lost. It
   /// may need the id for a new epoch or run. Returns whether it has changed, so that every other
   /// node must follow too.
-  bool meet(const History& other, std::uint64_t id);
+  bool merge(const History& other, std::uint64_t id);
 
   /// Whether a history can be followed: epochs only rise.
   [[nodiscard]] bool precedes(const History& leaders) const {
@@ -72,7 +72,7 @@ struct History {
   [[nodiscard]] bool includes(const disk::Epoch& other) const;
   [[nodiscard]] bool includes(const disk::Mark& other) const;
   /// Whether the log has this point, so that the removals after it can be replayed.
-  [[nodiscard]] bool passes(const disk::Mark& other) const;
+  [[nodiscard]] bool log_contains(const disk::Mark& other) const;
   /// The items of the removals that `other` lacks. Nothing if the log does not have them all.
   [[nodiscard]] std::optional<std::vector<Item>> missed_by(const History& other) const;
 

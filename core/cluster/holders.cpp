@@ -14,7 +14,7 @@ std::uint32_t group_at(KeyTable<std::uint32_t>& table, const Key& key) {
 
 }  // namespace
 
-Holders::Holder Holders::enrol() {
+Holders::Holder Holders::add_holder() {
   live_.insert(++last_holder_);
   return last_holder_;
 }

@@ -36,7 +36,7 @@ class Holders {
 
   explicit Holders(std::size_t parts) : by_part_(parts) {}
 
-  Holder enrol();
+  Holder add_holder();
   void retire(Holder holder);
   [[nodiscard]] bool needs_sweep() const { return sweep_.has_value(); }
   void sweep();

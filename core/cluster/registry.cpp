@@ -9,15 +9,15 @@ namespace kvactor::core::cluster {
 bool Registry::attach(const Profile& node, std::uint64_t id, const History& history,
                       std::uint64_t fresh_id) {
   detach(node.id);
-  const Holders::Holder holder = holders_.enrol();
+  const Holders::Holder holder = holders_.add_holder();
   attachments_[node.id] = {node, id, holder};
   profiles_[holder] = node;
-  return meet(history, fresh_id);
+  return merge(history, fresh_id);
 }
 
-bool Registry::meet(const History& history, std::uint64_t fresh_id) {
+bool Registry::merge(const History& history, std::uint64_t fresh_id) {
   const disk::Epoch before = history_.epoch;
-  const bool has_changed = history_.meet(history, fresh_id);
+  const bool has_changed = history_.merge(history, fresh_id);
   if (has_changed) run_ = 0;
   if (history_.epoch != before) holders_.clear();
   return has_changed;
@@ -70,9 +70,10 @@ std::vector<Code> Registry::look_up(std::span<const Item> items, Time now, bool 
   return codes;
 }
 
-Registry::Sources Registry::seek(const Profile& reader, std::span<const Item> items,
-                                 std::span<const NodeId> avoid, std::uint64_t salt, Time now) {
-  Sources sources{{}, std::vector<std::uint32_t>(items.size())};
+Registry::ChosenHolders Registry::seek(const Profile& reader, std::span<const Item> items,
+                                       std::span<const NodeId> avoid, std::uint64_t salt,
+                                       Time now) {
+  ChosenHolders chosen{{}, std::vector<std::uint32_t>(items.size())};
   const auto rank = [&](const Profile& node) {
     return std::tuple(node.id == reader.id, node.host == reader.host, mix(salt, node.id));
   };
@@ -85,8 +86,8 @@ Registry::Sources Registry::seek(const Profile& reader, std::span<const Item> it
     }
     if (best == nullptr) return 0;
     const auto index =
-        std::ranges::find(sources.nodes, best->id, &Profile::id) - sources.nodes.begin();
-    if (index == std::ssize(sources.nodes)) sources.nodes.push_back(*best);
+        std::ranges::find(chosen.nodes, best->id, &Profile::id) - chosen.nodes.begin();
+    if (index == std::ssize(chosen.nodes)) chosen.nodes.push_back(*best);
     return static_cast<std::uint32_t>(index) + 1;
   };
 
@@ -94,10 +95,10 @@ Registry::Sources Registry::seek(const Profile& reader, std::span<const Item> it
   std::uint32_t choice = 0;
   holders_.look_up(items, now, [&](std::size_t i, Code /*code*/, const Holders::List& holders) {
     if (holders != last) choice = choose(last = holders);
-    sources.choices[i] = choice;
+    chosen.choices[i] = choice;
     return true;
   });
-  return sources;
+  return chosen;
 }
 
 /// Weighted rendezvous hashing: a node that comes or goes moves only its own share of the chains.
@@ -125,7 +126,7 @@ std::vector<Code> Registry::remove(std::span<const Item> items, Time now, std::u
 }
 
 void Registry::reset(std::uint64_t fresh_id) {
-  history_.raise(fresh_id);
+  history_.begin_epoch(fresh_id);
   run_ = 0;
   holders_.clear();
 }

@@ -25,7 +25,7 @@ class Registry {
   };
 
   /// The answer to `seek`.
-  struct Sources {
+  struct ChosenHolders {
     std::vector<Profile> nodes;
     /// For each item, an index into `nodes` plus one, or 0.
     std::vector<std::uint32_t> choices;
@@ -50,7 +50,7 @@ class Registry {
   bool attach(const Profile& node, std::uint64_t id, const History& history,
               std::uint64_t fresh_id);
   /// See `History::meet`.
-  bool meet(const History& history, std::uint64_t fresh_id);
+  bool merge(const History& history, std::uint64_t fresh_id);
   void detach(NodeId node);
   /// Does nothing for a node that is not attached.
   void set_used(NodeId node, bool is_used);
@@ -66,8 +66,8 @@ class Registry {
 
   /// Picks a holder for each item: the reader itself, one on its host, or any. `salt` decides among
   /// equals, so that readers spread and one read goes to few nodes.
-  Sources seek(const Profile& reader, std::span<const Item> items, std::span<const NodeId> avoid,
-               std::uint64_t salt, Time now);
+  ChosenHolders seek(const Profile& reader, std::span<const Item> items,
+                     std::span<const NodeId> avoid, std::uint64_t salt, Time now);
 
   /// The node that keeps a chain for a writer without a pool, or 0. Keepers come first, then the
   /// writer's host, and among those the chance is in proportion to the pool.

@@ -129,12 +129,12 @@ Status BufferMap::adopt_pages(Buffers& buffers, const Selection& selection) {
   return check_ids(pages_, page_count, selection, direction_);
 }
 
-Status BufferMap::check_outline(const Selection& selection, Sample sample,
-                                absl::FunctionRef<Status(const Segment&)> check) const {
+Status BufferMap::check_segments(const Selection& selection, Coverage coverage,
+                                 absl::FunctionRef<Status(const Segment&)> check) const {
   std::vector<std::size_t> blocks;
   for (std::size_t block = 0; block < selection.blocks(); ++block) {
     if (!selection.skips(block)) blocks.push_back(block);
-    if (sample == Sample::first_block && !blocks.empty()) break;
+    if (coverage == Coverage::first_block && !blocks.empty()) break;
   }
   if (!pages_.empty() && blocks.size() > 2) {
     const auto ends =

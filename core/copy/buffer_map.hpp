@@ -29,12 +29,12 @@ class BufferMap {
   /// Each device that has something to copy, and at least one. The zeros of a save are the CPU's.
   [[nodiscard]] const std::vector<Device>& devices() const { return devices_; }
 
-  enum class Sample : std::uint8_t { every_block, first_block };
+  enum class Coverage : std::uint8_t { every_block, first_block };
 
   /// The first failure of `check` on the segments in use; of a paged layout, on those of the lowest
   /// and the highest page.
-  Status check_outline(const Selection& selection, Sample sample,
-                       absl::FunctionRef<Status(const Segment&)> check) const;
+  Status check_segments(const Selection& selection, Coverage coverage,
+                        absl::FunctionRef<Status(const Segment&)> check) const;
 
   /// Calls `visit(Segment)` for each stretch of the caller's memory that makes up `size_bytes` of a
   /// block from `offset` on.

@@ -28,7 +28,7 @@ std::optional<CopyJob::Chunk> CopyJob::take(Time now, std::uint64_t chunk_bytes)
   return chunk;
 }
 
-bool CopyJob::is_spent() {
+bool CopyJob::is_exhausted() {
   const std::lock_guard lock(mutex_);
   return failure_ != Code::ok || next_ == plan_.end();
 }

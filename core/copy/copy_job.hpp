@@ -46,7 +46,7 @@ class CopyJob {
   /// By all lanes together.
   [[nodiscard]] std::uint64_t taken_bytes() const { return taken_bytes_; }
   /// Whether `take` will never give another chunk.
-  [[nodiscard]] bool is_spent();
+  [[nodiscard]] bool is_exhausted();
 
   /// The next chunk, or nothing if the lane is done with this job.
   std::optional<Chunk> take(Time now, std::uint64_t chunk_bytes = CopyPlan::chunk_bytes);

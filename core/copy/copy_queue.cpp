@@ -37,7 +37,7 @@ double CopyQueue::Pace::seconds_for(std::uint64_t size_bytes) const {
   return recent_bytes_ == 0 ? 0 : static_cast<double>(size_bytes) * recent_seconds_ / recent_bytes_;
 }
 
-CopyQueue::Jobs::iterator CopyQueue::Line::next(Time now) {
+CopyQueue::Jobs::iterator CopyQueue::JobQueue::next(Time now) {
   const auto is_due = [&](const Jobs::value_type& entry) {
     const auto& [deadline, waiting] = entry;
     // An expired job's turn ends it.
@@ -51,15 +51,15 @@ CopyQueue::Jobs::iterator CopyQueue::Line::next(Time now) {
 }
 
 void CopyQueue::push(std::shared_ptr<CopyJob> job, Time now) {
-  Line& line = job->plan().direction() == Direction::load ? loads_ : saves_;
+  JobQueue& queue = job->plan().direction() == Direction::load ? loads_ : saves_;
   const Time deadline = job->deadline();
-  line.jobs.emplace(deadline, Waiting{std::move(job), now});
+  queue.jobs.emplace(deadline, Waiting{std::move(job), now});
 }
 
-void CopyQueue::forget_spent() {
-  for (Line* line : {&loads_, &saves_}) {
-    std::erase_if(line->jobs, [](const auto& entry) { return entry.second.job->is_spent(); });
-    line->pace.end_job();
+void CopyQueue::drop_exhausted() {
+  for (JobQueue* queue : {&loads_, &saves_}) {
+    std::erase_if(queue->jobs, [](const auto& entry) { return entry.second.job->is_exhausted(); });
+    queue->pace.end_job();
   }
 }
 
@@ -68,16 +68,16 @@ std::optional<CopyQueue::Turn> CopyQueue::take(
   while (!empty()) {
     const bool saves_turn =
         !saves_.jobs.empty() && (loads_.jobs.empty() || loads_since_save_ >= loads_per_save);
-    Line& line = saves_turn ? saves_ : loads_;
-    const auto next = line.next(now);
+    JobQueue& queue = saves_turn ? saves_ : loads_;
+    const auto next = queue.next(now);
     const std::shared_ptr<CopyJob>& job = next->second.job;
     if (const auto chunk = job->take(now, chunk_bytes(job->plan().grant()))) {
       loads_since_save_ = saves_turn || saves_.jobs.empty() ? 0 : loads_since_save_ + 1;
-      line.pace.note_turn(*job, now);
+      queue.pace.note_turn(*job, now);
       return Turn{job, *chunk};
     }
-    line.pace.end_job();
-    line.jobs.erase(next);
+    queue.pace.end_job();
+    queue.jobs.erase(next);
   }
   return std::nullopt;
 }

@@ -27,7 +27,7 @@ class CopyQueue {
   [[nodiscard]] bool empty() const { return loads_.jobs.empty() && saves_.jobs.empty(); }
 
   /// For a lane that cannot take anything: a job that it keeps counts against the limits.
-  void forget_spent();
+  void drop_exhausted();
 
   /// Takes a chunk from the job whose turn it is, and forgets the jobs that have none left.
   /// `chunk_bytes` says how large a chunk of a job's grant may be.
@@ -61,7 +61,7 @@ class CopyQueue {
   using Jobs = std::multimap<Time, Waiting>;
 
   /// The jobs of one direction.
-  struct Line {
+  struct JobQueue {
     Jobs jobs;
     Pace pace;
 
@@ -69,8 +69,8 @@ class CopyQueue {
     Jobs::iterator next(Time now);
   };
 
-  Line loads_;
-  Line saves_;
+  JobQueue loads_;
+  JobQueue saves_;
   unsigned loads_since_save_ = 0;
 };
 

@@ -68,7 +68,7 @@ void GpuLane::finish_chunks(Time now) {
 
 void GpuLane::queue_chunks(Time now) {
   if (!queued_.empty() && now - chunk_moved_ >= stalled_after) {
-    jobs_.forget_spent();
+    jobs_.drop_exhausted();
     return;
   }
   if (queued_.empty() && !jobs_.empty()) stream_->prepare();

@@ -4,9 +4,9 @@
 
 namespace kvactor::core {
 
-void LayerProgress::advance(std::size_t source, std::uint32_t layers,
+void LayerProgress::advance(std::size_t device, std::uint32_t layers,
                             std::shared_ptr<const GpuEvent> event) {
-  Source& from = sources_[source];
+  PerDevice& from = devices_[device];
   if (!event) {
     from.done = std::max(from.done, layers);
     std::erase_if(from.queued, [&](const Queued& queued) { return queued.layers <= from.done; });
@@ -16,15 +16,16 @@ void LayerProgress::advance(std::size_t source, std::uint32_t layers,
 }
 
 bool LayerProgress::is_done(std::uint32_t layer) const {
-  return std::ranges::all_of(sources_, [&](const Source& source) { return layer < source.done; });
+  return std::ranges::all_of(devices_,
+                             [&](const PerDevice& device) { return layer < device.done; });
 }
 
 std::optional<GpuEvents> LayerProgress::events_for(std::uint32_t layer) const {
   GpuEvents events;
-  for (const Source& source : sources_) {
-    if (layer < source.done) continue;
-    const auto covering = std::ranges::upper_bound(source.queued, layer, {}, &Queued::layers);
-    if (covering == source.queued.end() || !events.emplace_back(covering->event.lock())) {
+  for (const PerDevice& device : devices_) {
+    if (layer < device.done) continue;
+    const auto covering = std::ranges::upper_bound(device.queued, layer, {}, &Queued::layers);
+    if (covering == device.queued.end() || !events.emplace_back(covering->event.lock())) {
       return std::nullopt;
     }
   }

@@ -14,10 +14,10 @@ namespace kvactor::core {
 /// place when it is for all of them.
 class LayerProgress {
  public:
-  explicit LayerProgress(std::size_t sources = 1) : sources_(sources) {}
+  explicit LayerProgress(std::size_t devices = 1) : devices_(devices) {}
 
   /// So many layers are in place, or with an event, will be once the GPU has got there.
-  void advance(std::size_t source, std::uint32_t layers, std::shared_ptr<const GpuEvent> event);
+  void advance(std::size_t device, std::uint32_t layers, std::shared_ptr<const GpuEvent> event);
 
   [[nodiscard]] bool is_done(std::uint32_t layer) const;
   /// What is left to wait for until the layer is in place, or nothing if it is not all queued yet.
@@ -29,12 +29,12 @@ class LayerProgress {
     /// The stream owns it. If it is gone, so is the chunk, which may have failed.
     std::weak_ptr<const GpuEvent> event;
   };
-  struct Source {
+  struct PerDevice {
     std::uint32_t done = 0;
     std::vector<Queued> queued;
   };
 
-  std::vector<Source> sources_;
+  std::vector<PerDevice> devices_;
 };
 
 }  // namespace kvactor::core

@@ -32,7 +32,7 @@ class GpuEvent {
   /// Nothing until the GPU has got there, or has failed.
   [[nodiscard]] virtual std::optional<Code> poll() const = 0;
   /// Makes what the caller queues on its stream from now on wait for this point.
-  virtual Status hold_back(Stream stream) const = 0;
+  virtual Status make_stream_wait(Stream stream) const = 0;
 };
 
 using GpuEvents = std::vector<std::shared_ptr<const GpuEvent>>;

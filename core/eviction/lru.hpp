@@ -12,7 +12,7 @@ class Lru : public Policy {
  public:
   void insert(EntryId entry) override;
   void erase(EntryId entry) override;
-  void hear(const Request& request) override { protect(request.entries); }
+  void record_request(const Request& request) override { protect(request.entries); }
   void protect(std::span<const EntryId> chain) override;
   void offer_victims(absl::FunctionRef<bool(EntryId)> visit) override;
 

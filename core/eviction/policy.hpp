@@ -35,7 +35,7 @@ class Policy {
   virtual void erase(EntryId entry) = 0;
 
   /// Called once for each request, after its blocks are stored. This is what a policy learns from.
-  virtual void hear(const Request& request) = 0;
+  virtual void record_request(const Request& request) = 0;
 
   /// These entries, in chain order, are about to be used and should not go next. A request may
   /// cause several such calls. `no_entry` stands for a part that is not in the pool.

@@ -7,7 +7,7 @@ namespace kvactor::core {
 
 void EventFeed::publish(std::span<const BlockEvent> events) {
   const std::lock_guard lock(mutex_);
-  for (Newest<BlockEvent>& queue : queues_) {
+  for (LossyQueue<BlockEvent>& queue : queues_) {
     for (const BlockEvent& event : events) queue.add(event);
   }
   changed_.notify_all();
@@ -26,7 +26,7 @@ Result<EventFeed::Queue> EventFeed::subscribe(std::size_t capacity) {
     return refuse(Code::overloaded, "the cache has its limit of {} subscriptions", max_subscribers);
   }
   is_wanted_ = true;
-  return queues_.insert(queues_.end(), Newest<BlockEvent>{capacity});
+  return queues_.insert(queues_.end(), LossyQueue<BlockEvent>{capacity});
 }
 
 void EventFeed::close(Queue queue) {
@@ -36,7 +36,7 @@ void EventFeed::close(Queue queue) {
 }
 
 void EventFeed::unsubscribe(Queue queue) {
-  std::list<Newest<BlockEvent>> gone;
+  std::list<LossyQueue<BlockEvent>> gone;
   const std::lock_guard lock(mutex_);
   gone.splice(gone.end(), queues_, queue);
   is_wanted_ = !queues_.empty();
@@ -47,7 +47,7 @@ Result<BlockEvents> EventFeed::next(Queue queue, const Wait& wait) {
   wait(lock, changed_, [&] { return is_closed_ || queue->capacity == 0 || !queue->is_empty(); });
   if (queue->capacity == 0) return Status(Code::cancelled, "the subscription was closed");
   if (is_closed_ && queue->is_empty()) return explained(Code::shut_down);
-  Newest<BlockEvent> taken = queue->take();
+  LossyQueue<BlockEvent> taken = queue->take();
   lock.unlock();
   const std::uint64_t lost = taken.lost;
   return BlockEvents{std::move(taken).list(), lost};

@@ -7,7 +7,7 @@
 #include <mutex>
 #include <span>
 
-#include "core/observe/newest.hpp"
+#include "core/observe/lossy_queue.hpp"
 #include "kvactor/events.hpp"
 
 namespace kvactor::core {
@@ -15,7 +15,7 @@ namespace kvactor::core {
 /// Takes a cache's events to its subscribers. Any thread may call it, and none waits for a reader.
 class EventFeed {
  public:
-  using Queue = std::list<Newest<BlockEvent>>::iterator;
+  using Queue = std::list<LossyQueue<BlockEvent>>::iterator;
   /// Sleeps on the condition until the function holds, or the reader has had enough.
   using Wait = std::function<void(std::unique_lock<std::mutex>&, std::condition_variable&,
                                   const std::function<bool()>&)>;
@@ -37,7 +37,7 @@ class EventFeed {
   std::atomic<bool> is_wanted_{false};
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::list<Newest<BlockEvent>> queues_;
+  std::list<LossyQueue<BlockEvent>> queues_;
   bool is_closed_ = false;
 };
 

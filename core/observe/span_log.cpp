@@ -41,7 +41,7 @@ Spans SpanLog::stop() {
 
 Spans SpanLog::take() {
   std::unique_lock lock(mutex_);
-  Newest<Span> taken = spans_.take();
+  LossyQueue<Span> taken = spans_.take();
   lock.unlock();
   const std::uint64_t lost = taken.lost;
   return {std::move(taken).list(), lost};

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "core/admission/deadlines.hpp"
-#include "core/observe/newest.hpp"
+#include "core/observe/lossy_queue.hpp"
 #include "kvactor/trace.hpp"
 
 namespace kvactor::core {
@@ -52,7 +52,7 @@ class SpanLog {
   std::atomic<bool> is_on_{false};
 
   std::mutex mutex_;
-  Newest<Span> spans_;
+  LossyQueue<Span> spans_;
   std::shared_ptr<const std::function<void(Spans)>> sink_;
   Duration to_wall_clock_{};
   bool is_drain_due_ = false;

@@ -288,9 +288,9 @@ void Store::protect(CacheId cache, std::span<const Item> chain, OperationId clai
   }
 }
 
-void Store::hear(CacheId cache, std::span<const Item> chain, std::size_t known_blocks) {
+void Store::record_request(CacheId cache, std::span<const Item> chain, std::size_t known_blocks) {
   const std::vector<EntryId> entries = inventory_.find(cache, chain);
-  inventory_.policy().hear({cache, chain, entries, known_blocks});
+  inventory_.policy().record_request({cache, chain, entries, known_blocks});
   if (backing_ != nullptr) backing_->used(entries);
 }
 

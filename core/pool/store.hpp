@@ -98,7 +98,7 @@ class Store {
   /// See `Policy::protect`. The save `claimant`, if any, will not evict these.
   void protect(CacheId cache, std::span<const Item> chain, OperationId claimant = 0);
   /// See `Policy::hear`.
-  void hear(CacheId cache, std::span<const Item> chain, std::size_t known_blocks);
+  void record_request(CacheId cache, std::span<const Item> chain, std::size_t known_blocks);
 
   void remove(CacheId cache, std::span<const Item> items);
   void reset(CacheId cache, std::uint64_t epoch) { inventory_.reset(cache, epoch); }

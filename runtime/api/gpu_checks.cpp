@@ -8,12 +8,12 @@
 namespace kvactor::detail {
 namespace {
 
-using Sample = core::BufferMap::Sample;
+using Coverage = core::BufferMap::Coverage;
 
 /// Without starting CUDA, catches GPU memory whose segments were left at the default device.
 Status check_readable(const core::BufferMap& buffers, const core::Selection& selection) {
   std::vector<const void*> addresses;
-  (void)buffers.check_outline(selection, Sample::first_block, [&](const Segment& segment) {
+  (void)buffers.check_segments(selection, Coverage::first_block, [&](const Segment& segment) {
     addresses.push_back(segment.data);
     return Status();
   });
@@ -32,8 +32,8 @@ Status check_addresses(core::Gpus* gpus, const core::BufferMap& buffers,
     const bool all_cpu = buffers.devices() == std::vector{Device::cpu()};
     return all_cpu ? check_readable(buffers, selection) : Status();
   }
-  return buffers.check_outline(
-      selection, Sample::every_block, [&](const Segment& segment) -> Status {
+  return buffers.check_segments(
+      selection, Coverage::every_block, [&](const Segment& segment) -> Status {
         const auto* first = static_cast<const std::byte*>(segment.data);
         for (const std::byte* byte : {first, first + segment.size_bytes - 1}) {
           const Status status = addresses->check(byte, segment.device);

@@ -15,7 +15,7 @@ class TransferOperation final : public CacheOperation<Report>, private actors::C
         fence_(std::move(fence)),
         session_(std::move(session)),
         uses_gpu_(buffers_->devices() != std::vector{Device::cpu()}) {
-    expect_sources(buffers_->devices().size());
+    expect_devices(buffers_->devices().size());
   }
 
   /// A prefetch: a load without buffers.

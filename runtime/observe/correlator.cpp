@@ -61,27 +61,28 @@ Status Correlator::set_callback(Correlation::Callback callback,
                                 const std::vector<OperationKind>& kinds) {
   if (Status status = check_open(); !status) return status;
   if (!callback) return {Code::invalid_argument, "the request callback is empty"};
-  auto service = std::make_unique<Service>(Service{std::move(callback), {}});
-  if (kinds.empty()) service->kinds.set();
+  auto registered = std::make_unique<Registered>(Registered{std::move(callback), {}});
+  if (kinds.empty()) registered->kinds.set();
   for (const OperationKind kind : kinds) {
     const auto index = static_cast<std::size_t>(kind);
     if (index >= core::operation_kinds) {
       return core::refuse(Code::kind_not_found, "{} is no kind of operation", index);
     }
-    service->kinds.set(index);
+    registered->kinds.set(index);
   }
-  if (const Service* none = nullptr; !service_.compare_exchange_strong(none, service.get())) {
+  if (const Registered* none = nullptr;
+      !registered_.compare_exchange_strong(none, registered.get())) {
     return {Code::already_configured, "the runtime has a request callback already"};
   }
-  owned_service_ = std::move(service);
+  owned_registered_ = std::move(registered);
   return {};
 }
 
 std::uint64_t Correlator::external_id(OperationKind kind, std::uint64_t operation_id) {
-  const Service* service = service_.load();
-  if (service != nullptr && service->kinds[static_cast<std::size_t>(kind)] && !is_closed_) {
+  const Registered* registered = registered_.load();
+  if (registered != nullptr && registered->kinds[static_cast<std::size_t>(kind)] && !is_closed_) {
     try {
-      if (const auto given = service->callback({gettid(), kind, operation_id})) return *given;
+      if (const auto given = registered->callback({gettid(), kind, operation_id})) return *given;
     } catch (...) {
       warn("the request callback threw: " + status_of_exception().message());
     }

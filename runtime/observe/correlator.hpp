@@ -33,7 +33,7 @@ class Correlator {
     std::mutex mutex;
     std::map<ThreadId, std::vector<std::uint64_t>> stacks;
   };
-  struct Service {
+  struct Registered {
     Correlation::Callback callback;
     std::bitset<core::operation_kinds> kinds;
   };
@@ -49,9 +49,9 @@ class Correlator {
   std::atomic<bool> is_closed_{false};
   std::atomic<std::size_t> stacks_{0};
   std::array<Shard, 512> shards_;
-  std::atomic<const Service*> service_{nullptr};
+  std::atomic<const Registered*> registered_{nullptr};
   /// Set by whoever has set `service_`.
-  std::unique_ptr<const Service> owned_service_;
+  std::unique_ptr<const Registered> owned_registered_;
 };
 
 }  // namespace kvactor::detail

@@ -76,7 +76,7 @@ Status Gate::refusal(WhenFull when_full) const {
                       admission_.bytes(), admission_.max_bytes());
 }
 
-Gate::Aftermath Gate::release(core::OperationId id, std::size_t callbacks) {
+Gate::Released Gate::release(core::OperationId id, std::size_t callbacks) {
   const std::lock_guard lock(mutex_);
   if (const auto found = live_.find(id); found != live_.end()) {
     const Live& live = found->second;

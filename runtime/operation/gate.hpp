@@ -50,7 +50,7 @@ class Gate : public std::enable_shared_from_this<Gate> {
   };
 
   /// What an operation's completion leads to, once its lock is released.
-  struct Aftermath {
+  struct Released {
     std::vector<Admitted> admitted;
     /// For its callbacks. Null if the gate has drained.
     core::KeepAlive keep_alive;
@@ -74,7 +74,7 @@ class Gate : public std::enable_shared_from_this<Gate> {
   void submit(const std::shared_ptr<OperationState>& operation, core::Time deadline,
               std::optional<core::Credit> credit, WhenFull when_full);
   /// Forgets a completed operation, and counts its callbacks as pending.
-  Aftermath release(core::OperationId id, std::size_t callbacks);
+  Released release(core::OperationId id, std::size_t callbacks);
   static void start(std::vector<Admitted> admitted);
 
   /// A pass for work that is no operation. Null once the gate is closed.

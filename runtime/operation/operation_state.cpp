@@ -74,7 +74,7 @@ void OperationState::complete(ResultPointer result) noexcept {
   std::vector<Callback> callbacks = std::exchange(callbacks_, {});
   const Stopper stopper = std::exchange(stopper_, {});
   // Before anybody is woken, or their next call could be refused for want of this credit.
-  Gate::Aftermath aftermath = gate_ ? gate_->release(id_, callbacks.size()) : Gate::Aftermath();
+  Gate::Released released = gate_ ? gate_->release(id_, callbacks.size()) : Gate::Released();
   if (meter_.labels) {
     result->labels_ = meter_.labels;
     meter_.count(*result, gate_->now());
@@ -84,8 +84,8 @@ void OperationState::complete(ResultPointer result) noexcept {
 
   changed_.notify_all();
   if (meter_.labels && Meter::is_logged(*result_)) log_later();
-  for (Callback& callback : callbacks) run(std::move(callback), aftermath.keep_alive, true);
-  Gate::start(std::move(aftermath.admitted));
+  for (Callback& callback : callbacks) run(std::move(callback), released.keep_alive, true);
+  Gate::start(std::move(released.admitted));
 }
 
 /// This thread may be the timer's, which must wait for nobody.
@@ -98,11 +98,11 @@ void OperationState::log_later() noexcept try {
   // The caller has the result.
 }
 
-void OperationState::announce(std::uint32_t layers, const Status& so_far, std::size_t source,
+void OperationState::announce(std::uint32_t layers, const Status& so_far, std::size_t device,
                               std::shared_ptr<const core::GpuEvent> event) {
   std::unique_lock lock(mutex_);
   if (so_far_.ok()) so_far_ = so_far;
-  progress_.advance(source, layers, std::move(event));
+  progress_.advance(device, layers, std::move(event));
   if (!std::exchange(layers_wanted_, false)) return;
   lock.unlock();
   changed_.notify_all();
@@ -164,7 +164,7 @@ std::optional<Status> OperationState::wait_layer(std::uint32_t layer, std::optio
   if (result_ || !events) return status;
   lock.unlock();
   for (const auto& event : *events) {
-    if (Status held = event->hold_back(*stream); !held) return held;
+    if (Status held = event->make_stream_wait(*stream); !held) return held;
   }
   return status;
 }

@@ -79,8 +79,8 @@ class OperationState : public std::enable_shared_from_this<OperationState> {
   /// How to tell the work to stop. It is called at once if that is overdue.
   void on_stop(Stopper stopper) noexcept;
   /// See `core::LayerProgress`. The first is for the constructor.
-  void expect_sources(std::size_t sources) { progress_ = core::LayerProgress(sources); }
-  void announce(std::uint32_t layers, const Status& so_far, std::size_t source = 0,
+  void expect_devices(std::size_t devices) { progress_ = core::LayerProgress(devices); }
+  void announce(std::uint32_t layers, const Status& so_far, std::size_t device = 0,
                 std::shared_ptr<const core::GpuEvent> event = nullptr);
 
   /// Runs a step of the work. If it throws, it must have left no work going.

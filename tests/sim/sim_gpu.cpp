@@ -19,7 +19,7 @@ class SimGpu::Work final : public core::GpuEvent {
   [[nodiscard]] std::optional<Code> poll() const override {
     return is_done_ || (runs_.empty() && is_due()) ? std::optional(code_) : std::nullopt;
   }
-  Status hold_back(kvactor::Stream /*stream*/) const override { return {}; }
+  Status make_stream_wait(kvactor::Stream /*stream*/) const override { return {}; }
 
   [[nodiscard]] bool is_due() const { return !gpu_->is_hung && gpu_->story_.now() >= due_; }
 

@@ -68,7 +68,7 @@ Result<Library> load() {
   }
 
   stay_loaded();
-  close_gate_at_exit();
+  register_exit_handler();
   push_handler(Log::handle);
   // These modules start a GPU's driver as they load. This is no variable, because the host's
   // children would inherit it, and may need them.

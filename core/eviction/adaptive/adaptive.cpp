@@ -10,7 +10,7 @@ namespace kvactor::core::adaptive {
 namespace {
 
 /// The history outlasts the pool, or nothing could be learned about keeping a block for longer.
-constexpr std::size_t marks_per_pooled_mark = 4;
+constexpr std::size_t ghosts_per_pooled_ghost = 4;
 constexpr Clock requests_per_fit = 32;
 /// Evidence fades to about a third while this many histories' worth of samples go by.
 constexpr double remembered_histories = 2;
@@ -29,16 +29,16 @@ std::size_t blocks_of(const Request& request) {
 }  // namespace
 
 void Adaptive::insert(EntryId entry) {
-  if (entry >= mark_of_.size()) mark_of_.resize(std::size_t{entry} + 1, no_mark);
+  if (entry >= ghost_of_.size()) ghost_of_.resize(std::size_t{entry} + 1, no_ghost);
   ++entries_;
-  runs_.append(entry, unheard, table_.now(), false);
+  runs_.append(entry, unclassified, table_.now(), false);
 }
 
 void Adaptive::erase(EntryId entry) {
   --entries_;
   runs_.remove(entry);
-  const MarkId id = std::exchange(mark_of_[entry], no_mark);
-  if (id != no_mark) history_.leave_pool(id);
+  const GhostId id = std::exchange(ghost_of_[entry], no_ghost);
+  if (id != no_ghost) history_.leave_pool(id);
 }
 
 // This is where a hit is seen first, and the only place if no save follows. What lies behind a gap
@@ -49,47 +49,48 @@ void Adaptive::protect(std::span<const EntryId> chain) {
     const EntryId entry = chain[i];
     if (entry == no_entry) continue;
     runs_.remove(entry);
-    runs_.append(entry, unheard, table_.now(), false);
-    const MarkId id = mark_of_[entry];
-    if (id == no_mark || i > gap) continue;
-    Mark mark = history_[id];
-    if (!sampler_.keeps(mark.fingerprint)) {
+    runs_.append(entry, unclassified, table_.now(), false);
+    const GhostId id = ghost_of_[entry];
+    if (id == no_ghost || i > gap) continue;
+    Ghost ghost = history_[id];
+    if (!sampler_.keeps(ghost.fingerprint)) {
       forget(id);
       continue;
     }
-    guard_.score(mark.blocks(), true, mark.in_shadow);
-    end_wait(mark);
-    mark.used = table_.now();
-    mark.kind = unheard;
-    mark.in_shadow = true;
-    history_.renew(id, mark);
+    guard_.score(ghost.blocks(), true, ghost.in_shadow);
+    end_wait(ghost);
+    ghost.used = table_.now();
+    ghost.kind = unclassified;
+    ghost.in_shadow = true;
+    history_.renew(id, ghost);
   }
 }
 
-void Adaptive::hear(const Request& request) {
+void Adaptive::record_request(const Request& request) {
   if (request.chain.empty()) return;
   sampler_.pick(request, samples_);
-  for (Sample& sample : samples_) sample.mark = history_.find(sample.fingerprint);
-  keep_score(request);
+  for (Sample& sample : samples_) sample.ghost = history_.find(sample.fingerprint);
+  score_against_lru(request);
   classify(request);
   tidy_history();
   learn();
 }
 
 void Adaptive::offer_victims(absl::FunctionRef<bool(EntryId)> visit) {
-  const Leeway leeway{table_.now(), history_.horizon(), guard_.bets() - history_.blocks_missing()};
-  adaptive::offer_victims(runs_, forecast_, leeway, visit);
+  const VictimLimits limits{table_.now(), history_.horizon(),
+                            guard_.bets() - history_.blocks_missing()};
+  adaptive::offer_victims(runs_, forecast_, limits, visit);
 }
 
-void Adaptive::keep_score(const Request& request) {
+void Adaptive::score_against_lru(const Request& request) {
   std::int64_t lru_hit_blocks = 0;
   for (const Sample& sample : samples_) {
-    if (sample.mark == no_mark) continue;
-    const Mark& mark = history_[sample.mark];
-    if (mark.in_shadow) lru_hit_blocks += mark.blocks();
+    if (sample.ghost == no_ghost) continue;
+    const Ghost& ghost = history_[sample.ghost];
+    if (ghost.in_shadow) lru_hit_blocks += ghost.blocks();
     const bool hit =
-        mark.entry != no_entry && request.chain[sample.item].block < request.known_blocks;
-    guard_.score(mark.blocks(), hit, mark.in_shadow);
+        ghost.entry != no_entry && request.chain[sample.item].block < request.known_blocks;
+    guard_.score(ghost.blocks(), hit, ghost.in_shadow);
   }
   guard_.settle(std::ssize(request.chain), lru_hit_blocks, static_cast<std::int64_t>(entries_));
 }
@@ -123,18 +124,18 @@ void Adaptive::classify(const Request& request) {
 Adaptive::Lineage Adaptive::lineage_of(const Request& request) const {
   const std::size_t blocks = blocks_of(request);
   const auto deepest = std::find_if(samples_.rbegin(), samples_.rend(),
-                                    [](const Sample& one) { return one.mark != no_mark; });
+                                    [](const Sample& one) { return one.ghost != no_ghost; });
   std::size_t seen_blocks = request.known_blocks;
   unsigned turn = 0;
   bool branches = false;
   if (deepest != samples_.rend()) {
-    const Mark& mark = history_[deepest->mark];
+    const Ghost& ghost = history_[deepest->ghost];
     const std::size_t block = request.chain[deepest->item].block;
     // If the earlier request ended before the next sample, this one probably has all of it.
-    const auto stride = static_cast<std::size_t>(mark.blocks());
-    seen_blocks = std::max(seen_blocks, mark.reach <= block + stride ? mark.reach : block + 1);
-    if (mark.uses < shared_from_uses) turn = mark.first_turn + mark.uses;
-    branches = turn != 0 && mark.reach > seen_blocks + stride;
+    const auto stride = static_cast<std::size_t>(ghost.blocks());
+    seen_blocks = std::max(seen_blocks, ghost.reach <= block + stride ? ghost.reach : block + 1);
+    if (ghost.uses < shared_from_uses) turn = ghost.first_turn + ghost.uses;
+    branches = turn != 0 && ghost.reach > seen_blocks + stride;
   }
   const std::size_t added_blocks = blocks - std::min(blocks, seen_blocks);
   const Kind kind = own_kind(turn, added_blocks);
@@ -143,61 +144,61 @@ Adaptive::Lineage Adaptive::lineage_of(const Request& request) const {
 
 /// Returns the block's kind, which is `kind` unless the block turns out to be shared.
 Kind Adaptive::record(const Request& request, const Sample& sample, Kind kind, unsigned turn) {
-  MarkId id = sample.mark;
+  GhostId id = sample.ghost;
   // A chain may name a key twice.
-  if (id == no_mark) id = history_.find(sample.fingerprint);
-  if (id == no_mark) id = history_.add(sample.fingerprint);
-  Mark mark = history_[id];
-  end_wait(mark);
-  if (mark.uses == 0) mark.first_turn = saturated(turn);
-  if (mark.uses >= turn + shared_from_uses) kind = shared_kind(mark.uses);
+  if (id == no_ghost) id = history_.find(sample.fingerprint);
+  if (id == no_ghost) id = history_.add(sample.fingerprint);
+  Ghost ghost = history_[id];
+  end_wait(ghost);
+  if (ghost.uses == 0) ghost.first_turn = saturated(turn);
+  if (ghost.uses >= turn + shared_from_uses) kind = shared_kind(ghost.uses);
 
   const EntryId entry = request.entries[sample.item];
-  if (mark.entry != entry) {
-    if (mark.entry != no_entry) mark_of_[mark.entry] = no_mark;
+  if (ghost.entry != entry) {
+    if (ghost.entry != no_entry) ghost_of_[ghost.entry] = no_ghost;
     if (entry != no_entry) {
-      if (mark_of_[entry] != no_mark) history_.leave_pool(mark_of_[entry]);
-      mark_of_[entry] = id;
+      if (ghost_of_[entry] != no_ghost) history_.leave_pool(ghost_of_[entry]);
+      ghost_of_[entry] = id;
     }
   }
-  mark.used = table_.now();
-  mark.entry = entry;
-  mark.reach = static_cast<std::uint32_t>(blocks_of(request));
-  mark.uses = saturated(mark.uses + 1U);
-  mark.scale = sample.scale;
-  mark.kind = kind;
-  mark.in_shadow = entry != no_entry;
-  history_.renew(id, mark);
-  table_.wait(kind, static_cast<double>(mark.blocks()));
+  ghost.used = table_.now();
+  ghost.entry = entry;
+  ghost.reach = static_cast<std::uint32_t>(blocks_of(request));
+  ghost.uses = saturated(ghost.uses + 1U);
+  ghost.scale = sample.scale;
+  ghost.kind = kind;
+  ghost.in_shadow = entry != no_entry;
+  history_.renew(id, ghost);
+  table_.wait(kind, static_cast<double>(ghost.blocks()));
   return kind;
 }
 
-void Adaptive::end_wait(const Mark& mark) {
-  if (mark.kind == unheard) return;
-  table_.came_back(mark.kind, mark.used, static_cast<double>(mark.blocks()));
+void Adaptive::end_wait(const Ghost& ghost) {
+  if (ghost.kind == unclassified) return;
+  table_.reuse(ghost.kind, ghost.used, static_cast<double>(ghost.blocks()));
 }
 
-std::size_t Adaptive::mark_limit() const {
-  return std::clamp(marks_per_pooled_mark * history_.marks_in_pool(), limits_.least_marks,
-                    limits_.most_marks);
+std::size_t Adaptive::ghost_limit() const {
+  return std::clamp(ghosts_per_pooled_ghost * history_.ghosts_in_pool(), limits_.least_ghosts,
+                    limits_.most_ghosts);
 }
 
 // The steps are counted, so that a pool that was emptied at once is caught up with gradually.
 void Adaptive::tidy_history() {
   const std::size_t steps = 2 * samples_.size() + spare_steps;
   history_.trim_shadow(steps);
-  const std::size_t limit = mark_limit();
+  const std::size_t limit = ghost_limit();
   for (std::size_t step = 0; step < steps && history_.size() > limit; ++step) {
     forget(history_.oldest());
   }
 }
 
-void Adaptive::forget(MarkId id) {
-  const Mark& mark = history_[id];
-  if (mark.kind != unheard) {
-    table_.lose_sight(mark.kind, mark.used, static_cast<double>(mark.blocks()));
+void Adaptive::forget(GhostId id) {
+  const Ghost& ghost = history_[id];
+  if (ghost.kind != unclassified) {
+    table_.censor(ghost.kind, ghost.used, static_cast<double>(ghost.blocks()));
   }
-  if (mark.entry != no_entry) mark_of_[mark.entry] = no_mark;
+  if (ghost.entry != no_entry) ghost_of_[ghost.entry] = no_ghost;
   history_.forget(id);
 }
 
@@ -205,11 +206,11 @@ void Adaptive::learn() {
   table_.tick();
   samples_since_fit_ += samples_.size();
   if (table_.now() % requests_per_fit != 0) return;
-  const double histories =
-      static_cast<double>(std::exchange(samples_since_fit_, 0)) / static_cast<double>(mark_limit());
+  const double histories = static_cast<double>(std::exchange(samples_since_fit_, 0)) /
+                           static_cast<double>(ghost_limit());
   table_.fade(1 / (1 + histories / remembered_histories));
   forecast_.fit(table_, sampler_.request_items());
-  sampler_.aim(entries_, limits_.most_marks / 2);
+  sampler_.adjust_thinning(entries_, limits_.most_ghosts / 2);
 }
 
 }  // namespace kvactor::core::adaptive

@@ -17,8 +17,8 @@ namespace kvactor::core::adaptive {
 
 /// The history has a few marks for each one in the pool, within these limits.
 struct HistoryLimits {
-  std::size_t least_marks = std::size_t{1} << 16U;
-  std::size_t most_marks = std::size_t{1} << 20U;
+  std::size_t least_ghosts = std::size_t{1} << 16U;
+  std::size_t most_ghosts = std::size_t{1} << 20U;
 };
 
 /// Learns from the requests which kinds of blocks come back and when, and evicts those that promise
@@ -30,12 +30,12 @@ class Adaptive final : public Policy {
 
   void insert(EntryId entry) override;
   void erase(EntryId entry) override;
-  void hear(const Request& request) override;
+  void record_request(const Request& request) override;
   void protect(std::span<const EntryId> chain) override;
   void offer_victims(absl::FunctionRef<bool(EntryId)> visit) override;
 
   /// How many sampled blocks it remembers, in the pool or not.
-  [[nodiscard]] std::size_t marks() const { return history_.size(); }
+  [[nodiscard]] std::size_t ghosts() const { return history_.size(); }
 
  private:
   /// Where a request stands in its conversation.
@@ -47,21 +47,21 @@ class Adaptive final : public Policy {
     Kind added_kind = 0;
   };
 
-  void keep_score(const Request& request);
+  void score_against_lru(const Request& request);
   void classify(const Request& request);
   [[nodiscard]] Lineage lineage_of(const Request& request) const;
   Kind record(const Request& request, const Sample& sample, Kind kind, unsigned turn);
-  void end_wait(const Mark& mark);
+  void end_wait(const Ghost& ghost);
   void tidy_history();
-  void forget(MarkId id);
+  void forget(GhostId id);
   void learn();
-  [[nodiscard]] std::size_t mark_limit() const;
+  [[nodiscard]] std::size_t ghost_limit() const;
 
   HistoryLimits limits_;
   Runs runs_;
   /// By entry id.
-  std::deque<MarkId> mark_of_;
-  History history_;
+  std::deque<GhostId> ghost_of_;
+  GhostHistory history_;
   LifeTable table_;
   Forecast forecast_;
   Guard guard_;

@@ -6,7 +6,7 @@ namespace kvactor::core::adaptive {
 namespace {
 
 /// For each bin, the chance that a block which has reached it comes back in it.
-using Chances = std::array<double, age_bins>;
+using Hazards = std::array<double, age_bins>;
 using ByKind = LifeTable::Row;
 
 /// How many requests must have come back before their own record counts as much as what is known
@@ -15,8 +15,8 @@ constexpr double level_evidence = 8;
 constexpr double bin_evidence = 16;
 
 /// The chances of all the kinds from `first` up to `end` together.
-Chances pooled(const LifeTable& table, Kind first, Kind end, double request_blocks) {
-  Chances chances{};
+Hazards pooled(const LifeTable& table, Kind first, Kind end, double request_blocks) {
+  Hazards hazards{};
   for (std::size_t bin = 0, reached = table.bins_reached(); bin < reached; ++bin) {
     double returned = 0;
     double observed = request_blocks;
@@ -24,17 +24,17 @@ Chances pooled(const LifeTable& table, Kind first, Kind end, double request_bloc
       returned += table.returned(bin, kind);
       observed += table.observed(bin, kind);
     }
-    chances[bin] = returned / observed;
+    hazards[bin] = returned / observed;
   }
-  return chances;
+  return hazards;
 }
 
 /// How much more often each kind comes back than its baseline says.
 class Levels {
  public:
-  explicit Levels(double doubt_blocks) : doubt_blocks_(doubt_blocks) { levels_.fill(1); }
+  explicit Levels(double prior_blocks) : prior_blocks_(prior_blocks) { levels_.fill(1); }
 
-  void add(const LifeTable& table, Kind kind, const Chances& baseline) {
+  void add(const LifeTable& table, Kind kind, const Hazards& baseline) {
     for (std::size_t bin = 0, reached = table.bins_reached(); bin < reached; ++bin) {
       returned_[kind] += table.returned(bin, kind);
       expected_[kind] += table.observed(bin, kind) * baseline[bin];
@@ -52,21 +52,21 @@ class Levels {
     }
     for (Kind kind = 0; kind < count; ++kind) {
       const std::size_t group = group_of(kind);
-      levels_[kind] *= (returned[group] + doubt_blocks_) / (expected[group] + doubt_blocks_);
+      levels_[kind] *= (returned[group] + prior_blocks_) / (expected[group] + prior_blocks_);
     }
   }
 
   [[nodiscard]] double of(Kind kind) const { return levels_[kind]; }
 
  private:
-  double doubt_blocks_;
+  double prior_blocks_;
   ByKind returned_{};
   ByKind expected_{};
   ByKind levels_{};
 };
 
 /// From each bin, the best ratio of hits to time over all the later bins at which to give up.
-void best_rates(std::span<const double> chances, std::span<float> rates) {
+void best_rates(std::span<const double> hazards, std::span<float> rates) {
   /// Bins that are worth keeping a block through only together, for one block that enters them.
   struct Stretch {
     double hits;
@@ -74,8 +74,8 @@ void best_rates(std::span<const double> chances, std::span<float> rates) {
   };
   std::array<Stretch, age_bins> later{};
   std::size_t count = 0;
-  for (std::size_t bin = chances.size(); bin-- != 0;) {
-    Stretch best{chances[bin], bin_width(bin) * (1 - chances[bin] / 2)};
+  for (std::size_t bin = hazards.size(); bin-- != 0;) {
+    Stretch best{hazards[bin], bin_width(bin) * (1 - hazards[bin] / 2)};
     while (count != 0 && later[count - 1].hits * best.time >= best.hits * later[count - 1].time) {
       const Stretch next = later[--count];
       const double left = 1 - best.hits;
@@ -92,10 +92,10 @@ void best_rates(std::span<const double> chances, std::span<float> rates) {
 // age, is scaled by how its turn, its growth and finally the kind itself have fared, and departs
 // from that shape only in the bins where it has much evidence.
 void Forecast::fit(const LifeTable& table, double request_blocks) {
-  const Chances own = pooled(table, 0, own_kinds, request_blocks);
-  const Chances shared = pooled(table, first_shared_kind, last_block_kind, 1);
-  const Chances last = pooled(table, last_block_kind, kinds, 1);
-  const auto baseline = [&](Kind kind) -> const Chances& {
+  const Hazards own = pooled(table, 0, own_kinds, request_blocks);
+  const Hazards shared = pooled(table, first_shared_kind, last_block_kind, 1);
+  const Hazards last = pooled(table, last_block_kind, kinds, 1);
+  const auto baseline = [&](Kind kind) -> const Hazards& {
     if (kind < own_kinds) return own;
     return kind == last_block_kind ? last : shared;
   };
@@ -109,17 +109,17 @@ void Forecast::fit(const LifeTable& table, double request_blocks) {
   levels.refine(own_kinds, turn_step_of);
   levels.refine(kinds, [](Kind kind) { return std::size_t{kind}; });
 
-  const double doubt_blocks = bin_evidence * request_blocks;
+  const double prior_blocks = bin_evidence * request_blocks;
   const std::size_t reached = table.bins_reached();
   for (Kind kind = 0; kind < kinds; ++kind) {
-    Chances chances{};
+    Hazards hazards{};
     for (std::size_t bin = 0; bin < reached; ++bin) {
       const double prior = std::min(1.0, baseline(kind)[bin] * levels.of(kind));
-      const double surprise = (table.returned(bin, kind) + doubt_blocks) /
-                              (table.observed(bin, kind) * prior + doubt_blocks);
-      chances[bin] = std::min(1.0, prior * surprise);
+      const double surprise = (table.returned(bin, kind) + prior_blocks) /
+                              (table.observed(bin, kind) * prior + prior_blocks);
+      hazards[bin] = std::min(1.0, prior * surprise);
     }
-    best_rates(std::span(chances).first(reached), worth_[kind]);
+    best_rates(std::span(hazards).first(reached), worth_[kind]);
   }
 }
 

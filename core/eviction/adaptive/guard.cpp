@@ -6,14 +6,14 @@ namespace kvactor::core::adaptive {
 namespace {
 
 /// The share of all blocks that may be lost in order to learn.
-constexpr double stake = 0.002;
+constexpr double exploration_share = 0.002;
 /// The blocks bet against are the least promising, so they come back less often than the average.
 constexpr double risk_per_lru_hit = 2.0 / 3;
 /// However rarely `lru` hits, a bet is taken to lose this often.
 constexpr double least_risk = 1.0 / 16;
 /// A short record hides the blocks that come back late. Until it is this long every bet is taken
 /// to lose, and then fewer in proportion.
-constexpr double novice_requests = 128;
+constexpr double warm_up_requests = 128;
 /// Each request leaves this much of the record of `lru`'s hit ratio.
 constexpr double kept_per_request = 1 - 1.0 / 128;
 
@@ -31,12 +31,13 @@ void Guard::settle(std::int64_t request_blocks, std::int64_t lru_hit_blocks,
   // Winnings are not kept beyond what the pool could lose at once, so that a change of traffic for
   // the worse ends the bets soon. Nor are debts, which removals cause too.
   const auto limit = static_cast<double>(pool_blocks);
-  credit_ = std::clamp(credit_ + stake * static_cast<double>(request_blocks), -limit, limit);
+  credit_ =
+      std::clamp(credit_ + exploration_share * static_cast<double>(request_blocks), -limit, limit);
 }
 
 std::int64_t Guard::bets() const {
   const double risk = std::max({risk_per_lru_hit * lru_hits_ / (blocks_ + 1),
-                                novice_requests / (requests_ + 1), least_risk});
+                                warm_up_requests / (requests_ + 1), least_risk});
   return static_cast<std::int64_t>(credit_ / std::min(risk, 1.0));
 }
 

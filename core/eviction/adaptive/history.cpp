@@ -4,84 +4,85 @@
 
 namespace kvactor::core::adaptive {
 
-MarkId History::find(std::uint64_t fingerprint) const {
-  return index_.find(fingerprint, [&](MarkId id) { return marks_[id].fingerprint == fingerprint; });
+GhostId GhostHistory::find(std::uint64_t fingerprint) const {
+  return index_.find(fingerprint,
+                     [&](GhostId id) { return ghosts_[id].fingerprint == fingerprint; });
 }
 
-MarkId History::add(std::uint64_t fingerprint) {
+GhostId GhostHistory::add(std::uint64_t fingerprint) {
   index_.make_room(fingerprint);
-  if (unused_ == no_mark) {
-    marks_.emplace_back();
-    unused_ = static_cast<MarkId>(marks_.size() - 1);
+  if (unused_ == no_ghost) {
+    ghosts_.emplace_back();
+    unused_ = static_cast<GhostId>(ghosts_.size() - 1);
   }
-  const MarkId id = std::exchange(unused_, marks_[unused_].newer);
-  marks_[id] = {.fingerprint = fingerprint};
+  const GhostId id = std::exchange(unused_, ghosts_[unused_].newer);
+  ghosts_[id] = {.fingerprint = fingerprint};
   index_.insert(fingerprint, id);
   link(id);
   ++size_;
   return id;
 }
 
-void History::renew(MarkId id, const Mark& mark) {
-  count(marks_[id], -1);
+void GhostHistory::renew(GhostId id, const Ghost& ghost) {
+  count(ghosts_[id], -1);
   unlink(id);
-  marks_[id] = mark;
+  ghosts_[id] = ghost;
   link(id);
-  count(mark, +1);
+  count(ghost, +1);
 }
 
-void History::leave_pool(MarkId id) {
-  Mark& mark = marks_[id];
-  count(mark, -1);
-  mark.entry = no_entry;
-  count(mark, +1);
+void GhostHistory::leave_pool(GhostId id) {
+  Ghost& ghost = ghosts_[id];
+  count(ghost, -1);
+  ghost.entry = no_entry;
+  count(ghost, +1);
 }
 
-void History::forget(MarkId id) {
-  Mark& mark = marks_[id];
-  count(mark, -1);
+void GhostHistory::forget(GhostId id) {
+  Ghost& ghost = ghosts_[id];
+  count(ghost, -1);
   unlink(id);
-  index_.erase(mark.fingerprint, id);
-  mark.newer = std::exchange(unused_, id);
+  index_.erase(ghost.fingerprint, id);
+  ghost.newer = std::exchange(unused_, id);
   --size_;
 }
 
-void History::trim_shadow(std::size_t steps) {
+void GhostHistory::trim_shadow(std::size_t steps) {
   for (; steps != 0 && blocks_in_shadow_ > blocks_in_pool_; --steps) {
-    Mark& mark = marks_[shadow_from_];
-    count(mark, -1);
-    mark.in_shadow = false;
-    count(mark, +1);
-    horizon_ = mark.used;
-    shadow_from_ = mark.newer;
+    Ghost& ghost = ghosts_[shadow_from_];
+    count(ghost, -1);
+    ghost.in_shadow = false;
+    count(ghost, +1);
+    horizon_ = ghost.used;
+    shadow_from_ = ghost.newer;
   }
 }
 
-void History::count(const Mark& mark, int sign) {
-  const std::int64_t blocks = sign * mark.blocks();
-  if (mark.in_shadow) blocks_in_shadow_ += blocks;
-  if (mark.entry != no_entry) {
-    marks_in_pool_ += static_cast<std::size_t>(sign);
+void GhostHistory::count(const Ghost& ghost, int sign) {
+  const std::int64_t blocks = sign * ghost.blocks();
+  if (ghost.in_shadow) blocks_in_shadow_ += blocks;
+  if (ghost.entry != no_entry) {
+    ghosts_in_pool_ += static_cast<std::size_t>(sign);
     blocks_in_pool_ += blocks;
-  } else if (mark.in_shadow) {
+  } else if (ghost.in_shadow) {
     blocks_missing_ += blocks;
   }
 }
 
-void History::link(MarkId id) {
-  Mark& mark = marks_[id];
-  mark.older = newest_;
-  mark.newer = no_mark;
-  (newest_ == no_mark ? oldest_ : marks_[newest_].newer) = id;
+void GhostHistory::link(GhostId id) {
+  Ghost& ghost = ghosts_[id];
+  ghost.older = newest_;
+  ghost.newer = no_ghost;
+  (newest_ == no_ghost ? oldest_ : ghosts_[newest_].newer) = id;
   newest_ = id;
-  if (shadow_from_ == no_mark) shadow_from_ = id;
+  if (shadow_from_ == no_ghost) shadow_from_ = id;
 }
 
-void History::unlink(MarkId id) {
-  const Mark& mark = marks_[id];
-  if (shadow_from_ == id) shadow_from_ = mark.newer;
-  (mark.older == no_mark ? oldest_ : marks_[mark.older].newer) = mark.newer;
-  (mark.newer == no_mark ? newest_ : marks_[mark.newer].older) = mark.older;
+void GhostHistory::unlink(GhostId id) {
+  const Ghost& ghost = ghosts_[id];
+  if (shadow_from_ == id) shadow_from_ = ghost.newer;
+  (ghost.older == no_ghost ? oldest_ : ghosts_[ghost.older].newer) = ghost.newer;
+  (ghost.newer == no_ghost ? newest_ : ghosts_[ghost.newer].older) = ghost.older;
 }
 
 }  // namespace kvactor::core::adaptive

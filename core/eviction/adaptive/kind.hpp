@@ -26,7 +26,7 @@ inline constexpr Kind first_shared_kind = own_kinds;
 inline constexpr Kind last_block_kind = first_shared_kind + sharing_steps;
 inline constexpr Kind kinds = last_block_kind + 1;
 /// Stored or protected, and not heard of since. Nothing is learned about these.
-inline constexpr Kind unheard = kinds;
+inline constexpr Kind unclassified = kinds;
 
 /// A block is shared once it has had this many uses more than the conversation has had turns.
 inline constexpr unsigned shared_from_uses = 8;

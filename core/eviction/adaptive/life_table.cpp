@@ -38,13 +38,13 @@ void LifeTable::tick() {
   }
 }
 
-void LifeTable::came_back(Kind kind, Clock since, double blocks) {
+void LifeTable::reuse(Kind kind, Clock since, double blocks) {
   const std::size_t bin = age_bin(now_, since);
   waiting_[bin][kind] -= blocks;
   returned_[bin][kind] += blocks;
 }
 
-void LifeTable::lose_sight(Kind kind, Clock since, double blocks) {
+void LifeTable::censor(Kind kind, Clock since, double blocks) {
   const std::size_t bin = age_bin(now_, since);
   waiting_[bin][kind] -= blocks;
   passed_[bin][kind] += blocks / 2;

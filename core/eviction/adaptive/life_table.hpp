@@ -29,9 +29,9 @@ class LifeTable {
 
   /// Blocks begin to wait now. Each wait ends with one call of the next two.
   void wait(Kind kind, double blocks) { waiting_[0][kind] += blocks; }
-  void came_back(Kind kind, Clock since, double blocks);
+  void reuse(Kind kind, Clock since, double blocks);
   /// Nobody will notice if these come back, so they say nothing about later ages.
-  void lose_sight(Kind kind, Clock since, double blocks);
+  void censor(Kind kind, Clock since, double blocks);
 
   /// Scales the evidence so far, so that newer evidence outweighs it.
   void fade(double factor);

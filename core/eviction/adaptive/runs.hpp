@@ -27,7 +27,7 @@ class Runs {
     RunId newer = no_run;
     /// Orders the runs of one request: the deepest has the lowest.
     std::uint32_t rank = 0;
-    Kind kind = unheard;
+    Kind kind = unclassified;
     /// Whether its request found any of it in the cache.
     bool matched = false;
   };

@@ -36,13 +36,13 @@ void Sampler::pick(const Request& request, std::vector<Sample>& samples) {
     ++picked_by_depth_;
     const std::uint64_t fingerprint = fingerprint_of(request.cache, item);
     if (!keeps(fingerprint)) continue;
-    samples.push_back({fingerprint, static_cast<std::uint32_t>(i), no_mark,
+    samples.push_back({fingerprint, static_cast<std::uint32_t>(i), no_ghost,
                        static_cast<std::uint8_t>(scale + thinning_)});
   }
 }
 
 // Each change spoils some of the history, so there is a wide band in which nothing changes.
-void Sampler::aim(std::size_t entries, std::size_t most_samples) {
+void Sampler::adjust_thinning(std::size_t entries, std::size_t most_samples) {
   const double expected = static_cast<double>(entries >> thinning_) * picked_by_depth_ / items_;
   const auto most = static_cast<double>(most_samples);
   if (expected > most && thinning_ < most_thinning) ++thinning_;

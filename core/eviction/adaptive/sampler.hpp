@@ -14,7 +14,7 @@ struct Sample {
   std::uint64_t fingerprint = 0;
   /// Its position in the chain.
   std::uint32_t item = 0;
-  MarkId mark = no_mark;
+  GhostId ghost = no_ghost;
   /// It stands for 2^`scale` blocks.
   std::uint8_t scale = 0;
 };
@@ -33,7 +33,7 @@ class Sampler {
   }
 
   /// Thins so that a pool of `entries` has no more than about `most_samples`.
-  void aim(std::size_t entries, std::size_t most_samples);
+  void adjust_thinning(std::size_t entries, std::size_t most_samples);
 
   /// The mean length of recent requests.
   [[nodiscard]] double request_items() const { return items_ / requests_; }

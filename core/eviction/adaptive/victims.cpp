@@ -19,8 +19,8 @@ constexpr float clearly_less = 0.85F;
 /// a run before its entries are offered.
 class Walk {
  public:
-  Walk(const Runs& runs, const Forecast& forecast, Leeway leeway)
-      : runs_(runs), forecast_(forecast), leeway_(leeway) {
+  Walk(const Runs& runs, const Forecast& forecast, VictimLimits limits)
+      : runs_(runs), forecast_(forecast), limits_(limits) {
     for (const Runs::Queue& queue : runs.queues()) {
       if (queue.oldest != no_run) cursors_.push_back(start(queue));
     }
@@ -30,8 +30,8 @@ class Walk {
     for (Choice choice = choose(); choice.run != nullptr; choice = choose()) {
       Run rest = *choice.run;
       step_past(choice);
-      while (rest.first != no_entry && (!choice.out_of_turn || leeway_.entries > 0)) {
-        if (choice.out_of_turn) --leeway_.entries;
+      while (rest.first != no_entry && (!choice.out_of_turn || limits_.entries > 0)) {
+        if (choice.out_of_turn) --limits_.entries;
         const EntryId entry = rest.first;
         rest.first = runs_.next(entry);
         if (!visit(entry)) return;
@@ -59,16 +59,16 @@ class Walk {
   }
 
   [[nodiscard]] bool is_recent(const Run& run) const {
-    return leeway_.now - run.used < grace_requests;
+    return limits_.now - run.used < grace_requests;
   }
 
   [[nodiscard]] bool is_spared(const Run& run) const {
-    return (run.matched || run.kind == unheard) && is_recent(run);
+    return (run.matched || run.kind == unclassified) && is_recent(run);
   }
 
   [[nodiscard]] Cursor start(const Runs::Queue& queue) const {
     Cursor cursor{queue.oldest, queue.newest, no_run};
-    if (runs_[queue.oldest].kind == unheard) return {queue.oldest, no_run, no_run};
+    if (runs_[queue.oldest].kind == unclassified) return {queue.oldest, no_run, no_run};
     for (RunId id = queue.newest; id != no_run && is_recent(runs_[id]); id = runs_[id].older) {
       if (!runs_[id].matched) continue;
       cursor.spared = id;
@@ -84,7 +84,7 @@ class Walk {
       const Run& run = runs_[cursor.old];
       if (oldest.run == nullptr || is_older(run, *oldest.run)) oldest = {&run, &cursor};
     }
-    if (oldest.cursor == nullptr || oldest.run->kind == unheard) return oldest;
+    if (oldest.cursor == nullptr || oldest.run->kind == unclassified) return oldest;
 
     Choice best = oldest;
     float least = worth(*oldest.run) * clearly_less;
@@ -92,8 +92,9 @@ class Walk {
       for (const RunId id : {cursor.old, cursor.young}) {
         if (id == no_run) continue;
         const Run& run = runs_[id];
-        const bool risky = run.used >= leeway_.horizon;
-        if (is_spared(run) || (risky && (run.kind == unheard || leeway_.entries <= 0))) continue;
+        const bool risky = run.used >= limits_.horizon;
+        if (is_spared(run) || (risky && (run.kind == unclassified || limits_.entries <= 0)))
+          continue;
         const float value = worth(run);
         if (value > least || (value == least && !is_older(run, *best.run))) continue;
         least = value;
@@ -105,7 +106,7 @@ class Walk {
 
   /// Nothing speaks for an unheard run once `lru` would have let it go.
   [[nodiscard]] float worth(const Run& run) const {
-    return run.kind == unheard ? 0 : forecast_.worth(run.kind, age_bin(leeway_.now, run.used));
+    return run.kind == unclassified ? 0 : forecast_.worth(run.kind, age_bin(limits_.now, run.used));
   }
 
   void step_past(const Choice& choice) {
@@ -125,7 +126,7 @@ class Walk {
 
   const Runs& runs_;
   const Forecast& forecast_;
-  Leeway leeway_;
+  VictimLimits limits_;
   absl::InlinedVector<Cursor, kinds + 1> cursors_;
   /// What was left of a run when the leeway ran out. That happens once at most.
   Run interrupted_;
@@ -133,9 +134,9 @@ class Walk {
 
 }  // namespace
 
-void offer_victims(const Runs& runs, const Forecast& forecast, Leeway leeway,
+void offer_victims(const Runs& runs, const Forecast& forecast, VictimLimits limits,
                    absl::FunctionRef<bool(EntryId)> visit) {
-  Walk(runs, forecast, leeway).offer(visit);
+  Walk(runs, forecast, limits).offer(visit);
 }
 
 }  // namespace kvactor::core::adaptive

@@ -14,7 +14,7 @@ namespace kvactor::core::adaptive {
 inline constexpr Clock grace_requests = 16;
 
 /// How far the order may depart from that of `lru`.
-struct Leeway {
+struct VictimLimits {
   Clock now = 0;
   /// What was last used before this is no longer `lru`'s, so evicting it risks nothing.
   Clock horizon = 0;
@@ -23,7 +23,7 @@ struct Leeway {
 };
 
 /// See `Policy::offer_victims`. Each entry is offered at most once.
-void offer_victims(const Runs& runs, const Forecast& forecast, Leeway leeway,
+void offer_victims(const Runs& runs, const Forecast& forecast, VictimLimits limits,
                    absl::FunctionRef<bool(EntryId)> visit);
 
 }  // namespace kvactor::core::adaptive

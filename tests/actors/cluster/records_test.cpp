@@ -60,14 +60,14 @@ TEST_CASE("however histories part, restart and meet, no block outlives a removal
         next.remove({node.run, std::vector(items, core::Item{{0, removed[event] = key}})});
         node.events.insert(event);
       } else if (draw < 13) {
-        next.raise(event);
+        next.begin_epoch(event);
         node.run = 0;
         node.events.insert(event);
       } else if (draw < 15) {
         next = node.history = {next.epoch, {}, next.mark()};
         node.run = 0;
       } else {
-        next.meet(other.history, event);
+        next.merge(other.history, event);
         other.follow(next);
         node.events.insert(other.events.begin(), other.events.end());
         other.events = node.events;
@@ -92,9 +92,9 @@ TEST_CASE("a node that is only behind costs the others nothing, however far the 
   leaders.remove({1, {core::Item{}}});
   const core::cluster::History behind = leaders;
   for (std::size_t count = 0; count < 3000; ++count) leaders.remove({2 + count / 1000, {{}}});
-  CHECK(!leaders.meet(behind, 99));
-  leaders.raise(7);
-  CHECK(!leaders.meet(behind, 99));
+  CHECK(!leaders.merge(behind, 99));
+  leaders.begin_epoch(7);
+  CHECK(!leaders.merge(behind, 99));
 }
 
 TEST_CASE("copies of the list of disks agree, in whichever order they are merged") {

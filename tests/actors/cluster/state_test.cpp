@@ -34,8 +34,8 @@ std::size_t holders_of(Holders& holders, const Key& key) {
 
 TEST_CASE("a holder that leaves counts for nothing at once, and is swept in bounded steps") {
   Holders holders(1);
-  const Holders::Holder leaving = holders.enrol();
-  const Holders::Holder staying = holders.enrol();
+  const Holders::Holder leaving = holders.add_holder();
+  const Holders::Holder staying = holders.add_holder();
   const auto keys = chain(1, 100'000);
   holders.apply(leaving, changes(keys, true));
   holders.apply(staying, changes(std::span(keys).first(10), true));
@@ -54,7 +54,7 @@ TEST_CASE("a holder that leaves counts for nothing at once, and is swept in boun
 TEST_CASE("keys that churn through many holders leave nothing behind") {
   Holders holders(1);
   std::vector<Holders::Holder> all(9);
-  std::ranges::generate(all, [&] { return holders.enrol(); });
+  std::ranges::generate(all, [&] { return holders.add_holder(); });
   for (std::uint64_t number = 0; number < 200; ++number) {
     const auto keys = chain(number, 50);
     for (const auto holder : all) holders.apply(holder, changes(chain(number, 5 * holder), true));
@@ -78,7 +78,7 @@ TEST_CASE("a gap in a node's stream detaches it") {
 TEST_CASE("however two histories have parted, each side drops what the other has removed") {
   const auto live = [](History& history, int deeds, std::uint64_t first_id) {
     for (std::uint64_t id = first_id; deeds != 0; deeds /= 3, ++id) {
-      deeds % 3 == 1 ? history.raise(id) : history.remove({id, {Item{{id, 0}}}});
+      deeds % 3 == 1 ? history.begin_epoch(id) : history.remove({id, {Item{{id, 0}}}});
     }
   };
   History common;
@@ -91,7 +91,7 @@ TEST_CASE("however two histories have parted, each side drops what the other has
   live(nodes, nodes_deeds, 30);
 
   History met = leaders;
-  CHECK(met.meet(nodes, 99) == (nodes_deeds != 0));
+  CHECK(met.merge(nodes, 99) == (nodes_deeds != 0));
   for (auto [own, others] : {std::pair(leaders, nodes), std::pair(nodes, leaders)}) {
     const bool has_reset = own.epoch != common.epoch;
     REQUIRE(own.precedes(met));

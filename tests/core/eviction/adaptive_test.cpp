@@ -16,7 +16,7 @@ namespace {
 using test::PolicyDriver;
 using Chain = PolicyDriver::Chain;
 
-constexpr HistoryLimits small_history{.least_marks = 256, .most_marks = 1024};
+constexpr HistoryLimits small_history{.least_ghosts = 256, .most_ghosts = 1024};
 
 /// Traffic on which `lru` hits nothing, and the newest blocks are the ones to evict. Returns the
 /// hits of the last round.
@@ -59,7 +59,7 @@ std::vector<EntryId> run_random_calls(std::uint64_t seed, HistoryLimits limits) 
     } else if (dice < 85) {
       pool.match(chain);
     } else if (dice < 90) {
-      pool.hear(chain, random() % (blocks + 1));
+      pool.record_request(chain, random() % (blocks + 1));
     } else if (dice < 93) {
       if (const auto id = static_cast<EntryId>(random() % 600); pool.has(id)) pool.erase(id);
     } else {
@@ -122,7 +122,7 @@ TEST_CASE("a block just matched goes after every cold one, even where the newest
     CHECK(pool.match(chain) == 4);
   }
   SECTION("and after its request has ended, since another may have matched it too") {
-    pool.hear(chain, 4);
+    pool.record_request(chain, 4);
     CHECK(among_first(pool, chain, 236) == 0);
     for (std::uint64_t number = 1; number < grace_requests; ++number) {
       pool.serve(PolicyDriver::chain(2000 + number, 4));
@@ -158,17 +158,17 @@ TEST_CASE("the history stays within its limit, and has room for what the pool ho
   const auto policy = std::make_unique<Adaptive>(small_history);
   const std::size_t capacity = GENERATE(20, 20'000);
   PolicyDriver pool(*policy, capacity);
-  std::size_t most_marks = 0;
+  std::size_t most_ghosts = 0;
   for (std::uint64_t number = 0; number < 5000; ++number) {
     pool.serve(PolicyDriver::chain(number, 10));
-    most_marks = std::max(most_marks, policy->marks());
+    most_ghosts = std::max(most_ghosts, policy->ghosts());
   }
-  CHECK(most_marks == (capacity == 20 ? small_history.least_marks : small_history.most_marks));
+  CHECK(most_ghosts == (capacity == 20 ? small_history.least_ghosts : small_history.most_ghosts));
 }
 
 TEST_CASE("a pool far larger than the history still learns") {
   const auto policy =
-      std::make_unique<Adaptive>(HistoryLimits{.least_marks = 64, .most_marks = 200});
+      std::make_unique<Adaptive>(HistoryLimits{.least_ghosts = 64, .most_ghosts = 200});
   PolicyDriver pool(*policy, 240);
   CHECK(serve_loop(pool) > 60);
 }
@@ -177,7 +177,7 @@ TEST_CASE("the longest chain costs the history a few hundred marks") {
   const auto policy = std::make_unique<Adaptive>();
   PolicyDriver pool(*policy, chain_items);
   pool.serve(PolicyDriver::chain(1, chain_items));
-  CHECK(policy->marks() == 384);
+  CHECK(policy->ghosts() == 384);
 }
 
 TEST_CASE("the life table finds a block in the bin that it has moved it to") {

@@ -69,15 +69,15 @@ class PolicyDriver {
     }
   }
 
-  void hear(const Chain& chain, std::size_t known_blocks) {
-    policy_.hear({chain.cache, chain.items, find(chain), known_blocks});
+  void record_request(const Chain& chain, std::size_t known_blocks) {
+    policy_.record_request({chain.cache, chain.items, find(chain), known_blocks});
   }
 
   /// A whole request. Returns its hits.
   std::size_t serve(const Chain& chain) {
     const std::size_t hits = match(chain);
     store(chain);
-    hear(chain, hits);
+    record_request(chain, hits);
     return hits;
   }
 

@@ -117,7 +117,7 @@ class CheckedStore {
       const Lease lease = begin_write(cache, std::move(wanted), claimant);
       if (lease.verdict != Verdict::granted || publish(lease).back() != Code::ok) break;
     }
-    store_.hear(cache, items(cache, keys), 0);
+    store_.record_request(cache, items(cache, keys), 0);
     return missing(cache, keys).empty();
   }
 

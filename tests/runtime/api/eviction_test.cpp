@@ -68,10 +68,10 @@ TEST_CASE("the policy hears of each request once, with its whole chain") {
   class Listener final : public core::Lru {
    public:
     explicit Listener(std::vector<Heard>& heard) : heard_(heard) {}
-    void hear(const core::Request& request) override {
+    void record_request(const core::Request& request) override {
       Heard& one = heard_.emplace_back(Heard{{}, request.known_blocks});
       for (const core::Item& item : request.chain) one.chain.push_back(item.key);
-      Lru::hear(request);
+      Lru::record_request(request);
     }
 
    private:

@@ -26,7 +26,7 @@ backends::Descriptor unconnected_socket() {
 
 TEST_CASE("exit waits for a step in progress") {
   CHECK(in_child([] {
-          backends::close_gate_at_exit();
+          backends::register_exit_handler();
           std::promise<void> begun;
           std::atomic<bool> has_ended = false;
           std::thread([&] {
@@ -42,7 +42,7 @@ TEST_CASE("exit waits for a step in progress") {
 
 TEST_CASE("exit does not wait for a step that never ends") {
   CHECK(in_child([] {
-          backends::close_gate_at_exit();
+          backends::register_exit_handler();
           const backends::ExitGuard step;
           return exit_then([] { return true; });
         }) == 1);

@@ -11,7 +11,7 @@ namespace kvactor::core {
 
 /// Keeps the newest so many values, and counts the others.
 template <class T>
-struct Newest {
+struct LossyQueue {
   std::size_t capacity = 0;
   std::deque<T> values{};
   std::uint64_t lost = 0;
@@ -28,7 +28,7 @@ struct Newest {
   [[nodiscard]] bool is_empty() const { return values.empty() && lost == 0; }
 
   /// It takes constant time, so that a lock around it holds up no writer.
-  Newest take() { return std::exchange(*this, {capacity}); }
+  LossyQueue take() { return std::exchange(*this, {capacity}); }
 
   std::vector<T> list() && {
     return {std::make_move_iterator(values.begin()), std::make_move_iterator(values.end())};
