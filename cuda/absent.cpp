@@ -1,4 +1,4 @@
-// All of this folder in a build without the CUDA Toolkit.
+// Replaces this whole folder in a build without the CUDA Toolkit.
 
 #include "cuda/gpus.hpp"
 

@@ -19,7 +19,8 @@ class PointerCheck final : public core::AddressCheck {
     const auto byte = reinterpret_cast<std::uintptr_t>(address);
     const bool on_cpu = claimed.kind == Device::Kind::cpu;
     if (on_cpu) {
-      // The driver reserves its addresses in at least such pieces.
+      // The driver reserves addresses in pieces of at least a huge page, so one check covers a
+      // piece.
       if (!host_pieces_.insert(byte / core::huge_page_bytes).second) return {};
     } else if (const auto known = allocations_.upper_bound(byte);
                known != allocations_.end() && known->second.begin <= byte &&
@@ -31,7 +32,7 @@ class PointerCheck final : public core::AddressCheck {
     cudaError_t error = scope_.error();
     if (error == cudaSuccess) error = cudaPointerGetAttributes(&found, address);
     Status asked = driver_.check(error, Code::invalid_address, "cudaPointerGetAttributes");
-    // CPU memory is served whatever has become of CUDA.
+    // CPU memory is served even after CUDA has failed.
     if (!asked) return on_cpu ? Status() : asked;
 
     const bool is_device = found.type == cudaMemoryTypeDevice;
@@ -57,7 +58,7 @@ class PointerCheck final : public core::AddressCheck {
 
   Driver& driver_;
   Driver::Scope scope_;
-  /// By where they end.
+  /// Keyed by end address.
   std::map<std::uintptr_t, Allocation> allocations_;
   absl::flat_hash_set<std::uintptr_t> host_pieces_;
 };

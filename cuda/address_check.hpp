@@ -7,7 +7,7 @@
 
 namespace kvactor::cuda {
 
-/// `gpu` is any that is in use. The check must be destroyed on the thread that made it.
+/// `gpu` may be any GPU that is in use. The check must be destroyed on the thread that made it.
 std::unique_ptr<core::AddressCheck> make_address_check(Driver& driver, int gpu);
 
 }  // namespace kvactor::cuda

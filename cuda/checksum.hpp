@@ -15,15 +15,15 @@
 namespace kvactor::cuda {
 
 struct ChecksumEntry {
-  /// As the GPU sees it. A multiple of 4.
+  /// A device address, and a multiple of 4.
   const unsigned char* data;
   /// At least 1.
   std::uint32_t size_bytes;
-  /// The kernel writes it.
+  /// The kernel's result.
   std::uint32_t checksum;
 };
 
-/// Few, as with the scatter kernel: more would take processors from the model.
+/// Few blocks, as for the scatter kernel: more would take multiprocessors from the model.
 inline constexpr unsigned checksum_blocks = 8;
 inline constexpr unsigned checksum_block_threads = 512;
 
@@ -44,7 +44,8 @@ KVACTOR_HOST_DEVICE constexpr std::uint32_t multiply(std::uint32_t one, std::uin
   return product;
 }
 
-/// Each block of threads builds its own, in shared memory. Device code cannot index a `std::array`.
+/// Lookup tables, which each block of threads builds in shared memory. They are plain arrays
+/// because device code cannot index a `std::array`.
 struct ChecksumTables {
   /// Byte `i` of a sum, moved past one word of every lane.
   std::uint32_t past_row[4][256];
@@ -52,7 +53,7 @@ struct ChecksumTables {
   std::uint32_t past_byte[256];
 };
 
-/// What thread `thread` of a block's `threads` does first.
+/// Fills this thread's share of the tables. Each of a block's `threads` calls it first.
 KVACTOR_HOST_DEVICE inline void fill_tables(ChecksumTables& tables, unsigned thread,
                                             unsigned threads) {
   constexpr std::uint32_t row = times_x(1U << 31U, 32 * warp_threads);
@@ -62,7 +63,8 @@ KVACTOR_HOST_DEVICE inline void fill_tables(ChecksumTables& tables, unsigned thr
   }
 }
 
-/// The shares of a warp's lanes, xored, are the piece's CRC32C. No byte past the piece is read.
+/// Returns one lane's share of a piece's CRC32C, which is the xor of the shares of the warp's
+/// lanes. No byte past the piece is read.
 KVACTOR_HOST_DEVICE inline std::uint32_t checksum_share(const ChecksumTables& tables,
                                                         const unsigned char* data,
                                                         std::uint32_t size_bytes, unsigned lane) {

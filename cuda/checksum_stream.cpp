@@ -71,7 +71,7 @@ cudaError_t ChecksumStream::check(std::span<const core::FilePart> parts,
   for (std::span<const Piece> left = pieces; !left.empty();) {
     const auto count = static_cast<unsigned>(std::min<std::size_t>(left.size(), table_entries));
     for (unsigned i = 0; i < count; ++i) {
-      // A piece that the kernel never got to fails.
+      // Preset to a wrong checksum, so that a piece which the kernel never reached fails.
       table_[i] = {reinterpret_cast<const unsigned char*>(left[i].data), left[i].size_bytes,
                    ~left[i].checksum};
     }

@@ -10,17 +10,18 @@
 
 namespace kvactor::cuda {
 
-/// Checks parts in GPU memory on a stream of its own, and sleeps until that is done. One thread
-/// uses it, and every call needs a scope of its GPU.
+/// Verifies the checksums of parts in GPU memory, on a CUDA stream that it owns, and sleeps until
+/// that is done. One thread uses it, and every call must be inside a `Driver::Scope` of its GPU.
 class ChecksumStream {
  public:
-  /// What fails here is tried again by the next call.
+  /// Creates the stream, its event and the table. The next call retries whatever has failed.
   cudaError_t set_up();
-  /// Gives back what `set_up` made.
+  /// Frees what `set_up` made.
   void tear_down();
 
-  /// Sets the address of each part that fails its checksums to null, and skips those that are.
-  /// After an error no address may be trusted. Requires a `set_up` since the last error.
+  /// Sets the address of each part that fails its checksums to null. Parts whose address is already
+  /// null are skipped. After an error no address may be trusted. Requires a `set_up` since the last
+  /// error.
   cudaError_t check(std::span<const core::FilePart> parts, std::span<std::byte*> addresses);
 
  private:

@@ -19,15 +19,17 @@ namespace {
 
 using core::Run;
 
-/// Below this, a copy engine spends longer starting a copy than making it, and the kernel wins.
+/// For a smaller copy, a copy engine spends longer starting than copying, and the scatter kernel is
+/// faster.
 constexpr std::size_t dma_from_bytes = 28_KiB;
-/// A third of a millisecond on a fast link: long enough to poll for.
+/// The chunk size for pinned memory: a third of a millisecond on a fast link, which is long enough
+/// to poll for.
 constexpr std::uint64_t direct_chunk_bytes = 16_MiB;
 
-/// The most that a chunk has of host memory that is not pinned, and so goes through a buffer.
+/// The chunk size for host memory that is not pinned, and so goes through a bounce buffer.
 constexpr std::uint64_t bounced_chunk_bytes = 2_MiB;
 
-/// A chunk's small copies beyond this many go to the copy engines after all.
+/// The most copies that a chunk gives the scatter kernel. Any more go to the copy engines.
 constexpr std::size_t table_entries = 16'384;
 
 /// The pinned memory of one queued chunk.
@@ -53,7 +55,7 @@ class CopyStream final : public core::GpuStream {
     const Driver::Scope scope(*driver_, gpu_);
     if (scope.error() != cudaSuccess) return;
     cudaStreamDestroy(stream_);
-    // A GPU that has hung may still use it.
+    // A GPU that has hung may still use the scratch memory.
     if (scratch_ != nullptr && queued_ == 0) cudaFreeHost(scratch_);
   }
 
@@ -110,7 +112,7 @@ class CopyStream final : public core::GpuStream {
   struct Chunk {
     Code code = Code::ok;
     std::shared_ptr<RecordedEvent> event;
-    /// For a save: from the bounce buffer into the pool, once the GPU is done.
+    /// For a save: the copies from the bounce buffer into the pool, to make once the GPU is done.
     std::vector<Run> unbounce;
   };
   /// How much of its scratch the chunk that is being built has used.
@@ -130,7 +132,7 @@ class CopyStream final : public core::GpuStream {
       cudaDeviceGetAttribute(&takes_host_addresses, cudaDevAttrCanUseHostPointerForRegisteredMem,
                              gpu_);
       if (takes_host_addresses == 0) batch_.avoid_batch_call();
-      // Urgent, so that the kernel's few blocks do not queue behind all of the model's.
+      // High priority, so that the kernel's few blocks do not queue behind all of the model's.
       int least = 0;
       int greatest = 0;
       cudaError_t error = cudaDeviceGetStreamPriorityRange(&least, &greatest);
@@ -152,7 +154,7 @@ class CopyStream final : public core::GpuStream {
 
   cudaError_t submit(std::span<const Run> runs, Chunk& chunk, Scratch& scratch) {
     batch_.clear();
-    // A pool that has gone since the last chunk may have left its addresses to another.
+    // A pool that was unmapped since the last chunk may have left its addresses to another.
     mapped_.clear();
     Used used;
     // All the runs of a chunk come from one grant, and so from one pool.
@@ -181,13 +183,13 @@ class CopyStream final : public core::GpuStream {
     return is_load_ ? run.from : run.to;
   }
 
-  /// Null for borrowed memory that is no pool, such as the staging of files.
+  /// Returns null for borrowed memory that is not a pool, such as a staging buffer for files.
   std::shared_ptr<const PinnedPool> pool_of(const std::byte* address, bool is_borrowed) {
     if (is_borrowed) return pools_->use_neighbour_at(address);
     return {pools_, &pools_->own()};
   }
 
-  /// What a load does not take from a pool is in staging, on this GPU.
+  /// Whether the run comes from the GDS staging buffer on this GPU, and not from host memory.
   [[nodiscard]] bool is_staged(const Run& run) const {
     return is_load_ && !run.is_borrowed && !pools_->own().contains(run.from);
   }
@@ -257,7 +259,7 @@ class CopyStream final : public core::GpuStream {
     return error;
   }
 
-  /// Where a kernel finds `host`, which is in the registration that starts at `registered`.
+  /// Finds the device address of `host`, which is in the registration that starts at `registered`.
   cudaError_t map(const void* registered, const void* host, unsigned char*& mapped) {
     void*& base = mapped_[registered];
     if (base == nullptr) {

@@ -8,7 +8,7 @@
 
 namespace kvactor::cuda {
 
-/// Makes no CUDA call until it is prepared.
+/// The stream makes no CUDA call until `prepare`.
 std::unique_ptr<core::GpuStream> make_copy_stream(std::shared_ptr<Driver> driver,
                                                   std::shared_ptr<HostPools> pools, int gpu,
                                                   core::Direction direction);

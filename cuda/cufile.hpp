@@ -20,13 +20,13 @@ class CuFile {
   /// Loads the library and opens its driver on the first call. Neither is ever closed, since the
   /// engine may be using them too. A failure is final.
   bool start();
-  /// Requires a start.
+  /// Requires that `start` has succeeded.
   [[nodiscard]] const cufile::Api& api() const { return api_; }
 
-  /// Null if cuFile refuses the file. Requires a start.
+  /// Registers a file, or returns null if cuFile refuses it. Requires that `start` has succeeded.
   File open(std::shared_ptr<const int> descriptor);
 
-  /// Says on stderr why loads do without cuFile, the first time only.
+  /// Logs why loads cannot use cuFile, the first time only.
   void report(std::string_view reason);
 
  private:

@@ -4,8 +4,8 @@
 
 #include <sys/types.h>
 
-// The part of cuFile's binary interface that is used, so that building needs nothing of cuFile.
-// tests/cuda/cufile_api_check.cpp holds it against NVIDIA's header.
+// The part of cuFile's binary interface that kvactor uses, so that the build needs no cuFile
+// headers. tests/cuda/cufile_api_check.cpp compares it with NVIDIA's header.
 
 namespace kvactor::cuda::cufile {
 

@@ -86,7 +86,8 @@ class CuFileReader final : public core::DirectReader {
     return true;
   }
 
-  /// The last read's files are let go only afterwards, so that those in both stay registered.
+  /// Registers the parts' files. The last read's files are released only afterwards, so that files
+  /// which both reads use stay registered.
   bool open(std::span<const FilePart> parts) {
     std::map<int, CuFile::File> files;
     for (const FilePart& part : parts) {

@@ -10,17 +10,19 @@
 
 namespace kvactor::cuda {
 
-/// The memory of one GPU that cuFile reads into. Any thread that may block can call it.
+/// Owns the temporary buffer on one GPU that cuFile reads into, and that the GPU's readers share.
+/// Any thread that may block can call it.
 class Staging {
  public:
-  /// Makes no CUDA call. `keep_alive` is let go last, after everything is given back to CUDA.
+  /// Makes no CUDA call. `keep_alive` is released last, after all CUDA resources are freed.
   Staging(std::shared_ptr<Driver> driver, std::shared_ptr<CuFile> cufile, int gpu,
           std::size_t size_bytes, std::shared_ptr<const void> keep_alive);
   Staging(const Staging&) = delete;
   Staging& operator=(const Staging&) = delete;
   ~Staging();
 
-  /// Allocates it, unless an earlier call has. Requires a scope of its GPU, and cuFile's start.
+  /// Allocates the buffer, unless an earlier call has. Requires a `Driver::Scope` of its GPU, and
+  /// that cuFile has started.
   cudaError_t allocate(std::byte*& base);
 
   [[nodiscard]] Driver& driver() const { return *driver_; }

@@ -9,7 +9,8 @@
 
 namespace kvactor::cuda {
 
-/// Copies for the GPU's copy engines: one call for all where CUDA has that, or else one for each.
+/// Collects copies for the GPU's copy engines. It submits them with one `cudaMemcpyBatchAsync`
+/// where CUDA has that call, and otherwise one by one.
 class DmaBatch {
  public:
   void avoid_batch_call() { has_batch_call_ = false; }

@@ -15,25 +15,26 @@
 
 namespace kvactor::cuda {
 
-/// Whether CUDA has started, and whether it still works. Any thread may call it.
+/// Starts CUDA, and tracks whether it still works. A node's GPU objects share one. Thread-safe.
 class Driver {
  public:
-  /// Starts CUDA on the first call. Fails without a driver, once CUDA is lost, and during exit.
+  /// Starts CUDA on the first call. Fails without a driver, after a fatal error, and during exit.
   Status start();
   [[nodiscard]] bool is_working() const { return started_ && lost_ == cudaSuccess; }
-  /// Requires a start.
+  /// Requires that `start` has succeeded.
   [[nodiscard]] int gpu_count() const { return gpu_count_; }
 
-  /// Whether the calling thread has made a GPU current. Requires a start.
+  /// Whether the calling thread has made a GPU current. Requires that `start` has succeeded.
   [[nodiscard]] bool has_context() const;
 
-  /// `ok`, or `code` for an error. One that no context survives is remembered.
+  /// Returns `ok` for success, and `code` for an error. A fatal error, which no context survives,
+  /// is remembered.
   Code note(cudaError_t error, Code code);
-  /// The same, with a message that names `call`.
+  /// Like `note`, but with a message that names `call`.
   Status check(cudaError_t error, Code code, std::string_view call);
-  /// For a query: nothing while the work is under way. An error loses CUDA, whichever it is, since
-  /// nothing can be known about queued work after it. An exiting process cannot ask, so there the
-  /// work never counts as ended.
+  /// Interprets the result of a stream or event query: `nullopt` while the work is under way. Any
+  /// error counts as fatal, since nothing can be known about queued work after it. An exiting
+  /// process cannot query, so there the work never counts as ended.
   std::optional<Code> progress(cudaError_t error);
 
   /// Where the allocation around a device address begins and ends, if the driver says.
@@ -43,10 +44,11 @@ class Driver {
   /// The GPU that has a device address, if any. It needs no context.
   [[nodiscard]] std::optional<int> owner_of(const void* address) const;
 
-  /// Every other CUDA call is made inside one of these. It makes a GPU current, and lets the thread
-  /// call CUDA while another captures a graph. It leaves the thread as it found it, even with no
-  /// GPU current, where `cudaSetDevice(0)` would start a GPU that nobody asked for. Once the
-  /// process is exiting, when CUDA frees its own state, it makes no call and has an error.
+  /// Makes a GPU current for its lifetime. Every other CUDA call must be inside a scope, which also
+  /// lets this thread call CUDA while another captures a graph. The destructor restores the
+  /// thread's context, even if it had none: `cudaSetDevice(0)` would start a GPU that nobody asked
+  /// for. Once the process is exiting and CUDA frees its own state, a scope makes no call, and
+  /// reports an error.
   class Scope {
    public:
     Scope(Driver& driver, int gpu);
@@ -54,7 +56,7 @@ class Driver {
     Scope& operator=(const Scope&) = delete;
     ~Scope();
 
-    /// Why the GPU is not current. No other call may be made then.
+    /// Why the GPU could not be made current. After an error, no CUDA call may be made.
     [[nodiscard]] cudaError_t error() const { return error_; }
 
    private:

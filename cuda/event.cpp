@@ -26,8 +26,8 @@ Status record_after_stream(Driver& driver, RecordedEvent& event, cudaStream_t st
   return driver.check(error, sync_error, "cudaEventRecord");
 }
 
-/// The caller may record its event again, so what it stands for now is kept through a stream that
-/// waits for it. A stream that is destroyed still finishes its work.
+/// The caller may record its event again. So `event` is recorded on a temporary stream that waits
+/// for the caller's event as it is now. A stream that is destroyed still finishes its work.
 Status record_after_event(Driver& driver, RecordedEvent& event, cudaEvent_t theirs) {
   if (theirs == nullptr) return {Code::invalid_argument, "the event in `after` is null"};
   cudaStream_t relay = nullptr;

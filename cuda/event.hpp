@@ -7,7 +7,8 @@
 
 namespace kvactor::cuda {
 
-/// An event of one GPU. It is recorded once, so whoever has it can rely on what it stands for.
+/// Owns a CUDA event of one GPU. The event is recorded only once, so it always stands for the same
+/// point in the stream.
 class RecordedEvent final : public core::GpuEvent {
  public:
   RecordedEvent(std::shared_ptr<Driver> driver, int gpu) : driver_(std::move(driver)), gpu_(gpu) {}
@@ -15,7 +16,7 @@ class RecordedEvent final : public core::GpuEvent {
   RecordedEvent& operator=(const RecordedEvent&) = delete;
   ~RecordedEvent() override;
 
-  /// Requires a scope of its GPU, which must be the stream's.
+  /// Requires a `Driver::Scope` of the event's GPU, which must also be the stream's.
   cudaError_t record(cudaStream_t stream);
 
   [[nodiscard]] std::optional<Code> poll() const override;

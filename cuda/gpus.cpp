@@ -64,7 +64,7 @@ class CudaGpus final : public core::Gpus {
 
   std::vector<std::unique_ptr<core::DirectReader>> open_direct_readers(
       std::int16_t gpu, const core::DirectSettings& settings) override {
-    // Shutdown waits for the pool, and so for staging, but only for a bounded time.
+    // Staging holds `pools_`, so shutdown's bounded wait for the pool covers staging too.
     const auto staging =
         std::make_shared<Staging>(driver_, cufile_, gpu, settings.staging_bytes, pools_);
     std::vector<std::unique_ptr<core::DirectReader>> readers(settings.readers);
@@ -94,7 +94,7 @@ class CudaGpus final : public core::Gpus {
 
   std::shared_ptr<CuFile> cufile_ = std::make_shared<CuFile>();
   std::mutex stagings_mutex_;
-  /// Copies from staging may outlast its readers, if they die.
+  /// Kept here because copies from a staging buffer may outlast its readers, if those die.
   std::vector<std::shared_ptr<Staging>> stagings_;
 };
 

@@ -11,8 +11,8 @@
 
 namespace kvactor::cuda {
 
-/// The pools that a node's GPUs copy with: its own, and those of its neighbours that it has mapped.
-/// Any thread may call it.
+/// The host memory that a node's GPUs copy to and from: the node's own pool, and the pools of
+/// neighbours that it has mapped. Thread-safe.
 class HostPools {
  public:
   HostPools(std::shared_ptr<Driver> driver, std::shared_ptr<core::PoolMemory> own);
@@ -21,8 +21,8 @@ class HostPools {
 
   /// See `core::Gpus::add_neighbour`.
   std::shared_ptr<core::PoolMemory> add_neighbour(std::shared_ptr<core::PoolMemory> memory);
-  /// The neighbour's pool around this address, or null. The caller is about to copy from it, so it
-  /// is to be pinned from now on.
+  /// Returns the neighbour's pool that contains this address, or null. The caller is about to copy
+  /// from that pool, so this also schedules it for pinning.
   std::shared_ptr<const PinnedPool> use_neighbour_at(const std::byte* address);
 
   /// See `core::Gpus`. The node's own pool is pinned first.
@@ -31,7 +31,7 @@ class HostPools {
 
  private:
   struct Neighbour {
-    /// Known without owning the pool, whose last owner has to unpin it.
+    /// Kept here so that a search need not own the pool, whose last owner has to unpin it.
     std::span<const std::byte> bytes;
     std::weak_ptr<PinnedPool> pool;
     bool is_used = false;

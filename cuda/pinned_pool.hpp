@@ -13,13 +13,14 @@
 
 namespace kvactor::cuda {
 
-/// At least the size of `bytes` for an address outside them.
+/// The offset of `address` in `bytes`. For an address outside them, it is at least their size.
 inline std::size_t offset_in(std::span<const std::byte> bytes, const std::byte* address) {
   return reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(bytes.data());
 }
 
-/// A pool as GPUs see it. It is pinned from the front, in pieces, because one large registration
-/// may fail and would hold the driver for seconds. No copy may span two pieces.
+/// Pins a pool's memory for GPUs, and unpins it when destroyed. It pins from the front, in pieces,
+/// because one large registration may fail and would hold the driver for seconds. No copy may span
+/// two pieces.
 class PinnedPool {
  public:
   static constexpr std::size_t piece_bytes = 64_MiB;
@@ -36,8 +37,8 @@ class PinnedPool {
   PinnedPool& operator=(const PinnedPool&) = delete;
   ~PinnedPool();
 
-  /// Pins a piece for all GPUs, through the context of this one. Any thread may call it. Returns
-  /// false if it has pinned none: all is pinned, or the driver has refused.
+  /// Pins the next piece for all GPUs, through the context of `gpu`. Any thread may call this.
+  /// Returns false if it has pinned nothing, because all is pinned or the driver has refused.
   bool pin_next(int gpu);
 
   [[nodiscard]] bool is_all_pinned() const { return pinned_bytes_ == bytes_.size(); }

@@ -7,8 +7,8 @@
 
 namespace kvactor::cuda {
 
-/// An NVTX range on this thread. A profiler shows the GPU work that is queued within it under its
-/// label. Without one it costs a branch.
+/// An NVTX range on this thread. A profiler shows the GPU work that is queued within the range
+/// under its label. Without a profiler it costs one branch.
 class ProfilerRange {
  public:
   ProfilerRange(const ProfilerRange&) = delete;

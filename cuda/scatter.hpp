@@ -21,7 +21,7 @@ struct ScatterEntry {
   std::size_t size_bytes;
 };
 
-/// A few blocks fill the link, and more would only take processors from the model.
+/// A few blocks saturate the link, and more would only take multiprocessors from the model.
 inline constexpr unsigned scatter_blocks = 4;
 inline constexpr unsigned scatter_block_threads = 512;
 inline constexpr unsigned warp_threads = 32;
@@ -54,7 +54,7 @@ KVACTOR_HOST_DEVICE inline void copy_units(Unit* to, const Unit* from, std::size
   for (; at < count; at += step) to[at] = from[at];
 }
 
-/// What thread `thread` of `threads` does. Each entry is one warp's.
+/// The work of one of the kernel's `threads`. Each entry is copied by one warp.
 KVACTOR_HOST_DEVICE inline void scatter(const ScatterEntry* table, unsigned count, unsigned thread,
                                         unsigned threads) {
   const unsigned lane = thread % warp_threads;

@@ -14,12 +14,12 @@
 
 namespace kvactor::backends {
 
-/// A descriptor that no child process keeps, whether it has called `exec` or not. It never has the
-/// number of stdin, stdout or stderr.
+/// Owns a file descriptor that no child process keeps, whether the child has called `exec` or not.
+/// It never has the number of stdin, stdout or stderr.
 class Descriptor {
  public:
   Descriptor() = default;
-  /// Calls `open`, which returns a descriptor or -1, and leaves `errno` as that did.
+  /// Calls `open`, which returns a descriptor or -1. `errno` stays as `open` left it.
   explicit Descriptor(const std::function<int()>& open);
   Descriptor(Descriptor&& other) noexcept;
   Descriptor& operator=(Descriptor&& other) noexcept;
@@ -39,15 +39,15 @@ std::string path_of(int descriptor);
 /// killed keeps its locks until its last write has landed.
 core::disk::Errno lock(const Descriptor& descriptor);
 
-/// Whether the files of one folder bypass the page cache. It tells of the first that does, and of
-/// the first that cannot.
+/// Turns on direct I/O, which bypasses the page cache, for the files of one folder. `on_change` is
+/// called for the first file that accepts direct I/O, and for the first that refuses it.
 class DirectIo {
  public:
   explicit DirectIo(std::function<void(bool is_direct)> on_change)
       : on_change_(std::move(on_change)) {}
 
   void try_on(int descriptor);
-  /// A transfer has shown that the file cannot after all.
+  /// Call this when a read or write shows that the file does not support direct I/O after all.
   void turn_off(int descriptor);
 
  private:
@@ -61,9 +61,9 @@ class DirectIo {
 std::shared_ptr<core::disk::File> make_file(Descriptor descriptor,
                                             std::shared_ptr<DirectIo> direct);
 
-/// As many of the spans as one system call takes.
+/// Converts as many of the spans as one system call takes.
 std::vector<iovec> to_iovecs(const core::disk::Spans& memory);
-/// Takes these many bytes off the front.
+/// Removes `size_bytes` from the front of `memory`.
 void drop_bytes(core::disk::Spans& memory, std::size_t size_bytes);
 
 }  // namespace kvactor::backends

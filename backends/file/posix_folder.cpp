@@ -147,7 +147,8 @@ class PosixFolder final : public core::disk::Folder {
     return second ? std::move(second) : std::move(first);
   }
 
-  /// The folder itself has been deleted. Files in one that has taken its place are not this tier's.
+  /// Makes and locks the folder again after it was deleted. Fails if a folder that has taken its
+  /// place has kvactor files, since those are not this tier's.
   bool claim_again() {
     Descriptor deleted = std::move(folder_);
     if (claim()) {
@@ -161,7 +162,8 @@ class PosixFolder final : public core::disk::Folder {
     return false;
   }
 
-  /// This may wait long for the disk, so it is not done by a `Descriptor`, which holds off `fork`.
+  /// Creates an empty file. That may wait long for the disk, so it does not use a `Descriptor`,
+  /// whose constructor holds off `fork`.
   [[nodiscard]] Errno make(const std::string& name) const {
     occupy_closed_streams();
     const int made =

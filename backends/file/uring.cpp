@@ -25,7 +25,7 @@ namespace {
 using core::disk::Errno;
 using core::disk::Transfer;
 
-/// The tier never has more transfers than this.
+/// The disk tier never has more requests than this in flight.
 constexpr std::uint64_t longest_queue = 1024;
 
 Status refusal(Errno error) {
@@ -81,7 +81,7 @@ class Uring final : public core::disk::Ring {
       eventfd_t wakes = 0;
       if (events[1].revents != 0) eventfd_read(wake_.get(), &wakes);
     }
-    // Only those that are there now: new transfers must not wait for a stream of endings.
+    // Only the completions that are ready now: new requests must not wait behind a stream of them.
     for (unsigned ready = io_uring_cq_ready(&ring_); ready != 0; --ready) {
       io_uring_cqe* ended = nullptr;
       if (io_uring_peek_cqe(&ring_, &ended) != 0) return;
@@ -112,7 +112,8 @@ class Uring final : public core::disk::Ring {
     }
   }
 
-  /// A request that the kernel did not take stays in the ring, so it is never entered again.
+  /// A request that the kernel did not take stays in the ring, so after a failure the ring is never
+  /// entered again.
   bool enqueue(const Request& pending) {
     const Transfer& transfer = pending.transfer;
     io_uring_sqe* request = io_uring_get_sqe(&ring_);
@@ -127,7 +128,7 @@ class Uring final : public core::disk::Ring {
     return false;
   }
 
-  /// Submits the one request that is new. A kernel that is short of memory gets a moment.
+  /// Submits the one new request, and retries briefly while the kernel is short of memory.
   Errno enter() {
     constexpr int timeout_ms = 100;
     for (int waited_ms = 0;; ++waited_ms) {
@@ -141,7 +142,8 @@ class Uring final : public core::disk::Ring {
     }
   }
 
-  /// Plain calls do whatever the ring has left undone or has refused, and say why that fails.
+  /// Completes a request. Whatever the ring has left undone or has refused is done with blocking
+  /// calls, which also report the real error.
   static void finish(Transfer& transfer, int result) {
     if (result < 0 && result != -EINVAL && result != -EOPNOTSUPP && result != -EAGAIN &&
         result != -EINTR && result != -ECANCELED && result != -ENOMEM) {

@@ -9,8 +9,8 @@
 
 namespace kvactor::backends {
 
-/// An io_uring with at most so many transfers in flight. Fails where the kernel or a container's
-/// filter refuses it. If that begins only later, `on_broken` hears of it.
+/// Makes an io_uring with at most `queue_size` requests in flight. Fails if the kernel or a
+/// container's seccomp filter refuses it. If the refusals begin only later, `on_broken` is called.
 Result<std::shared_ptr<core::disk::Ring>> make_uring(std::uint64_t queue_size,
                                                      std::function<void(const Status&)> on_broken);
 

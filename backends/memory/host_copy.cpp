@@ -33,13 +33,14 @@ class PortableCopier final : public core::Copier {
 #if defined(__x86_64__)
 
 constexpr std::size_t line_bytes = 64;
-/// A smaller job is likely to be used while it is still in the processor's cache.
+/// A job smaller than this uses plain stores, since its bytes are likely to be used while they are
+/// still in the processor's cache.
 constexpr std::uint64_t streamed_job_bytes = 1_MiB;
 constexpr std::size_t streamed_run_bytes = 512;
-/// Lines are asked for this far ahead of their copy, across the ends of runs too.
+/// Cache lines are prefetched this far ahead of their copy, across the ends of runs too.
 constexpr std::size_t ahead_bytes = 2_KiB;
 
-/// Copies whole cache lines to an aligned address, and meanwhile asks for as many from `coming`.
+/// Copies whole cache lines to an aligned address, and meanwhile prefetches as many from `coming`.
 using StreamLines = void (*)(Run lines, const std::byte* coming);
 
 void stream_sse2(Run lines, const std::byte* coming) {
@@ -63,7 +64,7 @@ void stream_sse2(Run lines, const std::byte* coming) {
 }
 
 /// The processor's own prefetching starts anew in each page, and only after a walk of the page
-/// tables. In a short segment that is a fifth of the time, unless it happens during the one before.
+/// tables. That is a fifth of a short segment's time, unless it overlaps the previous segment.
 /// Always inlined, because g++ removes a call that does nothing but prefetch.
 [[gnu::always_inline]] inline void fetch_page_starts(const Run& run) {
   constexpr std::size_t page_bytes = 4_KiB;
@@ -78,8 +79,8 @@ void stream_sse2(Run lines, const std::byte* coming) {
   }
 }
 
-/// An ordinary store first reads the line that it overwrites, which is a third of all the traffic.
-/// `memcpy` avoids that only for runs far longer than a segment.
+/// Copies with streaming stores. An ordinary store first reads the line that it overwrites, which
+/// is a third of all the traffic. `memcpy` avoids that only for runs far longer than a segment.
 class StreamingCopier final : public core::Copier {
  public:
   explicit StreamingCopier(StreamLines stream) : stream_(stream) {}
@@ -117,7 +118,7 @@ class StreamingCopier final : public core::Copier {
   StreamLines stream_;
 };
 
-/// Ordinary stores, with the lines of both sides asked for ahead.
+/// Copies with ordinary stores, and prefetches the lines of both sides.
 class PrefetchingCopier final : public core::Copier {
  public:
   Code copy(std::span<const Run> runs, std::uint64_t /*job_bytes*/) noexcept override {
@@ -162,7 +163,7 @@ class PrefetchingCopier final : public core::Copier {
   }
 };
 
-/// A core of these has too few streaming stores in flight to gain from them.
+/// On these processors one core keeps too few streaming stores in flight to gain from them.
 bool streams_slowly() {
   return __builtin_cpu_is("skylake-avx512") || __builtin_cpu_is("cascadelake") ||
          __builtin_cpu_is("cooperlake");

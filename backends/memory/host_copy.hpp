@@ -15,7 +15,7 @@ std::vector<CopyMethod> available_copy_methods();
 
 std::shared_ptr<core::Copier> make_host_copier(CopyMethod method = available_copy_methods().back());
 
-/// For bytes that are about to be read again, so never with streaming stores.
+/// Copies without streaming stores, for bytes that are about to be read again.
 void copy_into_cache(const core::Run& run);
 
 }  // namespace kvactor::backends

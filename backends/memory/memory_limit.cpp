@@ -21,7 +21,7 @@ struct MemoryLimit {
   std::filesystem::path file;
 };
 
-/// Adds the limits from a group up to the root of its hierarchy, if they are below the first one.
+/// Adds the limits of a control group and of its ancestors, where they are below `limits[0]`.
 void add_group_limits(const std::filesystem::path& mount, std::filesystem::path group,
                       const char* name, std::vector<MemoryLimit>& limits) {
   for (;; group = group.parent_path()) {
@@ -71,7 +71,8 @@ struct flock range_of(short type, off_t start, off_t length) {
   return range;
 }
 
-/// The kernel names any one lock in a range, so the two sides of that one are searched in turn.
+/// `F_OFD_GETLK` reports any one lock in a range, so the ranges on both sides of it are searched
+/// next.
 OtherPools find_other_pools(const Descriptor& file) {
   OtherPools found;
   std::vector<std::pair<off_t, off_t>> unsearched{{0, std::numeric_limits<off_t>::max()}};

@@ -13,12 +13,12 @@ namespace kvactor::backends {
 /// is lower. `root` stands for "/".
 std::uint64_t memory_limit_bytes(const std::filesystem::path& root = "/");
 
-/// A pool's share of each limit on this process's memory. The pools of other processes under the
-/// same limit count it until this is destroyed or its process ends.
+/// Reserves a pool's share of each limit on this process's memory. Other processes under the same
+/// limit count the claim until it is destroyed or its process ends.
 ///
-/// The memory in use cannot tell them, because a pool is faulted in long after it was made. So each
-/// pool holds a read lock on the file that states the limit, over one byte for each of its pages.
-/// The kernel lists those locks to every user and container that can read the file.
+/// The memory in use does not show other pools, because a pool is faulted in long after it was
+/// made. So each pool holds a read lock on the file that states the limit, over one byte for each
+/// of its pages. The kernel lists those locks to every user and container that can read the file.
 class MemoryClaim {
  public:
   /// Fails if this pool and the others would leave nothing under one of the limits.

@@ -13,7 +13,8 @@
 namespace kvactor::backends {
 namespace {
 
-/// Slower, but sure: the kernel reads the byte as we would.
+/// Tests an address by writing its byte to a pipe. This is slower than `process_vm_readv`, but the
+/// kernel reads the byte just as this process would.
 bool is_readable(const void* address) {
   std::array<int, 2> ends{};
   occupy_closed_streams();

@@ -28,7 +28,8 @@ using core::page_bytes;
 constexpr int advice_populate_write = 23;
 constexpr int advice_collapse = 25;
 
-/// A memfd in memory, with its huge pages, and left out of forked children and core dumps.
+/// Owns the mapping of a memfd, which is aligned for huge pages and is left out of forked children
+/// and core dumps.
 class Mapping {
  public:
   Mapping() = default;
@@ -38,7 +39,7 @@ class Mapping {
     if (!reserved_.empty()) munmap(reserved_.data(), reserved_.size());
   }
 
-  /// Returns null, or the call that failed and set `errno`.
+  /// Returns null on success, or else the name of the system call that failed and set `errno`.
   const char* map(const ForkGuard& /*held*/, int descriptor, std::size_t size_bytes,
                   int protection) {
     // Huge pages need an aligned address, which takes a larger reservation to find.
@@ -129,8 +130,8 @@ class SharedMemory final : public core::PoolMemory {
     const auto stretch = bytes().subspan(
         faulted_, std::min<std::size_t>(huge_page_bytes, bytes().size() - faulted_));
     if (stretch.empty()) return false;
-    // Most systems give shared memory huge pages only on this request, which needs a page to start
-    // from. It is also much quicker than faulting small pages in.
+    // Most systems give shared memory huge pages only through `MADV_COLLAPSE`, which needs one page
+    // to be present. It is also much quicker than faulting small pages in.
     touch(stretch.first(1));
     madvise(stretch.data(), stretch.size(), advice_collapse);
     if (madvise(stretch.data(), stretch.size(), advice_populate_write) != 0) {
@@ -147,7 +148,7 @@ class SharedMemory final : public core::PoolMemory {
                         size_bytes, step, std::generic_category().message(errno));
   }
 
-  /// Reads only, since lanes may be writing there.
+  /// Faults pages in by reading them. It must not write, since lanes may be writing there.
   static void touch(std::span<std::byte> stretch) {
     for (std::size_t offset = 0; offset < stretch.size(); offset += page_bytes) {
       (void)*reinterpret_cast<volatile unsigned char*>(&stretch[offset]);
@@ -161,7 +162,7 @@ class SharedMemory final : public core::PoolMemory {
   std::atomic<std::size_t> faulted_ = 0;
 };
 
-/// A larger file would get the host killed by SIGXFSZ.
+/// A memfd past the file size limit would get the host process killed by SIGXFSZ.
 Status check_file_size_limit(std::uint64_t size_bytes) {
   if (rlimit files{}; getrlimit(RLIMIT_FSIZE, &files) == 0 && size_bytes > files.rlim_cur) {
     return core::refuse(Code::out_of_resources,

@@ -8,11 +8,11 @@
 
 namespace kvactor::backends {
 
-/// A memfd of exactly this size, mapped, which other processes could map too. It is left out of
-/// forked children and core dumps.
+/// Makes and maps a memfd of exactly this size, which other processes can map too. It is left out
+/// of forked children and core dumps.
 Result<std::shared_ptr<core::PoolMemory>> map_shared_memory(std::uint64_t size_bytes);
 
-/// Maps all of another process's such memfd, read-only. The descriptor may be closed afterwards.
+/// Maps another process's pool from its memfd, read-only. The descriptor may be closed afterwards.
 Result<std::shared_ptr<core::PoolMemory>> map_borrowed_memory(int descriptor);
 
 }  // namespace kvactor::backends

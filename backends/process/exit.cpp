@@ -12,7 +12,8 @@ namespace {
 
 constexpr std::chrono::milliseconds grace(500);
 
-// Each side writes one and then reads the other, so either the step or the handler gives way.
+// The guard and the handler each write one of these and then read the other, so at least one of the
+// two sees the other.
 std::atomic<bool> is_exiting{false};
 std::atomic<int> guards{0};
 
@@ -27,7 +28,7 @@ void wait_for_guards() {
 }  // namespace
 
 void register_exit_handler() {
-  // A child lacks the threads whose steps are counted.
+  // A forked child lacks the threads whose guards are counted.
   pthread_atfork(nullptr, nullptr, [] { guards = 0; });
   (void)std::atexit(wait_for_guards);
 }

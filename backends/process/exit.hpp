@@ -1,15 +1,17 @@
 #pragma once
 
-// The host may call `exit` while actors run, and OpenSSL, UCX and CUDA then free their tables. One
-// gate for the whole process closes before they do, and each step in those libraries passes it.
+// The host may call `exit` while actors run, and OpenSSL, UCX and CUDA then free their tables. So
+// every call into those libraries is made under an `ExitGuard`, and an exit handler that runs
+// before theirs waits for the guards in progress and turns later ones away.
 
 namespace kvactor::backends {
 
-/// Call it once for each library, after initialising that: exit handlers run in reverse order. The
-/// handler waits up to half a second for the steps in progress.
+/// Call this once for each library, after initialising it, since exit handlers run in reverse
+/// order. The handler waits up to half a second for the guards that exist.
 void register_exit_handler();
 
-/// One step, which should not block. It takes no lock, and may be nested.
+/// Guards a few calls into such a library, which should not block. It takes no lock, and may be
+/// nested.
 class ExitGuard {
  public:
   ExitGuard() noexcept;
@@ -17,7 +19,7 @@ class ExitGuard {
   ExitGuard& operator=(const ExitGuard&) = delete;
   ~ExitGuard();
 
-  /// If so, the step must not call the library, even to free something.
+  /// Whether the process is exiting. The library must then not be called, even to free something.
   [[nodiscard]] bool is_too_late() const { return is_too_late_; }
 
  private:

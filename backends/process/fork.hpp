@@ -8,8 +8,8 @@
 
 namespace kvactor::backends {
 
-/// Remembers the process that made it. A forked child has the parent's objects but not its threads,
-/// so it must neither lock, wait for nor destroy them.
+/// Detects that an object was inherited through `fork`. A forked child has the parent's objects but
+/// not its threads, so it must neither lock, wait for nor destroy them.
 class ForkDetector {
  public:
   ForkDetector();
@@ -36,11 +36,11 @@ class ForkGuard {
  public:
   ForkGuard();
 
-  /// A forked child closes this descriptor at once.
+  /// Registers a descriptor that a forked child closes at once.
   void close_in_children(int descriptor);
-  /// Closes such a descriptor.
+  /// Closes a registered descriptor.
   void close(int descriptor);
-  /// For one that a library is about to close, under this guard.
+  /// Unregisters a descriptor that a library is about to close, under this guard.
   void forget(int descriptor);
 
  private:

@@ -5,8 +5,8 @@
 #include "kvactor/result.hpp"
 
 // The libraries under the runtime end the process when they lack a descriptor, or memory for a new
-// thread. So a start first takes what they will need, and gives it back. Both checks fail with
-// `out_of_resources`, and name the limit to raise.
+// thread. So starting a runtime first acquires what they will need, and releases it again. Both
+// checks fail with `out_of_resources`, and name the limit to raise.
 
 namespace kvactor::backends {
 

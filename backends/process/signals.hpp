@@ -6,8 +6,9 @@
 
 namespace kvactor::backends {
 
-/// Threads started while this lives never take the host's signals, which it may be waiting for on a
-/// thread of its choice. Faults and profiling still reach its handlers.
+/// Blocks signals on this thread while it lives. Threads started meanwhile inherit that, and so
+/// never take the host's signals, which the host may be waiting for on a thread of its choice.
+/// Faults and profiling signals still reach the host's handlers.
 class SignalsBlocked {
  public:
   SignalsBlocked() {

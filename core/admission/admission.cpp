@@ -11,8 +11,8 @@ std::optional<Credit> Admission::admit() {
   Queue& saves = queue(Traffic::save);
   const bool saves_turn = !saves.empty() && (loads.empty() || loads_since_save_ >= loads_per_save);
 
-  // A copy that does not fit holds up the copies behind it, or a large one would never run.
-  // Lookups need no bytes, so they pass it.
+  // A copy that does not fit holds up the copies behind it, or a large one would never run. Lookups
+  // need no bytes, so they may overtake it.
   Queue* next = saves_turn ? &saves : &loads;
   if (next->empty() || !fits(next->begin()->second) ||
       (!lookups.empty() && lookups.begin()->first < next->begin()->first)) {

@@ -12,7 +12,7 @@ namespace kvactor::core {
 
 enum class Traffic : std::uint8_t { lookup, load, save };
 
-/// Loads go before saves, but a save that waits gets every so-manyth turn.
+/// Loads go before saves, but a waiting save gets a turn after this many loads.
 inline constexpr unsigned loads_per_save = 4;
 
 /// The credit that an operation needs: one operation, and the bytes that it copies.
@@ -22,7 +22,8 @@ struct Credit {
   std::uint64_t bytes = 0;
 };
 
-/// Credits, and the bounded queue of operations that wait for them.
+/// Decides when operations may start. It counts the credits in use against the limits on operations
+/// and bytes, and queues the operations that wait for a credit. The gate owns it.
 class Admission {
  public:
   Admission(std::uint64_t max_operations, std::uint64_t max_bytes)
@@ -31,10 +32,10 @@ class Admission {
   void enqueue(const Credit& credit) { queue(credit.traffic).emplace(credit.id, credit); }
   void dequeue(const Credit& credit) { queue(credit.traffic).erase(credit.id); }
 
-  /// Takes the next waiting operation that there is credit for. One that is larger than the byte
-  /// limit runs alone.
+  /// Admits the next waiting operation, if there is credit for it. An operation that is larger than
+  /// the byte limit runs alone.
   std::optional<Credit> admit();
-  /// Takes a waiting operation out of turn, past the limits.
+  /// Admits a waiting operation out of turn, even past the limits.
   void force(const Credit& credit);
   void give_back(const Credit& credit);
 
@@ -49,7 +50,7 @@ class Admission {
   [[nodiscard]] std::uint64_t max_bytes() const { return max_bytes_; }
 
  private:
-  /// By id, which is the order of arrival.
+  /// Ordered by id, which is the order of arrival.
   using Queue = std::map<OperationId, Credit>;
 
   Queue& queue(Traffic traffic) { return queues_[static_cast<std::size_t>(traffic)]; }

@@ -5,8 +5,8 @@
 namespace kvactor::core {
 namespace {
 
-/// A timer that an earlier one has overtaken stays in the clock until it fires. Setting none far
-/// ahead keeps those few.
+/// A timer stays in the clock until it fires, even after an earlier one has replaced it. Setting
+/// none far ahead keeps such timers few.
 constexpr Duration longest_timer = std::chrono::seconds(1);
 
 constexpr Duration for_ever = std::chrono::years(100);

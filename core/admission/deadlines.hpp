@@ -16,8 +16,8 @@ using Time = std::chrono::steady_clock::time_point;
 /// `now + timeout`, without overflow for "for ever".
 Time deadline_after(Time now, Duration timeout);
 
-/// Many deadlines on one timer. A timer cannot be taken back once set, so one per request would
-/// hold memory until long after the request was answered.
+/// Multiplexes many deadlines onto one timer, which the owner sets. A timer cannot be cancelled, so
+/// one for each request would hold memory until long after the request was answered.
 class Deadlines {
  public:
   void add(std::uint64_t id, Time deadline) { pending_.emplace(deadline, id); }
@@ -30,7 +30,8 @@ class Deadlines {
   /// Removes and returns what is due. Call it whenever the timer fires.
   std::vector<std::uint64_t> take_due(Time now);
 
-  /// When a timer must be set for, unless one that will do is on its way.
+  /// Returns the time for which the owner must set a timer, or `nullopt` if none is needed or one
+  /// is already set that fires early enough.
   std::optional<Time> rearm(Time now);
 
  private:

@@ -10,10 +10,12 @@
 
 namespace kvactor::core {
 
-/// Functions that each wait for a condition, until a time.
+/// Callbacks that each wait for a condition, up to a deadline. The owner calls `wake` when a
+/// condition may have changed, and when its timer fires.
 class Waiters {
  public:
-  /// `then` is told whether the condition holds. If it does already, it is called at once.
+  /// Calls `then` once `is_ready` holds or `limit` has passed, with whether it holds. If it holds
+  /// already, `then` is called at once.
   void add(Time limit, std::function<bool()> is_ready, std::function<void(bool)> then) {
     if (is_ready()) {
       then(true);
@@ -23,7 +25,7 @@ class Waiters {
     deadlines_.add(last_id_, limit);
   }
 
-  /// Calls those that are ready, oldest first, and then those whose time is up.
+  /// Calls the waiters that are ready, oldest first, and then those whose deadline has passed.
   void wake(Time now) {
     std::vector<std::uint64_t> ready;
     for (const auto& [id, waiter] : waiting_) {

@@ -10,8 +10,9 @@
 
 namespace kvactor::core::cluster {
 
-/// The nodes that have gone without a word, and may still be serving their own blocks. While there
-/// are any, a removal is incomplete. Each is forgotten after a while, since it may never return.
+/// The nodes that left the cluster without notice, and may still be serving their own blocks. While
+/// there are any, a removal is `incomplete`. Each is forgotten after a while, since it may never
+/// return.
 class Absences {
  public:
   struct Entry {
@@ -19,13 +20,14 @@ class Absences {
     std::int64_t remaining_ns = 0;
   };
 
-  /// A node whose link was closed has died, or will be back at once. A silent one may be cut off.
+  /// How long to remember an absent node. One whose link was closed has died, or will be back at
+  /// once. One that fell silent may be cut off, so it is remembered for longer.
   static Duration span_for(bool was_silent, Duration peer_timeout) {
     constexpr int timeouts_if_silent = 30;
     return peer_timeout * (was_silent ? timeouts_if_silent : 1);
   }
 
-  /// The first word on a node counts.
+  /// If the node is already listed, its first expiry stands.
   void add(NodeId node, Time until) { until_.emplace(node, until); }
   void erase(NodeId node) { until_.erase(node); }
 

@@ -21,7 +21,8 @@ std::optional<Announcer::Batch> Announcer::next(bool with_inventory) {
   Batch batch{sequence_++, {backlog_.begin(), end}};
   backlog_.erase(backlog_.begin(), end);
   sent_ += batch.changes.size();
-  // There is room only behind the last change, so no older one can follow what this finds.
+  // The inventory gets room only once every change has been sent, so no older change can arrive
+  // after an entry of the inventory.
   const auto add = [&](const Item& item) { batch.changes.push_back({item.key, item.part, 1}); };
   if (with_inventory && !directory_.list(*inventory_, batch_items - batch.changes.size(), add)) {
     inventory_.reset();

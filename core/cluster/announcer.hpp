@@ -9,13 +9,14 @@
 
 namespace kvactor::core::cluster {
 
-/// Tells one leader what a node holds of one cache: every change in order, and in the gaps between
-/// them an inventory. One batch is on its way at a time, so a busy leader gets fewer and longer
-/// ones.
+/// Produces the stream that tells one leader what a node holds of one cache: every change in order,
+/// and an inventory of the directory in the room that the changes leave. Only one batch is in
+/// flight at a time, so a busy leader gets fewer and longer batches. The directory must outlive the
+/// announcer.
 class Announcer {
  public:
   struct Batch {
-    /// From 0.
+    /// Counts the batches, from 0.
     std::uint64_t sequence = 0;
     std::vector<Change> changes;
   };
@@ -25,20 +26,21 @@ class Announcer {
   Announcer& operator=(const Announcer&) = delete;
   ~Announcer();
 
-  /// Nothing if there is nothing to say, or the last batch has not been heard.
+  /// Returns the next batch, or `nullopt` if there is nothing to send or the last batch has not
+  /// been acknowledged.
   std::optional<Batch> next(bool with_inventory);
   void acknowledge();
 
-  /// The directory has been cleared, and the leader's too.
+  /// Drops the unsent changes. Call it when both this directory and the leader's have been cleared.
   void forget();
 
-  /// Counts the changes so far.
+  /// The number of changes so far, sent or not.
   [[nodiscard]] std::uint64_t position() const { return sent_ + backlog_.size(); }
   [[nodiscard]] bool is_acknowledged(std::uint64_t position) const {
     return acknowledged_ >= position;
   }
   [[nodiscard]] bool is_inventory_acknowledged() const { return is_inventory_acknowledged_; }
-  /// Then it is better to start again, with a new inventory.
+  /// Whether so many changes are unsent that a new stream with a new inventory would be better.
   [[nodiscard]] bool is_far_behind() const { return backlog_.size() > max_backlog; }
 
  private:

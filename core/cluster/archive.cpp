@@ -9,7 +9,7 @@
 namespace kvactor::core::cluster {
 namespace {
 
-/// Stands in the list for the disks that a damaged record may have named.
+/// The place of the entry that stands for whichever disks a damaged record had listed.
 constexpr const char* unknown_place = "unknown";
 
 }  // namespace
@@ -17,7 +17,7 @@ constexpr const char* unknown_place = "unknown";
 Archive::Archive(RecordDevices devices, std::uint64_t fresh_id, Warn warn)
     : devices_(std::move(devices)), warn_(std::move(warn)) {
   if (!devices_.disk) return;
-  // For a folder that is full or failing. It is the same at the next start.
+  // The fallback id, for a folder that is full or failing. It is the same at the next start.
   own_disk_ = {digest(devices_.place).high | 1U, devices_.place};
   const Result<std::string> bytes = devices_.disk->read(disks_record_name);
   if (!check(bytes)) return;

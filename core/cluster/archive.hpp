@@ -13,10 +13,11 @@
 
 namespace kvactor::core::cluster {
 
-/// What a cluster remembers when all its nodes have stopped: its disks, and its caches' histories.
+/// Reads and writes what a cluster must remember when all its nodes have stopped: the list of its
+/// disks, and each cache's history of removals.
 ///
-/// Calls that read or write block. One thread at a time calls `copy_to_disk`, and one at a time the
-/// rest of those. Any thread may make the other calls.
+/// Calls that read or write block. Only one thread at a time may call `copy_to_disk`, and only one
+/// at a time the other blocking calls. Any thread may call the accessors.
 class Archive {
  public:
   using Warn = std::function<void(const std::string&)>;
@@ -25,21 +26,22 @@ class Archive {
   Archive(RecordDevices devices, std::uint64_t fresh_id, Warn warn);
 
   [[nodiscard]] const Disk& own_disk() const { return own_disk_; }
-  /// The copy of the list that was on that disk.
+  /// The list of disks that the node's own disk had at start.
   [[nodiscard]] const DiskList& disks_at_start() const { return disks_at_start_; }
 
   /// Merges the cluster's record into `disks`, has `change` edit that, and writes the result back.
   /// `change` is called even if the record cannot be read.
   Status update(DiskList& disks, const std::function<void(DiskList&)>& change);
-  /// Requires a disk. That copy counts if the cluster's own record is lost.
+  /// Writes a copy of the list to the node's disk, which it must have. The copy is used if the
+  /// cluster's own record is lost.
   void copy_to_disk(const DiskList& disks);
 
   /// See `RecordDevices`.
   [[nodiscard]] bool keeps_removed_keys() const { return devices_.keeps_removed_keys; }
-  /// Empty if there is no record, or no sound one.
+  /// Returns an empty history if there is no record, or if it is damaged.
   Result<History> read_history(const Key& cache, std::size_t parts);
-  /// Writes the history, unless the record has something that it lacks: then nothing is written,
-  /// and the result is that record.
+  /// Writes the history, unless the record has a removal or reset that the history lacks. In that
+  /// case it writes nothing, and returns the recorded history.
   Result<std::optional<History>> write_history(const Key& cache, std::size_t parts,
                                                const History& history);
 

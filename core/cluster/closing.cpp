@@ -7,7 +7,7 @@
 namespace kvactor::core::cluster {
 namespace {
 
-/// A cache that is younger may be empty only because its blocks are still on their way.
+/// A cache younger than this may be empty only because its blocks are still on their way.
 constexpr std::uint64_t age_when_settled = 256;
 
 }  // namespace

@@ -20,7 +20,7 @@ struct KeptCache {
   bool is_used = false;
   /// Whether no node holds a block of it.
   bool is_empty = false;
-  /// How often any cache has been opened or let go since this one was.
+  /// How many times any cache has been opened or released since this one last was.
   std::uint64_t age = 0;
 };
 

@@ -17,20 +17,20 @@ namespace kvactor::core::cluster {
 /// Who leads, as far as this node can tell.
 struct Leadership {
   bool is_mine = false;
-  /// Where to connect if it is another node's.
+  /// The leader's address, if another node leads.
   std::string address{};
 };
 
 /// Chooses the leader. One thread at a time calls it.
 class Election {
  public:
-  /// Gives the lead up, if this node has it. It takes a bounded time.
+  /// Resigns, if this node leads. This takes a bounded time.
   virtual ~Election() = default;
 
-  /// Takes the lead if it is free and this node can, or keeps it. It may block for a bounded time.
-  /// A failure says why nothing is known, and changes nothing for the caller.
+  /// Takes the lead if it is free and this node is eligible, or keeps it. May block for a bounded
+  /// time. A failure says why the leader is unknown, and changes nothing for the caller.
   virtual Result<Leadership> poll() = 0;
-  /// Any thread may call this. It ends a `poll` soon, and every later one at once.
+  /// Makes the current `poll` return soon, and every later one at once. Any thread may call this.
   virtual void interrupt() {}
 };
 

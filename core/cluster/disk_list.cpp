@@ -14,7 +14,7 @@ bool is_away(std::uint64_t id, const DiskList::Entry& entry, std::span<const Dis
   return !entry.is_forgotten && std::ranges::find(present, id, &Disk::id) == present.end();
 }
 
-/// Between equal versions, the one that still waits for the disk is the safe choice.
+/// Between equal versions, the entry that has not forgotten the disk wins, as the safe choice.
 auto precedence_of(const DiskList::Entry& entry) {
   return std::tuple<std::uint64_t, bool, const std::string&>(entry.version, !entry.is_forgotten,
                                                              entry.place);
@@ -72,7 +72,7 @@ bool DiskList::forget_away(const std::string& place, std::span<const Disk> prese
   return has_found;
 }
 
-/// Every copy drops the same ones, those with the highest ids.
+/// Drops the forgotten disks with the highest ids, so that every copy drops the same ones.
 void DiskList::trim() {
   std::size_t forgotten = 0;
   std::erase_if(entries, [&](const auto& each) {

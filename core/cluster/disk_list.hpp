@@ -24,14 +24,14 @@ struct Disk {
 ///
 /// The leader and the nodes each have a copy, and copies can be merged in any order.
 struct DiskList {
-  /// Of the disks that were given up, only this many stay listed.
+  /// The most forgotten disks that stay listed.
   static constexpr std::size_t max_forgotten = 256;
 
   struct Entry {
     std::string place;
-    /// Rises with each change. Of two copies of an entry, the higher counts.
+    /// Rises with each change. When two copies of an entry are merged, the higher version wins.
     std::uint64_t version = 0;
-    /// It is gone for good. The entry stays, so that an older copy does not bring it back.
+    /// The disk is gone for good. Its entry stays, so that an older copy does not bring it back.
     bool is_forgotten = false;
 
     friend bool operator==(const Entry&, const Entry&) = default;
@@ -42,12 +42,12 @@ struct DiskList {
 
   friend bool operator==(const DiskList&, const DiskList&) = default;
 
-  /// Returns whether that has changed anything.
+  /// Merges another copy into this one. Returns whether this one has changed.
   bool merge(const DiskList& other);
-  /// Lists the disks that are in the cluster now. One that is new takes over from any that is away
-  /// and had the same place: its folder was emptied. Returns whether that has changed anything.
+  /// Adds the disks that are in the cluster now. A new disk replaces any that is away and had the
+  /// same place, since that folder must have been emptied. Returns whether the list has changed.
   bool admit(std::span<const Disk> present);
-  /// Gives up the disks at this place that are away. It fails if there is none.
+  /// Forgets the disks at this place that are away. Fails if there is none.
   Status forget(const std::string& place, std::span<const Disk> present);
 
   /// The places of the disks that are neither present nor forgotten.

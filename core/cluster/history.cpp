@@ -109,8 +109,8 @@ bool History::merge(const History& other, std::uint64_t id) {
     follow(other);
     return true;
   }
-  // Each side may hold what the other has removed or reset. The one that is further along goes on,
-  // since the epoch and the mark on a disk can only rise.
+  // Each side may hold blocks that the other has removed or reset. The history that is further
+  // along is continued, since the epoch and the mark on a disk can only rise.
   History behind = other;
   if (std::pair(epoch.counter, mark().count) < std::pair(other.epoch.counter, other.mark().count)) {
     std::swap(*this, behind);
@@ -118,7 +118,8 @@ bool History::merge(const History& other, std::uint64_t id) {
   std::optional<std::vector<Item>> missed = behind.missed_by(*this);
   const std::uint64_t count = mark().count;
   if (!missed && epoch == behind.epoch) {
-    // A disk has a mark and no log. Then it is the one to go on, and empty removals raise its mark.
+    // A history from a disk has a mark but no log. That history is then the one to continue, and
+    // empty removals raise its mark.
     missed = missed_by(behind);
     if (missed) std::swap(*this, behind);
   }

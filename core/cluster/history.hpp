@@ -11,12 +11,13 @@
 
 namespace kvactor::core::cluster {
 
-/// The resets and latest removals of one cache. Every node keeps it, so that whoever leads can tell
-/// what a returning node has missed. Where that cannot be told, blocks are dropped.
+/// A log of one cache's resets and latest removals. Every node keeps a copy, so that whoever leads
+/// can tell what a returning node has missed. Where that cannot be told, the node drops its blocks.
 ///
-/// The removals that one leader adds in a row are a run, and share a random id. A mark therefore
-/// names a point in one run, and a history that has seen that run up to there, or further, has
-/// taken in everything before that point, even after its log has moved on.
+/// The removals that one leader adds in a row are a run, and share a random id. A mark (a count of
+/// removals, and a run's id) therefore names a point in one run. A history that has seen that run
+/// up to the mark, or further, includes everything before the mark, even after those removals have
+/// been trimmed from its log.
 struct History {
   static constexpr std::size_t max_seen = 256;
   static constexpr std::size_t max_removals = 1024;
@@ -28,41 +29,41 @@ struct History {
     std::vector<Item> items;
   };
 
-  /// What a node must do to its blocks.
+  /// What a node must do to its blocks in order to catch up with the leader.
   struct Catchup {
     bool resets = false;
-    /// It is further behind than the log reaches, so it drops them all within the same epoch.
+    /// The node is further behind than the log reaches, so it drops all blocks but keeps its epoch.
     bool purges = false;
     std::vector<Item> removed;
   };
 
   disk::Epoch epoch;
-  /// The earlier runs and epochs that this history has taken in, oldest first. A run is noted as
-  /// the mark of its last removal, and an epoch as its id with a count of 0.
+  /// The earlier runs and epochs that this history includes, oldest first. A run is noted as the
+  /// mark of its last removal, and an epoch as its id with a count of 0.
   std::vector<disk::Mark> seen{};
-  /// Where `removals` begins.
+  /// The mark at which `removals` begins.
   disk::Mark base{};
   std::deque<Removal> removals{};
 
   [[nodiscard]] disk::Mark mark() const;
-  /// For a node that has all but the last removal.
+  /// A history with only the last removal, for a node that has all the earlier ones.
   [[nodiscard]] History last_step() const;
   /// The same history with an empty log. A node that is behind it drops all its blocks.
   [[nodiscard]] History without_log() const { return {epoch, seen, mark(), {}}; }
 
-  /// Whether it has taken in every reset and removal of the other.
+  /// Whether this history includes every reset and removal of `other`.
   [[nodiscard]] bool includes(const History& other) const;
 
-  /// Ids are random, and never 0.
+  /// Records a reset. Epoch and run ids are random, and never 0.
   void begin_epoch(std::uint64_t id);
   void remove(Removal removal);
 
-  /// The leader takes in what a node knows, so that no removal or reset of either side is lost. It
-  /// may need the id for a new epoch or run. Returns whether it has changed, so that every other
-  /// node must follow too.
+  /// Merges a node's history into the leader's, so that no removal or reset of either side is lost.
+  /// `id` is used if that needs a new epoch or run. Returns whether this history has changed, in
+  /// which case every other node must follow it too.
   bool merge(const History& other, std::uint64_t id);
 
-  /// Whether a history can be followed: epochs only rise.
+  /// Whether this history can follow the leader's. It cannot go back to an earlier epoch.
   [[nodiscard]] bool precedes(const History& leaders) const {
     return leaders.epoch == epoch || leaders.epoch.counter > epoch.counter;
   }
@@ -76,7 +77,7 @@ struct History {
   /// The items of the removals that `other` lacks. Nothing if the log does not have them all.
   [[nodiscard]] std::optional<std::vector<Item>> missed_by(const History& other) const;
 
-  /// Takes over the earlier removals of a log that leads up to this one.
+  /// Prepends the earlier removals of `other`, if its log leads up to this one.
   void lengthen_log(const History& other);
   void trim_log();
   void note(const disk::Mark& point);

@@ -22,16 +22,16 @@ namespace kvactor::core::cluster {
 
 /// The leader's directory of one cache: for each part, who holds it or who is writing it.
 ///
-/// The parts of a chain have the same holders, so each points to a shared group, and any number of
-/// holders costs it four bytes. A holder that has retired counts for nothing at once, and `sweep`
-/// then frees its entries a little at a time.
+/// The parts of a chain have the same holders, so each part points to a shared group, and takes
+/// four bytes for any number of holders. Lookups ignore a retired holder at once, and `sweep` then
+/// frees its entries a little at a time.
 class Holders {
  public:
-  /// Never reused.
+  /// Identifies one attachment of a node. Never reused.
   using Holder = std::uint64_t;
   using List = absl::InlinedVector<Holder, 4>;
-  /// Gets an item's index, `ok`, `being_written` or `miss`, and its holders. Returns whether to go
-  /// on.
+  /// Receives an item's index, its state (`ok`, `being_written` or `miss`) and its holders. Returns
+  /// whether to go on.
   using Visit = absl::FunctionRef<bool(std::size_t, Code, const List&)>;
 
   explicit Holders(std::size_t parts) : by_part_(parts) {}
@@ -48,8 +48,8 @@ class Holders {
   std::vector<Code> reserve(Holder holder, WriteId write, std::span<const Item> items, Time now,
                             Time expiry);
   void release(Holder holder, WriteId write, std::span<const Item> items);
-  /// Ends reservations: `ok` if a part had one or has a holder, or `miss`. Holders withdraw their
-  /// own entries.
+  /// Ends the reservations of these parts. The code is `ok` if a part was reserved or has a holder,
+  /// and otherwise `miss`. Stored parts stay listed until their holders announce the removal.
   std::vector<Code> remove(std::span<const Item> items, Time now);
 
   void clear();
@@ -61,7 +61,7 @@ class Holders {
   using Table = KeyTable<GroupId>;
   static constexpr GroupId nobody = Table::vacant;
 
-  /// Holders in ascending order and no write, or one writer and its write.
+  /// Either the holders in ascending order and write id 0, or one writer and its write id.
   using Members = std::pair<List, WriteId>;
   struct Group {
     Members members;
@@ -71,7 +71,8 @@ class Holders {
 
   [[nodiscard]] List live_holders(GroupId id) const;
   [[nodiscard]] Code state(GroupId id, Time now) const;
-  /// The group must then be used, or it stays for ever.
+  /// Finds or makes the group with these members. The caller must assign a new group to a key, or
+  /// it is never freed.
   GroupId intern(Members members);
   /// False if the table has no memory to grow.
   bool assign(Table& table, const Key& key, GroupId id);

@@ -4,7 +4,7 @@
 
 namespace kvactor::core::cluster {
 
-/// Random, and never 0. A process that starts again is another node.
+/// Identifies a node. Random, and never 0. A process that starts again is another node.
 using NodeId = std::uint64_t;
 /// Equal for the nodes that can map each other's pools.
 using HostId = std::uint64_t;
@@ -13,13 +13,13 @@ using HostId = std::uint64_t;
 struct Profile {
   NodeId id = 0;
   HostId host = 0;
-  /// 0 if it keeps no blocks.
+  /// 0 if the node keeps no blocks.
   std::uint64_t pool_bytes = 0;
-  /// It runs no engine, and is there to keep the blocks of others.
+  /// A keeper runs no engine, and is there to store the blocks of other nodes.
   bool is_keeper = false;
 };
 
-/// A number that looks random, and is the same in every process for the same two. Never 0.
+/// Hashes two numbers, with the same result in every process. Never 0.
 constexpr std::uint64_t mix(std::uint64_t first, std::uint64_t second) {
   const auto stir = [](std::uint64_t bits) {
     bits = (bits ^ (bits >> 32U)) * 0x9e3779b97f4a7c15U;

@@ -10,8 +10,8 @@
 
 namespace kvactor::core::cluster {
 
-/// The removals that a node has applied while no leader answered. It repeats them to the next one.
-/// If they become too many, it owes a reset in their place.
+/// The removals that a node applied while it had no leader, and must send to the next one. If they
+/// become too many, one reset replaces them.
 class OwedRemovals {
  public:
   [[nodiscard]] bool is_empty() const { return items_.empty() && !owes_reset_; }
@@ -26,7 +26,7 @@ class OwedRemovals {
     owes_reset_ = true;
   }
 
-  /// The items for one request, which are then no longer owed. None stands for the reset.
+  /// Removes and returns the items for one request. An empty result means that a reset is owed.
   std::vector<Item> take() {
     owes_reset_ = false;
     std::vector<Item> batch;

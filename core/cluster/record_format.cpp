@@ -24,7 +24,8 @@ std::string sealed(std::string bytes) {
   return bytes;
 }
 
-/// Takes fields off the front of a record. Past its end, or if its checksum is wrong, they are 0.
+/// Reads fields from the front of a record. Fields past the record's end are 0, and so are all the
+/// fields of a record whose checksum is wrong.
 class FieldReader {
  public:
   explicit FieldReader(std::string_view record) : rest_(record) {

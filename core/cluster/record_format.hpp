@@ -28,7 +28,7 @@ std::string encode(const DisksRecord& record);
 std::optional<DisksRecord> decode_disks(std::string_view bytes);
 
 std::string encode(const History& history);
-/// `parts` is how many the cache has.
+/// `parts` is the number of parts in the cache's spec.
 std::optional<History> decode_history(std::string_view bytes, std::size_t parts);
 
 }  // namespace kvactor::core::cluster

@@ -48,7 +48,7 @@ bool Registry::announce(NodeId node, std::uint64_t sequence, std::uint64_t epoch
     detach(node);
     return false;
   }
-  // Otherwise it has crossed a reset on the wire.
+  // A batch from another epoch was sent before its node learned of a reset.
   if (epoch_id == history_.epoch.id) holders_.apply(attachment.holder, changes);
   return true;
 }
@@ -62,7 +62,7 @@ std::vector<Code> Registry::look_up(std::span<const Item> items, Time now, bool 
     codes[i] = code;
     if (code != Code::ok) return !stop_at_miss;
     if (used == nullptr) return true;
-    // One copy that stays is enough for the load that follows.
+    // Only one holder is told of the hit, since the load that follows needs only one copy.
     if (holders.front() != last) hits = &(*used)[profiles_.at(last = holders.front()).id];
     hits->push_back(items[i]);
     return true;

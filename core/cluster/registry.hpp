@@ -11,12 +11,13 @@
 
 namespace kvactor::core::cluster {
 
-/// All that the leader has of one cache. It is soft state: the nodes that attach rebuild it.
+/// The leader's state for one cache: the attached nodes, what each holds, and the history of
+/// removals. It is soft state: the nodes that attach rebuild it.
 class Registry {
  public:
   struct Attachment {
     Profile node;
-    /// Chosen by the node, anew each time.
+    /// The node chooses a new id each time that it attaches.
     std::uint64_t id = 0;
     Holders::Holder holder = 0;
     std::uint64_t next_sequence = 0;
@@ -27,7 +28,7 @@ class Registry {
   /// The answer to `seek`.
   struct ChosenHolders {
     std::vector<Profile> nodes;
-    /// For each item, an index into `nodes` plus one, or 0.
+    /// For each item, the index of its holder in `nodes` plus one, or 0 if it has none.
     std::vector<std::uint32_t> choices;
   };
 
@@ -46,17 +47,19 @@ class Registry {
   }
   [[nodiscard]] Holders& holders() { return holders_; }
 
-  /// Forgets what the node announced before. Returns whether the history has changed.
+  /// Attaches a node, forgets what it announced before, and merges its history. Returns whether the
+  /// leader's history has changed.
   bool attach(const Profile& node, std::uint64_t id, const History& history,
               std::uint64_t fresh_id);
-  /// See `History::meet`.
+  /// See `History::merge`.
   bool merge(const History& history, std::uint64_t fresh_id);
   void detach(NodeId node);
   /// Does nothing for a node that is not attached.
   void set_used(NodeId node, bool is_used);
   [[nodiscard]] bool is_used() const;
 
-  /// False after a gap in the node's stream, which detaches it.
+  /// Applies a batch of a node's changes. After a gap in the sequence, detaches the node and
+  /// returns false.
   bool announce(NodeId node, std::uint64_t sequence, std::uint64_t epoch_id,
                 std::span<const Change> changes);
 
@@ -64,18 +67,20 @@ class Registry {
   std::vector<Code> look_up(std::span<const Item> items, Time now, bool stop_at_miss,
                             std::map<NodeId, std::vector<Item>>* used);
 
-  /// Picks a holder for each item: the reader itself, one on its host, or any. `salt` decides among
-  /// equals, so that readers spread and one read goes to few nodes.
+  /// Picks a holder for each item: the reader itself, or else a node on its host, or else any.
+  /// `salt` breaks ties, so that readers spread over the holders while one read goes to few nodes.
   ChosenHolders seek(const Profile& reader, std::span<const Item> items,
                      std::span<const NodeId> avoid, std::uint64_t salt, Time now);
 
-  /// The node that keeps a chain for a writer without a pool, or 0. Keepers come first, then the
-  /// writer's host, and among those the chance is in proportion to the pool.
+  /// Picks the node that stores a chain for a writer without a pool, or returns 0. Keepers come
+  /// first, then nodes on the writer's host. Among equals, a node's chance is in proportion to the
+  /// size of its pool.
   [[nodiscard]] NodeId home_for(const Profile& writer, std::uint64_t chain) const;
 
-  /// Whether the next removal must be on record even where not every removal is. A later leader has
-  /// to know of each run, or the disks that have followed it would seem to have parted from the
-  /// record. It also has to know that a node which has gone with its blocks has missed something.
+  /// Whether the next removal must be recorded even where not every removal is. A later leader has
+  /// to know of each run of removals, or the disks that followed the run would seem to have
+  /// diverged from the record. It also has to know that a node which left with its blocks has
+  /// missed a removal.
   [[nodiscard]] bool must_record_next_removal() const { return run_ == 0 || has_lost_holder_; }
   std::vector<Code> remove(std::span<const Item> items, Time now, std::uint64_t fresh_id);
   void reset(std::uint64_t fresh_id);
@@ -83,7 +88,8 @@ class Registry {
  private:
   std::vector<std::uint64_t> part_bytes_;
   History history_;
-  /// The id of the removals that this leader has added since anything else changed, or 0.
+  /// The id of the current run of removals, or 0 if this leader has added none since the history
+  /// last changed in another way.
   std::uint64_t run_ = 0;
   /// Whether a node with a pool has detached since the last removal.
   bool has_lost_holder_ = false;

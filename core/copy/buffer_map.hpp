@@ -21,18 +21,20 @@ inline Device copier_of(const Segment& segment) {
                                                                      : segment.device;
 }
 
-/// The caller's buffers, checked against a selection, and indexed by block and offset.
+/// The caller's buffers, validated against a selection and indexed by block and offset. The map
+/// owns the list of segments; the memory stays the caller's.
 class BufferMap {
  public:
   static Result<BufferMap> from(Buffers buffers, const Selection& selection, Direction direction);
 
-  /// Each device that has something to copy, and at least one. The zeros of a save are the CPU's.
+  /// The devices that have something to copy. Never empty. The CPU writes the zeros that a save
+  /// stores for skipped segments.
   [[nodiscard]] const std::vector<Device>& devices() const { return devices_; }
 
   enum class Coverage : std::uint8_t { every_block, first_block };
 
-  /// The first failure of `check` on the segments in use; of a paged layout, on those of the lowest
-  /// and the highest page.
+  /// Calls `check` on the segments in use, and returns its first failure. Of a paged layout, only
+  /// the lowest and the highest page are checked.
   Status check_segments(const Selection& selection, Coverage coverage,
                         absl::FunctionRef<Status(const Segment&)> check) const;
 
@@ -69,7 +71,7 @@ class BufferMap {
 
   Direction direction_ = Direction::load;
   std::vector<Device> devices_;
-  /// Every block's, or with a paged layout those of page 0.
+  /// The segments of every block, or for a paged layout those of page 0.
   std::vector<Segment> segments_;
   /// For each segment, where in its block it ends.
   std::vector<std::uint64_t> ends_;

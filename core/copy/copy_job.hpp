@@ -16,21 +16,24 @@
 
 namespace kvactor::core {
 
-/// A plan that several lanes copy together, each taking the next chunk when it is free.
+/// One copy in progress. Several lanes (the copy streams of one device) share the job, and each
+/// takes the next chunk of its plan when it is free.
 ///
-/// This is where "hands off" is kept: memory is touched only between `take` and `finish`, and
-/// whoever ends the job is told when no lane is between the two.
+/// The job keeps the promise that a caller's buffers are never touched after completion: a lane
+/// touches memory only between `take` and `finish`, and the job ends only when no lane is between
+/// the two.
 class CopyJob {
  public:
   using Chunk = CopyPlan::Chunk;
 
-  /// Lanes call these. They are let go when the job ends.
+  /// Callbacks that the lanes call. The job destroys them when it ends.
   struct Watcher {
-    /// `ok`, or why to stop. Asked before each chunk, under the job's lock.
+    /// Returns `ok`, or the reason to stop. Called before each chunk, under the job's lock.
     std::function<Code()> interrupted;
-    /// See `LayerProgress::advance`. Calls without an event may overtake each other.
+    /// Reports layers, as for `LayerProgress::advance`. Calls without an event may come out of
+    /// order.
     std::function<void(std::uint32_t, std::shared_ptr<const GpuEvent>)> advanced;
-    /// Everything is copied, or the code says why not. Either way no lane touches memory again.
+    /// Reports that everything is copied, or why not. Either way no lane touches memory again.
     std::function<void(Code)> ended;
   };
 
@@ -40,22 +43,23 @@ class CopyJob {
 
   [[nodiscard]] const CopyPlan& plan() const { return plan_; }
   [[nodiscard]] Time deadline() const { return deadline_; }
-  /// For a profiler: whose work it is.
+  /// The name under which a profiler shows the job.
   [[nodiscard]] const std::string& label() const { return label_; }
 
-  /// By all lanes together.
+  /// The bytes that all lanes together have taken so far.
   [[nodiscard]] std::uint64_t taken_bytes() const { return taken_bytes_; }
   /// Whether `take` will never give another chunk.
   [[nodiscard]] bool is_exhausted();
 
   /// The next chunk, or nothing if the lane is done with this job.
   std::optional<Chunk> take(Time now, std::uint64_t chunk_bytes = CopyPlan::chunk_bytes);
-  /// The one lane of a GPU job has queued the chunk, before `event`, or has failed to.
+  /// For a GPU job, which has one lane: reports that the chunk is queued ahead of `event`, or that
+  /// queueing it has failed.
   void queued(const Chunk& chunk, Code code, std::shared_ptr<const GpuEvent> event);
   void finish(const Chunk& chunk, Code code);
 
-  /// Hands out no more chunks, and calls `released` instead of `Watcher::ended` once none is being
-  /// copied: at once, or on the lane that finishes last.
+  /// Stops handing out chunks. Once no chunk is being copied, calls `released` instead of
+  /// `Watcher::ended`: at once, or on the lane that finishes last.
   void abandon(std::function<void()> released);
 
  private:

@@ -6,7 +6,8 @@
 namespace kvactor::core {
 namespace {
 
-/// Bounds a chunk of tiny parts, whose time goes into finding them.
+/// A piece is one layer of one item. This bounds a chunk of tiny pieces, whose time goes into
+/// finding their addresses and not into copying.
 constexpr std::size_t pieces_per_chunk = 2048;
 
 void append(std::vector<Run>& runs, const Run& run) {

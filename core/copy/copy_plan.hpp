@@ -13,12 +13,12 @@
 
 namespace kvactor::core {
 
-/// The order in which a grant is copied, cut into chunks. A load goes layer by layer across all its
-/// blocks, so that compute can start early; a save goes part by part. A plan copies only the
-/// segments that are its device's.
+/// The order in which bytes are copied between a grant's slots and the caller's buffers, cut into
+/// chunks. A load goes layer by layer across all its blocks, so that compute can start early; a
+/// save goes part by part. A plan copies only the segments that are on its device.
 class CopyPlan {
  public:
-  /// For a CPU lane. Deadlines and cancellation are seen between chunks.
+  /// The size of a CPU lane's chunk. Deadlines and cancellation are checked between chunks.
   static constexpr std::uint64_t chunk_bytes = 1_MiB;
 
   struct Position {
@@ -46,7 +46,7 @@ class CopyPlan {
 
   [[nodiscard]] Chunk chunk_at(Position from, std::uint64_t most_bytes = chunk_bytes) const;
 
-  /// Replaces `runs` with the copies between two positions, neighbours merged.
+  /// Replaces `runs` with the copies between two positions. Adjacent copies are merged.
   void resolve(Position from, Position to, std::vector<Run>& runs) const;
 
  private:
@@ -65,7 +65,7 @@ class CopyPlan {
   Device device_;
   std::shared_ptr<const BufferMap> buffers_;
   Grant grant_;
-  /// By part.
+  /// Indexed by part.
   std::vector<Layout> layouts_;
   std::uint32_t layers_ = 0;
   std::uint64_t total_bytes_ = 0;

@@ -11,8 +11,9 @@ namespace {
 
 /// The weight that earlier turns keep with each new one.
 constexpr double pace_memory = 255.0 / 256;
-/// A job is begun with this share of its wait to spare, for its answer and for a wrong guess. One
-/// that has just come needs none, so a tight deadline alone is no reason to pass it over.
+/// A job is begun only if it would finish with this share of its time in the queue to spare, for
+/// its reply and for errors in the estimate. A job that has just arrived needs no margin, so a
+/// tight deadline alone never gets it skipped.
 constexpr double spare_share = 1.0 / 8;
 
 double seconds_in(Duration duration) {
@@ -40,13 +41,13 @@ double CopyQueue::Pace::seconds_for(std::uint64_t size_bytes) const {
 CopyQueue::Jobs::iterator CopyQueue::JobQueue::next(Time now) {
   const auto is_due = [&](const Jobs::value_type& entry) {
     const auto& [deadline, waiting] = entry;
-    // An expired job's turn ends it.
+    // An expired job gets its turn too, because `take` is what ends it.
     if (deadline <= now || waiting.job->taken_bytes() != 0) return true;
     return pace.seconds_for(waiting.job->plan().total_bytes()) +
                spare_share * seconds_in(now - waiting.since) <=
            seconds_in(deadline - now);
   };
-  // Failing that, the last has the best chance.
+  // If no job can finish in time, the one with the latest deadline has the best chance.
   return std::find_if(jobs.begin(), std::prev(jobs.end()), is_due);
 }
 

@@ -26,24 +26,26 @@ class CopyQueue {
 
   [[nodiscard]] bool empty() const { return loads_.jobs.empty() && saves_.jobs.empty(); }
 
-  /// For a lane that cannot take anything: a job that it keeps counts against the limits.
+  /// Drops the jobs that have no chunk left. A lane that cannot call `take` must call this, since a
+  /// job that stays queued counts against the admission limits.
   void drop_exhausted();
 
-  /// Takes a chunk from the job whose turn it is, and forgets the jobs that have none left.
-  /// `chunk_bytes` says how large a chunk of a job's grant may be.
+  /// Takes a chunk from the job whose turn it is, and drops the jobs that have none left.
+  /// `chunk_bytes` returns the largest chunk for a job's grant.
   std::optional<Turn> take(Time now, absl::FunctionRef<std::uint64_t(const Grant&)> chunk_bytes);
   std::optional<Turn> take(Time now) {
     return take(now, [](const Grant& /*grant*/) { return CopyPlan::chunk_bytes; });
   }
 
  private:
-  /// How fast recent jobs advanced, on all their lanes, from one turn here to the next.
+  /// Estimates the copy rate, from how far recent jobs advanced on all their lanes between two
+  /// turns on this lane.
   class Pace {
    public:
-    /// `job` has just given a chunk.
+    /// Call this when a chunk has just been taken from `job`.
     void note_turn(const CopyJob& job, Time now);
     void end_job() { job_ = nullptr; }
-    /// 0 until something is known.
+    /// Returns 0 until a rate has been measured.
     [[nodiscard]] double seconds_for(std::uint64_t size_bytes) const;
 
    private:
@@ -65,7 +67,7 @@ class CopyQueue {
     Jobs jobs;
     Pace pace;
 
-    /// There must be one.
+    /// Picks the job whose turn it is. Requires that there is a job.
     Jobs::iterator next(Time now);
   };
 

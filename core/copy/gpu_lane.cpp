@@ -13,15 +13,15 @@ constexpr Duration longest_pause = 2ms;
 /// Polling adds at most this share to a wait.
 constexpr int pauses_per_wait = 8;
 
-/// Behind a chunk that takes this long nothing more is queued. If the GPU has hung, later
+/// While the oldest chunk has taken this long, nothing more is queued. If the GPU has hung, later
 /// operations then end as plain timeouts, with their buffers released.
 constexpr Duration stalled_after = 20ms;
 
 }  // namespace
 
 Duration pause_after_pinning(Duration took) {
-  // Pinning then has the driver for a hundredth of the time. A call that took very long has waited
-  // for something else.
+  // With this pause, pinning holds the driver for a hundredth of the time. The pause is capped,
+  // since a call that took very long was waiting for something else.
   constexpr int pauses_per_piece = 99;
   return std::min<Duration>(took * pauses_per_piece, 1s);
 }

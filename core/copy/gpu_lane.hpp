@@ -12,15 +12,16 @@
 
 namespace kvactor::core {
 
-/// Feeds one GPU stream from a queue of jobs, and watches callers' events. CUDA has no wait that
-/// ends at a deadline, so both are polled, less often the longer nothing has happened.
+/// Owns one GPU stream and feeds it from a queue of jobs, and waits for callers' events. CUDA has
+/// no wait that ends at a deadline, so the stream and the events are polled, less often the longer
+/// nothing has happened.
 class GpuLane {
  public:
-  /// A transfer that is waiting for its caller's work. Its copies are not queued behind that work,
-  /// where they could not be taken back and might run long after their deadline.
+  /// A transfer's wait for its caller's GPU work. The transfer's copies are not queued behind that
+  /// work, where they could not be cancelled and might run long after their deadline.
   struct Watch {
     GpuEvents events;
-    /// `ok`, or why the transfer has stopped caring.
+    /// Returns `ok`, or the reason why the transfer no longer waits.
     std::function<Code()> interrupted;
     std::function<void(Code)> passed;
   };
@@ -31,7 +32,8 @@ class GpuLane {
   void push(std::shared_ptr<CopyJob> job, Time now) { jobs_.push(std::move(job), now); }
   void watch(Watch watch, Time now);
 
-  /// Does what can be done now. Returns when to call it again, unless there is nothing to wait for.
+  /// Does the work that is ready. Returns when to poll again, or `nullopt` if there is nothing to
+  /// wait for.
   std::optional<Time> poll(Time now);
 
  private:

@@ -10,23 +10,25 @@
 
 namespace kvactor::core {
 
-/// How far a load has got. It has a source for each device that it copies to, and a layer is in
-/// place when it is for all of them.
+/// Tracks which layers of a load are in place. Each device that the load copies to reports on its
+/// own, and a layer is in place once it is on all of them.
 class LayerProgress {
  public:
   explicit LayerProgress(std::size_t devices = 1) : devices_(devices) {}
 
-  /// So many layers are in place, or with an event, will be once the GPU has got there.
+  /// Reports that the first `layers` layers are in place on a device, or with an `event`, that they
+  /// will be once the GPU reaches it. `device` is an index into the load's devices.
   void advance(std::size_t device, std::uint32_t layers, std::shared_ptr<const GpuEvent> event);
 
   [[nodiscard]] bool is_done(std::uint32_t layer) const;
-  /// What is left to wait for until the layer is in place, or nothing if it is not all queued yet.
+  /// The events to wait for until the layer is in place, or `nullopt` if some of its copies are not
+  /// queued yet.
   [[nodiscard]] std::optional<GpuEvents> events_for(std::uint32_t layer) const;
 
  private:
   struct Queued {
     std::uint32_t layers = 0;
-    /// The stream owns it. If it is gone, so is the chunk, which may have failed.
+    /// The stream owns the event. If it has expired, its chunk has ended, and may have failed.
     std::weak_ptr<const GpuEvent> event;
   };
   struct PerDevice {

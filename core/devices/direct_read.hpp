@@ -15,29 +15,29 @@
 
 namespace kvactor::core {
 
-/// Each is for one GPU. Sizes are multiples of a page.
+/// The settings of direct reads, for each GPU. Sizes are multiples of a page.
 struct DirectSettings {
   std::uint32_t readers = 1;
   std::uint64_t staging_bytes = 64_MiB;
   std::uint64_t request_bytes = 16_MiB;
 };
 
-/// Where a part lies on disk, and what must be found there.
+/// Where a part lies on disk, and the checksums that its bytes must have.
 struct FilePart {
   static constexpr std::uint64_t piece_bytes = 64_KiB;
 
-  /// The descriptor stays open for as long as this is held.
+  /// The file stays open for as long as this pointer is held.
   std::shared_ptr<const int> descriptor;
-  /// Only a part that starts a page can be read.
+  /// A part can be read directly only if this offset is a multiple of a page.
   std::uint64_t offset = 0;
   std::uint64_t size_bytes = 0;
   /// The CRC32C of each piece. The last piece may be shorter.
   std::vector<std::uint32_t> checksums;
   WriteId write = 0;
-  /// Its `disk::Position`.
+  /// The `disk::Position` of the part's record.
   std::uint64_t record = 0;
 
-  /// Whole pages are read.
+  /// The room that the part takes in staging, since whole pages are read.
   [[nodiscard]] std::uint64_t staged_bytes() const { return round_up(size_bytes, page_bytes); }
 };
 
@@ -61,17 +61,17 @@ struct Staged {
   std::vector<std::byte*> parts{};
 };
 
-/// Reads into staging: memory of one GPU, which all that GPU's readers share. One actor uses it.
-/// Every call may block for any time, the destructor too.
+/// Reads parts from files into staging: a temporary buffer on one GPU, which all that GPU's readers
+/// share. One actor owns the reader. Every call may block for any time, the destructor too.
 class DirectReader {
  public:
   virtual ~DirectReader() = default;
 
-  /// Lays the parts end to end from `staging_offset`, a multiple of a page, and checks them there.
-  /// They must fit, and nobody else may be using that range.
+  /// Reads the parts end to end from `staging_offset`, a multiple of a page, and verifies their
+  /// checksums there. They must fit, and nobody else may be using that range.
   virtual Staged read(std::span<const FilePart> parts, std::uint64_t staging_offset) noexcept = 0;
 
-  /// Lets go of the files of the last read, which are kept ready for the next.
+  /// Releases the files of the last read, which otherwise stay registered for the next.
   virtual void rest() noexcept = 0;
 };
 

@@ -17,11 +17,12 @@
 #include "kvactor/stream.hpp"
 
 // What the runtime needs from GPUs. `cuda` implements it. No call here waits for a GPU to finish
-// anything, though any may wait for the driver, so the scheduler's threads make none.
+// anything, but any call may wait for the driver, so the scheduler's threads must make none.
 
 namespace kvactor::core {
 
-/// How long to leave the driver to the engine, after pinning a piece of a pool has taken this long.
+/// How long to pause after pinning a piece of a pool, given how long that `took`, so that the
+/// engine can use the driver.
 Duration pause_after_pinning(Duration took);
 
 /// A point in a GPU stream that has already been queued. Any thread may use it.
@@ -29,7 +30,7 @@ class GpuEvent {
  public:
   virtual ~GpuEvent() = default;
 
-  /// Nothing until the GPU has got there, or has failed.
+  /// Returns `nullopt` until the GPU has reached this point, or has failed.
   [[nodiscard]] virtual std::optional<Code> poll() const = 0;
   /// Makes what the caller queues on its stream from now on wait for this point.
   virtual Status make_stream_wait(Stream stream) const = 0;
@@ -45,25 +46,26 @@ class GpuStream {
 
   struct Queued {
     Code code = Code::ok;
-    /// Follows the chunk, if `code` is ok.
+    /// Marks the end of the chunk, if `code` is `ok`.
     std::shared_ptr<const GpuEvent> event;
   };
 
   virtual ~GpuStream() = default;
 
-  /// Does what may take long the first time. It comes before any chunk is taken, so that meanwhile
-  /// no buffer counts as in use. The next chunks report its failure too.
+  /// Does the setup that may be slow the first time. Call it before taking a chunk, so that no
+  /// buffer counts as in use meanwhile. If it fails, the next chunks report the failure too.
   virtual Code prepare() noexcept = 0;
-  /// The most that the next chunk of this grant may have.
+  /// The largest size that the next chunk of this grant may have.
   virtual std::uint64_t chunk_bytes(const Grant& grant) noexcept = 0;
-  /// Even after a failure some of it may be under way, so every chunk must be polled to its end.
-  /// A profiler shows it under `label`.
+  /// Queues a chunk, which a profiler shows under `label`. Even after a failure some of its copies
+  /// may be under way, so every chunk must be polled to its end.
   virtual Queued enqueue(std::span<const Run> runs, const char* label) noexcept = 0;
-  /// Nothing while the oldest chunk may still touch memory; then its result, once.
+  /// Returns `nullopt` while the oldest chunk may still touch memory, and then its result, once.
   virtual std::optional<Code> poll() noexcept = 0;
 };
 
-/// Checks that addresses are where their segments say, for one call.
+/// Checks that addresses are on the devices that their segments name. Each call of the API makes
+/// its own.
 class AddressCheck {
  public:
   virtual ~AddressCheck() = default;
@@ -71,7 +73,7 @@ class AddressCheck {
   virtual Status check(const void* address, Device claimed) = 0;
 };
 
-/// All the GPUs of a node. Any thread may call it. The driver is left alone until one is named.
+/// All the GPUs of a node. Thread-safe. The CUDA driver is not started until a call needs a GPU.
 class Gpus {
  public:
   virtual ~Gpus() = default;
@@ -80,27 +82,28 @@ class Gpus {
   virtual Status use(std::int16_t gpu) = 0;
   /// The GPU that the calling thread has made current.
   virtual Result<std::int16_t> current() = 0;
-  /// The GPU whose memory this is. It starts no GPU that is not in use.
+  /// The GPU that owns the memory at `address`. This starts no GPU that is not in use.
   virtual Result<std::int16_t> owner_of(const void* address) = 0;
 
   /// Null until a GPU is in use.
   virtual std::unique_ptr<AddressCheck> address_check() = 0;
 
-  /// Marks where the caller's work stands now. `gpus` are in use, and there is at least one.
+  /// Records events after the GPU work that the caller has queued so far. `gpus` must not be empty,
+  /// and `use` must have succeeded for each.
   virtual Result<GpuEvents> mark(After after, std::span<const std::int16_t> gpus) = 0;
 
   virtual std::unique_ptr<GpuStream> open_stream(std::int16_t gpu, Direction direction) = 0;
-  /// Readers that share new staging, which a stream of this GPU can then copy from as from the
-  /// pool.
+  /// Makes readers that share one new staging buffer. A stream of this GPU can copy from that
+  /// buffer as it does from the pool.
   virtual std::vector<std::unique_ptr<DirectReader>> open_direct_readers(
       std::int16_t gpu, const DirectSettings& settings) = 0;
 
-  /// Lets a neighbour's pool be pinned, once a GPU loads from it. Use the pointer that is returned:
+  /// Registers a neighbour's pool, to be pinned once a GPU loads from it. Use the returned pointer:
   /// its last owner unpins the pool, which may wait for the GPU.
   virtual std::shared_ptr<PoolMemory> add_neighbour(std::shared_ptr<PoolMemory> pool) = 0;
   /// Pins the next piece of a pool. Returns false if there is none to pin.
   virtual bool pin_next() = 0;
-  /// Has `wake` called, on any thread, whenever `pin_next` gets more to do.
+  /// Sets a callback that is called, on any thread, whenever `pin_next` gets more to do.
   virtual void when_more_to_pin(std::function<void()> wake) = 0;
 };
 

@@ -18,9 +18,9 @@ struct Run {
   /// Null stands for zeros.
   const std::byte* from = nullptr;
   std::size_t size_bytes = 0;
-  /// Made of several segments, which may belong to different allocations.
+  /// The run spans several segments, which may belong to different allocations.
   bool is_merged = false;
-  /// Its runtime's side is host memory outside the node's pool.
+  /// The runtime's end of the run is host memory outside the node's own pool.
   bool is_borrowed = false;
 };
 
@@ -29,8 +29,8 @@ class Copier {
  public:
   virtual ~Copier() = default;
 
-  /// When it returns, the bytes are visible to whoever this thread signals next. `job_bytes` is the
-  /// size of the whole copy that these runs are a chunk of.
+  /// Copies the runs. On return the bytes are visible to any thread that this one signals next.
+  /// `job_bytes` is the size of the whole copy that these runs are a chunk of.
   virtual Code copy(std::span<const Run> runs, std::uint64_t job_bytes) noexcept = 0;
 };
 
@@ -39,15 +39,16 @@ class PoolMemory {
  public:
   virtual ~PoolMemory() = default;
 
-  /// Zeros at first, and aligned to a page.
+  /// The memory is aligned to a page, and starts out as zeros.
   [[nodiscard]] virtual std::span<std::byte> bytes() const = 0;
 
   /// Faults in the next stretch, without changing it. Returns false when there is no more to do.
   virtual bool fault_in_next() = 0;
-  /// The same for all that is left of the first `size_bytes`. Any thread may call these two.
+  /// Faults in all that is left of the first `size_bytes`. Any thread may call this and
+  /// `fault_in_next`.
   virtual void fault_in_front(std::size_t /*size_bytes*/) {}
 
-  /// By which another process could map it, or -1.
+  /// The descriptor with which another process can map the memory, or -1.
   [[nodiscard]] virtual int descriptor() const { return -1; }
 };
 

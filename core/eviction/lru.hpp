@@ -6,8 +6,8 @@
 
 namespace kvactor::core {
 
-/// Least recently used, with each chain aged from its tail: a block is useless without those before
-/// it, so leaves go first.
+/// Evicts the least recently used entry. A chain is aged from its tail, since a block is useless
+/// without those before it.
 class Lru : public Policy {
  public:
   void insert(EntryId entry) override;
@@ -22,7 +22,7 @@ class Lru : public Policy {
     EntryId newer = no_entry;
   };
 
-  /// By entry id. A deque grows without moving what it has.
+  /// Indexed by entry id. A deque grows without moving its elements.
   std::deque<Link> links_;
   EntryId oldest_ = no_entry;
   EntryId newest_ = no_entry;

@@ -15,7 +15,7 @@ namespace kvactor::core {
 using EntryId = std::uint32_t;
 inline constexpr EntryId no_entry = std::numeric_limits<EntryId>::max();
 
-/// One request of the engine, as its save or its write session gave it.
+/// One request of the engine, as seen in its save or its write session.
 struct Request {
   CacheId cache = 0;
   /// All its blocks in order, skipped ones too.
@@ -37,12 +37,13 @@ class Policy {
   /// Called once for each request, after its blocks are stored. This is what a policy learns from.
   virtual void record_request(const Request& request) = 0;
 
-  /// These entries, in chain order, are about to be used and should not go next. A request may
-  /// cause several such calls. `no_entry` stands for a part that is not in the pool.
+  /// Says that these entries, in chain order, are about to be used and should not be evicted next.
+  /// One request may cause several such calls. `no_entry` stands for a part that is not in the
+  /// pool.
   virtual void protect(std::span<const EntryId> chain) = 0;
 
-  /// Offers entries, the least valuable first, until `visit` returns false. It may erase the one
-  /// that it is given.
+  /// Offers entries for eviction, the least valuable first, until `visit` returns false. `visit`
+  /// may erase the entry that it is given.
   virtual void offer_victims(absl::FunctionRef<bool(EntryId)> visit) = 0;
 };
 

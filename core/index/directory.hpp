@@ -16,28 +16,31 @@
 
 namespace kvactor::core {
 
-/// What one cache holds and what is being written to it. A part goes
+/// A node's index of one cache: which parts are stored, and which are being written. It has no
+/// block data, and the cache's meta lookup actor owns it. A part's life is
 ///
 ///     absent → reserve → confirm → settle → stored → forget → absent
 ///
-/// and every step after `reserve` names the write, so that a late one finds nothing to change.
-/// Each call answers with a code for each item.
+/// Every step after `reserve` names the write, so that a late step finds nothing to change. Each
+/// call answers with a code for each item.
 class Directory {
  public:
   explicit Directory(std::size_t parts, std::shared_ptr<EventFeed> feed = nullptr)
       : by_part_(parts), feed_(std::move(feed)) {}
 
-  /// Enters what a holder had before the directory began. Of two writes of a part, the later
-  /// counts.
+  /// Adds the parts that storage already had when the directory was made. If a part is listed
+  /// twice, the later entry wins.
   void restore(std::span<const Written> stored);
 
-  /// `ok` if the part is stored, or `miss`. A prefix query looks no further than its first miss.
+  /// `ok` if the part is stored, or `miss`. With `stop_at_miss`, the items after the first miss are
+  /// not looked up, and are `miss` too.
   std::vector<Code> match(std::span<const Item> items, bool stop_at_miss);
 
   /// `ok`, `being_written` or `miss`.
   std::vector<Code> inspect(std::span<const Item> items);
 
-  /// `ok` if the part is now the write's, `already_stored`, `being_written` or `out_of_resources`.
+  /// Reserves absent parts for the write. Each code is `ok`, `already_stored`, `being_written` or
+  /// `out_of_resources`.
   std::vector<Code> reserve(WriteId write, std::span<const Item> items);
 
   /// Frees what the write has reserved and not confirmed.
@@ -46,16 +49,17 @@ class Directory {
   /// `ok` where the write still has its reservation, or `voided`.
   std::vector<Code> check(WriteId write, std::span<const Item> items);
 
-  /// Turns `ok` into `voided` where the write has lost its reservation. The rest await `settle`.
+  /// Confirms the items whose code is `ok`, which then await `settle`. Changes the code to `voided`
+  /// where the write has lost its reservation.
   void confirm(WriteId write, std::span<const Item> items, std::span<Code> codes);
 
-  /// Records the holder's answer to a confirmed write: `ok` parts are stored and the others freed.
-  /// Turns `ok` into `voided` where the part was removed meanwhile. `confirmed` is what `confirm`
-  /// left.
+  /// Records storage's answer to a confirmed write: parts whose code is `ok` become stored, and the
+  /// others are freed. Changes `ok` to `voided` where the part was removed meanwhile. `confirmed`
+  /// has the codes as `confirm` left them.
   void settle(WriteId write, std::span<const Item> items, std::span<const Code> confirmed,
               std::span<Code> codes);
 
-  /// Drops what a holder has evicted, unless it has been written again since.
+  /// Drops the parts that storage has evicted, except those that have been written again since.
   void forget(std::span<const Written> evicted);
 
   /// Drops parts in any state: `ok` if there was one, or `miss`.
@@ -63,12 +67,13 @@ class Directory {
 
   void clear();
 
-  /// Visits the stored parts at the next `steps` positions. Returns whether any are left.
+  /// Visits the stored parts in the next `steps` table positions. Returns whether positions remain.
   bool list(Cursor& cursor, std::size_t steps, absl::FunctionRef<void(const Item&)> visit);
-  /// From now on, each part that becomes or stops being stored is noted there, except by `clear`.
+  /// From now on, appends to `journal` each part that becomes or stops being stored. `clear`
+  /// appends nothing.
   void set_journal(std::deque<Change>* journal) { journal_ = journal; }
 
-  /// Parts in any state.
+  /// The number of parts, in any state.
   [[nodiscard]] std::size_t size() const;
 
  private:
@@ -82,7 +87,7 @@ class Directory {
   std::vector<Table> by_part_;
   std::deque<Change>* journal_ = nullptr;
   std::shared_ptr<EventFeed> feed_;
-  /// Those of the call that is running.
+  /// The events of the current call, which `publish` sends to the feed.
   std::vector<BlockEvent> events_;
 };
 

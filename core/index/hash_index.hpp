@@ -9,7 +9,7 @@
 
 namespace kvactor::core {
 
-/// From 64-bit hashes to the positions of records that are kept elsewhere.
+/// A hash table from 64-bit hashes to the positions of records, which its owner keeps elsewhere.
 ///
 /// It probes linearly, so the hash alone says which memory a lookup needs, and a batch can fetch it
 /// ahead. It is cut into shards of staggered sizes that double one at a time, so growth never
@@ -19,7 +19,7 @@ class HashIndex {
   using Position = std::uint32_t;
   static constexpr Position nowhere = std::numeric_limits<Position>::max();
 
-  /// The first position under this hash that `is_it` accepts, or `nowhere`.
+  /// Returns the first position under this hash that `is_it` accepts, or `nowhere`.
   template <class IsIt>
   [[nodiscard]] Position find(std::uint64_t hash, IsIt is_it) const {
     if (shards_.empty()) return nowhere;
@@ -33,7 +33,7 @@ class HashIndex {
     }
   }
 
-  /// Where `find` starts reading, or null.
+  /// The first address that `find` would read, for prefetching. Null if the index has no slots.
   [[nodiscard]] const void* address_of(std::uint64_t hash) const {
     if (shards_.empty()) return nullptr;
     const Shard& shard = shards_[shard_of(hash)];
@@ -42,13 +42,14 @@ class HashIndex {
 
   /// Grows, if inserting this hash needs it. If that throws, nothing has changed.
   void make_room(std::uint64_t hash);
-  /// Requires room.
+  /// Requires a call of `make_room` for this hash.
   void insert(std::uint64_t hash, Position position);
-  /// Requires that it is there.
+  /// Requires that the index has this position under this hash.
   void erase(std::uint64_t hash, Position position);
 
-  /// A small index is a single shard, since a runtime may have thousands. When it has outgrown
-  /// that, its owner fills a `sharded` one, which takes the whole hashes.
+  /// A small index is a single shard, since a runtime may have thousands of indexes. Once this is
+  /// true, the owner must move its entries to a `sharded()` index. Only the owner can, because a
+  /// slot keeps just half of its hash.
   [[nodiscard]] bool should_be_sharded() const;
   static HashIndex sharded();
 

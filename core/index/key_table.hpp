@@ -18,7 +18,7 @@
 
 namespace kvactor::core {
 
-/// Callers' keys may be as regular as 1, 2, 3, so they are always mixed.
+/// Callers' keys may be as regular as 1, 2, 3, so a key is never used as its own hash.
 struct KeyHash {
   std::size_t operator()(const Key& key) const {
     return absl::Hash<std::pair<std::uint64_t, std::uint64_t>>()({key.high, key.low});
@@ -28,9 +28,9 @@ struct KeyHash {
 /// A map from keys to numbers, for millions of keys that come and go in chains.
 ///
 /// Records lie in the order in which they were inserted, and a lookup first tries the neighbours of
-/// the last one found. So a chain costs one trip through the hash index for each save that added to
-/// it, and is otherwise read like an array. Freed records are reused last first, which hands the
-/// run of an evicted chain to the next one.
+/// the last record found. So a chain costs one hash lookup for each save that added to it, and is
+/// otherwise read like an array. The most recently freed record is reused first, so a new chain
+/// gets the adjacent records of an evicted one.
 template <std::unsigned_integral Value>
 class KeyTable {
  public:
@@ -49,7 +49,7 @@ class KeyTable {
     return false;
   }
 
-  /// Valid until the next insertion.
+  /// Returns the key's value, or null. The pointer is valid until the next insertion.
   [[nodiscard]] Value* find(const Key& key) {
     if (holds(last_, key) || is_near(key) || look_up(key)) return &at(last_).value;
     return nullptr;
@@ -65,7 +65,8 @@ class KeyTable {
     return false;
   }
 
-  /// The key's value, and whether it was just inserted as `value`. Null if there is no room.
+  /// Inserts the key unless it is present. Returns its value, or null if memory has run out, and
+  /// whether it was inserted.
   std::pair<Value*, bool> insert(const Key& key, Value value) {
     if (Value* found = find(key); found != nullptr || !make_room(key)) return {found, false};
     last_ = free_;
@@ -84,7 +85,8 @@ class KeyTable {
     --size_;
   }
 
-  /// Records never move, so a walk by position sees every key that stays throughout.
+  /// The number of records, vacant ones included. Records never change position, so a scan by
+  /// position sees every key that stays in the table throughout.
   [[nodiscard]] std::size_t positions() const { return records_; }
   /// The value is `vacant` where there is no key.
   [[nodiscard]] std::pair<Key, Value> record(std::size_t position) {
@@ -92,11 +94,11 @@ class KeyTable {
     return {found.key, found.value};
   }
 
-  /// What a lookup through the index reads first, or null.
+  /// For prefetching: the index slot that a lookup of `key` reads first, or null.
   [[nodiscard]] const void* slot_address(const Key& key) const {
     return index_.address_of(KeyHash()(key));
   }
-  /// What it probably reads next, or null.
+  /// For prefetching: the record that a lookup of `key` probably reads next, or null.
   [[nodiscard]] const void* record_address(const Key& key) {
     const Position position = index_.find(KeyHash()(key), [](Position /*any*/) { return true; });
     return position == nowhere ? nullptr : &at(position);
@@ -108,7 +110,7 @@ class KeyTable {
   /// Three huge pages. Records are kept in chunks so that growth never moves more than one.
   static constexpr Position chunk_records = 1U << 18U;
 
-  /// A vacant one has the position of the next vacant one in `key.low`.
+  /// Vacant records form a free list: `key.low` has the position of the next.
   struct Record {
     Key key;
     Value value = vacant;
@@ -156,7 +158,7 @@ class KeyTable {
   std::size_t size_ = 0;
 };
 
-/// How far a walk over the tables of all parts has come.
+/// The position of a `scan` over the tables of all parts.
 struct Cursor {
   std::uint32_t part = 0;
   std::size_t position = 0;
@@ -176,11 +178,12 @@ bool scan(std::vector<KeyTable<Value>>& by_part, Cursor& cursor, std::size_t ste
   return false;
 }
 
-/// Erasing needs the hash index even where finding does not.
+/// What the visitor of `visit_prefetched` does. Erasing reads the hash index even where finding
+/// does not.
 enum class Intent : std::uint8_t { find_or_insert, erase };
 
 /// Calls `visit(index, table of its part, key)` for each item until it returns false. Where the
-/// items leave the run of their records, later lookups are fetched ahead, so that cache misses
+/// items' records are not adjacent, later lookups are prefetched, so that their cache misses
 /// overlap.
 template <class Value, class Keyed, class Visit>
 void visit_prefetched(std::vector<KeyTable<Value>>& by_part, std::span<const Keyed> items,
@@ -192,7 +195,7 @@ void visit_prefetched(std::vector<KeyTable<Value>>& by_part, std::span<const Key
   for (std::size_t i = 0; i < items.size(); ++i) {
     KeyTable<Value>& table = by_part[items[i].part];
     strays = table.is_near(items[i].key) ? 0 : strays + 1;
-    // A single stray is just the start of the next run.
+    // One record that is not adjacent is just the start of the next run.
     if (strays > 1 || intent == Intent::erase) {
       const std::size_t horizon = std::min(i + slots_ahead, items.size());
       for (fetched = std::max(fetched, i); fetched < horizon; ++fetched) {

@@ -21,7 +21,7 @@ std::vector<Key> chain_keys(std::span<const std::int32_t> tokens, std::uint32_t 
 std::vector<Key> chain_keys(std::span<const std::int64_t> tokens, std::uint32_t block_tokens,
                             std::string_view salt);
 
-/// `link(0x02, text)`, which is a stored format too.
+/// Returns `link(0x02, text)`. This is a stored format too.
 Key digest(std::string_view text);
 
 }  // namespace kvactor::core

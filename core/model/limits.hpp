@@ -7,7 +7,7 @@
 
 namespace kvactor::core {
 
-// What callers may ask for. Past one of these, the answer is a refusal that names it.
+// Limits on what callers may ask for. A call past one fails, with a message that names the limit.
 
 inline constexpr std::size_t max_keys = 1'048'576;
 inline constexpr std::size_t max_segments = 16'777'216;
@@ -16,23 +16,24 @@ inline constexpr std::size_t max_parts = 1024;
 inline constexpr std::size_t max_groups = 1024;
 inline constexpr std::uint32_t max_layers = 4096;
 inline constexpr std::size_t max_caches = 4096;
-/// A node opens only so many for other nodes, and keeps the rest for its own callers.
+/// The most caches that a node opens for other nodes. It keeps the rest for its own callers.
 inline constexpr std::size_t max_offered_caches = max_caches / 2;
-/// For names and trace ids, which every message of an operation may carry.
+/// The longest name or trace id, since every message of an operation may carry them.
 inline constexpr std::size_t max_text_bytes = 4096;
-/// For all the open write sessions of one cache together.
+/// The most parts that the open write sessions of one cache may reserve together.
 inline constexpr std::size_t max_reserved_items = 4 * max_keys;
 
-/// Spans of a runtime, or events of a subscription.
+/// The most spans that a runtime buffers, and the most events that a subscription does.
 inline constexpr std::size_t max_buffered = 16 * max_keys;
 
-// How much one handler does, so that no request waits long behind another.
+// Limits on the work of one message handler, so that no request waits long behind another.
 
-/// A longer operation is several messages, each of whole blocks.
+/// The most items in one message. A longer operation sends several batches, each of whole blocks.
 inline constexpr std::size_t batch_items = 16'384;
-/// A match of up to this many is answered on its caller's thread when it can be.
+/// A match of up to this many items is answered on its caller's thread when possible.
 inline constexpr std::size_t short_match_items = 4096;
-/// Eviction hears of this much of a chain. The rest ages from when it was stored.
+/// The eviction policy is told of this many items of a request's chain. The others age from when
+/// they were stored.
 inline constexpr std::size_t chain_items = 65'536;
 
 static_assert(batch_items >= max_parts);

@@ -10,6 +10,7 @@
 
 namespace kvactor::core {
 
+/// Makes a failed status with a formatted message.
 template <class... Args>
 Status refuse(Code code, fmt::format_string<Args...> message, Args&&... args) {
   return {code, fmt::format(message, std::forward<Args>(args)...)};

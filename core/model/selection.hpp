@@ -13,20 +13,21 @@
 
 namespace kvactor::core {
 
-/// The items of a run of blocks.
+/// The items of consecutive blocks, at most `batch_items` of them, for one message.
 struct Batch {
   std::size_t end_block = 0;
   std::vector<Item> items;
 };
 
-/// Which parts of which blocks a call is about: its keys, mask, part filter and groups, checked.
+/// The parts and blocks that a call is about: its keys, skip mask, part filter and groups, after
+/// validation. It owns a copy of them, and shares the cache's shape.
 class Selection {
  public:
   static Result<Selection> from(std::shared_ptr<const Shape> shape, std::span<const Key> keys,
                                 const Options& options);
 
-  /// What one write of this selection's session is about. It skips the blocks whose code from
-  /// `begin_write` is not `ok`.
+  /// Narrows a session's selection to that of one `write` call. `begun` has each block's code from
+  /// `begin_write`, and blocks whose code is not `ok` are skipped.
   [[nodiscard]] Result<Selection> narrow(const Options& options, std::span<const Code> begun) const;
 
   [[nodiscard]] Status check_distinct_keys() const;
@@ -41,12 +42,12 @@ class Selection {
   /// The parts that each block's buffers hold, end to end.
   [[nodiscard]] const PartSet& parts() const { return parts_; }
   [[nodiscard]] std::uint64_t block_bytes() const { return block_bytes_; }
-  /// Where one of those parts starts in a block's buffers.
+  /// Where a part of `parts()` starts in a block's buffers.
   [[nodiscard]] std::uint64_t offset_of(std::uint32_t part) const { return offsets_[part]; }
   [[nodiscard]] std::uint32_t layers() const { return layers_; }
-  /// In all the blocks that are not skipped.
+  /// The number of items in the blocks that are not skipped.
   [[nodiscard]] std::size_t items() const;
-  /// What copying every block that is not skipped comes to.
+  /// The total size of the blocks that are not skipped.
   [[nodiscard]] std::uint64_t total_bytes() const;
 
   /// As many blocks from `first_block` on as one message may carry.
@@ -70,7 +71,7 @@ class Selection {
   std::vector<std::uint64_t> offsets_;
   std::uint64_t block_bytes_ = 0;
   std::uint32_t layers_ = 0;
-  /// The groups that the call names, each cut down to `parts_`.
+  /// The groups that the call names, each reduced to its parts that are in `parts_`.
   std::vector<PartSet> groups_;
   std::vector<std::uint16_t> group_of_;
 };

@@ -15,7 +15,7 @@ namespace kvactor::core {
 /// Indexes into `CacheSpec::parts`, ascending.
 using PartSet = std::vector<std::uint32_t>;
 
-/// A cache's spec, checked, with its names resolved.
+/// A `CacheSpec` that has been validated, with a table from its part and group names to indexes.
 class Shape {
  public:
   static Result<Shape> from(const CacheSpec& spec);
@@ -26,8 +26,8 @@ class Shape {
   /// The parts that the name of a part or a group stands for, or null.
   [[nodiscard]] const PartSet* find(std::string_view name) const;
 
-  /// Equal for two specs exactly if their blocks mean the same. The disk stores its digest, so it
-  /// must never change.
+  /// A string that is equal for two specs exactly if their blocks mean the same. The disk stores
+  /// its digest, so the format must never change.
   [[nodiscard]] std::string identity() const;
 
  private:

@@ -17,11 +17,12 @@ class Tally {
   Tally() = default;
   explicit Tally(std::size_t blocks) : codes_(blocks, Code::skipped) {}
 
-  /// A failure outweighs `being_written`, then come `ok`, `already_stored` and `skipped`.
+  /// Keeps the stronger of `code` and the block's code so far. A failure is strongest, then come
+  /// `being_written`, `ok`, `already_stored` and `skipped`.
   void record(std::size_t block, Code code);
   void record(std::span<const Item> items, std::span<const Code> codes);
 
-  /// The same, except that one `ok` part makes its block `ok`.
+  /// Like `record`, except that one `ok` part makes its block `ok`.
   void record_any(std::span<const Item> items, std::span<const Code> codes);
 
   /// Fails the blocks from `first_block` on, apart from those that the selection skips.
@@ -44,7 +45,7 @@ class Tally {
 /// Says in words what a code means for a block or an operation.
 const char* explain(Code code);
 
-/// The code, with those words as its message.
+/// Makes a status of `code`, with `explain(code)` as its message.
 inline Status explained(Code code) {
   return {code, explain(code)};
 }

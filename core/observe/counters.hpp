@@ -14,8 +14,8 @@
 
 namespace kvactor::core {
 
-/// What a node's actors tell any thread that asks. `Statistics` and the metrics say what each
-/// means.
+/// A node's counters, which its actors update and any thread may read. `Statistics` and the
+/// metrics' help texts say what each means.
 class Counters {
  public:
   struct NamedCache {
@@ -24,7 +24,7 @@ class Counters {
     std::shared_ptr<CacheCounts> counts;
   };
 
-  /// They last until the cache is closed.
+  /// Returns a cache's counters, and makes them on first use. They last until the cache is closed.
   CacheCounts& counts_of(const Key& identity, const std::string& model) {
     const std::lock_guard lock(mutex_);
     NamedCache& cache = named_caches_[identity];
@@ -44,7 +44,7 @@ class Counters {
   }
 
   const std::shared_ptr<SpanLog> spans = std::make_shared<SpanLog>();
-  /// Only the benchmark of their cost turns that off.
+  /// Only the benchmark that measures the cost of counting turns this off.
   std::atomic<bool> counts_operations{true};
   std::array<Latencies, operation_kinds> latencies;
   Counter loaded_bytes;

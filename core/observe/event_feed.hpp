@@ -12,11 +12,12 @@
 
 namespace kvactor::core {
 
-/// Takes a cache's events to its subscribers. Any thread may call it, and none waits for a reader.
+/// Delivers a cache's events to its subscribers, and owns a bounded queue for each. Thread-safe,
+/// and publishing never waits for a reader.
 class EventFeed {
  public:
   using Queue = std::list<LossyQueue<BlockEvent>>::iterator;
-  /// Sleeps on the condition until the function holds, or the reader has had enough.
+  /// Sleeps on the condition variable until the predicate holds or the reader's timeout passes.
   using Wait = std::function<void(std::unique_lock<std::mutex>&, std::condition_variable&,
                                   const std::function<bool()>&)>;
 
@@ -24,11 +25,11 @@ class EventFeed {
 
   [[nodiscard]] bool is_wanted() const { return is_wanted_.load(std::memory_order_relaxed); }
   void publish(std::span<const BlockEvent> events);
-  /// Nothing more will come.
+  /// Ends the feed. Readers get `shut_down` once they have emptied their queues.
   void close();
 
   Result<Queue> subscribe(std::size_t capacity);
-  /// The queue takes nothing more.
+  /// Drops one queue's events and ends it. Its readers get `cancelled`.
   void close(Queue queue);
   void unsubscribe(Queue queue);
   Result<BlockEvents> next(Queue queue, const Wait& wait);

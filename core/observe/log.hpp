@@ -12,7 +12,7 @@ namespace kvactor::core {
 bool is_logged(LogLevel level) noexcept;
 void log(LogLevel level, std::string_view message, const Labels* labels = nullptr) noexcept;
 
-/// Anybody's text, made safe for a terminal: control characters, marks that reorder text, and bytes
+/// Makes untrusted text safe for a terminal: control characters, marks that reorder text, and bytes
 /// that are not UTF-8 become `\xNN`.
 std::string printable(std::string_view text);
 

@@ -9,7 +9,7 @@
 
 namespace kvactor::core {
 
-/// Keeps the newest so many values, and counts the others.
+/// A queue that keeps the newest `capacity` values, and counts those that it drops.
 template <class T>
 struct LossyQueue {
   std::size_t capacity = 0;
@@ -27,7 +27,7 @@ struct LossyQueue {
 
   [[nodiscard]] bool is_empty() const { return values.empty() && lost == 0; }
 
-  /// It takes constant time, so that a lock around it holds up no writer.
+  /// Moves the contents out in constant time, so that a lock around this call holds up no writer.
   LossyQueue take() { return std::exchange(*this, {capacity}); }
 
   std::vector<T> list() && {

@@ -17,7 +17,7 @@ std::string_view to_string(OperationKind kind) noexcept {
 namespace core {
 namespace {
 
-/// Its first code, and the slots that it has.
+/// A range of consecutive codes, with a counter slot for each.
 struct CodeRun {
   std::int32_t first;
   std::size_t slots;

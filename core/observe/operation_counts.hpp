@@ -35,14 +35,14 @@ class CodeCounts {
   [[nodiscard]] std::uint64_t at(std::size_t slot) const { return counts_[slot].get(); }
 
   void add(Code code, std::uint64_t amount = 1);
-  /// Returns how many of them are `miss`. It is fast where equal codes lie together.
+  /// Counts each code, and returns how many are `miss`. Runs of equal codes are counted at once.
   std::uint64_t add_each(std::span<const Code> codes);
 
  private:
   std::array<Counter, slots> counts_;
 };
 
-/// How long operations of one kind take.
+/// A histogram of how long operations of one kind take.
 struct Latencies {
   static constexpr std::array<Duration, 18> bounds = [] {
     std::array<Duration, 18> all{};
@@ -57,12 +57,13 @@ struct Latencies {
 
   void add(Duration time);
 
-  /// Each counts those above the bound before it, and the last those above all.
+  /// Bucket `i` counts the times above bound `i - 1` and up to bound `i`. The last bucket counts
+  /// those above all bounds.
   std::array<Counter, bounds.size() + 1> buckets;
   Counter sum_ns;
 };
 
-/// What has become of one cache's operations.
+/// The result codes of one cache's operations and of their blocks, by kind of operation.
 struct CacheCounts {
   std::array<CodeCounts, operation_kinds> operations;
   std::array<CodeCounts, operation_kinds> blocks;
@@ -71,9 +72,9 @@ struct CacheCounts {
   Counter absent;
   /// A prefix match does not look further than its first miss.
   Counter behind_a_miss;
-  /// This node lacks it, and could not ask about the others.
+  /// This node lacks the block, and had no leader to ask about other nodes.
   Counter no_leader;
-  /// A sliding window gives only its own blocks, whether the others are there or not.
+  /// A sliding window reports only the blocks inside it, whether the others are cached or not.
   Counter outside_window;
 };
 

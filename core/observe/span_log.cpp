@@ -15,7 +15,7 @@ namespace {
 
 /// Waking the sink's thread for each span would cost more than most steps do.
 constexpr Duration drain_pause = std::chrono::milliseconds(100);
-/// Other nodes choose them, and each span has a copy.
+/// Trace ids are cut short, because other nodes choose them and each span has a copy.
 constexpr std::size_t max_trace_id_bytes = 256;
 
 }  // namespace

@@ -12,37 +12,37 @@
 
 namespace kvactor::core {
 
-/// What a span is of.
+/// The fixed fields of a span: which step of an operation it measures, and on which actor.
 struct Step {
   Stage stage = Stage::lookup;
   std::string_view name;
   std::string_view actor;
 };
 
-/// A node's spans. Any thread may call it.
+/// Buffers a node's spans while tracing is on, and hands them to the user's sink. Thread-safe.
 class SpanLog {
  public:
   struct Setup {
     std::uint64_t node = 0;
     std::function<Time()> now;
-    /// Has `drain` called after this pause, unless the node is stopping.
+    /// Schedules a call of `drain` after this delay, unless the node is stopping.
     std::function<void(Duration)> drain_after;
   };
 
-  /// It comes before any other call.
+  /// Must come before any other call.
   void set_up(Setup setup) { setup_ = std::move(setup); }
 
   [[nodiscard]] bool is_on() const { return is_on_.load(std::memory_order_relaxed); }
   [[nodiscard]] Time now() const { return setup_.now(); }
 
-  /// False if it is on already. `wall_clock` is what the time of day is now.
+  /// Starts tracing, or returns false if it is on already. `wall_clock` is the current time of day.
   bool start(TraceOptions options, std::chrono::sys_time<Duration> wall_clock);
-  /// Gives what the sink has not had.
+  /// Stops tracing, and returns the spans that the sink has not received.
   Spans stop();
   Spans take();
-  /// Hands the spans to the sink, if there are both.
+  /// Hands the buffered spans to the sink, if there is a sink and there are spans.
   void drain();
-  /// The same, for the last time.
+  /// Drains for the last time, and drops the sink.
   void close();
 
   void add(const Step& step, const Labels& labels, Time begun, Time ended, Code code) noexcept;
@@ -59,7 +59,8 @@ class SpanLog {
   bool is_drain_urgent_ = false;
 };
 
-/// A step that is under way. If it goes before `end`, nobody has waited for the step.
+/// The span of a step that is under way. If it is destroyed before `end`, nobody waited for the
+/// step, and the span is recorded as `cancelled`.
 class OpenSpan {
  public:
   OpenSpan(std::shared_ptr<SpanLog> log, Step step, Labels labels)

@@ -36,7 +36,7 @@ class Backends {
     return table_.contains(upper_case(name));
   }
 
-  /// Nothing if the backend is disabled.
+  /// Returns a backend's parameters, or `nullopt` if the backend is disabled.
   [[nodiscard]] std::optional<Parameters> parameters(std::string_view name) const {
     const auto found = table_.find(upper_case(name));
     if (found == table_.end()) return std::nullopt;

@@ -29,7 +29,8 @@ struct Segment {
   void* data = nullptr;
   std::size_t size_bytes = 0;
   Device device{};
-  /// Stands for `size_bytes` of the block that a load leaves out and a save stores as zeros.
+  /// If set, the segment has no memory: a load leaves these `size_bytes` of the block out, and a
+  /// save stores them as zeros.
   bool skipped = false;
 
   static constexpr Segment skip(std::size_t size_bytes) noexcept {
@@ -37,13 +38,14 @@ struct Segment {
   }
 };
 
-/// One segment of every page: that of page `n` starts at `base + n * stride_bytes`.
+/// The same segment in every page of a `PagedLayout`. In page `n` it starts at `base + n *
+/// stride_bytes`.
 struct Region {
   void* base = nullptr;
   std::size_t stride_bytes = 0;
   std::size_t size_bytes = 0;
   Device device{};
-  /// As in a `Segment`.
+  /// See `Segment::skipped`.
   bool skipped = false;
 };
 

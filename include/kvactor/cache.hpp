@@ -22,20 +22,22 @@ struct CacheState;
 struct SessionState;
 }  // namespace detail
 
-/// Parts that `begin_write` has reserved. Copies are the same session. If the last copy goes, or
-/// the session expires, before `finish_write`, the parts are free for other writers again.
+/// The reservation of parts that `begin_write` has made. Copies of this handle share one session.
+/// If the last copy is destroyed, or the session expires, before `finish_write`, the parts are free
+/// for other writers again.
 ///
-/// Any thread may call it. Nothing blocks, not even dropping it.
+/// Thread-safe. No call blocks, and neither does the destructor.
 class KVACTOR_API WriteSession {
  public:
   WriteSession() = default;
   WriteSession(std::shared_ptr<detail::SessionState> state, Report report) noexcept
       : state_(std::move(state)), report_(std::move(report)) {}
 
-  /// For each key: `ok` if the block is this session's to write, or why it is not.
+  /// For each key: `ok` if this session may write the block, or else the reason why not.
   [[nodiscard]] const Report& report() const noexcept { return report_; }
 
-  /// A short text by which another process of the cluster can `join_write`. Empty for no session.
+  /// A short string with which another process of the cluster can call `join_write`. Empty if this
+  /// handle has no session.
   [[nodiscard]] std::string token() const noexcept;
 
  private:
@@ -47,17 +49,17 @@ class KVACTOR_API WriteSession {
 
 /// The blocks of one model deployment. A cheap handle: copy it, and call it from any thread.
 ///
-/// No call throws. None blocks, except that the first to name a GPU or a stream waits for CUDA to
-/// start. Each copies its keys and options, and reports bad input through the operation that it
-/// returns, having changed nothing. The memory that `Buffers` describes is not copied in the call:
-/// it stays the caller's, and is in use until the operation completes.
+/// No call throws. No call blocks, except that the first to name a GPU or a stream waits for CUDA
+/// to start. Each call copies its keys and options. Bad input changes nothing, and is reported
+/// through the operation that the call returns. The memory that `Buffers` describes is not copied
+/// in the call: it stays the caller's, and is in use until the operation completes.
 class KVACTOR_API Cache {
  public:
-  /// No cache: every operation fails with `invalid_argument`.
+  /// An empty handle: every operation fails with `invalid_argument`.
   Cache() = default;
   explicit Cache(std::shared_ptr<detail::CacheState> state) noexcept : state_(std::move(state)) {}
 
-  /// As given to `Runtime::open`. The reference lives as long as this handle.
+  /// The spec that was given to `Runtime::open`. The reference lives as long as this handle.
   [[nodiscard]] const CacheSpec& spec() const noexcept;
 
   /// A key for each whole block of `tokens`, the same in every process and for either token type.
@@ -83,46 +85,51 @@ class KVACTOR_API Cache {
   /// are a load's. It takes at most half of the pool, and the blocks after that get `no_space`.
   Operation<Report> prefetch(std::span<const Key> keys, const Options& options = {}) const noexcept;
 
-  /// Stores the blocks that nobody has: `ok`, `already_stored` or `being_written` for each. Give it
-  /// the request's whole chain of keys and skip the ones that matched, so that eviction sees it.
+  /// Stores the blocks that the cache lacks, and reports `ok`, `already_stored` or `being_written`
+  /// for each. Pass the request's whole chain of keys and skip those that matched, so that the
+  /// eviction policy sees the whole request.
   Operation<Report> save(std::span<const Key> keys, Buffers buffers,
                          const Options& options = {}) const noexcept;
 
-  /// `save` in steps. First, reserves the parts that nobody has, for at most `expiry`.
+  /// Begins a save in three steps, with `write` and `finish_write`. Reserves the parts that the
+  /// cache lacks, for at most `expiry`.
   Operation<WriteSession> begin_write(std::span<const Key> keys, Duration expiry,
                                       const Options& options = {}) const noexcept;
-  /// Takes part in a session that any node has begun, to `write` some of its parts. Give it the
-  /// same keys and groups. Only the session's own handle can finish it or keep it open.
+  /// Joins a session that any node has begun, in order to `write` some of its parts. Pass the same
+  /// keys and groups as `begin_write` got. Only the handle from `begin_write` can finish the
+  /// session or keep it open.
   Operation<WriteSession> join_write(std::string_view token, std::span<const Key> keys,
                                      const Options& options = {}) const noexcept;
-  /// Copies parts of the session's blocks, in any number of calls; `buffers` has a block for each
-  /// of its keys. Nothing is visible yet.
+  /// Copies parts of the session's blocks, in any number of calls. `buffers` has a block for each
+  /// of the session's keys. Readers see nothing until `finish_write`.
   Operation<Report> write(const WriteSession& session, Buffers buffers,
                           const Options& options = {}) const noexcept;
-  /// Publishes what completed writes have copied, except `options.skip`, and frees the rest. So
-  /// wait for the writes first. It is never refused for lack of room.
+  /// Publishes what completed writes have copied, except the blocks in `options.skip`, and frees
+  /// the other reservations. So wait for the writes first. This call is never refused for lack of
+  /// room.
   Operation<Report> finish_write(const WriteSession& session,
                                  const Options& options = {}) const noexcept;
 
-  /// The state of each part. Unlike a match, it does not count as a use.
+  /// Reports the state of each part. Unlike a match, this does not count as a use for eviction.
   Operation<Inspection> inspect(std::span<const Key> keys,
                                 const Options& options = {}) const noexcept;
 
-  /// Drops blocks, `ok` or `miss` for each, and voids the loads that have pinned them and the
-  /// writes that have reserved them. If it succeeds, they are gone for good, from disks and other
-  /// nodes too. If a node could not be reached, the code is `incomplete`.
+  /// Removes blocks, and reports `ok` or `miss` for each. Loads that have pinned them and writes
+  /// that have reserved them get `voided`. After success the blocks are gone for good, from disks
+  /// and other nodes too. If a node could not be reached, the code is `incomplete`.
   Operation<Report> remove(std::span<const Key> keys, const Options& options = {}) const noexcept;
 
   /// Drops every block, ends every write session, and voids the loads and saves in flight. If it
   /// succeeds, the blocks are gone for good. Like `remove`, it can be `incomplete`.
   Operation<Epoch> reset(const Options& options = {}) const noexcept;
 
-  /// Completes when the blocks of all completed saves are durable on disk, apart from those that
-  /// the pool evicted before they were written, or the disk since. Without a disk tier that is at
-  /// once. On a node without a pool, the disks are those of the other nodes.
+  /// Completes when the blocks of all completed saves are durable on disk, except those that the
+  /// pool evicted before they were written and those that the disk has evicted since. Without a
+  /// disk tier it completes at once. A node without a pool waits for the disks of the other nodes.
   Operation<Flushed> flush(const Options& options = {}) const noexcept;
 
-  /// Follows what this node stores and loses of the cache from now on. A slow reader slows nobody.
+  /// Subscribes to the blocks of this cache that this node stores and loses from now on. A slow
+  /// reader loses events, and never slows the cache.
   Result<Subscription> subscribe(const SubscribeOptions& options = {}) const noexcept;
 
  private:

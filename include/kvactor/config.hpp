@@ -25,7 +25,7 @@ struct KVACTOR_API Config {
   /// With a `path`, saved blocks also go to disk, and are there again after a restart.
   struct Disk {
     std::optional<std::string> path{};    ///< A folder that no other runtime is using.
-    std::optional<std::uint64_t> size{};  ///< What its files may take. Default: 16 GiB.
+    std::optional<std::uint64_t> size{};  ///< The most that its files may take. Default: 16 GiB.
   };
   /// `match`, `load`, `save` and `flush` are for calls that give no timeout of their own.
   struct Timeouts {
@@ -73,16 +73,17 @@ struct KVACTOR_API Config {
   Limits limits{};
   Cluster cluster{};
   Copy copy{};
-  /// Replaces the table of the lower layers whole. Default: `Backends::defaults()`.
+  /// Replaces the whole backend table of the file and the variables. Default:
+  /// `Backends::defaults()`.
   std::optional<Backends> backends{};
   /// The TOML or JSON file to read instead of the one that `KVACTOR_CONFIG` names.
   std::optional<std::string> file{};
-  /// Read no file and no variable: only the defaults lie below this.
+  /// If set, no file and no variable is read, and unset fields take their defaults.
   bool standalone = false;
 
-  /// What `Runtime::start` would use: this laid over the variables, the file and the defaults. It
-  /// is `standalone`, so a field that you then clear stays unset. It blocks to read the file, and
-  /// logs any warnings.
+  /// Returns the configuration that `Runtime::start` would use: this one, merged over the
+  /// variables, the file and the defaults. The result is `standalone`, so a field that you then
+  /// clear stays unset. The call blocks to read the file, and logs any warnings.
   Result<Config> effective() const noexcept;
 
   /// Sets the fields that the text has, reading no file and no variable. Bad text fails with

@@ -35,28 +35,29 @@ struct BlockEvent {
 };
 
 struct BlockEvents {
-  /// In order.
+  /// Oldest first.
   std::vector<BlockEvent> events{};
-  /// How many before these there was no room for. If any, the reader's picture is out of date.
+  /// How many events before these were dropped for lack of room. If any were, the reader's view of
+  /// the cache is out of date.
   std::uint64_t lost = 0;
 };
 
 struct SubscribeOptions {
-  /// The subscription keeps the newest so many events that have not been taken.
+  /// The most unread events that the subscription keeps. Beyond that it drops the oldest.
   std::size_t capacity = 65'536;
 };
 
-/// The events of a cache since `Cache::subscribe`. Copies share them, and the last one
-/// unsubscribes. Any thread may call it, and each event goes to one caller of `next`.
+/// The events of a cache since `Cache::subscribe`. Copies of this handle share one queue, and
+/// destroying the last copy unsubscribes. Thread-safe: each event goes to one caller of `next`.
 class KVACTOR_API Subscription {
  public:
-  /// None: `next` fails with `invalid_argument`.
+  /// An empty handle: `next` fails with `invalid_argument`.
   Subscription() = default;
   explicit Subscription(std::shared_ptr<detail::Subscriber> subscriber) noexcept
       : subscriber_(std::move(subscriber)) {}
 
-  /// Takes all that have come. If none has, it blocks for at most `limit`, and may give none. Once
-  /// the runtime has stopped and none is left: `shut_down`.
+  /// Takes all queued events. If there are none, it blocks for at most `limit`, and may return
+  /// none. Fails with `shut_down` once the runtime has stopped and the queue is empty.
   Result<BlockEvents> next(Duration limit = {}) const noexcept;
   /// Drops the events. A `next` that is waiting, and every later one, ends with `cancelled`.
   void close() const noexcept;

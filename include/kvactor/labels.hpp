@@ -8,8 +8,8 @@
 
 namespace kvactor {
 
-/// Whose work an operation is. They are fixed when it is called, follow it to every actor and node,
-/// and appear in its result, its log lines and its spans.
+/// The ids that identify an operation. They are fixed when the operation is called, follow it to
+/// every actor and node, and appear in its result, its log lines and its spans.
 struct Labels {
   /// Unique within its runtime, and all but certainly within its cluster.
   std::uint64_t operation_id = 0;

@@ -31,15 +31,17 @@ class KVACTOR_API OperationHandle {
   OperationHandle& operator=(OperationHandle&& other) noexcept;
   ~OperationHandle();
 
-  /// The `Result`, which lives as long as the handle; null if there is no operation.
+  /// Blocks until completion, and returns the `Result`, which lives as long as the handle. Returns
+  /// null for an empty handle.
   [[nodiscard]] const Status* wait() const noexcept;
   [[nodiscard]] bool wait_for(Duration limit) const noexcept;
   [[nodiscard]] std::optional<Status> wait_layer(std::uint32_t layer, std::optional<Stream> stream,
                                                  Duration limit) const noexcept;
   void cancel() const noexcept;
-  /// Has `callback` called once, and lets the operation outlive the handle.
+  /// Registers `callback` to be called once, and lets the operation outlive the handle.
   void then(Callback callback) const noexcept;
-  /// Has `callback` called once, unless the operation is already complete: then returns false.
+  /// Registers `callback` to be called once. If the operation is already complete, returns false
+  /// and never calls it.
   [[nodiscard]] bool notify(Callback callback) const noexcept;
 
  private:
@@ -52,18 +54,19 @@ class KVACTOR_API OperationHandle {
 /// from then on the runtime does not touch the caller's buffers (but see
 /// `Code::buffers_not_released`). Any thread may call it.
 ///
-/// Dropping an operation cancels it and waits for that moment, unless `then` has taken it over.
+/// Destroying an operation cancels it and waits for it to complete, unless `then` has been called.
 template <class T>
 class [[nodiscard]] Operation {
  public:
-  /// No operation: it is ready, and its result is `invalid_argument`.
+  /// An empty handle: it is ready, and its result is `invalid_argument`.
   Operation() = default;
   explicit Operation(detail::OperationHandle handle) noexcept : handle_(std::move(handle)) {}
 
   /// Blocks until the operation completes, and gives a copy of its result. May be called again.
   Result<T> wait() const { return typed(handle_.wait()); }
 
-  /// Blocks for at most `limit`, and says whether the operation is complete. It goes on either way.
+  /// Blocks for at most `limit`, and returns whether the operation is complete. Reaching the limit
+  /// does not cancel the operation.
   [[nodiscard]] bool wait_for(Duration limit) const noexcept { return handle_.wait_for(limit); }
 
   [[nodiscard]] bool ready() const noexcept { return wait_for(Duration::zero()); }
@@ -73,8 +76,9 @@ class [[nodiscard]] Operation {
   void cancel() const noexcept { handle_.cancel(); }
 
   /// Calls `callback(Result<T>)` once the operation completes, on the runtime's completion thread.
-  /// Callbacks take turns there, so keep them short. They may start operations and wait for them.
-  /// One that cannot be queued (the runtime is gone, or far past its limit) runs inside this call.
+  /// Callbacks run there one at a time, so keep them short. They may start operations and wait for
+  /// them. If the callback cannot be queued, because the runtime is gone or is far past its limit,
+  /// it runs inside this call.
   template <std::invocable<Result<T>> F>
   void then(F&& callback) const {
     // Shared, because a std::function must be copyable and the callback need not be.
@@ -126,19 +130,19 @@ class [[nodiscard]] Load : public Operation<Report> {
  public:
   using Operation::Operation;
 
-  /// Blocks until layers 0 to `layer` of every block that can be loaded are in place, and says
-  /// whether all is well so far. A later layer can still fail: publish nothing before `wait`.
-  /// Whatever it says, the buffers are in use until the load completes.
+  /// Blocks until layers 0 to `layer` of every block that can be loaded are in place, and returns
+  /// the load's status so far. A later layer can still fail, so publish nothing before `wait`.
+  /// Whatever the status, the buffers are in use until the load completes.
   Status wait_layer(std::uint32_t layer) const noexcept { return *wait_layer_for(layer, forever); }
 
-  /// The same, but it blocks only until those layers' copies are queued on the GPU, and makes
-  /// `stream` wait for the rest. Nothing that has yet to be queued is ever waited for, so a load
-  /// that fails or is late cannot leave the stream waiting.
+  /// Blocks only until the copies of layers 0 to `layer` are queued on the GPU, and makes `stream`
+  /// wait for them to finish. The stream never waits for a copy that has yet to be queued, so a
+  /// load that fails or is late cannot leave the stream waiting.
   Status wait_layer(std::uint32_t layer, Stream stream) const noexcept {
     return *wait_layer_for(layer, forever, stream);
   }
 
-  /// Either of the two, but it blocks for at most `limit`, and then gives nothing.
+  /// Like `wait_layer`, but blocks for at most `limit`, and then returns `nullopt`.
   [[nodiscard]] std::optional<Status> wait_layer_for(
       std::uint32_t layer, Duration limit, std::optional<Stream> stream = {}) const noexcept {
     return handle().wait_layer(layer, stream, limit);

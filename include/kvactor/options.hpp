@@ -16,7 +16,7 @@ namespace kvactor {
 /// Picks blocks of a call by their position in its keys.
 class Mask {
  public:
-  /// No block.
+  /// Picks no block.
   Mask() = default;
   /// The blocks whose flag is set. There must be one flag for each key.
   Mask(std::vector<bool> flags) noexcept : flags_(std::move(flags)) {}
@@ -50,20 +50,21 @@ enum class WhenFull : std::uint8_t {
 
 /// What every operation of a cache accepts. Set fields by name: later releases add more.
 struct Options {
-  /// Counted from the call, time in queues included. By default, the configured one.
+  /// Counted from the call, time in queues included. By default, that of `Config::Timeouts`.
   std::optional<Duration> timeout{};
   WhenFull when_full = WhenFull::wait;
   /// Blocks to leave out, usually because the caller already has them.
   Mask skip{};
   /// The parts, or groups of parts, that the call is about. By default, all.
   detail::Field<std::vector<std::string>> parts{};
-  /// Nothing, or for each key the group (or single part) that its block carries. The call leaves
-  /// the block's other parts alone, and their share of its buffers too.
+  /// Either empty, or for each key the name of the group (or single part) that its block carries.
+  /// The call ignores the block's other parts, and their share of its buffers too.
   detail::Field<std::vector<std::string>> groups{};
   /// For a load, save or write: the stream or event to wait for. By default, the default stream of
   /// each GPU that the buffers are on.
   After after{};
-  /// The caller's own `Labels`. Without an external id, the runtime's `Correlation` gives one.
+  /// The caller's own ids for the operation's `Labels`. If `external_id` is not set, the runtime's
+  /// `Correlation` chooses it.
   detail::Field<std::string> trace_id{};
   std::optional<std::uint64_t> external_id{};
 };

@@ -32,23 +32,23 @@ struct Inspection {
   /// A row of `parts.size()` states for each key. Empty after a failure.
   std::vector<PartState> states{};
 
-  /// `part` is an index into `parts`. What is out of range is `absent`.
+  /// `part` is an index into `parts`. A block or part that is out of range is `absent`.
   [[nodiscard]] PartState state(std::size_t block, std::size_t part = 0) const noexcept {
     const std::size_t index = block * parts.size() + part;
     return part < parts.size() && index < states.size() ? states[index] : PartState::absent;
   }
 };
 
-/// What `flush` found.
+/// The result of `flush`.
 struct Flushed {
   /// Parts that have left this cache before the disk had them, since its last flush.
   std::uint64_t dropped_parts = 0;
 };
 
-/// A cache's contents between two resets.
+/// The period between two resets of a cache.
 struct Epoch {
-  /// Starts at 0, and each `reset` raises it. It lasts over a restart, unless the disk tier has
-  /// turned over completely while the cache was not open.
+  /// Starts at 0, and each `reset` raises it. It survives a restart, unless the disk tier has
+  /// replaced all its contents while the cache was not open.
   std::uint64_t counter = 0;
 };
 

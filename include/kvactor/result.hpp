@@ -42,7 +42,7 @@ enum class Code : std::int32_t {
   already_stored = 204,    ///< Not a failure: the cache has this block.
   being_written = 205,     ///< Not a failure: another writer came first.
   session_ended = 206,     ///< The write session has expired or was finished.
-  voided = 207,            ///< `remove` or `reset` overtook the operation.
+  voided = 207,            ///< A `remove` or `reset` dropped the block during the operation.
   not_written = 208,       ///< The session finished without data for this block.
   out_of_resources = 209,  ///< The system refused memory, a thread or a descriptor.
   /// A GPU has hung with a copy in flight. Alone among the codes, it means that the buffers may
@@ -60,7 +60,7 @@ enum class Code : std::int32_t {
 /// The enumerator's name, such as "sdk_timeout".
 KVACTOR_API std::string_view to_string(Code code) noexcept;
 
-/// For a block's code. A `miss` counts as a failure.
+/// Whether a block's code is a failure. A `miss` counts as one.
 constexpr bool is_failure(Code code) noexcept {
   return code != Code::ok && code != Code::skipped && code != Code::already_stored &&
          code != Code::being_written;
@@ -77,7 +77,8 @@ class [[nodiscard]] Status {
   [[nodiscard]] Code code() const noexcept { return code_; }
   [[nodiscard]] const std::string& message() const noexcept { return message_; }
 
-  /// Those of the operation that this is the result of, or else empty. They live as long as this.
+  /// The labels of the operation that gave this status, or else empty ones. The reference lives as
+  /// long as the status.
   [[nodiscard]] const Labels& labels() const noexcept {
     static const Labels none;
     return labels_ ? *labels_ : none;

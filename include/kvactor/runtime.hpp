@@ -34,7 +34,7 @@ class KVACTOR_API Runtime {
   /// cluster. The pool is faulted in after it has returned.
   static Result<Runtime> start(const Config& config = {}) noexcept;
 
-  /// No runtime: `open` fails with `invalid_argument`.
+  /// An empty handle: `open` fails with `invalid_argument`.
   Runtime() = default;
   explicit Runtime(std::shared_ptr<detail::Node> node) noexcept : node_(std::move(node)) {}
   Runtime(Runtime&& other) noexcept = default;
@@ -42,9 +42,10 @@ class KVACTOR_API Runtime {
   /// Shuts down. Caches, sessions and operations may outlive the runtime.
   ~Runtime();
 
-  /// Copies `spec`. Opening one deployment twice gives the same blocks, and a cache lasts as long
-  /// as the runtime. The first `open` takes time for each of its blocks on disk. In a cluster it
-  /// waits, at most `timeouts.peer`, until the blocks of every node can be found.
+  /// Opens the cache of a deployment, and copies `spec`. Opening one deployment twice gives the
+  /// same blocks, and a cache lasts as long as the runtime. The first `open` takes time for each of
+  /// the cache's blocks on disk. In a cluster the call waits, for at most `timeouts.peer`, until
+  /// the blocks of every node can be found.
   Result<Cache> open(const CacheSpec& spec) const noexcept;
 
   /// Starts CUDA, pins the pool and sets up this GPU's copy streams, or says why the GPU cannot be
@@ -52,25 +53,28 @@ class KVACTOR_API Runtime {
   /// slower until the pool is pinned, which then happens slowly so as not to stall the model.
   Status prepare_gpu(std::int16_t index) const noexcept;
 
-  /// It waits for nothing, so two of its numbers may be from different moments.
+  /// Reads the counters without waiting for any actor, so two numbers may be from different
+  /// moments.
   [[nodiscard]] Statistics statistics() const noexcept;
-  /// This node's metrics, in Prometheus's text format. It waits for nothing either.
+  /// This node's metrics, in Prometheus's text format. Like `statistics`, it waits for no actor.
   Result<std::string> metrics() const noexcept;
 
   [[nodiscard]] Correlation correlation() const noexcept;
 
-  /// Keeps a span for each step that this node takes for an operation, its own or another node's.
-  /// If it does so already: `already_configured`.
+  /// Starts recording a span for each step that this node takes for an operation, its own or
+  /// another node's. Fails with `already_configured` if tracing is on.
   Status start_tracing(TraceOptions options = {}) const noexcept;
-  /// Gives the buffered spans, and goes on tracing. Like `stop_tracing`, it works after a shutdown
-  /// too.
+  /// Takes the buffered spans, and leaves tracing on. Like `stop_tracing`, it also works after
+  /// shutdown.
   Result<Spans> take_spans() const noexcept;
-  /// Gives what is left in the buffer. A call of the sink that has begun may still be running.
+  /// Stops tracing, and returns the spans that are left in the buffer. A call of the sink that has
+  /// already begun may still be running.
   Result<Spans> stop_tracing() const noexcept;
 
   /// Completes every operation with `shut_down`, runs their callbacks, and frees the pool and the
-  /// threads. The disk gets a second for the blocks that it has not written yet. It blocks for
-  /// up to two seconds, and leaks what is still stuck then. From a callback it only begins.
+  /// threads. The disk gets a second for the blocks that it has not written yet. The call blocks
+  /// for up to two seconds, and leaks whatever is still stuck then. Called from a callback, it
+  /// begins the shutdown and does not wait.
   void shutdown() const noexcept;
 
  private:

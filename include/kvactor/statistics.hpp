@@ -13,29 +13,29 @@ struct Statistics {
     std::uint64_t peer = 0;  ///< Another node had at least one of its parts.
   };
 
-  /// A spill is the writing of one part. All is zero without a disk tier.
+  /// A spill is the writing of one part to disk. Every field is zero without a disk tier.
   struct Disk {
-    std::uint64_t used_bytes = 0;  ///< What its files take now.
+    std::uint64_t used_bytes = 0;  ///< The space that the tier's files take now.
     std::uint64_t read_bytes = 0;
-    std::uint64_t gds_read_bytes = 0;  ///< Of those, what cuFile read into a GPU.
+    std::uint64_t gds_read_bytes = 0;  ///< The share of `read_bytes` that cuFile read into a GPU.
     std::uint64_t written_bytes = 0;
-    std::uint64_t spills_waiting = 0;  ///< In line or being written now.
+    std::uint64_t spills_waiting = 0;  ///< Queued or being written now.
     std::uint64_t spills_written = 0;
     std::uint64_t spills_failed = 0;   ///< The disk was full or broken. `flush` tries them again.
-    std::uint64_t spills_dropped = 0;  ///< Gone from the pool before the disk had them.
+    std::uint64_t spills_dropped = 0;  ///< Left the pool before they were written.
     std::uint64_t checksum_failures = 0;
     std::uint64_t io_errors = 0;
     bool uses_io_uring = false;
-    /// Known once it has opened a file.
+    /// Known only once the tier has opened a file.
     bool uses_direct_io = false;
-    std::uint32_t parts_found = 0;  ///< What it held at the start, of all caches.
+    std::uint32_t parts_found = 0;  ///< The parts of all caches that were on disk at start.
   };
 
-  /// All is zero without a cluster.
+  /// Every field is zero without a cluster.
   struct Cluster {
     bool is_leader = false;
     bool has_leader = false;
-    std::uint64_t nodes = 0;  ///< This one included, as it last heard.
+    std::uint64_t nodes = 0;  ///< The last count that this node received, itself included.
     /// Copied out of the pools of other processes on this host.
     std::uint64_t mapped_bytes = 0;
     std::uint64_t received_bytes = 0;  ///< From other hosts.

@@ -32,13 +32,13 @@ KVACTOR_API std::string_view to_string(Stage stage) noexcept;
 /// One step of an operation on one node, the wait in its actor's mailbox included.
 struct Span {
   Stage stage = Stage::operation;
-  /// Both texts last as long as the process. Later releases may change their values.
+  /// `name` and `actor` stay valid as long as the process. Later releases may change their values.
   std::string_view name{};
   std::string_view actor{};
-  /// With the first 256 bytes of the trace id.
+  /// The trace id is cut to its first 256 bytes.
   Labels labels{};
   std::uint64_t node = 0;
-  /// By its host's clock.
+  /// By the wall clock of the node's host.
   std::chrono::sys_time<Duration> start{};
   Duration duration{};
   /// `cancelled` for a step that its operation did not wait for, as after a timeout.
@@ -48,15 +48,15 @@ struct Span {
 /// Spans, in the order in which they ended.
 struct Spans {
   std::vector<Span> spans{};
-  /// How many before these the buffer had no room for.
+  /// How many spans before these were dropped for lack of room.
   std::uint64_t lost = 0;
 };
 
 struct TraceOptions {
-  /// The buffer keeps the newest so many spans.
+  /// The most spans that the buffer keeps. Beyond that it drops the oldest.
   std::size_t capacity = 65'536;
-  /// If set, it is handed the buffer's spans within 100 ms. It runs like an operation's callback,
-  /// and for the last time inside `shutdown`.
+  /// If set, this receives the buffered spans within 100 ms. It runs on the completion thread, like
+  /// an operation's callback, and for the last time inside `shutdown`.
   std::function<void(Spans)> sink{};
 };
 

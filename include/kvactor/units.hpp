@@ -7,7 +7,7 @@ namespace kvactor {
 
 using Duration = std::chrono::nanoseconds;
 
-/// As a timeout or an expiry: none. (`seconds::max()` and its like overflow a `Duration`.)
+/// A timeout or an expiry that never passes. (`seconds::max()` and its like overflow a `Duration`.)
 inline constexpr Duration forever = Duration::max();
 
 inline namespace literals {

@@ -17,7 +17,7 @@ namespace {
 
 using WallTime = std::chrono::sys_time<Duration>;
 
-/// Viewers read times as doubles, which are no finer than this today.
+/// Viewers read times as doubles, which cannot resolve less than this at today's dates.
 constexpr Duration precision = std::chrono::microseconds(1);
 
 std::string microseconds(Duration time) {
@@ -30,9 +30,10 @@ class Tracks {
  public:
   explicit Tracks(std::string& events) : events_(events) {}
 
-  /// The process and the thread. Spans come in the order of their starts.
+  /// Returns the process id and thread id of the span's track. Spans must come in order of start.
   std::pair<std::uint64_t, std::uint64_t> place(const Span& span) {
-    // Not its pid, which containers share. No thread has the id of a process, as that is its first.
+    // The process id comes from the node's id, since containers share pids. Thread ids start above
+    // it, because viewers take a thread with the process's id for its main thread.
     const std::uint64_t process = (span.node % (1U << 14U) + 1) << 16U | span.node >> 48U;
     const auto [threads, is_new] = threads_.try_emplace(process, process);
     if (is_new) name("process_name", process, 0, fmt::format("node {:016x}", span.node));
@@ -71,7 +72,7 @@ class Tracks {
   }
 
   std::string& events_;
-  /// The last of each process.
+  /// The last thread id given out in each process.
   std::map<std::uint64_t, std::uint64_t> threads_;
   std::map<std::pair<std::uint64_t, std::string_view>, Actor> actors_;
 };

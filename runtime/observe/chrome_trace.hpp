@@ -9,7 +9,8 @@
 
 namespace kvactor::detail {
 
-/// Each event is followed by a comma. The events of different nodes can be put end to end.
+/// Formats spans as trace events, each followed by a comma, so that the events of different nodes
+/// can be concatenated.
 std::string chrome_events(std::span<const Span> spans);
 std::string chrome_trace_of(std::string_view events);
 

@@ -14,7 +14,8 @@
 
 namespace kvactor::detail {
 
-/// What is behind a runtime's `Correlation`, which describes the calls.
+/// The implementation of a runtime's `Correlation`, which documents the calls. It owns each
+/// thread's stack of ids, and the request callback.
 class Correlator {
  public:
   Correlator();
@@ -24,7 +25,7 @@ class Correlator {
   Status set_callback(Correlation::Callback callback, const std::vector<OperationKind>& kinds);
   void close() { is_closed_ = true; }
 
-  /// For an operation that this thread is submitting without one of its own.
+  /// Chooses the external id of an operation that this thread is submitting without one.
   std::uint64_t external_id(OperationKind kind, std::uint64_t operation_id);
 
  private:
@@ -50,7 +51,7 @@ class Correlator {
   std::atomic<std::size_t> stacks_{0};
   std::array<Shard, 512> shards_;
   std::atomic<const Registered*> registered_{nullptr};
-  /// Set by whoever has set `service_`.
+  /// Owns the callback. Only the thread that has set `registered_` writes this.
   std::unique_ptr<const Registered> owned_registered_;
 };
 

@@ -9,20 +9,21 @@ namespace kvactor::detail {
 
 /// Counts, traces and logs one operation of a cache.
 struct Meter {
-  /// Null for work that is no such operation, which is then not observed.
+  /// Null for work that is not an operation of a cache. Such work is not observed.
   std::shared_ptr<const Labels> labels{};
   OperationKind kind = OperationKind::match;
   Query::Kind query = Query::Kind::batch;
   core::Time begun{};
-  /// It keeps `node` alive too.
+  /// This pointer also keeps `node` alive.
   std::shared_ptr<core::CacheCounts> cache{};
   core::Counters* node = nullptr;
 
   void admitted() noexcept;
-  /// Before anybody sees the result, which is of the type that the kind's call gives.
+  /// Records a completed operation. Call it before anybody sees the result, which must have the
+  /// `Result` type of this kind of operation.
   void count(const Status& result, core::Time now) const noexcept;
   [[nodiscard]] static bool is_logged(const Status& result) noexcept;
-  /// It may block, on stderr or in the user's callback.
+  /// Logs a failure. This may block, on stderr or in the user's callback.
   static void log(OperationKind kind, const Status& result);
 
   bool is_admitted = false;

@@ -16,7 +16,7 @@ namespace {
 
 using LabelList = std::vector<std::pair<std::string_view, std::string>>;
 
-/// Each sample of a cache repeats its name.
+/// A model's name is cut short, because every sample of its cache repeats it.
 constexpr std::size_t max_label_bytes = 128;
 
 struct Family {
@@ -184,7 +184,7 @@ void add_tiers(Samples& samples, const config::Settings& settings, const core::C
                     {"sent", now.sent_bytes.get()}});
 }
 
-/// Another node's names are printed only if they can do no harm.
+/// Names that come from another node are printed only if they cannot break the text format.
 bool is_name(std::string_view text) {
   return std::ranges::all_of(text,
                              [](char each) { return each == '_' || (each >= 'a' && each <= 'z'); });

@@ -9,14 +9,14 @@
 
 namespace kvactor::detail {
 
-/// A node's metrics as they are now. It waits for no actor.
+/// Reads a node's current metrics, without waiting for any actor.
 pb::NodeMetrics read_metrics(std::uint64_t node, const config::Settings& settings,
                              core::Counters& counters, const Gate::Usage& queue);
 
 /// Prometheus's text format. With `names_nodes`, each sample has its node as a label.
 std::string prometheus_text(const pb::Metrics& metrics, bool names_nodes);
 
-/// A node's id as people see it.
+/// A node's id as it is shown to users.
 std::string node_name(std::uint64_t node);
 
 }  // namespace kvactor::detail

@@ -9,7 +9,7 @@
 
 namespace kvactor::detail {
 
-/// Anybody's text in quotes, as both JSON and Prometheus read it.
+/// Quotes untrusted text, in a form that both JSON and Prometheus accept.
 inline std::string quoted_text(std::string_view text) {
   return '"' + absl::StrReplaceAll(core::printable(text), {{"\\", "\\\\"}, {"\"", "\\\""}}) + '"';
 }

@@ -10,13 +10,14 @@
 namespace kvactor::detail {
 namespace {
 
-/// Hundreds of times what the chunks on a GPU take, and less than shutdown waits.
+/// How long a stopped operation waits for its GPU. This is hundreds of times what queued chunks
+/// take, and less than shutdown waits.
 constexpr Duration hung_after = std::chrono::seconds(1);
 
 thread_local const Gate* gate_in_callback = nullptr;
 
-/// A pass outlasts its operation by a moment even when all is well, which must not look like
-/// overload to a caller with a limit of one.
+/// A keep-alive outlasts its operation by a moment even when all is well. The slack keeps that from
+/// looking like overload to a caller with a limit of one operation.
 std::uint64_t keep_alive_limit(std::uint64_t max_operations) {
   constexpr std::uint64_t slack = 256;
   return std::min(max_operations, std::uint64_t{1} << 60U) * 2 + slack;
@@ -59,7 +60,7 @@ void Gate::submit(const std::shared_ptr<OperationState>& operation, core::Time d
   start(std::move(admitted));
 }
 
-/// For an operation that has just been queued.
+/// Returns why an operation that has just been queued must be refused, or `ok` if it may wait.
 Status Gate::refusal(WhenFull when_full) const {
   const std::uint64_t limit = admission_.max_operations();
   if (admission_.waiting() > limit) {
@@ -90,7 +91,7 @@ Gate::Released Gate::release(core::OperationId id, std::size_t callbacks) {
   }
   if (phase_ > Phase::closing) return {};
   for (std::size_t i = 0; i < callbacks; ++i) admission_.add_callback();
-  // While closing, it is the end of a pass that notices that nothing is left.
+  // While closing, always make a keep-alive: its destructor is what notices that nothing is left.
   const bool needs_keep_alive = callbacks != 0 || phase_ == Phase::closing;
   return {admit(), needs_keep_alive ? make_keep_alive(for_other) : nullptr};
 }
@@ -185,7 +186,7 @@ void Gate::expedite(core::OperationId id) {
 
 void Gate::post_callback(core::KeepAlive keep_alive, bool has_credit,
                          std::function<void()> callback) {
-  // The caller's copy of the pass keeps the actors alive until the message is sent.
+  // The caller's copy of the keep-alive keeps the actors running until the message is sent.
   hooks_.post([this, keep_alive, has_credit, callback = std::move(callback)]() mutable {
     if (has_credit) {
       std::unique_lock lock(mutex_);
@@ -194,7 +195,8 @@ void Gate::post_callback(core::KeepAlive keep_alive, bool has_credit,
       lock.unlock();
       start(std::move(admitted));
     }
-    // What the callback has captured is destroyed inside too: it may be the runtime.
+    // The callback's captures are destroyed while this thread still counts as inside a callback,
+    // since one of them may be the runtime.
     const Gate* const before = std::exchange(gate_in_callback, this);
     std::exchange(callback, {})();
     gate_in_callback = before;

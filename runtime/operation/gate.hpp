@@ -22,19 +22,21 @@ namespace kvactor::detail {
 
 class OperationState;
 
-/// The one way from callers' threads to the actors. It admits operations, ends them at their
-/// deadlines, and knows when the last has left, so that the actors can stop. It knows no CAF.
+/// The only way from callers' threads to the actors. The gate admits operations, holds each until
+/// it completes, ends them at their deadlines, and knows when the last has left, so that the actors
+/// can stop. It does not depend on CAF.
 ///
-/// An operation's credit returns when it completes, but its pass only when no actor has a message
-/// about it any more. Limiting both keeps the mailbox of a stalled actor bounded, however many
-/// operations time out on it.
+/// An operation's credit returns when it completes, but its keep-alive only when no actor has a
+/// message about it any more. Limiting both keeps the mailbox of a stalled actor bounded, however
+/// many operations time out on it.
 ///
 /// An operation's lock may be held while taking the gate's, never the other way round.
 class Gate : public std::enable_shared_from_this<Gate> {
  public:
-  /// The first two are called only while the actors run.
+  /// What the gate needs from the actor system. `set_timer` and `post` are called only while the
+  /// actors run.
   struct Hooks {
-    /// Has `expire` called at that time.
+    /// Schedules a call of `expire` at the given time.
     std::function<void(core::Time)> set_timer;
     /// Runs a function on the completion actor.
     std::function<void(std::function<void()>)> post;
@@ -49,10 +51,10 @@ class Gate : public std::enable_shared_from_this<Gate> {
     core::KeepAlive keep_alive;
   };
 
-  /// What an operation's completion leads to, once its lock is released.
+  /// What the caller of `release` must act on, once it has unlocked the operation.
   struct Released {
     std::vector<Admitted> admitted;
-    /// For its callbacks. Null if the gate has drained.
+    /// Keeps the actors running for the operation's callbacks. Null if the gate has drained.
     core::KeepAlive keep_alive;
   };
 
@@ -70,36 +72,38 @@ class Gate : public std::enable_shared_from_this<Gate> {
   std::uint64_t fresh_id() { return last_id_.fetch_add(1, std::memory_order_relaxed) + 1; }
   [[nodiscard]] bool is_inherited() const { return fork_detector_.is_inherited(); }
 
-  /// Starts, queues or fails the operation. Without a credit it always starts.
+  /// Starts, queues or fails the operation. An operation that needs no credit is never queued.
   void submit(const std::shared_ptr<OperationState>& operation, core::Time deadline,
               std::optional<core::Credit> credit, WhenFull when_full);
   /// Forgets a completed operation, and counts its callbacks as pending.
   Released release(core::OperationId id, std::size_t callbacks);
   static void start(std::vector<Admitted> admitted);
 
-  /// A pass for work that is no operation. Null once the gate is closed.
+  /// Returns a keep-alive for work that is not an operation, or null once the gate is closed.
   core::KeepAlive enter();
 
-  /// For the callback of an operation that is already complete. Null if the actors have stopped, or
-  /// if so many of these are pending that it must not be queued. That of an operation that never
-  /// ran takes no credit, or retries of refused calls would be refused for ever on account of each
-  /// other.
+  /// Returns a keep-alive for the callback of an operation that is already complete. Returns null
+  /// if the actors have stopped, or if too many such callbacks are queued. The callback of an
+  /// operation that never ran must take no credit, or callbacks that retry refused calls would keep
+  /// each other refused for ever.
   core::KeepAlive keep_alive_for_late_callback(bool takes_credit);
   /// Queues a callback. Its credit, if it has one, returns when it starts.
   void post_callback(core::KeepAlive keep_alive, bool has_credit, std::function<void()> callback);
-  /// A callback is about to wait for this operation. The credits that it needs may belong to the
-  /// callbacks queued behind that one, so it starts without.
+  /// Starts a waiting operation past the limits, because a callback is about to wait for it. The
+  /// credits that it needs may be held by the callbacks that are queued behind that one.
   void expedite(core::OperationId id);
-  /// Whether this thread is inside such a callback.
+  /// Whether this thread is inside a callback from `post_callback`.
   [[nodiscard]] bool is_in_callback() const;
 
   void expire();
-  /// The operation has been told to stop, and its GPU may have hung: it gets a little longer.
+  /// Schedules `OperationState::give_up` after a grace period, for an operation that has been told
+  /// to stop and whose GPU may have hung.
   void give_up_soon(core::OperationId id);
 
-  /// Stops every operation and refuses new ones. `on_drained` is called when the last pass is gone.
+  /// Stops every operation and refuses new ones. `on_drained` is called when the last keep-alive is
+  /// destroyed.
   void close(std::function<void()> on_drained);
-  /// Whether that call has returned by `limit`.
+  /// Waits until `on_drained` has returned, and returns false if `limit` comes first.
   bool wait_until_drained(core::Time limit);
 
   /// Sleeps on `changed` until `done` or `limit`, and returns `done()`.
@@ -116,11 +120,11 @@ class Gate : public std::enable_shared_from_this<Gate> {
     core::Time deadline;
     std::optional<core::Credit> credit;
     bool waiting = false;
-    /// Whether `deadline` is the time to give up.
+    /// Whether `deadline` is now the end of the grace period from `give_up_soon`.
     bool overdue = false;
   };
 
-  /// The kinds of pass that have a limit each, and all others.
+  /// The first two kinds of keep-alive have a limit each, and the last has none.
   enum KeepAliveKind : std::uint8_t { for_operation, for_late_callback, for_other };
   struct KeepAliveHolder;
 

@@ -23,7 +23,7 @@ OperationHandle::~OperationHandle() {
     backends::leak(std::move(state_));
   } else if (!state_->is_taken_over()) {
     if (!wait_for(Duration::zero())) cancel();
-    // The caller may never have looked, and would take the buffers for free.
+    // The caller may never have read the result, and would assume that the buffers are free.
     if (const Status* result = wait(); result->code() == Code::buffers_not_released) {
       core::log(LogLevel::error, result->message(), &result->labels());
     }

@@ -60,7 +60,7 @@ void OperationState::give_up() noexcept {
 
 void OperationState::on_stop(Stopper stopper) noexcept {
   std::unique_lock lock(mutex_);
-  // Kept even if it is called now: it is what keeps the work alive.
+  // The stopper is kept even if it is called now, because it is what keeps the work alive.
   if (!result_) stopper_ = stopper;
   const bool overdue = stop_code() != Code::ok;
   lock.unlock();
@@ -73,7 +73,8 @@ void OperationState::complete(ResultPointer result) noexcept {
   if (result_) return;
   std::vector<Callback> callbacks = std::exchange(callbacks_, {});
   const Stopper stopper = std::exchange(stopper_, {});
-  // Before anybody is woken, or their next call could be refused for want of this credit.
+  // The credit returns before any waiter wakes, or the waiter's next call could be refused for lack
+  // of it.
   Gate::Released released = gate_ ? gate_->release(id_, callbacks.size()) : Gate::Released();
   if (meter_.labels) {
     result->labels_ = meter_.labels;
@@ -88,14 +89,15 @@ void OperationState::complete(ResultPointer result) noexcept {
   Gate::start(std::move(released.admitted));
 }
 
-/// This thread may be the timer's, which must wait for nobody.
+/// Logs the failure on the completion thread, since this thread may be the timer's and must not
+/// block.
 void OperationState::log_later() noexcept try {
   if (core::KeepAlive keep_alive = gate_->keep_alive_for_late_callback(false)) {
     run([kind = meter_.kind](const Status* result) { Meter::log(kind, *result); },
         std::move(keep_alive), false);
   }
 } catch (const std::bad_alloc&) {
-  // The caller has the result.
+  // Only the log line is lost: the caller still gets the result.
 }
 
 void OperationState::announce(std::uint32_t layers, const Status& so_far, std::size_t device,

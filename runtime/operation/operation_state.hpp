@@ -17,14 +17,15 @@
 
 namespace kvactor::detail {
 
-/// What an operation's handle, the gate and the actors share: whether it has completed, and who is
-/// waiting for that. A subclass is one kind of work.
+/// The state of one operation, which its handle, the gate and the actors share: whether it has
+/// completed, its result, and who is waiting for it. Each kind of operation is a subclass.
 class OperationState : public std::enable_shared_from_this<OperationState> {
  public:
   /// A `Result<T>`, for the `T` of the operation's handle.
   using ResultPointer = std::shared_ptr<Status>;
   using Callback = OperationHandle::Callback;
-  /// Shared, so that handing it over allocates nothing once the work has started.
+  /// Tells the running work to stop. It is shared, so that handing it over allocates nothing once
+  /// the work has started.
   using Stopper = std::shared_ptr<const std::function<void()>>;
 
   /// The gate is null for an operation that has no runtime, and so fails at once.
@@ -38,17 +39,18 @@ class OperationState : public std::enable_shared_from_this<OperationState> {
   /// Starts the work, unless the operation has been stopped while it waited.
   void launch(const core::KeepAlive& keep_alive) noexcept;
 
-  /// Ends the operation with a failure: at once, unless the work is using the caller's buffers.
-  /// Then the work is told, and completes it. The first reason counts.
+  /// Fails the operation. That happens at once, unless the work is using the caller's buffers: then
+  /// the work is told to stop, and completes the operation itself. The first reason wins.
   void stop(Status reason) noexcept;
 
   /// Ends an operation whose work has not answered `stop`, and says that its buffers are not free.
   void give_up() noexcept;
 
-  /// Only the first call counts.
+  /// Sets the result, wakes the waiters and queues the callbacks. Only the first call has any
+  /// effect.
   void complete(ResultPointer result) noexcept;
 
-  /// Calls a callback, and reports on stderr what it throws.
+  /// Calls a callback, and logs whatever it throws.
   static void call(const Callback& callback, const Status* result) noexcept;
 
   // For the handle. In a forked child these take no lock, and the operation has failed.
@@ -63,11 +65,11 @@ class OperationState : public std::enable_shared_from_this<OperationState> {
 
  protected:
   virtual void start(const core::KeepAlive& keep_alive) = 0;
-  /// The result of an operation that has got nowhere.
+  /// Makes the result of an operation that failed before it made any progress.
   [[nodiscard]] virtual ResultPointer failed(Status reason) const = 0;
   /// Whether the work, once started, uses the caller's buffers until it calls `complete`.
   [[nodiscard]] virtual bool borrows_buffers() const { return false; }
-  /// Whether it copies on a device that may never finish.
+  /// Whether the work copies on a device that may never finish.
   [[nodiscard]] virtual bool may_hang() const { return false; }
   [[nodiscard]] virtual std::uint32_t layers() const { return 0; }
 
@@ -76,14 +78,15 @@ class OperationState : public std::enable_shared_from_this<OperationState> {
   [[nodiscard]] const Labels& labels() const { return *meter_.labels; }
   [[nodiscard]] Code stop_code() const { return stop_code_.load(std::memory_order_relaxed); }
 
-  /// How to tell the work to stop. It is called at once if that is overdue.
+  /// Sets how to tell the work to stop. If `stop` has already been called, `stopper` runs at once.
   void on_stop(Stopper stopper) noexcept;
-  /// See `core::LayerProgress`. The first is for the constructor.
+  /// See `core::LayerProgress`. Call `expect_devices` only from a constructor.
   void expect_devices(std::size_t devices) { progress_ = core::LayerProgress(devices); }
   void announce(std::uint32_t layers, const Status& so_far, std::size_t device = 0,
                 std::shared_ptr<const core::GpuEvent> event = nullptr);
 
-  /// Runs a step of the work. If it throws, it must have left no work going.
+  /// Runs a step of the work, and fails the operation if the step throws. A step that throws must
+  /// have left no work running.
   template <class Step>
   void guarded(Step step) noexcept {
     try {

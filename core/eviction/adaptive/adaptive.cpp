@@ -14,7 +14,7 @@ constexpr std::size_t ghosts_per_pooled_ghost = 4;
 constexpr Clock requests_per_fit = 32;
 /// Evidence fades to about a third while this many histories' worth of samples go by.
 constexpr double remembered_histories = 2;
-/// How much tidying a request does beyond what its own samples cause.
+/// How many steps `tidy_history` may take for a request, beyond two for each of its samples.
 constexpr std::size_t spare_steps = 1024;
 
 std::uint16_t saturated(unsigned count) {
@@ -41,8 +41,8 @@ void Adaptive::erase(EntryId entry) {
   if (id != no_ghost) history_.leave_pool(id);
 }
 
-// This is where a hit is seen first, and the only place if no save follows. What lies behind a gap
-// is no hit, so its marks are left for `hear`.
+// A hit is seen here first, and only here if no save follows. Entries after the chain's first gap
+// are not hits, so their ghosts are left for `record_request`.
 void Adaptive::protect(std::span<const EntryId> chain) {
   const auto gap = static_cast<std::size_t>(std::ranges::find(chain, no_entry) - chain.begin());
   for (std::size_t i = chain.size(); i-- != 0;) {
@@ -95,8 +95,8 @@ void Adaptive::score_against_lru(const Request& request) {
   guard_.settle(std::ssize(request.chain), lru_hit_blocks, static_cast<std::int64_t>(entries_));
 }
 
-// From the tail, so that runs start with their deepest block. A block is used whenever a deeper one
-// is, so it is at least as shared.
+// Goes from the tail of the chain, so that runs start with their deepest block. A block is used
+// whenever a deeper one is, so it is at least as widely shared.
 void Adaptive::classify(const Request& request) {
   const Lineage lineage = lineage_of(request);
   const std::size_t last_block = blocks_of(request) - 1;
@@ -120,7 +120,8 @@ void Adaptive::classify(const Request& request) {
   }
 }
 
-// The deepest block that has been seen before says which conversation this request goes on with.
+// The deepest block that has been seen before identifies the conversation that this request
+// continues.
 Adaptive::Lineage Adaptive::lineage_of(const Request& request) const {
   const std::size_t blocks = blocks_of(request);
   const auto deepest = std::find_if(samples_.rbegin(), samples_.rend(),
@@ -183,7 +184,7 @@ std::size_t Adaptive::ghost_limit() const {
                     limits_.most_ghosts);
 }
 
-// The steps are counted, so that a pool that was emptied at once is caught up with gradually.
+// The work is bounded, so that after many entries leave at once the history shrinks gradually.
 void Adaptive::tidy_history() {
   const std::size_t steps = 2 * samples_.size() + spare_steps;
   history_.trim_shadow(steps);

@@ -15,15 +15,16 @@
 
 namespace kvactor::core::adaptive {
 
-/// The history has a few marks for each one in the pool, within these limits.
+/// Bounds on the number of ghosts in the history. Within them it keeps a few for each ghost whose
+/// block is in the pool.
 struct HistoryLimits {
   std::size_t least_ghosts = std::size_t{1} << 16U;
   std::size_t most_ghosts = std::size_t{1} << 20U;
 };
 
-/// Learns from the requests which kinds of blocks come back and when, and evicts those that promise
-/// the fewest hits for the time that they would stay. It departs from `lru` only as far as that has
-/// paid. docs/eviction.md has the whole picture.
+/// The default eviction policy. It learns from requests which kinds of blocks are reused and when,
+/// and evicts those with the fewest expected hits for the time that they would stay. It departs
+/// from LRU order only as far as doing so has gained hits. docs/eviction.md describes the design.
 class Adaptive final : public Policy {
  public:
   explicit Adaptive(HistoryLimits limits = {}) : limits_(limits) {}
@@ -34,14 +35,14 @@ class Adaptive final : public Policy {
   void protect(std::span<const EntryId> chain) override;
   void offer_victims(absl::FunctionRef<bool(EntryId)> visit) override;
 
-  /// How many sampled blocks it remembers, in the pool or not.
+  /// How many sampled blocks the policy remembers, in the pool or not.
   [[nodiscard]] std::size_t ghosts() const { return history_.size(); }
 
  private:
   /// Where a request stands in its conversation.
   struct Lineage {
     unsigned turn = 0;
-    /// How many leading blocks earlier requests have had.
+    /// How many of the request's leading blocks were in earlier requests.
     std::size_t seen_blocks = 0;
     Kind seen_kind = 0;
     Kind added_kind = 0;
@@ -59,7 +60,7 @@ class Adaptive final : public Policy {
 
   HistoryLimits limits_;
   Runs runs_;
-  /// By entry id.
+  /// The ghost of each entry, or `no_ghost`, by entry id.
   std::deque<GhostId> ghost_of_;
   GhostHistory history_;
   LifeTable table_;
@@ -68,7 +69,7 @@ class Adaptive final : public Policy {
   Sampler sampler_;
   std::size_t entries_ = 0;
   std::size_t samples_since_fit_ = 0;
-  /// Of the request being heard.
+  /// The samples of the request that is being recorded.
   std::vector<Sample> samples_;
 };
 

@@ -5,16 +5,16 @@
 namespace kvactor::core::adaptive {
 namespace {
 
-/// For each bin, the chance that a block which has reached it comes back in it.
+/// For each age bin, the probability that a block which has reached the bin is reused in it.
 using Hazards = std::array<double, age_bins>;
 using ByKind = LifeTable::Row;
 
-/// How many requests must have come back before their own record counts as much as what is known
-/// of their relatives: for a kind's level as a whole, and for one of its bins.
+/// How many reused requests it takes until a kind's own data weighs as much as that of similar
+/// kinds: for the kind's overall level, and for one of its bins.
 constexpr double level_evidence = 8;
 constexpr double bin_evidence = 16;
 
-/// The chances of all the kinds from `first` up to `end` together.
+/// The hazards of all the kinds from `first` up to `end` together.
 Hazards pooled(const LifeTable& table, Kind first, Kind end, double request_blocks) {
   Hazards hazards{};
   for (std::size_t bin = 0, reached = table.bins_reached(); bin < reached; ++bin) {
@@ -41,7 +41,7 @@ class Levels {
     }
   }
 
-  /// Corrects the first `count` kinds by what each group of them has in common.
+  /// Corrects the levels of the first `count` kinds by one factor for each group of kinds.
   template <class GroupOf>
   void refine(Kind count, GroupOf group_of) {
     ByKind returned{};
@@ -65,9 +65,11 @@ class Levels {
   ByKind levels_{};
 };
 
-/// From each bin, the best ratio of hits to time over all the later bins at which to give up.
+/// Sets each bin's rate to the best ratio of hits to time that a block in that bin can reach, over
+/// all the later bins at which it could be evicted.
 void best_rates(std::span<const double> hazards, std::span<float> rates) {
-  /// Bins that are worth keeping a block through only together, for one block that enters them.
+  /// Adjacent bins through which a block is worth keeping only as a whole. The figures are for one
+  /// block that enters the first bin.
   struct Stretch {
     double hits;
     double time;
@@ -88,9 +90,9 @@ void best_rates(std::span<const double> hazards, std::span<float> rates) {
 
 }  // namespace
 
-// Most kinds have too little evidence of their own. So each starts from its relatives' chances by
-// age, is scaled by how its turn, its growth and finally the kind itself have fared, and departs
-// from that shape only in the bins where it has much evidence.
+// Most kinds have too little data of their own. So each starts from the hazards of similar kinds,
+// is scaled by the results for its turn, its growth and finally the kind itself, and departs from
+// that curve only in the bins where it has much data.
 void Forecast::fit(const LifeTable& table, double request_blocks) {
   const Hazards own = pooled(table, 0, own_kinds, request_blocks);
   const Hazards shared = pooled(table, first_shared_kind, last_block_kind, 1);

@@ -11,8 +11,8 @@ namespace kvactor::core::adaptive {
 /// it is kept for the best length of time.
 class Forecast {
  public:
-  /// A request's blocks come back together or not at all, so it takes `request_blocks` of them to
-  /// make one piece of evidence.
+  /// Fits the forecast to the table. A request's blocks are reused together or not at all, so
+  /// `request_blocks` of them count as one observation.
   void fit(const LifeTable& table, double request_blocks);
 
   [[nodiscard]] float worth(Kind kind, std::size_t bin) const { return worth_[kind][bin]; }

@@ -11,10 +11,10 @@ constexpr double exploration_share = 0.002;
 constexpr double risk_per_lru_hit = 2.0 / 3;
 /// However rarely `lru` hits, a bet is taken to lose this often.
 constexpr double least_risk = 1.0 / 16;
-/// A short record hides the blocks that come back late. Until it is this long every bet is taken
-/// to lose, and then fewer in proportion.
+/// A short history hides the blocks that are reused late. Until this many requests have been seen,
+/// every bet is assumed to lose, and after that fewer in proportion.
 constexpr double warm_up_requests = 128;
-/// Each request leaves this much of the record of `lru`'s hit ratio.
+/// The factor by which each request decays the sums behind LRU's hit ratio.
 constexpr double kept_per_request = 1 - 1.0 / 128;
 
 }  // namespace
@@ -28,8 +28,8 @@ void Guard::settle(std::int64_t request_blocks, std::int64_t lru_hit_blocks,
   ++requests_;
   blocks_ = blocks_ * kept_per_request + static_cast<double>(request_blocks);
   lru_hits_ = lru_hits_ * kept_per_request + static_cast<double>(lru_hit_blocks);
-  // Winnings are not kept beyond what the pool could lose at once, so that a change of traffic for
-  // the worse ends the bets soon. Nor are debts, which removals cause too.
+  // The credit is capped at what the pool could lose at once, so that the bets stop soon if the
+  // traffic changes for the worse. Debts have the same cap, since removals cause them too.
   const auto limit = static_cast<double>(pool_blocks);
   credit_ =
       std::clamp(credit_ + exploration_share * static_cast<double>(request_blocks), -limit, limit);

@@ -4,7 +4,8 @@
 
 namespace kvactor::core::adaptive {
 
-/// Keeps the score against `lru`, and turns it into how far the pool may differ from `lru`'s.
+/// Bounds the policy's loss against LRU. It counts hits won and lost against LRU, and from them
+/// decides how many blocks may be evicted out of LRU order.
 ///
 /// Each block evicted out of turn is a bet that can lose one hit. Hits won raise the credit, hits
 /// lost lower it, and a small share of all traffic is added so that there is something to begin
@@ -12,9 +13,9 @@ namespace kvactor::core::adaptive {
 /// hit ratio and not by the forecast. Without credit no bet is placed, and the policy is `lru`.
 class Guard {
  public:
-  /// Blocks were asked for, which the pool had or not, and which `lru` would have had or not.
+  /// Records a request for `blocks`: whether the pool had them, and whether LRU would have.
   void score(std::int64_t blocks, bool hit, bool lru_hit);
-  /// A request has ended, of which `lru` would have had `lru_hit_blocks`.
+  /// Records the end of a request, of which LRU would have hit `lru_hit_blocks`.
   void settle(std::int64_t request_blocks, std::int64_t lru_hit_blocks, std::int64_t pool_blocks);
 
   /// How many bets may be open.
@@ -23,7 +24,7 @@ class Guard {
  private:
   double credit_ = 0;
   double requests_ = 0;
-  /// Over recent requests.
+  /// Decaying sums over recent requests.
   double lru_hits_ = 0;
   double blocks_ = 0;
 };

@@ -10,7 +10,7 @@
 
 namespace kvactor::core::adaptive {
 
-/// The number of requests heard.
+/// The policy's time: the number of requests recorded so far.
 using Clock = std::uint64_t;
 using Kind = std::uint8_t;
 
@@ -18,27 +18,30 @@ inline constexpr std::size_t turn_steps = 5;
 inline constexpr std::size_t growth_steps = 12;
 inline constexpr std::size_t sharing_steps = 4;
 
-/// A conversation's own blocks come first, by turn and growth.
+/// The first kinds are for blocks of a single conversation, by its turn and its growth.
 inline constexpr Kind own_kinds = (turn_steps + 1) * growth_steps;
-/// Then blocks that several conversations use, by how many do.
+/// The next kinds are for blocks that several conversations use, by how many do.
 inline constexpr Kind first_shared_kind = own_kinds;
 /// A request's last block. Some engines store it partly filled, and then it is never used again.
 inline constexpr Kind last_block_kind = first_shared_kind + sharing_steps;
 inline constexpr Kind kinds = last_block_kind + 1;
-/// Stored or protected, and not heard of since. Nothing is learned about these.
+/// A block that was stored or protected, and has been in no recorded request since. The policy
+/// learns nothing from such blocks.
 inline constexpr Kind unclassified = kinds;
 
 /// A block is shared once it has had this many uses more than the conversation has had turns.
 inline constexpr unsigned shared_from_uses = 8;
 
-/// `turn` earlier requests led to this one, and it added `added_blocks` to them.
+/// The kind of a conversation's block, when `turn` earlier requests led to this request and it
+/// added `added_blocks` to them.
 constexpr Kind own_kind(unsigned turn, std::size_t added_blocks) {
   const auto turn_step = std::min<std::size_t>(std::bit_width(turn), turn_steps - 1);
   const auto growth_step =
       std::min<std::size_t>(std::bit_width(added_blocks / 4), growth_steps - 1);
   return static_cast<Kind>(turn_step * growth_steps + growth_step);
 }
-/// What a request added after it had parted from an earlier one, and not just gone on from it.
+/// The kind of the blocks that a request added after it diverged from an earlier request, as
+/// opposed to extending that request.
 constexpr Kind branch_kind(std::size_t added_blocks) {
   return static_cast<Kind>(turn_steps * growth_steps + own_kind(0, added_blocks));
 }

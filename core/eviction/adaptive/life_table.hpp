@@ -11,8 +11,8 @@ namespace kvactor::core::adaptive {
 /// last bin has no end.
 inline constexpr std::size_t age_bins = 100;
 
-/// The bin of what was last used at `since`. Bins of one width all move on at the same moment, so
-/// their edges are within a quarter of the age.
+/// The bin of a block that was last used at `since`. All bins of one width advance at the same
+/// moment, so a bin's edges are accurate to a quarter of the age.
 std::size_t age_bin(Clock now, Clock since);
 /// How many requests a block spends in this bin, on average.
 double bin_width(std::size_t bin);
@@ -23,14 +23,14 @@ class LifeTable {
   using Row = std::array<double, kinds>;
 
   [[nodiscard]] Clock now() const { return now_; }
-  /// No block has yet been older than these bins.
+  /// The number of bins that any block can have reached so far.
   [[nodiscard]] std::size_t bins_reached() const { return age_bin(now_, 0) + 1; }
   void tick();
 
-  /// Blocks begin to wait now. Each wait ends with one call of the next two.
+  /// Starts the wait of blocks for their next use. Each wait ends with `reuse` or `censor`.
   void wait(Kind kind, double blocks) { waiting_[0][kind] += blocks; }
   void reuse(Kind kind, Clock since, double blocks);
-  /// Nobody will notice if these come back, so they say nothing about later ages.
+  /// Ends the wait of blocks that are no longer tracked, and so say nothing about later ages.
   void censor(Kind kind, Clock since, double blocks);
 
   /// Scales the evidence so far, so that newer evidence outweighs it.

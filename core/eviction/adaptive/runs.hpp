@@ -14,9 +14,9 @@ namespace kvactor::core::adaptive {
 using RunId = std::uint32_t;
 inline constexpr RunId no_run = std::numeric_limits<RunId>::max();
 
-/// The entries in the pool, in runs: those of one kind that were last used together. A run starts
-/// with its deepest block, since a block is useless without those before it. Each kind has a queue
-/// of runs, from the oldest to the newest.
+/// Orders the pool's entries for eviction. A run is the entries of one kind that were last used
+/// together. It starts with its deepest block, since a block is useless without those before it.
+/// Each kind has a queue of runs, from the oldest to the newest.
 class Runs {
  public:
   struct Run {
@@ -28,7 +28,7 @@ class Runs {
     /// Orders the runs of one request: the deepest has the lowest.
     std::uint32_t rank = 0;
     Kind kind = unclassified;
-    /// Whether its request found any of it in the cache.
+    /// Whether the run's request hit any of its entries.
     bool matched = false;
   };
   struct Queue {
@@ -56,7 +56,7 @@ class Runs {
   RunId open(Kind kind, Clock now);
   void close(RunId id);
 
-  /// Deques grow without moving what they have. Unused runs are chained through `newer`.
+  /// Deques grow without moving their elements. Unused runs form a free list through `newer`.
   std::deque<Link> links_;
   std::deque<Run> runs_;
   RunId unused_ = no_run;

@@ -5,13 +5,14 @@
 namespace kvactor::core::adaptive {
 namespace {
 
-/// All of the first 64 blocks, and then this many for each doubling of the depth.
+/// The first 64 blocks are all sampled, and then this many for each doubling of the depth.
 constexpr std::uint32_t samples_per_doubling = 32;
 constexpr unsigned most_thinning = 16;
-/// Each request leaves this much of the sums.
+/// The factor by which each request decays the sums.
 constexpr double sums_kept = 1 - 1.0 / 256;
 
-/// The same in every process, unlike the tables' hashes, so that equal traffic gets equal hits.
+/// Unlike the tables' hashes, this is the same in every process, so that equal traffic gets equal
+/// hits.
 std::uint64_t fingerprint_of(CacheId cache, const Item& item) {
   std::uint64_t hash = std::uint64_t{cache} << 32U | item.part;
   for (const std::uint64_t word : {item.key.high, item.key.low, std::uint64_t{0}}) {

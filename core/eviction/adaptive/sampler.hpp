@@ -9,22 +9,22 @@
 
 namespace kvactor::core::adaptive {
 
-/// An item of a request that has a mark, or is to get one.
+/// An item of a request that has a ghost, or is about to get one.
 struct Sample {
   std::uint64_t fingerprint = 0;
-  /// Its position in the chain.
+  /// The item's index in the request's chain.
   std::uint32_t item = 0;
   GhostId ghost = no_ghost;
-  /// It stands for 2^`scale` blocks.
+  /// This sample stands for 2^`scale` blocks.
   std::uint8_t scale = 0;
 };
 
-/// Picks the blocks to remember. A chain's blocks mostly share their fate, so a few speak for the
-/// rest. They are picked by depth, which is the same in every request that has the block, and for
-/// a very large pool thinned out by hash.
+/// Picks the blocks that the history remembers. A chain's blocks are mostly reused together, so a
+/// few can stand for the rest. They are picked by depth, which is the same in every request that
+/// has the block. For a very large pool the sample is also thinned by hash.
 class Sampler {
  public:
-  /// Replaces `samples`, in chain order.
+  /// Replaces `samples` with those of the request, in chain order.
   void pick(const Request& request, std::vector<Sample>& samples);
   /// False for an earlier sample that has since been thinned out.
   [[nodiscard]] bool keeps(std::uint64_t fingerprint) const {
@@ -32,16 +32,16 @@ class Sampler {
     return (fingerprint >> 16U) % (std::uint64_t{1} << thinning_) == 0;
   }
 
-  /// Thins so that a pool of `entries` has no more than about `most_samples`.
+  /// Adjusts the thinning so that a pool of `entries` has no more than about `most_samples`.
   void adjust_thinning(std::size_t entries, std::size_t most_samples);
 
   /// The mean length of recent requests.
   [[nodiscard]] double request_items() const { return items_ / requests_; }
 
  private:
-  /// One in 2^`thinning_` is kept.
+  /// One sample in 2^`thinning_` is kept.
   unsigned thinning_ = 0;
-  /// Sums over recent requests, from an imagined first one of a single block.
+  /// Decaying sums over recent requests. They start as if after one request of a single block.
   double requests_ = 1;
   double items_ = 1;
   double picked_by_depth_ = 1;

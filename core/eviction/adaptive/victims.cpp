@@ -9,7 +9,8 @@ namespace {
 
 using Run = Runs::Run;
 
-/// Forecasts are noisy, so the oldest run goes unless another is worth at most this share of it.
+/// Forecasts are noisy, so the oldest run is evicted unless another is worth at most this share of
+/// its worth.
 constexpr float clearly_less = 0.85F;
 
 /// Walks the queues of all kinds at once. Worth mostly rises with age and then falls, so the least
@@ -41,8 +42,8 @@ class Walk {
   }
 
  private:
-  /// Of one queue, the runs from `old` to `young` have not been offered. Nor have those from
-  /// `spared` to the queue's end, which are too recent to be taken from that end.
+  /// The runs of one queue that have not been offered yet: those from `old` to `young`, and those
+  /// from `spared` to the queue's end, which are too recent to be taken from the young end.
   struct Cursor {
     RunId old = no_run;
     RunId young = no_run;
@@ -104,7 +105,7 @@ class Walk {
     return best;
   }
 
-  /// Nothing speaks for an unheard run once `lru` would have let it go.
+  /// An unclassified run is worth nothing once LRU would have evicted it.
   [[nodiscard]] float worth(const Run& run) const {
     return run.kind == unclassified ? 0 : forecast_.worth(run.kind, age_bin(limits_.now, run.used));
   }
@@ -128,7 +129,8 @@ class Walk {
   const Forecast& forecast_;
   VictimLimits limits_;
   absl::InlinedVector<Cursor, kinds + 1> cursors_;
-  /// What was left of a run when the leeway ran out. That happens once at most.
+  /// The rest of the run that was being offered when `limits_.entries` ran out. That happens at
+  /// most once.
   Run interrupted_;
 };
 

@@ -9,16 +9,17 @@
 
 namespace kvactor::core::adaptive {
 
-/// For this many requests after its own, a block that was matched goes only in `lru`'s order.
-/// Others may have matched it too, and have yet to load it.
+/// For this many requests after its own, a block that was matched is evicted only in LRU order.
+/// Other requests may have matched it too, and have yet to load it.
 inline constexpr Clock grace_requests = 16;
 
-/// How far the order may depart from that of `lru`.
+/// How far the order of victims may depart from LRU's.
 struct VictimLimits {
   Clock now = 0;
-  /// What was last used before this is no longer `lru`'s, so evicting it risks nothing.
+  /// LRU would have evicted whatever was last used before this time, so evicting that risks
+  /// nothing.
   Clock horizon = 0;
-  /// How many of the other entries may go out of turn.
+  /// How many newer entries may be evicted out of LRU order.
   std::int64_t entries = 0;
 };
 
