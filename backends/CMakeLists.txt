@@ -5,16 +5,25 @@ kvactor_library(backends
     process/exit.cpp process/fork.cpp process/headroom.cpp process/standard_streams.cpp
   LINK kvactor_core PkgConfig::uring)
 
-add_subdirectory(election/etcd)
 add_subdirectory(transport/ucx)
 
-# What only a node of a cluster uses.
+# Sockets and TLS.
 kvactor_library(net
   SOURCES
-    file/small_files.cpp
+    election/host_folder.cpp file/small_files.cpp
     tls/credential.cpp tls/handshakes.cpp tls/tls_context.cpp tls/tls_stream.cpp
-    election/folder_records.cpp election/host_folder.cpp election/lock_election.cpp
-    election/port_elections.cpp
     transport/addresses.cpp transport/endpoint.cpp transport/listener.cpp transport/poll_loop.cpp
     transport/pool_passing.cpp transport/socket.cpp
-  LINK kvactor_backends kvactor_etcd OpenSSL::SSL)
+  LINK kvactor_backends OpenSSL::SSL)
+
+kvactor_library(http_client
+  SOURCES http/client.cpp http/credential.cpp http/curl.cpp http/handles.cpp
+  LINK kvactor_net ${CMAKE_DL_LIBS})
+target_include_directories(kvactor_http_client SYSTEM PRIVATE ${CURL_INCLUDE_DIR})
+
+kvactor_library(election
+  SOURCES
+    election/folder_records.cpp election/lock_election.cpp
+    election/port_elections.cpp election/etcd/election.cpp election/etcd/gateway.cpp
+  LINK kvactor_http_client kvactor_net)
+target_link_libraries(kvactor_election PRIVATE absl::strings nlohmann_json::nlohmann_json)

@@ -12,7 +12,7 @@ kvactor_library(commands
     output/figures.cpp output/output_json.cpp output/output_svg.cpp output/output_text.cpp
     output/progress.cpp output/table.cpp output/xml_text.cpp
     serve/serve_command.cpp
-  LINK kvactor_http kvactor_bench kvactor_net kvactor_runtime absl::flat_hash_map absl::strings fmt::fmt
+  LINK kvactor_http kvactor_bench kvactor_election kvactor_runtime absl::flat_hash_map absl::strings fmt::fmt
        nlohmann_json::nlohmann_json)
 
 add_executable(kvactor_cli main.cpp)

@@ -20,7 +20,9 @@ set(CPACK_DEBIAN_PACKAGE_SECTION libs)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 # With this, CPack also has the package run ldconfig.
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
-# Only a cluster with an address loads it, so dpkg-shlibdeps does not see it.
+# These two are loaded on first need, so dpkg-shlibdeps does not see them. Debian 13's libcurl4t64
+# provides libcurl4.
+set(CPACK_DEBIAN_PACKAGE_DEPENDS libcurl4)
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS libucx0)
 
 set(CPACK_SOURCE_GENERATOR TGZ)

@@ -34,12 +34,11 @@ kvactor_find(PkgConfig pkgconf)
 kvactor_find_module(isal libisal libisal-dev)
 kvactor_find_module(uring liburing liburing-dev)
 
-# Only UCX's headers: the library is loaded when a cluster first needs it.
+# Only the headers of these two: each library is loaded when it is first needed.
 find_path(UCX_INCLUDE_DIR ucp/api/ucp.h)
 kvactor_note_missing(UCX libucx-dev UCX_INCLUDE_DIR)
-find_path(HTTP_PARSER_INCLUDE_DIR http_parser.h)
-find_library(HTTP_PARSER_LIBRARY http_parser)
-kvactor_note_missing(http-parser libhttp-parser-dev HTTP_PARSER_INCLUDE_DIR AND HTTP_PARSER_LIBRARY)
+find_path(CURL_INCLUDE_DIR curl/curl.h)
+kvactor_note_missing(libcurl libcurl4-openssl-dev CURL_INCLUDE_DIR)
 
 if(KVACTOR_BUILD_CLI)
   kvactor_find(CLI11 libcli11-dev)

@@ -8,7 +8,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 (($# == 0)) || refuse "wheel takes no arguments"
 have dpkg-query || fail "wheel needs Debian, whose packages say how the bundled libraries are licensed"
 
-need_packages "${build_packages[@]}" binutils
+need_packages "${build_packages[@]}" binutils etcd-server openssl
 environment=$(python_environment wheel)
 PATH=$environment/bin:$PATH
 folder=$root/build/wheel

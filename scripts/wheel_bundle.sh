@@ -28,12 +28,13 @@ defined_symbols() {
     awk 'NF == 3 && $2 != "A" {print $3}' | sort -u
 }
 
-# backends/transport/ucx/library.cpp opens it by this path. The loader would hand it to whoever asks for its
-# soname later, so it gets another; auditwheel does the same for the libraries that it needs.
-add_ucx() {
-  local copy=$1/kvactor/lib/kvactor/libucp.so.0
-  install -D -m 755 "$(c++ -print-file-name=libucp.so.0)" "$copy"
-  patchelf --set-soname libucp-kvactor.so.0 "$copy"
+# add_on_demand TREE NAME VERSION: adds a library that kvactor opens by this path on first need. The
+# loader would hand it to whoever asks for its soname later, so it gets another; auditwheel does the
+# same for the libraries that it needs.
+add_on_demand() {
+  local copy=$1/kvactor/lib/kvactor/$2.so.$3
+  install -D -m 755 "$(c++ -print-file-name="$2.so.$3")" "$copy"
+  patchelf --set-soname "$2-kvactor.so.$3" "$copy"
 }
 
 # The loader binds a symbol to the first definition in the global scope, whatever file was meant, so
@@ -45,6 +46,7 @@ rename_symbols() {
   mapfile -t system < <(ldd "${ours[@]}" "${bundled[@]}" |
     awk -v tree="$1/" '$2 == "=>" && index($3, tree) != 1 {print $3}' | sort -u)
   # What the C and C++ libraries define too must stay one thing, and UCX is called through dlsym.
+  # So is libcurl, but backends/http/curl.cpp asks for the new names.
   {
     defined_symbols "${system[@]}"
     grep -aohE 'uc[ps]_[a-z0-9_]+' "${ours[@]}"
@@ -56,9 +58,10 @@ rename_symbols() {
 }
 
 tree=$(unpack "$plain" plain)
-add_ucx "$tree"
-pack "$tree" "$work/with-ucx"
-auditwheel repair --zip-compression-level 0 --wheel-dir "$work/repaired" "$work"/with-ucx/*.whl \
+add_on_demand "$tree" libucp 0
+add_on_demand "$tree" libcurl 4
+pack "$tree" "$work/complete"
+auditwheel repair --zip-compression-level 0 --wheel-dir "$work/repaired" "$work"/complete/*.whl \
   2>"$work/log" || fail "auditwheel failed: $(cat "$work/log")"
 
 tree=$(unpack "$work"/repaired/*.whl tree)

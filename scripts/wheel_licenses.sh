@@ -11,7 +11,7 @@ mkdir -p "$out"
 
 # These are compiled in from their headers.
 packages=(libcli11-dev libtomlplusplus-dev nlohmann-json3-dev)
-for library in "$tree"/kvactor.libs/*; do
+for library in "$tree"/kvactor.libs/* "$tree"/kvactor/lib/kvactor/*; do
   name=$(sed -E 's/-[0-9a-f]{8}\././' <<<"${library##*/}")
   owner=$(dpkg-query --search "*/$(c++ -print-multiarch)/$name") ||
     fail "$name is from no Debian package, so its licence is not known"

@@ -36,6 +36,7 @@ target_compile_options(kvactor_test_world PRIVATE ${test_optimisation} -fno-sani
 add_subdirectory(core)
 add_subdirectory(backends)
 add_subdirectory(backends/election)
+add_subdirectory(backends/http)
 add_subdirectory(backends/transport)
 add_subdirectory(runtime/operation)
 add_subdirectory(runtime/config)

@@ -24,8 +24,8 @@ struct EtcdSettings {
   std::function<Result<std::string>()> candidacy;
 };
 
-/// The leader is whoever has put its address under the cluster's key, on a lease. It fails on a bad
-/// credential file, and does not connect yet.
+/// The leader is whoever has put its address under the cluster's key, on a lease. This call does
+/// not connect yet. It fails on a bad credential file, or without libcurl.
 Result<std::unique_ptr<core::cluster::Election>> make_etcd_election(EtcdSettings settings);
 
 /// Each record is a key beside the leader's. It fails as the election does, and needs no candidacy.

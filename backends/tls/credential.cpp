@@ -4,7 +4,6 @@
 #include <cstdint>
 
 #include <fcntl.h>
-#include <openssl/pem.h>
 #include <openssl/rand.h>
 #include <openssl/x509v3.h>
 
@@ -54,15 +53,10 @@ Result<std::string> make_credential() {
   ERR_clear_error();
   const Owned<EVP_PKEY, EVP_PKEY_free> key(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"));
   const Owned<X509, X509_free> certificate(X509_new());
-  const Owned<BIO, BIO_free> pem(BIO_new(BIO_s_mem()));
-  if (!key || !certificate || !pem || !self_sign(certificate.get(), key.get()) ||
-      PEM_write_bio_PrivateKey(pem.get(), key.get(), nullptr, nullptr, 0, nullptr, nullptr) != 1 ||
-      PEM_write_bio_X509(pem.get(), certificate.get()) != 1) {
+  if (!key || !certificate || !self_sign(certificate.get(), key.get())) {
     return core::refuse(Code::internal_error, "cannot make a credential: {}", take_openssl_error());
   }
-  char* text = nullptr;
-  const long size_bytes = BIO_get_mem_data(pem.get(), &text);
-  return std::string(text, size_bytes);
+  return to_pem(key.get()) + to_pem(certificate.get());
 }
 
 Status write_new_credential(const std::string& path) {

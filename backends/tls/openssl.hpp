@@ -5,10 +5,12 @@
 #include <new>
 #include <string>
 #include <string_view>
+#include <type_traits>
 
 #include <openssl/bio.h>
 #include <openssl/crypto.h>
 #include <openssl/err.h>
+#include <openssl/pem.h>
 #include <openssl/x509.h>
 
 #include "backends/process/exit.hpp"
@@ -48,6 +50,22 @@ inline Owned<BIO, BIO_free> reader_of(std::string_view pem) {
   Owned<BIO, BIO_free> reader(BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size())));
   if (!reader) throw std::bad_alloc();
   return reader;
+}
+
+/// `Object` is a certificate or a private key.
+template <class Object>
+std::string to_pem(const Object* object) {
+  const Owned<BIO, BIO_free> pem(BIO_new(BIO_s_mem()));
+  int written = 0;
+  if constexpr (std::is_same_v<Object, X509>) {
+    written = PEM_write_bio_X509(pem.get(), object);
+  } else {
+    written = PEM_write_bio_PrivateKey(pem.get(), object, nullptr, nullptr, 0, nullptr, nullptr);
+  }
+  if (written != 1) throw std::bad_alloc();
+  char* text = nullptr;
+  const long size_bytes = BIO_get_mem_data(pem.get(), &text);
+  return {text, static_cast<std::size_t>(size_bytes)};
 }
 
 /// Empties this thread's error queue, which the host's own use of OpenSSL shares.

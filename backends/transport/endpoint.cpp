@@ -15,11 +15,6 @@
 namespace kvactor::backends::net {
 namespace {
 
-std::string host_of(const std::string& address) {
-  const std::string host = address.substr(0, address.rfind(':'));
-  return host.starts_with('[') && host.ends_with(']') ? host.substr(1, host.size() - 2) : host;
-}
-
 Result<std::vector<Endpoint>> look_up(const std::string& address, int flags) {
   addrinfo hints{};
   hints.ai_flags = flags | AI_NUMERICSERV;
@@ -88,6 +83,11 @@ bool Endpoint::is_loopback() const {
 std::string make_address(const std::string& host, std::uint16_t port) {
   return host.find(':') == std::string::npos ? fmt::format("{}:{}", host, port)
                                              : fmt::format("[{}]:{}", host, port);
+}
+
+std::string host_of(const std::string& address) {
+  const std::string host = address.substr(0, address.rfind(':'));
+  return host.starts_with('[') && host.ends_with(']') ? host.substr(1, host.size() - 2) : host;
 }
 
 std::uint16_t port_of(const std::string& address) {

@@ -41,6 +41,9 @@ class Endpoint {
 };
 
 std::string make_address(const std::string& host, std::uint16_t port);
+/// An IPv6 address comes without its brackets.
+std::string host_of(const std::string& address);
+/// Gives 0 if the address has no valid port.
 std::uint16_t port_of(const std::string& address);
 
 /// Whether `resolve` answers without a lookup.

@@ -4,13 +4,13 @@ add_library(kvactor_fuzz_flags INTERFACE)
 target_include_directories(kvactor_fuzz_flags INTERFACE
   ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/tair/include)
 target_include_directories(kvactor_fuzz_flags SYSTEM INTERFACE
-  ${generated} ${HTTP_PARSER_INCLUDE_DIR}
+  ${generated}
   $<TARGET_PROPERTY:tomlplusplus::tomlplusplus,INTERFACE_INCLUDE_DIRECTORIES>)
 # ASan misses an index that is out of bounds but within an allocation.
 target_compile_definitions(kvactor_fuzz_flags INTERFACE _GLIBCXX_ASSERTIONS)
 target_link_libraries(kvactor_fuzz_flags INTERFACE
   absl::flat_hash_map absl::flat_hash_set absl::strings fmt::fmt nlohmann_json::nlohmann_json
-  OpenSSL::Crypto PkgConfig::isal protobuf::libprotobuf ${HTTP_PARSER_LIBRARY})
+  OpenSSL::Crypto PkgConfig::isal protobuf::libprotobuf)
 add_dependencies(kvactor_fuzz_flags kvactor_proto)
 
 set(fuzzers config disk http peer trace uri)
@@ -48,7 +48,7 @@ fuzzed(cluster ${root}/core/cluster
   disk_list.cpp history.cpp holders.cpp parcels.cpp record_format.cpp registry.cpp slot_addresses.cpp)
 fuzzed(cluster ${root} backends/transport/ucx/address.cpp messages/cluster_wire.cpp)
 fuzzed(front ${root}/backends
-  election/etcd/endpoint.cpp election/etcd/gateway.cpp file/posix_file.cpp file/small_files.cpp
+  election/etcd/gateway.cpp file/posix_file.cpp file/small_files.cpp
   process/fork.cpp process/standard_streams.cpp transport/endpoint.cpp)
 fuzzed(front ${root}/cli
   serve/http/access.cpp serve/http/tair_wire.cpp replay/line_reader.cpp replay/trace.cpp

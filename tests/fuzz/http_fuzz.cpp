@@ -132,7 +132,6 @@ void check_body(char method, const std::string& body) {
 
 std::vector<std::string> seeds() {
   const std::string range = R"({"header":{},"kvs":[{"value":"YTox","lease":"7"}]})";
-  const std::string chunks = "16\r\n{\"header\":{},\"ID\":\"7\"}\r\n0\r\n\r\n";
   return {
       "hHost:localhost:6382\nAuthorization:Bearer sesame\nContent-Type:application/json",
       "hHost:[::1]:6382\nSec-Fetch-Site:none",
@@ -147,13 +146,14 @@ std::vector<std::string> seeds() {
       R"(w{'token_ids':[1,2],"location_spec_group_names":["z"],"write_timeout_seconds":30})",
       R"(t{"strategy":1})",
       R"(i{"trace_id":"\ud83d\ude00","instanceId":"i"})",
-      "b00" + range,
-      R"(b10{"header":{},"responses":[{"response_range":)" + range + "}]}",
-      R"(b10{"header":{},"succeeded":true})",
-      R"(b20{"result":{"header":{},"TTL":"5"}})",
-      R"(b30{"error":{"message":"no leader"}})",
-      "e3\5HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n" + chunks,
-      "e0\5HTTP/1.0 503 Busy\r\nConnection: close\r\n\r\nlater",
+      "b2" + range,
+      R"(b3{"header":{},"responses":[{"response_range":)" + range + "}]}",
+      R"(b3{"header":{},"succeeded":true})",
+      R"(b4{"result":{"header":{},"TTL":"5"}})",
+      R"(b0{"header":{},"succeeded":true})",
+      R"(b1{"header":{},"ID":"7"})",
+      R"(b1{"error":{"message":"no leader"}})",
+      "e2later",
   };
 }
 
@@ -161,7 +161,7 @@ void run(std::string_view input) {
   Input rest(input);
   const char kind = rest.take<char>();
   if (kind == 'h') return check_headers(rest);
-  if (kind == 'e' || kind == 'b') return check_etcd_reply(rest.rest(), kind == 'b');
+  if (kind == 'e' || kind == 'b') return check_etcd_reply(rest.rest(), kind == 'b' ? 200 : 503);
   check_body(kind, std::string(rest.rest()));
 }
 

@@ -1,10 +1,8 @@
 #include "tests/tair/http_client.hpp"
 
-#include <array>
 #include <cerrno>
 #include <stdexcept>
 
-#include <http_parser.h>
 #include <nlohmann/json.hpp>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -170,27 +168,26 @@ void Connection::send(const std::string& bytes) const {
 }
 
 Reply Connection::receive() const {
-  Reply reply;
-  http_parser_settings settings{};
-  settings.on_body = [](http_parser* parser, const char* bytes, std::size_t size) {
-    static_cast<Reply*>(parser->data)->body.append(bytes, size);
-    return 0;
-  };
-  settings.on_message_complete = [](http_parser* parser) {
-    static_cast<Reply*>(parser->data)->status = parser->status_code;
-    return 0;
-  };
-  http_parser parser{};
-  http_parser_init(&parser, HTTP_RESPONSE);
-  parser.data = &reply;
-  for (std::array<char, 4096> bytes{}; reply.status == 0;) {
-    const auto got = read(socket_, bytes.data(), bytes.size());
-    const auto size = static_cast<std::size_t>(got);
-    if (got <= 0 || http_parser_execute(&parser, &settings, bytes.data(), size) != size) {
-      throw std::runtime_error("there was no whole HTTP reply");
+  const auto read_bytes = [this](std::size_t count) {
+    std::string bytes(count, '\0');
+    for (std::size_t done = 0; done < count;) {
+      const auto got = read(socket_, bytes.data() + done, count - done);
+      if (got <= 0) throw std::runtime_error("there was no whole HTTP reply");
+      done += static_cast<std::size_t>(got);
     }
+    return bytes;
+  };
+  std::string head;
+  while (!head.ends_with("\r\n\r\n")) head += read_bytes(1);
+  // The server under test always sends the length, and spells it this way.
+  const std::string version = "HTTP/1.1 ";
+  const std::string length = "\r\nContent-Length: ";
+  const auto at = head.find(length);
+  if (!head.starts_with(version) || at == std::string::npos) {
+    throw std::runtime_error("this is no head of an HTTP reply with a length: " + head);
   }
-  return reply;
+  return {static_cast<unsigned>(std::stoul(head.substr(version.size()))),
+          read_bytes(std::stoul(head.substr(at + length.size())))};
 }
 
 bool Connection::gets_closed() const {

@@ -21,16 +21,16 @@ python -m venv --without-pip venv
 python -m pip --python venv/bin/python install --quiet --disable-pip-version-check "$wheel"
 PATH=$work/venv/bin:$PATH
 site=$(python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
-binaries=("$site"/kvactor/{_native.*.so,bin/kvactor,lib/libkvactor.so.*,lib/kvactor/libucp.so.0}
+binaries=("$site"/kvactor/{_native.*.so,bin/kvactor,lib/libkvactor.so.*,lib/kvactor/*}
   "$site"/kvactor.libs/*)
 # What manylinux lets a wheel expect of its host, as far as this one does.
-from_host='/(ld-linux[^/]*|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|z))\.so[.0-9]*$'
+from_host='/(ld-linux[^/]*|lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\+\+|z))\.so[.0-9]*$'
 
 check_contents() {
   local file
   [[ $wheel == *-manylinux_* ]] || fail "$wheel is no manylinux wheel"
   for file in "$site"/kvactor/{py.typed,_native.pyi} "$site"/_kvactor_plugins/__init__.py \
-    "$site"/kvactor-*.dist-info/licenses/{LICENSE,bundled/{SOURCES,libucx0.txt,nanobind.txt}}; do
+    "$site"/kvactor-*.dist-info/licenses/{LICENSE,bundled/{SOURCES,libcurl4*.txt,libucx0.txt,nanobind.txt}}; do
     [[ -f $file ]] || fail "the wheel lacks $file"
   done
   for file in "${binaries[@]}"; do
@@ -57,10 +57,10 @@ check_libraries() {
 # The originals of the bundled libraries stand for a host's own: they define every name again.
 check_symbols() {
   local originals
-  originals=$(printf '%s\n' "$site"/kvactor.libs/* | sed -E 's|.*/||; s/-[0-9a-f]{8}\././' |
+  originals=$(printf '%s\n' "$site"/kvactor.libs/* libcurl.so.4 | sed -E 's|.*/||; s/-[0-9a-f]{8}\././' |
     grep -v '^libuc[mst]\.' | paste -sd :)
   LD_PRELOAD=$originals LD_BIND_NOW=1 LD_DEBUG=bindings LD_DEBUG_OUTPUT=bindings python -c \
-    'import ctypes, sys, kvactor; ctypes.CDLL(sys.argv[1])' "$site/kvactor/lib/kvactor/libucp.so.0"
+    'import ctypes, sys, kvactor; [*map(ctypes.CDLL, sys.argv[1:])]' "$site"/kvactor/lib/kvactor/*
   grep -qE 'binding file /[^ ]*/libssl\.so' bindings.* || fail "the originals were not loaded"
   # Lines of "USER DEFINER SYMBOL".
   awk -v site="$site/" '$2 == "binding" && index($4, site) == 1 {print $4, $7, $11}' bindings.* >ours
@@ -94,7 +94,9 @@ check_bundled_ucx() {
   LD_LIBRARY_PATH=$work/no-ucx python "$source/two_nodes.py"
 }
 
-for check in contents libraries symbols version command bundled_ucx example; do
+check_bundled_curl() { python "$source/etcd_node.py"; }
+
+for check in contents libraries symbols version command bundled_ucx bundled_curl example; do
   echo "wheel check: $check" >&2
   "check_$check" >&2
 done

@@ -1,9 +1,9 @@
 #include <algorithm>
-#include <atomic>
 #include <utility>
 
 #include "backends/election/etcd.hpp"
 #include "backends/election/etcd/gateway.hpp"
+#include "backends/transport/endpoint.hpp"
 
 namespace kvactor::backends {
 namespace {
@@ -13,7 +13,8 @@ using core::cluster::Leadership;
 
 constexpr Duration revoke_timeout = 500ms;
 
-// A leader has to get past a frozen endpoint before its lease ends, and a write takes etcd a sync.
+/// Short enough for a leader to get past a frozen endpoint before its lease ends, and long enough
+/// for etcd to sync a write.
 Duration request_timeout(Duration lease) {
   return std::clamp<Duration>(lease / 3, 500ms, 2s);
 }
@@ -33,10 +34,32 @@ Result<T> without_throwing(Body body) {
   }
 }
 
+void check_endpoints(const std::vector<std::string>& endpoints) {
+  if (endpoints.empty())
+    throw etcd::Failure("cluster.etcd names no endpoint", Code::invalid_config);
+  for (const std::string& each : endpoints) {
+    const std::string host = net::host_of(each);
+    if (host.empty() || host == each || host.find('/') != std::string::npos ||
+        net::port_of(each) == 0) {
+      throw etcd::Failure("cluster.etcd: '" + each + "' is not HOST:PORT", Code::invalid_config);
+    }
+  }
+}
+
 etcd::Gateway gateway_for(const EtcdSettings& settings) {
-  return {settings.endpoints,
-          settings.credential ? etcd::load_trust(*settings.credential) : nullptr,
-          request_timeout(settings.lease)};
+  check_endpoints(settings.endpoints);
+  std::optional<http::Credential> credential;
+  if (settings.credential) {
+    auto loaded = http::load_credential("cluster.etcd_credential", *settings.credential);
+    if (!loaded) throw etcd::Failure(loaded.message(), loaded.code());
+    credential = *std::move(loaded);
+  }
+  auto client = http::make_client(std::move(credential));
+  if (!client) throw etcd::Failure("cluster.etcd: " + client.message(), client.code());
+  return {*std::move(client),
+          {.endpoints = settings.endpoints,
+           .timeout = request_timeout(settings.lease),
+           .uses_tls = settings.credential.has_value()}};
 }
 
 std::string key_prefix(const EtcdSettings& settings) {
@@ -90,14 +113,10 @@ class EtcdElection final : public core::cluster::Election {
   }
 
   Result<Leadership> poll() override {
-    if (is_interrupted_) return Status(Code::cancelled, "the election was interrupted");
     return without_throwing<Leadership>([&] { return find_leader(); });
   }
 
-  void interrupt() override {
-    is_interrupted_ = true;
-    gateway_.interrupt();
-  }
+  void interrupt() override { gateway_.interrupt(); }
 
  private:
   Leadership find_leader() {
@@ -129,7 +148,6 @@ class EtcdElection final : public core::cluster::Election {
   etcd::Gateway gateway_;
   /// Kept for as long as the key may be on it, since a write that was not answered may have won.
   etcd::Lease lease_ = 0;
-  std::atomic<bool> is_interrupted_ = false;
 };
 
 }  // namespace

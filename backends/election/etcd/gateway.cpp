@@ -7,7 +7,6 @@
 #include <absl/strings/numbers.h>
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
-#include <sys/eventfd.h>
 
 // The gateway writes bytes in base64 and 64-bit numbers as strings, and leaves out every field that
 // is zero, false or empty.
@@ -19,6 +18,8 @@ using Json = nlohmann::json;
 
 constexpr const char* not_etcd = "its answer is not that of etcd's v3 JSON gateway";
 constexpr std::size_t max_quoted_bytes = 200;
+/// The largest record, in base64 and with the headers, fits.
+constexpr std::size_t max_response_bytes = 8192;
 
 bool is_printable(char byte) {
   return absl::ascii_isprint(static_cast<unsigned char>(byte));
@@ -30,8 +31,9 @@ std::string quote(std::string text) {
   return text;
 }
 
-/// What a call returned, which a streaming call wraps once more.
-Json unwrap(const Endpoint::Answer& answer) {
+/// Gives the result of a call, or throws its error. A streaming call wraps either in one more
+/// object.
+Json unwrap(const http::Response& answer) {
   auto json = Json::parse(answer.body, nullptr, false);
   const Json& error = json.contains("error") && json["error"].is_object() ? json["error"] : json;
   if (error.contains("message")) throw Failure(quote(error.at("message").get<std::string>()));
@@ -57,38 +59,43 @@ std::optional<Entry> entry_in(const Json& range) {
   return entry;
 }
 
-std::string naming(Lease lease) {
+std::string lease_json(Lease lease) {
   return fmt::format(R"({{"ID":"{}"}})", lease);
 }
 
 }  // namespace
 
-Gateway::Gateway(const std::vector<std::string>& endpoints, const Trust& trust, Duration timeout)
-    : timeout_(timeout) {
-  if (endpoints.empty()) throw Failure("cluster.etcd names no endpoint", Code::invalid_config);
-  endpoints_.reserve(endpoints.size());
-  for (const auto& name : endpoints) endpoints_.emplace_back(name, trust);
+http::Request Gateway::request_for(const std::string& path, const std::string& json) const {
+  return {.server = options_.endpoints[current_],
+          .path = path,
+          .headers = {"Content-Type: application/json"},
+          .body = json,
+          .timeout = options_.timeout,
+          .max_response_bytes = max_response_bytes};
 }
 
 template <class Read>
-auto Gateway::call(const std::string& path, const std::string& request, Read read) {
+auto Gateway::call(const std::string& path, const std::string& json, Read read) {
   std::string causes;
   auto code = Code::unreachable;
-  for (std::size_t tried = 0; tried < endpoints_.size(); ++tried) {
-    Endpoint& endpoint = endpoints_[current_];
-    causes += fmt::format("{}{} (", tried == 0 ? "" : ", ", endpoint.name());
-    try {
-      return read(unwrap(endpoint.post(path, request, timeout_, interruption_.number())));
-    } catch (const Failure& failure) {
-      if (failure.code() == Code::cancelled) throw;
-      if (failure.code() == Code::bad_credential) code = failure.code();
-      causes += failure.what();
-    } catch (const std::exception&) {
-      causes += not_etcd;
+  for (std::size_t tried = 0; tried < options_.endpoints.size(); ++tried) {
+    const auto response = client_->post(request_for(path, json));
+    if (response.code() == Code::cancelled) throw Failure(response.message(), response.code());
+    if (response.code() == Code::bad_credential) code = response.code();
+    std::string cause = response.message();
+    if (cause == http::connection_closed && !options_.uses_tls) {
+      cause += "; for TLS, set cluster.etcd_credential";
     }
-    causes += ')';
-    endpoint.disconnect();
-    current_ = (current_ + 1) % endpoints_.size();
+    try {
+      if (response) return read(unwrap(*response));
+    } catch (const Failure& failure) {
+      cause = failure.what();
+    } catch (const std::exception&) {
+      cause = not_etcd;
+    }
+    causes += fmt::format("{}{} ({})", tried == 0 ? "" : ", ", options_.endpoints[current_], cause);
+    client_->reconnect();
+    current_ = (current_ + 1) % options_.endpoints.size();
   }
   throw Failure("cannot use etcd at " + causes, code);
 }
@@ -130,16 +137,15 @@ Lease Gateway::grant(std::chrono::seconds lifetime) {
 }
 
 bool Gateway::renew(Lease lease) {
-  return call("/v3/lease/keepalive", naming(lease),
+  return call("/v3/lease/keepalive", lease_json(lease),
               [](const Json& answer) { return number(answer, "TTL") > 0; });
 }
 
 void Gateway::revoke(Lease lease, Duration timeout) {
-  endpoints_[current_].post("/v3/lease/revoke", naming(lease), timeout);
-}
-
-void Gateway::interrupt() {
-  eventfd_write(interruption_.number(), 1);
+  http::Request request = request_for("/v3/lease/revoke", lease_json(lease));
+  request.timeout = timeout;
+  request.is_interruptible = false;
+  (void)client_->post(request);
 }
 
 }  // namespace kvactor::backends::etcd

@@ -3,14 +3,29 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <stdexcept>
 #include <string>
+#include <utility>
 #include <vector>
 
-#include "backends/election/etcd/endpoint.hpp"
+#include "backends/http/client.hpp"
 #include "kvactor/units.hpp"
 
 namespace kvactor::backends::etcd {
+
+/// Thrown within this folder, and turned into a `Status` before it leaves.
+class Failure : public std::runtime_error {
+ public:
+  explicit Failure(const std::string& cause, Code code = Code::unreachable)
+      : std::runtime_error(cause), code_(code) {}
+
+  [[nodiscard]] Code code() const { return code_; }
+
+ private:
+  Code code_;
+};
 
 using Lease = std::int64_t;
 
@@ -26,8 +41,16 @@ struct Entry {
 /// may have taken effect.
 class Gateway {
  public:
-  /// `timeout` is for one call at one endpoint.
-  Gateway(const std::vector<std::string>& endpoints, const Trust& trust, Duration timeout);
+  struct Options {
+    /// Each is HOST:PORT. There is at least one.
+    std::vector<std::string> endpoints;
+    /// For one call at one endpoint.
+    Duration timeout{};
+    bool uses_tls = false;
+  };
+
+  Gateway(std::unique_ptr<http::Client> client, Options options)
+      : client_(std::move(client)), options_(std::move(options)) {}
 
   std::optional<Entry> get(const std::string& key);
   /// Does nothing, and returns false, if the key is no longer at the entry's revision.
@@ -37,20 +60,21 @@ class Gateway {
   Lease grant(std::chrono::seconds lifetime);
   /// Returns false if the lease has expired.
   bool renew(Lease lease);
-  /// Asks only the current endpoint, and works after `interrupt` too.
+  /// Asks only the current endpoint, and ignores a failure. It works after `interrupt` too.
   void revoke(Lease lease, Duration timeout);
 
   /// Any thread may call this. Calls then fail with `cancelled`.
-  void interrupt();
+  void interrupt() { client_->interrupt(); }
 
  private:
+  [[nodiscard]] http::Request request_for(const std::string& path, const std::string& json) const;
   template <class Read>
-  auto call(const std::string& path, const std::string& request, Read read);
+  auto call(const std::string& path, const std::string& json, Read read);
 
-  std::vector<Endpoint> endpoints_;
+  std::unique_ptr<http::Client> client_;
+  Options options_;
+  /// The index of the endpoint to try first.
   std::size_t current_ = 0;
-  Duration timeout_;
-  Descriptor interruption_ = Descriptor::event();
 };
 
 }  // namespace kvactor::backends::etcd

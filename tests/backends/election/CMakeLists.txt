@@ -1,1 +1,1 @@
-kvactor_test(etcd SOURCES election_test.cpp endpoint_test.cpp LINK kvactor_etcd OpenSSL::Crypto)
+kvactor_test(etcd SOURCES etcd_connection_test.cpp etcd_test.cpp LINK kvactor_election)

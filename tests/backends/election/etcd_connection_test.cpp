@@ -1,50 +1,18 @@
-#include <array>
 #include <filesystem>
-#include <functional>
 
 #include <openssl/crypto.h>
-#include <sys/eventfd.h>
 
-#include "backends/election/etcd/socket.hpp"
 #include "bench/scratch_folder.hpp"
 #include "tests/backends/election/candidate.hpp"
+#include "tests/backends/http/fake_server.hpp"
 #include "tests/runtime/links/exit.hpp"
 #include "tests/support/process.hpp"
 
 namespace kvactor::test {
 namespace {
 
-/// Takes one connection, and runs `answer` on it once a request has come.
-class Impostor {
- public:
-  explicit Impostor(std::function<void(int)> answer) {
-    REQUIRE(listen(port_.descriptor(), 1) == 0);
-    thread_ = std::jthread([this, answer] {
-      const int connection = accept(port_.descriptor(), nullptr, nullptr);
-      std::array<char, 4096> request{};
-      if (recv(connection, request.data(), request.size(), 0) > 0) answer(connection);
-      close(connection);
-    });
-  }
-  ~Impostor() { shutdown(port_.descriptor(), SHUT_RDWR); }
-
-  [[nodiscard]] const std::string& address() const { return port_.address(); }
-
- private:
-  LoopbackPort port_;
-  std::jthread thread_;
-};
-
-bool say(int connection, const std::string& bytes) {
-  return send(connection, bytes.data(), bytes.size(), MSG_NOSIGNAL) >= 0;
-}
-
-std::string http(const std::string& body, const std::string& status = "200 OK") {
-  return "HTTP/1.1 " + status + "\r\nContent-Length: " + std::to_string(body.size()) + "\r\n\r\n" +
-         body;
-}
-
 /// Two authorities, `ca` and `other`, and from the first a `server` at 127.0.0.1 and a `client`.
+/// The first also signs the intermediate authority `middle`, which signs a `leaf` at 127.0.0.1.
 class Certificates {
  public:
   Certificates() {
@@ -53,6 +21,9 @@ class Certificates {
     const std::string issued = "-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE";
     make("server", issued + " -addext subjectAltName=IP:127.0.0.1");
     make("client", issued);
+    make("middle", "-CA ca.crt -CAkey ca.key");
+    make("leaf", "-CA middle.crt -CAkey middle.key -addext subjectAltName=IP:127.0.0.1");
+    run("cat leaf.crt middle.crt >chain.crt");
   }
 
   [[nodiscard]] std::string path(const std::string& name) const { return folder_.path() / name; }
@@ -84,72 +55,48 @@ TEST_CASE("garbage from an endpoint is an error") {
       {"SSH-2.0\r\n", "not HTTP"},
       {"HTTP/1.1 200 OK\r\nContent-Length: 999\r\n\r\n{", "cut short"},
       {"HTTP/1.1 200 " + std::string(100'000, 'x') + "\r\n", "longer than"},
-      {http("", "200 " + std::string(8000, 'x')), "not that of etcd"},
-      {http(std::string(100'000, ' ')), "longer than"},
-      {http(std::string(3000, '[') + std::string(3000, ']')), "not that of etcd"},
-      {http("{}"), "not that of etcd"},
+      {http_response("", "200 " + std::string(8000, 'x')), "not that of etcd"},
+      {http_response(std::string(100'000, ' ')), "longer than"},
+      {http_response(std::string(3000, '[') + std::string(3000, ']')), "not that of etcd"},
+      {http_response("{}"), "not that of etcd"},
       {"HTTP/1.1 404 No\r\n\r\nuntil the end", "404: until the end)"},
       {"HTTP/1.1 404 No\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n1\r\nb\r\n0\r\n\r\n",
        "404: ab)"},
-      {http(R"({"header":{},"kvs":7})"), "not that of etcd"},
-      {http(R"({"header":{},"kvs":[{"value":"*"}]})"), "not that of etcd"},
-      {http(R"({"header":{},"kvs":[{"value":"YTox","lease":"x"}]})"), "not that of etcd"},
-      {http(R"({"header":{},"kvs":[{}]})"), "holds no address"},
-      {http(R"({"error":"x","message":"etcdserver: no leader"})", "503 No"), "etcdserver: no"},
-      {http(R"({"error":{"message":"etcdserver: stopped"}})"), "etcdserver: stopped"},
-      {http("moved\x1b", "302 Found"), "HTTP status 302: moved)"},
+      {http_response(R"({"header":{},"kvs":7})"), "not that of etcd"},
+      {http_response(R"({"header":{},"kvs":[{"value":"*"}]})"), "not that of etcd"},
+      {http_response(R"({"header":{},"kvs":[{"value":"YTox","lease":"x"}]})"), "not that of etcd"},
+      {http_response(R"({"header":{},"kvs":[{}]})"), "holds no address"},
+      {http_response(R"({"error":"x","message":"etcdserver: no leader"})", "503 No"),
+       "etcdserver: no"},
+      {http_response(R"({"error":{"message":"etcdserver: stopped"}})"), "etcdserver: stopped"},
+      {http_response("moved\x1b", "302 Found"), "HTTP status 302: moved)"},
   }));
-  const Impostor impostor([bytes = answer](int connection) { say(connection, bytes); });
-  const auto polled = candidate(standing_as("a:1", {impostor.address()}))->poll();
+  const FakeServer server([bytes = answer](int connection) { say(connection, bytes); });
+  const auto polled = candidate(standing_as("a:1", {server.address()}))->poll();
   CHECK(polled.code() == Code::unreachable);
   CHECK_THAT(polled.message(), says(cause));
 }
 
 TEST_CASE("an answer that trickles does not extend the timeout") {
-  const Impostor impostor([](int connection) {
+  const FakeServer server([](int connection) {
     say(connection, "HTTP/1.1 200 ");
     while (say(connection, "K")) std::this_thread::sleep_for(50ms);
   });
-  auto settings = standing_as("a:1", {impostor.address()});
+  auto settings = standing_as("a:1", {server.address()});
   settings.lease = 1s;
   CHECK_THAT(candidate(settings)->poll().message(), says("no answer in time"));
 }
 
 TEST_CASE("interrupt ends a poll that waits, and every later one") {
   Candidate node;
-  const Impostor impostor([&](int connection) {
+  const FakeServer server([&](int connection) {
     node->interrupt();
     char byte = 0;
     recv(connection, &byte, 1, 0);
   });
-  node = candidate(standing_as("a:1", {impostor.address()}));
+  node = candidate(standing_as("a:1", {server.address()}));
   CHECK(node->poll().code() == Code::cancelled);
   CHECK(node->poll().code() == Code::cancelled);
-}
-
-TEST_CASE("no lookup begins after an interruption") {
-  const auto interruption = backends::etcd::Descriptor::event();
-  const auto address = backends::etcd::Address::parse("127.0.0.1:1");
-  CHECK(address.look_up(interruption.number()) != nullptr);
-  eventfd_write(interruption.number(), 1);
-  CHECK_THROWS_WITH(address.look_up(interruption.number()), says("interrupted"));
-}
-
-TEST_CASE("an address that drops packets leaves time for the name's next") {
-  using backends::etcd::Address;
-  using backends::etcd::Socket;
-  const LoopbackPort full;
-  const LoopbackPort open;
-  REQUIRE(listen(full.descriptor(), 0) == 0);
-  REQUIRE(listen(open.descriptor(), 1) == 0);
-  const auto first = Address::parse(full.address()).look_up(-1);
-  const auto second = Address::parse(open.address()).look_up(-1);
-  addrinfo both = *first;
-  both.ai_next = second.get();
-  // A listener whose backlog is full drops what comes next.
-  const Socket filler(*first, {std::chrono::steady_clock::now() + 60s});
-
-  CHECK_NOTHROW(Socket(both, {std::chrono::steady_clock::now() + 2s}));
 }
 
 TEST_CASE("a leader that is destroyed during exit gives up the lead") {
@@ -193,10 +140,13 @@ TEST_CASE("over TLS each side checks the other") {
   CHECK_THAT(refusal(with("other.crt client.key client.crt", etcd.address())),
              says("does not accept its certificate") && says(etcd.address()));
   const auto by_name = "localhost" + etcd.address().substr(etcd.address().find(':'));
-  CHECK_THAT(refusal(with("ca.crt client.key client.crt", by_name)), says("hostname mismatch"));
+  CHECK_THAT(refusal(with("ca.crt client.key client.crt", by_name)),
+             says("does not accept its certificate") && says("'localhost'"));
   CHECK_THAT(refusal(with("ca.crt", etcd.address())), says("it refused TLS"));
   CHECK_THAT(refusal(with("ca.crt other.key other.crt", etcd.address())), says("it refused TLS"));
-  CHECK(candidate(standing_as("a:1", {etcd.address()}))->poll().code() == Code::unreachable);
+  const auto plain = candidate(standing_as("a:1", {etcd.address()}))->poll();
+  CHECK(plain.code() == Code::unreachable);
+  CHECK_THAT(plain.message(), says("for TLS, set cluster.etcd_credential"));
 }
 
 TEST_CASE("an authority alone is enough for an etcd that asks for no certificate") {
@@ -205,6 +155,25 @@ TEST_CASE("an authority alone is enough for an etcd that asks for no certificate
   auto settings = standing_as("a:1", {etcd.address()});
   settings.credential = files.path("ca.crt");
   CHECK(leader_for(candidate(settings)) == "me");
+}
+
+TEST_CASE(
+    "an intermediate authority can be trusted alone, and is sent with the client's certificate") {
+  const Certificates files;
+  const Etcd etcd({files.path("chain.crt"), files.path("leaf.key"), files.path("ca.crt")});
+  auto settings = standing_as("a:1", {etcd.address()});
+  settings.credential = files.pem("leaf.key middle.crt leaf.crt");
+  CHECK(leader_for(candidate(settings)) == "me");
+}
+
+TEST_CASE("a server that hangs up in the TLS handshake has not refused the credential") {
+  const Certificates files;
+  const FakeServer server([](int /*connection*/) {});
+  auto settings = standing_as("a:1", {server.address()});
+  settings.credential = files.path("ca.crt");
+  const auto polled = candidate(settings)->poll();
+  CHECK(polled.code() == Code::unreachable);
+  CHECK_THAT(polled.message(), says("does it serve plain HTTP?"));
 }
 
 TEST_CASE("an election leaves OpenSSL alone during exit") {
@@ -231,7 +200,7 @@ TEST_CASE("a certificate for another IP address is refused") {
   settings.credential = files.path("ca.crt");
   const auto answer = poll_until(
       candidate(settings), [](const Status& status) { return status.code() != Code::unreachable; });
-  CHECK_THAT(answer.message(), says("IP address mismatch"));
+  CHECK_THAT(answer.message(), says("does not accept its certificate") && says("'127.0.0.1'"));
 }
 
 TEST_CASE("a bad credential file is refused before any connection") {

@@ -180,8 +180,9 @@ TEST_CASE("a forked child keeps no connection to etcd") {
   const Etcd etcd;
   const auto before = descriptors_of("socket:");
   const auto node = candidate(standing_as("a:1", {etcd.address()}));
+  const auto unconnected = descriptors_of("socket:");
   REQUIRE(leader_for(node) == "me");
-  CHECK(descriptors_of("socket:") == before + 1);
+  CHECK(descriptors_of("socket:") == unconnected + 1);
   CHECK(in_child([&] { return descriptors_of("socket:") == before ? 0 : 1; }) == 0);
 }
 
