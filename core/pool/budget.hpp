@@ -1,0 +1,76 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+
+#include "core/model/limits.hpp"
+#include "core/pool/geometry.hpp"
+
+namespace kvactor::core {
+
+/// How much of a pool each kind of work may keep from eviction. Nothing is set aside in advance.
+/// Every limit admits one block of any size, since a larger block could otherwise never be used.
+///
+/// The limits add up to more than the pool, because most work gives its room back by itself, and
+/// whoever finds no room waits for that. Fetches, loans and writes all end by their deadlines. Only
+/// two parties can keep room for longer:
+///
+///     callers, in open write sessions                       1/2
+///     a disk that hangs, in spills (1/4) and reads (1/8)    3/8
+///
+/// So saves have an eighth of the pool whatever those two do.
+class Budget {
+ public:
+  /// The limit on `reads_bytes`, which is enough to keep a fast disk busy.
+  static constexpr std::uint64_t max_reads_bytes = 32_MiB;
+
+  /// `pool_bytes` is `memory.size`.
+  explicit Budget(std::uint64_t pool_bytes)
+      : pool_bytes_(pool_bytes), slabs_bytes_(Geometry(pool_bytes).data_bytes()) {}
+
+  /// The slots that a write takes at a time. A window is long enough to hide the messages between
+  /// two windows, and short enough that a save that is cut off has not evicted much in vain.
+  [[nodiscard]] std::uint64_t write_window_bytes() const {
+    return std::min<std::uint64_t>(slabs_bytes_ / 4, 256_MiB);
+  }
+  /// All write sessions together, with the slots that blocks from other hosts arrive in.
+  [[nodiscard]] std::uint64_t sessions_bytes() const { return slabs_bytes_ / 2; }
+  /// A write that finds no room fails instead of waiting if its own chain takes more than this.
+  [[nodiscard]] std::uint64_t own_chain_bytes() const { return slabs_bytes_ / 2; }
+
+  /// The parts that stay in the pool until they have been written to disk.
+  [[nodiscard]] std::uint64_t spills_bytes() const { return slabs_bytes_ / 4; }
+  [[nodiscard]] static std::uint64_t spills_parts(std::optional<std::uint64_t> max_blocks) {
+    return std::min<std::uint64_t>(batch_items, max_blocks.value_or(UINT64_MAX) / 4);
+  }
+  /// Disk reads in flight, which cannot be cancelled.
+  [[nodiscard]] std::uint64_t reads_bytes() const {
+    return std::min(slabs_bytes_ / 8, max_reads_bytes);
+  }
+  /// What all loads together are reading from disk, or have read and not yet collected.
+  [[nodiscard]] std::uint64_t fetches_bytes() const { return slabs_bytes_ / 2; }
+  /// One load's part of `fetches_bytes`.
+  [[nodiscard]] std::uint64_t fetch_window_bytes() const {
+    return std::min<std::uint64_t>(fetches_bytes() / 4, 128_MiB);
+  }
+  /// What one prefetch brings in. More would only evict its own first blocks.
+  [[nodiscard]] std::uint64_t prefetch_bytes() const { return pool_bytes_ / 2; }
+
+  /// The blocks that are pinned for all other nodes together, and for one of them.
+  [[nodiscard]] std::uint64_t loans_bytes() const { return pool_bytes_ / 2; }
+  [[nodiscard]] std::uint64_t loans_per_node_bytes() const { return pool_bytes_ / 4; }
+  /// One loan. A node may have two, so that one is prepared while the other is read.
+  [[nodiscard]] std::uint64_t one_loan_bytes() const { return loans_per_node_bytes() / 2; }
+  /// What is asked of one other host at a time. A frozen sender keeps those slots taken.
+  [[nodiscard]] std::uint64_t incoming_per_node_bytes() const {
+    return std::min<std::uint64_t>(pool_bytes_ / 8, 64_MiB);
+  }
+
+ private:
+  std::uint64_t pool_bytes_;
+  /// The pool without its generations and without the remainder that is less than a slab.
+  std::uint64_t slabs_bytes_;
+};
+
+}  // namespace kvactor::core
