@@ -37,7 +37,7 @@ def _run_before(owner: type, name: str, hook: Callable[[Any], None]) -> None:
 
 
 def _import_connector(vllm_config: Any) -> None:
-    """The import adds the check to vLLM's own. If it fails, vLLM will say why when it tries."""
+    """Importing the connector adds its checks to vLLM's. vLLM reports a failed import later."""
     with contextlib.suppress(Exception):
         transfer = vllm_config.kv_transfer_config
         # A MultiConnector names its connectors in its extra config.
@@ -55,6 +55,6 @@ def _check_storage_backend(server_args: Any) -> None:
         if "kvactor.sglang" in extra_config:
             importlib.import_module("kvactor.sglang._launch").check_launch(server_args)
     except Exception as error:
-        # Whatever else is wrong, SGLang meets it again when it makes the backend.
+        # SGLang will hit any other error again when it makes the backend.
         if isinstance(error, getattr(sys.modules.get("kvactor"), "InvalidInput", ())):
             raise

@@ -1,4 +1,4 @@
-"""The `kvactor` command: it becomes the program that the package carries."""
+"""The `kvactor` command, which replaces this process with the program in the package."""
 
 import os
 import signal

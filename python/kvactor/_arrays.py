@@ -11,7 +11,7 @@ from ._errors import Code, Error, invalid
 from ._values import unsigned
 
 CPU = -1
-"""A place is this, or a GPU's index."""
+"""A place, which says where memory is, is either this or a GPU's index."""
 
 _MOST_RUNS = 1 << 20
 
@@ -29,7 +29,7 @@ class Axis(NamedTuple):
 
 class View(NamedTuple):
     owner: object
-    """The memory lives, and a buffer object cannot be resized, for as long as this does."""
+    """While this object lives, the memory stays valid and a buffer object cannot be resized."""
     address: int
     axes: list[Axis]
     item_bytes: int
@@ -59,12 +59,13 @@ def is_array(candidate: object) -> bool:
     except TypeError:
         return False
     except (ValueError, BufferError):
-        pass  # It is closed, which `view_of` will say.
+        # A closed buffer is still an array, and `view_of` will refuse it.
+        pass
     return True
 
 
 def view_of(array: Any) -> View:
-    """Never copies."""
+    """Describes an array's memory, without copying it."""
     try:
         buffer = memoryview(array)
         view = _buffer_view(buffer)
@@ -117,7 +118,7 @@ def _dlpack_view(array: Any) -> View:
 
 
 def _check_strides(view: View) -> None:
-    """Each axis must step over all that the finer ones reach, so that no two items overlap."""
+    """Refuses overlapping items: each axis must step over all that the finer axes reach."""
     if view.size_bytes == 0:
         return
     reach = view.item_bytes
@@ -133,7 +134,7 @@ def _describe(axes: Sequence[Axis]) -> str:
 
 
 def _peel(axes: Sequence[Axis], item_bytes: int) -> tuple[list[Axis], int]:
-    """The axes outside the dense run that the last ones make, and its size."""
+    """Splits off the dense run that the last axes form. Returns the other axes, and its size."""
     outer = [axis for axis in axes if axis.length != 1]
     size = item_bytes
     while outer and outer[-1].stride_bytes == size:

@@ -102,7 +102,7 @@ class PagedLayout:
         self._native = _native.lay_out(regions, self.page_count)
 
     def select(self, block_ids: Iterable[int]) -> Buffers:
-        """The pages with these ids, one for each key. That of a skipped block is ignored."""
+        """The pages with these ids, one for each key. The id of a skipped block is ignored."""
         native = self._native.select(packed(block_ids, "block_ids"))
         return Buffers(native, self, self._read_only, self._on_gpus)
 

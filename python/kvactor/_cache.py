@@ -41,7 +41,7 @@ class CacheSpec:
 
 
 class WriteSession:
-    """Parts that `begin_write` has reserved. Leaving its `with` block frees those not finished."""
+    """Parts that `begin_write` has reserved. Leaving a `with` block frees the unfinished ones."""
 
     def __init__(self, native: _native.Session, begun_by: "Cache | None" = None) -> None:
         self._native = native
@@ -49,7 +49,7 @@ class WriteSession:
         self.report = _report(native.report())
         """For each key: `OK` if the block is this session's to write, or why it is not."""
         self.token = native.token()
-        """With this, another process of the cluster can `join_write`."""
+        """The string with which another process of the cluster can call `join_write`."""
 
     def close(self) -> None:
         """Gives up a session that this handle began and has not finished."""
@@ -114,7 +114,7 @@ class Cache:
         )
 
     def load(self, keys: Keys, buffers: BuffersLike, **options: Unpack[Options]) -> Load:
-        """Copies blocks into `buffers`. Those of a block that fails hold unspecified bytes."""
+        """Copies blocks into `buffers`. A failed block's buffers hold unspecified bytes."""
         keys = _list(keys)
         into = buffers_of(buffers, len(keys), writable=True)
         chosen = self._copy_options(options, into)
@@ -124,7 +124,7 @@ class Cache:
     def save(
         self, keys: Keys, buffers: BuffersLike, **options: Unpack[Options]
     ) -> Operation[Report]:
-        """Stores the blocks that nobody has. Give it the whole chain, and `skip` what matched."""
+        """Stores the blocks that the cache lacks. Pass the whole chain, and `skip` what matched."""
         keys = _list(keys)
         source = buffers_of(buffers, len(keys), writable=False)
         chosen = self._copy_options(options, source)
@@ -138,7 +138,7 @@ class Cache:
     def begin_write(
         self, keys: Keys, expiry: Seconds, **options: Unpack[Options]
     ) -> Operation[WriteSession]:
-        """`save` in steps. First, reserves the parts that nobody has, for at most `expiry`."""
+        """Begins a save in steps: reserves the parts that the cache lacks, for at most `expiry`."""
         expiry_ns = nanoseconds(expiry, "expiry")
         started = self._native.begin_write(_list(keys), expiry_ns, self._options(options), self)
         return Operation(started, lambda native: WriteSession(native, self))
@@ -188,7 +188,7 @@ class Cache:
         return Operation(self._native.flush(self._options(options), self), Flushed)
 
     def subscribe(self, capacity: int = 65_536) -> Subscription:
-        """Follows what this node stores and loses of the cache from now on."""
+        """Subscribes to the blocks of this cache that this node stores and loses from now on."""
         return Subscription(self._native.subscribe(unsigned(capacity, "capacity")), self)
 
 

@@ -33,7 +33,10 @@ class Request:
 
 
 class Correlation:
-    """A thread is named by its `native_id`. Tasks share a thread, so they need `scope`."""
+    """Gives operations their external ids. A thread is named by its `native_id`.
+
+    asyncio tasks share a thread, so they must use `scope`.
+    """
 
     def __init__(self, native: _native.Correlation) -> None:
         self._native = native
@@ -43,12 +46,12 @@ class Correlation:
         self._native.push(unsigned(external_id, "external_id"), _thread(thread))
 
     def pop(self, thread: int | None = None) -> int:
-        """Gives the former top, or 0 if the stack is empty."""
+        """Removes and returns the top id, or returns 0 if the stack is empty."""
         return self._native.pop(_thread(thread))
 
     @contextlib.contextmanager
     def scope(self, external_id: int) -> Iterator[None]:
-        """The `external_id` of the calls that name none, for this thread or task alone."""
+        """Sets the default `external_id` of calls, for this thread or task alone."""
         token = _scoped_ids.set({**_scoped_ids.get({}), self: unsigned(external_id, "external_id")})
         try:
             yield
@@ -60,7 +63,7 @@ class Correlation:
     def set_request_callback(
         self, callback: Callable[[Request], int | None], kinds: Iterable[OperationKind] = ()
     ) -> None:
-        """It runs inside each call of these kinds, or of all, and gives an id or None."""
+        """Sets a callback that returns an id or None inside each call of these kinds, or of all."""
         check_callable(callback, "the callback")
         numbers = [unsigned(kind, "a kind", 8) for kind in as_list(kinds, "kinds")]
 

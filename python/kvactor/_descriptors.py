@@ -5,7 +5,7 @@ import os
 
 
 def above_stdio(descriptor: int) -> int:
-    """Takes over a new descriptor. One in a closed stream's place would get that stream's text."""
+    """Moves a new descriptor above 2. With a closed stream's number it would get that text."""
     if descriptor > 2:
         return descriptor
     try:

@@ -19,9 +19,10 @@ _PROBE_JOIN = "2s"
 
 
 def engine_config(given: Mapping[str, Any], engine: str, *, is_one_run: bool = False) -> Config:
-    """`given` has tables, and may name a `file`. Without a cluster, the engine gets its own.
+    """Builds an engine's configuration from `given`, which has tables and may name a `file`.
 
-    If `engine` is new at each start, that cluster gets a name for which no records are kept.
+    If no cluster is configured, one is named after `engine`. Set `is_one_run` if `engine` is new at
+    each start, so that no records are kept for that cluster.
     """
     tables = {name: table for name, table in given.items() if name not in ("file", "revision")}
     prefix = "one-run-" if is_one_run else "engine-"
@@ -65,7 +66,7 @@ def check_paths(config: Config) -> None:
 
 
 def check_memory(config: Config) -> None:
-    """The runtime takes this for a shortage, which a node would wait out for ever."""
+    """Refuses a pool larger than the host's memory, which a `Node` would retry for ever."""
     size_bytes = config["memory"]["size"]
     host_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if size_bytes > host_bytes:
@@ -74,12 +75,12 @@ def check_memory(config: Config) -> None:
 
 
 def check_credential(config: Config) -> None:
-    """Raises if the leader or etcd refuses a credential. One that does not answer is no mistake."""
+    """Raises if the leader or etcd refuses a credential, but not if they do not answer."""
     cluster = config["cluster"]
     has_address = cluster.get("leader") or cluster.get("etcd")
     if has_address and (cluster.get("credential") or cluster.get("etcd_credential")):
         own = scheduler_config(config)
-        # With an address of its own it might lead.
+        # With an address of its own, this probe might become the leader.
         own["cluster"].pop("listen", None)
         own["cluster"]["without_leader"] = "fail"
         own["timeouts"] = {**own["timeouts"], "join": _PROBE_JOIN}
@@ -105,7 +106,7 @@ def rank_config(config: Config, rank: str) -> Config:
 
 
 def scheduler_config(config: Config) -> Config:
-    """It only matches, so it has no pool and no disk."""
+    """The scheduler only matches, so its node has no pool and no disk."""
     own = {name: table for name, table in config.items() if name != "disk"}
     own["memory"] = {"size": 0}
     own["cluster"] = {**config["cluster"], "staging": "16MiB"}

@@ -55,7 +55,7 @@ class Code(enum.IntEnum):
 
 @dataclass(frozen=True, slots=True)
 class Labels:
-    """Whose work an operation is."""
+    """The ids that identify an operation in its result, its log lines and its spans."""
 
     operation_id: int = 0
     external_id: int = 0
@@ -115,7 +115,7 @@ def error_for(status: Status, report: "Report | None" = None) -> Error:
 
 
 def raise_for(fields: "StatusFields") -> NoReturn:
-    """The extension raises through this."""
+    """Raises the error for a status. The extension calls this."""
     raise error_for(status_of(fields))
 
 

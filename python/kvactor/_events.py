@@ -31,18 +31,18 @@ class BlockEvent:
 class BlockEvents:
     events: list[BlockEvent]
     lost: int
-    """How many before these there was no room for. If any, the reader's picture is out of date."""
+    """How many earlier events were dropped. If any were, the reader's view is out of date."""
 
 
 class Subscription:
-    """Iterating it gives each batch as it comes, until it or the runtime is closed."""
+    """A cache's block events. Iteration yields batches until this or the runtime is closed."""
 
     def __init__(self, native: _native.Subscription, cache: object) -> None:
         self._native = native
         self._cache = cache
 
     def next(self, limit: Seconds = 0) -> BlockEvents:
-        """Takes all that have come, and waits at most `limit` for the first."""
+        """Takes all queued events, and waits at most `limit` for the first."""
         for piece in slices(nanoseconds(limit, "limit")):
             events, lost = self._native.next(piece)
             if events or lost:

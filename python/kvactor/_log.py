@@ -18,7 +18,7 @@ _PATIENCE_SECONDS = 1
 
 
 class _Relay:
-    """Reads the records that the runtime's threads write to a pipe. They never wait for it."""
+    """Passes records to a logger from a pipe, which the runtime writes to without waiting."""
 
     def __init__(self, logger: logging.Logger) -> None:
         self.logger = logger

@@ -1,4 +1,4 @@
-"""A runtime inside a serving engine, whose troubles must never stop that engine."""
+"""A runtime inside a serving engine. The runtime's failures must never stop the engine."""
 
 import logging
 import threading
@@ -15,10 +15,10 @@ _PROBE_POOL = {"size": "16MiB"}
 
 
 class Node:
-    """Runs with as much of its configuration as works, and gets the rest in the background.
+    """Owns a runtime with as much of the configuration as works, and retries the rest.
 
-    Without its disk it serves from memory. If no runtime starts at all, it has no caches. Only a
-    mistake in the configuration raises. Any thread may call it.
+    Without its disk the node serves from memory. If no runtime starts at all, it has no caches.
+    Only a mistake in the configuration raises. Any thread may call it.
     """
 
     def __init__(self, config: Config, log: logging.Logger) -> None:
@@ -26,7 +26,7 @@ class Node:
         self._log = log
         self.runtime: Runtime | None = None
         self.is_whole = threading.Event()
-        """Set while it runs with all that is configured."""
+        """Set while the runtime has everything that is configured."""
         self._specs: list[CacheSpec] = []
         self._caches: dict[CacheSpec, Cache] = {}
         self._lock = threading.Lock()
@@ -34,12 +34,12 @@ class Node:
         self._mender: threading.Thread | None = None
         self._last_trouble: tuple[str, Code] | None = None
         self._mender_due_s: float | None = None
-        """When to try again to start the mender, for which there was no thread."""
+        """When to try again to start the retry thread, after the system has refused a thread."""
         with self._lock:
             self._start()
 
     def open(self, spec: CacheSpec) -> None:
-        """From now on, each runtime of this node has that cache."""
+        """Opens a cache in the current runtime, and in any that replaces it."""
         with self._lock:
             try:
                 if self.runtime is not None:
@@ -75,7 +75,7 @@ class Node:
                 )
 
     def cache(self, spec: CacheSpec) -> Cache | None:
-        """It never blocks. Ask again for each call, since the runtime may have been replaced."""
+        """Never blocks. Call this for each operation, as the runtime may have been replaced."""
         due_s = self._mender_due_s
         if due_s is not None and time.monotonic() >= due_s and self._lock.acquire(blocking=False):
             try:
@@ -85,7 +85,7 @@ class Node:
         return self._caches.get(spec)
 
     def announce(self) -> None:
-        """Logs what a good start has given it. Any other start has logged a warning."""
+        """Logs the pool, disk and cluster after a full start. A partial one has already warned."""
         if (runtime := self.runtime) is None or not self.is_whole.is_set():
             return
         found = runtime.statistics()
@@ -119,7 +119,7 @@ class Node:
                 self._run({name: table for name, table in self._config.items() if name != "disk"})
                 self._report("without its disk", error)
         except Error as error:
-            # Once the engine serves, there is no start left to stop.
+            # A mistake raises only at the first start, since by a retry the engine is serving.
             if _is_mistake(error) and self._mender is None:
                 raise
             self._report("without a cache", error)
@@ -140,7 +140,7 @@ class Node:
             runtime.close()
 
     def _report(self, state: str, error: Error) -> None:
-        # Not by the message, which may give figures that differ at each try.
+        # Failures are compared by code, since a message may have figures that differ at each try.
         if (state, error.code) != self._last_trouble:
             self._last_trouble = state, error.code
             self._log.warning(
@@ -188,7 +188,7 @@ class Node:
 
 
 def _is_mistake(error: Error) -> bool:
-    """`NO_SPACE` means that one block is larger than the pool or the disk."""
+    """Whether retrying cannot help. `NO_SPACE` means that a block exceeds the pool or the disk."""
     return isinstance(error, InvalidInput) or error.code in (Code.BAD_CREDENTIAL, Code.NO_SPACE)
 
 

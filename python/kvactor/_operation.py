@@ -18,7 +18,7 @@ _SLICE_NS = 50_000_000
 
 
 def slices(limit_ns: int = FOREVER_NS) -> Iterator[int]:
-    """A wait in pieces, between which Python runs its signal handlers."""
+    """Cuts a wait into slices, between which Python runs its signal handlers."""
     end = time.monotonic_ns() + limit_ns
     while limit_ns > _SLICE_NS:
         yield _SLICE_NS
@@ -27,10 +27,11 @@ def slices(limit_ns: int = FOREVER_NS) -> Iterator[int]:
 
 
 class Operation(Coroutine[Any, None, T]):
-    """It completes exactly once, by its deadline, and keeps its buffers alive until then.
+    """Work in progress. It completes once, by its deadline, and keeps its buffers alive till then.
 
-    Dropping it lets it go on. If Ctrl-C interrupts a wait for it, or a task that awaits it is
-    cancelled, it is cancelled too, and has let go of the buffers before the exception is raised.
+    An operation that is dropped keeps running. If Ctrl-C interrupts a wait for it, or a task that
+    awaits it is cancelled, the operation is cancelled too, and has released the buffers before the
+    exception is raised.
     """
 
     def __init__(self, native: _native.Pending, convert: Callable[[Any], T]) -> None:
@@ -56,14 +57,14 @@ class Operation(Coroutine[Any, None, T]):
         return self._outcome[0]
 
     def wait_for(self, limit: Seconds) -> bool:
-        """Blocks for at most `limit`, and says whether it is complete. It goes on either way."""
+        """Blocks for at most `limit`, without cancelling. Returns whether it is complete."""
         return self._wait(nanoseconds(limit, "limit"))
 
     def ready(self) -> bool:
         return self._native.wait_for(0)
 
     def cancel(self) -> None:
-        """Asks it to stop early. The buffers are still in use until it completes."""
+        """Asks the operation to stop early. The buffers are still in use until it completes."""
         self._native.cancel()
 
     def then(self, callback: Callable[[Self], object]) -> None:

@@ -34,7 +34,7 @@ class Options(TypedDict, total=False):
     """Seconds from the call on. `math.inf` is no deadline."""
     when_full: Literal["wait", "refuse"] | None
     skip: int | Sequence[bool] | None
-    """So many leading blocks, or a flag for each key."""
+    """The number of leading blocks to skip, or a flag for each key."""
     parts: Sequence[str] | None
     groups: Sequence[str] | None
     after: After | HasStream | HasEvent | None

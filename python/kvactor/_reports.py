@@ -1,4 +1,4 @@
-"""What operations give."""
+"""The results of operations."""
 
 import enum
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ class Report:
 
     def __init__(self, blocks: int, codes: list[int]) -> None:
         self.blocks = blocks
-        """How many come before the first miss or failure. For a sliding window, where it ends."""
+        """The blocks before the first miss or failure. For a sliding window, where it ends."""
         self._codes = codes
 
     @cached_property
@@ -44,7 +44,7 @@ class Inspection:
 @dataclass(frozen=True, slots=True)
 class Flushed:
     dropped_parts: int
-    """Those that left the cache before the disk had them, since its last flush."""
+    """Parts that left the cache before the disk had them, since the cache's last flush."""
 
 
 @dataclass(frozen=True, slots=True)

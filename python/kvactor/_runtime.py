@@ -99,7 +99,7 @@ class Runtime:
     def start_tracing(
         self, capacity: int = 65_536, sink: Callable[[Spans], object] | None = None
     ) -> None:
-        """Keeps the newest spans. A `sink` is handed them within 100 ms, like a callback."""
+        """Starts buffering the newest spans. A `sink` gets them within 100 ms, like a callback."""
         if sink is not None:
             check_callable(sink, "the sink")
         relay = None if sink is None else lambda fields, lost: sink(spans_of(fields, lost))
@@ -110,7 +110,7 @@ class Runtime:
         return spans_of(*self._native.take_spans())
 
     def stop_tracing(self) -> Spans:
-        """Gives what is left in the buffer."""
+        """Stops tracing, and returns the spans that are left in the buffer."""
         return spans_of(*self._native.stop_tracing())
 
     def close(self) -> None:
@@ -171,7 +171,7 @@ def _part_fields(part: Part) -> tuple[str, int, int]:
 
 @atexit.register
 def _close_all() -> None:
-    """The last moment at which callbacks can run and buffers are certain to be there."""
+    """Closes every runtime at exit, while callbacks can still run and buffers still exist."""
     try:
         for reference in list(_running):
             if (runtime := reference()) is not None:

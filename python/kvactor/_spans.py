@@ -40,7 +40,7 @@ class Span:
 class Spans:
     spans: list[Span]
     lost: int
-    """How many before these the buffer had no room for."""
+    """How many spans before these were dropped for lack of room."""
 
 
 def spans_of(fields: "list[SpanFields]", lost: int) -> Spans:

@@ -1,4 +1,4 @@
-"""Refuses the models, prompts and caches whose keys and values a prefix of tokens does not name."""
+"""Refuses the models, prompts and caches whose KV does not follow from a prefix of tokens."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from ._values import as_list
 
 
 class RestoredCache(DynamicCache):
-    """It remembers the model and the prompt that it was given out for."""
+    """A `DynamicCache` that remembers the model's identity and the prompt that it is for."""
 
     def __init__(self, config: Any, identity: bytes, prompt_tokens: int) -> None:
         super().__init__(config=config)
@@ -112,6 +112,6 @@ def _looks_padded(tokens: list[int], config: Any) -> bool:
     pad, begin, end = (getattr(config, f"{kind}_token_id", None) for kind in ("pad", "bos", "eos"))
     if pad not in (end if isinstance(end, list) else [end]):
         return pad in tokens  # `generate` masks every one of them.
-    # It also ends a turn, so only its place gives it away.
+    # The pad token also ends a turn, so only its position shows that it is padding.
     leading = [pad, pad] if pad == begin else [pad]
     return tokens[: len(leading)] == leading or tokens[-2:] == [pad, pad]

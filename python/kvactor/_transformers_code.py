@@ -32,7 +32,7 @@ _CONSTANT = {"attention_scaling"}
 
 
 class ModelCode:
-    """What can be reached by name from the `forward` of each module, and the hooks."""
+    """Describes the code that is reachable by name from each module's `forward`, and the hooks."""
 
     def __init__(self, config: Any, modules: list[tuple[str, Any]]) -> None:
         found = _Findings()
@@ -52,14 +52,14 @@ class ModelCode:
         fields = sorted(names - found.known.assigned)
 
         self.description = json.dumps([classes, list(map(found.fixed, attributes)), shared])
-        """It is the same in every process that runs the same code."""
+        """A description of the code, which is equal in every process that runs the same code."""
         self.unknown: list[object] = [
             *checkouts(),
             *found.unknown,
             *filter(None, map(found.settings, found.state)),
             *((name, each) for name, module in modules if (each := _plain_fields(module, fields))),
         ]
-        """The user's own code and the plain values that it reads. They compare within a process."""
+        """The user's own code, and the plain values that it reads. Comparable within a process."""
 
 
 class _Uses:
@@ -80,7 +80,7 @@ class _Findings:
         """The libraries' functions whose own calls were not followed."""
         registry = modeling_utils.ALL_ATTENTION_FUNCTIONS
         self.registries = {id(registry): registry}
-        """Of attention kernels. A model's file may have its own."""
+        """The registries of attention kernels, by id. A model's file may have its own."""
 
     def fixed(self, attributes: Mapping[str, object]) -> list[tuple[str, object]]:
         """Leaves out what the code sets itself, which depends on what the process has run."""
@@ -105,7 +105,7 @@ class _Reader:
         # The compiler's wrapper computes what its module does, and its own code reaches far.
         self._homes = {base.__module__ for base in self._bases} - {"torch._dynamo.eval_frame"}
         self._names = ["forward", "__call__"]
-        """Each name that the code uses, and which may so be an attribute of the module."""
+        """Each name that the code uses, and that may therefore be an attribute of the module."""
         self._seen: set[FunctionType] = set()
         self._seen_methods: set[tuple[FunctionType, int]] = set()
         self._is_attention = False
@@ -120,7 +120,8 @@ class _Reader:
     def attributes(self, module: object) -> dict[str, object]:
         names = vars(module).keys() & self._names
         if self._is_attention:
-            # It hands itself to a kernel, and which of them reads what must not count.
+            # An attention module passes itself to a kernel, so all its plain attributes count,
+            # whichever kernel reads them.
             plain = (name for name, value in vars(module).items() if isinstance(value, _SCALARS))
             names |= {name for name in plain if not name.startswith("_")}
             self._found.known.read |= names

@@ -20,10 +20,10 @@ _NO_EFFECT = ("use_cache", "return_dict", "output_attentions", "output_hidden_st
 
 
 class Identity:
-    """Each call takes one pass over the weights, to see whether any byte has changed."""
+    """A model's digest. Each call reads all the weights, to see whether any byte has changed."""
 
     def __init__(self, model: Any, *, is_vouched: bool) -> None:
-        """`is_vouched` says that the user's revision names the own code that the model has now."""
+        """`is_vouched` says that the user's revision covers the model's current custom code."""
         self._model = model
         self._last: tuple[object, bytes] = (None, b"")
         self._vouched_code: list[object] = []
@@ -53,7 +53,7 @@ class Identity:
         return digest
 
     def _salt_for(self, unknown: list[object]) -> str:
-        """Nothing tells what the user's code does, so each state of it gets keys of its own."""
+        """The effect of the user's code is unknown, so each state of it gets a random salt."""
         if unknown == self._vouched_code:
             return ""
         if not self._other_code[1]:

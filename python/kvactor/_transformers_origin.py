@@ -20,7 +20,10 @@ _WITH_SETTINGS = (functools.partial, functools.partialmethod, torch.autocast, to
 
 
 def origin_of(code: object) -> str:
-    """What stands for a module, class or function, but not what it wraps. Empty for the user's."""
+    """Identifies where a module, class or function is from. Empty for the user's own code.
+
+    Whatever `code` wraps is not looked at.
+    """
     home = _home_of(code)
     # transformers notes a digest of a model's remote code when it imports that.
     if remote := home.get("__transformers_module_hash__"):
@@ -55,14 +58,14 @@ def checkouts() -> list[str]:
 
 
 def is_from_a_library(code: object, *, around: object = None) -> bool:
-    """Whether it is, with all that it wraps. The walk ends at `around`, which may be anyone's."""
+    """Whether `code` and all that it wraps are library code, apart from `around` and within."""
     return _is_all_library(code, around) and any(
         package_of(layer) in _LIBRARIES for layer in layers_of(code)
     )
 
 
 def is_stock(member: object, name: str) -> bool:
-    """Whether it is what a library has defined under that name."""
+    """Whether `member` is what a library has defined under that name."""
     return getattr(member, "__name__", None) == name and _is_all_library(member, None)
 
 
@@ -82,7 +85,7 @@ def layers_of(code: Any, until: object = None) -> Iterator[Any]:
 
 
 def held_by(function: FunctionType) -> dict[str, object]:
-    """Its default arguments and its closure."""
+    """A function's default arguments and the variables of its closure."""
     held = {"defaults": function.__defaults__, **(function.__kwdefaults__ or {})}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         try:

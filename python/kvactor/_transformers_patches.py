@@ -14,7 +14,7 @@ from transformers import cache_utils, masking_utils
 from ._transformers_names import members_of, names_in
 from ._transformers_origin import LIBRARY, is_from_a_library, is_stock, layers_of, origin_of
 
-# These all compute the same, each with its own kind of mask. The eager kernel is the model's own.
+# These pairs of a kernel and its mask all compute the same. The eager kernel is the model's own.
 _KERNELS = (
     (None, "eager_mask"),
     ("sdpa_attention_forward", "sdpa_mask"),
@@ -65,7 +65,10 @@ def _entry(registry: Any, config: Any) -> object:
 
 
 def _replaced_under(code: object, seen: set[FunctionType]) -> Iterator[tuple[str, object]]:
-    """It follows calls within a file. Further away, transformers loads other packages' kernels."""
+    """Finds replaced functions that `code` calls, following calls only within one file.
+
+    Beyond the file, transformers loads other packages' kernels.
+    """
     for function in layers_of(code):
         if not isinstance(function, FunctionType) or function in seen:
             continue

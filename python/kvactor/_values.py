@@ -35,7 +35,7 @@ def unsigned(number: SupportsIndex, name: str, bits: int = 64) -> int:
 
 
 def as_list(values: Any, name: str) -> list[Any]:
-    """Arrays give their items fastest through `tolist`."""
+    """Converts a sequence to a list. Arrays give their items fastest through `tolist`."""
     items = values.tolist() if hasattr(values, "tolist") else values
     if isinstance(items, str | bytes | bytearray) or not isinstance(items, Iterable):
         raise invalid(f"{name} must be a sequence, not one {type(items).__name__}")
@@ -65,6 +65,6 @@ def check_callable(function: object, name: str) -> None:
 
 
 def weakly(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For the extension to keep, since the collector sees no cycle that passes through it."""
+    """A weak wrapper for the extension to keep, since the collector sees no cycle through it."""
     reference = weakref.ref(function)
     return lambda *arguments: alive(*arguments) if (alive := reference()) else None

@@ -1,4 +1,4 @@
-"""Lets a plug-in hear of calls that its engine does not tell it about."""
+"""Wraps an engine's methods, so that a plug-in sees calls that the engine does not report."""
 
 import functools
 import inspect

@@ -34,7 +34,7 @@ class _Shape(NamedTuple):
 
 
 class _Binding(NamedTuple):
-    """The model as it is at one time, and where its blocks are."""
+    """One state of the model: its identity, the shapes of its KV, and its cache."""
 
     identity: bytes
     shapes: list[_Shape]
@@ -171,7 +171,7 @@ class PrefixCache:
         return _Binding(identity, shapes, [tensor.device for tensor in tensors], cache)
 
     def _probe(self) -> list[torch.Tensor]:
-        """The config does not say what is cached: MLA, autocast and a device map all change it."""
+        """Runs one token to find the KV's shapes, which MLA, autocast and a device map change."""
         past = DynamicCache(config=self._model.config)
         check_layers(past)
         token = torch.ones(1, 1, dtype=torch.long, device=self._model.device)

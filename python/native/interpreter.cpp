@@ -17,14 +17,15 @@ constexpr std::chrono::milliseconds grace(500);
 
 PyInterpreterState* interpreter = nullptr;
 
-// Each side writes one and then reads the other, so either the step or the exit gives way.
+// A step and the exit each write one of these and then read the other, so at least one of the two
+// sees the other.
 std::atomic<bool> is_exiting{false};
 std::atomic<int> steps{0};
 
 thread_local bool is_runtime_thread = false;
 
 /// Thread states are made and deleted without the GIL, under a lock of the interpreter that a
-/// forked child of Python 3.11 takes before it has reset it. So this one holds off `fork`
+/// forked child of Python 3.11 takes before it has reset it. So this mutex holds off `fork`
 /// meanwhile.
 std::mutex thread_states;
 
@@ -33,7 +34,8 @@ bool guards_thread_states() {
   return Py_Version < 0x030D0000;
 }
 
-/// A destructor may get here while an exception is on its way up.
+/// Runs `step` with any pending Python exception set aside, since a destructor may get here while
+/// one is propagating.
 void run_apart_from_exceptions(const std::function<void()>& step) {
   PyObject* type = nullptr;
   PyObject* value = nullptr;

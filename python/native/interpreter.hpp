@@ -20,7 +20,8 @@ namespace nb = nanobind;
 /// destructor meanwhile.
 void without_unwinding(const std::function<void()>& step);
 
-/// Every call into the runtime is made under one, since the runtime's threads may want the GIL.
+/// Releases the GIL while it lives. Every call into the runtime is made under one, since the
+/// runtime's threads may want the GIL.
 class WithoutGil {
  public:
   WithoutGil() : thread_(PyEval_SaveThread()) {}
@@ -55,10 +56,11 @@ template <class T>
 void drop(T& handle) {
   handle = T();
 }
-/// A runtime cannot join its threads from one of them, so there a new thread drops it.
+/// A runtime cannot join its threads from one of them, so on those a new thread destroys it.
 void drop(Runtime& runtime);
 
-/// One of the runtime's handles inside a Python object. The last to go may wait for callbacks.
+/// Owns one of the runtime's handles inside a Python object. It is destroyed without the GIL, since
+/// the last handle may wait for callbacks.
 template <class T>
 class Handle {
  public:

@@ -20,13 +20,14 @@ class Pending {
   ~Pending();
 
   bool wait_for(Duration limit);
-  /// None after `limit`. It requires a load.
+  /// Returns None after `limit`. Requires that the operation is a load.
   nb::object wait_layer(std::uint32_t layer, Duration limit, std::optional<Stream> stream) const;
   void cancel() const;
   void then(nb::handle callback) const;
-  /// The status and the value. It requires that `wait_for` has said yes.
+  /// The status and the value. Requires that `wait_for` has returned true.
   [[nodiscard]] nb::tuple result() const;
-  /// For the garbage collector, which must not see what is in use: it would clear it.
+  /// The owner, if the operation no longer uses it. The garbage collector must not see an owner
+  /// that is in use, since it would clear it.
   [[nodiscard]] PyObject* idle_owner() const;
 
  private:

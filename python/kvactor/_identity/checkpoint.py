@@ -54,7 +54,7 @@ class Source:
     name: str
     """A folder, a file, or a repository of the Hugging Face hub."""
     since_ns: int
-    """A time before the engine began to read it. Files that changed later prove nothing."""
+    """A time before the engine began to read the files. Those changed since cannot be trusted."""
     revision: str | None = None
     download_dir: str | None = None
     """Where the engine keeps weights from the hub, if not in the hub's own cache."""
@@ -62,7 +62,7 @@ class Source:
 
 
 class NotFound(OSError):
-    """A source has no files on this host."""
+    """The model or adapter has no files on this host."""
 
 
 @dataclass(frozen=True)

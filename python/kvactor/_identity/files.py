@@ -15,7 +15,7 @@ from blake3 import blake3  # vLLM and SGLang both depend on it.
 from .._descriptors import above_stdio
 
 _PIECE_BYTES = 16 << 20
-"""One thread hashes this much. The digests depend on it."""
+"""The size of the piece that one thread hashes. Changing it changes every digest."""
 _READ_BYTES = 1 << 20
 _MOST_THREADS = 16
 
@@ -29,7 +29,7 @@ _SLOWEST_READER_BYTES_PER_S = 50e6
 
 
 class Stamp(NamedTuple):
-    """It differs after any write to a file, since no program can set a ctime."""
+    """A file's metadata, which differs after any write, since no program can set a ctime."""
 
     device: int
     inode: int
@@ -44,7 +44,7 @@ class Stamp(NamedTuple):
 
 
 def file_digest(path: Path, stamp: Stamp) -> str:
-    """Covers every byte. Raises `OSError` if the file no longer has that stamp."""
+    """A digest of every byte of a file. Raises `OSError` if the file no longer has `stamp`."""
     is_settled = _EARLIEST_REAL_CTIME_NS < stamp.ctime_ns < time.time_ns() - _RECENT_NS
     if not is_settled or stamp.size_bytes < _SMALLEST_REMEMBERED_BYTES:
         return _hash_file(path, stamp)

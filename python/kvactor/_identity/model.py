@@ -19,7 +19,7 @@ def digest_of(*facts: object) -> str:
 
 @dataclass(frozen=True)
 class Digest:
-    """It stands for some bytes that an engine has loaded, or says why they are not known."""
+    """A digest of some bytes that an engine has loaded, or the reason why they are unknown."""
 
     value: str
     doubt: str = ""
@@ -36,7 +36,7 @@ class Digest:
 
     @classmethod
     def join(cls, digests: Iterable[Self]) -> Self:
-        """One for all of them. Ranks that have read the same files count once."""
+        """Combines digests into one. Ranks that have read the same files count once."""
         distinct = list(dict.fromkeys(digests))
         if len(distinct) == 1:
             return distinct[0]
@@ -52,18 +52,21 @@ def checked_revision(given: object) -> str:
 
 
 def revision_in(weight_version: object) -> str:
-    """A plain version, such as a step's number, says nothing about the weights of another run."""
+    """The NAME in a weight version "revision=NAME", or else an empty string.
+
+    A plain version, such as a step's number, says nothing about the weights of another run.
+    """
     text = str(weight_version)
     return text.removeprefix(_VERSION_PREFIX) if text.startswith(_VERSION_PREFIX) else ""
 
 
 class ModelIdentity:
-    """Gives the salt of an engine's keys. While anything is in doubt, no other engine has it."""
+    """The salt of an engine's keys. While any digest is unknown, no other engine shares it."""
 
     def __init__(
         self, fixed: Digest, weights: Digest, log: logging.Logger, engine_id: str | None = None
     ) -> None:
-        """`fixed` is for what no update changes.
+        """`fixed` is the digest of what no update changes.
 
         Ranks with one `engine_id`, which no other engine may ever have, keep equal salts.
         """
@@ -96,11 +99,11 @@ class ModelIdentity:
         self._set(Digest.vouched(revision))
 
     def lose_track(self, cause: str) -> None:
-        """The weights may have changed, and nothing tells to what."""
+        """Records that the weights may have changed in an unknown way."""
         self._set(Digest.unknown(cause))
 
     def renew_private_salt(self) -> None:
-        """What was saved under the old one is never hit again."""
+        """Replaces the private salt, so that blocks saved under the old one are never hit again."""
         self._update_salt(warn=False)
 
     def discard(self) -> None:
@@ -116,7 +119,7 @@ class ModelIdentity:
     def _update_salt(self, *, warn: bool = True) -> None:
         self._private = digest_of(self._private)
         self.private_salt = bytes.fromhex(digest_of("private", self._private))[:16]
-        """It is this engine's alone, and new after each update."""
+        """A salt that only this engine has, and that changes with each update."""
         shared = bytes.fromhex(digest_of(self._fixed.value, self._weights.value))[:16]
         self.salt = shared if self.is_shared else self.private_salt
         if warn and not self.is_shared and not self._has_warned:

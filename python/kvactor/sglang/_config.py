@@ -42,7 +42,7 @@ def runtime_config(storage: Any, model: str) -> Config:
     extra_config = storage.extra_config or {}
     for name, value in extra_config.items():
         if not (_is_ours(name, value) or name in _SGLANGS or name.startswith(_SGLANG_PREFIXES)):
-            # It may be a later SGLang's, so it is no error.
+            # The key may belong to a later SGLang, so it is not an error.
             _log.warning("kvactor does not use %r of the extra config", name)
     return config_of(extra_config, model)
 
@@ -52,7 +52,7 @@ def _is_ours(name: str, value: object) -> bool:
 
 
 def rank_name(storage: Any, arguments: Mapping[str, Any]) -> str:
-    """It differs between all processes of one server."""
+    """A name for this rank that no other process of the server has."""
     replica = storage.dp_rank
     if arguments["dp_size"] > 1:
         # Without DP attention, the storage configuration says 0 in every replica.

@@ -110,7 +110,7 @@ def _flush(call: Call, _controller: Any) -> Any:
 
 
 def _switch_role(call: Call, _scheduler: Any) -> Any:
-    """It clears the storage backend, whose pages are as good in any role, and in other replicas."""
+    """A role switch clears the backend, whose pages stay valid in any role and other replicas."""
     for weights in followed:
         weights.is_switching_role = True
     try:

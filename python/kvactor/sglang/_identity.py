@@ -54,7 +54,7 @@ _GEOMETRY = (
 
 
 class Identity:
-    """What is fixed while a server runs names its caches. Its weights go into the keys."""
+    """The settings that are fixed for a server name its caches. Its weights go into the keys."""
 
     def __init__(self, storage: Any) -> None:
         self._storage = storage
@@ -67,7 +67,7 @@ class Identity:
         )
 
     def layout(self, name: str, pool: Any, form: Iterable[object]) -> str:
-        """For the cache of a host pool, whose pages are stored in that `form`."""
+        """The `CacheSpec.layout` of a host pool whose pages are stored in this `form`."""
         storage = self._storage
         # Beside a replicated MLA pool, state and attention heads are still split between ranks.
         shared = self.replicated and not isinstance(pool, MambaPoolHost | MHATokenToKVPoolHost)

@@ -18,9 +18,10 @@ def check_layout(subject: str, layout: object) -> None:
 
 
 class Pages:
-    """A page is stored as the bytes of the pool's own flat page, in their order.
+    """The memory layout of one host pool's pages.
 
-    It is `direct` if they are copied in place, and otherwise goes through a flat tensor.
+    A page is stored as the bytes of the pool's own flat page, in their order. If `direct` is set
+    they are copied in place, and otherwise through a flat tensor.
     """
 
     def __init__(self, name: str, pool: Any, *, try_direct: bool) -> None:
@@ -49,7 +50,7 @@ class Pages:
         return starts
 
     def in_place(self, indices: Any, count: int, skipped: int = 0) -> Buffers:
-        """`count` pages, behind placeholders for `skipped` blocks."""
+        """Buffers for `count` pages, after placeholders for `skipped` blocks."""
         self.starts(indices, count)
         addresses, sizes = self._runs(indices)
         if sizes != self.run_sizes * count:

@@ -22,9 +22,10 @@ _KV = "kv"
 
 
 class KvactorStorage(HiCacheStorage):
-    """One for each rank. Only starting it and registering a pool can raise.
+    """SGLang's storage backend for one rank. It owns the rank's node and a store for each pool.
 
-    After that a failure is a miss, or a page that is not saved, and is counted in `failures`.
+    Only starting it and registering a pool can raise. After that a failure is a miss, or a page
+    that is not saved, and is counted in `failures`.
     """
 
     # The heads of a draft model are split between ranks even if the target's pages are not.
@@ -50,7 +51,7 @@ class KvactorStorage(HiCacheStorage):
 
     @property
     def runtime(self) -> Runtime | None:
-        """This rank's, for its metrics and statistics. None while it cannot start."""
+        """This rank's runtime, for its metrics and statistics. None while it cannot start."""
         return self._node.runtime
 
     @property
@@ -111,7 +112,8 @@ class KvactorStorage(HiCacheStorage):
     def batch_set_v2(self, transfers: Any, extra_info: Any = None) -> dict[str, list[bool]]:
         results: dict[str, list[bool]] = {}
         for each in transfers:
-            # A window or a state is of use without the pages before it, so it is no chain.
+            # A sliding window or a recurrent state is useful without the pages before it, so it is
+            # not saved as a chain.
             chain = extra_info if each.hit_policy == PoolHitPolicy.ALL_PAGES else None
             saved = self._save(each.name, each.keys or (), each.host_indices, chain)
             results.setdefault(each.name, []).extend(saved)

@@ -16,12 +16,15 @@ from ._identity import Identity
 from ._pages import Pages
 from ._tally import Tally
 
-# Each skipped block of a chain needs placeholders, so a very long chain is given by its end.
+# Each skipped block of a chain needs placeholders, so only the end of a very long chain is passed.
 _MOST_PLACEHOLDERS = 1 << 18
 
 
 class Store:
-    """Its calls block, and give a flag for each hash. They raise if their arguments are wrong."""
+    """Loads and saves the pages of one host pool.
+
+    Its calls block, and return a flag for each hash. They raise if their arguments are wrong.
+    """
 
     def __init__(
         self, name: str, pages: Pages, node: Node, identity: Identity, tally: Tally

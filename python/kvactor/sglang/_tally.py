@@ -30,7 +30,7 @@ class Tally:
 
     @contextlib.contextmanager
     def guard(self, kind: str) -> Iterator[None]:
-        """Counts what its block raises, and goes on after the block."""
+        """Counts and suppresses any exception that the `with` block raises."""
         try:
             yield
         except Error as error:

@@ -22,13 +22,13 @@ _log = logging.getLogger(__package__)
 _OTHER_SOURCES = (
     "checkpoint_engine_wait_weights_before_ready",
     "decrypted_config_file",
-    # One rank may fetch experts again or join late, and the other ranks never hear of that.
+    # One rank may fetch experts again or join late, and the other ranks are never told.
     "elastic_ep_backend",
     "modelopt_checkpoint_restore_path",
 )
 
 followed: "weakref.WeakSet[Weights]" = weakref.WeakSet()
-"""`_hooks` tells these of each update."""
+"""The objects that `_hooks` reports each update to."""
 _of_this_scheduler: "dict[str, Weights]" = {}
 
 
@@ -46,7 +46,10 @@ def weights_of_server(revision: str) -> "Weights":
 
 
 class Weights:
-    """The scheduler's thread reports updates, and the storage threads ask for the salt."""
+    """Tracks the server's weights, and so the salt of its keys.
+
+    The scheduler's thread reports updates, and the storage threads ask for the salt.
+    """
 
     def __init__(self, revision: str, since_ns: int, *, is_late: bool = False) -> None:
         arguments = self._arguments = get_context().resolved_server_args_dict()
@@ -115,7 +118,7 @@ class Weights:
             self._is_loading_part = True
 
     def reloaded_in_part(self, path: str, load_format: object, since_ns: int) -> None:
-        """Nothing names the tensors that a filter has picked, so only equal files are harmless."""
+        """Records a reload of some tensors. Which is unknown, so only equal files are harmless."""
         is_unchanged = False
         try:
             is_unchanged = self.vouches_for(path, load_format) or self._identity.has(
@@ -144,7 +147,8 @@ class Weights:
         with self._lock:
             self._read_overrides()
             if self._has_stale_pages:
-                # They were backed up under that salt, which unknown weights go on using.
+                # The stale pages were saved under the private salt, which unknown weights go on
+                # using.
                 self._identity.renew_private_salt()
             self._has_stale_pages = False
 

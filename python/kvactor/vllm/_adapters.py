@@ -46,11 +46,11 @@ class Adapter:
     label: Label
     salt: int
     files: AdapterFiles | None
-    """None if they cannot be read. The salt is then random."""
+    """None if the files cannot be read. The salt is then random."""
     is_resident: bool
-    """Every worker has loaded it, and has had no cause to drop it since."""
+    """Whether every worker has loaded the adapter, and has had no cause to drop it since."""
     is_ambiguous: bool = False
-    """A worker may have either of two versions, so it is not cached until it is loaded anew."""
+    """Whether a worker may have either of two versions. If so, its blocks are not cached."""
 
 
 class Adapters:

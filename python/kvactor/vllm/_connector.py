@@ -1,4 +1,4 @@
-"""vLLM's hooks, each handed to the half that it belongs to."""
+"""vLLM's connector interface, which passes each hook to the scheduler's or the worker's half."""
 
 from collections.abc import Mapping
 from typing import Any

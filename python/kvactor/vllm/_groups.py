@@ -13,9 +13,9 @@ class Group:
     manager: Any
     hashes_per_block: int
     is_full: bool
-    """Its layers attend to every earlier token."""
+    """Whether the group's layers attend to every earlier token."""
     is_recurrent: bool
-    """A block holds the state after its last token, and vLLM names those that may be saved."""
+    """Whether a block holds the state after its last token. vLLM names those that may be saved."""
 
     @property
     def block_tokens(self) -> int:

@@ -1,7 +1,7 @@
-"""Wraps the methods of vLLM through which a connector would have to hear, and does not.
+"""Wraps the methods of vLLM whose calls the connector must know about.
 
-vLLM tells a connector nothing about new weights or adapters, and makes it only after the model has
-loaded. Each wrapper does nothing more than the method in an engine without kvactor.
+vLLM tells a connector nothing about new weights or adapters, and makes the connector only after the
+model has loaded. In an engine without kvactor, each wrapper just calls its method.
 """
 
 import functools

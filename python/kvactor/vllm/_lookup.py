@@ -17,7 +17,8 @@ class Lookup:
     def __init__(
         self, caches: Sequence[tuple[Group, Cache]], request: Any, span: range, salt: Salt
     ) -> None:
-        """`span` starts at the tokens that the request has, and has each length to go on from."""
+        """`span` starts at the number of tokens that the request has, and lists the prefix lengths
+        from which it could go on."""
         self.span = span
         self.salt = salt
         self._found: tuple[int, float] | None = None

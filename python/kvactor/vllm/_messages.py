@@ -18,13 +18,13 @@ NO_PAGE = -1
 
 @dataclass
 class Greeting(KVConnectorHandshakeMetadata):
-    """Only a worker knows what its tensors look like, so it names the caches to open."""
+    """A worker's first message. Only a worker knows its tensors, so it names the caches to open."""
 
     host: str
     specs: dict[int, CacheSpec]
     """By cache group. A pipeline stage has none for a group without layers on it."""
     fixed: Digest
-    """Of the model's files that no update replaces."""
+    """The digest of the model's files that no update replaces."""
     weights: Digest
 
 
@@ -44,7 +44,7 @@ class Job:
     request_id: str
     chains: list[Chain]
     may_fail_in_part: bool = False
-    """For a load: the blocks before a failed one are of use on their own."""
+    """For a load: whether the blocks before a failed one are useful on their own."""
     adapter: AdapterFiles | None = None
     """For a save: an adapter that this step may read, and that must still be what the keys say."""
 
@@ -58,7 +58,7 @@ class Plan(KVConnectorMetadata):
 @dataclass
 class SavesDone(KVConnectorWorkerMetadata):
     workers: Counter[int]
-    """By job number: how many have let go of its blocks since the last such message."""
+    """By job number: how many workers have released its blocks since the last such message."""
 
     def aggregate(self, other: "SavesDone") -> "SavesDone":
         return SavesDone(self.workers + other.workers)

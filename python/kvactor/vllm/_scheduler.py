@@ -21,7 +21,7 @@ from ._settings import config_of, hashes_media, unsupported
 
 logger = init_logger("vllm.kvactor")
 
-# For all the matches of a step. One that takes longer is asked about again in a later step.
+# How long a step waits for all its matches together. A slower match is polled in a later step.
 _PATIENCE_S = 0.002
 
 
@@ -63,7 +63,7 @@ class Planner:
         self._specs: list[tuple[Group, CacheSpec]] = []
         self._workers = 0
         self.model: ServedModel | None = None
-        """Known once the workers have greeted."""
+        """None until the workers' handshakes have arrived."""
         self._start_following: Callable[[ServedModel], None] = lambda _: None
         self._has_local_hit: set[str] = set()
         self._patience_s = _PATIENCE_S
@@ -81,11 +81,11 @@ class Planner:
         self._may_hit_part_of_a_block = self._pool.hash_block_size < self._alignment
 
     def follow(self, read_state: Callable[[], object] | None) -> None:
-        """An engine calls this before its workers greet, and from then on reports each update."""
+        """Called before the handshakes, by an engine that from then on reports each update."""
         self._start_following = lambda model: model.follow(read_state)
 
     def meet(self, greetings: Mapping[tuple[int, int], Greeting]) -> None:
-        """By pipeline stage and tensor rank. vLLM repeats it after a sleep."""
+        """Takes handshakes by pipeline stage and tensor rank. vLLM repeats this after a sleep."""
         if self._node is not None:
             return
         if not all(isinstance(greeting, Greeting) for greeting in greetings.values()):
@@ -153,7 +153,7 @@ class Planner:
             run = self._runs[request.request_id] = _Run(request, request.num_preemptions, salt)
         if request.request_id in self._has_local_hit:
             self._has_local_hit.remove(request.request_id)
-            # What it computes on top of such blocks belongs to no weights.
+            # Blocks computed on top of stale ones match neither the old weights nor the new.
             if self.model and self.model.may_hit_stale_blocks(request):
                 run.salt = None
         if external_tokens == 0:
@@ -214,7 +214,7 @@ class Planner:
         self._has_local_hit.discard(request.request_id)
 
     def reset(self) -> None:
-        """It drops nothing: blocks of old weights are out of reach, and others may use them."""
+        """Drops nothing: this engine cannot hit blocks of old weights, and others may use them."""
         if self.model is not None:
             self.model.connector_was_reset()
 

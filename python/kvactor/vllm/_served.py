@@ -13,12 +13,15 @@ from ._adapters import Adapter, Adapters, Label, label_of
 class Salt(NamedTuple):
     value: int
     generation: int
-    """Counts the updates of the weights before it."""
+    """How many updates of the weights came before this salt."""
     adapter: Adapter | None
 
 
 class ServedModel:
-    """`_hooks` tells it of each update. It is called on the scheduler's thread only."""
+    """Tracks the weights and adapters that the workers run, from the updates that `_hooks` reports.
+
+    Only the scheduler's thread calls it.
+    """
 
     def __init__(
         self,
@@ -62,7 +65,7 @@ class ServedModel:
         )
 
     def follow(self, read_state: Callable[[], object] | None) -> None:
-        """From now on it hears of updates through vLLM.
+        """Records that vLLM reports updates from now on.
 
         A program can reach the workers of an engine in its own process without vLLM. For such an
         engine, `read_state` gives a value that differs after any write to the weights.
@@ -72,7 +75,7 @@ class ServedModel:
         self._state = self._read_state()
 
     def look_for_writes(self, *, is_idle: bool) -> None:
-        """It takes a pass over the weights, so it looks only after an idle time or a reset."""
+        """Checks for direct writes. That reads all weights, so only when idle or after a reset."""
         if is_idle or self._was_reset:
             self._was_reset = False
             before, self._state = self._state, self._read_state()
@@ -103,7 +106,7 @@ class ServedModel:
         self._weights_changed()
 
     def connector_was_reset(self) -> None:
-        """A pause or a sleep does that too. It means new weights only if they could be unseen."""
+        """A pause or a sleep resets it too, so this counts as an update only if one could hide."""
         if self._is_exposed or not self._is_followed:
             self.exposed("its connector was reset, and updates of its weights cannot be seen")
 

@@ -15,7 +15,7 @@ _PART_KEYS = ("audio_model_id", "text_model_id")
 
 
 def at_start(vllm_config: VllmConfig, revision: str) -> tuple[Digest, Digest]:
-    """What no update changes, and the weights."""
+    """Returns the digests of what no update changes, and of the weights."""
     # vLLM names an engine by the time at which it was configured, which is before any load.
     since_ns = int(vllm_config.instance_id)
     model = vllm_config.model_config
