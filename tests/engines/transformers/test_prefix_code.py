@@ -10,8 +10,8 @@ from transformers import cache_utils, masking_utils
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 from transformers.models.llama import modeling_llama as llama
 
-from kvactor._transformers_code import ModelCode
 from kvactor.transformers import PrefixCache
+from kvactor.transformers._code import ModelCode
 
 FORWARD = llama.LlamaMLP.forward
 FACTOR = 1

@@ -14,8 +14,8 @@ from typing import Any
 import torch
 from transformers import modeling_utils
 
-from ._transformers_names import members_of, names_in
-from ._transformers_origin import (
+from ._names import members_of, names_in
+from ._origin import (
     LIBRARY,
     checkouts,
     held_by,
@@ -24,7 +24,7 @@ from ._transformers_origin import (
     origin_of,
     package_of,
 )
-from ._transformers_patches import patches
+from ._patches import patches
 
 _SCALARS = (bool, int, float, str, bytes, torch.dtype)
 # Dynamic RoPE assigns it, but always the value that it had from the start.

@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 import torch
 from transformers import DynamicCache
 
-from ._buffers import Buffers, PagedLayout
-from ._cache import Cache, Part
-from ._errors import Code, Error, InvalidInput, invalid
-from ._operation import Operation
-from ._reports import Flushed, Report
-from ._runtime import Runtime
-from ._transformers_checks import RestoredCache, check_layers, check_model, tensors_of, tokens_of
-from ._transformers_identity import Identity, rope_limit
-from ._values import text, unsigned
+from .._buffers import Buffers, PagedLayout
+from .._cache import Cache, Part
+from .._errors import Code, Error, InvalidInput, invalid
+from .._operation import Operation
+from .._reports import Flushed, Report
+from .._runtime import Runtime
+from .._values import text, unsigned
+from ._checks import RestoredCache, check_layers, check_model, tensors_of, tokens_of
+from ._identity import Identity, rope_limit
 
 __all__ = ["PrefixCache"]
 

@@ -6,8 +6,8 @@ import torch
 from transformers import DynamicCache
 from transformers.cache_utils import DynamicLayer
 
-from ._errors import invalid
-from ._values import as_list
+from .._errors import invalid
+from .._values import as_list
 
 
 class RestoredCache(DynamicCache):

@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
-from ._errors import invalid
-from ._identity.tensors import checksums, is_readable, state_of
-from ._transformers_code import ModelCode
+from .._errors import invalid
+from .._identity.tensors import checksums, is_readable, state_of
+from ._code import ModelCode
 
 _logger = logging.getLogger("kvactor.transformers")
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from transformers import cache_utils, masking_utils
 
-from ._transformers_names import members_of, names_in
-from ._transformers_origin import LIBRARY, is_from_a_library, is_stock, layers_of, origin_of
+from ._names import members_of, names_in
+from ._origin import LIBRARY, is_from_a_library, is_stock, layers_of, origin_of
 
 # These pairs of a kernel and its mask all compute the same. The eager kernel is the model's own.
 _KERNELS = (
