@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from kvactor._identity.checkpoint import Source, weights_of
+from kvactor._identity.checkpoint import ModelLocation, weights_of
 
 _SETTLING_S = 2.1
 """A file that has just been written is not remembered."""
@@ -36,8 +36,8 @@ def drop_from_page_cache(files: list[Path]) -> None:
 def seconds_to_know(model: Path, digests: Path) -> float:
     os.environ["XDG_CACHE_HOME"] = str(digests)
     began = time.perf_counter()
-    if doubt := weights_of(Source(str(model), time.time_ns())).doubt:
-        raise SystemExit(doubt)
+    if why_unknown := weights_of(ModelLocation(str(model), time.time_ns())).why_unknown:
+        raise SystemExit(why_unknown)
     return time.perf_counter() - began
 
 

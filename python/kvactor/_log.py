@@ -14,7 +14,7 @@ from ._values import unsigned
 
 _LEVELS = ("debug", "info", "warning", "error", "off")
 _HEAD = struct.Struct("5Q")
-_PATIENCE_SECONDS = 1
+_JOIN_TIMEOUT_S = 1
 
 
 class _Relay:
@@ -31,7 +31,7 @@ class _Relay:
         """Ends the pipe, but keeps its descriptor taken: a runtime's thread may still write."""
         with open(os.devnull, "wb") as nowhere:
             os.dup2(nowhere.fileno(), self.sink, inheritable=False)
-        self._thread.join(_PATIENCE_SECONDS)
+        self._thread.join(_JOIN_TIMEOUT_S)
 
     def abandon(self) -> None:
         os.close(self._source)

@@ -25,15 +25,15 @@ class Node:
         self._config = {**config, "cluster": {**config["cluster"], "without_leader": "start"}}
         self._log = log
         self.runtime: Runtime | None = None
-        self.is_whole = threading.Event()
+        self.is_fully_started = threading.Event()
         """Set while the runtime has everything that is configured."""
         self._specs: list[CacheSpec] = []
         self._caches: dict[CacheSpec, Cache] = {}
         self._lock = threading.Lock()
         self._is_closed = threading.Event()
-        self._mender: threading.Thread | None = None
-        self._last_trouble: tuple[str, Code] | None = None
-        self._mender_due_s: float | None = None
+        self._retry_thread: threading.Thread | None = None
+        self._last_failure: tuple[str, Code] | None = None
+        self._retry_thread_due_s: float | None = None
         """When to try again to start the retry thread, after the system has refused a thread."""
         with self._lock:
             self._start()
@@ -76,17 +76,17 @@ class Node:
 
     def cache(self, spec: CacheSpec) -> Cache | None:
         """Never blocks. Call this for each operation, as the runtime may have been replaced."""
-        due_s = self._mender_due_s
+        due_s = self._retry_thread_due_s
         if due_s is not None and time.monotonic() >= due_s and self._lock.acquire(blocking=False):
             try:
-                self._start_mender()
+                self._start_retry_thread()
             finally:
                 self._lock.release()
         return self._caches.get(spec)
 
     def announce(self) -> None:
         """Logs the pool, disk and cluster after a full start. A partial one has already warned."""
-        if (runtime := self.runtime) is None or not self.is_whole.is_set():
+        if (runtime := self.runtime) is None or not self.is_fully_started.is_set():
             return
         found = runtime.statistics()
         cluster, disk = self._config["cluster"], self._config.get("disk")
@@ -102,8 +102,8 @@ class Node:
 
     def close(self) -> None:
         self._is_closed.set()
-        if (mender := self._mender) is not None:
-            mender.join()
+        if (thread := self._retry_thread) is not None:
+            thread.join()
         with self._lock:
             if self.runtime is not None:
                 self.runtime.close()
@@ -112,7 +112,7 @@ class Node:
         try:
             try:
                 self._run(self._config)
-                self.is_whole.set()
+                self.is_fully_started.set()
             except Error as error:
                 if "disk" not in self._config:
                     raise
@@ -120,7 +120,7 @@ class Node:
                 self._report("without its disk", error)
         except Error as error:
             # A mistake raises only at the first start, since by a retry the engine is serving.
-            if _is_mistake(error) and self._mender is None:
+            if _is_mistake(error) and self._retry_thread is None:
                 raise
             self._report("without a cache", error)
 
@@ -135,31 +135,31 @@ class Node:
 
     def _stop(self) -> None:
         runtime, self.runtime, self._caches = self.runtime, None, {}
-        self.is_whole.clear()
+        self.is_fully_started.clear()
         if runtime is not None:
             runtime.close()
 
     def _report(self, state: str, error: Error) -> None:
         # Failures are compared by code, since a message may have figures that differ at each try.
-        if (state, error.code) != self._last_trouble:
-            self._last_trouble = state, error.code
+        if (state, error.code) != self._last_failure:
+            self._last_failure = state, error.code
             self._log.warning(
                 "kvactor: this engine serves %s, and keeps trying: %s", state, error.message
             )
-        self._start_mender()
+        self._start_retry_thread()
 
-    def _start_mender(self) -> None:
-        if self._mender is not None:
+    def _start_retry_thread(self) -> None:
+        if self._retry_thread is not None:
             return
-        mender = threading.Thread(target=self._mend, name="kvactor-retry", daemon=True)
+        thread = threading.Thread(target=self._retry, name="kvactor-retry", daemon=True)
         try:
-            mender.start()
+            thread.start()
         except RuntimeError:
-            self._mender_due_s = time.monotonic() + _RETRY_S
+            self._retry_thread_due_s = time.monotonic() + _RETRY_S
         else:
-            self._mender, self._mender_due_s = mender, None
+            self._retry_thread, self._retry_thread_due_s = thread, None
 
-    def _mend(self) -> None:
+    def _retry(self) -> None:
         pause_s = _RETRY_S
         while not self._is_closed.wait(pause_s):
             if self.runtime is not None and not self._disk_opens():
@@ -170,8 +170,8 @@ class Node:
                 # The old pool goes first, since the host may have no room for two.
                 self._stop()
                 self._start()
-                if self.is_whole.is_set():
-                    self._mender = None
+                if self.is_fully_started.is_set():
+                    self._retry_thread = None
                     self.announce()
                     return
             # A disk that opens, and then fails the whole start, has cost the pool its blocks.

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-Call: TypeAlias = Callable[[], Any]
+OriginalCall: TypeAlias = Callable[[], Any]
 
 
 def wrap(owner: object, name: str, hook: Callable[..., Any]) -> None:

@@ -11,7 +11,7 @@ import types
 import pytest
 
 from kvactor._identity import files
-from kvactor._identity.checkpoint import Source, code_repositories, settings_of, weights_of
+from kvactor._identity.checkpoint import ModelLocation, code_repositories, settings_of, weights_of
 from kvactor._identity.model import Digest, ModelIdentity, revision_in
 
 MIB = 1 << 20
@@ -38,7 +38,7 @@ def flip_a_bit(path, offset):
 
 
 def now(path, **fields):
-    return Source(str(path), time.time_ns(), **fields)
+    return ModelLocation(str(path), time.time_ns(), **fields)
 
 
 def begin_loading(path, clock):
@@ -76,7 +76,7 @@ def test_any_changed_bit_changes_the_digest_though_the_old_one_is_remembered(mod
     for offset in offsets:
         flip_a_bit(path, offset)
         digests.append(weights_of(now(model)))
-    assert len({digest.value for digest in digests if not digest.doubt}) == len(offsets) + 1
+    assert len({digest.value for digest in digests if not digest.why_unknown}) == len(offsets) + 1
 
 
 def test_an_unchanged_file_is_read_once(model, reads):
@@ -109,7 +109,7 @@ def test_only_so_many_digests_are_remembered(model, reads, tmp_path, monkeypatch
     monkeypatch.setattr(files, "_MOST_REMEMBERED", 2)
     for number in range(4):
         write_weights(model / f"{number}.safetensors", size_bytes=MIB)
-    assert not weights_of(now(model)).doubt
+    assert not weights_of(now(model)).why_unknown
     assert len(list((tmp_path / "cache/kvactor/digests").iterdir())) == 2
 
 
@@ -151,9 +151,9 @@ def test_a_copy_with_files_that_have_no_effect_is_the_same_model(model):
 
 
 def test_weights_that_are_not_plain_files_are_unknown(model, tmp_path):
-    assert "tensorizer" in weights_of(now(model, load_format="tensorizer")).doubt
+    assert "tensorizer" in weights_of(now(model, load_format="tensorizer")).why_unknown
     (model / "model.safetensors").rename(model / "model.tensors")
-    assert "no file of weights" in weights_of(now(model)).doubt
+    assert "no file of weights" in weights_of(now(model)).why_unknown
 
 
 def move_the_link(link, first, second):
@@ -177,11 +177,11 @@ def test_files_that_change_during_the_load_are_unknown(model, tmp_path, change):
     (tmp_path / "outer").symlink_to("current")
     source = begin_loading(tmp_path / "outer", tmp_path / "clock")
     (model / "server.log").touch()
-    assert not weights_of(source).doubt
+    assert not weights_of(source).why_unknown
     source = begin_loading(tmp_path / "outer", tmp_path / "clock")
     change(tmp_path / "current", model, second)
-    assert "has changed since the engine began to load it" in weights_of(source).doubt
-    assert not weights_of(now(tmp_path / "outer")).doubt
+    assert "has changed since the engine began to load it" in weights_of(source).why_unknown
+    assert not weights_of(now(tmp_path / "outer")).why_unknown
 
 
 def test_a_download_during_the_load_is_known_and_an_edit_of_it_is_not(tmp_path, monkeypatch):
@@ -199,13 +199,13 @@ def test_a_download_during_the_load_is_known_and_an_edit_of_it_is_not(tmp_path, 
 
     source = begin_loading("lab/model", tmp_path / "clock")
     blob = download("first")
-    assert not weights_of(source).doubt
+    assert not weights_of(source).why_unknown
     source = begin_loading("lab/model", tmp_path / "clock")
     flip_a_bit(blob, 40)
-    assert "blobs/first has changed" in weights_of(source).doubt
+    assert "blobs/first has changed" in weights_of(source).why_unknown
     source = begin_loading("lab/model", tmp_path / "clock")
     download("second")
-    assert "refs/main has changed" in weights_of(source).doubt
+    assert "refs/main has changed" in weights_of(source).why_unknown
 
 
 def test_remote_code_may_come_from_other_repositories():

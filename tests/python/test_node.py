@@ -54,7 +54,7 @@ def test_a_held_disk_is_taken_once_it_is_free(start, tmp_path, caplog):
         node.cache(SPEC).save([2], rig.data(1)).wait()
         assert node.cache(SPEC).match([1, 2], "batch").wait().count(kvactor.Code.OK) == 1
         assert "serves without its disk" in caplog.text
-    assert node.is_whole.wait(rig.PATIENCE)
+    assert node.is_fully_started.wait(rig.PATIENCE)
     assert rig.loaded(node.cache(SPEC), [1]) == rig.data(1)
     assert caplog.text.count("serves without") == 1
 
@@ -68,7 +68,7 @@ def test_a_runtime_that_cannot_start_is_started_later(start, monkeypatch, caplog
         node = start()
         assert node.cache(SPEC) is None
     assert "without a cache, and keeps trying: no threads are left" in caplog.text
-    assert node.is_whole.wait(rig.PATIENCE)
+    assert node.is_fully_started.wait(rig.PATIENCE)
     assert node.cache(SPEC).save([1], rig.data(1)).wait().blocks == 1
 
 
@@ -166,7 +166,9 @@ def test_a_host_without_threads_stops_no_engine(start, monkeypatch):
         patch.setattr(threading.Thread, "start", no_thread)
         node = start()
         assert node.cache(SPEC) is None
-    assert any(node.is_whole.wait(0.01) or node.cache(SPEC) for _ in range(100 * rig.PATIENCE))
+    assert any(
+        node.is_fully_started.wait(0.01) or node.cache(SPEC) for _ in range(100 * rig.PATIENCE)
+    )
 
 
 def test_a_pool_that_does_not_fit_yet_is_said_once(start, monkeypatch, caplog):
@@ -179,7 +181,7 @@ def test_a_pool_that_does_not_fit_yet_is_said_once(start, monkeypatch, caplog):
         return kvactor.Runtime(*arguments, **options)
 
     monkeypatch.setattr(_node, "Runtime", crowded)
-    assert start().is_whole.wait(rig.PATIENCE)
+    assert start().is_fully_started.wait(rig.PATIENCE)
     assert caplog.text.count("serves without") == 1
 
 

@@ -48,7 +48,7 @@ _LOAD_FORMATS_OF_PLAIN_FILES = {
 
 
 @dataclass(frozen=True)
-class Source:
+class ModelLocation:
     """A model or an adapter, as an engine was told to load it."""
 
     name: str
@@ -72,19 +72,19 @@ class Checkpoint:
     """By path within the folder."""
 
     @classmethod
-    def find(cls, source: Source, cache_dir: str | None = None) -> Self:
+    def find(cls, location: ModelLocation, cache_dir: str | None = None) -> Self:
         """Raises `OSError` unless these are the files that were there when the engine read them."""
-        path = Path(os.path.expanduser(source.name)).absolute()
-        is_local = bool(source.name) and path.exists()
+        path = Path(os.path.expanduser(location.name)).absolute()
+        is_local = bool(location.name) and path.exists()
         if not is_local:
-            path = _snapshot(source, cache_dir)
+            path = _snapshot(location, cache_dir)
         folder, names = (path, _list(path)) if path.is_dir() else (path.parent, [path.name])
         stamps = {name: Stamp.of(folder / name) for name in names}
         files = [folder / name for name in names]
         if not is_local:
             # The engine itself may just have downloaded them. A download ends by making a link.
             files = [file for file in files if not _is_as_linked(file)]
-        _check_unchanged(files, source.since_ns)
+        _check_unchanged(files, location.since_ns)
         return cls(folder, stamps)
 
     def weights(self) -> Digest:
@@ -118,20 +118,20 @@ class Checkpoint:
         return digest_of(sorted(tensors - {"__metadata__"})) if tensors else ""
 
 
-def weights_of(source: Source) -> Digest:
-    if source.load_format not in _LOAD_FORMATS_OF_PLAIN_FILES:
-        return Digest.unknown(f"the load format {source.load_format!r} does not read plain files")
+def weights_of(location: ModelLocation) -> Digest:
+    if location.load_format not in _LOAD_FORMATS_OF_PLAIN_FILES:
+        return Digest.unknown(f"the load format {location.load_format!r} does not read plain files")
     try:
-        found = Checkpoint.find(source, source.download_dir).weights()
+        found = Checkpoint.find(location, location.download_dir).weights()
     except OSError as error:
         return Digest.unknown(str(error))
     # A folder may hold the weights in several forms, and the format picks one.
-    return Digest(digest_of(found.value, source.load_format), tensors=found.tensors)
+    return Digest(digest_of(found.value, location.load_format), tensors=found.tensors)
 
 
-def settings_of(source: Source, *, may_be_missing: bool = False) -> Digest:
+def settings_of(location: ModelLocation, *, may_be_missing: bool = False) -> Digest:
     try:
-        return Checkpoint.find(source).settings()
+        return Checkpoint.find(location).settings()
     except OSError as error:
         is_excused = may_be_missing and isinstance(error, NotFound)
         return Digest("missing") if is_excused else Digest.unknown(str(error))
@@ -146,22 +146,22 @@ def _is_settings(name: str) -> bool:
     return name.endswith(_SETTINGS) and not name.endswith(_INDEX)
 
 
-def _snapshot(source: Source, cache_dir: str | None) -> Path:
+def _snapshot(location: ModelLocation, cache_dir: str | None) -> Path:
     from huggingface_hub import constants  # Every engine has it.
 
     repository = Path(
         os.path.expanduser(cache_dir or constants.HF_HUB_CACHE),
-        "--".join(["models", *source.name.split("/")]),
+        "--".join(["models", *location.name.split("/")]),
     ).absolute()
     # vLLM pins a branch to its commit before it loads anything.
-    commit = str(getattr(source.revision, "resolved", None) or source.revision or "main")
+    commit = str(getattr(location.revision, "resolved", None) or location.revision or "main")
     if (branch := repository / "refs" / commit).is_file():
         commit = branch.read_text().strip()
         # A first download writes the branch too, and leaves no doubt about the commit.
         if len(list(repository.glob("snapshots/*"))) > 1:
-            _check_unchanged([branch], source.since_ns)
+            _check_unchanged([branch], location.since_ns)
     if not (snapshot := repository / "snapshots" / commit).is_dir():
-        raise NotFound(f"{source.name!r} is neither a local path nor a download from the hub")
+        raise NotFound(f"{location.name!r} is neither a local path nor a download from the hub")
     return snapshot
 
 

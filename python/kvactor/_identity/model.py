@@ -22,7 +22,7 @@ class Digest:
     """A digest of some bytes that an engine has loaded, or the reason why they are unknown."""
 
     value: str
-    doubt: str = ""
+    why_unknown: str = ""
     tensors: str = ""
     """For weights: a digest of their tensors' names, if their format lists them."""
 
@@ -40,8 +40,8 @@ class Digest:
         distinct = list(dict.fromkeys(digests))
         if len(distinct) == 1:
             return distinct[0]
-        doubt = next((each.doubt for each in distinct if each.doubt), "")
-        return cls(digest_of([each.value for each in distinct]), doubt)
+        why_unknown = next((each.why_unknown for each in distinct if each.why_unknown), "")
+        return cls(digest_of([each.value for each in distinct]), why_unknown)
 
 
 def checked_revision(given: object) -> str:
@@ -81,11 +81,11 @@ class ModelIdentity:
 
     @property
     def is_shared(self) -> bool:
-        return not (self._fixed.doubt or self._weights.doubt)
+        return not (self._fixed.why_unknown or self._weights.why_unknown)
 
     def has(self, weights: Digest) -> bool:
         """Whether the engine is known to run exactly these weights."""
-        return weights == self._weights and not weights.doubt
+        return weights == self._weights and not weights.why_unknown
 
     def reload(self, weights: Digest) -> None:
         """The engine has loaded a checkpoint over its weights."""
@@ -129,6 +129,6 @@ class ModelIdentity:
                 "with other engines or with its next start. To vouch for the weights, set "
                 '"revision" in the extra config, or after a live update set the weight version '
                 'to "%sNAME".',
-                self._weights.doubt or self._fixed.doubt,
+                self._weights.why_unknown or self._fixed.why_unknown,
                 _VERSION_PREFIX,
             )

@@ -28,7 +28,7 @@ def unsupported(feature: str) -> Error:
 
 
 def config_of(extra_config: Mapping[str, Any], model: str) -> Config:
-    """Unless a cluster is configured, the servers of one model on this host are one."""
+    """Unless a cluster is configured, the servers of one model on this host form one."""
     ours = {name: value for name, value in extra_config.items() if _is_ours(name, value)}
     return engine_config(ours, f"sglang {model}")
 

@@ -9,7 +9,7 @@ from sglang.srt.managers.cache_controller import HiCacheController
 from sglang.srt.managers.scheduler_components.weight_updater import SchedulerWeightUpdaterManager
 from sglang.srt.model_executor.model_runner_components.weight_updater import WeightUpdater
 
-from .._wrap import Call, wrap
+from .._wrap import OriginalCall, wrap
 from ._weights import followed
 
 _UPDATES_FROM_MEMORY = (
@@ -40,13 +40,17 @@ def _lose_track(cause: str) -> None:
         weights.lose_track(cause)
 
 
-def _update_from_memory(call: Call, _updater: Any) -> Any:
+def _update_from_memory(call: OriginalCall, _updater: Any) -> Any:
     _lose_track("it has been sent new weights")
     return call()
 
 
 def _update_from_disk(
-    call: Call, updater: Any, model_path: str, load_format: object, weight_name_filter: object
+    call: OriginalCall,
+    updater: Any,
+    model_path: str,
+    load_format: object,
+    weight_name_filter: object,
 ) -> Any:
     if updater.get_model_runner().is_draft_worker:
         return call()  # A draft only proposes tokens, which the model then checks.
@@ -77,7 +81,7 @@ def _update_from_disk(
     return result
 
 
-def _recover_experts(call: Call, _experts: Any) -> Any:
+def _recover_experts(call: OriginalCall, _experts: Any) -> Any:
     for weights in followed:
         weights.is_recovering_experts = True
     try:
@@ -87,13 +91,13 @@ def _recover_experts(call: Call, _experts: Any) -> Any:
             weights.is_recovering_experts = False
 
 
-def _check_weights(call: Call, _manager: Any, recv_req: Any) -> Any:
+def _check_weights(call: OriginalCall, _manager: Any, recv_req: Any) -> Any:
     if recv_req.action == "reset_tensors":
         _lose_track("its weights have been scrambled for a check")
     return call()
 
 
-def _release_memory(call: Call, manager: Any) -> Any:
+def _release_memory(call: OriginalCall, manager: Any) -> Any:
     had_weights = "weights" not in manager.offload_tags
     result = call()
     if had_weights and "weights" in manager.offload_tags:
@@ -102,14 +106,14 @@ def _release_memory(call: Call, manager: Any) -> Any:
     return result
 
 
-def _flush(call: Call, _controller: Any) -> Any:
+def _flush(call: OriginalCall, _controller: Any) -> Any:
     result = call()
     for weights in followed:
         weights.flushed()
     return result
 
 
-def _switch_role(call: Call, _scheduler: Any) -> Any:
+def _switch_role(call: OriginalCall, _scheduler: Any) -> Any:
     """A role switch clears the backend, whose pages stay valid in any role and other replicas."""
     for weights in followed:
         weights.is_switching_role = True

@@ -13,8 +13,8 @@ from .._runtime import Runtime
 from ._config import rank_name, runtime_config, spans_hosts
 from ._identity import Identity
 from ._pages import Pages
+from ._stats import CallStats
 from ._store import Store, leading
-from ._tally import Tally
 
 _log = logging.getLogger(__package__)
 
@@ -34,7 +34,7 @@ class KvactorStorage(HiCacheStorage):
     def __init__(self, storage_config: Any, _arguments: Mapping[str, Any] | None = None) -> None:
         self._identity = Identity(storage_config)
         self._zero_copy = bool((storage_config.extra_config or {}).get("interface_v1"))
-        self._tally = Tally(export=storage_config.enable_storage_metrics)
+        self._stats = CallStats(export=storage_config.enable_storage_metrics)
         self._stores: dict[str, Store] = {}
         config = runtime_config(storage_config, self._identity.model)
         arguments = self._identity.arguments
@@ -57,7 +57,7 @@ class KvactorStorage(HiCacheStorage):
     @property
     def failures(self) -> dict[tuple[str, Code], int]:
         """How many calls have failed, by operation and code."""
-        return self._tally.failures()
+        return self._stats.failures()
 
     def register_mem_pool_host(self, mem_pool_host: Any) -> None:
         self._register(_KV, mem_pool_host, try_direct=self._zero_copy)
@@ -73,7 +73,7 @@ class KvactorStorage(HiCacheStorage):
         super().register_mem_host_pool_v2(host_pool, host_pool_name)
 
     def batch_exists(self, keys: Sequence[str], extra_info: Any = None) -> int:
-        with self._tally.guard("match"):
+        with self._stats.guard("match"):
             return self._store(_KV).count_prefix(keys)
         return 0
 
@@ -90,7 +90,7 @@ class KvactorStorage(HiCacheStorage):
     def batch_exists_v2(
         self, keys: Sequence[str], pool_transfers: Any = None, extra_info: Any = None
     ) -> Any:
-        with self._tally.guard("match"):
+        with self._stats.guard("match"):
             found = self._store(_KV).count_prefix(keys)
             hits = {_KV: found}
             ends = set(range(1, found + 1))
@@ -128,7 +128,7 @@ class KvactorStorage(HiCacheStorage):
     def batch_get(
         self, keys: Sequence[str], target_locations: Any = None, target_sizes: Any = None
     ) -> list[Any]:
-        with self._tally.guard("load"):
+        with self._stats.guard("load"):
             store = self._store(_KV)
             if (flats := target_locations) is None:
                 flats = [store.pages.pool.get_dummy_flat_data_page() for _ in keys]
@@ -148,7 +148,7 @@ class KvactorStorage(HiCacheStorage):
         target_locations: Any = None,
         target_sizes: Any = None,
     ) -> bool:
-        with self._tally.guard("save"):
+        with self._stats.guard("save"):
             flats = target_locations if values is None else values
             return self._store(_KV).save_flat(keys, flats).count(True) == len(keys)
         return False
@@ -166,23 +166,23 @@ class KvactorStorage(HiCacheStorage):
 
     def get_stats(self) -> Any:
         """The loads and saves since the last call."""
-        return self._tally.take_metrics()
+        return self._stats.take_metrics()
 
     def close(self) -> None:
         """Waits until the disk has what was saved."""
         stores, self._stores = self._stores, {}
         for store in dict.fromkeys(stores.values()):
-            with self._tally.guard("flush"):
+            with self._stats.guard("flush"):
                 store.cache.flush().wait()
-        with self._tally.guard("close"):
+        with self._stats.guard("close"):
             self._node.close()
 
     def _register(self, name: str, pool: Any, *, try_direct: bool) -> None:
         pages = Pages(name, pool, try_direct=try_direct)
-        self._stores[name] = Store(name, pages, self._node, self._identity, self._tally)
+        self._stores[name] = Store(name, pages, self._node, self._identity, self._stats)
 
     def _erase(self, store: Store) -> bool:
-        with self._tally.guard("reset"):
+        with self._stats.guard("reset"):
             store.cache.reset().wait()
             return True
         return False
@@ -193,12 +193,12 @@ class KvactorStorage(HiCacheStorage):
         return store
 
     def _load(self, name: str, keys: Sequence[str], indices: Any) -> list[bool]:
-        with self._tally.guard("load"):
+        with self._stats.guard("load"):
             return _one_each(self._store(name).load(keys, indices), keys) if keys else []
         return [False] * len(keys)
 
     def _save(self, name: str, keys: Sequence[str], indices: Any, extra_info: Any) -> list[bool]:
-        with self._tally.guard("save"):
+        with self._stats.guard("save"):
             before = getattr(extra_info, "prefix_keys", None) or ()
             return _one_each(self._store(name).save(keys, indices, before), keys) if keys else []
         return [False] * len(keys)

@@ -14,7 +14,7 @@ from .._operation import Operation
 from .._reports import Report
 from ._identity import Identity
 from ._pages import Pages
-from ._tally import Tally
+from ._stats import CallStats
 
 # Each skipped block of a chain needs placeholders, so only the end of a very long chain is passed.
 _MOST_PLACEHOLDERS = 1 << 18
@@ -27,11 +27,11 @@ class Store:
     """
 
     def __init__(
-        self, name: str, pages: Pages, node: Node, identity: Identity, tally: Tally
+        self, name: str, pages: Pages, node: Node, identity: Identity, stats: CallStats
     ) -> None:
         self.pages = pages
         self._identity = identity
-        self._tally = tally
+        self._stats = stats
         self._node = node
         self._spec = CacheSpec(
             model=identity.model,
@@ -101,7 +101,7 @@ class Store:
     def _copied(self, kind: str, began: float, operation: Operation[Report]) -> list[bool]:
         if count := operation.wait(check=False).count(Code.OK):
             seconds = time.perf_counter() - began
-            self._tally.copied(kind, count, count * self.pages.size_bytes / seconds)
+            self._stats.copied(kind, count, count * self.pages.size_bytes / seconds)
         return self._done(kind, operation)
 
     def _done(self, kind: str, operation: Operation[Report]) -> list[bool]:
@@ -110,7 +110,7 @@ class Store:
         # The status names only the first block that failed, and a miss is no fault.
         faults = (code for code in (status.code, *codes) if code.is_failure and code != Code.MISS)
         if fault := next(faults, None):
-            self._tally.fail(kind, fault, status.message if fault == status.code else "")
+            self._stats.fail(kind, fault, status.message if fault == status.code else "")
         if kind == "save":
             return [not code.is_failure for code in codes]
         return [code == Code.OK for code in codes]

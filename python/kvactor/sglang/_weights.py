@@ -13,7 +13,13 @@ from typing import Any
 import psutil
 from sglang.srt.runtime_context import get_context, get_parallel, publish_role
 
-from .._identity.checkpoint import Checkpoint, Source, code_repositories, settings_of, weights_of
+from .._identity.checkpoint import (
+    Checkpoint,
+    ModelLocation,
+    code_repositories,
+    settings_of,
+    weights_of,
+)
 from .._identity.model import Digest, ModelIdentity, digest_of, revision_in
 
 _log = logging.getLogger(__package__)
@@ -182,7 +188,7 @@ class Weights:
         if load_format == "dummy":
             return Digest(digest_of("dummy"))
         revision, download_dir = arguments["revision"], arguments["download_dir"]
-        return weights_of(Source(path, since_ns, revision, download_dir, load_format))
+        return weights_of(ModelLocation(path, since_ns, revision, download_dir, load_format))
 
 
 def _format_name(load_format: object) -> str:
@@ -191,18 +197,18 @@ def _format_name(load_format: object) -> str:
 
 def _fixed(arguments: Mapping[str, Any], since_ns: int, *, is_vouched: bool) -> Digest:
     """What no update changes: the configuration and code, a draft model, and the first adapters."""
-    main = Source(arguments["model_path"], since_ns, arguments["revision"])
-    sources = [main]
+    main = ModelLocation(arguments["model_path"], since_ns, arguments["revision"])
+    locations = [main]
     parts = []
     if draft := arguments["speculative_draft_model_path"]:
         revision = arguments["speculative_draft_model_revision"]
-        sources.append(Source(draft, since_ns, revision, arguments["download_dir"]))
-        parts += [] if is_vouched else [weights_of(sources[-1])]
+        locations.append(ModelLocation(draft, since_ns, revision, arguments["download_dir"]))
+        parts += [] if is_vouched else [weights_of(locations[-1])]
     if arguments["trust_remote_code"]:
-        sources += [Source(name, since_ns) for name in code_repositories(_config_of(main))]
+        locations += [ModelLocation(name, since_ns) for name in code_repositories(_config_of(main))]
     if scales := arguments.get("quantization_param_path"):
-        sources.append(Source(scales, since_ns))
-    parts += [settings_of(source, may_be_missing=is_vouched) for source in sources]
+        locations.append(ModelLocation(scales, since_ns))
+    parts += [settings_of(location, may_be_missing=is_vouched) for location in locations]
     # These adapters' ids follow from their names and paths. One that is loaded later has a random
     # id. A page's hash does not tell whose it is, so they count for every page.
     for adapter in arguments.get("lora_paths") or ():
@@ -210,9 +216,9 @@ def _fixed(arguments: Mapping[str, Any], since_ns: int, *, is_vouched: bool) -> 
     return Digest.join(parts)
 
 
-def _config_of(source: Source) -> Mapping[str, object]:
+def _config_of(location: ModelLocation) -> Mapping[str, object]:
     try:
-        return dict(json.loads((Checkpoint.find(source).folder / "config.json").read_bytes()))
+        return dict(json.loads((Checkpoint.find(location).folder / "config.json").read_bytes()))
     except (OSError, ValueError):
         return {}  # `settings_of` reports what is wrong with the files.
 
@@ -220,7 +226,7 @@ def _config_of(source: Source) -> Mapping[str, object]:
 def _adapter(given: Any, since_ns: int) -> Digest:
     name, path = _name_and_path(given)
     try:
-        return Digest(digest_of(name, Checkpoint.find(Source(path, since_ns)).whole().value))
+        return Digest(digest_of(name, Checkpoint.find(ModelLocation(path, since_ns)).whole().value))
     except OSError as error:
         return Digest.unknown(f"the adapter {name!r} cannot be read: {error}")
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
-from .._identity.checkpoint import Checkpoint, NotFound, Source
+from .._identity.checkpoint import Checkpoint, ModelLocation, NotFound
 from .._identity.model import digest_of
 
 _MOST_ADAPTERS = 65_536
@@ -25,14 +25,14 @@ def label_of(lora: Any) -> Label:
 
 
 class AdapterFiles(NamedTuple):
-    source: Source
+    location: ModelLocation
     checkpoint: Checkpoint
     digest: str
 
     def have_changed(self) -> bool:
         """Files that are gone cannot be loaded in place of the old ones, so they do not count."""
         try:
-            found = Checkpoint.find(self.source)
+            found = Checkpoint.find(self.location)
             # On another host, equal files have other stamps.
             return found != self.checkpoint and found.whole().value != self.digest
         except NotFound:
@@ -110,10 +110,10 @@ class Adapters:
 
     def _read(self, lora: Any, since_ns: int, *, is_resident: bool) -> Adapter | None:
         label = label_of(lora)
-        source = Source(lora.lora_path, since_ns)
+        location = ModelLocation(lora.lora_path, since_ns)
         try:
-            checkpoint = Checkpoint.find(source)
-            files = AdapterFiles(source, checkpoint, checkpoint.whole().value)
+            checkpoint = Checkpoint.find(location)
+            files = AdapterFiles(location, checkpoint, checkpoint.whole().value)
             facts = [files.digest, self._settings, getattr(lora, "is_3d_lora_weight", None)]
             salt = int(digest_of(facts)[:32], 16)
         except OSError as error:

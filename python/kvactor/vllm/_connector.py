@@ -11,7 +11,7 @@ from vllm.distributed.kv_transfer.kv_connector.v1.base import (
     SupportsHMA,
 )
 
-from ._messages import Greeting, Plan, SavesDone
+from ._messages import Handshake, Plan, SavesDone
 from ._metrics import Counts, Metrics
 from ._scheduler import Planner
 from ._worker import Copier
@@ -48,9 +48,9 @@ class KvactorConnector(KVConnectorBase_V1, SupportsHMA):
         self._planner.bind(kv_cache_manager)
 
     def set_xfer_handshake_metadata_pp_aware(
-        self, metadata: Mapping[tuple[int, int], Greeting]
+        self, metadata: Mapping[tuple[int, int], Handshake]
     ) -> None:
-        self._planner.meet(metadata)
+        self._planner.set_handshakes(metadata)
 
     def may_load_async(self, request: Any) -> bool:
         return self._planner.may_load(request)
@@ -93,8 +93,8 @@ class KvactorConnector(KVConnectorBase_V1, SupportsHMA):
     def register_kv_caches(self, kv_caches: Mapping[str, Any]) -> None:
         self._copier.register(kv_caches)
 
-    def get_handshake_metadata(self) -> Greeting:
-        return self._copier.greeting()
+    def get_handshake_metadata(self) -> Handshake:
+        return self._copier.handshake()
 
     def bind_connector_metadata(self, connector_metadata: Plan) -> None:
         super().bind_connector_metadata(connector_metadata)

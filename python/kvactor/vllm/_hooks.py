@@ -17,7 +17,7 @@ from vllm.v1.executor.abstract import Executor
 
 from .._engine import check_credential, check_memory, check_paths
 from .._identity.model import revision_in
-from .._wrap import Call, wrap
+from .._wrap import OriginalCall, wrap
 from . import _weights
 from ._scheduler import Planner
 from ._served import ServedModel
@@ -63,7 +63,7 @@ def _models(engine: Any) -> list[ServedModel]:
     return [planner.model for planner in _planners(connector) if planner.model is not None]
 
 
-def _check_configuration(call: Call, vllm_config: VllmConfig) -> None:
+def _check_configuration(call: OriginalCall, vllm_config: VllmConfig) -> None:
     call()
     if vllm_config.model_config is not None:
         for own in own_configs(vllm_config):
@@ -75,21 +75,21 @@ def _check_configuration(call: Call, vllm_config: VllmConfig) -> None:
                 check_memory(config)
 
 
-def _follow_engine(call: Call, executor: Any, connector: Any) -> None:
+def _follow_engine(call: OriginalCall, executor: Any, connector: Any) -> None:
     call()
     read_state = functools.partial(executor.collective_rpc, _weights.state_in_memory)
     for planner in _planners(connector):
         planner.follow(None if vllm.envs.VLLM_ENABLE_V1_MULTIPROCESSING else read_state)
 
 
-def _recompute_failed_loads(call: Call, scheduler: Any) -> Any:
+def _recompute_failed_loads(call: OriginalCall, scheduler: Any) -> Any:
     """By default a block that is evicted between match and load would fail its request."""
     if _planners(scheduler.connector):
         scheduler.recompute_kv_load_failures = True
     return call()
 
 
-def _collective_rpc(call: Call, engine: Any, method: Any, args: Any, kwargs: Any) -> Any:
+def _collective_rpc(call: OriginalCall, engine: Any, method: Any, args: Any, kwargs: Any) -> Any:
     models = _models(engine)
     name = method if isinstance(method, str) else ""
     if not models or name in _CALLS_THAT_KEEP_THE_WEIGHTS:
@@ -122,14 +122,14 @@ def _reloads_plain_files(
     return weights_iterator is None and bool(is_checkpoint_format) and not others and not named
 
 
-def _set_weight_version(call: Call, engine: Any, weight_version: str) -> None:
+def _set_weight_version(call: OriginalCall, engine: Any, weight_version: str) -> None:
     call()
     if revision := revision_in(weight_version):
         for model in _models(engine):
             model.vouched(revision, is_asleep=engine.model_executor.is_sleeping)
 
 
-def _add_lora(call: Call, engine: Any, lora_request: Any) -> Any:
+def _add_lora(call: OriginalCall, engine: Any, lora_request: Any) -> Any:
     since_ns = time.time_ns()
     try:
         result = call()
@@ -142,14 +142,14 @@ def _add_lora(call: Call, engine: Any, lora_request: Any) -> Any:
     return result
 
 
-def _remove_lora(call: Call, engine: Any, lora_id: int) -> Any:
+def _remove_lora(call: OriginalCall, engine: Any, lora_id: int) -> Any:
     result = call()
     for model in _models(engine):
         model.adapters.removed(lora_id)
     return result
 
 
-def _sleep(call: Call, engine: Any, level: int) -> Any:
+def _sleep(call: OriginalCall, engine: Any, level: int) -> Any:
     result = call()
     # On the CPU, a sleep frees nothing.
     if level >= 2 and not current_platform.is_cpu():
@@ -158,7 +158,7 @@ def _sleep(call: Call, engine: Any, level: int) -> Any:
     return result
 
 
-def _release_blocks(call: Call, engine: Any) -> Any:
+def _release_blocks(call: OriginalCall, engine: Any) -> Any:
     """vLLM refuses a reset, and so a sleep, while any block is held."""
     scheduler = engine.scheduler
     planners = _planners(scheduler.connector)
@@ -174,7 +174,7 @@ def _release_blocks(call: Call, engine: Any) -> Any:
     return call()
 
 
-def _note_reset(call: Call, scheduler: Any) -> Any:
+def _note_reset(call: OriginalCall, scheduler: Any) -> Any:
     if is_reset := call():
         for planner in _planners(scheduler.connector):
             if planner.model is not None:

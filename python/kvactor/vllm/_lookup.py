@@ -10,7 +10,7 @@ from ._groups import Group
 from ._served import Salt
 
 # A request may wait long for room, and what was found may be evicted meanwhile.
-_SHELF_LIFE_S = 1.0
+_RESULT_LIFETIME_S = 1.0
 
 
 class Lookup:
@@ -33,12 +33,12 @@ class Lookup:
             self._matches.append((group, match))
 
     def is_stale(self) -> bool:
-        return self._found is not None and time.monotonic() > self._found[1] + _SHELF_LIFE_S
+        return self._found is not None and time.monotonic() > self._found[1] + _RESULT_LIFETIME_S
 
-    def tokens(self, patience_s: float) -> int | None:
+    def tokens(self, timeout_s: float) -> int | None:
         """The longest prefix that every group can supply, or None if that is not known yet."""
         if self._found is None:
-            end = time.monotonic() + patience_s
+            end = time.monotonic() + timeout_s
             waits = (match.wait_for(max(end - time.monotonic(), 0)) for _, match in self._matches)
             if not all(waits):
                 return None

@@ -17,7 +17,7 @@ NO_PAGE = -1
 
 
 @dataclass
-class Greeting(KVConnectorHandshakeMetadata):
+class Handshake(KVConnectorHandshakeMetadata):
     """A worker's first message. Only a worker knows its tensors, so it names the caches to open."""
 
     host: str

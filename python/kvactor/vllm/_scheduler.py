@@ -15,14 +15,14 @@ from .._identity.model import Digest
 from .._node import Node
 from ._groups import Group, groups_of
 from ._lookup import Lookup
-from ._messages import NO_PAGE, Chain, Greeting, Job, Plan, SavesDone
+from ._messages import NO_PAGE, Chain, Handshake, Job, Plan, SavesDone
 from ._served import Salt, ServedModel
 from ._settings import config_of, hashes_media, unsupported
 
 logger = init_logger("vllm.kvactor")
 
 # How long a step waits for all its matches together. A slower match is polled in a later step.
-_PATIENCE_S = 0.002
+_MATCH_WAIT_S = 0.002
 
 
 @dataclass
@@ -66,7 +66,7 @@ class Planner:
         """None until the workers' handshakes have arrived."""
         self._start_following: Callable[[ServedModel], None] = lambda _: None
         self._has_local_hit: set[str] = set()
-        self._patience_s = _PATIENCE_S
+        self._wait_left_s = _MATCH_WAIT_S
         self._lookups: dict[str, Lookup] = {}
         self._runs: dict[str, _Run] = {}
         self._loads: list[Job] = []
@@ -84,33 +84,33 @@ class Planner:
         """Called before the handshakes, by an engine that from then on reports each update."""
         self._start_following = lambda model: model.follow(read_state)
 
-    def meet(self, greetings: Mapping[tuple[int, int], Greeting]) -> None:
+    def set_handshakes(self, handshakes: Mapping[tuple[int, int], Handshake]) -> None:
         """Takes handshakes by pipeline stage and tensor rank. vLLM repeats this after a sleep."""
         if self._node is not None:
             return
-        if not all(isinstance(greeting, Greeting) for greeting in greetings.values()):
+        if not all(isinstance(handshake, Handshake) for handshake in handshakes.values()):
             raise unsupported("a MultiConnector that gives it another connector's handshake")
-        hosts = {greeting.host for greeting in greetings.values()}
+        hosts = {handshake.host for handshake in handshakes.values()}
         if len(hosts) > 1 and not self._config["cluster"].keys() & {"leader", "etcd"}:
             raise unsupported("workers on several hosts without cluster.leader or cluster.etcd")
-        for (stage, rank), greeting in greetings.items():
-            if greeting.specs != greetings[stage, 0].specs:
+        for (stage, rank), handshake in handshakes.items():
+            if handshake.specs != handshakes[stage, 0].specs:
                 raise unsupported(f"ranks 0 and {rank}, whose settings, GPUs or KV tensors differ")
         self._node = Node(scheduler_config(self._config), logger)
-        self._workers = len(greetings)
+        self._workers = len(handshakes)
         self._specs = [
             (self._groups[number], spec)
-            for (_, rank), greeting in greetings.items()
-            for number, spec in greeting.specs.items()
+            for (_, rank), handshake in handshakes.items()
+            for number, spec in handshake.specs.items()
             if rank == 0
         ]
         for _, spec in self._specs:
             self._node.open(spec)
-        in_order = [greetings[place] for place in sorted(greetings)]
+        in_order = [handshakes[place] for place in sorted(handshakes)]
         self.model = ServedModel(
             self._vllm_config,
-            Digest.join(greeting.fixed for greeting in in_order),
-            Digest.join(greeting.weights for greeting in in_order),
+            Digest.join(handshake.fixed for handshake in in_order),
+            Digest.join(handshake.weights for handshake in in_order),
             logger,
             self._vllm_holds_blocks,
         )
@@ -135,8 +135,8 @@ class Planner:
         if (lookup := self._look_up(request, span)) is None:
             return 0
         began = time.monotonic()
-        tokens = lookup.tokens(max(self._patience_s, 0))
-        self._patience_s -= time.monotonic() - began
+        tokens = lookup.tokens(max(self._wait_left_s, 0))
+        self._wait_left_s -= time.monotonic() - began
         return None if tokens is None else tokens - have_tokens
 
     def may_load(self, request: Any) -> bool:
@@ -172,7 +172,7 @@ class Planner:
     def plan(self, step: Any) -> Plan:
         plan = Plan(loads=self._loads)
         self._loads = []
-        self._patience_s = _PATIENCE_S
+        self._wait_left_s = _MATCH_WAIT_S
         states = step.kv_connector_block_state.boundary_state_offloads
         for request_id in step.num_scheduled_tokens.keys() | states.keys():
             run = self._runs.get(request_id)

@@ -6,7 +6,7 @@ from typing import Any
 import vllm.envs
 from vllm.config import VllmConfig
 
-from .._identity.checkpoint import Source, code_repositories, settings_of, weights_of
+from .._identity.checkpoint import ModelLocation, code_repositories, settings_of, weights_of
 from .._identity.model import Digest, digest_of
 from .._identity.tensors import is_readable, state_of
 
@@ -19,16 +19,20 @@ def at_start(vllm_config: VllmConfig, revision: str) -> tuple[Digest, Digest]:
     # vLLM names an engine by the time at which it was configured, which is before any load.
     since_ns = int(vllm_config.instance_id)
     model = vllm_config.model_config
-    main = Source(model.model, since_ns, model.revision)
-    others = [Source(name, since_ns) for name in _parts(model)]
+    main = ModelLocation(model.model, since_ns, model.revision)
+    others = [ModelLocation(name, since_ns) for name in _parts(model)]
     draft = getattr(vllm_config.speculative_config, "draft_model_config", None)
     if draft is not None and draft.model != model.model:
-        others.append(Source(draft.model, since_ns, draft.revision))
+        others.append(ModelLocation(draft.model, since_ns, draft.revision))
     code = code_repositories(model.hf_config.to_dict()) if model.trust_remote_code else []
     code += [model.model] if model.code_revision else []
 
-    sources = [main, *others, *(Source(name, since_ns, model.code_revision) for name in code)]
-    fixed = [settings_of(source, may_be_missing=bool(revision)) for source in sources]
+    locations = [
+        main,
+        *others,
+        *(ModelLocation(name, since_ns, model.code_revision) for name in code),
+    ]
+    fixed = [settings_of(location, may_be_missing=bool(revision)) for location in locations]
     if revision:
         return Digest.join(fixed), Digest.vouched(revision)
     if vllm.envs.VLLM_ELASTIC_EP_SCALE_UP_LAUNCH:
@@ -53,9 +57,13 @@ def _weights(vllm_config: VllmConfig, since_ns: int) -> Digest:
     if load.load_format == "dummy":
         return Digest(digest_of("dummy", model.seed))
     name = model.model_weights or model.model
-    found = weights_of(Source(name, since_ns, model.revision, load.download_dir, load.load_format))
+    found = weights_of(
+        ModelLocation(name, since_ns, model.revision, load.download_dir, load.load_format)
+    )
     # The pattern picks one set of shards from a folder.
-    pattern = (load.model_loader_extra_config or {}).get("pattern") if not found.doubt else None
+    pattern = (
+        (load.model_loader_extra_config or {}).get("pattern") if not found.why_unknown else None
+    )
     return dataclasses.replace(found, value=digest_of(found.value, pattern))
 
 

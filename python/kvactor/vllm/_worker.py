@@ -18,7 +18,7 @@ from .._engine import rank_config
 from .._node import Node
 from . import _weights
 from ._lookup import trace_id
-from ._messages import NO_PAGE, Chain, Greeting, Job, Plan, SavesDone
+from ._messages import NO_PAGE, Chain, Handshake, Job, Plan, SavesDone
 from ._pages import pages_of
 from ._settings import config_of, rank_of, revision_of, seconds, unsupported
 from ._specs import Specs
@@ -31,7 +31,7 @@ _QUIET_S = 10.0
 _copiers: "weakref.WeakSet[Copier]" = weakref.WeakSet()
 
 
-class _Shelf(NamedTuple):
+class _GroupCache(NamedTuple):
     spec: CacheSpec
     layout: PagedLayout
 
@@ -58,7 +58,7 @@ class Copier:
         # With MLA, or with fewer KV heads than ranks, neighbouring ranks hold the same bytes.
         self._replicas: int = kv_cache_config.kv_tp_replicas
         self._node: Node | None = None
-        self._shelves: dict[int, _Shelf] = {}
+        self._group_caches: dict[int, _GroupCache] = {}
         self._device = torch.device("cpu")
         self._plan = Plan()
         self._loads: list[_Running] = []
@@ -83,16 +83,16 @@ class Copier:
         for number, (group, pages) in enumerate(zip(groups, found, strict=True)):
             if pages is not None:
                 self._node.open(spec := specs.spec(number, group, pages))
-                self._shelves[number] = _Shelf(spec, pages.layout)
+                self._group_caches[number] = _GroupCache(spec, pages.layout)
                 self._device = tensors[group.layer_names[0]].device
         if self._device.type == "cuda":
             self._node.prepare_gpu(self._device.index)
         if is_first and self._rank.stage == self._rank.tensor == 0:
             self._node.announce()
 
-    def greeting(self) -> Greeting:
-        specs = {number: shelf.spec for number, shelf in self._shelves.items()}
-        return Greeting(socket.gethostname(), specs, *self._digests)
+    def handshake(self) -> Handshake:
+        specs = {number: group_cache.spec for number, group_cache in self._group_caches.items()}
+        return Handshake(socket.gethostname(), specs, *self._digests)
 
     def accept(self, plan: Plan) -> None:
         self._plan.loads += plan.loads
@@ -166,18 +166,18 @@ class Copier:
         assert self._node is not None
         running = _Running(job, [])
         for chain in job.chains:
-            if (shelf := self._shelves.get(chain.group)) is None:
+            if (group_cache := self._group_caches.get(chain.group)) is None:
                 continue
-            if (cache := self._node.cache(shelf.spec)) is None:
+            if (cache := self._node.cache(group_cache.spec)) is None:
                 running.lacks_cache = True
                 self._counts[f"{kind}_failures"] += 1
                 continue
             skip = [page == NO_PAGE for page in chain.pages]
-            gibibytes = skip.count(False) * shelf.layout.page_bytes / 2**30
+            gibibytes = skip.count(False) * group_cache.layout.page_bytes / 2**30
             operation = call(
                 cache,
                 chain.keys,
-                shelf.layout.select(chain.pages),
+                group_cache.layout.select(chain.pages),
                 skip=skip,
                 parts=[f"tp{self._rank.tensor // self._replicas}"],
                 timeout=seconds(self._config["timeouts"][kind]) * max(gibibytes, 1),
@@ -196,7 +196,7 @@ class Copier:
         running[:] = unfinished
         for item in finished:
             for chain, operation in item.copies:
-                self._count(kind, self._shelves[chain.group].layout, operation)
+                self._count(kind, self._group_caches[chain.group].layout, operation)
         return finished
 
     def _count(self, kind: str, layout: PagedLayout, operation: Operation[Report]) -> None:

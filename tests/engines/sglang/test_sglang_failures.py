@@ -13,7 +13,7 @@ from sglang_rig import LAYOUTS, PAGE, fill, hashes, holds_only, host_pool, indic
 
 import kvactor
 from kvactor import Code
-from kvactor.sglang import _store, _tally
+from kvactor.sglang import _stats, _store
 
 KEYS = hashes(2)
 
@@ -113,7 +113,7 @@ def test_one_error_does_not_end_later_saves(start, monkeypatch, caplog):
         return prometheus_client.REGISTRY.get_sample_value("kvactor_sglang_failures_total", labels)
 
     monkeypatch.setattr(pool, "get_page_buffer_meta", flaky)
-    monkeypatch.setattr(_tally, "time", types.SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr(_stats, "time", types.SimpleNamespace(monotonic=lambda: now[0]))
     before = exported() or 0
     for at, key in enumerate(keys := hashes(400)):
         now[0] = at * 0.04

@@ -124,7 +124,9 @@ class Worker:
     @property
     def caches(self):
         copier = self.own._copier
-        return [copier._node.cache(shelf.spec) for shelf in copier._shelves.values()]
+        return [
+            copier._node.cache(group_cache.spec) for group_cache in copier._group_caches.values()
+        ]
 
 
 class Executor(UniProcExecutor):

@@ -20,7 +20,7 @@ _MOST_SAMPLES = 4096
 _GIB = 1 << 30
 
 
-class Tally:
+class CallStats:
     def __init__(self, *, export: bool) -> None:
         self._lock = threading.Lock()
         self._failures: Counter[tuple[str, Code]] = Counter()
