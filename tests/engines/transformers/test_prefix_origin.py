@@ -8,7 +8,6 @@ from unittest import mock
 
 import pytest
 import torch
-import transformers
 from prefix_support import prefill, tiny_model
 from test_prefix_identity import IDS, hit, saved
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
@@ -81,7 +80,9 @@ def test_own_file_with_a_librarys_name_is_not_known(runtime, tmp_path, monkeypat
 
 def test_a_checkout_of_transformers_is_shared_only_by_revision(runtime, tmp_path):
     model = tiny_model()
-    with mock.patch.object(transformers, "__file__", str(tmp_path / "transformers/__init__.py")):
+    # transformers replaces its own entry in `sys.modules` when some of its modules are imported.
+    library = sys.modules["transformers"]
+    with mock.patch.object(library, "__file__", str(tmp_path / "transformers/__init__.py")):
         assert hit(saved(runtime, model))
         assert not hit(PrefixCache(runtime, model))
         PrefixCache(runtime, model, revision="a").save(IDS, prefill(model, IDS)).wait()
