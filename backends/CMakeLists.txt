@@ -10,10 +10,10 @@ add_subdirectory(transport/ucx)
 # Sockets and TLS.
 kvactor_library(net
   SOURCES
-    election/host_folder.cpp file/small_files.cpp
+    file/small_files.cpp
     tls/credential.cpp tls/handshakes.cpp tls/tls_context.cpp tls/tls_stream.cpp
-    transport/addresses.cpp transport/endpoint.cpp transport/listener.cpp transport/poll_loop.cpp
-    transport/pool_passing.cpp transport/socket.cpp
+    transport/addresses.cpp transport/endpoint.cpp transport/host_folder.cpp transport/listener.cpp
+    transport/poll_loop.cpp transport/pool_passing.cpp transport/socket.cpp
   LINK kvactor_backends OpenSSL::SSL)
 
 kvactor_library(http_client

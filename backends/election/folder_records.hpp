@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "backends/election/host_folder.hpp"
+#include "backends/transport/host_folder.hpp"
 #include "core/cluster/records.hpp"
 
 namespace kvactor::backends::net {

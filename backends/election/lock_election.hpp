@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "backends/election/host_folder.hpp"
+#include "backends/transport/host_folder.hpp"
 #include "core/cluster/devices.hpp"
 
 namespace kvactor::backends::net {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "backends/election/host_folder.hpp"
+#include "backends/transport/host_folder.hpp"
 #include "core/devices/host.hpp"
 
 // How a node gets the memfd of a neighbour's pool.

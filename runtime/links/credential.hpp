@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "backends/election/host_folder.hpp"
 #include "backends/tls/tls_context.hpp"
+#include "backends/transport/host_folder.hpp"
 #include "runtime/config/settings.hpp"
 
 namespace kvactor::detail {

@@ -5,7 +5,7 @@
 #include "bench/scratch_folder.hpp"
 #include "core/devices/gpu.hpp"
 #include "tests/cuda/simulated.hpp"
-#include "tests/runtime/links/exit.hpp"
+#include "tests/support/exit.hpp"
 
 namespace kvactor::test {
 namespace {

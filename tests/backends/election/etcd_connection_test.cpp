@@ -5,7 +5,7 @@
 #include "bench/scratch_folder.hpp"
 #include "tests/backends/election/candidate.hpp"
 #include "tests/backends/http/fake_server.hpp"
-#include "tests/runtime/links/exit.hpp"
+#include "tests/support/exit.hpp"
 #include "tests/support/process.hpp"
 
 namespace kvactor::test {

@@ -6,8 +6,8 @@
 #include <sys/stat.h>
 
 #include "tests/backends/transport/node.hpp"
-#include "tests/runtime/links/exit.hpp"
 #include "tests/support/catch.hpp"
+#include "tests/support/exit.hpp"
 #include "tests/support/process.hpp"
 
 namespace kvactor::test {

@@ -8,9 +8,9 @@
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
 
-#include "backends/election/host_folder.hpp"
 #include "backends/file/small_files.hpp"
 #include "backends/tls/openssl.hpp"
+#include "backends/transport/host_folder.hpp"
 #include "tests/runtime/links/station.hpp"
 
 namespace kvactor::test {

@@ -4,10 +4,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "backends/election/host_folder.hpp"
 #include "backends/file/small_files.hpp"
 #include "backends/tls/credential.hpp"
 #include "backends/transport/addresses.hpp"
+#include "backends/transport/host_folder.hpp"
 #include "tests/runtime/links/sockets.hpp"
 #include "tests/runtime/links/station.hpp"
 #include "tests/support/etcd.hpp"

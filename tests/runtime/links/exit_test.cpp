@@ -1,4 +1,4 @@
-#include "tests/runtime/links/exit.hpp"
+#include "tests/support/exit.hpp"
 
 #include <atomic>
 #include <future>

@@ -1,4 +1,4 @@
-#include "backends/election/host_folder.hpp"
+#include "backends/transport/host_folder.hpp"
 
 #include <algorithm>
 #include <cerrno>
