@@ -16,7 +16,7 @@ kvactor_library(runtime
     wiring/cache_table.cpp wiring/cluster_setup.cpp wiring/disk_setup.cpp wiring/leftovers.cpp
     wiring/node.cpp wiring/node_actors.cpp
     observe/chrome_trace.cpp observe/metrics.cpp observe/subscription.cpp
-  LINK kvactor_actors kvactor_config kvactor_cuda kvactor_network kvactor_operations
+  LINK kvactor_actors kvactor_config kvactor_cuda kvactor_links kvactor_operations
        kvactor_ucx absl::strings)
 target_precompile_headers(kvactor_runtime PRIVATE
   <caf/actor_system.hpp> <caf/send.hpp> <google/protobuf/message_lite.h>)

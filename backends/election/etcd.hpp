@@ -17,10 +17,10 @@ struct EtcdSettings {
   /// The path of a PEM file. Without one, the connection is plain HTTP.
   std::optional<std::string> credential;
   std::string cluster;
-  /// How long a leader that has stopped polling keeps the lead. etcd may round it up.
+  /// How long a node stays the leader after its last poll. etcd may round it up.
   Duration lease{};
-  /// Asked when the lead is free: the address at which this node now listens, or why it cannot
-  /// lead.
+  /// Called when the cluster has no leader. It returns the address at which this node now listens,
+  /// or why the node cannot lead.
   std::function<Result<std::string>()> candidacy;
 };
 
@@ -28,7 +28,8 @@ struct EtcdSettings {
 /// not connect yet. It fails on a bad credential file, or without libcurl.
 Result<std::unique_ptr<core::cluster::Election>> make_etcd_election(EtcdSettings settings);
 
-/// Each record is a key beside the leader's. It fails as the election does, and needs no candidacy.
+/// Stores each record under a key next to the leader's key. It fails as `make_etcd_election` does,
+/// and does not use `candidacy`.
 Result<std::shared_ptr<core::cluster::Records>> make_etcd_records(const EtcdSettings& settings);
 
 }  // namespace kvactor::backends

@@ -22,7 +22,8 @@ namespace {
 constexpr std::size_t max_histories = 2 * core::max_caches;
 constexpr std::size_t writes_between_prunings = 1024;
 
-/// Whoever can write a record decides what a removal reaches, so it has to be this user's.
+/// Whoever can write a record decides what a removal reaches, so the file has to belong to this
+/// user.
 std::optional<std::string> read_own_file(int folder, const std::string& path) {
   const Descriptor file = claim_own_file(folder, path);
   if (!file) return std::nullopt;
@@ -32,17 +33,19 @@ std::optional<std::string> read_own_file(int folder, const std::string& path) {
 class FolderRecords final : public core::cluster::Records {
  public:
   using Open = std::function<Result<HostFolder::Handle>()>;
-  /// A folder that may have the records that have not been written since the nodes left it.
+  /// Gives the folder that the nodes used before, if any. A record that has not been written since
+  /// they moved is still there.
   using FormerPath = std::function<std::optional<std::string>()>;
 
-  /// `path` is for messages, and ends with a slash. No two writers have the same `writer`.
+  /// `path` is for error messages, and ends with a slash. `writer` names the temporary file, so it
+  /// must be unique among those who write to the folder.
   FolderRecords(Open open, std::string path, std::string prefix, std::uint64_t writer,
                 FormerPath former_path = nullptr)
       : open_(std::move(open)),
         former_path_(std::move(former_path)),
         path_(std::move(path)),
         prefix_(std::move(prefix)),
-        draft_(fmt::format("{}{:016x}{}", prefix_, writer, draft_suffix)) {}
+        temporary_(fmt::format("{}{:016x}{}", prefix_, writer, temporary_suffix)) {}
 
   Result<std::string> read(const std::string& name) override {
     const auto folder = open_();
@@ -50,7 +53,7 @@ class FolderRecords final : public core::cluster::Records {
     std::optional<std::string> bytes = read_own_file((*folder)->get(), prefix_ + name);
     if (!bytes && errno != ENOENT) return failed("read", name, errno);
     if (const auto former = bytes || !former_path_ ? std::nullopt : former_path_()) {
-      // Anybody may have put a file there.
+      // Other users can write to that folder, so a file of theirs is ignored.
       bytes = read_own_file(AT_FDCWD, *former + '/' + prefix_ + name);
       if (!bytes && errno != ENOENT && errno != EPERM) return failed("read", name, errno);
     }
@@ -62,13 +65,13 @@ class FolderRecords final : public core::cluster::Records {
     if (!folder) return folder.status();
     const int at = (*folder)->get();
     if (writes_++ % writes_between_prunings == 0) prune(at);
-    unlinkat(at, draft_.c_str(), 0);
-    if (!write_private_file(at, draft_, bytes) ||
-        renameat(at, draft_.c_str(), at, (prefix_ + name).c_str()) != 0) {
+    unlinkat(at, temporary_.c_str(), 0);
+    if (!write_private_file(at, temporary_, bytes) ||
+        renameat(at, temporary_.c_str(), at, (prefix_ + name).c_str()) != 0) {
       return failed("write", name, errno);
     }
     const Descriptor names([at] { return openat(at, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC); });
-    // Some file systems have nothing to sync, and say so.
+    // A file system that cannot sync a folder returns EINVAL.
     if (!names || (fsync(names.get()) != 0 && errno != EINVAL)) return failed("sync", name, errno);
     return {};
   }
@@ -100,7 +103,7 @@ class FolderRecords final : public core::cluster::Records {
   const FormerPath former_path_;
   const std::string path_;
   const std::string prefix_;
-  const std::string draft_;
+  const std::string temporary_;
   std::size_t writes_ = 0;
 };
 

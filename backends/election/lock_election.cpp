@@ -17,37 +17,37 @@ namespace {
 
 using core::cluster::Leadership;
 
-// A winner takes a moment to write its name.
+// The winner of the lock takes a moment to write its socket's name, so the others retry.
 constexpr int max_attempts = 50;
 constexpr auto attempt_interval = std::chrono::milliseconds(2);
 
 class LockElection final : public core::cluster::Election {
  public:
-  LockElection(HostFolder folder, std::string lock_name, std::string own_name, Reception reception,
+  LockElection(HostFolder folder, std::string lock_name, std::string own_name, Acceptor acceptor,
                bool may_lead)
       : folder_(std::move(folder)),
         lock_name_(std::move(lock_name)),
         own_name_(std::move(own_name)),
-        reception_(std::move(reception)),
+        acceptor_(std::move(acceptor)),
         may_lead_(may_lead) {}
   LockElection(const LockElection&) = delete;
   LockElection& operator=(const LockElection&) = delete;
   ~LockElection() override {
-    if (lock_ && is_current(lock_)) unlinkat(home_->get(), lock_name_.c_str(), 0);
+    if (lock_ && is_current(lock_)) unlinkat(directory_->get(), lock_name_.c_str(), 0);
   }
 
   Result<Leadership> poll() override {
     const auto folder = folder_.open();
     if (!folder) return folder.status();
-    home_ = *folder;
-    if (!may_lead_) return look();
+    directory_ = *folder;
+    if (!may_lead_) return read_leader();
     if (lock_ && is_current(lock_)) return lead();
     lock_ = {};
 
     for (int attempt = 0; attempt < max_attempts; ++attempt) {
       Descriptor file([this] {
-        return openat(home_->get(), lock_name_.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC,
-                      0600);
+        return openat(directory_->get(), lock_name_.c_str(),
+                      O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
       });
       if (!file) return failed("open", errno);
       if (flock(file.get(), LOCK_EX | LOCK_NB) == 0) {
@@ -67,25 +67,27 @@ class LockElection final : public core::cluster::Election {
   }
 
  private:
-  /// It never takes the lock, even for a moment. The name may be that of a leader that has died.
-  Result<Leadership> look() const {
-    const std::optional<std::string> name = read_small_file(home_->get(), lock_name_);
+  /// For a node that may not lead, and so must never take the lock. The name in the file may be
+  /// that of a leader that has died.
+  Result<Leadership> read_leader() const {
+    const std::optional<std::string> name = read_small_file(directory_->get(), lock_name_);
     if (name && name->size() == own_name_.size())
       return Leadership{.address = folder_.path_of(*name)};
     return Status(Code::unreachable, "no node of the cluster is running on this host");
   }
 
-  /// The lock on a file that has been deleted keeps nobody out.
+  /// Whether `file` is still the one under the lock's name. A lock on a deleted file keeps nobody
+  /// out.
   [[nodiscard]] bool is_current(const Descriptor& file) const {
     struct stat held {};
     struct stat named {};
     return fstat(file.get(), &held) == 0 &&
-           fstatat(home_->get(), lock_name_.c_str(), &named, 0) == 0 &&
+           fstatat(directory_->get(), lock_name_.c_str(), &named, 0) == 0 &&
            held.st_dev == named.st_dev && held.st_ino == named.st_ino;
   }
 
   Result<Leadership> take(Descriptor file) {
-    // Others wait while it is empty, and would follow the name of a dead leader.
+    // Emptying the file makes other nodes wait, where they would follow a dead leader's name.
     if (ftruncate(file.get(), 0) != 0) return failed("write", errno);
     Result<Leadership> outcome = lead();
     if (outcome &&
@@ -101,8 +103,8 @@ class LockElection final : public core::cluster::Election {
   }
 
   Result<Leadership> lead() {
-    if (!socket_) socket_.emplace(folder_, own_name_, reception_);
-    if (Status status = socket_->keep(); !status) return status;
+    if (!socket_) socket_.emplace(folder_, own_name_, acceptor_);
+    if (Status status = socket_->restore(); !status) return status;
     return Leadership{.is_mine = true, .address = folder_.path_of(own_name_)};
   }
 
@@ -114,9 +116,9 @@ class LockElection final : public core::cluster::Election {
   HostFolder folder_;
   std::string lock_name_;
   std::string own_name_;
-  Reception reception_;
+  Acceptor acceptor_;
   bool may_lead_;
-  HostFolder::Handle home_;
+  HostFolder::Handle directory_;
   Descriptor lock_;
   std::optional<FolderSocket> socket_;
 };
@@ -126,11 +128,11 @@ class LockElection final : public core::cluster::Election {
 std::unique_ptr<core::cluster::Election> make_lock_election(HostFolder folder,
                                                             const std::string& cluster,
                                                             core::cluster::NodeId node,
-                                                            Reception reception, bool may_lead) {
+                                                            Acceptor acceptor, bool may_lead) {
   const Key key = core::digest(cluster);
   return std::make_unique<LockElection>(
       std::move(folder), fmt::format("cluster-{:016x}{:016x}.lock", key.high, key.low),
-      socket_name(node, "leader"), std::move(reception), may_lead);
+      socket_name(node, "leader"), std::move(acceptor), may_lead);
 }
 
 }  // namespace kvactor::backends::net

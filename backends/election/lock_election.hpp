@@ -13,6 +13,6 @@ namespace kvactor::backends::net {
 std::unique_ptr<core::cluster::Election> make_lock_election(HostFolder folder,
                                                             const std::string& cluster,
                                                             core::cluster::NodeId node,
-                                                            Reception reception, bool may_lead);
+                                                            Acceptor acceptor, bool may_lead);
 
 }  // namespace kvactor::backends::net

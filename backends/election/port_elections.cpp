@@ -12,10 +12,10 @@ namespace {
 using core::cluster::Election;
 using core::cluster::Leadership;
 
-/// This node's TCP port, open or not.
+/// The TCP port on which this node listens while it leads.
 class Port {
  public:
-  explicit Port(Reception reception) : reception_(std::move(reception)) {}
+  explicit Port(Acceptor acceptor) : acceptor_(std::move(acceptor)) {}
 
   /// Returns 0 or an `errno`.
   int open(const Endpoint& endpoint) {
@@ -23,7 +23,7 @@ class Port {
     Descriptor socket = listen_on(endpoint);
     if (!socket) return errno;
     number_ = Endpoint::of(socket).port();
-    listener_.emplace(reception_, std::move(socket));
+    listener_.emplace(acceptor_, std::move(socket));
     return 0;
   }
   void close() { listener_.reset(); }
@@ -32,7 +32,7 @@ class Port {
   [[nodiscard]] std::uint16_t number() const { return number_; }
 
  private:
-  Reception reception_;
+  Acceptor acceptor_;
   std::optional<Listener> listener_;
   std::uint16_t number_ = 0;
 };
@@ -43,14 +43,14 @@ Status cannot_listen(const Endpoint& endpoint, int error) {
 }
 
 /// Where a process of this host finds whoever listens there.
-std::string nearby_address(const Endpoint& listen, std::uint16_t port) {
+std::string local_address(const Endpoint& listen, std::uint16_t port) {
   return make_address(listen.is_wildcard() ? "127.0.0.1" : listen.host(), port);
 }
 
 class FixedElection final : public Election {
  public:
-  FixedElection(Addresses addresses, Reception reception)
-      : addresses_(std::move(addresses)), port_(std::move(reception)) {}
+  FixedElection(Addresses addresses, Acceptor acceptor)
+      : addresses_(std::move(addresses)), port_(std::move(acceptor)) {}
 
   Result<Leadership> poll() override {
     std::string address = addresses_.leader.value_or("");
@@ -61,7 +61,7 @@ class FixedElection final : public Election {
     const int error = port_.open(listen);
     if (error != 0 && error != EADDRINUSE) return cannot_listen(listen, error);
     if (address.empty()) {
-      address = nearby_address(listen, port_.is_open() ? port_.number() : listen.port());
+      address = local_address(listen, port_.is_open() ? port_.number() : listen.port());
     }
     return Leadership{port_.is_open(), address};
   }
@@ -73,11 +73,11 @@ class FixedElection final : public Election {
 
 class ListeningEtcdElection final : public Election {
  public:
-  ListeningEtcdElection(Addresses addresses, Reception reception)
-      : addresses_(std::move(addresses)), port_(std::move(reception)) {}
+  ListeningEtcdElection(Addresses addresses, Acceptor acceptor)
+      : addresses_(std::move(addresses)), port_(std::move(acceptor)) {}
 
   Status start(EtcdSettings settings) {
-    settings.candidacy = [this] { return stand(); };
+    settings.candidacy = [this] { return campaign(); };
     auto made = make_etcd_election(std::move(settings));
     etcd_ = std::move(*made);
     return made.status();
@@ -85,7 +85,7 @@ class ListeningEtcdElection final : public Election {
 
   Result<Leadership> poll() override {
     Result<Leadership> outcome = etcd_->poll();
-    // After a failure etcd may hold this node's address all the same.
+    // The port stays open after a failure, because etcd may hold this node's address all the same.
     if (outcome && !outcome->is_mine) port_.close();
     if (outcome->is_mine) outcome->address = advertised_;
     return outcome;
@@ -94,7 +94,7 @@ class ListeningEtcdElection final : public Election {
   void interrupt() override { etcd_->interrupt(); }
 
  private:
-  Result<std::string> stand() {
+  Result<std::string> campaign() {
     if (!addresses_.listen) {
       return Status(Code::unreachable,
                     "the cluster has no leader, and this node cannot lead: set cluster.listen");
@@ -115,15 +115,15 @@ class ListeningEtcdElection final : public Election {
 
 }  // namespace
 
-std::unique_ptr<Election> make_fixed_election(Addresses addresses, Reception reception) {
-  return std::make_unique<FixedElection>(std::move(addresses), std::move(reception));
+std::unique_ptr<Election> make_fixed_election(Addresses addresses, Acceptor acceptor) {
+  return std::make_unique<FixedElection>(std::move(addresses), std::move(acceptor));
 }
 
 Result<std::unique_ptr<Election>> make_listening_etcd_election(EtcdSettings settings,
                                                                Addresses addresses,
-                                                               Reception reception) {
+                                                               Acceptor acceptor) {
   auto election =
-      std::make_unique<ListeningEtcdElection>(std::move(addresses), std::move(reception));
+      std::make_unique<ListeningEtcdElection>(std::move(addresses), std::move(acceptor));
   if (Status status = election->start(std::move(settings)); !status) return status;
   return std::unique_ptr<Election>(std::move(election));
 }

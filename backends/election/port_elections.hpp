@@ -12,11 +12,12 @@ namespace kvactor::backends::net {
 
 /// The leader is whoever has bound its address, among the nodes that are configured to try.
 std::unique_ptr<core::cluster::Election> make_fixed_election(Addresses addresses,
-                                                             Reception reception);
+                                                             Acceptor acceptor);
 
-/// `make_etcd_election`, with the candidacy filled in.
+/// An etcd election in which this node opens its port before it campaigns, and advertises that
+/// port.
 Result<std::unique_ptr<core::cluster::Election>> make_listening_etcd_election(EtcdSettings settings,
                                                                               Addresses addresses,
-                                                                              Reception reception);
+                                                                              Acceptor acceptor);
 
 }  // namespace kvactor::backends::net

@@ -14,7 +14,7 @@
 namespace kvactor::backends::net {
 namespace {
 
-// No host's clock is outside these. The second is RFC 5280's way to say "never".
+// These dates are valid by any host's clock. The second is RFC 5280's way to say "never".
 constexpr const char* valid_from = "19700101000000Z";
 constexpr const char* valid_until = "99991231235959Z";
 

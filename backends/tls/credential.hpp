@@ -6,11 +6,11 @@
 
 namespace kvactor::backends::net {
 
-/// PEM text: a new key and its self-signed certificate, which is both identity and CA.
+/// Returns PEM text with a new key and its self-signed certificate, which is both identity and CA.
 Result<std::string> make_credential();
 
-/// Writes one to a file that only this user can read. It fails with `invalid_argument` if the path
-/// exists.
+/// Writes a new credential to a file that only this user can read. It fails with `invalid_argument`
+/// if the path exists.
 Status write_new_credential(const std::string& path);
 
 }  // namespace kvactor::backends::net

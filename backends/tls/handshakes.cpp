@@ -13,21 +13,21 @@ namespace {
 using Progress = TlsStream::Progress;
 using Role = TlsStream::Role;
 
-/// What both errands of one attempt need.
+/// One attempt to make a link, which `Dial` hands on to `Handshake`.
 struct Attempt {
   TlsContext context;
   core::cluster::NodeId node;
   Clock::time_point deadline;
   std::function<void(Result<Link>)> then;
 
-  /// Returns false, for an errand that ends with it.
+  /// Reports the outcome once. It returns false, so that a task can end with `return end(...)`.
   bool end(Result<Link> outcome) {
     if (then) std::exchange(then, nullptr)(std::move(outcome));
     return false;
   }
 };
 
-/// TLS and the greetings, on a connected socket.
+/// Runs the TLS handshake and exchanges the greetings, on a connected socket.
 class Handshake final : public SocketTask {
  public:
   Handshake(Attempt attempt, Descriptor socket, Role role)
@@ -40,20 +40,20 @@ class Handshake final : public SocketTask {
   }
 
   bool advance() override {
-    // Only now, so that a connection which says nothing costs no memory.
+    // The stream is made this late so that a silent connection costs no memory.
     if (!stream_)
       stream_ = std::make_shared<TlsStream>(attempt_.context, std::move(socket_), role_);
     stream_->became_readable();
     Progress progress = stream_->handshake();
-    if (progress == Progress::done && role_ == Role::server) progress = stream_->write(unsaid_);
-    if (progress == Progress::done) progress = stream_->read(unheard_);
+    if (progress == Progress::done && role_ == Role::server) progress = stream_->write(unsent_);
+    if (progress == Progress::done) progress = stream_->read(unread_);
     if (progress == Progress::done) {
       const auto other = read_greeting(theirs_);
       if (!other) return attempt_.end(other.status());
       if (*other == attempt_.node) {
         return attempt_.end(Status(Code::unreachable, "that is this node itself"));
       }
-      progress = stream_->write(unsaid_);
+      progress = stream_->write(unsent_);
       if (progress == Progress::done) return attempt_.end(Link{stream_, *other});
     }
     return progress == Progress::blocked || attempt_.end(stream_->failure());
@@ -72,8 +72,8 @@ class Handshake final : public SocketTask {
   std::shared_ptr<TlsStream> stream_;
   Greeting ours_ = make_greeting(attempt_.node);
   Greeting theirs_{};
-  std::span<const char> unsaid_{ours_};
-  std::span<char> unheard_{theirs_};
+  std::span<const char> unsent_{ours_};
+  std::span<char> unread_{theirs_};
 };
 
 /// Tries the endpoints in turn, each with an equal share of the time that is left.
@@ -82,12 +82,12 @@ class Dial final : public SocketTask {
   Dial(PollLoop& poll_loop, Attempt attempt, std::vector<Endpoint> endpoints)
       : poll_loop_(poll_loop), attempt_(std::move(attempt)), endpoints_(std::move(endpoints)) {}
 
-  /// `error` is what became of the endpoint before.
+  /// `error` is the `errno` of the previous endpoint, which is reported if none is left.
   bool try_next(int error) {
     while (next_ < endpoints_.size()) {
       const auto now = Clock::now();
-      const auto shares = static_cast<std::int64_t>(endpoints_.size() - next_);
-      deadline_ = now + (attempt_.deadline - now) / shares;
+      const auto endpoints_left = static_cast<std::int64_t>(endpoints_.size() - next_);
+      deadline_ = now + (attempt_.deadline - now) / endpoints_left;
       socket_ = start_connecting(endpoints_[next_++]);
       if (socket_) return true;
       error = errno;
@@ -121,11 +121,11 @@ Status cannot_reach(const std::string& address, const Status& cause) {
 }
 
 Handshakes::Handshakes(PollLoop& poll_loop, TlsContext context, core::cluster::NodeId node,
-                       Duration patience, std::function<void(Link)> accepted)
+                       Duration timeout, std::function<void(Link)> accepted)
     : poll_loop_(poll_loop),
       context_(std::move(context)),
       node_(node),
-      patience_(patience),
+      timeout_(timeout),
       accepted_(std::move(accepted)) {}
 
 void Handshakes::dial(std::vector<Endpoint> endpoints, Clock::time_point deadline,
@@ -141,9 +141,8 @@ void Handshakes::serve(Descriptor connection) {
   const auto then = [accepted = accepted_](Result<Link> link) {
     if (link) accepted(*std::move(link));
   };
-  const auto task =
-      std::make_shared<Handshake>(Attempt{context_, node_, Clock::now() + patience_, then},
-                                  std::move(connection), Role::server);
+  const auto task = std::make_shared<Handshake>(
+      Attempt{context_, node_, Clock::now() + timeout_, then}, std::move(connection), Role::server);
   pending_.emplace_back(task);
   poll_loop_.add(task);
 }

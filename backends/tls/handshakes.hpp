@@ -24,19 +24,20 @@ struct Link {
 /// "cannot reach ADDRESS: CAUSE", with the cause's code.
 Status cannot_reach(const std::string& address, const Status& cause);
 
-/// Turns sockets into links, in both directions. Only the switchboard's thread calls it.
-class Handshakes final : public Service {
+/// Turns outgoing and accepted connections into links. Only the poll loop's thread calls it.
+class Handshakes final : public ConnectionHandler {
  public:
-  /// Accepted connections that have not proved themselves. One more pushes the oldest out.
+  /// The limit on accepted connections that are still in their handshake. When one more arrives,
+  /// the oldest is closed.
   static constexpr std::size_t max_pending = 128;
 
-  Handshakes(PollLoop& poll_loop, TlsContext context, core::cluster::NodeId node, Duration patience,
+  Handshakes(PollLoop& poll_loop, TlsContext context, core::cluster::NodeId node, Duration timeout,
              std::function<void(Link)> accepted);
 
-  /// For the handshakes that start from now on.
+  /// Sets the credential for the handshakes that start from now on.
   void use(TlsContext context) { context_ = std::move(context); }
 
-  /// Greets the first of the endpoints that takes a connection.
+  /// Makes a link to the first of the endpoints that accepts a connection.
   void dial(std::vector<Endpoint> endpoints, Clock::time_point deadline,
             std::function<void(Result<Link>)> then);
 
@@ -49,7 +50,7 @@ class Handshakes final : public Service {
   PollLoop& poll_loop_;
   TlsContext context_;
   core::cluster::NodeId node_;
-  Duration patience_;
+  Duration timeout_;
   std::function<void(Link)> accepted_;
   std::deque<std::weak_ptr<SocketTask>> pending_;
 };

@@ -18,9 +18,9 @@
 
 namespace kvactor::backends {
 
-/// Comes before any other use of OpenSSL, under an `ExitGuard`.
+/// Call this before any other use of OpenSSL, under an `ExitGuard`.
 inline void start_openssl() {
-  // The flag counts only if the host has not used OpenSSL yet.
+  // The flag has an effect only if the host has not used OpenSSL yet.
   OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   static constinit std::atomic<bool> is_registered{false};
   if (!is_registered.exchange(true)) register_exit_handler();

@@ -14,7 +14,8 @@
 namespace kvactor::backends::net {
 namespace {
 
-/// ALPN's list of one. It tells a node with another credential from another kind of TLS server.
+/// The ALPN list, with one protocol. After a failed handshake, it tells a kvactor node that has
+/// another credential apart from some other TLS server.
 constexpr std::string_view protocols = "\x07kvactor";
 
 const unsigned char* protocol_bytes() {
@@ -30,7 +31,7 @@ int choose_protocol(SSL* /*ssl*/, const unsigned char** chosen, unsigned char* c
   return SSL_TLSEXT_ERR_OK;
 }
 
-/// Without it, OpenSSL asks on the terminal.
+/// Without this callback, OpenSSL would ask on the host's terminal.
 int refuse_passphrase(char* /*buffer*/, int /*size*/, int /*is_writing*/, void* was_asked) {
   *static_cast<bool*>(was_asked) = true;
   return -1;
@@ -65,7 +66,8 @@ Result<std::vector<Certificate>> read_certificates(std::string_view pem) {
   return certificates;
 }
 
-/// What the other nodes would find, said where it can be mended.
+/// Verifies this node's certificate as the other nodes will, so that the error appears on the node
+/// that has the bad file.
 Status check_own_certificate(SSL_CTX* context, X509* own) {
   const Owned<X509_STORE_CTX, X509_STORE_CTX_free> check(X509_STORE_CTX_new());
   if (!check ||

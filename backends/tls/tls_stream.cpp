@@ -40,7 +40,7 @@ Status closed() {
 
 }  // namespace
 
-/// In place of OpenSSL's socket BIO, whose writes raise SIGPIPE.
+/// A BIO that replaces OpenSSL's socket BIO, whose writes raise SIGPIPE.
 struct TlsStream::Transport {
   static TlsStream& stream_of(BIO* bio) { return *static_cast<TlsStream*>(BIO_get_data(bio)); }
 
@@ -90,8 +90,9 @@ struct TlsStream::Transport {
 TlsStream::TlsStream(const TlsContext& context, Descriptor socket, Role role)
     : socket_(std::move(socket)) {
   const ExitGuard step;
-  if (!may_take(step)) return;
-  // Here and in a handshake OpenSSL takes global locks, which a child would find held for good.
+  if (!is_usable(step)) return;
+  // Here and in a handshake OpenSSL takes global locks, which a forked child would find locked for
+  // ever.
   const ForkGuard guard;
   Owned<BIO, BIO_free> transport(BIO_new(Transport::method()));
   if (!transport) throw std::bad_alloc();
@@ -110,23 +111,23 @@ TlsStream::~TlsStream() {
 
 TlsStream::Progress TlsStream::handshake() {
   const ExitGuard step;
-  if (!may_take(step)) return Progress::failed;
+  if (!is_usable(step)) return Progress::failed;
   const ForkGuard guard;
   ERR_clear_error();
-  const Progress progress = judge(SSL_do_handshake(ssl_));
+  const Progress progress = progress_of(SSL_do_handshake(ssl_));
   // After a failure this sends the alert, which tells the other end why.
   return send_unsent() == Progress::failed ? Progress::failed : progress;
 }
 
 TlsStream::Progress TlsStream::read(std::span<char>& rest) {
   const ExitGuard step;
-  if (!may_take(step)) return Progress::failed;
+  if (!is_usable(step)) return Progress::failed;
   while (!rest.empty()) {
     if (!may_receive_ && SSL_has_pending(ssl_) == 0) return Progress::blocked;
     std::size_t got = 0;
     ERR_clear_error();
     if (const int result = SSL_read_ex(ssl_, rest.data(), rest.size(), &got); result != 1) {
-      return judge(result);
+      return progress_of(result);
     }
     rest = rest.subspan(got);
   }
@@ -135,20 +136,20 @@ TlsStream::Progress TlsStream::read(std::span<char>& rest) {
 
 TlsStream::Progress TlsStream::write(std::span<const char>& rest) {
   const ExitGuard step;
-  if (!may_take(step)) return Progress::failed;
+  if (!is_usable(step)) return Progress::failed;
   Progress progress = send_unsent();
   while (progress == Progress::done && !rest.empty()) {
     std::size_t taken = 0;
     ERR_clear_error();
     const int result = SSL_write_ex(ssl_, rest.data(), std::min(rest.size(), batch_bytes), &taken);
-    if (result != 1) return judge(result);
+    if (result != 1) return progress_of(result);
     rest = rest.subspan(taken);
     progress = send_unsent();
   }
   return progress;
 }
 
-bool TlsStream::may_take(const ExitGuard& step) {
+bool TlsStream::is_usable(const ExitGuard& step) {
   if (failure_ && step.is_too_late()) failure_ = exiting();
   return failure_.ok();
 }
@@ -171,7 +172,7 @@ TlsStream::Progress TlsStream::send_unsent() {
   return Progress::done;
 }
 
-TlsStream::Progress TlsStream::judge(int result) {
+TlsStream::Progress TlsStream::progress_of(int result) {
   if (result == 1) return Progress::done;
   const int error = SSL_get_error(ssl_, result);
   if (error == SSL_ERROR_WANT_READ) return Progress::blocked;

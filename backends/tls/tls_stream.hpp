@@ -31,16 +31,16 @@ class TlsStream {
 
   [[nodiscard]] int descriptor() const { return socket_.get(); }
 
-  /// Allows one more system call for reading. That bounds the work for each poll, and spares the
+  /// Allows one more system call for reading. That bounds the work for each poll, and saves the
   /// call that would only find the socket empty.
   void became_readable() { may_receive_ = true; }
 
   Progress handshake();
-  /// Fills `rest` from the front, and shortens it. A poll says nothing of what is buffered here, so
-  /// wait for one only after `blocked`.
+  /// Fills `rest` from the front, and shortens it. `poll` does not see bytes that are buffered
+  /// here, so wait for the socket only after `blocked`.
   Progress read(std::span<char>& rest);
-  /// Takes from the front of `rest`, which may have moved by the next call. It is `done` when the
-  /// socket has taken everything.
+  /// Sends from the front of `rest`, and shortens it. Its bytes may be at another address in the
+  /// next call. The result is `done` when the socket has taken everything.
   Progress write(std::span<const char>& rest);
 
   [[nodiscard]] bool has_unsent() const { return sent_bytes_ < unsent_.size(); }
@@ -51,14 +51,15 @@ class TlsStream {
  private:
   struct Transport;
 
-  bool may_take(const ExitGuard& step);
+  bool is_usable(const ExitGuard& step);
   Progress send_unsent();
-  Progress judge(int result);
+  Progress progress_of(int result);
   [[nodiscard]] Status explain_protocol_error() const;
 
   Descriptor socket_;
   ssl_st* ssl_ = nullptr;
-  /// Records gather here, so that OpenSSL never has to repeat a write, and several share a `send`.
+  /// Encrypted records are collected here, so that OpenSSL never has to repeat a write, and several
+  /// share a `send`.
   std::vector<char> unsent_;
   std::size_t sent_bytes_ = 0;
   bool may_receive_ = false;

@@ -19,7 +19,8 @@ bool covers(const Endpoint& listen, const Endpoint& target) {
   return source && source->host() == target.host();
 }
 
-/// Loopback is the last choice, since no other host could use it.
+/// Gives this host's address on the route to any of `addresses`. Loopback is the last choice, since
+/// no other host could use it.
 Result<std::string> source_towards_any(const std::vector<std::string>& addresses, int family) {
   Result<std::string> best =
       Status(Code::unreachable, "cluster.listen is IPv4, but etcd has no such address");
@@ -60,11 +61,11 @@ Result<std::string> Addresses::interface_address() const {
   // The leader advertises this address, so its listener must cover it.
   auto source =
       source_towards_any(etcd, listen && listen->family() == AF_INET ? AF_INET : AF_UNSPEC);
-  if (listen && source && is_loopback(make_address(*source, 0))) return nothing_to_advertise();
+  if (listen && source && is_loopback(make_address(*source, 0))) return no_address_to_advertise();
   return source;
 }
 
-Status nothing_to_advertise() {
+Status no_address_to_advertise() {
   return {Code::invalid_config,
           "cluster.listen is a wildcard and etcd is reached over loopback, so other hosts would be "
           "told a loopback address: put this host's own address in cluster.listen"};

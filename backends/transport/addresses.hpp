@@ -17,14 +17,14 @@ struct Addresses {
   std::vector<std::string> etcd;
   std::vector<std::string> other_leaders{};
 
-  /// For a fixed leader: whether `listen` is its endpoint.
+  /// In a cluster with a fixed leader, whether `listen` covers the leader's address.
   [[nodiscard]] bool may_lead() const;
   /// The numeric address of the interface that leads to the others, or empty for all of them.
   [[nodiscard]] Result<std::string> interface_address() const;
 };
 
-/// `invalid_config`, for a wildcard `listen` when the only way to etcd is loopback.
-Status nothing_to_advertise();
+/// The `invalid_config` error for a wildcard `listen` when etcd is reached only over loopback.
+Status no_address_to_advertise();
 
 /// The first of the address's endpoints that this host can bind, now or once its port is free. A
 /// failure is `invalid_config`.

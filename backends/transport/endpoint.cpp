@@ -64,7 +64,7 @@ std::string Endpoint::host() const {
 }
 
 std::uint16_t Endpoint::port() const {
-  // IPv6 has it in the same place.
+  // An IPv6 address has its port at the same offset.
   sockaddr_in address{};
   std::memcpy(&address, &storage_, sizeof address);
   return ntohs(address.sin_port);

@@ -18,10 +18,11 @@ class Endpoint {
  public:
   Endpoint() = default;
   Endpoint(const sockaddr* address, socklen_t size_bytes);
-  /// A Unix socket, reached through the descriptor, since the folder's path may be too long.
+  /// A Unix socket in a folder. It is reached through the folder's descriptor, since the path may
+  /// be too long for a socket address.
   Endpoint(std::shared_ptr<const Descriptor> folder, const std::string& name);
 
-  /// The one that a socket is bound to.
+  /// The endpoint that a socket is bound to.
   static Endpoint of(const Descriptor& socket);
 
   [[nodiscard]] const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage_); }
@@ -52,7 +53,8 @@ bool is_numeric(const std::string& address);
 bool is_loopback(const std::string& address);
 /// Whether the host is a numeric address that stands for every interface.
 bool is_wildcard(const std::string& address);
-/// Gives at least one, or `unreachable`. It blocks for as long as the system's resolver takes.
+/// Gives at least one endpoint, or `unreachable`. It blocks for as long as the system's resolver
+/// takes.
 Result<std::vector<Endpoint>> resolve(const std::string& address);
 
 }  // namespace kvactor::backends::net

@@ -22,13 +22,13 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* socket_suffix = ".kvsock";
-constexpr std::time_t abandoned_draft_seconds = 3600;
+constexpr std::time_t abandoned_after_seconds = 3600;
 
 std::string absolute_path(const std::string& path) {
   std::error_code error;
   std::string whole = fs::absolute(path, error);
   if (error) whole = path;
-  // With either ending, the system follows a symbolic link whatever it is told.
+  // With either ending, the system follows a symbolic link in spite of `O_NOFOLLOW`.
   while (whole.size() > 1 && (whole.ends_with('/') || whole.ends_with("/."))) whole.pop_back();
   return whole;
 }
@@ -42,9 +42,9 @@ bool is_writable_by_others(const struct stat& status) {
 }
 
 /// Deletes what another user has planted under a name that nodes use, and a credential or a lock
-/// that others could open. The nodes put those back. Records could not be put back, so they are
-/// only closed to others. No other file is touched.
-bool clean_out(const Descriptor& folder) {
+/// that others could open. The nodes restore those. Records cannot be restored, so they are only
+/// made private. No other file is touched.
+bool remove_unsafe_files(const Descriptor& folder) {
   std::error_code error;
   for (fs::directory_iterator entry(path_of(folder.get()), error), end; !error && entry != end;
        entry.increment(error)) {
@@ -66,9 +66,10 @@ bool clean_out(const Descriptor& folder) {
 }
 
 /// Other nodes trust the folder as soon as it is private, so it is cleaned before that. The second
-/// time is for what was planted meanwhile.
+/// cleaning is for what was planted meanwhile.
 bool make_private(const Descriptor& folder) {
-  return clean_out(folder) && fchmodat(folder.get(), ".", S_IRWXU, 0) == 0 && clean_out(folder);
+  return remove_unsafe_files(folder) && fchmodat(folder.get(), ".", S_IRWXU, 0) == 0 &&
+         remove_unsafe_files(folder);
 }
 
 }  // namespace
@@ -131,7 +132,7 @@ Result<HostFolder::Handle> HostFolder::open() const {
     return refuse(fmt::format("belongs to another user (uid {})", status.st_uid));
   }
   if (is_writable_by_others(status)) {
-    // Only a folder that kvactor has named is kvactor's to change.
+    // kvactor changes the permissions of its own kvactor-UID folders, and never of the user's.
     if (place == named_path_) return refuse("has just become writable by other users");
     // Kubernetes opens everything in a volume to the pod's `fsGroup`, each time that it mounts it.
     if (!make_private(folder)) return cannot("made private");
@@ -162,20 +163,20 @@ Result<core::cluster::HostId> HostFolder::host(Shared shared) const {
   return std::max<core::cluster::HostId>(key.high, 1);
 }
 
-Result<std::string> HostFolder::agree_on(const std::string& name, const std::string& offer,
-                                         core::cluster::NodeId node) const {
+Result<std::string> HostFolder::read_or_create(const std::string& name, const std::string& proposed,
+                                               core::cluster::NodeId node) const {
   const auto folder = open();
   if (!folder) return folder.status();
   const int at = (*folder)->get();
   auto text = read_small_file(at, name);
   if (!text && errno == ENOENT) {
-    const std::string draft = fmt::format("{}.{:016x}{}", name, node, draft_suffix);
-    if (write_private_file(at, draft, offer) &&
-        (linkat(at, draft.c_str(), at, name.c_str(), 0) == 0 || errno == EEXIST)) {
+    const std::string temporary = fmt::format("{}.{:016x}{}", name, node, temporary_suffix);
+    if (write_private_file(at, temporary, proposed) &&
+        (linkat(at, temporary.c_str(), at, name.c_str(), 0) == 0 || errno == EEXIST)) {
       text = read_small_file(at, name);
     }
     const int error = errno;
-    unlinkat(at, draft.c_str(), 0);
+    unlinkat(at, temporary.c_str(), 0);
     errno = error;
   }
   if (text) return *std::move(text);
@@ -184,7 +185,7 @@ Result<std::string> HostFolder::agree_on(const std::string& name, const std::str
                       "cannot read or make {}: {}", path_of(name), cause(error));
 }
 
-void HostFolder::sweep() const {
+void HostFolder::remove_stale_files() const {
   const auto folder = open();
   if (!folder) return;
   const int at = (*folder)->get();
@@ -196,8 +197,8 @@ void HostFolder::sweep() const {
     if (fstatat(at, name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) continue;
     const bool is_dead = S_ISSOCK(status.st_mode) && name.ends_with(socket_suffix) &&
                          !start_connecting({*folder, name}) && errno == ECONNREFUSED;
-    const bool is_abandoned = name.ends_with(draft_suffix) &&
-                              std::time(nullptr) - status.st_mtime > abandoned_draft_seconds;
+    const bool is_abandoned = name.ends_with(temporary_suffix) &&
+                              std::time(nullptr) - status.st_mtime > abandoned_after_seconds;
     if (is_dead || is_abandoned) unlinkat(at, name.c_str(), 0);
   }
 }
@@ -206,30 +207,31 @@ std::string socket_name(core::cluster::NodeId node, const std::string& purpose) 
   return fmt::format("{}-{:016x}{}", purpose, node, socket_suffix);
 }
 
-FolderSocket::FolderSocket(HostFolder folder, std::string name, Reception reception)
-    : folder_(std::move(folder)), name_(std::move(name)), reception_(std::move(reception)) {}
+FolderSocket::FolderSocket(HostFolder folder, std::string name, Acceptor acceptor)
+    : folder_(std::move(folder)), name_(std::move(name)), acceptor_(std::move(acceptor)) {}
 
 FolderSocket::~FolderSocket() {
-  if (home_) unlinkat(home_->get(), name_.c_str(), 0);
+  if (directory_) unlinkat(directory_->get(), name_.c_str(), 0);
 }
 
-Status FolderSocket::keep() {
+Status FolderSocket::restore() {
   const auto folder = folder_.open();
   if (!folder) return folder.status();
   const int at = (*folder)->get();
   if (struct stat status{}; listener_ && fstatat(at, name_.c_str(), &status, 0) == 0) return {};
 
-  // Between `bind` and `listen` it refuses connections, and a sweep would take it for dead.
-  const std::string draft = name_ + draft_suffix;
-  Descriptor socket = listen_on({*folder, draft});
-  if (!socket || renameat(at, draft.c_str(), at, name_.c_str()) != 0) {
+  // Between `bind` and `listen` a socket refuses connections, so under its final name another node
+  // could delete it as stale.
+  const std::string temporary = name_ + temporary_suffix;
+  Descriptor socket = listen_on({*folder, temporary});
+  if (!socket || renameat(at, temporary.c_str(), at, name_.c_str()) != 0) {
     const int error = errno;
-    unlinkat(at, draft.c_str(), 0);
+    unlinkat(at, temporary.c_str(), 0);
     return core::refuse(core::code_of_errno(error, Code::invalid_config), "cannot listen on {}: {}",
                         folder_.path_of(name_), cause(error));
   }
-  home_ = *folder;
-  listener_.emplace(reception_, std::move(socket));
+  directory_ = *folder;
+  listener_.emplace(acceptor_, std::move(socket));
   return {};
 }
 

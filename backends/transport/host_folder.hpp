@@ -11,11 +11,11 @@
 
 namespace kvactor::backends::net {
 
-/// A file has this until it is ready, so that nobody sees a half-made one.
-inline constexpr const char* draft_suffix = ".kvdraft";
+/// A file has this suffix until it is complete, so that nobody sees a half-made one.
+inline constexpr const char* temporary_suffix = ".kvdraft";
 
-/// Where one user's nodes on one host meet. Cleaners of /tmp delete what they like, so it is opened
-/// again for each use, and whoever owns a file there puts it back.
+/// The folder in which one user's nodes on one host find each other. A cleaner of /tmp may delete
+/// anything in it, so it is opened again for each use, and each node restores its own files.
 class HostFolder {
  public:
   using Handle = std::shared_ptr<const Descriptor>;
@@ -24,25 +24,27 @@ class HostFolder {
   /// with a volume that containers share, the nodes meet in its subfolder kvactor-UID.
   explicit HostFolder(const std::optional<std::string>& path);
 
-  /// Makes it if need be. No other user can plant files in the folder that this returns.
+  /// Creates the folder if need be. No other user can plant files in the folder that this returns.
   [[nodiscard]] Result<Handle> open() const;
 
   [[nodiscard]] std::string path_of(const std::string& name) const { return path() + '/' + name; }
-  /// The folder that was named, if the nodes meet in its subfolder. It may have been private once.
+  /// The configured folder, if the nodes use its subfolder. They may have used the folder itself
+  /// while it was private.
   [[nodiscard]] std::optional<std::string> former_path() const;
   [[nodiscard]] Result<Endpoint> endpoint(const std::string& name) const;
 
-  /// What the nodes of one host have in common. Each includes those before it.
+  /// What nodes must have in common to count as one host. Each value includes those before it.
   enum class Shared : std::uint8_t { boot, folder, network_namespace };
   [[nodiscard]] Result<core::cluster::HostId> host(Shared shared) const;
 
-  /// Reads a file, which gets the text `offer` if it is missing. Of the nodes that offer at once,
-  /// one wins, and all read the whole of its text.
-  [[nodiscard]] Result<std::string> agree_on(const std::string& name, const std::string& offer,
-                                             core::cluster::NodeId node) const;
+  /// Reads a file, and first creates it with the text `proposed` if it is missing. If several nodes
+  /// create it at once, one wins, and all read its whole text.
+  [[nodiscard]] Result<std::string> read_or_create(const std::string& name,
+                                                   const std::string& proposed,
+                                                   core::cluster::NodeId node) const;
 
-  /// Removes what killed processes have left.
-  void sweep() const;
+  /// Removes the sockets and temporary files that killed processes have left.
+  void remove_stale_files() const;
 
  private:
   [[nodiscard]] std::string path() const;
@@ -57,25 +59,26 @@ inline constexpr const char* credential_name = "credential.pem";
 /// link or another user's file, `errno` is `EPERM`.
 Descriptor claim_own_file(int folder, const std::string& path);
 
-/// No such name is ever used by two nodes, so a socket that refuses connections is dead for good.
+/// The file name of a node's socket. No other node ever uses it, so a socket that refuses
+/// connections can be deleted.
 std::string socket_name(core::cluster::NodeId node, const std::string& purpose);
 
-/// A listener in the folder, whose file goes with it.
+/// A listening Unix socket in the folder. Its destructor deletes the file.
 class FolderSocket {
  public:
-  FolderSocket(HostFolder folder, std::string name, Reception reception);
+  FolderSocket(HostFolder folder, std::string name, Acceptor acceptor);
   FolderSocket(const FolderSocket&) = delete;
   FolderSocket& operator=(const FolderSocket&) = delete;
   ~FolderSocket();
 
   /// Starts to listen, and does so again if the file has been deleted.
-  Status keep();
+  Status restore();
 
  private:
   HostFolder folder_;
   std::string name_;
-  Reception reception_;
-  HostFolder::Handle home_;
+  Acceptor acceptor_;
+  HostFolder::Handle directory_;
   std::optional<Listener> listener_;
 };
 

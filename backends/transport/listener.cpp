@@ -6,24 +6,27 @@
 
 namespace kvactor::backends::net {
 
-class Listener::Accepting final : public SocketTask {
+class Listener::AcceptTask final : public SocketTask {
  public:
-  Accepting(Descriptor socket, std::shared_ptr<Service> service)
-      : socket_(std::move(socket)), service_(std::move(service)) {}
+  AcceptTask(Descriptor socket, std::shared_ptr<ConnectionHandler> handler)
+      : socket_(std::move(socket)), handler_(std::move(handler)) {}
 
   [[nodiscard]] Wait wait() const override {
     return paused_until_ ? Wait{.deadline = *paused_until_} : Wait{socket_.get()};
   }
 
-  /// One for each round, so that a flood of connections leaves time for the handshakes.
+  /// Accepts one connection in each round, so that a flood of connections leaves time for the
+  /// handshakes.
   bool advance() override {
     if (Descriptor connection = accept_from(socket_)) {
-      service_->serve(std::move(connection));
+      handler_->serve(std::move(connection));
       return true;
     }
-    const bool is_passing = errno == ECONNABORTED || errno == EINTR;
-    if (is_passing || ((errno == EMFILE || errno == ENFILE) && service_->make_room())) return true;
-    // The socket stays readable while a connection waits that cannot be taken.
+    const bool is_transient = errno == ECONNABORTED || errno == EINTR;
+    if (is_transient || ((errno == EMFILE || errno == ENFILE) && handler_->make_room()))
+      return true;
+    // Without a pause the loop would spin, since the socket stays readable until the connection is
+    // accepted.
     paused_until_ = Clock::now() + std::chrono::milliseconds(50);
     return true;
   }
@@ -37,19 +40,19 @@ class Listener::Accepting final : public SocketTask {
 
  private:
   Descriptor socket_;
-  std::shared_ptr<Service> service_;
+  std::shared_ptr<ConnectionHandler> handler_;
   std::optional<Clock::time_point> paused_until_;
 };
 
-Listener::Listener(const Reception& reception, Descriptor socket)
-    : poll_loop_(reception.poll_loop),
-      accepting_(std::make_shared<Accepting>(std::move(socket), reception.service)) {
-  poll_loop_->post([board = poll_loop_.get(), task = accepting_] { board->add(task); });
+Listener::Listener(const Acceptor& acceptor, Descriptor socket)
+    : poll_loop_(acceptor.poll_loop),
+      task_(std::make_shared<AcceptTask>(std::move(socket), acceptor.handler)) {
+  poll_loop_->post([loop = poll_loop_.get(), task = task_] { loop->add(task); });
 }
 
 Listener::~Listener() {
-  accepting_->refuse_connections();
-  poll_loop_->post([board = poll_loop_.get(), task = accepting_] { board->remove(task); });
+  task_->refuse_connections();
+  poll_loop_->post([loop = poll_loop_.get(), task = task_] { loop->remove(task); });
 }
 
 }  // namespace kvactor::backends::net

@@ -6,36 +6,37 @@
 
 namespace kvactor::backends::net {
 
-/// Takes the connections that a listener accepts, on the switchboard's thread.
-class Service {
+/// Takes the connections that a listener accepts, on the poll loop's thread.
+class ConnectionHandler {
  public:
-  virtual ~Service() = default;
+  virtual ~ConnectionHandler() = default;
 
   virtual void serve(Descriptor connection) = 0;
-  /// The process is out of descriptors. Returns whether it has freed one.
+  /// Called when the process is out of descriptors. Returns whether it has freed one.
   virtual bool make_room() { return false; }
 };
 
-/// Where accepted connections go.
-struct Reception {
+/// The loop that accepts connections, and the handler that gets them.
+struct Acceptor {
   std::shared_ptr<PollLoop> poll_loop;
-  std::shared_ptr<Service> service;
+  std::shared_ptr<ConnectionHandler> handler;
 };
 
-/// Accepts on a listening socket for as long as it lives, on whichever thread.
+/// Has the poll loop accept connections on a socket for as long as this object lives. Any thread
+/// may create and destroy it.
 class Listener {
  public:
-  Listener(const Reception& reception, Descriptor socket);
+  Listener(const Acceptor& acceptor, Descriptor socket);
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;
   /// The address is free when it returns.
   ~Listener();
 
  private:
-  class Accepting;
+  class AcceptTask;
 
   std::shared_ptr<PollLoop> poll_loop_;
-  std::shared_ptr<Accepting> accepting_;
+  std::shared_ptr<AcceptTask> task_;
 };
 
 }  // namespace kvactor::backends::net

@@ -15,7 +15,7 @@
 namespace kvactor::backends::net {
 namespace {
 
-/// So that a shortage which lasts does not take a core too.
+/// Keeps the loop from spinning while memory or descriptors are short.
 void back_off() {
   std::this_thread::sleep_for(std::chrono::milliseconds(20));
 }

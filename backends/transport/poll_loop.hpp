@@ -15,7 +15,8 @@ namespace kvactor::backends::net {
 
 using Clock = std::chrono::steady_clock;
 
-/// Work on one descriptor, in steps that do not block. Each step returns whether there is more.
+/// Work on one descriptor, in steps that do not block. A step returns false when the task has
+/// ended.
 class SocketTask {
  public:
   struct Wait {
@@ -27,9 +28,9 @@ class SocketTask {
   virtual ~SocketTask() = default;
 
   [[nodiscard]] virtual Wait wait() const = 0;
-  /// The descriptor is ready.
+  /// Called when the descriptor is ready.
   virtual bool advance() = 0;
-  /// The deadline has passed, or `advance` has thrown.
+  /// Called when the deadline has passed, or `advance` has thrown.
   virtual bool expire() = 0;
 };
 
@@ -39,14 +40,14 @@ class PollLoop {
   static Result<std::shared_ptr<PollLoop>> open();
   explicit PollLoop(Descriptor wake) : wake_(std::move(wake)) {}
 
-  /// Returns after `stop`, having dropped every errand and call.
+  /// Returns after `stop`, having dropped every task and posted call.
   void run();
 
   /// Any thread may call these two.
   void post(std::function<void()> call);
   void stop();
 
-  /// Only errands and posted calls may call these two.
+  /// Only tasks and posted calls may call these two.
   void add(std::shared_ptr<SocketTask> task);
   void remove(const std::shared_ptr<SocketTask>& task);
 
@@ -59,7 +60,7 @@ class PollLoop {
   std::mutex mutex_;
   std::vector<std::function<void()>> posted_;
   bool is_stopped_ = false;
-  /// One that has ended is null until the next round.
+  /// A task that has ended is null until the next round.
   std::vector<std::shared_ptr<SocketTask>> tasks_;
 };
 

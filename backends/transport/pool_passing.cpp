@@ -18,15 +18,15 @@ namespace {
 using Pool = std::shared_ptr<core::PoolMemory>;
 
 /// One byte, and room for exactly one descriptor beside it.
-struct Parcel {
-  Parcel() {
+struct DescriptorMessage {
+  DescriptorMessage() {
     header.msg_iov = &data;
     header.msg_iovlen = 1;
     header.msg_control = control.data();
     header.msg_controllen = CMSG_LEN(sizeof(int));
   }
-  Parcel(const Parcel&) = delete;
-  Parcel& operator=(const Parcel&) = delete;
+  DescriptorMessage(const DescriptorMessage&) = delete;
+  DescriptorMessage& operator=(const DescriptorMessage&) = delete;
 
   char byte = 0;
   iovec data{&byte, 1};
@@ -35,33 +35,33 @@ struct Parcel {
 };
 
 void send_descriptor(const Descriptor& socket, int descriptor) {
-  Parcel parcel;
+  DescriptorMessage message;
   cmsghdr rights{};
   rights.cmsg_len = CMSG_LEN(sizeof descriptor);
   rights.cmsg_level = SOL_SOCKET;
   rights.cmsg_type = SCM_RIGHTS;
-  std::memcpy(parcel.control.data(), &rights, sizeof rights);
-  std::memcpy(&parcel.control[CMSG_LEN(0)], &descriptor, sizeof descriptor);
-  sendmsg(socket.get(), &parcel.header, MSG_NOSIGNAL);
+  std::memcpy(message.control.data(), &rights, sizeof rights);
+  std::memcpy(&message.control[CMSG_LEN(0)], &descriptor, sizeof descriptor);
+  sendmsg(socket.get(), &message.header, MSG_NOSIGNAL);
 }
 
 Descriptor receive_descriptor(const Descriptor& socket) {
   return Descriptor([&] {
-    Parcel parcel;
+    DescriptorMessage message;
     int descriptor = -1;
-    if (recvmsg(socket.get(), &parcel.header, MSG_CMSG_CLOEXEC) != 1) return descriptor;
-    const cmsghdr* rights = CMSG_FIRSTHDR(&parcel.header);
+    if (recvmsg(socket.get(), &message.header, MSG_CMSG_CLOEXEC) != 1) return descriptor;
+    const cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
     if (rights != nullptr && rights->cmsg_level == SOL_SOCKET && rights->cmsg_type == SCM_RIGHTS &&
         rights->cmsg_len == CMSG_LEN(sizeof descriptor)) {
-      std::memcpy(&descriptor, &parcel.control[CMSG_LEN(0)], sizeof descriptor);
+      std::memcpy(&descriptor, &message.control[CMSG_LEN(0)], sizeof descriptor);
     }
     return descriptor;
   });
 }
 
-class PoolService final : public Service {
+class PoolSender final : public ConnectionHandler {
  public:
-  explicit PoolService(Descriptor pool) : pool_(std::move(pool)) {}
+  explicit PoolSender(Descriptor pool) : pool_(std::move(pool)) {}
 
   void serve(Descriptor connection) override {
     if (is_peer_this_user(connection)) send_descriptor(connection, pool_.get());
@@ -112,14 +112,14 @@ std::string pool_socket_name(core::cluster::NodeId node) {
   return socket_name(node, "pool");
 }
 
-Result<std::shared_ptr<Service>> make_pool_service(int pool) {
+Result<std::shared_ptr<ConnectionHandler>> make_pool_sender(int pool) {
   const std::string path = path_of(pool);
   Descriptor read_only([&] { return open(path.c_str(), O_RDONLY | O_CLOEXEC); });
   if (!read_only) {
     return core::refuse(Code::out_of_resources, "cannot share the pool: {}: {}", path,
                         cause(errno));
   }
-  return std::shared_ptr<Service>(std::make_shared<PoolService>(std::move(read_only)));
+  return std::shared_ptr<ConnectionHandler>(std::make_shared<PoolSender>(std::move(read_only)));
 }
 
 void fetch_pool(PollLoop& poll_loop, const HostFolder& folder, core::cluster::NodeId owner,

@@ -4,11 +4,11 @@
 
 #include "backends/transport/endpoint.hpp"
 
-// Non-blocking sockets. An empty answer leaves its cause in `errno`.
+// Non-blocking sockets. A call that returns nothing leaves the cause in `errno`.
 
 namespace kvactor::backends::net {
 
-/// Bound, but not listening, which keeps no other node from the port.
+/// Binds without listening. Another node can still listen on that port.
 Descriptor bind_socket(const Endpoint& endpoint);
 Descriptor listen_on(const Endpoint& endpoint);
 Descriptor accept_from(const Descriptor& listening);
@@ -17,10 +17,10 @@ Descriptor accept_from(const Descriptor& listening);
 Descriptor start_connecting(const Endpoint& endpoint);
 int connect_error(const Descriptor& socket);
 
-/// The address of this host that the route there starts from. It sends nothing.
+/// This host's address on the route to `endpoint`. It sends nothing.
 std::optional<Endpoint> source_towards(const Endpoint& endpoint);
 
-/// For a Unix socket.
+/// Whether the other end of a Unix socket runs as this user.
 bool is_peer_this_user(const Descriptor& socket);
 
 }  // namespace kvactor::backends::net

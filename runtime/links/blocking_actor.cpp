@@ -42,7 +42,7 @@ class Runner final : public actors::Detachable<caf::event_based_actor> {
 
   void on_exit() override { when_idle_ = nullptr; }
 
-  /// Later jobs free what earlier ones hold, so it outlives a job that throws.
+  /// Later jobs free what earlier ones hold, so the actor must survive a job that throws.
   void run(const BlockingActor::Job& job) const noexcept try {
     job();
   } catch (const std::exception& error) {

@@ -8,8 +8,8 @@
 
 namespace kvactor::detail {
 
-/// A detached actor that runs jobs which block, in order. It ends after the jobs that it has when
-/// this is destroyed.
+/// A detached actor that runs jobs which block, in order. When this object is destroyed, the actor
+/// finishes its queued jobs and ends.
 class BlockingActor {
  public:
   using Job = std::function<void()>;

@@ -15,7 +15,8 @@ namespace {
 
 namespace net = backends::net;
 
-/// A node on another host would make another credential for itself.
+/// Without `cluster.credential` all addresses must be loopback, since a node on another host would
+/// make a different credential for itself.
 Status check_stays_on_host(const config::Settings::Cluster& cluster) {
   auto addresses = cluster.etcd.value_or(std::vector<std::string>());
   if (cluster.listen) addresses.push_back(*cluster.listen);
@@ -44,20 +45,20 @@ Result<net::TlsContext> Credential::load(const config::Settings::Cluster& cluste
                         *cluster.credential, net::cause(error));
   }
   if (Status status = check_stays_on_host(cluster); !status) return status;
-  const auto offer = net::make_credential();
-  if (!offer) return offer.status();
-  const auto pem = folder_.agree_on(net::credential_name, *offer, node_);
+  const auto proposed = net::make_credential();
+  if (!proposed) return proposed.status();
+  const auto pem = folder_.read_or_create(net::credential_name, *proposed, node_);
   if (!pem) return pem.status();
-  users_pem_ = *pem;
+  host_pem_ = *pem;
   return net::make_tls_context(*pem, folder_.path_of(net::credential_name));
 }
 
-net::TlsContext Credential::keep() {
-  if (users_pem_.empty()) return nullptr;
-  const auto pem = folder_.agree_on(net::credential_name, users_pem_, node_);
-  if (!pem || *pem == users_pem_) return nullptr;
+net::TlsContext Credential::restore() {
+  if (host_pem_.empty()) return nullptr;
+  const auto pem = folder_.read_or_create(net::credential_name, host_pem_, node_);
+  if (!pem || *pem == host_pem_) return nullptr;
   net::TlsContext context = *net::make_tls_context(*pem, folder_.path_of(net::credential_name));
-  if (context) users_pem_ = *pem;
+  if (context) host_pem_ = *pem;
   return context;
 }
 

@@ -8,7 +8,8 @@
 
 namespace kvactor::detail {
 
-/// This node's credential: `cluster.credential`, or else its user's in the host folder.
+/// This node's credential: `cluster.credential`, or else the one that this user's nodes share in
+/// the host folder.
 class Credential {
  public:
   Credential(backends::net::HostFolder folder, core::cluster::NodeId node)
@@ -16,15 +17,15 @@ class Credential {
 
   Result<backends::net::TlsContext> load(const config::Settings::Cluster& cluster);
 
-  /// Puts the user's back if it has been deleted. If a newer node has made another by then, it
-  /// returns that one, and otherwise null.
-  backends::net::TlsContext keep();
+  /// Writes the host folder's credential again if it has been deleted. If another node has already
+  /// made a new one, this returns its context, and otherwise null.
+  backends::net::TlsContext restore();
 
  private:
   backends::net::HostFolder folder_;
   core::cluster::NodeId node_;
-  /// Empty unless the user's is in use.
-  std::string users_pem_;
+  /// Empty unless the host folder's credential is in use.
+  std::string host_pem_;
 };
 
 }  // namespace kvactor::detail

@@ -23,16 +23,16 @@ using backends::net::Link;
 using Scribe = caf::intrusive_ptr<TlsScribe>;
 using Signatures = std::set<std::string>;
 
-/// BASP files published actors by port, and has only this one.
+/// BASP indexes published actors by port. A node publishes one actor, under this made-up port.
 constexpr std::uint16_t basp_port = 1;
 
-/// Gets the broker's answer to one `connect`, or gives up on it.
-class Caller final : public caf::event_based_actor {
+/// Waits for the broker's answer to one `connect`, and closes the link if none comes in time.
+class ConnectWaiter final : public caf::event_based_actor {
  public:
-  Caller(caf::actor_config& config, Scribe scribe, Duration patience, Links::Connected then)
+  ConnectWaiter(caf::actor_config& config, Scribe scribe, Duration timeout, Links::Connected then)
       : event_based_actor(config),
         scribe_(std::move(scribe)),
-        patience_(patience),
+        timeout_(timeout),
         then_(std::move(then)) {
     make_quiet(*this);
     set_error_handler(
@@ -45,7 +45,7 @@ class Caller final : public caf::event_based_actor {
               if (!actor) return fail("it has published no actor");
               end(std::move(actor));
             },
-            caf::after(patience_) >> [this] { fail("it did not answer within timeouts.peer"); }};
+            caf::after(timeout_) >> [this] { fail("it did not answer within timeouts.peer"); }};
   }
 
   void on_exit() override {
@@ -54,7 +54,7 @@ class Caller final : public caf::event_based_actor {
   }
 
   void fail(const char* why) {
-    system().middleman().backend().post([scribe = scribe_] { scribe->sever(); });
+    system().middleman().backend().post([scribe = scribe_] { scribe->close_now(); });
     end(Status(Code::unreachable, why));
   }
 
@@ -64,13 +64,14 @@ class Caller final : public caf::event_based_actor {
   }
 
   Scribe scribe_;
-  Duration patience_;
+  Duration timeout_;
   Links::Connected then_;
 };
 
 }  // namespace
 
-/// Apart from `post`, it belongs to the multiplexer's thread, as the broker does.
+/// The open links. Apart from `post`, only the multiplexer's thread may call it, which is the
+/// broker's thread too.
 class Links::Table : public std::enable_shared_from_this<Table> {
  public:
   explicit Table(caf::actor_system& system)
@@ -84,7 +85,7 @@ class Links::Table : public std::enable_shared_from_this<Table> {
       try {
         if (self->broker_) call(*self);
       } catch (const std::exception&) {
-        // Nothing on this thread would catch it, and every link can be made again.
+        // Nothing else on this thread would catch the exception, and every link can be made again.
         self->close_all();
       }
     });
@@ -92,18 +93,19 @@ class Links::Table : public std::enable_shared_from_this<Table> {
 
   void publish(caf::strong_actor_ptr actor) { published_ = std::move(actor); }
 
-  /// `start` tells the broker which end this is.
+  /// Gives a link to the broker. `start` tells it whether this end is the client or the server.
   void adopt(const Link& link, const std::function<void(Table&, const Scribe&)>& start) {
     const caf::node_id node = caf_node_of(link.node);
     if (close(node)) {
-      // Each dying proxy has posted its removal, which would hit its successor.
+      // The old link's proxies have posted their own removal, which would remove the new link's
+      // proxies. So the new link waits behind those calls.
       return post([link, start](Table& table) { table.adopt(link, start); });
     }
     const auto scribe = caf::make_counted<TlsScribe>(
         multiplexer_, caf::io::connection_handle::from_int(++adopted_), link.stream,
         [self = shared_from_this(), node] { self->forget(node); });
     scribes_.emplace(node, scribe);
-    // For a node without this entry, the broker spawns an actor that stays for good.
+    // For a node without this entry, the broker spawns an actor that never ends.
     broker().spawn_servers.emplace(node, nullptr);
     start(*this, scribe);
     // The greeting's read may have taken more than the greeting from the socket.
@@ -117,10 +119,10 @@ class Links::Table : public std::enable_shared_from_this<Table> {
 
   void start_as_client(const Scribe& scribe, Clock::time_point deadline, Connected then) {
     const Duration left = std::max<Duration>(deadline - Clock::now(), std::chrono::milliseconds(1));
-    const caf::actor caller = system_.spawn<Caller>(scribe, left, std::move(then));
+    const caf::actor caller = system_.spawn<ConnectWaiter>(scribe, left, std::move(then));
     tell_broker(caf::actor_cast<caf::strong_actor_ptr>(caller), caf::connect_atom::value,
                 caf::io::scribe_ptr(scribe), basp_port);
-    // Until its first data, the broker would take it for silent since the beginning of time.
+    // `last_seen` starts at zero, so the broker could time the link out before its first data.
     if (const auto found = broker().ctx.find(scribe->hdl()); found != broker().ctx.end()) {
       found->second.last_seen = system_.clock().now();
     }
@@ -130,7 +132,7 @@ class Links::Table : public std::enable_shared_from_this<Table> {
   bool close(const caf::node_id& node) {
     const auto found = scribes_.find(node);
     if (found == scribes_.end()) return false;
-    Scribe(found->second)->sever();
+    Scribe(found->second)->close_now();
     return true;
   }
 
@@ -147,16 +149,17 @@ class Links::Table : public std::enable_shared_from_this<Table> {
     return *static_cast<caf::io::basp_broker*>(caf::actor_cast<caf::abstract_actor*>(broker_));
   }
 
-  /// Past its mailbox, so that no link can be closed before the broker has it.
+  /// Delivers a message at once, bypassing the mailbox, so that no link can be closed before the
+  /// broker has it.
   template <class... Contents>
   void tell_broker(caf::strong_actor_ptr sender, Contents&&... contents) {
-    const auto letter = caf::make_mailbox_element(std::move(sender), caf::make_message_id(), {},
-                                                  std::forward<Contents>(contents)...);
-    broker().activate(&multiplexer_, *letter);
+    const auto message = caf::make_mailbox_element(std::move(sender), caf::make_message_id(), {},
+                                                   std::forward<Contents>(contents)...);
+    broker().activate(&multiplexer_, *message);
   }
 
   void close_all() {
-    for (const auto& [node, scribe] : std::exchange(scribes_, {})) scribe->sever();
+    for (const auto& [node, scribe] : std::exchange(scribes_, {})) scribe->close_now();
   }
 
   void forget(const caf::node_id& node) {
@@ -170,7 +173,7 @@ class Links::Table : public std::enable_shared_from_this<Table> {
   caf::actor broker_;
   caf::strong_actor_ptr published_;
   std::unordered_map<caf::node_id, Scribe> scribes_;
-  /// Numbers the broker's handles. A descriptor would come round again.
+  /// Numbers the broker's handles. Descriptors would not do, because they are reused.
   std::int64_t adopted_ = 0;
 };
 

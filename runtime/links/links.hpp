@@ -10,8 +10,9 @@
 
 namespace kvactor::detail {
 
-/// Hands links to CAF's BASP broker, and takes them away. There is one to each node: a new one
-/// replaces the old, whose proxies go down first. Any thread may call it, and no call blocks.
+/// Hands links to CAF's BASP broker, and takes them away. There is one link to each node: a new
+/// link replaces the old one, whose proxies go down first. Any thread may call it, and no call
+/// blocks.
 class Links {
  public:
   using Connected = std::function<void(Result<caf::strong_actor_ptr>)>;
@@ -24,7 +25,7 @@ class Links {
   void connect(backends::net::Link link, backends::net::Clock::time_point deadline,
                Connected then) const;
   void disconnect(const caf::node_id& node) const;
-  /// Closes every link, and each that comes later.
+  /// Closes every link, including those that arrive later.
   void stop() const;
 
  private:

@@ -20,7 +20,7 @@ namespace {
 /// there, and keep its sender, the broker, from being freed.
 void close_mailbox_at_exit(const caf::actor& handle) {
   auto* broker = static_cast<caf::io::basp_broker*>(caf::actor_cast<caf::abstract_actor*>(handle));
-  // This is the step that brokers skip. The rest of it does nothing a second time.
+  // This is the step that brokers skip. The rest of `cleanup` is harmless to repeat.
   broker->attach_functor([broker] { broker->scheduled_actor::cleanup(caf::error(), nullptr); });
 }
 
@@ -38,11 +38,11 @@ class Middleman final : public caf::io::middleman {
   caf::io::network::default_multiplexer multiplexer_;
 };
 
-/// Modules are initialised in order, and then started in order, so this one has the last word.
-class Amendments final : public caf::actor_system::module {
+/// Sets the node's id, and has the broker's mailbox closed at the end. CAF initialises and starts
+/// modules in order, so this one runs after the middleman.
+class NodeSetup final : public caf::actor_system::module {
  public:
-  Amendments(caf::actor_system& system, core::cluster::NodeId node)
-      : system_(system), node_(node) {}
+  NodeSetup(caf::actor_system& system, core::cluster::NodeId node) : system_(system), node_(node) {}
 
   void init(caf::actor_system_config& /*config*/) override {
     // CAF names a node by its host and process id, which two containers can share.
@@ -74,7 +74,7 @@ caf::actor basp_broker_of(caf::actor_system& system) {
   return system.middleman().named_broker<caf::io::basp_broker>(caf::atom("BASP"));
 }
 
-Duration link_patience(Duration peer_timeout) {
+Duration link_timeout(Duration peer_timeout) {
   return std::min<Duration>(peer_timeout, std::chrono::hours(24));
 }
 
@@ -90,13 +90,13 @@ void load_middleman(caf::actor_system_config& config, core::cluster::NodeId node
     return new Middleman(system);  // NOLINT(cppcoreguidelines-owning-memory): CAF takes it
   });
   config.module_factories.emplace_back([node](caf::actor_system& system) {
-    return new Amendments(system, node);  // NOLINT(cppcoreguidelines-owning-memory): CAF takes it
+    return new NodeSetup(system, node);  // NOLINT(cppcoreguidelines-owning-memory): CAF takes it
   });
   config.set("middleman.workers", std::size_t{0});
   config.set("middleman.attach-utility-actors", true);
   // Peer actors notice silence first. This closes the links of nodes that never joined.
-  config.set("middleman.heartbeat-interval", caf::timespan(link_patience(peer_timeout)));
-  config.set("middleman.connection-timeout", caf::timespan(link_patience(peer_timeout) * 4));
+  config.set("middleman.heartbeat-interval", caf::timespan(link_timeout(peer_timeout)));
+  config.set("middleman.connection-timeout", caf::timespan(link_timeout(peer_timeout) * 4));
 }
 
 }  // namespace kvactor::detail

@@ -13,8 +13,8 @@ caf::node_id caf_node_of(core::cluster::NodeId node);
 /// The actor that carries messages to and from other nodes.
 caf::actor basp_broker_of(caf::actor_system& system);
 
-/// `timeouts.peer`, short enough to add to a time.
-Duration link_patience(Duration peer_timeout);
+/// `timeouts.peer`, capped so that adding it to a time cannot overflow.
+Duration link_timeout(Duration peer_timeout);
 
 /// Sets a system up for remote actors. It opens no socket.
 void load_middleman(caf::actor_system_config& config, core::cluster::NodeId node,

@@ -22,10 +22,10 @@ using core::cluster::Leadership;
 using core::cluster::NodeId;
 
 /// How soon a node that holds no elections notices that its files are gone.
-constexpr Duration upkeep_interval = std::chrono::seconds(5);
+constexpr Duration restore_interval = std::chrono::seconds(5);
 
-/// What the switchboard's thread works with.
-struct Exchange {
+/// Makes outgoing links, on the poll loop's thread.
+struct Connector {
   net::HostFolder folder;
   std::shared_ptr<net::PollLoop> poll_loop;
   std::shared_ptr<net::Handshakes> handshakes;
@@ -40,34 +40,36 @@ struct Exchange {
     });
   }
 
-  /// For a path or a numeric address, which need no lookup.
+  /// Gives the endpoints of a path or a numeric address, without blocking.
   [[nodiscard]] Result<std::vector<net::Endpoint>> locate(const std::string& address) const {
     if (!address.starts_with('/')) return net::resolve(address);
-    // The path is the leader's own spelling of this folder.
+    // The leader may know this folder under another path, so only the file's name is used.
     const auto endpoint = folder.endpoint(std::filesystem::path(address).filename());
     if (!endpoint) return endpoint.status();
     return std::vector{*endpoint};
   }
 };
 
-/// What the elector's thread works with.
-struct Presence {
-  Presence(std::shared_ptr<const Exchange> shared, Credential loaded,
-           std::shared_ptr<core::PoolMemory> memory)
-      : pool(std::move(memory)), exchange(std::move(shared)), credential(std::move(loaded)) {}
+/// The state of the elector, the blocking actor that runs elections, looks names up and restores
+/// this node's files.
+struct ElectorState {
+  ElectorState(std::shared_ptr<const Connector> shared, Credential loaded,
+               std::shared_ptr<core::PoolMemory> memory)
+      : pool(std::move(memory)), connector(std::move(shared)), credential(std::move(loaded)) {}
 
-  /// Puts back what has been deleted from the folder. What fails is tried again the next time.
-  void keep() {
+  /// Restores what has been deleted from the host folder. What fails is tried again the next time.
+  void restore() {
     if (is_stopped) return;
-    if (pool_socket) (void)pool_socket->keep();
-    if (const net::TlsContext context = credential.keep()) {
-      exchange->poll_loop->post([to = exchange->handshakes, context] { to->use(context); });
+    if (pool_socket) (void)pool_socket->restore();
+    if (const net::TlsContext context = credential.restore()) {
+      connector->poll_loop->post([to = connector->handshakes, context] { to->use(context); });
     }
   }
 
-  /// Shutdown joins threads only once the pool is let go, and this one may be stuck in a lookup.
+  /// Shutdown joins threads only after the pool is released. Holding the pool keeps it from waiting
+  /// for an elector that is stuck in a lookup.
   std::shared_ptr<core::PoolMemory> pool;
-  std::shared_ptr<const Exchange> exchange;
+  std::shared_ptr<const Connector> connector;
   Credential credential;
   std::optional<net::FolderSocket> pool_socket;
   std::unique_ptr<Election> election;
@@ -76,84 +78,84 @@ struct Presence {
 
 class RealNetwork final : public actors::Network {
  public:
-  RealNetwork(caf::actor_system& system, std::shared_ptr<Presence> presence, Duration patience)
-      : exchange_(presence->exchange), presence_(std::move(presence)), patience_(patience) {
-    poll_loop_.emplace(system, "switchboard");
-    elector_.emplace(system, "elector", upkeep_interval, [kept = presence_] { kept->keep(); });
-    poll_loop_->post([board = exchange_->poll_loop] { board->run(); });
+  RealNetwork(caf::actor_system& system, std::shared_ptr<ElectorState> state, Duration timeout)
+      : connector_(state->connector), state_(std::move(state)), timeout_(timeout) {
+    poll_loop_.emplace(system, "poll loop");
+    elector_.emplace(system, "elector", restore_interval, [kept = state_] { kept->restore(); });
+    poll_loop_->post([loop = connector_->poll_loop] { loop->run(); });
   }
   RealNetwork(const RealNetwork&) = delete;
   RealNetwork& operator=(const RealNetwork&) = delete;
   ~RealNetwork() override { RealNetwork::stop(); }
 
   void publish(caf::strong_actor_ptr actor) override {
-    if (exchange_) exchange_->links.publish(std::move(actor));
+    if (connector_) connector_->links.publish(std::move(actor));
   }
 
   void elect(Then<Leadership> then) override {
-    if (!exchange_) return;
-    elector_->post([presence = presence_, then = std::move(then)] {
-      if (presence->is_stopped) return;
-      presence->keep();
-      then(presence->election->poll());
+    if (!connector_) return;
+    elector_->post([state = state_, then = std::move(then)] {
+      if (state->is_stopped) return;
+      state->restore();
+      then(state->election->poll());
     });
   }
 
   void connect(const std::string& address, Then<caf::strong_actor_ptr> then) override {
-    if (!exchange_) return;
-    const auto deadline = net::Clock::now() + patience_;
+    if (!connector_) return;
+    const auto deadline = net::Clock::now() + timeout_;
     const Links::Connected answer = [address,
                                      then = std::move(then)](Result<caf::strong_actor_ptr> actor) {
       if (!actor) return then(net::cannot_reach(address, actor.status()));
       then(std::move(actor));
     };
     if (address.starts_with('/') || net::is_numeric(address)) {
-      exchange_->poll_loop->post([exchange = exchange_, address, deadline, answer] {
-        exchange->dial(exchange->locate(address), deadline, answer);
+      connector_->poll_loop->post([connector = connector_, address, deadline, answer] {
+        connector->dial(connector->locate(address), deadline, answer);
       });
       return;
     }
-    // A slow lookup would leave no time to connect, ever, so the time starts after it.
-    elector_->post([presence = presence_, address, patience = patience_, answer] {
-      if (presence->is_stopped) return;
-      presence->exchange->poll_loop->post(
-          [exchange = presence->exchange, endpoints = net::resolve(address), patience, answer] {
-            exchange->dial(endpoints, net::Clock::now() + patience, answer);
+    // The timeout starts after the lookup. Otherwise a slow resolver would fail every attempt.
+    elector_->post([state = state_, address, timeout = timeout_, answer] {
+      if (state->is_stopped) return;
+      state->connector->poll_loop->post(
+          [connector = state->connector, endpoints = net::resolve(address), timeout, answer] {
+            connector->dial(endpoints, net::Clock::now() + timeout, answer);
           });
     });
   }
 
   void disconnect(const caf::node_id& node) override {
-    if (exchange_) exchange_->links.disconnect(node);
+    if (connector_) connector_->links.disconnect(node);
   }
 
   void map_pool(NodeId node, Then<std::shared_ptr<core::PoolMemory>> then) override {
-    if (!exchange_) return;
-    const auto deadline = net::Clock::now() + patience_;
-    exchange_->poll_loop->post([exchange = exchange_, node, deadline, then = std::move(then)] {
-      net::fetch_pool(*exchange->poll_loop, exchange->folder, node, deadline, then);
+    if (!connector_) return;
+    const auto deadline = net::Clock::now() + timeout_;
+    connector_->poll_loop->post([connector = connector_, node, deadline, then = std::move(then)] {
+      net::fetch_pool(*connector->poll_loop, connector->folder, node, deadline, then);
     });
   }
 
   void stop() override {
-    if (!exchange_) return;
-    presence_->is_stopped = true;
-    presence_->election->interrupt();
-    exchange_->poll_loop->stop();
-    elector_->post([presence = std::move(presence_)] {
-      presence->election = nullptr;
-      presence->pool_socket.reset();
+    if (!connector_) return;
+    state_->is_stopped = true;
+    state_->election->interrupt();
+    connector_->poll_loop->stop();
+    elector_->post([state = std::move(state_)] {
+      state->election = nullptr;
+      state->pool_socket.reset();
     });
-    std::exchange(exchange_, nullptr)->links.stop();
+    std::exchange(connector_, nullptr)->links.stop();
     elector_.reset();
     poll_loop_.reset();
   }
 
  private:
   /// Both are null once it has stopped.
-  std::shared_ptr<const Exchange> exchange_;
-  std::shared_ptr<Presence> presence_;
-  Duration patience_;
+  std::shared_ptr<const Connector> connector_;
+  std::shared_ptr<ElectorState> state_;
+  Duration timeout_;
   std::optional<BlockingActor> poll_loop_;
   std::optional<BlockingActor> elector_;
 };
@@ -162,7 +164,7 @@ net::HostFolder::Shared shared_by_neighbours(const config::Settings::Cluster& cl
   using enum net::HostFolder::Shared;
   // Nodes that meet in the folder are neighbours, even if it was made again between their starts.
   if (!cluster.has_address()) return boot;
-  // Network namespaces stand for hosts, unless a folder has been named for them to share.
+  // Each network namespace counts as a host, unless a folder has been named for them to share.
   return cluster.folder ? folder : network_namespace;
 }
 
@@ -176,7 +178,7 @@ Result<net::Addresses> resolve_addresses(const config::Settings::Cluster& cluste
   if (listen) {
     const auto endpoint = net::resolve_listen(*listen);
     if (!endpoint) return endpoint.status();
-    if (is_etcd_local && endpoint->is_wildcard()) return net::nothing_to_advertise();
+    if (is_etcd_local && endpoint->is_wildcard()) return net::no_address_to_advertise();
     addresses.listen = *endpoint;
   }
   return addresses;
@@ -184,29 +186,29 @@ Result<net::Addresses> resolve_addresses(const config::Settings::Cluster& cluste
 
 Result<std::unique_ptr<Election>> make_election(const config::Settings& settings,
                                                 const net::Addresses& addresses, NodeId node,
-                                                const Exchange& exchange) {
+                                                const Connector& connector) {
   const auto& cluster = settings.cluster;
   const std::string name = cluster.name.value_or("default");
-  const net::Reception reception{exchange.poll_loop, exchange.handshakes};
+  const net::Acceptor acceptor{connector.poll_loop, connector.handshakes};
   if (!cluster.has_address())
-    return net::make_lock_election(exchange.folder, name, node, reception, !cluster.is_visitor);
-  if (!cluster.etcd) return net::make_fixed_election(addresses, reception);
+    return net::make_lock_election(connector.folder, name, node, acceptor, !cluster.is_visitor);
+  if (!cluster.etcd) return net::make_fixed_election(addresses, acceptor);
   return net::make_listening_etcd_election({.endpoints = *cluster.etcd,
                                             .credential = cluster.etcd_credential,
                                             .cluster = name,
-                                            .lease = link_patience(settings.timeouts.peer),
+                                            .lease = link_timeout(settings.timeouts.peer),
                                             .candidacy = nullptr},
-                                           addresses, reception);
+                                           addresses, acceptor);
 }
 
-Status share_pool(Presence& presence, NodeId node, const core::PoolMemory& pool) {
-  const auto service = net::make_pool_service(pool.descriptor());
-  if (!service) return service.status();
-  const Exchange& exchange = *presence.exchange;
-  return presence.pool_socket
-      .emplace(exchange.folder, net::pool_socket_name(node),
-               net::Reception{exchange.poll_loop, *service})
-      .keep();
+Status share_pool(ElectorState& state, NodeId node, const core::PoolMemory& pool) {
+  const auto handler = net::make_pool_sender(pool.descriptor());
+  if (!handler) return handler.status();
+  const Connector& connector = *state.connector;
+  return state.pool_socket
+      .emplace(connector.folder, net::pool_socket_name(node),
+               net::Acceptor{connector.poll_loop, *handler})
+      .restore();
 }
 
 }  // namespace
@@ -214,7 +216,7 @@ Status share_pool(Presence& presence, NodeId node, const core::PoolMemory& pool)
 Result<OpenNetwork> open_network(caf::actor_system& system, const config::Settings& settings,
                                  NodeId node, std::shared_ptr<core::PoolMemory> pool) {
   const auto& cluster = settings.cluster;
-  const Duration patience = link_patience(settings.timeouts.peer);
+  const Duration timeout = link_timeout(settings.timeouts.peer);
   const net::HostFolder folder(cluster.folder);
   Credential credential(folder, node);
   const auto context = credential.load(cluster);
@@ -228,20 +230,20 @@ Result<OpenNetwork> open_network(caf::actor_system& system, const config::Settin
 
   const Links links(system);
   const auto handshakes =
-      std::make_shared<net::Handshakes>(**poll_loop, *context, node, patience,
+      std::make_shared<net::Handshakes>(**poll_loop, *context, node, timeout,
                                         [links](net::Link link) { links.accept(std::move(link)); });
-  const auto presence = std::make_shared<Presence>(
-      std::make_shared<Exchange>(Exchange{folder, *poll_loop, handshakes, links}),
+  const auto state = std::make_shared<ElectorState>(
+      std::make_shared<Connector>(Connector{folder, *poll_loop, handshakes, links}),
       std::move(credential), pool);
-  auto election = make_election(settings, *addresses, node, *presence->exchange);
+  auto election = make_election(settings, *addresses, node, *state->connector);
   if (!election) return election.status();
-  presence->election = *std::move(election);
+  state->election = *std::move(election);
 
-  folder.sweep();
+  folder.remove_stale_files();
   if (pool && pool->descriptor() >= 0) {
-    if (Status status = share_pool(*presence, node, *pool); !status) return status;
+    if (Status status = share_pool(*state, node, *pool); !status) return status;
   }
-  return OpenNetwork{std::make_shared<RealNetwork>(system, presence, patience), *host,
+  return OpenNetwork{std::make_shared<RealNetwork>(system, state, timeout), *host,
                      [kept = *addresses] { return kept.interface_address(); }};
 }
 

@@ -28,10 +28,10 @@ std::string record_prefix(const std::string& cluster) {
 }
 
 /// Nodes meet in /tmp unless a folder is named, but a reboot may empty that.
-backends::net::HostFolder lasting_folder(const config::Settings::Cluster& cluster) {
+backends::net::HostFolder durable_folder(const config::Settings::Cluster& cluster) {
   if (!cluster.folder) {
     backends::net::HostFolder folder(fmt::format("/var/tmp/kvactor-{}", geteuid()));
-    // A lack of descriptors passes, and is no reason to leave the records behind.
+    // A lack of descriptors is temporary, and is no reason to switch to another folder.
     const Code code = folder.open().code();
     if (code == Code::ok || code == Code::out_of_resources) return folder;
   }
@@ -59,11 +59,11 @@ Result<core::cluster::RecordDevices> open_records(const config::Settings& settin
   } else {
     // Clusters with a fixed leader often have no name, and one host may lead several.
     const std::optional<std::string>& address = cluster.leader ? cluster.leader : cluster.listen;
-    // It always differs from `name`, since the folder may be a disk's too.
+    // This must differ from `name`, which a disk's records use, since both may be in one folder.
     const std::string which =
         address ? fmt::format("{}:{}", name, backends::net::port_of(*address)) : name + ':';
     devices.cluster =
-        backends::net::make_host_records(lasting_folder(cluster), record_prefix(which), node);
+        backends::net::make_host_records(durable_folder(cluster), record_prefix(which), node);
     devices.keeps_removed_keys = true;
   }
   if (settings.disk.path) {

@@ -22,14 +22,16 @@ namespace {
 constexpr int turns_per_arrival = 16;
 
 thread_local struct {
-  /// Set in a scheduler's thread, until it has left a job there for itself.
+  /// The scheduler whose queue this worker returns to after its turn. The first job that the turn
+  /// enqueues clears it and wakes nobody, since this worker will take that job.
   const void* returns_to = nullptr;
-  /// For the thread of a multiplexer, which has no turns to offer while one is waiting there.
+  /// These two are for a multiplexer's thread. The count is 0 while a turn is queued on that
+  /// thread.
   caf::io::network::multiplexer* multiplexer = nullptr;
   int offered_turns = 0;
 } this_thread;
 
-class Relay : public caf::policy::work_sharing {
+class SharedQueue : public caf::policy::work_sharing {
  public:
   template <class Coordinator>
   void central_enqueue(Coordinator* scheduler, caf::resumable* job) {
@@ -71,12 +73,12 @@ class LastJob final : public caf::resumable {
   void intrusive_ptr_release_impl() override {}
 };
 
-class Scheduler final : public caf::scheduler::coordinator<Relay> {
+class Scheduler final : public caf::scheduler::coordinator<SharedQueue> {
  public:
   using coordinator::coordinator;
 
   /// Set if a module of the system was refused a thread.
-  std::error_code refusal;
+  std::error_code thread_error;
 
  private:
   /// CAF starts the workers, then the clock, and then the printer, which is a detached actor.
@@ -84,14 +86,14 @@ class Scheduler final : public caf::scheduler::coordinator<Relay> {
     try {
       coordinator::start();
     } catch (const std::system_error& error) {
-      refusal = error.code();
+      thread_error = error.code();
       const bool has_clock = system().detached_actors() != 0;
       if (has_clock) system().dec_detached_threads();
       lacks_clock_ = !has_clock;
     }
   }
 
-  /// CAF's own waits for every worker and for the clock, whether they have started or not.
+  /// CAF's `stop` waits for every worker and for the clock, whether they have started or not.
   void stop() override {
     if (!lacks_clock_) return coordinator::stop();
     const auto has_started = [this](std::size_t id) {
@@ -100,7 +102,7 @@ class Scheduler final : public caf::scheduler::coordinator<Relay> {
     LastJob last;
     for (std::size_t id = 0; has_started(id); ++id) coordinator::enqueue(&last);
     for (std::size_t id = 0; has_started(id); ++id) worker_by_id(id)->get_thread().join();
-    Relay().foreach_central_resumable(this, &cleanup_and_release);
+    SharedQueue().foreach_central_resumable(this, &cleanup_and_release);
   }
 
   void enqueue(caf::resumable* job) override {
@@ -133,15 +135,15 @@ void start_module(caf::actor_system& system, const std::function<void()>& start)
   auto* scheduler = dynamic_cast<Scheduler*>(&system.scheduler());
   if (scheduler == nullptr) return start();
   try {
-    if (!scheduler->refusal) start();
+    if (!scheduler->thread_error) start();
   } catch (const std::system_error& error) {
-    scheduler->refusal = error.code();
+    scheduler->thread_error = error.code();
   }
 }
 
 void throw_unless_started(caf::actor_system& system) {
-  const std::error_code refusal = dynamic_cast<Scheduler&>(system.scheduler()).refusal;
-  if (refusal) throw actors::no_thread(refusal);
+  const std::error_code thread_error = dynamic_cast<Scheduler&>(system.scheduler()).thread_error;
+  if (thread_error) throw actors::no_thread(thread_error);
 }
 
 void offer_turns(caf::io::network::multiplexer& multiplexer) {

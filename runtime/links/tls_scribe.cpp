@@ -16,7 +16,8 @@ using caf::io::network::operation;
 
 /// Far above any message of the runtime's. BASP's header could ask for 4 GiB.
 constexpr std::size_t max_message_bytes = 1_GiB;
-/// A leader has many links, and each sees a large message now and then.
+/// A larger buffer is freed after use, since a leader has many links and each sees a large message
+/// now and then.
 constexpr std::size_t kept_buffer_bytes = 1_MiB;
 
 void recycle(std::vector<char>& buffer) {
@@ -41,7 +42,7 @@ void TlsScribe::Events::handle_event(caf::io::network::operation operation) {
     return scribe_.receive();
   }
   const Progress progress = operation == operation::write ? scribe_.send() : Progress::failed;
-  if (progress == Progress::failed) return scribe_.sever();
+  if (progress == Progress::failed) return scribe_.close_now();
   scribe_.await_room(progress == Progress::blocked);
 }
 
@@ -58,7 +59,7 @@ void TlsScribe::receive() {
   while (stream_) {
     const Progress progress = read_message();
     if (progress == Progress::blocked) return;
-    if (progress == Progress::failed) return sever();
+    if (progress == Progress::failed) return close_now();
   }
 }
 
@@ -78,9 +79,10 @@ TlsScribe::Progress TlsScribe::read_message() try {
   return Progress::failed;
 }
 
-void TlsScribe::sever() {
+void TlsScribe::close_now() {
   if (!stream_) return;
-  // Told by a message, the broker would keep routing to this link until the message's turn.
+  // This is a direct call. With a message, the broker would keep routing to this link until it had
+  // handled that.
   if (auto* broker = static_cast<caf::io::basp_broker*>(parent())) {
     broker->connection_cleanup(hdl(), caf::sec::none);
   }
@@ -93,7 +95,7 @@ void TlsScribe::configure_read(caf::io::receive_policy::config policy) {
 
 void TlsScribe::flush() {
   if (!stream_ || awaits_room_ || queued_.empty()) return;
-  // A failure waits for the poll too, since the broker may be walking its links now.
+  // A failure is handled after the next poll, since the broker may be iterating over its links now.
   await_room(send() != Progress::done);
 }
 

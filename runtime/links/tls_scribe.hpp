@@ -24,8 +24,9 @@ class TlsScribe final : public caf::io::scribe {
 
   /// Gives the broker every whole message that has arrived.
   void receive();
-  /// Closes it at once, and makes the broker forget the node. Not from a handler of the broker's.
-  void sever();
+  /// Closes the link at once, and makes the broker forget the node. Do not call it from one of the
+  /// broker's handlers.
+  void close_now();
 
   void configure_read(caf::io::receive_policy::config policy) override;
   void ack_writes(bool /*enable*/) override {}

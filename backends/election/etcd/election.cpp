@@ -79,7 +79,8 @@ class EtcdRecords final : public core::cluster::Records {
     });
   }
 
-  /// A leader that has been deposed meanwhile must not undo what its successor has written.
+  /// Fails if the record has changed since it was read, so that a former leader cannot undo what
+  /// its successor has written.
   Status write(const std::string& name, const std::string& bytes) override {
     const std::int64_t revision = last_read_.first == name ? last_read_.second : 0;
     const Result<bool> is_replaced = without_throwing<bool>(
@@ -122,8 +123,8 @@ class EtcdElection final : public core::cluster::Election {
   Leadership find_leader() {
     if (lease_ != 0 && !gateway_.renew(lease_)) lease_ = 0;
     auto found = gateway_.get(key_);
-    auto leader = found ? *std::move(found) : stand();
-    // The address proves nothing: it may be that of this node's previous process.
+    auto leader = found ? *std::move(found) : campaign();
+    // The lease identifies the leader. The address may be that of this node's previous process.
     if (lease_ != 0 && leader.lease == lease_) return {.is_mine = true};
 
     lease_ = 0;
@@ -131,7 +132,7 @@ class EtcdElection final : public core::cluster::Election {
     return {.address = std::move(leader.value)};
   }
 
-  etcd::Entry stand() {
+  etcd::Entry campaign() {
     const auto address = candidacy_();
     if (!address) {
       lease_ = 0;
@@ -146,7 +147,8 @@ class EtcdElection final : public core::cluster::Election {
   std::chrono::seconds lifetime_;
   std::function<Result<std::string>()> candidacy_;
   etcd::Gateway gateway_;
-  /// Kept for as long as the key may be on it, since a write that was not answered may have won.
+  /// The lease is kept for as long as the key may be attached to it, since a write that got no
+  /// answer may have succeeded.
   etcd::Lease lease_ = 0;
 };
 

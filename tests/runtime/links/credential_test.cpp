@@ -168,7 +168,7 @@ TEST_CASE("nodes that start at once agree on one credential") {
   std::vector<std::future<Result<std::string>>> starts;
   for (core::cluster::NodeId node = 1; node <= 8; ++node) {
     starts.push_back(std::async(std::launch::async, [&folder, node] {
-      return folder.agree_on("file", std::string(5000, static_cast<char>('0' + node)), node);
+      return folder.read_or_create("file", std::string(5000, static_cast<char>('0' + node)), node);
     }));
   }
   std::set<std::string> texts;
