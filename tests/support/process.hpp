@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <climits>
 #include <cstdio>
 #include <filesystem>
 #include <functional>
@@ -9,6 +10,7 @@
 #include <string_view>
 #include <utility>
 
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -37,6 +39,15 @@ inline std::size_t descriptors_of(std::string_view kind) {
   return static_cast<std::size_t>(std::ranges::count_if(open_descriptors(), [&](const auto& open) {
     return open.second.find(kind) != std::string::npos && !inherited_descriptors.contains(open);
   }));
+}
+
+/// For a child. Closes all but the standard streams, and leaves room for `count` more descriptors.
+inline void allow_descriptors(rlim_t count) {
+  close_range(STDERR_FILENO + 1, UINT_MAX, 0);
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = STDERR_FILENO + 1 + count;
+  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 inline pid_t start_child(const std::function<int()>& body) {

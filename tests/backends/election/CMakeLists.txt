@@ -1,1 +1,3 @@
-kvactor_test(etcd SOURCES etcd_connection_test.cpp etcd_test.cpp LINK kvactor_election)
+kvactor_test(election
+  SOURCES etcd_connection_test.cpp etcd_test.cpp folder_records_test.cpp
+  LINK kvactor_election)

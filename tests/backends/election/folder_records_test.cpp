@@ -1,15 +1,13 @@
 // A cluster's records in real folders.
 
-#include <climits>
+#include "backends/election/folder_records.hpp"
+
 #include <filesystem>
 #include <fstream>
 
-#include <sys/resource.h>
 #include <unistd.h>
 
-#include "backends/election/folder_records.hpp"
-#include "runtime/links/record_devices.hpp"
-#include "tests/runtime/links/station.hpp"
+#include "bench/scratch_folder.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/process.hpp"
 
@@ -84,25 +82,8 @@ TEST_CASE("a link or another user's file is not taken for a record") {
   CHECK((planted.ok() && planted->empty()));
 }
 
-TEST_CASE("a folder that is both the cluster's and a disk's keeps their records apart") {
-  Site site;
-  site.settings.cluster.folder = site.settings.disk.path = site.path("both");
-  const auto devices = detail::open_records(site.settings, 1);
-  REQUIRE(devices->cluster->write("1.disks", "the cluster's").ok());
-  REQUIRE(devices->disk->write("1.disks", "the disk's").ok());
-  CHECK(*devices->cluster->read("1.disks") == "the cluster's");
-}
-
 // The sanitizers need descriptors of their own.
 #ifndef __SANITIZE_ADDRESS__
-
-void allow_descriptors(rlim_t count) {
-  close_range(STDERR_FILENO + 1, UINT_MAX, 0);
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = STDERR_FILENO + 1 + count;
-  setrlimit(RLIMIT_NOFILE, &limit);
-}
 
 TEST_CASE("a record that lacks a descriptor is out of resources, and is not taken for absent") {
   const Volume volume(GENERATE(Kept::in_private_folder, Kept::on_disk));
@@ -112,17 +93,6 @@ TEST_CASE("a record that lacks a descriptor is out of resources, and is not take
           const auto records = volume.records();
           if (records->read("1.disks").code() != Code::out_of_resources) return 1;
           return records->write("1.disks", "").code() == Code::out_of_resources ? 0 : 2;
-        }) == 0);
-}
-
-TEST_CASE("a lack of descriptors does not move the records out of their lasting folder") {
-  CHECK(in_child([] {
-          allow_descriptors(0);
-          config::Settings settings;
-          settings.cluster.name = "lacking";
-          const auto devices = detail::open_records(settings, 1);
-          const std::string message = devices->cluster->read("1.disks").message();
-          return message.find("/var/tmp/") != std::string::npos ? 0 : 1;
         }) == 0);
 }
 

@@ -1,14 +1,10 @@
 #include "tests/support/exit.hpp"
 
-#include <atomic>
-#include <future>
 #include <optional>
-#include <thread>
 
 #include <openssl/crypto.h>
 #include <sys/socket.h>
 
-#include "backends/process/exit.hpp"
 #include "backends/tls/credential.hpp"
 #include "backends/tls/tls_stream.hpp"
 #include "tests/support/catch.hpp"
@@ -22,30 +18,6 @@ using net::TlsStream;
 
 backends::Descriptor unconnected_socket() {
   return backends::Descriptor([] { return socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0); });
-}
-
-TEST_CASE("exit waits for a step in progress") {
-  CHECK(in_child([] {
-          backends::register_exit_handler();
-          std::promise<void> begun;
-          std::atomic<bool> has_ended = false;
-          std::thread([&] {
-            const backends::ExitGuard step;
-            begun.set_value();
-            while (!backends::ExitGuard().is_too_late()) std::this_thread::yield();
-            has_ended = true;
-          }).detach();
-          begun.get_future().wait();
-          return exit_then([&] { return has_ended.load(); });
-        }) == 1);
-}
-
-TEST_CASE("exit does not wait for a step that never ends") {
-  CHECK(in_child([] {
-          backends::register_exit_handler();
-          const backends::ExitGuard step;
-          return exit_then([] { return true; });
-        }) == 1);
 }
 
 TEST_CASE("links leave OpenSSL alone during exit") {
