@@ -23,3 +23,4 @@ kvactor_library(core
     absl::flat_hash_map absl::flat_hash_set absl::function_ref absl::hash absl::inlined_vector
     absl::strings fmt::fmt OpenSSL::Crypto PkgConfig::isal
     Threads::Threads)
+target_include_directories(kvactor_core SYSTEM PUBLIC ${UTFCPP_INCLUDE_DIR})

@@ -8,7 +8,7 @@ root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
 source "$root/scripts/python.sh"
 
 build_packages=(g++ cmake ninja-build ccache pkgconf libcaf-dev libprotobuf-dev protobuf-compiler
-  libfmt-dev libabsl-dev libssl-dev libtomlplusplus-dev nlohmann-json3-dev libcli11-dev
+  libfmt-dev libabsl-dev libssl-dev libtomlplusplus-dev nlohmann-json3-dev libutfcpp-dev libcli11-dev
   libisal-dev liburing-dev libucx-dev libcurl4-openssl-dev libmicrohttpd-dev)
 deb_packages=(dpkg-dev file)
 # Debian 13 has Catch2's headers in libcatch2-dev, and Debian 12 in catch2. Likewise, promtool is

@@ -11,10 +11,10 @@
 
 namespace kvactor::cli {
 
-/// Splits text into lines, however it was saved: UTF-8, UTF-16 or a code page, with or without byte
-/// order marks, and with LF, CRLF or CR.
+/// Splits a trace into lines of UTF-8. The trace is UTF-8 or UTF-16, with or without byte order
+/// marks, and its lines end in LF, CRLF or CR.
 ///
-/// Everything that matters in a trace is ASCII, so other characters, and NUL, come out as '?'.
+/// Everything that matters in a trace is ASCII, so a NUL or a byte that is not UTF-8 becomes '?'.
 class LineReader {
  public:
   static constexpr std::size_t max_line_bytes = 16_MiB;
@@ -22,22 +22,26 @@ class LineReader {
   /// Throws `BadInput` if the input is compressed.
   explicit LineReader(std::streambuf& input);
 
-  /// Valid until the next call. Throws `BadInput` as soon as a line passes the limit.
+  /// Valid until the next call. Throws `BadInput` for damaged UTF-16, and as soon as a line
+  /// passes the limit.
   std::optional<std::string_view> next();
 
-  /// That of the latest line, from 1.
+  /// The number of the latest line, from 1.
   [[nodiscard]] std::size_t line_number() const noexcept { return line_number_; }
 
  private:
-  enum class Encoding : std::uint8_t { bytes, utf16_little, utf16_big };
+  enum class Encoding : std::uint8_t { utf8, utf16_little, utf16_big };
 
   int next_byte();
+  /// The next code unit: one byte of UTF-8, or two of UTF-16.
   int next_unit();
+  std::string_view decode_line();
 
   std::streambuf& input_;
   /// The bytes that were read to tell the encoding, and have yet to be decoded.
   std::string head_;
-  Encoding encoding_ = Encoding::bytes;
+  Encoding encoding_ = Encoding::utf8;
+  std::u16string units_;
   std::string line_;
   std::size_t line_number_ = 0;
   bool after_carriage_return_ = false;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <bit>
 #include <cerrno>
 #include <chrono>
 #include <climits>
@@ -15,6 +14,7 @@
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <unistd.h>
+#include <utf8cpp/utf8.h>
 
 namespace kvactor {
 namespace {
@@ -91,23 +91,13 @@ void write(const Logging* logging, const LogRecord& record) {
   write_to_stderr(std::move(line));
 }
 
-/// The bytes of the character that the text starts with, or 0 if it may not be shown.
-std::size_t printable_bytes(std::string_view text) {
-  const auto first = static_cast<unsigned char>(text[0]);
-  if (first < 0x80) return first >= ' ' && first != 0x7F ? 1 : 0;
-  const auto size_bytes = static_cast<std::size_t>(std::countl_one(first));
-  if (size_bytes < 2 || size_bytes > 4 || size_bytes > text.size()) return 0;
-  char32_t point = first & (0x7FU >> size_bytes);
-  for (const char each : text.substr(1, size_bytes - 1)) {
-    if ((static_cast<unsigned char>(each) & 0xC0U) != 0x80) return 0;
-    point = point << 6U | (static_cast<unsigned char>(each) & 0x3FU);
-  }
-  constexpr std::array<char32_t, 3> least{0xA0, 0x800, 0x10000};
-  const auto is_within = [point](char32_t low, char32_t high) {
-    return low <= point && point <= high;
+/// Whether a character would control a terminal, break a line or reorder the text around it.
+bool is_control_character(char32_t character) {
+  const auto is_within = [character](char32_t low, char32_t high) {
+    return low <= character && character <= high;
   };
-  const bool is_valid = is_within(least[size_bytes - 2], 0x10FFFF) && !is_within(0xD800, 0xDFFF);
-  return is_valid && !is_within(0x2028, 0x202E) && !is_within(0x2066, 0x2069) ? size_bytes : 0;
+  return character < ' ' || is_within(0x7F, 0x9F) || is_within(0x2028, 0x202E) ||
+         is_within(0x2066, 0x2069);
 }
 
 }  // namespace
@@ -155,11 +145,21 @@ void core::log(LogLevel level, std::string_view message, const Labels* labels) n
 
 std::string core::printable(std::string_view text) {
   std::string shown;
-  while (!text.empty()) {
-    const std::size_t size_bytes = printable_bytes(text);
-    if (size_bytes == 0) shown += fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
-    shown += text.substr(0, size_bytes);
-    text.remove_prefix(std::max<std::size_t>(size_bytes, 1));
+  const auto escape = [&shown](std::string_view bytes) {
+    for (const char byte : bytes)
+      shown += fmt::format("\\x{:02x}", static_cast<std::uint8_t>(byte));
+  };
+  for (auto next = text.begin(); next != text.end();) {
+    const auto valid_end = utf8::find_invalid(next, text.end());
+    while (next != valid_end) {
+      const auto start = next;
+      if (is_control_character(utf8::unchecked::next(next))) {
+        escape({start, next});
+      } else {
+        shown.append(start, next);
+      }
+    }
+    if (valid_end != text.end()) escape({valid_end, ++next});
   }
   return shown;
 }

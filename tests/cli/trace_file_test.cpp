@@ -161,6 +161,13 @@ TEST_CASE("a file that is no trace is refused as a whole") {
   CHECK_THAT(refusal("\x1F\x8B\x08\x00 packed"s), says("compressed"));
 }
 
+TEST_CASE("damaged UTF-16 is named with its line") {
+  std::u16string text = u"\uFEFF{\"hash_ids\": [1], \"note\": \"\U0001F642\"}\n";
+  CHECK(read(utf16(text, false)).distinct_blocks() == 1);
+  text += char16_t{0xD83D};
+  CHECK_THAT(refusal(utf16(text, false)), says("line 2: not valid UTF-16"));
+}
+
 TEST_CASE("a line may be 16 MiB and no more") {
   std::string line = second;
   line.resize(LineReader::max_line_bytes, ' ');

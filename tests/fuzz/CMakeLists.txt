@@ -5,7 +5,7 @@ target_include_directories(kvactor_fuzz_flags INTERFACE
   ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/tair/include)
 target_include_directories(kvactor_fuzz_flags SYSTEM INTERFACE
   ${generated}
-  $<TARGET_PROPERTY:tomlplusplus::tomlplusplus,INTERFACE_INCLUDE_DIRECTORIES>)
+  $<TARGET_PROPERTY:tomlplusplus::tomlplusplus,INTERFACE_INCLUDE_DIRECTORIES> ${UTFCPP_INCLUDE_DIR})
 # ASan misses an index that is out of bounds but within an allocation.
 target_compile_definitions(kvactor_fuzz_flags INTERFACE _GLIBCXX_ASSERTIONS)
 target_link_libraries(kvactor_fuzz_flags INTERFACE

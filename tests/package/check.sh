@@ -56,7 +56,7 @@ check_symbols() {
   if grep -vE "^((typeinfo|typeinfo name|vtable) for )?($names)\b" <<<"$symbols"; then
     fail "these symbols are exported, but no public header marks them KVACTOR_API"
   fi
-  if grep -E '\b(caf|absl|google|fmt|toml|nlohmann)::' <<<"$symbols"; then
+  if grep -E '\b(caf|absl|google|fmt|toml|nlohmann|utf8)::' <<<"$symbols"; then
     fail "these exported symbols name a dependency"
   fi
   while read -r name; do
