@@ -4,10 +4,8 @@
 
 #include <fmt/core.h>
 
-#include "runtime/config/json.hpp"
-#include "runtime/config/layer.hpp"
+#include "runtime/config/fields.hpp"
 #include "runtime/config/settings.hpp"
-#include "runtime/config/toml.hpp"
 
 namespace kvactor::cli {
 
@@ -21,9 +19,11 @@ int run_config(const std::optional<std::string>& file, bool json) {
     fmt::print(stderr, "kvactor: warning: {}\n", warning);
   }
 
-  const auto text = json ? config::print_json(config::write_all_tables(*settings)) + "\n"
-                         : config::print_toml(config::write_layer(config::to_layer(*settings),
-                                                                  config::Sizes::with_units));
+  using config::Sizes;
+  const config::Node document = config::write_document(
+      config::to_config(*settings), json ? Sizes::in_bytes : Sizes::with_units,
+      json ? config::EmptyTables::keep : config::EmptyTables::omit);
+  const auto text = json ? config::print_json(document) + "\n" : config::print_toml(document);
   if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) {
     std::perror("kvactor: cannot write the configuration");
     return 1;

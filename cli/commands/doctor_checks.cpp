@@ -20,7 +20,6 @@
 #include "kvactor/log.hpp"
 #include "kvactor/runtime.hpp"
 #include "runtime/config/backend_table.hpp"
-#include "runtime/config/direct_settings.hpp"
 #include "runtime/wiring/node.hpp"
 
 namespace kvactor::cli {

@@ -63,7 +63,7 @@ config::Settings keeper_settings(const ServeOptions& options) {
 
 std::shared_ptr<const tair::FileFolder> open_file_storage(const std::string& folder,
                                                           std::uint64_t size_bytes) {
-  const Result<std::string> path = config::Path().accept(folder);
+  const Result<std::string> path = config::Path::parse(folder);
   if (!path) throw BadInput("--file-storage: " + path.message());
   if (size_bytes < 1_MiB) {
     warn(fmt::format("--file-storage-size is only {} bytes: {}", size_bytes,

@@ -1,7 +1,6 @@
 kvactor_library(config
-  SOURCES backend_table.cpp config.cpp direct_settings.cpp environment.cpp fields.cpp
-          file_layer.cpp json.cpp kinds.cpp layer.cpp node.cpp quantities.cpp settings.cpp
-          source.cpp text.cpp toml.cpp toml_screen.cpp
+  SOURCES backend_table.cpp config.cpp document.cpp environment.cpp fields.cpp file.cpp json.cpp
+          kinds.cpp quantities.cpp settings.cpp text.cpp toml.cpp
   LINK kvactor_core fmt::fmt)
 target_link_libraries(kvactor_config PRIVATE nlohmann_json::nlohmann_json)
 

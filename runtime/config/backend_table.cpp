@@ -4,8 +4,6 @@
 #include <array>
 #include <utility>
 
-#include <fmt/core.h>
-
 #include "runtime/config/kinds.hpp"
 #include "runtime/config/quantities.hpp"
 #include "runtime/config/text.hpp"
@@ -15,10 +13,6 @@ namespace {
 
 constexpr std::string_view known_backends = "GDS, GDS_MT, POSIX, UCX";
 
-Status check_anything(const std::string& /*value*/) {
-  return {};
-}
-
 Status check_assignments(const std::string& value) {
   // An item without "=" continues the value before it, as in "TLS=rc,tcp".
   const auto items = split_list(value);
@@ -27,21 +21,16 @@ Status check_assignments(const std::string& value) {
       (items.front().find('=') != std::string::npos && std::ranges::none_of(items, lacks_key))) {
     return {};
   }
-  return invalid(fmt::format("{} is not a list of KEY=VALUE", excerpt(value)));
+  return invalid("{} is not a list of KEY=VALUE", excerpt(value));
 }
 
 Status check_boolean(const std::string& value) {
-  return Choice("true, false, yes, no, 1, 0").accept(value).status();
+  return Choice{"true, false, yes, no, 1, 0"}.parse(value).status();
 }
 
-Status check_count(const std::string& value) {
-  const auto count = parse_count(value);
-  return count ? Count().accept(*count).status() : count.status();
-}
-
-Status check_size(const std::string& value) {
-  const auto size = parse_size(value);
-  return size ? Size().accept(*size).status() : size.status();
+template <class Kind>
+Status check_as(const std::string& value) {
+  return Kind().parse(value).status();
 }
 
 struct Parameter {
@@ -51,14 +40,14 @@ struct Parameter {
 };
 
 constexpr std::array<Parameter, 8> known_parameters{{
-    {"UCX", "device_list", check_anything},
+    {"UCX", "device_list", nullptr},
     {"UCX", "engine_config", check_assignments},
     {"POSIX", "use_uring", check_boolean},
-    {"POSIX", "kernel_queue_size", check_count},
-    {"GDS", "thread_count", check_count},
-    {"GDS", "threads", check_count},
-    {"GDS", "buffer_size", check_size},
-    {"GDS", "max_request_size", check_size},
+    {"POSIX", "kernel_queue_size", check_as<Count>},
+    {"GDS", "thread_count", check_as<Count>},
+    {"GDS", "threads", check_as<Count>},
+    {"GDS", "buffer_size", check_as<Size>},
+    {"GDS", "max_request_size", check_as<Size>},
 }};
 
 const Parameter* find_parameter(std::string_view backend, std::string_view name) {
@@ -69,20 +58,14 @@ const Parameter* find_parameter(std::string_view backend, std::string_view name)
   return nullptr;
 }
 
-Status check_name(const std::string& backend) {
-  if (std::ranges::count(split_list(known_backends), backend) > 0) return {};
-  return invalid(
-      fmt::format("unknown backend {}; the known ones are {}", excerpt(backend), known_backends));
-}
-
 Status check_parameter(const std::string& backend, const std::string& name,
                        const Result<std::string>& value) {
-  if (const auto text = Text().accept(name); !text) {
+  if (const auto text = Text::parse(name); !text) {
     return within(fmt::format("a parameter name of backends.{}", backend), text);
   }
-  Status status = value ? Text{.may_be_empty = true}.accept(*value).status() : value.status();
+  Status status = value ? check_one_line(*value) : value.status();
   const Parameter* known = find_parameter(backend, name);
-  if (status && known != nullptr) status = known->check(*value);
+  if (status && known != nullptr && known->check != nullptr) status = known->check(*value);
   return within(fmt::format("backends.{}.{}", backend, known != nullptr ? name : excerpt(name)),
                 status);
 }
@@ -93,21 +76,24 @@ Status check_synonyms(const std::string& backend, const Backends::Parameters& pa
       *parse_count(parameters.at("threads")) == *parse_count(parameters.at("thread_count"))) {
     return {};
   }
-  return invalid(fmt::format(
-      "backends.{}: threads and thread_count are one parameter, but have two values", backend));
+  return invalid("backends.{}: threads and thread_count are one parameter, but have two values",
+                 backend);
 }
 
 Status read_backend(const Node& entry, std::string_view source, Backends& backends) {
   const auto here = place(source, entry.line);
   const auto backend = to_upper(entry.key);
-  if (const auto status = check_name(backend); !status) return within(here, status);
+  if (!is_listed(backend, known_backends)) {
+    return invalid("{}: unknown backend {}; the known ones are {}", here, excerpt(backend),
+                   known_backends);
+  }
   if (backends.enabled(backend)) {
-    return invalid(fmt::format("{}: the backend {} is given twice", here, backend));
+    return invalid("{}: the backend {} is given twice", here, backend);
   }
   if (entry.type != Node::Type::table) {
-    return invalid(fmt::format(
+    return invalid(
         "{}: backends.{}: expected a table of parameters, found {}; to disable it, leave it out",
-        here, backend, entry.describe()));
+        here, backend, entry.describe());
   }
   Backends::Parameters parameters;
   for (const Node& parameter : entry.children) {
@@ -133,8 +119,8 @@ Status read_backends(const Node& node, std::string_view source, Backends& backen
   }
   const auto names = node.items();
   if (!names) {
-    return invalid(fmt::format("{}: backends: expected a table or a list of names, found {}",
-                               place(source, node.line), node.describe()));
+    return invalid("{}: backends: expected a table or a list of names, found {}",
+                   place(source, node.line), node.describe());
   }
   for (const auto& name : *names) {
     auto status = read_backend({.key = name, .line = node.line}, source, backends);
@@ -143,13 +129,7 @@ Status read_backends(const Node& node, std::string_view source, Backends& backen
   return {};
 }
 
-Status check_backends(const Backends& backends) {
-  auto checked = Backends::none();
-  return read_backends(write_backends(backends), "Config", checked);
-}
-
-std::vector<std::string> unused_parameters(const Backends& backends) {
-  std::vector<std::string> warnings;
+void warn_of_unused_parameters(const Backends& backends, std::vector<std::string>& warnings) {
   for (const auto& [backend, parameters] : backends) {
     for (const auto& parameter : parameters) {
       if (find_parameter(backend, parameter.first) != nullptr) continue;
@@ -157,7 +137,6 @@ std::vector<std::string> unused_parameters(const Backends& backends) {
                                      excerpt(parameter.first)));
     }
   }
-  return warnings;
 }
 
 Node write_backends(const Backends& backends) {
@@ -175,10 +154,32 @@ Node write_backends(const Backends& backends) {
 PosixParameters posix_parameters(const Backends& backends) {
   PosixParameters posix;
   for (const auto& [name, value] : backends.parameters("POSIX").value_or(Backends::Parameters())) {
-    if (name == "use_uring") posix.use_uring = Choice("true, yes, 1").accept(value).ok();
+    if (name == "use_uring") posix.use_uring = Choice{"true, yes, 1"}.parse(value).ok();
     if (name == "kernel_queue_size") posix.kernel_queue_size = *parse_count(value);
   }
   return posix;
+}
+
+std::optional<core::DirectSettings> direct_settings(const Backends& backends) {
+  // Each reader is a thread with a CUDA stream, for each GPU.
+  constexpr std::uint64_t most_readers = 64;
+  const bool is_threaded = backends.enabled("GDS_MT");
+  const auto parameters = backends.parameters(is_threaded ? "GDS_MT" : "GDS");
+  if (!parameters) return std::nullopt;
+
+  const auto whole_pages = [](const std::string& size) {
+    return std::max<std::uint64_t>(*parse_size(size) / core::page_bytes, 1) * core::page_bytes;
+  };
+  core::DirectSettings settings;
+  if (is_threaded) settings.readers = 4;
+  for (const auto& [name, value] : *parameters) {
+    if (name == "thread_count" || name == "threads") {
+      settings.readers = static_cast<std::uint32_t>(std::min(*parse_count(value), most_readers));
+    }
+    if (name == "buffer_size") settings.staging_bytes = whole_pages(value);
+    if (name == "max_request_size") settings.request_bytes = whole_pages(value);
+  }
+  return settings;
 }
 
 }  // namespace kvactor::config

@@ -1,13 +1,15 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "core/devices/direct_read.hpp"
 #include "kvactor/backends.hpp"
 #include "kvactor/result.hpp"
-#include "runtime/config/node.hpp"
+#include "runtime/config/document.hpp"
 
 namespace kvactor::config {
 
@@ -15,13 +17,10 @@ namespace kvactor::config {
 /// already is an error.
 Status read_backends(const Node& node, std::string_view source, Backends& backends);
 
-/// Fails on an unknown backend or a malformed value.
-Status check_backends(const Backends& backends);
-
-/// One warning for each parameter that its backend does not use.
-std::vector<std::string> unused_parameters(const Backends& backends);
-
 Node write_backends(const Backends& backends);
+
+/// Adds one warning for each parameter that its backend does not use.
+void warn_of_unused_parameters(const Backends& backends, std::vector<std::string>& warnings);
 
 struct PosixParameters {
   bool use_uring = true;
@@ -30,5 +29,9 @@ struct PosixParameters {
 
 /// Requires a table that has been checked.
 PosixParameters posix_parameters(const Backends& backends);
+
+/// What the GDS or GDS_MT backend asks for, if one is enabled; of the two, GDS_MT. Requires a table
+/// that has been checked.
+std::optional<core::DirectSettings> direct_settings(const Backends& backends);
 
 }  // namespace kvactor::config

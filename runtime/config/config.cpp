@@ -2,9 +2,7 @@
 
 #include "core/observe/log.hpp"
 #include "runtime/api/failures.hpp"
-#include "runtime/config/json.hpp"
-#include "runtime/config/layer.hpp"
-#include "runtime/config/toml.hpp"
+#include "runtime/config/fields.hpp"
 
 namespace kvactor {
 namespace {
@@ -17,16 +15,18 @@ Result<Config> read(Result<Node> (*parse)(std::string_view, std::string_view),
   return without_exceptions([&]() -> Result<Config> {
     const auto root = parse(text, source);
     if (!root) return root.status();
-    return config::read_layer(*root, source);
+    Config config;
+    if (auto status = config::read_document(*root, source, config); !status) return status;
+    return config;
   });
 }
 
 Result<std::string> write(std::string (*print)(const Node&), const Config& layer,
                           config::Sizes sizes) noexcept {
   return without_exceptions([&]() -> Result<std::string> {
-    config::Settings checked;
-    if (auto status = config::apply_layer(layer, checked); !status) return status;
-    return print(config::write_layer(layer, sizes));
+    Config checked;
+    if (auto status = config::read_config(layer, checked); !status) return status;
+    return print(config::write_document(layer, sizes));
   });
 }
 
@@ -45,9 +45,7 @@ Result<Config> Config::effective() const noexcept {
     const auto settings = config::resolve(*this);
     if (!settings) return settings.status();
     for (const std::string& warning : settings->warnings) core::log(LogLevel::warning, warning);
-    Config whole = config::to_layer(*settings);
-    whole.standalone = true;
-    return whole;
+    return config::to_config(*settings);
   });
 }
 

@@ -1,17 +1,14 @@
 #include "runtime/config/environment.hpp"
 
 #include <algorithm>
-#include <span>
+#include <functional>
 #include <string_view>
-#include <vector>
 
-#include <fmt/core.h>
 #include <unistd.h>
 
 #include "core/observe/log.hpp"
 #include "runtime/config/backend_table.hpp"
 #include "runtime/config/fields.hpp"
-#include "runtime/config/json.hpp"
 #include "runtime/config/text.hpp"
 
 namespace kvactor::config {
@@ -29,41 +26,61 @@ bool is_of_kubernetes_service(std::string_view name, std::string_view value) {
 }
 
 // One variable holds the whole backend table, because a layer replaces that table whole.
-Status read_backend_variable(const std::string& name, const std::string& value, Config& layer) {
+Status read_backend_variable(const std::string& name, const std::string& value, Config& config) {
   if (name != "KVACTOR_BACKENDS") {
     return invalid(
-        fmt::format("unknown variable {}; the nearest known one is KVACTOR_BACKENDS, which takes "
-                    "names such as UCX,POSIX or a JSON object",
-                    core::printable(name)));
+        "unknown variable {}; the nearest known one is KVACTOR_BACKENDS, which takes "
+        "names such as UCX,POSIX or a JSON object",
+        core::printable(name));
   }
   const bool is_json = value.starts_with('{') || value.starts_with('[');
   const auto table = is_json ? parse_json(value, name)
                              : Result<Node>(Node{.type = Node::Type::string, .text = value});
   if (!table) return table.status();
-  return read_backends(*table, name, layer.backends.emplace(Backends::none()));
+  return read_backends(*table, name, config.backends.emplace(Backends::none()));
 }
 
-Status read_variable(std::span<const Field> fields, const std::string& name,
-                     const std::string& value, Config& layer) {
+std::string variable_of(std::string key) {
+  std::ranges::replace(key, '.', '_');
+  return "KVACTOR_" + to_upper(key);
+}
+
+Status read_variable(const std::string& name, const std::string& value, Config& config,
+                     std::vector<std::string>& warnings) {
+  constexpr std::string_view without_key =
+      "KVACTOR_CONFIG, KVACTOR_BACKENDS, KVACTOR_LOG_LEVEL, KVACTOR_HTTP_TOKEN";
   if ((name + "_").starts_with("KVACTOR_BACKENDS_")) {
-    return read_backend_variable(name, value, layer);
+    return read_backend_variable(name, value, config);
   }
+  if (is_listed(name, without_key)) return {};
+
+  // A name is similar if it is a known one with a slip or a suffix, or has the key of one.
+  const auto resembles = [&](const std::string& known) {
+    return edit_distance(name, known) <= 2 || name.starts_with(known + "_");
+  };
+  auto similar = split_list(without_key);
+  std::erase_if(similar, std::not_fn(resembles));
   std::vector<std::string> in_same_table;
-  for (const Field& field : fields) {
-    if (name == field.variable()) {
-      return within(name, field.read({.type = Node::Type::string, .text = value}, layer));
+  for (const std::string& key : field_keys()) {
+    const auto known = variable_of(key);
+    const auto table = variable_of(key.substr(0, key.find('.')));
+    if (name == known) {
+      return within(name, read_field(key, {.type = Node::Type::string, .text = value}, config));
     }
-    if (name == fmt::format("KVACTOR_{}", to_upper(field.table))) {
-      return invalid(fmt::format("{} names a table and no key of it: set a variable such as {}",
-                                 name, field.variable()));
+    if (name == table) {
+      return invalid("{} names a table and no key of it: set a variable such as {}", name, known);
     }
-    if (name.starts_with(fmt::format("KVACTOR_{}_", to_upper(field.table)))) {
-      in_same_table.push_back(field.variable());
-    }
+    if (name.starts_with(table + "_")) in_same_table.push_back(known);
+    if (resembles(known) || name.ends_with(known.substr(table.size()))) similar.push_back(known);
   }
-  if (in_same_table.empty()) return {};
-  return invalid(fmt::format("unknown variable {}; the nearest known one is {}",
-                             core::printable(name), nearest(name, in_same_table)));
+  if (!in_same_table.empty()) {
+    return invalid("unknown variable {}; the nearest known one is {}", core::printable(name),
+                   nearest(name, in_same_table));
+  }
+  if (similar.empty()) return {};
+  warnings.push_back(fmt::format("the variable {} is not used; the nearest known one is {}",
+                                 core::printable(name), nearest(name, similar)));
+  return {};
 }
 
 }  // namespace
@@ -81,40 +98,12 @@ Variables current_variables() {
   return variables;
 }
 
-Result<Config> read_environment_layer(const Variables& variables) {
-  const auto fields = all_fields();
-  Config layer;
+Status read_variables(const Variables& variables, Config& config,
+                      std::vector<std::string>& warnings) {
   for (const auto& [name, value] : variables) {
-    if (auto status = read_variable(fields, name, value, layer); !status) return status;
+    if (auto status = read_variable(name, value, config, warnings); !status) return status;
   }
-  return layer;
-}
-
-std::vector<std::string> misspelled_variables(const Variables& variables) {
-  const auto fields = all_fields();
-  std::vector<std::string> known{"KVACTOR_CONFIG", "KVACTOR_BACKENDS", "KVACTOR_LOG_LEVEL",
-                                 "KVACTOR_HTTP_TOKEN"};
-  for (const Field& field : fields) known.push_back(field.variable());
-
-  std::vector<std::string> warnings;
-  for (const auto& variable : variables) {
-    const std::string& name = variable.first;
-    if (std::ranges::count(known, name) != 0) continue;
-    // It may be a known name with a slip or a suffix, or a known key under another table's name.
-    std::vector<std::string> similar;
-    for (const std::string& other : known) {
-      if (edit_distance(name, other) <= 2 || name.starts_with(other + "_"))
-        similar.push_back(other);
-    }
-    for (const Field& field : fields) {
-      if (name.ends_with(fmt::format("_{}", to_upper(field.key))))
-        similar.push_back(field.variable());
-    }
-    if (similar.empty()) continue;
-    warnings.push_back(fmt::format("the variable {} is not used; the nearest known one is {}",
-                                   core::printable(name), nearest(name, similar)));
-  }
-  return warnings;
+  return {};
 }
 
 }  // namespace kvactor::config

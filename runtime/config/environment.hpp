@@ -15,11 +15,10 @@ using Variables = std::map<std::string, std::string>;
 /// Kubernetes sets for a Service.
 Variables current_variables();
 
-/// Reads `KVACTOR_<TABLE>_<KEY>` and `KVACTOR_BACKENDS`. A variable that names no table belongs to
-/// someone else, and is left alone.
-Result<Config> read_environment_layer(const Variables& variables);
-
-/// A warning for each variable that is left alone, but looks meant for kvactor.
-std::vector<std::string> misspelled_variables(const Variables& variables);
+/// Reads `KVACTOR_<TABLE>_<KEY>` and `KVACTOR_BACKENDS` into `config`. A variable that names no
+/// table belongs to another program and is left alone, with a warning if it looks meant for
+/// kvactor.
+Status read_variables(const Variables& variables, Config& config,
+                      std::vector<std::string>& warnings);
 
 }  // namespace kvactor::config

@@ -1,91 +1,218 @@
 #include "runtime/config/fields.hpp"
 
+#include <algorithm>
+#include <set>
 #include <type_traits>
+#include <utility>
 
-#include <fmt/core.h>
-
+#include "runtime/config/backend_table.hpp"
+#include "runtime/config/kinds.hpp"
+#include "runtime/config/quantities.hpp"
 #include "runtime/config/text.hpp"
 
 namespace kvactor::config {
 namespace {
 
-template <class Kind, class InLayer, class InSettings>
-Field make_field(std::string_view table, std::string_view key, Kind kind, InLayer in_layer,
-                 InSettings in_settings) {
-  // The member may be narrower than its kind's values, once the kind has checked the range.
-  using Value = typename std::remove_cvref_t<std::invoke_result_t<InLayer, Config&>>::value_type;
-  Field field{table, key};
-  field.read = [=](const Node& node, Config& layer) {
-    const auto value = kind.read(node);
-    if (!value) return value.status();
-    const auto accepted = kind.accept(*value);
-    if (accepted) in_layer(layer) = static_cast<Value>(*accepted);
-    return accepted.status();
-  };
-  field.apply = [=](const Config& layer, Settings& settings) {
-    const auto& value = in_layer(layer);
-    if (!value) return Status();
-    const auto accepted = kind.accept(*value);
-    if (accepted) in_settings(settings) = static_cast<Value>(*accepted);
-    return accepted.status();
-  };
-  field.extract = [=](const Settings& settings, Config& layer) {
-    in_layer(layer) = in_settings(settings);
-  };
-  field.write = [=](const Config& layer, Sizes sizes) -> std::optional<Node> {
-    const auto& value = in_layer(layer);
-    if (!value) return std::nullopt;
-    return kind.write(*value, sizes);
-  };
-  return field;
+/// The table of fields. A row has the key, its kind with its limits, its member of a `Config`, and
+/// its member of `Settings`, which has the default. The keys of one table must be adjacent.
+void for_each_field(auto&& c, auto&& s, auto row) {
+  row("memory.size", Size{.least_bytes = 0}, c.memory.size, s.memory.size_bytes);
+  row("memory.max_blocks", Count{}, c.memory.max_blocks, s.memory.max_blocks);
+  row("memory.policy", Choice{"lru, adaptive"}, c.memory.policy, s.memory.policy);
+  row("disk.path", Path{}, c.disk.path, s.disk.path);
+  row("disk.size", Size{.least_bytes = 1_MiB}, c.disk.size, s.disk.size_bytes);
+  row("timeouts.match", Timeout{}, c.timeouts.match, s.timeouts.match);
+  row("timeouts.load", Timeout{}, c.timeouts.load, s.timeouts.load);
+  row("timeouts.save", Timeout{}, c.timeouts.save, s.timeouts.save);
+  row("timeouts.flush", Timeout{}, c.timeouts.flush, s.timeouts.flush);
+  row("timeouts.peer", Timeout{}, c.timeouts.peer, s.timeouts.peer);
+  row("timeouts.join", Timeout{}, c.timeouts.join, s.timeouts.join);
+  row("limits.queued_operations", Count{}, c.limits.queued_operations, s.limits.queued_operations);
+  row("limits.queued_bytes", Size{}, c.limits.queued_bytes, s.limits.queued_bytes);
+  row("cluster.name", Text{}, c.cluster.name, s.cluster.name);
+  row("cluster.listen", Address{}, c.cluster.listen, s.cluster.listen);
+  row("cluster.leader", Address{}, c.cluster.leader, s.cluster.leader);
+  row("cluster.etcd", ListOf<Address>{}, c.cluster.etcd, s.cluster.etcd);
+  row("cluster.credential", Path{}, c.cluster.credential, s.cluster.credential);
+  row("cluster.etcd_credential", Path{}, c.cluster.etcd_credential, s.cluster.etcd_credential);
+  row("cluster.folder", Path{}, c.cluster.folder, s.cluster.folder);
+  row("cluster.without_leader", Choice{"fail, start"}, c.cluster.without_leader,
+      s.cluster.without_leader);
+  row("cluster.staging", Size{.least_bytes = 1_MiB}, c.cluster.staging, s.cluster.staging_bytes);
+  row("copy.lanes", Count{.most = 64}, c.copy.lanes, s.copy.lanes);
 }
+
+template <class Kind, class Value>
+Status read_value(Kind kind, const Node& node, std::optional<Value>& field) {
+  if (std::is_same_v<Value, std::string> && node.type == Node::Type::boolean) {
+    return invalid("expected text, found {} without quotes", node.text);
+  }
+  const auto text = node.scalar();
+  if (!text) return text.status();
+  const auto value = kind.parse(*text);
+  // The field may be narrower than the value, whose range the kind has checked.
+  if (value) field = static_cast<Value>(*value);
+  return value.status();
+}
+
+template <class Item>
+Status read_value(ListOf<Item> /*kind*/, const Node& node,
+                  std::optional<std::vector<std::string>>& field) {
+  const auto items = node.items();
+  if (!items) return items.status();
+  if (items->empty()) return invalid("the list must not be empty");
+  field.emplace();
+  for (const std::string& item : *items) {
+    const auto value = Item().parse(item);
+    if (!value) return value.status();
+    field->push_back(*value);
+  }
+  return {};
+}
+
+template <class Kind, class Value>
+Node write_value(const Value& value, Sizes sizes) {
+  Node node{.type = Node::Type::string};
+  if constexpr (std::is_integral_v<Value>) {
+    const bool has_unit = std::is_same_v<Kind, Size> && sizes == Sizes::with_units;
+    // TOML's integers are signed, so a larger number needs quotes there.
+    const bool fits = sizes == Sizes::in_bytes || std::in_range<std::int64_t>(value);
+    node.text = has_unit ? format_size(value) : std::to_string(value);
+    if (!has_unit && fits) node.type = Node::Type::number;
+  } else if constexpr (std::is_same_v<Value, Duration>) {
+    node.text = format_duration(value);
+  } else if constexpr (std::is_same_v<Value, std::string>) {
+    node.text = value;
+  } else {
+    node.type = Node::Type::list;
+    for (const auto& item : value) node.children.push_back(write_value<Text>(item, sizes));
+  }
+  return node;
+}
+
+/// Reads the members of one document. JSON has no dotted keys, but people write "memory.size" there
+/// too, so each member is known by its full key, however the tables around it were written.
+struct DocumentReader {
+  std::string_view source;
+  Config& config;
+  std::vector<std::string> tables = table_names();
+  std::vector<std::string> keys = field_keys();
+  std::set<std::string> seen{};
+  /// The document's own backend table, which replaces that of `config` whole.
+  Backends backends = Backends::none();
+
+  Status read_members(const Node& table, const std::string& prefix) {
+    for (const Node& member : table.children) {
+      if (auto status = read(member, prefix + member.key); !status) return status;
+    }
+    return {};
+  }
+
+  Status read(const Node& node, const std::string& key) {
+    const auto here = place(source, node.line);
+    const bool is_null = node.type == Node::Type::null;
+    if (key == "backends" || key == "nixl.backends") return is_null ? Status() : add_backends(node);
+    if (key.starts_with("backends.")) {
+      Node table{.children = {node}};
+      table.children[0].key = key.substr(key.find('.') + 1);
+      return add_backends(table);
+    }
+    if (std::ranges::count(tables, key) > 0) {
+      if (node.type == Node::Type::table || is_null) return read_members(node, key + ".");
+      return invalid("{}: {}: expected a table, found {}", here, key, node.describe());
+    }
+    if (std::ranges::count(keys, key) == 0) {
+      return invalid("{}: unknown key {}; the nearest known key is \"{}\"", here, excerpt(key),
+                     suggest(key, node));
+    }
+    if (!seen.insert(key).second) return invalid("{}: {} is given twice", here, excerpt(key));
+    return is_null ? Status() : within(here, within(key, read_field(key, node, config)));
+  }
+
+  Status add_backends(const Node& node) {
+    Status status = read_backends(node, source, backends);
+    config.backends = backends;
+    return status;
+  }
+
+  [[nodiscard]] std::string suggest(const std::string& unknown, const Node& node) const {
+    const std::size_t dot = unknown.find('.');
+    const bool is_at_top = dot == std::string::npos;
+    if (is_at_top && node.type == Node::Type::table) return nearest(unknown, tables);
+    if (unknown.starts_with("nixl.")) return "nixl.backends";
+    // A key that is right but stands under the wrong table is a better hint than a similar one.
+    const std::string ending = "." + to_lower(is_at_top ? unknown : unknown.substr(dot + 1));
+    std::vector<std::string> same_key;
+    auto others = is_at_top ? tables : std::vector<std::string>();
+    for (const std::string& key : keys) (key.ends_with(ending) ? same_key : others).push_back(key);
+    return nearest(unknown, same_key.empty() ? others : same_key);
+  }
+};
 
 }  // namespace
 
-// A macro, so that a key cannot be spelled differently from its member of `Config`.
-// NOLINTBEGIN(bugprone-macro-parentheses)
-#define KVACTOR_FIELD(table, key, kind, setting)                                \
-  make_field(                                                                   \
-      #table, #key, kind, [](auto& layer) -> auto& { return layer.table.key; }, \
-      [](auto& settings) -> auto& { return settings.table.setting; })
-// NOLINTEND(bugprone-macro-parentheses)
+std::vector<std::string> field_keys() {
+  std::vector<std::string> keys;
+  for_each_field(Config(), Settings(), [&](const char* key, auto&&...) { keys.emplace_back(key); });
+  return keys;
+}
 
-std::vector<Field> all_fields() {
-  return {
-      KVACTOR_FIELD(memory, size, Size{.least_bytes = 0}, size_bytes),
-      KVACTOR_FIELD(memory, max_blocks, Count{}, max_blocks),
-      KVACTOR_FIELD(memory, policy, Choice("lru, adaptive"), policy),
-      KVACTOR_FIELD(disk, path, Path{}, path),
-      KVACTOR_FIELD(disk, size, Size{.least_bytes = 1_MiB}, size_bytes),
-      KVACTOR_FIELD(timeouts, match, Timeout{}, match),
-      KVACTOR_FIELD(timeouts, load, Timeout{}, load),
-      KVACTOR_FIELD(timeouts, save, Timeout{}, save),
-      KVACTOR_FIELD(timeouts, flush, Timeout{}, flush),
-      KVACTOR_FIELD(timeouts, peer, Timeout{}, peer),
-      KVACTOR_FIELD(timeouts, join, Timeout{}, join),
-      KVACTOR_FIELD(limits, queued_operations, Count{}, queued_operations),
-      KVACTOR_FIELD(limits, queued_bytes, Size{}, queued_bytes),
-      KVACTOR_FIELD(cluster, name, Text{}, name),
-      KVACTOR_FIELD(cluster, listen, Address{}, listen),
-      KVACTOR_FIELD(cluster, leader, Address{}, leader),
-      KVACTOR_FIELD(cluster, etcd, Addresses{}, etcd),
-      KVACTOR_FIELD(cluster, credential, Path{}, credential),
-      KVACTOR_FIELD(cluster, etcd_credential, Path{}, etcd_credential),
-      KVACTOR_FIELD(cluster, folder, Path{}, folder),
-      KVACTOR_FIELD(cluster, without_leader, Choice("fail, start"), without_leader),
-      KVACTOR_FIELD(cluster, staging, Size{.least_bytes = 1_MiB}, staging_bytes),
-      KVACTOR_FIELD(copy, lanes, Count{.most = 64}, lanes),
+std::vector<std::string> table_names() {
+  std::vector<std::string> names;
+  for (const std::string& key : field_keys()) {
+    auto table = key.substr(0, key.find('.'));
+    if (names.empty() || names.back() != table) names.push_back(std::move(table));
+  }
+  names.insert(names.end(), {"backends", "nixl"});
+  return names;
+}
+
+Status read_field(std::string_view key, const Node& value, Config& config) {
+  Status status;
+  for_each_field(config, Settings(), [&](std::string_view name, auto kind, auto& field, auto&) {
+    if (name == key) status = read_value(kind, value, field);
+  });
+  return status;
+}
+
+Status read_document(const Node& root, std::string_view source, Config& config) {
+  if (root.type == Node::Type::table) return DocumentReader{source, config}.read_members(root, "");
+  return invalid("{}: expected an object, found {}", source, root.describe());
+}
+
+Status read_config(const Config& given, Config& config) {
+  return read_document(write_document(given, Sizes::in_bytes), "Config", config);
+}
+
+Node write_document(const Config& config, Sizes sizes, EmptyTables empty) {
+  Node root;
+  const auto add = [&](std::string_view key, std::optional<Node> value) {
+    if (!value && empty == EmptyTables::omit) return;
+    const auto table = key.substr(0, key.find('.'));
+    if (root.find(table) == nullptr) root.children.push_back({.key = std::string(table)});
+    if (!value) return;
+    value->key = key.substr(table.size() + 1);
+    root.children.back().children.push_back(std::move(*value));
   };
+  for_each_field(config, Settings(), [&]<class Kind>(const char* key, Kind, auto& field, auto&) {
+    add(key, field ? std::optional(write_value<Kind>(*field, sizes)) : std::nullopt);
+  });
+  if (config.backends) root.children.push_back(write_backends(*config.backends));
+  return root;
 }
 
-#undef KVACTOR_FIELD
-
-std::string Field::name() const {
-  return fmt::format("{}.{}", table, key);
+void apply_config(const Config& config, Settings& settings) {
+  for_each_field(config, settings, [](const char*, auto, auto& field, auto& setting) {
+    if (field) setting = *field;
+  });
+  if (config.backends) settings.backends = *config.backends;
 }
 
-std::string Field::variable() const {
-  return to_upper(fmt::format("KVACTOR_{}_{}", table, key));
+Config to_config(const Settings& settings) {
+  Config config{.backends = settings.backends, .standalone = true};
+  for_each_field(config, settings,
+                 [](const char*, auto, auto& field, auto& setting) { field = setting; });
+  return config;
 }
 
 }  // namespace kvactor::config

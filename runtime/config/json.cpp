@@ -1,15 +1,13 @@
-#include "runtime/config/json.hpp"
-
 #include <algorithm>
 #include <set>
 #include <sstream>
 #include <utility>
 #include <vector>
 
-#include <fmt/core.h>
+#include <absl/strings/str_replace.h>
 #include <nlohmann/json.hpp>
 
-#include "runtime/config/source.hpp"
+#include "runtime/config/document.hpp"
 #include "runtime/config/text.hpp"
 
 namespace kvactor::config {
@@ -20,6 +18,8 @@ using Json = nlohmann::json;
 // Builds the tree from the parser's events, since the library's own tree keeps no lines, lets the
 // last of two equal keys win, and has no limit on depth.
 class TreeBuilder final : public nlohmann::json_sax<Json> {
+  using Type = Node::Type;
+
  public:
   explicit TreeBuilder(std::string_view text) : text_(text), input_(std::string(text)) {}
 
@@ -28,34 +28,29 @@ class TreeBuilder final : public nlohmann::json_sax<Json> {
     return std::move(root_);
   }
 
-  bool null() override { return add(Node::Type::null, {}); }
-  bool boolean(bool value) override { return add(Node::Type::boolean, value ? "true" : "false"); }
-  bool number_integer(number_integer_t value) override {
-    return add(Node::Type::number, std::to_string(value));
-  }
-  bool number_unsigned(number_unsigned_t value) override {
-    return add(Node::Type::number, std::to_string(value));
-  }
-  bool number_float(number_float_t /*value*/, const string_t& typed) override {
+  bool null() override { return add(Type::null); }
+  bool boolean(bool value) override { return add(Type::boolean, value ? "true" : "false"); }
+  bool number_integer(std::int64_t n) override { return add(Type::number, std::to_string(n)); }
+  bool number_unsigned(std::uint64_t n) override { return add(Type::number, std::to_string(n)); }
+  bool number_float(double /*value*/, const string_t& typed) override {
     // The lexer has put the decimal point of the host's locale into its copy.
-    auto text = typed;
-    std::ranges::replace(text, ',', '.');
-    return add(Node::Type::number, std::move(text));
+    return add(Type::number, absl::StrReplaceAll(typed, {{",", "."}}));
   }
-  bool string(string_t& value) override { return add(Node::Type::string, std::move(value)); }
+  bool string(string_t& value) override { return add(Type::string, std::move(value)); }
   bool binary(binary_t& /*value*/) override { return fail(invalid("JSON has no binary values")); }
-  bool start_object(std::size_t /*size*/) override { return open(Node::Type::table); }
-  bool start_array(std::size_t /*size*/) override { return open(Node::Type::list); }
-  bool end_object() override { return close(); }
-  bool end_array() override { return close(); }
+  bool start_object(std::size_t /*size*/) override { return add(Type::table); }
+  bool start_array(std::size_t /*size*/) override { return add(Type::list); }
+  bool end_array() override { return end_object(); }
+  bool end_object() override {
+    open_.pop_back();
+    return true;
+  }
 
   bool key(string_t& name) override {
     count_lines(static_cast<std::size_t>(input_.tellg()));
-    if (!open_.back().keys.insert(name).second) {
-      return fail(invalid(fmt::format("the key {} is given twice", excerpt(name))));
-    }
     key_ = std::move(name);
-    return true;
+    return open_.back().keys.insert(key_).second ||
+           fail(invalid("the key {} is given twice", excerpt(key_)));
   }
 
   bool parse_error(std::size_t position, const std::string& /*token*/,
@@ -68,12 +63,13 @@ class TreeBuilder final : public nlohmann::json_sax<Json> {
       if (found != std::string_view::npos) cause.remove_prefix(found + mark.size());
     }
     cause = cause.substr(0, std::min(cause.find("; last read"), cause.find(" parsing '")));
-    return fail(invalid(fmt::format("not valid JSON: {}", cause)));
+    return fail(invalid("not valid JSON: {}", cause));
   }
 
  private:
+  /// A table or list that has begun and not ended.
   struct Open {
-    Node node;
+    Node* node;
     std::set<std::string> keys{};
   };
 
@@ -88,27 +84,11 @@ class TreeBuilder final : public nlohmann::json_sax<Json> {
     return false;
   }
 
-  Node next_node(Node::Type type, std::string text) {
-    return {.type = type, .key = std::exchange(key_, {}), .text = std::move(text), .line = line_};
-  }
-
-  bool attach(Node node) {
-    (open_.empty() ? root_ : open_.back().node.children.emplace_back()) = std::move(node);
-    return true;
-  }
-
-  bool add(Node::Type type, std::string text) { return attach(next_node(type, std::move(text))); }
-
-  bool open(Node::Type type) {
-    if (open_.size() == max_document_levels) return fail(too_deep());
-    open_.push_back({next_node(type, {})});
-    return true;
-  }
-
-  bool close() {
-    auto node = std::move(open_.back().node);
-    open_.pop_back();
-    return attach(std::move(node));
+  bool add(Type type, std::string text = {}) {
+    Node& node = open_.empty() ? root_ : open_.back().node->children.emplace_back();
+    node = {.type = type, .key = std::exchange(key_, {}), .text = std::move(text), .line = line_};
+    if (type == Type::table || type == Type::list) open_.push_back({&node});
+    return open_.size() <= max_document_levels || fail(too_deep());
   }
 
   std::string_view text_;
@@ -122,7 +102,7 @@ class TreeBuilder final : public nlohmann::json_sax<Json> {
 };
 
 std::string quote(const std::string& text) {
-  return Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);
+  return '"' + absl::StrReplaceAll(text, {{"\\", "\\\\"}, {"\"", "\\\""}}) + '"';
 }
 
 }  // namespace
@@ -134,7 +114,6 @@ Result<Node> parse_json(std::string_view bytes, std::string_view source) {
 }
 
 std::string print_json(const Node& node) {
-  if (node.type == Node::Type::null) return "null";
   if (node.type == Node::Type::string) return quote(node.text);
   const bool is_table = node.type == Node::Type::table;
   if (!is_table && node.type != Node::Type::list) return node.text;

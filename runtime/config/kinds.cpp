@@ -5,31 +5,21 @@
 #include <chrono>
 #include <cstdlib>
 
-#include <fmt/core.h>
+#include <absl/strings/ascii.h>
+#include <utf8cpp/utf8.h>
 
 #include "runtime/config/quantities.hpp"
-#include "runtime/config/source.hpp"
 #include "runtime/config/text.hpp"
 
 namespace kvactor::config {
 namespace {
 
-constexpr Duration longest_timeout = std::chrono::hours(24 * 365);
-
-template <class T>
-Result<T> parse_scalar(const Node& node, Result<T> (*parse)(std::string_view)) {
-  const auto text = node.scalar();
-  if (!text) return text.status();
-  return parse(*text);
-}
-
 bool is_host(std::string_view host) {
   const bool bracketed = host.starts_with('[') && host.ends_with(']');
   if (bracketed) host = host.substr(1, host.size() - 2);
   const std::string_view punctuation = bracketed ? ".-_:%" : ".-_";
-  return !host.empty() && std::ranges::all_of(to_lower(host), [punctuation](char c) {
-    return (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') ||
-           punctuation.find(c) != std::string_view::npos;
+  return !host.empty() && std::ranges::all_of(host, [punctuation](char c) {
+    return absl::ascii_isalnum(c) || punctuation.find(c) != std::string_view::npos;
   });
 }
 
@@ -48,7 +38,7 @@ Result<std::string> without_file_scheme(const std::string& text) {
       scheme_end != std::string::npos && lower.substr(scheme_end).starts_with("://");
   if (!lower.starts_with("file:")) {
     if (!has_scheme) return text;
-    return invalid(fmt::format("{} is a URI, and only a local path works here", excerpt(text)));
+    return invalid("{} is a URI, and only a local path works here", excerpt(text));
   }
   std::string_view path = trim(text).substr(scheme_end + 1);
   if (has_scheme) path.remove_prefix(lower.starts_with("file://localhost/") ? 11 : 2);
@@ -56,11 +46,11 @@ Result<std::string> without_file_scheme(const std::string& text) {
   if (path.starts_with('/') && path.find_first_of("%?#") == std::string_view::npos) {
     return std::string(path);
   }
-  return invalid(fmt::format("the URI {} is ambiguous: write a plain path, such as \"/mnt/kv\"",
-                             excerpt(text)));
+  return invalid("the URI {} is ambiguous: write a plain path, such as \"/mnt/kv\"", excerpt(text));
 }
 
-/// No shell has seen a path in a file, and a folder named "~" is a trap for whoever deletes it.
+/// Replaces a leading "~" with $HOME. No shell does that for a path in a file, and a folder named
+/// "~" would be a trap for whoever deletes it.
 Result<std::string> with_home(const std::string& path) {
   if (!path.starts_with('~')) return path;
   const char* home = std::getenv("HOME");
@@ -72,119 +62,63 @@ Result<std::string> with_home(const std::string& path) {
 
 }  // namespace
 
-Result<std::uint64_t> Size::read(const Node& node) {
-  return parse_scalar(node, parse_size);
+Result<std::uint64_t> Size::parse(const std::string& text) const {
+  auto size_bytes = parse_size(text);
+  if (!size_bytes || *size_bytes >= least_bytes) return size_bytes;
+  return invalid("must be at least {}, not {}{}", format_size(least_bytes),
+                 format_size(*size_bytes), *size_bytes == 0 ? "" : ": " + unit_hint(*size_bytes));
 }
 
-Result<std::uint64_t> Size::accept(std::uint64_t size_bytes) const {
-  if (size_bytes >= least_bytes) return size_bytes;
-  return invalid(fmt::format("must be at least {}, not {}{}", format_size(least_bytes),
-                             format_size(size_bytes),
-                             size_bytes == 0 ? "" : ": " + unit_hint(size_bytes)));
-}
-
-Node Size::write(std::uint64_t size_bytes, Sizes sizes) {
-  if (sizes == Sizes::with_units) return Text::write(format_size(size_bytes), sizes);
-  return {.type = Node::Type::number, .text = std::to_string(size_bytes)};
-}
-
-Result<std::uint64_t> Count::read(const Node& node) {
-  return parse_scalar(node, parse_count);
-}
-
-Result<std::uint64_t> Count::accept(std::uint64_t count) const {
-  if (count >= 1 && count <= most) return count;
+Result<std::uint64_t> Count::parse(const std::string& text) const {
+  auto count = parse_count(text);
+  if (!count || (*count >= 1 && *count <= most)) return count;
   if (most == Count().most) return invalid("must be at least 1, not 0");
-  return invalid(fmt::format("must be from 1 to {}, not {}", most, count));
+  return invalid("must be from 1 to {}, not {}", most, *count);
 }
 
-Node Count::write(std::uint64_t count, Sizes /*sizes*/) {
-  // TOML's integers are signed.
-  const bool fits = count <= std::numeric_limits<std::int64_t>::max();
-  return {.type = fits ? Node::Type::number : Node::Type::string, .text = std::to_string(count)};
+Result<Duration> Timeout::parse(const std::string& text) {
+  constexpr Duration year = std::chrono::days(365);
+  auto timeout = parse_duration(text);
+  if (!timeout || (*timeout > Duration::zero() && *timeout <= year)) return timeout;
+  return invalid("must be above zero and at most a year, not {}", format_duration(*timeout));
 }
 
-Result<Duration> Timeout::read(const Node& node) {
-  return parse_scalar(node, parse_duration);
+Status check_one_line(const std::string& text) {
+  if (!utf8::is_valid(text.begin(), text.end())) return invalid("the text is not UTF-8");
+  if (std::ranges::none_of(text, absl::ascii_iscntrl)) return {};
+  return invalid("{} has a control character", excerpt(text));
 }
 
-Result<Duration> Timeout::accept(Duration timeout) {
-  if (timeout > Duration::zero() && timeout <= longest_timeout) return timeout;
-  return invalid(
-      fmt::format("must be above zero and at most a year, not {}", format_duration(timeout)));
+Result<std::string> Text::parse(const std::string& text) {
+  if (trim(text).empty()) return invalid("must not be empty");
+  return {check_one_line(text), text};
 }
 
-Node Timeout::write(Duration timeout, Sizes sizes) {
-  return Text::write(format_duration(timeout), sizes);
-}
-
-Result<std::string> Text::read(const Node& node) {
-  if (node.type == Node::Type::boolean) {
-    return invalid(fmt::format("expected text, found {} without quotes", node.text));
-  }
-  return node.scalar();
-}
-
-Result<std::string> Text::accept(const std::string& text) const {
-  if (!may_be_empty && trim(text).empty()) return invalid("must not be empty");
-  if (!is_utf8(text)) return invalid("the text is not UTF-8");
-  if (std::ranges::any_of(text, [](unsigned char c) { return c < 0x20 || c == 0x7F; })) {
-    return invalid(fmt::format("{} has a control character", excerpt(text)));
-  }
-  return text;
-}
-
-Node Text::write(const std::string& text, Sizes /*sizes*/) {
-  return {.type = Node::Type::string, .text = text};
-}
-
-Result<std::string> Path::accept(const std::string& text) const {
-  if (auto checked = Text::accept(text); !checked) return checked;
-  if (text.starts_with('$') || text.find("${") != std::string::npos ||
-      text.find("$(") != std::string::npos) {
-    return invalid(fmt::format(
-        "{} has a variable, which kvactor does not expand: write the path out", excerpt(text)));
+Result<std::string> Path::parse(const std::string& text) {
+  if (auto checked = Text::parse(text); !checked) return checked;
+  if (text.starts_with('$') || text.find("${") != text.npos || text.find("$(") != text.npos) {
+    return invalid("{} has a variable, which kvactor does not expand: write the path out",
+                   excerpt(text));
   }
   const auto path = without_file_scheme(text);
   return path ? with_home(*path) : path;
 }
 
-Result<std::string> Choice::accept(const std::string& word) const {
-  auto lower = to_lower(trim(word));
-  if (std::ranges::count(split_list(words), lower) > 0) return lower;
-  return invalid(fmt::format("{} is not one of: {}", excerpt(word), words));
+Result<std::string> Choice::parse(const std::string& text) const {
+  if (auto word = to_lower(trim(text)); is_listed(word, words)) return word;
+  return invalid("{} is not one of: {}", excerpt(text), words);
 }
 
-Result<std::string> Address::accept(const std::string& address) {
-  const auto text = trim(address);
-  const auto colon = text.rfind(':');
-  if (colon != std::string_view::npos && is_host(text.substr(0, colon)) &&
-      is_port(text.substr(colon + 1))) {
-    return std::string(text);
+Result<std::string> Address::parse(const std::string& text) {
+  const auto address = trim(text);
+  const auto colon = address.rfind(':');
+  if (colon != address.npos && is_host(address.substr(0, colon)) &&
+      is_port(address.substr(colon + 1))) {
+    return std::string(address);
   }
-  return invalid(fmt::format(
+  return invalid(
       "{} is not HOST:PORT with a port up to 65535, such as \"127.0.0.1:6381\" or \"[::1]:6381\"",
-      excerpt(address)));
-}
-
-Result<std::vector<std::string>> Addresses::read(const Node& node) {
-  return node.items();
-}
-
-Result<std::vector<std::string>> Addresses::accept(std::vector<std::string> addresses) {
-  if (addresses.empty()) return invalid("needs at least one HOST:PORT");
-  for (auto& address : addresses) {
-    const auto accepted = Address::accept(address);
-    if (!accepted) return accepted.status();
-    address = *accepted;
-  }
-  return addresses;
-}
-
-Node Addresses::write(const std::vector<std::string>& addresses, Sizes sizes) {
-  Node list{.type = Node::Type::list};
-  for (const auto& address : addresses) list.children.push_back(Text::write(address, sizes));
-  return list;
+      excerpt(text));
 }
 
 }  // namespace kvactor::config

@@ -4,78 +4,57 @@
 #include <limits>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "kvactor/result.hpp"
 #include "kvactor/units.hpp"
-#include "runtime/config/node.hpp"
 
-// The kinds of value that a key can have. Each has three functions:
-//   read      turns a document's node into a value,
-//   accept    checks a value from any layer, and returns its one spelling,
-//   write     turns an accepted value into a node that reads back the same.
+// The kinds of value that a key can have, with their limits. `parse` checks a text and returns its
+// value. A failure does not name the key: the caller does that.
 
 namespace kvactor::config {
 
-/// How `write` shows a size: "8GiB" for people, or 8589934592 for programs.
-enum class Sizes { with_units, in_bytes };
-
 struct Size {
   std::uint64_t least_bytes = 1;
-
-  static Result<std::uint64_t> read(const Node& node);
-  Result<std::uint64_t> accept(std::uint64_t size_bytes) const;
-  static Node write(std::uint64_t size_bytes, Sizes sizes);
+  Result<std::uint64_t> parse(const std::string& text) const;
 };
 
-/// At least 1.
+/// A whole number of at least 1.
 struct Count {
   std::uint64_t most = std::numeric_limits<std::uint64_t>::max();
-
-  static Result<std::uint64_t> read(const Node& node);
-  Result<std::uint64_t> accept(std::uint64_t count) const;
-  static Node write(std::uint64_t count, Sizes sizes);
+  Result<std::uint64_t> parse(const std::string& text) const;
 };
 
-/// Above zero, and short enough that adding it to a clock cannot overflow.
+/// A duration above zero, and short enough that adding it to a clock cannot overflow.
 struct Timeout {
-  static Result<Duration> read(const Node& node);
-  static Result<Duration> accept(Duration timeout);
-  static Node write(Duration timeout, Sizes sizes);
+  static Result<Duration> parse(const std::string& text);
 };
 
-/// UTF-8 on one line.
+/// One line of UTF-8 that is not blank.
 struct Text {
-  bool may_be_empty = false;
-
-  static Result<std::string> read(const Node& node);
-  Result<std::string> accept(const std::string& text) const;
-  static Node write(const std::string& text, Sizes sizes);
+  static Result<std::string> parse(const std::string& text);
 };
 
 /// A local file or folder. It may be written as a `file:` URI, and may start with "~/".
-struct Path : Text {
-  Result<std::string> accept(const std::string& text) const;
+struct Path {
+  static Result<std::string> parse(const std::string& text);
 };
 
-/// One of a few words, in any letter case.
-struct Choice : Text {
-  explicit Choice(std::string_view comma_separated) : words(comma_separated) {}
-  Result<std::string> accept(const std::string& word) const;
-
+/// One of the comma-separated `words`, in any letter case.
+struct Choice {
   std::string_view words;
+  Result<std::string> parse(const std::string& text) const;
 };
 
 /// HOST:PORT, with an IPv6 host in brackets. The host is not looked up.
-struct Address : Text {
-  static Result<std::string> accept(const std::string& address);
+struct Address {
+  static Result<std::string> parse(const std::string& text);
 };
 
-/// At least one address.
-struct Addresses {
-  static Result<std::vector<std::string>> read(const Node& node);
-  static Result<std::vector<std::string>> accept(std::vector<std::string> addresses);
-  static Node write(const std::vector<std::string>& addresses, Sizes sizes);
-};
+/// A list of at least one value of another kind, or one text with commas between them.
+template <class Item>
+struct ListOf {};
+
+/// Fails unless the text is UTF-8 without control characters.
+Status check_one_line(const std::string& text);
 
 }  // namespace kvactor::config

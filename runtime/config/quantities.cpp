@@ -7,7 +7,7 @@
 #include <optional>
 #include <span>
 
-#include <fmt/core.h>
+#include <absl/strings/ascii.h>
 
 #include "runtime/config/text.hpp"
 
@@ -49,10 +49,6 @@ struct Quantity {
   }
 };
 
-bool is_digit(char c) {
-  return c >= '0' && c <= '9';
-}
-
 bool take(std::string_view& rest, std::string_view prefix) {
   if (!rest.starts_with(prefix)) return false;
   rest.remove_prefix(prefix.size());
@@ -61,10 +57,10 @@ bool take(std::string_view& rest, std::string_view prefix) {
 
 std::string take_digits(std::string_view& rest) {
   std::string digits;
-  while (!rest.empty() && is_digit(rest.front())) {
+  while (!rest.empty() && absl::ascii_isdigit(rest.front())) {
     digits += rest.front();
     rest.remove_prefix(1);
-    if (rest.size() > 1 && is_digit(rest[1])) take(rest, "_");
+    if (rest.size() > 1 && absl::ascii_isdigit(rest[1])) take(rest, "_");
   }
   return digits;
 }
@@ -90,19 +86,19 @@ void take_exponent(std::string_view& rest, Quantity& quantity) {
 Result<Quantity> split(std::string_view text, std::string_view expected) {
   const auto lower = to_lower(trim(text));
   std::string_view rest = lower;
-  if (rest.starts_with('-')) return invalid(fmt::format("{} is negative", excerpt(text)));
+  if (rest.starts_with('-')) return invalid("{} is negative", excerpt(text));
   take(rest, "+");
 
   Quantity quantity;
   quantity.whole = take_digits(rest);
   if (take(rest, ".")) quantity.fraction = take_digits(rest);
   if (quantity.whole.empty() && quantity.fraction.empty()) {
-    return invalid(fmt::format("{} is not {}", excerpt(text), expected));
+    return invalid("{} is not {}", excerpt(text), expected);
   }
   if (rest.starts_with(',')) {
-    return invalid(fmt::format(
+    return invalid(
         "the comma in {} is ambiguous: write a decimal point, and no thousands separator",
-        excerpt(text)));
+        excerpt(text));
   }
   take_exponent(rest, quantity);
   // Text copied from a web page or a word processor has a no-break space before the unit.
@@ -113,10 +109,7 @@ Result<Quantity> split(std::string_view text, std::string_view expected) {
 
 std::optional<std::uint64_t> factor_of(const std::string& name, std::span<const Unit> units) {
   for (const Unit& unit : units) {
-    if (name == to_lower(unit.name) ||
-        std::ranges::count(split_list(unit.also_spelled), name) > 0) {
-      return unit.factor;
-    }
+    if (name == to_lower(unit.name) || is_listed(name, unit.also_spelled)) return unit.factor;
   }
   return std::nullopt;
 }
@@ -132,10 +125,10 @@ Result<std::uint64_t> scale(std::string_view text, const Quantity& quantity, std
   const auto& digits = quantity.whole;
   const auto parsed = std::from_chars(digits.data(), digits.data() + digits.size(), whole);
   if (parsed.ec == std::errc::result_out_of_range || whole > (most - part) / factor) {
-    return invalid(fmt::format("{} is too large", excerpt(text)));
+    return invalid("{} is too large", excerpt(text));
   }
   if (whole == 0 && part == 0 && !quantity.is_whole()) {
-    return invalid(fmt::format("{} is too small: it would round to zero", excerpt(text)));
+    return invalid("{} is too small: it would round to zero", excerpt(text));
   }
   return whole * factor + part;
 }
@@ -154,12 +147,10 @@ Result<std::uint64_t> parse_size(std::string_view text) {
   if (!quantity) return quantity.status();
   const auto factor = factor_of(quantity->unit.empty() ? "b" : quantity->unit, size_units);
   if (!factor) {
-    return invalid(
-        fmt::format("{} has an unknown unit: use B, KiB, MiB, GiB, TiB or PiB", excerpt(text)));
+    return invalid("{} has an unknown unit: use B, KiB, MiB, GiB, TiB or PiB", excerpt(text));
   }
   if (*factor == 1 && !quantity->is_whole()) {
-    return invalid(
-        fmt::format("{} is not a whole number of bytes: add a unit such as GiB", excerpt(text)));
+    return invalid("{} is not a whole number of bytes: add a unit such as GiB", excerpt(text));
   }
   return scale(text, *quantity, *factor);
 }
@@ -168,13 +159,11 @@ Result<Duration> parse_duration(std::string_view text) {
   const auto quantity = split(text, "a duration such as \"100ms\"");
   if (!quantity) return quantity.status();
   if (quantity->unit.empty()) {
-    return invalid(
-        fmt::format("{} is ambiguous without a unit: add ms or s, as in \"100ms\"", excerpt(text)));
+    return invalid("{} is ambiguous without a unit: add ms or s, as in \"100ms\"", excerpt(text));
   }
   const auto factor = factor_of(quantity->unit, time_units);
   if (!factor) {
-    return invalid(
-        fmt::format("{} has an unknown unit: use ns, us, ms, s, min or h", excerpt(text)));
+    return invalid("{} has an unknown unit: use ns, us, ms, s, min or h", excerpt(text));
   }
   const auto nanoseconds = scale(text, *quantity, *factor, Duration::max().count());
   if (!nanoseconds) return nanoseconds.status();
@@ -185,7 +174,7 @@ Result<std::uint64_t> parse_count(std::string_view text) {
   const auto quantity = split(text, "a whole number");
   if (!quantity) return quantity.status();
   if (!quantity->unit.empty() || !quantity->is_whole()) {
-    return invalid(fmt::format("{} is not a whole number", excerpt(text)));
+    return invalid("{} is not a whole number", excerpt(text));
   }
   return scale(text, *quantity, 1);
 }

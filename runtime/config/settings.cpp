@@ -4,29 +4,18 @@
 #include <array>
 #include <utility>
 
-#include <fmt/core.h>
 #include <sched.h>
 
 #include "core/pool/geometry.hpp"
 #include "runtime/config/backend_table.hpp"
 #include "runtime/config/environment.hpp"
-#include "runtime/config/file_layer.hpp"
-#include "runtime/config/layer.hpp"
+#include "runtime/config/fields.hpp"
+#include "runtime/config/file.hpp"
 #include "runtime/config/quantities.hpp"
 #include "runtime/config/text.hpp"
 
 namespace kvactor::config {
 namespace {
-
-Result<Config> chosen_file_layer(const Config& config, const Variables& variables,
-                                 std::vector<std::string>& warnings) {
-  if (config.file) return read_file_layer(*config.file, warnings);
-  const auto named = variables.find("KVACTOR_CONFIG");
-  if (named == variables.end()) return Config();
-  auto layer = read_file_layer(named->second, warnings);
-  if (!layer) return within(named->first, layer);
-  return layer;
-}
 
 // Keys that depend on each other may come from different layers.
 Status check_together(const Settings& settings) {
@@ -34,8 +23,8 @@ Status check_together(const Settings& settings) {
   const auto& cluster = settings.cluster;
   if (const std::uint64_t size_bytes = settings.memory.size_bytes;
       size_bytes != 0 && core::Geometry(size_bytes).data_bytes() == 0) {
-    return invalid(fmt::format("memory.size: a pool of {} bytes has room for no block: {}",
-                               size_bytes, unit_hint(size_bytes)));
+    return invalid("memory.size: a pool of {} bytes has room for no block: {}", size_bytes,
+                   unit_hint(size_bytes));
   }
   if (settings.disk.size_bytes && !settings.disk.path) {
     return invalid("disk.size is set, but disk.path is not");
@@ -78,7 +67,7 @@ void warn_of_tiny_sizes(Settings& settings) {
     settings.warnings.push_back(
         fmt::format("{} is only {} bytes: {}", key, size_bytes, unit_hint(size_bytes)));
   };
-  // Whoever counts the blocks has worked the pool's size out from them.
+  // A user who sets `memory.max_blocks` has computed the pool's size from it.
   if (!settings.memory.max_blocks) warn("memory.size", settings.memory.size_bytes);
   warn("limits.queued_bytes", settings.limits.queued_bytes);
 }
@@ -93,30 +82,30 @@ std::uint32_t default_lanes() {
 }
 
 Result<Settings> resolve(const Config& config, Settings defaults) {
-  Settings settings = std::move(defaults);
-  settings.copy.lanes = default_lanes();
-
   if (config.standalone && config.file) {
     return invalid("a standalone configuration reads no file, but this one names one");
   }
+  Settings settings = std::move(defaults);
+  settings.copy.lanes = default_lanes();
   const auto variables = config.standalone ? Variables() : current_variables();
-  const auto file = chosen_file_layer(config, variables, settings.warnings);
-  if (!file) return file.status();
-  const auto environment = read_environment_layer(variables);
-  if (!environment) return environment.status();
-  for (const Config* layer : {&*file, &*environment, &config}) {
-    if (auto status = apply_layer(*layer, settings); !status) return status;
-  }
 
-  if (auto status = check_together(settings); !status) return status;
+  // Each layer is read into the same `Config`, over what the layers before it have set.
+  Config merged;
+  Status status;
+  if (config.file) {
+    status = read_file(*config.file, merged, settings.warnings);
+  } else if (const auto named = variables.find("KVACTOR_CONFIG"); named != variables.end()) {
+    status = within(named->first, read_file(named->second, merged, settings.warnings));
+  }
+  if (status) status = read_variables(variables, merged, settings.warnings);
+  if (status) status = read_config(config, merged);
+  if (!status) return status;
+  apply_config(merged, settings);
+
+  if (status = check_together(settings); !status) return status;
   if (settings.disk.path && !settings.disk.size_bytes) settings.disk.size_bytes = 16_GiB;
   warn_of_tiny_sizes(settings);
-  for (auto& warning : misspelled_variables(variables)) {
-    settings.warnings.push_back(std::move(warning));
-  }
-  for (auto& warning : unused_parameters(settings.backends)) {
-    settings.warnings.push_back(std::move(warning));
-  }
+  warn_of_unused_parameters(settings.backends, settings.warnings);
   return settings;
 }
 

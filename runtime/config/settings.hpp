@@ -13,7 +13,7 @@
 
 namespace kvactor::config {
 
-/// The effective configuration: every layer applied, and every value checked.
+/// The checked configuration, with every layer applied. Its initializers are the keys' defaults.
 struct Settings {
   struct Memory {
     std::uint64_t size_bytes = 1_GiB;

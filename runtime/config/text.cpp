@@ -3,27 +3,16 @@
 #include <algorithm>
 #include <utility>
 
-#include <fmt/core.h>
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_split.h>
+#include <utf8cpp/utf8.h>
+
+#include "core/observe/log.hpp"
 
 namespace kvactor::config {
-namespace {
 
 // Longer than any key or sensible value. It bounds the size of a message and the cost of a hint.
 constexpr std::size_t longest_excerpt = 80;
-
-std::string shift_letters(std::string_view text, char from, char to) {
-  std::string shifted(text);
-  for (char& c : shifted) {
-    if (c >= from && c < from + 26) c = static_cast<char>(c - from + to);
-  }
-  return shifted;
-}
-
-bool continues_a_character(char c) {
-  return (static_cast<unsigned char>(c) & 0xC0U) == 0x80U;
-}
-
-}  // namespace
 
 Status invalid(std::string message) {
   return {Code::invalid_config, std::move(message)};
@@ -35,40 +24,34 @@ Status within(std::string_view context, const Status& status) {
 }
 
 std::string to_lower(std::string_view text) {
-  return shift_letters(text, 'A', 'a');
+  return absl::AsciiStrToLower({text.data(), text.size()});
 }
 
 std::string to_upper(std::string_view text) {
-  return shift_letters(text, 'a', 'A');
+  return absl::AsciiStrToUpper({text.data(), text.size()});
 }
 
 std::string_view trim(std::string_view text) {
-  constexpr std::string_view blanks = " \t\r\n";
-  const auto first = text.find_first_not_of(blanks);
-  if (first == std::string_view::npos) return {};
-  return text.substr(first, text.find_last_not_of(blanks) - first + 1);
+  const auto trimmed = absl::StripAsciiWhitespace({text.data(), text.size()});
+  return {trimmed.data(), trimmed.size()};
 }
 
 std::vector<std::string> split_list(std::string_view text) {
   std::vector<std::string> items;
-  for (std::size_t start = 0; start < text.size();) {
-    const auto end = std::min(text.find(',', start), text.size());
-    const auto item = trim(text.substr(start, end - start));
-    if (!item.empty()) items.emplace_back(item);
-    start = end + 1;
+  for (const auto item : absl::StrSplit(std::string(text), ',', absl::SkipWhitespace())) {
+    items.emplace_back(absl::StripAsciiWhitespace(item));
   }
   return items;
 }
 
+bool is_listed(std::string_view item, std::string_view comma_separated) {
+  return std::ranges::count(split_list(comma_separated), item) > 0;
+}
+
 std::string excerpt(std::string_view text) {
-  auto kept = std::min(text.size(), longest_excerpt);
-  while (kept > 0 && kept < text.size() && continues_a_character(text[kept])) --kept;
-  std::string shown = "\"";
-  for (const char c : text.substr(0, kept)) {
-    const auto byte = static_cast<unsigned char>(c);
-    shown += byte < 0x20 || byte == 0x7F ? fmt::format("\\x{:02x}", byte) : std::string(1, c);
-  }
-  return shown + (kept < text.size() ? "...\"" : "\"");
+  if (text.size() <= longest_excerpt) return fmt::format("\"{}\"", core::printable(text));
+  const auto cut = utf8::find_invalid(text.begin(), text.begin() + longest_excerpt);
+  return fmt::format("\"{}...\"", core::printable({text.begin(), cut}));
 }
 
 std::size_t edit_distance(std::string_view typed, std::string_view known) {

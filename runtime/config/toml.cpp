@@ -1,15 +1,11 @@
-#include "runtime/config/toml.hpp"
-
 #include <algorithm>
-#include <utility>
+#include <map>
 
-#include <fmt/core.h>
+#include <absl/strings/ascii.h>
 
 #include "core/observe/log.hpp"
-#include "runtime/config/json.hpp"
-#include "runtime/config/source.hpp"
+#include "runtime/config/document.hpp"
 #include "runtime/config/text.hpp"
-#include "runtime/config/toml_screen.hpp"
 
 // toml++ asserts things of its input, such as that a key follows "[", and goes on to report a
 // proper error when they are false. So they must neither abort nor, under NDEBUG, be assumed.
@@ -22,30 +18,71 @@
 namespace kvactor::config {
 namespace {
 
-Status convert(const toml::node& value, std::size_t level, std::string_view source, Node& node);
-
-Status add_child(const toml::node& value, std::string_view key, std::size_t level,
-                 std::string_view source, Node& parent) {
-  Node& child = parent.children.emplace_back();
-  child.key = key;
-  child.line = value.source().begin.line;
-  return convert(value, level + 1, source, child);
+/// Refuses what toml++ cannot safely be given, and leaves `at` on it. The library puts no limit on
+/// the parts of a dotted key, and then frees the tables by recursion. Its test for white space has
+/// undefined behaviour on most letters outside ASCII, which TOML allows only in strings and
+/// comments anyway. All other bad syntax is left for the library to report.
+Status check_safe_to_parse(std::string_view text, std::size_t& at) {
+  if (text.find('\r') != text.npos && text.find('\n') == text.npos) {
+    return invalid("the lines end in CR alone: save the text with LF or CRLF");
+  }
+  std::size_t dots = 0;
+  std::size_t brackets = 0;
+  std::string closer;  // What ends the string or comment that `at` is in, if it is in one.
+  for (; at < text.size(); ++at) {
+    const char c = text[at];
+    if (c == '\n' && closer.size() < 3) {
+      closer.clear();
+      dots = 0;
+    } else if (!closer.empty()) {
+      if (text.substr(at).starts_with(closer)) {
+        // The contents of a multi-line string may end in quotes of their own.
+        if (closer.size() == 3) at = std::min(text.find_first_not_of(c, at), text.size()) - 1;
+        closer.clear();
+      } else if (c == '\\' && closer[0] == '"') {
+        const auto next = text.find_first_not_of(" \t\r\n", ++at);
+        if (next != text.npos && !absl::ascii_isascii(text[next])) {
+          return invalid("a character outside ASCII cannot follow a backslash");
+        }
+      }
+    } else if (c == '"' || c == '\'') {
+      closer.assign(text.substr(at).starts_with(std::string(3, c)) ? 3 : 1, c);
+      at += closer.size() - 1;
+    } else if (!absl::ascii_isascii(c)) {
+      return invalid(
+          "a character outside ASCII, such as a curly quote or a no-break space, is allowed only "
+          "in a comment or between straight quotes");
+    } else {
+      if (c == '#') closer = "\n";
+      if (c == '.') ++dots;
+      if (c == '=' || c == ',') dots = 0;
+      if (c == '[' || c == '{') ++brackets;
+      if ((c == ']' || c == '}') && brackets > 0) --brackets;
+      if (dots >= max_document_levels || brackets >= max_document_levels) return too_deep();
+    }
+  }
+  return {};
 }
 
 Status convert(const toml::node& value, std::size_t level, std::string_view source, Node& node) {
+  node.line = value.source().begin.line;
   if (!value.is_value() && level > max_document_levels) {
     return within(place(source, node.line), too_deep());
   }
   if (const auto* table = value.as_table()) {
-    for (const auto& [key, member] : *table) {
-      if (auto status = add_child(member, key.str(), level, source, node); !status) return status;
-    }
     // The library sorts by key, but the first mistake in the file is the one to report.
-    std::ranges::stable_sort(node.children, {}, &Node::line);
+    std::multimap<std::size_t, std::string_view> keys_by_line;
+    for (const auto& [key, member] : *table) keys_by_line.emplace(member.source().begin.line, key);
+    for (const auto& [line, key] : keys_by_line) {
+      Node& child = node.children.emplace_back();
+      child.key = key;
+      if (auto status = convert(*table->get(key), level + 1, source, child); !status) return status;
+    }
   } else if (const auto* list = value.as_array()) {
     node.type = Node::Type::list;
     for (const auto& item : *list) {
-      if (auto status = add_child(item, {}, level, source, node); !status) return status;
+      Node& child = node.children.emplace_back();
+      if (auto status = convert(item, level + 1, source, child); !status) return status;
     }
   } else if (const auto* string = value.as_string()) {
     node.type = Node::Type::string;
@@ -77,17 +114,14 @@ Status syntax_error(const toml::parse_error& error, std::string_view text,
   const bool unquoted = value.find_first_of("\"'[{") == std::string_view::npos &&
                         value.find_first_not_of("0123456789") != std::string_view::npos &&
                         error.description().find("redefine") == std::string_view::npos;
-  return invalid(fmt::format("{}: {} is not valid TOML{}: {}", place(source, number), excerpt(line),
-                             unquoted ? " (text, and a number with a unit, need quotes)" : "",
-                             core::printable(error.description())));
+  return invalid("{}: {} is not valid TOML{}: {}", place(source, number), excerpt(line),
+                 unquoted ? " (text, and a number with a unit, need quotes)" : "",
+                 core::printable(error.description()));
 }
 
 // TOML reads JSON's strings, numbers and lists, so those are printed as JSON.
 std::string print_key(const std::string& key) {
-  const auto is_bare = [](char c) {
-    return c == '_' || c == '-' || (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') ||
-           (c >= 'A' && c <= 'Z');
-  };
+  const auto is_bare = [](char c) { return absl::ascii_isalnum(c) || c == '_' || c == '-'; };
   if (!key.empty() && std::ranges::all_of(key, is_bare)) return key;
   return print_json({.type = Node::Type::string, .text = key});
 }
@@ -110,7 +144,10 @@ void print_table(const Node& table, const std::string& path, std::string& out) {
 Result<Node> parse_toml(std::string_view bytes, std::string_view source) {
   const auto text = as_text(bytes, source);
   if (!text) return text.status();
-  if (auto status = screen_toml(*text, source); !status) return status;
+  std::size_t offset = 0;
+  if (const auto status = check_safe_to_parse(*text, offset); !status) {
+    return within(place(source, line_at(*text, offset)), status);
+  }
   const auto parsed = toml::parse(*text);
   if (!parsed) return syntax_error(parsed.error(), *text, source);
   Node root;

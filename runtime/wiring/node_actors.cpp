@@ -15,7 +15,7 @@
 #include "core/model/tally.hpp"
 #include "messages/remote_types.hpp"
 #include "runtime/api/failures.hpp"
-#include "runtime/config/direct_settings.hpp"
+#include "runtime/config/backend_table.hpp"
 #include "runtime/links/middleman.hpp"
 #include "runtime/links/scheduler.hpp"
 #include "runtime/wiring/cluster_setup.hpp"

@@ -6,7 +6,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
-#include "runtime/config/json.hpp"
+#include "runtime/config/document.hpp"
 #include "runtime/config/kinds.hpp"
 #include "runtime/config/text.hpp"
 #include "tair/client/json_reader.hpp"
@@ -71,7 +71,7 @@ std::vector<std::string> read_addresses(const JsonReader& list) {
   std::vector<std::string> addresses = list.texts();
   if (Destination{addresses}.is_embedded()) return addresses;
   for (std::string& address : addresses) {
-    Result<std::string> checked = config::Address::accept(address);
+    Result<std::string> checked = config::Address::parse(address);
     if (!checked) {
       list.fail(fmt::format(R"(must be ["embedded"] or addresses: {})", checked.message()));
     }

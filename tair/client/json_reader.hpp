@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "kvactor/result.hpp"
-#include "runtime/config/node.hpp"
+#include "runtime/config/document.hpp"
 
 namespace kvactor::tair {
 

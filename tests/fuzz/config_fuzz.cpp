@@ -2,14 +2,13 @@
 
 #include <sys/mman.h>
 #include <unistd.h>
+#include <utf8cpp/utf8.h>
 
 #include "runtime/config/backend_table.hpp"
-#include "runtime/config/direct_settings.hpp"
 #include "runtime/config/environment.hpp"
-#include "runtime/config/file_layer.hpp"
-#include "runtime/config/layer.hpp"
+#include "runtime/config/file.hpp"
 #include "runtime/config/quantities.hpp"
-#include "runtime/config/source.hpp"
+#include "runtime/config/settings.hpp"
 #include "tair/client/config.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
@@ -23,7 +22,7 @@ bool is_taken(const Status& status, std::string_view text) {
   FUZZ_CHECK_WITH(status.code() == Code::invalid_config, message);
   FUZZ_CHECK_WITH(std::ranges::none_of(message, [](unsigned char each) { return each < ' '; }),
                   message);
-  FUZZ_CHECK_WITH(config::is_utf8(message) || !config::is_utf8(text), message);
+  FUZZ_CHECK_WITH(utf8::is_valid(message) || !utf8::is_valid(text), message);
   return false;
 }
 
@@ -75,7 +74,9 @@ Result<Config> from_file(std::string_view text) {
   FUZZ_CHECK(ftruncate(file, 0) == 0 &&
              pwrite(file, text.data(), text.size(), 0) == std::ssize(text));
   std::vector<std::string> warnings;
-  return config::read_file_layer("/proc/self/fd/" + std::to_string(file), warnings);
+  Config layer;
+  Status status = config::read_file("/proc/self/fd/" + std::to_string(file), layer, warnings);
+  return {std::move(status), std::move(layer)};
 }
 
 /// A NAME=VALUE on each line.
@@ -86,7 +87,10 @@ Result<Config> from_variables(Input lines) {
     const std::string name = "KVACTOR_" + std::string(line.take_until("="));
     variables.emplace(name, line.rest());
   }
-  return config::read_environment_layer(variables);
+  std::vector<std::string> warnings;
+  Config layer;
+  Status status = config::read_variables(variables, layer, warnings);
+  return {std::move(status), std::move(layer)};
 }
 
 void check_tair_client(const std::string& json) {

@@ -6,7 +6,7 @@
 #include "cli/bad_input.hpp"
 #include "cli/replay/trace_file.hpp"
 #include "cli/replay/trace_line.hpp"
-#include "runtime/config/json.hpp"
+#include "runtime/config/document.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 namespace kvactor::fuzz {

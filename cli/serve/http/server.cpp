@@ -46,7 +46,7 @@ constexpr int idle_patiences = 12;
 constexpr int room_patiences = 4;
 
 net::Endpoint endpoint_of(const std::string& address) {
-  const Result<std::string> checked = config::Address::accept(address);
+  const Result<std::string> checked = config::Address::parse(address);
   if (!checked) throw BadInput("--http: " + checked.message());
   const auto endpoints = net::resolve(*checked);
   if (!endpoints) throw BadInput("--http: " + endpoints.message());

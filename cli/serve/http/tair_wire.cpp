@@ -7,7 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/model/limits.hpp"
-#include "runtime/config/node.hpp"
+#include "runtime/config/document.hpp"
 
 namespace kvactor::cli::http {
 namespace {

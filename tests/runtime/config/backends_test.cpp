@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/config/direct_settings.hpp"
+#include "runtime/config/backend_table.hpp"
 #include "tests/runtime/config/scratch.hpp"
 
 namespace kvactor::test {

@@ -1,27 +1,39 @@
-#include "runtime/config/file_layer.hpp"
+#include "runtime/config/file.hpp"
 
 #include <algorithm>
-#include <string_view>
+#include <cerrno>
+#include <cstdio>
+#include <memory>
+#include <system_error>
 
-#include <fmt/core.h>
-
-#include "runtime/config/json.hpp"
-#include "runtime/config/layer.hpp"
-#include "runtime/config/source.hpp"
+#include "core/devices/system_error.hpp"
+#include "runtime/config/fields.hpp"
 #include "runtime/config/text.hpp"
-#include "runtime/config/toml.hpp"
 
 namespace kvactor::config {
 namespace {
 
-// One of these marks a file as KVBM's. Its other names could be a guess at one of kvactor's.
+// Any of these tables marks a file as KVBM's. KVBM's other keys do not, since a user might guess
+// that kvactor has them.
 constexpr std::string_view kvbm_marks = "messenger, nixl, nova, offload, onboard, rayon, tokio";
 constexpr std::string_view kvbm_other_keys =
     "block_layout, cache, control, debug, default, disagg, discovery, events, hub, leader, "
     "max_seq_len, metrics, object, profile, remote_search, worker";
 
-bool is_among(const std::vector<std::string>& names, const std::string& name) {
-  return std::ranges::find(names, name) != names.end();
+/// Reads a file or a pipe, but only one byte past the limit, so that an endless one ends.
+Result<std::string> read_bytes(const std::string& path) {
+  if (path.empty()) return invalid("the name of the configuration file is empty");
+  if (path.find('\0') != path.npos) return invalid("the file name {} has a NUL", excerpt(path));
+  std::string bytes(max_document_bytes + 1, '\0');
+  const auto close = [](std::FILE* opened) { std::fclose(opened); };
+  // "e" keeps the descriptor from a program that another thread of the host starts meanwhile.
+  const std::unique_ptr<std::FILE, decltype(close)> file(std::fopen(path.c_str(), "rbe"));
+  if (file) bytes.resize(std::fread(bytes.data(), 1, bytes.size(), file.get()));
+  if (file && std::ferror(file.get()) == 0) return bytes;
+  const int error = errno;
+  return Status(core::code_of_errno(error, Code::invalid_config),
+                fmt::format("cannot read the configuration file {}: {}", path,
+                            std::generic_category().message(error)));
 }
 
 bool is_kvbm(const Node& root) {
@@ -39,6 +51,9 @@ bool is_kvbm(const Node& root) {
 std::string remove_kvbm_tables(Node& root) {
   const auto ours = table_names();
   const auto theirs = split_list(fmt::format("{}, {}", kvbm_marks, kvbm_other_keys));
+  const auto is_among = [](const std::vector<std::string>& names, const std::string& name) {
+    return std::ranges::count(names, name) > 0;
+  };
   const auto has_one_of = [&](const std::vector<std::string>& names) {
     return std::ranges::any_of(root.children, [&](const Node& table) {
       return table.key != "nixl" && is_among(names, table.key);
@@ -64,8 +79,8 @@ std::string remove_kvbm_tables(Node& root) {
 
 }  // namespace
 
-Result<Config> read_file_layer(const std::string& path, std::vector<std::string>& warnings) {
-  const auto bytes = read_file(path);
+Status read_file(const std::string& path, Config& config, std::vector<std::string>& warnings) {
+  const auto bytes = read_bytes(path);
   if (!bytes) return bytes.status();
   const auto text = as_text(*bytes, path);
   if (!text) return text.status();
@@ -76,7 +91,7 @@ Result<Config> read_file_layer(const std::string& path, std::vector<std::string>
   if (const auto unused = is_kvbm(*root) ? remove_kvbm_tables(*root) : ""; !unused.empty()) {
     warnings.push_back(fmt::format("{}: these KVBM tables are not used: {}", path, unused));
   }
-  return read_layer(*root, path);
+  return read_document(*root, path, config);
 }
 
 }  // namespace kvactor::config
