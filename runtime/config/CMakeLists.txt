@@ -7,3 +7,6 @@ target_link_libraries(kvactor_config PRIVATE nlohmann_json::nlohmann_json)
 # Only the headers of toml++: Debian's target would also link its shared library.
 target_include_directories(kvactor_config SYSTEM PRIVATE
   $<TARGET_PROPERTY:tomlplusplus::tomlplusplus,INTERFACE_INCLUDE_DIRECTORIES>)
+
+# A configuration is read once, so compiling quickly matters more here than running quickly.
+target_compile_options(kvactor_config PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>)
