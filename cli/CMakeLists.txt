@@ -1,16 +1,16 @@
-add_subdirectory(serve/http)
+add_subdirectory(../app/http http)
 
 # All but the parsing of arguments, so that tests can link it.
 kvactor_library(commands
   SOURCES
-    commands/commands.cpp commands/config_command.cpp commands/doctor_checks.cpp
+    commands/replay_command.cpp commands/config_command.cpp commands/doctor_checks.cpp
     commands/doctor_command.cpp commands/forget_command.cpp commands/keygen_command.cpp
-    commands/status_command.cpp commands/status_view.cpp commands/sweep_command.cpp
+    commands/status_command.cpp output/status_view.cpp commands/sweep_command.cpp
     replay/chat_workload.cpp replay/line_reader.cpp replay/replay.cpp replay/replay_nodes.cpp
     replay/replay_setup.cpp replay/simulation.cpp replay/sweep.cpp replay/trace.cpp
     replay/trace_file.cpp replay/trace_line.cpp
-    output/figures.cpp output/output_json.cpp output/output_svg.cpp output/output_text.cpp
-    output/progress.cpp output/table.cpp output/xml_text.cpp
+    ../app/output/figures.cpp output/output_json.cpp output/sweep_plot.cpp output/output_text.cpp
+    ../app/output/progress.cpp ../app/output/table.cpp output/xml_text.cpp
     serve/serve_command.cpp
   LINK kvactor_http kvactor_bench kvactor_election kvactor_runtime absl::flat_hash_map absl::strings fmt::fmt
        nlohmann_json::nlohmann_json)

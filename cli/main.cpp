@@ -16,8 +16,8 @@
 #include <fmt/format.h>
 
 #include "backends/process/standard_streams.hpp"
-#include "cli/bad_input.hpp"
-#include "cli/commands/commands.hpp"
+#include "app/input/bad_input.hpp"
+#include "cli/commands/replay_command.hpp"
 #include "cli/commands/config_command.hpp"
 #include "cli/commands/doctor_command.hpp"
 #include "cli/commands/forget_command.hpp"

@@ -66,8 +66,8 @@ write_basic_package_version_file(${PROJECT_BINARY_DIR}/package/kvactorConfigVers
 install(FILES ${PROJECT_BINARY_DIR}/package/kvactorConfigVersion.cmake DESTINATION ${package_dir})
 
 file(RELATIVE_PATH lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-foreach(name kvactor kvactor-tair)
-  configure_file(${CMAKE_CURRENT_LIST_DIR}/${name}.pc.in ${PROJECT_BINARY_DIR}/package/${name}.pc
+foreach(name cmake/kvactor tair/package/kvactor-tair)
+  configure_file(${PROJECT_SOURCE_DIR}/${name}.pc.in ${PROJECT_BINARY_DIR}/package/${name}.pc
                  @ONLY)
   install(FILES ${PROJECT_BINARY_DIR}/package/${name}.pc
           DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

@@ -9,7 +9,7 @@ function(kvactor_protobuf out)
   list(TRANSFORM ARGN PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/ OUTPUT_VARIABLE protos)
   set(sources)
   foreach(proto IN LISTS ARGN)
-    cmake_path(GET proto STEM name)
+    cmake_path(REMOVE_EXTENSION proto OUTPUT_VARIABLE name)
     list(APPEND sources ${generated}/${folder}/${name}.pb.cc ${generated}/${folder}/${name}.pb.h)
   endforeach()
   add_custom_command(

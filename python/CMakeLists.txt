@@ -44,6 +44,6 @@ file(CREATE_LINK ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${package}/bin SYMBOLIC)
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/_kvactor_plugins
      ${CMAKE_CURRENT_BINARY_DIR}/_kvactor_plugins SYMBOLIC)
 
-# The C++ side of bench/python_load.py.
-add_library(kvactor_python_baseline MODULE ${PROJECT_SOURCE_DIR}/bench/python_baseline.cpp)
+# The C++ side of bench/python/python_load.py.
+add_library(kvactor_python_baseline MODULE ${PROJECT_SOURCE_DIR}/bench/python/python_baseline.cpp)
 target_link_libraries(kvactor_python_baseline PRIVATE kvactor::kvactor)

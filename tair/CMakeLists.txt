@@ -1,10 +1,10 @@
-kvactor_protobuf(sources manager.proto)
+kvactor_protobuf(sources model/manager.proto)
 
 kvactor_library(tair
   SOURCES
-    ${sources} instance.cpp link.cpp locator.cpp log.cpp meta.cpp uri.cpp
-    client/block_file.cpp client/cache_storage.cpp client/config.cpp client/connect.cpp
-    client/file_storage.cpp client/json_reader.cpp client/manager_client.cpp client/meta_client.cpp
+    ${sources} model/instance.cpp meta/link.cpp model/locator.cpp errors/log.cpp meta/meta.cpp model/uri.cpp
+    client/block_file.cpp client/cache_storage.cpp config/config.cpp client/connect.cpp
+    client/file_storage.cpp config/json_reader.cpp client/manager_client.cpp client/meta_client.cpp
     client/rtp_llm_client.cpp client/staging.cpp client/storage.cpp client/transfer_client.cpp
     client/transfers.cpp
     manager/file_folder.cpp manager/ledger.cpp manager/manager.cpp

@@ -7,7 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/commands/doctor_checks.hpp"
-#include "cli/output/table.hpp"
+#include "app/output/table.hpp"
 #include "core/observe/log.hpp"
 
 namespace kvactor::cli {

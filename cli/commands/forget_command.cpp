@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "cli/commands/configuration.hpp"
-#include "cli/commands/visitor.hpp"
+#include "app/input/configuration.hpp"
+#include "cli/commands/admin_client.hpp"
 #include "runtime/wiring/node.hpp"
 
 namespace kvactor::cli {

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "backends/tls/credential.hpp"
-#include "cli/commands/configuration.hpp"
+#include "app/input/configuration.hpp"
 #include "cli/output/output.hpp"
 
 namespace kvactor::cli {

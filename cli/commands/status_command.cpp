@@ -5,9 +5,9 @@
 
 #include <unistd.h>
 
-#include "cli/commands/configuration.hpp"
-#include "cli/commands/status_view.hpp"
-#include "cli/commands/visitor.hpp"
+#include "app/input/configuration.hpp"
+#include "cli/output/status_view.hpp"
+#include "cli/commands/admin_client.hpp"
 #include "runtime/wiring/node.hpp"
 
 namespace kvactor::cli {

@@ -7,7 +7,7 @@
 
 #include <fmt/format.h>
 
-#include "cli/bad_input.hpp"
+#include "app/input/bad_input.hpp"
 #include "cli/output/output.hpp"
 #include "cli/replay/replay_setup.hpp"
 #include "cli/replay/trace_file.hpp"

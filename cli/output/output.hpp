@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "bench/row.hpp"
+#include "bench/harness/row.hpp"
 #include "cli/replay/replay.hpp"
 #include "cli/replay/sweep.hpp"
 #include "runtime/config/settings.hpp"

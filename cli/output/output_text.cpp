@@ -4,9 +4,9 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "cli/output/figures.hpp"
+#include "app/output/figures.hpp"
 #include "cli/output/output.hpp"
-#include "cli/output/table.hpp"
+#include "app/output/table.hpp"
 
 namespace kvactor::cli {
 namespace {

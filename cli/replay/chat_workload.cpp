@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "bench/random.hpp"
+#include "app/engine/random.hpp"
 
 namespace kvactor::cli {
 namespace {

@@ -5,7 +5,7 @@
 #include <fmt/format.h>
 #include <utf8cpp/utf8.h>
 
-#include "cli/bad_input.hpp"
+#include "app/input/bad_input.hpp"
 
 namespace kvactor::cli {
 namespace {

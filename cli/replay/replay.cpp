@@ -7,9 +7,9 @@
 
 #include <fmt/format.h>
 
-#include "bench/checked.hpp"
-#include "bench/engine_memory.hpp"
-#include "bench/workbench.hpp"
+#include "app/engine/checked.hpp"
+#include "app/engine/engine_memory.hpp"
+#include "bench/harness/setup.hpp"
 
 namespace kvactor::cli {
 namespace {

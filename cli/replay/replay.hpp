@@ -5,8 +5,8 @@
 #include <functional>
 #include <optional>
 
-#include "bench/samples.hpp"
-#include "cli/output/progress.hpp"
+#include "app/output/samples.hpp"
+#include "app/output/progress.hpp"
 #include "cli/replay/replay_setup.hpp"
 #include "cli/replay/trace.hpp"
 

@@ -7,9 +7,9 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include "bench/child.hpp"
-#include "bench/scratch_folder.hpp"
-#include "cli/replay/trace_output.hpp"
+#include "app/process/child.hpp"
+#include "app/process/scratch_folder.hpp"
+#include "cli/output/span_file.hpp"
 
 // A node says that it is free with an empty message. It is answered with a request's index, or with
 // an empty message at the end. Then it sends its statistics, and its spans when it is asked. It

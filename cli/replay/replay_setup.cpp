@@ -5,11 +5,11 @@
 
 #include <fmt/format.h>
 
-#include "bench/process.hpp"
-#include "cli/bad_input.hpp"
-#include "cli/commands/configuration.hpp"
-#include "cli/output/figures.hpp"
-#include "cli/replay/trace_output.hpp"
+#include "app/process/resources.hpp"
+#include "app/input/bad_input.hpp"
+#include "app/input/configuration.hpp"
+#include "app/output/figures.hpp"
+#include "cli/output/span_file.hpp"
 #include "core/disk/spiller.hpp"
 #include "core/model/limits.hpp"
 #include "core/pool/geometry.hpp"

@@ -5,9 +5,9 @@
 
 #include <fmt/format.h>
 
-#include "cli/bad_input.hpp"
-#include "cli/output/figures.hpp"
-#include "cli/output/progress.hpp"
+#include "app/input/bad_input.hpp"
+#include "app/output/figures.hpp"
+#include "app/output/progress.hpp"
 #include "cli/replay/simulation.hpp"
 #include "core/eviction/policies.hpp"
 #include "runtime/config/quantities.hpp"

@@ -9,7 +9,7 @@
 
 #include <fmt/format.h>
 
-#include "cli/bad_input.hpp"
+#include "app/input/bad_input.hpp"
 #include "cli/replay/line_reader.hpp"
 #include "cli/replay/trace_line.hpp"
 #include "core/observe/log.hpp"

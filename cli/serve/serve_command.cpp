@@ -7,12 +7,12 @@
 #include <fmt/format.h>
 #include <pthread.h>
 
-#include "cli/commands/configuration.hpp"
+#include "app/input/configuration.hpp"
 #include "cli/output/output.hpp"
-#include "cli/replay/trace_output.hpp"
-#include "cli/serve/http/node_api.hpp"
-#include "cli/serve/http/server.hpp"
-#include "cli/serve/http/tair_api.hpp"
+#include "cli/output/span_file.hpp"
+#include "cli/serve/node_api.hpp"
+#include "app/http/server.hpp"
+#include "tair/serve/http_api.hpp"
 #include "runtime/config/kinds.hpp"
 #include "runtime/config/quantities.hpp"
 

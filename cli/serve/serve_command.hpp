@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "cli/serve/http/access.hpp"
+#include "app/http/access.hpp"
 #include "kvactor/config.hpp"
 
 namespace kvactor::cli {

@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "tair/client/config.hpp"
-#include "tair/link.hpp"
+#include "tair/config/config.hpp"
+#include "tair/meta/link.hpp"
 
 namespace kvactor::tair {
 

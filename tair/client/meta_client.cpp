@@ -4,8 +4,8 @@
 #include "runtime/config/text.hpp"
 #include "tair/client/connect.hpp"
 #include "tair/client/edge.hpp"
-#include "tair/log.hpp"
-#include "tair/meta.hpp"
+#include "tair/errors/log.hpp"
+#include "tair/meta/meta.hpp"
 
 namespace kvactor::tair {
 namespace {

@@ -7,8 +7,8 @@
 #include <string_view>
 
 #include "kv_cache_manager/client/include/common.h"
-#include "tair/link.hpp"
-#include "tair/uri.hpp"
+#include "tair/meta/link.hpp"
+#include "tair/model/uri.hpp"
 
 namespace kvactor::tair {
 

@@ -7,7 +7,7 @@
 #include "tair/client/edge.hpp"
 #include "tair/client/process_wide.hpp"
 #include "tair/client/transfers.hpp"
-#include "tair/log.hpp"
+#include "tair/errors/log.hpp"
 
 namespace kvactor::tair {
 namespace {

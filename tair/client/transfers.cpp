@@ -3,7 +3,7 @@
 #include <absl/cleanup/cleanup.h>
 
 #include "core/model/refusal.hpp"
-#include "tair/codes.hpp"
+#include "tair/errors/codes.hpp"
 
 namespace kvactor::tair {
 namespace {

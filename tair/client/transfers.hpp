@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "tair/client/config.hpp"
+#include "tair/config/config.hpp"
 #include "tair/client/storage.hpp"
 
 namespace kvactor::tair {

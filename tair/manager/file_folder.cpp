@@ -10,7 +10,7 @@
 #include "backends/file/small_files.hpp"
 #include "core/model/refusal.hpp"
 #include "runtime/config/text.hpp"
-#include "tair/uri.hpp"
+#include "tair/model/uri.hpp"
 
 namespace kvactor::tair {
 namespace {

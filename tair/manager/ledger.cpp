@@ -7,9 +7,9 @@
 #include "core/model/limits.hpp"
 #include "core/model/refusal.hpp"
 #include "runtime/config/text.hpp"
-#include "tair/codes.hpp"
-#include "tair/masks.hpp"
-#include "tair/uri.hpp"
+#include "tair/errors/codes.hpp"
+#include "tair/model/masks.hpp"
+#include "tair/model/uri.hpp"
 
 namespace kvactor::tair {
 namespace {

@@ -7,8 +7,8 @@
 #include "core/model/limits.hpp"
 #include "core/model/refusal.hpp"
 #include "runtime/wiring/service.hpp"
-#include "tair/codes.hpp"
-#include "tair/log.hpp"
+#include "tair/errors/codes.hpp"
+#include "tair/errors/log.hpp"
 #include "tair/manager/ledger.hpp"
 
 namespace kvactor::tair {

@@ -3,8 +3,8 @@ target_compile_definitions(kvactor_test_program PRIVATE
                            KVACTOR_PROGRAM="$<TARGET_FILE:kvactor_cli>")
 
 kvactor_test(cli
-  SOURCES bench_test.cpp commands_test.cpp replay_test.cpp trace_file_test.cpp
-          hit_ratio_test.cpp sweep_test.cpp child_test.cpp cluster_test.cpp
+  SOURCES ../bench/harness_test.cpp commands/commands_test.cpp replay/replay_test.cpp replay/trace_file_test.cpp
+          replay/hit_ratio_test.cpp commands/sweep_test.cpp ../app/child_test.cpp commands/cluster_test.cpp
   LINK kvactor_test_program kvactor_commands nlohmann_json::nlohmann_json)
 target_compile_definitions(cli_tests PRIVATE KVACTOR_HAS_CUDA=$<BOOL:${KVACTOR_HAS_CUDA}>)
 add_dependencies(cli_tests kvactor_cli)
@@ -15,7 +15,7 @@ function(real_trace_test name policy capacity min_hits max_hits)
            COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:kvactor_cli> -DCAPACITY=${capacity}
                    -DPOLICY=${policy} -DMIN_HITS=${min_hits} -DMAX_HITS=${max_hits}
                    -DNODES=${ARGN}
-                   -P ${CMAKE_CURRENT_SOURCE_DIR}/real_trace.cmake)
+                   -P ${CMAKE_CURRENT_SOURCE_DIR}/replay/real_trace.cmake)
   set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped: " TIMEOUT 600)
 endfunction()
 
@@ -32,7 +32,7 @@ real_trace_test(trace_adaptive_10000 adaptive 10000 64913 105710)
 function(real_sweep_test name optimum)
   add_test(NAME trace_sweep_${name}
            COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:kvactor_cli> -DTRACE=${name}_trace.jsonl
-                   -DOPTIMUM=${optimum} -P ${CMAKE_CURRENT_SOURCE_DIR}/real_sweep.cmake)
+                   -DOPTIMUM=${optimum} -P ${CMAKE_CURRENT_SOURCE_DIR}/replay/real_sweep.cmake)
   set_tests_properties(trace_sweep_${name} PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped: "
                                                       TIMEOUT 600)
 endfunction()

@@ -6,7 +6,7 @@
 #include <iterator>
 #include <string>
 
-#include "bench/scratch_folder.hpp"
+#include "app/process/scratch_folder.hpp"
 #include "tests/cuda/device.hpp"
 
 namespace kvactor::test {

@@ -1,6 +1,6 @@
 // From another node to a GPU, on real threads.
 
-#include "bench/scratch_folder.hpp"
+#include "app/process/scratch_folder.hpp"
 #include "tests/cuda/threaded.hpp"
 
 namespace kvactor::test {

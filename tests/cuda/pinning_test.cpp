@@ -2,7 +2,7 @@
 
 #include <sys/wait.h>
 
-#include "bench/scratch_folder.hpp"
+#include "app/process/scratch_folder.hpp"
 #include "core/devices/gpu.hpp"
 #include "tests/cuda/simulated.hpp"
 #include "tests/support/exit.hpp"

@@ -1,8 +1,8 @@
 // Tair's iovs in GPU memory, on real threads.
 
-#include "bench/scratch_folder.hpp"
+#include "app/process/scratch_folder.hpp"
 #include "tair/client/transfers.hpp"
-#include "tair/meta.hpp"
+#include "tair/meta/meta.hpp"
 #include "tests/cuda/threaded.hpp"
 #include "tests/tair/manager/registration.hpp"
 

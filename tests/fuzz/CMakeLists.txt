@@ -50,17 +50,18 @@ fuzzed(cluster ${root} backends/transport/ucx/address.cpp messages/cluster_wire.
 fuzzed(front ${root}/backends
   election/etcd/gateway.cpp file/posix_file.cpp file/small_files.cpp
   process/fork.cpp process/standard_streams.cpp transport/endpoint.cpp)
-fuzzed(front ${root}/cli
-  serve/http/access.cpp serve/http/tair_wire.cpp replay/line_reader.cpp replay/trace.cpp
-  replay/trace_file.cpp replay/trace_line.cpp)
-fuzzed(front ${root}/tair client/config.cpp client/json_reader.cpp instance.cpp locator.cpp uri.cpp)
+fuzzed(front ${root}/app http/access.cpp)
+fuzzed(front ${root}/cli/replay line_reader.cpp trace.cpp trace_file.cpp trace_line.cpp)
+fuzzed(front ${root}/tair
+  config/config.cpp config/json_reader.cpp model/instance.cpp model/locator.cpp model/uri.cpp
+  serve/wire.cpp)
 fuzzed(front ${root} tests/fuzz/etcd_reply.cpp)
 foreach(bundle config core cluster front)
   kvactor_add_bundle(kvactor_fuzzed ${bundle} ${${bundle}_sources})
 endforeach()
 
 # Protobuf's code is not under test, but its edges lead a fuzzer to the fields.
-set(protos cli/serve/http/meta_service messages/cluster messages/messages tair/manager)
+set(protos messages/cluster messages/messages tair/model/manager tair/serve/meta_service)
 list(TRANSFORM protos REPLACE "(.+)" "${generated}/\\1.pb.cc")
 set_source_files_properties(${protos} PROPERTIES GENERATED ON)
 add_library(kvactor_fuzzed_protos STATIC EXCLUDE_FROM_ALL ${protos})

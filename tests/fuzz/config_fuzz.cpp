@@ -9,7 +9,7 @@
 #include "runtime/config/file.hpp"
 #include "runtime/config/quantities.hpp"
 #include "runtime/config/settings.hpp"
-#include "tair/client/config.hpp"
+#include "tair/config/config.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 namespace kvactor::fuzz {

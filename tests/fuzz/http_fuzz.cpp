@@ -6,10 +6,10 @@
 
 #include <nlohmann/json.hpp>
 
-#include "cli/serve/http/access.hpp"
-#include "cli/serve/http/tair_wire.hpp"
+#include "app/http/access.hpp"
+#include "tair/serve/wire.hpp"
 #include "runtime/config/text.hpp"
-#include "tair/masks.hpp"
+#include "tair/model/masks.hpp"
 #include "tests/fuzz/etcd_reply.hpp"
 #include "tests/fuzz/fuzz.hpp"
 

@@ -3,7 +3,7 @@
 #include <optional>
 #include <sstream>
 
-#include "cli/bad_input.hpp"
+#include "app/input/bad_input.hpp"
 #include "cli/replay/trace_file.hpp"
 #include "cli/replay/trace_line.hpp"
 #include "runtime/config/document.hpp"

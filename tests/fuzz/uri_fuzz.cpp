@@ -1,7 +1,7 @@
 // Tair's URIs and the names in them. An input is up to three lines.
 
-#include "tair/locator.hpp"
-#include "tair/uri.hpp"
+#include "tair/model/locator.hpp"
+#include "tair/model/uri.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 namespace kvactor::fuzz {

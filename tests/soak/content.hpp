@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "bench/random.hpp"
+#include "app/engine/random.hpp"
 #include "kvactor/cache.hpp"
 
 // The caches, their keys, and the bytes that belong to each key.

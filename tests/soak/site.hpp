@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "bench/scratch_folder.hpp"
+#include "app/process/scratch_folder.hpp"
 #include "kvactor/config.hpp"
 #include "tests/soak/board.hpp"
 #include "tests/soak/content.hpp"

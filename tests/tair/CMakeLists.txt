@@ -6,6 +6,6 @@ target_compile_options(kvactor_test_rig PUBLIC -O0)
 add_dependencies(kvactor_test_rig kvactor_cli)
 
 kvactor_test(tair
-  SOURCES create_test.cpp file_storage_test.cpp http_test.cpp meta_test.cpp processes_test.cpp
-          transfer_test.cpp
+  SOURCES client/create_test.cpp serve/file_storage_test.cpp serve/http_test.cpp meta/meta_test.cpp client/processes_test.cpp
+          client/transfer_test.cpp
   LINK kvactor_test_rig)

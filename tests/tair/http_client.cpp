@@ -7,7 +7,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "bench/tool.hpp"
+#include "bench/baselines/tool.hpp"
 
 namespace kvactor::test {
 namespace {

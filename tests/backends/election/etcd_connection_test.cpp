@@ -2,7 +2,7 @@
 
 #include <openssl/crypto.h>
 
-#include "bench/scratch_folder.hpp"
+#include "app/process/scratch_folder.hpp"
 #include "tests/backends/election/candidate.hpp"
 #include "tests/backends/http/fake_server.hpp"
 #include "tests/support/exit.hpp"

@@ -7,7 +7,7 @@
 #include <map>
 #include <string>
 
-#include "bench/scratch_folder.hpp"
+#include "app/process/scratch_folder.hpp"
 #include "tests/support/blocks.hpp"
 #include "tests/support/catch.hpp"
 

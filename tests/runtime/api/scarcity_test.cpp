@@ -14,7 +14,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "bench/scratch_folder.hpp"
+#include "app/process/scratch_folder.hpp"
 #include "core/observe/log.hpp"
 #include "tests/support/blocks.hpp"
 #include "tests/support/catch.hpp"

@@ -7,7 +7,7 @@
 #include <memory>
 #include <string>
 
-#include "bench/scratch_folder.hpp"
+#include "app/process/scratch_folder.hpp"
 #include "core/cluster/devices.hpp"
 #include "core/cluster/node.hpp"
 #include "core/devices/host.hpp"

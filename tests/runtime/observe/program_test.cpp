@@ -2,7 +2,7 @@
 
 #include <csignal>
 
-#include "bench/tool.hpp"
+#include "bench/baselines/tool.hpp"
 #include "kvactor/kvactor.hpp"
 #include "tests/runtime/observe/checks.hpp"
 #include "tests/support/blocks.hpp"

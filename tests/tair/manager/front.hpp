@@ -3,10 +3,10 @@
 #include <filesystem>
 #include <vector>
 
-#include "bench/scratch_folder.hpp"
+#include "app/process/scratch_folder.hpp"
 #include "tair/client/transfers.hpp"
 #include "tair/manager/manager.hpp"
-#include "tair/meta.hpp"
+#include "tair/meta/meta.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/world.hpp"
 #include "tests/tair/manager/registration.hpp"

@@ -2,7 +2,7 @@
 
 #include <chrono>
 
-#include "tair/uri.hpp"
+#include "tair/model/uri.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/tair/manager/registration.hpp"
 

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 
-#include "tair/manager.pb.h"
+#include "tair/model/manager.pb.h"
 
 namespace kvactor::test {
 

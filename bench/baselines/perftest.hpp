@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "app/process/child.hpp"
+#include "app/process/scratch_folder.hpp"
+
+namespace kvactor::bench {
+
+/// Runs `ucx_perftest -t tag_bw` over TCP on loopback. It forks, so make it before any thread.
+class Perftest {
+ public:
+  static constexpr const char* program = "ucx_perftest";
+
+  Perftest();
+
+  /// Whether it has a network namespace of its own. If not, each run's server can be reached on
+  /// every interface until its client has connected.
+  [[nodiscard]] bool is_isolated() const { return is_isolated_; }
+
+  /// The seconds by its own clock, which leaves out its start. Throws if it fails.
+  double send(std::size_t messages, std::uint64_t message_bytes);
+
+ private:
+  ScratchFolder folder_;
+  /// Forking the measuring process for each run would write-protect all its memory.
+  Child launcher_;
+  bool is_isolated_;
+};
+
+}  // namespace kvactor::bench

@@ -1,0 +1,171 @@
+#include "bench/baselines/redis.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <chrono>
+#include <fstream>
+#include <random>
+#include <stdexcept>
+#include <thread>
+#include <vector>
+
+#include <fmt/format.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "app/output/samples.hpp"
+#include "bench/baselines/tool.hpp"
+
+namespace kvactor::bench {
+namespace {
+
+constexpr std::string_view ok = "+OK\r\n";
+constexpr std::string_view line_end = "\r\n";
+
+std::string word(std::string_view bytes) {
+  return fmt::format("${}\r\n{}\r\n", bytes.size(), bytes);
+}
+
+std::string word(const Key& key) {
+  return word({reinterpret_cast<const char*>(&key), sizeof key});
+}
+
+/// The words of the arguments follow it.
+std::string command(std::string_view name, std::size_t arguments) {
+  return fmt::format("*{}\r\n{}", arguments + 1, word(name));
+}
+
+std::string new_password() {
+  std::random_device random;
+  return fmt::format("{:x}{:x}{:x}{:x}", random(), random(), random(), random());
+}
+
+/// Of a `send` or a `recv`. An interrupted one has moved nothing.
+std::size_t moved_bytes(ssize_t result) {
+  if (result > 0) return static_cast<std::size_t>(result);
+  if (result < 0 && errno == EINTR) return 0;
+  throw std::runtime_error("redis-server hung up or stopped answering");
+}
+
+void receive_into(int socket, std::span<iovec> targets) {
+  while (!targets.empty()) {
+    msghdr message{};
+    message.msg_iov = targets.data();
+    message.msg_iovlen = targets.size();
+    std::size_t got = moved_bytes(recvmsg(socket, &message, MSG_WAITALL));
+    for (; !targets.empty() && got >= targets[0].iov_len; targets = targets.subspan(1)) {
+      got -= targets[0].iov_len;
+    }
+    if (got > 0)
+      targets[0] = {static_cast<char*>(targets[0].iov_base) + got, targets[0].iov_len - got};
+  }
+}
+
+}  // namespace
+
+Redis::Redis()
+    : folder_(std::filesystem::temp_directory_path()),
+      port_(free_loopback_port()),
+      password_(new_password()),
+      server_(program, [&](const Line&) {
+        std::filesystem::current_path(folder_.path());
+        std::ofstream("redis.conf")
+            << fmt::format("bind 127.0.0.1\nport {}\nrequirepass {}\nsave \"\"\nappendonly no\n",
+                           port_, password_);
+        become({program, "./redis.conf"}, "log");
+      }) {
+  for (const Stopwatch waited; (socket_ = connect_to_loopback(port_)) < 0;) {
+    if (waited.seconds() > start_patience_seconds) {
+      throw std::runtime_error("redis-server did not start: " + output_in(folder_.path() / "log"));
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  try {
+    send(command("AUTH", 1) + word(password_));
+    expect(ok);
+  } catch (...) {
+    close(socket_);
+    throw;
+  }
+}
+
+Redis::~Redis() {
+  close(socket_);
+}
+
+void Redis::clear() const {
+  send(command("FLUSHALL", 0));
+  expect(ok);
+}
+
+void Redis::save(const Prefix& prefix) const {
+  const std::string size = fmt::format("${}\r\n", prefix.size_bytes() / prefix.blocks());
+  for (std::size_t block = 0; block < prefix.blocks(); ++block) {
+    send(command("SET", 2) + word(prefix.keys()[block]) + size);
+    for (std::size_t index = 0; index < prefix.engine().segments(); ++index) {
+      const auto segment = prefix.engine().segment(prefix.page_of(block), index);
+      send({reinterpret_cast<const char*>(segment.data()), segment.size()});
+    }
+    send(line_end);
+    expect(ok);
+  }
+}
+
+void Redis::load(const Prefix& prefix, std::size_t depth) const {
+  const std::string size = fmt::format("${}\r\n", prefix.size_bytes() / prefix.blocks());
+  std::vector<iovec> targets(prefix.engine().segments());
+  std::size_t asked = 0;
+  for (std::size_t block = 0; block < prefix.blocks(); ++block) {
+    std::string requests;
+    for (; asked < std::min(block + depth, prefix.blocks()); ++asked) {
+      requests += command("GET", 1) + word(prefix.keys()[asked]);
+    }
+    send(requests);
+    for (std::size_t index = 0; index < targets.size(); ++index) {
+      const auto segment = prefix.engine().segment(prefix.page_of(block), index);
+      targets[index] = {segment.data(), segment.size()};
+    }
+    expect(size);
+    receive_into(socket_, targets);
+    expect(line_end);
+  }
+}
+
+void Redis::add(std::span<const Key> keys) const {
+  std::string request = command("MSET", 2 * keys.size());
+  for (const Key& key : keys) request += word(key) + word("1");
+  send(request);
+  expect(ok);
+}
+
+double Redis::time_exists(std::span<const Key> keys) const {
+  std::string request = command("EXISTS", keys.size());
+  for (const Key& key : keys) request += word(key);
+  const std::string reply = fmt::format(":{}\r\n", keys.size());
+  const Stopwatch watch;
+  send(request);
+  expect(reply);
+  return watch.seconds();
+}
+
+void Redis::send(std::string_view bytes) const {
+  while (!bytes.empty()) {
+    bytes.remove_prefix(moved_bytes(::send(socket_, bytes.data(), bytes.size(), MSG_NOSIGNAL)));
+  }
+}
+
+// It compares as the bytes come, since another reply may be shorter.
+void Redis::expect(std::string_view reply) const {
+  std::array<char, 32> bytes{};
+  while (!reply.empty()) {
+    const std::size_t wanted = std::min(bytes.size(), reply.size());
+    const std::string_view got(bytes.data(), moved_bytes(recv(socket_, bytes.data(), wanted, 0)));
+    if (!reply.starts_with(got)) {
+      throw std::runtime_error(fmt::format("redis-server said {:?} instead of {:?}", got, reply));
+    }
+    reply.remove_prefix(got.size());
+  }
+}
+
+}  // namespace kvactor::bench

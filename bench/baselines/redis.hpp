@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "app/process/child.hpp"
+#include "bench/harness/prefix.hpp"
+#include "app/process/scratch_folder.hpp"
+
+namespace kvactor::bench {
+
+/// A private `redis-server` on loopback without persistence, and a client that does the least work
+/// that RESP allows. It forks, so make it before any thread. Calls throw on any unexpected reply.
+class Redis {
+ public:
+  static constexpr const char* program = "redis-server";
+
+  Redis();
+  Redis(const Redis&) = delete;
+  Redis& operator=(const Redis&) = delete;
+  ~Redis();
+
+  void clear() const;
+
+  /// One value for each block.
+  void save(const Prefix& prefix) const;
+  /// Reads from the socket straight into the pages, with up to `depth` `GET`s in flight.
+  void load(const Prefix& prefix, std::size_t depth) const;
+
+  /// With values of one byte.
+  void add(std::span<const Key> keys) const;
+  /// The seconds of one `EXISTS` that finds them all, without the encoding of the request.
+  [[nodiscard]] double time_exists(std::span<const Key> keys) const;
+
+ private:
+  void send(std::string_view bytes) const;
+  void expect(std::string_view reply) const;
+
+  ScratchFolder folder_;
+  std::uint16_t port_;
+  /// Keeps other users out, and proves that the server on the port is this one.
+  std::string password_;
+  Child server_;
+  int socket_ = -1;
+};
+
+}  // namespace kvactor::bench

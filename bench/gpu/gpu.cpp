@@ -1,0 +1,263 @@
+// Load and save of an 8,192-token prefix in GPU memory, beside cudaMemcpyAsync of the same bytes,
+// with a pool of the engine's own and with a keeper's, and what loads and a running kernel cost
+// each other.
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <utility>
+
+#include <fmt/format.h>
+
+#include "bench/harness/background.hpp"
+#include "bench/harness/benchmark.hpp"
+#include "app/engine/checked.hpp"
+#include "bench/harness/comparison.hpp"
+#include "bench/gpu/gpu_engine_memory.hpp"
+#include "bench/peer/loopback_cluster.hpp"
+#include "bench/gpu/matrix_work.hpp"
+#include "bench/peer/other_node.hpp"
+#include "app/process/resources.hpp"
+#include "bench/harness/shapes.hpp"
+#include "bench/harness/setup.hpp"
+#include "core/pool/geometry.hpp"
+
+namespace kvactor::bench {
+namespace {
+
+constexpr double contiguous_target = 0.9;
+constexpr std::size_t matrix_tiles = 128;
+
+/// A keeper lends an eighth of its pool at a time, and a real one's is far larger than a prefix.
+constexpr std::size_t prefixes_at_keeper = 8;
+
+/// An engine's pages and its cache.
+class GpuBench {
+ public:
+  /// Returns with a prefix saved. The rows' names end in `suffix`.
+  GpuBench(const Shape& shape, std::size_t blocks, const Config& config, std::string suffix = {})
+      : shape_(shape),
+        suffix_(std::move(suffix)),
+        blocks_(blocks),
+        runtime_(start_settled(config, 2 * blocks * shape.block_bytes())),
+        engine_(blocks, shape),
+        flat_(allocate_pinned(engine_.bytes().size())),
+        cache_(open_cache(runtime_, shape.model, shape.block_bytes(), shape.layers)) {
+    require(runtime_.prepare_gpu(0), "preparing the GPU");
+    prefill();
+    save();
+    // The first load from a keeper begins to pin its pool, and this does the rest at once.
+    checked_load();
+    require(runtime_.prepare_gpu(0), "pinning the keeper's pool");
+  }
+
+  [[nodiscard]] std::string name(std::string_view verb) const {
+    return fmt::format("{} {}{}", verb, shape_.model, suffix_);
+  }
+  [[nodiscard]] double prefix_bytes() const { return static_cast<double>(engine_.bytes().size()); }
+
+  /// Computes a prefix that the cache has never seen.
+  void prefill() {
+    keys_ = numbered_chain(chains_++, blocks_);
+    pages_ = shuffled_pages(blocks_, random_);
+    engine_.fill(pages_, keys_);
+  }
+
+  double save() {
+    const Stopwatch watch;
+    const auto saved = cache_.save(keys_, engine_.layout().select(pages_), options()).wait();
+    const double seconds = watch.seconds();
+    require_every_block(saved, "a save");
+    return seconds;
+  }
+
+  double load() {
+    const Stopwatch watch;
+    const auto loaded = cache_.load(keys_, engine_.layout().select(pages_), options()).wait();
+    const double seconds = watch.seconds();
+    require_every_block(loaded, "a load");
+    return seconds;
+  }
+
+  /// Runs a trial that loads, with other pages than the save came from. The check of their bytes
+  /// covers that save too.
+  double checked(const Contest::Trial& trial) {
+    pages_ = shuffled_pages(blocks_, random_);
+    engine_.poison();
+    const double seconds = trial();
+    engine_.require_blocks(pages_, keys_);
+    return seconds;
+  }
+
+  double checked_load() {
+    return checked([this] { return load(); });
+  }
+
+  double copy_contiguous(Direction direction) {
+    const Stopwatch watch;
+    queue_copy(direction, engine_.bytes(), 0);
+    stream_.wait();
+    return watch.seconds();
+  }
+
+  double copy_per_segment(Direction direction) {
+    const Stopwatch watch;
+    std::size_t flat_offset = 0;
+    for (const std::size_t page : pages_) {
+      for (std::size_t layer = 0; layer < shape_.layers; ++layer) {
+        queue_copy(direction, engine_.segment(page, layer), flat_offset);
+        flat_offset += shape_.layer_bytes;
+      }
+    }
+    stream_.wait();
+    return watch.seconds();
+  }
+
+ private:
+  /// The stream is idle, but an engine would name one, and so pay for the wait on it.
+  [[nodiscard]] Options options() const {
+    Options result = patient();
+    result.after = stream_.get();
+    return result;
+  }
+
+  void queue_copy(Direction direction, std::span<std::byte> engine, std::size_t flat_offset) const {
+    std::byte* flat = flat_.get() + flat_offset;
+    if (direction == Direction::load) {
+      stream_.copy(engine.data(), flat, engine.size(), cudaMemcpyHostToDevice);
+    } else {
+      stream_.copy(flat, engine.data(), engine.size(), cudaMemcpyDeviceToHost);
+    }
+  }
+
+  Shape shape_;
+  std::string suffix_;
+  std::size_t blocks_;
+  Runtime runtime_;
+  GpuEngineMemory engine_;
+  /// What the baselines have in place of a pool.
+  CudaBytes flat_;
+  CudaStream stream_;
+  Cache cache_;
+  Random random_{1};
+  std::uint64_t chains_ = 0;
+  std::vector<Key> keys_;
+  std::vector<std::size_t> pages_;
+};
+
+/// The seconds of every round in one direction.
+struct GpuTimings {
+  Samples kvactor;
+  Samples contiguous;
+  Samples per_segment;
+};
+
+Contest contest_of(GpuBench& bench, Direction direction, GpuTimings& timings) {
+  // kvactor runs in the middle, so that it is next to both baselines.
+  Contest contest;
+  contest.enter(timings.contiguous,
+                [&bench, direction] { return bench.copy_contiguous(direction); });
+  contest.enter(timings.kvactor, [&bench, direction] {
+    return direction == Direction::load ? bench.checked_load() : bench.save();
+  });
+  contest.enter(timings.per_segment,
+                [&bench, direction] { return bench.copy_per_segment(direction); });
+  return contest;
+}
+
+void add_gpu_rows(std::vector<Row>& rows, const std::string& name, double bytes,
+                  const GpuTimings& timings) {
+  rows.push_back(throughput_row(name, "cuda_memcpy", {timings.kvactor, timings.contiguous}, bytes));
+  rows.back().target = contiguous_target;
+  rows.push_back(throughput_row(name, "cuda_memcpy_per_segment",
+                                {timings.kvactor, timings.per_segment}, bytes));
+}
+
+void measure_copies(const Context& context, GpuBench& bench, std::vector<Row>& rows) {
+  GpuTimings save_timings;
+  GpuTimings load_timings;
+  Contest saves = contest_of(bench, Direction::save, save_timings);
+  Contest loads = contest_of(bench, Direction::load, load_timings);
+  while (loads.pairs() < min_pairs) {
+    context.progress(
+        fmt::format("{}: {} of {} pairs", bench.name("copies of"), loads.pairs(), min_pairs));
+    bench.prefill();
+    saves.run_round();
+    loads.run_round();
+  }
+  add_gpu_rows(rows, bench.name("load"), bench.prefix_bytes(), load_timings);
+  add_gpu_rows(rows, bench.name("save"), bench.prefix_bytes(), save_timings);
+}
+
+/// Runs `trial` while another thread repeats `other`.
+double during(std::function<void()> other, const Contest::Trial& trial) {
+  Background background(std::move(other));
+  const double seconds = trial();
+  background.finish();
+  return seconds;
+}
+
+/// Both ways round, since a load that the kernel starves would not slow the kernel at all.
+void measure_interference(const Context& context, GpuBench& bench, std::vector<Row>& rows) {
+  MatrixWork matrices(context.scaled(matrix_tiles));
+  const Contest::Trial multiply = [&] { return matrices.run(); };
+  const Contest::Trial load = [&] { return bench.load(); };
+
+  Samples kernel_alone;
+  Samples kernel_disturbed;
+  Samples load_alone;
+  Samples load_disturbed;
+  Contest contest;
+  contest.enter(kernel_alone, multiply);
+  contest.enter(kernel_disturbed,
+                [&] { return bench.checked([&] { return during(load, multiply); }); });
+  contest.enter(load_disturbed,
+                [&] { return during(multiply, [&] { return bench.checked_load(); }); });
+  contest.enter(load_alone, [&] { return bench.checked_load(); });
+
+  const std::string kernel_name = bench.name("matrix kernel during loads of");
+  while (contest.pairs() < min_pairs) {
+    context.progress(fmt::format("{}: {} of {} pairs", kernel_name, contest.pairs(), min_pairs));
+    contest.run_round();
+  }
+  rows.push_back(latency_row(kernel_name, "alone", {kernel_disturbed, kernel_alone}));
+  rows.push_back(throughput_row(bench.name("load") + " during the matrix kernel", "alone",
+                                {load_disturbed, load_alone}, bench.prefix_bytes()));
+}
+
+void measure_keeper(const Context& context, const Shape& shape, OtherNode& keeper,
+                    std::vector<Row>& rows) {
+  context.progress(fmt::format("{}: starting a keeper", shape.model));
+  const std::size_t blocks = context.scaled(shape.prefix_blocks());
+  const LoopbackCluster cluster;
+  keeper.start(
+      cluster.neighbour(core::pool_bytes_for(prefixes_at_keeper * blocks, shape.block_bytes())));
+  {
+    GpuBench bench(shape, blocks, cluster.neighbour(0), " with a keeper");
+    measure_copies(context, bench, rows);
+  }
+  keeper.shut_down();
+}
+
+}  // namespace
+
+std::vector<Row> run_gpu(const Context& context) {
+  // It forks, which must come before CUDA starts.
+  OtherNode keeper("the keeper");
+  require_gpu();
+  std::vector<Row> rows;
+  for (const Shape& shape : shapes) {
+    context.progress(fmt::format("{}: faulting memory in and pinning it", shape.model));
+    // With room for exactly one prefix, so that each save has to evict the one before.
+    const std::size_t blocks = context.scaled(shape.prefix_blocks());
+    GpuBench bench(shape, blocks, room_for(blocks, shape.block_bytes()));
+    measure_copies(context, bench, rows);
+    if (shape == large_segments || shape == small_segments) {
+      measure_interference(context, bench, rows);
+    }
+  }
+  for (const Shape& shape : shapes) measure_keeper(context, shape, keeper, rows);
+  return rows;
+}
+
+}  // namespace kvactor::bench

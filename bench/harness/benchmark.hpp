@@ -1,0 +1,57 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "bench/harness/row.hpp"
+
+namespace kvactor::bench {
+
+/// What a benchmark is given.
+struct Context {
+  /// The share of the full size to run at. Only the full size is far larger than the CPU's caches.
+  double scale = 1;
+  /// Told what is going on, outside the timing and only from the benchmark's own thread.
+  std::function<void(std::string_view)> progress;
+  /// Told of rows that are left out.
+  std::function<void(std::string_view)> warn{};
+  /// Where it may make a folder for the time that it runs.
+  std::string folder = ".";
+
+  /// `count` at this scale, and at least 1.
+  [[nodiscard]] std::size_t scaled(std::size_t count) const {
+    return std::max<std::size_t>(
+        1, static_cast<std::size_t>(std::ceil(static_cast<double>(count) * scale)));
+  }
+};
+
+struct Benchmark {
+  std::string_view name;
+  std::string_view summary;
+  /// Throws if an operation fails or a byte is wrong.
+  std::vector<Row> (*run)(const Context& context);
+};
+
+/// What `kvactor bench` offers.
+std::span<const Benchmark> benchmarks();
+
+std::vector<Row> run_copy(const Context& context);
+std::vector<Row> run_match(const Context& context);
+std::vector<Row> run_footprint(const Context& context);
+std::vector<Row> run_overload(const Context& context);
+std::vector<Row> run_scale(const Context& context);
+std::vector<Row> run_disk(const Context& context);
+/// It forks, so the process must have one thread.
+std::vector<Row> run_peer(const Context& context);
+std::vector<Row> run_tair(const Context& context);
+/// It forks too.
+std::vector<Row> run_observe(const Context& context);
+std::vector<Row> run_gpu(const Context& context);
+
+}  // namespace kvactor::bench

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "app/output/samples.hpp"
+
+namespace kvactor::bench {
+
+/// The middle half of the ratios of single pairs.
+struct Spread {
+  double low = 0;
+  double high = 0;
+  std::size_t pairs = 0;
+};
+
+/// One figure beside its baseline.
+struct Row {
+  std::string name{};
+  std::string unit{};
+  double value = 0;
+  std::string baseline{};
+  double baseline_value = 0;
+  /// Above 1, kvactor does better than the baseline, whichever way the unit points.
+  double ratio = 0;
+  std::optional<Spread> spread{};
+  /// The least ratio that kvactor aims for.
+  std::optional<double> target{};
+};
+
+/// The seconds that kvactor and a baseline took for the same work, pair by pair.
+struct Pairs {
+  const Samples& kvactor;
+  const Samples& baseline;
+};
+
+/// In GB/s, for work that moves `bytes`.
+Row throughput_row(std::string name, std::string baseline, Pairs seconds, double bytes);
+
+/// In microseconds.
+Row latency_row(std::string name, std::string baseline, Pairs seconds);
+
+/// In MiB, for two positive figures.
+Row memory_row(std::string name, std::string baseline, std::uint64_t bytes,
+               std::uint64_t baseline_bytes);
+
+/// For a positive figure that has no baseline to measure, and should stay under `limit`.
+Row limit_row(std::string name, std::string unit, double value, double limit);
+
+}  // namespace kvactor::bench

@@ -1,0 +1,36 @@
+#pragma once
+
+// The pieces that every benchmark sets up.
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "app/engine/random.hpp"
+#include "kvactor/runtime.hpp"
+
+namespace kvactor::bench {
+
+/// A pool that holds exactly this many blocks.
+Config room_for(std::size_t blocks, std::uint64_t block_bytes);
+
+/// Starts a runtime and waits until its pool is faulted in. Throws if the pool and the benchmark's
+/// own `other_bytes` are more than the machine has free.
+Runtime start_settled(const Config& config, std::uint64_t other_bytes);
+
+/// A cache whose blocks have one part.
+Cache open_cache(const Runtime& runtime, std::string_view model, std::uint64_t block_bytes,
+                 std::uint32_t layers = 1);
+
+/// Throws unless every key is found.
+double time_match(const Cache& cache, std::span<const Key> keys);
+
+/// Chains of one length share no key.
+std::vector<Key> numbered_chain(std::uint64_t chain, std::size_t blocks);
+
+/// The pages from 0 to `count - 1`, in random order.
+std::vector<std::size_t> shuffled_pages(std::size_t count, Random& random);
+
+}  // namespace kvactor::bench

@@ -1,0 +1,189 @@
+// The disk tier's loads and spills beside fio, and its start beside saves to memory.
+
+#include <stdexcept>
+
+#include <fmt/format.h>
+
+#include "bench/harness/benchmark.hpp"
+#include "app/engine/checked.hpp"
+#include "bench/harness/comparison.hpp"
+#include "bench/baselines/fio.hpp"
+#include "bench/harness/prefix.hpp"
+#include "app/process/scratch_folder.hpp"
+#include "bench/harness/setup.hpp"
+#include "core/disk/reader.hpp"
+#include "core/disk/spiller.hpp"
+
+namespace kvactor::bench {
+namespace {
+
+using Rows = std::vector<Row>;
+
+constexpr double fio_target = 0.9;
+constexpr double reopen_target = 0.5;
+
+constexpr std::size_t reopened_blocks = 1'000'000;
+constexpr std::uint64_t indexed_block_bytes = 64;
+constexpr std::size_t tiny_chain_blocks = 1000;
+
+/// Large enough for the deepest reads, and at the full scale smaller than a prefix.
+constexpr std::uint64_t reading_pool_bytes = 8 * core::disk::Reader::max_reading_bytes + 16_MiB;
+
+Config with_disk(Config config, const ScratchFolder& folder, std::uint64_t size_bytes) {
+  config.disk = {.path = folder.path(), .size = std::max<std::uint64_t>(size_bytes, 64_MiB)};
+  return config;
+}
+
+void require_flushed(const Cache& cache) {
+  if (value_of(cache.flush(patient()).wait(), "a flush").dropped_parts == 0) return;
+  throw std::runtime_error("blocks were evicted before they reached the disk");
+}
+
+/// `ours` and fio take turns. fio's first run, which is not counted, also lays its file out.
+Rows against_fio(const Context& context, const std::string& name, const Contest::Trial& ours,
+                 FioJob job, const Statistics::Disk& disk) {
+  job.uses_io_uring = disk.uses_io_uring;
+  job.uses_direct_io = disk.uses_direct_io;
+  FioJob tuned = job;
+  tuned.uses_huge_pages = true;
+  Samples kvactor;
+  Samples fio;
+  Samples tuned_fio;
+  Contest contest;
+  contest.enter(fio, [&] { return run_fio(job); });
+  contest.enter(kvactor, ours);
+  contest.enter(tuned_fio, [&] { return run_fio(tuned); });
+  while (contest.pairs() < min_pairs) {
+    context.progress(fmt::format("{}: {} of {} pairs", name, contest.pairs(), min_pairs));
+    contest.run_round();
+  }
+  const auto bytes = static_cast<double>(job.total_bytes);
+  Rows rows{throughput_row(name, "fio", {kvactor, fio}, bytes),
+            throughput_row(name, "fio_huge_pages", {kvactor, tuned_fio}, bytes)};
+  rows.front().target = fio_target;
+  return rows;
+}
+
+/// Each load is a new runtime's first, so that every block is read. They were saved in another
+/// order, so that each is a read of its own.
+Rows measure_load(const Context& context, const Shape& shape) {
+  const ScratchFolder folder(context.folder);
+  Prefix prefix(shape, context.scaled(1_GiB / shape.block_bytes()));
+  const std::uint64_t disk_bytes = 2 * prefix.size_bytes();
+  prefix.prefill();
+  Statistics::Disk disk;
+  {
+    const Runtime runtime = start_settled(
+        with_disk(room_for(prefix.blocks(), shape.block_bytes()), folder, disk_bytes), 0);
+    const Cache cache = prefix.open(runtime);
+    prefix.save(cache);
+    require_flushed(cache);
+    disk = runtime.statistics().disk;
+  }
+  prefix.shuffle_keys();
+
+  const auto load = [&] {
+    const Runtime runtime =
+        start_settled(with_disk({.memory = {.size = reading_pool_bytes}}, folder, disk_bytes), 0);
+    return prefix.load(prefix.open(runtime)).seconds;
+  };
+  const std::uint64_t depth =
+      core::divide_up(core::disk::Reader::max_reading_bytes, shape.block_bytes());
+  return against_fio(
+      context, fmt::format("load {}", shape.model), load,
+      {folder.path(), Direction::load, prefix.size_bytes(), shape.block_bytes(), depth}, disk);
+}
+
+/// From the call of the save until it is durable, on a disk that is full and turns over.
+Rows measure_spill(const Context& context, const Shape& shape) {
+  const ScratchFolder folder(context.folder);
+  Prefix prefix(shape, context.scaled(shape.prefix_blocks()));
+  const Runtime runtime =
+      start_settled(with_disk(room_for(2 * prefix.blocks(), shape.block_bytes()), folder,
+                              3 * prefix.size_bytes()),
+                    0);
+  const Cache cache = prefix.open(runtime);
+  const auto spill = [&] {
+    prefix.prefill();
+    const Stopwatch watch;
+    prefix.save(cache);
+    require_flushed(cache);
+    return watch.seconds();
+  };
+  for (int filling = 0; filling < 2; ++filling) spill();
+  return against_fio(context, fmt::format("spill {}", shape.model), spill,
+                     {folder.path(), Direction::save, prefix.size_bytes(), shape.block_bytes(),
+                      core::disk::Spiller::max_writes},
+                     runtime.statistics().disk);
+}
+
+/// Until the last chain matches, from the start of the runtime or from the first save.
+Row measure_reopen(const Context& context) {
+  const ScratchFolder folder(context.folder);
+  std::vector<std::vector<Key>> chains(context.scaled(reopened_blocks / tiny_chain_blocks));
+  for (std::size_t i = 0; i < chains.size(); ++i) chains[i] = numbered_chain(i, tiny_chain_blocks);
+  const std::size_t blocks = chains.size() * tiny_chain_blocks;
+  const Config in_memory{.memory = {.size = core::pool_bytes_for(blocks, indexed_block_bytes)}};
+  const Config on_disk = with_disk(in_memory, folder, 1_GiB);
+  const EngineMemory engine(tiny_chain_blocks, indexed_block_bytes, 1);
+
+  const auto open = [](const Runtime& runtime) {
+    return open_cache(runtime, "tiny", indexed_block_bytes);
+  };
+  const auto save = [&](const Config& config) {
+    const Runtime runtime = start_settled(config, 0);
+    const Cache cache = open(runtime);
+    const auto buffers =
+        Buffers::contiguous(engine.bytes().data(), tiny_chain_blocks, indexed_block_bytes);
+    const Stopwatch watch;
+    for (const auto& keys : chains)
+      require_every_block(cache.save(keys, buffers, patient()).wait(), "a save");
+    const double seconds = watch.seconds();
+    require_flushed(cache);
+    return seconds;
+  };
+  const auto reopen = [&] {
+    const Stopwatch watch;
+    const Runtime runtime = value_of(Runtime::start(on_disk), "starting the runtime");
+    const Cache cache = open(runtime);
+    require_every_block(cache.match(chains.back(), patient()).wait(), "a match");
+    const double seconds = watch.seconds();
+    for (const auto& keys : chains)
+      require_every_block(cache.match(keys, patient()).wait(), "a match");
+    return seconds;
+  };
+
+  save(on_disk);
+  Samples reopening;
+  Samples saving;
+  Contest contest;
+  contest.enter(reopening, reopen);
+  contest.enter(saving, [&] { return save(in_memory); });
+  while (contest.pairs() < min_pairs) {
+    context.progress(fmt::format("reopen: {} of {} pairs", contest.pairs(), min_pairs));
+    contest.run_round();
+  }
+  Row row =
+      latency_row(fmt::format("reopen {} blocks", blocks), "save_to_memory", {reopening, saving});
+  row.target = reopen_target;
+  return row;
+}
+
+}  // namespace
+
+std::vector<Row> run_disk(const Context& context) {
+  std::vector<Row> rows;
+  if (has_fio(ScratchFolder(context.folder).path())) {
+    for (const Rows& more :
+         {measure_load(context, large_segments), measure_load(context, small_segments),
+          measure_spill(context, large_segments)}) {
+      rows.insert(rows.end(), more.begin(), more.end());
+    }
+  } else {
+    context.warn("fio is not installed, so the rows of loads and spills are skipped");
+  }
+  rows.push_back(measure_reopen(context));
+  return rows;
+}
+
+}  // namespace kvactor::bench

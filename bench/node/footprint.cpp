@@ -1,0 +1,125 @@
+// What a runtime costs its host: CPU while idle, and memory over time.
+
+#include <chrono>
+#include <cstdint>
+#include <thread>
+
+#include <fmt/format.h>
+
+#include "bench/harness/benchmark.hpp"
+#include "app/engine/checked.hpp"
+#include "app/engine/engine_memory.hpp"
+#include "app/process/resources.hpp"
+#include "bench/harness/setup.hpp"
+#include "core/pool/geometry.hpp"
+
+namespace kvactor::bench {
+namespace {
+
+constexpr std::size_t idle_ms = 10'000;
+constexpr double idle_limit_percent = 0.1;
+
+constexpr std::size_t operations = 1'000'000;
+constexpr std::size_t churned_block_bytes = 4_KiB;
+constexpr std::size_t churned_chain_blocks = 8;
+constexpr std::size_t pool_blocks = 1024;
+
+/// Requests with ever new keys, which take every kind of operation down its good and bad paths.
+class Traffic {
+ public:
+  explicit Traffic(Cache cache) : cache_(std::move(cache)) {}
+
+  [[nodiscard]] std::size_t operations() const { return operations_; }
+
+  void serve_request() {
+    const auto saved = next_chain();
+    require_every_block(finish(cache_.save(saved, buffers(), patient())), "a save");
+    require_every_block(finish(cache_.match(saved, patient())), "a match");
+    require_every_block(finish(cache_.load(saved, buffers(), patient())), "a load");
+    require(finish(cache_.inspect(saved, patient())), "an inspection");
+
+    const auto written = next_chain();
+    const auto session = finish(cache_.begin_write(written, *patient().timeout, patient()));
+    require(session, "a reservation");
+    require(finish(cache_.write(*session, buffers(), patient())), "a write");
+    require(finish(cache_.finish_write(*session, patient())), "the end of a write");
+    require(finish(cache_.remove(written, patient())), "a removal");
+
+    abandon(cache_.load(written, buffers(), patient()));
+    abandon(cache_.save(next_chain(), buffers(), patient()));
+    abandon(cache_.save(next_chain(), buffers(), {.timeout = std::chrono::microseconds(1)}));
+    require(finish(cache_.begin_write(next_chain(), *patient().timeout, patient())),
+            "an unused reservation");
+  }
+
+ private:
+  template <class T>
+  Result<T> finish(const Operation<T>& operation) {
+    ++operations_;
+    return operation.wait();
+  }
+
+  /// The caller drops the operation, whatever has become of it.
+  void abandon(const Operation<Report>& /*operation*/) { ++operations_; }
+
+  std::vector<Key> next_chain() { return numbered_chain(chains_++, churned_chain_blocks); }
+
+  Buffers buffers() {
+    return engine_.layout().select(shuffled_pages(churned_chain_blocks, random_));
+  }
+
+  Cache cache_;
+  EngineMemory engine_{churned_chain_blocks, churned_block_bytes, 2};
+  Random random_{1};
+  std::uint64_t chains_ = 0;
+  std::size_t operations_ = 0;
+};
+
+Row measure_idle(const Context& context) {
+  context.progress("faulting the pool in");
+  const Runtime runtime =
+      start_settled({.memory = {.size = core::pool_bytes_for(
+                                    context.scaled(1_GiB / churned_block_bytes) + pool_blocks,
+                                    churned_block_bytes)}},
+                    0);
+  // A runtime that has worked may have timers left, which a fresh one would not show.
+  Traffic(open_cache(runtime, "idle", churned_block_bytes)).serve_request();
+  wait_until_quiet();
+
+  context.progress("idling");
+  const Stopwatch watch;
+  const double before = cpu_seconds();
+  std::this_thread::sleep_for(std::chrono::milliseconds(context.scaled(idle_ms)));
+  const double share = (cpu_seconds() - before) / watch.seconds();
+  return limit_row("idle CPU", "% of a core", share * 100, idle_limit_percent);
+}
+
+Row measure_growth(const Context& context) {
+  const Runtime runtime = start_settled(
+      {.memory = {.size = core::pool_bytes_for(pool_blocks, churned_block_bytes)}}, 0);
+  Traffic traffic(open_cache(runtime, "busy", churned_block_bytes));
+  const std::size_t measured = context.scaled(operations);
+  // Long enough to fill the pool, and for the tables and the allocator to reach their sizes.
+  const std::size_t warm_up = measured / 10;
+  const auto resident_bytes_after = [&](std::size_t count) {
+    while (traffic.operations() < count) {
+      context.progress(
+          fmt::format("operations: {}%", 100 * traffic.operations() / (warm_up + measured)));
+      traffic.serve_request();
+    }
+    return resident_bytes();
+  };
+
+  const std::uint64_t before = resident_bytes_after(warm_up);
+  const std::uint64_t after = resident_bytes_after(traffic.operations() + measured);
+  return memory_row(fmt::format("resident memory after {} operations", measured), "before", after,
+                    before);
+}
+
+}  // namespace
+
+std::vector<Row> run_footprint(const Context& context) {
+  return {measure_idle(context), measure_growth(context)};
+}
+
+}  // namespace kvactor::bench

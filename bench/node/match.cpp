@@ -1,0 +1,176 @@
+// Prefix match among 10 million blocks: at rest, while the cache grows, and beside copies.
+
+#include <array>
+#include <chrono>
+#include <cstdint>
+#include <stdexcept>
+#include <thread>
+#include <unordered_map>
+
+#include <fmt/format.h>
+
+#include "bench/harness/background.hpp"
+#include "bench/harness/benchmark.hpp"
+#include "app/engine/checked.hpp"
+#include "bench/harness/comparison.hpp"
+#include "bench/node/directory_size.hpp"
+#include "app/engine/engine_memory.hpp"
+#include "bench/harness/setup.hpp"
+#include "core/pool/geometry.hpp"
+#include "runtime/config/settings.hpp"
+
+namespace kvactor::bench {
+namespace {
+
+constexpr std::size_t cached_blocks = 10'000'000;
+constexpr std::size_t matched_blocks = 1024;
+constexpr std::size_t tiny_block_bytes = 64;
+/// A generous guess at the directory, the pool's records and the baseline's map together.
+constexpr std::size_t metadata_bytes_per_block = 256;
+
+constexpr std::size_t match_pairs = 1001;
+constexpr std::size_t matches_under_load = 2000;
+/// Between the matches of a probe, so that it does not take a core from the work beside it.
+constexpr std::chrono::microseconds probe_pause{200};
+
+constexpr std::size_t large_blocks = 128;
+constexpr std::size_t large_block_bytes = 2_MiB;
+constexpr std::uint32_t large_block_layers = 32;
+
+constexpr double unordered_map_target = 2.5;
+constexpr double pause_limit_ms = 50;
+constexpr double directory_limit_bytes = 96;
+
+double time_chain(const Cache& cache, std::uint64_t chain) {
+  return time_match(cache, numbered_chain(chain, matched_blocks));
+}
+
+using Map = std::unordered_map<Key, std::uint64_t>;
+
+double time_map(const Map& map, std::span<const Key> keys) {
+  const Stopwatch watch;
+  std::size_t found = 0;
+  while (found < keys.size() && map.contains(keys[found])) ++found;
+  const double seconds = watch.seconds();
+  if (found != keys.size()) throw std::runtime_error("the baseline's map lost a key");
+  return seconds;
+}
+
+/// Fills the cache, while another thread keeps matching the first chain.
+Row grow(const Context& context, const Cache& cache, std::size_t chains) {
+  std::vector<std::byte> bytes(matched_blocks * tiny_block_bytes);
+  const Buffers buffers = Buffers::contiguous(bytes.data(), matched_blocks, tiny_block_bytes);
+  const auto save = [&](std::uint64_t chain) {
+    const auto keys = numbered_chain(chain, matched_blocks);
+    require_every_block(cache.save(keys, buffers, patient()).wait(), "a save");
+  };
+
+  save(0);
+  double longest_seconds = 0;
+  Background probe([&] {
+    longest_seconds = std::max(longest_seconds, time_chain(cache, 0));
+    std::this_thread::sleep_for(probe_pause);
+  });
+  for (std::size_t chain = 1; chain < chains; ++chain) {
+    context.progress(fmt::format("filling the cache: {}%", 100 * chain / chains));
+    save(chain);
+  }
+  probe.finish();
+  return limit_row("longest match while growing", "ms", longest_seconds * 1e3, pause_limit_ms);
+}
+
+std::array<Row, 2> compare_with_map(const Context& context, const Cache& cache,
+                                    std::size_t chains) {
+  context.progress("filling the baseline's map");
+  const std::size_t blocks = chains * matched_blocks;
+  Map map;
+  map.reserve(blocks);
+  for (std::uint64_t block = 0; block < blocks; ++block) map.emplace(numbered_key(block), block);
+
+  context.progress("matching");
+  // Each trial draws its own keys, so that neither side finds them in the CPU's caches.
+  const auto compare = [&](std::string_view what, const auto& draw) {
+    Samples cache_seconds;
+    Samples map_seconds;
+    Contest contest;
+    contest.enter(cache_seconds, [&] { return time_match(cache, draw()); });
+    contest.enter(map_seconds, [&] { return time_map(map, draw()); });
+    while (contest.pairs() < std::max(min_pairs, context.scaled(match_pairs))) contest.run_round();
+    return latency_row(fmt::format("match {} {} among {}", matched_blocks, what, blocks),
+                       "unordered_map", {cache_seconds, map_seconds});
+  };
+  Random random(1);
+  Row prefix =
+      compare("keys", [&] { return numbered_chain(random.below(chains), matched_blocks); });
+  prefix.target = unordered_map_target;
+  // The worst case, which no prompt gives: no two keys were saved together.
+  Row scattered = compare("unrelated keys", [&] {
+    std::vector<Key> keys(matched_blocks);
+    for (Key& key : keys) key = numbered_key(random.below(blocks));
+    return keys;
+  });
+  return {prefix, scattered};
+}
+
+/// Two loads are always in flight, so the lanes stay busy while either is being replaced.
+Row match_under_copy_load(const Context& context, const Runtime& runtime, const Cache& cache,
+                          std::size_t chains) {
+  context.progress("matching under copy load");
+  const std::size_t blocks = context.scaled(large_blocks);
+  const Cache large = open_cache(runtime, "large", large_block_bytes, large_block_layers);
+  const auto keys = numbered_chain(0, blocks);
+  const EngineMemory engine(2 * blocks, large_block_bytes, large_block_layers);
+  Random random(2);
+  const auto pages = shuffled_pages(2 * blocks, random);
+  const auto half = [&](std::size_t index) {
+    return engine.layout().select(std::span(pages).subspan(index * blocks, blocks));
+  };
+  require_every_block(large.save(keys, half(0), patient()).wait(), "a save");
+
+  std::array loads{large.load(keys, half(0), patient()), large.load(keys, half(1), patient())};
+  Background copies([&] {
+    for (std::size_t index = 0; index < loads.size(); ++index) {
+      require_every_block(loads.at(index).wait(), "a load");
+      loads.at(index) = large.load(keys, half(index), patient());
+    }
+  });
+  Samples seconds;
+  while (seconds.size() < context.scaled(matches_under_load)) {
+    seconds.push_back(time_chain(cache, random.below(chains)));
+    std::this_thread::sleep_for(probe_pause);
+  }
+  copies.finish();
+
+  const std::chrono::duration<double, std::milli> timeout = config::Settings::Timeouts{}.match;
+  return limit_row("match p99 under copy load", "ms", quantile(seconds, 0.99) * 1e3,
+                   timeout.count());
+}
+
+}  // namespace
+
+std::vector<Row> run_match(const Context& context) {
+  const std::size_t chains = (context.scaled(cached_blocks) + matched_blocks - 1) / matched_blocks;
+  const std::size_t blocks = chains * matched_blocks;
+
+  // First, while the heap has no freed memory that the directory could reuse unseen.
+  context.progress("measuring the directory");
+  const Row directory =
+      limit_row("directory size per block", "bytes",
+                worst_directory_bytes_per_block(blocks / 10, blocks), directory_limit_bytes);
+
+  context.progress("faulting the pool in");
+  const std::size_t large = context.scaled(large_blocks);
+  const std::uint64_t pool_bytes = core::pool_bytes_for(blocks, tiny_block_bytes) +
+                                   core::pool_bytes_for(large, large_block_bytes);
+  const Runtime runtime =
+      start_settled({.memory = {.size = pool_bytes, .max_blocks = blocks + large}},
+                    blocks * metadata_bytes_per_block + 2 * large * large_block_bytes);
+  const Cache cache = open_cache(runtime, "tiny", tiny_block_bytes);
+
+  const Row growth = grow(context, cache, chains);
+  const auto [prefix, scattered] = compare_with_map(context, cache, chains);
+  const Row under_load = match_under_copy_load(context, runtime, cache, chains);
+  return {prefix, scattered, under_load, growth, directory};
+}
+
+}  // namespace kvactor::bench

@@ -1,0 +1,121 @@
+// What metrics and tracing cost, in instructions, which Valgrind counts over all threads.
+
+#include <array>
+#include <cstdio>
+#include <cstdlib>
+#include <numeric>
+#include <sstream>
+#include <thread>
+
+#include <fmt/format.h>
+
+#include "bench/harness/benchmark.hpp"
+#include "app/engine/checked.hpp"
+#include "app/process/child.hpp"
+#include "app/engine/engine_memory.hpp"
+#include "app/process/scratch_folder.hpp"
+#include "bench/baselines/tool.hpp"
+#include "bench/harness/setup.hpp"
+#include "runtime/wiring/node.hpp"
+
+namespace kvactor::bench {
+namespace {
+
+constexpr std::size_t observed_blocks = 1024;
+/// Far smaller than a model's, so that copying hides little.
+constexpr std::uint64_t observed_block_bytes = 1_KiB;
+constexpr std::size_t counted_calls = 1000;
+
+/// It makes this program the one that is counted: "OPERATION MODE CALLS", as numbers.
+constexpr const char* order_variable = "KVACTOR_BENCH_COUNTED";
+
+enum Call : std::uint8_t { match, load };
+enum Mode : std::uint8_t { neither, metrics, tracing };
+
+void make_calls(int call, int mode, std::size_t calls) {
+  const auto settings = config::resolve(room_for(observed_blocks, observed_block_bytes));
+  const auto node =
+      value_of(detail::Node::start(value_of(settings, "the configuration")), "starting");
+  node->counters().counts_operations = mode != neither;
+  const Runtime runtime(node);
+  const Cache cache = open_cache(runtime, "observed", observed_block_bytes);
+  const std::vector<Key> keys = numbered_chain(0, observed_blocks);
+  const EngineMemory engine(observed_blocks, observed_block_bytes, 1);
+  std::vector<std::size_t> pages(observed_blocks);
+  std::iota(pages.begin(), pages.end(), 0);
+  Options options = patient();
+  options.trace_id = "4bf92f3577b34da6a3ce929d0e0e4736";
+  require_every_block(cache.save(keys, engine.layout().select(pages), options).wait(), "the save");
+  if (mode == tracing) require(runtime.start_tracing({.sink = [](const Spans&) {}}), "tracing");
+  for (std::size_t done = 0; done < calls; ++done) {
+    const Result<Report> report =
+        call == match ? cache.match(keys, options).wait()
+                      : cache.load(keys, engine.layout().select(pages), options).wait();
+    if (report->blocks != observed_blocks)
+      throw std::runtime_error("a call missed: " + report.message());
+    // Work that nobody waits for is left out when it falls behind, which would vary the count.
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  }
+}
+
+double instructions(Call call, Mode mode, std::size_t calls) {
+  const ScratchFolder scratch(std::filesystem::temp_directory_path());
+  const std::string program = std::filesystem::read_symlink("/proc/self/exe");
+  const std::filesystem::path counts = scratch.path() / "counts";
+  Child("valgrind", [&](const Line&) {
+    setenv(order_variable, fmt::format("{} {} {}", int{call}, int{mode}, calls).c_str(), 1);
+    become({"valgrind", "--tool=cachegrind", "--cache-sim=no",
+            "--cachegrind-out-file=" + counts.string(), program, "bench", "observe", "--json"},
+           scratch.path() / "output");
+  }).finish();
+  const std::string text = output_in(counts);
+  constexpr std::string_view mark = "\nsummary: ";
+  return std::stod(text.substr(text.rfind(mark) + mark.size()));
+}
+
+}  // namespace
+
+std::vector<Row> run_observe(const Context& context) {
+  if (const char* order = std::getenv(order_variable)) {
+    int call = 0;
+    int mode = 0;
+    std::size_t calls = 0;
+    if (std::istringstream(order) >> call >> mode >> calls) make_calls(call, mode, calls);
+    return {};
+  }
+  if (!is_on_path("valgrind")) {
+    context.warn("valgrind is not installed, so no instructions are counted");
+    return {};
+  }
+  const std::size_t calls = context.scaled(counted_calls);
+  std::vector<Row> rows;
+  for (const Call call : {match, load}) {
+    const char* name = call == match ? "match" : "load";
+    std::array<double, 3> each{};
+    for (const Mode mode : {neither, metrics, tracing}) {
+      context.progress(fmt::format("{}: {} of 3", name, int{mode}));
+      // Starting and stopping cancel out.
+      each.at(mode) = (instructions(call, mode, calls + 1) - instructions(call, mode, 1)) /
+                      static_cast<double>(calls);
+    }
+    rows.push_back({fmt::format("{} of {} blocks with metrics", name, observed_blocks),
+                    "instructions",
+                    each[metrics],
+                    "without",
+                    each[neither],
+                    each[neither] / each[metrics],
+                    {},
+                    1 / 1.02});
+    rows.push_back({fmt::format("{} of {} blocks with tracing too", name, observed_blocks),
+                    "instructions",
+                    each[tracing],
+                    "metrics_only",
+                    each[metrics],
+                    each[metrics] / each[tracing],
+                    {},
+                    1 / 1.05});
+  }
+  return rows;
+}
+
+}  // namespace kvactor::bench

@@ -1,0 +1,90 @@
+#include "bench/peer/other_node.hpp"
+
+#include <algorithm>
+#include <optional>
+#include <sstream>
+#include <utility>
+#include <vector>
+
+#include <fmt/format.h>
+
+#include "app/engine/checked.hpp"
+#include "bench/harness/prefix.hpp"
+#include "app/process/resources.hpp"
+#include "bench/harness/setup.hpp"
+
+// A request is a verb and its arguments. Every answer is the CPU seconds that the process has used.
+
+namespace kvactor::bench {
+namespace {
+
+void save_chains(const Runtime& runtime, std::uint64_t first, std::uint64_t count) {
+  const Cache cache = Tiny::open(runtime);
+  std::vector<std::byte> bytes(Tiny::chain_blocks * Tiny::block_bytes);
+  const Buffers buffers = Buffers::contiguous(bytes.data(), Tiny::chain_blocks, Tiny::block_bytes);
+  for (std::uint64_t chain = first; chain < first + count; ++chain) {
+    const auto keys = numbered_chain(chain, Tiny::chain_blocks);
+    require_every_block(cache.save(keys, buffers, patient()).wait(), "a save");
+  }
+}
+
+void serve(const Line& parent) {
+  std::optional<Prefix> prefix;
+  Runtime runtime;
+  while (const auto request = parent.receive()) {
+    std::string verb;
+    std::uint64_t which = 0;
+    std::uint64_t count = 0;
+    std::istringstream(*request) >> verb >> which >> count;
+    if (verb == "start") {
+      const auto config = Config::from_json(request->substr(verb.size()));
+      runtime = start_settled(value_of(config, "reading the configuration"), 0);
+    } else if (verb == "prefix") {
+      Prefix& next = prefix ? *prefix : prefix.emplace(shapes.at(which), count);
+      next.prefill();
+      next.save(next.open(runtime));
+    } else if (verb == "tiny") {
+      save_chains(runtime, which, count);
+    } else if (verb == "shut_down") {
+      runtime = {};
+      prefix.reset();
+    }
+    parent.send(fmt::to_string(cpu_seconds()));
+  }
+}
+
+}  // namespace
+
+Cache Tiny::open(const Runtime& runtime) {
+  return open_cache(runtime, "tiny", block_bytes);
+}
+
+OtherNode::OtherNode(std::string name) : process_(std::move(name), serve) {}
+
+void OtherNode::start(const Config& config) {
+  ask("start " + value_of(config.to_json(), "writing the configuration"));
+}
+
+void OtherNode::shut_down() {
+  ask("shut_down");
+}
+
+void OtherNode::save_next_prefix(const Shape& shape, std::size_t blocks) {
+  const auto index = std::find(shapes.begin(), shapes.end(), shape) - shapes.begin();
+  ask(fmt::format("prefix {} {}", index, blocks));
+}
+
+void OtherNode::save_tiny_chains(std::uint64_t first, std::uint64_t count) {
+  ask(fmt::format("tiny {} {}", first, count));
+}
+
+double OtherNode::cpu_seconds() {
+  return std::stod(ask("nothing"));
+}
+
+std::string OtherNode::ask(std::string_view request) {
+  process_.send(request);
+  return process_.receive();
+}
+
+}  // namespace kvactor::bench

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "kv_cache_manager/client/include/common.h"
+#include "tair/model/instance.hpp"
+#include "tair/model/key_status.hpp"
+
+namespace kvactor::tair {
+
+struct Located {
+  kv_cache_manager::Location specs;
+  /// How many there were before the call's filter.
+  std::size_t spec_count = 0;
+  bool is_file = false;
+};
+
+/// Makes the locations of one answer.
+class Locator {
+ public:
+  /// Without a `file_root` the blocks are the runtime's, in this epoch. It lists only the named
+  /// specs, if there are names.
+  Locator(const Instance& instance, const std::string& file_root, std::uint64_t epoch,
+          std::span<const std::string> spec_names = {});
+
+  /// A short request can ask for a vast answer.
+  [[nodiscard]] Status check_size(std::size_t blocks) const;
+
+  [[nodiscard]] Located locate(Key key, Standing standing) const;
+  /// For a miss: every spec, with an empty URI.
+  [[nodiscard]] Located placeholder() const;
+
+ private:
+  /// What comes before and after the key in a spec's URIs.
+  struct Form {
+    std::string head;
+    std::string tail;
+    bool is_listed = true;
+  };
+
+  const Instance& instance_;
+  bool is_file_;
+  std::vector<Form> forms_;
+};
+
+}  // namespace kvactor::tair
