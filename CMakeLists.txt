@@ -18,6 +18,12 @@ option(KVACTOR_BUNDLE "Compile the sources of each folder as one" ON)
 option(KVACTOR_WERROR "Treat compiler warnings as errors" OFF)
 set(KVACTOR_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
+# The benchmarks' figures would mean nothing under a sanitizer.
+set(KVACTOR_HAS_BENCH OFF)
+if(KVACTOR_BUILD_CLI AND NOT KVACTOR_SANITIZE)
+  set(KVACTOR_HAS_BENCH ON)
+endif()
+
 # First, since a parent project may have modules of the same names.
 list(PREPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(Bundles)
@@ -40,10 +46,14 @@ endif()
 add_subdirectory(tair)
 
 if(KVACTOR_BUILD_CLI)
-  add_subdirectory(bench)
+  add_subdirectory(app)
   add_subdirectory(cli)
 endif()
+if(KVACTOR_HAS_BENCH)
+  add_subdirectory(bench)
+endif()
 include(Install)
+include(tair/package/Install.cmake)
 if(PROJECT_IS_TOP_LEVEL AND KVACTOR_INSTALL AND NOT SKBUILD)
   include(Debian)
 endif()

@@ -1,19 +1,24 @@
-kvactor_library(bench
-  SOURCES main.cpp ../app/process/child.cpp node/copy.cpp node/directory_size.cpp node/disk.cpp ../app/engine/engine_memory.cpp baselines/fio.cpp
-          node/footprint.cpp node/match.cpp node/observe.cpp peer/other_node.cpp node/overload.cpp peer/peer.cpp peer/peer_loads.cpp
-          baselines/perftest.cpp harness/prefix.cpp ../app/process/resources.cpp baselines/redis.cpp harness/row.cpp node/scale.cpp ../tair/bench/client_benchmark.cpp baselines/tool.cpp harness/setup.cpp
-  LINK kvactor_net kvactor_tair fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
+# All but the parsing of arguments, so that tests can link it.
+kvactor_library(benchmarks
+  SOURCES
+    harness/prefix.cpp harness/report.cpp harness/row.cpp harness/setup.cpp
+    baselines/fio.cpp baselines/perftest.cpp baselines/redis.cpp baselines/tool.cpp
+    node/copy.cpp node/directory_size.cpp node/disk.cpp node/footprint.cpp node/match.cpp
+    node/observe.cpp node/overload.cpp node/scale.cpp
+    peer/other_node.cpp peer/peer.cpp peer/peer_loads.cpp
+  LINK kvactor_app kvactor_net kvactor_runtime nlohmann_json::nlohmann_json Threads::Threads)
 
 if(KVACTOR_HAS_CUDA)
-  target_sources(kvactor_bench PRIVATE gpu/gpu.cpp gpu/gpu_engine_memory.cpp gpu/gpu_resources.cpp
-                                       gpu/matrix_kernel.cu gpu/matrix_work.cpp)
-  target_link_libraries(kvactor_bench PRIVATE CUDA::cudart_static)
+  target_sources(kvactor_benchmarks PRIVATE
+    gpu/gpu.cpp gpu/gpu_engine_memory.cpp gpu/gpu_resources.cpp gpu/matrix_kernel.cu
+    gpu/matrix_work.cpp)
+  target_link_libraries(kvactor_benchmarks PRIVATE CUDA::cudart_static)
 else()
-  target_sources(kvactor_bench PRIVATE gpu/gpu_absent.cpp)
+  target_sources(kvactor_benchmarks PRIVATE gpu/gpu_absent.cpp)
 endif()
 
-# It fills and checks every byte of the benchmarks and the replay.
-if(KVACTOR_SANITIZE)
-  set_source_files_properties(../app/engine/engine_memory.cpp PROPERTIES COMPILE_OPTIONS -O1
-                                                           SKIP_PRECOMPILE_HEADERS ON)
-endif()
+add_executable(kvactor_bench main.cpp)
+set_target_properties(kvactor_bench PROPERTIES OUTPUT_NAME kvactor-bench)
+target_link_libraries(kvactor_bench PRIVATE kvactor_tair_bench kvactor_benchmarks CLI11::CLI11)
+# The arguments are parsed once, and optimising CLI11 fully takes long.
+target_compile_options(kvactor_bench PRIVATE -O1)

@@ -3,30 +3,15 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-# Nothing inside refers to the public API, so a plain link would leave it out. These five define
+# Nothing inside refers to the public API, so a plain link would leave it out. These four define
 # all of it, and go in whole.
 add_library(kvactor SHARED $<TARGET_OBJECTS:kvactor_runtime> $<TARGET_OBJECTS:kvactor_config>
-                           $<TARGET_OBJECTS:kvactor_operations> $<TARGET_OBJECTS:kvactor_core>
-                           $<TARGET_OBJECTS:kvactor_tair>)
+                           $<TARGET_OBJECTS:kvactor_operations> $<TARGET_OBJECTS:kvactor_core>)
 add_library(kvactor::kvactor ALIAS kvactor)
-target_link_libraries(kvactor PRIVATE kvactor_tair kvactor_runtime kvactor_config kvactor_core)
+target_link_libraries(kvactor PRIVATE kvactor_runtime kvactor_config kvactor_core)
 target_compile_features(kvactor PUBLIC cxx_std_20)
 target_include_directories(kvactor INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                              $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-
-# Tair's client is in the same library, so that a process has one runtime however it calls it. Its
-# target leaves C++20 out, and lets programs include its headers by either name.
-set(tair_headers kv_cache_manager/client/include)
-add_library(kvactor_tair_api INTERFACE)
-add_library(kvactor::tair ALIAS kvactor_tair_api)
-set_target_properties(kvactor_tair_api PROPERTIES EXPORT_NAME tair)
-target_link_libraries(kvactor_tair_api INTERFACE $<LINK_ONLY:kvactor::kvactor>)
-target_compile_features(kvactor_tair_api INTERFACE cxx_std_17)
-foreach(folder "" /${tair_headers})
-  target_include_directories(kvactor_tair_api INTERFACE
-    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/tair/include${folder}>
-    $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}${folder}>)
-endforeach()
 
 set(exports ${CMAKE_CURRENT_LIST_DIR}/exports.map)
 # Option structs gain fields from release to release, so programs are rebuilt for a new minor one.
@@ -42,11 +27,14 @@ endif()
 # Not `TYPE DOC`, which in a subproject can be the parent's folder, with the parent's LICENSE.
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/kvactor)
 
-if(TARGET kvactor_cli)
-  file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-  set_target_properties(kvactor_cli PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
-  install(TARGETS kvactor_cli)
-endif()
+# `kvactor bench` looks for kvactor-bench beside itself.
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+foreach(program kvactor_cli kvactor_bench)
+  if(TARGET ${program})
+    set_target_properties(${program} PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
+    install(TARGETS ${program})
+  endif()
+endforeach()
 
 if(NOT KVACTOR_INSTALL)
   # The parent project's programs still need the library to run.
@@ -54,9 +42,8 @@ if(NOT KVACTOR_INSTALL)
   return()
 endif()
 
-install(TARGETS kvactor kvactor_tair_api EXPORT kvactor)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/kvactor
-                  ${PROJECT_SOURCE_DIR}/tair/include/kv_cache_manager TYPE INCLUDE)
+install(TARGETS kvactor EXPORT kvactor)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/kvactor TYPE INCLUDE)
 
 # Consumers need no other package, so the exported targets are the whole configuration file.
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/kvactor)
@@ -65,10 +52,12 @@ write_basic_package_version_file(${PROJECT_BINARY_DIR}/package/kvactorConfigVers
                                  COMPATIBILITY SameMajorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/package/kvactorConfigVersion.cmake DESTINATION ${package_dir})
 
-file(RELATIVE_PATH lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-foreach(name cmake/kvactor tair/package/kvactor-tair)
-  configure_file(${PROJECT_SOURCE_DIR}/${name}.pc.in ${PROJECT_BINARY_DIR}/package/${name}.pc
-                 @ONLY)
+# kvactor_install_pkg_config(TEMPLATE): installs NAME.pc from NAME.pc.in.
+function(kvactor_install_pkg_config template)
+  file(RELATIVE_PATH lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+  cmake_path(GET template STEM name)
+  configure_file(${template} ${PROJECT_BINARY_DIR}/package/${name}.pc @ONLY)
   install(FILES ${PROJECT_BINARY_DIR}/package/${name}.pc
           DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
-endforeach()
+endfunction()
+kvactor_install_pkg_config(${CMAKE_CURRENT_LIST_DIR}/kvactor.pc.in)

@@ -30,7 +30,7 @@ if(SKBUILD)
   set_target_properties(kvactor PROPERTIES VERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
   install(TARGETS kvactor_python DESTINATION kvactor COMPONENT python)
   install(TARGETS kvactor LIBRARY DESTINATION kvactor/lib COMPONENT python NAMELINK_SKIP)
-  install(TARGETS kvactor_cli DESTINATION kvactor/bin COMPONENT python)
+  install(TARGETS kvactor_cli kvactor_bench DESTINATION kvactor/bin COMPONENT python)
   return()
 endif()
 
@@ -45,5 +45,7 @@ file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/_kvactor_plugins
      ${CMAKE_CURRENT_BINARY_DIR}/_kvactor_plugins SYMBOLIC)
 
 # The C++ side of bench/python/python_load.py.
-add_library(kvactor_python_baseline MODULE ${PROJECT_SOURCE_DIR}/bench/python/python_baseline.cpp)
-target_link_libraries(kvactor_python_baseline PRIVATE kvactor::kvactor)
+if(NOT KVACTOR_SANITIZE)
+  add_library(kvactor_python_baseline MODULE ${PROJECT_SOURCE_DIR}/bench/python/python_baseline.cpp)
+  target_link_libraries(kvactor_python_baseline PRIVATE kvactor::kvactor)
+endif()

@@ -11,7 +11,7 @@ folder=$root/dist/kvactor-gpu
 archive=$folder.tar.gz
 # By their paths in the build tree, which they keep in the folder.
 extension=$(cd "$built" && echo python/kvactor/_native.*.so)
-programs=(bin/kvactor bin/gpu_device_tests bin/example_gpu_overlap "$extension")
+programs=(bin/kvactor bin/kvactor-bench bin/gpu_device_tests bin/example_gpu_overlap "$extension")
 limit_mib=40
 oldest_glibc=2.36
 # These have to match the host's loader and kernel module.

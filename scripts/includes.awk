@@ -8,11 +8,16 @@ BEGIN {
   uses["cuda"] = "include core backends"
   uses["actors"] = "include core messages"
   uses["runtime"] = "include core messages actors backends cuda"
-  uses["tair"] = uses["runtime"] " runtime"
-  uses["bench"] = uses["tair"] " tair"
-  uses["cli"] = uses["bench"] " bench"
-  uses["tests"] = uses["cli"] " cli"
+  uses["tair"] = uses["app"] = uses["runtime"] " runtime"
+  uses["bench"] = uses["cli"] = uses["app"] " app"
+  uses["tests"] = uses["cli"] " tair bench cli"
   uses["examples"] = uses["python"] = "include"
+
+  # What some folders and files may include beyond that. Tair's parts for the programs are not in
+  # the shared library, and each program's main.cpp plugs its part in.
+  also["tair/serve/"] = "app"
+  also["tair/bench/"] = "app bench"
+  also["cli/main.cpp"] = also["bench/main.cpp"] = "tair"
 
   # CAF, Protobuf, UCX and CUDA.
   frameworks = "^(caf/|google/protobuf/|uc[pstm]/|cuda|cufile|cub/|thrust/|nvml|nvtx)"
@@ -39,6 +44,8 @@ function owner(header, quoted,    top) {
 FNR == 1 {
   folder = first_folder(FILENAME)
   if (!(folder in uses)) reject("scripts/includes.awk has no rule for this file's folder")
+  allowed = " " folder " " (folder in uses ? uses[folder] : "") " "
+  for (prefix in also) if (index(FILENAME, prefix) == 1) allowed = allowed also[prefix] " "
 }
 
 (folder in uses) && /^[ \t]*#[ \t]*include[ \t]*["<]/ {
@@ -48,7 +55,7 @@ FNR == 1 {
 
   if (header ~ /(^|\/)\.\.?\//) {
     reject("write " header " as a path from the project's root")
-  } else if (target != "" && target != folder && !index(" " uses[folder] " ", " " target " ")) {
+  } else if (target != "" && !index(allowed, " " target " ")) {
     reject(folder "/ may not include " header ", which is in " target "/")
   } else if ((folder == "include" || folder == "core") && header ~ frameworks) {
     reject(folder "/ may not include " header ": it stays free of CAF, Protobuf, UCX and CUDA")

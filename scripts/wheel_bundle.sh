@@ -41,7 +41,7 @@ add_on_demand() {
 # a host's Protobuf or OpenSSL would get our calls. Static linking cannot prevent that: Debian has no
 # position-independent archives of Protobuf, Abseil, fmt, CAF or ISA-L. Names of our own do.
 rename_symbols() {
-  local ours=("$1"/kvactor/bin/kvactor "$1"/kvactor/lib/libkvactor.so.*)
+  local ours=("$1"/kvactor/bin/kvactor{,-bench} "$1"/kvactor/lib/libkvactor.so.*)
   local bundled=("$1"/kvactor.libs/* "$1"/kvactor/lib/kvactor/*) system file
   mapfile -t system < <(ldd "${ours[@]}" "${bundled[@]}" |
     awk -v tree="$1/" '$2 == "=>" && index($3, tree) != 1 {print $3}' | sort -u)

@@ -1,13 +1,28 @@
+# The meta methods and the manager, which both the client and `kvactor serve` need.
 kvactor_protobuf(sources model/manager.proto)
-
-kvactor_library(tair
+kvactor_library(tair_meta
   SOURCES
-    ${sources} model/instance.cpp meta/link.cpp model/locator.cpp errors/log.cpp meta/meta.cpp model/uri.cpp
-    client/block_file.cpp client/cache_storage.cpp config/config.cpp client/connect.cpp
-    client/file_storage.cpp config/json_reader.cpp client/manager_client.cpp client/meta_client.cpp
-    client/rtp_llm_client.cpp client/staging.cpp client/storage.cpp client/transfer_client.cpp
-    client/transfers.cpp
+    ${sources}
+    config/config.cpp config/json_reader.cpp
+    errors/log.cpp
+    model/instance.cpp model/locator.cpp model/uri.cpp
     manager/file_folder.cpp manager/ledger.cpp manager/manager.cpp
+    meta/link.cpp meta/meta.cpp
   LINK kvactor_runtime absl::cleanup absl::flat_hash_map absl::flat_hash_set absl::strings
        nlohmann_json::nlohmann_json PkgConfig::isal)
-target_include_directories(kvactor_tair PUBLIC include)
+target_include_directories(kvactor_tair_meta PUBLIC include)
+
+# The client, which goes into the shared library.
+kvactor_library(tair
+  SOURCES
+    client/block_file.cpp client/cache_storage.cpp client/connect.cpp client/file_storage.cpp
+    client/manager_client.cpp client/meta_client.cpp client/rtp_llm_client.cpp client/staging.cpp
+    client/storage.cpp client/transfer_client.cpp client/transfers.cpp
+  LINK kvactor_tair_meta)
+
+if(KVACTOR_BUILD_CLI)
+  add_subdirectory(serve)
+endif()
+if(KVACTOR_HAS_BENCH)
+  kvactor_library(tair_bench SOURCES bench/client_benchmark.cpp LINK kvactor_benchmarks kvactor_tair)
+endif()

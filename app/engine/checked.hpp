@@ -13,7 +13,7 @@
 #include "kvactor/report.hpp"
 #include "kvactor/result.hpp"
 
-namespace kvactor::bench {
+namespace kvactor::app {
 
 /// With a deadline so far off that a busy machine changes the time taken, and nothing else.
 inline Options patient() {
@@ -40,4 +40,4 @@ inline void require_every_block(const Result<Report>& report, std::string_view w
                                        report->count(Code::ok), report->codes.size()));
 }
 
-}  // namespace kvactor::bench
+}  // namespace kvactor::app

@@ -11,7 +11,7 @@
 
 #include "app/engine/random.hpp"
 
-namespace kvactor::bench {
+namespace kvactor::app {
 namespace {
 
 constexpr std::size_t word_bytes = sizeof(std::uint64_t);
@@ -104,4 +104,4 @@ bool EngineMemory::holds(std::size_t page, Key key) const {
   return true;
 }
 
-}  // namespace kvactor::bench
+}  // namespace kvactor::app

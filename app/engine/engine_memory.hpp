@@ -7,7 +7,7 @@
 #include "kvactor/buffers.hpp"
 #include "kvactor/key.hpp"
 
-namespace kvactor::bench {
+namespace kvactor::app {
 
 /// Private memory, aligned to a page and faulted in.
 class Mapping {
@@ -49,4 +49,4 @@ class EngineMemory {
   PagedLayout layout_;
 };
 
-}  // namespace kvactor::bench
+}  // namespace kvactor::app

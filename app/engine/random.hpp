@@ -1,10 +1,14 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <numeric>
+#include <utility>
+#include <vector>
 
 #include "kvactor/key.hpp"
 
-namespace kvactor::bench {
+namespace kvactor::app {
 
 /// Scatters the bits of `value`. No two values give the same result.
 constexpr std::uint64_t scatter(std::uint64_t value) noexcept {
@@ -33,4 +37,14 @@ class Random {
   std::uint64_t state_;
 };
 
-}  // namespace kvactor::bench
+/// The page numbers from 0 to `count - 1`, in random order.
+inline std::vector<std::size_t> shuffled_pages(std::size_t count, Random& random) {
+  std::vector<std::size_t> pages(count);
+  std::iota(pages.begin(), pages.end(), std::size_t{0});
+  for (std::size_t left = count; left > 1; --left) {
+    std::swap(pages[left - 1], pages[random.below(left)]);
+  }
+  return pages;
+}
+
+}  // namespace kvactor::app

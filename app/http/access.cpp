@@ -9,12 +9,12 @@
 #include <fmt/format.h>
 #include <openssl/crypto.h>
 
+#include "app/input/bad_input.hpp"
 #include "backends/file/small_files.hpp"
 #include "backends/transport/endpoint.hpp"
-#include "app/input/bad_input.hpp"
 #include "runtime/config/text.hpp"
 
-namespace kvactor::cli::http {
+namespace kvactor::app::http {
 namespace {
 
 namespace net = backends::net;
@@ -102,4 +102,4 @@ bool Access::is_own_host(std::string_view host) const {
   return name == host_of(address_) || net::is_loopback(name + ":1");
 }
 
-}  // namespace kvactor::cli::http
+}  // namespace kvactor::app::http

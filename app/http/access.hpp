@@ -7,7 +7,7 @@
 
 #include "app/http/message.hpp"
 
-namespace kvactor::cli::http {
+namespace kvactor::app::http {
 
 struct AccessOptions {
   std::optional<std::string> token_file;
@@ -36,4 +36,4 @@ class Access {
   bool checks_host_ = false;
 };
 
-}  // namespace kvactor::cli::http
+}  // namespace kvactor::app::http

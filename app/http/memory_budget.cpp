@@ -4,7 +4,7 @@
 
 #include <malloc.h>
 
-namespace kvactor::cli::http {
+namespace kvactor::app::http {
 
 MemoryBudget::Share MemoryBudget::take(std::uint64_t size_bytes,
                                        std::chrono::milliseconds timeout) {
@@ -32,4 +32,4 @@ void MemoryBudget::give_back(std::uint64_t size_bytes) {
   changed_.notify_all();
 }
 
-}  // namespace kvactor::cli::http
+}  // namespace kvactor::app::http

@@ -7,7 +7,7 @@
 #include <memory>
 #include <mutex>
 
-namespace kvactor::cli::http {
+namespace kvactor::app::http {
 
 /// Memory that the server's threads take shares of, in the order in which they ask.
 class MemoryBudget {
@@ -34,4 +34,4 @@ class MemoryBudget {
   std::list<std::uint64_t> waiting_;
 };
 
-}  // namespace kvactor::cli::http
+}  // namespace kvactor::app::http

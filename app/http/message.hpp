@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-namespace kvactor::cli::http {
+namespace kvactor::app::http {
 
 /// Probes send no token and are quickly impatient. They learn only whether the node works.
 inline bool is_probe(std::string_view path) {
@@ -38,4 +38,4 @@ inline Response refusal(unsigned status, const std::string& cause) {
   return {status, R"({"error":")" + cause + "\"}"};
 }
 
-}  // namespace kvactor::cli::http
+}  // namespace kvactor::app::http

@@ -12,15 +12,15 @@
 #include <fmt/format.h>
 #include <microhttpd.h>
 
-#include "backends/transport/endpoint.hpp"
-#include "backends/transport/socket.hpp"
-#include "app/input/bad_input.hpp"
 #include "app/http/memory_budget.hpp"
 #include "app/http/watchdog.hpp"
+#include "app/input/bad_input.hpp"
+#include "backends/transport/endpoint.hpp"
+#include "backends/transport/socket.hpp"
 #include "kvactor/units.hpp"
 #include "runtime/config/kinds.hpp"
 
-namespace kvactor::cli::http {
+namespace kvactor::app::http {
 namespace {
 
 namespace net = backends::net;
@@ -280,4 +280,4 @@ void Server::start(Handler handler) {
   daemon_->start(std::move(handler));
 }
 
-}  // namespace kvactor::cli::http
+}  // namespace kvactor::app::http

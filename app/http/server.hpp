@@ -7,7 +7,7 @@
 #include "app/http/access.hpp"
 #include "app/http/message.hpp"
 
-namespace kvactor::cli::http {
+namespace kvactor::app::http {
 
 struct ServerOptions {
   /// HOST:PORT. Port 0 picks a free one.
@@ -39,4 +39,4 @@ class Server {
   std::unique_ptr<Daemon> daemon_;
 };
 
-}  // namespace kvactor::cli::http
+}  // namespace kvactor::app::http

@@ -4,7 +4,7 @@
 
 #include <sys/socket.h>
 
-namespace kvactor::cli::http {
+namespace kvactor::app::http {
 
 Watchdog::Watchdog(std::size_t max_sockets)
     : max_sockets_(max_sockets), thread_([this](const std::stop_token& stop) { run(stop); }) {}
@@ -47,4 +47,4 @@ void Watchdog::end(Sockets::iterator socket) {
   sockets_.erase(socket);
 }
 
-}  // namespace kvactor::cli::http
+}  // namespace kvactor::app::http

@@ -7,7 +7,7 @@
 #include <mutex>
 #include <thread>
 
-namespace kvactor::cli::http {
+namespace kvactor::app::http {
 
 /// Shuts sockets down at their deadlines. The HTTP library only limits silence, which a client that
 /// sends a byte now and then never reaches. Any thread may call it.
@@ -42,4 +42,4 @@ class Watchdog {
   std::jthread thread_;
 };
 
-}  // namespace kvactor::cli::http
+}  // namespace kvactor::app::http

@@ -2,7 +2,7 @@
 
 #include <stdexcept>
 
-namespace kvactor::bench {
+namespace kvactor::app {
 
 /// What the user gave cannot work. The program exits with 2, and with 1 for any other exception.
 class BadInput : public std::runtime_error {
@@ -10,4 +10,4 @@ class BadInput : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-}  // namespace kvactor::bench
+}  // namespace kvactor::app

@@ -11,7 +11,7 @@
 #include "runtime/api/failures.hpp"
 #include "runtime/config/settings.hpp"
 
-namespace kvactor::cli {
+namespace kvactor::app {
 
 /// For a call whose arguments the user chose. Its failure is `BadInput`, unless the system itself
 /// failed or the cluster could not be joined.
@@ -49,4 +49,4 @@ inline config::Settings checked_settings(const Config& config) {
   return settings;
 }
 
-}  // namespace kvactor::cli
+}  // namespace kvactor::app

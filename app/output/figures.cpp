@@ -5,7 +5,7 @@
 
 #include <fmt/format.h>
 
-namespace kvactor::cli {
+namespace kvactor::app {
 
 std::string grouped(std::uint64_t count) {
   if (count < 1000) return std::to_string(count);
@@ -34,4 +34,4 @@ std::string rounded_time(double seconds) {
   return rounded(seconds) + " s";
 }
 
-}  // namespace kvactor::cli
+}  // namespace kvactor::app

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string>
 
-namespace kvactor::cli {
+namespace kvactor::app {
 
 /// "288,500".
 std::string grouped(std::uint64_t count);
@@ -19,4 +19,4 @@ std::string rounded_size(std::uint64_t size_bytes);
 /// "38.2 us", "1.20 ms" or "4.31 s".
 std::string rounded_time(double seconds);
 
-}  // namespace kvactor::cli
+}  // namespace kvactor::app

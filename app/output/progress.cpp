@@ -4,7 +4,7 @@
 
 #include <unistd.h>
 
-namespace kvactor::cli {
+namespace kvactor::app {
 
 Progress::Progress() : terminal_(isatty(STDERR_FILENO) == 1) {}
 
@@ -20,4 +20,4 @@ void Progress::show(std::string_view text) {
   std::fprintf(stderr, "\r%-*s", width, shown_.c_str());
 }
 
-}  // namespace kvactor::cli
+}  // namespace kvactor::app

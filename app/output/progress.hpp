@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-namespace kvactor::cli {
+namespace kvactor::app {
 
 /// One line on stderr that is written over and finally erased. Silent unless stderr is a terminal.
 class Progress {
@@ -21,4 +21,4 @@ class Progress {
   std::string shown_;
 };
 
-}  // namespace kvactor::cli
+}  // namespace kvactor::app

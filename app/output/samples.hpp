@@ -7,7 +7,7 @@
 #include <numeric>
 #include <vector>
 
-namespace kvactor::bench {
+namespace kvactor::app {
 
 class Stopwatch {
  public:
@@ -40,4 +40,4 @@ inline double sum(const Samples& samples) {
   return std::accumulate(samples.begin(), samples.end(), 0.0);
 }
 
-}  // namespace kvactor::bench
+}  // namespace kvactor::app

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace kvactor::cli {
+namespace kvactor::app {
 
 std::string table(std::string_view alignments, const std::vector<Cells>& lines) {
   std::vector<std::size_t> widths(alignments.size());
@@ -24,4 +24,4 @@ std::string table(std::string_view alignments, const std::vector<Cells>& lines) 
   return text;
 }
 
-}  // namespace kvactor::cli
+}  // namespace kvactor::app

@@ -4,11 +4,11 @@
 #include <string_view>
 #include <vector>
 
-namespace kvactor::cli {
+namespace kvactor::app {
 
 using Cells = std::vector<std::string>;
 
 /// Lines in columns. `alignments` has '<' or '>' for each.
 std::string table(std::string_view alignments, const std::vector<Cells>& lines);
 
-}  // namespace kvactor::cli
+}  // namespace kvactor::app

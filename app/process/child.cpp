@@ -18,7 +18,7 @@
 
 #include "app/input/bad_input.hpp"
 
-namespace kvactor::bench {
+namespace kvactor::app {
 namespace {
 
 enum class Kind : std::uint64_t { message, failure, bad_input };
@@ -143,4 +143,14 @@ void Child::throw_end(int status) const {
                           : fmt::format("{} exited with status {}", name_, WEXITSTATUS(status)));
 }
 
-}  // namespace kvactor::bench
+void exec(std::vector<std::string> arguments) {
+  std::vector<char*> pointers;
+  pointers.reserve(arguments.size() + 1);
+  for (std::string& argument : arguments) pointers.push_back(argument.data());
+  pointers.push_back(nullptr);
+  execvp(pointers[0], pointers.data());
+  const int error = errno;
+  throw std::system_error(error, std::generic_category(), "cannot run " + arguments[0]);
+}
+
+}  // namespace kvactor::app

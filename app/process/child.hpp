@@ -5,10 +5,11 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <sys/types.h>
 
-namespace kvactor::bench {
+namespace kvactor::app {
 
 /// One end of the line between a parent and its child. It does not own the descriptor.
 class Line {
@@ -52,4 +53,8 @@ class Child {
   pid_t pid_ = 0;
 };
 
-}  // namespace kvactor::bench
+/// Replaces this process with the program that the first argument names, as `execvp` does. Throws
+/// if it cannot be run.
+[[noreturn]] void exec(std::vector<std::string> arguments);
+
+}  // namespace kvactor::app

@@ -14,7 +14,7 @@
 #include "app/output/samples.hpp"
 #include "kvactor/units.hpp"
 
-namespace kvactor::bench {
+namespace kvactor::app {
 namespace {
 
 // Reads a line such as "Rss:  1024 kB".
@@ -70,4 +70,4 @@ void wait_until_quiet() {
   }
 }
 
-}  // namespace kvactor::bench
+}  // namespace kvactor::app

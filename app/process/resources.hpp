@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <optional>
 
-namespace kvactor::bench {
+namespace kvactor::app {
 
 std::uint64_t resident_bytes();
 
@@ -23,4 +23,4 @@ double cpu_seconds();
 /// started is quiet once its pool is faulted in.
 void wait_until_quiet();
 
-}  // namespace kvactor::bench
+}  // namespace kvactor::app

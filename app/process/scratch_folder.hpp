@@ -6,7 +6,7 @@
 #include <string>
 #include <system_error>
 
-namespace kvactor::bench {
+namespace kvactor::app {
 
 /// A new folder inside `parent`, which is deleted with all that is in it.
 class ScratchFolder {
@@ -34,4 +34,4 @@ class ScratchFolder {
   std::filesystem::path path_;
 };
 
-}  // namespace kvactor::bench
+}  // namespace kvactor::app

@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "app/output/samples.hpp"
+#include "app/process/loopback.hpp"
 #include "bench/baselines/tool.hpp"
 
 namespace kvactor::bench {
@@ -49,13 +50,13 @@ double seconds_per_message(const std::string& report) {
 }
 
 double run(const std::filesystem::path& folder, std::uint64_t message_bytes, std::size_t messages) {
-  const std::string port = std::to_string(free_loopback_port());
-  const Child server("its server", [&](const Line&) {
+  const std::string port = std::to_string(app::free_loopback_port());
+  const app::Child server("its server", [&](const app::Line&) {
     become({Perftest::program, "-p", port}, folder / "server");
   });
   // The server takes the first connection for its client, so only the client can probe for it.
-  for (const Stopwatch waited;;) {
-    Child client("its client", [&](const Line&) {
+  for (const app::Stopwatch waited;;) {
+    app::Child client("its client", [&](const app::Line&) {
       alarm(run_patience_seconds);
       become({Perftest::program, "127.0.0.1", "-p", port, "-t", "tag_bw", "-s",
               std::to_string(message_bytes), "-n", std::to_string(messages), "-w",
@@ -74,7 +75,7 @@ double run(const std::filesystem::path& folder, std::uint64_t message_bytes, std
   return seconds_per_message(output_in(folder / "client")) * static_cast<double>(messages);
 }
 
-void serve_perftest(const Line& parent, const std::filesystem::path& folder) {
+void serve_perftest(const app::Line& parent, const std::filesystem::path& folder) {
   setenv("UCX_TLS", "tcp", 1);
   setenv("UCX_NET_DEVICES", "lo", 1);
   parent.send(enter_own_network() ? "isolated" : "exposed");
@@ -90,7 +91,7 @@ void serve_perftest(const Line& parent, const std::filesystem::path& folder) {
 
 Perftest::Perftest()
     : folder_(std::filesystem::temp_directory_path()),
-      launcher_(program, [&](const Line& parent) { serve_perftest(parent, folder_.path()); }),
+      launcher_(program, [&](const app::Line& parent) { serve_perftest(parent, folder_.path()); }),
       is_isolated_(launcher_.receive() == "isolated") {}
 
 double Perftest::send(std::size_t messages, std::uint64_t message_bytes) {

@@ -23,9 +23,9 @@ class Perftest {
   double send(std::size_t messages, std::uint64_t message_bytes);
 
  private:
-  ScratchFolder folder_;
+  app::ScratchFolder folder_;
   /// Forking the measuring process for each run would write-protect all its memory.
-  Child launcher_;
+  app::Child launcher_;
   bool is_isolated_;
 };
 

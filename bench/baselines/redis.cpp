@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #include "app/output/samples.hpp"
+#include "app/process/loopback.hpp"
 #include "bench/baselines/tool.hpp"
 
 namespace kvactor::bench {
@@ -66,16 +67,16 @@ void receive_into(int socket, std::span<iovec> targets) {
 
 Redis::Redis()
     : folder_(std::filesystem::temp_directory_path()),
-      port_(free_loopback_port()),
+      port_(app::free_loopback_port()),
       password_(new_password()),
-      server_(program, [&](const Line&) {
+      server_(program, [&](const app::Line&) {
         std::filesystem::current_path(folder_.path());
         std::ofstream("redis.conf")
             << fmt::format("bind 127.0.0.1\nport {}\nrequirepass {}\nsave \"\"\nappendonly no\n",
                            port_, password_);
         become({program, "./redis.conf"}, "log");
       }) {
-  for (const Stopwatch waited; (socket_ = connect_to_loopback(port_)) < 0;) {
+  for (const app::Stopwatch waited; (socket_ = app::connect_to_loopback(port_)) < 0;) {
     if (waited.seconds() > start_patience_seconds) {
       throw std::runtime_error("redis-server did not start: " + output_in(folder_.path() / "log"));
     }
@@ -143,7 +144,7 @@ double Redis::time_exists(std::span<const Key> keys) const {
   std::string request = command("EXISTS", keys.size());
   for (const Key& key : keys) request += word(key);
   const std::string reply = fmt::format(":{}\r\n", keys.size());
-  const Stopwatch watch;
+  const app::Stopwatch watch;
   send(request);
   expect(reply);
   return watch.seconds();

@@ -7,8 +7,8 @@
 #include <string_view>
 
 #include "app/process/child.hpp"
-#include "bench/harness/prefix.hpp"
 #include "app/process/scratch_folder.hpp"
+#include "bench/harness/prefix.hpp"
 
 namespace kvactor::bench {
 
@@ -39,11 +39,11 @@ class Redis {
   void send(std::string_view bytes) const;
   void expect(std::string_view reply) const;
 
-  ScratchFolder folder_;
+  app::ScratchFolder folder_;
   std::uint16_t port_;
   /// Keeps other users out, and proves that the server on the port is this one.
   std::string password_;
-  Child server_;
+  app::Child server_;
   int socket_ = -1;
 };
 

@@ -2,7 +2,6 @@
 
 // What it takes to run an outside program as a baseline.
 
-#include <cstdint>
 #include <filesystem>
 #include <string>
 #include <string_view>
@@ -21,11 +20,5 @@ bool is_on_path(std::string_view program);
 
 /// What a program printed, or nothing if there is no such file.
 std::string output_in(const std::filesystem::path& output);
-
-/// Another process may take it before the caller does.
-std::uint16_t free_loopback_port();
-
-/// A blocking socket that the caller must close, or -1 if nothing listens there.
-int connect_to_loopback(std::uint16_t port);
 
 }  // namespace kvactor::bench

@@ -9,17 +9,17 @@
 
 #include <fmt/format.h>
 
-#include "bench/harness/background.hpp"
-#include "bench/harness/benchmark.hpp"
 #include "app/engine/checked.hpp"
-#include "bench/harness/comparison.hpp"
-#include "bench/gpu/gpu_engine_memory.hpp"
-#include "bench/peer/loopback_cluster.hpp"
-#include "bench/gpu/matrix_work.hpp"
-#include "bench/peer/other_node.hpp"
 #include "app/process/resources.hpp"
-#include "bench/harness/shapes.hpp"
+#include "bench/benchmarks.hpp"
+#include "bench/gpu/gpu_engine_memory.hpp"
+#include "bench/gpu/matrix_work.hpp"
+#include "bench/harness/background.hpp"
+#include "bench/harness/comparison.hpp"
 #include "bench/harness/setup.hpp"
+#include "bench/harness/shapes.hpp"
+#include "bench/peer/loopback_cluster.hpp"
+#include "bench/peer/other_node.hpp"
 #include "core/pool/geometry.hpp"
 
 namespace kvactor::bench {
@@ -43,12 +43,12 @@ class GpuBench {
         engine_(blocks, shape),
         flat_(allocate_pinned(engine_.bytes().size())),
         cache_(open_cache(runtime_, shape.model, shape.block_bytes(), shape.layers)) {
-    require(runtime_.prepare_gpu(0), "preparing the GPU");
+    app::require(runtime_.prepare_gpu(0), "preparing the GPU");
     prefill();
     save();
     // The first load from a keeper begins to pin its pool, and this does the rest at once.
     checked_load();
-    require(runtime_.prepare_gpu(0), "pinning the keeper's pool");
+    app::require(runtime_.prepare_gpu(0), "pinning the keeper's pool");
   }
 
   [[nodiscard]] std::string name(std::string_view verb) const {
@@ -59,30 +59,30 @@ class GpuBench {
   /// Computes a prefix that the cache has never seen.
   void prefill() {
     keys_ = numbered_chain(chains_++, blocks_);
-    pages_ = shuffled_pages(blocks_, random_);
+    pages_ = app::shuffled_pages(blocks_, random_);
     engine_.fill(pages_, keys_);
   }
 
   double save() {
-    const Stopwatch watch;
+    const app::Stopwatch watch;
     const auto saved = cache_.save(keys_, engine_.layout().select(pages_), options()).wait();
     const double seconds = watch.seconds();
-    require_every_block(saved, "a save");
+    app::require_every_block(saved, "a save");
     return seconds;
   }
 
   double load() {
-    const Stopwatch watch;
+    const app::Stopwatch watch;
     const auto loaded = cache_.load(keys_, engine_.layout().select(pages_), options()).wait();
     const double seconds = watch.seconds();
-    require_every_block(loaded, "a load");
+    app::require_every_block(loaded, "a load");
     return seconds;
   }
 
   /// Runs a trial that loads, with other pages than the save came from. The check of their bytes
   /// covers that save too.
   double checked(const Contest::Trial& trial) {
-    pages_ = shuffled_pages(blocks_, random_);
+    pages_ = app::shuffled_pages(blocks_, random_);
     engine_.poison();
     const double seconds = trial();
     engine_.require_blocks(pages_, keys_);
@@ -94,14 +94,14 @@ class GpuBench {
   }
 
   double copy_contiguous(Direction direction) {
-    const Stopwatch watch;
+    const app::Stopwatch watch;
     queue_copy(direction, engine_.bytes(), 0);
     stream_.wait();
     return watch.seconds();
   }
 
   double copy_per_segment(Direction direction) {
-    const Stopwatch watch;
+    const app::Stopwatch watch;
     std::size_t flat_offset = 0;
     for (const std::size_t page : pages_) {
       for (std::size_t layer = 0; layer < shape_.layers; ++layer) {
@@ -116,7 +116,7 @@ class GpuBench {
  private:
   /// The stream is idle, but an engine would name one, and so pay for the wait on it.
   [[nodiscard]] Options options() const {
-    Options result = patient();
+    Options result = app::patient();
     result.after = stream_.get();
     return result;
   }
@@ -139,7 +139,7 @@ class GpuBench {
   CudaBytes flat_;
   CudaStream stream_;
   Cache cache_;
-  Random random_{1};
+  app::Random random_{1};
   std::uint64_t chains_ = 0;
   std::vector<Key> keys_;
   std::vector<std::size_t> pages_;
@@ -147,9 +147,9 @@ class GpuBench {
 
 /// The seconds of every round in one direction.
 struct GpuTimings {
-  Samples kvactor;
-  Samples contiguous;
-  Samples per_segment;
+  app::Samples kvactor;
+  app::Samples contiguous;
+  app::Samples per_segment;
 };
 
 Contest contest_of(GpuBench& bench, Direction direction, GpuTimings& timings) {
@@ -203,10 +203,10 @@ void measure_interference(const Context& context, GpuBench& bench, std::vector<R
   const Contest::Trial multiply = [&] { return matrices.run(); };
   const Contest::Trial load = [&] { return bench.load(); };
 
-  Samples kernel_alone;
-  Samples kernel_disturbed;
-  Samples load_alone;
-  Samples load_disturbed;
+  app::Samples kernel_alone;
+  app::Samples kernel_disturbed;
+  app::Samples load_alone;
+  app::Samples load_disturbed;
   Contest contest;
   contest.enter(kernel_alone, multiply);
   contest.enter(kernel_disturbed,

@@ -2,7 +2,7 @@
 
 #include <stdexcept>
 
-#include "bench/harness/benchmark.hpp"
+#include "bench/benchmarks.hpp"
 
 namespace kvactor::bench {
 

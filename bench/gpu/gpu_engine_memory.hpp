@@ -28,7 +28,7 @@ class GpuEngineMemory {
   void require_blocks(std::span<const std::size_t> pages, std::span<const Key> keys);
 
  private:
-  EngineMemory mirror_;
+  app::EngineMemory mirror_;
   CudaBytes memory_;
   CudaStream stream_;
   PagedLayout layout_;

@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "bench/gpu/matrix_kernel.hpp"
 #include "app/output/samples.hpp"
+#include "bench/gpu/matrix_kernel.hpp"
 
 namespace kvactor::bench {
 namespace {
@@ -29,7 +29,7 @@ double MatrixWork::run() {
   const dim3 grid(side_ / matrix_tile, side_ / matrix_tile);
   const dim3 block(matrix_tile, matrix_tile);
 
-  const Stopwatch watch;
+  const app::Stopwatch watch;
   for (int launch = 0; launch < products; ++launch) {
     require_cuda(cudaLaunchKernel(matrix_kernel(), grid, block, arguments.data(), 0, stream_.get()),
                  "launching the matrix kernel");

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <cstddef>
 #include <functional>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -37,21 +36,5 @@ struct Benchmark {
   /// Throws if an operation fails or a byte is wrong.
   std::vector<Row> (*run)(const Context& context);
 };
-
-/// What `kvactor bench` offers.
-std::span<const Benchmark> benchmarks();
-
-std::vector<Row> run_copy(const Context& context);
-std::vector<Row> run_match(const Context& context);
-std::vector<Row> run_footprint(const Context& context);
-std::vector<Row> run_overload(const Context& context);
-std::vector<Row> run_scale(const Context& context);
-std::vector<Row> run_disk(const Context& context);
-/// It forks, so the process must have one thread.
-std::vector<Row> run_peer(const Context& context);
-std::vector<Row> run_tair(const Context& context);
-/// It forks too.
-std::vector<Row> run_observe(const Context& context);
-std::vector<Row> run_gpu(const Context& context);
 
 }  // namespace kvactor::bench

@@ -20,7 +20,9 @@ class Contest {
   using Trial = std::function<double()>;
 
   /// `seconds` gets a sample from each round but the first, which only warms up.
-  void enter(Samples& seconds, Trial trial) { entries_.push_back({&seconds, std::move(trial)}); }
+  void enter(app::Samples& seconds, Trial trial) {
+    entries_.push_back({&seconds, std::move(trial)});
+  }
 
   void run_round() {
     for (std::size_t turn = 0; turn < entries_.size(); ++turn) {
@@ -36,7 +38,7 @@ class Contest {
 
  private:
   struct Entry {
-    Samples* seconds;
+    app::Samples* seconds;
     Trial trial;
   };
 

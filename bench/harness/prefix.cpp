@@ -13,12 +13,12 @@ namespace {
 
 template <class Call>
 Prefix::Timing timed(std::string_view what, Call call) {
-  const Stopwatch watch;
+  const app::Stopwatch watch;
   const auto operation = call();
   const double submission_seconds = watch.seconds();
   const auto report = operation.wait();
   const double seconds = watch.seconds();
-  require_every_block(report, what);
+  app::require_every_block(report, what);
   return {seconds, submission_seconds};
 }
 
@@ -30,31 +30,32 @@ Cache Prefix::open(const Runtime& runtime) const {
 
 void Prefix::prefill() {
   keys_ = numbered_chain(chains_++, blocks_);
-  pages_ = shuffled_pages(blocks_, random_);
+  pages_ = app::shuffled_pages(blocks_, random_);
   for (std::size_t block = 0; block < blocks_; ++block) engine_.fill(pages_[block], keys_[block]);
 }
 
 void Prefix::shuffle_keys() {
   const std::vector<Key> before = std::exchange(keys_, {});
-  for (const std::size_t block : shuffled_pages(blocks_, random_)) keys_.push_back(before[block]);
+  for (const std::size_t block : app::shuffled_pages(blocks_, random_))
+    keys_.push_back(before[block]);
 }
 
 Prefix::Timing Prefix::save(const Cache& cache) {
   return timed("a save",
-               [&] { return cache.save(keys_, engine_.layout().select(pages_), patient()); });
+               [&] { return cache.save(keys_, engine_.layout().select(pages_), app::patient()); });
 }
 
 Prefix::Timing Prefix::load(const Cache& cache) {
   take_poisoned_pages();
   const Timing timing = timed(
-      "a load", [&] { return cache.load(keys_, engine_.layout().select(pages_), patient()); });
+      "a load", [&] { return cache.load(keys_, engine_.layout().select(pages_), app::patient()); });
   check_pages();
   return timing;
 }
 
 double Prefix::load_by(const std::function<void()>& baseline) {
   take_poisoned_pages();
-  const Stopwatch watch;
+  const app::Stopwatch watch;
   baseline();
   const double seconds = watch.seconds();
   check_pages();
@@ -62,7 +63,7 @@ double Prefix::load_by(const std::function<void()>& baseline) {
 }
 
 void Prefix::take_poisoned_pages() {
-  pages_ = shuffled_pages(blocks_, random_);
+  pages_ = app::shuffled_pages(blocks_, random_);
   for (const std::size_t page : pages_) engine_.poison(page);
 }
 

@@ -27,7 +27,7 @@ class Prefix {
 
   [[nodiscard]] std::size_t blocks() const { return blocks_; }
   [[nodiscard]] std::uint64_t size_bytes() const { return blocks_ * shape_.block_bytes(); }
-  [[nodiscard]] const EngineMemory& engine() const { return engine_; }
+  [[nodiscard]] const app::EngineMemory& engine() const { return engine_; }
   [[nodiscard]] std::span<const Key> keys() const { return keys_; }
   [[nodiscard]] std::size_t page_of(std::size_t block) const { return pages_[block]; }
   [[nodiscard]] Cache open(const Runtime& runtime) const;
@@ -50,8 +50,8 @@ class Prefix {
 
   Shape shape_;
   std::size_t blocks_;
-  EngineMemory engine_;
-  Random random_{1};
+  app::EngineMemory engine_;
+  app::Random random_{1};
   std::uint64_t chains_ = 0;
   std::vector<Key> keys_;
   std::vector<std::size_t> pages_;

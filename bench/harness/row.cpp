@@ -10,14 +10,15 @@ namespace {
 // The machine's speed drifts during a run, but hardly within a pair. So the ratio is the median of
 // the pairs' ratios, and not the ratio of the two medians.
 Row paired_row(std::string name, std::string baseline, Pairs seconds) {
-  Samples ratios;
+  app::Samples ratios;
   for (std::size_t pair = 0; pair < seconds.kvactor.size(); ++pair) {
     ratios.push_back(seconds.baseline.at(pair) / seconds.kvactor[pair]);
   }
-  return {.name = std::move(name),
-          .baseline = std::move(baseline),
-          .ratio = median(ratios),
-          .spread = Spread{quantile(ratios, 0.25), quantile(ratios, 0.75), ratios.size()}};
+  return {
+      .name = std::move(name),
+      .baseline = std::move(baseline),
+      .ratio = app::median(ratios),
+      .spread = Spread{app::quantile(ratios, 0.25), app::quantile(ratios, 0.75), ratios.size()}};
 }
 
 }  // namespace
@@ -25,16 +26,16 @@ Row paired_row(std::string name, std::string baseline, Pairs seconds) {
 Row throughput_row(std::string name, std::string baseline, Pairs seconds, double bytes) {
   Row row = paired_row(std::move(name), std::move(baseline), seconds);
   row.unit = "GB/s";
-  row.value = bytes / median(seconds.kvactor) / 1e9;
-  row.baseline_value = bytes / median(seconds.baseline) / 1e9;
+  row.value = bytes / app::median(seconds.kvactor) / 1e9;
+  row.baseline_value = bytes / app::median(seconds.baseline) / 1e9;
   return row;
 }
 
 Row latency_row(std::string name, std::string baseline, Pairs seconds) {
   Row row = paired_row(std::move(name), std::move(baseline), seconds);
   row.unit = "us";
-  row.value = median(seconds.kvactor) * 1e6;
-  row.baseline_value = median(seconds.baseline) * 1e6;
+  row.value = app::median(seconds.kvactor) * 1e6;
+  row.baseline_value = app::median(seconds.baseline) * 1e6;
   return row;
 }
 

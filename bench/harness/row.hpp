@@ -32,8 +32,8 @@ struct Row {
 
 /// The seconds that kvactor and a baseline took for the same work, pair by pair.
 struct Pairs {
-  const Samples& kvactor;
-  const Samples& baseline;
+  const app::Samples& kvactor;
+  const app::Samples& baseline;
 };
 
 /// In GB/s, for work that moves `bytes`.

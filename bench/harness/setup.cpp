@@ -1,15 +1,13 @@
 #include "bench/harness/setup.hpp"
 
-#include <numeric>
 #include <stdexcept>
 #include <string>
-#include <utility>
 
 #include <fmt/format.h>
 
 #include "app/engine/checked.hpp"
-#include "app/process/resources.hpp"
 #include "app/output/samples.hpp"
+#include "app/process/resources.hpp"
 #include "core/pool/geometry.hpp"
 
 namespace kvactor::bench {
@@ -20,13 +18,13 @@ Config room_for(std::size_t blocks, std::uint64_t block_bytes) {
 
 Runtime start_settled(const Config& config, std::uint64_t other_bytes) {
   const std::uint64_t needed_bytes = config.memory.size.value_or(0) + other_bytes;
-  if (const auto free_bytes = available_bytes(); free_bytes && needed_bytes > *free_bytes) {
+  if (const auto free_bytes = app::available_bytes(); free_bytes && needed_bytes > *free_bytes) {
     throw std::runtime_error(
         fmt::format("the benchmark needs {} MiB of memory and {} MiB is free: lower --scale",
                     needed_bytes / 1_MiB, *free_bytes / 1_MiB));
   }
-  Runtime runtime = value_of(Runtime::start(config), "starting the runtime");
-  wait_until_quiet();
+  Runtime runtime = app::value_of(Runtime::start(config), "starting the runtime");
+  app::wait_until_quiet();
   return runtime;
 }
 
@@ -34,33 +32,24 @@ Cache open_cache(const Runtime& runtime, std::string_view model, std::uint64_t b
                  std::uint32_t layers) {
   CacheSpec spec{.model = std::string(model), .dtype = "bf16", .block_tokens = 16};
   spec.parts.push_back({"tp0", block_bytes, layers});
-  return value_of(runtime.open(spec), "opening the cache");
+  return app::value_of(runtime.open(spec), "opening the cache");
 }
 
 double time_match(const Cache& cache, std::span<const Key> keys) {
-  const Options options = patient();
-  const Stopwatch watch;
+  const Options options = app::patient();
+  const app::Stopwatch watch;
   const auto found = cache.match(keys, options).wait();
   const double seconds = watch.seconds();
-  require_every_block(found, "a match");
+  app::require_every_block(found, "a match");
   return seconds;
 }
 
 std::vector<Key> numbered_chain(std::uint64_t chain, std::size_t blocks) {
   std::vector<Key> keys(blocks);
   for (std::size_t block = 0; block < blocks; ++block) {
-    keys[block] = numbered_key(chain * blocks + block);
+    keys[block] = app::numbered_key(chain * blocks + block);
   }
   return keys;
-}
-
-std::vector<std::size_t> shuffled_pages(std::size_t count, Random& random) {
-  std::vector<std::size_t> pages(count);
-  std::iota(pages.begin(), pages.end(), std::size_t{0});
-  for (std::size_t left = count; left > 1; --left) {
-    std::swap(pages[left - 1], pages[random.below(left)]);
-  }
-  return pages;
 }
 
 }  // namespace kvactor::bench

@@ -30,7 +30,4 @@ double time_match(const Cache& cache, std::span<const Key> keys);
 /// Chains of one length share no key.
 std::vector<Key> numbered_chain(std::uint64_t chain, std::size_t blocks);
 
-/// The pages from 0 to `count - 1`, in random order.
-std::vector<std::size_t> shuffled_pages(std::size_t count, Random& random);
-
 }  // namespace kvactor::bench

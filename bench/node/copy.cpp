@@ -7,8 +7,8 @@
 
 #include <fmt/format.h>
 
-#include "bench/harness/benchmark.hpp"
 #include "app/engine/checked.hpp"
+#include "bench/benchmarks.hpp"
 #include "bench/harness/comparison.hpp"
 #include "bench/harness/prefix.hpp"
 #include "bench/harness/setup.hpp"
@@ -22,16 +22,16 @@ constexpr double submit_limit_ms = 1;
 
 /// The seconds of every round in one direction.
 struct Timings {
-  Samples kvactor;
-  Samples submission;
-  Samples contiguous;
-  Samples per_segment;
+  app::Samples kvactor;
+  app::Samples submission;
+  app::Samples contiguous;
+  app::Samples per_segment;
 };
 
 /// Splits `count` items evenly over threads, of which the caller's is one.
 double time_on_threads(std::size_t threads, std::size_t count,
                        const std::function<void(std::size_t begin, std::size_t end)>& work) {
-  const Stopwatch watch;
+  const app::Stopwatch watch;
   {
     std::vector<std::jthread> others;
     for (std::size_t thread = 1; thread < threads; ++thread) {
@@ -92,7 +92,7 @@ class CopyBench {
   Runtime runtime_;
   Prefix prefix_;
   /// What the baselines have in place of a pool.
-  Mapping flat_;
+  app::Mapping flat_;
   Cache cache_;
 };
 
@@ -121,14 +121,14 @@ void add_rows(std::vector<Row>& rows, std::string_view verb, const Shape& shape,
       throughput_row(name, "memcpy_per_segment", {timings.kvactor, timings.per_segment}, bytes));
   if (shape == small_segments) {
     rows.push_back(limit_row(fmt::format("submit {} of {} segments", verb, blocks * shape.layers),
-                             "ms", median(timings.submission) * 1e3, submit_limit_ms));
+                             "ms", app::median(timings.submission) * 1e3, submit_limit_ms));
   }
 }
 
 }  // namespace
 
 std::vector<Row> run_copy(const Context& context) {
-  const std::uint32_t lanes = value_of(config::resolve({}), "the configuration").copy.lanes;
+  const std::uint32_t lanes = app::value_of(config::resolve({}), "the configuration").copy.lanes;
   std::vector<Row> rows;
   for (const Shape& shape : shapes) {
     context.progress(fmt::format("{}: faulting memory in", shape.model));

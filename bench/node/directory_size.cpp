@@ -5,8 +5,8 @@
 #include <stdexcept>
 #include <vector>
 
-#include "app/process/resources.hpp"
 #include "app/engine/random.hpp"
+#include "app/process/resources.hpp"
 #include "core/index/directory.hpp"
 
 namespace kvactor::bench {
@@ -17,7 +17,7 @@ constexpr std::uint32_t batch_blocks = 1024;
 void store_batch(core::Directory& directory, core::WriteId write) {
   std::vector<core::Item> items(batch_blocks);
   for (std::uint32_t block = 0; block < batch_blocks; ++block) {
-    items[block] = {.key = numbered_key(write * batch_blocks + block), .block = block};
+    items[block] = {.key = app::numbered_key(write * batch_blocks + block), .block = block};
   }
   std::vector<Code> codes = directory.reserve(write, items);
   directory.confirm(write, items, codes);
@@ -31,7 +31,7 @@ void store_batch(core::Directory& directory, core::WriteId write) {
 }  // namespace
 
 double worst_directory_bytes_per_block(std::size_t least_blocks, std::size_t most_blocks) {
-  const auto before = static_cast<double>(resident_bytes());
+  const auto before = static_cast<double>(app::resident_bytes());
   core::Directory directory(1);
   double worst = 0;
   std::size_t next_sample = least_blocks;
@@ -39,7 +39,7 @@ double worst_directory_bytes_per_block(std::size_t least_blocks, std::size_t mos
     store_batch(directory, write);
     const std::size_t blocks = directory.size();
     if (blocks < next_sample) continue;
-    const double grown = static_cast<double>(resident_bytes()) - before;
+    const double grown = static_cast<double>(app::resident_bytes()) - before;
     worst = std::max(worst, grown / static_cast<double>(blocks));
     // A table is emptiest just after it grows. Steps of 1% come within 1% of that moment.
     next_sample = blocks + blocks / 100;

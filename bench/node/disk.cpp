@@ -4,12 +4,12 @@
 
 #include <fmt/format.h>
 
-#include "bench/harness/benchmark.hpp"
 #include "app/engine/checked.hpp"
-#include "bench/harness/comparison.hpp"
-#include "bench/baselines/fio.hpp"
-#include "bench/harness/prefix.hpp"
 #include "app/process/scratch_folder.hpp"
+#include "bench/baselines/fio.hpp"
+#include "bench/benchmarks.hpp"
+#include "bench/harness/comparison.hpp"
+#include "bench/harness/prefix.hpp"
 #include "bench/harness/setup.hpp"
 #include "core/disk/reader.hpp"
 #include "core/disk/spiller.hpp"
@@ -29,13 +29,13 @@ constexpr std::size_t tiny_chain_blocks = 1000;
 /// Large enough for the deepest reads, and at the full scale smaller than a prefix.
 constexpr std::uint64_t reading_pool_bytes = 8 * core::disk::Reader::max_reading_bytes + 16_MiB;
 
-Config with_disk(Config config, const ScratchFolder& folder, std::uint64_t size_bytes) {
+Config with_disk(Config config, const app::ScratchFolder& folder, std::uint64_t size_bytes) {
   config.disk = {.path = folder.path(), .size = std::max<std::uint64_t>(size_bytes, 64_MiB)};
   return config;
 }
 
 void require_flushed(const Cache& cache) {
-  if (value_of(cache.flush(patient()).wait(), "a flush").dropped_parts == 0) return;
+  if (app::value_of(cache.flush(app::patient()).wait(), "a flush").dropped_parts == 0) return;
   throw std::runtime_error("blocks were evicted before they reached the disk");
 }
 
@@ -46,9 +46,9 @@ Rows against_fio(const Context& context, const std::string& name, const Contest:
   job.uses_direct_io = disk.uses_direct_io;
   FioJob tuned = job;
   tuned.uses_huge_pages = true;
-  Samples kvactor;
-  Samples fio;
-  Samples tuned_fio;
+  app::Samples kvactor;
+  app::Samples fio;
+  app::Samples tuned_fio;
   Contest contest;
   contest.enter(fio, [&] { return run_fio(job); });
   contest.enter(kvactor, ours);
@@ -67,7 +67,7 @@ Rows against_fio(const Context& context, const std::string& name, const Contest:
 /// Each load is a new runtime's first, so that every block is read. They were saved in another
 /// order, so that each is a read of its own.
 Rows measure_load(const Context& context, const Shape& shape) {
-  const ScratchFolder folder(context.folder);
+  const app::ScratchFolder folder(context.folder);
   Prefix prefix(shape, context.scaled(1_GiB / shape.block_bytes()));
   const std::uint64_t disk_bytes = 2 * prefix.size_bytes();
   prefix.prefill();
@@ -96,7 +96,7 @@ Rows measure_load(const Context& context, const Shape& shape) {
 
 /// From the call of the save until it is durable, on a disk that is full and turns over.
 Rows measure_spill(const Context& context, const Shape& shape) {
-  const ScratchFolder folder(context.folder);
+  const app::ScratchFolder folder(context.folder);
   Prefix prefix(shape, context.scaled(shape.prefix_blocks()));
   const Runtime runtime =
       start_settled(with_disk(room_for(2 * prefix.blocks(), shape.block_bytes()), folder,
@@ -105,7 +105,7 @@ Rows measure_spill(const Context& context, const Shape& shape) {
   const Cache cache = prefix.open(runtime);
   const auto spill = [&] {
     prefix.prefill();
-    const Stopwatch watch;
+    const app::Stopwatch watch;
     prefix.save(cache);
     require_flushed(cache);
     return watch.seconds();
@@ -119,13 +119,13 @@ Rows measure_spill(const Context& context, const Shape& shape) {
 
 /// Until the last chain matches, from the start of the runtime or from the first save.
 Row measure_reopen(const Context& context) {
-  const ScratchFolder folder(context.folder);
+  const app::ScratchFolder folder(context.folder);
   std::vector<std::vector<Key>> chains(context.scaled(reopened_blocks / tiny_chain_blocks));
   for (std::size_t i = 0; i < chains.size(); ++i) chains[i] = numbered_chain(i, tiny_chain_blocks);
   const std::size_t blocks = chains.size() * tiny_chain_blocks;
   const Config in_memory{.memory = {.size = core::pool_bytes_for(blocks, indexed_block_bytes)}};
   const Config on_disk = with_disk(in_memory, folder, 1_GiB);
-  const EngineMemory engine(tiny_chain_blocks, indexed_block_bytes, 1);
+  const app::EngineMemory engine(tiny_chain_blocks, indexed_block_bytes, 1);
 
   const auto open = [](const Runtime& runtime) {
     return open_cache(runtime, "tiny", indexed_block_bytes);
@@ -135,27 +135,27 @@ Row measure_reopen(const Context& context) {
     const Cache cache = open(runtime);
     const auto buffers =
         Buffers::contiguous(engine.bytes().data(), tiny_chain_blocks, indexed_block_bytes);
-    const Stopwatch watch;
+    const app::Stopwatch watch;
     for (const auto& keys : chains)
-      require_every_block(cache.save(keys, buffers, patient()).wait(), "a save");
+      app::require_every_block(cache.save(keys, buffers, app::patient()).wait(), "a save");
     const double seconds = watch.seconds();
     require_flushed(cache);
     return seconds;
   };
   const auto reopen = [&] {
-    const Stopwatch watch;
-    const Runtime runtime = value_of(Runtime::start(on_disk), "starting the runtime");
+    const app::Stopwatch watch;
+    const Runtime runtime = app::value_of(Runtime::start(on_disk), "starting the runtime");
     const Cache cache = open(runtime);
-    require_every_block(cache.match(chains.back(), patient()).wait(), "a match");
+    app::require_every_block(cache.match(chains.back(), app::patient()).wait(), "a match");
     const double seconds = watch.seconds();
     for (const auto& keys : chains)
-      require_every_block(cache.match(keys, patient()).wait(), "a match");
+      app::require_every_block(cache.match(keys, app::patient()).wait(), "a match");
     return seconds;
   };
 
   save(on_disk);
-  Samples reopening;
-  Samples saving;
+  app::Samples reopening;
+  app::Samples saving;
   Contest contest;
   contest.enter(reopening, reopen);
   contest.enter(saving, [&] { return save(in_memory); });
@@ -173,7 +173,7 @@ Row measure_reopen(const Context& context) {
 
 std::vector<Row> run_disk(const Context& context) {
   std::vector<Row> rows;
-  if (has_fio(ScratchFolder(context.folder).path())) {
+  if (has_fio(app::ScratchFolder(context.folder).path())) {
     for (const Rows& more :
          {measure_load(context, large_segments), measure_load(context, small_segments),
           measure_spill(context, large_segments)}) {

@@ -6,10 +6,10 @@
 
 #include <fmt/format.h>
 
-#include "bench/harness/benchmark.hpp"
 #include "app/engine/checked.hpp"
 #include "app/engine/engine_memory.hpp"
 #include "app/process/resources.hpp"
+#include "bench/benchmarks.hpp"
 #include "bench/harness/setup.hpp"
 #include "core/pool/geometry.hpp"
 
@@ -33,23 +33,24 @@ class Traffic {
 
   void serve_request() {
     const auto saved = next_chain();
-    require_every_block(finish(cache_.save(saved, buffers(), patient())), "a save");
-    require_every_block(finish(cache_.match(saved, patient())), "a match");
-    require_every_block(finish(cache_.load(saved, buffers(), patient())), "a load");
-    require(finish(cache_.inspect(saved, patient())), "an inspection");
+    app::require_every_block(finish(cache_.save(saved, buffers(), app::patient())), "a save");
+    app::require_every_block(finish(cache_.match(saved, app::patient())), "a match");
+    app::require_every_block(finish(cache_.load(saved, buffers(), app::patient())), "a load");
+    app::require(finish(cache_.inspect(saved, app::patient())), "an inspection");
 
     const auto written = next_chain();
-    const auto session = finish(cache_.begin_write(written, *patient().timeout, patient()));
-    require(session, "a reservation");
-    require(finish(cache_.write(*session, buffers(), patient())), "a write");
-    require(finish(cache_.finish_write(*session, patient())), "the end of a write");
-    require(finish(cache_.remove(written, patient())), "a removal");
+    const auto session =
+        finish(cache_.begin_write(written, *app::patient().timeout, app::patient()));
+    app::require(session, "a reservation");
+    app::require(finish(cache_.write(*session, buffers(), app::patient())), "a write");
+    app::require(finish(cache_.finish_write(*session, app::patient())), "the end of a write");
+    app::require(finish(cache_.remove(written, app::patient())), "a removal");
 
-    abandon(cache_.load(written, buffers(), patient()));
-    abandon(cache_.save(next_chain(), buffers(), patient()));
+    abandon(cache_.load(written, buffers(), app::patient()));
+    abandon(cache_.save(next_chain(), buffers(), app::patient()));
     abandon(cache_.save(next_chain(), buffers(), {.timeout = std::chrono::microseconds(1)}));
-    require(finish(cache_.begin_write(next_chain(), *patient().timeout, patient())),
-            "an unused reservation");
+    app::require(finish(cache_.begin_write(next_chain(), *app::patient().timeout, app::patient())),
+                 "an unused reservation");
   }
 
  private:
@@ -65,12 +66,12 @@ class Traffic {
   std::vector<Key> next_chain() { return numbered_chain(chains_++, churned_chain_blocks); }
 
   Buffers buffers() {
-    return engine_.layout().select(shuffled_pages(churned_chain_blocks, random_));
+    return engine_.layout().select(app::shuffled_pages(churned_chain_blocks, random_));
   }
 
   Cache cache_;
-  EngineMemory engine_{churned_chain_blocks, churned_block_bytes, 2};
-  Random random_{1};
+  app::EngineMemory engine_{churned_chain_blocks, churned_block_bytes, 2};
+  app::Random random_{1};
   std::uint64_t chains_ = 0;
   std::size_t operations_ = 0;
 };
@@ -84,13 +85,13 @@ Row measure_idle(const Context& context) {
                     0);
   // A runtime that has worked may have timers left, which a fresh one would not show.
   Traffic(open_cache(runtime, "idle", churned_block_bytes)).serve_request();
-  wait_until_quiet();
+  app::wait_until_quiet();
 
   context.progress("idling");
-  const Stopwatch watch;
-  const double before = cpu_seconds();
+  const app::Stopwatch watch;
+  const double before = app::cpu_seconds();
   std::this_thread::sleep_for(std::chrono::milliseconds(context.scaled(idle_ms)));
-  const double share = (cpu_seconds() - before) / watch.seconds();
+  const double share = (app::cpu_seconds() - before) / watch.seconds();
   return limit_row("idle CPU", "% of a core", share * 100, idle_limit_percent);
 }
 
@@ -107,7 +108,7 @@ Row measure_growth(const Context& context) {
           fmt::format("operations: {}%", 100 * traffic.operations() / (warm_up + measured)));
       traffic.serve_request();
     }
-    return resident_bytes();
+    return app::resident_bytes();
   };
 
   const std::uint64_t before = resident_bytes_after(warm_up);

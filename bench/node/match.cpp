@@ -9,13 +9,13 @@
 
 #include <fmt/format.h>
 
-#include "bench/harness/background.hpp"
-#include "bench/harness/benchmark.hpp"
 #include "app/engine/checked.hpp"
-#include "bench/harness/comparison.hpp"
-#include "bench/node/directory_size.hpp"
 #include "app/engine/engine_memory.hpp"
+#include "bench/benchmarks.hpp"
+#include "bench/harness/background.hpp"
+#include "bench/harness/comparison.hpp"
 #include "bench/harness/setup.hpp"
+#include "bench/node/directory_size.hpp"
 #include "core/pool/geometry.hpp"
 #include "runtime/config/settings.hpp"
 
@@ -48,7 +48,7 @@ double time_chain(const Cache& cache, std::uint64_t chain) {
 using Map = std::unordered_map<Key, std::uint64_t>;
 
 double time_map(const Map& map, std::span<const Key> keys) {
-  const Stopwatch watch;
+  const app::Stopwatch watch;
   std::size_t found = 0;
   while (found < keys.size() && map.contains(keys[found])) ++found;
   const double seconds = watch.seconds();
@@ -62,7 +62,7 @@ Row grow(const Context& context, const Cache& cache, std::size_t chains) {
   const Buffers buffers = Buffers::contiguous(bytes.data(), matched_blocks, tiny_block_bytes);
   const auto save = [&](std::uint64_t chain) {
     const auto keys = numbered_chain(chain, matched_blocks);
-    require_every_block(cache.save(keys, buffers, patient()).wait(), "a save");
+    app::require_every_block(cache.save(keys, buffers, app::patient()).wait(), "a save");
   };
 
   save(0);
@@ -85,13 +85,14 @@ std::array<Row, 2> compare_with_map(const Context& context, const Cache& cache,
   const std::size_t blocks = chains * matched_blocks;
   Map map;
   map.reserve(blocks);
-  for (std::uint64_t block = 0; block < blocks; ++block) map.emplace(numbered_key(block), block);
+  for (std::uint64_t block = 0; block < blocks; ++block)
+    map.emplace(app::numbered_key(block), block);
 
   context.progress("matching");
   // Each trial draws its own keys, so that neither side finds them in the CPU's caches.
   const auto compare = [&](std::string_view what, const auto& draw) {
-    Samples cache_seconds;
-    Samples map_seconds;
+    app::Samples cache_seconds;
+    app::Samples map_seconds;
     Contest contest;
     contest.enter(cache_seconds, [&] { return time_match(cache, draw()); });
     contest.enter(map_seconds, [&] { return time_map(map, draw()); });
@@ -99,14 +100,14 @@ std::array<Row, 2> compare_with_map(const Context& context, const Cache& cache,
     return latency_row(fmt::format("match {} {} among {}", matched_blocks, what, blocks),
                        "unordered_map", {cache_seconds, map_seconds});
   };
-  Random random(1);
+  app::Random random(1);
   Row prefix =
       compare("keys", [&] { return numbered_chain(random.below(chains), matched_blocks); });
   prefix.target = unordered_map_target;
   // The worst case, which no prompt gives: no two keys were saved together.
   Row scattered = compare("unrelated keys", [&] {
     std::vector<Key> keys(matched_blocks);
-    for (Key& key : keys) key = numbered_key(random.below(blocks));
+    for (Key& key : keys) key = app::numbered_key(random.below(blocks));
     return keys;
   });
   return {prefix, scattered};
@@ -119,22 +120,23 @@ Row match_under_copy_load(const Context& context, const Runtime& runtime, const 
   const std::size_t blocks = context.scaled(large_blocks);
   const Cache large = open_cache(runtime, "large", large_block_bytes, large_block_layers);
   const auto keys = numbered_chain(0, blocks);
-  const EngineMemory engine(2 * blocks, large_block_bytes, large_block_layers);
-  Random random(2);
-  const auto pages = shuffled_pages(2 * blocks, random);
+  const app::EngineMemory engine(2 * blocks, large_block_bytes, large_block_layers);
+  app::Random random(2);
+  const auto pages = app::shuffled_pages(2 * blocks, random);
   const auto half = [&](std::size_t index) {
     return engine.layout().select(std::span(pages).subspan(index * blocks, blocks));
   };
-  require_every_block(large.save(keys, half(0), patient()).wait(), "a save");
+  app::require_every_block(large.save(keys, half(0), app::patient()).wait(), "a save");
 
-  std::array loads{large.load(keys, half(0), patient()), large.load(keys, half(1), patient())};
+  std::array loads{large.load(keys, half(0), app::patient()),
+                   large.load(keys, half(1), app::patient())};
   Background copies([&] {
     for (std::size_t index = 0; index < loads.size(); ++index) {
-      require_every_block(loads.at(index).wait(), "a load");
-      loads.at(index) = large.load(keys, half(index), patient());
+      app::require_every_block(loads.at(index).wait(), "a load");
+      loads.at(index) = large.load(keys, half(index), app::patient());
     }
   });
-  Samples seconds;
+  app::Samples seconds;
   while (seconds.size() < context.scaled(matches_under_load)) {
     seconds.push_back(time_chain(cache, random.below(chains)));
     std::this_thread::sleep_for(probe_pause);
@@ -142,7 +144,7 @@ Row match_under_copy_load(const Context& context, const Runtime& runtime, const 
   copies.finish();
 
   const std::chrono::duration<double, std::milli> timeout = config::Settings::Timeouts{}.match;
-  return limit_row("match p99 under copy load", "ms", quantile(seconds, 0.99) * 1e3,
+  return limit_row("match p99 under copy load", "ms", app::quantile(seconds, 0.99) * 1e3,
                    timeout.count());
 }
 

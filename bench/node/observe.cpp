@@ -9,12 +9,12 @@
 
 #include <fmt/format.h>
 
-#include "bench/harness/benchmark.hpp"
 #include "app/engine/checked.hpp"
-#include "app/process/child.hpp"
 #include "app/engine/engine_memory.hpp"
+#include "app/process/child.hpp"
 #include "app/process/scratch_folder.hpp"
 #include "bench/baselines/tool.hpp"
+#include "bench/benchmarks.hpp"
 #include "bench/harness/setup.hpp"
 #include "runtime/wiring/node.hpp"
 
@@ -35,18 +35,20 @@ enum Mode : std::uint8_t { neither, metrics, tracing };
 void make_calls(int call, int mode, std::size_t calls) {
   const auto settings = config::resolve(room_for(observed_blocks, observed_block_bytes));
   const auto node =
-      value_of(detail::Node::start(value_of(settings, "the configuration")), "starting");
+      app::value_of(detail::Node::start(app::value_of(settings, "the configuration")), "starting");
   node->counters().counts_operations = mode != neither;
   const Runtime runtime(node);
   const Cache cache = open_cache(runtime, "observed", observed_block_bytes);
   const std::vector<Key> keys = numbered_chain(0, observed_blocks);
-  const EngineMemory engine(observed_blocks, observed_block_bytes, 1);
+  const app::EngineMemory engine(observed_blocks, observed_block_bytes, 1);
   std::vector<std::size_t> pages(observed_blocks);
   std::iota(pages.begin(), pages.end(), 0);
-  Options options = patient();
+  Options options = app::patient();
   options.trace_id = "4bf92f3577b34da6a3ce929d0e0e4736";
-  require_every_block(cache.save(keys, engine.layout().select(pages), options).wait(), "the save");
-  if (mode == tracing) require(runtime.start_tracing({.sink = [](const Spans&) {}}), "tracing");
+  app::require_every_block(cache.save(keys, engine.layout().select(pages), options).wait(),
+                           "the save");
+  if (mode == tracing)
+    app::require(runtime.start_tracing({.sink = [](const Spans&) {}}), "tracing");
   for (std::size_t done = 0; done < calls; ++done) {
     const Result<Report> report =
         call == match ? cache.match(keys, options).wait()
@@ -59,13 +61,13 @@ void make_calls(int call, int mode, std::size_t calls) {
 }
 
 double instructions(Call call, Mode mode, std::size_t calls) {
-  const ScratchFolder scratch(std::filesystem::temp_directory_path());
+  const app::ScratchFolder scratch(std::filesystem::temp_directory_path());
   const std::string program = std::filesystem::read_symlink("/proc/self/exe");
   const std::filesystem::path counts = scratch.path() / "counts";
-  Child("valgrind", [&](const Line&) {
+  app::Child("valgrind", [&](const app::Line&) {
     setenv(order_variable, fmt::format("{} {} {}", int{call}, int{mode}, calls).c_str(), 1);
     become({"valgrind", "--tool=cachegrind", "--cache-sim=no",
-            "--cachegrind-out-file=" + counts.string(), program, "bench", "observe", "--json"},
+            "--cachegrind-out-file=" + counts.string(), program, "observe", "--json"},
            scratch.path() / "output");
   }).finish();
   const std::string text = output_in(counts);

@@ -12,13 +12,13 @@
 
 #include <fmt/format.h>
 
-#include "bench/harness/benchmark.hpp"
 #include "app/engine/checked.hpp"
-#include "bench/harness/comparison.hpp"
 #include "app/engine/engine_memory.hpp"
 #include "app/process/resources.hpp"
-#include "bench/harness/shapes.hpp"
+#include "bench/benchmarks.hpp"
+#include "bench/harness/comparison.hpp"
 #include "bench/harness/setup.hpp"
+#include "bench/harness/shapes.hpp"
 #include "runtime/config/settings.hpp"
 
 namespace kvactor::bench {
@@ -55,8 +55,8 @@ class Clients {
   /// The latencies include the warm-up. Those of loads are of the ones that succeeded.
   struct Outcome {
     double seconds_per_served_request = 0;
-    Samples match_seconds;
-    Samples load_seconds;
+    app::Samples match_seconds;
+    app::Samples load_seconds;
     std::uint64_t resident_bytes_when_warm = 0;
     std::uint64_t resident_bytes_at_end = 0;
   };
@@ -68,14 +68,14 @@ class Clients {
         cache_(open_cache(runtime_, strained_shape.model, strained_shape.block_bytes(),
                           strained_shape.layers)),
         keys_(numbered_chain(0, prompts * blocks)) {
-    Random random(1);
-    pages_ = shuffled_pages(keys_.size(), random);
+    app::Random random(1);
+    pages_ = app::shuffled_pages(keys_.size(), random);
     for (std::size_t block = 0; block < keys_.size(); ++block) {
       engine_.fill(pages_[block], keys_[block]);
     }
     for (std::size_t prompt = 0; prompt < prompts; ++prompt) {
-      require_every_block(cache_.save(keys_of(prompt), pages_of(prompt), patient()).wait(),
-                          "a save");
+      app::require_every_block(
+          cache_.save(keys_of(prompt), pages_of(prompt), app::patient()).wait(), "a save");
     }
   }
 
@@ -87,7 +87,7 @@ class Clients {
     for (const std::size_t page : pages_) engine_.poison(page);
     is_loaded_.assign(prompts, false);
     Outcome outcome;
-    const Stopwatch watch;
+    const app::Stopwatch watch;
     const auto offer_until = [&](double end_seconds) {
       while (watch.seconds() < end_seconds) {
         const std::size_t request = outcome.match_seconds.size();
@@ -105,12 +105,12 @@ class Clients {
     };
 
     const auto [warm_seconds, served_when_warm] = offer_until(plan.warm_up_seconds);
-    outcome.resident_bytes_when_warm = resident_bytes();
+    outcome.resident_bytes_when_warm = app::resident_bytes();
     const auto [end_seconds, served] = offer_until(watch.seconds() + plan.seconds);
-    outcome.resident_bytes_at_end = resident_bytes();
+    outcome.resident_bytes_at_end = app::resident_bytes();
     wait_for_fewer_than(1);
 
-    require(failure_, "a load");
+    app::require(failure_, "a load");
     check_pages();
     outcome.load_seconds = std::exchange(load_seconds_, {});
     outcome.seconds_per_served_request =
@@ -133,7 +133,7 @@ class Clients {
       const std::lock_guard lock(mutex_);
       ++in_flight_;
     }
-    const Stopwatch watch;
+    const app::Stopwatch watch;
     cache_.load(keys_of(prompt), pages_of(prompt), {.timeout = timeout})
         .then([this, prompt, watch](const Result<Report>& report) {
           const std::lock_guard lock(mutex_);
@@ -165,20 +165,20 @@ class Clients {
   std::mutex mutex_;
   std::condition_variable ended_;
   std::size_t in_flight_ = 0;
-  Samples load_seconds_;
+  app::Samples load_seconds_;
   std::vector<bool> is_loaded_;
   Status failure_;
 
   std::size_t blocks_;
-  EngineMemory engine_;
+  app::EngineMemory engine_;
   Runtime runtime_;
   Cache cache_;
   std::vector<Key> keys_;
   std::vector<std::size_t> pages_;
 };
 
-Row p99_row(std::string name, const Samples& seconds, Duration timeout) {
-  return limit_row(std::move(name), "ms", quantile(seconds, 0.99) * 1e3,
+Row p99_row(std::string name, const app::Samples& seconds, Duration timeout) {
+  return limit_row(std::move(name), "ms", app::quantile(seconds, 0.99) * 1e3,
                    Seconds(timeout).count() * 1e3);
 }
 
@@ -194,11 +194,11 @@ std::vector<Row> run_overload(const Context& context) {
 
   // The rate follows the latest peak, since the machine's speed drifts.
   double rate = 0;
-  Samples peak;
-  Samples overloaded;
+  app::Samples peak;
+  app::Samples overloaded;
   Contest contest;
   contest.enter(peak, [&] {
-    const auto outcome = clients.run(plan(std::nullopt, *patient().timeout, pair_seconds));
+    const auto outcome = clients.run(plan(std::nullopt, *app::patient().timeout, pair_seconds));
     rate = overload / outcome.seconds_per_served_request;
     return outcome.seconds_per_served_request;
   });
@@ -215,7 +215,8 @@ std::vector<Row> run_overload(const Context& context) {
 
   context.progress("sustaining the overload");
   const config::Settings::Timeouts timeouts;
-  const auto outcome = clients.run(plan(overload / median(peak), timeouts.load, sustained_seconds));
+  const auto outcome =
+      clients.run(plan(overload / app::median(peak), timeouts.load, sustained_seconds));
   return {served, p99_row("match p99", outcome.match_seconds, timeouts.match),
           p99_row("p99 of the served loads", outcome.load_seconds, timeouts.load),
           memory_row("resident memory after sustained overload", "before",

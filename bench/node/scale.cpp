@@ -8,11 +8,11 @@
 
 #include <fmt/format.h>
 
-#include "bench/harness/benchmark.hpp"
 #include "app/engine/checked.hpp"
-#include "bench/harness/comparison.hpp"
 #include "app/engine/engine_memory.hpp"
 #include "app/process/resources.hpp"
+#include "bench/benchmarks.hpp"
+#include "bench/harness/comparison.hpp"
 #include "bench/harness/setup.hpp"
 
 namespace kvactor::bench {
@@ -47,13 +47,13 @@ class Trial {
   /// Cuts the blocks into chains, and gives those to the caches in turn. It opens the caches, saves
   /// every chain, and then matches and loads each.
   Cost run(std::size_t cache_count, std::size_t blocks_per_chain) {
-    const std::uint64_t before_bytes = reset_peak_resident_bytes();
-    const Stopwatch watch;
+    const std::uint64_t before_bytes = app::reset_peak_resident_bytes();
+    const app::Stopwatch watch;
     std::vector<Cache> caches;
     while (caches.size() < cache_count) {
       caches.push_back(open_cache(runtime_, fmt::to_string(caches.size()), block_bytes_));
     }
-    const auto for_each_chain = [&](const EngineMemory& engine, const auto& call) {
+    const auto for_each_chain = [&](const app::EngineMemory& engine, const auto& call) {
       for (std::size_t first = 0; first < keys_.size(); first += blocks_per_chain) {
         call(caches[first / blocks_per_chain % cache_count],
              std::span(keys_).subspan(first, blocks_per_chain),
@@ -61,14 +61,16 @@ class Trial {
       }
     };
     for_each_chain(source_, [](const Cache& cache, auto keys, Buffers buffers) {
-      require_every_block(cache.save(keys, std::move(buffers), patient()).wait(), "a save");
+      app::require_every_block(cache.save(keys, std::move(buffers), app::patient()).wait(),
+                               "a save");
     });
     for_each_chain(target_, [](const Cache& cache, auto keys, Buffers buffers) {
-      require_every_block(cache.match(keys, patient()).wait(), "a match");
-      require_every_block(cache.load(keys, std::move(buffers), patient()).wait(), "a load");
+      app::require_every_block(cache.match(keys, app::patient()).wait(), "a match");
+      app::require_every_block(cache.load(keys, std::move(buffers), app::patient()).wait(),
+                               "a load");
     });
     const Cost cost{watch.seconds(),
-                    std::max(peak_resident_bytes(), before_bytes + 1) - before_bytes};
+                    std::max(app::peak_resident_bytes(), before_bytes + 1) - before_bytes};
     if (!std::ranges::equal(source_.bytes(), target_.bytes())) {
       throw std::runtime_error("a block was loaded with wrong bytes");
     }
@@ -77,7 +79,8 @@ class Trial {
 
  private:
   /// As lists, which cost more than a paged layout.
-  static Buffers segments_of(const EngineMemory& engine, std::size_t first, std::size_t blocks) {
+  static Buffers segments_of(const app::EngineMemory& engine, std::size_t first,
+                             std::size_t blocks) {
     Buffers buffers;
     std::vector<Segment> segments(engine.segments());
     for (std::size_t block = first; block < first + blocks; ++block) {
@@ -92,8 +95,8 @@ class Trial {
 
   std::size_t block_bytes_;
   std::vector<Key> keys_;
-  EngineMemory source_;
-  EngineMemory target_;
+  app::EngineMemory source_;
+  app::EngineMemory target_;
   Runtime runtime_;
 };
 
@@ -122,8 +125,8 @@ void measure(const Context& context, const Dimension& dimension, std::vector<Row
   const std::size_t steps = context.scaled(dimension.steps);
   const std::string name =
       fmt::format("{} {}", growth * steps * dimension.per_step, dimension.noun);
-  std::array<Samples, 2> seconds;
-  std::array<Samples, 2> bytes;
+  std::array<app::Samples, 2> seconds;
+  std::array<app::Samples, 2> bytes;
   Contest contest;
   for (const std::size_t side : {0, 1}) {
     contest.enter(seconds.at(side), [&, side] {
@@ -138,9 +141,10 @@ void measure(const Context& context, const Dimension& dimension, std::vector<Row
     context.progress(fmt::format("{}: {} of {} pairs", name, contest.pairs(), min_pairs));
     contest.run_round();
   }
-  for (Row row : {latency_row("time for " + name, "ten_tenths", {seconds[0], seconds[1]}),
-                  memory_row("memory for " + name, "ten_tenths", std::llround(median(bytes[0])),
-                             std::llround(median(bytes[1])))}) {
+  for (Row row :
+       {latency_row("time for " + name, "ten_tenths", {seconds[0], seconds[1]}),
+        memory_row("memory for " + name, "ten_tenths", std::llround(app::median(bytes[0])),
+                   std::llround(app::median(bytes[1])))}) {
     row.target = growth / growth_limit;
     rows.push_back(std::move(row));
   }

@@ -6,10 +6,10 @@
 #include <filesystem>
 #include <string>
 
-#include "backends/tls/credential.hpp"
 #include "app/engine/checked.hpp"
+#include "app/process/loopback.hpp"
 #include "app/process/scratch_folder.hpp"
-#include "bench/baselines/tool.hpp"
+#include "backends/tls/credential.hpp"
 #include "kvactor/config.hpp"
 
 namespace kvactor::bench {
@@ -31,8 +31,8 @@ class LoopbackCluster {
     const std::string credential = folder_.path() / "cluster.pem";
     const bool leads = hosts_.empty();
     if (leads) {
-      require(backends::net::write_new_credential(credential), "making a credential");
-      leader_ = "127.0.0.1:" + std::to_string(free_loopback_port());
+      app::require(backends::net::write_new_credential(credential), "making a credential");
+      leader_ = "127.0.0.1:" + std::to_string(app::free_loopback_port());
     }
     Config config = neighbour(pool_bytes);
     config.cluster.folder = hosts_.emplace_back(std::filesystem::temp_directory_path()).path();
@@ -43,8 +43,8 @@ class LoopbackCluster {
   }
 
  private:
-  ScratchFolder folder_{std::filesystem::temp_directory_path()};
-  std::deque<ScratchFolder> hosts_;
+  app::ScratchFolder folder_{std::filesystem::temp_directory_path()};
+  std::deque<app::ScratchFolder> hosts_;
   std::string leader_;
 };
 

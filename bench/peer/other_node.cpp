@@ -9,8 +9,8 @@
 #include <fmt/format.h>
 
 #include "app/engine/checked.hpp"
-#include "bench/harness/prefix.hpp"
 #include "app/process/resources.hpp"
+#include "bench/harness/prefix.hpp"
 #include "bench/harness/setup.hpp"
 
 // A request is a verb and its arguments. Every answer is the CPU seconds that the process has used.
@@ -24,11 +24,11 @@ void save_chains(const Runtime& runtime, std::uint64_t first, std::uint64_t coun
   const Buffers buffers = Buffers::contiguous(bytes.data(), Tiny::chain_blocks, Tiny::block_bytes);
   for (std::uint64_t chain = first; chain < first + count; ++chain) {
     const auto keys = numbered_chain(chain, Tiny::chain_blocks);
-    require_every_block(cache.save(keys, buffers, patient()).wait(), "a save");
+    app::require_every_block(cache.save(keys, buffers, app::patient()).wait(), "a save");
   }
 }
 
-void serve(const Line& parent) {
+void serve(const app::Line& parent) {
   std::optional<Prefix> prefix;
   Runtime runtime;
   while (const auto request = parent.receive()) {
@@ -38,7 +38,7 @@ void serve(const Line& parent) {
     std::istringstream(*request) >> verb >> which >> count;
     if (verb == "start") {
       const auto config = Config::from_json(request->substr(verb.size()));
-      runtime = start_settled(value_of(config, "reading the configuration"), 0);
+      runtime = start_settled(app::value_of(config, "reading the configuration"), 0);
     } else if (verb == "prefix") {
       Prefix& next = prefix ? *prefix : prefix.emplace(shapes.at(which), count);
       next.prefill();
@@ -49,7 +49,7 @@ void serve(const Line& parent) {
       runtime = {};
       prefix.reset();
     }
-    parent.send(fmt::to_string(cpu_seconds()));
+    parent.send(fmt::to_string(app::cpu_seconds()));
   }
 }
 
@@ -62,7 +62,7 @@ Cache Tiny::open(const Runtime& runtime) {
 OtherNode::OtherNode(std::string name) : process_(std::move(name), serve) {}
 
 void OtherNode::start(const Config& config) {
-  ask("start " + value_of(config.to_json(), "writing the configuration"));
+  ask("start " + app::value_of(config.to_json(), "writing the configuration"));
 }
 
 void OtherNode::shut_down() {

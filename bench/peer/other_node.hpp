@@ -39,7 +39,7 @@ class OtherNode {
  private:
   std::string ask(std::string_view request);
 
-  Child process_;
+  app::Child process_;
 };
 
 }  // namespace kvactor::bench

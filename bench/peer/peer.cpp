@@ -9,12 +9,12 @@
 
 #include <fmt/format.h>
 
-#include "bench/harness/background.hpp"
 #include "app/input/bad_input.hpp"
-#include "bench/harness/comparison.hpp"
-#include "bench/peer/loopback_cluster.hpp"
 #include "app/process/resources.hpp"
+#include "bench/harness/background.hpp"
+#include "bench/harness/comparison.hpp"
 #include "bench/harness/setup.hpp"
+#include "bench/peer/loopback_cluster.hpp"
 #include "core/pool/geometry.hpp"
 #include "runtime/config/settings.hpp"
 
@@ -54,7 +54,7 @@ void wait_for_hits(const Cache& cache, std::span<const Key> keys, std::size_t hi
     if (found.ok() && found->count(Code::ok) == hits) return;
     if (std::chrono::steady_clock::now() > end) {
       throw std::runtime_error(fmt::format("after a minute, a match finds {} blocks instead of {}",
-                                           value_of(found, "a match").count(Code::ok), hits));
+                                           app::value_of(found, "a match").count(Code::ok), hits));
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
@@ -73,10 +73,10 @@ Row measure_match(const Context& context, OtherNode& leader, const Redis& redis)
   wait_until_found(cache, tiny_chain(chains - 1));
 
   context.progress("remote match: matching");
-  Random random(1);
+  app::Random random(1);
   const auto draw = [&] { return tiny_chain(random.below(chains)); };
-  Samples matches;
-  Samples exists;
+  app::Samples matches;
+  app::Samples exists;
   Contest contest;
   contest.enter(matches, [&] { return time_match(cache, draw()); });
   contest.enter(exists, [&] { return redis.time_exists(draw()); });
@@ -141,13 +141,13 @@ Row measure_idle(const Context& context, OtherNode& leader) {
   prefix.prefill();
   wait_until_found(cache, prefix.keys());
   prefix.load(cache);
-  wait_until_quiet();
+  app::wait_until_quiet();
 
   const double leader_before = leader.cpu_seconds();
-  const Stopwatch watch;
-  const double before = cpu_seconds();
+  const app::Stopwatch watch;
+  const double before = app::cpu_seconds();
   std::this_thread::sleep_for(std::chrono::milliseconds(context.scaled(idle_peer_ms)));
-  const double used = cpu_seconds() - before;
+  const double used = app::cpu_seconds() - before;
   const double share = std::max(used, leader.cpu_seconds() - leader_before) / watch.seconds();
   runtime.shutdown();
   leader.shut_down();
@@ -176,9 +176,9 @@ void wait_until_found(const Cache& cache, std::span<const Key> keys) {
 }
 
 std::vector<Row> run_peer(const Context& context) {
-  const config::Settings inherited = value_of(config::resolve({}), "the configuration");
+  const config::Settings inherited = app::value_of(config::resolve({}), "the configuration");
   if (inherited.cluster.is_set() || inherited.disk.path) {
-    throw BadInput("this benchmark makes its own clusters: configure no cluster and no disk");
+    throw app::BadInput("this benchmark makes its own clusters: configure no cluster and no disk");
   }
   Processes others;
   start_tools(context, others);

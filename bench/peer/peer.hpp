@@ -6,10 +6,10 @@
 #include <span>
 #include <vector>
 
-#include "bench/harness/benchmark.hpp"
-#include "bench/peer/other_node.hpp"
 #include "bench/baselines/perftest.hpp"
 #include "bench/baselines/redis.hpp"
+#include "bench/benchmarks.hpp"
+#include "bench/peer/other_node.hpp"
 
 namespace kvactor::bench {
 

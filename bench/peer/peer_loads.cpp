@@ -7,9 +7,9 @@
 #include <fmt/format.h>
 
 #include "bench/harness/comparison.hpp"
+#include "bench/harness/setup.hpp"
 #include "bench/peer/loopback_cluster.hpp"
 #include "bench/peer/peer.hpp"
-#include "bench/harness/setup.hpp"
 #include "core/pool/geometry.hpp"
 
 namespace kvactor::bench {
@@ -60,8 +60,8 @@ Row measure_neighbour(const Context& context, OtherNode& owner, const Shape& sha
   owner.save_next_prefix(shape, blocks);
   wait_until_found(shared, prefix.keys());
 
-  Samples neighbour;
-  Samples local;
+  app::Samples neighbour;
+  app::Samples local;
   Contest contest;
   contest.enter(neighbour, [&] {
     return load_from_peer(prefix, runtime, shared, &Statistics::Cluster::mapped_bytes);
@@ -120,9 +120,9 @@ void measure_host(const Context& context, Processes& others, const Shape& shape,
   save_new_blocks();
 
   // kvactor runs in the middle, so that it is next to both baselines.
-  Samples perftest;
-  Samples kvactor;
-  Samples redis;
+  app::Samples perftest;
+  app::Samples kvactor;
+  app::Samples redis;
   Contest contest;
   if (others.perftest)
     contest.enter(perftest, [&] { return others.perftest->send(blocks, shape.block_bytes()); });
@@ -143,7 +143,7 @@ void measure_host(const Context& context, Processes& others, const Shape& shape,
   runtime.shutdown();
   others.leader.shut_down();
 
-  const auto add_row = [&](const char* baseline, const Samples& seconds, double target) {
+  const auto add_row = [&](const char* baseline, const app::Samples& seconds, double target) {
     if (seconds.empty()) return;
     const auto bytes = static_cast<double>(prefix.size_bytes());
     rows.emplace_back(throughput_row(name, baseline, {kvactor, seconds}, bytes)).target = target;

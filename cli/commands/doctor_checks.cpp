@@ -6,16 +6,16 @@
 
 #include <fmt/format.h>
 
+#include "app/engine/engine_memory.hpp"
+#include "app/output/figures.hpp"
+#include "app/process/resources.hpp"
+#include "app/process/scratch_folder.hpp"
 #include "backends/file/uring.hpp"
 #include "backends/memory/memory_limit.hpp"
 #include "backends/memory/shared_memory.hpp"
 #include "backends/transport/addresses.hpp"
 #include "backends/transport/ucx.hpp"
-#include "app/engine/engine_memory.hpp"
-#include "app/process/resources.hpp"
-#include "app/process/scratch_folder.hpp"
 #include "cli/commands/admin_client.hpp"
-#include "app/output/figures.hpp"
 #include "cuda/gpus.hpp"
 #include "kvactor/log.hpp"
 #include "kvactor/runtime.hpp"
@@ -114,7 +114,7 @@ class Trip {
   }
 
   std::vector<Key> keys_;
-  bench::EngineMemory memory_{1, block_bytes, 1};
+  app::EngineMemory memory_{1, block_bytes, 1};
   Runtime runtime_;
 };
 
@@ -131,7 +131,7 @@ Finding check_memory(const Settings& settings) {
   if (const std::uint64_t limit_bytes = backends::memory_limit_bytes(); size_bytes > limit_bytes) {
     return {"memory", failed,
             fmt::format("{} is more than the {} that this process can have",
-                        rounded_size(size_bytes), rounded_size(limit_bytes)),
+                        app::rounded_size(size_bytes), app::rounded_size(limit_bytes)),
             "lower memory.size, or raise the container's limit"};
   }
   Trip trip;
@@ -140,15 +140,15 @@ Finding check_memory(const Settings& settings) {
   if (status) status = trip.load();
   if (!status)
     return {"memory", failed, status.message(), "allow memfd_create and new threads (ulimit -u)"};
-  if (const auto free_bytes = bench::available_bytes(); free_bytes && size_bytes > *free_bytes) {
+  if (const auto free_bytes = app::available_bytes(); free_bytes && size_bytes > *free_bytes) {
     return {"memory", warning,
             fmt::format("a pool of {} is more than the {} that is free now",
-                        rounded_size(size_bytes), rounded_size(*free_bytes)),
+                        app::rounded_size(size_bytes), app::rounded_size(*free_bytes)),
             "lower memory.size, unless its node is running already"};
   }
   return {"memory", ok,
           fmt::format("a block went through a pool and back; {} fits, with {} copy lanes",
-                      rounded_size(size_bytes), settings.copy.lanes)};
+                      app::rounded_size(size_bytes), settings.copy.lanes)};
 }
 
 Finding check_io_uring(const Settings& settings) {
@@ -165,7 +165,7 @@ void check_disk(const Settings& settings, Findings& findings) try {
   if (!settings.disk.path) return findings.push_back({"disk", skipped, "disk.path is not set"});
   fs::path nearest = fs::absolute(*settings.disk.path);
   while (!fs::exists(nearest)) nearest = nearest.parent_path();
-  const bench::ScratchFolder scratch(nearest);
+  const app::ScratchFolder scratch(nearest);
   Settings trial = small_and_alone(settings);
   trial.disk = {scratch.path(), trial_bytes};
 
@@ -183,7 +183,7 @@ void check_disk(const Settings& settings, Findings& findings) try {
   if (const std::uint64_t free_bytes = fs::space(nearest).available;
       free_bytes < settings.disk.size_bytes.value_or(0)) {
     disk.verdict = warning;
-    disk.detail += fmt::format("; only {} is free", rounded_size(free_bytes));
+    disk.detail += fmt::format("; only {} is free", app::rounded_size(free_bytes));
     disk.remedy = "lower disk.size, unless the tier has the rest already";
   }
   findings.push_back(used.uses_direct_io
@@ -219,7 +219,7 @@ void check_cuda(const Settings& settings, Warnings& warnings, Findings& findings
       refusal.empty()
           ? Finding{"pinning", ok,
                     fmt::format("a pool of {} was pinned, for direct copies",
-                                rounded_size(trial_bytes))}
+                                app::rounded_size(trial_bytes))}
           : Finding{"pinning", warning, refusal, "raise ulimit -l, as with --ulimit memlock=-1"});
 }
 

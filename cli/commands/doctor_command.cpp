@@ -6,8 +6,8 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
-#include "cli/commands/doctor_checks.hpp"
 #include "app/output/table.hpp"
+#include "cli/commands/doctor_checks.hpp"
 #include "core/observe/log.hpp"
 
 namespace kvactor::cli {
@@ -27,7 +27,7 @@ int run_doctor(const Config& config, bool json) {
   const bool is_well =
       std::ranges::count(findings, Finding::Verdict::failed, &Finding::verdict) == 0;
   Json checks = Json::array();
-  std::vector<Cells> lines;
+  std::vector<app::Cells> lines;
   for (const auto& [check, verdict, detail, remedy] : findings) {
     const std::string shown = core::printable(detail);
     checks.push_back(
@@ -35,8 +35,8 @@ int run_doctor(const Config& config, bool json) {
     lines.push_back({check, name_of(verdict), shown});
     if (!remedy.empty()) lines.push_back({"", "", "-> " + remedy});
   }
-  fmt::print("{}",
-             json ? Json{{"ok", is_well}, {"checks", checks}}.dump() + "\n" : table("<<<", lines));
+  fmt::print("{}", json ? Json{{"ok", is_well}, {"checks", checks}}.dump() + "\n"
+                        : app::table("<<<", lines));
   if (is_well) return 0;
   return findings.front().verdict == Finding::Verdict::failed ? 2 : 1;
 }

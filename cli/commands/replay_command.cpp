@@ -2,20 +2,19 @@
 
 #include <filesystem>
 #include <stdexcept>
-#include <vector>
 
 #include <fmt/format.h>
 
-#include "app/process/resources.hpp"
 #include "app/input/configuration.hpp"
 #include "app/output/figures.hpp"
-#include "cli/output/output.hpp"
 #include "app/output/progress.hpp"
+#include "app/process/resources.hpp"
+#include "cli/output/replay_report.hpp"
+#include "cli/output/span_file.hpp"
 #include "cli/replay/chat_workload.hpp"
 #include "cli/replay/replay.hpp"
 #include "cli/replay/replay_nodes.hpp"
 #include "cli/replay/trace_file.hpp"
-#include "cli/output/span_file.hpp"
 
 namespace kvactor::cli {
 namespace {
@@ -29,7 +28,7 @@ void report(const ReplayStats& stats, bool json) {
   fmt::print("{}", json ? replay_json(stats) : replay_text(stats));
   if (stats.wrong_blocks > 0) {
     throw std::runtime_error(
-        fmt::format("{} blocks were loaded with wrong bytes", grouped(stats.wrong_blocks)));
+        fmt::format("{} blocks were loaded with wrong bytes", app::grouped(stats.wrong_blocks)));
   }
 }
 
@@ -41,7 +40,8 @@ void run_replay(const std::string& path, const ReplayOptions& options, bool json
   if (options.trace_file) {
     std::error_code ignored;
     if (std::filesystem::equivalent(path, *options.trace_file, ignored)) {
-      throw BadInput("--trace names the file to write the spans to, and not the trace to replay");
+      throw app::BadInput(
+          "--trace names the file to write the spans to, and not the trace to replay");
     }
     output.emplace(*options.trace_file);
   }
@@ -68,27 +68,16 @@ void run_demo(const DemoOptions& options, bool json) {
         "A chat service, in which every turn sends its whole conversation again. Each request\n"
         "finds its cached prefix, loads it into paged memory, and saves the blocks that are new.\n"
         "The cache has room for {} of the {} distinct blocks, each {} in {} segments.\n\n",
-        grouped(demo_capacity_blocks), grouped(trace.distinct_blocks()),
-        rounded_size(demo_block_bytes), demo_segments);
+        app::grouped(demo_capacity_blocks), app::grouped(trace.distinct_blocks()),
+        app::rounded_size(demo_block_bytes), demo_segments);
   }
   {
     // A server pays for this once, so it would distort the figures of so short a run.
-    Progress progress;
+    app::Progress progress;
     progress.show("faulting the pool in");
-    bench::wait_until_quiet();
+    app::wait_until_quiet();
   }
   report(replay(trace, target, demo_segments), json);
-}
-
-void run_bench(const bench::Benchmark& benchmark, const BenchOptions& options, bool json) {
-  checked_settings({});
-  const std::vector<bench::Row> rows = [&] {
-    Progress progress;
-    return benchmark.run(
-        {options.scale, [&](std::string_view text) { progress.show(text); }, warn, options.folder});
-  }();
-  fmt::print("{}", json ? bench_json(benchmark.name, options.scale, rows)
-                        : bench_text(options.scale, rows));
 }
 
 }  // namespace kvactor::cli

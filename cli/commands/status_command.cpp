@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "app/input/configuration.hpp"
-#include "cli/output/status_view.hpp"
 #include "cli/commands/admin_client.hpp"
+#include "cli/output/status_view.hpp"
 #include "runtime/wiring/node.hpp"
 
 namespace kvactor::cli {
@@ -29,21 +29,22 @@ Result<ClusterView> look(detail::Node& node) {
 }  // namespace
 
 void run_status(const Config& config, bool watches, bool json) {
-  const config::Settings settings = checked_settings(config);
+  const config::Settings settings = app::checked_settings(config);
   if (!settings.cluster.is_set()) {
-    throw BadInput("status needs a cluster: give --name, --leader or --etcd, or configure one");
+    throw app::BadInput(
+        "status needs a cluster: give --name, --leader or --etcd, or configure one");
   }
-  const auto node = accepted(detail::Node::start(as_visitor(settings)));
+  const auto node = app::accepted(detail::Node::start(as_visitor(settings)));
   const auto print = [json](const ClusterView& view) {
     fmt::print("{}", json ? status_json(view) : status_text(view));
   };
-  if (!watches) return print(accepted(look(*node)));
+  if (!watches) return print(app::accepted(look(*node)));
 
   const bool redraws = !json && isatty(STDOUT_FILENO) != 0;
   for (; std::fflush(stdout) == 0; std::this_thread::sleep_for(std::chrono::seconds(1))) {
     const Result<ClusterView> view = look(*node);
     if (redraws) fmt::print("{}", fresh_screen);
-    view ? print(*view) : warn(view.message());
+    view ? print(*view) : app::warn(view.message());
     if (!json && !redraws) fmt::print("\n");
     std::fflush(stdout);
   }

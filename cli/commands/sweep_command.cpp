@@ -8,7 +8,7 @@
 #include <fmt/format.h>
 
 #include "app/input/bad_input.hpp"
-#include "cli/output/output.hpp"
+#include "cli/output/sweep_report.hpp"
 #include "cli/replay/replay_setup.hpp"
 #include "cli/replay/trace_file.hpp"
 
@@ -16,16 +16,16 @@ namespace kvactor::cli {
 namespace {
 
 std::ofstream open_plot(const std::string& plot_path, const std::string& trace_path) {
-  if (plot_path == "-") throw BadInput("--plot: needs a file, since the table is on stdout");
+  if (plot_path == "-") throw app::BadInput("--plot: needs a file, since the table is on stdout");
   std::error_code missing;
   if (std::filesystem::equivalent(plot_path, trace_path == "-" ? "/dev/stdin" : trace_path,
                                   missing)) {
-    throw BadInput(fmt::format("--plot: {} is the trace itself", plot_path));
+    throw app::BadInput(fmt::format("--plot: {} is the trace itself", plot_path));
   }
   std::ofstream file(plot_path);
   if (!file) {
-    throw BadInput(fmt::format("--plot: cannot write {}: {}", plot_path,
-                               std::generic_category().message(errno)));
+    throw app::BadInput(fmt::format("--plot: cannot write {}: {}", plot_path,
+                                    std::generic_category().message(errno)));
   }
   return file;
 }

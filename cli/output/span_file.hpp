@@ -17,8 +17,8 @@ inline constexpr std::size_t kept_spans = core::max_keys;
 
 inline std::string events_of(const Spans& taken) {
   if (taken.lost != 0) {
-    warn(fmt::format("the trace has only the last {} spans, and lacks {}", grouped(kept_spans),
-                     grouped(taken.lost)));
+    app::warn(fmt::format("the trace has only the last {} spans, and lacks {}",
+                          app::grouped(kept_spans), app::grouped(taken.lost)));
   }
   return detail::chrome_events(taken.spans);
 }
@@ -28,7 +28,8 @@ class TraceOutput {
  public:
   /// Throws now if it cannot be written. What it has stays until `write`.
   explicit TraceOutput(std::string path) : path_(std::move(path)) {
-    if (!std::ofstream(path_, std::ios::app)) throw BadInput("--trace: cannot write to " + path_);
+    if (!std::ofstream(path_, std::ios::app))
+      throw app::BadInput("--trace: cannot write to " + path_);
   }
 
   void write(std::string_view events) const {

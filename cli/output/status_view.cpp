@@ -68,7 +68,7 @@ std::string fill_of(const Node& node, const std::string& tier) {
   const std::uint64_t capacity_bytes = at(node.capacity_bytes, tier);
   if (capacity_bytes == 0) return "-";
   return fmt::format("{} of {}", percent(at(node.used_bytes, tier), capacity_bytes),
-                     rounded_size(capacity_bytes));
+                     app::rounded_size(capacity_bytes));
 }
 
 /// The blocks that were loaded from each tier, and those that matches did not find.
@@ -110,32 +110,32 @@ std::string status_text(const ClusterView& view) {
   if (view.silent_nodes != 0)
     text += fmt::format(", and {} that did not answer", view.silent_nodes);
   if (totals.blocks != 0) {
-    text += fmt::format("\n{} blocks:", grouped(totals.blocks));
+    text += fmt::format("\n{} blocks:", app::grouped(totals.blocks));
     for (const char* tier : tiers)
       text += fmt::format(" {} from {},", percent(at(totals.hits, tier), totals.blocks), tier);
     text += fmt::format(" {} missed", percent(totals.missed, totals.blocks));
   }
 
-  std::vector<Cells> nodes{{"node", "host", "pid", "role", "memory", "disk", "caches", "running",
-                            "waiting", "timeouts", "refusals"}};
+  std::vector<app::Cells> nodes{{"node", "host", "pid", "role", "memory", "disk", "caches",
+                                 "running", "waiting", "timeouts", "refusals"}};
   for (const Node& node : view.nodes) {
-    nodes.push_back({node.id.substr(0, 8), node.host, node.pid,
-                     node.is_leader ? "leader" : "follower", fill_of(node, "memory"),
-                     fill_of(node, "disk"), grouped(node.caches),
-                     grouped(at(node.queued, "running")), grouped(at(node.queued, "waiting")),
-                     grouped(node.timeouts), grouped(node.refusals)});
+    nodes.push_back(
+        {node.id.substr(0, 8), node.host, node.pid, node.is_leader ? "leader" : "follower",
+         fill_of(node, "memory"), fill_of(node, "disk"), app::grouped(node.caches),
+         app::grouped(at(node.queued, "running")), app::grouped(at(node.queued, "waiting")),
+         app::grouped(node.timeouts), app::grouped(node.refusals)});
   }
-  text += "\n\n" + table("<<><>>>>>>>", nodes);
+  text += "\n\n" + app::table("<<><>>>>>>>", nodes);
   if (view.caches.empty()) return text;
 
-  std::vector<Cells> caches{
+  std::vector<app::Cells> caches{
       {"cache", "hit ratio", "matched", "missed", "loaded", "saved", "model"}};
   for (const auto& [id, cache] : view.caches) {
     caches.push_back({id.substr(0, 8), percent(cache.matched, cache.matched + cache.missed),
-                      grouped(cache.matched), grouped(cache.missed), grouped(cache.loaded),
-                      grouped(cache.saved), cache.model});
+                      app::grouped(cache.matched), app::grouped(cache.missed),
+                      app::grouped(cache.loaded), app::grouped(cache.saved), cache.model});
   }
-  return text + "\n" + table("<>>>>><", caches);
+  return text + "\n" + app::table("<>>>>><", caches);
 }
 
 std::string status_json(const ClusterView& view) {

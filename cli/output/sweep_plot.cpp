@@ -6,7 +6,7 @@
 #include <fmt/format.h>
 
 #include "app/output/figures.hpp"
-#include "cli/output/output.hpp"
+#include "cli/output/sweep_report.hpp"
 #include "cli/output/xml_text.hpp"
 
 namespace kvactor::cli {
@@ -49,8 +49,9 @@ class Plot {
          "Hit ratio by capacity: " + xml_text(trace_name, name_characters));
     text(plot_left, 50, "",
          fmt::format("{} requests, {} blocks, {} distinct. Unlimited room hits {:.2f}%.",
-                     grouped(sweep_.requests), grouped(sweep_.blocks),
-                     grouped(sweep_.distinct_blocks), 100 * sweep_.ratio(sweep_.possible_hits())));
+                     app::grouped(sweep_.requests), app::grouped(sweep_.blocks),
+                     app::grouped(sweep_.distinct_blocks),
+                     100 * sweep_.ratio(sweep_.possible_hits())));
     draw_ratio_axis();
     draw_capacity_axis();
     for (std::size_t curve = 0; curve < sweep_.curves.size(); ++curve) draw_curve(curve);
@@ -98,17 +99,17 @@ class Plot {
     for (std::size_t i = sweep_.capacities_blocks.size(); i-- != 0;) {
       const std::uint64_t blocks = sweep_.capacities_blocks[i];
       const double x = x_of(blocks);
-      const double digits = static_cast<double>(grouped(blocks).size());
+      const double digits = static_cast<double>(app::grouped(blocks).size());
       if (last_x - x < std::max(label_width, 8 * digits)) continue;
       last_x = x;
       line(x, plot_top, x, plot_bottom + 4, fmt::format("stroke=\"{}\"", grid_colour));
-      text(x, plot_bottom + 18, centred, grouped(blocks));
+      text(x, plot_bottom + 18, centred, app::grouped(blocks));
       text(x, plot_bottom + 34, R"(text-anchor="middle" fill="#666666" font-size="11")",
-           rounded_size(blocks * sweep_.block_bytes));
+           app::rounded_size(blocks * sweep_.block_bytes));
     }
     text((plot_left + plot_right) / 2, height - 16, centred,
          fmt::format("Capacity in blocks, and in bytes at {} a block (logarithmic)",
-                     rounded_size(sweep_.block_bytes)));
+                     app::rounded_size(sweep_.block_bytes)));
   }
 
   void draw_curve(std::size_t index) {
@@ -123,10 +124,10 @@ class Plot {
       const std::uint64_t blocks = sweep_.capacities_blocks[i];
       const double percent = 100 * sweep_.ratio(curve.hit_blocks[i]);
       points += fmt::format("{:.1f},{:.1f} ", x_of(blocks), y_of(percent));
-      svg_ +=
-          fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="3" fill="{}">)"
-                      "<title>{}: {:.2f}% with {} blocks</title></circle>\n",
-                      x_of(blocks), y_of(percent), colour, curve.name, percent, grouped(blocks));
+      svg_ += fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="3" fill="{}">)"
+                          "<title>{}: {:.2f}% with {} blocks</title></circle>\n",
+                          x_of(blocks), y_of(percent), colour, curve.name, percent,
+                          app::grouped(blocks));
     }
     svg_ += fmt::format("<polyline points=\"{}\" {}/>\n", points, stroke);
 

@@ -15,7 +15,7 @@ constexpr std::size_t context_blocks = 128;
 /// After each turn, one user in this many leaves.
 constexpr std::uint64_t mean_turns = 6;
 
-std::vector<BlockId> system_prompt(bench::Random& random) {
+std::vector<BlockId> system_prompt(app::Random& random) {
   // The smaller of two draws makes some prompts more popular than others.
   const std::uint64_t prompt =
       std::min({random.below(system_prompts), random.below(system_prompts)});
@@ -25,7 +25,7 @@ std::vector<BlockId> system_prompt(bench::Random& random) {
 }  // namespace
 
 Trace generate_chat(std::size_t requests, std::uint64_t seed) {
-  bench::Random random(seed);
+  app::Random random(seed);
   std::vector<std::vector<BlockId>> histories(open_conversations);
   std::uint64_t unused_id = system_prompts;
   Trace trace;

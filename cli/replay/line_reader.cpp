@@ -26,7 +26,8 @@ bool is_compressed(std::string_view head) {
 
 LineReader::LineReader(std::streambuf& input) : input_(input), head_(head_bytes, '\0') {
   head_.resize(static_cast<std::size_t>(input_.sgetn(head_.data(), head_bytes)));
-  if (is_compressed(head_)) throw BadInput("it is compressed: unpack it, or pipe it to `replay -`");
+  if (is_compressed(head_))
+    throw app::BadInput("it is compressed: unpack it, or pipe it to `replay -`");
   if (head_.size() < 2) return;
   // A trace starts with a byte order mark or with an ASCII character. In UTF-16, one byte of that
   // character is zero, which no byte of JSON in UTF-8 ever is.
@@ -46,8 +47,8 @@ std::optional<std::string_view> LineReader::next() {
   units_.clear();
   for (; unit != end_of_input && unit != '\n' && unit != '\r'; unit = next_unit()) {
     if (units_.size() == max_line_bytes) {
-      throw BadInput(fmt::format("line {}: longer than the limit of {} MiB", line_number_,
-                                 max_line_bytes / 1_MiB));
+      throw app::BadInput(fmt::format("line {}: longer than the limit of {} MiB", line_number_,
+                                      max_line_bytes / 1_MiB));
     }
     // The JSON parser would take a NUL for the end of the line.
     units_.push_back(unit == 0 ? u'?' : static_cast<char16_t>(unit));
@@ -68,7 +69,8 @@ std::string_view LineReader::decode_line() try {
   while (utf8::starts_with_bom(line.begin(), line.end())) line.remove_prefix(sizeof utf8::bom);
   return line;
 } catch (const utf8::invalid_utf16&) {
-  throw BadInput(fmt::format("line {}: not valid UTF-16: half of a surrogate pair", line_number_));
+  throw app::BadInput(
+      fmt::format("line {}: not valid UTF-16: half of a surrogate pair", line_number_));
 }
 
 int LineReader::next_byte() {

@@ -9,7 +9,7 @@
 
 #include "app/engine/checked.hpp"
 #include "app/engine/engine_memory.hpp"
-#include "bench/harness/setup.hpp"
+#include "app/engine/random.hpp"
 
 namespace kvactor::cli {
 namespace {
@@ -22,8 +22,8 @@ class Engine {
         block_bytes_(cache_.spec().parts.at(0).size_bytes),
         memory_(pages, block_bytes_, segments),
         stats_(stats) {
-    bench::Random random(1);
-    pages_ = bench::shuffled_pages(pages, random);
+    app::Random random(1);
+    pages_ = app::shuffled_pages(pages, random);
   }
 
   void serve(std::size_t request, std::span<const Key> keys) {
@@ -41,14 +41,14 @@ class Engine {
   }
 
   /// A disk that fails only costs hits, and the statistics say so.
-  void flush() const { (void)cache_.flush(bench::patient()).wait(); }
+  void flush() const { (void)cache_.flush(app::patient()).wait(); }
 
  private:
   [[nodiscard]] Statistics statistics() const { return target_.runtime.statistics(); }
 
   std::size_t match(std::span<const Key> keys) {
-    const bench::Stopwatch watch;
-    const auto found = cache_.match(keys, bench::patient()).wait();
+    const app::Stopwatch watch;
+    const auto found = cache_.match(keys, app::patient()).wait();
     stats_.matches.seconds.push_back(watch.seconds());
     require(found, "the match");
     return found->blocks;
@@ -57,8 +57,8 @@ class Engine {
   std::size_t load(std::span<const Key> keys) {
     for (std::size_t block = 0; block < keys.size(); ++block) memory_.poison(pages_[block]);
     const Statistics::Hits before = statistics().hits;
-    const bench::Stopwatch watch;
-    const auto loaded = cache_.load(keys, buffers(keys.size()), bench::patient()).wait();
+    const app::Stopwatch watch;
+    const auto loaded = cache_.load(keys, buffers(keys.size()), app::patient()).wait();
     stats_.loads.seconds.push_back(watch.seconds());
     // A match is only a hint.
     constexpr std::array misses{Code::miss, Code::checksum_mismatch, Code::file_io_error,
@@ -82,9 +82,9 @@ class Engine {
     for (std::size_t block = loaded; block < keys.size(); ++block) {
       memory_.fill(pages_[block], keys[block]);
     }
-    Options options = bench::patient();
+    Options options = app::patient();
     options.skip = Mask::first(loaded);
-    const bench::Stopwatch watch;
+    const app::Stopwatch watch;
     const auto saved = cache_.save(keys, buffers(keys.size()), options).wait();
     stats_.saves.seconds.push_back(watch.seconds());
     if (saved.code() != Code::no_space) require(saved, "the save");
@@ -97,13 +97,13 @@ class Engine {
   }
 
   void require(const Status& status, std::string_view call) const {
-    if (!status) bench::require(status, fmt::format("{} of request {}", call, request_ + 1));
+    if (!status) app::require(status, fmt::format("{} of request {}", call, request_ + 1));
   }
 
   const ReplayTarget& target_;
   const Cache& cache_;
   std::uint64_t block_bytes_;
-  bench::EngineMemory memory_;
+  app::EngineMemory memory_;
   std::vector<std::size_t> pages_;
   ReplayStats& stats_;
   std::size_t request_ = 0;
@@ -111,7 +111,7 @@ class Engine {
 
 }  // namespace
 
-Turns every_request(const Trace& trace, Progress& progress) {
+Turns every_request(const Trace& trace, app::Progress& progress) {
   return [&progress, count = trace.requests().size(),
           done = std::size_t{0}]() mutable -> std::optional<std::size_t> {
     if (done == count) return std::nullopt;
@@ -121,7 +121,7 @@ Turns every_request(const Trace& trace, Progress& progress) {
 }
 
 ReplayStats replay(const Trace& trace, const ReplayTarget& target, std::size_t segments) {
-  Progress progress;
+  app::Progress progress;
   return replay(trace, target, segments, every_request(trace, progress));
 }
 
@@ -129,7 +129,7 @@ ReplayStats replay(const Trace& trace, const ReplayTarget& target, std::size_t s
                    const Turns& next) {
   ReplayStats stats;
   Engine engine(target, std::max<std::size_t>(trace.longest_chain(), 1), segments, stats);
-  const bench::Stopwatch watch;
+  const app::Stopwatch watch;
   while (const auto request = next()) engine.serve(*request, trace.requests().at(*request));
   engine.flush();
   stats.disk = target.runtime.statistics().disk;

@@ -5,8 +5,8 @@
 #include <functional>
 #include <optional>
 
-#include "app/output/samples.hpp"
 #include "app/output/progress.hpp"
+#include "app/output/samples.hpp"
 #include "cli/replay/replay_setup.hpp"
 #include "cli/replay/trace.hpp"
 
@@ -15,7 +15,7 @@ namespace kvactor::cli {
 /// The calls of one kind.
 struct CallStats {
   /// From each call to its completion.
-  bench::Samples seconds;
+  app::Samples seconds;
   std::uint64_t copied_bytes = 0;
 };
 
@@ -55,6 +55,6 @@ ReplayStats replay(const Trace& trace, const ReplayTarget& target, std::size_t s
                    const Turns& next);
 
 /// Those of a whole trace, in order, with the progress on stderr.
-Turns every_request(const Trace& trace, Progress& progress);
+Turns every_request(const Trace& trace, app::Progress& progress);
 
 }  // namespace kvactor::cli

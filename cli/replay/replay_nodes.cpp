@@ -53,7 +53,7 @@ T take(std::string_view& bytes) {
 std::string encode(ReplayStats stats) {
   std::string bytes;
   for_each_sum(stats, [&]<class T>(const T& field) {
-    if constexpr (std::is_same_v<T, bench::Samples>) {
+    if constexpr (std::is_same_v<T, app::Samples>) {
       bytes += bytes_of(field.size());
       for (const double sample : field) bytes += bytes_of(sample);
     } else {
@@ -65,7 +65,7 @@ std::string encode(ReplayStats stats) {
 
 void add_encoded(ReplayStats& total, std::string_view bytes) {
   for_each_sum(total, [&]<class T>(T& field) {
-    if constexpr (std::is_same_v<T, bench::Samples>) {
+    if constexpr (std::is_same_v<T, app::Samples>) {
       for (auto left = take<std::size_t>(bytes); left > 0; --left) {
         field.push_back(take<double>(bytes));
       }
@@ -88,7 +88,7 @@ config::Settings settings_of_node(config::Settings settings, std::size_t index) 
 }
 
 void run_node(const Trace& trace, const config::Settings& settings, const ReplayOptions& options,
-              const bench::Line& parent) {
+              const app::Line& parent) {
   const ReplayTarget target = start_replay_target(settings, options);
   const auto next = [&]() -> std::optional<std::size_t> {
     parent.send({});
@@ -102,18 +102,18 @@ void run_node(const Trace& trace, const config::Settings& settings, const Replay
   (void)parent.receive();
 }
 
-ReplayStats take_turns(const Trace& trace, std::deque<bench::Child>& nodes) {
-  Progress progress;
-  const bench::Stopwatch watch;
+ReplayStats take_turns(const Trace& trace, std::deque<app::Child>& nodes) {
+  app::Progress progress;
+  const app::Stopwatch watch;
   const Turns next = every_request(trace, progress);
   while (const auto request = next()) {
-    bench::Child& node = nodes[*request % nodes.size()];
+    app::Child& node = nodes[*request % nodes.size()];
     node.send(bytes_of(*request));
     node.receive();
   }
   ReplayStats total;
-  for (const bench::Child& node : nodes) node.send({});
-  for (bench::Child& node : nodes) add_encoded(total, node.receive());
+  for (const app::Child& node : nodes) node.send({});
+  for (app::Child& node : nodes) add_encoded(total, node.receive());
   total.seconds = watch.seconds();
   return total;
 }
@@ -122,22 +122,22 @@ ReplayStats take_turns(const Trace& trace, std::deque<bench::Child>& nodes) {
 
 ReplayStats replay_on_nodes(const Trace& trace, const ReplayOptions& options, std::string& events) {
   config::Settings settings = replay_settings(trace, options);
-  std::optional<bench::ScratchFolder> folder;
+  std::optional<app::ScratchFolder> folder;
   if (!settings.cluster.is_set()) {
     settings.cluster.folder = folder.emplace(std::filesystem::temp_directory_path()).path();
     settings.cluster.name = fmt::format("replay-{}", getpid());
   }
 
-  std::deque<bench::Child> nodes;
+  std::deque<app::Child> nodes;
   for (std::size_t index = 0; index < options.nodes.value_or(1); ++index) {
-    bench::Child& node =
-        nodes.emplace_back(fmt::format("node {}", index), [&](const bench::Line& parent) {
+    app::Child& node =
+        nodes.emplace_back(fmt::format("node {}", index), [&](const app::Line& parent) {
           run_node(trace, settings_of_node(settings, index), options, parent);
         });
     node.receive();
   }
   ReplayStats total = take_turns(trace, nodes);
-  for (bench::Child& node : nodes) {
+  for (app::Child& node : nodes) {
     node.send({});
     events += node.receive();
   }

@@ -40,17 +40,17 @@ std::vector<std::uint64_t> parse_capacities(std::string_view list) {
   for (std::size_t start = 0; start <= list.size();) {
     const std::size_t end = std::min(list.find(',', start), list.size());
     const auto blocks = config::parse_count(list.substr(start, end - start));
-    if (!blocks) throw BadInput(fmt::format("--capacities: {}", blocks.message()));
+    if (!blocks) throw app::BadInput(fmt::format("--capacities: {}", blocks.message()));
     // A pool has no more entries than it has ids.
     if (*blocks == 0 || *blocks > core::no_entry) {
-      throw BadInput(
-          fmt::format("--capacities: each must be from 1 to {} blocks", grouped(core::no_entry)));
+      throw app::BadInput(fmt::format("--capacities: each must be from 1 to {} blocks",
+                                      app::grouped(core::no_entry)));
     }
     capacities.push_back(*blocks);
     start = end + 1;
   }
   if (capacities.size() > most_capacities) {
-    throw BadInput(fmt::format("--capacities: more than the limit of {}", most_capacities));
+    throw app::BadInput(fmt::format("--capacities: more than the limit of {}", most_capacities));
   }
   return capacities;
 }
@@ -69,11 +69,11 @@ Sweep sweep(const Trace& trace, std::vector<std::uint64_t> capacities_blocks,
                .block_bytes = block_bytes,
                .capacities_blocks = std::move(capacities_blocks),
                .curves = {}};
-  Progress progress;
+  app::Progress progress;
   const auto add_curve = [&](std::string_view name, const auto& hits_with) {
     Sweep::Curve& curve = result.curves.emplace_back(Sweep::Curve{std::string(name), {}});
     for (const std::uint64_t blocks : result.capacities_blocks) {
-      progress.show(fmt::format("sweeping: {} with {} blocks", name, grouped(blocks)));
+      progress.show(fmt::format("sweeping: {} with {} blocks", name, app::grouped(blocks)));
       curve.hit_blocks.push_back(hits_with(blocks));
     }
   };

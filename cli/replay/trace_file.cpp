@@ -27,8 +27,8 @@ std::string whole_object(std::string_view first_line, LineReader& lines) {
   while (const auto line = lines.next()) {
     text.append(" ").append(line->substr(std::min(line->find_first_not_of(" \t"), line->size())));
     if (text.size() > LineReader::max_line_bytes) {
-      throw BadInput(fmt::format("line {}: the object is longer than the limit of {} MiB",
-                                 line_number, LineReader::max_line_bytes / 1_MiB));
+      throw app::BadInput(fmt::format("line {}: the object is longer than the limit of {} MiB",
+                                      line_number, LineReader::max_line_bytes / 1_MiB));
     }
     if (line->starts_with('}')) break;
   }
@@ -45,7 +45,7 @@ Trace read_trace(std::streambuf& input) {
     if (line->find_first_not_of(" \t") == std::string_view::npos) continue;
     const std::size_t line_number = lines.line_number();
     const auto entry = parse_trace_line(whole_object(*line, lines));
-    if (!entry) throw BadInput(fmt::format("line {}: {}", line_number, entry.message()));
+    if (!entry) throw app::BadInput(fmt::format("line {}: {}", line_number, entry.message()));
     const Key scope{0, entry->has_own_ids ? trace.requests().size() + 1 : 0};
     for (const auto& ids : entry->requests) {
       trace.add_request(ids ? std::span(*ids) : std::span<const BlockId>(), scope);
@@ -53,8 +53,8 @@ Trace read_trace(std::streambuf& input) {
     }
   }
   const std::size_t requests = trace.requests().size();
-  if (requests == 0) throw BadInput("it has no requests");
-  if (without_ids == requests) throw BadInput("it has no \"hash_ids\" field in any request");
+  if (requests == 0) throw app::BadInput("it has no requests");
+  if (without_ids == requests) throw app::BadInput("it has no \"hash_ids\" field in any request");
   if (without_ids != 0) {
     core::log(LogLevel::warning, fmt::format("{} of the trace's {} requests have no \"hash_ids\", "
                                              "and count as requests without blocks",
@@ -66,7 +66,7 @@ Trace read_trace(std::streambuf& input) {
 Trace read_trace_file(const std::string& path) {
   const bool piped = path == "-";
   const auto bad = [&](std::string_view problem) {
-    return BadInput(fmt::format("{}: {}", piped ? "standard input" : path, problem));
+    return app::BadInput(fmt::format("{}: {}", piped ? "standard input" : path, problem));
   };
   std::filebuf file;
   if (!piped && file.open(path, std::ios::in | std::ios::binary) == nullptr) {
@@ -75,9 +75,9 @@ Trace read_trace_file(const std::string& path) {
   try {
     Trace trace = read_trace(piped ? *std::cin.rdbuf() : file);
     // A file throws when a read fails, but the standard input just seems to end.
-    if (piped && std::ferror(stdin) != 0) throw BadInput("it could not be read to its end");
+    if (piped && std::ferror(stdin) != 0) throw app::BadInput("it could not be read to its end");
     return trace;
-  } catch (const BadInput& error) {
+  } catch (const app::BadInput& error) {
     throw bad(error.what());
   } catch (const std::ios::failure& error) {
     throw bad(error.code().message());

@@ -3,11 +3,11 @@
 #include "runtime/observe/metrics.hpp"
 #include "runtime/wiring/node.hpp"
 
-namespace kvactor::cli::http {
+namespace kvactor::cli {
 namespace {
 
 /// Only the leader shows the others, so that scraping every node counts each at most twice.
-Response metrics_of(detail::Node& node) {
+app::http::Response metrics_of(detail::Node& node) {
   Result<pb::Metrics> all = Status(Code::not_leader, {});
   if (node.statistics().cluster.is_leader) all = node.poll_metrics(node.settings().timeouts.peer);
   return {200, detail::prometheus_text(all ? *all : node.metrics(), true),
@@ -15,7 +15,7 @@ Response metrics_of(detail::Node& node) {
 }
 
 /// A node without a leader still serves its own blocks, and restarting it would lose them.
-Response health_of(detail::Node& node, bool needs_leader) {
+app::http::Response health_of(detail::Node& node, bool needs_leader) {
   if (node.settings().cluster.is_set() && !node.statistics().cluster.has_leader) {
     return {needs_leader ? 503U : 200U, R"({"status":"no leader"})"};
   }
@@ -24,12 +24,14 @@ Response health_of(detail::Node& node, bool needs_leader) {
 
 }  // namespace
 
-Handler make_node_api(detail::Node& node, Handler rest) {
-  return [&node, rest = std::move(rest)](const Request& request) {
-    if (request.path != "/metrics" && !is_probe(request.path)) return rest(request);
-    if (request.method != "GET" && request.method != "HEAD") return refusal(405, "it takes GET");
-    return is_probe(request.path) ? health_of(node, request.path == "/readyz") : metrics_of(node);
+app::http::Handler make_node_api(detail::Node& node, app::http::Handler rest) {
+  return [&node, rest = std::move(rest)](const app::http::Request& request) {
+    if (request.path != "/metrics" && !app::http::is_probe(request.path)) return rest(request);
+    if (request.method != "GET" && request.method != "HEAD")
+      return app::http::refusal(405, "it takes GET");
+    return app::http::is_probe(request.path) ? health_of(node, request.path == "/readyz")
+                                             : metrics_of(node);
   };
 }
 
-}  // namespace kvactor::cli::http
+}  // namespace kvactor::cli

@@ -6,10 +6,10 @@ namespace kvactor::detail {
 class Node;
 }
 
-namespace kvactor::cli::http {
+namespace kvactor::cli {
 
 /// Answers `/metrics`, `/healthz` and `/readyz`, and hands other paths to `rest`, which keeps the
 /// node alive.
-Handler make_node_api(detail::Node& node, Handler rest);
+app::http::Handler make_node_api(detail::Node& node, app::http::Handler rest);
 
-}  // namespace kvactor::cli::http
+}  // namespace kvactor::cli

@@ -7,14 +7,14 @@
 #include <fmt/format.h>
 #include <pthread.h>
 
+#include "app/http/server.hpp"
 #include "app/input/configuration.hpp"
-#include "cli/output/output.hpp"
 #include "cli/output/span_file.hpp"
 #include "cli/serve/node_api.hpp"
-#include "app/http/server.hpp"
-#include "tair/serve/http_api.hpp"
+#include "cli/serve/ready_line.hpp"
 #include "runtime/config/kinds.hpp"
 #include "runtime/config/quantities.hpp"
+#include "runtime/wiring/node.hpp"
 
 namespace kvactor::cli {
 namespace {
@@ -42,34 +42,35 @@ class StopSignal {
 };
 
 config::Settings keeper_settings(const ServeOptions& options) {
-  config::Settings settings = checked_settings(options.config);
+  config::Settings settings = app::checked_settings(options.config);
   if (!settings.cluster.is_set()) {
     if (!options.http) {
-      throw BadInput(
+      throw app::BadInput(
           "serve needs a cluster: give --name for this host's processes, or --listen, --leader or "
           "--etcd for several hosts");
     }
     if (!options.file_storage) {
-      warn("no worker can store blocks here without --listen, --name or --file-storage");
+      app::warn("no worker can store blocks here without --listen, --name or --file-storage");
     }
     // Nobody can reach a pool.
     if (!settings.disk.path) settings.memory.size_bytes = 0;
   } else if (settings.memory.size_bytes == 0 && !options.file_storage && !options.http) {
-    throw BadInput("serve needs a pool, but --memory (memory.size) is 0");
+    throw app::BadInput("serve needs a pool, but --memory (memory.size) is 0");
   }
   settings.cluster.is_keeper = settings.memory.size_bytes != 0;
   return settings;
 }
 
-std::shared_ptr<const tair::FileFolder> open_file_storage(const std::string& folder,
-                                                          std::uint64_t size_bytes) {
-  const Result<std::string> path = config::Path::parse(folder);
-  if (!path) throw BadInput("--file-storage: " + path.message());
+std::optional<app::FileStorage> checked_file_storage(const ServeOptions& options) {
+  if (!options.file_storage) return std::nullopt;
+  const Result<std::string> path = config::Path::parse(*options.file_storage);
+  if (!path) throw app::BadInput("--file-storage: " + path.message());
+  const std::uint64_t size_bytes = options.file_storage_bytes;
   if (size_bytes < 1_MiB) {
-    warn(fmt::format("--file-storage-size is only {} bytes: {}", size_bytes,
-                     config::unit_hint(size_bytes)));
+    app::warn(fmt::format("--file-storage-size is only {} bytes: {}", size_bytes,
+                          config::unit_hint(size_bytes)));
   }
-  return accepted(tair::FileFolder::open(*path, size_bytes));
+  return app::FileStorage{*path, size_bytes};
 }
 
 std::string_view role_in(const Statistics::Cluster& cluster) {
@@ -79,7 +80,7 @@ std::string_view role_in(const Statistics::Cluster& cluster) {
 
 }  // namespace
 
-void run_serve(const ServeOptions& options, bool json) {
+void run_serve(const ServeOptions& options, app::StartFrontEnd start_front_end, bool json) {
   const config::Settings settings = keeper_settings(options);
   // Whoever read the first line may have gone, which is no reason to lose the blocks.
   std::signal(SIGPIPE, SIG_IGN);
@@ -89,24 +90,19 @@ void run_serve(const ServeOptions& options, bool json) {
   if (options.trace_file) trace.emplace(*options.trace_file);
   // The port first: if a node has it, its files are best left alone.
   Ready ready;
-  std::optional<http::Server> server;
+  std::optional<app::http::Server> server;
   if (options.http) {
-    ready.http = server.emplace(http::ServerOptions{*options.http, options.access}).address();
+    ready.http = server.emplace(app::http::ServerOptions{*options.http, options.access}).address();
   }
-  std::shared_ptr<const tair::FileFolder> folder;
-  if (options.file_storage) {
-    folder = open_file_storage(*options.file_storage, options.file_storage_bytes);
-    ready.file_storage = folder->root();
-    ready.file_storage_bytes = folder->size_bytes();
-  }
-  const auto link = accepted(tair::Link::start(settings, folder));
-  detail::Node& node = link->node();
+  const app::FrontEnd front_end = start_front_end(settings, checked_file_storage(options));
+  ready.files = front_end.files;
+  detail::Node& node = *front_end.node;
   if (trace) node.counters().spans->start({kept_spans}, std::chrono::system_clock::now());
-  if (server) server->start(http::make_node_api(node, http::make_tair_api(link)));
+  if (server) server->start(make_node_api(node, front_end.api));
 
   ready.role = role_in(node.statistics().cluster);
-  if (folder && settings.cluster.is_set() && !node.statistics().cluster.is_leader) {
-    warn("this node does not lead, and its file storage is used only while it does");
+  if (ready.files && settings.cluster.is_set() && !node.statistics().cluster.is_leader) {
+    app::warn("this node does not lead, and its file storage is used only while it does");
   }
   fmt::print("{}", json ? ready_json(ready, settings) : ready_text(ready, settings));
   std::fflush(stdout);
@@ -114,7 +110,7 @@ void run_serve(const ServeOptions& options, bool json) {
   stop.wait();
   server.reset();
   if (const Status flushed = node.flush_all(settings.timeouts.flush); !flushed) {
-    warn("not every block is on disk: " + flushed.message());
+    app::warn("not every block is on disk: " + flushed.message());
   }
   node.shutdown();
   if (trace) trace->write(events_of(node.counters().spans->stop()));

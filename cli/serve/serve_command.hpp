@@ -5,6 +5,7 @@
 #include <string>
 
 #include "app/http/access.hpp"
+#include "app/http/front_end.hpp"
 #include "kvactor/config.hpp"
 
 namespace kvactor::cli {
@@ -12,7 +13,7 @@ namespace kvactor::cli {
 struct ServeOptions {
   Config config;
   std::optional<std::string> http;
-  http::AccessOptions access;
+  app::http::AccessOptions access;
   std::optional<std::string> trace_file;
   std::optional<std::string> file_storage;
   std::uint64_t file_storage_bytes = 16_GiB;
@@ -20,6 +21,6 @@ struct ServeOptions {
 
 /// `kvactor serve`: returns after SIGTERM or SIGINT, and throws if it could not start. The process
 /// must have no other thread yet.
-void run_serve(const ServeOptions& options, bool json);
+void run_serve(const ServeOptions& options, app::StartFrontEnd start_front_end, bool json);
 
 }  // namespace kvactor::cli

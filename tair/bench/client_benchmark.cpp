@@ -1,41 +1,45 @@
 // Load and save through Tair's client, beside the native calls on the same lists of segments.
 
+#include "tair/bench/client_benchmark.hpp"
+
 #include <fmt/format.h>
 
-#include "bench/harness/benchmark.hpp"
 #include "app/engine/checked.hpp"
 #include "bench/harness/comparison.hpp"
 #include "bench/harness/prefix.hpp"
 #include "bench/harness/setup.hpp"
 #include "tair/client/transfers.hpp"
-#include "tair/model/locator.hpp"
 #include "tair/meta/meta.hpp"
+#include "tair/model/locator.hpp"
 
-namespace kvactor::bench {
+namespace kvactor::tair {
 namespace {
 
 namespace client = kv_cache_manager;
+using bench::Direction;
+using bench::Shape;
 
 constexpr double native_target = 0.9;
 constexpr Duration patience = std::chrono::minutes(10);
 
 /// One cache with room for exactly one prefix, and both ways into it. It times `tair::Transfers`,
 /// which is all of `TransferClient` but its configuration, so that the pool can have that size.
-class TairBench {
+class ClientBench {
  public:
-  TairBench(const Shape& shape, std::size_t blocks)
+  ClientBench(const Shape& shape, std::size_t blocks)
       : link_(start_link(blocks, shape.block_bytes())),
         prefix_(shape, blocks),
         meta_(
-            value_of(tair::Meta::enroll(link_, registration_of(shape), link_->errand({}, patience)),
-                     "registering")),
-        cache_(value_of(link_->node().open(meta_.instance().cache_spec()), "opening the cache")),
-        transfers_({{std::string(tair::cache_storage), tair::make_cache_storage(link_)}},
-                   shape.block_bytes(), {.save_timeout = patience, .load_timeout = patience}) {}
+            app::value_of(Meta::enroll(link_, registration_of(shape), link_->errand({}, patience)),
+                          "registering")),
+        cache_(
+            app::value_of(link_->node().open(meta_.instance().cache_spec()), "opening the cache")),
+        transfers_({{std::string(cache_storage), make_cache_storage(link_)}}, shape.block_bytes(),
+                   {.save_timeout = patience, .load_timeout = patience}) {}
 
   double by_tair(Direction direction) {
     return run(direction, [&] {
-      const tair::Locator locator(meta_.instance(), {}, 0);
+      const Locator locator(meta_.instance(), {}, 0);
       client::UriStrVec uris;
       client::BlockBuffers buffers(prefix_.blocks());
       for (std::size_t block = 0; block < prefix_.blocks(); ++block) {
@@ -45,11 +49,11 @@ class TairBench {
               {client::MemoryType::CPU, segment.data, segment.size_bytes});
         }
       }
-      const Stopwatch watch;
-      require(transfers_.run(
-                  direction == Direction::load ? core::Direction::load : core::Direction::save,
-                  uris, buffers),
-              "a transfer");
+      const app::Stopwatch watch;
+      app::require(transfers_.run(
+                       direction == Direction::load ? core::Direction::load : core::Direction::save,
+                       uris, buffers),
+                   "a transfer");
       return watch.seconds();
     });
   }
@@ -61,25 +65,26 @@ class TairBench {
       for (std::size_t block = 0; block < prefix_.blocks(); ++block) {
         buffers.add_block(segments_of(block));
       }
-      const Stopwatch watch;
-      const auto report = direction == Direction::load
-                              ? cache_.load(prefix_.keys(), std::move(buffers), patient()).wait()
-                              : cache_.save(prefix_.keys(), std::move(buffers), patient()).wait();
+      const app::Stopwatch watch;
+      const auto report =
+          direction == Direction::load
+              ? cache_.load(prefix_.keys(), std::move(buffers), app::patient()).wait()
+              : cache_.save(prefix_.keys(), std::move(buffers), app::patient()).wait();
       const double seconds = watch.seconds();
-      require_every_block(report, "a transfer");
+      app::require_every_block(report, "a transfer");
       return seconds;
     });
   }
 
  private:
-  static std::shared_ptr<tair::Link> start_link(std::size_t blocks, std::uint64_t block_bytes) {
-    const auto settings = config::resolve(room_for(blocks, block_bytes));
-    require(settings, "the configuration");
-    return value_of(tair::Link::start(*settings), "starting a runtime");
+  static std::shared_ptr<Link> start_link(std::size_t blocks, std::uint64_t block_bytes) {
+    const auto settings = config::resolve(bench::room_for(blocks, block_bytes));
+    app::require(settings, "the configuration");
+    return app::value_of(Link::start(*settings), "starting a runtime");
   }
 
-  static tair::pb::Registration registration_of(const Shape& shape) {
-    tair::pb::Registration registration;
+  static pb::Registration registration_of(const Shape& shape) {
+    pb::Registration registration;
     registration.set_instance_group("default");
     registration.set_instance_id(std::string(shape.model));
     registration.mutable_deployment()->set_model_name(std::string(shape.model));
@@ -110,42 +115,44 @@ class TairBench {
     return seconds;
   }
 
-  std::shared_ptr<tair::Link> link_;
-  Prefix prefix_;
-  tair::Meta meta_;
+  std::shared_ptr<Link> link_;
+  bench::Prefix prefix_;
+  Meta meta_;
   Cache cache_;
-  tair::Transfers transfers_;
+  Transfers transfers_;
 };
 
-Row measure(const Context& context, TairBench& bench, const Shape& shape, Direction direction) {
+bench::Row measure(const bench::Context& context, ClientBench& subject, const Shape& shape,
+                   Direction direction) {
   const std::string name =
       fmt::format("{} {}", direction == Direction::load ? "load" : "save", shape.model);
-  Samples by_tair;
-  Samples natively;
-  Contest contest;
-  contest.enter(natively, [&] { return bench.natively(direction); });
-  contest.enter(by_tair, [&] { return bench.by_tair(direction); });
-  while (contest.pairs() < min_pairs) {
-    context.progress(fmt::format("{}: {} of {} pairs", name, contest.pairs(), min_pairs));
+  app::Samples by_tair;
+  app::Samples natively;
+  bench::Contest contest;
+  contest.enter(natively, [&] { return subject.natively(direction); });
+  contest.enter(by_tair, [&] { return subject.by_tair(direction); });
+  while (contest.pairs() < bench::min_pairs) {
+    context.progress(fmt::format("{}: {} of {} pairs", name, contest.pairs(), bench::min_pairs));
     contest.run_round();
   }
   const auto bytes = context.scaled(shape.prefix_blocks()) * shape.block_bytes();
-  Row row = throughput_row(name, "native", {by_tair, natively}, static_cast<double>(bytes));
+  bench::Row row =
+      bench::throughput_row(name, "native", {by_tair, natively}, static_cast<double>(bytes));
   row.target = native_target;
   return row;
 }
 
 }  // namespace
 
-std::vector<Row> run_tair(const Context& context) {
-  std::vector<Row> rows;
-  for (const Shape& shape : shapes) {
-    TairBench bench(shape, context.scaled(shape.prefix_blocks()));
+std::vector<bench::Row> run_client_benchmark(const bench::Context& context) {
+  std::vector<bench::Row> rows;
+  for (const Shape& shape : bench::shapes) {
+    ClientBench subject(shape, context.scaled(shape.prefix_blocks()));
     for (const Direction direction : {Direction::save, Direction::load}) {
-      rows.push_back(measure(context, bench, shape, direction));
+      rows.push_back(measure(context, subject, shape, direction));
     }
   }
   return rows;
 }
 
-}  // namespace kvactor::bench
+}  // namespace kvactor::tair

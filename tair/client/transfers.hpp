@@ -5,8 +5,8 @@
 #include <memory>
 #include <string>
 
-#include "tair/config/config.hpp"
 #include "tair/client/storage.hpp"
+#include "tair/config/config.hpp"
 
 namespace kvactor::tair {
 

@@ -13,8 +13,8 @@
 
 #include "core/admission/deadlines.hpp"
 #include "kv_cache_manager/client/include/common.h"
-#include "tair/model/instance.hpp"
 #include "tair/manager/file_folder.hpp"
+#include "tair/model/instance.hpp"
 #include "tair/model/key_status.hpp"
 
 namespace kvactor::tair {

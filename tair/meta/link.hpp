@@ -7,8 +7,8 @@
 
 #include "runtime/api/cache_state.hpp"
 #include "runtime/wiring/node.hpp"
-#include "tair/model/instance.hpp"
 #include "tair/manager/file_folder.hpp"
+#include "tair/model/instance.hpp"
 #include "tair/model/key_status.hpp"
 
 namespace kvactor::tair {

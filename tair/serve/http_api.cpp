@@ -6,27 +6,25 @@
 #include <set>
 
 #include "backends/transport/endpoint.hpp"
-#include "tair/serve/wire.hpp"
 #include "core/model/limits.hpp"
 #include "tair/config/config.hpp"
 #include "tair/errors/codes.hpp"
 #include "tair/meta/meta.hpp"
+#include "tair/serve/wire.hpp"
 
-namespace kvactor::cli::http {
+namespace kvactor::tair {
 namespace {
-
-using tair::Meta;
 
 constexpr Duration call_timeout = std::chrono::seconds(10);
 
 /// What outlasts a request.
 class Service {
  public:
-  explicit Service(std::shared_ptr<tair::Link> link) : link_(std::move(link)) {}
+  explicit Service(std::shared_ptr<Link> link) : link_(std::move(link)) {}
 
-  [[nodiscard]] const tair::Link& link() const { return *link_; }
+  [[nodiscard]] const Link& link() const { return *link_; }
 
-  Result<Meta> enroll(const tair::pb::Registration& registration, const tair::CallContext& errand) {
+  Result<Meta> enroll(const pb::Registration& registration, const CallContext& errand) {
     Result<Meta> meta = Meta::enroll(link_, registration, errand);
     const std::lock_guard lock(mutex_);
     if (meta && enrolled_.size() < core::max_caches)
@@ -35,36 +33,36 @@ class Service {
   }
 
   /// A connector registers once, so this does it again for a new leader.
-  Result<Meta> find(const std::string& instance_id, const tair::CallContext& errand) {
+  Result<Meta> find(const std::string& instance_id, const CallContext& errand) {
     Result<Meta> meta = Meta::find(link_, instance_id, errand);
-    if (meta.code() != tair::codes::no_instance) return meta;
+    if (meta.code() != codes::no_instance) return meta;
     std::unique_lock lock(mutex_);
     const auto known = enrolled_.find(instance_id);
     if (known == enrolled_.end()) return meta;
-    const tair::pb::Registration registration = known->second;
+    const pb::Registration registration = known->second;
     lock.unlock();
     return Meta::enroll(link_, registration, errand);
   }
 
  private:
-  const std::shared_ptr<tair::Link> link_;
+  const std::shared_ptr<Link> link_;
   std::mutex mutex_;
-  std::map<std::string, tair::pb::Registration> enrolled_;
+  std::map<std::string, pb::Registration> enrolled_;
 };
 
 /// What each method has, besides its request and its response.
 struct Call {
   Service& service;
   const std::string& local_host;
-  tair::CallContext errand;
+  CallContext errand;
   /// For the methods that need a registered instance.
   Meta meta{};
   /// From those that give locations.
-  std::vector<tair::Located> locations{};
+  std::vector<Located> locations{};
 };
 
 template <class Request>
-tair::Naming naming_of(const Request& request) {
+Naming naming_of(const Request& request) {
   return {{request.block_keys().data(), static_cast<std::size_t>(request.block_keys_size())},
           {request.token_ids().data(), static_cast<std::size_t>(request.token_ids_size())}};
 }
@@ -76,10 +74,10 @@ std::vector<std::string> list_of(const google::protobuf::RepeatedPtrField<std::s
 /// A request may name any number of specs. This keeps each of the instance's at most once, and one
 /// other name, since an empty list would mean all specs.
 std::vector<std::string> specs_among(const google::protobuf::RepeatedPtrField<std::string>& names,
-                                     const tair::Instance& instance) {
+                                     const Instance& instance) {
   if (names.empty()) return {};
   std::set<std::string_view> unnamed;
-  for (const tair::Instance::Spec& spec : instance.specs()) unnamed.insert(spec.name);
+  for (const Instance::Spec& spec : instance.specs()) unnamed.insert(spec.name);
   std::vector<std::string> kept{names[0]};
   for (const std::string& name : names) {
     if (unnamed.erase(name) != 0) kept.push_back(name);
@@ -88,11 +86,11 @@ std::vector<std::string> specs_among(const google::protobuf::RepeatedPtrField<st
 }
 
 /// About the most memory that the locations of these blocks take, as objects and as JSON.
-std::uint64_t location_bytes(const tair::Naming& naming, const Meta& meta) {
+std::uint64_t location_bytes(const Naming& naming, const Meta& meta) {
   constexpr std::uint64_t bytes_beside_names = 256;
-  const tair::Instance& instance = meta.instance();
+  const Instance& instance = meta.instance();
   std::uint64_t block_bytes = bytes_beside_names;
-  for (const tair::Instance::Spec& spec : instance.specs()) {
+  for (const Instance::Spec& spec : instance.specs()) {
     block_bytes += 2 * (spec.name.size() + spec.part.size() + instance.folder().size() +
                         meta.file_root().size() + bytes_beside_names);
   }
@@ -102,7 +100,7 @@ std::uint64_t location_bytes(const tair::Naming& naming, const Meta& meta) {
 }
 
 /// How a worker joins this node's cluster.
-tair::Destination destination_of(const Call& call) {
+Destination destination_of(const Call& call) {
   const config::Settings::Cluster& cluster = call.service.link().node().settings().cluster;
   if (cluster.etcd) return {.cluster = cluster.name, .etcd = cluster.etcd};
   if (cluster.leader) return {{*cluster.leader}};
@@ -116,14 +114,13 @@ Status register_instance(Call& call, const wire::RegisterInstanceRequest& reques
                          wire::RegisterInstanceResponse& response) {
   const Result<Meta> meta = call.service.enroll(from_wire(request), call.errand);
   if (!meta) return meta.status();
-  response.set_storage_configs(
-      tair::print_storage_configs(destination_of(call), meta->file_root()));
+  response.set_storage_configs(print_storage_configs(destination_of(call), meta->file_root()));
   return {};
 }
 
 Status get_instance_info(Call& call, const wire::GetInstanceInfoRequest& request,
                          wire::GetInstanceInfoResponse& response) {
-  if (request.instance_id().empty()) return {tair::codes::invalid_request, "instance_id is empty"};
+  if (request.instance_id().empty()) return {codes::invalid_request, "instance_id is empty"};
   const Result<Meta> meta = call.service.find(request.instance_id(), call.errand);
   if (!meta) return meta.status();
   response.set_instance_group(meta->instance().registration().instance_group());
@@ -164,7 +161,7 @@ Status start_write_cache(Call& call, const wire::StartWriteCacheRequest& request
 Status finish_write_cache(Call& call, const wire::FinishWriteCacheRequest& request,
                           wire::CommonResponse& /*response*/) {
   if (!request.has_success_blocks()) {
-    return {tair::codes::invalid_request, "success_blocks is missing"};
+    return {codes::invalid_request, "success_blocks is missing"};
   }
   return call.meta.finish_write(call.errand, request.write_session_id(),
                                 from_wire(request.success_blocks()));
@@ -182,16 +179,16 @@ Status trim_cache(Call& call, const wire::TrimCacheRequest& request,
       return call.meta.remove_all(call.errand);
     case wire::TS_REMOVE_ALL_META:
     case wire::TS_TIMESTAMP:
-      return {tair::codes::unsupported, "as in Tair, only TS_REMOVE_ALL_CACHE trims"};
+      return {codes::unsupported, "as in Tair, only TS_REMOVE_ALL_CACHE trims"};
     default:
-      return {tair::codes::invalid_request, "strategy is missing or unknown"};
+      return {codes::invalid_request, "strategy is missing or unknown"};
   }
 }
 
 wire::ErrorCode error_code_of(const Status& status) {
   using namespace kv_cache_manager;
   if (status.code() == Code::unreachable) return wire::SERVER_NOT_LEADER;
-  switch (tair::meta_code(status)) {
+  switch (meta_code(status)) {
     case ER_OK:
       return wire::OK;
     case ER_SERVICE_UNSUPPORTED:
@@ -211,13 +208,13 @@ wire::ErrorCode error_code_of(const Status& status) {
 
 /// Those of the last two kinds need a registered instance.
 enum class Kind : std::uint8_t { registers, changes, locates };
-using Route = std::function<Response(Service&, const Request&)>;
+using Route = std::function<app::http::Response(Service&, const app::http::Request&)>;
 
 template <class In, class Out>
 Route route(Status (*method)(Call&, const In&, Out&), Kind kind) {
-  return [method, kind](Service& service, const Request& http) {
+  return [method, kind](Service& service, const app::http::Request& http) {
     In request;
-    if (!from_json(http.body, request)) return Response{400, "{}"};
+    if (!from_json(http.body, request)) return app::http::Response{400, "{}"};
     Call call{service, http.local_host, service.link().errand(request.trace_id(), call_timeout)};
     Status status;
     if (kind != Kind::registers) {
@@ -228,7 +225,7 @@ Route route(Status (*method)(Call&, const In&, Out&), Kind kind) {
     if constexpr (requires { request.block_keys(); }) {
       if (status && kind == Kind::locates) {
         if (!http.reserve_for_answer(location_bytes(naming_of(request), call.meta))) {
-          return refusal(503, "other large answers are under way");
+          return app::http::refusal(503, "other large answers are under way");
         }
         // The wait for memory does not count against the call's own time.
         call.errand = service.link().errand(request.trace_id(), call_timeout);
@@ -240,14 +237,14 @@ Route route(Status (*method)(Call&, const In&, Out&), Kind kind) {
     header.mutable_status()->set_code(error_code_of(status));
     header.mutable_status()->set_message(status.message());
     header.set_request_id(std::to_string(service.link().node().gate().fresh_id()));
-    if (kind != Kind::locates) return Response{200, to_json(response)};
-    return Response{200, with_locations(to_json(response), call.locations)};
+    if (kind != Kind::locates) return app::http::Response{200, to_json(response)};
+    return app::http::Response{200, with_locations(to_json(response), call.locations)};
   };
 }
 
 }  // namespace
 
-Handler make_tair_api(std::shared_ptr<tair::Link> link) {
+app::http::Handler make_http_api(std::shared_ptr<Link> link) {
   std::map<std::string, Route> routes{
       {"/api/registerInstance", route(register_instance, Kind::registers)},
       {"/api/getInstanceInfo", route(get_instance_info, Kind::registers)},
@@ -259,12 +256,12 @@ Handler make_tair_api(std::shared_ptr<tair::Link> link) {
       {"/api/trimCache", route(trim_cache, Kind::changes)},
   };
   return [service = std::make_shared<Service>(std::move(link)),
-          routes = std::move(routes)](const Request& request) {
+          routes = std::move(routes)](const app::http::Request& request) {
     const auto found = routes.find(request.path);
-    if (found == routes.end()) return refusal(404, "there is no such method");
-    if (request.method != "POST") return refusal(405, "it takes POST");
+    if (found == routes.end()) return app::http::refusal(404, "there is no such method");
+    if (request.method != "POST") return app::http::refusal(405, "it takes POST");
     return found->second(*service, request);
   };
 }
 
-}  // namespace kvactor::cli::http
+}  // namespace kvactor::tair

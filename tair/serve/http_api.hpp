@@ -5,10 +5,10 @@
 #include "app/http/message.hpp"
 #include "tair/meta/link.hpp"
 
-namespace kvactor::cli::http {
+namespace kvactor::tair {
 
 /// Answers `POST /api/METHOD` for the eight methods of Tair's meta service. On a node that does not
 /// lead, they go to the leader.
-Handler make_tair_api(std::shared_ptr<tair::Link> link);
+app::http::Handler make_http_api(std::shared_ptr<Link> link);
 
-}  // namespace kvactor::cli::http
+}  // namespace kvactor::tair

@@ -9,7 +9,7 @@
 #include "core/model/limits.hpp"
 #include "runtime/config/document.hpp"
 
-namespace kvactor::cli::http {
+namespace kvactor::tair {
 namespace {
 
 namespace util = google::protobuf::util;
@@ -86,13 +86,12 @@ wire::BlockMask to_wire(const kv_cache_manager::BlockMask& mask) {
   return made;
 }
 
-tair::pb::Registration from_wire(const wire::RegisterInstanceRequest& request) {
-  tair::pb::Registration registration;
+pb::Registration from_wire(const wire::RegisterInstanceRequest& request) {
+  pb::Registration registration;
   registration.set_instance_group(request.instance_group());
   registration.set_instance_id(request.instance_id());
   registration.set_block_tokens(request.block_size());
-  *registration.mutable_deployment() =
-      same_deployment<tair::pb::Deployment>(request.model_deployment());
+  *registration.mutable_deployment() = same_deployment<pb::Deployment>(request.model_deployment());
   for (const wire::SpecInfo& given : request.location_spec_infos()) {
     auto& spec = *registration.add_specs();
     spec.set_name(given.name());
@@ -106,7 +105,7 @@ tair::pb::Registration from_wire(const wire::RegisterInstanceRequest& request) {
   return registration;
 }
 
-wire::GetInstanceInfoResponse::InstanceInfo to_wire(const tair::pb::Registration& registration) {
+wire::GetInstanceInfoResponse::InstanceInfo to_wire(const pb::Registration& registration) {
   wire::GetInstanceInfoResponse::InstanceInfo info;
   info.set_instance_group_name(registration.instance_group());
   info.set_instance_id(registration.instance_id());
@@ -126,13 +125,13 @@ wire::GetInstanceInfoResponse::InstanceInfo to_wire(const tair::pb::Registration
   return info;
 }
 
-std::string with_locations(std::string json, const std::vector<tair::Located>& locations) {
+std::string with_locations(std::string json, const std::vector<Located>& locations) {
   const auto quoted = [](const std::string& text) {
     return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
   };
   json.back() = ',';
   json += R"("locations":[)";
-  for (const tair::Located& located : locations) {
+  for (const Located& located : locations) {
     // Tair has no name for kvactor's own storage.
     absl::StrAppend(&json, json.back() == '[' ? "" : ",", R"({"type":")",
                     located.is_file ? "ST_NFS" : "ST_UNSPECIFIED", R"(","spec_size":)",
@@ -147,4 +146,4 @@ std::string with_locations(std::string json, const std::vector<tair::Located>& l
   return json;
 }
 
-}  // namespace kvactor::cli::http
+}  // namespace kvactor::tair

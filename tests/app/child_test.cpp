@@ -8,7 +8,7 @@
 #include "app/input/bad_input.hpp"
 #include "tests/support/catch.hpp"
 
-namespace kvactor::bench {
+namespace kvactor::app {
 namespace {
 
 void echo(const Line& parent) {
@@ -47,4 +47,4 @@ TEST_CASE("a child that is dropped is ended") {
 }
 
 }  // namespace
-}  // namespace kvactor::bench
+}  // namespace kvactor::app

@@ -3,10 +3,11 @@ target_compile_definitions(kvactor_test_program PRIVATE
                            KVACTOR_PROGRAM="$<TARGET_FILE:kvactor_cli>")
 
 kvactor_test(cli
-  SOURCES ../bench/harness_test.cpp commands/commands_test.cpp replay/replay_test.cpp replay/trace_file_test.cpp
-          replay/hit_ratio_test.cpp commands/sweep_test.cpp ../app/child_test.cpp commands/cluster_test.cpp
+  SOURCES
+    ../app/child_test.cpp ../app/engine_memory_test.cpp
+    commands/cluster_test.cpp commands/commands_test.cpp commands/sweep_test.cpp
+    replay/hit_ratio_test.cpp replay/replay_test.cpp replay/trace_file_test.cpp
   LINK kvactor_test_program kvactor_commands nlohmann_json::nlohmann_json)
-target_compile_definitions(cli_tests PRIVATE KVACTOR_HAS_CUDA=$<BOOL:${KVACTOR_HAS_CUDA}>)
 add_dependencies(cli_tests kvactor_cli)
 
 # A further argument is a number of nodes.

@@ -38,7 +38,7 @@ std::string contents_of(const std::filesystem::path& path) {
   return contents.str();
 }
 
-Program::Program() {
+Program::Program() : executable_(KVACTOR_PROGRAM) {
   std::string path = std::filesystem::temp_directory_path() / "kvactor-cli-XXXXXX";
   if (mkdtemp(path.data()) == nullptr) throw std::system_error(errno, std::generic_category());
   folder_ = path;
@@ -55,8 +55,13 @@ std::string Program::file(std::string_view name, std::string_view contents) cons
   return path;
 }
 
+void Program::run_from_copy() {
+  executable_ = folder_ / "kvactor";
+  std::filesystem::copy_file(KVACTOR_PROGRAM, executable_);
+}
+
 Running Program::start(std::vector<std::string> arguments, std::string_view input) const {
-  arguments.insert(arguments.begin(), KVACTOR_PROGRAM);
+  arguments.insert(arguments.begin(), executable_);
   std::vector<char*> argv(arguments.size() + 1);
   for (std::size_t index = 0; index < arguments.size(); ++index) {
     argv[index] = arguments[index].data();

@@ -53,6 +53,9 @@ class Program {
   /// For the runs that follow, as NAME=VALUE.
   void add_variable(const std::string& assignment) { variables_.push_back(assignment); }
 
+  /// Copies the program into the folder, for the runs that follow.
+  void run_from_copy();
+
   Outcome run(std::vector<std::string> arguments, std::string_view input = {}) const;
   /// It dies with the calling thread.
   Running start(std::vector<std::string> arguments, std::string_view input = {}) const;
@@ -62,6 +65,7 @@ class Program {
 
  private:
   std::filesystem::path folder_;
+  std::filesystem::path executable_;
   std::vector<std::string> variables_;
   mutable int runs_ = 0;
 };

@@ -50,7 +50,7 @@ class DiskFolder {
   }
 
  private:
-  bench::ScratchFolder folder_{std::filesystem::temp_directory_path()};
+  app::ScratchFolder folder_{std::filesystem::temp_directory_path()};
   std::uint64_t size_bytes_;
 };
 

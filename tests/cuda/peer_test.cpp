@@ -10,7 +10,7 @@ TEST_CASE("a neighbour's blocks arrive on a GPU, before and after its pool is pi
   // For the scatter kernel, and for more than one chunk of the copy engines.
   const std::size_t block_bytes = GENERATE(as<std::size_t>(), 3000, 3_MiB);
   const GpuCase gpu_case;
-  const bench::ScratchFolder folder(std::filesystem::temp_directory_path());
+  const app::ScratchFolder folder(std::filesystem::temp_directory_path());
   const Config config{.memory = {.size = 128_MiB},
                       .timeouts = {2min, 2min, 2min, 2min, 2min, 2min},
                       .cluster = {.name = "gpu", .folder = folder.path()}};

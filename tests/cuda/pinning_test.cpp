@@ -71,7 +71,7 @@ TEST_CASE("pinning in the background leaves the driver alone for most of the tim
 
 TEST_CASE("a keeper's pool is pinned once a GPU loads from it, and unpinned when it has gone") {
   const GpuCase gpu_case;
-  const bench::ScratchFolder folder(std::filesystem::temp_directory_path());
+  const app::ScratchFolder folder(std::filesystem::temp_directory_path());
   Config config{.memory = {.size = 0},
                 .timeouts = {2min, 2min, 2min, 2min, 2min, 2min},
                 .cluster = {.name = "gpu", .folder = folder.path(), .staging = 16_MiB}};

@@ -17,7 +17,7 @@ TEST_CASE("iovs on any GPU and on the CPU go to both of Tair's storages, and com
   const std::size_t half_bytes = GENERATE(as<std::size_t>(), 3000, 3_MiB);
   const bool is_file = GENERATE(false, true);
   const GpuCase gpu_case;
-  const bench::ScratchFolder scratch(std::filesystem::temp_directory_path());
+  const app::ScratchFolder scratch(std::filesystem::temp_directory_path());
   config::Settings settings;
   settings.memory.size_bytes = is_file ? 0 : 64_MiB;
   const auto link = *tair::Link::start(

@@ -7,16 +7,17 @@
 #include <nlohmann/json.hpp>
 
 #include "app/http/access.hpp"
-#include "tair/serve/wire.hpp"
 #include "runtime/config/text.hpp"
 #include "tair/model/masks.hpp"
+#include "tair/serve/wire.hpp"
 #include "tests/fuzz/etcd_reply.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 namespace kvactor::fuzz {
 namespace {
 
-using namespace cli::http;
+using namespace app::http;
+using namespace tair;
 
 constexpr const char* token = "sesame";
 

@@ -24,7 +24,7 @@ std::optional<Requests> read(std::string_view file) {
     const cli::Trace trace = cli::read_trace(buffer);
     FUZZ_CHECK(!trace.requests().empty() && trace.longest_chain() <= trace.distinct_blocks());
     return trace.requests();
-  } catch (const cli::BadInput& error) {
+  } catch (const app::BadInput& error) {
     const std::string_view message = error.what();
     FUZZ_CHECK_WITH(message.starts_with("line ") || message.starts_with("it "), message);
     FUZZ_CHECK_WITH(std::ranges::all_of(message, is_printable), message);

@@ -83,6 +83,7 @@ check_headers() {
 
 check_program() {
   "$prefix/bin/kvactor" --help
+  "$prefix/bin/kvactor" bench --help
   [[ -s $prefix/share/doc/kvactor/LICENSE ]] || fail "the licence is not installed"
 }
 

@@ -34,7 +34,7 @@ done
 # Each library that a binary names must come from a package in Depends.
 depends=$(dpkg-deb --field "$deb" Depends | tr ',|' '\n' | awk '{print $1}')
 if grep -- '-dev$' <<<"$depends"; then fail "the package depends on headers"; fi
-needed=$(objdump -p "$library" root/usr/bin/kvactor | awk '$1 == "NEEDED" {print "*/" $2}' | sort -u)
+needed=$(objdump -p "$library" root/usr/bin/* | awk '$1 == "NEEDED" {print "*/" $2}' | sort -u)
 mapfile -t patterns <<<"$needed"
 owners=$(dpkg-query --search "${patterns[@]}")
 for pattern in "${patterns[@]}"; do
@@ -45,3 +45,4 @@ done
 [[ $(root/usr/bin/kvactor --version) == "kvactor $(dpkg-deb --field "$deb" Version)" ]] ||
   fail "the program and the package have different versions"
 root/usr/bin/kvactor demo --requests 50
+root/usr/bin/kvactor bench --help

@@ -31,7 +31,7 @@ std::vector<Key> keys_of(const Cache& cache, const Chain& chain) {
 }
 
 void fill_layer(std::span<std::byte> bytes, std::size_t model, const Key& key, std::size_t layer) {
-  Random random(key.high ^ bench::scatter(key.low + (model << 16U) + layer));
+  Random random(key.high ^ app::scatter(key.low + (model << 16U) + layer));
   // An odd step makes every word of the layer different, at the cost of one addition.
   const std::uint64_t step = random.next() | 1U;
   std::uint64_t word = random.next();

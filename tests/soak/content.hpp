@@ -13,7 +13,7 @@
 
 namespace kvactor::soak {
 
-using bench::Random;
+using app::Random;
 
 struct Model {
   const char* name;

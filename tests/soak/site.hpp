@@ -61,7 +61,7 @@ class Site {
   [[nodiscard]] std::optional<Invitation> take_invitation() const;
 
  private:
-  bench::ScratchFolder folder_{std::filesystem::temp_directory_path()};
+  app::ScratchFolder folder_{std::filesystem::temp_directory_path()};
   test::LoopbackPort port_;
   std::array<int, 2> invitations_{};
   Board* board_ = nullptr;

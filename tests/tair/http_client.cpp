@@ -7,7 +7,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "bench/baselines/tool.hpp"
+#include "app/process/loopback.hpp"
 
 namespace kvactor::test {
 namespace {
@@ -150,7 +150,7 @@ class HttpScheduler final : public MetaClient {
 }  // namespace
 
 Connection::Connection(const std::string& address)
-    : socket_(bench::connect_to_loopback(
+    : socket_(app::connect_to_loopback(
           static_cast<std::uint16_t>(std::stoi(address.substr(address.rfind(':') + 1))))) {
   if (socket_ < 0) throw std::runtime_error("nothing listens on " + address);
 }

@@ -21,7 +21,7 @@ python -m venv --without-pip venv
 python -m pip --python venv/bin/python install --quiet --disable-pip-version-check "$wheel"
 PATH=$work/venv/bin:$PATH
 site=$(python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
-binaries=("$site"/kvactor/{_native.*.so,bin/kvactor,lib/libkvactor.so.*,lib/kvactor/*}
+binaries=("$site"/kvactor/{_native.*.so,bin/*,lib/libkvactor.so.*,lib/kvactor/*}
   "$site"/kvactor.libs/*)
 # What manylinux lets a wheel expect of its host, as far as this one does.
 from_host='/(ld-linux[^/]*|lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\+\+|z))\.so[.0-9]*$'
@@ -80,7 +80,10 @@ check_version() {
   [[ $(kvactor --version) == "kvactor $version" ]] || fail "the command is not of version $version"
 }
 
-check_command() { kvactor demo --requests 50; }
+check_command() {
+  kvactor demo --requests 50
+  kvactor bench match --scale 0.001
+}
 
 check_example() {
   cp "$checkout/examples/quick_start.py" .

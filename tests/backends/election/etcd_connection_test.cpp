@@ -3,6 +3,7 @@
 #include <openssl/crypto.h>
 
 #include "app/process/scratch_folder.hpp"
+#include "backends/election/etcd/socket.hpp"
 #include "tests/backends/election/candidate.hpp"
 #include "tests/backends/http/fake_server.hpp"
 #include "tests/support/exit.hpp"
@@ -44,7 +45,7 @@ class Certificates {
     REQUIRE(std::system(("cd '" + folder_.path().string() + "' && " + command).c_str()) == 0);
   }
 
-  bench::ScratchFolder folder_{std::filesystem::temp_directory_path()};
+  app::ScratchFolder folder_{std::filesystem::temp_directory_path()};
 };
 
 }  // namespace

@@ -47,7 +47,7 @@ struct Volume {
   }
 
   Kept kept;
-  bench::ScratchFolder scratch{fs::temp_directory_path()};
+  app::ScratchFolder scratch{fs::temp_directory_path()};
   fs::path path = scratch.path() / "volume";
   fs::path file;
 };

@@ -7,9 +7,9 @@
 #include <netdb.h>
 #include <poll.h>
 
+#include "app/process/scratch_folder.hpp"
 #include "backends/transport/endpoint.hpp"
 #include "backends/transport/socket.hpp"
-#include "bench/scratch_folder.hpp"
 #include "tests/backends/http/fake_server.hpp"
 #include "tests/support/process.hpp"
 
@@ -120,7 +120,7 @@ TEST_CASE("a redirect is not followed") {
 
 TEST_CASE("proxy variables and .netrc have no effect") {
   const Bystander proxy;
-  const bench::ScratchFolder home(std::filesystem::temp_directory_path());
+  const app::ScratchFolder home(std::filesystem::temp_directory_path());
   std::ofstream(home.path() / ".netrc") << "default login user password secret\n";
   CHECK(passes_in_new_process("no_proxy= NO_PROXY= http_proxy=" + proxy.address() + " ALL_PROXY=" +
                                   proxy.address() + " HOME='" + home.path().string() + "'",
@@ -169,7 +169,7 @@ TEST_CASE("a client's descriptors do not survive exec, and end with it") {
 TEST_CASE("libcurl is loaded on first need, and its package is named if it is missing") {
   CHECK(passes_in_new_process("", "the first client loads libcurl"));
   // An empty file hides the host's library.
-  const bench::ScratchFolder folder(std::filesystem::temp_directory_path());
+  const app::ScratchFolder folder(std::filesystem::temp_directory_path());
   std::ofstream(folder.path() / "libcurl.so.4").flush();
   CHECK(passes_in_new_process("LD_LIBRARY_PATH='" + folder.path().string() + "'",
                               "no client is made without libcurl"));

@@ -1,14 +1,14 @@
 // The built program, from its arguments to its output and exit status.
 
-#include <map>
+#include <filesystem>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include <nlohmann/json.hpp>
 
-#include "bench/baselines/tool.hpp"
 #include "kvactor/runtime.hpp"
+#include "tests/cli/json_output.hpp"
 #include "tests/cli/program.hpp"
 #include "tests/support/catch.hpp"
 
@@ -24,51 +24,17 @@ const std::string trace = R"({"hash_ids": [1, 2, 3]}
 {"hash_ids": [1, 2, 3]}
 )";
 
-/// Parsing fails unless stdout is one value and nothing else.
-Json json_of(const Outcome& outcome) {
-  CHECK(outcome.err.empty());
-  INFO(outcome.err);
-  REQUIRE(outcome.status == 0);
-  return Json::parse(outcome.out);
-}
-
 Json replay(Arguments arguments, const std::string& input = trace) {
   arguments.insert(arguments.begin(), {"replay", "-", "--json"});
   return json_of(Program().run(std::move(arguments), input));
-}
-
-/// How many rows of a tiny run name each baseline.
-Outcome run_benchmark(const std::string& benchmark) {
-  return Program().run({"bench", benchmark, "--scale", "0.001", "--json"});
-}
-
-std::map<std::string, int> baselines_in(const Json& result) {
-  std::map<std::string, int> baselines;
-  for (const Json& row : result.at("rows")) {
-    INFO(row.dump());
-    for (const char* text : {"name", "unit", "baseline"}) CHECK(row.at(text).is_string());
-    for (const char* figure : {"value", "baseline_value", "ratio"}) {
-      CHECK(row.at(figure).is_number());
-    }
-    const auto baseline = row.at("baseline").get<std::string>();
-    if (baseline != "limit" && row.at("unit") != "MiB") {
-      CHECK(row.at("pairs").get<int>() >= 15);
-      CHECK(row.at("spread").size() == 2);
-    }
-    ++baselines[baseline];
-  }
-  return baselines;
-}
-
-std::map<std::string, int> baselines_of(const std::string& benchmark) {
-  return baselines_in(json_of(run_benchmark(benchmark)));
 }
 
 TEST_CASE("the program describes itself") {
   const Program program;
   const Outcome help = program.run({"--help"});
   CHECK(help.status == 0);
-  for (const char* command : {"demo", "replay", "bench", "config", "serve", "keygen"}) {
+  CHECK_THAT(help.out, says("bench"));
+  for (const char* command : {"demo", "replay", "config", "serve", "keygen"}) {
     CHECK_THAT(help.out, says(command));
     CHECK_THAT(program.run({command, "--help"}).out, says("--json"));
   }
@@ -167,10 +133,6 @@ TEST_CASE("bad arguments and input exit with 2, name the cause, and print no res
       {{"serve", "--etcd", "127.0.0.1:1,nowhere"}, "etcd"},
       {{"serve", "--config", bad_config}, "sise"},
       {{"demo", "--requests", "0"}, "--requests"},
-      {{"bench"}, "one of: copy, match"},
-      {{"bench", "paste"}, "paste"},
-      {{"bench", "copy", "--scale", "0"}, "--scale"},
-      {{"bench", "copy", "--scale", "nan"}, "--scale"},
   };
   for (const auto& [arguments, cause] : cases) {
     CAPTURE(arguments);
@@ -195,38 +157,23 @@ TEST_CASE("the demo prints hit ratio, throughput and latency") {
   CHECK(json_of(Program().run({"demo", "--requests", "5", "--json"})).at("requests") == 5);
 }
 
-TEST_CASE("each benchmark prints its rows beside their baselines") {
-  using Counts = std::map<std::string, int>;
-  CHECK(baselines_of("copy") == Counts{{"memcpy", 8}, {"memcpy_per_segment", 8}, {"limit", 2}});
-  CHECK(baselines_of("match") == Counts{{"unordered_map", 2}, {"limit", 3}});
-  CHECK(baselines_of("footprint") == Counts{{"limit", 1}, {"before", 1}});
-  CHECK(baselines_of("overload") == Counts{{"peak", 1}, {"limit", 2}, {"before", 1}});
-  CHECK(baselines_of("scale") == Counts{{"ten_tenths", 6}});
-  CHECK_THAT(Program().run({"bench", "--scale", "0.001", "match"}).out, says("unordered_map"));
-}
+TEST_CASE("bench hands its arguments to the kvactor-bench that is beside the program") {
+  Program program;
+  program.run_from_copy();
+  const std::filesystem::path benchmarks = program.folder() / "kvactor-bench";
 
-TEST_CASE("the peer benchmark has the rows of each installed tool, and names the others") {
-  const Outcome outcome = run_benchmark("peer");
-  INFO(outcome.err);
-  REQUIRE(outcome.status == 0);
-  std::map<std::string, int> expected{{"local", 2}, {"limit", 2}};
-  const auto expect = [&](const std::string& tool, const std::string& baseline, int rows) {
-    if (bench::is_on_path(tool)) {
-      expected[baseline] = rows;
-    } else {
-      CHECK_THAT(outcome.err, says(tool + " is not installed"));
-    }
-  };
-  expect("ucx_perftest", "ucx_perftest", 5);
-  expect("redis-server", "redis", 6);
-  CHECK(baselines_in(Json::parse(outcome.out)) == expected);
-}
+  const Outcome missing = program.run({"bench", "copy"});
+  CHECK(missing.status == 1);
+  CHECK_THAT(missing.err, says("kvactor-bench is missing"));
+  CHECK(missing.out.empty());
 
-TEST_CASE("the GPU benchmark fails without a GPU or without CUDA, and says which") {
-  const Outcome outcome = Program().run({"bench", "gpu", "--json"});
-  CHECK(outcome.status == 1);
-  CHECK_THAT(outcome.err, says(KVACTOR_HAS_CUDA ? "no GPU can be used" : "has no CUDA support"));
-  CHECK(outcome.out.empty());
+  program.file("kvactor-bench", "#!/bin/sh\nprintf '[%s]' \"$@\"\nexit 7\n");
+  CHECK_THAT(program.run({"bench", "copy"}).err, says("cannot run"));
+
+  std::filesystem::permissions(benchmarks, std::filesystem::perms::owner_all);
+  const Outcome found = program.run({"bench", "--help", "--disk", "a b", "demo", "--scale=1"});
+  CHECK(found.status == 7);
+  CHECK(found.out == "[--help][--disk][a b][demo][--scale=1]");
 }
 
 }  // namespace

@@ -124,7 +124,7 @@ std::uint64_t most_hits(const Workloads::Requests& requests, int capacity) {
 }
 
 TEST_CASE("the optimum is what an exhaustive search finds") {
-  bench::Random random(1);
+  app::Random random(1);
   for (int trial = 0; trial < 200; ++trial) {
     // Paths in a binary tree, whose nodes are numbered as in a heap.
     Workloads::Requests requests(8);

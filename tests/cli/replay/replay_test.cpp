@@ -19,10 +19,10 @@ TEST_CASE("a replay notices one wrong bit in a cached block") {
   const ReplayOptions options{.capacity_blocks = 8, .block_bytes = 100, .segments = 3};
   const ReplayTarget target = start_replay_target(trace, options);
 
-  bench::EngineMemory memory(keys.size(), options.block_bytes, options.segments);
+  app::EngineMemory memory(keys.size(), options.block_bytes, options.segments);
   for (std::size_t page = 0; page < keys.size(); ++page) memory.fill(page, keys[page]);
   memory.segment(1, 2).back() ^= std::byte{1};
-  REQUIRE(target.cache.save(keys, memory.layout().select({0, 1, 2}), bench::patient()).wait().ok());
+  REQUIRE(target.cache.save(keys, memory.layout().select({0, 1, 2}), app::patient()).wait().ok());
 
   const ReplayStats stats = replay(trace, target, options.segments);
   CHECK(stats.hit_blocks == 3);
@@ -54,7 +54,7 @@ TEST_CASE("the seed alone decides the chat workload") {
 
 TEST_CASE("a small pool with a large disk hits as unlimited room does, and then starts warm") {
   const Trace trace = generate_chat(200, 7);
-  const bench::ScratchFolder folder(std::filesystem::temp_directory_path());
+  const app::ScratchFolder folder(std::filesystem::temp_directory_path());
   const auto play = [&](std::uint64_t segments) {
     const ReplayOptions options{.config = {.disk = {.path = folder.path(), .size = 64_MiB}},
                                 .capacity_blocks = 20,

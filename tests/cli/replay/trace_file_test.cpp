@@ -24,7 +24,7 @@ Trace read(const std::string& text) {
 std::string refusal(const std::string& text) {
   try {
     read(text);
-  } catch (const BadInput& error) {
+  } catch (const app::BadInput& error) {
     return error.what();
   }
   return "accepted";

@@ -92,7 +92,7 @@ class Workloads {
     return chain;
   }
 
-  bench::Random random_{1};
+  app::Random random_{1};
   std::uint64_t last_id_ = 0;
 };
 

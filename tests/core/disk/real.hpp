@@ -48,7 +48,7 @@ struct RealDisk {
     return all;
   }
 
-  bench::ScratchFolder scratch;
+  app::ScratchFolder scratch;
   fs::path folder = scratch.path() / "some" / "kv cache";
 };
 

@@ -53,7 +53,7 @@ struct Host {
     if (has_cluster) config.cluster = {.name = "scarce", .folder = scratch.path() / "meet"};
   }
 
-  bench::ScratchFolder scratch{fs::temp_directory_path()};
+  app::ScratchFolder scratch{fs::temp_directory_path()};
   Config config{.memory = {.size = 8_MiB},
                 .timeouts = {.match = 1h, .load = 1h, .save = 1h, .join = 1h},
                 .standalone = true};
@@ -105,7 +105,7 @@ TEST_CASE("a start that is refused any one of its threads says so, and leaves no
 
 TEST_CASE("a disk whose io_uring breaks goes on with as many threads as it can get") {
   const int threads = GENERATE(0, 3);
-  const bench::ScratchFolder scratch{fs::temp_directory_path()};
+  const app::ScratchFolder scratch{fs::temp_directory_path()};
   const Config config{.memory = {.size = 8_MiB},
                       .disk = {.path = scratch.path(), .size = 8_MiB},
                       .timeouts = {.match = 1h, .load = 1h, .save = 1h, .flush = 1h},

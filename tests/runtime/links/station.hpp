@@ -25,7 +25,7 @@ struct Site {
   /// Of a node that leads on a free port.
   [[nodiscard]] config::Settings listening() const;
 
-  bench::ScratchFolder scratch{std::filesystem::temp_directory_path()};
+  app::ScratchFolder scratch{std::filesystem::temp_directory_path()};
   config::Settings settings;
 };
 

@@ -1,8 +1,9 @@
 // What the program shows of a host and of a running cluster, with real processes.
 
+#include "tests/cli/program.hpp"
+
 #include <csignal>
 
-#include "bench/baselines/tool.hpp"
 #include "kvactor/kvactor.hpp"
 #include "tests/runtime/observe/checks.hpp"
 #include "tests/support/blocks.hpp"
@@ -92,7 +93,7 @@ TEST_CASE_METHOD(
   REQUIRE(keeper->running.stop(SIGTERM).status == 0);
   REQUIRE(leader->running.stop(SIGTERM).status == 0);
   for (const std::string node : {"leader", "keeper"}) {
-    traces[node] = bench::output_in(program.folder() / (node + ".json"));
+    traces[node] = contents_of(program.folder() / (node + ".json"));
   }
 
   std::map<bool, std::set<std::string>> stages;
@@ -227,7 +228,7 @@ TEST_CASE("replay --trace has each request's spans, from every node") {
   REQUIRE(host.program.run(arguments).status == 0);
   std::set<std::int64_t> processes;
   Strings operations;
-  for (const Json& slice : slices_of(bench::output_in(host.program.folder() / "spans.json"))) {
+  for (const Json& slice : slices_of(contents_of(host.program.folder() / "spans.json"))) {
     const std::string request = slice.at("args").at("external_id");
     if (request == "2") processes.insert(slice.at("pid").get<std::int64_t>());
     if (slice.at("cat") == "operation" && request != "0")

@@ -2,9 +2,9 @@
 
 #include <type_traits>
 
-#include "bench/baselines/tool.hpp"
 #include "kv_cache_manager/client/include/manager_client.h"
 #include "kv_cache_manager/client/include/rtp_llm_client.h"
+#include "tests/cli/program.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/tair/http_client.hpp"
 #include "tests/tair/rig.hpp"
@@ -70,7 +70,7 @@ std::string refusal_of(const Host& host, const std::string& config, InitParams p
   close(original);
   close(file);
   CHECK_FALSE(is_made);
-  return bench::output_in(path);
+  return contents_of(path);
 }
 
 TEST_CASE("the structs have Tair's defaults and order of members") {

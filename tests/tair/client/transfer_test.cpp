@@ -2,7 +2,7 @@
 
 #include <sys/stat.h>
 
-#include "bench/baselines/tool.hpp"
+#include "tests/cli/program.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/tair/http_client.hpp"
 #include "tests/tair/rig.hpp"
@@ -18,9 +18,7 @@ struct Files : Host {
   [[nodiscard]] std::string uri(const std::string& name, const std::string& before = "") const {
     return "file://disk0" + path(name).string() + "?" + before + "size=1024";
   }
-  [[nodiscard]] std::string bytes(const std::string& name) const {
-    return bench::output_in(path(name));
-  }
+  [[nodiscard]] std::string bytes(const std::string& name) const { return contents_of(path(name)); }
 
   std::unique_ptr<TransferClient> worker = new_worker(new_setup(), file_storage_at(path("")));
 };
@@ -292,7 +290,7 @@ TEST_CASE("each URI of a batch goes to its own storage") {
   finish_write(*engine.meta, write);
   CHECK(load(*worker, uris) == blocks);
   CHECK(engine.get({1, 2}) == Strings{pattern(1), pattern(2)});
-  CHECK(bench::output_in(rig.root() / "f") == pattern(7));
+  CHECK(contents_of(rig.root() / "f") == pattern(7));
 }
 
 }  // namespace

@@ -103,7 +103,7 @@ struct Front {
     return size_bytes;
   }
 
-  bench::ScratchFolder scratch{std::filesystem::temp_directory_path()};
+  app::ScratchFolder scratch{std::filesystem::temp_directory_path()};
   std::shared_ptr<detail::Service> manager;
   World world;
   std::shared_ptr<tair::Link> link = std::make_shared<tair::Link>(world.node());

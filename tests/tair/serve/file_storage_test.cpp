@@ -3,7 +3,7 @@
 #include <csignal>
 #include <set>
 
-#include "bench/baselines/tool.hpp"
+#include "tests/cli/program.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/tair/http_client.hpp"
 #include "tests/tair/rig.hpp"
@@ -47,7 +47,7 @@ TEST_CASE("the URIs and the files have Tair's layout") {
   const UriStrVec uris = engine.put({0xab, -1}, {pattern(1), pattern(2)});
   CHECK(without_suffixes(uris.at(0)) == spec + "ab?size=1024");
   CHECK(without_suffixes(uris.at(1)) == spec + "ffffffffffffffff?size=1024");
-  CHECK(bench::output_in(path_of(uris[0])) == pattern(1));
+  CHECK(contents_of(path_of(uris[0])) == pattern(1));
   finish_write(*engine.meta, write_files(*engine.meta, 3));
   CHECK(engine.get({3}) == Strings{pattern(3)});
 }
@@ -121,7 +121,7 @@ TEST_CASE("a start deletes the blocks of the last run, and no other files") {
   CHECK_FALSE(fs::exists(block));
   for (const fs::path& path : foreign) {
     CAPTURE(path);
-    CHECK(bench::output_in(path) == "kept");
+    CHECK(contents_of(path) == "kept");
   }
 }
 

@@ -262,9 +262,9 @@ TEST_CASE("a server that lacks the token it needs ends before it listens") {
 }
 
 TEST_CASE("at the limit of connections, an idle one goes before one that is sending") {
-  cli::http::Server server({.address = "127.0.0.1:0", .patience = 600'000ms});
-  server.start([](const cli::http::Request& request) {
-    return cli::http::Response{200, request.body};
+  app::http::Server server({.address = "127.0.0.1:0", .patience = 600'000ms});
+  server.start([](const app::http::Request& request) {
+    return app::http::Response{200, request.body};
   });
   const std::string whole = post_text("/", "{}");
   const Connection sending(server.address());
@@ -280,7 +280,7 @@ TEST_CASE("at the limit of connections, an idle one goes before one that is send
 }
 
 TEST_CASE("a budget gives out no more than it has, apart from small shares") {
-  cli::http::MemoryBudget budget(100, 10);
+  app::http::MemoryBudget budget(100, 10);
   auto first = budget.take(60, 0ms);
   REQUIRE(first);
   CHECK_FALSE(budget.take(41, 0ms));
@@ -298,14 +298,14 @@ TEST_CASE("large requests, and large answers, are worked on one at a time while 
   std::atomic<int> working = 0;
   std::atomic<bool> has_overlapped = false;
   std::promise<void> release;
-  cli::http::Server server({.address = "127.0.0.1:0", .patience = 600'000ms});
-  server.start([&, released = release.get_future().share()](const cli::http::Request& request) {
-    if (request.path == "/small") return cli::http::Response{};
-    if (!is_body_large && !request.reserve_for_answer(200_MiB)) return cli::http::Response{503};
+  app::http::Server server({.address = "127.0.0.1:0", .patience = 600'000ms});
+  server.start([&, released = release.get_future().share()](const app::http::Request& request) {
+    if (request.path == "/small") return app::http::Response{};
+    if (!is_body_large && !request.reserve_for_answer(200_MiB)) return app::http::Response{503};
     if (++working > 1) has_overlapped = true;
     released.wait();
     --working;
-    return cli::http::Response{};
+    return app::http::Response{};
   });
   std::list<Connection> large;
   while (large.size() < 4) {
@@ -347,9 +347,9 @@ TEST_CASE("a node that is too small for an instance's blocks says so, and preten
 
 TEST_CASE("stalled connections hold up no other, and are closed when the patience is over") {
   const bool is_patient = GENERATE(true, false);
-  cli::http::Server server({.address = "127.0.0.1:0", .patience = is_patient ? 600'000ms : 100ms});
-  server.start([](const cli::http::Request& request) {
-    return cli::http::Response{200, request.body};
+  app::http::Server server({.address = "127.0.0.1:0", .patience = is_patient ? 600'000ms : 100ms});
+  server.start([](const app::http::Request& request) {
+    return app::http::Response{200, request.body};
   });
   const std::string whole = post_text("/", "{}");
   std::list<Connection> stalled;

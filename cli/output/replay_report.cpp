@@ -1,0 +1,94 @@
+#include "cli/output/replay_report.hpp"
+
+#include <vector>
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include "app/output/figures.hpp"
+#include "app/output/table.hpp"
+
+namespace kvactor::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+app::Cells call_cells(const char* name, const CallStats& calls) {
+  app::Cells cells{name, app::grouped(calls.seconds.size())};
+  if (calls.seconds.empty()) return cells;
+  for (const double share : {0.5, 0.9, 0.99}) {
+    cells.push_back(app::rounded_time(app::quantile(calls.seconds, share)));
+  }
+  if (calls.copied_bytes == 0) return cells;
+  cells.push_back(app::rounded_size(calls.copied_bytes));
+  const double rate = static_cast<double>(calls.copied_bytes) / app::sum(calls.seconds);
+  cells.push_back(app::rounded(rate / 1e9) + " GB/s");
+  return cells;
+}
+
+Json calls_json(const CallStats& calls) {
+  return {{"calls", calls.seconds.size()},
+          {"seconds", app::sum(calls.seconds)},
+          {"copied_bytes", calls.copied_bytes},
+          {"p50_us", app::quantile(calls.seconds, 0.5) * 1e6},
+          {"p90_us", app::quantile(calls.seconds, 0.9) * 1e6},
+          {"p99_us", app::quantile(calls.seconds, 0.99) * 1e6}};
+}
+
+}  // namespace
+
+std::string replay_text(const ReplayStats& stats) {
+  std::vector<app::Cells> summary{
+      {"requests",
+       fmt::format("{} in {}", app::grouped(stats.requests), app::rounded_time(stats.seconds))},
+      {"hit ratio", fmt::format("{:.2f}% ({} of {} blocks)", 100 * stats.hit_ratio(),
+                                app::grouped(stats.hit_blocks), app::grouped(stats.blocks))},
+      {"wrong blocks", app::grouped(stats.wrong_blocks) + " (every loaded byte is checked)"}};
+  if (stats.peer_hit_blocks > 0) {
+    summary.push_back({"peer hits", app::grouped(stats.peer_hit_blocks) + " blocks"});
+  }
+  if (const Statistics::Disk& disk = stats.disk; disk.used_bytes + disk.spills_failed > 0) {
+    summary.push_back(
+        {"disk hits", fmt::format("{} blocks (with {}, {})", app::grouped(stats.disk_hit_blocks),
+                                  disk.uses_io_uring ? "io_uring" : "plain reads",
+                                  disk.uses_direct_io ? "direct" : "through the page cache")});
+    summary.push_back(
+        {"spills",
+         fmt::format("{} written, {} dropped, {} failed; {} on disk",
+                     app::grouped(disk.spills_written), app::grouped(disk.spills_dropped),
+                     app::grouped(disk.spills_failed), app::rounded_size(disk.used_bytes))});
+  }
+  if (stats.no_space_blocks > 0) {
+    summary.push_back({"not saved", app::grouped(stats.no_space_blocks) +
+                                        " blocks of chains larger than the cache"});
+  }
+  return app::table("<<", summary) + "\n" +
+         app::table("<>>>>>>", {{"latency", "calls", "p50", "p90", "p99", "copied", "throughput"},
+                                call_cells("match", stats.matches),
+                                call_cells("load", stats.loads),
+                                call_cells("save", stats.saves)});
+}
+
+std::string replay_json(const ReplayStats& stats) {
+  const Json json{{"requests", stats.requests},
+                  {"blocks", stats.blocks},
+                  {"hit_blocks", stats.hit_blocks},
+                  {"hit_ratio", stats.hit_ratio()},
+                  {"hits",
+                   {{"memory", stats.hit_blocks - stats.disk_hit_blocks - stats.peer_hit_blocks},
+                    {"disk", stats.disk_hit_blocks},
+                    {"peer", stats.peer_hit_blocks}}},
+                  {"wrong_blocks", stats.wrong_blocks},
+                  {"no_space_blocks", stats.no_space_blocks},
+                  {"spills",
+                   {{"written", stats.disk.spills_written},
+                    {"dropped", stats.disk.spills_dropped},
+                    {"failed", stats.disk.spills_failed}}},
+                  {"seconds", stats.seconds},
+                  {"match", calls_json(stats.matches)},
+                  {"load", calls_json(stats.loads)},
+                  {"save", calls_json(stats.saves)}};
+  return json.dump() + "\n";
+}
+
+}  // namespace kvactor::cli
