@@ -16,7 +16,7 @@
 namespace kvactor::app {
 
 /// With a deadline so far off that a busy machine changes the time taken, and nothing else.
-inline Options patient() {
+inline Options long_timeout() {
   return {.timeout = std::chrono::minutes(10)};
 }
 

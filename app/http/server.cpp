@@ -41,9 +41,9 @@ constexpr std::uint64_t small_working_bytes = small_body_bytes * parsed_bytes_pe
 constexpr unsigned max_connections = 384;
 constexpr unsigned max_threads = 768;
 /// For the next request of a client that has been served, as a multiple of the patience.
-constexpr int idle_patiences = 12;
+constexpr int idle_timeout_factor = 12;
 /// The same for each wait for memory.
-constexpr int room_patiences = 4;
+constexpr int memory_timeout_factor = 4;
 
 net::Endpoint endpoint_of(const std::string& address) {
   const Result<std::string> checked = config::Address::parse(address);
@@ -72,7 +72,7 @@ class Server::Daemon {
  public:
   Daemon(const ServerOptions& options, const net::Endpoint& endpoint)
       : access_(options.address, endpoint.is_loopback(), options.access),
-        patience_(options.patience),
+        timeout_(options.timeout),
         socket_(net::listen_on(endpoint)) {
     if (socket_) return;
     throw std::system_error(errno, std::generic_category(),
@@ -139,7 +139,7 @@ class Server::Daemon {
     }
     Exchange& exchange = *static_cast<Exchange*>(*state);
     if (*size_bytes == 0) {
-      daemon.allow(connection, Clock::now() + idle_patiences * daemon.patience_);
+      daemon.allow(connection, Clock::now() + idle_timeout_factor * daemon.timeout_);
       return daemon.serve(connection, exchange);
     }
     // The library cannot answer in the middle of a body, so one without a length is just cut off.
@@ -163,8 +163,8 @@ class Server::Daemon {
       daemon.answer_bytes_ -= exchange->response.body.size();
     }
     if (code != MHD_REQUEST_TERMINATED_COMPLETED_OK) return;
-    daemon.watchdog_.watch(socket_of(connection), Clock::now() + idle_patiences * daemon.patience_,
-                           true);
+    daemon.watchdog_.watch(socket_of(connection),
+                           Clock::now() + idle_timeout_factor * daemon.timeout_, true);
   }
 
   std::optional<Response> refuse(MHD_Connection* connection, Exchange& exchange) {
@@ -196,12 +196,12 @@ class Server::Daemon {
   /// The shares are held until the body is freed and the answer is counted as waiting to be taken.
   MHD_Result serve(MHD_Connection* connection, Exchange& exchange) {
     Request& request = exchange.request;
-    const auto timeout = room_patiences * patience_;
+    const auto memory_timeout = memory_timeout_factor * timeout_;
     const auto for_request =
-        request_memory_.take(request.body.size() * parsed_bytes_per_byte, timeout);
+        request_memory_.take(request.body.size() * parsed_bytes_per_byte, memory_timeout);
     MemoryBudget::Share for_answer;
     request.reserve_for_answer = [&](std::uint64_t size_bytes) {
-      for_answer = answer_memory_.take(size_bytes, timeout);
+      for_answer = answer_memory_.take(size_bytes, memory_timeout);
       return for_answer && answer_bytes_ <= max_held_bytes;
     };
     return answer(
@@ -214,7 +214,7 @@ class Server::Daemon {
     if (is_probe(request.path)) return handler_(request);
     {
       std::unique_lock lock(mutex_);
-      if (!handler_ended_.wait_for(lock, patience_, [this] { return handlers_ < max_handlers; })) {
+      if (!handler_ended_.wait_for(lock, timeout_, [this] { return handlers_ < max_handlers; })) {
         return refusal(503, "other requests are under way");
       }
       ++handlers_;
@@ -249,11 +249,11 @@ class Server::Daemon {
 
   void allow(MHD_Connection* connection, Clock::time_point from, std::uint64_t size_bytes = 0) {
     const auto fifths = static_cast<std::int64_t>(size_bytes / 1_MiB);
-    watchdog_.watch(socket_of(connection), from + patience_ + fifths * patience_ / 5);
+    watchdog_.watch(socket_of(connection), from + timeout_ + fifths * timeout_ / 5);
   }
 
   const Access access_;
-  const std::chrono::milliseconds patience_;
+  const std::chrono::milliseconds timeout_;
   const backends::Descriptor socket_;
   Handler handler_;
   Watchdog watchdog_{max_connections};

@@ -14,7 +14,7 @@ struct ServerOptions {
   std::string address;
   AccessOptions access{};
   /// For a request to arrive, and for its answer to be taken. Each MiB adds a fifth of it.
-  std::chrono::milliseconds patience = std::chrono::seconds(5);
+  std::chrono::milliseconds timeout = std::chrono::seconds(5);
 };
 
 /// An HTTP/1.1 server with a limit on everything that a client can take: connections, time and

@@ -49,31 +49,31 @@ bool read_all(int descriptor, void* bytes, std::size_t size) {
 }
 
 // It must not return into its copy of the parent's stack, whose destructors are the parent's.
-[[noreturn]] void run_child(pid_t parent, const Line& line,
-                            const std::function<void(const Line&)>& body) noexcept {
+[[noreturn]] void run_child(pid_t parent, const Channel& channel,
+                            const std::function<void(const Channel&)>& body) noexcept {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(EXIT_FAILURE);
   try {
-    body(line);
+    body(channel);
     _exit(EXIT_SUCCESS);
   } catch (const std::exception& error) {
-    line.send_failure(error);
+    channel.send_failure(error);
   }
   _exit(EXIT_FAILURE);
 }
 
 }  // namespace
 
-void Line::send(std::string_view message) const {
+void Channel::send(std::string_view message) const {
   write_frame(descriptor_, Kind::message, message);
 }
 
-void Line::send_failure(const std::exception& error) const {
+void Channel::send_failure(const std::exception& error) const {
   const bool is_bad_input = dynamic_cast<const BadInput*>(&error) != nullptr;
   write_frame(descriptor_, is_bad_input ? Kind::bad_input : Kind::failure, error.what());
 }
 
-std::optional<std::string> Line::receive() const {
+std::optional<std::string> Channel::receive() const {
   Header header;
   if (!read_all(descriptor_, &header, sizeof header)) return std::nullopt;
   std::string body(header.size_bytes, '\0');
@@ -83,7 +83,7 @@ std::optional<std::string> Line::receive() const {
   return body;
 }
 
-Child::Child(std::string name, const std::function<void(const Line&)>& body)
+Child::Child(std::string name, const std::function<void(const Channel&)>& body)
     : name_(std::move(name)) {
   // Unlike a pipe, a socket can be written without the risk of SIGPIPE.
   std::array<int, 2> ends{};
@@ -97,7 +97,7 @@ Child::Child(std::string name, const std::function<void(const Line&)>& body)
   const int error = errno;
   if (pid_ == 0) {
     close(ends[0]);
-    run_child(parent, Line(ends[1]), body);
+    run_child(parent, Channel(ends[1]), body);
   }
   close(ends[1]);
   if (pid_ < 0) {
@@ -114,7 +114,7 @@ Child::~Child() {
 
 std::string Child::receive() {
   try {
-    if (auto message = Line(descriptor_).receive()) return *std::move(message);
+    if (auto message = Channel(descriptor_).receive()) return *std::move(message);
   } catch (const BadInput& error) {
     throw BadInput(name_ + ": " + error.what());
   } catch (const std::runtime_error& error) {

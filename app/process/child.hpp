@@ -12,9 +12,9 @@
 namespace kvactor::app {
 
 /// One end of the line between a parent and its child. It does not own the descriptor.
-class Line {
+class Channel {
  public:
-  explicit Line(int descriptor) : descriptor_(descriptor) {}
+  explicit Channel(int descriptor) : descriptor_(descriptor) {}
 
   /// If the other end has gone, the next `receive` says so.
   void send(std::string_view message) const;
@@ -32,12 +32,12 @@ class Line {
 class Child {
  public:
   /// `name` is for errors.
-  Child(std::string name, const std::function<void(const Line&)>& body);
+  Child(std::string name, const std::function<void(const Channel&)>& body);
   Child(const Child&) = delete;
   Child& operator=(const Child&) = delete;
   ~Child();
 
-  void send(std::string_view message) const { Line(descriptor_).send(message); }
+  void send(std::string_view message) const { Channel(descriptor_).send(message); }
   /// Throws what the body threw, or how the process ended.
   std::string receive();
   /// Hangs up, and waits for the body to return. Throws if it did not.

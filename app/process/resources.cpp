@@ -62,8 +62,8 @@ double cpu_seconds() {
 void wait_until_quiet() {
   constexpr std::chrono::duration<double> interval{0.1};
   constexpr double quiet_share = 0.01;
-  constexpr double patience_seconds = 60;
-  for (const Stopwatch waited; waited.seconds() < patience_seconds;) {
+  constexpr double timeout_seconds = 60;
+  for (const Stopwatch waited; waited.seconds() < timeout_seconds;) {
     const double before = cpu_seconds();
     std::this_thread::sleep_for(interval);
     if (cpu_seconds() - before < quiet_share * interval.count()) return;

@@ -21,7 +21,7 @@ namespace kvactor::bench {
 namespace {
 
 constexpr std::size_t warm_up_messages = 16;
-constexpr unsigned run_patience_seconds = 300;
+constexpr unsigned run_timeout_seconds = 300;
 
 bool enter_own_network() {
   if (unshare(CLONE_NEWNET) != 0 && unshare(CLONE_NEWUSER | CLONE_NEWNET) != 0) return false;
@@ -51,31 +51,31 @@ double seconds_per_message(const std::string& report) {
 
 double run(const std::filesystem::path& folder, std::uint64_t message_bytes, std::size_t messages) {
   const std::string port = std::to_string(app::free_loopback_port());
-  const app::Child server("its server", [&](const app::Line&) {
-    become({Perftest::program, "-p", port}, folder / "server");
+  const app::Child server("its server", [&](const app::Channel&) {
+    exec_with_output({Perftest::program, "-p", port}, folder / "server");
   });
   // The server takes the first connection for its client, so only the client can probe for it.
   for (const app::Stopwatch waited;;) {
-    app::Child client("its client", [&](const app::Line&) {
-      alarm(run_patience_seconds);
-      become({Perftest::program, "127.0.0.1", "-p", port, "-t", "tag_bw", "-s",
-              std::to_string(message_bytes), "-n", std::to_string(messages), "-w",
-              std::to_string(warm_up_messages), "-f", "-v"},
-             folder / "client");
+    app::Child client("its client", [&](const app::Channel&) {
+      alarm(run_timeout_seconds);
+      exec_with_output({Perftest::program, "127.0.0.1", "-p", port, "-t", "tag_bw", "-s",
+                        std::to_string(message_bytes), "-n", std::to_string(messages), "-w",
+                        std::to_string(warm_up_messages), "-f", "-v"},
+                       folder / "client");
     });
     try {
       client.finish();
       break;
     } catch (const std::runtime_error& error) {
-      if (waited.seconds() < start_patience_seconds) continue;
-      throw std::runtime_error(fmt::format("{}: {}{}", error.what(), output_in(folder / "client"),
-                                           output_in(folder / "server")));
+      if (waited.seconds() < start_timeout_seconds) continue;
+      throw std::runtime_error(fmt::format("{}: {}{}", error.what(), read_output(folder / "client"),
+                                           read_output(folder / "server")));
     }
   }
-  return seconds_per_message(output_in(folder / "client")) * static_cast<double>(messages);
+  return seconds_per_message(read_output(folder / "client")) * static_cast<double>(messages);
 }
 
-void serve_perftest(const app::Line& parent, const std::filesystem::path& folder) {
+void serve_perftest(const app::Channel& parent, const std::filesystem::path& folder) {
   setenv("UCX_TLS", "tcp", 1);
   setenv("UCX_NET_DEVICES", "lo", 1);
   parent.send(enter_own_network() ? "isolated" : "exposed");
@@ -91,7 +91,8 @@ void serve_perftest(const app::Line& parent, const std::filesystem::path& folder
 
 Perftest::Perftest()
     : folder_(std::filesystem::temp_directory_path()),
-      launcher_(program, [&](const app::Line& parent) { serve_perftest(parent, folder_.path()); }),
+      launcher_(program,
+                [&](const app::Channel& parent) { serve_perftest(parent, folder_.path()); }),
       is_isolated_(launcher_.receive() == "isolated") {}
 
 double Perftest::send(std::size_t messages, std::uint64_t message_bytes) {

@@ -69,16 +69,17 @@ Redis::Redis()
     : folder_(std::filesystem::temp_directory_path()),
       port_(app::free_loopback_port()),
       password_(new_password()),
-      server_(program, [&](const app::Line&) {
+      server_(program, [&](const app::Channel&) {
         std::filesystem::current_path(folder_.path());
         std::ofstream("redis.conf")
             << fmt::format("bind 127.0.0.1\nport {}\nrequirepass {}\nsave \"\"\nappendonly no\n",
                            port_, password_);
-        become({program, "./redis.conf"}, "log");
+        exec_with_output({program, "./redis.conf"}, "log");
       }) {
   for (const app::Stopwatch waited; (socket_ = app::connect_to_loopback(port_)) < 0;) {
-    if (waited.seconds() > start_patience_seconds) {
-      throw std::runtime_error("redis-server did not start: " + output_in(folder_.path() / "log"));
+    if (waited.seconds() > start_timeout_seconds) {
+      throw std::runtime_error("redis-server did not start: " +
+                               read_output(folder_.path() / "log"));
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }

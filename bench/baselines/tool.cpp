@@ -23,7 +23,7 @@ bool is_on_path(std::string_view program) {
   return false;
 }
 
-void become(std::vector<std::string> arguments, const std::filesystem::path& output) {
+void exec_with_output(std::vector<std::string> arguments, const std::filesystem::path& output) {
   const int file = open(output.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
   if (file >= 0 && dup2(file, STDOUT_FILENO) >= 0 && dup2(file, STDERR_FILENO) >= 0) {
     app::exec(std::move(arguments));
@@ -32,7 +32,7 @@ void become(std::vector<std::string> arguments, const std::filesystem::path& out
   throw std::system_error(error, std::generic_category(), "cannot run " + arguments[0]);
 }
 
-std::string output_in(const std::filesystem::path& output) {
+std::string read_output(const std::filesystem::path& output) {
   std::ostringstream text;
   text << std::ifstream(output).rdbuf();
   return text.str();

@@ -10,15 +10,16 @@
 namespace kvactor::bench {
 
 /// For a tool's server to start listening.
-constexpr double start_patience_seconds = 30;
+constexpr double start_timeout_seconds = 30;
 
 bool is_on_path(std::string_view program);
 
 /// For the body of a `Child`: turns this process into the program, which still dies with its
 /// parent. All that it prints goes to the file `output`. Throws if it cannot be run.
-[[noreturn]] void become(std::vector<std::string> arguments, const std::filesystem::path& output);
+[[noreturn]] void exec_with_output(std::vector<std::string> arguments,
+                                   const std::filesystem::path& output);
 
 /// What a program printed, or nothing if there is no such file.
-std::string output_in(const std::filesystem::path& output);
+std::string read_output(const std::filesystem::path& output);
 
 }  // namespace kvactor::bench

@@ -39,7 +39,7 @@ class GpuBench {
       : shape_(shape),
         suffix_(std::move(suffix)),
         blocks_(blocks),
-        runtime_(start_settled(config, 2 * blocks * shape.block_bytes())),
+        runtime_(start_prefaulted(config, 2 * blocks * shape.block_bytes())),
         engine_(blocks, shape),
         flat_(allocate_pinned(engine_.bytes().size())),
         cache_(open_cache(runtime_, shape.model, shape.block_bytes(), shape.layers)) {
@@ -81,7 +81,7 @@ class GpuBench {
 
   /// Runs a trial that loads, with other pages than the save came from. The check of their bytes
   /// covers that save too.
-  double checked(const Contest::Trial& trial) {
+  double checked(const Comparison::Trial& trial) {
     pages_ = app::shuffled_pages(blocks_, random_);
     engine_.poison();
     const double seconds = trial();
@@ -116,7 +116,7 @@ class GpuBench {
  private:
   /// The stream is idle, but an engine would name one, and so pay for the wait on it.
   [[nodiscard]] Options options() const {
-    Options result = app::patient();
+    Options result = app::long_timeout();
     result.after = stream_.get();
     return result;
   }
@@ -152,17 +152,17 @@ struct GpuTimings {
   app::Samples per_segment;
 };
 
-Contest contest_of(GpuBench& bench, Direction direction, GpuTimings& timings) {
+Comparison comparison_of(GpuBench& bench, Direction direction, GpuTimings& timings) {
   // kvactor runs in the middle, so that it is next to both baselines.
-  Contest contest;
-  contest.enter(timings.contiguous,
-                [&bench, direction] { return bench.copy_contiguous(direction); });
-  contest.enter(timings.kvactor, [&bench, direction] {
+  Comparison comparison;
+  comparison.add(timings.contiguous,
+                 [&bench, direction] { return bench.copy_contiguous(direction); });
+  comparison.add(timings.kvactor, [&bench, direction] {
     return direction == Direction::load ? bench.checked_load() : bench.save();
   });
-  contest.enter(timings.per_segment,
-                [&bench, direction] { return bench.copy_per_segment(direction); });
-  return contest;
+  comparison.add(timings.per_segment,
+                 [&bench, direction] { return bench.copy_per_segment(direction); });
+  return comparison;
 }
 
 void add_gpu_rows(std::vector<Row>& rows, const std::string& name, double bytes,
@@ -176,8 +176,8 @@ void add_gpu_rows(std::vector<Row>& rows, const std::string& name, double bytes,
 void measure_copies(const Context& context, GpuBench& bench, std::vector<Row>& rows) {
   GpuTimings save_timings;
   GpuTimings load_timings;
-  Contest saves = contest_of(bench, Direction::save, save_timings);
-  Contest loads = contest_of(bench, Direction::load, load_timings);
+  Comparison saves = comparison_of(bench, Direction::save, save_timings);
+  Comparison loads = comparison_of(bench, Direction::load, load_timings);
   while (loads.pairs() < min_pairs) {
     context.progress(
         fmt::format("{}: {} of {} pairs", bench.name("copies of"), loads.pairs(), min_pairs));
@@ -190,7 +190,7 @@ void measure_copies(const Context& context, GpuBench& bench, std::vector<Row>& r
 }
 
 /// Runs `trial` while another thread repeats `other`.
-double during(std::function<void()> other, const Contest::Trial& trial) {
+double during(std::function<void()> other, const Comparison::Trial& trial) {
   Background background(std::move(other));
   const double seconds = trial();
   background.finish();
@@ -200,25 +200,25 @@ double during(std::function<void()> other, const Contest::Trial& trial) {
 /// Both ways round, since a load that the kernel starves would not slow the kernel at all.
 void measure_interference(const Context& context, GpuBench& bench, std::vector<Row>& rows) {
   MatrixWork matrices(context.scaled(matrix_tiles));
-  const Contest::Trial multiply = [&] { return matrices.run(); };
-  const Contest::Trial load = [&] { return bench.load(); };
+  const Comparison::Trial multiply = [&] { return matrices.run(); };
+  const Comparison::Trial load = [&] { return bench.load(); };
 
   app::Samples kernel_alone;
   app::Samples kernel_disturbed;
   app::Samples load_alone;
   app::Samples load_disturbed;
-  Contest contest;
-  contest.enter(kernel_alone, multiply);
-  contest.enter(kernel_disturbed,
-                [&] { return bench.checked([&] { return during(load, multiply); }); });
-  contest.enter(load_disturbed,
-                [&] { return during(multiply, [&] { return bench.checked_load(); }); });
-  contest.enter(load_alone, [&] { return bench.checked_load(); });
+  Comparison comparison;
+  comparison.add(kernel_alone, multiply);
+  comparison.add(kernel_disturbed,
+                 [&] { return bench.checked([&] { return during(load, multiply); }); });
+  comparison.add(load_disturbed,
+                 [&] { return during(multiply, [&] { return bench.checked_load(); }); });
+  comparison.add(load_alone, [&] { return bench.checked_load(); });
 
   const std::string kernel_name = bench.name("matrix kernel during loads of");
-  while (contest.pairs() < min_pairs) {
-    context.progress(fmt::format("{}: {} of {} pairs", kernel_name, contest.pairs(), min_pairs));
-    contest.run_round();
+  while (comparison.pairs() < min_pairs) {
+    context.progress(fmt::format("{}: {} of {} pairs", kernel_name, comparison.pairs(), min_pairs));
+    comparison.run_round();
   }
   rows.push_back(latency_row(kernel_name, "alone", {kernel_disturbed, kernel_alone}));
   rows.push_back(throughput_row(bench.name("load") + " during the matrix kernel", "alone",

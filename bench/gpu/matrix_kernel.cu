@@ -14,15 +14,15 @@ __global__ void __launch_bounds__(block_threads)
   const unsigned row = blockIdx.y * matrix_tile + y;
   const unsigned column = blockIdx.x * matrix_tile + x;
 
-  float app::sum = 0;
+  float sum = 0;
   for (unsigned start = 0; start < side; start += matrix_tile) {
     left_tile[y][x] = left[row * side + start + x];
     right_tile[y][x] = right[(start + y) * side + column];
     __syncthreads();
-    for (unsigned k = 0; k < matrix_tile; ++k) app::sum += left_tile[y][k] * right_tile[k][x];
+    for (unsigned k = 0; k < matrix_tile; ++k) sum += left_tile[y][k] * right_tile[k][x];
     __syncthreads();
   }
-  product[row * side + column] = app::sum;
+  product[row * side + column] = sum;
 }
 
 }  // namespace

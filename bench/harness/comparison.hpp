@@ -14,15 +14,13 @@ inline constexpr std::size_t min_pairs = 15;
 
 /// Several ways to do the same work, measured in turn. Every other round runs backwards, so that
 /// neither of two neighbours always inherits the other's caches.
-class Contest {
+class Comparison {
  public:
   /// Does the work once, and returns the seconds that count: not its preparation or its checks.
   using Trial = std::function<double()>;
 
   /// `seconds` gets a sample from each round but the first, which only warms up.
-  void enter(app::Samples& seconds, Trial trial) {
-    entries_.push_back({&seconds, std::move(trial)});
-  }
+  void add(app::Samples& seconds, Trial trial) { entries_.push_back({&seconds, std::move(trial)}); }
 
   void run_round() {
     for (std::size_t turn = 0; turn < entries_.size(); ++turn) {

@@ -41,14 +41,16 @@ void Prefix::shuffle_keys() {
 }
 
 Prefix::Timing Prefix::save(const Cache& cache) {
-  return timed("a save",
-               [&] { return cache.save(keys_, engine_.layout().select(pages_), app::patient()); });
+  return timed("a save", [&] {
+    return cache.save(keys_, engine_.layout().select(pages_), app::long_timeout());
+  });
 }
 
 Prefix::Timing Prefix::load(const Cache& cache) {
   take_poisoned_pages();
-  const Timing timing = timed(
-      "a load", [&] { return cache.load(keys_, engine_.layout().select(pages_), app::patient()); });
+  const Timing timing = timed("a load", [&] {
+    return cache.load(keys_, engine_.layout().select(pages_), app::long_timeout());
+  });
   check_pages();
   return timing;
 }

@@ -16,7 +16,7 @@ Config room_for(std::size_t blocks, std::uint64_t block_bytes) {
   return {.memory = {.size = core::pool_bytes_for(blocks, block_bytes), .max_blocks = blocks}};
 }
 
-Runtime start_settled(const Config& config, std::uint64_t other_bytes) {
+Runtime start_prefaulted(const Config& config, std::uint64_t other_bytes) {
   const std::uint64_t needed_bytes = config.memory.size.value_or(0) + other_bytes;
   if (const auto free_bytes = app::available_bytes(); free_bytes && needed_bytes > *free_bytes) {
     throw std::runtime_error(
@@ -36,7 +36,7 @@ Cache open_cache(const Runtime& runtime, std::string_view model, std::uint64_t b
 }
 
 double time_match(const Cache& cache, std::span<const Key> keys) {
-  const Options options = app::patient();
+  const Options options = app::long_timeout();
   const app::Stopwatch watch;
   const auto found = cache.match(keys, options).wait();
   const double seconds = watch.seconds();

@@ -18,7 +18,7 @@ Config room_for(std::size_t blocks, std::uint64_t block_bytes);
 
 /// Starts a runtime and waits until its pool is faulted in. Throws if the pool and the benchmark's
 /// own `other_bytes` are more than the machine has free.
-Runtime start_settled(const Config& config, std::uint64_t other_bytes);
+Runtime start_prefaulted(const Config& config, std::uint64_t other_bytes);
 
 /// A cache whose blocks have one part.
 Cache open_cache(const Runtime& runtime, std::string_view model, std::uint64_t block_bytes,

@@ -47,8 +47,8 @@ class CopyBench {
  public:
   CopyBench(const Shape& shape, std::size_t blocks, std::uint32_t lanes)
       : lanes_(lanes),
-        runtime_(
-            start_settled(room_for(blocks, shape.block_bytes()), 2 * blocks * shape.block_bytes())),
+        runtime_(start_prefaulted(room_for(blocks, shape.block_bytes()),
+                                  2 * blocks * shape.block_bytes())),
         prefix_(shape, blocks),
         flat_(prefix_.size_bytes()),
         cache_(prefix_.open(runtime_)) {}
@@ -96,19 +96,19 @@ class CopyBench {
   Cache cache_;
 };
 
-Contest contest_of(CopyBench& bench, Direction direction, Timings& timings) {
+Comparison comparison_of(CopyBench& bench, Direction direction, Timings& timings) {
   // kvactor runs in the middle, so that it is next to both baselines.
-  Contest contest;
-  contest.enter(timings.contiguous,
-                [&bench, direction] { return bench.copy_contiguous(direction); });
-  contest.enter(timings.kvactor, [&bench, &timings, direction] {
+  Comparison comparison;
+  comparison.add(timings.contiguous,
+                 [&bench, direction] { return bench.copy_contiguous(direction); });
+  comparison.add(timings.kvactor, [&bench, &timings, direction] {
     const Prefix::Timing timing = bench.copy_by_cache(direction);
     timings.submission.push_back(timing.submission_seconds);
     return timing.seconds;
   });
-  contest.enter(timings.per_segment,
-                [&bench, direction] { return bench.copy_per_segment(direction); });
-  return contest;
+  comparison.add(timings.per_segment,
+                 [&bench, direction] { return bench.copy_per_segment(direction); });
+  return comparison;
 }
 
 void add_rows(std::vector<Row>& rows, std::string_view verb, const Shape& shape, std::size_t blocks,
@@ -136,8 +136,8 @@ std::vector<Row> run_copy(const Context& context) {
     CopyBench bench(shape, blocks, lanes);
     Timings save_timings;
     Timings load_timings;
-    Contest saves = contest_of(bench, Direction::save, save_timings);
-    Contest loads = contest_of(bench, Direction::load, load_timings);
+    Comparison saves = comparison_of(bench, Direction::save, save_timings);
+    Comparison loads = comparison_of(bench, Direction::load, load_timings);
     while (loads.pairs() < min_pairs) {
       context.progress(fmt::format("{}: {} of {} pairs", shape.model, loads.pairs(), min_pairs));
       bench.prefill();

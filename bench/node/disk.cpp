@@ -35,12 +35,12 @@ Config with_disk(Config config, const app::ScratchFolder& folder, std::uint64_t 
 }
 
 void require_flushed(const Cache& cache) {
-  if (app::value_of(cache.flush(app::patient()).wait(), "a flush").dropped_parts == 0) return;
+  if (app::value_of(cache.flush(app::long_timeout()).wait(), "a flush").dropped_parts == 0) return;
   throw std::runtime_error("blocks were evicted before they reached the disk");
 }
 
 /// `ours` and fio take turns. fio's first run, which is not counted, also lays its file out.
-Rows against_fio(const Context& context, const std::string& name, const Contest::Trial& ours,
+Rows against_fio(const Context& context, const std::string& name, const Comparison::Trial& ours,
                  FioJob job, const Statistics::Disk& disk) {
   job.uses_io_uring = disk.uses_io_uring;
   job.uses_direct_io = disk.uses_direct_io;
@@ -49,13 +49,13 @@ Rows against_fio(const Context& context, const std::string& name, const Contest:
   app::Samples kvactor;
   app::Samples fio;
   app::Samples tuned_fio;
-  Contest contest;
-  contest.enter(fio, [&] { return run_fio(job); });
-  contest.enter(kvactor, ours);
-  contest.enter(tuned_fio, [&] { return run_fio(tuned); });
-  while (contest.pairs() < min_pairs) {
-    context.progress(fmt::format("{}: {} of {} pairs", name, contest.pairs(), min_pairs));
-    contest.run_round();
+  Comparison comparison;
+  comparison.add(fio, [&] { return run_fio(job); });
+  comparison.add(kvactor, ours);
+  comparison.add(tuned_fio, [&] { return run_fio(tuned); });
+  while (comparison.pairs() < min_pairs) {
+    context.progress(fmt::format("{}: {} of {} pairs", name, comparison.pairs(), min_pairs));
+    comparison.run_round();
   }
   const auto bytes = static_cast<double>(job.total_bytes);
   Rows rows{throughput_row(name, "fio", {kvactor, fio}, bytes),
@@ -73,7 +73,7 @@ Rows measure_load(const Context& context, const Shape& shape) {
   prefix.prefill();
   Statistics::Disk disk;
   {
-    const Runtime runtime = start_settled(
+    const Runtime runtime = start_prefaulted(
         with_disk(room_for(prefix.blocks(), shape.block_bytes()), folder, disk_bytes), 0);
     const Cache cache = prefix.open(runtime);
     prefix.save(cache);
@@ -83,8 +83,8 @@ Rows measure_load(const Context& context, const Shape& shape) {
   prefix.shuffle_keys();
 
   const auto load = [&] {
-    const Runtime runtime =
-        start_settled(with_disk({.memory = {.size = reading_pool_bytes}}, folder, disk_bytes), 0);
+    const Runtime runtime = start_prefaulted(
+        with_disk({.memory = {.size = reading_pool_bytes}}, folder, disk_bytes), 0);
     return prefix.load(prefix.open(runtime)).seconds;
   };
   const std::uint64_t depth =
@@ -99,9 +99,9 @@ Rows measure_spill(const Context& context, const Shape& shape) {
   const app::ScratchFolder folder(context.folder);
   Prefix prefix(shape, context.scaled(shape.prefix_blocks()));
   const Runtime runtime =
-      start_settled(with_disk(room_for(2 * prefix.blocks(), shape.block_bytes()), folder,
-                              3 * prefix.size_bytes()),
-                    0);
+      start_prefaulted(with_disk(room_for(2 * prefix.blocks(), shape.block_bytes()), folder,
+                                 3 * prefix.size_bytes()),
+                       0);
   const Cache cache = prefix.open(runtime);
   const auto spill = [&] {
     prefix.prefill();
@@ -131,13 +131,13 @@ Row measure_reopen(const Context& context) {
     return open_cache(runtime, "tiny", indexed_block_bytes);
   };
   const auto save = [&](const Config& config) {
-    const Runtime runtime = start_settled(config, 0);
+    const Runtime runtime = start_prefaulted(config, 0);
     const Cache cache = open(runtime);
     const auto buffers =
         Buffers::contiguous(engine.bytes().data(), tiny_chain_blocks, indexed_block_bytes);
     const app::Stopwatch watch;
     for (const auto& keys : chains)
-      app::require_every_block(cache.save(keys, buffers, app::patient()).wait(), "a save");
+      app::require_every_block(cache.save(keys, buffers, app::long_timeout()).wait(), "a save");
     const double seconds = watch.seconds();
     require_flushed(cache);
     return seconds;
@@ -146,22 +146,22 @@ Row measure_reopen(const Context& context) {
     const app::Stopwatch watch;
     const Runtime runtime = app::value_of(Runtime::start(on_disk), "starting the runtime");
     const Cache cache = open(runtime);
-    app::require_every_block(cache.match(chains.back(), app::patient()).wait(), "a match");
+    app::require_every_block(cache.match(chains.back(), app::long_timeout()).wait(), "a match");
     const double seconds = watch.seconds();
     for (const auto& keys : chains)
-      app::require_every_block(cache.match(keys, app::patient()).wait(), "a match");
+      app::require_every_block(cache.match(keys, app::long_timeout()).wait(), "a match");
     return seconds;
   };
 
   save(on_disk);
   app::Samples reopening;
   app::Samples saving;
-  Contest contest;
-  contest.enter(reopening, reopen);
-  contest.enter(saving, [&] { return save(in_memory); });
-  while (contest.pairs() < min_pairs) {
-    context.progress(fmt::format("reopen: {} of {} pairs", contest.pairs(), min_pairs));
-    contest.run_round();
+  Comparison comparison;
+  comparison.add(reopening, reopen);
+  comparison.add(saving, [&] { return save(in_memory); });
+  while (comparison.pairs() < min_pairs) {
+    context.progress(fmt::format("reopen: {} of {} pairs", comparison.pairs(), min_pairs));
+    comparison.run_round();
   }
   Row row =
       latency_row(fmt::format("reopen {} blocks", blocks), "save_to_memory", {reopening, saving});

@@ -33,24 +33,25 @@ class Traffic {
 
   void serve_request() {
     const auto saved = next_chain();
-    app::require_every_block(finish(cache_.save(saved, buffers(), app::patient())), "a save");
-    app::require_every_block(finish(cache_.match(saved, app::patient())), "a match");
-    app::require_every_block(finish(cache_.load(saved, buffers(), app::patient())), "a load");
-    app::require(finish(cache_.inspect(saved, app::patient())), "an inspection");
+    app::require_every_block(finish(cache_.save(saved, buffers(), app::long_timeout())), "a save");
+    app::require_every_block(finish(cache_.match(saved, app::long_timeout())), "a match");
+    app::require_every_block(finish(cache_.load(saved, buffers(), app::long_timeout())), "a load");
+    app::require(finish(cache_.inspect(saved, app::long_timeout())), "an inspection");
 
     const auto written = next_chain();
     const auto session =
-        finish(cache_.begin_write(written, *app::patient().timeout, app::patient()));
+        finish(cache_.begin_write(written, *app::long_timeout().timeout, app::long_timeout()));
     app::require(session, "a reservation");
-    app::require(finish(cache_.write(*session, buffers(), app::patient())), "a write");
-    app::require(finish(cache_.finish_write(*session, app::patient())), "the end of a write");
-    app::require(finish(cache_.remove(written, app::patient())), "a removal");
+    app::require(finish(cache_.write(*session, buffers(), app::long_timeout())), "a write");
+    app::require(finish(cache_.finish_write(*session, app::long_timeout())), "the end of a write");
+    app::require(finish(cache_.remove(written, app::long_timeout())), "a removal");
 
-    abandon(cache_.load(written, buffers(), app::patient()));
-    abandon(cache_.save(next_chain(), buffers(), app::patient()));
+    abandon(cache_.load(written, buffers(), app::long_timeout()));
+    abandon(cache_.save(next_chain(), buffers(), app::long_timeout()));
     abandon(cache_.save(next_chain(), buffers(), {.timeout = std::chrono::microseconds(1)}));
-    app::require(finish(cache_.begin_write(next_chain(), *app::patient().timeout, app::patient())),
-                 "an unused reservation");
+    app::require(
+        finish(cache_.begin_write(next_chain(), *app::long_timeout().timeout, app::long_timeout())),
+        "an unused reservation");
   }
 
  private:
@@ -79,10 +80,10 @@ class Traffic {
 Row measure_idle(const Context& context) {
   context.progress("faulting the pool in");
   const Runtime runtime =
-      start_settled({.memory = {.size = core::pool_bytes_for(
-                                    context.scaled(1_GiB / churned_block_bytes) + pool_blocks,
-                                    churned_block_bytes)}},
-                    0);
+      start_prefaulted({.memory = {.size = core::pool_bytes_for(
+                                       context.scaled(1_GiB / churned_block_bytes) + pool_blocks,
+                                       churned_block_bytes)}},
+                       0);
   // A runtime that has worked may have timers left, which a fresh one would not show.
   Traffic(open_cache(runtime, "idle", churned_block_bytes)).serve_request();
   app::wait_until_quiet();
@@ -96,7 +97,7 @@ Row measure_idle(const Context& context) {
 }
 
 Row measure_growth(const Context& context) {
-  const Runtime runtime = start_settled(
+  const Runtime runtime = start_prefaulted(
       {.memory = {.size = core::pool_bytes_for(pool_blocks, churned_block_bytes)}}, 0);
   Traffic traffic(open_cache(runtime, "busy", churned_block_bytes));
   const std::size_t measured = context.scaled(operations);

@@ -62,7 +62,7 @@ Row grow(const Context& context, const Cache& cache, std::size_t chains) {
   const Buffers buffers = Buffers::contiguous(bytes.data(), matched_blocks, tiny_block_bytes);
   const auto save = [&](std::uint64_t chain) {
     const auto keys = numbered_chain(chain, matched_blocks);
-    app::require_every_block(cache.save(keys, buffers, app::patient()).wait(), "a save");
+    app::require_every_block(cache.save(keys, buffers, app::long_timeout()).wait(), "a save");
   };
 
   save(0);
@@ -93,10 +93,11 @@ std::array<Row, 2> compare_with_map(const Context& context, const Cache& cache,
   const auto compare = [&](std::string_view what, const auto& draw) {
     app::Samples cache_seconds;
     app::Samples map_seconds;
-    Contest contest;
-    contest.enter(cache_seconds, [&] { return time_match(cache, draw()); });
-    contest.enter(map_seconds, [&] { return time_map(map, draw()); });
-    while (contest.pairs() < std::max(min_pairs, context.scaled(match_pairs))) contest.run_round();
+    Comparison comparison;
+    comparison.add(cache_seconds, [&] { return time_match(cache, draw()); });
+    comparison.add(map_seconds, [&] { return time_map(map, draw()); });
+    while (comparison.pairs() < std::max(min_pairs, context.scaled(match_pairs)))
+      comparison.run_round();
     return latency_row(fmt::format("match {} {} among {}", matched_blocks, what, blocks),
                        "unordered_map", {cache_seconds, map_seconds});
   };
@@ -126,14 +127,14 @@ Row match_under_copy_load(const Context& context, const Runtime& runtime, const 
   const auto half = [&](std::size_t index) {
     return engine.layout().select(std::span(pages).subspan(index * blocks, blocks));
   };
-  app::require_every_block(large.save(keys, half(0), app::patient()).wait(), "a save");
+  app::require_every_block(large.save(keys, half(0), app::long_timeout()).wait(), "a save");
 
-  std::array loads{large.load(keys, half(0), app::patient()),
-                   large.load(keys, half(1), app::patient())};
+  std::array loads{large.load(keys, half(0), app::long_timeout()),
+                   large.load(keys, half(1), app::long_timeout())};
   Background copies([&] {
     for (std::size_t index = 0; index < loads.size(); ++index) {
       app::require_every_block(loads.at(index).wait(), "a load");
-      loads.at(index) = large.load(keys, half(index), app::patient());
+      loads.at(index) = large.load(keys, half(index), app::long_timeout());
     }
   });
   app::Samples seconds;
@@ -165,8 +166,8 @@ std::vector<Row> run_match(const Context& context) {
   const std::uint64_t pool_bytes = core::pool_bytes_for(blocks, tiny_block_bytes) +
                                    core::pool_bytes_for(large, large_block_bytes);
   const Runtime runtime =
-      start_settled({.memory = {.size = pool_bytes, .max_blocks = blocks + large}},
-                    blocks * metadata_bytes_per_block + 2 * large * large_block_bytes);
+      start_prefaulted({.memory = {.size = pool_bytes, .max_blocks = blocks + large}},
+                       blocks * metadata_bytes_per_block + 2 * large * large_block_bytes);
   const Cache cache = open_cache(runtime, "tiny", tiny_block_bytes);
 
   const Row growth = grow(context, cache, chains);

@@ -27,7 +27,7 @@ constexpr std::uint64_t observed_block_bytes = 1_KiB;
 constexpr std::size_t counted_calls = 1000;
 
 /// It makes this program the one that is counted: "OPERATION MODE CALLS", as numbers.
-constexpr const char* order_variable = "KVACTOR_BENCH_COUNTED";
+constexpr const char* workload_variable = "KVACTOR_BENCH_COUNTED";
 
 enum Call : std::uint8_t { match, load };
 enum Mode : std::uint8_t { neither, metrics, tracing };
@@ -43,7 +43,7 @@ void make_calls(int call, int mode, std::size_t calls) {
   const app::EngineMemory engine(observed_blocks, observed_block_bytes, 1);
   std::vector<std::size_t> pages(observed_blocks);
   std::iota(pages.begin(), pages.end(), 0);
-  Options options = app::patient();
+  Options options = app::long_timeout();
   options.trace_id = "4bf92f3577b34da6a3ce929d0e0e4736";
   app::require_every_block(cache.save(keys, engine.layout().select(pages), options).wait(),
                            "the save");
@@ -64,13 +64,13 @@ double instructions(Call call, Mode mode, std::size_t calls) {
   const app::ScratchFolder scratch(std::filesystem::temp_directory_path());
   const std::string program = std::filesystem::read_symlink("/proc/self/exe");
   const std::filesystem::path counts = scratch.path() / "counts";
-  app::Child("valgrind", [&](const app::Line&) {
-    setenv(order_variable, fmt::format("{} {} {}", int{call}, int{mode}, calls).c_str(), 1);
-    become({"valgrind", "--tool=cachegrind", "--cache-sim=no",
-            "--cachegrind-out-file=" + counts.string(), program, "observe", "--json"},
-           scratch.path() / "output");
+  app::Child("valgrind", [&](const app::Channel&) {
+    setenv(workload_variable, fmt::format("{} {} {}", int{call}, int{mode}, calls).c_str(), 1);
+    exec_with_output({"valgrind", "--tool=cachegrind", "--cache-sim=no",
+                      "--cachegrind-out-file=" + counts.string(), program, "observe", "--json"},
+                     scratch.path() / "output");
   }).finish();
-  const std::string text = output_in(counts);
+  const std::string text = read_output(counts);
   constexpr std::string_view mark = "\nsummary: ";
   return std::stod(text.substr(text.rfind(mark) + mark.size()));
 }
@@ -78,7 +78,7 @@ double instructions(Call call, Mode mode, std::size_t calls) {
 }  // namespace
 
 std::vector<Row> run_observe(const Context& context) {
-  if (const char* order = std::getenv(order_variable)) {
+  if (const char* order = std::getenv(workload_variable)) {
     int call = 0;
     int mode = 0;
     std::size_t calls = 0;

@@ -64,7 +64,7 @@ class Clients {
   explicit Clients(std::size_t blocks)
       : blocks_(blocks),
         engine_(prompts * blocks, strained_shape.block_bytes(), strained_shape.layers),
-        runtime_(start_settled(room_for(prompts * blocks, strained_shape.block_bytes()), 0)),
+        runtime_(start_prefaulted(room_for(prompts * blocks, strained_shape.block_bytes()), 0)),
         cache_(open_cache(runtime_, strained_shape.model, strained_shape.block_bytes(),
                           strained_shape.layers)),
         keys_(numbered_chain(0, prompts * blocks)) {
@@ -75,7 +75,7 @@ class Clients {
     }
     for (std::size_t prompt = 0; prompt < prompts; ++prompt) {
       app::require_every_block(
-          cache_.save(keys_of(prompt), pages_of(prompt), app::patient()).wait(), "a save");
+          cache_.save(keys_of(prompt), pages_of(prompt), app::long_timeout()).wait(), "a save");
     }
   }
 
@@ -196,18 +196,19 @@ std::vector<Row> run_overload(const Context& context) {
   double rate = 0;
   app::Samples peak;
   app::Samples overloaded;
-  Contest contest;
-  contest.enter(peak, [&] {
-    const auto outcome = clients.run(plan(std::nullopt, *app::patient().timeout, pair_seconds));
+  Comparison comparison;
+  comparison.add(peak, [&] {
+    const auto outcome =
+        clients.run(plan(std::nullopt, *app::long_timeout().timeout, pair_seconds));
     rate = overload / outcome.seconds_per_served_request;
     return outcome.seconds_per_served_request;
   });
-  contest.enter(overloaded, [&] {
+  comparison.add(overloaded, [&] {
     return clients.run(plan(rate, pair_timeout, pair_seconds)).seconds_per_served_request;
   });
-  while (contest.pairs() < min_pairs) {
-    context.progress(fmt::format("{} of {} pairs", contest.pairs(), min_pairs));
-    contest.run_round();
+  while (comparison.pairs() < min_pairs) {
+    context.progress(fmt::format("{} of {} pairs", comparison.pairs(), min_pairs));
+    comparison.run_round();
   }
   Row served = throughput_row("loads served at twice the peak rate", "peak", {overloaded, peak},
                               static_cast<double>(clients.request_bytes()));

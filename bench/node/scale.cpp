@@ -40,7 +40,7 @@ class Trial {
         keys_(numbered_chain(0, blocks)),
         source_(blocks, block_bytes_, segments),
         target_(blocks, block_bytes_, segments),
-        runtime_(start_settled(room_for(blocks, block_bytes_), 0)) {
+        runtime_(start_prefaulted(room_for(blocks, block_bytes_), 0)) {
     for (std::size_t block = 0; block < blocks; ++block) source_.fill(block, keys_[block]);
   }
 
@@ -61,12 +61,12 @@ class Trial {
       }
     };
     for_each_chain(source_, [](const Cache& cache, auto keys, Buffers buffers) {
-      app::require_every_block(cache.save(keys, std::move(buffers), app::patient()).wait(),
+      app::require_every_block(cache.save(keys, std::move(buffers), app::long_timeout()).wait(),
                                "a save");
     });
     for_each_chain(target_, [](const Cache& cache, auto keys, Buffers buffers) {
-      app::require_every_block(cache.match(keys, app::patient()).wait(), "a match");
-      app::require_every_block(cache.load(keys, std::move(buffers), app::patient()).wait(),
+      app::require_every_block(cache.match(keys, app::long_timeout()).wait(), "a match");
+      app::require_every_block(cache.load(keys, std::move(buffers), app::long_timeout()).wait(),
                                "a load");
     });
     const Cost cost{watch.seconds(),
@@ -127,9 +127,9 @@ void measure(const Context& context, const Dimension& dimension, std::vector<Row
       fmt::format("{} {}", growth * steps * dimension.per_step, dimension.noun);
   std::array<app::Samples, 2> seconds;
   std::array<app::Samples, 2> bytes;
-  Contest contest;
+  Comparison comparison;
   for (const std::size_t side : {0, 1}) {
-    contest.enter(seconds.at(side), [&, side] {
+    comparison.add(seconds.at(side), [&, side] {
       const Cost cost = dimension.run(side == 0 ? growth * steps : steps);
       // The baseline is ten of the smaller run.
       const double runs = side == 0 ? 1 : growth;
@@ -137,9 +137,9 @@ void measure(const Context& context, const Dimension& dimension, std::vector<Row
       return runs * cost.seconds;
     });
   }
-  while (contest.pairs() < min_pairs) {
-    context.progress(fmt::format("{}: {} of {} pairs", name, contest.pairs(), min_pairs));
-    contest.run_round();
+  while (comparison.pairs() < min_pairs) {
+    context.progress(fmt::format("{}: {} of {} pairs", name, comparison.pairs(), min_pairs));
+    comparison.run_round();
   }
   for (Row row :
        {latency_row("time for " + name, "ten_tenths", {seconds[0], seconds[1]}),

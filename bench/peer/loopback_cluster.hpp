@@ -20,9 +20,9 @@ class LoopbackCluster {
   /// A node on the one host of a cluster that has only neighbours.
   [[nodiscard]] Config neighbour(std::uint64_t pool_bytes) const {
     // A machine that is busy must not make nodes drop each other.
-    constexpr std::chrono::seconds patience{60};
+    constexpr std::chrono::seconds timeout{60};
     return {.memory = {.size = pool_bytes},
-            .timeouts = {.peer = patience, .join = patience},
+            .timeouts = {.peer = timeout, .join = timeout},
             .cluster = {.name = "bench", .folder = folder_.path()}};
   }
 

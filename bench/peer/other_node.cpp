@@ -19,16 +19,17 @@ namespace kvactor::bench {
 namespace {
 
 void save_chains(const Runtime& runtime, std::uint64_t first, std::uint64_t count) {
-  const Cache cache = Tiny::open(runtime);
-  std::vector<std::byte> bytes(Tiny::chain_blocks * Tiny::block_bytes);
-  const Buffers buffers = Buffers::contiguous(bytes.data(), Tiny::chain_blocks, Tiny::block_bytes);
+  const Cache cache = TinyBlocks::open(runtime);
+  std::vector<std::byte> bytes(TinyBlocks::chain_blocks * TinyBlocks::block_bytes);
+  const Buffers buffers =
+      Buffers::contiguous(bytes.data(), TinyBlocks::chain_blocks, TinyBlocks::block_bytes);
   for (std::uint64_t chain = first; chain < first + count; ++chain) {
-    const auto keys = numbered_chain(chain, Tiny::chain_blocks);
-    app::require_every_block(cache.save(keys, buffers, app::patient()).wait(), "a save");
+    const auto keys = numbered_chain(chain, TinyBlocks::chain_blocks);
+    app::require_every_block(cache.save(keys, buffers, app::long_timeout()).wait(), "a save");
   }
 }
 
-void serve(const app::Line& parent) {
+void serve(const app::Channel& parent) {
   std::optional<Prefix> prefix;
   Runtime runtime;
   while (const auto request = parent.receive()) {
@@ -38,7 +39,7 @@ void serve(const app::Line& parent) {
     std::istringstream(*request) >> verb >> which >> count;
     if (verb == "start") {
       const auto config = Config::from_json(request->substr(verb.size()));
-      runtime = start_settled(app::value_of(config, "reading the configuration"), 0);
+      runtime = start_prefaulted(app::value_of(config, "reading the configuration"), 0);
     } else if (verb == "prefix") {
       Prefix& next = prefix ? *prefix : prefix.emplace(shapes.at(which), count);
       next.prefill();
@@ -55,7 +56,7 @@ void serve(const app::Line& parent) {
 
 }  // namespace
 
-Cache Tiny::open(const Runtime& runtime) {
+Cache TinyBlocks::open(const Runtime& runtime) {
   return open_cache(runtime, "tiny", block_bytes);
 }
 

@@ -12,7 +12,7 @@
 namespace kvactor::bench {
 
 /// Blocks that are all metadata, in the chains of `numbered_chain`.
-struct Tiny {
+struct TinyBlocks {
   static constexpr std::size_t chain_blocks = 1024;
   static constexpr std::size_t block_bytes = 64;
 

@@ -36,21 +36,21 @@ constexpr std::size_t idle_peer_ms = 10'000;
 constexpr double idle_peer_limit_percent = 1;
 
 std::size_t chains_for(std::size_t blocks) {
-  return core::divide_up(blocks, Tiny::chain_blocks);
+  return core::divide_up(blocks, TinyBlocks::chain_blocks);
 }
 
 std::uint64_t pool_for(std::size_t chains) {
-  return core::pool_bytes_for(chains * Tiny::chain_blocks, Tiny::block_bytes) + 16_MiB;
+  return core::pool_bytes_for(chains * TinyBlocks::chain_blocks, TinyBlocks::block_bytes) + 16_MiB;
 }
 
 std::vector<Key> tiny_chain(std::uint64_t chain) {
-  return numbered_chain(chain, Tiny::chain_blocks);
+  return numbered_chain(chain, TinyBlocks::chain_blocks);
 }
 
 void wait_for_hits(const Cache& cache, std::span<const Key> keys, std::size_t hits) {
-  constexpr std::chrono::seconds patience{60};
-  for (const auto end = std::chrono::steady_clock::now() + patience;;) {
-    const auto found = cache.match(keys, {.timeout = patience}).wait();
+  constexpr std::chrono::seconds timeout{60};
+  for (const auto end = std::chrono::steady_clock::now() + timeout;;) {
+    const auto found = cache.match(keys, {.timeout = timeout}).wait();
     if (found.ok() && found->count(Code::ok) == hits) return;
     if (std::chrono::steady_clock::now() > end) {
       throw std::runtime_error(fmt::format("after a minute, a match finds {} blocks instead of {}",
@@ -68,8 +68,8 @@ Row measure_match(const Context& context, OtherNode& leader, const Redis& redis)
   leader.save_tiny_chains(0, chains);
   redis.clear();
   for (std::size_t chain = 0; chain < chains; ++chain) redis.add(tiny_chain(chain));
-  const Runtime runtime = start_settled(cluster.host(0), 0);
-  const Cache cache = Tiny::open(runtime);
+  const Runtime runtime = start_prefaulted(cluster.host(0), 0);
+  const Cache cache = TinyBlocks::open(runtime);
   wait_until_found(cache, tiny_chain(chains - 1));
 
   context.progress("remote match: matching");
@@ -77,16 +77,16 @@ Row measure_match(const Context& context, OtherNode& leader, const Redis& redis)
   const auto draw = [&] { return tiny_chain(random.below(chains)); };
   app::Samples matches;
   app::Samples exists;
-  Contest contest;
-  contest.enter(matches, [&] { return time_match(cache, draw()); });
-  contest.enter(exists, [&] { return redis.time_exists(draw()); });
-  while (contest.pairs() < std::max(min_pairs, context.scaled(remote_match_pairs)))
-    contest.run_round();
+  Comparison comparison;
+  comparison.add(matches, [&] { return time_match(cache, draw()); });
+  comparison.add(exists, [&] { return redis.time_exists(draw()); });
+  while (comparison.pairs() < std::max(min_pairs, context.scaled(remote_match_pairs)))
+    comparison.run_round();
   runtime.shutdown();
   leader.shut_down();
-  Row row = latency_row(
-      fmt::format("remote match {} keys among {}", Tiny::chain_blocks, chains * Tiny::chain_blocks),
-      "redis", {matches, exists});
+  Row row = latency_row(fmt::format("remote match {} keys among {}", TinyBlocks::chain_blocks,
+                                    chains * TinyBlocks::chain_blocks),
+                        "redis", {matches, exists});
   row.target = redis_match_target;
   return row;
 }
@@ -100,8 +100,8 @@ Row measure_departure(const Context& context, OtherNode& leader, OtherNode& hold
   leader.save_tiny_chains(0, 1);
   holder.start(cluster.host(pool_for(chains)));
   holder.save_tiny_chains(1, chains);
-  const Runtime runtime = start_settled(cluster.host(0), 0);
-  const Cache cache = Tiny::open(runtime);
+  const Runtime runtime = start_prefaulted(cluster.host(0), 0);
+  const Cache cache = TinyBlocks::open(runtime);
   const auto staying = tiny_chain(0);
   const auto leaving = tiny_chain(chains);
   wait_until_found(cache, staying);
@@ -119,8 +119,9 @@ Row measure_departure(const Context& context, OtherNode& leader, OtherNode& hold
   probe.finish();
   runtime.shutdown();
   leader.shut_down();
-  return limit_row(fmt::format("longest match while {} blocks leave", chains * Tiny::chain_blocks),
-                   "ms", longest_seconds * 1e3, leave_pause_limit_ms);
+  return limit_row(
+      fmt::format("longest match while {} blocks leave", chains * TinyBlocks::chain_blocks), "ms",
+      longest_seconds * 1e3, leave_pause_limit_ms);
 }
 
 /// Of the busier node, after a load that has started UCX on both.
@@ -135,7 +136,7 @@ Row measure_idle(const Context& context, OtherNode& leader) {
   };
   leader.start(host());
   leader.save_next_prefix(large_segments, 1);
-  const Runtime runtime = start_settled(host(), 0);
+  const Runtime runtime = start_prefaulted(host(), 0);
   Prefix prefix(large_segments, 1);
   const Cache cache = prefix.open(runtime);
   prefix.prefill();

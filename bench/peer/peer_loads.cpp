@@ -49,8 +49,8 @@ Row measure_neighbour(const Context& context, OtherNode& owner, const Shape& sha
   const LoopbackCluster cluster;
   owner.start(cluster.neighbour(pool_for(owner_pool_prefixes, blocks, shape)));
   const Runtime runtime =
-      start_settled(cluster.neighbour(pool_for(reader_pool_prefixes, blocks, shape)),
-                    2 * blocks * shape.block_bytes());
+      start_prefaulted(cluster.neighbour(pool_for(reader_pool_prefixes, blocks, shape)),
+                       2 * blocks * shape.block_bytes());
   Prefix prefix(shape, blocks);
   // In a cache of their own, the same blocks can be local without hiding the neighbour's.
   const Cache own = open_cache(runtime, "local", shape.block_bytes(), shape.layers);
@@ -62,14 +62,14 @@ Row measure_neighbour(const Context& context, OtherNode& owner, const Shape& sha
 
   app::Samples neighbour;
   app::Samples local;
-  Contest contest;
-  contest.enter(neighbour, [&] {
+  Comparison comparison;
+  comparison.add(neighbour, [&] {
     return load_from_peer(prefix, runtime, shared, &Statistics::Cluster::mapped_bytes);
   });
-  contest.enter(local, [&] { return prefix.load(own).seconds; });
-  while (contest.pairs() < min_pairs) {
-    context.progress(fmt::format("{}: {} of {} pairs", name, contest.pairs(), min_pairs));
-    contest.run_round();
+  comparison.add(local, [&] { return prefix.load(own).seconds; });
+  while (comparison.pairs() < min_pairs) {
+    context.progress(fmt::format("{}: {} of {} pairs", name, comparison.pairs(), min_pairs));
+    comparison.run_round();
   }
   runtime.shutdown();
   owner.shut_down();
@@ -105,8 +105,8 @@ void measure_host(const Context& context, Processes& others, const Shape& shape,
   LoopbackCluster cluster;
   others.leader.start(cluster.host(pool_for(owner_pool_prefixes, blocks, shape)));
   const Runtime runtime =
-      start_settled(cluster.host(has_pool ? pool_for(reader_pool_prefixes, blocks, shape) : 0),
-                    4 * blocks * shape.block_bytes());
+      start_prefaulted(cluster.host(has_pool ? pool_for(reader_pool_prefixes, blocks, shape) : 0),
+                       4 * blocks * shape.block_bytes());
   Prefix prefix(shape, blocks);
   const Cache cache = prefix.open(runtime);
   const auto save_new_blocks = [&] {
@@ -123,22 +123,22 @@ void measure_host(const Context& context, Processes& others, const Shape& shape,
   app::Samples perftest;
   app::Samples kvactor;
   app::Samples redis;
-  Contest contest;
+  Comparison comparison;
   if (others.perftest)
-    contest.enter(perftest, [&] { return others.perftest->send(blocks, shape.block_bytes()); });
-  contest.enter(kvactor, [&] {
+    comparison.add(perftest, [&] { return others.perftest->send(blocks, shape.block_bytes()); });
+  comparison.add(kvactor, [&] {
     return load_from_peer(prefix, runtime, cache, &Statistics::Cluster::received_bytes);
   });
   if (others.redis) {
-    contest.enter(redis, [&, depth = fastest_depth(prefix, *others.redis)] {
+    comparison.add(redis, [&, depth = fastest_depth(prefix, *others.redis)] {
       return load_from_redis(prefix, *others.redis, depth);
     });
   }
-  while (contest.pairs() < min_pairs) {
-    context.progress(fmt::format("{}: {} of {} pairs", name, contest.pairs(), min_pairs));
+  while (comparison.pairs() < min_pairs) {
+    context.progress(fmt::format("{}: {} of {} pairs", name, comparison.pairs(), min_pairs));
     // A pool keeps a copy of what it has read from another host.
     if (has_pool) save_new_blocks();
-    contest.run_round();
+    comparison.run_round();
   }
   runtime.shutdown();
   others.leader.shut_down();

@@ -52,7 +52,8 @@ void add_config(CLI::App& program) {
       program, "config", "Check a configuration, and print the effective one", arguments->json);
   add_text(command, "FILE", arguments->config_file, "A TOML file (default: $KVACTOR_CONFIG)")
       ->type_name("");
-  command.callback([arguments] { exit_unless_zero(run_config(arguments->config_file, arguments->json)); });
+  command.callback(
+      [arguments] { exit_unless_zero(run_config(arguments->config_file, arguments->json)); });
 }
 
 void add_serve(CLI::App& program, app::StartFrontEnd start_front_end) {
@@ -137,7 +138,8 @@ void add_doctor(CLI::App& program) {
   add_memory(command, arguments->config);
   add_disk(command, arguments->config);
   add_config_file(command, arguments->config);
-  command.callback([arguments] { exit_unless_zero(run_doctor(arguments->config, arguments->json)); });
+  command.callback(
+      [arguments] { exit_unless_zero(run_doctor(arguments->config, arguments->json)); });
 }
 
 }  // namespace kvactor::cli

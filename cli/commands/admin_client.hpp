@@ -7,7 +7,7 @@ namespace kvactor::cli {
 
 /// The settings of a node that only looks at the cluster of these: it has no pool and no disk, and
 /// never leads.
-inline config::Settings as_visitor(config::Settings settings) {
+inline config::Settings as_admin_client(config::Settings settings) {
   config::Settings::Cluster& cluster = settings.cluster;
   if (cluster.listen && !cluster.leader && !cluster.etcd) {
     namespace net = backends::net;

@@ -30,18 +30,19 @@ using enum Finding::Verdict;
 using config::Settings;
 using Findings = std::vector<Finding>;
 
-constexpr std::uint64_t block_bytes = 64_KiB;
+constexpr std::uint64_t trial_block_bytes = 64_KiB;
 constexpr std::uint64_t trial_bytes = 16_MiB;
-const Options patient{.timeout = std::chrono::seconds(10)};
+const Options long_timeout{.timeout = std::chrono::seconds(10)};
 
 /// The runtime explains a slower path in a warning, so the checks listen to those.
 class Warnings {
  public:
   Warnings() {
     (void)set_logging(
-        {.level = LogLevel::warning, .callback = [heard = heard_](const LogRecord& record) {
-           const std::lock_guard lock(heard->mutex);
-           heard->text += fmt::format("{}{}", heard->text.empty() ? "" : "; ", record.message);
+        {.level = LogLevel::warning, .callback = [collected = collected_](const LogRecord& record) {
+           const std::lock_guard lock(collected->mutex);
+           collected->text +=
+               fmt::format("{}{}", collected->text.empty() ? "" : "; ", record.message);
          }});
   }
   Warnings(const Warnings&) = delete;
@@ -49,22 +50,22 @@ class Warnings {
   ~Warnings() { (void)set_logging({}); }
 
   std::string take() {
-    const std::lock_guard lock(heard_->mutex);
-    return std::exchange(heard_->text, {});
+    const std::lock_guard lock(collected_->mutex);
+    return std::exchange(collected_->text, {});
   }
 
  private:
-  struct Heard {
+  struct Collected {
     std::mutex mutex;
     std::string text;
   };
-  std::shared_ptr<Heard> heard_ = std::make_shared<Heard>();
+  std::shared_ptr<Collected> collected_ = std::make_shared<Collected>();
 };
 
 /// One new block, on its way through a node and back.
-class Trip {
+class RoundTrip {
  public:
-  Trip() {
+  RoundTrip() {
     std::random_device random;
     keys_.push_back({random(), random()});
   }
@@ -81,16 +82,16 @@ class Trip {
   Status save(bool flushes = false) {
     memory_.fill(0, keys_[0]);
     return with_cache([&](const Cache& cache) -> Status {
-      Status saved = cache.save(keys_, memory_.layout().select({0}), patient).wait();
+      Status saved = cache.save(keys_, memory_.layout().select({0}), long_timeout).wait();
       if (!saved || !flushes) return saved;
-      return cache.flush(patient).wait();
+      return cache.flush(long_timeout).wait();
     });
   }
 
   Status load() {
     memory_.poison(0);
     Status status = with_cache([&](const Cache& cache) -> Status {
-      return cache.load(keys_, memory_.layout().select({0}), patient).wait();
+      return cache.load(keys_, memory_.layout().select({0}), long_timeout).wait();
     });
     if (!status || memory_.holds(0, keys_[0])) return status;
     return {Code::internal_error, "the block came back with other bytes"};
@@ -98,7 +99,7 @@ class Trip {
 
   void remove() {
     (void)with_cache(
-        [&](const Cache& cache) -> Status { return cache.remove(keys_, patient).wait(); });
+        [&](const Cache& cache) -> Status { return cache.remove(keys_, long_timeout).wait(); });
   }
 
   [[nodiscard]] Statistics statistics() const { return runtime_.statistics(); }
@@ -109,12 +110,12 @@ class Trip {
     const Result<Cache> cache = runtime_.open({.model = "kvactor doctor",
                                                .dtype = "bytes",
                                                .block_tokens = 1,
-                                               .parts = {{"block", block_bytes}}});
+                                               .parts = {{"block", trial_block_bytes}}});
     return cache ? work(*cache) : cache.status();
   }
 
   std::vector<Key> keys_;
-  app::EngineMemory memory_{1, block_bytes, 1};
+  app::EngineMemory memory_{1, trial_block_bytes, 1};
   Runtime runtime_;
 };
 
@@ -134,7 +135,7 @@ Finding check_memory(const Settings& settings) {
                         app::rounded_size(size_bytes), app::rounded_size(limit_bytes)),
             "lower memory.size, or raise the container's limit"};
   }
-  Trip trip;
+  RoundTrip trip;
   Status status = trip.start(small_and_alone(settings));
   if (status) status = trip.save();
   if (status) status = trip.load();
@@ -169,7 +170,7 @@ void check_disk(const Settings& settings, Findings& findings) try {
   Settings trial = small_and_alone(settings);
   trial.disk = {scratch.path(), trial_bytes};
 
-  Trip trip;
+  RoundTrip trip;
   Status status = trip.start(trial);
   if (status) status = trip.save(true);
   if (status) status = trip.start(trial);
@@ -249,7 +250,7 @@ Finding check_ucx(const Settings& settings) {
   return {"UCX", ok, "transports: " + fabric->transports()};
 }
 
-Finding through_cluster(Trip& trip, bool spans_hosts) {
+Finding through_cluster(RoundTrip& trip, bool spans_hosts) {
   Status status = trip.save();
   if (status.code() == Code::no_space) {
     return {"cluster", warning, "no other node has a pool to try a block on",
@@ -273,8 +274,8 @@ Finding through_cluster(Trip& trip, bool spans_hosts) {
 void check_cluster(const Settings& settings, Findings& findings) {
   const Settings::Cluster& cluster = settings.cluster;
   if (!cluster.is_set()) return findings.push_back({"cluster", skipped, "none is configured"});
-  Trip trip;
-  const Status joined = trip.start(as_visitor(settings));
+  RoundTrip trip;
+  const Status joined = trip.start(as_admin_client(settings));
   const std::string credential = cluster.credential.value_or("this user's own, for one host");
   if (joined.code() == Code::invalid_config || joined.code() == Code::bad_credential) {
     return findings.push_back(

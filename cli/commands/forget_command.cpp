@@ -15,7 +15,7 @@ void run_forget(const Config& config, const std::string& place, bool json) {
     throw app::BadInput(
         "forget needs a cluster: give --name, --leader or --etcd, or configure one");
   }
-  const auto node = app::accepted(detail::Node::start(as_visitor(settings)));
+  const auto node = app::accepted(detail::Node::start(as_admin_client(settings)));
   const Status status = node->forget_disk(place);
   if (status.code() == Code::invalid_argument) throw app::BadInput(status.message());
   if (!status) throw std::runtime_error(status.message());

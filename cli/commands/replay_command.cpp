@@ -36,7 +36,7 @@ void report(const ReplayStats& stats, bool json) {
 
 void run_replay(const std::string& path, const ReplayOptions& options, bool json) {
   const Trace trace = read_trace_file(path);
-  std::optional<TraceOutput> output;
+  std::optional<SpanFile> output;
   if (options.trace_file) {
     std::error_code ignored;
     if (std::filesystem::equivalent(path, *options.trace_file, ignored)) {

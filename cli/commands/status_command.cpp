@@ -34,7 +34,7 @@ void run_status(const Config& config, bool watches, bool json) {
     throw app::BadInput(
         "status needs a cluster: give --name, --leader or --etcd, or configure one");
   }
-  const auto node = app::accepted(detail::Node::start(as_visitor(settings)));
+  const auto node = app::accepted(detail::Node::start(as_admin_client(settings)));
   const auto print = [json](const ClusterView& view) {
     fmt::print("{}", json ? status_json(view) : status_text(view));
   };

@@ -24,10 +24,10 @@ inline std::string events_of(const Spans& taken) {
 }
 
 /// The file of `--trace`.
-class TraceOutput {
+class SpanFile {
  public:
   /// Throws now if it cannot be written. What it has stays until `write`.
-  explicit TraceOutput(std::string path) : path_(std::move(path)) {
+  explicit SpanFile(std::string path) : path_(std::move(path)) {
     if (!std::ofstream(path_, std::ios::app))
       throw app::BadInput("--trace: cannot write to " + path_);
   }

@@ -41,14 +41,14 @@ class Engine {
   }
 
   /// A disk that fails only costs hits, and the statistics say so.
-  void flush() const { (void)cache_.flush(app::patient()).wait(); }
+  void flush() const { (void)cache_.flush(app::long_timeout()).wait(); }
 
  private:
   [[nodiscard]] Statistics statistics() const { return target_.runtime.statistics(); }
 
   std::size_t match(std::span<const Key> keys) {
     const app::Stopwatch watch;
-    const auto found = cache_.match(keys, app::patient()).wait();
+    const auto found = cache_.match(keys, app::long_timeout()).wait();
     stats_.matches.seconds.push_back(watch.seconds());
     require(found, "the match");
     return found->blocks;
@@ -58,7 +58,7 @@ class Engine {
     for (std::size_t block = 0; block < keys.size(); ++block) memory_.poison(pages_[block]);
     const Statistics::Hits before = statistics().hits;
     const app::Stopwatch watch;
-    const auto loaded = cache_.load(keys, buffers(keys.size()), app::patient()).wait();
+    const auto loaded = cache_.load(keys, buffers(keys.size()), app::long_timeout()).wait();
     stats_.loads.seconds.push_back(watch.seconds());
     // A match is only a hint.
     constexpr std::array misses{Code::miss, Code::checksum_mismatch, Code::file_io_error,
@@ -82,7 +82,7 @@ class Engine {
     for (std::size_t block = loaded; block < keys.size(); ++block) {
       memory_.fill(pages_[block], keys[block]);
     }
-    Options options = app::patient();
+    Options options = app::long_timeout();
     options.skip = Mask::first(loaded);
     const app::Stopwatch watch;
     const auto saved = cache_.save(keys, buffers(keys.size()), options).wait();
@@ -111,7 +111,7 @@ class Engine {
 
 }  // namespace
 
-Turns every_request(const Trace& trace, app::Progress& progress) {
+NextRequest every_request(const Trace& trace, app::Progress& progress) {
   return [&progress, count = trace.requests().size(),
           done = std::size_t{0}]() mutable -> std::optional<std::size_t> {
     if (done == count) return std::nullopt;
@@ -126,7 +126,7 @@ ReplayStats replay(const Trace& trace, const ReplayTarget& target, std::size_t s
 }
 
 ReplayStats replay(const Trace& trace, const ReplayTarget& target, std::size_t segments,
-                   const Turns& next) {
+                   const NextRequest& next) {
   ReplayStats stats;
   Engine engine(target, std::max<std::size_t>(trace.longest_chain(), 1), segments, stats);
   const app::Stopwatch watch;

@@ -48,13 +48,13 @@ struct ReplayStats {
 ReplayStats replay(const Trace& trace, const ReplayTarget& target, std::size_t segments);
 
 /// Gives the index of the request to serve next, or nothing at the end.
-using Turns = std::function<std::optional<std::size_t>()>;
+using NextRequest = std::function<std::optional<std::size_t>()>;
 
 /// The same for the requests that `next` names.
 ReplayStats replay(const Trace& trace, const ReplayTarget& target, std::size_t segments,
-                   const Turns& next);
+                   const NextRequest& next);
 
 /// Those of a whole trace, in order, with the progress on stderr.
-Turns every_request(const Trace& trace, app::Progress& progress);
+NextRequest every_request(const Trace& trace, app::Progress& progress);
 
 }  // namespace kvactor::cli

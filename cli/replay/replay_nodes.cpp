@@ -88,7 +88,7 @@ config::Settings settings_of_node(config::Settings settings, std::size_t index) 
 }
 
 void run_node(const Trace& trace, const config::Settings& settings, const ReplayOptions& options,
-              const app::Line& parent) {
+              const app::Channel& parent) {
   const ReplayTarget target = start_replay_target(settings, options);
   const auto next = [&]() -> std::optional<std::size_t> {
     parent.send({});
@@ -102,10 +102,10 @@ void run_node(const Trace& trace, const config::Settings& settings, const Replay
   (void)parent.receive();
 }
 
-ReplayStats take_turns(const Trace& trace, std::deque<app::Child>& nodes) {
+ReplayStats replay_round_robin(const Trace& trace, std::deque<app::Child>& nodes) {
   app::Progress progress;
   const app::Stopwatch watch;
-  const Turns next = every_request(trace, progress);
+  const NextRequest next = every_request(trace, progress);
   while (const auto request = next()) {
     app::Child& node = nodes[*request % nodes.size()];
     node.send(bytes_of(*request));
@@ -131,12 +131,12 @@ ReplayStats replay_on_nodes(const Trace& trace, const ReplayOptions& options, st
   std::deque<app::Child> nodes;
   for (std::size_t index = 0; index < options.nodes.value_or(1); ++index) {
     app::Child& node =
-        nodes.emplace_back(fmt::format("node {}", index), [&](const app::Line& parent) {
+        nodes.emplace_back(fmt::format("node {}", index), [&](const app::Channel& parent) {
           run_node(trace, settings_of_node(settings, index), options, parent);
         });
     node.receive();
   }
-  ReplayStats total = take_turns(trace, nodes);
+  ReplayStats total = replay_round_robin(trace, nodes);
   for (app::Child& node : nodes) {
     node.send({});
     events += node.receive();

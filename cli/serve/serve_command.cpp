@@ -86,7 +86,7 @@ void run_serve(const ServeOptions& options, app::StartFrontEnd start_front_end, 
   std::signal(SIGPIPE, SIG_IGN);
   const StopSignal stop;
 
-  std::optional<TraceOutput> trace;
+  std::optional<SpanFile> trace;
   if (options.trace_file) trace.emplace(*options.trace_file);
   // The port first: if a node has it, its files are best left alone.
   Ready ready;

@@ -20,7 +20,7 @@ using bench::Direction;
 using bench::Shape;
 
 constexpr double native_target = 0.9;
-constexpr Duration patience = std::chrono::minutes(10);
+constexpr Duration timeout = std::chrono::minutes(10);
 
 /// One cache with room for exactly one prefix, and both ways into it. It times `tair::Transfers`,
 /// which is all of `TransferClient` but its configuration, so that the pool can have that size.
@@ -29,13 +29,13 @@ class ClientBench {
   ClientBench(const Shape& shape, std::size_t blocks)
       : link_(start_link(blocks, shape.block_bytes())),
         prefix_(shape, blocks),
-        meta_(
-            app::value_of(Meta::enroll(link_, registration_of(shape), link_->errand({}, patience)),
-                          "registering")),
+        meta_(app::value_of(Meta::register_instance(link_, registration_of(shape),
+                                                    link_->make_context({}, timeout)),
+                            "registering")),
         cache_(
             app::value_of(link_->node().open(meta_.instance().cache_spec()), "opening the cache")),
         transfers_({{std::string(cache_storage), make_cache_storage(link_)}}, shape.block_bytes(),
-                   {.save_timeout = patience, .load_timeout = patience}) {}
+                   {.save_timeout = timeout, .load_timeout = timeout}) {}
 
   double by_tair(Direction direction) {
     return run(direction, [&] {
@@ -68,8 +68,8 @@ class ClientBench {
       const app::Stopwatch watch;
       const auto report =
           direction == Direction::load
-              ? cache_.load(prefix_.keys(), std::move(buffers), app::patient()).wait()
-              : cache_.save(prefix_.keys(), std::move(buffers), app::patient()).wait();
+              ? cache_.load(prefix_.keys(), std::move(buffers), app::long_timeout()).wait()
+              : cache_.save(prefix_.keys(), std::move(buffers), app::long_timeout()).wait();
       const double seconds = watch.seconds();
       app::require_every_block(report, "a transfer");
       return seconds;
@@ -128,12 +128,12 @@ bench::Row measure(const bench::Context& context, ClientBench& subject, const Sh
       fmt::format("{} {}", direction == Direction::load ? "load" : "save", shape.model);
   app::Samples by_tair;
   app::Samples natively;
-  bench::Contest contest;
-  contest.enter(natively, [&] { return subject.natively(direction); });
-  contest.enter(by_tair, [&] { return subject.by_tair(direction); });
-  while (contest.pairs() < bench::min_pairs) {
-    context.progress(fmt::format("{}: {} of {} pairs", name, contest.pairs(), bench::min_pairs));
-    contest.run_round();
+  bench::Comparison comparison;
+  comparison.add(natively, [&] { return subject.natively(direction); });
+  comparison.add(by_tair, [&] { return subject.by_tair(direction); });
+  while (comparison.pairs() < bench::min_pairs) {
+    context.progress(fmt::format("{}: {} of {} pairs", name, comparison.pairs(), bench::min_pairs));
+    comparison.run_round();
   }
   const auto bytes = context.scaled(shape.prefix_blocks()) * shape.block_bytes();
   bench::Row row =

@@ -17,40 +17,40 @@ struct Batch {
   std::string_view part;
   std::uint64_t epoch = 0;
   std::vector<Key> keys{};
-  std::vector<Move> moves{};
+  std::vector<BlockIo> ios{};
 
-  void add(Key key, const Move& move) {
+  void add(Key key, const BlockIo& io) {
     keys.push_back(key);
-    moves.push_back(move);
+    ios.push_back(io);
   }
 };
 
 /// A native call takes a key once, so a URI that is repeated goes into another batch.
-std::vector<Batch> batches_of(std::span<const Move> moves) {
+std::vector<Batch> batches_of(std::span<const BlockIo> ios) {
   std::vector<Batch> batches;
   std::map<std::tuple<Key, std::string_view, std::uint64_t, std::size_t>, std::size_t> places;
   absl::flat_hash_map<Key, std::size_t, std::hash<Key>> repeats;
-  for (const Move& move : moves) {
-    const CachePath path = CachePath::parse(move.uri.path).value_or(CachePath());
-    const std::uint64_t epoch = move.uri.number("epoch", 0).value_or(0);
+  for (const BlockIo& io : ios) {
+    const CachePath path = CachePath::parse(io.uri.path).value_or(CachePath());
+    const std::uint64_t epoch = io.uri.number("epoch", 0).value_or(0);
     const auto [place, is_new] =
         places.try_emplace({path.instance, path.part, epoch, repeats[path.key]++}, batches.size());
     if (is_new) batches.push_back({path.instance, path.part, epoch});
-    batches[place->second].add(path.key, move);
+    batches[place->second].add(path.key, io);
   }
   return batches;
 }
 
-std::uint64_t variant_of(const Move& move) {
-  return move.uri.number("write", 0).value_or(0);
+std::uint64_t variant_of(const BlockIo& io) {
+  return io.uri.number("write", 0).value_or(0);
 }
 
 /// `picks` is given a block's index.
 template <class Picks>
-Batch those(const Batch& batch, Picks picks) {
+Batch subset(const Batch& batch, Picks picks) {
   Batch picked{batch.instance, batch.part, batch.epoch};
   for (std::size_t block = 0; block < batch.keys.size(); ++block) {
-    if (picks(block)) picked.add(batch.keys[block], batch.moves[block]);
+    if (picks(block)) picked.add(batch.keys[block], batch.ios[block]);
   }
   return picked;
 }
@@ -63,39 +63,40 @@ class CacheStorage final : public Storage {
 
   [[nodiscard]] const Link& link() const override { return *link_; }
 
-  [[nodiscard]] Status check(const Move& move, const Transfer& /*transfer*/) const override {
-    if (CachePath::parse(move.uri.path) && move.uri.number("epoch", 0)) return {};
+  [[nodiscard]] Status check(const BlockIo& io, const TransferCall& /*transfer*/) const override {
+    if (CachePath::parse(io.uri.path) && io.uri.number("epoch", 0)) return {};
     return {Code::miss, "no kvactor manager has made this URI"};
   }
 
-  void run(std::span<const Move> moves, const Transfer& transfer, Verdict& verdict) override {
-    for (const Batch& batch : batches_of(moves)) {
+  void run(std::span<const BlockIo> ios, const TransferCall& transfer,
+           FirstFailure& failure) override {
+    for (const Batch& batch : batches_of(ios)) {
       const Result<Link::Blocks> blocks = open(batch, transfer);
       if (!blocks) {
-        verdict.record(batch.moves.front(), blocks);
+        failure.record(batch.ios.front(), blocks);
         continue;
       }
-      const Result<Report> report = move(*blocks, batch, transfer);
-      verdict.record(batch.moves, report);
+      const Result<Report> report = copy_batch(*blocks, batch, transfer);
+      failure.record(batch.ios, report);
       const std::vector<Code>& codes = report->codes;
       if (codes.empty()) continue;
       if (transfer.direction == Direction::load) {
-        report_misses(those(batch, [&](std::size_t i) { return codes[i] == Code::miss; }),
+        report_misses(subset(batch, [&](std::size_t i) { return codes[i] == Code::miss; }),
                       transfer);
       } else if (report) {
         // Only after a voided write can the other writer be one that has no right to the block.
         const auto is_taken = [&](std::size_t i) {
           return codes[i] == Code::already_stored ||
-                 (codes[i] == Code::being_written && variant_of(batch.moves[i]) != 0);
+                 (codes[i] == Code::being_written && variant_of(batch.ios[i]) != 0);
         };
-        overwrite(*blocks, those(batch, is_taken), transfer, verdict);
+        overwrite(*blocks, subset(batch, is_taken), transfer, failure);
       }
     }
   }
 
  private:
-  Result<Link::Blocks> open(const Batch& batch, const Transfer& transfer) const {
-    Result<Link::Blocks> blocks = link_->open(batch.instance, transfer.errand);
+  Result<Link::Blocks> open(const Batch& batch, const TransferCall& transfer) const {
+    Result<Link::Blocks> blocks = link_->open(batch.instance, transfer.context);
     if (!blocks) return blocks;
     const auto& specs = blocks->instance->specs();
     const auto spec = std::ranges::find(specs, batch.part, &Instance::Spec::part);
@@ -109,52 +110,52 @@ class CacheStorage final : public Storage {
     return blocks;
   }
 
-  [[nodiscard]] Options options_for(const Batch& batch, const Transfer& transfer) const {
-    Options options = link_->options_for(transfer.errand);
+  [[nodiscard]] Options options_for(const Batch& batch, const TransferCall& transfer) const {
+    Options options = link_->options_for(transfer.context);
     options.parts.emplace_back(batch.part);
     return options;
   }
 
   /// In the URIs' epoch, so that a trim voids it however the two overlap.
-  Result<Report> move(const Link::Blocks& blocks, const Batch& batch,
-                      const Transfer& transfer) const {
+  Result<Report> copy_batch(const Link::Blocks& blocks, const Batch& batch,
+                            const TransferCall& transfer) const {
     detail::CacheState cache = *blocks.cache;
     cache.epoch = std::make_shared<std::atomic<std::uint64_t>>(batch.epoch);
-    return move_blocks(std::move(cache), batch.keys, batch.moves, transfer,
+    return copy_blocks(std::move(cache), batch.keys, batch.ios, transfer,
                        options_for(batch, transfer));
   }
 
   /// The manager may have promised them. Without this, they would match and fail for ever.
-  void report_misses(const Batch& missed, const Transfer& transfer) const {
+  void report_misses(const Batch& missed, const TransferCall& transfer) const {
     if (missed.keys.empty()) return;
     pb::Request request = request_about(missed.instance, missed.keys);
     request.mutable_remove()->set_is_miss(true);
-    (void)link_->ask(request, transfer.errand);
+    (void)link_->ask(request, transfer.context);
   }
 
   /// Until its write is finished, a block holds what that write has saved last.
-  void overwrite(const Link::Blocks& blocks, const Batch& stored, const Transfer& transfer,
-                 Verdict& verdict) const {
+  void overwrite(const Link::Blocks& blocks, const Batch& stored, const TransferCall& transfer,
+                 FirstFailure& failure) const {
     if (stored.keys.empty()) return;
     pb::Request request = request_about(stored.instance, stored.keys);
-    request.mutable_look();
-    const Result<pb::Answer> answer = link_->ask(request, transfer.errand);
-    if (!answer) return verdict.record(stored.moves.front(), answer);
-    const auto standings = standings_in(*answer, *blocks.instance, stored.keys.size());
-    if (!standings) return verdict.record(stored.moves.front(), standings);
+    request.mutable_lookup();
+    const Result<pb::Answer> answer = link_->ask(request, transfer.context);
+    if (!answer) return failure.record(stored.ios.front(), answer);
+    const auto key_statuses = key_statuses_in(*answer, *blocks.instance, stored.keys.size());
+    if (!key_statuses) return failure.record(stored.ios.front(), key_statuses);
 
-    const Batch open = those(stored, [&](std::size_t i) {
-      const Standing standing = (*standings)[i];
-      return standing.state == Standing::State::writing &&
-             standing.variant == variant_of(stored.moves[i]);
+    const Batch open = subset(stored, [&](std::size_t i) {
+      const KeyStatus key_status = (*key_statuses)[i];
+      return key_status.state == KeyStatus::State::writing &&
+             key_status.variant == variant_of(stored.ios[i]);
     });
     if (open.keys.empty()) return;
-    const Status removed = without_shortfall(
+    const Status removed = ignore_incomplete(
         Cache(blocks.cache).remove(open.keys, options_for(open, transfer)).wait());
-    if (!removed) return verdict.record(open.moves.front(), removed);
+    if (!removed) return failure.record(open.ios.front(), removed);
     // Another worker that saves the same URI may be replacing it in turn.
-    const Result<Report> saved = move(blocks, open, transfer);
-    if (saved.code() != Code::voided) verdict.record(open.moves, saved);
+    const Result<Report> saved = copy_batch(blocks, open, transfer);
+    if (saved.code() != Code::voided) failure.record(open.ios, saved);
   }
 
   std::shared_ptr<Link> link_;

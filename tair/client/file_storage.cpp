@@ -47,20 +47,20 @@ struct Window {
 
 /// The call's side of a window. When it goes, the workers start nothing more for that.
 struct Pending {
-  Pending(std::span<const Move> its_moves, std::shared_ptr<Window> shared)
-      : moves(its_moves), window(std::move(shared)) {}
+  Pending(std::span<const BlockIo> its_moves, std::shared_ptr<Window> shared)
+      : ios(its_moves), window(std::move(shared)) {}
   Pending(const Pending&) = delete;
   Pending& operator=(const Pending&) = delete;
   ~Pending() { window->is_abandoned = true; }
 
-  std::span<const Move> moves;
+  std::span<const BlockIo> ios;
   std::shared_ptr<Window> window;
 };
 
-BlockFile file_of(const Move& move, std::uint64_t block_bytes) {
-  BlockFile file{std::string(move.uri.path), move.uri.number("blkid", 0).value_or(0) * block_bytes,
+BlockFile file_of(const BlockIo& io, std::uint64_t block_bytes) {
+  BlockFile file{std::string(io.uri.path), io.uri.number("blkid", 0).value_or(0) * block_bytes,
                  block_bytes};
-  for (const kv_cache_manager::Iov& iov : move.buffer->iovs) {
+  for (const kv_cache_manager::Iov& iov : io.buffer->iovs) {
     const std::uint64_t begin = std::exchange(file.spanned_bytes, file.spanned_bytes + iov.size);
     if (!is_copied(iov)) continue;
     if (file.ranges.empty() || file.ranges.back().end != begin)
@@ -88,46 +88,47 @@ class FileStorage final : public Storage {
 
   [[nodiscard]] const Link& link() const override { return *link_; }
 
-  [[nodiscard]] Status check(const Move& move, const Transfer& transfer) const override {
-    const std::optional<std::uint64_t> slot = move.uri.number("blkid", 0);
+  [[nodiscard]] Status check(const BlockIo& io, const TransferCall& transfer) const override {
+    const std::optional<std::uint64_t> slot = io.uri.number("blkid", 0);
     if (!slot || *slot >= INT64_MAX / transfer.block_bytes) {
       return {Code::file_io_error, "its blkid is no place in a file"};
     }
-    if (move.uri.path.empty() || move.uri.path.find('\0') != std::string_view::npos) {
+    if (io.uri.path.empty() || io.uri.path.find('\0') != std::string_view::npos) {
       return {Code::file_io_error, "it has no path"};
     }
     return {};
   }
 
-  void run(std::span<const Move> moves, const Transfer& transfer, Verdict& verdict) override {
+  void run(std::span<const BlockIo> ios, const TransferCall& transfer,
+           FirstFailure& failure) override {
     // Only its shape is used.
     const auto cache = link_->node().open_state({.model = "files",
                                                  .dtype = "bytes",
                                                  .block_tokens = 1,
                                                  .parts = {{"block", transfer.block_bytes}}});
-    if (!cache) return verdict.record(moves.front(), cache);
+    if (!cache) return failure.record(ios.front(), cache);
     const std::size_t window_blocks =
         std::clamp<std::size_t>(Staging::window_bytes / transfer.block_bytes, 1, max_window_blocks);
 
     std::deque<Pending> pending;
-    while (!moves.empty() || !pending.empty()) {
-      const auto next = moves.first(std::min(moves.size(), window_blocks));
+    while (!ios.empty() || !pending.empty()) {
+      const auto next = ios.first(std::min(ios.size(), window_blocks));
       // It never waits for more staging while it holds some.
-      const core::Time limit = pending.empty() ? transfer.errand.deadline : gate().now();
+      const core::Time limit = pending.empty() ? transfer.context.deadline : gate().now();
       std::shared_ptr<std::byte> staging;
       if (!next.empty() && pending.size() < max_windows) {
         staging = staging_->take(next.size() * transfer.block_bytes, gate(), limit);
       }
       if (staging) {
-        moves = moves.subspan(next.size());
+        ios = ios.subspan(next.size());
         pending.emplace_back(next, std::make_shared<Window>()).window->staging = std::move(staging);
-        if (begin(pending.back(), **cache, transfer, verdict)) continue;
+        if (begin(pending.back(), **cache, transfer, failure)) continue;
         pending.pop_back();
-        moves = {};
+        ios = {};
       } else if (pending.empty()) {
-        return verdict.record(moves.front(), core::explained(Code::sdk_timeout));
+        return failure.record(ios.front(), core::explained(Code::sdk_timeout));
       } else {
-        if (!end(pending.front(), **cache, transfer, verdict)) return;
+        if (!end(pending.front(), **cache, transfer, failure)) return;
         pending.pop_front();
       }
     }
@@ -138,15 +139,14 @@ class FileStorage final : public Storage {
 
   [[nodiscard]] detail::Gate& gate() const { return link_->node().gate(); }
 
-  bool begin(const Pending& pending, const detail::CacheState& cache, const Transfer& transfer,
-             Verdict& verdict) {
+  bool begin(const Pending& pending, const detail::CacheState& cache, const TransferCall& transfer,
+             FirstFailure& failure) {
     if (transfer.direction == Direction::save &&
-        !copy(pending, pending.moves.size(), cache, transfer, verdict)) {
+        !copy(pending, pending.ios.size(), cache, transfer, failure)) {
       return false;
     }
     Window& window = *pending.window;
-    for (const Move& move : pending.moves)
-      window.files.push_back(file_of(move, transfer.block_bytes));
+    for (const BlockIo& io : pending.ios) window.files.push_back(file_of(io, transfer.block_bytes));
     window.results.assign(window.files.size(), core::explained(Code::sdk_timeout));
     // A worker that hangs keeps this, so that shutdown leaves its thread behind.
     const core::KeepAlive keep_alive = gate().enter();
@@ -164,30 +164,30 @@ class FileStorage final : public Storage {
     return true;
   }
 
-  bool end(const Pending& pending, const detail::CacheState& cache, const Transfer& transfer,
-           Verdict& verdict) {
+  bool end(const Pending& pending, const detail::CacheState& cache, const TransferCall& transfer,
+           FirstFailure& failure) {
     Window& window = *pending.window;
     std::unique_lock lock(window.mutex);
-    gate().wait(lock, window.changed, transfer.errand.deadline,
+    gate().wait(lock, window.changed, transfer.context.deadline,
                 [&] { return window.done == window.files.size(); });
     const auto failed = std::ranges::find(window.results, false, &Status::ok);
     const auto good = static_cast<std::size_t>(failed - window.results.begin());
-    if (good != pending.moves.size()) verdict.record(pending.moves[good], *failed);
+    if (good != pending.ios.size()) failure.record(pending.ios[good], *failed);
     lock.unlock();
     const bool is_copied = transfer.direction == Direction::save || good == 0 ||
-                           copy(pending, good, cache, transfer, verdict);
-    return is_copied && good == pending.moves.size();
+                           copy(pending, good, cache, transfer, failure);
+    return is_copied && good == pending.ios.size();
   }
 
   /// Of the window's first blocks.
   bool copy(const Pending& pending, std::size_t blocks, detail::CacheState cache,
-            const Transfer& transfer, Verdict& verdict) const {
+            const TransferCall& transfer, FirstFailure& failure) const {
     std::vector<Key> keys;
     while (keys.size() < blocks) keys.push_back({0, keys.size()});
     cache.staging = pending.window->staging;
-    const Result<Report> report = move_blocks(std::move(cache), keys, pending.moves.first(blocks),
-                                              transfer, link_->options_for(transfer.errand));
-    verdict.record(pending.moves, report);
+    const Result<Report> report = copy_blocks(std::move(cache), keys, pending.ios.first(blocks),
+                                              transfer, link_->options_for(transfer.context));
+    failure.record(pending.ios, report);
     return report.ok();
   }
 

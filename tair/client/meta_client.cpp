@@ -14,10 +14,10 @@ using namespace kv_cache_manager;
 using Int64s = std::vector<std::int64_t>;
 using Strings = std::vector<std::string>;
 
-Locations specs_of(std::vector<Located>& all) {
+Locations specs_of(std::vector<BlockLocation>& all) {
   Locations locations;
   locations.reserve(all.size());
-  for (Located& located : all) locations.push_back(std::move(located.specs));
+  for (BlockLocation& location : all) locations.push_back(std::move(location.specs));
   return locations;
 }
 
@@ -45,8 +45,8 @@ class Scheduler final : public MetaClient {
                                                       std::int32_t sw_size,
                                                       const Strings& location_spec_names) override {
     return call<Locations>("MatchLocation", trace_id,
-                           [&](const CallContext& errand) -> Result<Locations> {
-                             auto found = meta_.match(errand, query_type, {keys, tokens},
+                           [&](const CallContext& context) -> Result<Locations> {
+                             auto found = meta_.match(context, query_type, {keys, tokens},
                                                       block_mask, sw_size, location_spec_names);
                              return {found.status(), specs_of(*found)};
                            });
@@ -56,8 +56,8 @@ class Scheduler final : public MetaClient {
       const std::string& trace_id, const Int64s& keys, const Int64s& tokens,
       const Strings& location_spec_group_names, std::int64_t write_timeout_seconds) override {
     return call<WriteLocation>(
-        "StartWrite", trace_id, [&](const CallContext& errand) -> Result<WriteLocation> {
-          auto started = meta_.start_write(errand, {keys, tokens}, location_spec_group_names,
+        "StartWrite", trace_id, [&](const CallContext& context) -> Result<WriteLocation> {
+          auto started = meta_.start_write(context, {keys, tokens}, location_spec_group_names,
                                            write_timeout_seconds);
           return {started.status(),
                   {std::move(started->session), std::move(started->known),
@@ -69,8 +69,8 @@ class Scheduler final : public MetaClient {
                               const BlockMask& success_block,
                               const Locations& /*locations*/) override {
     return call<std::monostate>("FinishWrite", trace_id,
-                                [&](const CallContext& errand) {
-                                  return meta_.finish_write(errand, write_session_id,
+                                [&](const CallContext& context) {
+                                  return meta_.finish_write(context, write_session_id,
                                                             success_block);
                                 })
         .first;
@@ -79,8 +79,8 @@ class Scheduler final : public MetaClient {
   std::pair<ClientErrorCode, Metas> MatchMeta(const std::string& trace_id, const Int64s& keys,
                                               const Int64s& tokens, const BlockMask& block_mask,
                                               std::int32_t /*detail_level*/) override {
-    return call<Metas>("MatchMeta", trace_id, [&](const CallContext& errand) -> Result<Metas> {
-      auto described = meta_.describe(errand, {keys, tokens}, block_mask);
+    return call<Metas>("MatchMeta", trace_id, [&](const CallContext& context) -> Result<Metas> {
+      auto described = meta_.describe(context, {keys, tokens}, block_mask);
       return {described.status(), {specs_of(described->locations), std::move(described->metas)}};
     });
   }
@@ -88,8 +88,8 @@ class Scheduler final : public MetaClient {
   ClientErrorCode RemoveCache(const std::string& trace_id, const Int64s& keys, const Int64s& tokens,
                               const BlockMask& block_mask) override {
     return call<std::monostate>("RemoveCache", trace_id,
-                                [&](const CallContext& errand) {
-                                  return meta_.remove(errand, {keys, tokens}, block_mask);
+                                [&](const CallContext& context) {
+                                  return meta_.remove(context, {keys, tokens}, block_mask);
                                 })
         .first;
   }
@@ -112,8 +112,9 @@ class Scheduler final : public MetaClient {
     if (!link) return link.status();
     link_ = std::move(*link);
     timeout_ = config->call_timeout;
-    Result<Meta> meta = Meta::enroll(link_, config->registration,
-                                     link_->errand({}, config->connection_timeout + timeout_));
+    Result<Meta> meta =
+        Meta::register_instance(link_, config->registration,
+                                link_->make_context({}, config->connection_timeout + timeout_));
     if (!meta) return meta.status();
     meta_ = std::move(*meta);
     storage_configs_ = print_storage_configs(config->destination, meta_.file_root());
@@ -125,7 +126,7 @@ class Scheduler final : public MetaClient {
                                      Work work) const {
     Result<T> result = without_exceptions([&]() -> Result<T> {
       if (Status status = link_->check_process(); !status) return status;
-      Result<T> done = work(link_->errand(trace_id, timeout_));
+      Result<T> done = work(link_->make_context(trace_id, timeout_));
       if (done) return done;
       return core::refuse(done.code(), "{} (trace id {})", done.message(),
                           config::excerpt(trace_id));

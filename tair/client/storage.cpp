@@ -17,15 +17,15 @@ Result<Device> gpu_of(const void* address, core::Gpus* gpus) {
   return {gpu.status(), Device::gpu(*gpu)};
 }
 
-Result<Buffers> buffers_of(std::span<const Move> moves, std::uint64_t block_bytes,
+Result<Buffers> buffers_of(std::span<const BlockIo> ios, std::uint64_t block_bytes,
                            core::Gpus* gpus) {
   Buffers buffers;
   std::vector<Segment> segments;
-  for (const Move& move : moves) {
+  for (const BlockIo& io : ios) {
     segments.clear();
     std::uint64_t left_bytes = block_bytes;
     std::optional<Device> gpu;
-    for (const kv_cache_manager::Iov& iov : move.buffer->iovs) {
+    for (const kv_cache_manager::Iov& iov : io.buffer->iovs) {
       left_bytes -= iov.size;
       if (!is_copied(iov)) {
         segments.push_back(Segment::skip(iov.size));
@@ -47,28 +47,28 @@ Result<Buffers> buffers_of(std::span<const Move> moves, std::uint64_t block_byte
 
 }  // namespace
 
-void Verdict::record(const Move& move, const Status& status) {
+void FirstFailure::record(const BlockIo& io, const Status& status) {
   if (status || status_.code() == Code::buffers_not_released) return;
   // The caller must hear of that, whatever else has failed.
-  if (move.index >= index_ && status.code() != Code::buffers_not_released) return;
-  index_ = move.index;
-  status_ = core::refuse(status.code(), "block {}, {}: {}", move.index, config::excerpt(move.text),
+  if (io.index >= index_ && status.code() != Code::buffers_not_released) return;
+  index_ = io.index;
+  status_ = core::refuse(status.code(), "block {}, {}: {}", io.index, config::excerpt(io.text),
                          status.message());
 }
 
-void Verdict::record(std::span<const Move> moves, const Result<Report>& report) {
+void FirstFailure::record(std::span<const BlockIo> ios, const Result<Report>& report) {
   if (report) return;
   const auto failed = std::ranges::find_if(report->codes, is_failure);
-  if (failed == report->codes.end()) return record(moves.front(), report);
+  if (failed == report->codes.end()) return record(ios.front(), report);
   const bool is_explained = *failed == report.code() || report.code() == Code::buffers_not_released;
-  record(moves[static_cast<std::size_t>(failed - report->codes.begin())],
+  record(ios[static_cast<std::size_t>(failed - report->codes.begin())],
          is_explained ? report.status() : core::explained(*failed));
 }
 
-Result<Report> move_blocks(detail::CacheState cache, std::span<const Key> keys,
-                           std::span<const Move> moves, const Transfer& transfer,
+Result<Report> copy_blocks(detail::CacheState cache, std::span<const Key> keys,
+                           std::span<const BlockIo> ios, const TransferCall& transfer,
                            const Options& options) {
-  Result<Buffers> buffers = buffers_of(moves, transfer.block_bytes, cache.gpus.lock().get());
+  Result<Buffers> buffers = buffers_of(ios, transfer.block_bytes, cache.gpus.lock().get());
   if (!buffers) return buffers.status();
   cache.max_lanes = transfer.lanes;
   const Cache handle(std::make_shared<detail::CacheState>(std::move(cache)));

@@ -13,7 +13,7 @@
 namespace kvactor::tair {
 
 /// One block of a load or a save. Its iovs fit into the block.
-struct Move {
+struct BlockIo {
   /// Its place in the call.
   std::size_t index = 0;
   std::string_view text;
@@ -26,19 +26,19 @@ inline bool is_copied(const kv_cache_manager::Iov& iov) {
 }
 
 /// What a call's blocks have in common.
-struct Transfer {
+struct TransferCall {
   core::Direction direction = core::Direction::load;
   std::uint64_t block_bytes = 0;
   std::size_t lanes = 0;
-  CallContext errand;
+  CallContext context;
 };
 
 /// The first block of a call that has failed so far.
-class Verdict {
+class FirstFailure {
  public:
-  void record(const Move& move, const Status& status);
+  void record(const BlockIo& io, const Status& status);
   /// For a native call about these blocks.
-  void record(std::span<const Move> moves, const Result<Report>& report);
+  void record(std::span<const BlockIo> ios, const Result<Report>& report);
 
   [[nodiscard]] const Status& status() const { return status_; }
 
@@ -54,9 +54,10 @@ class Storage {
 
   [[nodiscard]] virtual const Link& link() const = 0;
   /// Whether its URI is one of this storage's. It touches nothing.
-  [[nodiscard]] virtual Status check(const Move& move, const Transfer& transfer) const = 0;
+  [[nodiscard]] virtual Status check(const BlockIo& io, const TransferCall& transfer) const = 0;
   /// Requires checked moves. It returns by the deadline, and with the buffers released.
-  virtual void run(std::span<const Move> moves, const Transfer& transfer, Verdict& verdict) = 0;
+  virtual void run(std::span<const BlockIo> ios, const TransferCall& transfer,
+                   FirstFailure& failure) = 0;
 };
 
 /// The blocks of the link's runtime.
@@ -65,8 +66,8 @@ std::shared_ptr<Storage> make_cache_storage(std::shared_ptr<Link> link);
 std::shared_ptr<Storage> make_file_storage(std::shared_ptr<Link> link);
 
 /// Loads or saves the blocks with a copy of `cache`, which gets the transfer's lanes.
-Result<Report> move_blocks(detail::CacheState cache, std::span<const Key> keys,
-                           std::span<const Move> moves, const Transfer& transfer,
+Result<Report> copy_blocks(detail::CacheState cache, std::span<const Key> keys,
+                           std::span<const BlockIo> ios, const TransferCall& transfer,
                            const Options& options);
 
 }  // namespace kvactor::tair

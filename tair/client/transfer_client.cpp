@@ -55,7 +55,8 @@ Result<std::shared_ptr<Storage>> open_cache(const Destination& destination,
   // now.
   pb::Request request;
   request.mutable_describe()->set_instance_id(config.registration.instance_id());
-  const auto described = (*link)->ask(request, (*link)->errand({}, config.connection_timeout));
+  const auto described =
+      (*link)->ask(request, (*link)->make_context({}, config.connection_timeout));
   if (const auto instance = Instance::from(described->registration())) {
     if (const auto blocks = (*link)->open(*instance); !blocks) return blocks.status();
   }

@@ -10,13 +10,13 @@ namespace {
 
 using core::Direction;
 
-Status check_sizes(const Move& move, std::uint64_t block_bytes) {
-  if (move.uri.number("size", 0) != block_bytes) {
+Status check_sizes(const BlockIo& io, std::uint64_t block_bytes) {
+  if (io.uri.number("size", 0) != block_bytes) {
     return core::refuse(Code::invalid_buffers, "its size is not the {} bytes of this worker's spec",
                         block_bytes);
   }
   std::uint64_t left_bytes = block_bytes;
-  for (const kv_cache_manager::Iov& iov : move.buffer->iovs) {
+  for (const kv_cache_manager::Iov& iov : io.buffer->iovs) {
     if (iov.size > left_bytes) {
       return core::refuse(Code::invalid_buffers, "its iovs are longer than its {} bytes",
                           block_bytes);
@@ -36,18 +36,19 @@ Status Transfers::run(Direction direction, const kv_cache_manager::UriStrVec& ur
   }
   const Link& link = storages_.begin()->second->link();
   if (Status status = link.check_process(); !status) return status;
-  const Transfer transfer{
+  const TransferCall transfer{
       direction, block_bytes_, config_.lanes,
-      link.errand({}, direction == Direction::load ? config_.load_timeout : config_.save_timeout)};
+      link.make_context(
+          {}, direction == Direction::load ? config_.load_timeout : config_.save_timeout)};
 
-  Verdict verdict;
-  std::map<Storage*, std::vector<Move>> routed;
+  FirstFailure failure;
+  std::map<Storage*, std::vector<BlockIo>> routed;
   for (std::size_t index = 0; index < uris.size(); ++index) {
-    Move move{index, uris[index], {}, &buffers[index]};
-    const Result<Storage*> storage = route(move, transfer);
-    verdict.record(move, storage);
-    if (!storage) return verdict.status();
-    routed[*storage].push_back(move);
+    BlockIo io{index, uris[index], {}, &buffers[index]};
+    const Result<Storage*> storage = route(io, transfer);
+    failure.record(io, storage);
+    if (!storage) return failure.status();
+    routed[*storage].push_back(io);
   }
 
   const absl::Cleanup leave = [this] { --running_; };
@@ -55,20 +56,20 @@ Status Transfers::run(Direction direction, const kv_cache_manager::UriStrVec& ur
     return core::refuse(Code::overloaded, "{} calls are under way (sdk_config.queue_size)",
                         config_.queue_size);
   }
-  for (const auto& [storage, moves] : routed) storage->run(moves, transfer, verdict);
-  return verdict.status();
+  for (const auto& [storage, ios] : routed) storage->run(ios, transfer, failure);
+  return failure.status();
 }
 
-Result<Storage*> Transfers::route(Move& move, const Transfer& transfer) const {
-  const std::optional<Uri> uri = Uri::parse(move.text);
+Result<Storage*> Transfers::route(BlockIo& io, const TransferCall& transfer) const {
+  const std::optional<Uri> uri = Uri::parse(io.text);
   if (!uri) return Status(Code::invalid_argument, "it is no URI");
-  move.uri = *uri;
+  io.uri = *uri;
   const auto storage = storages_.find(uri->host);
   if (storage == storages_.end()) {
     return Status(codes::no_storage, "its host is none of the storages in storage_configs");
   }
-  if (Status status = check_sizes(move, block_bytes_); !status) return status;
-  return {storage->second->check(move, transfer), storage->second.get()};
+  if (Status status = check_sizes(io, block_bytes_); !status) return status;
+  return {storage->second->check(io, transfer), storage->second.get()};
 }
 
 kv_cache_manager::ClientErrorCode transfer_code(const Status& status, Direction direction) {

@@ -24,7 +24,7 @@ class Transfers {
              const kv_cache_manager::BlockBuffers& buffers);
 
  private:
-  Result<Storage*> route(Move& move, const Transfer& transfer) const;
+  Result<Storage*> route(BlockIo& io, const TransferCall& transfer) const;
 
   const Storages storages_;
   const std::uint64_t block_bytes_;

@@ -17,7 +17,7 @@ namespace {
 
 using std::chrono::milliseconds;
 
-constexpr std::int64_t max_attempts = 100;
+constexpr std::int64_t max_retry_time = 100;
 
 std::int32_t int32_of(const JsonReader& value) {
   return static_cast<std::int32_t>(value.number(INT32_MIN, INT32_MAX));
@@ -136,7 +136,7 @@ Result<ClientConfig> ClientConfig::parse(const std::string& json) {
       milliseconds(channel["connection_timeout"].number(0, UINT32_MAX, 1000));
   const std::int64_t attempts = channel["retry_time"].number(0, UINT32_MAX, 3);
   config.call_timeout = milliseconds(channel["call_timeout"].number(0, UINT32_MAX, 100)) *
-                        std::clamp<std::int64_t>(attempts, 1, max_attempts);
+                        std::clamp<std::int64_t>(attempts, 1, max_retry_time);
   if (root["sdk_config"].is_given()) config.sdk = read_sdk(root["sdk_config"]);
   return {std::move(failure), std::move(config)};
 }

@@ -22,7 +22,7 @@ constexpr Duration least_session_span = std::chrono::seconds(1);
 
 }  // namespace
 
-Result<InstancePointer> Ledger::enroll(InstancePointer instance) {
+Result<InstancePointer> Ledger::register_instance(InstancePointer instance) {
   const std::string& id = instance->registration().instance_id();
   if (InstancePointer known = find(id)) {
     if (known->digest() == instance->digest()) return known;
@@ -47,19 +47,19 @@ InstancePointer Ledger::find(Key digest) const {
   return found == by_digest_.end() ? nullptr : found->second;
 }
 
-std::vector<Standing> Ledger::look(const Instance& instance, std::span<const Key> keys,
-                                   bool is_use) {
-  std::vector<Standing> standings(keys.size());
+std::vector<KeyStatus> Ledger::lookup(const Instance& instance, std::span<const Key> keys,
+                                      bool is_use) {
+  std::vector<KeyStatus> key_statuses(keys.size());
   // Backwards, so that a chain loses its tail first.
   for (std::size_t block = keys.size(); block-- != 0;) {
     const auto entry = entry_of(instance, keys[block]);
     if (!entry) continue;
-    standings[block] = (*entry)->standing;
-    if (is_use && standings[block].is_serving()) {
+    key_statuses[block] = (*entry)->key_status;
+    if (is_use && key_statuses[block].is_serving()) {
       finished_.splice(finished_.end(), finished_, *entry);
     }
   }
-  return standings;
+  return key_statuses;
 }
 
 void Ledger::confirm(const Instance& instance, std::span<const Key> keys, std::uint64_t as_of) {
@@ -69,17 +69,19 @@ void Ledger::confirm(const Instance& instance, std::span<const Key> keys, std::u
     const Key key = keys[block];
     const auto entry = entry_of(instance, key);
     if (!entry) {
-      put({&instance, key}, {State::backed}, clock_);
-    } else if ((*entry)->standing.state == State::promised && (*entry)->changed <= as_of) {
-      advance(*entry, State::backed);
+      put({&instance, key}, {State::confirmed}, clock_);
+    } else if ((*entry)->key_status.state == State::unconfirmed && (*entry)->changed <= as_of) {
+      advance(*entry, State::confirmed);
     }
   }
   make_room();
 }
 
-Result<std::vector<Standing>> Ledger::start(const Instance& instance, const std::string& session,
-                                            std::span<const Key> keys, std::span<const Wish> wishes,
-                                            std::uint64_t as_of, Duration timeout, core::Time now) {
+Result<std::vector<KeyStatus>> Ledger::start(const Instance& instance, const std::string& session,
+                                             std::span<const Key> keys,
+                                             std::span<const WriteIntent> intents,
+                                             std::uint64_t as_of, Duration timeout,
+                                             core::Time now) {
   if (const auto earlier = sessions_.find(session); earlier != sessions_.end()) {
     close(earlier, {});
   }
@@ -89,36 +91,36 @@ Result<std::vector<Standing>> Ledger::start(const Instance& instance, const std:
   std::uint64_t file_bytes = 0;
   for (std::size_t block = 0; block < keys.size(); ++block) {
     const auto entry = entry_of(instance, keys[block]);
-    const State state = entry ? (*entry)->standing.state : State::unknown;
+    const State state = entry ? (*entry)->key_status.state : State::unknown;
     const bool is_lost =
-        state == State::backed && wishes[block].is_lost != 0 && (*entry)->changed <= as_of;
+        state == State::confirmed && intents[block].is_lost != 0 && (*entry)->changed <= as_of;
     if (state != State::unknown && state != State::voided && !is_lost) continue;
     if (!seen.emplace(&instance, keys[block]).second) continue;
-    if (wishes[block].group >= instance.groups()) {
+    if (intents[block].group >= instance.groups()) {
       return core::refuse(Code::internal_error,
                           "the location spec group of key {} of the request is not registered",
                           block);
     }
     granted.push_back(block);
-    file_bytes += file_bytes_of(instance, wishes[block].group);
+    file_bytes += file_bytes_of(instance, intents[block].group);
   }
   if (Status status = check_room(granted.size(), file_bytes); !status) return status;
 
-  look(instance, keys, true);
+  lookup(instance, keys, true);
   const Duration span =
       granted.empty() ? empty_session_span : std::max(timeout, least_session_span);
   Session opened{&instance, ++clock_, core::deadline_after(now, span), {}};
-  std::vector<Standing> standings(keys.size());
+  std::vector<KeyStatus> key_statuses(keys.size());
   for (const std::size_t block : granted) {
-    standings[block] =
-        put({&instance, keys[block]}, {State::writing, wishes[block].group}, opened.number);
+    key_statuses[block] =
+        put({&instance, keys[block]}, {State::writing, intents[block].group}, opened.number);
     opened.keys.push_back(keys[block]);
   }
   make_room();
   session_keys_ += opened.keys.size();
   const std::pair due(opened.expiry, opened.number);
   by_expiry_[due] = sessions_.emplace(session, std::move(opened)).first;
-  return standings;
+  return key_statuses;
 }
 
 Result<Ledger::Finished> Ledger::finish(const Instance& instance, const std::string& session,
@@ -147,16 +149,16 @@ Ledger::Finished Ledger::close(Sessions::iterator session, const BlockMask& writ
     const auto entry = entry_of(*ended.instance, ended.keys[block]);
     if (!entry || (*entry)->changed != ended.number) continue;
     if (is_set(written, block)) {
-      advance(*entry, State::promised);
-      finished.standings.push_back((*entry)->standing);
+      advance(*entry, State::unconfirmed);
+      finished.key_statuses.push_back((*entry)->key_status);
     } else {
       drop(*entry, true);
-      finished.standings.push_back({State::voided});
+      finished.key_statuses.push_back({State::voided});
     }
     finished.keys.push_back(ended.keys[block]);
   }
   std::ranges::reverse(finished.keys);
-  std::ranges::reverse(finished.standings);
+  std::ranges::reverse(finished.key_statuses);
   forget_old_voids();
   return finished;
 }
@@ -171,7 +173,7 @@ void Ledger::remove(const Instance& instance, std::span<const Key> keys, bool is
   ++clock_;
   for (const Key key : keys) {
     const auto entry = entry_of(instance, key);
-    if (entry && (!is_miss || (*entry)->standing.state != State::writing)) drop(*entry, !is_miss);
+    if (entry && (!is_miss || (*entry)->key_status.state != State::writing)) drop(*entry, !is_miss);
   }
   forget_old_voids();
 }
@@ -181,7 +183,7 @@ void Ledger::trim(const Instance& instance) {
   for (Entries* list : {&writing_, &finished_}) {
     for (auto entry = list->begin(); entry != list->end();) {
       const auto here = entry++;
-      if (here->slot.first == &instance) drop(here, here->standing.state == State::writing);
+      if (here->slot.first == &instance) drop(here, here->key_status.state == State::writing);
     }
   }
   forget_old_voids();
@@ -193,7 +195,7 @@ void Ledger::clear() {
   }
   Ledger fresh(limits_, last_variant_);
   fresh.clock_ = clock_;
-  fresh.doomed_ = take_doomed();
+  fresh.obsolete_files_ = take_obsolete_files();
   fresh.has_failed_write_ = has_failed_write_;
   *this = std::move(fresh);
 }
@@ -202,7 +204,7 @@ bool Ledger::owns(const FilePlace& file) const {
   const auto instance = by_folder_.find(file.instance);
   const auto entry =
       instance == by_folder_.end() ? std::nullopt : entry_of(*instance->second, file.key);
-  return entry && (*entry)->standing.variant == file.variant;
+  return entry && (*entry)->key_status.variant == file.variant;
 }
 
 // ---- Entries
@@ -245,44 +247,46 @@ void Ledger::make_room() {
   forget_old_voids();
 }
 
-Standing Ledger::put(Slot slot, Standing standing, std::uint64_t changed) {
+KeyStatus Ledger::put(Slot slot, KeyStatus key_status, std::uint64_t changed) {
   auto found = entries_.find(slot);
   // Somebody may still have a URI of the last time, even from another run.
   if (limits_.file_bytes ||
-      (found != entries_.end() && found->second->standing.state == State::voided)) {
-    while (standing.variant == 0) standing.variant = ++last_variant_;
+      (found != entries_.end() && found->second->key_status.state == State::voided)) {
+    while (key_status.variant == 0) key_status.variant = ++last_variant_;
   }
   if (found == entries_.end()) {
     found = entries_.emplace(slot, voided_.insert(voided_.end(), {slot, {State::voided}})).first;
   }
-  set(found->second, standing, changed);
-  return standing;
+  set(found->second, key_status, changed);
+  return key_status;
 }
 
 void Ledger::advance(Entries::iterator entry, State state) {
-  set(entry, {state, entry->standing.group, entry->standing.variant}, clock_);
+  set(entry, {state, entry->key_status.group, entry->key_status.variant}, clock_);
 }
 
-void Ledger::set(Entries::iterator entry, Standing standing, std::uint64_t changed) {
+void Ledger::set(Entries::iterator entry, KeyStatus key_status, std::uint64_t changed) {
   const Instance& instance = *entry->slot.first;
-  const Standing before = std::exchange(entry->standing, standing);
+  const KeyStatus before = std::exchange(entry->key_status, key_status);
   entry->changed = changed;
   if (before.state == State::writing) writing_bytes_ -= file_bytes_of(instance, before.group);
   if (before.is_serving()) finished_bytes_ -= file_bytes_of(instance, before.group);
-  if (standing.state == State::writing) writing_bytes_ += file_bytes_of(instance, standing.group);
-  if (standing.is_serving()) finished_bytes_ += file_bytes_of(instance, standing.group);
-  Entries& list = list_of(standing.state);
+  if (key_status.state == State::writing)
+    writing_bytes_ += file_bytes_of(instance, key_status.group);
+  if (key_status.is_serving()) finished_bytes_ += file_bytes_of(instance, key_status.group);
+  Entries& list = list_of(key_status.state);
   list.splice(list.end(), list_of(before.state), entry);
 }
 
 void Ledger::drop(Entries::iterator entry, bool may_be_saved) {
-  const Standing before = entry->standing;
+  const KeyStatus before = entry->key_status;
   if (before.state == State::voided) return;
   has_failed_write_ = has_failed_write_ || before.state == State::writing;
   if (limits_.file_bytes) {
     const auto& [instance, key] = entry->slot;
     for (const std::uint32_t spec : instance->specs_of(before.group)) {
-      doomed_.push_back({instance->folder(), instance->specs()[spec].part, key, before.variant});
+      obsolete_files_.push_back(
+          {instance->folder(), instance->specs()[spec].part, key, before.variant});
     }
   }
   set(entry, {State::voided}, clock_);

@@ -36,7 +36,7 @@ class Ledger {
 
   struct Finished {
     std::vector<Key> keys;
-    std::vector<Standing> standings;
+    std::vector<KeyStatus> key_statuses;
   };
 
   /// Variants count up from `first_variant`, which is best random.
@@ -44,22 +44,23 @@ class Ledger {
       : limits_(limits), last_variant_(first_variant) {}
 
   /// Gives the instance that has this id from now on.
-  Result<InstancePointer> enroll(InstancePointer instance);
+  Result<InstancePointer> register_instance(InstancePointer instance);
   /// These are null for one that is not enrolled. The calls below take only one that is.
   [[nodiscard]] InstancePointer find(const std::string& instance_id) const;
   [[nodiscard]] InstancePointer find(Key digest) const;
 
   [[nodiscard]] std::uint64_t clock() const { return clock_; }
 
-  std::vector<Standing> look(const Instance& instance, std::span<const Key> keys, bool is_use);
+  std::vector<KeyStatus> lookup(const Instance& instance, std::span<const Key> keys, bool is_use);
   /// The cache has these keys' data.
   void confirm(const Instance& instance, std::span<const Key> keys, std::uint64_t as_of);
 
   /// Opens a session for the keys that are free, or fails and takes none. For those it gives
   /// `writing`, and for the others `unknown`. A request that is repeated replaces its session.
-  Result<std::vector<Standing>> start(const Instance& instance, const std::string& session,
-                                      std::span<const Key> keys, std::span<const Wish> wishes,
-                                      std::uint64_t as_of, Duration timeout, core::Time now);
+  Result<std::vector<KeyStatus>> start(const Instance& instance, const std::string& session,
+                                       std::span<const Key> keys,
+                                       std::span<const WriteIntent> intents, std::uint64_t as_of,
+                                       Duration timeout, core::Time now);
   /// Gives the keys that the session still had: `promised` or `voided`.
   Result<Finished> finish(const Instance& instance, const std::string& session,
                           const kv_cache_manager::BlockMask& written);
@@ -73,14 +74,14 @@ class Ledger {
   void clear();
 
   /// The files to delete since the last call.
-  std::vector<FilePlace> take_doomed() { return std::exchange(doomed_, {}); }
+  std::vector<FilePlace> take_obsolete_files() { return std::exchange(obsolete_files_, {}); }
   /// Whether a write has ended without success since the last call. Its writer may go on.
-  bool take_news_of_failure() { return std::exchange(has_failed_write_, false); }
+  bool take_has_failed_write() { return std::exchange(has_failed_write_, false); }
   /// A file that is not owned never will be.
   [[nodiscard]] bool owns(const FilePlace& file) const;
 
  private:
-  using State = Standing::State;
+  using State = KeyStatus::State;
   using Slot = std::pair<const Instance*, Key>;
 
   struct SlotHash {
@@ -91,7 +92,7 @@ class Ledger {
 
   struct Entry {
     Slot slot;
-    Standing standing;
+    KeyStatus key_status;
     /// The clock at its last change, which for a write is its session's number.
     std::uint64_t changed = 0;
   };
@@ -111,9 +112,9 @@ class Ledger {
   [[nodiscard]] std::uint64_t file_bytes_of(const Instance& instance, std::uint16_t group) const;
   [[nodiscard]] Status check_room(std::size_t keys, std::uint64_t file_bytes) const;
   void make_room();
-  Standing put(Slot slot, Standing standing, std::uint64_t changed);
+  KeyStatus put(Slot slot, KeyStatus key_status, std::uint64_t changed);
   void advance(Entries::iterator entry, State state);
-  void set(Entries::iterator entry, Standing standing, std::uint64_t changed);
+  void set(Entries::iterator entry, KeyStatus key_status, std::uint64_t changed);
   /// With `may_be_saved`, somebody may still save it, which must not make it a hit.
   void drop(Entries::iterator entry, bool may_be_saved);
   /// Requires a voided one.
@@ -139,7 +140,7 @@ class Ledger {
   std::map<std::pair<core::Time, std::uint64_t>, Sessions::iterator> by_expiry_;
   std::size_t session_keys_ = 0;
 
-  std::vector<FilePlace> doomed_;
+  std::vector<FilePlace> obsolete_files_;
   bool has_failed_write_ = false;
 };
 

@@ -83,8 +83,8 @@ class Manager final : public actors::Actor<messages::ServiceActor> {
     outcome.set_body(answer->SerializeAsString());
     settle_files();
 
-    const bool is_lookup = request.has_enroll() || request.has_describe() || request.has_look() ||
-                           request.has_confirm();
+    const bool is_lookup = request.has_register_instance() || request.has_describe() ||
+                           request.has_lookup() || request.has_confirm();
     if (is_lookup || waiting_.empty() || is_backed_up()) return reply(std::move(outcome));
     with_files([] {}, [reply, outcome] { reply(outcome); });
   }
@@ -94,9 +94,9 @@ class Manager final : public actors::Actor<messages::ServiceActor> {
     if (request.has_start() && is_backed_up(2)) {
       return Status(Code::internal_error, "the file storage is far behind with its deletions");
     }
-    if (request.has_enroll()) {
-      Result<InstancePointer> instance = Instance::from(request.enroll().registration());
-      if (instance) instance = ledger_.enroll(*instance);
+    if (request.has_register_instance()) {
+      Result<InstancePointer> instance = Instance::from(request.register_instance().registration());
+      if (instance) instance = ledger_.register_instance(*instance);
       if (!instance) return instance.status();
       return describe(**instance);
     }
@@ -112,21 +112,21 @@ class Manager final : public actors::Actor<messages::ServiceActor> {
     switch (request.kind_case()) {
       case pb::Request::kDescribe:
         return describe(instance);
-      case pb::Request::kLook:
-        return standings(ledger_.look(instance, keys, request.look().is_use()));
+      case pb::Request::kLookup:
+        return key_statuses(ledger_.lookup(instance, keys, request.lookup().is_use()));
       case pb::Request::kConfirm:
         ledger_.confirm(instance, keys, request.confirm().as_of());
-        return standings(ledger_.look(instance, keys, false));
+        return key_statuses(ledger_.lookup(instance, keys, false));
       case pb::Request::kStart:
         return start(instance, keys, request.start());
       case pb::Request::kFinish:
         return finish(instance, request.finish());
       case pb::Request::kRemove:
         ledger_.remove(instance, keys, request.remove().is_miss());
-        return standings({});
+        return key_statuses({});
       case pb::Request::kTrim:
         ledger_.trim(instance);
-        return standings({});
+        return key_statuses({});
       default:
         return malformed_request();
     }
@@ -139,9 +139,9 @@ class Manager final : public actors::Actor<messages::ServiceActor> {
     return answer;
   }
 
-  [[nodiscard]] pb::Answer standings(const std::vector<Standing>& all) const {
+  [[nodiscard]] pb::Answer key_statuses(const std::vector<KeyStatus>& all) const {
     pb::Answer answer;
-    answer.set_standings(messages::pack(all));
+    answer.set_key_statuses(messages::pack(all));
     answer.set_clock(ledger_.clock());
     if (folder_) answer.set_file_root(folder_->root());
     return answer;
@@ -149,13 +149,13 @@ class Manager final : public actors::Actor<messages::ServiceActor> {
 
   Result<pb::Answer> start(const Instance& instance, const std::vector<Key>& keys,
                            const pb::Request::Start& request) {
-    const std::vector<Wish> wishes = messages::unpack<Wish>(request.wishes());
-    if (wishes.size() != keys.size()) return malformed_request();
+    const std::vector<WriteIntent> intents = messages::unpack<WriteIntent>(request.intents());
+    if (intents.size() != keys.size()) return malformed_request();
     const std::chrono::seconds timeout(
         std::clamp<std::int64_t>(request.timeout_seconds(), 0, INT32_MAX));
     const auto granted =
-        ledger_.start(instance, request.session(), keys, wishes, request.as_of(), timeout, now());
-    return {granted.status(), standings(*granted)};
+        ledger_.start(instance, request.session(), keys, intents, request.as_of(), timeout, now());
+    return {granted.status(), key_statuses(*granted)};
   }
 
   Result<pb::Answer> finish(const Instance& instance, const pb::Request::Finish& request) {
@@ -164,7 +164,7 @@ class Manager final : public actors::Actor<messages::ServiceActor> {
       written = kv_cache_manager::BlockMaskVector(request.flags().begin(), request.flags().end());
     }
     const Result<Ledger::Finished> finished = ledger_.finish(instance, request.session(), written);
-    pb::Answer answer = standings(finished->standings);
+    pb::Answer answer = key_statuses(finished->key_statuses);
     answer.set_keys(messages::pack(finished->keys));
     return {finished.status(), std::move(answer)};
   }
@@ -188,8 +188,8 @@ class Manager final : public actors::Actor<messages::ServiceActor> {
   }
 
   void settle_files() {
-    erase(ledger_.take_doomed());
-    if (!ledger_.take_news_of_failure()) return;
+    erase(ledger_.take_obsolete_files());
+    if (!ledger_.take_has_failed_write()) return;
     sweep_pause_ = tick_interval;
     next_sweep_ = std::min(next_sweep_, now() + sweep_pause_);
   }
@@ -210,10 +210,10 @@ class Manager final : public actors::Actor<messages::ServiceActor> {
     });
   }
 
-  void erase(std::vector<FilePlace> doomed) {
-    if (doomed.empty()) return;
+  void erase(std::vector<FilePlace> obsolete) {
+    if (obsolete.empty()) return;
     const auto job = [folder = folder_,
-                      all = std::make_shared<decltype(doomed)>(std::move(doomed))] {
+                      all = std::make_shared<decltype(obsolete)>(std::move(obsolete))] {
       for (const FilePlace& file : *all) log_failure("a block stays", folder->erase(file));
     };
     with_files(job, [] {});

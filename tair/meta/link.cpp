@@ -37,20 +37,20 @@ Status Link::check_process() const {
   return {Code::shut_down, "this client belongs to the parent of a fork; create one in the child"};
 }
 
-CallContext Link::errand(std::string trace_id, Duration timeout) const {
+CallContext Link::make_context(std::string trace_id, Duration timeout) const {
   trace_id.resize(std::min(trace_id.size(), core::max_text_bytes));
   return {std::move(trace_id), core::deadline_after(node_->gate().now(), timeout)};
 }
 
-Options Link::options_for(const CallContext& errand) const {
-  return {.timeout = std::max(errand.deadline - node_->gate().now(), Duration::zero()),
-          .trace_id = errand.trace_id};
+Options Link::options_for(const CallContext& context) const {
+  return {.timeout = std::max(context.deadline - node_->gate().now(), Duration::zero()),
+          .trace_id = context.trace_id};
 }
 
-Result<pb::Answer> Link::ask(const pb::Request& request, const CallContext& errand) const {
+Result<pb::Answer> Link::ask(const pb::Request& request, const CallContext& context) const {
   for (int attempt = 1;; ++attempt) {
     const Result<std::string> body =
-        node_->call_service(request.SerializeAsString(), errand.deadline, errand.trace_id).wait();
+        node_->call_service(request.SerializeAsString(), context.deadline, context.trace_id).wait();
     if (body) {
       pb::Answer answer;
       if (!answer.ParseFromString(*body)) return malformed();
@@ -58,7 +58,7 @@ Result<pb::Answer> Link::ask(const pb::Request& request, const CallContext& erra
     }
     const bool has_lost_leader =
         body.code() == Code::not_leader || body.code() == Code::unreachable;
-    const Duration left = errand.deadline - node_->gate().now();
+    const Duration left = context.deadline - node_->gate().now();
     if (!has_lost_leader || attempt == max_attempts || left <= Duration::zero()) {
       return body.status();
     }
@@ -66,12 +66,13 @@ Result<pb::Answer> Link::ask(const pb::Request& request, const CallContext& erra
   }
 }
 
-Result<std::vector<Standing>> standings_in(const pb::Answer& answer, const Instance& instance,
-                                           std::size_t keys) {
-  std::vector<Standing> standings = messages::unpack<Standing>(answer.standings());
-  const auto is_known = [&](Standing each) { return each.group < instance.groups(); };
-  if (standings.size() != keys || !std::ranges::all_of(standings, is_known)) return malformed();
-  return standings;
+Result<std::vector<KeyStatus>> key_statuses_in(const pb::Answer& answer, const Instance& instance,
+                                               std::size_t keys) {
+  std::vector<KeyStatus> key_statuses = messages::unpack<KeyStatus>(answer.key_statuses());
+  const auto is_known = [&](KeyStatus each) { return each.group < instance.groups(); };
+  if (key_statuses.size() != keys || !std::ranges::all_of(key_statuses, is_known))
+    return malformed();
+  return key_statuses;
 }
 
 Result<Link::Blocks> Link::open(const InstancePointer& instance) {
@@ -83,11 +84,11 @@ Result<Link::Blocks> Link::open(const InstancePointer& instance) {
   return opened_.emplace(instance->digest(), Blocks{instance, *cache}).first->second;
 }
 
-Result<Link::Blocks> Link::open(Key digest, const CallContext& errand) {
+Result<Link::Blocks> Link::open(Key digest, const CallContext& context) {
   if (std::optional<Blocks> known = find(digest)) return *std::move(known);
   pb::Request request = request_about(digest);
   request.mutable_describe();
-  const Result<pb::Answer> answer = ask(request, errand);
+  const Result<pb::Answer> answer = ask(request, context);
   if (!answer) return answer.status();
   const Result<InstancePointer> instance = Instance::from(answer->registration());
   if (!instance || (*instance)->digest() != digest) return malformed();
@@ -108,7 +109,7 @@ pb::Request request_about(Key digest, std::span<const Key> keys) {
   return request;
 }
 
-Status without_shortfall(const Status& status) {
+Status ignore_incomplete(const Status& status) {
   return status.code() == Code::incomplete ? Status() : status;
 }
 

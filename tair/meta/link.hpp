@@ -42,17 +42,17 @@ class Link {
   [[nodiscard]] detail::Node& node() const { return *node_; }
   /// Fails in a forked child, which may make no other call.
   [[nodiscard]] Status check_process() const;
-  [[nodiscard]] CallContext errand(std::string trace_id, Duration timeout) const;
+  [[nodiscard]] CallContext make_context(std::string trace_id, Duration timeout) const;
   /// For a native call that is part of the errand.
-  [[nodiscard]] Options options_for(const CallContext& errand) const;
+  [[nodiscard]] Options options_for(const CallContext& context) const;
 
   /// It follows the lead to another node, within the deadline.
-  Result<pb::Answer> ask(const pb::Request& request, const CallContext& errand) const;
+  Result<pb::Answer> ask(const pb::Request& request, const CallContext& context) const;
 
   /// Fails if the node cannot have such a cache, as for a spec that is larger than its pool.
   Result<Blocks> open(const InstancePointer& instance);
   /// The same, for an instance that the manager may have to describe first.
-  Result<Blocks> open(Key digest, const CallContext& errand);
+  Result<Blocks> open(Key digest, const CallContext& context);
 
  private:
   std::optional<Blocks> find(Key digest);
@@ -66,11 +66,11 @@ class Link {
 pb::Request request_about(Key digest, std::span<const Key> keys = {});
 
 /// Those of an answer about so many keys, checked.
-Result<std::vector<Standing>> standings_in(const pb::Answer& answer, const Instance& instance,
-                                           std::size_t keys);
+Result<std::vector<KeyStatus>> key_statuses_in(const pb::Answer& answer, const Instance& instance,
+                                               std::size_t keys);
 
 /// For a removal or a reset that is only a step of a call. The call goes on if a node was not
 /// reached, since that node shares nothing before it has caught up.
-Status without_shortfall(const Status& status);
+Status ignore_incomplete(const Status& status);
 
 }  // namespace kvactor::tair

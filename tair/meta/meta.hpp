@@ -13,7 +13,7 @@
 namespace kvactor::tair {
 
 /// Blocks as a call names them. Keys win over tokens.
-struct Naming {
+struct BlockNames {
   std::span<const std::int64_t> keys;
   std::span<const std::int64_t> tokens;
 };
@@ -25,42 +25,44 @@ class Meta {
   struct Started {
     std::string session;
     kv_cache_manager::BlockMask known;
-    std::vector<Located> locations;
+    std::vector<BlockLocation> locations;
   };
   struct Described {
-    std::vector<Located> locations;
+    std::vector<BlockLocation> locations;
     std::vector<std::string> metas;
   };
 
   /// Registers the instance, and again whenever a manager does not know it.
-  static Result<Meta> enroll(std::shared_ptr<Link> link, const pb::Registration& registration,
-                             const CallContext& errand);
+  static Result<Meta> register_instance(std::shared_ptr<Link> link,
+                                        const pb::Registration& registration,
+                                        const CallContext& context);
   static Result<Meta> find(std::shared_ptr<Link> link, const std::string& instance_id,
-                           const CallContext& errand);
+                           const CallContext& context);
 
   [[nodiscard]] const Instance& instance() const { return *instance_; }
   /// Where the manager kept files at first, or empty if its blocks were the runtime's.
   [[nodiscard]] const std::string& file_root() const { return file_root_; }
 
-  Result<std::vector<Located>> match(const CallContext& errand, kv_cache_manager::QueryType query,
-                                     Naming naming, const kv_cache_manager::BlockMask& skip,
-                                     std::int32_t window_blocks,
-                                     std::span<const std::string> spec_names) const;
-  Result<Described> describe(const CallContext& errand, Naming naming,
+  Result<std::vector<BlockLocation>> match(const CallContext& context,
+                                           kv_cache_manager::QueryType query, BlockNames blocks,
+                                           const kv_cache_manager::BlockMask& skip,
+                                           std::int32_t window_blocks,
+                                           std::span<const std::string> spec_names) const;
+  Result<Described> describe(const CallContext& context, BlockNames blocks,
                              const kv_cache_manager::BlockMask& skip) const;
-  Result<Started> start_write(const CallContext& errand, Naming naming,
+  Result<Started> start_write(const CallContext& context, BlockNames blocks,
                               std::span<const std::string> group_names,
                               std::int64_t timeout_seconds) const;
-  Status finish_write(const CallContext& errand, const std::string& session,
+  Status finish_write(const CallContext& context, const std::string& session,
                       const kv_cache_manager::BlockMask& written) const;
-  Status remove(const CallContext& errand, Naming naming,
+  Status remove(const CallContext& context, BlockNames blocks,
                 const kv_cache_manager::BlockMask& keep) const;
-  Status remove_all(const CallContext& errand) const;
+  Status remove_all(const CallContext& context) const;
 
  private:
   /// The manager's answer about some keys.
   struct View {
-    std::vector<Standing> standings;
+    std::vector<KeyStatus> key_statuses;
     std::uint64_t clock = 0;
     std::string file_root;
     /// Those that are backed, but not in the cache. Their standings say `unknown`.
@@ -69,22 +71,24 @@ class Meta {
   };
 
   static Result<Meta> from(std::shared_ptr<Link> link, const pb::Request& request,
-                           const CallContext& errand);
+                           const CallContext& context);
 
-  Result<std::vector<Key>> keys_of(Naming naming, const kv_cache_manager::BlockMask& skip) const;
-  Result<pb::Answer> ask(const pb::Request& request, const CallContext& errand) const;
+  Result<std::vector<Key>> keys_of(BlockNames blocks,
+                                   const kv_cache_manager::BlockMask& skip) const;
+  Result<pb::Answer> ask(const pb::Request& request, const CallContext& context) const;
   Result<View> view_of(const Result<pb::Answer>& answer, std::size_t keys) const;
-  Result<View> survey(std::span<const Key> keys, bool is_use, const CallContext& errand) const;
-  Status compare_with_cache(std::span<const Key> keys, View& view, const CallContext& errand) const;
-  Status clear(std::span<const Key> keys, const CallContext& errand) const;
+  Result<View> lookup(std::span<const Key> keys, bool is_use, const CallContext& context) const;
+  Status compare_with_cache(std::span<const Key> keys, View& view,
+                            const CallContext& context) const;
+  Status clear(std::span<const Key> keys, const CallContext& context) const;
   /// Null if no node can have the instance's blocks, so that it has only promises.
   Result<std::shared_ptr<detail::CacheState>> open_cache() const;
-  void abandon(const std::string& session, const CallContext& errand) const;
+  void abandon(const std::string& session, const CallContext& context) const;
 
   std::shared_ptr<Link> link_;
   InstancePointer instance_;
   std::string file_root_;
-  bool enrolls_again_ = false;
+  bool registers_again_ = false;
 };
 
 /// One of the codes that Tair's meta methods have.

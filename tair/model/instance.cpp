@@ -107,7 +107,7 @@ void Instance::add_group(std::vector<std::uint32_t> members) {
 
 std::uint16_t Instance::find_group(std::string_view name) const {
   const auto found = group_by_name_.find(name);
-  return found == group_by_name_.end() ? Wish::no_such_group : found->second;
+  return found == group_by_name_.end() ? WriteIntent::no_such_group : found->second;
 }
 
 CacheSpec Instance::cache_spec() const {

@@ -5,7 +5,7 @@
 namespace kvactor::tair {
 
 /// What the manager knows of a key. It travels packed.
-struct Standing {
+struct KeyStatus {
   enum class State : std::uint16_t {
     /// If the cache has the whole block all the same, it is from before a restart, and is a hit.
     unknown,
@@ -13,9 +13,9 @@ struct Standing {
     voided,
     writing,
     /// Finished, and a hit although the cache has not been seen to have it. So is every file.
-    promised,
+    unconfirmed,
     /// Finished, and a hit for as long as the cache has it.
-    backed,
+    confirmed,
   };
 
   State state = State::unknown;
@@ -27,12 +27,12 @@ struct Standing {
   std::uint32_t variant = 0;
 
   [[nodiscard]] bool is_serving() const {
-    return state == State::promised || state == State::backed;
+    return state == State::unconfirmed || state == State::confirmed;
   }
 };
 
 /// What a writer asks for one key.
-struct Wish {
+struct WriteIntent {
   /// Tair lets that pass for a key that is known already.
   static constexpr std::uint16_t no_such_group = UINT16_MAX;
 

@@ -41,27 +41,27 @@ Status Locator::check_size(std::size_t blocks) const {
   return core::check_limit("bytes of locations", blocks * block_bytes, max_answer_bytes);
 }
 
-Located Locator::locate(Key key, Standing standing) const {
-  const std::span<const std::uint32_t> specs = instance_.specs_of(standing.group);
-  const std::string name = is_file_ ? file_name(key, standing.variant) : to_hex(key);
+BlockLocation Locator::locate(Key key, KeyStatus key_status) const {
+  const std::span<const std::uint32_t> specs = instance_.specs_of(key_status.group);
+  const std::string name = is_file_ ? file_name(key, key_status.variant) : to_hex(key);
   const std::string write =
-      is_file_ || standing.variant == 0 ? "" : fmt::format("&write={}", standing.variant);
-  Located located{{}, specs.size(), is_file_};
+      is_file_ || key_status.variant == 0 ? "" : fmt::format("&write={}", key_status.variant);
+  BlockLocation location{{}, specs.size(), is_file_};
   for (const std::uint32_t spec : specs) {
     const Form& form = forms_[spec];
     if (!form.is_listed) continue;
-    located.specs.push_back(
+    location.specs.push_back(
         {instance_.specs()[spec].name, absl::StrCat(form.head, name, form.tail, write)});
   }
-  return located;
+  return location;
 }
 
-Located Locator::placeholder() const {
-  Located located{{}, forms_.size(), false};
+BlockLocation Locator::placeholder() const {
+  BlockLocation location{{}, forms_.size(), false};
   for (std::size_t spec = 0; spec < forms_.size(); ++spec) {
-    if (forms_[spec].is_listed) located.specs.push_back({instance_.specs()[spec].name, ""});
+    if (forms_[spec].is_listed) location.specs.push_back({instance_.specs()[spec].name, ""});
   }
-  return located;
+  return location;
 }
 
 }  // namespace kvactor::tair

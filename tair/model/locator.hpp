@@ -11,7 +11,7 @@
 
 namespace kvactor::tair {
 
-struct Located {
+struct BlockLocation {
   kv_cache_manager::Location specs;
   /// How many there were before the call's filter.
   std::size_t spec_count = 0;
@@ -29,9 +29,9 @@ class Locator {
   /// A short request can ask for a vast answer.
   [[nodiscard]] Status check_size(std::size_t blocks) const;
 
-  [[nodiscard]] Located locate(Key key, Standing standing) const;
+  [[nodiscard]] BlockLocation locate(Key key, KeyStatus key_status) const;
   /// For a miss: every spec, with an empty URI.
-  [[nodiscard]] Located placeholder() const;
+  [[nodiscard]] BlockLocation placeholder() const;
 
  private:
   /// What comes before and after the key in a spec's URIs.

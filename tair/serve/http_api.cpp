@@ -24,45 +24,45 @@ class Service {
 
   [[nodiscard]] const Link& link() const { return *link_; }
 
-  Result<Meta> enroll(const pb::Registration& registration, const CallContext& errand) {
-    Result<Meta> meta = Meta::enroll(link_, registration, errand);
+  Result<Meta> register_instance(const pb::Registration& registration, const CallContext& context) {
+    Result<Meta> meta = Meta::register_instance(link_, registration, context);
     const std::lock_guard lock(mutex_);
-    if (meta && enrolled_.size() < core::max_caches)
-      enrolled_[registration.instance_id()] = registration;
+    if (meta && registered_.size() < core::max_caches)
+      registered_[registration.instance_id()] = registration;
     return meta;
   }
 
   /// A connector registers once, so this does it again for a new leader.
-  Result<Meta> find(const std::string& instance_id, const CallContext& errand) {
-    Result<Meta> meta = Meta::find(link_, instance_id, errand);
+  Result<Meta> find(const std::string& instance_id, const CallContext& context) {
+    Result<Meta> meta = Meta::find(link_, instance_id, context);
     if (meta.code() != codes::no_instance) return meta;
     std::unique_lock lock(mutex_);
-    const auto known = enrolled_.find(instance_id);
-    if (known == enrolled_.end()) return meta;
+    const auto known = registered_.find(instance_id);
+    if (known == registered_.end()) return meta;
     const pb::Registration registration = known->second;
     lock.unlock();
-    return Meta::enroll(link_, registration, errand);
+    return Meta::register_instance(link_, registration, context);
   }
 
  private:
   const std::shared_ptr<Link> link_;
   std::mutex mutex_;
-  std::map<std::string, pb::Registration> enrolled_;
+  std::map<std::string, pb::Registration> registered_;
 };
 
 /// What each method has, besides its request and its response.
 struct Call {
   Service& service;
   const std::string& local_host;
-  CallContext errand;
+  CallContext context;
   /// For the methods that need a registered instance.
   Meta meta{};
   /// From those that give locations.
-  std::vector<Located> locations{};
+  std::vector<BlockLocation> locations{};
 };
 
 template <class Request>
-Naming naming_of(const Request& request) {
+BlockNames block_names_of(const Request& request) {
   return {{request.block_keys().data(), static_cast<std::size_t>(request.block_keys_size())},
           {request.token_ids().data(), static_cast<std::size_t>(request.token_ids_size())}};
 }
@@ -86,7 +86,7 @@ std::vector<std::string> specs_among(const google::protobuf::RepeatedPtrField<st
 }
 
 /// About the most memory that the locations of these blocks take, as objects and as JSON.
-std::uint64_t location_bytes(const Naming& naming, const Meta& meta) {
+std::uint64_t location_bytes(const BlockNames& blocks, const Meta& meta) {
   constexpr std::uint64_t bytes_beside_names = 256;
   const Instance& instance = meta.instance();
   std::uint64_t block_bytes = bytes_beside_names;
@@ -96,7 +96,7 @@ std::uint64_t location_bytes(const Naming& naming, const Meta& meta) {
   }
   const auto block_tokens =
       static_cast<std::size_t>(std::max(instance.registration().block_tokens(), 1));
-  return block_bytes * std::max(naming.keys.size(), naming.tokens.size() / block_tokens);
+  return block_bytes * std::max(blocks.keys.size(), blocks.tokens.size() / block_tokens);
 }
 
 /// How a worker joins this node's cluster.
@@ -112,7 +112,7 @@ Destination destination_of(const Call& call) {
 
 Status register_instance(Call& call, const wire::RegisterInstanceRequest& request,
                          wire::RegisterInstanceResponse& response) {
-  const Result<Meta> meta = call.service.enroll(from_wire(request), call.errand);
+  const Result<Meta> meta = call.service.register_instance(from_wire(request), call.context);
   if (!meta) return meta.status();
   response.set_storage_configs(print_storage_configs(destination_of(call), meta->file_root()));
   return {};
@@ -121,7 +121,7 @@ Status register_instance(Call& call, const wire::RegisterInstanceRequest& reques
 Status get_instance_info(Call& call, const wire::GetInstanceInfoRequest& request,
                          wire::GetInstanceInfoResponse& response) {
   if (request.instance_id().empty()) return {codes::invalid_request, "instance_id is empty"};
-  const Result<Meta> meta = call.service.find(request.instance_id(), call.errand);
+  const Result<Meta> meta = call.service.find(request.instance_id(), call.context);
   if (!meta) return meta.status();
   response.set_instance_group(meta->instance().registration().instance_group());
   *response.mutable_instance_info() = to_wire(meta->instance().registration());
@@ -131,8 +131,8 @@ Status get_instance_info(Call& call, const wire::GetInstanceInfoRequest& request
 Status get_cache_location(Call& call, const wire::GetCacheLocationRequest& request,
                           wire::CommonResponse& /*response*/) {
   auto found =
-      call.meta.match(call.errand, static_cast<kv_cache_manager::QueryType>(request.query_type()),
-                      naming_of(request), from_wire(request.block_mask()), request.sw_size(),
+      call.meta.match(call.context, static_cast<kv_cache_manager::QueryType>(request.query_type()),
+                      block_names_of(request), from_wire(request.block_mask()), request.sw_size(),
                       specs_among(request.location_spec_names(), call.meta.instance()));
   call.locations = std::move(*found);
   return found.status();
@@ -140,7 +140,8 @@ Status get_cache_location(Call& call, const wire::GetCacheLocationRequest& reque
 
 Status get_cache_meta(Call& call, const wire::BlocksRequest& request,
                       wire::GetCacheMetaResponse& response) {
-  auto found = call.meta.describe(call.errand, naming_of(request), from_wire(request.block_mask()));
+  auto found =
+      call.meta.describe(call.context, block_names_of(request), from_wire(request.block_mask()));
   call.locations = std::move(found->locations);
   for (std::string& meta : found->metas) response.add_metas(std::move(meta));
   return found.status();
@@ -148,7 +149,7 @@ Status get_cache_meta(Call& call, const wire::BlocksRequest& request,
 
 Status start_write_cache(Call& call, const wire::StartWriteCacheRequest& request,
                          wire::StartWriteCacheResponse& response) {
-  auto started = call.meta.start_write(call.errand, naming_of(request),
+  auto started = call.meta.start_write(call.context, block_names_of(request),
                                        list_of(request.location_spec_group_names()),
                                        request.write_timeout_seconds());
   if (!started) return started.status();
@@ -163,20 +164,20 @@ Status finish_write_cache(Call& call, const wire::FinishWriteCacheRequest& reque
   if (!request.has_success_blocks()) {
     return {codes::invalid_request, "success_blocks is missing"};
   }
-  return call.meta.finish_write(call.errand, request.write_session_id(),
+  return call.meta.finish_write(call.context, request.write_session_id(),
                                 from_wire(request.success_blocks()));
 }
 
 Status remove_cache(Call& call, const wire::BlocksRequest& request,
                     wire::CommonResponse& /*response*/) {
-  return call.meta.remove(call.errand, naming_of(request), from_wire(request.block_mask()));
+  return call.meta.remove(call.context, block_names_of(request), from_wire(request.block_mask()));
 }
 
 Status trim_cache(Call& call, const wire::TrimCacheRequest& request,
                   wire::CommonResponse& /*response*/) {
   switch (request.strategy()) {
     case wire::TS_REMOVE_ALL_CACHE:
-      return call.meta.remove_all(call.errand);
+      return call.meta.remove_all(call.context);
     case wire::TS_REMOVE_ALL_META:
     case wire::TS_TIMESTAMP:
       return {codes::unsupported, "as in Tair, only TS_REMOVE_ALL_CACHE trims"};
@@ -215,20 +216,21 @@ Route route(Status (*method)(Call&, const In&, Out&), Kind kind) {
   return [method, kind](Service& service, const app::http::Request& http) {
     In request;
     if (!from_json(http.body, request)) return app::http::Response{400, "{}"};
-    Call call{service, http.local_host, service.link().errand(request.trace_id(), call_timeout)};
+    Call call{service, http.local_host,
+              service.link().make_context(request.trace_id(), call_timeout)};
     Status status;
     if (kind != Kind::registers) {
-      Result<Meta> meta = service.find(request.instance_id(), call.errand);
+      Result<Meta> meta = service.find(request.instance_id(), call.context);
       status = meta.status();
       call.meta = std::move(*meta);
     }
     if constexpr (requires { request.block_keys(); }) {
       if (status && kind == Kind::locates) {
-        if (!http.reserve_for_answer(location_bytes(naming_of(request), call.meta))) {
+        if (!http.reserve_for_answer(location_bytes(block_names_of(request), call.meta))) {
           return app::http::refusal(503, "other large answers are under way");
         }
         // The wait for memory does not count against the call's own time.
-        call.errand = service.link().errand(request.trace_id(), call_timeout);
+        call.context = service.link().make_context(request.trace_id(), call_timeout);
       }
     }
     Out response;

@@ -18,7 +18,7 @@ namespace util = google::protobuf::util;
 constexpr std::size_t max_values = 4 * core::max_keys;
 
 /// Protobuf's parser limits neither, and takes single quotes too.
-bool is_modest(std::string_view json) {
+bool is_within_limits(std::string_view json) {
   std::size_t depth = 0;
   std::size_t values = 0;
   char quote = '\0';
@@ -54,7 +54,7 @@ To same_deployment(const From& from) {
 bool from_json(const std::string& json, google::protobuf::Message& message) {
   util::JsonParseOptions options;
   options.ignore_unknown_fields = true;
-  return is_modest(json) && util::JsonStringToMessage(json, &message, options).ok();
+  return is_within_limits(json) && util::JsonStringToMessage(json, &message, options).ok();
 }
 
 std::string to_json(const google::protobuf::Message& message) {
@@ -125,18 +125,18 @@ wire::GetInstanceInfoResponse::InstanceInfo to_wire(const pb::Registration& regi
   return info;
 }
 
-std::string with_locations(std::string json, const std::vector<Located>& locations) {
+std::string with_locations(std::string json, const std::vector<BlockLocation>& locations) {
   const auto quoted = [](const std::string& text) {
     return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
   };
   json.back() = ',';
   json += R"("locations":[)";
-  for (const Located& located : locations) {
+  for (const BlockLocation& location : locations) {
     // Tair has no name for kvactor's own storage.
     absl::StrAppend(&json, json.back() == '[' ? "" : ",", R"({"type":")",
-                    located.is_file ? "ST_NFS" : "ST_UNSPECIFIED", R"(","spec_size":)",
-                    located.spec_count, R"(,"location_specs":[)");
-    for (const auto& [name, uri] : located.specs) {
+                    location.is_file ? "ST_NFS" : "ST_UNSPECIFIED", R"(","spec_size":)",
+                    location.spec_count, R"(,"location_specs":[)");
+    for (const auto& [name, uri] : location.specs) {
       absl::StrAppend(&json, json.back() == '[' ? "" : ",", R"({"name":)", quoted(name),
                       R"(,"uri":)", quoted(uri), "}");
     }

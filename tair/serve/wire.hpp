@@ -24,6 +24,6 @@ wire::GetInstanceInfoResponse::InstanceInfo to_wire(const pb::Registration& regi
 
 /// Adds `locations` to a printed response. Protobuf's printer takes nine times the size of its
 /// text.
-std::string with_locations(std::string json, const std::vector<Located>& locations);
+std::string with_locations(std::string json, const std::vector<BlockLocation>& locations);
 
 }  // namespace kvactor::tair

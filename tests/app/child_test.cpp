@@ -11,7 +11,7 @@
 namespace kvactor::app {
 namespace {
 
-void echo(const Line& parent) {
+void echo(const Channel& parent) {
   while (const auto message = parent.receive()) parent.send(*message);
 }
 
@@ -26,18 +26,18 @@ TEST_CASE("a child answers until its parent hangs up, whatever siblings it has")
 }
 
 TEST_CASE("a child's failure is thrown in its parent, with its name") {
-  Child refusing("a", [](const Line&) { throw BadInput("no"); });
+  Child refusing("a", [](const Channel&) { throw BadInput("no"); });
   CHECK_THROWS_AS(refusing.receive(), BadInput);
-  Child failing("b", [](const Line&) { throw std::runtime_error("broken"); });
+  Child failing("b", [](const Channel&) { throw std::runtime_error("broken"); });
   CHECK_THROWS_WITH(failing.receive(), "b: broken");
-  Child dying("c", [](const Line&) { raise(SIGKILL); });
+  Child dying("c", [](const Channel&) { raise(SIGKILL); });
   CHECK_THROWS_WITH(dying.receive(), "c was ended by signal 9");
   CHECK_NOTHROW(dying.send("late"));
 }
 
 TEST_CASE("a child that is dropped is ended") {
   const auto pid = [] {
-    Child stuck("stuck", [](const Line& parent) {
+    Child stuck("stuck", [](const Channel& parent) {
       parent.send(std::to_string(getpid()));
       pause();
     });

@@ -7,14 +7,14 @@
 namespace kvactor::bench {
 namespace {
 
-TEST_CASE("a contest alternates its order, and keeps nothing of the first round") {
+TEST_CASE("a comparison alternates its order, and keeps nothing of the first round") {
   std::string order;
   app::Samples first;
   app::Samples second;
-  Contest contest;
-  contest.enter(first, [&] { return static_cast<double>((order += 'a').size()); });
-  contest.enter(second, [&] { return static_cast<double>((order += 'b').size()); });
-  while (contest.pairs() < 2) contest.run_round();
+  Comparison comparison;
+  comparison.add(first, [&] { return static_cast<double>((order += 'a').size()); });
+  comparison.add(second, [&] { return static_cast<double>((order += 'b').size()); });
+  while (comparison.pairs() < 2) comparison.run_round();
   CHECK(order == "abbaab");
   CHECK(first == app::Samples{4, 5});
   CHECK(second == app::Samples{3, 6});

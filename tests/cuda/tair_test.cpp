@@ -22,11 +22,11 @@ TEST_CASE("iovs on any GPU and on the CPU go to both of Tair's storages, and com
   settings.memory.size_bytes = is_file ? 0 : 64_MiB;
   const auto link = *tair::Link::start(
       settings, is_file ? *tair::FileFolder::open(scratch.path(), 1_GiB) : nullptr);
-  const tair::CallContext errand = link->errand({}, 2min);
-  const auto meta = tair::Meta::enroll(
-      link, registration_of("gpu", 2 * static_cast<std::int64_t>(half_bytes)), errand);
+  const tair::CallContext context = link->make_context({}, 2min);
+  const auto meta = tair::Meta::register_instance(
+      link, registration_of("gpu", 2 * static_cast<std::int64_t>(half_bytes)), context);
   const std::vector<std::int64_t> ids{1};
-  const auto write = meta->start_write(errand, {ids, {}}, {}, 1000);
+  const auto write = meta->start_write(context, {ids, {}}, {}, 1000);
   REQUIRE(write.ok());
   tair::Transfers transfers(
       {{"kvactor", tair::make_cache_storage(link)}, {"files", tair::make_file_storage(link)}},

@@ -98,7 +98,7 @@ void check_registration(const wire::RegisterInstanceRequest& request) {
   FUZZ_CHECK(instance.cache_spec().parts.size() == instance.specs().size());
 
   const tair::Locator locator(instance, "", 1);
-  std::vector<tair::Located> locations{locator.placeholder(), locator.locate({0, 1}, {})};
+  std::vector<tair::BlockLocation> locations{locator.placeholder(), locator.locate({0, 1}, {})};
   for (const wire::SpecGroup& group : request.location_spec_groups()) {
     locations.push_back(locator.locate({0, 2}, {.group = instance.find_group(group.name())}));
   }

@@ -59,7 +59,7 @@ void check_names(std::string_view name, std::string_view other) {
 void check_locations(std::string_view instance_id, std::string_view spec_name, Input numbers) {
   const auto key = numbers.take<Key>();
   const auto epoch = numbers.take<std::uint64_t>();
-  const Standing standing{.variant = numbers.take<std::uint32_t>()};
+  const KeyStatus key_status{.variant = numbers.take<std::uint32_t>()};
 
   pb::Registration registration;
   registration.set_instance_group("group");
@@ -73,21 +73,23 @@ void check_locations(std::string_view instance_id, std::string_view spec_name, I
   const Instance& instance = **made;
   const Instance::Spec& spec = instance.specs().front();
 
-  const std::string in_cache = Locator(instance, "", epoch).locate(key, standing).specs.at(0).uri;
+  const std::string in_cache = Locator(instance, "", epoch).locate(key, key_status).specs.at(0).uri;
   std::optional<Uri> uri = Uri::parse(in_cache);
   FUZZ_CHECK_WITH(uri && uri->host == cache_storage && uri->number("epoch", ~epoch) == epoch &&
                       uri->number("size", UINT64_MAX) == spec.size_bytes &&
-                      uri->number("write", 0) == standing.variant,
+                      uri->number("write", 0) == key_status.variant,
                   in_cache);
   const auto path = CachePath::parse(uri->path);
   FUZZ_CHECK(path && path->instance == instance.digest() && path->part == spec.part &&
              path->key == key);
 
-  const std::string in_file = Locator(instance, "/root/", 0).locate(key, standing).specs.at(0).uri;
+  const std::string in_file =
+      Locator(instance, "/root/", 0).locate(key, key_status).specs.at(0).uri;
   uri = Uri::parse(in_file);
   const std::string folder = "/root/" + instance.folder() + "/" + spec.part + "/";
   FUZZ_CHECK_WITH(uri && uri->host == file_storage && uri->path.starts_with(folder), in_file);
-  FUZZ_CHECK(parse_file_name(uri->path.substr(folder.size())) == std::pair(key, standing.variant));
+  FUZZ_CHECK(parse_file_name(uri->path.substr(folder.size())) ==
+             std::pair(key, key_status.variant));
 }
 
 }  // namespace

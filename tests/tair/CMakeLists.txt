@@ -8,6 +8,6 @@ add_dependencies(kvactor_test_rig kvactor_cli)
 kvactor_test(tair
   SOURCES
     client/create_test.cpp client/processes_test.cpp client/transfer_test.cpp
-    meta/meta_test.cpp
     serve/file_storage_test.cpp serve/http_test.cpp
+    meta/meta_test.cpp
   LINK kvactor_test_rig)

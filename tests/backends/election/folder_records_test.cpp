@@ -7,7 +7,7 @@
 
 #include <unistd.h>
 
-#include "bench/scratch_folder.hpp"
+#include "app/process/scratch_folder.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/process.hpp"
 

@@ -26,11 +26,12 @@ const std::string shared_trace = R"({"hash_ids": [1, 2]}
 )";
 
 /// The timeouts leave room for a slow machine.
-const std::string patient = "[memory]\nsize = '64MiB'\n[timeouts]\npeer = '30s'\njoin = '30s'\n";
+const std::string long_timeout =
+    "[memory]\nsize = '64MiB'\n[timeouts]\npeer = '30s'\njoin = '30s'\n";
 
 /// The path of a configuration for a cluster that only this program's runs are in.
 std::string private_cluster(const Program& program) {
-  return program.file("cluster.toml", patient + "[cluster]\nname = 'test'\nfolder = '" +
+  return program.file("cluster.toml", long_timeout + "[cluster]\nname = 'test'\nfolder = '" +
                                           (program.folder() / "meet").string() + "'\n");
 }
 
@@ -136,7 +137,7 @@ TEST_CASE("serve joins a leader only with its credential") {
   for (const char* file : {"ours.pem", "theirs.pem"}) {
     REQUIRE(program.run({"keygen", file}).status == 0);
   }
-  const std::string config = program.file("patient.toml", patient);
+  const std::string config = program.file("patient.toml", long_timeout);
   const std::string address = LoopbackPort().address();
   const auto serve = [&](const char* flag, const char* credential) {
     return program.start({"serve", "--config", config, flag, address, "--credential", credential});
@@ -151,7 +152,7 @@ TEST_CASE("serve joins a leader only with its credential") {
 
 TEST_CASE("a replay on several nodes hits as one does, and leaves nothing behind") {
   const Program program;
-  const std::string config = program.file("patient.toml", patient);
+  const std::string config = program.file("patient.toml", long_timeout);
   const std::string nodes = GENERATE("1", "3", "4");
   const Json result = replay(program, {"--config", config, "--nodes", nodes});
   CHECK(result.at("requests") == 3);
@@ -164,7 +165,7 @@ TEST_CASE("a replay on several nodes hits as one does, and leaves nothing behind
 
 TEST_CASE("each node of a replay has its own disk, which a later replay finds warm") {
   const Program program;
-  const std::string config = program.file("patient.toml", patient);
+  const std::string config = program.file("patient.toml", long_timeout);
   for (const int hits : {5, 9}) {
     const Json result = replay(
         program, {"--config", config, "--nodes", "2", "--disk", "disk", "--disk-size", "64MiB"});

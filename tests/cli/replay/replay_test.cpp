@@ -22,7 +22,8 @@ TEST_CASE("a replay notices one wrong bit in a cached block") {
   app::EngineMemory memory(keys.size(), options.block_bytes, options.segments);
   for (std::size_t page = 0; page < keys.size(); ++page) memory.fill(page, keys[page]);
   memory.segment(1, 2).back() ^= std::byte{1};
-  REQUIRE(target.cache.save(keys, memory.layout().select({0, 1, 2}), app::patient()).wait().ok());
+  REQUIRE(
+      target.cache.save(keys, memory.layout().select({0, 1, 2}), app::long_timeout()).wait().ok());
 
   const ReplayStats stats = replay(trace, target, options.segments);
   CHECK(stats.hit_blocks == 3);

@@ -30,39 +30,40 @@ struct Front {
             kind == Kind::files ? *tair::FileFolder::open(scratch.path(), blocks * 2 * spec_bytes)
                                 : nullptr)),
         world({.max_blocks = blocks, .lanes = 3, .seed = seed, .service = manager.get()}),
-        meta(*tair::Meta::enroll(link, registration_of("toy", spec_bytes), errand())),
+        meta(*tair::Meta::register_instance(link, registration_of("toy", spec_bytes),
+                                            make_context())),
         transfers(
             {{"kvactor", tair::make_cache_storage(link)}, {"files", tair::make_file_storage(link)}},
             spec_bytes, sdk) {}
 
-  [[nodiscard]] tair::CallContext errand() const { return link->errand({}, 1s); }
+  [[nodiscard]] tair::CallContext make_context() const { return link->make_context({}, 1s); }
 
   [[nodiscard]] tair::Meta::Started start(const Ids& keys,
                                           std::int64_t timeout_seconds = 10) const {
     Result<tair::Meta::Started> started =
-        meta.start_write(errand(), {keys, {}}, {}, timeout_seconds);
+        meta.start_write(make_context(), {keys, {}}, {}, timeout_seconds);
     REQUIRE(started.ok());
     return *started;
   }
 
   [[nodiscard]] Code finish(const tair::Meta::Started& write, bool is_written = true) const {
-    return meta.finish_write(errand(), write.session, is_written ? write.locations.size() : 0)
+    return meta.finish_write(make_context(), write.session, is_written ? write.locations.size() : 0)
         .code();
   }
 
   /// The prefix.
-  [[nodiscard]] std::vector<tair::Located> match(const Ids& keys) const {
-    auto found =
-        meta.match(errand(), kv_cache_manager::QueryType::QT_PREFIX_MATCH, {keys, {}}, {}, 0, {});
+  [[nodiscard]] std::vector<tair::BlockLocation> match(const Ids& keys) const {
+    auto found = meta.match(make_context(), kv_cache_manager::QueryType::QT_PREFIX_MATCH,
+                            {keys, {}}, {}, 0, {});
     REQUIRE(found.ok());
     return *found;
   }
 
   /// Every spec of these blocks, one after another in `bytes`.
-  Code move(Direction direction, const std::vector<tair::Located>& blocks, Bytes& bytes) {
+  Code move(Direction direction, const std::vector<tair::BlockLocation>& blocks, Bytes& bytes) {
     kv_cache_manager::UriStrVec uris;
     kv_cache_manager::BlockBuffers buffers;
-    for (const tair::Located& block : blocks) {
+    for (const tair::BlockLocation& block : blocks) {
       for (const kv_cache_manager::LocationSpecUnit& spec : block.specs) {
         buffers.push_back({{{kv_cache_manager::MemoryType::CPU, &bytes.at(uris.size() * spec_bytes),
                              spec_bytes}}});
@@ -77,13 +78,13 @@ struct Front {
     return bytes;
   }
 
-  Code save(const std::vector<tair::Located>& blocks, int value) {
+  Code save(const std::vector<tair::BlockLocation>& blocks, int value) {
     Bytes bytes = filled(blocks.size(), value);
     return move(Direction::save, blocks, bytes);
   }
 
   /// The value that all their bytes have, -1 after a failure, and -2 if they differ.
-  int load(const std::vector<tair::Located>& blocks) {
+  int load(const std::vector<tair::BlockLocation>& blocks) {
     Bytes bytes = filled(blocks.size(), 0xEE);
     if (move(Direction::load, blocks, bytes) != Code::ok) return -1;
     return all_are(bytes, bytes.front()) ? static_cast<int>(bytes.front()) : -2;

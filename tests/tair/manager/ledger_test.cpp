@@ -11,7 +11,7 @@ namespace {
 
 using namespace std::chrono_literals;
 using tair::Ledger;
-using State = tair::Standing::State;
+using State = tair::KeyStatus::State;
 using Keys = std::vector<Key>;
 
 constexpr Key one{0, 1};
@@ -22,11 +22,11 @@ struct Books {
   explicit Books(Ledger::Limits limits = {100, 100}) : ledger(limits, 0) {}
 
   /// How many keys it got, or -1.
-  std::ptrdiff_t start(const std::string& session, const Keys& keys, tair::Wish wish = {},
+  std::ptrdiff_t start(const std::string& session, const Keys& keys, tair::WriteIntent intent = {},
                        std::uint64_t as_of = 0) {
     const auto granted =
-        ledger.start(*instance, session, keys, std::vector(keys.size(), wish), as_of, 10s, {});
-    return granted ? std::ranges::count(*granted, State::writing, &tair::Standing::state) : -1;
+        ledger.start(*instance, session, keys, std::vector(keys.size(), intent), as_of, 10s, {});
+    return granted ? std::ranges::count(*granted, State::writing, &tair::KeyStatus::state) : -1;
   }
 
   void put(const Keys& keys) {
@@ -34,10 +34,11 @@ struct Books {
     REQUIRE(ledger.finish(*instance, "put", keys.size()).ok());
   }
 
-  State state(Key key) { return ledger.look(*instance, Keys{key}, false)[0].state; }
+  State state(Key key) { return ledger.lookup(*instance, Keys{key}, false)[0].state; }
 
   Ledger ledger;
-  tair::InstancePointer instance = *ledger.enroll(*tair::Instance::from(registration_of("a", 50)));
+  tair::InstancePointer instance =
+      *ledger.register_instance(*tair::Instance::from(registration_of("a", 50)));
 };
 
 TEST_CASE("what a client saw in the cache is not applied to a key that has changed since") {
@@ -45,15 +46,15 @@ TEST_CASE("what a client saw in the cache is not applied to a key that has chang
   const std::uint64_t before = books.ledger.clock();
   books.put({one});
   books.ledger.confirm(*books.instance, Keys{one}, before);
-  CHECK(books.state(one) == State::promised);
+  CHECK(books.state(one) == State::unconfirmed);
   books.ledger.confirm(*books.instance, Keys{one}, books.ledger.clock());
-  CHECK(books.state(one) == State::backed);
+  CHECK(books.state(one) == State::confirmed);
 
   CHECK(books.start("slow", {one}, {.is_lost = 1}, before) == 0);
   CHECK(books.start("fresh", {one}, {.is_lost = 1}, books.ledger.clock()) == 1);
   books.ledger.confirm(*books.instance, Keys{one, two}, books.ledger.clock());
   CHECK(books.state(one) == State::writing);
-  CHECK(books.state(two) == State::backed);
+  CHECK(books.state(two) == State::confirmed);
 }
 
 TEST_CASE(
@@ -64,7 +65,7 @@ TEST_CASE(
   CHECK(books.ledger.finish(*books.instance, "s", std::size_t{2})->keys == Keys{one, two});
 }
 
-TEST_CASE("a load's miss drops a promise, but not a write") {
+TEST_CASE("a load's miss drops an unconfirmed key, but not a write") {
   Books books;
   books.put({one});
   books.start("s", {two});
@@ -77,10 +78,10 @@ TEST_CASE("the ledger keeps within its limits, and a chain loses its tail first"
   Books books({.entries = 3, .voided_entries = 1});
   books.put({one, two, three});
   CHECK(books.start("s", {{0, 4}}) == 1);
-  CHECK(books.state(two) == State::promised);
+  CHECK(books.state(two) == State::unconfirmed);
   CHECK(books.state(three) == State::unknown);
   CHECK(books.start("too many", {{0, 5}, {0, 6}, {0, 7}}) == -1);
-  CHECK(books.state(two) == State::promised);
+  CHECK(books.state(two) == State::unconfirmed);
 
   CHECK(books.start("t", {{0, 5}}) == 1);
   books.ledger.expire(core::Time(10s));
@@ -93,11 +94,11 @@ TEST_CASE("files that are being written are never evicted, and reads count") {
   Books books({100, 100, 300});
   books.put({one});
   books.put({two});
-  books.ledger.look(*books.instance, Keys{one}, true);
+  books.ledger.lookup(*books.instance, Keys{one}, true);
   CHECK(books.start("s", {three, {0, 4}}) == 2);
-  const std::vector<tair::FilePlace> doomed = books.ledger.take_doomed();
-  REQUIRE(doomed.size() == 2);
-  CHECK(doomed[0].key == two);
+  const std::vector<tair::FilePlace> obsolete = books.ledger.take_obsolete_files();
+  REQUIRE(obsolete.size() == 2);
+  CHECK(obsolete[0].key == two);
   CHECK(books.start("t", {{0, 5}, {0, 6}}) == -1);
   CHECK(books.start("t", {{0, 5}, {0, 6}}, {.group = 1}) == 2);
 }
@@ -107,7 +108,7 @@ TEST_CASE("a ledger that is cleared gives up every file") {
   books.put({one});
   books.start("s", {two});
   books.ledger.clear();
-  CHECK(books.ledger.take_doomed().size() == 4);
+  CHECK(books.ledger.take_obsolete_files().size() == 4);
   CHECK(books.ledger.find("a") == nullptr);
 }
 

@@ -58,7 +58,7 @@ TEST_CASE("a save that is repeated after a removal does not bring the block back
   front.put({1}, 1);
   const auto matched = front.match({1});
   const Ids keys{1};
-  REQUIRE(front.meta.remove(front.errand(), {keys, {}}, {}).ok());
+  REQUIRE(front.meta.remove(front.make_context(), {keys, {}}, {}).ok());
   REQUIRE(front.save(matched, 1) == ok);
   CHECK(front.match({1}).empty());
 }
@@ -99,7 +99,7 @@ TEST_CASE("what was saved for a failed write is not served for the next") {
 TEST_CASE("a writer from before a trim cannot get its bytes into a block from after it") {
   Front front(either_kind());
   const auto stale = front.start({1});
-  REQUIRE(front.meta.remove_all(front.errand()).ok());
+  REQUIRE(front.meta.remove_all(front.make_context()).ok());
   const auto fresh = front.start({1});
   REQUIRE(front.save(fresh.locations, 2) == ok);
   (void)front.save(stale.locations, 1);
@@ -133,7 +133,8 @@ TEST_CASE("the room of evicted files is not handed out before they are deleted")
   front.put({1, 2}, 1);
   front.world.freeze("manager_files");
   const Ids more{3};
-  CHECK(front.meta.start_write(front.errand(), {more, {}}, {}, 100'000).code() == sdk_timeout);
+  CHECK(front.meta.start_write(front.make_context(), {more, {}}, {}, 100'000).code() ==
+        sdk_timeout);
   CHECK(front.match({1, 2}).size() == 1);
   front.world.thaw();
   // The session that nobody heard of has been given up.
@@ -145,7 +146,7 @@ TEST_CASE("a block whose group leaves a spec out is a hit for as long as the cac
   Front front(Kind::cache, 4);
   const Ids keys{1};
   const std::vector<std::string> groups{"first"};
-  const auto write = front.meta.start_write(front.errand(), {keys, {}}, groups, 10);
+  const auto write = front.meta.start_write(front.make_context(), {keys, {}}, groups, 10);
   REQUIRE(front.save(write->locations, 0xEE) == ok);
   REQUIRE(front.finish(*write) == ok);
   CHECK(front.match({1}).at(0).specs.size() == 1);
@@ -220,8 +221,8 @@ TEST_CASE("thread_num caps the lanes that a client's copies go to") {
   Ids keys(48);
   std::iota(keys.begin(), keys.end(), 0);
   const auto write = front.start(keys);
-  std::vector<tair::Located> one_spec = write.locations;
-  for (tair::Located& block : one_spec) block.specs.pop_back();
+  std::vector<tair::BlockLocation> one_spec = write.locations;
+  for (tair::BlockLocation& block : one_spec) block.specs.pop_back();
   front.world.freeze("copy_stream");
   CHECK(front.save(one_spec, 1) == sdk_timeout);
   CHECK(front.world.mailbox("copy_stream") == std::min<std::size_t>(lanes, 3));
@@ -231,7 +232,7 @@ TEST_CASE("a meta call ends at its deadline when the manager is stalled") {
   Front front(Kind::cache);
   front.world.freeze("manager");
   const Ids keys{1};
-  const Status status = front.meta.remove(front.errand(), {keys, {}}, {});
+  const Status status = front.meta.remove(front.make_context(), {keys, {}}, {});
   CHECK(tair::meta_code(status) == kv_cache_manager::ER_INVALID_GRPCSTATUS);
   CHECK(front.world.elapsed() == 1s);
 }

@@ -25,10 +25,10 @@ class TairStorm {
       read(key);
     } else if (dice < 94) {
       const Ids keys{key};
-      REQUIRE(front_.meta.remove(front_.errand(), {keys, {}}, {}).ok());
+      REQUIRE(front_.meta.remove(front_.make_context(), {keys, {}}, {}).ok());
       owners_.erase(key);
     } else if (dice < 96) {
-      REQUIRE(front_.meta.remove_all(front_.errand()).ok());
+      REQUIRE(front_.meta.remove_all(front_.make_context()).ok());
       owners_.clear();
     } else {
       front_.world.advance(1500ms);
@@ -58,7 +58,7 @@ class TairStorm {
 
   void start(std::int64_t key) {
     const Ids keys{key};
-    const auto started = front_.meta.start_write(front_.errand(), {keys, {}}, {}, 2);
+    const auto started = front_.meta.start_write(front_.make_context(), {keys, {}}, {}, 2);
     if (!started || started->locations.empty()) return;
     writes_.push_back({key, ++last_value_, *started});
     owners_[key] = {last_value_};

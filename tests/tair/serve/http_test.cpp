@@ -262,7 +262,7 @@ TEST_CASE("a server that lacks the token it needs ends before it listens") {
 }
 
 TEST_CASE("at the limit of connections, an idle one goes before one that is sending") {
-  app::http::Server server({.address = "127.0.0.1:0", .patience = 600'000ms});
+  app::http::Server server({.address = "127.0.0.1:0", .timeout = 600'000ms});
   server.start([](const app::http::Request& request) {
     return app::http::Response{200, request.body};
   });
@@ -298,7 +298,7 @@ TEST_CASE("large requests, and large answers, are worked on one at a time while 
   std::atomic<int> working = 0;
   std::atomic<bool> has_overlapped = false;
   std::promise<void> release;
-  app::http::Server server({.address = "127.0.0.1:0", .patience = 600'000ms});
+  app::http::Server server({.address = "127.0.0.1:0", .timeout = 600'000ms});
   server.start([&, released = release.get_future().share()](const app::http::Request& request) {
     if (request.path == "/small") return app::http::Response{};
     if (!is_body_large && !request.reserve_for_answer(200_MiB)) return app::http::Response{503};
@@ -345,9 +345,10 @@ TEST_CASE("a node that is too small for an instance's blocks says so, and preten
   }
 }
 
-TEST_CASE("stalled connections hold up no other, and are closed when the patience is over") {
-  const bool is_patient = GENERATE(true, false);
-  app::http::Server server({.address = "127.0.0.1:0", .patience = is_patient ? 600'000ms : 100ms});
+TEST_CASE("stalled connections hold up no other, and are closed at the timeout") {
+  const bool has_long_timeout = GENERATE(true, false);
+  app::http::Server server(
+      {.address = "127.0.0.1:0", .timeout = has_long_timeout ? 600'000ms : 100ms});
   server.start([](const app::http::Request& request) {
     return app::http::Response{200, request.body};
   });
@@ -358,7 +359,7 @@ TEST_CASE("stalled connections hold up no other, and are closed when the patienc
       stalled.emplace_back(server.address()).send(whole.substr(0, sent));
     }
   }
-  if (is_patient) {
+  if (has_long_timeout) {
     CHECK(round_trip(server.address(), whole).body == "{}");
     stalled.back().send("}");
     CHECK(stalled.back().receive().body == "{}");
