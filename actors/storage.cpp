@@ -54,6 +54,7 @@ class Storage final : public Actor<messages::StorageActor> {
           return pb::Outcome();
         },
         [this](const messages::Pin& request) { return pin(request); },
+        [this](const messages::Fetch& request) { return fetch(request); },
         [this](const messages::Collect& request) { return collect(request); },
         [this](const messages::Locate& request) { return locate(request); },
         [this](const messages::Confirm& request) { return confirm(request); },
@@ -154,18 +155,23 @@ class Storage final : public Actor<messages::StorageActor> {
   Leased pin(const messages::Pin& request) {
     if (request.epoch != store_->epoch(request.cache)) return {Code::voided, {}};
     Leased leased{Code::ok, store().pin(request.lease, request.cache, request.items)};
-    if (disk_)
-      leased.fetching = disk_->within_reach(request.cache, request.items, leased.grant.items);
-    if (!leased.fetching.empty()) {
-      disk_->fetcher().begin({request.fetch, request.cache, request.may_wait, leased.fetching});
-    }
     if (disk_) tick_soon();
     return leased;
   }
 
+  messages::Fetching fetch(const messages::Fetch& request) {
+    if (request.epoch != store_->epoch(request.cache)) return {Code::voided};
+    if (!disk_) return {};
+    std::vector<core::Item> items = disk_->within_reach(request.cache, request.items, {});
+    if (items.empty()) return {};
+    disk_->fetcher().begin({request.fetch, request.cache, request.may_wait, items});
+    tick_soon();
+    return {Code::ok, std::move(items)};
+  }
+
   Reply<Leased>::Promise collect(const messages::Collect& request) {
     disk_->fetcher().collect(request.fetch, request.lease, [answer = reply<Leased>()](auto next) {
-      answer({Code::ok, std::move(next.grant), {}, std::move(next.codes)});
+      answer({Code::ok, std::move(next.grant), std::move(next.codes)});
     });
     advance_disk();
     return Reply<Leased>::later();

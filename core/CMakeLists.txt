@@ -10,6 +10,7 @@ kvactor_library(core
     copy/buffer_map.cpp copy/copy_job.cpp copy/copy_plan.cpp copy/copy_queue.cpp copy/gpu_lane.cpp
     copy/layer_progress.cpp
     load/direct_load.cpp load/direct_queue.cpp
+    transfer/plan.cpp
     write/sessions.cpp
     admission/admission.cpp admission/deadlines.cpp
     observe/event_feed.cpp observe/log.cpp observe/operation_counts.cpp observe/span_log.cpp

@@ -9,10 +9,15 @@
 #include <vector>
 
 #include "core/cluster/devices.hpp"
+#include "core/transfer/provider.hpp"
 #include "messages/cluster_wire.hpp"
 #include "messages/interfaces.hpp"
 
 // The actors of a cluster, and their messages that never leave the process.
+
+namespace kvactor::actors {
+class PoolLease;
+}
 
 namespace kvactor::messages {
 
@@ -138,7 +143,7 @@ struct Borrow {
 struct Consign {
   CachePointer cache;
   std::uint64_t loan = 0;
-  core::LeaseId lease = 0;
+  std::shared_ptr<actors::PoolLease> lease;
   core::Grant grant;
   core::Time deadline;
 };
@@ -186,17 +191,13 @@ using FabricActor =
 struct Next {};
 
 struct Borrowed {
+  Code code = Code::ok;
   /// Items whose fate is now known, and a code for each.
-  std::vector<core::Item> settled;
-  std::vector<Code> codes;
+  std::vector<core::Item> settled{};
+  std::vector<Code> codes{};
   bool has_more = false;
-  /// What to copy, if anything, and what keeps it in place.
-  core::Grant grant{};
-  std::shared_ptr<void> memory{};
-  /// Nothing is left to copy after it, and what was copied before is good.
-  bool is_last = false;
-  /// For a grant in another pool: whether what has been read from it so far is good.
-  std::function<bool()> is_intact{};
+  /// What to copy next, if it has any items.
+  core::Piece piece{};
 };
 
 using BorrowerActor = caf::typed_actor<caf::replies_to<Next>::with<Borrowed>>;

@@ -55,12 +55,13 @@ struct ListHoldings {
 
 using StorageActor = caf::typed_actor<
     caf::reacts_to<AddCache>, Answers<RemoveCache>, Answers<ListHoldings>,
-    caf::replies_to<Pin>::with<Leased>, caf::replies_to<Collect>::with<Leased>,
-    caf::replies_to<Allocate>::with<Leased>, Answers<pb::Publish>, caf::reacts_to<pb::Park>,
-    Answers<pb::Release>, Answers<pb::Found>, Answers<pb::Protect>, Answers<pb::Served>,
-    Answers<pb::Drop>, Answers<pb::RaiseEpoch>, Answers<pb::Flush>, caf::reacts_to<pb::Note>,
-    caf::reacts_to<Call>, caf::reacts_to<Close>, caf::replies_to<Locate>::with<core::Located>,
-    Answers<Confirm>, caf::replies_to<Measure>::with<core::Store::Usage>, caf::reacts_to<Tick>>;
+    caf::replies_to<Pin>::with<Leased>, caf::replies_to<Fetch>::with<Fetching>,
+    caf::replies_to<Collect>::with<Leased>, caf::replies_to<Allocate>::with<Leased>,
+    Answers<pb::Publish>, caf::reacts_to<pb::Park>, Answers<pb::Release>, Answers<pb::Found>,
+    Answers<pb::Protect>, Answers<pb::Served>, Answers<pb::Drop>, Answers<pb::RaiseEpoch>,
+    Answers<pb::Flush>, caf::reacts_to<pb::Note>, caf::reacts_to<Call>, caf::reacts_to<Close>,
+    caf::replies_to<Locate>::with<core::Located>, Answers<Confirm>,
+    caf::replies_to<Measure>::with<core::Store::Usage>, caf::reacts_to<Tick>>;
 
 /// A call copies one chunk between two pools.
 using CopyStreamActor =

@@ -22,16 +22,30 @@ namespace kvactor::messages {
 /// From an actor's timer, or from itself when it has more to do.
 struct Tick {};
 
-/// Asks storage for the blocks that are in the pool, to read them. It fetches those on disk.
+/// Asks storage for the blocks that are in the pool, to read them.
 struct Pin {
   pb::Context context;
   core::LeaseId lease = 0;
   core::CacheId cache = 0;
   std::uint64_t epoch = 0;
   std::vector<core::Item> items;
-  /// Names the fetch, if there is one.
+};
+
+/// Has storage begin to read those of these blocks into the pool that its disk can complete.
+struct Fetch {
+  pb::Context context;
+  /// Names the fetch. A `Release` with this id ends it early.
   core::LeaseId fetch = 0;
+  core::CacheId cache = 0;
+  std::uint64_t epoch = 0;
+  std::vector<core::Item> items;
   bool may_wait = true;
+};
+
+struct Fetching {
+  Code code = Code::ok;
+  /// The blocks that `Collect` will deliver. If there are none, no fetch has begun.
+  std::vector<core::Item> items{};
 };
 
 /// Asks for the next blocks of a fetch.
@@ -51,9 +65,7 @@ struct Allocate {
 struct Leased {
   Code code = Code::ok;
   core::Grant grant{};
-  /// After `Pin`: the blocks that are being fetched.
-  std::vector<core::Item> fetching{};
-  /// After `Collect`: a code for each of their next items. The grant has those that are `ok`.
+  /// After `Collect`: a code for each of the fetch's next items. The grant has those that are `ok`.
   std::vector<Code> fetched{};
 };
 
@@ -92,6 +104,8 @@ struct Prepare {};
 
 /// To a transfer, from the lane that ended its job.
 struct Copied {
+  /// Which of the transfer's copies the job was for.
+  std::uint64_t copy = 0;
   Code code = Code::ok;
 };
 
@@ -112,6 +126,8 @@ struct Call {
 
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Tick)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Pin)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Fetch)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Fetching)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Prepare)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Collect)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Close)

@@ -26,6 +26,7 @@ constexpr std::optional<core::Step> step_of() {
   if (is_same_v<Request, pb::Claim>) return Step{lookup, "claim", "session"};
   if (OneOf<Request, pb::Filled, pb::Finish>) return Step{lookup, "commit", "session"};
   if (is_same_v<Request, Pin>) return Step{lookup, "pin", "storage"};
+  if (is_same_v<Request, Fetch>) return Step{lookup, "fetch", "storage"};
   if (is_same_v<Request, Locate>) return Step{lookup, "locate", "storage"};
   if (is_same_v<Request, Allocate>) return Step{admission, "wait for room", "storage"};
   if (is_same_v<Request, Await>) return Step{admission, "wait for the GPU", "gpu_stream"};

@@ -14,7 +14,7 @@ kvactor_library(runtime
     api/cache.cpp api/directory_calls.cpp api/gpu_checks.cpp api/runtime.cpp api/service_calls.cpp
     api/session_calls.cpp api/transfer_calls.cpp
     wiring/cache_table.cpp wiring/cluster_setup.cpp wiring/disk_setup.cpp wiring/leftovers.cpp
-    wiring/node.cpp wiring/node_actors.cpp
+    wiring/node.cpp wiring/node_actors.cpp wiring/tiers.cpp
     observe/chrome_trace.cpp observe/metrics.cpp observe/subscription.cpp
   LINK kvactor_actors kvactor_config kvactor_cuda kvactor_links kvactor_operations
        kvactor_ucx absl::strings)

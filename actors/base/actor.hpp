@@ -117,6 +117,16 @@ class Actor : public Detachable<typename Handle::base> {
   bool tick_on_its_way_ = false;
 };
 
+/// Sends what `make` returns. A destructor must not throw, so without memory the notice is lost.
+template <class Receiver, class Make>
+void tell_on_destruction(const Receiver& receiver, Make make) noexcept {
+  try {
+    caf::anon_send(receiver, make());
+  } catch (const std::bad_alloc&) {
+    report_exception("a destructor", std::current_exception());
+  }
+}
+
 template <class Class, class... Args>
 auto spawn(caf::actor_system& system, Placement placement, Args&&... args) {
   return placement == Placement::own_thread

@@ -17,8 +17,8 @@ namespace kvactor::actors {
 /// Stands for the answer of an actor that has died.
 template <class Answer>
 Answer unanswered() {
-  if constexpr (std::is_same_v<Answer, messages::Leased>) {
-    return {Code::internal_error, {}};
+  if constexpr (requires { Answer{.code = Code::internal_error}; }) {
+    return {.code = Code::internal_error};
   } else if constexpr (std::is_same_v<Answer, messages::Staged>) {
     return {{Code::internal_error}};
   } else if constexpr (!std::is_same_v<Answer, pb::Outcome>) {

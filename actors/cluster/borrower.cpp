@@ -21,6 +21,21 @@ constexpr std::uint64_t piece_bytes = 8_MiB;
 constexpr std::uint64_t window_bytes = 32_MiB;
 constexpr std::size_t loans_per_source = 2;
 
+/// Slots in a neighbour's pool. This keeps the pool mapped, but cannot keep its owner from reusing
+/// them once the loan has ended.
+class NeighbourSlots final : public core::Lease {
+ public:
+  NeighbourSlots(std::shared_ptr<core::PoolMemory> pool, core::cluster::SlotAddresses slots)
+      : pool_(std::move(pool)), slots_(std::move(slots)) {}
+
+  [[nodiscard]] bool is_revocable() const override { return true; }
+  [[nodiscard]] bool is_intact() const override { return slots_.is_intact(pool_->bytes()); }
+
+ private:
+  const std::shared_ptr<core::PoolMemory> pool_;
+  const core::cluster::SlotAddresses slots_;
+};
+
 /// Gets the parts of a load that are not on this node, from all their holders at once. It borrows
 /// them, gives its transfer one piece at a time to copy, and returns them.
 ///
@@ -55,7 +70,8 @@ class Borrower final : public Actor<messages::BorrowerActor> {
     std::vector<Code> codes{};
     std::size_t landed = 0;
     std::size_t ended = 0;
-    std::function<bool()> is_intact{};
+    /// Set for a loan from this host.
+    std::shared_ptr<NeighbourSlots> slots{};
   };
   using LoanPointer = std::shared_ptr<Loan>;
 
@@ -63,7 +79,7 @@ class Borrower final : public Actor<messages::BorrowerActor> {
     LoanPointer loan;
     std::size_t first = 0;
     core::Grant grant{};
-    std::shared_ptr<Landing> landing{};
+    std::shared_ptr<PoolLease> landing{};
   };
 
   behavior_type make_behavior() override {
@@ -117,14 +133,11 @@ class Borrower final : public Actor<messages::BorrowerActor> {
     out_.has_more = !is_idle;
     if (!ready_.empty()) {
       copying_ = take_ready();
-      const Loan& loan = *copying_->loan;
-      out_.grant = copying_->grant;
-      out_.memory =
-          loan.source->pool ? std::shared_ptr<void>(loan.source->pool) : copying_->landing;
-      out_.is_intact = loan.is_intact;
-      out_.is_last = uncopied_ == 0 && retry_.empty() && !is_in_doubt_;
+      out_.piece = {copying_->grant, copying_->landing,
+                    uncopied_ == 0 && retry_.empty() && !is_in_doubt_};
+      if (!copying_->landing) out_.piece.lease = copying_->loan->slots;
       // Layers that have been announced must not be written again.
-      if (out_.is_last) rounds_ = max_rounds;
+      if (out_.piece.is_last) rounds_ = max_rounds;
     }
     (*std::exchange(next_, std::nullopt))(std::exchange(out_, {}));
   }
@@ -285,7 +298,7 @@ class Borrower final : public Actor<messages::BorrowerActor> {
     const std::shared_ptr<core::PoolMemory>& pool = loan->source->pool;
     auto grant = where.in(pool->bytes(), loan->items, route_.cache->part_bytes);
     if (!grant) return lose(loan, 0, loan->items.size(), Code::internal_error);
-    loan->is_intact = [pool, where = std::move(where)] { return where.is_intact(pool->bytes()); };
+    loan->slots = std::make_shared<NeighbourSlots>(pool, std::move(where));
     ready_.push_back({loan, 0, std::move(*grant)});
   }
 
@@ -293,11 +306,11 @@ class Borrower final : public Actor<messages::BorrowerActor> {
     if (allocating_ || to_land_.empty() || landing_bytes_ >= window_bytes) return;
     const LoanPointer loan = to_land_.front();
     const auto rest = std::span(loan->items).subspan(loan->landed);
-    allocating_ = std::make_shared<Landing>(member());
+    allocating_ = member().new_pool_lease();
     const std::size_t count =
         core::cluster::leading_items(rest, route_.cache->part_bytes, piece_bytes);
     messages::Allocate request =
-        allocating_->request(own_context(), route_.cache->id, rest.first(count));
+        landing_request(*allocating_, own_context(), route_.cache->id, rest.first(count));
     request.may_wait = order_.may_wait || landing_bytes_ != 0;
     step<messages::Leased>(member().storage, std::move(request), [this, loan](auto& leased) {
       Piece piece{loan, loan->landed, std::move(leased.grant), std::exchange(allocating_, nullptr)};
@@ -339,7 +352,7 @@ class Borrower final : public Actor<messages::BorrowerActor> {
       // With no time in its context, so that it does not wait for the leader.
       auto filled = make<pb::Filled>({}, piece.grant.items);
       filled.set_write(session_);
-      filled.set_lease(piece.landing->hand_over());
+      filled.set_lease(piece.landing->detach());
       step(route_.cache->session, std::move(filled), [](pb::Outcome&) {});
     }
     if ((piece.loan->ended += piece.grant.items.size()) == piece.loan->items.size()) {
@@ -350,7 +363,7 @@ class Borrower final : public Actor<messages::BorrowerActor> {
   /// A holder that still has the loan says what became of its parts. Without that word, a copy from
   /// its pool is good if the generations are unchanged, and parcels by their checksums.
   void give_back(const LoanPointer& loan) {
-    const bool is_good = !loan->is_intact || loan->is_intact();
+    const bool is_good = !loan->slots || loan->slots->is_intact();
     is_in_doubt_ |= !is_good;
     open_loans_.erase(loan->id);
     --loan->source->loans;
@@ -382,7 +395,7 @@ class Borrower final : public Actor<messages::BorrowerActor> {
   core::WriteId session_ = 0;
   bool is_reserving_ = false;
   std::deque<LoanPointer> to_land_;
-  std::shared_ptr<Landing> allocating_;
+  std::shared_ptr<PoolLease> allocating_;
   std::uint64_t landing_bytes_ = 0;
 
   std::deque<Piece> ready_;

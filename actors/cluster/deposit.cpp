@@ -128,11 +128,11 @@ class Deposit final : public Actor<Handle> {
   }
 
   void allocate() {
-    landing_ = std::make_shared<Landing>(member_);
+    landing_ = member_.new_pool_lease();
     ask<messages::Leased>(
         member_.storage,
-        landing_->request(own_context(), route_.cache->id, messages::items_of(request_.filled()),
-                          request_.claimant()),
+        landing_request(*landing_, own_context(), route_.cache->id,
+                        messages::items_of(request_.filled()), request_.claimant()),
         [this](messages::Leased& leased) {
           if (!goes_on(leased.code)) return;
           grant_ = std::move(leased.grant);
@@ -189,7 +189,7 @@ class Deposit final : public Actor<Handle> {
     pb::Filled filled = request_.filled();
     *filled.mutable_context() = own_context();
     filled.set_items(messages::pack(grant_.items));
-    filled.set_lease(landing_->hand_over());
+    filled.set_lease(landing_->detach());
     ask(route_.cache->session, std::move(filled),
         [this](pb::Outcome& answer) { finish(std::move(answer)); });
   }
@@ -199,7 +199,7 @@ class Deposit final : public Actor<Handle> {
   pb::Deposit request_;
   std::optional<Reply<>> answer_;
   core::Time deadline_;
-  std::shared_ptr<Landing> landing_;
+  std::shared_ptr<PoolLease> landing_;
   core::Grant grant_;
   std::weak_ptr<PoolCopy> job_;
 };

@@ -33,7 +33,7 @@ class Lender final : public Actor<messages::LenderActor> {
   struct Loan {
     Name name;
     messages::CachePointer cache;
-    /// Its first lease has this id, and its expiry too.
+    /// Names its expiry.
     std::uint64_t id = 0;
     core::Time expiry;
     std::uint64_t credit_bytes = 0;
@@ -42,13 +42,13 @@ class Lender final : public Actor<messages::LenderActor> {
     pb::Lend request{};
     std::optional<Reply<>> answer{};
     std::vector<core::Item> asked{};
-    core::LeaseId fetch = 0;
+    std::shared_ptr<PoolLease> fetch{};
     /// The items that come from the disk, and the codes of those that have come so far.
     std::vector<core::Item> fetching{};
     std::vector<Code> fetched{};
 
     /// A grant for each lease, apart from one that is still being asked for.
-    std::vector<core::LeaseId> leases{};
+    std::vector<std::shared_ptr<PoolLease>> leases{};
     std::vector<core::Grant> grants{};
     core::Grant whole{};
     std::size_t sends = 0;
@@ -65,7 +65,7 @@ class Lender final : public Actor<messages::LenderActor> {
         },
         [this](messages::Consign& order) {
           Loan& loan = *open({0, order.loan}, std::move(order.cache), order.deadline);
-          loan.leases = {order.lease};
+          loan.leases = {std::move(order.lease)};
           loan.whole = std::move(order.grant);
         },
         [this](const pb::Ship& request) {
@@ -143,43 +143,58 @@ class Lender final : public Actor<messages::LenderActor> {
     return !loan->has_ended;
   }
 
-  template <class Request>
-  void ask_storage(Request request, std::function<void(Leased&)> then) {
+  template <class Answer = Leased, class Request>
+  void ask_storage(Request request, std::type_identity_t<std::function<void(Answer&)>> then) {
     auto span =
         messages::open_span(*member_->counters, messages::step_of<Request>(), request.context);
-    ask<Leased>(member_->storage, std::move(request),
-                messages::ending<Leased>(std::move(span), std::move(then)));
+    ask<Answer>(member_->storage, std::move(request),
+                messages::ending<Answer>(std::move(span), std::move(then)));
   }
 
   void pin(const LoanPointer& loan) {
-    loan->leases = {loan->id};
-    loan->fetch = member_->fresh_id();
-    ask_storage(messages::Pin{loan->request.context(), loan->id, loan->cache->id,
-                              loan->request.epoch(), loan->asked, loan->fetch},
+    loan->leases = {member_->new_pool_lease()};
+    ask_storage(messages::Pin{loan->request.context(), loan->leases.front()->id(), loan->cache->id,
+                              loan->request.epoch(), loan->asked},
                 [this, loan](Leased& leased) {
                   if (!goes_on(loan, leased.code)) return;
                   loan->grants.push_back(std::move(leased.grant));
-                  loan->fetching = std::move(leased.fetching);
-                  collect(loan);
+                  fetch(loan);
                 });
   }
 
   /// What is on this node's disk comes into its pool first.
+  void fetch(const LoanPointer& loan) {
+    std::vector<core::Item> rest;
+    std::ranges::set_difference(loan->asked, loan->grants.front().items, std::back_inserter(rest),
+                                {}, core::position, core::position);
+    if (rest.empty()) return hand_out(*loan);
+    loan->fetch = member_->new_pool_lease();
+    ask_storage<messages::Fetching>(
+        messages::Fetch{loan->request.context(), loan->fetch->id(), loan->cache->id,
+                        loan->request.epoch(), std::move(rest)},
+        [this, loan](messages::Fetching& fetching) {
+          if (!goes_on(loan, fetching.code)) return;
+          loan->fetching = std::move(fetching.items);
+          collect(loan);
+        });
+  }
+
   void collect(const LoanPointer& loan) {
     if (loan->fetched.size() == loan->fetching.size()) return hand_out(*loan);
-    loan->leases.push_back(member_->fresh_id());
-    ask_storage(messages::Collect{loan->request.context(), loan->fetch, loan->leases.back()},
-                [this, loan](Leased& leased) {
-                  if (!goes_on(loan, leased.code)) return;
-                  loan->grants.push_back(std::move(leased.grant));
-                  loan->fetched.insert(loan->fetched.end(), leased.fetched.begin(),
-                                       leased.fetched.end());
-                  collect(loan);
-                });
+    loan->leases.push_back(member_->new_pool_lease());
+    ask_storage(
+        messages::Collect{loan->request.context(), loan->fetch->id(), loan->leases.back()->id()},
+        [this, loan](Leased& leased) {
+          if (!goes_on(loan, leased.code)) return;
+          loan->grants.push_back(std::move(leased.grant));
+          loan->fetched.insert(loan->fetched.end(), leased.fetched.begin(), leased.fetched.end());
+          collect(loan);
+        });
   }
 
   void hand_out(Loan& loan) {
-    loan.fetch = 0;
+    // A fetch ends by itself with its last delivery.
+    if (loan.fetch) loan.fetch->detach();
     loan.whole = core::cluster::merged(loan.grants);
     std::vector<Code> codes(loan.asked.size(), Code::miss);
     for (std::size_t i = 0; i < loan.fetched.size(); ++i) {
@@ -266,10 +281,10 @@ class Lender final : public Actor<messages::LenderActor> {
   void close(const LoanPointer& loan) {
     by_id_.erase(loan->id);
     expiries_.erase(loan->id, loan->expiry);
-    if (loan->fetch != 0) caf::anon_send(member_->storage, messages::release_of(loan->fetch));
+    loan->fetch = nullptr;
     const auto codes = std::make_shared<std::vector<Code>>(loan->whole.items.size(), Code::ok);
     for (std::size_t lease = 0; lease < loan->leases.size(); ++lease) {
-      ask(member_->storage, messages::release_of(loan->leases[lease]),
+      ask(member_->storage, messages::release_of(loan->leases[lease]->detach()),
           [loan, lease, codes](pb::Outcome& released) {
             if (!loan->answer) return;
             note_voided(*loan, lease, messages::codes_of(released), *codes);

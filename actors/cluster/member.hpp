@@ -7,6 +7,7 @@
 
 #include <caf/send.hpp>
 
+#include "actors/base/pool_lease.hpp"
 #include "actors/cluster/network.hpp"
 #include "actors/spawn.hpp"
 #include "actors/transfer/order.hpp"
@@ -66,6 +67,9 @@ struct Member {
   messages::ServiceActor service;
 
   [[nodiscard]] bool has_pool() const { return profile.pool_bytes != 0; }
+  [[nodiscard]] std::shared_ptr<PoolLease> new_pool_lease() const {
+    return std::make_shared<PoolLease>(storage, fresh_id());
+  }
   /// Not used before by any node.
   [[nodiscard]] std::uint64_t random_id() const {
     return core::cluster::mix(profile.id, fresh_id());

@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "actors/transfer/providers.hpp"
 #include "core/admission/deadlines.hpp"
 #include "core/cluster/node.hpp"
 #include "core/copy/buffer_map.hpp"
@@ -33,10 +34,8 @@ struct Route {
   bool has_disk = false;
   std::uint64_t pool_bytes = 0;
   core::Counters* counters = nullptr;
-  /// Set if loads into a GPU may read the disk themselves.
-  std::optional<core::DirectSettings> direct{};
-  /// Starts the actor and its readers on first use.
-  std::function<messages::DirectQueueActor(std::int16_t gpu)> direct_queue{};
+  Providers sources{};
+  Providers sinks{};
   /// Null outside a cluster.
   std::shared_ptr<const ClusterRoute> cluster{};
 
@@ -86,7 +85,7 @@ struct Order {
   messages::GpuStreamActor fence_stream;
   /// See `detail::CacheState` for both.
   std::size_t max_lanes = SIZE_MAX;
-  std::shared_ptr<std::byte> staging{};
+  std::shared_ptr<const Providers> providers{};
 };
 
 /// Starts a transfer actor, which touches nothing until `after` has passed. The function that it

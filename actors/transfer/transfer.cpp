@@ -5,25 +5,24 @@
 
 #include <fmt/format.h>
 
-#include "actors/base/ask.hpp"
 #include "actors/base/spawning.hpp"
-#include "actors/cluster/member.hpp"
+#include "core/pool/budget.hpp"
 
 namespace kvactor::actors {
 namespace {
 
-/// To the storage actor that keeps the chain.
-template <class Notice>
-void tell_keeper(const Route& route, const core::Selection& selection, Notice notice,
-                 core::KeepAlive keep_alive) {
-  Then then = [keep_alive = std::move(keep_alive)](const pb::Outcome&) {};
-  notice.set_cache(route.cache);
-  if (route.deposits()) {
-    *notice.mutable_context() = route.cluster->to_home(notice.context(), selection);
-    ask(route.cluster->member->leader, std::move(notice), std::move(then));
-  } else {
-    ask(route.storage, std::move(notice), std::move(then));
-  }
+core::TransferPlan::Providers providers_of(Transfer& transfer, const Order& order) {
+  const Route& route = *order.route;
+  const Providers& usual = order.direction == core::Direction::load ? route.sources : route.sinks;
+  const Providers& list = order.providers ? *order.providers : usual;
+  return {list.size(), [&transfer, &list](std::size_t place, core::Assignment& assignment) {
+            return list[place](transfer, assignment);
+          }};
+}
+
+/// Whether the eviction policy must hear of the transfer's chain.
+bool saves_to_cache(const Order& order) {
+  return order.direction == core::Direction::save && !order.providers;
 }
 
 std::string profiler_label(const Order& order) {
@@ -34,92 +33,109 @@ std::string profiler_label(const Order& order) {
 
 }  // namespace
 
+/// What must outlive the actor, which ends at once, for as long as its copy jobs touch memory.
+struct Transfer::Completion {
+  Completion(core::KeepAlive held, std::shared_ptr<Client> operation)
+      : keep_alive(std::move(held)), client(std::move(operation)) {}
+
+  /// The actor calls this when it has set `result`, and so does each job that it has abandoned.
+  void count_down() {
+    if (--awaited != 0) return;
+    leases.clear();
+    std::exchange(client, nullptr)->deliver(std::move(*result));
+  }
+
+  core::KeepAlive keep_alive;
+  std::shared_ptr<Client> client;
+  std::map<core::TransferPlan::CopyId, std::shared_ptr<core::Lease>> leases;
+  std::optional<Result<Report>> result;
+  std::atomic<std::size_t> awaited = 1;
+};
+
 Transfer::Transfer(caf::actor_config& config, Order order, core::GpuEvents after)
     : Actor(config, "transfer"),
       order_(std::move(order)),
-      tally_(order_.selection->blocks()),
-      after_(std::move(after)) {}
+      completion_(std::make_shared<Completion>(order_.keep_alive, order_.client)),
+      after_(std::move(after)),
+      plan_(*order_.selection, providers_of(*this, order_),
+            order_.buffers ? std::nullopt
+                           : std::optional(core::Budget(route().pool_bytes).prefetch_bytes())) {}
 
 Transfer::behavior_type Transfer::make_behavior() {
-  starting();
+  if (saves_to_cache(order_)) {
+    report_chain(route(), request_context(), *order_.selection,
+                 order_.session.value_or(request_context().operation_id()), order_.keep_alive);
+  }
   if (after_.empty()) {
-    next_batch();
+    advance();
   } else {
-    // Before anything is pinned or reserved: the caller's work may take long.
+    // The caller's GPU work may take long, so nothing is pinned or reserved until it has passed.
     const auto interrupted = [client = order_.client] { return client->interrupted(); };
     ask(order_.fence_stream, messages::Await{std::move(after_), interrupted},
         [this](pb::Outcome& passed) {
-          if (!stopped_by(messages::status_of(passed).code())) next_batch();
+          if (const Status status = messages::status_of(passed); !status) fail(status.code());
         });
   }
   return {
-      [this](messages::Copied ended) {
-        if (stopped_by(ended.code) || --jobs_running_ != 0) return;
-        const auto jobs = std::exchange(jobs_, {});
-        if (copying_) copying_->end(Code::ok);
-        core::Counters& counters = *route().counters;
-        (order_.direction == core::Direction::load ? counters.loaded_bytes : counters.saved_bytes)
-            .add(jobs.front()->plan().total_bytes());
-        copied(jobs.front()->plan().grant());
+      [this](const messages::Copied& ended) { job_ended(ended); },
+      [this](messages::Stop) {
+        if (const Code code = interruption(); code != Code::ok) end(code);
       },
-      [this](messages::Stop) { stopped_by(Code::ok); },
   };
 }
 
-/// Only an exception gets here unfinished.
+/// Only an exception brings a transfer here that has not ended.
 void Transfer::on_exit() {
-  finish(Code::internal_error);
+  end(Code::internal_error);
 }
 
-void Transfer::next_batch() {
-  unsettled_.clear();
-  while (unsettled_.empty() && !is_last_batch()) {
-    core::Batch batch = order_.selection->batch(next_block_);
-    next_block_ = batch.end_block;
-    unsettled_ = std::move(batch.items);
-  }
-  if (unsettled_.empty()) {
-    finish(Code::ok);
-  } else if (!stopped_by(Code::ok)) {
-    run_batch();
-  }
+void Transfer::advance() {
+  if (has_ended_) return;
+  if (const std::optional<Code> code = plan_.advance(interruption())) return end(*code);
+  while (const auto wanted = plan_.take_copy()) start_copy(*wanted);
 }
 
-void Transfer::copy(const core::Grant& grant, const std::optional<Status>& so_far,
-                    std::vector<std::shared_ptr<void>> kept, std::function<bool()> is_intact) {
-  std::shared_ptr<void> held = order_.keep_alive;
-  if (!kept.empty()) {
-    kept.push_back(std::move(held));
-    held = std::make_shared<decltype(kept)>(std::move(kept));
-  }
-  const std::vector<Device>& devices = order_.buffers->devices();
-  copying_ = open_span(
+void Transfer::start_copy(const core::TransferPlan::Copy& wanted) {
+  const core::Piece& piece = *wanted.piece;
+  const std::optional<Status> so_far =
+      wanted.completes_layers ? std::optional(plan_.tally().first_failure()) : std::nullopt;
+  // A layer from memory that can be taken away is announced only once it is copied and checked.
+  const bool needs_check = piece.lease && piece.lease->is_revocable();
+  const std::weak_ptr<const core::Lease> lease = piece.lease;
+
+  completion_->leases[wanted.id] = piece.lease;
+  Copy& copy = copies_[wanted.id];
+  copy.span = open_span(
       core::Step{Stage::copy, "copy", order_.gpu_streams.back() ? "gpu_stream" : "copy_stream"});
-  for (std::size_t source = 0; source < devices.size(); ++source) {
+  const std::vector<Device>& devices = order_.buffers->devices();
+  for (std::size_t device = 0; device < devices.size(); ++device) {
     core::CopyJob::Watcher watcher{
         [client = order_.client] { return client->interrupted(); },
-        [client = order_.client, so_far, source, is_intact](std::uint32_t layers, auto event) {
-          if (!so_far || (is_intact && (event || !is_intact()))) return;
-          client->announce_layers(layers, *so_far, source, std::move(event));
+        [=, client = order_.client](std::uint32_t layers, auto event) {
+          if (!so_far) return;
+          if (needs_check) {
+            const auto held = lease.lock();
+            if (event || !held || !held->is_intact()) return;
+          }
+          client->announce_layers(layers, *so_far, device, std::move(event));
         },
-        [self = handle()](Code code) { caf::anon_send(self, messages::Copied{code}); },
+        [self = handle(), id = wanted.id](Code code) {
+          caf::anon_send(self, messages::Copied{id, code});
+        },
     };
-    jobs_.push_back(std::make_shared<core::CopyJob>(
-        core::CopyPlan(order_.direction, *order_.selection, order_.buffers, grant, devices[source]),
-        order_.deadline, std::move(watcher), held,
-        order_.gpu_streams[source] ? profiler_label(order_) : std::string()));
-    ++jobs_running_;
-    if (const auto& gpu_stream = order_.gpu_streams[source]) {
-      caf::anon_send(gpu_stream, messages::Copy{jobs_.back()});
+    const messages::GpuStreamActor& gpu_stream = order_.gpu_streams[device];
+    copy.jobs.push_back(std::make_shared<core::CopyJob>(
+        core::CopyPlan(order_.direction, *order_.selection, order_.buffers, piece.grant,
+                       devices[device]),
+        order_.deadline, std::move(watcher), completion_,
+        gpu_stream ? profiler_label(order_) : std::string()));
+    ++copy.jobs_running;
+    if (gpu_stream) {
+      caf::anon_send(gpu_stream, messages::Copy{copy.jobs.back()});
     } else {
-      send_to_lanes(jobs_.back());
+      send_to_lanes(copy.jobs.back());
     }
   }
-}
-
-core::SpanPointer Transfer::open_span(const std::optional<core::Step>& step) const {
-  if (!route().counters->spans->is_on()) return nullptr;
-  return messages::open_span(*route().counters, step, request_context());
 }
 
 void Transfer::send_to_lanes(const std::shared_ptr<core::CopyJob>& job) {
@@ -127,56 +143,69 @@ void Transfer::send_to_lanes(const std::shared_ptr<core::CopyJob>& job) {
       std::span(route().lanes).first(std::min(route().lanes.size(), order_.max_lanes));
   const std::uint64_t chunks =
       core::divide_up(job->plan().total_bytes(), core::CopyPlan::chunk_bytes);
-  // Small jobs are spread over the lanes by a number that no workload's rhythm can match.
-  const std::uint64_t first = (lease_ * 0x9e3779b97f4a7c15U) >> 32U;
+  // Small jobs are spread over the lanes by a hash, which no workload's rhythm can match.
+  const std::uint64_t first = (fresh_id() * 0x9e3779b97f4a7c15U) >> 32U;
   for (std::uint64_t i = 0; i < std::min<std::uint64_t>(chunks, lanes.size()); ++i) {
     caf::anon_send(lanes[(first + i) % lanes.size()], messages::Copy{job});
   }
 }
 
-bool Transfer::stopped_by(Code code) {
-  if (const Code interrupted = order_.client->interrupted(); interrupted != Code::ok) {
-    code = interrupted;
-  } else if (now() >= order_.deadline) {
-    code = Code::sdk_timeout;
-  }
-  if (code != Code::ok) finish(code);
-  return finished_;
+void Transfer::job_ended(const messages::Copied& ended) {
+  if (has_ended_) return;
+  if (ended.code != Code::ok || interruption() != Code::ok) return fail(ended.code);
+  Copy& copy = copies_.at(ended.copy);
+  if (--copy.jobs_running != 0) return;
+  if (copy.span) copy.span->end(Code::ok);
+  core::Counters& counters = *route().counters;
+  (order_.direction == core::Direction::load ? counters.loaded_bytes : counters.saved_bytes)
+      .add(copy.jobs.front()->plan().total_bytes());
+  copies_.erase(ended.copy);
+  completion_->leases.erase(ended.copy);
+  plan_.copied(ended.copy);
+  advance();
 }
 
-void Transfer::finish(Code code) {
-  if (std::exchange(finished_, true)) return;
-  if (copying_) copying_->end(code);
-  for (const auto* items : {&unsettled_, &deferred_, &absent_}) {
-    for (const core::Item& item : *items) tally_.record(item.block, code);
-  }
-  tally_.fail_from(next_block_, *order_.selection, code);
-  ending();
+Code Transfer::interruption() {
+  if (const Code code = order_.client->interrupted(); code != Code::ok) return code;
+  return now() >= order_.deadline ? Code::sdk_timeout : Code::ok;
+}
 
-  Status status = tally_.first_failure();
+void Transfer::fail(Code code) {
+  const Code interrupted = interruption();
+  end(interrupted != Code::ok ? interrupted : code);
+}
+
+void Transfer::end(Code code) {
+  if (std::exchange(has_ended_, true)) return;
+  plan_.stop(code);
+  core::Tally& tally = plan_.tally();
+  if (saves_to_cache(order_) && !order_.session) {
+    report_served(route(), request_context(), *order_.selection, tally.known_blocks(),
+                  order_.keep_alive);
+  }
+
+  Status status = tally.first_failure();
   if (!status && code != Code::ok && code != status.code()) status = core::explained(code);
   if (!status && status.code() == known_cause_.code()) status = known_cause_;
-  auto complete = [order = order_, release = messages::release_of(lease_, request_context()),
-                   result = Result<Report>(std::move(status), tally_.take_report())]() mutable {
-    if (release.lease() != 0) caf::anon_send(order.route->storage, std::move(release));
-    order.client->deliver(std::move(result));
-  };
-  if (jobs_.empty()) {
-    complete();
-  } else {
-    const auto last = std::make_shared<std::pair<std::atomic<std::size_t>, decltype(complete)>>(
-        jobs_.size(), std::move(complete));
-    for (const auto& job : std::exchange(jobs_, {})) {
-      job->abandon([last] {
-        if (--last->first == 0) last->second();
-      });
+  completion_->result.emplace(std::move(status), tally.take_report());
+  for (const auto& [id, copy] : std::exchange(copies_, {})) {
+    if (copy.span) copy.span->end(code);
+    for (const auto& job : copy.jobs) {
+      ++completion_->awaited;
+      job->abandon([completion = completion_] { completion->count_down(); });
     }
   }
+  completion_->count_down();
   quit();
 }
 
+core::SpanPointer Transfer::open_span(const std::optional<core::Step>& step) const {
+  if (!route().counters->spans->is_on()) return nullptr;
+  return messages::open_span(*route().counters, step, request_context());
+}
+
 std::shared_ptr<const std::function<void()>> start_transfer(Order order, core::GpuEvents after) {
-  // The handle must go before the pass, which keeps its actor system alive.
+  // The handle must be destroyed before the keep-alive, which keeps its actor system running.
   struct Stopper {
     core::KeepAlive keep_alive;
     messages::TransferActor transfer;
@@ -185,27 +214,9 @@ std::shared_ptr<const std::function<void()>> start_transfer(Order order, core::G
   // Nothing may throw once the actor runs, so this is allocated first.
   auto stopper = std::make_shared<std::function<void()>>(Stopper{order.keep_alive, {}});
   const Spawning spawning;
-  auto* spawn_transfer = order.direction == core::Direction::load ? spawn_load : spawn_save;
-  if (order.staging) spawn_transfer = spawn_staged_copy;
-  stopper->target<Stopper>()->transfer = spawn_transfer(std::move(order), std::move(after));
+  caf::actor_system& system = *order.route->system;
+  stopper->target<Stopper>()->transfer = system.spawn<Transfer>(std::move(order), std::move(after));
   return stopper;
-}
-
-void report_chain(const Route& route, const pb::Context& context, const core::Selection& selection,
-                  core::OperationId claimant, core::KeepAlive keep_alive) {
-  auto protect = messages::make<pb::Protect>(context, selection.chain());
-  protect.set_claimant(claimant);
-  tell_keeper(route, selection, std::move(protect), std::move(keep_alive));
-}
-
-void report_served(const Route& route, const pb::Context& context, const core::Selection& selection,
-                   std::size_t known_blocks, core::KeepAlive keep_alive) try {
-  auto served = messages::make<pb::Served>(context, selection.chain());
-
-  served.set_known_blocks(known_blocks);
-  tell_keeper(route, selection, std::move(served), std::move(keep_alive));
-} catch (const std::bad_alloc&) {
-  // A long chain takes megabytes. Eviction can do without it, and the operation must complete.
 }
 
 }  // namespace kvactor::actors

@@ -1,87 +1,89 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <vector>
 
 #include "actors/base/actor.hpp"
+#include "actors/base/pool_lease.hpp"
 #include "actors/transfer/order.hpp"
-#include "core/model/tally.hpp"
+#include "core/transfer/plan.hpp"
 #include "messages/steps.hpp"
 
 namespace kvactor::actors {
 
-/// Carries one order out, a batch of blocks at a time, and completes it exactly once.
+/// The actor of one load, prefetch, save or write. Its plan decides which source or sink has each
+/// block. The actor runs the copies, carries the providers' messages, and completes the operation
+/// exactly once.
 ///
-/// It never waits for another actor in order to end. All that it holds is named by ids that it
-/// chose itself, so it can give everything back whatever answers are still on their way.
-class Transfer : public Actor<messages::TransferActor> {
- protected:
+/// It never waits for another actor in order to end: all that it holds is a lease.
+class Transfer final : public Actor<messages::TransferActor> {
+ public:
   Transfer(caf::actor_config& config, Order order, core::GpuEvents after);
 
-  /// Works on `unsettled_`, and in the end calls `next_batch`.
-  virtual void run_batch() = 0;
-  /// All of the grant that was given to `copy` is copied.
-  virtual void copied(const core::Grant& grant) = 0;
-  virtual void starting() {}
-  /// The transfer is about to complete. `tally_` is final.
-  virtual void ending() {}
+  // What sources and sinks may use.
 
-  /// `Actor::ask`, as a span of the operation.
+  using Actor::now;
+  [[nodiscard]] const Order& order() const { return order_; }
+  [[nodiscard]] const Route& route() const { return *order_.route; }
+  [[nodiscard]] pb::Context request_context() const { return order_.client->context(); }
+  [[nodiscard]] std::uint64_t fresh_id() const { return order_.client->fresh_id(); }
+  [[nodiscard]] std::shared_ptr<PoolLease> new_pool_lease() const {
+    return std::make_shared<PoolLease>(route().storage, fresh_id());
+  }
+  /// If the transfer fails with this code, it has this message in place of the general one.
+  void explain(Status cause) { known_cause_ = std::move(cause); }
+
+  /// Asks another actor, as a span of the operation. `then` runs in this actor's turn, unless the
+  /// transfer has ended, and afterwards the plan acts on what it has reported.
   template <class Answer = pb::Outcome, class Receiver, class Request>
   void ask(const Receiver& receiver, Request request,
            std::type_identity_t<std::function<void(Answer&)>> then) {
-    Actor::ask<Answer>(
-        receiver, std::move(request),
-        messages::ending<Answer>(open_span(messages::step_of<Request>()), std::move(then)));
+    Actor::ask<Answer>(receiver, std::move(request),
+                       [this, span = open_span(messages::step_of<Request>()),
+                        then = std::move(then)](Answer& answer) {
+                         if (span) span->end(messages::code_in(answer));
+                         if (has_ended_) return;
+                         then(answer);
+                         advance();
+                       });
   }
 
-  void next_batch();
-  /// With `so_far`, layers are announced as they arrive. `kept` lives until no lane has the jobs.
-  /// With `is_intact`, a layer is announced only once it is copied, and if that then holds.
-  void copy(const core::Grant& grant, const std::optional<Status>& so_far = std::nullopt,
-            std::vector<std::shared_ptr<void>> kept = {}, std::function<bool()> is_intact = {});
-
-  /// Completes the order as soon as no lane touches memory. Unsettled blocks fail with `code`.
-  void finish(Code code);
-  /// Finishes if `code` is a failure or the client is interrupted.
-  bool stopped_by(Code code);
-
-  [[nodiscard]] const Route& route() const { return *order_.route; }
-  [[nodiscard]] pb::Context request_context() const { return order_.client->context(); }
-  [[nodiscard]] bool is_last_batch() const { return next_block_ == order_.selection->blocks(); }
-
-  const Order order_;
-  core::Tally tally_;
-  /// The items of this batch whose fate is still open.
-  std::vector<core::Item> unsettled_;
-  /// More of those, which are left for a later step.
-  std::vector<core::Item> deferred_;
-  /// And those that are left for other nodes.
-  std::vector<core::Item> absent_;
-  /// The lease that this transfer holds or has asked for, or 0.
-  core::LeaseId lease_ = 0;
-  /// If the transfer fails with this code, it has this message in place of the general one.
-  Status known_cause_;
-
  private:
-  behavior_type make_behavior() final;
-  void on_exit() final;
+  struct Completion;
+  /// The copy of one piece: a job for each device that the buffers are on.
+  struct Copy {
+    std::vector<std::shared_ptr<core::CopyJob>> jobs;
+    std::size_t jobs_running = 0;
+    core::SpanPointer span;
+  };
+
+  behavior_type make_behavior() override;
+  void on_exit() override;
+
+  void advance();
+  void start_copy(const core::TransferPlan::Copy& wanted);
+  void send_to_lanes(const std::shared_ptr<core::CopyJob>& job);
+  void job_ended(const messages::Copied& ended);
+
+  /// `ok`, or why the operation must stop now.
+  [[nodiscard]] Code interruption();
+  /// Ends with `code`, unless the operation is interrupted, which then is the better explanation.
+  void fail(Code code);
+  /// Completes the operation as soon as no copy stream touches memory.
+  void end(Code code);
 
   [[nodiscard]] core::SpanPointer open_span(const std::optional<core::Step>& step) const;
-  void send_to_lanes(const std::shared_ptr<core::CopyJob>& job);
 
+  const Order order_;
+  const std::shared_ptr<Completion> completion_;
   core::GpuEvents after_;
-  std::size_t next_block_ = 0;
-  /// One for each device.
-  std::vector<std::shared_ptr<core::CopyJob>> jobs_;
-  std::size_t jobs_running_ = 0;
-  core::SpanPointer copying_;
-  bool finished_ = false;
+  core::TransferPlan plan_;
+  std::map<core::TransferPlan::CopyId, Copy> copies_;
+  Status known_cause_;
+  bool has_ended_ = false;
 };
-
-messages::TransferActor spawn_load(Order order, core::GpuEvents after);
-messages::TransferActor spawn_save(Order order, core::GpuEvents after);
-messages::TransferActor spawn_staged_copy(Order order, core::GpuEvents after);
 
 }  // namespace kvactor::actors

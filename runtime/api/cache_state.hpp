@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "actors/transfer/providers.hpp"
 #include "core/devices/gpu.hpp"
 #include "core/model/selection.hpp"
 #include "core/model/shape.hpp"
@@ -44,9 +45,8 @@ struct CacheState {
   std::shared_ptr<void> use;
   /// How many of the CPU lanes this handle's transfers use.
   std::size_t max_lanes = SIZE_MAX;
-  /// If set, loads and saves copy from and to this memory and not the cache: block after block,
-  /// whatever their keys. Requires a cache of one part.
-  std::shared_ptr<std::byte> staging{};
+  /// If set, this handle's loads and saves use these in place of the cache's sources and sinks.
+  std::shared_ptr<const actors::Providers> providers{};
 };
 
 /// What is behind a `WriteSession`. Its end is the owner's death, and closes the session.

@@ -45,7 +45,7 @@ class TransferOperation final : public CacheOperation<Report>, private actors::C
         .gpu_streams = std::move(gpu_streams),
         .fence_stream = std::move(fence_stream),
         .max_lanes = cache_->max_lanes,
-        .staging = cache_->staging,
+        .providers = cache_->providers,
     };
     on_stop(actors::start_transfer(std::move(order), std::move(fence_.events)));
   }

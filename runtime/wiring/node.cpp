@@ -151,7 +151,8 @@ Status Node::start_actors(StandIns stand_ins, std::shared_ptr<core::PoolMemory> 
   };
   return node_actors_->start({std::move(memory), pool, std::move(stand_ins.policy),
                               stand_ins.copier, std::move(gpus), counters_, std::move(disk), gate_,
-                              std::move(stand_ins.cluster), service, metrics});
+                              std::move(stand_ins.cluster), service, metrics,
+                              std::move(stand_ins.extra_sources)});
 }
 
 Status Node::await_leader(Duration patience) {

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <optional>
 
+#include "actors/transfer/providers.hpp"
 #include "core/cluster/devices.hpp"
 #include "core/cluster/node.hpp"
 #include "core/cluster/records.hpp"
@@ -60,6 +61,8 @@ struct StandIns {
   core::disk::Devices disk{};
   ClusterStandIns cluster{};
   std::shared_ptr<core::Gpus> gpus{};
+  /// Loads ask these after the real sources.
+  actors::Providers extra_sources{};
 };
 
 class Correlator;

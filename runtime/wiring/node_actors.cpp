@@ -20,6 +20,7 @@
 #include "runtime/links/scheduler.hpp"
 #include "runtime/wiring/cluster_setup.hpp"
 #include "runtime/wiring/service.hpp"
+#include "runtime/wiring/tiers.hpp"
 
 namespace kvactor::detail {
 namespace {
@@ -88,6 +89,7 @@ Status NodeActors::start(Parts parts) {
   gpus_ = std::move(parts.gpus);
   memory_ = std::move(parts.memory);
   counters_ = std::move(parts.counters);
+  extra_sources_ = std::move(parts.extra_sources);
   std::unique_ptr<core::disk::Setup> disk;
   std::optional<std::map<Key, core::disk::Holdings>> holdings;
   if (parts.disk) {
@@ -244,9 +246,7 @@ CacheTable::Cache NodeActors::make_cache(const Key& identity,
                       .borrows_threads = own_system_ != nullptr,
                       .has_disk = settings_.disk.path.has_value(),
                       .pool_bytes = settings_.memory.size_bytes,
-                      .counters = counters_.get(),
-                      .direct = direct_,
-                      .direct_queue = std::bind_front(&NodeActors::direct_queue, this)};
+                      .counters = counters_.get()};
   const actors::MemberPointer member = cluster_ ? cluster_->member : nullptr;
   messages::MemberLookupActor member_lookup;
   if (member) {
@@ -263,6 +263,9 @@ CacheTable::Cache NodeActors::make_cache(const Key& identity,
     route.cluster = std::make_shared<const actors::ClusterRoute>(
         actors::ClusterRoute{member, std::move(shared), cluster_->membership, cluster_->lender});
   }
+  std::optional<actors::Gds> gds;
+  if (direct_) gds = {*direct_, std::bind_front(&NodeActors::direct_queue, this)};
+  add_tiers(route, gds, extra_sources_);
   return {std::move(route), lookup.epoch, std::move(events)};
 }
 

@@ -45,6 +45,7 @@ class NodeActors {
     Service* service = nullptr;
     /// See `actors::Member`.
     std::function<std::string()> metrics{};
+    actors::Providers extra_sources{};
   };
 
   /// How many threads its own system has for the actors that share them.
@@ -129,6 +130,7 @@ class NodeActors {
   std::optional<core::DirectSettings> direct_;
   std::map<std::int16_t, messages::DirectQueueActor> direct_queues_;
 
+  actors::Providers extra_sources_;
   std::unique_ptr<CacheTable> caches_;
   /// Held until `cluster_` is set.
   std::mutex starting_mutex_;

@@ -6,6 +6,7 @@
 #include "runtime/wiring/node_actors.hpp"
 #include "tair/client/block_file.hpp"
 #include "tair/client/staging.hpp"
+#include "tair/client/staging_provider.hpp"
 #include "tair/client/storage.hpp"
 
 namespace kvactor::tair {
@@ -184,7 +185,8 @@ class FileStorage final : public Storage {
             const TransferCall& transfer, FirstFailure& failure) const {
     std::vector<Key> keys;
     while (keys.size() < blocks) keys.push_back({0, keys.size()});
-    cache.staging = pending.window->staging;
+    cache.providers = std::make_shared<const actors::Providers>(
+        1, staging_provider(pending.window->staging, transfer.block_bytes));
     const Result<Report> report = copy_blocks(std::move(cache), keys, pending.ios.first(blocks),
                                               transfer, link_->options_for(transfer.context));
     failure.record(pending.ios, report);

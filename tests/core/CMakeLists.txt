@@ -4,6 +4,7 @@ kvactor_test(core
     pool/budget_test.cpp pool/pool_test.cpp pool/store_test.cpp
     eviction/adaptive_test.cpp
     copy/copy_plan_test.cpp copy/copy_queue_test.cpp
+    transfer/plan_test.cpp
     load/direct_test.cpp
     admission/deadlines_test.cpp
   LINK kvactor_core)

@@ -25,13 +25,10 @@ bugs=(
   '  released_ = std::move(released);'
   'released();'
 
-  publish-before-copy actors/transfer/save.cpp
-  'if (!stopped_by(leased.code)) copy(leased.grant);'
-  'if (!stopped_by(leased.code)) { copy(leased.grant); if (!route().deposits()) {
-     auto early = make<pb::Filled>(request_context(), leased.grant.items);
-     early.set_write(order_.session.value_or(own_session_)); early.set_epoch(order_.epoch);
-     early.set_lease(lease_); if (!order_.session) { lease_ = 0;
-     ask(route().session, std::move(early), [this](pb::Outcome&) { finish(Code::ok); }); } } }'
+  publish-before-copy actors/transfer/transfer.cpp
+  'start_copy(*wanted);'
+  '{ start_copy(*wanted); if (order_.direction == core::Direction::save && !route().deposits()) {
+     copies_.erase(wanted->id); plan_.copied(wanted->id); } }'
 
   lost-credit runtime/operation/gate.cpp
   '} else if (live.credit) {'

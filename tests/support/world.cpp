@@ -123,7 +123,8 @@ World::World(WorldOptions options) : state_(std::make_unique<State>(options.seed
                            .step = [state](core::Time limit) { return state->step_until(limit); },
                            .copier = state->copier,
                            .policy = std::move(options.policy),
-                           .disk = std::move(disk)},
+                           .disk = std::move(disk),
+                           .extra_sources = std::move(options.extra_sources)},
                           options.service);
   KVACTOR_ASSERT(node.ok());
   state->node = *node;

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 
+#include "actors/transfer/providers.hpp"
 #include "core/eviction/policy.hpp"
 #include "kvactor/kvactor.hpp"
 #include "tests/support/blocks.hpp"
@@ -37,6 +38,8 @@ struct WorldOptions {
   std::optional<std::string> folder{};
   Backends backends = Backends::defaults();
   detail::Service* service = nullptr;
+  /// Loads ask these after the real sources.
+  actors::Providers extra_sources{};
 };
 
 /// A real runtime whose actors all run on the test's thread, one message at a time, in virtual

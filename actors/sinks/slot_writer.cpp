@@ -1,0 +1,105 @@
+#include "actors/sinks/slot_writer.hpp"
+
+#include <algorithm>
+
+#include "actors/cluster/member.hpp"
+
+namespace kvactor::actors {
+namespace {
+
+/// A save's session outlasts its deadline by this much, so that a late save ends as a timeout.
+constexpr Duration session_grace = std::chrono::seconds(1);
+
+}  // namespace
+
+SlotWriter::SlotWriter(Transfer& transfer, core::Assignment& assignment, bool keeps_slots)
+    : transfer_(transfer),
+      assignment_(assignment),
+      keeps_slots_(keeps_slots),
+      claimant_(transfer.order().session.value_or(transfer.request_context().operation_id())) {}
+
+SlotWriter::~SlotWriter() {
+  if (own_session_ == 0) return;
+  tell_on_destruction(transfer_.route().session, [this] {
+    auto abort = messages::make<pb::Abort>(transfer_.request_context());
+    abort.set_write(own_session_);
+    return abort;
+  });
+}
+
+void SlotWriter::start() {
+  const Order& order = transfer_.order();
+  const Route& route = transfer_.route();
+  const auto then = [this](pb::Outcome& answer) { reserved(answer); };
+  if (order.session) {
+    auto claim = messages::make<pb::Claim>(transfer_.request_context(), assignment_.items());
+    claim.set_write(*order.session);
+    if (order.root == 0) return transfer_.ask(route.session, std::move(claim), then);
+    *claim.mutable_context() = route.cluster->to_node(claim.context(), order.root);
+    return transfer_.ask(route.cluster->member->leader, std::move(claim), then);
+  }
+  own_session_ = transfer_.fresh_id();
+  session_expiry_ = order.deadline + session_grace;
+  auto begin = messages::make<pb::Begin>(transfer_.request_context(), assignment_.items());
+  begin.set_write(own_session_);
+  begin.set_epoch(order.epoch);
+  begin.mutable_open()->set_expiry_ns((session_expiry_ - transfer_.now()).count());
+  transfer_.ask(route.session, std::move(begin), then);
+}
+
+void SlotWriter::reserved(const pb::Outcome& answer) {
+  const Code failure = messages::status_of(answer).code();
+  if (failure != Code::ok) return assignment_.fail(failure);
+  if (own_session_ == 0) {
+    session_expiry_ = core::deadline_after(transfer_.now(), Duration(answer.expiry_ns()));
+  }
+  const std::vector<Code> codes = messages::codes_of(answer);
+  for (std::size_t i = 0; i < codes.size(); ++i) {
+    const core::Item& item = assignment_.items()[i];
+    if (codes[i] == Code::ok) {
+      unwritten_.push_back(item);
+    } else {
+      assignment_.settle({&item, 1}, {&codes[i], 1});
+    }
+  }
+  next_window();
+}
+
+void SlotWriter::next_window() {
+  if (unwritten_.empty()) return assignment_.done();
+  const Route& route = transfer_.route();
+  lease_ = transfer_.new_pool_lease();
+  transfer_.ask<messages::Leased>(
+      route.storage,
+      messages::Allocate{transfer_.request_context(),
+                         {lease_->id(), route.cache, claimant_, keeps_slots_, unwritten_},
+                         transfer_.order().may_wait},
+      [this](messages::Leased& slots) {
+        if (slots.code != Code::ok) return assignment_.fail(slots.code);
+        assignment_.offer({std::move(slots.grant), lease_});
+      });
+}
+
+pb::Filled SlotWriter::describe(const core::Grant& window) const {
+  const Order& order = transfer_.order();
+  auto filled = messages::make<pb::Filled>(transfer_.request_context(), window.items);
+  filled.set_write(order.session.value_or(own_session_));
+  filled.set_keep(order.session.has_value());
+  filled.set_root(order.root);
+  filled.set_epoch(order.epoch);
+  filled.set_expiry_ns((session_expiry_ - transfer_.now()).count());
+  return filled;
+}
+
+void SlotWriter::committed(const pb::Outcome& answer) {
+  const std::vector<Code> codes = messages::codes_of(answer);
+  assignment_.settle(std::span(unwritten_).first(codes.size()), codes);
+  unwritten_.erase(unwritten_.begin(), unwritten_.begin() + std::ssize(codes));
+  // A chain is of no use past a gap, so a save stops at the first block that finds no room.
+  const bool is_full = std::ranges::count(codes, Code::no_space) != 0;
+  const Code failure = is_full ? Code::no_space : messages::status_of(answer).code();
+  if (failure != Code::ok) return assignment_.fail(failure);
+  next_window();
+}
+
+}  // namespace kvactor::actors

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "actors/transfer/transfer.hpp"
+
+namespace kvactor::actors {
+
+/// What the sinks share. It reserves an assignment's parts in a write session, so that no other
+/// writer stores them too. Then it offers fresh slots for them, a window at a time. It holds no
+/// slots while it waits for more.
+///
+/// A write uses the caller's session. A save gets one of its own, which ends with this object.
+class SlotWriter {
+ public:
+  /// With `keeps_slots`, filled slots stay here until the caller finishes its session.
+  SlotWriter(Transfer& transfer, core::Assignment& assignment, bool keeps_slots);
+  SlotWriter(const SlotWriter&) = delete;
+  SlotWriter& operator=(const SlotWriter&) = delete;
+  ~SlotWriter();
+
+  void start();
+
+  /// The lease on the window that has just been filled, for the sink to hand on.
+  std::shared_ptr<PoolLease> take_lease() { return std::move(lease_); }
+  /// The message that tells the session of a filled window. It lacks the lease.
+  [[nodiscard]] pb::Filled describe(const core::Grant& window) const;
+  /// Takes the session's answer to that, and goes on to the next window.
+  void committed(const pb::Outcome& answer);
+
+  /// Whom the pool counts these slots for.
+  [[nodiscard]] core::OperationId claimant() const { return claimant_; }
+
+ private:
+  void reserved(const pb::Outcome& answer);
+  void next_window();
+
+  Transfer& transfer_;
+  core::Assignment& assignment_;
+  const bool keeps_slots_;
+  const core::OperationId claimant_;
+  /// 0 if the session is the caller's.
+  core::WriteId own_session_ = 0;
+  core::Time session_expiry_;
+  /// Reserved for this writer, and not yet committed.
+  std::vector<core::Item> unwritten_;
+  std::shared_ptr<PoolLease> lease_;
+};
+
+}  // namespace kvactor::actors

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "actors/transfer/providers.hpp"
+
+// The sources that a load can have. Each is defined in the file of its name, and
+// `runtime/wiring/tiers.cpp` puts them in order. GDS has a folder of its own.
+
+namespace kvactor::actors {
+
+/// The blocks that are whole in this node's pool.
+std::unique_ptr<core::Source> pool_source(Transfer& transfer, core::Assignment& assignment);
+
+/// The blocks that this node's disk can complete. They are read into the pool and copied from
+/// there.
+std::unique_ptr<core::Source> disk_source(Transfer& transfer, core::Assignment& assignment);
+
+/// The blocks that other nodes of the cluster hold.
+std::unique_ptr<core::Source> peer_source(Transfer& transfer, core::Assignment& assignment);
+
+}  // namespace kvactor::actors

@@ -1,0 +1,20 @@
+#include "runtime/wiring/tiers.hpp"
+
+#include "actors/sinks/sinks.hpp"
+#include "actors/sources/sources.hpp"
+
+namespace kvactor::detail {
+
+void add_tiers(actors::Route& route, const std::optional<actors::Gds>& gds,
+               const actors::Providers& extra_sources) {
+  // The fastest comes first. Each is asked only for the blocks that those before it do not have.
+  route.sources.emplace_back(actors::pool_source);
+  if (gds) route.sources.push_back(actors::gds_source(*gds));
+  if (route.has_disk) route.sources.emplace_back(actors::disk_source);
+  if (route.cluster) route.sources.emplace_back(actors::peer_source);
+  route.sources.insert(route.sources.end(), extra_sources.begin(), extra_sources.end());
+
+  route.sinks.emplace_back(route.deposits() ? actors::peer_sink : actors::pool_sink);
+}
+
+}  // namespace kvactor::detail

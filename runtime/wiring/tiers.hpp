@@ -1,0 +1,15 @@
+#pragma once
+
+#include <optional>
+
+#include "actors/sources/gds/direct.hpp"
+#include "actors/transfer/order.hpp"
+
+namespace kvactor::detail {
+
+/// Gives a cache's route its sources and its sinks. This is where a new tier is wired in.
+/// `extra_sources` are a test's, and are asked last.
+void add_tiers(actors::Route& route, const std::optional<actors::Gds>& gds,
+               const actors::Providers& extra_sources);
+
+}  // namespace kvactor::detail
