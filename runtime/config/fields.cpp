@@ -137,11 +137,12 @@ struct DocumentReader {
 
   [[nodiscard]] std::string suggest(const std::string& unknown, const Node& node) const {
     const std::size_t dot = unknown.find('.');
-    const bool is_at_top = dot == std::string::npos;
+    const bool is_at_top = std::ranges::count(tables, unknown.substr(0, dot)) == 0;
     if (is_at_top && node.type == Node::Type::table) return nearest(unknown, tables);
     if (unknown.starts_with("nixl.")) return "nixl.backends";
     // A key that is right but stands under the wrong table is a better hint than a similar one.
-    const std::string ending = "." + to_lower(is_at_top ? unknown : unknown.substr(dot + 1));
+    const std::string ending =
+        "." + to_lower(dot == unknown.npos ? unknown : unknown.substr(dot + 1));
     std::vector<std::string> same_key;
     auto others = is_at_top ? tables : std::vector<std::string>();
     for (const std::string& key : keys) (key.ends_with(ending) ? same_key : others).push_back(key);
@@ -203,6 +204,7 @@ Node write_document(const Config& config, Sizes sizes, EmptyTables empty) {
 
 void apply_config(const Config& config, Settings& settings) {
   for_each_field(config, settings, [](const char*, auto, auto& field, auto& setting) {
+    // NOLINTNEXTLINE(bugprone-optional-value-conversion): only some settings are optional.
     if (field) setting = *field;
   });
   if (config.backends) settings.backends = *config.backends;

@@ -114,8 +114,9 @@ Status syntax_error(const toml::parse_error& error, std::string_view text,
   const bool unquoted = value.find_first_of("\"'[{") == std::string_view::npos &&
                         value.find_first_not_of("0123456789") != std::string_view::npos &&
                         error.description().find("redefine") == std::string_view::npos;
-  return invalid("{}: {} is not valid TOML{}: {}", place(source, number), excerpt(line),
-                 unquoted ? " (text, and a number with a unit, need quotes)" : "",
+  std::string_view hint = unquoted ? " (text, and a number with a unit, need quotes)" : "";
+  if (line.starts_with('/')) hint = " (a comment starts with #, and JSON has no comments)";
+  return invalid("{}: {} is not valid TOML{}: {}", place(source, number), excerpt(line), hint,
                  core::printable(error.description()));
 }
 

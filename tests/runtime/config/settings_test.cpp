@@ -168,6 +168,7 @@ TEST_CASE_METHOD(Scratch, "a key may be written with its table and a dot, in JSO
   CHECK(settings.backends == Backends::none().add("UCX"));
   check_refused(resolve_file(R"({"memory.size": "1G", "memory": {"size": "2G"}})"), {"twice"});
   check_refused(resolve_file(R"({"memory.siez": "1G"})"), {"memory.siez", "memory.size"});
+  check_refused(resolve_file(R"({"backend.UCX": {}})"), {"backend.UCX", R"(is "backends")"});
   check_refused(resolve_file(R"({"memroy.size": "1G"})"), {"memroy.size", "memory.size"});
 }
 
@@ -236,6 +237,7 @@ TEST_CASE_METHOD(Scratch, "a file that cannot be read is refused with the cause"
   check_refused(resolve_file("\0[\0m"sv), {"kv.toml", "UTF-16"});
   check_refused(resolve_file("\n# caf\xE9\n"), {"kv.toml, line 2", "not UTF-8"});
   check_refused(resolve_file("[memory]\rsize = 1\r"), {"kv.toml", "CR alone"});
+  check_refused(resolve_file("// mine\n{}"), {"kv.toml, line 1", "JSON has no comments"});
   check_refused(resolve_file(std::string(2_MiB, '#')), {"kv.toml", "1 MiB"});
   check_refused(resolve_file("\r\n[memory]\r\nsiez = 1"), {"kv.toml, line 3", "memory.size"});
 }
