@@ -9,7 +9,11 @@ void add_tiers(actors::Route& route, const std::optional<actors::Gds>& gds,
                const actors::Providers& extra_sources) {
   // The fastest comes first. Each is asked only for the blocks that those before it do not have.
   route.sources.emplace_back(actors::pool_source);
-  if (gds) route.sources.push_back(actors::gds_source(*gds));
+  if (gds) {
+    route.sources.push_back(actors::gds_source(*gds));
+    // A direct read that is overtaken leaves its block to the pool, which may have it by then.
+    route.sources.emplace_back(actors::pool_source);
+  }
   if (route.has_disk) route.sources.emplace_back(actors::disk_source);
   if (route.cluster) route.sources.emplace_back(actors::peer_source);
   route.sources.insert(route.sources.end(), extra_sources.begin(), extra_sources.end());
