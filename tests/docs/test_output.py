@@ -12,7 +12,9 @@ from sandbox import BUILD
 import kvactor
 
 DIAGRAMS = {
-    "docs/architecture.md#actors",
+    "docs/architecture.md#processes",
+    "docs/architecture.md#threads",
+    "docs/architecture.md#one-load",
     "docs/architecture.md#the-cluster",
     "docs/architecture.md#tairs-front-end",
     "docs/concepts.md#one-request",
