@@ -26,11 +26,12 @@ def is_loaded(name):
 
 def start_etcd(folder, address):
     """Its one certificate is the server's, the client's and the authority."""
-    pem, log = folder / "etcd.pem", folder / "log"
+    key, pem, log = folder / "key.pem", folder / "certificate.pem", folder / "log"
     request = "req -x509 -newkey rsa:2048 -noenc -subj /CN=etcd -addext subjectAltName=IP:127.0.0.1"
     subprocess.run(
-        ["openssl", *request.split(), "-keyout", pem, "-out", pem], check=True, capture_output=True
+        ["openssl", *request.split(), "-keyout", key, "-out", pem], check=True, capture_output=True
     )
+    (folder / "etcd.pem").write_text(key.read_text() + pem.read_text())
     peer = f"http://{free_address()}"
     options = {
         "data-dir": folder / "data",
@@ -40,7 +41,7 @@ def start_etcd(folder, address):
         "initial-advertise-peer-urls": peer,
         "initial-cluster": f"default={peer}",
         "cert-file": pem,
-        "key-file": pem,
+        "key-file": key,
         "trusted-ca-file": pem,
         "client-cert-auth": "true",
     }
