@@ -2,7 +2,8 @@ kvactor_library(actors
   SOURCES
     copy_stream.cpp disk_io.cpp gpu_stream.cpp meta_lookup.cpp pool_pinner.cpp session.cpp
     storage.cpp
-    base/ask.cpp base/chore.cpp base/pool_lease.cpp base/timer.cpp base/worker.cpp
+    base/actor.cpp base/chore.cpp base/envelope.cpp base/pool_lease.cpp base/send.cpp
+    base/timer.cpp base/worker.cpp
     transfer/eviction_reports.cpp transfer/transfer.cpp
     sources/disk_source.cpp sources/peer_source.cpp sources/pool_source.cpp
     sources/gds/direct_queue.cpp sources/gds/direct_reader.cpp sources/gds/gds_source.cpp
@@ -13,5 +14,5 @@ kvactor_library(actors
     cluster/uplink.cpp
   LINK kvactor_messages)
 target_precompile_headers(kvactor_actors PRIVATE
-  <caf/actor_system.hpp> <caf/send.hpp> <caf/typed_event_based_actor.hpp>
+  <caf/actor_system.hpp> <caf/event_based_actor.hpp> <caf/typed_actor.hpp>
   <google/protobuf/message_lite.h>)

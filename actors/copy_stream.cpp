@@ -16,24 +16,22 @@ class CopyStream final : public Actor<messages::CopyStreamActor> {
   CopyStream(caf::actor_config& config, std::shared_ptr<core::Copier> copier)
       : Actor(config, "copy_stream"), copier_(std::move(copier)) {}
 
- private:
-  behavior_type make_behavior() override {
-    return {
-        [this](const messages::Copy& order) {
-          queue_.push(order.job, now());
-          tick_soon();
-        },
-        [this](messages::Tick) {
-          ticked();
-          if ((is_deposits_turn_ && copy_deposit()) || copy_own() || copy_deposit()) tick_soon();
-        },
-        [this](messages::Call& call) {
-          deposits_.push_back(std::move(call));
-          tick_soon();
-        },
-    };
+  void on(const messages::Copy& order) {
+    queue_.push(order.job, now());
+    tick_soon();
   }
 
+  void on(messages::Call& call) {
+    deposits_.push_back(std::move(call));
+    tick_soon();
+  }
+
+  void on(messages::Tick) {
+    ticked();
+    if ((is_deposits_turn_ && copy_deposit()) || copy_own() || copy_deposit()) tick_soon();
+  }
+
+ private:
   void on_exit() override { deposits_.clear(); }
 
   bool copy_own() {

@@ -24,21 +24,18 @@ class DiskIo final : public Actor<messages::DiskRingActor> {
   DiskIo(caf::actor_config& config, std::shared_ptr<Ring> ring)
       : Actor(config, "disk_io"), ring_(std::move(ring)) {}
 
- private:
-  behavior_type make_behavior() override {
-    return {
-        [this](messages::Submit& order) {
-          ring_->start(std::move(order.transfer));
-          tick_soon();
-        },
-        [this](messages::Tick) {
-          ticked();
-          ring_->reap();
-          if (!ring_->is_idle()) tick_soon();
-        },
-    };
+  void on(messages::Submit& order) {
+    ring_->start(std::move(order.transfer));
+    tick_soon();
   }
 
+  void on(messages::Tick) {
+    ticked();
+    ring_->reap();
+    if (!ring_->is_idle()) tick_soon();
+  }
+
+ private:
   /// The kernel may use a transfer's memory until it has ended.
   void on_exit() override {
     while (!ring_->is_idle()) ring_->reap();
@@ -60,16 +57,15 @@ class DiskQueue final : public core::disk::Queue {
   DiskQueue(const DiskQueue&) = delete;
   DiskQueue& operator=(const DiskQueue&) = delete;
   ~DiskQueue() override {
-    caf::anon_send_exit(files_, caf::exit_reason::user_shutdown);
-    caf::anon_send_exit(disk_io_, caf::exit_reason::user_shutdown);
-    for (const Plain& each : plain_)
-      caf::anon_send_exit(each.actor, caf::exit_reason::user_shutdown);
+    tell_to_exit(files_);
+    tell_to_exit(disk_io_);
+    for (const Plain& each : plain_) tell_to_exit(each.actor);
   }
 
   void start(core::disk::Transfer transfer) override {
     if (ring_ && ring_->is_broken()) replace_ring();
     if (plain_.empty()) {
-      caf::anon_send(disk_io_, messages::Submit{std::move(transfer)});
+      tell(disk_io_, messages::Submit{std::move(transfer)});
       ring_->wake();
       return;
     }
@@ -81,12 +77,10 @@ class DiskQueue final : public core::disk::Queue {
       --*backlog;
       transfer.ended(error);
     };
-    caf::anon_send(idlest.actor, messages::Call{std::move(block)});
+    tell(idlest.actor, messages::Call{std::move(block)});
   }
 
-  void run(std::function<void()> task) override {
-    caf::anon_send(files_, messages::Call{std::move(task)});
-  }
+  void run(std::function<void()> task) override { tell(files_, messages::Call{std::move(task)}); }
 
  private:
   struct Plain {

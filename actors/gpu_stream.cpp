@@ -12,32 +12,28 @@ class GpuCopyStream final : public Actor<messages::GpuStreamActor> {
   GpuCopyStream(caf::actor_config& config, std::unique_ptr<core::GpuStream> stream)
       : Actor(config, "gpu_stream"), lane_(std::in_place, std::move(stream)) {}
 
- private:
-  behavior_type make_behavior() override {
-    return {
-        [this](const messages::Copy& order) {
-          lane_->push(order.job, now());
-          poll();
-        },
-        [this](messages::Await& request) {
-          const auto passed = [answer = reply()](Code code) {
-            answer(messages::outcome(Status(code, {})));
-          };
-          lane_->watch({std::move(request.events), std::move(request.interrupted), passed}, now());
-          poll();
-          return Reply<>::later();
-        },
-        [this](messages::Prepare) {
-          const Code code = lane_->prepare();
-          return messages::outcome(code == Code::ok ? Status() : core::explained(code));
-        },
-        [this](messages::Tick) {
-          if (next_tick_ <= now()) next_tick_ = core::Time::max();
-          poll();
-        },
-    };
+  void on(const messages::Copy& order) {
+    lane_->push(order.job, now());
+    poll();
   }
 
+  void on(messages::Await& request, const Reply<>& reply) {
+    const auto passed = [reply](Code code) { reply(messages::status_reply({code, {}})); };
+    lane_->watch({std::move(request.events), std::move(request.interrupted), passed}, now());
+    poll();
+  }
+
+  pb::Done on(messages::Prepare) {
+    const Code code = lane_->prepare();
+    return messages::status_reply(code == Code::ok ? Status() : core::explained(code));
+  }
+
+  void on(messages::Tick) {
+    if (next_tick_ <= now()) next_tick_ = core::Time::max();
+    poll();
+  }
+
+ private:
   /// On this thread, and not on whichever drops the last handle.
   void on_exit() override { lane_.reset(); }
 
@@ -45,7 +41,7 @@ class GpuCopyStream final : public Actor<messages::GpuStreamActor> {
     const std::optional<core::Time> again = lane_->poll(now());
     if (!again || next_tick_ <= *again) return;
     next_tick_ = *again;
-    scheduled_anon_send(handle(), *again, messages::Tick{});
+    tick_at(*again);
   }
 
   std::optional<core::GpuLane> lane_;

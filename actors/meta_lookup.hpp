@@ -20,8 +20,14 @@ namespace kvactor::actors {
 /// directory did, and nothing that was removed is published after all.
 template <class Handle>
 class MetaLookupBase : public Actor<Handle> {
+ public:
+  pb::Codes on(const pb::Check& request) {
+    return messages::codes_reply(directory_.check(request.write(), messages::items_of(request)));
+  }
+
  protected:
-  using Done = std::function<void(pb::Outcome&)>;
+  template <class Answer>
+  using Then = std::function<void(Answer&)>;
 
   MetaLookupBase(caf::actor_config& config, LookupSetup setup)
       : Actor<Handle>(config, "meta_lookup"),
@@ -33,7 +39,7 @@ class MetaLookupBase : public Actor<Handle> {
   [[nodiscard]] std::uint64_t epoch() const { return *epoch_; }
 
   /// `parts` has a code for each item. Storage hears of the hits if it `holds_any`.
-  void answer_match(pb::Match& request, std::span<const Code> parts, const Reply<>& answer,
+  void answer_match(pb::Match& request, std::span<const Code> parts, const Reply<pb::Codes>& answer,
                     bool holds_any = true) {
     Query query = request.query() == pb::Match::PREFIX ? Query::prefix() : Query::batch();
     if (request.query() == pb::Match::SLIDING_WINDOW) {
@@ -41,17 +47,14 @@ class MetaLookupBase : public Actor<Handle> {
     }
     const std::vector<Code> codes = core::match(messages::items_of(request), parts,
                                                 request.first_block(), request.end_block(), query);
-    answer(messages::outcome(codes));
+    answer(messages::codes_reply(codes));
     if (holds_any) protect_hits(request, codes);
   }
 
-  pb::Outcome reserve_here(const pb::Reserve& request) {
-    if (request.epoch() != epoch()) return messages::outcome(core::explained(Code::voided));
-    return messages::outcome(directory_.reserve(request.write(), messages::items_of(request)));
-  }
-
-  pb::Outcome check(const pb::Check& request) {
-    return messages::outcome(directory_.check(request.write(), messages::items_of(request)));
+  pb::Codes reserve_here(const pb::Reserve& request) {
+    if (request.epoch() != epoch())
+      return messages::status_reply<pb::Codes>(core::explained(Code::voided));
+    return messages::codes_reply(directory_.reserve(request.write(), messages::items_of(request)));
   }
 
   void forget(const pb::Evicted& notice) {
@@ -69,7 +72,7 @@ class MetaLookupBase : public Actor<Handle> {
     publish.set_codes(messages::pack(codes));
     this->ask(storage_, std::move(publish),
               [this, then = std::move(then), write = request.write(), items = std::move(items),
-               offered = std::move(codes)](pb::Outcome& published) {
+               offered = std::move(codes)](pb::Codes& published) {
                 std::vector<Code> stored = messages::codes_of(published);
                 stored.resize(items.size(), Code::internal_error);
                 directory_.settle(write, items, offered, stored);
@@ -78,19 +81,21 @@ class MetaLookupBase : public Actor<Handle> {
   }
 
   /// `then` gets `ok` or `miss` for each item, once storage has applied it too.
-  void remove_here(const pb::Context& context, std::span<const core::Item> items, Done then) {
+  void remove_here(const pb::Context& context, std::span<const core::Item> items,
+                   Then<pb::Removed> then) {
     auto drop = messages::make<pb::Drop>(context, items);
     drop.set_cache(cache_);
-    once_applied(std::move(drop), messages::outcome(directory_.remove(items)), std::move(then));
+    once_applied(std::move(drop), messages::codes_reply<pb::Removed>(directory_.remove(items)),
+                 std::move(then));
   }
 
-  void reset_here(const pb::Context& context, core::disk::Epoch epoch, Done then) {
+  void reset_here(const pb::Context& context, core::disk::Epoch epoch, Then<pb::NewEpoch> then) {
     directory_.clear();
     auto raise = messages::make<pb::RaiseEpoch>(context);
     raise.set_cache(cache_);
     raise.set_epoch(epoch.counter);
     raise.set_epoch_id(epoch.id);
-    pb::Outcome raised;
+    pb::NewEpoch raised;
     raised.set_epoch(epoch.counter);
     once_applied(std::move(raise), std::move(raised), std::move(then));
     // Only now, so that storage hears of the epoch before it hears from any operation in it.
@@ -120,15 +125,16 @@ class MetaLookupBase : public Actor<Handle> {
     const std::size_t weight = messages::weight_of(notice);
     unheard_items_ += weight;
     notice.set_cache(cache_);
-    this->ask(storage_, std::move(notice),
-              [this, weight](pb::Outcome&) { unheard_items_ -= weight; });
+    this->ask(storage_, std::move(notice), [this, weight](pb::Done&) { unheard_items_ -= weight; });
   }
 
-  template <class Change>
-  void once_applied(Change change, pb::Outcome success, Done then) {
+  template <class Change, class Answer>
+  void once_applied(Change change, Answer success, Then<Answer> then) {
     this->ask(storage_, std::move(change),
-              [then = std::move(then), success = std::move(success)](pb::Outcome& applied) mutable {
-                if (then) then(messages::status_of(applied).ok() ? success : applied);
+              [then = std::move(then), success = std::move(success)](pb::Done& applied) mutable {
+                if (applied.code() != 0)
+                  success = messages::status_reply<Answer>(messages::status_of(applied));
+                if (then) then(success);
               });
   }
 

@@ -12,17 +12,18 @@ class PoolPinner final : public Actor<messages::TickingActor> {
   PoolPinner(caf::actor_config& config, std::shared_ptr<core::Gpus> gpus)
       : Actor(config, "pool_pinner"), gpus_(std::move(gpus)) {}
 
+  void on(messages::Tick) {
+    const core::Time began = now();
+    // During a pause, the tick that ends it is on its way.
+    if (began < paused_until_ || !gpus_->pin_next()) return;
+    paused_until_ = now() + core::pause_after_pinning(now() - began);
+    tick_at(paused_until_);
+  }
+
  private:
-  behavior_type make_behavior() override {
-    gpus_->when_more_to_pin([self = handle()] { caf::anon_send(self, messages::Tick{}); });
+  void on_start() override {
+    gpus_->when_more_to_pin([self = handle()] { tell(self, messages::Tick{}); });
     tick_soon();
-    return {[this](messages::Tick) {
-      const core::Time began = now();
-      // The tick that ends this pause is on its way.
-      if (began < paused_until_ || !gpus_->pin_next()) return;
-      paused_until_ = now() + core::pause_after_pinning(now() - began);
-      scheduled_anon_send(handle(), paused_until_, messages::Tick{});
-    }};
   }
 
   void on_exit() override {

@@ -11,13 +11,13 @@ namespace {
 using core::Sessions;
 using core::cluster::NodeId;
 using messages::codes_of;
+using messages::codes_reply;
 using messages::items_of;
 using messages::make;
-using messages::outcome;
-using Done = std::function<void(pb::Outcome&)>;
+using Done = std::function<void(pb::Codes&)>;
 
-pb::Outcome ended() {
-  return outcome(core::explained(Code::session_ended));
+pb::Codes ended() {
+  return messages::status_reply<pb::Codes>(core::explained(Code::session_ended));
 }
 
 /// Owns the write sessions that were begun on one node, for one cache. However a session closes,
@@ -35,43 +35,8 @@ class Session final : public Actor<messages::SessionActor> {
         identity_(setup.identity),
         sessions_(setup.max_sessions) {}
 
- private:
-  /// A closed session that is being settled, one bounded message at a time.
-  struct Closing {
-    pb::Context context;
-    Sessions::Remains remains;
-    bool is_local = false;
-    std::optional<Reply<>> answer;
-  };
-
-  template <class Request>
-  auto answering() {
-    return [this](Request& request) {
-      // A process that was frozen finds requests ahead of its timer.
-      if (sessions_.has_expired(now())) expire();
-      serve(request, reply());
-      return Reply<>::later();
-    };
-  }
-
-  behavior_type make_behavior() override {
-    return {
-        answering<pb::Begin>(),
-        answering<pb::Claim>(),
-        answering<pb::Filled>(),
-        answering<pb::Finish>(),
-        [this](const pb::Abort& request) { abort(request.write()); },
-        [this](const pb::Outdated& notice) {
-          for (const auto write : sessions_.counted_before(notice.epoch())) abort(write);
-        },
-        [this](const pb::Orphaned& notice) {
-          for (const auto write : sessions_.branches_of(notice.root())) abort(write);
-        },
-        [this](messages::Tick) { expire(); },
-    };
-  }
-
-  void serve(const pb::Begin& request, const Reply<>& answer) {
+  void on(const pb::Begin& request, const Reply<pb::Codes>& answer) {
+    expire_overdue();
     Status status;
     if (request.has_open()) {
       const std::uint64_t items = request.open().counted_items();
@@ -79,9 +44,69 @@ class Session final : public Actor<messages::SessionActor> {
                     {request.epoch(), after(request.open().expiry_ns()),
                      items == 0 ? std::nullopt : std::optional(items), 0, request.is_local()});
     }
-    if (!status) return answer(outcome(status));
+    if (!status) return answer.fail(status);
     reserve(request.context(), request.write(), items_of(request), answer);
   }
+
+  void on(const pb::Claim& request, const Reply<pb::Claimed>& answer) {
+    expire_overdue();
+    const Result<std::vector<Code>> codes = sessions_.claim(request.write(), items_of(request));
+    if (!codes) return answer.fail(codes.status());
+    auto claimed = codes_reply<pb::Claimed>(*codes);
+    claimed.set_expiry_ns((sessions_.terms(request.write())->expiry - now()).count());
+    answer(std::move(claimed));
+  }
+
+  void on(const pb::Filled& request, const Reply<pb::Codes>& answer) {
+    expire_overdue();
+    if (request.root() != 0 && request.root() != member_->profile.id) {
+      return branch(request, answer);
+    }
+    const Sessions::Filled offered{request.lease(),
+                                   messages::unpack<core::Item>(request.items()),
+                                   {},
+                                   messages::sender_of(request).node()};
+    const auto filled = fill(request.write(), offered, request.keep());
+    if (!filled) {
+      answer.fail(filled.status());
+    } else if (request.keep()) {
+      answer(codes_reply(filled->codes));
+    } else {
+      commit(request.context(), request.write(), *filled, answer);
+    }
+  }
+
+  void on(const pb::Finish& request, const Reply<pb::Codes>& answer) {
+    expire_overdue();
+    const Sessions::Terms* terms = sessions_.terms(request.write());
+    if (terms == nullptr) return answer(ended());
+    const bool is_local = terms->is_local;
+    const std::vector<bool> skip(request.skip().begin(), request.skip().end());
+    settle(std::make_shared<Closing>(Closing{request.context(),
+                                             *sessions_.finish(request.write(), skip.size(), skip),
+                                             is_local, answer}));
+  }
+
+  void on(const pb::Abort& request) { abort(request.write()); }
+
+  void on(const pb::Outdated& notice) {
+    for (const auto write : sessions_.counted_before(notice.epoch())) abort(write);
+  }
+
+  void on(const pb::Orphaned& notice) {
+    for (const auto write : sessions_.branches_of(notice.root())) abort(write);
+  }
+
+  void on(messages::Tick) { expire(); }
+
+ private:
+  /// A closed session that is being settled, one bounded message at a time.
+  struct Closing {
+    pb::Context context;
+    Sessions::Remains remains;
+    bool is_local = false;
+    std::optional<Reply<pb::Codes>> answer;
+  };
 
   core::Time after(std::int64_t expiry_ns) {
     return core::deadline_after(now(), Duration(expiry_ns));
@@ -96,7 +121,7 @@ class Session final : public Actor<messages::SessionActor> {
   void reserve(const pb::Context& context, core::WriteId write, std::span<const core::Item> items,
                const Done& then) {
     if (!sessions_.add(write, items)) {
-      pb::Outcome none = ended();
+      pb::Codes none = ended();
       return then(none);
     }
     const Sessions::Terms& terms = *sessions_.terms(write);
@@ -105,36 +130,10 @@ class Session final : public Actor<messages::SessionActor> {
     reserve.set_epoch(terms.epoch);
     reserve.set_expiry_ns((terms.expiry - now()).count());
     reserve.set_is_local(terms.is_local);
-    ask(meta_lookup_, std::move(reserve), [this, then, write](pb::Outcome& reserved) {
+    ask(meta_lookup_, std::move(reserve), [this, then, write](pb::Codes& reserved) {
       if (!sessions_.record(write, codes_of(reserved))) reserved = ended();
       then(reserved);
     });
-  }
-
-  void serve(const pb::Claim& request, const Reply<>& answer) {
-    const Result<std::vector<Code>> codes = sessions_.claim(request.write(), items_of(request));
-    if (!codes) return answer(outcome(codes.status()));
-    pb::Outcome claimed = outcome(*codes);
-    claimed.set_expiry_ns((sessions_.terms(request.write())->expiry - now()).count());
-    answer(std::move(claimed));
-  }
-
-  void serve(const pb::Filled& request, const Reply<>& answer) {
-    if (request.root() != 0 && request.root() != member_->profile.id) {
-      return branch(request, answer);
-    }
-    const Sessions::Filled offered{request.lease(),
-                                   messages::unpack<core::Item>(request.items()),
-                                   {},
-                                   messages::sender_of(request).node()};
-    const auto filled = fill(request.write(), offered, request.keep());
-    if (!filled) {
-      answer(outcome(filled.status()));
-    } else if (request.keep()) {
-      answer(outcome(filled->codes));
-    } else {
-      commit(request.context(), request.write(), *filled, answer);
-    }
   }
 
   /// Takes a lease of this node's over, whether it succeeds or not.
@@ -146,41 +145,31 @@ class Session final : public Actor<messages::SessionActor> {
     } else if (keep) {
       pb::Park park;
       park.set_lease(offered.lease);
-      caf::anon_send(storage_, std::move(park));
+      tell(storage_, std::move(park));
     }
     return filled;
   }
 
-  void branch(const pb::Filled& request, const Reply<>& answer) {
+  void branch(const pb::Filled& request, const Reply<pb::Codes>& answer) {
     const core::WriteId write = request.lease();
     const Sessions::Filled offered{write, messages::unpack<core::Item>(request.items()), {}};
     const Status status = open(write, {request.epoch(), after(request.expiry_ns()),
                                        offered.items.size(), request.root(), true});
     if (!status) {
       release(offered);
-      return answer(outcome(status));
+      return answer.fail(status);
     }
-    const auto conclude = [this, write, answer](pb::Outcome& word) {
+    const auto conclude = [this, write, answer](pb::Codes& word) {
       // A root that has not answered may have taken the slots all the same, and finish them.
       if (word.code() != 0 && messages::status_of(word).code() != Code::sdk_timeout) abort(write);
       answer(std::move(word));
     };
-    reserve(request.context(), write, offered.items, [=, this](pb::Outcome& reserved) {
+    reserve(request.context(), write, offered.items, [=, this](pb::Codes& reserved) {
       if (!fill(write, offered, true) || reserved.code() != 0) return conclude(reserved);
       pb::Filled notice = request;
       *notice.mutable_context() = to(request.root(), request.context());
       ask(member_->leader, std::move(notice), conclude);
     });
-  }
-
-  void serve(const pb::Finish& request, const Reply<>& answer) {
-    const Sessions::Terms* terms = sessions_.terms(request.write());
-    if (terms == nullptr) return answer(ended());
-    const bool is_local = terms->is_local;
-    const std::vector<bool> skip(request.skip().begin(), request.skip().end());
-    settle(std::make_shared<Closing>(Closing{request.context(),
-                                             *sessions_.finish(request.write(), skip.size(), skip),
-                                             is_local, answer}));
   }
 
   void abort(core::WriteId write) {
@@ -190,6 +179,11 @@ class Session final : public Actor<messages::SessionActor> {
     Sessions::Remains remains = *sessions_.abort(write);
     for (const auto& filled : std::exchange(remains.filled, {})) release(filled);
     settle(std::make_shared<Closing>(Closing{{}, std::move(remains), is_local, std::nullopt}));
+  }
+
+  /// A process that was frozen finds requests ahead of its timer's tick.
+  void expire_overdue() {
+    if (sessions_.has_expired(now())) expire();
   }
 
   void expire() {
@@ -205,10 +199,10 @@ class Session final : public Actor<messages::SessionActor> {
       unreserve.set_write(remains.write);
       unreserve.set_is_local(closing->is_local);
       remains.unused.resize(remains.unused.size() - count);
-      ask(meta_lookup_, std::move(unreserve), [this, closing](pb::Outcome&) { settle(closing); });
+      ask(meta_lookup_, std::move(unreserve), [this, closing](pb::Done&) { settle(closing); });
     } else if (!remains.filled.empty()) {
       commit(closing->context, remains.write, remains.filled.front(),
-             [this, closing](pb::Outcome& committed) {
+             [this, closing](pb::Codes& committed) {
                auto& filled = closing->remains.filled;
                std::vector<Code> codes = codes_of(committed);
                codes.resize(filled.front().items.size(), Code::internal_error);
@@ -217,7 +211,7 @@ class Session final : public Actor<messages::SessionActor> {
                settle(closing);
              });
     } else if (closing->answer) {
-      (*closing->answer)(outcome(remains.tally.codes()));
+      (*closing->answer)(codes_reply(remains.tally.codes()));
     }
   }
 
@@ -226,7 +220,7 @@ class Session final : public Actor<messages::SessionActor> {
     if (filled.holder != 0) {
       auto check = make<pb::Check>(context, filled.items);
       check.set_write(write);
-      ask(meta_lookup_, std::move(check), [=, this](pb::Outcome& checked) {
+      ask(meta_lookup_, std::move(check), [=, this](pb::Codes& checked) {
         finish_branch(context, write, core::voided_by(filled, codes_of(checked)), then);
       });
       return;
@@ -251,7 +245,7 @@ class Session final : public Actor<messages::SessionActor> {
     }
     auto unreserve = make<pb::Unreserve>({}, own);
     unreserve.set_write(write);
-    ask(member_->leader, std::move(finish), [=, this](pb::Outcome& finished) {
+    ask(member_->leader, std::move(finish), [=, this](pb::Codes& finished) {
       const Code failure = messages::status_of(finished).code();
       const std::vector<Code> blocks = codes_of(finished);
       std::vector<Code> codes = filled.codes;
@@ -261,18 +255,18 @@ class Session final : public Actor<messages::SessionActor> {
         codes[i] = block < blocks.size() ? blocks[block] : std::max(failure, Code::unreachable);
       }
       ask(meta_lookup_, unreserve,
-          [then, result = outcome(codes)](pb::Outcome&) mutable { then(result); });
+          [then, result = codes_reply(codes)](pb::Done&) mutable { then(result); });
     });
   }
 
   void release(const Sessions::Filled& filled) {
     if (filled.holder == 0) {
-      caf::anon_send(storage_, messages::release_of(filled.lease));
+      tell(storage_, messages::release_of(filled.lease));
       return;
     }
     auto abort = make<pb::Abort>(to(filled.holder, {}));
     abort.set_write(filled.lease);
-    caf::anon_send(member_->leader, std::move(abort));
+    tell(member_->leader, std::move(abort));
   }
 
   [[nodiscard]] pb::Context to(NodeId node, const pb::Context& context) const {
@@ -281,7 +275,7 @@ class Session final : public Actor<messages::SessionActor> {
 
   void rearm() {
     if (const auto when = sessions_.rearm(now())) {
-      scheduled_anon_send(handle(), *when, messages::Tick{});
+      tick_at(*when);
     }
   }
 
@@ -295,7 +289,7 @@ class Session final : public Actor<messages::SessionActor> {
 }  // namespace
 
 messages::SessionActor spawn_session(caf::actor_system& system, SessionSetup setup) {
-  return system.spawn<Session>(std::move(setup));
+  return spawn<Session>(system, Placement::scheduler, std::move(setup));
 }
 
 }  // namespace kvactor::actors

@@ -76,8 +76,7 @@ messages::TickingActor spawn_pool_pinner(caf::actor_system& system, Placement pl
 messages::TickingActor spawn_chore(caf::actor_system& system, Placement placement, const char* name,
                                    std::function<bool()> step);
 
-/// Calls `on_tick` at each time that it is set for.
+/// Calls `on_tick` for each tick that it is sent.
 messages::TickingActor spawn_timer(caf::actor_system& system, std::function<void()> on_tick);
-void set_timer(const messages::TickingActor& timer, core::Time when);
 
 }  // namespace kvactor::actors

@@ -27,6 +27,154 @@ class Storage final : public Actor<messages::StorageActor> {
         store_(std::move(store)),
         disk_setup_(std::move(disk)) {}
 
+  void on(const messages::AddCache& cache) {
+    store_->add_cache(cache.cache, cache.part_bytes, cache.epoch);
+    if (cache.cache == directories_.size()) directories_.emplace_back();
+    directories_[cache.cache] = cache.meta_lookup;
+    if (disk_) disk_->add_cache(cache.cache, cache.identity, cache.part_bytes.size());
+    announce_evictions();
+  }
+
+  void on(messages::RemoveCache request, const Reply<>& answer) {
+    closing_.emplace(request.cache, answer);
+    empty_pool_of(request.cache);
+  }
+
+  core::disk::Holdings on(const messages::ListHoldings& request) {
+    return disk_->catalog().list(request.identity);
+  }
+
+  void on(messages::Allocate& request, const Reply<Leased>& answer) {
+    Waiter waiter{std::move(request), answer};
+    if (!serve(waiter)) waiters_.push_back(std::move(waiter));
+  }
+
+  Leased on(const messages::Pin& request) {
+    if (request.epoch != store_->epoch(request.cache)) return {Code::voided, {}};
+    Leased leased{Code::ok, store().pin(request.lease, request.cache, request.items)};
+    if (disk_) tick_soon();
+    return leased;
+  }
+
+  messages::Fetching on(const messages::Fetch& request) {
+    if (request.epoch != store_->epoch(request.cache)) return {Code::voided};
+    if (!disk_) return {};
+    std::vector<core::Item> items = disk_->within_reach(request.cache, request.items, {});
+    if (items.empty()) return {};
+    disk_->fetcher().begin({request.fetch, request.cache, request.may_wait, items});
+    tick_soon();
+    return {Code::ok, std::move(items)};
+  }
+
+  void on(const messages::Collect& request, const Reply<Leased>& answer) {
+    disk_->fetcher().collect(request.fetch, request.lease, [answer](auto next) {
+      answer({Code::ok, std::move(next.grant), std::move(next.codes)});
+    });
+    advance_disk();
+  }
+
+  core::Located on(const messages::Locate& request) {
+    if (request.epoch != store_->epoch(request.cache)) return {};
+    return core::disk::locate(store_->inventory(), disk_->catalog(), disk_->space(),
+                              disk_->fetcher(), request.cache, request.items);
+  }
+
+  pb::Codes on(const messages::Confirm& request) {
+    return messages::codes_reply(
+        core::disk::confirm(store_->inventory(), disk_->catalog(), request.cache, request.parts));
+  }
+
+  pb::Codes on(const pb::Publish& request) {
+    std::vector<Code> codes = messages::codes_of(request);
+    store().publish(request.lease(), request.write(), codes);
+    announce_evictions();
+    use_freed_room();
+    return messages::codes_reply(codes);
+  }
+
+  pb::Codes on(const pb::Release& request) {
+    const core::LeaseId lease = request.lease();
+    std::erase_if(waiters_, [&](const Waiter& each) { return each.request.demand.lease == lease; });
+    if (disk_) disk_->abandon(lease);
+    const std::vector<Code> codes = store_->release(lease);
+    use_freed_room();
+    return messages::codes_reply(codes);
+  }
+
+  /// This may run on the thread of the match's caller, so the work is put off until it matters.
+  pb::Done on(pb::Found& notice) {
+    found_weight_ += messages::weight_of(notice);
+    found_.push_back(std::move(notice));
+    if (found_weight_ >= core::batch_items) tick_soon();
+    return {};
+  }
+
+  void on(const pb::Flush& request, const Reply<pb::Flushed>& answer) {
+    const auto then = [answer](const Status& status, std::uint64_t dropped_parts) {
+      auto flushed = messages::status_reply<pb::Flushed>(status);
+      flushed.set_dropped_parts(dropped_parts);
+      answer(std::move(flushed));
+    };
+    if (disk_) {
+      disk_->flush(
+          {request.context().operation_id(), cache_of(request), request.with_spills(), then});
+      advance_disk();
+    } else {
+      then({}, 0);
+    }
+  }
+
+  void on(const pb::Park& notice) {
+    store_->park(notice.lease());
+    use_freed_room();
+  }
+
+  pb::Done on(const pb::Protect& notice) {
+    store().protect(cache_of(notice), items_of(notice), notice.claimant());
+    return {};
+  }
+
+  pb::Done on(const pb::Served& notice) {
+    store().record_request(cache_of(notice), items_of(notice), notice.known_blocks());
+    advance_disk();
+    return {};
+  }
+
+  pb::Done on(const pb::Drop& request) {
+    store_->remove(cache_of(request), items_of(request));
+    if (disk_) disk_->catalog().remove(cache_of(request), items_of(request));
+    advance_disk();
+    return {};
+  }
+
+  pb::Done on(const pb::RaiseEpoch& request) {
+    store_->reset(cache_of(request), request.epoch());
+    if (disk_) disk_->catalog().reset(cache_of(request), {request.epoch(), request.epoch_id()});
+    tick_soon();
+    return {};
+  }
+
+  void on(const pb::Note& notice) {
+    if (!disk_ || notice.epoch() != store_->epoch(cache_of(notice))) return;
+    disk_->catalog().set_mark(cache_of(notice), {notice.count(), notice.id()});
+    advance_disk();
+  }
+
+  void on(const messages::Call& ended) {
+    ended.function();
+    advance_disk();
+    if (!waiters_.empty() || !closing_.empty()) tick_soon();
+  }
+
+  Store::Usage on(messages::Measure) {
+    Store::Usage usage = store_->usage();
+    if (disk_) usage.leases += disk_->open_requests();
+    return usage;
+  }
+
+  void on(messages::Close order) { close(order.patience); }
+  void on(messages::Tick) { catch_up(); }
+
  private:
   /// There is at most one for each admitted operation.
   struct Waiter {
@@ -34,83 +182,8 @@ class Storage final : public Actor<messages::StorageActor> {
     Reply<Leased> answer;
   };
 
-  behavior_type make_behavior() override {
+  void on_start() override {
     if (disk_setup_) start_disk(std::move(*std::exchange(disk_setup_, nullptr)));
-    return {
-        [this](const messages::AddCache& cache) {
-          store_->add_cache(cache.cache, cache.part_bytes, cache.epoch);
-          if (cache.cache == directories_.size()) directories_.emplace_back();
-          directories_[cache.cache] = cache.meta_lookup;
-          if (disk_) disk_->add_cache(cache.cache, cache.identity, cache.part_bytes.size());
-          announce_evictions();
-        },
-        [this](messages::RemoveCache request) {
-          closing_.emplace(request.cache, reply());
-          empty_pool_of(request.cache);
-          return Reply<>::later();
-        },
-        [this](const messages::ListHoldings& request) {
-          *request.holdings = disk_->catalog().list(request.identity);
-          return pb::Outcome();
-        },
-        [this](const messages::Pin& request) { return pin(request); },
-        [this](const messages::Fetch& request) { return fetch(request); },
-        [this](const messages::Collect& request) { return collect(request); },
-        [this](const messages::Locate& request) { return locate(request); },
-        [this](const messages::Confirm& request) { return confirm(request); },
-        [this](messages::Allocate& request) {
-          Waiter waiter{std::move(request), reply<Leased>()};
-          if (!serve(waiter)) waiters_.push_back(std::move(waiter));
-          return Reply<Leased>::later();
-        },
-        [this](const pb::Publish& request) { return publish(request); },
-        [this](const pb::Park& notice) {
-          store_->park(notice.lease());
-          use_freed_room();
-        },
-        [this](const pb::Release& request) { return release(request.lease()); },
-        [this](pb::Found& notice) { return note(std::move(notice)); },
-        [this](const pb::Protect& notice) {
-          store().protect(cache_of(notice), items_of(notice), notice.claimant());
-          return pb::Outcome();
-        },
-        [this](const pb::Served& notice) {
-          store().record_request(cache_of(notice), items_of(notice), notice.known_blocks());
-          advance_disk();
-          return pb::Outcome();
-        },
-        [this](const pb::Drop& request) {
-          store_->remove(cache_of(request), items_of(request));
-          if (disk_) disk_->catalog().remove(cache_of(request), items_of(request));
-          advance_disk();
-          return pb::Outcome();
-        },
-        [this](const pb::RaiseEpoch& request) {
-          store_->reset(cache_of(request), request.epoch());
-          if (disk_)
-            disk_->catalog().reset(cache_of(request), {request.epoch(), request.epoch_id()});
-          tick_soon();
-          return pb::Outcome();
-        },
-        [this](const pb::Flush& request) { return flush(request); },
-        [this](const pb::Note& notice) {
-          if (!disk_ || notice.epoch() != store_->epoch(cache_of(notice))) return;
-          disk_->catalog().set_mark(cache_of(notice), {notice.count(), notice.id()});
-          advance_disk();
-        },
-        [this](const messages::Call& ended) {
-          ended.function();
-          advance_disk();
-          if (!waiters_.empty() || !closing_.empty()) tick_soon();
-        },
-        [this](messages::Close order) { close(order.patience); },
-        [this](messages::Measure) {
-          Store::Usage usage = store_->usage();
-          if (disk_) usage.leases += disk_->open_requests();
-          return usage;
-        },
-        [this](messages::Tick) { catch_up(); },
-    };
   }
 
   void on_exit() override {
@@ -125,7 +198,7 @@ class Storage final : public Actor<messages::StorageActor> {
   /// A transfer that is still in flight when this actor has died keeps the pool.
   void start_disk(core::disk::Setup setup) {
     const auto post = [self = handle(), memory = memory_](std::function<void()> function) {
-      caf::anon_send(self, messages::Call{std::move(function)});
+      tell(self, messages::Call{std::move(function)});
     };
     disk_.emplace(*store_, std::move(setup), post);
     advance_disk();
@@ -136,72 +209,12 @@ class Storage final : public Actor<messages::StorageActor> {
     return static_cast<core::CacheId>(message.cache());
   }
 
-  /// This may run on the thread of the match's caller, so the work is put off until it matters.
-  pb::Outcome note(pb::Found notice) {
-    found_weight_ += messages::weight_of(notice);
-    found_.push_back(std::move(notice));
-    if (found_weight_ >= core::batch_items) tick_soon();
-    return {};
-  }
-
   /// The store, once it has heard of every match so far.
   Store& store() {
     for (const pb::Found& notice : found_) store_->protect(cache_of(notice), items_of(notice));
     found_.clear();
     found_weight_ = 0;
     return *store_;
-  }
-
-  Leased pin(const messages::Pin& request) {
-    if (request.epoch != store_->epoch(request.cache)) return {Code::voided, {}};
-    Leased leased{Code::ok, store().pin(request.lease, request.cache, request.items)};
-    if (disk_) tick_soon();
-    return leased;
-  }
-
-  messages::Fetching fetch(const messages::Fetch& request) {
-    if (request.epoch != store_->epoch(request.cache)) return {Code::voided};
-    if (!disk_) return {};
-    std::vector<core::Item> items = disk_->within_reach(request.cache, request.items, {});
-    if (items.empty()) return {};
-    disk_->fetcher().begin({request.fetch, request.cache, request.may_wait, items});
-    tick_soon();
-    return {Code::ok, std::move(items)};
-  }
-
-  Reply<Leased>::Promise collect(const messages::Collect& request) {
-    disk_->fetcher().collect(request.fetch, request.lease, [answer = reply<Leased>()](auto next) {
-      answer({Code::ok, std::move(next.grant), std::move(next.codes)});
-    });
-    advance_disk();
-    return Reply<Leased>::later();
-  }
-
-  core::Located locate(const messages::Locate& request) {
-    if (request.epoch != store_->epoch(request.cache)) return {};
-    return core::disk::locate(store_->inventory(), disk_->catalog(), disk_->space(),
-                              disk_->fetcher(), request.cache, request.items);
-  }
-
-  pb::Outcome confirm(const messages::Confirm& request) {
-    return messages::outcome(
-        core::disk::confirm(store_->inventory(), disk_->catalog(), request.cache, request.parts));
-  }
-
-  Reply<>::Promise flush(const pb::Flush& request) {
-    const auto then = [answer = reply()](const Status& status, std::uint64_t dropped_parts) {
-      pb::Outcome flushed = messages::outcome(status);
-      flushed.set_dropped_parts(dropped_parts);
-      answer(std::move(flushed));
-    };
-    if (disk_) {
-      disk_->flush(
-          {request.context().operation_id(), cache_of(request), request.with_spills(), then});
-      advance_disk();
-    } else {
-      then({}, 0);
-    }
-    return Reply<>::later();
   }
 
   void advance_disk() {
@@ -220,7 +233,7 @@ class Storage final : public Actor<messages::StorageActor> {
       return;
     }
     const auto give_up = [this] { disk_->stop_spilling(); };
-    scheduled_anon_send(handle(), now() + patience, messages::Call{give_up});
+    tell_at(now() + patience, handle(), messages::Call{give_up});
     advance_disk();
   }
 
@@ -239,22 +252,6 @@ class Storage final : public Actor<messages::StorageActor> {
     }
     waiter.answer(std::move(leased));
     return true;
-  }
-
-  pb::Outcome publish(const pb::Publish& request) {
-    std::vector<Code> codes = messages::codes_of(request);
-    store().publish(request.lease(), request.write(), codes);
-    announce_evictions();
-    use_freed_room();
-    return messages::outcome(codes);
-  }
-
-  pb::Outcome release(core::LeaseId lease) {
-    std::erase_if(waiters_, [&](const Waiter& each) { return each.request.demand.lease == lease; });
-    if (disk_) disk_->abandon(lease);
-    const std::vector<Code> codes = store_->release(lease);
-    use_freed_room();
-    return messages::outcome(codes);
   }
 
   /// In a message of its own, so that no answer waits for it.
@@ -310,7 +307,7 @@ class Storage final : public Actor<messages::StorageActor> {
       counters_->lost_parts.add(written.size());
       pb::Evicted notice;
       notice.set_written(messages::pack(written));
-      caf::anon_send(directories_[cache], std::move(notice));
+      tell(directories_[cache], std::move(notice));
     }
     count_usage();
   }
@@ -343,8 +340,8 @@ messages::StorageActor spawn_storage(caf::actor_system& system,
                                      std::unique_ptr<Store> store,
                                      std::unique_ptr<core::disk::Setup> disk,
                                      std::shared_ptr<core::Counters> counters) {
-  return system.spawn<Storage>(std::move(memory), std::move(store), std::move(disk),
-                               std::move(counters));
+  return spawn<Storage>(system, Placement::scheduler, std::move(memory), std::move(store),
+                        std::move(disk), std::move(counters));
 }
 
 }  // namespace kvactor::actors

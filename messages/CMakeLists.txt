@@ -1,7 +1,7 @@
 kvactor_protobuf(sources messages.proto cluster.proto metrics.proto)
 
 kvactor_library(messages
-  SOURCES ${sources} cluster_wire.cpp remote_types.cpp
+  SOURCES ${sources} cluster_wire.cpp
   LINK kvactor_core CAF::core protobuf::libprotobuf-lite)
 target_include_directories(kvactor_messages SYSTEM PUBLIC ${generated})
 add_dependencies(kvactor_messages kvactor_proto)

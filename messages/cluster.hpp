@@ -24,6 +24,14 @@ namespace kvactor::messages {
 template <class... Requests>
 using AnswersAll = caf::typed_actor<Answers<Requests>...>;
 
+/// The one message between nodes that carries a handle: the actor that the leader's requests go to.
+struct Join {
+  using Reply = pb::Done;
+
+  pb::Join body;
+  caf::strong_actor_ptr membership;
+};
+
 /// What the leader passes from one node to another.
 template <class Base>
 using WithPassed =
@@ -37,10 +45,10 @@ using RemoteNode =
     WithPassed<AnswersAll<pb::Roster, pb::Offer, pb::Dismiss, pb::Sync, pb::Found, pb::Poll>>;
 
 /// The leader, as a node sees it: the meta lookup actor of the whole cluster.
-using RemoteLeader = WithPassed<
-    AnswersAll<pb::Leave, pb::Attach, pb::Announce, pb::Lookup, pb::Seek, pb::Reserve,
-               pb::Unreserve, pb::Remove, pb::Reset, pb::Serve, pb::Poll, pb::Forget, pb::Usage>>::
-    extend<caf::replies_to<pb::Join, caf::strong_actor_ptr>::with<pb::Outcome>>;
+using RemoteLeader =
+    WithPassed<AnswersAll<pb::Leave, pb::Attach, pb::Announce, pb::Lookup, pb::Seek, pb::Reserve,
+                          pb::Unreserve, pb::Remove, pb::Reset, pb::Serve, pb::Poll, pb::Forget,
+                          pb::Usage, Join>>;
 
 // ---- Peers
 
@@ -107,34 +115,44 @@ struct Share {
 /// Closes a cache that nothing on this node uses. Answered when its actors have ended, and storage
 /// has let go of it.
 struct Unshare {
+  using Reply = pb::Done;
+
   CachePointer cache;
 };
 
-/// Asks for the pool of a node on this host.
-struct MapPool {
-  core::cluster::NodeId node = 0;
-};
 struct Mapped {
   /// Null if that failed.
   std::shared_ptr<core::PoolMemory> pool;
 };
 
+/// Asks for the pool of a node on this host.
+struct MapPool {
+  using Reply = Mapped;
+
+  core::cluster::NodeId node = 0;
+};
+
 /// Answered when the node has joined, or with why it has not after this long.
 struct AwaitLeader {
+  using Reply = pb::Done;
+
   Duration patience{};
 };
 
 /// Answered when the node has left the cluster for good.
-struct Depart {};
+struct Depart {
+  using Reply = pb::Done;
+};
 
 using MembershipActor =
-    RemoteNode::extend<caf::reacts_to<Share>, Answers<Unshare>,
-                       caf::replies_to<MapPool>::with<Mapped>, Answers<AwaitLeader>,
-                       Answers<Depart>, caf::reacts_to<Call>>;
+    RemoteNode::extend<caf::reacts_to<Share>, Answers<Unshare>, Answers<MapPool>,
+                       Answers<AwaitLeader>, Answers<Depart>, caf::reacts_to<Call>>;
 
 // ---- The lender
 
 struct Borrow {
+  using Reply = pb::Lent;
+
   CachePointer cache;
   pb::Lend request;
 };
@@ -161,6 +179,8 @@ using LenderActor =
 
 /// Answered when the memory is no longer read.
 struct Send {
+  using Reply = pb::Done;
+
   std::string address;
   core::cluster::Fabric::Ticket ticket = 0;
   std::vector<core::cluster::Fabric::Memory> parcels;
@@ -169,6 +189,8 @@ struct Send {
 /// Has another node ship parcels. Answered when all have arrived and are checked, or when one has
 /// failed. `slots` lives until nothing can arrive any more.
 struct Receive {
+  using Reply = pb::Done;
+
   pb::Ship request;
   std::vector<core::cluster::Fabric::Memory> parcels;
   std::shared_ptr<void> slots;
@@ -187,9 +209,6 @@ using FabricActor =
 
 // ---- A load's borrower
 
-/// Asks for the next blocks, and says that the last ones have been copied.
-struct Next {};
-
 struct Borrowed {
   Code code = Code::ok;
   /// Items whose fate is now known, and a code for each.
@@ -200,28 +219,11 @@ struct Borrowed {
   core::Piece piece{};
 };
 
-using BorrowerActor = caf::typed_actor<caf::replies_to<Next>::with<Borrowed>>;
+/// Asks for the next blocks, and says that the last ones have been copied.
+struct Next {
+  using Reply = Borrowed;
+};
+
+using BorrowerActor = caf::typed_actor<Answers<Next>>;
 
 }  // namespace kvactor::messages
-
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Connect<kvactor::messages::RemoteLeader>)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Connect<kvactor::messages::RemoteNode>)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Disconnect)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Lead)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Linked)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Share)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Unshare)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Used)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::MapPool)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Mapped)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::AwaitLeader)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Depart)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Borrow)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Consign)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Recall)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Send)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Receive)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::HangUp)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Beat)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Next)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Borrowed)

@@ -10,15 +10,14 @@
 #include "core/cluster/history.hpp"
 #include "core/cluster/node.hpp"
 #include "core/cluster/slot_addresses.hpp"
-#include "messages/cluster.pb.h"
-#include "messages/wire.hpp"
+#include "messages/replies.hpp"
 
 // Between the plain types of `core/cluster` and messages, and the checks on what another node
 // sends.
 
 namespace kvactor::messages {
 
-inline constexpr std::uint32_t protocol_version = 3;
+inline constexpr std::uint32_t protocol_version = 4;
 
 pb::History to_message(const core::cluster::History& history);
 core::cluster::History from_message(const pb::History& message);
@@ -91,9 +90,14 @@ struct CodeCount {
   std::size_t least = 0;
   std::size_t most = SIZE_MAX;
 
-  [[nodiscard]] bool admits(const pb::Outcome& answer) const {
-    const std::size_t count = answer.codes().size() / sizeof(Code);
-    return answer.code() != 0 || (least <= count && count <= most);
+  template <class Answer>
+  [[nodiscard]] bool admits(const Answer& answer) const {
+    if constexpr (requires { answer.codes(); }) {
+      const std::size_t count = answer.codes().size() / sizeof(Code);
+      return answer.code() != 0 || (least <= count && count <= most);
+    } else {
+      return true;
+    }
   }
 };
 
@@ -113,8 +117,8 @@ CodeCount code_count_for(const Request& request) {
   }
 }
 
-inline pb::Outcome malformed() {
-  return outcome(Status(Code::internal_error, "a message between nodes was malformed"));
+inline Status malformed() {
+  return {Code::internal_error, "a message between nodes was malformed"};
 }
 
 }  // namespace kvactor::messages

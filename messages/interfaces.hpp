@@ -1,27 +1,16 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <vector>
 
-#include <caf/replies_to.hpp>
-#include <caf/typed_actor.hpp>
-
+#include "core/disk/catalog.hpp"
 #include "messages/direct.hpp"
-#include "messages/inspect.hpp"
 #include "messages/local.hpp"
-#include "messages/messages.pb.h"
+#include "messages/typed.hpp"
 
 // What each actor can be sent, and what it answers. The compiler checks both sides.
 
-namespace kvactor::core::disk {
-struct Holdings;
-}
-
 namespace kvactor::messages {
-
-template <class Request>
-using Answers = typename caf::replies_to<Request>::template with<pb::Outcome>;
 
 using MetaLookupActor =
     caf::typed_actor<Answers<pb::Match>, Answers<pb::Inspect>, Answers<pb::Reserve>,
@@ -44,24 +33,26 @@ struct AddCache {
 
 /// The cache's own actors have ended. Answered when the pool has nothing of it.
 struct RemoveCache {
+  using Reply = pb::Done;
+
   core::CacheId cache = 0;
 };
 
-/// Asks what the disk holds of a cache that is not open. Answered when `holdings` is filled in.
+/// Asks what the disk holds of a cache that is not open.
 struct ListHoldings {
+  using Reply = core::disk::Holdings;
+
   Key identity;
-  std::shared_ptr<core::disk::Holdings> holdings;
 };
 
-using StorageActor = caf::typed_actor<
-    caf::reacts_to<AddCache>, Answers<RemoveCache>, Answers<ListHoldings>,
-    caf::replies_to<Pin>::with<Leased>, caf::replies_to<Fetch>::with<Fetching>,
-    caf::replies_to<Collect>::with<Leased>, caf::replies_to<Allocate>::with<Leased>,
-    Answers<pb::Publish>, caf::reacts_to<pb::Park>, Answers<pb::Release>, Answers<pb::Found>,
-    Answers<pb::Protect>, Answers<pb::Served>, Answers<pb::Drop>, Answers<pb::RaiseEpoch>,
-    Answers<pb::Flush>, caf::reacts_to<pb::Note>, caf::reacts_to<Call>, caf::reacts_to<Close>,
-    caf::replies_to<Locate>::with<core::Located>, Answers<Confirm>,
-    caf::replies_to<Measure>::with<core::Store::Usage>, caf::reacts_to<Tick>>;
+using StorageActor =
+    caf::typed_actor<caf::reacts_to<AddCache>, Answers<RemoveCache>, Answers<ListHoldings>,
+                     Answers<Pin>, Answers<Fetch>, Answers<Collect>, Answers<Allocate>,
+                     Answers<pb::Publish>, caf::reacts_to<pb::Park>, Answers<pb::Release>,
+                     Answers<pb::Found>, Answers<pb::Protect>, Answers<pb::Served>,
+                     Answers<pb::Drop>, Answers<pb::RaiseEpoch>, Answers<pb::Flush>,
+                     caf::reacts_to<pb::Note>, caf::reacts_to<Call>, caf::reacts_to<Close>,
+                     Answers<Locate>, Answers<Confirm>, Answers<Measure>, caf::reacts_to<Tick>>;
 
 /// A call copies one chunk between two pools.
 using CopyStreamActor =
@@ -85,7 +76,3 @@ using ServiceActor =
 using TickingActor = caf::typed_actor<caf::reacts_to<Tick>>;
 
 }  // namespace kvactor::messages
-
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::AddCache)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::RemoveCache)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::ListHoldings)

@@ -1,12 +1,9 @@
 #pragma once
 
-#include <concepts>
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <vector>
-
-#include <caf/allowed_unsafe_message_type.hpp>
 
 #include "core/admission/keep_alive.hpp"
 #include "core/copy/copy_job.hpp"
@@ -22,8 +19,17 @@ namespace kvactor::messages {
 /// From an actor's timer, or from itself when it has more to do.
 struct Tick {};
 
+struct Leased {
+  Code code = Code::ok;
+  core::Grant grant{};
+  /// After `Collect`: a code for each of the fetch's next items. The grant has those that are `ok`.
+  std::vector<Code> fetched{};
+};
+
 /// Asks storage for the blocks that are in the pool, to read them.
 struct Pin {
+  using Reply = Leased;
+
   pb::Context context;
   core::LeaseId lease = 0;
   core::CacheId cache = 0;
@@ -31,8 +37,16 @@ struct Pin {
   std::vector<core::Item> items;
 };
 
+struct Fetching {
+  Code code = Code::ok;
+  /// The blocks that `Collect` will deliver. If there are none, no fetch has begun.
+  std::vector<core::Item> items{};
+};
+
 /// Has storage begin to read those of these blocks into the pool that its disk can complete.
 struct Fetch {
+  using Reply = Fetching;
+
   pb::Context context;
   /// Names the fetch. A `Release` with this id ends it early.
   core::LeaseId fetch = 0;
@@ -42,14 +56,10 @@ struct Fetch {
   bool may_wait = true;
 };
 
-struct Fetching {
-  Code code = Code::ok;
-  /// The blocks that `Collect` will deliver. If there are none, no fetch has begun.
-  std::vector<core::Item> items{};
-};
-
 /// Asks for the next blocks of a fetch.
 struct Collect {
+  using Reply = Leased;
+
   pb::Context context;
   core::LeaseId fetch = 0;
   core::LeaseId lease = 0;
@@ -57,28 +67,12 @@ struct Collect {
 
 /// Asks storage for fresh slots, to write them.
 struct Allocate {
+  using Reply = Leased;
+
   pb::Context context;
   core::Store::Demand demand;
   bool may_wait = true;
 };
-
-struct Leased {
-  Code code = Code::ok;
-  core::Grant grant{};
-  /// After `Collect`: a code for each of the fetch's next items. The grant has those that are `ok`.
-  std::vector<Code> fetched{};
-};
-
-template <class Answer>
-Code code_in(const Answer& answer) {
-  if constexpr (std::same_as<Answer, pb::Outcome>) {
-    return static_cast<Code>(answer.code());
-  } else if constexpr (std::same_as<Answer, Leased>) {
-    return answer.code;
-  } else {
-    return Code::ok;
-  }
-}
 
 /// Tells storage to end, once its disk has caught up or has had this long to.
 struct Close {
@@ -86,7 +80,9 @@ struct Close {
 };
 
 /// Asks storage what is in use.
-struct Measure {};
+struct Measure {
+  using Reply = core::Store::Usage;
+};
 
 /// To a copy stream.
 struct Copy {
@@ -95,12 +91,16 @@ struct Copy {
 
 /// To a GPU's copy stream, which answers when the events have passed, or `interrupted` is not ok.
 struct Await {
+  using Reply = pb::Done;
+
   core::GpuEvents events;
   std::function<Code()> interrupted;
 };
 
 /// To a GPU's copy stream: do now what its first copy would have to.
-struct Prepare {};
+struct Prepare {
+  using Reply = pb::Done;
+};
 
 /// To a transfer, from the lane that ended its job.
 struct Copied {
@@ -123,21 +123,3 @@ struct Call {
 };
 
 }  // namespace kvactor::messages
-
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Tick)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Pin)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Fetch)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Fetching)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Prepare)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Collect)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Close)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Submit)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Allocate)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Leased)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Measure)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::core::Store::Usage)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Copy)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Await)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Copied)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Stop)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::messages::Call)

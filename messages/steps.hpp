@@ -50,15 +50,4 @@ inline core::SpanPointer open_span(core::Counters& counters, const std::optional
       Labels{context.operation_id(), context.external_id(), context.trace_id()});
 }
 
-/// A function that ends the span with its answer's code, and then calls `then`.
-template <class Answer = pb::Outcome>
-std::function<void(Answer&)> ending(core::SpanPointer span,
-                                    std::type_identity_t<std::function<void(Answer&)>> then) {
-  if (!span) return then;
-  return [span = std::move(span), then = std::move(then)](Answer& answer) {
-    span->end(code_in(answer));
-    then(answer);
-  };
-}
-
 }  // namespace kvactor::messages

@@ -59,10 +59,6 @@ inline std::size_t weight_of(const pb::Found& notice) {
   return items_of(notice).size() + 64;
 }
 
-inline Status status_of(const pb::Outcome& outcome) {
-  return {static_cast<Code>(outcome.code()), outcome.message()};
-}
-
 template <class Message>
 Message make(const pb::Context& context) {
   Message message;
@@ -81,19 +77,6 @@ inline pb::Release release_of(core::LeaseId lease, const pb::Context& context = 
   auto release = make<pb::Release>(context);
   release.set_lease(lease);
   return release;
-}
-
-inline pb::Outcome outcome(std::span<const Code> codes) {
-  pb::Outcome answer;
-  answer.set_codes(pack(codes));
-  return answer;
-}
-
-inline pb::Outcome outcome(const Status& status) {
-  pb::Outcome answer;
-  answer.set_code(static_cast<std::int32_t>(status.code()));
-  answer.set_message(status.message());
-  return answer;
 }
 
 }  // namespace kvactor::messages

@@ -1,137 +1,140 @@
 #pragma once
 
-#include <cstdint>
-#include <exception>
-#include <functional>
+#include <concepts>
+#include <map>
 #include <memory>
 #include <utility>
 
 #include <caf/actor_system.hpp>
-#include <caf/send.hpp>
-#include <caf/typed_event_based_actor.hpp>
-#include <caf/typed_response_promise.hpp>
+#include <caf/event_based_actor.hpp>
+#include <caf/make_actor.hpp>
 
 #include "actors/base/detachable.hpp"
-#include "actors/base/unanswered.hpp"
+#include "actors/base/reply.hpp"
 #include "actors/spawn.hpp"
-#include "core/admission/deadlines.hpp"
-#include "core/observe/span_log.hpp"
-#include "messages/interfaces.hpp"
-#include "messages/wire.hpp"
+
+// An actor is a class that derives from `Actor<Interface>`, and has a public `on` for each message
+// of that interface. `spawn` does not compile if one is missing, or has the wrong reply.
+//
+//     void on(const Notice& notice);
+//     Answer on(const Request& request);                       // It replies at once,
+//     void on(Request& request, const Reply<Answer>& reply);   // or whenever it calls `reply`.
+//
+// A handler may move from its message.
 
 namespace kvactor::actors {
 
-/// An answer that is owed. CAF tells nobody when a promise is dropped; this one sends an error.
-template <class Answer = pb::Outcome>
-class Reply {
+/// What all actors have in common. An object that an actor owns can ask through a reference to it.
+class ActorBase : public Detachable<caf::event_based_actor> {
  public:
-  using Promise = caf::typed_response_promise<Answer>;
+  /// Calls the handler for a message. Returns false if the actor's interface lacks its type.
+  using Dispatch = bool (*)(ActorBase&, Envelope&);
 
-  explicit Reply(Promise promise) : owed_(std::make_shared<Owed>(std::move(promise))) {}
+  ~ActorBase() override;
 
-  void operator()(Answer answer) const {
-    if (owed_->span) owed_->span->end(messages::code_in(answer));
-    owed_->promise.deliver(std::move(answer));
+  /// `then` gets the reply in this actor's turn, unless the actor has ended by then. If the
+  /// receiver has ended or drops the request, it gets an `internal_error` in its place. `span` ends
+  /// with the reply.
+  ///
+  /// Requests have no timeout, since CAF would keep one long after the reply. Deadlines belong to
+  /// operations.
+  template <class Request, messages::RepliesTo<Request> Receiver, class Then>
+  void ask(const Receiver& receiver, Request request, Then then, core::SpanPointer span = nullptr) {
+    ask_untyped(caf::actor_cast<untyped::Address>(receiver), wrap(std::move(request)),
+                continue_with<ReplyTo<Request>>(std::move(then), std::move(span)));
   }
 
-  /// The span lasts until the answer.
-  void trace(core::SpanPointer span) const { owed_->span = std::move(span); }
+  [[nodiscard]] core::Time now() const;
 
-  /// What a handler returns when it answers through a reply.
-  [[nodiscard]] static Promise later() { return {}; }
+  // For `spawn`.
+  void launch_with(Dispatch dispatch, Placement placement);
+  std::shared_ptr<ReturnPath> defer(Envelope& request);
+
+ protected:
+  ActorBase(caf::actor_config& config, const char* name);
+
+  /// Runs in the actor's first turn, before any handler. CAF's `on_exit` runs in its last.
+  virtual void on_start() {}
+
+  void ask_untyped(untyped::Address receiver, EnvelopePointer request, ContinuationPointer then);
+  /// Drops the continuations of all requests that have had no reply.
+  void forget_requests();
 
  private:
-  struct Owed {
-    explicit Owed(Promise owed) : promise(std::move(owed)) {}
-    Owed(const Owed&) = delete;
-    Owed& operator=(const Owed&) = delete;
-    ~Owed() {
-      if (promise.pending()) promise.deliver(caf::make_error(caf::sec::request_receiver_down));
-    }
+  [[nodiscard]] const char* name() const final;
+  caf::behavior make_behavior() final;
+  caf::invoke_message_result consume(caf::mailbox_element& element) final;
+  bool cleanup(caf::error&& reason, caf::execution_unit* host) final;
 
-    Promise promise;
-    core::SpanPointer span;
-  };
-
-  std::shared_ptr<Owed> owed_;
+  const char* name_;
+  Dispatch dispatch_ = nullptr;
+  /// By the id that the reply will have.
+  std::map<std::uint64_t, ContinuationPointer> continuations_;
 };
 
-/// The base of every actor, and with `ask.hpp` all that knows how this version of CAF works.
-template <class Handle>
-class Actor : public Detachable<typename Handle::base> {
+template <class Interface>
+class Actor : public ActorBase {
+ public:
+  using Handle = Interface;
+
+  [[nodiscard]] Handle handle() { return caf::actor_cast<Handle>(ctrl()); }
+
  protected:
-  Actor(caf::actor_config& config, const char* name)
-      : Detachable<typename Handle::base>(config), name_(name) {
-    // CAF's defaults print to stdout, and kill the sender of a message that was not expected.
-    this->set_default_handler(caf::drop);
-    this->set_error_handler([](caf::scheduled_actor*, caf::error&) {});
-    this->set_down_handler([](caf::scheduled_actor*, caf::down_msg&) {});
-    this->set_exception_handler([name](caf::scheduled_actor*, std::exception_ptr& thrown) {
-      report_exception(name, thrown);
-      return caf::make_error(caf::sec::runtime_error);
-    });
-  }
+  using ActorBase::ActorBase;
 
-  [[nodiscard]] const char* name() const override { return name_; }
-  [[nodiscard]] core::Time now() { return this->clock().now(); }
-  [[nodiscard]] Handle handle() { return caf::actor_cast<Handle>(this); }
-
-  /// Takes over the answer to the request that is being handled.
-  template <class Answer = pb::Outcome>
-  Reply<Answer> reply() {
-    return Reply<Answer>(this->template make_response_promise<typename Reply<Answer>::Promise>());
-  }
-
-  /// Requests have no timeout of their own, since CAF would keep it long after the answer. Every
-  /// one is answered, if need be with `internal_error`, and deadlines are the operations'.
-  template <class Answer = pb::Outcome, class Receiver, class Request>
-  void ask(const Receiver& receiver, Request request,
-           std::type_identity_t<std::function<void(Answer&)>> then) {
-    auto shared = std::make_shared<decltype(then)>(std::move(then));
-    this->request(receiver, caf::infinite, std::move(request))
-        .then([shared](Answer& answer) { (*shared)(answer); },
-              [shared](caf::error&) {
-                auto answer = unanswered<Answer>();
-                (*shared)(answer);
-              });
-  }
-
-  /// Comes back after the messages that are already waiting. Asking twice gives one tick.
+  /// Sends this actor a tick, behind the messages that are waiting. Two calls give one tick.
   void tick_soon() {
-    if (!std::exchange(tick_on_its_way_, true)) caf::anon_send(handle(), messages::Tick{});
+    if (!std::exchange(tick_on_its_way_, true)) tell(handle(), messages::Tick{});
   }
   /// The handler of such a tick calls this first.
   void ticked() { tick_on_its_way_ = false; }
 
-  /// Has a tick come when the earliest of these deadlines is due.
+  void tick_at(core::Time when) { tell_at(when, handle(), messages::Tick{}); }
+  /// Sets a tick for the earliest of these deadlines, unless one is set already.
   void arm(core::Deadlines& deadlines) {
-    if (const auto when = deadlines.rearm(now())) {
-      this->scheduled_anon_send(handle(), *when, messages::Tick{});
-    }
+    if (const auto when = deadlines.rearm(now())) tick_at(*when);
   }
-  /// Drops the handlers of every request that has not been answered.
-  void forget_requests() { this->multiplexed_responses_.clear(); }
 
  private:
-  const char* name_;
   bool tick_on_its_way_ = false;
 };
 
-/// Sends what `make` returns. A destructor must not throw, so without memory the notice is lost.
-template <class Receiver, class Make>
-void tell_on_destruction(const Receiver& receiver, Make make) noexcept {
-  try {
-    caf::anon_send(receiver, make());
-  } catch (const std::bad_alloc&) {
-    report_exception("a destructor", std::current_exception());
+/// Calls the handler for one entry of an interface, if the envelope has that entry's message.
+template <class Class, class Message, class Answer>
+bool try_handler(Class& actor, Envelope& envelope,
+                 caf::typed_mpi<caf::detail::type_list<Message>, caf::output_tuple<Answer>>*) {
+  auto* message = envelope.get<Message>();
+  if (message == nullptr) return false;
+  if constexpr (std::is_void_v<Answer>) {
+    static_assert(std::is_void_v<decltype(actor.on(*message))>, "a notice has no reply");
+    actor.on(*message);
+  } else if constexpr (requires(Reply<Answer> reply) { actor.on(*message, std::move(reply)); }) {
+    actor.on(*message, Reply<Answer>(actor.defer(envelope)));
+  } else {
+    static_assert(std::same_as<decltype(actor.on(*message)), Answer>, "the wrong type of reply");
+    ReturnPath(actor, envelope).send(actor.on(*message));
   }
+  return true;
 }
 
+template <class Class, class... Entries>
+constexpr ActorBase::Dispatch dispatch_for(caf::typed_actor<Entries...>*) {
+  return [](ActorBase& actor, Envelope& envelope) {
+    return (try_handler(static_cast<Class&>(actor), envelope, static_cast<Entries*>(nullptr)) ||
+            ...);
+  };
+}
+
+/// The constructor of `Class` takes a `caf::actor_config&`, and then `args`.
 template <class Class, class... Args>
-auto spawn(caf::actor_system& system, Placement placement, Args&&... args) {
-  return placement == Placement::own_thread
-             ? system.spawn<Class, caf::detached>(std::forward<Args>(args)...)
-             : system.spawn<Class>(std::forward<Args>(args)...);
+typename Class::Handle spawn(caf::actor_system& system, Placement placement, Args&&... args) {
+  using Handle = typename Class::Handle;
+  caf::actor_config config(system.dummy_execution_unit());
+  auto actor = caf::make_actor<Class, caf::strong_actor_ptr>(
+      system.next_actor_id(), system.node(), &system, config, std::forward<Args>(args)...);
+  static_cast<Class*>(actor->get())
+      ->launch_with(dispatch_for<Class>(static_cast<Handle*>(nullptr)), placement);
+  return caf::actor_cast<Handle>(std::move(actor));
 }
 
 }  // namespace kvactor::actors

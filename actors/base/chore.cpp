@@ -9,18 +9,17 @@ class Chore final : public Actor<messages::TickingActor> {
   Chore(caf::actor_config& config, const char* name, std::function<bool()> step)
       : Actor(config, name), step_(std::move(step)) {}
 
- private:
-  behavior_type make_behavior() override {
-    tick_soon();
-    return {[this](messages::Tick) {
-      ticked();
-      if (step_()) {
-        tick_soon();
-      } else {
-        quit();
-      }
-    }};
+  void on(messages::Tick) {
+    ticked();
+    if (step_()) {
+      tick_soon();
+    } else {
+      quit();
+    }
   }
+
+ private:
+  void on_start() override { tick_soon(); }
 
   /// What the step has captured is destroyed on this thread too.
   void on_exit() override { step_ = nullptr; }

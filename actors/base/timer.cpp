@@ -9,11 +9,9 @@ class Timer final : public Actor<messages::TickingActor> {
   Timer(caf::actor_config& config, std::function<void()> on_tick)
       : Actor(config, "timer"), on_tick_(std::move(on_tick)) {}
 
- private:
-  behavior_type make_behavior() override {
-    return {[this](messages::Tick) { on_tick_(); }};
-  }
+  void on(messages::Tick) { on_tick_(); }
 
+ private:
   void on_exit() override { on_tick_ = nullptr; }
 
   std::function<void()> on_tick_;
@@ -22,13 +20,7 @@ class Timer final : public Actor<messages::TickingActor> {
 }  // namespace
 
 messages::TickingActor spawn_timer(caf::actor_system& system, std::function<void()> on_tick) {
-  return system.spawn<Timer>(std::move(on_tick));
-}
-
-void set_timer(const messages::TickingActor& timer, core::Time when) {
-  timer->home_system().clock().schedule_message(
-      when, caf::actor_cast<caf::strong_actor_ptr>(timer),
-      caf::make_mailbox_element(nullptr, caf::make_message_id(), {}, messages::Tick{}));
+  return spawn<Timer>(system, Placement::scheduler, std::move(on_tick));
 }
 
 }  // namespace kvactor::actors

@@ -9,10 +9,7 @@ class Worker final : public Actor<messages::WorkerActor> {
  public:
   Worker(caf::actor_config& config, const char* name) : Actor(config, name) {}
 
- private:
-  behavior_type make_behavior() override {
-    return {[](const messages::Call& call) { call.function(); }};
-  }
+  static void on(const messages::Call& call) { call.function(); }
 };
 
 }  // namespace

@@ -52,6 +52,12 @@ class Borrower final : public Actor<messages::BorrowerActor> {
         last_failures_(items_.size(), Code::miss),
         retry_(items_) {}
 
+  void on(messages::Next, const Reply<Borrowed>& answer) {
+    next_ = answer;
+    if (copying_) copied(*std::exchange(copying_, std::nullopt));
+    advance();
+  }
+
  private:
   struct Source {
     NodeId node = 0;
@@ -82,18 +88,9 @@ class Borrower final : public Actor<messages::BorrowerActor> {
     std::shared_ptr<PoolLease> landing{};
   };
 
-  behavior_type make_behavior() override {
-    return {[this](messages::Next) {
-      next_ = reply<Borrowed>();
-      if (copying_) copied(*std::exchange(copying_, std::nullopt));
-      advance();
-      return Reply<Borrowed>::later();
-    }};
-  }
-
   void on_exit() override {
     for (const auto& [id, node] : std::exchange(open_loans_, {})) {
-      caf::anon_send(member().leader, return_of(route_.to_node({}, node), id));
+      tell(member().leader, return_of(route_.to_node({}, node), id));
     }
     close_session();
     next_.reset();
@@ -112,10 +109,10 @@ class Borrower final : public Actor<messages::BorrowerActor> {
   }
 
   /// `ask`, and then whatever the answer has made possible.
-  template <class Answer = pb::Outcome, class Receiver, class Request, class Then>
+  template <class Receiver, class Request, class Then>
   void step(const Receiver& receiver, Request request, Then then) {
     ++unanswered_;
-    ask<Answer>(receiver, std::move(request), [this, then](Answer& answer) mutable {
+    ask(receiver, std::move(request), [this, then](ReplyTo<Request>& answer) mutable {
       --unanswered_;
       then(answer);
       advance();
@@ -184,10 +181,10 @@ class Borrower final : public Actor<messages::BorrowerActor> {
     seek.set_epoch(order_.epoch);
     seek.mutable_avoid()->Add(avoid_.begin(), avoid_.end());
     step(route_.cache->meta_lookup, std::move(seek),
-         [this, items = std::move(items)](const pb::Outcome& found) { assign(items, found); });
+         [this, items = std::move(items)](const pb::Holders& found) { assign(items, found); });
   }
 
-  void assign(std::span<const Item> items, const pb::Outcome& found) {
+  void assign(std::span<const Item> items, const pb::Holders& found) {
     for (const pb::Contact& node : found.nodes()) {
       sources_.push_back({node.node(), node.host() == member().profile.host});
     }
@@ -225,14 +222,14 @@ class Borrower final : public Actor<messages::BorrowerActor> {
     begin.mutable_open()->set_expiry_ns((order_.deadline - now() + member().timeout).count());
     is_reserving_ = true;
     // If it fails, so does each copy, and the load does without them.
-    step(route_.cache->session, std::move(begin), [this](pb::Outcome&) { is_reserving_ = false; });
+    step(route_.cache->session, std::move(begin), [this](pb::Codes&) { is_reserving_ = false; });
   }
 
   void close_session() {
     if (session_ == 0) return;
     pb::Abort abort;
     abort.set_write(std::exchange(session_, 0));
-    caf::anon_send(route_.cache->session, std::move(abort));
+    tell(route_.cache->session, std::move(abort));
   }
 
   // ---- Loans
@@ -244,12 +241,12 @@ class Borrower final : public Actor<messages::BorrowerActor> {
     }
     source.is_asked = true;
     if (source.is_near && !source.pool && order_.buffers) {
-      step<messages::Mapped>(route_.membership, messages::MapPool{source.node},
-                             [this, &source](const messages::Mapped& mapped) {
-                               source.is_asked = false;
-                               source.pool = mapped.pool;
-                               if (!mapped.pool) fail_wanted(source, Code::unreachable);
-                             });
+      step(route_.membership, messages::MapPool{source.node},
+           [this, &source](const messages::Mapped& mapped) {
+             source.is_asked = false;
+             source.pool = mapped.pool;
+             if (!mapped.pool) fail_wanted(source, Code::unreachable);
+           });
       return;
     }
     const auto loan = std::make_shared<Loan>(Loan{&source, member().random_id()});
@@ -259,13 +256,13 @@ class Borrower final : public Actor<messages::BorrowerActor> {
     lend.set_limit_bytes(source.is_near ? UINT64_MAX : far_loan_bytes);
     open_loans_[loan->id] = source.node;
     ++source.loans;
-    step(member().leader, std::move(lend), [this, loan](const pb::Outcome& answer) {
+    step(member().leader, std::move(lend), [this, loan](const pb::Lent& answer) {
       loan->source->is_asked = false;
       lent(loan, answer);
     });
   }
 
-  void lent(const LoanPointer& loan, const pb::Outcome& answer) {
+  void lent(const LoanPointer& loan, const pb::Lent& answer) {
     Source& source = *loan->source;
     if (const Status status = messages::status_of(answer); !status) {
       --source.loans;
@@ -312,7 +309,7 @@ class Borrower final : public Actor<messages::BorrowerActor> {
     messages::Allocate request =
         landing_request(*allocating_, own_context(), route_.cache->id, rest.first(count));
     request.may_wait = order_.may_wait || landing_bytes_ != 0;
-    step<messages::Leased>(member().storage, std::move(request), [this, loan](auto& leased) {
+    step(member().storage, std::move(request), [this, loan](auto& leased) {
       Piece piece{loan, loan->landed, std::move(leased.grant), std::exchange(allocating_, nullptr)};
       const Code code = member().fabric.actor ? leased.code : Code::unreachable;
       loan->landed = code == Code::ok ? piece.first + piece.grant.items.size() : loan->items.size();
@@ -327,7 +324,7 @@ class Borrower final : public Actor<messages::BorrowerActor> {
     messages::Receive order = receive_into(piece.landing, piece.grant, *route_.cache,
                                            to(*piece.loan->source), piece.loan->id, piece.first);
     step(member().fabric.actor, std::move(order),
-         [this, piece = std::move(piece)](const pb::Outcome& received) mutable {
+         [this, piece = std::move(piece)](const pb::Done& received) mutable {
            const Code code = messages::status_of(received).code();
            if (code == Code::ok) return ready_.push_back(std::move(piece));
            landing_bytes_ -= bytes_of(piece.grant.items);
@@ -353,7 +350,7 @@ class Borrower final : public Actor<messages::BorrowerActor> {
       auto filled = make<pb::Filled>({}, piece.grant.items);
       filled.set_write(session_);
       filled.set_lease(piece.landing->detach());
-      step(route_.cache->session, std::move(filled), [](pb::Outcome&) {});
+      step(route_.cache->session, std::move(filled), [](pb::Codes&) {});
     }
     if ((piece.loan->ended += piece.grant.items.size()) == piece.loan->items.size()) {
       give_back(piece.loan);
@@ -368,7 +365,7 @@ class Borrower final : public Actor<messages::BorrowerActor> {
     open_loans_.erase(loan->id);
     --loan->source->loans;
     step(member().leader, return_of(to(*loan->source), loan->id),
-         [this, loan, is_good](const pb::Outcome& returned) {
+         [this, loan, is_good](const pb::Codes& returned) {
            std::vector<Code> codes = messages::codes_of(returned);
            codes.resize(loan->items.size(), is_good ? Code::ok : Code::unreachable);
            const bool is_voided = *route_.cache->epoch != order_.epoch;
@@ -410,7 +407,7 @@ class Borrower final : public Actor<messages::BorrowerActor> {
 }  // namespace
 
 messages::BorrowerActor spawn_borrower(const Order& order, std::vector<core::Item> items) {
-  return order.route->system->spawn<Borrower>(order, std::move(items));
+  return spawn<Borrower>(*order.route->system, Placement::scheduler, order, std::move(items));
 }
 
 }  // namespace kvactor::actors

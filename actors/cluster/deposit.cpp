@@ -34,8 +34,8 @@ class PoolCopy : public std::enable_shared_from_this<PoolCopy> {
   void go_on(std::size_t lane) {
     const std::size_t chunk = next_++;
     if (chunk >= chunks_.size()) return;
-    caf::anon_send(member_->lanes[lane],
-                   messages::Call{[=, self = shared_from_this()] { self->copy(chunk, lane); }});
+    tell(member_->lanes[lane],
+         messages::Call{[=, self = shared_from_this()] { self->copy(chunk, lane); }});
   }
 
   void abandon() { next_ = chunks_.size(); }
@@ -67,20 +67,16 @@ class Deposit final : public Actor<Handle> {
   Deposit(caf::actor_config& config, ClusterRoute route)
       : Actor(config, "deposit"), route_(std::move(route)), member_(*route_.member) {}
 
- private:
-  behavior_type make_behavior() override {
-    return {
-        [this](pb::Deposit& request) {
-          request_ = std::move(request);
-          answer_ = reply();
-          deadline_ = core::deadline_after(now(), messages::remaining(request_.context()));
-          if (is_in_time()) admit();
-          return Reply<>::later();
-        },
-        [](const messages::Call& call) { call.function(); },
-    };
+  void on(pb::Deposit& request, const Reply<pb::Codes>& answer) {
+    request_ = std::move(request);
+    answer_ = answer;
+    deadline_ = core::deadline_after(now(), messages::remaining(request_.context()));
+    if (is_in_time()) admit();
   }
 
+  static void on(const messages::Call& call) { call.function(); }
+
+ private:
   void on_exit() override {
     if (const auto job = job_.lock()) job->abandon();
     answer_.reset();
@@ -92,8 +88,8 @@ class Deposit final : public Actor<Handle> {
   bool is_in_time() {
     if (!member_.counters->has_leader) return goes_on(Code::unreachable);
     if (now() >= deadline_) return goes_on(Code::sdk_timeout);
-    scheduled_anon_send(handle(), std::min(deadline_, now() + member_.timeout / beats_per_timeout),
-                        messages::Call{[this] { is_in_time(); }});
+    tell_at(std::min(deadline_, now() + member_.timeout / beats_per_timeout), handle(),
+            messages::Call{[this] { is_in_time(); }});
     return true;
   }
 
@@ -108,29 +104,27 @@ class Deposit final : public Actor<Handle> {
   }
 
   bool goes_on(Code code) {
-    if (code != Code::ok) finish(messages::outcome(core::explained(code)));
+    if (code != Code::ok) finish(messages::status_reply<pb::Codes>(core::explained(code)));
     return code == Code::ok;
   }
-  bool goes_on(const pb::Outcome& answer) { return goes_on(messages::status_of(answer).code()); }
 
-  void finish(pb::Outcome outcome) {
+  void finish(pb::Codes outcome) {
     (*answer_)(std::move(outcome));
-    forget_requests();
+
     quit();
   }
 
   void admit() {
     pb::Admit admit;
     admit.set_epoch(request_.filled().epoch());
-    ask(route_.cache->meta_lookup, std::move(admit), [this](pb::Outcome& admitted) {
-      if (goes_on(admitted)) allocate();
+    ask(route_.cache->meta_lookup, std::move(admit), [this](pb::Done& admitted) {
+      if (goes_on(messages::code_in(admitted))) allocate();
     });
   }
 
   void allocate() {
     landing_ = member_.new_pool_lease();
-    ask<messages::Leased>(
-        member_.storage,
+    ask(member_.storage,
         landing_request(*landing_, own_context(), route_.cache->id,
                         messages::items_of(request_.filled()), request_.claimant()),
         [this](messages::Leased& leased) {
@@ -145,20 +139,19 @@ class Deposit final : public Actor<Handle> {
     if (!member_.fabric.actor) return (void)goes_on(Code::unreachable);
     ask(member_.fabric.actor,
         receive_into(landing_, grant_, *route_.cache, to_writer(), request_.loan(), 0),
-        [this](pb::Outcome& received) {
-          if (goes_on(received)) hand_over();
+        [this](pb::Done& received) {
+          if (goes_on(messages::code_in(received))) hand_over();
         });
     member_.fabric.wake();
   }
 
   void map() {
-    ask<messages::Mapped>(route_.membership,
-                          messages::MapPool{messages::sender_of(request_).node()},
-                          [this](messages::Mapped& mapped) {
-                            if (goes_on(mapped.pool ? Code::ok : Code::unreachable)) {
-                              copy(mapped.pool);
-                            }
-                          });
+    ask(route_.membership, messages::MapPool{messages::sender_of(request_).node()},
+        [this](messages::Mapped& mapped) {
+          if (goes_on(mapped.pool ? Code::ok : Code::unreachable)) {
+            copy(mapped.pool);
+          }
+        });
   }
 
   void copy(const std::shared_ptr<core::PoolMemory>& staging) {
@@ -166,11 +159,11 @@ class Deposit final : public Actor<Handle> {
     const auto source =
         messages::from_message(request_.slot_addresses())
             .in(staging->bytes(), messages::unpack<core::Item>(request_.filled().items()), parts);
-    if (!source) return finish(messages::malformed());
+    if (!source) return finish(messages::status_reply<pb::Codes>(messages::malformed()));
     const auto ended = [this, self = handle(), staging, landing = landing_](Code code) {
-      caf::anon_send(self, messages::Call{[this, code] {
-                       if (goes_on(code)) validate();
-                     }});
+      tell(self, messages::Call{[this, code] {
+             if (goes_on(code)) validate();
+           }});
     };
     const auto job = std::make_shared<PoolCopy>(
         route_.member, core::cluster::runs_between(*source, grant_, parts), ended);
@@ -180,8 +173,8 @@ class Deposit final : public Actor<Handle> {
 
   /// The writer may have given up and used its staging again.
   void validate() {
-    ask(member_.leader, return_of(to_writer(), request_.loan()), [this](pb::Outcome& returned) {
-      if (goes_on(returned)) hand_over();
+    ask(member_.leader, return_of(to_writer(), request_.loan()), [this](pb::Codes& returned) {
+      if (goes_on(messages::code_in(returned))) hand_over();
     });
   }
 
@@ -191,13 +184,13 @@ class Deposit final : public Actor<Handle> {
     filled.set_items(messages::pack(grant_.items));
     filled.set_lease(landing_->detach());
     ask(route_.cache->session, std::move(filled),
-        [this](pb::Outcome& answer) { finish(std::move(answer)); });
+        [this](pb::Codes& answer) { finish(std::move(answer)); });
   }
 
   const ClusterRoute route_;
   const Member& member_;
   pb::Deposit request_;
-  std::optional<Reply<>> answer_;
+  std::optional<Reply<pb::Codes>> answer_;
   core::Time deadline_;
   std::shared_ptr<PoolLease> landing_;
   core::Grant grant_;
@@ -208,7 +201,7 @@ class Deposit final : public Actor<Handle> {
 
 caf::typed_actor<messages::Answers<pb::Deposit>> spawn_deposit(caf::actor_system& system,
                                                                ClusterRoute route) {
-  return system.spawn<Deposit>(std::move(route));
+  return spawn<Deposit>(system, Placement::scheduler, std::move(route));
 }
 
 }  // namespace kvactor::actors

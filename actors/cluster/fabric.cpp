@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "actors/base/actor.hpp"
-#include "actors/base/ask.hpp"
 #include "actors/cluster/member.hpp"
 #include "core/cluster/parcels.hpp"
 #include "core/model/tally.hpp"
@@ -64,6 +63,25 @@ class FabricActor final : public Actor<messages::FabricActor> {
     bell_->attach(device_.get());
   }
 
+  void on(messages::Send& order, const Reply<>& answer) { send_parcels(std::move(order), answer); }
+  void on(messages::Receive& order, const Reply<>& answer) { receive(std::move(order), answer); }
+
+  void on(const messages::HangUp& order) {
+    if (order.address.empty()) {
+      give_up([](const Shipment&) { return true; });
+    } else if (address_) {
+      device_->disconnect(order.address);
+    }
+  }
+
+  void on(messages::Beat) { beat(); }
+  static void on(const messages::Call& call) { call.function(); }
+
+  void on(messages::Tick) {
+    ticked();
+    if (device_->progress()) tick_soon();
+  }
+
  private:
   /// The parcels of one request.
   struct Shipment {
@@ -97,32 +115,6 @@ class FabricActor final : public Actor<messages::FabricActor> {
     std::uint64_t earliest_arrival = UINT64_MAX;
   };
 
-  behavior_type make_behavior() override {
-    return {
-        [this](messages::Send& order) {
-          send_parcels(std::move(order), reply());
-          return Reply<>::later();
-        },
-        [this](messages::Receive& order) {
-          receive(std::move(order), reply());
-          return Reply<>::later();
-        },
-        [this](const messages::HangUp& order) {
-          if (order.address.empty()) {
-            give_up([](const Shipment&) { return true; });
-          } else if (address_) {
-            device_->disconnect(order.address);
-          }
-        },
-        [this](messages::Beat) { beat(); },
-        [](const messages::Call& call) { call.function(); },
-        [this](messages::Tick) {
-          ticked();
-          if (device_->progress()) tick_soon();
-        },
-    };
-  }
-
   /// Slots are let go only when the device can no longer write them.
   void on_exit() override {
     bell_->attach(nullptr);
@@ -138,7 +130,7 @@ class FabricActor final : public Actor<messages::FabricActor> {
       if (!std::exchange(has_warned_, true)) {
         warn_("blocks cannot move between hosts: " + address.message());
       }
-      answer(messages::outcome(Status(Code::unreachable, address.message())));
+      answer(messages::status_reply(Status(Code::unreachable, address.message())));
       return false;
     }
     address_ = std::move(*address);
@@ -147,9 +139,7 @@ class FabricActor final : public Actor<messages::FabricActor> {
   }
 
   /// The device may call back from inside any call, and a stand-in from outside this actor's turn.
-  void in_turn(std::function<void()> then) {
-    caf::anon_send(handle(), messages::Call{std::move(then)});
-  }
+  void in_turn(std::function<void()> then) { tell(handle(), messages::Call{std::move(then)}); }
 
   void send_parcels(messages::Send order, const Reply<>& answer) {
     if (order.parcels.empty()) return answer({});
@@ -169,7 +159,7 @@ class FabricActor final : public Actor<messages::FabricActor> {
     if (!start(answer)) return;
     Source& source = sources_[node];
     if (source.silent_beats >= beats_per_timeout) {
-      return answer(messages::outcome(core::explained(Code::unreachable)));
+      return answer.fail(Code::unreachable);
     }
     ++source.shipments;
     source.was_awaited = true;
@@ -210,9 +200,9 @@ class FabricActor final : public Actor<messages::FabricActor> {
     order.request.set_fabric_address(*address_);
     order.request.set_ticket(first);
     actors::ask(leader_, std::move(order.request),
-                [this, self = handle(), bell = bell_, first](const pb::Outcome& shipped) {
+                [this, self = handle(), bell = bell_, first](const pb::Done& shipped) {
                   const Status status = messages::status_of(shipped);
-                  caf::anon_send(self, messages::Call{[=, this] { sender_ended(first, status); }});
+                  tell(self, messages::Call{[=, this] { sender_ended(first, status); }});
                   if (!status) bell->ring();
                 });
   }
@@ -270,7 +260,7 @@ class FabricActor final : public Actor<messages::FabricActor> {
     if (shipment.source != 0) --sources_[shipment.source].shipments;
     const bool is_plain = status.ok() || status.code() == Code::checksum_mismatch;
     (*std::exchange(shipment.answer, std::nullopt))(
-        messages::outcome(is_plain ? status : Status(Code::unreachable, status.message())));
+        messages::status_reply(is_plain ? status : Status(Code::unreachable, status.message())));
   }
 
   void beat() {

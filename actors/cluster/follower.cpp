@@ -4,7 +4,6 @@ namespace kvactor::actors {
 namespace {
 
 using messages::make;
-using messages::outcome;
 using State = messages::Linked::State;
 
 /// A disk that hangs must not collect requests for ever.
@@ -49,7 +48,7 @@ void Follower::set_used(bool is_used) {
   if (attachment_ == 0) return;
   auto notice = make<pb::Usage>(messages::addressed({}, identity_));
   notice.set_state(is_used ? pb::Usage::USED : pb::Usage::UNUSED);
-  caf::anon_send(member_->leader, std::move(notice));
+  tell(member_->leader, std::move(notice));
 }
 
 void Follower::detach() {
@@ -68,7 +67,7 @@ void Follower::attach() {
   request.set_attachment(attachment_ = member_->random_id());
   request.set_is_used(is_used_);
   *request.mutable_history() = messages::to_message(history_);
-  ask(member_->leader, std::move(request), [this, attachment = attachment_](pb::Outcome& answer) {
+  ask(member_->leader, std::move(request), [this, attachment = attachment_](pb::Done& answer) {
     if (attachment != attachment_) return;
     const Status status = messages::status_of(answer);
     have_others_announced_ = status.ok();
@@ -82,8 +81,7 @@ void Follower::attach() {
   });
 }
 
-bool Follower::was_refused(std::uint64_t attachment, const pb::Outcome& answer) {
-  const Code code = messages::status_of(answer).code();
+bool Follower::was_refused(std::uint64_t attachment, Code code) {
   if (code != Code::unreachable && code != Code::not_leader) return false;
   if (attachment == attachment_) attach();
   return true;
@@ -125,8 +123,8 @@ void Follower::announce() {
   notice.set_sequence(batch->sequence);
   notice.set_epoch_id(history_.epoch.id);
   notice.set_changes(messages::pack(batch->changes));
-  ask(member_->leader, std::move(notice), [this, attachment = attachment_](pb::Outcome& answer) {
-    if (was_refused(attachment, answer) || attachment != attachment_) return;
+  ask(member_->leader, std::move(notice), [this, attachment = attachment_](pb::Done& answer) {
+    if (was_refused(attachment, messages::code_in(answer)) || attachment != attachment_) return;
     announcer_->acknowledge();
     announce();
     waiters_.wake(now());
@@ -154,9 +152,10 @@ void Follower::remove_later(std::span<const core::Item> items) {
 void Follower::send_owed() {
   if (!is_attached() || owed_.is_empty() || std::exchange(is_sending_owed_, true)) return;
   const std::vector<core::Item> items = owed_.take();
-  const auto answered = [this, items, attachment = attachment_](pb::Outcome& answer) {
+  const auto answered = [this, items, attachment = attachment_](const auto& answer) {
     is_sending_owed_ = false;
-    if (was_refused(attachment, answer)) items.empty() ? owed_.add_reset() : owed_.add(items);
+    if (was_refused(attachment, messages::code_in(answer)))
+      items.empty() ? owed_.add_reset() : owed_.add(items);
     send_owed();
   };
   const pb::Context context = messages::addressed({}, identity_);
@@ -167,7 +166,7 @@ void Follower::send_owed() {
   }
 }
 
-void Follower::reset_alone(const pb::Context& context, Done then) {
+void Follower::reset_alone(const pb::Context& context, Then<pb::NewEpoch> then) {
   history_.begin_epoch(member_->random_id());
   purge_.reset();
   reset_here(context, history_.epoch, std::move(then));
@@ -177,7 +176,7 @@ void Follower::reset_alone(const pb::Context& context, Done then) {
 void Follower::follow(const pb::Sync& sync, const Reply<>& answer) {
   const core::cluster::History leaders = messages::from_message(sync.history());
   if (sync.attachment() != attachment_ || attachment_ == 0 || !history_.precedes(leaders)) {
-    answer(outcome(Status(Code::unreachable, "it is joining the cluster again")));
+    answer.fail(Status(Code::unreachable, "it is joining the cluster again"));
     return;
   }
   const core::cluster::History::Catchup catchup = history_.follow(leaders);
@@ -205,14 +204,14 @@ void Follower::purge() {
   std::vector<core::Item> items;
   const auto add = [&](const core::Item& item) { items.push_back(item); };
   if (!directory_.list(*purge_, core::batch_items, add)) purge_.reset();
-  remove_here({}, items, [this](pb::Outcome&) { tick_soon(); });
+  remove_here({}, items, [this](pb::Removed&) { tick_soon(); });
   announce();
 }
 
 /// The mark goes to the disk after the erasures, so that a crash can only make it too old.
 void Follower::make_durable(const Reply<>& answer) {
   if (flushes_ == max_flushes) {
-    answer(outcome(Status(Code::file_io_error, "its disk does not answer")));
+    answer.fail(Status(Code::file_io_error, "its disk does not answer"));
     return;
   }
   pb::Note note;
@@ -223,10 +222,10 @@ void Follower::make_durable(const Reply<>& answer) {
   pb::Flush flush;
   flush.set_cache(cache_);
   ++flushes_;
-  ask(storage_, std::move(flush), [this, answer, note](pb::Outcome& flushed) {
+  ask(storage_, std::move(flush), [this, answer, note](pb::Flushed& flushed) {
     --flushes_;
-    if (flushed.code() == 0) caf::anon_send(storage_, note);
-    answer(std::move(flushed));
+    if (flushed.code() == 0) tell(storage_, note);
+    answer(messages::status_reply(messages::status_of(flushed)));
   });
 }
 

@@ -44,12 +44,12 @@ class Follower : public MetaLookupBase<messages::MemberLookupActor> {
   /// For a removal that no leader has confirmed. It is repeated until one does.
   void remove_later(std::span<const core::Item> items);
   /// A reset that no leader has heard of.
-  void reset_alone(const pb::Context& context, Done then);
+  void reset_alone(const pb::Context& context, Then<pb::NewEpoch> then);
 
   /// Sends a request that has three quarters of its context's time, so that its sender can still
   /// answer by itself. If the leader is lost, or was lately, it waits for the next.
   template <class Request>
-  void ask_leader(Request request, Done then) {
+  void ask_leader(Request request, Then<ReplyTo<Request>> then) {
     const core::Time limit = limit_for(request.context());
     insist(std::make_shared<Request>(std::move(request)), limit, std::move(then));
   }
@@ -58,17 +58,18 @@ class Follower : public MetaLookupBase<messages::MemberLookupActor> {
   void tell_leader(Request request) {
     if (!is_attached()) return;
     *request.mutable_context() = messages::addressed({}, identity_);
-    caf::anon_send(member_->leader, std::move(request));
+    tell(member_->leader, std::move(request));
   }
 
  private:
   template <class Request>
-  void insist(std::shared_ptr<Request> request, core::Time limit, Done then) {
+  void insist(std::shared_ptr<Request> request, core::Time limit, Then<ReplyTo<Request>> then) {
     wait_for_leader(
         limit, [this] { return is_attached(); },
         [=, this, then = std::move(then)]() mutable {
           if (!is_attached() || now() >= limit) {
-            pb::Outcome none = messages::outcome(core::explained(Code::unreachable));
+            auto none =
+                messages::status_reply<ReplyTo<Request>>(core::explained(Code::unreachable));
             then(none);
             return;
           }
@@ -76,8 +77,10 @@ class Follower : public MetaLookupBase<messages::MemberLookupActor> {
           context = messages::addressed(std::move(context), identity_);
           context.set_remaining_ns((limit - now()).count());
           ask(member_->leader, *request,
-              [=, this, attachment = attachment_, then = std::move(then)](pb::Outcome& answer) {
-                was_refused(attachment, answer) ? insist(request, limit, then) : then(answer);
+              [=, this, attachment = attachment_,
+               then = std::move(then)](ReplyTo<Request>& answer) {
+                was_refused(attachment, messages::code_in(answer)) ? insist(request, limit, then)
+                                                                   : then(answer);
               });
         });
   }
@@ -87,8 +90,9 @@ class Follower : public MetaLookupBase<messages::MemberLookupActor> {
   /// Waits only while a leader that was lost lately may be replaced.
   void wait_for_leader(core::Time limit, std::function<bool()> is_ready,
                        std::function<void()> then);
-  /// Whether the answer says that this attachment has ended. If so, it starts on the next.
-  bool was_refused(std::uint64_t attachment, const pb::Outcome& answer);
+  /// Whether the code of the leader's reply says that this attachment has ended. If so, it starts
+  /// on the next.
+  bool was_refused(std::uint64_t attachment, Code code);
   void attach();
   void detach();
   void purge();

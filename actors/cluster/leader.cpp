@@ -11,12 +11,17 @@ namespace {
 
 using core::cluster::History;
 using core::cluster::Registry;
+using messages::codes_reply;
 using messages::items_of;
 using messages::make;
-using messages::outcome;
 
-pb::Outcome failure(Code code) {
-  return outcome(core::explained(code));
+/// Passes one node's reply on to another, which would take `not_leader` to be about this leader.
+template <class Answer>
+auto passing_back(const Reply<Answer>& answer) {
+  return [answer](Answer& passed) {
+    const bool is_stale = messages::code_in(passed) == Code::not_leader;
+    is_stale ? answer.fail(Code::unreachable) : answer(std::move(passed));
+  };
 }
 
 /// The meta lookup actor of a whole cluster. Every node has one, which answers `not_leader` unless
@@ -30,6 +35,23 @@ class Leader final : public Roster {
          std::function<void(const caf::node_id&)> hang_up)
       : Roster(config, std::move(member), std::move(hang_up)) {}
 
+  template <class Request>
+  void on(Request& request, const ReplyFor<Request>& answer) {
+    std::optional<core::Step> step = messages::step_of<Request>();
+    if (step) step->actor = "leader";
+    answer.trace(messages::open_span(*member_->counters, step, request.context()));
+    Node* node = sender(request.context());
+    node != nullptr ? serve(*node, request, answer) : answer.fail(Code::not_leader);
+  }
+
+  void on(messages::Join& request, const Reply<>& answer) {
+    answer(messages::status_reply(join(request.body, request.membership)));
+  }
+
+  void on(messages::Lead order) { lead(order.leads); }
+  static void on(const messages::Call& call) { call.function(); }
+  void on(messages::Tick) { sweep(); }
+
  private:
   using Cache = LeaderCache;
 
@@ -37,60 +59,7 @@ class Leader final : public Roster {
   struct Caller {
     Node& node;
     Cache& cache;
-    const Reply<>& answer;
   };
-
-  template <class Request>
-  auto from_node() {
-    return [this](Request& request) {
-      const Reply<> answer = reply();
-      std::optional<core::Step> step = messages::step_of<Request>();
-      if (step) step->actor = "leader";
-      answer.trace(messages::open_span(*member_->counters, step, request.context()));
-      if (Node* node = sender(request.context())) {
-        serve(*node, request, answer);
-      } else {
-        answer(failure(Code::not_leader));
-      }
-      return Reply<>::later();
-    };
-  }
-
-  behavior_type make_behavior() override {
-    return {
-        [this](const pb::Join& request, const caf::strong_actor_ptr& membership) {
-          return join(request, membership);
-        },
-        from_node<pb::Ping>(),
-        from_node<pb::Leave>(),
-        from_node<pb::Serve>(),
-        from_node<pb::Poll>(),
-        from_node<pb::Forget>(),
-        from_node<pb::Attach>(),
-        from_node<pb::Usage>(),
-        from_node<pb::Announce>(),
-        from_node<pb::Lookup>(),
-        from_node<pb::Seek>(),
-        from_node<pb::Reserve>(),
-        from_node<pb::Unreserve>(),
-        from_node<pb::Remove>(),
-        from_node<pb::Reset>(),
-        from_node<pb::Flush>(),
-        from_node<pb::Protect>(),
-        from_node<pb::Served>(),
-        from_node<pb::Lend>(),
-        from_node<pb::Ship>(),
-        from_node<pb::Return>(),
-        from_node<pb::Deposit>(),
-        from_node<pb::Claim>(),
-        from_node<pb::Filled>(),
-        from_node<pb::Finish>(),
-        from_node<pb::Abort>(),
-        [this](messages::Lead order) { lead(order.leads); },
-        [](const messages::Call& call) { call.function(); },
-        [this](messages::Tick) { sweep(); },
-    };
-  }
 
   // ---- Nodes
 
@@ -106,7 +75,7 @@ class Leader final : public Roster {
   void deposed() override {
     ++term_;
     for (auto& [identity, cache] : std::exchange(caches_, {})) {
-      for (const Reply<>& answer : cache.attaching) answer(failure(Code::not_leader));
+      for (const Reply<>& answer : cache.attaching) answer.fail(Code::not_leader);
     }
   }
 
@@ -128,16 +97,18 @@ class Leader final : public Roster {
     leave(node, request.context(), answer);
   }
 
-  void serve(Node& /*node*/, pb::Poll& request, const Reply<>& answer) { poll(request, answer); }
+  void serve(Node& /*node*/, pb::Poll& request, const Reply<pb::Polled>& answer) {
+    poll(request, answer);
+  }
   void serve(Node& /*node*/, pb::Forget& request, const Reply<>& answer) {
     forget(request, answer);
   }
 
-  void serve(Node& /*node*/, pb::Serve& request, const Reply<>& answer) {
+  void serve(Node& /*node*/, pb::Serve& request, const Reply<pb::ServiceReply>& answer) {
     if (!member_->service) {
-      return answer(outcome(Status(Code::internal_error,
-                                   "the cluster's leader is a native engine, which has no Tair "
-                                   "manager: let `kvactor serve` lead")));
+      return answer.fail(Status(Code::internal_error,
+                                "the cluster's leader is a native engine, which has no Tair "
+                                "manager: let `kvactor serve` lead"));
     }
     request.set_term(term_);
     ask(member_->service, std::move(request), answer);
@@ -158,7 +129,7 @@ class Leader final : public Roster {
 
   void attach(pb::Attach& request, const History* recorded, const Reply<>& answer) {
     Node* const node = sender(request.context());
-    if (node == nullptr) return answer(failure(Code::not_leader));
+    if (node == nullptr) return answer.fail(Code::not_leader);
     const Key identity = messages::cache_of(request);
     auto found = caches_.find(identity);
     const bool is_new = found == caches_.end();
@@ -167,12 +138,12 @@ class Leader final : public Roster {
     std::vector<std::uint64_t> parts(request.part_bytes().begin(), request.part_bytes().end());
     if (!messages::are_valid_parts(parts) || !messages::is_valid(request, parts.size()) ||
         (!is_new && found->second.registry.part_bytes() != parts)) {
-      return answer(messages::malformed());
+      return answer.fail(messages::malformed());
     }
     if (is_new && request.is_used()) make_room();
     if (is_new && caches_.size() == core::max_caches) {
-      return answer(outcome(core::refuse(
-          Code::overloaded, "the cluster has its limit of {} caches in use", core::max_caches)));
+      return answer.fail(core::refuse(
+          Code::overloaded, "the cluster has its limit of {} caches in use", core::max_caches));
     }
 
     if (is_new) found = caches_.emplace(identity, Cache{identity, {parts, *recorded}}).first;
@@ -187,7 +158,7 @@ class Leader final : public Roster {
     if (has_changed) spread_history(cache);
     note_use(cache, *node, request.is_used());
     if (is_new) offer_to_all(cache);
-    if (cache.is_dismissed) caf::anon_send(node->peer, cache.dismissal());
+    if (cache.is_dismissed) tell(node->peer, cache.dismissal());
     cache.attaching.push_back(answer);
     cache.answer_attaches();
   }
@@ -208,7 +179,7 @@ class Leader final : public Roster {
     pb::Sync sync = cache.sync({}, *cache.registry.attachment_of(node),
                                messages::to_message(cache.registry.history()));
     sync.set_must_purge(must_purge);
-    caf::anon_send(nodes_.at(node).peer, std::move(sync));
+    tell(nodes_.at(node).peer, std::move(sync));
   }
 
   void record(const Cache& cache, bool is_needed, Recorder::Written then) {
@@ -261,7 +232,7 @@ class Leader final : public Roster {
   void make_room() {
     for (const Cache* cache : dismiss_unused(caches_, uses_)) {
       for (const auto& [id, attachment] : cache->registry.attachments()) {
-        caf::anon_send(nodes_.at(id).peer, cache->dismissal());
+        tell(nodes_.at(id).peer, cache->dismissal());
       }
     }
   }
@@ -272,9 +243,9 @@ class Leader final : public Roster {
     if (node.profile.pool_bytes == 0 || cache.is_dismissed) return;
     ++cache.offers;
     ask(node.peer, cache.offer(messages::context_for(member_->timeout)),
-        [this, &cache, term = term_](pb::Outcome& answer) {
+        [this, &cache, term = term_](pb::OfferReply& answer) {
           if (term != term_) return;
-          if (!answer.shortfall().empty()) cache.refusal = answer.shortfall();
+          if (!answer.refusal().empty()) cache.refusal = answer.refusal();
           --cache.offers;
           cache.answer_attaches();
         });
@@ -287,36 +258,36 @@ class Leader final : public Roster {
   }
 
   template <class Request>
-  void serve(Node& node, Request& request, const Reply<>& answer) {
+  void serve(Node& node, Request& request, const ReplyFor<Request>& answer) {
     const auto found = caches_.find(messages::cache_of(request));
     if (found == caches_.end() || !found->second.registry.attachments().contains(node.profile.id)) {
-      answer(failure(Code::unreachable));
+      answer.fail(Code::unreachable);
     } else if (!messages::is_valid(request, found->second.registry.part_bytes().size())) {
-      answer(messages::malformed());
+      answer.fail(messages::malformed());
     } else {
-      act({node, found->second, answer}, request);
+      act({node, found->second}, request, answer);
     }
   }
 
   // ---- The directory
 
-  void act(const Caller& caller, pb::Announce& notice) {
+  void act(const Caller& caller, pb::Announce& notice, const Reply<>& answer) {
     Registry& registry = caller.cache.registry;
     const NodeId id = caller.node.profile.id;
     const bool is_heard = registry.attachments().at(id).id == notice.attachment() &&
                           registry.announce(id, notice.sequence(), notice.epoch_id(),
                                             messages::unpack<core::Change>(notice.changes()));
     if (!is_heard) tick_soon();
-    caller.answer(is_heard ? pb::Outcome() : failure(Code::unreachable));
+    is_heard ? answer({}) : answer.fail(Code::unreachable);
   }
 
-  void act(const Caller& caller, pb::Lookup& query) {
-    caller.answer(outcome(
+  void act(const Caller& caller, pb::Lookup& query, const Reply<pb::Codes>& answer) {
+    answer(codes_reply(
         caller.cache.registry.look_up(items_of(query), now(), query.stop_at_miss(), nullptr)));
     if (!query.is_use() || std::exchange(is_telling_of_hits_, true)) return;
     // In a turn of its own, since the answer leaves this thread only when this turn has ended.
     const auto kept = std::make_shared<pb::Lookup>(std::move(query));
-    caf::anon_send(handle(), messages::Call{[this, kept] { tell_of_hits(*kept); }});
+    tell(handle(), messages::Call{[this, kept] { tell_of_hits(*kept); }});
   }
 
   void tell_of_hits(const pb::Lookup& query) {
@@ -330,74 +301,81 @@ class Leader final : public Roster {
       Node& holder = nodes_.at(id);
       if (std::exchange(holder.is_hearing_of_hits, true)) continue;
       ask(holder.peer, make<pb::Found>(messages::addressed({}, found->first), hits),
-          [this, id = id](pb::Outcome&) {
+          [this, id = id](pb::Done&) {
             if (Node* node = find(id)) node->is_hearing_of_hits = false;
           });
     }
   }
 
-  void act(const Caller& caller, pb::Seek& query) {
+  void act(const Caller& caller, pb::Seek& query, const Reply<pb::Holders>& answer) {
     const std::vector<NodeId> avoid(query.avoid().begin(), query.avoid().end());
     const Registry::ChosenHolders sources = caller.cache.registry.seek(
         caller.node.profile, items_of(query), avoid, member_->random_id(), now());
-    pb::Outcome found;
+    pb::Holders found;
     found.set_choices(messages::pack(sources.choices));
     for (const core::cluster::Profile& node : sources.nodes) {
       *found.add_nodes() = messages::contact_of(node);
     }
-    caller.answer(std::move(found));
+    answer(std::move(found));
   }
 
   static core::cluster::Holders::Holder holder_of(const Caller& caller) {
     return caller.cache.registry.attachments().at(caller.node.profile.id).holder;
   }
 
-  void act(const Caller& caller, pb::Reserve& request) {
+  void act(const Caller& caller, pb::Reserve& request, const Reply<pb::Codes>& answer) {
     Registry& registry = caller.cache.registry;
     if (request.epoch() != registry.history().epoch.counter || request.write() == 0) {
-      caller.answer(failure(Code::voided));
+      answer.fail(Code::voided);
       return;
     }
     const core::Time expiry = core::deadline_after(now(), Duration(request.expiry_ns()));
-    caller.answer(outcome(registry.holders().reserve(holder_of(caller), request.write(),
-                                                     items_of(request), now(), expiry)));
+    answer(codes_reply(registry.holders().reserve(holder_of(caller), request.write(),
+                                                  items_of(request), now(), expiry)));
   }
 
-  static void act(const Caller& caller, pb::Unreserve& request) {
+  static void act(const Caller& caller, pb::Unreserve& request, const Reply<>& answer) {
     caller.cache.registry.holders().release(holder_of(caller), request.write(), items_of(request));
-    caller.answer({});
+    answer({});
   }
 
-  void act(const Caller& caller, pb::Remove& request) {
+  void act(const Caller& caller, pb::Remove& request, const Reply<pb::Removed>& answer) {
     Registry& registry = caller.cache.registry;
     const bool must_record = registry.must_record_next_removal();
-    pb::Outcome removed = outcome(registry.remove(items_of(request), now(), member_->random_id()));
-    spread(caller, request.context(), registry.history().last_step(), must_record,
-           std::move(removed));
+    auto removed =
+        codes_reply<pb::Removed>(registry.remove(items_of(request), now(), member_->random_id()));
+    spread(caller.cache, request.context(), registry.history().last_step(), must_record,
+           std::move(removed), answer);
   }
 
-  void act(const Caller& caller, pb::Reset& request) {
+  void act(const Caller& caller, pb::Reset& request, const Reply<pb::NewEpoch>& answer) {
     Registry& registry = caller.cache.registry;
     registry.reset(member_->random_id());
-    pb::Outcome raised;
+    pb::NewEpoch raised;
     raised.set_epoch(registry.history().epoch.counter);
-    spread(caller, request.context(), registry.history(), true, std::move(raised));
+    spread(caller.cache, request.context(), registry.history(), true, std::move(raised), answer);
   }
 
   /// Records a step of the history and has every node follow it. Then it answers with `success`,
   /// and what that falls short by.
-  void spread(const Caller& caller, const pb::Context& context, const History& step,
-              bool must_record, pb::Outcome success) {
-    const Cache& cache = caller.cache;
+  template <class Answer>
+  void spread(const Cache& cache, const pb::Context& context, const History& step, bool must_record,
+              Answer success, const Reply<Answer>& answer) {
     success.set_shortfall(shortfall());
-    const auto followed = std::make_shared<Gathering>(
-        [answer = caller.answer, success = std::move(success)](const pb::Outcome& sum) mutable {
-          if (sum.code() != 0) {
+    record_and_sync(
+        cache, context, step, must_record,
+        [answer, success = std::move(success)](const Status& status) mutable {
+          if (!status) {
             success.set_shortfall("a node or the cluster's records did not confirm it: " +
-                                  sum.message());
+                                  status.message());
           }
           answer(std::move(success));
         });
+  }
+
+  void record_and_sync(const Cache& cache, const pb::Context& context, const History& step,
+                       bool must_record, std::function<void(const Status&)> then) {
+    const auto followed = std::make_shared<Gathering>(std::move(then));
     const pb::History message = messages::to_message(step);
     const pb::Context shorter = messages::shortened(context);
     for (const auto& [id, node] : nodes_) {
@@ -407,8 +385,7 @@ class Leader final : public Roster {
         offer_and_sync(followed, cache, node, shorter);
       }
     }
-    record(cache, must_record,
-           [followed](const Status& status) { followed->arrive(outcome(status)); });
+    record(cache, must_record, [followed](const Status& status) { followed->arrive(status); });
   }
 
   /// A node that has not attached a cache may have blocks of it all the same.
@@ -417,53 +394,63 @@ class Leader final : public Roster {
     const core::Time limit = core::deadline_after(now(), messages::remaining(context));
     followed->expect();
     ask(node.peer, cache.offer(context),
-        [=, this, identity = cache.identity, id = node.profile.id](pb::Outcome& answer) mutable {
+        [=, this, identity = cache.identity, id = node.profile.id](pb::OfferReply& answer) mutable {
+          Status status = messages::status_of(answer);
           if (const Registry::Attachment* attachment = attachment_of(identity, id)) {
             const Cache& attached = caches_.at(identity);
             const pb::History all = messages::to_message(attached.registry.history());
             context.set_remaining_ns(std::max<std::int64_t>((limit - now()).count(), 1));
             gather(followed, nodes_.at(id), attached.sync(context, *attachment, all));
-            answer = {};
-          } else if (answer.code() == 0 && answer.shortfall().empty()) {
-            answer = failure(Code::unreachable);
+            status = {};
+          } else if (status && answer.refusal().empty()) {
+            status = core::explained(Code::unreachable);
           }
-          followed->arrive(answer);
+          followed->arrive(status);
         });
   }
 
   // ---- Between nodes
 
-  void act(const Caller& caller, pb::Flush& request) {
-    const auto flushed = std::make_shared<Gathering>(caller.answer);
+  void act(const Caller& caller, pb::Flush& request, const Reply<pb::Flushed>& answer) {
+    const auto dropped_parts = std::make_shared<std::uint64_t>(0);
+    const auto flushed = std::make_shared<Gathering>([answer, dropped_parts](const Status& status) {
+      auto sum = messages::status_reply<pb::Flushed>(status);
+      sum.set_dropped_parts(*dropped_parts);
+      answer(std::move(sum));
+    });
     for (const auto& [id, attachment] : caller.cache.registry.attachments()) {
-      if (attachment.node.pool_bytes != 0) gather(flushed, nodes_.at(id), request);
+      if (attachment.node.pool_bytes == 0) continue;
+      flushed->expect();
+      ask(nodes_.at(id).peer, request, [flushed, dropped_parts](const pb::Flushed& one) {
+        *dropped_parts += one.dropped_parts();
+        flushed->arrive(messages::status_of(one));
+      });
     }
     flushed->arrive();
   }
 
   template <class Request>
-  void act(const Caller& caller, Request& request) {
+  void act(const Caller& caller, Request& request, const ReplyFor<Request>& answer) {
+    const Result<NodeId> to = route(caller, *request.mutable_context()->mutable_address());
+    if (!to) return answer.fail(to.status());
+    ask(nodes_.at(*to).peer, std::move(request), passing_back(answer));
+  }
+
+  /// Finds the node that a request is for, and notes its sender in the address.
+  Result<NodeId> route(const Caller& caller, pb::Address& address) {
     const Registry& registry = caller.cache.registry;
-    pb::Address& address = *request.mutable_context()->mutable_address();
     const NodeId to =
         address.to() != 0 ? address.to() : registry.home_for(caller.node.profile, address.chain());
     if (to == 0) {
       // A node that has refused the cache may have room for it by now.
       if (caller.cache.offers == 0) offer_to_all(caller.cache);
       const std::string& why = caller.cache.refusal;
-      caller.answer(
-          outcome(core::refuse(Code::no_space, "no node of the cluster has a pool for it{}{}",
-                               why.empty() ? "" : ": ", why)));
-    } else if (!registry.attachments().contains(to)) {
-      caller.answer(failure(Code::unreachable));
-    } else {
-      *address.mutable_from() = messages::contact_of(caller.node.profile);
-      ask(nodes_.at(to).peer, std::move(request), [answer = caller.answer](pb::Outcome& passed) {
-        // The caller would take that for this leader's own word.
-        const bool is_stale = messages::status_of(passed).code() == Code::not_leader;
-        answer(is_stale ? failure(Code::unreachable) : std::move(passed));
-      });
+      return core::refuse(Code::no_space, "no node of the cluster has a pool for it{}{}",
+                          why.empty() ? "" : ": ", why);
     }
+    if (!registry.attachments().contains(to)) return core::explained(Code::unreachable);
+    *address.mutable_from() = messages::contact_of(caller.node.profile);
+    return to;
   }
 
   LeaderCaches caches_;
@@ -477,7 +464,7 @@ class Leader final : public Roster {
 
 messages::LeaderActor spawn_leader(caf::actor_system& system, MemberPointer member,
                                    std::function<void(const caf::node_id&)> hang_up) {
-  return system.spawn<Leader>(std::move(member), std::move(hang_up));
+  return spawn<Leader>(system, Placement::scheduler, std::move(member), std::move(hang_up));
 }
 
 }  // namespace kvactor::actors

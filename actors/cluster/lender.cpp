@@ -13,7 +13,6 @@ namespace {
 
 using core::cluster::NodeId;
 using messages::Leased;
-using messages::outcome;
 
 /// Keeps blocks pinned for other nodes, within their credits, and has them sent on request.
 ///
@@ -25,6 +24,23 @@ class Lender final : public Actor<messages::LenderActor> {
       : Actor(config, "lender"),
         member_(std::move(member)),
         credits_(member_->memory->bytes().size()) {}
+
+  void on(messages::Borrow& order, const Reply<pb::Lent>& answer) {
+    lend(std::move(order), answer);
+  }
+
+  void on(messages::Consign& order) {
+    Loan& loan = *open({0, order.loan}, std::move(order.cache), order.deadline);
+    loan.leases = {std::move(order.lease)};
+    loan.whole = std::move(order.grant);
+  }
+
+  void on(const pb::Ship& request, const Reply<>& answer) { ship(request, answer); }
+  void on(const pb::Return& request, const Reply<pb::Codes>& answer) {
+    take_back(find(request), answer);
+  }
+  void on(messages::Recall order) { recall(order.node); }
+  void on(messages::Tick) { expire(); }
 
  private:
   /// The borrower and its number for the loan. A consignment is for whoever asks, which is node 0.
@@ -40,7 +56,7 @@ class Lender final : public Actor<messages::LenderActor> {
 
     // Until it is answered.
     pb::Lend request{};
-    std::optional<Reply<>> answer{};
+    std::optional<Reply<pb::Lent>> answer{};
     std::vector<core::Item> asked{};
     std::shared_ptr<PoolLease> fetch{};
     /// The items that come from the disk, and the codes of those that have come so far.
@@ -54,32 +70,10 @@ class Lender final : public Actor<messages::LenderActor> {
     std::size_t sends = 0;
     std::string fabric_address{};
     bool has_ended = false;
+    /// Owed to the borrower once it has returned the loan.
+    std::optional<Reply<pb::Codes>> receipt{};
   };
   using LoanPointer = std::shared_ptr<Loan>;
-
-  behavior_type make_behavior() override {
-    return {
-        [this](messages::Borrow& order) {
-          lend(std::move(order), reply());
-          return Reply<>::later();
-        },
-        [this](messages::Consign& order) {
-          Loan& loan = *open({0, order.loan}, std::move(order.cache), order.deadline);
-          loan.leases = {std::move(order.lease)};
-          loan.whole = std::move(order.grant);
-        },
-        [this](const pb::Ship& request) {
-          ship(request, reply());
-          return Reply<>::later();
-        },
-        [this](const pb::Return& request) {
-          take_back(find(request), reply());
-          return Reply<>::later();
-        },
-        [this](messages::Recall order) { recall(order.node); },
-        [this](messages::Tick) { expire(); },
-    };
-  }
 
   void on_exit() override {
     waiting_.clear();
@@ -105,9 +99,9 @@ class Lender final : public Actor<messages::LenderActor> {
 
   // ---- Lending
 
-  void lend(messages::Borrow order, const Reply<>& answer) {
+  void lend(messages::Borrow order, const Reply<pb::Lent>& answer) {
     const auto items = messages::items_of(order.request);
-    if (items.empty() || find(order.request)) return answer(messages::malformed());
+    if (items.empty() || find(order.request)) return answer.fail(messages::malformed());
     const LoanPointer loan =
         open({messages::sender_of(order.request).node(), order.request.loan()}, order.cache,
              core::deadline_after(now(), messages::remaining(order.request.context())));
@@ -131,7 +125,7 @@ class Lender final : public Actor<messages::LenderActor> {
       // By way of the actor that applies removals, so that it overtakes none.
       pb::Admit admit;
       admit.set_epoch(loan->request.epoch());
-      ask(loan->cache->meta_lookup, std::move(admit), [this, loan](pb::Outcome& admitted) {
+      ask(loan->cache->meta_lookup, std::move(admit), [this, loan](pb::Done& admitted) {
         if (goes_on(loan, messages::status_of(admitted).code())) pin(loan);
       });
       return true;
@@ -143,12 +137,11 @@ class Lender final : public Actor<messages::LenderActor> {
     return !loan->has_ended;
   }
 
-  template <class Answer = Leased, class Request>
-  void ask_storage(Request request, std::type_identity_t<std::function<void(Answer&)>> then) {
+  template <class Request, class Then>
+  void ask_storage(Request request, Then then) {
     auto span =
         messages::open_span(*member_->counters, messages::step_of<Request>(), request.context);
-    ask<Answer>(member_->storage, std::move(request),
-                messages::ending<Answer>(std::move(span), std::move(then)));
+    ask(member_->storage, std::move(request), std::move(then), std::move(span));
   }
 
   void pin(const LoanPointer& loan) {
@@ -169,14 +162,13 @@ class Lender final : public Actor<messages::LenderActor> {
                                 {}, core::position, core::position);
     if (rest.empty()) return hand_out(*loan);
     loan->fetch = member_->new_pool_lease();
-    ask_storage<messages::Fetching>(
-        messages::Fetch{loan->request.context(), loan->fetch->id(), loan->cache->id,
-                        loan->request.epoch(), std::move(rest)},
-        [this, loan](messages::Fetching& fetching) {
-          if (!goes_on(loan, fetching.code)) return;
-          loan->fetching = std::move(fetching.items);
-          collect(loan);
-        });
+    ask_storage(messages::Fetch{loan->request.context(), loan->fetch->id(), loan->cache->id,
+                                loan->request.epoch(), std::move(rest)},
+                [this, loan](messages::Fetching& fetching) {
+                  if (!goes_on(loan, fetching.code)) return;
+                  loan->fetching = std::move(fetching.items);
+                  collect(loan);
+                });
   }
 
   void collect(const LoanPointer& loan) {
@@ -205,7 +197,7 @@ class Lender final : public Actor<messages::LenderActor> {
     for (const core::Item& item : loan.whole.items) {
       codes[core::index_of(loan.asked, item)] = Code::ok;
     }
-    pb::Outcome lent = outcome(codes);
+    auto lent = messages::codes_reply<pb::Lent>(codes);
     if (messages::sender_of(loan.request).host() == member_->profile.host) {
       *lent.mutable_slot_addresses() = messages::to_message(
           core::cluster::SlotAddresses::of(loan.whole, member_->memory->bytes()));
@@ -215,10 +207,10 @@ class Lender final : public Actor<messages::LenderActor> {
 
   void ship(const pb::Ship& request, const Reply<>& answer) {
     const LoanPointer loan = find(request);
-    if (!loan) return answer(outcome(core::explained(Code::unreachable)));
+    if (!loan) return answer.fail(Code::unreachable);
     const std::uint64_t end = std::uint64_t{request.first_item()} + request.item_count();
     if (!member_->fabric.actor || end > loan->whole.items.size()) {
-      return answer(messages::malformed());
+      return answer.fail(messages::malformed());
     }
     ++loan->sends;
     loan->fabric_address = request.fabric_address();
@@ -226,7 +218,7 @@ class Lender final : public Actor<messages::LenderActor> {
         messages::Send{request.fabric_address(), request.ticket(),
                        core::cluster::parcels_of(loan->whole, request.first_item(),
                                                  request.item_count(), loan->cache->part_bytes)},
-        [this, loan, answer](pb::Outcome& sent) {
+        [this, loan, answer](pb::Done& sent) {
           answer(std::move(sent));
           if (--loan->sends == 0 && loan->has_ended) close(loan);
         });
@@ -235,13 +227,13 @@ class Lender final : public Actor<messages::LenderActor> {
 
   // ---- Ending
 
-  void take_back(const LoanPointer& loan, const Reply<>& answer) {
+  void take_back(const LoanPointer& loan, const Reply<pb::Codes>& answer) {
     if (!loan || loan->answer) {
       if (loan) end(loan, Code::cancelled);
-      return answer(outcome(core::explained(Code::unreachable)));
+      return answer.fail(Code::unreachable);
     }
     // Its reader may have every byte before the fabric has heard so.
-    loan->answer = answer;
+    loan->receipt = answer;
     end(loan, Code::ok);
   }
 
@@ -262,7 +254,7 @@ class Lender final : public Actor<messages::LenderActor> {
 
   void call_in(const LoanPointer& loan) {
     if (loan->sends != 0) {
-      caf::anon_send(member_->fabric.actor, messages::HangUp{loan->fabric_address});
+      tell(member_->fabric.actor, messages::HangUp{loan->fabric_address});
       member_->fabric.wake();
     }
     end(loan, Code::unreachable);
@@ -270,9 +262,8 @@ class Lender final : public Actor<messages::LenderActor> {
 
   /// Unless `code` is ok, whoever waits for an answer gets it now.
   void end(const LoanPointer& loan, Code code) {
-    if (code != Code::ok && loan->answer) {
-      (*std::exchange(loan->answer, std::nullopt))(outcome(core::explained(code)));
-    }
+    if (code != Code::ok && loan->answer) std::exchange(loan->answer, std::nullopt)->fail(code);
+    if (code != Code::ok && loan->receipt) std::exchange(loan->receipt, std::nullopt)->fail(code);
     if (std::exchange(loan->has_ended, true)) return;
     by_name_.erase(loan->name);
     if (loan->sends == 0) close(loan);
@@ -285,10 +276,10 @@ class Lender final : public Actor<messages::LenderActor> {
     const auto codes = std::make_shared<std::vector<Code>>(loan->whole.items.size(), Code::ok);
     for (std::size_t lease = 0; lease < loan->leases.size(); ++lease) {
       ask(member_->storage, messages::release_of(loan->leases[lease]->detach()),
-          [loan, lease, codes](pb::Outcome& released) {
-            if (!loan->answer) return;
+          [loan, lease, codes](pb::Codes& released) {
+            if (!loan->receipt) return;
             note_voided(*loan, lease, messages::codes_of(released), *codes);
-            if (lease + 1 == loan->leases.size()) (*loan->answer)(outcome(*codes));
+            if (lease + 1 == loan->leases.size()) (*loan->receipt)(messages::codes_reply(*codes));
           });
     }
     if (loan->credit_bytes != 0) credits_.give_back(loan->name.first, loan->credit_bytes);
@@ -317,7 +308,7 @@ class Lender final : public Actor<messages::LenderActor> {
 }  // namespace
 
 messages::LenderActor spawn_lender(caf::actor_system& system, MemberPointer member) {
-  return system.spawn<Lender>(std::move(member));
+  return spawn<Lender>(system, Placement::scheduler, std::move(member));
 }
 
 }  // namespace kvactor::actors

@@ -5,9 +5,8 @@
 #include <optional>
 #include <string>
 
-#include <caf/send.hpp>
-
 #include "actors/base/pool_lease.hpp"
+#include "actors/base/send.hpp"
 #include "actors/cluster/network.hpp"
 #include "actors/spawn.hpp"
 #include "actors/transfer/order.hpp"
@@ -77,8 +76,8 @@ struct Member {
   /// Has one of the workers call `work`, after all that it was given before.
   void use_archive(const messages::WorkerActor& which,
                    std::function<void(core::cluster::Archive&)> work) const {
-    caf::anon_send(which, messages::Call{[work = std::move(work), kept = archive,
-                                          held = busy.lock()] { work(*kept); }});
+    tell(which, messages::Call{
+                    [work = std::move(work), kept = archive, held = busy.lock()] { work(*kept); }});
   }
 };
 using MemberPointer = std::shared_ptr<const Member>;
@@ -113,7 +112,7 @@ messages::LeaderActor spawn_leader(caf::actor_system& system, MemberPointer memb
 struct CacheControl {
   /// Any thread may call it: with the answer to the leader's offer, or with nothing if it is time
   /// to try again.
-  using Opened = std::function<void(std::optional<pb::Outcome>)>;
+  using Opened = std::function<void(std::optional<pb::OfferReply>)>;
 
   std::function<void(const Key& identity, const std::vector<std::uint64_t>& parts, Opened)> open;
   std::function<void(const Key& identity)> close;

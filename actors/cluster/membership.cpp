@@ -29,7 +29,7 @@ std::shared_ptr<core::PoolMemory> unmapped_apart(const Member& member,
                       core::PoolMemory*) mutable {
             messages::Call release{[last = std::move(held)] {}};
             if (const auto unmapper = caf::actor_cast<messages::WorkerActor>(address)) {
-              caf::anon_send(unmapper, std::move(release));
+              tell(unmapper, std::move(release));
             }
           }};
 }
@@ -44,6 +44,29 @@ class Membership final : public Uplink {
         lender_(std::move(lender)),
         control_(std::move(control)) {}
 
+  /// A request from the leader.
+  template <class Request>
+  void on(Request& request, const ReplyFor<Request>& answer) {
+    answer.trace(
+        messages::open_span(*member_->counters, messages::step_of<Request>(), request.context()));
+    is_current(request.context()) ? serve(request, answer) : answer.fail(Code::not_leader);
+  }
+
+  void on(const messages::Share& shared) {
+    caches_[shared.cache->identity] = shared.cache;
+    tell(shared.cache->meta_lookup, messages::Linked{state()});
+  }
+
+  void on(messages::Unshare& request, const Reply<>& answer) { unshare(request.cache, answer); }
+  void on(messages::MapPool request, const Reply<Mapped>& answer) {
+    map_pool(request.node, answer);
+  }
+  void on(messages::AwaitLeader request, const Reply<>& answer) {
+    await_leader(request.patience, answer);
+  }
+  void on(messages::Depart, const Reply<>& answer) { depart(answer); }
+  static void on(const messages::Call& call) { call.function(); }
+
  private:
   struct Neighbour {
     std::shared_ptr<core::PoolMemory> pool;
@@ -57,65 +80,7 @@ class Membership final : public Uplink {
     std::function<void()> close;
   };
 
-  template <class Request>
-  auto from_leader() {
-    return [this](Request& request) {
-      const Reply<> answer = reply();
-      answer.trace(
-          messages::open_span(*member_->counters, messages::step_of<Request>(), request.context()));
-      if (is_current(request.context())) {
-        serve(request, answer);
-      } else {
-        answer(messages::outcome(core::explained(Code::not_leader)));
-      }
-      return Reply<>::later();
-    };
-  }
-
-  behavior_type make_behavior() override {
-    start();
-    return {
-        from_leader<pb::Ping>(),
-        from_leader<pb::Poll>(),
-        from_leader<pb::Roster>(),
-        from_leader<pb::Offer>(),
-        from_leader<pb::Dismiss>(),
-        from_leader<pb::Sync>(),
-        from_leader<pb::Found>(),
-        from_leader<pb::Protect>(),
-        from_leader<pb::Served>(),
-        from_leader<pb::Flush>(),
-        from_leader<pb::Lend>(),
-        from_leader<pb::Ship>(),
-        from_leader<pb::Return>(),
-        from_leader<pb::Deposit>(),
-        from_leader<pb::Claim>(),
-        from_leader<pb::Filled>(),
-        from_leader<pb::Finish>(),
-        from_leader<pb::Abort>(),
-        [this](const messages::Share& shared) {
-          caches_[shared.cache->identity] = shared.cache;
-          caf::anon_send(shared.cache->meta_lookup, messages::Linked{state()});
-        },
-        [this](const messages::Unshare& request) {
-          unshare(request.cache, reply());
-          return Reply<>::later();
-        },
-        [this](messages::MapPool request) {
-          map_pool(request.node, reply<Mapped>());
-          return Reply<Mapped>::later();
-        },
-        [this](messages::AwaitLeader request) {
-          await_leader(request.patience, reply());
-          return Reply<>::later();
-        },
-        [this](messages::Depart) {
-          depart(reply());
-          return Reply<>::later();
-        },
-        [](const messages::Call& call) { call.function(); },
-    };
-  }
+  void on_start() override { start(); }
 
   void on_exit() override {
     const messages::WorkerActor unmapper = member_ ? member_->unmapper : messages::WorkerActor();
@@ -125,7 +90,7 @@ class Membership final : public Uplink {
     writes_.clear();
     neighbours_.clear();
     // From here, so that the unmapper gets those pools first.
-    caf::anon_send_exit(unmapper, caf::exit_reason::user_shutdown);
+    tell_to_exit(unmapper);
     control_ = {};
     lender_ = nullptr;
   }
@@ -134,25 +99,25 @@ class Membership final : public Uplink {
 
   void linked(messages::Linked::State state) override {
     for (const auto& [identity, cache] : caches_) {
-      caf::anon_send(cache->meta_lookup, messages::Linked{state});
+      tell(cache->meta_lookup, messages::Linked{state});
     }
     if (state == messages::Linked::State::joined) return;
     // What other nodes were about to say of these may be lost with the link.
-    caf::anon_send(lender_, messages::Recall{});
-    for (const auto& [identity, cache] : caches_) caf::anon_send(cache->session, pb::Orphaned());
+    tell(lender_, messages::Recall{});
+    for (const auto& [identity, cache] : caches_) tell(cache->session, pb::Orphaned());
     neighbours_.clear();
     if (!member_->fabric.actor) return;
-    caf::anon_send(member_->fabric.actor, messages::HangUp{});
+    tell(member_->fabric.actor, messages::HangUp{});
     member_->fabric.wake();
   }
 
   /// The memory of a neighbour that has died is freed only when nobody maps it.
   void gone(NodeId node) override {
     neighbours_.erase(node);
-    caf::anon_send(lender_, messages::Recall{node});
+    tell(lender_, messages::Recall{node});
     pb::Orphaned notice;
     notice.set_root(node);
-    for (const auto& [identity, cache] : caches_) caf::anon_send(cache->session, notice);
+    for (const auto& [identity, cache] : caches_) tell(cache->session, notice);
   }
 
   void map_pool(NodeId node, const Reply<Mapped>& answer) {
@@ -186,9 +151,9 @@ class Membership final : public Uplink {
 
   static void serve(pb::Ping& /*request*/, const Reply<>& answer) { answer({}); }
 
-  void serve(pb::Poll& /*request*/, const Reply<>& answer) {
-    pb::Outcome polled;
-    polled.set_body(member_->metrics());
+  void serve(pb::Poll& /*request*/, const Reply<pb::Polled>& answer) {
+    pb::Polled polled;
+    polled.set_metrics(member_->metrics());
     answer(std::move(polled));
   }
 
@@ -197,28 +162,26 @@ class Membership final : public Uplink {
     hear(roster);
   }
 
-  void serve(pb::Offer& offer, const Reply<>& answer) {
+  void serve(pb::Offer& offer, const Reply<pb::OfferReply>& answer) {
     const Key identity = messages::cache_of(offer);
     std::vector<std::uint64_t> parts(offer.part_bytes().begin(), offer.part_bytes().end());
-    if (!messages::are_valid_parts(parts)) return answer(messages::malformed());
+    if (!messages::are_valid_parts(parts)) return answer.fail(messages::malformed());
     offers_.emplace(identity, answer);
     open(identity, parts);
   }
 
   void open(const Key& identity, const std::vector<std::uint64_t>& parts) {
-    const auto opened = in_turn<std::optional<pb::Outcome>>([=, this](const auto& verdict) {
+    const auto opened = in_turn<std::optional<pb::OfferReply>>([=, this](const auto& verdict) {
       verdict ? answer_offers(identity, *verdict) : open(identity, parts);
     });
-    caf::anon_send(member_->worker, messages::Call{[call = control_.open, identity, parts, opened] {
-                     call(identity, parts, opened);
-                   }});
+    tell(member_->worker, messages::Call{[call = control_.open, identity, parts, opened] {
+           call(identity, parts, opened);
+         }});
   }
 
   void serve(pb::Dismiss& order, const Reply<>& answer) {
-    caf::anon_send(member_->worker,
-                   messages::Call{[call = control_.close, identity = messages::cache_of(order)] {
-                     call(identity);
-                   }});
+    tell(member_->worker, messages::Call{[call = control_.close, identity = messages::cache_of(
+                                                                     order)] { call(identity); }});
     answer({});
   }
 
@@ -232,9 +195,9 @@ class Membership final : public Uplink {
 
   template <class Handle, class Request>
   void ask_to_write(core::CacheId cache, const Handle& actor, Request request,
-                    const Reply<>& answer) {
+                    const ReplyFor<Request>& answer) {
     ++writes_[cache].running;
-    ask(actor, std::move(request), [this, cache, answer](pb::Outcome& outcome) {
+    ask(actor, std::move(request), [this, cache, answer](ReplyTo<Request>& outcome) {
       answer(std::move(outcome));
       if (--writes_.at(cache).running != 0) return;
       const auto ended = writes_.extract(cache);
@@ -244,12 +207,12 @@ class Membership final : public Uplink {
 
   /// Each actor has ended before the one that it sends to is told, so nothing comes after that.
   void close(const CachePointer& cache, const Reply<>& answer) {
-    caf::anon_send(cache->session, pb::Orphaned());
+    tell(cache->session, pb::Orphaned());
     end_actor(cache->session, pb::Finish(), [=, this] {
       end_actor(cache->meta_lookup, pb::Check(), [=, this] {
         auto notice = messages::make<pb::Usage>(messages::addressed({}, cache->identity));
         notice.set_state(pb::Usage::CLOSED);
-        caf::anon_send(member_->leader, std::move(notice));
+        tell(member_->leader, std::move(notice));
         ask(member_->storage, messages::RemoveCache{cache->id}, answer);
       });
     });
@@ -258,40 +221,43 @@ class Membership final : public Uplink {
   /// The request comes behind the order to end, so it fails once the actor has.
   template <class Handle, class Request>
   void end_actor(const Handle& actor, Request request, std::function<void()> then) {
-    caf::anon_send_exit(actor, caf::exit_reason::user_shutdown);
-    ask(actor, std::move(request), [then = std::move(then)](pb::Outcome&) { then(); });
+    tell_to_exit(actor);
+    ask(actor, std::move(request), [then = std::move(then)](pb::Codes&) { then(); });
   }
 
-  void answer_offers(const Key& identity, const pb::Outcome& verdict) {
+  void answer_offers(const Key& identity, const pb::OfferReply& verdict) {
     const auto cache = caches_.find(identity);
     while (const auto offer = offers_.extract(identity)) {
       if (cache == caches_.end()) {
         offer.mapped()(verdict);
       } else {
         ask(cache->second->meta_lookup,
-            messages::make<pb::Await>(messages::context_for(member_->timeout)), offer.mapped());
+            messages::make<pb::Await>(messages::context_for(member_->timeout)),
+            [answer = offer.mapped()](const pb::Done& awaited) {
+              answer(messages::status_reply<pb::OfferReply>(messages::status_of(awaited)));
+            });
       }
     }
   }
 
   template <class Request>
-  void serve(Request& request, const Reply<>& answer) {
+  void serve(Request& request, const ReplyFor<Request>& answer) {
     const auto found = caches_.find(messages::cache_of(request));
     if (found == caches_.end() || !messages::is_valid(request, found->second->part_bytes.size())) {
-      answer(messages::malformed());
+      answer.fail(messages::malformed());
     } else {
       hand_over(found->second, request, answer);
     }
   }
 
   template <class Request>
-  void hand_over(const CachePointer& cache, Request& request, const Reply<>& answer) {
+  void hand_over(const CachePointer& cache, Request& request, const ReplyFor<Request>& answer) {
     using messages::OneOf;
     if constexpr (OneOf<Request, pb::Sync>) {
       if (request.history().epoch() > *cache->epoch) {
         pb::Outdated outdated;
         outdated.set_epoch(request.history().epoch());
-        caf::anon_send(cache->session, std::move(outdated));
+        tell(cache->session, std::move(outdated));
       }
       ask(cache->meta_lookup, std::move(request), answer);
     } else if constexpr (OneOf<Request, pb::Found, pb::Protect, pb::Served, pb::Flush>) {
@@ -307,7 +273,7 @@ class Membership final : public Uplink {
       ask_to_write(cache->id, spawn_deposit(system(), {member_, cache, handle(), lender_}),
                    std::move(request), answer);
     } else if constexpr (OneOf<Request, pb::Abort>) {
-      caf::anon_send(cache->session, std::move(request));
+      tell(cache->session, std::move(request));
       answer({});
     } else {
       ask_to_write(cache->id, cache->session, std::move(request), answer);
@@ -317,7 +283,7 @@ class Membership final : public Uplink {
   messages::LenderActor lender_;
   CacheControl control_;
   std::map<Key, CachePointer> caches_;
-  std::multimap<Key, Reply<>> offers_;
+  std::multimap<Key, Reply<pb::OfferReply>> offers_;
   std::map<core::CacheId, Writes> writes_;
   std::map<NodeId, Neighbour> neighbours_;
 };
@@ -327,8 +293,8 @@ class Membership final : public Uplink {
 messages::MembershipActor spawn_membership(caf::actor_system& system, MemberPointer member,
                                            std::shared_ptr<Network> network,
                                            messages::LenderActor lender, CacheControl control) {
-  return system.spawn<Membership>(std::move(member), std::move(network), std::move(lender),
-                                  std::move(control));
+  return spawn<Membership>(system, Placement::scheduler, std::move(member), std::move(network),
+                           std::move(lender), std::move(control));
 }
 
 }  // namespace kvactor::actors

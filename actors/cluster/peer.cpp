@@ -15,104 +15,126 @@ constexpr std::size_t max_pending = 16'384;
 /// link is lost. Without a link, they fail at once.
 ///
 /// It is also the only actor that the other end hears from, so that CAF keeps a proxy for no other.
-template <class Remote>
-class Peer final : public Actor<messages::PeerActor<Remote>> {
-  using Base = Actor<messages::PeerActor<Remote>>;
-  using Behavior = typename Base::behavior_type;
-
+class Peer
+    : public Actor<
+          caf::typed_actor<caf::reacts_to<messages::Disconnect>, caf::reacts_to<messages::Tick>>> {
  public:
-  Peer(caf::actor_config& config, Duration timeout) : Base(config, "peer"), timeout_(timeout) {}
+  Peer(caf::actor_config& config, Duration timeout) : Actor(config, "peer"), timeout_(timeout) {}
+
+  template <class Request>
+  void on(Request& request, const ReplyFor<Request>& reply) {
+    const messages::CodeCount count = messages::code_count_for(request);
+    const Duration timeout = address(context_of(request));
+    forward<ReplyTo<Request>>(wrap(std::move(request)), timeout, count, reply);
+  }
+
+  template <class Remote>
+  void on(messages::Connect<Remote>& order) {
+    connect(
+        {caf::actor_cast<caf::strong_actor_ptr>(order.remote), order.link, std::move(order.lost)});
+  }
+
+  void on(messages::Disconnect) { disconnect(); }
+  void on(messages::Tick) { expire(); }
 
  private:
   static constexpr std::uint64_t heartbeat = 0;
 
+  using Link = messages::Connect<caf::strong_actor_ptr>;
+
   struct Pending {
-    /// Nothing once its time is up.
-    std::optional<Reply<>> answer;
+    /// Empty for a heartbeat, and once the request's time is up.
+    std::function<void(Code)> fail;
     core::Time deadline;
+  };
+
+  /// Passes the remote actor's reply back. CAF's error in its place means that the link is lost.
+  template <class Answer>
+  struct Forwarded final : Continuation {
+    Forwarded(Peer& owner, std::uint64_t pending, messages::CodeCount expected,
+              std::optional<Reply<Answer>> to)
+        : peer(owner), id(pending), count(expected), reply(std::move(to)) {}
+
+    void resume(Envelope* envelope) override {
+      Answer* answer = envelope != nullptr ? envelope->get<Answer>() : nullptr;
+      if (answer == nullptr) return peer.lose();
+      peer.answered(id, messages::code_in(*answer));
+      if (!reply) return;
+      count.admits(*answer) ? (*reply)(std::move(*answer)) : reply->fail(messages::malformed());
+    }
+
+    Peer& peer;
+    std::uint64_t id;
+    messages::CodeCount count;
+    std::optional<Reply<Answer>> reply;
   };
 
   /// When a message from the network wakes such an actor, the multiplexer's thread takes its turn.
   /// Waking another thread would take longer than the turn does.
-  [[nodiscard]] caf::resumable::subtype_t subtype() const override {
-    return caf::resumable::io_actor;
-  }
+  [[nodiscard]] subtype_t subtype() const override { return io_actor; }
 
-  Behavior make_behavior() override {
-    this->set_down_handler([this](caf::down_msg& down) {
-      if (link_.remote && down.source == link_.remote.address()) lose();
+  void on_start() override {
+    set_down_handler([this](caf::down_msg& down) {
+      if (link_.remote && down.source == link_.remote->address()) lose();
     });
-    return behavior_for(link_.remote);
-  }
-
-  template <class... Signatures>
-  Behavior behavior_for(const caf::typed_actor<Signatures...>& /*remote*/) {
-    return {
-        forwarder(static_cast<Signatures*>(nullptr))...,
-        [this](messages::Connect<Remote>& link) { connect(std::move(link)); },
-        [this](messages::Disconnect) { disconnect(); },
-        [this](messages::Tick) { expire(); },
-    };
-  }
-
-  template <class... Parts, class Answer>
-  auto forwarder(caf::typed_mpi<caf::detail::type_list<Parts...>, Answer>* /*signature*/) {
-    return [this](Parts&... parts) {
-      forward(this->reply(), std::move(parts)...);
-      return Reply<>::later();
-    };
   }
 
   void on_exit() override { disconnect(); }
 
-  template <class Request, class... Rest>
-  void forward(std::optional<Reply<>> answer, Request request, Rest... rest) {
+  template <class Request>
+  static pb::Context& context_of(Request& request) {
+    return *request.mutable_context();
+  }
+  static pb::Context& context_of(messages::Join& join) { return context_of(join.body); }
+
+  /// Marks a request with this link, and returns the time that it has.
+  Duration address(pb::Context& context) const {
+    context.mutable_address()->set_link(link_.link);
+    return messages::remaining(context);
+  }
+
+  template <class Answer>
+  void forward(EnvelopePointer request, Duration timeout, messages::CodeCount count,
+               std::optional<Reply<Answer>> reply) {
     if (pending_.size() == max_pending) lose();
-    if (!link_.remote) {
-      if (answer) (*answer)(messages::outcome(core::explained(Code::unreachable)));
-      return;
+    std::function<void(Code)> fail;
+    if (reply) fail = [to = *reply](Code code) { to.fail(code); };
+    if (link_.remote) {
+      const std::uint64_t id = remember(std::move(fail), timeout);
+      ask_untyped(link_.remote.get(), std::move(request),
+                  std::make_unique<Forwarded<Answer>>(*this, id, count, std::move(reply)));
+    } else if (fail) {
+      fail(Code::unreachable);
     }
-    request.mutable_context()->mutable_address()->set_link(link_.link);
-    const std::uint64_t id = remember(std::move(answer), messages::remaining(request.context()));
-    const messages::CodeCount count = messages::code_count_for(request);
-    this->request(link_.remote, caf::infinite, std::move(request), std::move(rest)...)
-        .then(
-            [this, id, count](pb::Outcome& outcome) {
-              answered(id, count.admits(outcome) ? std::move(outcome) : messages::malformed());
-            },
-            [this](caf::error&) { lose(); });
   }
 
   /// A context without time has no deadline.
-  std::uint64_t remember(std::optional<Reply<>> answer, Duration patience) {
-    const core::Time deadline = core::deadline_after(this->now(), patience);
-    pending_.emplace(++last_id_, Pending{std::move(answer), deadline});
-    if (patience != Duration::zero()) {
+  std::uint64_t remember(std::function<void(Code)> fail, Duration timeout) {
+    const core::Time deadline = core::deadline_after(now(), timeout);
+    pending_.emplace(++last_id_, Pending{std::move(fail), deadline});
+    if (timeout != Duration::zero()) {
       deadlines_.add(last_id_, deadline);
-      this->arm(deadlines_);
+      arm(deadlines_);
     }
     return last_id_;
   }
 
-  void answered(std::uint64_t id, pb::Outcome outcome) {
+  void answered(std::uint64_t id, Code code) {
     silent_beats_ = 0;
     const auto ended = pending_.extract(id);
     deadlines_.erase(id, ended.mapped().deadline);
-    if (messages::status_of(outcome).code() == Code::not_leader) lose();
-    if (const auto& answer = ended.mapped().answer) (*answer)(std::move(outcome));
+    if (code == Code::not_leader) lose();
   }
 
   void expire() {
-    for (const std::uint64_t id : deadlines_.take_due(this->now())) {
+    for (const std::uint64_t id : deadlines_.take_due(now())) {
       if (id == heartbeat) {
         beat();
       } else if (const auto late = pending_.find(id); late != pending_.end()) {
-        if (const auto answer = std::exchange(late->second.answer, std::nullopt)) {
-          (*answer)(messages::outcome(core::explained(Code::sdk_timeout)));
-        }
+        if (const auto fail = std::exchange(late->second.fail, nullptr)) fail(Code::sdk_timeout);
       }
     }
-    this->arm(deadlines_);
+    arm(deadlines_);
   }
 
   /// It counts beats and not time, so that a node that was itself frozen blames nobody.
@@ -121,21 +143,23 @@ class Peer final : public Actor<messages::PeerActor<Remote>> {
       lose();
       return;
     }
-    forward(std::nullopt, pb::Ping());
+    pb::Ping ping;
+    const Duration timeout = address(context_of(ping));
+    forward<pb::Done>(wrap(std::move(ping)), timeout, {}, std::nullopt);
     if (link_.remote) expect_beat();
   }
 
   void expect_beat() {
-    deadlines_.add(heartbeat, next_beat_ = this->now() + timeout_ / beats_per_timeout);
-    this->arm(deadlines_);
+    deadlines_.add(heartbeat, next_beat_ = now() + timeout_ / beats_per_timeout);
+    arm(deadlines_);
   }
 
-  void connect(messages::Connect<Remote> link) {
+  void connect(Link link) {
     disconnect();
     link_ = std::move(link);
     silent_beats_ = 0;
-    this->monitor(link_.remote);
-    if (link_.remote->node() != this->node()) expect_beat();
+    monitor(link_.remote);
+    if (link_.remote->node() != node()) expect_beat();
   }
 
   void lose() {
@@ -145,18 +169,18 @@ class Peer final : public Actor<messages::PeerActor<Remote>> {
 
   void disconnect() {
     if (!link_.remote) return;
-    this->demonitor(link_.remote.address());
+    demonitor(link_.remote->address());
     link_ = {};
-    this->forget_requests();
+    forget_requests();
     deadlines_.erase(heartbeat, next_beat_);
     for (const auto& [id, pending] : std::exchange(pending_, {})) {
       deadlines_.erase(id, pending.deadline);
-      if (pending.answer) (*pending.answer)(messages::outcome(core::explained(Code::not_leader)));
+      if (pending.fail) pending.fail(Code::not_leader);
     }
   }
 
   const Duration timeout_;
-  messages::Connect<Remote> link_;
+  Link link_;
   std::map<std::uint64_t, Pending> pending_;
   std::uint64_t last_id_ = heartbeat;
   core::Deadlines deadlines_;
@@ -164,14 +188,20 @@ class Peer final : public Actor<messages::PeerActor<Remote>> {
   int silent_beats_ = 0;
 };
 
+template <class Remote>
+struct PeerOf final : Peer {
+  using Handle = messages::PeerActor<Remote>;
+  using Peer::Peer;
+};
+
 }  // namespace
 
 messages::LeaderPeer spawn_leader_peer(caf::actor_system& system, Duration timeout) {
-  return system.spawn<Peer<messages::RemoteLeader>>(timeout);
+  return spawn<PeerOf<messages::RemoteLeader>>(system, Placement::scheduler, timeout);
 }
 
 messages::NodePeer spawn_node_peer(caf::actor_system& system, Duration timeout) {
-  return system.spawn<Peer<messages::RemoteNode>>(timeout);
+  return spawn<PeerOf<messages::RemoteNode>>(system, Placement::scheduler, timeout);
 }
 
 }  // namespace kvactor::actors

@@ -15,15 +15,13 @@ constexpr Duration roll_call_pause = std::chrono::milliseconds(50);
 
 }  // namespace
 
-void Roster::Gathering::arrive(const pb::Outcome& answer) {
-  const std::uint64_t dropped_parts = sum_.dropped_parts() + answer.dropped_parts();
-  if (sum_.code() == 0) sum_ = answer;
-  sum_.set_dropped_parts(dropped_parts);
-  // Whoever gets the sum would take that for this leader's own word.
-  if (messages::status_of(sum_).code() == Code::not_leader) {
-    sum_ = messages::outcome(core::explained(Code::unreachable));
+void Roster::Gathering::arrive(const Status& status) {
+  if (first_failure_) {
+    // Whoever gets `not_leader` from here would take it to be about this leader.
+    first_failure_ =
+        status.code() == Code::not_leader ? core::explained(Code::unreachable) : status;
   }
-  if (--missing_ == 0) std::exchange(then_, nullptr)(std::move(sum_));
+  if (--missing_ == 0) std::exchange(then_, nullptr)(first_failure_);
 }
 
 Roster::Roster(caf::actor_config& config, MemberPointer member,
@@ -44,7 +42,7 @@ void Roster::lead(bool leads) {
   if (leads) {
     leads_since_ = now();
     const auto post = [self = handle()](std::function<void()> function) {
-      caf::anon_send(self, messages::Call{std::move(function)});
+      tell(self, messages::Call{std::move(function)});
     };
     const auto changed = [this] {
       // A disk may have come back while it was being forgotten.
@@ -63,7 +61,7 @@ void Roster::lead(bool leads) {
   pb::Roster last = roster();
   last.set_is_last(true);
   while (!nodes_.empty()) {
-    caf::anon_send(nodes_.begin()->second.peer, last);
+    tell(nodes_.begin()->second.peer, last);
     drop(nodes_.begin()->first);
   }
   absences_ = {};
@@ -84,8 +82,8 @@ Status Roster::check(const pb::Join& request) const {
   return {};
 }
 
-pb::Outcome Roster::join(const pb::Join& request, const caf::strong_actor_ptr& membership) {
-  if (const Status status = check(request); !status) return messages::outcome(status);
+Status Roster::join(const pb::Join& request, const caf::strong_actor_ptr& membership) {
+  if (Status status = check(request); !status) return status;
   const NodeId id = request.node().node();
   const std::uint64_t link = request.context().address().link();
   if (!membership || id == 0 || by_link_.contains(link)) return messages::malformed();
@@ -100,10 +98,10 @@ pb::Outcome Roster::join(const pb::Join& request, const caf::strong_actor_ptr& m
                              {request.disk_id(), request.disk_place()}};
   by_link_[link] = id;
   const auto on_loss = [this, self = handle(), link](bool was_silent) {
-    caf::anon_send(self, messages::Call{[this, link, was_silent] { lost(link, was_silent); }});
+    tell(self, messages::Call{[this, link, was_silent] { lost(link, was_silent); }});
   };
-  caf::anon_send(node.peer, messages::Connect<messages::RemoteNode>{
-                                caf::actor_cast<messages::RemoteNode>(membership), link, on_loss});
+  tell(node.peer, messages::Connect<messages::RemoteNode>{
+                      caf::actor_cast<messages::RemoteNode>(membership), link, on_loss});
 
   // Later, what a node remembers is older than what this leader knows.
   if (now() < *leads_since_ + 2 * member_->timeout) {
@@ -123,7 +121,7 @@ pb::Outcome Roster::join(const pb::Join& request, const caf::strong_actor_ptr& m
 void Roster::leave(const Node& node, const pb::Context& context, const Reply<>& answer) {
   const bool is_own = node.profile.id == member_->profile.id;
   drop(node.profile.id);
-  const auto told = std::make_shared<Gathering>([this, answer, is_own](const pb::Outcome&) {
+  const auto told = std::make_shared<Gathering>([this, answer, is_own](const Status&) {
     if (is_own) lead(false);
     answer({});
   });
@@ -137,16 +135,16 @@ void Roster::leave(const Node& node, const pb::Context& context, const Reply<>& 
 }
 
 /// A node that does not answer in time is left out.
-void Roster::poll(pb::Poll& request, const Reply<>& answer) {
+void Roster::poll(pb::Poll& request, const Reply<pb::Polled>& answer) {
   *request.mutable_context() = messages::shortened(request.context());
-  const auto all = std::make_shared<pb::Outcome>();
+  const auto all = std::make_shared<pb::Polled>();
   const auto polled =
-      std::make_shared<Gathering>([all, answer](const pb::Outcome&) { answer(std::move(*all)); });
+      std::make_shared<Gathering>([all, answer](const Status&) { answer(std::move(*all)); });
   for (const auto& [id, node] : nodes_) {
     if (node.is_visitor) continue;
     polled->expect();
-    ask(node.peer, request, [all, polled](pb::Outcome& one) {
-      all->mutable_body()->append(one.body());
+    ask(node.peer, request, [all, polled](pb::Polled& one) {
+      all->mutable_metrics()->append(one.metrics());
       polled->arrive();
     });
   }
@@ -155,7 +153,7 @@ void Roster::poll(pb::Poll& request, const Reply<>& answer) {
 
 void Roster::forget(const pb::Forget& request, const Reply<>& answer) {
   recorder_->forget(request.place(), present_disks(),
-                    [answer](const Status& status) { answer(messages::outcome(status)); });
+                    [answer](const Status& status) { answer(messages::status_reply(status)); });
 }
 
 void Roster::lost(std::uint64_t link, bool was_silent) {
@@ -174,7 +172,7 @@ void Roster::drop(NodeId id) {
   const auto dropped = nodes_.extract(id);
   if (!dropped) return;
   by_link_.erase(dropped.mapped().link);
-  caf::anon_send_exit(dropped.mapped().peer, caf::exit_reason::user_shutdown);
+  tell_to_exit(dropped.mapped().peer);
   departed_.push_back(id);
   gone(id);
   call_roll_soon();
@@ -216,7 +214,7 @@ void Roster::record_later() {
     is_record_due_ = false;
     if (leads_since_) recorder_->retry(present_disks());
   }};
-  scheduled_anon_send(handle(), now() + member_->timeout, call);
+  tell_at(now() + member_->timeout, handle(), call);
 }
 
 void Roster::call_roll_soon() {
@@ -226,12 +224,12 @@ void Roster::call_roll_soon() {
     next_roll_call_ = now() + roll_call_pause;
     const pb::Roster all = roster();
     departed_.clear();
-    for (const auto& [id, node] : nodes_) caf::anon_send(node.peer, all);
+    for (const auto& [id, node] : nodes_) tell(node.peer, all);
   }};
   if (now() >= next_roll_call_) {
-    caf::anon_send(handle(), call);
+    tell(handle(), call);
   } else {
-    scheduled_anon_send(handle(), next_roll_call_, call);
+    tell_at(next_roll_call_, handle(), call);
   }
 }
 

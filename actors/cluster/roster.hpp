@@ -33,15 +33,15 @@ class Roster : public Actor<messages::LeaderActor> {
   /// Calls a function once each of its requests has been answered, with the first failure.
   class Gathering {
    public:
-    explicit Gathering(std::function<void(pb::Outcome)> then) : then_(std::move(then)) {}
+    explicit Gathering(std::function<void(const Status&)> then) : then_(std::move(then)) {}
 
     void expect() { ++missing_; }
     /// The one who began it arrives too, when all requests are sent.
-    void arrive(const pb::Outcome& answer = {});
+    void arrive(const Status& status = {});
 
    private:
-    std::function<void(pb::Outcome)> then_;
-    pb::Outcome sum_;
+    std::function<void(const Status&)> then_;
+    Status first_failure_;
     std::size_t missing_ = 1;
   };
 
@@ -56,9 +56,9 @@ class Roster : public Actor<messages::LeaderActor> {
   virtual void catch_up(const Key& identity, const core::cluster::History& recorded) = 0;
 
   void lead(bool leads);
-  pb::Outcome join(const pb::Join& request, const caf::strong_actor_ptr& membership);
+  Status join(const pb::Join& request, const caf::strong_actor_ptr& membership);
   void leave(const Node& node, const pb::Context& context, const Reply<>& answer);
-  void poll(pb::Poll& request, const Reply<>& answer);
+  void poll(pb::Poll& request, const Reply<pb::Polled>& answer);
   void forget(const pb::Forget& request, const Reply<>& answer);
   void on_exit() override;
   /// As for a peer actor.
@@ -73,7 +73,8 @@ class Roster : public Actor<messages::LeaderActor> {
   template <class Request>
   void gather(const std::shared_ptr<Gathering>& gathering, const Node& node, Request request) {
     gathering->expect();
-    ask(node.peer, std::move(request), [gathering](pb::Outcome& one) { gathering->arrive(one); });
+    ask(node.peer, std::move(request),
+        [gathering](pb::Done& one) { gathering->arrive(messages::status_of(one)); });
   }
 
   MemberPointer member_;

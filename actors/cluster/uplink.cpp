@@ -43,7 +43,7 @@ void Uplink::on_exit() {
   stop_network();
   waiters_ = {};
   member_ = nullptr;
-  caf::anon_send_exit(std::exchange(own_leader_, nullptr), caf::exit_reason::user_shutdown);
+  tell_to_exit(std::exchange(own_leader_, nullptr));
 }
 
 void Uplink::stop_network() {
@@ -56,7 +56,7 @@ State Uplink::state() const {
 }
 
 void Uplink::after(Duration pause, std::function<void()> then) {
-  scheduled_anon_send(handle(), now() + pause, messages::Call{std::move(then)});
+  tell_at(now() + pause, handle(), messages::Call{std::move(then)});
 }
 
 /// A leader renews its claim at every beat. A node that has joined one only looks now and then.
@@ -64,7 +64,7 @@ void Uplink::beat() {
   if (is_departing_) return;
   if (!has_joined_ || leadership_->is_mine || ++beats_ % beats_per_timeout == 0) elect();
   if (member_->fabric.actor) {
-    caf::anon_send(member_->fabric.actor, messages::Beat{});
+    tell(member_->fabric.actor, messages::Beat{});
     member_->fabric.wake();
   }
   if (alone_since_ && now() >= *alone_since_ + member_->timeout) {
@@ -92,7 +92,7 @@ void Uplink::elected(Result<Leadership> leadership) {
     }
     leadership_ = *leadership;
     member_->counters->is_leader = leadership->is_mine;
-    caf::anon_send(own_leader_, messages::Lead{leadership->is_mine});
+    tell(own_leader_, messages::Lead{leadership->is_mine});
   }
   if (link_ != 0) return;
   if (leadership_) {
@@ -133,9 +133,9 @@ void Uplink::join(const caf::strong_actor_ptr& leader) {
                       was_silent ? "has stopped answering" : "has closed the link"),
          was_silent);
   };
-  caf::anon_send(member_->leader,
-                 messages::Connect<messages::RemoteLeader>{
-                     caf::actor_cast<messages::RemoteLeader>(leader), link_, in_turn<bool>(lost)});
+  tell(member_->leader,
+       messages::Connect<messages::RemoteLeader>{caf::actor_cast<messages::RemoteLeader>(leader),
+                                                 link_, in_turn<bool>(lost)});
 
   pb::Join join;
   join.set_protocol(messages::protocol_version);
@@ -151,8 +151,8 @@ void Uplink::join(const caf::strong_actor_ptr& leader) {
   std::vector<Absences::Entry> absent = absences_.at(now());
   for (const auto& [other, span] : unheard_) absent.push_back({other, span.count()});
   join.set_absent(messages::pack(absent));
-  request(member_->leader, caf::infinite, std::move(join), caf::strong_actor_ptr(ctrl()))
-      .then([this, where, link = link_](const pb::Outcome& answer) {
+  ask(member_->leader, messages::Join{std::move(join), ctrl()},
+      [this, where, link = link_](const pb::Done& answer) {
         if (link != link_) return;
         if (const Status status = messages::status_of(answer); !status) {
           const bool is_final = status.code() == Code::incompatible;
@@ -187,7 +187,7 @@ void Uplink::fail(Status why, bool was_silent) {
 
 void Uplink::drop_link(bool was_silent) {
   if (std::exchange(link_, 0) == 0) return;
-  caf::anon_send(member_->leader, messages::Disconnect{});
+  tell(member_->leader, messages::Disconnect{});
   if (network_ && leader_node_ != node()) network_->disconnect(leader_node_);
   if (std::exchange(has_joined_, false)) alone_since_ = now();
   member_->counters->has_leader = false;
@@ -224,7 +224,7 @@ void Uplink::await_leader(Duration patience, const Reply<>& answer) {
   };
   waiters_.add(now() + patience, is_decided, [this, answer](bool /*is_ready*/) {
     has_warned_ = !has_joined_;
-    answer(has_joined_ ? pb::Outcome() : messages::outcome(failure_));
+    has_joined_ ? answer({}) : answer.fail(failure_);
   });
   after(patience, [this] { waiters_.wake(now()); });
 }
@@ -232,7 +232,7 @@ void Uplink::await_leader(Duration patience, const Reply<>& answer) {
 void Uplink::depart(const Reply<>& answer) {
   is_departing_ = true;
   ask(member_->leader, messages::make<pb::Leave>(messages::context_for(farewell_patience)),
-      [this, answer](pb::Outcome&) {
+      [this, answer](pb::Done&) {
         link_ == 0 ? linked(State::closing) : drop_link(false);
         member_->counters->is_leader = false;
         stop_network();

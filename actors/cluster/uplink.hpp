@@ -43,7 +43,7 @@ class Uplink : public Actor<messages::MembershipActor> {
   template <class... Args>
   std::function<void(Args...)> in_turn(std::type_identity_t<std::function<void(Args...)>> then) {
     return [self = handle(), then = std::move(then)](Args... args) {
-      caf::anon_send(self, messages::Call{[then, args...] { then(args...); }});
+      tell(self, messages::Call{[then, args...] { then(args...); }});
     };
   }
 

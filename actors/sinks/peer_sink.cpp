@@ -30,9 +30,9 @@ class PeerSink final : public core::Sink {
     *deposit.mutable_filled() = writer_.describe(piece.grant);
     if (order.root == 0) deposit.mutable_filled()->set_root(member.profile.id);
 
-    caf::anon_send(cluster_.lender, messages::Consign{cluster_.cache, loan_, writer_.take_lease(),
-                                                      std::move(piece.grant), order.deadline});
-    transfer_.ask(member.leader, std::move(deposit), [this](pb::Outcome& answer) {
+    tell(cluster_.lender, messages::Consign{cluster_.cache, loan_, writer_.take_lease(),
+                                            std::move(piece.grant), order.deadline});
+    transfer_.ask(member.leader, std::move(deposit), [this](pb::Codes& answer) {
       end_loan();
       if (!answer.message().empty()) transfer_.explain(messages::status_of(answer));
       writer_.committed(answer);

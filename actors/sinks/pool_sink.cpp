@@ -20,7 +20,7 @@ class PoolSink final : public core::Sink {
     pb::Filled filled = writer_.describe(piece.grant);
     filled.set_lease(writer_.take_lease()->detach());
     transfer_.ask(transfer_.route().session, std::move(filled),
-                  [this](pb::Outcome& answer) { writer_.committed(answer); });
+                  [this](pb::Codes& answer) { writer_.committed(answer); });
   }
 
  private:

@@ -30,8 +30,11 @@ SlotWriter::~SlotWriter() {
 void SlotWriter::start() {
   const Order& order = transfer_.order();
   const Route& route = transfer_.route();
-  const auto then = [this](pb::Outcome& answer) { reserved(answer); };
   if (order.session) {
+    const auto then = [this](const pb::Claimed& claimed) {
+      session_expiry_ = core::deadline_after(transfer_.now(), Duration(claimed.expiry_ns()));
+      reserved(messages::code_in(claimed), messages::codes_of(claimed));
+    };
     auto claim = messages::make<pb::Claim>(transfer_.request_context(), assignment_.items());
     claim.set_write(*order.session);
     if (order.root == 0) return transfer_.ask(route.session, std::move(claim), then);
@@ -44,16 +47,13 @@ void SlotWriter::start() {
   begin.set_write(own_session_);
   begin.set_epoch(order.epoch);
   begin.mutable_open()->set_expiry_ns((session_expiry_ - transfer_.now()).count());
-  transfer_.ask(route.session, std::move(begin), then);
+  transfer_.ask(route.session, std::move(begin), [this](const pb::Codes& begun) {
+    reserved(messages::code_in(begun), messages::codes_of(begun));
+  });
 }
 
-void SlotWriter::reserved(const pb::Outcome& answer) {
-  const Code failure = messages::status_of(answer).code();
+void SlotWriter::reserved(Code failure, const std::vector<Code>& codes) {
   if (failure != Code::ok) return assignment_.fail(failure);
-  if (own_session_ == 0) {
-    session_expiry_ = core::deadline_after(transfer_.now(), Duration(answer.expiry_ns()));
-  }
-  const std::vector<Code> codes = messages::codes_of(answer);
   for (std::size_t i = 0; i < codes.size(); ++i) {
     const core::Item& item = assignment_.items()[i];
     if (codes[i] == Code::ok) {
@@ -69,15 +69,14 @@ void SlotWriter::next_window() {
   if (unwritten_.empty()) return assignment_.done();
   const Route& route = transfer_.route();
   lease_ = transfer_.new_pool_lease();
-  transfer_.ask<messages::Leased>(
-      route.storage,
-      messages::Allocate{transfer_.request_context(),
-                         {lease_->id(), route.cache, claimant_, keeps_slots_, unwritten_},
-                         transfer_.order().may_wait},
-      [this](messages::Leased& slots) {
-        if (slots.code != Code::ok) return assignment_.fail(slots.code);
-        assignment_.offer({std::move(slots.grant), lease_});
-      });
+  transfer_.ask(route.storage,
+                messages::Allocate{transfer_.request_context(),
+                                   {lease_->id(), route.cache, claimant_, keeps_slots_, unwritten_},
+                                   transfer_.order().may_wait},
+                [this](messages::Leased& slots) {
+                  if (slots.code != Code::ok) return assignment_.fail(slots.code);
+                  assignment_.offer({std::move(slots.grant), lease_});
+                });
 }
 
 pb::Filled SlotWriter::describe(const core::Grant& window) const {
@@ -91,7 +90,7 @@ pb::Filled SlotWriter::describe(const core::Grant& window) const {
   return filled;
 }
 
-void SlotWriter::committed(const pb::Outcome& answer) {
+void SlotWriter::committed(const pb::Codes& answer) {
   const std::vector<Code> codes = messages::codes_of(answer);
   assignment_.settle(std::span(unwritten_).first(codes.size()), codes);
   unwritten_.erase(unwritten_.begin(), unwritten_.begin() + std::ssize(codes));

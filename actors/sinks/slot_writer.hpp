@@ -27,13 +27,13 @@ class SlotWriter {
   /// The message that tells the session of a filled window. It lacks the lease.
   [[nodiscard]] pb::Filled describe(const core::Grant& window) const;
   /// Takes the session's answer to that, and goes on to the next window.
-  void committed(const pb::Outcome& answer);
+  void committed(const pb::Codes& answer);
 
   /// Whom the pool counts these slots for.
   [[nodiscard]] core::OperationId claimant() const { return claimant_; }
 
  private:
-  void reserved(const pb::Outcome& answer);
+  void reserved(Code failure, const std::vector<Code>& codes);
   void next_window();
 
   Transfer& transfer_;

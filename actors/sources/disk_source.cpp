@@ -14,16 +14,15 @@ class DiskSource final : public core::Source {
   DiskSource(Transfer& transfer, core::Assignment& assignment)
       : transfer_(transfer), assignment_(assignment), fetch_(transfer.new_pool_lease()) {
     const Order& order = transfer_.order();
-    transfer_.ask<messages::Fetching>(
-        storage(),
-        messages::Fetch{transfer_.request_context(), fetch_->id(), order.route->cache, order.epoch,
-                        assignment_.items(), order.may_wait},
-        [this](messages::Fetching& fetching) {
-          if (fetching.code != Code::ok) return assignment_.fail(fetching.code);
-          assignment_.keep_only(fetching.items);
-          fetching_ = std::move(fetching.items);
-          if (is_started_ || fetching_->empty()) collect();
-        });
+    transfer_.ask(storage(),
+                  messages::Fetch{transfer_.request_context(), fetch_->id(), order.route->cache,
+                                  order.epoch, assignment_.items(), order.may_wait},
+                  [this](messages::Fetching& fetching) {
+                    if (fetching.code != Code::ok) return assignment_.fail(fetching.code);
+                    assignment_.keep_only(fetching.items);
+                    fetching_ = std::move(fetching.items);
+                    if (is_started_ || fetching_->empty()) collect();
+                  });
   }
 
   void start() override {
@@ -34,7 +33,7 @@ class DiskSource final : public core::Source {
   /// The answer to the release says which blocks were removed while they were being copied.
   void copied(core::Piece piece) override {
     transfer_.ask(storage(), messages::release_of(lease_->detach(), transfer_.request_context()),
-                  [this, items = std::move(piece.grant.items)](pb::Outcome& released) {
+                  [this, items = std::move(piece.grant.items)](pb::Codes& released) {
                     const Code code = messages::status_of(released).code();
                     if (code != Code::ok) return assignment_.fail(code);
                     assignment_.settle(items, messages::codes_of(released));
@@ -56,9 +55,9 @@ class DiskSource final : public core::Source {
       return assignment_.done();
     }
     lease_ = transfer_.new_pool_lease();
-    transfer_.ask<messages::Leased>(
-        storage(), messages::Collect{transfer_.request_context(), fetch_->id(), lease_->id()},
-        [this](messages::Leased& delivery) { take(delivery); });
+    transfer_.ask(storage(),
+                  messages::Collect{transfer_.request_context(), fetch_->id(), lease_->id()},
+                  [this](messages::Leased& delivery) { take(delivery); });
   }
 
   void take(messages::Leased& delivery) {

@@ -11,7 +11,7 @@ class PeerSource final : public core::Source {
   PeerSource(Transfer& transfer, core::Assignment& assignment)
       : transfer_(transfer), assignment_(assignment) {}
   ~PeerSource() override {
-    if (borrower_) caf::anon_send_exit(borrower_, caf::exit_reason::user_shutdown);
+    if (borrower_) tell_to_exit(borrower_);
   }
 
   void start() override {
@@ -28,8 +28,7 @@ class PeerSource final : public core::Source {
 
  private:
   void ask_for_next() {
-    transfer_.ask<messages::Borrowed>(borrower_, messages::Next{},
-                                      [this](messages::Borrowed& next) { take(next); });
+    transfer_.ask(borrower_, messages::Next{}, [this](messages::Borrowed& next) { take(next); });
   }
 
   void take(messages::Borrowed& next) {

@@ -12,26 +12,25 @@ class PoolSource final : public core::Source {
 
   void start() override {
     const Route& route = transfer_.route();
-    transfer_.ask<messages::Leased>(
-        route.storage,
-        messages::Pin{transfer_.request_context(), lease_->id(), route.cache,
-                      transfer_.order().epoch, assignment_.items()},
-        [this](messages::Leased& pinned) {
-          if (pinned.code != Code::ok) return assignment_.fail(pinned.code);
-          if (pinned.grant.items.empty()) {
-            lease_->detach();
-            return assignment_.done();
-          }
-          assignment_.keep_only(pinned.grant.items);
-          assignment_.offer({std::move(pinned.grant), lease_, true});
-        });
+    transfer_.ask(route.storage,
+                  messages::Pin{transfer_.request_context(), lease_->id(), route.cache,
+                                transfer_.order().epoch, assignment_.items()},
+                  [this](messages::Leased& pinned) {
+                    if (pinned.code != Code::ok) return assignment_.fail(pinned.code);
+                    if (pinned.grant.items.empty()) {
+                      lease_->detach();
+                      return assignment_.done();
+                    }
+                    assignment_.keep_only(pinned.grant.items);
+                    assignment_.offer({std::move(pinned.grant), lease_, true});
+                  });
   }
 
   /// The answer to the release says which blocks were removed while they were being copied.
   void copied(core::Piece piece) override {
     transfer_.ask(transfer_.route().storage,
                   messages::release_of(lease_->detach(), transfer_.request_context()),
-                  [this, items = std::move(piece.grant.items)](pb::Outcome& released) {
+                  [this, items = std::move(piece.grant.items)](pb::Codes& released) {
                     const Code code = messages::status_of(released).code();
                     if (code != Code::ok) return assignment_.fail(code);
                     assignment_.settle(items, messages::codes_of(released));

@@ -1,4 +1,4 @@
-#include "actors/base/ask.hpp"
+#include "actors/base/send.hpp"
 #include "actors/cluster/member.hpp"
 #include "actors/transfer/order.hpp"
 #include "messages/wire.hpp"
@@ -10,7 +10,7 @@ namespace {
 template <class Notice>
 void tell_keeper(const Route& route, const core::Selection& selection, Notice notice,
                  core::KeepAlive keep_alive) {
-  Then then = [keep_alive = std::move(keep_alive)](const pb::Outcome&) {};
+  auto then = [keep_alive = std::move(keep_alive)](const pb::Done&) {};
   notice.set_cache(route.cache);
   if (route.deposits()) {
     *notice.mutable_context() = route.cluster->to_home(notice.context(), selection);

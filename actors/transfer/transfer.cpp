@@ -61,7 +61,7 @@ Transfer::Transfer(caf::actor_config& config, Order order, core::GpuEvents after
             order_.buffers ? std::nullopt
                            : std::optional(core::Budget(route().pool_bytes).prefetch_bytes())) {}
 
-Transfer::behavior_type Transfer::make_behavior() {
+void Transfer::on_start() {
   if (saves_to_cache(order_)) {
     report_chain(route(), request_context(), *order_.selection,
                  order_.session.value_or(request_context().operation_id()), order_.keep_alive);
@@ -72,16 +72,14 @@ Transfer::behavior_type Transfer::make_behavior() {
     // The caller's GPU work may take long, so nothing is pinned or reserved until it has passed.
     const auto interrupted = [client = order_.client] { return client->interrupted(); };
     ask(order_.fence_stream, messages::Await{std::move(after_), interrupted},
-        [this](pb::Outcome& passed) {
+        [this](pb::Done& passed) {
           if (const Status status = messages::status_of(passed); !status) fail(status.code());
         });
   }
-  return {
-      [this](const messages::Copied& ended) { job_ended(ended); },
-      [this](messages::Stop) {
-        if (const Code code = interruption(); code != Code::ok) end(code);
-      },
-  };
+}
+
+void Transfer::on(messages::Stop) {
+  if (const Code code = interruption(); code != Code::ok) end(code);
 }
 
 /// Only an exception brings a transfer here that has not ended.
@@ -120,7 +118,7 @@ void Transfer::start_copy(const core::TransferPlan::Copy& wanted) {
           client->announce_layers(layers, *so_far, device, std::move(event));
         },
         [self = handle(), id = wanted.id](Code code) {
-          caf::anon_send(self, messages::Copied{id, code});
+          tell(self, messages::Copied{id, code});
         },
     };
     const messages::GpuStreamActor& gpu_stream = order_.gpu_streams[device];
@@ -131,7 +129,7 @@ void Transfer::start_copy(const core::TransferPlan::Copy& wanted) {
         gpu_stream ? profiler_label(order_) : std::string()));
     ++copy.jobs_running;
     if (gpu_stream) {
-      caf::anon_send(gpu_stream, messages::Copy{copy.jobs.back()});
+      tell(gpu_stream, messages::Copy{copy.jobs.back()});
     } else {
       send_to_lanes(copy.jobs.back());
     }
@@ -146,11 +144,11 @@ void Transfer::send_to_lanes(const std::shared_ptr<core::CopyJob>& job) {
   // Small jobs are spread over the lanes by a hash, which no workload's rhythm can match.
   const std::uint64_t first = (fresh_id() * 0x9e3779b97f4a7c15U) >> 32U;
   for (std::uint64_t i = 0; i < std::min<std::uint64_t>(chunks, lanes.size()); ++i) {
-    caf::anon_send(lanes[(first + i) % lanes.size()], messages::Copy{job});
+    tell(lanes[(first + i) % lanes.size()], messages::Copy{job});
   }
 }
 
-void Transfer::job_ended(const messages::Copied& ended) {
+void Transfer::on(const messages::Copied& ended) {
   if (has_ended_) return;
   if (ended.code != Code::ok || interruption() != Code::ok) return fail(ended.code);
   Copy& copy = copies_.at(ended.copy);
@@ -209,13 +207,14 @@ std::shared_ptr<const std::function<void()>> start_transfer(Order order, core::G
   struct Stopper {
     core::KeepAlive keep_alive;
     messages::TransferActor transfer;
-    void operator()() const { caf::anon_send(transfer, messages::Stop{}); }
+    void operator()() const { tell(transfer, messages::Stop{}); }
   };
   // Nothing may throw once the actor runs, so this is allocated first.
   auto stopper = std::make_shared<std::function<void()>>(Stopper{order.keep_alive, {}});
   const Spawning spawning;
   caf::actor_system& system = *order.route->system;
-  stopper->target<Stopper>()->transfer = system.spawn<Transfer>(std::move(order), std::move(after));
+  stopper->target<Stopper>()->transfer =
+      spawn<Transfer>(system, Placement::scheduler, std::move(order), std::move(after));
   return stopper;
 }
 

@@ -23,9 +23,11 @@ class Transfer final : public Actor<messages::TransferActor> {
  public:
   Transfer(caf::actor_config& config, Order order, core::GpuEvents after);
 
+  void on(const messages::Copied& ended);
+  void on(messages::Stop);
+
   // What sources and sinks may use.
 
-  using Actor::now;
   [[nodiscard]] const Order& order() const { return order_; }
   [[nodiscard]] const Route& route() const { return *order_.route; }
   [[nodiscard]] pb::Context request_context() const { return order_.client->context(); }
@@ -38,17 +40,15 @@ class Transfer final : public Actor<messages::TransferActor> {
 
   /// Asks another actor, as a span of the operation. `then` runs in this actor's turn, unless the
   /// transfer has ended, and afterwards the plan acts on what it has reported.
-  template <class Answer = pb::Outcome, class Receiver, class Request>
-  void ask(const Receiver& receiver, Request request,
-           std::type_identity_t<std::function<void(Answer&)>> then) {
-    Actor::ask<Answer>(receiver, std::move(request),
-                       [this, span = open_span(messages::step_of<Request>()),
-                        then = std::move(then)](Answer& answer) {
-                         if (span) span->end(messages::code_in(answer));
-                         if (has_ended_) return;
-                         then(answer);
-                         advance();
-                       });
+  template <class Receiver, class Request, class Then>
+  void ask(const Receiver& receiver, Request request, Then then) {
+    Actor::ask(
+        receiver, std::move(request),
+        [this, then = std::move(then)](ReplyTo<Request>& answer) mutable {
+          then(answer);
+          advance();
+        },
+        open_span(messages::step_of<Request>()));
   }
 
  private:
@@ -60,13 +60,12 @@ class Transfer final : public Actor<messages::TransferActor> {
     core::SpanPointer span;
   };
 
-  behavior_type make_behavior() override;
+  void on_start() override;
   void on_exit() override;
 
   void advance();
   void start_copy(const core::TransferPlan::Copy& wanted);
   void send_to_lanes(const std::shared_ptr<core::CopyJob>& job);
-  void job_ended(const messages::Copied& ended);
 
   /// `ok`, or why the operation must stop now.
   [[nodiscard]] Code interruption();

@@ -19,8 +19,9 @@ namespace kvactor::backends::net {
 using Greeting = std::array<char, 24>;
 
 inline constexpr std::array<char, 8> greeting_magic{'k', 'v', 'a', 'c', 't', 'o', 'r', '\n'};
-/// Changes with what follows the greeting, which is the protocol of CAF 0.17.
-inline constexpr std::uint64_t link_version = 1;
+/// Changes with what follows the greeting, which is the protocol of CAF 0.17 and the form
+/// that messages have in it.
+inline constexpr std::uint64_t link_version = 2;
 
 inline Greeting make_greeting(core::cluster::NodeId node, std::uint64_t version = link_version) {
   const std::array<std::uint64_t, 2> numbers{htobe64(version), htobe64(node)};

@@ -7,9 +7,7 @@
 #include <type_traits>
 #include <utility>
 
-#include <caf/send.hpp>
-
-#include "actors/base/ask.hpp"
+#include "actors/base/send.hpp"
 #include "actors/transfer/order.hpp"
 #include "core/model/tally.hpp"
 #include "messages/steps.hpp"
@@ -75,20 +73,19 @@ class CacheOperation : public OperationState {
   template <class Receiver, class Request, class Then>
   void ask(const core::KeepAlive& keep_alive, const Receiver& receiver, Request request, Then then,
            actors::Runner runner = actors::Runner::scheduler) {
-    const core::SpanPointer span =
+    core::SpanPointer span =
         messages::open_span(*cache_->counters, messages::step_of<Request>(), request.context());
     actors::ask(
         receiver, std::move(request),
-        [this, keep_alive, span, self = shared_from_this(),
-         then = std::move(then)](const pb::Outcome& answer) {
-          if (span) span->end(messages::code_in(answer));
+        [this, keep_alive, self = shared_from_this(),
+         then = std::move(then)](const messages::ReplyTo<Request>& answer) {
           if (Status status = messages::status_of(answer); !status) {
             stop(std::move(status));
           } else {
             guarded([&] { then(answer); });
           }
         },
-        runner);
+        std::move(span), runner);
   }
 
   /// Calls `then` once the disk has made removals durable, and `with_spills` saves too. A disk may
@@ -96,12 +93,12 @@ class CacheOperation : public OperationState {
   template <class Then>
   void once_durable(const core::KeepAlive& keep_alive, bool with_spills, Then then) {
     if (!route().has_disk) {
-      then(pb::Outcome());
+      then(pb::Flushed());
       return;
     }
     const pb::Release release = messages::release_of(id(), request_context());
     auto take_back = std::make_shared<const std::function<void()>>(
-        [keep_alive, route = &route(), release] { caf::anon_send(route->storage, release); });
+        [keep_alive, route = &route(), release] { actors::tell(route->storage, release); });
     auto flush = messages::make<pb::Flush>(request_context());
     flush.set_cache(route().cache);
     flush.set_with_spills(with_spills);
@@ -128,8 +125,7 @@ class BatchedOperation : public CacheOperation<T> {
   virtual void send(const core::KeepAlive& keep_alive) = 0;
   /// Takes the answer about `batch_`. Returns whether the blocks after it matter.
   virtual bool absorb(const std::vector<Code>& codes) = 0;
-  /// Sees the whole answer first.
-  virtual void heard(const pb::Outcome& /*answer*/) {}
+
   virtual Result<T> conclude() = 0;
   /// The last batch that matters has been answered.
   virtual void end(const core::KeepAlive& /*keep_alive*/) { this->complete_with(conclude()); }
@@ -141,15 +137,19 @@ class BatchedOperation : public CacheOperation<T> {
                  std::shared_ptr<void> held = {}) {
     this->ask(
         keep_alive, receiver, std::move(request),
-        [this, keep_alive, held = std::move(held)](const pb::Outcome& answer) {
-          heard(answer);
-          if (absorb(messages::codes_of(answer)) && batch_.end_block < this->selection_->blocks()) {
-            if (this->stop_code() == Code::ok) start(keep_alive);
-          } else {
-            end(keep_alive);
-          }
+        [this, keep_alive, held = std::move(held)](const messages::ReplyTo<Request>& answer) {
+          take(keep_alive, messages::codes_of(answer));
         },
         runner());
+  }
+
+  /// Absorbs the codes for `batch_`, and goes on to the next batch or to the end.
+  void take(const core::KeepAlive& keep_alive, const std::vector<Code>& codes) {
+    if (!absorb(codes) || batch_.end_block == this->selection_->blocks()) {
+      end(keep_alive);
+    } else if (this->stop_code() == Code::ok) {
+      start(keep_alive);
+    }
   }
 
   std::size_t first_block_ = 0;

@@ -1,4 +1,3 @@
-#include <caf/send.hpp>
 
 #include "actors/cluster/member.hpp"
 #include "core/index/match.hpp"
@@ -107,7 +106,11 @@ class RemoveOperation final : public BatchedOperation<Report> {
 
  private:
   void send(const core::KeepAlive& keep_alive) override {
-    ask_about(keep_alive, route().meta_lookup, make<pb::Remove>(request_context(), batch_.items));
+    ask(keep_alive, route().meta_lookup, make<pb::Remove>(request_context(), batch_.items),
+        [this, keep_alive](const pb::Removed& removed) {
+          if (shortfall_.empty()) shortfall_ = removed.shortfall();
+          take(keep_alive, messages::codes_of(removed));
+        });
   }
 
   bool absorb(const std::vector<Code>& codes) override {
@@ -115,14 +118,10 @@ class RemoveOperation final : public BatchedOperation<Report> {
     return true;
   }
 
-  void heard(const pb::Outcome& answer) override {
-    if (shortfall_.empty()) shortfall_ = answer.shortfall();
-  }
-
   Result<Report> conclude() override { return {status_after(shortfall_), tally_.take_report()}; }
 
   void end(const core::KeepAlive& keep_alive) override {
-    once_durable(keep_alive, false, [this](const pb::Outcome&) { complete_with(conclude()); });
+    once_durable(keep_alive, false, [this](const pb::Flushed&) { complete_with(conclude()); });
   }
 
   core::Tally tally_;
@@ -137,11 +136,11 @@ class ResetOperation final : public CacheOperation<Epoch> {
   void start(const core::KeepAlive& keep_alive) override {
     // The answer is taken even if the operation has timed out: the epoch has changed all the same.
     ask(keep_alive, route().meta_lookup, make<pb::Reset>(request_context()),
-        [this, keep_alive](const pb::Outcome& raised) {
+        [this, keep_alive](const pb::NewEpoch& raised) {
           auto outdated = make<pb::Outdated>(request_context());
           outdated.set_epoch(raised.epoch());
-          caf::anon_send(route().session, std::move(outdated));
-          once_durable(keep_alive, false, [this, raised](const pb::Outcome&) {
+          actors::tell(route().session, std::move(outdated));
+          once_durable(keep_alive, false, [this, raised](const pb::Flushed&) {
             complete_with({status_after(raised.shortfall()), Epoch{raised.epoch()}});
           });
         });
@@ -154,7 +153,7 @@ class FlushOperation final : public CacheOperation<Flushed> {
 
  private:
   void start(const core::KeepAlive& keep_alive) override {
-    const auto then = [this](const pb::Outcome& flushed) {
+    const auto then = [this](const pb::Flushed& flushed) {
       complete_with(Flushed{flushed.dropped_parts()});
     };
     if (!route().deposits()) {

@@ -23,7 +23,7 @@ class ServiceOperation final : public OperationState {
     context.set_operation_id(id());
     context.set_remaining_ns(std::max(deadline_ - gate().now(), Duration(1)).count());
     node_actors_.ask_service(std::move(request_), [this, keep_alive, self = shared_from_this()](
-                                                      const pb::Outcome& answer) {
+                                                      const pb::ServiceReply& answer) {
       guarded([&] {
         complete(std::make_shared<Result<std::string>>(messages::status_of(answer), answer.body()));
       });

@@ -1,4 +1,3 @@
-#include <caf/send.hpp>
 
 #include "actors/cluster/member.hpp"
 #include "kvactor/cache.hpp"
@@ -14,7 +13,7 @@ using messages::make;
 void abort_session(const actors::Route& route, core::WriteId write) {
   pb::Abort abort;
   abort.set_write(write);
-  caf::anon_send(route.session, std::move(abort));
+  actors::tell(route.session, std::move(abort));
 }
 
 class BeginWriteOperation final : public BatchedOperation<WriteSession> {
@@ -108,7 +107,7 @@ class FinishWriteOperation final : public CacheOperation<Report> {
       finish.add_skip(skip_.contains(block));
     }
     ask(keep_alive, route().session, std::move(finish),
-        [this, keep_alive](const pb::Outcome& finished) {
+        [this, keep_alive](const pb::Codes& finished) {
           core::Tally tally(selection_->blocks());
           tally.codes() = messages::codes_of(finished);
           const auto known = std::ranges::find(session_->begun, Code::ok) - session_->begun.begin();

@@ -2,9 +2,7 @@
 
 #include <utility>
 
-#include <caf/send.hpp>
-
-#include "actors/base/ask.hpp"
+#include "actors/base/send.hpp"
 #include "actors/cluster/member.hpp"
 #include "core/model/limits.hpp"
 #include "core/model/refusal.hpp"
@@ -17,7 +15,7 @@ namespace {
 constexpr std::size_t cache_ids = 2 * core::max_caches;
 
 void tell_of_use(const actors::Route& route, bool is_used) {
-  if (route.cluster) caf::anon_send(route.cluster->cache->meta_lookup, messages::Used{is_used});
+  if (route.cluster) actors::tell(route.cluster->cache->meta_lookup, messages::Used{is_used});
 }
 
 }  // namespace
@@ -82,12 +80,12 @@ CacheTable::Opened CacheTable::add(const Request& request) {
   if (are_subscriptions_over_) entry.cache.events->close();
 
   const actors::Route& route = entry.cache.route;
-  caf::anon_send(storage_, messages::AddCache{id, request.part_bytes, identity, *entry.cache.epoch,
-                                              route.meta_lookup});
+  actors::tell(storage_, messages::AddCache{id, request.part_bytes, identity, *entry.cache.epoch,
+                                            route.meta_lookup});
   Opened opened = use(entry, request.is_for_caller);
   if (route.cluster) {
     report_unused();
-    caf::anon_send(route.cluster->membership, messages::Share{route.cluster->cache});
+    actors::tell(route.cluster->membership, messages::Share{route.cluster->cache});
   }
   return opened;
 }
@@ -111,10 +109,9 @@ void CacheTable::report_unused() {
 }
 
 void CacheTable::list_holdings(const Key& identity, const core::KeepAlive& keep_alive) {
-  const auto held = std::make_shared<core::disk::Holdings>();
-  actors::ask(storage_, messages::ListHoldings{identity, held},
-              [this, keep_alive, identity, held](const pb::Outcome& /*answer*/) {
-                settle(identity, [&] { holdings_[identity] = std::move(*held); });
+  actors::ask(storage_, messages::ListHoldings{identity},
+              [this, keep_alive, identity](core::disk::Holdings& held) {
+                settle(identity, [&] { holdings_[identity] = std::move(held); });
               });
 }
 
@@ -129,7 +126,7 @@ void CacheTable::close(const Key& identity, const core::KeepAlive& keep_alive) {
   counters_->forget_counts_of(identity);
   lock.unlock();
 
-  const auto removed = [this, keep_alive, identity, id = cache.route.cache](const pb::Outcome&) {
+  const auto removed = [this, keep_alive, identity, id = cache.route.cache](const pb::Done&) {
     settle(identity, [&] { free_ids_.push_back(id); });
   };
   actors::ask(cache.route.cluster->membership, messages::Unshare{cache.route.cluster->cache},
@@ -160,8 +157,8 @@ void CacheTable::end_subscriptions() {
 
 void CacheTable::stop() {
   for (const auto& [identity, entry] : std::exchange(open_, {})) {
-    caf::anon_send_exit(entry.cache.route.session, caf::exit_reason::user_shutdown);
-    caf::anon_send_exit(entry.cache.route.meta_lookup, caf::exit_reason::user_shutdown);
+    actors::tell_to_exit(entry.cache.route.session);
+    actors::tell_to_exit(entry.cache.route.meta_lookup);
   }
   storage_ = nullptr;
 }

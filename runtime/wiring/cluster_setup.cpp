@@ -1,7 +1,6 @@
 #include "runtime/wiring/cluster_setup.hpp"
 
 #include <caf/actor_system.hpp>
-#include <caf/send.hpp>
 
 #include "backends/transport/ucx.hpp"
 #include "runtime/links/network.hpp"
@@ -74,15 +73,15 @@ Result<std::unique_ptr<ClusterActors>> ClusterActors::start(
 
 ClusterActors::~ClusterActors() {
   if (!member) return;
-  constexpr auto reason = caf::exit_reason::user_shutdown;
+
   // It ends the unmapper in turn.
-  caf::anon_send_exit(membership, reason);
-  caf::anon_send_exit(lender, reason);
-  caf::anon_send_exit(member->leader, reason);
-  caf::anon_send_exit(member->worker, reason);
-  if (member->disk_recorder) caf::anon_send_exit(member->disk_recorder, reason);
+  actors::tell_to_exit(membership);
+  actors::tell_to_exit(lender);
+  actors::tell_to_exit(member->leader);
+  actors::tell_to_exit(member->worker);
+  if (member->disk_recorder) actors::tell_to_exit(member->disk_recorder);
   if (!member->fabric.actor) return;
-  caf::anon_send_exit(member->fabric.actor, reason);
+  actors::tell_to_exit(member->fabric.actor);
   member->fabric.wake();
 }
 

@@ -322,9 +322,9 @@ Result<pb::Metrics> Node::poll_metrics(Duration timeout) {
   const auto all = std::make_shared<pb::Metrics>();
   const Status status = await(timeout + shutdown_patience, [&](auto then) {
     node_actors_->poll(messages::make<pb::Poll>(messages::context_for(timeout)),
-                       [all, then](const pb::Outcome& answer) {
-                         const bool is_read = all->ParseFromString(answer.body());
-                         then(messages::status_of(is_read ? answer : messages::malformed()));
+                       [all, then](const pb::Polled& answer) {
+                         const bool is_read = all->ParseFromString(answer.metrics());
+                         then(is_read ? messages::status_of(answer) : messages::malformed());
                        });
   });
   if (!status) return status;

@@ -5,7 +5,6 @@
 
 #include <caf/actor_system.hpp>
 #include <caf/actor_system_config.hpp>
-#include <caf/send.hpp>
 
 #include "actors/base/spawning.hpp"
 #include "actors/sources/gds/direct.hpp"
@@ -13,7 +12,6 @@
 #include "core/index/directory.hpp"
 #include "core/model/refusal.hpp"
 #include "core/model/tally.hpp"
-#include "messages/remote_types.hpp"
 #include "runtime/api/failures.hpp"
 #include "runtime/config/backend_table.hpp"
 #include "runtime/links/middleman.hpp"
@@ -30,14 +28,13 @@ constexpr Duration disk_patience = std::chrono::seconds(1);
 
 template <class Handle>
 void dismiss(Handle& actor) {
-  caf::anon_send_exit(std::exchange(actor, nullptr), caf::exit_reason::user_shutdown);
+  actors::tell_to_exit(std::exchange(actor, nullptr));
 }
 
 template <class Receiver, class Request>
 void ask_for_status(const Receiver& receiver, Request request, NodeActors::Then then) {
-  actors::ask(receiver, std::move(request), [then = std::move(then)](const pb::Outcome& answer) {
-    then(messages::status_of(answer));
-  });
+  actors::ask(receiver, std::move(request),
+              [then = std::move(then)](const auto& answer) { then(messages::status_of(answer)); });
 }
 
 }  // namespace
@@ -50,9 +47,7 @@ struct NodeActors::OwnSystem {
       set("scheduler.max-threads", scheduler_threads(settings));
       // A busy actor gives way after so many messages, so that the timer gets its turn.
       set("scheduler.max-throughput", std::size_t{8});
-      if (!settings.cluster.is_set()) return;
-      load_middleman(*this, id, settings.timeouts.peer);
-      messages::add_remote_types(*this);
+      if (settings.cluster.is_set()) load_middleman(*this, id, settings.timeouts.peer);
     }
   };
 
@@ -140,7 +135,7 @@ Status NodeActors::start_cluster(Parts& parts) {
                                            const auto& then) {
     if (const core::KeepAlive keep_alive = gate->enter())
       return open_offered(identity, part_bytes, keep_alive, then);
-    then(messages::outcome(core::explained(Code::shut_down)));
+    then(messages::status_reply<pb::OfferReply>(core::explained(Code::shut_down)));
   };
   control.close = [this, gate = parts.gate](const Key& identity) {
     if (const core::KeepAlive keep_alive = gate->enter()) caches_->close(identity, keep_alive);
@@ -215,12 +210,14 @@ std::optional<CacheTable::Opened> NodeActors::open(const Key& identity,
 
 void NodeActors::open_offered(const Key& identity, const std::vector<std::uint64_t>& part_bytes,
                               const core::KeepAlive& keep_alive,
-                              const std::function<void(std::optional<pb::Outcome>)>& then) {
+                              const std::function<void(std::optional<pb::OfferReply>)>& then) {
   const std::lock_guard lock(starting_mutex_);
   const auto opened = open(identity, part_bytes, false, keep_alive, [then] { then(std::nullopt); });
   if (!opened) return;
-  pb::Outcome answer = opened->has_blocks ? messages::outcome(opened->status) : pb::Outcome();
-  answer.set_shortfall(opened->status.message());
+  pb::OfferReply answer = opened->has_blocks
+                              ? messages::status_reply<pb::OfferReply>(opened->status)
+                              : pb::OfferReply();
+  answer.set_refusal(opened->status.message());
   then(std::move(answer));
 }
 
@@ -276,7 +273,8 @@ void NodeActors::flush(core::CacheId cache, Then then) const {
   ask_for_status(storage_, std::move(request), std::move(then));
 }
 
-void NodeActors::ask_service(pb::Serve request, actors::Then then) const {
+void NodeActors::ask_service(pb::Serve request,
+                             std::function<void(const pb::ServiceReply&)> then) const {
   if (cluster_) {
     actors::ask(cluster_->member->leader, std::move(request), std::move(then));
   } else {
@@ -290,11 +288,11 @@ NodeActors::Post NodeActors::add_worker(const char* name) {
   const actors::Spawning spawning;
   workers_.push_back(actors::spawn_worker(*system_, placement(), name));
   return [worker = workers_.back()](std::function<void()> call) {
-    caf::anon_send(worker, messages::Call{std::move(call)});
+    actors::tell(worker, messages::Call{std::move(call)});
   };
 }
 
-void NodeActors::poll(pb::Poll request, actors::Then then) const {
+void NodeActors::poll(pb::Poll request, std::function<void(const pb::Polled&)> then) const {
   actors::ask(cluster_->member->leader, std::move(request), std::move(then));
 }
 
@@ -320,14 +318,14 @@ void NodeActors::depart(core::KeepAlive keep_alive) {
 }
 
 void NodeActors::set_timer(core::Time when) const {
-  actors::set_timer(timer_, when);
+  actors::tell_at(when, timer_, messages::Tick{});
 }
 
 void NodeActors::post(std::function<void()> call, Duration pause) const {
   if (pause == Duration::zero()) {
-    caf::anon_send(completion_, messages::Call{std::move(call)});
+    actors::tell(completion_, messages::Call{std::move(call)});
   } else {
-    caf::delayed_anon_send(completion_, pause, messages::Call{std::move(call)});
+    actors::tell_at(system_->clock().now() + pause, completion_, messages::Call{std::move(call)});
   }
 }
 
@@ -337,12 +335,13 @@ void NodeActors::stop() {
   for (auto& lane : std::exchange(lanes_, {})) dismiss(lane);
   for (auto& [which, stream] : std::exchange(gpu_streams_, {})) dismiss(stream);
   for (auto& [gpu, queue] : std::exchange(direct_queues_, {})) dismiss(queue);
-  if (storage_) caf::anon_send(std::exchange(storage_, nullptr), messages::Close{disk_patience});
+  if (storage_) actors::tell(std::exchange(storage_, nullptr), messages::Close{disk_patience});
   for (auto& worker : std::exchange(workers_, {})) dismiss(worker);
   dismiss(service_);
   dismiss(completion_);
   dismiss(timer_);
-  dismiss(pool_warmer_);
+  actors::tell_to_exit(
+      caf::actor_cast<messages::TickingActor>(std::exchange(pool_warmer_, nullptr)));
   // Unpinning may wait for every kernel of the host's. In this order it is left to the pinner.
   gpus_ = nullptr;
   dismiss(pool_pinner_);

@@ -8,7 +8,7 @@
 #include <optional>
 #include <string>
 
-#include "actors/base/ask.hpp"
+#include "actors/base/send.hpp"
 #include "actors/spawn.hpp"
 #include "actors/transfer/order.hpp"
 #include "core/model/shape.hpp"
@@ -73,11 +73,11 @@ class NodeActors {
   void set_timer(core::Time when) const;
   void post(std::function<void()> call, Duration pause = {}) const;
   [[nodiscard]] const messages::StorageActor& storage() const { return storage_; }
-  void ask_service(pb::Serve request, actors::Then then) const;
+  void ask_service(pb::Serve request, std::function<void(const pb::ServiceReply&)> then) const;
   /// Starts a thread for calls that block, which ends with the others.
   Post add_worker(const char* name);
   /// These four require a cluster.
-  void poll(pb::Poll request, actors::Then then) const;
+  void poll(pb::Poll request, std::function<void(const pb::Polled&)> then) const;
   void forget_disk(pb::Forget request, Then then) const;
   void await_leader(Duration patience, Then then) const;
   void await_blocks(const actors::Route& route, Then then) const;
@@ -98,7 +98,7 @@ class NodeActors {
   [[nodiscard]] Status check_room(const std::vector<std::uint64_t>& part_bytes) const;
   void open_offered(const Key& identity, const std::vector<std::uint64_t>& part_bytes,
                     const core::KeepAlive& keep_alive,
-                    const std::function<void(std::optional<pb::Outcome>)>& then);
+                    const std::function<void(std::optional<pb::OfferReply>)>& then);
   CacheTable::Cache make_cache(const Key& identity, const std::vector<std::uint64_t>& part_bytes,
                                core::CacheId id, core::disk::Holdings& held);
   messages::GpuStreamActor gpu_stream(std::int16_t gpu, core::Direction direction);

@@ -15,7 +15,7 @@ namespace kvactor::tair {
 namespace {
 
 using actors::Reply;
-using Outcome = kvactor::pb::Outcome;
+using kvactor::pb::ServiceReply;
 
 /// Without files, an entry that is forgotten costs little: the cache still knows the block.
 constexpr Ledger::Limits cache_limits{.entries = core::max_keys, .voided_entries = 262'144};
@@ -50,36 +50,15 @@ class Manager final : public actors::Actor<messages::ServiceActor> {
         gate_(std::move(gate)),
         ledger_(limits_for(folder_.get()), std::random_device()()) {}
 
- private:
-  using Walk = std::shared_ptr<std::optional<FileFolder::Walk>>;
-
-  behavior_type make_behavior() override {
-    if (folder_) caf::anon_send(handle(), messages::Tick{});
-    return {
-        [this](const kvactor::pb::Serve& request) {
-          serve(request, reply());
-          return Reply<>::later();
-        },
-        [](const messages::Call& call) { call.function(); },
-        [this](messages::Tick) { tick(); },
-    };
-  }
-
-  void on_exit() override {
-    waiting_.clear();
-    caf::anon_send_exit(std::exchange(files_, nullptr), caf::exit_reason::user_shutdown);
-  }
-
-  void serve(const kvactor::pb::Serve& envelope, const Reply<>& reply) {
+  void on(const kvactor::pb::Serve& envelope, const Reply<ServiceReply>& reply) {
     // What another leader has removed meanwhile must not come back.
     if (std::exchange(term_, envelope.term()) != envelope.term()) ledger_.clear();
     ledger_.expire(now());
 
     pb::Request request;
-    if (!request.ParseFromString(envelope.body()))
-      return reply(messages::outcome(malformed_request()));
+    if (!request.ParseFromString(envelope.body())) return reply.fail(malformed_request());
     const Result<pb::Answer> answer = answer_to(request);
-    Outcome outcome = messages::outcome(answer.status());
+    auto outcome = messages::status_reply<ServiceReply>(answer.status());
     outcome.set_body(answer->SerializeAsString());
     settle_files();
 
@@ -87,6 +66,21 @@ class Manager final : public actors::Actor<messages::ServiceActor> {
                            request.has_lookup() || request.has_confirm();
     if (is_lookup || waiting_.empty() || is_backed_up()) return reply(std::move(outcome));
     with_files([] {}, [reply, outcome] { reply(outcome); });
+  }
+
+  static void on(const messages::Call& call) { call.function(); }
+  void on(messages::Tick) { tick(); }
+
+ private:
+  using Walk = std::shared_ptr<std::optional<FileFolder::Walk>>;
+
+  void on_start() override {
+    if (folder_) actors::tell(handle(), messages::Tick{});
+  }
+
+  void on_exit() override {
+    waiting_.clear();
+    actors::tell_to_exit(std::exchange(files_, nullptr));
   }
 
   Result<pb::Answer> answer_to(const pb::Request& request) {
@@ -177,7 +171,7 @@ class Manager final : public actors::Actor<messages::ServiceActor> {
 
   /// Without files, it is enough that sessions expire when the next request comes.
   void tick() {
-    scheduled_anon_send(handle(), now() + tick_interval, messages::Tick{});
+    tick_at(now() + tick_interval);
     ledger_.expire(now());
     settle_files();
     if (is_sweeping_ || now() < std::max(next_sweep_, earliest_sweep_)) return;
@@ -224,11 +218,10 @@ class Manager final : public actors::Actor<messages::ServiceActor> {
     const core::KeepAlive keep_alive = gate_->enter();
     if (!keep_alive) return;
     waiting_.push_back(std::move(then));
-    caf::anon_send(files_,
-                   messages::Call{[this, keep_alive, self = handle(), job = std::move(job)] {
-                     job();
-                     caf::anon_send(self, messages::Call{[this] { ended(); }});
-                   }});
+    actors::tell(files_, messages::Call{[this, keep_alive, self = handle(), job = std::move(job)] {
+                   job();
+                   actors::tell(self, messages::Call{[this] { ended(); }});
+                 }});
   }
 
   void ended() {

@@ -93,7 +93,7 @@ class Cluster {
 
   template <class Request>
   static void check_answer(const Request& request, const std::vector<Code>& codes) {
-    FUZZ_CHECK(messages::code_count_for(request).admits(messages::outcome(codes)));
+    FUZZ_CHECK(messages::code_count_for(request).admits(messages::codes_reply(codes)));
   }
 
   /// A node that hears the leader's history takes it, and is then where the leader is.

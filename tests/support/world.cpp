@@ -5,8 +5,8 @@
 
 #include <caf/actor_system.hpp>
 #include <caf/actor_system_config.hpp>
+#include <caf/scheduled_actor.hpp>
 #include <caf/scheduler/test_coordinator.hpp>
-#include <caf/scoped_actor.hpp>
 #include <fmt/format.h>
 
 #include "backends/memory/host_copy.hpp"
@@ -209,25 +209,24 @@ std::size_t World::chunks_copied() const {
 
 namespace {
 
-core::Store::Usage measure(World& world, caf::actor_system& system, detail::Node& node) {
-  const caf::scoped_actor self(system);
+core::Store::Usage measure(World& world, detail::Node& node) {
   world.run_until_idle();
-  auto answer = self->request(node.node_actors().storage(), caf::infinite, messages::Measure{});
+  std::optional<core::Store::Usage> usage;
+  actors::ask(node.node_actors().storage(), messages::Measure{},
+              [&](const core::Store::Usage& measured) { usage = measured; });
   world.run_until_idle();
-  core::Store::Usage usage;
-  answer.receive([&](const core::Store::Usage& measured) { usage = measured; },
-                 [](const caf::error&) { KVACTOR_ASSERT(false); });
-  return usage;
+  KVACTOR_ASSERT(usage.has_value());
+  return *usage;
 }
 
 }  // namespace
 
 std::size_t World::parts_in_pool() {
-  return measure(*this, state_->system, *node()).entries;
+  return measure(*this, *node()).entries;
 }
 
 std::string World::leaks() {
-  const core::Store::Usage store = measure(*this, state_->system, *node());
+  const core::Store::Usage store = measure(*this, *node());
   const detail::Gate::Usage gate = node()->gate().usage();
   std::string found;
   const auto check = [&](const char* what, std::uint64_t count) {

@@ -16,6 +16,31 @@ class DirectQueue final : public Actor<messages::DirectQueueActor> {
               std::vector<messages::DirectReaderActor> readers)
       : Actor(config, "direct_queue"), queue_(settings), readers_(std::move(readers)) {}
 
+  void on(messages::Stage& stage, const Reply<messages::Staged>& answer) {
+    std::uint64_t size_bytes = 0;
+    for (const core::FilePart& part : stage.parts) size_bytes += part.staged_bytes();
+    const Id id = stage.id;
+    queue_.push(id, stage.deadline, size_bytes, stage.parts.size());
+    unanswered_.emplace(id, Request{std::move(stage), answer});
+    advance();
+  }
+
+  void on(messages::Withdraw ended) {
+    turn_away(unanswered_.lower_bound({ended.transfer, 0}),
+              unanswered_.lower_bound({ended.transfer + 1, 0}));
+    advance();
+  }
+
+  void on(messages::Unstage range) {
+    queue_.release(range.staging_offset);
+    advance();
+  }
+
+  void on(messages::Tick) {
+    if (next_tick_ <= now()) next_tick_ = core::Time::max();
+    advance();
+  }
+
  private:
   struct Request {
     messages::Stage stage;
@@ -28,7 +53,7 @@ class DirectQueue final : public Actor<messages::DirectQueueActor> {
         : keep_alive(std::move(held)), queue(std::move(owner)), offset(start) {}
     Range(const Range&) = delete;
     Range& operator=(const Range&) = delete;
-    ~Range() { caf::anon_send(queue, messages::Unstage{offset}); }
+    ~Range() { tell(queue, messages::Unstage{offset}); }
 
     /// The handle must go before the pass, which keeps its actor system alive.
     core::KeepAlive keep_alive;
@@ -36,37 +61,10 @@ class DirectQueue final : public Actor<messages::DirectQueueActor> {
     std::uint64_t offset;
   };
 
-  behavior_type make_behavior() override {
-    return {
-        [this](messages::Stage& stage) {
-          std::uint64_t size_bytes = 0;
-          for (const core::FilePart& part : stage.parts) size_bytes += part.staged_bytes();
-          const Id id = stage.id;
-          queue_.push(id, stage.deadline, size_bytes, stage.parts.size());
-          unanswered_.emplace(id, Request{std::move(stage), reply<messages::Staged>()});
-          advance();
-          return Reply<messages::Staged>::later();
-        },
-        [this](messages::Withdraw ended) {
-          turn_away(unanswered_.lower_bound({ended.transfer, 0}),
-                    unanswered_.lower_bound({ended.transfer + 1, 0}));
-          advance();
-        },
-        [this](messages::Unstage range) {
-          queue_.release(range.staging_offset);
-          advance();
-        },
-        [this](messages::Tick) {
-          if (next_tick_ <= now()) next_tick_ = core::Time::max();
-          advance();
-        },
-    };
-  }
-
   void on_exit() override {
     unanswered_.clear();
     for (const auto& reader : std::exchange(readers_, {})) {
-      caf::anon_send_exit(reader, caf::exit_reason::user_shutdown);
+      tell_to_exit(reader);
     }
   }
 
@@ -80,10 +78,10 @@ class DirectQueue final : public Actor<messages::DirectQueueActor> {
     }
     if (const std::optional<core::Time> stall = queue_.stalls_at(); stall && *stall < next_tick_) {
       next_tick_ = *stall;
-      scheduled_anon_send(handle(), *stall, messages::Tick{});
+      tick_at(*stall);
     }
     if (queue_.is_idle() && !std::exchange(is_resting_, true)) {
-      for (const auto& reader : readers_) caf::anon_send(reader, messages::Rest{});
+      for (const auto& reader : readers_) tell(reader, messages::Rest{});
     }
   }
 
@@ -91,16 +89,15 @@ class DirectQueue final : public Actor<messages::DirectQueueActor> {
     is_resting_ = false;
     messages::Stage& stage = unanswered_.at(start.id).stage;
     auto range = std::make_shared<Range>(stage.keep_alive, handle(), start.staging_offset);
-    ask<messages::Staged>(readers_[start.reader],
-                          messages::ReadDirect{std::move(stage.parts), start.staging_offset},
-                          [this, start, range](messages::Staged& staged) mutable {
-                            queue_.read_ended(start.reader);
-                            staged.staging = std::move(range);
-                            if (const auto request = unanswered_.extract(start.id)) {
-                              request.mapped().answer(std::move(staged));
-                            }
-                            advance();
-                          });
+    ask(readers_[start.reader], messages::ReadDirect{std::move(stage.parts), start.staging_offset},
+        [this, start, range](messages::Staged& staged) mutable {
+          queue_.read_ended(start.reader);
+          staged.staging = std::move(range);
+          if (const auto request = unanswered_.extract(start.id)) {
+            request.mapped().answer(std::move(staged));
+          }
+          advance();
+        });
   }
 
   void turn_away(std::map<Id, Request>::iterator first, std::map<Id, Request>::iterator end) {
@@ -123,7 +120,7 @@ class DirectQueue final : public Actor<messages::DirectQueueActor> {
 messages::DirectQueueActor spawn_direct_queue(caf::actor_system& system,
                                               const core::DirectSettings& settings,
                                               std::vector<messages::DirectReaderActor> readers) {
-  return system.spawn<DirectQueue>(settings, std::move(readers));
+  return spawn<DirectQueue>(system, Placement::scheduler, settings, std::move(readers));
 }
 
 }  // namespace kvactor::actors

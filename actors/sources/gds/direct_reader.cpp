@@ -10,16 +10,13 @@ class DirectReader final : public Actor<messages::DirectReaderActor> {
   DirectReader(caf::actor_config& config, std::unique_ptr<core::DirectReader> device)
       : Actor(config, "direct_reader"), device_(std::move(device)) {}
 
- private:
-  behavior_type make_behavior() override {
-    return {
-        [this](const messages::ReadDirect& request) {
-          return messages::Staged{device_->read(request.parts, request.staging_offset)};
-        },
-        [this](messages::Rest) { device_->rest(); },
-    };
+  messages::Staged on(const messages::ReadDirect& request) {
+    return {device_->read(request.parts, request.staging_offset)};
   }
 
+  void on(messages::Rest) { device_->rest(); }
+
+ private:
   /// On this thread, and not on whichever drops the last handle.
   void on_exit() override { device_ = nullptr; }
 

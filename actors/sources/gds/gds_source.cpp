@@ -14,14 +14,14 @@ class GdsSource final : public core::Source {
   GdsSource(Transfer& transfer, core::Assignment& assignment, const Gds& gds)
       : transfer_(transfer), assignment_(assignment), gds_(gds), id_(transfer.fresh_id()) {
     const Route& route = transfer_.route();
-    transfer_.ask<core::Located>(route.storage,
-                                 messages::Locate{transfer_.request_context(), route.cache,
-                                                  transfer_.order().epoch, assignment_.items()},
-                                 [this](core::Located& located) {
-                                   assignment_.keep_only(located.items);
-                                   load_.emplace(gds_.settings, std::move(located));
-                                   if (is_started_ || load_->is_done()) advance();
-                                 });
+    transfer_.ask(route.storage,
+                  messages::Locate{transfer_.request_context(), route.cache,
+                                   transfer_.order().epoch, assignment_.items()},
+                  [this](core::Located& located) {
+                    assignment_.keep_only(located.items);
+                    load_.emplace(gds_.settings, std::move(located));
+                    if (is_started_ || load_->is_done()) advance();
+                  });
   }
   ~GdsSource() override {
     if (queue_ && !load_->is_done()) {
@@ -60,12 +60,12 @@ class GdsSource final : public core::Source {
   void read(core::DirectLoad::Window window) {
     const Order& order = transfer_.order();
     if (!queue_) queue_ = gds_.queue_of(order.buffers->devices().front().index);
-    transfer_.ask<messages::Staged>(
+    transfer_.ask(
         queue_,
         messages::Stage{
             {id_, window.first}, order.deadline, std::move(window.parts), order.keep_alive},
         [this, first = window.first](messages::Staged& staged) {
-          load_->window_read(first, staged.read, std::move(staged.staging));
+          load_->window_read(first, staged, std::move(staged.staging));
           advance();
         });
   }
@@ -81,7 +81,7 @@ class GdsSource final : public core::Source {
     transfer_.ask(
         route.storage,
         messages::Confirm{transfer_.request_context(), route.cache, std::move(loaded.parts)},
-        [this, items = std::move(loaded.items)](pb::Outcome& confirmed) {
+        [this, items = std::move(loaded.items)](pb::Codes& confirmed) {
           const Code code = messages::status_of(confirmed).code();
           if (code != Code::ok) return assignment_.fail(code);
           settle(items, messages::codes_of(confirmed));

@@ -1,12 +1,10 @@
 #include "tests/actors/cluster/sim_node.hpp"
 
 #include <caf/scheduled_actor.hpp>
-#include <caf/scoped_actor.hpp>
 #include <fmt/format.h>
 
 #include "backends/memory/host_copy.hpp"
 #include "core/assert.hpp"
-#include "messages/remote_types.hpp"
 #include "runtime/links/middleman.hpp"
 #include "runtime/wiring/node_actors.hpp"
 #include "tests/actors/cluster/sim_network.hpp"
@@ -46,7 +44,6 @@ SimCluster::SimNode::SystemConfig::SystemConfig(core::cluster::NodeId node_id) {
   set("logger.inline-output", true);
   set("middleman.network-backend", caf::atom("testing"));
   detail::load_middleman(*this, node_id, peer_timeout);
-  messages::add_remote_types(*this);
 }
 
 /// On CAF's test multiplexer, the broker that a system starts with is never freed. The tests with
@@ -179,13 +176,12 @@ bool SimCluster::SimNode::step() {
 
 core::Store::Usage SimCluster::SimNode::measure() {
   while (state.step()) continue;
-  const caf::scoped_actor self(system);
-  auto answer = self->request(node->node_actors().storage(), caf::infinite, messages::Measure{});
+  std::optional<core::Store::Usage> usage;
+  actors::ask(node->node_actors().storage(), messages::Measure{},
+              [&](const core::Store::Usage& measured) { usage = measured; });
   while (state.step()) continue;
-  core::Store::Usage usage;
-  answer.receive([&](const core::Store::Usage& measured) { usage = measured; },
-                 [](const caf::error&) { KVACTOR_ASSERT(false); });
-  return usage;
+  KVACTOR_ASSERT(usage.has_value());
+  return *usage;
 }
 
 }  // namespace kvactor::test

@@ -1,12 +1,12 @@
-#include "actors/base/ask.hpp"
+#include "actors/base/send.hpp"
 
+#include <caf/actor_clock.hpp>
 #include <caf/actor_system.hpp>
 #include <caf/make_actor.hpp>
 #include <caf/monitorable_actor.hpp>
 #include <caf/resumable.hpp>
 #include <caf/scheduler/abstract_coordinator.hpp>
-
-#include "actors/base/unanswered.hpp"
+#include <caf/send.hpp>
 
 namespace kvactor::actors {
 namespace {
@@ -14,23 +14,22 @@ namespace {
 /// The sender of one request. It has no mailbox and is never scheduled.
 class Asker final : public caf::monitorable_actor {
  public:
-  Asker(caf::actor_config& config, Then then) : monitorable_actor(config), then_(std::move(then)) {}
+  Asker(caf::actor_config& config, ContinuationPointer then)
+      : monitorable_actor(config), then_(std::move(then)) {}
   Asker(const Asker&) = delete;
   Asker& operator=(const Asker&) = delete;
   ~Asker() override {
-    if (then_) then_(unanswered<pb::Outcome>());
+    if (then_) then_->resume(nullptr);
   }
 
   using monitorable_actor::enqueue;
   void enqueue(caf::mailbox_element_ptr answer, caf::execution_unit* /*host*/) override {
-    const auto& content = answer->content();
-    if (then_ && content.match_elements<pb::Outcome>()) {
-      std::exchange(then_, {})(content.get_as<pb::Outcome>(0));
-    }
+    auto* reply = dynamic_cast<Envelope*>(answer.get());
+    if (then_ && reply != nullptr) std::exchange(then_, nullptr)->resume(reply);
   }
 
  private:
-  Then then_;
+  ContinuationPointer then_;
 };
 
 /// CAF hands an idle actor that gets a message to the sender's execution unit. This one gives such
@@ -66,14 +65,29 @@ class LentThread final : public caf::execution_unit {
 
 }  // namespace
 
-void ask_unchecked(const caf::strong_actor_ptr& receiver, caf::message request, Then then,
-                   Runner runner) {
+void untyped::tell(Address receiver, EnvelopePointer message) {
+  if (receiver != nullptr) receiver->enqueue(caf::mailbox_element_ptr(message.release()), nullptr);
+}
+
+void untyped::tell_at(core::Time when, Address receiver, EnvelopePointer message) {
+  if (receiver == nullptr) return;
+  receiver->home_system->clock().schedule_message(when, receiver,
+                                                  caf::mailbox_element_ptr(message.release()));
+}
+
+void untyped::tell_to_exit(Address receiver) {
+  caf::anon_send_exit(caf::strong_actor_ptr(receiver), caf::exit_reason::user_shutdown);
+}
+
+void untyped::ask(Address receiver, EnvelopePointer request, ContinuationPointer then,
+                  Runner runner) {
   caf::actor_system& system = *receiver->home_system;
   caf::actor_config config;
-  auto asker = caf::make_actor<Asker, caf::strong_actor_ptr>(system.next_actor_id(), system.node(),
-                                                             &system, config, std::move(then));
+  request->sender = caf::make_actor<Asker, caf::strong_actor_ptr>(
+      system.next_actor_id(), system.node(), &system, config, std::move(then));
+  request->mid = ++caf::make_message_id();
   LentThread here(&system);
-  receiver->enqueue(std::move(asker), ++caf::make_message_id(), std::move(request),
+  receiver->enqueue(caf::mailbox_element_ptr(request.release()),
                     runner == Runner::sender_if_idle ? &here : nullptr);
   here.take_turns();
 }
