@@ -7,7 +7,7 @@ kvactor_library(tair_meta
     errors/log.cpp
     model/instance.cpp model/locator.cpp model/uri.cpp
     manager/file_folder.cpp manager/ledger.cpp manager/manager.cpp
-    meta/link.cpp meta/meta.cpp
+    meta/manager_link.cpp meta/meta.cpp
   LINK kvactor_runtime absl::cleanup absl::flat_hash_map absl::flat_hash_set absl::strings
        nlohmann_json::nlohmann_json PkgConfig::isal)
 target_include_directories(kvactor_tair_meta PUBLIC include)

@@ -2,7 +2,7 @@
 
 #include "kv_cache_manager/client/include/meta_client.h"
 #include "kv_cache_manager/client/include/transfer_client.h"
-#include "tair/client/edge.hpp"
+#include "tair/client/create.hpp"
 
 namespace kvactor::tair {
 namespace {

@@ -3,7 +3,7 @@
 #include "core/model/refusal.hpp"
 #include "runtime/config/text.hpp"
 #include "tair/client/connect.hpp"
-#include "tair/client/edge.hpp"
+#include "tair/client/create.hpp"
 #include "tair/errors/log.hpp"
 #include "tair/meta/meta.hpp"
 

@@ -1,7 +1,7 @@
 #include "kv_cache_manager/client/include/rtp_llm_client.h"
 
 #include "kv_cache_manager/client/include/manager_client.h"
-#include "tair/client/edge.hpp"
+#include "tair/client/create.hpp"
 
 namespace kvactor::tair {
 namespace {

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "kv_cache_manager/client/include/common.h"
-#include "tair/meta/link.hpp"
+#include "tair/meta/manager_link.hpp"
 #include "tair/model/uri.hpp"
 
 namespace kvactor::tair {

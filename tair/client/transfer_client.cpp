@@ -4,7 +4,7 @@
 #include "core/model/refusal.hpp"
 #include "runtime/config/text.hpp"
 #include "tair/client/connect.hpp"
-#include "tair/client/edge.hpp"
+#include "tair/client/create.hpp"
 #include "tair/client/process_wide.hpp"
 #include "tair/client/transfers.hpp"
 #include "tair/errors/log.hpp"

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "kv_cache_manager/client/include/common.h"
-#include "tair/meta/link.hpp"
+#include "tair/meta/manager_link.hpp"
 #include "tair/model/locator.hpp"
 
 namespace kvactor::tair {

@@ -1,7 +1,7 @@
 #include "tair/serve/front_end.hpp"
 
 #include "app/input/configuration.hpp"
-#include "tair/meta/link.hpp"
+#include "tair/meta/manager_link.hpp"
 #include "tair/serve/http_api.hpp"
 
 namespace kvactor::tair {

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "app/http/message.hpp"
-#include "tair/meta/link.hpp"
+#include "tair/meta/manager_link.hpp"
 
 namespace kvactor::tair {
 

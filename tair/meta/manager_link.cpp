@@ -1,4 +1,4 @@
-#include "tair/meta/link.hpp"
+#include "tair/meta/manager_link.hpp"
 
 #include "core/model/limits.hpp"
 #include "messages/wire.hpp"
