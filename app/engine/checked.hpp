@@ -1,6 +1,7 @@
 #pragma once
 
-// A figure for work that failed would be worthless, so these throw instead.
+// Checks that throw if an operation failed. A replay or a benchmark must not report figures for
+// such work.
 
 #include <chrono>
 #include <stdexcept>
@@ -15,7 +16,7 @@
 
 namespace kvactor::app {
 
-/// With a deadline so far off that a busy machine changes the time taken, and nothing else.
+/// Options whose timeout is so long that a busy machine only slows the call, and never fails it.
 inline Options long_timeout() {
   return {.timeout = std::chrono::minutes(10)};
 }
@@ -32,7 +33,8 @@ T value_of(Result<T> result, std::string_view what) {
   return *std::move(result);
 }
 
-/// Every block must be `ok`: a match that missed, or a save that found its blocks there, did less.
+/// Throws unless every block is `ok`. A match that missed, or a save whose blocks were already
+/// stored, did less work than was meant.
 inline void require_every_block(const Result<Report>& report, std::string_view what) {
   require(report, what);
   if (report->count(Code::ok) == report->codes.size()) return;

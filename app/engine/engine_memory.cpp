@@ -16,8 +16,8 @@ namespace {
 
 constexpr std::size_t word_bytes = sizeof(std::uint64_t);
 
-// The words of one segment. They depend on the key, the segment and the offset, so bytes that land
-// in the wrong place are as wrong as those of another block.
+// Generates the contents of one segment. Each word depends on the key, the segment and the offset,
+// so bytes that land in the wrong place are detected too.
 class Words {
  public:
   Words(Key key, std::size_t segment) noexcept

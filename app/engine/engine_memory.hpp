@@ -9,7 +9,7 @@
 
 namespace kvactor::app {
 
-/// Private memory, aligned to a page and faulted in.
+/// An anonymous private mapping, which is page-aligned and already faulted in.
 class Mapping {
  public:
   /// Throws if the system refuses.

@@ -51,8 +51,8 @@ std::string host_of(std::string_view address) {
   return config::to_lower(address.ends_with(']') ? address : address.substr(0, colon));
 }
 
-/// Browsers name the page in every POST. Old ones did not for a form, whose body can be JSON only
-/// as one of these types.
+/// Whether a web page made the request. Browsers send `Origin` with every POST. Old ones left it
+/// out for a form, but a form can carry JSON only as `text/plain` or as multipart.
 bool is_from_page(const Access::Headers& headers) {
   const std::string type = config::to_lower(headers("Content-Type").value_or(""));
   return headers("Origin") || headers("Sec-Fetch-Site").value_or("none") != "none" ||
@@ -96,7 +96,8 @@ bool Access::has_token(std::string_view authorization) const {
          CRYPTO_memcmp(given.data(), token_.data(), given.size()) == 0;
 }
 
-/// Any other name may be a page's own, which its owner has pointed at loopback.
+/// Guards against DNS rebinding: any other host name may be a web page's own, which its owner has
+/// pointed at loopback.
 bool Access::is_own_host(std::string_view host) const {
   const std::string name = host_of(host);
   return name == host_of(address_) || net::is_loopback(name + ":1");

@@ -14,17 +14,18 @@ struct AccessOptions {
   bool waives_token = false;
 };
 
-/// Who may call a server: whoever has its token, if there is one, and never a web page.
+/// Decides who may call the server. If there is a token, callers must send it. Requests from web
+/// pages are always refused.
 class Access {
  public:
-  /// The value of a request's header, if it has that.
+  /// Looks up a header of the request.
   using Headers = std::function<std::optional<std::string_view>(const char* name)>;
 
-  /// For a server at this address. The token is the file's, or `KVACTOR_HTTP_TOKEN`. Throws
-  /// `BadInput` if one is needed and there is none.
+  /// The token comes from the file, or else from `KVACTOR_HTTP_TOKEN`. Throws `BadInput` if the
+  /// address needs a token and there is none.
   Access(const std::string& address, bool is_loopback, const AccessOptions& options);
 
-  /// Nothing, if the request may go on.
+  /// Returns the error response, or nothing if the request is allowed.
   [[nodiscard]] std::optional<Response> refuse(const Headers& headers) const;
 
  private:

@@ -9,7 +9,8 @@
 
 namespace kvactor::app::http {
 
-/// Memory that the server's threads take shares of, in the order in which they ask.
+/// Limits the memory that the server's threads use at once. They get their shares in the order in
+/// which they ask.
 class MemoryBudget {
  public:
   /// The memory is given back when the last copy of this is destroyed.
@@ -19,7 +20,8 @@ class MemoryBudget {
   MemoryBudget(std::uint64_t total_bytes, std::uint64_t free_bytes)
       : total_bytes_(total_bytes), free_bytes_(free_bytes) {}
 
-  /// Null if there was no room in time. A share that is larger than the budget takes all of it.
+  /// Waits for room, and returns null after the timeout. A share that is larger than the budget
+  /// takes all of it.
   Share take(std::uint64_t size_bytes, std::chrono::milliseconds timeout);
 
  private:

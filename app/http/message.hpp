@@ -7,7 +7,8 @@
 
 namespace kvactor::app::http {
 
-/// Probes send no token and are quickly impatient. They learn only whether the node works.
+/// Whether the path is a health probe's. Probes need no token and wait for no other request, since
+/// they time out quickly and learn only whether the node works.
 inline bool is_probe(std::string_view path) {
   return path == "/healthz" || path == "/readyz";
 }
@@ -19,8 +20,8 @@ struct Request {
   std::string local_host;
   std::string body{};
   /// A handler whose answer may be much larger than the request calls this once, before it changes
-  /// anything, with the memory that it needs for that. It waits for room, and is false if none
-  /// came.
+  /// anything, with the memory that the answer needs. It waits for that memory, and returns false
+  /// after a timeout.
   std::function<bool(std::uint64_t size_bytes)> reserve_for_answer{};
 };
 
@@ -30,10 +31,10 @@ struct Response {
   const char* type = "application/json";
 };
 
-/// Several threads call it at once.
+/// Answers a request. Several threads call it at once.
 using Handler = std::function<Response(const Request&)>;
 
-/// `cause` needs no escapes.
+/// An error response. `cause` must have no character that JSON escapes.
 inline Response refusal(unsigned status, const std::string& cause) {
   return {status, R"({"error":")" + cause + "\"}"};
 }

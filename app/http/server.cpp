@@ -27,22 +27,25 @@ namespace net = backends::net;
 using Clock = Watchdog::Clock;
 
 constexpr std::uint64_t max_body_bytes = 64_MiB;
-/// For the bodies that are arriving, and again for the answers that have not been taken.
+/// Limits the request bodies that are being received, and separately the answers that are being
+/// sent.
 constexpr std::uint64_t max_held_bytes = 256_MiB;
 constexpr int max_handlers = 8;
-/// For the requests that are being parsed and served, and again for the answers being built.
+/// Limits the memory for parsing and serving requests, and separately that for building answers.
 constexpr std::uint64_t max_working_bytes = 128_MiB;
-/// Once it is parsed, `"",` is a string in a list and then in a copy of that list.
+/// The worst case of parsing: the three bytes `"",` become a string in a list, and then another in
+/// a copy of that list.
 constexpr std::uint64_t parsed_bytes_per_byte = 32;
-/// A request this small is served even while others hold all of that.
+/// A request up to this size is served even while others hold all the memory.
 constexpr std::uint64_t small_body_bytes = 256_KiB;
 constexpr std::uint64_t small_working_bytes = small_body_bytes * parsed_bytes_per_byte;
-/// Those that the watchdog has ended take a moment to go, so the library's own limit is higher.
+/// Connections that the watchdog has shut down take a moment to close, so the library's own limit,
+/// `max_threads`, is higher.
 constexpr unsigned max_connections = 384;
 constexpr unsigned max_threads = 768;
-/// For the next request of a client that has been served, as a multiple of the patience.
+/// A connection may be idle between requests for this many timeouts.
 constexpr int idle_timeout_factor = 12;
-/// The same for each wait for memory.
+/// A request waits for memory for this many timeouts.
 constexpr int memory_timeout_factor = 4;
 
 net::Endpoint endpoint_of(const std::string& address) {
@@ -115,18 +118,19 @@ class Server::Daemon {
                             MHD_ConnectionNotificationCode event) noexcept {
     auto& daemon = *static_cast<Daemon*>(self);
     if (event == MHD_CONNECTION_NOTIFY_STARTED) {
-      daemon.allow(connection, Clock::now());
+      daemon.set_deadline(connection, Clock::now());
     } else {
       daemon.watchdog_.forget(socket_of(connection));
     }
   }
 
   static void* on_first_line(void* self, const char* /*uri*/, MHD_Connection* connection) noexcept {
-    static_cast<Daemon*>(self)->allow(connection, Clock::now());
+    static_cast<Daemon*>(self)->set_deadline(connection, Clock::now());
     return nullptr;
   }
 
-  /// It is called for the head, for each piece of the body, and once more.
+  /// libmicrohttpd calls this for the headers, for each piece of the body, and once more at the
+  /// end.
   static MHD_Result on_data(void* self, MHD_Connection* connection, const char* path,
                             const char* method, const char* /*version*/, const char* data,
                             std::size_t* size_bytes, void** state) noexcept try {
@@ -139,7 +143,7 @@ class Server::Daemon {
     }
     Exchange& exchange = *static_cast<Exchange*>(*state);
     if (*size_bytes == 0) {
-      daemon.allow(connection, Clock::now() + idle_timeout_factor * daemon.timeout_);
+      daemon.set_deadline(connection, Clock::now() + idle_timeout_factor * daemon.timeout_);
       return daemon.serve(connection, exchange);
     }
     // The library cannot answer in the middle of a body, so one without a length is just cut off.
@@ -147,7 +151,7 @@ class Server::Daemon {
     const std::uint64_t body_bytes = body.size() + *size_bytes;
     if (body_bytes > max_body_bytes || !daemon.hold(exchange, body_bytes)) return MHD_NO;
     body.append(data, std::exchange(*size_bytes, 0));
-    daemon.allow(connection, exchange.begun, body_bytes);
+    daemon.set_deadline(connection, exchange.begun, body_bytes);
     return MHD_YES;
   } catch (const std::exception&) {
     return MHD_NO;
@@ -186,14 +190,16 @@ class Server::Daemon {
     return std::nullopt;
   }
 
-  /// Counts the request as this large, and says whether there is room.
+  /// Charges this size to the request's body, and returns whether all bodies are still within their
+  /// limit.
   bool hold(Exchange& exchange, std::uint64_t size_bytes) {
     if (size_bytes <= std::max(exchange.body_bytes, small_body_bytes)) return true;
     return (body_bytes_ += size_bytes - std::exchange(exchange.body_bytes, size_bytes)) <=
            max_held_bytes;
   }
 
-  /// The shares are held until the body is freed and the answer is counted as waiting to be taken.
+  /// Runs the handler. The shares of memory are held until the body is freed and the answer is
+  /// counted in `answer_bytes_`.
   MHD_Result serve(MHD_Connection* connection, Exchange& exchange) {
     Request& request = exchange.request;
     const auto memory_timeout = memory_timeout_factor * timeout_;
@@ -209,7 +215,7 @@ class Server::Daemon {
         for_request ? handle(request) : refusal(503, "other large requests are under way"));
   }
 
-  /// Whatever is refused, is refused before the handler has changed anything.
+  /// A request is only ever refused before its handler runs, so a refusal changes nothing.
   Response handle(const Request& request) {
     if (is_probe(request.path)) return handler_(request);
     {
@@ -235,7 +241,7 @@ class Server::Daemon {
     exchange.response = std::move(response);
     std::string& body = exchange.response.body;
     answer_bytes_ += body.size();
-    allow(connection, Clock::now(), body.size());
+    set_deadline(connection, Clock::now(), body.size());
     MHD_Response* made =
         MHD_create_response_from_buffer(body.size(), body.data(), MHD_RESPMEM_PERSISTENT);
     if (made == nullptr) return MHD_NO;
@@ -247,7 +253,8 @@ class Server::Daemon {
     return queued;
   }
 
-  void allow(MHD_Connection* connection, Clock::time_point from, std::uint64_t size_bytes = 0) {
+  void set_deadline(MHD_Connection* connection, Clock::time_point from,
+                    std::uint64_t size_bytes = 0) {
     const auto fifths = static_cast<std::int64_t>(size_bytes / 1_MiB);
     watchdog_.watch(socket_of(connection), from + timeout_ + fifths * timeout_ / 5);
   }

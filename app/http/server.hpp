@@ -13,7 +13,8 @@ struct ServerOptions {
   /// HOST:PORT. Port 0 picks a free one.
   std::string address;
   AccessOptions access{};
-  /// For a request to arrive, and for its answer to be taken. Each MiB adds a fifth of it.
+  /// How long a client may take to send a request, or to receive an answer. Each MiB adds a fifth
+  /// of it.
   std::chrono::milliseconds timeout = std::chrono::seconds(5);
 };
 
@@ -21,17 +22,17 @@ struct ServerOptions {
 /// memory. A slow client holds up no other.
 class Server {
  public:
-  /// Takes the port, and throws if it cannot or may not.
+  /// Listens on the address. Throws if that fails, or if the address needs a token and has none.
   explicit Server(const ServerOptions& options);
   Server(const Server&) = delete;
   Server& operator=(const Server&) = delete;
   /// Waits for the handlers that are running.
   ~Server();
 
-  /// With the port that it has.
+  /// The address, with the port that was actually bound.
   [[nodiscard]] std::string address() const;
 
-  /// Called once.
+  /// Starts to serve requests. Call it once.
   void start(Handler handler);
 
  private:

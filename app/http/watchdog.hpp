@@ -9,18 +9,18 @@
 
 namespace kvactor::app::http {
 
-/// Shuts sockets down at their deadlines. The HTTP library only limits silence, which a client that
-/// sends a byte now and then never reaches. Any thread may call it.
+/// Shuts sockets down at their deadlines. libmicrohttpd only has an idle timeout, which a client
+/// that sends a byte now and then never reaches. Any thread may call it.
 class Watchdog {
  public:
   using Clock = std::chrono::steady_clock;
 
-  /// Past `max_sockets`, each new one ends the one that has been idle longest, or if none is idle
-  /// the one whose deadline is nearest.
+  /// Past `max_sockets`, each new socket shuts down the one that has been idle longest or, if none
+  /// is idle, the one whose deadline is nearest.
   explicit Watchdog(std::size_t max_sockets);
 
   void watch(int socket, Clock::time_point deadline, bool is_idle = false);
-  /// It must come before the socket is closed.
+  /// Stops watching the socket. Call this before closing it.
   void forget(int socket);
 
  private:

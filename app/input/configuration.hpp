@@ -13,8 +13,8 @@
 
 namespace kvactor::app {
 
-/// For a call whose arguments the user chose. Its failure is `BadInput`, unless the system itself
-/// failed or the cluster could not be joined.
+/// Throws if a call with the user's arguments failed. The exception is `BadInput`, unless the
+/// system itself failed or the cluster could not be joined.
 inline void require_accepted(const Status& status) {
   switch (status.code()) {
     case Code::ok:

@@ -5,7 +5,8 @@
 
 namespace kvactor::app {
 
-/// One line on stderr that is written over and finally erased. Silent unless stderr is a terminal.
+/// A progress line on stderr, which is overwritten and finally erased. It is silent unless stderr
+/// is a terminal.
 class Progress {
  public:
   Progress();

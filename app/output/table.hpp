@@ -8,7 +8,7 @@ namespace kvactor::app {
 
 using Cells = std::vector<std::string>;
 
-/// Lines in columns. `alignments` has '<' or '>' for each.
+/// Lays the lines out in columns. `alignments` has a '<' or a '>' for each column.
 std::string table(std::string_view alignments, const std::vector<Cells>& lines);
 
 }  // namespace kvactor::app

@@ -48,7 +48,7 @@ bool read_all(int descriptor, void* bytes, std::size_t size) {
   return true;
 }
 
-// It must not return into its copy of the parent's stack, whose destructors are the parent's.
+// The child must not return: it would run the destructors on its copy of the parent's stack.
 [[noreturn]] void run_child(pid_t parent, const Channel& channel,
                             const std::function<void(const Channel&)>& body) noexcept {
   prctl(PR_SET_PDEATHSIG, SIGKILL);

@@ -11,7 +11,7 @@
 
 namespace kvactor::app {
 
-/// One end of the line between a parent and its child. It does not own the descriptor.
+/// One end of the socket between a parent and its child. It does not own the descriptor.
 class Channel {
  public:
   explicit Channel(int descriptor) : descriptor_(descriptor) {}
@@ -20,7 +20,7 @@ class Channel {
   void send(std::string_view message) const;
   /// Makes the other end's `receive` throw this too, as `BadInput` if it is one.
   void send_failure(const std::exception& error) const;
-  /// Gives nothing if the other end has gone or hung up.
+  /// Waits for a message. Returns nothing if the other end has exited or hung up.
   [[nodiscard]] std::optional<std::string> receive() const;
 
  private:
@@ -31,20 +31,20 @@ class Channel {
 /// with one thread may make one.
 class Child {
  public:
-  /// `name` is for errors.
+  /// Forks, and runs `body` in the child. Error messages start with `name`.
   Child(std::string name, const std::function<void(const Channel&)>& body);
   Child(const Child&) = delete;
   Child& operator=(const Child&) = delete;
   ~Child();
 
   void send(std::string_view message) const { Channel(descriptor_).send(message); }
-  /// Throws what the body threw, or how the process ended.
+  /// Waits for a message. Throws what the body threw, or an error that says how the process ended.
   std::string receive();
   /// Hangs up, and waits for the body to return. Throws if it did not.
   void finish();
 
  private:
-  /// Returns how it ended, as `waitpid` says it.
+  /// Waits for the process to end, and returns its `waitpid` status.
   int reap();
   [[noreturn]] void throw_end(int status) const;
 

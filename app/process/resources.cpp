@@ -30,7 +30,7 @@ std::optional<std::uint64_t> field_bytes(const char* path, std::string_view name
 }  // namespace
 
 std::uint64_t resident_bytes() {
-  // The first is exact. The second is a cached count, but sandboxes and old kernels have it too.
+  // smaps_rollup is exact. VmRSS is a cached count, but sandboxes and old kernels have it too.
   if (const auto bytes = field_bytes("/proc/self/smaps_rollup", "Rss:")) return *bytes;
   if (const auto bytes = field_bytes("/proc/self/status", "VmRSS:")) return *bytes;
   throw std::runtime_error("cannot read this process's resident memory from /proc");

@@ -1,6 +1,6 @@
 #pragma once
 
-// What the system says about this process.
+// The memory and CPU time that this process uses.
 
 #include <cstdint>
 #include <optional>
@@ -9,14 +9,14 @@ namespace kvactor::app {
 
 std::uint64_t resident_bytes();
 
-/// Gives freed memory back to the system, starts the peak anew, and returns it.
+/// Gives freed memory back to the system, resets the peak to the current size, and returns that.
 std::uint64_t reset_peak_resident_bytes();
 std::uint64_t peak_resident_bytes();
 
 /// The memory that the machine, and the container if there is one, can still give.
 std::optional<std::uint64_t> available_bytes();
 
-/// Of all threads together.
+/// The CPU time of all threads together.
 double cpu_seconds();
 
 /// Sleeps until the other threads have gone quiet, or a minute has passed. A runtime that has just

@@ -8,7 +8,7 @@
 
 namespace kvactor::app {
 
-/// A new folder inside `parent`, which is deleted with all that is in it.
+/// A temporary folder inside `parent`. The destructor deletes it with its contents.
 class ScratchFolder {
  public:
   /// Throws if it cannot be made.

@@ -17,7 +17,7 @@ namespace {
 
 constexpr const char* report_name = "fio.json";
 
-/// In the folder, since fio would split a path at its colons.
+/// Runs fio with `folder` as its working directory, since fio would split a path at its colons.
 bool run(const std::filesystem::path& folder, std::vector<std::string> arguments) {
   std::vector<char*> pointers;
   pointers.reserve(arguments.size() + 1);

@@ -15,16 +15,16 @@ struct FioJob {
   std::uint64_t total_bytes = 0;
   std::uint64_t request_bytes = 0;
   std::uint64_t depth = 0;
-  /// Both are as the disk tier found them to be possible.
+  /// These two repeat what the disk tier chose on this machine.
   bool uses_io_uring = true;
   bool uses_direct_io = true;
-  /// Its buffers are then like the pool, and the kernel makes fewer, longer requests of them.
+  /// With huge pages, fio's buffers are like the pool, and the kernel makes fewer, longer requests.
   bool uses_huge_pages = false;
 };
 
 bool has_fio(const std::filesystem::path& folder);
 
-/// The seconds by fio's own clock, which leaves out its start. Throws if it fails.
+/// Returns the seconds that fio reports, which leave out its start-up. Throws if it fails.
 double run_fio(const FioJob& job);
 
 }  // namespace kvactor::bench

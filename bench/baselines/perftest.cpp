@@ -35,7 +35,8 @@ bool enter_own_network() {
   return true;
 }
 
-/// Its columns are the messages, then the median, recent and overall microseconds for each.
+/// The report's columns are the number of messages, then the median, recent and overall
+/// microseconds per message.
 double seconds_per_message(const std::string& report) {
   std::istringstream lines(report);
   for (std::string line; std::getline(lines, line);) {

@@ -19,12 +19,14 @@ class Perftest {
   /// every interface until its client has connected.
   [[nodiscard]] bool is_isolated() const { return is_isolated_; }
 
-  /// The seconds by its own clock, which leaves out its start. Throws if it fails.
+  /// Returns the seconds that ucx_perftest reports, which leave out its start-up. Throws if it
+  /// fails.
   double send(std::size_t messages, std::uint64_t message_bytes);
 
  private:
   app::ScratchFolder folder_;
-  /// Forking the measuring process for each run would write-protect all its memory.
+  /// This process forks the runs. If the measuring process did, each fork would write-protect all
+  /// its memory.
   app::Child launcher_;
   bool is_isolated_;
 };

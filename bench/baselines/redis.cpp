@@ -32,7 +32,7 @@ std::string word(const Key& key) {
   return word({reinterpret_cast<const char*>(&key), sizeof key});
 }
 
-/// The words of the arguments follow it.
+/// The start of a command in RESP. The caller appends the arguments.
 std::string command(std::string_view name, std::size_t arguments) {
   return fmt::format("*{}\r\n{}", arguments + 1, word(name));
 }
@@ -42,7 +42,7 @@ std::string new_password() {
   return fmt::format("{:x}{:x}{:x}{:x}", random(), random(), random(), random());
 }
 
-/// Of a `send` or a `recv`. An interrupted one has moved nothing.
+/// How many bytes a `send` or a `recv` moved. An interrupted one moved none.
 std::size_t moved_bytes(ssize_t result) {
   if (result > 0) return static_cast<std::size_t>(result);
   if (result < 0 && errno == EINTR) return 0;
@@ -157,7 +157,7 @@ void Redis::send(std::string_view bytes) const {
   }
 }
 
-// It compares as the bytes come, since another reply may be shorter.
+// Compares the bytes as they arrive, since an unexpected reply may be shorter than `reply`.
 void Redis::expect(std::string_view reply) const {
   std::array<char, 32> bytes{};
   while (!reply.empty()) {

@@ -25,12 +25,12 @@ class Redis {
 
   void clear() const;
 
-  /// One value for each block.
+  /// Stores each block as one value.
   void save(const Prefix& prefix) const;
   /// Reads from the socket straight into the pages, with up to `depth` `GET`s in flight.
   void load(const Prefix& prefix, std::size_t depth) const;
 
-  /// With values of one byte.
+  /// Stores the keys with values of one byte.
   void add(std::span<const Key> keys) const;
   /// The seconds of one `EXISTS` that finds them all, without the encoding of the request.
   [[nodiscard]] double time_exists(std::span<const Key> keys) const;

@@ -1,6 +1,6 @@
 #pragma once
 
-// What it takes to run an outside program as a baseline.
+// Helpers for running another program as a baseline.
 
 #include <filesystem>
 #include <string>
@@ -9,7 +9,7 @@
 
 namespace kvactor::bench {
 
-/// For a tool's server to start listening.
+/// How long a tool's server may take to start listening.
 constexpr double start_timeout_seconds = 30;
 
 bool is_on_path(std::string_view program);

@@ -197,7 +197,8 @@ double during(std::function<void()> other, const Comparison::Trial& trial) {
   return seconds;
 }
 
-/// Both ways round, since a load that the kernel starves would not slow the kernel at all.
+/// Measures how loads slow a kernel, and how a kernel slows loads. Both are needed, since a load
+/// that the kernel starves would not slow the kernel at all.
 void measure_interference(const Context& context, GpuBench& bench, std::vector<Row>& rows) {
   MatrixWork matrices(context.scaled(matrix_tiles));
   const Comparison::Trial multiply = [&] { return matrices.run(); };

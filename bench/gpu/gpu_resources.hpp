@@ -1,6 +1,6 @@
 #pragma once
 
-// What a benchmark takes from the first GPU, as values. Whatever CUDA refuses throws.
+// Owners of memory and streams on the first GPU. Every CUDA error becomes an exception.
 
 #include <cstddef>
 #include <memory>
@@ -12,7 +12,7 @@ namespace kvactor::bench {
 
 void require_cuda(cudaError_t error, std::string_view what);
 
-/// Says whether it is the driver or the GPU that is missing.
+/// Throws if no GPU can be used, and says whether the driver or the GPU is missing.
 void require_gpu();
 
 using CudaBytes = std::unique_ptr<std::byte, cudaError_t (*)(void*)>;

@@ -9,7 +9,7 @@ namespace kvactor::bench {
 namespace {
 
 constexpr int products = 8;
-/// Four of these make an ordinary float, about 0.01.
+/// A float whose four bytes have this value is about 0.01.
 constexpr int factor_byte = 0x3C;
 
 }  // namespace

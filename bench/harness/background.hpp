@@ -7,7 +7,8 @@
 
 namespace kvactor::bench {
 
-/// Another caller of the cache: a thread that repeats `step`, at least once, until it is stopped.
+/// A thread that repeats `step`, at least once, until it is stopped. It puts a second load on the
+/// cache.
 class Background {
  public:
   explicit Background(std::function<void()> step)

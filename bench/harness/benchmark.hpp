@@ -12,15 +12,15 @@
 
 namespace kvactor::bench {
 
-/// What a benchmark is given.
+/// The arguments of a benchmark's run.
 struct Context {
   /// The share of the full size to run at. Only the full size is far larger than the CPU's caches.
   double scale = 1;
-  /// Told what is going on, outside the timing and only from the benchmark's own thread.
+  /// Shows progress. Call it outside the timed work, and only from the benchmark's own thread.
   std::function<void(std::string_view)> progress;
-  /// Told of rows that are left out.
+  /// Prints a warning, such as that some rows are skipped.
   std::function<void(std::string_view)> warn{};
-  /// Where it may make a folder for the time that it runs.
+  /// Where the benchmark may make a temporary folder.
   std::string folder = ".";
 
   /// `count` at this scale, and at least 1.

@@ -9,14 +9,15 @@
 
 namespace kvactor::bench {
 
-/// The fewest pairs that a ratio may rest on.
+/// A pair is one sample of kvactor and one of its baseline, from the same round. A ratio needs at
+/// least this many.
 inline constexpr std::size_t min_pairs = 15;
 
-/// Several ways to do the same work, measured in turn. Every other round runs backwards, so that
-/// neither of two neighbours always inherits the other's caches.
+/// Times several ways to do the same work, one after the other in each round. Every other round
+/// runs in reverse, so that no way always finds the CPU's caches as the same other way left them.
 class Comparison {
  public:
-  /// Does the work once, and returns the seconds that count: not its preparation or its checks.
+  /// Does the work once, and returns its seconds, without preparation or checks.
   using Trial = std::function<double()>;
 
   /// `seconds` gets a sample from each round but the first, which only warms up.

@@ -18,7 +18,7 @@ class Prefix {
  public:
   struct Timing {
     double seconds = 0;
-    /// Until the call returned.
+    /// Until the call returned its operation, which had yet to complete.
     double submission_seconds = 0;
   };
 
@@ -38,10 +38,11 @@ class Prefix {
   void shuffle_keys();
 
   Timing save(const Cache& cache);
-  /// Into other pages than the save came from. Its check covers that save too.
+  /// Loads into other pages than the save came from, and checks the bytes, which verifies the save
+  /// too.
   Timing load(const Cache& cache);
-  /// The seconds of a baseline that does the same: it puts each block into the page `page_of`
-  /// names.
+  /// Times a baseline's load, and checks its bytes. The baseline must put each block into the page
+  /// that `page_of` names.
   double load_by(const std::function<void()>& baseline);
 
  private:

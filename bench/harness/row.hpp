@@ -9,7 +9,7 @@
 
 namespace kvactor::bench {
 
-/// The middle half of the ratios of single pairs.
+/// The interquartile range of the pairs' ratios.
 struct Spread {
   double low = 0;
   double high = 0;
@@ -36,17 +36,17 @@ struct Pairs {
   const app::Samples& baseline;
 };
 
-/// In GB/s, for work that moves `bytes`.
+/// A row in GB/s, for work that moves `bytes`.
 Row throughput_row(std::string name, std::string baseline, Pairs seconds, double bytes);
 
-/// In microseconds.
+/// A row in microseconds.
 Row latency_row(std::string name, std::string baseline, Pairs seconds);
 
-/// In MiB, for two positive figures.
+/// A row in MiB. Both figures must be positive.
 Row memory_row(std::string name, std::string baseline, std::uint64_t bytes,
                std::uint64_t baseline_bytes);
 
-/// For a positive figure that has no baseline to measure, and should stay under `limit`.
+/// A row for a positive figure that has no baseline to measure, and should stay under `limit`.
 Row limit_row(std::string name, std::string unit, double value, double limit);
 
 }  // namespace kvactor::bench

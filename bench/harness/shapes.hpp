@@ -25,7 +25,7 @@ struct Shape {
   friend constexpr bool operator==(const Shape&, const Shape&) = default;
 };
 
-/// A GPU moves these by DMA.
+/// Segments this large are copied to a GPU by DMA.
 inline constexpr Shape large_segments{"llama-3-8b", 32, 64_KiB, 16};
 /// The smallest segments and the most, which is the worst case. A GPU moves them with a kernel.
 inline constexpr Shape small_segments{"llama-3-70b-tp8", 80, 8_KiB, 16};

@@ -39,7 +39,7 @@ void require_flushed(const Cache& cache) {
   throw std::runtime_error("blocks were evicted before they reached the disk");
 }
 
-/// `ours` and fio take turns. fio's first run, which is not counted, also lays its file out.
+/// Compares `ours` with fio. fio's first run, which is not counted, also lays its file out.
 Rows against_fio(const Context& context, const std::string& name, const Comparison::Trial& ours,
                  FioJob job, const Statistics::Disk& disk) {
   job.uses_io_uring = disk.uses_io_uring;
@@ -64,8 +64,8 @@ Rows against_fio(const Context& context, const std::string& name, const Comparis
   return rows;
 }
 
-/// Each load is a new runtime's first, so that every block is read. They were saved in another
-/// order, so that each is a read of its own.
+/// Each load runs on a new runtime, so that every block comes from disk. The blocks were saved in
+/// another order, so that each needs a read of its own.
 Rows measure_load(const Context& context, const Shape& shape) {
   const app::ScratchFolder folder(context.folder);
   Prefix prefix(shape, context.scaled(1_GiB / shape.block_bytes()));
@@ -94,7 +94,7 @@ Rows measure_load(const Context& context, const Shape& shape) {
       {folder.path(), Direction::load, prefix.size_bytes(), shape.block_bytes(), depth}, disk);
 }
 
-/// From the call of the save until it is durable, on a disk that is full and turns over.
+/// Times a save until it is durable, on a disk that is full and must drop old blocks.
 Rows measure_spill(const Context& context, const Shape& shape) {
   const app::ScratchFolder folder(context.folder);
   Prefix prefix(shape, context.scaled(shape.prefix_blocks()));
@@ -117,7 +117,7 @@ Rows measure_spill(const Context& context, const Shape& shape) {
                      runtime.statistics().disk);
 }
 
-/// Until the last chain matches, from the start of the runtime or from the first save.
+/// Times a start from disk until the last chain matches, beside saving the same chains to memory.
 Row measure_reopen(const Context& context) {
   const app::ScratchFolder folder(context.folder);
   std::vector<std::vector<Key>> chains(context.scaled(reopened_blocks / tiny_chain_blocks));

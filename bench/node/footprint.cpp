@@ -24,7 +24,7 @@ constexpr std::size_t churned_block_bytes = 4_KiB;
 constexpr std::size_t churned_chain_blocks = 8;
 constexpr std::size_t pool_blocks = 1024;
 
-/// Requests with ever new keys, which take every kind of operation down its good and bad paths.
+/// Makes requests with fresh keys, which take every kind of operation down its good and bad paths.
 class Traffic {
  public:
   explicit Traffic(Cache cache) : cache_(std::move(cache)) {}

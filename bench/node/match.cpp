@@ -30,7 +30,7 @@ constexpr std::size_t metadata_bytes_per_block = 256;
 
 constexpr std::size_t match_pairs = 1001;
 constexpr std::size_t matches_under_load = 2000;
-/// Between the matches of a probe, so that it does not take a core from the work beside it.
+/// A probe pauses this long between matches, so that it does not take a core from the other work.
 constexpr std::chrono::microseconds probe_pause{200};
 
 constexpr std::size_t large_blocks = 128;

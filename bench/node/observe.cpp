@@ -26,7 +26,8 @@ constexpr std::size_t observed_blocks = 1024;
 constexpr std::uint64_t observed_block_bytes = 1_KiB;
 constexpr std::size_t counted_calls = 1000;
 
-/// It makes this program the one that is counted: "OPERATION MODE CALLS", as numbers.
+/// The benchmark runs itself again under Valgrind. This variable tells that run which calls to
+/// make: "OPERATION MODE CALLS", as numbers.
 constexpr const char* workload_variable = "KVACTOR_BENCH_COUNTED";
 
 enum Call : std::uint8_t { match, load };
@@ -55,7 +56,7 @@ void make_calls(int call, int mode, std::size_t calls) {
                       : cache.load(keys, engine.layout().select(pages), options).wait();
     if (report->blocks != observed_blocks)
       throw std::runtime_error("a call missed: " + report.message());
-    // Work that nobody waits for is left out when it falls behind, which would vary the count.
+    // The runtime skips background work that falls behind, which would make the count vary.
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }
 }
@@ -96,7 +97,7 @@ std::vector<Row> run_observe(const Context& context) {
     std::array<double, 3> each{};
     for (const Mode mode : {neither, metrics, tracing}) {
       context.progress(fmt::format("{}: {} of 3", name, int{mode}));
-      // Starting and stopping cancel out.
+      // The difference of two runs leaves out the cost of starting and stopping.
       each.at(mode) = (instructions(call, mode, calls + 1) - instructions(call, mode, 1)) /
                       static_cast<double>(calls);
     }

@@ -35,7 +35,7 @@ constexpr std::size_t peak_requests_in_flight = 4;
 constexpr double overload = 2;
 constexpr double peak_target = 0.95;
 
-/// The backlog takes two timeouts to build up. A short one lets a pair start anew each time.
+/// The backlog takes two timeouts to build up. With a short timeout, each pair can build its own.
 constexpr std::chrono::milliseconds pair_timeout{200};
 constexpr double timeouts_of_warm_up = 2.5;
 constexpr double pair_seconds = 0.75;
@@ -45,7 +45,7 @@ constexpr double sustained_seconds = 20;
 class Clients {
  public:
   struct Plan {
-    /// Without one, a request starts when another has ended.
+    /// Without a rate, a request starts when another has ended.
     std::optional<double> requests_per_second;
     Duration timeout;
     double warm_up_seconds;

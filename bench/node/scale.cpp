@@ -78,7 +78,7 @@ class Trial {
   }
 
  private:
-  /// As lists, which cost more than a paged layout.
+  /// The pages as lists of segments, which cost more than a paged layout.
   static Buffers segments_of(const app::EngineMemory& engine, std::size_t first,
                              std::size_t blocks) {
     Buffers buffers;
@@ -102,7 +102,7 @@ class Trial {
 
 struct Dimension {
   std::string_view noun;
-  /// The smaller run has `steps`, each with so many of the noun.
+  /// The smaller run has this many steps. Each step adds `per_step` of what `noun` names.
   std::size_t steps;
   std::size_t per_step;
   Cost (*run)(std::size_t steps);

@@ -11,7 +11,7 @@
 
 namespace kvactor::bench {
 
-/// Blocks that are all metadata, in the chains of `numbered_chain`.
+/// Blocks so small that only their metadata costs anything. Their keys are `numbered_chain`'s.
 struct TinyBlocks {
   static constexpr std::size_t chain_blocks = 1024;
   static constexpr std::size_t block_bytes = 64;

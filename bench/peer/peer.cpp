@@ -28,7 +28,7 @@ constexpr double redis_match_target = 2;
 constexpr std::size_t leaving_blocks = 2'000'000;
 /// Nothing public says when the leader's sweep is over, so the probe goes on for this long.
 constexpr std::size_t sweep_ms = 5000;
-/// Between the matches of the probe, so that it does not take a core from the sweep.
+/// The probe pauses this long between matches, so that it does not take a core from the sweep.
 constexpr std::chrono::microseconds leave_probe_pause{200};
 constexpr double leave_pause_limit_ms = 50;
 
@@ -124,13 +124,13 @@ Row measure_departure(const Context& context, OtherNode& leader, OtherNode& hold
       longest_seconds * 1e3, leave_pause_limit_ms);
 }
 
-/// Of the busier node, after a load that has started UCX on both.
+/// Measures the idle CPU use of the busier node, after a load has started UCX on both.
 Row measure_idle(const Context& context, OtherNode& leader) {
   context.progress("idling");
   LoopbackCluster cluster;
   const auto host = [&] {
     Config config = cluster.host(64_MiB);
-    // Heartbeats follow it, so a generous one would flatter the figure.
+    // The heartbeats' interval follows this timeout, so a long one would flatter the figure.
     config.timeouts.peer.reset();
     return config;
   };

@@ -13,7 +13,7 @@
 
 namespace kvactor::bench {
 
-/// Every other process, forked while this one still has a single thread.
+/// The benchmark's other processes, which are forked while this one still has a single thread.
 struct Processes {
   OtherNode leader{"the leader"};
   OtherNode follower{"the follower"};
@@ -22,7 +22,8 @@ struct Processes {
   std::optional<Redis> redis{};
 };
 
-/// A save may return before the leader has heard of it. Throws after a minute.
+/// Waits until the keys match, since a save may return before the leader has heard of it. Throws
+/// after a minute.
 void wait_until_found(const Cache& cache, std::span<const Key> keys);
 
 std::vector<Row> measure_peer_loads(const Context& context, Processes& others);

@@ -28,7 +28,8 @@ std::uint64_t pool_for(std::size_t prefixes, std::size_t blocks, const Shape& sh
   return core::pool_bytes_for(std::max(prefixes * blocks, min_pool_blocks), shape.block_bytes());
 }
 
-/// Throws unless another node had every block, and the counter `way` took in every byte.
+/// Times a load. Throws unless every block came from another node, and the counter `way` rose by
+/// all its bytes.
 double load_from_peer(Prefix& prefix, const Runtime& runtime, const Cache& cache,
                       std::uint64_t Statistics::Cluster::*way) {
   const Statistics before = runtime.statistics();

@@ -5,8 +5,8 @@
 
 namespace kvactor::cli {
 
-/// The settings of a node that only looks at the cluster of these: it has no pool and no disk, and
-/// never leads.
+/// Turns a node's settings into those of an admin client: a node that joins the same cluster only
+/// to inspect it or send it commands. It has no pool and no disk, and never leads.
 inline config::Settings as_admin_client(config::Settings settings) {
   config::Settings::Cluster& cluster = settings.cluster;
   if (cluster.listen && !cluster.leader && !cluster.etcd) {

@@ -34,7 +34,7 @@ constexpr std::uint64_t trial_block_bytes = 64_KiB;
 constexpr std::uint64_t trial_bytes = 16_MiB;
 const Options long_timeout{.timeout = std::chrono::seconds(10)};
 
-/// The runtime explains a slower path in a warning, so the checks listen to those.
+/// Collects the runtime's warnings, in which it explains why it takes a slower path.
 class Warnings {
  public:
   Warnings() {
@@ -62,7 +62,7 @@ class Warnings {
   std::shared_ptr<Collected> collected_ = std::make_shared<Collected>();
 };
 
-/// One new block, on its way through a node and back.
+/// Saves one new block on a node, and loads it again.
 class RoundTrip {
  public:
   RoundTrip() {
@@ -70,7 +70,7 @@ class RoundTrip {
     keys_.push_back({random(), random()});
   }
 
-  /// In the place of the last one, whose disk it may take over.
+  /// Starts a node. The previous one is stopped first, so that the new one can take over its disk.
   Status start(const Settings& settings) {
     runtime_ = Runtime();
     auto node = detail::Node::start(settings);
@@ -311,8 +311,8 @@ Findings examine(const Config& config) {
     return {{"configuration", failed, settings.message(),
              "correct it; `kvactor config` shows the result"}};
   Findings findings;
-  for (const std::string& doubt : settings->warnings) {
-    findings.push_back({"configuration", warning, doubt, "remove it, or correct its name"});
+  for (const std::string& message : settings->warnings) {
+    findings.push_back({"configuration", warning, message, "remove it, or correct its name"});
   }
   if (findings.empty()) findings.push_back({"configuration", ok, "it is valid"});
 

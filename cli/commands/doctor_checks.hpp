@@ -26,8 +26,8 @@ struct Finding {
   std::string remedy{};
 };
 
-/// Checks this host against a configuration. It may run beside a node that has the same one: it
-/// takes neither its port nor its folder, and only a few MiB.
+/// Checks this host against a configuration. It may run beside a node with the same configuration:
+/// it takes neither that node's port nor its folder, and only a few MiB of memory.
 std::vector<Finding> examine(const Config& config);
 
 }  // namespace kvactor::cli

@@ -24,7 +24,7 @@ const char* name_of(Finding::Verdict verdict) {
 
 int run_doctor(const Config& config, bool json) {
   const std::vector<Finding> findings = examine(config);
-  const bool is_well =
+  const bool has_passed =
       std::ranges::count(findings, Finding::Verdict::failed, &Finding::verdict) == 0;
   Json checks = Json::array();
   std::vector<app::Cells> lines;
@@ -35,9 +35,9 @@ int run_doctor(const Config& config, bool json) {
     lines.push_back({check, name_of(verdict), shown});
     if (!remedy.empty()) lines.push_back({"", "", "-> " + remedy});
   }
-  fmt::print("{}", json ? Json{{"ok", is_well}, {"checks", checks}}.dump() + "\n"
+  fmt::print("{}", json ? Json{{"ok", has_passed}, {"checks", checks}}.dump() + "\n"
                         : app::table("<<<", lines));
-  if (is_well) return 0;
+  if (has_passed) return 0;
   return findings.front().verdict == Finding::Verdict::failed ? 2 : 1;
 }
 

@@ -72,7 +72,8 @@ void run_demo(const DemoOptions& options, bool json) {
         app::rounded_size(demo_block_bytes), demo_segments);
   }
   {
-    // A server pays for this once, so it would distort the figures of so short a run.
+    // A server faults its pool in only once, so that cost would distort the figures of so short a
+    // run.
     app::Progress progress;
     progress.show("faulting the pool in");
     app::wait_until_quiet();

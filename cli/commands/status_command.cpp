@@ -13,10 +13,10 @@
 namespace kvactor::cli {
 namespace {
 
-/// Home, and clear the screen.
+/// Moves the cursor home, and clears the screen.
 constexpr std::string_view fresh_screen = "\x1b[H\x1b[2J";
 
-Result<ClusterView> look(detail::Node& node) {
+Result<ClusterView> poll_cluster(detail::Node& node) {
   const Result<pb::Metrics> metrics = node.poll_metrics(node.settings().timeouts.peer);
   if (!metrics) return metrics.status();
   ClusterView view = view_of(*metrics);
@@ -38,11 +38,11 @@ void run_status(const Config& config, bool watches, bool json) {
   const auto print = [json](const ClusterView& view) {
     fmt::print("{}", json ? status_json(view) : status_text(view));
   };
-  if (!watches) return print(app::accepted(look(*node)));
+  if (!watches) return print(app::accepted(poll_cluster(*node)));
 
   const bool redraws = !json && isatty(STDOUT_FILENO) != 0;
   for (; std::fflush(stdout) == 0; std::this_thread::sleep_for(std::chrono::seconds(1))) {
-    const Result<ClusterView> view = look(*node);
+    const Result<ClusterView> view = poll_cluster(*node);
     if (redraws) fmt::print("{}", fresh_screen);
     view ? print(*view) : app::warn(view.message());
     if (!json && !redraws) fmt::print("\n");

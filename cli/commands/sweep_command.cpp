@@ -36,7 +36,7 @@ void run_sweep(const std::string& path, const SweepOptions& options, std::uint64
                bool json) {
   check_block_bytes(block_bytes);
   const Trace trace = read_trace_file(path);
-  // Before the work, so that a wrong path does not waste it.
+  // The plot's file is opened first, so that a wrong path fails before the long simulation.
   std::ofstream plot = options.plot_file ? open_plot(*options.plot_file, path) : std::ofstream();
   const Sweep result = sweep(trace, options.capacities_blocks, block_bytes);
   if (options.plot_file) {

@@ -12,7 +12,7 @@
 
 namespace kvactor::cli {
 
-/// For a whole run. A span takes about 130 bytes, and twice that in the file.
+/// How many spans a run keeps. A span takes about 130 bytes in memory, and twice that in the file.
 inline constexpr std::size_t kept_spans = core::max_keys;
 
 inline std::string events_of(const Spans& taken) {
@@ -23,10 +23,10 @@ inline std::string events_of(const Spans& taken) {
   return detail::chrome_events(taken.spans);
 }
 
-/// The file of `--trace`.
+/// The file to which `--trace` writes the spans.
 class SpanFile {
  public:
-  /// Throws now if it cannot be written. What it has stays until `write`.
+  /// Throws at once if the file cannot be written. Its old contents stay until `write`.
   explicit SpanFile(std::string path) : path_(std::move(path)) {
     if (!std::ofstream(path_, std::ios::app))
       throw app::BadInput("--trace: cannot write to " + path_);

@@ -9,7 +9,7 @@
 
 namespace kvactor::cli {
 
-/// What `kvactor status` shows. Its texts are printable.
+/// What `kvactor status` shows. Its strings are safe to print on a terminal.
 struct ClusterView {
   using ByLabel = std::map<std::string, std::uint64_t>;
 
@@ -28,7 +28,7 @@ struct ClusterView {
     std::uint64_t refusals = 0;
   };
 
-  /// Summed over the nodes whose callers have it open.
+  /// A cache's counts, summed over the nodes whose callers have it open.
   struct Cache {
     std::string model;
     std::uint64_t matched = 0;
@@ -38,10 +38,10 @@ struct ClusterView {
   };
 
   std::string name;
-  /// The leader first.
+  /// The leader comes first.
   std::vector<Node> nodes;
   std::uint64_t silent_nodes = 0;
-  /// By their ids.
+  /// The key is the cache's id.
   std::map<std::string, Cache> caches;
 };
 

@@ -92,7 +92,7 @@ class Plot {
          "Hit ratio");
   }
 
-  /// From the right, leaving out the labels that would overlap.
+  /// Draws the labels from the right, and leaves out those that would overlap.
   void draw_capacity_axis() {
     constexpr std::string_view centred = R"(text-anchor="middle")";
     double last_x = std::numeric_limits<double>::infinity();

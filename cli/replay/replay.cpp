@@ -34,13 +34,15 @@ class Engine {
     if (keys.empty()) return;
     const std::size_t matched = match(keys);
     const std::size_t loaded = matched == 0 ? 0 : load(keys.first(matched));
-    // Even when every block was loaded, since the save is what tells eviction about the chain.
+    // This runs even when every block was loaded, since the eviction policy learns of a chain from
+    // its save.
     save(keys, loaded);
-    // A trace's pauses are left out, and with them the time that the disk would have had.
+    // A replay skips the trace's pauses, in which the disk would have caught up. So it waits for
+    // the disk.
     if (statistics().disk.spills_waiting > target_.safe_spills) flush();
   }
 
-  /// A disk that fails only costs hits, and the statistics say so.
+  /// Ignores a failure: a failing disk only costs hits, and the statistics show it.
   void flush() const { (void)cache_.flush(app::long_timeout()).wait(); }
 
  private:
@@ -60,7 +62,7 @@ class Engine {
     const app::Stopwatch watch;
     const auto loaded = cache_.load(keys, buffers(keys.size()), app::long_timeout()).wait();
     stats_.loads.seconds.push_back(watch.seconds());
-    // A match is only a hint.
+    // A block that matched may still fail to load, which counts as a miss.
     constexpr std::array misses{Code::miss, Code::checksum_mismatch, Code::file_io_error,
                                 Code::unreachable};
     if (std::ranges::count(misses, loaded.code()) == 0) require(loaded, "the load");

@@ -12,7 +12,7 @@
 
 namespace kvactor::cli {
 
-/// The calls of one kind.
+/// The statistics of one kind of call: matches, loads or saves.
 struct CallStats {
   /// From each call to its completion.
   app::Samples seconds;
@@ -22,15 +22,15 @@ struct CallStats {
 struct ReplayStats {
   std::uint64_t requests = 0;
   std::uint64_t blocks = 0;
-  /// Loaded, whether right or wrong.
+  /// The blocks that were loaded, whether their bytes were right or wrong.
   std::uint64_t hit_blocks = 0;
-  /// Of those. The others were in the node's own memory.
+  /// These two are parts of `hit_blocks`. The other hits were in the node's own memory.
   std::uint64_t disk_hit_blocks = 0;
   std::uint64_t peer_hit_blocks = 0;
   std::uint64_t wrong_blocks = 0;
-  /// Left out of a save because their chain was larger than the cache.
+  /// The blocks that were left out of a save because their chain was larger than the cache.
   std::uint64_t no_space_blocks = 0;
-  /// At the end, after a flush.
+  /// The disk's statistics at the end, after a flush.
   Statistics::Disk disk;
   double seconds = 0;
   CallStats matches;
@@ -47,14 +47,14 @@ struct ReplayStats {
 /// fails.
 ReplayStats replay(const Trace& trace, const ReplayTarget& target, std::size_t segments);
 
-/// Gives the index of the request to serve next, or nothing at the end.
+/// Returns the index of the request to serve next, or nothing at the end.
 using NextRequest = std::function<std::optional<std::size_t>()>;
 
-/// The same for the requests that `next` names.
+/// Replays only the requests that `next` names.
 ReplayStats replay(const Trace& trace, const ReplayTarget& target, std::size_t segments,
                    const NextRequest& next);
 
-/// Those of a whole trace, in order, with the progress on stderr.
+/// Names all requests of the trace in order, and shows the progress on stderr.
 NextRequest every_request(const Trace& trace, app::Progress& progress);
 
 }  // namespace kvactor::cli

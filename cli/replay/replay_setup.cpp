@@ -36,7 +36,8 @@ void check_block_shape(const Trace& trace, const ReplayOptions& options) {
   }
 }
 
-// Asking for too much would not fail: the kernel would kill this process, or another, much later.
+// Allocating too much would not fail at once: the kernel would kill this process, or another, much
+// later.
 void check_memory(std::uint64_t pool_bytes, std::uint64_t buffer_bytes, std::uint64_t nodes) {
   auto free_bytes = app::available_bytes();
   if (free_bytes) *free_bytes /= nodes;

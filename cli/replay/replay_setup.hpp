@@ -9,7 +9,7 @@
 
 namespace kvactor::cli {
 
-/// What a trace is played against.
+/// The cache that a trace is replayed against.
 struct ReplayOptions {
   Config config{};
   /// Room for exactly this many blocks. It decides the pool's size, whatever `config` says.
@@ -24,15 +24,15 @@ struct ReplayOptions {
 struct ReplayTarget {
   Runtime runtime;
   Cache cache;
-  /// How many blocks may wait for the disk, with none at risk of eviction.
+  /// How many blocks may wait to be written to disk before any is at risk of eviction.
   std::uint64_t safe_spills = 0;
 };
 
 /// Throws `BadInput` if no cache could have blocks of this size.
 void check_block_bytes(std::uint64_t block_bytes);
 
-/// Throws `BadInput` if the options cannot work, or if the pools and the buffers for the longest
-/// request would not fit in this machine's free memory.
+/// Resolves the options. Throws `BadInput` if they cannot work, or if the pools and the buffers for
+/// the longest request would not fit in this machine's free memory.
 config::Settings replay_settings(const Trace& trace, const ReplayOptions& options);
 
 /// Starts a runtime with such settings, and opens the replay's cache.

@@ -53,7 +53,7 @@ class Pool {
  private:
   struct Resident {
     std::size_t number = 0;
-    /// The last request that found it. A request does not evict its own blocks.
+    /// The last request that used this block. A request does not evict its own blocks.
     std::uint64_t request = 0;
   };
 
@@ -73,7 +73,8 @@ class Pool {
     });
   }
 
-  /// A chain that does not fit keeps its head, and what is stored is published from its tail.
+  /// Stores a chain as a save does: one that does not fit keeps its head, and the blocks are
+  /// published from the tail.
   void store(std::span<const std::size_t> numbers) {
     std::vector<EntryId> stored;
     for (const std::size_t number : numbers) {
@@ -90,7 +91,7 @@ class Pool {
   std::vector<Resident> residents_;
   std::vector<EntryId> free_;
   std::uint64_t request_ = 0;
-  /// Of the request being served.
+  /// The entries of the request that is being served.
   std::vector<EntryId> entries_;
   std::vector<core::Item> chain_;
 };

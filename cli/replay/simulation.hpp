@@ -1,6 +1,6 @@
 #pragma once
 
-// The hits of a trace, without a runtime and without any bytes.
+// Computes a trace's hits without a runtime, and without copying any bytes.
 
 #include <cstddef>
 #include <cstdint>
@@ -19,8 +19,8 @@ class Simulation {
 
   [[nodiscard]] std::uint64_t blocks() const { return numbers_.size(); }
 
-  /// What a replay hits with room for `capacity_blocks`. The policy is called as the pool calls it,
-  /// and must be a new one.
+  /// Returns the hits of a replay with room for `capacity_blocks`. The policy is called as the pool
+  /// calls it, and must be unused.
   [[nodiscard]] std::uint64_t hits(core::Policy& policy, std::uint64_t capacity_blocks) const;
 
   /// The most that any policy could hit if it knew the future, and could decline to store a block.
@@ -28,7 +28,8 @@ class Simulation {
 
  private:
   const Trace& trace_;
-  /// For each block of each request in turn, its number and where it comes next in these lists.
+  /// For each block of each request, in order: the block's number, and the index of its next use in
+  /// these lists.
   std::vector<std::size_t> numbers_;
   std::vector<std::size_t> next_uses_;
 };

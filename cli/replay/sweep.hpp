@@ -11,7 +11,7 @@
 namespace kvactor::cli {
 
 struct SweepOptions {
-  /// Empty: a series that ends at room for the whole trace.
+  /// If this is empty, the sweep picks a series that ends at room for the whole trace.
   std::vector<std::uint64_t> capacities_blocks{};
   std::optional<std::string> plot_file{};
 };
@@ -30,7 +30,7 @@ struct Sweep {
   std::uint64_t block_bytes = 0;
   /// Ascending, and never empty.
   std::vector<std::uint64_t> capacities_blocks;
-  /// Each policy, and then the optimum.
+  /// One curve for each policy, and last the offline optimum's.
   std::vector<Curve> curves;
 
   [[nodiscard]] double ratio(std::uint64_t hit_blocks) const noexcept {
@@ -43,7 +43,7 @@ struct Sweep {
 /// Reads "1000,5000". Throws `BadInput`.
 std::vector<std::uint64_t> parse_capacities(std::string_view list);
 
-/// `block_bytes` only names the capacities. It changes no hit.
+/// `block_bytes` only converts the capacities to bytes for the report. It changes no hit.
 Sweep sweep(const Trace& trace, std::vector<std::uint64_t> capacities_blocks,
             std::uint64_t block_bytes);
 

@@ -12,7 +12,8 @@
 
 namespace kvactor::cli {
 
-/// A block's id in a trace. The sign is apart, because ids are signed or unsigned 64-bit numbers.
+/// A block's id in a trace. The sign is a separate field, because ids may be signed or unsigned
+/// 64-bit numbers.
 struct BlockId {
   std::uint64_t bits = 0;
   bool negative = false;

@@ -118,7 +118,7 @@ class IdCollector final : public nlohmann::json::json_sax_t {
     std::size_t first_request = 0;
     std::optional<std::vector<BlockId>> ids{};
     bool has_list = false;
-    /// It counts only if the object turns out to be a conversation.
+    /// This error is reported only if the object turns out to be a conversation.
     std::string list_problem{};
   };
 
@@ -189,7 +189,8 @@ Result<TraceEntry> collect_ids(std::string_view line) {
 Result<TraceEntry> parse_trace_line(std::string_view line) {
   auto ids = collect_ids(line);
   if (ids.ok()) return ids;
-  // Python writes these although JSON lacks them. As nulls they pass only in ignored fields.
+  // Python writes NaN and Infinity although JSON lacks them. They become nulls, which are accepted
+  // only in ignored fields.
   auto without_floats = collect_ids(absl::StrReplaceAll(
       std::string(line), {{"NaN", "null"}, {"-Infinity", "null"}, {"Infinity", "null"}}));
   return without_floats.ok() ? without_floats : ids;

@@ -6,7 +6,8 @@
 namespace kvactor::cli {
 namespace {
 
-/// Only the leader shows the others, so that scraping every node counts each at most twice.
+/// Only the leader reports the other nodes' metrics too, so that scraping every node counts each at
+/// most twice.
 app::http::Response metrics_of(detail::Node& node) {
   Result<pb::Metrics> all = Status(Code::not_leader, {});
   if (node.statistics().cluster.is_leader) all = node.poll_metrics(node.settings().timeouts.peer);
@@ -14,7 +15,8 @@ app::http::Response metrics_of(detail::Node& node) {
           "text/plain; version=0.0.4; charset=utf-8"};
 }
 
-/// A node without a leader still serves its own blocks, and restarting it would lose them.
+/// A node without a leader is healthy but not ready: it still serves its own blocks, and a restart
+/// would lose them.
 app::http::Response health_of(detail::Node& node, bool needs_leader) {
   if (node.settings().cluster.is_set() && !node.statistics().cluster.has_leader) {
     return {needs_leader ? 503U : 200U, R"({"status":"no leader"})"};

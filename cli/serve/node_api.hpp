@@ -8,8 +8,8 @@ class Node;
 
 namespace kvactor::cli {
 
-/// Answers `/metrics`, `/healthz` and `/readyz`, and hands other paths to `rest`, which keeps the
-/// node alive.
+/// Answers `/metrics`, `/healthz` and `/readyz`, and hands other paths to `rest`. The node must
+/// outlive the handler.
 app::http::Handler make_node_api(detail::Node& node, app::http::Handler rest);
 
 }  // namespace kvactor::cli

@@ -19,7 +19,7 @@
 namespace kvactor::cli {
 namespace {
 
-/// Holds SIGTERM and SIGINT back until `wait`, in this thread and in those that it starts.
+/// Blocks SIGTERM and SIGINT until `wait`, in this thread and in those that it starts.
 class StopSignal {
  public:
   StopSignal() {
@@ -30,7 +30,7 @@ class StopSignal {
     for (const int number : {SIGTERM, SIGINT}) std::signal(number, SIG_DFL);
   }
 
-  /// Returns on the first. The second ends the process.
+  /// Returns on the first signal. A second one ends the process.
   void wait() const {
     int number = 0;
     sigwait(&signals_, &number);
@@ -52,7 +52,7 @@ config::Settings keeper_settings(const ServeOptions& options) {
     if (!options.file_storage) {
       app::warn("no worker can store blocks here without --listen, --name or --file-storage");
     }
-    // Nobody can reach a pool.
+    // Without a cluster, no other process could use a pool.
     if (!settings.disk.path) settings.memory.size_bytes = 0;
   } else if (settings.memory.size_bytes == 0 && !options.file_storage && !options.http) {
     throw app::BadInput("serve needs a pool, but --memory (memory.size) is 0");
@@ -82,13 +82,14 @@ std::string_view role_in(const Statistics::Cluster& cluster) {
 
 void run_serve(const ServeOptions& options, app::StartFrontEnd start_front_end, bool json) {
   const config::Settings settings = keeper_settings(options);
-  // Whoever read the first line may have gone, which is no reason to lose the blocks.
+  // The reader of the ready line may have exited, and a later write must not kill the node.
   std::signal(SIGPIPE, SIG_IGN);
   const StopSignal stop;
 
   std::optional<SpanFile> trace;
   if (options.trace_file) trace.emplace(*options.trace_file);
-  // The port first: if a node has it, its files are best left alone.
+  // The port is bound first. If another node has it, this one fails before it touches that node's
+  // files.
   Ready ready;
   std::optional<app::http::Server> server;
   if (options.http) {

@@ -22,8 +22,9 @@ using bench::Shape;
 constexpr double native_target = 0.9;
 constexpr Duration timeout = std::chrono::minutes(10);
 
-/// One cache with room for exactly one prefix, and both ways into it. It times `tair::Transfers`,
-/// which is all of `TransferClient` but its configuration, so that the pool can have that size.
+/// One cache with room for exactly one prefix, reached through Tair's client and natively. It times
+/// `Transfers`, which is `TransferClient` without its configuration, so that the pool can have
+/// exactly that size.
 class ClientBench {
  public:
   ClientBench(const Shape& shape, std::size_t blocks)
@@ -58,7 +59,7 @@ class ClientBench {
     });
   }
 
-  /// Its lists are ready before the clock starts, like the iovs.
+  /// The lists of segments are built before the clock starts, as Tair's iovs are.
   double natively(Direction direction) {
     return run(direction, [&] {
       Buffers buffers;
@@ -77,10 +78,10 @@ class ClientBench {
   }
 
  private:
-  static std::shared_ptr<Link> start_link(std::size_t blocks, std::uint64_t block_bytes) {
+  static std::shared_ptr<ManagerLink> start_link(std::size_t blocks, std::uint64_t block_bytes) {
     const auto settings = config::resolve(bench::room_for(blocks, block_bytes));
     app::require(settings, "the configuration");
-    return app::value_of(Link::start(*settings), "starting a runtime");
+    return app::value_of(ManagerLink::start(*settings), "starting a runtime");
   }
 
   static pb::Registration registration_of(const Shape& shape) {
@@ -104,7 +105,7 @@ class ClientBench {
     return segments;
   }
 
-  /// A save is of new blocks, and a load is checked.
+  /// Runs `timed`. A save gets new blocks first, and a load has its bytes checked afterwards.
   double run(Direction direction, const std::function<double()>& timed) {
     if (direction == Direction::save) {
       prefix_.prefill();
@@ -115,7 +116,7 @@ class ClientBench {
     return seconds;
   }
 
-  std::shared_ptr<Link> link_;
+  std::shared_ptr<ManagerLink> link_;
   bench::Prefix prefix_;
   Meta meta_;
   Cache cache_;

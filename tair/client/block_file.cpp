@@ -25,8 +25,8 @@ class OpenFile {
     if (descriptor_ >= 0) close(descriptor_);
   }
 
-  /// It may be called again after a failure. Without O_NONBLOCK, a FIFO would wait for its other
-  /// end.
+  /// This may be called again after a failure. Without O_NONBLOCK, opening a FIFO would wait for
+  /// its other end.
   bool open(const std::string& path, int flags) {
     backends::occupy_closed_streams();
     descriptor_ = ::open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0666);
@@ -99,7 +99,8 @@ Status BlockFile::write(const std::byte* block) const {
     Status status = move_all(pwrite, "write", file, block + begin, end - begin, offset + begin);
     if (!status) return status;
   }
-  // Last, so that a write that fails leaves a short file. Truncating could cut off another block.
+  // The file is extended last, so that a failed write leaves a short file. Truncating to the size
+  // instead could cut off another block.
   if (*size_bytes < offset + block_bytes && (ranges.empty() || ranges.back().end != block_bytes)) {
     const std::byte zero{};
     Status status = move_all(pwrite, "extend", file, &zero, 1, offset + block_bytes - 1);

@@ -11,7 +11,7 @@ namespace {
 
 using core::Direction;
 
-/// The blocks that one native call can take.
+/// Blocks of one instance, part and epoch, which one native load or save can take.
 struct Batch {
   Key instance;
   std::string_view part;
@@ -45,7 +45,7 @@ std::uint64_t variant_of(const BlockIo& io) {
   return io.uri.number("write", 0).value_or(0);
 }
 
-/// `picks` is given a block's index.
+/// The blocks of the batch for whose index `picks` is true.
 template <class Picks>
 Batch subset(const Batch& batch, Picks picks) {
   Batch picked{batch.instance, batch.part, batch.epoch};
@@ -55,13 +55,14 @@ Batch subset(const Batch& batch, Picks picks) {
   return picked;
 }
 
-/// A URI names a part of a native block. A save publishes it at once, and the manager keeps it from
-/// being a hit until its write is finished.
+/// The storage behind `kvactor://` URIs, each of which names one part of a native block. A save
+/// publishes the part at once, and the manager keeps the block from being a hit until its write is
+/// finished.
 class CacheStorage final : public Storage {
  public:
-  explicit CacheStorage(std::shared_ptr<Link> link) : link_(std::move(link)) {}
+  explicit CacheStorage(std::shared_ptr<ManagerLink> link) : link_(std::move(link)) {}
 
-  [[nodiscard]] const Link& link() const override { return *link_; }
+  [[nodiscard]] const ManagerLink& link() const override { return *link_; }
 
   [[nodiscard]] Status check(const BlockIo& io, const TransferCall& /*transfer*/) const override {
     if (CachePath::parse(io.uri.path) && io.uri.number("epoch", 0)) return {};
@@ -71,7 +72,7 @@ class CacheStorage final : public Storage {
   void run(std::span<const BlockIo> ios, const TransferCall& transfer,
            FirstFailure& failure) override {
     for (const Batch& batch : batches_of(ios)) {
-      const Result<Link::Blocks> blocks = open(batch, transfer);
+      const Result<ManagerLink::Blocks> blocks = open(batch, transfer);
       if (!blocks) {
         failure.record(batch.ios.front(), blocks);
         continue;
@@ -84,7 +85,8 @@ class CacheStorage final : public Storage {
         report_misses(subset(batch, [&](std::size_t i) { return codes[i] == Code::miss; }),
                       transfer);
       } else if (report) {
-        // Only after a voided write can the other writer be one that has no right to the block.
+        // If a part is being written, the other writer is legitimate, unless an earlier write of
+        // the key was voided. Only then does the URI have a variant.
         const auto is_taken = [&](std::size_t i) {
           return codes[i] == Code::already_stored ||
                  (codes[i] == Code::being_written && variant_of(batch.ios[i]) != 0);
@@ -95,8 +97,8 @@ class CacheStorage final : public Storage {
   }
 
  private:
-  Result<Link::Blocks> open(const Batch& batch, const TransferCall& transfer) const {
-    Result<Link::Blocks> blocks = link_->open(batch.instance, transfer.context);
+  Result<ManagerLink::Blocks> open(const Batch& batch, const TransferCall& transfer) const {
+    Result<ManagerLink::Blocks> blocks = link_->open(batch.instance, transfer.context);
     if (!blocks) return blocks;
     const auto& specs = blocks->instance->specs();
     const auto spec = std::ranges::find(specs, batch.part, &Instance::Spec::part);
@@ -116,8 +118,9 @@ class CacheStorage final : public Storage {
     return options;
   }
 
-  /// In the URIs' epoch, so that a trim voids it however the two overlap.
-  Result<Report> copy_batch(const Link::Blocks& blocks, const Batch& batch,
+  /// Loads or saves the batch in its URIs' epoch, so that a concurrent trim voids it in any order
+  /// of events.
+  Result<Report> copy_batch(const ManagerLink::Blocks& blocks, const Batch& batch,
                             const TransferCall& transfer) const {
     detail::CacheState cache = *blocks.cache;
     cache.epoch = std::make_shared<std::atomic<std::uint64_t>>(batch.epoch);
@@ -125,7 +128,8 @@ class CacheStorage final : public Storage {
                        options_for(batch, transfer));
   }
 
-  /// The manager may have promised them. Without this, they would match and fail for ever.
+  /// Tells the manager of keys that failed to load. If they are unconfirmed there, they would
+  /// otherwise match and fail for ever.
   void report_misses(const Batch& missed, const TransferCall& transfer) const {
     if (missed.keys.empty()) return;
     pb::Request request = request_about(missed.instance, missed.keys);
@@ -133,9 +137,10 @@ class CacheStorage final : public Storage {
     (void)link_->ask(request, transfer.context);
   }
 
-  /// Until its write is finished, a block holds what that write has saved last.
-  void overwrite(const Link::Blocks& blocks, const Batch& stored, const TransferCall& transfer,
-                 FirstFailure& failure) const {
+  /// Saves again the parts that were already stored, if their write is still open. As in Tair, the
+  /// last save before the finish wins.
+  void overwrite(const ManagerLink::Blocks& blocks, const Batch& stored,
+                 const TransferCall& transfer, FirstFailure& failure) const {
     if (stored.keys.empty()) return;
     pb::Request request = request_about(stored.instance, stored.keys);
     request.mutable_lookup();
@@ -158,12 +163,12 @@ class CacheStorage final : public Storage {
     if (saved.code() != Code::voided) failure.record(open.ios, saved);
   }
 
-  std::shared_ptr<Link> link_;
+  std::shared_ptr<ManagerLink> link_;
 };
 
 }  // namespace
 
-std::shared_ptr<Storage> make_cache_storage(std::shared_ptr<Link> link) {
+std::shared_ptr<Storage> make_cache_storage(std::shared_ptr<ManagerLink> link) {
   return std::make_shared<CacheStorage>(std::move(link));
 }
 

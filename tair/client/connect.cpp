@@ -31,16 +31,17 @@ Result<config::Settings> settings_for(const Destination& destination, Duration c
 
 }  // namespace
 
-Result<std::shared_ptr<Link>> connect(const Destination& destination, Duration connection_timeout) {
+Result<std::shared_ptr<ManagerLink>> connect(const Destination& destination,
+                                             Duration connection_timeout) {
   const std::string name =
       fmt::format("{} {} {}", fmt::join(destination.addresses, ","),
                   fmt::join(destination.etcd.value_or(std::vector<std::string>()), ","),
                   destination.cluster.value_or(""));
-  return process_wide<Link>(name, [&]() -> Result<std::shared_ptr<Link>> {
+  return process_wide<ManagerLink>(name, [&]() -> Result<std::shared_ptr<ManagerLink>> {
     const Result<config::Settings> settings = settings_for(destination, connection_timeout);
     if (!settings) return settings.status();
     for (const std::string& warning : settings->warnings) detail::warn(warning);
-    Result<std::shared_ptr<Link>> link = Link::start(*settings);
+    Result<std::shared_ptr<ManagerLink>> link = ManagerLink::start(*settings);
     if (link && destination.is_embedded()) backends::leak(*link);
     return link;
   });

@@ -9,13 +9,14 @@
 #include "kv_cache_manager/client/include/common.h"
 #include "runtime/api/failures.hpp"
 
-// Between a `Status` and what Tair's classes return.
+// What the `Init` and `Create` methods of Tair's classes have in common.
 
 namespace kvactor::tair {
 
 using detail::without_exceptions;
 
-/// For `Init`. Its caller sees only a null pointer, so the cause is logged.
+/// Returns the code for `Init`. The caller of `Create` sees only a null pointer, so this logs the
+/// cause.
 inline kv_cache_manager::ClientErrorCode init_code(std::string_view client, const Status& status,
                                                    kv_cache_manager::ClientErrorCode failure) {
   if (status) return kv_cache_manager::ER_OK;
@@ -23,7 +24,7 @@ inline kv_cache_manager::ClientErrorCode init_code(std::string_view client, cons
   return failure;
 }
 
-/// For `Create`. `Client` has a public `Init`.
+/// Implements `Create`. `Client` must have a public `Init`.
 template <class Client, class Params>
 std::unique_ptr<Client> create(const std::string& config, Params& init_params) noexcept try {
   auto client = std::make_unique<Client>();

@@ -18,7 +18,8 @@ constexpr std::size_t file_workers = 8;
 constexpr std::size_t max_window_blocks = 256;
 constexpr std::size_t max_windows = 4;
 
-/// Some blocks of a call, shared with the workers, which may outlast it.
+/// A run of a call's blocks, with their staging. It is shared with the workers, which may outlast
+/// the call.
 struct Window {
   std::shared_ptr<std::byte> staging;
   std::vector<BlockFile> files;
@@ -26,7 +27,7 @@ struct Window {
 
   std::mutex mutex;
   std::condition_variable changed;
-  /// `sdk_timeout` until a worker is done with the block.
+  /// Each block's result, which is `sdk_timeout` until a worker is done with it.
   std::vector<Status> results;
   std::size_t done = 0;
 
@@ -46,10 +47,11 @@ struct Window {
   }
 };
 
-/// The call's side of a window. When it goes, the workers start nothing more for that.
+/// The call's handle on a window. Once it is destroyed, the workers skip the window's remaining
+/// blocks.
 struct Pending {
-  Pending(std::span<const BlockIo> its_moves, std::shared_ptr<Window> shared)
-      : ios(its_moves), window(std::move(shared)) {}
+  Pending(std::span<const BlockIo> its_ios, std::shared_ptr<Window> shared)
+      : ios(its_ios), window(std::move(shared)) {}
   Pending(const Pending&) = delete;
   Pending& operator=(const Pending&) = delete;
   ~Pending() { window->is_abandoned = true; }
@@ -71,11 +73,12 @@ BlockFile file_of(const BlockIo& io, std::uint64_t block_bytes) {
   return file;
 }
 
-/// Workers move blocks between files and staging, and copy streams between staging and the caller's
-/// memory. So a call can end at its deadline although a system call cannot.
+/// The storage behind `file://` URIs. Worker threads move blocks between files and staging, and
+/// copy streams move them between staging and the caller's memory. So a call can end at its
+/// deadline although a system call cannot be interrupted.
 class FileStorage final : public Storage {
  public:
-  explicit FileStorage(std::shared_ptr<Link> link) : link_(std::move(link)) {
+  explicit FileStorage(std::shared_ptr<ManagerLink> link) : link_(std::move(link)) {
     while (workers_.size() < file_workers) {
       workers_.push_back(link_->node().node_actors().add_worker("block_files"));
     }
@@ -87,7 +90,7 @@ class FileStorage final : public Storage {
       backends::leak(std::pair(std::move(workers_), std::move(staging_)));
   }
 
-  [[nodiscard]] const Link& link() const override { return *link_; }
+  [[nodiscard]] const ManagerLink& link() const override { return *link_; }
 
   [[nodiscard]] Status check(const BlockIo& io, const TransferCall& transfer) const override {
     const std::optional<std::uint64_t> slot = io.uri.number("blkid", 0);
@@ -102,7 +105,7 @@ class FileStorage final : public Storage {
 
   void run(std::span<const BlockIo> ios, const TransferCall& transfer,
            FirstFailure& failure) override {
-    // Only its shape is used.
+    // This cache stores nothing. It only gives the copies the blocks' shape.
     const auto cache = link_->node().open_state({.model = "files",
                                                  .dtype = "bytes",
                                                  .block_tokens = 1,
@@ -114,7 +117,7 @@ class FileStorage final : public Storage {
     std::deque<Pending> pending;
     while (!ios.empty() || !pending.empty()) {
       const auto next = ios.first(std::min(ios.size(), window_blocks));
-      // It never waits for more staging while it holds some.
+      // To avoid a deadlock, a call never waits for more staging while it holds some.
       const core::Time limit = pending.empty() ? transfer.context.deadline : gate().now();
       std::shared_ptr<std::byte> staging;
       if (!next.empty() && pending.size() < max_windows) {
@@ -180,7 +183,7 @@ class FileStorage final : public Storage {
     return is_copied && good == pending.ios.size();
   }
 
-  /// Of the window's first blocks.
+  /// Copies the window's first `blocks` between staging and the caller's memory.
   bool copy(const Pending& pending, std::size_t blocks, detail::CacheState cache,
             const TransferCall& transfer, FirstFailure& failure) const {
     std::vector<Key> keys;
@@ -193,7 +196,7 @@ class FileStorage final : public Storage {
     return report.ok();
   }
 
-  const std::shared_ptr<Link> link_;
+  const std::shared_ptr<ManagerLink> link_;
   std::vector<detail::NodeActors::Post> workers_;
   /// How many blocks each worker has yet to do.
   const std::shared_ptr<Loads> loads_ = std::make_shared<Loads>();
@@ -202,7 +205,7 @@ class FileStorage final : public Storage {
 
 }  // namespace
 
-std::shared_ptr<Storage> make_file_storage(std::shared_ptr<Link> link) {
+std::shared_ptr<Storage> make_file_storage(std::shared_ptr<ManagerLink> link) {
   return std::make_shared<FileStorage>(std::move(link));
 }
 

@@ -82,7 +82,7 @@ class BothHalves final : public ManagerClient {
   }
 
  private:
-  /// The halves go with this.
+  /// The destructor releases the meta client and the transfer client.
   void Shutdown() override {}
 
   std::unique_ptr<MetaClient> meta_;

@@ -97,7 +97,7 @@ class Scheduler final : public MetaClient {
   [[nodiscard]] const std::string& GetStorageConfig() const override { return storage_configs_; }
 
  private:
-  /// The link goes with its last client.
+  /// The link is released when its last client is destroyed.
   void Shutdown() override {}
 
   Status start(const std::string& json, const InitParams& init_params) {
@@ -108,7 +108,8 @@ class Scheduler final : public MetaClient {
     const Result<ClientConfig> config = ClientConfig::parse(json);
     if (!config) return config.status();
     if (Status status = check_for_meta(*config); !status) return status;
-    Result<std::shared_ptr<Link>> link = connect(config->destination, config->connection_timeout);
+    Result<std::shared_ptr<ManagerLink>> link =
+        connect(config->destination, config->connection_timeout);
     if (!link) return link.status();
     link_ = std::move(*link);
     timeout_ = config->call_timeout;
@@ -135,7 +136,7 @@ class Scheduler final : public MetaClient {
     return {meta_code(result), std::move(*result)};
   }
 
-  std::shared_ptr<Link> link_;
+  std::shared_ptr<ManagerLink> link_;
   Meta meta_;
   Duration timeout_{};
   std::string storage_configs_;

@@ -11,8 +11,8 @@
 
 namespace kvactor::tair {
 
-/// The `T` that this process has under a name, for as long as anybody holds it; `make` gives a new
-/// one. A forked child starts with none.
+/// Returns this process's shared `T` of that name, and calls `make` if nobody holds one. A forked
+/// child starts with none.
 template <class T, class Make>
 Result<std::shared_ptr<T>> process_wide(const std::string& name, Make make) {
   struct Table {

@@ -47,7 +47,7 @@ class KeysOnly final : public RTPLLMClient {
   }
 
  private:
-  /// The manager goes with this.
+  /// The destructor releases the manager client.
   void Shutdown() override {}
 
   std::unique_ptr<ManagerClient> manager_;

@@ -11,14 +11,15 @@
 
 namespace kvactor::tair {
 
-/// The memory that files are read into and written from. A call that hangs keeps its share, so the
-/// limit also bounds the work that has been given up on.
+/// The memory that files are read into and written from. A worker that hangs keeps its share, so
+/// the limit also bounds the work that callers have given up on.
 class Staging : public std::enable_shared_from_this<Staging> {
  public:
-  /// The least that is taken. Memory of this size is reused.
+  /// The smallest allocation. Memory of this size is reused.
   static constexpr std::uint64_t window_bytes = 16_MiB;
 
-  /// Null if there is no room by `limit`. More than the whole limit is given when nothing else is.
+  /// Waits for room, and returns null at the time `limit`. A size above the whole limit is granted
+  /// when nothing else is taken.
   std::shared_ptr<std::byte> take(std::uint64_t size_bytes, const detail::Gate& gate,
                                   core::Time limit);
 

@@ -49,7 +49,8 @@ Result<Buffers> buffers_of(std::span<const BlockIo> ios, std::uint64_t block_byt
 
 void FirstFailure::record(const BlockIo& io, const Status& status) {
   if (status || status_.code() == Code::buffers_not_released) return;
-  // The caller must hear of that, whatever else has failed.
+  // `buffers_not_released` overrides any other failure, since the caller must not reuse its
+  // buffers.
   if (io.index >= index_ && status.code() != Code::buffers_not_released) return;
   index_ = io.index;
   status_ = core::refuse(status.code(), "block {}, {}: {}", io.index, config::excerpt(io.text),

@@ -14,7 +14,7 @@ namespace kvactor::tair {
 
 /// One block of a load or a save. Its iovs fit into the block.
 struct BlockIo {
-  /// Its place in the call.
+  /// The block's index in the call.
   std::size_t index = 0;
   std::string_view text;
   Uri uri;
@@ -33,11 +33,11 @@ struct TransferCall {
   CallContext context;
 };
 
-/// The first block of a call that has failed so far.
+/// Keeps the failure of the earliest block of a call, which is what the call returns.
 class FirstFailure {
  public:
   void record(const BlockIo& io, const Status& status);
-  /// For a native call about these blocks.
+  /// Records the result of a native load or save of these blocks.
   void record(std::span<const BlockIo> ios, const Result<Report>& report);
 
   [[nodiscard]] const Status& status() const { return status_; }
@@ -47,25 +47,27 @@ class FirstFailure {
   Status status_;
 };
 
-/// Where the URIs of one host go. Any thread may call it.
+/// Loads and saves the blocks of all URIs that have one host. Any thread may call it.
 class Storage {
  public:
   virtual ~Storage() = default;
 
-  [[nodiscard]] virtual const Link& link() const = 0;
-  /// Whether its URI is one of this storage's. It touches nothing.
+  [[nodiscard]] virtual const ManagerLink& link() const = 0;
+  /// Checks that the block's URI is valid for this storage, without any I/O.
   [[nodiscard]] virtual Status check(const BlockIo& io, const TransferCall& transfer) const = 0;
-  /// Requires checked moves. It returns by the deadline, and with the buffers released.
+  /// Loads or saves blocks that have passed `check`. It returns by the deadline, and with the
+  /// buffers released.
   virtual void run(std::span<const BlockIo> ios, const TransferCall& transfer,
                    FirstFailure& failure) = 0;
 };
 
-/// The blocks of the link's runtime.
-std::shared_ptr<Storage> make_cache_storage(std::shared_ptr<Link> link);
-/// Files in Tair's layout. The link needs neither a pool nor a cluster.
-std::shared_ptr<Storage> make_file_storage(std::shared_ptr<Link> link);
+/// The storage whose blocks are in the link's runtime.
+std::shared_ptr<Storage> make_cache_storage(std::shared_ptr<ManagerLink> link);
+/// The storage whose blocks are files in Tair's layout. The link needs neither a pool nor a
+/// cluster.
+std::shared_ptr<Storage> make_file_storage(std::shared_ptr<ManagerLink> link);
 
-/// Loads or saves the blocks with a copy of `cache`, which gets the transfer's lanes.
+/// Loads or saves the blocks natively, on as many copy lanes as the call may use.
 Result<Report> copy_blocks(detail::CacheState cache, std::span<const Key> keys,
                            std::span<const BlockIo> ios, const TransferCall& transfer,
                            const Options& options);

@@ -43,16 +43,16 @@ Result<std::shared_ptr<Storage>> open_files() {
     settings.copy.lanes = config::default_lanes();
     auto node = detail::Node::start(settings);
     if (!node) return node.status();
-    return make_file_storage(std::make_shared<Link>(std::move(*node)));
+    return make_file_storage(std::make_shared<ManagerLink>(std::move(*node)));
   });
 }
 
 Result<std::shared_ptr<Storage>> open_cache(const Destination& destination,
                                             const ClientConfig& config) {
-  const Result<std::shared_ptr<Link>> link = connect(destination, config.connection_timeout);
+  const Result<std::shared_ptr<ManagerLink>> link = connect(destination, config.connection_timeout);
   if (!link) return link.status();
-  // The scheduler may not have registered yet. If it has, a cache that cannot be is better known
-  // now.
+  // If the scheduler has registered the instance already, its cache is opened now, so that a
+  // failure shows at creation.
   pb::Request request;
   request.mutable_describe()->set_instance_id(config.registration.instance_id());
   const auto described =

@@ -34,7 +34,7 @@ Status Transfers::run(Direction direction, const kv_cache_manager::UriStrVec& ur
     return core::refuse(Code::invalid_argument, "there are {} URIs and {} buffers", uris.size(),
                         buffers.size());
   }
-  const Link& link = storages_.begin()->second->link();
+  const ManagerLink& link = storages_.begin()->second->link();
   if (Status status = link.check_process(); !status) return status;
   const TransferCall transfer{
       direction, block_bytes_, config_.lanes,

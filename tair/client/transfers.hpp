@@ -32,7 +32,7 @@ class Transfers {
   std::atomic<std::size_t> running_{0};
 };
 
-/// One of the codes that Tair's loads and saves have.
+/// Converts a status to one of the codes that Tair's loads and saves return.
 kv_cache_manager::ClientErrorCode transfer_code(const Status& status, core::Direction direction);
 
 }  // namespace kvactor::tair

@@ -9,7 +9,8 @@
 #include "kvactor/units.hpp"
 #include "tair/model/manager.pb.h"
 
-// Tair's two JSON documents. Unknown keys are ignored, and a failure names the key and the cause.
+// Tair's two JSON documents: a client's configuration, and the list of storages. Unknown keys are
+// ignored, and a failure names the key and the cause.
 
 namespace kvactor::tair {
 
@@ -49,13 +50,14 @@ struct ClientConfig {
 
 struct StorageConfig {
   std::string name;
-  /// Nothing for files.
+  /// The manager that has the blocks, or nothing for a storage of files.
   std::optional<Destination> destination;
 };
 
-/// Gives at least one.
+/// Fails unless the list has at least one storage.
 Result<std::vector<StorageConfig>> parse_storage_configs(const std::string& json);
-/// The one storage of a manager: its files, or without a `file_root` its runtime.
+/// Prints the list of a manager's storages, which has one entry: its files, or its runtime if
+/// `file_root` is empty.
 std::string print_storage_configs(const Destination& destination, const std::string& file_root);
 
 }  // namespace kvactor::tair

@@ -3,7 +3,7 @@
 #include "kv_cache_manager/client/include/common.h"
 #include "kvactor/result.hpp"
 
-// A `Status` in this folder may have any of Tair's codes. Those that the native API lacks are here.
+// A `Status` in tair/ may have any of Tair's codes. These are the ones that the native API lacks.
 
 namespace kvactor::tair::codes {
 

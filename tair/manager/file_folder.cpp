@@ -95,7 +95,7 @@ Result<std::shared_ptr<const FileFolder>> FileFolder::open(const std::string& pa
   return std::shared_ptr<const FileFolder>(std::move(made));
 }
 
-/// By its path each time, since workers make the root again if it is deleted.
+/// Opens the root by its path each time, since workers make it again if it is deleted.
 Status FileFolder::erase(const FilePlace& file) const {
   constexpr int flags = O_PATH | O_DIRECTORY | O_NOFOLLOW;
   const std::string name = file_name(file.key, file.variant);

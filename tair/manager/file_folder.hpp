@@ -12,7 +12,8 @@
 
 namespace kvactor::tair {
 
-/// One spec of one write of a block: `INSTANCE/PART/` and its `file_name`, below the root.
+/// Names the file of one spec of one write of a block. Below the root, it is `INSTANCE/PART/` and
+/// its `file_name`.
 struct FilePlace {
   std::string instance;
   std::string part;
@@ -26,19 +27,19 @@ struct FilePlace {
 /// root. Every call may block for long.
 class FileFolder {
  public:
-  /// Finds the blocks' files, a few at a time. It passes over what it cannot read.
+  /// Lists the blocks' files, a few at a time. It skips what it cannot read.
   class Walk {
    public:
     explicit Walk(const FileFolder& folder);
 
     [[nodiscard]] bool has_ended() const { return open_.empty(); }
-    /// There may be none, although it has not ended.
+    /// Returns the next files. The list may be empty although the walk has not ended.
     std::vector<FilePlace> next();
 
    private:
     void enter(const std::filesystem::path& folder);
 
-    /// The root, an instance's folder, and a spec's.
+    /// The open directories: the root, an instance's folder, and a spec's.
     std::vector<std::filesystem::directory_iterator> open_;
   };
 

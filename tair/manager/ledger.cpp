@@ -50,7 +50,7 @@ InstancePointer Ledger::find(Key digest) const {
 std::vector<KeyStatus> Ledger::lookup(const Instance& instance, std::span<const Key> keys,
                                       bool is_use) {
   std::vector<KeyStatus> key_statuses(keys.size());
-  // Backwards, so that a chain loses its tail first.
+  // The keys are touched backwards, so that a chain's tail is evicted first.
   for (std::size_t block = keys.size(); block-- != 0;) {
     const auto entry = entry_of(instance, keys[block]);
     if (!entry) continue;
@@ -249,7 +249,8 @@ void Ledger::make_room() {
 
 KeyStatus Ledger::put(Slot slot, KeyStatus key_status, std::uint64_t changed) {
   auto found = entries_.find(slot);
-  // Somebody may still have a URI of the last time, even from another run.
+  // A client may still hold a URI of an earlier write, even from another run, so this write gets a
+  // variant of its own.
   if (limits_.file_bytes ||
       (found != entries_.end() && found->second->key_status.state == State::voided)) {
     while (key_status.variant == 0) key_status.variant = ++last_variant_;
@@ -290,7 +291,7 @@ void Ledger::drop(Entries::iterator entry, bool may_be_saved) {
     }
   }
   set(entry, {State::voided}, clock_);
-  // A file that comes back is no hit anyway.
+  // A file that a late writer makes is never a hit, so it needs no voided entry.
   if (limits_.file_bytes || !may_be_saved) erase(entry);
 }
 

@@ -19,15 +19,16 @@
 
 namespace kvactor::tair {
 
-/// What Tair's two-phase write needs beyond the runtime's directory: who is writing each key, and
-/// which writes have been finished. It has no clock or I/O, and never sees the cache.
-///
-/// Its own clock counts changes. A client looks here, then in the cache, and says as of when it
-/// looked, so that what it saw is not applied to a key that has changed since.
+/// The state of Tair's two-phase writes, which the runtime's directory does not have: who is
+/// writing each key, and which writes have been finished. It does no I/O, and never sees the cache.
+/// It has a logical clock, which counts changes. A client looks keys up here, then in the cache,
+/// and reports what it saw with the clock's value `as_of` its lookup. The ledger ignores that
+/// report for a key that has changed since.
 class Ledger {
  public:
   struct Limits {
-    /// For each of: keys that are being written or were finished, keys in sessions, and sessions.
+    /// Limits three counts separately: keys that are being written or were finished, keys in
+    /// sessions, and sessions.
     std::size_t entries = 0;
     std::size_t voided_entries = 0;
     /// With file storage, what the files may add up to.
@@ -39,35 +40,38 @@ class Ledger {
     std::vector<KeyStatus> key_statuses;
   };
 
-  /// Variants count up from `first_variant`, which is best random.
+  /// Variants count up from `first_variant`, which should be random so that restarts do not repeat
+  /// them.
   Ledger(Limits limits, std::uint32_t first_variant)
       : limits_(limits), last_variant_(first_variant) {}
 
-  /// Gives the instance that has this id from now on.
+  /// Returns the instance that has this id from now on. Fails if the id is registered with other
+  /// settings.
   Result<InstancePointer> register_instance(InstancePointer instance);
-  /// These are null for one that is not enrolled. The calls below take only one that is.
+  /// These two return null for an instance that is not registered. The calls below need one that
+  /// is.
   [[nodiscard]] InstancePointer find(const std::string& instance_id) const;
   [[nodiscard]] InstancePointer find(Key digest) const;
 
   [[nodiscard]] std::uint64_t clock() const { return clock_; }
 
   std::vector<KeyStatus> lookup(const Instance& instance, std::span<const Key> keys, bool is_use);
-  /// The cache has these keys' data.
+  /// Records that the cache held these keys' data.
   void confirm(const Instance& instance, std::span<const Key> keys, std::uint64_t as_of);
 
-  /// Opens a session for the keys that are free, or fails and takes none. For those it gives
-  /// `writing`, and for the others `unknown`. A request that is repeated replaces its session.
+  /// Opens a session for the keys that are free, or fails and takes none. It returns `writing` for
+  /// those keys, and `unknown` for the others. A repeated request replaces its session.
   Result<std::vector<KeyStatus>> start(const Instance& instance, const std::string& session,
                                        std::span<const Key> keys,
                                        std::span<const WriteIntent> intents, std::uint64_t as_of,
                                        Duration timeout, core::Time now);
-  /// Gives the keys that the session still had: `promised` or `voided`.
+  /// Ends a session, and returns the keys that it still had, each `unconfirmed` or `voided`.
   Result<Finished> finish(const Instance& instance, const std::string& session,
                           const kv_cache_manager::BlockMask& written);
   /// Ends the sessions that are due.
   void expire(core::Time now);
 
-  /// After a load's miss, what is being written stays.
+  /// With `is_miss`, a load found no data, and keys that are being written stay.
   void remove(const Instance& instance, std::span<const Key> keys, bool is_miss);
   void trim(const Instance& instance);
   /// Forgets everything, the instances too.
@@ -77,7 +81,7 @@ class Ledger {
   std::vector<FilePlace> take_obsolete_files() { return std::exchange(obsolete_files_, {}); }
   /// Whether a write has ended without success since the last call. Its writer may go on.
   bool take_has_failed_write() { return std::exchange(has_failed_write_, false); }
-  /// A file that is not owned never will be.
+  /// Whether a current write of its key has this file. Once that is false, it stays false.
   [[nodiscard]] bool owns(const FilePlace& file) const;
 
  private:
@@ -115,9 +119,10 @@ class Ledger {
   KeyStatus put(Slot slot, KeyStatus key_status, std::uint64_t changed);
   void advance(Entries::iterator entry, State state);
   void set(Entries::iterator entry, KeyStatus key_status, std::uint64_t changed);
-  /// With `may_be_saved`, somebody may still save it, which must not make it a hit.
+  /// Drops an entry. With `may_be_saved` it stays as `voided`, so that a late save does not make
+  /// the key a hit.
   void drop(Entries::iterator entry, bool may_be_saved);
-  /// Requires a voided one.
+  /// The entry must be voided.
   void erase(Entries::iterator entry);
   void forget_old_voids();
   Finished close(Sessions::iterator session, const kv_cache_manager::BlockMask& written);

@@ -8,7 +8,7 @@
 namespace kvactor::tair {
 namespace {
 
-/// Each follows a change of leader, or the news of one.
+/// A request is sent again only after a change of leader.
 constexpr int max_attempts = 4;
 
 Status malformed() {
@@ -17,37 +17,37 @@ Status malformed() {
 
 }  // namespace
 
-Result<std::shared_ptr<Link>> Link::start(const config::Settings& settings,
-                                          std::shared_ptr<const FileFolder> folder,
-                                          detail::StandIns stand_ins) {
+Result<std::shared_ptr<ManagerLink>> ManagerLink::start(const config::Settings& settings,
+                                                        std::shared_ptr<const FileFolder> folder,
+                                                        detail::StandIns stand_ins) {
   const std::shared_ptr<detail::Service> manager = make_manager(std::move(folder));
   auto node = detail::Node::start(settings, std::move(stand_ins), manager.get());
   if (!node) return node.status();
-  return std::make_shared<Link>(std::move(*node));
+  return std::make_shared<ManagerLink>(std::move(*node));
 }
 
-Link::~Link() {
+ManagerLink::~ManagerLink() {
   if (!node_->gate().is_inherited()) return;
   backends::leak(std::move(node_));
   backends::leak(std::move(opened_));
 }
 
-Status Link::check_process() const {
+Status ManagerLink::check_process() const {
   if (!node_->gate().is_inherited()) return {};
   return {Code::shut_down, "this client belongs to the parent of a fork; create one in the child"};
 }
 
-CallContext Link::make_context(std::string trace_id, Duration timeout) const {
+CallContext ManagerLink::make_context(std::string trace_id, Duration timeout) const {
   trace_id.resize(std::min(trace_id.size(), core::max_text_bytes));
   return {std::move(trace_id), core::deadline_after(node_->gate().now(), timeout)};
 }
 
-Options Link::options_for(const CallContext& context) const {
+Options ManagerLink::options_for(const CallContext& context) const {
   return {.timeout = std::max(context.deadline - node_->gate().now(), Duration::zero()),
           .trace_id = context.trace_id};
 }
 
-Result<pb::Answer> Link::ask(const pb::Request& request, const CallContext& context) const {
+Result<pb::Answer> ManagerLink::ask(const pb::Request& request, const CallContext& context) const {
   for (int attempt = 1;; ++attempt) {
     const Result<std::string> body =
         node_->call_service(request.SerializeAsString(), context.deadline, context.trace_id).wait();
@@ -75,7 +75,7 @@ Result<std::vector<KeyStatus>> key_statuses_in(const pb::Answer& answer, const I
   return key_statuses;
 }
 
-Result<Link::Blocks> Link::open(const InstancePointer& instance) {
+Result<ManagerLink::Blocks> ManagerLink::open(const InstancePointer& instance) {
   if (std::optional<Blocks> known = find(instance->digest())) return *std::move(known);
   // Not under the lock, since it may wait for other nodes.
   Result<std::shared_ptr<detail::CacheState>> cache = node_->open_state(instance->cache_spec());
@@ -84,7 +84,7 @@ Result<Link::Blocks> Link::open(const InstancePointer& instance) {
   return opened_.emplace(instance->digest(), Blocks{instance, *cache}).first->second;
 }
 
-Result<Link::Blocks> Link::open(Key digest, const CallContext& context) {
+Result<ManagerLink::Blocks> ManagerLink::open(Key digest, const CallContext& context) {
   if (std::optional<Blocks> known = find(digest)) return *std::move(known);
   pb::Request request = request_about(digest);
   request.mutable_describe();
@@ -95,7 +95,7 @@ Result<Link::Blocks> Link::open(Key digest, const CallContext& context) {
   return open(*instance);
 }
 
-std::optional<Link::Blocks> Link::find(Key digest) {
+std::optional<ManagerLink::Blocks> ManagerLink::find(Key digest) {
   const std::lock_guard lock(mutex_);
   const auto found = opened_.find(digest);
   return found == opened_.end() ? std::nullopt : std::optional(found->second);

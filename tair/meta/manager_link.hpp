@@ -13,15 +13,15 @@
 
 namespace kvactor::tair {
 
-/// Whose call it is, and until when.
+/// The trace id and the deadline of one of Tair's calls.
 struct CallContext {
   std::string trace_id;
   core::Time deadline;
 };
 
-/// A node, and through it the manager: its own, or in a cluster the leader's. Any thread may call
-/// it, and calls block.
-class Link {
+/// Owns a node, and reaches the manager through it: the node's own, or in a cluster the leader's.
+/// Any thread may call it, and calls block.
+class ManagerLink {
  public:
   /// An instance and its cache.
   struct Blocks {
@@ -29,29 +29,32 @@ class Link {
     std::shared_ptr<detail::CacheState> cache;
   };
 
-  /// If this node's manager is in charge and there is a folder, blocks are files in that.
-  static Result<std::shared_ptr<Link>> start(const config::Settings& settings,
-                                             std::shared_ptr<const FileFolder> folder = nullptr,
-                                             detail::StandIns stand_ins = {});
+  /// Starts a node with a manager. With a folder, blocks are files in it whenever this node's
+  /// manager is in charge.
+  static Result<std::shared_ptr<ManagerLink>> start(
+      const config::Settings& settings, std::shared_ptr<const FileFolder> folder = nullptr,
+      detail::StandIns stand_ins = {});
 
-  explicit Link(std::shared_ptr<detail::Node> node) : node_(std::move(node)) {}
-  Link(const Link&) = delete;
-  Link& operator=(const Link&) = delete;
-  ~Link();
+  explicit ManagerLink(std::shared_ptr<detail::Node> node) : node_(std::move(node)) {}
+  ManagerLink(const ManagerLink&) = delete;
+  ManagerLink& operator=(const ManagerLink&) = delete;
+  ~ManagerLink();
 
   [[nodiscard]] detail::Node& node() const { return *node_; }
   /// Fails in a forked child, which may make no other call.
   [[nodiscard]] Status check_process() const;
   [[nodiscard]] CallContext make_context(std::string trace_id, Duration timeout) const;
-  /// For a native call that is part of the errand.
+  /// The options of a native call that is one step of Tair's call.
   [[nodiscard]] Options options_for(const CallContext& context) const;
 
-  /// It follows the lead to another node, within the deadline.
+  /// Sends a request to the manager, and waits for the answer. If the leader changes, it tries
+  /// again within the deadline.
   Result<pb::Answer> ask(const pb::Request& request, const CallContext& context) const;
 
-  /// Fails if the node cannot have such a cache, as for a spec that is larger than its pool.
+  /// Opens the instance's cache. Fails if the node cannot have such a cache, as for a spec that is
+  /// larger than its pool.
   Result<Blocks> open(const InstancePointer& instance);
-  /// The same, for an instance that the manager may have to describe first.
+  /// The same, but asks the manager for the instance if it is not open yet.
   Result<Blocks> open(Key digest, const CallContext& context);
 
  private:
@@ -62,15 +65,15 @@ class Link {
   std::map<Key, Blocks> opened_;
 };
 
-/// A request of no kind yet.
+/// A request about an instance and some keys. The caller sets its kind.
 pb::Request request_about(Key digest, std::span<const Key> keys = {});
 
-/// Those of an answer about so many keys, checked.
+/// Unpacks and checks the statuses in an answer about this many keys.
 Result<std::vector<KeyStatus>> key_statuses_in(const pb::Answer& answer, const Instance& instance,
                                                std::size_t keys);
 
-/// For a removal or a reset that is only a step of a call. The call goes on if a node was not
-/// reached, since that node shares nothing before it has caught up.
+/// Treats `incomplete` as success, for a removal or a reset that is only one step of a call. A node
+/// that was not reached shares no blocks until it has caught up.
 Status ignore_incomplete(const Status& status);
 
 }  // namespace kvactor::tair

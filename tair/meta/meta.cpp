@@ -47,7 +47,7 @@ pb::Request finish_request(Key digest, const std::string& session, const BlockMa
 
 }  // namespace
 
-Result<Meta> Meta::register_instance(std::shared_ptr<Link> link,
+Result<Meta> Meta::register_instance(std::shared_ptr<ManagerLink> link,
                                      const pb::Registration& registration,
                                      const CallContext& context) {
   pb::Request request;
@@ -55,14 +55,14 @@ Result<Meta> Meta::register_instance(std::shared_ptr<Link> link,
   return from(std::move(link), request, context);
 }
 
-Result<Meta> Meta::find(std::shared_ptr<Link> link, const std::string& instance_id,
+Result<Meta> Meta::find(std::shared_ptr<ManagerLink> link, const std::string& instance_id,
                         const CallContext& context) {
   pb::Request request;
   request.mutable_describe()->set_instance_id(instance_id);
   return from(std::move(link), request, context);
 }
 
-Result<Meta> Meta::from(std::shared_ptr<Link> link, const pb::Request& request,
+Result<Meta> Meta::from(std::shared_ptr<ManagerLink> link, const pb::Request& request,
                         const CallContext& context) {
   const Result<pb::Answer> answer = link->ask(request, context);
   if (!answer) return answer.status();
@@ -73,7 +73,7 @@ Result<Meta> Meta::from(std::shared_ptr<Link> link, const pb::Request& request,
   meta.instance_ = std::move(*instance);
   meta.file_root_ = answer->file_root();
   meta.registers_again_ = request.has_register_instance();
-  // Now, so that no lookup has to wait for it.
+  // The cache is opened now, so that no lookup has to wait for that.
   if (meta.registers_again_ && meta.file_root_.empty()) {
     const auto cache = meta.open_cache();
     if (!cache) return cache.status();
@@ -187,7 +187,8 @@ Result<Meta::Started> Meta::start_write(const CallContext& context, BlockNames b
   return started;
 }
 
-/// The manager may have opened it, and it could keep its keys for years.
+/// Ends the session of a `start_write` that failed. The manager may have opened it, and it would
+/// hold its keys until a timeout that can be years.
 void Meta::abandon(const std::string& session, const CallContext& context) const {
   const CallContext later =
       link_->make_context(context.trace_id, link_->node().settings().timeouts.peer);
@@ -206,7 +207,7 @@ Status Meta::finish_write(const CallContext& context, const std::string& session
   Result<View> view = view_of(answer, keys.size());
   if (!view || !view->file_root.empty()) return view.status();
 
-  // The session has ended, and a later call does whatever fails here.
+  // The session has ended, so failures below are ignored: a later call repeats these steps.
   std::vector<Key> failed;
   for (std::size_t block = 0; block < keys.size(); ++block) {
     if (view->key_statuses[block].state == State::voided) failed.push_back(keys[block]);
@@ -225,12 +226,13 @@ Status Meta::remove(const CallContext& context, BlockNames blocks, const BlockMa
   if (!answer || !answer->file_root().empty()) return answer.status();
   const auto cache = open_cache();
   if (!*cache) return cache.status();
-  // With the runtime's own timeout, since it waits for disks.
+  // The removal has the runtime's own timeout, since it waits for disks.
   return Cache(*cache).remove(*keys, {.trace_id = context.trace_id}).wait().status();
 }
 
 Status Meta::remove_all(const CallContext& context) const {
-  // First, or a lookup in between would take the blocks for ones from before a restart.
+  // The cache is reset before the ledger. Otherwise a lookup in between would take its blocks for
+  // hits from before a restart.
   Status reset;
   if (file_root_.empty()) {
     const auto cache = open_cache();
@@ -340,7 +342,8 @@ Status Meta::compare_with_cache(std::span<const Key> keys, View& view,
   return confirmed.status();
 }
 
-/// A removal involves every node and disk, so it first looks whether there is anything.
+/// Removes the keys from the cache. A removal involves every node and disk, so this first checks
+/// that there is something to remove.
 Status Meta::clear(std::span<const Key> keys, const CallContext& context) const {
   const auto cache = open_cache();
   if (!*cache || keys.empty()) return cache.status();
@@ -351,7 +354,7 @@ Status Meta::clear(std::span<const Key> keys, const CallContext& context) const 
 }
 
 Result<std::shared_ptr<detail::CacheState>> Meta::open_cache() const {
-  const Result<Link::Blocks> blocks = link_->open(instance_);
+  const Result<ManagerLink::Blocks> blocks = link_->open(instance_);
   if (blocks) return blocks->cache;
   // In a cluster, a node with more room may have them, and this one could not remove them.
   const bool is_too_large =

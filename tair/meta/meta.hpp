@@ -12,7 +12,7 @@
 
 namespace kvactor::tair {
 
-/// Blocks as a call names them. Keys win over tokens.
+/// The blocks of a call, named by their keys or, if there are no keys, by tokens.
 struct BlockNames {
   std::span<const std::int64_t> keys;
   std::span<const std::int64_t> tokens;
@@ -33,14 +33,15 @@ class Meta {
   };
 
   /// Registers the instance, and again whenever a manager does not know it.
-  static Result<Meta> register_instance(std::shared_ptr<Link> link,
+  static Result<Meta> register_instance(std::shared_ptr<ManagerLink> link,
                                         const pb::Registration& registration,
                                         const CallContext& context);
-  static Result<Meta> find(std::shared_ptr<Link> link, const std::string& instance_id,
+  static Result<Meta> find(std::shared_ptr<ManagerLink> link, const std::string& instance_id,
                            const CallContext& context);
 
   [[nodiscard]] const Instance& instance() const { return *instance_; }
-  /// Where the manager kept files at first, or empty if its blocks were the runtime's.
+  /// The manager's file storage when this object was made, or empty if the blocks were in the
+  /// runtime.
   [[nodiscard]] const std::string& file_root() const { return file_root_; }
 
   Result<std::vector<BlockLocation>> match(const CallContext& context,
@@ -65,12 +66,12 @@ class Meta {
     std::vector<KeyStatus> key_statuses;
     std::uint64_t clock = 0;
     std::string file_root;
-    /// Those that are backed, but not in the cache. Their standings say `unknown`.
+    /// The keys that are confirmed but no longer in the cache. Their statuses say `unknown`.
     std::vector<bool> lost;
     std::uint64_t epoch = 0;
   };
 
-  static Result<Meta> from(std::shared_ptr<Link> link, const pb::Request& request,
+  static Result<Meta> from(std::shared_ptr<ManagerLink> link, const pb::Request& request,
                            const CallContext& context);
 
   Result<std::vector<Key>> keys_of(BlockNames blocks,
@@ -81,17 +82,17 @@ class Meta {
   Status compare_with_cache(std::span<const Key> keys, View& view,
                             const CallContext& context) const;
   Status clear(std::span<const Key> keys, const CallContext& context) const;
-  /// Null if no node can have the instance's blocks, so that it has only promises.
+  /// Returns null if no node can hold the instance's blocks. Its keys then stay unconfirmed.
   Result<std::shared_ptr<detail::CacheState>> open_cache() const;
   void abandon(const std::string& session, const CallContext& context) const;
 
-  std::shared_ptr<Link> link_;
+  std::shared_ptr<ManagerLink> link_;
   InstancePointer instance_;
   std::string file_root_;
   bool registers_again_ = false;
 };
 
-/// One of the codes that Tair's meta methods have.
+/// Converts a status to one of the codes that Tair's meta methods return.
 kv_cache_manager::ClientErrorCode meta_code(const Status& status);
 
 }  // namespace kvactor::tair

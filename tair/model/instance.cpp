@@ -122,7 +122,7 @@ CacheSpec Instance::cache_spec() const {
   return spec;
 }
 
-/// No part's name has a slash.
+/// The slash keeps a group's name apart from every part's.
 std::string Instance::cache_group(std::uint16_t group) {
   return fmt::format("/{}", group);
 }

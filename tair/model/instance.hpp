@@ -15,30 +15,30 @@
 
 namespace kvactor::tair {
 
-/// A registration, checked, with its names resolved. It is one cache of the runtime, whose parts
-/// are its specs.
+/// What Tair calls an instance: a model's deployment, as a client has registered it. Each is one
+/// cache of the runtime, and its location specs are that cache's parts.
 class Instance {
  public:
   struct Spec {
     std::string name;
-    /// The name in URIs and paths, which is its part's too.
+    /// The spec's name in URIs and paths, and the name of its part in the cache.
     std::string part;
     std::uint64_t size_bytes = 0;
   };
 
   static Result<std::shared_ptr<const Instance>> from(pb::Registration registration);
 
-  /// With its groups sorted by name.
+  /// The registration, with its groups sorted by name.
   [[nodiscard]] const pb::Registration& registration() const { return registration_; }
-  /// Equal for two registrations exactly if one may repeat the other. The disk tier stores it as
-  /// part of the cache's identity, so it must never change.
+  /// Two registrations have the same digest exactly if one may repeat the other. The disk tier
+  /// stores it as part of the cache's identity, so its computation must never change.
   [[nodiscard]] Key digest() const { return digest_; }
   [[nodiscard]] const std::string& folder() const { return folder_; }
   [[nodiscard]] const std::vector<Spec>& specs() const { return specs_; }
 
-  // Groups are numbered as in `Standing`.
+  // Groups are numbered as in `KeyStatus::group`.
   [[nodiscard]] std::size_t groups() const { return members_.size(); }
-  /// Or `Wish::no_such_group`.
+  /// Returns the group's number, or `WriteIntent::no_such_group`.
   [[nodiscard]] std::uint16_t find_group(std::string_view name) const;
   /// Indexes into `specs`, ascending.
   [[nodiscard]] std::span<const std::uint32_t> specs_of(std::uint16_t group) const {
@@ -47,7 +47,7 @@ class Instance {
   [[nodiscard]] std::uint64_t bytes_of(std::uint16_t group) const { return bytes_[group]; }
 
   [[nodiscard]] CacheSpec cache_spec() const;
-  /// What the cache calls a group that has any spec.
+  /// The cache's name for a group that has at least one spec.
   [[nodiscard]] static std::string cache_group(std::uint16_t group);
 
  private:

@@ -4,17 +4,19 @@
 
 namespace kvactor::tair {
 
-/// What the manager knows of a key. It travels packed.
+/// What the manager knows of a key. Arrays of it are sent as raw bytes.
 struct KeyStatus {
   enum class State : std::uint16_t {
-    /// If the cache has the whole block all the same, it is from before a restart, and is a hit.
+    /// The manager has no entry. If the cache has the whole block anyway, it is from before a
+    /// restart, and is a hit.
     unknown,
     /// Its write has failed, or it was removed. What a late writer leaves in the cache is no hit.
     voided,
     writing,
-    /// Finished, and a hit although the cache has not been seen to have it. So is every file.
+    /// The write is finished, but nobody has seen its data in the cache yet. It is a hit. Every
+    /// file stays in this state.
     unconfirmed,
-    /// Finished, and a hit for as long as the cache has it.
+    /// The write is finished, and its data was seen. It is a hit for as long as the cache has it.
     confirmed,
   };
 
@@ -33,11 +35,11 @@ struct KeyStatus {
 
 /// What a writer asks for one key.
 struct WriteIntent {
-  /// Tair lets that pass for a key that is known already.
+  /// Stands for a group that is not registered. Tair accepts that for a key that it knows already.
   static constexpr std::uint16_t no_such_group = UINT16_MAX;
 
   std::uint16_t group = 0;
-  /// Whether it is backed, but the cache no longer has it.
+  /// Whether the key is confirmed, but the cache no longer has it.
   std::uint16_t is_lost = 0;
 };
 

@@ -11,7 +11,7 @@ namespace kvactor::tair {
 namespace {
 
 constexpr std::uint64_t max_answer_bytes = 256_MiB;
-/// A key in hex, and two strings.
+/// What a location takes beyond its `Form`: a key in hex, and two string objects.
 constexpr std::uint64_t bytes_beside_form = 128;
 
 }  // namespace

@@ -13,7 +13,7 @@ namespace kvactor::tair {
 
 struct BlockLocation {
   kv_cache_manager::Location specs;
-  /// How many there were before the call's filter.
+  /// How many specs there were before the call's filter.
   std::size_t spec_count = 0;
   bool is_file = false;
 };
@@ -21,16 +21,16 @@ struct BlockLocation {
 /// Makes the locations of one answer.
 class Locator {
  public:
-  /// Without a `file_root` the blocks are the runtime's, in this epoch. It lists only the named
-  /// specs, if there are names.
+  /// Without a `file_root`, the URIs name blocks of the runtime in this epoch. If `spec_names` is
+  /// not empty, locations list only those specs.
   Locator(const Instance& instance, const std::string& file_root, std::uint64_t epoch,
           std::span<const std::string> spec_names = {});
 
-  /// A short request can ask for a vast answer.
+  /// Fails if the answer would be too large, which even a short request can ask for.
   [[nodiscard]] Status check_size(std::size_t blocks) const;
 
   [[nodiscard]] BlockLocation locate(Key key, KeyStatus key_status) const;
-  /// For a miss: every spec, with an empty URI.
+  /// The location of a miss: every spec, with an empty URI.
   [[nodiscard]] BlockLocation placeholder() const;
 
  private:

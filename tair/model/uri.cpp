@@ -90,7 +90,7 @@ std::string path_name(std::string_view name) {
                      to_hex(core::digest(name)));
 }
 
-/// A later release must know the files that it finds, so this never changes.
+/// A later release must recognise the files that it finds, so this format never changes.
 std::string file_name(Key key, std::uint32_t variant) {
   const std::string start = fmt::format("{}_{:08x}", to_hex(key), variant);
   const auto* bytes = reinterpret_cast<const unsigned char*>(start.data());

@@ -27,10 +27,10 @@ struct Uri {
   std::string_view path;
   std::string_view query;
 
-  /// Nothing without `://`.
+  /// Returns nothing if the text has no `://`.
   static std::optional<Uri> parse(std::string_view text);
 
-  /// Nothing if the parameter is not a number.
+  /// Reads a query parameter. Returns nothing if it is not a number.
   [[nodiscard]] std::optional<std::uint64_t> number(std::string_view name,
                                                     std::uint64_t if_absent) const;
 };
@@ -51,7 +51,8 @@ std::optional<Key> from_hex(std::string_view text);
 /// The name as one component of a path. Plain names stay as they are, and no two give the same.
 std::string path_name(std::string_view name);
 
-/// Its suffix is the variant and a check on both, which sets it apart from anybody else's files.
+/// The name of a block's file: the key, and a suffix with the variant and a checksum of both. The
+/// checksum tells a manager's files from anybody else's.
 std::string file_name(Key key, std::uint32_t variant);
 std::optional<std::pair<Key, std::uint32_t>> parse_file_name(std::string_view name);
 

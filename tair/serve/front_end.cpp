@@ -10,7 +10,7 @@ app::FrontEnd start_front_end(const config::Settings& settings,
                               const std::optional<app::FileStorage>& files) {
   std::shared_ptr<const FileFolder> folder;
   if (files) folder = app::accepted(FileFolder::open(files->folder, files->size_bytes));
-  const std::shared_ptr<Link> link = app::accepted(Link::start(settings, folder));
+  const std::shared_ptr<ManagerLink> link = app::accepted(ManagerLink::start(settings, folder));
   app::FrontEnd front_end{.node = {link, &link->node()}, .api = make_http_api(link)};
   if (folder) front_end.files = {folder->root(), folder->size_bytes()};
   return front_end;

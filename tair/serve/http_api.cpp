@@ -17,12 +17,12 @@ namespace {
 
 constexpr Duration call_timeout = std::chrono::seconds(10);
 
-/// What outlasts a request.
+/// The state that all requests share.
 class Service {
  public:
-  explicit Service(std::shared_ptr<Link> link) : link_(std::move(link)) {}
+  explicit Service(std::shared_ptr<ManagerLink> link) : link_(std::move(link)) {}
 
-  [[nodiscard]] const Link& link() const { return *link_; }
+  [[nodiscard]] const ManagerLink& link() const { return *link_; }
 
   Result<Meta> register_instance(const pb::Registration& registration, const CallContext& context) {
     Result<Meta> meta = Meta::register_instance(link_, registration, context);
@@ -32,7 +32,8 @@ class Service {
     return meta;
   }
 
-  /// A connector registers once, so this does it again for a new leader.
+  /// Finds an instance. A connector registers only once, so this registers it again with a new
+  /// leader.
   Result<Meta> find(const std::string& instance_id, const CallContext& context) {
     Result<Meta> meta = Meta::find(link_, instance_id, context);
     if (meta.code() != codes::no_instance) return meta;
@@ -45,19 +46,19 @@ class Service {
   }
 
  private:
-  const std::shared_ptr<Link> link_;
+  const std::shared_ptr<ManagerLink> link_;
   std::mutex mutex_;
   std::map<std::string, pb::Registration> registered_;
 };
 
-/// What each method has, besides its request and its response.
+/// The state of one call, besides its request and its response.
 struct Call {
   Service& service;
   const std::string& local_host;
   CallContext context;
-  /// For the methods that need a registered instance.
+  /// Set for the methods that need a registered instance.
   Meta meta{};
-  /// From those that give locations.
+  /// Filled by the methods that return locations.
   std::vector<BlockLocation> locations{};
 };
 
@@ -207,7 +208,7 @@ wire::ErrorCode error_code_of(const Status& status) {
   }
 }
 
-/// Those of the last two kinds need a registered instance.
+/// Methods of the last two kinds need a registered instance.
 enum class Kind : std::uint8_t { registers, changes, locates };
 using Route = std::function<app::http::Response(Service&, const app::http::Request&)>;
 
@@ -246,7 +247,7 @@ Route route(Status (*method)(Call&, const In&, Out&), Kind kind) {
 
 }  // namespace
 
-app::http::Handler make_http_api(std::shared_ptr<Link> link) {
+app::http::Handler make_http_api(std::shared_ptr<ManagerLink> link) {
   std::map<std::string, Route> routes{
       {"/api/registerInstance", route(register_instance, Kind::registers)},
       {"/api/getInstanceInfo", route(get_instance_info, Kind::registers)},

@@ -9,6 +9,6 @@ namespace kvactor::tair {
 
 /// Answers `POST /api/METHOD` for the eight methods of Tair's meta service. On a node that does not
 /// lead, they go to the leader.
-app::http::Handler make_http_api(std::shared_ptr<Link> link);
+app::http::Handler make_http_api(std::shared_ptr<ManagerLink> link);
 
 }  // namespace kvactor::tair

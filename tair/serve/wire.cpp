@@ -14,10 +14,12 @@ namespace {
 
 namespace util = google::protobuf::util;
 
-/// Each takes many times its text once it is parsed, and half a microsecond.
+/// Limits the values in a request. Once parsed, each takes many times the size of its text, and
+/// parsing it takes half a microsecond.
 constexpr std::size_t max_values = 4 * core::max_keys;
 
-/// Protobuf's parser limits neither, and takes single quotes too.
+/// Checks the nesting and the number of values, which Protobuf's parser does not limit. That parser
+/// accepts single quotes too.
 bool is_within_limits(std::string_view json) {
   std::size_t depth = 0;
   std::size_t values = 0;
@@ -41,7 +43,7 @@ bool is_within_limits(std::string_view json) {
   return values <= max_values;
 }
 
-/// The two have the same fields.
+/// Copies between two message types that have the same fields.
 template <class To, class From>
 To same_deployment(const From& from) {
   To to;

@@ -8,11 +8,13 @@
 #include "tair/model/locator.hpp"
 #include "tair/serve/meta_service.pb.h"
 
-// Between Tair's JSON, its messages, and the types of `tair/`.
+// Conversions between Tair's JSON, the Protobuf messages that describe it, and the types of
+// tair/model.
 
 namespace kvactor::tair {
 
-/// It fails at once for nesting or a number of values that no request needs.
+/// Returns false for bad JSON, and before parsing for more nesting or more values than any request
+/// needs.
 bool from_json(const std::string& json, google::protobuf::Message& message);
 std::string to_json(const google::protobuf::Message& message);
 
@@ -22,8 +24,8 @@ wire::BlockMask to_wire(const kv_cache_manager::BlockMask& mask);
 pb::Registration from_wire(const wire::RegisterInstanceRequest& request);
 wire::GetInstanceInfoResponse::InstanceInfo to_wire(const pb::Registration& registration);
 
-/// Adds `locations` to a printed response. Protobuf's printer takes nine times the size of its
-/// text.
+/// Adds `locations` to a printed response. They bypass Protobuf's printer, which needs nine times
+/// the size of its text in memory.
 std::string with_locations(std::string json, const std::vector<BlockLocation>& locations);
 
 }  // namespace kvactor::tair

@@ -20,7 +20,7 @@ TEST_CASE("iovs on any GPU and on the CPU go to both of Tair's storages, and com
   const app::ScratchFolder scratch(std::filesystem::temp_directory_path());
   config::Settings settings;
   settings.memory.size_bytes = is_file ? 0 : 64_MiB;
-  const auto link = *tair::Link::start(
+  const auto link = *tair::ManagerLink::start(
       settings, is_file ? *tair::FileFolder::open(scratch.path(), 1_GiB) : nullptr);
   const tair::CallContext context = link->make_context({}, 2min);
   const auto meta = tair::Meta::register_instance(

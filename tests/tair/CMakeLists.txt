@@ -7,6 +7,7 @@ add_dependencies(kvactor_test_rig kvactor_cli)
 
 kvactor_test(tair
   SOURCES
+    ../app/http_server_test.cpp
     client/create_test.cpp client/processes_test.cpp client/transfer_test.cpp
     serve/file_storage_test.cpp serve/http_test.cpp
     meta/meta_test.cpp

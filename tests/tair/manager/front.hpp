@@ -107,7 +107,7 @@ struct Front {
   app::ScratchFolder scratch{std::filesystem::temp_directory_path()};
   std::shared_ptr<detail::Service> manager;
   World world;
-  std::shared_ptr<tair::Link> link = std::make_shared<tair::Link>(world.node());
+  std::shared_ptr<tair::ManagerLink> link = std::make_shared<tair::ManagerLink>(world.node());
   tair::Meta meta;
   tair::Transfers transfers;
 };
