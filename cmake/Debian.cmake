@@ -7,7 +7,7 @@ set(CPACK_PACKAGE_CONTACT "kvactor maintainers" CACHE STRING "The Maintainer of 
 set(CPACK_PACKAGE_DESCRIPTION
     "It keeps a prompt's attention keys and values in memory, on disk and on other
 nodes, and loads a matching prefix instead of recomputing it. This package has
-the library, its headers, CMake and pkg-config files, and the kvactor program.")
+the library, its headers, CMake and pkg-config files, and the kvactor programs.")
 set(CPACK_RESOURCE_FILE_LICENSE ${PROJECT_SOURCE_DIR}/LICENSE)
 set(CPACK_PRE_BUILD_SCRIPTS ${CMAKE_CURRENT_LIST_DIR}/DebianCopyright.cmake)
 # Whatever the builder's umask is.

@@ -68,7 +68,7 @@ using DiskRingActor = caf::typed_actor<caf::reacts_to<Submit>, caf::reacts_to<Ti
 /// The completion actor, and the disk's blocking ones.
 using WorkerActor = caf::typed_actor<caf::reacts_to<Call>>;
 
-/// What a front end runs once for a whole cluster: Tair's manager.
+/// What a front end runs once for a whole cluster, on the leader.
 using ServiceActor =
     caf::typed_actor<Answers<pb::Serve>, caf::reacts_to<Call>, caf::reacts_to<Tick>>;
 

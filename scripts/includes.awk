@@ -1,4 +1,5 @@
-# Checks that includes point one way. Its arguments are paths from the project's root.
+# Checks that includes point one way, and that the product names Tair only inside tair/. Its
+# arguments are paths from the project's root.
 
 BEGIN {
   # What each folder may include, besides itself.
@@ -18,6 +19,8 @@ BEGIN {
   also["tair/serve/"] = "app"
   also["tair/bench/"] = "app bench"
   also["cli/main.cpp"] = also["bench/main.cpp"] = "tair"
+  # Where Tair may be named, besides what may include it: the public API documents its codes.
+  names_tair = "^(include|examples)$"
 
   # CAF, Protobuf, UCX and CUDA.
   frameworks = "^(caf/|google/protobuf/|uc[pstm]/|cuda|cufile|cub/|thrust/|nvml|nvtx)"
@@ -60,6 +63,13 @@ FNR == 1 {
   } else if ((folder == "include" || folder == "core") && header ~ frameworks) {
     reject(folder "/ may not include " header ": it stays free of CAF, Protobuf, UCX and CUDA")
   }
+}
+
+# Text for users, such as a flag's help, may name it anywhere.
+!index(allowed, " tair ") && folder !~ names_tair {
+  code = $0
+  gsub(/"([^"\\]|\\.)*"/, "", code)
+  if (code ~ /(^|[^a-zA-Z])tair|Tair|TAIR|kv_cache_manager/) reject("only tair/ may name Tair")
 }
 
 END { exit status }

@@ -107,7 +107,7 @@ class Leader final : public Roster {
   void serve(Node& /*node*/, pb::Serve& request, const Reply<pb::ServiceReply>& answer) {
     if (!member_->service) {
       return answer.fail(Status(Code::internal_error,
-                                "the cluster's leader is a native engine, which has no Tair "
+                                "the cluster's leader is a native engine, which has no "
                                 "manager: let `kvactor serve` lead"));
     }
     request.set_term(term_);
