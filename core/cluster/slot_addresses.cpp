@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
-#include "core/pool/pool.hpp"
+#include "core/pool/slab_allocator.hpp"
 
 namespace kvactor::core::cluster {
 

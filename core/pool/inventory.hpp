@@ -12,7 +12,7 @@
 #include "core/eviction/policy.hpp"
 #include "core/index/key_table.hpp"
 #include "core/model/item.hpp"
-#include "core/pool/pool.hpp"
+#include "core/pool/slab_allocator.hpp"
 
 namespace kvactor::core {
 

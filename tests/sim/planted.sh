@@ -34,7 +34,7 @@ bugs=(
   '} else if (live.credit) {'
   '} else if (live.credit && live.deadline > now()) {'
 
-  stale-generation core/pool/pool.cpp
+  stale-generation core/pool/slab_allocator.cpp
   'generations_.raise(slot);'
   ''
 

@@ -1,4 +1,4 @@
-#include "core/pool/pool.hpp"
+#include "core/pool/slab_allocator.hpp"
 
 #include <array>
 #include <iterator>
