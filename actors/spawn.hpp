@@ -8,7 +8,7 @@
 
 #include "core/devices/host.hpp"
 #include "core/observe/counters.hpp"
-#include "core/pool/store.hpp"
+#include "core/pool/pool.hpp"
 #include "messages/interfaces.hpp"
 
 // How each long-lived actor is started. Each is defined in the file of its name.

@@ -5,7 +5,7 @@
 #include "core/disk/locate.hpp"
 #include "core/disk/tier.hpp"
 #include "core/model/limits.hpp"
-#include "core/pool/store.hpp"
+#include "core/pool/pool.hpp"
 
 namespace kvactor::actors {
 namespace {

@@ -2,7 +2,7 @@ kvactor_library(core
   SOURCES
     model/code.cpp model/keys.cpp model/selection.cpp model/shape.cpp model/tally.cpp
     index/directory.cpp index/hash_index.cpp index/match.cpp index/table_allocator.cpp
-    pool/geometry.cpp pool/inventory.cpp pool/slab_allocator.cpp pool/store.cpp
+    pool/geometry.cpp pool/inventory.cpp pool/pool.cpp pool/slab_allocator.cpp
     eviction/lru.cpp eviction/policies.cpp
     eviction/adaptive/adaptive.cpp eviction/adaptive/forecast.cpp eviction/adaptive/guard.cpp
     eviction/adaptive/history.cpp eviction/adaptive/life_table.cpp eviction/adaptive/runs.cpp

@@ -9,7 +9,7 @@
 #include "core/copy/copy_job.hpp"
 #include "core/disk/device.hpp"
 #include "core/pool/grant.hpp"
-#include "core/pool/store.hpp"
+#include "core/pool/pool.hpp"
 #include "messages/messages.pb.h"
 
 // Messages that hold pointers, or concern only this node. They never leave the process.

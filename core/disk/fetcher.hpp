@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "core/disk/reader.hpp"
-#include "core/pool/store.hpp"
+#include "core/pool/pool.hpp"
 
 namespace kvactor::core::disk {
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "core/disk/reader.hpp"
-#include "core/pool/store.hpp"
+#include "core/pool/pool.hpp"
 
 namespace kvactor::core::disk {
 

@@ -10,7 +10,7 @@
 
 #include "core/disk/batch.hpp"
 #include "core/disk/space.hpp"
-#include "core/pool/store.hpp"
+#include "core/pool/pool.hpp"
 
 namespace kvactor::core::disk {
 

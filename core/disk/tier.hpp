@@ -11,7 +11,7 @@
 #include "core/disk/fetcher.hpp"
 #include "core/disk/rescuer.hpp"
 #include "core/disk/spiller.hpp"
-#include "core/pool/store.hpp"
+#include "core/pool/pool.hpp"
 
 namespace kvactor::core::disk {
 

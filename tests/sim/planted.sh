@@ -9,7 +9,7 @@ most_seeds=5000
 
 # Four lines each: the name, the file, a text that it has once, and what takes its place.
 bugs=(
-  no-pin core/pool/store.cpp
+  no-pin core/pool/pool.cpp
   '  return lend(id, std::move(whole), std::move(entries));'
   'Grant grant = lend(id, std::move(whole), std::move(entries)); release(id); return grant;'
 

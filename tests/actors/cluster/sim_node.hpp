@@ -6,7 +6,7 @@
 #include <caf/io/network/test_multiplexer.hpp>
 #include <caf/scheduler/test_coordinator.hpp>
 
-#include "core/pool/store.hpp"
+#include "core/pool/pool.hpp"
 #include "runtime/wiring/node.hpp"
 #include "tests/actors/cluster/sim_state.hpp"
 

@@ -1,4 +1,4 @@
-#include "core/pool/store.hpp"
+#include "core/pool/pool.hpp"
 
 #include <algorithm>
 #include <utility>

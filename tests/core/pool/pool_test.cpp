@@ -1,7 +1,7 @@
 #include <list>
 #include <random>
 
-#include "tests/core/pool/checked_store.hpp"
+#include "tests/core/pool/checked_pool.hpp"
 
 namespace kvactor::test {
 namespace {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "core/eviction/lru.hpp"
-#include "core/pool/store.hpp"
+#include "core/pool/pool.hpp"
 #include "tests/core/copy/pages.hpp"
 #include "tests/support/catch.hpp"
 
