@@ -10,7 +10,7 @@
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/inlined_vector.h>
 
-#include "core/disk/batch.hpp"
+#include "core/disk/part_io.hpp"
 #include "core/disk/io.hpp"
 
 namespace kvactor::core::disk {

@@ -4,7 +4,7 @@
 
 #include "core/disk/catalog.hpp"
 #include "core/disk/io.hpp"
-#include "core/disk/region_files.hpp"
+#include "core/disk/file_tasks.hpp"
 
 namespace kvactor::core::disk {
 

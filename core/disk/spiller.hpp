@@ -8,7 +8,7 @@
 #include <set>
 #include <vector>
 
-#include "core/disk/batch.hpp"
+#include "core/disk/part_io.hpp"
 #include "core/disk/space.hpp"
 #include "core/pool/pool.hpp"
 

@@ -9,7 +9,7 @@
 
 #include "core/disk/committer.hpp"
 #include "core/disk/fetcher.hpp"
-#include "core/disk/rescuer.hpp"
+#include "core/disk/evacuator.hpp"
 #include "core/disk/spiller.hpp"
 #include "core/pool/pool.hpp"
 

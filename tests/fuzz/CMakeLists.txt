@@ -42,7 +42,7 @@ fuzzed(config ${root}/runtime/config ${config})
 fuzzed(core ${root}/core
   admission/deadlines.cpp pool/geometry.cpp index/hash_index.cpp index/table_allocator.cpp
   model/keys.cpp observe/log.cpp
-  disk/catalog.cpp disk/format.cpp disk/recovery.cpp disk/region.cpp)
+  disk/catalog.cpp disk/format.cpp disk/recovery.cpp disk/index_image.cpp)
 fuzzed(core ${root} tests/fuzz/driver.cpp)
 fuzzed(cluster ${root}/core/cluster
   disk_list.cpp history.cpp holders.cpp parcels.cpp record_format.cpp registry.cpp slot_addresses.cpp)

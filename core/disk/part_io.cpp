@@ -1,4 +1,4 @@
-#include "core/disk/batch.hpp"
+#include "core/disk/part_io.hpp"
 
 #include <algorithm>
 #include <utility>

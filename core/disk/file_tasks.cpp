@@ -1,4 +1,4 @@
-#include "core/disk/region_files.hpp"
+#include "core/disk/file_tasks.hpp"
 
 #include <cerrno>
 #include <utility>

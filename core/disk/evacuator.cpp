@@ -1,4 +1,4 @@
-#include "core/disk/rescuer.hpp"
+#include "core/disk/evacuator.hpp"
 
 #include <algorithm>
 #include <array>
