@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <atomic>
+#include <map>
 #include <system_error>
 #include <utility>
 #include <vector>
@@ -7,99 +8,147 @@
 #include <fmt/format.h>
 
 #include "actors/base/actor.hpp"
+#include "core/disk/file_tasks.hpp"
+#include "core/disk/part_io.hpp"
 #include "core/observe/log.hpp"
 
 namespace kvactor::actors {
 namespace {
 
+using core::disk::Completions;
 using core::disk::Ring;
 
-/// How many plain reads and writes are in flight at once.
-constexpr std::size_t plain_depth = 8;
+/// How many actors make blocking reads and writes when there is no ring.
+constexpr std::size_t blocking_io_actors = 8;
 
-/// Keeps a disk's transfers in flight, and sees them end. It waits for the ring only while there
-/// are some, and otherwise for its mailbox.
-class DiskIo final : public Actor<messages::DiskRingActor> {
+/// Keeps a disk's reads and writes in flight on a ring. It waits for the ring only while it has
+/// some, and otherwise for its mailbox.
+class RingIo final : public Actor<messages::DiskRingActor> {
  public:
-  DiskIo(caf::actor_config& config, std::shared_ptr<Ring> ring)
+  RingIo(caf::actor_config& config, std::shared_ptr<Ring> ring)
       : Actor(config, "disk_io"), ring_(std::move(ring)) {}
 
-  void on(messages::Submit& order) {
-    ring_->start(std::move(order.transfer));
+  void on(messages::StartIo& order) {
+    const messages::StartIo& kept = in_flight_[++last_id_] = std::move(order);
+    ring_->start(last_id_, kept.io->request());
     tick_soon();
   }
 
   void on(messages::Tick) {
     ticked();
-    ring_->reap();
+    reap();
     if (!ring_->is_idle()) tick_soon();
   }
 
  private:
-  /// The kernel may use a transfer's memory until it has ended.
+  /// The kernel may use a request's memory until it has finished.
   void on_exit() override {
-    while (!ring_->is_idle()) ring_->reap();
+    while (!ring_->is_idle()) reap();
     ring_ = nullptr;
   }
 
+  void reap() {
+    for (const auto [id, error] : ring_->reap()) {
+      messages::StartIo order = std::move(in_flight_.extract(id).mapped());
+      order.io->finish(error);
+      order.completions->post(std::move(order.io));
+    }
+  }
+
   std::shared_ptr<Ring> ring_;
+  std::map<std::uint64_t, messages::StartIo> in_flight_;
+  std::uint64_t last_id_ = 0;
 };
 
+/// Makes one read or write at a time, and blocks in it.
+class BlockingIo final : public Actor<messages::BlockingIoActor> {
+ public:
+  /// The sender raises `backlog` for each message, and this actor lowers it.
+  BlockingIo(caf::actor_config& config, std::shared_ptr<std::atomic<int>> backlog)
+      : Actor(config, "disk_io"), backlog_(std::move(backlog)) {}
+
+  void on(messages::StartIo& order) {
+    const core::disk::Errno error = order.io->request().run();
+    --*backlog_;
+    order.io->finish(error);
+    order.completions->post(std::move(order.io));
+  }
+
+ private:
+  std::shared_ptr<std::atomic<int>> backlog_;
+};
+
+/// Runs the tasks that may block for long, so that they hold up no read or write of parts.
+class DiskFiles final : public Actor<messages::DiskFilesActor> {
+ public:
+  explicit DiskFiles(caf::actor_config& config) : Actor(config, "disk_files") {}
+
+  void on(messages::RunFileTask& order) {
+    order.task->run();
+    order.completions->post(std::move(order.task));
+  }
+};
+
+/// Sends the tier's work to the actors above, which end when it is destroyed.
 class DiskQueue final : public core::disk::Queue {
  public:
   DiskQueue(caf::actor_system& system, std::shared_ptr<Ring> ring)
       : system_(system),
         ring_(std::move(ring)),
-        files_(spawn_worker(system, Placement::own_thread, "disk_files")) {
-    if (ring_) disk_io_ = spawn<DiskIo>(system, Placement::own_thread, ring_);
-    if (!ring_) spawn_plain();
+        files_(spawn<DiskFiles>(system, Placement::own_thread)) {
+    if (ring_) {
+      ring_io_ = spawn<RingIo>(system, Placement::own_thread, ring_);
+    } else {
+      spawn_blocking();
+    }
   }
   DiskQueue(const DiskQueue&) = delete;
   DiskQueue& operator=(const DiskQueue&) = delete;
   ~DiskQueue() override {
     tell_to_exit(files_);
-    tell_to_exit(disk_io_);
-    for (const Plain& each : plain_) tell_to_exit(each.actor);
+    tell_to_exit(ring_io_);
+    for (const Blocking& each : blocking_) tell_to_exit(each.actor);
   }
 
-  void start(core::disk::Transfer transfer) override {
+  void submit(std::shared_ptr<core::disk::PartIo> io,
+              std::shared_ptr<Completions> completions) override {
     if (ring_ && ring_->is_broken()) replace_ring();
-    if (plain_.empty()) {
-      tell(disk_io_, messages::Submit{std::move(transfer)});
+    messages::StartIo order{std::move(io), std::move(completions)};
+    if (blocking_.empty()) {
+      tell(ring_io_, std::move(order));
       ring_->wake();
       return;
     }
-    const Plain& idlest = *std::ranges::min_element(
-        plain_, {}, [](const Plain& each) { return each.backlog->load(); });
+    const Blocking& idlest = *std::ranges::min_element(
+        blocking_, {}, [](const Blocking& each) { return each.backlog->load(); });
     ++*idlest.backlog;
-    auto block = [backlog = idlest.backlog, transfer = std::move(transfer)] {
-      const auto error = transfer.file->transfer(transfer.access, transfer.offset, transfer.memory);
-      --*backlog;
-      transfer.ended(error);
-    };
-    tell(idlest.actor, messages::Call{std::move(block)});
+    tell(idlest.actor, std::move(order));
   }
 
-  void run(std::function<void()> task) override { tell(files_, messages::Call{std::move(task)}); }
+  void submit(std::shared_ptr<core::disk::FileTask> task,
+              std::shared_ptr<Completions> completions) override {
+    tell(files_, messages::RunFileTask{std::move(task), std::move(completions)});
+  }
 
  private:
-  struct Plain {
-    messages::WorkerActor actor;
-    std::shared_ptr<std::atomic<int>> backlog = std::make_shared<std::atomic<int>>(0);
+  struct Blocking {
+    messages::BlockingIoActor actor;
+    std::shared_ptr<std::atomic<int>> backlog;
   };
 
-  void spawn_plain() {
-    while (plain_.size() < plain_depth) {
-      plain_.push_back({spawn_worker(system_, Placement::own_thread, "disk_io")});
+  void spawn_blocking() {
+    while (blocking_.size() < blocking_io_actors) {
+      const auto backlog = std::make_shared<std::atomic<int>>(0);
+      blocking_.push_back({spawn<BlockingIo>(system_, Placement::own_thread, backlog), backlog});
     }
   }
 
-  /// The process may be at its limit of threads. Fewer will do, and without any, the broken ring
-  /// makes the plain calls one at a time.
+  /// The process may be at its limit of threads. Fewer actors will do, and without any, the broken
+  /// ring makes the blocking calls one at a time.
   void replace_ring() {
     if (std::exchange(has_replaced_ring_, true)) return;
     try {
-      spawn_plain();
+      spawn_blocking();
     } catch (const std::system_error& error) {
       core::log(LogLevel::warning,
                 fmt::format("the disk tier makes fewer calls at once: {}", error.what()));
@@ -108,9 +157,9 @@ class DiskQueue final : public core::disk::Queue {
 
   caf::actor_system& system_;
   std::shared_ptr<Ring> ring_;
-  messages::WorkerActor files_;
-  messages::DiskRingActor disk_io_;
-  std::vector<Plain> plain_;
+  messages::DiskFilesActor files_;
+  messages::DiskRingActor ring_io_;
+  std::vector<Blocking> blocking_;
   bool has_replaced_ring_ = false;
 };
 

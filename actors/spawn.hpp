@@ -8,16 +8,18 @@
 
 #include "core/devices/host.hpp"
 #include "core/observe/counters.hpp"
-#include "core/pool/pool.hpp"
 #include "messages/interfaces.hpp"
 
 // How each long-lived actor is started. Each is defined in the file of its name.
 
 namespace kvactor::core {
 class Directory;
+class Pool;
 namespace disk {
+class Queue;
+class Ring;
 struct Setup;
-}
+}  // namespace disk
 }  // namespace kvactor::core
 
 namespace kvactor::actors {
@@ -49,10 +51,10 @@ struct SessionSetup {
 
 messages::SessionActor spawn_session(caf::actor_system& system, SessionSetup setup);
 
-/// `store` is built on `memory`. `disk` may be null.
+/// `pool` is built on `memory`. `disk` may be null.
 messages::StorageActor spawn_storage(caf::actor_system& system,
                                      std::shared_ptr<core::PoolMemory> memory,
-                                     std::unique_ptr<core::Store> store,
+                                     std::unique_ptr<core::Pool> pool,
                                      std::unique_ptr<core::disk::Setup> disk,
                                      std::shared_ptr<core::Counters> counters);
 
@@ -62,7 +64,7 @@ messages::CopyStreamActor spawn_copy_stream(caf::actor_system& system, Placement
 messages::WorkerActor spawn_worker(caf::actor_system& system, Placement placement,
                                    const char* name);
 
-/// The disk's actors, which end with the queue. Without a ring, several block in turn.
+/// The disk's actors, which end with the queue. Without a ring, several make blocking calls.
 std::shared_ptr<core::disk::Queue> spawn_disk_queue(caf::actor_system& system,
                                                     std::shared_ptr<core::disk::Ring> ring);
 

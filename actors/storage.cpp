@@ -1,207 +1,194 @@
-#include <list>
-#include <map>
+#include "core/storage/storage.hpp"
 
 #include "actors/base/actor.hpp"
-#include "core/disk/locate.hpp"
-#include "core/disk/tier.hpp"
-#include "core/model/limits.hpp"
-#include "core/pool/pool.hpp"
 
 namespace kvactor::actors {
 namespace {
 
-using core::Store;
 using messages::items_of;
 using messages::Leased;
 
-/// Owns a node's pool, and the index of its disk. It lends slots to transfers and never copies for
-/// them.
+/// Turns the disk's finished work into messages to storage. The disk's actors hold this while they
+/// work, so it keeps the pool mapped for an I/O that outlasts the storage actor.
+class DiskCompletions final : public core::disk::Completions {
+ public:
+  DiskCompletions(messages::StorageActor storage, std::shared_ptr<core::PoolMemory> memory)
+      : storage_(std::move(storage)), memory_(std::move(memory)) {}
+
+  void post(std::shared_ptr<core::disk::PartIo> io) override {
+    tell(storage_, messages::IoFinished{std::move(io)});
+  }
+  void post(std::shared_ptr<core::disk::FileTask> task) override {
+    tell(storage_, messages::FileTaskFinished{std::move(task)});
+  }
+
+ private:
+  messages::StorageActor storage_;
+  std::shared_ptr<core::PoolMemory> memory_;
+};
+
+/// Owns a node's pool and the index of its disk. `core::Storage` says what each request does.
 class Storage final : public Actor<messages::StorageActor> {
  public:
   Storage(caf::actor_config& config, std::shared_ptr<core::PoolMemory> memory,
-          std::unique_ptr<Store> store, std::unique_ptr<core::disk::Setup> disk,
+          std::unique_ptr<core::Pool> pool, std::unique_ptr<core::disk::Setup> disk,
           std::shared_ptr<core::Counters> counters)
-      : Actor(config, "storage"),
-        counters_(std::move(counters)),
-        memory_(std::move(memory)),
-        store_(std::move(store)),
-        disk_setup_(std::move(disk)) {}
-
-  void on(const messages::AddCache& cache) {
-    store_->add_cache(cache.cache, cache.part_bytes, cache.epoch);
-    if (cache.cache == directories_.size()) directories_.emplace_back();
-    directories_[cache.cache] = cache.meta_lookup;
-    if (disk_) disk_->add_cache(cache.cache, cache.identity, cache.part_bytes.size());
-    announce_evictions();
+      : Actor(config, "storage"), memory_(std::move(memory)), disk_setup_(std::move(disk)) {
+    core::Storage::Hooks hooks;
+    hooks.resume_soon = [this] { tick_soon(); };
+    hooks.evicted = [this](core::CacheId cache, std::span<const core::Written> parts) {
+      pb::Evicted notice;
+      notice.set_written(messages::pack(parts));
+      tell(directories_[cache], std::move(notice));
+    };
+    hooks.closed = [this] { quit(); };
+    storage_.emplace(std::move(pool), std::move(counters), std::move(hooks));
   }
 
-  void on(messages::RemoveCache request, const Reply<>& answer) {
-    closing_.emplace(request.cache, answer);
-    empty_pool_of(request.cache);
+  // ---- Caches
+
+  void on(const messages::AddCache& cache) {
+    if (cache.cache == directories_.size()) directories_.emplace_back();
+    directories_[cache.cache] = cache.meta_lookup;
+    storage_->add_cache(cache.cache, cache.identity, cache.part_bytes, cache.epoch);
+  }
+
+  void on(messages::RemoveCache request, const Reply<>& reply) {
+    storage_->remove_cache(request.cache, [this, cache = request.cache, reply] {
+      directories_[cache] = nullptr;
+      reply({});
+    });
   }
 
   core::disk::Holdings on(const messages::ListHoldings& request) {
-    return disk_->catalog().list(request.identity);
+    return storage_->list_holdings(request.identity);
   }
 
-  void on(messages::Allocate& request, const Reply<Leased>& answer) {
-    Waiter waiter{std::move(request), answer};
-    if (!serve(waiter)) waiters_.push_back(std::move(waiter));
-  }
+  // ---- Loads
 
   Leased on(const messages::Pin& request) {
-    if (request.epoch != store_->epoch(request.cache)) return {Code::voided, {}};
-    Leased leased{Code::ok, store().pin(request.lease, request.cache, request.items)};
-    if (disk_) tick_soon();
-    return leased;
+    auto grant = storage_->pin(request.lease, request.cache, request.epoch, request.items);
+    return grant ? Leased{Code::ok, std::move(*grant)} : Leased{Code::voided};
   }
 
   messages::Fetching on(const messages::Fetch& request) {
-    if (request.epoch != store_->epoch(request.cache)) return {Code::voided};
-    if (!disk_) return {};
-    std::vector<core::Item> items = disk_->within_reach(request.cache, request.items, {});
-    if (items.empty()) return {};
-    disk_->fetcher().begin({request.fetch, request.cache, request.may_wait, items});
-    tick_soon();
-    return {Code::ok, std::move(items)};
+    auto items = storage_->fetch(request.fetch, request.cache, request.epoch, request.items,
+                                 request.may_wait);
+    if (!items) return {Code::voided};
+    return {Code::ok, std::move(*items)};
   }
 
-  void on(const messages::Collect& request, const Reply<Leased>& answer) {
-    disk_->fetcher().collect(request.fetch, request.lease, [answer](auto next) {
-      answer({Code::ok, std::move(next.grant), std::move(next.codes)});
+  void on(const messages::Collect& request, const Reply<Leased>& reply) {
+    storage_->collect(request.fetch, request.lease, [reply](core::disk::Fetcher::Delivery next) {
+      reply({Code::ok, std::move(next.grant), std::move(next.codes)});
     });
-    advance_disk();
   }
 
   core::Located on(const messages::Locate& request) {
-    if (request.epoch != store_->epoch(request.cache)) return {};
-    return core::disk::locate(store_->inventory(), disk_->catalog(), disk_->space(),
-                              disk_->fetcher(), request.cache, request.items);
+    return storage_->locate(request.cache, request.epoch, request.items);
   }
 
   pb::Codes on(const messages::Confirm& request) {
-    return messages::codes_reply(
-        core::disk::confirm(store_->inventory(), disk_->catalog(), request.cache, request.parts));
-  }
-
-  pb::Codes on(const pb::Publish& request) {
-    std::vector<Code> codes = messages::codes_of(request);
-    store().publish(request.lease(), request.write(), codes);
-    announce_evictions();
-    use_freed_room();
-    return messages::codes_reply(codes);
+    return messages::codes_reply(storage_->confirm(request.cache, request.parts));
   }
 
   pb::Codes on(const pb::Release& request) {
-    const core::LeaseId lease = request.lease();
-    std::erase_if(waiters_, [&](const Waiter& each) { return each.request.demand.lease == lease; });
-    if (disk_) disk_->abandon(lease);
-    const std::vector<Code> codes = store_->release(lease);
-    use_freed_room();
+    return messages::codes_reply(storage_->release(request.lease()));
+  }
+
+  // ---- Writes
+
+  void on(messages::Allocate& request, const Reply<Leased>& reply) {
+    storage_->allocate(std::move(request.demand), request.may_wait,
+                       [reply](Code code, core::Grant grant) {
+                         reply({code, std::move(grant)});
+                       });
+  }
+
+  void on(const pb::Park& notice) { storage_->park(notice.lease()); }
+
+  pb::Codes on(const pb::Publish& request) {
+    std::vector<Code> codes = messages::codes_of(request);
+    storage_->publish(request.lease(), request.write(), codes);
     return messages::codes_reply(codes);
   }
 
-  /// This may run on the thread of the match's caller, so the work is put off until it matters.
+  // ---- What the eviction policy learns
+
   pb::Done on(pb::Found& notice) {
-    found_weight_ += messages::weight_of(notice);
-    found_.push_back(std::move(notice));
-    if (found_weight_ >= core::batch_items) tick_soon();
+    const auto packed = std::make_shared<const std::string>(std::move(*notice.mutable_items()));
+    storage_->note_match(cache_of(notice), messages::items_in(*packed), packed);
     return {};
   }
 
-  void on(const pb::Flush& request, const Reply<pb::Flushed>& answer) {
-    const auto then = [answer](const Status& status, std::uint64_t dropped_parts) {
-      auto flushed = messages::status_reply<pb::Flushed>(status);
-      flushed.set_dropped_parts(dropped_parts);
-      answer(std::move(flushed));
-    };
-    if (disk_) {
-      disk_->flush(
-          {request.context().operation_id(), cache_of(request), request.with_spills(), then});
-      advance_disk();
-    } else {
-      then({}, 0);
-    }
-  }
-
-  void on(const pb::Park& notice) {
-    store_->park(notice.lease());
-    use_freed_room();
-  }
-
   pb::Done on(const pb::Protect& notice) {
-    store().protect(cache_of(notice), items_of(notice), notice.claimant());
+    storage_->protect(cache_of(notice), items_of(notice), notice.claimant());
     return {};
   }
 
   pb::Done on(const pb::Served& notice) {
-    store().record_request(cache_of(notice), items_of(notice), notice.known_blocks());
-    advance_disk();
+    storage_->record_request(cache_of(notice), items_of(notice), notice.known_blocks());
     return {};
   }
 
+  // ---- Removals and durability
+
   pb::Done on(const pb::Drop& request) {
-    store_->remove(cache_of(request), items_of(request));
-    if (disk_) disk_->catalog().remove(cache_of(request), items_of(request));
-    advance_disk();
+    storage_->remove(cache_of(request), items_of(request));
     return {};
   }
 
   pb::Done on(const pb::RaiseEpoch& request) {
-    store_->reset(cache_of(request), request.epoch());
-    if (disk_) disk_->catalog().reset(cache_of(request), {request.epoch(), request.epoch_id()});
-    tick_soon();
+    storage_->reset(cache_of(request), {request.epoch(), request.epoch_id()});
     return {};
   }
 
   void on(const pb::Note& notice) {
-    if (!disk_ || notice.epoch() != store_->epoch(cache_of(notice))) return;
-    disk_->catalog().set_mark(cache_of(notice), {notice.count(), notice.id()});
-    advance_disk();
+    storage_->set_mark(cache_of(notice), notice.epoch(), {notice.count(), notice.id()});
   }
 
-  void on(const messages::Call& ended) {
-    ended.function();
-    advance_disk();
-    if (!waiters_.empty() || !closing_.empty()) tick_soon();
+  void on(const pb::Flush& request, const Reply<pb::Flushed>& reply) {
+    const auto then = [reply](const Status& status, std::uint64_t dropped_parts) {
+      auto flushed = messages::status_reply<pb::Flushed>(status);
+      flushed.set_dropped_parts(dropped_parts);
+      reply(std::move(flushed));
+    };
+    storage_->flush(
+        {request.context().operation_id(), cache_of(request), request.with_spills(), then});
   }
 
-  Store::Usage on(messages::Measure) {
-    Store::Usage usage = store_->usage();
-    if (disk_) usage.leases += disk_->open_requests();
-    return usage;
+  // ---- From the disk's actors, and from itself
+
+  void on(const messages::IoFinished& notice) { storage_->finished(*notice.io); }
+  void on(const messages::FileTaskFinished& notice) { storage_->finished(*notice.task); }
+
+  void on(messages::Tick) {
+    ticked();
+    storage_->resume();
   }
 
-  void on(messages::Close order) { close(order.patience); }
-  void on(messages::Tick) { catch_up(); }
+  // ---- The node
+
+  core::PoolUsage on(messages::Measure) { return storage_->usage(); }
+
+  void on(messages::Close order) {
+    if (storage_->has_disk()) tell_at(now() + order.timeout, handle(), messages::StopSpilling{});
+    storage_->close();
+  }
+
+  void on(messages::StopSpilling) { storage_->stop_spilling(); }
 
  private:
-  /// There is at most one for each admitted operation.
-  struct Waiter {
-    messages::Allocate request;
-    Reply<Leased> answer;
-  };
-
   void on_start() override {
-    if (disk_setup_) start_disk(std::move(*std::exchange(disk_setup_, nullptr)));
+    if (const auto setup = std::exchange(disk_setup_, nullptr)) {
+      storage_->start_disk(std::move(*setup), std::make_shared<DiskCompletions>(handle(), memory_));
+    }
   }
 
   void on_exit() override {
-    waiters_.clear();
-    closing_.clear();
+    storage_.reset();
     directories_.clear();
-    disk_.reset();
-    store_ = nullptr;
     memory_ = nullptr;
-  }
-
-  /// A transfer that is still in flight when this actor has died keeps the pool.
-  void start_disk(core::disk::Setup setup) {
-    const auto post = [self = handle(), memory = memory_](std::function<void()> function) {
-      tell(self, messages::Call{std::move(function)});
-    };
-    disk_.emplace(*store_, std::move(setup), post);
-    advance_disk();
   }
 
   template <class Message>
@@ -209,138 +196,21 @@ class Storage final : public Actor<messages::StorageActor> {
     return static_cast<core::CacheId>(message.cache());
   }
 
-  /// The store, once it has heard of every match so far.
-  Store& store() {
-    for (const pb::Found& notice : found_) store_->protect(cache_of(notice), items_of(notice));
-    found_.clear();
-    found_weight_ = 0;
-    return *store_;
-  }
-
-  void advance_disk() {
-    if (!disk_) return count_usage();
-    store();
-    if (disk_->advance()) tick_soon();
-    announce_evictions();
-    if (disk_->deliver()) tick_soon();
-    if (is_closing_ && disk_->wind_down()) quit();
-  }
-
-  void close(Duration patience) {
-    is_closing_ = true;
-    if (!disk_) {
-      quit();
-      return;
-    }
-    const auto give_up = [this] { disk_->stop_spilling(); };
-    tell_at(now() + patience, handle(), messages::Call{give_up});
-    advance_disk();
-  }
-
-  /// Returns false if the request has to wait.
-  bool serve(const Waiter& waiter) {
-    Leased leased;
-    const Store::Verdict verdict = store().allocate(waiter.request.demand, leased.grant);
-    announce_evictions();
-    if (verdict == Store::Verdict::again) {
-      tick_soon();
-      return false;
-    }
-    if (verdict == Store::Verdict::wait && waiter.request.may_wait) return false;
-    if (verdict != Store::Verdict::granted) {
-      leased.code = verdict == Store::Verdict::no_space ? Code::no_space : Code::overloaded;
-    }
-    waiter.answer(std::move(leased));
-    return true;
-  }
-
-  /// In a message of its own, so that no answer waits for it.
-  void use_freed_room() {
-    count_usage();
-    if (disk_ || !waiters_.empty() || !closing_.empty()) tick_soon();
-  }
-
-  /// Oldest first, but one that cannot be served does not hold up one that can.
-  void catch_up() {
-    ticked();
-    store().sweep();
-    if (store_->needs_sweep()) {
-      tick_soon();
-    } else {
-      finish_closing();
-    }
-    advance_disk();
-    for (auto waiter = waiters_.begin(); waiter != waiters_.end(); ++waiter) {
-      if (serve(*waiter)) {
-        waiters_.erase(waiter);
-        use_freed_room();
-        return;
-      }
-    }
-  }
-
-  /// The disk keeps its epoch and its blocks. Requests that come late find the wrong epoch.
-  void empty_pool_of(core::CacheId cache) {
-    store().reset(cache, store_->epoch(cache) + 1);
-    tick_soon();
-  }
-
-  /// A lease or a write to the disk may keep an entry for a while, and a read may add one.
-  void finish_closing() {
-    std::erase_if(closing_, [this](const auto& each) {
-      const auto& [cache, answer] = each;
-      if (store_->inventory().entries(cache) != 0) {
-        store_->reset(cache, store_->epoch(cache) + 1);
-        if (store_->needs_sweep()) tick_soon();
-        return false;
-      }
-      if (disk_) disk_->catalog().remove_cache(cache);
-      directories_[cache] = nullptr;
-      answer({});
-      return true;
-    });
-  }
-
-  /// Before any answer, so that whoever hears of a miss finds the directory up to date.
-  void announce_evictions() {
-    for (const auto& [cache, written] : store_->take_evicted()) {
-      counters_->lost_parts.add(written.size());
-      pb::Evicted notice;
-      notice.set_written(messages::pack(written));
-      tell(directories_[cache], std::move(notice));
-    }
-    count_usage();
-  }
-
-  void count_usage() {
-    const Store::Usage usage = store_->usage();
-    counters_->pool_used_bytes.set((usage.slabs - usage.free_slabs) *
-                                   store_->inventory().pool().geometry().slab_bytes());
-    counters_->pool_parts.set(usage.entries);
-    counters_->pool_evictions.set(usage.evictions);
-  }
-
-  std::shared_ptr<core::Counters> counters_;
   std::shared_ptr<core::PoolMemory> memory_;
-  std::unique_ptr<Store> store_;
   std::unique_ptr<core::disk::Setup> disk_setup_;
-  std::optional<core::disk::Tier> disk_;
-  bool is_closing_ = false;
+  std::optional<core::Storage> storage_;
+  /// By cache: the meta lookup actor, which is told of evictions.
   std::vector<messages::MetaLookupActor> directories_;
-  std::list<Waiter> waiters_;
-  std::map<core::CacheId, Reply<>> closing_;
-  std::vector<pb::Found> found_;
-  std::size_t found_weight_ = 0;
 };
 
 }  // namespace
 
 messages::StorageActor spawn_storage(caf::actor_system& system,
                                      std::shared_ptr<core::PoolMemory> memory,
-                                     std::unique_ptr<Store> store,
+                                     std::unique_ptr<core::Pool> pool,
                                      std::unique_ptr<core::disk::Setup> disk,
                                      std::shared_ptr<core::Counters> counters) {
-  return spawn<Storage>(system, Placement::scheduler, std::move(memory), std::move(store),
+  return spawn<Storage>(system, Placement::scheduler, std::move(memory), std::move(pool),
                         std::move(disk), std::move(counters));
 }
 

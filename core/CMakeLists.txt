@@ -14,9 +14,10 @@ kvactor_library(core
     write/sessions.cpp
     admission/admission.cpp admission/deadlines.cpp
     observe/event_feed.cpp observe/log.cpp observe/operation_counts.cpp observe/span_log.cpp
-    disk/part_io.cpp disk/catalog.cpp disk/committer.cpp disk/fetcher.cpp disk/format.cpp disk/io.cpp
-    disk/locate.cpp disk/reader.cpp disk/recovery.cpp disk/index_image.cpp disk/file_tasks.cpp
-    disk/evacuator.cpp disk/space.cpp disk/spiller.cpp disk/tier.cpp
+    disk/catalog.cpp disk/committer.cpp disk/evacuator.cpp disk/fetcher.cpp disk/file_tasks.cpp
+    disk/format.cpp disk/index_image.cpp disk/io.cpp disk/locate.cpp disk/part_io.cpp
+    disk/reader.cpp disk/recovery.cpp disk/space.cpp disk/spiller.cpp disk/tier.cpp
+    storage/storage.cpp
     cluster/announcer.cpp cluster/archive.cpp cluster/closing.cpp cluster/disk_list.cpp
     cluster/history.cpp cluster/holders.cpp cluster/parcels.cpp cluster/record_format.cpp
     cluster/registry.cpp cluster/slot_addresses.cpp

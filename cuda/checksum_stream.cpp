@@ -50,7 +50,7 @@ void ChecksumStream::tear_down() {
 
 cudaError_t ChecksumStream::check(std::span<const core::FilePart> parts,
                                   std::span<std::byte*> addresses) {
-  constexpr std::uint64_t piece_bytes = core::FilePart::piece_bytes;
+  constexpr std::uint64_t piece_bytes = core::PartDescriptor::piece_bytes;
   struct Piece {
     const std::byte* data;
     std::uint32_t size_bytes;
@@ -59,8 +59,8 @@ cudaError_t ChecksumStream::check(std::span<const core::FilePart> parts,
   };
   std::vector<Piece> pieces;
   for (std::size_t part = 0; part < parts.size(); ++part) {
-    const core::FilePart& from = parts[part];
-    KVACTOR_ASSERT(from.checksums.size() == core::divide_up(from.size_bytes, piece_bytes));
+    const core::PartDescriptor& from = parts[part].descriptor;
+    KVACTOR_ASSERT(from.checksums.size() == from.pieces());
     if (addresses[part] == nullptr) continue;
     for (std::uint64_t at = 0; at < from.size_bytes; at += piece_bytes) {
       const auto size = static_cast<std::uint32_t>(std::min(piece_bytes, from.size_bytes - at));

@@ -19,7 +19,7 @@ using core::FilePart;
 /// How many of the leading parts follow each other in one file, as they will in staging.
 std::size_t count_neighbours(std::span<const FilePart> parts) {
   std::size_t count = 1;
-  while (count < parts.size() && *parts[count].descriptor == *parts.front().descriptor &&
+  while (count < parts.size() && *parts[count].file == *parts.front().file &&
          parts[count].offset == parts[count - 1].offset + parts[count - 1].staged_bytes()) {
     ++count;
   }
@@ -59,7 +59,7 @@ class CuFileReader final : public core::DirectReader {
       const std::uint64_t start = run.front().offset;
       const std::uint64_t arrived = start + read_run(run, staging_offset);
       for (const FilePart& part : run) {
-        const bool is_whole = part.offset + part.size_bytes <= arrived;
+        const bool is_whole = part.offset + part.descriptor.size_bytes <= arrived;
         staged.parts.push_back(is_whole ? base_ + staging_offset : nullptr);
         staging_offset += part.staged_bytes();
       }
@@ -91,8 +91,8 @@ class CuFileReader final : public core::DirectReader {
   bool open(std::span<const FilePart> parts) {
     std::map<int, CuFile::File> files;
     for (const FilePart& part : parts) {
-      CuFile::File& file = files[*part.descriptor];
-      if (!file) file = staging_->cufile().open(part.descriptor);
+      CuFile::File& file = files[*part.file];
+      if (!file) file = staging_->cufile().open(part.file);
       if (!file) return false;
     }
     files_ = std::move(files);
@@ -102,10 +102,10 @@ class CuFileReader final : public core::DirectReader {
   /// Returns how many bytes arrived. The file may end inside the last page.
   std::uint64_t read_run(std::span<const FilePart> run, std::uint64_t staging_offset) {
     const std::uint64_t start = run.front().offset;
-    const std::uint64_t needed_bytes = run.back().offset + run.back().size_bytes - start;
+    const std::uint64_t needed_bytes = run.back().offset + run.back().descriptor.size_bytes - start;
     const std::uint64_t padded_bytes = core::round_up(needed_bytes, core::page_bytes);
     KVACTOR_ASSERT(staging_offset + padded_bytes <= staging_->size_bytes());
-    const cufile::Handle file = *files_.at(*run.front().descriptor);
+    const cufile::Handle file = *files_.at(*run.front().file);
     std::uint64_t done = 0;
     while (done < needed_bytes) {
       const ssize_t got = staging_->cufile().api().read(

@@ -5,6 +5,7 @@
 
 #include "core/disk/catalog.hpp"
 #include "messages/direct.hpp"
+#include "messages/disk.hpp"
 #include "messages/local.hpp"
 #include "messages/typed.hpp"
 
@@ -45,14 +46,14 @@ struct ListHoldings {
   Key identity;
 };
 
-using StorageActor =
-    caf::typed_actor<caf::reacts_to<AddCache>, Answers<RemoveCache>, Answers<ListHoldings>,
-                     Answers<Pin>, Answers<Fetch>, Answers<Collect>, Answers<Allocate>,
-                     Answers<pb::Publish>, caf::reacts_to<pb::Park>, Answers<pb::Release>,
-                     Answers<pb::Found>, Answers<pb::Protect>, Answers<pb::Served>,
-                     Answers<pb::Drop>, Answers<pb::RaiseEpoch>, Answers<pb::Flush>,
-                     caf::reacts_to<pb::Note>, caf::reacts_to<Call>, caf::reacts_to<Close>,
-                     Answers<Locate>, Answers<Confirm>, Answers<Measure>, caf::reacts_to<Tick>>;
+using StorageActor = caf::typed_actor<
+    caf::reacts_to<AddCache>, Answers<RemoveCache>, Answers<ListHoldings>, Answers<Pin>,
+    Answers<Fetch>, Answers<Collect>, Answers<Allocate>, Answers<pb::Publish>,
+    caf::reacts_to<pb::Park>, Answers<pb::Release>, Answers<pb::Found>, Answers<pb::Protect>,
+    Answers<pb::Served>, Answers<pb::Drop>, Answers<pb::RaiseEpoch>, Answers<pb::Flush>,
+    caf::reacts_to<pb::Note>, caf::reacts_to<IoFinished>, caf::reacts_to<FileTaskFinished>,
+    caf::reacts_to<Close>, caf::reacts_to<StopSpilling>, Answers<Locate>, Answers<Confirm>,
+    Answers<Measure>, caf::reacts_to<Tick>>;
 
 /// A call copies one chunk between two pools.
 using CopyStreamActor =
@@ -63,9 +64,7 @@ using GpuStreamActor =
 
 using TransferActor = caf::typed_actor<caf::reacts_to<Copied>, caf::reacts_to<Stop>>;
 
-using DiskRingActor = caf::typed_actor<caf::reacts_to<Submit>, caf::reacts_to<Tick>>;
-
-/// The completion actor, and the disk's blocking ones.
+/// The completion actor, and the cluster's blocking ones.
 using WorkerActor = caf::typed_actor<caf::reacts_to<Call>>;
 
 /// What a front end runs once for a whole cluster, on the leader.

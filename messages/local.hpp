@@ -7,9 +7,7 @@
 
 #include "core/admission/keep_alive.hpp"
 #include "core/copy/copy_job.hpp"
-#include "core/disk/device.hpp"
 #include "core/pool/grant.hpp"
-#include "core/pool/pool.hpp"
 #include "messages/messages.pb.h"
 
 // Messages that hold pointers, or concern only this node. They never leave the process.
@@ -70,18 +68,18 @@ struct Allocate {
   using Reply = Leased;
 
   pb::Context context;
-  core::Store::Demand demand;
+  core::SlotRequest demand;
   bool may_wait = true;
 };
 
 /// Tells storage to end, once its disk has caught up or has had this long to.
 struct Close {
-  Duration patience{};
+  Duration timeout{};
 };
 
 /// Asks storage what is in use.
 struct Measure {
-  using Reply = core::Store::Usage;
+  using Reply = core::PoolUsage;
 };
 
 /// To a copy stream.
@@ -111,11 +109,6 @@ struct Copied {
 
 /// To a transfer: its operation has been told to stop.
 struct Stop {};
-
-/// To the disk's ring.
-struct Submit {
-  core::disk::Transfer transfer;
-};
 
 /// Has an actor call a function in its turn.
 struct Call {

@@ -7,14 +7,13 @@
 #include "actors/cluster/member.hpp"
 #include "core/cluster/parcels.hpp"
 #include "core/model/tally.hpp"
+#include "core/pool/budget.hpp"
 
 namespace kvactor::actors {
 namespace {
 
 using core::cluster::Fabric;
 using core::cluster::NodeId;
-
-constexpr std::uint64_t most_flying_bytes = 64_MiB;
 
 std::uint64_t bytes_of(const Fabric::Memory& parcel) {
   return std::transform_reduce(parcel.begin(), parcel.end(), std::uint64_t{0}, std::plus(),
@@ -57,7 +56,7 @@ class FabricActor final : public Actor<messages::FabricActor> {
         random_id_([id = member.profile.id, fresh = member.fresh_id] {
           return core::cluster::mix(id, fresh());
         }),
-        flying_limit_bytes_(std::min(most_flying_bytes, member.memory->bytes().size() / 8)),
+        flying_limit_bytes_(core::Budget(member.memory->bytes().size()).incoming_per_node_bytes()),
         device_(std::move(device)),
         bell_(std::move(bell)) {
     bell_->attach(device_.get());

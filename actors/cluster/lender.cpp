@@ -3,9 +3,10 @@
 
 #include "actors/base/actor.hpp"
 #include "actors/cluster/member.hpp"
-#include "core/cluster/credits.hpp"
 #include "core/cluster/parcels.hpp"
 #include "core/model/tally.hpp"
+#include "core/pool/budget.hpp"
+#include "core/pool/share.hpp"
 #include "messages/steps.hpp"
 
 namespace kvactor::actors {
@@ -23,7 +24,8 @@ class Lender final : public Actor<messages::LenderActor> {
   Lender(caf::actor_config& config, MemberPointer member)
       : Actor(config, "lender"),
         member_(std::move(member)),
-        credits_(member_->memory->bytes().size()) {}
+        budget_(member_->memory->bytes().size()),
+        credits_(budget_.loans_bytes(), budget_.loans_per_node_bytes()) {}
 
   void on(messages::Borrow& order, const Reply<pb::Lent>& answer) {
     lend(std::move(order), answer);
@@ -52,7 +54,7 @@ class Lender final : public Actor<messages::LenderActor> {
     /// Names its expiry.
     std::uint64_t id = 0;
     core::Time expiry;
-    std::uint64_t credit_bytes = 0;
+    core::Share::Reservation credit{};
 
     // Until it is answered.
     pb::Lend request{};
@@ -76,6 +78,8 @@ class Lender final : public Actor<messages::LenderActor> {
   using LoanPointer = std::shared_ptr<Loan>;
 
   void on_exit() override {
+    // The handlers of unanswered requests may keep a loan for longer than `credits_` lasts.
+    for (const auto& [id, loan] : by_id_) loan->credit = {};
     waiting_.clear();
     by_name_.clear();
     by_id_.clear();
@@ -105,9 +109,9 @@ class Lender final : public Actor<messages::LenderActor> {
     const LoanPointer loan =
         open({messages::sender_of(order.request).node(), order.request.loan()}, order.cache,
              core::deadline_after(now(), messages::remaining(order.request.context())));
-    const auto leading = items.first(
-        core::cluster::leading_items(items, order.cache->part_bytes,
-                                     std::min(order.request.limit_bytes(), credits_.loan_bytes())));
+    const auto leading = items.first(core::cluster::leading_items(
+        items, order.cache->part_bytes,
+        std::min(order.request.limit_bytes(), budget_.one_loan_bytes())));
     loan->asked.assign(leading.begin(), leading.end());
     loan->request = std::move(order.request);
     loan->answer = answer;
@@ -120,8 +124,8 @@ class Lender final : public Actor<messages::LenderActor> {
     std::erase_if(waiting_, [this](const LoanPointer& loan) {
       if (loan->has_ended) return true;
       const std::uint64_t bytes = core::cluster::bytes_of(loan->asked, loan->cache->part_bytes);
-      if (!credits_.try_take(loan->name.first, bytes)) return false;
-      loan->credit_bytes = bytes;
+      if (!credits_.has_room(bytes, loan->name.first)) return false;
+      loan->credit = credits_.reserve(bytes, loan->name.first);
       // By way of the actor that applies removals, so that it overtakes none.
       pb::Admit admit;
       admit.set_epoch(loan->request.epoch());
@@ -282,7 +286,7 @@ class Lender final : public Actor<messages::LenderActor> {
             if (lease + 1 == loan->leases.size()) (*loan->receipt)(messages::codes_reply(*codes));
           });
     }
-    if (loan->credit_bytes != 0) credits_.give_back(loan->name.first, loan->credit_bytes);
+    loan->credit = {};
     admit();
   }
 
@@ -296,7 +300,8 @@ class Lender final : public Actor<messages::LenderActor> {
   }
 
   const MemberPointer member_;
-  core::cluster::Credits credits_;
+  const core::Budget budget_;
+  core::Share credits_;
   /// Those that have not ended.
   std::map<Name, LoanPointer> by_name_;
   /// And those that are still being sent.

@@ -37,8 +37,8 @@ class PosixFile final : public core::disk::File {
     direct_->try_on(descriptor_.get());
   }
 
-  Errno transfer(Access access, std::uint64_t offset,
-                 const core::disk::Spans& memory) noexcept override try {
+  Errno read_or_write(Access access, std::uint64_t offset,
+                      const core::disk::Spans& memory) noexcept override try {
     bool may_be_direct = true;
     for (core::disk::Spans rest = memory; !rest.empty();) {
       const std::vector<iovec> vectors = to_iovecs(rest);

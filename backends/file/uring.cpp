@@ -8,6 +8,7 @@
 #include <map>
 #include <system_error>
 #include <utility>
+#include <vector>
 
 #include <fcntl.h>
 #include <liburing.h>
@@ -23,9 +24,9 @@ namespace kvactor::backends {
 namespace {
 
 using core::disk::Errno;
-using core::disk::Transfer;
+using core::disk::IoRequest;
 
-/// The disk tier never has more requests than this in flight.
+/// The tier never has more requests in flight than this.
 constexpr std::uint64_t longest_queue = 1024;
 
 Status refusal(Errno error) {
@@ -66,61 +67,62 @@ class Uring final : public core::disk::Ring {
     return 0;
   }
 
-  void start(Transfer transfer) override {
-    waiting_.push_back(std::move(transfer));
+  void start(std::uint64_t id, IoRequest request) override {
+    waiting_.push_back({id, std::move(request)});
     submit();
   }
 
-  [[nodiscard]] bool is_idle() const override { return in_flight_.empty(); }
+  [[nodiscard]] bool is_idle() const override { return in_flight_.empty() && finished_.empty(); }
 
-  void reap() override {
-    if (is_idle()) return;
-    if (io_uring_cq_ready(&ring_) == 0) {
+  std::vector<Finished> reap() override {
+    if (is_idle()) return {};
+    if (finished_.empty() && io_uring_cq_ready(&ring_) == 0) {
       std::array<pollfd, 2> events{{{ring_.ring_fd, POLLIN, 0}, {wake_.get(), POLLIN, 0}}};
       poll(events.data(), events.size(), -1);
       eventfd_t wakes = 0;
       if (events[1].revents != 0) eventfd_read(wake_.get(), &wakes);
     }
-    // Only the completions that are ready now: new requests must not wait behind a stream of them.
+    // Later completions are left for the next call, so that new requests do not wait for them.
     for (unsigned ready = io_uring_cq_ready(&ring_); ready != 0; --ready) {
       io_uring_cqe* ended = nullptr;
-      if (io_uring_peek_cqe(&ring_, &ended) != 0) return;
+      if (io_uring_peek_cqe(&ring_, &ended) != 0) break;
       const int result = ended->res;
-      auto pending = in_flight_.extract(ended->user_data);
+      auto done = in_flight_.extract(ended->user_data);
       io_uring_cqe_seen(&ring_, ended);
       submit();
-      finish(pending.mapped().transfer, result);
+      finish(done.mapped(), result);
     }
+    return std::exchange(finished_, {});
   }
 
   void wake() noexcept override { eventfd_write(wake_.get(), 1); }
   [[nodiscard]] bool is_broken() const noexcept override { return is_broken_; }
 
  private:
-  struct Request {
-    Transfer transfer;
-    std::vector<iovec> vectors;
+  struct Pending {
+    std::uint64_t id = 0;
+    IoRequest request;
+    std::vector<iovec> vectors{};
   };
 
   void submit() {
     for (; !waiting_.empty() && in_flight_.size() < depth_; waiting_.pop_front()) {
-      Request& pending = in_flight_[++last_id_];
-      pending.vectors = to_iovecs(waiting_.front().memory);
-      pending.transfer = std::move(waiting_.front());
-      if (is_broken_ || !enqueue(pending))
-        finish(in_flight_.extract(last_id_).mapped().transfer, 0);
+      const std::uint64_t id = waiting_.front().id;
+      Pending& next = in_flight_[id] = std::move(waiting_.front());
+      next.vectors = to_iovecs(next.request.memory);
+      if (is_broken_ || !enqueue(next)) finish(in_flight_.extract(id).mapped(), 0);
     }
   }
 
   /// A request that the kernel did not take stays in the ring, so after a failure the ring is never
   /// entered again.
-  bool enqueue(const Request& pending) {
-    const Transfer& transfer = pending.transfer;
-    io_uring_sqe* request = io_uring_get_sqe(&ring_);
-    (transfer.access == core::disk::Access::read ? io_uring_prep_readv : io_uring_prep_writev)(
-        request, transfer.file->descriptor(), pending.vectors.data(),
-        static_cast<unsigned>(pending.vectors.size()), transfer.offset);
-    request->user_data = last_id_;
+  bool enqueue(const Pending& pending) {
+    const IoRequest& request = pending.request;
+    io_uring_sqe* entry = io_uring_get_sqe(&ring_);
+    (request.access == core::disk::Access::read ? io_uring_prep_readv : io_uring_prep_writev)(
+        entry, request.file->descriptor(), pending.vectors.data(),
+        static_cast<unsigned>(pending.vectors.size()), request.offset);
+    entry->user_data = pending.id;
     const Errno error = enter();
     if (error == 0) return true;
     is_broken_ = true;
@@ -144,16 +146,16 @@ class Uring final : public core::disk::Ring {
 
   /// Completes a request. Whatever the ring has left undone or has refused is done with blocking
   /// calls, which also report the real error.
-  static void finish(Transfer& transfer, int result) {
+  void finish(Pending& pending, int result) {
     if (result < 0 && result != -EINVAL && result != -EOPNOTSUPP && result != -EAGAIN &&
         result != -EINTR && result != -ECANCELED && result != -ENOMEM) {
-      transfer.ended(-result);
+      finished_.push_back({pending.id, -result});
       return;
     }
     const std::size_t done = std::max(result, 0) / core::page_bytes * core::page_bytes;
-    drop_bytes(transfer.memory, done);
-    transfer.ended(
-        transfer.file->transfer(transfer.access, transfer.offset + done, transfer.memory));
+    drop_bytes(pending.request.memory, done);
+    pending.request.offset += done;
+    finished_.push_back({pending.id, pending.request.run()});
   }
 
   const unsigned depth_;
@@ -162,9 +164,9 @@ class Uring final : public core::disk::Ring {
   bool is_open_ = false;
   std::atomic<bool> is_broken_{false};
   Descriptor wake_;
-  std::deque<Transfer> waiting_;
-  std::map<std::uint64_t, Request> in_flight_;
-  std::uint64_t last_id_ = 0;
+  std::deque<Pending> waiting_;
+  std::map<std::uint64_t, Pending> in_flight_;
+  std::vector<Finished> finished_;
 };
 
 }  // namespace

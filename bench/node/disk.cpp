@@ -11,8 +11,8 @@
 #include "bench/harness/comparison.hpp"
 #include "bench/harness/prefix.hpp"
 #include "bench/harness/setup.hpp"
-#include "core/disk/reader.hpp"
 #include "core/disk/spiller.hpp"
+#include "core/pool/budget.hpp"
 
 namespace kvactor::bench {
 namespace {
@@ -27,7 +27,7 @@ constexpr std::uint64_t indexed_block_bytes = 64;
 constexpr std::size_t tiny_chain_blocks = 1000;
 
 /// Large enough for the deepest reads, and at the full scale smaller than a prefix.
-constexpr std::uint64_t reading_pool_bytes = 8 * core::disk::Reader::max_reading_bytes + 16_MiB;
+constexpr std::uint64_t reading_pool_bytes = 8 * core::Budget::max_reads_bytes + 16_MiB;
 
 Config with_disk(Config config, const app::ScratchFolder& folder, std::uint64_t size_bytes) {
   config.disk = {.path = folder.path(), .size = std::max<std::uint64_t>(size_bytes, 64_MiB)};
@@ -87,8 +87,7 @@ Rows measure_load(const Context& context, const Shape& shape) {
         with_disk({.memory = {.size = reading_pool_bytes}}, folder, disk_bytes), 0);
     return prefix.load(prefix.open(runtime)).seconds;
   };
-  const std::uint64_t depth =
-      core::divide_up(core::disk::Reader::max_reading_bytes, shape.block_bytes());
+  const std::uint64_t depth = core::divide_up(core::Budget::max_reads_bytes, shape.block_bytes());
   return against_fio(
       context, fmt::format("load {}", shape.model), load,
       {folder.path(), Direction::load, prefix.size_bytes(), shape.block_bytes(), depth}, disk);

@@ -10,8 +10,8 @@
 #include "app/output/figures.hpp"
 #include "app/process/resources.hpp"
 #include "cli/output/span_file.hpp"
-#include "core/disk/spiller.hpp"
 #include "core/model/limits.hpp"
+#include "core/pool/budget.hpp"
 #include "core/pool/geometry.hpp"
 #include "runtime/config/quantities.hpp"
 #include "runtime/wiring/node.hpp"
@@ -88,9 +88,10 @@ ReplayTarget start_replay_target(const config::Settings& settings, const ReplayO
   Cache cache = app::accepted(runtime.open(spec));
   const core::Geometry pool(settings.memory.size_bytes);
   const core::Fit block = pool.fit(options.block_bytes);
-  const auto safe = core::disk::Spiller::share_of(pool, settings.memory.max_blocks);
+  const core::Budget budget(settings.memory.size_bytes);
   return {std::move(runtime), std::move(cache),
-          std::min(safe.parts, safe.size_bytes / block.slot_bytes / block.slots)};
+          std::min(core::Budget::spills_parts(settings.memory.max_blocks),
+                   budget.spills_bytes() / block.slot_bytes / block.slots)};
 }
 
 ReplayTarget start_replay_target(const Trace& trace, const ReplayOptions& options) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
-#include "core/pool/slab_allocator.hpp"
+#include "core/pool/generations.hpp"
 
 namespace kvactor::core::cluster {
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/model/item.hpp"
+#include "core/model/part_descriptor.hpp"
 #include "core/pool/geometry.hpp"
 #include "kvactor/result.hpp"
 #include "kvactor/units.hpp"
@@ -24,21 +25,19 @@ struct DirectSettings {
 
 /// Where a part lies on disk, and the checksums that its bytes must have.
 struct FilePart {
-  static constexpr std::uint64_t piece_bytes = 64_KiB;
-
-  /// The file stays open for as long as this pointer is held.
-  std::shared_ptr<const int> descriptor;
+  /// A file descriptor, which stays open for as long as this is held.
+  std::shared_ptr<const int> file{};
   /// A part can be read directly only if this offset is a multiple of a page.
   std::uint64_t offset = 0;
-  std::uint64_t size_bytes = 0;
-  /// The CRC32C of each piece. The last piece may be shorter.
-  std::vector<std::uint32_t> checksums;
-  WriteId write = 0;
+  /// It always has its checksums.
+  PartDescriptor descriptor{};
   /// The `disk::Position` of the part's record.
   std::uint64_t record = 0;
 
   /// The room that the part takes in staging, since whole pages are read.
-  [[nodiscard]] std::uint64_t staged_bytes() const { return round_up(size_bytes, page_bytes); }
+  [[nodiscard]] std::uint64_t staged_bytes() const {
+    return round_up(descriptor.size_bytes, page_bytes);
+  }
 };
 
 /// Whole blocks, and where each of their parts lies.

@@ -25,22 +25,22 @@ Mark mark_of(const Cell& note) {
 
 }  // namespace
 
-void Catalog::Owner::set_parts(std::size_t parts) {
+void Catalog::KnownCache::set_parts(std::size_t parts) {
   if (parts <= newest.size()) return;
   newest.resize(parts);
   older.resize(parts);
 }
 
-void Catalog::Owner::clear() {
+void Catalog::KnownCache::clear() {
   mark = {};
   for (auto& table : newest) table = {};
   for (auto& table : older) table = {};
 }
 
-Catalog::Owner& Catalog::owner_of(const Key& identity) {
-  Owner& owner = owners_[identity];
-  owner.identity = identity;
-  return owner;
+Catalog::KnownCache& Catalog::find_or_add(const Key& identity) {
+  KnownCache& known = by_identity_[identity];
+  known.identity = identity;
+  return known;
 }
 
 std::map<Key, Holdings> Catalog::restore() {
@@ -50,40 +50,40 @@ std::map<Key, Holdings> Catalog::restore() {
   return holdings;
 }
 
-/// Records of two epochs are what a crash during a reset leaves.
+/// A crash during a reset leaves records of two epochs. The later epoch wins.
 void Catalog::restore(Region& region, std::map<Key, Holdings>& holdings) {
   constexpr std::uint32_t cells_ahead = 16;
-  Owner* owner = nullptr;
+  KnownCache* known = nullptr;
   Holdings* held = nullptr;
   for (std::uint32_t index = 0; index < region.cells.size(); ++index) {
     const Cell& cell = region.cells[index];
     if (!cell.starts_record()) continue;
-    if (owner == nullptr || owner->identity != cell.identity) {
-      owner = &owner_of(cell.identity);
+    if (known == nullptr || known->identity != cell.identity) {
+      known = &find_or_add(cell.identity);
       held = &holdings.try_emplace(cell.identity, Holdings{cell.epoch, {}}).first->second;
-      owner->epoch = held->epoch;
+      known->epoch = held->epoch;
     }
-    ++owner->records;
-    if (cell.epoch != owner->epoch) sweep_cursor_ = 0;
-    if (cell.epoch > owner->epoch) {
-      owner->epoch = cell.epoch;
-      owner->clear();
+    ++known->records;
+    if (cell.epoch != known->epoch) sweep_cursor_ = 0;
+    if (cell.epoch > known->epoch) {
+      known->epoch = cell.epoch;
+      known->clear();
       *held = {cell.epoch, {}};
     }
-    if (cell.epoch != owner->epoch) continue;
+    if (cell.epoch != known->epoch) continue;
     if (cell.size_bytes == 0) {
-      held->mark = owner->mark = std::max(owner->mark, mark_of(cell));
+      held->mark = known->mark = std::max(known->mark, mark_of(cell));
       continue;
     }
 
-    owner->set_parts(cell.part + 1U);
+    known->set_parts(cell.part + 1U);
     if (index + cells_ahead < region.cells.size()) {
       const Cell& soon = region.cells[index + cells_ahead];
-      if (soon.part < owner->newest.size()) {
-        __builtin_prefetch(owner->newest[soon.part].slot_address(soon.key));
+      if (soon.part < known->newest.size()) {
+        __builtin_prefetch(known->newest[soon.part].slot_address(soon.key));
       }
     }
-    if (!enter(*owner, cell, position_of(region.number, index))) throw std::bad_alloc();
+    if (!make_newest(*known, cell, position_of(region.number, index))) throw std::bad_alloc();
     held->parts.push_back({cell.key, cell.write, cell.part});
   }
 }
@@ -91,35 +91,35 @@ void Catalog::restore(Region& region, std::map<Key, Holdings>& holdings) {
 void Catalog::add_cache(CacheId cache, const Key& identity, std::size_t parts) {
   if (cache == by_cache_.size()) by_cache_.emplace_back();
   KVACTOR_ASSERT(cache < by_cache_.size() && by_cache_[cache] == nullptr);
-  Owner& owner = owner_of(identity);
-  owner.cache = cache;
-  owner.set_parts(parts);
-  by_cache_[cache] = &owner;
-  if (std::exchange(owner.lacks_note, false)) unnoted_.push_back(cache);
-  for (const Written& part : std::exchange(owner.lost, {})) {
+  KnownCache& known = find_or_add(identity);
+  known.cache = cache;
+  known.set_parts(parts);
+  by_cache_[cache] = &known;
+  if (std::exchange(known.lacks_note, false)) unnoted_.push_back(cache);
+  for (const Written& part : std::exchange(known.lost, {})) {
     if (part.part < parts) losses_.push_back({cache, part, Cause::age});
   }
 }
 
 void Catalog::remove_cache(CacheId cache) {
-  Owner& owner = *std::exchange(by_cache_[cache], nullptr);
-  owner.cache.reset();
-  owner.is_listed = false;
-  if (std::erase(unnoted_, cache) != 0) owner.lacks_note = true;
-  std::erase_if(owners_, [](const auto& each) {
+  KnownCache& known = *std::exchange(by_cache_[cache], nullptr);
+  known.cache.reset();
+  known.is_listed = false;
+  if (std::erase(unnoted_, cache) != 0) known.lacks_note = true;
+  std::erase_if(by_identity_, [](const auto& each) {
     return !each.second.cache && !each.second.is_listed && each.second.records == 0;
   });
 }
 
 Holdings Catalog::list(const Key& identity) {
-  const auto found = owners_.find(identity);
-  if (found == owners_.end()) return {};
-  Owner& owner = found->second;
-  owner.is_listed = true;
-  owner.lost.clear();
-  Holdings held{owner.epoch, {}, owner.mark};
+  const auto found = by_identity_.find(identity);
+  if (found == by_identity_.end()) return {};
+  KnownCache& known = found->second;
+  known.is_listed = true;
+  known.lost.clear();
+  Holdings held{known.epoch, {}, known.mark};
   Cursor cursor;
-  scan(owner.newest, cursor, SIZE_MAX, [&](std::uint32_t part, const Key& key, Position position) {
+  scan(known.newest, cursor, SIZE_MAX, [&](std::uint32_t part, const Key& key, Position position) {
     held.parts.push_back({key, cell_at(position).write, part});
   });
   return held;
@@ -132,72 +132,77 @@ Position Catalog::find(CacheId cache, const Key& key, std::uint32_t part) {
 std::optional<CacheId> Catalog::cache_served_by(const Region& region, std::uint32_t cell) {
   const Cell& record = region.cells[cell];
   if (!record.starts_record() || record.size_bytes == 0) return std::nullopt;
-  Owner& owner = owners_.at(record.identity);
-  if (record.epoch != owner.epoch) return std::nullopt;
-  const Position newest = look_up(owner.newest[record.part], record.key);
-  return newest == position_of(region.number, cell) ? owner.cache : std::nullopt;
+  KnownCache& known = by_identity_.at(record.identity);
+  if (record.epoch != known.epoch) return std::nullopt;
+  const Position newest = look_up(known.newest[record.part], record.key);
+  return newest == position_of(region.number, cell) ? known.cache : std::nullopt;
 }
 
-Checksums Catalog::checksums_at(Position position) {
-  const Image& cells = region_at(position).cells;
+PartDescriptor Catalog::descriptor_at(Position position) {
+  const IndexImage& cells = region_at(position).cells;
   const std::uint32_t first = cell_of(position);
-  Checksums checksums(divide_up(cells[first].size_bytes, piece_bytes));
+  PartDescriptor descriptor{cells[first].write, cells[first].size_bytes, Codec::raw};
+  Checksums& checksums = descriptor.checksums;
+  checksums.resize(descriptor.pieces());
   for (std::uint32_t piece = 0; piece < checksums.size(); ++piece) {
     const auto ordinal = static_cast<std::uint32_t>(piece / pieces_per_cell);
     checksums[piece] = cells[first + ordinal].checksums[piece % pieces_per_cell];
   }
-  return checksums;
+  return descriptor;
 }
 
-bool Catalog::enter(Owner& owner, const Cell& cell, Position position) {
-  const auto [newest, is_first] = owner.newest[cell.part].insert(cell.key, position);
+bool Catalog::make_newest(KnownCache& known, const Cell& cell, Position position) {
+  const auto [newest, is_first] = known.newest[cell.part].insert(cell.key, position);
   if (newest == nullptr || is_first) return is_first;
   const Position before = std::exchange(*newest, position);
-  KeyTable<Position>& older = owner.older[cell.part];
+  KeyTable<Position>& older = known.older[cell.part];
   if (const Position oldest = take(older, cell.key); oldest != nowhere) blank(oldest);
   if (cell_at(before).write != cell.write || !older.insert(cell.key, before).second) blank(before);
   return true;
 }
 
-bool Catalog::append(Region& region, CacheId cache, const Written& part, std::uint64_t offset,
-                     std::uint64_t size_bytes, std::span<const std::uint32_t> checksums) {
-  Owner& owner = *by_cache_[cache];
-  const Cell cell{.identity = owner.identity,
-                  .epoch = owner.epoch,
-                  .key = part.key,
-                  .write = part.write,
+bool Catalog::append(Region& region, CacheId cache, const Item& item, std::uint64_t offset,
+                     const PartDescriptor& descriptor) {
+  // Format 1 has no field for a codec.
+  KVACTOR_ASSERT(descriptor.codec == Codec::raw &&
+                 descriptor.checksums.size() == descriptor.pieces());
+  KnownCache& known = *by_cache_[cache];
+  const Cell cell{.identity = known.identity,
+                  .epoch = known.epoch,
+                  .key = item.key,
+                  .write = descriptor.owner,
                   .offset = offset,
-                  .size_bytes = static_cast<std::uint32_t>(size_bytes),
-                  .part = static_cast<std::uint16_t>(part.part)};
-  const Position position = add_cells(region, cell, checksums);
-  appended_bytes_ += size_bytes;
-  if (enter(owner, cell, position)) return true;
+                  .size_bytes = static_cast<std::uint32_t>(descriptor.size_bytes),
+                  .part = static_cast<std::uint16_t>(item.part)};
+  const Position position = add_cells(region, cell, descriptor.checksums);
+  appended_bytes_ += descriptor.size_bytes;
+  if (make_newest(known, cell, position)) return true;
   blank(position);
   return false;
 }
 
 void Catalog::note_epoch(Region* region) {
-  Owner& owner = *by_cache_[unnoted_.back()];
+  KnownCache& known = *by_cache_[unnoted_.back()];
   unnoted_.pop_back();
-  owner.lacks_note = region == nullptr;
+  known.lacks_note = region == nullptr;
   if (region == nullptr) return;
-  const Key mark{owner.mark.count, owner.mark.id};
-  add_cells(*region, {.identity = owner.identity, .epoch = owner.epoch, .key = mark}, {});
+  const Key mark{known.mark.count, known.mark.id};
+  add_cells(*region, {.identity = known.identity, .epoch = known.epoch, .key = mark}, {});
   ++erasures_;
 }
 
-void Catalog::owe_note(CacheId cache) {
+void Catalog::schedule_note(CacheId cache) {
   if (std::ranges::count(unnoted_, cache) == 0) unnoted_.push_back(cache);
 }
 
 void Catalog::set_mark(CacheId cache, Mark mark) {
-  if (std::exchange(by_cache_[cache]->mark, mark) != mark) owe_note(cache);
+  if (std::exchange(by_cache_[cache]->mark, mark) != mark) schedule_note(cache);
 }
 
-void Catalog::renew_notes() {
-  for (Owner* owner : by_cache_) {
-    if (owner == nullptr) continue;
-    if (std::exchange(owner->lacks_note, false)) unnoted_.push_back(*owner->cache);
+void Catalog::retry_notes() {
+  for (KnownCache* known : by_cache_) {
+    if (known == nullptr) continue;
+    if (std::exchange(known->lacks_note, false)) unnoted_.push_back(*known->cache);
   }
 }
 
@@ -213,7 +218,7 @@ Position Catalog::add_cells(Region& region, Cell cell, std::span<const std::uint
     region.cells.set(index, cell);
   }
   ++region.records;
-  ++owners_.at(cell.identity).records;
+  ++by_identity_.at(cell.identity).records;
   region.needs_sync = true;
   ++changes_;
   return position_of(region.number, first);
@@ -221,7 +226,7 @@ Position Catalog::add_cells(Region& region, Cell cell, std::span<const std::uint
 
 void Catalog::blank(Region& region, std::uint32_t cell) {
   const std::uint32_t end = cell + cells_for(region.cells[cell].size_bytes);
-  --owners_.at(region.cells[cell].identity).records;
+  --by_identity_.at(region.cells[cell].identity).records;
   for (; cell < end; ++cell) region.cells.set(cell, {});
   --region.records;
   region.needs_sync = true;
@@ -230,9 +235,9 @@ void Catalog::blank(Region& region, std::uint32_t cell) {
 }
 
 void Catalog::remove(CacheId cache, std::span<const Item> items) {
-  Owner& owner = *by_cache_[cache];
+  KnownCache& known = *by_cache_[cache];
   for (const Item& item : items) {
-    for (auto* table : {&owner.newest[item.part], &owner.older[item.part]}) {
+    for (auto* table : {&known.newest[item.part], &known.older[item.part]}) {
       if (const Position position = take(*table, item.key); position != nowhere) blank(position);
     }
   }
@@ -241,7 +246,7 @@ void Catalog::remove(CacheId cache, std::span<const Item> items) {
 void Catalog::reset(CacheId cache, Epoch epoch) {
   by_cache_[cache]->epoch = epoch;
   by_cache_[cache]->clear();
-  owe_note(cache);
+  schedule_note(cache);
   sweep_cursor_ = 0;
 }
 
@@ -257,7 +262,7 @@ void Catalog::sweep() {
         return;
       }
       const Cell& cell = region.cells[index];
-      if (cell.starts_record() && cell.epoch != owners_.at(cell.identity).epoch) {
+      if (cell.starts_record() && cell.epoch != by_identity_.at(cell.identity).epoch) {
         blank(region, index);
       }
     }
@@ -269,20 +274,20 @@ void Catalog::discard(Region& region, std::uint32_t cell, Cause cause) {
   const Cell record = region.cells[cell];
   if (!record.starts_record()) return;
   blank(region, cell);
-  Owner& owner = owners_.at(record.identity);
-  if (record.epoch != owner.epoch) return;
+  KnownCache& known = by_identity_.at(record.identity);
+  if (record.epoch != known.epoch) return;
   if (record.size_bytes == 0) {
-    if (mark_of(record) != owner.mark) return;
-    // After a fault, writing it again at once would only repeat that.
-    owner.lacks_note = !owner.cache || cause != Cause::age;
-    if (!owner.lacks_note) owe_note(*owner.cache);
+    if (mark_of(record) != known.mark) return;
+    // A note that was lost to a fault waits for `retry_notes`, or the fault would repeat at once.
+    known.lacks_note = !known.cache || cause != Cause::age;
+    if (!known.lacks_note) schedule_note(*known.cache);
     return;
   }
 
   const Position position = position_of(region.number, cell);
-  const Position older = take(owner.older[record.part], record.key);
+  const Position older = take(known.older[record.part], record.key);
   if (older == position) return;
-  KeyTable<Position>& newest = owner.newest[record.part];
+  KeyTable<Position>& newest = known.newest[record.part];
   KVACTOR_ASSERT(look_up(newest, record.key) == position);
   if (older != nowhere) {
     *newest.find(record.key) = older;
@@ -290,10 +295,10 @@ void Catalog::discard(Region& region, std::uint32_t cell, Cause cause) {
   }
   newest.erase(record.key);
   const Written part{record.key, record.write, record.part};
-  if (owner.cache) {
-    losses_.push_back({*owner.cache, part, cause});
-  } else if (owner.is_listed) {
-    owner.lost.push_back(part);
+  if (known.cache) {
+    losses_.push_back({*known.cache, part, cause});
+  } else if (known.is_listed) {
+    known.lost.push_back(part);
   }
 }
 

@@ -8,11 +8,10 @@
 #include <utility>
 #include <vector>
 
-#include <absl/container/inlined_vector.h>
-
 #include "core/disk/region.hpp"
 #include "core/index/key_table.hpp"
 #include "core/model/item.hpp"
+#include "core/model/part_descriptor.hpp"
 
 namespace kvactor::core::disk {
 
@@ -27,8 +26,6 @@ constexpr std::uint64_t region_of(Position position) {
   return position / max_region_cells;
 }
 
-using Checksums = absl::InlinedVector<std::uint32_t, 4>;
-
 /// What the disk holds of a cache that is about to be opened.
 struct Holdings {
   Epoch epoch;
@@ -36,7 +33,7 @@ struct Holdings {
   Mark mark{};
 };
 
-/// Which records the disk holds.
+/// The disk's index: which records it holds, and where.
 ///
 /// It knows every cell that could be valid in a file. A record is erased by blanking its cells, and
 /// not by a later note, so no damage to any file can bring it back.
@@ -56,14 +53,16 @@ class Catalog {
   /// Whether a file has been created or deleted since the folder was last synced.
   bool folder_needs_sync = true;
 
-  /// Takes in the records of `regions`, whose cells have been checked. By identity.
+  /// Indexes the records of `regions`, whose cells must have been checked. Returns the holdings of
+  /// each cache, by its identity.
   std::map<Key, Holdings> restore();
 
   /// See `Inventory::add_cache`.
   void add_cache(CacheId cache, const Key& identity, std::size_t parts);
   /// The cache is closed. Its records stay, and age like any others.
   void remove_cache(CacheId cache);
-  /// For a cache that is not open. What it loses from now on is told when it is added.
+  /// Lists the parts of a cache that is not open. Those that it loses from now on are reported as
+  /// losses when it is added.
   Holdings list(const Key& identity);
 
   Position find(CacheId cache, const Key& key, std::uint32_t part);
@@ -71,26 +70,28 @@ class Catalog {
   std::optional<CacheId> cache_served_by(const Region& region, std::uint32_t cell);
   Region& region_at(Position position) { return regions.at(region_of(position)); }
   const Cell& cell_at(Position position) { return region_at(position).cells[cell_of(position)]; }
-  Checksums checksums_at(Position position);
+  PartDescriptor descriptor_at(Position position);
 
   /// Records a part whose data is in the region. An earlier copy of the same write stays, as a
-  /// fallback, since the new one is not durable yet. False if there is no memory for it.
-  bool append(Region& region, CacheId cache, const Written& part, std::uint64_t offset,
-              std::uint64_t size_bytes, std::span<const std::uint32_t> checksums);
+  /// fallback, since the new one is not durable yet. Returns false if there is no memory for it.
+  bool append(Region& region, CacheId cache, const Item& item, std::uint64_t offset,
+              const PartDescriptor& descriptor);
 
-  /// Caches whose epoch or mark is past the first, and that no cell notes.
+  /// A note is a record without data, which keeps a cache's epoch and mark over a restart. This
+  /// says whether any cache needs a new one.
   [[nodiscard]] bool has_unnoted_epoch() const { return !unnoted_.empty(); }
-  /// Notes one of them in the region, or without one gives up on it.
+  /// Adds one such note to the region. With null, that note is skipped until `retry_notes`.
   void note_epoch(Region* region);
-  /// Tries again the notes that were given up, or lost to a fault.
-  void renew_notes();
+  /// Schedules again the notes that were skipped, or lost to a fault.
+  void retry_notes();
 
   /// Requires that the erasures up to this mark are durable.
   void set_mark(CacheId cache, Mark mark);
 
   /// Erases every copy of these parts.
   void remove(CacheId cache, std::span<const Item> items);
-  /// Nothing from before can be found any more. `sweep` then erases it, a little at a time.
+  /// Starts a new epoch, in which no earlier record can be found. Each `sweep` erases some of
+  /// those.
   void reset(CacheId cache, Epoch epoch);
   [[nodiscard]] bool needs_sweep() const { return sweep_cursor_ != nowhere; }
   void sweep();
@@ -103,26 +104,26 @@ class Catalog {
   }
   std::vector<Loss> take_losses() { return std::exchange(losses_, {}); }
 
-  /// These only grow. The note of an epoch counts as an erasure, since a reset waits for both.
+  /// Running totals. The note of an epoch counts as an erasure, since a reset waits for both.
   [[nodiscard]] std::uint64_t erasures() const { return erasures_; }
   [[nodiscard]] std::uint64_t changes() const { return changes_; }
   [[nodiscard]] std::uint64_t appended_bytes() const { return appended_bytes_; }
 
  private:
-  /// A cache's share of the disk. It need not be open.
-  struct Owner {
+  /// A cache that has records on the disk, or is open.
+  struct KnownCache {
     Key identity;
     Epoch epoch;
     Mark mark;
     std::optional<CacheId> cache;
-    /// By part.
+    /// By part: the newest record of each key, and an older copy of the same write if there is one.
     std::vector<KeyTable<Position>> newest;
     std::vector<KeyTable<Position>> older;
     /// What it has lost since `restore` or `list`, until it is opened.
     std::vector<Written> lost;
     /// False from when it is closed until it is listed.
     bool is_listed = true;
-    /// Of any epoch, notes included.
+    /// Its records of any epoch, notes included.
     std::size_t records = 0;
     bool lacks_note = false;
 
@@ -132,21 +133,21 @@ class Catalog {
 
   static constexpr std::uint32_t cell_of(Position position) { return position % max_region_cells; }
 
-  Owner& owner_of(const Key& identity);
-  void owe_note(CacheId cache);
+  KnownCache& find_or_add(const Key& identity);
+  void schedule_note(CacheId cache);
   void restore(Region& region, std::map<Key, Holdings>& holdings);
-  bool enter(Owner& owner, const Cell& cell, Position position);
+  bool make_newest(KnownCache& known, const Cell& cell, Position position);
   Position add_cells(Region& region, Cell cell, std::span<const std::uint32_t> checksums);
   void blank(Region& region, std::uint32_t cell);
   void blank(Position position) { blank(region_at(position), cell_of(position)); }
 
-  std::map<Key, Owner> owners_;
+  std::map<Key, KnownCache> by_identity_;
   /// Null for a cache that was closed.
-  std::vector<Owner*> by_cache_;
+  std::vector<KnownCache*> by_cache_;
   std::vector<CacheId> unnoted_;
   std::vector<Loss> losses_;
   Position sweep_cursor_ = nowhere;
-  /// What an earlier process erased may not be durable yet.
+  /// These start at 1, because what an earlier process erased may not be durable yet.
   std::uint64_t erasures_ = 1;
   std::uint64_t changes_ = 1;
   std::uint64_t appended_bytes_ = 0;

@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <functional>
 #include <map>
-#include <memory>
 #include <optional>
 #include <set>
 #include <vector>
@@ -16,21 +15,21 @@ namespace kvactor::core::disk {
 
 /// Brings the index files up to date with the catalog, one commit at a time.
 ///
-/// A cell is written only after its data, so a process that is killed leaves none without it. A
-/// loss of power can, and then the checksums fail. Each page is read back: an erasure that the disk
-/// had lost would bring a removed record back.
+/// A cell is written only after its data, so a killed process leaves no cell without data. A loss
+/// of power can, and then the record fails its checksums. Each page is read back, because an
+/// erasure that the disk had silently lost would bring a removed record back.
 class Committer {
  public:
-  /// The records that a failed commit could not keep have been discarded by then.
+  /// Called at the end of a commit, after the records that it could not keep have been discarded.
   using Then = std::function<void(Errno)>;
 
   Committer(Catalog& catalog, Space& space, Io& io) : catalog_(catalog), space_(space), io_(io) {}
 
-  /// What the commit that is running has failed with so far.
+  /// The error that the running commit has met so far, or 0.
   [[nodiscard]] Errno error() const { return commit_ ? commit_->error : 0; }
-  /// Whether the catalog has changed since the last commit began, and by how much data.
-  [[nodiscard]] bool has_news() const { return catalog_.changes() != changes_; }
-  [[nodiscard]] std::uint64_t news_bytes() const {
+  /// Whether the catalog has changed since the last commit began, and how much data was added.
+  [[nodiscard]] bool has_changes() const { return catalog_.changes() != changes_; }
+  [[nodiscard]] std::uint64_t uncommitted_bytes() const {
     return catalog_.appended_bytes() - appended_bytes_;
   }
   [[nodiscard]] bool are_erasures_durable() const { return catalog_.erasures() == erasures_; }
@@ -38,8 +37,11 @@ class Committer {
   /// Writes every change so far, and if `is_durable` syncs it. Requires that no task is running and
   /// no region retiring; it keeps a task running until it calls `then`.
   void start(bool is_durable, Then then);
+  void finished(const WriteIndex& done);
+  void finished(const CheckFolder& done);
 
  private:
+  /// What a commit has yet to write of one region, and how many cells that region had at its start.
   struct Due {
     std::set<std::uint32_t> pages;
     std::uint32_t cells = 0;
@@ -50,18 +52,17 @@ class Committer {
     /// By region.
     std::map<std::uint64_t, Due> due;
     std::vector<std::uint64_t> failed_regions{};
-    bool has_any_passed = false;
+    bool has_any_succeeded = false;
     std::uint64_t erasures = 0;
     Errno error = 0;
   };
-  struct Step;
 
-  void add_control();
+  void include_healthy_region();
   void step();
   void check_folder();
-  std::shared_ptr<Step> prepare(Region& region, Due& due) const;
-  void conclude(Region& region, const Step& done);
-  void roll_back(Region& region, const Step& failed);
+  WriteIndex prepare(Region& region, Due& due) const;
+  void record_result(Region& region, const WriteIndex& done);
+  void roll_back(Region& region, const WriteIndex& failed);
   void finish();
 
   Catalog& catalog_;

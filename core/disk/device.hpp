@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -18,9 +17,12 @@ namespace kvactor::core::disk {
 using Errno = int;
 inline constexpr Errno end_of_file = -1;
 
+/// How often the tier tries a call before it gives up.
+inline constexpr int attempts = 3;
+
 enum class Access : std::uint8_t { read, write };
 
-/// Memory for one stretch of a file. Addresses and sizes are multiples of a page.
+/// The memory for one range of a file. Addresses and sizes are multiples of a page.
 using Spans = std::vector<std::span<std::byte>>;
 
 /// An open file. Its calls block, and any thread may make them.
@@ -28,14 +30,15 @@ class File {
  public:
   virtual ~File() = default;
 
-  /// A read that meets the end of the file keeps what it got, and gives `end_of_file`.
-  virtual Errno transfer(Access access, std::uint64_t offset, const Spans& memory) noexcept = 0;
+  /// A read that meets the end of the file keeps what it got, and returns `end_of_file`.
+  virtual Errno read_or_write(Access access, std::uint64_t offset,
+                              const Spans& memory) noexcept = 0;
   /// Makes what was written survive a loss of power.
   virtual Errno sync() noexcept = 0;
-  /// Whether somebody has taken its name away. It still reads and writes.
+  /// Whether the file has been unlinked. It can still be read and written.
   [[nodiscard]] virtual bool is_deleted() const noexcept = 0;
   virtual Errno resize(std::uint64_t size_bytes) noexcept = 0;
-  /// For rings and libraries that do the reading themselves.
+  /// The file descriptor, for io_uring and cuFile.
   [[nodiscard]] virtual int descriptor() const noexcept = 0;
 };
 
@@ -51,51 +54,49 @@ class Folder {
 
   virtual Result<std::vector<std::string>> list() = 0;
   virtual Result<Opened> open(const std::string& name) = 0;
-  /// An empty file, under a name that was free.
+  /// Creates an empty file. Fails if the name is taken.
   virtual Errno create(const std::string& name, std::shared_ptr<File>& created) noexcept = 0;
-  /// To a name that is free.
+  /// Fails if the new name is taken.
   virtual Errno rename(const std::string& from, const std::string& to) noexcept = 0;
   /// Succeeds if there is no such file afterwards.
   virtual Errno erase(const std::string& name) noexcept = 0;
   /// Makes the changes of names survive a loss of power.
   virtual Errno sync() noexcept = 0;
-  /// What the file system has left. The largest number there is if it does not say.
+  /// The file system's free space, or UINT64_MAX if it does not say.
   virtual std::uint64_t free_bytes() noexcept = 0;
 };
 
-/// One read or write of block data.
-struct Transfer {
+/// One read or write of a range of a file.
+struct IoRequest {
   Access access = Access::read;
-  std::shared_ptr<File> file;
+  std::shared_ptr<File> file{};
   std::uint64_t offset = 0;
-  Spans memory;
-  /// Called on the thread that saw the transfer end.
-  std::function<void(Errno)> ended;
+  Spans memory{};
+
+  /// Blocks until it is done.
+  [[nodiscard]] Errno run() const { return file->read_or_write(access, offset, memory); }
 };
 
-/// Does blocking work away from its caller.
-class Queue {
- public:
-  virtual ~Queue() = default;
-
-  virtual void start(Transfer transfer) = 0;
-  /// However long a task takes, it holds up no transfer.
-  virtual void run(std::function<void()> task) = 0;
-};
-
-/// Keeps many transfers in flight from one thread.
+/// Keeps many requests in flight from one thread.
 class Ring {
  public:
+  struct Finished {
+    std::uint64_t id = 0;
+    Errno error = 0;
+  };
+
   virtual ~Ring() = default;
 
-  virtual void start(Transfer transfer) = 0;
+  /// The caller chooses an id that no other request in flight has.
+  virtual void start(std::uint64_t id, IoRequest request) = 0;
+  /// Whether `reap` has returned every request that was started.
   [[nodiscard]] virtual bool is_idle() const = 0;
-  /// Ends the transfers that are over. If none is, it first waits for one, or for `wake`.
-  virtual void reap() = 0;
+  /// Returns the requests that have finished. If none has, it first waits for one, or for `wake`.
+  virtual std::vector<Finished> reap() = 0;
 
   // Any thread may call these two.
   virtual void wake() noexcept = 0;
-  /// It has stopped working, and `start` now blocks until the transfer has ended.
+  /// Whether the ring has stopped working, so that `start` blocks until its request is done.
   [[nodiscard]] virtual bool is_broken() const noexcept = 0;
 };
 

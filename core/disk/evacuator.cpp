@@ -7,26 +7,27 @@
 
 namespace kvactor::core::disk {
 
-bool Rescuer::advance(bool may_read) {
+bool Evacuator::advance(bool may_read) {
   const auto found = std::ranges::find_if(
-      catalog_.regions, [](const auto& each) { return each.second.awaits_rescue; });
+      catalog_.regions, [](const auto& each) { return each.second.needs_evacuation; });
   if (found == catalog_.regions.end()) return false;
   Region& region = found->second;
 
   std::erase_if(being_read_, [this](Position each) { return reader_.entry_for(each) == no_entry; });
   for (std::size_t looked_at = 0; may_read && next_cell_ < region.cells.size(); ++looked_at) {
-    // One read is always allowed, or loads could hold the region, and every removal, for ever.
+    // One read is always allowed, or steady loads could delay this region for ever, and with it
+    // every removal, since no commit starts while a region must be retired.
     if (reader_.is_saturated() && !being_read_.empty()) return false;
     if (looked_at == batch_items) return true;
     read_if_there_is_room(region, next_cell_++);
   }
   if (!being_read_.empty()) return false;
-  region.awaits_rescue = false;
+  region.needs_evacuation = false;
   next_cell_ = 0;
   return true;
 }
 
-void Rescuer::read_if_there_is_room(const Region& region, std::uint32_t cell) {
+void Evacuator::read_if_there_is_room(const Region& region, std::uint32_t cell) {
   const std::optional<CacheId> cache = catalog_.cache_served_by(region, cell);
   if (!cache) return;
   const Item item{region.cells[cell].key, region.cells[cell].part};
@@ -34,8 +35,8 @@ void Rescuer::read_if_there_is_room(const Region& region, std::uint32_t cell) {
   const Position position = position_of(region.number, cell);
   if (reader_.entry_for(position) == no_entry) {
     if (max_blocks_ && inventory_.blocks() + being_read_.size() >= *max_blocks_) return;
-    if (!inventory_.pool().has_room(inventory_.needs(*cache, std::array{item}))) return;
-    reader_.start(std::array{Reader::Order{position, inventory_.create(*cache, item), {}}});
+    if (!inventory_.allocator().has_room(inventory_.needs(*cache, std::array{item}))) return;
+    reader_.start(std::array{Reader::NewRead{position, inventory_.create(*cache, item), {}}});
   }
   being_read_.push_back(position);
 }

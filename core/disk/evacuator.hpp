@@ -9,21 +9,21 @@
 
 namespace kvactor::core::disk {
 
-/// Saves what it can of regions whose files were deleted under the tier, as by a cleaner of /tmp.
+/// Saves the parts of regions whose files another program has deleted, such as a cleaner of /tmp.
 ///
 /// Those files are still open and can be read. Before such a region is retired, the parts that only
 /// it has are read into the pool's free room, from where they are written again. Nothing is evicted
 /// for them.
-class Rescuer {
+class Evacuator {
  public:
-  Rescuer(Store& store, Catalog& catalog, Reader& reader)
-      : inventory_(store.inventory()),
-        max_blocks_(store.max_blocks()),
+  Evacuator(Pool& pool, Catalog& catalog, Reader& reader)
+      : inventory_(pool.inventory()),
+        max_blocks_(pool.max_blocks()),
         catalog_(catalog),
         reader_(reader) {}
 
-  /// Starts reads, if it may, and lets a region go once they have ended. Returns whether there is
-  /// more to do at once.
+  /// Starts reads if `may_read`, and releases a region for retirement once its reads have ended.
+  /// Returns whether there is more to do at once.
   bool advance(bool may_read);
 
  private:
@@ -33,7 +33,7 @@ class Rescuer {
   const std::optional<std::uint64_t> max_blocks_;
   Catalog& catalog_;
   Reader& reader_;
-  /// In the oldest region that awaits its rescue.
+  /// How far it has come in the oldest region that needs evacuation.
   std::uint32_t next_cell_ = 0;
   std::vector<Position> being_read_;
 };

@@ -6,40 +6,48 @@
 #include "core/model/limits.hpp"
 
 namespace kvactor::core::disk {
-namespace {
 
-constexpr std::uint64_t longest_window_bytes = 128_MiB;
-
-}  // namespace
-
-/// The next blocks of a fetch, about as many as one read takes, and where each item is.
-struct Fetcher::Stretch {
+/// The next blocks of a fetch, about as many as one I/O takes, and where each item is.
+struct Fetcher::NextBlocks {
   std::span<const Item> items;
-  /// In the pool or on its way there, and then pinned.
+  /// Each item's entry if it is in the pool or being read into it. Those entries are pinned.
   std::vector<EntryId> entries;
-  /// For those that are not in the pool. All of a block's are `nowhere` if one of its parts is.
+  /// Each item's record if it is not in the pool. If a part of a block is in neither tier, none of
+  /// that block's items has an entry or a record.
   std::vector<Position> positions;
-  /// What has to be read.
+  /// The items that need a new read.
   std::vector<Item> unread;
 };
 
-Fetcher::Fetcher(Store& store, Catalog& catalog, Io& io, std::function<void(EntryId)> stored)
-    : store_(store),
-      inventory_(store.inventory()),
+Fetcher::Fetcher(Pool& pool, Catalog& catalog, Io& io, std::function<void(EntryId)> stored)
+    : pool_(pool),
+      inventory_(pool.inventory()),
       catalog_(catalog),
-      reader_(inventory_, catalog, io,
+      reader_(pool, catalog, io,
               {[this](const Reader::Waiter& waiter, Code code) {
                  const auto found = fetches_.find(waiter.fetch);
-                 if (found != fetches_.end()) found->second.slots[waiter.item].code = code;
+                 if (found != fetches_.end()) found->second.started[waiter.item].code = code;
                },
                std::move(stored)}),
-      share_bytes_(inventory_.pool().geometry().data_bytes() / 2),
-      window_bytes_(std::min(share_bytes_ / 4, longest_window_bytes)) {}
+      share_(pool.budget().fetches_bytes()),
+      window_bytes_(pool.budget().fetch_window_bytes()) {}
 
-void Fetcher::begin(Order order) {
-  Fetch& fetch = fetches_[order.id];
-  fetch.epoch = inventory_.epoch(order.cache);
-  fetch.order = std::move(order);
+std::vector<Item> Fetcher::begin(LeaseId id, CacheId cache, std::span<const Item> items,
+                                 bool may_wait) {
+  const auto is_held = [&](const Item& item) {
+    return catalog_.find(cache, item.key, item.part) != nowhere ||
+           inventory_.find(cache, item.key, item.part) != no_entry;
+  };
+  std::vector<Item> found;
+  for (std::size_t first = 0, end = 0; first < items.size(); first = end) {
+    end = block_end(items, first);
+    const auto block = items.subspan(first, end - first);
+    if (std::ranges::all_of(block, is_held)) found.insert(found.end(), block.begin(), block.end());
+  }
+  if (!found.empty()) {
+    fetches_[id] = {id, cache, inventory_.epoch(cache), may_wait, found, share_.reserve(0)};
+  }
+  return found;
 }
 
 void Fetcher::collect(LeaseId fetch, LeaseId lease, Deliver deliver) {
@@ -51,45 +59,38 @@ void Fetcher::collect(LeaseId fetch, LeaseId lease, Deliver deliver) {
 void Fetcher::abandon(LeaseId fetch) {
   auto ended = fetches_.extract(fetch);
   if (!ended) return;
-  held_bytes_ -= ended.mapped().held_bytes;
-  for (const Slot& slot : std::span(ended.mapped().slots).subspan(ended.mapped().delivered)) {
-    if (slot.entry != no_entry) inventory_.unpin(slot.entry);
+  for (const StartedItem& state :
+       std::span(ended.mapped().started).subspan(ended.mapped().delivered)) {
+    if (state.entry != no_entry) inventory_.unpin(state.entry);
   }
 }
 
-void Fetcher::count(Fetch& fetch, std::size_t item, int sign) {
-  const std::uint64_t size_bytes =
-      inventory_.size_bytes(fetch.order.cache, fetch.order.items[item].part);
-  fetch.held_bytes += sign * size_bytes;
-  held_bytes_ += sign * size_bytes;
-}
-
 bool Fetcher::advance() {
-  constexpr std::size_t stretches_per_call = batch_items / Batch::max_members;
+  constexpr std::size_t steps_per_call = batch_items / PartIo::max_members;
   bool has_more = false;
-  std::size_t stretches = 0;
+  std::size_t steps = 0;
   auto next = fetches_.upper_bound(last_served_);
   for (std::size_t passed = 0; passed < fetches_.size() && !reader_.is_saturated(); ++next) {
     if (next == fetches_.end()) next = fetches_.begin();
-    const Progress progress = extend(next->second);
-    if (progress == Progress::some) {
+    const Progress progress = start_next_blocks(next->second);
+    if (progress == Progress::made) {
       last_served_ = next->first;
       passed = 0;
-      if (++stretches == stretches_per_call) return true;
+      if (++steps == steps_per_call) return true;
     } else {
-      has_more |= progress == Progress::soon;
+      has_more |= progress == Progress::try_again;
       ++passed;
     }
   }
   return has_more;
 }
 
-Fetcher::Stretch Fetcher::survey(const Fetch& fetch) {
-  const CacheId cache = fetch.order.cache;
-  const auto rest = std::span(fetch.order.items).subspan(fetch.slots.size());
-  const std::uint64_t limit_bytes = std::min(Batch::max_bytes, window_bytes_ / 2);
+Fetcher::NextBlocks Fetcher::find_next_blocks(const Fetch& fetch) {
+  const CacheId cache = fetch.cache;
+  const auto rest = std::span(fetch.items).subspan(fetch.started.size());
+  const std::uint64_t limit_bytes = std::min(PartIo::max_bytes, window_bytes_ / 2);
   std::size_t count = 0;
-  for (std::uint64_t bytes = 0; count < std::min(rest.size(), Batch::max_members);) {
+  for (std::uint64_t bytes = 0; count < std::min(rest.size(), PartIo::max_members);) {
     const std::size_t end = block_end(rest, count);
     for (const Item& item : rest.subspan(count, end - count)) {
       bytes += inventory_.part_bytes(cache, item.part);
@@ -98,130 +99,134 @@ Fetcher::Stretch Fetcher::survey(const Fetch& fetch) {
     count = end;
   }
 
-  Stretch stretch{rest.first(count),
+  NextBlocks next{rest.first(count),
                   inventory_.find(cache, rest.first(count)),
                   std::vector<Position>(count, nowhere),
                   {}};
   for (std::size_t first = 0, end = 0; first < count; first = end) {
-    end = block_end(stretch.items, first);
+    end = block_end(next.items, first);
     bool is_whole = true;
     for (std::size_t i = first; i < end; ++i) {
-      if (stretch.entries[i] != no_entry) continue;
-      stretch.positions[i] = catalog_.find(cache, rest[i].key, rest[i].part);
-      stretch.entries[i] = reader_.entry_for(stretch.positions[i]);
-      is_whole = is_whole && stretch.positions[i] != nowhere;
+      if (next.entries[i] != no_entry) continue;
+      next.positions[i] = catalog_.find(cache, rest[i].key, rest[i].part);
+      next.entries[i] = reader_.entry_for(next.positions[i]);
+      is_whole = is_whole && next.positions[i] != nowhere;
     }
     for (std::size_t i = first; i < end; ++i) {
       if (!is_whole) {
-        stretch.entries[i] = no_entry;
-        stretch.positions[i] = nowhere;
-      } else if (stretch.entries[i] == no_entry) {
-        stretch.unread.push_back(rest[i]);
+        next.entries[i] = no_entry;
+        next.positions[i] = nowhere;
+      } else if (next.entries[i] == no_entry) {
+        next.unread.push_back(rest[i]);
       } else {
-        inventory_.pin(stretch.entries[i]);
+        inventory_.pin(next.entries[i]);
       }
     }
   }
-  return stretch;
+  return next;
 }
 
-Fetcher::Progress Fetcher::extend(Fetch& fetch) {
-  const Order& order = fetch.order;
-  if (fetch.slots.size() == order.items.size()) return Progress::none;
-  if (fetch.epoch != inventory_.epoch(order.cache)) {
+Fetcher::Progress Fetcher::start_next_blocks(Fetch& fetch) {
+  if (fetch.started.size() == fetch.items.size()) return Progress::blocked;
+  if (fetch.epoch != inventory_.epoch(fetch.cache)) {
     fail_rest(fetch, Code::voided);
-    return Progress::some;
+    return Progress::made;
   }
-  if (fetch.held_bytes >= window_bytes_ || held_bytes_ >= share_bytes_ ||
-      fetch.slots.size() - fetch.delivered >= batch_items / 2) {
-    return Progress::none;
+  if (fetch.pinned.size_bytes() >= window_bytes_ || share_.is_full() ||
+      fetch.started.size() - fetch.delivered >= batch_items / 2) {
+    return Progress::blocked;
   }
 
-  const Stretch stretch = survey(fetch);
+  const NextBlocks next = find_next_blocks(fetch);
   std::vector<EntryId> fresh;
-  const Store::Verdict verdict =
-      stretch.unread.empty()
-          ? Store::Verdict::granted
-          : store_.take({0, order.cache, order.id, false, stretch.unread}, fresh);
+  const Pool::Verdict verdict =
+      next.unread.empty()
+          ? Pool::Verdict::granted
+          : pool_.create_entries({0, fetch.cache, fetch.id, false, next.unread}, fresh);
   const std::uint32_t first_left_out =
-      fresh.size() < stretch.unread.size() ? stretch.unread[fresh.size()].block : UINT32_MAX;
+      fresh.size() < next.unread.size() ? next.unread[fresh.size()].block : UINT32_MAX;
 
-  const std::size_t started = fetch.slots.size();
-  std::vector<Reader::Order> reads;
-  for (std::size_t i = 0; i < stretch.items.size(); ++i) {
-    Slot slot{stretch.entries[i], std::nullopt};
-    const Reader::Waiter waiter{order.id, fetch.slots.size()};
-    if (stretch.items[i].block >= first_left_out) {
-      if (slot.entry != no_entry) inventory_.unpin(slot.entry);
+  const std::size_t started_before = fetch.started.size();
+  std::vector<Reader::NewRead> reads;
+  for (std::size_t i = 0; i < next.items.size(); ++i) {
+    StartedItem state{next.entries[i], std::nullopt};
+    const Reader::Waiter waiter{fetch.id, fetch.started.size()};
+    if (next.items[i].block >= first_left_out) {
+      if (state.entry != no_entry) inventory_.unpin(state.entry);
       continue;
     }
-    if (stretch.positions[i] == nowhere) {
-      slot.code = slot.entry == no_entry ? Code::miss : Code::ok;
-    } else if (slot.entry != no_entry) {
-      reader_.join(stretch.positions[i], waiter);
+    if (next.positions[i] == nowhere) {
+      state.code = state.entry == no_entry ? Code::miss : Code::ok;
+    } else if (state.entry != no_entry) {
+      reader_.join(next.positions[i], waiter);
     } else {
-      slot.entry = fresh[reads.size()];
-      inventory_.pin(slot.entry);
-      reads.push_back({stretch.positions[i], slot.entry, waiter});
+      state.entry = fresh[reads.size()];
+      inventory_.pin(state.entry);
+      reads.push_back({next.positions[i], state.entry, waiter});
     }
-    if (slot.entry != no_entry) count(fetch, waiter.item, +1);
-    fetch.slots.push_back(slot);
+    if (state.entry != no_entry) {
+      fetch.pinned.grow(inventory_.slots_bytes(fetch.cache, next.items[i].part));
+    }
+    fetch.started.push_back(state);
   }
   reader_.start(reads);
 
-  if (fetch.slots.size() != started) return Progress::some;
-  if (verdict == Store::Verdict::again) return Progress::soon;
-  // Until its load is back for more, that load itself may be what holds the room.
-  const bool is_starved = fetch.deliver && fetch.delivered == started;
-  if (!is_starved || (order.may_wait && verdict != Store::Verdict::no_space)) return Progress::none;
-  fail_rest(fetch, verdict == Store::Verdict::no_space ? Code::no_space : Code::overloaded);
-  return Progress::some;
+  if (fetch.started.size() != started_before) return Progress::made;
+  if (verdict == Pool::Verdict::again) return Progress::try_again;
+  // The load's last delivery may be what holds the room, so only a load that waits is failed.
+  const bool is_starved = fetch.deliver && fetch.delivered == started_before;
+  if (!is_starved || (fetch.may_wait && verdict != Pool::Verdict::no_space)) {
+    return Progress::blocked;
+  }
+  fail_rest(fetch, verdict == Pool::Verdict::no_space ? Code::no_space : Code::overloaded);
+  return Progress::made;
 }
 
 void Fetcher::fail_rest(Fetch& fetch, Code code) {
-  fetch.slots.resize(fetch.order.items.size(), {no_entry, code});
+  fetch.started.resize(fetch.items.size(), {no_entry, code});
 }
 
 bool Fetcher::deliver() {
-  const std::uint64_t held_before = held_bytes_;
+  const std::uint64_t used_before = share_.used_bytes();
   for (auto next = fetches_.begin(); next != fetches_.end();) {
     Fetch& fetch = next->second;
-    const bool is_over =
-        fetch.deliver && deliver(fetch) && fetch.delivered == fetch.order.items.size();
+    const bool is_over = fetch.deliver && deliver(fetch) && fetch.delivered == fetch.items.size();
     next = is_over ? fetches_.erase(next) : std::next(next);
   }
-  return held_bytes_ != held_before;
+  return share_.used_bytes() != used_before;
 }
 
 bool Fetcher::deliver(Fetch& fetch) {
-  const std::vector<Item>& items = fetch.order.items;
+  const std::vector<Item>& items = fetch.items;
   Delivery delivery;
   std::vector<Item> whole;
   std::vector<EntryId> entries;
-  // Half of the window at most, so that the other half is being read while this one is copied.
-  const std::uint64_t keep_bytes = fetch.held_bytes - std::min(fetch.held_bytes, window_bytes_ / 2);
-  while (fetch.delivered < fetch.slots.size() &&
-         (delivery.codes.empty() || keep_bytes == 0 || fetch.held_bytes > keep_bytes)) {
+  // At most half of the window is delivered, so that the other half is read during the copy.
+  const std::uint64_t keep_bytes =
+      fetch.pinned.size_bytes() - std::min(fetch.pinned.size_bytes(), window_bytes_ / 2);
+  while (fetch.delivered < fetch.started.size() &&
+         (delivery.codes.empty() || keep_bytes == 0 || fetch.pinned.size_bytes() > keep_bytes)) {
     const std::size_t first = fetch.delivered;
-    const auto slots = std::span(fetch.slots).subspan(first, block_end(items, first) - first);
-    if (std::ranges::any_of(slots, [](const Slot& slot) { return !slot.code; })) break;
-    const auto bad = std::ranges::find_if(slots, [](auto& slot) { return slot.code != Code::ok; });
-    const Code code = bad == slots.end() ? Code::ok : *bad->code;
-    for (const Slot& slot : slots) {
+    const auto block = std::span(fetch.started).subspan(first, block_end(items, first) - first);
+    if (std::ranges::any_of(block, [](const StartedItem& state) { return !state.code; })) break;
+    const auto bad =
+        std::ranges::find_if(block, [](auto& state) { return state.code != Code::ok; });
+    const Code code = bad == block.end() ? Code::ok : *bad->code;
+    for (const StartedItem& state : block) {
       const std::size_t item = fetch.delivered++;
       delivery.codes.push_back(code);
-      if (slot.entry == no_entry) continue;
-      count(fetch, item, -1);
+      if (state.entry == no_entry) continue;
+      fetch.pinned.shrink(inventory_.slots_bytes(fetch.cache, items[item].part));
       if (code == Code::ok) {
         whole.push_back(items[item]);
-        entries.push_back(slot.entry);
+        entries.push_back(state.entry);
       } else {
-        inventory_.unpin(slot.entry);
+        inventory_.unpin(state.entry);
       }
     }
   }
   if (delivery.codes.empty()) return false;
-  delivery.grant = store_.lend(fetch.lease, std::move(whole), std::move(entries));
+  delivery.grant = pool_.lease_pinned(fetch.lease, std::move(whole), std::move(entries));
   std::exchange(fetch.deliver, nullptr)(std::move(delivery));
   return true;
 }

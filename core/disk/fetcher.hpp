@@ -12,10 +12,10 @@
 
 namespace kvactor::core::disk {
 
-/// Brings the blocks of loads into the pool, a window ahead of their copies.
+/// Brings the blocks of loads from the disk into the pool, a window ahead of their copies.
 ///
 /// A fetch pins the blocks that it is reading and those that its load has not collected yet. It
-/// lets go of them whether or not it gets more room, so a load can be larger than the pool.
+/// hands them over whether or not it gets more room, so a load can be larger than the pool.
 class Fetcher {
  public:
   /// The next blocks of a fetch.
@@ -27,18 +27,14 @@ class Fetcher {
   };
   using Deliver = std::function<void(Delivery)>;
 
-  struct Order {
-    LeaseId id = 0;
-    CacheId cache = 0;
-    bool may_wait = true;
-    std::vector<Item> items;
-  };
+  /// `stored` is called for each entry that has come from the disk.
+  Fetcher(Pool& pool, Catalog& catalog, Io& io, std::function<void(EntryId)> stored);
 
-  /// `stored` hears of each entry that has come from the disk.
-  Fetcher(Store& store, Catalog& catalog, Io& io, std::function<void(EntryId)> stored);
-
-  void begin(Order order);
-  /// `deliver` gets at least one block, under this lease. A fetch ends with its last delivery.
+  /// Starts a fetch of the blocks whose parts are all on the disk or in the pool, if there are any,
+  /// and returns their items. Without `may_wait`, those that find no room fail with `overloaded`.
+  std::vector<Item> begin(LeaseId id, CacheId cache, std::span<const Item> items, bool may_wait);
+  /// Asks for the next delivery, of at least one block, under this lease. A fetch ends with its
+  /// last delivery.
   void collect(LeaseId fetch, LeaseId lease, Deliver deliver);
   /// Ends a fetch early. Its reads in flight still bring their parts into the pool.
   void abandon(LeaseId fetch);
@@ -54,45 +50,48 @@ class Fetcher {
     return reader_.entry_for(position) != no_entry;
   }
   [[nodiscard]] bool is_reading() const { return !reader_.is_idle(); }
-  [[nodiscard]] bool has_pins() const { return held_bytes_ != 0 || is_reading(); }
+  [[nodiscard]] bool has_pins() const { return share_.used_bytes() != 0 || is_reading(); }
 
  private:
-  struct Slot {
+  struct StartedItem {
     /// Pinned, unless it is `no_entry`.
     EntryId entry = no_entry;
-    /// Nothing while it is being read.
+    /// Empty while the item is being read.
     std::optional<Code> code;
   };
   struct Fetch {
-    Order order;
+    LeaseId id = 0;
+    CacheId cache = 0;
     std::uint64_t epoch = 0;
-    /// For the items that it has started on.
-    std::vector<Slot> slots;
+    bool may_wait = true;
+    std::vector<Item> items;
+    /// The slots of the items that are started and not delivered.
+    Share::Reservation pinned;
+    /// One for each of the leading items.
+    std::vector<StartedItem> started{};
     std::size_t delivered = 0;
-    std::uint64_t held_bytes = 0;
+    /// These two are set while the load waits for a delivery.
     LeaseId lease = 0;
-    Deliver deliver;
+    Deliver deliver{};
   };
-  enum class Progress : std::uint8_t { some, none, soon };
-  struct Stretch;
+  enum class Progress : std::uint8_t { made, blocked, try_again };
+  struct NextBlocks;
 
-  Progress extend(Fetch& fetch);
-  Stretch survey(const Fetch& fetch);
+  Progress start_next_blocks(Fetch& fetch);
+  NextBlocks find_next_blocks(const Fetch& fetch);
   static void fail_rest(Fetch& fetch, Code code);
   /// Returns false if nothing is ready.
   bool deliver(Fetch& fetch);
-  void count(Fetch& fetch, std::size_t item, int sign);
 
-  Store& store_;
+  Pool& pool_;
   Inventory& inventory_;
   Catalog& catalog_;
   Reader reader_;
-  const std::uint64_t share_bytes_;
+  Share share_;
   const std::uint64_t window_bytes_;
   std::map<LeaseId, Fetch> fetches_;
   /// Fetches take turns, so that a long one does not hold up a short one.
   LeaseId last_served_ = 0;
-  std::uint64_t held_bytes_ = 0;
 };
 
 }  // namespace kvactor::core::disk

@@ -1,38 +1,15 @@
 #include "core/disk/file_tasks.hpp"
 
+#include <algorithm>
 #include <cerrno>
 #include <utility>
 
-#include "core/disk/io.hpp"
+#include "core/disk/format.hpp"
 
 namespace kvactor::core::disk {
+namespace {
 
-NewFiles create_files(Folder& folder, std::uint64_t first_number, std::uint64_t data_bytes,
-                      const Spare& spare) {
-  NewFiles made{.number = first_number, .index = {}, .data = {}};
-  if (spare.file) {
-    if (folder.rename(name_of(spare.number, FileKind::data),
-                      name_of(first_number, FileKind::data)) == 0) {
-      made.data = spare.file;
-    } else {
-      made.error = erase_file(folder, *spare.file, spare.number, FileKind::data);
-      made.is_spare_left = made.error != 0;
-    }
-  }
-  for (int attempt = 0; attempt < attempts && !made.is_spare_left; ++attempt) {
-    made.number = first_number + attempt;
-    made.error = made.data ? 0 : folder.create(name_of(made.number, FileKind::data), made.data);
-    if (made.error == 0) made.error = made.data->resize(data_bytes);
-    if (made.error == 0)
-      made.error = folder.create(name_of(made.number, FileKind::index), made.index);
-    if (made.error == 0) break;
-    if (made.data)
-      erase_file(folder, *std::exchange(made.data, nullptr), made.number, FileKind::data);
-  }
-  return made;
-}
-
-/// Emptied first, so that its space is free at once, and closing it takes no time.
+/// The file is emptied first, so that its space is free at once and closing it takes no time.
 Errno erase_file(Folder& folder, File& file, std::uint64_t number, FileKind kind) {
   Errno error = EIO;
   for (int attempt = 0; error != 0 && attempt < attempts; ++attempt) {
@@ -40,6 +17,71 @@ Errno erase_file(Folder& folder, File& file, std::uint64_t number, FileKind kind
     error = folder.erase(name_of(number, kind));
   }
   return error;
+}
+
+Errno write_and_verify(File& file, std::uint64_t offset, std::span<std::byte> bytes,
+                       const Pages& buffer) {
+  const auto found = buffer.bytes().first(bytes.size());
+  Errno error = file.read_or_write(Access::write, offset, {bytes});
+  if (error == 0) error = file.read_or_write(Access::read, offset, {found});
+  return error == end_of_file || (error == 0 && !std::ranges::equal(found, bytes)) ? EIO : error;
+}
+
+}  // namespace
+
+void CreateRegion::run(Folder& folder) {
+  if (spare.file) {
+    const std::string spare_name = name_of(spare.number, FileKind::data);
+    if (folder.rename(spare_name, name_of(number, FileKind::data)) == 0) {
+      data_file = spare.file;
+    } else {
+      error = erase_file(folder, *spare.file, spare.number, FileKind::data);
+      is_spare_left = error != 0;
+    }
+  }
+  for (int attempt = 0; attempt < attempts && !is_spare_left; ++attempt) {
+    if (attempt != 0) ++number;
+    error = data_file ? 0 : folder.create(name_of(number, FileKind::data), data_file);
+    if (error == 0) error = data_file->resize(data_bytes);
+    if (error == 0) error = folder.create(name_of(number, FileKind::index), index_file);
+    if (error == 0) return;
+    if (data_file) erase_file(folder, *std::exchange(data_file, nullptr), number, FileKind::data);
+  }
+}
+
+void DeleteRegion::run(Folder& folder) {
+  error = erase_file(folder, *index_file, number, FileKind::index);
+  if (error == 0 && !keeps_data) error = erase_file(folder, *data_file, number, FileKind::data);
+}
+
+void WriteIndex::run(Folder& /*folder*/) {
+  if (cut_to_bytes) error = index_file->resize(*cut_to_bytes);
+  std::span<std::byte> rest = contents.bytes();
+  for (const PageRange& range : ranges) {
+    if (error != 0) return;
+    const auto bytes = rest.first(range.pages * page_bytes);
+    rest = rest.subspan(bytes.size());
+    for (int attempt = 0; attempt == 0 || (error != 0 && attempt < attempts); ++attempt) {
+      error = write_and_verify(*index_file, range.first_page * page_bytes, bytes, read_back);
+    }
+  }
+  if (error != 0 || !syncs) return;
+  // A failed sync is not retried: the kernel may have dropped the pages that it could not write,
+  // and a second sync would then succeed without them.
+  error = data_file->sync();
+  if (error == 0) error = index_file->sync();
+  has_sync_failed = error != 0;
+}
+
+void CheckFolder::run(Folder& folder) {
+  for (const auto& [number, pair] : files) {
+    if (std::ranges::any_of(pair, &File::is_deleted)) deleted_regions.push_back(number);
+  }
+  if (syncs) error = folder.sync();
+}
+
+void FileTask::run() {
+  std::visit([this](auto& task) { task.run(*folder); }, work);
 }
 
 }  // namespace kvactor::core::disk

@@ -1,37 +1,120 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <optional>
+#include <variant>
+#include <vector>
 
 #include "core/disk/device.hpp"
-#include "core/disk/format.hpp"
+#include "core/disk/pages.hpp"
 
-// Making and deleting the files of regions. These calls block.
+// The work on files that may block for long. Each task lists its inputs and then its results, which
+// `run` fills in on another thread. A task refers to nothing that the tier changes meanwhile.
 
 namespace kvactor::core::disk {
 
-/// The data file of a retired region, which the next one takes over. Writing over blocks is faster
-/// than freeing them and getting others.
+/// The data file of a retired region, which the next region takes over. Overwriting a file's blocks
+/// is faster than freeing them and allocating others.
 struct Spare {
   std::uint64_t number = 0;
   std::shared_ptr<File> file;
   std::uint64_t size_bytes = 0;
 };
 
-struct NewFiles {
-  Errno error = 0;
-  /// The highest that was tried, if none worked.
-  std::uint64_t number = 0;
-  std::shared_ptr<File> index;
-  std::shared_ptr<File> data;
-  /// Otherwise it has been used or deleted.
-  bool is_spare_left = false;
+struct MeasureFreeSpace {
+  std::uint64_t free_bytes = 0;
+
+  void run(Folder& folder) { free_bytes = folder.free_bytes(); }
 };
 
-/// An empty index and a data file of this size, under `first_number` or one soon after it.
-NewFiles create_files(Folder& folder, std::uint64_t first_number, std::uint64_t data_bytes,
-                      const Spare& spare);
+/// Creates an empty index file and a data file of `data_bytes`, out of the spare if there is one.
+struct CreateRegion {
+  /// Each further attempt takes the next number, so afterwards this is the last one tried.
+  std::uint64_t number = 0;
+  std::uint64_t data_bytes = 0;
+  Spare spare;
 
-Errno erase_file(Folder& folder, File& file, std::uint64_t number, FileKind kind);
+  Errno error = 0;
+  std::shared_ptr<File> index_file{};
+  std::shared_ptr<File> data_file{};
+  /// Whether the spare could be neither used nor deleted.
+  bool is_spare_left = false;
+
+  void run(Folder& folder);
+};
+
+/// Cuts the unused end off a region's data file, or with `reopens` extends it for more records.
+struct ResizeRegion {
+  std::uint64_t number = 0;
+  std::shared_ptr<File> data_file;
+  std::uint64_t data_bytes = 0;
+  bool reopens = false;
+
+  Errno error = 0;
+
+  void run(Folder& /*folder*/) { error = data_file->resize(data_bytes); }
+};
+
+struct DeleteRegion {
+  std::uint64_t number = 0;
+  std::shared_ptr<File> index_file;
+  std::shared_ptr<File> data_file;
+  /// Whether the data file stays, as the spare.
+  bool keeps_data = false;
+
+  Errno error = 0;
+
+  void run(Folder& folder);
+};
+
+/// Writes pages of one index file and reads them back. With `syncs` it then syncs the region.
+struct WriteIndex {
+  struct PageRange {
+    std::uint32_t first_page = 0;
+    std::uint32_t pages = 0;
+  };
+
+  std::uint64_t number = 0;
+  std::shared_ptr<File> index_file;
+  std::shared_ptr<File> data_file;
+  /// The size that the index file is first cut down to.
+  std::optional<std::uint64_t> cut_to_bytes{};
+  std::vector<PageRange> ranges{};
+  /// The pages of all the ranges, end to end.
+  Pages contents{};
+  /// A buffer for the longest range.
+  Pages read_back{};
+  bool syncs = false;
+
+  Errno error = 0;
+  bool has_sync_failed = false;
+
+  void run(Folder& folder);
+};
+
+/// Finds the regions of which another program has deleted a file. With `syncs` it syncs the folder.
+struct CheckFolder {
+  /// The two files of each region, by its number.
+  std::map<std::uint64_t, std::array<std::shared_ptr<File>, 2>> files{};
+  bool syncs = false;
+
+  std::vector<std::uint64_t> deleted_regions{};
+  Errno error = 0;
+
+  void run(Folder& folder);
+};
+
+struct FileTask {
+  using Work = std::variant<MeasureFreeSpace, CreateRegion, ResizeRegion, DeleteRegion, WriteIndex,
+                            CheckFolder>;
+
+  std::shared_ptr<Folder> folder;
+  Work work;
+
+  void run();
+};
 
 }  // namespace kvactor::core::disk

@@ -42,8 +42,9 @@ struct Mark {
   friend std::strong_ordering operator<=>(const Mark&, const Mark&) = default;
 };
 
-/// What an index file is an array of. A record has a run of cells, which differ only in `ordinal`
-/// and their checksums. One without data only notes its cache's epoch, and in `key` its mark.
+/// An index file is an array of cells. A record is a run of cells that differ only in `ordinal` and
+/// their checksums. A record without data is a note: it holds its cache's epoch, and in `key` its
+/// mark.
 struct Cell {
   Key identity;
   Epoch epoch;
@@ -72,21 +73,21 @@ constexpr std::uint32_t cells_for(std::uint64_t part_bytes) {
              ? 1
              : static_cast<std::uint32_t>(divide_up(part_bytes, pieces_per_cell * piece_bytes));
 }
-constexpr bool is_packed(std::uint64_t part_bytes) {
+constexpr bool shares_pages(std::uint64_t part_bytes) {
   return part_bytes < page_bytes;
 }
-/// What a part takes in a data file.
-constexpr std::uint64_t stored_bytes(std::uint64_t part_bytes) {
-  return round_up(part_bytes, is_packed(part_bytes) ? packing_bytes : page_bytes);
+/// The space that a part takes in a data file.
+constexpr std::uint64_t padded_bytes(std::uint64_t part_bytes) {
+  return round_up(part_bytes, shares_pages(part_bytes) ? packing_bytes : page_bytes);
 }
 constexpr std::uint64_t index_bytes_for(std::uint64_t cells) {
   return round_up(cells * sizeof(Cell), page_bytes);
 }
 
-/// CRC32C. Give it the result for some bytes to go on with those that follow.
+/// CRC32C. `so_far` is the checksum of the bytes that come before these.
 std::uint32_t checksum(std::span<const std::byte> bytes, std::uint32_t so_far = 0);
 
-/// Covers the cell and its place, so that one written elsewhere by mistake is void. Never 0.
+/// A checksum of the cell and its place, so that a misdirected write is noticed. It is never 0.
 std::uint32_t seal_of(const Cell& cell, std::uint64_t region, std::uint32_t index);
 
 enum class FileKind : std::uint8_t { index, data };
@@ -99,7 +100,7 @@ struct FileName {
 };
 
 std::string name_of(std::uint64_t region, FileKind kind);
-/// Nothing for a file that is not kvactor's.
+/// Returns nothing for a file that is not kvactor's.
 std::optional<FileName> parse_name(std::string_view name);
 
 }  // namespace kvactor::core::disk

@@ -1,8 +1,8 @@
-#include "core/disk/region.hpp"
+#include "core/disk/index_image.hpp"
 
 namespace kvactor::core::disk {
 
-void Image::resize(std::uint32_t cells) {
+void IndexImage::resize(std::uint32_t cells) {
   const std::size_t chunks = divide_up(cells, chunk_cells);
   while (chunks_.size() < chunks) chunks_.emplace_back(chunk_cells * sizeof(Cell));
   if (cells < size_) {
@@ -13,13 +13,13 @@ void Image::resize(std::uint32_t cells) {
   size_ = cells;
 }
 
-void Image::set(std::uint32_t index, const Cell& cell) {
+void IndexImage::set(std::uint32_t index, const Cell& cell) {
   *address(index) = cell;
   const std::uint32_t page = index / cells_per_page;
   if (dirty.empty() || *dirty.rbegin() != page) dirty.insert(dirty.end(), page);
 }
 
-std::span<std::byte> Image::bytes_from(std::uint32_t page) const {
+std::span<std::byte> IndexImage::bytes_from(std::uint32_t page) const {
   const std::uint32_t first = page * cells_per_page;
   return chunks_[first / chunk_cells].bytes().subspan(first % chunk_cells * sizeof(Cell));
 }

@@ -10,29 +10,15 @@
 
 namespace kvactor::core::disk {
 
-void Io::start(Transfer transfer, std::function<void(Errno)> then) {
-  transfer.ended = [this, post = post_, ended = std::move(transfer.ended),
-                    then = std::move(then)](Errno error) mutable {
-    ended(error);
-    (*post)([this, then = std::move(then), error] {
-      --transfers_;
-      then(error);
-    });
-  };
-  devices_.queue->start(std::move(transfer));
-  ++transfers_;
+void Io::submit(std::shared_ptr<PartIo> io) {
+  devices_.queue->submit(std::move(io), completions_);
+  ++ios_in_flight_;
 }
 
-void Io::run(std::function<void(Folder&)> task, std::function<void()> then) {
+void Io::submit(FileTask::Work work) {
   KVACTOR_ASSERT(!has_task_);
-  devices_.queue->run([this, post = post_, folder = devices_.folder, task = std::move(task),
-                       then = std::move(then)]() mutable {
-    task(*folder);
-    (*post)([this, then = std::move(then)] {
-      has_task_ = false;
-      then();
-    });
-  });
+  devices_.queue->submit(std::make_shared<FileTask>(FileTask{devices_.folder, std::move(work)}),
+                         completions_);
   has_task_ = true;
 }
 

@@ -5,16 +5,15 @@
 #include <memory>
 #include <set>
 #include <string>
+#include <utility>
 
-#include "core/disk/device.hpp"
+#include "core/disk/file_tasks.hpp"
+#include "core/disk/queue.hpp"
 #include "core/observe/counters.hpp"
 
 namespace kvactor::core::disk {
 
-/// How often the tier tries a write before it gives up.
-inline constexpr int attempts = 3;
-
-/// A node's disk, and whom to tell about it.
+/// A node's disk, and where its figures and warnings go.
 struct Devices {
   std::shared_ptr<Folder> folder;
   std::shared_ptr<Queue> queue;
@@ -22,34 +21,31 @@ struct Devices {
   std::function<void(const std::string&)> warn;
 };
 
-/// Hands the tier's work to the queue, and brings each ending back to the tier's own thread.
+/// The tier's end of its queue. It knows what is in flight, and reports what has failed.
 class Io {
  public:
-  /// Has a function called on the tier's thread. Any thread may call it. Whatever it has captured
-  /// lives until no work is in flight.
-  using Post = std::function<void(std::function<void()>)>;
-
-  Io(Devices devices, Post post)
-      : devices_(std::move(devices)), post_(std::make_shared<const Post>(std::move(post))) {}
+  Io(Devices devices, std::shared_ptr<Completions> completions)
+      : devices_(std::move(devices)), completions_(std::move(completions)) {}
 
   [[nodiscard]] Counters& counters() const { return *devices_.counters; }
-  [[nodiscard]] bool is_idle() const { return transfers_ == 0 && !has_task_; }
+  [[nodiscard]] bool is_idle() const { return ios_in_flight_ == 0 && !has_task_; }
   [[nodiscard]] bool has_task() const { return has_task_; }
 
-  /// `transfer.ended` must touch nothing of the tier's, and `then` may.
-  void start(Transfer transfer, std::function<void(Errno)> then);
-  /// The same goes for these two. Tasks change files, so there is only one at a time.
-  void run(std::function<void(Folder&)> task, std::function<void()> then);
+  void submit(std::shared_ptr<PartIo> io);
+  /// Requires that no task is in flight, since tasks change files.
+  void submit(FileTask::Work work);
+  void io_finished() { --ios_in_flight_; }
+  void task_finished() { has_task_ = false; }
 
-  /// Counts a failure, and warns of the first of each kind.
+  /// Counts a failure, and warns of the first with each error number.
   void report(const char* action, Errno error);
   /// Counts a record whose checksum is wrong, and warns of the first.
   void report_damage() const;
 
  private:
   Devices devices_;
-  std::shared_ptr<const Post> post_;
-  std::size_t transfers_ = 0;
+  std::shared_ptr<Completions> completions_;
+  std::size_t ios_in_flight_ = 0;
   bool has_task_ = false;
   std::set<Errno> reported_;
 };

@@ -7,9 +7,8 @@
 namespace kvactor::core::disk {
 namespace {
 
-static_assert(FilePart::piece_bytes == piece_bytes);
-
-std::shared_ptr<const int> descriptor_of(const std::shared_ptr<File>& file) {
+/// Returns the file's descriptor, in a pointer that keeps the file open.
+std::shared_ptr<const int> keep_open(const std::shared_ptr<File>& file) {
   const auto held =
       std::make_shared<std::pair<std::shared_ptr<File>, int>>(file, file->descriptor());
   return {held, &held->second};
@@ -21,7 +20,7 @@ Located locate(Inventory& inventory, Catalog& catalog, const Space& space, const
                CacheId cache, std::span<const Item> items) {
   const std::vector<EntryId> entries = inventory.find(cache, items);
   Located located;
-  std::map<std::uint64_t, std::shared_ptr<const int>> descriptors;
+  std::map<std::uint64_t, std::shared_ptr<const int>> files;
   std::vector<Position> positions;
   for (std::size_t first = 0, end = 0; first < items.size(); first = end) {
     end = block_end(items, first);
@@ -38,16 +37,10 @@ Located locate(Inventory& inventory, Catalog& catalog, const Space& space, const
 
     located.items.insert(located.items.end(), &items[first], items.data() + end);
     for (const Position position : positions) {
-      std::shared_ptr<const int>& descriptor = descriptors[region_of(position)];
-      if (!descriptor) descriptor = descriptor_of(catalog.region_at(position).data_file);
-      const Cell& cell = catalog.cell_at(position);
-      const Checksums checksums = catalog.checksums_at(position);
-      located.parts.push_back({descriptor,
-                               cell.offset,
-                               cell.size_bytes,
-                               {checksums.begin(), checksums.end()},
-                               cell.write,
-                               position});
+      std::shared_ptr<const int>& file = files[region_of(position)];
+      if (!file) file = keep_open(catalog.region_at(position).data_file);
+      located.parts.push_back(
+          {file, catalog.cell_at(position).offset, catalog.descriptor_at(position), position});
     }
   }
   return located;
@@ -62,7 +55,7 @@ std::vector<Code> confirm(Inventory& inventory, Catalog& catalog, CacheId cache,
     const Position position = catalog.find(cache, each.key, part);
     const EntryId entry = inventory.find(cache, each.key, part);
     const bool is_held = (position != nowhere && catalog.cell_at(position).write == each.write) ||
-                         (entry != no_entry && inventory[entry].write == each.write);
+                         (entry != no_entry && inventory[entry].owner == each.write);
     codes.push_back(position == record ? Code::ok : is_held ? Code::miss : Code::voided);
   }
   return codes;

@@ -9,8 +9,8 @@
 #include "core/disk/space.hpp"
 #include "core/pool/inventory.hpp"
 
-// For loads that read the disk themselves. Nothing is pinned for them, so a record may be dropped
-// and written over during their read. They ask afterwards whether it is still there.
+// These serve loads that read the disk themselves, through GDS. Nothing is pinned for them, so a
+// record may be dropped and overwritten during the read. `confirm` finds that out afterwards.
 
 namespace kvactor::core::disk {
 
@@ -20,7 +20,7 @@ namespace kvactor::core::disk {
 Located locate(Inventory& inventory, Catalog& catalog, const Space& space, const Fetcher& fetcher,
                CacheId cache, std::span<const Item> items);
 
-/// For each part `ok` if its record is still the one that counts, `miss` if either tier has that
+/// For each part `ok` if its record is still its newest, `miss` if either tier has that
 /// write elsewhere, so that it can be loaded again, or else `voided`.
 std::vector<Code> confirm(Inventory& inventory, Catalog& catalog, CacheId cache,
                           std::span<const PartRead> parts);

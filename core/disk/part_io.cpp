@@ -3,12 +3,16 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/disk/format.hpp"
+
 namespace kvactor::core::disk {
 namespace {
 
-/// Calls `visit` for the memory of each stretch of the member's bytes `from` up to `to`.
+static_assert(PartDescriptor::piece_bytes == piece_bytes, "format 1 stores these checksums");
+
+/// Calls `visit` with each span of memory that holds the member's bytes `from` up to `to`.
 template <class Visit>
-void visit_memory(const Batch::Member& member, std::uint64_t from, std::uint64_t to, Visit visit) {
+void visit_memory(const PartIo::Member& member, std::uint64_t from, std::uint64_t to, Visit visit) {
   while (from < to) {
     const std::uint64_t within = from % member.extent_bytes;
     const std::uint64_t size_bytes = std::min(to - from, member.extent_bytes - within);
@@ -17,84 +21,95 @@ void visit_memory(const Batch::Member& member, std::uint64_t from, std::uint64_t
   }
 }
 
-std::uint32_t checksum_of(const Batch::Member& member, std::size_t piece) {
-  std::uint32_t sum = 0;
-  visit_memory(member, piece * piece_bytes, std::min((piece + 1) * piece_bytes, member.size_bytes),
-               [&](std::span<std::byte> bytes) { sum = checksum(bytes, sum); });
-  return sum;
+Checksums compute_checksums(const PartIo::Member& member) {
+  Checksums sums(member.descriptor.pieces());
+  for (std::size_t piece = 0; piece < sums.size(); ++piece) {
+    const std::uint64_t end = std::min((piece + 1) * piece_bytes, member.descriptor.size_bytes);
+    visit_memory(member, piece * piece_bytes, end,
+                 [&](std::span<std::byte> bytes) { sums[piece] = checksum(bytes, sums[piece]); });
+  }
+  return sums;
 }
 
 }  // namespace
 
-Batch::Member::Member(const Inventory& inventory, EntryId id, std::uint64_t file_offset)
-    : entry(id),
-      extent_bytes(inventory.fit(inventory[id].cache, inventory[id].part).slot_bytes),
-      size_bytes(inventory.part_bytes(inventory[id].cache, inventory[id].part)),
+PartIo::Member::Member(std::uint64_t member_id, const Inventory& inventory, EntryId pinned,
+                       PartDescriptor described, std::uint64_t file_offset)
+    : id(member_id),
+      entry(pinned),
+      descriptor(std::move(described)),
       offset(file_offset),
-      checksums(divide_up(size_bytes, piece_bytes)) {
-  for (const Pool::Offset extent : inventory[id].extents) {
-    extents.push_back(inventory.pool().address(extent));
+      extent_bytes(inventory.fit(inventory[entry].cache, inventory[entry].part).slot_bytes) {
+  for (const SlabAllocator::Offset extent : inventory[entry].extents) {
+    extents.push_back(inventory.allocator().address(extent));
   }
 }
 
-std::uint64_t Batch::start() const {
+std::uint64_t PartIo::start() const {
   return members.front().offset / page_bytes * page_bytes;
 }
 
-std::uint64_t Batch::end() const {
-  return members.empty() ? 0 : members.back().offset + stored_bytes(members.back().size_bytes);
+std::uint64_t PartIo::end() const {
+  if (members.empty()) return 0;
+  return members.back().offset + padded_bytes(members.back().descriptor.size_bytes);
 }
 
-bool Batch::accepts(std::uint64_t offset, std::uint64_t size_bytes) const {
+bool PartIo::is_buffered() const {
+  return shares_pages(members.front().descriptor.size_bytes);
+}
+
+std::byte* PartIo::buffer_of(const Member& member) const {
+  return &buffer_.bytes()[member.offset - start()];
+}
+
+bool PartIo::accepts(const Member& next) const {
   if (members.empty()) return true;
-  const std::uint64_t longest_gap = is_packed(size_bytes) ? page_bytes : 0;
-  return is_packed(size_bytes) == is_packed(members.front().size_bytes) && offset >= end() &&
-         offset - end() <= longest_gap && members.size() < max_members &&
-         offset + stored_bytes(size_bytes) - start() <= max_bytes;
+  const std::uint64_t size_bytes = next.descriptor.size_bytes;
+  const std::uint64_t longest_gap = is_buffered() ? page_bytes : 0;
+  return shares_pages(size_bytes) == is_buffered() && next.offset >= end() &&
+         next.offset - end() <= longest_gap && members.size() < max_members &&
+         next.offset + padded_bytes(size_bytes) - start() <= max_bytes;
 }
 
-Transfer Batch::transfer(const std::shared_ptr<Batch>& batch, std::shared_ptr<File> file) {
-  return {batch->access_, std::move(file), batch->start(), batch->lay_out(),
-          [batch](Errno error) { batch->ended(error); }};
-}
-
-Spans Batch::lay_out() {
-  if (is_packed(members.front().size_bytes)) {
+void PartIo::prepare(std::shared_ptr<File> file) {
+  request_.file = std::move(file);
+  request_.offset = start();
+  Spans& memory = request_.memory;
+  if (is_buffered()) {
     buffer_ = Pages(end() - start());
-    if (access_ == Access::write) {
-      for (const Member& member : members) {
-        std::copy_n(member.extents[0], member.size_bytes,
-                    &buffer_.bytes()[member.offset - start()]);
-      }
+    memory = {buffer_.bytes()};
+    if (request_.access == Access::read) return;
+    for (const Member& member : members) {
+      std::copy_n(member.extents[0], member.descriptor.size_bytes, buffer_of(member));
     }
-    return {buffer_.bytes()};
+    return;
   }
-  Spans memory;
+  const auto append = [&memory](std::span<std::byte> bytes) {
+    if (!memory.empty() && memory.back().data() + memory.back().size() == bytes.data()) {
+      memory.back() = {memory.back().data(), memory.back().size() + bytes.size()};
+    } else {
+      memory.push_back(bytes);
+    }
+  };
   for (const Member& member : members) {
-    visit_memory(member, 0, stored_bytes(member.size_bytes), [&](std::span<std::byte> bytes) {
-      if (!memory.empty() && memory.back().data() + memory.back().size() == bytes.data()) {
-        memory.back() = {memory.back().data(), memory.back().size() + bytes.size()};
-      } else {
-        memory.push_back(bytes);
-      }
-    });
+    visit_memory(member, 0, padded_bytes(member.descriptor.size_bytes), append);
   }
-  return memory;
 }
 
-/// A file that has been cut short may still have the first members whole.
-void Batch::ended(Errno error) {
+void PartIo::finish(Errno error) {
+  error_ = error;
+  // A file that has been cut short may still have the first members whole.
   if (error != 0 && error != end_of_file) return;
   for (Member& member : members) {
-    if (access_ == Access::read && is_packed(member.size_bytes)) {
-      std::copy_n(&buffer_.bytes()[member.offset - start()], member.size_bytes, member.extents[0]);
-    }
-    member.is_intact = true;
-    for (std::size_t piece = 0; piece < member.checksums.size(); ++piece) {
-      const std::uint32_t sum = checksum_of(member, piece);
-      if (std::exchange(member.checksums[piece], sum) != sum) member.is_intact = false;
+    PartDescriptor& descriptor = member.descriptor;
+    if (request_.access == Access::read) {
+      if (is_buffered()) std::copy_n(buffer_of(member), descriptor.size_bytes, member.extents[0]);
+      member.is_intact = compute_checksums(member) == descriptor.checksums;
+    } else if (descriptor.checksums.empty()) {
+      descriptor.checksums = compute_checksums(member);
     }
   }
+  buffer_ = {};
 }
 
 }  // namespace kvactor::core::disk

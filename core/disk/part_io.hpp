@@ -7,55 +7,65 @@
 
 #include <absl/container/inlined_vector.h>
 
-#include "core/disk/catalog.hpp"
 #include "core/disk/device.hpp"
+#include "core/disk/pages.hpp"
+#include "core/model/part_descriptor.hpp"
 #include "core/pool/inventory.hpp"
 
 namespace kvactor::core::disk {
 
-/// Neighbours in a data file that are read or written by one transfer. Parts of a page and more
-/// move straight to or from their slots, and shorter ones through a buffer.
-class Batch {
+/// One read or write of parts that lie next to each other in a data file. Parts of a page or more
+/// move straight to or from their slots, and shorter ones go through a buffer.
+///
+/// The tier adds the members and calls `prepare`. The queue's thread then carries out `request` and
+/// calls `finish`, so the checksums cost the tier's thread nothing.
+class PartIo {
  public:
-  /// A part is never split, so one may be longer.
+  /// A part is never split, so an I/O of one part may be longer.
   static constexpr std::uint64_t max_bytes = 2_MiB;
   static constexpr std::size_t max_members = 512;
 
   struct Member {
-    /// The entry must stay pinned until the transfer has ended.
-    Member(const Inventory& inventory, EntryId id, std::uint64_t file_offset);
+    /// The entry must stay pinned until the I/O has finished.
+    Member(std::uint64_t member_id, const Inventory& inventory, EntryId pinned,
+           PartDescriptor described, std::uint64_t file_offset);
 
+    /// How the submitter recognises the part afterwards.
+    std::uint64_t id;
     EntryId entry;
+    /// A read verifies its checksums. A write computes them if there are none yet.
+    PartDescriptor descriptor;
+    std::uint64_t offset;
     absl::InlinedVector<std::byte*, 1> extents;
     std::uint32_t extent_bytes;
-    std::uint64_t size_bytes;
-    std::uint64_t offset;
-    /// What a read must find, or what a write has stored.
-    Checksums checksums;
-    /// Whether a read has found it.
+    /// After a read: whether the part has arrived and matches its checksums.
     bool is_intact = false;
-    /// The caller's own.
-    std::uint64_t tag = 0;
   };
 
-  explicit Batch(Access access) : access_(access) {}
+  explicit PartIo(Access access) : request_{access} {}
 
-  [[nodiscard]] bool accepts(std::uint64_t offset, std::uint64_t size_bytes) const;
-  /// Where the last member ends, padding included. 0 if there is none.
+  /// Whether this member could follow the last one.
+  [[nodiscard]] bool accepts(const Member& next) const;
+  /// Where the last member ends in the file, padding included. 0 if there is none.
   [[nodiscard]] std::uint64_t end() const;
 
-  /// The transfer's `ended` checks or computes the checksums.
-  static Transfer transfer(const std::shared_ptr<Batch>& batch, std::shared_ptr<File> file);
+  /// Builds the request from the members.
+  void prepare(std::shared_ptr<File> file);
+  [[nodiscard]] const IoRequest& request() const { return request_; }
+  /// Takes the request's result, and verifies or computes the checksums.
+  void finish(Errno error);
+  [[nodiscard]] Errno error() const { return error_; }
 
   std::vector<Member> members;
 
  private:
   [[nodiscard]] std::uint64_t start() const;
-  Spans lay_out();
-  void ended(Errno error);
+  [[nodiscard]] bool is_buffered() const;
+  [[nodiscard]] std::byte* buffer_of(const Member& member) const;
 
-  Access access_;
+  IoRequest request_;
   Pages buffer_;
+  Errno error_ = 0;
 };
 
 }  // namespace kvactor::core::disk

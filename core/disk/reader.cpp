@@ -1,24 +1,23 @@
 #include "core/disk/reader.hpp"
 
-#include <algorithm>
 #include <utility>
 
 namespace kvactor::core::disk {
 namespace {
 
-constexpr std::size_t max_reads = 64;
+constexpr std::size_t max_reads_in_flight = 64;
 
 }  // namespace
 
-Reader::Reader(Inventory& inventory, Catalog& catalog, Io& io, Hooks hooks)
-    : inventory_(inventory),
+Reader::Reader(Pool& pool, Catalog& catalog, Io& io, Hooks hooks)
+    : inventory_(pool.inventory()),
       catalog_(catalog),
       io_(io),
       hooks_(std::move(hooks)),
-      share_bytes_(std::min(inventory.pool().geometry().data_bytes() / 8, max_reading_bytes)) {}
+      share_(pool.budget().reads_bytes()) {}
 
 bool Reader::is_saturated() const {
-  return transfers_ >= max_reads || (transfers_ != 0 && reading_bytes_ >= share_bytes_);
+  return ios_in_flight_ >= max_reads_in_flight || (ios_in_flight_ != 0 && share_.is_full());
 }
 
 EntryId Reader::entry_for(Position position) const {
@@ -26,87 +25,88 @@ EntryId Reader::entry_for(Position position) const {
   return found == reads_.end() ? no_entry : found->second.entry;
 }
 
-Batch::Member Reader::member_for(Position position, EntryId entry) {
-  Batch::Member member(inventory_, entry, catalog_.cell_at(position).offset);
-  member.tag = position;
-  // The part's size counts, whatever the record says.
-  Checksums checksums = catalog_.checksums_at(position);
-  checksums.resize(member.checksums.size());
-  member.checksums = std::move(checksums);
-  return member;
+PartIo::Member Reader::member_for(Position position, EntryId entry) {
+  PartDescriptor descriptor = catalog_.descriptor_at(position);
+  // The slots are for the size that the cache declares, so a record's own size is not trusted.
+  descriptor.size_bytes = inventory_.part_bytes(inventory_[entry].cache, inventory_[entry].part);
+  descriptor.checksums.resize(descriptor.pieces());
+  return {position, inventory_, entry, std::move(descriptor), catalog_.cell_at(position).offset};
 }
 
-void Reader::start(std::span<const Order> orders) {
-  std::shared_ptr<Batch> batch;
-  for (const Order& order : orders) {
-    reads_[order.position] = {order.entry, {order.waiter}};
-    Batch::Member member = member_for(order.position, order.entry);
-    reading_bytes_ += member.size_bytes;
-    if (batch && (region_of(batch->members.front().tag) != region_of(order.position) ||
-                  !batch->accepts(member.offset, member.size_bytes))) {
-      submit(std::exchange(batch, nullptr));
+void Reader::start(std::span<const NewRead> reads) {
+  std::shared_ptr<PartIo> io;
+  for (const NewRead& read : reads) {
+    PartIo::Member member = member_for(read.position, read.entry);
+    reads_[read.position] = {
+        read.entry, {read.waiter}, share_.reserve(member.descriptor.size_bytes)};
+    if (io && (region_of(io->members.front().id) != region_of(member.id) || !io->accepts(member))) {
+      submit(std::exchange(io, nullptr));
     }
-    if (!batch) batch = std::make_shared<Batch>(Access::read);
-    batch->members.push_back(std::move(member));
+    if (!io) io = std::make_shared<PartIo>(Access::read);
+    io->members.push_back(std::move(member));
   }
-  if (batch) submit(std::move(batch));
+  if (io) submit(std::move(io));
 }
 
-void Reader::submit(std::shared_ptr<Batch> batch) {
-  Region& region = catalog_.region_at(batch->members.front().tag);
-  ++region.transfers;
-  ++transfers_;
-  io_.start(Batch::transfer(batch, region.data_file),
-            [this, &region, batch](Errno error) { arrived(region, *batch, error); });
+void Reader::submit(std::shared_ptr<PartIo> io) {
+  Region& region = catalog_.region_at(io->members.front().id);
+  ++region.ios_in_flight;
+  ++ios_in_flight_;
+  io->prepare(region.data_file);
+  io_.submit(std::move(io));
 }
 
-void Reader::arrived(Region& region, Batch& batch, Errno error) {
-  --region.transfers;
-  --transfers_;
-  const bool has_failed = error != 0 && error != end_of_file;
-  if (has_failed) io_.report("read a block", error);
-  const auto read_alone = [this](Batch::Member member) {
-    auto alone = std::make_shared<Batch>(Access::read);
-    alone->members.push_back(std::move(member));
-    submit(std::move(alone));
-  };
+void Reader::submit_alone(PartIo::Member member) {
+  auto io = std::make_shared<PartIo>(Access::read);
+  io->members.push_back(std::move(member));
+  submit(std::move(io));
+}
 
-  for (Batch::Member& member : batch.members) {
+void Reader::finished(PartIo& io) {
+  Region& region = catalog_.region_at(io.members.front().id);
+  --region.ios_in_flight;
+  --ios_in_flight_;
+  const bool has_failed = io.error() != 0 && io.error() != end_of_file;
+  if (has_failed) io_.report("read a block", io.error());
+
+  for (PartIo::Member& member : io.members) {
     const Inventory::Entry& entry = inventory_[member.entry];
-    if (catalog_.find(entry.cache, entry.key, entry.part) != member.tag) {
-      conclude(member, region.state == Region::State::retiring ? Code::miss : Code::voided);
+    if (catalog_.find(entry.cache, entry.key, entry.part) != member.id) {
+      // The record was dropped or removed during the read.
+      end_read(member, region.state == Region::State::retiring ? Code::miss : Code::voided);
     } else if (member.is_intact) {
-      io_.counters().disk_read_bytes.add(member.size_bytes);
-      conclude(member, store(member.tag, member.entry));
-    } else if (has_failed && batch.members.size() > 1) {
-      // A bad sector costs only the record that is on it.
-      read_alone(std::move(member));
+      io_.counters().disk_read_bytes.add(member.descriptor.size_bytes);
+      end_read(member, store(member));
+    } else if (has_failed && io.members.size() > 1) {
+      // Each record is read again by itself, so that a bad sector costs only the one that is on it.
+      submit_alone(std::move(member));
     } else {
       if (!has_failed) io_.report_damage();
-      catalog_.discard(member.tag);
+      catalog_.discard(member.id);
+      // The disk may have an older copy of the same write.
       const Position older = catalog_.find(entry.cache, entry.key, entry.part);
       if (older == nowhere || reads_.contains(older)) {
-        conclude(member, has_failed ? Code::file_io_error : Code::checksum_mismatch);
+        end_read(member, has_failed ? Code::file_io_error : Code::checksum_mismatch);
         continue;
       }
-      Read read = std::move(reads_.extract(member.tag).mapped());
+      Read read = std::move(reads_.extract(member.id).mapped());
       reads_.emplace(older, std::move(read));
-      read_alone(member_for(older, member.entry));
+      submit_alone(member_for(older, member.entry));
     }
   }
 }
 
-Code Reader::store(Position position, EntryId id) {
-  const Inventory::Entry& entry = inventory_[id];
+Code Reader::store(PartIo::Member& member) {
+  const Inventory::Entry& entry = inventory_[member.entry];
   if (inventory_.find(entry.cache, entry.key, entry.part) != no_entry) return Code::miss;
-  if (!inventory_.store(id, catalog_.cell_at(position).write)) return Code::out_of_resources;
-  hooks_.stored(id);
+  if (!inventory_.store(member.entry, member.descriptor.owner)) return Code::out_of_resources;
+  inventory_.keep_checksums(member.entry, std::move(member.descriptor.checksums));
+  hooks_.stored(member.entry);
   return Code::ok;
 }
 
-void Reader::conclude(const Batch::Member& member, Code code) {
-  const auto read = reads_.extract(member.tag);
-  reading_bytes_ -= member.size_bytes;
+void Reader::end_read(const PartIo::Member& member, Code code) {
+  const auto read = reads_.extract(member.id);
   for (const Waiter& waiter : read.mapped().waiters) hooks_.ended(waiter, code);
   inventory_.unpin(member.entry);
 }

@@ -5,7 +5,6 @@
 #include <cstring>
 #include <system_error>
 
-#include "core/disk/io.hpp"
 #include "core/model/limits.hpp"
 #include "core/model/refusal.hpp"
 
@@ -52,11 +51,12 @@ class IndexReader {
  public:
   explicit IndexReader(const Regions& regions) : regions_(regions) {}
 
-  /// Fails after an outage.
+  /// An error once the disk as a whole has failed.
   [[nodiscard]] const Status& status() const { return status_; }
   [[nodiscard]] std::uint64_t bad_pages() const { return bad_pages_; }
 
-  /// A bad page counts as blank, and is written as that: it might be read next time.
+  /// A bad page counts as blank. It is also marked dirty, or its old cells might be readable at the
+  /// next start.
   void read(Region& region, std::uint32_t page, std::span<std::byte> bytes) {
     if (!status_) return;
     Errno error = try_read(*region.index_file, page, bytes);
@@ -66,7 +66,7 @@ class IndexReader {
       }
       return;
     }
-    // It has to fail between two moments at which the disk works.
+    // A sector is bad only if it fails while the disk works both before and after.
     bool is_bad = is_bad_sector(error) && does_disk_work();
     if (is_bad) error = try_read(*region.index_file, page, bytes);
     if (error == 0) return;
@@ -85,7 +85,7 @@ class IndexReader {
   static Errno try_read(File& file, std::uint32_t page, std::span<std::byte> bytes) {
     Errno error = EIO;
     for (int attempt = 0; attempt < attempts && error > 0; ++attempt) {
-      error = file.transfer(Access::read, page * page_bytes, {bytes});
+      error = file.read_or_write(Access::read, page * page_bytes, {bytes});
     }
     return error == end_of_file ? 0 : error;
   }
@@ -107,26 +107,27 @@ void read_index(Region& region, std::uint64_t room_bytes, IndexReader& reader) {
   const auto cells = static_cast<std::uint32_t>(std::min<std::uint64_t>(
       std::min(region.index_bytes, room_bytes) / sizeof(Cell), max_region_cells));
   region.cells.resize(cells);
-  for (std::uint32_t first = 0; first < cells; first += Image::chunk_cells) {
+  for (std::uint32_t first = 0; first < cells; first += IndexImage::chunk_cells) {
     const std::uint32_t page = first / cells_per_page;
-    const std::uint64_t size_bytes = index_bytes_for(std::min(cells - first, Image::chunk_cells));
+    const std::uint64_t size_bytes =
+        index_bytes_for(std::min(cells - first, IndexImage::chunk_cells));
     reader.read(region, page, region.cells.bytes_from(page).first(size_bytes));
   }
   region.cells.resize(static_cast<std::uint32_t>(round_up(cells, cells_per_page)));
 }
 
-/// A record without a part reserves these fields, so they may hold anything.
-bool has_sound_part(const Region& region, const Cell& head) {
+/// In a note these fields are reserved, so they may hold anything.
+bool has_valid_part(const Region& region, const Cell& head) {
   constexpr WriteId write_limit = WriteId{1} << 62U;
   if (head.size_bytes == 0) return true;
   return head.size_bytes <= max_part_bytes && head.write < write_limit &&
-         head.offset % (is_packed(head.size_bytes) ? packing_bytes : page_bytes) == 0 &&
+         head.offset % (shares_pages(head.size_bytes) ? packing_bytes : page_bytes) == 0 &&
          head.offset <= region.data_bytes && head.size_bytes <= region.data_bytes - head.offset;
 }
 
 bool is_whole_record(const Region& region, std::uint32_t first) {
   const Cell& head = region.cells[first];
-  if (!head.starts_record() || head.part >= max_parts || !has_sound_part(region, head) ||
+  if (!head.starts_record() || head.part >= max_parts || !has_valid_part(region, head) ||
       cells_for(head.size_bytes) > region.cells.size() - first) {
     return false;
   }
@@ -141,7 +142,7 @@ bool is_whole_record(const Region& region, std::uint32_t first) {
 }
 
 /// Keeps the leading records that fit in `room_bytes`, and blanks all else.
-void sift(Region& region, std::uint64_t room_bytes, Recovered& findings) {
+void keep_valid_records(Region& region, std::uint64_t room_bytes, Recovered& recovered) {
   static constexpr Cell blank{};
   std::uint32_t end = 0;
   for (std::uint32_t index = 0; index < region.cells.size();) {
@@ -157,8 +158,8 @@ void sift(Region& region, std::uint64_t room_bytes, Recovered& findings) {
     } else if (std::memcmp(&cell, &blank, sizeof(Cell)) == 0) {
       ++index;
     } else {
-      findings.damaged_cells += is_whole ? 0 : 1;
-      findings.has_shrunk |= is_whole;
+      recovered.damaged_cells += is_whole ? 0 : 1;
+      recovered.has_shrunk |= is_whole;
       while (index < next) region.cells.set(index++, blank);
     }
   }
@@ -202,7 +203,7 @@ Result<Recovered> recover(Folder& folder, std::uint64_t capacity_bytes) {
     if (!region.index_file || !region.data_file) continue;
     recovered.has_shrunk |= region.index_bytes > room_bytes;
     read_index(region, room_bytes, reader);
-    sift(region, room_bytes, recovered);
+    keep_valid_records(region, room_bytes, recovered);
     room_bytes -= region.data_end + index_bytes_for(region.cells.size());
   }
   if (!reader.status()) return reader.status();

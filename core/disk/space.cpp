@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <memory>
 #include <utility>
 
 #include "core/model/limits.hpp"
@@ -16,7 +15,8 @@ constexpr std::uint64_t wanted_regions = 16;
 /// Regions are smaller than wanted if their parts are tiny or huge. This bounds the open files, and
 /// with `cells_per_region` the index's memory.
 constexpr std::size_t max_regions = 40;
-/// With fewer, a file system that others have filled would cost a large share of the records.
+/// If other programs fill the file system, a region is retired only if there are this many.
+/// Otherwise each retirement would cost a large share of the records.
 constexpr std::size_t least_regions_to_shrink = 4;
 
 /// A 32nd of each region is left for its index, which is enough for parts of a page.
@@ -30,12 +30,12 @@ std::uint64_t cells_per_region(std::uint64_t limit_bytes) {
 }
 
 std::uint64_t index_growth(const Region& region, std::uint32_t cells) {
-  const std::uint64_t bytes = index_bytes_for(region.cells.size() + region.promised_cells + cells);
+  const std::uint64_t bytes = index_bytes_for(region.cells.size() + region.reserved_cells + cells);
   return bytes - std::min(bytes, region.index_bytes);
 }
 
-/// Whether its data file is worth writing over, which is faster than filling a new one.
-bool is_sound(const Region& region) {
+/// Whether a region's data file has worked, so that it can become the spare.
+bool is_worth_reusing(const Region& region) {
   return region.records != 0 || (region.cells.size() != 0 && !region.is_suspect);
 }
 
@@ -63,7 +63,7 @@ Region* Space::newest() const {
 
 bool Space::is_retiring() const {
   return retiring_ != nullptr || std::ranges::any_of(catalog_.regions, [](const auto& each) {
-           return each.second.is_condemned;
+           return each.second.must_retire;
          });
 }
 
@@ -78,7 +78,7 @@ std::uint64_t Space::stored_bytes() const {
   return used_bytes() - (last == nullptr ? 0 : last->data_bytes - last->data_end);
 }
 
-bool Space::trim() {
+bool Space::close_last_region() {
   Region* last = newest();
   if (last == nullptr || last->state == State::closed) return true;
   close(*last);
@@ -86,7 +86,7 @@ bool Space::trim() {
 }
 
 bool Space::fits(const Region& region, const Need& need) const {
-  const std::uint64_t cells = region.cells.size() + region.promised_cells + need.cells;
+  const std::uint64_t cells = region.cells.size() + region.reserved_cells + need.cells;
   const std::uint64_t data_end = region.data_end + need.data_bytes;
   const bool is_first = cells == need.cells;
   return !region.is_rolled_back && data_end <= region.data_bytes &&
@@ -101,21 +101,21 @@ bool Space::has_room(const Need& need) const {
   return growth == 0 || used_bytes() + growth <= limit_bytes_;
 }
 
-Region& Space::take(const Need& need) {
+Region& Space::reserve(const Need& need) {
   Region& region = *newest();
   region.index_bytes += index_growth(region, need.cells);
-  region.promised_cells += need.cells;
+  region.reserved_cells += need.cells;
   region.data_end += need.data_bytes;
   return region;
 }
 
-void Space::give_up(Region& region, Errno error) {
+void Space::stop_filling(Region& region, Errno error) {
   if (region.state != State::open) return;
   region.state = State::full;
   is_disk_full_ = is_out_of_space(error);
 }
 
-Space::Verdict Space::ask(const Need& need) {
+Space::Verdict Space::find_room(const Need& need) {
   if (std::exchange(has_failed_, false)) return Verdict::failed;
   if (has_room(need)) return Verdict::granted;
   if (io_.has_task() || is_retiring()) return Verdict::wait;
@@ -132,7 +132,7 @@ Space::Verdict Space::ask(const Need& need) {
 
 Space::Verdict Space::open_next(const Need& need) {
   if (!is_measured_) {
-    measure();
+    io_.submit(MeasureFreeSpace{});
     return Verdict::wait;
   }
   const std::uint64_t index_bytes = index_bytes_for(need.cells);
@@ -151,25 +151,27 @@ Space::Verdict Space::open_next(const Need& need) {
   if (total_bytes > limit_bytes_ || catalog_.regions.size() >= max_regions) {
     const Verdict verdict = make_room(total_bytes);
     is_measured_ = verdict == Verdict::wait;
-    wants_spare_ = verdict == Verdict::wait && !reopens && !spare_.file && is_sound(*retiring_);
+    wants_spare_ =
+        verdict == Verdict::wait && !reopens && !spare_.file && is_worth_reusing(*retiring_);
     return verdict;
   }
   may_reopen_ = false;
   is_measured_ = false;
   if (reopens) {
-    reopen(*last, data_bytes);
+    last->data_bytes = data_bytes;
+    io_.submit(ResizeRegion{last->number, last->data_file, data_bytes, true});
   } else {
-    create(data_bytes);
+    io_.submit(CreateRegion{next_number_, data_bytes, spare_});
   }
   return Verdict::wait;
 }
 
-/// A region without records goes first, so that a disk that fails every write costs no others.
+/// A region without records goes first, so that failing writes do not push good records out.
 Region* Space::choose_victim(std::uint64_t total_bytes) const {
   Region* oldest = nullptr;
   for (auto& [number, region] : catalog_.regions) {
     if (region.state != State::closed) continue;
-    if (region.records == 0 && region.transfers == 0) return &region;
+    if (region.records == 0 && region.ios_in_flight == 0) return &region;
     if (oldest == nullptr) oldest = &region;
   }
   const bool may_shrink = catalog_.regions.size() >= least_regions_to_shrink;
@@ -188,69 +190,55 @@ Space::Verdict Space::make_room(std::uint64_t total_bytes) {
 
 void Space::close(Region& region) {
   region.state = State::full;
-  auto error = std::make_shared<Errno>();
-  io_.run([error, file = region.data_file,
-           size_bytes = region.data_end](Folder&) { *error = file->resize(size_bytes); },
-          [this, error, &region] {
-            region.state = State::closed;
-            if (*error == 0) {
-              region.data_bytes = region.data_end;
-            } else {
-              io_.report("shorten a file", *error);
-            }
-          });
+  io_.submit(ResizeRegion{region.number, region.data_file, region.data_end});
 }
 
-/// A sixteenth of what the tier could have is left to others.
-void Space::measure() {
-  auto free_bytes = std::make_shared<std::uint64_t>();
-  io_.run([free_bytes](Folder& folder) { *free_bytes = folder.free_bytes(); },
-          [this, free_bytes] {
-            const bool is_full = std::exchange(is_disk_full_, false);
-            const std::uint64_t within_reach =
-                used_bytes() + (is_full ? 0 : std::min(*free_bytes, UINT64_MAX / 2));
-            limit_bytes_ = std::min(capacity_bytes_, within_reach - within_reach / 16);
-            is_measured_ = true;
-          });
+void Space::finished(const ResizeRegion& done) {
+  Region& region = catalog_.regions.at(done.number);
+  if (done.reopens) {
+    region.state = done.error == 0 ? State::open : State::full;
+    return;
+  }
+  region.state = State::closed;
+  if (done.error == 0) {
+    region.data_bytes = region.data_end;
+  } else {
+    io_.report("shorten a file", done.error);
+  }
 }
 
-void Space::reopen(Region& region, std::uint64_t data_bytes) {
-  region.data_bytes = data_bytes;
-  auto error = std::make_shared<Errno>();
-  io_.run(
-      [error, file = region.data_file, data_bytes](Folder&) { *error = file->resize(data_bytes); },
-      [error, &region] { region.state = *error == 0 ? State::open : State::full; });
+/// A sixteenth of the space that the tier could take is left to other programs.
+void Space::finished(const MeasureFreeSpace& done) {
+  const bool is_full = std::exchange(is_disk_full_, false);
+  const std::uint64_t available_bytes =
+      used_bytes() + (is_full ? 0 : std::min(done.free_bytes, UINT64_MAX / 2));
+  limit_bytes_ = std::min(capacity_bytes_, available_bytes - available_bytes / 16);
+  is_measured_ = true;
 }
 
-void Space::create(std::uint64_t data_bytes) {
-  auto made = std::make_shared<NewFiles>();
-  const auto make = [made, data_bytes, first = next_number_, spare = spare_](Folder& folder) {
-    *made = create_files(folder, first, data_bytes, spare);
-  };
-  io_.run(make, [this, made, data_bytes] {
-    next_number_ = made->number + 1;
-    if (!made->is_spare_left) spare_ = {};
-    catalog_.folder_needs_sync = true;
-    if (made->error != 0) {
-      is_disk_full_ = is_out_of_space(made->error);
-      fail("create a file", made->error);
-      return;
-    }
-    Region& region = catalog_.regions[made->number];
-    region.number = made->number;
-    region.state = State::open;
-    region.index_file = made->index;
-    region.data_file = made->data;
-    region.data_bytes = data_bytes;
-    find_old_regions();
-  });
+void Space::finished(const CreateRegion& done) {
+  next_number_ = done.number + 1;
+  if (!done.is_spare_left) spare_ = {};
+  catalog_.folder_needs_sync = true;
+  if (done.error != 0) {
+    is_disk_full_ = is_out_of_space(done.error);
+    fail("create a file", done.error);
+    return;
+  }
+  Region& region = catalog_.regions[done.number];
+  region.number = done.number;
+  region.state = State::open;
+  region.index_file = done.index_file;
+  region.data_file = done.data_file;
+  region.data_bytes = done.data_bytes;
+  find_old_regions();
 }
 
 bool Space::advance() {
   if (io_.has_task()) return false;
   for (auto& [number, region] : catalog_.regions) {
-    if (retiring_ != nullptr || region.awaits_rescue || !region.is_condemned) continue;
-    region.is_condemned = false;
+    if (retiring_ != nullptr || region.needs_evacuation || !region.must_retire) continue;
+    region.must_retire = false;
     retiring_ = &region;
     region.state = State::retiring;
   }
@@ -263,36 +251,29 @@ bool Space::advance() {
                      retiring_->is_suspect ? Catalog::Cause::failed_write : Catalog::Cause::age);
   }
   if (end < retiring_->cells.size()) return true;
-  if (retiring_->transfers == 0) erase();
+  if (retiring_->ios_in_flight == 0) {
+    io_.submit(DeleteRegion{retiring_->number, retiring_->index_file, retiring_->data_file,
+                            std::exchange(wants_spare_, false)});
+  }
   return false;
 }
 
-void Space::erase() {
-  auto error = std::make_shared<Errno>();
-  const bool keeps_data = std::exchange(wants_spare_, false);
-  const auto erase_files = [error, keeps_data, number = retiring_->number,
-                            index = retiring_->index_file,
-                            data = retiring_->data_file](Folder& folder) {
-    *error = erase_file(folder, *index, number, FileKind::index);
-    if (*error == 0 && !keeps_data) *error = erase_file(folder, *data, number, FileKind::data);
-  };
-  io_.run(erase_files, [this, error, keeps_data] {
-    Region& region = *std::exchange(retiring_, nullptr);
-    retired_cells_ = 0;
-    catalog_.folder_needs_sync = true;
-    if (*error == 0) {
-      if (keeps_data) spare_ = {region.number, region.data_file, region.data_bytes};
-      catalog_.regions.erase(std::uint64_t{region.number});
-      find_old_regions();
-      return;
-    }
-    // It stays, without records, and is the next to go.
-    region.state = State::closed;
-    region.cells.resize(0);
-    region.written_cells = region.synced_cells = 0;
-    region.is_rolled_back = true;
-    fail("delete a file", *error);
-  });
+void Space::finished(const DeleteRegion& done) {
+  Region& region = *std::exchange(retiring_, nullptr);
+  retired_cells_ = 0;
+  catalog_.folder_needs_sync = true;
+  if (done.error == 0) {
+    if (done.keeps_data) spare_ = {region.number, region.data_file, region.data_bytes};
+    catalog_.regions.erase(done.number);
+    find_old_regions();
+    return;
+  }
+  // The region stays, without records, so it is the next to be retired.
+  region.state = State::closed;
+  region.cells.resize(0);
+  region.written_cells = region.synced_cells = 0;
+  region.is_rolled_back = true;
+  fail("delete a file", done.error);
 }
 
 void Space::fail(const char* action, Errno error) {
@@ -301,7 +282,7 @@ void Space::fail(const char* action, Errno error) {
   has_failed_ = true;
 }
 
-/// Old is what will be gone once another third of the disk has been written.
+/// A region is old if it will be dropped before another third of the disk has been written.
 void Space::find_old_regions() {
   std::uint64_t ahead_bytes =
       limit_bytes_ - std::min(limit_bytes_, used_bytes() - spare_.size_bytes);

@@ -3,8 +3,8 @@
 #include <cstdint>
 
 #include "core/disk/catalog.hpp"
-#include "core/disk/io.hpp"
 #include "core/disk/file_tasks.hpp"
+#include "core/disk/io.hpp"
 
 namespace kvactor::core::disk {
 
@@ -26,47 +26,48 @@ class Space {
   enum class Verdict : std::uint8_t {
     granted,
     wait,       ///< Room is being made.
-    too_large,  ///< There is no room for this need.
-    failed,     ///< There is none for any. See `error`.
+    too_large,  ///< This need cannot be met, but a smaller one may be.
+    failed,     ///< No need can be met. See `error`.
   };
 
   Space(Catalog& catalog, Io& io, std::uint64_t capacity_bytes);
 
-  /// Takes the next step towards room, if there is none.
-  Verdict ask(const Need& need);
+  /// Says whether the open region has room, and if not, starts the next task that makes some.
+  Verdict find_room(const Need& need);
   [[nodiscard]] bool has_room(const Need& need) const;
   [[nodiscard]] Errno error() const { return error_; }
   /// Requires room. The data goes where the region's `data_end` was before.
-  Region& take(const Need& need);
-  /// The region will take no more records, because a write to it has failed like this.
-  void give_up(Region& region, Errno error);
+  Region& reserve(const Need& need);
+  /// The region will take no more records, because a write to it has failed with this error.
+  void stop_filling(Region& region, Errno error);
 
   /// Goes on retiring a region. Returns whether there is more to do at once.
   bool advance();
-  /// While it is, the catalog and the files disagree in a way that no commit would mend.
+  void finished(const MeasureFreeSpace& done);
+  void finished(const CreateRegion& done);
+  void finished(const ResizeRegion& done);
+  void finished(const DeleteRegion& done);
+  /// While a region is being retired, its files disagree with the catalog, so no commit may start.
   [[nodiscard]] bool is_retiring() const;
 
-  /// Whether the record is among the next to go, so that one in use should be written again.
+  /// Whether the record is among the next to be dropped, so that one in use should be written
+  /// again.
   [[nodiscard]] bool is_old(Position position) const { return region_of(position) < young_from_; }
   /// What the files take, without the hole at the end of the open one.
   [[nodiscard]] std::uint64_t stored_bytes() const;
   /// Cuts that hole off, for a shutdown. Requires that nothing is in flight or being retired.
   /// Returns whether it was gone already.
-  bool trim();
+  bool close_last_region();
 
  private:
   [[nodiscard]] std::uint64_t used_bytes() const;
   [[nodiscard]] Region* newest() const;
   [[nodiscard]] bool fits(const Region& region, const Need& need) const;
-  /// These two are given what `used_bytes` would come to without making room.
+  /// `total_bytes` is what `used_bytes` would become if no room were made.
   [[nodiscard]] Region* choose_victim(std::uint64_t total_bytes) const;
   Verdict make_room(std::uint64_t total_bytes);
   Verdict open_next(const Need& need);
   void close(Region& region);
-  void measure();
-  void reopen(Region& region, std::uint64_t data_bytes);
-  void create(std::uint64_t data_bytes);
-  void erase();
   void fail(const char* action, Errno error);
   void find_old_regions();
 
@@ -80,6 +81,7 @@ class Space {
   /// The newest region of an earlier process is filled up, so that restarts do not add files.
   bool may_reopen_ = true;
   std::uint64_t next_number_ = 1;
+  /// The number of the first region that is not old.
   std::uint64_t young_from_ = 0;
   Region* retiring_ = nullptr;
   std::uint32_t retired_cells_ = 0;

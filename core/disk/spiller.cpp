@@ -1,219 +1,215 @@
 #include "core/disk/spiller.hpp"
 
-#include <algorithm>
 #include <cerrno>
+#include <memory>
 #include <utility>
-
-#include "core/model/limits.hpp"
 
 namespace kvactor::core::disk {
 namespace {
 
 constexpr std::size_t max_writes_beside_reads = 2;
-/// Lists are cleared of evicted parts when they are twice as long as the pool's, plus this.
+/// A list is purged of evicted parts when it has twice as many as the pool, plus this.
 constexpr std::size_t slack_parts = 1024;
 
 }  // namespace
 
-Spiller::Share Spiller::share_of(const Geometry& pool, std::optional<std::uint64_t> max_blocks) {
-  return {pool.data_bytes() / 4,
-          std::min<std::uint64_t>(batch_items, max_blocks.value_or(UINT64_MAX) / 4)};
-}
-
-Spiller::Spiller(Store& store, Catalog& catalog, Space& space, Io& io)
-    : inventory_(store.inventory()),
+Spiller::Spiller(Pool& pool, Catalog& catalog, Space& space, Io& io)
+    : inventory_(pool.inventory()),
       catalog_(catalog),
       space_(space),
       io_(io),
-      share_(share_of(inventory_.pool().geometry(), store.max_blocks())) {}
+      share_(pool.budget().spills_bytes()),
+      max_protected_(Budget::spills_parts(pool.max_blocks())) {}
 
 void Spiller::forget(EntryId id) {
-  if (id >= tickets_.size()) tickets_.resize(std::size_t{id} + 1);
-  tickets_[id] = 0;
+  if (id >= sequences_.size()) sequences_.resize(std::size_t{id} + 1);
+  sequences_[id] = 0;
 }
 
-bool Spiller::is_in_line(EntryId id) const {
-  return is_owed(id) && tickets_[id] != aside;
+bool Spiller::is_queued(EntryId id) const {
+  return is_unwritten(id) && sequences_[id] != failed;
 }
 
 bool Spiller::is_live(const Spill& spill) const {
-  return tickets_[spill.entry] == spill.ticket && inventory_.is_current(spill.entry);
+  return sequences_[spill.entry] == spill.sequence && inventory_.is_current(spill.entry);
 }
 
-void Spiller::offer(EntryId id) {
-  if (is_in_line(id)) return;
-  if (waiting_.size() > 2 * inventory_.entries() + slack_parts) {
-    std::erase_if(waiting_, [this](const Spill& spill) { return !is_live(spill); });
+void Spiller::enqueue(EntryId id) {
+  if (is_queued(id)) return;
+  if (unprotected_.size() > 2 * inventory_.entries() + slack_parts) {
+    std::erase_if(unprotected_, [this](const Spill& spill) { return !is_live(spill); });
   }
-  tickets_[id] = ++last_ticket_;
-  const std::uint64_t size_bytes = inventory_.size_bytes(inventory_[id].cache, inventory_[id].part);
-  waiting_.push_back({last_ticket_, id, static_cast<std::uint32_t>(size_bytes)});
+  sequences_[id] = ++last_sequence_;
+  unprotected_.push_back({last_sequence_, id});
   protect_queued();
 }
 
-void Spiller::set_aside(EntryId id, Errno error) {
-  if (is_in_line(id)) return;
+void Spiller::mark_failed(EntryId id, Errno error) {
+  if (is_queued(id)) return;
   forget(id);
   fail({0, id}, error);
 }
 
 void Spiller::fail(const Spill& spill, Errno error) {
   if (!is_live(spill)) return;
-  if (!failure_ || spill.ticket < failure_->ticket) failure_ = {spill.ticket, error};
+  if (!failure_ || spill.sequence < failure_->sequence) failure_ = {spill.sequence, error};
   io_.counters().spills_failed.add(1);
-  tickets_[spill.entry] = aside;
-  if (set_aside_.size() > 2 * inventory_.entries() + slack_parts) {
-    set_aside_.clear();
-    for (EntryId each = 0; each < tickets_.size(); ++each) {
-      if (tickets_[each] == aside && inventory_.is_current(each)) set_aside_.push_back(each);
+  sequences_[spill.entry] = failed;
+  if (failed_entries_.size() > 2 * inventory_.entries() + slack_parts) {
+    failed_entries_.clear();
+    for (EntryId each = 0; each < sequences_.size(); ++each) {
+      if (sequences_[each] == failed && inventory_.is_current(each))
+        failed_entries_.push_back(each);
     }
   } else {
-    set_aside_.push_back(spill.entry);
+    failed_entries_.push_back(spill.entry);
   }
 }
 
-void Spiller::retry() {
-  for (const EntryId id : std::exchange(set_aside_, {})) {
-    if (tickets_[id] == aside && inventory_.is_current(id)) offer(id);
+void Spiller::retry_failed() {
+  for (const EntryId id : std::exchange(failed_entries_, {})) {
+    if (sequences_[id] == failed && inventory_.is_current(id)) enqueue(id);
   }
 }
 
-/// One always is, however large.
+/// Protects queued parts from eviction, oldest first, up to the spill budget. The first is
+/// protected even if it exceeds the budget.
 void Spiller::protect_queued() {
-  for (; !waiting_.empty(); waiting_.pop_front()) {
-    const Spill& next = waiting_.front();
+  for (; !unprotected_.empty(); unprotected_.pop_front()) {
+    const Spill& next = unprotected_.front();
     if (!is_live(next)) continue;
-    const Share with_it{shielded_.size_bytes + next.size_bytes, shielded_.parts + 1};
-    if (is_busy() && (with_it.parts > share_.parts || with_it.size_bytes > share_.size_bytes))
+    const Inventory::Entry& entry = inventory_[next.entry];
+    const std::uint64_t size_bytes = inventory_.slots_bytes(entry.cache, entry.part);
+    if (is_busy() && (share_.reservations() >= max_protected_ || !share_.has_room(size_bytes))) {
       return;
-    ready_.emplace_hint(ready_.end(), next.ticket, std::pair(next, 0));
-    shielded_ = with_it;
-    last_shielded_ = next.ticket;
+    }
+    ready_.emplace_hint(ready_.end(), next.sequence,
+                        ProtectedSpill{next, share_.reserve(size_bytes)});
+    last_protected_ = next.sequence;
   }
 }
 
-void Spiller::unshield(const Spill& spill) {
-  --shielded_.parts;
-  shielded_.size_bytes -= spill.size_bytes;
+bool Spiller::has_finished(Sequence sequence) const {
+  return (writing_.empty() || writing_.begin()->first > sequence) &&
+         (ready_.empty() || ready_.begin()->first > sequence) &&
+         (unprotected_.empty() || unprotected_.front().sequence > sequence);
 }
 
-bool Spiller::has_settled(Ticket ticket) const {
-  return (flying_.empty() || *flying_.begin() > ticket) &&
-         (ready_.empty() || ready_.begin()->first > ticket) &&
-         (waiting_.empty() || waiting_.front().ticket > ticket);
-}
-
-void Spiller::advance(bool yields) {
-  const std::size_t depth = yields ? max_writes_beside_reads : max_writes;
-  if (!note_epochs()) return;
-  for (protect_queued(); !ready_.empty() && flying_.size() < depth && start_write();)
+void Spiller::advance(bool is_reading) {
+  if (!write_notes()) return;
+  const std::size_t depth = is_reading ? max_writes_beside_reads : max_writes;
+  do {
     protect_queued();
+  } while (!ready_.empty() && writing_.size() < depth && start_next());
 }
 
 void Spiller::stop() {
-  waiting_.clear();
-  for (const auto& [ticket, ready] : std::exchange(ready_, {})) unshield(ready.first);
+  unprotected_.clear();
+  ready_.clear();
 }
 
-/// A note only keeps the epoch's number over a restart, so one that finds no room is left out.
-bool Spiller::note_epochs() {
+/// Adds the notes of epochs that the catalog owes. A note only keeps an epoch's number over a
+/// restart, so one that finds no room is left out. Returns false if it has to wait for room.
+bool Spiller::write_notes() {
   constexpr Space::Need need{0, 1};
   while (catalog_.has_unnoted_epoch()) {
-    const Space::Verdict verdict = space_.ask(need);
+    const Space::Verdict verdict = space_.find_room(need);
     if (verdict == Space::Verdict::wait) return false;
-    Region* region = verdict == Space::Verdict::granted ? &space_.take(need) : nullptr;
-    if (region != nullptr) --region->promised_cells;
+    Region* region = verdict == Space::Verdict::granted ? &space_.reserve(need) : nullptr;
+    if (region != nullptr) --region->reserved_cells;
     catalog_.note_epoch(region);
   }
   return true;
 }
 
-/// Deals with the first part in line. False if it has to wait.
-bool Spiller::start_write() {
-  const Spill first = ready_.begin()->second.first;
+/// Writes, fails or drops the oldest ready spill. Returns false if no more can start for now.
+bool Spiller::start_next() {
+  const Spill& first = ready_.begin()->second;
   if (is_live(first)) {
     const Inventory::Entry& entry = inventory_[first.entry];
     const std::uint64_t size_bytes = inventory_.part_bytes(entry.cache, entry.part);
     const Space::Verdict verdict =
-        space_.ask({round_up(size_bytes, page_bytes), cells_for(size_bytes)});
+        space_.find_room({round_up(size_bytes, page_bytes), cells_for(size_bytes)});
     if (verdict == Space::Verdict::wait) return false;
     if (verdict == Space::Verdict::granted) {
-      write();
+      start_write();
       return true;
     }
     if (verdict == Space::Verdict::failed) {
-      for (const auto& [ticket, ready] : ready_) fail(ready.first, space_.error());
-      for (const Spill& spill : waiting_) fail(spill, space_.error());
+      for (const auto& [sequence, spill] : ready_) fail(spill, space_.error());
+      for (const Spill& spill : unprotected_) fail(spill, space_.error());
       stop();
       return false;
     }
     fail(first, space_.error());
   }
-  ready_.erase(first.ticket);
-  unshield(first);
+  ready_.erase(ready_.begin());
   return true;
 }
 
-/// Requires room for the first part in line.
-void Spiller::write() {
-  Flight flight{.spills = {}, .batch = std::make_shared<Batch>(Access::write)};
-  Batch& batch = *flight.batch;
+/// Writes as many of the oldest ready spills as one I/O takes. Requires room for the first.
+void Spiller::start_write() {
+  Write& write = writing_[ready_.begin()->first];
+  auto io = std::make_shared<PartIo>(Access::write);
   Space::Need need;
   for (; !ready_.empty(); ready_.erase(ready_.begin())) {
-    const Spill& spill = ready_.begin()->second.first;
+    ProtectedSpill& spill = ready_.begin()->second;
     if (!is_live(spill)) break;
-    Batch::Member member(inventory_, spill.entry, batch.end());
-    const Space::Need with_it{round_up(batch.end() + stored_bytes(member.size_bytes), page_bytes),
-                              need.cells + cells_for(member.size_bytes)};
-    if (!batch.accepts(member.offset, member.size_bytes) || !space_.has_room(with_it)) break;
+    PartIo::Member member(spill.sequence, inventory_, spill.entry,
+                          inventory_.descriptor(spill.entry), io->end());
+    const std::uint64_t size_bytes = member.descriptor.size_bytes;
+    const Space::Need with_it{round_up(io->end() + padded_bytes(size_bytes), page_bytes),
+                              need.cells + cells_for(size_bytes)};
+    if (!io->accepts(member) || !space_.has_room(with_it)) break;
     need = with_it;
-    batch.members.push_back(std::move(member));
-    flight.spills.push_back(ready_.begin()->second);
     inventory_.pin(spill.entry);
+    io->members.push_back(std::move(member));
+    write.spills.push_back(std::move(spill));
   }
-  Region& region = *(flight.region = &space_.take(need));
-  for (Batch::Member& member : batch.members) member.offset += region.data_end - need.data_bytes;
-  ++region.transfers;
-  flying_.insert(flight.spills.front().first.ticket);
-  Transfer transfer = Batch::transfer(flight.batch, region.data_file);
-  io_.start(std::move(transfer),
-            [this, flight = std::move(flight)](Errno error) { written(flight, error); });
+  Region& region = space_.reserve(need);
+  write.region = &region;
+  for (PartIo::Member& member : io->members) member.offset += region.data_end - need.data_bytes;
+  ++region.ios_in_flight;
+  io->prepare(region.data_file);
+  io_.submit(std::move(io));
 }
 
-void Spiller::written(const Flight& flight, Errno error) {
-  Region& region = *flight.region;
-  --region.transfers;
-  flying_.erase(flight.spills.front().first.ticket);
+void Spiller::finished(PartIo& io) {
+  Write write = std::move(writing_.extract(io.members.front().id).mapped());
+  Region& region = *write.region;
+  --region.ios_in_flight;
+  const Errno error = io.error();
   if (error != 0) io_.report("write a block", error);
-  if (is_out_of_space(error) || error == EFBIG) space_.give_up(region, error);
-  const bool is_wanted = !region.is_rolled_back && region.state != Region::State::retiring;
-
-  for (std::size_t i = 0; i < flight.spills.size(); ++i) {
-    const auto& [spill, failures] = flight.spills[i];
-    const Batch::Member& member = flight.batch->members[i];
-    const Inventory::Entry& entry = inventory_[spill.entry];
-    region.promised_cells -= cells_for(member.size_bytes);
-    bool is_settled = true;
-    if (!is_live(spill)) {
-      // It was removed meanwhile, and gets no cell.
-    } else if (error != 0 && failures + 1 == attempts) {
-      fail(spill, error);
-    } else if (error != 0 || !is_wanted) {
-      ready_.emplace(spill.ticket, std::pair(spill, failures + (error != 0 ? 1 : 0)));
-      is_settled = false;
-    } else if (catalog_.append(region, entry.cache, {entry.key, entry.write, entry.part},
-                               member.offset, member.size_bytes, member.checksums)) {
-      forget(spill.entry);
-      io_.counters().spills_written.add(1);
-      io_.counters().disk_written_bytes.add(member.size_bytes);
-    } else {
-      fail(spill, ENOMEM);
-    }
-    if (is_settled) unshield(spill);
-    inventory_.unpin(spill.entry);
+  if (is_out_of_space(error) || error == EFBIG) space_.stop_filling(region, error);
+  for (std::size_t i = 0; i < write.spills.size(); ++i) {
+    finish_spill(region, std::move(write.spills[i]), io.members[i], error);
   }
-  // Before any save can evict what is next in line.
+  // The next parts are protected at once, before any save can evict them.
   protect_queued();
+}
+
+void Spiller::finish_spill(Region& region, ProtectedSpill spill, PartIo::Member& member,
+                           Errno error) {
+  const Inventory::Entry& entry = inventory_[member.entry];
+  const PartDescriptor& descriptor = member.descriptor;
+  region.reserved_cells -= cells_for(descriptor.size_bytes);
+  const bool takes_records = !region.is_rolled_back && region.state != Region::State::retiring;
+  if (!is_live(spill)) {
+    // The part was removed during the write, so it gets no record.
+  } else if (error != 0 && ++spill.failures == attempts) {
+    fail(spill, error);
+  } else if (error != 0 || !takes_records) {
+    ready_.emplace(member.id, std::move(spill));
+  } else if (catalog_.append(region, entry.cache, {entry.key, entry.part}, member.offset,
+                             descriptor)) {
+    forget(member.entry);
+    io_.counters().spills_written.add(1);
+    io_.counters().disk_written_bytes.add(descriptor.size_bytes);
+  } else {
+    fail(spill, ENOMEM);
+  }
+  inventory_.keep_checksums(member.entry, std::move(member.descriptor.checksums));
+  inventory_.unpin(member.entry);
 }
 
 }  // namespace kvactor::core::disk

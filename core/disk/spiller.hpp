@@ -3,9 +3,8 @@
 #include <cstdint>
 #include <deque>
 #include <map>
-#include <memory>
 #include <optional>
-#include <set>
+#include <utility>
 #include <vector>
 
 #include "core/disk/part_io.hpp"
@@ -14,105 +13,104 @@
 
 namespace kvactor::core::disk {
 
-/// Writes the pool's parts to disk, in the order in which they were offered.
+/// Writes the pool's parts to disk, in the order in which they were queued.
 ///
-/// The first in line are shielded from eviction, up to a quarter of the pool. If eviction takes one
-/// of the rest, its spill is dropped, so a slow disk never costs a save more room. Only a part that
-/// is being written is pinned: pins in every slab would shut other size classes out.
+/// The oldest queued parts are protected from eviction, up to the spill budget. If one of the
+/// others is evicted, its spill is dropped, so a slow disk never takes more room from saves. Only a
+/// part that is being written is pinned, since pins in every slab would shut other sizes out.
 class Spiller {
  public:
-  /// In flight at once.
   static constexpr std::size_t max_writes = 8;
 
-  /// Each offer has a higher one than all before it.
-  using Ticket = std::uint64_t;
+  /// Spills are numbered from 1, in the order in which they are queued.
+  using Sequence = std::uint64_t;
 
   struct Failure {
-    /// The lowest one that has failed.
-    Ticket ticket = 0;
+    /// The earliest spill that has failed.
+    Sequence sequence = 0;
     Errno error = 0;
   };
 
-  /// What is shielded at most.
-  struct Share {
-    std::uint64_t size_bytes = 0;
-    std::uint64_t parts = 0;
-  };
-  static Share share_of(const Geometry& pool, std::optional<std::uint64_t> max_blocks);
+  Spiller(Pool& pool, Catalog& catalog, Space& space, Io& io);
 
-  Spiller(Store& store, Catalog& catalog, Space& space, Io& io);
-
-  /// The entry has just been stored, so nothing known under its id is about it.
+  /// Clears what is known under this id. Ids are reused, so this is called for each new entry.
   void forget(EntryId id);
-  /// Does nothing if it is in line already.
-  void offer(EntryId id);
-  [[nodiscard]] bool is_in_line(EntryId id) const;
-  [[nodiscard]] bool shields(EntryId id) const {
-    return is_owed(id) && tickets_[id] <= last_shielded_;
+  /// Does nothing if the entry is queued already.
+  void enqueue(EntryId id);
+  [[nodiscard]] bool is_queued(EntryId id) const;
+  [[nodiscard]] bool is_protected(EntryId id) const {
+    return is_unwritten(id) && sequences_[id] <= last_protected_;
   }
-  /// Whether a spill of it is in line, or has failed.
-  [[nodiscard]] bool is_owed(EntryId id) const { return id < tickets_.size() && tickets_[id] != 0; }
-  /// Gives up on the entry until it is offered again.
-  void set_aside(EntryId id, Errno error);
-  /// Offers again what has been set aside.
-  void retry();
+  /// Whether a spill of the entry is queued or has failed.
+  [[nodiscard]] bool is_unwritten(EntryId id) const {
+    return id < sequences_.size() && sequences_[id] != 0;
+  }
+  /// Records that the entry's copy on disk was lost to a fault, unless a new spill is queued.
+  void mark_failed(EntryId id, Errno error);
+  /// Queues again every entry whose spill has failed.
+  void retry_failed();
 
-  /// Starts what it can. Loads go first: while any is reading, few writes are in flight.
-  void advance(bool yields);
-  /// Lets go of all that is not being written.
+  /// Starts the writes that it can. Loads go first, so while any is reading, fewer are in flight.
+  void advance(bool is_reading);
+  void finished(PartIo& io);
+  /// Drops every spill that is not being written.
   void stop();
 
-  [[nodiscard]] Ticket last_ticket() const { return last_ticket_; }
-  /// Whether every offer up to this one has been written, dropped or set aside.
-  [[nodiscard]] bool has_settled(Ticket ticket) const;
-  [[nodiscard]] bool is_busy() const { return shielded_.parts != 0; }
-  [[nodiscard]] bool has_unshielded() const { return !waiting_.empty(); }
-  [[nodiscard]] std::uint64_t backlog() const { return waiting_.size() + shielded_.parts; }
+  [[nodiscard]] Sequence last_sequence() const { return last_sequence_; }
+  /// Whether every spill up to this one has been written, has been dropped or has failed.
+  [[nodiscard]] bool has_finished(Sequence sequence) const;
+  [[nodiscard]] bool is_busy() const { return share_.reservations() != 0; }
+  [[nodiscard]] bool has_unprotected() const { return !unprotected_.empty(); }
+  [[nodiscard]] std::uint64_t backlog() const {
+    return unprotected_.size() + share_.reservations();
+  }
   std::optional<Failure> take_failure() { return std::exchange(failure_, std::nullopt); }
 
  private:
-  /// In `tickets_`, for an entry that has been set aside.
-  static constexpr Ticket aside = UINT64_MAX;
+  /// The value in `sequences_` for an entry whose spill has failed.
+  static constexpr Sequence failed = UINT64_MAX;
 
   struct Spill {
-    Ticket ticket = 0;
+    Sequence sequence = 0;
     EntryId entry = no_entry;
-    /// Of its slots. The entry may be gone, and its id another's, by the time that this is needed.
-    std::uint32_t size_bytes = 0;
   };
-  struct Flight {
+  struct ProtectedSpill : Spill {
+    Share::Reservation share;
+    int failures = 0;
+  };
+  /// One `PartIo` in flight. It has a member for each spill, with that spill's sequence as its id.
+  struct Write {
     Region* region = nullptr;
-    /// With how often each has failed.
-    std::vector<std::pair<Spill, int>> spills;
-    std::shared_ptr<Batch> batch;
+    std::vector<ProtectedSpill> spills;
   };
 
+  /// False once the entry has been evicted or removed.
   [[nodiscard]] bool is_live(const Spill& spill) const;
   void protect_queued();
-  void unshield(const Spill& spill);
   void fail(const Spill& spill, Errno error);
-  bool note_epochs();
-  bool start_write();
-  void write();
-  void written(const Flight& flight, Errno error);
+  bool write_notes();
+  bool start_next();
+  void start_write();
+  void finish_spill(Region& region, ProtectedSpill spill, PartIo::Member& member, Errno error);
 
   Inventory& inventory_;
   Catalog& catalog_;
   Space& space_;
   Io& io_;
-  const Share share_;
+  /// Each protected spill has a reservation.
+  Share share_;
+  const std::uint64_t max_protected_;
 
-  /// By entry id: its place in line, `aside` or 0.
-  std::deque<Ticket> tickets_;
-  Ticket last_ticket_ = 0;
-  std::deque<Spill> waiting_;
-  Ticket last_shielded_ = 0;
-  /// Shielded and not in flight, with how often each has failed.
-  std::map<Ticket, std::pair<Spill, int>> ready_;
-  /// The first ticket of each batch in flight.
-  std::set<Ticket> flying_;
-  std::vector<EntryId> set_aside_;
-  Share shielded_;
+  /// By entry id: the sequence of its spill, `failed` or 0.
+  std::deque<Sequence> sequences_;
+  Sequence last_sequence_ = 0;
+  Sequence last_protected_ = 0;
+  // A spill moves through these three in turn.
+  std::deque<Spill> unprotected_;
+  std::map<Sequence, ProtectedSpill> ready_;
+  /// By the sequence of the write's first spill.
+  std::map<Sequence, Write> writing_;
+  std::vector<EntryId> failed_entries_;
   std::optional<Failure> failure_;
 };
 

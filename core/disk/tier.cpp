@@ -16,18 +16,18 @@ constexpr std::uint64_t bytes_per_commit = 64_MiB;
 
 }  // namespace
 
-Tier::Tier(Store& store, Setup setup, Io::Post post)
-    : store_(store),
-      inventory_(store.inventory()),
+Tier::Tier(Pool& pool, Setup setup, std::shared_ptr<Completions> completions)
+    : pool_(pool),
+      inventory_(pool.inventory()),
       catalog_(std::move(setup.catalog)),
-      io_(std::move(setup.devices), std::move(post)),
+      io_(std::move(setup.devices), std::move(completions)),
       space_(*catalog_, io_, setup.capacity_bytes),
       committer_(*catalog_, space_, io_),
-      spiller_(store, *catalog_, space_, io_),
-      fetcher_(store, *catalog_, io_, [this](EntryId id) { spiller_.forget(id); }),
-      rescuer_(store, *catalog_, fetcher_.reader()),
+      spiller_(pool, *catalog_, space_, io_),
+      fetcher_(pool, *catalog_, io_, [this](EntryId id) { spiller_.forget(id); }),
+      evacuator_(pool, *catalog_, fetcher_.reader()),
       max_flushes_(setup.max_flushes) {
-  store_.set_backing(this);
+  pool_.set_lower_tier(this);
   io_.counters().disk_used_bytes.set(space_.stored_bytes());
 }
 
@@ -43,24 +43,25 @@ Position Tier::position_of(EntryId id) {
   return catalog_->find(entry.cache, entry.key, entry.part);
 }
 
-void Tier::stored(EntryId id) {
+void Tier::on_stored(EntryId id) {
   spiller_.forget(id);
-  spiller_.offer(id);
+  spiller_.enqueue(id);
   io_.counters().spills_waiting.set(spiller_.backlog());
 }
 
-/// The disk drops its oldest records first. Writing again what is in use keeps that on it.
-void Tier::used(std::span<const EntryId> entries) {
+/// The disk drops its oldest records first, so a part in use is written again when its record is
+/// old.
+void Tier::on_used(std::span<const EntryId> entries) {
   for (const EntryId id : entries) {
-    if (id == no_entry || spiller_.is_in_line(id)) continue;
+    if (id == no_entry || spiller_.is_queued(id)) continue;
     const Position position = position_of(id);
-    if (position == nowhere || space_.is_old(position)) spiller_.offer(id);
+    if (position == nowhere || space_.is_old(position)) spiller_.enqueue(id);
   }
 }
 
-bool Tier::evicting(EntryId id) {
+bool Tier::on_evict(EntryId id) {
   if (holds(id)) return true;
-  if (spiller_.is_owed(id)) count_dropped(inventory_[id].cache);
+  if (spiller_.is_unwritten(id)) count_dropped(inventory_[id].cache);
   return false;
 }
 
@@ -73,29 +74,11 @@ bool Tier::is_busy() const {
   return spiller_.is_busy() || fetcher_.has_pins();
 }
 
-std::vector<Item> Tier::within_reach(CacheId cache, std::span<const Item> items,
-                                     std::span<const Item> granted) {
-  std::vector<Item> found;
-  for (std::size_t first = 0, end = 0; first < items.size(); first = end) {
-    end = block_end(items, first);
-    const auto block = items.subspan(first, end - first);
-    if (!granted.empty() && granted.front().block == block.front().block) {
-      granted = granted.subspan(block.size());
-    } else if (std::ranges::all_of(block, [&](const Item& item) {
-                 return catalog_->find(cache, item.key, item.part) != nowhere ||
-                        inventory_.find(cache, item.key, item.part) != no_entry;
-               })) {
-      found.insert(found.end(), block.begin(), block.end());
-    }
-  }
-  return found;
-}
-
 void Tier::flush(Flush flush) {
-  Spiller::Ticket ticket = 0;
+  Spiller::Sequence sequence = 0;
   if (flush.with_spills) {
-    const auto is_flush = [](const Wait& wait) { return wait.flush.with_spills; };
-    if (std::cmp_greater_equal(std::ranges::count_if(waits_, is_flush), max_flushes_)) {
+    const auto is_flush = [](const PendingFlush& pending) { return pending.flush.with_spills; };
+    if (std::cmp_greater_equal(std::ranges::count_if(flushes_, is_flush), max_flushes_)) {
       flush.then(
           refuse(
               Code::overloaded,
@@ -104,20 +87,36 @@ void Tier::flush(Flush flush) {
           0);
       return;
     }
-    catalog_->renew_notes();
-    spiller_.retry();
-    ticket = spiller_.last_ticket();
+    catalog_->retry_notes();
+    spiller_.retry_failed();
+    sequence = spiller_.last_sequence();
   }
-  waits_.push_back({std::move(flush), ticket});
+  flushes_.push_back({std::move(flush), sequence});
 }
 
 void Tier::abandon(LeaseId id) {
   fetcher_.abandon(id);
-  std::erase_if(waits_, [id](const Wait& wait) { return wait.flush.id == id; });
+  std::erase_if(flushes_, [id](const PendingFlush& pending) { return pending.flush.id == id; });
 }
 
-void Tier::stop_spilling() {
-  is_spilling_ = false;
+void Tier::finished(PartIo& io) {
+  io_.io_finished();
+  if (io.request().access == Access::read) {
+    fetcher_.reader().finished(io);
+  } else {
+    spiller_.finished(io);
+  }
+}
+
+void Tier::finished(const FileTask& task) {
+  io_.task_finished();
+  if (const auto* written = std::get_if<WriteIndex>(&task.work)) committer_.finished(*written);
+  if (const auto* checked = std::get_if<CheckFolder>(&task.work)) committer_.finished(*checked);
+  if (const auto* measured = std::get_if<MeasureFreeSpace>(&task.work)) space_.finished(*measured);
+  if (const auto* created = std::get_if<CreateRegion>(&task.work)) space_.finished(*created);
+  if (const auto* resized = std::get_if<ResizeRegion>(&task.work)) space_.finished(*resized);
+  if (const auto* deleted = std::get_if<DeleteRegion>(&task.work)) space_.finished(*deleted);
+  static_assert(std::variant_size_v<FileTask::Work> == 6, "each kind of task needs a line here");
 }
 
 bool Tier::advance() {
@@ -132,12 +131,12 @@ bool Tier::advance() {
   }
   // Spills that are given up free room that a load or a save may be waiting for.
   has_more |= spiller_.backlog() < backlog;
-  has_more |= rescuer_.advance(is_spilling_);
+  has_more |= evacuator_.advance(is_spilling_);
   has_more |= space_.advance();
   take_losses();
   commit();
-  // The end of a long chain may be past `memory.max_blocks`, until it is written.
-  if (!spiller_.has_unshielded()) store_.trim();
+  // The end of a long chain may exceed `memory.max_blocks` until its spills are protected.
+  if (!spiller_.has_unprotected()) pool_.enforce_max_blocks();
 
   io_.counters().spills_waiting.set(spiller_.backlog());
   io_.counters().disk_used_bytes.set(space_.stored_bytes());
@@ -150,15 +149,16 @@ void Tier::take_losses(Errno commit_error) {
     const auto part = static_cast<std::uint32_t>(loss.part.part);
     const EntryId id = inventory_.find(loss.cache, loss.part.key, part);
     if (id == no_entry) {
-      store_.report_lost(loss.cache, loss.part);
+      pool_.report_lost(loss.cache, loss.part);
       if (loss.cause == Catalog::Cause::failed_write) count_dropped(loss.cache);
     } else if (loss.cause != Catalog::Cause::age) {
-      spiller_.set_aside(id, commit_error != 0 ? commit_error : EIO);
+      spiller_.mark_failed(id, commit_error != 0 ? commit_error : EIO);
     }
   }
   if (const auto failure = spiller_.take_failure()) {
-    for (Wait& wait : waits_) {
-      if (wait.flush.with_spills && wait.ticket >= failure->ticket) wait.error = failure->error;
+    for (PendingFlush& pending : flushes_) {
+      if (pending.flush.with_spills && pending.sequence >= failure->sequence)
+        pending.error = failure->error;
     }
   }
 }
@@ -168,53 +168,53 @@ void Tier::commit() {
   if (catalog_->needs_sweep() || space_.is_retiring()) return;
   const bool is_noted = !catalog_->has_unnoted_epoch() || !is_spilling_;
   if (is_noted && committer_.are_erasures_durable()) {
-    std::erase_if(waits_, [this](const Wait& wait) {
-      if (!wait.flush.with_spills) answer(wait, 0);
-      return !wait.flush.with_spills;
+    std::erase_if(flushes_, [this](const PendingFlush& pending) {
+      if (!pending.flush.with_spills) answer(pending, 0);
+      return !pending.flush.with_spills;
     });
   }
   if (io_.has_task()) return;
 
   bool is_durable = false;
-  for (Wait& wait : waits_) {
-    wait.is_in_commit = is_noted && spiller_.has_settled(wait.ticket);
-    is_durable |= wait.is_in_commit;
+  for (PendingFlush& pending : flushes_) {
+    pending.is_in_commit = is_noted && spiller_.has_finished(pending.sequence);
+    is_durable |= pending.is_in_commit;
   }
-  const bool is_due =
-      committer_.has_news() && (!spiller_.is_busy() || committer_.news_bytes() >= bytes_per_commit);
+  const bool is_due = committer_.has_changes() &&
+                      (!spiller_.is_busy() || committer_.uncommitted_bytes() >= bytes_per_commit);
   if (is_durable || is_due) committer_.start(is_durable, [this](Errno error) { committed(error); });
 }
 
 void Tier::committed(Errno error) {
   has_just_committed_ = true;
   take_losses(error);
-  std::erase_if(waits_, [&](Wait& wait) {
-    if (wait.flush.with_spills && error != 0) wait.error = error;
-    if (wait.is_in_commit) answer(wait, error);
-    return wait.is_in_commit;
+  std::erase_if(flushes_, [&](PendingFlush& pending) {
+    if (pending.flush.with_spills && error != 0) pending.error = error;
+    if (pending.is_in_commit) answer(pending, error);
+    return pending.is_in_commit;
   });
 }
 
-void Tier::answer(const Wait& wait, Errno error) {
-  if (error == 0) error = wait.error;
+void Tier::answer(const PendingFlush& pending, Errno error) {
+  if (error == 0) error = pending.error;
   Status status;
   if (error != 0) {
     const Code code = is_out_of_space(error) ? Code::no_space : Code::file_io_error;
     status = refuse(code_of_errno(error, code), "{} (disk.path): {}",
-                    wait.flush.with_spills
+                    pending.flush.with_spills
                         ? "some saved blocks are not on the disk"
                         : "the blocks are gone, but may be back after a restart, since the disk "
                           "could not be written",
                     std::generic_category().message(error));
   }
-  // A failed flush carries no count, so it leaves that to the next.
-  const bool counts = wait.flush.with_spills && error == 0;
-  wait.flush.then(status, counts ? std::exchange(dropped_parts_[wait.flush.cache], 0) : 0);
+  // A failed flush reports no dropped parts, so they stay for the next one.
+  const bool counts = pending.flush.with_spills && error == 0;
+  pending.flush.then(status, counts ? std::exchange(dropped_parts_[pending.flush.cache], 0) : 0);
 }
 
-bool Tier::wind_down() {
+bool Tier::prepare_to_close() {
   return io_.is_idle() && spiller_.backlog() == 0 && !catalog_->needs_sweep() &&
-         !space_.is_retiring() && !committer_.has_news() && space_.trim();
+         !space_.is_retiring() && !committer_.has_changes() && space_.close_last_region();
 }
 
 }  // namespace kvactor::core::disk

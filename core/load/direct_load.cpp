@@ -16,7 +16,7 @@ DirectLoad::DirectLoad(const DirectSettings& settings, Located located)
     : max_windows_(2 * std::size_t{settings.readers}) {
   auto& [items, parts] = located;
   const auto fits = [&](const FilePart& part) {
-    return part.size_bytes >= page_bytes && part.offset % page_bytes == 0 &&
+    return part.descriptor.size_bytes >= page_bytes && part.offset % page_bytes == 0 &&
            part.staged_bytes() <= settings.staging_bytes;
   };
   std::uint64_t total_bytes = 0;
@@ -57,8 +57,8 @@ void DirectLoad::window_read(std::size_t first, const Staged& staged,
     if (staged.parts[i] == nullptr) continue;
     steps_[first + i] = Step::checked;
     grant.items.push_back(items_[first + i]);
-    grant.places.push_back(
-        {grant.extents.size(), static_cast<std::uint32_t>(parts_[first + i].size_bytes)});
+    grant.places.push_back({grant.extents.size(),
+                            static_cast<std::uint32_t>(parts_[first + i].descriptor.size_bytes)});
     grant.extents.push_back(staged.parts[i]);
   }
   if (grant.items.size() == before) {
@@ -91,8 +91,8 @@ DirectLoad::Loaded DirectLoad::take_loaded() {
       steps_[at] = Step::taken;
       whole.items.push_back(items_[at]);
       whole.parts.push_back(
-          {{items_[at].key, parts_[at].write, items_[at].part}, parts_[at].record});
-      whole.size_bytes += parts_[at].size_bytes;
+          {{items_[at].key, parts_[at].descriptor.owner, items_[at].part}, parts_[at].record});
+      whole.size_bytes += parts_[at].descriptor.size_bytes;
     }
   }
   return whole;

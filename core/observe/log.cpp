@@ -28,12 +28,12 @@ struct Logging {
 };
 std::atomic<const Logging*> current{nullptr};
 
-struct Budget {
+struct LineQuota {
   std::atomic<std::int64_t> second{0};
   std::atomic<std::uint64_t> lines{0};
   std::atomic<std::uint64_t> left_out{0};
 };
-std::array<Budget, level_names.size()> budgets;
+std::array<LineQuota, level_names.size()> budgets;
 
 /// Lines that stderr had no room for, since the last one that it took.
 std::atomic<std::uint64_t> dropped_lines{0};
@@ -111,7 +111,7 @@ Status set_logging(LogOptions options) noexcept {
   auto* logging = new (std::nothrow) Logging{std::move(options), current.load()};
   if (logging == nullptr) return {Code::out_of_resources, "out of memory"};
   while (!current.compare_exchange_weak(logging->replaced, logging)) continue;
-  for (Budget& budget : budgets) budget.lines = 0;
+  for (LineQuota& budget : budgets) budget.lines = 0;
   return {};
 }
 
@@ -126,7 +126,7 @@ bool core::is_logged(LogLevel level) noexcept {
 void core::log(LogLevel level, std::string_view message, const Labels* labels) noexcept try {
   if (!is_logged(level)) return;
   const Logging* logging = current.load();
-  Budget& budget = budgets[static_cast<std::size_t>(level)];
+  LineQuota& budget = budgets[static_cast<std::size_t>(level)];
   const std::int64_t second =
       std::chrono::steady_clock::now().time_since_epoch() / std::chrono::seconds(1);
   if (budget.second.exchange(second) != second) budget.lines = 0;

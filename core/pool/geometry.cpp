@@ -8,7 +8,7 @@
 namespace kvactor::core {
 namespace {
 
-/// Two lanes never write to one cache line.
+/// Small slots are whole cache lines, so that two copying threads never write to the same line.
 constexpr std::uint64_t line_bytes = 64;
 /// A small pool gets small slabs, so that several size classes can still share it.
 constexpr std::uint64_t wanted_slabs = 64;

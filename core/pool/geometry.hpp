@@ -24,7 +24,7 @@ struct Fit {
   std::uint32_t slots = 0;
 };
 
-/// How a pool is cut up: equal slabs, and behind them a generation for each of their pages.
+/// The layout of a pool: equal slabs, followed by a generation for each of their pages.
 class Geometry {
  public:
   explicit Geometry(std::uint64_t pool_bytes);
@@ -34,7 +34,7 @@ class Geometry {
   /// The slabs together, which is also where the generations start.
   [[nodiscard]] std::uint64_t data_bytes() const { return std::uint64_t{slabs_} * slab_bytes_; }
 
-  /// The largest extents that waste little of a slab.
+  /// Chooses the largest slot size for such a part that wastes little of a slab.
   [[nodiscard]] Fit fit(std::uint64_t part_bytes) const;
 
   /// Whether the empty pool has room for this many blocks of these parts.
@@ -45,8 +45,8 @@ class Geometry {
   std::uint32_t slabs_;
 };
 
-/// A pool size, close to the smallest, that holds this many one-part blocks. The largest number
-/// there is if no pool does.
+/// Returns a pool size, close to the smallest, that holds this many one-part blocks, or UINT64_MAX
+/// if no pool does.
 std::uint64_t pool_bytes_for(std::uint64_t blocks, std::uint64_t block_bytes);
 
 }  // namespace kvactor::core

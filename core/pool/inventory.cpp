@@ -8,8 +8,10 @@
 
 namespace kvactor::core {
 
+static_assert(sizeof(Inventory::Entry) <= 64, "a pool may have millions of entries");
+
 Inventory::Inventory(std::span<std::byte> memory, std::unique_ptr<Policy> policy, bool count_blocks)
-    : pool_(memory), policy_(std::move(policy)), count_blocks_(count_blocks) {}
+    : allocator_(memory), policy_(std::move(policy)), count_blocks_(count_blocks) {}
 
 void Inventory::add_cache(CacheId cache, std::span<const std::uint64_t> part_bytes,
                           std::uint64_t epoch) {
@@ -17,8 +19,8 @@ void Inventory::add_cache(CacheId cache, std::span<const std::uint64_t> part_byt
   KVACTOR_ASSERT(cache < caches_.size() && caches_[cache].entries == 0);
   Cache& added = caches_[cache] = {};
   for (const std::uint64_t size : part_bytes) {
-    const Fit part = pool_.geometry().fit(size);
-    added.parts.push_back({part, pool_.size_class(part.slot_bytes), size});
+    const Fit part = allocator_.geometry().fit(size);
+    added.parts.push_back({part, allocator_.size_class(part.slot_bytes), size});
   }
   added.by_part.resize(part_bytes.size());
   added.epoch = epoch;
@@ -28,7 +30,7 @@ Fit Inventory::fit(CacheId cache, std::uint32_t part) const {
   return caches_[cache].parts[part].fit;
 }
 
-std::uint64_t Inventory::size_bytes(CacheId cache, std::uint32_t part) const {
+std::uint64_t Inventory::slots_bytes(CacheId cache, std::uint32_t part) const {
   const Fit taken = fit(cache, part);
   return std::uint64_t{taken.slot_bytes} * taken.slots;
 }
@@ -37,6 +39,17 @@ bool Inventory::is_current(EntryId id) const {
   const Entry& entry = entries_[id];
   return entry.state == State::stored &&
          entry.epoch == static_cast<std::uint32_t>(caches_[entry.cache].epoch);
+}
+
+PartDescriptor Inventory::descriptor(EntryId id) const {
+  const Entry& entry = entries_[id];
+  return {entry.owner, part_bytes(entry.cache, entry.part), Codec::raw,
+          id < checksums_.size() ? checksums_[id] : Checksums()};
+}
+
+void Inventory::keep_checksums(EntryId id, Checksums checksums) {
+  if (id >= checksums_.size()) checksums_.resize(std::size_t{id} + 1);
+  checksums_[id] = std::move(checksums);
 }
 
 std::vector<EntryId> Inventory::find(CacheId cache, std::span<const Item> items) {
@@ -69,18 +82,19 @@ Inventory::Needs Inventory::needs(CacheId cache, std::span<const Item> items) co
   Needs all;
   for (const Item& item : items) {
     const PartClass& part = caches_[cache].parts[item.part];
-    auto* need = std::ranges::find(all, part.size_class, &Pool::Need::size_class);
-    if (need == all.end()) need = &all.emplace_back(Pool::Need{part.size_class, 0});
+    auto* need = std::ranges::find(all, part.size_class, &SlabAllocator::Need::size_class);
+    if (need == all.end()) need = &all.emplace_back(SlabAllocator::Need{part.size_class, 0});
     need->slots += part.fit.slots;
   }
   return all;
 }
 
 bool Inventory::compact(const Needs& needs, std::uint32_t spare_slabs) {
-  return pool_.compact(needs, spare_slabs, [this](EntryId id, Pool::Offset from, Pool::Offset to) {
-    KVACTOR_ASSERT(entries_[id].pins == 0);
-    *std::ranges::find(entries_[id].extents, from) = to;
-  });
+  return allocator_.compact(
+      needs, spare_slabs, [this](EntryId id, SlabAllocator::Offset from, SlabAllocator::Offset to) {
+        KVACTOR_ASSERT(entries_[id].pins == 0);
+        *std::ranges::find(entries_[id].extents, from) = to;
+      });
 }
 
 EntryId Inventory::create(CacheId cache, const Item& item) {
@@ -100,21 +114,21 @@ EntryId Inventory::create(CacheId cache, const Item& item) {
   entry.pins = 1;
   const PartClass& part = caches_[cache].parts[item.part];
   entry.extents.resize(part.fit.slots);
-  for (Pool::Offset& extent : entry.extents) extent = pool_.take(part.size_class, id);
+  for (SlabAllocator::Offset& extent : entry.extents) extent = allocator_.take(part.size_class, id);
   return id;
 }
 
 void Inventory::pin(EntryId id) {
   Entry& entry = entries_[id];
   if (entry.pins++ != 0) return;
-  for (const Pool::Offset extent : entry.extents) pool_.hold(extent);
+  for (const SlabAllocator::Offset extent : entry.extents) allocator_.pin(extent);
 }
 
 void Inventory::unpin(EntryId id) {
   Entry& entry = entries_[id];
   KVACTOR_ASSERT(entry.pins != 0);
   if (--entry.pins != 0) return;
-  for (const Pool::Offset extent : entry.extents) pool_.let_go(extent);
+  for (const SlabAllocator::Offset extent : entry.extents) allocator_.unpin(extent);
   if (entry.state != State::stored) destroy(id);
 }
 
@@ -122,10 +136,10 @@ void Inventory::park(EntryId id) {
   Entry& entry = entries_[id];
   KVACTOR_ASSERT(entry.state == State::filling && entry.pins == 1);
   entry.pins = 0;
-  for (const Pool::Offset extent : entry.extents) pool_.let_go(extent);
+  for (const SlabAllocator::Offset extent : entry.extents) allocator_.unpin(extent);
 }
 
-bool Inventory::store(EntryId id, WriteId write) {
+bool Inventory::store(EntryId id, WriteId owner) {
   Entry& entry = entries_[id];
   KVACTOR_ASSERT(entry.state == State::filling);
   Cache& cache = caches_[entry.cache];
@@ -134,10 +148,10 @@ bool Inventory::store(EntryId id, WriteId write) {
       (counts_parts && !cache.parts_stored.make_room(entry.key))) {
     return false;
   }
-  // The directory lets one write through at a time, and hears of a drop after this inventory.
+  // The key is new: the directory admits one write of a part at a time, and only after a drop here.
   const bool inserted = cache.by_part[entry.part].insert(entry.key, id).second;
   KVACTOR_ASSERT(inserted);
-  entry.write = write;
+  entry.owner = owner;
   entry.epoch = static_cast<std::uint32_t>(cache.epoch);
   entry.state = State::stored;
   count_part(cache, entry.key, +1);
@@ -194,8 +208,9 @@ void Inventory::count_part(Cache& cache, const Key& key, int change) {
 
 void Inventory::destroy(EntryId id) {
   Entry& entry = entries_[id];
-  for (const Pool::Offset extent : entry.extents) pool_.free(extent);
+  for (const SlabAllocator::Offset extent : entry.extents) allocator_.free(extent);
   entry.extents.clear();
+  if (id < checksums_.size()) checksums_[id].clear();
   --caches_[entry.cache].entries;
   entry.claimant = 0;
   entry.state = State::gone;

@@ -12,24 +12,26 @@
 #include "core/eviction/policy.hpp"
 #include "core/index/key_table.hpp"
 #include "core/model/item.hpp"
+#include "core/model/part_descriptor.hpp"
 #include "core/pool/slab_allocator.hpp"
 
 namespace kvactor::core {
 
 /// The parts in a node's pool: which slots each has, how to find it, and who is using it.
 ///
-/// An entry is filled, then stored, then gone. Only a stored one can be found or is known to the
-/// policy. In any state its slots stay where they are until the last pin has ended.
+/// An entry is first filling, then stored, then gone. Only a stored entry can be found or is known
+/// to the policy. In any state its slots stay where they are until its last pin has ended.
 class Inventory {
  public:
   enum class State : std::uint8_t { filling, stored, gone };
 
   struct Entry {
     Key key;
-    WriteId write = 0;
-    absl::InlinedVector<Pool::Offset, 1> extents;
+    /// See `PartDescriptor::owner`.
+    WriteId owner = 0;
+    absl::InlinedVector<SlabAllocator::Offset, 1> extents;
     std::uint32_t pins = 0;
-    /// The low bits of the last save whose chain it is in. That save does not evict it.
+    /// The low bits of the last write that has the entry in its chain, and so will not evict it.
     std::uint32_t claimant = 0;
     /// The low bits of the epoch that it was stored in.
     std::uint32_t epoch = 0;
@@ -38,16 +40,16 @@ class Inventory {
     State state : 4 = State::gone;
   };
   using Parts = absl::InlinedVector<EntryId, 8>;
-  using Needs = absl::InlinedVector<Pool::Need, 2>;
+  using Needs = absl::InlinedVector<SlabAllocator::Need, 2>;
 
-  /// Counting blocks costs a table for each cache of several parts, so it is optional.
+  /// `blocks` works only with `count_blocks`, which costs a table for each cache of several parts.
   Inventory(std::span<std::byte> memory, std::unique_ptr<Policy> policy, bool count_blocks);
 
   /// Caches are numbered in the order in which they are added. The number of one that has no
   /// entries left may be given again.
   void add_cache(CacheId cache, std::span<const std::uint64_t> part_bytes, std::uint64_t epoch);
 
-  [[nodiscard]] const Pool& pool() const { return pool_; }
+  [[nodiscard]] const SlabAllocator& allocator() const { return allocator_; }
   [[nodiscard]] Policy& policy() { return *policy_; }
   [[nodiscard]] const Entry& operator[](EntryId id) const { return entries_[id]; }
   [[nodiscard]] std::uint64_t epoch(CacheId cache) const { return caches_[cache].epoch; }
@@ -55,17 +57,19 @@ class Inventory {
   [[nodiscard]] std::uint64_t part_bytes(CacheId cache, std::uint32_t part) const {
     return caches_[cache].parts[part].bytes;
   }
-  /// What its slots take.
-  [[nodiscard]] std::uint64_t size_bytes(CacheId cache, std::uint32_t part) const;
+  /// The size of the slots that such a part takes.
+  [[nodiscard]] std::uint64_t slots_bytes(CacheId cache, std::uint32_t part) const;
   /// Keys with at least one part stored, if they are counted.
   [[nodiscard]] std::uint64_t blocks() const { return blocks_; }
   /// Entries that have slots, in any state.
   [[nodiscard]] std::size_t entries() const { return entries_.size() - unused_.size(); }
   [[nodiscard]] std::size_t entries(CacheId cache) const { return caches_[cache].entries; }
+  /// Requires an entry that has been stored.
+  [[nodiscard]] PartDescriptor descriptor(EntryId id) const;
   /// Whether the entry is stored, and no reset has come since.
   [[nodiscard]] bool is_current(EntryId id) const;
 
-  /// An entry or `no_entry` for each item.
+  /// Returns the entry of each item, or `no_entry`.
   std::vector<EntryId> find(CacheId cache, std::span<const Item> items);
   EntryId find(CacheId cache, const Key& key, std::uint32_t part);
 
@@ -73,22 +77,24 @@ class Inventory {
   Parts parts_of_block(EntryId id);
 
   [[nodiscard]] Needs needs(CacheId cache, std::span<const Item> items) const;
-  /// See `Pool::compact`.
+  /// See `SlabAllocator::compact`.
   bool compact(const Needs& needs, std::uint32_t spare_slabs);
 
   /// Requires room. The entry starts out filling, with one pin.
   EntryId create(CacheId cache, const Item& item);
   void pin(EntryId id);
   void unpin(EntryId id);
-  /// Takes the only pin off a filling entry, and keeps it. Until it is pinned again it may be
-  /// moved.
+  /// Removes the only pin of a filling entry without freeing it, so that its slots can be moved.
   void park(EntryId id);
   void claim(EntryId id, std::uint32_t claimant) { entries_[id].claimant = claimant; }
-  /// False if the index has no memory to grow.
-  bool store(EntryId id, WriteId write);
+  /// Makes a filling entry findable. Returns false if the index has no memory to grow.
+  bool store(EntryId id, WriteId owner);
+  /// Adds checksums to the entry's descriptor. They are kept until the entry's slots are freed.
+  void keep_checksums(EntryId id, Checksums checksums);
+  /// Makes a stored entry unfindable. Its slots are freed when it has no pin.
   void drop(EntryId id);
 
-  /// Nothing from before can be found any more. `sweep` then frees it, a little at a time.
+  /// Starts a new epoch, in which no earlier entry can be found. Each `sweep` frees some of those.
   void reset(CacheId cache, std::uint64_t epoch);
   [[nodiscard]] bool needs_sweep() const { return unswept_ != 0; }
   void sweep();
@@ -96,7 +102,7 @@ class Inventory {
  private:
   struct PartClass {
     Fit fit;
-    Pool::ClassId size_class = 0;
+    SlabAllocator::ClassId size_class = 0;
     std::uint64_t bytes = 0;
   };
   struct Cache {
@@ -111,12 +117,14 @@ class Inventory {
   void count_part(Cache& cache, const Key& key, int change);
   void destroy(EntryId id);
 
-  Pool pool_;
+  SlabAllocator allocator_;
   std::unique_ptr<Policy> policy_;
   bool count_blocks_;
   std::vector<Cache> caches_;
   /// Deques grow without moving what they have.
   std::deque<Entry> entries_;
+  /// By entry id. They are kept apart, so that a pool without a lower tier pays nothing for them.
+  std::deque<Checksums> checksums_;
   std::deque<EntryId> unused_;
   std::uint64_t blocks_ = 0;
   std::uint64_t unswept_ = 0;

@@ -11,66 +11,64 @@
 namespace kvactor::core {
 namespace {
 
-/// A window is long enough to hide the messages between two of them, and short enough that a save
-/// that is cut off has not evicted much in vain.
-constexpr std::uint64_t longest_window_bytes = 256_MiB;
-constexpr std::uint64_t windows_per_pool = 4;
+/// One call does at most this much, so that other requests do not wait long behind it.
 constexpr std::size_t evictions_per_call = 2 * batch_items;
 constexpr std::size_t compactions_per_call = 16;
 
-/// Chains are stored and evicted in runs, so most slabs fall empty by themselves if given a moment.
-/// Slots are moved only when a class has this many slabs' worth of gaps, or nothing else is left.
-constexpr std::uint32_t patient_spare_slabs = 4;
+/// Chains are stored and evicted in runs, so most slabs fall empty by themselves. Slots are moved
+/// only when their class has this many slabs' worth of free slots, or nothing can be evicted.
+constexpr std::uint32_t compaction_threshold_slabs = 4;
 
-/// Never 0, which is the stamp of an entry that nobody has claimed.
+/// The value of `Entry::claimant` for a write. It is never 0, which means that nobody claims it.
 std::uint32_t stamp_of(OperationId claimant) {
   return static_cast<std::uint32_t>(claimant) * 2 + 1;
 }
 
 }  // namespace
 
-/// Takes slots for the leading blocks of a demand, a whole block at a time.
-class Store::Window {
+/// Takes slots for the leading blocks of a request, a whole block at a time.
+class Pool::Window {
  public:
-  Window(Inventory& inventory, const Demand& demand) : inventory_(inventory), demand_(demand) {
-    look_at_next();
+  Window(Inventory& inventory, const SlotRequest& request)
+      : inventory_(inventory), request_(request) {
+    measure_next_block();
   }
 
   [[nodiscard]] std::uint64_t next_bytes() const { return next_bytes_; }
-  [[nodiscard]] bool is_possible() const { return inventory_.pool().could_have_room(needs_); }
-  [[nodiscard]] bool is_out_of_time() const { return compactions_ == compactions_per_call; }
+  [[nodiscard]] bool could_fit() const { return inventory_.allocator().could_have_room(needs_); }
+  [[nodiscard]] bool has_compacted_enough() const { return compactions_ == compactions_per_call; }
   std::vector<EntryId>& entries() { return entries_; }
 
-  /// Takes what there is room for. Returns false if evicting would let it take more.
+  /// Takes slots for the blocks that there is room for. Returns false if evicting would allow more.
   bool fill(std::uint64_t limit_bytes, std::uint32_t spare_slabs) {
     while (next_end_ != entries_.size() && bytes_ + next_bytes_ <= limit_bytes) {
-      while (!inventory_.pool().has_room(needs_)) {
-        if (is_out_of_time()) return true;
-        if (!inventory_.compact(needs_, spare_slabs)) return !is_possible();
+      while (!inventory_.allocator().has_room(needs_)) {
+        if (has_compacted_enough()) return true;
+        if (!inventory_.compact(needs_, spare_slabs)) return !could_fit();
         ++compactions_;
       }
       while (entries_.size() != next_end_) {
-        entries_.push_back(inventory_.create(demand_.cache, demand_.items[entries_.size()]));
+        entries_.push_back(inventory_.create(request_.cache, request_.items[entries_.size()]));
       }
       bytes_ += next_bytes_;
-      look_at_next();
+      measure_next_block();
     }
     return true;
   }
 
  private:
-  void look_at_next() {
+  void measure_next_block() {
     const std::size_t first = entries_.size();
-    if (first == demand_.items.size()) return;
-    next_end_ = block_end(demand_.items, first);
-    const auto block = std::span(demand_.items).subspan(first, next_end_ - first);
-    needs_ = inventory_.needs(demand_.cache, block);
+    if (first == request_.items.size()) return;
+    next_end_ = block_end(request_.items, first);
+    const auto block = std::span(request_.items).subspan(first, next_end_ - first);
+    needs_ = inventory_.needs(request_.cache, block);
     next_bytes_ = 0;
-    for (const Item& item : block) next_bytes_ += inventory_.size_bytes(demand_.cache, item.part);
+    for (const Item& item : block) next_bytes_ += inventory_.slots_bytes(request_.cache, item.part);
   }
 
   Inventory& inventory_;
-  const Demand& demand_;
+  const SlotRequest& request_;
   std::vector<EntryId> entries_;
   std::uint64_t bytes_ = 0;
   std::size_t next_end_ = 0;
@@ -79,11 +77,14 @@ class Store::Window {
   std::size_t compactions_ = 0;
 };
 
-Store::Store(std::span<std::byte> memory, std::unique_ptr<Policy> policy,
-             std::optional<std::uint64_t> max_blocks)
-    : inventory_(memory, std::move(policy), max_blocks.has_value()), max_blocks_(max_blocks) {}
+Pool::Pool(std::span<std::byte> memory, std::unique_ptr<Policy> policy,
+           std::optional<std::uint64_t> max_blocks)
+    : inventory_(memory, std::move(policy), max_blocks.has_value()),
+      budget_(memory.size()),
+      sessions_(budget_.sessions_bytes()),
+      max_blocks_(max_blocks) {}
 
-Grant Store::pin(LeaseId id, CacheId cache, std::span<const Item> items) {
+Grant Pool::pin(LeaseId id, CacheId cache, std::span<const Item> items) {
   const std::vector<EntryId> found = inventory_.find(cache, items);
   std::vector<Item> whole;
   std::vector<EntryId> entries;
@@ -96,132 +97,120 @@ Grant Store::pin(LeaseId id, CacheId cache, std::span<const Item> items) {
       whole.push_back(items[i]);
     }
   }
-  return lend(id, std::move(whole), std::move(entries));
+  return lease_pinned(id, std::move(whole), std::move(entries));
 }
 
-Grant Store::lend(LeaseId id, std::vector<Item> items, std::vector<EntryId> entries) {
-  // One that was removed while it waited to be lent is no longer the policy's.
+Grant Pool::lease_pinned(LeaseId id, std::vector<Item> items, std::vector<EntryId> entries) {
+  // The policy no longer knows an entry that was removed after it was pinned.
   std::vector<EntryId> current = entries;
   std::erase_if(current, [this](EntryId entry) { return !inventory_.is_current(entry); });
   inventory_.policy().protect(current);
-  if (backing_ != nullptr) backing_->used(current);
+  if (lower_tier_ != nullptr) lower_tier_->on_used(current);
   return grant_of(id, std::move(items), {std::move(entries)});
 }
 
-Store::Verdict Store::allocate(const Demand& demand, Grant& grant) {
+Pool::Verdict Pool::allocate(const SlotRequest& request, Grant& grant) {
   std::vector<EntryId> entries;
-  const Verdict verdict = take(demand, entries);
+  const Verdict verdict = create_entries(request, entries);
   if (verdict != Verdict::granted) return verdict;
 
-  const auto taken = std::span(demand.items).first(entries.size());
-  std::uint64_t session_bytes = 0;
-  if (demand.for_session) {
-    for (const Item& item : taken) session_bytes += inventory_.size_bytes(demand.cache, item.part);
-    bytes_by_session_[demand.claimant] += session_bytes;
-    session_bytes_ += session_bytes;
+  const auto taken = std::span(request.items).first(entries.size());
+  Lease lease{std::move(entries), request.claimant};
+  if (request.for_session) {
+    std::uint64_t size_bytes = 0;
+    for (const Item& item : taken) size_bytes += inventory_.slots_bytes(request.cache, item.part);
+    lease.session_share = sessions_.reserve(size_bytes, request.claimant);
   }
-  grant = grant_of(demand.lease, {taken.begin(), taken.end()},
-                   {std::move(entries), demand.claimant, session_bytes});
+  grant = grant_of(request.lease, {taken.begin(), taken.end()}, std::move(lease));
   return verdict;
 }
 
-Store::Verdict Store::take(const Demand& demand, std::vector<EntryId>& entries) {
-  KVACTOR_ASSERT(!demand.items.empty());
-  Window window(inventory_, demand);
-  const std::uint64_t share_bytes = inventory_.pool().geometry().data_bytes() / windows_per_pool;
-  std::uint64_t limit_bytes =
-      std::max(window.next_bytes(), std::min(longest_window_bytes, share_bytes));
-  if (demand.for_session) {
-    limit_bytes = std::min(limit_bytes, session_room(window.next_bytes()));
-    if (limit_bytes < window.next_bytes()) {
-      const auto own = bytes_by_session_.find(demand.claimant);
-      if (own == bytes_by_session_.end()) return Verdict::wait;
-      return own->second + window.next_bytes() > session_share() ? Verdict::no_space
-                                                                 : Verdict::busy;
+Pool::Verdict Pool::create_entries(const SlotRequest& request, std::vector<EntryId>& entries) {
+  KVACTOR_ASSERT(!request.items.empty());
+  Window window(inventory_, request);
+  const std::uint64_t block_bytes = window.next_bytes();
+  std::uint64_t limit_bytes = budget_.write_window_bytes();
+  if (request.for_session) {
+    if (!sessions_.has_room(block_bytes)) {
+      const std::uint64_t own_bytes = sessions_.used_by(request.claimant);
+      if (own_bytes == 0) return Verdict::wait;
+      return own_bytes + block_bytes > sessions_.limit_bytes() ? Verdict::no_space : Verdict::busy;
     }
+    limit_bytes = std::min(limit_bytes, sessions_.limit_bytes() - sessions_.used_bytes());
   }
+  limit_bytes = std::max(limit_bytes, block_bytes);
 
-  Round round;
-  if (!window.fill(limit_bytes, patient_spare_slabs)) {
+  EvictionRound round;
+  if (!window.fill(limit_bytes, compaction_threshold_slabs)) {
     if (inventory_.needs_sweep()) {
-      // What a reset has left behind goes before anything that could still be used.
-      round.out_of_time = true;
+      // The entries that a reset has left behind are freed before any live one is evicted.
+      round.is_unfinished = true;
     } else {
-      round = evict_until(demand.claimant,
-                          [&] { return window.fill(limit_bytes, patient_spare_slabs); });
+      round = evict_until(request.claimant,
+                          [&] { return window.fill(limit_bytes, compaction_threshold_slabs); });
       if (window.entries().empty()) window.fill(limit_bytes, 1);
     }
   }
   if (window.entries().empty()) {
-    return window.is_out_of_time() ? Verdict::again : refusal(demand, round);
+    return window.has_compacted_enough() ? Verdict::again : refusal(request, round);
   }
   entries = std::move(window.entries());
   return Verdict::granted;
 }
 
-Store::Verdict Store::refusal(const Demand& demand, const Round& round) const {
-  if (round.out_of_time) return Verdict::again;
-  const bool chain_fills_pool = round.own_bytes > inventory_.pool().geometry().data_bytes() / 2;
-  // What the backing has written may be evicted even from the writer's own chain.
-  const bool is_draining = backing_ != nullptr && backing_->is_busy();
+Pool::Verdict Pool::refusal(const SlotRequest& request, const EvictionRound& round) const {
+  if (round.is_unfinished) return Verdict::again;
+  const bool chain_fills_pool = round.own_bytes > budget_.own_chain_bytes();
+  // A busy lower tier is about to make more parts evictable.
+  const bool is_draining = lower_tier_ != nullptr && lower_tier_->is_busy();
   if (!is_draining && (leases_.empty() || chain_fills_pool)) return Verdict::no_space;
-  return bytes_by_session_.contains(demand.claimant) ? Verdict::busy : Verdict::wait;
+  return sessions_.used_by(request.claimant) != 0 ? Verdict::busy : Verdict::wait;
 }
 
-/// Half of the pool is never the sessions', so that saves go on whatever their callers do.
-std::uint64_t Store::session_share() const {
-  return inventory_.pool().geometry().data_bytes() / 2;
-}
-
-/// One block is always allowed, or a large one could never be written in two phases.
-std::uint64_t Store::session_room(std::uint64_t block_bytes) const {
-  if (session_bytes_ == 0) return std::max(session_share(), block_bytes);
-  return session_share() - std::min(session_share(), session_bytes_);
-}
-
-bool Store::is_claimed(EntryId id, OperationId claimant) const {
+/// A part that the lower tier has a copy of may be evicted even from the writer's own chain.
+bool Pool::is_claimed(EntryId id, OperationId claimant) const {
   return inventory_[id].claimant == stamp_of(claimant) &&
-         (backing_ == nullptr || !backing_->holds(id));
+         (lower_tier_ == nullptr || !lower_tier_->holds(id));
 }
 
-bool Store::is_in_use(EntryId id) const {
-  return inventory_[id].pins != 0 || (backing_ != nullptr && backing_->shields(id));
+bool Pool::is_in_use(EntryId id) const {
+  return inventory_[id].pins != 0 || (lower_tier_ != nullptr && lower_tier_->is_protected(id));
 }
 
-void Store::evict(EntryId id) {
+void Pool::evict(EntryId id) {
   ++evictions_;
   const Inventory::Entry& entry = inventory_[id];
-  if (backing_ == nullptr || !backing_->evicting(id)) {
-    report_lost(entry.cache, {entry.key, entry.write, entry.part});
+  if (lower_tier_ == nullptr || !lower_tier_->on_evict(id)) {
+    report_lost(entry.cache, {entry.key, entry.owner, entry.part});
   }
   inventory_.drop(id);
 }
 
 /// Requires that nothing is left to sweep.
-Store::Round Store::evict_until(OperationId claimant, absl::FunctionRef<bool()> done) {
-  Round round;
-  std::size_t budget = evictions_per_call;
+Pool::EvictionRound Pool::evict_until(OperationId claimant, absl::FunctionRef<bool()> done) {
+  EvictionRound round;
+  std::size_t evictions_left = evictions_per_call;
   inventory_.policy().offer_victims([&](EntryId id) {
     const Inventory::Entry& entry = inventory_[id];
     if (is_claimed(id, claimant)) {
-      round.own_bytes += inventory_.size_bytes(entry.cache, entry.part);
+      round.own_bytes += inventory_.slots_bytes(entry.cache, entry.part);
       return true;
     }
     if (is_in_use(id)) return true;
     evict(id);
     if (done()) return false;
-    round.out_of_time = --budget == 0;
-    return !round.out_of_time;
+    round.is_unfinished = --evictions_left == 0;
+    return !round.is_unfinished;
   });
   return round;
 }
 
-std::uint64_t Store::excess_blocks() const {
+std::uint64_t Pool::excess_blocks() const {
   return inventory_.blocks() - std::min(inventory_.blocks(), max_blocks_.value_or(UINT64_MAX));
 }
 
-/// The count falls only when a block's last part goes, so its coldest part takes the others along.
-void Store::trim(OperationId claimant) {
+/// A block counts until its last part is gone, so all its parts are evicted with its coldest one.
+void Pool::enforce_max_blocks(OperationId claimant) {
   std::uint64_t blocks = excess_blocks();
   if (blocks == 0) return;
   const auto is_kept = [&](EntryId id) { return is_in_use(id) || is_claimed(id, claimant); };
@@ -238,13 +227,13 @@ void Store::trim(OperationId claimant) {
   for (const EntryId id : victims) evict(id);
 }
 
-void Store::park(LeaseId lease) {
+void Pool::park(LeaseId lease) {
   Lease& filled = leases_.at(lease);
   filled.parked = true;
   for (const EntryId id : filled.entries) inventory_.park(id);
 }
 
-void Store::publish(LeaseId lease, WriteId write, std::span<Code> codes) {
+void Pool::publish(LeaseId lease, WriteId write, std::span<Code> codes) {
   const std::optional<Lease> ended = end(lease);
   KVACTOR_ASSERT(ended);
   const std::vector<EntryId>& entries = ended->entries;
@@ -255,12 +244,13 @@ void Store::publish(LeaseId lease, WriteId write, std::span<Code> codes) {
     inventory_.claim(entries[i], stamp_of(ended->claimant));
   }
 
-  for (std::size_t i = 0; backing_ != nullptr && i < entries.size(); ++i) {
-    if (codes[i] == Code::ok) backing_->stored(entries[i]);
+  for (std::size_t i = 0; lower_tier_ != nullptr && i < entries.size(); ++i) {
+    if (codes[i] == Code::ok) lower_tier_->on_stored(entries[i]);
   }
 
-  trim(ended->claimant);
-  for (std::size_t i = entries.size(); i-- != 0 && backing_ == nullptr && excess_blocks() != 0;) {
+  enforce_max_blocks(ended->claimant);
+  for (std::size_t i = entries.size();
+       i-- != 0 && lower_tier_ == nullptr && excess_blocks() != 0;) {
     if (codes[i] != Code::ok) continue;
     inventory_.drop(entries[i]);
     codes[i] = Code::no_space;
@@ -268,7 +258,7 @@ void Store::publish(LeaseId lease, WriteId write, std::span<Code> codes) {
   for (const EntryId id : entries) inventory_.unpin(id);
 }
 
-std::vector<Code> Store::release(LeaseId lease) {
+std::vector<Code> Pool::release(LeaseId lease) {
   std::vector<Code> codes;
   if (const std::optional<Lease> ended = end(lease)) {
     for (const EntryId id : ended->entries) {
@@ -279,7 +269,7 @@ std::vector<Code> Store::release(LeaseId lease) {
   return codes;
 }
 
-void Store::protect(CacheId cache, std::span<const Item> chain, OperationId claimant) {
+void Pool::protect(CacheId cache, std::span<const Item> chain, OperationId claimant) {
   const std::vector<EntryId> entries = inventory_.find(cache, chain);
   inventory_.policy().protect(entries);
   if (claimant == 0) return;
@@ -288,25 +278,25 @@ void Store::protect(CacheId cache, std::span<const Item> chain, OperationId clai
   }
 }
 
-void Store::record_request(CacheId cache, std::span<const Item> chain, std::size_t known_blocks) {
+void Pool::record_request(CacheId cache, std::span<const Item> chain, std::size_t known_blocks) {
   const std::vector<EntryId> entries = inventory_.find(cache, chain);
   inventory_.policy().record_request({cache, chain, entries, known_blocks});
-  if (backing_ != nullptr) backing_->used(entries);
+  if (lower_tier_ != nullptr) lower_tier_->on_used(entries);
 }
 
-void Store::remove(CacheId cache, std::span<const Item> items) {
+void Pool::remove(CacheId cache, std::span<const Item> items) {
   for (const EntryId id : inventory_.find(cache, items)) {
     // A key may be named twice.
     if (id != no_entry && inventory_.is_current(id)) inventory_.drop(id);
   }
 }
 
-Store::Usage Store::usage() const {
-  return {inventory_.entries(), leases_.size(), inventory_.pool().free_slabs(),
-          inventory_.pool().geometry().slabs(), evictions_};
+PoolUsage Pool::usage() const {
+  return {inventory_.entries(), leases_.size(), inventory_.allocator().free_slabs(),
+          inventory_.allocator().geometry().slabs(), evictions_};
 }
 
-Grant Store::grant_of(LeaseId id, std::vector<Item> items, Lease lease) {
+Grant Pool::grant_of(LeaseId id, std::vector<Item> items, Lease lease) {
   Grant grant;
   if (items.empty()) return grant;
   grant.items = std::move(items);
@@ -315,26 +305,20 @@ Grant Store::grant_of(LeaseId id, std::vector<Item> items, Lease lease) {
     const Inventory::Entry& entry = inventory_[leased];
     grant.places.push_back(
         {grant.extents.size(), inventory_.fit(entry.cache, entry.part).slot_bytes});
-    for (const Pool::Offset extent : entry.extents) {
-      grant.extents.push_back(inventory_.pool().address(extent));
+    for (const SlabAllocator::Offset extent : entry.extents) {
+      grant.extents.push_back(inventory_.allocator().address(extent));
     }
   }
   leases_.emplace(id, std::move(lease));
   return grant;
 }
 
-std::optional<Store::Lease> Store::end(LeaseId lease) {
+std::optional<Pool::Lease> Pool::end(LeaseId lease) {
   auto node = leases_.extract(lease);
   if (!node) return std::nullopt;
   Lease& ended = node.mapped();
   if (ended.parked) {
     for (const EntryId id : ended.entries) inventory_.pin(id);
-  }
-  if (ended.session_bytes != 0) {
-    session_bytes_ -= ended.session_bytes;
-    const auto held = bytes_by_session_.find(ended.claimant);
-    held->second -= ended.session_bytes;
-    if (held->second == 0) bytes_by_session_.erase(held);
   }
   return std::move(ended);
 }

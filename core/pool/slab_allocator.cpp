@@ -10,25 +10,25 @@
 namespace kvactor::core {
 namespace {
 
-constexpr Pool::Owner nobody = std::numeric_limits<Pool::Owner>::max();
+constexpr SlabAllocator::Tag no_tag = std::numeric_limits<SlabAllocator::Tag>::max();
 
-std::uint64_t slabs_beyond(std::uint64_t slots, std::uint64_t gaps, std::uint32_t per_slab) {
-  return slots > gaps ? divide_up(slots - gaps, per_slab) : 0;
+std::uint64_t slabs_beyond(std::uint64_t slots, std::uint64_t free_slots, std::uint32_t per_slab) {
+  return slots > free_slots ? divide_up(slots - free_slots, per_slab) : 0;
 }
 
 }  // namespace
 
-Pool::Pool(std::span<std::byte> memory)
+SlabAllocator::SlabAllocator(std::span<std::byte> memory)
     : memory_(memory),
       geometry_(memory.size()),
       generations_(memory),
       slabs_(geometry_.slabs()),
       free_slabs_(geometry_.slabs()) {
-  // Lowest first, the order in which the pool is faulted in.
+  // The lowest slab is used first, since the pool's pages are faulted in from the start.
   std::iota(free_slabs_.rbegin(), free_slabs_.rend(), 0);
 }
 
-Pool::ClassId Pool::size_class(std::uint32_t slot_bytes) {
+SlabAllocator::ClassId SlabAllocator::size_class(std::uint32_t slot_bytes) {
   auto found = std::ranges::find(classes_, slot_bytes, &SizeClass::slot_bytes);
   if (found == classes_.end()) {
     found = classes_.emplace(found);
@@ -38,162 +38,163 @@ Pool::ClassId Pool::size_class(std::uint32_t slot_bytes) {
   return static_cast<ClassId>(found - classes_.begin());
 }
 
-bool Pool::has_room(std::span<const Need> needs) const {
+bool SlabAllocator::has_room(std::span<const Need> needs) const {
   std::uint64_t slabs = 0;
   for (const Need& need : needs) {
     const SizeClass& sized = classes_[need.size_class];
-    slabs += slabs_beyond(need.slots, sized.gaps, sized.per_slab);
+    slabs += slabs_beyond(need.slots, sized.free_slots, sized.per_slab);
   }
   return slabs <= free_slabs_.size();
 }
 
-bool Pool::could_have_room(std::span<const Need> needs) const {
+bool SlabAllocator::could_have_room(std::span<const Need> needs) const {
   std::uint64_t slabs = 0;
   for (const Need& need : needs) {
     const SizeClass& sized = classes_[need.size_class];
-    const std::uint64_t gaps = sized.held_slabs * sized.per_slab - sized.held_slots;
-    slabs += slabs_beyond(need.slots, gaps, sized.per_slab);
+    const std::uint64_t free_slots = sized.pinned_slabs * sized.per_slab - sized.pinned_slots;
+    slabs += slabs_beyond(need.slots, free_slots, sized.per_slab);
   }
-  return slabs <= slabs_.size() - held_slabs_;
+  return slabs <= slabs_.size() - pinned_slabs_;
 }
 
-Pool::Offset Pool::take(ClassId size_class, Owner owner) {
+SlabAllocator::Offset SlabAllocator::take(ClassId size_class, Tag tag) {
   SizeClass& sized = classes_[size_class];
-  if (sized.open_held.empty() && sized.open_movable.empty()) cut_slab(size_class);
-  const SlabId id = (sized.open_held.empty() ? sized.open_movable : sized.open_held).back();
+  if (sized.open_pinned.empty() && sized.open_movable.empty()) cut_slab(size_class);
+  const SlabId id = (sized.open_pinned.empty() ? sized.open_movable : sized.open_pinned).back();
   Slab& slab = slabs_[id];
-  if (slab.gaps.size() == 1) unlist(id);
-  const std::uint16_t index = slab.gaps.back();
-  slab.gaps.pop_back();
-  --sized.gaps;
-  slab.owners[index] = owner;
+  if (slab.free_slots.size() == 1) remove_from_open_list(id);
+  const std::uint16_t index = slab.free_slots.back();
+  slab.free_slots.pop_back();
+  --sized.free_slots;
+  slab.tags[index] = tag;
   const Offset slot = Offset{id} * geometry_.slab_bytes() + Offset{index} * sized.slot_bytes;
-  hold(slot);
+  pin(slot);
   return slot;
 }
 
-void Pool::hold(Offset slot) {
+void SlabAllocator::pin(Offset slot) {
   const SlabId id = slab_of(slot);
   Slab& slab = slabs_[id];
   SizeClass& sized = classes_[slab.size_class];
-  ++sized.held_slots;
-  if (slab.held != 0) {
-    ++slab.held;
+  ++sized.pinned_slots;
+  if (slab.pinned != 0) {
+    ++slab.pinned;
     return;
   }
-  unlist(id);
-  slab.held = 1;
-  list(id);
-  ++sized.held_slabs;
-  ++held_slabs_;
+  remove_from_open_list(id);
+  slab.pinned = 1;
+  add_to_open_list(id);
+  ++sized.pinned_slabs;
+  ++pinned_slabs_;
 }
 
-void Pool::let_go(Offset slot) {
+void SlabAllocator::unpin(Offset slot) {
   const SlabId id = slab_of(slot);
   Slab& slab = slabs_[id];
-  KVACTOR_ASSERT(slab.held != 0);
+  KVACTOR_ASSERT(slab.pinned != 0);
   SizeClass& sized = classes_[slab.size_class];
-  --sized.held_slots;
-  if (slab.held != 1) {
-    --slab.held;
+  --sized.pinned_slots;
+  if (slab.pinned != 1) {
+    --slab.pinned;
     return;
   }
-  unlist(id);
-  slab.held = 0;
-  list(id);
-  --sized.held_slabs;
-  --held_slabs_;
+  remove_from_open_list(id);
+  slab.pinned = 0;
+  add_to_open_list(id);
+  --sized.pinned_slabs;
+  --pinned_slabs_;
 }
 
-void Pool::free(Offset slot) {
+void SlabAllocator::free(Offset slot) {
   const SlabId id = slab_of(slot);
   Slab& slab = slabs_[id];
   SizeClass& sized = classes_[slab.size_class];
   const auto index = static_cast<std::uint16_t>(slot % geometry_.slab_bytes() / sized.slot_bytes);
-  KVACTOR_ASSERT(slab.owners[index] != nobody);
+  KVACTOR_ASSERT(slab.tags[index] != no_tag);
   generations_.raise(slot);
-  slab.owners[index] = nobody;
-  slab.gaps.push_back(index);
-  ++sized.gaps;
-  if (slab.gaps.size() == 1) list(id);
-  if (slab.gaps.size() == sized.per_slab) {
-    unlist(id);
+  slab.tags[index] = no_tag;
+  slab.free_slots.push_back(index);
+  ++sized.free_slots;
+  if (slab.free_slots.size() == 1) add_to_open_list(id);
+  if (slab.free_slots.size() == sized.per_slab) {
+    remove_from_open_list(id);
     free_slab(id);
   }
 }
 
-bool Pool::compact(std::span<const Need> needs, std::uint32_t spare_slabs, Moved moved) {
+bool SlabAllocator::compact(std::span<const Need> needs, std::uint32_t spare_slabs, Moved moved) {
   constexpr std::size_t candidates = 64;
   for (ClassId id = 0; id < classes_.size(); ++id) {
     const SizeClass& sized = classes_[id];
     const auto need = std::ranges::find(needs, id, &Need::size_class);
     const std::uint64_t wanted = need == needs.end() ? 0 : need->slots;
-    if (sized.gaps < wanted + std::uint64_t{spare_slabs} * sized.per_slab) continue;
+    if (sized.free_slots < wanted + std::uint64_t{spare_slabs} * sized.per_slab) continue;
     if (sized.open_movable.empty()) continue;
     const auto sample =
         std::span(sized.open_movable).first(std::min(candidates, sized.open_movable.size()));
-    vacate(std::ranges::max(sample, {}, [this](SlabId slab) { return slabs_[slab].gaps.size(); }),
+    vacate(std::ranges::max(sample, {},
+                            [this](SlabId slab) { return slabs_[slab].free_slots.size(); }),
            moved);
     return true;
   }
   return false;
 }
 
-void Pool::vacate(SlabId id, Moved moved) {
-  unlist(id);
+void SlabAllocator::vacate(SlabId id, Moved moved) {
+  remove_from_open_list(id);
   const Slab& slab = slabs_[id];
   const std::uint32_t slot_bytes = classes_[slab.size_class].slot_bytes;
-  for (std::size_t index = 0; index < slab.owners.size(); ++index) {
-    const Owner owner = slab.owners[index];
-    if (owner == nobody) continue;
+  for (std::size_t index = 0; index < slab.tags.size(); ++index) {
+    const Tag tag = slab.tags[index];
+    if (tag == no_tag) continue;
     const Offset from = Offset{id} * geometry_.slab_bytes() + index * slot_bytes;
-    const Offset to = take(slab.size_class, owner);
+    const Offset to = take(slab.size_class, tag);
     std::memcpy(address(to), address(from), slot_bytes);
-    let_go(to);
+    unpin(to);
     generations_.raise(from);
-    moved(owner, from, to);
+    moved(tag, from, to);
   }
   free_slab(id);
 }
 
-void Pool::cut_slab(ClassId size_class) {
+void SlabAllocator::cut_slab(ClassId size_class) {
   KVACTOR_ASSERT(!free_slabs_.empty());
   const SlabId id = free_slabs_.back();
   SizeClass& sized = classes_[size_class];
   Slab& slab = slabs_[id];
   slab.size_class = size_class;
-  slab.owners.assign(sized.per_slab, nobody);
-  slab.gaps.resize(sized.per_slab);
-  std::iota(slab.gaps.rbegin(), slab.gaps.rend(), std::uint16_t{0});
+  slab.tags.assign(sized.per_slab, no_tag);
+  slab.free_slots.resize(sized.per_slab);
+  std::iota(slab.free_slots.rbegin(), slab.free_slots.rend(), std::uint16_t{0});
   free_slabs_.pop_back();
-  sized.gaps += sized.per_slab;
-  list(id);
+  sized.free_slots += sized.per_slab;
+  add_to_open_list(id);
 }
 
-void Pool::free_slab(SlabId id) {
+void SlabAllocator::free_slab(SlabId id) {
   Slab& slab = slabs_[id];
-  KVACTOR_ASSERT(slab.held == 0);
-  classes_[slab.size_class].gaps -= slab.gaps.size();
+  KVACTOR_ASSERT(slab.pinned == 0);
+  classes_[slab.size_class].free_slots -= slab.free_slots.size();
   slab = Slab();
   free_slabs_.push_back(id);
 }
 
-std::vector<Pool::SlabId>& Pool::open_list(const Slab& slab) {
+std::vector<SlabAllocator::SlabId>& SlabAllocator::open_list(const Slab& slab) {
   SizeClass& sized = classes_[slab.size_class];
-  return slab.held != 0 ? sized.open_held : sized.open_movable;
+  return slab.pinned != 0 ? sized.open_pinned : sized.open_movable;
 }
 
-void Pool::list(SlabId id) {
+void SlabAllocator::add_to_open_list(SlabId id) {
   Slab& slab = slabs_[id];
-  if (slab.gaps.empty()) return;
+  if (slab.free_slots.empty()) return;
   std::vector<SlabId>& open = open_list(slab);
   slab.position = static_cast<std::uint32_t>(open.size());
   open.push_back(id);
 }
 
-void Pool::unlist(SlabId id) {
+void SlabAllocator::remove_from_open_list(SlabId id) {
   const Slab& slab = slabs_[id];
-  if (slab.gaps.empty()) return;
+  if (slab.free_slots.empty()) return;
   std::vector<SlabId>& open = open_list(slab);
   KVACTOR_ASSERT(open[slab.position] == id);
   open[slab.position] = open.back();

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -8,51 +7,31 @@
 
 #include <absl/functional/function_ref.h>
 
+#include "core/pool/generations.hpp"
 #include "core/pool/geometry.hpp"
 
 namespace kvactor::core {
 
-/// The words behind a pool's slabs, as its owner and any process that has mapped it see them.
-class Generations {
- public:
-  explicit Generations(std::span<std::byte> pool)
-      : words_(reinterpret_cast<std::uint64_t*>(pool.data() + Geometry(pool.size()).data_bytes())) {
-  }
-
-  /// Changes when the slot is freed, to a value that it never had, so that a reader without a hold
-  /// can check a copy afterwards. Tiny slots share the generation of their page.
-  [[nodiscard]] std::uint64_t of(std::uint64_t slot) const {
-    return std::atomic_ref(words_[slot / page_bytes]).load(std::memory_order_acquire);
-  }
-  /// The slot's next bytes are written by a lane that a message has woken, so they follow this.
-  void raise(std::uint64_t slot) {
-    std::atomic_ref(words_[slot / page_bytes]).store(++last_, std::memory_order_release);
-  }
-
- private:
-  std::uint64_t* words_;
-  std::uint64_t last_ = 0;
-};
-
-/// The host pool's allocator. A slab is either free or cut into the slots of one size class, and
-/// is free again as soon as its last slot is.
+/// Hands out the pool's memory as slots. A slab is either free or cut into the slots of one size
+/// class, and is free again as soon as its last slot is.
 ///
-/// A slot is held while a copy may touch it. One that is not held can be moved.
-class Pool {
+/// A slot is pinned while a copy may touch it. A slot that is not pinned can be moved.
+class SlabAllocator {
  public:
   /// From the start of the pool, so that it means the same in every process that maps it.
   using Offset = std::uint64_t;
   using ClassId = std::uint32_t;
-  using Owner = std::uint32_t;
+  /// The caller's number for what a slot holds. `compact` reports it when the slot is moved.
+  using Tag = std::uint32_t;
 
   struct Need {
     ClassId size_class = 0;
     std::uint64_t slots = 0;
   };
-  using Moved = absl::FunctionRef<void(Owner, Offset from, Offset to)>;
+  using Moved = absl::FunctionRef<void(Tag, Offset from, Offset to)>;
 
   /// `memory` must be zeros, aligned to a page, and outlive the pool.
-  explicit Pool(std::span<std::byte> memory);
+  explicit SlabAllocator(std::span<std::byte> memory);
 
   [[nodiscard]] const Geometry& geometry() const { return geometry_; }
   [[nodiscard]] std::byte* address(Offset slot) const { return memory_.data() + slot; }
@@ -62,19 +41,19 @@ class Pool {
 
   /// `needs` names each class at most once.
   [[nodiscard]] bool has_room(std::span<const Need> needs) const;
-  /// Whether there would be room if every slot that is not held were freed.
+  /// Whether there would be room if every slot that is not pinned were freed.
   [[nodiscard]] bool could_have_room(std::span<const Need> needs) const;
 
-  /// Requires room. The slot starts out held.
-  Offset take(ClassId size_class, Owner owner);
-  void hold(Offset slot);
-  void let_go(Offset slot);
-  /// Requires a slot that is not held.
+  /// Requires room. The slot starts out pinned.
+  Offset take(ClassId size_class, Tag tag);
+  void pin(Offset slot);
+  void unpin(Offset slot);
+  /// Requires a slot that is not pinned.
   void free(Offset slot);
 
-  /// Frees a slab for `needs` by moving its slots into the gaps of others, in a class whose gaps
-  /// add up to at least `spare_slabs`. This is what keeps a few hot small blocks from tying up the
-  /// pool.
+  /// Frees a slab for `needs` by moving its slots into other slabs of its class, if that class
+  /// has at least `spare_slabs` worth of free slots. This keeps a few hot small blocks from tying
+  /// up the pool. Returns whether a slab was freed.
   bool compact(std::span<const Need> needs, std::uint32_t spare_slabs, Moved moved);
 
   [[nodiscard]] std::uint64_t generation(Offset slot) const { return generations_.of(slot); }
@@ -84,21 +63,21 @@ class Pool {
 
   struct Slab {
     ClassId size_class = 0;
-    std::uint32_t held = 0;
-    /// Its index in its class's list of open slabs, while it is on one.
+    std::uint32_t pinned = 0;
+    /// The slab's index in `open_pinned` or `open_movable`, while it has a free slot.
     std::uint32_t position = 0;
-    std::vector<Owner> owners;
-    std::vector<std::uint16_t> gaps;
+    std::vector<Tag> tags;
+    std::vector<std::uint16_t> free_slots;
   };
 
   struct SizeClass {
     std::uint32_t slot_bytes = 0;
     std::uint32_t per_slab = 0;
-    std::uint64_t gaps = 0;
-    std::uint64_t held_slots = 0;
-    std::uint64_t held_slabs = 0;
-    /// Slabs with a gap. New slots go to held ones first, which leaves more slabs movable.
-    std::vector<SlabId> open_held;
+    std::uint64_t free_slots = 0;
+    std::uint64_t pinned_slots = 0;
+    std::uint64_t pinned_slabs = 0;
+    /// The slabs with a free slot. Those with a pin are filled first, so that more stay movable.
+    std::vector<SlabId> open_pinned;
     std::vector<SlabId> open_movable;
   };
 
@@ -110,8 +89,8 @@ class Pool {
   void free_slab(SlabId id);
   void vacate(SlabId id, Moved moved);
   std::vector<SlabId>& open_list(const Slab& slab);
-  void list(SlabId id);
-  void unlist(SlabId id);
+  void add_to_open_list(SlabId id);
+  void remove_from_open_list(SlabId id);
 
   std::span<std::byte> memory_;
   Geometry geometry_;
@@ -119,7 +98,7 @@ class Pool {
   std::vector<Slab> slabs_;
   std::vector<SlabId> free_slabs_;
   std::vector<SizeClass> classes_;
-  std::uint64_t held_slabs_ = 0;
+  std::uint64_t pinned_slabs_ = 0;
 };
 
 }  // namespace kvactor::core

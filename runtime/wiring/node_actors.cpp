@@ -12,6 +12,7 @@
 #include "core/index/directory.hpp"
 #include "core/model/refusal.hpp"
 #include "core/model/tally.hpp"
+#include "core/pool/pool.hpp"
 #include "runtime/api/failures.hpp"
 #include "runtime/config/backend_table.hpp"
 #include "runtime/links/middleman.hpp"
@@ -24,7 +25,7 @@ namespace kvactor::detail {
 namespace {
 
 /// Half of what a shutdown waits in all.
-constexpr Duration disk_patience = std::chrono::seconds(1);
+constexpr Duration disk_close_timeout = std::chrono::seconds(1);
 
 template <class Handle>
 void dismiss(Handle& actor) {
@@ -98,10 +99,10 @@ Status NodeActors::start(Parts parts) {
       disk->devices.warn(
           "GDS: this build has no CUDA support; reading through host memory instead");
   }
-  auto store = std::make_unique<core::Store>(memory_->bytes(), std::move(parts.policy),
-                                             settings_.memory.max_blocks);
-  storage_ = actors::spawn_storage(*system_, parts.watched_memory, std::move(store),
-                                   std::move(disk), counters_);
+  auto pool = std::make_unique<core::Pool>(memory_->bytes(), std::move(parts.policy),
+                                           settings_.memory.max_blocks);
+  storage_ = actors::spawn_storage(*system_, parts.watched_memory, std::move(pool), std::move(disk),
+                                   counters_);
   caches_ = std::make_unique<CacheTable>(storage_, counters_, std::move(holdings));
   while (lanes_.size() < settings_.copy.lanes) {
     lanes_.push_back(actors::spawn_copy_stream(*system_, placement(), parts.copier));
@@ -335,7 +336,7 @@ void NodeActors::stop() {
   for (auto& lane : std::exchange(lanes_, {})) dismiss(lane);
   for (auto& [which, stream] : std::exchange(gpu_streams_, {})) dismiss(stream);
   for (auto& [gpu, queue] : std::exchange(direct_queues_, {})) dismiss(queue);
-  if (storage_) actors::tell(std::exchange(storage_, nullptr), messages::Close{disk_patience});
+  if (storage_) actors::tell(std::exchange(storage_, nullptr), messages::Close{disk_close_timeout});
   for (auto& worker : std::exchange(workers_, {})) dismiss(worker);
   dismiss(service_);
   dismiss(completion_);

@@ -7,22 +7,21 @@
 namespace kvactor::test {
 namespace {
 
-constexpr std::size_t piece_bytes = core::FilePart::piece_bytes;
+constexpr std::size_t piece_bytes = core::PartDescriptor::piece_bytes;
 
 /// Parts in GPU memory, each at a multiple of 4, with their checksums.
 class PartsOnGpu {
  public:
   explicit PartsOnGpu(const std::vector<std::size_t>& sizes) {
     for (const std::size_t size_bytes : sizes) {
-      parts.push_back(
-          {.descriptor = {}, .offset = bytes.size(), .size_bytes = size_bytes, .checksums = {}});
+      parts.push_back({.offset = bytes.size(), .descriptor = {.size_bytes = size_bytes}});
       bytes.resize(bytes.size() + core::round_up(size_bytes, 4));
     }
     fill(bytes, {1, 2});
     for (core::FilePart& part : parts) {
-      for (std::size_t at = 0; at < part.size_bytes; at += piece_bytes) {
-        const std::size_t size_bytes = std::min(piece_bytes, part.size_bytes - at);
-        part.checksums.push_back(plain_crc32c({&bytes[part.offset + at], size_bytes}));
+      for (std::size_t at = 0; at < part.descriptor.size_bytes; at += piece_bytes) {
+        const std::size_t size_bytes = std::min(piece_bytes, part.descriptor.size_bytes - at);
+        part.descriptor.checksums.push_back(plain_crc32c({&bytes[part.offset + at], size_bytes}));
       }
     }
   }

@@ -28,10 +28,11 @@ struct Reading {
     REQUIRE(pwrite(*descriptor, bytes.data(), bytes.size(), 0) == std::ssize(bytes));
     for (const auto& [offset, size_bytes] : std::vector<std::pair<std::size_t, std::size_t>>{
              {4_KiB, 4_KiB}, {8_KiB, 128_KiB + 1}, {140_KiB, 60_KiB}, {256_KiB, 5000}}) {
-      FilePart& part = parts.emplace_back(FilePart{descriptor, offset, size_bytes, {}});
-      for (std::size_t at = 0; at < size_bytes; at += FilePart::piece_bytes) {
-        const std::size_t piece_bytes = std::min(FilePart::piece_bytes, size_bytes - at);
-        part.checksums.push_back(plain_crc32c({&bytes[offset + at], piece_bytes}));
+      FilePart& part = parts.emplace_back(FilePart{descriptor, offset, {.size_bytes = size_bytes}});
+      for (std::size_t at = 0; at < size_bytes; at += core::PartDescriptor::piece_bytes) {
+        const std::size_t piece_bytes =
+            std::min(core::PartDescriptor::piece_bytes, size_bytes - at);
+        part.descriptor.checksums.push_back(plain_crc32c({&bytes[offset + at], piece_bytes}));
       }
     }
     REQUIRE(gpus->use(1).ok());
@@ -45,7 +46,7 @@ struct Reading {
     must(cudaSetDevice(1));
     std::string found;
     for (std::size_t i = 0; i < parts.size(); ++i) {
-      Bytes arrived(parts[i].size_bytes);
+      Bytes arrived(parts[i].descriptor.size_bytes);
       if (staged.parts[i] == nullptr) {
         found += '-';
         continue;
@@ -76,7 +77,7 @@ TEST_CASE("readers share a file's registration, and let go of the file when they
   Reading rig;
   for (const std::size_t reader : {0, 1, 0}) CHECK(rig.read(reader) == "++++");
   CHECK(cufile().registrations == 1);
-  const std::weak_ptr<const int> descriptor = rig.parts[0].descriptor;
+  const std::weak_ptr<const int> descriptor = rig.parts[0].file;
   rig.parts.clear();
   rig.readers[0]->rest();
   CHECK(stand_in::cufile_handles() == 1);
@@ -111,9 +112,9 @@ TEST_CASE("a read that fails or ends early costs the parts that had not arrived"
 
 TEST_CASE("a part whose bytes have changed on disk is refused") {
   Reading rig;
-  const std::size_t last = rig.parts[1].offset + rig.parts[1].size_bytes - 1;
+  const std::size_t last = rig.parts[1].offset + rig.parts[1].descriptor.size_bytes - 1;
   const std::byte flipped = ~rig.bytes[last];
-  REQUIRE(pwrite(*rig.parts[1].descriptor, &flipped, 1, static_cast<off_t>(last)) == 1);
+  REQUIRE(pwrite(*rig.parts[1].file, &flipped, 1, static_cast<off_t>(last)) == 1);
   CHECK(rig.read() == "+-++");
 }
 

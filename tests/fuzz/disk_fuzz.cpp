@@ -16,7 +16,7 @@ using namespace core::disk;
 using core::page_bytes;
 
 constexpr std::size_t max_regions = 4;
-constexpr std::size_t max_cells = 2 * Image::chunk_cells;
+constexpr std::size_t max_cells = 2 * IndexImage::chunk_cells;
 constexpr std::uint64_t ample_bytes = std::uint64_t{1} << 50U;
 
 /// Past its cells it is a hole, so a data file of any size costs nothing.
@@ -24,7 +24,7 @@ struct SparseFile final : File {
   std::vector<Cell> cells;
   std::uint64_t size_bytes = 0;
 
-  Errno transfer(Access access, std::uint64_t offset, const Spans& memory) noexcept override {
+  Errno read_or_write(Access access, std::uint64_t offset, const Spans& memory) noexcept override {
     FUZZ_CHECK(access == Access::read && memory.size() == 1 && offset % page_bytes == 0);
     const std::uint64_t end = offset + memory[0].size();
     const std::uint64_t stored = std::min({end, size_bytes, cells.size() * sizeof(Cell)});
@@ -208,7 +208,7 @@ Contents contents_of(Recovered& recovered) {
       FUZZ_CHECK(position != nowhere);
       const Cell& cell = catalog.cell_at(position);
       FUZZ_CHECK(cell.offset + cell.size_bytes <= catalog.region_at(position).data_bytes);
-      FUZZ_CHECK(catalog.checksums_at(position).size() * piece_bytes >= cell.size_bytes);
+      FUZZ_CHECK(catalog.descriptor_at(position).checksums.size() * piece_bytes >= cell.size_bytes);
       contents.parts[{identity, written.key, part}] = position;
     }
   }

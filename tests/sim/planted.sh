@@ -10,8 +10,8 @@ most_seeds=5000
 # Four lines each: the name, the file, a text that it has once, and what takes its place.
 bugs=(
   no-pin core/pool/pool.cpp
-  '  return lend(id, std::move(whole), std::move(entries));'
-  'Grant grant = lend(id, std::move(whole), std::move(entries)); release(id); return grant;'
+  '  return lease_pinned(id, std::move(whole), std::move(entries));'
+  'Grant grant = lease_pinned(id, std::move(whole), std::move(entries)); release(id); return grant;'
 
   no-disk-checksum core/disk/reader.cpp
   '} else if (member.is_intact) {'
@@ -42,9 +42,9 @@ bugs=(
   '  if (result_) return;'
   ''
 
-  resurrected-remove actors/storage.cpp
-  'if (disk_) disk_->catalog().remove(cache_of(request), items_of(request));'
-  'if (disk_) disk_->catalog().remove(cache_of(request), items_of(request).first(0));'
+  resurrected-remove core/storage/storage.cpp
+  'if (disk_) disk_->catalog().remove(cache, items);'
+  'if (disk_) disk_->catalog().remove(cache, items.first(0));'
 
   missed-removal core/cluster/history.cpp
   'catchup.removed.insert(catchup.removed.end(), missed.items.begin(), missed.items.end());'
@@ -62,7 +62,7 @@ bugs=(
   $'forget(notice);\n    announce();'
   'forget(notice);'
 
-  no-sync core/disk/committer.cpp
+  no-sync core/disk/file_tasks.cpp
   'error = data_file->sync();'
   ''
 

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "core/assert.hpp"
+#include "core/disk/part_io.hpp"
 #include "core/pool/geometry.hpp"
 
 namespace kvactor::test {
@@ -38,7 +39,7 @@ class SimDisk::File final : public core::disk::File {
 
   [[nodiscard]] const std::string& name() const { return inode_->name; }
 
-  Errno transfer(Access access, std::uint64_t offset, const Spans& memory) noexcept override {
+  Errno read_or_write(Access access, std::uint64_t offset, const Spans& memory) noexcept override {
     KVACTOR_ASSERT(offset % page_bytes == 0);
     const bool is_read = access == Access::read;
     const std::uint64_t size_bytes = size_of(memory);
@@ -173,16 +174,25 @@ class SimDisk::Queue final : public core::disk::Queue {
  public:
   explicit Queue(SimDisk& disk) : disk_(disk) {}
 
-  void start(core::disk::Transfer transfer) override {
-    const Call call{transfer.access == Access::read ? Action::read : Action::write,
-                    static_cast<File&>(*transfer.file).name(), transfer.offset,
-                    size_of(transfer.memory)};
-    add(call, [transfer = std::move(transfer)] {
-      transfer.ended(transfer.file->transfer(transfer.access, transfer.offset, transfer.memory));
+  void submit(std::shared_ptr<core::disk::PartIo> io,
+              std::shared_ptr<core::disk::Completions> completions) override {
+    const core::disk::IoRequest& request = io->request();
+    const Call call{request.access == Access::read ? Action::read : Action::write,
+                    static_cast<File&>(*request.file).name(), request.offset,
+                    size_of(request.memory)};
+    add(call, [io, completions] {
+      io->finish(io->request().run());
+      completions->post(io);
     });
   }
 
-  void run(std::function<void()> task) override { add({Action::sync, {}}, std::move(task)); }
+  void submit(std::shared_ptr<core::disk::FileTask> task,
+              std::shared_ptr<core::disk::Completions> completions) override {
+    add({Action::sync, {}}, [task, completions] {
+      task->run();
+      completions->post(task);
+    });
+  }
 
  private:
   void add(const Call& call, std::function<void()> work) {

@@ -16,8 +16,8 @@ namespace kvactor::test {
 
 /// A folder on a disk with a volatile cache, in virtual time. It outlives the worlds that use it.
 ///
-/// A transfer touches its memory at the moment that it ends, which is the worst one for a runtime
-/// that has let go of that too early.
+/// A read or write touches its memory at the moment that it ends, which is the worst one for a
+/// runtime that has let go of that too early.
 class SimDisk {
  public:
   enum class Action : std::uint8_t { read, write, sync, resize, create, rename, erase };
@@ -49,7 +49,7 @@ class SimDisk {
 
   /// Asked before each call.
   std::function<Fault(const Call&)> faults;
-  /// Asked for each transfer, and for each task with a `sync` of the folder.
+  /// Asked for each read or write of parts, and for each task with a `sync` of the folder.
   std::function<Duration(const Call&)> latency;
   /// While it is, nothing ends.
   bool is_frozen = false;

@@ -19,10 +19,16 @@ namespace kvactor::test {
 namespace {
 
 struct InstantQueue final : core::disk::Queue {
-  void start(core::disk::Transfer transfer) override {
-    transfer.ended(transfer.file->transfer(transfer.access, transfer.offset, transfer.memory));
+  void submit(std::shared_ptr<core::disk::PartIo> io,
+              std::shared_ptr<core::disk::Completions> completions) override {
+    io->finish(io->request().run());
+    completions->post(std::move(io));
   }
-  void run(std::function<void()> task) override { task(); }
+  void submit(std::shared_ptr<core::disk::FileTask> task,
+              std::shared_ptr<core::disk::Completions> completions) override {
+    task->run();
+    completions->post(std::move(task));
+  }
 };
 
 caf::scheduled_actor& actor_of(caf::resumable* job) {
@@ -209,11 +215,11 @@ std::size_t World::chunks_copied() const {
 
 namespace {
 
-core::Store::Usage measure(World& world, detail::Node& node) {
+core::PoolUsage measure(World& world, detail::Node& node) {
   world.run_until_idle();
-  std::optional<core::Store::Usage> usage;
+  std::optional<core::PoolUsage> usage;
   actors::ask(node.node_actors().storage(), messages::Measure{},
-              [&](const core::Store::Usage& measured) { usage = measured; });
+              [&](const core::PoolUsage& measured) { usage = measured; });
   world.run_until_idle();
   KVACTOR_ASSERT(usage.has_value());
   return *usage;
@@ -226,7 +232,7 @@ std::size_t World::parts_in_pool() {
 }
 
 std::string World::leaks() {
-  const core::Store::Usage store = measure(*this, *node());
+  const core::PoolUsage pool = measure(*this, *node());
   const detail::Gate::Usage gate = node()->gate().usage();
   std::string found;
   const auto check = [&](const char* what, std::uint64_t count) {
@@ -236,8 +242,8 @@ std::string World::leaks() {
   check("bytes", gate.bytes);
   check("waiting", gate.waiting);
   check("passes", gate.keep_alives);
-  check("leases", store.leases);
-  if (store.entries == 0) check("slabs", store.slabs - store.free_slabs);
+  check("leases", pool.leases);
+  if (pool.entries == 0) check("slabs", pool.slabs - pool.free_slabs);
   return found;
 }
 

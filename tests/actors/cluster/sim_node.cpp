@@ -124,12 +124,12 @@ void SimCluster::SimNode::kill() {
 }
 
 std::string SimCluster::SimNode::leaks() {
-  const core::Store::Usage store = measure();
-  const std::size_t slabs = store.entries == 0 ? store.slabs - store.free_slabs : 0;
+  const core::PoolUsage pool = measure();
+  const std::size_t slabs = pool.entries == 0 ? pool.slabs - pool.free_slabs : 0;
   const detail::Gate::Usage gate = node->gate().usage();
-  if (store.leases + slabs + gate.operations + gate.bytes + gate.keep_alives == 0) return {};
+  if (pool.leases + slabs + gate.operations + gate.bytes + gate.keep_alives == 0) return {};
   return fmt::format("node {}: {} leases, {} slabs, {} operations, {} bytes, {} passes; ",
-                     address(), store.leases, slabs, gate.operations, gate.bytes, gate.keep_alives);
+                     address(), pool.leases, slabs, gate.operations, gate.bytes, gate.keep_alives);
 }
 
 Backlog SimCluster::SimNode::backlog() {
@@ -174,11 +174,11 @@ bool SimCluster::SimNode::step() {
   return true;
 }
 
-core::Store::Usage SimCluster::SimNode::measure() {
+core::PoolUsage SimCluster::SimNode::measure() {
   while (state.step()) continue;
-  std::optional<core::Store::Usage> usage;
+  std::optional<core::PoolUsage> usage;
   actors::ask(node->node_actors().storage(), messages::Measure{},
-              [&](const core::Store::Usage& measured) { usage = measured; });
+              [&](const core::PoolUsage& measured) { usage = measured; });
   while (state.step()) continue;
   KVACTOR_ASSERT(usage.has_value());
   return *usage;

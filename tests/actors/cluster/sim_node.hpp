@@ -6,7 +6,7 @@
 #include <caf/io/network/test_multiplexer.hpp>
 #include <caf/scheduler/test_coordinator.hpp>
 
-#include "core/pool/pool.hpp"
+#include "core/pool/grant.hpp"
 #include "runtime/wiring/node.hpp"
 #include "tests/actors/cluster/sim_state.hpp"
 
@@ -70,7 +70,7 @@ class SimCluster::SimNode final : public Node {
  private:
   static caf::actor_system start_system(SystemConfig& its_config);
   core::cluster::RecordDevices record_devices();
-  core::Store::Usage measure();
+  core::PoolUsage measure();
 };
 
 }  // namespace kvactor::test

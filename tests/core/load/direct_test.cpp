@@ -59,7 +59,7 @@ DirectLoad load_of(const DirectSettings& settings, const std::vector<std::uint64
   std::vector<FilePart> parts(sizes.size());
   for (std::uint32_t i = 0; i < sizes.size(); ++i) {
     items[i] = {{}, i % 2, i / 2};
-    parts[i].size_bytes = sizes[i];
+    parts[i].descriptor.size_bytes = sizes[i];
   }
   return {settings, {std::move(items), std::move(parts)}};
 }

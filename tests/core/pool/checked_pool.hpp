@@ -16,11 +16,11 @@
 
 namespace kvactor::test {
 
-/// A store, driven as the actors drive it, beside a record of what it should hold. Like the
-/// directory, the record learns of evictions only from the store's notices. Every call is checked.
-class CheckedStore {
+/// A pool, driven as the actors drive it, beside a record of what it should hold. Like the
+/// directory, the record learns of evictions only from the pool's notices. Every call is checked.
+class CheckedPool {
  public:
-  using Verdict = core::Store::Verdict;
+  using Verdict = core::Pool::Verdict;
   using Items = std::vector<core::Item>;
 
   struct Lease {
@@ -34,17 +34,17 @@ class CheckedStore {
   };
 
   /// `caches` has the sizes of each cache's parts.
-  CheckedStore(std::size_t pool_bytes, std::vector<std::vector<std::uint64_t>> caches,
-               std::optional<std::uint64_t> max_blocks = {})
+  CheckedPool(std::size_t pool_bytes, std::vector<std::vector<std::uint64_t>> caches,
+              std::optional<std::uint64_t> max_blocks = {})
       : memory_(pool_bytes),
-        store_(memory_.bytes(), std::make_unique<core::Lru>(), max_blocks),
+        pool_(memory_.bytes(), std::make_unique<core::Lru>(), max_blocks),
         caches_(std::move(caches)) {
     for (std::size_t cache = 0; cache < caches_.size(); ++cache) {
-      store_.add_cache(static_cast<core::CacheId>(cache), caches_[cache]);
+      pool_.add_cache(static_cast<core::CacheId>(cache), caches_[cache]);
     }
   }
 
-  core::Store& store() { return store_; }
+  core::Pool& pool() { return pool_; }
   core::OperationId fresh_id() { return ++last_id_; }
 
   /// Every part of these blocks.
@@ -70,13 +70,13 @@ class CheckedStore {
   /// Asks for slots, and fills those that it gets.
   Lease begin_write(core::CacheId cache, Items wanted, core::OperationId claimant,
                     bool for_session = false) {
-    Lease lease{fresh_id(), cache, store_.epoch(cache)};
-    const core::Store::Demand demand{lease.id, cache, claimant, for_session, std::move(wanted)};
-    for (int round = 0; (lease.verdict = store_.allocate(demand, lease.grant)) == Verdict::again;) {
+    Lease lease{fresh_id(), cache, pool_.epoch(cache)};
+    const core::SlotRequest demand{lease.id, cache, claimant, for_session, std::move(wanted)};
+    for (int round = 0; (lease.verdict = pool_.allocate(demand, lease.grant)) == Verdict::again;) {
       REQUIRE(++round < 100);
-      store_.sweep();
+      pool_.sweep();
     }
-    hear_evictions();
+    apply_evictions();
     const Items& given = lease.grant.items;
     REQUIRE(given.empty() == (lease.verdict != Verdict::granted));
     if (!given.empty()) REQUIRE(given.size() == core::block_end(demand.items, given.size() - 1));
@@ -93,38 +93,38 @@ class CheckedStore {
   /// Stores the items whose code is `ok`, by default all, unless a reset has voided the write.
   std::vector<Code> publish(const Lease& lease, std::vector<Code> codes = {}) {
     codes.resize(lease.grant.items.size(), Code::ok);
-    if (lease.epoch != store_.epoch(lease.cache)) codes.assign(codes.size(), Code::voided);
-    store_.publish(lease.id, lease.id, codes);
+    if (lease.epoch != pool_.epoch(lease.cache)) codes.assign(codes.size(), Code::voided);
+    pool_.publish(lease.id, lease.id, codes);
     for (std::size_t i = 0; i < codes.size(); ++i) {
       const Name part = name(lease.cache, lease.grant.items[i]);
       filling_.erase(part);
       if (codes[i] == Code::ok) stored_[part] = lease.id;
     }
-    hear_evictions();
+    apply_evictions();
     return codes;
   }
 
   void abort(const Lease& lease) {
-    store_.release(lease.id);
+    pool_.release(lease.id);
     for (const core::Item& item : lease.grant.items) filling_.erase(name(lease.cache, item));
   }
 
   /// A whole save, a window at a time. Returns whether all of it was stored.
   bool save(core::CacheId cache, std::span<const Key> keys) {
     const core::OperationId claimant = fresh_id();
-    store_.protect(cache, items(cache, keys), claimant);
+    pool_.protect(cache, items(cache, keys), claimant);
     for (Items wanted; !(wanted = missing(cache, keys)).empty();) {
       const Lease lease = begin_write(cache, std::move(wanted), claimant);
       if (lease.verdict != Verdict::granted || publish(lease).back() != Code::ok) break;
     }
-    store_.record_request(cache, items(cache, keys), 0);
+    pool_.record_request(cache, items(cache, keys), 0);
     return missing(cache, keys).empty();
   }
 
   /// Checks that exactly the whole blocks are lent.
   Lease pin(core::CacheId cache, std::span<const Key> keys) {
-    Lease lease{fresh_id(), cache, store_.epoch(cache)};
-    lease.grant = store_.pin(lease.id, cache, items(cache, keys));
+    Lease lease{fresh_id(), cache, pool_.epoch(cache)};
+    lease.grant = pool_.pin(lease.id, cache, items(cache, keys));
     const auto whole = std::ranges::count_if(keys, [&](const Key& key) { return has(cache, key); });
     REQUIRE(lease.grant.items.size() == static_cast<std::size_t>(whole) * caches_[cache].size());
     for (const core::Item& item : lease.grant.items) {
@@ -147,7 +147,7 @@ class CheckedStore {
       expected.push_back(kept ? Code::ok : Code::voided);
       pinned_.erase(pinned_.find({name(lease.cache, item), lease.writes[i]}));
     }
-    REQUIRE(store_.release(lease.id) == expected);
+    REQUIRE(pool_.release(lease.id) == expected);
     return expected;
   }
 
@@ -157,12 +157,12 @@ class CheckedStore {
   }
 
   void remove(core::CacheId cache, std::span<const Key> keys) {
-    store_.remove(cache, items(cache, keys));
+    pool_.remove(cache, items(cache, keys));
     for (const core::Item& item : items(cache, keys)) stored_.erase(name(cache, item));
   }
 
   void reset(core::CacheId cache) {
-    store_.reset(cache, store_.epoch(cache) + 1);
+    pool_.reset(cache, pool_.epoch(cache) + 1);
     std::erase_if(stored_, [&](const auto& part) { return std::get<0>(part.first) == cache; });
   }
 
@@ -199,8 +199,8 @@ class CheckedStore {
         .subspan(place.first_extent, core::divide_up(size_bytes, place.extent_bytes));
   }
 
-  void hear_evictions() {
-    for (const auto& [cache, evicted] : store_.take_evicted()) {
+  void apply_evictions() {
+    for (const auto& [cache, evicted] : pool_.take_evicted()) {
       for (const core::Written& written : evicted) {
         const Name part{cache, written.key, written.part};
         REQUIRE(stored_.at(part) == written.write);
@@ -212,7 +212,7 @@ class CheckedStore {
   }
 
   Pages memory_;
-  core::Store store_;
+  core::Pool pool_;
   std::vector<std::vector<std::uint64_t>> caches_;
   std::map<Name, core::WriteId> stored_;
   std::set<Name> filling_;

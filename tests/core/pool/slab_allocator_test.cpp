@@ -17,7 +17,7 @@ namespace {
 using core::Fit;
 using core::Geometry;
 using core::page_bytes;
-using core::Pool;
+using core::SlabAllocator;
 
 TEST_CASE("the slabs and their generations fit in the pool, and leave little of it over") {
   for (std::uint64_t size = 0; size < 4096_GiB; size += size / 7 + 1001) {
@@ -72,10 +72,10 @@ TEST_CASE("no pool is sized for more than an address space") {
   CHECK(core::pool_bytes_for(std::uint64_t{1} << 40U, 1_GiB) == none);
 }
 
-/// A pool beside a record of its slots, against which every call is checked.
-class CheckedPool {
+/// An allocator beside a record of its slots, against which every call is checked.
+class CheckedAllocator {
  public:
-  explicit CheckedPool(std::uint64_t seed) : random_(seed) {}
+  explicit CheckedAllocator(std::uint64_t seed) : random_(seed) {}
 
   void step(bool growing) {
     const std::uint64_t dice = random_() % 10;
@@ -83,11 +83,11 @@ class CheckedPool {
       take();
     } else if (dice < 9) {
       const auto slot = any_slot();
-      if (slot->second.held) {
-        let_go(slot);
+      if (slot->second.pinned) {
+        unpin(slot);
       } else if (dice == 8) {
-        pool_.hold(slot->first);
-        slot->second.held = true;
+        allocator_.pin(slot->first);
+        slot->second.pinned = true;
       } else {
         free(slot);
       }
@@ -98,22 +98,22 @@ class CheckedPool {
 
   void free_all() {
     while (!slots_.empty()) {
-      if (slots_.begin()->second.held) let_go(slots_.begin());
+      if (slots_.begin()->second.pinned) unpin(slots_.begin());
       free(slots_.begin());
     }
   }
 
-  [[nodiscard]] const Pool& pool() const { return pool_; }
+  [[nodiscard]] const SlabAllocator& allocator() const { return allocator_; }
   [[nodiscard]] std::size_t moves() const { return moves_; }
   [[nodiscard]] std::size_t refusals() const { return refusals_; }
 
  private:
   struct Slot {
     std::uint32_t size_bytes = 0;
-    Pool::Owner owner = 0;
-    bool held = false;
+    SlabAllocator::Tag tag = 0;
+    bool pinned = false;
   };
-  using Slots = std::map<Pool::Offset, Slot>;
+  using Slots = std::map<SlabAllocator::Offset, Slot>;
 
   Slots::iterator any_slot() {
     return std::next(slots_.begin(), static_cast<std::ptrdiff_t>(random_() % slots_.size()));
@@ -122,69 +122,70 @@ class CheckedPool {
   void take() {
     constexpr std::array<std::uint32_t, 5> sizes{192, 1088, 4096, 12288, 16384};
     const std::uint32_t size = sizes[random_() % sizes.size()];
-    const Pool::Need need{pool_.size_class(size), 1 + random_() % 3};
-    if (!pool_.has_room({&need, 1})) {
+    const SlabAllocator::Need need{allocator_.size_class(size), 1 + random_() % 3};
+    if (!allocator_.has_room({&need, 1})) {
       ++refusals_;
       return;
     }
-    REQUIRE(pool_.could_have_room({&need, 1}));
+    REQUIRE(allocator_.could_have_room({&need, 1}));
     for (std::uint64_t i = 0; i < need.slots; ++i) {
-      ++owner_;
-      const auto slot = record(pool_.take(need.size_class, owner_), {size, owner_, true});
-      stamp(pool_.address(slot->first), size, owner_);
-      if (random_() % 8 != 0) let_go(slot);
+      ++tag_;
+      const auto slot = record(allocator_.take(need.size_class, tag_), {size, tag_, true});
+      stamp(allocator_.address(slot->first), size, tag_);
+      if (random_() % 8 != 0) unpin(slot);
     }
   }
 
-  Slots::iterator record(Pool::Offset at, const Slot& slot) {
-    REQUIRE(at + slot.size_bytes <= pool_.geometry().data_bytes());
+  Slots::iterator record(SlabAllocator::Offset at, const Slot& slot) {
+    REQUIRE(at + slot.size_bytes <= allocator_.geometry().data_bytes());
     REQUIRE(at % (slot.size_bytes >= page_bytes ? page_bytes : 64) == 0);
     const auto next = slots_.lower_bound(at);
     if (next != slots_.end()) REQUIRE(at + slot.size_bytes <= next->first);
     if (next != slots_.begin()) {
       REQUIRE(std::prev(next)->first + std::prev(next)->second.size_bytes <= at);
     }
-    generations_[at].insert(pool_.generation(at));
+    generations_[at].insert(allocator_.generation(at));
     return slots_.emplace_hint(next, at, slot);
   }
 
   void forget(Slots::iterator slot) {
-    REQUIRE(generations_[slot->first].insert(pool_.generation(slot->first)).second);
+    REQUIRE(generations_[slot->first].insert(allocator_.generation(slot->first)).second);
     slots_.erase(slot);
   }
 
-  void let_go(Slots::iterator slot) {
-    pool_.let_go(slot->first);
-    slot->second.held = false;
+  void unpin(Slots::iterator slot) {
+    allocator_.unpin(slot->first);
+    slot->second.pinned = false;
   }
 
   void free(Slots::iterator slot) {
-    REQUIRE(has_stamp(pool_.address(slot->first), slot->second.size_bytes, slot->second.owner));
-    pool_.free(slot->first);
+    REQUIRE(has_stamp(allocator_.address(slot->first), slot->second.size_bytes, slot->second.tag));
+    allocator_.free(slot->first);
     forget(slot);
   }
 
   void compact() {
-    const std::size_t before = pool_.free_slabs();
-    const bool freed =
-        pool_.compact({}, 1, [this](Pool::Owner owner, Pool::Offset from, Pool::Offset to) {
+    const std::size_t before = allocator_.free_slabs();
+    const bool freed = allocator_.compact(
+        {}, 1,
+        [this](SlabAllocator::Tag tag, SlabAllocator::Offset from, SlabAllocator::Offset to) {
           const auto slot = slots_.find(from);
           REQUIRE(slot != slots_.end());
-          REQUIRE(slot->second.owner == owner);
-          REQUIRE_FALSE(slot->second.held);
+          REQUIRE(slot->second.tag == tag);
+          REQUIRE_FALSE(slot->second.pinned);
           record(to, slot->second);
           forget(slot);
           ++moves_;
         });
-    REQUIRE(pool_.free_slabs() == before + (freed ? 1 : 0));
+    REQUIRE(allocator_.free_slabs() == before + (freed ? 1 : 0));
   }
 
   std::mt19937_64 random_;
   Pages memory_{1_MiB};
-  Pool pool_{memory_.bytes()};
+  SlabAllocator allocator_{memory_.bytes()};
   Slots slots_;
-  std::map<Pool::Offset, std::set<std::uint64_t>> generations_;
-  Pool::Owner owner_ = 0;
+  std::map<SlabAllocator::Offset, std::set<std::uint64_t>> generations_;
+  SlabAllocator::Tag tag_ = 0;
   std::size_t moves_ = 0;
   std::size_t refusals_ = 0;
 };
@@ -192,36 +193,36 @@ class CheckedPool {
 TEST_CASE("slots never overlap, keep their bytes and all come back, whatever the order of calls") {
   const std::uint64_t seed = GENERATE(range(0, 6));
   CAPTURE(seed);
-  CheckedPool checked(seed);
+  CheckedAllocator checked(seed);
   for (int step = 0; step < 6000; ++step) checked.step(step / 500 % 2 == 0);
   CHECK(checked.moves() > 0);
   CHECK(checked.refusals() > 0);
   checked.free_all();
-  CHECK(checked.pool().free_slabs() == checked.pool().geometry().slabs());
+  CHECK(checked.allocator().free_slabs() == checked.allocator().geometry().slabs());
 }
 
-TEST_CASE("a held slot keeps its whole slab from other sizes, and nothing more") {
+TEST_CASE("a pinned slot keeps its whole slab from other sizes, and nothing more") {
   Pages memory(1_MiB);
-  Pool pool(memory.bytes());
-  const Pool::ClassId large = pool.size_class(pool.geometry().slab_bytes());
-  const Pool::Need all{large, pool.geometry().slabs()};
-  const Pool::Need the_rest{large, all.slots - 1};
+  SlabAllocator allocator(memory.bytes());
+  const SlabAllocator::ClassId large = allocator.size_class(allocator.geometry().slab_bytes());
+  const SlabAllocator::Need all{large, allocator.geometry().slabs()};
+  const SlabAllocator::Need the_rest{large, all.slots - 1};
 
-  const Pool::Offset slot = pool.take(pool.size_class(64), 0);
-  CHECK_FALSE(pool.could_have_room({&all, 1}));
-  CHECK(pool.has_room({&the_rest, 1}));
-  pool.let_go(slot);
-  CHECK(pool.could_have_room({&all, 1}));
-  CHECK_FALSE(pool.has_room({&all, 1}));
-  pool.free(slot);
-  CHECK(pool.has_room({&all, 1}));
+  const SlabAllocator::Offset slot = allocator.take(allocator.size_class(64), 0);
+  CHECK_FALSE(allocator.could_have_room({&all, 1}));
+  CHECK(allocator.has_room({&the_rest, 1}));
+  allocator.unpin(slot);
+  CHECK(allocator.could_have_room({&all, 1}));
+  CHECK_FALSE(allocator.has_room({&all, 1}));
+  allocator.free(slot);
+  CHECK(allocator.has_room({&all, 1}));
 }
 
 TEST_CASE("a pool without memory has room for nothing") {
-  Pool pool({});
-  const Pool::Need need{pool.size_class(64), 1};
-  CHECK_FALSE(pool.has_room({&need, 1}));
-  CHECK_FALSE(pool.could_have_room({&need, 1}));
+  SlabAllocator allocator({});
+  const SlabAllocator::Need need{allocator.size_class(64), 1};
+  CHECK_FALSE(allocator.has_room({&need, 1}));
+  CHECK_FALSE(allocator.could_have_room({&need, 1}));
 }
 
 }  // namespace

@@ -1,0 +1,265 @@
+#include "core/storage/storage.hpp"
+
+#include <utility>
+
+#include "core/disk/locate.hpp"
+#include "core/model/limits.hpp"
+
+namespace kvactor::core {
+
+Storage::Storage(std::unique_ptr<Pool> pool, std::shared_ptr<Counters> counters, Hooks hooks)
+    : pool_(std::move(pool)), counters_(std::move(counters)), hooks_(std::move(hooks)) {}
+
+void Storage::start_disk(disk::Setup setup, std::shared_ptr<disk::Completions> completions) {
+  disk_.emplace(*pool_, std::move(setup), std::move(completions));
+  advance_disk();
+}
+
+void Storage::add_cache(CacheId cache, const Key& identity,
+                        std::span<const std::uint64_t> part_bytes, std::uint64_t epoch) {
+  pool_->add_cache(cache, part_bytes, epoch);
+  if (disk_) disk_->add_cache(cache, identity, part_bytes.size());
+  report_evictions();
+}
+
+/// Only the pool's epoch is raised. That also voids the requests that come late.
+void Storage::remove_cache(CacheId cache, std::function<void()> done) {
+  removing_.emplace(cache, std::move(done));
+  apply_matches();
+  pool_->reset(cache, pool_->epoch(cache) + 1);
+  hooks_.resume_soon();
+}
+
+/// A lease or a spill may keep an entry for a while, and a read in flight may add one.
+void Storage::finish_removing_caches() {
+  std::erase_if(removing_, [this](const auto& each) {
+    const auto& [cache, done] = each;
+    if (pool_->inventory().entries(cache) != 0) {
+      pool_->reset(cache, pool_->epoch(cache) + 1);
+      if (pool_->needs_sweep()) hooks_.resume_soon();
+      return false;
+    }
+    if (disk_) disk_->catalog().remove_cache(cache);
+    done();
+    return true;
+  });
+}
+
+std::optional<Grant> Storage::pin(LeaseId lease, CacheId cache, std::uint64_t epoch,
+                                  std::span<const Item> items) {
+  if (epoch != pool_->epoch(cache)) return std::nullopt;
+  apply_matches();
+  Grant grant = pool_->pin(lease, cache, items);
+  // The disk may have queued some of these parts, to write them again.
+  if (disk_) hooks_.resume_soon();
+  return grant;
+}
+
+std::optional<std::vector<Item>> Storage::fetch(LeaseId id, CacheId cache, std::uint64_t epoch,
+                                                std::span<const Item> items, bool may_wait) {
+  if (epoch != pool_->epoch(cache)) return std::nullopt;
+  std::vector<Item> fetching;
+  if (disk_) fetching = disk_->fetcher().begin(id, cache, items, may_wait);
+  if (!fetching.empty()) hooks_.resume_soon();
+  return fetching;
+}
+
+void Storage::collect(LeaseId fetch, LeaseId lease, disk::Fetcher::Deliver deliver) {
+  disk_->fetcher().collect(fetch, lease, std::move(deliver));
+  advance_disk();
+}
+
+Located Storage::locate(CacheId cache, std::uint64_t epoch, std::span<const Item> items) {
+  if (epoch != pool_->epoch(cache)) return {};
+  return disk::locate(pool_->inventory(), disk_->catalog(), disk_->space(), disk_->fetcher(), cache,
+                      items);
+}
+
+std::vector<Code> Storage::confirm(CacheId cache, std::span<const PartRead> parts) {
+  return disk::confirm(pool_->inventory(), disk_->catalog(), cache, parts);
+}
+
+std::vector<Code> Storage::release(LeaseId id) {
+  std::erase_if(waiting_, [id](const WaitingAllocation& each) { return each.request.lease == id; });
+  if (disk_) disk_->abandon(id);
+  std::vector<Code> codes = pool_->release(id);
+  after_room_was_freed();
+  return codes;
+}
+
+void Storage::allocate(SlotRequest request, bool may_wait, Allocated answer) {
+  WaitingAllocation allocation{std::move(request), may_wait, std::move(answer)};
+  if (!try_allocate(allocation)) waiting_.push_back(std::move(allocation));
+}
+
+/// Answers the allocation, or returns false if it has to wait.
+bool Storage::try_allocate(const WaitingAllocation& allocation) {
+  apply_matches();
+  Grant grant;
+  const Pool::Verdict verdict = pool_->allocate(allocation.request, grant);
+  report_evictions();
+  if (verdict == Pool::Verdict::again) {
+    hooks_.resume_soon();
+    return false;
+  }
+  if (verdict == Pool::Verdict::wait && allocation.may_wait) return false;
+  const Code refusal = verdict == Pool::Verdict::no_space ? Code::no_space : Code::overloaded;
+  allocation.answer(verdict == Pool::Verdict::granted ? Code::ok : refusal, std::move(grant));
+  return true;
+}
+
+void Storage::park(LeaseId lease) {
+  pool_->park(lease);
+  after_room_was_freed();
+}
+
+void Storage::publish(LeaseId lease, WriteId write, std::span<Code> codes) {
+  apply_matches();
+  pool_->publish(lease, write, codes);
+  report_evictions();
+  after_room_was_freed();
+}
+
+void Storage::note_match(CacheId cache, std::span<const Item> items,
+                         std::shared_ptr<const void> keep) {
+  constexpr std::size_t fixed_weight = 64;
+  matches_.push_back({cache, items, std::move(keep)});
+  matches_weight_ += items.size() + fixed_weight;
+  if (matches_weight_ >= batch_items) hooks_.resume_soon();
+}
+
+/// This comes before every call that reads or changes the eviction order.
+void Storage::apply_matches() {
+  for (const Match& match : matches_) pool_->protect(match.cache, match.items);
+  matches_.clear();
+  matches_weight_ = 0;
+}
+
+void Storage::protect(CacheId cache, std::span<const Item> chain, OperationId claimant) {
+  apply_matches();
+  pool_->protect(cache, chain, claimant);
+}
+
+void Storage::record_request(CacheId cache, std::span<const Item> chain, std::size_t known_blocks) {
+  apply_matches();
+  pool_->record_request(cache, chain, known_blocks);
+  advance_disk();
+}
+
+void Storage::remove(CacheId cache, std::span<const Item> items) {
+  pool_->remove(cache, items);
+  if (disk_) disk_->catalog().remove(cache, items);
+  advance_disk();
+}
+
+void Storage::reset(CacheId cache, disk::Epoch epoch) {
+  pool_->reset(cache, epoch.counter);
+  if (disk_) disk_->catalog().reset(cache, epoch);
+  hooks_.resume_soon();
+}
+
+void Storage::set_mark(CacheId cache, std::uint64_t epoch, disk::Mark mark) {
+  if (!disk_ || epoch != pool_->epoch(cache)) return;
+  disk_->catalog().set_mark(cache, mark);
+  advance_disk();
+}
+
+void Storage::flush(disk::Tier::Flush flush) {
+  if (disk_) {
+    disk_->flush(std::move(flush));
+    advance_disk();
+  } else {
+    flush.then({}, 0);
+  }
+}
+
+void Storage::finished(disk::PartIo& io) {
+  disk_->finished(io);
+  after_disk_progress();
+}
+
+void Storage::finished(const disk::FileTask& task) {
+  disk_->finished(task);
+  after_disk_progress();
+}
+
+void Storage::resume() {
+  apply_matches();
+  pool_->sweep();
+  if (pool_->needs_sweep()) {
+    hooks_.resume_soon();
+  } else {
+    finish_removing_caches();
+  }
+  advance_disk();
+  // The oldest allocation goes first, but one that cannot be served holds up no other.
+  for (auto next = waiting_.begin(); next != waiting_.end(); ++next) {
+    if (try_allocate(*next)) {
+      waiting_.erase(next);
+      after_room_was_freed();
+      return;
+    }
+  }
+}
+
+void Storage::close() {
+  is_closing_ = true;
+  if (disk_) {
+    advance_disk();
+  } else {
+    hooks_.closed();
+  }
+}
+
+void Storage::stop_spilling() {
+  disk_->stop_spilling();
+  after_disk_progress();
+}
+
+PoolUsage Storage::usage() const {
+  PoolUsage usage = pool_->usage();
+  if (disk_) usage.leases += disk_->open_requests();
+  return usage;
+}
+
+/// Starts the disk's next work, and answers the loads whose blocks have arrived.
+void Storage::advance_disk() {
+  if (!disk_) {
+    update_counters();
+    return;
+  }
+  apply_matches();
+  if (disk_->advance()) hooks_.resume_soon();
+  report_evictions();
+  if (disk_->deliver()) hooks_.resume_soon();
+  if (is_closing_ && disk_->prepare_to_close()) hooks_.closed();
+}
+
+void Storage::after_disk_progress() {
+  advance_disk();
+  if (!waiting_.empty() || !removing_.empty()) hooks_.resume_soon();
+}
+
+/// The room is handed out by `resume`, so that the caller's answer does not wait for that.
+void Storage::after_room_was_freed() {
+  update_counters();
+  if (disk_ || !waiting_.empty() || !removing_.empty()) hooks_.resume_soon();
+}
+
+void Storage::report_evictions() {
+  for (const auto& [cache, parts] : pool_->take_evicted()) {
+    counters_->lost_parts.add(parts.size());
+    hooks_.evicted(cache, parts);
+  }
+  update_counters();
+}
+
+void Storage::update_counters() {
+  const PoolUsage now = pool_->usage();
+  counters_->pool_used_bytes.set((now.slabs - now.free_slabs) *
+                                 pool_->inventory().allocator().geometry().slab_bytes());
+  counters_->pool_parts.set(now.entries);
+  counters_->pool_evictions.set(now.evictions);
+}
+
+}  // namespace kvactor::core

@@ -1,0 +1,143 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <list>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "core/devices/direct_read.hpp"
+#include "core/disk/tier.hpp"
+#include "core/observe/counters.hpp"
+#include "core/pool/pool.hpp"
+
+namespace kvactor::core {
+
+/// A node's pool and its disk, if it has one, with the requests that wait for either. This is the
+/// storage actor's state. It lends slots to loads and saves, and never copies for them.
+///
+/// Every call is short. Longer work is left to `resume`, which does a little at a time.
+class Storage {
+ public:
+  struct Hooks {
+    /// Asks for a call of `resume`, after the requests that are already waiting.
+    std::function<void()> resume_soon;
+    /// Reports parts that neither tier has any more. This comes before any answer that depends on
+    /// it, so that whoever gets a miss finds the directory up to date.
+    std::function<void(CacheId, std::span<const Written>)> evicted;
+    /// Reports that `close` has finished.
+    std::function<void()> closed;
+  };
+
+  using Allocated = std::function<void(Code, Grant)>;
+
+  Storage(std::unique_ptr<Pool> pool, std::shared_ptr<Counters> counters, Hooks hooks);
+  /// Adds the disk tier. This must come before the first cache.
+  void start_disk(disk::Setup setup, std::shared_ptr<disk::Completions> completions);
+  [[nodiscard]] bool has_disk() const { return disk_.has_value(); }
+
+  // Caches.
+
+  void add_cache(CacheId cache, const Key& identity, std::span<const std::uint64_t> part_bytes,
+                 std::uint64_t epoch);
+  /// Calls `done` when the pool has nothing of the cache. The disk keeps its blocks and its epoch.
+  void remove_cache(CacheId cache, std::function<void()> done);
+  /// What the disk holds of a cache that is not open. Requires a disk.
+  disk::Holdings list_holdings(const Key& identity) { return disk_->catalog().list(identity); }
+
+  // Loads.
+
+  /// See `Pool::pin` and `disk::Fetcher::begin`. Both return nothing if the epoch has ended.
+  std::optional<Grant> pin(LeaseId lease, CacheId cache, std::uint64_t epoch,
+                           std::span<const Item> items);
+  std::optional<std::vector<Item>> fetch(LeaseId id, CacheId cache, std::uint64_t epoch,
+                                         std::span<const Item> items, bool may_wait);
+  /// See `disk::Fetcher::collect`.
+  void collect(LeaseId fetch, LeaseId lease, disk::Fetcher::Deliver deliver);
+  /// See `disk::locate` and `disk::confirm`. Both require a disk.
+  Located locate(CacheId cache, std::uint64_t epoch, std::span<const Item> items);
+  std::vector<Code> confirm(CacheId cache, std::span<const PartRead> parts);
+  /// Ends a lease, a fetch, a flush or the wait for an allocation. A request that is ended in this
+  /// way is not answered. See `Pool::release` for the codes.
+  std::vector<Code> release(LeaseId id);
+
+  // Writes.
+
+  /// Leases fresh slots. If others hold the room, the request waits for it, or without `may_wait`
+  /// fails with `overloaded`.
+  void allocate(SlotRequest request, bool may_wait, Allocated answer);
+  /// See the functions of `Pool` with these names.
+  void park(LeaseId lease);
+  void publish(LeaseId lease, WriteId write, std::span<Code> codes);
+
+  // What the eviction policy learns.
+
+  /// A match has found these items, which `keep` keeps valid. This may run on the thread of the
+  /// match's caller, so the policy is told only when its order is next needed.
+  void note_match(CacheId cache, std::span<const Item> items, std::shared_ptr<const void> keep);
+  /// See the functions of `Pool` with these names.
+  void protect(CacheId cache, std::span<const Item> chain, OperationId claimant);
+  void record_request(CacheId cache, std::span<const Item> chain, std::size_t known_blocks);
+
+  // Removals and durability.
+
+  void remove(CacheId cache, std::span<const Item> items);
+  void reset(CacheId cache, disk::Epoch epoch);
+  /// See `disk::Catalog::set_mark`. A mark of another epoch is ignored.
+  void set_mark(CacheId cache, std::uint64_t epoch, disk::Mark mark);
+  /// Without a disk, a flush succeeds at once.
+  void flush(disk::Tier::Flush flush);
+
+  // Driving it.
+
+  /// These two take what the disk's queue has posted.
+  void finished(disk::PartIo& io);
+  void finished(const disk::FileTask& task);
+  void resume();
+  /// Begins a shutdown, which waits until the disk has written what is queued.
+  void close();
+  /// Makes that shutdown wait only for the writes in flight. Requires a disk.
+  void stop_spilling();
+
+  /// The leases include fetches and flushes.
+  [[nodiscard]] PoolUsage usage() const;
+
+ private:
+  /// There is at most one for each admitted operation.
+  struct WaitingAllocation {
+    SlotRequest request;
+    bool may_wait = true;
+    Allocated answer;
+  };
+  struct Match {
+    CacheId cache = 0;
+    std::span<const Item> items;
+    std::shared_ptr<const void> keep;
+  };
+
+  void apply_matches();
+  bool try_allocate(const WaitingAllocation& allocation);
+  void advance_disk();
+  void after_disk_progress();
+  void after_room_was_freed();
+  void finish_removing_caches();
+  void report_evictions();
+  void update_counters();
+
+  std::unique_ptr<Pool> pool_;
+  std::optional<disk::Tier> disk_;
+  std::shared_ptr<Counters> counters_;
+  Hooks hooks_;
+  std::list<WaitingAllocation> waiting_;
+  std::map<CacheId, std::function<void()>> removing_;
+  std::vector<Match> matches_;
+  /// The items of `matches_`, plus a fixed cost for each.
+  std::size_t matches_weight_ = 0;
+  bool is_closing_ = false;
+};
+
+}  // namespace kvactor::core
