@@ -36,13 +36,15 @@ Handles::Handles(const Curl& curl, bool uses_tls) : curl_(curl), uses_tls_(uses_
   (void)run([&] {
     // The libcurl of Debian 12 opens its wakeup sockets without close-on-exec, and no call gives
     // their numbers. So they are found as the pair that appears here. If more appear, some are the
-    // host's, and all are left alone.
+    // host's, and all are left alone. Version 8 may open no sockets, so a pair proves nothing
+    // there.
     occupy_closed_streams();
     const std::vector<int> before = inheritable_unix_sockets();
     multi_ = curl_.multi_init();
     wakeup_sockets_ = inheritable_unix_sockets();
     std::erase_if(wakeup_sockets_, [&](int each) { return std::ranges::count(before, each) > 0; });
-    if (wakeup_sockets_.size() != 2) wakeup_sockets_.clear();
+    const bool is_version_7 = curl_.version_info(CURLVERSION_NOW)->version_num >> 16U == 7;
+    if (!is_version_7 || wakeup_sockets_.size() != 2) wakeup_sockets_.clear();
     for (const int socket : wakeup_sockets_) {
       fcntl(socket, F_SETFD, FD_CLOEXEC);
       fork_guard_->close_in_children(socket);
