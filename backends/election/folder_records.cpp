@@ -14,7 +14,6 @@
 #include "core/cluster/record_format.hpp"
 #include "core/devices/system_error.hpp"
 #include "core/model/limits.hpp"
-#include "core/model/refusal.hpp"
 
 namespace kvactor::backends::net {
 namespace {
@@ -78,8 +77,8 @@ class FolderRecords final : public core::cluster::Records {
 
  private:
   Status failed(const char* action, const std::string& name, int error) const {
-    return core::refuse(core::code_of_errno(error, Code::file_io_error), "cannot {} {}{}{}: {}",
-                        action, path_, prefix_, name, cause(error));
+    return core::refuse_errno(error, Code::file_io_error, "cannot {} {}", action,
+                              path_ + prefix_ + name);
   }
 
   /// Deletes the histories that have not changed for the longest time.
@@ -120,10 +119,7 @@ std::shared_ptr<core::cluster::Records> make_host_records(HostFolder folder, std
 std::shared_ptr<core::cluster::Records> make_disk_records(std::string path, std::string prefix) {
   const auto open_folder = [path]() -> Result<HostFolder::Handle> {
     Descriptor folder([&] { return open(path.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC); });
-    if (const int error = errno; !folder) {
-      return core::refuse(core::code_of_errno(error, Code::file_io_error), "cannot open {}: {}",
-                          path, cause(error));
-    }
+    if (!folder) return core::refuse_errno(errno, Code::file_io_error, "cannot open {}", path);
     return HostFolder::Handle(std::make_shared<Descriptor>(std::move(folder)));
   };
   return std::make_shared<FolderRecords>(open_folder, std::move(path) + '/', std::move(prefix), 0);

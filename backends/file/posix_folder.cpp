@@ -17,7 +17,6 @@
 #include "backends/process/standard_streams.hpp"
 #include "core/devices/system_error.hpp"
 #include "core/disk/format.hpp"
-#include "core/model/refusal.hpp"
 
 namespace kvactor::backends {
 namespace {
@@ -31,8 +30,7 @@ Status failed(const std::string& action, Errno error) {
   if (error == EWOULDBLOCK) {
     return {Code::invalid_config, "another kvactor runtime is using it: give each its own folder"};
   }
-  return core::refuse(core::code_of_errno(error, Code::file_io_error), "cannot {}: {}", action,
-                      std::generic_category().message(error));
+  return core::refuse_errno(error, Code::file_io_error, "cannot {}", action);
 }
 
 Errno sync_folder(const Descriptor& folder) {

@@ -4,7 +4,6 @@
 #include <atomic>
 #include <cerrno>
 #include <mutex>
-#include <system_error>
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -15,7 +14,7 @@
 #include "backends/memory/memory_limit.hpp"
 #include "backends/process/fork.hpp"
 #include "backends/process/standard_streams.hpp"
-#include "core/model/refusal.hpp"
+#include "core/devices/system_error.hpp"
 #include "core/pool/geometry.hpp"
 
 namespace kvactor::backends {
@@ -75,9 +74,9 @@ class BorrowedMemory final : public core::PoolMemory {
       return {Code::invalid_argument, "a neighbour's pool is not sealed against shrinking"};
     }
     if (const char* step = mapping_.map(ForkGuard(), descriptor, status.st_size, PROT_READ)) {
-      return core::refuse(Code::out_of_resources,
-                          "cannot map a neighbour's pool of {} bytes: {}: {}", status.st_size, step,
-                          std::generic_category().message(errno));
+      return core::refuse_errno(errno, Code::out_of_resources,
+                                "cannot map a neighbour's pool of {} bytes: {}", status.st_size,
+                                step);
     }
     return {};
   }
@@ -144,8 +143,8 @@ class SharedMemory final : public core::PoolMemory {
 
  private:
   static Status failed(const char* step, std::size_t size_bytes) {
-    return core::refuse(Code::out_of_resources, "no pool of {} bytes (memory.size): {}: {}",
-                        size_bytes, step, std::generic_category().message(errno));
+    return core::refuse_errno(errno, Code::out_of_resources,
+                              "no pool of {} bytes (memory.size): {}", size_bytes, step);
   }
 
   /// Faults pages in by reading them. It must not write, since lanes may be writing there.

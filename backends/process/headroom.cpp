@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <system_error>
 #include <vector>
 
 #include <pthread.h>
@@ -11,7 +10,7 @@
 #include <unistd.h>
 
 #include "backends/file/posix_file.hpp"
-#include "core/model/refusal.hpp"
+#include "core/devices/system_error.hpp"
 #include "kvactor/units.hpp"
 
 namespace kvactor::backends {
@@ -50,9 +49,9 @@ Status check_free_descriptors(std::size_t count) {
   std::vector<Descriptor> taken;
   while (taken.size() < count) {
     if (taken.emplace_back([] { return eventfd(0, EFD_CLOEXEC); })) continue;
-    return core::refuse(Code::out_of_resources,
-                        "the runtime needs {} more descriptors, and got {} (ulimit -n): {}", count,
-                        taken.size() - 1, std::generic_category().message(errno));
+    return core::refuse_errno(errno, Code::out_of_resources,
+                              "the runtime needs {} more descriptors, and got {} (ulimit -n)",
+                              count, taken.size() - 1);
   }
   return {};
 }

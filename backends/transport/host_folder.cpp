@@ -14,7 +14,6 @@
 #include "backends/transport/socket.hpp"
 #include "core/devices/system_error.hpp"
 #include "core/model/keys.hpp"
-#include "core/model/refusal.hpp"
 
 namespace kvactor::backends::net {
 namespace {
@@ -108,13 +107,12 @@ std::optional<std::string> HostFolder::former_path() const {
 
 Result<HostFolder::Handle> HostFolder::open() const {
   const std::string place = path();
-  const auto refuse = [&](const std::string& why, Code code = Code::invalid_config) {
-    return core::refuse(code, "the folder {} (cluster.folder) {}", place, why);
+  const std::string subject = fmt::format("the folder {} (cluster.folder)", place);
+  const auto refuse = [&](const std::string& why) {
+    return core::refuse(Code::invalid_config, "{} {}", subject, why);
   };
   const auto cannot = [&](const char* action) {
-    const int error = errno;
-    return refuse(fmt::format("cannot be {}: {}", action, cause(error)),
-                  core::code_of_errno(error, Code::invalid_config));
+    return core::refuse_errno(errno, Code::invalid_config, "{} cannot be {}", subject, action);
   };
   const auto open_path = [&] { return ::open(place.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC); };
   Descriptor folder(open_path);
@@ -154,9 +152,8 @@ Result<core::cluster::HostId> HostFolder::host(Shared shared) const {
   struct stat network {};
   if (!boot || (shared != Shared::boot && fstat((*folder)->get(), &place) != 0) ||
       (shared == Shared::network_namespace && stat("/proc/self/ns/net", &network) != 0)) {
-    const int error = errno;
-    return core::refuse(core::code_of_errno(error, Code::invalid_config),
-                        "a cluster needs /proc, to tell hosts apart: {}", cause(error));
+    return core::refuse_errno(errno, Code::invalid_config,
+                              "a cluster needs /proc, to tell hosts apart");
   }
   const Key key =
       core::digest(fmt::format("{} {} {} {}", *boot, place.st_dev, place.st_ino, network.st_ino));
@@ -181,8 +178,7 @@ Result<std::string> HostFolder::read_or_create(const std::string& name, const st
   }
   if (text) return *std::move(text);
   const int error = errno;
-  return core::refuse(core::code_of_errno(error, Code::invalid_config),
-                      "cannot read or make {}: {}", path_of(name), cause(error));
+  return core::refuse_errno(error, Code::invalid_config, "cannot read or make {}", path_of(name));
 }
 
 void HostFolder::remove_stale_files() const {
@@ -227,8 +223,8 @@ Status FolderSocket::restore() {
   if (!socket || renameat(at, temporary.c_str(), at, name_.c_str()) != 0) {
     const int error = errno;
     unlinkat(at, temporary.c_str(), 0);
-    return core::refuse(core::code_of_errno(error, Code::invalid_config), "cannot listen on {}: {}",
-                        folder_.path_of(name_), cause(error));
+    return core::refuse_errno(error, Code::invalid_config, "cannot listen on {}",
+                              folder_.path_of(name_));
   }
   directory_ = *folder;
   listener_.emplace(acceptor_, std::move(socket));

@@ -9,8 +9,7 @@
 
 #include <sys/eventfd.h>
 
-#include "backends/file/small_files.hpp"
-#include "core/model/refusal.hpp"
+#include "core/devices/system_error.hpp"
 
 namespace kvactor::backends::net {
 namespace {
@@ -40,7 +39,7 @@ bool step(SocketTask& task, bool is_ready, Clock::time_point now) {
 
 Result<std::shared_ptr<PollLoop>> PollLoop::open() {
   Descriptor wake([] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); });
-  if (!wake) return core::refuse(Code::out_of_resources, "eventfd: {}", cause(errno));
+  if (!wake) return core::refuse_errno(errno, Code::out_of_resources, "eventfd");
   return std::make_shared<PollLoop>(std::move(wake));
 }
 

@@ -10,7 +10,7 @@
 #include "backends/file/small_files.hpp"
 #include "backends/memory/shared_memory.hpp"
 #include "backends/transport/socket.hpp"
-#include "core/model/refusal.hpp"
+#include "core/devices/system_error.hpp"
 
 namespace kvactor::backends::net {
 namespace {
@@ -116,8 +116,7 @@ Result<std::shared_ptr<ConnectionHandler>> make_pool_sender(int pool) {
   const std::string path = path_of(pool);
   Descriptor read_only([&] { return open(path.c_str(), O_RDONLY | O_CLOEXEC); });
   if (!read_only) {
-    return core::refuse(Code::out_of_resources, "cannot share the pool: {}: {}", path,
-                        cause(errno));
+    return core::refuse_errno(errno, Code::out_of_resources, "cannot share the pool: {}", path);
   }
   return std::shared_ptr<ConnectionHandler>(std::make_shared<PoolSender>(std::move(read_only)));
 }

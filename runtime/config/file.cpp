@@ -4,7 +4,6 @@
 #include <cerrno>
 #include <cstdio>
 #include <memory>
-#include <system_error>
 
 #include "core/devices/system_error.hpp"
 #include "runtime/config/fields.hpp"
@@ -30,10 +29,8 @@ Result<std::string> read_bytes(const std::string& path) {
   const std::unique_ptr<std::FILE, decltype(close)> file(std::fopen(path.c_str(), "rbe"));
   if (file) bytes.resize(std::fread(bytes.data(), 1, bytes.size(), file.get()));
   if (file && std::ferror(file.get()) == 0) return bytes;
-  const int error = errno;
-  return Status(core::code_of_errno(error, Code::invalid_config),
-                fmt::format("cannot read the configuration file {}: {}", path,
-                            std::generic_category().message(error)));
+  return core::refuse_errno(errno, Code::invalid_config, "cannot read the configuration file {}",
+                            path);
 }
 
 bool is_kvbm(const Node& root) {

@@ -8,7 +8,6 @@
 #include "backends/file/small_files.hpp"
 #include "backends/tls/credential.hpp"
 #include "core/devices/system_error.hpp"
-#include "core/model/refusal.hpp"
 
 namespace kvactor::detail {
 namespace {
@@ -39,10 +38,9 @@ Result<net::TlsContext> Credential::load(const config::Settings::Cluster& cluste
   if (cluster.credential) {
     const auto pem = net::read_small_file(AT_FDCWD, *cluster.credential);
     if (pem) return net::make_tls_context(*pem, *cluster.credential);
-    const int error = errno;
-    return core::refuse(core::code_of_errno(error, Code::invalid_config),
-                        "cannot read the credential {} (cluster.credential): {}",
-                        *cluster.credential, net::cause(error));
+    return core::refuse_errno(errno, Code::invalid_config,
+                              "cannot read the credential {} (cluster.credential)",
+                              *cluster.credential);
   }
   if (Status status = check_stays_on_host(cluster); !status) return status;
   const auto proposed = net::make_credential();

@@ -4,14 +4,13 @@
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
-#include <system_error>
 #include <vector>
 
 #include <arpa/inet.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 
-#include "core/model/refusal.hpp"
+#include "core/devices/system_error.hpp"
 
 namespace kvactor::backends::ucx {
 namespace {
@@ -133,8 +132,8 @@ bool has_address(const ifaddrs& interface, const std::string& address) {
 Result<std::string> devices_at(const std::string& address) {
   ifaddrs* first = nullptr;
   if (getifaddrs(&first) != 0) {
-    return core::refuse(Code::out_of_resources, "the network interfaces cannot be listed: {}",
-                        std::generic_category().message(errno));
+    return core::refuse_errno(errno, Code::out_of_resources,
+                              "the network interfaces cannot be listed");
   }
   const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(first, freeifaddrs);
   for (const ifaddrs* interface = first; interface != nullptr; interface = interface->ifa_next) {
