@@ -13,7 +13,6 @@
 
 #include "backends/memory/memory_limit.hpp"
 #include "backends/process/fork.hpp"
-#include "backends/process/standard_streams.hpp"
 #include "core/devices/system_error.hpp"
 #include "core/pool/geometry.hpp"
 
@@ -39,8 +38,8 @@ class Mapping {
   }
 
   /// Returns null on success, or else the name of the system call that failed and set `errno`.
-  const char* map(const ForkGuard& /*held*/, int descriptor, std::size_t size_bytes,
-                  int protection) {
+  const char* map(int descriptor, std::size_t size_bytes, int protection) {
+    const ForkGuard guard;
     // Huge pages need an aligned address, which takes a larger reservation to find.
     std::size_t space_bytes = size_bytes + huge_page_bytes;
     void* start = mmap(nullptr, space_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -73,7 +72,7 @@ class BorrowedMemory final : public core::PoolMemory {
     if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || fstat(descriptor, &status) != 0) {
       return {Code::invalid_argument, "a neighbour's pool is not sealed against shrinking"};
     }
-    if (const char* step = mapping_.map(ForkGuard(), descriptor, status.st_size, PROT_READ)) {
+    if (const char* step = mapping_.map(descriptor, status.st_size, PROT_READ)) {
       return core::refuse_errno(errno, Code::out_of_resources,
                                 "cannot map a neighbour's pool of {} bytes: {}", status.st_size,
                                 step);
@@ -91,26 +90,17 @@ class BorrowedMemory final : public core::PoolMemory {
 
 class SharedMemory final : public core::PoolMemory {
  public:
-  SharedMemory() = default;
-  SharedMemory(const SharedMemory&) = delete;
-  SharedMemory& operator=(const SharedMemory&) = delete;
-  ~SharedMemory() override {
-    if (descriptor_ >= 0) ForkGuard().close(descriptor_);
-  }
-
   Status map(std::size_t size_bytes, MemoryClaim claim) {
     claim_ = std::move(claim);
-    ForkGuard guard;
-    occupy_closed_streams();
-    descriptor_ = memfd_create("kvactor-pool", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    if (descriptor_ < 0) return failed("memfd_create", size_bytes);
-    guard.close_in_children(descriptor_);
-    if (ftruncate(descriptor_, static_cast<off_t>(size_bytes)) != 0 ||
-        fcntl(descriptor_, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
+    memfd_ =
+        Descriptor([] { return memfd_create("kvactor-pool", MFD_CLOEXEC | MFD_ALLOW_SEALING); });
+    if (!memfd_) return failed("memfd_create", size_bytes);
+    if (ftruncate(descriptor(), static_cast<off_t>(size_bytes)) != 0 ||
+        fcntl(descriptor(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
       return failed("sizing its memfd", size_bytes);
     }
 
-    if (const char* step = mapping_.map(guard, descriptor_, size_bytes, PROT_READ | PROT_WRITE)) {
+    if (const char* step = mapping_.map(descriptor(), size_bytes, PROT_READ | PROT_WRITE)) {
       return failed(step, size_bytes);
     }
     return {};
@@ -118,7 +108,7 @@ class SharedMemory final : public core::PoolMemory {
 
   [[nodiscard]] std::span<std::byte> bytes() const override { return mapping_.bytes(); }
 
-  [[nodiscard]] int descriptor() const override { return descriptor_; }
+  [[nodiscard]] int descriptor() const override { return memfd_.get(); }
 
   void fault_in_front(std::size_t size_bytes) override {
     while (faulted_ < size_bytes && fault_in_next()) continue;
@@ -155,7 +145,7 @@ class SharedMemory final : public core::PoolMemory {
   }
 
   MemoryClaim claim_;
-  int descriptor_ = -1;
+  Descriptor memfd_;
   Mapping mapping_;
   std::mutex faulting_mutex_;
   std::atomic<std::size_t> faulted_ = 0;

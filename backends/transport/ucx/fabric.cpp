@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 
+#include "backends/file/posix_file.hpp"
 #include "backends/process/exit.hpp"
 #include "backends/process/fork.hpp"
 #include "backends/process/signals.hpp"
@@ -20,22 +21,17 @@ namespace {
 class UcxFabric final : public Fabric {
  public:
   explicit UcxFabric(UcxSettings settings)
-      : settings_(std::move(settings)), warnings_(settings_.warn) {
-    ForkGuard guard;
-    wake_ = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (wake_ >= 0) guard.close_in_children(wake_);
-  }
+      : settings_(std::move(settings)), warnings_(settings_.warn) {}
   UcxFabric(const UcxFabric&) = delete;
   UcxFabric& operator=(const UcxFabric&) = delete;
   ~UcxFabric() override {
     stop();
     while (!endings_.empty()) run_endings();
-    if (wake_ >= 0) ForkGuard().close(wake_);
   }
 
   Result<std::string> start() override {
     if (receiver_ == nullptr) {
-      if (wake_ < 0) return Status(Code::out_of_resources, "UCX: no descriptor is left");
+      if (!wake_) return Status(Code::out_of_resources, "UCX: no descriptor is left");
       const auto parameters = choose_parameters(settings_);
       if (!parameters) return parameters.status();
       if (Status status = open(*parameters); !status) {
@@ -89,7 +85,7 @@ class UcxFabric final : public Fabric {
   }
 
   void wake() override {
-    if (!fork_detector_.is_inherited()) eventfd_write(wake_, 1);
+    if (!fork_detector_.is_inherited()) eventfd_write(wake_.get(), 1);
   }
 
  private:
@@ -154,12 +150,12 @@ class UcxFabric final : public Fabric {
       }
       watched_.push_back({worker->is_busy() ? -1 : worker->descriptor(), POLLIN, 0});
     }
-    watched_.push_back({wake_, POLLIN, 0});
+    watched_.push_back({wake_.get(), POLLIN, 0});
     if (poll(watched_.data(), watched_.size(), timeout_ms) <= 0) return;
     for (std::size_t i = 0; i < workers_.size(); ++i) {
       if (watched_[i].revents != 0) workers_[i]->rouse();
     }
-    if (eventfd_t count = 0; watched_.back().revents != 0) eventfd_read(wake_, &count);
+    if (eventfd_t count = 0; watched_.back().revents != 0) eventfd_read(wake_.get(), &count);
   }
 
   void advance() {
@@ -187,7 +183,7 @@ class UcxFabric final : public Fabric {
   UcxSettings settings_;
   Warnings warnings_;
   ForkDetector fork_detector_;
-  int wake_ = -1;
+  const Descriptor wake_{[] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); }};
   Endings endings_;
   std::unique_ptr<Context> context_;
   std::unique_ptr<Receiver> receiver_;
