@@ -83,14 +83,12 @@ class FolderRecords final : public core::cluster::Records {
 
   /// Deletes the histories that have not changed for the longest time.
   void prune(int folder) const {
-    namespace fs = std::filesystem;
-    std::multimap<fs::file_time_type, std::string> by_age;
-    std::error_code error;
-    for (fs::directory_iterator entry(path_of(folder), error), end; !error && entry != end;
-         entry.increment(error)) {
-      std::string name = entry->path().filename();
+    const std::filesystem::path path = path_of(folder);
+    std::multimap<std::filesystem::file_time_type, std::string> by_age;
+    for (const std::string& name : names_in(path)) {
       if (name.starts_with(prefix_) && name.ends_with(core::cluster::history_record_suffix)) {
-        by_age.emplace(entry->last_write_time(error), std::move(name));
+        std::error_code ignored;
+        by_age.emplace(std::filesystem::last_write_time(path / name, ignored), name);
       }
     }
     for (; by_age.size() > max_histories; by_age.erase(by_age.begin())) {

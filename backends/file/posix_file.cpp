@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <climits>
+#include <filesystem>
 #include <new>
 #include <utility>
 
@@ -113,6 +114,17 @@ Descriptor::~Descriptor() {
 
 std::string path_of(int descriptor) {
   return "/proc/self/fd/" + std::to_string(descriptor);
+}
+
+std::vector<std::string> names_in(const std::string& folder, int* error) {
+  std::vector<std::string> names;
+  std::error_code failure;
+  for (std::filesystem::directory_iterator next(folder, failure), end; !failure && next != end;
+       next.increment(failure)) {
+    names.push_back(next->path().filename());
+  }
+  if (error != nullptr) *error = failure.value();
+  return names;
 }
 
 Errno lock(const Descriptor& descriptor) {

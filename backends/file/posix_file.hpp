@@ -35,6 +35,9 @@ class Descriptor {
 /// A path that leads to the open file, wherever it is now and whatever has taken its name.
 std::string path_of(int descriptor);
 
+/// The names in a folder, as far as it can be listed. `error`, if given, gets the `errno` or 0.
+std::vector<std::string> names_in(const std::string& folder, int* error = nullptr);
+
 /// Takes the file's exclusive `flock`, and waits up to a second for it. A process that was just
 /// killed keeps its locks until its last write has landed.
 core::disk::Errno lock(const Descriptor& descriptor);

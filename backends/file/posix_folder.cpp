@@ -64,13 +64,9 @@ class PosixFolder final : public core::disk::Folder {
   }
 
   Result<std::vector<std::string>> list() override {
-    std::vector<std::string> names;
-    std::error_code error;
-    for (std::filesystem::directory_iterator next(path_, error), end; !error && next != end;
-         next.increment(error)) {
-      names.push_back(next->path().filename());
-    }
-    if (error) return failed("list its files", error.value());
+    Errno error = 0;
+    std::vector<std::string> names = names_in(path_, &error);
+    if (error != 0) return failed("list its files", error);
     return names;
   }
 

@@ -44,24 +44,23 @@ bool is_writable_by_others(const struct stat& status) {
 /// that others could open. The nodes restore those. Records cannot be restored, so they are only
 /// made private. No other file is touched.
 bool remove_unsafe_files(const Descriptor& folder) {
-  std::error_code error;
-  for (fs::directory_iterator entry(path_of(folder.get()), error), end; !error && entry != end;
-       entry.increment(error)) {
-    const std::string name = entry->path().filename();
+  int error = 0;
+  for (const std::string& name : names_in(path_of(folder.get()), &error)) {
     const bool is_kvactors =
         name == credential_name || name.starts_with("cluster-") || name.ends_with(socket_suffix);
     struct stat status {};
-    if (!is_kvactors || lstat(entry->path().c_str(), &status) != 0) continue;
+    if (!is_kvactors || fstatat(folder.get(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0)
+      continue;
     const bool is_exposed = S_ISREG(status.st_mode) && (status.st_mode & (S_IRWXG | S_IRWXO)) != 0;
     const bool is_replaceable = name == credential_name || name.ends_with(".lock");
     if (status.st_uid != geteuid() || (is_exposed && is_replaceable)) {
-      unlink(entry->path().c_str());
+      unlinkat(folder.get(), name.c_str(), 0);
     } else if (is_exposed) {
       claim_own_file(folder.get(), name);
     }
   }
-  errno = error.value();
-  return !error;
+  errno = error;
+  return error == 0;
 }
 
 /// Other nodes trust the folder as soon as it is private, so it is cleaned before that. The second
@@ -185,10 +184,7 @@ void HostFolder::remove_stale_files() const {
   const auto folder = open();
   if (!folder) return;
   const int at = (*folder)->get();
-  std::error_code error;
-  for (fs::directory_iterator entry(path(), error), end; !error && entry != end;
-       entry.increment(error)) {
-    const std::string name = entry->path().filename();
+  for (const std::string& name : names_in(path())) {
     struct stat status {};
     if (fstatat(at, name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) continue;
     const bool is_dead = S_ISSOCK(status.st_mode) && name.ends_with(socket_suffix) &&

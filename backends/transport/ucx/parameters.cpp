@@ -3,19 +3,17 @@
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
-#include <filesystem>
 #include <vector>
 
 #include <arpa/inet.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 
+#include "backends/file/posix_file.hpp"
 #include "core/devices/system_error.hpp"
 
 namespace kvactor::backends::ucx {
 namespace {
-
-namespace fs = std::filesystem;
 
 Parameters::Values tuned_defaults() {
   return {
@@ -83,19 +81,10 @@ Result<Parameters::Values> parse(std::string_view engine_config) {
   return values;
 }
 
-std::vector<std::string> names_in(const fs::path& folder) {
-  std::vector<std::string> names;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
-    names.push_back(entry->path().filename());
-  }
-  return names;
-}
-
 /// UCX names an RDMA device by its ports. Any other name gives nothing.
 std::string ports_of(const std::string& device) {
   std::string list;
-  for (const auto& port : names_in(fs::path("/sys/class/infiniband") / device / "ports")) {
+  for (const auto& port : names_in("/sys/class/infiniband/" + device + "/ports")) {
     list += fmt::format(",{}:{}", device, port);
   }
   return list;
@@ -140,7 +129,7 @@ Result<std::string> devices_at(const std::string& address) {
     if (!has_address(*interface, address)) continue;
     // An alias is called "eth0:1".
     std::string list(interface->ifa_name, std::strcspn(interface->ifa_name, ":"));
-    for (const auto& device : names_in(fs::path("/sys/class/net") / list / "device/infiniband")) {
+    for (const auto& device : names_in("/sys/class/net/" + list + "/device/infiniband")) {
       list += ports_of(device);
     }
     return list;

@@ -1,7 +1,6 @@
 #include "backends/transport/ucx/sockets.hpp"
 
 #include <cstdlib>
-#include <filesystem>
 #include <fstream>
 #include <string>
 
@@ -13,6 +12,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "backends/file/posix_file.hpp"
 #include "backends/process/fork.hpp"
 
 namespace kvactor::backends::ucx {
@@ -41,11 +41,9 @@ void close_in_child() {
 
 Sockets listening_sockets() {
   Sockets found;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry("/proc/self/fd", error), end; entry != end;
-       entry.increment(error)) {
+  for (const std::string& name : names_in("/proc/self/fd")) {
     int descriptor = -1;
-    if (!absl::SimpleAtoi(entry->path().filename().string(), &descriptor)) continue;
+    if (!absl::SimpleAtoi(name, &descriptor)) continue;
     int listens = 0;
     socklen_t size = sizeof listens;
     if (getsockopt(descriptor, SOL_SOCKET, SO_ACCEPTCONN, &listens, &size) != 0) continue;
