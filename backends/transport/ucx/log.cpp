@@ -6,6 +6,8 @@
 #include <string_view>
 #include <utility>
 
+#include <fmt/ranges.h>
+
 namespace kvactor::backends::ucx {
 namespace {
 
@@ -30,9 +32,7 @@ Log::~Log() {
 }
 
 std::string Log::details() const {
-  std::string text;
-  for (const std::string& line : lines_) text += (text.empty() ? " (" : "; ") + line;
-  return text.empty() ? text : text + ")";
+  return lines_.empty() ? "" : fmt::format(" ({})", fmt::join(lines_, "; "));
 }
 
 ucs_log_func_rc_t Log::handle(const char*, unsigned, const char*, ucs_log_level_t level,

@@ -5,6 +5,8 @@
 #include <cstring>
 #include <vector>
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_split.h>
 #include <arpa/inet.h>
 #include <ifaddrs.h>
 #include <net/if.h>
@@ -41,23 +43,13 @@ bool is_in_environment(const std::string& key) {
   return std::getenv(("UCX_" + key).c_str()) != nullptr;
 }
 
-std::string trim(std::string_view text) {
-  const std::size_t first = text.find_first_not_of(' ');
-  if (first == text.npos) return {};
-  return std::string(text.substr(first, text.find_last_not_of(' ') + 1 - first));
-}
-
-std::vector<std::string> items_of(std::string_view list) {
-  std::vector<std::string> items;
-  while (!list.empty()) {
-    const std::size_t comma = list.find(',');
-    if (std::string item = trim(list.substr(0, comma)); !item.empty()) items.push_back(item);
-    list.remove_prefix(comma == list.npos ? list.size() : comma + 1);
-  }
+std::vector<std::string> items_of(const std::string& list) {
+  std::vector<std::string> items = absl::StrSplit(list, ',', absl::SkipWhitespace());
+  for (std::string& item : items) absl::StripAsciiWhitespace(&item);
   return items;
 }
 
-Result<Parameters::Values> parse(std::string_view engine_config) {
+Result<Parameters::Values> parse(const std::string& engine_config) {
   Parameters::Values values;
   std::string* last = nullptr;
   for (const std::string& item : items_of(engine_config)) {
@@ -69,14 +61,14 @@ Result<Parameters::Values> parse(std::string_view engine_config) {
       *last += "," + item;
       continue;
     }
-    std::string key = trim(item.substr(0, equals));
+    std::string key(absl::StripAsciiWhitespace(item.substr(0, equals)));
     if (key.starts_with("UCX_")) key.erase(0, 4);
     if (fixed_values().contains(key.starts_with("TCP_") ? key : "TCP_" + key)) {
       return core::refuse(Code::invalid_config,
                           "UCX's engine_config: {}: every node must have kvactor's own value",
                           item);
     }
-    last = &(values[key] = trim(item.substr(equals + 1)));
+    last = &(values[key] = std::string(absl::StripAsciiWhitespace(item.substr(equals + 1))));
   }
   return values;
 }
@@ -90,7 +82,7 @@ std::string ports_of(const std::string& device) {
   return list;
 }
 
-std::string listed_devices(std::string_view device_list) {
+std::string listed_devices(const std::string& device_list) {
   std::string list;
   for (const std::string& device : items_of(device_list)) {
     const std::string ports = ports_of(device);
