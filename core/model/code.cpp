@@ -2,80 +2,52 @@
 
 namespace kvactor {
 
+// A switch and not a table, so that the compiler warns of a code that is missing.
+#define KVACTOR_NAME_CASE(name) \
+  case Code::name:              \
+    return #name
+
 std::string_view to_string(Code code) noexcept {
   switch (code) {
-    case Code::ok:
-      return "ok";
-    case Code::invalid_argument:
-      return "invalid_argument";
-    case Code::invalid_config:
-      return "invalid_config";
-    case Code::already_configured:
-      return "already_configured";
-    case Code::kind_not_found:
-      return "kind_not_found";
-    case Code::overloaded:
-      return "overloaded";
-    case Code::internal_error:
-      return "internal_error";
-    case Code::sdk_timeout:
-      return "sdk_timeout";
-    case Code::no_space:
-      return "no_space";
-    case Code::invalid_address:
-      return "invalid_address";
-    case Code::invalid_buffers:
-      return "invalid_buffers";
-    case Code::unsupported_memory_type:
-      return "unsupported_memory_type";
-    case Code::file_io_error:
-      return "file_io_error";
-    case Code::cuda_memcpy_error:
-      return "cuda_memcpy_error";
-    case Code::cuda_stream_create_error:
-      return "cuda_stream_create_error";
-    case Code::cuda_stream_synchronize_error:
-      return "cuda_stream_synchronize_error";
-    case Code::cuda_stream_destroy_error:
-      return "cuda_stream_destroy_error";
-    case Code::cuda_host_register_error:
-      return "cuda_host_register_error";
-    case Code::miss:
-      return "miss";
-    case Code::cancelled:
-      return "cancelled";
-    case Code::shut_down:
-      return "shut_down";
-    case Code::skipped:
-      return "skipped";
-    case Code::already_stored:
-      return "already_stored";
-    case Code::being_written:
-      return "being_written";
-    case Code::session_ended:
-      return "session_ended";
-    case Code::voided:
-      return "voided";
-    case Code::not_written:
-      return "not_written";
-    case Code::out_of_resources:
-      return "out_of_resources";
-    case Code::buffers_not_released:
-      return "buffers_not_released";
-    case Code::checksum_mismatch:
-      return "checksum_mismatch";
-    case Code::unreachable:
-      return "unreachable";
-    case Code::not_leader:
-      return "not_leader";
-    case Code::bad_credential:
-      return "bad_credential";
-    case Code::incompatible:
-      return "incompatible";
-    case Code::incomplete:
-      return "incomplete";
+    KVACTOR_NAME_CASE(ok);
+    KVACTOR_NAME_CASE(invalid_argument);
+    KVACTOR_NAME_CASE(invalid_config);
+    KVACTOR_NAME_CASE(already_configured);
+    KVACTOR_NAME_CASE(kind_not_found);
+    KVACTOR_NAME_CASE(overloaded);
+    KVACTOR_NAME_CASE(internal_error);
+    KVACTOR_NAME_CASE(sdk_timeout);
+    KVACTOR_NAME_CASE(no_space);
+    KVACTOR_NAME_CASE(invalid_address);
+    KVACTOR_NAME_CASE(invalid_buffers);
+    KVACTOR_NAME_CASE(unsupported_memory_type);
+    KVACTOR_NAME_CASE(file_io_error);
+    KVACTOR_NAME_CASE(cuda_memcpy_error);
+    KVACTOR_NAME_CASE(cuda_stream_create_error);
+    KVACTOR_NAME_CASE(cuda_stream_synchronize_error);
+    KVACTOR_NAME_CASE(cuda_stream_destroy_error);
+    KVACTOR_NAME_CASE(cuda_host_register_error);
+    KVACTOR_NAME_CASE(miss);
+    KVACTOR_NAME_CASE(cancelled);
+    KVACTOR_NAME_CASE(shut_down);
+    KVACTOR_NAME_CASE(skipped);
+    KVACTOR_NAME_CASE(already_stored);
+    KVACTOR_NAME_CASE(being_written);
+    KVACTOR_NAME_CASE(session_ended);
+    KVACTOR_NAME_CASE(voided);
+    KVACTOR_NAME_CASE(not_written);
+    KVACTOR_NAME_CASE(out_of_resources);
+    KVACTOR_NAME_CASE(buffers_not_released);
+    KVACTOR_NAME_CASE(checksum_mismatch);
+    KVACTOR_NAME_CASE(unreachable);
+    KVACTOR_NAME_CASE(not_leader);
+    KVACTOR_NAME_CASE(bad_credential);
+    KVACTOR_NAME_CASE(incompatible);
+    KVACTOR_NAME_CASE(incomplete);
   }
   return "unknown";
 }
+
+#undef KVACTOR_NAME_CASE
 
 }  // namespace kvactor

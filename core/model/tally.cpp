@@ -9,6 +9,39 @@
 namespace kvactor::core {
 namespace {
 
+struct Explanation {
+  Code code;
+  const char* text;
+};
+
+constexpr Explanation explanations[] = {
+    {Code::miss, "it is not in the cache"},
+    {Code::sdk_timeout, "the deadline passed"},
+    {Code::cancelled, "the operation was cancelled"},
+    {Code::shut_down, "the runtime has shut down"},
+    {Code::overloaded, "other operations hold the pool's room (memory.size)"},
+    {Code::no_space,
+     "there is no room for it behind the blocks before it (memory.size, "
+     "memory.max_blocks; write sessions may hold half of the pool)"},
+    {Code::session_ended, "the write session has expired or was finished"},
+    {Code::voided, "it was removed, or the cache was reset, during the operation"},
+    {Code::not_written, "the session was finished before all its parts were written"},
+    {Code::out_of_resources, "the system is out of memory"},
+    {Code::file_io_error, "the disk could not read it, and it has been dropped"},
+    {Code::checksum_mismatch,
+     "its bytes were damaged: on disk, from where it has been dropped, or on the network"},
+    {Code::unreachable, "the leader, or another node that it needs, could not be reached"},
+    {Code::not_leader, "the cluster's leader has changed"},
+    {Code::cuda_memcpy_error, "CUDA refused to queue its copy"},
+    {Code::cuda_stream_create_error, "CUDA could not create a stream"},
+    {Code::cuda_stream_synchronize_error, "the GPU has failed"},
+    {Code::cuda_host_register_error,
+     "CUDA could not pin a small buffer for its copies (ulimit -l)"},
+    {Code::buffers_not_released,
+     "a GPU has hung with a copy in flight; the buffers are NOT released, and must never "
+     "be reused"},
+};
+
 int weight(Code code) {
   switch (code) {
     case Code::skipped:
@@ -69,50 +102,8 @@ Report Tally::take_report() {
 }
 
 const char* explain(Code code) {
-  switch (code) {
-    case Code::miss:
-      return "it is not in the cache";
-    case Code::sdk_timeout:
-      return "the deadline passed";
-    case Code::cancelled:
-      return "the operation was cancelled";
-    case Code::shut_down:
-      return "the runtime has shut down";
-    case Code::overloaded:
-      return "other operations hold the pool's room (memory.size)";
-    case Code::no_space:
-      return "there is no room for it behind the blocks before it (memory.size, "
-             "memory.max_blocks; write sessions may hold half of the pool)";
-    case Code::session_ended:
-      return "the write session has expired or was finished";
-    case Code::voided:
-      return "it was removed, or the cache was reset, during the operation";
-    case Code::not_written:
-      return "the session was finished before all its parts were written";
-    case Code::out_of_resources:
-      return "the system is out of memory";
-    case Code::file_io_error:
-      return "the disk could not read it, and it has been dropped";
-    case Code::checksum_mismatch:
-      return "its bytes were damaged: on disk, from where it has been dropped, or on the network";
-    case Code::unreachable:
-      return "the leader, or another node that it needs, could not be reached";
-    case Code::not_leader:
-      return "the cluster's leader has changed";
-    case Code::cuda_memcpy_error:
-      return "CUDA refused to queue its copy";
-    case Code::cuda_stream_create_error:
-      return "CUDA could not create a stream";
-    case Code::cuda_stream_synchronize_error:
-      return "the GPU has failed";
-    case Code::cuda_host_register_error:
-      return "CUDA could not pin a small buffer for its copies (ulimit -l)";
-    case Code::buffers_not_released:
-      return "a GPU has hung with a copy in flight; the buffers are NOT released, and must never "
-             "be reused";
-    default:
-      return "the runtime could not carry it out";
-  }
+  const auto* found = std::ranges::find(explanations, code, &Explanation::code);
+  return found != std::end(explanations) ? found->text : "the runtime could not carry it out";
 }
 
 }  // namespace kvactor::core
