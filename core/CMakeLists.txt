@@ -3,7 +3,7 @@ kvactor_library(core
     model/code.cpp model/keys.cpp model/selection.cpp model/shape.cpp model/tally.cpp
     index/directory.cpp index/hash_index.cpp index/match.cpp index/table_allocator.cpp
     pool/geometry.cpp pool/inventory.cpp pool/pool.cpp pool/slab_allocator.cpp
-    eviction/lru.cpp eviction/policies.cpp
+    eviction/lru.cpp eviction/policy.cpp
     eviction/adaptive/adaptive.cpp eviction/adaptive/forecast.cpp eviction/adaptive/guard.cpp
     eviction/adaptive/history.cpp eviction/adaptive/life_table.cpp eviction/adaptive/runs.cpp
     eviction/adaptive/sampler.cpp eviction/adaptive/victims.cpp

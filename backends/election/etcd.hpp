@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "core/cluster/devices.hpp"
-#include "core/cluster/records.hpp"
 
 namespace kvactor::backends {
 

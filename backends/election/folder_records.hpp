@@ -4,7 +4,7 @@
 #include <string>
 
 #include "backends/transport/host_folder.hpp"
-#include "core/cluster/records.hpp"
+#include "core/cluster/devices.hpp"
 
 namespace kvactor::backends::net {
 

@@ -1,5 +1,3 @@
-#include "backends/election/lock_election.hpp"
-
 #include <cerrno>
 #include <thread>
 
@@ -8,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "backends/election/elections.hpp"
 #include "backends/file/small_files.hpp"
 #include "core/model/keys.hpp"
 #include "core/model/refusal.hpp"

@@ -1,7 +1,6 @@
-#include "backends/election/port_elections.hpp"
-
 #include <cerrno>
 
+#include "backends/election/elections.hpp"
 #include "backends/file/small_files.hpp"
 #include "backends/transport/socket.hpp"
 #include "core/model/refusal.hpp"

@@ -9,7 +9,7 @@
 #include "app/output/figures.hpp"
 #include "app/output/progress.hpp"
 #include "cli/replay/simulation.hpp"
-#include "core/eviction/policies.hpp"
+#include "core/eviction/policy.hpp"
 #include "runtime/config/quantities.hpp"
 
 namespace kvactor::cli {

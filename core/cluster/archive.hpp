@@ -6,9 +6,9 @@
 #include <optional>
 #include <string>
 
+#include "core/cluster/devices.hpp"
 #include "core/cluster/disk_list.hpp"
 #include "core/cluster/history.hpp"
-#include "core/cluster/records.hpp"
 #include "kvactor/key.hpp"
 
 namespace kvactor::core::cluster {

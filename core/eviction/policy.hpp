@@ -1,9 +1,12 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <memory>
 #include <span>
+#include <string_view>
 
 #include <absl/functional/function_ref.h>
 
@@ -46,5 +49,11 @@ class Policy {
   /// may erase the entry that it is given.
   virtual void offer_victims(absl::FunctionRef<bool(EntryId)> visit) = 0;
 };
+
+/// The values of `memory.policy`.
+inline constexpr std::array<std::string_view, 2> policy_names{"lru", "adaptive"};
+
+/// Requires one of `policy_names`.
+std::unique_ptr<Policy> make_policy(std::string_view name);
 
 }  // namespace kvactor::core

@@ -1,5 +1,3 @@
-#include "runtime/config/environment.hpp"
-
 #include <algorithm>
 #include <functional>
 #include <string_view>
@@ -9,6 +7,7 @@
 #include "core/observe/log.hpp"
 #include "runtime/config/backend_table.hpp"
 #include "runtime/config/fields.hpp"
+#include "runtime/config/layers.hpp"
 #include "runtime/config/text.hpp"
 
 namespace kvactor::config {

@@ -1,5 +1,3 @@
-#include "runtime/config/file.hpp"
-
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
@@ -7,6 +5,7 @@
 
 #include "core/devices/system_error.hpp"
 #include "runtime/config/fields.hpp"
+#include "runtime/config/layers.hpp"
 #include "runtime/config/text.hpp"
 
 namespace kvactor::config {

@@ -8,9 +8,8 @@
 
 #include "core/pool/geometry.hpp"
 #include "runtime/config/backend_table.hpp"
-#include "runtime/config/environment.hpp"
 #include "runtime/config/fields.hpp"
-#include "runtime/config/file.hpp"
+#include "runtime/config/layers.hpp"
 #include "runtime/config/quantities.hpp"
 #include "runtime/config/text.hpp"
 

@@ -5,8 +5,7 @@
 #include <filesystem>
 #include <optional>
 
-#include "backends/election/lock_election.hpp"
-#include "backends/election/port_elections.hpp"
+#include "backends/election/elections.hpp"
 #include "backends/transport/pool_passing.hpp"
 #include "runtime/links/blocking_actor.hpp"
 #include "runtime/links/credential.hpp"

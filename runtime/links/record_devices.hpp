@@ -1,7 +1,7 @@
 #pragma once
 
+#include "core/cluster/devices.hpp"
 #include "core/cluster/node.hpp"
-#include "core/cluster/records.hpp"
 #include "runtime/config/settings.hpp"
 
 namespace kvactor::detail {

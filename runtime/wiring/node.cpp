@@ -7,7 +7,7 @@
 #include "backends/memory/shared_memory.hpp"
 #include "backends/process/headroom.hpp"
 #include "backends/process/standard_streams.hpp"
-#include "core/eviction/policies.hpp"
+#include "core/eviction/policy.hpp"
 #include "core/model/keys.hpp"
 #include "core/model/tally.hpp"
 #include "cuda/gpus.hpp"

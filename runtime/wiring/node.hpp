@@ -10,7 +10,6 @@
 #include "actors/transfer/providers.hpp"
 #include "core/cluster/devices.hpp"
 #include "core/cluster/node.hpp"
-#include "core/cluster/records.hpp"
 #include "core/devices/gpu.hpp"
 #include "core/devices/host.hpp"
 #include "core/eviction/policy.hpp"

@@ -5,8 +5,7 @@
 #include <utf8cpp/utf8.h>
 
 #include "runtime/config/backend_table.hpp"
-#include "runtime/config/environment.hpp"
-#include "runtime/config/file.hpp"
+#include "runtime/config/layers.hpp"
 #include "runtime/config/quantities.hpp"
 #include "runtime/config/settings.hpp"
 #include "tair/config/config.hpp"

@@ -5,7 +5,7 @@
 #include <string>
 #include <utility>
 
-#include "core/cluster/records.hpp"
+#include "core/cluster/devices.hpp"
 
 namespace kvactor::test {
 

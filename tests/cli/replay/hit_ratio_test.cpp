@@ -8,7 +8,7 @@
 #include "cli/replay/replay_setup.hpp"
 #include "cli/replay/simulation.hpp"
 #include "cli/replay/sweep.hpp"
-#include "core/eviction/policies.hpp"
+#include "core/eviction/policy.hpp"
 #include "tests/cli/replay/workloads.hpp"
 #include "tests/support/catch.hpp"
 

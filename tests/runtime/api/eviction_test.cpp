@@ -1,5 +1,5 @@
 #include "core/eviction/lru.hpp"
-#include "core/eviction/policies.hpp"
+#include "core/eviction/policy.hpp"
 #include "core/pool/geometry.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/world.hpp"

@@ -2,7 +2,7 @@
 #include <map>
 #include <random>
 
-#include "core/eviction/policies.hpp"
+#include "core/eviction/policy.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/world.hpp"
 

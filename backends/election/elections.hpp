@@ -1,16 +1,24 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
 #include "backends/election/etcd.hpp"
 #include "backends/transport/addresses.hpp"
-#include "backends/transport/listener.hpp"
+#include "backends/transport/host_folder.hpp"
 
-// Elections whose winner listens on a TCP port, for as long as it leads.
+// The ways to choose a leader. The winner listens on a socket for as long as it leads.
 
 namespace kvactor::backends::net {
 
-/// The leader is whoever has bound its address, among the nodes that are configured to try.
+/// The leader is whoever has locked the cluster's file in the folder. Its address is the path of a
+/// Unix socket there, whose name it writes into that file.
+std::unique_ptr<core::cluster::Election> make_lock_election(HostFolder folder,
+                                                            const std::string& cluster,
+                                                            core::cluster::NodeId node,
+                                                            Acceptor acceptor, bool may_lead);
+
+/// The leader is whoever has bound its TCP address, among the nodes that are configured to try.
 std::unique_ptr<core::cluster::Election> make_fixed_election(Addresses addresses,
                                                              Acceptor acceptor);
 

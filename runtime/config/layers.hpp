@@ -7,7 +7,13 @@
 #include "kvactor/config.hpp"
 #include "kvactor/result.hpp"
 
+// The two layers that lie between the defaults and the caller's `Config`.
+
 namespace kvactor::config {
+
+/// Reads a TOML or JSON file into `config`. Of a KVBM file it takes the `nixl` table, and adds a
+/// warning that names the others.
+Status read_file(const std::string& path, Config& config, std::vector<std::string>& warnings);
 
 using Variables = std::map<std::string, std::string>;
 

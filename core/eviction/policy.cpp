@@ -1,4 +1,4 @@
-#include "core/eviction/policies.hpp"
+#include "core/eviction/policy.hpp"
 
 #include "core/assert.hpp"
 #include "core/eviction/adaptive/adaptive.hpp"
