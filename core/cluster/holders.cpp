@@ -83,7 +83,7 @@ void Holders::apply(Holder holder, std::span<const Change> changes) {
   visit_prefetched(by_part_, changes, [&](std::size_t i, Table& table, const Key& key) {
     const std::pair step{group_at(table, key), changes[i].is_held != 0};
     const auto [from, is_held] = step;
-    if (!is_held && (from == nobody || groups_[from].members.second != 0)) return true;
+    if (!is_held && (from == nobody || groups_[from].members.second != 0)) return;
     if (step != last) {
       List holders = live_holders(from);
       auto* const place = std::ranges::lower_bound(holders, holder);
@@ -94,7 +94,6 @@ void Holders::apply(Holder holder, std::span<const Change> changes) {
       last = step;
     }
     assign(table, key, next);
-    return true;
   });
 }
 
@@ -118,14 +117,13 @@ std::vector<Code> Holders::reserve(Holder holder, WriteId write, std::span<const
   visit_prefetched(by_part_, items, [&](std::size_t i, Table& table, const Key& key) {
     if (const Code found = state(group_at(table, key), now); found != Code::miss) {
       codes[i] = found == Code::ok ? Code::already_stored : found;
-      return true;
+      return;
     }
     if (own == nobody) {
       own = intern({{holder}, write});
       groups_[own].expiry = expiry;
     }
     if (!assign(table, key, own)) codes[i] = Code::out_of_resources;
-    return true;
   });
   return codes;
 }
@@ -137,7 +135,6 @@ void Holders::release(Holder holder, WriteId write, std::span<const Item> items)
       by_part_, items,
       [&, own = found->second](std::size_t /*i*/, Table& table, const Key& key) {
         if (group_at(table, key) == own) assign(table, key, nobody);
-        return true;
       },
       Intent::erase);
 }
@@ -148,7 +145,6 @@ std::vector<Code> Holders::remove(std::span<const Item> items, Time now) {
     const Code found = state(group_at(table, key), now);
     if (found == Code::miss) codes[i] = Code::miss;
     if (found == Code::being_written) assign(table, key, nobody);
-    return true;
   });
   return codes;
 }

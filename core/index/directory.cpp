@@ -26,7 +26,6 @@ void Directory::restore(std::span<const Written> stored) {
   visit_prefetched(by_part_, stored, [&](std::size_t i, Table& table, const Key& key) {
     const Entry entry = entry_of(stored[i].write, State::stored);
     if (Entry* found = table.insert(key, entry).first) *found = entry;
-    return true;
   });
 }
 
@@ -47,7 +46,6 @@ std::vector<Code> Directory::inspect(std::span<const Item> items) {
     if (const Entry* entry = table.find(key)) {
       codes[i] = is_stored(*entry) ? Code::ok : Code::being_written;
     }
-    return true;
   });
   return codes;
 }
@@ -61,7 +59,6 @@ std::vector<Code> Directory::reserve(WriteId write, std::span<const Item> items)
     } else if (!inserted) {
       codes[i] = is_stored(*entry) ? Code::already_stored : Code::being_written;
     }
-    return true;
   });
   return codes;
 }
@@ -71,7 +68,6 @@ void Directory::release(WriteId write, std::span<const Item> items) {
       by_part_, items,
       [&](std::size_t /*i*/, Table& table, const Key& key) {
         if (find(table, key, write, State::reserved) != nullptr) table.erase(key);
-        return true;
       },
       Intent::erase);
 }
@@ -80,27 +76,25 @@ std::vector<Code> Directory::check(WriteId write, std::span<const Item> items) {
   std::vector<Code> codes(items.size(), Code::ok);
   visit_prefetched(by_part_, items, [&](std::size_t i, Table& table, const Key& key) {
     if (find(table, key, write, State::reserved) == nullptr) codes[i] = Code::voided;
-    return true;
   });
   return codes;
 }
 
 void Directory::confirm(WriteId write, std::span<const Item> items, std::span<Code> codes) {
   visit_prefetched(by_part_, items, [&](std::size_t i, Table& table, const Key& key) {
-    if (codes[i] != Code::ok) return true;
+    if (codes[i] != Code::ok) return;
     if (Entry* entry = find(table, key, write, State::reserved)) {
       *entry = entry_of(write, State::confirmed);
     } else {
       codes[i] = Code::voided;
     }
-    return true;
   });
 }
 
 void Directory::settle(WriteId write, std::span<const Item> items, std::span<const Code> confirmed,
                        std::span<Code> codes) {
   visit_prefetched(by_part_, items, [&](std::size_t i, Table& table, const Key& key) {
-    if (confirmed[i] != Code::ok) return true;
+    if (confirmed[i] != Code::ok) return;
     Entry* entry = find(table, key, write, State::confirmed);
     if (entry == nullptr) {
       if (codes[i] == Code::ok) codes[i] = Code::voided;
@@ -110,7 +104,6 @@ void Directory::settle(WriteId write, std::span<const Item> items, std::span<con
     } else {
       table.erase(key);
     }
-    return true;
   });
   publish();
 }
@@ -119,10 +112,9 @@ void Directory::forget(std::span<const Written> evicted) {
   visit_prefetched(
       by_part_, evicted,
       [&](std::size_t i, Table& table, const Key& key) {
-        if (find(table, key, evicted[i].write, State::stored) == nullptr) return true;
+        if (find(table, key, evicted[i].write, State::stored) == nullptr) return;
         table.erase(key);
         note(key, evicted[i].part, BlockEvent::Kind::evicted);
-        return true;
       },
       Intent::erase);
   publish();
@@ -138,7 +130,6 @@ std::vector<Code> Directory::remove(std::span<const Item> items) {
           table.erase(key);
           codes[i] = Code::ok;
         }
-        return true;
       },
       Intent::erase);
   publish();

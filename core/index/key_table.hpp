@@ -7,6 +7,7 @@
 #include <limits>
 #include <new>
 #include <span>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -182,9 +183,9 @@ bool scan(std::vector<KeyTable<Value>>& by_part, Cursor& cursor, std::size_t ste
 /// does not.
 enum class Intent : std::uint8_t { find_or_insert, erase };
 
-/// Calls `visit(index, table of its part, key)` for each item until it returns false. Where the
-/// items' records are not adjacent, later lookups are prefetched, so that their cache misses
-/// overlap.
+/// Calls `visit(index, table of its part, key)` for each item. A visitor that returns a `bool`
+/// stops with false. Where the items' records are not adjacent, later lookups are prefetched, so
+/// that their cache misses overlap.
 template <class Value, class Keyed, class Visit>
 void visit_prefetched(std::vector<KeyTable<Value>>& by_part, std::span<const Keyed> items,
                       Visit visit, Intent intent = Intent::find_or_insert) {
@@ -205,7 +206,11 @@ void visit_prefetched(std::vector<KeyTable<Value>>& by_part, std::span<const Key
     if (const std::size_t soon = i + records_ahead; strays > records_ahead && soon < items.size()) {
       __builtin_prefetch(by_part[items[soon].part].record_address(items[soon].key));
     }
-    if (!visit(i, table, items[i].key)) return;
+    if constexpr (std::is_void_v<decltype(visit(i, table, items[i].key))>) {
+      visit(i, table, items[i].key);
+    } else if (!visit(i, table, items[i].key)) {
+      return;
+    }
   }
 }
 
