@@ -1,7 +1,5 @@
 #include "cuda/event.hpp"
 
-#include "core/model/refusal.hpp"
-
 namespace kvactor::cuda {
 namespace {
 

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <mutex>
-#include <new>
 #include <utility>
 
 namespace kvactor::backends {

@@ -1,6 +1,5 @@
 #include "core/copy/copy_job.hpp"
 
-#include <algorithm>
 #include <utility>
 
 namespace kvactor::core {
