@@ -8,7 +8,6 @@
 
 #include "backends/election/elections.hpp"
 #include "backends/file/small_files.hpp"
-#include "core/model/keys.hpp"
 #include "core/model/refusal.hpp"
 
 namespace kvactor::backends::net {
@@ -128,10 +127,8 @@ std::unique_ptr<core::cluster::Election> make_lock_election(HostFolder folder,
                                                             const std::string& cluster,
                                                             core::cluster::NodeId node,
                                                             Acceptor acceptor, bool may_lead) {
-  const Key key = core::digest(cluster);
-  return std::make_unique<LockElection>(
-      std::move(folder), fmt::format("cluster-{:016x}{:016x}.lock", key.high, key.low),
-      socket_name(node, "leader"), std::move(acceptor), may_lead);
+  return std::make_unique<LockElection>(std::move(folder), cluster_prefix(cluster) + "lock",
+                                        socket_name(node, "leader"), std::move(acceptor), may_lead);
 }
 
 }  // namespace kvactor::backends::net

@@ -195,6 +195,11 @@ void HostFolder::remove_stale_files() const {
   }
 }
 
+std::string cluster_prefix(const std::string& cluster) {
+  const Key key = core::digest(cluster);
+  return fmt::format("cluster-{:016x}{:016x}.", key.high, key.low);
+}
+
 std::string socket_name(core::cluster::NodeId node, const std::string& purpose) {
   return fmt::format("{}-{:016x}{}", purpose, node, socket_suffix);
 }

@@ -59,6 +59,9 @@ inline constexpr const char* credential_name = "credential.pem";
 /// link or another user's file, `errno` is `EPERM`.
 Descriptor claim_own_file(int folder, const std::string& path);
 
+/// What the names of a cluster's lock and records begin with.
+std::string cluster_prefix(const std::string& cluster);
+
 /// The file name of a node's socket. No other node ever uses it, so a socket that refuses
 /// connections can be deleted.
 std::string socket_name(core::cluster::NodeId node, const std::string& purpose);

@@ -7,10 +7,11 @@
 #include "backends/election/folder_records.hpp"
 #include "backends/file/posix_folder.hpp"
 #include "backends/file/small_files.hpp"
-#include "core/model/keys.hpp"
 
 namespace kvactor::detail {
 namespace {
+
+namespace net = backends::net;
 
 /// The vLLM connector gives each start of an engine a cluster of its own, with such a name.
 constexpr std::string_view one_run_prefix = "one-run-";
@@ -22,20 +23,15 @@ class NoRecords final : public core::cluster::Records {
   Status write(const std::string& /*name*/, const std::string& /*bytes*/) override { return {}; }
 };
 
-std::string record_prefix(const std::string& cluster) {
-  const Key key = core::digest(cluster);
-  return fmt::format("cluster-{:016x}{:016x}.", key.high, key.low);
-}
-
 /// Nodes meet in /tmp unless a folder is named, but a reboot may empty that.
-backends::net::HostFolder durable_folder(const config::Settings::Cluster& cluster) {
+net::HostFolder durable_folder(const config::Settings::Cluster& cluster) {
   if (!cluster.folder) {
-    backends::net::HostFolder folder(fmt::format("/var/tmp/kvactor-{}", geteuid()));
+    net::HostFolder folder(fmt::format("/var/tmp/kvactor-{}", geteuid()));
     // A lack of descriptors is temporary, and is no reason to switch to another folder.
     const Code code = folder.open().code();
     if (code == Code::ok || code == Code::out_of_resources) return folder;
   }
-  return backends::net::HostFolder(cluster.folder);
+  return net::HostFolder(cluster.folder);
 }
 
 }  // namespace
@@ -61,16 +57,16 @@ Result<core::cluster::RecordDevices> open_records(const config::Settings& settin
     const std::optional<std::string>& address = cluster.leader ? cluster.leader : cluster.listen;
     // This must differ from `name`, which a disk's records use, since both may be in one folder.
     const std::string which =
-        address ? fmt::format("{}:{}", name, backends::net::port_of(*address)) : name + ':';
+        address ? fmt::format("{}:{}", name, net::port_of(*address)) : name + ':';
     devices.cluster =
-        backends::net::make_host_records(durable_folder(cluster), record_prefix(which), node);
+        net::make_host_records(durable_folder(cluster), net::cluster_prefix(which), node);
     devices.keeps_removed_keys = true;
   }
   if (settings.disk.path) {
     const Result<std::string> path = backends::locate_folder(*settings.disk.path);
     if (!path) return path.status();
-    devices.disk = backends::net::make_disk_records(*path, record_prefix(name));
-    devices.place = backends::net::host_name() + ':' + *path;
+    devices.disk = net::make_disk_records(*path, net::cluster_prefix(name));
+    devices.place = net::host_name() + ':' + *path;
   }
   return devices;
 }
