@@ -5,14 +5,14 @@ namespace kvactor::core {
 namespace {
 
 enum class State : std::uint8_t { reserved, confirmed, stored };
-constexpr std::uint64_t states = 4;
+constexpr std::uint64_t state_count = 4;
 
 std::uint64_t entry_of(WriteId write, State state) {
-  return write * states + static_cast<std::uint64_t>(state);
+  return write * state_count + static_cast<std::uint64_t>(state);
 }
 
 bool is_stored(std::uint64_t entry) {
-  return entry % states == static_cast<std::uint64_t>(State::stored);
+  return entry % state_count == static_cast<std::uint64_t>(State::stored);
 }
 
 std::uint64_t* find(KeyTable<std::uint64_t>& table, const Key& key, WriteId write, State state) {
