@@ -3,7 +3,6 @@
 #include <openssl/crypto.h>
 
 #include "app/process/scratch_folder.hpp"
-#include "backends/election/etcd/socket.hpp"
 #include "tests/backends/election/candidate.hpp"
 #include "tests/backends/http/fake_server.hpp"
 #include "tests/support/exit.hpp"
