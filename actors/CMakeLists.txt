@@ -1,6 +1,7 @@
 kvactor_library(actors
   SOURCES
-    copy_stream.cpp disk_io.cpp gpu_stream.cpp meta_lookup.cpp pool_pinner.cpp session.cpp
+    copy_stream.cpp disk_io.cpp gpu_stream.cpp local_lookup.cpp meta_lookup.cpp
+    pool_pinner.cpp session.cpp
     storage.cpp
     base/actor.cpp base/chore.cpp base/envelope.cpp base/pool_lease.cpp base/send.cpp
     base/timer.cpp base/worker.cpp
@@ -8,7 +9,8 @@ kvactor_library(actors
     sources/disk_source.cpp sources/peer_source.cpp sources/pool_source.cpp
     sources/gds/direct_queue.cpp sources/gds/direct_reader.cpp sources/gds/gds_source.cpp
     sinks/peer_sink.cpp sinks/pool_sink.cpp sinks/slot_writer.cpp
-    cluster/borrower.cpp cluster/deposit.cpp cluster/fabric.cpp cluster/follower.cpp
+    cluster/borrower.cpp cluster/cluster_worker.cpp
+    cluster/deposit.cpp cluster/fabric.cpp cluster/follower.cpp
     cluster/leader.cpp cluster/leader_caches.cpp cluster/lender.cpp cluster/member_lookup.cpp
     cluster/membership.cpp cluster/peer.cpp cluster/recorder.cpp cluster/roster.cpp
     cluster/uplink.cpp

@@ -9,8 +9,8 @@ namespace kvactor::actors {
 namespace {
 
 /// A CPU lane. Only copy streams touch callers' memory. It copies one chunk for each
-/// message, so a more urgent job never waits longer than that. A `Call` is a chunk of another
-/// node's save, and takes its turn as one of this node's does.
+/// message, so a more urgent job never waits longer than that. A `CopyFromPool` is another node's
+/// save, and gets as many turns as a save of this node does.
 class CopyStream final : public Actor<messages::CopyStreamActor> {
  public:
   CopyStream(caf::actor_config& config, std::shared_ptr<core::Copier> copier)
@@ -21,8 +21,8 @@ class CopyStream final : public Actor<messages::CopyStreamActor> {
     tick_soon();
   }
 
-  void on(messages::Call& call) {
-    deposits_.push_back(std::move(call));
+  void on(messages::CopyFromPool& order) {
+    deposits_.push_back(std::move(order.copy));
     tick_soon();
   }
 
@@ -45,7 +45,9 @@ class CopyStream final : public Actor<messages::CopyStreamActor> {
 
   bool copy_deposit() {
     if (deposits_.empty()) return false;
-    deposits_.front().function();
+    if (deposits_.front()->copy_next(*copier_)) {
+      tell(handle(), messages::CopyFromPool{std::move(deposits_.front())});
+    }
     deposits_.pop_front();
     loads_since_deposit_ = 0;
     is_deposits_turn_ = false;
@@ -61,7 +63,7 @@ class CopyStream final : public Actor<messages::CopyStreamActor> {
 
   std::shared_ptr<core::Copier> copier_;
   core::CopyQueue queue_;
-  std::deque<messages::Call> deposits_;
+  std::deque<std::shared_ptr<core::cluster::PoolCopy>> deposits_;
   std::uint64_t loads_since_deposit_ = 0;
   bool is_deposits_turn_ = false;
   std::vector<core::Run> runs_;

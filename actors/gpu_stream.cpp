@@ -19,7 +19,8 @@ class GpuCopyStream final : public Actor<messages::GpuStreamActor> {
 
   void on(messages::Await& request, const Reply<>& reply) {
     const auto passed = [reply](Code code) { reply(messages::status_reply({code, {}})); };
-    lane_->watch({std::move(request.events), std::move(request.interrupted), passed}, now());
+    const auto interrupted = [operation = request.operation] { return operation->interrupted(); };
+    lane_->watch({std::move(request.events), interrupted, passed}, now());
     poll();
   }
 

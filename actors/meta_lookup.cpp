@@ -1,6 +1,6 @@
-#include "actors/meta_lookup.hpp"
-
 #include <random>
+
+#include "actors/local_lookup.hpp"
 
 namespace kvactor::actors {
 namespace {
@@ -9,43 +9,46 @@ using messages::codes_reply;
 using messages::items_of;
 
 /// The meta lookup actor of a runtime that is in no cluster.
-class MetaLookup final : public MetaLookupBase<messages::MetaLookupActor> {
+class MetaLookup final : public Actor<messages::MetaLookupActor> {
  public:
   MetaLookup(caf::actor_config& config, LookupSetup setup)
-      : MetaLookupBase(config, std::move(setup)) {}
-
-  using MetaLookupBase::on;
+      : Actor(config, "meta_lookup"), local_(*this, std::move(setup)) {}
 
   void on(pb::Match& query, const Reply<pb::Codes>& reply) {
     const bool is_prefix = query.query() == pb::Match::PREFIX;
-    answer_match(query, directory_.match(items_of(query), is_prefix), reply);
+    local_.answer_match(query, local_.directory().match(items_of(query), is_prefix), reply);
   }
 
   pb::Codes on(const pb::Inspect& query) {
-    return codes_reply(directory_.inspect(items_of(query)));
+    return codes_reply(local_.directory().inspect(items_of(query)));
   }
-  pb::Codes on(const pb::Reserve& request) { return reserve_here(request); }
+  pb::Codes on(const pb::Reserve& request) { return local_.reserve(request); }
+
+  pb::Codes on(const pb::Check& request) { return local_.check(request); }
 
   pb::Done on(const pb::Unreserve& request) {
-    directory_.release(request.write(), items_of(request));
+    local_.unreserve(request);
     return {};
   }
 
   void on(const pb::Commit& request, const Reply<pb::Codes>& reply) {
-    commit_here(request, [reply](const std::vector<Code>& codes) { reply(codes_reply(codes)); });
+    local_.commit(request, [reply](const std::vector<Code>& codes) { reply(codes_reply(codes)); });
   }
 
   void on(const pb::Remove& request, const Reply<pb::Removed>& reply) {
-    remove_here(request.context(), items_of(request), reply);
+    local_.remove(request.context(), items_of(request), reply);
   }
 
   void on(const pb::Reset& request, const Reply<pb::NewEpoch>& reply) {
     std::random_device random;
     const std::uint64_t id = std::uniform_int_distribution<std::uint64_t>(1)(random);
-    reset_here(request.context(), {epoch() + 1, id}, reply);
+    local_.reset(request.context(), {local_.epoch() + 1, id}, reply);
   }
 
-  void on(const pb::Evicted& notice) { forget(notice); }
+  void on(const pb::Evicted& notice) { local_.forget(notice); }
+
+ private:
+  LocalLookup local_;
 };
 
 }  // namespace

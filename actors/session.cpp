@@ -1,8 +1,5 @@
-#include <algorithm>
-
 #include "actors/base/actor.hpp"
 #include "actors/cluster/member.hpp"
-#include "core/model/limits.hpp"
 #include "core/write/sessions.hpp"
 
 namespace kvactor::actors {
@@ -14,7 +11,7 @@ using messages::codes_of;
 using messages::codes_reply;
 using messages::items_of;
 using messages::make;
-using Done = std::function<void(pb::Codes&)>;
+using WithCodes = std::function<void(pb::Codes&)>;
 
 pb::Codes ended() {
   return messages::status_reply<pb::Codes>(core::explained(Code::session_ended));
@@ -78,13 +75,10 @@ class Session final : public Actor<messages::SessionActor> {
 
   void on(const pb::Finish& request, const Reply<pb::Codes>& answer) {
     expire_overdue();
-    const Sessions::Terms* terms = sessions_.terms(request.write());
-    if (terms == nullptr) return answer(ended());
-    const bool is_local = terms->is_local;
     const std::vector<bool> skip(request.skip().begin(), request.skip().end());
-    settle(std::make_shared<Closing>(Closing{request.context(),
-                                             *sessions_.finish(request.write(), skip.size(), skip),
-                                             is_local, answer}));
+    auto remains = sessions_.finish(request.write(), skip.size(), skip);
+    if (!remains) return answer.fail(Code::session_ended);
+    settle(std::make_shared<Closing>(Closing{request.context(), *std::move(remains), answer}));
   }
 
   void on(const pb::Abort& request) { abort(request.write()); }
@@ -104,7 +98,7 @@ class Session final : public Actor<messages::SessionActor> {
   struct Closing {
     pb::Context context;
     Sessions::Remains remains;
-    bool is_local = false;
+
     std::optional<Reply<pb::Codes>> answer;
   };
 
@@ -119,7 +113,7 @@ class Session final : public Actor<messages::SessionActor> {
   }
 
   void reserve(const pb::Context& context, core::WriteId write, std::span<const core::Item> items,
-               const Done& then) {
+               const WithCodes& then) {
     if (!sessions_.add(write, items)) {
       pb::Codes none = ended();
       return then(none);
@@ -136,7 +130,7 @@ class Session final : public Actor<messages::SessionActor> {
     });
   }
 
-  /// Takes a lease of this node's over, whether it succeeds or not.
+  /// If the lease is on this node, the session owns it afterwards, or has released it.
   Result<Sessions::Filled> fill(core::WriteId write, const Sessions::Filled& offered, bool keep) {
     auto filled = sessions_.fill(write, offered, keep);
     if (offered.holder != 0) return filled;
@@ -150,6 +144,7 @@ class Session final : public Actor<messages::SessionActor> {
     return filled;
   }
 
+  /// Keeps slots of this node in a branch, for a session on another node, and tells that session.
   void branch(const pb::Filled& request, const Reply<pb::Codes>& answer) {
     const core::WriteId write = request.lease();
     const Sessions::Filled offered{write, messages::unpack<core::Item>(request.items()), {}};
@@ -159,10 +154,10 @@ class Session final : public Actor<messages::SessionActor> {
       release(offered);
       return answer.fail(status);
     }
-    const auto conclude = [this, write, answer](pb::Codes& word) {
+    const auto conclude = [this, write, answer](pb::Codes& told) {
       // A root that has not answered may have taken the slots all the same, and finish them.
-      if (word.code() != 0 && messages::status_of(word).code() != Code::sdk_timeout) abort(write);
-      answer(std::move(word));
+      if (told.code() != 0 && messages::status_of(told).code() != Code::sdk_timeout) abort(write);
+      answer(std::move(told));
     };
     reserve(request.context(), write, offered.items, [=, this](pb::Codes& reserved) {
       if (!fill(write, offered, true) || reserved.code() != 0) return conclude(reserved);
@@ -173,12 +168,10 @@ class Session final : public Actor<messages::SessionActor> {
   }
 
   void abort(core::WriteId write) {
-    const Sessions::Terms* terms = sessions_.terms(write);
-    if (terms == nullptr) return;
-    const bool is_local = terms->is_local;
-    Sessions::Remains remains = *sessions_.abort(write);
-    for (const auto& filled : std::exchange(remains.filled, {})) release(filled);
-    settle(std::make_shared<Closing>(Closing{{}, std::move(remains), is_local, std::nullopt}));
+    auto remains = sessions_.abort(write);
+    if (!remains) return;
+    for (const auto& filled : std::exchange(remains->filled, {})) release(filled);
+    settle(std::make_shared<Closing>(Closing{{}, *std::move(remains), std::nullopt}));
   }
 
   /// A process that was frozen finds requests ahead of its timer's tick.
@@ -191,23 +184,18 @@ class Session final : public Actor<messages::SessionActor> {
     rearm();
   }
 
+  /// Releases the unused reservations, commits the filled slots, and then replies.
   void settle(const std::shared_ptr<Closing>& closing) {
     Sessions::Remains& remains = closing->remains;
     if (!remains.unused.empty()) {
-      const std::size_t count = std::min(remains.unused.size(), core::batch_items);
-      auto unreserve = make<pb::Unreserve>(closing->context, std::span(remains.unused).last(count));
+      auto unreserve = make<pb::Unreserve>(closing->context, remains.take_unused());
       unreserve.set_write(remains.write);
-      unreserve.set_is_local(closing->is_local);
-      remains.unused.resize(remains.unused.size() - count);
+      unreserve.set_is_local(remains.is_local);
       ask(meta_lookup_, std::move(unreserve), [this, closing](pb::Done&) { settle(closing); });
     } else if (!remains.filled.empty()) {
       commit(closing->context, remains.write, remains.filled.front(),
              [this, closing](pb::Codes& committed) {
-               auto& filled = closing->remains.filled;
-               std::vector<Code> codes = codes_of(committed);
-               codes.resize(filled.front().items.size(), Code::internal_error);
-               closing->remains.tally.record(filled.front().items, codes);
-               filled.pop_front();
+               closing->remains.committed(codes_of(committed));
                settle(closing);
              });
     } else if (closing->answer) {
@@ -216,7 +204,7 @@ class Session final : public Actor<messages::SessionActor> {
   }
 
   void commit(const pb::Context& context, core::WriteId write, const Sessions::Filled& filled,
-              const Done& then) {
+              const WithCodes& then) {
     if (filled.holder != 0) {
       auto check = make<pb::Check>(context, filled.items);
       check.set_write(write);
@@ -233,27 +221,16 @@ class Session final : public Actor<messages::SessionActor> {
   }
 
   void finish_branch(const pb::Context& context, core::WriteId write,
-                     const Sessions::Filled& filled, const Done& then) {
+                     const Sessions::Filled& filled, const WithCodes& then) {
+    const core::BranchEnd end = core::end_of_branch(filled);
     auto finish = make<pb::Finish>(to(filled.holder, context));
     finish.set_write(filled.lease);
-    finish.mutable_skip()->Resize(static_cast<int>(filled.items.back().block) + 1, true);
-    std::vector<core::Item> own;
-    for (std::size_t i = 0; i < filled.items.size(); ++i) {
-      if (filled.codes[i] != Code::ok && filled.codes[i] != Code::voided) continue;
-      own.push_back(filled.items[i]);
-      finish.set_skip(static_cast<int>(own.back().block), filled.codes[i] != Code::ok);
-    }
-    auto unreserve = make<pb::Unreserve>({}, own);
+    for (const bool skip : end.skip) finish.add_skip(skip);
+    auto unreserve = make<pb::Unreserve>({}, end.reserved);
     unreserve.set_write(write);
     ask(member_->leader, std::move(finish), [=, this](pb::Codes& finished) {
-      const Code failure = messages::status_of(finished).code();
-      const std::vector<Code> blocks = codes_of(finished);
-      std::vector<Code> codes = filled.codes;
-      for (std::size_t i = 0; i < codes.size(); ++i) {
-        const std::uint32_t block = filled.items[i].block;
-        if (codes[i] != Code::ok) continue;
-        codes[i] = block < blocks.size() ? blocks[block] : std::max(failure, Code::unreachable);
-      }
+      const std::vector<Code> codes =
+          core::codes_after_branch(filled, messages::code_in(finished), codes_of(finished));
       ask(meta_lookup_, unreserve,
           [then, result = codes_reply(codes)](pb::Done&) mutable { then(result); });
     });

@@ -11,6 +11,7 @@
 #include "core/cluster/devices.hpp"
 #include "core/transfer/provider.hpp"
 #include "messages/cluster_wire.hpp"
+#include "messages/cluster_worker.hpp"
 #include "messages/interfaces.hpp"
 
 // The actors of a cluster, and their messages that never leave the process.
@@ -52,13 +53,19 @@ using RemoteLeader =
 
 // ---- Peers
 
-/// Gives a peer actor its link, in the place of any that it had.
+/// From a peer actor, once for each link, unless the link was taken from it first.
+struct LinkLost {
+  std::uint64_t link = 0;
+  /// Otherwise the link was closed or refused.
+  bool was_silent = false;
+};
+
+/// Gives a peer actor its link, in place of any that it had.
 template <class Remote>
 struct Connect {
   Remote remote;
   std::uint64_t link = 0;
-  /// Called once, unless the link is taken away first. Otherwise it was closed or refused.
-  std::function<void(bool was_silent)> lost;
+  caf::typed_actor<caf::reacts_to<LinkLost>> owner;
 };
 struct Disconnect {};
 
@@ -75,8 +82,20 @@ struct Lead {
   bool leads = false;
 };
 
-using LeaderActor =
-    RemoteLeader::extend<caf::reacts_to<Lead>, caf::reacts_to<Call>, caf::reacts_to<Tick>>;
+/// From the leader to itself: it is time to send every node the roster.
+struct SendRoster {};
+
+/// From the leader to itself: it is time to try the records again that could not be used.
+struct RetryRecords {};
+
+/// From the leader to itself: tell the holders that this lookup's hits are about to be used.
+struct ReportHits {
+  pb::Lookup lookup;
+};
+
+using LeaderActor = RemoteLeader::extend<caf::reacts_to<Lead>, caf::reacts_to<LinkLost>,
+                                         caf::reacts_to<SendRoster>, caf::reacts_to<RetryRecords>,
+                                         caf::reacts_to<ReportHits>, caf::reacts_to<Tick>>;
 
 // ---- A node's meta lookup actors
 
@@ -136,7 +155,7 @@ struct MapPool {
 struct AwaitLeader {
   using Reply = pb::Done;
 
-  Duration patience{};
+  Duration timeout{};
 };
 
 /// Answered when the node has left the cluster for good.
@@ -144,9 +163,45 @@ struct Depart {
   using Reply = pb::Done;
 };
 
-using MembershipActor =
-    RemoteNode::extend<caf::reacts_to<Share>, Answers<Unshare>, Answers<MapPool>,
-                       Answers<AwaitLeader>, Answers<Depart>, caf::reacts_to<Call>>;
+/// Comes four times in each `timeouts.peer`.
+struct Beat {};
+
+/// From the membership actor to itself, soon after a failure to join.
+struct RetryElection {};
+
+/// The result of `Network::elect`.
+struct Elected {
+  Result<core::cluster::Leadership> leadership;
+};
+
+/// The result of `Network::connect`.
+struct Connected {
+  std::string address;
+  Result<caf::strong_actor_ptr> leader;
+};
+
+/// The result of `Network::map_pool`.
+struct PoolMapped {
+  core::cluster::NodeId node = 0;
+  Result<std::shared_ptr<core::PoolMemory>> pool;
+};
+
+/// From the membership actor to itself: let go of this node's pool, unless a roster lists the node.
+struct UnmapIfAbsent {
+  core::cluster::NodeId node = 0;
+};
+
+/// From this node's leader actor, which has given the other node up.
+struct CloseLinks {
+  caf::node_id node;
+};
+
+using MembershipActor = RemoteNode::extend<
+    caf::reacts_to<Share>, Answers<Unshare>, Answers<MapPool>, Answers<AwaitLeader>,
+    Answers<Depart>, caf::reacts_to<Beat>, caf::reacts_to<RetryElection>, caf::reacts_to<Elected>,
+    caf::reacts_to<Connected>, caf::reacts_to<LinkLost>, caf::reacts_to<CloseLinks>,
+    caf::reacts_to<PoolMapped>, caf::reacts_to<UnmapIfAbsent>, caf::reacts_to<CacheOpened>,
+    caf::reacts_to<Tick>>;
 
 // ---- The lender
 
@@ -200,12 +255,28 @@ struct HangUp {
   std::string address;  ///< Whose sends fail. If it is empty, every receive does.
 };
 
-/// Comes four times in each `timeouts.peer`.
-struct Beat {};
+/// From the fabric's device: a parcel of the shipment with this id was sent, or has failed.
+struct ParcelSent {
+  core::cluster::Fabric::Ticket shipment = 0;
+  Status status;
+};
+
+/// From the fabric's device: a parcel has arrived and is checked, or has failed.
+struct ParcelArrived {
+  core::cluster::Fabric::Ticket shipment = 0;
+  Status status;
+};
+
+/// The other node's reply to `pb::Ship`.
+struct SenderEnded {
+  core::cluster::Fabric::Ticket shipment = 0;
+  Status status;
+};
 
 using FabricActor =
     caf::typed_actor<Answers<Send>, Answers<Receive>, caf::reacts_to<HangUp>, caf::reacts_to<Beat>,
-                     caf::reacts_to<Call>, caf::reacts_to<Tick>>;
+                     caf::reacts_to<ParcelSent>, caf::reacts_to<ParcelArrived>,
+                     caf::reacts_to<SenderEnded>, caf::reacts_to<Tick>>;
 
 // ---- A load's borrower
 

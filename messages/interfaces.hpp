@@ -55,21 +55,19 @@ using StorageActor = caf::typed_actor<
     caf::reacts_to<Close>, caf::reacts_to<StopSpilling>, Answers<Locate>, Answers<Confirm>,
     Answers<Measure>, caf::reacts_to<Tick>>;
 
-/// A call copies one chunk between two pools.
 using CopyStreamActor =
-    caf::typed_actor<caf::reacts_to<Copy>, caf::reacts_to<Tick>, caf::reacts_to<Call>>;
+    caf::typed_actor<caf::reacts_to<Copy>, caf::reacts_to<CopyFromPool>, caf::reacts_to<Tick>>;
 
 using GpuStreamActor =
     caf::typed_actor<caf::reacts_to<Copy>, caf::reacts_to<Tick>, Answers<Await>, Answers<Prepare>>;
 
 using TransferActor = caf::typed_actor<caf::reacts_to<Copied>, caf::reacts_to<Stop>>;
 
-/// The completion actor, and the cluster's blocking ones.
-using WorkerActor = caf::typed_actor<caf::reacts_to<Call>>;
+/// A thread for work that may block: the completion actor, the unmapper, and a front end's workers.
+using WorkerActor = caf::typed_actor<caf::reacts_to<BlockingCall>, caf::reacts_to<Discard>>;
 
 /// What a front end runs once for a whole cluster, on the leader.
-using ServiceActor =
-    caf::typed_actor<Answers<pb::Serve>, caf::reacts_to<Call>, caf::reacts_to<Tick>>;
+using ServiceActor = caf::typed_actor<Answers<pb::Serve>, caf::reacts_to<Tick>>;
 
 /// The timer, the pools' pinner, and chores.
 using TickingActor = caf::typed_actor<caf::reacts_to<Tick>>;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/admission/keep_alive.hpp"
+#include "core/cluster/pool_copy.hpp"
 #include "core/copy/copy_job.hpp"
 #include "core/pool/grant.hpp"
 #include "messages/messages.pb.h"
@@ -87,12 +88,27 @@ struct Copy {
   std::shared_ptr<core::CopyJob> job;
 };
 
-/// To a GPU's copy stream, which answers when the events have passed, or `interrupted` is not ok.
+/// To a CPU copy stream: copy the next chunk. The stream sends it to itself again while more are
+/// left.
+struct CopyFromPool {
+  std::shared_ptr<core::cluster::PoolCopy> copy;
+};
+
+/// An operation that may have been cancelled, or be past its deadline. Any thread may call it.
+class Interruptible {
+ public:
+  virtual ~Interruptible() = default;
+
+  /// `ok`, or why the operation should stop.
+  [[nodiscard]] virtual Code interrupted() const = 0;
+};
+
+/// To a GPU's copy stream, which replies when the events have passed, or the operation should stop.
 struct Await {
   using Reply = pb::Done;
 
   core::GpuEvents events;
-  std::function<Code()> interrupted;
+  std::shared_ptr<const Interruptible> operation;
 };
 
 /// To a GPU's copy stream: do now what its first copy would have to.
@@ -110,8 +126,14 @@ struct Copied {
 /// To a transfer: its operation has been told to stop.
 struct Stop {};
 
-/// Has an actor call a function in its turn.
-struct Call {
+/// To a worker: let go of this on your thread, since its destructor may take long.
+struct Discard {
+  std::shared_ptr<void> object;
+};
+
+/// To a worker: run a caller's callback, or a front end's call that blocks. No other message is a
+/// closure.
+struct BlockingCall {
   std::function<void()> function;
 };
 

@@ -84,10 +84,10 @@ Status status_of(const Answer& answer) {
   return {static_cast<Code>(answer.code()), answer.message()};
 }
 
-/// A local reply may have a `code`. One that has none cannot fail, except by being empty.
+/// A local reply is a `Status` or a `Result`, or may have a `code`. Any other is empty on failure.
 template <class Answer>
 Code code_in(const Answer& answer) {
-  if constexpr (HasStatus<Answer>) {
+  if constexpr (HasStatus<Answer> || std::derived_from<Answer, Status>) {
     return static_cast<Code>(answer.code());
   } else if constexpr (requires { answer.code; }) {
     return answer.code;
@@ -99,14 +99,18 @@ Code code_in(const Answer& answer) {
 /// A reply that has nothing but this status, or as much of it as its type can hold.
 template <class Answer = pb::Done>
 Answer status_reply(const Status& status) {
-  Answer answer{};
-  if constexpr (HasStatus<Answer>) {
-    answer.set_code(static_cast<std::int32_t>(status.code()));
-    answer.set_message(status.message());
-  } else if constexpr (requires { answer.code; }) {
-    answer.code = status.code();
+  if constexpr (std::derived_from<Answer, Status>) {
+    return status;
+  } else {
+    Answer answer{};
+    if constexpr (HasStatus<Answer>) {
+      answer.set_code(static_cast<std::int32_t>(status.code()));
+      answer.set_message(status.message());
+    } else if constexpr (requires { answer.code; }) {
+      answer.code = status.code();
+    }
+    return answer;
   }
-  return answer;
 }
 
 template <class Answer = pb::Codes>

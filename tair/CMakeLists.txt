@@ -6,7 +6,7 @@ kvactor_library(tair_meta
     config/config.cpp config/json_reader.cpp
     errors/log.cpp
     model/instance.cpp model/locator.cpp model/uri.cpp
-    manager/file_folder.cpp manager/ledger.cpp manager/manager.cpp
+    manager/file_folder.cpp manager/ledger.cpp manager/manager.cpp manager/manager_files.cpp
     meta/manager_link.cpp meta/meta.cpp
   LINK kvactor_runtime absl::cleanup absl::flat_hash_map absl::flat_hash_set absl::strings
        nlohmann_json::nlohmann_json PkgConfig::isal)

@@ -79,9 +79,6 @@ class Actor : public ActorBase {
 
   [[nodiscard]] Handle handle() { return caf::actor_cast<Handle>(ctrl()); }
 
- protected:
-  using ActorBase::ActorBase;
-
   /// Sends this actor a tick, behind the messages that are waiting. Two calls give one tick.
   void tick_soon() {
     if (!std::exchange(tick_on_its_way_, true)) tell(handle(), messages::Tick{});
@@ -94,6 +91,9 @@ class Actor : public ActorBase {
   void arm(core::Deadlines& deadlines) {
     if (const auto when = deadlines.rearm(now())) tick_at(*when);
   }
+
+ protected:
+  using ActorBase::ActorBase;
 
  private:
   bool tick_on_its_way_ = false;

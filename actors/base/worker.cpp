@@ -3,13 +3,13 @@
 namespace kvactor::actors {
 namespace {
 
-/// Calls functions where one that blocks harms no other actor: callers' callbacks, or the disk's
-/// system calls.
+/// Does work that may block on a thread of its own, where it holds up no other actor.
 class Worker final : public Actor<messages::WorkerActor> {
  public:
   Worker(caf::actor_config& config, const char* name) : Actor(config, name) {}
 
-  static void on(const messages::Call& call) { call.function(); }
+  static void on(const messages::BlockingCall& call) { call.function(); }
+  static void on(messages::Discard& order) { order.object = nullptr; }
 };
 
 }  // namespace

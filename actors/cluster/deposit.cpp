@@ -1,68 +1,23 @@
-#include <atomic>
-
 #include "actors/base/actor.hpp"
 #include "actors/cluster/landing.hpp"
-#include "core/copy/copy_plan.hpp"
 #include "core/model/tally.hpp"
 
 namespace kvactor::actors {
 namespace {
 
-using Handle = caf::typed_actor<messages::Answers<pb::Deposit>, caf::reacts_to<messages::Call>>;
+using core::cluster::PoolCopy;
 
-/// A copy out of a neighbour's pool, which the lanes share a chunk at a time, between their other
-/// work. It ends when the last lane lets go of it.
-class PoolCopy : public std::enable_shared_from_this<PoolCopy> {
- public:
-  PoolCopy(MemberPointer member, std::span<const core::Run> runs, std::function<void(Code)> ended)
-      : member_(std::move(member)),
-        chunks_(core::cluster::chunks_of(runs, core::CopyPlan::chunk_bytes)),
-        ended_(std::move(ended)) {
-    for (const core::Run& run : runs) size_bytes_ += run.size_bytes;
-  }
-  PoolCopy(const PoolCopy&) = delete;
-  PoolCopy& operator=(const PoolCopy&) = delete;
-  ~PoolCopy() {
-    if (copied_ != chunks_.size()) {
-      ended_(failure_);
-      return;
-    }
-    member_->counters->mapped_bytes.add(size_bytes_);
-    ended_(Code::ok);
-  }
-
-  void go_on(std::size_t lane) {
-    const std::size_t chunk = next_++;
-    if (chunk >= chunks_.size()) return;
-    tell(member_->lanes[lane],
-         messages::Call{[=, self = shared_from_this()] { self->copy(chunk, lane); }});
-  }
-
-  void abandon() { next_ = chunks_.size(); }
-
- private:
-  void copy(std::size_t chunk, std::size_t lane) {
-    if (const Code code = member_->copier->copy(chunks_[chunk], size_bytes_); code != Code::ok) {
-      failure_ = code;
-      return;
-    }
-    ++copied_;
-    go_on(lane);
-  }
-
-  const MemberPointer member_;
-  const std::vector<std::vector<core::Run>> chunks_;
-  const std::function<void(Code)> ended_;
-  std::uint64_t size_bytes_ = 0;
-  std::atomic<std::size_t> next_ = 0;
-  std::atomic<std::size_t> copied_ = 0;
-  /// A lane that has ended drops its chunk.
-  std::atomic<Code> failure_ = Code::shut_down;
+/// From the last lane to let go of the copy.
+struct PoolCopied {
+  Code code = Code::ok;
 };
+
+using DepositActor = caf::typed_actor<messages::Answers<pb::Deposit>, caf::reacts_to<PoolCopied>,
+                                      caf::reacts_to<messages::Tick>>;
 
 /// Stores one window of a write from a node without a pool: take slots, read the writer's staging
 /// as any loan is read, and hand the slots to the write's session.
-class Deposit final : public Actor<Handle> {
+class Deposit final : public Actor<DepositActor> {
  public:
   Deposit(caf::actor_config& config, ClusterRoute route)
       : Actor(config, "deposit"), route_(std::move(route)), member_(*route_.member) {}
@@ -74,7 +29,11 @@ class Deposit final : public Actor<Handle> {
     if (is_in_time()) admit();
   }
 
-  static void on(const messages::Call& call) { call.function(); }
+  void on(PoolCopied copied) {
+    if (goes_on(copied.code)) validate();
+  }
+
+  void on(messages::Tick) { is_in_time(); }
 
  private:
   void on_exit() override {
@@ -88,8 +47,7 @@ class Deposit final : public Actor<Handle> {
   bool is_in_time() {
     if (!member_.counters->has_leader) return goes_on(Code::unreachable);
     if (now() >= deadline_) return goes_on(Code::sdk_timeout);
-    tell_at(std::min(deadline_, now() + member_.timeout / beats_per_timeout), handle(),
-            messages::Call{[this] { is_in_time(); }});
+    tick_at(std::min(deadline_, now() + member_.timeout / beats_per_timeout));
     return true;
   }
 
@@ -160,15 +118,17 @@ class Deposit final : public Actor<Handle> {
         messages::from_message(request_.slot_addresses())
             .in(staging->bytes(), messages::unpack<core::Item>(request_.filled().items()), parts);
     if (!source) return finish(messages::status_reply<pb::Codes>(messages::malformed()));
-    const auto ended = [this, self = handle(), staging, landing = landing_](Code code) {
-      tell(self, messages::Call{[this, code] {
-             if (goes_on(code)) validate();
-           }});
+    const auto ended = [self = handle(), member = route_.member, staging, landing = landing_](
+                           Code code, std::uint64_t size_bytes) {
+      if (code == Code::ok) member->counters->mapped_bytes.add(size_bytes);
+      tell(self, PoolCopied{code});
     };
-    const auto job = std::make_shared<PoolCopy>(
-        route_.member, core::cluster::runs_between(*source, grant_, parts), ended);
+    const auto job =
+        std::make_shared<PoolCopy>(core::cluster::runs_between(*source, grant_, parts), ended);
     job_ = job;
-    for (std::size_t lane = 0; lane < member_.lanes.size(); ++lane) job->go_on(lane);
+    for (std::size_t lane = 0; lane < std::min(member_.lanes.size(), job->chunks()); ++lane) {
+      tell(member_.lanes[lane], messages::CopyFromPool{job});
+    }
   }
 
   /// The writer may have given up and used its staging again.

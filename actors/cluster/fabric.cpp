@@ -74,7 +74,17 @@ class FabricActor final : public Actor<messages::FabricActor> {
   }
 
   void on(messages::Beat) { beat(); }
-  static void on(const messages::Call& call) { call.function(); }
+
+  // The device may call back from inside any call, so its callbacks only send these two.
+  void on(const messages::ParcelSent& notice) { ended(notice.shipment, notice.status); }
+  void on(const messages::ParcelArrived& notice) { arrived(notice.shipment, notice.status); }
+
+  void on(const messages::SenderEnded& notice) {
+    if (!notice.status) return fail(notice.shipment, notice.status);
+    if (const auto found = shipments_.find(notice.shipment); found != shipments_.end()) {
+      found->second.overdue_beats = 0;
+    }
+  }
 
   void on(messages::Tick) {
     ticked();
@@ -137,9 +147,6 @@ class FabricActor final : public Actor<messages::FabricActor> {
     return true;
   }
 
-  /// The device may call back from inside any call, and a stand-in from outside this actor's turn.
-  void in_turn(std::function<void()> then) { tell(handle(), messages::Call{std::move(then)}); }
-
   void send_parcels(messages::Send order, const Reply<>& answer) {
     if (order.parcels.empty()) return answer({});
     if (!start(answer)) return;
@@ -149,7 +156,9 @@ class FabricActor final : public Actor<messages::FabricActor> {
       counters_->sent_bytes.add(bytes_of(parcel));
       const std::uint32_t checksum = core::cluster::checksum_of(parcel, ticket);
       device_->send(order.address, ticket++, checksum, std::move(parcel),
-                    [this, id](const Status& sent) { in_turn([=, this] { ended(id, sent); }); });
+                    [this, id](const Status& sent) {
+                      tell(handle(), messages::ParcelSent{id, sent});
+                    });
     }
   }
 
@@ -192,25 +201,18 @@ class FabricActor final : public Actor<messages::FabricActor> {
       device_->expect(ticket, parcel, [=, this](Status status, std::uint32_t checksum) {
         // Here, while its bytes are still in this core's cache.
         if (status) status = check(parcel, ticket, checksum);
-        in_turn([=, this] { arrived(first, status); });
+        tell(handle(), messages::ParcelArrived{first, std::move(status)});
       });
       ++ticket;
     }
     order.request.set_fabric_address(*address_);
     order.request.set_ticket(first);
     actors::ask(leader_, std::move(order.request),
-                [this, self = handle(), bell = bell_, first](const pb::Done& shipped) {
+                [self = handle(), bell = bell_, first](const pb::Done& shipped) {
                   const Status status = messages::status_of(shipped);
-                  tell(self, messages::Call{[=, this] { sender_ended(first, status); }});
+                  tell(self, messages::SenderEnded{first, status});
                   if (!status) bell->ring();
                 });
-  }
-
-  void sender_ended(Fabric::Ticket first, const Status& status) {
-    if (!status) return fail(first, status);
-    if (const auto found = shipments_.find(first); found != shipments_.end()) {
-      found->second.overdue_beats = 0;
-    }
   }
 
   Status check(const Fabric::Memory& parcel, Fabric::Ticket ticket, std::uint32_t checksum) {

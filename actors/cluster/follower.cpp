@@ -1,5 +1,7 @@
 #include "actors/cluster/follower.hpp"
 
+#include "core/model/limits.hpp"
+
 namespace kvactor::actors {
 namespace {
 
@@ -11,31 +13,32 @@ constexpr std::size_t max_flushes = 1024;
 
 }  // namespace
 
-Follower::Follower(caf::actor_config& config, LookupSetup setup, MemberPointer member,
-                   const Key& identity, std::vector<std::uint64_t> part_bytes,
+Follower::Follower(Actor<messages::MemberLookupActor>& actor, LocalLookup& local,
+                   MemberPointer member, const Key& identity, std::vector<std::uint64_t> part_bytes,
                    core::cluster::History history)
-    : MetaLookupBase(config, std::move(setup)),
+    : actor_(actor),
+      local_(local),
       member_(std::move(member)),
       identity_(identity),
       part_bytes_(std::move(part_bytes)),
       history_(std::move(history)),
-      detached_at_(now()) {}
+      detached_at_(actor_.now()) {}
 
 core::Time Follower::limit_for(const pb::Context& context) {
-  return core::deadline_after(now(), messages::remaining(messages::shortened(context)));
+  return core::deadline_after(actor_.now(), messages::remaining(messages::shortened(context)));
 }
 
 void Follower::wait(core::Time limit, std::function<bool()> is_ready,
                     std::function<void(bool)> then) {
   waiters_.add(limit, std::move(is_ready), std::move(then));
-  arm(waiters_.deadlines());
+  actor_.arm(waiters_.deadlines());
 }
 
 void Follower::tick() {
-  ticked();
+  actor_.ticked();
   purge();
-  waiters_.wake(now());
-  arm(waiters_.deadlines());
+  waiters_.wake(actor_.now());
+  actor_.arm(waiters_.deadlines());
 }
 
 void Follower::linked(State state) {
@@ -52,11 +55,11 @@ void Follower::set_used(bool is_used) {
 }
 
 void Follower::detach() {
-  if (is_attached()) detached_at_ = now();
+  if (is_attached()) detached_at_ = actor_.now();
   attachment_ = 0;
   have_others_announced_ = false;
   announcer_.reset();
-  tick_soon();
+  actor_.tick_soon();
 }
 
 void Follower::attach() {
@@ -67,18 +70,19 @@ void Follower::attach() {
   request.set_attachment(attachment_ = member_->random_id());
   request.set_is_used(is_used_);
   *request.mutable_history() = messages::to_message(history_);
-  ask(member_->leader, std::move(request), [this, attachment = attachment_](pb::Done& answer) {
-    if (attachment != attachment_) return;
-    const Status status = messages::status_of(answer);
-    have_others_announced_ = status.ok();
-    tick_soon();
-    if (status) return;
-    detach();
-    // Otherwise the link is lost, and membership will tell of the next.
-    if (status.code() != Code::unreachable && status.code() != Code::not_leader) {
-      member_->warn("a cache is not shared with the cluster: " + status.message());
-    }
-  });
+  actor_.ask(member_->leader, std::move(request),
+             [this, attachment = attachment_](pb::Done& answer) {
+               if (attachment != attachment_) return;
+               const Status status = messages::status_of(answer);
+               have_others_announced_ = status.ok();
+               actor_.tick_soon();
+               if (status) return;
+               detach();
+               // Otherwise the link is lost, and membership will tell of the next.
+               if (status.code() != Code::unreachable && status.code() != Code::not_leader) {
+                 member_->warn("a cache is not shared with the cluster: " + status.message());
+               }
+             });
 }
 
 bool Follower::was_refused(std::uint64_t attachment, Code code) {
@@ -93,7 +97,7 @@ void Follower::wait_for_leader(core::Time limit, std::function<bool()> is_ready,
   wait(
       std::min(limit, hope),
       [this, hope, is_ready = std::move(is_ready)] {
-        return is_ready() || link_ == State::closing || now() >= hope;
+        return is_ready() || link_ == State::closing || actor_.now() >= hope;
       },
       [then = std::move(then)](bool /*is_ready*/) { then(); });
 }
@@ -109,7 +113,7 @@ void Follower::await(const pb::Await& request, const Reply<>& answer) {
     return is_attached() && announcer_->is_inventory_acknowledged() &&
            (have_others_announced_ || !with_others);
   };
-  wait(core::deadline_after(now(), messages::remaining(request.context())), is_ready,
+  wait(core::deadline_after(actor_.now(), messages::remaining(request.context())), is_ready,
        [answer](bool /*is_ready*/) { answer({}); });
 }
 
@@ -123,12 +127,14 @@ void Follower::announce() {
   notice.set_sequence(batch->sequence);
   notice.set_epoch_id(history_.epoch.id);
   notice.set_changes(messages::pack(batch->changes));
-  ask(member_->leader, std::move(notice), [this, attachment = attachment_](pb::Done& answer) {
-    if (was_refused(attachment, messages::code_in(answer)) || attachment != attachment_) return;
-    announcer_->acknowledge();
-    announce();
-    waiters_.wake(now());
-  });
+  actor_.ask(member_->leader, std::move(notice),
+             [this, attachment = attachment_](pb::Done& answer) {
+               if (was_refused(attachment, messages::code_in(answer)) || attachment != attachment_)
+                 return;
+               announcer_->acknowledge();
+               announce();
+               waiters_.wake(actor_.now());
+             });
 }
 
 void Follower::once_announced(const pb::Context& context, std::function<void()> then) {
@@ -160,16 +166,16 @@ void Follower::send_owed() {
   };
   const pb::Context context = messages::addressed({}, identity_);
   if (items.empty()) {
-    ask(member_->leader, make<pb::Reset>(context), answered);
+    actor_.ask(member_->leader, make<pb::Reset>(context), answered);
   } else {
-    ask(member_->leader, make<pb::Remove>(context, items), answered);
+    actor_.ask(member_->leader, make<pb::Remove>(context, items), answered);
   }
 }
 
 void Follower::reset_alone(const pb::Context& context, Then<pb::NewEpoch> then) {
   history_.begin_epoch(member_->random_id());
   purge_.reset();
-  reset_here(context, history_.epoch, std::move(then));
+  local_.reset(context, history_.epoch, std::move(then));
   attach();
 }
 
@@ -180,15 +186,15 @@ void Follower::follow(const pb::Sync& sync, const Reply<>& answer) {
     return;
   }
   const core::cluster::History::Catchup catchup = history_.follow(leaders);
-  if (!is_attached()) announcer_.emplace(directory_);
+  if (!is_attached()) announcer_.emplace(local_.directory());
   if (catchup.resets) {
     purge_.reset();
     announcer_->forget();
-    reset_here(sync.context(), history_.epoch, nullptr);
+    local_.reset(sync.context(), history_.epoch, nullptr);
   }
   if (catchup.purges || sync.must_purge()) purge_.emplace();
-  if (!catchup.removed.empty()) remove_here(sync.context(), catchup.removed, nullptr);
-  tick_soon();
+  if (!catchup.removed.empty()) local_.remove(sync.context(), catchup.removed, nullptr);
+  actor_.tick_soon();
 
   // The leader's wait has a limit. This one ends with the link, or with the purge.
   const auto is_applied = [this, attachment = attachment_, position = announcer_->position()] {
@@ -203,8 +209,8 @@ void Follower::purge() {
   if (!purge_) return;
   std::vector<core::Item> items;
   const auto add = [&](const core::Item& item) { items.push_back(item); };
-  if (!directory_.list(*purge_, core::batch_items, add)) purge_.reset();
-  remove_here({}, items, [this](pb::Removed&) { tick_soon(); });
+  if (!local_.directory().list(*purge_, core::batch_items, add)) purge_.reset();
+  local_.remove({}, items, [this](pb::Removed&) { actor_.tick_soon(); });
   announce();
 }
 
@@ -215,16 +221,16 @@ void Follower::make_durable(const Reply<>& answer) {
     return;
   }
   pb::Note note;
-  note.set_cache(cache_);
-  note.set_epoch(epoch());
+  note.set_cache(local_.cache());
+  note.set_epoch(local_.epoch());
   note.set_count(history_.mark().count);
   note.set_id(history_.mark().id);
   pb::Flush flush;
-  flush.set_cache(cache_);
+  flush.set_cache(local_.cache());
   ++flushes_;
-  ask(storage_, std::move(flush), [this, answer, note](pb::Flushed& flushed) {
+  actor_.ask(member_->storage, std::move(flush), [this, answer, note](pb::Flushed& flushed) {
     --flushes_;
-    if (flushed.code() == 0) tell(storage_, note);
+    if (flushed.code() == 0) tell(member_->storage, note);
     answer(messages::status_reply(messages::status_of(flushed)));
   });
 }

@@ -3,29 +3,32 @@
 #include <optional>
 
 #include "actors/cluster/member.hpp"
-#include "actors/meta_lookup.hpp"
+#include "actors/local_lookup.hpp"
 #include "core/admission/waiters.hpp"
 #include "core/cluster/announcer.hpp"
 #include "core/cluster/owed_removals.hpp"
 
 namespace kvactor::actors {
 
-/// The half of a meta lookup actor that keeps one cache in step with the leader: it attaches,
+/// Keeps one cache in step with the leader: it attaches,
 /// follows the cluster's removals and resets, and announces what this node holds. The node's own
 /// directory never depends on any of that, so without a leader it just goes on.
-class Follower : public MetaLookupBase<messages::MemberLookupActor> {
- protected:
-  Follower(caf::actor_config& config, LookupSetup setup, MemberPointer member, const Key& identity,
-           std::vector<std::uint64_t> part_bytes, core::cluster::History history);
+class Follower {
+ public:
+  template <class Answer>
+  using Then = LocalLookup::Then<Answer>;
+
+  Follower(Actor<messages::MemberLookupActor>& actor, LocalLookup& local, MemberPointer member,
+           const Key& identity, std::vector<std::uint64_t> part_bytes,
+           core::cluster::History history);
 
   void linked(messages::Linked::State state);
   void set_used(bool is_used);
   void follow(const pb::Sync& sync, const Reply<>& answer);
   void await(const pb::Await& request, const Reply<>& answer);
   void tick();
-  void on_exit() override { waiters_ = {}; }
-  /// As for a peer actor.
-  [[nodiscard]] subtype_t subtype() const override { return io_actor; }
+  /// Drops whoever waits for the leader.
+  void stop() { waiters_ = {}; }
 
   /// The leader knows this node's epoch, and hears of its changes.
   [[nodiscard]] bool is_attached() const { return announcer_.has_value(); }
@@ -67,7 +70,7 @@ class Follower : public MetaLookupBase<messages::MemberLookupActor> {
     wait_for_leader(
         limit, [this] { return is_attached(); },
         [=, this, then = std::move(then)]() mutable {
-          if (!is_attached() || now() >= limit) {
+          if (!is_attached() || actor_.now() >= limit) {
             auto none =
                 messages::status_reply<ReplyTo<Request>>(core::explained(Code::unreachable));
             then(none);
@@ -75,13 +78,14 @@ class Follower : public MetaLookupBase<messages::MemberLookupActor> {
           }
           pb::Context& context = *request->mutable_context();
           context = messages::addressed(std::move(context), identity_);
-          context.set_remaining_ns((limit - now()).count());
-          ask(member_->leader, *request,
-              [=, this, attachment = attachment_,
-               then = std::move(then)](ReplyTo<Request>& answer) {
-                was_refused(attachment, messages::code_in(answer)) ? insist(request, limit, then)
-                                                                   : then(answer);
-              });
+          context.set_remaining_ns((limit - actor_.now()).count());
+          actor_.ask(member_->leader, *request,
+                     [=, this, attachment = attachment_,
+                      then = std::move(then)](ReplyTo<Request>& answer) {
+                       was_refused(attachment, messages::code_in(answer))
+                           ? insist(request, limit, then)
+                           : then(answer);
+                     });
         });
   }
 
@@ -99,6 +103,8 @@ class Follower : public MetaLookupBase<messages::MemberLookupActor> {
   void send_owed();
   void make_durable(const Reply<>& answer);
 
+  Actor<messages::MemberLookupActor>& actor_;
+  LocalLookup& local_;
   const MemberPointer member_;
   const Key identity_;
   const std::vector<std::uint64_t> part_bytes_;

@@ -29,37 +29,54 @@ auto passing_back(const Reply<Answer>& answer) {
 ///
 /// All that one node hears from another passes through here, in order. So a read that was asked for
 /// after a removal reaches its holder after that removal.
-class Leader final : public Roster {
+class Leader final : public Actor<messages::LeaderActor>, private Roster::Listener {
  public:
-  Leader(caf::actor_config& config, MemberPointer member,
-         std::function<void(const caf::node_id&)> hang_up)
-      : Roster(config, std::move(member), std::move(hang_up)) {}
+  Leader(caf::actor_config& config, MemberPointer member, messages::MembershipActor membership)
+      : Actor(config, "leader"), member_(std::move(member)) {
+    roster_.emplace(*this, static_cast<Listener&>(*this), member_, std::move(membership));
+  }
 
   template <class Request>
   void on(Request& request, const ReplyFor<Request>& answer) {
     std::optional<core::Step> step = messages::step_of<Request>();
     if (step) step->actor = "leader";
     answer.trace(messages::open_span(*member_->counters, step, request.context()));
-    Node* node = sender(request.context());
+    Node* node = roster_->sender(request.context());
     node != nullptr ? serve(*node, request, answer) : answer.fail(Code::not_leader);
   }
 
   void on(messages::Join& request, const Reply<>& answer) {
-    answer(messages::status_reply(join(request.body, request.membership)));
+    answer(messages::status_reply(roster_->join(request.body, request.membership)));
   }
 
-  void on(messages::Lead order) { lead(order.leads); }
-  static void on(const messages::Call& call) { call.function(); }
+  void on(messages::Lead order) { roster_->lead(order.leads); }
+  void on(messages::LinkLost notice) { roster_->lost(notice.link, notice.was_silent); }
+  void on(messages::SendRoster) { roster_->send_roster(); }
+  void on(messages::RetryRecords) { roster_->retry_records(); }
+  void on(const messages::ReportHits& order) { report_hits(order.lookup); }
   void on(messages::Tick) { sweep(); }
 
  private:
   using Cache = LeaderCache;
+  using Node = Roster::Node;
+  using NodeId = Roster::NodeId;
 
   /// A valid request from a node that has attached its cache.
   struct Caller {
     Node& node;
     Cache& cache;
   };
+
+  /// The multiplexer's thread takes this actor's turns, as it does a peer actor's.
+  [[nodiscard]] subtype_t subtype() const override { return io_actor; }
+
+  /// CAF may refer to an actor that other nodes know of until its system is destroyed. That waits
+  /// for the threads whose handles the member has, so the member must be let go here.
+  void on_exit() override {
+    if (roster_) roster_->lead(false);
+    roster_.reset();
+    member_ = nullptr;
+  }
 
   // ---- Nodes
 
@@ -94,14 +111,14 @@ class Leader final : public Roster {
   static void serve(Node& /*node*/, pb::Ping& /*request*/, const Reply<>& answer) { answer({}); }
 
   void serve(Node& node, pb::Leave& request, const Reply<>& answer) {
-    leave(node, request.context(), answer);
+    roster_->leave(node, request.context(), answer);
   }
 
   void serve(Node& /*node*/, pb::Poll& request, const Reply<pb::Polled>& answer) {
-    poll(request, answer);
+    roster_->poll(request, answer);
   }
   void serve(Node& /*node*/, pb::Forget& request, const Reply<>& answer) {
-    forget(request, answer);
+    roster_->forget(request, answer);
   }
 
   void serve(Node& /*node*/, pb::Serve& request, const Reply<pb::ServiceReply>& answer) {
@@ -121,14 +138,15 @@ class Leader final : public Roster {
   void serve(Node& /*node*/, pb::Attach& request, const Reply<>& answer) {
     const auto kept = std::make_shared<pb::Attach>(std::move(request));
     if (caches_.contains(messages::cache_of(*kept))) {
-      return recorder_->after_earlier_work([=, this] { attach(*kept, nullptr, answer); });
+      return roster_->recorder().after_earlier_work([=, this] { attach(*kept, nullptr, answer); });
     }
-    recorder_->read(messages::cache_of(*kept), kept->part_bytes().size(),
-                    [=, this](const History& recorded) { attach(*kept, &recorded, answer); });
+    roster_->recorder().read(
+        messages::cache_of(*kept), kept->part_bytes().size(),
+        [=, this](const History& recorded) { attach(*kept, &recorded, answer); });
   }
 
   void attach(pb::Attach& request, const History* recorded, const Reply<>& answer) {
-    Node* const node = sender(request.context());
+    Node* const node = roster_->sender(request.context());
     if (node == nullptr) return answer.fail(Code::not_leader);
     const Key identity = messages::cache_of(request);
     auto found = caches_.find(identity);
@@ -153,7 +171,7 @@ class Leader final : public Roster {
                               messages::from_message(request.history()), member_->random_id());
     tick_soon();
     // Only the record knows of removals that were `ok` without a node that has no disk.
-    const bool must_purge = node->disk.id == 0 && recorder_->is_unread(identity);
+    const bool must_purge = node->disk.id == 0 && roster_->recorder().is_unread(identity);
     send_history(cache, node->profile.id, must_purge);
     if (has_changed) spread_history(cache);
     note_use(cache, *node, request.is_used());
@@ -179,12 +197,12 @@ class Leader final : public Roster {
     pb::Sync sync = cache.sync({}, *cache.registry.attachment_of(node),
                                messages::to_message(cache.registry.history()));
     sync.set_must_purge(must_purge);
-    tell(nodes_.at(node).peer, std::move(sync));
+    tell(roster_->nodes().at(node).peer, std::move(sync));
   }
 
   void record(const Cache& cache, bool is_needed, Recorder::Written then) {
-    recorder_->write(cache.identity, cache.registry.part_bytes().size(), cache.registry.history(),
-                     is_needed, std::move(then));
+    roster_->recorder().write(cache.identity, cache.registry.part_bytes().size(),
+                              cache.registry.history(), is_needed, std::move(then));
   }
 
   /// The node no longer owes this leader word of this cache.
@@ -201,8 +219,8 @@ class Leader final : public Roster {
   /// It must not overtake the node's Attach.
   void serve(Node& /*node*/, pb::Usage& notice, const Reply<>& answer) {
     answer({});
-    recorder_->after_earlier_work([this, notice] {
-      Node* const node = sender(notice.context());
+    roster_->recorder().after_earlier_work([this, notice] {
+      Node* const node = roster_->sender(notice.context());
       if (node == nullptr) return;
       const bool is_closed = notice.state() == pb::Usage::CLOSED;
       if (is_closed) count_in(*node, messages::cache_of(notice));
@@ -232,7 +250,7 @@ class Leader final : public Roster {
   void make_room() {
     for (const Cache* cache : dismiss_unused(caches_, uses_)) {
       for (const auto& [id, attachment] : cache->registry.attachments()) {
-        tell(nodes_.at(id).peer, cache->dismissal());
+        tell(roster_->nodes().at(id).peer, cache->dismissal());
       }
     }
   }
@@ -252,7 +270,7 @@ class Leader final : public Roster {
   }
 
   void offer_to_all(Cache& cache) {
-    for (const auto& [id, node] : nodes_) {
+    for (const auto& [id, node] : roster_->nodes()) {
       if (cache.registry.attachment_of(id) == nullptr) offer(cache, node);
     }
   }
@@ -284,25 +302,24 @@ class Leader final : public Roster {
   void act(const Caller& caller, pb::Lookup& query, const Reply<pb::Codes>& answer) {
     answer(codes_reply(
         caller.cache.registry.look_up(items_of(query), now(), query.stop_at_miss(), nullptr)));
-    if (!query.is_use() || std::exchange(is_telling_of_hits_, true)) return;
+    if (!query.is_use() || std::exchange(is_reporting_hits_, true)) return;
     // In a turn of its own, since the answer leaves this thread only when this turn has ended.
-    const auto kept = std::make_shared<pb::Lookup>(std::move(query));
-    tell(handle(), messages::Call{[this, kept] { tell_of_hits(*kept); }});
+    tell(handle(), messages::ReportHits{std::move(query)});
   }
 
-  void tell_of_hits(const pb::Lookup& query) {
-    is_telling_of_hits_ = false;
+  void report_hits(const pb::Lookup& query) {
+    is_reporting_hits_ = false;
     const auto found = caches_.find(messages::cache_of(query));
     if (found == caches_.end()) return;
     std::map<NodeId, std::vector<core::Item>> used;
     found->second.registry.look_up(items_of(query), now(), query.stop_at_miss(), &used);
     for (const auto& [id, hits] : used) {
       // Nobody waits for this, so it is left out rather than queued.
-      Node& holder = nodes_.at(id);
+      Node& holder = *roster_->find(id);
       if (std::exchange(holder.is_hearing_of_hits, true)) continue;
       ask(holder.peer, make<pb::Found>(messages::addressed({}, found->first), hits),
           [this, id = id](pb::Done&) {
-            if (Node* node = find(id)) node->is_hearing_of_hits = false;
+            if (Node* node = roster_->find(id)) node->is_hearing_of_hits = false;
           });
     }
   }
@@ -361,7 +378,7 @@ class Leader final : public Roster {
   template <class Answer>
   void spread(const Cache& cache, const pb::Context& context, const History& step, bool must_record,
               Answer success, const Reply<Answer>& answer) {
-    success.set_shortfall(shortfall());
+    success.set_shortfall(roster_->shortfall());
     record_and_sync(
         cache, context, step, must_record,
         [answer, success = std::move(success)](const Status& status) mutable {
@@ -378,9 +395,9 @@ class Leader final : public Roster {
     const auto followed = std::make_shared<Gathering>(std::move(then));
     const pb::History message = messages::to_message(step);
     const pb::Context shorter = messages::shortened(context);
-    for (const auto& [id, node] : nodes_) {
+    for (const auto& [id, node] : roster_->nodes()) {
       if (const Registry::Attachment* attachment = cache.registry.attachment_of(id)) {
-        gather(followed, node, cache.sync(shorter, *attachment, message));
+        roster_->gather(followed, node, cache.sync(shorter, *attachment, message));
       } else if (node.profile.pool_bytes != 0) {
         offer_and_sync(followed, cache, node, shorter);
       }
@@ -400,7 +417,8 @@ class Leader final : public Roster {
             const Cache& attached = caches_.at(identity);
             const pb::History all = messages::to_message(attached.registry.history());
             context.set_remaining_ns(std::max<std::int64_t>((limit - now()).count(), 1));
-            gather(followed, nodes_.at(id), attached.sync(context, *attachment, all));
+            roster_->gather(followed, roster_->nodes().at(id),
+                            attached.sync(context, *attachment, all));
             status = {};
           } else if (status && answer.refusal().empty()) {
             status = core::explained(Code::unreachable);
@@ -421,7 +439,7 @@ class Leader final : public Roster {
     for (const auto& [id, attachment] : caller.cache.registry.attachments()) {
       if (attachment.node.pool_bytes == 0) continue;
       flushed->expect();
-      ask(nodes_.at(id).peer, request, [flushed, dropped_parts](const pb::Flushed& one) {
+      ask(roster_->nodes().at(id).peer, request, [flushed, dropped_parts](const pb::Flushed& one) {
         *dropped_parts += one.dropped_parts();
         flushed->arrive(messages::status_of(one));
       });
@@ -433,7 +451,7 @@ class Leader final : public Roster {
   void act(const Caller& caller, Request& request, const ReplyFor<Request>& answer) {
     const Result<NodeId> to = route(caller, *request.mutable_context()->mutable_address());
     if (!to) return answer.fail(to.status());
-    ask(nodes_.at(*to).peer, std::move(request), passing_back(answer));
+    ask(roster_->nodes().at(*to).peer, std::move(request), passing_back(answer));
   }
 
   /// Finds the node that a request is for, and notes its sender in the address.
@@ -453,18 +471,21 @@ class Leader final : public Roster {
     return to;
   }
 
+  MemberPointer member_;
+  /// Empty once the actor has ended.
+  std::optional<Roster> roster_;
   LeaderCaches caches_;
   std::uint64_t term_ = 0;
   std::uint64_t uses_ = 0;
   bool needs_room_ = false;
-  bool is_telling_of_hits_ = false;
+  bool is_reporting_hits_ = false;
 };
 
 }  // namespace
 
 messages::LeaderActor spawn_leader(caf::actor_system& system, MemberPointer member,
-                                   std::function<void(const caf::node_id&)> hang_up) {
-  return spawn<Leader>(system, Placement::scheduler, std::move(member), std::move(hang_up));
+                                   messages::MembershipActor membership) {
+  return spawn<Leader>(system, Placement::scheduler, std::move(member), std::move(membership));
 }
 
 }  // namespace kvactor::actors

@@ -54,9 +54,9 @@ struct Member {
   FabricPort fabric;
   std::vector<messages::CopyStreamActor> lanes;
   /// For opening caches and using the archive, which take too long for the scheduler.
-  messages::WorkerActor worker;
+  messages::ClusterWorkerActor worker;
   /// For the record on this node's disk, which may hang. Null without a disk.
-  messages::WorkerActor disk_recorder;
+  messages::ClusterWorkerActor disk_recorder;
   std::shared_ptr<core::cluster::Archive> archive;
   /// For letting go of neighbours' pools, which takes seconds if they are large.
   messages::WorkerActor unmapper;
@@ -72,12 +72,6 @@ struct Member {
   /// Not used before by any node.
   [[nodiscard]] std::uint64_t random_id() const {
     return core::cluster::mix(profile.id, fresh_id());
-  }
-  /// Has one of the workers call `work`, after all that it was given before.
-  void use_archive(const messages::WorkerActor& which,
-                   std::function<void(core::cluster::Archive&)> work) const {
-    tell(which, messages::Call{
-                    [work = std::move(work), kept = archive, held = busy.lock()] { work(*kept); }});
   }
 };
 using MemberPointer = std::shared_ptr<const Member>;
@@ -106,7 +100,7 @@ messages::LeaderPeer spawn_leader_peer(caf::actor_system& system, Duration timeo
 messages::NodePeer spawn_node_peer(caf::actor_system& system, Duration timeout);
 
 messages::LeaderActor spawn_leader(caf::actor_system& system, MemberPointer member,
-                                   std::function<void(const caf::node_id&)> hang_up);
+                                   messages::MembershipActor membership);
 
 /// How a node opens and closes the caches that its leader names. Both run on the member's worker.
 struct CacheControl {
@@ -118,9 +112,14 @@ struct CacheControl {
   std::function<void(const Key& identity)> close;
 };
 
+messages::ClusterWorkerActor spawn_cluster_worker(caf::actor_system& system, Placement placement,
+                                                  const char* name,
+                                                  std::shared_ptr<core::cluster::Archive> archive,
+                                                  CacheControl control);
+
 messages::MembershipActor spawn_membership(caf::actor_system& system, MemberPointer member,
                                            std::shared_ptr<Network> network,
-                                           messages::LenderActor lender, CacheControl control);
+                                           messages::LenderActor lender);
 
 messages::MemberLookupActor spawn_member_lookup(caf::actor_system& system, LookupSetup setup,
                                                 MemberPointer member, const Key& identity,

@@ -21,13 +21,15 @@ std::vector<core::Item> those(std::span<const core::Item> items, std::span<const
 
 /// The meta lookup actor of a node in a cluster. It answers from its own directory where that is
 /// enough, asks the leader about the rest, and does without the leader's word if none comes.
-class MemberLookup final : public Follower {
+class MemberLookup final : public Actor<messages::MemberLookupActor> {
  public:
-  template <class... Args>
-  explicit MemberLookup(caf::actor_config& config, Args&&... args)
-      : Follower(config, std::forward<Args>(args)...) {}
-
-  using Follower::on;
+  MemberLookup(caf::actor_config& config, LookupSetup setup, MemberPointer member,
+               const Key& identity, std::vector<std::uint64_t> part_bytes,
+               core::cluster::History history)
+      : Actor(config, "meta_lookup"),
+        local_(*this, std::move(setup)),
+        follower_(*this, local_, std::move(member), identity, std::move(part_bytes),
+                  std::move(history)) {}
 
   void on(pb::Match& query, const Reply<pb::Codes>& answer) {
     auto lookup = make<pb::Lookup>(query.context());
@@ -35,34 +37,34 @@ class MemberLookup final : public Follower {
     lookup.set_is_use(true);
     const auto kept = std::make_shared<pb::Match>(std::move(query));
     std::vector<Code> own(items_of(*kept).size(), Code::miss);
-    if (directory_.size() != 0) own = directory_.match(items_of(*kept), false);
+    if (local_.directory().size() != 0) own = local_.directory().match(items_of(*kept), false);
     const bool holds_any = std::ranges::find(own, Code::ok) != own.end();
     complete(std::move(lookup), items_of(*kept), std::move(own),
              [this, kept, answer, holds_any](const auto& parts) {
-               answer_match(*kept, parts, answer, holds_any);
+               local_.answer_match(*kept, parts, answer, holds_any);
              });
   }
 
   void on(pb::Inspect& query, const Reply<pb::Codes>& answer) {
     complete(make<pb::Lookup>(query.context()), items_of(query),
-             directory_.inspect(items_of(query)),
+             local_.directory().inspect(items_of(query)),
              [answer](const auto& parts) { answer(codes_reply(parts)); });
   }
 
   void on(pb::Seek& query, const Reply<pb::Holders>& answer) {
-    if (query.epoch() != epoch()) {
+    if (query.epoch() != local_.epoch()) {
       answer.fail(Code::voided);
     } else {
-      ask_leader(std::move(query), answer);
+      follower_.ask_leader(std::move(query), answer);
     }
   }
 
   void on(pb::Reserve& request, const Reply<pb::Codes>& answer) {
-    pb::Codes here = reserve_here(request);
-    if (can_store()) return reserve_there(request, here, answer);
-    once_able_to_store(request.context(), [=, this, began = now()]() mutable {
+    pb::Codes here = local_.reserve(request);
+    if (follower_.can_store()) return reserve_there(request, here, answer);
+    follower_.once_able_to_store(request.context(), [=, this, began = now()]() mutable {
       // A write that has ended meanwhile would never release what it reserves at the leader.
-      const std::vector<Code> held = directory_.check(request.write(), items_of(request));
+      const std::vector<Code> held = local_.directory().check(request.write(), items_of(request));
       if (std::ranges::count(held, Code::ok) == 0) return answer(std::move(here));
       const auto less_the_wait = [waited = now() - began](std::int64_t time_ns) {
         return std::max<std::int64_t>(time_ns - waited.count(), 1);
@@ -75,19 +77,19 @@ class MemberLookup final : public Follower {
 
   /// A part counts as stored once every node can find it.
   void on(pb::Commit& request, const Reply<pb::Codes>& answer) {
-    commit_here(request, [this, request, answer](std::vector<Code> codes) {
+    local_.commit(request, [this, request, answer](std::vector<Code> codes) {
       auto failed = make<pb::Unreserve>({}, those(items_of(request), codes, false));
       failed.set_write(request.write());
-      if (!failed.items().empty()) tell_leader(std::move(failed));
-      once_announced(request.context(),
-                     [answer, codes = std::move(codes)] { answer(codes_reply(codes)); });
+      if (!failed.items().empty()) follower_.tell_leader(std::move(failed));
+      follower_.once_announced(request.context(),
+                               [answer, codes = std::move(codes)] { answer(codes_reply(codes)); });
     });
   }
 
   void on(pb::Remove& request, const Reply<pb::Removed>& answer) {
-    remove_here(request.context(), items_of(request), [this, request, answer](pb::Removed& here) {
-      ask_leader(request, [this, request, answer, here](pb::Removed& there) mutable {
-        if (there.code() != 0) remove_later(items_of(request));
+    local_.remove(request.context(), items_of(request), [this, request, answer](pb::Removed& here) {
+      follower_.ask_leader(request, [this, request, answer, here](pb::Removed& there) mutable {
+        if (there.code() != 0) follower_.remove_later(items_of(request));
         std::vector<Code> codes = codes_of(here);
         const std::vector<Code> others = codes_of(there);
         for (std::size_t i = 0; i < std::min(codes.size(), others.size()); ++i) {
@@ -98,52 +100,59 @@ class MemberLookup final : public Follower {
         answer(std::move(here));
       });
     });
-    announce();
+    follower_.announce();
   }
 
   void on(pb::Reset& request, const Reply<pb::NewEpoch>& answer) {
-    ask_leader(request, [this, answer, context = request.context()](pb::NewEpoch& there) {
-      if (there.code() == 0 && epoch() >= there.epoch()) {
+    follower_.ask_leader(request, [this, answer, context = request.context()](pb::NewEpoch& there) {
+      if (there.code() == 0 && local_.epoch() >= there.epoch()) {
         answer(std::move(there));
         return;
       }
-      reset_alone(context, [answer](pb::NewEpoch& here) {
+      follower_.reset_alone(context, [answer](pb::NewEpoch& here) {
         here.set_shortfall(no_leader);
         answer(std::move(here));
       });
     });
   }
 
-  void on(pb::Sync& sync, const Reply<>& answer) { follow(sync, answer); }
+  void on(pb::Sync& sync, const Reply<>& answer) { follower_.follow(sync, answer); }
 
-  void on(pb::Await& request, const Reply<>& answer) { await(request, answer); }
+  void on(pb::Await& request, const Reply<>& answer) { follower_.await(request, answer); }
+
+  pb::Codes on(const pb::Check& request) { return local_.check(request); }
 
   pb::Done on(pb::Unreserve& request) {
-    directory_.release(request.write(), items_of(request));
-    if (!request.is_local()) tell_leader(std::move(request));
+    local_.unreserve(request);
+    if (!request.is_local()) follower_.tell_leader(std::move(request));
     return {};
   }
 
   pb::Done on(const pb::Admit& request) {
-    if (!may_lend()) return messages::status_reply(core::explained(Code::unreachable));
-    if (request.epoch() != epoch()) return messages::status_reply(core::explained(Code::voided));
+    if (!follower_.may_lend()) return messages::status_reply(core::explained(Code::unreachable));
+    if (request.epoch() != local_.epoch())
+      return messages::status_reply(core::explained(Code::voided));
     return {};
   }
 
   void on(const pb::Evicted& notice) {
-    forget(notice);
-    announce();
+    local_.forget(notice);
+    follower_.announce();
   }
 
-  void on(messages::Linked link) { linked(link.state); }
-  void on(messages::Used notice) { set_used(notice.is_used); }
-  void on(messages::Tick) { tick(); }
+  void on(messages::Linked link) { follower_.linked(link.state); }
+  void on(messages::Used notice) { follower_.set_used(notice.is_used); }
+  void on(messages::Tick) { follower_.tick(); }
 
  private:
+  /// The multiplexer's thread takes this actor's turns, as it does a peer actor's.
+  [[nodiscard]] subtype_t subtype() const override { return io_actor; }
+  void on_exit() override { follower_.stop(); }
+
   /// Fills in what the leader knows of the items that this node does not hold.
   void complete(pb::Lookup lookup, std::span<const core::Item> items, std::vector<Code> codes,
                 std::function<void(const std::vector<Code>&)> then) {
-    if (is_attached()) {
+    if (follower_.is_attached()) {
       const bool holds_any = std::ranges::find(codes, Code::ok) != codes.end();
       lookup.set_items(holds_any ? messages::pack(those(items, codes, false))
                                  : messages::pack(items));
@@ -152,34 +161,35 @@ class MemberLookup final : public Follower {
       then(codes);
       return;
     }
-    ask_leader(std::move(lookup),
-               [codes = std::move(codes), then = std::move(then)](pb::Codes& found) mutable {
-                 const std::vector<Code> others = codes_of(found);
-                 auto other = others.begin();
-                 for (Code& code : codes) {
-                   if (code == Code::ok || other == others.end()) continue;
-                   if (*other != Code::miss) code = *other;
-                   ++other;
-                 }
-                 then(codes);
-               });
+    follower_.ask_leader(std::move(lookup), [codes = std::move(codes),
+                                             then = std::move(then)](pb::Codes& found) mutable {
+      const std::vector<Code> others = codes_of(found);
+      auto other = others.begin();
+      for (Code& code : codes) {
+        if (code == Code::ok || other == others.end()) continue;
+        if (*other != Code::miss) code = *other;
+        ++other;
+      }
+      then(codes);
+    });
   }
 
   /// Without the leader, two nodes may both write a part. That costs only room.
   void reserve_there(pb::Reserve& request, pb::Codes& here, const Reply<pb::Codes>& answer) {
     std::vector<Code> codes = codes_of(here);
-    if (request.is_local() || !is_attached() || std::ranges::count(codes, Code::ok) == 0) {
+    if (request.is_local() || !follower_.is_attached() ||
+        std::ranges::count(codes, Code::ok) == 0) {
       answer(std::move(here));
       return;
     }
     std::vector<core::Item> asked = those(items_of(request), codes, true);
     request.set_items(messages::pack(asked));
     const core::WriteId write = request.write();
-    ask_leader(std::move(request), [this, answer, write, asked = std::move(asked),
-                                    codes = std::move(codes)](pb::Codes& there) mutable {
+    follower_.ask_leader(std::move(request), [this, answer, write, asked = std::move(asked),
+                                              codes = std::move(codes)](pb::Codes& there) mutable {
       std::vector<Code> verdicts = codes_of(there);
       verdicts.resize(asked.size(), Code::ok);
-      directory_.release(write, those(asked, verdicts, false));
+      local_.directory().release(write, those(asked, verdicts, false));
       auto verdict = verdicts.begin();
       for (Code& code : codes) {
         if (code == Code::ok) code = *verdict++;
@@ -189,6 +199,9 @@ class MemberLookup final : public Follower {
   }
 
   static constexpr const char* no_leader = "the leader could not be reached";
+
+  LocalLookup local_;
+  Follower follower_;
 };
 
 }  // namespace

@@ -7,6 +7,7 @@
 namespace kvactor::actors {
 namespace {
 
+using core::cluster::NodeId;
 using messages::CachePointer;
 using messages::Mapped;
 
@@ -24,37 +25,36 @@ std::shared_ptr<core::PoolMemory> unmapped_apart(const Member& member,
     std::shared_ptr<core::Gpus> gpus;
     std::shared_ptr<core::PoolMemory> pool;
   };
-  return {memory, [address = member.unmapper.address(),
-                   held = Held{member.busy.lock(), std::move(gpus), std::move(pool)}](
-                      core::PoolMemory*) mutable {
-            messages::Call release{[last = std::move(held)] {}};
-            if (const auto unmapper = caf::actor_cast<messages::WorkerActor>(address)) {
-              tell(unmapper, std::move(release));
-            }
-          }};
+  return {
+      memory, [address = member.unmapper.address(),
+               held = std::make_shared<Held>(Held{member.busy.lock(), std::move(gpus),
+                                                  std::move(pool)})](core::PoolMemory*) mutable {
+        tell(caf::actor_cast<messages::WorkerActor>(address), messages::Discard{std::move(held)});
+      }};
 }
 
-/// A node's door to its cluster. It keeps the link to the leader, hands what comes over it to the
+/// Connects a node to its cluster. It keeps the link to the leader, hands what comes over it to the
 /// actor that it is for, and keeps the pools of the node's neighbours mapped.
-class Membership final : public Uplink {
+class Membership final : public Actor<messages::MembershipActor>, private Uplink::Listener {
  public:
   Membership(caf::actor_config& config, MemberPointer member, std::shared_ptr<Network> network,
-             messages::LenderActor lender, CacheControl control)
-      : Uplink(config, std::move(member), std::move(network)),
-        lender_(std::move(lender)),
-        control_(std::move(control)) {}
+             messages::LenderActor lender)
+      : Actor(config, "membership"),
+        member_(std::move(member)),
+        uplink_(*this, *this, member_, std::move(network)),
+        lender_(std::move(lender)) {}
 
   /// A request from the leader.
   template <class Request>
   void on(Request& request, const ReplyFor<Request>& answer) {
     answer.trace(
         messages::open_span(*member_->counters, messages::step_of<Request>(), request.context()));
-    is_current(request.context()) ? serve(request, answer) : answer.fail(Code::not_leader);
+    uplink_.is_current(request.context()) ? serve(request, answer) : answer.fail(Code::not_leader);
   }
 
   void on(const messages::Share& shared) {
     caches_[shared.cache->identity] = shared.cache;
-    tell(shared.cache->meta_lookup, messages::Linked{state()});
+    tell(shared.cache->meta_lookup, messages::Linked{uplink_.state()});
   }
 
   void on(messages::Unshare& request, const Reply<>& answer) { unshare(request.cache, answer); }
@@ -62,10 +62,27 @@ class Membership final : public Uplink {
     map_pool(request.node, answer);
   }
   void on(messages::AwaitLeader request, const Reply<>& answer) {
-    await_leader(request.patience, answer);
+    uplink_.await_leader(request.timeout, answer);
   }
-  void on(messages::Depart, const Reply<>& answer) { depart(answer); }
-  static void on(const messages::Call& call) { call.function(); }
+  void on(messages::Depart, const Reply<>& answer) { uplink_.depart(answer); }
+  void on(messages::Beat) { uplink_.beat(); }
+  void on(messages::RetryElection) { uplink_.elect(); }
+  void on(messages::Elected& notice) { uplink_.elected(std::move(notice.leadership)); }
+  void on(messages::Connected& notice) { uplink_.connected(notice.address, notice.leader); }
+  void on(messages::LinkLost notice) { uplink_.lost(notice.link, notice.was_silent); }
+  void on(const messages::CloseLinks& order) { uplink_.close_links(order.node); }
+  void on(messages::Tick) { uplink_.wake_waiters(); }
+  void on(const messages::PoolMapped& notice) { pool_mapped(notice.node, notice.pool); }
+
+  void on(messages::UnmapIfAbsent order) {
+    if (!uplink_.is_present(order.node)) neighbours_.erase(order.node);
+  }
+
+  void on(messages::CacheOpened& notice) {
+    if (notice.verdict) return answer_offers(notice.identity, *notice.verdict);
+    tell(member_->worker,
+         messages::OpenCache{notice.identity, std::move(notice.part_bytes), handle()});
+  }
 
  private:
   struct Neighbour {
@@ -80,18 +97,20 @@ class Membership final : public Uplink {
     std::function<void()> close;
   };
 
-  void on_start() override { start(); }
+  void on_start() override { uplink_.start(); }
 
   void on_exit() override {
     const messages::WorkerActor unmapper = member_ ? member_->unmapper : messages::WorkerActor();
-    Uplink::on_exit();
+    uplink_.stop();
+    // See `Leader::on_exit`.
+    member_ = nullptr;
     caches_.clear();
     offers_.clear();
     writes_.clear();
     neighbours_.clear();
     // From here, so that the unmapper gets those pools first.
     tell_to_exit(unmapper);
-    control_ = {};
+
     lender_ = nullptr;
   }
 
@@ -122,31 +141,26 @@ class Membership final : public Uplink {
 
   void map_pool(NodeId node, const Reply<Mapped>& answer) {
     if (node == member_->profile.id) return answer({member_->memory});
-    if (state() != messages::Linked::State::joined) return answer({});
+    if (uplink_.state() != messages::Linked::State::joined) return answer({});
     Neighbour& neighbour = neighbours_[node];
     if (neighbour.pool) return answer({neighbour.pool});
     neighbour.waiting.push_back(answer);
     if (neighbour.waiting.size() != 1) return;
-    using Pool = Result<std::shared_ptr<core::PoolMemory>>;
-    network_->map_pool(node, in_turn<Pool>([this, node](const Pool& pool) {
-                         auto mapped = neighbours_.extract(node);
-                         if (!mapped) return;
-                         Mapped found;
-                         if (pool) {
-                           found.pool = neighbours_[node].pool = unmapped_apart(*member_, *pool);
-                           unmap_unless_listed(node);
-                         }
-                         for (const auto& each : mapped.mapped().waiting) each(found);
-                       }));
+    uplink_.network().map_pool(node, [self = handle(), node](auto pool) {
+      tell(self, messages::PoolMapped{node, std::move(pool)});
+    });
   }
 
-  /// A node that no roster lists is either about to be listed, or has already gone. In the second
-  /// case no later roster tells of it.
-  void unmap_unless_listed(NodeId node) {
-    if (is_present(node)) return;
-    after(member_->timeout, [this, node] {
-      if (!is_present(node)) neighbours_.erase(node);
-    });
+  void pool_mapped(NodeId node, const Result<std::shared_ptr<core::PoolMemory>>& pool) {
+    auto asked = neighbours_.extract(node);
+    if (!asked) return;
+    Mapped found;
+    if (pool) found.pool = neighbours_[node].pool = unmapped_apart(*member_, *pool);
+    // A node that no roster lists is either about to be listed, or has already gone. In the second
+    // case no later roster tells of it.
+    if (pool && !uplink_.is_present(node))
+      tell_at(now() + member_->timeout, handle(), messages::UnmapIfAbsent{node});
+    for (const auto& each : asked.mapped().waiting) each(found);
   }
 
   static void serve(pb::Ping& /*request*/, const Reply<>& answer) { answer({}); }
@@ -159,7 +173,7 @@ class Membership final : public Uplink {
 
   void serve(pb::Roster& roster, const Reply<>& answer) {
     answer({});
-    hear(roster);
+    uplink_.hear(roster);
   }
 
   void serve(pb::Offer& offer, const Reply<pb::OfferReply>& answer) {
@@ -167,21 +181,11 @@ class Membership final : public Uplink {
     std::vector<std::uint64_t> parts(offer.part_bytes().begin(), offer.part_bytes().end());
     if (!messages::are_valid_parts(parts)) return answer.fail(messages::malformed());
     offers_.emplace(identity, answer);
-    open(identity, parts);
-  }
-
-  void open(const Key& identity, const std::vector<std::uint64_t>& parts) {
-    const auto opened = in_turn<std::optional<pb::OfferReply>>([=, this](const auto& verdict) {
-      verdict ? answer_offers(identity, *verdict) : open(identity, parts);
-    });
-    tell(member_->worker, messages::Call{[call = control_.open, identity, parts, opened] {
-           call(identity, parts, opened);
-         }});
+    tell(member_->worker, messages::OpenCache{identity, std::move(parts), handle()});
   }
 
   void serve(pb::Dismiss& order, const Reply<>& answer) {
-    tell(member_->worker, messages::Call{[call = control_.close, identity = messages::cache_of(
-                                                                     order)] { call(identity); }});
+    tell(member_->worker, messages::CloseCache{messages::cache_of(order)});
     answer({});
   }
 
@@ -280,8 +284,9 @@ class Membership final : public Uplink {
     }
   }
 
+  MemberPointer member_;
+  Uplink uplink_;
   messages::LenderActor lender_;
-  CacheControl control_;
   std::map<Key, CachePointer> caches_;
   std::multimap<Key, Reply<pb::OfferReply>> offers_;
   std::map<core::CacheId, Writes> writes_;
@@ -292,9 +297,9 @@ class Membership final : public Uplink {
 
 messages::MembershipActor spawn_membership(caf::actor_system& system, MemberPointer member,
                                            std::shared_ptr<Network> network,
-                                           messages::LenderActor lender, CacheControl control) {
+                                           messages::LenderActor lender) {
   return spawn<Membership>(system, Placement::scheduler, std::move(member), std::move(network),
-                           std::move(lender), std::move(control));
+                           std::move(lender));
 }
 
 }  // namespace kvactor::actors

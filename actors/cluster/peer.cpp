@@ -31,7 +31,7 @@ class Peer
   template <class Remote>
   void on(messages::Connect<Remote>& order) {
     connect(
-        {caf::actor_cast<caf::strong_actor_ptr>(order.remote), order.link, std::move(order.lost)});
+        {caf::actor_cast<caf::strong_actor_ptr>(order.remote), order.link, std::move(order.owner)});
   }
 
   void on(messages::Disconnect) { disconnect(); }
@@ -163,7 +163,7 @@ class Peer
   }
 
   void lose() {
-    if (link_.lost) link_.lost(silent_beats_ >= beats_per_timeout / 2);
+    tell(link_.owner, messages::LinkLost{link_.link, silent_beats_ >= beats_per_timeout / 2});
     disconnect();
   }
 

@@ -10,7 +10,6 @@
 namespace kvactor::actors {
 namespace {
 
-using core::cluster::Archive;
 using core::cluster::DiskList;
 using core::cluster::History;
 
@@ -20,48 +19,43 @@ constexpr std::size_t max_places_named = 4;
 
 }  // namespace
 
-Recorder::Recorder(MemberPointer member, Hooks hooks)
-    : member_(std::move(member)),
+Recorder::Recorder(ActorBase& leader, MemberPointer member, Hooks hooks)
+    : leader_(leader),
+      member_(std::move(member)),
       hooks_(std::move(hooks)),
       disks_(member_->archive->disks_at_start()) {}
 
-/// `then` stays with the leader, since it may hold an answer that only the leader can give.
-void Recorder::run(std::function<void(Archive&)> work, Then then) {
-  waiting_.push_back(std::move(then));
-  const Then done = [this] {
-    const Then oldest = std::move(waiting_.front());
-    waiting_.pop_front();
-    oldest();
-  };
-  member_->use_archive(member_->worker,
-                       [work = std::move(work), post = hooks_.post, done](Archive& archive) {
-                         work(archive);
-                         post(done);
-                       });
+template <class Request, class Function>
+void Recorder::ask_worker(Request request, Function then) {
+  ++unanswered_;
+  leader_.ask(member_->worker, std::move(request),
+              [this, then = std::move(then)](ReplyTo<Request>& reply) {
+                --unanswered_;
+                then(reply);
+              });
 }
 
 void Recorder::after_earlier_work(Then then) {
-  if (waiting_.empty()) return then();
-  run([](Archive& /*archive*/) {}, std::move(then));
+  if (unanswered_ == 0) return then();
+  ask_worker(messages::Barrier{}, [then = std::move(then)](const Status&) { then(); });
 }
 
-void Recorder::edit(std::function<void(DiskList&)> change, Then then) {
-  const auto edited = std::make_shared<std::pair<DiskList, Status>>(disks_, Status());
+void Recorder::edit(Disks present, std::optional<std::string> place_to_forget, Written then) {
   ++updates_running_;
-  run([edited, change = std::move(change)](
-          Archive& archive) { edited->second = archive.update(edited->first, change); },
-      [this, edited, then = std::move(then)] {
-        if (--updates_running_ == 0) arriving_ = {};
-        status_ = edited->second;
-        if (disks_.merge(edited->first)) hooks_.disks_changed();
-        if (!status_) hooks_.failed();
-        then();
-      });
+  ask_worker(messages::UpdateDisks{member_->busy.lock(), disks_, std::move(present),
+                                   std::move(place_to_forget)},
+             [this, then = std::move(then)](const messages::UpdatedDisks& updated) {
+               if (--updates_running_ == 0) arriving_ = {};
+               status_ = updated.status;
+               if (disks_.merge(updated.disks)) hooks_.disks_changed();
+               if (!status_) hooks_.failed();
+               then(status_ ? updated.refusal : status_);
+             });
 }
 
 void Recorder::update(Disks present) {
   for (const auto& disk : present) arriving_.entries[disk.id].place = disk.place;
-  edit([present = std::move(present)](DiskList& disks) { disks.admit(present); }, [] {});
+  edit(std::move(present), std::nullopt, [](const Status&) {});
 }
 
 void Recorder::learn(const DiskList& copy, Disks present) {
@@ -69,11 +63,8 @@ void Recorder::learn(const DiskList& copy, Disks present) {
   if (disks_.merge(copy) || DiskList(disks_).admit(present)) update(std::move(present));
 }
 
-void Recorder::forget(std::string place, Disks present, std::function<void(const Status&)> then) {
-  const auto verdict = std::make_shared<Status>();
-  edit([verdict, place = std::move(place),
-        present = std::move(present)](DiskList& disks) { *verdict = disks.forget(place, present); },
-       [this, verdict, then = std::move(then)] { then(status_ ? *verdict : status_); });
+void Recorder::forget(std::string place, Disks present, Written then) {
+  edit(std::move(present), std::move(place), std::move(then));
 }
 
 std::string Recorder::shortfall(const Disks& present) {
@@ -93,23 +84,22 @@ std::string Recorder::shortfall(const Disks& present) {
 }
 
 void Recorder::read(const Key& cache, std::size_t parts, std::function<void(History&)> then) {
-  const auto recorded = std::make_shared<Result<History>>(History());
-  run([=](Archive& archive) { *recorded = archive.read_history(cache, parts); },
-      [=, this, then = std::move(then)] {
-        // An empty history is never written, but trying to reads the record again.
-        if (!*recorded && unwritten_.try_emplace(cache, Unwritten{parts, History()}).second) {
-          unwritten_.at(cache).status = recorded->status();
-          hooks_.failed();
-        }
-        if (!*recorded) unwritten_.at(cache).is_unread = true;
-        // A cache that was closed may have left a newer history than the record's.
-        const auto found = unwritten_.find(cache);
-        if (found != unwritten_.end() && found->second.next &&
-            found->second.next->includes(**recorded)) {
-          **recorded = *found->second.next;
-        }
-        then(**recorded);
-      });
+  ask_worker(messages::ReadHistory{member_->busy.lock(), cache, parts},
+             [=, this, then = std::move(then)](Result<History>& recorded) {
+               // An empty history is never written, but trying to reads the record again.
+               if (!recorded && unwritten_.try_emplace(cache, Unwritten{parts, History()}).second) {
+                 unwritten_.at(cache).status = recorded.status();
+                 hooks_.failed();
+               }
+               if (!recorded) unwritten_.at(cache).is_unread = true;
+               // A cache that was closed may have left a newer history than the record's.
+               const auto found = unwritten_.find(cache);
+               if (found != unwritten_.end() && found->second.next &&
+                   found->second.next->includes(*recorded)) {
+                 *recorded = *found->second.next;
+               }
+               then(*recorded);
+             });
 }
 
 bool Recorder::is_unread(const Key& cache) const {
@@ -140,13 +130,12 @@ void Recorder::write_next(const Key& cache) {
   unwritten.is_being_written = true;
   unwritten.waiting = std::exchange(unwritten.waiting_for_next, {});
   const auto history = std::make_shared<History>(*std::exchange(unwritten.next, std::nullopt));
-  const auto result = std::make_shared<Result<std::optional<History>>>(Status());
-  run([=, parts = unwritten.parts](
-          Archive& archive) { *result = archive.write_history(cache, parts, *history); },
-      [=, this] { written(cache, std::move(*history), *result); });
+  ask_worker(
+      messages::WriteHistory{member_->busy.lock(), cache, unwritten.parts, history},
+      [=, this](const messages::WriteHistory::Reply& result) { written(cache, *history, result); });
 }
 
-void Recorder::written(const Key& cache, History history,
+void Recorder::written(const Key& cache, const History& history,
                        const Result<std::optional<History>>& result) {
   Unwritten& unwritten = unwritten_.at(cache);
   const std::optional<History>& recorded = *result;
@@ -163,7 +152,7 @@ void Recorder::written(const Key& cache, History history,
   }
 
   if (!result) {
-    if (!unwritten.next) unwritten.next = std::move(history);
+    if (!unwritten.next) unwritten.next = history;
     hooks_.failed();
   } else if (status && unwritten.next) {
     write_next(cache);

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <deque>
 #include <functional>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "actors/base/actor.hpp"
 #include "actors/cluster/member.hpp"
 
 namespace kvactor::actors {
@@ -21,8 +21,6 @@ class Recorder {
   using Written = std::function<void(const Status&)>;
 
   struct Hooks {
-    /// Has the leader call a function in its turn. Any thread may call this one.
-    std::function<void(Then)> post;
     Then disks_changed;
     /// Something could not be read or written, so `retry` is due in a while.
     Then failed;
@@ -30,14 +28,14 @@ class Recorder {
     std::function<void(const Key& cache, const core::cluster::History& recorded)> found_more;
   };
 
-  Recorder(MemberPointer member, Hooks hooks);
+  Recorder(ActorBase& leader, MemberPointer member, Hooks hooks);
 
   [[nodiscard]] const core::cluster::DiskList& disks() const { return disks_; }
   /// Reads the cluster's list of disks, and adds those that are present.
   void update(Disks present);
   /// The same, but only if a node's copy of the list, or a disk that is present, is news.
   void learn(const core::cluster::DiskList& copy, Disks present);
-  void forget(std::string place, Disks present, std::function<void(const Status&)> then);
+  void forget(std::string place, Disks present, Written then);
   /// Why a removal may not reach every disk of the cluster. Empty if all of them are present.
   std::string shortfall(const Disks& present);
 
@@ -67,19 +65,21 @@ class Recorder {
     bool is_unread = false;
   };
 
-  void run(std::function<void(core::cluster::Archive&)> work, Then then);
-  void edit(std::function<void(core::cluster::DiskList&)> change, Then then);
+  template <class Request, class Function>
+  void ask_worker(Request request, Function then);
+  void edit(Disks present, std::optional<std::string> place_to_forget, Written then);
   void write_next(const Key& cache);
-  void written(const Key& cache, core::cluster::History history,
+  void written(const Key& cache, const core::cluster::History& history,
                const Result<std::optional<core::cluster::History>>& result);
   void retry_one_history();
 
+  ActorBase& leader_;
   const MemberPointer member_;
   const Hooks hooks_;
   std::map<Key, Unwritten> unwritten_;
   Key last_retried_;
-  /// One for each piece of work that is on its way, oldest first.
-  std::deque<Then> waiting_;
+  /// Requests that the worker has not answered yet.
+  std::size_t unanswered_ = 0;
   core::cluster::DiskList disks_;
   /// What the running updates bring. Such a disk may leave again before `disks_` has it.
   core::cluster::DiskList arriving_;

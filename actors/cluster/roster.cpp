@@ -10,12 +10,12 @@ namespace {
 
 using core::cluster::Absences;
 
-/// Nodes that come and go together are told of in one roster.
-constexpr Duration roll_call_pause = std::chrono::milliseconds(50);
+/// Rosters are at least this far apart, so that one covers nodes that come or go together.
+constexpr Duration roster_pause = std::chrono::milliseconds(50);
 
 }  // namespace
 
-void Roster::Gathering::arrive(const Status& status) {
+void Gathering::arrive(const Status& status) {
   if (first_failure_) {
     // Whoever gets `not_leader` from here would take it to be about this leader.
     first_failure_ =
@@ -24,34 +24,26 @@ void Roster::Gathering::arrive(const Status& status) {
   if (--missing_ == 0) std::exchange(then_, nullptr)(first_failure_);
 }
 
-Roster::Roster(caf::actor_config& config, MemberPointer member,
-               std::function<void(const caf::node_id&)> hang_up)
-    : Actor(config, "leader"), member_(std::move(member)), hang_up_(std::move(hang_up)) {}
-
-/// CAF may refer to an actor that other nodes know of until its system is gone, and that waits for
-/// the threads whose handles the member has.
-void Roster::on_exit() {
-  lead(false);
-  recorder_.reset();
-  hang_up_ = nullptr;
-  member_ = nullptr;
-}
+Roster::Roster(Actor<messages::LeaderActor>& leader, Listener& listener, MemberPointer member,
+               messages::MembershipActor membership)
+    : leader_(leader),
+      listener_(listener),
+      member_(std::move(member)),
+      membership_(std::move(membership)) {}
 
 void Roster::lead(bool leads) {
   if (leads == leads_since_.has_value()) return;
   if (leads) {
-    leads_since_ = now();
-    const auto post = [self = handle()](std::function<void()> function) {
-      tell(self, messages::Call{std::move(function)});
-    };
+    leads_since_ = leader_.now();
     const auto changed = [this] {
       // A disk may have come back while it was being forgotten.
       recorder_->learn({}, present_disks());
-      call_roll_soon();
+      send_roster_soon();
     };
     if (!recorder_) {
-      recorder_.emplace(member_, Recorder::Hooks{post, changed, [this] { record_later(); },
-                                                 std::bind_front(&Roster::catch_up, this)});
+      recorder_.emplace(leader_, member_,
+                        Recorder::Hooks{changed, [this] { retry_records_later(); },
+                                        std::bind_front(&Listener::catch_up, &listener_)});
     }
     recorder_->update(present_disks());
     recorder_->retry(present_disks());
@@ -66,7 +58,7 @@ void Roster::lead(bool leads) {
   }
   absences_ = {};
   departed_.clear();
-  deposed();
+  listener_.deposed();
 }
 
 Status Roster::check(const pb::Join& request) const {
@@ -91,30 +83,28 @@ Status Roster::join(const pb::Join& request, const caf::strong_actor_ptr& member
   drop(id);
   Node& node = nodes_[id] = {{id, request.node().host(), request.pool_bytes(), request.is_keeper()},
                              link,
-                             spawn_node_peer(system(), member_->timeout),
+                             spawn_node_peer(leader_.system(), member_->timeout),
                              membership->node(),
                              request.caches(),
                              request.is_visitor(),
                              {request.disk_id(), request.disk_place()}};
   by_link_[link] = id;
-  const auto on_loss = [this, self = handle(), link](bool was_silent) {
-    tell(self, messages::Call{[this, link, was_silent] { lost(link, was_silent); }});
-  };
   tell(node.peer, messages::Connect<messages::RemoteNode>{
-                      caf::actor_cast<messages::RemoteNode>(membership), link, on_loss});
+                      caf::actor_cast<messages::RemoteNode>(membership), link, leader_.handle()});
 
   // Later, what a node remembers is older than what this leader knows.
-  if (now() < *leads_since_ + 2 * member_->timeout) {
+  if (leader_.now() < *leads_since_ + 2 * member_->timeout) {
     for (const auto& absent : messages::unpack<Absences::Entry>(request.absent())) {
       if (nodes_.contains(absent.node)) continue;
-      absences_.add(absent.node, core::deadline_after(now(), Duration(absent.remaining_ns)));
+      absences_.add(absent.node,
+                    core::deadline_after(leader_.now(), Duration(absent.remaining_ns)));
     }
   }
   absences_.erase(id);
   std::erase(departed_, id);
   recorder_->learn(messages::disks_in(request.disks()), present_disks());
-  call_roll_soon();
-  joined(node);
+  send_roster_soon();
+  listener_.joined(node);
   return {};
 }
 
@@ -143,7 +133,7 @@ void Roster::poll(pb::Poll& request, const Reply<pb::Polled>& answer) {
   for (const auto& [id, node] : nodes_) {
     if (node.is_visitor) continue;
     polled->expect();
-    ask(node.peer, request, [all, polled](pb::Polled& one) {
+    leader_.ask(node.peer, request, [all, polled](pb::Polled& one) {
       all->mutable_metrics()->append(one.metrics());
       polled->arrive();
     });
@@ -161,9 +151,10 @@ void Roster::lost(std::uint64_t link, bool was_silent) {
   if (found == by_link_.end()) return;
   const NodeId id = found->second;
   // A link that was closed may have a successor by now.
-  if (was_silent || id == member_->profile.id) hang_up_(nodes_.at(id).address);
+  if (was_silent || id == member_->profile.id)
+    tell(membership_, messages::CloseLinks{nodes_.at(id).address});
   if (!nodes_.at(id).is_visitor) {
-    absences_.add(id, now() + Absences::span_for(was_silent, member_->timeout));
+    absences_.add(id, leader_.now() + Absences::span_for(was_silent, member_->timeout));
   }
   drop(id);
 }
@@ -174,8 +165,8 @@ void Roster::drop(NodeId id) {
   by_link_.erase(dropped.mapped().link);
   tell_to_exit(dropped.mapped().peer);
   departed_.push_back(id);
-  gone(id);
-  call_roll_soon();
+  listener_.gone(id);
+  send_roster_soon();
 }
 
 Roster::Node* Roster::sender(const pb::Context& context) {
@@ -199,7 +190,7 @@ Recorder::Disks Roster::present_disks() const {
 std::string Roster::shortfall() {
   if (std::string why = recorder_->shortfall(present_disks()); !why.empty()) return why;
   const auto is_attaching = [](const auto& each) { return each.second.unattached != 0; };
-  std::size_t unheard = absences_.at(now()).size() +
+  std::size_t unheard = absences_.at(leader_.now()).size() +
                         static_cast<std::size_t>(std::ranges::count_if(nodes_, is_attaching));
   // This node may lead before it has joined.
   if (member_->has_pool() && !nodes_.contains(member_->profile.id)) ++unheard;
@@ -207,30 +198,32 @@ std::string Roster::shortfall() {
   return fmt::format("{} of the cluster's nodes could not be reached", unheard);
 }
 
-/// What is in no record would be unknown to a leader that starts after every node has stopped.
-void Roster::record_later() {
-  if (std::exchange(is_record_due_, true)) return;
-  const messages::Call call{[this] {
-    is_record_due_ = false;
-    if (leads_since_) recorder_->retry(present_disks());
-  }};
-  tell_at(now() + member_->timeout, handle(), call);
+/// A leader that starts after every node has stopped knows only what the records have.
+void Roster::retry_records_later() {
+  if (std::exchange(is_retry_due_, true)) return;
+  tell_at(leader_.now() + member_->timeout, leader_.handle(), messages::RetryRecords{});
 }
 
-void Roster::call_roll_soon() {
-  if (!leads_since_ || std::exchange(is_roll_call_due_, true)) return;
-  const messages::Call call{[this] {
-    is_roll_call_due_ = false;
-    next_roll_call_ = now() + roll_call_pause;
-    const pb::Roster all = roster();
-    departed_.clear();
-    for (const auto& [id, node] : nodes_) tell(node.peer, all);
-  }};
-  if (now() >= next_roll_call_) {
-    tell(handle(), call);
+void Roster::retry_records() {
+  is_retry_due_ = false;
+  if (leads_since_) recorder_->retry(present_disks());
+}
+
+void Roster::send_roster_soon() {
+  if (!leads_since_ || std::exchange(is_roster_due_, true)) return;
+  if (leader_.now() >= next_roster_) {
+    tell(leader_.handle(), messages::SendRoster{});
   } else {
-    tell_at(next_roll_call_, handle(), call);
+    tell_at(next_roster_, leader_.handle(), messages::SendRoster{});
   }
+}
+
+void Roster::send_roster() {
+  is_roster_due_ = false;
+  next_roster_ = leader_.now() + roster_pause;
+  const pb::Roster all = roster();
+  departed_.clear();
+  for (const auto& [id, node] : nodes_) tell(node.peer, all);
 }
 
 pb::Roster Roster::roster() {
@@ -240,7 +233,7 @@ pb::Roster Roster::roster() {
   }
   roster.mutable_departed()->Add(departed_.begin(), departed_.end());
   roster.set_disks(messages::to_bytes(recorder_->disks()));
-  roster.set_absent(messages::pack(absences_.at(now())));
+  roster.set_absent(messages::pack(absences_.at(leader_.now())));
   return roster;
 }
 

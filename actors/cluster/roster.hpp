@@ -12,10 +12,24 @@
 
 namespace kvactor::actors {
 
-/// The half of the leader that knows its nodes: who has joined, who is absent, and the peer actor
-/// for each.
-class Roster : public Actor<messages::LeaderActor> {
- protected:
+/// Waits for the replies to several requests, and then calls a function with the first failure.
+class Gathering {
+ public:
+  explicit Gathering(std::function<void(const Status&)> then) : then_(std::move(then)) {}
+
+  void expect() { ++missing_; }
+  /// Its creator arrives too, once it has sent all the requests.
+  void arrive(const Status& status = {});
+
+ private:
+  std::function<void(const Status&)> then_;
+  Status first_failure_;
+  std::size_t missing_ = 1;
+};
+
+/// What the leader knows of its nodes: who has joined, who is absent, and the peer actor for each.
+class Roster {
+ public:
   using NodeId = core::cluster::NodeId;
 
   struct Node {
@@ -30,40 +44,33 @@ class Roster : public Actor<messages::LeaderActor> {
     bool is_hearing_of_hits = false;
   };
 
-  /// Calls a function once each of its requests has been answered, with the first failure.
-  class Gathering {
+  class Listener {
    public:
-    explicit Gathering(std::function<void(const Status&)> then) : then_(std::move(then)) {}
+    virtual ~Listener() = default;
 
-    void expect() { ++missing_; }
-    /// The one who began it arrives too, when all requests are sent.
-    void arrive(const Status& status = {});
-
-   private:
-    std::function<void(const Status&)> then_;
-    Status first_failure_;
-    std::size_t missing_ = 1;
+    virtual void joined(Node& node) = 0;
+    virtual void gone(NodeId node) = 0;
+    /// This node no longer leads, and all others are gone.
+    virtual void deposed() = 0;
+    /// See `Recorder::Hooks::found_more`.
+    virtual void catch_up(const Key& identity, const core::cluster::History& recorded) = 0;
   };
 
-  Roster(caf::actor_config& config, MemberPointer member,
-         std::function<void(const caf::node_id&)> hang_up);
-
-  virtual void joined(Node& node) = 0;
-  virtual void gone(NodeId node) = 0;
-  /// This node no longer leads, and all others are gone.
-  virtual void deposed() = 0;
-  /// See `Recorder::Hooks::found_more`.
-  virtual void catch_up(const Key& identity, const core::cluster::History& recorded) = 0;
+  Roster(Actor<messages::LeaderActor>& leader, Listener& listener, MemberPointer member,
+         messages::MembershipActor membership);
 
   void lead(bool leads);
   Status join(const pb::Join& request, const caf::strong_actor_ptr& membership);
   void leave(const Node& node, const pb::Context& context, const Reply<>& answer);
   void poll(pb::Poll& request, const Reply<pb::Polled>& answer);
   void forget(const pb::Forget& request, const Reply<>& answer);
-  void on_exit() override;
-  /// As for a peer actor.
-  [[nodiscard]] subtype_t subtype() const override { return io_actor; }
+  void lost(std::uint64_t link, bool was_silent);
+  void send_roster();
+  void retry_records();
 
+  [[nodiscard]] const std::map<NodeId, Node>& nodes() const { return nodes_; }
+  /// Requires that this node has led.
+  Recorder& recorder() { return *recorder_; }
   /// Null if the sender of this request is none of this leader's nodes.
   Node* sender(const pb::Context& context);
   Node* find(NodeId id);
@@ -73,34 +80,34 @@ class Roster : public Actor<messages::LeaderActor> {
   template <class Request>
   void gather(const std::shared_ptr<Gathering>& gathering, const Node& node, Request request) {
     gathering->expect();
-    ask(node.peer, std::move(request),
-        [gathering](pb::Done& one) { gathering->arrive(messages::status_of(one)); });
+    leader_.ask(node.peer, std::move(request),
+                [gathering](const pb::Done& one) { gathering->arrive(messages::status_of(one)); });
   }
-
-  MemberPointer member_;
-  std::map<NodeId, Node> nodes_;
-  /// From when this node first leads.
-  std::optional<Recorder> recorder_;
 
  private:
   [[nodiscard]] Status check(const pb::Join& request) const;
-  void lost(std::uint64_t link, bool was_silent);
   void drop(NodeId id);
   [[nodiscard]] Recorder::Disks present_disks() const;
-  void record_later();
-  void call_roll_soon();
+  void retry_records_later();
+  void send_roster_soon();
   pb::Roster roster();
 
-  std::function<void(const caf::node_id&)> hang_up_;
+  Actor<messages::LeaderActor>& leader_;
+  Listener& listener_;
+  const MemberPointer member_;
+  const messages::MembershipActor membership_;
+  std::map<NodeId, Node> nodes_;
+  /// It is made when this node first leads.
+  std::optional<Recorder> recorder_;
   std::map<std::uint64_t, NodeId> by_link_;
   core::cluster::Absences absences_;
   /// See `pb::Roster`.
   std::vector<NodeId> departed_;
   /// Nothing while this node does not lead.
   std::optional<core::Time> leads_since_;
-  core::Time next_roll_call_;
-  bool is_roll_call_due_ = false;
-  bool is_record_due_ = false;
+  core::Time next_roster_;
+  bool is_roster_due_ = false;
+  bool is_retry_due_ = false;
 };
 
 }  // namespace kvactor::actors

@@ -13,12 +13,14 @@ using State = messages::Linked::State;
 constexpr int timeouts_to_rejoin = 5;
 constexpr Duration first_retry_pause = std::chrono::milliseconds(5);
 /// A shutdown waits this long for the leader to hear of it.
-constexpr Duration farewell_patience = std::chrono::milliseconds(400);
+constexpr Duration farewell_timeout = std::chrono::milliseconds(400);
 
 }  // namespace
 
-Uplink::Uplink(caf::actor_config& config, MemberPointer member, std::shared_ptr<Network> network)
-    : Actor(config, "membership"),
+Uplink::Uplink(Actor<messages::MembershipActor>& membership, Listener& listener,
+               MemberPointer member, std::shared_ptr<Network> network)
+    : actor_(membership),
+      listener_(listener),
       member_(std::move(member)),
       network_(std::move(network)),
       retry_pause_(first_retry_pause),
@@ -27,19 +29,12 @@ Uplink::Uplink(caf::actor_config& config, MemberPointer member, std::shared_ptr<
 }
 
 void Uplink::start() {
-  own_leader_ = spawn_leader(system(), member_, in_turn<const caf::node_id&>([this](auto& other) {
-                               if (other == node()) {
-                                 fail({Code::unreachable, "this node's own leader has dropped it"});
-                               } else if (network_) {
-                                 network_->disconnect(other);
-                               }
-                             }));
+  own_leader_ = spawn_leader(actor_.system(), member_, actor_.handle());
   network_->publish(caf::actor_cast<caf::strong_actor_ptr>(own_leader_));
   beat();
 }
 
-/// See `Roster::on_exit`.
-void Uplink::on_exit() {
+void Uplink::stop() {
   stop_network();
   waiters_ = {};
   member_ = nullptr;
@@ -55,10 +50,6 @@ State Uplink::state() const {
   return link_ != 0 ? State::joined : State::lost;
 }
 
-void Uplink::after(Duration pause, std::function<void()> then) {
-  tell_at(now() + pause, handle(), messages::Call{std::move(then)});
-}
-
 /// A leader renews its claim at every beat. A node that has joined one only looks now and then.
 void Uplink::beat() {
   if (is_departing_) return;
@@ -67,20 +58,22 @@ void Uplink::beat() {
     tell(member_->fabric.actor, messages::Beat{});
     member_->fabric.wake();
   }
-  if (alone_since_ && now() >= *alone_since_ + member_->timeout) {
+  if (alone_since_ && actor_.now() >= *alone_since_ + member_->timeout) {
     alone_since_.reset();
     has_warned_ = true;
     member_->warn(failure_.message() + "; this node serves only its own blocks for now");
   }
-  after(member_->timeout / beats_per_timeout, [this] { beat(); });
+  tell_at(actor_.now() + member_->timeout / beats_per_timeout, actor_.handle(), messages::Beat{});
 }
 
 void Uplink::elect() {
   if (is_departing_ || std::exchange(is_electing_, true)) return;
-  network_->elect(in_turn<Result<Leadership>>([this](const auto& found) { elected(found); }));
+  network_->elect([self = actor_.handle()](Result<Leadership> found) {
+    tell(self, messages::Elected{std::move(found)});
+  });
 }
 
-/// While the election is out of reach nobody else can win it, so the last word stands.
+/// While the election is out of reach nobody else can win it, so its last result still holds.
 void Uplink::elected(Result<Leadership> leadership) {
   is_electing_ = false;
   if (is_departing_) return;
@@ -108,34 +101,48 @@ void Uplink::connect() {
     return;
   }
   if (std::exchange(is_connecting_, true)) return;
-  const auto connected = [this, address = leadership_->address](const auto& leader) {
-    is_connecting_ = false;
-    if (is_departing_) return;
-    if (link_ != 0 || leadership_->is_mine || leadership_->address != address) {
-      if (leader) network_->disconnect((*leader)->node());
-      elect();
-    } else if (leader) {
-      join(*leader);
-    } else {
-      fail(leader.status());
-    }
-  };
-  network_->connect(leadership_->address, in_turn<Result<caf::strong_actor_ptr>>(connected));
+  const std::string& address = leadership_->address;
+  network_->connect(address,
+                    [self = actor_.handle(), address](Result<caf::strong_actor_ptr> leader) {
+                      tell(self, messages::Connected{address, std::move(leader)});
+                    });
+}
+
+void Uplink::connected(const std::string& address, const Result<caf::strong_actor_ptr>& leader) {
+  is_connecting_ = false;
+  if (is_departing_) return;
+  if (link_ != 0 || leadership_->is_mine || leadership_->address != address) {
+    if (leader) network_->disconnect((*leader)->node());
+    elect();
+  } else if (leader) {
+    join(*leader);
+  } else {
+    fail(leader.status());
+  }
+}
+
+void Uplink::lost(std::uint64_t link, bool was_silent) {
+  if (link != link_) return;
+  fail(core::refuse(Code::unreachable, "{} {}", leader_name_,
+                    was_silent ? "has stopped answering" : "has closed the link"),
+       was_silent);
+}
+
+void Uplink::close_links(const caf::node_id& other) {
+  if (other == actor_.node()) {
+    fail({Code::unreachable, "this node's own leader has dropped it"});
+  } else if (network_) {
+    network_->disconnect(other);
+  }
 }
 
 void Uplink::join(const caf::strong_actor_ptr& leader) {
   link_ = member_->random_id();
   leader_node_ = leader->node();
-  const std::string where = fmt::format("the leader at {}", leadership_->address);
-  const auto lost = [this, where, link = link_](bool was_silent) {
-    if (link != link_) return;
-    fail(core::refuse(Code::unreachable, "{} {}", where,
-                      was_silent ? "has stopped answering" : "has closed the link"),
-         was_silent);
-  };
+  leader_name_ = fmt::format("the leader at {}", leadership_->address);
   tell(member_->leader,
        messages::Connect<messages::RemoteLeader>{caf::actor_cast<messages::RemoteLeader>(leader),
-                                                 link_, in_turn<bool>(lost)});
+                                                 link_, actor_.handle()});
 
   pb::Join join;
   join.set_protocol(messages::protocol_version);
@@ -147,17 +154,18 @@ void Uplink::join(const caf::strong_actor_ptr& leader) {
   join.set_disk_id(member_->archive->own_disk().id);
   join.set_disk_place(member_->archive->own_disk().place);
   join.set_disks(messages::to_bytes(disks_));
-  join.set_caches(static_cast<std::uint32_t>(caches()));
-  std::vector<Absences::Entry> absent = absences_.at(now());
+  join.set_caches(static_cast<std::uint32_t>(listener_.caches()));
+  std::vector<Absences::Entry> absent = absences_.at(actor_.now());
   for (const auto& [other, span] : unheard_) absent.push_back({other, span.count()});
   join.set_absent(messages::pack(absent));
-  ask(member_->leader, messages::Join{std::move(join), ctrl()},
-      [this, where, link = link_](const pb::Done& answer) {
+  actor_.ask(
+      member_->leader, messages::Join{std::move(join), actor_.ctrl()},
+      [this, link = link_](const pb::Done& answer) {
         if (link != link_) return;
         if (const Status status = messages::status_of(answer); !status) {
           const bool is_final = status.code() == Code::incompatible;
           fail(core::refuse(is_final ? status.code() : Code::unreachable,
-                            "{} did not admit this node: {}", where, status.message()));
+                            "{} did not admit this node: {}", leader_name_, status.message()));
         } else if (!is_departing_) {
           joined();
         }
@@ -170,74 +178,74 @@ void Uplink::joined() {
   retry_pause_ = first_retry_pause;
   alone_since_.reset();
   if (std::exchange(has_warned_, false)) member_->warn("this node has joined its cluster again");
-  linked(State::joined);
-  waiters_.wake(now());
+  listener_.linked(State::joined);
+  wake_waiters();
 }
 
 void Uplink::fail(Status why, bool was_silent) {
   drop_link(was_silent);
   failure_ = std::move(why);
   candidate_ = (candidate_ + 1) % (member_->other_leaders.size() + 1);
-  waiters_.wake(now());
-  // The beat takes over from the quick tries.
+  wake_waiters();
+  // Once the pause has grown to that between beats, the beats do the retrying.
   if (retry_pause_ < member_->timeout / beats_per_timeout) {
-    after(std::exchange(retry_pause_, retry_pause_ * 2), [this] { elect(); });
+    tell_at(actor_.now() + std::exchange(retry_pause_, retry_pause_ * 2), actor_.handle(),
+            messages::RetryElection{});
   }
 }
 
 void Uplink::drop_link(bool was_silent) {
   if (std::exchange(link_, 0) == 0) return;
   tell(member_->leader, messages::Disconnect{});
-  if (network_ && leader_node_ != node()) network_->disconnect(leader_node_);
-  if (std::exchange(has_joined_, false)) alone_since_ = now();
+  if (network_ && leader_node_ != actor_.node()) network_->disconnect(leader_node_);
+  if (std::exchange(has_joined_, false)) alone_since_ = actor_.now();
   member_->counters->has_leader = false;
   member_->counters->nodes.set(1);
   for (const NodeId other : std::exchange(present_, {})) {
     unheard_[other] = std::max(Absences::span_for(was_silent, member_->timeout),
                                timeouts_to_rejoin * member_->timeout);
   }
-  linked(state());
+  listener_.linked(state());
 }
 
 void Uplink::hear(const pb::Roster& roster) {
   present_ = {roster.present().begin(), roster.present().end()};
   for (const NodeId other : roster.departed()) {
-    if (!is_present(other)) gone(other);
+    if (!is_present(other)) listener_.gone(other);
   }
   member_->counters->nodes.set(present_.size());
   absences_ = {};
   unheard_.clear();
   for (const auto& absent : messages::unpack<Absences::Entry>(roster.absent())) {
-    absences_.add(absent.node, core::deadline_after(now(), Duration(absent.remaining_ns)));
+    absences_.add(absent.node, core::deadline_after(actor_.now(), Duration(absent.remaining_ns)));
   }
   if (disks_.merge(messages::disks_in(roster.disks())) && member_->archive->own_disk().id != 0) {
-    member_->use_archive(member_->disk_recorder,
-                         [disks = disks_](auto& archive) { archive.copy_to_disk(disks); });
+    tell(member_->disk_recorder, messages::CopyDisks{member_->busy.lock(), disks_});
   }
   if (roster.is_last()) fail({Code::unreachable, "the leader has stepped down"});
 }
 
-void Uplink::await_leader(Duration patience, const Reply<>& answer) {
+void Uplink::await_leader(Duration timeout, const Reply<>& answer) {
   const auto is_decided = [this] {
     return has_joined_ || failure_.code() == Code::bad_credential ||
            failure_.code() == Code::incompatible;
   };
-  waiters_.add(now() + patience, is_decided, [this, answer](bool /*is_ready*/) {
+  waiters_.add(actor_.now() + timeout, is_decided, [this, answer](bool /*is_ready*/) {
     has_warned_ = !has_joined_;
     has_joined_ ? answer({}) : answer.fail(failure_);
   });
-  after(patience, [this] { waiters_.wake(now()); });
+  actor_.tick_at(actor_.now() + timeout);
 }
 
 void Uplink::depart(const Reply<>& answer) {
   is_departing_ = true;
-  ask(member_->leader, messages::make<pb::Leave>(messages::context_for(farewell_patience)),
-      [this, answer](pb::Done&) {
-        link_ == 0 ? linked(State::closing) : drop_link(false);
-        member_->counters->is_leader = false;
-        stop_network();
-        answer({});
-      });
+  actor_.ask(member_->leader, messages::make<pb::Leave>(messages::context_for(farewell_timeout)),
+             [this, answer](pb::Done&) {
+               link_ == 0 ? listener_.linked(State::closing) : drop_link(false);
+               member_->counters->is_leader = false;
+               stop_network();
+               answer({});
+             });
 }
 
 }  // namespace kvactor::actors

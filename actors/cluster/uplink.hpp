@@ -10,51 +10,55 @@
 
 namespace kvactor::actors {
 
-/// The half of the membership actor that finds the leader, joins it, and finds the next.
+/// A node's link to its leader. It finds the leader, joins it, and finds the next if that is lost.
 ///
 ///     alone → elect → connect → join → joined → (link lost, or another leads) → alone
-class Uplink : public Actor<messages::MembershipActor> {
- protected:
+class Uplink {
+ public:
   using NodeId = core::cluster::NodeId;
 
-  Uplink(caf::actor_config& config, MemberPointer member, std::shared_ptr<Network> network);
+  class Listener {
+   public:
+    virtual ~Listener() = default;
 
-  virtual void linked(messages::Linked::State state) = 0;
-  /// The node has left, or this one can no longer tell.
-  virtual void gone(NodeId node) = 0;
-  [[nodiscard]] virtual std::size_t caches() const = 0;
+    virtual void linked(messages::Linked::State state) = 0;
+    /// The node has left, or this one can no longer tell.
+    virtual void gone(NodeId node) = 0;
+    /// How many caches this node has open.
+    [[nodiscard]] virtual std::size_t caches() const = 0;
+  };
 
+  Uplink(Actor<messages::MembershipActor>& membership, Listener& listener, MemberPointer member,
+         std::shared_ptr<Network> network);
+
+  /// Spawns this node's own leader actor, and starts the first election.
   void start();
-  void on_exit() override;
-  void hear(const pb::Roster& roster);
-  void await_leader(Duration patience, const Reply<>& answer);
-  void depart(const Reply<>& answer);
-  void after(Duration pause, std::function<void()> then);
+  /// Ends that actor and the network, and lets go of the member.
+  void stop();
 
+  // Each of these handles one of the membership actor's messages.
+  void beat();
+  void elect();
+  void elected(Result<core::cluster::Leadership> leadership);
+  void connected(const std::string& address, const Result<caf::strong_actor_ptr>& leader);
+  void lost(std::uint64_t link, bool was_silent);
+  void close_links(const caf::node_id& other);
+  void hear(const pb::Roster& roster);
+  void await_leader(Duration timeout, const Reply<>& answer);
+  void wake_waiters() { waiters_.wake(actor_.now()); }
+  void depart(const Reply<>& answer);
+
+  /// Requires that the node has not departed.
+  [[nodiscard]] Network& network() const { return *network_; }
   /// Whether the last roster has listed the node.
   [[nodiscard]] bool is_present(NodeId node) const { return present_.contains(node); }
   [[nodiscard]] messages::Linked::State state() const;
-  /// Whether a request comes from the leader of now.
+  /// Whether a request comes over the current link.
   [[nodiscard]] bool is_current(const pb::Context& context) const {
     return link_ != 0 && context.address().link() == link_;
   }
 
-  /// A function for any thread, which has this actor call `then` in its turn.
-  template <class... Args>
-  std::function<void(Args...)> in_turn(std::type_identity_t<std::function<void(Args...)>> then) {
-    return [self = handle(), then = std::move(then)](Args... args) {
-      tell(self, messages::Call{[then, args...] { then(args...); }});
-    };
-  }
-
-  MemberPointer member_;
-  /// Null once the node has departed.
-  std::shared_ptr<Network> network_;
-
  private:
-  void beat();
-  void elect();
-  void elected(Result<core::cluster::Leadership> leadership);
   void connect();
   void join(const caf::strong_actor_ptr& leader);
   void joined();
@@ -62,6 +66,11 @@ class Uplink : public Actor<messages::MembershipActor> {
   void drop_link(bool was_silent);
   void stop_network();
 
+  Actor<messages::MembershipActor>& actor_;
+  Listener& listener_;
+  MemberPointer member_;
+  /// Null once the node has departed.
+  std::shared_ptr<Network> network_;
   messages::LeaderActor own_leader_;
   std::optional<core::cluster::Leadership> leadership_;
   /// 0 for the elected address, or else an index into `other_leaders` plus one.
@@ -71,6 +80,8 @@ class Uplink : public Actor<messages::MembershipActor> {
   /// From when Join is sent, or else 0.
   std::uint64_t link_ = 0;
   caf::node_id leader_node_;
+  /// For messages: "the leader at ADDRESS".
+  std::string leader_name_;
   bool has_joined_ = false;
   bool is_departing_ = false;
 

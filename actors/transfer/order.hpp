@@ -44,15 +44,12 @@ struct Route {
 };
 
 /// The operation that a transfer works for. Any thread may call it.
-class Client {
+class Client : public messages::Interruptible {
  public:
-  virtual ~Client() = default;
-
   [[nodiscard]] virtual pb::Context context() const = 0;
   /// A number that the node has not used before.
   virtual std::uint64_t fresh_id() = 0;
-  /// `ok`, or why the operation should stop.
-  [[nodiscard]] virtual Code interrupted() const = 0;
+
   /// See `core::LayerProgress::advance`; the sources are the buffers' devices. `so_far` has the
   /// first block that is known to have failed.
   virtual void announce_layers(std::uint32_t layers, const Status& so_far, std::size_t source,

@@ -70,8 +70,7 @@ void Transfer::on_start() {
     advance();
   } else {
     // The caller's GPU work may take long, so nothing is pinned or reserved until it has passed.
-    const auto interrupted = [client = order_.client] { return client->interrupted(); };
-    ask(order_.fence_stream, messages::Await{std::move(after_), interrupted},
+    ask(order_.fence_stream, messages::Await{std::move(after_), order_.client},
         [this](pb::Done& passed) {
           if (const Status status = messages::status_of(passed); !status) fail(status.code());
         });

@@ -16,6 +16,15 @@ std::vector<Code> match(std::span<const Item> items, std::span<const Code> parts
   return blocks;
 }
 
+std::vector<Item> hits_in(std::span<const Item> items, std::size_t first_block,
+                          std::span<const Code> codes) {
+  std::vector<Item> hits;
+  for (const Item& item : items) {
+    if (codes[item.block - first_block] == Code::ok) hits.push_back(item);
+  }
+  return hits;
+}
+
 std::size_t keep_window(std::span<Code> codes, std::size_t window) {
   std::size_t run = 0;
   std::size_t first = codes.size();

@@ -15,6 +15,10 @@ namespace kvactor::core {
 std::vector<Code> match(std::span<const Item> items, std::span<const Code> parts,
                         std::size_t first_block, std::size_t end_block, Query query);
 
+/// The items of the blocks that are `ok` in `codes`, which is the answer of `match`.
+std::vector<Item> hits_in(std::span<const Item> items, std::size_t first_block,
+                          std::span<const Code> codes);
+
 /// Keeps the hits in the last run of `window` present blocks, and turns the others into misses.
 /// Returns where the run ends, or 0 if there is none.
 std::size_t keep_window(std::span<Code> codes, std::size_t window);

@@ -104,7 +104,7 @@ std::optional<Sessions::Remains> Sessions::finish(WriteId write, std::size_t blo
   if (!session) return std::nullopt;
   if (!session->items.empty())
     blocks = std::max<std::size_t>(blocks, session->items.back().block + 1);
-  Remains remains{write, std::move(session->filled), {}, Tally(blocks)};
+  Remains remains{write, std::move(session->filled), {}, Tally(blocks), session->is_local};
   for (Filled& filled : remains.filled) {
     for (std::size_t i = 0; i < filled.items.size(); ++i) {
       if (skip.contains(filled.items[i].block)) filled.codes[i] = Code::skipped;
@@ -165,6 +165,40 @@ std::optional<Sessions::Session> Sessions::close(WriteId write) {
     counted_items_ -= *session.counted_items;
   }
   return std::move(session);
+}
+
+std::vector<Item> Sessions::Remains::take_unused() {
+  const auto batch = std::span(unused).last(std::min(unused.size(), batch_items));
+  std::vector<Item> taken(batch.begin(), batch.end());
+  unused.resize(unused.size() - taken.size());
+  return taken;
+}
+
+void Sessions::Remains::committed(std::vector<Code> codes) {
+  codes.resize(filled.front().items.size(), Code::internal_error);
+  tally.record(filled.front().items, codes);
+  filled.pop_front();
+}
+
+BranchEnd end_of_branch(const Sessions::Filled& filled) {
+  BranchEnd end{std::vector<bool>(filled.items.back().block + std::size_t{1}, true), {}};
+  for (std::size_t i = 0; i < filled.items.size(); ++i) {
+    if (filled.codes[i] != Code::ok && filled.codes[i] != Code::voided) continue;
+    end.reserved.push_back(filled.items[i]);
+    end.skip[filled.items[i].block] = filled.codes[i] != Code::ok;
+  }
+  return end;
+}
+
+std::vector<Code> codes_after_branch(const Sessions::Filled& filled, Code status,
+                                     std::span<const Code> blocks) {
+  std::vector<Code> codes = filled.codes;
+  for (std::size_t i = 0; i < codes.size(); ++i) {
+    if (codes[i] != Code::ok) continue;
+    const std::uint32_t block = filled.items[i].block;
+    codes[i] = block < blocks.size() ? blocks[block] : std::max(status, Code::unreachable);
+  }
+  return codes;
 }
 
 Sessions::Filled voided_by(Sessions::Filled filled, std::span<const Code> checked) {

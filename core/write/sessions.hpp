@@ -52,6 +52,13 @@ class Sessions {
     std::vector<Item> unused;
     /// The blocks' codes, as far as they are known before publishing.
     Tally tally;
+    /// See `Terms`.
+    bool is_local = false;
+
+    /// Takes as many unused reservations as fit in one message.
+    std::vector<Item> take_unused();
+    /// Records how the commit of the first of `filled` has ended, and removes it.
+    void committed(std::vector<Code> codes);
   };
 
   explicit Sessions(std::size_t max_sessions) : max_sessions_(max_sessions) {}
@@ -113,5 +120,18 @@ class Sessions {
 
 /// Voids the blocks of which `checked`, with a code for each item, has a part voided.
 Sessions::Filled voided_by(Sessions::Filled filled, std::span<const Code> checked);
+
+/// How to finish the branch that has the slots of `filled`.
+struct BranchEnd {
+  /// For each block, whether the branch leaves it unpublished.
+  std::vector<bool> skip;
+  /// The items that the root session has reserved. It releases them once the branch has answered.
+  std::vector<Item> reserved;
+};
+BranchEnd end_of_branch(const Sessions::Filled& filled);
+
+/// The code for each item of `filled`, given the branch's reply: its status, and its blocks' codes.
+std::vector<Code> codes_after_branch(const Sessions::Filled& filled, Code status,
+                                     std::span<const Code> blocks);
 
 }  // namespace kvactor::core

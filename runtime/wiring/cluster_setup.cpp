@@ -53,9 +53,11 @@ Result<std::unique_ptr<ClusterActors>> ClusterActors::start(
   member.archive = std::make_shared<core::cluster::Archive>(std::move(devices.records),
                                                             member.random_id(), member.warn);
   member.leader = actors::spawn_leader_peer(system, member.timeout);
-  member.worker = actors::spawn_worker(system, placement, "cluster_worker");
+  member.worker = actors::spawn_cluster_worker(system, placement, "cluster_worker", member.archive,
+                                               std::move(control));
   if (member.archive->own_disk().id != 0) {
-    member.disk_recorder = actors::spawn_worker(system, placement, "disk_recorder");
+    member.disk_recorder =
+        actors::spawn_cluster_worker(system, placement, "disk_recorder", member.archive, {});
   }
   member.unmapper = actors::spawn_worker(system, placement, "unmapper");
   member.busy = watched_memory;
@@ -66,8 +68,8 @@ Result<std::unique_ptr<ClusterActors>> ClusterActors::start(
   auto started = std::make_unique<ClusterActors>();
   started->member = std::make_shared<const actors::Member>(std::move(member));
   started->lender = actors::spawn_lender(system, started->member);
-  started->membership = actors::spawn_membership(
-      system, started->member, std::move(devices.network), started->lender, std::move(control));
+  started->membership = actors::spawn_membership(system, started->member,
+                                                 std::move(devices.network), started->lender);
   return started;
 }
 

@@ -289,7 +289,7 @@ NodeActors::Post NodeActors::add_worker(const char* name) {
   const actors::Spawning spawning;
   workers_.push_back(actors::spawn_worker(*system_, placement(), name));
   return [worker = workers_.back()](std::function<void()> call) {
-    actors::tell(worker, messages::Call{std::move(call)});
+    actors::tell(worker, messages::BlockingCall{std::move(call)});
   };
 }
 
@@ -324,9 +324,10 @@ void NodeActors::set_timer(core::Time when) const {
 
 void NodeActors::post(std::function<void()> call, Duration pause) const {
   if (pause == Duration::zero()) {
-    actors::tell(completion_, messages::Call{std::move(call)});
+    actors::tell(completion_, messages::BlockingCall{std::move(call)});
   } else {
-    actors::tell_at(system_->clock().now() + pause, completion_, messages::Call{std::move(call)});
+    actors::tell_at(system_->clock().now() + pause, completion_,
+                    messages::BlockingCall{std::move(call)});
   }
 }
 

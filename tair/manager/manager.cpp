@@ -1,6 +1,5 @@
 #include "tair/manager/manager.hpp"
 
-#include <deque>
 #include <random>
 
 #include "actors/base/actor.hpp"
@@ -8,8 +7,8 @@
 #include "core/model/refusal.hpp"
 #include "runtime/wiring/service.hpp"
 #include "tair/errors/codes.hpp"
-#include "tair/errors/log.hpp"
 #include "tair/manager/ledger.hpp"
+#include "tair/manager/manager_files.hpp"
 
 namespace kvactor::tair {
 namespace {
@@ -43,7 +42,7 @@ Status malformed_request() {
 class Manager final : public actors::Actor<messages::ServiceActor> {
  public:
   Manager(caf::actor_config& config, std::shared_ptr<const FileFolder> folder,
-          messages::WorkerActor files, std::shared_ptr<detail::Gate> gate)
+          ManagerFilesActor files, std::shared_ptr<detail::Gate> gate)
       : Actor(config, "manager"),
         folder_(std::move(folder)),
         files_(std::move(files)),
@@ -58,30 +57,26 @@ class Manager final : public actors::Actor<messages::ServiceActor> {
     pb::Request request;
     if (!request.ParseFromString(envelope.body())) return reply.fail(malformed_request());
     const Result<pb::Answer> answer = answer_to(request);
-    auto outcome = messages::status_reply<ServiceReply>(answer.status());
-    outcome.set_body(answer->SerializeAsString());
+    auto response = messages::status_reply<ServiceReply>(answer.status());
+    response.set_body(answer->SerializeAsString());
     settle_files();
 
     const bool is_lookup = request.has_register_instance() || request.has_describe() ||
                            request.has_lookup() || request.has_confirm();
-    if (is_lookup || waiting_.empty() || is_backed_up()) return reply(std::move(outcome));
-    with_files([] {}, [reply, outcome] { reply(outcome); });
+    if (is_lookup || file_jobs_ == 0 || is_backed_up()) return reply(std::move(response));
+    ask_files(DeleteFiles{}, [reply, response](const Status& deleted) {
+      deleted ? reply(response) : reply.fail(deleted);
+    });
   }
 
-  static void on(const messages::Call& call) { call.function(); }
   void on(messages::Tick) { tick(); }
 
  private:
-  using Walk = std::shared_ptr<std::optional<FileFolder::Walk>>;
-
   void on_start() override {
     if (folder_) actors::tell(handle(), messages::Tick{});
   }
 
-  void on_exit() override {
-    waiting_.clear();
-    actors::tell_to_exit(std::exchange(files_, nullptr));
-  }
+  void on_exit() override { actors::tell_to_exit(std::exchange(files_, nullptr)); }
 
   Result<pb::Answer> answer_to(const pb::Request& request) {
     // With room for its deletions, and for the wait behind them.
@@ -166,7 +161,7 @@ class Manager final : public actors::Actor<messages::ServiceActor> {
   // ---- Files
 
   [[nodiscard]] bool is_backed_up(std::size_t more_jobs = 0) const {
-    return waiting_.size() + more_jobs >= max_file_jobs;
+    return file_jobs_ + more_jobs >= max_file_jobs;
   }
 
   /// Without files, it is enough that sessions expire when the next request comes.
@@ -178,7 +173,7 @@ class Manager final : public actors::Actor<messages::ServiceActor> {
     is_sweeping_ = true;
     sweep_pause_ = std::min(4 * sweep_pause_, longest_sweep_pause);
     next_sweep_ = now() + sweep_pause_;
-    sweep(std::make_shared<Walk::element_type>(), now());
+    sweep(now());
   }
 
   void settle_files() {
@@ -189,53 +184,39 @@ class Manager final : public actors::Actor<messages::ServiceActor> {
   }
 
   /// A step at a time, so that no deletion waits long behind it.
-  void sweep(const Walk& walk, core::Time begun) {
-    const auto found = std::make_shared<std::vector<FilePlace>>();
-    const auto step = [walk, found, folder = folder_] {
-      *found = (*walk ? **walk : walk->emplace(*folder)).next();
-      if ((*walk)->has_ended()) walk->reset();
-    };
-    with_files(step, [this, walk, found, begun] {
-      std::erase_if(*found, [this](const FilePlace& file) { return ledger_.owns(file); });
-      erase(std::move(*found));
-      if (*walk) return sweep(walk, begun);
+  void sweep(core::Time begun) {
+    ask_files(ListFiles{}, [this, begun](ListedFiles& listed) {
+      std::erase_if(listed.files, [this](const FilePlace& file) { return ledger_.owns(file); });
+      erase(std::move(listed.files));
+      if (listed.has_more) return sweep(begun);
       is_sweeping_ = false;
       earliest_sweep_ = now() + least_pause_in_sweeps * (now() - begun);
     });
   }
 
   void erase(std::vector<FilePlace> obsolete) {
-    if (obsolete.empty()) return;
-    const auto job = [folder = folder_,
-                      all = std::make_shared<decltype(obsolete)>(std::move(obsolete))] {
-      for (const FilePlace& file : *all) log_failure("a block stays", folder->erase(file));
-    };
-    with_files(job, [] {});
+    if (!obsolete.empty()) ask_files(DeleteFiles{{}, std::move(obsolete)}, [](const Status&) {});
   }
 
-  /// Jobs run in turn, on a thread that may block. `then` runs here.
-  void with_files(std::function<void()> job, std::function<void()> then) {
-    const core::KeepAlive keep_alive = gate_->enter();
-    if (!keep_alive) return;
-    waiting_.push_back(std::move(then));
-    actors::tell(files_, messages::Call{[this, keep_alive, self = handle(), job = std::move(job)] {
-                   job();
-                   actors::tell(self, messages::Call{[this] { ended(); }});
-                 }});
-  }
-
-  void ended() {
-    const std::function<void()> then = std::move(waiting_.front());
-    waiting_.pop_front();
-    then();
+  /// During shutdown nothing is sent, and `then` is not called.
+  template <class Request>
+  void ask_files(Request request, std::function<void(messages::ReplyTo<Request>&)> then) {
+    request.keep_alive = gate_->enter();
+    if (!request.keep_alive) return;
+    ++file_jobs_;
+    ask(files_, std::move(request), [this, then = std::move(then)](auto& answer) {
+      --file_jobs_;
+      then(answer);
+    });
   }
 
   const std::shared_ptr<const FileFolder> folder_;
-  messages::WorkerActor files_;
+  ManagerFilesActor files_;
   const std::shared_ptr<detail::Gate> gate_;
   Ledger ledger_;
   std::uint64_t term_ = 0;
-  std::deque<std::function<void()>> waiting_;
+  /// Requests that the files actor has not answered yet.
+  std::size_t file_jobs_ = 0;
 
   bool is_sweeping_ = false;
   Duration sweep_pause_ = tick_interval;
@@ -250,8 +231,8 @@ class ManagerService final : public detail::Service {
   /// A request may have a million keys, which is too long for the scheduler.
   messages::ServiceActor spawn(caf::actor_system& system, actors::Placement placement,
                                std::shared_ptr<detail::Gate> gate) override {
-    messages::WorkerActor files;
-    if (folder_) files = actors::spawn_worker(system, placement, "manager_files");
+    ManagerFilesActor files;
+    if (folder_) files = spawn_manager_files(system, placement, folder_);
     return actors::spawn<Manager>(system, placement, folder_, std::move(files), std::move(gate));
   }
 

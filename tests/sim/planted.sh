@@ -59,7 +59,7 @@ bugs=(
   'if (is_away(id, entry, present) && present.empty()) places.push_back(entry.place);'
 
   unannounced-eviction actors/cluster/member_lookup.cpp
-  $'forget(notice);\n    announce();'
+  $'forget(notice);\n    follower_.announce();'
   'forget(notice);'
 
   no-sync core/disk/file_tasks.cpp

@@ -1,0 +1,122 @@
+#include "actors/local_lookup.hpp"
+
+#include <algorithm>
+
+#include "core/index/match.hpp"
+#include "core/model/limits.hpp"
+
+namespace kvactor::actors {
+namespace {
+
+using messages::codes_reply;
+using messages::items_of;
+
+Query query_of(const pb::Match& request) {
+  if (request.query() == pb::Match::PREFIX) return Query::prefix();
+  if (request.query() == pb::Match::BATCH) return Query::batch();
+  return Query::sliding_window(request.window_blocks());
+}
+
+}  // namespace
+
+LocalLookup::LocalLookup(ActorBase& actor, LookupSetup setup)
+    : actor_(actor),
+      cache_(setup.cache),
+      storage_(std::move(setup.storage)),
+      directory_(std::move(*setup.directory)),
+      epoch_(std::move(setup.epoch)) {}
+
+void LocalLookup::answer_match(pb::Match& request, std::span<const Code> parts,
+                               const Reply<pb::Codes>& reply, bool holds_any) {
+  const std::vector<Code> codes = core::match(items_of(request), parts, request.first_block(),
+                                              request.end_block(), query_of(request));
+  reply(codes_reply(codes));
+  if (holds_any) protect_hits(request, codes);
+}
+
+/// Nobody waits for this notice, so it is left out when storage is far behind.
+void LocalLookup::protect_hits(pb::Match& request, std::span<const Code> codes) {
+  if (unheard_items_ >= core::chain_items) return;
+  auto notice = messages::make<pb::Found>(request.context());
+  if (std::ranges::find(codes, Code::miss) == codes.end()) {
+    notice.mutable_items()->swap(*request.mutable_items());
+  } else {
+    notice.set_items(
+        messages::pack(core::hits_in(items_of(request), request.first_block(), codes)));
+  }
+  if (notice.items().empty()) return;
+  const std::size_t weight = messages::weight_of(notice);
+  unheard_items_ += weight;
+  notice.set_cache(cache_);
+  actor_.ask(storage_, std::move(notice), [this, weight](pb::Done&) { unheard_items_ -= weight; });
+}
+
+pb::Codes LocalLookup::reserve(const pb::Reserve& request) {
+  if (request.epoch() != epoch())
+    return messages::status_reply<pb::Codes>(core::explained(Code::voided));
+  return codes_reply(directory_.reserve(request.write(), items_of(request)));
+}
+
+pb::Codes LocalLookup::check(const pb::Check& request) {
+  return codes_reply(directory_.check(request.write(), items_of(request)));
+}
+
+void LocalLookup::unreserve(const pb::Unreserve& request) {
+  directory_.release(request.write(), items_of(request));
+}
+
+void LocalLookup::forget(const pb::Evicted& notice) {
+  directory_.forget(messages::unpack<core::Written>(notice.written()));
+}
+
+void LocalLookup::commit(const pb::Commit& request, std::function<void(std::vector<Code>)> then) {
+  auto items = messages::unpack<core::Item>(request.items());
+  std::vector<Code> codes = messages::codes_of(request);
+  directory_.confirm(request.write(), items, codes);
+
+  auto publish = messages::make<pb::Publish>(request.context());
+  publish.set_write(request.write());
+  publish.set_lease(request.lease());
+  publish.set_codes(messages::pack(codes));
+  actor_.ask(storage_, std::move(publish),
+             [this, then = std::move(then), write = request.write(), items = std::move(items),
+              offered = std::move(codes)](const pb::Codes& published) {
+               std::vector<Code> stored = messages::codes_of(published);
+               stored.resize(items.size(), Code::internal_error);
+               directory_.settle(write, items, offered, stored);
+               then(std::move(stored));
+             });
+}
+
+template <class Change, class Answer>
+void LocalLookup::apply(Change change, Answer success, Then<Answer> then) {
+  change.set_cache(cache_);
+  actor_.ask(
+      storage_, std::move(change),
+      [then = std::move(then), answer = std::move(success)](const pb::Done& applied) mutable {
+        const Status status = messages::status_of(applied);
+        if (!status) answer = messages::status_reply<Answer>(status);
+        if (then) then(answer);
+      });
+}
+
+void LocalLookup::remove(const pb::Context& context, std::span<const core::Item> items,
+                         Then<pb::Removed> then) {
+  auto removed = codes_reply<pb::Removed>(directory_.remove(items));
+  apply(messages::make<pb::Drop>(context, items), std::move(removed), std::move(then));
+}
+
+void LocalLookup::reset(const pb::Context& context, core::disk::Epoch epoch,
+                        Then<pb::NewEpoch> then) {
+  directory_.clear();
+  auto raise = messages::make<pb::RaiseEpoch>(context);
+  raise.set_epoch(epoch.counter);
+  raise.set_epoch_id(epoch.id);
+  pb::NewEpoch raised;
+  raised.set_epoch(epoch.counter);
+  apply(std::move(raise), std::move(raised), std::move(then));
+  // This comes last, so that storage hears of the epoch before it hears from any operation in it.
+  epoch_->store(epoch.counter);
+}
+
+}  // namespace kvactor::actors

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <functional>
+
+#include "actors/base/actor.hpp"
+#include "core/disk/format.hpp"
+#include "core/index/directory.hpp"
+
+namespace kvactor::actors {
+
+/// What a meta lookup actor does on its own node: it keeps the directory of one cache in step with
+/// storage. Every answer is only a hint, since storage may evict a part at any time.
+///
+/// Commits, removals and resets all reach storage from here. So storage sees them in the same order
+/// as the directory, and never publishes a part that was removed while it was being written.
+class LocalLookup {
+ public:
+  template <class Answer>
+  using Then = std::function<void(Answer&)>;
+
+  LocalLookup(ActorBase& actor, LookupSetup setup);
+
+  [[nodiscard]] core::Directory& directory() { return directory_; }
+  [[nodiscard]] core::CacheId cache() const { return cache_; }
+  [[nodiscard]] std::uint64_t epoch() const { return *epoch_; }
+
+  /// `parts` has a code for each item. If this node `holds_any` of the hits, storage hears of them.
+  void answer_match(pb::Match& request, std::span<const Code> parts, const Reply<pb::Codes>& reply,
+                    bool holds_any = true);
+  pb::Codes reserve(const pb::Reserve& request);
+  pb::Codes check(const pb::Check& request);
+  void unreserve(const pb::Unreserve& request);
+  void forget(const pb::Evicted& notice);
+
+  // These three call `then` once storage has applied the change too. For the last two it may be
+  // empty.
+  void commit(const pb::Commit& request, std::function<void(std::vector<Code>)> then);
+  /// The reply has `ok` or `miss` for each item.
+  void remove(const pb::Context& context, std::span<const core::Item> items,
+              Then<pb::Removed> then);
+  void reset(const pb::Context& context, core::disk::Epoch epoch, Then<pb::NewEpoch> then);
+
+ private:
+  void protect_hits(pb::Match& request, std::span<const Code> codes);
+  template <class Change, class Answer>
+  void apply(Change change, Answer success, Then<Answer> then);
+
+  ActorBase& actor_;
+  const core::CacheId cache_;
+  const messages::StorageActor storage_;
+  core::Directory directory_;
+  std::shared_ptr<std::atomic<std::uint64_t>> epoch_;
+  /// The weight of the `Found` notices that storage has not confirmed yet.
+  std::size_t unheard_items_ = 0;
+};
+
+}  // namespace kvactor::actors
