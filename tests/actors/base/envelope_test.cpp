@@ -1,6 +1,7 @@
+#include "actors/base/envelope.hpp"
+
 #include <caf/make_message.hpp>
 
-#include "actors/base/envelope.hpp"
 #include "messages/cluster.hpp"
 #include "tests/support/catch.hpp"
 
