@@ -4,7 +4,7 @@
 # results.
 
 # A folder of one of these names is a bundle by itself, so that no bundle keeps the others waiting.
-set(kvactor_large_folders client cluster disk)
+set(kvactor_large_folders cluster disk)
 
 # kvactor_add_bundle(TARGET NAME file...): adds one source that includes these.
 function(kvactor_add_bundle target name)
