@@ -34,7 +34,7 @@ struct Member {
   std::string cluster;
   /// Tried in turn when the leader's address does not answer.
   std::vector<std::string> other_leaders;
-  bool is_visitor = false;
+  bool is_admin_client = false;
   /// `timeouts.peer`.
   Duration timeout{};
   /// The pool, or the staging of a node without one.

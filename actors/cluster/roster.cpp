@@ -86,7 +86,7 @@ Status Roster::join(const pb::Join& request, const caf::strong_actor_ptr& member
                              spawn_node_peer(leader_.system(), member_->timeout),
                              membership->node(),
                              request.caches(),
-                             request.is_visitor(),
+                             request.is_admin_client(),
                              {request.disk_id(), request.disk_place()}};
   by_link_[link] = id;
   tell(node.peer, messages::Connect<messages::RemoteNode>{
@@ -131,7 +131,7 @@ void Roster::poll(pb::Poll& request, const Reply<pb::Polled>& answer) {
   const auto polled =
       std::make_shared<Gathering>([all, answer](const Status&) { answer(std::move(*all)); });
   for (const auto& [id, node] : nodes_) {
-    if (node.is_visitor) continue;
+    if (node.is_admin_client) continue;
     polled->expect();
     leader_.ask(node.peer, request, [all, polled](pb::Polled& one) {
       all->mutable_metrics()->append(one.metrics());
@@ -153,7 +153,7 @@ void Roster::lost(std::uint64_t link, bool was_silent) {
   // A link that was closed may have a successor by now.
   if (was_silent || id == member_->profile.id)
     tell(membership_, messages::CloseLinks{nodes_.at(id).address});
-  if (!nodes_.at(id).is_visitor) {
+  if (!nodes_.at(id).is_admin_client) {
     absences_.add(id, leader_.now() + Absences::span_for(was_silent, member_->timeout));
   }
   drop(id);
@@ -229,7 +229,7 @@ void Roster::send_roster() {
 pb::Roster Roster::roster() {
   pb::Roster roster;
   for (const auto& [id, node] : nodes_) {
-    if (!node.is_visitor) roster.add_present(id);
+    if (!node.is_admin_client) roster.add_present(id);
   }
   roster.mutable_departed()->Add(departed_.begin(), departed_.end());
   roster.set_disks(messages::to_bytes(recorder_->disks()));

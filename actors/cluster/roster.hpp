@@ -39,7 +39,7 @@ class Roster {
     caf::node_id address;
     /// Caches that it had open when it joined, and has not attached yet.
     std::uint32_t unattached = 0;
-    bool is_visitor = false;
+    bool is_admin_client = false;
     core::cluster::Disk disk{};
     bool is_hearing_of_hits = false;
   };

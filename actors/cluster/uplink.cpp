@@ -149,7 +149,7 @@ void Uplink::join(const caf::strong_actor_ptr& leader) {
   join.set_cluster(member_->cluster);
   *join.mutable_node() = messages::contact_of(member_->profile);
   join.set_pool_bytes(member_->profile.pool_bytes);
-  join.set_is_visitor(member_->is_visitor);
+  join.set_is_admin_client(member_->is_admin_client);
   join.set_is_keeper(member_->profile.is_keeper);
   join.set_disk_id(member_->archive->own_disk().id);
   join.set_disk_place(member_->archive->own_disk().place);

@@ -15,7 +15,7 @@ inline config::Settings as_admin_client(config::Settings settings) {
                          ? net::make_address("127.0.0.1", net::port_of(*cluster.listen))
                          : cluster.listen;
   }
-  cluster.is_visitor = true;
+  cluster.is_admin_client = true;
   cluster.listen.reset();
   cluster.without_leader.reset();
   cluster.staging_bytes = 16_MiB;

@@ -51,7 +51,7 @@ struct Settings {
     /// The node runs no engine, so writers without a pool prefer it. It has no key.
     bool is_keeper = false;
     /// The node only looks at the cluster: it never leads, and nobody misses it. It has no key.
-    bool is_visitor = false;
+    bool is_admin_client = false;
     /// Where else the leader may be than at `leader`. It has no key.
     std::vector<std::string> other_leaders;
 

@@ -173,7 +173,7 @@ Result<net::Addresses> resolve_addresses(const config::Settings::Cluster& cluste
   if (cluster.etcd) addresses.etcd = *cluster.etcd;
   const bool is_etcd_local = cluster.etcd && std::ranges::all_of(addresses.etcd, net::is_loopback);
   std::optional<std::string> listen = cluster.listen;
-  if (!listen && is_etcd_local && !cluster.is_visitor) listen = "127.0.0.1:0";
+  if (!listen && is_etcd_local && !cluster.is_admin_client) listen = "127.0.0.1:0";
   if (listen) {
     const auto endpoint = net::resolve_listen(*listen);
     if (!endpoint) return endpoint.status();
@@ -190,7 +190,8 @@ Result<std::unique_ptr<Election>> make_election(const config::Settings& settings
   const std::string name = cluster.name.value_or("default");
   const net::Acceptor acceptor{connector.poll_loop, connector.handshakes};
   if (!cluster.has_address())
-    return net::make_lock_election(connector.folder, name, node, acceptor, !cluster.is_visitor);
+    return net::make_lock_election(connector.folder, name, node, acceptor,
+                                   !cluster.is_admin_client);
   if (!cluster.etcd) return net::make_fixed_election(addresses, acceptor);
   return net::make_listening_etcd_election({.endpoints = *cluster.etcd,
                                             .credential = cluster.etcd_credential,

@@ -47,7 +47,7 @@ Result<std::unique_ptr<ClusterActors>> ClusterActors::start(
   member.profile.pool_bytes = settings.memory.size_bytes;
   member.profile.is_keeper = settings.cluster.is_keeper;
   member.cluster = settings.cluster.name.value_or("default");
-  member.is_visitor = settings.cluster.is_visitor;
+  member.is_admin_client = settings.cluster.is_admin_client;
   member.other_leaders = settings.cluster.other_leaders;
   member.timeout = settings.timeouts.peer;
   member.archive = std::make_shared<core::cluster::Archive>(std::move(devices.records),
