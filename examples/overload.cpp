@@ -82,9 +82,9 @@ int main() {
        Code::sdk_timeout);
 
   // The call itself never blocks: it is the operation that waits.
-  const kvactor::Load patient = cache->load(keys, buffers(loaded));
-  expect(!patient.ready(), "a load ran past the limit");
+  const kvactor::Load waiting = cache->load(keys, buffers(loaded));
+  expect(!waiting.ready(), "a load ran past the limit");
   released.count_down();
-  show("a load that waits until there is room", patient.wait(), Code::ok);
+  show("a load that waits until there is room", waiting.wait(), Code::ok);
   expect(loaded == saved, "the load gave wrong bytes");
 }

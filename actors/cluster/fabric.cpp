@@ -21,13 +21,13 @@ std::uint64_t bytes_of(const Fabric::Memory& parcel) {
 }
 
 /// Lets other threads wake a device that only its actor may destroy.
-class Bell {
+class Waker {
  public:
   void attach(Fabric* device) {
     const std::lock_guard lock(mutex_);
     device_ = device;
   }
-  void ring() {
+  void wake() {
     const std::lock_guard lock(mutex_);
     if (device_ != nullptr) device_->wake();
   }
@@ -48,7 +48,7 @@ class Bell {
 class FabricActor final : public Actor<messages::FabricActor> {
  public:
   FabricActor(caf::actor_config& config, const Member& member, std::unique_ptr<Fabric> device,
-              std::shared_ptr<Bell> bell)
+              std::shared_ptr<Waker> waker)
       : Actor(config, "fabric"),
         leader_(member.leader),
         counters_(member.counters),
@@ -58,8 +58,8 @@ class FabricActor final : public Actor<messages::FabricActor> {
         }),
         flying_limit_bytes_(core::Budget(member.memory->bytes().size()).incoming_per_node_bytes()),
         device_(std::move(device)),
-        bell_(std::move(bell)) {
-    bell_->attach(device_.get());
+        waker_(std::move(waker)) {
+    waker_->attach(device_.get());
   }
 
   void on(messages::Send& order, const Reply<>& answer) { send_parcels(std::move(order), answer); }
@@ -126,7 +126,7 @@ class FabricActor final : public Actor<messages::FabricActor> {
 
   /// Slots are let go only when the device can no longer write them.
   void on_exit() override {
-    bell_->attach(nullptr);
+    waker_->attach(nullptr);
     device_ = nullptr;
     shipments_.clear();
     leader_ = nullptr;
@@ -208,10 +208,10 @@ class FabricActor final : public Actor<messages::FabricActor> {
     order.request.set_fabric_address(*address_);
     order.request.set_ticket(first);
     actors::ask(leader_, std::move(order.request),
-                [self = handle(), bell = bell_, first](const pb::Done& shipped) {
+                [self = handle(), waker = waker_, first](const pb::Done& shipped) {
                   const Status status = messages::status_of(shipped);
                   tell(self, messages::SenderEnded{first, status});
-                  if (!status) bell->ring();
+                  if (!status) waker->wake();
                 });
   }
 
@@ -305,7 +305,7 @@ class FabricActor final : public Actor<messages::FabricActor> {
   const std::function<std::uint64_t()> random_id_;
   const std::uint64_t flying_limit_bytes_;
   std::unique_ptr<Fabric> device_;
-  const std::shared_ptr<Bell> bell_;
+  const std::shared_ptr<Waker> waker_;
   /// Set once the device has started.
   std::optional<std::string> address_;
   bool has_warned_ = false;
@@ -318,9 +318,9 @@ class FabricActor final : public Actor<messages::FabricActor> {
 
 FabricPort spawn_fabric(caf::actor_system& system, Placement placement, const Member& member,
                         std::unique_ptr<Fabric> device) {
-  const auto bell = std::make_shared<Bell>();
-  return {spawn<FabricActor>(system, placement, member, std::move(device), bell),
-          [bell] { bell->ring(); }};
+  const auto waker = std::make_shared<Waker>();
+  return {spawn<FabricActor>(system, placement, member, std::move(device), waker),
+          [waker] { waker->wake(); }};
 }
 
 }  // namespace kvactor::actors

@@ -173,7 +173,7 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
 
   void serve(pb::Roster& roster, const Reply<>& answer) {
     answer({});
-    uplink_.hear(roster);
+    uplink_.apply_roster(roster);
   }
 
   void serve(pb::Offer& offer, const Reply<pb::OfferReply>& answer) {

@@ -208,7 +208,7 @@ void Uplink::drop_link(bool was_silent) {
   listener_.linked(state());
 }
 
-void Uplink::hear(const pb::Roster& roster) {
+void Uplink::apply_roster(const pb::Roster& roster) {
   present_ = {roster.present().begin(), roster.present().end()};
   for (const NodeId other : roster.departed()) {
     if (!is_present(other)) listener_.gone(other);

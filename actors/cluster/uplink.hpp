@@ -43,7 +43,7 @@ class Uplink {
   void connected(const std::string& address, const Result<caf::strong_actor_ptr>& leader);
   void lost(std::uint64_t link, bool was_silent);
   void close_links(const caf::node_id& other);
-  void hear(const pb::Roster& roster);
+  void apply_roster(const pb::Roster& roster);
   void await_leader(Duration timeout, const Reply<>& answer);
   void wake_waiters() { waiters_.wake(actor_.now()); }
   void depart(const Reply<>& answer);

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from .isolation import worker_environment
-from .processes import PATIENCE_SECONDS
+from .processes import TIMEOUT_SECONDS
 from .results import Absent
 from .store import Setup
 from .systems import System, Work
@@ -65,8 +65,8 @@ class Contender:
 
     def receive(self) -> Any:
         try:
-            if not self._line.poll(PATIENCE_SECONDS + 10):
-                raise Failure(f"no answer for {PATIENCE_SECONDS} s")
+            if not self._line.poll(TIMEOUT_SECONDS + 10):
+                raise Failure(f"no answer for {TIMEOUT_SECONDS} s")
             result, error = self._line.recv()
         except (EOFError, OSError):
             raise Failure("its process died") from None

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 LOOPBACK = "127.0.0.1"
-PATIENCE_SECONDS = 120
+TIMEOUT_SECONDS = 120
 
 
 def free_port() -> int:
@@ -22,10 +22,10 @@ def listens(port: int) -> bool:
 
 
 def wait_until(done: Callable[[], object], what: str, pause_seconds: float = 0.02) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while not done():
         if time.monotonic() > deadline:
-            raise TimeoutError(f"waited {PATIENCE_SECONDS} s for {what}")
+            raise TimeoutError(f"waited {TIMEOUT_SECONDS} s for {what}")
         time.sleep(pause_seconds)
 
 

@@ -11,9 +11,9 @@ using namespace std::chrono_literals;
 
 /// Leaves most of a load's default timeout for the other path. A read may take longer by what a
 /// slow disk needs: 100 MiB and 1,000 requests a second.
-constexpr Duration least_patience = 500ms;
-constexpr Duration patience_per_mib = 10ms;
-constexpr Duration patience_per_part = 1ms;
+constexpr Duration least_timeout = 500ms;
+constexpr Duration timeout_per_mib = 10ms;
+constexpr Duration timeout_per_part = 1ms;
 
 }  // namespace
 
@@ -22,10 +22,10 @@ DirectQueue::DirectQueue(const DirectSettings& settings)
 
 void DirectQueue::push(Id id, Time deadline, std::uint64_t size_bytes, std::size_t parts) {
   KVACTOR_ASSERT(size_bytes != 0 && size_bytes <= staging_bytes_ && size_bytes % page_bytes == 0);
-  const Duration patience = least_patience +
-                            patience_per_mib * static_cast<std::int64_t>(size_bytes / 1_MiB) +
-                            patience_per_part * static_cast<std::int64_t>(parts);
-  waiting_[id] = {deadline, size_bytes, patience};
+  const Duration timeout = least_timeout +
+                           timeout_per_mib * static_cast<std::int64_t>(size_bytes / 1_MiB) +
+                           timeout_per_part * static_cast<std::int64_t>(parts);
+  waiting_[id] = {deadline, size_bytes, timeout};
   by_urgency_.emplace(deadline, id);
 }
 
@@ -41,7 +41,7 @@ std::optional<DirectQueue::Start> DirectQueue::start_next(Time now) {
   const std::optional<std::uint64_t> offset = find_room(next.size_bytes);
   if (!offset) return std::nullopt;
   taken_[*offset] = next.size_bytes;
-  *idle = now + next.patience;
+  *idle = now + next.timeout;
   withdraw(id);
   return Start{id, static_cast<std::uint32_t>(idle - overdue_at_.begin()), *offset};
 }

@@ -49,7 +49,7 @@ class DirectQueue {
   struct Waiting {
     Time deadline;
     std::uint64_t size_bytes = 0;
-    Duration patience;
+    Duration timeout;
   };
 
   [[nodiscard]] std::optional<std::uint64_t> find_room(std::uint64_t size_bytes) const;

@@ -67,7 +67,7 @@ TEST_CASE("while a cuFile read hangs, loads go through the pool, and afterwards 
   const GpuBlocks half(8, 64_KiB);
   const auto first_half = std::span(rig.keys).first(8);
   rig.world.freeze("direct_reader");
-  // None of these may keep a pass, but the first.
+  // None of these may keep a keep-alive, but the first.
   for (int i = 0; i < 100; ++i) REQUIRE(rig.load(1ms).wait().code() == sdk_timeout);
   CHECK(rig.cache.load(first_half, half).wait().ok());
   CHECK(half.holds(first_half));

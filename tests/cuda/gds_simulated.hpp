@@ -44,7 +44,7 @@ struct SimulatedGds {
   std::size_t blocks_through_cufile() {
     return statistics().disk.gds_read_bytes / block_bytes_of(cache);
   }
-  /// Staging that is taken holds a pass, so that shows here too.
+  /// Staging that is taken holds a keep-alive, so that shows here too.
   std::string leaks() {
     world.advance(10ms);
     const std::string found = world.leaks();

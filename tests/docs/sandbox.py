@@ -12,7 +12,7 @@ import pages
 
 BUILD = Path(os.environ.get("BUILD_DIR", pages.ROOT / "build/release"))
 PROGRAM = BUILD / "bin/kvactor"
-PATIENCE = 120
+TIMEOUT = 120
 """Seconds after which a wait counts as a hang."""
 
 _SIZES = ("--memory", "--disk-size", "--file-storage-size")
@@ -46,7 +46,7 @@ class Sandbox:
             input=stdin,
             capture_output=True,
             text=True,
-            timeout=PATIENCE,
+            timeout=TIMEOUT,
         )
         assert result.returncode == status, f"{words}\n{result.stdout}{result.stderr}"
         return result
@@ -92,11 +92,11 @@ class Sandbox:
             text=True,
         ) as node:
             try:
-                assert select.select([node.stdout], [], [], PATIENCE)[0], "serve is not ready"
+                assert select.select([node.stdout], [], [], TIMEOUT)[0], "serve is not ready"
                 line = node.stdout.readline()
                 assert line, "serve has failed"
                 yield line
                 node.terminate()
-                assert node.wait(PATIENCE) == 0
+                assert node.wait(TIMEOUT) == 0
             finally:
                 node.kill()

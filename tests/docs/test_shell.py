@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import pages
 import pytest
 import shell
-from sandbox import BUILD, PATIENCE, PROGRAM
+from sandbox import BUILD, PROGRAM, TIMEOUT
 
 OTHERS_VARIABLES = ("CMAKE_BUILD_PARALLEL_LEVEL", "PKG_CONFIG_PATH")
 # SGLang takes this out of the extra config, so the backend never sees it.
@@ -23,7 +23,7 @@ TABLES = ("memory", "disk", "cluster", "timeouts", "limits", "copy", "backends")
 
 @functools.cache
 def help_of(*words):
-    result = subprocess.run([*words, "--help"], capture_output=True, text=True, timeout=PATIENCE)
+    result = subprocess.run([*words, "--help"], capture_output=True, text=True, timeout=TIMEOUT)
     assert result.returncode == 0, result.stderr
     return result.stdout + result.stderr
 
@@ -138,7 +138,7 @@ def curl(arguments, box):
         "model_deployment": {"model_name": "m", "dtype": "bf16", "tp_size": 1},
     }
     with box.serving("--http", "127.0.0.1:0", "--memory", "64MiB", "--json") as ready:
-        connection = http.client.HTTPConnection(json.loads(ready)["http"], timeout=PATIENCE)
+        connection = http.client.HTTPConnection(json.loads(ready)["http"], timeout=TIMEOUT)
         post("/api/registerInstance", json.dumps(instance))
         post(urlsplit(f"//{arguments[0]}").path, body)
         connection.close()

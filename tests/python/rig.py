@@ -14,7 +14,7 @@ import kvactor
 ROOT = Path(__file__).parents[2]
 BLOCK = 64
 LAYERS = 4
-PATIENCE = 30
+TIMEOUT = 30
 """Seconds after which a wait counts as a hang."""
 
 _OPERATIONS = 8
@@ -23,7 +23,7 @@ _OPERATIONS = 8
 def start(**tables):
     config = {
         "memory": {"size": "8MiB"},
-        "timeouts": dict.fromkeys(["match", "load", "save"], f"{PATIENCE}s"),
+        "timeouts": dict.fromkeys(["match", "load", "save"], f"{TIMEOUT}s"),
         "limits": {"queued_operations": _OPERATIONS},
     }
     return kvactor.Runtime(config | tables, standalone=True)
@@ -48,7 +48,7 @@ def run_callbacks(cache):
     """Returns once the callbacks that were due have run."""
     done = threading.Event()
     cache.flush().then(lambda _: done.set())
-    assert done.wait(PATIENCE)
+    assert done.wait(TIMEOUT)
 
 
 class Dam:
@@ -63,7 +63,7 @@ class Dam:
         flush = cache.flush()
         flush.wait()
         flush.then(lambda _: (stopped.set(), opened.wait()))
-        assert stopped.wait(PATIENCE)
+        assert stopped.wait(TIMEOUT)
         for _ in range(_OPERATIONS):
             flush.then(lambda _: None)
 
@@ -75,7 +75,7 @@ class Dam:
 def no_preemption():
     """Other threads get the GIL only when this one gives it up."""
     before = sys.getswitchinterval()
-    sys.setswitchinterval(10 * PATIENCE)
+    sys.setswitchinterval(10 * TIMEOUT)
     try:
         yield
     finally:
@@ -93,7 +93,7 @@ def python(*arguments, cwd=None):
         env=environment,
         capture_output=True,
         text=True,
-        timeout=PATIENCE,
+        timeout=TIMEOUT,
     )
 
 

@@ -62,7 +62,7 @@ def test_remove_and_reset(cache):
 
 
 def test_a_session_publishes_only_when_it_is_finished(cache):
-    with cache.begin_write([1, 2], expiry=rig.PATIENCE).wait() as session:
+    with cache.begin_write([1, 2], expiry=rig.TIMEOUT).wait() as session:
         assert session.report.codes == [Code.OK, Code.OK]
         with cache.join_write(session.token, [1, 2]).wait() as joined:
             cache.write(joined, rig.data(2)).wait()
@@ -74,7 +74,7 @@ def test_a_session_publishes_only_when_it_is_finished(cache):
 
 @pytest.mark.parametrize("has_bad_finish", [False, True])
 def test_leaving_a_session_unfinished_frees_its_parts(cache, has_bad_finish):
-    with cache.begin_write([1], expiry=rig.PATIENCE).wait() as session:
+    with cache.begin_write([1], expiry=rig.TIMEOUT).wait() as session:
         cache.write(session, rig.data(1)).wait()
         if has_bad_finish:
             assert cache.finish_write(session, skip=2).status().code is Code.INVALID_ARGUMENT

@@ -26,7 +26,7 @@ CHURN = """
     ("wait", "outcome"),
     [
         ("load.wait()", "CANCELLED"),
-        ("load.wait_for(rig.PATIENCE)", "CANCELLED"),
+        ("load.wait_for(rig.TIMEOUT)", "CANCELLED"),
         ("load.wait_layer(0)", "CANCELLED"),
         ("next(iter(subscription))", "OK"),
     ],
@@ -138,7 +138,7 @@ cache = rig.open_cache(rig.start())
 def test_a_forked_child_has_dead_handles_and_can_start_afresh():
     program = """
         subscription = cache.subscribe()
-        session = cache.begin_write([5], rig.PATIENCE).wait()
+        session = cache.begin_write([5], rig.TIMEOUT).wait()
         dam = rig.Dam(cache)
         load = cache.load([1], into := bytearray(rig.BLOCK))
         if os.fork() == 0:

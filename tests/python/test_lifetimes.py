@@ -6,7 +6,7 @@ import weakref
 import numpy as np
 import pytest
 import rig
-from rig import BLOCK, PATIENCE
+from rig import BLOCK, TIMEOUT
 
 import kvactor
 from kvactor import Buffers, Code, PagedLayout
@@ -43,7 +43,7 @@ def test_buffers_outlive_a_dropped_operation_and_no_more(cache, dam, form):
     gc.collect(0)
     assert not freed.is_set()
     dam.open()
-    assert freed.wait(PATIENCE)
+    assert freed.wait(TIMEOUT)
     assert rig.loaded(cache, [2]) == b"\7" * BLOCK
 
 
@@ -62,7 +62,7 @@ def test_a_callback_finds_the_buffers_released(cache):
     save = cache.save([1], source)
     del source
     save.then(lambda _: seen.put(alive()))
-    assert seen.get(timeout=PATIENCE) is None
+    assert seen.get(timeout=TIMEOUT) is None
 
 
 def test_a_cycle_through_an_operation_is_collected_once_it_is_complete(cache, dam):
@@ -77,7 +77,7 @@ def test_a_cycle_through_an_operation_is_collected_once_it_is_complete(cache, da
     done = threading.Event()
     alive().save._native.then(done.set)
     dam.open()
-    assert done.wait(PATIENCE)
+    assert done.wait(TIMEOUT)
     gc.collect()
     assert alive() is None
 

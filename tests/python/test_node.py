@@ -20,7 +20,7 @@ from kvactor._engine import check_credential, check_paths, engine_config
 SPEC = kvactor.CacheSpec(
     model="m", dtype="u8", block_tokens=4, parts=(kvactor.Part("kv", rig.BLOCK),)
 )
-PATIENT = dict.fromkeys(["join", "peer"], f"{rig.PATIENCE}s")
+LONG_TIMEOUTS = dict.fromkeys(["join", "peer"], f"{rig.TIMEOUT}s")
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def start(monkeypatch, caplog):
     nodes = []
 
     def start(cluster=(), **tables):
-        timeouts = dict.fromkeys(["match", "load", "save"], f"{rig.PATIENCE}s")
+        timeouts = dict.fromkeys(["match", "load", "save"], f"{rig.TIMEOUT}s")
         given = {"memory": {"size": "8MiB"}, "timeouts": timeouts | tables.pop("timeouts", {})}
         given |= {"cluster": {"folder": folder, **dict(cluster)}, **tables}
         nodes.append(_node.Node(engine_config(given, "test"), logging.getLogger("engine")))
@@ -54,7 +54,7 @@ def test_a_held_disk_is_taken_once_it_is_free(start, tmp_path, caplog):
         node.cache(SPEC).save([2], rig.data(1)).wait()
         assert node.cache(SPEC).match([1, 2], "batch").wait().count(kvactor.Code.OK) == 1
         assert "serves without its disk" in caplog.text
-    assert node.is_fully_started.wait(rig.PATIENCE)
+    assert node.is_fully_started.wait(rig.TIMEOUT)
     assert rig.loaded(node.cache(SPEC), [1]) == rig.data(1)
     assert caplog.text.count("serves without") == 1
 
@@ -68,7 +68,7 @@ def test_a_runtime_that_cannot_start_is_started_later(start, monkeypatch, caplog
         node = start()
         assert node.cache(SPEC) is None
     assert "without a cache, and keeps trying: no threads are left" in caplog.text
-    assert node.is_fully_started.wait(rig.PATIENCE)
+    assert node.is_fully_started.wait(rig.TIMEOUT)
     assert node.cache(SPEC).save([1], rig.data(1)).wait().blocks == 1
 
 
@@ -115,7 +115,7 @@ def test_only_a_cluster_that_can_start_again_leaves_records(is_one_run, tmp_path
         config = engine_config(tables | {"memory": {"size": "8MiB"}}, "id", is_one_run=is_one_run)
         with kvactor.Runtime(config, standalone=True) as runtime:
             cache = runtime.open(model="m", dtype="u8", block_tokens=4, parts=SPEC.parts)
-            cache.reset(timeout=rig.PATIENCE).wait()
+            cache.reset(timeout=rig.TIMEOUT).wait()
         for place in (Path(folder), tmp_path):
             assert any(place.glob("cluster-*")) != is_one_run
 
@@ -167,7 +167,7 @@ def test_a_host_without_threads_stops_no_engine(start, monkeypatch):
         node = start()
         assert node.cache(SPEC) is None
     assert any(
-        node.is_fully_started.wait(0.01) or node.cache(SPEC) for _ in range(100 * rig.PATIENCE)
+        node.is_fully_started.wait(0.01) or node.cache(SPEC) for _ in range(100 * rig.TIMEOUT)
     )
 
 
@@ -181,7 +181,7 @@ def test_a_pool_that_does_not_fit_yet_is_said_once(start, monkeypatch, caplog):
         return kvactor.Runtime(*arguments, **options)
 
     monkeypatch.setattr(_node, "Runtime", crowded)
-    assert start().is_fully_started.wait(rig.PATIENCE)
+    assert start().is_fully_started.wait(rig.TIMEOUT)
     assert caplog.text.count("serves without") == 1
 
 
@@ -197,15 +197,15 @@ def reserved_address():
 def test_a_credential_that_the_leader_refuses_is_found_before_a_node_starts(tmp_path, monkeypatch):
     def check(name):
         cluster = {"leader": address, "credential": tmp_path / name}
-        check_credential(engine_config({"cluster": cluster, "timeouts": PATIENT}, "test"))
+        check_credential(engine_config({"cluster": cluster, "timeouts": LONG_TIMEOUTS}, "test"))
 
     for name in ("good", "bad", "early"):
         assert rig.python("-m", "kvactor", "keygen", tmp_path / name).returncode == 0
     with reserved_address() as address:
         check("early")
-        monkeypatch.setattr(_engine, "_PROBE_JOIN", PATIENT["join"])
+        monkeypatch.setattr(_engine, "_PROBE_JOIN", LONG_TIMEOUTS["join"])
         leader = {"listen": address, "credential": tmp_path / "good"}
-        with rig.start(cluster=leader, timeouts=PATIENT):
+        with rig.start(cluster=leader, timeouts=LONG_TIMEOUTS):
             check("good")
             with pytest.raises(kvactor.InvalidInput, match=r"cluster\.credential"):
                 check("bad")
@@ -249,18 +249,18 @@ def test_credentials_that_etcd_or_its_leader_refuses_are_found_early(etcd, tmp_p
         return {"name": "prod", "etcd": [etcd], "listen": "127.0.0.1:0", **paths}
 
     def check(*names):
-        config = engine_config({"cluster": cluster(*names), "timeouts": PATIENT}, "test")
+        config = engine_config({"cluster": cluster(*names), "timeouts": LONG_TIMEOUTS}, "test")
         check_paths(config)
         check_credential(config)
 
     for name in ("good", "bad", "early"):
         assert rig.python("-m", "kvactor", "keygen", tmp_path / f"{name}.pem").returncode == 0
     check("early", "etcd")  # Nobody leads yet, which is no mistake.
-    monkeypatch.setattr(_engine, "_PROBE_JOIN", PATIENT["join"])
+    monkeypatch.setattr(_engine, "_PROBE_JOIN", LONG_TIMEOUTS["join"])
     for name in ("stranger", "missing"):
         with pytest.raises(kvactor.InvalidInput, match=r"^cluster\.etcd_credential"):
             check("good", name)
-    with rig.start(cluster=cluster("good", "etcd"), timeouts=PATIENT):
+    with rig.start(cluster=cluster("good", "etcd"), timeouts=LONG_TIMEOUTS):
         check("good", "etcd")
         with pytest.raises(kvactor.InvalidInput, match=r"^cluster\.credential"):
             check("bad", "etcd")

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 import rig
-from rig import BLOCK, LAYERS, PATIENCE
+from rig import BLOCK, LAYERS, TIMEOUT
 
 import kvactor
 from kvactor import Code
@@ -26,7 +26,7 @@ def test_it_goes_on_after_a_timed_wait(cache, dam):
     assert not load.ready()
     assert not load.wait_for(0.06)
     dam.open()
-    assert load.wait_for(PATIENCE)
+    assert load.wait_for(TIMEOUT)
     assert into == rig.data(1)
 
 
@@ -45,7 +45,7 @@ def test_cancel_and_the_end_of_a_with_block_stop_it(cache, dam):
 
 WAITS = {
     "wait": lambda load: load.wait().blocks,
-    "wait_for": lambda load: load.wait_for(PATIENCE),
+    "wait_for": lambda load: load.wait_for(TIMEOUT),
     "wait_layer": lambda load: load.wait_layer(0),
 }
 
@@ -80,7 +80,7 @@ def test_a_callback_runs_on_another_thread_and_may_wait(cache):
         seen.put((threading.get_ident(), save.wait().codes, rig.loaded(cache, [1])))
 
     cache.save([1], rig.data(1)).then(callback)
-    thread, codes, block = seen.get(timeout=PATIENCE)
+    thread, codes, block = seen.get(timeout=TIMEOUT)
     assert thread != threading.get_ident()
     assert (codes, block) == ([Code.OK], rig.data(1))
 
@@ -89,7 +89,7 @@ def test_what_a_callback_raises_is_reported_and_stops_nothing(cache, monkeypatch
     seen = queue.SimpleQueue()
     monkeypatch.setattr(sys, "unraisablehook", lambda raised: seen.put(raised.exc_type))
     cache.flush().then(lambda _: 1 / 0)
-    assert seen.get(timeout=PATIENCE) is ZeroDivisionError
+    assert seen.get(timeout=TIMEOUT) is ZeroDivisionError
     rig.run_callbacks(cache)
     with pytest.raises(TypeError, match="must be callable"):
         cache.flush().then(None)

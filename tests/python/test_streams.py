@@ -103,7 +103,7 @@ def test_each_copy_waits_for_the_stream_that_is_current_at_its_call(cache, libra
     assert library.awaited == []
     cache.save([1], buffers).status()
     cache.load([1], buffers, after=None).status()
-    with cache.begin_write([1], expiry=rig.PATIENCE).wait() as session:
+    with cache.begin_write([1], expiry=rig.TIMEOUT).wait() as session:
         cache.write(session, buffers).status()
     assert library.awaited == [1, 1, 1]
 

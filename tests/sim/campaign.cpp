@@ -166,7 +166,7 @@ int run(const Campaign& campaign) {
   std::uint64_t failures = 0;
   while (true) {
     while (children.size() < campaign.jobs && started < campaign.seeds &&
-           failures < campaign.most_failures && elapsed() < campaign.patience.value_or(forever)) {
+           failures < campaign.most_failures && elapsed() < campaign.time_limit.value_or(forever)) {
       const Child child{campaign.first_seed + started++, memfd_create("report", 0)};
       (void)std::fflush(stdout);
       const pid_t id = fork();

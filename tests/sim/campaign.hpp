@@ -12,7 +12,7 @@ struct Campaign {
   std::uint64_t seeds = 1000;
   std::uint64_t jobs = 1;
   /// No seed starts after this much real time.
-  std::optional<Duration> patience{};
+  std::optional<Duration> time_limit{};
   /// It ends after so many seeds have failed.
   std::uint64_t most_failures = 1;
 };

@@ -63,7 +63,7 @@ int main(int argc, char** argv) {
     if (flag == "--jobs") campaign.jobs = value;
     if (flag == "--failures") campaign.most_failures = value;
     if (flag == "--minutes")
-      campaign.patience = std::chrono::minutes(std::min<std::uint64_t>(value, 1'000'000));
+      campaign.time_limit = std::chrono::minutes(std::min<std::uint64_t>(value, 1'000'000));
   }
   return run(campaign);
 }

@@ -23,7 +23,7 @@ Status Sender::connect(const std::string& address) {
   const auto greeted = [](void* self, const void*, std::size_t, void* data, std::size_t size_bytes,
                           const ucp_am_recv_param_t* message) {
     if ((message->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) == 0) {
-      static_cast<Sender*>(self)->hear({static_cast<char*>(data), size_bytes});
+      static_cast<Sender*>(self)->on_greeting({static_cast<char*>(data), size_bytes});
     }
     return UCS_OK;
   };
@@ -56,7 +56,7 @@ void Sender::progress() {
 
 /// The port of a receiver that has gone may belong to any worker by now, even to this one. So
 /// another sender's greeting may stray here too, which says nothing about this connection.
-void Sender::hear(std::string_view greeting) {
+void Sender::on_greeting(std::string_view greeting) {
   if (greeting == receiver_address_) {
     is_greeted_ = true;
   } else if (greeting == greeting_ || !decode_address(greeting)) {

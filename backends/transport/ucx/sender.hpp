@@ -45,7 +45,7 @@ class Sender {
     Fabric::Sent ended;
   };
 
-  void hear(std::string_view greeting);
+  void on_greeting(std::string_view greeting);
   void post_held();
   void post(Send& send);
   /// Keeps the first failure.

@@ -14,7 +14,7 @@ import zmq
 from lmcache.integration.vllm import vllm_multi_process_adapter as lmcache
 
 from ..pages import Ids
-from ..processes import LOOPBACK, PATIENCE_SECONDS, free_port, listens, wait_until
+from ..processes import LOOPBACK, TIMEOUT_SECONDS, free_port, listens, wait_until
 from ..store import CALLERS, Place, Store
 
 # On the CPU, this is faster than "lmcache_driven".
@@ -83,8 +83,8 @@ class Adapter(Store[Prompt]):
 
     def _look_up(self, key: Any) -> int:
         """Gives the tokens that it has. They are then in memory, and locked."""
-        self._client.lookup(key.no_worker_id_version(), 1).result(PATIENCE_SECONDS)
-        chunks = self._client.wait_prefetch_status(key.request_id, PATIENCE_SECONDS).result()
+        self._client.lookup(key.no_worker_id_version(), 1).result(TIMEOUT_SECONDS)
+        chunks = self._client.wait_prefetch_status(key.request_id, TIMEOUT_SECONDS).result()
         return int(chunks) * self.setup.chunk_tokens
 
     def _transfer(self, submit: Any, key: Any, ids: Ids) -> None:
@@ -93,7 +93,7 @@ class Adapter(Store[Prompt]):
         done = submit(
             key.request_id, key, worker.kv_caches, [ids.tolist()], event, worker.blocks_in_chunk
         )
-        if not done.result(PATIENCE_SECONDS):
+        if not done.result(TIMEOUT_SECONDS):
             raise RuntimeError(f"{submit.__name__} failed")
         self._client.end_session(key.request_id)
 
@@ -125,9 +125,9 @@ class Adapter(Store[Prompt]):
         return tokens // self.shape.block_tokens
 
     def leave_on_disk(self, keys: Prompt) -> None:
-        self._client.clear(True).result(PATIENCE_SECONDS)
+        self._client.clear(True).result(TIMEOUT_SECONDS)
 
     def clear(self, saved: list[Prompt]) -> None:
-        self._client.clear(True).result(PATIENCE_SECONDS)
+        self._client.clear(True).result(TIMEOUT_SECONDS)
         for path in self._files():
             path.unlink()

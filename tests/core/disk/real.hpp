@@ -23,10 +23,10 @@ struct RealDisk {
 
   /// No deadline passes, however slow the machine is.
   [[nodiscard]] Config config(std::uint64_t size_bytes = 64_MiB) const {
-    constexpr std::chrono::hours patience(1);
+    constexpr std::chrono::hours timeout(1);
     return {.memory = {.size = 16_MiB},
             .disk = {.path = folder, .size = size_bytes},
-            .timeouts = {patience, patience, patience, patience}};
+            .timeouts = {timeout, timeout, timeout, timeout}};
   }
 
   [[nodiscard]] Runtime start(std::uint64_t size_bytes = 64_MiB) const {

@@ -5,7 +5,7 @@ import time
 
 import pytest
 import torch
-from torch_rig import LONG_KERNEL_CYCLES, PATIENCE, Engine, keeper, run_program, start
+from torch_rig import LONG_KERNEL_CYCLES, TIMEOUT, Engine, keeper, run_program, start
 
 import kvactor
 
@@ -124,7 +124,7 @@ def test_a_keeper_that_is_killed_during_loads_costs_only_those_loads(tmp_path):
         with keeper(tmp_path), start(**tables) as other:
             fresh = Engine(32, 1 << 20)
             fresh.open(other).save(KEYS, fresh.layout.select(FIRST)).wait()
-            limit = time.monotonic() + PATIENCE
+            limit = time.monotonic() + TIMEOUT
             while cache.match(KEYS).wait(check=False).blocks != len(KEYS):
                 assert time.monotonic() < limit
             cache.load(KEYS, engine.layout.select(SECOND)).wait()

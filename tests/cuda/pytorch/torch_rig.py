@@ -12,12 +12,12 @@ import torch
 import kvactor
 
 LAYERS = 4
-PATIENCE = 60
+TIMEOUT = 60
 """Seconds after which a wait counts as a hang."""
 LONG_KERNEL_CYCLES = 200_000_000
 """About a tenth of a second."""
 
-_TIMEOUTS = dict.fromkeys(["match", "load", "save", "flush", "peer", "join"], f"{PATIENCE}s")
+_TIMEOUTS = dict.fromkeys(["match", "load", "save", "flush", "peer", "join"], f"{TIMEOUT}s")
 
 
 class Engine:
@@ -69,5 +69,5 @@ def run_program(source):
         cwd=Path(__file__).parent,
         capture_output=True,
         text=True,
-        timeout=PATIENCE,
+        timeout=TIMEOUT,
     )

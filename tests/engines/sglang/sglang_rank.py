@@ -28,7 +28,7 @@ from sglang_rig import (
     wiped,
 )
 
-PATIENCE = 120
+TIMEOUT = 120
 _stack = contextlib.ExitStack()
 _rank = None
 _model = None
@@ -92,7 +92,7 @@ class Rank:
         where = fill(self.pool, keys, range(1, len(keys) + 1), self.heads)
         states = self.state and self._states(keys[-1:], fill(self.state, keys[-1:], [3], self.own))
         self.controller.write_storage(where, tokens, keys, [], states)
-        self.controller.ack_backup_queue.get(timeout=PATIENCE)
+        self.controller.ack_backup_queue.get(timeout=TIMEOUT)
 
     def prefetch(self, tokens):
         """Does the scheduler's part. Gives the pages found, and whether every byte is right."""
@@ -100,13 +100,13 @@ class Rank:
         states = self.state and self._states(["?"], indices(wiped(self.state), [9]))
         operation = PrefetchOperation(CacheRequestHandle("request", 0), tokens, None, [], states)
         controller.prefetch_queue.put(operation)
-        keys = controller.prefetch_hit_queue.get(timeout=PATIENCE).hash_value
+        keys = controller.prefetch_hit_queue.get(timeout=TIMEOUT).hash_value
         if not keys:
             return 0, True
         pages = range(300, 300 - 2 * len(keys), -2)
         operation.host_indices = indices(wiped(self.pool), pages)
         controller.prefetch_buffer.put(operation)
-        while not controller.ack_prefetch_queue.get(timeout=PATIENCE).completed_req:
+        while not controller.ack_prefetch_queue.get(timeout=TIMEOUT).completed_req:
             pass
         exact = holds_only(self.pool, keys, pages, self.heads)
         return len(keys), exact and (not states or holds_only(self.state, keys[-1:], [9], self.own))

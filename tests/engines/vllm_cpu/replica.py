@@ -15,7 +15,7 @@ from typing import NamedTuple
 import psutil
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-PATIENCE = 900
+TIMEOUT = 900
 ENVIRONMENT = {
     "GLOO_SOCKET_IFNAME": "lo",
     "OMP_NUM_THREADS": "1",
@@ -58,7 +58,7 @@ class Process:
     def prints(self, text):
         """Waits until it has printed that, or has ended."""
         with self._news:
-            self._news.wait_for(lambda: self._has_ended or text in self.output, PATIENCE)
+            self._news.wait_for(lambda: self._has_ended or text in self.output, TIMEOUT)
         return text in self.output
 
     def stop(self):
@@ -107,7 +107,7 @@ class Replica(Process):
         """The server prints its line just before it listens, and says nothing once it does."""
         if not super().has_started():
             return False
-        end = time.monotonic() + PATIENCE
+        end = time.monotonic() + TIMEOUT
         while self.process.poll() is None and time.monotonic() < end:
             with contextlib.suppress(ConnectionRefusedError):
                 socket.create_connection(("127.0.0.1", self._port)).close()
@@ -122,7 +122,7 @@ class Replica(Process):
             {"Content-Type": "application/json"},
         )
         without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with without_proxy.open(request, timeout=PATIENCE) as reply:
+        with without_proxy.open(request, timeout=TIMEOUT) as reply:
             return reply.read()
 
     def chat(self, messages, model="base", **options):

@@ -29,7 +29,7 @@ class FakeWork final : public detail::OperationState {
 
  private:
   void start(const core::KeepAlive& pass) override {
-    // Like a transfer's, the stopper holds a pass that only completion lets go of.
+    // Like a transfer's, the stopper holds a keep-alive that only completion lets go of.
     if (buffer_ != nullptr) on_stop(std::make_shared<std::function<void()>>([pass] {}));
     workers_.post([this, self = shared_from_this(), pass] { complete(work()); });
   }
