@@ -9,7 +9,7 @@ kvactor_library(core
     eviction/adaptive/sampler.cpp eviction/adaptive/victims.cpp
     copy/buffer_map.cpp copy/copy_job.cpp copy/copy_plan.cpp copy/copy_queue.cpp copy/gpu_lane.cpp
     copy/layer_progress.cpp
-    load/direct_load.cpp load/direct_queue.cpp
+    gds/direct_load.cpp gds/direct_queue.cpp
     transfer/plan.cpp
     write/sessions.cpp
     admission/admission.cpp admission/deadlines.cpp

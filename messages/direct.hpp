@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "core/load/direct_queue.hpp"
+#include "core/gds/direct_queue.hpp"
 #include "messages/local.hpp"
 #include "messages/typed.hpp"
 

@@ -9,7 +9,7 @@
 #include "actors/base/send.hpp"
 #include "actors/cluster/network.hpp"
 #include "actors/spawn.hpp"
-#include "actors/transfer/order.hpp"
+#include "actors/transfer/request.hpp"
 #include "core/cluster/archive.hpp"
 #include "messages/cluster.hpp"
 

@@ -1,6 +1,6 @@
 #include "actors/base/send.hpp"
 #include "actors/cluster/member.hpp"
-#include "actors/transfer/order.hpp"
+#include "actors/transfer/request.hpp"
 #include "messages/wire.hpp"
 
 namespace kvactor::actors {

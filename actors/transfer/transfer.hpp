@@ -8,7 +8,7 @@
 
 #include "actors/base/actor.hpp"
 #include "actors/base/pool_lease.hpp"
-#include "actors/transfer/order.hpp"
+#include "actors/transfer/request.hpp"
 #include "core/transfer/plan.hpp"
 #include "messages/steps.hpp"
 

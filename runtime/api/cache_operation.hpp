@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "actors/base/send.hpp"
-#include "actors/transfer/order.hpp"
+#include "actors/transfer/request.hpp"
 #include "core/model/tally.hpp"
 #include "messages/steps.hpp"
 #include "messages/wire.hpp"

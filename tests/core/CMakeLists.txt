@@ -6,6 +6,6 @@ kvactor_test(core
     eviction/adaptive_test.cpp
     copy/copy_plan_test.cpp copy/copy_queue_test.cpp
     transfer/plan_test.cpp
-    load/direct_test.cpp
+    gds/direct_test.cpp
     admission/deadlines_test.cpp
   LINK kvactor_core)

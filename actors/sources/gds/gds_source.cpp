@@ -2,7 +2,7 @@
 
 #include "actors/sources/gds/direct.hpp"
 #include "actors/transfer/transfer.hpp"
-#include "core/load/direct_load.hpp"
+#include "core/gds/direct_load.hpp"
 
 namespace kvactor::actors {
 namespace {

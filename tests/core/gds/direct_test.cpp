@@ -1,5 +1,5 @@
-#include "core/load/direct_load.hpp"
-#include "core/load/direct_queue.hpp"
+#include "core/gds/direct_load.hpp"
+#include "core/gds/direct_queue.hpp"
 #include "tests/support/catch.hpp"
 
 namespace kvactor::core {

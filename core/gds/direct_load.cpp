@@ -1,4 +1,4 @@
-#include "core/load/direct_load.hpp"
+#include "core/gds/direct_load.hpp"
 
 #include <algorithm>
 #include <span>

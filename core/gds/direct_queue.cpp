@@ -1,4 +1,4 @@
-#include "core/load/direct_queue.hpp"
+#include "core/gds/direct_queue.hpp"
 
 #include <algorithm>
 
