@@ -44,10 +44,10 @@ class NeighbourSlots final : public core::Lease {
 /// either voids the copy or reaches the holder first.
 class Borrower final : public Actor<messages::BorrowerActor> {
  public:
-  Borrower(caf::actor_config& config, Order order, std::vector<Item> items)
+  Borrower(caf::actor_config& config, TransferRequest request, std::vector<Item> items)
       : Actor(config, "borrower"),
-        order_(std::move(order)),
-        route_(*order_.route->cluster),
+        request_(std::move(request)),
+        route_(*request_.route->cluster),
         items_(std::move(items)),
         last_failures_(items_.size(), Code::miss),
         retry_(items_) {}
@@ -100,7 +100,7 @@ class Borrower final : public Actor<messages::BorrowerActor> {
   }
 
   [[nodiscard]] const Member& member() const { return *route_.member; }
-  [[nodiscard]] pb::Context own_context() const { return order_.client->context(); }
+  [[nodiscard]] pb::Context own_context() const { return request_.owner->context(); }
   [[nodiscard]] pb::Context to(const Source& source) const {
     return route_.to_node(own_context(), source.node);
   }
@@ -109,10 +109,10 @@ class Borrower final : public Actor<messages::BorrowerActor> {
   }
 
   /// `ask`, and then whatever the answer has made possible.
-  template <class Receiver, class Request, class Then>
-  void step(const Receiver& receiver, Request request, Then then) {
+  template <class Receiver, class Message, class Then>
+  void step(const Receiver& receiver, Message message, Then then) {
     ++unanswered_;
-    ask(receiver, std::move(request), [this, then](ReplyTo<Request>& answer) mutable {
+    ask(receiver, std::move(message), [this, then](ReplyTo<Message>& answer) mutable {
       --unanswered_;
       then(answer);
       advance();
@@ -120,7 +120,7 @@ class Borrower final : public Actor<messages::BorrowerActor> {
   }
 
   void advance() {
-    while (!order_.buffers && !ready_.empty()) copied(take_ready());
+    while (!request_.buffers && !ready_.empty()) copied(take_ready());
     for (Source& source : sources_) borrow(source);
     land();
     const bool is_idle = unanswered_ == 0 && ready_.empty() && !copying_;
@@ -178,7 +178,7 @@ class Borrower final : public Actor<messages::BorrowerActor> {
     std::vector<Item> items = std::exchange(retry_, {});
     std::ranges::sort(items, {}, core::position);
     auto seek = make<pb::Seek>(own_context(), items);
-    seek.set_epoch(order_.epoch);
+    seek.set_epoch(request_.epoch);
     seek.mutable_avoid()->Add(avoid_.begin(), avoid_.end());
     step(route_.cache->meta_lookup, std::move(seek),
          [this, items = std::move(items)](const pb::Holders& found) { assign(items, found); });
@@ -217,9 +217,9 @@ class Borrower final : public Actor<messages::BorrowerActor> {
   void open_session(std::span<const Item> items) {
     auto begin = make<pb::Begin>(own_context(), items);
     begin.set_write(session_ = member().fresh_id());
-    begin.set_epoch(order_.epoch);
+    begin.set_epoch(request_.epoch);
     begin.set_is_local(true);
-    begin.mutable_open()->set_expiry_ns((order_.deadline - now() + member().timeout).count());
+    begin.mutable_open()->set_expiry_ns((request_.deadline - now() + member().timeout).count());
     is_reserving_ = true;
     // If it fails, so does each copy, and the load does without them.
     step(route_.cache->session, std::move(begin), [this](pb::Codes&) { is_reserving_ = false; });
@@ -240,7 +240,7 @@ class Borrower final : public Actor<messages::BorrowerActor> {
       return;
     }
     source.is_asked = true;
-    if (source.is_near && !source.pool && order_.buffers) {
+    if (source.is_near && !source.pool && request_.buffers) {
       step(route_.membership, messages::MapPool{source.node},
            [this, &source](const messages::Mapped& mapped) {
              source.is_asked = false;
@@ -252,7 +252,7 @@ class Borrower final : public Actor<messages::BorrowerActor> {
     const auto loan = std::make_shared<Loan>(Loan{&source, member().random_id()});
     auto lend = make<pb::Lend>(to(source), source.wanted);
     lend.set_loan(loan->id);
-    lend.set_epoch(order_.epoch);
+    lend.set_epoch(request_.epoch);
     lend.set_limit_bytes(source.is_near ? UINT64_MAX : far_loan_bytes);
     open_loans_[loan->id] = source.node;
     ++source.loans;
@@ -284,7 +284,7 @@ class Borrower final : public Actor<messages::BorrowerActor> {
       give_back(loan);
     } else if (!source.is_near) {
       to_land_.push_back(loan);
-    } else if (!order_.buffers) {
+    } else if (!request_.buffers) {
       ready_.push_back({loan, 0, {loan->items, {}, {}}});
     } else {
       view(loan, messages::from_message(answer.slot_addresses()));
@@ -306,10 +306,10 @@ class Borrower final : public Actor<messages::BorrowerActor> {
     allocating_ = member().new_pool_lease();
     const std::size_t count =
         core::cluster::leading_items(rest, route_.cache->part_bytes, piece_bytes);
-    messages::Allocate request =
+    messages::Allocate allocate =
         landing_request(*allocating_, own_context(), route_.cache->id, rest.first(count));
-    request.may_wait = order_.may_wait || landing_bytes_ != 0;
-    step(member().storage, std::move(request), [this, loan](auto& leased) {
+    allocate.may_wait = request_.may_wait || landing_bytes_ != 0;
+    step(member().storage, std::move(allocate), [this, loan](auto& leased) {
       Piece piece{loan, loan->landed, std::move(leased.grant), std::exchange(allocating_, nullptr)};
       const Code code = member().fabric.actor ? leased.code : Code::unreachable;
       loan->landed = code == Code::ok ? piece.first + piece.grant.items.size() : loan->items.size();
@@ -321,9 +321,9 @@ class Borrower final : public Actor<messages::BorrowerActor> {
 
   void receive(Piece piece) {
     landing_bytes_ += bytes_of(piece.grant.items);
-    messages::Receive order = receive_into(piece.landing, piece.grant, *route_.cache,
-                                           to(*piece.loan->source), piece.loan->id, piece.first);
-    step(member().fabric.actor, std::move(order),
+    messages::Receive receive = receive_into(piece.landing, piece.grant, *route_.cache,
+                                             to(*piece.loan->source), piece.loan->id, piece.first);
+    step(member().fabric.actor, std::move(receive),
          [this, piece = std::move(piece)](const pb::Done& received) mutable {
            const Code code = messages::status_of(received).code();
            if (code == Code::ok) return ready_.push_back(std::move(piece));
@@ -368,7 +368,7 @@ class Borrower final : public Actor<messages::BorrowerActor> {
          [this, loan, is_good](const pb::Codes& returned) {
            std::vector<Code> codes = messages::codes_of(returned);
            codes.resize(loan->items.size(), is_good ? Code::ok : Code::unreachable);
-           const bool is_voided = *route_.cache->epoch != order_.epoch;
+           const bool is_voided = *route_.cache->epoch != request_.epoch;
            for (std::size_t i = 0; i < codes.size(); ++i) {
              if (loan->codes[i] != Code::ok) continue;
              conclude(loan->items[i], is_voided ? Code::voided : codes[i], *loan->source);
@@ -376,7 +376,7 @@ class Borrower final : public Actor<messages::BorrowerActor> {
          });
   }
 
-  const Order order_;
+  const TransferRequest request_;
   const ClusterRoute& route_;
   const std::vector<Item> items_;
   /// For each item, its code if no further holder is found.
@@ -406,8 +406,9 @@ class Borrower final : public Actor<messages::BorrowerActor> {
 
 }  // namespace
 
-messages::BorrowerActor spawn_borrower(const Order& order, std::vector<core::Item> items) {
-  return spawn<Borrower>(*order.route->system, Placement::scheduler, order, std::move(items));
+messages::BorrowerActor spawn_borrower(const TransferRequest& request,
+                                       std::vector<core::Item> items) {
+  return spawn<Borrower>(*request.route->system, Placement::scheduler, request, std::move(items));
 }
 
 }  // namespace kvactor::actors

@@ -133,7 +133,8 @@ FabricPort spawn_fabric(caf::actor_system& system, Placement placement, const Me
                         std::unique_ptr<core::cluster::Fabric> device);
 
 /// Gets these items of a load from other nodes.
-messages::BorrowerActor spawn_borrower(const Order& order, std::vector<core::Item> items);
+messages::BorrowerActor spawn_borrower(const TransferRequest& request,
+                                       std::vector<core::Item> items);
 
 /// It takes one request, and ends.
 caf::typed_actor<messages::Answers<pb::Deposit>> spawn_deposit(caf::actor_system& system,

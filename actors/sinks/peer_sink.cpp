@@ -19,19 +19,19 @@ class PeerSink final : public core::Sink {
 
   void copied(core::Piece piece) override {
     const Member& member = *cluster_.member;
-    const Order& order = transfer_.order();
+    const TransferRequest& request = transfer_.request();
     auto deposit = messages::make<pb::Deposit>(
-        cluster_.to_home(transfer_.request_context(), *order.selection));
+        cluster_.to_home(transfer_.request_context(), *request.selection));
     loan_ = member.random_id();
     deposit.set_loan(loan_);
     deposit.set_claimant(writer_.claimant());
     *deposit.mutable_slot_addresses() =
         messages::to_message(core::cluster::SlotAddresses::of(piece.grant, member.memory->bytes()));
     *deposit.mutable_filled() = writer_.describe(piece.grant);
-    if (order.root == 0) deposit.mutable_filled()->set_root(member.profile.id);
+    if (request.root == 0) deposit.mutable_filled()->set_root(member.profile.id);
 
     tell(cluster_.lender, messages::Consign{cluster_.cache, loan_, writer_.take_lease(),
-                                            std::move(piece.grant), order.deadline});
+                                            std::move(piece.grant), request.deadline});
     transfer_.ask(member.leader, std::move(deposit), [this](pb::Codes& answer) {
       end_loan();
       if (!answer.message().empty()) transfer_.explain(messages::status_of(answer));

@@ -8,7 +8,7 @@ namespace {
 class PoolSink final : public core::Sink {
  public:
   PoolSink(Transfer& transfer, core::Assignment& assignment)
-      : transfer_(transfer), writer_(transfer, assignment, transfer.order().session.has_value()) {
+      : transfer_(transfer), writer_(transfer, assignment, transfer.request().session.has_value()) {
     if (transfer.route().pool_bytes == 0) {
       transfer.explain({Code::no_space, "there is no pool (memory.size is 0), and no cluster"});
     }

@@ -16,7 +16,7 @@ SlotWriter::SlotWriter(Transfer& transfer, core::Assignment& assignment, bool ke
     : transfer_(transfer),
       assignment_(assignment),
       keeps_slots_(keeps_slots),
-      claimant_(transfer.order().session.value_or(transfer.request_context().operation_id())) {}
+      claimant_(transfer.request().session.value_or(transfer.request_context().operation_id())) {}
 
 SlotWriter::~SlotWriter() {
   if (own_session_ == 0) return;
@@ -28,24 +28,24 @@ SlotWriter::~SlotWriter() {
 }
 
 void SlotWriter::start() {
-  const Order& order = transfer_.order();
+  const TransferRequest& request = transfer_.request();
   const Route& route = transfer_.route();
-  if (order.session) {
+  if (request.session) {
     const auto then = [this](const pb::Claimed& claimed) {
       session_expiry_ = core::deadline_after(transfer_.now(), Duration(claimed.expiry_ns()));
       reserved(messages::code_in(claimed), messages::codes_of(claimed));
     };
     auto claim = messages::make<pb::Claim>(transfer_.request_context(), assignment_.items());
-    claim.set_write(*order.session);
-    if (order.root == 0) return transfer_.ask(route.session, std::move(claim), then);
-    *claim.mutable_context() = route.cluster->to_node(claim.context(), order.root);
+    claim.set_write(*request.session);
+    if (request.root == 0) return transfer_.ask(route.session, std::move(claim), then);
+    *claim.mutable_context() = route.cluster->to_node(claim.context(), request.root);
     return transfer_.ask(route.cluster->member->leader, std::move(claim), then);
   }
   own_session_ = transfer_.fresh_id();
-  session_expiry_ = order.deadline + session_grace;
+  session_expiry_ = request.deadline + session_grace;
   auto begin = messages::make<pb::Begin>(transfer_.request_context(), assignment_.items());
   begin.set_write(own_session_);
-  begin.set_epoch(order.epoch);
+  begin.set_epoch(request.epoch);
   begin.mutable_open()->set_expiry_ns((session_expiry_ - transfer_.now()).count());
   transfer_.ask(route.session, std::move(begin), [this](const pb::Codes& begun) {
     reserved(messages::code_in(begun), messages::codes_of(begun));
@@ -72,7 +72,7 @@ void SlotWriter::next_window() {
   transfer_.ask(route.storage,
                 messages::Allocate{transfer_.request_context(),
                                    {lease_->id(), route.cache, claimant_, keeps_slots_, unwritten_},
-                                   transfer_.order().may_wait},
+                                   transfer_.request().may_wait},
                 [this](messages::Leased& slots) {
                   if (slots.code != Code::ok) return assignment_.fail(slots.code);
                   assignment_.offer({std::move(slots.grant), lease_});
@@ -80,12 +80,12 @@ void SlotWriter::next_window() {
 }
 
 pb::Filled SlotWriter::describe(const core::Grant& window) const {
-  const Order& order = transfer_.order();
+  const TransferRequest& request = transfer_.request();
   auto filled = messages::make<pb::Filled>(transfer_.request_context(), window.items);
-  filled.set_write(order.session.value_or(own_session_));
-  filled.set_keep(order.session.has_value());
-  filled.set_root(order.root);
-  filled.set_epoch(order.epoch);
+  filled.set_write(request.session.value_or(own_session_));
+  filled.set_keep(request.session.has_value());
+  filled.set_root(request.root);
+  filled.set_epoch(request.epoch);
   filled.set_expiry_ns((session_expiry_ - transfer_.now()).count());
   return filled;
 }

@@ -13,10 +13,10 @@ class DiskSource final : public core::Source {
  public:
   DiskSource(Transfer& transfer, core::Assignment& assignment)
       : transfer_(transfer), assignment_(assignment), fetch_(transfer.new_pool_lease()) {
-    const Order& order = transfer_.order();
+    const TransferRequest& request = transfer_.request();
     transfer_.ask(storage(),
-                  messages::Fetch{transfer_.request_context(), fetch_->id(), order.route->cache,
-                                  order.epoch, assignment_.items(), order.may_wait},
+                  messages::Fetch{transfer_.request_context(), fetch_->id(), request.route->cache,
+                                  request.epoch, assignment_.items(), request.may_wait},
                   [this](messages::Fetching& fetching) {
                     if (fetching.code != Code::ok) return assignment_.fail(fetching.code);
                     assignment_.keep_only(fetching.items);

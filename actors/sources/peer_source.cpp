@@ -15,7 +15,7 @@ class PeerSource final : public core::Source {
   }
 
   void start() override {
-    borrower_ = spawn_borrower(transfer_.order(), assignment_.items());
+    borrower_ = spawn_borrower(transfer_.request(), assignment_.items());
     ask_for_next();
   }
 

@@ -14,7 +14,7 @@ class PoolSource final : public core::Source {
     const Route& route = transfer_.route();
     transfer_.ask(route.storage,
                   messages::Pin{transfer_.request_context(), lease_->id(), route.cache,
-                                transfer_.order().epoch, assignment_.items()},
+                                transfer_.request().epoch, assignment_.items()},
                   [this](messages::Leased& pinned) {
                     if (pinned.code != Code::ok) return assignment_.fail(pinned.code);
                     if (pinned.grant.items.empty()) {

@@ -11,23 +11,24 @@
 namespace kvactor::actors {
 namespace {
 
-core::TransferPlan::Providers providers_of(Transfer& transfer, const Order& order) {
-  const Route& route = *order.route;
-  const Providers& usual = order.direction == core::Direction::load ? route.sources : route.sinks;
-  const Providers& list = order.providers ? *order.providers : usual;
+core::TransferPlan::Providers providers_of(Transfer& transfer, const TransferRequest& request) {
+  const Route& route = *request.route;
+  const Providers& usual = request.direction == core::Direction::load ? route.sources : route.sinks;
+  const Providers& list = request.providers ? *request.providers : usual;
   return {list.size(), [&transfer, &list](std::size_t place, core::Assignment& assignment) {
             return list[place](transfer, assignment);
           }};
 }
 
 /// Whether the eviction policy must hear of the transfer's chain.
-bool saves_to_cache(const Order& order) {
-  return order.direction == core::Direction::save && !order.providers;
+bool saves_to_cache(const TransferRequest& request) {
+  return request.direction == core::Direction::save && !request.providers;
 }
 
-std::string profiler_label(const Order& order) {
-  const pb::Context context = order.client->context();
-  return fmt::format("kvactor {} {} {}", order.direction == core::Direction::load ? "load" : "save",
+std::string profiler_label(const TransferRequest& request) {
+  const pb::Context context = request.owner->context();
+  return fmt::format("kvactor {} {} {}",
+                     request.direction == core::Direction::load ? "load" : "save",
                      context.external_id(), core::printable(context.trace_id()));
 }
 
@@ -35,42 +36,42 @@ std::string profiler_label(const Order& order) {
 
 /// What must outlive the actor, which ends at once, for as long as its copy jobs touch memory.
 struct Transfer::Completion {
-  Completion(core::KeepAlive held, std::shared_ptr<Client> operation)
-      : keep_alive(std::move(held)), client(std::move(operation)) {}
+  Completion(core::KeepAlive held, std::shared_ptr<TransferOwner> operation)
+      : keep_alive(std::move(held)), owner(std::move(operation)) {}
 
   /// The actor calls this when it has set `result`, and so does each job that it has abandoned.
   void count_down() {
     if (--awaited != 0) return;
     leases.clear();
-    std::exchange(client, nullptr)->deliver(std::move(*result));
+    std::exchange(owner, nullptr)->deliver(std::move(*result));
   }
 
   core::KeepAlive keep_alive;
-  std::shared_ptr<Client> client;
+  std::shared_ptr<TransferOwner> owner;
   std::map<core::TransferPlan::CopyId, std::shared_ptr<core::Lease>> leases;
   std::optional<Result<Report>> result;
   std::atomic<std::size_t> awaited = 1;
 };
 
-Transfer::Transfer(caf::actor_config& config, Order order, core::GpuEvents after)
+Transfer::Transfer(caf::actor_config& config, TransferRequest request, core::GpuEvents after)
     : Actor(config, "transfer"),
-      order_(std::move(order)),
-      completion_(std::make_shared<Completion>(order_.keep_alive, order_.client)),
+      request_(std::move(request)),
+      completion_(std::make_shared<Completion>(request_.keep_alive, request_.owner)),
       after_(std::move(after)),
-      plan_(*order_.selection, providers_of(*this, order_),
-            order_.buffers ? std::nullopt
-                           : std::optional(core::Budget(route().pool_bytes).prefetch_bytes())) {}
+      plan_(*request_.selection, providers_of(*this, request_),
+            request_.buffers ? std::nullopt
+                             : std::optional(core::Budget(route().pool_bytes).prefetch_bytes())) {}
 
 void Transfer::on_start() {
-  if (saves_to_cache(order_)) {
-    report_chain(route(), request_context(), *order_.selection,
-                 order_.session.value_or(request_context().operation_id()), order_.keep_alive);
+  if (saves_to_cache(request_)) {
+    report_chain(route(), request_context(), *request_.selection,
+                 request_.session.value_or(request_context().operation_id()), request_.keep_alive);
   }
   if (after_.empty()) {
     advance();
   } else {
     // The caller's GPU work may take long, so nothing is pinned or reserved until it has passed.
-    ask(order_.fence_stream, messages::Await{std::move(after_), order_.client},
+    ask(request_.fence_stream, messages::Await{std::move(after_), request_.owner},
         [this](pb::Done& passed) {
           if (const Status status = messages::status_of(passed); !status) fail(status.code());
         });
@@ -103,29 +104,29 @@ void Transfer::start_copy(const core::TransferPlan::Copy& wanted) {
   completion_->leases[wanted.id] = piece.lease;
   Copy& copy = copies_[wanted.id];
   copy.span = open_span(
-      core::Step{Stage::copy, "copy", order_.gpu_streams.back() ? "gpu_stream" : "copy_stream"});
-  const std::vector<Device>& devices = order_.buffers->devices();
+      core::Step{Stage::copy, "copy", request_.gpu_streams.back() ? "gpu_stream" : "copy_stream"});
+  const std::vector<Device>& devices = request_.buffers->devices();
   for (std::size_t device = 0; device < devices.size(); ++device) {
     core::CopyJob::Watcher watcher{
-        [client = order_.client] { return client->interrupted(); },
-        [=, client = order_.client](std::uint32_t layers, auto event) {
+        [owner = request_.owner] { return owner->interrupted(); },
+        [=, owner = request_.owner](std::uint32_t layers, auto event) {
           if (!so_far) return;
           if (needs_check) {
             const auto held = lease.lock();
             if (event || !held || !held->is_intact()) return;
           }
-          client->announce_layers(layers, *so_far, device, std::move(event));
+          owner->announce_layers(layers, *so_far, device, std::move(event));
         },
         [self = handle(), id = wanted.id](Code code) {
           tell(self, messages::Copied{id, code});
         },
     };
-    const messages::GpuStreamActor& gpu_stream = order_.gpu_streams[device];
+    const messages::GpuStreamActor& gpu_stream = request_.gpu_streams[device];
     copy.jobs.push_back(std::make_shared<core::CopyJob>(
-        core::CopyPlan(order_.direction, *order_.selection, order_.buffers, piece.grant,
+        core::CopyPlan(request_.direction, *request_.selection, request_.buffers, piece.grant,
                        devices[device]),
-        order_.deadline, std::move(watcher), completion_,
-        gpu_stream ? profiler_label(order_) : std::string()));
+        request_.deadline, std::move(watcher), completion_,
+        gpu_stream ? profiler_label(request_) : std::string()));
     ++copy.jobs_running;
     if (gpu_stream) {
       tell(gpu_stream, messages::Copy{copy.jobs.back()});
@@ -137,7 +138,7 @@ void Transfer::start_copy(const core::TransferPlan::Copy& wanted) {
 
 void Transfer::send_to_lanes(const std::shared_ptr<core::CopyJob>& job) {
   const auto lanes =
-      std::span(route().lanes).first(std::min(route().lanes.size(), order_.max_lanes));
+      std::span(route().lanes).first(std::min(route().lanes.size(), request_.max_lanes));
   const std::uint64_t chunks =
       core::divide_up(job->plan().total_bytes(), core::CopyPlan::chunk_bytes);
   // Small jobs are spread over the lanes by a hash, which no workload's rhythm can match.
@@ -154,7 +155,7 @@ void Transfer::on(const messages::Copied& ended) {
   if (--copy.jobs_running != 0) return;
   if (copy.span) copy.span->end(Code::ok);
   core::Counters& counters = *route().counters;
-  (order_.direction == core::Direction::load ? counters.loaded_bytes : counters.saved_bytes)
+  (request_.direction == core::Direction::load ? counters.loaded_bytes : counters.saved_bytes)
       .add(copy.jobs.front()->plan().total_bytes());
   copies_.erase(ended.copy);
   completion_->leases.erase(ended.copy);
@@ -163,8 +164,8 @@ void Transfer::on(const messages::Copied& ended) {
 }
 
 Code Transfer::interruption() {
-  if (const Code code = order_.client->interrupted(); code != Code::ok) return code;
-  return now() >= order_.deadline ? Code::sdk_timeout : Code::ok;
+  if (const Code code = request_.owner->interrupted(); code != Code::ok) return code;
+  return now() >= request_.deadline ? Code::sdk_timeout : Code::ok;
 }
 
 void Transfer::fail(Code code) {
@@ -176,9 +177,9 @@ void Transfer::end(Code code) {
   if (std::exchange(has_ended_, true)) return;
   plan_.stop(code);
   core::Tally& tally = plan_.tally();
-  if (saves_to_cache(order_) && !order_.session) {
-    report_served(route(), request_context(), *order_.selection, tally.known_blocks(),
-                  order_.keep_alive);
+  if (saves_to_cache(request_) && !request_.session) {
+    report_served(route(), request_context(), *request_.selection, tally.known_blocks(),
+                  request_.keep_alive);
   }
 
   Status status = tally.first_failure();
@@ -201,7 +202,8 @@ core::SpanPointer Transfer::open_span(const std::optional<core::Step>& step) con
   return messages::open_span(*route().counters, step, request_context());
 }
 
-std::shared_ptr<const std::function<void()>> start_transfer(Order order, core::GpuEvents after) {
+std::shared_ptr<const std::function<void()>> start_transfer(TransferRequest request,
+                                                            core::GpuEvents after) {
   // The handle must be destroyed before the keep-alive, which keeps its actor system running.
   struct Stopper {
     core::KeepAlive keep_alive;
@@ -209,11 +211,11 @@ std::shared_ptr<const std::function<void()>> start_transfer(Order order, core::G
     void operator()() const { tell(transfer, messages::Stop{}); }
   };
   // Nothing may throw once the actor runs, so this is allocated first.
-  auto stopper = std::make_shared<std::function<void()>>(Stopper{order.keep_alive, {}});
+  auto stopper = std::make_shared<std::function<void()>>(Stopper{request.keep_alive, {}});
   const Spawning spawning;
-  caf::actor_system& system = *order.route->system;
+  caf::actor_system& system = *request.route->system;
   stopper->target<Stopper>()->transfer =
-      spawn<Transfer>(system, Placement::scheduler, std::move(order), std::move(after));
+      spawn<Transfer>(system, Placement::scheduler, std::move(request), std::move(after));
   return stopper;
 }
 

@@ -21,17 +21,17 @@ namespace kvactor::actors {
 /// It never waits for another actor in order to end: all that it holds is a lease.
 class Transfer final : public Actor<messages::TransferActor> {
  public:
-  Transfer(caf::actor_config& config, Order order, core::GpuEvents after);
+  Transfer(caf::actor_config& config, TransferRequest request, core::GpuEvents after);
 
   void on(const messages::Copied& ended);
   void on(messages::Stop);
 
   // What sources and sinks may use.
 
-  [[nodiscard]] const Order& order() const { return order_; }
-  [[nodiscard]] const Route& route() const { return *order_.route; }
-  [[nodiscard]] pb::Context request_context() const { return order_.client->context(); }
-  [[nodiscard]] std::uint64_t fresh_id() const { return order_.client->fresh_id(); }
+  [[nodiscard]] const TransferRequest& request() const { return request_; }
+  [[nodiscard]] const Route& route() const { return *request_.route; }
+  [[nodiscard]] pb::Context request_context() const { return request_.owner->context(); }
+  [[nodiscard]] std::uint64_t fresh_id() const { return request_.owner->fresh_id(); }
   [[nodiscard]] std::shared_ptr<PoolLease> new_pool_lease() const {
     return std::make_shared<PoolLease>(route().storage, fresh_id());
   }
@@ -40,15 +40,15 @@ class Transfer final : public Actor<messages::TransferActor> {
 
   /// Asks another actor, as a span of the operation. `then` runs in this actor's turn, unless the
   /// transfer has ended, and afterwards the plan acts on what it has reported.
-  template <class Receiver, class Request, class Then>
-  void ask(const Receiver& receiver, Request request, Then then) {
+  template <class Receiver, class Message, class Then>
+  void ask(const Receiver& receiver, Message message, Then then) {
     Actor::ask(
-        receiver, std::move(request),
-        [this, then = std::move(then)](ReplyTo<Request>& answer) mutable {
+        receiver, std::move(message),
+        [this, then = std::move(then)](ReplyTo<Message>& answer) mutable {
           then(answer);
           advance();
         },
-        open_span(messages::step_of<Request>()));
+        open_span(messages::step_of<Message>()));
   }
 
  private:
@@ -76,7 +76,7 @@ class Transfer final : public Actor<messages::TransferActor> {
 
   [[nodiscard]] core::SpanPointer open_span(const std::optional<core::Step>& step) const;
 
-  const Order order_;
+  const TransferRequest request_;
   const std::shared_ptr<Completion> completion_;
   core::GpuEvents after_;
   core::TransferPlan plan_;

@@ -17,7 +17,7 @@ class TransferPlan::Step final : public Assignment {
   }
   Step(const Step&) = delete;
   Step& operator=(const Step&) = delete;
-  ~Step() { provider = nullptr; }
+  ~Step() override { provider = nullptr; }
 
   [[nodiscard]] const std::vector<Item>& items() const override { return items_; }
 

@@ -53,6 +53,8 @@ struct Piece {
 /// recorded: the plan acts on it later, so a provider is never called or destroyed from within one.
 class Assignment {
  public:
+  virtual ~Assignment() = default;
+
   /// Whole blocks, in the order of the request. Reports do not change the list.
   [[nodiscard]] virtual const std::vector<Item>& items() const = 0;
 
@@ -72,9 +74,6 @@ class Assignment {
   void settle_all(std::span<const Item> items, Code code) {
     settle(items, std::vector(items.size(), code));
   }
-
- protected:
-  ~Assignment() = default;
 };
 
 /// One tier's work on one assignment. It provides the memory that the caller's buffers are copied

@@ -5,7 +5,7 @@
 namespace kvactor::detail {
 namespace {
 
-class TransferOperation final : public CacheOperation<Report>, private actors::Client {
+class TransferOperation final : public CacheOperation<Report>, private actors::TransferOwner {
  public:
   TransferOperation(const Call& call, core::Direction direction, core::BufferMap buffers,
                     Fence fence, std::shared_ptr<SessionState> session)
@@ -30,10 +30,10 @@ class TransferOperation final : public CacheOperation<Report>, private actors::C
     }
     messages::GpuStreamActor fence_stream;
     if (!fence_.events.empty()) fence_stream = route().gpu_stream(fence_.gpu, direction_);
-    actors::Order order{
+    actors::TransferRequest request{
         .keep_alive = keep_alive,
         .route = &route(),
-        .client = {shared_from_this(), static_cast<Client*>(this)},
+        .owner = {shared_from_this(), static_cast<TransferOwner*>(this)},
         .direction = direction_,
         .selection = selection_,
         .buffers = std::move(buffers_),
@@ -47,7 +47,7 @@ class TransferOperation final : public CacheOperation<Report>, private actors::C
         .max_lanes = cache_->max_lanes,
         .providers = cache_->providers,
     };
-    on_stop(actors::start_transfer(std::move(order), std::move(fence_.events)));
+    on_stop(actors::start_transfer(std::move(request), std::move(fence_.events)));
   }
 
   [[nodiscard]] bool borrows_buffers() const override { return true; }
@@ -57,9 +57,9 @@ class TransferOperation final : public CacheOperation<Report>, private actors::C
   [[nodiscard]] pb::Context context() const override { return request_context(); }
   std::uint64_t fresh_id() override { return gate().fresh_id(); }
   [[nodiscard]] Code interrupted() const override { return stop_code(); }
-  void announce_layers(std::uint32_t count, const Status& so_far, std::size_t source,
+  void announce_layers(std::uint32_t count, const Status& so_far, std::size_t device,
                        std::shared_ptr<const core::GpuEvent> event) override {
-    announce(count, so_far, source, std::move(event));
+    announce(count, so_far, device, std::move(event));
   }
 
   void deliver(Result<Report> result) override {

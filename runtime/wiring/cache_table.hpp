@@ -9,7 +9,7 @@
 #include <optional>
 #include <vector>
 
-#include "actors/transfer/request.hpp"
+#include "actors/transfer/route.hpp"
 #include "core/disk/catalog.hpp"
 #include "core/observe/event_feed.hpp"
 #include "runtime/operation/gate.hpp"

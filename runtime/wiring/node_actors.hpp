@@ -10,7 +10,7 @@
 
 #include "actors/base/send.hpp"
 #include "actors/spawn.hpp"
-#include "actors/transfer/request.hpp"
+#include "actors/transfer/route.hpp"
 #include "core/model/shape.hpp"
 #include "core/observe/event_feed.hpp"
 #include "messages/cluster.pb.h"

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "actors/sources/gds/direct.hpp"
-#include "actors/transfer/request.hpp"
+#include "actors/transfer/route.hpp"
 
 namespace kvactor::detail {
 

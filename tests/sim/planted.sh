@@ -27,7 +27,7 @@ bugs=(
 
   publish-before-copy actors/transfer/transfer.cpp
   'start_copy(*wanted);'
-  '{ start_copy(*wanted); if (order_.direction == core::Direction::save && !route().deposits()) {
+  '{ start_copy(*wanted); if (request_.direction == core::Direction::save && !route().deposits()) {
      copies_.erase(wanted->id); plan_.copied(wanted->id); } }'
 
   lost-credit runtime/operation/gate.cpp

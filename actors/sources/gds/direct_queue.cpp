@@ -53,9 +53,11 @@ class DirectQueue final : public Actor<messages::DirectQueueActor> {
         : keep_alive(std::move(held)), queue(std::move(owner)), offset(start) {}
     Range(const Range&) = delete;
     Range& operator=(const Range&) = delete;
-    ~Range() { tell(queue, messages::Unstage{offset}); }
+    ~Range() {
+      tell_on_destruction(queue, [this] { return messages::Unstage{offset}; });
+    }
 
-    /// The handle must go before the pass, which keeps its actor system alive.
+    /// The handle must be destroyed before the keep-alive, which keeps its actor system running.
     core::KeepAlive keep_alive;
     messages::DirectQueueActor queue;
     std::uint64_t offset;

@@ -16,7 +16,7 @@ class GdsSource final : public core::Source {
     const Route& route = transfer_.route();
     transfer_.ask(route.storage,
                   messages::Locate{transfer_.request_context(), route.cache,
-                                   transfer_.order().epoch, assignment_.items()},
+                                   transfer_.request().epoch, assignment_.items()},
                   [this](core::Located& located) {
                     assignment_.keep_only(located.items);
                     load_.emplace(gds_.settings, std::move(located));
@@ -58,12 +58,12 @@ class GdsSource final : public core::Source {
   }
 
   void read(core::DirectLoad::Window window) {
-    const Order& order = transfer_.order();
-    if (!queue_) queue_ = gds_.queue_of(order.buffers->devices().front().index);
+    const TransferRequest& request = transfer_.request();
+    if (!queue_) queue_ = gds_.queue_of(request.buffers->devices().front().index);
     transfer_.ask(
         queue_,
         messages::Stage{
-            {id_, window.first}, order.deadline, std::move(window.parts), order.keep_alive},
+            {id_, window.first}, request.deadline, std::move(window.parts), request.keep_alive},
         [this, first = window.first](messages::Staged& staged) {
           load_->window_read(first, staged, std::move(staged.staging));
           advance();
@@ -120,7 +120,7 @@ class GdsSource final : public core::Source {
 MakeProvider gds_source(Gds gds) {
   return [gds = std::move(gds)](Transfer& transfer,
                                 core::Assignment& assignment) -> std::unique_ptr<core::Source> {
-    const auto& streams = transfer.order().gpu_streams;
+    const auto& streams = transfer.request().gpu_streams;
     const bool is_for_one_gpu = streams.size() == 1 && streams.front();
     return is_for_one_gpu ? std::make_unique<GdsSource>(transfer, assignment, gds) : nullptr;
   };
