@@ -52,9 +52,9 @@ TEST_CASE("the kernel gives the standard check value of CRC32C") {
   PartsOnGpu gpu({9});
   std::memcpy(gpu.bytes.data(), "123456789", 9);
   REQUIRE(plain_crc32c(std::span(gpu.bytes).first(9)) == 0xE3069283);
-  gpu.parts[0].checksums = {0xE3069283};
+  gpu.parts[0].descriptor.checksums = {0xE3069283};
   CHECK(gpu.check().empty());
-  gpu.parts[0].checksums = {0xE3069282};
+  gpu.parts[0].descriptor.checksums = {0xE3069282};
   CHECK(gpu.check().size() == 1);
 }
 
