@@ -1,9 +1,9 @@
 """The scheduler's view of vLLM's cache groups: which blocks a prefix needs, and their keys."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ._served import Salt
 from ._settings import unsupported
 
 
@@ -21,11 +21,11 @@ class Group:
     def block_tokens(self) -> int:
         return int(self.manager.block_size)
 
-    def keys(self, hashes: Sequence[bytes], tokens: int, salt: int) -> list[int]:
+    def keys(self, request: Any, tokens: int, salt: Salt) -> list[int]:
         """vLLM's hashes are chained, so a block's last one stands for all before it."""
         each = self.hashes_per_block
-        last = hashes[each - 1 : tokens // self.block_tokens * each : each]
-        return [int.from_bytes(digest[:16]) ^ salt for digest in last]
+        last = request.block_hashes[each - 1 : tokens // self.block_tokens * each : each]
+        return [int.from_bytes(digest[:16]) ^ salt.value for digest in last]
 
     def needs(self, have_tokens: int, tokens: int) -> range:
         """The blocks to load so that a request with `have_tokens` can go on from `tokens`."""

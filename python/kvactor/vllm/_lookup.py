@@ -25,7 +25,7 @@ class Lookup:
         self._matches: list[tuple[Group, Operation[Report]]] = []
         for group, cache in caches:
             match = cache.match(
-                group.keys(request.block_hashes, span[-1], salt.value),
+                group.keys(request, span[-1], salt),
                 "prefix" if group.is_full else "batch",
                 skip=span.start // group.block_tokens,
                 trace_id=trace_id(request.request_id),

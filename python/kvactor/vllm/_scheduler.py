@@ -38,15 +38,6 @@ class _Run:
 
 
 @dataclass
-class _Keys:
-    request: Any
-    salt: int
-
-    def of(self, group: Group, tokens: int) -> list[int]:
-        return group.keys(self.request.block_hashes, tokens, self.salt)
-
-
-@dataclass
 class _Hold:
     blocks: list[Any]
     workers_left: int
@@ -161,11 +152,10 @@ class Planner:
         assert lookup is not None
         run.has_loaded = True
         have_tokens, tokens = lookup.span.start, lookup.span.start + external_tokens
-        keys = _Keys(request, lookup.salt.value)
-        chains = [
-            _chain(group, keys, tokens, group.needs(have_tokens, tokens), blocks.blocks)
-            for group in self._groups
-        ]
+        chains = []
+        for group in self._groups:
+            keys = group.keys(request, tokens, lookup.salt)
+            chains.append(_chain(group, keys, group.needs(have_tokens, tokens), blocks.blocks))
         in_part = len(chains) == 1 and self._groups[0].is_full
         self._loads.append(Job(next(self._numbers), request.request_id, chains, in_part))
 
@@ -178,9 +168,9 @@ class Planner:
             run = self._runs.get(request_id)
             if run is None or run.salt is None or not self._may_save(run, run.salt):
                 continue
-            keys = _Keys(run.request, run.salt.value)
-            chains = self._computed_chains(run, keys, step.num_scheduled_tokens.get(request_id, 0))
-            chains += self._state_chains(keys, states.get(request_id, ()))
+            scheduled_tokens = step.num_scheduled_tokens.get(request_id, 0)
+            chains = self._computed_chains(run, run.salt, scheduled_tokens)
+            chains += self._state_chains(run.request, run.salt, states.get(request_id, ()))
             if chains:
                 job = Job(next(self._numbers), request_id, chains)
                 if (adapter := run.salt.adapter) and not adapter.is_resident:
@@ -263,7 +253,7 @@ class Planner:
     def _hashed_tokens(self, request: Any) -> int:
         return len(request.block_hashes) * int(self._pool.hash_block_size)
 
-    def _computed_chains(self, run: _Run, keys: _Keys, scheduled_tokens: int) -> list[Chain]:
+    def _computed_chains(self, run: _Run, salt: Salt, scheduled_tokens: int) -> list[Chain]:
         """The prompt's blocks that will be whole after this step."""
         request = run.request
         prompt = min(request.num_prompt_tokens, self._hashed_tokens(request))
@@ -281,17 +271,17 @@ class Planner:
                 first = 0 if group.is_full else before // group.block_tokens
                 blocks = range(first, tokens // group.block_tokens)
                 if blocks:
-                    chains.append(_chain(group, keys, tokens, blocks, tables))
+                    chains.append(_chain(group, group.keys(request, tokens, salt), blocks, tables))
         return chains
 
-    def _state_chains(self, keys: _Keys, states: Any) -> list[Chain]:
+    def _state_chains(self, request: Any, salt: Salt, states: Any) -> list[Chain]:
         chains = []
         for number, block_id, tokens in states:
             group = self._groups[number]
-            if tokens % self._alignment == 0 and tokens <= keys.request.num_prompt_tokens:
-                chain = keys.of(group, tokens)
-                if len(chain) * group.block_tokens == tokens:
-                    chains.append(Chain(number, chain, [NO_PAGE] * (len(chain) - 1) + [block_id]))
+            if tokens % self._alignment == 0 and tokens <= request.num_prompt_tokens:
+                keys = group.keys(request, tokens, salt)
+                if len(keys) * group.block_tokens == tokens:
+                    chains.append(Chain(number, keys, [NO_PAGE] * (len(keys) - 1) + [block_id]))
         return chains
 
     def _hold(self, job: Job) -> Job:
@@ -303,7 +293,7 @@ class Planner:
         return job
 
 
-def _chain(group: Group, keys: _Keys, tokens: int, wanted: range, tables: Any) -> Chain:
+def _chain(group: Group, keys: list[int], wanted: range, tables: Any) -> Chain:
     table = tables[group.number][wanted.start : wanted.stop]
     pages = [NO_PAGE if block.is_null else block.block_id for block in table]
-    return Chain(group.number, keys.of(group, tokens), [NO_PAGE] * wanted.start + pages)
+    return Chain(group.number, keys, [NO_PAGE] * wanted.start + pages)

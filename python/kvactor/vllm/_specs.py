@@ -23,51 +23,45 @@ _MEDIA_SETTINGS = (
 )
 
 
-class Specs:
-    def __init__(self, vllm_config: VllmConfig, stage: int, shards: int) -> None:
-        self._config = vllm_config
-        self._shards = shards
-        parallel = vllm_config.parallel_config
-        self._place = (
-            f"vllm {vllm.__version__}, tp {parallel.tensor_parallel_size}, "
-            f"stage {stage} of {parallel.pipeline_parallel_size}"
-        )
+def spec_of(
+    config: VllmConfig, stage: int, shards: int, number: int, group: Any, pages: Pages
+) -> CacheSpec:
+    """The cache of one cache group on a pipeline stage, with a part for each shard."""
+    parallel = config.parallel_config
+    facts = [pages.geometry, _backends(config, group.layer_names), _model(config), _hardware()]
+    facts.append(getattr(group, "manager_config", None))
+    return CacheSpec(
+        model=config.model_config.model_weights or config.model_config.model,
+        dtype=f"{config.model_config.dtype} {config.cache_config.cache_dtype}",
+        layout=f"vllm {vllm.__version__}, tp {parallel.tensor_parallel_size}, stage {stage} of "
+        f"{parallel.pipeline_parallel_size}, group {number}, {digest_of(facts)[:32]}",
+        block_tokens=getattr(group, "kv_cache_spec", group).block_size,
+        parts=tuple(Part(f"tp{n}", pages.layout.page_bytes) for n in range(shards)),
+    )
 
-    def spec(self, number: int, group: Any, pages: Pages) -> CacheSpec:
-        """The cache of one cache group on this pipeline stage, with a part for each shard."""
-        config = self._config
-        facts = [pages.geometry, self._backends(group.layer_names), self._model(), _hardware()]
-        facts.append(getattr(group, "manager_config", None))
-        return CacheSpec(
-            model=config.model_config.model_weights or config.model_config.model,
-            dtype=f"{config.model_config.dtype} {config.cache_config.cache_dtype}",
-            layout=f"{self._place}, group {number}, {digest_of(facts)[:32]}",
-            block_tokens=getattr(group, "kv_cache_spec", group).block_size,
-            parts=tuple(Part(f"tp{n}", pages.layout.page_bytes) for n in range(self._shards)),
-        )
 
-    def _model(self) -> dict[str, Any]:
-        config = self._config
-        model = config.model_config
-        draft = getattr(config.speculative_config, "draft_model_config", None)
-        settings = model.hf_config.to_json_string(use_diff=False)
-        # These kinds of RoPE scale by the longest sequence.
-        scales_by_length = '"longrope"' in settings or '"dynamic"' in settings
-        return {
-            "settings": settings,
-            "length": model.max_model_len if scales_by_length else None,
-            "quantization": [model.quantization, getattr(model, "quantization_config", None)],
-            "implementation": [model.model_impl, model.runner_type, model.disable_sliding_window],
-            "classes": getattr(model, "model_class_overrides", None),
-            "images": [getattr(model.multimodal_config, name, None) for name in _MEDIA_SETTINGS],
-            "draft": draft and draft.model,
-        }
+def _model(config: VllmConfig) -> dict[str, Any]:
+    model = config.model_config
+    draft = getattr(config.speculative_config, "draft_model_config", None)
+    settings = model.hf_config.to_json_string(use_diff=False)
+    # These kinds of RoPE scale by the longest sequence.
+    scales_by_length = '"longrope"' in settings or '"dynamic"' in settings
+    return {
+        "settings": settings,
+        "length": model.max_model_len if scales_by_length else None,
+        "quantization": [model.quantization, getattr(model, "quantization_config", None)],
+        "implementation": [model.model_impl, model.runner_type, model.disable_sliding_window],
+        "classes": getattr(model, "model_class_overrides", None),
+        "images": [getattr(model.multimodal_config, name, None) for name in _MEDIA_SETTINGS],
+        "draft": draft and draft.model,
+    }
 
-    def _backends(self, layers: Iterable[str]) -> list[str]:
-        """Each packs keys and values into a page in its own way."""
-        modules = self._config.compilation_config.static_forward_context
-        found = (getattr(modules.get(name), "get_attn_backend", None) for name in layers)
-        return [backend().__qualname__ for backend in found if backend is not None]
+
+def _backends(config: VllmConfig, layers: Iterable[str]) -> list[str]:
+    """Each packs keys and values into a page in its own way."""
+    modules = config.compilation_config.static_forward_context
+    found = (getattr(modules.get(name), "get_attn_backend", None) for name in layers)
+    return [backend().__qualname__ for backend in found if backend is not None]
 
 
 def _hardware() -> object:

@@ -20,18 +20,15 @@ def at_start(vllm_config: VllmConfig, revision: str) -> tuple[Digest, Digest]:
     since_ns = int(vllm_config.instance_id)
     model = vllm_config.model_config
     main = ModelLocation(model.model, since_ns, model.revision)
-    others = [ModelLocation(name, since_ns) for name in _parts(model)]
+    parts = [getattr(model.hf_config, key, None) for key in _PART_KEYS]
+    others = [ModelLocation(name, since_ns) for name in parts if name]
     draft = getattr(vllm_config.speculative_config, "draft_model_config", None)
     if draft is not None and draft.model != model.model:
         others.append(ModelLocation(draft.model, since_ns, draft.revision))
     code = code_repositories(model.hf_config.to_dict()) if model.trust_remote_code else []
     code += [model.model] if model.code_revision else []
-
-    locations = [
-        main,
-        *others,
-        *(ModelLocation(name, since_ns, model.code_revision) for name in code),
-    ]
+    code_locations = [ModelLocation(name, since_ns, model.code_revision) for name in code]
+    locations = [main, *others, *code_locations]
     fixed = [settings_of(location, may_be_missing=bool(revision)) for location in locations]
     if revision:
         return Digest.join(fixed), Digest.vouched(revision)
@@ -57,15 +54,9 @@ def _weights(vllm_config: VllmConfig, since_ns: int) -> Digest:
     if load.load_format == "dummy":
         return Digest(digest_of("dummy", model.seed))
     name = model.model_weights or model.model
-    found = weights_of(
-        ModelLocation(name, since_ns, model.revision, load.download_dir, load.load_format)
-    )
+    location = ModelLocation(name, since_ns, model.revision, load.download_dir, load.load_format)
+    if (found := weights_of(location)).why_unknown:
+        return found
     # The pattern picks one set of shards from a folder.
-    pattern = (
-        (load.model_loader_extra_config or {}).get("pattern") if not found.why_unknown else None
-    )
+    pattern = (load.model_loader_extra_config or {}).get("pattern")
     return dataclasses.replace(found, value=digest_of(found.value, pattern))
-
-
-def _parts(model: Any) -> list[str]:
-    return [name for key in _PART_KEYS if (name := getattr(model.hf_config, key, None))]

@@ -21,7 +21,7 @@ from ._lookup import trace_id
 from ._messages import NO_PAGE, Chain, Handshake, Job, Plan, SavesDone
 from ._pages import pages_of
 from ._settings import config_of, rank_of, revision_of, seconds, unsupported
-from ._specs import Specs
+from ._specs import spec_of
 
 logger = init_logger("vllm.kvactor")
 
@@ -77,12 +77,12 @@ class Copier:
         groups = self._kv_cache_config.kv_cache_groups
         found = [pages_of(group, tensors, self._kv_cache_config.num_blocks) for group in groups]
         shards = self._vllm_config.parallel_config.tensor_parallel_size // self._replicas
-        specs = Specs(self._vllm_config, self._rank.stage, shards)
         is_first = self._node is None
         self._node = self._node or Node(rank_config(self._config, str(self._rank)), logger)
         for number, (group, pages) in enumerate(zip(groups, found, strict=True)):
             if pages is not None:
-                self._node.open(spec := specs.spec(number, group, pages))
+                spec = spec_of(self._vllm_config, self._rank.stage, shards, number, group, pages)
+                self._node.open(spec)
                 self._group_caches[number] = _GroupCache(spec, pages.layout)
                 self._device = tensors[group.layer_names[0]].device
         if self._device.type == "cuda":
