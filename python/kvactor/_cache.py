@@ -1,6 +1,6 @@
 """The blocks of one model deployment."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
@@ -80,11 +80,14 @@ class Cache:
             given["external_id"] = scoped
         return options_of(given)
 
-    def _copy_options(self, given: Options, buffers: Buffers) -> _native.Options:
+    def _copy(
+        self, call: Callable[..., _native.Pending], blocks: object, buffers: Buffers, given: Options
+    ) -> _native.Pending:
+        """Starts a call that copies `blocks`, which are keys or a session, to or from `buffers`."""
         options = self._options(given)
         if buffers._on_gpus is not None and given.get("after") is None:
             buffers._on_gpus.order_default_streams()
-        return options
+        return call(blocks, buffers._native, options, (self, buffers))
 
     def keys(self, tokens: Iterable[int], salt: str | bytes = b"") -> list[bytes]:
         """A key for each whole block of `tokens`, the same in every process.
@@ -117,9 +120,7 @@ class Cache:
         """Copies blocks into `buffers`. A failed block's buffers hold unspecified bytes."""
         keys = _list(keys)
         into = buffers_of(buffers, len(keys), writable=True)
-        chosen = self._copy_options(options, into)
-        started = self._native.load(keys, into._native, chosen, (self, into))
-        return Load(started, _report)
+        return Load(self._copy(self._native.load, keys, into, options), _report)
 
     def save(
         self, keys: Keys, buffers: BuffersLike, **options: Unpack[Options]
@@ -127,9 +128,7 @@ class Cache:
         """Stores the blocks that the cache lacks. Pass the whole chain, and `skip` what matched."""
         keys = _list(keys)
         source = buffers_of(buffers, len(keys), writable=False)
-        chosen = self._copy_options(options, source)
-        started = self._native.save(keys, source._native, chosen, (self, source))
-        return Operation(started, _report)
+        return Operation(self._copy(self._native.save, keys, source, options), _report)
 
     def prefetch(self, keys: Keys, **options: Unpack[Options]) -> Operation[Report]:
         """Brings blocks from disks and other hosts into memory on this host."""
@@ -157,9 +156,7 @@ class Cache:
         """Copies parts of the session's blocks. Nothing is visible yet."""
         native = _session(session)
         source = buffers_of(buffers, len(session.report.codes), writable=False)
-        chosen = self._copy_options(options, source)
-        started = self._native.write(native, source._native, chosen, (self, source))
-        return Operation(started, _report)
+        return Operation(self._copy(self._native.write, native, source, options), _report)
 
     def finish_write(self, session: WriteSession, **options: Unpack[Options]) -> Operation[Report]:
         """Publishes what completed writes have copied, except `skip`, and frees the rest."""

@@ -89,7 +89,7 @@ class Operation(Coroutine[Any, None, T]):
             try:
                 yield from done
             except BaseException:
-                self._stop()
+                self.close()
                 raise
         return self.wait()
 
@@ -101,19 +101,21 @@ class Operation(Coroutine[Any, None, T]):
 
     def throw(self, error: Any, _value: Any = None, _traceback: Any = None, /) -> NoReturn:
         """For asyncio: cancels it, and raises `error` once the buffers are free."""
-        self._stop()
+        self.close()
         raise error
 
     def close(self) -> None:
         """Cancels it unless it is complete, and waits until the buffers are free."""
-        self._stop()
+        # This takes one chunk's copy, so nothing needs to interrupt it.
+        self._native.cancel()
+        self._native.wait_for(FOREVER_NS)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         """Cancels it unless it is complete, and waits until the buffers are free."""
-        self._stop()
+        self.close()
 
     def _future(self) -> "asyncio.Future[None]":
         loop = asyncio.get_running_loop()
@@ -125,13 +127,8 @@ class Operation(Coroutine[Any, None, T]):
         try:
             return any(map(self._native.wait_for, slices(limit_ns)))
         except BaseException:
-            self._stop()
+            self.close()
             raise
-
-    def _stop(self) -> None:
-        # This takes one chunk's copy, so nothing needs to interrupt it.
-        self._native.cancel()
-        self._native.wait_for(FOREVER_NS)
 
 
 def _wake(loop: asyncio.AbstractEventLoop, done: "asyncio.Future[None]") -> None:
@@ -160,7 +157,7 @@ class Load(Operation[Report]):
             waits = (self._native.wait_layer(index, limit, handle) for limit in slices())
             status = status_of(next(filter(None, waits)))
         except BaseException:
-            self._stop()
+            self.close()
             raise
         if check and not status:
             raise error_for(status)

@@ -12,7 +12,7 @@
 #include <sys/uio.h>
 
 #include "python/native/module.hpp"
-#include "python/native/spans.hpp"
+#include "python/native/values.hpp"
 
 namespace kvactor::python {
 namespace {
@@ -89,16 +89,6 @@ void log_to(int level, std::uint32_t lines_per_second, int pipe) {
 }
 
 }  // namespace
-
-nb::tuple to_python(const Spans& spans) {
-  const auto fields = [](const Span& span) {
-    return nb::make_tuple(
-        static_cast<int>(span.stage), text(span.name), text(span.actor), span.labels.operation_id,
-        span.labels.external_id, text(span.labels.trace_id), span.node,
-        span.start.time_since_epoch().count(), span.duration.count(), static_cast<int>(span.code));
-  };
-  return nb::make_tuple(list_of(spans.spans, fields), spans.lost);
-}
 
 void bind_observation(nb::module_& module) {
   using Thread = std::optional<ThreadId>;

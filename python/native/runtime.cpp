@@ -8,7 +8,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "python/native/module.hpp"
-#include "python/native/spans.hpp"
+#include "python/native/values.hpp"
 
 namespace kvactor::python {
 namespace {

@@ -71,6 +71,16 @@ nb::tuple to_python(const Report& report) {
                         list_of(report.codes, [](Code code) { return static_cast<int>(code); }));
 }
 
+nb::tuple to_python(const Spans& spans) {
+  const auto fields = [](const Span& span) {
+    return nb::make_tuple(
+        static_cast<int>(span.stage), text(span.name), text(span.actor), span.labels.operation_id,
+        span.labels.external_id, text(span.labels.trace_id), span.node,
+        span.start.time_since_epoch().count(), span.duration.count(), static_cast<int>(span.code));
+  };
+  return nb::make_tuple(list_of(spans.spans, fields), spans.lost);
+}
+
 std::vector<Key> keys_of(const nb::list& keys) {
   std::vector<Key> converted;
   converted.reserve(keys.size());

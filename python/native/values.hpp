@@ -30,6 +30,8 @@ nb::tuple to_python(const Status& status);
 nb::bytes to_python(const Key& key);
 /// `blocks` and `codes`.
 nb::tuple to_python(const Report& report);
+/// A list with a tuple for each span, and how many were lost.
+nb::tuple to_python(const Spans& spans);
 
 template <class Range, class Convert>
 nb::list list_of(const Range& range, Convert convert) {
