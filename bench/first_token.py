@@ -11,9 +11,8 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 import transformers
@@ -25,7 +24,6 @@ TARGET = 5
 BLOCK_TOKENS = 16
 RANDOM_LLAMA = "random-llama-3-8b"
 """In place of a checkpoint's name: Llama-3-8B's shape with seeded random weights."""
-T = TypeVar("T")
 
 
 class Sample(NamedTuple):
@@ -103,11 +101,6 @@ def measure(options: argparse.Namespace, tokens: list[int], way: str, tables: An
     return Sample(answered - asked, restored - asked, asked - began, token)
 
 
-def in_a_fresh_process(function: Callable[..., T], *arguments: object) -> T:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(function, *arguments).result()
-
-
 def make_prompt(options: argparse.Namespace) -> list[int]:
     if options.model == RANDOM_LLAMA:
         return [3 + n * 7919 % 100_003 for n in range(options.tokens)]
@@ -141,7 +134,8 @@ def run(options: argparse.Namespace, disk: str, meeting: str) -> dict[str, list[
         expected = first_token(model, torch.tensor([tokens], device=options.device), past)
         for _ in range(options.rounds):
             for way, tables in ways.items():
-                sample = in_a_fresh_process(measure, options, tokens, way, tables)
+                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                    sample = process.submit(measure, options, tokens, way, tables).result()
                 if way != "none" and sample.token != expected:
                     sys.exit(f"the prefix from the {way} gives another token than the saved one")
                 samples[way].append(sample)

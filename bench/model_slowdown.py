@@ -29,7 +29,7 @@ COPIES = 64
 """Of a prefix each, which keep the fastest link busy for longer than a sample."""
 
 Step = Callable[[], object]
-Disturbance = Callable[[], contextlib.AbstractContextManager[object]]
+Disturbance = contextlib.AbstractContextManager[None]
 
 
 class Row(NamedTuple):
@@ -104,39 +104,32 @@ def seconds_of_steps(step: Step, window_s: float) -> list[float]:
     return [end - start for start, end in itertools.pairwise(times)]
 
 
-def copying(copy: Callable[[], kvactor.Operation[kvactor.Report]]) -> Disturbance:
-    @contextlib.contextmanager
-    def disturb() -> Iterator[None]:
-        operations = [copy() for _ in range(COPIES)]
-        yield
-        if all(operation.ready() for operation in operations):
-            raise RuntimeError("the copies ended before the model's steps")
-        for operation in operations:
-            operation.wait()
-
-    return disturb
+@contextlib.contextmanager
+def copying(copy: Callable[[], kvactor.Operation[kvactor.Report]]) -> Iterator[None]:
+    operations = [copy() for _ in range(COPIES)]
+    yield
+    if all(operation.ready() for operation in operations):
+        raise RuntimeError("the copies ended before the model's steps")
+    for operation in operations:
+        operation.wait()
 
 
-def pinning(runtime: kvactor.Runtime) -> Disturbance:
+@contextlib.contextmanager
+def pinning(runtime: kvactor.Runtime) -> Iterator[None]:
     """The first copy of a runtime that was not prepared begins to pin its pool."""
-
-    @contextlib.contextmanager
-    def disturb() -> Iterator[None]:
-        part = kvactor.Part("kv", 2 * HIDDEN)
-        cache = runtime.open(model="first", dtype="bf16", block_tokens=16, parts=[part])
-        cache.save([1], _random(1, HIDDEN)).wait()
-        yield
-        runtime.close()
-
-    return disturb
+    part = kvactor.Part("kv", 2 * HIDDEN)
+    cache = runtime.open(model="first", dtype="bf16", block_tokens=16, parts=[part])
+    cache.save([1], _random(1, HIDDEN)).wait()
+    yield
+    runtime.close()
 
 
 def measure(name: str, step: Step, disturbances: list[Disturbance], window_s: float) -> Row:
     ratios, quiet, disturbed = [], [], []
     seconds_of_steps(step, window_s)
-    for disturb in disturbances:
+    for disturbance in disturbances:
         before = seconds_of_steps(step, window_s)
-        with disturb():
+        with disturbance:
             during = seconds_of_steps(step, window_s)
         ratios.append(statistics.mean(during) / statistics.mean(before))
         quiet += before
@@ -155,7 +148,7 @@ def run(rounds: int) -> Iterator[Row]:
                 {"loads": prefix.load, "saves": prefix.save}.items(), steps.items()
             ):
                 title = f"{name} during {verb} of {segment_kib} KiB segments"
-                yield measure(title, step, [copying(copy)] * rounds, WINDOW_S)
+                yield measure(title, step, [copying(copy) for _ in range(rounds)], WINDOW_S)
     for name, step in steps.items():
         yield measure(f"{name} during pinning", step, [pinning(unpinned[name])], rounds * WINDOW_S)
 

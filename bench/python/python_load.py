@@ -6,14 +6,15 @@ Each side has a runtime of its own, in this process. Every byte of every load is
 import argparse
 import ctypes
 import math
+import os
 import statistics
 import sys
 import time
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import NDArray
-from rivals.pages import SHAPES, Ids, Shape
+from rivals.pages import SHAPES, Ids, Pages, Shape, WrongAnswer
+from rivals.processes import wait_until_quiet
 
 import kvactor
 
@@ -22,35 +23,14 @@ MIN_PAIRS = 15
 PREFIX_TOKENS = 8192
 
 
-class Pages:
-    """An array for each layer. No two words of the prefix are the same."""
-
-    def __init__(self, shape: Shape, blocks: int) -> None:
-        self.layers = np.empty((shape.layers, blocks, shape.layer_bytes // 8), np.uint64)
-        words = np.arange(1, self.layers[:, 0].size + 1, dtype=np.uint64)
-        self._first_block = words.reshape(shape.layers, -1)
-        self._random = np.random.default_rng(1)
-
-    def _block(self, index: int) -> NDArray[np.uint64]:
-        return self._first_block + np.uint64(index << 32)
-
-    def _shuffled(self) -> Ids:
-        return self._random.permutation(self.layers.shape[1])
-
-    def prefill(self) -> Ids:
-        ids = self._shuffled()
-        for index, page in enumerate(ids):
-            self.layers[:, page] = self._block(index)
-        return ids
-
-    def checked(self, load: Callable[[Ids], float]) -> float:
-        self.layers.fill(0)
-        ids = self._shuffled()
-        seconds = load(ids)
-        for index, page in enumerate(ids):
-            if seconds < 0 or not np.array_equal(self.layers[:, page], self._block(index)):
-                sys.exit(f"block {index} was not loaded, or with wrong bytes")
-        return seconds
+def checked(pages: Pages, load: Callable[[Ids], float], seed: int) -> float:
+    """The seconds of one load into wiped and newly shuffled pages."""
+    pages.wipe()
+    ids = pages.shuffled(seed)
+    if (seconds := load(ids)) < 0:
+        sys.exit("the C++ side could not load the prefix")
+    pages.check(0, ids)
+    return seconds
 
 
 def open_baseline(path: str) -> ctypes.CDLL:
@@ -65,19 +45,11 @@ def open_baseline(path: str) -> ctypes.CDLL:
     return library
 
 
-def wait_until_quiet() -> None:
-    """The pools are faulted in behind the scenes."""
-    for _ in range(600):
-        before = time.process_time()
-        time.sleep(0.1)
-        if time.process_time() - before < 0.001:
-            return
-
-
 def measure(library: ctypes.CDLL, shape: Shape, blocks: int, pairs: int) -> list[list[float]]:
     """Python's seconds, and C++'s."""
-    pages = Pages(shape, blocks)
-    source = pages.prefill()
+    pages = Pages(np.empty((shape.layers, blocks, shape.layer_bytes // 8), np.uint64))
+    source = pages.shuffled(0)
+    pages.fill(0, source)
     pool_bytes = pages.layers.nbytes * 5 // 4 + (64 << 20)
     memory = pages.layers.ctypes.data, shape.layers, shape.layer_bytes
     baseline = library.baseline_start(pool_bytes, *memory, source.ctypes.data, blocks)
@@ -98,11 +70,14 @@ def measure(library: ctypes.CDLL, shape: Shape, blocks: int, pairs: int) -> list
         def from_cpp(ids: Ids) -> float:
             return float(library.baseline_load(baseline, ids.ctypes.data))
 
-        wait_until_quiet()
+        # The pools are faulted in behind the scenes.
+        wait_until_quiet([os.getpid()], 0.1, 60, cores=0.01)
         seconds: list[list[float]] = [[], []]
         for turn in range(pairs + 1):
             for side in (turn % 2, 1 - turn % 2):
-                seconds[side].append(pages.checked((from_python, from_cpp)[side]))
+                seconds[side].append(
+                    checked(pages, (from_python, from_cpp)[side], 1 + 2 * turn + side)
+                )
     library.baseline_stop(baseline)
     return [samples[1:] for samples in seconds]  # The first pair only warms up.
 
@@ -138,4 +113,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except WrongAnswer as error:
+        sys.exit(str(error))

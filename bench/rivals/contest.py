@@ -8,9 +8,9 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from .isolation import worker_environment
 from .processes import TIMEOUT_SECONDS
@@ -51,7 +51,7 @@ class Contender:
                 # A stopped group in this session gets SIGHUP if the harness is killed.
                 process_group=0,
             )
-        self.send("start", system.module, setup, self._folder, self._disk)
+        self.send("start", system.name, setup, self._folder, self._disk)
 
     def _signal(self, number: signal.Signals) -> None:
         with contextlib.suppress(ProcessLookupError):
@@ -101,10 +101,7 @@ class Contest:
         self._failures: dict[str, str] = {}
         self.versions: dict[str, str] = {}
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         while self._running:
             self._running.popitem()[1].end()
 
@@ -123,36 +120,32 @@ class Contest:
     def start(self) -> None:
         """Starts those that are not running, all at once."""
         self._failures.clear()
-        new = []
-        for system in self._systems:
-            if system.name not in self._running and not system.cannot(
-                self._setup.place, self._work
-            ):
-                self._running[system.name] = Contender(system, self._setup, self._disk)
-                new.append(system.name)
-        for name in new:
-            self.versions.update(self._answer(name))
+        new = [
+            system
+            for system in self._systems
+            if system.name not in self._running and not system.cannot(self._setup.place, self._work)
+        ]
+        for system in new:
+            self._running[system.name] = Contender(system, self._setup, self._disk)
+        for system in new:
+            self.versions |= self._answer(system.name)
 
-    def _answer(self, name: str) -> Iterator[tuple[str, Any]]:
-        """Yields nothing if it has failed."""
+    def _answer(self, name: str) -> dict[str, Any]:
+        """Gives its answer by its name, or nothing if it has failed."""
         try:
-            yield name, self._running[name].receive()
+            return {name: self._running[name].receive()}
         except Failure as failure:
             contender = self._running.pop(name)
             self._failures[name] = str(failure)
             print(f"{name} failed: {failure}\n{contender.last_words()}", file=sys.stderr)
             contender.end()
-
-    def ask(self, name: str, step: str, *arguments: object) -> dict[str, Any]:
-        """Runs a step of `Engine`. Gives its result by that name, or nothing if it has failed."""
-        if name not in self._running:
             return {}
-        self._running[name].send(step, *arguments)
-        return dict(self._answer(name))
 
-    def ask_each(self, names: Sequence[str], step: str, *arguments: object) -> dict[str, Any]:
-        """One after another."""
+    def ask(self, names: Sequence[str], step: str, *arguments: object) -> dict[str, Any]:
+        """Runs a step of `Engine` in one after another. Gives the results of those that succeed."""
         results: dict[str, Any] = {}
         for name in names:
-            results |= self.ask(name, step, *arguments)
+            if name in self._running:
+                self._running[name].send(step, *arguments)
+                results |= self._answer(name)
         return results

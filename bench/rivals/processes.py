@@ -56,12 +56,6 @@ class Servers:
     def pids(self) -> list[int]:
         return [server.pid for server in self._started]
 
-    def end(self) -> None:
-        while self._started:
-            server = self._started.pop()
-            server.kill()
-            server.wait()
-
 
 def cpu_seconds(pids: Iterable[int]) -> float:
     """Of all their threads, to the nanosecond. /proc counts only hundredths."""
@@ -69,13 +63,15 @@ def cpu_seconds(pids: Iterable[int]) -> float:
     return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
 
 
-def wait_until_quiet(pids: list[int], window_seconds: float, limit_seconds: float) -> None:
-    """Until they take less than a tenth of a core for one window."""
+def wait_until_quiet(
+    pids: list[int], window_seconds: float, limit_seconds: float, cores: float = 0.1
+) -> None:
+    """Until they take less than that many `cores` for one window."""
     deadline = time.monotonic() + limit_seconds
     while time.monotonic() < deadline:
         before = cpu_seconds(pids)
         time.sleep(window_seconds)
-        if cpu_seconds(pids) - before < window_seconds / 10:
+        if cpu_seconds(pids) - before < window_seconds * cores:
             return
 
 

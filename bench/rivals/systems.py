@@ -16,8 +16,7 @@ class Work(enum.Enum):
 @dataclass(frozen=True)
 class System:
     name: str
-    module: str
-    """It has `Adapter`, a `Store`, and `version()`."""
+    """In lower case, it names a module of stores/, with `Adapter`, a `Store`, and `version()`."""
     gaps: Mapping[Place | Work | tuple[Place, Work], str] = field(default_factory=dict)
     """What it cannot run, and why."""
     spins: bool = False
@@ -27,22 +26,15 @@ class System:
         return self.gaps.get(place) or self.gaps.get(work) or self.gaps.get((place, work))
 
 
-KVACTOR = System("kvactor", "rivals.stores.kvactor")
+KVACTOR = System("kvactor")
 RIVALS = (
     System(
         "Mooncake",
-        "rivals.stores.mooncake",
         {(Place.DISK, Work.SAVE): "it writes to disk on a timer of whole seconds, with no flush"},
     ),
-    System(
-        "NIXL",
-        "rivals.stores.nixl",
-        {Work.MATCH: "it only moves bytes, and has no keys to match"},
-        spins=True,
-    ),
+    System("NIXL", {Work.MATCH: "it only moves bytes, and has no keys to match"}, spins=True),
     System(
         "LMCache",
-        "rivals.stores.lmcache",
         {
             (Place.LOCAL, work): "its in-process engine needs a GPU: it has no CPU connector"
             for work in (Work.LOAD, Work.SAVE)
@@ -50,7 +42,6 @@ RIVALS = (
     ),
     System(
         "Redis",
-        "rivals.stores.redis",
         {
             Place.LOCAL: "it is a server, and cannot be embedded",
             Place.DISK: "it serves only from memory",

@@ -14,32 +14,31 @@ from .processes import Servers, memory_bytes
 from .store import Setup
 
 
-class Worker:
-    def __init__(self) -> None:
-        self.servers = Servers()
+def start(name: str, setup: Setup, folder: Path, disk: Path) -> tuple[Engine, str]:
+    """Gives an engine for the system of that name, and the system's version."""
+    bare_bytes = memory_bytes([os.getpid()])
+    module = importlib.import_module(f"rivals.stores.{name.lower()}")
+    return Engine(module.Adapter(setup, Servers(), folder, disk), bare_bytes), module.version()
 
-    def start(self, module_name: str, setup: Setup, folder: Path, disk: Path) -> str:
-        """Gives the system's version."""
-        bare_bytes = memory_bytes([os.getpid()])
-        module = importlib.import_module(module_name)
-        self.engine = Engine(module.Adapter(setup, self.servers, folder, disk), bare_bytes)
-        return str(module.version())
 
-    def serve(self, harness: Connection) -> None:
-        while True:
-            step, arguments = harness.recv()
-            try:
-                call = self.start if step == "start" else getattr(self.engine, step)
-                harness.send((call(*arguments), None))
-            except Exception as error:
-                traceback.print_exc()
-                harness.send((None, f"{type(error).__name__}: {error}"))
+def serve(harness: Connection) -> None:
+    while True:
+        step, arguments = harness.recv()
+        try:
+            if step == "start":
+                engine, result = start(*arguments)
+            else:
+                result = getattr(engine, step)(*arguments)
+            harness.send((result, None))
+        except Exception as error:
+            traceback.print_exc()
+            harness.send((None, f"{type(error).__name__}: {error}"))
 
 
 if __name__ == "__main__":
     descriptor = int(sys.argv[1])
     os.set_inheritable(descriptor, False)
     with contextlib.suppress(EOFError, OSError):
-        Worker().serve(Connection(descriptor))
+        serve(Connection(descriptor))
     # The harness has gone without ending this group of processes.
     os.killpg(os.getpid(), signal.SIGKILL)

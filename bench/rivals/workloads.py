@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -42,7 +42,7 @@ class Plan:
 
     @contextmanager
     def contest(self, setup: Setup, work: Work = Work.LOAD) -> Iterator[Contest]:
-        with Contest(self.systems, setup, work, self.disk) as contest:
+        with closing(Contest(self.systems, setup, work, self.disk)) as contest:
             yield contest
             self.versions.update(contest.versions)
 
@@ -80,9 +80,9 @@ def _transfer_rounds(plan: Plan, contest: Contest, blocks: int) -> dict[Work, An
     for number in plan.round_numbers:
         # One that cannot be timed as it saves keeps its first prefix.
         savers = in_turn(contest.able(Work.SAVE if number > 0 else Work.LOAD), number)
-        _record(costs[Work.SAVE], number, contest.ask_each(savers, "replace", number, blocks))
+        _record(costs[Work.SAVE], number, contest.ask(savers, "replace", number, blocks))
         loaders = in_turn(contest.able(Work.LOAD), number)
-        _record(costs[Work.LOAD], number, contest.ask_each(loaders, "load", number))
+        _record(costs[Work.LOAD], number, contest.ask(loaders, "load", number))
     return costs
 
 
@@ -99,7 +99,7 @@ def transfers(place: Place, plan: Plan) -> Iterator[Row]:
         for shape, size_bytes in sizes.items():
             blocks = size_bytes // shape.block_bytes
             contest.start()
-            contest.ask_each(contest.able(Work.LOAD), "attach", shape, blocks)
+            contest.ask(contest.able(Work.LOAD), "attach", shape, blocks)
             for work, costs in _transfer_rounds(plan, contest, blocks).items():
                 title = f"{work.name.capitalize()} {place}", shape.model
                 speed, target = partial(_speed, size_bytes / 1e9), 2 if place == Place.HOST else 1
@@ -119,20 +119,18 @@ def transfers(place: Place, plan: Plan) -> Iterator[Row]:
 
 def _stock(contest: Contest, work: Work, shape: Shape, pages: int, *stock: int) -> None:
     contest.start()
-    contest.ask_each(contest.able(work), "attach", shape, pages)
-    contest.ask_each(contest.able(work), "stock", *stock)
+    contest.ask(contest.able(work), "attach", shape, pages)
+    contest.ask(contest.able(work), "stock", *stock)
 
 
-def _latencies(plan: Plan, contest: Contest, work: Work, step: str, *arguments: int) -> Answers:
-    seconds: Answers = defaultdict(list)
+def _latencies(
+    title: tuple[str, str], plan: Plan, contest: Contest, work: Work, step: str, *arguments: int
+) -> Row:
+    answers: Answers = defaultdict(list)
     for number in plan.round_numbers:
         order = in_turn(contest.able(work), number)
-        _record(seconds, number, contest.ask_each(order, step, number, *arguments))
-    return seconds
-
-
-def _microseconds(seconds: float) -> float:
-    return seconds * 1e6
+        _record(answers, number, contest.ask(order, step, number, *arguments))
+    return _row(title, MICROSECONDS, answers, lambda seconds: seconds * 1e6, contest.absent(work))
 
 
 def match(plan: Plan) -> Iterator[Row]:
@@ -141,9 +139,8 @@ def match(plan: Plan) -> Iterator[Row]:
     for place in (Place.LOCAL, Place.TCP):
         with plan.contest(_roomy(place, prefixes * prefix_bytes), Work.MATCH) as contest:
             _stock(contest, Work.MATCH, SMALL, MATCH_KEYS, prefixes, MATCH_KEYS)
-            seconds = _latencies(plan, contest, Work.MATCH, "match_each", MATCHES_PER_ROUND)
             title = f"Match {MATCH_KEYS:,} blocks", str(place)
-            yield _row(title, MICROSECONDS, seconds, _microseconds, contest.absent(Work.MATCH))
+            yield _latencies(title, plan, contest, Work.MATCH, "match_each", MATCHES_PER_ROUND)
 
 
 def latency(plan: Plan) -> Iterator[Row]:
@@ -151,9 +148,8 @@ def latency(plan: Plan) -> Iterator[Row]:
     for place in (Place.LOCAL, Place.HOST, Place.TCP):
         with plan.contest(_roomy(place, blocks * SMALL.block_bytes, SMALL.block_tokens)) as contest:
             _stock(contest, Work.LOAD, SMALL, blocks, blocks, 1)
-            seconds = _latencies(plan, contest, Work.LOAD, "load_each")
             title = "Load one block of 4 KiB", str(place)
-            yield _row(title, MICROSECONDS, seconds, _microseconds, contest.absent(Work.LOAD))
+            yield _latencies(title, plan, contest, Work.LOAD, "load_each")
 
 
 def overload(plan: Plan) -> Iterator[Row]:
@@ -163,11 +159,11 @@ def overload(plan: Plan) -> Iterator[Row]:
     with plan.contest(_roomy(Place.HOST, CALLERS * load_bytes)) as contest:
         _stock(contest, Work.LOAD, HARDEST, CALLERS * blocks, CALLERS, blocks)
         for _ in ("to warm up", "to measure"):
-            capacities = contest.ask_each(contest.able(Work.LOAD), "capacity", STRAIN_SECONDS)
+            capacities = contest.ask(contest.able(Work.LOAD), "capacity", STRAIN_SECONDS)
         for number in plan.round_numbers[1:]:
             for name in in_turn(contest.able(Work.LOAD), number):
                 offered = 2 * capacities[name], STRAIN_SECONDS, name in contest.able(Work.MATCH)
-                _record(strains, number, contest.ask(name, "strain", number, *offered))
+                _record(strains, number, contest.ask([name], "strain", number, *offered))
         rows: list[tuple[str, Unit, Callable[[Any], float], Work]] = [
             ("p99 of match", MILLISECONDS, lambda at: at.match_p99_seconds * 1e3, Work.MATCH),
             ("p99 of load", MILLISECONDS, lambda at: at.load_p99_seconds * 1e3, Work.LOAD),
@@ -184,12 +180,12 @@ def footprint(plan: Plan) -> Iterator[Row]:
     setup = Setup(Place.HOST, size_bytes, max(size_bytes * 5 // 4, LEAST_CAPACITY_BYTES))
     with plan.contest(setup) as contest:
         _stock(contest, Work.LOAD, HARDEST, blocks, 1, blocks)
-        contest.ask_each(contest.able(Work.LOAD), "load", 0)
+        contest.ask(contest.able(Work.LOAD), "load", 0)
         for name, unit, scale, step in (
             ("idle CPU", Unit("% of a core"), 100, ("idle_cores", IDLE_SECONDS)),
             ("memory overhead", Unit("MiB"), 2**-20, ("overhead_bytes",)),
         ):
-            values = contest.ask_each(contest.able(Work.LOAD), *step)
+            values = contest.ask(contest.able(Work.LOAD), *step)
             samples = {system: [value * scale] for system, value in values.items()}
             yield Row("Footprint", name, unit, samples, contest.absent(Work.LOAD))
 

@@ -1,6 +1,7 @@
 """The harness of ./dev bench rivals, with kvactor alone: no rival is installed for the tests."""
 
 import sys
+from contextlib import closing
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -9,7 +10,7 @@ import pytest
 sys.path.insert(0, str(Path(__file__).parents[2] / "bench"))
 
 from rivals import chart, report
-from rivals.contest import in_turn
+from rivals.contest import Contest, in_turn
 from rivals.engine import Engine
 from rivals.overload import Arrivals
 from rivals.pages import SMALL, WrongAnswer
@@ -17,6 +18,7 @@ from rivals.processes import Servers
 from rivals.results import Absent, Row, Unit
 from rivals.store import Place, Setup
 from rivals.stores.kvactor import Adapter
+from rivals.systems import KVACTOR, System, Work
 
 BLOCKS = 8
 SPEED = Unit("GB/s", more_is_better=True)
@@ -55,6 +57,19 @@ def test_a_wrong_load_is_caught(engine, store, fault):
     store.load = wrong
     with pytest.raises(WrongAnswer, match="wrong bytes"):
         engine.load(1)
+
+
+def test_a_contest_goes_on_without_a_system_that_fails(tmp_path):
+    setup = Setup(Place.LOCAL, BLOCKS * SMALL.block_bytes, 8 << 20)
+    names = ["missing", "kvactor"]
+    with closing(Contest([System("missing"), KVACTOR], setup, Work.LOAD, tmp_path)) as contest:
+        contest.start()
+        assert list(contest.versions) == contest.able(Work.LOAD) == ["kvactor"]
+        assert "rivals.stores.missing" in contest.absent(Work.LOAD)["missing"].reason
+        contest.ask(names, "attach", SMALL, BLOCKS)
+        contest.ask(names, "save", 0, BLOCKS)
+        assert list(contest.ask(names, "load", 1)) == ["kvactor"]
+    assert not any(tmp_path.iterdir())
 
 
 def test_a_row_is_judged_against_its_best_rival():
