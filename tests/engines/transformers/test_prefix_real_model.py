@@ -74,9 +74,9 @@ def test_a_fresh_process_restores_from_disk(writer, disk):
 
 def test_a_fresh_process_restores_from_a_neighbour(writer, tmp_path_factory):
     cluster = {"name": "test", "folder": tmp_path_factory.mktemp("host") / "c"}
-    with start(cluster=cluster, timeouts=patient()) as runtime:
+    with start(cluster=cluster, timeouts=long_timeouts()) as runtime:
         save(runtime, writer)
-        seen = restore_in_a_fresh_process(writer, cluster=cluster, timeouts=patient())
+        seen = restore_in_a_fresh_process(writer, cluster=cluster, timeouts=long_timeouts())
     assert seen["peer_hits"] == BLOCKS
     assert seen["mapped_bytes"] > 0
     assert seen["received_bytes"] == 0
@@ -93,16 +93,16 @@ def test_a_fresh_process_restores_over_ucx(writer, tmp_path_factory):
         address = f"127.0.0.1:{port.getsockname()[1]}"
         both = {"leader": address, "credential": credential}
         leader = both | {"listen": address, "folder": folder / "a"}
-        with start(cluster=leader, timeouts=patient()) as runtime:
+        with start(cluster=leader, timeouts=long_timeouts()) as runtime:
             save(runtime, writer)
             member = both | {"folder": folder / "b"}
-            seen = restore_in_a_fresh_process(writer, cluster=member, timeouts=patient())
+            seen = restore_in_a_fresh_process(writer, cluster=member, timeouts=long_timeouts())
     assert seen["peer_hits"] == BLOCKS
     assert seen["received_bytes"] > 0
     assert seen["mapped_bytes"] == 0
 
 
-def patient():
+def long_timeouts():
     return prefix_support.AMPLE | {"peer": "60s", "join": "60s"}
 
 
