@@ -31,11 +31,6 @@ struct GpuCase {
   }
 };
 
-/// Catch would print every byte of a failed comparison.
-inline bool same(std::span<const std::byte> one, std::span<const std::byte> other) {
-  return one.size() == other.size() && std::memcmp(one.data(), other.data(), one.size()) == 0;
-}
-
 /// Starts `untouched`. Its calls make its GPU current, and wait for that GPU's default stream.
 class GpuMemory {
  public:
@@ -64,7 +59,9 @@ class GpuMemory {
     return bytes;
   }
   void clear() const { write(Bytes(size_bytes_, untouched)); }
-  [[nodiscard]] bool is_untouched() const { return same(read(), Bytes(size_bytes_, untouched)); }
+  [[nodiscard]] bool is_untouched() const {
+    return same_bytes(read(), Bytes(size_bytes_, untouched));
+  }
 
   /// Queues a copy of all of `source`, which stands for a kernel of the model.
   void copy_from(const GpuMemory& source, cudaStream_t stream) const {
@@ -90,7 +87,7 @@ class GpuBlocks : public GpuMemory {
   operator Buffers() const { return Buffers::contiguous(data(), count_, block_bytes_, device()); }
 
   [[nodiscard]] bool holds(std::span<const Key> keys) const {
-    return same(read(), Blocks(keys, block_bytes_).all());
+    return same_bytes(read(), Blocks(keys, block_bytes_).all());
   }
   /// Whether every block has its first `size_bytes`.
   [[nodiscard]] bool holds_start(std::span<const Key> keys, std::size_t size_bytes) const {
@@ -98,7 +95,7 @@ class GpuBlocks : public GpuMemory {
     Blocks expected(keys, block_bytes_);
     for (std::size_t block = 0; block < count_; ++block) {
       const auto found = std::span(bytes).subspan(block * block_bytes_, size_bytes);
-      if (!same(found, expected[block].first(size_bytes))) return false;
+      if (!same_bytes(found, expected[block].first(size_bytes))) return false;
     }
     return true;
   }

@@ -52,7 +52,7 @@ struct Reading {
         continue;
       }
       must(cudaMemcpy(arrived.data(), staged.parts[i], arrived.size(), cudaMemcpyDeviceToHost));
-      found += same(arrived, {&bytes[parts[i].offset], arrived.size()}) ? '+' : '?';
+      found += same_bytes(arrived, {&bytes[parts[i].offset], arrived.size()}) ? '+' : '?';
     }
     return found;
   }

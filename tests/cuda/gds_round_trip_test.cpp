@@ -65,7 +65,7 @@ TEST_CASE("blocks on disk arrive in their pages through GDS, and nothing else is
   }
 
   REQUIRE(cache.load(keys, buffers).wait().code() == Code::ok);
-  CHECK(same(memory.read(), expected));
+  CHECK(same_bytes(memory.read(), expected));
   CHECK(rig.runtime.statistics().hits.disk == keys.size());
   rig.check_path();
 }
@@ -79,7 +79,7 @@ TEST_CASE("loads at the same time share GDS staging, and a damaged block fails i
   const Cache cache =
       rig.start(spec_of(block_bytes), Backends::none().add("GDS_MT", {{"buffer_size", "1MiB"}}));
   Blocks expected(keys, block_bytes);
-  std::ranges::fill(expected[damaged], untouched);
+  set_all(expected[damaged], untouched);
 
   std::deque<GpuBlocks> targets;
   std::vector<Load> loads;
@@ -91,7 +91,7 @@ TEST_CASE("loads at the same time share GDS staging, and a damaged block fails i
     CHECK(report->count(Code::ok) == keys.size() - 1);
     CHECK(report->codes[damaged] != Code::ok);
   }
-  for (const GpuBlocks& target : targets) CHECK(same(target.read(), expected.all()));
+  for (const GpuBlocks& target : targets) CHECK(same_bytes(target.read(), expected.all()));
   rig.check_path();
 }
 

@@ -28,10 +28,10 @@ TEST_CASE("one load takes blocks from the pool and from disk, and misses others"
   SimulatedGds rig;
   REQUIRE(rig.cache.prefetch(std::span(rig.keys).subspan(2, 3)).wait().ok());
   Blocks expected(rig.keys, 64_KiB);
-  std::ranges::fill(expected[6], untouched);
+  set_all(expected[6], untouched);
   rig.keys[6] = {9, 9};
   CHECK(rig.load().wait()->codes == Codes{ok, ok, ok, ok, ok, ok, miss, ok});
-  CHECK(same(rig.target.read(), expected.all()));
+  CHECK(same_bytes(rig.target.read(), expected.all()));
   CHECK(rig.blocks_through_cufile() == 4);
   CHECK(rig.statistics().hits.disk == 4);
   CHECK(rig.statistics().hits.memory == 3);
@@ -160,8 +160,8 @@ TEST_CASE("a flipped byte on disk reaches no buffer, and its record is discarded
   rig.folder.damage(rig.keys[3], GENERATE(64, 64_KiB, 99'999));
   CHECK(rig.load().wait()->codes == Codes{ok, ok, ok, checksum_mismatch, ok, ok, ok, ok});
   Blocks expected(rig.keys, 100'000);
-  std::ranges::fill(expected[3], untouched);
-  CHECK(same(rig.target.read(), expected.all()));
+  set_all(expected[3], untouched);
+  CHECK(same_bytes(rig.target.read(), expected.all()));
   CHECK(rig.blocks_through_cufile() == 7);
   CHECK(rig.statistics().disk.checksum_failures == 1);
   CHECK(prefix(rig.cache, rig.keys) == 3);

@@ -49,9 +49,9 @@ class RandomLayout {
 
   [[nodiscard]] bool holds(std::span<const std::byte> blocks) const {
     for (std::size_t gpu = 0; gpu < gpus_.size(); ++gpu) {
-      if (!same(gpus_[gpu].read(), image(gpu + 1, blocks))) return false;
+      if (!same_bytes(gpus_[gpu].read(), image(gpu + 1, blocks))) return false;
     }
-    return same(host_, image(0, blocks));
+    return same_bytes(host_, image(0, blocks));
   }
 
   /// What a save stores: zeros for the skipped ranges.
@@ -125,7 +125,7 @@ TEST_CASE("real models' blocks go from GPU pages to other pages exactly") {
   CHECK(serves(rig.cache, keys));
   memory.clear();
   REQUIRE(rig.cache.load(keys, layout.select({0, 5, 3})).wait().code() == ok);
-  CHECK(same(memory.read(), image({0, 5, 3})));
+  CHECK(same_bytes(memory.read(), image({0, 5, 3})));
 }
 
 TEST_CASE("random layouts over the CPU and every GPU round-trip exactly") {
@@ -145,7 +145,7 @@ TEST_CASE("random layouts over the CPU and every GPU round-trip exactly") {
 
   const Bytes stored = source.stored(blocks.all());
   REQUIRE(rig.cache.load(keys, blocks).wait().code() == ok);
-  CHECK(same(blocks.all(), stored));
+  CHECK(same_bytes(blocks.all(), stored));
   const RandomLayout target(random, keys.size(), block_bytes);
   REQUIRE(rig.cache.load(keys, target).wait().code() == ok);
   CHECK(target.holds(stored));

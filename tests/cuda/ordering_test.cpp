@@ -109,7 +109,7 @@ TEST_CASE("there is no late write after a load has been stopped") {
   must(cudaStreamSynchronize(stream.get()));
   // This goes through the same copy stream, behind anything that is left there.
   REQUIRE(rig.cache.load(chain(1, 1), other).wait().code() == ok);
-  CHECK(same(blocks.read(), refill));
+  CHECK(same_bytes(blocks.read(), refill));
 }
 
 TEST_CASE("a layer is in place once it has been waited for") {

@@ -49,7 +49,7 @@ TEST_CASE("iovs on any GPU and on the CPU go to both of Tair's storages, and com
   REQUIRE(move(Direction::load, {MemoryType::GPU, first.data(), half_bytes},
                {MemoryType::GPU, second.data(), half_bytes}) == kv_cache_manager::ER_OK);
   CHECK(first.holds(keys));
-  CHECK(same(second.read(), on_cpu));
+  CHECK(same_bytes(second.read(), on_cpu));
 
   CHECK(move(Direction::load, {MemoryType::GPU, on_cpu.data(), half_bytes}, {}) ==
         kv_cache_manager::ER_SDKREAD_ERROR);

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <random>
 #include <span>
 #include <vector>
 
 #include "kvactor/kvactor.hpp"
+#include "tests/support/bytes.hpp"
 
 // Keys, and blocks whose bytes are derived from them.
 
@@ -47,11 +49,12 @@ inline CacheSpec spec_of(std::uint64_t block_bytes, std::uint32_t layers = 1) {
 /// Bytes that differ for every key, version and offset.
 inline void fill(std::span<std::byte> bytes, const Key& key, std::uint64_t version = 0) {
   std::uint64_t state = (key.high * 0x9e3779b97f4a7c15U + key.low) * 0xff51afd7ed558ccdU + version;
-  for (std::size_t at = 0; at < bytes.size(); at += sizeof(state)) {
+  // Plain pointers, since an unoptimised span costs several calls for each word.
+  std::byte* const data = bytes.data();
+  for (std::size_t at = 0, size = bytes.size(); at < size; at += sizeof(state)) {
     state = state * 6364136223846793005U + 1442695040888963407U;
     const std::uint64_t word = state ^ (state >> 29U);
-    std::copy_n(reinterpret_cast<const std::byte*>(&word),
-                std::min(sizeof(word), bytes.size() - at), &bytes[at]);
+    std::memcpy(data + at, &word, size - at < sizeof(word) ? size - at : sizeof(word));
   }
 }
 
@@ -78,22 +81,18 @@ class Blocks {
   bool holds(std::size_t block, const Key& key, std::uint64_t version = 0) {
     std::vector<std::byte> expected(block_bytes_);
     fill(expected, key, version);
-    return std::ranges::equal((*this)[block], expected);
+    return same_bytes((*this)[block], expected);
   }
   bool holds(std::span<const Key> keys, std::uint64_t version = 0) {
-    return bytes_ == Blocks(keys, block_bytes_, version).bytes_;
+    return same_bytes(bytes_, Blocks(keys, block_bytes_, version).bytes_);
   }
 
-  void clear() { std::ranges::fill(bytes_, untouched); }
+  void clear() { set_all(bytes_, untouched); }
 
  private:
   std::size_t block_bytes_;
   std::vector<std::byte> bytes_;
 };
-
-inline bool all_are(std::span<const std::byte> bytes, std::byte value) {
-  return std::ranges::all_of(bytes, [value](std::byte each) { return each == value; });
-}
 
 inline std::size_t block_bytes_of(const Cache& cache) {
   std::size_t total = 0;

@@ -18,6 +18,10 @@
 namespace kvactor::test {
 namespace {
 
+/// The next actor is picked among at most this many. Otherwise a test that starts thousands of
+/// actors would take quadratic time.
+constexpr std::size_t most_candidates = 128;
+
 struct InstantQueue final : core::disk::Queue {
   void submit(std::shared_ptr<core::disk::PartIo> io,
               std::shared_ptr<core::disk::Completions> completions) override {
@@ -61,7 +65,7 @@ struct World::State {
 
   bool step() {
     std::vector<std::size_t> ready;
-    for (std::size_t i = 0; i < scheduler.jobs.size(); ++i) {
+    for (std::size_t i = 0; i < scheduler.jobs.size() && ready.size() < most_candidates; ++i) {
       if (!frozen.contains(actor_of(scheduler.jobs[i]).name())) ready.push_back(i);
     }
     if (disk != nullptr && random() % (ready.size() + 1) == 0 && disk->step()) return true;

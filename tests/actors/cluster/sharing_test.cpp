@@ -153,7 +153,7 @@ TEST_CASE("a neighbour's layers are announced before its load ends") {
   auto load = reader.cache.load(keys, blocks);
   REQUIRE(load.wait_layer(0).ok());
   CHECK(!load.ready());
-  CHECK(std::ranges::equal(blocks[3].first(256_KiB), Blocks(keys, 1_MiB)[3].first(256_KiB)));
+  CHECK(same_bytes(blocks[3].first(256_KiB), Blocks(keys, 1_MiB)[3].first(256_KiB)));
   CHECK(load.wait().ok());
 }
 

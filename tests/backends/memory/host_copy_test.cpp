@@ -5,6 +5,7 @@
 #include <random>
 
 #include "kvactor/units.hpp"
+#include "tests/support/bytes.hpp"
 #include "tests/support/catch.hpp"
 
 namespace kvactor::test {
@@ -26,7 +27,7 @@ Bytes random_bytes(std::size_t size_bytes) {
 /// Whether the copier does what `memcpy` and `memset` would to `target`, and nothing else.
 bool copies_exactly(core::Copier& copier, Bytes& target, std::span<const core::Run> runs,
                     std::uint64_t job_bytes) {
-  std::ranges::fill(target, guard);
+  set_all(target, guard);
   Bytes expected = target;
   for (const core::Run& run : runs) {
     std::byte* to = expected.data() + (run.to - target.data());

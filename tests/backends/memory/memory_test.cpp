@@ -17,6 +17,7 @@
 #include "backends/memory/memory_limit.hpp"
 #include "backends/memory/shared_memory.hpp"
 #include "kvactor/units.hpp"
+#include "tests/support/bytes.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/process.hpp"
 
@@ -59,7 +60,7 @@ TEST_CASE("a pool is exactly its size, aligned, all zeros, and leaves nothing be
   const std::span<std::byte> bytes = (*memory)->bytes();
   CHECK(bytes.size() == size_bytes);
   CHECK(reinterpret_cast<std::uintptr_t>(bytes.data()) % 2_MiB == 0);
-  CHECK(std::ranges::all_of(bytes, [](std::byte each) { return each == std::byte{0}; }));
+  CHECK(all_are(bytes, std::byte{0}));
   REQUIRE(pool_descriptors().size() == 1);
   CHECK(fs::file_size(pool_descriptors().front()) == size_bytes);
 
@@ -91,7 +92,7 @@ TEST_CASE("faulting a pool in makes all of it resident, and keeps what was writt
   std::vector<unsigned char> resident(size_bytes / sysconf(_SC_PAGESIZE) + 1);
   REQUIRE(mincore(bytes.data(), size_bytes, resident.data()) == 0);
   CHECK(std::ranges::all_of(resident, [](unsigned char page) { return (page & 1U) != 0; }));
-  CHECK(std::ranges::equal(bytes, expected));
+  CHECK(same_bytes(bytes, expected));
 }
 
 TEST_CASE("a pool that would get the host killed is refused") {

@@ -153,8 +153,7 @@ TEST_CASE("no layer is announced before every block has come from disk") {
   const Load load = life.cache.load(keys, blocks);
   REQUIRE(load.wait_layer(0).ok());
   for (std::size_t i = 0; i < keys.size(); ++i) {
-    REQUIRE(
-        std::ranges::equal(blocks[i].first(block_bytes / 4), expected[i].first(block_bytes / 4)));
+    REQUIRE(same_bytes(blocks[i].first(block_bytes / 4), expected[i].first(block_bytes / 4)));
   }
 }
 

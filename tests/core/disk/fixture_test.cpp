@@ -20,7 +20,7 @@ const CacheSpec large = spec_of(832_KiB + 1);
 /// Mostly zeros, to keep the repository small, and different in each piece.
 Blocks sparse_block() {
   Blocks blocks(1, large.parts[0].size_bytes);
-  std::ranges::fill(blocks.all(), std::byte{0});
+  set_all(blocks.all(), std::byte{0});
   for (std::size_t at = 0; at < blocks.all().size(); at += 64_KiB) {
     blocks.all()[at] = static_cast<std::byte>(1 + at / 64_KiB);
   }
@@ -57,7 +57,7 @@ void check_fixture(const Runtime& runtime) {
 
   Blocks block(1, large.parts[0].size_bytes);
   CHECK(runtime.open(large)->load(chain(1, 1), block).wait().ok());
-  CHECK(std::ranges::equal(block.all(), sparse_block().all()));
+  CHECK(same_bytes(block.all(), sparse_block().all()));
 }
 
 TEST_CASE("a folder in format 1 opens whole") {

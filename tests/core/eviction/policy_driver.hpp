@@ -2,8 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <map>
-#include <tuple>
+#include <unordered_map>
 #include <vector>
 
 #include "core/eviction/policy.hpp"
@@ -99,7 +98,18 @@ class PolicyDriver {
   }
 
  private:
-  using Name = std::tuple<core::CacheId, Key, std::uint32_t>;
+  struct Name {
+    core::CacheId cache = 0;
+    Key key;
+    std::uint32_t part = 0;
+
+    bool operator==(const Name&) const = default;
+  };
+  struct NameHash {
+    std::size_t operator()(const Name& name) const noexcept {
+      return (name.key.high * 1009 + name.key.low) * 7 + name.part;
+    }
+  };
 
   void insert(const Name& name) {
     if (entries_.contains(name)) return;
@@ -112,8 +122,8 @@ class PolicyDriver {
 
   core::Policy& policy_;
   std::size_t capacity_;
-  std::map<Name, EntryId> entries_;
-  std::map<EntryId, Name> names_;
+  std::unordered_map<Name, EntryId, NameHash> entries_;
+  std::unordered_map<EntryId, Name> names_;
   std::vector<EntryId> unused_;
 };
 

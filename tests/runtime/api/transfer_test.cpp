@@ -55,9 +55,9 @@ TEST_CASE("a range that a save skips is zeros, never the bytes of the slot's las
   to.add_block({Segment::skip(10), {}, {&loaded[0][10], 4086}});
   REQUIRE(cache.load(keys, to).wait().ok());
   CHECK(all_are(loaded[0].first(10), untouched));
-  CHECK(std::ranges::equal(loaded[0].subspan(10, 990), saved[0].subspan(10, 990)));
+  CHECK(same_bytes(loaded[0].subspan(10, 990), saved[0].subspan(10, 990)));
   CHECK(all_are(loaded[0].subspan(1000, 2000), std::byte{0}));
-  CHECK(std::ranges::equal(loaded[0].last(1096), saved[0].last(1096)));
+  CHECK(same_bytes(loaded[0].last(1096), saved[0].last(1096)));
 }
 
 TEST_CASE("pages round-trip into other block ids, and the bytes between them stay") {
@@ -87,7 +87,7 @@ TEST_CASE("pages round-trip into other block ids, and the bytes between them sta
   const auto keys = chain(1, 4);
   REQUIRE(cache.save(keys, pages.select(from)).wait().ok());
   REQUIRE(cache.load(keys, pages.select(to)).wait().ok());
-  CHECK(std::ranges::equal(memory.all(), expected.all()));
+  CHECK(same_bytes(memory.all(), expected.all()));
 }
 
 TEST_CASE("submission copies the keys and the segment lists") {
@@ -117,7 +117,7 @@ TEST_CASE("a layer can be used while later ones are still being copied") {
     REQUIRE(load.wait_layer(layer).ok());
     for (std::size_t block = 0; block < 3; ++block) {
       const std::size_t end = (layer + 1) * 1_MiB;
-      CHECK(std::ranges::equal(loaded[block].first(end), saved[block].first(end)));
+      CHECK(same_bytes(loaded[block].first(end), saved[block].first(end)));
       CHECK(all_are(loaded[block].subspan(end), untouched));
     }
   }
