@@ -34,13 +34,20 @@ plant() {
   judge "$status" 1 "${@:2}"
 }
 
+# This one waits for as long as all the others take, so it runs beside them, in a folder of its own.
+beside=$scratch/2
+mkdir -p "$beside/t"
+scratch=$beside TMPDIR=$beside/t \
+  plant 'no-recovery --seconds 0.1 --patience 20' 'b-pool has none from a-disk' &
+no_recovery=$!
+trap 'wait "$no_recovery" || true; rm -rf "$scratch"' EXIT
+
 plant wrong-byte 'a-disk: a wrong byte was loaded'
 plant late-write 'a-disk: a buffer was written after'
 plant double-completion 'a-disk: .* completed twice'
 plant 'lost-completion --patience 5' 'a-disk: a thread hangs in a wait for'
 plant crash 'a-disk: it crashed: Abort'
 plant 'stdout --seconds 1' 'a-disk: it wrote to stdout'
-plant 'no-recovery --seconds 0.1 --patience 20' 'b-pool has none from a-disk'
 plant 'leaks --seconds 9 --warm-up 1' 'a-disk: '{resident_bytes,descriptors,threads,mappings}' grew'
 
 echo 'an interruption'
@@ -56,3 +63,5 @@ echo 'a bad argument'
 status=0
 "$program" --seconds soon &>"$scratch/output" || status=$?
 judge "$status" 2 "--seconds takes a number"
+
+wait "$no_recovery"
