@@ -9,7 +9,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 have dpkg-query || fail "wheel needs Debian, whose packages say how the bundled libraries are licensed"
 
 need_packages "${build_packages[@]}" binutils etcd-server openssl
-environment=$(python_environment wheel)
+environment=$(python_environment develop)
 PATH=$environment/bin:$PATH
 folder=$root/build/wheel
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # wheel_bundle.sh WHEEL FOLDER HAS_CUDA: writes to FOLDER a copy of the wheel that carries its
-# libraries. The tools of scripts/requirements/wheel.txt must be on PATH.
+# libraries. The tools of scripts/requirements/develop.txt must be on PATH.
 set -euo pipefail
 shopt -s inherit_errexit
 # shellcheck source=scripts/common.sh

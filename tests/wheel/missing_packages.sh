@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # A source install that lacks Debian packages names them all in pip's output, in one command that can
-# be pasted. The `python` on PATH must have scripts/requirements/wheel.txt.
+# be pasted. The `python` on PATH must have scripts/requirements/develop.txt.
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../../scripts/common.sh"
