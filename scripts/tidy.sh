@@ -30,12 +30,14 @@ command=$(jq -r --arg path "$root/$file" '
 compile=()
 eval "compile=(${command% -o *} -x c++)"
 
+# Every file that the source reads. Without -r, read undoes the escapes and continued lines of a
+# make rule.
+rule=$("${compile[@]}" -w -M -MT rule "$root/$file")
+# shellcheck disable=SC2162
+read -a inputs <<<"${rule#rule:}"
+
 fingerprint() {
-  local rule inputs text
-  rule=$("${compile[@]}" -w -M -MT rule "$root/$file")
-  # Without -r, read undoes the escapes and continued lines of a make rule.
-  # shellcheck disable=SC2162
-  read -a inputs <<<"${rule#rule:}"
+  local text
   text=$(
     "$tidy" --version | grep -i version
     "$tidy" --dump-config "$file" -- | grep -v '^User:'
