@@ -27,6 +27,7 @@ endif()
 # First, since a parent project may have modules of the same names.
 list(PREPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(Bundles)
+include(Precompiled)
 include(Targets)
 include(Dependencies)
 include(Protobuf)
@@ -39,10 +40,6 @@ add_subdirectory(cuda)
 add_subdirectory(messages)
 add_subdirectory(actors)
 add_subdirectory(runtime)
-# Optimising instrumented code takes long, and what follows has few loops that repay it.
-if(KVACTOR_SANITIZE AND NOT KVACTOR_SANITIZE MATCHES fuzzer)
-  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O0>)
-endif()
 add_subdirectory(tair)
 
 if(KVACTOR_BUILD_CLI)

@@ -15,6 +15,3 @@ kvactor_library(actors
     cluster/membership.cpp cluster/peer.cpp cluster/recorder.cpp cluster/roster.cpp
     cluster/uplink.cpp
   LINK kvactor_messages)
-target_precompile_headers(kvactor_actors PRIVATE
-  <caf/actor_system.hpp> <caf/event_based_actor.hpp> <caf/typed_actor.hpp>
-  <google/protobuf/message_lite.h>)

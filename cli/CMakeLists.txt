@@ -13,6 +13,12 @@ kvactor_library(commands
   LINK kvactor_app kvactor_http kvactor_election kvactor_runtime absl::flat_hash_map absl::strings
        nlohmann_json::nlohmann_json)
 
+# The tests of the hit ratio spend their time in its loops.
+if(KVACTOR_SANITIZE)
+  set_source_files_properties(replay/simulation.cpp PROPERTIES COMPILE_OPTIONS -O1
+                                                               SKIP_PRECOMPILE_HEADERS ON)
+endif()
+
 add_executable(kvactor_cli
   main.cpp arguments/flags.cpp arguments/operations.cpp arguments/workloads.cpp)
 set_target_properties(kvactor_cli PROPERTIES OUTPUT_NAME kvactor)

@@ -44,27 +44,10 @@ function(_kvactor_bundle_folders target)
   endforeach()
 endfunction()
 
-# kvactor_bundle(TARGET [header...]): bundles the target's sources, apart from those with options of
-# their own. Without KVACTOR_BUNDLE it precompiles the standard headers and those named, if there
-# are enough sources to repay that. Name a header of the project as [["path/from/root.hpp"]].
+# kvactor_bundle(TARGET): bundles the target's sources, apart from those with options of their own.
 function(kvactor_bundle target)
   if(KVACTOR_BUNDLE)
     # At the end of the folder, when every source and option is known.
     cmake_language(EVAL CODE "cmake_language(DEFER CALL _kvactor_bundle_folders ${target})")
-    return()
-  endif()
-  get_target_property(sources ${target} SOURCES)
-  list(FILTER sources INCLUDE REGEX "\\.cpp$")
-  list(LENGTH sources count)
-  if(count GREATER_EQUAL 5)
-    set(headers <algorithm> <atomic> <chrono> <deque> <filesystem> <functional> <map> <memory>
-                <mutex> <optional> <span> <string> <thread> <variant> <vector> ${ARGN})
-    list(TRANSFORM headers REPLACE ">$" "$<ANGLE-R>")
-    list(TRANSFORM headers REPLACE ".+" "$<$<COMPILE_LANGUAGE:CXX>:\\0>")
-    target_precompile_headers(${target} PRIVATE ${headers})
   endif()
 endfunction()
-
-if(KVACTOR_BUNDLE)
-  set(CMAKE_DISABLE_PRECOMPILE_HEADERS ON)
-endif()

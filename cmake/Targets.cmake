@@ -18,6 +18,10 @@ set(flags -Wall -Wextra -Wpedantic -Wshadow)
 if(KVACTOR_WERROR)
   list(APPEND flags -Werror)
 endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # GCC collects its garbage from 1 GB on, and not from 256 MB, which most bundles pass.
+  list(APPEND flags --param=ggc-min-heapsize=524288)
+endif()
 if(KVACTOR_SANITIZE)
   list(APPEND flags -fsanitize=${KVACTOR_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${KVACTOR_SANITIZE})
@@ -35,6 +39,18 @@ if(KVACTOR_SANITIZE MATCHES address AND KVACTOR_BUILD_PYTHON)
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
 
+# The precompiled headers for this folder's targets. The tests have their own.
+set(kvactor_headers kvactor_library_headers)
+kvactor_precompile(${kvactor_headers})
+
+# Optimising instrumented code takes long. Under ASan it repays only in these libraries, where the
+# tests spend their time.
+set(kvactor_hot_libraries "")
+if(KVACTOR_SANITIZE MATCHES address)
+  set(kvactor_hot_libraries core backends messages actors operations runtime)
+  kvactor_precompile(kvactor_hot_headers -O1)
+endif()
+
 # kvactor_library(NAME SOURCES file... [LINK target...]): an internal static library, kvactor_NAME.
 function(kvactor_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK")
@@ -42,5 +58,11 @@ function(kvactor_library name)
   target_include_directories(kvactor_${name} PUBLIC ${PROJECT_SOURCE_DIR}
                                                     ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(kvactor_${name} PUBLIC ${arg_LINK})
-  kvactor_bundle(kvactor_${name} <absl/container/flat_hash_map.h> <fmt/format.h>)
+  kvactor_bundle(kvactor_${name})
+  if(name IN_LIST kvactor_hot_libraries)
+    target_compile_options(kvactor_${name} PRIVATE -O1)
+    kvactor_use_precompiled(kvactor_${name} kvactor_hot_headers)
+  else()
+    kvactor_use_precompiled(kvactor_${name} ${kvactor_headers})
+  endif()
 endfunction()

@@ -10,9 +10,7 @@ nanobind_add_module(kvactor_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_
   native/observation.cpp native/pending.cpp native/runtime.cpp native/values.cpp)
 target_include_directories(kvactor_python PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(kvactor_python PRIVATE kvactor::kvactor)
-if(KVACTOR_BUNDLE)
-  kvactor_bundle(kvactor_python)
-endif()
+kvactor_bundle(kvactor_python)
 
 # nanobind's own sources are not held to the project's warnings.
 foreach(library nanobind-static nanobind-static-abi3)

@@ -18,6 +18,4 @@ kvactor_library(runtime
     observe/chrome_trace.cpp observe/metrics.cpp observe/subscription.cpp
   LINK kvactor_actors kvactor_config kvactor_cuda kvactor_links kvactor_operations
        kvactor_ucx absl::strings)
-target_precompile_headers(kvactor_runtime PRIVATE
-  <caf/actor_system.hpp> <caf/send.hpp> <google/protobuf/message_lite.h>)
 target_compile_definitions(kvactor_runtime PRIVATE KVACTOR_VERSION="${PROJECT_VERSION}")

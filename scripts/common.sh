@@ -15,6 +15,7 @@ deb_packages=(dpkg-dev file)
 # part of Debian 12's prometheus.
 test_packages=("${build_packages[@]}" 'libcatch2-dev|catch2' etcd-server iproute2 openssl
   'promtool|prometheus' "${deb_packages[@]}" jq)
+lint_packages=("${test_packages[@]}" git clang-format clang-tidy-22 shellcheck)
 
 say() { echo "dev: $*" >&2; }
 
@@ -102,10 +103,10 @@ job_count() {
 configure() {
   local name=$1 launcher='' log
   shift
-  # The settings let clones share results, precompiled headers included. They are part of the
-  # launcher so that they also hold when ninja is run by hand.
+  # The settings let clones share results, precompiled headers included, and spare a miss the run of
+  # the preprocessor. They are part of the launcher so that they also hold when ninja is run by hand.
   if have ccache; then
-    launcher="env;CCACHE_BASEDIR=$root;CCACHE_NOHASHDIR=1"
+    launcher="env;CCACHE_BASEDIR=$root;CCACHE_NOHASHDIR=1;CCACHE_DEPEND=1"
     launcher+=";CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime;ccache"
   fi
   local cuda=(-DKVACTOR_CUDA="${KVACTOR_CUDA:-AUTO}")

@@ -3,7 +3,7 @@
 
 BEGIN {
   # What each folder may include, besides itself.
-  uses["include"] = ""
+  uses["include"] = uses["cmake"] = ""
   uses["core"] = "include"
   uses["backends"] = uses["messages"] = "include core"
   uses["cuda"] = "include core backends"

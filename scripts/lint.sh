@@ -18,7 +18,7 @@ done
 if [[ $mode == format ]]; then
   need_packages git clang-format
 else
-  need_packages "${test_packages[@]}" git clang-format clang-tidy-22 shellcheck jq
+  need_packages "${lint_packages[@]}"
 fi
 
 cd "$root"
@@ -71,7 +71,8 @@ check mypy $((typed * ${#pythons[@]})) mypy --no-error-summary
 
 tidied=("${sources[@]}" "${headers[@]}")
 if ((${#tidied[@]} > 0)); then
-  # A build tree of its own, because clang cannot read the headers that g++ precompiles.
+  # A build tree of its own, without precompiled headers: clang cannot read those of g++, and they
+  # would hide a missing include.
   configure_with_python lint -DCMAKE_BUILD_TYPE=Debug -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON \
     -DKVACTOR_BUNDLE=$(($# == 0))
   build lint kvactor_proto

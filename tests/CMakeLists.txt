@@ -1,20 +1,26 @@
 find_package(Catch2 REQUIRED)
 
+if(KVACTOR_SANITIZE)
+  set(hang_seconds 1800)
+else()
+  set(hang_seconds 600)
+  # Test bodies are large and run once: optimising them fully costs more time than it saves.
+  add_compile_options(-O1)
+endif()
+
+# The second one spares each assertion its own `try` block. An exception still fails the test case.
+add_compile_definitions(KVACTOR_TESTS CATCH_CONFIG_FAST_COMPILE)
+set(kvactor_headers kvactor_test_headers)
+kvactor_precompile(${kvactor_headers})
+target_link_libraries(${kvactor_headers} PRIVATE Catch2::Catch2)
+
 if(Catch2_VERSION_MAJOR GREATER_EQUAL 3)
   add_library(kvactor_test_main INTERFACE)
   target_link_libraries(kvactor_test_main INTERFACE Catch2::Catch2WithMain)
 else()
-  kvactor_library(test_main SOURCES support/main.cpp LINK Catch2::Catch2)
+  add_library(kvactor_test_main STATIC support/main.cpp)
+  target_link_libraries(kvactor_test_main PUBLIC Catch2::Catch2)
   target_compile_options(kvactor_test_main PRIVATE -O0)
-endif()
-
-# Test bodies are large and run once: optimising them fully costs more time than it saves.
-if(KVACTOR_SANITIZE)
-  set(test_optimisation "")
-  set(hang_seconds 1800)
-else()
-  set(test_optimisation -O1)
-  set(hang_seconds 600)
 endif()
 
 # kvactor_test(NAME SOURCES file... LINK target...): a Catch2 program, NAME_tests, run by CTest.
@@ -22,16 +28,21 @@ function(kvactor_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK")
   add_executable(${name}_tests ${arg_SOURCES})
   target_link_libraries(${name}_tests PRIVATE kvactor_test_main ${arg_LINK})
-  target_compile_options(${name}_tests PRIVATE ${test_optimisation})
   target_include_directories(${name}_tests PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
-  kvactor_bundle(${name}_tests [["tests/support/catch.hpp"]])
+  kvactor_bundle(${name}_tests)
+  kvactor_use_precompiled(${name}_tests ${kvactor_headers})
   add_test(NAME ${name} COMMAND ${name}_tests)
   set_tests_properties(${name} PROPERTIES TIMEOUT ${hang_seconds})
 endfunction()
 
+# kvactor_start_first(NAME): for a long test, which would otherwise end the run alone on one core.
+function(kvactor_start_first name)
+  set_tests_properties(${name} PROPERTIES COST 1000)
+endfunction()
+
 kvactor_library(test_world SOURCES support/sim_disk.cpp support/world.cpp LINK kvactor_runtime)
 # Counting a mailbox goes through CAF's intrusive list, which casts its sentinel to an element.
-target_compile_options(kvactor_test_world PRIVATE ${test_optimisation} -fno-sanitize=vptr)
+target_compile_options(kvactor_test_world PRIVATE -fno-sanitize=vptr)
 
 add_subdirectory(core)
 add_subdirectory(backends)

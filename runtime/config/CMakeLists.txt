@@ -10,3 +10,4 @@ target_include_directories(kvactor_config SYSTEM PRIVATE
 
 # A configuration is read once, so compiling quickly matters more here than running quickly.
 target_compile_options(kvactor_config PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>)
+set_target_properties(kvactor_config PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)

@@ -2,4 +2,3 @@ kvactor_library(links
   SOURCES blocking_actor.cpp credential.cpp links.cpp middleman.cpp network.cpp
           record_devices.cpp scheduler.cpp tls_scribe.cpp
   LINK kvactor_election kvactor_config CAF::io)
-target_precompile_headers(kvactor_links PRIVATE <caf/actor_system.hpp>)

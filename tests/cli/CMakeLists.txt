@@ -9,6 +9,7 @@ kvactor_test(cli
     replay/hit_ratio_test.cpp replay/replay_test.cpp replay/trace_file_test.cpp
   LINK kvactor_test_program kvactor_commands nlohmann_json::nlohmann_json)
 add_dependencies(cli_tests kvactor_cli)
+kvactor_start_first(cli)
 
 # A further argument is a number of nodes.
 function(real_trace_test name policy capacity min_hits max_hits)

@@ -9,8 +9,8 @@ add_library(kvactor_gpu_cases OBJECT
   checksum_test.cpp gds_round_trip_test.cpp layout_test.cpp ordering_test.cpp peer_test.cpp
   tair_test.cpp)
 target_link_libraries(kvactor_gpu_cases PRIVATE kvactor_test_main kvactor_tair)
-target_compile_options(kvactor_gpu_cases PRIVATE ${test_optimisation})
-kvactor_bundle(kvactor_gpu_cases [["tests/support/catch.hpp"]])
+kvactor_bundle(kvactor_gpu_cases)
+kvactor_use_precompiled(kvactor_gpu_cases ${kvactor_headers})
 
 # The stand-in's objects come before every archive, so the real runtime and kernel are left out. A
 # call that it lacks pulls the real runtime in, and fails the link with duplicate symbols.

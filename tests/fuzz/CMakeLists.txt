@@ -28,6 +28,8 @@ add_compile_options(-fno-sanitize=null,object-size,vptr)
 
 add_library(kvactor_fuzzed STATIC EXCLUDE_FROM_ALL)
 target_link_libraries(kvactor_fuzzed PUBLIC kvactor_fuzz_flags)
+kvactor_precompile(kvactor_fuzz_headers -D_GLIBCXX_ASSERTIONS)
+kvactor_use_precompiled(kvactor_fuzzed kvactor_fuzz_headers)
 
 # fuzzed(BUNDLE FOLDER file...): adds to a bundle's list.
 function(fuzzed bundle folder)
@@ -73,5 +75,6 @@ target_link_libraries(kvactor_fuzzed PUBLIC kvactor_fuzzed_protos)
 foreach(name IN LISTS fuzzers)
   add_executable(${name}_fuzz EXCLUDE_FROM_ALL ${name}_fuzz.cpp)
   target_link_libraries(${name}_fuzz PRIVATE kvactor_fuzzed)
+  kvactor_use_precompiled(${name}_fuzz kvactor_fuzz_headers)
   target_link_options(${name}_fuzz PRIVATE -fsanitize=fuzzer)
 endforeach()

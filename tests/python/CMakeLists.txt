@@ -7,8 +7,9 @@ set(environment PYTHONPATH=${PROJECT_BINARY_DIR}/python PYTHONDONTWRITEBYTECODE=
 if(KVACTOR_SANITIZE MATCHES address)
   # ASan must be loaded first, and must find the C++ library then, to intercept exceptions.
   list(APPEND environment LD_PRELOAD=${asan_library}:libstdc++.so.6)
+  list(APPEND environment PYTHONMALLOC=malloc)
   # The interpreter does not free everything when it exits.
-  list(APPEND environment ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc)
+  set(more_options ASAN_OPTIONS=string_append::detect_leaks=0)
 endif()
 
 set(selection "")
@@ -17,4 +18,6 @@ if(NOT KVACTOR_BUILD_CLI)
 endif()
 
 add_test(NAME python COMMAND ${Python_EXECUTABLE} -m pytest -q ${selection} ${CMAKE_CURRENT_SOURCE_DIR})
-set_tests_properties(python PROPERTIES TIMEOUT 600 ENVIRONMENT "${environment}")
+set_tests_properties(python PROPERTIES TIMEOUT 600 ENVIRONMENT "${environment}"
+                                       ENVIRONMENT_MODIFICATION "${more_options}")
+kvactor_start_first(python)

@@ -1,7 +1,8 @@
 add_executable(kvactor_sim calls.cpp campaign.cpp faults.cpp fleet.cpp ledger.cpp main.cpp
                recovery.cpp scale.cpp sim_gpu.cpp simulation.cpp workload.cpp)
 target_link_libraries(kvactor_sim PRIVATE kvactor_test_cluster absl::strings)
-kvactor_bundle(kvactor_sim [["tests/actors/cluster/sim_cluster.hpp"]])
+kvactor_bundle(kvactor_sim)
+kvactor_use_precompiled(kvactor_sim ${kvactor_headers})
 # Each seed is a forked process, which would otherwise look every symbol up again.
 target_link_options(kvactor_sim PRIVATE LINKER:-z,now)
 

@@ -1,8 +1,6 @@
 kvactor_library(test_rig
   SOURCES http_client.cpp rig.cpp
   LINK kvactor_test_program kvactor_app kvactor_http kvactor_tair nlohmann_json::nlohmann_json)
-# Its tests wait for other processes, so optimising them would only lengthen the build.
-target_compile_options(kvactor_test_rig PUBLIC -O0)
 add_dependencies(kvactor_test_rig kvactor_cli)
 
 kvactor_test(tair

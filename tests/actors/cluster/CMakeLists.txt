@@ -2,10 +2,10 @@ kvactor_library(test_cluster
   SOURCES sim_cluster.cpp sim_fabric.cpp sim_network.cpp sim_node.cpp
   LINK kvactor_test_world)
 # Counting a mailbox goes through CAF's intrusive list, which casts its sentinel to an element.
-target_compile_options(kvactor_test_cluster PRIVATE ${test_optimisation} -fno-sanitize=vptr)
+target_compile_options(kvactor_test_cluster PRIVATE -fno-sanitize=vptr)
 
 kvactor_test(cluster
   SOURCES closing_test.cpp fault_test.cpp records_test.cpp removal_test.cpp restart_test.cpp
           roles_test.cpp sharing_test.cpp state_test.cpp
   LINK kvactor_test_cluster)
-target_precompile_headers(cluster_tests PRIVATE [["tests/actors/cluster/sim_cluster.hpp"]])
+kvactor_start_first(cluster)

@@ -4,4 +4,3 @@ kvactor_test(disk
     pages_test.cpp process_test.cpp space_test.cpp spill_test.cpp storm_test.cpp
   LINK kvactor_test_world)
 target_compile_definitions(disk_tests PRIVATE KVACTOR_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}")
-target_precompile_headers(disk_tests PRIVATE [["tests/support/world.hpp"]])

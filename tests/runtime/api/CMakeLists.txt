@@ -4,7 +4,6 @@ kvactor_test(runtime
     match_test.cpp model_test.cpp operation_test.cpp session_test.cpp
     storm_test.cpp transfer_test.cpp
   LINK kvactor_test_world)
-target_precompile_headers(runtime_tests PRIVATE [["tests/support/world.hpp"]])
 
 # A program of its own, because it replaces `pthread_create`.
 kvactor_test(scarcity SOURCES scarcity_test.cpp LINK kvactor_runtime ${CMAKE_DL_LIBS})
