@@ -37,8 +37,9 @@ void Reader::start(std::span<const NewRead> reads) {
   std::shared_ptr<PartIo> io;
   for (const NewRead& read : reads) {
     PartIo::Member member = member_for(read.position, read.entry);
+    const Inventory::Entry& entry = inventory_[read.entry];
     reads_[read.position] = {
-        read.entry, {read.waiter}, share_.reserve(member.descriptor.size_bytes)};
+        read.entry, {read.waiter}, share_.reserve(inventory_.slots_bytes(entry.cache, entry.part))};
     if (io && (region_of(io->members.front().id) != region_of(member.id) || !io->accepts(member))) {
       submit(std::exchange(io, nullptr));
     }

@@ -19,7 +19,8 @@ namespace kvactor::core {
 ///     callers, in open write sessions                       1/2
 ///     a disk that hangs, in spills (1/4) and reads (1/8)    3/8
 ///
-/// So saves have an eighth of the pool whatever those two do.
+/// So saves have an eighth of the pool whatever those two do, less what the last read to begin has
+/// taken beyond the reads' limit.
 class Budget {
  public:
   /// The limit on `reads_bytes`, which is enough to keep a fast disk busy.
@@ -44,7 +45,7 @@ class Budget {
   [[nodiscard]] static std::uint64_t spills_parts(std::optional<std::uint64_t> max_blocks) {
     return std::min<std::uint64_t>(batch_items, max_blocks.value_or(UINT64_MAX) / 4);
   }
-  /// Disk reads in flight, which cannot be cancelled.
+  /// The slots of disk reads in flight, which cannot be cancelled. At this limit no more begin.
   [[nodiscard]] std::uint64_t reads_bytes() const {
     return std::min(slabs_bytes_ / 8, max_reads_bytes);
   }

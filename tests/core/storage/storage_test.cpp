@@ -244,6 +244,36 @@ TEST_CASE("a hung disk and open sessions leave saves an eighth of the pool", "[s
   CHECK(storage.allocate(DrivenStorage::blocks(300, 16)).grant.items.size() == 16 / 8);
 }
 
+TEST_CASE("reads on a hung disk count with their whole slots", "[storage][budget]") {
+  SimDisk disk;
+  DrivenStorage storage(&disk);
+  // Each part of this cache takes the room of two blocks, which is an eighth of the pool.
+  constexpr core::CacheId cache = 1;
+  storage->add_cache(cache, {2, 2}, std::array{DrivenStorage::block_bytes + 1}, 0);
+  core::LeaseId id = 1000;
+  for (const std::uint64_t number : {1, 2}) {
+    storage->allocate({++id, cache, 1000, false, DrivenStorage::blocks(number)}, false,
+                      [](Code code, const core::Grant&) { REQUIRE(code == Code::ok); });
+    std::array codes{Code::ok};
+    storage->publish(id, number, codes);
+    storage.run_until_idle();
+  }
+  storage.save(100, 16);
+  REQUIRE(storage->usage().entries == 16);
+
+  disk.is_frozen = true;
+  for (const std::uint64_t number : {1, 2}) {
+    REQUIRE(storage->fetch(++id, cache, 0, DrivenStorage::blocks(number), true)->size() == 1);
+    storage.run_until_idle();
+    storage->release(id);
+  }
+  std::size_t free_blocks = 0;
+  while (storage.allocate(DrivenStorage::blocks(200 + free_blocks), false).code == Code::ok) {
+    ++free_blocks;
+  }
+  CHECK(free_blocks == 16 - 2);
+}
+
 TEST_CASE("a part has no checksums until a disk needs them, and then keeps them", "[storage]") {
   SimDisk disk;
   DrivenStorage storage(&disk);
