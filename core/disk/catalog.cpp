@@ -44,35 +44,31 @@ Catalog::KnownCache& Catalog::find_or_add(const Key& identity) {
 }
 
 std::map<Key, Holdings> Catalog::restore() {
-  std::map<Key, Holdings> holdings;
-  for (auto& [number, region] : regions) restore(region, holdings);
+  for (auto& [number, region] : regions) restore(region);
   while (needs_sweep()) sweep();
+  std::map<Key, Holdings> holdings;
+  for (const auto& [identity, known] : by_identity_) holdings[identity] = list(identity);
   return holdings;
 }
 
 /// A crash during a reset leaves records of two epochs. The later epoch wins.
-void Catalog::restore(Region& region, std::map<Key, Holdings>& holdings) {
+void Catalog::restore(Region& region) {
   constexpr std::uint32_t cells_ahead = 16;
   KnownCache* known = nullptr;
-  Holdings* held = nullptr;
   for (std::uint32_t index = 0; index < region.cells.size(); ++index) {
     const Cell& cell = region.cells[index];
     if (!cell.starts_record()) continue;
-    if (known == nullptr || known->identity != cell.identity) {
-      known = &find_or_add(cell.identity);
-      held = &holdings.try_emplace(cell.identity, Holdings{cell.epoch, {}}).first->second;
-      known->epoch = held->epoch;
-    }
+    if (known == nullptr || known->identity != cell.identity) known = &find_or_add(cell.identity);
+    if (known->records == 0) known->epoch = cell.epoch;
     ++known->records;
     if (cell.epoch != known->epoch) sweep_cursor_ = 0;
     if (cell.epoch > known->epoch) {
       known->epoch = cell.epoch;
       known->clear();
-      *held = {cell.epoch, {}};
     }
     if (cell.epoch != known->epoch) continue;
     if (cell.size_bytes == 0) {
-      held->mark = known->mark = std::max(known->mark, mark_of(cell));
+      known->mark = std::max(known->mark, mark_of(cell));
       continue;
     }
 
@@ -84,7 +80,6 @@ void Catalog::restore(Region& region, std::map<Key, Holdings>& holdings) {
       }
     }
     if (!make_newest(*known, cell, position_of(region.number, index))) throw std::bad_alloc();
-    held->parts.push_back({cell.key, cell.write, cell.part});
   }
 }
 

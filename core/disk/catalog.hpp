@@ -135,7 +135,7 @@ class Catalog {
 
   KnownCache& find_or_add(const Key& identity);
   void schedule_note(CacheId cache);
-  void restore(Region& region, std::map<Key, Holdings>& holdings);
+  void restore(Region& region);
   bool make_newest(KnownCache& known, const Cell& cell, Position position);
   Position add_cells(Region& region, Cell cell, std::span<const std::uint32_t> checksums);
   void blank(Region& region, std::uint32_t cell);
