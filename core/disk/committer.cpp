@@ -12,9 +12,8 @@ constexpr std::size_t pages_per_task = 512;
 
 }  // namespace
 
-void Committer::start(bool is_durable, Then then) {
-  commit_ = Commit{is_durable, std::move(then), {}};
-  commit_->erasures = catalog_.erasures();
+void Committer::start(bool is_durable) {
+  commit_ = Commit{.is_durable = is_durable, .erasures = catalog_.erasures()};
   if (is_durable) include_healthy_region();
   changes_ = catalog_.changes();
   appended_bytes_ = catalog_.appended_bytes();
@@ -46,8 +45,7 @@ void Committer::step() {
     return;
   }
   auto& [number, due] = *commit_->due.begin();
-  Region& region = catalog_.regions.at(number);
-  io_.submit(prepare(region, due));
+  io_.submit(prepare(catalog_.regions.at(number), due));
 }
 
 /// The last step of a durable commit. A deleted file is not durable, however often it is synced.
@@ -94,17 +92,11 @@ WriteIndex Committer::prepare(Region& region, Due& due) const {
 }
 
 void Committer::finished(const WriteIndex& done) {
-  record_result(catalog_.regions.at(done.number), done);
-  step();
-}
-
-void Committer::record_result(Region& region, const WriteIndex& done) {
-  const Due& due = commit_->due.at(region.number);
+  Region& region = catalog_.regions.at(done.number);
+  const Due& due = commit_->due.at(done.number);
   if (done.error != 0) {
     roll_back(region, done);
-  } else if (!due.pages.empty()) {
-    return;
-  } else {
+  } else if (due.pages.empty()) {
     region.written_cells = due.cells;
     if (done.syncs) {
       region.synced_cells = due.cells;
@@ -113,7 +105,8 @@ void Committer::record_result(Region& region, const WriteIndex& done) {
       commit_->has_any_succeeded |= !done.ranges.empty();
     }
   }
-  commit_->due.erase(region.number);
+  if (done.error != 0 || due.pages.empty()) commit_->due.erase(done.number);
+  step();
 }
 
 /// Discards the records that may not have reached the disk, so the index file need not grow for
@@ -148,7 +141,7 @@ void Committer::roll_back(Region& region, const WriteIndex& failed) {
 }
 
 void Committer::finish() {
-  const Commit done = *std::exchange(commit_, std::nullopt);
+  const Commit& done = *commit_;
   if (done.error == 0 && done.is_durable) erasures_ = done.erasures;
   // One isolated failure may be an outage that ended during the commit, so it takes two to retire a
   // region. A commit retires at most one, in case the whole disk keeps failing and recovering.
@@ -158,7 +151,8 @@ void Committer::finish() {
     if (done.has_any_succeeded && ++region.isolated_failures >= 2) worst = &region;
   }
   if (worst != nullptr) worst->must_retire = true;
-  done.then(done.error);
+  committed_();
+  commit_.reset();
 }
 
 }  // namespace kvactor::core::disk

@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <utility>
 #include <vector>
 
 #include "core/disk/catalog.hpp"
@@ -20,10 +21,10 @@ namespace kvactor::core::disk {
 /// erasure that the disk had silently lost would bring a removed record back.
 class Committer {
  public:
-  /// Called at the end of a commit, after the records that it could not keep have been discarded.
-  using Then = std::function<void(Errno)>;
-
-  Committer(Catalog& catalog, Space& space, Io& io) : catalog_(catalog), space_(space), io_(io) {}
+  /// `committed` is the last step of each commit. The records that the commit could not keep have
+  /// been discarded by then, and `error` has its result.
+  Committer(Catalog& catalog, Space& space, Io& io, std::function<void()> committed)
+      : catalog_(catalog), space_(space), io_(io), committed_(std::move(committed)) {}
 
   /// The error that the running commit has met so far, or 0.
   [[nodiscard]] Errno error() const { return commit_ ? commit_->error : 0; }
@@ -35,8 +36,8 @@ class Committer {
   [[nodiscard]] bool are_erasures_durable() const { return catalog_.erasures() == erasures_; }
 
   /// Writes every change so far, and if `is_durable` syncs it. Requires that no task is running and
-  /// no region retiring; it keeps a task running until it calls `then`.
-  void start(bool is_durable, Then then);
+  /// no region retiring; it keeps a task running until it calls `committed`.
+  void start(bool is_durable);
   void finished(const WriteIndex& done);
   void finished(const CheckFolder& done);
 
@@ -48,9 +49,8 @@ class Committer {
   };
   struct Commit {
     bool is_durable = false;
-    Then then;
     /// By region.
-    std::map<std::uint64_t, Due> due;
+    std::map<std::uint64_t, Due> due{};
     std::vector<std::uint64_t> failed_regions{};
     bool has_any_succeeded = false;
     std::uint64_t erasures = 0;
@@ -61,13 +61,13 @@ class Committer {
   void step();
   void check_folder();
   WriteIndex prepare(Region& region, Due& due) const;
-  void record_result(Region& region, const WriteIndex& done);
   void roll_back(Region& region, const WriteIndex& failed);
   void finish();
 
   Catalog& catalog_;
   Space& space_;
   Io& io_;
+  std::function<void()> committed_;
   std::optional<Commit> commit_;
   std::uint64_t changes_ = 0;
   std::uint64_t appended_bytes_ = 0;

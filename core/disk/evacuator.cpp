@@ -36,7 +36,8 @@ void Evacuator::read_if_there_is_room(const Region& region, std::uint32_t cell) 
   if (reader_.entry_for(position) == no_entry) {
     if (max_blocks_ && inventory_.blocks() + being_read_.size() >= *max_blocks_) return;
     if (!inventory_.allocator().has_room(inventory_.needs(*cache, std::array{item}))) return;
-    reader_.start(std::array{Reader::NewRead{position, inventory_.create(*cache, item), {}}});
+    reader_.add(position, inventory_.create(*cache, item));
+    reader_.submit();
   }
   being_read_.push_back(position);
 }

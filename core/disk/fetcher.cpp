@@ -19,16 +19,11 @@ struct Fetcher::NextBlocks {
   std::vector<Item> unread;
 };
 
-Fetcher::Fetcher(Pool& pool, Catalog& catalog, Io& io, std::function<void(EntryId)> stored)
+Fetcher::Fetcher(Pool& pool, Catalog& catalog, Reader& reader)
     : pool_(pool),
       inventory_(pool.inventory()),
       catalog_(catalog),
-      reader_(pool, catalog, io,
-              {[this](const Reader::Waiter& waiter, Code code) {
-                 const auto found = fetches_.find(waiter.fetch);
-                 if (found != fetches_.end()) found->second.started[waiter.item].code = code;
-               },
-               std::move(stored)}),
+      reader_(reader),
       share_(pool.budget().fetches_bytes()),
       window_bytes_(pool.budget().fetch_window_bytes()) {}
 
@@ -147,29 +142,27 @@ Fetcher::Progress Fetcher::start_next_blocks(Fetch& fetch) {
       fresh.size() < next.unread.size() ? next.unread[fresh.size()].block : UINT32_MAX;
 
   const std::size_t started_before = fetch.started.size();
-  std::vector<Reader::NewRead> reads;
+  std::size_t next_fresh = 0;
   for (std::size_t i = 0; i < next.items.size(); ++i) {
     StartedItem state{next.entries[i], std::nullopt};
-    const Reader::Waiter waiter{fetch.id, fetch.started.size()};
     if (next.items[i].block >= first_left_out) {
       if (state.entry != no_entry) inventory_.unpin(state.entry);
       continue;
     }
     if (next.positions[i] == nowhere) {
       state.code = state.entry == no_entry ? Code::miss : Code::ok;
-    } else if (state.entry != no_entry) {
-      reader_.join(next.positions[i], waiter);
     } else {
-      state.entry = fresh[reads.size()];
-      inventory_.pin(state.entry);
-      reads.push_back({next.positions[i], state.entry, waiter});
+      if (state.entry == no_entry) {
+        state.entry = fresh[next_fresh++];
+        inventory_.pin(state.entry);
+        reader_.add(next.positions[i], state.entry);
+      }
+      reader_.join(next.positions[i], {fetch.id, fetch.started.size()});
     }
-    if (state.entry != no_entry) {
-      fetch.pinned.grow(inventory_.slots_bytes(fetch.cache, next.items[i].part));
-    }
+    if (state.entry != no_entry) fetch.pinned.grow(inventory_.slots_bytes(state.entry));
     fetch.started.push_back(state);
   }
-  reader_.start(reads);
+  reader_.submit();
 
   if (fetch.started.size() != started_before) return Progress::made;
   if (verdict == Pool::Verdict::again) return Progress::try_again;
@@ -184,6 +177,11 @@ Fetcher::Progress Fetcher::start_next_blocks(Fetch& fetch) {
 
 void Fetcher::fail_rest(Fetch& fetch, Code code) {
   fetch.started.resize(fetch.items.size(), {no_entry, code});
+}
+
+void Fetcher::read_ended(const Reader::Waiter& waiter, Code code) {
+  const auto found = fetches_.find(waiter.fetch);
+  if (found != fetches_.end()) found->second.started[waiter.item].code = code;
 }
 
 bool Fetcher::deliver() {
@@ -216,7 +214,7 @@ bool Fetcher::deliver(Fetch& fetch) {
       const std::size_t item = fetch.delivered++;
       delivery.codes.push_back(code);
       if (state.entry == no_entry) continue;
-      fetch.pinned.shrink(inventory_.slots_bytes(fetch.cache, items[item].part));
+      fetch.pinned.shrink(inventory_.slots_bytes(state.entry));
       if (code == Code::ok) {
         whole.push_back(items[item]);
         entries.push_back(state.entry);

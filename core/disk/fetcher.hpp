@@ -27,8 +27,7 @@ class Fetcher {
   };
   using Deliver = std::function<void(Delivery)>;
 
-  /// `stored` is called for each entry that has come from the disk.
-  Fetcher(Pool& pool, Catalog& catalog, Io& io, std::function<void(EntryId)> stored);
+  Fetcher(Pool& pool, Catalog& catalog, Reader& reader);
 
   /// Starts a fetch of the blocks whose parts are all on the disk or in the pool, if there are any,
   /// and returns their items. Without `may_wait`, those that find no room fail with `overloaded`.
@@ -41,16 +40,13 @@ class Fetcher {
 
   /// Starts the reads that there is room for. Returns whether there is more to do at once.
   bool advance();
+  /// Takes the result of a read that a fetch has joined. That fetch may have ended since.
+  void read_ended(const Reader::Waiter& waiter, Code code);
   /// Makes the deliveries that are ready. Returns whether that has freed room.
   bool deliver();
 
-  [[nodiscard]] Reader& reader() { return reader_; }
   [[nodiscard]] std::size_t fetches() const { return fetches_.size(); }
-  [[nodiscard]] bool is_reading(Position position) const {
-    return reader_.entry_for(position) != no_entry;
-  }
-  [[nodiscard]] bool is_reading() const { return !reader_.is_idle(); }
-  [[nodiscard]] bool has_pins() const { return share_.used_bytes() != 0 || is_reading(); }
+  [[nodiscard]] bool has_pins() const { return share_.used_bytes() != 0; }
 
  private:
   struct StartedItem {
@@ -86,7 +82,7 @@ class Fetcher {
   Pool& pool_;
   Inventory& inventory_;
   Catalog& catalog_;
-  Reader reader_;
+  Reader& reader_;
   Share share_;
   const std::uint64_t window_bytes_;
   std::map<LeaseId, Fetch> fetches_;

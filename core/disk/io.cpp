@@ -10,11 +10,6 @@
 
 namespace kvactor::core::disk {
 
-void Io::submit(std::shared_ptr<PartIo> io) {
-  devices_.queue->submit(std::move(io), completions_);
-  ++ios_in_flight_;
-}
-
 void Io::submit(FileTask::Work work) {
   KVACTOR_ASSERT(!has_task_);
   devices_.queue->submit(std::make_shared<FileTask>(FileTask{devices_.folder, std::move(work)}),

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <functional>
 #include <memory>
 #include <set>
@@ -21,20 +20,18 @@ struct Devices {
   std::function<void(const std::string&)> warn;
 };
 
-/// The tier's end of its queue. It knows what is in flight, and reports what has failed.
+/// The tier's end of its queue. It knows whether a task is in flight, and reports what has failed.
 class Io {
  public:
   Io(Devices devices, std::shared_ptr<Completions> completions)
       : devices_(std::move(devices)), completions_(std::move(completions)) {}
 
   [[nodiscard]] Counters& counters() const { return *devices_.counters; }
-  [[nodiscard]] bool is_idle() const { return ios_in_flight_ == 0 && !has_task_; }
   [[nodiscard]] bool has_task() const { return has_task_; }
 
-  void submit(std::shared_ptr<PartIo> io);
+  void submit(std::shared_ptr<PartIo> io) { devices_.queue->submit(std::move(io), completions_); }
   /// Requires that no task is in flight, since tasks change files.
   void submit(FileTask::Work work);
-  void io_finished() { --ios_in_flight_; }
   void task_finished() { has_task_ = false; }
 
   /// Counts a failure, and warns of the first with each error number.
@@ -45,7 +42,6 @@ class Io {
  private:
   Devices devices_;
   std::shared_ptr<Completions> completions_;
-  std::size_t ios_in_flight_ = 0;
   bool has_task_ = false;
   std::set<Errno> reported_;
 };

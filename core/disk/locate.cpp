@@ -16,7 +16,7 @@ std::shared_ptr<const int> keep_open(const std::shared_ptr<File>& file) {
 
 }  // namespace
 
-Located locate(Inventory& inventory, Catalog& catalog, const Space& space, const Fetcher& fetcher,
+Located locate(Inventory& inventory, Catalog& catalog, const Space& space, const Reader& reader,
                CacheId cache, std::span<const Item> items) {
   const std::vector<EntryId> entries = inventory.find(cache, items);
   Located located;
@@ -27,7 +27,7 @@ Located locate(Inventory& inventory, Catalog& catalog, const Space& space, const
     positions.clear();
     for (std::size_t i = first; i < end && entries[i] == no_entry; ++i) {
       const Position position = catalog.find(cache, items[i].key, items[i].part);
-      if (position == nowhere || space.is_old(position) || fetcher.is_reading(position) ||
+      if (position == nowhere || space.is_old(position) || reader.entry_for(position) != no_entry ||
           catalog.cell_at(position).size_bytes != inventory.part_bytes(cache, items[i].part)) {
         break;
       }

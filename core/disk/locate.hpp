@@ -5,7 +5,7 @@
 
 #include "core/devices/direct_read.hpp"
 #include "core/disk/catalog.hpp"
-#include "core/disk/fetcher.hpp"
+#include "core/disk/reader.hpp"
 #include "core/disk/space.hpp"
 #include "core/pool/inventory.hpp"
 
@@ -17,7 +17,7 @@ namespace kvactor::core::disk {
 /// The blocks among `items` that are on disk and have no part in the pool. Those that the disk will
 /// drop soon are left out, since only a part that passes through the pool is written again. So are
 /// those that are being read into it.
-Located locate(Inventory& inventory, Catalog& catalog, const Space& space, const Fetcher& fetcher,
+Located locate(Inventory& inventory, Catalog& catalog, const Space& space, const Reader& reader,
                CacheId cache, std::span<const Item> items);
 
 /// For each part `ok` if its record is still its newest, `miss` if either tier has that

@@ -25,42 +25,33 @@ EntryId Reader::entry_for(Position position) const {
   return found == reads_.end() ? no_entry : found->second.entry;
 }
 
-PartIo::Member Reader::member_for(Position position, EntryId entry) {
+void Reader::add(Position position, EntryId entry) {
+  reads_[position] = {entry, {}, share_.reserve(inventory_.slots_bytes(entry))};
+  gather(position, entry);
+}
+
+void Reader::gather(Position position, EntryId entry) {
   PartDescriptor descriptor = catalog_.descriptor_at(position);
   // The slots are for the size that the cache declares, so a record's own size is not trusted.
-  descriptor.size_bytes = inventory_.part_bytes(inventory_[entry].cache, inventory_[entry].part);
+  descriptor.size_bytes = inventory_.part_bytes(entry);
   descriptor.checksums.resize(descriptor.pieces());
-  return {position, inventory_, entry, std::move(descriptor), catalog_.cell_at(position).offset};
-}
-
-void Reader::start(std::span<const NewRead> reads) {
-  std::shared_ptr<PartIo> io;
-  for (const NewRead& read : reads) {
-    PartIo::Member member = member_for(read.position, read.entry);
-    const Inventory::Entry& entry = inventory_[read.entry];
-    reads_[read.position] = {
-        read.entry, {read.waiter}, share_.reserve(inventory_.slots_bytes(entry.cache, entry.part))};
-    if (io && (region_of(io->members.front().id) != region_of(member.id) || !io->accepts(member))) {
-      submit(std::exchange(io, nullptr));
-    }
-    if (!io) io = std::make_shared<PartIo>(Access::read);
-    io->members.push_back(std::move(member));
+  PartIo::Member member(position, inventory_, entry, std::move(descriptor),
+                        catalog_.cell_at(position).offset);
+  if (gathered_ && (region_of(gathered_->members.front().id) != region_of(position) ||
+                    !gathered_->accepts(member))) {
+    submit();
   }
-  if (io) submit(std::move(io));
+  if (!gathered_) gathered_ = std::make_shared<PartIo>(Access::read);
+  gathered_->members.push_back(std::move(member));
 }
 
-void Reader::submit(std::shared_ptr<PartIo> io) {
-  Region& region = catalog_.region_at(io->members.front().id);
+void Reader::submit() {
+  if (!gathered_) return;
+  Region& region = catalog_.region_at(gathered_->members.front().id);
   ++region.ios_in_flight;
   ++ios_in_flight_;
-  io->prepare(region.data_file);
-  io_.submit(std::move(io));
-}
-
-void Reader::submit_alone(PartIo::Member member) {
-  auto io = std::make_shared<PartIo>(Access::read);
-  io->members.push_back(std::move(member));
-  submit(std::move(io));
+  gathered_->prepare(region.data_file);
+  io_.submit(std::exchange(gathered_, nullptr));
 }
 
 void Reader::finished(PartIo& io) {
@@ -80,7 +71,8 @@ void Reader::finished(PartIo& io) {
       end_read(member, store(member));
     } else if (has_failed && io.members.size() > 1) {
       // Each record is read again by itself, so that a bad sector costs only the one that is on it.
-      submit_alone(std::move(member));
+      gather(member.id, member.entry);
+      submit();
     } else {
       if (!has_failed) io_.report_damage();
       catalog_.discard(member.id);
@@ -92,7 +84,8 @@ void Reader::finished(PartIo& io) {
       }
       Read read = std::move(reads_.extract(member.id).mapped());
       reads_.emplace(older, std::move(read));
-      submit_alone(member_for(older, member.entry));
+      gather(older, member.entry);
+      submit();
     }
   }
 }

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <span>
 
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/inlined_vector.h>
@@ -25,12 +24,6 @@ class Reader {
     std::uint64_t fetch = 0;
     std::size_t item = 0;
   };
-  struct NewRead {
-    Position position = nowhere;
-    /// A filling entry to read into. The reader takes over its pin.
-    EntryId entry = no_entry;
-    Waiter waiter;
-  };
   struct Hooks {
     /// Called for each waiter of a read that has ended.
     std::function<void(const Waiter&, Code)> ended;
@@ -46,12 +39,15 @@ class Reader {
 
   /// The entry that the record is being read into, or `no_entry`.
   [[nodiscard]] EntryId entry_for(Position position) const;
-  /// Adds a waiter to the read of this record, which must be in flight.
+  /// Adds a read of the record into a filling entry, whose pin the reader takes over. Records that
+  /// are added in a row and lie next to each other are read by one I/O. `submit` must follow.
+  void add(Position position, EntryId entry);
+  /// Starts the I/O that `add` has been gathering, if there is one.
+  void submit();
+  /// Adds a waiter to the read of this record, which must have been added.
   void join(Position position, const Waiter& waiter) {
     reads_.at(position).waiters.push_back(waiter);
   }
-  /// Records that are next to each other in a file are read by one I/O.
-  void start(std::span<const NewRead> reads);
   void finished(PartIo& io);
 
  private:
@@ -61,10 +57,7 @@ class Reader {
     Share::Reservation share;
   };
 
-  /// The member's id is the record's position.
-  PartIo::Member member_for(Position position, EntryId entry);
-  void submit(std::shared_ptr<PartIo> io);
-  void submit_alone(PartIo::Member member);
+  void gather(Position position, EntryId entry);
   Code store(PartIo::Member& member);
   void end_read(const PartIo::Member& member, Code code);
 
@@ -74,6 +67,8 @@ class Reader {
   Hooks hooks_;
   Share share_;
   absl::flat_hash_map<Position, Read> reads_;
+  /// The next I/O, or null. A member's id is its record's position.
+  std::shared_ptr<PartIo> gathered_;
   std::size_t ios_in_flight_ = 0;
 };
 

@@ -78,8 +78,7 @@ void Spiller::protect_queued() {
   for (; !unprotected_.empty(); unprotected_.pop_front()) {
     const Spill& next = unprotected_.front();
     if (!is_live(next)) continue;
-    const Inventory::Entry& entry = inventory_[next.entry];
-    const std::uint64_t size_bytes = inventory_.slots_bytes(entry.cache, entry.part);
+    const std::uint64_t size_bytes = inventory_.slots_bytes(next.entry);
     if (is_busy() && (share_.reservations() >= max_protected_ || !share_.has_room(size_bytes))) {
       return;
     }
@@ -126,8 +125,7 @@ bool Spiller::write_notes() {
 bool Spiller::start_next() {
   const Spill& first = ready_.begin()->second;
   if (is_live(first)) {
-    const Inventory::Entry& entry = inventory_[first.entry];
-    const std::uint64_t size_bytes = inventory_.part_bytes(entry.cache, entry.part);
+    const std::uint64_t size_bytes = inventory_.part_bytes(first.entry);
     const Space::Verdict verdict =
         space_.find_room({round_up(size_bytes, page_bytes), cells_for(size_bytes)});
     if (verdict == Space::Verdict::wait) return false;

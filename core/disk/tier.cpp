@@ -22,10 +22,13 @@ Tier::Tier(Pool& pool, Setup setup, std::shared_ptr<Completions> completions)
       catalog_(std::move(setup.catalog)),
       io_(std::move(setup.devices), std::move(completions)),
       space_(*catalog_, io_, setup.capacity_bytes),
-      committer_(*catalog_, space_, io_),
+      committer_(*catalog_, space_, io_, [this] { committed(); }),
       spiller_(pool, *catalog_, space_, io_),
-      fetcher_(pool, *catalog_, io_, [this](EntryId id) { spiller_.forget(id); }),
-      evacuator_(pool, *catalog_, fetcher_.reader()),
+      reader_(pool, *catalog_, io_,
+              {.ended = std::bind_front(&Fetcher::read_ended, &fetcher_),
+               .stored = std::bind_front(&Spiller::forget, &spiller_)}),
+      fetcher_(pool, *catalog_, reader_),
+      evacuator_(pool, *catalog_, reader_),
       max_flushes_(setup.max_flushes) {
   pool_.set_lower_tier(this);
   io_.counters().disk_used_bytes.set(space_.stored_bytes());
@@ -71,7 +74,7 @@ void Tier::count_dropped(CacheId cache) {
 }
 
 bool Tier::is_busy() const {
-  return spiller_.is_busy() || fetcher_.has_pins();
+  return spiller_.is_busy() || fetcher_.has_pins() || !reader_.is_idle();
 }
 
 void Tier::flush(Flush flush) {
@@ -100,9 +103,8 @@ void Tier::abandon(LeaseId id) {
 }
 
 void Tier::finished(PartIo& io) {
-  io_.io_finished();
   if (io.request().access == Access::read) {
-    fetcher_.reader().finished(io);
+    reader_.finished(io);
   } else {
     spiller_.finished(io);
   }
@@ -125,7 +127,7 @@ bool Tier::advance() {
   if (!std::exchange(has_just_committed_, false)) commit();
   const std::uint64_t backlog = spiller_.backlog();
   if (is_spilling_) {
-    spiller_.advance(fetcher_.is_reading());
+    spiller_.advance(!reader_.is_idle());
   } else {
     spiller_.stop();
   }
@@ -143,8 +145,7 @@ bool Tier::advance() {
   return has_more || catalog_->needs_sweep();
 }
 
-void Tier::take_losses(Errno commit_error) {
-  if (commit_error == 0) commit_error = committer_.error();
+void Tier::take_losses() {
   for (const Catalog::Loss& loss : catalog_->take_losses()) {
     const auto part = static_cast<std::uint32_t>(loss.part.part);
     const EntryId id = inventory_.find(loss.cache, loss.part.key, part);
@@ -152,7 +153,7 @@ void Tier::take_losses(Errno commit_error) {
       pool_.report_lost(loss.cache, loss.part);
       if (loss.cause == Catalog::Cause::failed_write) count_dropped(loss.cache);
     } else if (loss.cause != Catalog::Cause::age) {
-      spiller_.mark_failed(id, commit_error != 0 ? commit_error : EIO);
+      spiller_.mark_failed(id, committer_.error() != 0 ? committer_.error() : EIO);
     }
   }
   if (const auto failure = spiller_.take_failure()) {
@@ -182,12 +183,13 @@ void Tier::commit() {
   }
   const bool is_due = committer_.has_changes() &&
                       (!spiller_.is_busy() || committer_.uncommitted_bytes() >= bytes_per_commit);
-  if (is_durable || is_due) committer_.start(is_durable, [this](Errno error) { committed(error); });
+  if (is_durable || is_due) committer_.start(is_durable);
 }
 
-void Tier::committed(Errno error) {
+void Tier::committed() {
   has_just_committed_ = true;
-  take_losses(error);
+  take_losses();
+  const Errno error = committer_.error();
   std::erase_if(flushes_, [&](PendingFlush& pending) {
     if (pending.flush.with_spills && error != 0) pending.error = error;
     if (pending.is_in_commit) answer(pending, error);
@@ -213,8 +215,9 @@ void Tier::answer(const PendingFlush& pending, Errno error) {
 }
 
 bool Tier::prepare_to_close() {
-  return io_.is_idle() && spiller_.backlog() == 0 && !catalog_->needs_sweep() &&
-         !space_.is_retiring() && !committer_.has_changes() && space_.close_last_region();
+  return !io_.has_task() && reader_.is_idle() && spiller_.backlog() == 0 &&
+         !catalog_->needs_sweep() && !space_.is_retiring() && !committer_.has_changes() &&
+         space_.close_last_region();
 }
 
 }  // namespace kvactor::core::disk

@@ -48,6 +48,7 @@ class Tier final : private Pool::LowerTier {
   void add_cache(CacheId cache, const Key& identity, std::size_t parts);
   [[nodiscard]] Catalog& catalog() { return *catalog_; }
   [[nodiscard]] Fetcher& fetcher() { return fetcher_; }
+  [[nodiscard]] const Reader& reader() const { return reader_; }
   [[nodiscard]] const Space& space() const { return space_; }
 
   void flush(Flush flush);
@@ -62,9 +63,6 @@ class Tier final : private Pool::LowerTier {
 
   /// Starts what can be started. Returns whether there is more to do at once.
   bool advance();
-  /// Answers the loads whose blocks have arrived. The directory should first be told of any that
-  /// were lost, so that the next match misses. Returns whether that has freed room.
-  bool deliver() { return fetcher_.deliver(); }
 
   /// Call this after each `advance` of a shutdown. Returns true once nothing is left to do.
   bool prepare_to_close();
@@ -87,12 +85,11 @@ class Tier final : private Pool::LowerTier {
   [[nodiscard]] bool is_busy() const override;
 
   Position position_of(EntryId id);
-  /// Acts on the records that the catalog has lost and the spills that have failed. `commit_error`
-  /// is the error of the commit that caused the losses, or 0.
-  void take_losses(Errno commit_error = 0);
+  /// Acts on the records that the catalog has lost and the spills that have failed.
+  void take_losses();
   void count_dropped(CacheId cache);
   void commit();
-  void committed(Errno error);
+  void committed();
   void answer(const PendingFlush& pending, Errno error);
 
   Pool& pool_;
@@ -102,6 +99,7 @@ class Tier final : private Pool::LowerTier {
   Space space_;
   Committer committer_;
   Spiller spiller_;
+  Reader reader_;
   Fetcher fetcher_;
   Evacuator evacuator_;
 

@@ -42,8 +42,7 @@ bool Inventory::is_current(EntryId id) const {
 }
 
 PartDescriptor Inventory::descriptor(EntryId id) const {
-  const Entry& entry = entries_[id];
-  return {entry.owner, part_bytes(entry.cache, entry.part), Codec::raw,
+  return {entries_[id].owner, part_bytes(id), Codec::raw,
           id < checksums_.size() ? checksums_[id] : Checksums()};
 }
 

@@ -59,6 +59,13 @@ class Inventory {
   }
   /// The size of the slots that such a part takes.
   [[nodiscard]] std::uint64_t slots_bytes(CacheId cache, std::uint32_t part) const;
+  /// The same two sizes for an entry's part.
+  [[nodiscard]] std::uint64_t part_bytes(EntryId id) const {
+    return part_bytes(entries_[id].cache, entries_[id].part);
+  }
+  [[nodiscard]] std::uint64_t slots_bytes(EntryId id) const {
+    return slots_bytes(entries_[id].cache, entries_[id].part);
+  }
   /// Keys with at least one part stored, if they are counted.
   [[nodiscard]] std::uint64_t blocks() const { return blocks_; }
   /// Entries that have slots, in any state.

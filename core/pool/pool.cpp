@@ -191,9 +191,8 @@ Pool::EvictionRound Pool::evict_until(OperationId claimant, absl::FunctionRef<bo
   EvictionRound round;
   std::size_t evictions_left = evictions_per_call;
   inventory_.policy().offer_victims([&](EntryId id) {
-    const Inventory::Entry& entry = inventory_[id];
     if (is_claimed(id, claimant)) {
-      round.own_bytes += inventory_.slots_bytes(entry.cache, entry.part);
+      round.own_bytes += inventory_.slots_bytes(id);
       return true;
     }
     if (is_in_use(id)) return true;

@@ -71,7 +71,7 @@ void Storage::collect(LeaseId fetch, LeaseId lease, disk::Fetcher::Deliver deliv
 
 Located Storage::locate(CacheId cache, std::uint64_t epoch, std::span<const Item> items) {
   if (epoch != pool_->epoch(cache)) return {};
-  return disk::locate(pool_->inventory(), disk_->catalog(), disk_->space(), disk_->fetcher(), cache,
+  return disk::locate(pool_->inventory(), disk_->catalog(), disk_->space(), disk_->reader(), cache,
                       items);
 }
 
@@ -230,8 +230,9 @@ void Storage::advance_disk() {
   }
   apply_matches();
   if (disk_->advance()) hooks_.resume_soon();
+  // The directory hears of lost parts before their loads do, so that the next match misses.
   report_evictions();
-  if (disk_->deliver()) hooks_.resume_soon();
+  if (disk_->fetcher().deliver()) hooks_.resume_soon();
   if (is_closing_ && disk_->prepare_to_close()) hooks_.closed();
 }
 
