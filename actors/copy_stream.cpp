@@ -8,9 +8,9 @@
 namespace kvactor::actors {
 namespace {
 
-/// A CPU lane. Only copy streams touch callers' memory. It copies one chunk for each
-/// message, so a more urgent job never waits longer than that. A `CopyFromPool` is another node's
-/// save, and gets as many turns as a save of this node does.
+/// A CPU lane. Only copy streams touch callers' memory. A lane copies one chunk in each turn, so a
+/// more urgent job never waits longer than that. A `CopyFromPool` is another node's save, and gets
+/// as many turns as a save of this node does.
 class CopyStream final : public Actor<messages::CopyStreamActor> {
  public:
   CopyStream(caf::actor_config& config, std::shared_ptr<core::Copier> copier)

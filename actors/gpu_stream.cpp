@@ -35,7 +35,7 @@ class GpuCopyStream final : public Actor<messages::GpuStreamActor> {
   }
 
  private:
-  /// On this thread, and not on whichever drops the last handle.
+  /// The stream is destroyed on this actor's thread, and not on whichever drops the last handle.
   void on_exit() override { lane_.reset(); }
 
   void poll() {

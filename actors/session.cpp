@@ -174,7 +174,7 @@ class Session final : public Actor<messages::SessionActor> {
     settle(std::make_shared<Closing>(Closing{{}, *std::move(remains), std::nullopt}));
   }
 
-  /// A process that was frozen finds requests ahead of its timer's tick.
+  /// After the process was frozen, requests may come before the tick that is overdue.
   void expire_overdue() {
     if (sessions_.has_expired(now())) expire();
   }

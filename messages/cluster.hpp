@@ -140,7 +140,7 @@ struct Unshare {
 };
 
 struct Mapped {
-  /// Null if that failed.
+  /// Null if the pool could not be mapped.
   std::shared_ptr<core::PoolMemory> pool;
 };
 
@@ -151,7 +151,7 @@ struct MapPool {
   core::cluster::NodeId node = 0;
 };
 
-/// Answered when the node has joined, or with why it has not after this long.
+/// Answered when the node has joined. After the timeout, the reply says why it has not.
 struct AwaitLeader {
   using Reply = pb::Done;
 

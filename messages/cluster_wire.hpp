@@ -52,7 +52,7 @@ inline Duration remaining(const pb::Context& context) {
   return Duration(std::max<std::int64_t>(context.remaining_ns(), 0));
 }
 
-/// For a request whose sender has something left to do if no answer comes.
+/// Leaves a request three quarters of the time, so that its sender can still act if no reply comes.
 inline pb::Context shortened(pb::Context context) {
   context.set_remaining_ns(std::max<std::int64_t>(context.remaining_ns() / 4 * 3, 1));
   return context;

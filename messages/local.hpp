@@ -73,7 +73,7 @@ struct Allocate {
   bool may_wait = true;
 };
 
-/// Tells storage to end, once its disk has caught up or has had this long to.
+/// Tells storage to end once its disk has caught up, or the timeout has passed.
 struct Close {
   Duration timeout{};
 };
@@ -111,7 +111,7 @@ struct Await {
   std::shared_ptr<const Interruptible> operation;
 };
 
-/// To a GPU's copy stream: do now what its first copy would have to.
+/// To a GPU's copy stream: do the set-up now that its first copy would otherwise wait for.
 struct Prepare {
   using Reply = pb::Done;
 };

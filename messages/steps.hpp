@@ -6,11 +6,11 @@
 #include "core/observe/counters.hpp"
 #include "messages/cluster.hpp"
 
-// Which requests are spans of their operations, and of what.
+// Which requests are traced as spans of their operations, and under which names.
 
 namespace kvactor::messages {
 
-/// For whoever sends it, and waits for an actor of its own node or for the leader.
+/// The step that the sender of this request records while it waits for the reply, if any.
 template <class Request>
 constexpr std::optional<core::Step> step_of() {
   using enum kvactor::Stage;

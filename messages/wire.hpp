@@ -37,7 +37,8 @@ std::vector<T> unpack(const std::string& bytes) {
   return values;
 }
 
-/// In place. A string that holds an item is too long to be stored inline, so it is aligned.
+/// Views the items in place. A string that holds one is too long to be stored inline, so it is
+/// aligned.
 inline std::span<const core::Item> items_in(const std::string& bytes) {
   if (bytes.size() < sizeof(core::Item)) return {};
   KVACTOR_ASSERT(reinterpret_cast<std::uintptr_t>(bytes.data()) % alignof(core::Item) == 0);

@@ -3,7 +3,7 @@
 namespace kvactor::actors {
 namespace {
 
-/// Does a long job behind the runtime's back, a step for each message, so that it can be stopped.
+/// Does a long job in the background, one step for each message, so that it can be stopped.
 class Chore final : public Actor<messages::TickingActor> {
  public:
   Chore(caf::actor_config& config, const char* name, std::function<bool()> step)

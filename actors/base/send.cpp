@@ -59,7 +59,7 @@ class LentThread final : public caf::execution_unit {
 
  private:
   caf::resumable* woken_ = nullptr;
-  /// The request, a notice that it causes, and the receipt for that.
+  /// Enough for the request, a notice that it causes, and the reply to that.
   int turns_left_ = 3;
 };
 

@@ -4,8 +4,9 @@
 
 namespace kvactor::actors {
 
-/// Around every spawn on a caller's thread. CAF leaves a reference to the system's logger in the
-/// thread that spawns, and the system's destructor would wait until that thread has ended.
+/// Guards code that calls CAF's own `spawn` on a caller's thread, as the network's start does. That
+/// leaves a reference to the system's logger in the thread, and the system's destructor would wait
+/// until the thread has ended. `actors::spawn` leaves none.
 class Spawning {
  public:
   Spawning() = default;

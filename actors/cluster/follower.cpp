@@ -78,7 +78,8 @@ void Follower::attach() {
                actor_.tick_soon();
                if (status) return;
                detach();
-               // Otherwise the link is lost, and membership will tell of the next.
+               // These two codes mean that the link is lost. The membership actor will report the
+               // next one.
                if (status.code() != Code::unreachable && status.code() != Code::not_leader) {
                  member_->warn("a cache is not shared with the cluster: " + status.message());
                }
@@ -119,7 +120,7 @@ void Follower::await(const pb::Await& request, const Reply<>& answer) {
 
 void Follower::announce() {
   if (is_attached() && announcer_->is_far_behind()) attach();
-  // What is about to be purged is not announced first.
+  // During a purge the inventory is held back, since its blocks are about to be dropped.
   const auto batch = is_attached() ? announcer_->next(!purge_) : std::nullopt;
   if (!batch) return;
   auto notice = make<pb::Announce>(messages::addressed({}, identity_));
@@ -154,7 +155,8 @@ void Follower::remove_later(std::span<const core::Item> items) {
   send_owed();
 }
 
-/// The request has no deadline, so it fails only with the attachment, and the next one tries again.
+/// The request has no deadline, so it fails only when the attachment ends. The next attachment then
+/// sends it again.
 void Follower::send_owed() {
   if (!is_attached() || owed_.is_empty() || std::exchange(is_sending_owed_, true)) return;
   const std::vector<core::Item> items = owed_.take();
@@ -196,7 +198,8 @@ void Follower::follow(const pb::Sync& sync, const Reply<>& answer) {
   if (!catchup.removed.empty()) local_.remove(sync.context(), catchup.removed, nullptr);
   actor_.tick_soon();
 
-  // The leader's wait has a limit. This one ends with the link, or with the purge.
+  // This wait needs no time limit, since the leader's has one. It ends when the purge is over, and
+  // the leader has acknowledged the changes or the attachment has ended.
   const auto is_applied = [this, attachment = attachment_, position = announcer_->position()] {
     return !purge_ && (attachment != attachment_ || announcer_->is_acknowledged(position));
   };

@@ -10,9 +10,9 @@
 
 namespace kvactor::actors {
 
-/// Keeps one cache in step with the leader: it attaches,
-/// follows the cluster's removals and resets, and announces what this node holds. The node's own
-/// directory never depends on any of that, so without a leader it just goes on.
+/// Keeps one cache in step with the leader: it attaches, follows the cluster's removals and resets,
+/// and announces what this node holds. The node's own directory never depends on any of that, so it
+/// goes on working without a leader.
 class Follower {
  public:
   template <class Answer>
@@ -44,9 +44,9 @@ class Follower {
   void once_announced(const pb::Context& context, std::function<void()> then);
   /// Calls `then` once `can_store`, or when that is not to be expected in time.
   void once_able_to_store(const pb::Context& context, std::function<void()> then);
-  /// For a removal that no leader has confirmed. It is repeated until one does.
+  /// Keeps a removal that no leader has confirmed, and repeats it until one does.
   void remove_later(std::span<const core::Item> items);
-  /// A reset that no leader has heard of.
+  /// Resets the cache without a leader. The next attachment brings the new epoch to the cluster.
   void reset_alone(const pb::Context& context, Then<pb::NewEpoch> then);
 
   /// Sends a request that has three quarters of its context's time, so that its sender can still
@@ -110,9 +110,9 @@ class Follower {
   const std::vector<std::uint64_t> part_bytes_;
   core::cluster::History history_;
 
-  /// Nothing until membership has said.
+  /// Empty until the membership actor has reported the link's state.
   std::optional<messages::Linked::State> link_;
-  /// What this node has asked to be attached as, or 0.
+  /// The id under which this node has asked to be attached, or 0.
   std::uint64_t attachment_ = 0;
   bool is_used_ = false;
   bool have_others_announced_ = false;

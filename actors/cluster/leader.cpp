@@ -70,8 +70,8 @@ class Leader final : public Actor<messages::LeaderActor>, private Roster::Listen
   /// The multiplexer's thread takes this actor's turns, as it does a peer actor's.
   [[nodiscard]] subtype_t subtype() const override { return io_actor; }
 
-  /// CAF may refer to an actor that other nodes know of until its system is destroyed. That waits
-  /// for the threads whose handles the member has, so the member must be let go here.
+  /// CAF may keep an actor that other nodes know of until the system is destroyed, and the system
+  /// waits for the threads whose handles the member has. So the member is released here.
   void on_exit() override {
     if (roster_) roster_->lead(false);
     roster_.reset();
@@ -133,8 +133,8 @@ class Leader final : public Actor<messages::LeaderActor>, private Roster::Listen
 
   // ---- Caches
 
-  /// It waits for the archive: a node's disk is on record before it gets any block, and a cache
-  /// that is new to this leader starts from the history on record.
+  /// An attach waits for the archive. A node's disk must be on record before the node gets any
+  /// block, and a cache that is new to this leader starts from its recorded history.
   void serve(Node& /*node*/, pb::Attach& request, const Reply<>& answer) {
     const auto kept = std::make_shared<pb::Attach>(std::move(request));
     if (caches_.contains(messages::cache_of(*kept))) {
@@ -170,7 +170,8 @@ class Leader final : public Actor<messages::LeaderActor>, private Roster::Listen
         cache.registry.attach(node->profile, request.attachment(),
                               messages::from_message(request.history()), member_->random_id());
     tick_soon();
-    // Only the record knows of removals that were `ok` without a node that has no disk.
+    // A removal is `ok` even if it misses a node without a disk. Only the record tells of such
+    // removals, so if that is unreadable, the node drops its blocks.
     const bool must_purge = node->disk.id == 0 && roster_->recorder().is_unread(identity);
     send_history(cache, node->profile.id, must_purge);
     if (has_changed) spread_history(cache);
@@ -205,7 +206,7 @@ class Leader final : public Actor<messages::LeaderActor>, private Roster::Listen
                               cache.registry.history(), is_needed, std::move(then));
   }
 
-  /// The node no longer owes this leader word of this cache.
+  /// Counts a cache off those that the node had open when it joined, and has not reported yet.
   void count_in(Node& node, const Key& identity) {
     if (attachment_of(identity, node.profile.id) != nullptr) return;
     node.unattached -= std::min(node.unattached, 1U);
@@ -216,7 +217,7 @@ class Leader final : public Actor<messages::LeaderActor>, private Roster::Listen
     return cache == caches_.end() ? nullptr : cache->second.registry.attachment_of(node);
   }
 
-  /// It must not overtake the node's Attach.
+  /// The notice waits for the archive too, so that it cannot overtake the node's `Attach`.
   void serve(Node& /*node*/, pb::Usage& notice, const Reply<>& answer) {
     answer({});
     roster_->recorder().after_earlier_work([this, notice] {
@@ -232,7 +233,7 @@ class Leader final : public Actor<messages::LeaderActor>, private Roster::Listen
         offer(cache, *node);
       } else {
         note_use(cache, *node, notice.state() == pb::Usage::USED);
-        // A node that is at its limit attaches no new cache, which is what makes room otherwise.
+        // Usually a new cache's `Attach` makes room, but a node that is at its limit sends none.
         if (caches_.size() < core::max_offered_caches) return;
         needs_room_ = true;
       }
@@ -303,7 +304,7 @@ class Leader final : public Actor<messages::LeaderActor>, private Roster::Listen
     answer(codes_reply(
         caller.cache.registry.look_up(items_of(query), now(), query.stop_at_miss(), nullptr)));
     if (!query.is_use() || std::exchange(is_reporting_hits_, true)) return;
-    // In a turn of its own, since the answer leaves this thread only when this turn has ended.
+    // The hits are reported in a later turn, because the reply is not sent until this one ends.
     tell(handle(), messages::ReportHits{std::move(query)});
   }
 
@@ -314,7 +315,7 @@ class Leader final : public Actor<messages::LeaderActor>, private Roster::Listen
     std::map<NodeId, std::vector<core::Item>> used;
     found->second.registry.look_up(items_of(query), now(), query.stop_at_miss(), &used);
     for (const auto& [id, hits] : used) {
-      // Nobody waits for this, so it is left out rather than queued.
+      // Nobody waits for this notice, so it is left out while the holder is busy with the last one.
       Node& holder = *roster_->find(id);
       if (std::exchange(holder.is_hearing_of_hits, true)) continue;
       ask(holder.peer, make<pb::Found>(messages::addressed({}, found->first), hits),
@@ -373,8 +374,8 @@ class Leader final : public Actor<messages::LeaderActor>, private Roster::Listen
     spread(caller.cache, request.context(), registry.history(), true, std::move(raised), answer);
   }
 
-  /// Records a step of the history and has every node follow it. Then it answers with `success`,
-  /// and what that falls short by.
+  /// Records a step of the history, and has every node follow it. Then it replies with `success`,
+  /// whose shortfall says who may have missed the step.
   template <class Answer>
   void spread(const Cache& cache, const pb::Context& context, const History& step, bool must_record,
               Answer success, const Reply<Answer>& answer) {

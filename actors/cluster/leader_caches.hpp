@@ -19,9 +19,10 @@ struct LeaderCache {
   /// How many nodes have been offered it and have not answered, and who waits for them.
   std::size_t offers = 0;
   std::vector<Reply<>> attaching{};
-  /// Why the last node that could not open it could not.
+  /// The reason given by the last node that could not open the cache.
   std::string refusal{};
-  /// When a node last attached it, or began or ceased to use it, in a count of such events.
+  /// When a node last attached the cache, or began or ceased to use it. Time is counted in such
+  /// events.
   std::uint64_t last_use = 0;
   /// Its nodes have been told to close it.
   bool is_dismissed = false;

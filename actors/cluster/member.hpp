@@ -60,7 +60,8 @@ struct Member {
   std::shared_ptr<core::cluster::Archive> archive;
   /// For letting go of neighbours' pools, which takes seconds if they are large.
   messages::WorkerActor unmapper;
-  /// While this is held, a shutdown waits with a time limit, and not for threads to end.
+  /// Work that may never end holds this. Shutdown then waits with a time limit, instead of joining
+  /// threads.
   std::weak_ptr<void> busy;
   /// May be null.
   messages::ServiceActor service;
@@ -69,25 +70,25 @@ struct Member {
   [[nodiscard]] std::shared_ptr<PoolLease> new_pool_lease() const {
     return std::make_shared<PoolLease>(storage, fresh_id());
   }
-  /// Not used before by any node.
+  /// Returns an id that no node has used before.
   [[nodiscard]] std::uint64_t random_id() const {
     return core::cluster::mix(profile.id, fresh_id());
   }
 };
 using MemberPointer = std::shared_ptr<const Member>;
 
-/// What a cache's `Route` has besides in a cluster.
+/// What a cache's `Route` adds in a cluster.
 struct ClusterRoute {
   MemberPointer member;
   messages::CachePointer cache;
   messages::MembershipActor membership;
   messages::LenderActor lender;
 
-  /// For a request through the leader to this node.
+  /// Addresses a request, through the leader, to this node.
   [[nodiscard]] pb::Context to_node(pb::Context context, core::cluster::NodeId node) const {
     return messages::addressed(std::move(context), cache->identity, node);
   }
-  /// For one to the node that keeps this chain for writers without a pool.
+  /// Addresses it to the node that keeps this chain for writers without a pool.
   [[nodiscard]] pb::Context to_home(pb::Context context, const core::Selection& chain) const {
     context = to_node(std::move(context), 0);
     const Key last = chain.last_key();

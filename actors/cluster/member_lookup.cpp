@@ -20,7 +20,7 @@ std::vector<core::Item> those(std::span<const core::Item> items, std::span<const
 }
 
 /// The meta lookup actor of a node in a cluster. It answers from its own directory where that is
-/// enough, asks the leader about the rest, and does without the leader's word if none comes.
+/// enough, and asks the leader about the rest. If the leader does not reply, its own answer stands.
 class MemberLookup final : public Actor<messages::MemberLookupActor> {
  public:
   MemberLookup(caf::actor_config& config, LookupSetup setup, MemberPointer member,

@@ -18,10 +18,10 @@ std::shared_ptr<core::PoolMemory> unmapped_apart(const Member& member,
   std::shared_ptr<core::Gpus> gpus = member.gpus.lock();
   if (gpus) pool = gpus->add_neighbour(std::move(pool));
   core::PoolMemory* const memory = pool.get();
-  // In this order, so that `busy` outlasts the pool.
+  // The members are in this order so that `busy` outlasts the pool.
   struct Held {
     std::shared_ptr<void> busy;
-    /// Their last owner unpins too.
+    /// The last owner of the GPUs unpins pools too, which may take as long.
     std::shared_ptr<core::Gpus> gpus;
     std::shared_ptr<core::PoolMemory> pool;
   };
@@ -90,10 +90,11 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
     std::vector<Reply<Mapped>> waiting;
   };
 
-  /// Other nodes' requests that may be passing a lease from one of a cache's actors to the next.
+  /// Counts other nodes' writes to a cache, each of which may be passing a lease between its
+  /// actors.
   struct Writes {
     std::size_t running = 0;
-    /// Set if the cache closes after them.
+    /// Set if the cache is to close once those writes have ended.
     std::function<void()> close;
   };
 
@@ -108,7 +109,7 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
     offers_.clear();
     writes_.clear();
     neighbours_.clear();
-    // From here, so that the unmapper gets those pools first.
+    // The unmapper is told from here, so that it gets the neighbours' pools before it exits.
     tell_to_exit(unmapper);
 
     lender_ = nullptr;
@@ -121,7 +122,7 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
       tell(cache->meta_lookup, messages::Linked{state});
     }
     if (state == messages::Linked::State::joined) return;
-    // What other nodes were about to say of these may be lost with the link.
+    // The messages that would end these loans and branches may have been lost with the link.
     tell(lender_, messages::Recall{});
     for (const auto& [identity, cache] : caches_) tell(cache->session, pb::Orphaned());
     neighbours_.clear();
@@ -189,7 +190,8 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
     answer({});
   }
 
-  /// A lease that is on its way to a session that has ended would never be released.
+  /// The cache closes only after running writes. A lease that reached a session that has ended
+  /// would never be released.
   void unshare(const CachePointer& cache, const Reply<>& answer) {
     caches_.erase(cache->identity);
     const auto writes = writes_.find(cache->id);
@@ -209,7 +211,8 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
     });
   }
 
-  /// Each actor has ended before the one that it sends to is told, so nothing comes after that.
+  /// Ends the session actor, then the meta lookup actor, and then tells storage. In this order,
+  /// none of them gets a message about the cache once it has closed.
   void close(const CachePointer& cache, const Reply<>& answer) {
     tell(cache->session, pb::Orphaned());
     end_actor(cache->session, pb::Finish(), [=, this] {
@@ -222,7 +225,8 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
     });
   }
 
-  /// The request comes behind the order to end, so it fails once the actor has.
+  /// Calls `then` once the actor has ended. The request is queued behind the order to exit, so its
+  /// failure shows that.
   template <class Handle, class Request>
   void end_actor(const Handle& actor, Request request, std::function<void()> then) {
     tell_to_exit(actor);

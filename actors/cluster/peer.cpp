@@ -10,9 +10,9 @@ namespace {
 /// A link with more unanswered requests is given up.
 constexpr std::size_t max_pending = 16'384;
 
-/// One end of a link. It passes requests to the remote actor and sees that each is answered, which
-/// CAF does not: by that actor, at the end of its context's time, or with `not_leader` when the
-/// link is lost. Without a link, they fail at once.
+/// One end of a link. It passes requests to the remote actor and, unlike CAF, sees that each gets a
+/// reply: that actor's, `sdk_timeout` when the context's time is up, or `not_leader` when the link
+/// is lost. Without a link, requests fail at once.
 ///
 /// It is also the only actor that the other end hears from, so that CAF keeps a proxy for no other.
 class Peer

@@ -59,7 +59,8 @@ void Recorder::update(Disks present) {
 }
 
 void Recorder::learn(const DiskList& copy, Disks present) {
-  // Which disks are new is decided once the cluster's record has been read, so this only looks.
+  // The list is changed only once the cluster's record has been read, so `admit` is tried on a
+  // copy.
   if (disks_.merge(copy) || DiskList(disks_).admit(present)) update(std::move(present));
 }
 
@@ -86,7 +87,8 @@ std::string Recorder::shortfall(const Disks& present) {
 void Recorder::read(const Key& cache, std::size_t parts, std::function<void(History&)> then) {
   ask_worker(messages::ReadHistory{member_->busy.lock(), cache, parts},
              [=, this, then = std::move(then)](Result<History>& recorded) {
-               // An empty history is never written, but trying to reads the record again.
+               // An empty history is never written, but the attempt to write one reads the record
+               // again.
                if (!recorded && unwritten_.try_emplace(cache, Unwritten{parts, History()}).second) {
                  unwritten_.at(cache).status = recorded.status();
                  hooks_.failed();
@@ -169,8 +171,8 @@ void Recorder::retry(Disks present) {
   retry_one_history();
 }
 
-/// The others follow once one has passed, so that records that are out of reach do not keep the
-/// worker busy. They take turns, so that a record that cannot be used holds up no other.
+/// Retries one failed record. The others follow once it has succeeded, so that records that are out
+/// of reach do not keep the worker busy. They take turns, so that one bad record holds up no other.
 void Recorder::retry_one_history() {
   auto next = unwritten_.upper_bound(last_retried_);
   for (std::size_t left = unwritten_.size(); left != 0; --left, ++next) {

@@ -43,7 +43,7 @@ class Recorder {
   void read(const Key& cache, std::size_t parts, std::function<void(core::cluster::History&)> then);
   [[nodiscard]] bool is_unread(const Key& cache) const;
   /// `then` hears whether the record is as new as it has to be. Unless the history `is_needed`, it
-  /// is written only where every removal is.
+  /// is written only to records that keep every removed key.
   void write(const Key& cache, std::size_t parts, const core::cluster::History& history,
              bool is_needed, Written then);
   /// Tries again what has failed.
@@ -60,7 +60,7 @@ class Recorder {
     std::vector<Written> waiting_for_next{};
     bool is_being_written = false;
     std::vector<Written> waiting{};
-    /// How the last try ended. After a failure nobody waits, until a write has passed.
+    /// How the last try ended. After a failure, callers fail at once until a write has succeeded.
     Status status{};
     bool is_unread = false;
   };
@@ -81,7 +81,7 @@ class Recorder {
   /// Requests that the worker has not answered yet.
   std::size_t unanswered_ = 0;
   core::cluster::DiskList disks_;
-  /// What the running updates bring. Such a disk may leave again before `disks_` has it.
+  /// The disks that running updates are adding. Such a disk may leave again before `disks_` has it.
   core::cluster::DiskList arriving_;
   /// How the last update of the cluster's list ended.
   Status status_;

@@ -92,7 +92,7 @@ Status Roster::join(const pb::Join& request, const caf::strong_actor_ptr& member
   tell(node.peer, messages::Connect<messages::RemoteNode>{
                       caf::actor_cast<messages::RemoteNode>(membership), link, leader_.handle()});
 
-  // Later, what a node remembers is older than what this leader knows.
+  // Only a new leader takes absences from its nodes. After that, it knows more than they do.
   if (leader_.now() < *leads_since_ + 2 * member_->timeout) {
     for (const auto& absent : messages::unpack<Absences::Entry>(request.absent())) {
       if (nodes_.contains(absent.node)) continue;
@@ -150,7 +150,7 @@ void Roster::lost(std::uint64_t link, bool was_silent) {
   const auto found = by_link_.find(link);
   if (found == by_link_.end()) return;
   const NodeId id = found->second;
-  // A link that was closed may have a successor by now.
+  // After a link was closed, the node may have opened another already, which must stay open.
   if (was_silent || id == member_->profile.id)
     tell(membership_, messages::CloseLinks{nodes_.at(id).address});
   if (!nodes_.at(id).is_admin_client) {

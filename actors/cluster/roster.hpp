@@ -103,7 +103,7 @@ class Roster {
   core::cluster::Absences absences_;
   /// See `pb::Roster`.
   std::vector<NodeId> departed_;
-  /// Nothing while this node does not lead.
+  /// Empty while this node does not lead.
   std::optional<core::Time> leads_since_;
   core::Time next_roster_;
   bool is_roster_due_ = false;

@@ -9,7 +9,7 @@ using core::cluster::Absences;
 using core::cluster::Leadership;
 using State = messages::Linked::State;
 
-/// How long a new leader waits for the nodes of the last.
+/// A new leader waits this many times `timeouts.peer` for the nodes of the last one.
 constexpr int timeouts_to_rejoin = 5;
 constexpr Duration first_retry_pause = std::chrono::milliseconds(5);
 /// A shutdown waits this long for the leader to hear of it.
@@ -50,7 +50,8 @@ State Uplink::state() const {
   return link_ != 0 ? State::joined : State::lost;
 }
 
-/// A leader renews its claim at every beat. A node that has joined one only looks now and then.
+/// A leader renews its claim at every beat. A node that has joined polls the election only once in
+/// each `timeouts.peer`.
 void Uplink::beat() {
   if (is_departing_) return;
   if (!has_joined_ || leadership_->is_mine || ++beats_ % beats_per_timeout == 0) elect();

@@ -77,7 +77,7 @@ class Uplink {
   std::size_t candidate_ = 0;
   bool is_electing_ = false;
   bool is_connecting_ = false;
-  /// From when Join is sent, or else 0.
+  /// The id of the link, from when `Join` is sent. It is 0 without a link.
   std::uint64_t link_ = 0;
   caf::node_id leader_node_;
   /// For messages: "the leader at ADDRESS".
@@ -88,14 +88,15 @@ class Uplink {
   Status failure_{Code::unreachable, "no leader has answered"};
   Duration retry_pause_;
   std::uint64_t beats_ = 0;
-  /// When the last leader was lost, until the operator has been told.
+  /// When the last leader was lost. It is cleared once the operator has been warned.
   std::optional<core::Time> alone_since_;
   bool has_warned_ = false;
   std::set<NodeId> present_;
   core::cluster::Absences absences_;
-  /// Those that were present when the link was lost. Their absence begins under the next leader.
+  /// The nodes that were present when the link was lost, and how long the next leader should wait
+  /// for each.
   std::map<NodeId, Duration> unheard_;
-  /// This node's copy, which it takes to the next leader.
+  /// This node's copy of the list of disks, which it takes to the next leader.
   core::cluster::DiskList disks_;
   core::Waiters waiters_;
 };

@@ -5,7 +5,6 @@
 
 #include <fmt/format.h>
 
-#include "actors/base/spawning.hpp"
 #include "core/pool/budget.hpp"
 
 namespace kvactor::actors {
@@ -212,7 +211,6 @@ std::shared_ptr<const std::function<void()>> start_transfer(TransferRequest requ
   };
   // Nothing may throw once the actor runs, so this is allocated first.
   auto stopper = std::make_shared<std::function<void()>>(Stopper{request.keep_alive, {}});
-  const Spawning spawning;
   caf::actor_system& system = *request.route->system;
   stopper->target<Stopper>()->transfer =
       spawn<Transfer>(system, Placement::scheduler, std::move(request), std::move(after));

@@ -75,8 +75,8 @@ Duration default_timeout(const Timeouts& timeouts, OperationKind kind) {
   return kind == flush ? timeouts.flush : timeouts.save;
 }
 
-/// The frame of every call: `submit(Call&)` checks the rest, and any failure, thrown or returned,
-/// becomes a completed operation of `blocks` blocks.
+/// What every call shares. `submit(Call&)` checks the remaining arguments, and any failure, thrown
+/// or returned, becomes a completed operation of `blocks` blocks.
 template <class T, class Submit>
 OperationHandle call(const std::shared_ptr<CacheState>& cache, const Options& options,
                      OperationKind kind, std::size_t blocks, Submit submit) noexcept {

@@ -57,7 +57,7 @@ class CacheOperation : public OperationState {
 
   void complete_with(Result<T> result) { complete(std::make_shared<Result<T>>(std::move(result))); }
 
-  /// Requires a pass.
+  /// Requires a `KeepAlive`.
   [[nodiscard]] const actors::Route& route() const { return *cache_->route; }
 
   [[nodiscard]] pb::Context request_context() const {
@@ -89,7 +89,8 @@ class CacheOperation : public OperationState {
   }
 
   /// Calls `then` once the disk has made removals durable, and `with_spills` saves too. A disk may
-  /// never answer, so an operation that is stopped takes its request back, and with it its pass.
+  /// never answer, so an operation that is stopped withdraws its request, which frees its
+  /// `KeepAlive`.
   template <class Then>
   void once_durable(const core::KeepAlive& keep_alive, bool with_spills, Then then) {
     if (!route().has_disk) {

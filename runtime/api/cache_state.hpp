@@ -26,7 +26,7 @@ class Correlator;
 /// What is behind a `Cache`. It may outlive its runtime, so it holds no actor.
 struct CacheState {
   std::shared_ptr<Gate> gate;
-  /// Valid only for the holder of a pass.
+  /// Valid only while a `KeepAlive` is held.
   const actors::Route* route = nullptr;
   /// The epoch that an operation called now belongs to. All handles of one cache share it.
   std::shared_ptr<std::atomic<std::uint64_t>> epoch;
@@ -49,7 +49,7 @@ struct CacheState {
   std::shared_ptr<const actors::Providers> providers{};
 };
 
-/// What is behind a `WriteSession`. Its end is the owner's death, and closes the session.
+/// What is behind a `WriteSession`. Its destructor aborts the session, if that is still open.
 struct SessionState {
   SessionState(std::shared_ptr<CacheState> owner, std::shared_ptr<const core::Selection> blocks);
   /// For a session that another handle has begun.

@@ -16,7 +16,7 @@ inline Status status_of_exception() noexcept {
   try {
     throw;
   } catch (const std::bad_alloc&) {
-    // Short enough to need no memory.
+    // The message is short enough to be stored without an allocation.
     return {Code::out_of_resources, "out of memory"};
   } catch (const std::system_error& error) {
     return {Code::out_of_resources, error.what()};

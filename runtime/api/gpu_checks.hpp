@@ -11,7 +11,7 @@ namespace kvactor::detail {
 /// The caller's GPU work that a transfer must let pass before it touches any buffer.
 struct Fence {
   core::GpuEvents events;
-  /// Whose copy stream watches them.
+  /// The GPU whose copy stream watches the events.
   std::int16_t gpu = 0;
 };
 

@@ -11,7 +11,7 @@
 namespace kvactor {
 namespace {
 
-/// The frame of a call that needs a node of this process.
+/// What the calls share that need a node of this process.
 template <class Call>
 auto with(const std::shared_ptr<detail::Node>& node, Call call) noexcept -> decltype(call()) {
   return detail::without_exceptions([&]() -> decltype(call()) {

@@ -63,7 +63,7 @@ CacheTable::Opened CacheTable::add(const Request& request) {
     const bool has_blocks = !held.parts.empty();
     const bool is_blank = held.epoch.counter == 0 && held.mark.count == 0 && !has_blocks;
     if (is_blank) holdings_.erase(identity);
-    // At its limit a node adds no cache, and would never find out.
+    // Unused caches are found when one is added, which a node at its limit would never do.
     if (request.room) report_unused();
     return {.status = std::move(status), .has_blocks = has_blocks};
   }
@@ -98,8 +98,8 @@ CacheTable::Opened CacheTable::use(Entry& entry, bool is_for_caller) {
   return {{}, &entry.cache, std::move(token)};
 }
 
-/// A handle may be destroyed on any thread, at any time, so it tells nobody. That a cache is unused
-/// matters only when another is to be added, and is found out then.
+/// A handle may be destroyed on any thread at any time, so its destructor sends no message. Unused
+/// caches matter only when another is to be added, and this finds them then.
 void CacheTable::report_unused() {
   for (auto& [identity, entry] : open_) {
     if (!entry.is_used || !entry.use.expired() || entry.cache.events->is_wanted()) continue;

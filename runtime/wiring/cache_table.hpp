@@ -34,7 +34,7 @@ class CacheTable {
   struct Request {
     Key identity;
     std::vector<std::uint64_t> part_bytes;
-    /// Otherwise another node has named it.
+    /// False if the cache is opened because the leader has offered it.
     bool is_for_caller = true;
     /// Whether the pool and the disk are large enough for its blocks.
     Status room;
@@ -65,14 +65,14 @@ class CacheTable {
   std::vector<core::CacheId> ids();
   /// Ends every subscription, now and from now on.
   void end_subscriptions();
-  /// Tells the caches' actors to end, once no pass is left.
+  /// Tells the caches' actors to end. Requires that no `KeepAlive` is left.
   void stop();
 
  private:
   struct Entry {
     Cache cache;
     std::weak_ptr<void> use{};
-    /// What the cluster was told last.
+    /// Whether the cluster was last told that the cache is in use.
     bool is_used = false;
   };
 

@@ -76,7 +76,7 @@ Result<std::unique_ptr<ClusterActors>> ClusterActors::start(
 ClusterActors::~ClusterActors() {
   if (!member) return;
 
-  // It ends the unmapper in turn.
+  // The membership actor ends the unmapper.
   actors::tell_to_exit(membership);
   actors::tell_to_exit(lender);
   actors::tell_to_exit(member->leader);

@@ -22,9 +22,9 @@
 namespace kvactor::detail {
 namespace {
 
-constexpr Duration shutdown_patience = std::chrono::seconds(2);
+constexpr Duration shutdown_timeout = std::chrono::seconds(2);
 /// Setting a stream up may wait for whatever the GPU is running.
-constexpr Duration gpu_stream_patience = std::chrono::minutes(1);
+constexpr Duration gpu_stream_timeout = std::chrono::minutes(1);
 
 std::uint64_t random_id() {
   std::random_device random;
@@ -117,7 +117,7 @@ Node::Node(const config::Settings& settings, const StandIns& stand_ins,
 }
 
 void Node::set_up_spans(std::function<core::Time()> now) {
-  // Weak, since the log may outlast the node, and a timer must not keep either.
+  // These are weak, since the span log may outlast the node, and a timer must keep neither alive.
   const auto drain = [gate = std::weak_ptr(gate_), spans = std::weak_ptr(counters_->spans)] {
     const std::shared_ptr<Gate> alive = gate.lock();
     if (core::KeepAlive keep_alive = alive ? alive->enter() : nullptr)
@@ -155,9 +155,9 @@ Status Node::start_actors(StandIns stand_ins, std::shared_ptr<core::PoolMemory> 
                               std::move(stand_ins.extra_sources)});
 }
 
-Status Node::await_leader(Duration patience) {
-  return await(patience + shutdown_patience,
-               [&](auto then) { node_actors_->await_leader(patience, std::move(then)); });
+Status Node::await_leader(Duration timeout) {
+  return await(timeout + shutdown_timeout,
+               [&](auto then) { node_actors_->await_leader(timeout, std::move(then)); });
 }
 
 Status Node::join_cluster() {
@@ -229,7 +229,8 @@ Result<std::shared_ptr<CacheState>> Node::open_state(const CacheSpec& spec) {
   if (!opened->status) return opened->status;
   const CacheTable::Cache& cache = *opened->cache;
   if (settings_.cluster.is_set()) {
-    // Until then a match may only miss more than it need.
+    // Until the blocks are announced, a match may miss some that the cluster has. It is never
+    // wrong.
     (void)await(settings_.timeouts.peer,
                 [&](auto then) { node_actors_->await_blocks(cache.route, std::move(then)); });
   }
@@ -240,7 +241,7 @@ Result<std::shared_ptr<CacheState>> Node::open_state(const CacheSpec& spec) {
 }
 
 Status Node::prepare_gpu(std::int16_t gpu) {
-  // Each step takes a pass of its own, so that a shutdown does not wait for all the pinning.
+  // Each step takes its own `KeepAlive`, so that a shutdown does not wait for all the pinning.
   const auto with_gpus = [this, gpu](const std::function<Status(core::Gpus&)>& step) -> Status {
     const core::KeepAlive keep_alive = gate_->enter();
     if (!keep_alive) return core::explained(Code::shut_down);
@@ -252,7 +253,7 @@ Status Node::prepare_gpu(std::int16_t gpu) {
   Status status = with_gpus([](core::Gpus& /*gpus*/) { return Status(); });
   for (const core::Direction direction : {core::Direction::load, core::Direction::save}) {
     if (!status) return status;
-    status = await(gpu_stream_patience, [&](auto then) {
+    status = await(gpu_stream_timeout, [&](auto then) {
       node_actors_->prepare_gpu_stream(gpu, direction, std::move(then));
     });
   }
@@ -279,10 +280,10 @@ Status Node::flush_all(Duration timeout) {
 }
 
 Status Node::forget_disk(const std::string& place) {
-  const Duration patience = settings_.timeouts.join;
-  auto request = messages::make<pb::Forget>(messages::context_for(patience));
+  const Duration timeout = settings_.timeouts.join;
+  auto request = messages::make<pb::Forget>(messages::context_for(timeout));
   request.set_place(place);
-  return await(patience + shutdown_patience,
+  return await(timeout + shutdown_timeout,
                [&](auto then) { node_actors_->forget_disk(std::move(request), std::move(then)); });
 }
 
@@ -320,7 +321,7 @@ pb::Metrics Node::metrics() const {
 Result<pb::Metrics> Node::poll_metrics(Duration timeout) {
   if (!settings_.cluster.is_set()) return metrics();
   const auto all = std::make_shared<pb::Metrics>();
-  const Status status = await(timeout + shutdown_patience, [&](auto then) {
+  const Status status = await(timeout + shutdown_timeout, [&](auto then) {
     node_actors_->poll(messages::make<pb::Poll>(messages::context_for(timeout)),
                        [all, then](const pb::Polled& answer) {
                          const bool is_read = all->ParseFromString(answer.metrics());
@@ -333,7 +334,7 @@ Result<pb::Metrics> Node::poll_metrics(Duration timeout) {
 
 void Node::shutdown() {
   correlator_->close();
-  // First, since that also ends every wait for another node.
+  // The node leaves its cluster first, since that also ends every wait for another node.
   if (core::KeepAlive keep_alive = gate_->enter(); keep_alive && !is_departing_.exchange(true)) {
     if (counters_->spans->is_on()) drain_spans(*gate_, keep_alive, counters_->spans);
     node_actors_->depart(std::move(keep_alive));
@@ -345,7 +346,7 @@ void Node::shutdown() {
 
 bool Node::join() {
   const std::lock_guard lock(shutdown_mutex_);
-  if (!give_up_at_) give_up_at_ = gate_->now() + shutdown_patience;
+  if (!give_up_at_) give_up_at_ = gate_->now() + shutdown_timeout;
   if (joined_ || !gate_->wait_until_drained(*give_up_at_)) return false;
   std::unique_lock pool_lock(pool_released_->mutex);
   if (!gate_->wait(pool_lock, pool_released_->changed, *give_up_at_,

@@ -89,7 +89,7 @@ class Node {
                                       const std::string& trace_id);
   Status prepare_gpu(std::int16_t gpu);
   /// Requires a cluster. A failure says why there is none.
-  Status await_leader(Duration patience);
+  Status await_leader(Duration timeout);
   /// Requires a cluster. Its removals no longer wait for the disk at HOST:PATH.
   Status forget_disk(const std::string& place);
   [[nodiscard]] Statistics statistics() const;
@@ -105,7 +105,7 @@ class Node {
 
   [[nodiscard]] const config::Settings& settings() const { return settings_; }
   [[nodiscard]] Gate& gate() const { return *gate_; }
-  /// Valid only for the holder of a pass.
+  /// Valid only while a `KeepAlive` is held.
   [[nodiscard]] NodeActors& node_actors() const { return *node_actors_; }
 
  private:

@@ -24,7 +24,7 @@
 namespace kvactor::detail {
 namespace {
 
-/// Half of what a shutdown waits in all.
+/// This is half of the time that a shutdown waits in all.
 constexpr Duration disk_close_timeout = std::chrono::seconds(1);
 
 template <class Handle>
@@ -158,7 +158,6 @@ messages::GpuStreamActor NodeActors::gpu_stream(std::int16_t gpu, core::Directio
   const std::lock_guard lock(gpu_streams_mutex_);
   messages::GpuStreamActor& stream = gpu_streams_[{gpu, direction}];
   if (stream) return stream;
-  const actors::Spawning spawning;
   const backends::SignalsBlocked blocked;
   if (!pool_pinner_) {
     pool_pinner_ = actors::spawn_pool_pinner(*system_, placement(), gpus_);
@@ -175,7 +174,6 @@ messages::DirectQueueActor NodeActors::direct_queue(std::int16_t gpu) {
   const std::lock_guard lock(gpu_streams_mutex_);
   messages::DirectQueueActor& queue = direct_queues_[gpu];
   if (queue) return queue;
-  const actors::Spawning spawning;
   const backends::SignalsBlocked blocked;
   std::vector<messages::DirectReaderActor> readers;
   for (auto& device : gpus_->open_direct_readers(gpu, *direct_)) {
@@ -225,7 +223,6 @@ void NodeActors::open_offered(const Key& identity, const std::vector<std::uint64
 CacheTable::Cache NodeActors::make_cache(const Key& identity,
                                          const std::vector<std::uint64_t>& part_bytes,
                                          core::CacheId id, core::disk::Holdings& held) {
-  const actors::Spawning spawning;
   const std::size_t parts = part_bytes.size();
   std::erase_if(held.parts, [parts](const core::Written& each) { return each.part >= parts; });
   auto events = std::make_shared<core::EventFeed>();
@@ -286,7 +283,6 @@ void NodeActors::ask_service(pb::Serve request,
 NodeActors::Post NodeActors::add_worker(const char* name) {
   const std::lock_guard lock(workers_mutex_);
   const backends::SignalsBlocked blocked;
-  const actors::Spawning spawning;
   workers_.push_back(actors::spawn_worker(*system_, placement(), name));
   return [worker = workers_.back()](std::function<void()> call) {
     actors::tell(worker, messages::BlockingCall{std::move(call)});
@@ -301,8 +297,8 @@ void NodeActors::forget_disk(pb::Forget request, Then then) const {
   ask_for_status(cluster_->member->leader, std::move(request), std::move(then));
 }
 
-void NodeActors::await_leader(Duration patience, Then then) const {
-  ask_for_status(cluster_->membership, messages::AwaitLeader{patience}, std::move(then));
+void NodeActors::await_leader(Duration timeout, Then then) const {
+  ask_for_status(cluster_->membership, messages::AwaitLeader{timeout}, std::move(then));
 }
 
 void NodeActors::await_blocks(const actors::Route& route, Then then) const {
@@ -344,7 +340,8 @@ void NodeActors::stop() {
   dismiss(timer_);
   actors::tell_to_exit(
       caf::actor_cast<messages::TickingActor>(std::exchange(pool_warmer_, nullptr)));
-  // Unpinning may wait for every kernel of the host's. In this order it is left to the pinner.
+  // Unpinning may wait for all of the engine's kernels. With the GPUs released first, the pinner is
+  // their last owner, and unpins on its own thread.
   gpus_ = nullptr;
   dismiss(pool_pinner_);
   memory_ = nullptr;

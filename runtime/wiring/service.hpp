@@ -13,7 +13,7 @@ class Service {
   virtual ~Service() = default;
 
   /// Called once, while the node starts. The node ends the actor. Work that may never end needs a
-  /// pass, so that shutdown does not wait for its thread.
+  /// `KeepAlive`, so that shutdown does not wait for its thread.
   virtual messages::ServiceActor spawn(caf::actor_system& system, actors::Placement placement,
                                        std::shared_ptr<Gate> gate) = 0;
 };
