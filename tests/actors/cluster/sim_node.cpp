@@ -124,12 +124,12 @@ void SimCluster::SimNode::kill() {
 }
 
 std::string SimCluster::SimNode::leaks() {
-  const core::PoolUsage pool = measure();
-  const std::size_t slabs = pool.entries == 0 ? pool.slabs - pool.free_slabs : 0;
+  const core::PoolUsage held = measure();
+  const std::size_t slabs = held.entries == 0 ? held.slabs - held.free_slabs : 0;
   const detail::Gate::Usage gate = node->gate().usage();
-  if (pool.leases + slabs + gate.operations + gate.bytes + gate.keep_alives == 0) return {};
+  if (held.leases + slabs + gate.operations + gate.bytes + gate.keep_alives == 0) return {};
   return fmt::format("node {}: {} leases, {} slabs, {} operations, {} bytes, {} passes; ",
-                     address(), pool.leases, slabs, gate.operations, gate.bytes, gate.keep_alives);
+                     address(), held.leases, slabs, gate.operations, gate.bytes, gate.keep_alives);
 }
 
 Backlog SimCluster::SimNode::backlog() {
