@@ -1,7 +1,7 @@
 kvactor_library(app
   SOURCES
     engine/engine_memory.cpp
-    output/figures.cpp output/progress.cpp output/table.cpp
+    output/figures.cpp output/progress.cpp
     process/child.cpp process/loopback.cpp process/resources.cpp
   LINK kvactor_core fmt::fmt)
 

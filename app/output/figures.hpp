@@ -1,9 +1,11 @@
 #pragma once
 
-// Numbers for people to read, the same in every locale.
+// Numbers and tables for people to read, the same in every locale.
 
 #include <cstdint>
 #include <string>
+#include <string_view>
+#include <vector>
 
 namespace kvactor::app {
 
@@ -18,5 +20,10 @@ std::string rounded_size(std::uint64_t size_bytes);
 
 /// "38.2 us", "1.20 ms" or "4.31 s".
 std::string rounded_time(double seconds);
+
+using Cells = std::vector<std::string>;
+
+/// Lays the lines out in columns. `alignments` has a '<' or a '>' for each column.
+std::string table(std::string_view alignments, const std::vector<Cells>& lines);
 
 }  // namespace kvactor::app

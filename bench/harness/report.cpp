@@ -3,15 +3,14 @@
 #include <vector>
 
 #include <fmt/format.h>
-#include <nlohmann/json.hpp>
 
 #include "app/output/figures.hpp"
-#include "app/output/table.hpp"
+#include "app/output/json_line.hpp"
 
 namespace kvactor::bench {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using app::Json;
 
 app::Cells row_cells(const Row& row) {
   app::Cells cells{
@@ -56,7 +55,7 @@ std::string report_text(double scale, std::span<const Row> rows) {
 std::string report_json(std::string_view name, double scale, std::span<const Row> rows) {
   Json json{{"benchmark", name}, {"scale", scale}, {"rows", Json::array()}};
   for (const Row& row : rows) json["rows"].push_back(row_json(row));
-  return json.dump() + "\n";
+  return app::json_line(json);
 }
 
 }  // namespace kvactor::bench

@@ -1,9 +1,8 @@
-#include "cli/commands/config_command.hpp"
-
 #include <cstdio>
 
 #include <fmt/core.h>
 
+#include "cli/commands/commands.hpp"
 #include "runtime/config/fields.hpp"
 #include "runtime/config/settings.hpp"
 

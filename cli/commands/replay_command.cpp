@@ -1,5 +1,3 @@
-#include "cli/commands/replay_command.hpp"
-
 #include <filesystem>
 #include <stdexcept>
 
@@ -9,11 +7,11 @@
 #include "app/output/figures.hpp"
 #include "app/output/progress.hpp"
 #include "app/process/resources.hpp"
-#include "cli/output/replay_report.hpp"
+#include "cli/commands/commands.hpp"
+#include "cli/output/reports.hpp"
 #include "cli/output/span_file.hpp"
 #include "cli/replay/chat_workload.hpp"
 #include "cli/replay/replay.hpp"
-#include "cli/replay/replay_nodes.hpp"
 #include "cli/replay/trace_file.hpp"
 
 namespace kvactor::cli {

@@ -1,5 +1,3 @@
-#include "cli/commands/sweep_command.hpp"
-
 #include <cerrno>
 #include <filesystem>
 #include <fstream>
@@ -8,7 +6,8 @@
 #include <fmt/format.h>
 
 #include "app/input/bad_input.hpp"
-#include "cli/output/sweep_report.hpp"
+#include "cli/commands/commands.hpp"
+#include "cli/output/reports.hpp"
 #include "cli/replay/replay_setup.hpp"
 #include "cli/replay/trace_file.hpp"
 

@@ -1,17 +1,15 @@
-#include "cli/output/replay_report.hpp"
-
 #include <vector>
 
 #include <fmt/format.h>
-#include <nlohmann/json.hpp>
 
 #include "app/output/figures.hpp"
-#include "app/output/table.hpp"
+#include "app/output/json_line.hpp"
+#include "cli/output/reports.hpp"
 
 namespace kvactor::cli {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using app::Json;
 
 app::Cells call_cells(const char* name, const CallStats& calls) {
   app::Cells cells{name, app::grouped(calls.seconds.size())};
@@ -88,7 +86,7 @@ std::string replay_json(const ReplayStats& stats) {
                   {"match", calls_json(stats.matches)},
                   {"load", calls_json(stats.loads)},
                   {"save", calls_json(stats.saves)}};
-  return json.dump() + "\n";
+  return app::json_line(json);
 }
 
 }  // namespace kvactor::cli

@@ -4,17 +4,16 @@
 #include <array>
 
 #include <fmt/format.h>
-#include <nlohmann/json.hpp>
 
 #include "app/output/figures.hpp"
-#include "app/output/table.hpp"
+#include "app/output/json_line.hpp"
 #include "core/observe/log.hpp"
 #include "runtime/observe/metrics.hpp"
 
 namespace kvactor::cli {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using app::Json;
 using Node = ClusterView::Node;
 
 constexpr std::array tiers{"memory", "disk", "peer"};
@@ -173,7 +172,7 @@ std::string status_json(const ClusterView& view) {
                               {"loaded_blocks", cache.loaded},
                               {"saved_blocks", cache.saved}});
   }
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+  return app::json_line(json);
 }
 
 }  // namespace kvactor::cli

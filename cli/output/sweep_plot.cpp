@@ -6,7 +6,7 @@
 #include <fmt/format.h>
 
 #include "app/output/figures.hpp"
-#include "cli/output/sweep_report.hpp"
+#include "cli/output/reports.hpp"
 #include "cli/output/xml_text.hpp"
 
 namespace kvactor::cli {

@@ -1,19 +1,17 @@
-#include "cli/output/sweep_report.hpp"
-
 #include <algorithm>
 #include <span>
 #include <vector>
 
 #include <fmt/format.h>
-#include <nlohmann/json.hpp>
 
 #include "app/output/figures.hpp"
-#include "app/output/table.hpp"
+#include "app/output/json_line.hpp"
+#include "cli/output/reports.hpp"
 
 namespace kvactor::cli {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using app::Json;
 
 /// For each policy, the least of the capacities that gets it nine tenths of the possible hits.
 std::string enough_room_text(const Sweep& sweep) {
@@ -72,7 +70,7 @@ std::string sweep_json(const Sweep& sweep) {
     }
     json["rows"].push_back(row);
   }
-  return json.dump() + "\n";
+  return app::json_line(json);
 }
 
 }  // namespace kvactor::cli

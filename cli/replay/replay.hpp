@@ -57,4 +57,9 @@ ReplayStats replay(const Trace& trace, const ReplayTarget& target, std::size_t s
 /// Names all requests of the trace in order, and shows the progress on stderr.
 NextRequest every_request(const Trace& trace, app::Progress& progress);
 
+/// Plays the trace on `options.nodes` processes of one cluster, which take the requests in turn,
+/// and adds up their statistics. It forks, so no runtime may have started. Throws if a node fails.
+/// It adds their spans to `events`.
+ReplayStats replay_on_nodes(const Trace& trace, const ReplayOptions& options, std::string& events);
+
 }  // namespace kvactor::cli

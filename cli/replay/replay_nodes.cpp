@@ -1,15 +1,15 @@
-#include "cli/replay/replay_nodes.hpp"
-
 #include <deque>
 #include <filesystem>
 #include <type_traits>
 
 #include <fmt/format.h>
+#include <nlohmann/json.hpp>
 #include <unistd.h>
 
 #include "app/process/child.hpp"
 #include "app/process/scratch_folder.hpp"
 #include "cli/output/span_file.hpp"
+#include "cli/replay/replay.hpp"
 
 // A node says that it is free with an empty message. It is answered with a request's index, or with
 // an empty message at the end. Then it sends its statistics, and its spans when it is asked. It
@@ -18,16 +18,14 @@
 namespace kvactor::cli {
 namespace {
 
-/// Calls `visit` with each field that adds up over nodes.
+/// Calls `visit` with each field of the report that adds up over nodes.
 template <class Visit>
 void for_each_sum(ReplayStats& stats, Visit visit) {
   Statistics::Disk& disk = stats.disk;
   for (std::uint64_t* count :
        {&stats.requests, &stats.blocks, &stats.hit_blocks, &stats.disk_hit_blocks,
         &stats.peer_hit_blocks, &stats.wrong_blocks, &stats.no_space_blocks, &disk.used_bytes,
-        &disk.read_bytes, &disk.gds_read_bytes, &disk.written_bytes, &disk.spills_waiting,
-        &disk.spills_written, &disk.spills_failed, &disk.spills_dropped, &disk.checksum_failures,
-        &disk.io_errors}) {
+        &disk.spills_written, &disk.spills_failed, &disk.spills_dropped}) {
     visit(*count);
   }
   visit(disk.uses_io_uring);
@@ -38,41 +36,23 @@ void for_each_sum(ReplayStats& stats, Visit visit) {
   }
 }
 
-template <class T>
-std::string bytes_of(T value) {
-  return {reinterpret_cast<const char*>(&value), sizeof value};
-}
-
-template <class T>
-T take(std::string_view& bytes) {
-  T value{};
-  bytes.remove_prefix(bytes.copy(reinterpret_cast<char*>(&value), sizeof value));
-  return value;
-}
-
 std::string encode(ReplayStats stats) {
-  std::string bytes;
-  for_each_sum(stats, [&]<class T>(const T& field) {
-    if constexpr (std::is_same_v<T, app::Samples>) {
-      bytes += bytes_of(field.size());
-      for (const double sample : field) bytes += bytes_of(sample);
-    } else {
-      bytes += bytes_of(field);
-    }
-  });
-  return bytes;
+  nlohmann::json fields;
+  for_each_sum(stats, [&](const auto& field) { fields.push_back(field); });
+  return fields.dump();
 }
 
-void add_encoded(ReplayStats& total, std::string_view bytes) {
+void add_encoded(ReplayStats& total, std::string_view encoded) {
+  const auto fields = nlohmann::json::parse(encoded);
+  auto next = fields.begin();
   for_each_sum(total, [&]<class T>(T& field) {
+    const T more = *next++;
     if constexpr (std::is_same_v<T, app::Samples>) {
-      for (auto left = take<std::size_t>(bytes); left > 0; --left) {
-        field.push_back(take<double>(bytes));
-      }
+      field.insert(field.end(), more.begin(), more.end());
     } else if constexpr (std::is_same_v<T, bool>) {
-      field |= take<bool>(bytes);
+      field |= more;
     } else {
-      field += take<T>(bytes);
+      field += more;
     }
   });
 }
@@ -94,8 +74,7 @@ void run_node(const Trace& trace, const config::Settings& settings, const Replay
     parent.send({});
     const std::string turn = parent.receive().value_or("");
     if (turn.empty()) return std::nullopt;
-    std::string_view bytes = turn;
-    return take<std::size_t>(bytes);
+    return std::stoul(turn);
   };
   parent.send(encode(replay(trace, target, options.segments, next)));
   if (parent.receive()) parent.send(events_of(*target.runtime.stop_tracing()));
@@ -108,7 +87,7 @@ ReplayStats replay_round_robin(const Trace& trace, std::deque<app::Child>& nodes
   const NextRequest next = every_request(trace, progress);
   while (const auto request = next()) {
     app::Child& node = nodes[*request % nodes.size()];
-    node.send(bytes_of(*request));
+    node.send(std::to_string(*request));
     node.receive();
   }
   ReplayStats total;

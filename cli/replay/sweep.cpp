@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include <absl/strings/str_split.h>
 #include <fmt/format.h>
 
 #include "app/input/bad_input.hpp"
@@ -35,11 +36,11 @@ std::vector<std::uint64_t> default_capacities(std::uint64_t distinct_blocks) {
 
 }  // namespace
 
-std::vector<std::uint64_t> parse_capacities(std::string_view list) {
+std::vector<std::uint64_t> parse_capacities(const std::string& list) {
+  const std::vector<std::string> items = absl::StrSplit(list, ',');
   std::vector<std::uint64_t> capacities;
-  for (std::size_t start = 0; start <= list.size();) {
-    const std::size_t end = std::min(list.find(',', start), list.size());
-    const auto blocks = config::parse_count(list.substr(start, end - start));
+  for (const std::string& item : items) {
+    const auto blocks = config::parse_count(item);
     if (!blocks) throw app::BadInput(fmt::format("--capacities: {}", blocks.message()));
     // A pool has no more entries than it has ids.
     if (*blocks == 0 || *blocks > core::no_entry) {
@@ -47,7 +48,6 @@ std::vector<std::uint64_t> parse_capacities(std::string_view list) {
                                       app::grouped(core::no_entry)));
     }
     capacities.push_back(*blocks);
-    start = end + 1;
   }
   if (capacities.size() > most_capacities) {
     throw app::BadInput(fmt::format("--capacities: more than the limit of {}", most_capacities));

@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "cli/replay/trace.hpp"
@@ -41,7 +40,7 @@ struct Sweep {
 };
 
 /// Reads "1000,5000". Throws `BadInput`.
-std::vector<std::uint64_t> parse_capacities(std::string_view list);
+std::vector<std::uint64_t> parse_capacities(const std::string& list);
 
 /// `block_bytes` only converts the capacities to bytes for the report. It changes no hit.
 Sweep sweep(const Trace& trace, std::vector<std::uint64_t> capacities_blocks,

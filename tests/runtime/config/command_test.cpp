@@ -6,7 +6,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "cli/commands/config_command.hpp"
+#include "cli/commands/commands.hpp"
 #include "tests/runtime/config/scratch.hpp"
 
 namespace kvactor::test {

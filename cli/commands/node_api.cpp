@@ -1,4 +1,4 @@
-#include "cli/serve/node_api.hpp"
+#include "cli/commands/node_api.hpp"
 
 #include "runtime/observe/metrics.hpp"
 #include "runtime/wiring/node.hpp"

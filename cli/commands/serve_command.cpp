@@ -1,17 +1,18 @@
-#include "cli/serve/serve_command.hpp"
-
 #include <csignal>
 #include <cstdio>
 #include <string_view>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <pthread.h>
 
 #include "app/http/server.hpp"
 #include "app/input/configuration.hpp"
+#include "app/output/figures.hpp"
+#include "app/output/json_line.hpp"
+#include "cli/commands/commands.hpp"
+#include "cli/commands/node_api.hpp"
 #include "cli/output/span_file.hpp"
-#include "cli/serve/node_api.hpp"
-#include "cli/serve/ready_line.hpp"
 #include "runtime/config/kinds.hpp"
 #include "runtime/config/quantities.hpp"
 #include "runtime/wiring/node.hpp"
@@ -76,6 +77,53 @@ std::optional<app::FileStorage> checked_file_storage(const ServeOptions& options
 std::string_view role_in(const Statistics::Cluster& cluster) {
   if (cluster.is_leader) return "leader";
   return cluster.has_leader ? "follower" : "alone";
+}
+
+/// What the line that `serve` prints once it has started reports, beside the settings.
+struct Ready {
+  std::string_view role;
+  std::optional<std::string> http;
+  std::optional<app::FileStorage> files;
+};
+
+template <class T>
+app::Json or_null(const std::optional<T>& value) {
+  return value ? app::Json(*value) : app::Json();
+}
+
+std::string ready_text(const Ready& ready, const config::Settings& settings) {
+  const config::Settings::Cluster& cluster = settings.cluster;
+  std::string text = fmt::format("ready: {}", ready.role);
+  if (cluster.name) text += ", cluster " + *cluster.name;
+  if (cluster.listen) text += ", listen " + *cluster.listen;
+  if (cluster.leader) text += ", leader " + *cluster.leader;
+  if (cluster.etcd) text += fmt::format(", etcd {}", fmt::join(*cluster.etcd, ","));
+  if (ready.http) text += ", http " + *ready.http;
+  if (ready.files) {
+    text += fmt::format(", files {} in {}", app::rounded_size(ready.files->size_bytes),
+                        ready.files->folder);
+  }
+  text += ", memory " + app::rounded_size(settings.memory.size_bytes);
+  if (!settings.disk.path) return text + ", no disk\n";
+  return text + fmt::format(", disk {} in {}\n",
+                            app::rounded_size(settings.disk.size_bytes.value_or(0)),
+                            *settings.disk.path);
+}
+
+std::string ready_json(const Ready& ready, const config::Settings& settings) {
+  const config::Settings::Disk& disk = settings.disk;
+  return app::json_line(
+      {{"role", ready.role},
+       {"name", or_null(settings.cluster.name)},
+       {"listen", or_null(settings.cluster.listen)},
+       {"leader", or_null(settings.cluster.leader)},
+       {"etcd", or_null(settings.cluster.etcd)},
+       {"memory_bytes", settings.memory.size_bytes},
+       {"disk", or_null(disk.path)},
+       {"disk_bytes", disk.size_bytes.value_or(0)},
+       {"http", or_null(ready.http)},
+       {"file_storage", ready.files ? app::Json(ready.files->folder) : app::Json()},
+       {"file_storage_bytes", ready.files ? ready.files->size_bytes : 0}});
 }
 
 }  // namespace
