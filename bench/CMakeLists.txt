@@ -1,17 +1,16 @@
 # All but the parsing of arguments, so that tests can link it.
 kvactor_library(benchmarks
   SOURCES
-    harness/prefix.cpp harness/report.cpp harness/row.cpp harness/setup.cpp
+    harness/prefix.cpp harness/row.cpp harness/setup.cpp
     baselines/fio.cpp baselines/perftest.cpp baselines/redis.cpp baselines/tool.cpp
-    node/copy.cpp node/directory_size.cpp node/disk.cpp node/footprint.cpp node/match.cpp
+    node/copy.cpp node/disk.cpp node/footprint.cpp node/match.cpp
     node/observe.cpp node/overload.cpp node/scale.cpp
-    peer/other_node.cpp peer/peer.cpp peer/peer_loads.cpp
+    peer/other_node.cpp peer/peer.cpp
   LINK kvactor_app kvactor_net kvactor_runtime nlohmann_json::nlohmann_json Threads::Threads)
 
 if(KVACTOR_HAS_CUDA)
   target_sources(kvactor_benchmarks PRIVATE
-    gpu/gpu.cpp gpu/gpu_engine_memory.cpp gpu/gpu_resources.cpp gpu/matrix_kernel.cu
-    gpu/matrix_work.cpp)
+    gpu/gpu.cpp gpu/gpu_engine_memory.cpp gpu/gpu_resources.cpp gpu/matrix_work.cu)
   target_link_libraries(kvactor_benchmarks PRIVATE CUDA::cudart_static)
 else()
   target_sources(kvactor_benchmarks PRIVATE gpu/gpu_absent.cpp)

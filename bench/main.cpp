@@ -10,7 +10,6 @@
 #include "app/input/configuration.hpp"
 #include "app/output/progress.hpp"
 #include "bench/benchmarks.hpp"
-#include "bench/harness/report.hpp"
 #include "tair/bench/client_benchmark.hpp"
 
 namespace kvactor::bench {
@@ -30,33 +29,34 @@ constexpr std::array benchmarks{
 };
 
 struct Arguments {
-  double scale = 1;
-  std::string folder = ".";
+  Context context{.progress = {}, .warn = app::warn};
   bool json = false;
 };
 
-std::vector<Row> measure(const Benchmark& benchmark, const Arguments& arguments) {
+std::vector<Row> measure(const Benchmark& benchmark, Context context) {
   app::Progress progress;
-  return benchmark.run({.scale = arguments.scale,
-                        .progress = [&](std::string_view text) { progress.show(text); },
-                        .warn = app::warn,
-                        .folder = arguments.folder});
+  context.progress = [&](std::string_view text) { progress.show(text); };
+  return benchmark.run(context);
 }
 
 void run(const Benchmark& benchmark, const Arguments& arguments) {
-  const bool is_valid = arguments.scale > 0 && arguments.scale <= 1;
+  const double scale = arguments.context.scale;
+  const bool is_valid = scale > 0 && scale <= 1;
   if (!is_valid) throw app::BadInput("--scale: must be above 0 and at most 1");
   app::checked_settings({});
-  const std::vector<Row> rows = measure(benchmark, arguments);
-  fmt::print("{}", arguments.json ? report_json(benchmark.name, arguments.scale, rows)
-                                  : report_text(arguments.scale, rows));
+  const std::vector<Row> rows = measure(benchmark, arguments.context);
+  fmt::print("{}",
+             arguments.json ? report_json(benchmark.name, scale, rows) : report_text(scale, rows));
 }
 
 void add_arguments(CLI::App& program, Arguments& arguments) {
   app::add_json_flag(program, arguments.json);
-  program.add_option("--scale", arguments.scale, "Run at this share of the full size (default 1)")
+  program
+      .add_option("--scale", arguments.context.scale,
+                  "Run at this share of the full size (default 1)")
       ->type_name("SHARE");
-  program.add_option("--disk", arguments.folder, "Where `disk` makes its files (default: .)")
+  program
+      .add_option("--disk", arguments.context.folder, "Where `disk` makes its files (default: .)")
       ->type_name("DIR")
       ->check(CLI::Validator(CLI::ExistingDirectory).description(""));
   app::require_one_subcommand(program);

@@ -37,10 +37,6 @@ bool run(const std::filesystem::path& folder, std::vector<std::string> arguments
 
 }  // namespace
 
-bool has_fio(const std::filesystem::path& folder) {
-  return run(folder, {"fio", "--version"});
-}
-
 double run_fio(const FioJob& job) {
   const bool reads = job.direction == Direction::load;
   std::vector<std::string> arguments{

@@ -22,8 +22,6 @@ struct FioJob {
   bool uses_huge_pages = false;
 };
 
-bool has_fio(const std::filesystem::path& folder);
-
 /// Returns the seconds that fio reports, which leave out its start-up. Throws if it fails.
 double run_fio(const FioJob& job);
 

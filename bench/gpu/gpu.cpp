@@ -15,7 +15,7 @@
 #include "bench/gpu/gpu_engine_memory.hpp"
 #include "bench/gpu/matrix_work.hpp"
 #include "bench/harness/background.hpp"
-#include "bench/harness/comparison.hpp"
+#include "bench/harness/copy_comparison.hpp"
 #include "bench/harness/setup.hpp"
 #include "bench/harness/shapes.hpp"
 #include "bench/peer/loopback_cluster.hpp"
@@ -93,6 +93,10 @@ class GpuBench {
     return checked([this] { return load(); });
   }
 
+  double copy_by_cache(Direction direction) {
+    return direction == Direction::load ? checked_load() : save();
+  }
+
   double copy_contiguous(Direction direction) {
     const app::Stopwatch watch;
     queue_copy(direction, engine_.bytes(), 0);
@@ -145,48 +149,10 @@ class GpuBench {
   std::vector<std::size_t> pages_;
 };
 
-/// The seconds of every round in one direction.
-struct GpuTimings {
-  app::Samples kvactor;
-  app::Samples contiguous;
-  app::Samples per_segment;
-};
-
-Comparison comparison_of(GpuBench& bench, Direction direction, GpuTimings& timings) {
-  // kvactor runs in the middle, so that it is next to both baselines.
-  Comparison comparison;
-  comparison.add(timings.contiguous,
-                 [&bench, direction] { return bench.copy_contiguous(direction); });
-  comparison.add(timings.kvactor, [&bench, direction] {
-    return direction == Direction::load ? bench.checked_load() : bench.save();
-  });
-  comparison.add(timings.per_segment,
-                 [&bench, direction] { return bench.copy_per_segment(direction); });
-  return comparison;
-}
-
-void add_gpu_rows(std::vector<Row>& rows, const std::string& name, double bytes,
-                  const GpuTimings& timings) {
-  rows.push_back(throughput_row(name, "cuda_memcpy", {timings.kvactor, timings.contiguous}, bytes));
-  rows.back().target = contiguous_target;
-  rows.push_back(throughput_row(name, "cuda_memcpy_per_segment",
-                                {timings.kvactor, timings.per_segment}, bytes));
-}
-
 void measure_copies(const Context& context, GpuBench& bench, std::vector<Row>& rows) {
-  GpuTimings save_timings;
-  GpuTimings load_timings;
-  Comparison saves = comparison_of(bench, Direction::save, save_timings);
-  Comparison loads = comparison_of(bench, Direction::load, load_timings);
-  while (loads.pairs() < min_pairs) {
-    context.progress(
-        fmt::format("{}: {} of {} pairs", bench.name("copies of"), loads.pairs(), min_pairs));
-    bench.prefill();
-    saves.run_round();
-    loads.run_round();
-  }
-  add_gpu_rows(rows, bench.name("load"), bench.prefix_bytes(), load_timings);
-  add_gpu_rows(rows, bench.name("save"), bench.prefix_bytes(), save_timings);
+  const auto [loads, saves] = compare_copies(context, bench.name("copies of"), bench);
+  loads.add_rows(rows, bench.name("load"), "cuda_memcpy", bench.prefix_bytes(), contiguous_target);
+  saves.add_rows(rows, bench.name("save"), "cuda_memcpy", bench.prefix_bytes(), contiguous_target);
 }
 
 /// Runs `trial` while another thread repeats `other`.
@@ -203,24 +169,15 @@ void measure_interference(const Context& context, GpuBench& bench, std::vector<R
   MatrixWork matrices(context.scaled(matrix_tiles));
   const Comparison::Trial multiply = [&] { return matrices.run(); };
   const Comparison::Trial load = [&] { return bench.load(); };
-
-  app::Samples kernel_alone;
-  app::Samples kernel_disturbed;
-  app::Samples load_alone;
-  app::Samples load_disturbed;
-  Comparison comparison;
-  comparison.add(kernel_alone, multiply);
-  comparison.add(kernel_disturbed,
-                 [&] { return bench.checked([&] { return during(load, multiply); }); });
-  comparison.add(load_disturbed,
-                 [&] { return during(multiply, [&] { return bench.checked_load(); }); });
-  comparison.add(load_alone, [&] { return bench.checked_load(); });
+  const Comparison::Trial checked_load = [&] { return bench.checked_load(); };
+  const auto multiply_during_loads = [&] {
+    return bench.checked([&] { return during(load, multiply); });
+  };
+  const auto load_during_kernel = [&] { return during(multiply, checked_load); };
 
   const std::string kernel_name = bench.name("matrix kernel during loads of");
-  while (comparison.pairs() < min_pairs) {
-    context.progress(fmt::format("{}: {} of {} pairs", kernel_name, comparison.pairs(), min_pairs));
-    comparison.run_round();
-  }
+  const auto [kernel_alone, kernel_disturbed, load_disturbed, load_alone] = compare(
+      context, kernel_name, multiply, multiply_during_loads, load_during_kernel, checked_load);
   rows.push_back(latency_row(kernel_name, "alone", {kernel_disturbed, kernel_alone}));
   rows.push_back(throughput_row(bench.name("load") + " during the matrix kernel", "alone",
                                 {load_disturbed, load_alone}, bench.prefix_bytes()));

@@ -3,7 +3,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
+#include <string_view>
+#include <utility>
 
 #include "app/output/samples.hpp"
 
@@ -28,6 +31,11 @@ struct Row {
   std::optional<Spread> spread{};
   /// The least ratio that kvactor aims for.
   std::optional<double> target{};
+
+  [[nodiscard]] Row with_target(double least_ratio) && {
+    target = least_ratio;
+    return std::move(*this);
+  }
 };
 
 /// The seconds that kvactor and a baseline took for the same work, pair by pair.
@@ -42,11 +50,19 @@ Row throughput_row(std::string name, std::string baseline, Pairs seconds, double
 /// A row in microseconds.
 Row latency_row(std::string name, std::string baseline, Pairs seconds);
 
+/// A row for two costs that were each measured once. Both must be positive.
+Row cost_row(std::string name, std::string unit, double value, std::string baseline,
+             double baseline_value);
+
 /// A row in MiB. Both figures must be positive.
 Row memory_row(std::string name, std::string baseline, std::uint64_t bytes,
                std::uint64_t baseline_bytes);
 
 /// A row for a positive figure that has no baseline to measure, and should stay under `limit`.
 Row limit_row(std::string name, std::string unit, double value, double limit);
+
+/// These two are what a benchmark prints on stdout.
+std::string report_text(double scale, std::span<const Row> rows);
+std::string report_json(std::string_view name, double scale, std::span<const Row> rows);
 
 }  // namespace kvactor::bench

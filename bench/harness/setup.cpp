@@ -2,12 +2,14 @@
 
 #include <stdexcept>
 #include <string>
+#include <thread>
 
 #include <fmt/format.h>
 
 #include "app/engine/checked.hpp"
 #include "app/output/samples.hpp"
 #include "app/process/resources.hpp"
+#include "bench/harness/background.hpp"
 #include "core/pool/geometry.hpp"
 
 namespace kvactor::bench {
@@ -35,6 +37,11 @@ Cache open_cache(const Runtime& runtime, std::string_view model, std::uint64_t b
   return app::value_of(runtime.open(spec), "opening the cache");
 }
 
+void save_all(const Cache& cache, std::span<const Key> keys, Buffers buffers) {
+  app::require_every_block(cache.save(keys, std::move(buffers), app::long_timeout()).wait(),
+                           "a save");
+}
+
 double time_match(const Cache& cache, std::span<const Key> keys) {
   const Options options = app::long_timeout();
   const app::Stopwatch watch;
@@ -44,12 +51,30 @@ double time_match(const Cache& cache, std::span<const Key> keys) {
   return seconds;
 }
 
+Row longest_match_during(std::string name, const Cache& cache, std::span<const Key> keys,
+                         const std::function<void()>& work) {
+  constexpr double limit_ms = 50;
+  double longest_seconds = 0;
+  Background probe([&] {
+    longest_seconds = std::max(longest_seconds, time_match(cache, keys));
+    std::this_thread::sleep_for(probe_pause);
+  });
+  work();
+  probe.finish();
+  return limit_row(std::move(name), "ms", longest_seconds * 1e3, limit_ms);
+}
+
 std::vector<Key> numbered_chain(std::uint64_t chain, std::size_t blocks) {
   std::vector<Key> keys(blocks);
   for (std::size_t block = 0; block < blocks; ++block) {
     keys[block] = app::numbered_key(chain * blocks + block);
   }
   return keys;
+}
+
+void TinyBlocks::save(const Cache& cache, std::uint64_t chain) {
+  static std::vector<std::byte> bytes(chain_blocks * block_bytes);
+  save_all(cache, keys(chain), Buffers::contiguous(bytes.data(), chain_blocks, block_bytes));
 }
 
 }  // namespace kvactor::bench

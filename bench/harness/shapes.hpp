@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "core/devices/host.hpp"
 #include "kvactor/units.hpp"
 
 namespace kvactor::bench {
@@ -37,6 +38,6 @@ inline constexpr std::array shapes{
     Shape{"deepseek-v3", 61, 72_KiB, 64},
 };
 
-enum class Direction : std::uint8_t { load, save };
+using core::Direction;
 
 }  // namespace kvactor::bench

@@ -3,13 +3,14 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
+#include <map>
 #include <thread>
 
 #include <fmt/format.h>
 
 #include "app/engine/checked.hpp"
 #include "bench/benchmarks.hpp"
-#include "bench/harness/comparison.hpp"
+#include "bench/harness/copy_comparison.hpp"
 #include "bench/harness/prefix.hpp"
 #include "bench/harness/setup.hpp"
 #include "runtime/config/settings.hpp"
@@ -19,14 +20,6 @@ namespace {
 
 constexpr double memcpy_target = 0.85;
 constexpr double submit_limit_ms = 1;
-
-/// The seconds of every round in one direction.
-struct Timings {
-  app::Samples kvactor;
-  app::Samples submission;
-  app::Samples contiguous;
-  app::Samples per_segment;
-};
 
 /// Splits `count` items evenly over threads, of which the caller's is one.
 double time_on_threads(std::size_t threads, std::size_t count,
@@ -55,8 +48,15 @@ class CopyBench {
 
   void prefill() { prefix_.prefill(); }
 
-  Prefix::Timing copy_by_cache(Direction direction) {
-    return direction == Direction::load ? prefix_.load(cache_) : prefix_.save(cache_);
+  double copy_by_cache(Direction direction) {
+    const Prefix::Timing timing =
+        direction == Direction::load ? prefix_.load(cache_) : prefix_.save(cache_);
+    submission_seconds_[direction].push_back(timing.submission_seconds);
+    return timing.seconds;
+  }
+
+  [[nodiscard]] double median_submission_seconds(Direction direction) const {
+    return app::median(submission_seconds_.at(direction));
   }
 
   double copy_contiguous(Direction direction) {
@@ -94,36 +94,8 @@ class CopyBench {
   /// What the baselines have in place of a pool.
   app::Mapping flat_;
   Cache cache_;
+  std::map<Direction, app::Samples> submission_seconds_;
 };
-
-Comparison comparison_of(CopyBench& bench, Direction direction, Timings& timings) {
-  // kvactor runs in the middle, so that it is next to both baselines.
-  Comparison comparison;
-  comparison.add(timings.contiguous,
-                 [&bench, direction] { return bench.copy_contiguous(direction); });
-  comparison.add(timings.kvactor, [&bench, &timings, direction] {
-    const Prefix::Timing timing = bench.copy_by_cache(direction);
-    timings.submission.push_back(timing.submission_seconds);
-    return timing.seconds;
-  });
-  comparison.add(timings.per_segment,
-                 [&bench, direction] { return bench.copy_per_segment(direction); });
-  return comparison;
-}
-
-void add_rows(std::vector<Row>& rows, std::string_view verb, const Shape& shape, std::size_t blocks,
-              const Timings& timings) {
-  const std::string name = fmt::format("{} {}", verb, shape.model);
-  const auto bytes = static_cast<double>(blocks * shape.block_bytes());
-  rows.push_back(throughput_row(name, "memcpy", {timings.kvactor, timings.contiguous}, bytes));
-  rows.back().target = memcpy_target;
-  rows.push_back(
-      throughput_row(name, "memcpy_per_segment", {timings.kvactor, timings.per_segment}, bytes));
-  if (shape == small_segments) {
-    rows.push_back(limit_row(fmt::format("submit {} of {} segments", verb, blocks * shape.layers),
-                             "ms", app::median(timings.submission) * 1e3, submit_limit_ms));
-  }
-}
 
 }  // namespace
 
@@ -134,18 +106,17 @@ std::vector<Row> run_copy(const Context& context) {
     context.progress(fmt::format("{}: faulting memory in", shape.model));
     const std::size_t blocks = context.scaled(shape.prefix_blocks());
     CopyBench bench(shape, blocks, lanes);
-    Timings save_timings;
-    Timings load_timings;
-    Comparison saves = comparison_of(bench, Direction::save, save_timings);
-    Comparison loads = comparison_of(bench, Direction::load, load_timings);
-    while (loads.pairs() < min_pairs) {
-      context.progress(fmt::format("{}: {} of {} pairs", shape.model, loads.pairs(), min_pairs));
-      bench.prefill();
-      saves.run_round();
-      loads.run_round();
-    }
-    add_rows(rows, "load", shape, blocks, load_timings);
-    add_rows(rows, "save", shape, blocks, save_timings);
+    const auto [loads, saves] = compare_copies(context, shape.model, bench);
+    const auto add_rows = [&](Direction direction, const char* verb, const CopyTimings& timings) {
+      timings.add_rows(rows, fmt::format("{} {}", verb, shape.model), "memcpy",
+                       static_cast<double>(blocks * shape.block_bytes()), memcpy_target);
+      if (shape != small_segments) return;
+      rows.push_back(limit_row(fmt::format("submit {} of {} segments", verb, blocks * shape.layers),
+                               "ms", bench.median_submission_seconds(direction) * 1e3,
+                               submit_limit_ms));
+    };
+    add_rows(Direction::load, "load", loads);
+    add_rows(Direction::save, "save", saves);
   }
   return rows;
 }

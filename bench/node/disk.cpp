@@ -7,6 +7,7 @@
 #include "app/engine/checked.hpp"
 #include "app/process/scratch_folder.hpp"
 #include "bench/baselines/fio.hpp"
+#include "bench/baselines/tool.hpp"
 #include "bench/benchmarks.hpp"
 #include "bench/harness/comparison.hpp"
 #include "bench/harness/prefix.hpp"
@@ -23,7 +24,6 @@ constexpr double fio_target = 0.9;
 constexpr double reopen_target = 0.5;
 
 constexpr std::size_t reopened_blocks = 1'000'000;
-constexpr std::uint64_t indexed_block_bytes = 64;
 constexpr std::size_t tiny_chain_blocks = 1000;
 
 /// Large enough for the deepest reads, and at the full scale smaller than a prefix.
@@ -46,22 +46,11 @@ Rows against_fio(const Context& context, const std::string& name, const Comparis
   job.uses_direct_io = disk.uses_direct_io;
   FioJob tuned = job;
   tuned.uses_huge_pages = true;
-  app::Samples kvactor;
-  app::Samples fio;
-  app::Samples tuned_fio;
-  Comparison comparison;
-  comparison.add(fio, [&] { return run_fio(job); });
-  comparison.add(kvactor, ours);
-  comparison.add(tuned_fio, [&] { return run_fio(tuned); });
-  while (comparison.pairs() < min_pairs) {
-    context.progress(fmt::format("{}: {} of {} pairs", name, comparison.pairs(), min_pairs));
-    comparison.run_round();
-  }
+  const auto [fio, kvactor, tuned_fio] = compare(
+      context, name, [&] { return run_fio(job); }, ours, [&] { return run_fio(tuned); });
   const auto bytes = static_cast<double>(job.total_bytes);
-  Rows rows{throughput_row(name, "fio", {kvactor, fio}, bytes),
-            throughput_row(name, "fio_huge_pages", {kvactor, tuned_fio}, bytes)};
-  rows.front().target = fio_target;
-  return rows;
+  return {throughput_row(name, "fio", {kvactor, fio}, bytes).with_target(fio_target),
+          throughput_row(name, "fio_huge_pages", {kvactor, tuned_fio}, bytes)};
 }
 
 /// Each load runs on a new runtime, so that every block comes from disk. The blocks were saved in
@@ -122,21 +111,17 @@ Row measure_reopen(const Context& context) {
   std::vector<std::vector<Key>> chains(context.scaled(reopened_blocks / tiny_chain_blocks));
   for (std::size_t i = 0; i < chains.size(); ++i) chains[i] = numbered_chain(i, tiny_chain_blocks);
   const std::size_t blocks = chains.size() * tiny_chain_blocks;
-  const Config in_memory{.memory = {.size = core::pool_bytes_for(blocks, indexed_block_bytes)}};
+  const Config in_memory{.memory = {.size = core::pool_bytes_for(blocks, TinyBlocks::block_bytes)}};
   const Config on_disk = with_disk(in_memory, folder, 1_GiB);
-  const app::EngineMemory engine(tiny_chain_blocks, indexed_block_bytes, 1);
+  const app::EngineMemory engine(tiny_chain_blocks, TinyBlocks::block_bytes, 1);
 
-  const auto open = [](const Runtime& runtime) {
-    return open_cache(runtime, "tiny", indexed_block_bytes);
-  };
   const auto save = [&](const Config& config) {
     const Runtime runtime = start_prefaulted(config, 0);
-    const Cache cache = open(runtime);
+    const Cache cache = TinyBlocks::open(runtime);
     const auto buffers =
-        Buffers::contiguous(engine.bytes().data(), tiny_chain_blocks, indexed_block_bytes);
+        Buffers::contiguous(engine.bytes().data(), tiny_chain_blocks, TinyBlocks::block_bytes);
     const app::Stopwatch watch;
-    for (const auto& keys : chains)
-      app::require_every_block(cache.save(keys, buffers, app::long_timeout()).wait(), "a save");
+    for (const auto& keys : chains) save_all(cache, keys, buffers);
     const double seconds = watch.seconds();
     require_flushed(cache);
     return seconds;
@@ -144,35 +129,25 @@ Row measure_reopen(const Context& context) {
   const auto reopen = [&] {
     const app::Stopwatch watch;
     const Runtime runtime = app::value_of(Runtime::start(on_disk), "starting the runtime");
-    const Cache cache = open(runtime);
+    const Cache cache = TinyBlocks::open(runtime);
     app::require_every_block(cache.match(chains.back(), app::long_timeout()).wait(), "a match");
     const double seconds = watch.seconds();
-    for (const auto& keys : chains)
-      app::require_every_block(cache.match(keys, app::long_timeout()).wait(), "a match");
+    for (const auto& keys : chains) time_match(cache, keys);
     return seconds;
   };
 
   save(on_disk);
-  app::Samples reopening;
-  app::Samples saving;
-  Comparison comparison;
-  comparison.add(reopening, reopen);
-  comparison.add(saving, [&] { return save(in_memory); });
-  while (comparison.pairs() < min_pairs) {
-    context.progress(fmt::format("reopen: {} of {} pairs", comparison.pairs(), min_pairs));
-    comparison.run_round();
-  }
-  Row row =
-      latency_row(fmt::format("reopen {} blocks", blocks), "save_to_memory", {reopening, saving});
-  row.target = reopen_target;
-  return row;
+  const auto [reopening, saving] =
+      compare(context, "reopen", reopen, [&] { return save(in_memory); });
+  return latency_row(fmt::format("reopen {} blocks", blocks), "save_to_memory", {reopening, saving})
+      .with_target(reopen_target);
 }
 
 }  // namespace
 
 std::vector<Row> run_disk(const Context& context) {
   std::vector<Row> rows;
-  if (has_fio(app::ScratchFolder(context.folder).path())) {
+  if (is_on_path("fio")) {
     for (const Rows& more :
          {measure_load(context, large_segments), measure_load(context, small_segments),
           measure_spill(context, large_segments)}) {

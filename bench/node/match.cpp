@@ -1,5 +1,6 @@
 // Prefix match among 10 million blocks: at rest, while the cache grows, and beside copies.
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstdint>
@@ -11,11 +12,12 @@
 
 #include "app/engine/checked.hpp"
 #include "app/engine/engine_memory.hpp"
+#include "app/process/resources.hpp"
 #include "bench/benchmarks.hpp"
 #include "bench/harness/background.hpp"
 #include "bench/harness/comparison.hpp"
 #include "bench/harness/setup.hpp"
-#include "bench/node/directory_size.hpp"
+#include "core/index/directory.hpp"
 #include "core/pool/geometry.hpp"
 #include "runtime/config/settings.hpp"
 
@@ -23,26 +25,52 @@ namespace kvactor::bench {
 namespace {
 
 constexpr std::size_t cached_blocks = 10'000'000;
-constexpr std::size_t matched_blocks = 1024;
-constexpr std::size_t tiny_block_bytes = 64;
+constexpr std::size_t matched_blocks = TinyBlocks::chain_blocks;
 /// A generous guess at the directory, the pool's records and the baseline's map together.
 constexpr std::size_t metadata_bytes_per_block = 256;
 
-constexpr std::size_t match_pairs = 1001;
 constexpr std::size_t matches_under_load = 2000;
-/// A probe pauses this long between matches, so that it does not take a core from the other work.
-constexpr std::chrono::microseconds probe_pause{200};
 
 constexpr std::size_t large_blocks = 128;
 constexpr std::size_t large_block_bytes = 2_MiB;
 constexpr std::uint32_t large_block_layers = 32;
 
 constexpr double unordered_map_target = 2.5;
-constexpr double pause_limit_ms = 50;
 constexpr double directory_limit_bytes = 96;
 
-double time_chain(const Cache& cache, std::uint64_t chain) {
-  return time_match(cache, numbered_chain(chain, matched_blocks));
+constexpr std::uint32_t batch_blocks = 1024;
+
+void store_batch(core::Directory& directory, core::WriteId write) {
+  std::vector<core::Item> items(batch_blocks);
+  for (std::uint32_t block = 0; block < batch_blocks; ++block) {
+    items[block] = {.key = app::numbered_key(write * batch_blocks + block), .block = block};
+  }
+  std::vector<Code> codes = directory.reserve(write, items);
+  directory.confirm(write, items, codes);
+  const std::vector<Code> confirmed = codes;
+  directory.settle(write, items, confirmed, codes);
+  if (std::count(codes.begin(), codes.end(), Code::ok) != batch_blocks) {
+    throw std::runtime_error("the directory refused a block");
+  }
+}
+
+/// Fills a directory alone with one-part blocks, and returns the most resident bytes per block that
+/// it took at any size from `least_blocks` to `most_blocks`.
+double worst_directory_bytes_per_block(std::size_t least_blocks, std::size_t most_blocks) {
+  const auto before = static_cast<double>(app::resident_bytes());
+  core::Directory directory(1);
+  double worst = 0;
+  std::size_t next_sample = least_blocks;
+  for (core::WriteId write = 1; directory.size() < most_blocks; ++write) {
+    store_batch(directory, write);
+    const std::size_t blocks = directory.size();
+    if (blocks < next_sample) continue;
+    const double grown = static_cast<double>(app::resident_bytes()) - before;
+    worst = std::max(worst, grown / static_cast<double>(blocks));
+    // A table is emptiest just after it grows. Steps of 1% come within 1% of that moment.
+    next_sample = blocks + blocks / 100;
+  }
+  return worst;
 }
 
 using Map = std::unordered_map<Key, std::uint64_t>;
@@ -58,25 +86,13 @@ double time_map(const Map& map, std::span<const Key> keys) {
 
 /// Fills the cache, while another thread keeps matching the first chain.
 Row grow(const Context& context, const Cache& cache, std::size_t chains) {
-  std::vector<std::byte> bytes(matched_blocks * tiny_block_bytes);
-  const Buffers buffers = Buffers::contiguous(bytes.data(), matched_blocks, tiny_block_bytes);
-  const auto save = [&](std::uint64_t chain) {
-    const auto keys = numbered_chain(chain, matched_blocks);
-    app::require_every_block(cache.save(keys, buffers, app::long_timeout()).wait(), "a save");
-  };
-
-  save(0);
-  double longest_seconds = 0;
-  Background probe([&] {
-    longest_seconds = std::max(longest_seconds, time_chain(cache, 0));
-    std::this_thread::sleep_for(probe_pause);
+  TinyBlocks::save(cache, 0);
+  return longest_match_during("longest match while growing", cache, TinyBlocks::keys(0), [&] {
+    for (std::size_t chain = 1; chain < chains; ++chain) {
+      context.progress(fmt::format("filling the cache: {}%", 100 * chain / chains));
+      TinyBlocks::save(cache, chain);
+    }
   });
-  for (std::size_t chain = 1; chain < chains; ++chain) {
-    context.progress(fmt::format("filling the cache: {}%", 100 * chain / chains));
-    save(chain);
-  }
-  probe.finish();
-  return limit_row("longest match while growing", "ms", longest_seconds * 1e3, pause_limit_ms);
 }
 
 std::array<Row, 2> compare_with_map(const Context& context, const Cache& cache,
@@ -90,28 +106,20 @@ std::array<Row, 2> compare_with_map(const Context& context, const Cache& cache,
 
   context.progress("matching");
   // Each trial draws its own keys, so that neither side finds them in the CPU's caches.
-  const auto compare = [&](std::string_view what, const auto& draw) {
-    app::Samples cache_seconds;
-    app::Samples map_seconds;
-    Comparison comparison;
-    comparison.add(cache_seconds, [&] { return time_match(cache, draw()); });
-    comparison.add(map_seconds, [&] { return time_map(map, draw()); });
-    while (comparison.pairs() < std::max(min_pairs, context.scaled(match_pairs)))
-      comparison.run_round();
-    return latency_row(fmt::format("match {} {} among {}", matched_blocks, what, blocks),
-                       "unordered_map", {cache_seconds, map_seconds});
+  const auto compare_keys = [&](std::string_view what, const auto& draw) {
+    return compare_latencies(
+        context, fmt::format("match {} {} among {}", matched_blocks, what, blocks), "unordered_map",
+        [&] { return time_match(cache, draw()); }, [&] { return time_map(map, draw()); });
   };
   app::Random random(1);
-  Row prefix =
-      compare("keys", [&] { return numbered_chain(random.below(chains), matched_blocks); });
-  prefix.target = unordered_map_target;
+  Row prefix = compare_keys("keys", [&] { return TinyBlocks::keys(random.below(chains)); });
   // The worst case, which no prompt gives: no two keys were saved together.
-  Row scattered = compare("unrelated keys", [&] {
+  Row scattered = compare_keys("unrelated keys", [&] {
     std::vector<Key> keys(matched_blocks);
     for (Key& key : keys) key = app::numbered_key(random.below(blocks));
     return keys;
   });
-  return {prefix, scattered};
+  return {std::move(prefix).with_target(unordered_map_target), scattered};
 }
 
 /// Two loads are always in flight, so the lanes stay busy while either is being replaced.
@@ -127,7 +135,7 @@ Row match_under_copy_load(const Context& context, const Runtime& runtime, const 
   const auto half = [&](std::size_t index) {
     return engine.layout().select(std::span(pages).subspan(index * blocks, blocks));
   };
-  app::require_every_block(large.save(keys, half(0), app::long_timeout()).wait(), "a save");
+  save_all(large, keys, half(0));
 
   std::array loads{large.load(keys, half(0), app::long_timeout()),
                    large.load(keys, half(1), app::long_timeout())};
@@ -139,7 +147,7 @@ Row match_under_copy_load(const Context& context, const Runtime& runtime, const 
   });
   app::Samples seconds;
   while (seconds.size() < context.scaled(matches_under_load)) {
-    seconds.push_back(time_chain(cache, random.below(chains)));
+    seconds.push_back(time_match(cache, TinyBlocks::keys(random.below(chains))));
     std::this_thread::sleep_for(probe_pause);
   }
   copies.finish();
@@ -152,7 +160,7 @@ Row match_under_copy_load(const Context& context, const Runtime& runtime, const 
 }  // namespace
 
 std::vector<Row> run_match(const Context& context) {
-  const std::size_t chains = (context.scaled(cached_blocks) + matched_blocks - 1) / matched_blocks;
+  const std::size_t chains = core::divide_up(context.scaled(cached_blocks), matched_blocks);
   const std::size_t blocks = chains * matched_blocks;
 
   // First, while the heap has no freed memory that the directory could reuse unseen.
@@ -163,12 +171,12 @@ std::vector<Row> run_match(const Context& context) {
 
   context.progress("faulting the pool in");
   const std::size_t large = context.scaled(large_blocks);
-  const std::uint64_t pool_bytes = core::pool_bytes_for(blocks, tiny_block_bytes) +
+  const std::uint64_t pool_bytes = core::pool_bytes_for(blocks, TinyBlocks::block_bytes) +
                                    core::pool_bytes_for(large, large_block_bytes);
   const Runtime runtime =
       start_prefaulted({.memory = {.size = pool_bytes, .max_blocks = blocks + large}},
                        blocks * metadata_bytes_per_block + 2 * large * large_block_bytes);
-  const Cache cache = open_cache(runtime, "tiny", tiny_block_bytes);
+  const Cache cache = TinyBlocks::open(runtime);
 
   const Row growth = grow(context, cache, chains);
   const auto [prefix, scattered] = compare_with_map(context, cache, chains);

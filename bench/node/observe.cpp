@@ -101,22 +101,13 @@ std::vector<Row> run_observe(const Context& context) {
       each.at(mode) = (instructions(call, mode, calls + 1) - instructions(call, mode, 1)) /
                       static_cast<double>(calls);
     }
-    rows.push_back({fmt::format("{} of {} blocks with metrics", name, observed_blocks),
-                    "instructions",
-                    each[metrics],
-                    "without",
-                    each[neither],
-                    each[neither] / each[metrics],
-                    {},
-                    1 / 1.02});
-    rows.push_back({fmt::format("{} of {} blocks with tracing too", name, observed_blocks),
-                    "instructions",
-                    each[tracing],
-                    "metrics_only",
-                    each[metrics],
-                    each[metrics] / each[tracing],
-                    {},
-                    1 / 1.05});
+    const std::string with = fmt::format("{} of {} blocks with ", name, observed_blocks);
+    rows.push_back(
+        cost_row(with + "metrics", "instructions", each[metrics], "without", each[neither])
+            .with_target(1 / 1.02));
+    rows.push_back(
+        cost_row(with + "tracing too", "instructions", each[tracing], "metrics_only", each[metrics])
+            .with_target(1 / 1.05));
   }
   return rows;
 }

@@ -74,8 +74,7 @@ class Clients {
       engine_.fill(pages_[block], keys_[block]);
     }
     for (std::size_t prompt = 0; prompt < prompts; ++prompt) {
-      app::require_every_block(
-          cache_.save(keys_of(prompt), pages_of(prompt), app::long_timeout()).wait(), "a save");
+      save_all(cache_, keys_of(prompt), pages_of(prompt));
     }
   }
 
@@ -194,25 +193,19 @@ std::vector<Row> run_overload(const Context& context) {
 
   // The rate follows the latest peak, since the machine's speed drifts.
   double rate = 0;
-  app::Samples peak;
-  app::Samples overloaded;
-  Comparison comparison;
-  comparison.add(peak, [&] {
+  const auto at_peak = [&] {
     const auto outcome =
         clients.run(plan(std::nullopt, *app::long_timeout().timeout, pair_seconds));
     rate = overload / outcome.seconds_per_served_request;
     return outcome.seconds_per_served_request;
-  });
-  comparison.add(overloaded, [&] {
+  };
+  const auto [peak, overloaded] = compare(context, "overload", at_peak, [&] {
     return clients.run(plan(rate, pair_timeout, pair_seconds)).seconds_per_served_request;
   });
-  while (comparison.pairs() < min_pairs) {
-    context.progress(fmt::format("{} of {} pairs", comparison.pairs(), min_pairs));
-    comparison.run_round();
-  }
-  Row served = throughput_row("loads served at twice the peak rate", "peak", {overloaded, peak},
-                              static_cast<double>(clients.request_bytes()));
-  served.target = peak_target;
+  const Row served =
+      throughput_row("loads served at twice the peak rate", "peak", {overloaded, peak},
+                     static_cast<double>(clients.request_bytes()))
+          .with_target(peak_target);
 
   context.progress("sustaining the overload");
   const config::Settings::Timeouts timeouts;

@@ -60,12 +60,9 @@ class Trial {
              segments_of(engine, first, blocks_per_chain));
       }
     };
-    for_each_chain(source_, [](const Cache& cache, auto keys, Buffers buffers) {
-      app::require_every_block(cache.save(keys, std::move(buffers), app::long_timeout()).wait(),
-                               "a save");
-    });
+    for_each_chain(source_, save_all);
     for_each_chain(target_, [](const Cache& cache, auto keys, Buffers buffers) {
-      app::require_every_block(cache.match(keys, app::long_timeout()).wait(), "a match");
+      time_match(cache, keys);
       app::require_every_block(cache.load(keys, std::move(buffers), app::long_timeout()).wait(),
                                "a load");
     });
@@ -137,16 +134,12 @@ void measure(const Context& context, const Dimension& dimension, std::vector<Row
       return runs * cost.seconds;
     });
   }
-  while (comparison.pairs() < min_pairs) {
-    context.progress(fmt::format("{}: {} of {} pairs", name, comparison.pairs(), min_pairs));
-    comparison.run_round();
-  }
+  comparison.run(context, name);
   for (Row row :
        {latency_row("time for " + name, "ten_tenths", {seconds[0], seconds[1]}),
         memory_row("memory for " + name, "ten_tenths", std::llround(app::median(bytes[0])),
                    std::llround(app::median(bytes[1])))}) {
-    row.target = growth / growth_limit;
-    rows.push_back(std::move(row));
+    rows.push_back(std::move(row).with_target(growth / growth_limit));
   }
 }
 

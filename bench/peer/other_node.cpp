@@ -4,7 +4,6 @@
 #include <optional>
 #include <sstream>
 #include <utility>
-#include <vector>
 
 #include <fmt/format.h>
 
@@ -17,17 +16,6 @@
 
 namespace kvactor::bench {
 namespace {
-
-void save_chains(const Runtime& runtime, std::uint64_t first, std::uint64_t count) {
-  const Cache cache = TinyBlocks::open(runtime);
-  std::vector<std::byte> bytes(TinyBlocks::chain_blocks * TinyBlocks::block_bytes);
-  const Buffers buffers =
-      Buffers::contiguous(bytes.data(), TinyBlocks::chain_blocks, TinyBlocks::block_bytes);
-  for (std::uint64_t chain = first; chain < first + count; ++chain) {
-    const auto keys = numbered_chain(chain, TinyBlocks::chain_blocks);
-    app::require_every_block(cache.save(keys, buffers, app::long_timeout()).wait(), "a save");
-  }
-}
 
 void serve(const app::Channel& parent) {
   std::optional<Prefix> prefix;
@@ -45,7 +33,9 @@ void serve(const app::Channel& parent) {
       next.prefill();
       next.save(next.open(runtime));
     } else if (verb == "tiny") {
-      save_chains(runtime, which, count);
+      const Cache cache = TinyBlocks::open(runtime);
+      for (std::uint64_t chain = which; chain < which + count; ++chain)
+        TinyBlocks::save(cache, chain);
     } else if (verb == "shut_down") {
       runtime = {};
       prefix.reset();
@@ -55,10 +45,6 @@ void serve(const app::Channel& parent) {
 }
 
 }  // namespace
-
-Cache TinyBlocks::open(const Runtime& runtime) {
-  return open_cache(runtime, "tiny", block_bytes);
-}
 
 OtherNode::OtherNode(std::string name) : process_(std::move(name), serve) {}
 

@@ -11,14 +11,6 @@
 
 namespace kvactor::bench {
 
-/// Blocks so small that only their metadata costs anything. Their keys are `numbered_chain`'s.
-struct TinyBlocks {
-  static constexpr std::size_t chain_blocks = 1024;
-  static constexpr std::size_t block_bytes = 64;
-
-  static Cache open(const Runtime& runtime);
-};
-
 /// A second process that runs one node at a time, as it is told. It forks, so make it before any
 /// thread. Calls wait for the process, and throw what went wrong there.
 class OtherNode {

@@ -51,10 +51,7 @@ class ClientBench {
         }
       }
       const app::Stopwatch watch;
-      app::require(transfers_.run(
-                       direction == Direction::load ? core::Direction::load : core::Direction::save,
-                       uris, buffers),
-                   "a transfer");
+      app::require(transfers_.run(direction, uris, buffers), "a transfer");
       return watch.seconds();
     });
   }
@@ -127,20 +124,12 @@ bench::Row measure(const bench::Context& context, ClientBench& subject, const Sh
                    Direction direction) {
   const std::string name =
       fmt::format("{} {}", direction == Direction::load ? "load" : "save", shape.model);
-  app::Samples by_tair;
-  app::Samples natively;
-  bench::Comparison comparison;
-  comparison.add(natively, [&] { return subject.natively(direction); });
-  comparison.add(by_tair, [&] { return subject.by_tair(direction); });
-  while (comparison.pairs() < bench::min_pairs) {
-    context.progress(fmt::format("{}: {} of {} pairs", name, comparison.pairs(), bench::min_pairs));
-    comparison.run_round();
-  }
+  const auto [natively, by_tair] = bench::compare(
+      context, name, [&] { return subject.natively(direction); },
+      [&] { return subject.by_tair(direction); });
   const auto bytes = context.scaled(shape.prefix_blocks()) * shape.block_bytes();
-  bench::Row row =
-      bench::throughput_row(name, "native", {by_tair, natively}, static_cast<double>(bytes));
-  row.target = native_target;
-  return row;
+  return bench::throughput_row(name, "native", {by_tair, natively}, static_cast<double>(bytes))
+      .with_target(native_target);
 }
 
 }  // namespace
