@@ -17,7 +17,7 @@ kvactor_library(tair
   SOURCES
     client/block_file.cpp client/cache_storage.cpp client/connect.cpp client/file_storage.cpp
     client/manager_client.cpp client/meta_client.cpp client/rtp_llm_client.cpp client/staging.cpp
-    client/staging_provider.cpp client/storage.cpp client/transfer_client.cpp client/transfers.cpp
+    client/storage.cpp client/transfer_client.cpp client/transfers.cpp
   LINK kvactor_tair_meta)
 
 if(KVACTOR_BUILD_CLI)

@@ -6,7 +6,6 @@
 #include "runtime/wiring/node_actors.hpp"
 #include "tair/client/block_file.hpp"
 #include "tair/client/staging.hpp"
-#include "tair/client/staging_provider.hpp"
 #include "tair/client/storage.hpp"
 
 namespace kvactor::tair {

@@ -68,12 +68,10 @@ class Scheduler final : public MetaClient {
   ClientErrorCode FinishWrite(const std::string& trace_id, const std::string& write_session_id,
                               const BlockMask& success_block,
                               const Locations& /*locations*/) override {
-    return call<std::monostate>("FinishWrite", trace_id,
-                                [&](const CallContext& context) {
-                                  return meta_.finish_write(context, write_session_id,
-                                                            success_block);
-                                })
-        .first;
+    const auto finish = [&](const CallContext& context) {
+      return meta_.finish_write(context, write_session_id, success_block);
+    };
+    return call<std::monostate>("FinishWrite", trace_id, finish).first;
   }
 
   std::pair<ClientErrorCode, Metas> MatchMeta(const std::string& trace_id, const Int64s& keys,
@@ -87,11 +85,10 @@ class Scheduler final : public MetaClient {
 
   ClientErrorCode RemoveCache(const std::string& trace_id, const Int64s& keys, const Int64s& tokens,
                               const BlockMask& block_mask) override {
-    return call<std::monostate>("RemoveCache", trace_id,
-                                [&](const CallContext& context) {
-                                  return meta_.remove(context, {keys, tokens}, block_mask);
-                                })
-        .first;
+    const auto remove = [&](const CallContext& context) {
+      return meta_.remove(context, {keys, tokens}, block_mask);
+    };
+    return call<std::monostate>("RemoveCache", trace_id, remove).first;
   }
 
   [[nodiscard]] const std::string& GetStorageConfig() const override { return storage_configs_; }

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <vector>
 
+#include "actors/transfer/providers.hpp"
 #include "runtime/operation/gate.hpp"
 
 namespace kvactor::tair {
@@ -33,5 +34,10 @@ class Staging : public std::enable_shared_from_this<Staging> {
   std::uint64_t taken_bytes_ = 0;
   std::vector<Memory> spare_;
 };
+
+/// Makes staging the source of a load or the sink of a save. It holds the call's blocks end to end,
+/// whatever their keys. Requires a cache of one part.
+actors::MakeProvider staging_provider(std::shared_ptr<std::byte> staging,
+                                      std::uint64_t block_bytes);
 
 }  // namespace kvactor::tair
