@@ -3,7 +3,7 @@ kvactor_library(app
     engine/engine_memory.cpp
     output/figures.cpp output/progress.cpp
     process/child.cpp process/loopback.cpp process/resources.cpp
-  LINK kvactor_core fmt::fmt)
+  LINK kvactor_net fmt::fmt)
 
 # It fills and checks every byte of a replay.
 if(KVACTOR_SANITIZE)

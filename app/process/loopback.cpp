@@ -7,34 +7,29 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "backends/transport/socket.hpp"
+
 namespace kvactor::app {
 namespace {
 
-sockaddr_in loopback(std::uint16_t port) {
-  sockaddr_in address{};
-  address.sin_family = AF_INET;
-  address.sin_port = htons(port);
-  address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
-  return address;
+namespace net = backends::net;
+
+net::Endpoint loopback(std::uint16_t port) {
+  return net::resolve(net::make_address("127.0.0.1", port))->at(0);
 }
 
 }  // namespace
 
 std::uint16_t free_loopback_port() {
-  sockaddr_in address = loopback(0);
-  auto* const name = reinterpret_cast<sockaddr*>(&address);
-  socklen_t size = sizeof address;
-  const int probe = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  const bool is_bound = bind(probe, name, size) == 0 && getsockname(probe, name, &size) == 0;
-  close(probe);
-  if (!is_bound) throw std::runtime_error("there is no free loopback port");
-  return ntohs(address.sin_port);
+  const backends::Descriptor probe = net::bind_socket(loopback(0));
+  if (!probe) throw std::runtime_error("there is no free loopback port");
+  return net::Endpoint::of(probe).port();
 }
 
 int connect_to_loopback(std::uint16_t port) {
-  const sockaddr_in address = loopback(port);
+  const net::Endpoint address = loopback(port);
   const int connection = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  if (connect(connection, reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
+  if (connect(connection, address.get(), address.size_bytes()) != 0) {
     close(connection);
     return -1;
   }

@@ -12,7 +12,6 @@
 
 #include <fmt/format.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include "app/output/samples.hpp"
 #include "app/process/loopback.hpp"
@@ -76,24 +75,16 @@ Redis::Redis()
                            port_, password_);
         exec_with_output({program, "./redis.conf"}, "log");
       }) {
-  for (const app::Stopwatch waited; (socket_ = app::connect_to_loopback(port_)) < 0;) {
+  const auto connect = [&] { return app::connect_to_loopback(port_); };
+  for (const app::Stopwatch waited; !(socket_ = backends::Descriptor(connect));) {
     if (waited.seconds() > start_timeout_seconds) {
       throw std::runtime_error("redis-server did not start: " +
                                read_output(folder_.path() / "log"));
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
-  try {
-    send(command("AUTH", 1) + word(password_));
-    expect(ok);
-  } catch (...) {
-    close(socket_);
-    throw;
-  }
-}
-
-Redis::~Redis() {
-  close(socket_);
+  send(command("AUTH", 1) + word(password_));
+  expect(ok);
 }
 
 void Redis::clear() const {
@@ -129,7 +120,7 @@ void Redis::load(const Prefix& prefix, std::size_t depth) const {
       targets[index] = {segment.data(), segment.size()};
     }
     expect(size);
-    receive_into(socket_, targets);
+    receive_into(socket_.get(), targets);
     expect(line_end);
   }
 }
@@ -153,7 +144,8 @@ double Redis::time_exists(std::span<const Key> keys) const {
 
 void Redis::send(std::string_view bytes) const {
   while (!bytes.empty()) {
-    bytes.remove_prefix(moved_bytes(::send(socket_, bytes.data(), bytes.size(), MSG_NOSIGNAL)));
+    bytes.remove_prefix(
+        moved_bytes(::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL)));
   }
 }
 
@@ -162,7 +154,8 @@ void Redis::expect(std::string_view reply) const {
   std::array<char, 32> bytes{};
   while (!reply.empty()) {
     const std::size_t wanted = std::min(bytes.size(), reply.size());
-    const std::string_view got(bytes.data(), moved_bytes(recv(socket_, bytes.data(), wanted, 0)));
+    const std::string_view got(bytes.data(),
+                               moved_bytes(recv(socket_.get(), bytes.data(), wanted, 0)));
     if (!reply.starts_with(got)) {
       throw std::runtime_error(fmt::format("redis-server said {:?} instead of {:?}", got, reply));
     }

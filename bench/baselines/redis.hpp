@@ -8,6 +8,7 @@
 
 #include "app/process/child.hpp"
 #include "app/process/scratch_folder.hpp"
+#include "backends/file/posix_file.hpp"
 #include "bench/harness/prefix.hpp"
 
 namespace kvactor::bench {
@@ -19,9 +20,6 @@ class Redis {
   static constexpr const char* program = "redis-server";
 
   Redis();
-  Redis(const Redis&) = delete;
-  Redis& operator=(const Redis&) = delete;
-  ~Redis();
 
   void clear() const;
 
@@ -44,7 +42,7 @@ class Redis {
   /// Keeps other users out, and proves that the server on the port is this one.
   std::string password_;
   app::Child server_;
-  int socket_ = -1;
+  backends::Descriptor socket_;
 };
 
 }  // namespace kvactor::bench
