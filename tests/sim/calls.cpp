@@ -111,7 +111,7 @@ void Calls::drop(Call& call) {
   call.operation = {};
   call.code = Code::cancelled;
   if (call.write) ledger_.end_write(*call.write);
-  set_all(call.bytes, reused);
+  test::set_all(call.bytes, reused);
 }
 
 void Calls::look() {
@@ -187,7 +187,7 @@ void Calls::complete(Call& call) {
   }
   if (*call.code == Code::buffers_not_released) return;
   if (call.write) ledger_.end_write(*call.write);
-  set_all(call.bytes, reused);
+  test::set_all(call.bytes, reused);
 }
 
 void Calls::note_removal(const Call& call) {

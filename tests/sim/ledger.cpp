@@ -31,7 +31,7 @@ void Ledger::check(std::span<const std::byte> bytes, const Key& key, std::size_t
   std::memcpy(&write, bytes.data(), sizeof write);
   std::vector<std::byte> expected(bytes.size());
   fill(expected, key, part, write);
-  story_.require(write < writes_.size() && same_bytes(bytes, expected), right_bytes,
+  story_.require(write < writes_.size() && test::same_bytes(bytes, expected), right_bytes,
                  "call {} has loaded what nobody saved as part {} of key {}", call, part, key.low);
 
   const Written& written = writes_[write];
