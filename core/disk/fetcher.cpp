@@ -51,9 +51,12 @@ void Fetcher::collect(LeaseId fetch, LeaseId lease, Deliver deliver) {
   waiting.deliver = std::move(deliver);
 }
 
-void Fetcher::abandon(LeaseId fetch) {
-  auto ended = fetches_.extract(fetch);
-  if (!ended) return;
+void Fetcher::abandon(LeaseId id) {
+  const auto found = std::ranges::find_if(fetches_, [id](const auto& each) {
+    return each.first == id || (each.second.deliver && each.second.lease == id);
+  });
+  if (found == fetches_.end()) return;
+  const auto ended = fetches_.extract(found);
   for (const StartedItem& state :
        std::span(ended.mapped().started).subspan(ended.mapped().delivered)) {
     if (state.entry != no_entry) inventory_.unpin(state.entry);

@@ -35,8 +35,9 @@ class Fetcher {
   /// Asks for the next delivery, of at least one block, under this lease. A fetch ends with its
   /// last delivery.
   void collect(LeaseId fetch, LeaseId lease, Deliver deliver);
-  /// Ends a fetch early. Its reads in flight still bring their parts into the pool.
-  void abandon(LeaseId fetch);
+  /// Ends the fetch that has this id, or whose next delivery was to be under this lease. Its reads
+  /// in flight still bring their parts into the pool.
+  void abandon(LeaseId id);
 
   /// Starts the reads that there is room for. Returns whether there is more to do at once.
   bool advance();

@@ -211,6 +211,23 @@ TEST_CASE("a cache is removed once its last lease has ended, and refuses late lo
   CHECK(storage->usage().entries == 0);
 }
 
+TEST_CASE("a lease that is released before its delivery is never granted", "[storage]") {
+  SimDisk disk;
+  DrivenStorage storage(&disk);
+  storage.save(1, 32);
+  disk.is_frozen = true;
+  const core::LeaseId fetch = storage.begin_fetch(1);
+  const core::LeaseId lease = fetch + 1;
+  storage->collect(fetch, lease, [](const auto& /*delivery*/) {});
+
+  // A load that ends releases both, and the read may finish between the two messages.
+  storage->release(lease);
+  disk.is_frozen = false;
+  storage.run_until_idle();
+  storage->release(fetch);
+  CHECK(storage->usage().leases == 0);
+}
+
 TEST_CASE("a shutdown writes the queued spills, until it is told to stop", "[storage]") {
   const bool stops = GENERATE(false, true);
   SimDisk disk;
