@@ -1,5 +1,6 @@
 // The promises, while a load is on its way through cuFile.
 
+#include <deque>
 #include <latch>
 
 #include "tests/cuda/gds_simulated.hpp"
@@ -131,6 +132,34 @@ TEST_CASE("a block whose record is dropped after its cuFile read is loaded again
   CHECK(load.wait()->codes == Codes{ok, voided});
   CHECK(rig.statistics().hits.memory == 1);
   CHECK(rig.statistics().hits.disk == 0);
+  CHECK(rig.leaks().empty());
+}
+
+TEST_CASE("loads that GDS gives up do not wait for room that their own later blocks hold") {
+  constexpr std::size_t loads = 8;
+  constexpr std::size_t per_load = 64;
+  SimulatedGds rig({.spec = spec_of({{"small", 4_KiB}, {"large", 16_KiB}}),
+                    .blocks = loads * per_load,
+                    .pool_bytes = 4_MiB});
+  cufile().driver_open_code = 5001;
+  const Warnings warnings;
+  const auto keys_of = [&](std::size_t load) {
+    return std::span(rig.keys).subspan(load * per_load, per_load);
+  };
+  // GDS never takes a block that is partly in the pool. It takes the others, and then fails.
+  for (std::size_t i = 0; i < loads; ++i) {
+    REQUIRE(rig.cache.prefetch(keys_of(i).first(per_load / 2), {.parts = {"small"}}).wait().ok());
+  }
+  std::deque<GpuBlocks> targets;
+  for (std::size_t i = 0; i < loads; ++i) targets.emplace_back(per_load, 20_KiB);
+  std::vector<Load> started(loads);
+  for (std::size_t i = 0; i < loads; ++i) {
+    started[i] = rig.cache.load(keys_of(i), targets[i], at_once);
+  }
+  for (std::size_t i = 0; i < loads; ++i) {
+    CHECK(started[i].wait().code() == ok);
+    CHECK(targets[i].holds(keys_of(i)));
+  }
   CHECK(rig.leaks().empty());
 }
 

@@ -15,13 +15,15 @@ struct SimulatedGds {
     std::uint64_t disk_bytes = 64_MiB;
     std::uint64_t seed = 1;
     std::uint64_t queued_operations = 2000;
+    std::uint64_t pool_bytes = 16_MiB;
   };
 
   SimulatedGds() : SimulatedGds(Setup()) {}
   explicit SimulatedGds(const Setup& setup)
       : keys(chain(1, setup.blocks)),
         folder(setup.spec, keys, setup.disk_bytes),
-        world({.queued_operations = setup.queued_operations,
+        world({.pool_bytes = setup.pool_bytes,
+               .queued_operations = setup.queued_operations,
                .seed = setup.seed,
                .disk_bytes = setup.disk_bytes,
                .folder = folder.config(setup.backends).disk.path,

@@ -9,6 +9,9 @@ namespace {
 
 /// Reads the blocks that only the disk has into a GPU's staging, and offers them from there. It
 /// fails no block: whatever does not get through is left to the disk source.
+///
+/// It hands all those blocks on together, at its end. Otherwise the load would have two fetches,
+/// and the second could read ahead into the room that the first is waiting for.
 class GdsSource final : public core::Source {
  public:
   GdsSource(Transfer& transfer, core::Assignment& assignment, const Gds& gds)
@@ -18,7 +21,6 @@ class GdsSource final : public core::Source {
                   messages::Locate{transfer_.request_context(), route.cache,
                                    transfer_.request().epoch, assignment_.items()},
                   [this](core::Located& located) {
-                    assignment_.keep_only(located.items);
                     load_.emplace(gds_.settings, std::move(located));
                     if (is_started_ || load_->is_done()) advance();
                   });
