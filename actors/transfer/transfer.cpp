@@ -50,6 +50,9 @@ struct Transfer::Completion {
   std::map<core::TransferPlan::CopyId, std::shared_ptr<core::Lease>> leases;
   std::optional<Result<Report>> result;
   std::atomic<std::size_t> awaited = 1;
+  /// The copy whose layers are announced, or 0. It is set once, after `so_far`.
+  std::atomic<core::TransferPlan::CopyId> last_copy = 0;
+  Status so_far;
 };
 
 Transfer::Transfer(caf::actor_config& config, TransferRequest request, core::GpuEvents after)
@@ -89,13 +92,15 @@ void Transfer::on_exit() {
 void Transfer::advance() {
   if (has_ended_) return;
   if (const std::optional<Code> code = plan_.advance(interruption())) return end(*code);
+  if (const auto last = plan_.last_copy(); last && completion_->last_copy == 0) {
+    completion_->so_far = plan_.tally().first_failure();
+    completion_->last_copy = *last;
+  }
   while (const auto wanted = plan_.take_copy()) start_copy(*wanted);
 }
 
 void Transfer::start_copy(const core::TransferPlan::Copy& wanted) {
   const core::Piece& piece = *wanted.piece;
-  const std::optional<Status> so_far =
-      wanted.completes_layers ? std::optional(plan_.tally().first_failure()) : std::nullopt;
   // A layer from memory that can be taken away is announced only once it is copied and checked.
   const bool needs_check = piece.lease && piece.lease->is_revocable();
   const std::weak_ptr<const core::Lease> lease = piece.lease;
@@ -108,13 +113,14 @@ void Transfer::start_copy(const core::TransferPlan::Copy& wanted) {
   for (std::size_t device = 0; device < devices.size(); ++device) {
     core::CopyJob::Watcher watcher{
         [owner = request_.owner] { return owner->interrupted(); },
-        [=, owner = request_.owner](std::uint32_t layers, auto event) {
-          if (!so_far) return;
+        [=, id = wanted.id, shared = completion_, owner = request_.owner](std::uint32_t layers,
+                                                                          auto event) {
+          if (shared->last_copy != id) return;
           if (needs_check) {
             const auto held = lease.lock();
             if (event || !held || !held->is_intact()) return;
           }
-          owner->announce_layers(layers, *so_far, device, std::move(event));
+          owner->announce_layers(layers, shared->so_far, device, std::move(event));
         },
         [self = handle(), id = wanted.id](Code code) {
           tell(self, messages::Copied{id, code});

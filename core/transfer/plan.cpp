@@ -152,10 +152,14 @@ std::optional<TransferPlan::Copy> TransferPlan::take_copy() {
   const auto next = pieces_.upper_bound(last_taken_);
   if (next == pieces_.end()) return std::nullopt;
   last_taken_ = next->first;
-  const Piece& piece = next->second.piece;
+  return Copy{last_taken_, &next->second.piece};
+}
+
+std::optional<TransferPlan::CopyId> TransferPlan::last_copy() const {
   const bool is_last_batch = first_block_ + blocks_.size() == selection_.blocks();
-  return Copy{last_taken_, &piece,
-              piece.is_last && is_last_batch && steps_.size() == 1 && pieces_.size() == 1};
+  if (!is_last_batch || steps_.size() != 1 || pieces_.size() != 1) return std::nullopt;
+  const auto& [id, only] = *pieces_.begin();
+  return only.piece.is_last ? std::optional(id) : std::nullopt;
 }
 
 void TransferPlan::copied(CopyId id) {

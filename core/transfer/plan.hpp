@@ -33,8 +33,6 @@ class TransferPlan {
     CopyId id = 0;
     /// Valid until `copied` or `stop`. Whoever copies it must hold its lease until that has ended.
     const Piece* piece = nullptr;
-    /// Nothing else is left to copy, so a layer of this piece completes that layer of all blocks.
-    bool completes_layers = false;
   };
 
   /// `selection` must outlive the plan. With `prefetch_bytes` the transfer is a prefetch: pieces
@@ -52,6 +50,9 @@ class TransferPlan {
   /// A piece whose copy should begin now, if there is one.
   std::optional<Copy> take_copy();
   void copied(CopyId id);
+  /// The copy after which nothing is left to copy, so that a layer of it completes that layer of
+  /// all blocks. It may have begun before that is known.
+  [[nodiscard]] std::optional<CopyId> last_copy() const;
 
   /// Gives `code` to every block that has none, and destroys the providers and the pieces.
   void stop(Code code);

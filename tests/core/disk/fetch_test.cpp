@@ -157,6 +157,23 @@ TEST_CASE("no layer is announced before every block has come from disk") {
   }
 }
 
+TEST_CASE("the pool's layers are announced as soon as the disk is known to lack the rest") {
+  SimDisk disk;
+  Life life(disk, {}, spec_of(2_MiB, 2));
+  const auto keys = chain(1, 2);
+  REQUIRE(put(life.cache, std::span(keys).first(1)).ok());
+
+  Blocks blocks(keys.size(), 2_MiB);
+  life.world.freeze("copy_stream");
+  const Load load = life.cache.load(keys, blocks);
+  life.world.run_until_idle();
+  life.world.thaw();
+  CHECK(load.wait_layer(0).code() == Code::miss);
+  // The second layer has not been copied yet, so it can still fail.
+  life.world.on_chunk([] { return Code::internal_error; });
+  CHECK(load.wait()->codes == Codes{Code::internal_error, Code::miss});
+}
+
 TEST_CASE("a load that times out on a slow disk leaves the caller's buffers alone") {
   SimDisk disk;
   const auto keys = chain(1, 8);

@@ -126,7 +126,7 @@ TEST_CASE("several pieces are in flight, and each lease lasts until its own copy
   const auto first = rig.plan.take_copy().value();
   const auto second = rig.plan.take_copy().value();
   CHECK_FALSE(rig.plan.take_copy());
-  CHECK_FALSE(second.completes_layers);
+  CHECK_FALSE(rig.plan.last_copy());
   rig.plan.copied(second.id);
   CHECK((!first_lease.expired() && second_lease.expired()));
   rig.plan.copied(first.id);
@@ -142,7 +142,15 @@ TEST_CASE("a piece completes layers only if no block is left for later") {
   rig.made[0].assignment->keep_only(rig.made[0].items(kept));
   rig.made[0].offer(kept, is_last);
   rig.goes_on();
-  CHECK(rig.plan.take_copy().value().completes_layers == (is_last && keeps_all));
+  const auto copy = rig.plan.take_copy().value();
+  CHECK((rig.plan.last_copy() == copy.id) == (is_last && keeps_all));
+
+  // The later sources turn out to have nothing.
+  for (std::size_t later = 1; later < rig.made.size(); ++later) {
+    rig.made[later].assignment->done();
+    rig.goes_on();
+  }
+  CHECK((rig.plan.last_copy() == copy.id) == is_last);
 }
 
 TEST_CASE("a block is a hit only if every part of it is") {
@@ -188,7 +196,7 @@ TEST_CASE("a long transfer goes a batch at a time, and only the last completes l
   REQUIRE(first.assigned.size() == per_batch);
   first.offer({0}, true);
   const auto copy = rig.plan.take_copy().value();
-  CHECK_FALSE(copy.completes_layers);
+  CHECK_FALSE(rig.plan.last_copy());
   rig.plan.copied(copy.id);
   first.assignment->settle_all(first.assignment->items(), ok);
   first.assignment->done();
