@@ -85,7 +85,7 @@ bool is_valid(const Request& request, std::size_t parts) {
   }
 }
 
-/// How many codes a successful answer may have.
+/// How many codes a reply may have. One that reports a failure may have fewer.
 struct CodeCount {
   std::size_t least = 0;
   std::size_t most = SIZE_MAX;
@@ -94,7 +94,7 @@ struct CodeCount {
   [[nodiscard]] bool admits(const Answer& answer) const {
     if constexpr (requires { answer.codes(); }) {
       const std::size_t count = answer.codes().size() / sizeof(Code);
-      return answer.code() != 0 || (least <= count && count <= most);
+      return count <= most && (count >= least || answer.code() != 0);
     } else {
       return true;
     }

@@ -87,8 +87,9 @@ EnvelopePointer parse_remote(const caf::type_erased_tuple& content) {
   EnvelopePointer envelope = remote_types[number].make();
   const Parts parts = remote_types[number].parts_of(*envelope);
   if (!parts.body->ParseFromString(content.get_as<std::string>(1))) return nullptr;
-  if (parts.actor != nullptr) *parts.actor = content.get_as<caf::strong_actor_ptr>(2);
-  return envelope;
+  if (parts.actor == nullptr) return envelope;
+  *parts.actor = content.get_as<caf::strong_actor_ptr>(2);
+  return *parts.actor ? std::move(envelope) : nullptr;
 }
 
 }  // namespace kvactor::actors

@@ -45,6 +45,10 @@ TEST_CASE("a message survives the way to another node, and garbage is refused") 
   CHECK(parse(caf::make_message(type)) == nullptr);
 }
 
+TEST_CASE("a Join without the handle of its sender is refused") {
+  CHECK(parse(actors::wrap(messages::Join())->move_content_to_message()) == nullptr);
+}
+
 TEST_CASE("a message that is only for this node is not serialised") {
   CHECK(actors::wrap(pb::Drop())->move_content_to_message().empty());
 }

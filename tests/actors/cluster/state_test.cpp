@@ -127,6 +127,21 @@ TEST_CASE("items and places from another node are checked before they are used")
   CHECK(!fits({{0}, {}}));
 }
 
+TEST_CASE("another node's reply never has more codes than its request had items") {
+  const std::vector<Item> items{{{}, 0, 0}, {{}, 0, 1}};
+  pb::Deposit deposit;
+  *deposit.mutable_filled() = messages::make<pb::Filled>({}, items);
+  const auto admits = [&](Code status, std::size_t count) {
+    pb::Codes reply = messages::codes_reply(std::vector(count, Code::ok));
+    reply.set_code(static_cast<std::int32_t>(status));
+    return messages::code_count_for(deposit).admits(reply);
+  };
+  CHECK((admits(Code::ok, 2) && admits(Code::no_space, 0)));
+  CHECK(!admits(Code::ok, 0));
+  CHECK(!admits(Code::ok, 3));
+  CHECK(!admits(Code::no_space, 3));
+}
+
 TEST_CASE("chunks cut and join runs, and leave out no byte") {
   std::array<std::byte, 30> from{};
   std::array<std::byte, 30> to{};
