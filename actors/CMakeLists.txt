@@ -1,17 +1,22 @@
 kvactor_library(actors
   SOURCES
-    copy_stream.cpp disk_io.cpp gpu_stream.cpp local_lookup.cpp meta_lookup.cpp
-    pool_pinner.cpp session.cpp
-    storage.cpp
+    copy_stream.cpp disk_io.cpp gpu_stream.cpp local_lookup.cpp meta_lookup.cpp pool_pinner.cpp
+    session.cpp storage.cpp
     base/actor.cpp base/chore.cpp base/envelope.cpp base/pool_lease.cpp base/send.cpp
     base/timer.cpp base/worker.cpp
     transfer/eviction_reports.cpp transfer/transfer.cpp
     sources/disk_source.cpp sources/peer_source.cpp sources/pool_source.cpp
     sources/gds/direct_queue.cpp sources/gds/direct_reader.cpp sources/gds/gds_source.cpp
     sinks/peer_sink.cpp sinks/pool_sink.cpp sinks/slot_writer.cpp
-    cluster/borrower.cpp cluster/cluster_worker.cpp
-    cluster/deposit.cpp cluster/fabric.cpp cluster/follower.cpp
-    cluster/leader.cpp cluster/leader_caches.cpp cluster/lender.cpp cluster/member_lookup.cpp
-    cluster/membership.cpp cluster/peer.cpp cluster/recorder.cpp cluster/roster.cpp
-    cluster/uplink.cpp
+    cluster/borrower.cpp cluster/cluster_worker.cpp cluster/deposit.cpp cluster/fabric.cpp
+    cluster/follower.cpp cluster/leader.cpp cluster/leader_caches.cpp cluster/lender.cpp
+    cluster/member_lookup.cpp cluster/membership.cpp cluster/peer.cpp cluster/recorder.cpp
+    cluster/roster.cpp cluster/uplink.cpp
   LINK kvactor_messages)
+
+# The cluster's actors mostly pass messages on, and leave lookups, copies and checksums to core.
+# Optimising them fully takes half as long again.
+if(CMAKE_BUILD_TYPE STREQUAL Release AND NOT KVACTOR_SANITIZE)
+  set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/kvactor_actors_cluster.bundle.cpp
+                              PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
+endif()
