@@ -136,7 +136,7 @@ std::optional<CacheId> Catalog::cache_served_by(const Region& region, std::uint3
 PartDescriptor Catalog::descriptor_at(Position position) {
   const IndexImage& cells = region_at(position).cells;
   const std::uint32_t first = cell_of(position);
-  PartDescriptor descriptor{cells[first].write, cells[first].size_bytes};
+  PartDescriptor descriptor{cells[first].write, cells[first].size_bytes, Codec::raw};
   Checksums& checksums = descriptor.checksums;
   checksums.resize(descriptor.pieces());
   for (std::uint32_t piece = 0; piece < checksums.size(); ++piece) {
@@ -158,7 +158,9 @@ bool Catalog::make_newest(KnownCache& known, const Cell& cell, Position position
 
 bool Catalog::append(Region& region, CacheId cache, const Item& item, std::uint64_t offset,
                      const PartDescriptor& descriptor) {
-  KVACTOR_ASSERT(descriptor.checksums.size() == descriptor.pieces());
+  // Format 1 has no field for a codec.
+  KVACTOR_ASSERT(descriptor.codec == Codec::raw &&
+                 descriptor.checksums.size() == descriptor.pieces());
   KnownCache& known = *by_cache_[cache];
   const Cell cell{.identity = known.identity,
                   .epoch = known.epoch,

@@ -9,6 +9,9 @@
 
 namespace kvactor::core {
 
+/// How the stored bytes of a part encode the bytes that the caller saved.
+enum class Codec : std::uint8_t { raw };
+
 /// The CRC32C of each piece of a part's stored bytes.
 using Checksums = absl::InlinedVector<std::uint32_t, 4>;
 
@@ -20,6 +23,7 @@ struct PartDescriptor {
   /// The write that made the part.
   WriteId owner = 0;
   std::uint64_t size_bytes = 0;
+  Codec codec = Codec::raw;
   /// Empty until a tier needs them. They are computed once, and then travel with the part.
   Checksums checksums{};
 

@@ -42,7 +42,7 @@ bool Inventory::is_current(EntryId id) const {
 }
 
 PartDescriptor Inventory::descriptor(EntryId id) const {
-  return {entries_[id].owner, part_bytes(id),
+  return {entries_[id].owner, part_bytes(id), Codec::raw,
           id < checksums_.size() ? checksums_[id] : Checksums()};
 }
 
