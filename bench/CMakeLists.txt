@@ -10,7 +10,7 @@ kvactor_library(benchmarks
 
 if(KVACTOR_HAS_CUDA)
   target_sources(kvactor_benchmarks PRIVATE
-    gpu/gpu.cpp gpu/gpu_engine_memory.cpp gpu/gpu_resources.cpp gpu/matrix_work.cu)
+    gpu/gpu.cpp gpu/gpu_resources.cpp gpu/matrix_work.cu)
   target_link_libraries(kvactor_benchmarks PRIVATE CUDA::cudart_static)
 else()
   target_sources(kvactor_benchmarks PRIVATE gpu/gpu_absent.cpp)

@@ -5,8 +5,6 @@
 #include <string_view>
 #include <utility>
 
-#include <fmt/format.h>
-
 #include "app/input/bad_input.hpp"
 #include "runtime/api/failures.hpp"
 #include "runtime/config/settings.hpp"

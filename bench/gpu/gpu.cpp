@@ -2,7 +2,6 @@
 // with a pool of the engine's own and with a keeper's, and what loads and a running kernel cost
 // each other.
 
-#include <cstdint>
 #include <functional>
 #include <string>
 #include <utility>
@@ -10,9 +9,8 @@
 #include <fmt/format.h>
 
 #include "app/engine/checked.hpp"
-#include "app/process/resources.hpp"
 #include "bench/benchmarks.hpp"
-#include "bench/gpu/gpu_engine_memory.hpp"
+#include "bench/gpu/gpu_prefix.hpp"
 #include "bench/gpu/matrix_work.hpp"
 #include "bench/harness/background.hpp"
 #include "bench/harness/copy_comparison.hpp"
@@ -38,11 +36,10 @@ class GpuBench {
   GpuBench(const Shape& shape, std::size_t blocks, const Config& config, std::string suffix = {})
       : shape_(shape),
         suffix_(std::move(suffix)),
-        blocks_(blocks),
         runtime_(start_prefaulted(config, 2 * blocks * shape.block_bytes())),
-        engine_(blocks, shape),
-        flat_(allocate_pinned(engine_.bytes().size())),
-        cache_(open_cache(runtime_, shape.model, shape.block_bytes(), shape.layers)) {
+        prefix_(shape, blocks),
+        flat_(allocate_pinned(prefix_.bytes().size())),
+        cache_(prefix_.mirror().open(runtime_)) {
     app::require(runtime_.prepare_gpu(0), "preparing the GPU");
     prefill();
     save();
@@ -54,40 +51,13 @@ class GpuBench {
   [[nodiscard]] std::string name(std::string_view verb) const {
     return fmt::format("{} {}{}", verb, shape_.model, suffix_);
   }
-  [[nodiscard]] double prefix_bytes() const { return static_cast<double>(engine_.bytes().size()); }
+  [[nodiscard]] double prefix_bytes() const { return static_cast<double>(prefix_.bytes().size()); }
 
-  /// Computes a prefix that the cache has never seen.
-  void prefill() {
-    keys_ = numbered_chain(chains_++, blocks_);
-    pages_ = app::shuffled_pages(blocks_, random_);
-    engine_.fill(pages_, keys_);
-  }
+  void prefill() { prefix_.prefill(); }
 
-  double save() {
-    const app::Stopwatch watch;
-    const auto saved = cache_.save(keys_, engine_.layout().select(pages_), options()).wait();
-    const double seconds = watch.seconds();
-    app::require_every_block(saved, "a save");
-    return seconds;
-  }
-
-  double load() {
-    const app::Stopwatch watch;
-    const auto loaded = cache_.load(keys_, engine_.layout().select(pages_), options()).wait();
-    const double seconds = watch.seconds();
-    app::require_every_block(loaded, "a load");
-    return seconds;
-  }
-
-  /// Runs a trial that loads, with other pages than the save came from. The check of their bytes
-  /// covers that save too.
-  double checked(const Comparison::Trial& trial) {
-    pages_ = app::shuffled_pages(blocks_, random_);
-    engine_.poison();
-    const double seconds = trial();
-    engine_.require_blocks(pages_, keys_);
-    return seconds;
-  }
+  double save() { return time_copy(Direction::save); }
+  double load() { return time_copy(Direction::load); }
+  double checked(const Comparison::Trial& trial) { return prefix_.checked(trial); }
 
   double checked_load() {
     return checked([this] { return load(); });
@@ -99,7 +69,7 @@ class GpuBench {
 
   double copy_contiguous(Direction direction) {
     const app::Stopwatch watch;
-    queue_copy(direction, engine_.bytes(), 0);
+    queue_copy(direction, prefix_.bytes(), 0);
     stream_.wait();
     return watch.seconds();
   }
@@ -107,9 +77,9 @@ class GpuBench {
   double copy_per_segment(Direction direction) {
     const app::Stopwatch watch;
     std::size_t flat_offset = 0;
-    for (const std::size_t page : pages_) {
+    for (const std::size_t page : prefix_.mirror().pages()) {
       for (std::size_t layer = 0; layer < shape_.layers; ++layer) {
-        queue_copy(direction, engine_.segment(page, layer), flat_offset);
+        queue_copy(direction, prefix_.segment(page, layer), flat_offset);
         flat_offset += shape_.layer_bytes;
       }
     }
@@ -118,11 +88,18 @@ class GpuBench {
   }
 
  private:
-  /// The stream is idle, but an engine would name one, and so pay for the wait on it.
-  [[nodiscard]] Options options() const {
-    Options result = app::long_timeout();
-    result.after = stream_.get();
-    return result;
+  double time_copy(Direction direction) {
+    const bool loads = direction == Direction::load;
+    const std::span<const Key> keys = prefix_.mirror().keys();
+    Options options = app::long_timeout();
+    // The stream is idle, but an engine would name one, and so pay for the wait on it.
+    options.after = stream_.get();
+    const app::Stopwatch watch;
+    const auto report = loads ? cache_.load(keys, prefix_.buffers(), options).wait()
+                              : cache_.save(keys, prefix_.buffers(), options).wait();
+    const double seconds = watch.seconds();
+    app::require_every_block(report, loads ? "a load" : "a save");
+    return seconds;
   }
 
   void queue_copy(Direction direction, std::span<std::byte> engine, std::size_t flat_offset) const {
@@ -136,17 +113,12 @@ class GpuBench {
 
   Shape shape_;
   std::string suffix_;
-  std::size_t blocks_;
   Runtime runtime_;
-  GpuEngineMemory engine_;
+  GpuPrefix prefix_;
   /// What the baselines have in place of a pool.
   CudaBytes flat_;
   CudaStream stream_;
   Cache cache_;
-  app::Random random_{1};
-  std::uint64_t chains_ = 0;
-  std::vector<Key> keys_;
-  std::vector<std::size_t> pages_;
 };
 
 void measure_copies(const Context& context, GpuBench& bench, std::vector<Row>& rows) {

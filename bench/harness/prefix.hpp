@@ -29,6 +29,7 @@ class Prefix {
   [[nodiscard]] std::uint64_t size_bytes() const { return blocks_ * shape_.block_bytes(); }
   [[nodiscard]] const app::EngineMemory& engine() const { return engine_; }
   [[nodiscard]] std::span<const Key> keys() const { return keys_; }
+  [[nodiscard]] std::span<const std::size_t> pages() const { return pages_; }
   [[nodiscard]] std::size_t page_of(std::size_t block) const { return pages_[block]; }
   [[nodiscard]] Cache open(const Runtime& runtime) const;
 

@@ -1,7 +1,6 @@
 // What metrics and tracing cost, in instructions, which Valgrind counts over all threads.
 
 #include <array>
-#include <cstdio>
 #include <cstdlib>
 #include <numeric>
 #include <sstream>

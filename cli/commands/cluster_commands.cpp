@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <thread>
 
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include "app/input/configuration.hpp"

@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "kvactor/key.hpp"
-#include "kvactor/result.hpp"
 
 // The two kinds of URI. Neither has percent-encoding.
 //
