@@ -27,7 +27,6 @@ class CopyStream final : public Actor<messages::CopyStreamActor> {
   }
 
   void on(messages::Tick) {
-    ticked();
     if ((is_deposits_turn_ && copy_deposit()) || copy_own() || copy_deposit()) tick_soon();
   }
 

@@ -35,7 +35,6 @@ class RingIo final : public Actor<messages::DiskRingActor> {
   }
 
   void on(messages::Tick) {
-    ticked();
     reap();
     if (!ring_->is_idle()) tick_soon();
   }

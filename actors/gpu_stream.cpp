@@ -29,24 +29,17 @@ class GpuCopyStream final : public Actor<messages::GpuStreamActor> {
     return messages::status_reply(code == Code::ok ? Status() : core::explained(code));
   }
 
-  void on(messages::Tick) {
-    if (next_tick_ <= now()) next_tick_ = core::Time::max();
-    poll();
-  }
+  void on(messages::Tick) { poll(); }
 
  private:
   /// The stream is destroyed on this actor's thread, and not on whichever drops the last handle.
   void on_exit() override { lane_.reset(); }
 
   void poll() {
-    const std::optional<core::Time> again = lane_->poll(now());
-    if (!again || next_tick_ <= *again) return;
-    next_tick_ = *again;
-    tick_at(*again);
+    if (const std::optional<core::Time> again = lane_->poll(now())) tick_by(*again);
   }
 
   std::optional<core::GpuLane> lane_;
-  core::Time next_tick_ = core::Time::max();
 };
 
 }  // namespace

@@ -45,7 +45,8 @@ void LocalLookup::protect_hits(pb::Match& request, std::span<const Code> codes) 
         messages::pack(core::hits_in(items_of(request), request.first_block(), codes)));
   }
   if (notice.items().empty()) return;
-  const std::size_t weight = messages::weight_of(notice);
+  // Even a short notice costs a message.
+  const std::size_t weight = items_of(notice).size() + 64;
   unheard_items_ += weight;
   notice.set_cache(cache_);
   actor_.ask(storage_, std::move(notice), [this, weight](pb::Done&) { unheard_items_ -= weight; });

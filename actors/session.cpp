@@ -239,11 +239,9 @@ class Session final : public Actor<messages::SessionActor> {
   void release(const Sessions::Filled& filled) {
     if (filled.holder == 0) {
       tell(storage_, messages::release_of(filled.lease));
-      return;
+    } else {
+      tell(member_->leader, messages::abort_of(filled.lease, to(filled.holder, {})));
     }
-    auto abort = make<pb::Abort>(to(filled.holder, {}));
-    abort.set_write(filled.lease);
-    tell(member_->leader, std::move(abort));
   }
 
   [[nodiscard]] pb::Context to(NodeId node, const pb::Context& context) const {

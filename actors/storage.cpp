@@ -162,10 +162,7 @@ class Storage final : public Actor<messages::StorageActor> {
   void on(const messages::IoFinished& notice) { storage_->finished(*notice.io); }
   void on(const messages::FileTaskFinished& notice) { storage_->finished(*notice.task); }
 
-  void on(messages::Tick) {
-    ticked();
-    storage_->resume();
-  }
+  void on(messages::Tick) { storage_->resume(); }
 
   // ---- The node
 

@@ -55,11 +55,6 @@ std::vector<Code> codes_of(const Message& message) {
   return unpack<Code>(message.codes());
 }
 
-/// What a notice counts for against a limit in items. Even a short one costs a message.
-inline std::size_t weight_of(const pb::Found& notice) {
-  return items_of(notice).size() + 64;
-}
-
 template <class Message>
 Message make(const pb::Context& context) {
   Message message;
@@ -78,6 +73,12 @@ inline pb::Release release_of(core::LeaseId lease, const pb::Context& context = 
   auto release = make<pb::Release>(context);
   release.set_lease(lease);
   return release;
+}
+
+inline pb::Abort abort_of(core::WriteId write, const pb::Context& context = {}) {
+  auto abort = make<pb::Abort>(context);
+  abort.set_write(write);
+  return abort;
 }
 
 }  // namespace kvactor::messages

@@ -17,5 +17,5 @@ kvactor_library(runtime
     wiring/node.cpp wiring/node_actors.cpp wiring/tiers.cpp
     observe/chrome_trace.cpp observe/metrics.cpp observe/subscription.cpp
   LINK kvactor_actors kvactor_config kvactor_cuda kvactor_links kvactor_operations
-       kvactor_ucx absl::strings)
+       kvactor_ucx absl::cleanup absl::strings)
 target_compile_definitions(kvactor_runtime PRIVATE KVACTOR_VERSION="${PROJECT_VERSION}")

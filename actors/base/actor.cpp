@@ -84,6 +84,10 @@ caf::invoke_message_result ActorBase::consume(caf::mailbox_element& element) {
     envelope = remote.get();
   }
   current_element_ = &element;
+  if (envelope != nullptr && envelope->get<messages::Tick>() != nullptr) {
+    tick_on_its_way_ = false;
+    if (next_tick_ <= now()) next_tick_ = core::Time::max();
+  }
   if (element.mid.is_response()) {
     const auto waiting = continuations_.extract(element.mid.integer_value());
     if (waiting) waiting.mapped()->resume(envelope);

@@ -25,7 +25,7 @@
 namespace kvactor::actors {
 
 /// What all actors have in common. An object that an actor owns can ask through a reference to it.
-class ActorBase : public Detachable<caf::event_based_actor> {
+class ActorBase : public Detachable {
  public:
   /// Calls the handler for a message. Returns false if the actor's interface lacks its type.
   using Dispatch = bool (*)(ActorBase&, Envelope&);
@@ -60,6 +60,10 @@ class ActorBase : public Detachable<caf::event_based_actor> {
   /// Drops the continuations of all requests that have had no reply.
   void forget_requests();
 
+  /// What `tick_soon` and `tick_by` have set. Each tick brings both up to date before its handler.
+  bool tick_on_its_way_ = false;
+  core::Time next_tick_ = core::Time::max();
+
  private:
   [[nodiscard]] const char* name() const final;
   caf::behavior make_behavior() final;
@@ -83,10 +87,11 @@ class Actor : public ActorBase {
   void tick_soon() {
     if (!std::exchange(tick_on_its_way_, true)) tell(handle(), messages::Tick{});
   }
-  /// The handler of such a tick calls this first.
-  void ticked() { tick_on_its_way_ = false; }
-
   void tick_at(core::Time when) { tell_at(when, handle(), messages::Tick{}); }
+  /// Like `tick_at`, but does nothing while an earlier call's tick is due by then.
+  void tick_by(core::Time when) {
+    if (when < next_tick_) tick_at(next_tick_ = when);
+  }
   /// Sets a tick for the earliest of these deadlines, unless one is set already.
   void arm(core::Deadlines& deadlines) {
     if (const auto when = deadlines.rearm(now())) tick_at(*when);
@@ -94,9 +99,6 @@ class Actor : public ActorBase {
 
  protected:
   using ActorBase::ActorBase;
-
- private:
-  bool tick_on_its_way_ = false;
 };
 
 /// Calls the handler for one entry of an interface, if the envelope has that entry's message.

@@ -10,7 +10,6 @@ class Chore final : public Actor<messages::TickingActor> {
       : Actor(config, name), step_(std::move(step)) {}
 
   void on(messages::Tick) {
-    ticked();
     if (step_()) {
       tick_soon();
     } else {

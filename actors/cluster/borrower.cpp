@@ -226,10 +226,7 @@ class Borrower final : public Actor<messages::BorrowerActor> {
   }
 
   void close_session() {
-    if (session_ == 0) return;
-    pb::Abort abort;
-    abort.set_write(std::exchange(session_, 0));
-    tell(route_.cache->session, std::move(abort));
+    if (session_ != 0) tell(route_.cache->session, messages::abort_of(std::exchange(session_, 0)));
   }
 
   // ---- Loans

@@ -68,7 +68,6 @@ class Deposit final : public Actor<DepositActor> {
 
   void finish(pb::Codes outcome) {
     (*answer_)(std::move(outcome));
-
     quit();
   }
 
@@ -106,9 +105,7 @@ class Deposit final : public Actor<DepositActor> {
   void map() {
     ask(route_.membership, messages::MapPool{messages::sender_of(request_).node()},
         [this](messages::Mapped& mapped) {
-          if (goes_on(mapped.pool ? Code::ok : Code::unreachable)) {
-            copy(mapped.pool);
-          }
+          if (goes_on(mapped.pool ? Code::ok : Code::unreachable)) copy(mapped.pool);
         });
   }
 

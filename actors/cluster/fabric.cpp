@@ -87,7 +87,6 @@ class FabricActor final : public Actor<messages::FabricActor> {
   }
 
   void on(messages::Tick) {
-    ticked();
     if (device_->progress()) tick_soon();
   }
 

@@ -35,7 +35,6 @@ void Follower::wait(core::Time limit, std::function<bool()> is_ready,
 }
 
 void Follower::tick() {
-  actor_.ticked();
   purge();
   waiters_.wake(actor_.now());
   actor_.arm(waiters_.deadlines());

@@ -97,7 +97,6 @@ class Leader final : public Actor<messages::LeaderActor>, private Roster::Listen
   }
 
   void sweep() {
-    ticked();
     if (std::exchange(needs_room_, false)) make_room();
     erase_closed(caches_);
     for (auto& [identity, cache] : caches_) {

@@ -40,7 +40,6 @@ struct Member {
   /// The pool, or the staging of a node without one.
   std::shared_ptr<core::PoolMemory> memory;
   std::shared_ptr<core::Counters> counters;
-  std::shared_ptr<core::Copier> copier;
   /// Empty in a build without CUDA. It is weak because letting go of the GPUs may wait for them.
   std::weak_ptr<core::Gpus> gpus;
   /// Any thread may call these three. The first gives a serialised `pb::Metrics`.

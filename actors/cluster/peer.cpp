@@ -23,9 +23,12 @@ class Peer
 
   template <class Request>
   void on(Request& request, const ReplyFor<Request>& reply) {
-    const messages::CodeCount count = messages::code_count_for(request);
-    const Duration timeout = address(context_of(request));
-    forward<ReplyTo<Request>>(wrap(std::move(request)), timeout, count, reply);
+    if (pending_.size() == max_pending) lose();
+    if (!link_.remote) return reply.fail(Code::unreachable);
+    pb::Context& context = context_of(request);
+    context.mutable_address()->set_link(link_.link);
+    auto then = expect(reply, messages::remaining(context), messages::code_count_for(request));
+    ask_untyped(link_.remote.get(), wrap(std::move(request)), std::move(then));
   }
 
   template <class Remote>
@@ -43,7 +46,6 @@ class Peer
   using Link = messages::Connect<caf::strong_actor_ptr>;
 
   struct Pending {
-    /// Empty for a heartbeat, and once the request's time is up.
     std::function<void(Code)> fail;
     core::Time deadline;
   };
@@ -51,22 +53,20 @@ class Peer
   /// Passes the remote actor's reply back. CAF's error in its place means that the link is lost.
   template <class Answer>
   struct Forwarded final : Continuation {
-    Forwarded(Peer& owner, std::uint64_t pending, messages::CodeCount expected,
-              std::optional<Reply<Answer>> to)
+    Forwarded(Peer& owner, std::uint64_t pending, messages::CodeCount expected, Reply<Answer> to)
         : peer(owner), id(pending), count(expected), reply(std::move(to)) {}
 
     void resume(Envelope* envelope) override {
       Answer* answer = envelope != nullptr ? envelope->get<Answer>() : nullptr;
       if (answer == nullptr) return peer.lose();
       peer.answered(id, messages::code_in(*answer));
-      if (!reply) return;
-      count.admits(*answer) ? (*reply)(std::move(*answer)) : reply->fail(messages::malformed());
+      count.admits(*answer) ? reply(std::move(*answer)) : reply.fail(messages::malformed());
     }
 
     Peer& peer;
     std::uint64_t id;
     messages::CodeCount count;
-    std::optional<Reply<Answer>> reply;
+    Reply<Answer> reply;
   };
 
   /// When a message from the network wakes such an actor, the multiplexer's thread takes its turn.
@@ -87,36 +87,17 @@ class Peer
   }
   static pb::Context& context_of(messages::Join& join) { return context_of(join.body); }
 
-  /// Marks a request with this link, and returns the time that it has.
-  Duration address(pb::Context& context) const {
-    context.mutable_address()->set_link(link_.link);
-    return messages::remaining(context);
-  }
-
+  /// A `timeout` of zero means that the request has no deadline.
   template <class Answer>
-  void forward(EnvelopePointer request, Duration timeout, messages::CodeCount count,
-               std::optional<Reply<Answer>> reply) {
-    if (pending_.size() == max_pending) lose();
-    std::function<void(Code)> fail;
-    if (reply) fail = [to = *reply](Code code) { to.fail(code); };
-    if (link_.remote) {
-      const std::uint64_t id = remember(std::move(fail), timeout);
-      ask_untyped(link_.remote.get(), std::move(request),
-                  std::make_unique<Forwarded<Answer>>(*this, id, count, std::move(reply)));
-    } else if (fail) {
-      fail(Code::unreachable);
-    }
-  }
-
-  /// A context without time has no deadline.
-  std::uint64_t remember(std::function<void(Code)> fail, Duration timeout) {
+  ContinuationPointer expect(const Reply<Answer>& reply, Duration timeout,
+                             messages::CodeCount count) {
     const core::Time deadline = core::deadline_after(now(), timeout);
-    pending_.emplace(++last_id_, Pending{std::move(fail), deadline});
+    pending_.emplace(++last_id_, Pending{[reply](Code code) { reply.fail(code); }, deadline});
     if (timeout != Duration::zero()) {
       deadlines_.add(last_id_, deadline);
       arm(deadlines_);
     }
-    return last_id_;
+    return std::make_unique<Forwarded<Answer>>(*this, last_id_, count, reply);
   }
 
   void answered(std::uint64_t id, Code code) {
@@ -131,7 +112,7 @@ class Peer
       if (id == heartbeat) {
         beat();
       } else if (const auto late = pending_.find(id); late != pending_.end()) {
-        if (const auto fail = std::exchange(late->second.fail, nullptr)) fail(Code::sdk_timeout);
+        late->second.fail(Code::sdk_timeout);
       }
     }
     arm(deadlines_);
@@ -139,13 +120,10 @@ class Peer
 
   /// It counts beats and not time, so that a node that was itself frozen blames nobody.
   void beat() {
-    if (++silent_beats_ == beats_per_timeout) {
-      lose();
-      return;
-    }
-    pb::Ping ping;
-    const Duration timeout = address(context_of(ping));
-    forward<pb::Done>(wrap(std::move(ping)), timeout, {}, std::nullopt);
+    if (++silent_beats_ == beats_per_timeout) return lose();
+    // Nobody waits for its reply.
+    EnvelopeOf<pb::Ping> ping({});
+    on(ping.message, Reply<>(defer(ping)));
     if (link_.remote) expect_beat();
   }
 
@@ -175,7 +153,7 @@ class Peer
     deadlines_.erase(heartbeat, next_beat_);
     for (const auto& [id, pending] : std::exchange(pending_, {})) {
       deadlines_.erase(id, pending.deadline);
-      if (pending.fail) pending.fail(Code::not_leader);
+      pending.fail(Code::not_leader);
     }
   }
 

@@ -4,7 +4,6 @@
 #include <iterator>
 #include <utility>
 
-#include <caf/send.hpp>
 #include <fmt/ranges.h>
 
 namespace kvactor::actors {

@@ -21,9 +21,7 @@ SlotWriter::SlotWriter(Transfer& transfer, core::Assignment& assignment, bool ke
 SlotWriter::~SlotWriter() {
   if (own_session_ == 0) return;
   tell_on_destruction(transfer_.route().session, [this] {
-    auto abort = messages::make<pb::Abort>(transfer_.request_context());
-    abort.set_write(own_session_);
-    return abort;
+    return messages::abort_of(own_session_, transfer_.request_context());
   });
 }
 

@@ -32,7 +32,6 @@ void report_chain(const Route& route, const pb::Context& context, const core::Se
 void report_served(const Route& route, const pb::Context& context, const core::Selection& selection,
                    std::size_t known_blocks, core::KeepAlive keep_alive) try {
   auto served = messages::make<pb::Served>(context, selection.chain());
-
   served.set_known_blocks(known_blocks);
   tell_keeper(route, selection, std::move(served), std::move(keep_alive));
 } catch (const std::bad_alloc&) {

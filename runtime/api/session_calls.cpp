@@ -11,9 +11,7 @@ namespace {
 using messages::make;
 
 void abort_session(const actors::Route& route, core::WriteId write) {
-  pb::Abort abort;
-  abort.set_write(write);
-  actors::tell(route.session, std::move(abort));
+  actors::tell(route.session, messages::abort_of(write));
 }
 
 class BeginWriteOperation final : public BatchedOperation<WriteSession> {

@@ -24,7 +24,7 @@ CAF_ALLOW_UNSAFE_MESSAGE_TYPE(kvactor::detail::BlockingJob)
 namespace kvactor::detail {
 namespace {
 
-class Runner final : public actors::Detachable<caf::event_based_actor> {
+class Runner final : public actors::Detachable {
  public:
   Runner(caf::actor_config& config, const char* name, Duration idle, BlockingActor::Job when_idle)
       : Detachable(config), name_(name), idle_(idle), when_idle_(std::move(when_idle)) {

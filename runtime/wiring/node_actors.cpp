@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <numeric>
 
+#include <absl/cleanup/cleanup.h>
 #include <caf/actor_system.hpp>
 #include <caf/actor_system_config.hpp>
+#include <caf/logger.hpp>
 
-#include "actors/base/spawning.hpp"
 #include "actors/sources/gds/direct.hpp"
 #include "backends/process/signals.hpp"
 #include "core/index/directory.hpp"
@@ -81,7 +82,9 @@ NodeActors::~NodeActors() {
 
 Status NodeActors::start(Parts parts) {
   const backends::SignalsBlocked blocked;
-  const actors::Spawning spawning;
+  // CAF's own `spawn`, which the network uses, leaves a reference to the system's logger in this
+  // thread. The system's destructor would wait until the thread has ended.
+  const absl::Cleanup drop_logger = [] { caf::logger::set_current_actor_system(nullptr); };
   gpus_ = std::move(parts.gpus);
   memory_ = std::move(parts.memory);
   counters_ = std::move(parts.counters);
@@ -123,7 +126,6 @@ Status NodeActors::start_cluster(Parts& parts) {
   member.profile.id = id_;
   member.memory = memory_;
   member.counters = counters_;
-  member.copier = parts.copier;
   member.gpus = gpus_;
   member.fresh_id = [gate = parts.gate] { return gate->fresh_id(); };
   member.warn = parts.cluster.warn ? parts.cluster.warn : warn;

@@ -36,10 +36,7 @@ class DirectQueue final : public Actor<messages::DirectQueueActor> {
     advance();
   }
 
-  void on(messages::Tick) {
-    if (next_tick_ <= now()) next_tick_ = core::Time::max();
-    advance();
-  }
+  void on(messages::Tick) { advance(); }
 
  private:
   struct Request {
@@ -78,10 +75,7 @@ class DirectQueue final : public Actor<messages::DirectQueueActor> {
     while (const std::optional<core::DirectQueue::Start> start = queue_.start_next(now())) {
       read(*start);
     }
-    if (const std::optional<core::Time> stall = queue_.stalls_at(); stall && *stall < next_tick_) {
-      next_tick_ = *stall;
-      tick_at(*stall);
-    }
+    if (const std::optional<core::Time> stall = queue_.stalls_at()) tick_by(*stall);
     if (queue_.is_idle() && !std::exchange(is_resting_, true)) {
       for (const auto& reader : readers_) tell(reader, messages::Rest{});
     }
@@ -113,7 +107,6 @@ class DirectQueue final : public Actor<messages::DirectQueueActor> {
   std::vector<messages::DirectReaderActor> readers_;
   /// Waiting, or being read.
   std::map<Id, Request> unanswered_;
-  core::Time next_tick_ = core::Time::max();
   bool is_resting_ = true;
 };
 
