@@ -26,7 +26,9 @@ EntryId Reader::entry_for(Position position) const {
 }
 
 void Reader::add(Position position, EntryId entry) {
-  reads_[position] = {entry, {}, share_.reserve(inventory_.slots_bytes(entry))};
+  Read& read = reads_[position];
+  read.entry = entry;
+  read.share = share_.reserve(inventory_.slots_bytes(entry));
   gather(position, entry);
 }
 
