@@ -128,8 +128,9 @@ TEST_CASE_METHOD(Scratch, "a KVBM file gives its nixl table, and the others are 
 }
 
 TEST_CASE_METHOD(Scratch, "kvactor's own tables may be added to a KVBM file") {
-  const auto settings = value_of(resolve_file("max_seq_len = 4096\n" + std::string(kvbm_file) +
-                                              "[metrics]\n[memory]\nsize = '2G'"));
+  const auto settings = value_of(resolve_file(std::string("max_seq_len = 4096\n")
+                                                  .append(kvbm_file)
+                                                  .append("[metrics]\n[memory]\nsize = '2G'")));
   CHECK(settings.memory.size_bytes == 2_GiB);
   REQUIRE(settings.warnings.size() == 1);
   CHECK_THAT(settings.warnings[0], says("max_seq_len") && says("telemetry") && says("metrics"));
