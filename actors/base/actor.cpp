@@ -30,8 +30,10 @@ ReturnPath::ReturnPath(caf::local_actor& receiver, Envelope& request)
 
 ReturnPath::~ReturnPath() {
   if (!is_awaited()) return;
-  send_element(caf::make_mailbox_element(
-      nullptr, {}, {}, caf::make_message(caf::make_error(caf::sec::request_receiver_down))));
+  send_from_destructor([this] {
+    send_element(caf::make_mailbox_element(
+        nullptr, {}, {}, caf::make_message(caf::make_error(caf::sec::request_receiver_down))));
+  });
 }
 
 void ReturnPath::send_element(caf::mailbox_element_ptr reply) {

@@ -5,7 +5,7 @@
 namespace kvactor::actors {
 
 PoolLease::~PoolLease() {
-  if (id_ != 0) tell_on_destruction(storage_, [this] { return messages::release_of(id_); });
+  if (id_ != 0) send_from_destructor([this] { tell(storage_, messages::release_of(id_)); });
 }
 
 }  // namespace kvactor::actors

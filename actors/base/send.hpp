@@ -97,11 +97,11 @@ void tell(const Receiver& receiver, Message message) {
 /// Logs an exception without allocating, since it may be for want of memory.
 void report_exception(const char* where, const std::exception_ptr& thrown) noexcept;
 
-/// Sends what `make` returns. A destructor must not throw, so without memory the notice is lost.
-template <class Receiver, class Make>
-void tell_on_destruction(const Receiver& receiver, Make make) noexcept {
+/// Runs a destructor's sending. A destructor must not throw, so without memory the message is lost.
+template <class Send>
+void send_from_destructor(Send send) noexcept {
   try {
-    tell(receiver, make());
+    send();
   } catch (const std::bad_alloc&) {
     report_exception("a destructor", std::current_exception());
   }

@@ -42,7 +42,7 @@ class PeerSink final : public core::Sink {
  private:
   void end_loan() {
     if (loan_ == 0) return;
-    tell_on_destruction(cluster_.lender, [this] { return return_of({}, std::exchange(loan_, 0)); });
+    send_from_destructor([this] { tell(cluster_.lender, return_of({}, std::exchange(loan_, 0))); });
   }
 
   Transfer& transfer_;

@@ -20,8 +20,8 @@ SlotWriter::SlotWriter(Transfer& transfer, core::Assignment& assignment, bool ke
 
 SlotWriter::~SlotWriter() {
   if (own_session_ == 0) return;
-  tell_on_destruction(transfer_.route().session, [this] {
-    return messages::abort_of(own_session_, transfer_.request_context());
+  send_from_destructor([this] {
+    tell(transfer_.route().session, messages::abort_of(own_session_, transfer_.request_context()));
   });
 }
 

@@ -11,7 +11,7 @@ class PeerSource final : public core::Source {
   PeerSource(Transfer& transfer, core::Assignment& assignment)
       : transfer_(transfer), assignment_(assignment) {}
   ~PeerSource() override {
-    if (borrower_) tell_to_exit(borrower_);
+    if (borrower_) send_from_destructor([this] { tell_to_exit(borrower_); });
   }
 
   void start() override {

@@ -51,7 +51,7 @@ class DirectQueue final : public Actor<messages::DirectQueueActor> {
     Range(const Range&) = delete;
     Range& operator=(const Range&) = delete;
     ~Range() {
-      tell_on_destruction(queue, [this] { return messages::Unstage{offset}; });
+      send_from_destructor([this] { tell(queue, messages::Unstage{offset}); });
     }
 
     /// The handle must be destroyed before the keep-alive, which keeps its actor system running.

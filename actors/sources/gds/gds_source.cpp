@@ -27,7 +27,7 @@ class GdsSource final : public core::Source {
   }
   ~GdsSource() override {
     if (queue_ && !load_->is_done()) {
-      tell_on_destruction(queue_, [this] { return messages::Withdraw{id_}; });
+      send_from_destructor([this] { tell(queue_, messages::Withdraw{id_}); });
     }
   }
 
