@@ -25,7 +25,8 @@ struct Leased {
   std::vector<Code> fetched{};
 };
 
-/// Asks storage for the blocks that are in the pool, to read them.
+/// Asks storage to lease the blocks that are in the pool, so that they stay while they are copied.
+/// This has nothing to do with pinning memory for CUDA.
 struct Pin {
   using Reply = Leased;
 
@@ -42,7 +43,8 @@ struct Fetching {
   std::vector<core::Item> items{};
 };
 
-/// Has storage begin to read those of these blocks into the pool that its disk can complete.
+/// Has storage begin to read blocks from its disk into the pool. It takes on the blocks of which
+/// each part is on the disk or in the pool already, and answers before anything has been read.
 struct Fetch {
   using Reply = Fetching;
 
@@ -55,7 +57,7 @@ struct Fetch {
   bool may_wait = true;
 };
 
-/// Asks for the next blocks of a fetch.
+/// Asks for the next blocks of a fetch, under `lease`. Answered when at least one is ready.
 struct Collect {
   using Reply = Leased;
 

@@ -75,9 +75,11 @@ class DiskSource final : public core::Source {
 
   Transfer& transfer_;
   core::Assignment& assignment_;
+  /// Stands for the whole fetch, which ends early if this is destroyed before it is detached.
   const std::shared_ptr<PoolLease> fetch_;
-  /// The items that the fetch will deliver, once storage has said which, and how many it has.
+  /// The items that the fetch will deliver, once storage has said which.
   std::optional<std::vector<core::Item>> fetching_;
+  /// How many of those it has delivered so far.
   std::size_t collected_ = 0;
   bool is_started_ = false;
   /// For the piece that is being collected or copied.

@@ -10,8 +10,8 @@ namespace kvactor::actors {
 /// The blocks that are whole in this node's pool.
 std::unique_ptr<core::Source> pool_source(Transfer& transfer, core::Assignment& assignment);
 
-/// The blocks that this node's disk can complete. They are read into the pool and copied from
-/// there.
+/// The blocks of which each part is on this node's disk or in its pool. The parts that are only on
+/// disk are read into the pool, and all are copied from there.
 std::unique_ptr<core::Source> disk_source(Transfer& transfer, core::Assignment& assignment);
 
 /// The blocks that other nodes of the cluster hold.

@@ -13,7 +13,7 @@ namespace kvactor::actors {
 
 struct ClusterRoute;
 
-/// The actors that one cache's operations talk to.
+/// The actors that one cache's operations talk to, and the sources and sinks of its transfers.
 struct Route {
   caf::actor_system* system = nullptr;
   core::CacheId cache = 0;

@@ -17,7 +17,8 @@ namespace kvactor::actors {
 /// block. The actor runs the copies, carries the providers' messages, and completes the operation
 /// exactly once.
 ///
-/// It never waits for another actor in order to end: all that it holds is a lease.
+/// It never waits for another actor in order to end, since whatever it holds of theirs is a lease,
+/// which gives itself back.
 class Transfer final : public Actor<messages::TransferActor> {
  public:
   Transfer(caf::actor_config& config, TransferRequest request, core::GpuEvents after);
@@ -38,7 +39,8 @@ class Transfer final : public Actor<messages::TransferActor> {
   void explain(Status cause) { known_cause_ = std::move(cause); }
 
   /// Asks another actor, as a span of the operation. `then` runs in this actor's turn, unless the
-  /// transfer has ended, and afterwards the plan acts on what it has reported.
+  /// transfer has ended, and afterwards the plan acts on what it has reported. It runs even if the
+  /// provider that asked has been destroyed, so a provider must not be `done` before its answers.
   template <class Receiver, class Message, class Then>
   void ask(const Receiver& receiver, Message message, Then then) {
     Actor::ask(

@@ -15,7 +15,8 @@ namespace kvactor::core::disk {
 /// Brings the blocks of loads from the disk into the pool, a window ahead of their copies.
 ///
 /// A fetch pins the blocks that it is reading and those that its load has not collected yet. It
-/// hands them over whether or not it gets more room, so a load can be larger than the pool.
+/// delivers the blocks that have arrived without waiting for room for the rest, so a load can be
+/// larger than the pool.
 class Fetcher {
  public:
   /// The next blocks of a fetch.

@@ -39,8 +39,9 @@ class Reader {
 
   /// The entry that the record is being read into, or `no_entry`.
   [[nodiscard]] EntryId entry_for(Position position) const;
-  /// Adds a read of the record into a filling entry, whose pin the reader takes over. Records that
-  /// are added in a row and lie next to each other are read by one I/O. `submit` must follow.
+  /// Adds a read of the record into a pool entry that has slots but is not stored yet. The reader
+  /// takes over one pin of that entry, until the read ends. Records that are added in a row and lie
+  /// next to each other are read by one I/O. `submit` must follow.
   void add(Position position, EntryId entry);
   /// Starts the I/O that `add` has been gathering, if there is one.
   void submit();

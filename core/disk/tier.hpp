@@ -24,8 +24,8 @@ struct Setup {
   std::uint64_t max_flushes = 1;
 };
 
-/// The disk tier below a pool. Both belong to one actor, so the directory sees a single holder: a
-/// part counts as evicted when neither has it.
+/// The disk tier below a pool. Both belong to one actor, so the directory does not tell them apart:
+/// a part counts as evicted when neither has it.
 ///
 /// Most calls only record what is wanted. The owner calls `advance` after them to start the work.
 class Tier final : private Pool::LowerTier {

@@ -21,7 +21,8 @@ struct SlotRequest {
   std::vector<Item> items;
 };
 
-/// Pool memory that stays in place for a copy, until its lease is published or released.
+/// Where the bytes of some items are, for a copy. A lease keeps that memory in place. It is usually
+/// slots of the pool, but a source or a sink may describe any memory in this way.
 struct Grant {
   /// An item's memory is a run of `extents` of equal size.
   struct Place {
@@ -34,7 +35,8 @@ struct Grant {
   /// One for each item.
   std::vector<Place> places;
   std::vector<std::byte*> extents;
-  /// Whether the memory is outside this node's pool: in another process's, or a buffer for files.
+  /// Must be set for host memory outside this node's pool, such as a neighbour's pool or a source's
+  /// own buffer. Otherwise a load into a GPU takes such an address for GDS staging on that GPU.
   bool is_borrowed = false;
 };
 

@@ -36,7 +36,8 @@ class TransferPlan {
   };
 
   /// `selection` must outlive the plan. With `prefetch_bytes` the transfer is a prefetch: pieces
-  /// are not copied, and blocks past so many bytes get `no_space`, as they would evict the first.
+  /// are not copied, and blocks past so many bytes get `no_space`, as they would evict the
+  /// prefetch's own first blocks.
   TransferPlan(const Selection& selection, Providers providers,
                std::optional<std::uint64_t> prefetch_bytes = std::nullopt);
   TransferPlan(const TransferPlan&) = delete;
@@ -50,8 +51,9 @@ class TransferPlan {
   /// A piece whose copy should begin now, if there is one.
   std::optional<Copy> take_copy();
   void copied(CopyId id);
-  /// The copy after which nothing is left to copy, so that a layer of it completes that layer of
-  /// all blocks. It may have begun before that is known.
+  /// The transfer's last copy, once that is known, which may be after it has begun. All other
+  /// blocks are in place by then, so a layer that this copy has finished is complete for the whole
+  /// load.
   [[nodiscard]] std::optional<CopyId> last_copy() const;
 
   /// Gives `code` to every block that has none, and destroys the providers and the pieces.

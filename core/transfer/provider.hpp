@@ -15,7 +15,7 @@
 
 namespace kvactor::core {
 
-/// Keeps some memory in place, and gives it back when it is destroyed.
+/// Keeps some memory in place, and gives it back when it is destroyed, which may be on any thread.
 class Lease {
  public:
   Lease() = default;
@@ -44,13 +44,16 @@ struct Piece {
   Grant grant;
   /// The transfer holds it until no copy stream touches the memory, however the transfer ends.
   std::shared_ptr<Lease> lease;
-  /// The provider has nothing else to copy or to pass on, and will not have these parts copied
-  /// again. Only then can a load announce each layer as soon as it has arrived.
+  /// Set this if the provider will offer no further piece, not even these parts again, and will
+  /// hand no more blocks to the next provider. Only then can a load tell its caller of each layer
+  /// as soon as that layer has been copied.
   bool is_last = false;
 };
 
-/// The blocks that one provider is responsible for, and where it reports on them. A report is only
-/// recorded: the plan acts on it later, so a provider is never called or destroyed from within one.
+/// The blocks that one provider is responsible for, and the calls with which it reports on them. A
+/// report is only recorded: the plan acts on it later, so a provider is never called or destroyed
+/// from within one. Report only while the plan is making or calling the provider, or in the
+/// continuation of a `Transfer::ask`, since nothing else makes the plan look.
 class Assignment {
  public:
   virtual ~Assignment() = default;
@@ -60,7 +63,8 @@ class Assignment {
 
   /// Has a piece copied. Several may be in flight. Requires that the provider has been started.
   virtual void offer(Piece piece) = 0;
-  /// Gives items their final codes, one for each.
+  /// Gives items their final codes, one for each. No later provider is asked for a settled block,
+  /// even if its code is `miss`. To pass a block on, leave it unsettled.
   virtual void settle(std::span<const Item> items, std::span<const Code> codes) = 0;
   /// Hands every block that is neither settled nor among `kept` to the next provider at once, so
   /// that it can get ready while this one works.
@@ -80,7 +84,8 @@ class Assignment {
 /// from or to, and never touches those buffers itself.
 ///
 /// It is made as soon as it has blocks, and may begin to look them up or read ahead. Its destructor
-/// cancels whatever is still under way, and waits for nothing.
+/// cancels whatever is still under way, and waits for nothing. One transfer may make several for
+/// the same tier: one each time that blocks are handed to that tier.
 class Provider {
  public:
   Provider() = default;
@@ -91,7 +96,7 @@ class Provider {
   /// Every provider before this one is done, so it may now offer pieces.
   virtual void start() = 0;
   /// The piece has been copied. A source now checks that the bytes were good, and a sink publishes
-  /// them. Either then settles the items.
+  /// them. Either then settles the items. A prefetch calls this without having copied anything.
   virtual void copied(Piece piece) = 0;
   /// Where the blocks that it has loaded are counted, if anywhere.
   [[nodiscard]] virtual Counter* hits() const { return nullptr; }

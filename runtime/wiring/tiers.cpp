@@ -11,13 +11,14 @@ void add_tiers(actors::Route& route, const std::optional<actors::Gds>& gds,
   route.sources.emplace_back(actors::pool_source);
   if (gds) {
     route.sources.push_back(actors::gds_source(*gds));
-    // A direct read that is overtaken leaves its block to the pool, which may have it by then.
+    // The pool is asked again, since a block that GDS passes on may have entered it meanwhile.
     route.sources.emplace_back(actors::pool_source);
   }
   if (route.has_disk) route.sources.emplace_back(actors::disk_source);
   if (route.cluster) route.sources.emplace_back(actors::peer_source);
   route.sources.insert(route.sources.end(), extra_sources.begin(), extra_sources.end());
 
+  // A save has one sink. The disk is not a sink, since it is filled later, from the pool.
   route.sinks.emplace_back(route.deposits() ? actors::peer_sink : actors::pool_sink);
 }
 

@@ -7,7 +7,8 @@
 
 namespace kvactor::detail {
 
-/// Gives a cache's route its sources and its sinks. This is where a new tier is wired in.
+/// Gives a cache's route its sources and its sinks. This is where a new tier joins loads.
+/// "Adding a tier" in docs/architecture.md lists what else it needs.
 /// `extra_sources` are a test's, and are asked last.
 void add_tiers(actors::Route& route, const std::optional<actors::Gds>& gds,
                const actors::Providers& extra_sources);

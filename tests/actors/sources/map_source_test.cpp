@@ -24,6 +24,7 @@ class MapSource final : public core::Source {
       const auto found = map_.find(item.key);
       if (found == map_.end()) continue;
       const Bytes& bytes = found->second;
+      // The grant has one item in one extent, and `true` says that this is outside the pool.
       // The lease keeps the bytes alive for the copy, even if they leave the map meanwhile.
       assignment_.offer({.grant = {{item}, {{0, block_bytes}}, {bytes->data()}, true},
                          .lease = core::lease_owning(bytes)});
