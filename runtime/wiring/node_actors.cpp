@@ -262,7 +262,7 @@ CacheTable::Cache NodeActors::make_cache(const Key& identity,
   }
   std::optional<actors::Gds> gds;
   if (direct_) gds = {*direct_, std::bind_front(&NodeActors::direct_queue, this)};
-  add_tiers(route, gds, extra_sources_);
+  add_sources_and_sinks(route, gds, extra_sources_);
   return {std::move(route), lookup.epoch, std::move(events)};
 }
 

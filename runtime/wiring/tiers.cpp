@@ -5,8 +5,8 @@
 
 namespace kvactor::detail {
 
-void add_tiers(actors::Route& route, const std::optional<actors::Gds>& gds,
-               const actors::Providers& extra_sources) {
+void add_sources_and_sinks(actors::Route& route, const std::optional<actors::Gds>& gds,
+                           const actors::Providers& extra_sources) {
   // The fastest comes first. Each is asked only for the blocks that those before it do not have.
   route.sources.emplace_back(actors::pool_source);
   if (gds) {

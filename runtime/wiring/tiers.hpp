@@ -10,7 +10,7 @@ namespace kvactor::detail {
 /// Gives a cache's route its sources and its sinks. This is where a new tier joins loads.
 /// "Adding a tier" in docs/architecture.md lists what else it needs.
 /// `extra_sources` are a test's, and are asked last.
-void add_tiers(actors::Route& route, const std::optional<actors::Gds>& gds,
-               const actors::Providers& extra_sources);
+void add_sources_and_sinks(actors::Route& route, const std::optional<actors::Gds>& gds,
+                           const actors::Providers& extra_sources);
 
 }  // namespace kvactor::detail
