@@ -49,6 +49,10 @@ set(kvactor_hot_libraries "")
 if(KVACTOR_SANITIZE MATCHES address)
   set(kvactor_hot_libraries core backends messages actors operations runtime)
   kvactor_precompile(kvactor_hot_headers -O1)
+  # Most of the rest of the time would go into the best choice of instructions and registers.
+  if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+    add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:SHELL:-mllvm -fast-isel -mllvm -optimize-regalloc=0>")
+  endif()
 endif()
 
 # kvactor_library(NAME SOURCES file... [LINK target...]): an internal static library, kvactor_NAME.
@@ -62,6 +66,11 @@ function(kvactor_library name)
   if(name IN_LIST kvactor_hot_libraries)
     target_compile_options(kvactor_${name} PRIVATE -O1)
     kvactor_use_precompiled(kvactor_${name} kvactor_hot_headers)
+    # Of the copies of a template, a program keeps the first that it is linked with. That should be
+    # this library's, and not a test's unoptimised one.
+    set(first LINKER:--whole-archive,$<TARGET_FILE:kvactor_${name}>,--no-whole-archive)
+    target_link_options(kvactor_${name} INTERFACE
+                        "$<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:${first}>")
   else()
     kvactor_use_precompiled(kvactor_${name} ${kvactor_headers})
   endif()

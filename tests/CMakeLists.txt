@@ -5,7 +5,7 @@ if(KVACTOR_SANITIZE)
 else()
   set(hang_seconds 600)
   # Test bodies are large and run once: optimising them fully costs more time than it saves.
-  add_compile_options(-O1)
+  add_compile_options(-Og)
 endif()
 
 # The second one spares each assertion its own `try` block. An exception still fails the test case.
