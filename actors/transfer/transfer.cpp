@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 
+#include "core/observe/log.hpp"
 #include "core/pool/budget.hpp"
 
 namespace kvactor::actors {
