@@ -19,9 +19,10 @@ constexpr std::size_t compactions_per_call = 16;
 /// only when their class has this many slabs' worth of free slots, or nothing can be evicted.
 constexpr std::uint32_t compaction_threshold_slabs = 4;
 
-/// The value of `Entry::claimant` for a write. It is never 0, which means that nobody claims it.
+/// The value of `Entry::claimant` for a write. It is never 0, which means that nobody claims it. It
+/// depends on every bit of the id, since the ids of two nodes may differ only in their high bits.
 std::uint32_t stamp_of(OperationId claimant) {
-  return static_cast<std::uint32_t>(claimant) * 2 + 1;
+  return static_cast<std::uint32_t>((claimant * 0x9e3779b97f4a7c15U) >> 32U) | 1U;
 }
 
 }  // namespace

@@ -119,6 +119,19 @@ TEST_CASE("a chain longer than the pool keeps its head") {
   CHECK(pool.serves(0, numbered_chain(2, capacity)));
 }
 
+TEST_CASE("a write may evict the chain of one whose id differs only in its high bits") {
+  CheckedPool pool(1_MiB, {{400_KiB}});
+  const core::OperationId first = (std::uint64_t{1} << 37U) + 5;
+  const core::OperationId second = (std::uint64_t{2} << 37U) + 5;
+  REQUIRE(pool.save(0, numbered_chain(1, 2)));
+  pool.pool().protect(0, pool.items(0, numbered_chain(1, 2)), first);
+  CHECK(pool.begin_write(0, pool.items(0, numbered_chain(2, 1)), first).verdict ==
+        Verdict::no_space);
+  const Lease lease = pool.begin_write(0, pool.items(0, numbered_chain(2, 1)), second);
+  REQUIRE(lease.verdict == Verdict::granted);
+  pool.abort(lease);
+}
+
 TEST_CASE("a few hot small blocks in every slab neither starve large blocks nor get lost") {
   const Geometry geometry(1_MiB);
   const std::size_t per_slab = geometry.slab_bytes() / 1_KiB;
