@@ -1,6 +1,7 @@
 kvactor_library(backends
   SOURCES
-    memory/host_copy.cpp memory/memory_limit.cpp memory/readable.cpp memory/shared_memory.cpp
+    memory/host_copy.cpp memory/memory_limit.cpp memory/numa.cpp memory/readable.cpp
+    memory/shared_memory.cpp
     file/posix_file.cpp file/posix_folder.cpp file/uring.cpp
     process/exit.cpp process/fork.cpp process/headroom.cpp process/standard_streams.cpp
   LINK kvactor_core PkgConfig::uring)

@@ -4,7 +4,9 @@
 
 namespace kvactor::cuda {
 
-std::shared_ptr<core::Gpus> make_gpus(std::shared_ptr<core::PoolMemory> /*pool*/) {
+std::shared_ptr<core::Gpus> make_gpus(std::shared_ptr<core::PoolMemory> /*pool*/,
+                                      core::Pinning /*pinning*/,
+                                      std::shared_ptr<core::Numa> /*numa*/) {
   return nullptr;
 }
 

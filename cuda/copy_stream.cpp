@@ -183,9 +183,10 @@ class CopyStream final : public core::GpuStream {
     return is_load_ ? run.from : run.to;
   }
 
-  /// Returns null for borrowed memory that is not a pool, such as a staging buffer for files.
+  /// Returns null for borrowed memory that is not a pool, such as a staging buffer for files. Runs
+  /// from GDS staging count as the own pool's, and never take the bounce buffer.
   std::shared_ptr<const PinnedPool> pool_of(const std::byte* address, bool is_borrowed) {
-    if (is_borrowed) return pools_->use_neighbour_at(address);
+    if (is_borrowed || pools_->own().contains(address)) return pools_->use_pool_at(address);
     return {pools_, &pools_->own()};
   }
 

@@ -1,5 +1,8 @@
 #include "cuda/gpus.hpp"
 
+#include <array>
+#include <map>
+
 #include "core/model/refusal.hpp"
 #include "cuda/address_check.hpp"
 #include "cuda/copy_stream.hpp"
@@ -11,8 +14,10 @@ namespace {
 
 class CudaGpus final : public core::Gpus {
  public:
-  explicit CudaGpus(std::shared_ptr<core::PoolMemory> pool)
-      : pools_(std::make_shared<HostPools>(driver_, std::move(pool))) {}
+  CudaGpus(std::shared_ptr<core::PoolMemory> pool, core::Pinning pinning,
+           std::shared_ptr<core::Numa> numa)
+      : pools_(std::make_shared<HostPools>(driver_, std::move(pool), pinning)),
+        numa_(std::move(numa)) {}
 
   Status use(std::int16_t gpu) override {
     if (Status status = driver_->start(); !status) return status;
@@ -48,6 +53,14 @@ class CudaGpus final : public core::Gpus {
     return core::refuse(Code::invalid_address, "{} is not in the memory of any GPU", address);
   }
 
+  std::optional<core::NumaNode> numa_node(std::int16_t gpu) override {
+    if (!numa_) return std::nullopt;
+    const std::lock_guard lock(numa_mutex_);
+    const auto [known, is_new] = numa_nodes_.try_emplace(gpu);
+    if (is_new) known->second = numa_->node_of(pci_address(gpu));
+    return known->second;
+  }
+
   std::unique_ptr<core::AddressCheck> address_check() override {
     const int gpu = first_gpu_;
     return gpu != no_gpu && driver_->is_working() ? make_address_check(*driver_, gpu) : nullptr;
@@ -74,11 +87,16 @@ class CudaGpus final : public core::Gpus {
     return readers;
   }
 
-  std::shared_ptr<core::PoolMemory> add_neighbour(std::shared_ptr<core::PoolMemory> pool) override {
-    return pools_->add_neighbour(std::move(pool));
+  std::shared_ptr<core::PoolMemory> add_neighbour(std::shared_ptr<core::PoolMemory> pool,
+                                                  core::Pinning pinning) override {
+    return pools_->add_neighbour(std::move(pool), pinning);
   }
 
-  bool pin_next() override { return driver_->is_working() && pools_->pin_next(first_gpu_); }
+  bool pin_next() override {
+    if (!driver_->is_working()) return false;
+    const auto gpu = static_cast<std::int16_t>(first_gpu_.load());
+    return pools_->pin_next({gpu, numa_.get(), numa_node(gpu)});
+  }
 
   void when_more_to_pin(std::function<void()> wake) override {
     pools_->when_more_to_pin(std::move(wake));
@@ -87,10 +105,24 @@ class CudaGpus final : public core::Gpus {
  private:
   static constexpr int no_gpu = -1;
 
+  /// Empty if the driver does not say.
+  std::string pci_address(int gpu) {
+    std::array<char, 32> address{};
+    const Driver::Scope scope(*driver_, gpu);
+    const bool is_known =
+        scope.error() == cudaSuccess &&
+        cudaDeviceGetPCIBusId(address.data(), static_cast<int>(address.size()), gpu) == cudaSuccess;
+    return is_known ? address.data() : "";
+  }
+
   std::shared_ptr<Driver> driver_ = std::make_shared<Driver>();
   std::shared_ptr<HostPools> pools_;
   /// Calls that concern no GPU in particular still need a context, and get this one's.
   std::atomic<int> first_gpu_{no_gpu};
+
+  std::shared_ptr<core::Numa> numa_;
+  std::mutex numa_mutex_;
+  std::map<std::int16_t, std::optional<core::NumaNode>> numa_nodes_;
 
   std::shared_ptr<CuFile> cufile_ = std::make_shared<CuFile>();
   std::mutex stagings_mutex_;
@@ -100,8 +132,9 @@ class CudaGpus final : public core::Gpus {
 
 }  // namespace
 
-std::shared_ptr<core::Gpus> make_gpus(std::shared_ptr<core::PoolMemory> pool) {
-  return std::make_shared<CudaGpus>(std::move(pool));
+std::shared_ptr<core::Gpus> make_gpus(std::shared_ptr<core::PoolMemory> pool, core::Pinning pinning,
+                                      std::shared_ptr<core::Numa> numa) {
+  return std::make_shared<CudaGpus>(std::move(pool), pinning, std::move(numa));
 }
 
 }  // namespace kvactor::cuda

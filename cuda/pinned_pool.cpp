@@ -17,19 +17,21 @@ PinnedPool::~PinnedPool() {
   }
 }
 
-bool PinnedPool::pin_next(int gpu) {
+bool PinnedPool::pin_next(const PinningGpu& gpu) {
   const std::lock_guard lock(pinning_mutex_);
   if (is_all_pinned() || is_refused_) return false;
-  gpu_ = gpu;
+  gpu_ = gpu.index;
   const std::size_t offset = pinned_bytes_;
   const std::size_t size_bytes = std::min(piece_bytes, bytes_.size() - offset);
+  const bool is_own = owner_ == Owner::this_node;
+  // Pinned pages cannot be moved, so this is the last chance.
+  if (is_own && gpu.numa_node) gpu.numa->prefer(bytes_.subspan(offset, size_bytes), *gpu.numa_node);
   // The driver would fault small pages in, and pinned pages never become huge ones.
   memory_->fault_in_front(offset + size_bytes);
 
-  const bool is_own = owner_ == Owner::this_node;
   const unsigned flags =
       cudaHostRegisterPortable | cudaHostRegisterMapped | (is_own ? 0 : cudaHostRegisterReadOnly);
-  const Driver::Scope scope(*driver_, gpu);
+  const Driver::Scope scope(*driver_, gpu_);
   cudaError_t error = scope.error();
   if (error == cudaSuccess) error = cudaHostRegister(&bytes_[offset], size_bytes, flags);
   is_refused_ = driver_->note(error, Code::cuda_host_register_error) != Code::ok;

@@ -5,9 +5,11 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 
 #include "core/devices/host.hpp"
+#include "core/devices/numa.hpp"
 #include "cuda/driver.hpp"
 #include "kvactor/units.hpp"
 
@@ -17,6 +19,14 @@ namespace kvactor::cuda {
 inline std::size_t offset_in(std::span<const std::byte> bytes, const std::byte* address) {
   return reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(bytes.data());
 }
+
+/// The GPU through whose context memory is pinned for all GPUs.
+struct PinningGpu {
+  int index = 0;
+  /// These two are set if the host has several NUMA nodes, and says which has the GPU.
+  core::Numa* numa = nullptr;
+  std::optional<core::NumaNode> numa_node{};
+};
 
 /// Pins a pool's memory for GPUs, and unpins it when destroyed. It pins from the front, in pieces,
 /// because one large registration may fail and would hold the driver for seconds. No copy may span
@@ -37,9 +47,10 @@ class PinnedPool {
   PinnedPool& operator=(const PinnedPool&) = delete;
   ~PinnedPool();
 
-  /// Pins the next piece for all GPUs, through the context of `gpu`. Any thread may call this.
-  /// Returns false if it has pinned nothing, because all is pinned or the driver has refused.
-  bool pin_next(int gpu);
+  /// Pins the next piece for all GPUs. A piece of this node's own memory is first moved to the NUMA
+  /// node of `gpu`. Any thread may call this. Returns false if it has pinned nothing, because all
+  /// is pinned or the driver has refused.
+  bool pin_next(const PinningGpu& gpu);
 
   [[nodiscard]] bool is_all_pinned() const { return pinned_bytes_ == bytes_.size(); }
   [[nodiscard]] bool contains(const std::byte* address) const {

@@ -16,7 +16,7 @@ using messages::Mapped;
 std::shared_ptr<core::PoolMemory> unmapped_apart(const Member& member,
                                                  std::shared_ptr<core::PoolMemory> pool) {
   std::shared_ptr<core::Gpus> gpus = member.gpus.lock();
-  if (gpus) pool = gpus->add_neighbour(std::move(pool));
+  if (gpus) pool = gpus->add_neighbour(std::move(pool), core::Pinning::on_first_use);
   core::PoolMemory* const memory = pool.get();
   // The members are in this order so that `busy` outlasts the pool.
   struct Held {

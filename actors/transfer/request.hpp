@@ -10,6 +10,7 @@
 #include "core/admission/deadlines.hpp"
 #include "core/cluster/node.hpp"
 #include "core/copy/buffer_map.hpp"
+#include "core/devices/numa.hpp"
 #include "core/model/selection.hpp"
 #include "kvactor/report.hpp"
 
@@ -52,6 +53,8 @@ struct TransferRequest {
   std::vector<messages::GpuStreamActor> gpu_streams;
   /// If set, the copy stream that watches the caller's events.
   messages::GpuStreamActor fence_stream;
+  /// The NUMA node of the buffers' first GPU, near which a save asks for slots.
+  std::optional<core::NumaNode> numa_node{};
   /// How many of the CPU lanes it may use.
   std::size_t max_lanes = SIZE_MAX;
   /// If set, these take the place of the route's sources or sinks.

@@ -11,6 +11,7 @@
 #include "core/admission/deadlines.hpp"
 #include "core/devices/direct_read.hpp"
 #include "core/devices/host.hpp"
+#include "core/devices/numa.hpp"
 #include "core/pool/grant.hpp"
 #include "kvactor/buffers.hpp"
 #include "kvactor/result.hpp"
@@ -24,6 +25,14 @@ namespace kvactor::core {
 /// How long to pause after pinning a piece of a pool, given how long that `took`, so that the
 /// engine can use the driver.
 Duration pause_after_pinning(Duration took);
+
+/// When host memory is pinned for the GPUs, once one of them is in use.
+enum class Pinning : std::uint8_t {
+  /// Without waiting for a copy. This is for a pool that most copies use.
+  ahead,
+  /// From the first copy that uses it. Pinning faults memory in, and takes the driver's time.
+  on_first_use,
+};
 
 /// A point in a GPU stream that has already been queued. Any thread may use it.
 class GpuEvent {
@@ -84,6 +93,8 @@ class Gpus {
   virtual Result<std::int16_t> current() = 0;
   /// The GPU that owns the memory at `address`. This starts no GPU that is not in use.
   virtual Result<std::int16_t> owner_of(const void* address) = 0;
+  /// The NUMA node of a GPU for which `use` has succeeded, if the host has several.
+  virtual std::optional<NumaNode> numa_node(std::int16_t gpu) = 0;
 
   /// Null until a GPU is in use.
   virtual std::unique_ptr<AddressCheck> address_check() = 0;
@@ -98,9 +109,10 @@ class Gpus {
   virtual std::vector<std::unique_ptr<DirectReader>> open_direct_readers(
       std::int16_t gpu, const DirectSettings& settings) = 0;
 
-  /// Registers a neighbour's pool, to be pinned once a GPU loads from it. Use the returned pointer:
-  /// its last owner unpins the pool, which may wait for the GPU.
-  virtual std::shared_ptr<PoolMemory> add_neighbour(std::shared_ptr<PoolMemory> pool) = 0;
+  /// Registers a neighbour's pool. Use the returned pointer: its last owner unpins the pool, which
+  /// may wait for the GPU.
+  virtual std::shared_ptr<PoolMemory> add_neighbour(std::shared_ptr<PoolMemory> pool,
+                                                    Pinning pinning) = 0;
   /// Pins the next piece of a pool. Returns false if there is none to pin.
   virtual bool pin_next() = 0;
   /// Sets a callback that is called, on any thread, whenever `pin_next` gets more to do.

@@ -2,8 +2,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
+#include "core/devices/numa.hpp"
 #include "core/model/item.hpp"
 
 // What is asked of the pool, and what it answers.
@@ -19,6 +21,8 @@ struct SlotRequest {
   /// A session keeps its slots until its caller finishes, so it counts against the sessions' share.
   bool for_session = false;
   std::vector<Item> items;
+  /// The NUMA node of the GPU that will fill the slots. They lie there if that node has free room.
+  std::optional<NumaNode> numa_node{};
 };
 
 /// Where the bytes of some items are, for a copy. A lease keeps that memory in place. It is usually

@@ -96,7 +96,8 @@ bool Inventory::compact(const Needs& needs, std::uint32_t spare_slabs) {
       });
 }
 
-EntryId Inventory::create(CacheId cache, const Item& item) {
+EntryId Inventory::create(CacheId cache, const Item& item,
+                          std::optional<SlabAllocator::ZoneId> zone) {
   if (unused_.empty()) {
     KVACTOR_ASSERT(entries_.size() < no_entry);
     unused_.push_back(static_cast<EntryId>(entries_.size()));
@@ -113,7 +114,9 @@ EntryId Inventory::create(CacheId cache, const Item& item) {
   entry.pins = 1;
   const PartClass& part = caches_[cache].parts[item.part];
   entry.extents.resize(part.fit.slots);
-  for (SlabAllocator::Offset& extent : entry.extents) extent = allocator_.take(part.size_class, id);
+  for (SlabAllocator::Offset& extent : entry.extents) {
+    extent = allocator_.take(part.size_class, id, zone);
+  }
   return id;
 }
 

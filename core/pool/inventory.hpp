@@ -50,6 +50,7 @@ class Inventory {
   void add_cache(CacheId cache, std::span<const std::uint64_t> part_bytes, std::uint64_t epoch);
 
   [[nodiscard]] const SlabAllocator& allocator() const { return allocator_; }
+  void set_stripes(NumaStripes stripes) { allocator_.set_stripes(std::move(stripes)); }
   [[nodiscard]] Policy& policy() { return *policy_; }
   [[nodiscard]] const Entry& operator[](EntryId id) const { return entries_[id]; }
   [[nodiscard]] std::uint64_t epoch(CacheId cache) const { return caches_[cache].epoch; }
@@ -88,7 +89,8 @@ class Inventory {
   bool compact(const Needs& needs, std::uint32_t spare_slabs);
 
   /// Requires room. The entry starts out filling, with one pin.
-  EntryId create(CacheId cache, const Item& item);
+  EntryId create(CacheId cache, const Item& item,
+                 std::optional<SlabAllocator::ZoneId> zone = std::nullopt);
   void pin(EntryId id);
   void unpin(EntryId id);
   /// Removes the only pin of a filling entry without freeing it, so that its slots can be moved.

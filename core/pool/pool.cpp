@@ -48,8 +48,10 @@ class Pool::Window {
         if (!inventory_.compact(needs_, spare_slabs)) return !could_fit();
         ++compactions_;
       }
+      const auto zone = inventory_.allocator().zone_with_room(request_.numa_node, needs_);
       while (entries_.size() != next_end_) {
-        entries_.push_back(inventory_.create(request_.cache, request_.items[entries_.size()]));
+        entries_.push_back(
+            inventory_.create(request_.cache, request_.items[entries_.size()], zone));
       }
       bytes_ += next_bytes_;
       measure_next_block();

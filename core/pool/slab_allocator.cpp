@@ -4,6 +4,7 @@
 #include <cstring>
 #include <limits>
 #include <numeric>
+#include <utility>
 
 #include "core/assert.hpp"
 
@@ -24,8 +25,19 @@ SlabAllocator::SlabAllocator(std::span<std::byte> memory)
       generations_(memory),
       slabs_(geometry_.slabs()),
       free_slabs_(geometry_.slabs()) {
+  list_free_slabs();
+}
+
+void SlabAllocator::set_stripes(NumaStripes stripes) {
+  KVACTOR_ASSERT(classes_.empty());
+  stripes_ = std::move(stripes);
+  list_free_slabs();
+}
+
+void SlabAllocator::list_free_slabs() {
+  free_by_zone_.assign(std::max<std::size_t>(stripes_.nodes.size(), 1), {});
   // The lowest slab is used first, since the pool's pages are faulted in from the start.
-  std::iota(free_slabs_.rbegin(), free_slabs_.rend(), 0);
+  for (SlabId id = geometry_.slabs(); id-- != 0;) free_by_zone_[zone_of(id)].push_back(id);
 }
 
 SlabAllocator::ClassId SlabAllocator::size_class(std::uint32_t slot_bytes) {
@@ -34,6 +46,7 @@ SlabAllocator::ClassId SlabAllocator::size_class(std::uint32_t slot_bytes) {
     found = classes_.emplace(found);
     found->slot_bytes = slot_bytes;
     found->per_slab = geometry_.slab_bytes() / slot_bytes;
+    found->open_by_zone.resize(free_by_zone_.size());
   }
   return static_cast<ClassId>(found - classes_.begin());
 }
@@ -44,7 +57,7 @@ bool SlabAllocator::has_room(std::span<const Need> needs) const {
     const SizeClass& sized = classes_[need.size_class];
     slabs += slabs_beyond(need.slots, sized.free_slots, sized.per_slab);
   }
-  return slabs <= free_slabs_.size();
+  return slabs <= free_slabs_;
 }
 
 bool SlabAllocator::could_have_room(std::span<const Need> needs) const {
@@ -57,15 +70,43 @@ bool SlabAllocator::could_have_room(std::span<const Need> needs) const {
   return slabs <= slabs_.size() - pinned_slabs_;
 }
 
-SlabAllocator::Offset SlabAllocator::take(ClassId size_class, Tag tag) {
-  SizeClass& sized = classes_[size_class];
-  if (sized.open_pinned.empty() && sized.open_movable.empty()) cut_slab(size_class);
-  const SlabId id = (sized.open_pinned.empty() ? sized.open_movable : sized.open_pinned).back();
+std::optional<SlabAllocator::ZoneId> SlabAllocator::zone_with_room(
+    std::optional<NumaNode> node, std::span<const Need> needs) const {
+  const auto found = node ? std::ranges::find(stripes_.nodes, *node) : stripes_.nodes.end();
+  if (found == stripes_.nodes.end()) return std::nullopt;
+  const auto zone = static_cast<ZoneId>(found - stripes_.nodes.begin());
+  std::uint64_t slabs = 0;
+  for (const Need& need : needs) {
+    const SizeClass& sized = classes_[need.size_class];
+    slabs += slabs_beyond(need.slots, sized.open_by_zone[zone].free_slots, sized.per_slab);
+  }
+  return slabs <= free_by_zone_[zone].size() ? std::optional(zone) : std::nullopt;
+}
+
+/// Free slots in any zone come before a free slab, since `has_room` counts on that.
+SlabAllocator::ZoneId SlabAllocator::any_zone_for(const SizeClass& sized) const {
+  if (free_by_zone_.size() == 1) return 0;
+  const auto open = std::ranges::find_if(sized.open_by_zone, [](const OpenSlabs& slabs) {
+    return !slabs.pinned.empty() || !slabs.movable.empty();
+  });
+  if (open != sized.open_by_zone.end()) return open - sized.open_by_zone.begin();
+  const auto next_slab = [this](const std::vector<SlabId>& slabs) {
+    return slabs.empty() ? geometry_.slabs() : slabs.back();
+  };
+  return std::ranges::min_element(free_by_zone_, {}, next_slab) - free_by_zone_.begin();
+}
+
+SlabAllocator::Offset SlabAllocator::take(ClassId size_class, Tag tag, std::optional<ZoneId> zone) {
+  const SizeClass& sized = classes_[size_class];
+  if (!zone) zone = any_zone_for(sized);
+  const OpenSlabs& open = sized.open_by_zone[*zone];
+  if (open.pinned.empty() && open.movable.empty()) cut_slab(size_class, *zone);
+  const SlabId id = (open.pinned.empty() ? open.movable : open.pinned).back();
   Slab& slab = slabs_[id];
   if (slab.free_slots.size() == 1) remove_from_open_list(id);
   const std::uint16_t index = slab.free_slots.back();
   slab.free_slots.pop_back();
-  --sized.free_slots;
+  count_free_slots(id, -1);
   slab.tags[index] = tag;
   const Offset slot = Offset{id} * geometry_.slab_bytes() + Offset{index} * sized.slot_bytes;
   pin(slot);
@@ -108,13 +149,13 @@ void SlabAllocator::unpin(Offset slot) {
 void SlabAllocator::free(Offset slot) {
   const SlabId id = slab_of(slot);
   Slab& slab = slabs_[id];
-  SizeClass& sized = classes_[slab.size_class];
+  const SizeClass& sized = classes_[slab.size_class];
   const auto index = static_cast<std::uint16_t>(slot % geometry_.slab_bytes() / sized.slot_bytes);
   KVACTOR_ASSERT(slab.tags[index] != no_tag);
   generations_.raise(slot);
   slab.tags[index] = no_tag;
   slab.free_slots.push_back(index);
-  ++sized.free_slots;
+  count_free_slots(id, 1);
   if (slab.free_slots.size() == 1) add_to_open_list(id);
   if (slab.free_slots.size() == sized.per_slab) {
     remove_from_open_list(id);
@@ -129,9 +170,12 @@ bool SlabAllocator::compact(std::span<const Need> needs, std::uint32_t spare_sla
     const auto need = std::ranges::find(needs, id, &Need::size_class);
     const std::uint64_t wanted = need == needs.end() ? 0 : need->slots;
     if (sized.free_slots < wanted + std::uint64_t{spare_slabs} * sized.per_slab) continue;
-    if (sized.open_movable.empty()) continue;
-    const auto sample =
-        std::span(sized.open_movable).first(std::min(candidates, sized.open_movable.size()));
+    const std::vector<SlabId>& movable =
+        std::ranges::max_element(sized.open_by_zone, {}, [](const OpenSlabs& open) {
+          return open.movable.size();
+        })->movable;
+    if (movable.empty()) continue;
+    const auto sample = std::span(movable).first(std::min(candidates, movable.size()));
     vacate(std::ranges::max(sample, {},
                             [this](SlabId slab) { return slabs_[slab].free_slots.size(); }),
            moved);
@@ -157,37 +201,46 @@ void SlabAllocator::vacate(SlabId id, Moved moved) {
   free_slab(id);
 }
 
-void SlabAllocator::cut_slab(ClassId size_class) {
-  KVACTOR_ASSERT(!free_slabs_.empty());
-  const SlabId id = free_slabs_.back();
-  SizeClass& sized = classes_[size_class];
+void SlabAllocator::cut_slab(ClassId size_class, ZoneId zone) {
+  KVACTOR_ASSERT(!free_by_zone_[zone].empty());
+  const SlabId id = free_by_zone_[zone].back();
+  const SizeClass& sized = classes_[size_class];
   Slab& slab = slabs_[id];
   slab.size_class = size_class;
   slab.tags.assign(sized.per_slab, no_tag);
   slab.free_slots.resize(sized.per_slab);
   std::iota(slab.free_slots.rbegin(), slab.free_slots.rend(), std::uint16_t{0});
-  free_slabs_.pop_back();
-  sized.free_slots += sized.per_slab;
+  free_by_zone_[zone].pop_back();
+  --free_slabs_;
+  count_free_slots(id, sized.per_slab);
   add_to_open_list(id);
 }
 
 void SlabAllocator::free_slab(SlabId id) {
   Slab& slab = slabs_[id];
   KVACTOR_ASSERT(slab.pinned == 0);
-  classes_[slab.size_class].free_slots -= slab.free_slots.size();
+  count_free_slots(id, -std::ssize(slab.free_slots));
   slab = Slab();
-  free_slabs_.push_back(id);
+  free_by_zone_[zone_of(id)].push_back(id);
+  ++free_slabs_;
 }
 
-std::vector<SlabAllocator::SlabId>& SlabAllocator::open_list(const Slab& slab) {
-  SizeClass& sized = classes_[slab.size_class];
-  return slab.pinned != 0 ? sized.open_pinned : sized.open_movable;
+void SlabAllocator::count_free_slots(SlabId id, std::int64_t change) {
+  SizeClass& sized = classes_[slabs_[id].size_class];
+  sized.free_slots += change;
+  sized.open_by_zone[zone_of(id)].free_slots += change;
+}
+
+std::vector<SlabAllocator::SlabId>& SlabAllocator::open_list(SlabId id) {
+  const Slab& slab = slabs_[id];
+  OpenSlabs& open = classes_[slab.size_class].open_by_zone[zone_of(id)];
+  return slab.pinned != 0 ? open.pinned : open.movable;
 }
 
 void SlabAllocator::add_to_open_list(SlabId id) {
   Slab& slab = slabs_[id];
   if (slab.free_slots.empty()) return;
-  std::vector<SlabId>& open = open_list(slab);
+  std::vector<SlabId>& open = open_list(id);
   slab.position = static_cast<std::uint32_t>(open.size());
   open.push_back(id);
 }
@@ -195,7 +248,7 @@ void SlabAllocator::add_to_open_list(SlabId id) {
 void SlabAllocator::remove_from_open_list(SlabId id) {
   const Slab& slab = slabs_[id];
   if (slab.free_slots.empty()) return;
-  std::vector<SlabId>& open = open_list(slab);
+  std::vector<SlabId>& open = open_list(id);
   KVACTOR_ASSERT(open[slab.position] == id);
   open[slab.position] = open.back();
   slabs_[open.back()].position = slab.position;

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -9,6 +10,7 @@
 
 #include "core/pool/generations.hpp"
 #include "core/pool/geometry.hpp"
+#include "core/pool/numa_stripes.hpp"
 
 namespace kvactor::core {
 
@@ -16,6 +18,8 @@ namespace kvactor::core {
 /// class, and is free again as soon as its last slot is.
 ///
 /// A slot is pinned while a copy may touch it. A slot that is not pinned can be moved.
+///
+/// The slabs on one NUMA node are a zone. A pool that is not spread over nodes is a single zone.
 class SlabAllocator {
  public:
   /// From the start of the pool, so that it means the same in every process that maps it.
@@ -23,6 +27,7 @@ class SlabAllocator {
   using ClassId = std::uint32_t;
   /// The caller's number for what a slot holds. `compact` reports it when the slot is moved.
   using Tag = std::uint32_t;
+  using ZoneId = std::size_t;
 
   struct Need {
     ClassId size_class = 0;
@@ -32,10 +37,12 @@ class SlabAllocator {
 
   /// `memory` must be zeros, aligned to a page, and outlive the pool.
   explicit SlabAllocator(std::span<std::byte> memory);
+  /// Divides the slabs into zones. Requires that there is no size class yet.
+  void set_stripes(NumaStripes stripes);
 
   [[nodiscard]] const Geometry& geometry() const { return geometry_; }
   [[nodiscard]] std::byte* address(Offset slot) const { return memory_.data() + slot; }
-  [[nodiscard]] std::size_t free_slabs() const { return free_slabs_.size(); }
+  [[nodiscard]] std::size_t free_slabs() const { return free_slabs_; }
 
   ClassId size_class(std::uint32_t slot_bytes);
 
@@ -43,9 +50,12 @@ class SlabAllocator {
   [[nodiscard]] bool has_room(std::span<const Need> needs) const;
   /// Whether there would be room if every slot that is not pinned were freed.
   [[nodiscard]] bool could_have_room(std::span<const Need> needs) const;
+  /// The zone on this node, if it has room for all of `needs` by itself.
+  [[nodiscard]] std::optional<ZoneId> zone_with_room(std::optional<NumaNode> node,
+                                                     std::span<const Need> needs) const;
 
-  /// Requires room. The slot starts out pinned.
-  Offset take(ClassId size_class, Tag tag);
+  /// Requires room, in `zone` if that is set. The slot starts out pinned.
+  Offset take(ClassId size_class, Tag tag, std::optional<ZoneId> zone = std::nullopt);
   void pin(Offset slot);
   void unpin(Offset slot);
   /// Requires a slot that is not pinned.
@@ -64,10 +74,18 @@ class SlabAllocator {
   struct Slab {
     ClassId size_class = 0;
     std::uint32_t pinned = 0;
-    /// The slab's index in `open_pinned` or `open_movable`, while it has a free slot.
+    /// The slab's index in its list of `OpenSlabs`, while it has a free slot.
     std::uint32_t position = 0;
     std::vector<Tag> tags;
     std::vector<std::uint16_t> free_slots;
+  };
+
+  /// The slabs of one class and zone that have a free slot.
+  struct OpenSlabs {
+    /// Those with a pin are filled first, so that more stay movable.
+    std::vector<SlabId> pinned;
+    std::vector<SlabId> movable;
+    std::uint64_t free_slots = 0;
   };
 
   struct SizeClass {
@@ -76,19 +94,24 @@ class SlabAllocator {
     std::uint64_t free_slots = 0;
     std::uint64_t pinned_slots = 0;
     std::uint64_t pinned_slabs = 0;
-    /// The slabs with a free slot. Those with a pin are filled first, so that more stay movable.
-    std::vector<SlabId> open_pinned;
-    std::vector<SlabId> open_movable;
+    std::vector<OpenSlabs> open_by_zone;
   };
 
   [[nodiscard]] SlabId slab_of(Offset slot) const {
     return static_cast<SlabId>(slot / geometry_.slab_bytes());
   }
 
-  void cut_slab(ClassId size_class);
+  [[nodiscard]] ZoneId zone_of(SlabId id) const {
+    return stripes_.index_at(Offset{id} * geometry_.slab_bytes());
+  }
+
+  [[nodiscard]] ZoneId any_zone_for(const SizeClass& sized) const;
+  void list_free_slabs();
+  void cut_slab(ClassId size_class, ZoneId zone);
   void free_slab(SlabId id);
   void vacate(SlabId id, Moved moved);
-  std::vector<SlabId>& open_list(const Slab& slab);
+  void count_free_slots(SlabId id, std::int64_t change);
+  std::vector<SlabId>& open_list(SlabId id);
   void add_to_open_list(SlabId id);
   void remove_from_open_list(SlabId id);
 
@@ -96,7 +119,9 @@ class SlabAllocator {
   Geometry geometry_;
   Generations generations_;
   std::vector<Slab> slabs_;
-  std::vector<SlabId> free_slabs_;
+  NumaStripes stripes_;
+  std::vector<std::vector<SlabId>> free_by_zone_;
+  std::size_t free_slabs_;
   std::vector<SizeClass> classes_;
   std::uint64_t pinned_slabs_ = 0;
 };

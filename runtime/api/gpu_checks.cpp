@@ -75,7 +75,7 @@ Result<Fence> check_and_mark(core::Gpus* gpus, const core::BufferMap& buffers,
   if (named.empty()) return Fence();
   Result<core::GpuEvents> events = gpus->mark(after, named);
   if (!events) return events.status();
-  return Fence{std::move(*events), named.front()};
+  return Fence{std::move(*events), named.front(), gpus->numa_node(named.front())};
 }
 
 }  // namespace kvactor::detail

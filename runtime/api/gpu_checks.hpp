@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "core/copy/buffer_map.hpp"
 #include "core/devices/gpu.hpp"
@@ -13,6 +14,8 @@ struct Fence {
   core::GpuEvents events;
   /// The GPU whose copy stream watches the events.
   std::int16_t gpu = 0;
+  /// That GPU's NUMA node, if the host has several.
+  std::optional<core::NumaNode> numa_node{};
 };
 
 /// On the caller's thread: checks that the buffers are where they claim to be, and marks where its

@@ -44,6 +44,7 @@ class TransferOperation final : public CacheOperation<Report>, private actors::T
         .root = session_ ? session_->root : 0,
         .gpu_streams = std::move(gpu_streams),
         .fence_stream = std::move(fence_stream),
+        .numa_node = fence_.numa_node,
         .max_lanes = cache_->max_lanes,
         .providers = cache_->providers,
     };

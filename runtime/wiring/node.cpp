@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "backends/memory/host_copy.hpp"
+#include "backends/memory/numa.hpp"
 #include "backends/memory/shared_memory.hpp"
 #include "backends/process/headroom.hpp"
 #include "backends/process/standard_streams.hpp"
@@ -144,7 +145,12 @@ Status Node::start_actors(StandIns stand_ins, std::shared_ptr<core::PoolMemory> 
     signal->changed.notify_all();
   };
   const std::shared_ptr<core::PoolMemory> pool(memory.get(), std::move(on_release));
-  std::shared_ptr<core::Gpus> gpus = stand_ins.gpus ? stand_ins.gpus : cuda::make_gpus(pool);
+  if (!stand_ins.numa && stand_ins.system == nullptr) stand_ins.numa = backends::find_numa();
+  // The memory of a node without a pool is staging, which only copies between hosts use.
+  const core::Pinning pinning =
+      settings_.memory.size_bytes != 0 ? core::Pinning::ahead : core::Pinning::on_first_use;
+  std::shared_ptr<core::Gpus> gpus =
+      stand_ins.gpus ? stand_ins.gpus : cuda::make_gpus(pool, pinning, stand_ins.numa);
   gpus_ = gpus;
   const auto metrics = [id = id_, settings = settings_, counters = counters_, gate = gate_] {
     return metrics_of(id, settings, *counters, *gate).SerializeAsString();
@@ -152,7 +158,7 @@ Status Node::start_actors(StandIns stand_ins, std::shared_ptr<core::PoolMemory> 
   return node_actors_->start({std::move(memory), pool, std::move(stand_ins.policy),
                               stand_ins.copier, std::move(gpus), counters_, std::move(disk), gate_,
                               std::move(stand_ins.cluster), service, metrics,
-                              std::move(stand_ins.extra_sources)});
+                              std::move(stand_ins.extra_sources), std::move(stand_ins.numa)});
 }
 
 Status Node::await_leader(Duration timeout) {

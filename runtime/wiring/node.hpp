@@ -60,6 +60,8 @@ struct StandIns {
   core::disk::Devices disk{};
   ClusterStandIns cluster{};
   std::shared_ptr<core::Gpus> gpus{};
+  /// With a `system`, leaving it empty stands for a host with one NUMA node.
+  std::shared_ptr<core::Numa> numa{};
   /// Loads ask these after the real sources.
   actors::Providers extra_sources{};
 };

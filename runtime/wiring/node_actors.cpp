@@ -104,6 +104,10 @@ Status NodeActors::start(Parts parts) {
   }
   auto pool = std::make_unique<core::Pool>(memory_->bytes(), std::move(parts.policy),
                                            settings_.memory.max_blocks);
+  // A keeper serves the GPUs of every NUMA node. An engine's pool is moved when it is pinned.
+  if (parts.numa && settings_.cluster.is_keeper) {
+    pool->inventory().set_stripes(core::spread_pool(memory_->bytes(), *parts.numa));
+  }
   storage_ = actors::spawn_storage(*system_, parts.watched_memory, std::move(pool), std::move(disk),
                                    counters_);
   caches_ = std::make_unique<CacheTable>(storage_, counters_, std::move(holdings));

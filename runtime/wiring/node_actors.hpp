@@ -46,6 +46,8 @@ class NodeActors {
     /// See `actors::Member`.
     std::function<std::string()> metrics{};
     actors::Providers extra_sources{};
+    /// Null on a host with one NUMA node.
+    std::shared_ptr<core::Numa> numa{};
   };
 
   /// How many threads its own system has for the actors that share them.

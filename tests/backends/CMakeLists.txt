@@ -1,3 +1,3 @@
 kvactor_test(backends
-  SOURCES memory/host_copy_test.cpp memory/memory_test.cpp process/exit_test.cpp
+  SOURCES memory/host_copy_test.cpp memory/memory_test.cpp memory/numa_test.cpp process/exit_test.cpp
   LINK kvactor_backends)

@@ -88,10 +88,10 @@ TEST_CASE("a keeper's pool is pinned once a GPU loads from it, and unpinned when
     REQUIRE(put(*keeper->open(spec_of(8_MiB)), keys).ok());
     REQUIRE(serves(cache, keys));
     REQUIRE(engine->prepare_gpu(0).ok());
-    CHECK(registered_bytes() == 16_MiB);
+    CHECK(registered_bytes() == 0);
 
     REQUIRE(cache.load(keys, block).wait().ok());
-    CHECK(stand_in::wait_until_registered(16_MiB + 128_MiB));
+    CHECK(stand_in::wait_until_registered(128_MiB));
     block.clear();
     stand_in::counters() = {};
     REQUIRE(cache.load(keys, block).wait().ok());
@@ -100,7 +100,7 @@ TEST_CASE("a keeper's pool is pinned once a GPU loads from it, and unpinned when
     CHECK(block.holds(keys));
 
     keeper->shutdown();
-    CHECK(stand_in::wait_until_registered(16_MiB));
+    CHECK(stand_in::wait_until_registered(0));
   }
 }
 

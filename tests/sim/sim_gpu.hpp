@@ -23,6 +23,7 @@ class SimGpu final : public core::Gpus, public std::enable_shared_from_this<SimG
   Status use(std::int16_t gpu) override;
   Result<std::int16_t> current() override { return std::int16_t{0}; }
   Result<std::int16_t> owner_of(const void* /*address*/) override { return std::int16_t{0}; }
+  std::optional<core::NumaNode> numa_node(std::int16_t /*gpu*/) override { return std::nullopt; }
   std::unique_ptr<core::AddressCheck> address_check() override { return nullptr; }
   Result<core::GpuEvents> mark(After after, std::span<const std::int16_t> gpus) override;
   std::unique_ptr<core::GpuStream> open_stream(std::int16_t gpu,
@@ -31,7 +32,8 @@ class SimGpu final : public core::Gpus, public std::enable_shared_from_this<SimG
       std::int16_t /*gpu*/, const core::DirectSettings& /*settings*/) override {
     return {};
   }
-  std::shared_ptr<core::PoolMemory> add_neighbour(std::shared_ptr<core::PoolMemory> pool) override {
+  std::shared_ptr<core::PoolMemory> add_neighbour(std::shared_ptr<core::PoolMemory> pool,
+                                                  core::Pinning /*pinning*/) override {
     return pool;
   }
   bool pin_next() override { return false; }

@@ -75,7 +75,10 @@ TEST_CASE("no pool is sized for more than an address space") {
 /// An allocator beside a record of its slots, against which every call is checked.
 class CheckedAllocator {
  public:
-  explicit CheckedAllocator(std::uint64_t seed) : random_(seed) {}
+  CheckedAllocator(std::uint64_t seed, core::NumaStripes stripes)
+      : random_(seed), stripes_(std::move(stripes)) {
+    allocator_.set_stripes(stripes_);
+  }
 
   void step(bool growing) {
     const std::uint64_t dice = random_() % 10;
@@ -128,9 +131,12 @@ class CheckedAllocator {
       return;
     }
     REQUIRE(allocator_.could_have_room({&need, 1}));
+    const auto node = static_cast<core::NumaNode>(tag_ % 4);
+    const auto zone = allocator_.zone_with_room(node, {&need, 1});
     for (std::uint64_t i = 0; i < need.slots; ++i) {
       ++tag_;
-      const auto slot = record(allocator_.take(need.size_class, tag_), {size, tag_, true});
+      const auto slot = record(allocator_.take(need.size_class, tag_, zone), {size, tag_, true});
+      if (zone) REQUIRE(stripes_.nodes[stripes_.index_at(slot->first)] == node);
       stamp(allocator_.address(slot->first), size, tag_);
       if (random_() % 8 != 0) unpin(slot);
     }
@@ -181,6 +187,7 @@ class CheckedAllocator {
   }
 
   std::mt19937_64 random_;
+  core::NumaStripes stripes_;
   Pages memory_{1_MiB};
   SlabAllocator allocator_{memory_.bytes()};
   Slots slots_;
@@ -192,8 +199,9 @@ class CheckedAllocator {
 
 TEST_CASE("slots never overlap, keep their bytes and all come back, whatever the order of calls") {
   const std::uint64_t seed = GENERATE(range(0, 6));
-  CAPTURE(seed);
-  CheckedAllocator checked(seed);
+  const auto stripes = GENERATE(core::NumaStripes(), core::NumaStripes{{0, 2, 3}, 64_KiB});
+  CAPTURE(seed, stripes.nodes);
+  CheckedAllocator checked(seed, stripes);
   for (int step = 0; step < 6000; ++step) checked.step(step / 500 % 2 == 0);
   CHECK(checked.moves() > 0);
   CHECK(checked.refusals() > 0);

@@ -1,5 +1,6 @@
 // Devices, the current context, and what every call checks first.
 
+#include <cstdio>
 #include <string_view>
 
 #include <cuda.h>
@@ -121,6 +122,14 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*g
     }
     *value = machine().takes_host_addresses ? 1 : 0;
     return cudaSuccess;
+  });
+}
+
+cudaError_t cudaDeviceGetPCIBusId(char* address, int size_bytes, int gpu) {
+  return api(__func__, Needs::driver, [&] {
+    if (gpu < 0 || gpu >= gpu_count) return broke("no such GPU", cudaErrorInvalidDevice);
+    const int length = std::snprintf(address, size_bytes, "0000:%dB:00.0", gpu);
+    return length < size_bytes ? cudaSuccess : broke("no room for a PCI address");
   });
 }
 
