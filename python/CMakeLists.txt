@@ -6,8 +6,9 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(kvactor_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN kvactor
-  native/cache.cpp native/interpreter.cpp native/memory.cpp native/module.cpp
-  native/observation.cpp native/pending.cpp native/runtime.cpp native/values.cpp)
+  native/arguments.cpp native/buffers.cpp native/cache.cpp native/interpreter.cpp native/memory.cpp
+  native/module.cpp native/observation.cpp native/options.cpp native/pending.cpp native/runtime.cpp
+  native/values.cpp)
 target_include_directories(kvactor_python PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(kvactor_python PRIVATE kvactor::kvactor)
 kvactor_bundle(kvactor_python)

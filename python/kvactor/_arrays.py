@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from . import _native
@@ -153,3 +153,11 @@ def runs(axes: Sequence[Axis], item_bytes: int) -> tuple[list[int], int]:
         raise refuse(f"{_describe(axes)} make more than {_MOST_RUNS} runs")
     steps = (range(0, length * stride, stride) for length, stride in outer)
     return list(map(sum, itertools.product(*steps))), size
+
+
+def overlap(spans: Iterable[tuple[Any, int, int]]) -> bool:
+    """Whether two spans of one kind share a byte. Each is its kind, its address and its size."""
+    return any(
+        kind == next_kind and address + size > next_address
+        for (kind, address, size), (next_kind, next_address, _) in itertools.pairwise(sorted(spans))
+    )

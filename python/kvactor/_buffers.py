@@ -1,13 +1,13 @@
 """The caller's side of a load or a save."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from . import _native
-from ._arrays import CPU, View, is_array, refuse, runs, view_of
+from ._arrays import CPU, View, is_array, overlap, refuse, runs, view_of
 from ._streams import GpuMemory, gpu_memory_of
-from ._values import as_list, packed, unsigned
+from ._values import as_list, unsigned
 
 _SKIPPED = -2
 
@@ -22,16 +22,23 @@ class Gap:
     size_bytes: int
 
 
-class Buffers:
-    """Memory for the blocks of one call. Calls also take arrays, and lists of them, directly."""
+class Arrays(NamedTuple):
+    """What a call must know about the memory behind some buffers."""
 
-    def __init__(
-        self, native: _native.Buffers, owner: object, read_only: bool, on_gpus: GpuMemory | None
-    ) -> None:
-        self._native = native
-        self._owner = owner
-        self._read_only = read_only
-        self._on_gpus = on_gpus
+    owner: object
+    """While this object lives, the memory stays valid."""
+    read_only: bool = False
+    overlap: bool = False
+    """Whether a load would write to some byte twice."""
+    on_gpus: GpuMemory | None = None
+
+
+def _arrays_of(views: Sequence[View], *, overlapping: bool = False) -> Arrays:
+    return Arrays(views, any(view.read_only for view in views), overlapping, gpu_memory_of(views))
+
+
+class Buffers(_native.Segments):
+    """Memory for the blocks of one call. Calls also take arrays, and lists of them, directly."""
 
     @staticmethod
     def from_addresses(
@@ -52,20 +59,12 @@ class Buffers:
         if len(sizes) != count or each * blocks != count:
             raise refuse(f"{count} addresses and {len(sizes)} sizes do not make {blocks} blocks")
         place = CPU if gpu is None else unsigned(gpu, "gpu", 15)
-        native = _native.list_segments(
-            packed(addresses, "addresses"),
-            packed(sizes, "sizes"),
-            packed([place], "gpu") * count,
-            packed([each * (block + 1) for block in range(blocks)], "blocks"),
-        )
+        ends = [each * (block + 1) for block in range(blocks)]
         on_gpus = None if gpu is None else GpuMemory([place])
-        return Buffers(native, owner, read_only=False, on_gpus=on_gpus)
-
-    def __len__(self) -> int:
-        return self._native.blocks()
+        return Buffers(addresses, sizes, [place] * count, ends, Arrays(owner, on_gpus=on_gpus))
 
 
-class PagedLayout:
+class PagedLayout(_native.Pages):
     """An engine's paged KV memory, described once. It keeps the arrays alive.
 
     A page holds one block: index `n` along `axis` of each array in turn, in row-major order.
@@ -76,7 +75,6 @@ class PagedLayout:
             raise refuse(f"axis must be an int, not {axis!r}")
         given = [arrays] if is_array(arrays) else as_list(arrays, "arrays")
         items = [item if isinstance(item, Gap) else view_of(item) for item in given]
-        self._views = [item for item in items if isinstance(item, View)]
         regions = []
         counts = set()
         for item in items:
@@ -97,31 +95,29 @@ class PagedLayout:
             raise refuse(f"the arrays must have one number of pages, but have {sorted(counts)}")
         self.page_count: int = counts.pop()
         self.page_bytes: int = sum(region[2] for region in regions)
-        self._read_only = any(view.read_only for view in self._views)
-        self._on_gpus = gpu_memory_of(self._views)
-        self._native = _native.lay_out(regions, self.page_count)
-
-    def select(self, block_ids: Iterable[int]) -> Buffers:
-        """The pages with these ids, one for each key. The id of a skipped block is ignored."""
-        native = self._native.select(packed(block_ids, "block_ids"))
-        return Buffers(native, self, self._read_only, self._on_gpus)
+        # Regions with one stride that overlap in the first page do so in every page.
+        overlapping = overlap(
+            ((place, stride if self.page_count > 1 else 0), address, size)
+            for address, stride, size, place in regions
+            if place != _SKIPPED
+        )
+        views = [item for item in items if isinstance(item, View)]
+        super().__init__(regions, self.page_count, _arrays_of(views, overlapping=overlapping))
 
 
 BuffersLike: TypeAlias = Buffers | Array | Sequence[Array | Sequence[Array | Gap] | None]
 
 
-def buffers_of(given: BuffersLike, blocks: int, *, writable: bool) -> Buffers:
-    if isinstance(given, Buffers):
-        buffers = given
-    elif isinstance(given, PagedLayout):
+def buffers_of(given: BuffersLike, blocks: int, filled: Container[int]) -> Buffers:
+    """For the extension, which itself takes `Buffers` and one contiguous buffer object.
+
+    `filled` has the positions of the blocks that the call writes to.
+    """
+    if isinstance(given, PagedLayout):
         raise refuse("a PagedLayout has all pages: give the call its select(block_ids)")
-    elif isinstance(given, list | tuple):
-        buffers = _from_lists(given)
-    else:
-        buffers = _from_array(view_of(given), blocks)
-    if writable and buffers._read_only:
-        raise refuse("a load cannot write into read-only memory")
-    return buffers
+    if isinstance(given, list | tuple):
+        return _from_lists(given, filled)
+    return _from_array(view_of(given), blocks)
 
 
 def _from_array(view: View, blocks: int) -> Buffers:
@@ -136,17 +132,17 @@ def _from_array(view: View, blocks: int) -> Buffers:
         regions = [(view.address + at, stride, size, view.place) for at in offsets]
     else:
         raise refuse(f"an array that is not contiguous needs its {blocks} blocks on its first axis")
-    native = _native.lay_out(regions, blocks).select(packed(range(blocks), "blocks"))
-    return Buffers(native, view.owner, view.read_only, gpu_memory_of([view]))
+    return _native.Pages(regions, blocks, _arrays_of([view])).select(range(blocks))
 
 
-def _from_lists(blocks: Sequence[Any]) -> Buffers:
+def _from_lists(blocks: Sequence[Any], filled: Container[int]) -> Buffers:
     views: list[View] = []
     addresses: list[int] = []
     sizes: list[int] = []
     places: list[int] = []
     ends = []
-    for block in blocks:
+    written: list[tuple[int, int, int]] = []
+    for position, block in enumerate(blocks):
         for item in block if isinstance(block, list | tuple) else [block]:
             if isinstance(item, Gap):
                 addresses.append(0)
@@ -158,7 +154,7 @@ def _from_lists(blocks: Sequence[Any]) -> Buffers:
                 addresses += [view.address + at for at in offsets]
                 sizes += [size] * len(offsets)
                 places += [view.place] * len(offsets)
+                if position in filled:
+                    written += [(view.place, view.address + at, size) for at in offsets]
         ends.append(len(addresses))
-    columns = (packed(column, "segments") for column in (addresses, sizes, places, ends))
-    read_only = any(view.read_only for view in views)
-    return Buffers(_native.list_segments(*columns), views, read_only, gpu_memory_of(views))
+    return Buffers(addresses, sizes, places, ends, _arrays_of(views, overlapping=overlap(written)))

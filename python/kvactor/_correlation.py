@@ -52,7 +52,8 @@ class Correlation:
     @contextlib.contextmanager
     def scope(self, external_id: int) -> Iterator[None]:
         """Sets the default `external_id` of calls, for this thread or task alone."""
-        token = _scoped_ids.set({**_scoped_ids.get({}), self: unsigned(external_id, "external_id")})
+        outer = scoped_ids() or {}
+        token = _scoped_ids.set({**outer, self: unsigned(external_id, "external_id")})
         try:
             yield
         finally:
@@ -75,11 +76,11 @@ class Correlation:
         self._ask = ask
 
 
-_scoped_ids: contextvars.ContextVar[dict[Correlation, int]] = contextvars.ContextVar("scoped_ids")
-
-
-def scoped_id(correlation: Correlation) -> int | None:
-    return _scoped_ids.get({}).get(correlation)
+_scoped_ids: contextvars.ContextVar[dict[Correlation, int] | None] = contextvars.ContextVar(
+    "scoped_ids", default=None
+)
+scoped_ids = _scoped_ids.get
+"""Gives the id of each runtime's innermost scope, or None. The extension asks in each call."""
 
 
 def _thread(thread: int | None) -> int | None:

@@ -114,9 +114,9 @@ def error_for(status: Status, report: "Report | None" = None) -> Error:
     return _CLASSES.get(status.code, Error)(status, report)
 
 
-def raise_for(fields: "StatusFields") -> NoReturn:
+def raise_for(fields: "StatusFields", report: "Report | None") -> NoReturn:
     """Raises the error for a status. The extension calls this."""
-    raise error_for(status_of(fields))
+    raise error_for(status_of(fields), report)
 
 
 def invalid(message: str, code: Code = Code.INVALID_ARGUMENT) -> Error:

@@ -10,7 +10,7 @@ from . import _native
 from ._errors import Status, error_for, status_of
 from ._options import After, HasStream, stream_handle
 from ._reports import Report
-from ._values import FOREVER_NS, Seconds, check_callable, nanoseconds, unsigned
+from ._values import FOREVER_NS, check_callable, unsigned
 
 T = TypeVar("T")
 
@@ -26,46 +26,13 @@ def slices(limit_ns: int = FOREVER_NS) -> Iterator[int]:
     yield max(limit_ns, 0)
 
 
-class Operation(Coroutine[Any, None, T]):
+class Operation(_native.Pending[T], Coroutine[Any, None, T]):
     """Work in progress. It completes once, by its deadline, and keeps its buffers alive till then.
 
     An operation that is dropped keeps running. If Ctrl-C interrupts a wait for it, or a task that
     awaits it is cancelled, the operation is cancelled too, and has released the buffers before the
     exception is raised.
     """
-
-    def __init__(self, native: _native.Pending, convert: Callable[[Any], T]) -> None:
-        self._native = native
-        self._convert = convert
-        self._outcome: tuple[Status, T] | None = None
-
-    def wait(self, *, check: bool = True) -> T:
-        """Blocks until it completes. A failure raises `Error`, unless `check` is false."""
-        if self._outcome is None:
-            self._wait(FOREVER_NS)
-            fields, value = self._native.result()
-            self._outcome = status_of(fields), self._convert(value)
-        status, result = self._outcome
-        if check and not status:
-            raise error_for(status, result if isinstance(result, Report) else None)
-        return result
-
-    def status(self) -> Status:
-        """Blocks until it completes, and says how it ended."""
-        self.wait(check=False)
-        assert self._outcome is not None
-        return self._outcome[0]
-
-    def wait_for(self, limit: Seconds) -> bool:
-        """Blocks for at most `limit`, without cancelling. Returns whether it is complete."""
-        return self._wait(nanoseconds(limit, "limit"))
-
-    def ready(self) -> bool:
-        return self._native.wait_for(0)
-
-    def cancel(self) -> None:
-        """Asks the operation to stop early. The buffers are still in use until it completes."""
-        self._native.cancel()
 
     def then(self, callback: Callable[[Self], object]) -> None:
         """Calls `callback(operation)` once it completes, on the runtime's completion thread.
@@ -78,7 +45,7 @@ class Operation(Coroutine[Any, None, T]):
             self.ready()  # Lets go of the buffers.
             callback(self)
 
-        self._native.then(run)
+        self._then(run)
 
     # An operation is a coroutine itself, so that asyncio makes it a task without a wrapper. A task
     # that is cancelled before its first step never enters a wrapper, but it does call `throw`.
@@ -104,12 +71,6 @@ class Operation(Coroutine[Any, None, T]):
         self.close()
         raise error
 
-    def close(self) -> None:
-        """Cancels it unless it is complete, and waits until the buffers are free."""
-        # This takes one chunk's copy, so nothing needs to interrupt it.
-        self._native.cancel()
-        self._native.wait_for(FOREVER_NS)
-
     def __enter__(self) -> Self:
         return self
 
@@ -120,15 +81,8 @@ class Operation(Coroutine[Any, None, T]):
     def _future(self) -> "asyncio.Future[None]":
         loop = asyncio.get_running_loop()
         done = loop.create_future()
-        self._native.then(lambda: _wake(loop, done))
+        self._then(lambda: _wake(loop, done))
         return done
-
-    def _wait(self, limit_ns: int) -> bool:
-        try:
-            return any(map(self._native.wait_for, slices(limit_ns)))
-        except BaseException:
-            self.close()
-            raise
 
 
 def _wake(loop: asyncio.AbstractEventLoop, done: "asyncio.Future[None]") -> None:
@@ -154,7 +108,7 @@ class Load(Operation[Report]):
         index = unsigned(layer, "layer", 32)
         handle = None if stream is None else stream_handle(stream)
         try:
-            waits = (self._native.wait_layer(index, limit, handle) for limit in slices())
+            waits = (self._wait_layer(index, limit, handle) for limit in slices())
             status = status_of(next(filter(None, waits)))
         except BaseException:
             self.close()

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypedDict
 
-from . import _native
 from ._errors import invalid
-from ._values import Seconds, as_list, nanoseconds, text, unsigned
+from ._values import Seconds, as_list, unsigned
 
 
 class HasStream(Protocol):
@@ -43,61 +42,30 @@ class Options(TypedDict, total=False):
     external_id: int | None
 
 
-def options_of(given: Options) -> _native.Options:
-    options = _native.Options()
-    value: Any
-    for name, value in given.items():
-        if name not in Options.__optional_keys__:
-            known = ", ".join(Options.__annotations__)
-            raise TypeError(f"unexpected keyword argument {name!r}; the options are {known}")
-        if value is None:
-            continue
-        match name:
-            case "timeout":
-                options.timeout(nanoseconds(value, name))
-            case "when_full" if value == "refuse":
-                options.refuse_when_full()
-            case "when_full" if value != "wait":
-                raise invalid(f"when_full is 'wait' or 'refuse', not {value!r}")
-            case "skip":
-                _set_skip(options, value)
-            case "parts":
-                options.parts([text(part, "a part") for part in as_list(value, name)])
-            case "groups":
-                options.groups([text(group, "a group") for group in as_list(value, name)])
-            case "after":
-                _set_after(options, value)
-            case "trace_id":
-                options.trace_id(text(value, name))
-            case "external_id":
-                options.external_id(unsigned(value, name))
-    return options
+# The extension converts the options. It calls these two for the values that take Python to read.
 
 
-def _set_skip(options: _native.Options, skip: Any) -> None:
+def mask_of(skip: Any) -> int | list[bool]:
     skip = skip.tolist() if hasattr(skip, "tolist") else skip
     if type(skip) is int:
-        options.skip_first(unsigned(skip, "skip"))
-        return
+        return skip
     flags = as_list(skip, "skip")
     if not all(isinstance(flag, bool) for flag in flags):
         raise invalid("skip is a number of leading blocks, or a bool for each key")
-    options.skip(flags)
+    return flags
 
 
-def _set_after(options: _native.Options, after: Any) -> None:
+def handles_of(after: Any) -> tuple[int | None, int | None]:
+    """The raw stream and the raw event that `after` names. At most one is not None."""
     if hasattr(after, "cuda_event"):
         after = After(event=after.cuda_event)
     elif not isinstance(after, After):
         after = After(stream=stream_handle(after))
     if after.stream is not None and after.event is not None:
         raise invalid("after takes a stream or an event, not both")
-    if after.stream is not None:
-        options.after_stream(unsigned(after.stream, "a stream"))
-    elif after.event is not None:
-        options.after_event(unsigned(after.event, "an event"))
-    else:
-        options.after_nothing()
+    stream = None if after.stream is None else unsigned(after.stream, "a stream")
+    event = None if after.event is None else unsigned(after.event, "an event")
+    return stream, event
 
 
 def stream_handle(stream: Any) -> int:

@@ -10,7 +10,8 @@ from ._errors import Code
 class Report:
     """What became of each block of a call."""
 
-    def __init__(self, blocks: int, codes: list[int]) -> None:
+    def __init__(self, blocks: int, codes: bytes) -> None:
+        # The extension sets these two itself, and does not call this.
         self.blocks = blocks
         """The blocks before the first miss or failure. For a sliding window, where it ends."""
         self._codes = codes

@@ -6,9 +6,7 @@
 #include <system_error>
 #include <thread>
 
-#include <cxxabi.h>
 #include <pthread.h>
-#include <unistd.h>
 
 namespace kvactor::python {
 namespace {
@@ -51,15 +49,6 @@ void run_apart_from_exceptions(const std::function<void()>& step) {
 }
 
 }  // namespace
-
-// A forced unwind has no object, so the C++ library binds the handler's reference to null.
-[[gnu::no_sanitize("undefined")]] void without_unwinding(const std::function<void()>& step) {
-  try {
-    step();
-  } catch (abi::__forced_unwind&) {
-    while (true) pause();
-  }
-}
 
 void with_gil(const std::function<void()>& step) {
   ++steps;

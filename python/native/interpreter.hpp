@@ -6,7 +6,9 @@
 #include <memory>
 #include <utility>
 
+#include <cxxabi.h>
 #include <nanobind/nanobind.h>
+#include <unistd.h>
 
 #include "kvactor/runtime.hpp"
 
@@ -18,10 +20,18 @@ namespace nb = nanobind;
 /// `pthread_exit`, and unwinding through `noexcept` frames would abort the process. This parks the
 /// thread instead, as 3.14 does. `step` may run Python code, but must hold nothing with a
 /// destructor meanwhile.
-void without_unwinding(const std::function<void()>& step);
+template <class Step>
+// A forced unwind has no object, so the C++ library binds the handler's reference to null.
+[[gnu::no_sanitize("undefined")]] auto without_unwinding(Step step) {
+  try {
+    return step();
+  } catch (abi::__forced_unwind&) {
+    while (true) pause();
+  }
+}
 
-/// Releases the GIL while it lives. Every call into the runtime is made under one, since the
-/// runtime's threads may want the GIL.
+/// Releases the GIL while it lives. Every call into the runtime that may wait or take long is made
+/// under one, since the runtime's threads may want the GIL.
 class WithoutGil {
  public:
   WithoutGil() : thread_(PyEval_SaveThread()) {}
@@ -44,6 +54,29 @@ auto without_gil(Call call) {
 /// Runs `step` with the GIL, from any thread, unless the interpreter is exiting.
 void with_gil(const std::function<void()>& step);
 
+/// Takes the new reference that a function of Python's C API gave, or throws its exception.
+inline nb::object checked(PyObject* result) {
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
+/// Like `nb::object`, for what may be the last reference to a caller's object. Dropping that can
+/// run Python code, which needs `without_unwinding`.
+class Reference : public nb::handle {
+ public:
+  Reference() = default;
+  Reference(nb::object object) noexcept : nb::handle(object.release()) {}
+  Reference(const Reference& other) noexcept : nb::handle(other.inc_ref()) {}
+  Reference(Reference&& other) noexcept : nb::handle(std::exchange(other.m_ptr, nullptr)) {}
+  Reference& operator=(Reference other) noexcept {
+    std::swap(m_ptr, other.m_ptr);
+    return *this;
+  }
+  ~Reference() {
+    without_unwinding([this] { Py_XDECREF(m_ptr); });
+  }
+};
+
 /// A reference that any thread may drop. Once the interpreter is exiting, it is leaked.
 using Held = std::shared_ptr<PyObject>;
 Held hold(nb::handle object);
@@ -64,8 +97,13 @@ void drop(Runtime& runtime);
 template <class T>
 class Handle {
  public:
+  Handle() = default;
   explicit Handle(T value) : value_(std::move(value)) {}
   Handle(Handle&&) noexcept = default;
+  Handle& operator=(Handle&& other) noexcept {
+    std::swap(value_, other.value_);
+    return *this;
+  }
   ~Handle() {
     const WithoutGil released;
     drop(value_);

@@ -1,24 +1,14 @@
-// Where an array's memory is, and the runtime's descriptions of memory.
+// Where an array's memory is.
 
 #include <functional>
-#include <tuple>
 
 #include <nanobind/ndarray.h>
-#include <nanobind/stl/tuple.h>
-#include <nanobind/stl/vector.h>
 
 #include "python/native/module.hpp"
 #include "python/native/values.hpp"
 
 namespace kvactor::python {
 namespace {
-
-/// A place is a GPU's index, or -1 for CPU memory, or this.
-constexpr std::int16_t skipped_place = -2;
-
-Device device_at(std::int16_t place) {
-  return place < 0 ? Device::cpu() : Device::gpu(place);
-}
 
 /// DLPack's `DLManagedTensorVersioned`.
 struct VersionedTensor {
@@ -64,50 +54,11 @@ std::uintptr_t address_of(nb::handle memoryview) {
   return address;
 }
 
-Buffers list_segments(const nb::bytes& packed_addresses, const nb::bytes& packed_sizes,
-                      const nb::bytes& packed_places, const nb::bytes& packed_ends) {
-  const auto addresses = integers_of(packed_addresses);
-  const auto sizes = integers_of(packed_sizes);
-  const auto places = integers_of(packed_places);
-  Buffers buffers;
-  std::vector<Segment> block;
-  std::size_t index = 0;
-  for (const std::int64_t end : integers_of(packed_ends)) {
-    for (block.clear(); index < static_cast<std::size_t>(end); ++index) {
-      const auto place = static_cast<std::int16_t>(places.at(index));
-      block.push_back({reinterpret_cast<void*>(addresses.at(index)),
-                       static_cast<std::size_t>(sizes.at(index)), device_at(place),
-                       place == skipped_place});
-    }
-    buffers.add_block(block);
-  }
-  return buffers;
-}
-
-using RegionFields = std::tuple<std::uintptr_t, std::size_t, std::size_t, std::int16_t>;
-
-PagedLayout lay_out(const std::vector<RegionFields>& fields, std::size_t page_count) {
-  std::vector<Region> regions;
-  regions.reserve(fields.size());
-  for (const auto& [base, stride_bytes, size_bytes, place] : fields) {
-    regions.push_back({reinterpret_cast<void*>(base), stride_bytes, size_bytes, device_at(place),
-                       place == skipped_place});
-  }
-  return {std::move(regions), page_count};
-}
-
 }  // namespace
 
 void bind_memory(nb::module_& module) {
-  nb::class_<Buffers>(module, "Buffers").def("blocks", &Buffers::blocks);
-  nb::class_<PagedLayout>(module, "Layout")
-      .def("select", [](const PagedLayout& self, const nb::bytes& ids) {
-        return self.select(integers_of(ids));
-      });
   module.def("read_capsule", read_capsule, nb::arg().none());
   module.def("address_of", address_of);
-  module.def("list_segments", list_segments);
-  module.def("lay_out", lay_out);
 }
 
 }  // namespace kvactor::python

@@ -1,5 +1,6 @@
 #include "python/native/module.hpp"
 
+#include "python/native/arguments.hpp"
 #include "python/native/values.hpp"
 
 // NOLINTNEXTLINE(readability-identifier-naming): Python gives the entry point its name
@@ -14,7 +15,9 @@ NB_MODULE(_native, module) {
   module.def("version", [] { return text(version()); });
   module.def("code_name", [](int code) { return text(to_string(static_cast<Code>(code))); });
   module.def("detach", detach_from_interpreter);
+  intern_parameters();
   bind_memory(module);
+  bind_buffers(module);
   bind_operations(module);
   bind_cache(module);
   bind_runtime(module);

@@ -7,6 +7,7 @@
 namespace kvactor::python {
 
 void bind_memory(nb::module_& module);
+void bind_buffers(nb::module_& module);
 void bind_operations(nb::module_& module);
 void bind_cache(nb::module_& module);
 void bind_runtime(nb::module_& module);

@@ -54,6 +54,34 @@ def test_a_load_with_bad_page_ids_writes_nothing(cache, ids):
     assert not whole.any()
 
 
+OVERLAPPING = {
+    "one array twice": lambda pages: [pages[0]] * 2,
+    "within a block": lambda pages: [[pages[0, :32], pages[0, 31:63]], pages[1]],
+    "in each page": lambda pages: PagedLayout([pages[:, :32], pages[:, 31:63]]).select([0, 1]),
+}
+
+
+@pytest.mark.parametrize("form", OVERLAPPING)
+def test_arrays_that_overlap_are_saved_but_never_loaded_into(cache, form):
+    pages = np.ones((2, BLOCK), np.uint8)
+    cache.save([1, 2], OVERLAPPING[form](pages)).wait()
+    pages[:] = 0
+    with pytest.raises(kvactor.InvalidInput, match="the arrays of a load overlap"):
+        cache.load([1, 2], OVERLAPPING[form](pages))
+    assert not pages.any()
+
+
+def test_memory_that_a_load_leaves_alone_may_overlap(runtime):
+    cache = rig.open_cache(runtime, parts=[kvactor.Part("a", 8), kvactor.Part("b", 8)])
+    cache.save([1, 2], b"a" * 8 + b"b" * 8 + b"A" * 8 + b"B" * 8).wait()
+    into = bytearray(16)
+    cache.load([1, 2], [into] * 2, skip=1).wait()
+    assert into == b"A" * 8 + b"B" * 8
+    pages = np.zeros((2, 8), np.uint8)
+    cache.load([1, 2], PagedLayout([pages] * 2).select([0, 1]), groups=["a", "b"]).wait()
+    assert pages.tobytes() == b"a" * 8 + b"B" * 8
+
+
 PAGES = np.zeros((2, BLOCK), np.uint8)
 MISTAKES = {
     "one number of pages": lambda _: PagedLayout([PAGES, PAGES[:1]]),

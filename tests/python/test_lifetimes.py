@@ -75,7 +75,7 @@ def test_a_cycle_through_an_operation_is_collected_once_it_is_complete(cache, da
     gc.collect()
     assert alive() is not None
     done = threading.Event()
-    alive().save._native.then(done.set)
+    alive().save._then(done.set)
     dam.open()
     assert done.wait(TIMEOUT)
     gc.collect()

@@ -1,6 +1,7 @@
 """What is written down twice, once in Python and once in C++, agrees."""
 
 import ast
+import inspect
 import re
 from pathlib import Path
 
@@ -16,6 +17,7 @@ def test_the_codes_are_the_librarys():
     names = {number: _native.code_name(number) for number in range(1000)}
     known = {number: name for number, name in names.items() if name != unknown}
     assert known == {code.value: code.name.lower() for code in kvactor.Code}
+    assert max(known) < 256, "a report keeps each code in one byte"
 
 
 def body_of(header, declaration):
@@ -47,27 +49,47 @@ def test_a_cache_has_every_call():
     assert all(hasattr(kvactor.Cache, kind.name.lower()) for kind in kvactor.OperationKind)
 
 
-def declared(body):
-    """Each function with its number of parameters, and each class with its members."""
+BASE_CLASSES = ("Calls", "Pages", "Pending", "Segments")
+"""Their methods are public, so the parameters' names and defaults and the docstrings count too."""
+
+
+def declared(body, is_base=False):
+    """Each function with its parameters, and each class with its members."""
+
+    def parameters(function):
+        if not is_base:
+            return len(function.args.posonlyargs + function.args.args)
+        for node in ast.walk(function.args):
+            node.annotation = None
+        return f"({ast.unparse(function.args)})", ast.get_docstring(function)
+
     return {
-        node.name: declared(node.body)
+        node.name: declared(node.body, node.name in BASE_CLASSES)
         if isinstance(node, ast.ClassDef)
-        else len(node.args.posonlyargs + node.args.args)
+        else parameters(node)
         for node in body
-        if isinstance(node, ast.ClassDef | ast.FunctionDef)
+        if isinstance(node, ast.ClassDef | ast.FunctionDef) and not node.name.startswith("__")
     }
 
 
 def defined(scope):
     def parameters(function):
+        if scope.__name__ in BASE_CLASSES:
+            return str(inspect.signature(function)).replace("self, /", "self"), function.__doc__
         signature = function.__doc__.splitlines()[0].partition(" -> ")[0]
         return len(re.findall(r"\bself\b|\barg\d*:", signature))
 
-    members = {name: getattr(scope, name) for name in vars(scope) if not name.startswith("_")}
+    members = {name: getattr(scope, name) for name in vars(scope) if not name.startswith("__")}
     return {
         name: defined(member) if isinstance(member, type) else parameters(member)
         for name, member in members.items()
     }
+
+
+def test_the_options_are_the_extensions(cache):
+    with pytest.raises(TypeError) as raised:
+        cache.flush(unknown=1)
+    assert str(raised.value).endswith("are " + ", ".join(kvactor.Options.__annotations__))
 
 
 def test_the_stub_describes_the_extension():

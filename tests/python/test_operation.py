@@ -59,6 +59,19 @@ def test_a_wait_releases_the_gil(cache, dam, wait):
         assert WAITS[wait](load)
 
 
+def test_a_short_match_and_a_small_load_keep_the_gil(cache):
+    into, go, ran = bytearray(BLOCK), threading.Event(), []
+    other = threading.Thread(target=lambda: ran.append(go.wait()))
+    with rig.no_preemption():
+        # This leaves the other thread waiting for `go`, and then for the GIL.
+        other.start()
+        go.set()
+        started = [call for _ in range(200) for call in (cache.match([1]), cache.load([1], into))]
+        assert ran == []
+    other.join()
+    assert all(operation.wait_for(TIMEOUT) for operation in started)
+
+
 def test_layers_are_waited_for_one_by_one(cache):
     cache.save([1], rig.data(1)).wait()
     load = cache.load([1], into := bytearray(BLOCK))
