@@ -287,6 +287,8 @@ struct Borrowed {
   bool has_more = false;
   /// What to copy next, if it has any items.
   core::Piece piece{};
+  /// Items that their holders have read from disk. None is settled by an earlier reply.
+  std::vector<core::Item> from_disk{};
 };
 
 /// Asks for the next blocks, and says that the last ones have been copied.

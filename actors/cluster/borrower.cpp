@@ -269,6 +269,8 @@ class Borrower final : public Actor<messages::BorrowerActor> {
     for (std::size_t i = 0; i < codes.size(); ++i) {
       if (codes[i] == Code::ok) {
         loan->items.push_back(source.wanted[i]);
+        const bool is_from_disk = i < answer.from_disk().size() && answer.from_disk()[i] != 0;
+        if (is_from_disk) out_.from_disk.push_back(source.wanted[i]);
       } else {
         --uncopied_;
         conclude(source.wanted[i], codes[i], source);

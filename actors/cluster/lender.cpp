@@ -202,6 +202,10 @@ class Lender final : public Actor<messages::LenderActor> {
       codes[core::index_of(loan.asked, item)] = Code::ok;
     }
     auto lent = messages::codes_reply<pb::Lent>(codes);
+    for (const core::Item& item : loan.fetching) {
+      lent.mutable_from_disk()->resize(codes.size());
+      (*lent.mutable_from_disk())[core::index_of(loan.asked, item)] = 1;
+    }
     if (messages::sender_of(loan.request).host() == member_->profile.host) {
       *lent.mutable_slot_addresses() = messages::to_message(
           core::cluster::SlotAddresses::of(loan.whole, member_->memory->bytes()));

@@ -33,6 +33,7 @@ class PeerSource final : public core::Source {
 
   void take(messages::Borrowed& next) {
     if (next.code != Code::ok) return assignment_.fail(next.code);
+    assignment_.also_count(next.from_disk, transfer_.route().counters->peer_disk_hits);
     assignment_.settle(next.settled, next.codes);
     if (!next.has_more) return assignment_.done();
     if (next.piece.grant.items.empty()) return ask_for_next();

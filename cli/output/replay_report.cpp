@@ -43,7 +43,11 @@ std::string replay_text(const ReplayStats& stats) {
                                 app::grouped(stats.hit_blocks), app::grouped(stats.blocks))},
       {"wrong blocks", app::grouped(stats.wrong_blocks) + " (every loaded byte is checked)"}};
   if (stats.peer_hit_blocks > 0) {
-    summary.push_back({"peer hits", app::grouped(stats.peer_hit_blocks) + " blocks"});
+    summary.push_back(
+        {"peer hits", fmt::format("{} blocks ({} from the holder's memory, {} from its disk)",
+                                  app::grouped(stats.peer_hit_blocks),
+                                  app::grouped(stats.peer_hit_blocks - stats.peer_disk_hit_blocks),
+                                  app::grouped(stats.peer_disk_hit_blocks))});
   }
   if (const Statistics::Disk& disk = stats.disk; disk.used_bytes + disk.spills_failed > 0) {
     summary.push_back(
@@ -76,6 +80,9 @@ std::string replay_json(const ReplayStats& stats) {
                    {{"memory", stats.hit_blocks - stats.disk_hit_blocks - stats.peer_hit_blocks},
                     {"disk", stats.disk_hit_blocks},
                     {"peer", stats.peer_hit_blocks}}},
+                  {"peer_hits",
+                   {{"memory", stats.peer_hit_blocks - stats.peer_disk_hit_blocks},
+                    {"disk", stats.peer_disk_hit_blocks}}},
                   {"wrong_blocks", stats.wrong_blocks},
                   {"no_space_blocks", stats.no_space_blocks},
                   {"spills",

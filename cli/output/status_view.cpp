@@ -17,6 +17,7 @@ using app::Json;
 using Node = ClusterView::Node;
 
 constexpr std::array tiers{"memory", "disk", "peer"};
+constexpr std::array holder_tiers{"memory", "disk"};
 
 void absorb(const pb::Sample& sample, Node& node, ClusterView& view) {
   std::map<std::string, std::string> labels;
@@ -33,6 +34,7 @@ void absorb(const pb::Sample& sample, Node& node, ClusterView& view) {
   if (family == "capacity_bytes") node.capacity_bytes[labels["tier"]] = value;
   if (family == "used_bytes") node.used_bytes[labels["tier"]] = value;
   if (family == "hit_blocks_total") node.hits[labels["tier"]] = value;
+  if (family == "peer_hit_blocks_total") node.peer_hits[labels["tier"]] = value;
   if (family == "queued_operations") node.queued[labels["state"]] = value;
   if (family == "caches") node.caches = value;
   if (family == "operations_total" && code == "sdk_timeout") node.timeouts += value;
@@ -78,12 +80,14 @@ struct Totals {
         hits[tier] += at(node.hits, tier);
         blocks += at(node.hits, tier);
       }
+      for (const char* tier : holder_tiers) peer_hits[tier] += at(node.peer_hits, tier);
     }
     for (const auto& [id, cache] : view.caches) missed += cache.missed;
     blocks += missed;
   }
 
   ClusterView::ByLabel hits;
+  ClusterView::ByLabel peer_hits;
   std::uint64_t missed = 0;
   std::uint64_t blocks = 0;
 };
@@ -113,6 +117,12 @@ std::string status_text(const ClusterView& view) {
     for (const char* tier : tiers)
       text += fmt::format(" {} from {},", percent(at(totals.hits, tier), totals.blocks), tier);
     text += fmt::format(" {} missed", percent(totals.missed, totals.blocks));
+  }
+  if (const std::uint64_t from_peers = at(totals.hits, "peer"); from_peers != 0) {
+    text +=
+        fmt::format("\n{} blocks from peers: {} from the holder's memory, {} from its disk",
+                    app::grouped(from_peers), percent(at(totals.peer_hits, "memory"), from_peers),
+                    percent(at(totals.peer_hits, "disk"), from_peers));
   }
 
   std::vector<app::Cells> nodes{{"node", "host", "pid", "role", "memory", "disk", "caches",
@@ -149,6 +159,7 @@ std::string status_json(const ClusterView& view) {
     json["hits"][tier] = at(totals.hits, tier);
     json["hit_ratio"][tier] = share(at(totals.hits, tier), totals.blocks);
   }
+  for (const char* tier : holder_tiers) json["peer_hits"][tier] = at(totals.peer_hits, tier);
   for (const Node& node : view.nodes) {
     if (node.is_leader) json["leader"] = node.id;
     json["nodes"].push_back({{"id", node.id},
@@ -158,6 +169,7 @@ std::string status_json(const ClusterView& view) {
                              {"capacity_bytes", node.capacity_bytes},
                              {"used_bytes", node.used_bytes},
                              {"hits", node.hits},
+                             {"peer_hits", node.peer_hits},
                              {"queued_operations", node.queued},
                              {"caches", node.caches},
                              {"timeouts", node.timeouts},

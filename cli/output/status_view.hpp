@@ -22,6 +22,8 @@ struct ClusterView {
     ByLabel capacity_bytes{};
     ByLabel used_bytes{};
     ByLabel hits{};
+    /// The hits of tier `peer`, by the holder's tier.
+    ByLabel peer_hits{};
     ByLabel queued{};
     std::uint64_t caches = 0;
     std::uint64_t timeouts = 0;

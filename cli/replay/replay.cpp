@@ -76,6 +76,7 @@ class Engine {
     const Statistics::Hits after = statistics().hits;
     const std::uint64_t from_peers = std::min(after.peer - before.peer, loaded->blocks);
     stats_.peer_hit_blocks += from_peers;
+    stats_.peer_disk_hit_blocks += std::min(after.peer_disk - before.peer_disk, from_peers);
     stats_.disk_hit_blocks += std::min(after.disk - before.disk, loaded->blocks - from_peers);
     return loaded->blocks;
   }

@@ -27,6 +27,8 @@ struct ReplayStats {
   /// These two are parts of `hit_blocks`. The other hits were in the node's own memory.
   std::uint64_t disk_hit_blocks = 0;
   std::uint64_t peer_hit_blocks = 0;
+  /// The part of `peer_hit_blocks` that a holder has read from its disk.
+  std::uint64_t peer_disk_hit_blocks = 0;
   std::uint64_t wrong_blocks = 0;
   /// The blocks that were left out of a save because their chain was larger than the cache.
   std::uint64_t no_space_blocks = 0;

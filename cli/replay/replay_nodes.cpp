@@ -24,8 +24,9 @@ void for_each_sum(ReplayStats& stats, Visit visit) {
   Statistics::Disk& disk = stats.disk;
   for (std::uint64_t* count :
        {&stats.requests, &stats.blocks, &stats.hit_blocks, &stats.disk_hit_blocks,
-        &stats.peer_hit_blocks, &stats.wrong_blocks, &stats.no_space_blocks, &disk.used_bytes,
-        &disk.spills_written, &disk.spills_failed, &disk.spills_dropped}) {
+        &stats.peer_hit_blocks, &stats.peer_disk_hit_blocks, &stats.wrong_blocks,
+        &stats.no_space_blocks, &disk.used_bytes, &disk.spills_written, &disk.spills_failed,
+        &disk.spills_dropped}) {
     visit(*count);
   }
   visit(disk.uses_io_uring);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <map>
@@ -43,6 +44,15 @@ class Counters {
     return all;
   }
 
+  /// The peer hits that no holder has read from its disk. While a load is being counted, the
+  /// difference is too low. Prometheus would take a fall for a restart, so the highest one is kept.
+  std::uint64_t peer_memory_hits() {
+    const std::lock_guard lock(mutex_);
+    const std::uint64_t all = peer_hits.get();
+    const std::uint64_t rest = all - std::min(all, peer_disk_hits.get());
+    return peer_memory_hits_ = std::max(peer_memory_hits_, rest);
+  }
+
   const std::shared_ptr<SpanLog> spans = std::make_shared<SpanLog>();
   /// Only the benchmark that measures the cost of counting turns this off.
   std::atomic<bool> counts_operations{true};
@@ -59,6 +69,8 @@ class Counters {
   Counter memory_hits;
   Counter disk_hits;
   Counter peer_hits;
+  /// The share of `peer_hits` that a holder has read from its disk. It is raised first.
+  Counter peer_disk_hits;
 
   Counter disk_used_bytes;
   Counter parts_found;
@@ -86,6 +98,7 @@ class Counters {
  private:
   std::mutex mutex_;
   std::map<Key, NamedCache> named_caches_;
+  std::uint64_t peer_memory_hits_ = 0;
 };
 
 }  // namespace kvactor::core

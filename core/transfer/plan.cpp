@@ -31,11 +31,20 @@ class TransferPlan::Step final : public Assignment {
     std::uint64_t hits = 0;
     for (const Item& item : settled) {
       KVACTOR_ASSERT(is_open(item));
-      const bool is_whole = --plan_.block_of(item).open_parts == 0;
-      if (is_whole && plan_.tally_.codes()[item.block] == Code::ok) ++hits;
+      Block& block = plan_.block_of(item);
+      const bool is_whole = --block.open_parts == 0;
+      if (!is_whole || plan_.prefetch_bytes_ || plan_.tally_.codes()[item.block] != Code::ok) {
+        continue;
+      }
+      ++hits;
+      if (block.second_counter != nullptr) block.second_counter->add(1);
     }
-    Counter* counter = hits == 0 || plan_.prefetch_bytes_ ? nullptr : provider->hits();
+    Counter* counter = hits == 0 ? nullptr : provider->hits();
     if (counter != nullptr) counter->add(hits);
+  }
+
+  void also_count(std::span<const Item> counted, Counter& counter) override {
+    for (const Item& item : counted) plan_.block_of(item).second_counter = &counter;
   }
 
   void keep_only(std::span<const Item> kept) override {

@@ -71,6 +71,8 @@ class TransferPlan {
     /// How many of its parts have no code yet.
     std::uint32_t open_parts = 0;
     const Step* owner = nullptr;
+    /// See `Assignment::also_count`.
+    Counter* second_counter = nullptr;
   };
 
   bool next_batch();

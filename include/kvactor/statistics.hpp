@@ -11,6 +11,10 @@ struct Statistics {
     std::uint64_t memory = 0;
     std::uint64_t disk = 0;
     std::uint64_t peer = 0;  ///< Another node had at least one of its parts.
+    /// These two divide `peer` by the holder's tier. A block counts in `peer_disk` if another node
+    /// has read at least one of its parts from disk for the load.
+    std::uint64_t peer_memory = 0;
+    std::uint64_t peer_disk = 0;
   };
 
   /// A spill is the writing of one part to disk. Every field is zero without a disk tier.

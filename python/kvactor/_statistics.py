@@ -8,6 +8,8 @@ class Hits:
     memory: int
     disk: int
     peer: int
+    peer_memory: int = 0
+    peer_disk: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -44,7 +44,7 @@ Handle<Cache> open(RuntimeHandle self, std::string model, std::string revision, 
 nb::tuple statistics(RuntimeHandle self) {
   const auto [hits, disk, cluster] = without_gil([&] { return self->statistics(); });
   return nb::make_tuple(
-      nb::make_tuple(hits.memory, hits.disk, hits.peer),
+      nb::make_tuple(hits.memory, hits.disk, hits.peer, hits.peer_memory, hits.peer_disk),
       nb::make_tuple(disk.used_bytes, disk.read_bytes, disk.gds_read_bytes, disk.written_bytes,
                      disk.spills_waiting, disk.spills_written, disk.spills_failed,
                      disk.spills_dropped, disk.checksum_failures, disk.io_errors,

@@ -34,6 +34,7 @@ constexpr std::array families{
            "Blocks of operations by their code: hits, misses, and why one was not stored."},
     Family{"match_misses_total", "Blocks that matches did not find, by reason."},
     Family{"hit_blocks_total", "Blocks that were loaded, by the tier that had them."},
+    Family{"peer_hit_blocks_total", "Blocks that were loaded from peers, by the holder's tier."},
     Family{"copied_bytes_total", "Bytes copied to and from callers' buffers."},
     Family{"queued_operations", "Operations that are running, or waiting for a credit."},
     Family{"queued_bytes", "What the running operations copy."},
@@ -147,7 +148,7 @@ void add_cache(Samples& samples, const core::Counters::NamedCache& cache) {
                    labels);
 }
 
-void add_tiers(Samples& samples, const config::Settings& settings, const core::Counters& now) {
+void add_tiers(Samples& samples, const config::Settings& settings, core::Counters& now) {
   const std::uint64_t pool_bytes = settings.memory.size_bytes;
   samples.count_by("hit_blocks_total", "tier",
                    {{"memory", now.memory_hits.get()},
@@ -176,6 +177,8 @@ void add_tiers(Samples& samples, const config::Settings& settings, const core::C
     samples.count("spills_waiting", {}, now.spills_waiting.get());
   }
   if (!settings.cluster.is_set()) return;
+  samples.count_by("peer_hit_blocks_total", "tier",
+                   {{"memory", now.peer_memory_hits()}, {"disk", now.peer_disk_hits.get()}});
   samples.count("peers", {}, std::max<std::uint64_t>(now.nodes.get(), 1) - 1);
   samples.count("has_leader", {}, now.has_leader ? 1 : 0);
   samples.count_by("peer_bytes_total", "direction",

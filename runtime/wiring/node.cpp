@@ -294,10 +294,12 @@ Status Node::forget_disk(const std::string& place) {
 }
 
 Statistics Node::statistics() const {
-  const core::Counters& now = *counters_;
+  core::Counters& now = *counters_;
   return {.hits = {.memory = now.memory_hits.get(),
                    .disk = now.disk_hits.get(),
-                   .peer = now.peer_hits.get()},
+                   .peer = now.peer_hits.get(),
+                   .peer_memory = now.peer_memory_hits(),
+                   .peer_disk = now.peer_disk_hits.get()},
           .disk = {.used_bytes = now.disk_used_bytes.get(),
                    .read_bytes = now.disk_read_bytes.get(),
                    .gds_read_bytes = now.gds_read_bytes.get(),

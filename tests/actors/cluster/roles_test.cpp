@@ -153,6 +153,38 @@ TEST_CASE("a keeper's memory and disk outlive the engines, which prefer it to ea
   CHECK(cluster.leaks().empty());
 }
 
+TEST_CASE("hits from a keeper are counted by the tier in which it had the blocks") {
+  SimDisk disk;
+  SimCluster cluster(two_ranks, GENERATE(Spread::one_host, Spread::many_hosts));
+  const Node& engine = cluster.add({.pool_bytes = 0});
+  Node& keeper = cluster.add({.disk = &disk, .is_keeper = true});
+  const auto keys = chain(1, 5);
+  REQUIRE(put(engine.cache, keys).ok());
+  REQUIRE(engine.cache.flush().wait().ok());
+  keeper.kill();
+  cluster.add({.disk = &disk, .is_keeper = true});
+  cluster.run_until_idle();
+  const auto hits = [&engine] {
+    const Statistics::Hits now = engine.statistics().hits;
+    return std::array{now.peer, now.peer_memory, now.peer_disk};
+  };
+  using Hits = std::array<std::uint64_t, 3>;
+
+  const Node& prefetcher = cluster.add();
+  REQUIRE(prefetcher.cache.prefetch(chain(1, 1)).wait().ok());
+  CHECK(prefetcher.statistics().hits.peer_disk == 0);
+  REQUIRE(serves(engine.cache, chain(1, 2)));
+  CHECK(hits() == Hits{2, 1, 1});
+  // The third block then has one part in each of the keeper's tiers, which counts as disk.
+  Blocks part(3, 64_KiB);
+  REQUIRE(engine.cache.load(chain(1, 3), part, {.parts = {"tp1"}}).wait().ok());
+  CHECK(hits() == Hits{5, 3, 2});
+  REQUIRE(serves(engine.cache, keys));
+  CHECK(hits() == Hits{10, 5, 5});
+  CHECK(engine.statistics().hits.disk == 0);
+  CHECK_THAT(*engine.runtime.metrics(), says("kvactor_peer_hit_blocks_total{tier=\"disk\"} 5\n"));
+}
+
 TEST_CASE("a load from a keeper's bad disk names the fault, and so does the keeper's log") {
   SimDisk disk;
   SimCluster cluster(spec_of(64_KiB), GENERATE(Spread::one_host, Spread::many_hosts));
@@ -181,6 +213,7 @@ TEST_CASE("a load from a keeper's bad disk names the fault, and so does the keep
   Blocks blocks(keys.size(), 64_KiB);
   const Code fault = is_unreadable ? Code::file_io_error : Code::checksum_mismatch;
   CHECK(engine.cache.load(keys, blocks).wait()->codes == Codes{Code::ok, fault, Code::ok});
+  CHECK(engine.statistics().hits.peer_disk == 2);
   REQUIRE(disk.warnings.size() == 1);
   CHECK_THAT(disk.warnings[0], says(is_unreadable ? "could not read" : "damaged block"));
   CHECK(cluster.leaks().empty());

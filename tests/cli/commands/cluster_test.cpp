@@ -90,6 +90,8 @@ TEST_CASE("serve keeps the blocks of an engine without a pool, over a restart of
     const Json result = replay(program, {"--config", config, "--memory", "0"});
     CHECK(result.at("hit_blocks") == hits);
     CHECK(result.at("hits").at("peer") == hits);
+    // After the restart, each of the four blocks comes from the keeper's disk once.
+    CHECK(result.at("peer_hits") == Json{{"memory", 5}, {"disk", hits - 5}});
     CHECK(keeper.stop(SIGTERM).status == 0);
   }
 }

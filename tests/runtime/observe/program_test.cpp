@@ -138,12 +138,15 @@ TEST_CASE_METHOD(ThreeProcesses,
   REQUIRE(status.at("nodes").size() == 3);
   CHECK(status.at("leader") == status.at("nodes").at(0).at("id"));
   CHECK(status.at("hits").dump() == R"({"disk":0,"memory":0,"peer":3})");
+  const Json& by_holder = status.at("peer_hits");
+  CHECK(by_holder.at("memory").get<int>() + by_holder.at("disk").get<int>() == 3);
   CHECK(status.at("hit_ratio").at("peer") == 0.75);
   CHECK(status.at("caches").at(0).at("saved_blocks") == 5);
 
   const Outcome text = program.run({"status"});
   CHECK_THAT(text.out, says("cluster observed: 3 nodes") && says("75.0% from peer") &&
                            says("of 64.0 MiB") && says(hostile_shown));
+  CHECK_THAT(text.out, says("3 blocks from peers: "));
   CHECK_FALSE(has_controls(text.out));
   CHECK(
       Json::parse(program.start({"status", "--watch", "--json"}).first_line()).at("nodes").size() ==
