@@ -59,7 +59,7 @@ def test_a_wait_releases_the_gil(cache, dam, wait):
         assert WAITS[wait](load)
 
 
-def test_a_short_match_and_a_small_load_keep_the_gil(cache):
+def test_a_short_match_and_a_small_load_keep_the_gil(cache, no_collector):
     into, go, ran = bytearray(BLOCK), threading.Event(), []
     other = threading.Thread(target=lambda: ran.append(go.wait()))
     with rig.no_preemption():
