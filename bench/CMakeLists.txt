@@ -5,7 +5,7 @@ kvactor_library(benchmarks
     baselines/fio.cpp baselines/perftest.cpp baselines/redis.cpp baselines/tool.cpp
     node/copy.cpp node/disk.cpp node/footprint.cpp node/match.cpp
     node/observe.cpp node/overload.cpp node/scale.cpp
-    peer/other_node.cpp peer/peer.cpp
+    peer/keeper.cpp peer/other_node.cpp peer/peer.cpp peer/sharing.cpp
   LINK kvactor_app kvactor_net kvactor_runtime nlohmann_json::nlohmann_json Threads::Threads)
 
 if(KVACTOR_HAS_CUDA)

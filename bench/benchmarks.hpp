@@ -16,7 +16,8 @@ std::vector<Row> run_scale(const Context& context);
 std::vector<Row> run_disk(const Context& context);
 std::vector<Row> run_gpu(const Context& context);
 
-// These two fork, so the process must have only one thread when they start.
+// These fork, so the process must have only one thread when they start.
+std::vector<Row> run_keeper(const Context& context);
 std::vector<Row> run_peer(const Context& context);
 std::vector<Row> run_observe(const Context& context);
 

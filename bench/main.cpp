@@ -22,6 +22,7 @@ constexpr std::array benchmarks{
     Benchmark{"overload", "Twice the requests that can be served, beside the peak", run_overload},
     Benchmark{"scale", "Time and memory for ten times the blocks, segments or caches", run_scale},
     Benchmark{"disk", "Loads from disk and spills to it, beside fio; reopening", run_disk},
+    Benchmark{"keeper", "Loads, saves and matches at a keeper, beside an own pool", run_keeper},
     Benchmark{"peer", "Loads and matches across processes, beside UCX and Redis", run_peer},
     tair::client_benchmark,
     Benchmark{"observe", "What metrics and tracing cost, in instructions", run_observe},

@@ -42,12 +42,15 @@ void save_all(const Cache& cache, std::span<const Key> keys, Buffers buffers) {
                            "a save");
 }
 
-double time_match(const Cache& cache, std::span<const Key> keys) {
+double time_match(const Cache& cache, std::span<const Key> keys, std::size_t hits) {
   const Options options = app::long_timeout();
   const app::Stopwatch watch;
   const auto found = cache.match(keys, options).wait();
   const double seconds = watch.seconds();
-  app::require_every_block(found, "a match");
+  app::require(found, "a match");
+  if (const std::size_t count = found->count(Code::ok); count != hits) {
+    throw std::runtime_error(fmt::format("a match found {} blocks instead of {}", count, hits));
+  }
   return seconds;
 }
 

@@ -33,8 +33,11 @@ Cache open_cache(const Runtime& runtime, std::string_view model, std::uint64_t b
 /// Throws unless every block is saved.
 void save_all(const Cache& cache, std::span<const Key> keys, Buffers buffers);
 
-/// Returns the seconds of one match. Throws unless every key is found.
-double time_match(const Cache& cache, std::span<const Key> keys);
+/// Returns the seconds of one match. Throws unless exactly `hits` keys are found.
+double time_match(const Cache& cache, std::span<const Key> keys, std::size_t hits);
+inline double time_match(const Cache& cache, std::span<const Key> keys) {
+  return time_match(cache, keys, keys.size());
+}
 
 /// Runs `work` while another thread keeps matching the keys. The row has the longest match.
 Row longest_match_during(std::string name, const Cache& cache, std::span<const Key> keys,

@@ -36,6 +36,7 @@ constexpr std::size_t large_block_bytes = 2_MiB;
 constexpr std::uint32_t large_block_layers = 32;
 
 constexpr double unordered_map_target = 2.5;
+constexpr double unrelated_keys_target = 1.5;
 constexpr double directory_limit_bytes = 96;
 
 constexpr std::uint32_t batch_blocks = 1024;
@@ -119,7 +120,8 @@ std::array<Row, 2> compare_with_map(const Context& context, const Cache& cache,
     for (Key& key : keys) key = app::numbered_key(random.below(blocks));
     return keys;
   });
-  return {std::move(prefix).with_target(unordered_map_target), scattered};
+  return {std::move(prefix).with_target(unordered_map_target),
+          std::move(scattered).with_target(unrelated_keys_target)};
 }
 
 /// Two loads are always in flight, so the lanes stay busy while either is being replaced.

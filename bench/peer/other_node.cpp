@@ -11,11 +11,21 @@
 #include "app/process/resources.hpp"
 #include "bench/harness/prefix.hpp"
 #include "bench/harness/setup.hpp"
+#include "runtime/wiring/node.hpp"
 
 // A request is a verb and its arguments. Every answer is the CPU seconds that the process has used.
 
 namespace kvactor::bench {
 namespace {
+
+/// Starts the node that `kvactor serve` would.
+Runtime start_as_keeper(const Config& config) {
+  config::Settings settings = app::value_of(config::resolve(config), "the configuration");
+  settings.cluster.is_keeper = true;
+  Runtime runtime(app::value_of(detail::Node::start(settings), "starting the keeper"));
+  app::wait_until_quiet();
+  return runtime;
+}
 
 void serve(const app::Channel& parent) {
   std::optional<Prefix> prefix;
@@ -25,9 +35,10 @@ void serve(const app::Channel& parent) {
     std::uint64_t which = 0;
     std::uint64_t count = 0;
     std::istringstream(*request) >> verb >> which >> count;
-    if (verb == "start") {
-      const auto config = Config::from_json(request->substr(verb.size()));
-      runtime = start_prefaulted(app::value_of(config, "reading the configuration"), 0);
+    if (verb == "start" || verb == "keep") {
+      const Config config = app::value_of(Config::from_json(request->substr(verb.size())),
+                                          "reading the configuration");
+      runtime = verb == "keep" ? start_as_keeper(config) : start_prefaulted(config, 0);
     } else if (verb == "prefix") {
       Prefix& next = prefix ? *prefix : prefix.emplace(shapes.at(which), count);
       next.prefill();
@@ -50,6 +61,10 @@ OtherNode::OtherNode(std::string name) : process_(std::move(name), serve) {}
 
 void OtherNode::start(const Config& config) {
   ask("start " + app::value_of(config.to_json(), "writing the configuration"));
+}
+
+void OtherNode::start_keeper(const Config& config) {
+  ask("keep " + app::value_of(config.to_json(), "writing the configuration"));
 }
 
 void OtherNode::shut_down() {

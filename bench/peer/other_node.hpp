@@ -17,8 +17,9 @@ class OtherNode {
  public:
   explicit OtherNode(std::string name);
 
-  /// Returns once the pool is faulted in.
+  /// Both return once the pool is faulted in.
   void start(const Config& config);
+  void start_keeper(const Config& config);
   void shut_down();
 
   /// Saves the blocks that the next `prefill` of a `Prefix(shape, blocks)` computes. Until

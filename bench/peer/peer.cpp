@@ -5,12 +5,10 @@
 #include <chrono>
 #include <limits>
 #include <optional>
-#include <stdexcept>
 #include <thread>
 
 #include <fmt/format.h>
 
-#include "app/input/bad_input.hpp"
 #include "app/process/resources.hpp"
 #include "bench/baselines/perftest.hpp"
 #include "bench/baselines/redis.hpp"
@@ -19,20 +17,18 @@
 #include "bench/harness/setup.hpp"
 #include "bench/peer/loopback_cluster.hpp"
 #include "bench/peer/other_node.hpp"
-#include "core/pool/geometry.hpp"
-#include "runtime/config/settings.hpp"
+#include "bench/peer/sharing.hpp"
 
 namespace kvactor::bench {
 namespace {
 
-constexpr double local_target = 0.9;
+constexpr double local_target = 0.95;
 constexpr double perftest_target = 0.6;
 constexpr double redis_target = 1.2;
 
 /// An owner lends at most an eighth of its pool at a time.
 constexpr std::size_t owner_pool_prefixes = 4;
 constexpr std::size_t reader_pool_prefixes = 2;
-constexpr std::size_t min_pool_blocks = 32;
 
 constexpr std::size_t remote_keys = 1'000'000;
 constexpr double redis_match_target = 2;
@@ -53,53 +49,7 @@ struct Processes {
   std::optional<Redis> redis{};
 };
 
-std::size_t chains_for(std::size_t blocks) {
-  return core::divide_up(blocks, TinyBlocks::chain_blocks);
-}
-
-std::uint64_t pool_for(std::size_t chains) {
-  return core::pool_bytes_for(chains * TinyBlocks::chain_blocks, TinyBlocks::block_bytes) + 16_MiB;
-}
-
-void wait_for_hits(const Cache& cache, std::span<const Key> keys, std::size_t hits) {
-  constexpr std::chrono::seconds timeout{60};
-  for (const auto end = std::chrono::steady_clock::now() + timeout;;) {
-    const auto found = cache.match(keys, {.timeout = timeout}).wait();
-    if (found.ok() && found->count(Code::ok) == hits) return;
-    if (std::chrono::steady_clock::now() > end) {
-      throw std::runtime_error(fmt::format("after a minute, a match finds {} blocks instead of {}",
-                                           app::value_of(found, "a match").count(Code::ok), hits));
-    }
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
-}
-
-/// Waits until the keys match, since a save may return before the leader has heard of it. Throws
-/// after a minute.
-void wait_until_found(const Cache& cache, std::span<const Key> keys) {
-  wait_for_hits(cache, keys, keys.size());
-}
-
 // ---- Loads
-
-std::uint64_t pool_for(std::size_t prefixes, std::size_t blocks, const Shape& shape) {
-  return core::pool_bytes_for(std::max(prefixes * blocks, min_pool_blocks), shape.block_bytes());
-}
-
-/// Times a load. Throws unless every block came from another node, and the counter `way` rose by
-/// all its bytes.
-double load_from_peer(Prefix& prefix, const Runtime& runtime, const Cache& cache,
-                      std::uint64_t Statistics::Cluster::*way) {
-  const Statistics before = runtime.statistics();
-  const double seconds = prefix.load(cache).seconds;
-  const Statistics after = runtime.statistics();
-  const std::uint64_t blocks = after.hits.peer - before.hits.peer;
-  const std::uint64_t bytes = after.cluster.*way - before.cluster.*way;
-  if (blocks == prefix.blocks() && bytes >= prefix.size_bytes()) return seconds;
-  throw std::runtime_error(
-      fmt::format("{} of {} blocks and {} of {} bytes came from the peer in the way to be measured",
-                  blocks, prefix.blocks(), bytes, prefix.size_bytes()));
-}
 
 Row measure_neighbour(const Context& context, OtherNode& owner, const Shape& shape) {
   const std::string name = fmt::format("load {} from a neighbour", shape.model);
@@ -307,10 +257,7 @@ void start_tools(const Context& context, Processes& others) {
 }  // namespace
 
 std::vector<Row> run_peer(const Context& context) {
-  const config::Settings inherited = app::value_of(config::resolve({}), "the configuration");
-  if (inherited.cluster.is_set() || inherited.disk.path) {
-    throw app::BadInput("this benchmark makes its own clusters: configure no cluster and no disk");
-  }
+  refuse_configured_cluster();
   Processes others;
   start_tools(context, others);
   std::vector<Row> rows{measure_neighbour(context, others.leader, large_segments),

@@ -41,6 +41,9 @@ def markdown(rows: Sequence[Row], systems: Sequence[str]) -> str:
             against = f"{figure(ratio.median)}{spread * (len(row.samples[OURS]) > 1)} {ratio.rival}"
         cells = [cell(row, system) for system in systems]
         target = f"{row.target:g}: {row.verdict}"
+        if (within := row.ratio_to_limit) is not None:
+            limit = row.limit if isinstance(row.limit, str) else f"{row.limit} {row.unit.name}"
+            target += f"; {figure(within)} against {limit}: {'met' if within >= 1 else 'missed'}"
         table.append([f"{row.group}: {row.name}", row.unit.name, *cells, against, target])
     lines = [f"| {' | '.join(cells)} |" for cells in table]
     lines += [""] * bool(notes)
@@ -61,4 +64,6 @@ def as_json(row: Row) -> dict[str, Any]:
         "ratio": row.ratio and row.ratio._asdict(),
         "target": row.target,
         "verdict": row.verdict,
+        "limit": row.limit,
+        "ratio_to_limit": row.ratio_to_limit,
     }

@@ -43,6 +43,8 @@ class Row:
     """For each system that ran to the end, a sample for each round."""
     absent: dict[str, Absent]
     target: float = 1
+    limit: str | float | None = None
+    """What kvactor's cost is also to stay within: a rival's, by its name, or a figure."""
 
     def median(self, system: str) -> float:
         return statistics.median(self.samples[system])
@@ -67,6 +69,15 @@ class Row:
         if len(ratios) < len(rivals):
             return None
         return min(ratios, key=lambda ratio: ratio.median, default=None)
+
+    @property
+    def ratio_to_limit(self) -> float | None:
+        if self.limit is None or OURS not in self.samples or self.median(OURS) <= 0:
+            return None
+        if not isinstance(self.limit, str):
+            return self.limit / self.median(OURS)
+        ratio = self.ratio_to(self.limit) if self.limit in self.samples else None
+        return ratio.median if ratio else None
 
     @property
     def verdict(self) -> str:

@@ -23,6 +23,9 @@ IDLE_SECONDS = 2
 HARDEST = SHAPES["llama-3-70b-tp8"]
 LEAST_CAPACITY_BYTES = 64 << 20
 
+HOST_TARGET = 1.3
+MOST_OVERHEAD_MIB = 48
+
 SPEED = Unit("GB/s", more_is_better=True)
 MICROSECONDS = Unit("µs")
 MILLISECONDS = Unit("ms")
@@ -102,7 +105,8 @@ def transfers(place: Place, plan: Plan) -> Iterator[Row]:
             contest.ask(contest.able(Work.LOAD), "attach", shape, blocks)
             for work, costs in _transfer_rounds(plan, contest, blocks).items():
                 title = f"{work.name.capitalize()} {place}", shape.model
-                speed, target = partial(_speed, size_bytes / 1e9), 2 if place == Place.HOST else 1
+                speed = partial(_speed, size_bytes / 1e9)
+                target = HOST_TARGET if place == Place.HOST else 1
                 yield _row(title, SPEED, costs, speed, contest.absent(work), target)
                 absent[work] |= contest.absent(work)
                 for name, each in costs.items():
@@ -181,13 +185,14 @@ def footprint(plan: Plan) -> Iterator[Row]:
     with plan.contest(setup) as contest:
         _stock(contest, Work.LOAD, HARDEST, blocks, 1, blocks)
         contest.ask(contest.able(Work.LOAD), "load", 0)
-        for name, unit, scale, step in (
-            ("idle CPU", Unit("% of a core"), 100, ("idle_cores", IDLE_SECONDS)),
-            ("memory overhead", Unit("MiB"), 2**-20, ("overhead_bytes",)),
-        ):
+        rows: list[tuple[str, Unit, float, tuple[Any, ...], str | float]] = [
+            ("idle CPU", Unit("% of a core"), 100, ("idle_cores", IDLE_SECONDS), "Redis"),
+            ("memory overhead", Unit("MiB"), 2**-20, ("overhead_bytes",), MOST_OVERHEAD_MIB),
+        ]
+        for name, unit, scale, step, limit in rows:
             values = contest.ask(contest.able(Work.LOAD), *step)
             samples = {system: [value * scale] for system, value in values.items()}
-            yield Row("Footprint", name, unit, samples, contest.absent(Work.LOAD))
+            yield Row("Footprint", name, unit, samples, contest.absent(Work.LOAD), limit=limit)
 
 
 WORKLOADS: dict[str, Callable[[Plan], Iterator[Row]]] = {

@@ -74,6 +74,7 @@ TEST_CASE("each benchmark prints its rows beside their baselines") {
   CHECK(baselines_of("footprint") == Counts{{"limit", 1}, {"before", 1}});
   CHECK(baselines_of("overload") == Counts{{"peak", 1}, {"limit", 2}, {"before", 1}});
   CHECK(baselines_of("scale") == Counts{{"ten_tenths", 6}});
+  CHECK(baselines_of("keeper") == Counts{{"in_process", 10}});
   CHECK(baselines_of("tair") == Counts{{"native", 8}});
   CHECK_THAT(Program().run({"bench", "--scale", "0.001", "match"}).out, says("unordered_map"));
 }

@@ -78,6 +78,20 @@ def test_a_row_is_judged_against_its_best_rival():
     assert Row("g", "n", Unit("ms"), row.samples, {}).ratio.rival == "slow"
 
 
+@pytest.mark.parametrize(
+    ("limit", "cell"),
+    [
+        ("large", "1: missed; 2.00 against large: met |"),
+        (30, "1: missed; 0.75 against 30 MiB: missed |"),
+        ("not run", "1: missed |"),
+    ],
+)
+def test_a_row_with_a_limit_is_judged_against_that_too(limit, cell):
+    samples = {"kvactor": [40], "small": [10], "large": [80]}
+    row = Row("g", "n", Unit("MiB"), samples, {}, limit=limit)
+    assert report.markdown([row], list(samples)).endswith(cell)
+
+
 def test_a_rival_that_failed_leaves_a_win_open_and_says_why():
     row = Row("a<b", "n", SPEED, {"kvactor": [4], "x": [1]}, {"y": Absent("it died", True)})
     assert row.verdict == "open"
