@@ -1,6 +1,6 @@
 add_executable(kvactor_soak buffer.cpp call.cpp content.cpp faults.cpp footprint.cpp main.cpp node.cpp
                             observer.cpp plant.cpp process.cpp report.cpp settings.cpp site.cpp
-                            supervisor.cpp worker.cpp)
+                            supervisor.cpp trap.cpp worker.cpp)
 target_link_libraries(kvactor_soak PRIVATE kvactor_runtime fmt::fmt nlohmann_json::nlohmann_json)
 kvactor_bundle(kvactor_soak)
 kvactor_use_precompiled(kvactor_soak ${kvactor_headers})

@@ -16,7 +16,7 @@ namespace kvactor::soak {
 using Count = std::atomic<std::uint64_t>;
 static_assert(Count::is_always_lock_free);
 
-inline constexpr std::size_t node_count = 7;
+inline constexpr std::size_t node_count = 8;
 inline constexpr std::size_t kind_count = static_cast<std::size_t>(OperationKind::flush) + 1;
 inline constexpr std::size_t code_count = 256;
 
@@ -43,6 +43,13 @@ inline constexpr std::array figure_names{
     "peer_hits",      "neighbour_bytes", "network_bytes", "disk_written_bytes",
     "stored_events",  "evicted_events",  "spans"};
 
+/// The copies in whose middle a node without a pool is frozen. A small load has at most 64 KiB.
+enum class Copy : std::uint8_t { save, small_load, large_load };
+inline constexpr std::array copy_names{"save", "small_load", "large_load"};
+
+/// The supervisor wants a `Trap`, a worker lays it, and then it holds a copy until the thaw.
+enum class TrapStage : std::uint8_t { none, wanted, laid, holding };
+
 /// The sign of life of one thread.
 struct Pulse {
   Count beats;
@@ -67,8 +74,15 @@ struct NodeBoard {
   /// The number of the last probe that it saved, and a bit for each node whose probe it has loaded.
   Count probe;
   Count probes_loaded;
+  std::atomic<TrapStage> trap;
+  std::atomic<Copy> trapped_copy;
+  /// Its pool has been seen without a taken slot, since the draining began.
+  std::atomic<bool> is_drained;
   /// Read only after the process has ended.
   std::array<char, 1024> violation;
+
+  /// Does nothing unless the trap is at the stage `from`.
+  void advance_trap(TrapStage from, TrapStage to) { trap.compare_exchange_strong(from, to); }
 };
 
 struct Board {
@@ -76,6 +90,8 @@ struct Board {
   /// Of all workers. The keys in use move on with them.
   Count rounds;
   std::atomic<bool> are_faults_over;
+  /// The workers rest, and the caches are reset.
+  std::atomic<bool> is_draining;
   std::array<std::array<Count, code_count>, kind_count> calls;
   std::array<Count, style_names.size()> styles;
   std::array<Count, figure_names.size()> figures;

@@ -35,13 +35,17 @@ void Buffer::reclaim() {
 }
 
 Buffers Buffer::for_load(Random& random, std::vector<Key> keys, Options& options) {
+  draw_blocks(random, keys.size(), options);
+  return for_whole_load(random, std::move(keys), options);
+}
+
+Buffers Buffer::for_whole_load(Random& random, std::vector<Key> keys, const Options& options) {
   is_load_ = true;
-  if (model_ != probe_model) draw_blocks(random, keys.size(), options);
   return lay_out(random, std::move(keys), options);
 }
 
 Buffers Buffer::for_save(Random& random, std::vector<Key> keys, Options& options) {
-  if (model_ != probe_model) draw_blocks(random, keys.size(), options);
+  draw_blocks(random, keys.size(), options);
   return for_write(random, std::move(keys), options);
 }
 
@@ -52,6 +56,11 @@ Buffers Buffer::for_write(Random& random, std::vector<Key> keys, const Options& 
     fill_layer(piece.bytes, model_, keys_[piece.block], piece.layer);
   }
   return buffers;
+}
+
+std::byte* Buffer::inner_byte() const {
+  const std::span<std::byte> layer = pieces_.at(pieces_.size() / 2).bytes;
+  return &layer[layer.size() / 2];
 }
 
 void Buffer::draw_blocks(Random& random, std::size_t blocks, Options& options) const {

@@ -23,6 +23,12 @@ class Buffer {
   Buffers for_save(Random& random, std::vector<Key> keys, Options& options);
   Buffers for_write(Random& random, std::vector<Key> keys, const Options& options);
 
+  /// A load of every block and part.
+  Buffers for_whole_load(Random& random, std::vector<Key> keys, const Options& options);
+  /// The middle of the call's middle layer. The check of a call's addresses reads only the start of
+  /// a layer, so nothing but the copy touches this byte's page.
+  [[nodiscard]] std::byte* inner_byte() const;
+
   /// A load has announced this layer. It is judged by `release`, for the blocks that end `ok`.
   void note_layer(std::uint32_t layer);
   /// At the call's completion, from any thread. A dropped call has no codes.

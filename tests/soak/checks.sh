@@ -34,13 +34,17 @@ plant() {
   judge "$status" 1 "${@:2}"
 }
 
-# This one waits for as long as all the others take, so it runs beside them, in a folder of its own.
-beside=$scratch/2
-mkdir -p "$beside/t"
-scratch=$beside TMPDIR=$beside/t \
+# These two wait for as long as all the others take, so they run beside them, in their own folders.
+second=$scratch/2
+third=$scratch/3
+mkdir -p "$second/t" "$third/t"
+scratch=$second TMPDIR=$second/t \
   plant 'no-recovery --seconds 0.1 --patience 20' 'b-pool has none from a-disk' &
 no_recovery=$!
-trap 'wait "$no_recovery" || true; rm -rf "$scratch"' EXIT
+scratch=$third TMPDIR=$third/t \
+  plant 'kept-slots --seconds 0.1 --patience 20' 'slots did not come back .* b-pool' &
+kept_slots=$!
+trap 'wait "$no_recovery" "$kept_slots" || true; rm -rf "$scratch"' EXIT
 
 plant wrong-byte 'a-disk: a wrong byte was loaded'
 plant late-write 'a-disk: a buffer was written after'
@@ -65,3 +69,4 @@ status=0
 judge "$status" 2 "--seconds takes a number"
 
 wait "$no_recovery"
+wait "$kept_slots"

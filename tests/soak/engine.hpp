@@ -4,6 +4,7 @@
 #include <atomic>
 #include <string>
 
+#include "core/observe/counters.hpp"
 #include "kvactor/kvactor.hpp"
 #include "tests/soak/site.hpp"
 
@@ -18,6 +19,7 @@ struct Engine {
   NodeBoard& own = board.nodes.at(index);
   Plant plant = index == 0 ? settings.plant : Plant::none;
   Runtime runtime{};
+  const core::Counters* counters = nullptr;
   std::array<Cache, models.size()> caches{};
   std::atomic<bool> is_stopping = false;
 };

@@ -1,3 +1,5 @@
+#include "runtime/wiring/node.hpp"
+
 #include <cstdlib>
 #include <deque>
 #include <mutex>
@@ -21,9 +23,13 @@ void start(Engine& engine) {
   if (engine.plant == Plant::no_recovery) {
     config.cluster = {.name = "apart", .folder = engine.site.path("apart")};
   }
-  auto runtime = Runtime::start(config);
-  if (!runtime) violate("the runtime did not start: " + runtime.message());
-  engine.runtime = *std::move(runtime);
+  auto settings = config::resolve(config);
+  if (!settings) violate("the configuration was refused: " + settings.message());
+  settings->cluster.is_keeper = roles.at(engine.index).is_keeper;
+  const auto node = detail::Node::start(*settings);
+  if (!node) violate("the runtime did not start: " + node.message());
+  engine.counters = &(*node)->counters();
+  engine.runtime = Runtime(*node);
   for (std::size_t model = 0; model < models.size(); ++model) {
     const auto cache = engine.runtime.open(spec_of(models.at(model)));
     if (!cache) violate("a cache did not open: " + cache.message());
@@ -53,6 +59,14 @@ void probe(Engine& engine, Worker& prober) {
   }
 }
 
+/// A reset frees the slots of stored blocks. Those of a lease or a write that never ends stay
+/// taken.
+void drain(Engine& engine, Worker& prober) {
+  if (engine.index == 0 && engine.plant != Plant::kept_slots) prober.reset_caches();
+  const bool has_pool = roles.at(engine.index).pool_bytes != 0;
+  if (!has_pool || engine.counters->pool_used_bytes.get() == 0) engine.own.is_drained = true;
+}
+
 void serve(Engine& engine, Random random) {
   Pulse& pulse = engine.own.pulses.back();
   pulse.beat("the start");
@@ -71,7 +85,9 @@ void serve(Engine& engine, Random random) {
   while (!engine.own.must_stop) {
     pulse.beat("statistics, events, spans or open");
     observer.step();
-    if (engine.board.are_faults_over) {
+    if (engine.board.is_draining) {
+      drain(engine, prober);
+    } else if (engine.board.are_faults_over) {
       probe(engine, prober);
     } else {
       do_harm(engine.plant);

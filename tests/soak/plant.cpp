@@ -31,7 +31,7 @@ void leak() {
 
 Plant plant_named(std::string_view name) {
   using enum Plant;
-  constexpr std::array<std::pair<std::string_view, Plant>, 8> plants{{
+  constexpr std::array<std::pair<std::string_view, Plant>, 9> plants{{
       {"wrong-byte", wrong_byte},
       {"late-write", late_write},
       {"double-completion", double_completion},
@@ -40,6 +40,7 @@ Plant plant_named(std::string_view name) {
       {"stdout", writes_stdout},
       {"leaks", leaks},
       {"no-recovery", no_recovery},
+      {"kept-slots", kept_slots},
   }};
   for (const auto& [known, plant] : plants) {
     if (name == known) return plant;

@@ -16,6 +16,7 @@ enum class Plant : std::uint8_t {
   writes_stdout,
   leaks,
   no_recovery,
+  kept_slots,
 };
 
 /// Throws `std::invalid_argument`.

@@ -49,6 +49,7 @@ Process::~Process() {
 
 void Process::start(std::uint64_t seed) {
   board().is_running = board().must_stop = board().leads = false;
+  board().trap = TrapStage::none;
   for (Pulse& pulse : board().pulses) pulse.beat(nullptr);
   board().pulses.back().beat("the start");
   samples_.clear();
@@ -94,6 +95,7 @@ void Process::freeze() {
 
 void Process::thaw() {
   ++board().freezes;
+  board().advance_trap(TrapStage::holding, TrapStage::none);
   signal(SIGCONT);
   state_ = State::up;
 }

@@ -89,8 +89,10 @@ void print_report(const Settings& settings, const Board& board, const Outcome& o
       {"codes", codes_of(board)},
       {"figures", named(figure_names, board.figures)},
       {"faults", outcome.faults},
+      {"freezes_in_copy", outcome.copy_freezes},
       {"latest_seconds", rounded(std::chrono::microseconds(board.latest_us))},
       {"recovery_seconds", outcome.recovery ? Json(rounded(*outcome.recovery)) : Json()},
+      {"draining_seconds", outcome.draining ? Json(rounded(*outcome.draining)) : Json()},
       {"growth", growth_of(outcome)},
       {"verdict", is_violated                 ? "violated"
                   : outcome.interruption != 0 ? "interrupted"

@@ -20,8 +20,13 @@ struct Outcome {
 
   Seconds length{};
   std::map<std::string, std::uint64_t> faults;
+  /// The freezes that have hit a copy, by its kind: how many were short, how many long, and how
+  /// many of either ended in a kill.
+  std::map<std::string, std::map<std::string, std::uint64_t>> copy_freezes;
   /// From the return of the last node until each had hits from all.
   std::optional<Seconds> recovery;
+  /// From then until every pool had all its slots back.
+  std::optional<Seconds> draining;
   std::vector<Survivor> survivors;
   std::string violation;
   /// The signal that cut the run short.

@@ -31,11 +31,12 @@ Runs a cluster of real processes under mixed load, kills and freezes them, and c
   --seed S       Picks the calls and the faults, but not their timing (random)
   --rate N       Rounds of one to three calls that each node starts in a second, at most (200)
   --threads N    Calling threads in each node (6)
-  --pause N      Mean seconds between two faults (2)
+  --pause N      Mean seconds between two faults, and between two freezes in mid-copy (2)
   --patience N   Seconds after which a stalled call is a hang, and the recovery has failed (60)
   --warm-up N    Growth is judged in the processes that live three times this many seconds (60)
   --plant NAME   Has a node misbehave, to show that a check can fail: wrong-byte, late-write,
-                 double-completion, lost-completion, crash, stdout, leaks or no-recovery
+                 double-completion, lost-completion, crash, stdout, leaks, no-recovery or
+                 kept-slots
   --json         Prints the report as one JSON object
   --verbose      Prints each fault, and the footprints now and then, to stderr
 

@@ -21,18 +21,21 @@ struct Role {
   std::uint64_t pool_bytes = 0;
   bool has_disk = false;
   bool may_lead = false;
+  /// The nodes without a pool save to it. Unlike `kvactor serve`, it has workers of its own too.
+  bool is_keeper = false;
   /// It is frozen, but never ended.
   bool lasts = false;
 };
 
 inline constexpr std::array<Role, node_count> roles{{
     {.name = "a-disk", .pool_bytes = 24_MiB, .has_disk = true, .lasts = true},
-    {.name = "a-lead1", .pool_bytes = 16_MiB, .may_lead = true},
-    {.name = "a-lead2", .pool_bytes = 16_MiB, .may_lead = true},
+    {.name = "a-lead1", .pool_bytes = 16_MiB, .may_lead = true, .is_keeper = true},
+    {.name = "a-lead2", .pool_bytes = 16_MiB, .may_lead = true, .is_keeper = true},
     {.name = "a-nopool"},
-    {.name = "b-disk", .pool_bytes = 16_MiB, .has_disk = true},
-    {.name = "b-pool", .pool_bytes = 24_MiB, .lasts = true},
-    {.name = "b-nopool", .lasts = true},
+    {.name = "b-disk", .pool_bytes = 16_MiB, .has_disk = true, .is_keeper = true},
+    {.name = "b-pool", .pool_bytes = 24_MiB, .is_keeper = true, .lasts = true},
+    {.name = "b-nopool1", .lasts = true},
+    {.name = "b-nopool2"},
 }};
 
 inline constexpr Duration call_timeout = std::chrono::milliseconds(500);

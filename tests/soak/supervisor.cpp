@@ -47,14 +47,17 @@ class Supervisor {
     };
     // The watchdog ends the waits that have no limit here.
     while (!are_all_back()) step();
-    for (now_ = {}; now_ < settings_.length; step()) {
+    for (now_ = {}; now_ < settings_.length || faults.owes_copy_freeze(); step()) {
       faults.heal(now_);
-      faults.strike(now_);
+      if (now_ < settings_.length) faults.strike(now_);
+      faults.strike_in_copy(now_);
       sample();
     }
+    faults.withdraw_traps();
     while (!are_all_back()) step();
     check_recovery();
     check_growth();
+    check_slots();
     for (Process& process : processes_) process.stop();
     const auto is_down = [](const Process& process) { return process.state() == State::down; };
     while (!std::ranges::all_of(processes_, is_down)) step();
@@ -110,6 +113,28 @@ class Supervisor {
       }
     }
     outcome_.recovery = now_ - start;
+  }
+
+  [[nodiscard]] std::string undrained_nodes() const {
+    std::string names;
+    for (const Process& process : processes_) {
+      if (!process.board().is_drained) names += fmt::format(" {}", process.role().name);
+    }
+    return names;
+  }
+
+  void check_slots() {
+    board_.is_draining = true;
+    const Seconds start = now_;
+    for (Seconds waited{}; !undrained_nodes().empty(); waited += step()) {
+      if (waited > settings_.patience) {
+        throw Violation("slots did not come back in the pools of" + undrained_nodes());
+      }
+    }
+    outcome_.draining = now_ - start;
+    // The last shutdown is to find calls in flight.
+    board_.is_draining = false;
+    for (const std::uint64_t rounds = board_.rounds; board_.rounds < rounds + node_count;) step();
   }
 
   void check_growth() {

@@ -7,6 +7,8 @@
 
 #include <fmt/format.h>
 
+#include "tests/soak/trap.hpp"
+
 namespace kvactor::soak {
 namespace {
 
@@ -19,6 +21,8 @@ constexpr std::uint64_t max_burst_rounds = 6;
 constexpr Duration longest_sleep = 200ms;
 /// For calls that are meant to succeed, on a loaded machine too.
 constexpr Duration ample = 2s;
+constexpr Duration longer_than_any_freeze = 10 * peer_timeout;
+constexpr std::size_t max_successors = 8;
 
 }  // namespace
 
@@ -51,7 +55,8 @@ void Worker::run() {
     const Seconds round_time(static_cast<double>(settings.workers) / rate);
     const auto start = Clock::now();
     const std::uint64_t rounds = 1 + random_.below(max_burst_rounds);
-    for (std::uint64_t round = 0; round < rounds; ++round) play_round();
+    for (std::uint64_t round = 0; round < rounds && !engine_.board.is_draining; ++round)
+      play_round();
     pulse_.activity = nullptr;
     const auto end = start + rounds * round_time;
     while (!engine_.is_stopping && Clock::now() < end) {
@@ -72,6 +77,14 @@ void Worker::play_round() {
   const Correlation::Scope scope(engine_.runtime.correlation(), random_.next());
   if (session_ && random_.below(4) == 0) end_session();
   if (const auto invitation = engine_.site.take_invitation()) return join(*invitation);
+  const bool is_first = &pulse_ == &engine_.own.pulses.front();
+  if (is_first && engine_.own.trap == TrapStage::wanted) return copy_into_trap();
+  if (is_neighbour_held()) {
+    if (random_.below(4) == 0) return turn_pool_over();
+  } else if (!successors_.empty()) {
+    copy_whole(Kind::load, successors_.back(), call_timeout);
+    return successors_.pop_back();
+  }
 
   const Chain chain = popular_chain(random_, ++engine_.board.rounds);
   const std::uint64_t draw = random_.below(1000);
@@ -194,24 +207,77 @@ void Worker::remove_for_good() {
   }
 }
 
+/// The chain is new, so a save has all of it to copy, and the keeper soon evicts it.
+void Worker::copy_into_trap() {
+  const Copy copy = engine_.own.trapped_copy;
+  const std::size_t larger = random_.below(2) == 0 ? medium_model : large_model;
+  const Chain chain = copy == Copy::small_load
+                          ? Chain{probe_model, random_.next(), 1}
+                          : Chain{larger, random_.next(), models.at(larger).max_blocks};
+  const Duration timeout = random_.below(4) == 0 ? call_timeout : longer_than_any_freeze;
+  if (copy == Copy::save) {
+    copy_whole(Kind::save, chain, timeout, true);
+    copy_whole(Kind::load, chain, call_timeout);
+  } else if (copy_whole(Kind::save, chain, ample) == chain.blocks) {
+    copy_whole(Kind::load, chain, timeout, true);
+  }
+}
+
+bool Worker::is_neighbour_held() const {
+  for (std::size_t other = 0; other < node_count; ++other) {
+    const bool is_near = roles.at(other).name.front() == roles.at(engine_.index).name.front();
+    if (is_near && engine_.board.nodes.at(other).trap == TrapStage::holding) return true;
+  }
+  return false;
+}
+
+void Worker::turn_pool_over() {
+  const std::size_t model = std::array{medium_model, large_model, probe_model}.at(random_.below(3));
+  const Chain chain{model, random_.next(), models.at(model).max_blocks};
+  copy_whole(Kind::save, chain, call_timeout);
+  if (successors_.size() == max_successors) successors_.pop_front();
+  successors_.push_back(chain);
+}
+
 bool Worker::save_probe(std::uint64_t number) {
-  const Cache& cache = engine_.caches[probe_model];
-  const auto keys = keys_of(cache, {probe_model, number, models[probe_model].max_blocks});
-  Buffer& buffer = next_buffer(probe_model);
-  Options options{.timeout = ample};
-  Buffers buffers = buffer.for_save(random_, keys, options);
-  auto call = begin(Kind::save, keys.size(), options, &buffer);
-  return wait(call, cache.save(keys, std::move(buffers), options))->count(Code::ok) == keys.size();
+  const Chain chain{probe_model, number, models[probe_model].max_blocks};
+  return copy_whole(Kind::save, chain, ample) == chain.blocks;
 }
 
 std::size_t Worker::load_probe(std::uint64_t number) {
-  const Cache& cache = engine_.caches[probe_model];
-  const auto keys = keys_of(cache, {probe_model, number, models[probe_model].max_blocks});
-  Buffer& buffer = next_buffer(probe_model);
-  Options options{.timeout = ample};
-  Buffers buffers = buffer.for_load(random_, keys, options);
-  auto call = begin(Kind::load, keys.size(), options, &buffer);
-  return wait(call, cache.load(keys, std::move(buffers), options))->count(Code::ok);
+  return copy_whole(Kind::load, {probe_model, number, models[probe_model].max_blocks}, ample);
+}
+
+void Worker::reset_caches() {
+  const Options options{.timeout = ample};
+  for (const Cache& cache : engine_.caches) {
+    const auto call = begin(Kind::reset, 0, options);
+    (void)wait(call, cache.reset(options));
+  }
+}
+
+std::size_t Worker::copy_whole(Kind kind, const Chain& chain, Duration timeout, bool lays_trap) {
+  const Cache& cache = engine_.caches.at(chain.model);
+  const std::vector<Key> keys = keys_of(cache, chain);
+  Buffer& buffer = next_buffer(chain.model);
+  const Options options{.timeout = timeout};
+  Buffers buffers = kind == Kind::load ? buffer.for_whole_load(random_, keys, options)
+                                       : buffer.for_write(random_, keys, options);
+  const auto call = begin(kind, keys.size(), options, &buffer);
+  std::optional<Trap> trap;
+  if (lays_trap) trap.emplace(engine_.own, buffer.inner_byte());
+  Operation<Report> operation;
+  if (kind == Kind::load) {
+    operation = cache.load(keys, std::move(buffers), options);
+  } else {
+    operation = cache.save(keys, std::move(buffers), options);
+  }
+  if (trap) {
+    // The checks of a completion read the buffer, so the trap must be gone before them.
+    (void)operation.wait();
+    trap.reset();
+  }
+  return wait(call, operation)->count(Code::ok);
 }
 
 Options Worker::draw_options() {

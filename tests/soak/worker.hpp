@@ -24,6 +24,7 @@ class Worker {
   bool save_probe(std::uint64_t number);
   /// Gives the number of blocks that were loaded.
   std::size_t load_probe(std::uint64_t number);
+  void reset_caches();
 
  private:
   struct Session {
@@ -40,6 +41,12 @@ class Worker {
   void join(const Invitation& invitation);
   void write(const Session& session);
   void remove_for_good();
+  void copy_into_trap();
+  [[nodiscard]] bool is_neighbour_held() const;
+  void turn_pool_over();
+  /// Saves or loads all of a chain, and gives the number of blocks for which that succeeded.
+  std::size_t copy_whole(OperationKind kind, const Chain& chain, Duration timeout,
+                         bool lays_trap = false);
 
   Options draw_options();
   Buffer& next_buffer(std::size_t model);
@@ -59,6 +66,9 @@ class Worker {
   std::deque<Buffer> buffers_;
   std::array<std::size_t, models.size()> turns_{};
   std::optional<Session> session_;
+  /// The last chains that it saved while a neighbour's copy was held. They may have got that
+  /// copy's slots, so it loads them after the thaw.
+  std::deque<Chain> successors_;
   std::atomic<int> open_calls_ = 0;
 };
 
