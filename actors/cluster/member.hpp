@@ -18,8 +18,9 @@
 
 namespace kvactor::actors {
 
-/// How often a node looks at its links within `timeouts.peer`.
-constexpr int beats_per_timeout = 4;
+/// How often a node looks at its links within `timeouts.peer`. Beats are all that an idle node
+/// does. With fewer of them, a node could be dropped for a pause of half that time.
+constexpr int beats_per_timeout = 3;
 
 /// The fabric's actor sleeps on its device, so whoever sends it a message then calls `wake`.
 struct FabricPort {
@@ -96,8 +97,10 @@ struct ClusterRoute {
   }
 };
 
-messages::LeaderPeer spawn_leader_peer(caf::actor_system& system, Duration timeout);
-messages::NodePeer spawn_node_peer(caf::actor_system& system, Duration timeout);
+messages::LeaderPeer spawn_leader_peer(caf::actor_system& system, Duration timeout,
+                                       core::cluster::HostId host);
+messages::NodePeer spawn_node_peer(caf::actor_system& system, Duration timeout,
+                                   core::cluster::HostId host);
 
 messages::LeaderActor spawn_leader(caf::actor_system& system, MemberPointer member,
                                    messages::MembershipActor membership);

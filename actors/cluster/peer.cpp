@@ -2,6 +2,7 @@
 
 #include "actors/base/actor.hpp"
 #include "actors/cluster/member.hpp"
+#include "core/cluster/beats.hpp"
 #include "core/model/tally.hpp"
 
 namespace kvactor::actors {
@@ -19,7 +20,8 @@ class Peer
     : public Actor<
           caf::typed_actor<caf::reacts_to<messages::Disconnect>, caf::reacts_to<messages::Tick>>> {
  public:
-  Peer(caf::actor_config& config, Duration timeout) : Actor(config, "peer"), timeout_(timeout) {}
+  Peer(caf::actor_config& config, Duration timeout, core::cluster::HostId host)
+      : Actor(config, "peer"), timeout_(timeout), host_(host) {}
 
   template <class Request>
   void on(Request& request, const ReplyFor<Request>& reply) {
@@ -124,11 +126,12 @@ class Peer
     // Nobody waits for its reply.
     EnvelopeOf<pb::Ping> ping({});
     on(ping.message, Reply<>(defer(ping)));
-    if (link_.remote) expect_beat();
+    if (link_.remote)
+      expect_beat(core::cluster::next_beat(now(), timeout_ / beats_per_timeout, host_));
   }
 
-  void expect_beat() {
-    deadlines_.add(heartbeat, next_beat_ = now() + timeout_ / beats_per_timeout);
+  void expect_beat(core::Time when) {
+    deadlines_.add(heartbeat, next_beat_ = when);
     arm(deadlines_);
   }
 
@@ -137,11 +140,11 @@ class Peer
     link_ = std::move(link);
     silent_beats_ = 0;
     monitor(link_.remote);
-    if (link_.remote->node() != node()) expect_beat();
+    if (link_.remote->node() != node()) expect_beat(now() + timeout_ / beats_per_timeout);
   }
 
   void lose() {
-    tell(link_.owner, messages::LinkLost{link_.link, silent_beats_ >= beats_per_timeout / 2});
+    tell(link_.owner, messages::LinkLost{link_.link, silent_beats_ > beats_per_timeout / 2});
     disconnect();
   }
 
@@ -158,6 +161,8 @@ class Peer
   }
 
   const Duration timeout_;
+  /// The host of the node that has joined over this link. Both ends keep to its beats.
+  const core::cluster::HostId host_;
   Link link_;
   std::map<std::uint64_t, Pending> pending_;
   std::uint64_t last_id_ = heartbeat;
@@ -174,12 +179,14 @@ struct PeerOf final : Peer {
 
 }  // namespace
 
-messages::LeaderPeer spawn_leader_peer(caf::actor_system& system, Duration timeout) {
-  return spawn<PeerOf<messages::RemoteLeader>>(system, Placement::scheduler, timeout);
+messages::LeaderPeer spawn_leader_peer(caf::actor_system& system, Duration timeout,
+                                       core::cluster::HostId host) {
+  return spawn<PeerOf<messages::RemoteLeader>>(system, Placement::scheduler, timeout, host);
 }
 
-messages::NodePeer spawn_node_peer(caf::actor_system& system, Duration timeout) {
-  return spawn<PeerOf<messages::RemoteNode>>(system, Placement::scheduler, timeout);
+messages::NodePeer spawn_node_peer(caf::actor_system& system, Duration timeout,
+                                   core::cluster::HostId host) {
+  return spawn<PeerOf<messages::RemoteNode>>(system, Placement::scheduler, timeout, host);
 }
 
 }  // namespace kvactor::actors

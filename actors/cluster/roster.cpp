@@ -81,13 +81,14 @@ Status Roster::join(const pb::Join& request, const caf::strong_actor_ptr& member
   if (!membership || id == 0 || by_link_.contains(link)) return messages::malformed();
 
   drop(id);
-  Node& node = nodes_[id] = {{id, request.node().host(), request.pool_bytes(), request.is_keeper()},
-                             link,
-                             spawn_node_peer(leader_.system(), member_->timeout),
-                             membership->node(),
-                             request.caches(),
-                             request.is_admin_client(),
-                             {request.disk_id(), request.disk_place()}};
+  Node& node =
+      nodes_[id] = {{id, request.node().host(), request.pool_bytes(), request.is_keeper()},
+                    link,
+                    spawn_node_peer(leader_.system(), member_->timeout, request.node().host()),
+                    membership->node(),
+                    request.caches(),
+                    request.is_admin_client(),
+                    {request.disk_id(), request.disk_place()}};
   by_link_[link] = id;
   tell(node.peer, messages::Connect<messages::RemoteNode>{
                       caf::actor_cast<messages::RemoteNode>(membership), link, leader_.handle()});

@@ -1,5 +1,6 @@
 #include "actors/cluster/uplink.hpp"
 
+#include "core/cluster/beats.hpp"
 #include "core/model/refusal.hpp"
 
 namespace kvactor::actors {
@@ -64,7 +65,9 @@ void Uplink::beat() {
     has_warned_ = true;
     member_->warn(failure_.message() + "; this node serves only its own blocks for now");
   }
-  tell_at(actor_.now() + member_->timeout / beats_per_timeout, actor_.handle(), messages::Beat{});
+  const Duration interval = member_->timeout / beats_per_timeout;
+  tell_at(core::cluster::next_beat(actor_.now(), interval, member_->profile.host), actor_.handle(),
+          messages::Beat{});
 }
 
 void Uplink::elect() {

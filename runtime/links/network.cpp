@@ -20,7 +20,7 @@ using core::cluster::Election;
 using core::cluster::Leadership;
 using core::cluster::NodeId;
 
-/// How soon a node that holds no elections notices that its files are gone.
+/// A node notices within this time that its files are gone.
 constexpr Duration restore_interval = std::chrono::seconds(5);
 
 /// Makes outgoing links, on the poll loop's thread.
@@ -80,7 +80,10 @@ class RealNetwork final : public actors::Network {
   RealNetwork(caf::actor_system& system, std::shared_ptr<ElectorState> state, Duration timeout)
       : connector_(state->connector), state_(std::move(state)), timeout_(timeout) {
     poll_loop_.emplace(system, "poll loop");
-    elector_.emplace(system, "elector", restore_interval, [kept = state_] { kept->restore(); });
+    // Each election restores the files, and a node holds at least one in each `timeouts.peer`.
+    BlockingActor::Job between_elections;
+    if (timeout > restore_interval) between_elections = [kept = state_] { kept->restore(); };
+    elector_.emplace(system, "elector", restore_interval, std::move(between_elections));
     poll_loop_->post([loop = connector_->poll_loop] { loop->run(); });
   }
   RealNetwork(const RealNetwork&) = delete;

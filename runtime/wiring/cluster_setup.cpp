@@ -52,7 +52,7 @@ Result<std::unique_ptr<ClusterActors>> ClusterActors::start(
   member.timeout = settings.timeouts.peer;
   member.archive = std::make_shared<core::cluster::Archive>(std::move(devices.records),
                                                             member.random_id(), member.warn);
-  member.leader = actors::spawn_leader_peer(system, member.timeout);
+  member.leader = actors::spawn_leader_peer(system, member.timeout, member.profile.host);
   member.worker = actors::spawn_cluster_worker(system, placement, "cluster_worker", member.archive,
                                                std::move(control));
   if (member.archive->own_disk().id != 0) {
