@@ -2,7 +2,8 @@
 
 The model is the norms and matrix products of Llama-3-8B's 32 layers in bf16, with random weights.
 As in a serving engine, a prefill step is launched kernel by kernel, a decode step replays a CUDA
-graph, and the host waits for each step. Quiet and disturbed steps take turns.
+graph, and the host waits for each step. Quiet and disturbed steps take turns. The pool is
+the engine's own, and then that of a keeper in another process.
 """
 
 import argparse
@@ -10,8 +11,12 @@ import contextlib
 import itertools
 import json
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -23,12 +28,14 @@ TARGET = 1.02
 LAYERS, HIDDEN, ATTENTION, INTERMEDIATE = 32, 4096, 6144, 14_336
 PREFILL_TOKENS, DECODE_TOKENS = 2048, 32
 PREFIX_BYTES = 2**29
+POOL = "8GiB"
 WINDOW_S = 0.3
 """How long the model runs for one sample."""
 COPIES = 64
 """Of a prefix each, which keep the fastest link busy for longer than a sample."""
 
 Step = Callable[[], object]
+Start = Callable[[], kvactor.Runtime]
 Disturbance = contextlib.AbstractContextManager[None]
 
 
@@ -90,9 +97,27 @@ def _random(*shape: int) -> torch.Tensor:
     return torch.randn(shape, dtype=torch.bfloat16, device="cuda")
 
 
-def start() -> kvactor.Runtime:
-    timeouts = dict.fromkeys(["load", "save"], "60s")
-    return kvactor.Runtime(memory={"size": "8GiB"}, timeouts=timeouts, standalone=True)
+def start(**tables: Any) -> kvactor.Runtime:
+    timeouts = dict.fromkeys(["load", "save", "peer", "join"], "60s")
+    config = {"memory": {"size": POOL}, "timeouts": timeouts} | tables
+    return kvactor.Runtime(config, standalone=True)
+
+
+@contextlib.contextmanager
+def keeper() -> Iterator[Start]:
+    """Runs `kvactor serve`. Gives a function that starts an engine without a pool beside it."""
+    with tempfile.TemporaryDirectory() as folder:
+        cluster = {"name": "slowdown", "folder": folder}
+        file = Path(folder, "keeper.json")
+        file.write_text(json.dumps({"cluster": cluster, "memory": {"size": POOL}}))
+        command = [sys.executable, "-m", "kvactor", "serve", "--config", str(file)]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+            try:
+                if not (process.stdout and process.stdout.readline().startswith("ready")):
+                    raise RuntimeError("the keeper did not start")
+                yield lambda: start(cluster=cluster, memory={"size": 0})
+            finally:
+                process.kill()
 
 
 def seconds_of_steps(step: Step, window_s: float) -> list[float]:
@@ -116,7 +141,7 @@ def copying(copy: Callable[[], kvactor.Operation[kvactor.Report]]) -> Iterator[N
 
 @contextlib.contextmanager
 def pinning(runtime: kvactor.Runtime) -> Iterator[None]:
-    """The first copy of a runtime that was not prepared begins to pin its pool."""
+    """The first copy of a runtime that was not prepared begins to pin the pool that it uses."""
     part = kvactor.Part("kv", 2 * HIDDEN)
     cache = runtime.open(model="first", dtype="bf16", block_tokens=16, parts=[part])
     cache.save([1], _random(1, HIDDEN)).wait()
@@ -137,10 +162,9 @@ def measure(name: str, step: Step, disturbances: list[Disturbance], window_s: fl
     return Row(name, 1e3 * statistics.mean(quiet), statistics.median(ratios), 1e3 * max(disturbed))
 
 
-def run(rounds: int) -> Iterator[Row]:
-    steps = Model().steps()
-    unpinned = {name: start() for name in steps}
-    with start() as runtime:
+def measure_pool(start_engine: Start, steps: dict[str, Step], rounds: int) -> Iterator[Row]:
+    unpinned = {name: start_engine() for name in steps}
+    with start_engine() as runtime:
         runtime.prepare_gpu(0)
         for segment_kib in (64, 8):
             prefix = Prefix(runtime, segment_kib * 1024)
@@ -151,6 +175,14 @@ def run(rounds: int) -> Iterator[Row]:
                 yield measure(title, step, [copying(copy) for _ in range(rounds)], WINDOW_S)
     for name, step in steps.items():
         yield measure(f"{name} during pinning", step, [pinning(unpinned[name])], rounds * WINDOW_S)
+
+
+def run(rounds: int) -> Iterator[Row]:
+    steps = Model().steps()
+    yield from measure_pool(start, steps, rounds)
+    with keeper() as start_engine:
+        for row in measure_pool(start_engine, steps, rounds):
+            yield row._replace(name=f"{row.name}, with a keeper")
 
 
 def main() -> None:
@@ -167,9 +199,9 @@ def main() -> None:
         print(json.dumps(report | {"rows": [row._asdict() for row in run(options.rounds)]}))
         return
     print(f"{report['gpu']}, median of {options.rounds}; the target is a slowdown under {TARGET}")
-    print(f"{'':44}{'quiet step':>13}{'slowdown':>10}{'longest step':>15}")
+    print(f"{'':58}{'quiet step':>13}{'slowdown':>10}{'longest step':>15}")
     for name, quiet_ms, slowdown, longest_ms in run(options.rounds):
-        print(f"{name:44}{quiet_ms:10.2f} ms{slowdown:10.3f}{longest_ms:12.2f} ms")
+        print(f"{name:58}{quiet_ms:10.2f} ms{slowdown:10.3f}{longest_ms:12.2f} ms")
 
 
 if __name__ == "__main__":

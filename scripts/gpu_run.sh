@@ -1,9 +1,9 @@
 #!/bin/sh
-# run [ARG...]: runs kvactor's GPU tests, example and benchmark. ARGs go to `kvactor bench gpu`.
+# run [ARG...]: runs kvactor's GPU tests, example and benchmarks. ARGs go to `kvactor bench gpu`.
 #
 # It lies at the top of the folder that `./dev gpu` makes, and needs nothing but a POSIX shell. The
-# checks from PyTorch run if python3 has it. Only the benchmark prints to stdout, so that its JSON
-# can be kept.
+# steps in Python run if python3 has their packages. Only `kvactor bench gpu` prints to stdout, so
+# that its JSON can be kept.
 set -u
 
 case $0 in
@@ -14,6 +14,7 @@ bin=$top/bin
 export PYTHONPATH="$top/python${PYTHONPATH:+:$PYTHONPATH}"
 no_gpu=77
 failed=
+skipped=
 
 # step NAME COMMAND...: every step runs, whichever fail, since time on a GPU may be hard to get.
 step() {
@@ -31,15 +32,28 @@ step() {
   esac
 }
 
+# python_step NAME PACKAGES ARG...
+python_step() {
+  name=$1
+  packages=$2
+  shift 2
+  if python3 -c "import $packages" 2>/dev/null; then
+    step "$name" python3 -B "$@" >&2
+  else
+    echo "== $name: skipped, since python3 cannot import $packages" >&2
+    skipped="$skipped $name"
+  fi
+}
+
 step example "$bin/example_gpu_overlap" >&2
 step tests "$bin/gpu_device_tests" >&2
-if python3 -c 'import pytest, torch' 2>/dev/null; then
-  step pytorch python3 -B -m pytest --quiet -p no:cacheprovider "$top/python/pytorch" >&2
-else
-  echo "== pytorch: skipped, since python3 lacks torch or pytest" >&2
-fi
+python_step pytorch 'pytest, torch' -m pytest --quiet -p no:cacheprovider "$top/python/pytorch"
 step benchmark "$bin/kvactor" bench gpu "$@"
+python_step model_slowdown torch "$top/python/model_slowdown.py"
+python_step first_token 'torch, transformers' "$top/python/first_token.py" \
+  --model random-llama-3-8b --device cuda --dtype bfloat16 --tokens 8192 --memory 4GiB
 
+[ -z "$skipped" ] || echo "run: skipped:$skipped" >&2
 if [ -n "$failed" ]; then
   echo "run: failed:$failed" >&2
   exit 1

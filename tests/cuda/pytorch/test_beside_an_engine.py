@@ -2,6 +2,7 @@
 
 import threading
 import time
+from pathlib import Path
 
 import pytest
 import torch
@@ -49,16 +50,24 @@ def test_copies_wait_for_the_current_stream_by_default(is_paged):
 
 
 @pytest.mark.parametrize("run_bytes", [8192, 65536])
-def test_a_graph_survives_a_runtime_that_lives_while_it_is_captured(run_bytes):
+def test_a_graph_survives_a_runtime_that_lives_while_it_is_captured(run_bytes, tables):
     engine = Engine(32, run_bytes)
     loaded = []
 
+    def load_from(runtime: kvactor.Runtime) -> None:
+        load = engine.open(runtime).load(KEYS, engine.layout.select(SECOND), after=kvactor.After())
+        loaded.append(load.wait().blocks)
+
     def copy():
-        with start() as runtime:
+        with start(**tables) as runtime:
             cache = engine.open(runtime)
             cache.save(KEYS, engine.layout.select(FIRST), after=kvactor.After()).wait()
-            load = cache.load(KEYS, engine.layout.select(SECOND), after=kvactor.After())
-            loaded.append(load.wait().blocks)
+            cache.flush().wait()
+            if not tables:
+                return load_from(runtime)
+        with start(**tables) as restarted:
+            restarted.prepare_gpu(0)
+            return load_from(restarted)
 
     counter, graph = torch.zeros(1, device="cuda"), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, capture_error_mode="global"):
@@ -92,11 +101,12 @@ def test_tensors_of_the_other_allocators(allocator, monkeypatch):
 
 
 @pytest.mark.parametrize("leave", ["sys.exit(7)", "ctypes.CDLL(None).exit(7)"])
-def test_exit_with_copies_in_flight(leave):
+def test_exit_with_copies_in_flight(leave, tables):
     """C's `exit` passes Python by, so CUDA is torn down while the runtime still runs."""
     result = run_program(f"""
         engine, keys = torch_rig.Engine(256, 65536), list(range(256))
-        runtime = torch_rig.start(memory={{"size": "4GiB"}})
+        runtime = torch_rig.start(**{{"memory": {{"size": "4GiB"}}}} | {tables!r})
+        runtime.prepare_gpu(0)
         cache, pages = engine.open(runtime), engine.layout.select(range(256))
         cache.save(keys, pages).wait()
         copies = [cache.load(keys, pages) for _ in range(100)]
@@ -106,6 +116,34 @@ def test_exit_with_copies_in_flight(leave):
     """)
     assert result.returncode == 7, result.stderr
     assert "kvactor" not in result.stderr
+
+
+def test_an_engine_that_is_killed_while_it_saves_leaves_a_keeper_only_whole_blocks(
+    tmp_path: Path,
+) -> None:
+    with keeper(tmp_path) as (_, tables):
+        result = run_program(f"""
+            torch.manual_seed(1)
+            engine, runtime = torch_rig.Engine(16, 65536), torch_rig.start(**{tables!r})
+            runtime.prepare_gpu(0)
+            cache, pages = engine.open(runtime), engine.layout.select(range(16))
+            saves = [cache.save([16 * n + i for i in range(16)], pages) for n in range(32)]
+            saves[0].wait()
+            os.kill(os.getpid(), 9)
+        """)
+        assert result.returncode == -9, result.stderr
+        torch.manual_seed(1)
+        source, target = Engine(16, 65536), Engine(16, 65536)
+        with start(**tables) as runtime:
+            cache, pages = target.open(runtime), target.layout.select(FIRST)
+            for first in range(0, 512, 16):
+                keys = list(range(first, first + 16))
+                blocks = cache.match(keys).wait().blocks
+                assert blocks == 16 or first != 0
+                if blocks != 0:
+                    cache.load(keys[:blocks], target.layout.select(range(blocks))).wait()
+                    assert torch.equal(target.read(range(blocks)), source.read(range(blocks)))
+            cache.save([key + 1000 for key in KEYS], pages).wait()
 
 
 def test_a_keeper_that_is_killed_during_loads_costs_only_those_loads(tmp_path):

@@ -48,12 +48,17 @@ def test_from_the_own_pool(run_bytes, dtype):
 
 
 @run_sizes
-def test_from_a_keeper_after_the_engine_has_restarted(run_bytes, tmp_path):
+@pytest.mark.parametrize("is_prepared", [False, True])
+def test_from_a_keeper_after_the_engine_has_restarted(run_bytes, is_prepared, tmp_path):
+    """The first copies of an engine that is not prepared meet a pool that is not pinned yet."""
     with keeper(tmp_path) as (_, tables):
         with start(**tables) as runtime:
+            if is_prepared:
+                runtime.prepare_gpu(0)
             source = save(runtime, run_bytes)
         with start(**tables) as runtime:
-            # The first load meets a pool that is not pinned yet.
+            if is_prepared:
+                runtime.prepare_gpu(0)
             for _ in range(8):
                 check_load(runtime, source, run_bytes)
             assert runtime.statistics().hits.peer == 8 * len(KEYS)

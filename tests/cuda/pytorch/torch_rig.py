@@ -5,7 +5,9 @@ import json
 import subprocess
 import sys
 import textwrap
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -16,6 +18,7 @@ TIMEOUT = 60
 """Seconds after which a wait counts as a hang."""
 LONG_KERNEL_CYCLES = 200_000_000
 """About a tenth of a second."""
+PLACES = ["pool", "keeper", "disk"]
 
 _TIMEOUTS = dict.fromkeys(["match", "load", "save", "flush", "peer", "join"], f"{TIMEOUT}s")
 
@@ -59,6 +62,16 @@ def keeper(folder):
             yield process, {"cluster": cluster, "memory": {"size": 0}}
         finally:
             process.kill()
+
+
+@contextlib.contextmanager
+def place(name: str, folder: Path) -> Iterator[dict[str, Any]]:
+    """Gives the tables of an engine that keeps its blocks in one of `PLACES`."""
+    if name == "keeper":
+        with keeper(folder) as (_, tables):
+            yield tables
+    else:
+        yield {"disk": {"path": str(folder / "kv"), "size": "4GiB"}} if name == "disk" else {}
 
 
 def run_program(source):
