@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -79,6 +80,8 @@ using NodePeer = PeerActor<RemoteNode>;
 
 struct Lead {
   bool leads = false;
+  /// See `Leadership::is_held`.
+  std::function<bool()> is_held{};
 };
 
 /// From the leader to itself: it is time to send every node the roster.

@@ -16,10 +16,11 @@ using messages::items_of;
 using messages::make;
 
 /// Passes one node's reply on to another, which would take `not_leader` to be about this leader.
+/// That is right only if the leader's `term` has ended meanwhile.
 template <class Answer>
-auto passing_back(const Reply<Answer>& answer) {
-  return [answer](Answer& passed) {
-    const bool is_stale = messages::code_in(passed) == Code::not_leader;
+auto passing_back(const Reply<Answer>& answer, const std::uint64_t& term) {
+  return [answer, &term, asked_in = term](Answer& passed) {
+    const bool is_stale = messages::code_in(passed) == Code::not_leader && term == asked_in;
     is_stale ? answer.fail(Code::unreachable) : answer(std::move(passed));
   };
 }
@@ -49,7 +50,7 @@ class Leader final : public Actor<messages::LeaderActor>, private Roster::Listen
     answer(messages::status_reply(roster_->join(request.body, request.membership)));
   }
 
-  void on(messages::Lead order) { roster_->lead(order.leads); }
+  void on(messages::Lead& order) { roster_->elected(std::move(order)); }
   void on(messages::LinkLost notice) { roster_->lost(notice.link, notice.was_silent); }
   void on(messages::SendRoster) { roster_->send_roster(); }
   void on(messages::RetryRecords) { roster_->retry_records(); }
@@ -451,7 +452,7 @@ class Leader final : public Actor<messages::LeaderActor>, private Roster::Listen
   void act(const Caller& caller, Request& request, const ReplyFor<Request>& answer) {
     const Result<NodeId> to = route(caller, *request.mutable_context()->mutable_address());
     if (!to) return answer.fail(to.status());
-    ask(roster_->nodes().at(*to).peer, std::move(request), passing_back(answer));
+    ask(roster_->nodes().at(*to).peer, std::move(request), passing_back(answer, term_));
   }
 
   /// Finds the node that a request is for, and notes its sender in the address.

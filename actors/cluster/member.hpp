@@ -36,6 +36,8 @@ struct Member {
   /// Tried in turn when the leader's address does not answer.
   std::vector<std::string> other_leaders;
   bool is_admin_client = false;
+  /// See `core::cluster::Succession`. A leader that seeks the lead hands it to no other node.
+  bool seeks_lead = false;
   /// `timeouts.peer`.
   Duration timeout{};
   /// The pool, or the staging of a node without one.

@@ -25,10 +25,10 @@ class Network {
   /// The actor that a node gets when it connects to this one. It is called first, and once.
   virtual void publish(caf::strong_actor_ptr actor) = 0;
 
-  /// See `Election::poll`. There is one of these at a time.
-  virtual void elect(Then<core::cluster::Leadership> then) = 0;
+  /// See `Election`. There is one of these at a time.
+  virtual void elect(core::cluster::Stance stance, Then<core::cluster::Leadership> then) = 0;
   /// Gives the actor that the node at this address has published. It fails with `unreachable` or
-  /// `bad_credential`, and a message that names the address and the cause. One at a time.
+  /// `bad_credential`, and a message that names the address and the cause.
   virtual void connect(const std::string& address, Then<caf::strong_actor_ptr> then) = 0;
   /// Closes every link to that node at once, whether or not it answers.
   virtual void disconnect(const caf::node_id& node) = 0;

@@ -31,6 +31,11 @@ Roster::Roster(Actor<messages::LeaderActor>& leader, Listener& listener, MemberP
       member_(std::move(member)),
       membership_(std::move(membership)) {}
 
+void Roster::elected(messages::Lead result) {
+  is_held_ = std::move(result.is_held);
+  lead(result.leads);
+}
+
 void Roster::lead(bool leads) {
   if (leads == leads_since_.has_value()) return;
   if (leads) {
@@ -89,6 +94,7 @@ Status Roster::join(const pb::Join& request, const caf::strong_actor_ptr& member
                     request.caches(),
                     request.is_admin_client(),
                     {request.disk_id(), request.disk_place()}};
+  node.asks_for_lead = request.asks_for_lead();
   by_link_[link] = id;
   tell(node.peer, messages::Connect<messages::RemoteNode>{
                       caf::actor_cast<messages::RemoteNode>(membership), link, leader_.handle()});
@@ -166,6 +172,7 @@ void Roster::drop(NodeId id) {
   by_link_.erase(dropped.mapped().link);
   tell_to_exit(dropped.mapped().peer);
   departed_.push_back(id);
+  if (id == successor_) successor_ = 0;
   listener_.gone(id);
   send_roster_soon();
 }
@@ -195,8 +202,10 @@ std::string Roster::shortfall() {
                         static_cast<std::size_t>(std::ranges::count_if(nodes_, is_attaching));
   // This node may lead before it has joined.
   if (member_->has_pool() && !nodes_.contains(member_->profile.id)) ++unheard;
-  if (unheard == 0) return {};
-  return fmt::format("{} of the cluster's nodes could not be reached", unheard);
+  if (unheard != 0) return fmt::format("{} of the cluster's nodes could not be reached", unheard);
+  // A leader that was frozen hears only at its next election that it has been replaced.
+  if (is_held_ && !is_held_()) return "the leader cannot be sure that it still leads";
+  return {};
 }
 
 /// A leader that starts after every node has stopped knows only what the records have.
@@ -222,9 +231,31 @@ void Roster::send_roster_soon() {
 void Roster::send_roster() {
   is_roster_due_ = false;
   next_roster_ = leader_.now() + roster_pause;
-  const pb::Roster all = roster();
+  const bool is_handing_over = choose_successor();
+  pb::Roster all = roster();
   departed_.clear();
+  if (is_handing_over) return hand_over(std::move(all));
   for (const auto& [id, node] : nodes_) tell(node.peer, all);
+}
+
+/// The leader's own node must have joined, since it learns from the roster that it has to resign.
+bool Roster::choose_successor() {
+  if (successor_ != 0 || member_->seeks_lead || !nodes_.contains(member_->profile.id)) return false;
+  const auto asker =
+      std::ranges::find_if(nodes_, [](const auto& each) { return each.second.asks_for_lead; });
+  if (asker != nodes_.end()) successor_ = asker->first;
+  return successor_ != 0;
+}
+
+/// The nodes must know of the successor before a refused request makes any of them start an
+/// election. So the leader goes on working until all have answered, but for one beat at most.
+void Roster::hand_over(pb::Roster notice) {
+  *notice.mutable_context() = messages::context_for(member_->timeout / beats_per_timeout);
+  const auto told = std::make_shared<Gathering>([this, chosen = successor_](const Status&) {
+    if (successor_ == chosen) lead(false);
+  });
+  for (const auto& [id, node] : nodes_) gather(told, node, notice);
+  told->arrive();
 }
 
 pb::Roster Roster::roster() {
@@ -233,6 +264,7 @@ pb::Roster Roster::roster() {
     if (!node.is_admin_client) roster.add_present(id);
   }
   roster.mutable_departed()->Add(departed_.begin(), departed_.end());
+  roster.set_successor(successor_);
   roster.set_disks(messages::to_bytes(recorder_->disks()));
   roster.set_absent(messages::pack(absences_.at(leader_.now())));
   return roster;

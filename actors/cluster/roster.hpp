@@ -42,6 +42,7 @@ class Roster {
     bool is_admin_client = false;
     core::cluster::Disk disk{};
     bool is_hearing_of_hits = false;
+    bool asks_for_lead = false;
   };
 
   class Listener {
@@ -59,6 +60,7 @@ class Roster {
   Roster(Actor<messages::LeaderActor>& leader, Listener& listener, MemberPointer member,
          messages::MembershipActor membership);
 
+  void elected(messages::Lead result);
   void lead(bool leads);
   Status join(const pb::Join& request, const caf::strong_actor_ptr& membership);
   void leave(const Node& node, const pb::Context& context, const Reply<>& answer);
@@ -90,6 +92,9 @@ class Roster {
   [[nodiscard]] Recorder::Disks present_disks() const;
   void retry_records_later();
   void send_roster_soon();
+  /// Returns whether a hand-over begins.
+  bool choose_successor();
+  void hand_over(pb::Roster notice);
   pb::Roster roster();
 
   Actor<messages::LeaderActor>& leader_;
@@ -105,6 +110,10 @@ class Roster {
   std::vector<NodeId> departed_;
   /// Empty while this node does not lead.
   std::optional<core::Time> leads_since_;
+  /// See `Leadership::is_held`.
+  std::function<bool()> is_held_;
+  /// The node that the lead is being handed to, or 0.
+  NodeId successor_ = 0;
   core::Time next_roster_;
   bool is_roster_due_ = false;
   bool is_retry_due_ = false;

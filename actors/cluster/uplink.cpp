@@ -8,6 +8,7 @@ namespace {
 
 using core::cluster::Absences;
 using core::cluster::Leadership;
+using core::cluster::Stance;
 using State = messages::Linked::State;
 
 /// A new leader waits this many times `timeouts.peer` for the nodes of the last one.
@@ -24,6 +25,7 @@ Uplink::Uplink(Actor<messages::MembershipActor>& membership, Listener& listener,
       listener_(listener),
       member_(std::move(member)),
       network_(std::move(network)),
+      succession_(member_->profile.id, member_->seeks_lead, member_->timeout),
       retry_pause_(first_retry_pause),
       disks_(member_->archive->disks_at_start()) {
   member_->counters->nodes.set(1);
@@ -72,24 +74,25 @@ void Uplink::beat() {
 
 void Uplink::elect() {
   if (is_departing_ || std::exchange(is_electing_, true)) return;
-  network_->elect([self = actor_.handle()](Result<Leadership> found) {
-    tell(self, messages::Elected{std::move(found)});
-  });
+  // A node with a link leaves it to that link to find the leader silent. The node may have been
+  // frozen together with its leader.
+  const Stance stance = link_ == 0 ? Stance::challenge : Stance::poll;
+  network_->elect(succession_.abstains(actor_.now()) ? Stance::abstain : stance,
+                  [self = actor_.handle()](Result<Leadership> found) {
+                    tell(self, messages::Elected{std::move(found)});
+                  });
 }
 
 /// While the election is out of reach nobody else can win it, so its last result still holds.
 void Uplink::elected(Result<Leadership> leadership) {
   is_electing_ = false;
   if (is_departing_) return;
+  // Such a result is of an election that began before the node stepped down.
+  if (leadership && leadership->is_mine && succession_.abstains(actor_.now())) return elect();
   if (leadership) {
-    if (candidate_ != 0) leadership->address = member_->other_leaders[candidate_ - 1];
-    if (leadership_ && (leadership_->is_mine != leadership->is_mine ||
-                        (!leadership->is_mine && leadership_->address != leadership->address))) {
-      drop_link(!leadership_->is_mine);
-    }
-    leadership_ = *leadership;
-    member_->counters->is_leader = leadership->is_mine;
-    tell(own_leader_, messages::Lead{leadership->is_mine});
+    adopt(*leadership);
+  } else if (leadership_) {
+    leadership_->can_lead = false;
   }
   if (link_ != 0) return;
   if (leadership_) {
@@ -99,13 +102,41 @@ void Uplink::elected(Result<Leadership> leadership) {
   }
 }
 
+void Uplink::adopt(Leadership leadership) {
+  if (candidate_ != 0) leadership.address = member_->other_leaders[candidate_ - 1];
+  if (leadership_ && leadership_->is_mine) {
+    // In a new term the leader starts afresh, since it knows nothing of any leader in between.
+    if (!leadership.is_mine || leadership.term != leadership_->term) {
+      drop_link(false);
+      step_down();
+    }
+  } else if (leadership_ && (leadership.is_mine || leadership.address != leadership_->address)) {
+    drop_link(true);
+  } else if (succession_.must_join_again(leadership)) {
+    drop_link(false);
+  }
+  if (leadership.deposed != 0) {
+    unheard_[leadership.deposed] = Absences::span_for(true, member_->timeout);
+    member_->warn("the leader is frozen, so this node has taken the lead");
+  }
+  member_->counters->is_leader = leadership.is_mine;
+  tell(own_leader_, messages::Lead{leadership.is_mine, leadership.is_held});
+  leadership_ = std::move(leadership);
+}
+
+void Uplink::step_down() {
+  leadership_.reset();
+  member_->counters->is_leader = false;
+  tell(own_leader_, messages::Lead{false});
+}
+
 void Uplink::connect() {
   if (leadership_->is_mine) {
     join(caf::actor_cast<caf::strong_actor_ptr>(own_leader_));
     return;
   }
-  if (std::exchange(is_connecting_, true)) return;
   const std::string& address = leadership_->address;
+  if (std::exchange(connecting_to_, address) == address) return;
   network_->connect(address,
                     [self = actor_.handle(), address](Result<caf::strong_actor_ptr> leader) {
                       tell(self, messages::Connected{address, std::move(leader)});
@@ -113,9 +144,9 @@ void Uplink::connect() {
 }
 
 void Uplink::connected(const std::string& address, const Result<caf::strong_actor_ptr>& leader) {
-  is_connecting_ = false;
+  if (connecting_to_ == address) connecting_to_.reset();
   if (is_departing_) return;
-  if (link_ != 0 || leadership_->is_mine || leadership_->address != address) {
+  if (link_ != 0 || !leadership_ || leadership_->is_mine || leadership_->address != address) {
     if (leader) network_->disconnect((*leader)->node());
     elect();
   } else if (leader) {
@@ -155,6 +186,8 @@ void Uplink::join(const caf::strong_actor_ptr& leader) {
   join.set_pool_bytes(member_->profile.pool_bytes);
   join.set_is_admin_client(member_->is_admin_client);
   join.set_is_keeper(member_->profile.is_keeper);
+  join.set_asks_for_lead(succession_.joining(*leadership_, actor_.now()));
+  if (join.asks_for_lead()) actor_.tick_at(actor_.now() + member_->timeout);
   join.set_disk_id(member_->archive->own_disk().id);
   join.set_disk_place(member_->archive->own_disk().place);
   join.set_disks(messages::to_bytes(disks_));
@@ -178,6 +211,7 @@ void Uplink::join(const caf::strong_actor_ptr& leader) {
 
 void Uplink::joined() {
   has_joined_ = true;
+  succession_.joined(leadership_->is_mine);
   member_->counters->has_leader = true;
   retry_pause_ = first_retry_pause;
   alone_since_.reset();
@@ -188,6 +222,10 @@ void Uplink::joined() {
 
 void Uplink::fail(Status why, bool was_silent) {
   drop_link(was_silent);
+  if (leadership_ && leadership_->is_mine && succession_.abstains(actor_.now())) {
+    step_down();
+    elect();
+  }
   failure_ = std::move(why);
   candidate_ = (candidate_ + 1) % (member_->other_leaders.size() + 1);
   wake_waiters();
@@ -205,6 +243,7 @@ void Uplink::drop_link(bool was_silent) {
   if (std::exchange(has_joined_, false)) alone_since_ = actor_.now();
   member_->counters->has_leader = false;
   member_->counters->nodes.set(1);
+  succession_.unlinked(present_, actor_.now());
   for (const NodeId other : std::exchange(present_, {})) {
     unheard_[other] = std::max(Absences::span_for(was_silent, member_->timeout),
                                timeouts_to_rejoin * member_->timeout);
@@ -226,13 +265,17 @@ void Uplink::apply_roster(const pb::Roster& roster) {
   if (disks_.merge(messages::disks_in(roster.disks())) && member_->archive->own_disk().id != 0) {
     tell(member_->disk_recorder, messages::CopyDisks{member_->busy.lock(), disks_});
   }
-  if (roster.is_last()) fail({Code::unreachable, "the leader has stepped down"});
+  succession_.heard(roster.successor(), present_, leadership_->is_mine);
+  if (roster.is_last()) return fail({Code::unreachable, "the leader has stepped down"});
+  wake_waiters();
 }
 
+/// A keeper that has asked for the lead also waits for the hand-over, so that it is not reported as
+/// ready just before the cluster changes its leader.
 void Uplink::await_leader(Duration timeout, const Reply<>& answer) {
   const auto is_decided = [this] {
-    return has_joined_ || failure_.code() == Code::bad_credential ||
-           failure_.code() == Code::incompatible;
+    return (has_joined_ && succession_.is_settled(actor_.now())) ||
+           failure_.code() == Code::bad_credential || failure_.code() == Code::incompatible;
   };
   waiters_.add(actor_.now() + timeout, is_decided, [this, answer](bool /*is_ready*/) {
     has_warned_ = !has_joined_;

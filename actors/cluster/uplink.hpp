@@ -7,6 +7,7 @@
 #include "actors/cluster/member.hpp"
 #include "core/admission/waiters.hpp"
 #include "core/cluster/absences.hpp"
+#include "core/cluster/succession.hpp"
 
 namespace kvactor::actors {
 
@@ -59,6 +60,8 @@ class Uplink {
   }
 
  private:
+  void adopt(core::cluster::Leadership leadership);
+  void step_down();
   void connect();
   void join(const caf::strong_actor_ptr& leader);
   void joined();
@@ -76,7 +79,10 @@ class Uplink {
   /// 0 for the elected address, or else an index into `other_leaders` plus one.
   std::size_t candidate_ = 0;
   bool is_electing_ = false;
-  bool is_connecting_ = false;
+  /// The address of the latest attempt to connect, while that runs. An attempt at a frozen leader
+  /// takes its whole timeout, and must not hold up one at the next leader.
+  std::optional<std::string> connecting_to_;
+  core::cluster::Succession succession_;
   /// The id of the link, from when `Join` is sent. It is 0 without a link.
   std::uint64_t link_ = 0;
   caf::node_id leader_node_;

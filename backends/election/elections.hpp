@@ -12,11 +12,13 @@
 namespace kvactor::backends::net {
 
 /// The leader is whoever has locked the cluster's file in the folder. Its address is the path of a
-/// Unix socket there, whose name it writes into that file.
+/// Unix socket there, whose name it writes into that file. A challenger replaces a leader that
+/// has not polled for as long as that leader's `lease`.
 std::unique_ptr<core::cluster::Election> make_lock_election(HostFolder folder,
                                                             const std::string& cluster,
                                                             core::cluster::NodeId node,
-                                                            Acceptor acceptor, bool may_lead);
+                                                            Duration lease, Acceptor acceptor,
+                                                            bool may_lead);
 
 /// The leader is whoever has bound its TCP address, among the nodes that are configured to try.
 std::unique_ptr<core::cluster::Election> make_fixed_election(Addresses addresses,

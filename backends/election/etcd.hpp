@@ -24,7 +24,8 @@ struct EtcdSettings {
 };
 
 /// The leader is whoever has put its address under the cluster's key, on a lease. This call does
-/// not connect yet. It fails on a bad credential file, or without libcurl.
+/// not connect yet. It fails on a bad credential file, or without libcurl. Its `abstain` fails with
+/// `not_leader` if it is certain that no node leads.
 Result<std::unique_ptr<core::cluster::Election>> make_etcd_election(EtcdSettings settings);
 
 /// Stores each record under a key next to the leader's key. It fails as `make_etcd_election` does,

@@ -37,19 +37,49 @@ class FolderRecords final : public core::cluster::Records {
   using FormerPath = std::function<std::optional<std::string>()>;
 
   /// `path` is for error messages, and ends with a slash. `writer` names the temporary file, so it
-  /// must be unique among those who write to the folder.
+  /// must be unique among those who write to the folder. It is 0 if no other node does.
   FolderRecords(Open open, std::string path, std::string prefix, std::uint64_t writer,
                 FormerPath former_path = nullptr)
       : open_(std::move(open)),
         former_path_(std::move(former_path)),
         path_(std::move(path)),
         prefix_(std::move(prefix)),
-        temporary_(fmt::format("{}{:016x}{}", prefix_, writer, temporary_suffix)) {}
+        writer_(writer) {}
 
   Result<std::string> read(const std::string& name) override {
     const auto folder = open_();
     if (!folder) return folder.status();
-    std::optional<std::string> bytes = read_own_file((*folder)->get(), prefix_ + name);
+    Result<std::string> bytes = read_from((*folder)->get(), name);
+    if (bytes && writer_ != 0) last_read_ = {name, *bytes};
+    return bytes;
+  }
+
+  Status write(const std::string& name, const std::string& bytes) override {
+    const auto folder = open_();
+    if (!folder) return folder.status();
+    const int at = (*folder)->get();
+    if (writes_++ % writes_between_prunings == 0) prune(at);
+    const std::string draft =
+        fmt::format("{}{}.{:016x}{}", prefix_, name, writer_, temporary_suffix);
+    unlinkat(at, draft.c_str(), 0);
+    if (!write_private_file(at, draft, bytes)) return failed("write", name, errno);
+    Status status = writer_ == 0 ? Status() : exclude_others(at, name, draft);
+    if (status && renameat(at, draft.c_str(), at, (prefix_ + name).c_str()) != 0) {
+      status = failed("write", name, errno);
+    }
+    if (!status) {
+      unlinkat(at, draft.c_str(), 0);
+      return status;
+    }
+    const Descriptor names([at] { return openat(at, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC); });
+    // A file system that cannot sync a folder returns EINVAL.
+    if (!names || (fsync(names.get()) != 0 && errno != EINVAL)) return failed("sync", name, errno);
+    return {};
+  }
+
+ private:
+  Result<std::string> read_from(int folder, const std::string& name) const {
+    std::optional<std::string> bytes = read_own_file(folder, prefix_ + name);
     if (!bytes && errno != ENOENT) return failed("read", name, errno);
     if (const auto former = bytes || !former_path_ ? std::nullopt : former_path_()) {
       // Other users can write to that folder, so a file of theirs is ignored.
@@ -59,23 +89,27 @@ class FolderRecords final : public core::cluster::Records {
     return std::move(bytes).value_or("");
   }
 
-  Status write(const std::string& name, const std::string& bytes) override {
-    const auto folder = open_();
-    if (!folder) return folder.status();
-    const int at = (*folder)->get();
-    if (writes_++ % writes_between_prunings == 0) prune(at);
-    unlinkat(at, temporary_.c_str(), 0);
-    if (!write_private_file(at, temporary_, bytes) ||
-        renameat(at, temporary_.c_str(), at, (prefix_ + name).c_str()) != 0) {
-      return failed("write", name, errno);
+  /// Makes sure that renaming `draft` cannot undo another node's write, however long this node is
+  /// frozen before it does so. A lock would not do, since a frozen node would keep it.
+  ///
+  /// Every writer makes its draft, deletes those of the others, and only then checks the record. Of
+  /// two writers, one therefore either sees the other's record or has lost its own draft.
+  Status exclude_others(int folder, const std::string& name, const std::string& draft) {
+    int error = 0;
+    const std::string start = prefix_ + name + '.';
+    for (const std::string& other : names_in(path_of(folder), &error)) {
+      const bool is_rival =
+          other != draft && other.starts_with(start) && other.ends_with(temporary_suffix);
+      if (is_rival && unlinkat(folder, other.c_str(), 0) != 0 && errno != ENOENT) error = errno;
     }
-    const Descriptor names([at] { return openat(at, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC); });
-    // A file system that cannot sync a folder returns EINVAL.
-    if (!names || (fsync(names.get()) != 0 && errno != EINVAL)) return failed("sync", name, errno);
-    return {};
+    if (error != 0) return failed("write", name, error);
+    const auto [read_name, read_bytes] = std::exchange(last_read_, {});
+    if (read_name != name) return {};
+    const Result<std::string> bytes = read_from(folder, name);
+    if (!bytes || *bytes == read_bytes) return bytes.status();
+    return core::refuse(Code::unreachable, "another node has changed {}", path_ + prefix_ + name);
   }
 
- private:
   Status failed(const char* action, const std::string& name, int error) const {
     return core::refuse_errno(error, Code::file_io_error, "cannot {} {}", action,
                               path_ + prefix_ + name);
@@ -100,7 +134,9 @@ class FolderRecords final : public core::cluster::Records {
   const FormerPath former_path_;
   const std::string path_;
   const std::string prefix_;
-  const std::string temporary_;
+  const std::uint64_t writer_;
+  /// The record's name and bytes.
+  std::pair<std::string, std::string> last_read_;
   std::size_t writes_ = 0;
 };
 

@@ -52,20 +52,27 @@ class FixedElection final : public Election {
       : addresses_(std::move(addresses)), port_(std::move(acceptor)) {}
 
   Result<Leadership> poll() override {
-    std::string address = addresses_.leader.value_or("");
     if (!addresses_.listen || (!port_.is_open() && !addresses_.may_lead())) {
-      return Leadership{.address = address};
+      return Leadership{.address = addresses_.leader.value_or("")};
     }
     const Endpoint& listen = *addresses_.listen;
     const int error = port_.open(listen);
     if (error != 0 && error != EADDRINUSE) return cannot_listen(listen, error);
-    if (address.empty()) {
-      address = local_address(listen, port_.is_open() ? port_.number() : listen.port());
-    }
-    return Leadership{port_.is_open(), address};
+    return Leadership{.is_mine = port_.is_open(), .address = leader_address(), .can_lead = true};
+  }
+
+  Result<Leadership> abstain() override {
+    port_.close();
+    return Leadership{.address = leader_address()};
   }
 
  private:
+  [[nodiscard]] std::string leader_address() const {
+    if (addresses_.leader || !addresses_.listen) return addresses_.leader.value_or("");
+    const Endpoint& listen = *addresses_.listen;
+    return local_address(listen, port_.is_open() ? port_.number() : listen.port());
+  }
+
   Addresses addresses_;
   Port port_;
 };
@@ -85,8 +92,21 @@ class ListeningEtcdElection final : public Election {
   Result<Leadership> poll() override {
     Result<Leadership> outcome = etcd_->poll();
     // The port stays open after a failure, because etcd may hold this node's address all the same.
-    if (outcome && !outcome->is_mine) port_.close();
+    if (outcome && !outcome->is_mine) {
+      port_.close();
+      // A node on loopback must not replace a leader that other hosts can reach.
+      outcome->can_lead =
+          addresses_.listen && (!addresses_.listen->is_loopback() || is_loopback(outcome->address));
+    }
     if (outcome->is_mine) outcome->address = advertised_;
+    return outcome;
+  }
+
+  /// The successor may need the same port.
+  Result<Leadership> abstain() override {
+    Result<Leadership> outcome = etcd_->abstain();
+    if (outcome || outcome.code() == Code::not_leader) port_.close();
+    if (!outcome) return Status(Code::unreachable, outcome.message());
     return outcome;
   }
 

@@ -59,6 +59,8 @@ config::Settings keeper_settings(const ServeOptions& options) {
     throw app::BadInput("serve needs a pool, but --memory (memory.size) is 0");
   }
   settings.cluster.is_keeper = settings.memory.size_bytes != 0;
+  // Only a leader reports every node's metrics, and an engine cannot serve the front end's calls.
+  settings.cluster.seeks_lead = true;
   return settings;
 }
 

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "core/cluster/node.hpp"
 #include "kvactor/result.hpp"
 #include "kvactor/units.hpp"
 
@@ -20,7 +21,22 @@ struct Leadership {
   bool is_mine = false;
   /// The leader's address, if another node leads.
   std::string address{};
+  /// If another node leads: whether this one could take its place.
+  bool can_lead = false;
+
+  // The rest is set only if this node leads.
+
+  /// Differs from the last result's if another node may have led in between.
+  std::uint64_t term = 0;
+  /// Whether it is certain, right now, that no other node has been elected since this term began.
+  /// Any thread may call it, and it does not block. It is null if the lead cannot be taken away.
+  std::function<bool()> is_held{};
+  /// The silent leader that this election has replaced, or 0. That node may still have blocks.
+  NodeId deposed = 0;
 };
+
+/// How a node takes part in an election. Each value names a call of `Election`.
+enum class Stance : std::uint8_t { abstain, poll, challenge };
 
 /// Chooses the leader. One thread at a time calls it.
 class Election {
@@ -31,6 +47,11 @@ class Election {
   /// Takes the lead if it is free and this node is eligible, or keeps it. May block for a bounded
   /// time. A failure says why the leader is unknown, and changes nothing for the caller.
   virtual Result<Leadership> poll() = 0;
+  /// Like `poll`, but also takes the lead from a leader that has stopped polling. An election that
+  /// ends such a lead by itself, or that cannot end it, has nothing to add.
+  virtual Result<Leadership> challenge() { return poll(); }
+  /// Gives the lead up if this node has it, and says who leads. It fails if nobody is known to.
+  virtual Result<Leadership> abstain() = 0;
   /// Makes the current `poll` return soon, and every later one at once. Any thread may call this.
   virtual void interrupt() {}
 };
@@ -43,8 +64,9 @@ class Records {
 
   /// Empty if there is no such record.
   virtual Result<std::string> read(const std::string& name) = 0;
-  /// Replaces a record atomically and durably. Where two nodes can write at once, as in etcd, this
-  /// must be the record that was read last, and the call fails if it has changed since.
+  /// Replaces a record atomically and durably. Where two nodes can write at once, as a leader and
+  /// the one that it has replaced can, this must be the record that was read last, and the call
+  /// fails if it has changed since.
   virtual Status write(const std::string& name, const std::string& bytes) = 0;
 };
 

@@ -50,6 +50,8 @@ struct Settings {
 
     /// The node runs no engine, so writers without a pool prefer it. It has no key.
     bool is_keeper = false;
+    /// The node takes the lead from any leader that does not have this set. It has no key.
+    bool seeks_lead = false;
     /// The node only looks at the cluster: it never leads, and nobody misses it. It has no key.
     bool is_admin_client = false;
     /// Where else the leader may be than at `leader`. It has no key.

@@ -19,9 +19,21 @@ namespace net = backends::net;
 using core::cluster::Election;
 using core::cluster::Leadership;
 using core::cluster::NodeId;
+using core::cluster::Stance;
 
 /// A node notices within this time that its files are gone.
 constexpr Duration restore_interval = std::chrono::seconds(5);
+
+Result<Leadership> take_part(Election& election, Stance stance) {
+  if (stance == Stance::abstain) return election.abstain();
+  return stance == Stance::challenge ? election.challenge() : election.poll();
+}
+
+/// A node gives its leader up `timeouts.peer` after the last beat that the leader has answered, and
+/// should then find the lock's lease expired. The minimum is for a busy machine.
+Duration lock_lease(Duration peer_timeout) {
+  return std::max<Duration>(link_timeout(peer_timeout) * 3 / 4, std::chrono::milliseconds(500));
+}
 
 /// Makes outgoing links, on the poll loop's thread.
 struct Connector {
@@ -94,12 +106,12 @@ class RealNetwork final : public actors::Network {
     if (connector_) connector_->links.publish(std::move(actor));
   }
 
-  void elect(Then<Leadership> then) override {
+  void elect(Stance stance, Then<Leadership> then) override {
     if (!connector_) return;
-    elector_->post([state = state_, then = std::move(then)] {
+    elector_->post([state = state_, stance, then = std::move(then)] {
       if (state->is_stopped) return;
       state->restore();
-      then(state->election->poll());
+      then(take_part(*state->election, stance));
     });
   }
 
@@ -193,8 +205,8 @@ Result<std::unique_ptr<Election>> make_election(const config::Settings& settings
   const std::string name = cluster.name.value_or("default");
   const net::Acceptor acceptor{connector.poll_loop, connector.handshakes};
   if (!cluster.has_address())
-    return net::make_lock_election(connector.folder, name, node, acceptor,
-                                   !cluster.is_admin_client);
+    return net::make_lock_election(connector.folder, name, node, lock_lease(settings.timeouts.peer),
+                                   acceptor, !cluster.is_admin_client);
   if (!cluster.etcd) return net::make_fixed_election(addresses, acceptor);
   return net::make_listening_etcd_election({.endpoints = *cluster.etcd,
                                             .credential = cluster.etcd_credential,

@@ -48,6 +48,7 @@ Result<std::unique_ptr<ClusterActors>> ClusterActors::start(
   member.profile.is_keeper = settings.cluster.is_keeper;
   member.cluster = settings.cluster.name.value_or("default");
   member.is_admin_client = settings.cluster.is_admin_client;
+  member.seeks_lead = settings.cluster.seeks_lead;
   member.other_leaders = settings.cluster.other_leaders;
   member.timeout = settings.timeouts.peer;
   member.archive = std::make_shared<core::cluster::Archive>(std::move(devices.records),

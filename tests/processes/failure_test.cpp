@@ -119,6 +119,29 @@ TEST_CASE("with etcd, another node takes over from a leader that is killed or fr
   CHECK(comes_to_share(first, third));
 }
 
+TEST_CASE("on one host, a frozen leader is replaced, new nodes start, and a removal holds") {
+  const bool has_follower = GENERATE(false, true);
+  CAPTURE(has_follower);
+  const Site site(short_silence);
+  Node first(site.neighbour());
+  std::optional<Node> follower;
+  if (has_follower) follower.emplace(site.neighbour());
+  const Chain removed = fresh_chain();
+  REQUIRE(first.save(removed) == ok);
+
+  first.freeze();
+  if (follower) REQUIRE(eventually([&] { return follower->leads(); }));
+  Node second(site.neighbour());
+  Node third(site.neighbour());
+  CHECK(comes_to_share(second, third));
+  CHECK(third.remove(removed).code == incomplete);
+
+  first.thaw();
+  CHECK(comes_to_share(third, first));
+  for (Node* node : {&first, &second, &third}) CHECK(node->load(removed) == miss);
+  CHECK(eventually([&] { return first.remove(removed).code == ok; }));
+}
+
 TEST_CASE("a leader and a holder restart many times: hits resume, and nothing piles up") {
   const int readers_host = GENERATE(0, 1);
   CAPTURE(readers_host);

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <atomic>
+#include <chrono>
 #include <utility>
 
 #include "backends/election/etcd.hpp"
@@ -117,17 +119,47 @@ class EtcdElection final : public core::cluster::Election {
     return without_throwing<Leadership>([&] { return find_leader(); });
   }
 
+  Result<Leadership> abstain() override {
+    return without_throwing<Leadership>([&] {
+      if (lease_ != 0) gateway_.revoke(lease_, revoke_timeout);
+      auto leader = gateway_.get(key_);
+      if (leader && lease_ != 0 && leader->lease == lease_) {
+        throw etcd::Failure("etcd has not ended this node's lease");
+      }
+      lease_ = 0;
+      if (!leader) throw etcd::Failure("etcd has no leader under " + key_, Code::not_leader);
+      return follow(*std::move(leader));
+    });
+  }
+
   void interrupt() override { gateway_.interrupt(); }
 
  private:
+  using Clock = std::chrono::steady_clock;
+
   Leadership find_leader() {
+    const Clock::time_point began = Clock::now();
     if (lease_ != 0 && !gateway_.renew(lease_)) lease_ = 0;
     auto found = gateway_.get(key_);
     auto leader = found ? *std::move(found) : campaign();
     // The lease identifies the leader. The address may be that of this node's previous process.
-    if (lease_ != 0 && leader.lease == lease_) return {.is_mine = true};
-
+    if (lease_ != 0 && leader.lease == lease_) return lead(began + lifetime_);
     lease_ = 0;
+    return follow(std::move(leader));
+  }
+
+  /// Each lease is a term, and it lasts at least until `expiry`.
+  Leadership lead(Clock::time_point expiry) {
+    if (std::exchange(term_, lease_) != lease_) {
+      expiry_ = std::make_shared<std::atomic<Clock::time_point>>();
+    }
+    *expiry_ = expiry;
+    return {.is_mine = true,
+            .term = static_cast<std::uint64_t>(term_),
+            .is_held = [until = expiry_] { return Clock::now() < until->load(); }};
+  }
+
+  [[nodiscard]] Leadership follow(etcd::Entry leader) const {
     if (!is_address(leader.value)) throw etcd::Failure("etcd's key " + key_ + " holds no address");
     return {.address = std::move(leader.value)};
   }
@@ -150,6 +182,9 @@ class EtcdElection final : public core::cluster::Election {
   /// The lease is kept for as long as the key may be attached to it, since a write that got no
   /// answer may have succeeded.
   etcd::Lease lease_ = 0;
+  /// The lease on which this node has led last, and when that runs out.
+  etcd::Lease term_ = 0;
+  std::shared_ptr<std::atomic<Clock::time_point>> expiry_;
 };
 
 }  // namespace

@@ -42,6 +42,10 @@ struct NodeOptions {
   /// If set, they share one number, and otherwise the cluster's `Spread` decides.
   std::optional<std::uint64_t> host{};
   std::shared_ptr<core::Gpus> gpus{};
+  /// As `kvactor serve` does.
+  bool seeks_lead = false;
+  /// It never gets a lead that is free, as if it could not open its port.
+  bool loses_elections = false;
 };
 
 /// What a node has out at its gate, and waiting for its actors.
@@ -112,6 +116,8 @@ class SimCluster {
   /// The leaders keep whole histories, as in a folder, or else ones without a log, as in etcd.
   bool keeps_removed_keys = true;
   bool are_records_in_reach = true;
+  /// As with a file lock, a node without a link takes the lead from a frozen leader.
+  bool replaces_frozen_leader = false;
   /// The leaders' records are gone. The copies on the disks stay.
   void lose_records();
 

@@ -9,10 +9,31 @@
 
 namespace kvactor::test {
 
-void SimCluster::SimNetwork::elect(Then<core::cluster::Leadership> then) {
+void SimCluster::SimNetwork::elect(core::cluster::Stance stance,
+                                   Then<core::cluster::Leadership> then) {
+  using core::cluster::Stance;
   if (node_.is_cut_off) return then(Status(Code::unreachable, "the election is out of reach"));
-  if (state_.leader == nullptr) state_.leader = &node_;
-  then(core::cluster::Leadership{state_.leader == &node_, state_.leader->address()});
+  const bool has_leases = state_.cluster.replaces_frozen_leader;
+  core::cluster::Leadership found{.can_lead = true};
+  if (stance == Stance::abstain && state_.leader == &node_) state_.leader = nullptr;
+  if (stance == Stance::challenge && has_leases && state_.leader != nullptr &&
+      state_.leader->is_frozen) {
+    found.deposed = std::exchange(state_.leader, nullptr)->id;
+  }
+  if (state_.leader == nullptr) {
+    if (stance == Stance::abstain || node_.loses_elections) {
+      return then(Status(Code::unreachable, "nobody leads"));
+    }
+    state_.leader = &node_;
+    ++state_.term;
+  }
+  found.is_mine = state_.leader == &node_;
+  found.address = state_.leader->address();
+  if (found.is_mine && has_leases) {
+    found.term = state_.term;
+    found.is_held = [&state = state_, term = state_.term] { return state.term == term; };
+  }
+  then(std::move(found));
 }
 
 void SimCluster::SimNetwork::connect(const std::string& address, Then<caf::strong_actor_ptr> then) {

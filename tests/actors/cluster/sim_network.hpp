@@ -11,7 +11,7 @@ class SimCluster::SimNetwork final : public actors::Network {
   explicit SimNetwork(SimNode& node) : node_(node), state_(node.state) {}
 
   void publish(caf::strong_actor_ptr actor) override { node_.published = std::move(actor); }
-  void elect(Then<core::cluster::Leadership> then) override;
+  void elect(core::cluster::Stance stance, Then<core::cluster::Leadership> then) override;
   void connect(const std::string& address, Then<caf::strong_actor_ptr> then) override;
   void disconnect(const caf::node_id& node) override { node_.hang_up(&node); }
   void map_pool(core::cluster::NodeId node, Then<std::shared_ptr<core::PoolMemory>> then) override;

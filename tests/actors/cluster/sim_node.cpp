@@ -66,6 +66,8 @@ void SimCluster::SimNode::start(const NodeOptions& options) {
   settings.cluster.name = options.cluster;
   settings.cluster.staging_bytes = options.staging_bytes;
   settings.cluster.is_keeper = options.is_keeper;
+  settings.cluster.seeks_lead = options.seeks_lead;
+  loses_elections = options.loses_elections;
   if (options.starts_without_leader) settings.cluster.without_leader = "start";
   is_cut_off = options.is_cut_off;
 

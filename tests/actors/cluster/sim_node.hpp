@@ -60,6 +60,7 @@ class SimCluster::SimNode final : public Node {
   caf::io::network::test_multiplexer& multiplexer =
       static_cast<caf::io::network::test_multiplexer&>(system.middleman().backend());
   SimDisk* disk = nullptr;
+  bool loses_elections = false;
   detail::Node* node = nullptr;
   /// Null once its network has stopped.
   caf::strong_actor_ptr published;

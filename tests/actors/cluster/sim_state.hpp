@@ -49,6 +49,8 @@ struct SimCluster::State {
   std::function<void()> after_move;
   std::int64_t last_handle = 0;
   SimNode* leader = nullptr;
+  /// Counts the elections that a node has won.
+  std::uint64_t term = 0;
   /// While it is set, no other node runs.
   SimNode* dying = nullptr;
 };

@@ -96,8 +96,10 @@ TEST_CASE("a silent leader loses the lead, even to a node with its address") {
   brief.lease = 1s;
   auto silent = candidate(brief);
   const auto restarted = candidate(standing_as("a:1", {etcd.address()}));
-  REQUIRE(leader_for(silent) == "me");
-  REQUIRE(poll_until(restarted, [](const auto& answer) { return answer->is_mine; })->is_mine);
+  const Leadership former = *poll_until(silent, [](const auto& answer) { return answer.ok(); });
+  REQUIRE(former.is_mine);
+  REQUIRE(poll_until(restarted, [](const auto& answer) { return answer->is_mine; })->is_held());
+  CHECK_FALSE(former.is_held());
   CHECK(leader_for(silent) == "a:1");
   silent.reset();
   CHECK(leader_for(candidate(standing_as("c:1", {etcd.address()}))) == "a:1");

@@ -68,6 +68,24 @@ TEST_CASE("records outlast a volume's being opened to a group, and are private a
   CHECK(*volume.records()->read("1.disks") == "second");
 }
 
+TEST_CASE("a leader that was frozen during a write cannot undo its successor's record") {
+  const Volume volume(Kept::in_private_folder);
+  const auto deposed = volume.records();
+  const auto successor = net::make_host_records(net::HostFolder(volume.path), "cluster-a.", 2);
+  REQUIRE(*deposed->read("1.disks") == "first");
+  // Had it frozen just before its rename, this draft would be there.
+  const fs::path draft = volume.file.string() + ".0000000000000001" + net::temporary_suffix;
+  std::ofstream(draft) << "older";
+
+  REQUIRE(successor->read("1.disks").ok());
+  REQUIRE(successor->write("1.disks", "newer").ok());
+  CHECK_FALSE(fs::exists(draft));
+  CHECK_THAT(deposed->write("1.disks", "older").message(), says("another node has changed"));
+  CHECK(std::distance(fs::directory_iterator(volume.path), {}) == 1);
+  CHECK(*deposed->read("1.disks") == "newer");
+  CHECK(deposed->write("1.disks", "newest").ok());
+}
+
 TEST_CASE("a link or another user's file is not taken for a record") {
   const Volume volume(Kept::on_disk);
   fs::create_symlink(volume.file, volume.path / "cluster-a.link");

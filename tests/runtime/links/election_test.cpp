@@ -1,6 +1,9 @@
+#include <list>
 #include <optional>
+#include <thread>
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -18,6 +21,8 @@ namespace {
 
 namespace fs = std::filesystem;
 namespace net = backends::net;
+using core::cluster::Leadership;
+using core::cluster::Stance;
 
 void check_follows(Station& follower, const std::string& address) {
   const auto outcome = follower.elect();
@@ -55,6 +60,101 @@ TEST_CASE("one of the nodes that share a configuration leads, and another takes 
   first.reset();
   CHECK(second.sees_it_go());
   check_follows(third, second.lead());
+}
+
+TEST_CASE("a leader that abstains leaves the lead to the node that stands") {
+  Site site;
+  auto& cluster = site.settings.cluster;
+  SECTION("by name") {}
+  SECTION("by listen") {
+    cluster.listen = PlainPort().address;
+  }
+  std::optional<Etcd> etcd;
+  SECTION("by etcd, on one port") {
+    cluster.etcd = {{etcd.emplace().address()}};
+    cluster.listen = PlainPort().address;
+    cluster.credential = site.path("credential");
+    REQUIRE(net::write_new_credential(site.path("credential")).ok());
+    site.settings.timeouts.peer = std::chrono::minutes(1);
+  }
+  Station engine(site.settings);
+  Station bystander(site.settings);
+  Station keeper(site.settings);
+  engine.lead();
+  CHECK(keeper.elect()->can_lead);
+
+  CHECK_FALSE(engine.elect(Stance::abstain)->is_mine);
+  CHECK_FALSE(bystander.elect(Stance::abstain)->is_mine);
+  const std::string address = keeper.lead();
+  CHECK(bystander.elect(Stance::abstain)->address == address);
+  check_follows(engine, address);
+}
+
+TEST_CASE("of several challengers of a leader that has stopped polling, one takes the lead") {
+  Site site;
+  site.settings.timeouts.peer = std::chrono::seconds(1);
+  Station silent(site.settings);
+  site.settings.timeouts.peer = std::chrono::minutes(1);
+  const Leadership former = *silent.elect();
+  REQUIRE(former.is_held());
+
+  std::list<Station> challengers;
+  for (int i = 0; i < 4; ++i) challengers.emplace_back(site.settings);
+  std::vector<Leadership> found(challengers.size());
+  {
+    std::vector<std::jthread> threads;
+    for (Station& station : challengers) {
+      threads.emplace_back([&station, &former, &own = found[threads.size()]] {
+        (void)eventually([&] {
+          own = *station.elect(Stance::challenge);
+          return !own.address.empty() && own.address != former.address;
+        });
+      });
+    }
+  }
+  // A challenger that is held up for long is overtaken, and knows that it has been.
+  const auto leads = [](const Leadership& each) { return each.is_mine && each.is_held(); };
+  REQUIRE(std::ranges::count_if(found, leads) == 1);
+  const Leadership& winner = *std::ranges::find_if(found, leads);
+  CHECK(winner.deposed == silent.node());
+  CHECK_FALSE(former.is_held());
+  for (Station& station : challengers)
+    CHECK(station.elect(Stance::challenge)->address == winner.address);
+  CHECK(silent.elect()->address == winner.address);
+}
+
+TEST_CASE("a node that froze as it took the lock is replaced, even with a challenger frozen too") {
+  const Site site;
+  const net::HostFolder folder(site.settings.cluster.folder);
+  Station station(site.settings);
+  const std::string path =
+      folder.path_of(net::cluster_prefix(site.settings.cluster.name.value_or("")) + "lock");
+  const backends::Descriptor file([&] { return open(path.c_str(), O_RDWR | O_CREAT, 0600); });
+  REQUIRE(flock(file.get(), LOCK_EX) == 0);
+  if (GENERATE(false, true)) {
+    struct flock turn {};
+    turn.l_type = F_WRLCK;
+    REQUIRE(fcntl(file.get(), F_OFD_SETLK, &turn) == 0);
+  }
+  fs::last_write_time(path, fs::file_time_type::clock::now() - std::chrono::hours(1));
+
+  CHECK_THAT(station.elect().message(), says("not listening yet"));
+  CHECK(station.elect(Stance::challenge)->is_mine);
+}
+
+TEST_CASE("a leader whose lock is deleted is unsure of its lead, and then begins a new term") {
+  const Site site;
+  Station leader(site.settings);
+  const Leadership first = *leader.elect();
+  CHECK(leader.elect()->term == first.term);
+  std::error_code raced;
+  fs::remove_all(site.settings.cluster.folder.value_or(""), raced);
+
+  CHECK_FALSE(first.is_held());
+  const Leadership second = *leader.elect();
+  CHECK(second.term != first.term);
+  CHECK(second.is_held());
+  CHECK_FALSE(first.is_held());
 }
 
 TEST_CASE("clusters with other names or folders do not meet") {

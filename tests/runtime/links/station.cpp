@@ -101,10 +101,10 @@ std::string Station::interface_address() const {
   return address ? *address : address.message();
 }
 
-Result<core::cluster::Leadership> Station::elect() {
+Result<core::cluster::Leadership> Station::elect(core::cluster::Stance stance) {
   if (!opened()) return opened();
   return answer_to<core::cluster::Leadership>(
-             [&](auto then) { parts_->open->network->elect(then); })
+             [&](auto then) { parts_->open->network->elect(stance, then); })
       .get();
 }
 

@@ -40,7 +40,8 @@ class Station {
   [[nodiscard]] core::cluster::HostId host() const;
   [[nodiscard]] std::string interface_address() const;
 
-  Result<core::cluster::Leadership> elect();
+  Result<core::cluster::Leadership> elect(
+      core::cluster::Stance stance = core::cluster::Stance::poll);
   /// Requires that it wins, and gives its address.
   std::string lead();
 

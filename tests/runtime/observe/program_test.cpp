@@ -130,6 +130,17 @@ TEST_CASE_METHOD(ThreeProcesses, "the leader's /metrics has every node's") {
   CHECK(keeper->get("/readyz").status == 200);
 }
 
+TEST_CASE_METHOD(ThreeProcesses, "a keeper that restarts takes the lead back from an engine") {
+  REQUIRE(keeper->running.stop(SIGTERM).status == 0);
+  leader->running.stop(GENERATE(SIGTERM, SIGKILL));
+  REQUIRE(eventually([&] { return runtime.statistics().cluster.is_leader; }));
+
+  start_keeper();
+  CHECK(eventually([&] { return sum_of(keeper->get("/metrics").body, "node_info") == 2; }));
+  CHECK_FALSE(runtime.statistics().cluster.is_leader);
+  CHECK(eventually([&] { return serves(cache, chain(1, 3)); }));
+}
+
 TEST_CASE_METHOD(ThreeProcesses,
                  "status shows the nodes, the leader, the caches and the hits by tier") {
   REQUIRE(prefix(cache, chain(1, 4)) == 3);
