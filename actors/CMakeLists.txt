@@ -4,14 +4,14 @@ kvactor_library(actors
     session.cpp storage.cpp
     base/actor.cpp base/chore.cpp base/envelope.cpp base/pool_lease.cpp base/send.cpp
     base/timer.cpp base/worker.cpp
-    transfer/eviction_reports.cpp transfer/transfer.cpp
+    transfer/route.cpp transfer/transfer.cpp transfer/use_reports.cpp
     sources/disk_source.cpp sources/peer_source.cpp sources/pool_source.cpp
     sources/gds/direct_queue.cpp sources/gds/direct_reader.cpp sources/gds/gds_source.cpp
-    sinks/peer_sink.cpp sinks/pool_sink.cpp sinks/slot_writer.cpp
+    sinks/neighbour_sink.cpp sinks/peer_sink.cpp sinks/pool_sink.cpp sinks/slot_writer.cpp
     cluster/borrower.cpp cluster/cluster_worker.cpp cluster/deposit.cpp cluster/fabric.cpp
-    cluster/follower.cpp cluster/leader.cpp cluster/leader_caches.cpp cluster/lender.cpp
-    cluster/member_lookup.cpp cluster/membership.cpp cluster/peer.cpp cluster/recorder.cpp
-    cluster/roster.cpp cluster/uplink.cpp
+    cluster/follower.cpp cluster/grantor.cpp cluster/leader.cpp cluster/leader_caches.cpp
+    cluster/lender.cpp cluster/member_lookup.cpp cluster/membership.cpp cluster/neighbour_pools.cpp
+    cluster/peer.cpp cluster/recorder.cpp cluster/roster.cpp cluster/uplink.cpp
   LINK kvactor_messages)
 
 # The cluster's actors mostly pass messages on, and leave lookups, copies and checksums to core.

@@ -1,16 +1,12 @@
-#include <deque>
 #include <new>
 
 #include "actors/base/actor.hpp"
-#include "core/admission/admission.hpp"
 #include "core/copy/copy_queue.hpp"
 
 namespace kvactor::actors {
 namespace {
 
-/// A CPU lane. Only copy streams touch callers' memory. A lane copies one chunk in each turn, so a
-/// more urgent job never waits longer than that. A `CopyFromPool` is another node's save, and gets
-/// as many turns as a save of this node does.
+/// A CPU lane. It copies one chunk in each turn, so a more urgent job never waits longer than that.
 class CopyStream final : public Actor<messages::CopyStreamActor> {
  public:
   CopyStream(caf::actor_config& config, std::shared_ptr<core::Copier> copier)
@@ -21,38 +17,14 @@ class CopyStream final : public Actor<messages::CopyStreamActor> {
     tick_soon();
   }
 
-  void on(messages::CopyFromPool& order) {
-    deposits_.push_back(std::move(order.copy));
+  void on(messages::Tick) {
+    const auto turn = queue_.take(now());
+    if (!turn) return;
+    turn->job->finish(turn->chunk, copy(turn->job->plan(), turn->chunk));
     tick_soon();
   }
 
-  void on(messages::Tick) {
-    if ((is_deposits_turn_ && copy_deposit()) || copy_own() || copy_deposit()) tick_soon();
-  }
-
  private:
-  void on_exit() override { deposits_.clear(); }
-
-  bool copy_own() {
-    const auto turn = queue_.take(now());
-    if (!turn) return false;
-    turn->job->finish(turn->chunk, copy(turn->job->plan(), turn->chunk));
-    const bool is_load = turn->job->plan().direction() == core::Direction::load;
-    is_deposits_turn_ = !is_load || ++loads_since_deposit_ >= core::loads_per_save;
-    return true;
-  }
-
-  bool copy_deposit() {
-    if (deposits_.empty()) return false;
-    if (deposits_.front()->copy_next(*copier_)) {
-      tell(handle(), messages::CopyFromPool{std::move(deposits_.front())});
-    }
-    deposits_.pop_front();
-    loads_since_deposit_ = 0;
-    is_deposits_turn_ = false;
-    return true;
-  }
-
   Code copy(const core::CopyPlan& plan, const core::CopyJob::Chunk& chunk) try {
     plan.resolve(chunk.from, chunk.to, runs_);
     return copier_->copy(runs_, plan.total_bytes());
@@ -62,9 +34,6 @@ class CopyStream final : public Actor<messages::CopyStreamActor> {
 
   std::shared_ptr<core::Copier> copier_;
   core::CopyQueue queue_;
-  std::deque<std::shared_ptr<core::cluster::PoolCopy>> deposits_;
-  std::uint64_t loads_since_deposit_ = 0;
-  bool is_deposits_turn_ = false;
   std::vector<core::Run> runs_;
 };
 

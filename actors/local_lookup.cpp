@@ -1,9 +1,7 @@
 #include "actors/local_lookup.hpp"
 
-#include <algorithm>
-
+#include "actors/transfer/use_reports.hpp"
 #include "core/index/match.hpp"
-#include "core/model/limits.hpp"
 
 namespace kvactor::actors {
 namespace {
@@ -23,33 +21,20 @@ LocalLookup::LocalLookup(ActorBase& actor, LookupSetup setup)
     : actor_(actor),
       cache_(setup.cache),
       storage_(std::move(setup.storage)),
+      uses_(std::move(setup.uses)),
       directory_(std::move(*setup.directory)),
       epoch_(std::move(setup.epoch)) {}
 
-void LocalLookup::answer_match(pb::Match& request, std::span<const Code> parts,
+void LocalLookup::answer_match(const pb::Match& request, std::span<const Code> parts,
                                const Reply<pb::Codes>& reply, bool holds_any) {
   const std::vector<Code> codes = core::match(items_of(request), parts, request.first_block(),
                                               request.end_block(), query_of(request));
-  reply(codes_reply(codes));
-  if (holds_any) protect_hits(request, codes);
-}
-
-/// Nobody waits for this notice, so it is left out when storage is far behind.
-void LocalLookup::protect_hits(pb::Match& request, std::span<const Code> codes) {
-  if (unheard_items_ >= core::chain_items) return;
-  auto notice = messages::make<pb::Found>(request.context());
-  if (std::ranges::find(codes, Code::miss) == codes.end()) {
-    notice.mutable_items()->swap(*request.mutable_items());
-  } else {
-    notice.set_items(
-        messages::pack(core::hits_in(items_of(request), request.first_block(), codes)));
+  if (holds_any) {
+    report_use(storage_, *uses_,
+               {core::Use::Kind::match, cache_,
+                core::hits_in(items_of(request), request.first_block(), codes)});
   }
-  if (notice.items().empty()) return;
-  // Even a short notice costs a message.
-  const std::size_t weight = items_of(notice).size() + 64;
-  unheard_items_ += weight;
-  notice.set_cache(cache_);
-  actor_.ask(storage_, std::move(notice), [this, weight](pb::Done&) { unheard_items_ -= weight; });
+  reply(codes_reply(codes));
 }
 
 pb::Codes LocalLookup::reserve(const pb::Reserve& request) {

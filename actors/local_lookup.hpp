@@ -25,8 +25,8 @@ class LocalLookup {
   [[nodiscard]] std::uint64_t epoch() const { return *epoch_; }
 
   /// `parts` has a code for each item. If this node `holds_any` of the hits, storage hears of them.
-  void answer_match(pb::Match& request, std::span<const Code> parts, const Reply<pb::Codes>& reply,
-                    bool holds_any = true);
+  void answer_match(const pb::Match& request, std::span<const Code> parts,
+                    const Reply<pb::Codes>& reply, bool holds_any = true);
   pb::Codes reserve(const pb::Reserve& request);
   pb::Codes check(const pb::Check& request);
   void unreserve(const pb::Unreserve& request);
@@ -41,17 +41,15 @@ class LocalLookup {
   void reset(const pb::Context& context, core::disk::Epoch epoch, Then<pb::NewEpoch> then);
 
  private:
-  void protect_hits(pb::Match& request, std::span<const Code> codes);
   template <class Change, class Answer>
   void apply(Change change, Answer success, Then<Answer> then);
 
   ActorBase& actor_;
   const core::CacheId cache_;
   const messages::StorageActor storage_;
+  const std::shared_ptr<core::UseLog> uses_;
   core::Directory directory_;
   std::shared_ptr<std::atomic<std::uint64_t>> epoch_;
-  /// The weight of the `Found` notices that storage has not confirmed yet.
-  std::size_t unheard_items_ = 0;
 };
 
 }  // namespace kvactor::actors

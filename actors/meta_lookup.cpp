@@ -14,7 +14,7 @@ class MetaLookup final : public Actor<messages::MetaLookupActor> {
   MetaLookup(caf::actor_config& config, LookupSetup setup)
       : Actor(config, "meta_lookup"), local_(*this, std::move(setup)) {}
 
-  void on(pb::Match& query, const Reply<pb::Codes>& reply) {
+  void on(const pb::Match& query, const Reply<pb::Codes>& reply) {
     const bool is_prefix = query.query() == pb::Match::PREFIX;
     local_.answer_match(query, local_.directory().match(items_of(query), is_prefix), reply);
   }

@@ -15,6 +15,7 @@
 namespace kvactor::core {
 class Directory;
 class Pool;
+class UseLog;
 namespace disk {
 class Queue;
 class Ring;
@@ -34,6 +35,7 @@ struct LookupSetup {
   /// The epoch that an operation called now belongs to. The actor raises it.
   std::shared_ptr<std::atomic<std::uint64_t>> epoch;
   messages::StorageActor storage;
+  std::shared_ptr<core::UseLog> uses;
 };
 
 messages::MetaLookupActor spawn_meta_lookup(caf::actor_system& system, LookupSetup setup);
@@ -56,6 +58,7 @@ messages::StorageActor spawn_storage(caf::actor_system& system,
                                      std::shared_ptr<core::PoolMemory> memory,
                                      std::unique_ptr<core::Pool> pool,
                                      std::unique_ptr<core::disk::Setup> disk,
+                                     std::shared_ptr<core::UseLog> uses,
                                      std::shared_ptr<core::Counters> counters);
 
 messages::CopyStreamActor spawn_copy_stream(caf::actor_system& system, Placement placement,

@@ -32,7 +32,7 @@ class Storage final : public Actor<messages::StorageActor> {
  public:
   Storage(caf::actor_config& config, std::shared_ptr<core::PoolMemory> memory,
           std::unique_ptr<core::Pool> pool, std::unique_ptr<core::disk::Setup> disk,
-          std::shared_ptr<core::Counters> counters)
+          std::shared_ptr<core::UseLog> uses, std::shared_ptr<core::Counters> counters)
       : Actor(config, "storage"), memory_(std::move(memory)), disk_setup_(std::move(disk)) {
     core::Storage::Hooks hooks;
     hooks.resume_soon = [this] { tick_soon(); };
@@ -42,7 +42,7 @@ class Storage final : public Actor<messages::StorageActor> {
       tell(directories_[cache], std::move(notice));
     };
     hooks.closed = [this] { quit(); };
-    storage_.emplace(std::move(pool), std::move(counters), std::move(hooks));
+    storage_.emplace(std::move(pool), std::move(uses), std::move(counters), std::move(hooks));
   }
 
   // ---- Caches
@@ -50,7 +50,7 @@ class Storage final : public Actor<messages::StorageActor> {
   void on(const messages::AddCache& cache) {
     if (cache.cache == directories_.size()) directories_.emplace_back();
     directories_[cache.cache] = cache.meta_lookup;
-    storage_->add_cache(cache.cache, cache.identity, cache.part_bytes, cache.epoch);
+    storage_->add_cache(cache.cache, cache.identity, cache.part_bytes, cache.epoch, cache.on_disk);
   }
 
   void on(messages::RemoveCache request, const Reply<>& reply) {
@@ -115,9 +115,11 @@ class Storage final : public Actor<messages::StorageActor> {
 
   // ---- What the eviction policy learns
 
-  pb::Done on(pb::Found& notice) {
-    const auto packed = std::make_shared<const std::string>(std::move(*notice.mutable_items()));
-    storage_->note_match(cache_of(notice), messages::items_in(*packed), packed);
+  pb::Done on(const pb::Found& notice) {
+    for (const pb::Found::Use& use : notice.uses()) {
+      storage_->record({use.is_load() ? core::Use::Kind::load : core::Use::Kind::match,
+                        cache_of(notice), messages::unpack<core::Item>(use.items())});
+    }
     return {};
   }
 
@@ -127,7 +129,8 @@ class Storage final : public Actor<messages::StorageActor> {
   }
 
   pb::Done on(const pb::Served& notice) {
-    storage_->record_request(cache_of(notice), items_of(notice), notice.known_blocks());
+    storage_->record({core::Use::Kind::request, cache_of(notice),
+                      messages::unpack<core::Item>(notice.items()), notice.known_blocks()});
     return {};
   }
 
@@ -146,6 +149,8 @@ class Storage final : public Actor<messages::StorageActor> {
   void on(const pb::Note& notice) {
     storage_->set_mark(cache_of(notice), notice.epoch(), {notice.count(), notice.id()});
   }
+
+  void on(messages::Followed notice) { storage_->set_position(notice.cache, notice.position); }
 
   void on(const pb::Flush& request, const Reply<pb::Flushed>& reply) {
     const auto then = [reply](const Status& status, std::uint64_t dropped_parts) {
@@ -206,9 +211,10 @@ messages::StorageActor spawn_storage(caf::actor_system& system,
                                      std::shared_ptr<core::PoolMemory> memory,
                                      std::unique_ptr<core::Pool> pool,
                                      std::unique_ptr<core::disk::Setup> disk,
+                                     std::shared_ptr<core::UseLog> uses,
                                      std::shared_ptr<core::Counters> counters) {
   return spawn<Storage>(system, Placement::scheduler, std::move(memory), std::move(pool),
-                        std::move(disk), std::move(counters));
+                        std::move(disk), std::move(uses), std::move(counters));
 }
 
 }  // namespace kvactor::actors

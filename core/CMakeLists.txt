@@ -3,6 +3,8 @@ kvactor_library(core
     model/code.cpp model/keys.cpp model/selection.cpp model/shape.cpp model/tally.cpp
     index/directory.cpp index/hash_index.cpp index/match.cpp index/table_allocator.cpp
     pool/geometry.cpp pool/inventory.cpp pool/pool.cpp pool/slab_allocator.cpp
+    shared_index/reader.cpp shared_index/small_load.cpp shared_index/table.cpp shared_index/view.cpp
+    shared_index/writer.cpp
     eviction/lru.cpp eviction/policy.cpp
     eviction/adaptive/adaptive.cpp eviction/adaptive/forecast.cpp eviction/adaptive/guard.cpp
     eviction/adaptive/history.cpp eviction/adaptive/life_table.cpp eviction/adaptive/runs.cpp

@@ -9,6 +9,9 @@
 #include <vector>
 
 #include "core/cluster/devices.hpp"
+#include "core/eviction/use_log.hpp"
+#include "core/model/limits.hpp"
+#include "core/shared_index/neighbours.hpp"
 #include "core/transfer/provider.hpp"
 #include "messages/cluster_wire.hpp"
 #include "messages/cluster_worker.hpp"
@@ -35,21 +38,20 @@ struct Join {
 
 /// What the leader passes from one node to another.
 template <class Base>
-using WithPassed =
-    typename Base::template extend<Answers<pb::Ping>, Answers<pb::Protect>, Answers<pb::Served>,
-                                   Answers<pb::Flush>, Answers<pb::Lend>, Answers<pb::Ship>,
-                                   Answers<pb::Return>, Answers<pb::Deposit>, Answers<pb::Claim>,
-                                   Answers<pb::Filled>, Answers<pb::Finish>, Answers<pb::Abort>>;
+using WithPassed = typename Base::template extend<
+    Answers<pb::Ping>, Answers<pb::Protect>, Answers<pb::Served>, Answers<pb::Flush>,
+    Answers<pb::Lend>, Answers<pb::Ship>, Answers<pb::Return>, Answers<pb::Deposit>,
+    Answers<pb::Claim>, Answers<pb::Filled>, Answers<pb::Finish>, Answers<pb::Abort>,
+    Answers<pb::Found>, Answers<pb::AskSlots>, Answers<pb::SlotsFilled>, Answers<pb::ReturnSlots>>;
 
-/// A node, as its leader sees it: the way to its meta lookup, session, storage and lender actors.
-using RemoteNode =
-    WithPassed<AnswersAll<pb::Roster, pb::Offer, pb::Dismiss, pb::Sync, pb::Found, pb::Poll>>;
+/// A node, as its leader sees it: the way to its meta lookup, session, storage, lender and grantor.
+using RemoteNode = WithPassed<AnswersAll<pb::Roster, pb::Offer, pb::Dismiss, pb::Sync, pb::Poll>>;
 
 /// The leader, as a node sees it: the meta lookup actor of the whole cluster.
 using RemoteLeader =
     WithPassed<AnswersAll<pb::Leave, pb::Attach, pb::Announce, pb::Lookup, pb::Seek, pb::Reserve,
                           pb::Unreserve, pb::Remove, pb::Reset, pb::Serve, pb::Poll, pb::Forget,
-                          pb::Usage, Join>>;
+                          pb::Usage, pb::FindHome, Join>>;
 
 // ---- Peers
 
@@ -113,8 +115,16 @@ struct Used {
 
 using MemberLookupActor =
     MetaLookupActor::extend<caf::reacts_to<Linked>, caf::reacts_to<Used>, Answers<pb::Sync>,
-                            Answers<pb::Seek>, Answers<pb::Admit>, Answers<pb::Await>,
-                            caf::reacts_to<Tick>>;
+                            Answers<pb::Seek>, Answers<pb::FindHome>, Answers<pb::Admit>,
+                            Answers<pb::Await>, caf::reacts_to<Tick>>;
+
+/// What a cache's meta lookup actor shares with the calls that read neighbours' indexes.
+struct NeighbourReads {
+  /// See `core::shared_index::View::Setup`.
+  std::atomic<std::uint64_t> position = 0;
+  /// What those calls have found, until the holders are told. A tick makes the actor tell them.
+  core::UseLog uses{2 * core::batch_items};
+};
 
 /// A cache as the cluster's actors know it.
 struct SharedCache {
@@ -124,6 +134,7 @@ struct SharedCache {
   std::shared_ptr<const std::atomic<std::uint64_t>> epoch;
   MemberLookupActor meta_lookup;
   SessionActor session;
+  std::shared_ptr<NeighbourReads> neighbour_reads;
 };
 using CachePointer = std::shared_ptr<const SharedCache>;
 
@@ -142,8 +153,8 @@ struct Unshare {
 };
 
 struct Mapped {
-  /// Null if the pool could not be mapped.
-  std::shared_ptr<core::PoolMemory> pool;
+  /// Its memory is null if the pool could not be mapped.
+  core::shared_index::MappedPool pool;
 };
 
 /// Asks for the pool of a node on this host.
@@ -151,6 +162,12 @@ struct MapPool {
   using Reply = Mapped;
 
   core::cluster::NodeId node = 0;
+};
+
+/// Lets go of this mapping and makes another, so that the pool's owner takes back its slots.
+struct Remap {
+  core::cluster::NodeId node = 0;
+  std::uint64_t mapping = 0;
 };
 
 /// Answered when the node has joined. After the timeout, the reply says why it has not.
@@ -185,7 +202,7 @@ struct Connected {
 /// The result of `Network::map_pool`.
 struct PoolMapped {
   core::cluster::NodeId node = 0;
-  Result<std::shared_ptr<core::PoolMemory>> pool;
+  Result<core::shared_index::MappedPool> pool;
 };
 
 /// From the membership actor to itself: let go of this node's pool, unless a roster lists the node.
@@ -199,11 +216,11 @@ struct CloseLinks {
 };
 
 using MembershipActor = RemoteNode::extend<
-    caf::reacts_to<Share>, Answers<Unshare>, Answers<MapPool>, Answers<AwaitLeader>,
-    Answers<Depart>, caf::reacts_to<Beat>, caf::reacts_to<RetryElection>, caf::reacts_to<Elected>,
-    caf::reacts_to<Connected>, caf::reacts_to<LinkLost>, caf::reacts_to<CloseLinks>,
-    caf::reacts_to<PoolMapped>, caf::reacts_to<UnmapIfAbsent>, caf::reacts_to<CacheOpened>,
-    caf::reacts_to<Tick>>;
+    caf::reacts_to<Share>, Answers<Unshare>, Answers<MapPool>, caf::reacts_to<Remap>,
+    Answers<AwaitLeader>, Answers<Depart>, caf::reacts_to<Beat>, caf::reacts_to<RetryElection>,
+    caf::reacts_to<Elected>, caf::reacts_to<Connected>, caf::reacts_to<LinkLost>,
+    caf::reacts_to<CloseLinks>, caf::reacts_to<PoolMapped>, caf::reacts_to<UnmapIfAbsent>,
+    caf::reacts_to<CacheOpened>, caf::reacts_to<Tick>>;
 
 // ---- The lender
 
@@ -223,7 +240,7 @@ struct Consign {
   core::Time deadline;
 };
 
-/// Ends the loans to a node, or to all.
+/// Ends the loans to a node, or to all. For the grantor, it ends their reservations.
 struct Recall {
   std::optional<core::cluster::NodeId> node;
 };
@@ -231,6 +248,25 @@ struct Recall {
 using LenderActor =
     caf::typed_actor<Answers<Borrow>, caf::reacts_to<Consign>, Answers<pb::Ship>,
                      Answers<pb::Return>, caf::reacts_to<Recall>, caf::reacts_to<Tick>>;
+
+// ---- The grantor
+
+struct GrantSlots {
+  using Reply = pb::Granted;
+
+  CachePointer cache;
+  pb::AskSlots request;
+};
+
+/// See `Network::watch_mappings`.
+struct MappingChanged {
+  std::uint64_t mapping = 0;
+  bool is_open = false;
+};
+
+using GrantorActor =
+    caf::typed_actor<Answers<GrantSlots>, Answers<pb::SlotsFilled>, Answers<pb::ReturnSlots>,
+                     caf::reacts_to<MappingChanged>, caf::reacts_to<Recall>, caf::reacts_to<Tick>>;
 
 // ---- The fabric
 

@@ -94,4 +94,10 @@ bool is_valid(const pb::Announce& announce, std::size_t parts) {
                              [parts](const core::Change& change) { return change.part < parts; });
 }
 
+bool is_valid(const pb::Found& found, std::size_t parts) {
+  return std::ranges::all_of(found.uses(), [parts](const pb::Found::Use& use) {
+    return are_valid_items(use.items(), parts);
+  });
+}
+
 }  // namespace kvactor::messages

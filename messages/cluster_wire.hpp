@@ -17,7 +17,7 @@
 
 namespace kvactor::messages {
 
-inline constexpr std::uint32_t protocol_version = 4;
+inline constexpr std::uint32_t protocol_version = 5;
 
 pb::History to_message(const core::cluster::History& history);
 core::cluster::History from_message(const pb::History& message);
@@ -68,6 +68,7 @@ bool are_valid_items(const std::string& items, std::size_t parts);
 bool are_valid_parts(std::span<const std::uint64_t> part_bytes);
 bool is_valid(const pb::History& history, std::size_t parts);
 bool is_valid(const pb::Announce& announce, std::size_t parts);
+bool is_valid(const pb::Found& found, std::size_t parts);
 
 /// Whether a request about a cache of so many parts is safe to act on.
 template <class Request>
@@ -106,7 +107,8 @@ concept OneOf = (std::same_as<Request, Kinds> || ...);
 
 template <class Request>
 CodeCount code_count_for(const Request& request) {
-  if constexpr (OneOf<Request, pb::Lookup, pb::Reserve, pb::Remove, pb::Claim, pb::Filled>) {
+  if constexpr (OneOf<Request, pb::Lookup, pb::Reserve, pb::Remove, pb::Claim, pb::Filled,
+                      pb::AskSlots>) {
     return {items_of(request).size(), items_of(request).size()};
   } else if constexpr (OneOf<Request, pb::Lend>) {
     return {1, items_of(request).size()};

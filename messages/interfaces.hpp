@@ -30,6 +30,14 @@ struct AddCache {
   Key identity;
   std::uint64_t epoch = 0;
   MetaLookupActor meta_lookup;
+  std::vector<core::Written> on_disk;
+};
+
+/// The cache has followed its cluster's removals up to this position, with every `Drop` and
+/// `RaiseEpoch` sent before this. At 0, other nodes must not read it without asking.
+struct Followed {
+  core::CacheId cache = 0;
+  std::uint64_t position = 0;
 };
 
 /// The cache's own actors have ended. Answered when the pool has nothing of it.
@@ -51,12 +59,11 @@ using StorageActor = caf::typed_actor<
     Answers<Fetch>, Answers<Collect>, Answers<Allocate>, Answers<pb::Publish>,
     caf::reacts_to<pb::Park>, Answers<pb::Release>, Answers<pb::Found>, Answers<pb::Protect>,
     Answers<pb::Served>, Answers<pb::Drop>, Answers<pb::RaiseEpoch>, Answers<pb::Flush>,
-    caf::reacts_to<pb::Note>, caf::reacts_to<IoFinished>, caf::reacts_to<FileTaskFinished>,
-    caf::reacts_to<Close>, caf::reacts_to<StopSpilling>, Answers<Locate>, Answers<Confirm>,
-    Answers<Measure>, caf::reacts_to<Tick>>;
+    caf::reacts_to<pb::Note>, caf::reacts_to<Followed>, caf::reacts_to<IoFinished>,
+    caf::reacts_to<FileTaskFinished>, caf::reacts_to<Close>, caf::reacts_to<StopSpilling>,
+    Answers<Locate>, Answers<Confirm>, Answers<Measure>, caf::reacts_to<Tick>>;
 
-using CopyStreamActor =
-    caf::typed_actor<caf::reacts_to<Copy>, caf::reacts_to<CopyFromPool>, caf::reacts_to<Tick>>;
+using CopyStreamActor = caf::typed_actor<caf::reacts_to<Copy>, caf::reacts_to<Tick>>;
 
 using GpuStreamActor =
     caf::typed_actor<caf::reacts_to<Copy>, caf::reacts_to<Tick>, Answers<Await>, Answers<Prepare>>;

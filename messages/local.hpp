@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "core/admission/keep_alive.hpp"
-#include "core/cluster/pool_copy.hpp"
 #include "core/copy/copy_job.hpp"
 #include "core/pool/grant.hpp"
 #include "messages/messages.pb.h"
@@ -88,12 +87,6 @@ struct Measure {
 /// To a copy stream.
 struct Copy {
   std::shared_ptr<core::CopyJob> job;
-};
-
-/// To a CPU copy stream: copy the next chunk. The stream sends it to itself again while more are
-/// left.
-struct CopyFromPool {
-  std::shared_ptr<core::cluster::PoolCopy> copy;
 };
 
 /// An operation that may have been cancelled, or be past its deadline. Any thread may call it.

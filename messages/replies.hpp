@@ -59,6 +59,7 @@ auto reply_to(const pb::Usage&) -> pb::Done;
 auto reply_to(const pb::Announce&) -> pb::Done;
 auto reply_to(const pb::Lookup&) -> pb::Codes;
 auto reply_to(const pb::Seek&) -> pb::Holders;
+auto reply_to(const pb::FindHome&) -> pb::Holders;
 auto reply_to(const pb::Roster&) -> pb::Done;
 auto reply_to(const pb::Offer&) -> pb::OfferReply;
 auto reply_to(const pb::Dismiss&) -> pb::Done;
@@ -68,6 +69,9 @@ auto reply_to(const pb::Sync&) -> pb::Done;
 auto reply_to(const pb::Lend&) -> pb::Lent;
 auto reply_to(const pb::Ship&) -> pb::Done;
 auto reply_to(const pb::Return&) -> pb::Codes;
+auto reply_to(const pb::AskSlots&) -> pb::Granted;
+auto reply_to(const pb::SlotsFilled&) -> pb::Granted;
+auto reply_to(const pb::ReturnSlots&) -> pb::Done;
 auto reply_to(const pb::Deposit&) -> pb::Codes;
 
 template <class Request>

@@ -10,6 +10,7 @@ namespace {
 
 using core::Item;
 using core::cluster::NodeId;
+using core::shared_index::View;
 using messages::Borrowed;
 using messages::make;
 
@@ -177,11 +178,40 @@ class Borrower final : public Actor<messages::BorrowerActor> {
     close_session();
     std::vector<Item> items = std::exchange(retry_, {});
     std::ranges::sort(items, {}, core::position);
+    if (rounds_ == 1 && assign_to_neighbours(items)) return advance();
     auto seek = make<pb::Seek>(own_context(), items);
     seek.set_epoch(request_.epoch);
     seek.mutable_avoid()->Add(avoid_.begin(), avoid_.end());
     step(route_.cache->meta_lookup, std::move(seek),
          [this, items = std::move(items)](const pb::Holders& found) { assign(items, found); });
+  }
+
+  [[nodiscard]] View view() const { return request_.route->view(request_.epoch, now()); }
+
+  /// The leader need not be asked if the neighbours' indexes list every item.
+  bool assign_to_neighbours(std::span<const Item> items) {
+    const View pools = view();
+    const auto holders = pools.holders(items, true);
+    const auto is_neighbour = [&](View::Holder each) { return each != 0 && !pools.is_own(each); };
+    if (!holders || !std::ranges::all_of(*holders, is_neighbour)) return false;
+    for (std::size_t holder = 1; holder <= pools.pools(); ++holder) {
+      const auto& pool = pools.pool(static_cast<View::Holder>(holder));
+      sources_.push_back({pool.node, true, {}, request_.buffers ? pool.memory : nullptr});
+    }
+    for (std::size_t i = 0; i < items.size(); ++i) {
+      sources_[(*holders)[i] - 1].wanted.push_back(items[i]);
+    }
+    uncopied_ += items.size();
+    return true;
+  }
+
+  /// Whether no removal or reset has reached the loan's items.
+  [[nodiscard]] bool is_still_listed(const Loan& loan) const {
+    const View pools = view();
+    const auto holders = pools.holders(loan.items, true);
+    return holders && std::ranges::all_of(*holders, [&](View::Holder each) {
+             return each != 0 && pools.pool(each).node == loan.source->node;
+           });
   }
 
   void assign(std::span<const Item> items, const pb::Holders& found) {
@@ -241,8 +271,8 @@ class Borrower final : public Actor<messages::BorrowerActor> {
       step(route_.membership, messages::MapPool{source.node},
            [this, &source](const messages::Mapped& mapped) {
              source.is_asked = false;
-             source.pool = mapped.pool;
-             if (!mapped.pool) fail_wanted(source, Code::unreachable);
+             source.pool = mapped.pool.memory;
+             if (!source.pool) fail_wanted(source, Code::unreachable);
            });
       return;
     }
@@ -286,11 +316,11 @@ class Borrower final : public Actor<messages::BorrowerActor> {
     } else if (!request_.buffers) {
       ready_.push_back({loan, 0, {loan->items, {}, {}}});
     } else {
-      view(loan, messages::from_message(answer.slot_addresses()));
+      offer_slots(loan, messages::from_message(answer.slot_addresses()));
     }
   }
 
-  void view(const LoanPointer& loan, core::cluster::SlotAddresses where) {
+  void offer_slots(const LoanPointer& loan, core::cluster::SlotAddresses where) {
     const std::shared_ptr<core::PoolMemory>& pool = loan->source->pool;
     auto grant = where.in(pool->bytes(), loan->items, route_.cache->part_bytes);
     if (!grant) return lose(loan, 0, loan->items.size(), Code::internal_error);
@@ -363,6 +393,12 @@ class Borrower final : public Actor<messages::BorrowerActor> {
     is_in_doubt_ |= !is_good;
     open_loans_.erase(loan->id);
     --loan->source->loans;
+    // Nobody waits for that word if the holder's index says as much.
+    if (loan->slots && is_good && is_still_listed(*loan)) {
+      tell(member().leader, return_of(to(*loan->source), loan->id));
+      for (const Item& item : loan->items) settle(item, Code::ok);
+      return;
+    }
     step(member().leader, return_of(to(*loan->source), loan->id),
          [this, loan, is_good](const pb::Codes& returned) {
            std::vector<Code> codes = messages::codes_of(returned);

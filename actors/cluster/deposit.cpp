@@ -5,18 +5,11 @@
 namespace kvactor::actors {
 namespace {
 
-using core::cluster::PoolCopy;
+using DepositActor =
+    caf::typed_actor<messages::Answers<pb::Deposit>, caf::reacts_to<messages::Tick>>;
 
-/// From the last lane to let go of the copy.
-struct PoolCopied {
-  Code code = Code::ok;
-};
-
-using DepositActor = caf::typed_actor<messages::Answers<pb::Deposit>, caf::reacts_to<PoolCopied>,
-                                      caf::reacts_to<messages::Tick>>;
-
-/// Stores one window of a write from a node without a pool: take slots, read the writer's staging
-/// as any loan is read, and hand the slots to the write's session.
+/// Stores one window of a write from a node without a pool, on another host: it takes slots, has
+/// the writer's staging shipped into them, and hands them to the write's session.
 class Deposit final : public Actor<DepositActor> {
  public:
   Deposit(caf::actor_config& config, ClusterRoute route)
@@ -29,15 +22,10 @@ class Deposit final : public Actor<DepositActor> {
     if (is_in_time()) admit();
   }
 
-  void on(PoolCopied copied) {
-    if (goes_on(copied.code)) validate();
-  }
-
   void on(messages::Tick) { is_in_time(); }
 
  private:
   void on_exit() override {
-    if (const auto job = job_.lock()) job->abandon();
     answer_.reset();
     landing_ = nullptr;
   }
@@ -87,8 +75,7 @@ class Deposit final : public Actor<DepositActor> {
         [this](messages::Leased& leased) {
           if (!goes_on(leased.code)) return;
           grant_ = std::move(leased.grant);
-          const bool is_near = messages::sender_of(request_).host() == member_.profile.host;
-          is_near ? map() : receive();
+          receive();
         });
   }
 
@@ -100,39 +87,6 @@ class Deposit final : public Actor<DepositActor> {
           if (goes_on(messages::code_in(received))) hand_over();
         });
     member_.fabric.wake();
-  }
-
-  void map() {
-    ask(route_.membership, messages::MapPool{messages::sender_of(request_).node()},
-        [this](messages::Mapped& mapped) {
-          if (goes_on(mapped.pool ? Code::ok : Code::unreachable)) copy(mapped.pool);
-        });
-  }
-
-  void copy(const std::shared_ptr<core::PoolMemory>& staging) {
-    const std::vector<std::uint64_t>& parts = route_.cache->part_bytes;
-    const auto source =
-        messages::from_message(request_.slot_addresses())
-            .in(staging->bytes(), messages::unpack<core::Item>(request_.filled().items()), parts);
-    if (!source) return finish(messages::status_reply<pb::Codes>(messages::malformed()));
-    const auto ended = [self = handle(), member = route_.member, staging, landing = landing_](
-                           Code code, std::uint64_t size_bytes) {
-      if (code == Code::ok) member->counters->mapped_bytes.add(size_bytes);
-      tell(self, PoolCopied{code});
-    };
-    const auto job =
-        std::make_shared<PoolCopy>(core::cluster::runs_between(*source, grant_, parts), ended);
-    job_ = job;
-    for (std::size_t lane = 0; lane < std::min(member_.lanes.size(), job->chunks()); ++lane) {
-      tell(member_.lanes[lane], messages::CopyFromPool{job});
-    }
-  }
-
-  /// The writer may have given up and used its staging again.
-  void validate() {
-    ask(member_.leader, return_of(to_writer(), request_.loan()), [this](pb::Codes& returned) {
-      if (goes_on(messages::code_in(returned))) hand_over();
-    });
   }
 
   void hand_over() {
@@ -151,7 +105,6 @@ class Deposit final : public Actor<DepositActor> {
   core::Time deadline_;
   std::shared_ptr<PoolLease> landing_;
   core::Grant grant_;
-  std::weak_ptr<PoolCopy> job_;
 };
 
 }  // namespace

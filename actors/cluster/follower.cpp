@@ -15,13 +15,14 @@ constexpr std::size_t max_flushes = 1024;
 
 Follower::Follower(Actor<messages::MemberLookupActor>& actor, LocalLookup& local,
                    MemberPointer member, const Key& identity, std::vector<std::uint64_t> part_bytes,
-                   core::cluster::History history)
+                   core::cluster::History history, std::shared_ptr<messages::NeighbourReads> reads)
     : actor_(actor),
       local_(local),
       member_(std::move(member)),
       identity_(identity),
       part_bytes_(std::move(part_bytes)),
       history_(std::move(history)),
+      reads_(std::move(reads)),
       detached_at_(actor_.now()) {}
 
 core::Time Follower::limit_for(const pb::Context& context) {
@@ -35,6 +36,7 @@ void Follower::wait(core::Time limit, std::function<bool()> is_ready,
 }
 
 void Follower::tick() {
+  report_neighbour_reads(*member_, identity_, *reads_);
   purge();
   waiters_.wake(actor_.now());
   actor_.arm(waiters_.deadlines());
@@ -58,6 +60,7 @@ void Follower::detach() {
   attachment_ = 0;
   have_others_announced_ = false;
   announcer_.reset();
+  publish_position();
   actor_.tick_soon();
 }
 
@@ -149,6 +152,30 @@ void Follower::once_announced(const pb::Context& context, std::function<void()> 
   wait(limit_for(context), is_ready, [then = std::move(then)](bool /*is_ready*/) { then(); });
 }
 
+/// Two nodes at the same position have followed the same resets and removals.
+void Follower::publish_position() {
+  using core::cluster::mix;
+  const core::disk::Mark mark = history_.mark();
+  const std::uint64_t position =
+      is_attached() ? mix(mix(history_.epoch.counter, history_.epoch.id), mix(mark.count, mark.id))
+                    : 0;
+  const bool is_ahead = changes_ != 0 || is_sending_owed_ || !owed_.is_empty();
+  reads_->position = is_ahead ? 0 : position;
+  const std::uint64_t listed = purge_ ? 0 : position;
+  if (std::exchange(listed_position_, listed) == listed) return;
+  tell(member_->storage, messages::Followed{local_.cache(), listed});
+}
+
+void Follower::begin_change() {
+  ++changes_;
+  publish_position();
+}
+
+void Follower::end_change() {
+  --changes_;
+  publish_position();
+}
+
 void Follower::remove_later(std::span<const core::Item> items) {
   owed_.add(items);
   send_owed();
@@ -164,6 +191,7 @@ void Follower::send_owed() {
     if (was_refused(attachment, messages::code_in(answer)))
       items.empty() ? owed_.add_reset() : owed_.add(items);
     send_owed();
+    publish_position();
   };
   const pb::Context context = messages::addressed({}, identity_);
   if (items.empty()) {
@@ -189,12 +217,15 @@ void Follower::follow(const pb::Sync& sync, const Reply<>& answer) {
   const core::cluster::History::Catchup catchup = history_.follow(leaders);
   if (!is_attached()) announcer_.emplace(local_.directory());
   if (catchup.resets) {
+    // No call of the new epoch may read at the old position. Storage forgets that by itself.
+    reads_->position = listed_position_ = 0;
     purge_.reset();
     announcer_->forget();
     local_.reset(sync.context(), history_.epoch, nullptr);
   }
   if (catchup.purges || sync.must_purge()) purge_.emplace();
   if (!catchup.removed.empty()) local_.remove(sync.context(), catchup.removed, nullptr);
+  publish_position();
   actor_.tick_soon();
 
   // This wait needs no time limit, since the leader's has one. It ends when the purge is over, and
@@ -213,6 +244,7 @@ void Follower::purge() {
   const auto add = [&](const core::Item& item) { items.push_back(item); };
   if (!local_.directory().list(*purge_, core::batch_items, add)) purge_.reset();
   local_.remove({}, items, [this](pb::Removed&) { actor_.tick_soon(); });
+  publish_position();
   announce();
 }
 

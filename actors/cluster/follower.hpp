@@ -20,7 +20,7 @@ class Follower {
 
   Follower(Actor<messages::MemberLookupActor>& actor, LocalLookup& local, MemberPointer member,
            const Key& identity, std::vector<std::uint64_t> part_bytes,
-           core::cluster::History history);
+           core::cluster::History history, std::shared_ptr<messages::NeighbourReads> reads);
 
   void linked(messages::Linked::State state);
   void set_used(bool is_used);
@@ -44,6 +44,11 @@ class Follower {
   void once_announced(const pb::Context& context, std::function<void()> then);
   /// Calls `then` once `can_store`, or when that is not to be expected in time.
   void once_able_to_store(const pb::Context& context, std::function<void()> then);
+  /// From when a caller's removal or reset arrives until the leader has answered it, this node
+  /// reads no neighbour's index. Those may not have heard of it, and the call may time out
+  /// meanwhile.
+  void begin_change();
+  void end_change();
   /// Keeps a removal that no leader has confirmed, and repeats it until one does.
   void remove_later(std::span<const core::Item> items);
   /// Resets the cache without a leader. The next attachment brings the new epoch to the cluster.
@@ -101,6 +106,7 @@ class Follower {
   void detach();
   void purge();
   void send_owed();
+  void publish_position();
   void make_durable(const Reply<>& answer);
 
   Actor<messages::MemberLookupActor>& actor_;
@@ -109,6 +115,10 @@ class Follower {
   const Key identity_;
   const std::vector<std::uint64_t> part_bytes_;
   core::cluster::History history_;
+  const std::shared_ptr<messages::NeighbourReads> reads_;
+  /// The position that storage was last told.
+  std::uint64_t listed_position_ = 0;
+  std::size_t changes_ = 0;
 
   /// Empty until the membership actor has reported the link's state.
   std::optional<messages::Linked::State> link_;

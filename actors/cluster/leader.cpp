@@ -318,10 +318,11 @@ class Leader final : public Actor<messages::LeaderActor>, private Roster::Listen
       // Nobody waits for this notice, so it is left out while the holder is busy with the last one.
       Node& holder = *roster_->find(id);
       if (std::exchange(holder.is_hearing_of_hits, true)) continue;
-      ask(holder.peer, make<pb::Found>(messages::addressed({}, found->first), hits),
-          [this, id = id](pb::Done&) {
-            if (Node* node = roster_->find(id)) node->is_hearing_of_hits = false;
-          });
+      auto notice = make<pb::Found>(messages::addressed({}, found->first));
+      notice.add_uses()->set_items(messages::pack(hits));
+      ask(holder.peer, std::move(notice), [this, id = id](pb::Done&) {
+        if (Node* node = roster_->find(id)) node->is_hearing_of_hits = false;
+      });
     }
   }
 
@@ -446,6 +447,16 @@ class Leader final : public Actor<messages::LeaderActor>, private Roster::Listen
       });
     }
     flushed->arrive();
+  }
+
+  void act(const Caller& caller, pb::FindHome& query, const Reply<pb::Holders>& answer) {
+    pb::Address address;
+    address.set_chain(query.chain());
+    const Result<NodeId> home = route(caller, address);
+    if (!home) return answer.fail(home.status());
+    pb::Holders found;
+    *found.add_nodes() = messages::contact_of(roster_->nodes().at(*home).profile);
+    answer(std::move(found));
   }
 
   template <class Request>

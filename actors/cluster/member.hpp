@@ -54,7 +54,7 @@ struct Member {
   /// Every request to another node goes here.
   messages::LeaderPeer leader;
   FabricPort fabric;
-  std::vector<messages::CopyStreamActor> lanes;
+  std::shared_ptr<core::shared_index::Neighbours> neighbours;
   /// For opening caches and using the archive, which take too long for the scheduler.
   messages::ClusterWorkerActor worker;
   /// For the record on this node's disk, which may hang. Null without a disk.
@@ -93,14 +93,18 @@ struct ClusterRoute {
   /// Addresses it to the node that keeps this chain for writers without a pool.
   [[nodiscard]] pb::Context to_home(pb::Context context, const core::Selection& chain) const {
     context = to_node(std::move(context), 0);
-    const Key last = chain.last_key();
-    context.mutable_address()->set_chain(core::cluster::mix(last.high, last.low));
+    context.mutable_address()->set_chain(digest_of(chain));
     return context;
+  }
+  [[nodiscard]] static std::uint64_t digest_of(const core::Selection& chain) {
+    return core::cluster::mix(chain.last_key().high, chain.last_key().low);
   }
 };
 
+/// It tells `neighbours` for how long the node is sure to be a member.
 messages::LeaderPeer spawn_leader_peer(caf::actor_system& system, Duration timeout,
-                                       core::cluster::HostId host);
+                                       core::cluster::HostId host,
+                                       std::shared_ptr<core::shared_index::Neighbours> neighbours);
 messages::NodePeer spawn_node_peer(caf::actor_system& system, Duration timeout,
                                    core::cluster::HostId host);
 
@@ -124,14 +128,22 @@ messages::ClusterWorkerActor spawn_cluster_worker(caf::actor_system& system, Pla
 
 messages::MembershipActor spawn_membership(caf::actor_system& system, MemberPointer member,
                                            std::shared_ptr<Network> network,
-                                           messages::LenderActor lender);
+                                           messages::LenderActor lender,
+                                           messages::GrantorActor grantor);
 
 messages::MemberLookupActor spawn_member_lookup(caf::actor_system& system, LookupSetup setup,
                                                 MemberPointer member, const Key& identity,
                                                 std::vector<std::uint64_t> part_bytes,
-                                                core::cluster::History history);
+                                                core::cluster::History history,
+                                                std::shared_ptr<messages::NeighbourReads> reads);
 
 messages::LenderActor spawn_lender(caf::actor_system& system, MemberPointer member);
+
+messages::GrantorActor spawn_grantor(caf::actor_system& system, MemberPointer member);
+
+/// Tells the holders what calls have found in their shared indexes. Any thread may call it.
+void report_neighbour_reads(const Member& member, const Key& identity,
+                            messages::NeighbourReads& reads);
 
 /// Of `member`, it uses the leader, the counters and `warn`.
 FabricPort spawn_fabric(caf::actor_system& system, Placement placement, const Member& member,

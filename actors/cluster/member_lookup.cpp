@@ -25,11 +25,11 @@ class MemberLookup final : public Actor<messages::MemberLookupActor> {
  public:
   MemberLookup(caf::actor_config& config, LookupSetup setup, MemberPointer member,
                const Key& identity, std::vector<std::uint64_t> part_bytes,
-               core::cluster::History history)
+               core::cluster::History history, std::shared_ptr<messages::NeighbourReads> reads)
       : Actor(config, "meta_lookup"),
         local_(*this, std::move(setup)),
         follower_(*this, local_, std::move(member), identity, std::move(part_bytes),
-                  std::move(history)) {}
+                  std::move(history), std::move(reads)) {}
 
   void on(pb::Match& query, const Reply<pb::Codes>& answer) {
     auto lookup = make<pb::Lookup>(query.context());
@@ -57,6 +57,14 @@ class MemberLookup final : public Actor<messages::MemberLookupActor> {
     } else {
       follower_.ask_leader(std::move(query), answer);
     }
+  }
+
+  void on(pb::FindHome& query, const Reply<pb::Holders>& answer) {
+    follower_.once_able_to_store(query.context(), [=, this, began = now()]() mutable {
+      const Duration left = messages::remaining(query.context()) - (now() - began);
+      query.mutable_context()->set_remaining_ns(std::max<std::int64_t>(left.count(), 1));
+      follower_.ask_leader(std::move(query), answer);
+    });
   }
 
   void on(pb::Reserve& request, const Reply<pb::Codes>& answer) {
@@ -87,9 +95,11 @@ class MemberLookup final : public Actor<messages::MemberLookupActor> {
   }
 
   void on(pb::Remove& request, const Reply<pb::Removed>& answer) {
+    follower_.begin_change();
     local_.remove(request.context(), items_of(request), [this, request, answer](pb::Removed& here) {
       follower_.ask_leader(request, [this, request, answer, here](pb::Removed& there) mutable {
         if (there.code() != 0) follower_.remove_later(items_of(request));
+        follower_.end_change();
         std::vector<Code> codes = codes_of(here);
         const std::vector<Code> others = codes_of(there);
         for (std::size_t i = 0; i < std::min(codes.size(), others.size()); ++i) {
@@ -104,8 +114,10 @@ class MemberLookup final : public Actor<messages::MemberLookupActor> {
   }
 
   void on(pb::Reset& request, const Reply<pb::NewEpoch>& answer) {
+    follower_.begin_change();
     follower_.ask_leader(request, [this, answer, context = request.context()](pb::NewEpoch& there) {
       if (there.code() == 0 && local_.epoch() >= there.epoch()) {
+        follower_.end_change();
         answer(std::move(there));
         return;
       }
@@ -113,6 +125,7 @@ class MemberLookup final : public Actor<messages::MemberLookupActor> {
         here.set_shortfall(no_leader);
         answer(std::move(here));
       });
+      follower_.end_change();
     });
   }
 
@@ -209,9 +222,10 @@ class MemberLookup final : public Actor<messages::MemberLookupActor> {
 messages::MemberLookupActor spawn_member_lookup(caf::actor_system& system, LookupSetup setup,
                                                 MemberPointer member, const Key& identity,
                                                 std::vector<std::uint64_t> part_bytes,
-                                                core::cluster::History history) {
+                                                core::cluster::History history,
+                                                std::shared_ptr<messages::NeighbourReads> reads) {
   return spawn<MemberLookup>(system, Placement::scheduler, std::move(setup), std::move(member),
-                             identity, std::move(part_bytes), std::move(history));
+                             identity, std::move(part_bytes), std::move(history), std::move(reads));
 }
 
 }  // namespace kvactor::actors

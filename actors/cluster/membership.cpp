@@ -1,6 +1,6 @@
 #include <map>
 
-#include "actors/cluster/uplink.hpp"
+#include "actors/cluster/neighbour_pools.hpp"
 #include "core/model/tally.hpp"
 #include "messages/steps.hpp"
 
@@ -11,38 +11,18 @@ using core::cluster::NodeId;
 using messages::CachePointer;
 using messages::Mapped;
 
-/// A pool's last user may be on the thread of the links, which must not stall. So another thread
-/// unpins and unmaps it.
-std::shared_ptr<core::PoolMemory> unmapped_apart(const Member& member,
-                                                 std::shared_ptr<core::PoolMemory> pool) {
-  std::shared_ptr<core::Gpus> gpus = member.gpus.lock();
-  if (gpus) pool = gpus->add_neighbour(std::move(pool), core::Pinning::on_first_use);
-  core::PoolMemory* const memory = pool.get();
-  // The members are in this order so that `busy` outlasts the pool.
-  struct Held {
-    std::shared_ptr<void> busy;
-    /// The last owner of the GPUs unpins pools too, which may take as long.
-    std::shared_ptr<core::Gpus> gpus;
-    std::shared_ptr<core::PoolMemory> pool;
-  };
-  return {
-      memory, [address = member.unmapper.address(),
-               held = std::make_shared<Held>(Held{member.busy.lock(), std::move(gpus),
-                                                  std::move(pool)})](core::PoolMemory*) mutable {
-        tell(caf::actor_cast<messages::WorkerActor>(address), messages::Discard{std::move(held)});
-      }};
-}
-
 /// Connects a node to its cluster. It keeps the link to the leader, hands what comes over it to the
-/// actor that it is for, and keeps the pools of the node's neighbours mapped.
+/// actor that it is for.
 class Membership final : public Actor<messages::MembershipActor>, private Uplink::Listener {
  public:
   Membership(caf::actor_config& config, MemberPointer member, std::shared_ptr<Network> network,
-             messages::LenderActor lender)
+             messages::LenderActor lender, messages::GrantorActor grantor)
       : Actor(config, "membership"),
         member_(std::move(member)),
         uplink_(*this, *this, member_, std::move(network)),
-        lender_(std::move(lender)) {}
+        neighbours_(*this, member_, uplink_),
+        lender_(std::move(lender)),
+        grantor_(std::move(grantor)) {}
 
   /// A request from the leader.
   template <class Request>
@@ -59,8 +39,9 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
 
   void on(messages::Unshare& request, const Reply<>& answer) { unshare(request.cache, answer); }
   void on(messages::MapPool request, const Reply<Mapped>& answer) {
-    map_pool(request.node, answer);
+    neighbours_.map(request.node, answer);
   }
+  void on(messages::Remap order) { neighbours_.remap(order.node, order.mapping); }
   void on(messages::AwaitLeader request, const Reply<>& answer) {
     uplink_.await_leader(request.timeout, answer);
   }
@@ -72,10 +53,10 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
   void on(messages::LinkLost notice) { uplink_.lost(notice.link, notice.was_silent); }
   void on(const messages::CloseLinks& order) { uplink_.close_links(order.node); }
   void on(messages::Tick) { uplink_.wake_waiters(); }
-  void on(const messages::PoolMapped& notice) { pool_mapped(notice.node, notice.pool); }
+  void on(messages::PoolMapped& notice) { neighbours_.mapped(notice.node, std::move(notice.pool)); }
 
   void on(messages::UnmapIfAbsent order) {
-    if (!uplink_.is_present(order.node)) neighbours_.erase(order.node);
+    if (!uplink_.is_present(order.node)) neighbours_.drop(order.node);
   }
 
   void on(messages::CacheOpened& notice) {
@@ -85,11 +66,6 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
   }
 
  private:
-  struct Neighbour {
-    std::shared_ptr<core::PoolMemory> pool;
-    std::vector<Reply<Mapped>> waiting;
-  };
-
   /// Counts other nodes' writes to a cache, each of which may be passing a lease between its
   /// actors.
   struct Writes {
@@ -98,7 +74,12 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
     std::function<void()> close;
   };
 
-  void on_start() override { uplink_.start(); }
+  void on_start() override {
+    uplink_.network().watch_mappings([grantor = grantor_](std::uint64_t mapping, bool is_open) {
+      tell(grantor, messages::MappingChanged{mapping, is_open});
+    });
+    uplink_.start();
+  }
 
   void on_exit() override {
     const messages::WorkerActor unmapper = member_ ? member_->unmapper : messages::WorkerActor();
@@ -108,11 +89,12 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
     caches_.clear();
     offers_.clear();
     writes_.clear();
-    neighbours_.clear();
+    neighbours_.stop();
     // The unmapper is told from here, so that it gets the neighbours' pools before it exits.
     tell_to_exit(unmapper);
 
     lender_ = nullptr;
+    grantor_ = nullptr;
   }
 
   [[nodiscard]] std::size_t caches() const override { return caches_.size(); }
@@ -124,44 +106,21 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
     if (state == messages::Linked::State::joined) return;
     // The messages that would end these loans and branches may have been lost with the link.
     tell(lender_, messages::Recall{});
+    tell(grantor_, messages::Recall{});
     for (const auto& [identity, cache] : caches_) tell(cache->session, pb::Orphaned());
-    neighbours_.clear();
+    neighbours_.drop_all();
     if (!member_->fabric.actor) return;
     tell(member_->fabric.actor, messages::HangUp{});
     member_->fabric.wake();
   }
 
-  /// The memory of a neighbour that has died is freed only when nobody maps it.
   void gone(NodeId node) override {
-    neighbours_.erase(node);
+    neighbours_.drop(node);
     tell(lender_, messages::Recall{node});
+    tell(grantor_, messages::Recall{node});
     pb::Orphaned notice;
     notice.set_root(node);
     for (const auto& [identity, cache] : caches_) tell(cache->session, notice);
-  }
-
-  void map_pool(NodeId node, const Reply<Mapped>& answer) {
-    if (node == member_->profile.id) return answer({member_->memory});
-    if (uplink_.state() != messages::Linked::State::joined) return answer({});
-    Neighbour& neighbour = neighbours_[node];
-    if (neighbour.pool) return answer({neighbour.pool});
-    neighbour.waiting.push_back(answer);
-    if (neighbour.waiting.size() != 1) return;
-    uplink_.network().map_pool(node, [self = handle(), node](auto pool) {
-      tell(self, messages::PoolMapped{node, std::move(pool)});
-    });
-  }
-
-  void pool_mapped(NodeId node, const Result<std::shared_ptr<core::PoolMemory>>& pool) {
-    auto asked = neighbours_.extract(node);
-    if (!asked) return;
-    Mapped found;
-    if (pool) found.pool = neighbours_[node].pool = unmapped_apart(*member_, *pool);
-    // A node that no roster lists is either about to be listed, or has already gone. In the second
-    // case no later roster tells of it.
-    if (pool && !uplink_.is_present(node))
-      tell_at(now() + member_->timeout, handle(), messages::UnmapIfAbsent{node});
-    for (const auto& each : asked.mapped().waiting) each(found);
   }
 
   static void serve(pb::Ping& /*request*/, const Reply<>& answer) { answer({}); }
@@ -175,6 +134,12 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
   void serve(pb::Roster& roster, const Reply<>& answer) {
     answer({});
     uplink_.apply_roster(roster);
+    neighbours_.apply_roster(roster);
+  }
+
+  /// Slots come back even if their cache is closing, which waits for them.
+  void serve(pb::ReturnSlots& request, const Reply<>& answer) {
+    ask(grantor_, std::move(request), answer);
   }
 
   void serve(pb::Offer& offer, const Reply<pb::OfferReply>& answer) {
@@ -277,6 +242,10 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
       ask(lender_, messages::Borrow{cache, std::move(request)}, answer);
     } else if constexpr (OneOf<Request, pb::Ship, pb::Return>) {
       ask(lender_, std::move(request), answer);
+    } else if constexpr (OneOf<Request, pb::AskSlots>) {
+      ask_to_write(cache->id, grantor_, messages::GrantSlots{cache, std::move(request)}, answer);
+    } else if constexpr (OneOf<Request, pb::SlotsFilled>) {
+      ask_to_write(cache->id, grantor_, std::move(request), answer);
     } else if constexpr (OneOf<Request, pb::Deposit>) {
       ask_to_write(cache->id, spawn_deposit(system(), {member_, cache, handle(), lender_}),
                    std::move(request), answer);
@@ -290,20 +259,22 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
 
   MemberPointer member_;
   Uplink uplink_;
+  NeighbourPools neighbours_;
   messages::LenderActor lender_;
+  messages::GrantorActor grantor_;
   std::map<Key, CachePointer> caches_;
   std::multimap<Key, Reply<pb::OfferReply>> offers_;
   std::map<core::CacheId, Writes> writes_;
-  std::map<NodeId, Neighbour> neighbours_;
 };
 
 }  // namespace
 
 messages::MembershipActor spawn_membership(caf::actor_system& system, MemberPointer member,
                                            std::shared_ptr<Network> network,
-                                           messages::LenderActor lender) {
+                                           messages::LenderActor lender,
+                                           messages::GrantorActor grantor) {
   return spawn<Membership>(system, Placement::scheduler, std::move(member), std::move(network),
-                           std::move(lender));
+                           std::move(lender), std::move(grantor));
 }
 
 }  // namespace kvactor::actors

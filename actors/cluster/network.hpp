@@ -9,7 +9,7 @@
 
 #include "core/cluster/devices.hpp"
 #include "core/cluster/node.hpp"
-#include "core/devices/host.hpp"
+#include "core/shared_index/neighbours.hpp"
 
 namespace kvactor::actors {
 
@@ -33,9 +33,14 @@ class Network {
   /// Closes every link to that node at once, whether or not it answers.
   virtual void disconnect(const caf::node_id& node) = 0;
 
-  /// Maps the pool of a node on this host, read-only. It stays mapped if its owner dies.
-  virtual void map_pool(core::cluster::NodeId node,
-                        Then<std::shared_ptr<core::PoolMemory>> then) = 0;
+  /// Maps the pool of a node on this host, and its index read-only. Both stay mapped if their owner
+  /// dies.
+  virtual void map_pool(core::cluster::NodeId node, bool is_writable,
+                        Then<core::shared_index::MappedPool> then) = 0;
+  /// Reports each mapping of this node's pool before its process can use it. Reports it as closed
+  /// once that process can no longer write through it, because it has unmapped the pool or has
+  /// died. No timeout closes a mapping. It is called once, before the first `elect`.
+  virtual void watch_mappings(std::function<void(std::uint64_t mapping, bool is_open)> changed) = 0;
 
   /// Gives the lead up, closes every socket, ends its actors, and lets go of every actor handle and
   /// of the pool. It is called last, and once.

@@ -20,8 +20,10 @@ class Peer
     : public Actor<
           caf::typed_actor<caf::reacts_to<messages::Disconnect>, caf::reacts_to<messages::Tick>>> {
  public:
-  Peer(caf::actor_config& config, Duration timeout, core::cluster::HostId host)
-      : Actor(config, "peer"), timeout_(timeout), host_(host) {}
+  /// `neighbours` is null at the leader's end.
+  Peer(caf::actor_config& config, Duration timeout, core::cluster::HostId host,
+       std::shared_ptr<core::shared_index::Neighbours> neighbours)
+      : Actor(config, "peer"), timeout_(timeout), host_(host), neighbours_(std::move(neighbours)) {}
 
   template <class Request>
   void on(Request& request, const ReplyFor<Request>& reply) {
@@ -50,6 +52,7 @@ class Peer
   struct Pending {
     std::function<void(Code)> fail;
     core::Time deadline;
+    core::Time sent;
   };
 
   /// Passes the remote actor's reply back. CAF's error in its place means that the link is lost.
@@ -94,7 +97,8 @@ class Peer
   ContinuationPointer expect(const Reply<Answer>& reply, Duration timeout,
                              messages::CodeCount count) {
     const core::Time deadline = core::deadline_after(now(), timeout);
-    pending_.emplace(++last_id_, Pending{[reply](Code code) { reply.fail(code); }, deadline});
+    pending_.emplace(++last_id_,
+                     Pending{[reply](Code code) { reply.fail(code); }, deadline, now()});
     if (timeout != Duration::zero()) {
       deadlines_.add(last_id_, deadline);
       arm(deadlines_);
@@ -106,7 +110,16 @@ class Peer
     silent_beats_ = 0;
     const auto ended = pending_.extract(id);
     deadlines_.erase(id, ended.mapped().deadline);
-    if (code == Code::not_leader) lose();
+    if (code == Code::not_leader) return lose();
+    // The leader knew this node after that request was sent. Once it has dropped a node, no removal
+    // is `ok` for this long.
+    const bool is_own_leader = link_.remote->node() == node();
+    set_member_until(is_own_leader ? core::Time::max()
+                                   : std::max(member_until_, ended.mapped().sent + timeout_));
+  }
+
+  void set_member_until(core::Time until) {
+    if (neighbours_) neighbours_->set_member_until(member_until_ = until);
   }
 
   void expire() {
@@ -152,6 +165,7 @@ class Peer
     if (!link_.remote) return;
     demonitor(link_.remote->address());
     link_ = {};
+    set_member_until(core::Time::min());
     forget_requests();
     deadlines_.erase(heartbeat, next_beat_);
     for (const auto& [id, pending] : std::exchange(pending_, {})) {
@@ -163,6 +177,8 @@ class Peer
   const Duration timeout_;
   /// The host of the node that has joined over this link. Both ends keep to its beats.
   const core::cluster::HostId host_;
+  const std::shared_ptr<core::shared_index::Neighbours> neighbours_;
+  core::Time member_until_ = core::Time::min();
   Link link_;
   std::map<std::uint64_t, Pending> pending_;
   std::uint64_t last_id_ = heartbeat;
@@ -180,13 +196,15 @@ struct PeerOf final : Peer {
 }  // namespace
 
 messages::LeaderPeer spawn_leader_peer(caf::actor_system& system, Duration timeout,
-                                       core::cluster::HostId host) {
-  return spawn<PeerOf<messages::RemoteLeader>>(system, Placement::scheduler, timeout, host);
+                                       core::cluster::HostId host,
+                                       std::shared_ptr<core::shared_index::Neighbours> neighbours) {
+  return spawn<PeerOf<messages::RemoteLeader>>(system, Placement::scheduler, timeout, host,
+                                               std::move(neighbours));
 }
 
 messages::NodePeer spawn_node_peer(caf::actor_system& system, Duration timeout,
                                    core::cluster::HostId host) {
-  return spawn<PeerOf<messages::RemoteNode>>(system, Placement::scheduler, timeout, host);
+  return spawn<PeerOf<messages::RemoteNode>>(system, Placement::scheduler, timeout, host, nullptr);
 }
 
 }  // namespace kvactor::actors

@@ -4,6 +4,7 @@
 
 #include "core/model/refusal.hpp"
 #include "core/model/tally.hpp"
+#include "core/shared_index/layout.hpp"
 
 namespace kvactor::actors {
 namespace {
@@ -96,6 +97,7 @@ Status Roster::join(const pb::Join& request, const caf::strong_actor_ptr& member
                     {request.disk_id(), request.disk_place()}};
   node.asks_for_lead = request.asks_for_lead();
   by_link_[link] = id;
+  publish_pools();
   tell(node.peer, messages::Connect<messages::RemoteNode>{
                       caf::actor_cast<messages::RemoteNode>(membership), link, leader_.handle()});
 
@@ -170,11 +172,24 @@ void Roster::drop(NodeId id) {
   const auto dropped = nodes_.extract(id);
   if (!dropped) return;
   by_link_.erase(dropped.mapped().link);
+  publish_pools();
   tell_to_exit(dropped.mapped().peer);
   departed_.push_back(id);
   if (id == successor_) successor_ = 0;
   listener_.gone(id);
   send_roster_soon();
+}
+
+/// By this, the leader's neighbours know whether they have mapped every pool of the cluster.
+void Roster::publish_pools() const {
+  const core::IndexMemory* index = member_->memory->index();
+  if (index == nullptr || index->bytes().size() < sizeof(core::shared_index::Header)) return;
+  std::uint64_t digest = 0;
+  for (const auto& [id, node] : nodes_) {
+    if (node.profile.pool_bytes != 0) digest += core::shared_index::pool_digest(id);
+  }
+  core::shared_index::write_word(core::shared_index::header_of(index->bytes().data()).cluster_pools,
+                                 digest, std::memory_order_release);
 }
 
 Roster::Node* Roster::sender(const pb::Context& context) {
@@ -262,6 +277,10 @@ pb::Roster Roster::roster() {
   pb::Roster roster;
   for (const auto& [id, node] : nodes_) {
     if (!node.is_admin_client) roster.add_present(id);
+    if (node.profile.pool_bytes == 0) continue;
+    pb::Roster::Pool& pool = *roster.add_pools();
+    *pool.mutable_node() = messages::contact_of(node.profile);
+    pool.set_is_keeper(node.profile.is_keeper);
   }
   roster.mutable_departed()->Add(departed_.begin(), departed_.end());
   roster.set_successor(successor_);

@@ -91,6 +91,7 @@ class Roster {
   void drop(NodeId id);
   [[nodiscard]] Recorder::Disks present_disks() const;
   void retry_records_later();
+  void publish_pools() const;
   void send_roster_soon();
   /// Returns whether a hand-over begins.
   bool choose_successor();

@@ -6,7 +6,7 @@ namespace kvactor::actors {
 namespace {
 
 /// The slots that the caller's buffers are copied to are only staging. Each filled window is lent
-/// to the node that keeps the chain, which copies it into its own pool.
+/// to the node on another host that keeps the chain, which receives it into its own pool.
 class PeerSink final : public core::Sink {
  public:
   PeerSink(Transfer& transfer, core::Assignment& assignment)
@@ -25,8 +25,6 @@ class PeerSink final : public core::Sink {
     loan_ = member.random_id();
     deposit.set_loan(loan_);
     deposit.set_claimant(writer_.claimant());
-    *deposit.mutable_slot_addresses() =
-        messages::to_message(core::cluster::SlotAddresses::of(piece.grant, member.memory->bytes()));
     *deposit.mutable_filled() = writer_.describe(piece.grant);
     if (request.root == 0) deposit.mutable_filled()->set_root(member.profile.id);
 

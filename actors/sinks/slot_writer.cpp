@@ -5,12 +5,31 @@
 #include "actors/cluster/member.hpp"
 
 namespace kvactor::actors {
-namespace {
 
-/// A save's session outlasts its deadline by this much, so that a late save ends as a timeout.
-constexpr Duration session_grace = std::chrono::seconds(1);
+void claim_in_session(Transfer& transfer, std::span<const core::Item> items,
+                      std::function<void(const pb::Claimed&)> then) {
+  const TransferRequest& request = transfer.request();
+  const Route& route = transfer.route();
+  auto claim = messages::make<pb::Claim>(transfer.request_context(), items);
+  claim.set_write(*request.session);
+  if (request.root == 0) return transfer.ask(route.session, std::move(claim), std::move(then));
+  *claim.mutable_context() = route.cluster->to_node(claim.context(), request.root);
+  transfer.ask(route.cluster->member->leader, std::move(claim), std::move(then));
+}
 
-}  // namespace
+std::vector<core::Item> settle_unwanted(core::Assignment& assignment,
+                                        std::span<const core::Item> items,
+                                        std::span<const Code> codes) {
+  std::vector<core::Item> wanted;
+  for (std::size_t i = 0; i < codes.size(); ++i) {
+    if (codes[i] == Code::ok) {
+      wanted.push_back(items[i]);
+    } else {
+      assignment.settle(items.subspan(i, 1), codes.subspan(i, 1));
+    }
+  }
+  return wanted;
+}
 
 SlotWriter::SlotWriter(Transfer& transfer, core::Assignment& assignment, bool keeps_slots)
     : transfer_(transfer),
@@ -29,15 +48,10 @@ void SlotWriter::start() {
   const TransferRequest& request = transfer_.request();
   const Route& route = transfer_.route();
   if (request.session) {
-    const auto then = [this](const pb::Claimed& claimed) {
+    return claim_in_session(transfer_, assignment_.items(), [this](const pb::Claimed& claimed) {
       session_expiry_ = core::deadline_after(transfer_.now(), Duration(claimed.expiry_ns()));
       reserved(messages::code_in(claimed), messages::codes_of(claimed));
-    };
-    auto claim = messages::make<pb::Claim>(transfer_.request_context(), assignment_.items());
-    claim.set_write(*request.session);
-    if (request.root == 0) return transfer_.ask(route.session, std::move(claim), then);
-    *claim.mutable_context() = route.cluster->to_node(claim.context(), request.root);
-    return transfer_.ask(route.cluster->member->leader, std::move(claim), then);
+    });
   }
   own_session_ = transfer_.fresh_id();
   session_expiry_ = request.deadline + session_grace;
@@ -52,14 +66,7 @@ void SlotWriter::start() {
 
 void SlotWriter::reserved(Code failure, const std::vector<Code>& codes) {
   if (failure != Code::ok) return assignment_.fail(failure);
-  for (std::size_t i = 0; i < codes.size(); ++i) {
-    const core::Item& item = assignment_.items()[i];
-    if (codes[i] == Code::ok) {
-      unwritten_.push_back(item);
-    } else {
-      assignment_.settle({&item, 1}, {&codes[i], 1});
-    }
-  }
+  unwritten_ = settle_unwanted(assignment_, assignment_.items(), codes);
   next_window();
 }
 

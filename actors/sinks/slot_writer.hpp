@@ -1,15 +1,29 @@
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "actors/transfer/transfer.hpp"
 
 namespace kvactor::actors {
 
-/// What the sinks share. It reserves an assignment's parts in a write session, so that no other
-/// writer stores them too. Then it offers fresh slots for them, a window at a time. It holds no
-/// slots while it waits for more.
+/// A save's session outlasts its deadline by this much, so that a late save ends as a timeout.
+inline constexpr Duration session_grace = std::chrono::seconds(1);
+
+/// Asks the session of a write, on whichever node it is, which of these items are its to write.
+void claim_in_session(Transfer& transfer, std::span<const core::Item> items,
+                      std::function<void(const pb::Claimed&)> then);
+
+/// Settles the items whose code is not `ok`, and returns the others.
+std::vector<core::Item> settle_unwanted(core::Assignment& assignment,
+                                        std::span<const core::Item> items,
+                                        std::span<const Code> codes);
+
+/// What the sinks that fill this node's own memory share. It reserves an assignment's parts in a
+/// write session, so that no other writer stores them too. Then it offers fresh slots for them, a
+/// window at a time. It holds no slots while it waits for more.
 ///
 /// A write uses the caller's session. A save gets one of its own, which ends with this object.
 class SlotWriter {

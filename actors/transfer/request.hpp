@@ -66,11 +66,4 @@ struct TransferRequest {
 std::shared_ptr<const std::function<void()>> start_transfer(TransferRequest request,
                                                             core::GpuEvents after);
 
-/// Tells eviction of the chain that a write is about to add to.
-void report_chain(const Route& route, const pb::Context& context, const core::Selection& selection,
-                  core::OperationId claimant, core::KeepAlive keep_alive);
-/// Tells eviction of a request, once its blocks are stored.
-void report_served(const Route& route, const pb::Context& context, const core::Selection& selection,
-                   std::size_t known_blocks, core::KeepAlive keep_alive);
-
 }  // namespace kvactor::actors

@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 
+#include "actors/transfer/use_reports.hpp"
 #include "core/observe/log.hpp"
 #include "core/pool/budget.hpp"
 

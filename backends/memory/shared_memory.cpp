@@ -63,16 +63,81 @@ class Mapping {
   std::span<std::byte> bytes_;
 };
 
+/// Makes a memfd whose size cannot change, and maps it. Returns as `Mapping::map` does.
+const char* make_and_map(const char* name, std::size_t size_bytes, Descriptor& memfd,
+                         Mapping& mapping) {
+  memfd = Descriptor([name] { return memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING); });
+  if (!memfd) return "memfd_create";
+  if (ftruncate(memfd.get(), static_cast<off_t>(size_bytes)) != 0 ||
+      fcntl(memfd.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
+    return "sizing its memfd";
+  }
+  return mapping.map(memfd.get(), size_bytes, PROT_READ | PROT_WRITE);
+}
+
+/// Faults pages in by reading them. It must not write, since others may be writing there.
+void touch(std::span<std::byte> stretch) {
+  for (std::size_t offset = 0; offset < stretch.size(); offset += page_bytes) {
+    (void)*reinterpret_cast<volatile unsigned char*>(&stretch[offset]);
+  }
+}
+
+struct SharedIndex final : core::IndexMemory {
+  [[nodiscard]] std::span<std::byte> bytes() const override { return mapping.bytes(); }
+  [[nodiscard]] int descriptor() const override { return memfd.get(); }
+
+  /// Lookups in a large table would mostly wait for page tables, so that gets huge pages.
+  bool commit(std::span<std::byte> stretch) override {
+    const std::size_t begin = offset_of(stretch);
+    for (std::size_t page = begin / huge_page_bytes * huge_page_bytes;
+         page != 0 && page < begin + stretch.size(); page += huge_page_bytes) {
+      if (!allocate(0, page, page_bytes)) return false;
+      touch(bytes().subspan(page, 1));
+      madvise(&bytes()[page], huge_page_bytes, advice_collapse);
+    }
+    return allocate(0, begin, stretch.size());
+  }
+
+  void discard(std::span<std::byte> stretch) override {
+    allocate(FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset_of(stretch), stretch.size());
+  }
+
+  [[nodiscard]] std::size_t offset_of(std::span<std::byte> stretch) const {
+    return static_cast<std::size_t>(stretch.data() - bytes().data());
+  }
+  bool allocate(int mode, std::size_t offset, std::size_t size_bytes) {
+    return fallocate(memfd.get(), mode, static_cast<off_t>(offset),
+                     static_cast<off_t>(size_bytes)) == 0;
+  }
+
+  /// Only the owner keeps it.
+  Descriptor memfd;
+  Mapping mapping;
+};
+
 class BorrowedMemory final : public core::PoolMemory {
  public:
-  Status map(int descriptor) {
+  Status map(int pool, int index, bool is_writable) {
+    is_writable_ = is_writable;
+    Status status = map_sealed(mapping_, pool, is_writable ? PROT_READ | PROT_WRITE : PROT_READ);
+    return status ? map_sealed(index_->mapping, index, PROT_READ) : status;
+  }
+
+  [[nodiscard]] std::span<std::byte> bytes() const override { return mapping_.bytes(); }
+  [[nodiscard]] bool is_writable() const override { return is_writable_; }
+  [[nodiscard]] core::IndexMemory* index() const override { return index_.get(); }
+
+  bool fault_in_next() override { return false; }
+
+ private:
+  static Status map_sealed(Mapping& mapping, int descriptor, int protection) {
     // Reading past the end of a file that has shrunk raises SIGBUS.
     const int seals = fcntl(descriptor, F_GET_SEALS);
     struct stat status {};
     if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || fstat(descriptor, &status) != 0) {
       return {Code::invalid_argument, "a neighbour's pool is not sealed against shrinking"};
     }
-    if (const char* step = mapping_.map(descriptor, status.st_size, PROT_READ)) {
+    if (const char* step = mapping.map(descriptor, status.st_size, protection)) {
       return core::refuse_errno(errno, Code::out_of_resources,
                                 "cannot map a neighbour's pool of {} bytes: {}", status.st_size,
                                 step);
@@ -80,32 +145,26 @@ class BorrowedMemory final : public core::PoolMemory {
     return {};
   }
 
-  [[nodiscard]] std::span<std::byte> bytes() const override { return mapping_.bytes(); }
-
-  bool fault_in_next() override { return false; }
-
- private:
   Mapping mapping_;
+  std::unique_ptr<SharedIndex> index_ = std::make_unique<SharedIndex>();
+  bool is_writable_ = false;
 };
 
 class SharedMemory final : public core::PoolMemory {
  public:
-  Status map(std::size_t size_bytes, MemoryClaim claim) {
+  Status map(std::size_t size_bytes, std::size_t index_bytes, MemoryClaim claim) {
     claim_ = std::move(claim);
-    memfd_ =
-        Descriptor([] { return memfd_create("kvactor-pool", MFD_CLOEXEC | MFD_ALLOW_SEALING); });
-    if (!memfd_) return failed("memfd_create", size_bytes);
-    if (ftruncate(descriptor(), static_cast<off_t>(size_bytes)) != 0 ||
-        fcntl(descriptor(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
-      return failed("sizing its memfd", size_bytes);
+    const char* step = make_and_map("kvactor-pool", size_bytes, memfd_, mapping_);
+    if (step == nullptr && index_bytes != 0) {
+      index_ = std::make_unique<SharedIndex>();
+      step = make_and_map("kvactor-index", index_bytes, index_->memfd, index_->mapping);
     }
-
-    if (const char* step = mapping_.map(descriptor(), size_bytes, PROT_READ | PROT_WRITE)) {
-      return failed(step, size_bytes);
-    }
-    return {};
+    if (step == nullptr) return {};
+    return core::refuse_errno(errno, Code::out_of_resources,
+                              "no pool of {} bytes (memory.size): {}", size_bytes, step);
   }
 
+  [[nodiscard]] core::IndexMemory* index() const override { return index_.get(); }
   [[nodiscard]] std::span<std::byte> bytes() const override { return mapping_.bytes(); }
 
   [[nodiscard]] int descriptor() const override { return memfd_.get(); }
@@ -132,52 +191,45 @@ class SharedMemory final : public core::PoolMemory {
   }
 
  private:
-  static Status failed(const char* step, std::size_t size_bytes) {
-    return core::refuse_errno(errno, Code::out_of_resources,
-                              "no pool of {} bytes (memory.size): {}", size_bytes, step);
-  }
-
-  /// Faults pages in by reading them. It must not write, since lanes may be writing there.
-  static void touch(std::span<std::byte> stretch) {
-    for (std::size_t offset = 0; offset < stretch.size(); offset += page_bytes) {
-      (void)*reinterpret_cast<volatile unsigned char*>(&stretch[offset]);
-    }
-  }
-
   MemoryClaim claim_;
   Descriptor memfd_;
   Mapping mapping_;
+  std::unique_ptr<SharedIndex> index_;
   std::mutex faulting_mutex_;
   std::atomic<std::size_t> faulted_ = 0;
 };
 
-/// A memfd past the file size limit would get the host process killed by SIGXFSZ.
-Status check_file_size_limit(std::uint64_t size_bytes) {
-  if (rlimit files{}; getrlimit(RLIMIT_FSIZE, &files) == 0 && size_bytes > files.rlim_cur) {
-    return core::refuse(Code::out_of_resources,
-                        "memory.size is {} bytes, past the file size limit (ulimit -f) of {}",
-                        size_bytes, files.rlim_cur);
-  }
-  return {};
+/// A memfd past this size would get the host process killed by SIGXFSZ.
+std::uint64_t file_size_limit() {
+  rlimit files{};
+  return getrlimit(RLIMIT_FSIZE, &files) == 0 ? files.rlim_cur : UINT64_MAX;
 }
 
 }  // namespace
 
-Result<std::shared_ptr<core::PoolMemory>> map_shared_memory(std::uint64_t size_bytes) {
+Result<std::shared_ptr<core::PoolMemory>> map_shared_memory(std::uint64_t size_bytes,
+                                                            std::uint64_t index_bytes) {
   auto memory = std::make_shared<SharedMemory>();
   if (size_bytes != 0) {
     // Too large a pool would get the host killed once it is faulted in.
     Result<MemoryClaim> claim = MemoryClaim::make(size_bytes);
     if (!claim) return claim.status();
-    if (Status status = check_file_size_limit(size_bytes); !status) return status;
-    if (Status status = memory->map(size_bytes, std::move(*claim)); !status) return status;
+    const std::uint64_t limit_bytes = file_size_limit();
+    if (size_bytes > limit_bytes) {
+      return core::refuse(Code::out_of_resources,
+                          "memory.size is {} bytes, past the file size limit (ulimit -f) of {}",
+                          size_bytes, limit_bytes);
+    }
+    Status status = memory->map(size_bytes, std::min(index_bytes, limit_bytes), std::move(*claim));
+    if (!status) return status;
   }
   return std::shared_ptr<core::PoolMemory>(std::move(memory));
 }
 
-Result<std::shared_ptr<core::PoolMemory>> map_borrowed_memory(int descriptor) {
+Result<std::shared_ptr<core::PoolMemory>> map_borrowed_memory(int pool, int index,
+                                                              bool is_writable) {
   auto memory = std::make_shared<BorrowedMemory>();
-  if (Status status = memory->map(descriptor); !status) return status;
+  if (Status status = memory->map(pool, index, is_writable); !status) return status;
   return std::shared_ptr<core::PoolMemory>(std::move(memory));
 }
 

@@ -1,25 +1,36 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <string>
 
 #include "backends/transport/host_folder.hpp"
-#include "core/devices/host.hpp"
+#include "core/shared_index/neighbours.hpp"
 
-// How a node gets the memfd of a neighbour's pool.
+// How a node gets the memfds of a neighbour's pool and index.
+//
+// A node that maps a pool writable keeps the connection open until it has unmapped the pool. No
+// child of its process inherits that socket. So when the owner sees it closed, nobody can write
+// through that mapping any more, in whichever namespace the process was.
 
 namespace kvactor::backends::net {
 
 std::string pool_socket_name(core::cluster::NodeId node);
 
-/// Gives a read-only descriptor of the pool to each process of this user that connects.
-Result<std::shared_ptr<ConnectionHandler>> make_pool_sender(int pool);
+/// Is called on the poll loop's thread, before a mapping is sent and when it has been closed.
+using MappingChanged = std::function<void(std::uint64_t mapping, bool is_open)>;
+
+/// Gives the pool, and a read-only descriptor of its index, to each process of this user that
+/// connects. Requires a pool with an index.
+Result<std::shared_ptr<ConnectionHandler>> make_pool_sender(PollLoop& poll_loop,
+                                                            const core::PoolMemory& pool,
+                                                            MappingChanged changed);
 
 /// Maps the pool of `owner`. Call it on the poll loop's thread. A failure is `unreachable`, unless
 /// the mapping is refused.
 void fetch_pool(PollLoop& poll_loop, const HostFolder& folder, core::cluster::NodeId owner,
-                Clock::time_point deadline,
-                std::function<void(Result<std::shared_ptr<core::PoolMemory>>)> then);
+                bool is_writable, Clock::time_point deadline,
+                std::function<void(Result<core::shared_index::MappedPool>)> then);
 
 }  // namespace kvactor::backends::net

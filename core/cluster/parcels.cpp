@@ -60,37 +60,6 @@ std::uint32_t checksum_of(const Fabric::Memory& parcel, Fabric::Ticket ticket) {
   return sum;
 }
 
-std::vector<Run> runs_between(const Grant& from, const Grant& to, PartBytes part_bytes) {
-  std::vector<Run> runs;
-  for (std::size_t item = 0; item < to.items.size(); ++item) {
-    const std::uint64_t size_bytes = part_bytes[to.items[item].part];
-    for (std::uint64_t offset = 0; offset < size_bytes; offset += runs.back().size_bytes) {
-      const auto source = stretch(from, item, offset, size_bytes - offset);
-      const auto target = stretch(to, item, offset, source.size());
-      runs.push_back({target.data(), source.data(), target.size()});
-    }
-  }
-  return runs;
-}
-
-std::vector<std::vector<Run>> chunks_of(std::span<const Run> runs, std::uint64_t chunk_bytes) {
-  std::vector<std::vector<Run>> chunks;
-  std::uint64_t room_bytes = 0;
-  for (const Run& run : runs) {
-    for (std::uint64_t offset = 0; offset < run.size_bytes;) {
-      if (room_bytes == 0) {
-        chunks.emplace_back();
-        room_bytes = chunk_bytes;
-      }
-      const std::uint64_t size_bytes = std::min(run.size_bytes - offset, room_bytes);
-      chunks.back().push_back({run.to + offset, run.from + offset, size_bytes});
-      offset += size_bytes;
-      room_bytes -= size_bytes;
-    }
-  }
-  return chunks;
-}
-
 std::size_t leading_items(std::span<const Item> items, PartBytes part_bytes,
                           std::uint64_t limit_bytes) {
   std::size_t count = 0;

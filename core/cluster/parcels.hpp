@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "core/cluster/devices.hpp"
-#include "core/devices/host.hpp"
 #include "core/pool/grant.hpp"
 
 // The bytes of a grant, as they move between two pools whose slots are cut differently.
@@ -22,12 +21,6 @@ std::vector<Fabric::Memory> parcels_of(const Grant& grant, std::size_t first, st
 
 /// CRC32C. It covers the ticket, so that a parcel in the wrong place is damaged too.
 std::uint32_t checksum_of(const Fabric::Memory& parcel, Fabric::Ticket ticket);
-
-/// The copies that fill `to` from the leading items of `from`.
-std::vector<Run> runs_between(const Grant& from, const Grant& to, PartBytes part_bytes);
-
-/// The same copies, in chunks of this many bytes and a last one with the rest.
-std::vector<std::vector<Run>> chunks_of(std::span<const Run> runs, std::uint64_t chunk_bytes);
 
 /// How many leading items are whole blocks within this many bytes. At least one block.
 std::size_t leading_items(std::span<const Item> items, PartBytes part_bytes,

@@ -34,6 +34,21 @@ class Copier {
   virtual Code copy(std::span<const Run> runs, std::uint64_t job_bytes) noexcept = 0;
 };
 
+/// The address space of a pool's shared index, of which only the parts in use take memory.
+class IndexMemory {
+ public:
+  virtual ~IndexMemory() = default;
+
+  /// It starts out as zeros. Only the pool's owner can write to it.
+  [[nodiscard]] virtual std::span<std::byte> bytes() const = 0;
+  /// Gives a stretch memory before its first use. Returns false if the host has none.
+  virtual bool commit(std::span<std::byte> /*stretch*/) { return true; }
+  /// Frees a stretch of whole pages, which then reads as zeros.
+  virtual void discard(std::span<std::byte> /*stretch*/) {}
+  /// See `PoolMemory::descriptor`.
+  [[nodiscard]] virtual int descriptor() const { return -1; }
+};
+
 /// The memory behind a node's pool.
 class PoolMemory {
  public:
@@ -41,6 +56,11 @@ class PoolMemory {
 
   /// The memory is aligned to a page, and starts out as zeros.
   [[nodiscard]] virtual std::span<std::byte> bytes() const = 0;
+
+  /// False for a neighbour's pool that this node only reads.
+  [[nodiscard]] virtual bool is_writable() const { return true; }
+  /// Null if the pool has no shared index. It lasts as long as the pool.
+  [[nodiscard]] virtual IndexMemory* index() const { return nullptr; }
 
   /// Faults in the next stretch, without changing it. Returns false when there is no more to do.
   virtual bool fault_in_next() = 0;

@@ -30,8 +30,10 @@ inline constexpr std::size_t max_buffered = 16 * max_keys;
 
 /// The most items in one message. A longer operation sends several batches, each of whole blocks.
 inline constexpr std::size_t batch_items = 16'384;
-/// A match of up to this many items is answered on its caller's thread when possible.
-inline constexpr std::size_t short_match_items = 4096;
+/// A match of up to this many items is answered on its caller's thread when possible, and so is a
+/// load of up to this many bytes. Either takes less time than waking another thread does.
+inline constexpr std::size_t short_call_items = 4096;
+inline constexpr std::uint64_t small_load_bytes = 64_KiB;
 /// The eviction policy is told of this many items of a request's chain. The others age from when
 /// they were stored.
 inline constexpr std::size_t chain_items = 65'536;

@@ -16,8 +16,8 @@ namespace kvactor::core {
 /// whoever finds no room waits for that. Fetches, loans and writes all end by their deadlines. Only
 /// two parties can keep room for longer:
 ///
-///     callers, in open write sessions                       1/2
-///     a disk that hangs, in spills (1/4) and reads (1/8)    3/8
+///     open write sessions, and neighbours frozen in a save   1/2
+///     a disk that hangs, in spills (1/4) and reads (1/8)     3/8
 ///
 /// So saves have an eighth of the pool whatever those two do, less what the last read to begin has
 /// taken beyond the reads' limit.
@@ -35,8 +35,10 @@ class Budget {
   [[nodiscard]] std::uint64_t write_window_bytes() const {
     return std::min<std::uint64_t>(slabs_bytes_ / 4, 256_MiB);
   }
-  /// All write sessions together, with the slots that blocks from other hosts arrive in.
+  /// All write sessions together, with the slots that other nodes' blocks are being written to.
   [[nodiscard]] std::uint64_t sessions_bytes() const { return slabs_bytes_ / 2; }
+  /// The slots that one neighbour is filling. They stay its own for as long as it is frozen.
+  [[nodiscard]] std::uint64_t grants_per_node_bytes() const { return slabs_bytes_ / 4; }
   /// A write that finds no room fails instead of waiting if its own chain takes more than this.
   [[nodiscard]] std::uint64_t own_chain_bytes() const { return slabs_bytes_ / 2; }
 

@@ -10,8 +10,12 @@ namespace kvactor::core {
 
 static_assert(sizeof(Inventory::Entry) <= 64, "a pool may have millions of entries");
 
-Inventory::Inventory(std::span<std::byte> memory, std::unique_ptr<Policy> policy, bool count_blocks)
-    : allocator_(memory), policy_(std::move(policy)), count_blocks_(count_blocks) {}
+Inventory::Inventory(std::span<std::byte> memory, std::unique_ptr<Policy> policy, bool count_blocks,
+                     IndexMemory* index_memory)
+    : allocator_(memory),
+      shared_index_(index_memory),
+      policy_(std::move(policy)),
+      count_blocks_(count_blocks) {}
 
 void Inventory::add_cache(CacheId cache, std::span<const std::uint64_t> part_bytes,
                           std::uint64_t epoch) {
@@ -93,6 +97,7 @@ bool Inventory::compact(const Needs& needs, std::uint32_t spare_slabs) {
       needs, spare_slabs, [this](EntryId id, SlabAllocator::Offset from, SlabAllocator::Offset to) {
         KVACTOR_ASSERT(entries_[id].pins == 0);
         *std::ranges::find(entries_[id].extents, from) = to;
+        if (is_current(id)) list(id);
       });
 }
 
@@ -158,16 +163,28 @@ bool Inventory::store(EntryId id, WriteId owner) {
   entry.state = State::stored;
   count_part(cache, entry.key, +1);
   policy_->insert(id);
+  list(id);
   return true;
 }
 
-void Inventory::drop(EntryId id) {
+void Inventory::list(EntryId id) {
+  const Entry& entry = entries_[id];
+  shared_index_.put(entry.cache, entry.key, entry.part,
+                    entry.extents.size() == 1 ? std::optional(entry.extents[0]) : std::nullopt);
+}
+
+void Inventory::drop(EntryId id, bool stays_on_disk) {
   Entry& entry = entries_[id];
   KVACTOR_ASSERT(entry.state == State::stored);
   if (is_current(id)) {
     Cache& cache = caches_[entry.cache];
     cache.by_part[entry.part].erase(entry.key);
     count_part(cache, entry.key, -1);
+    if (stays_on_disk) {
+      shared_index_.put(entry.cache, entry.key, entry.part, std::nullopt);
+    } else {
+      shared_index_.erase(entry.cache, entry.key, entry.part);
+    }
   } else {
     --unswept_;
   }
@@ -183,6 +200,7 @@ void Inventory::reset(CacheId cache, std::uint64_t epoch) {
   emptied.parts_stored = {};
   blocks_ -= std::exchange(emptied.blocks, 0);
   emptied.epoch = epoch;
+  shared_index_.reset(cache, epoch);
 }
 
 void Inventory::sweep() {

@@ -14,6 +14,7 @@
 #include "core/model/item.hpp"
 #include "core/model/part_descriptor.hpp"
 #include "core/pool/slab_allocator.hpp"
+#include "core/shared_index/writer.hpp"
 
 namespace kvactor::core {
 
@@ -43,7 +44,8 @@ class Inventory {
   using Needs = absl::InlinedVector<SlabAllocator::Need, 2>;
 
   /// `blocks` works only with `count_blocks`, which costs a table for each cache of several parts.
-  Inventory(std::span<std::byte> memory, std::unique_ptr<Policy> policy, bool count_blocks);
+  Inventory(std::span<std::byte> memory, std::unique_ptr<Policy> policy, bool count_blocks,
+            IndexMemory* index_memory);
 
   /// Caches are numbered in the order in which they are added. The number of one that has no
   /// entries left may be given again.
@@ -51,6 +53,8 @@ class Inventory {
 
   [[nodiscard]] const SlabAllocator& allocator() const { return allocator_; }
   void set_stripes(NumaStripes stripes) { allocator_.set_stripes(std::move(stripes)); }
+  /// The inventory lists its stored entries there. `Storage` adds caches, and the disk's parts.
+  [[nodiscard]] shared_index::Writer& shared_index() { return shared_index_; }
   [[nodiscard]] Policy& policy() { return *policy_; }
   [[nodiscard]] const Entry& operator[](EntryId id) const { return entries_[id]; }
   [[nodiscard]] std::uint64_t epoch(CacheId cache) const { return caches_[cache].epoch; }
@@ -100,8 +104,9 @@ class Inventory {
   bool store(EntryId id, WriteId owner);
   /// Adds checksums to the entry's descriptor. They are kept until the entry's slots are freed.
   void keep_checksums(EntryId id, Checksums checksums);
-  /// Makes a stored entry unfindable. Its slots are freed when it has no pin.
-  void drop(EntryId id);
+  /// Makes a stored entry unfindable. Its slots are freed when it has no pin. The shared index goes
+  /// on listing a part that `stays_on_disk`.
+  void drop(EntryId id, bool stays_on_disk = false);
 
   /// Starts a new epoch, in which no earlier entry can be found. Each `sweep` frees some of those.
   void reset(CacheId cache, std::uint64_t epoch);
@@ -124,9 +129,11 @@ class Inventory {
   };
 
   void count_part(Cache& cache, const Key& key, int change);
+  void list(EntryId id);
   void destroy(EntryId id);
 
   SlabAllocator allocator_;
+  shared_index::Writer shared_index_;
   std::unique_ptr<Policy> policy_;
   bool count_blocks_;
   std::vector<Cache> caches_;

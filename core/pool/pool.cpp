@@ -81,8 +81,8 @@ class Pool::Window {
 };
 
 Pool::Pool(std::span<std::byte> memory, std::unique_ptr<Policy> policy,
-           std::optional<std::uint64_t> max_blocks)
-    : inventory_(memory, std::move(policy), max_blocks.has_value()),
+           std::optional<std::uint64_t> max_blocks, IndexMemory* index_memory)
+    : inventory_(memory, std::move(policy), max_blocks.has_value(), index_memory),
       budget_(memory.size()),
       sessions_(budget_.sessions_bytes()),
       max_blocks_(max_blocks) {}
@@ -183,10 +183,14 @@ bool Pool::is_in_use(EntryId id) const {
 void Pool::evict(EntryId id) {
   ++evictions_;
   const Inventory::Entry& entry = inventory_[id];
-  if (lower_tier_ == nullptr || !lower_tier_->on_evict(id)) {
-    report_lost(entry.cache, {entry.key, entry.owner, entry.part});
-  }
-  inventory_.drop(id);
+  const bool stays_on_disk = lower_tier_ != nullptr && lower_tier_->on_evict(id);
+  if (!stays_on_disk) evicted_[entry.cache].push_back({entry.key, entry.owner, entry.part});
+  inventory_.drop(id, stays_on_disk);
+}
+
+void Pool::report_lost(CacheId cache, const Written& part) {
+  evicted_[cache].push_back(part);
+  inventory_.shared_index().erase(cache, part.key, static_cast<std::uint32_t>(part.part));
 }
 
 /// Requires that nothing is left to sweep.
@@ -278,6 +282,13 @@ void Pool::protect(CacheId cache, std::span<const Item> chain, OperationId claim
   for (const EntryId id : entries) {
     if (id != no_entry) inventory_.claim(id, stamp_of(claimant));
   }
+}
+
+void Pool::record_load(CacheId cache, std::span<const Item> items) {
+  std::vector<EntryId> entries = inventory_.find(cache, items);
+  std::erase(entries, no_entry);
+  inventory_.policy().protect(entries);
+  if (lower_tier_ != nullptr) lower_tier_->on_used(entries);
 }
 
 void Pool::record_request(CacheId cache, std::span<const Item> chain, std::size_t known_blocks) {

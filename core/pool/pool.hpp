@@ -54,7 +54,7 @@ class Pool {
   using Evicted = std::map<CacheId, std::vector<Written>>;
 
   Pool(std::span<std::byte> memory, std::unique_ptr<Policy> policy,
-       std::optional<std::uint64_t> max_blocks);
+       std::optional<std::uint64_t> max_blocks, IndexMemory* index_memory = nullptr);
 
   void add_cache(CacheId cache, std::span<const std::uint64_t> part_bytes,
                  std::uint64_t epoch = 0) {
@@ -82,6 +82,8 @@ class Pool {
   /// Tells the policy that the chain is about to be used. The write `claimant`, if there is one,
   /// will not evict it.
   void protect(CacheId cache, std::span<const Item> chain, OperationId claimant = 0);
+  /// Tells the policy and the lower tier of a load that has done without a lease.
+  void record_load(CacheId cache, std::span<const Item> items);
   /// Tells the policy and the lower tier of a request whose blocks have been saved.
   void record_request(CacheId cache, std::span<const Item> chain, std::size_t known_blocks);
 
@@ -109,7 +111,7 @@ class Pool {
   /// Evicts blocks until the pool is within `max_blocks`, or the rest are all in use.
   void enforce_max_blocks(OperationId claimant = 0);
   /// The lower tier has lost a part that is not in the pool.
-  void report_lost(CacheId cache, const Written& part) { evicted_[cache].push_back(part); }
+  void report_lost(CacheId cache, const Written& part);
 
  private:
   struct Lease {

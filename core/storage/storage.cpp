@@ -3,12 +3,15 @@
 #include <utility>
 
 #include "core/disk/locate.hpp"
-#include "core/model/limits.hpp"
 
 namespace kvactor::core {
 
-Storage::Storage(std::unique_ptr<Pool> pool, std::shared_ptr<Counters> counters, Hooks hooks)
-    : pool_(std::move(pool)), counters_(std::move(counters)), hooks_(std::move(hooks)) {}
+Storage::Storage(std::unique_ptr<Pool> pool, std::shared_ptr<UseLog> uses,
+                 std::shared_ptr<Counters> counters, Hooks hooks)
+    : pool_(std::move(pool)),
+      uses_(std::move(uses)),
+      counters_(std::move(counters)),
+      hooks_(std::move(hooks)) {}
 
 void Storage::start_disk(disk::Setup setup, std::shared_ptr<disk::Completions> completions) {
   disk_.emplace(*pool_, std::move(setup), std::move(completions));
@@ -16,8 +19,11 @@ void Storage::start_disk(disk::Setup setup, std::shared_ptr<disk::Completions> c
 }
 
 void Storage::add_cache(CacheId cache, const Key& identity,
-                        std::span<const std::uint64_t> part_bytes, std::uint64_t epoch) {
+                        std::span<const std::uint64_t> part_bytes, std::uint64_t epoch,
+                        std::span<const Written> on_disk) {
   pool_->add_cache(cache, part_bytes, epoch);
+  open_caches_.insert(cache);
+  shared_index().open_cache(cache, identity, epoch, on_disk);
   if (disk_) disk_->add_cache(cache, identity, part_bytes.size());
   report_evictions();
 }
@@ -25,7 +31,9 @@ void Storage::add_cache(CacheId cache, const Key& identity,
 /// Only the pool's epoch is raised. That also voids the requests that come late.
 void Storage::remove_cache(CacheId cache, std::function<void()> done) {
   removing_.emplace(cache, std::move(done));
-  apply_matches();
+  shared_index().close_cache(cache);
+  open_caches_.erase(cache);
+  apply_uses();
   pool_->reset(cache, pool_->epoch(cache) + 1);
   hooks_.resume_soon();
 }
@@ -48,7 +56,7 @@ void Storage::finish_removing_caches() {
 std::optional<Grant> Storage::pin(LeaseId lease, CacheId cache, std::uint64_t epoch,
                                   std::span<const Item> items) {
   if (epoch != pool_->epoch(cache)) return std::nullopt;
-  apply_matches();
+  apply_uses();
   Grant grant = pool_->pin(lease, cache, items);
   // The disk may have queued some of these parts, to write them again.
   if (disk_) hooks_.resume_soon();
@@ -94,7 +102,7 @@ void Storage::allocate(SlotRequest request, bool may_wait, Allocated answer) {
 
 /// Answers the allocation, or returns false if it has to wait.
 bool Storage::try_allocate(const WaitingAllocation& allocation) {
-  apply_matches();
+  apply_uses();
   Grant grant;
   const Pool::Verdict verdict = pool_->allocate(allocation.request, grant);
   report_evictions();
@@ -114,40 +122,44 @@ void Storage::park(LeaseId lease) {
 }
 
 void Storage::publish(LeaseId lease, WriteId write, std::span<Code> codes) {
-  apply_matches();
+  apply_uses();
   pool_->publish(lease, write, codes);
   report_evictions();
   after_room_was_freed();
 }
 
-void Storage::note_match(CacheId cache, std::span<const Item> items,
-                         std::shared_ptr<const void> keep) {
-  constexpr std::size_t fixed_weight = 64;
-  matches_.push_back({cache, items, std::move(keep)});
-  matches_weight_ += items.size() + fixed_weight;
-  if (matches_weight_ >= batch_items) hooks_.resume_soon();
+/// This comes before every call that reads or changes the eviction order.
+void Storage::apply_uses() {
+  for (const Use& use : uses_->take()) apply(use);
 }
 
-/// This comes before every call that reads or changes the eviction order.
-void Storage::apply_matches() {
-  for (const Match& match : matches_) pool_->protect(match.cache, match.items);
-  matches_.clear();
-  matches_weight_ = 0;
+void Storage::apply(const Use& use) {
+  // The log may be ahead of the message that adds the cache, of which the pool then has nothing.
+  if (!open_caches_.contains(use.cache)) return;
+  switch (use.kind) {
+    case Use::Kind::match:
+      return pool_->protect(use.cache, use.items);
+    case Use::Kind::load:
+      return pool_->record_load(use.cache, use.items);
+    case Use::Kind::request:
+      return pool_->record_request(use.cache, use.items, use.known_blocks);
+  }
 }
 
 void Storage::protect(CacheId cache, std::span<const Item> chain, OperationId claimant) {
-  apply_matches();
+  apply_uses();
   pool_->protect(cache, chain, claimant);
 }
 
-void Storage::record_request(CacheId cache, std::span<const Item> chain, std::size_t known_blocks) {
-  apply_matches();
-  pool_->record_request(cache, chain, known_blocks);
+void Storage::record(const Use& use) {
+  apply_uses();
+  apply(use);
   advance_disk();
 }
 
 void Storage::remove(CacheId cache, std::span<const Item> items) {
   pool_->remove(cache, items);
+  for (const Item& item : items) shared_index().erase(cache, item.key, item.part);
   if (disk_) disk_->catalog().remove(cache, items);
   advance_disk();
 }
@@ -184,7 +196,9 @@ void Storage::finished(const disk::FileTask& task) {
 }
 
 void Storage::resume() {
-  apply_matches();
+  apply_uses();
+  shared_index().sweep();
+  if (shared_index().needs_sweep()) hooks_.resume_soon();
   pool_->sweep();
   if (pool_->needs_sweep()) {
     hooks_.resume_soon();
@@ -228,7 +242,7 @@ void Storage::advance_disk() {
     update_counters();
     return;
   }
-  apply_matches();
+  apply_uses();
   if (disk_->advance()) hooks_.resume_soon();
   // The directory hears of lost parts before their loads do, so that the next match misses.
   report_evictions();

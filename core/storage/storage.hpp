@@ -7,11 +7,13 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <vector>
 
 #include "core/devices/direct_read.hpp"
 #include "core/disk/tier.hpp"
+#include "core/eviction/use_log.hpp"
 #include "core/observe/counters.hpp"
 #include "core/pool/pool.hpp"
 
@@ -35,15 +37,18 @@ class Storage {
 
   using Allocated = std::function<void(Code, Grant)>;
 
-  Storage(std::unique_ptr<Pool> pool, std::shared_ptr<Counters> counters, Hooks hooks);
+  /// The eviction policy hears of `uses` whenever its order is next needed, and in `resume`.
+  Storage(std::unique_ptr<Pool> pool, std::shared_ptr<UseLog> uses,
+          std::shared_ptr<Counters> counters, Hooks hooks);
   /// Adds the disk tier. This must come before the first cache.
   void start_disk(disk::Setup setup, std::shared_ptr<disk::Completions> completions);
   [[nodiscard]] bool has_disk() const { return disk_.has_value(); }
 
   // Caches.
 
+  /// `on_disk` are the parts that the cache's directory begins with.
   void add_cache(CacheId cache, const Key& identity, std::span<const std::uint64_t> part_bytes,
-                 std::uint64_t epoch);
+                 std::uint64_t epoch, std::span<const Written> on_disk = {});
   /// Calls `done` when the pool has nothing of the cache. The disk keeps its blocks and its epoch.
   void remove_cache(CacheId cache, std::function<void()> done);
   /// What the disk holds of a cache that is not open. Requires a disk.
@@ -76,12 +81,10 @@ class Storage {
 
   // What the eviction policy learns.
 
-  /// A match has found these items, which `keep` keeps valid. This may run on the thread of the
-  /// match's caller, so the policy is told only when its order is next needed.
-  void note_match(CacheId cache, std::span<const Item> items, std::shared_ptr<const void> keep);
-  /// See the functions of `Pool` with these names.
+  /// See `Pool::protect`.
   void protect(CacheId cache, std::span<const Item> chain, OperationId claimant);
-  void record_request(CacheId cache, std::span<const Item> chain, std::size_t known_blocks);
+  /// For a use that another node reports.
+  void record(const Use& use);
 
   // Removals and durability.
 
@@ -89,6 +92,10 @@ class Storage {
   void reset(CacheId cache, disk::Epoch epoch);
   /// See `disk::Catalog::set_mark`. A mark of another epoch is ignored.
   void set_mark(CacheId cache, std::uint64_t epoch, disk::Mark mark);
+  /// See `shared_index::Writer::set_position`.
+  void set_position(CacheId cache, std::uint64_t position) {
+    shared_index().set_position(cache, position);
+  }
   /// Without a disk, a flush succeeds at once.
   void flush(disk::Tier::Flush flush);
 
@@ -113,13 +120,10 @@ class Storage {
     bool may_wait = true;
     Allocated answer;
   };
-  struct Match {
-    CacheId cache = 0;
-    std::span<const Item> items;
-    std::shared_ptr<const void> keep;
-  };
 
-  void apply_matches();
+  shared_index::Writer& shared_index() { return pool_->inventory().shared_index(); }
+  void apply_uses();
+  void apply(const Use& use);
   bool try_allocate(const WaitingAllocation& allocation);
   void advance_disk();
   void after_disk_progress();
@@ -130,13 +134,12 @@ class Storage {
 
   std::unique_ptr<Pool> pool_;
   std::optional<disk::Tier> disk_;
+  std::shared_ptr<UseLog> uses_;
   std::shared_ptr<Counters> counters_;
   Hooks hooks_;
+  std::set<CacheId> open_caches_;
   std::list<WaitingAllocation> waiting_;
   std::map<CacheId, std::function<void()>> removing_;
-  std::vector<Match> matches_;
-  /// The items of `matches_`, plus a fixed cost for each.
-  std::size_t matches_weight_ = 0;
   bool is_closing_ = false;
 };
 

@@ -40,7 +40,7 @@ struct Statistics {
     bool is_leader = false;
     bool has_leader = false;
     std::uint64_t nodes = 0;  ///< The last count that this node received, itself included.
-    /// Copied out of the pools of other processes on this host.
+    /// Copied out of or into the pools of other processes on this host.
     std::uint64_t mapped_bytes = 0;
     std::uint64_t received_bytes = 0;  ///< From other hosts.
     std::uint64_t sent_bytes = 0;

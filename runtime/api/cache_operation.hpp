@@ -9,15 +9,13 @@
 
 #include "actors/base/send.hpp"
 #include "actors/transfer/request.hpp"
+#include "core/model/limits.hpp"
 #include "core/model/tally.hpp"
 #include "messages/steps.hpp"
 #include "messages/wire.hpp"
 #include "runtime/api/calls.hpp"
 
 namespace kvactor::detail {
-
-/// The operation that this thread is submitting, if any.
-inline thread_local const OperationState* submitting = nullptr;
 
 /// An operation on a cache, whose result is a `Result<T>`.
 template <class T>
@@ -35,9 +33,7 @@ class CacheOperation : public OperationState {
   OperationPointer submit(std::optional<core::Traffic> traffic, std::uint64_t bytes = 0) {
     OperationPointer self = shared_from_this();
     const auto credit = traffic ? std::optional(core::Credit{id(), *traffic, bytes}) : std::nullopt;
-    submitting = this;
     gate().submit(self, deadline_, credit, when_full_);
-    submitting = nullptr;
     return self;
   }
 
@@ -67,6 +63,26 @@ class CacheOperation : public OperationState {
     context.set_trace_id(labels().trace_id);
     context.set_remaining_ns(std::max(deadline_ - gate().now(), Duration::zero()).count());
     return context;
+  }
+
+  [[nodiscard]] bool is_short() const {
+    return selection_->blocks() * selection_->parts().size() <= core::short_call_items;
+  }
+  /// Whether `start` may try to do the work by the shared indexes. That is for the caller's own
+  /// thread: an operation that has waited for its credit is started by another.
+  [[nodiscard]] bool may_run_here() const {
+    return is_started_by_caller() && route().runs_short_calls && gate().now() < deadline_;
+  }
+
+  /// Does some of the work on the caller's thread, as a span.
+  template <class Work>
+  auto traced(const core::Step& step, Work work) {
+    core::SpanLog& spans = *cache_->counters->spans;
+    if (!spans.is_on()) return work();
+    const core::Time begun = spans.now();
+    auto done = work();
+    if (done) spans.add(step, labels(), begun, spans.now(), Code::ok);
+    return done;
   }
 
   /// Sends a request. A failure ends the operation, and any other answer goes to `then`.

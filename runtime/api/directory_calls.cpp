@@ -1,5 +1,6 @@
 
 #include "actors/cluster/member.hpp"
+#include "actors/transfer/use_reports.hpp"
 #include "core/index/match.hpp"
 #include "core/model/limits.hpp"
 #include "runtime/api/cache_operation.hpp"
@@ -22,6 +23,7 @@ class MatchOperation final : public BatchedOperation<Report> {
 
  private:
   void send(const core::KeepAlive& keep_alive) override {
+    if (match_here()) return;
     auto match = make<pb::Match>(request_context(), batch_.items);
     match.set_first_block(static_cast<std::uint32_t>(first_block_));
     match.set_end_block(static_cast<std::uint32_t>(batch_.end_block));
@@ -51,11 +53,30 @@ class MatchOperation final : public BatchedOperation<Report> {
     return Report{blocks, std::move(codes_)};
   }
 
-  /// Only for a short match, and only on the thread of its own caller.
+  /// Answers a short match from the shared indexes. Returns false if they leave any doubt.
+  bool match_here() {
+    using Holder = core::shared_index::View::Holder;
+    if (!is_short() || !may_run_here()) return false;
+    const core::shared_index::View view = route().view(epoch_, gate().now());
+    std::optional<std::vector<Holder>> holders = traced({Stage::lookup, "match", "caller"}, [&] {
+      return view.holders(batch_.items, query_.kind() == Query::Kind::prefix);
+    });
+    if (!holders) return false;
+    std::vector<Code> parts(holders->size());
+    std::ranges::transform(*holders, parts.begin(),
+                           [](Holder holder) { return holder != 0 ? Code::ok : Code::miss; });
+    codes_ = core::match(batch_.items, parts, 0, selection_->blocks(), query_);
+    for (std::size_t i = 0; i < holders->size(); ++i) {
+      if (codes_[batch_.items[i].block] != Code::ok) (*holders)[i] = 0;
+    }
+    actors::report_found(route(), view, core::Use::Kind::match, std::move(batch_.items), *holders);
+    complete_with(conclude());
+    return true;
+  }
+
+  /// A short match that has to ask the leader sends that request from its caller's thread.
   [[nodiscard]] actors::Runner runner() const override {
-    const bool is_short =
-        selection_->blocks() * selection_->parts().size() <= core::short_match_items;
-    return is_short && submitting == this && route().borrows_threads
+    return is_short() && is_started_by_caller() && route().borrows_threads
                ? actors::Runner::sender_if_idle
                : actors::Runner::scheduler;
   }

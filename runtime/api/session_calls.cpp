@@ -1,5 +1,6 @@
 
 #include "actors/cluster/member.hpp"
+#include "actors/transfer/use_reports.hpp"
 #include "kvactor/cache.hpp"
 #include "runtime/api/cache_operation.hpp"
 

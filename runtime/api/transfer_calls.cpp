@@ -1,6 +1,9 @@
+#include "actors/transfer/use_reports.hpp"
+#include "core/model/limits.hpp"
+#include "core/shared_index/small_load.hpp"
 #include "runtime/api/cache_operation.hpp"
 
-// The calls that move blocks: each is a transfer actor.
+// The calls that move blocks: each is a transfer actor, apart from a small load from memory.
 
 namespace kvactor::detail {
 namespace {
@@ -22,7 +25,43 @@ class TransferOperation final : public CacheOperation<Report>, private actors::T
   explicit TransferOperation(const Call& call) : CacheOperation(call) {}
 
  private:
+  [[nodiscard]] bool is_small_load() const {
+    return direction_ == core::Direction::load && buffers_ && !uses_gpu_ && fence_.events.empty() &&
+           !cache_->providers && is_short() && selection_->total_bytes() <= core::small_load_bytes;
+  }
+
+  /// Loads by the shared indexes. Returns false unless all blocks were in memory on this host.
+  bool load_here() {
+    const core::shared_index::View view = route().view(epoch_, gate().now());
+    std::vector<core::Item> items = selection_->batch(0).items;
+    const auto holders = traced({Stage::copy, "copy", "caller"}, [&] {
+      return core::shared_index::load_small(view, *selection_, items, buffers_, *route().copier);
+    });
+    if (!holders) return false;
+
+    core::Counters& counters = *route().counters;
+    core::Tally tally(selection_->blocks());
+    for (std::size_t first = 0, end = 0; first < items.size(); first = end) {
+      bool is_own = true;
+      for (end = first; end < items.size() && items[end].block == items[first].block; ++end) {
+        const std::uint64_t size_bytes =
+            selection_->shape().spec().parts[items[end].part].size_bytes;
+        counters.loaded_bytes.add(size_bytes);
+        if (view.is_own((*holders)[end])) continue;
+        counters.mapped_bytes.add(size_bytes);
+        is_own = false;
+      }
+      (is_own ? counters.memory_hits : counters.peer_hits).add(1);
+      tally.record(items[first].block, Code::ok);
+    }
+    actors::report_found(route(), view, core::Use::Kind::load, std::move(items), *holders);
+    buffers_ = nullptr;
+    complete_with(tally.take_report());
+    return true;
+  }
+
   void start(const core::KeepAlive& keep_alive) override {
+    if (is_small_load() && may_run_here() && load_here()) return;
     std::vector<messages::GpuStreamActor> gpu_streams;
     for (const Device device : buffers_ ? buffers_->devices() : std::vector<Device>()) {
       auto& stream = gpu_streams.emplace_back();

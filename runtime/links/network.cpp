@@ -83,6 +83,8 @@ struct ElectorState {
   std::shared_ptr<const Connector> connector;
   Credential credential;
   std::optional<net::FolderSocket> pool_socket;
+  /// Only the poll loop's thread uses what this points to.
+  std::shared_ptr<net::MappingChanged> mapping_watcher = std::make_shared<net::MappingChanged>();
   std::unique_ptr<Election> election;
   std::atomic<bool> is_stopped{false};
 };
@@ -143,12 +145,18 @@ class RealNetwork final : public actors::Network {
     if (connector_) connector_->links.disconnect(node);
   }
 
-  void map_pool(NodeId node, Then<std::shared_ptr<core::PoolMemory>> then) override {
+  void map_pool(NodeId node, bool is_writable, Then<core::shared_index::MappedPool> then) override {
     if (!connector_) return;
     const auto deadline = net::Clock::now() + timeout_;
-    connector_->poll_loop->post([connector = connector_, node, deadline, then = std::move(then)] {
-      net::fetch_pool(*connector->poll_loop, connector->folder, node, deadline, then);
+    connector_->poll_loop->post([=, connector = connector_, then = std::move(then)] {
+      net::fetch_pool(*connector->poll_loop, connector->folder, node, is_writable, deadline, then);
     });
+  }
+
+  void watch_mappings(net::MappingChanged changed) override {
+    if (!connector_) return;
+    connector_->poll_loop->post(
+        [watcher = state_->mapping_watcher, changed = std::move(changed)] { *watcher = changed; });
   }
 
   void stop() override {
@@ -217,9 +225,12 @@ Result<std::unique_ptr<Election>> make_election(const config::Settings& settings
 }
 
 Status share_pool(ElectorState& state, NodeId node, const core::PoolMemory& pool) {
-  const auto handler = net::make_pool_sender(pool.descriptor());
-  if (!handler) return handler.status();
   const Connector& connector = *state.connector;
+  const auto changed = [watcher = state.mapping_watcher](std::uint64_t mapping, bool is_open) {
+    if (*watcher) (*watcher)(mapping, is_open);
+  };
+  const auto handler = net::make_pool_sender(*connector.poll_loop, pool, changed);
+  if (!handler) return handler.status();
   return state.pool_socket
       .emplace(connector.folder, net::pool_socket_name(node),
                net::Acceptor{connector.poll_loop, *handler})
@@ -255,7 +266,7 @@ Result<OpenNetwork> open_network(caf::actor_system& system, const config::Settin
   state->election = *std::move(election);
 
   folder.remove_stale_files();
-  if (pool && pool->descriptor() >= 0) {
+  if (pool && pool->index() != nullptr) {
     if (Status status = share_pool(*state, node, *pool); !status) return status;
   }
   return OpenNetwork{std::make_shared<RealNetwork>(system, state, timeout), *host,

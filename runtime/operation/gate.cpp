@@ -57,7 +57,14 @@ void Gate::submit(const std::shared_ptr<OperationState>& operation, core::Time d
     }
   }
   if (!refused.ok()) operation->stop(std::move(refused));
+  // The caller's own operation comes last, since it may do its work on this thread.
+  core::KeepAlive own;
+  if (!admitted.empty() && admitted.back().operation == operation) {
+    own = std::move(admitted.back().keep_alive);
+    admitted.pop_back();
+  }
   start(std::move(admitted));
+  if (own) operation->launch(own, true);
 }
 
 /// Returns why an operation that has just been queued must be refused, or `ok` if it may wait.

@@ -29,11 +29,12 @@ void OperationState::call(const Callback& callback, const Status* result) noexce
 OperationState::OperationState(std::shared_ptr<Gate> gate, Meter meter)
     : gate_(std::move(gate)), meter_(std::move(meter)), id_(id_for(gate_.get(), meter_)) {}
 
-void OperationState::launch(const core::KeepAlive& keep_alive) noexcept {
+void OperationState::launch(const core::KeepAlive& keep_alive, bool is_by_caller) noexcept {
   {
     const std::lock_guard lock(mutex_);
     if (stop_code() != Code::ok) return;
     started_ = true;
+    is_started_by_caller_ = is_by_caller;
     meter_.admitted();
   }
   guarded([&] { start(keep_alive); });

@@ -37,7 +37,7 @@ class OperationState : public std::enable_shared_from_this<OperationState> {
   [[nodiscard]] core::OperationId id() const { return id_; }
 
   /// Starts the work, unless the operation has been stopped while it waited.
-  void launch(const core::KeepAlive& keep_alive) noexcept;
+  void launch(const core::KeepAlive& keep_alive, bool is_by_caller = false) noexcept;
 
   /// Fails the operation. That happens at once, unless the work is using the caller's buffers: then
   /// the work is told to stop, and completes the operation itself. The first reason wins.
@@ -76,6 +76,8 @@ class OperationState : public std::enable_shared_from_this<OperationState> {
   [[nodiscard]] Gate& gate() const { return *gate_; }
   /// Requires a meter.
   [[nodiscard]] const Labels& labels() const { return *meter_.labels; }
+  /// For `start`: whether it runs inside the call that has submitted the operation.
+  [[nodiscard]] bool is_started_by_caller() const { return is_started_by_caller_; }
   [[nodiscard]] Code stop_code() const { return stop_code_.load(std::memory_order_relaxed); }
 
   /// Sets how to tell the work to stop. If `stop` has already been called, `stopper` runs at once.
@@ -114,6 +116,7 @@ class OperationState : public std::enable_shared_from_this<OperationState> {
   std::mutex mutex_;
   std::condition_variable changed_;
   bool started_ = false;
+  bool is_started_by_caller_ = false;
   ResultPointer result_;
   Stopper stopper_;
   std::vector<Callback> callbacks_;

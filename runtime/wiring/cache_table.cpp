@@ -75,13 +75,14 @@ CacheTable::Opened CacheTable::add(const Request& request) {
   } else {
     free_ids_.pop_front();
   }
+  std::vector<core::Written> on_disk = std::move(held.parts);
   holdings_.erase(identity);
   counters_->caches.set(open_.size());
   if (are_subscriptions_over_) entry.cache.events->close();
 
   const actors::Route& route = entry.cache.route;
   actors::tell(storage_, messages::AddCache{id, request.part_bytes, identity, *entry.cache.epoch,
-                                            route.meta_lookup});
+                                            route.meta_lookup, std::move(on_disk)});
   Opened opened = use(entry, request.is_for_caller);
   if (route.cluster) {
     report_unused();

@@ -53,7 +53,9 @@ Result<std::unique_ptr<ClusterActors>> ClusterActors::start(
   member.timeout = settings.timeouts.peer;
   member.archive = std::make_shared<core::cluster::Archive>(std::move(devices.records),
                                                             member.random_id(), member.warn);
-  member.leader = actors::spawn_leader_peer(system, member.timeout, member.profile.host);
+  member.neighbours = std::make_shared<core::shared_index::Neighbours>();
+  member.leader =
+      actors::spawn_leader_peer(system, member.timeout, member.profile.host, member.neighbours);
   member.worker = actors::spawn_cluster_worker(system, placement, "cluster_worker", member.archive,
                                                std::move(control));
   if (member.archive->own_disk().id != 0) {
@@ -69,8 +71,9 @@ Result<std::unique_ptr<ClusterActors>> ClusterActors::start(
   auto started = std::make_unique<ClusterActors>();
   started->member = std::make_shared<const actors::Member>(std::move(member));
   started->lender = actors::spawn_lender(system, started->member);
-  started->membership = actors::spawn_membership(system, started->member,
-                                                 std::move(devices.network), started->lender);
+  started->grantor = actors::spawn_grantor(system, started->member);
+  started->membership = actors::spawn_membership(
+      system, started->member, std::move(devices.network), started->lender, started->grantor);
   return started;
 }
 
@@ -80,6 +83,7 @@ ClusterActors::~ClusterActors() {
   // The membership actor ends the unmapper.
   actors::tell_to_exit(membership);
   actors::tell_to_exit(lender);
+  actors::tell_to_exit(grantor);
   actors::tell_to_exit(member->leader);
   actors::tell_to_exit(member->worker);
   if (member->disk_recorder) actors::tell_to_exit(member->disk_recorder);

@@ -29,6 +29,7 @@ class ClusterActors {
   actors::MemberPointer member;
   messages::MembershipActor membership;
   messages::LenderActor lender;
+  messages::GrantorActor grantor;
 };
 
 }  // namespace kvactor::detail

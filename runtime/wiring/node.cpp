@@ -11,6 +11,7 @@
 #include "core/eviction/policy.hpp"
 #include "core/model/keys.hpp"
 #include "core/model/tally.hpp"
+#include "core/shared_index/layout.hpp"
 #include "cuda/gpus.hpp"
 #include "messages/cluster_wire.hpp"
 #include "runtime/api/cache_state.hpp"
@@ -73,7 +74,12 @@ Result<std::shared_ptr<Node>> Node::start(const config::Settings& settings, Stan
                                           Service* service) {
   backends::occupy_closed_streams();
   end_leftovers();
-  auto memory = backends::map_shared_memory(settings.mapped_bytes());
+  const std::uint64_t index_bytes =
+      settings.memory.size_bytes == 0
+          ? 0
+          : core::shared_index::index_bytes_for(settings.memory.size_bytes,
+                                                settings.disk.size_bytes.value_or(0));
+  auto memory = backends::map_shared_memory(settings.mapped_bytes(), index_bytes);
   if (!memory) return memory.status();
   if (stand_ins.cluster.share_pool) stand_ins.cluster.share_pool(*memory);
   auto counters = std::make_shared<core::Counters>();
@@ -155,10 +161,10 @@ Status Node::start_actors(StandIns stand_ins, std::shared_ptr<core::PoolMemory> 
   const auto metrics = [id = id_, settings = settings_, counters = counters_, gate = gate_] {
     return metrics_of(id, settings, *counters, *gate).SerializeAsString();
   };
-  return node_actors_->start({std::move(memory), pool, std::move(stand_ins.policy),
-                              stand_ins.copier, std::move(gpus), counters_, std::move(disk), gate_,
-                              std::move(stand_ins.cluster), service, metrics,
-                              std::move(stand_ins.extra_sources), std::move(stand_ins.numa)});
+  return node_actors_->start(
+      {std::move(memory), pool, std::move(stand_ins.policy), stand_ins.copier, std::move(gpus),
+       counters_, std::move(disk), gate_, std::move(stand_ins.cluster), service, metrics,
+       std::move(stand_ins.extra_sources), std::move(stand_ins.numa), stand_ins.runs_short_calls});
 }
 
 Status Node::await_leader(Duration timeout) {

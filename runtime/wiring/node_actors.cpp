@@ -89,6 +89,8 @@ Status NodeActors::start(Parts parts) {
   memory_ = std::move(parts.memory);
   counters_ = std::move(parts.counters);
   extra_sources_ = std::move(parts.extra_sources);
+  copier_ = parts.copier;
+  runs_short_calls_ = parts.runs_short_calls;
   std::unique_ptr<core::disk::Setup> disk;
   std::optional<std::map<Key, core::disk::Holdings>> holdings;
   if (parts.disk) {
@@ -103,13 +105,13 @@ Status NodeActors::start(Parts parts) {
           "GDS: this build has no CUDA support; reading through host memory instead");
   }
   auto pool = std::make_unique<core::Pool>(memory_->bytes(), std::move(parts.policy),
-                                           settings_.memory.max_blocks);
+                                           settings_.memory.max_blocks, memory_->index());
   // A keeper serves the GPUs of every NUMA node. An engine's pool is moved when it is pinned.
   if (parts.numa && settings_.cluster.is_keeper) {
     pool->inventory().set_stripes(core::spread_pool(memory_->bytes(), *parts.numa));
   }
   storage_ = actors::spawn_storage(*system_, parts.watched_memory, std::move(pool), std::move(disk),
-                                   counters_);
+                                   uses_, counters_);
   caches_ = std::make_unique<CacheTable>(storage_, counters_, std::move(holdings));
   while (lanes_.size() < settings_.copy.lanes) {
     lanes_.push_back(actors::spawn_copy_stream(*system_, placement(), parts.copier));
@@ -134,7 +136,6 @@ Status NodeActors::start_cluster(Parts& parts) {
   member.fresh_id = [gate = parts.gate] { return gate->fresh_id(); };
   member.warn = parts.cluster.warn ? parts.cluster.warn : warn;
   member.storage = storage_;
-  member.lanes = lanes_;
   member.service = service_;
   member.metrics = std::move(parts.metrics);
   actors::CacheControl control;
@@ -234,25 +235,31 @@ CacheTable::Cache NodeActors::make_cache(const Key& identity,
   auto events = std::make_shared<core::EventFeed>();
   const actors::LookupSetup lookup{id, std::make_shared<core::Directory>(parts, events),
                                    std::make_shared<std::atomic<std::uint64_t>>(held.epoch.counter),
-                                   storage_};
+                                   storage_, uses_};
   lookup.directory->restore(held.parts);
 
   actors::Route route{.system = system_,
                       .cache = lookup.cache,
+                      .identity = identity,
                       .meta_lookup = {},
                       .session = {},
                       .storage = storage_,
                       .lanes = lanes_,
                       .gpu_stream = std::bind_front(&NodeActors::gpu_stream, this),
+                      .pool = {id_, settings_.memory.size_bytes != 0 ? memory_ : nullptr},
+                      .uses = uses_,
+                      .copier = copier_,
                       .borrows_threads = own_system_ != nullptr,
+                      .runs_short_calls = runs_short_calls_,
                       .has_disk = settings_.disk.path.has_value(),
                       .pool_bytes = settings_.memory.size_bytes,
                       .counters = counters_.get()};
   const actors::MemberPointer member = cluster_ ? cluster_->member : nullptr;
   messages::MemberLookupActor member_lookup;
+  const auto reads = member ? std::make_shared<messages::NeighbourReads>() : nullptr;
   if (member) {
     route.meta_lookup = member_lookup = actors::spawn_member_lookup(
-        *system_, lookup, member, identity, part_bytes, {held.epoch, {}, held.mark});
+        *system_, lookup, member, identity, part_bytes, {held.epoch, {}, held.mark}, reads);
   } else {
     route.meta_lookup = actors::spawn_meta_lookup(*system_, lookup);
   }
@@ -260,7 +267,7 @@ CacheTable::Cache NodeActors::make_cache(const Key& identity,
                                                    route.meta_lookup, storage_, member, identity});
   if (member) {
     auto shared = std::make_shared<const messages::SharedCache>(messages::SharedCache{
-        identity, route.cache, part_bytes, lookup.epoch, member_lookup, route.session});
+        identity, route.cache, part_bytes, lookup.epoch, member_lookup, route.session, reads});
     route.cluster = std::make_shared<const actors::ClusterRoute>(
         actors::ClusterRoute{member, std::move(shared), cluster_->membership, cluster_->lender});
   }

@@ -11,6 +11,7 @@
 #include "actors/base/send.hpp"
 #include "actors/spawn.hpp"
 #include "actors/transfer/route.hpp"
+#include "core/model/limits.hpp"
 #include "core/model/shape.hpp"
 #include "core/observe/event_feed.hpp"
 #include "messages/cluster.pb.h"
@@ -48,6 +49,7 @@ class NodeActors {
     actors::Providers extra_sources{};
     /// Null on a host with one NUMA node.
     std::shared_ptr<core::Numa> numa{};
+    bool runs_short_calls = true;
   };
 
   /// How many threads its own system has for the actors that share them.
@@ -113,6 +115,11 @@ class NodeActors {
   /// Copies may outlast the storage actor, if it dies.
   std::shared_ptr<core::PoolMemory> memory_;
   std::shared_ptr<core::Counters> counters_;
+
+  /// A full log is a few long chains, and storage is woken long before that.
+  const std::shared_ptr<core::UseLog> uses_ = std::make_shared<core::UseLog>(4 * core::chain_items);
+  std::shared_ptr<core::Copier> copier_;
+  bool runs_short_calls_ = true;
 
   messages::StorageActor storage_;
   std::vector<messages::CopyStreamActor> lanes_;

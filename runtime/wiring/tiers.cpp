@@ -18,8 +18,12 @@ void add_sources_and_sinks(actors::Route& route, const std::optional<actors::Gds
   if (route.cluster) route.sources.emplace_back(actors::peer_source);
   route.sources.insert(route.sources.end(), extra_sources.begin(), extra_sources.end());
 
-  // A save has one sink. The disk is not a sink, since it is filled later, from the pool.
-  route.sinks.emplace_back(route.deposits() ? actors::peer_sink : actors::pool_sink);
+  // The disk is not a sink, since it is filled later, from the pool.
+  if (route.deposits()) {
+    route.sinks = {actors::neighbour_sink, actors::peer_sink};
+  } else {
+    route.sinks = {actors::pool_sink};
+  }
 }
 
 }  // namespace kvactor::detail

@@ -2,6 +2,7 @@ kvactor_test(core
   SOURCES
     model/keys_test.cpp
     pool/budget_test.cpp pool/numa_stripes_test.cpp pool/pool_test.cpp pool/slab_allocator_test.cpp
+    shared_index/shared_index_test.cpp
     disk/catalog_test.cpp
     storage/storage_test.cpp ../support/sim_disk.cpp
     eviction/adaptive_test.cpp

@@ -33,6 +33,7 @@ enum class Kind : std::uint8_t {
   reset,
   sync,
   deposit,
+  granted,
   leave,
   greeting,
   ucx_address,
@@ -201,7 +202,9 @@ class Cluster {
 
   void act(NodeId /*sender*/, const pb::Sync& order) { follow(order.history()); }
 
-  /// Whatever another process says of its pool, a copy stays within that.
+  void act(NodeId /*sender*/, const pb::Granted& reply) { granted_ = reply; }
+
+  /// Wherever the last reply has put these items in its pool, a copy stays within that pool.
   void act(NodeId /*sender*/, const pb::Deposit& request) {
     const std::vector<std::uint64_t>& parts = registry_->part_bytes();
     const std::span<const Item> items = items_of(request.filled());
@@ -209,27 +212,23 @@ class Cluster {
     FUZZ_CHECK(leading >= 1 && leading <= items.size());
     for (const Item& item : items) FUZZ_CHECK(&items[core::index_of(items, item)] == &item);
 
-    const auto where = messages::from_message(request.slot_addresses());
+    const auto where = messages::from_message(granted_.slot_addresses());
     const auto grant = where.in(pool(), {items.begin(), items.end()}, parts);
     if (!grant) return;
     const auto is_fresh = [](const auto& extent) { return extent.generation == 0; };
     FUZZ_CHECK(where.is_intact(pool()) == std::ranges::all_of(where.extents, is_fresh));
-    std::uint64_t copied_bytes = 0;
-    for (const core::Run& each : core::cluster::runs_between(*grant, *grant, parts)) {
-      FUZZ_CHECK(lies_in_pool({each.from, each.size_bytes}));
-      copied_bytes += each.size_bytes;
-    }
     std::uint64_t sent_bytes = 0;
     for (const auto& parcel : core::cluster::parcels_of(*grant, 0, items.size(), parts)) {
       FUZZ_CHECK(std::ranges::all_of(parcel, lies_in_pool));
       for (const std::span<std::byte> bytes : parcel) sent_bytes += bytes.size();
     }
-    FUZZ_CHECK(copied_bytes == core::cluster::bytes_of(items, parts) && sent_bytes == copied_bytes);
+    FUZZ_CHECK(sent_bytes == core::cluster::bytes_of(items, parts));
   }
 
   const core::Time now_{std::chrono::hours(1)};
   std::optional<core::cluster::Registry> registry_;
   History followed_;
+  pb::Granted granted_;
   std::map<std::pair<Key, std::uint32_t>, std::set<NodeId>> held_;
   std::uint64_t last_id_ = 1000;
 };
@@ -274,7 +273,8 @@ std::vector<std::string> seeds() {
   reserve.set_expiry_ns(1000);
   pb::Deposit deposit;
   deposit.mutable_filled()->set_items(messages::pack(items));
-  *deposit.mutable_slot_addresses() =
+  pb::Granted granted;
+  *granted.mutable_slot_addresses() =
       messages::to_message(core::cluster::SlotAddresses{{128, 4096}, {{0}, {4096}, {16384}}});
   const History later{{2, 7}, {{0, 5}}, {1, 3}, {{4, items}}};
   pb::Sync sync;
@@ -288,7 +288,8 @@ std::vector<std::string> seeds() {
           frame(Kind::reset, 0, ""),
       first + about_items(Kind::remove) + attach(1, later) + attach(2, {{2, 7}, {}, {1, 3}}),
       first + frame(Kind::sync, 0, sync.SerializeAsString()),
-      first + frame(Kind::deposit, 0, deposit.SerializeAsString()),
+      first + frame(Kind::granted, 0, granted.SerializeAsString()) +
+          frame(Kind::deposit, 0, deposit.SerializeAsString()),
       frame(Kind::greeting, 0, bytes_of(backends::net::make_greeting(9))),
       frame(Kind::ucx_address, 0, backends::ucx::encode_address("worker")),
   };
@@ -310,6 +311,7 @@ void run(std::string_view input) {
     if (kind == Kind::reset) cluster.receive<pb::Reset>(sender, bytes);
     if (kind == Kind::sync) cluster.receive<pb::Sync>(sender, bytes);
     if (kind == Kind::deposit) cluster.receive<pb::Deposit>(sender, bytes);
+    if (kind == Kind::granted) cluster.receive<pb::Granted>(sender, bytes);
     if (kind == Kind::leave) cluster.leave(sender);
     if (kind == Kind::greeting) check_greeting(message.take<backends::net::Greeting>());
     if (kind == Kind::ucx_address) check_ucx_address(bytes);

@@ -119,7 +119,7 @@ void Faults::begin(Kind kind, Machine& machine) {
     case Kind::stalled_actor:
       ++fleet_.upsets;
       node.frozen_actor = dice_.pick({"storage", "meta_lookup", "session", "copy_stream", "leader",
-                                      "lender", "membership", "fabric"});
+                                      "lender", "grantor", "membership", "fabric"});
       story_.tell("the actor is {}", node.frozen_actor);
       return last("stalled actor", machine, [&node] { node.frozen_actor.clear(); });
     case Kind::leader_change:

@@ -44,6 +44,7 @@ Fleet::Fleet(Story& story, Dice& dice)
     story.tell("part {}: {} bytes in {} layers", part.name, part.size_bytes, part.layers);
   }
   cluster.keeps_removed_keys = dice.one_in(2);
+  cluster.replaces_frozen_leader = dice.one_in(2);
   const std::uint64_t hosts = dice.pick({1, 2, 5});
   for (std::size_t index = 0; index < machines.size(); ++index) {
     Machine& machine = machines[index];
@@ -53,12 +54,15 @@ Fleet::Fleet(Story& story, Dice& dice)
     options.pool_bytes = has_pool ? room_for(dice.pick({4, 10, 24, 80}), spec) : 0;
     options.staging_bytes = room_for(dice.pick({4, 24}), spec);
     options.is_keeper = has_pool && index != 0 && dice.one_in(6);
+    options.seeks_lead = options.is_keeper && dice.one_in(2);
     options.starts_without_leader = true;
     options.host = 1 + dice.below(hosts);
     options.policy = dice.pick({"adaptive", "lru"});
     options.lanes = dice.pick({1, 2, 3});
     options.queued_operations = dice.pick({2, 6, 2000, 2000});
     options.queued_bytes = dice.pick({8_KiB, 64_GiB, 64_GiB});
+    // Nearly all calls here are short, and the way of long ones needs its share too.
+    options.runs_short_calls = !dice.one_in(3);
     if (has_pool && dice.one_in(5)) options.max_blocks = dice.pick({3, 12});
     if (has_pool && dice.one_in(2)) {
       options.disk = &machine.disk.emplace(dice.bits());

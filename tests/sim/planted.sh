@@ -38,6 +38,14 @@ bugs=(
   'generations_.raise(slot);'
   ''
 
+  no-version-check core/shared_index/small_load.cpp
+  'if (!view.is_unchanged(items[i], slots[i])) return std::nullopt;'
+  ''
+
+  early-reuse-of-grant actors/cluster/grantor.cpp
+  'write->is_filling() ? close_session(*write) :'
+  'false ? close_session(*write) :'
+
   double-completion runtime/operation/operation_state.cpp
   '  if (result_) return;'
   ''

@@ -93,12 +93,29 @@ void Simulation::check_hits_resume() {
   story_.count("recovery: hits resumed");
 }
 
+/// A match goes by the shared indexes where it can, and an inspection never does.
+void Simulation::check_matches(Machine& machine, const std::vector<PartState>& directory) {
+  const std::vector<Key> keys = Workload::all_keys();
+  const std::vector<Part>& parts = fleet_.spec.parts;
+  for (std::size_t part = 0; part < parts.size(); ++part) {
+    const Result<Report> found =
+        machine.node->cache.match(keys, Query::batch(), {.parts = {parts[part].name}}).wait();
+    for (std::size_t block = 0; block < keys.size(); ++block) {
+      const bool is_stored = directory[block * parts.size() + part] == PartState::stored;
+      story_.require(found->codes[block] == (is_stored ? Code::ok : Code::miss), heals,
+                     "a match on {} disagrees with the directory about part {} of key {}",
+                     machine.name, part, keys[block].low);
+    }
+  }
+}
+
 /// Each node sees the leader's directory while it is linked, and its own inventory when it is not.
 void Simulation::check_directory() {
   const std::vector<PartState> directory = states_on(fleet_.machines.front());
   for (Machine& machine : fleet_.machines) {
     story_.require(states_on(machine) == directory, heals, "{} sees other blocks than A",
                    machine.name);
+    check_matches(machine, directory);
   }
   for (Machine& machine : fleet_.machines) machine.node->is_cut_off = true;
   pass(test::peer_timeout + 500ms);

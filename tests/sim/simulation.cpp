@@ -52,8 +52,9 @@ void Simulation::storm() {
   for (auto rounds = dice_.pick({40, 100, 200}); rounds > 0; --rounds) {
     faults_.act();
     if (dice_.one_in(40)) workload_.drop_call();
-    workload_.act();
+    // A small load copies inside its call.
     may_stop_copies_ = true;
+    workload_.act();
     if (dice_.one_in(3)) {
       // Now and then for long enough that a silent node is dropped.
       pass(dice_.one_in(15) ? test::peer_timeout : dice_.up_to(longest_pause));
@@ -67,7 +68,8 @@ void Simulation::storm() {
   }
 }
 
-/// A lane has a thread of its own, so anything may happen between its last check and its copy.
+/// A lane or a caller has a thread of its own, so anything may happen between its last check and
+/// its copy.
 void Simulation::stop_inside_copy(Machine& machine) {
   may_stop_copies_ = false;
   machine.is_in_copy = true;

@@ -28,6 +28,7 @@ class Simulation {
   void check_quiet();
   void check_blocks_load();
   void check_hits_resume();
+  void check_matches(Machine& machine, const std::vector<PartState>& directory);
   void check_directory();
   void check_flushed_blocks_survive();
   [[nodiscard]] std::vector<PartState> states_on(Machine& machine);

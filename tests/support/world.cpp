@@ -134,7 +134,8 @@ World::World(WorldOptions options) : state_(std::make_unique<State>(options.seed
                            .copier = state->copier,
                            .policy = std::move(options.policy),
                            .disk = std::move(disk),
-                           .extra_sources = std::move(options.extra_sources)},
+                           .extra_sources = std::move(options.extra_sources),
+                           .runs_short_calls = options.runs_short_calls},
                           options.service);
   KVACTOR_ASSERT(node.ok());
   state->node = *node;

@@ -40,6 +40,8 @@ struct WorldOptions {
   detail::Service* service = nullptr;
   /// Loads ask these after the real sources.
   actors::Providers extra_sources{};
+  /// See `detail::StandIns`.
+  bool runs_short_calls = true;
 };
 
 /// A real runtime whose actors all run on the test's thread, one message at a time, in virtual

@@ -240,68 +240,14 @@ TEST_CASE("a deposit of several chunks arrives whole") {
   CHECK(serves(engine.cache, chain(1, 9)));
 }
 
-TEST_CASE("a deposit yields to a load, and stops when its time is up") {
-  SimCluster cluster(spec_of(1_MiB), Spread::one_host);
-  Node& home = cluster.add({.pool_bytes = 64_MiB, .lanes = 1});
-  const Node& engine = cluster.add({.pool_bytes = 0, .staging_bytes = 128_MiB});
-  REQUIRE(put(home.cache, chain(1, 8)).ok());
-  home.frozen_actor = "copy_stream";
-  Blocks saved(chain(2, 8), 1_MiB);
-  auto save = engine.cache.save(chain(2, 8), saved, {.timeout = 1s});
-  Blocks loaded(8, 1_MiB);
-  auto load = home.cache.load(chain(1, 8), loaded, {.timeout = 1h});
-  cluster.run_until_idle();
-  std::uint64_t copied_bytes = 0;
-  home.on_runs = [&](std::span<const core::Run> runs) {
-    for (const core::Run& run : runs) copied_bytes += run.size_bytes;
-    return Code::ok;
-  };
-
-  const bool is_late = GENERATE(false, true);
-  if (is_late) cluster.advance(2s);
-  home.frozen_actor.clear();
-  REQUIRE(load.wait().ok());
-  CHECK(copied_bytes <= 11_MiB);
-  cluster.run_until_idle();
-  CHECK(save.wait().ok() == !is_late);
-  CHECK((copied_bytes == 16_MiB) == !is_late);
-}
-
-TEST_CASE("a deposit and a local save share a lane evenly") {
-  SimCluster cluster(spec_of(1_MiB), Spread::one_host);
-  Node& home = cluster.add({.pool_bytes = 256_MiB, .lanes = 1});
-  const Node& engine = cluster.add({.pool_bytes = 0, .staging_bytes = 128_MiB});
-  home.frozen_actor = "copy_stream";
-  Blocks own(chain(1, 16), 1_MiB);
-  Blocks deposited(chain(2, 4), 1_MiB);
-  auto save = home.cache.save(chain(1, 16), own);
-  auto deposit = engine.cache.save(chain(2, 4), deposited);
-  cluster.run_until_idle();
-  std::uint64_t copied_bytes = 0;
-  std::uint64_t copied_by_deposits_end = 0;
-  home.on_runs = [&](std::span<const core::Run> runs) {
-    for (const core::Run& run : runs) copied_bytes += run.size_bytes;
-    const auto mine = own.all();
-    if (runs.front().from < mine.data() || runs.front().from >= mine.data() + mine.size()) {
-      copied_by_deposits_end = copied_bytes;
-    }
-    return Code::ok;
-  };
-  home.frozen_actor.clear();
-  REQUIRE(deposit.wait().ok());
-  REQUIRE(save.wait().ok());
-  CHECK(copied_by_deposits_end >= 4_MiB);
-  CHECK(copied_by_deposits_end <= 12_MiB);
-}
-
 TEST_CASE("a deposit whose writer has given up and used its staging again is not stored") {
-  SimCluster cluster(spec_of(64_KiB), Spread::one_host);
+  SimCluster cluster(spec_of(64_KiB), Spread::many_hosts);
   const Node& reader = cluster.add({.pool_bytes = 0});
   Node& keeper = cluster.add({.is_keeper = true});
   const Node& engine = cluster.add({.pool_bytes = 0});
   const auto keys = chain(1, 2);
   const auto session = engine.cache.begin_write(keys, 60s).wait();
-  keeper.frozen_actor = "copy_stream";
+  keeper.frozen_actor = "fabric";
   Blocks blocks(keys, 64_KiB);
   auto write = engine.cache.write(*session, blocks, {.timeout = 30s});
   cluster.run_until_idle();

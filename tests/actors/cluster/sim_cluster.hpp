@@ -46,6 +46,8 @@ struct NodeOptions {
   bool seeks_lead = false;
   /// It never gets a lead that is free, as if it could not open its port.
   bool loses_elections = false;
+  /// See `detail::StandIns`.
+  bool runs_short_calls = true;
 };
 
 /// What a node has out at its gate, and waiting for its actors.

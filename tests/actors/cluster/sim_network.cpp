@@ -66,15 +66,22 @@ void SimCluster::SimNetwork::connect(const std::string& address, Then<caf::stron
   node_.multiplexer.flush_runnables();
 }
 
-void SimCluster::SimNetwork::map_pool(core::cluster::NodeId node,
-                                      Then<std::shared_ptr<core::PoolMemory>> then) {
+void SimCluster::SimNetwork::map_pool(core::cluster::NodeId node, bool /*is_writable*/,
+                                      Then<core::shared_index::MappedPool> then) {
   const SimNode& owner = *state_.find(std::to_string(node >> 40U));
   if (!owner.published) return then(Status(Code::unreachable, "it has gone"));
-  then(owner.pool.lock());
+  const auto mapping = static_cast<std::uint64_t>(++state_.last_handle);
+  (*owner.mapping_changed)(mapping, true);
+  const std::shared_ptr<core::PoolMemory> pool = owner.pool.lock();
+  const auto unmap = [pool, mapping, changed = owner.mapping_changed](core::PoolMemory*) {
+    if (*changed) (*changed)(mapping, false);
+  };
+  then(core::shared_index::MappedPool{node, {pool.get(), unmap}, mapping});
 }
 
 void SimCluster::SimNetwork::stop() {
   node_.hang_up(nullptr);
+  *node_.mapping_changed = nullptr;
   node_.remembered = std::exchange(node_.published, nullptr);
   if (state_.leader == &node_) state_.leader = nullptr;
 }

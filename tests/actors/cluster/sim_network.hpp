@@ -14,7 +14,11 @@ class SimCluster::SimNetwork final : public actors::Network {
   void elect(core::cluster::Stance stance, Then<core::cluster::Leadership> then) override;
   void connect(const std::string& address, Then<caf::strong_actor_ptr> then) override;
   void disconnect(const caf::node_id& node) override { node_.hang_up(&node); }
-  void map_pool(core::cluster::NodeId node, Then<std::shared_ptr<core::PoolMemory>> then) override;
+  void map_pool(core::cluster::NodeId node, bool is_writable,
+                Then<core::shared_index::MappedPool> then) override;
+  void watch_mappings(std::function<void(std::uint64_t, bool)> changed) override {
+    *node_.mapping_changed = std::move(changed);
+  }
   void stop() override;
 
  private:

@@ -77,6 +77,7 @@ void SimCluster::SimNode::start(const NodeOptions& options) {
   stand_ins.step = [this](core::Time limit) { return state.step_until(limit); };
   stand_ins.copier = std::make_shared<HookedCopier>(*this);
   stand_ins.gpus = options.gpus;
+  stand_ins.runs_short_calls = options.runs_short_calls;
   if (options.disk != nullptr) {
     settings.disk = {"simulated", options.disk_bytes};
     disk = options.disk;

@@ -65,6 +65,9 @@ class SimCluster::SimNode final : public Node {
   /// Null once its network has stopped.
   caf::strong_actor_ptr published;
   std::weak_ptr<core::PoolMemory> pool;
+  /// The function is empty once its network has stopped. Mappings may outlive this node.
+  std::shared_ptr<std::function<void(std::uint64_t, bool)>> mapping_changed =
+      std::make_shared<std::function<void(std::uint64_t, bool)>>();
   /// As the mailbox of a broker that has stopped may keep it.
   caf::strong_actor_ptr remembered;
 

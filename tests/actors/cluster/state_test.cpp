@@ -142,20 +142,5 @@ TEST_CASE("another node's reply never has more codes than its request had items"
   CHECK(!admits(Code::no_space, 3));
 }
 
-TEST_CASE("chunks cut and join runs, and leave out no byte") {
-  std::array<std::byte, 30> from{};
-  std::array<std::byte, 30> to{};
-  const std::vector<core::Run> runs{{&to[0], &from[20], 3}, {&to[10], &from[0], 14}};
-  std::vector<std::array<std::ptrdiff_t, 4>> cuts;
-  for (std::ptrdiff_t number = 0; const auto& chunk : core::cluster::chunks_of(runs, 8)) {
-    for (const core::Run& run : chunk) {
-      cuts.push_back({number, run.to - to.data(), run.from - from.data(),
-                      static_cast<std::ptrdiff_t>(run.size_bytes)});
-    }
-    ++number;
-  }
-  CHECK(cuts == decltype(cuts){{0, 0, 20, 3}, {0, 10, 0, 5}, {1, 15, 5, 8}, {2, 23, 13, 1}});
-}
-
 }  // namespace
 }  // namespace kvactor::test

@@ -39,7 +39,7 @@ class DrivenStorage {
     const auto on_evicted = [this](core::CacheId, std::span<const core::Written> parts) {
       for (const core::Written& part : parts) evicted.push_back(part.key.low);
     };
-    storage_.emplace(std::move(pool), counters,
+    storage_.emplace(std::move(pool), uses, counters,
                      core::Storage::Hooks{[this] { wants_resume_ = true; }, on_evicted,
                                           [this] { is_closed = true; }});
     if (disk != nullptr) {
@@ -137,6 +137,7 @@ class DrivenStorage {
 
   std::vector<std::uint64_t> evicted;
   bool is_closed = false;
+  std::shared_ptr<core::UseLog> uses = std::make_shared<core::UseLog>(1024);
 
  private:
   struct Mailbox final : core::disk::Completions {
@@ -188,11 +189,18 @@ TEST_CASE("an eviction is reported before the allocation that caused it is answe
 TEST_CASE("a match protects its blocks from the next eviction", "[storage]") {
   DrivenStorage storage;
   storage.save(1, 16);
-  auto found = std::make_shared<std::vector<core::Item>>(DrivenStorage::blocks(1, 2));
-  storage->note_match(0, *found, found);
+  storage.uses->add({core::Use::Kind::match, 0, DrivenStorage::blocks(1, 2)});
   storage.save(20);
   CHECK(storage.evicted == BlockNumbers{3});
-  CHECK(found.use_count() == 1);
+  CHECK(storage.uses->take().empty());
+}
+
+TEST_CASE("a use of a cache that storage has not heard of yet is ignored", "[storage]") {
+  DrivenStorage storage;
+  storage.save(1, 16);
+  storage.uses->add({core::Use::Kind::match, 1, DrivenStorage::blocks(1, 2)});
+  storage.save(20);
+  CHECK(storage.evicted == BlockNumbers{1});
 }
 
 TEST_CASE("a cache is removed once its last lease has ended, and refuses late loads", "[storage]") {

@@ -1,7 +1,7 @@
 kvactor_test(runtime
   SOURCES
     backpressure_test.cpp bad_input_test.cpp deadline_test.cpp eviction_test.cpp guest_test.cpp
-    match_test.cpp model_test.cpp operation_test.cpp session_test.cpp
+    match_test.cpp model_test.cpp operation_test.cpp session_test.cpp short_call_test.cpp
     storm_test.cpp transfer_test.cpp
   LINK kvactor_test_world)
 

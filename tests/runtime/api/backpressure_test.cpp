@@ -70,7 +70,7 @@ TEST_CASE("bytes are limited, lookups need none, and an oversized operation runs
 
 TEST_CASE("loads go before saves, and saves are not starved") {
   const bool at_admission = GENERATE(false, true);
-  World world({.queued_bytes = at_admission ? 64 : 1_GiB, .lanes = 1});
+  World world({.queued_bytes = at_admission ? 64 : 1_GiB, .lanes = 1, .runs_short_calls = false});
   const Cache cache = world.open(spec_of(64));
   REQUIRE(put(cache, chain(1, 1)).ok());
   Blocks from(1, 64);

@@ -9,7 +9,7 @@ using enum Code;
 TEST_CASE("every kind of operation ends at its deadline, whichever actor has stalled") {
   const std::string stalled = GENERATE("meta_lookup", "session", "storage", "copy_stream");
   CAPTURE(stalled);
-  World world;
+  World world({.runs_short_calls = false});
   const Cache cache = world.open(spec_of(64));
   const auto keys = chain(1, 2);
   REQUIRE(put(cache, keys).ok());
@@ -42,7 +42,7 @@ TEST_CASE("every kind of operation ends at its deadline, whichever actor has sta
 }
 
 TEST_CASE("the configured timeouts apply, and a timeout may be for ever") {
-  World world;
+  World world({.runs_short_calls = false});
   const Cache cache = world.open(spec_of(64));
   world.freeze("meta_lookup");
   const auto found = cache.match(chain(1, 2), {.skip = Mask::first(1)}).wait();

@@ -42,6 +42,7 @@ TEST_CASE("a chain is evicted from its tail") {
     CHECK(saved->blocks == 8);
     CHECK(saved->count(no_space) == 12);
     CHECK(serves(cache, chain(3, 8)));
+    world.run_until_idle();
     CHECK(cache.inspect(chain(3, 20)).wait()->state(8) == PartState::absent);
   }
   CHECK(world.parts_in_pool() == 8);
@@ -126,7 +127,7 @@ TEST_CASE("a paused reader gets exact bytes while a writer churns through the po
 }
 
 TEST_CASE("a save waits for room that readers hold, or is refused, as its caller chose") {
-  World world({.pool_bytes = core::pool_bytes_for(4, 4_KiB)});
+  World world({.pool_bytes = core::pool_bytes_for(4, 4_KiB), .runs_short_calls = false});
   const Cache cache = world.open(spec_of(4_KiB));
   REQUIRE(put(cache, chain(1, 4)).ok());
   world.freeze("copy_stream");

@@ -19,7 +19,8 @@ class Storm {
                 .queued_operations = 2 + random_() % 10,
                 .queued_bytes = 40_KiB << random_() % 4,
                 .lanes = static_cast<std::uint32_t>(1 + random_() % 3),
-                .seed = seed}) {
+                .seed = seed,
+                .runs_short_calls = seed % 3 == 0}) {
     tenants_.emplace_back().cache = world_.open(spec_of(700, 7));
     tenants_.emplace_back().cache = world_.open(spec_of({{"a", 9000, 3}, {"b", 64, 2}}));
     world_.on_chunk([this] { return random_() % 50 == 0 ? internal_error : ok; });

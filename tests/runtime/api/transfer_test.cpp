@@ -211,7 +211,7 @@ TEST_CASE("a block is not visible until its last byte is in the pool") {
 
 TEST_CASE("remove and reset void the loads and saves in flight") {
   const bool by_reset = GENERATE(false, true);
-  World world;
+  World world({.runs_short_calls = false});
   const Cache cache = world.open(spec_of(4_KiB));
   const auto old_keys = chain(1, 1);
   const auto new_keys = chain(2, 1);

@@ -151,10 +151,14 @@ bool Station::sees_it_go() {
   return has_gone;
 }
 
-std::future<Result<std::shared_ptr<core::PoolMemory>>> Station::map_pool(
-    core::cluster::NodeId owner) {
-  return answer_to<std::shared_ptr<core::PoolMemory>>(
-      [&](auto then) { parts_->open->network->map_pool(owner, then); });
+std::future<Result<core::shared_index::MappedPool>> Station::map_pool(core::cluster::NodeId owner,
+                                                                      bool is_writable) {
+  return answer_to<core::shared_index::MappedPool>(
+      [&](auto then) { parts_->open->network->map_pool(owner, is_writable, then); });
+}
+
+void Station::watch_mappings(std::function<void(std::uint64_t, bool)> changed) {
+  parts_->open->network->watch_mappings(std::move(changed));
 }
 
 std::size_t Station::broker_entries() {

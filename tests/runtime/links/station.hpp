@@ -10,7 +10,7 @@
 #include "app/process/scratch_folder.hpp"
 #include "core/cluster/devices.hpp"
 #include "core/cluster/node.hpp"
-#include "core/devices/host.hpp"
+#include "core/shared_index/neighbours.hpp"
 #include "runtime/config/settings.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/eventually.hpp"
@@ -55,7 +55,9 @@ class Station {
   /// Whether its monitor gets a `down_msg`.
   bool sees_it_go();
 
-  std::future<Result<std::shared_ptr<core::PoolMemory>>> map_pool(core::cluster::NodeId owner);
+  std::future<Result<core::shared_index::MappedPool>> map_pool(core::cluster::NodeId owner,
+                                                               bool is_writable = false);
+  void watch_mappings(std::function<void(std::uint64_t, bool)> changed);
 
   /// How many entries CAF's broker has for links and nodes.
   std::size_t broker_entries();

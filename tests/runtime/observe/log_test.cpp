@@ -34,7 +34,7 @@ struct Heard {
 TEST_CASE("a failed operation is logged with its labels, from its level on") {
   const LogLevel level =
       GENERATE(as<LogLevel>(), LogLevel::debug, LogLevel::info, LogLevel::warning);
-  World world;
+  World world({.runs_short_calls = false});
   const Cache cache = world.open(spec_of(64));
   const Heard heard(level);
   Blocks blocks(1, 64);

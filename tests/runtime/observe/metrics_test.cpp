@@ -12,7 +12,7 @@ using enum Code;
 
 TEST_CASE("a script of known hits, misses, timeouts and refusals gives exactly those counters") {
   SimDisk disk;
-  World world({.max_blocks = 4, .queued_operations = 1, .disk = &disk});
+  World world({.max_blocks = 4, .queued_operations = 1, .disk = &disk, .runs_short_calls = false});
   CacheSpec spec = spec_of(4096);
   spec.model = hostile;
   const Cache cache = world.open(spec);

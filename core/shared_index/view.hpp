@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include <absl/container/inlined_vector.h>
+
+#include "core/shared_index/neighbours.hpp"
+#include "core/shared_index/reader.hpp"
+
+namespace kvactor::core::shared_index {
+
+/// What one call can learn about one cache from the shared indexes on its host, without a message.
+/// Wherever it is in doubt it gives no answer, and the call goes to the actors.
+///
+/// It leaves out every pool that may have missed a reset or a removal that this node knows of.
+class View {
+ public:
+  struct Setup {
+    Key identity;
+    /// The epoch of the call.
+    std::uint64_t epoch = 0;
+    /// Null for a node without a pool. It must outlive the view.
+    const MappedPool* own = nullptr;
+    bool is_in_cluster = false;
+    /// How far this node has followed the cluster's removals, or 0 if it cannot tell.
+    std::uint64_t position = 0;
+    Neighbours::Pools neighbours{};
+  };
+
+  /// 0 for no pool, or else a number for `pool`. The node's own pool has the lowest.
+  using Holder = std::uint16_t;
+
+  /// Where a part lay when it was looked up.
+  struct Slot {
+    Holder holder = 0;
+    const std::byte* bytes = nullptr;
+    Reader::Seen seen{};
+  };
+
+  explicit View(Setup setup);
+
+  [[nodiscard]] std::size_t pools() const { return listings_.size(); }
+  [[nodiscard]] const MappedPool& pool(Holder holder) const { return *listings_[holder - 1].pool; }
+  [[nodiscard]] bool is_own(Holder holder) const { return &pool(holder) == setup_.own; }
+  /// Whether these are all the pools of the cluster, so that a part that none lists is nowhere.
+  [[nodiscard]] bool is_whole() const;
+
+  /// For each item, the first pool whose node has it in memory or on disk. With `stop_at_miss`, the
+  /// answers after the first miss mean nothing. Returns nothing if a miss may not be final.
+  [[nodiscard]] std::optional<std::vector<Holder>> holders(std::span<const Item> items,
+                                                           bool stop_at_miss) const;
+
+  /// Returns nothing unless the first pool that lists the part has it in one slot.
+  [[nodiscard]] std::optional<Slot> locate(const Item& item, std::uint64_t size_bytes) const;
+  /// Whether the slot has held that part from `locate` until now, so that a copy of it is good.
+  [[nodiscard]] bool is_unchanged(const Item& item, const Slot& slot) const;
+
+ private:
+  /// A cache in one index.
+  struct Listing {
+    const MappedPool* pool = nullptr;
+    Reader index;
+    /// The cache's entry, and what it had.
+    Name name = 0;
+    Reader::Seen seen{};
+
+    [[nodiscard]] Tag tag() const { return seen.detail() % tag_limit; }
+  };
+
+  void add(const MappedPool& pool, Name name, std::uint64_t wanted);
+
+  Setup setup_;
+  absl::InlinedVector<Listing, 2> listings_;
+};
+
+}  // namespace kvactor::core::shared_index

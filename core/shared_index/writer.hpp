@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include <absl/container/flat_hash_set.h>
+
+#include "core/model/item.hpp"
+#include "core/shared_index/table.hpp"
+
+namespace kvactor::core::shared_index {
+
+/// Lists a node's stored parts in its shared index. The storage actor is its only user.
+///
+/// A part must be changed or erased here before its slot is used for anything else. A reader then
+/// finds, after its copy, that the entry is not the one that it began with.
+class Writer {
+ public:
+  /// Without memory, nothing is ever listed.
+  explicit Writer(IndexMemory* memory);
+
+  /// `on_disk` are the parts that the cache begins with.
+  void open_cache(CacheId cache, const Key& identity, std::uint64_t epoch,
+                  std::span<const Written> on_disk);
+  // The calls below do nothing for a cache that is not open.
+  void close_cache(CacheId cache);
+  /// Hides all parts of the cache, and sets its position to 0.
+  void reset(CacheId cache, std::uint64_t epoch);
+  /// Says how far the cache has followed its cluster's removals. At 0, no other node reads it.
+  void set_position(CacheId cache, std::uint64_t position);
+
+  /// Lists a part, with its offset in the pool if it lies there in one slot.
+  void put(CacheId cache, const Key& key, std::uint32_t part, std::optional<std::uint64_t> slot);
+  void erase(CacheId cache, const Key& key, std::uint32_t part);
+
+  /// Each `sweep` erases some of the entries that `reset` and `close_cache` have hidden.
+  [[nodiscard]] bool needs_sweep() const { return unswept_shards_ != 0; }
+  void sweep();
+
+ private:
+  struct Cache {
+    Key identity;
+    /// 0 unless the cache is open.
+    Tag tag = 0;
+    std::uint64_t epoch = 0;
+    std::uint64_t position = 0;
+    bool has_listed_any = false;
+    bool has_listed_all = true;
+  };
+
+  Cache* find(CacheId cache);
+  Tag fresh_tag();
+  void retire_tag(Cache& cache);
+  bool put_part(Cache& cache, const Key& key, std::uint32_t part, std::uint64_t value);
+  void publish(const Cache& cache);
+
+  std::optional<Table> table_;
+  std::vector<Cache> caches_;
+  absl::flat_hash_set<Tag> live_tags_;
+  Tag last_tag_ = 0;
+  std::uint32_t last_version_ = 0;
+  std::size_t unswept_shards_ = 0;
+  std::size_t next_shard_ = 0;
+};
+
+}  // namespace kvactor::core::shared_index

@@ -1,0 +1,112 @@
+// Matches and small loads that read a neighbour's index, and when they must not.
+
+#include "tests/actors/cluster/sim_cluster.hpp"
+#include "tests/support/catch.hpp"
+
+namespace kvactor::test {
+namespace {
+
+TEST_CASE("a node without a pool matches and loads at its keeper while that is frozen") {
+  SimCluster cluster(spec_of(4_KiB), Spread::one_host);
+  Node& keeper = cluster.add({.is_keeper = true});
+  Node& engine = cluster.add({.pool_bytes = 0});
+  const auto keys = chain(1, 8);
+  REQUIRE(put(engine.cache, std::span(keys).first(4)).ok());
+  keeper.is_frozen = true;
+
+  const Operation<Report> match = engine.cache.match(keys);
+  REQUIRE(match.ready());
+  CHECK(match.wait()->blocks == 4);
+  Blocks blocks(4, 4_KiB);
+  const Load load = engine.cache.load(std::span(keys).first(4), blocks);
+  REQUIRE(load.ready());
+  CHECK(blocks.holds(std::span(keys).first(4)));
+  CHECK(engine.statistics().hits.peer == 4);
+}
+
+TEST_CASE("a miss is not final while the cluster has a pool that this node has not mapped") {
+  SimCluster cluster(spec_of(4_KiB), Spread::one_host);
+  cluster.add({.is_keeper = true});
+  Node& reader = cluster.add({.pool_bytes = 0});
+  const auto keys = chain(1, 2);
+  REQUIRE(reader.cache.match(keys).ready());
+
+  const bool is_far = GENERATE(false, true);
+  // It hears of the new node only later.
+  if (!is_far) reader.frozen_actor = "membership";
+  Node& writer = cluster.add({.host = is_far ? 2 : 1});
+  REQUIRE(put(writer.cache, keys).ok());
+  CHECK(prefix(reader.cache, keys) == 2);
+}
+
+TEST_CASE("a node does not read a neighbour that has missed a removal or a reset") {
+  SimCluster cluster(spec_of(4_KiB), Spread::one_host);
+  const bool keeper_leads = GENERATE(false, true);
+  if (!keeper_leads) cluster.add({.pool_bytes = 0});
+  Node& keeper = cluster.add({.is_keeper = true});
+  Node& engine = cluster.add({.pool_bytes = 0});
+  const auto keys = chain(1, 2);
+  REQUIRE(put(engine.cache, keys).ok());
+  REQUIRE(serves(engine.cache, keys));
+
+  keeper.is_frozen = true;
+  const Options hasty{.timeout = 100ms};
+  const bool resets = GENERATE(false, true);
+  const Code code = resets ? engine.cache.reset(hasty).wait().code()
+                           : engine.cache.remove(keys, hasty).wait().code();
+  REQUIRE(code == Code::incomplete);
+  Blocks blocks(2, 4_KiB);
+  CHECK_FALSE(engine.cache.load(keys, blocks, hasty).wait().ok());
+  CHECK(all_are(blocks.all(), untouched));
+}
+
+TEST_CASE("a node that wakes after it was given up does not read a neighbour that slept too") {
+  SimCluster cluster(spec_of(4_KiB), Spread::one_host);
+  Node& leader = cluster.add({.pool_bytes = 0});
+  Node& keeper = cluster.add({.is_keeper = true});
+  Node& engine = cluster.add({.pool_bytes = 0});
+  const auto keys = chain(1, 2);
+  REQUIRE(put(engine.cache, keys).ok());
+  REQUIRE(serves(engine.cache, keys));
+
+  keeper.is_frozen = engine.is_frozen = true;
+  cluster.advance(40 * peer_timeout);
+  REQUIRE(leader.cache.remove(keys).wait().ok());
+  keeper.is_frozen = engine.is_frozen = false;
+  CHECK_FALSE(serves(engine.cache, keys));
+}
+
+TEST_CASE("a keeper hears of what its neighbours have read, and evicts other blocks first") {
+  SimCluster cluster(spec_of(4_KiB), Spread::one_host);
+  cluster.add({.is_keeper = true, .max_blocks = 4, .policy = "lru"});
+  Node& writer = cluster.add({.pool_bytes = 0});
+  Node& reader = cluster.add({.pool_bytes = 0});
+  for (std::uint64_t number = 1; number <= 4; ++number)
+    REQUIRE(put(writer.cache, chain(number, 1)).ok());
+  cluster.run_until_idle();
+
+  CHECK(prefix(reader.cache, chain(1, 1)) == 1);
+  CHECK(serves(reader.cache, chain(2, 1)));
+  cluster.advance(20ms);
+  REQUIRE(put(writer.cache, chain(5, 2)).ok());
+  for (std::uint64_t number = 1; number <= 4; ++number) {
+    CHECK(prefix(reader.cache, chain(number, 1)) == (number <= 2 ? 1 : 0));
+  }
+}
+
+TEST_CASE("a large load from a keeper needs no answer after its loan") {
+  SimCluster cluster(spec_of(256_KiB), Spread::one_host);
+  Node& keeper = cluster.add({.is_keeper = true});
+  Node& engine = cluster.add({.pool_bytes = 0});
+  const auto keys = chain(1, 4);
+  REQUIRE(put(engine.cache, keys).ok());
+  engine.on_chunk = [&] { keeper.is_frozen = true; };
+  const Duration before = cluster.elapsed();
+  CHECK(serves(engine.cache, keys));
+  CHECK(cluster.elapsed() == before);
+  keeper.is_frozen = false;
+  CHECK(cluster.leaks().empty());
+}
+
+}  // namespace
+}  // namespace kvactor::test

@@ -1,0 +1,189 @@
+#include <map>
+#include <random>
+
+#include "core/shared_index/view.hpp"
+#include "core/shared_index/writer.hpp"
+#include "tests/support/catch.hpp"
+
+namespace kvactor::test {
+namespace {
+
+namespace index = core::shared_index;
+
+/// A pool and its index, on the heap.
+struct IndexedPool final : core::PoolMemory {
+  struct Index final : core::IndexMemory {
+    explicit Index(std::size_t size_bytes) : words(size_bytes / sizeof(std::uint64_t)) {}
+
+    [[nodiscard]] std::span<std::byte> bytes() const override {
+      return std::as_writable_bytes(std::span(words));
+    }
+    bool commit(std::span<std::byte> /*stretch*/) override { return has_memory; }
+    void discard(std::span<std::byte> stretch) override {
+      std::ranges::fill(stretch, std::byte{0});
+      discarded_bytes += stretch.size();
+    }
+
+    mutable std::vector<std::uint64_t> words;
+    bool has_memory = true;
+    std::size_t discarded_bytes = 0;
+  };
+
+  explicit IndexedPool(std::size_t index_bytes) : memory(index_bytes) {}
+
+  [[nodiscard]] std::span<std::byte> bytes() const override { return slots; }
+  [[nodiscard]] core::IndexMemory* index() const override { return &memory; }
+  bool fault_in_next() override { return false; }
+
+  mutable std::vector<std::byte> slots = std::vector<std::byte>(64_KiB);
+  mutable Index memory;
+};
+
+/// A node's index, with one cache open.
+struct IndexOwner {
+  static constexpr Key identity{7, 7};
+
+  explicit IndexOwner(std::size_t index_bytes = 1_MiB)
+      : pool(std::make_shared<IndexedPool>(index_bytes)) {
+    writer.open_cache(0, identity, 0, {});
+  }
+
+  [[nodiscard]] index::View view(std::uint64_t epoch = 0) const {
+    return index::View({identity, epoch, &mapped});
+  }
+  /// Nothing when the view is in doubt.
+  [[nodiscard]] std::optional<bool> lists(const core::Item& item, std::uint64_t epoch = 0) const {
+    const auto holders = view(epoch).holders({&item, 1}, false);
+    return holders ? std::optional(holders->front() != 0) : std::nullopt;
+  }
+  [[nodiscard]] std::size_t entries() const {
+    std::size_t count = 0;
+    std::byte* const start = pool->memory.bytes().data();
+    for (std::size_t shard = 0; shard < index::shards; ++shard) {
+      const unsigned level = index::ShardState{index::header_of(start).states[shard]}.level();
+      for (const index::Entry& each : index::table_of(start, shard, level))
+        count += each.label != 0;
+    }
+    return count;
+  }
+
+  std::shared_ptr<IndexedPool> pool;
+  index::MappedPool mapped{1, pool};
+  index::Writer writer{pool->index()};
+};
+
+TEST_CASE("a shared index agrees with std::map as it grows and shrinks", "[shared index]") {
+  IndexOwner owner;
+  std::mt19937_64 random(1);
+  std::map<std::pair<std::uint64_t, std::uint32_t>, std::uint64_t> expected;
+  const auto pick = [&] {
+    return core::Item{{0, random() % 3000}, static_cast<std::uint32_t>(random() % 2)};
+  };
+  std::size_t disagreements = 0;
+  for (int step = 0; step < 20'000; ++step) {
+    const core::Item changed = pick();
+    if (random() % 4 < (step < 12'000 ? 3U : 1U)) {
+      const std::uint64_t slot = expected[{changed.key.low, changed.part}] = random() % 1000 * 64;
+      owner.writer.put(0, changed.key, changed.part, slot);
+    } else {
+      expected.erase({changed.key.low, changed.part});
+      owner.writer.erase(0, changed.key, changed.part);
+    }
+    const core::Item item = pick();
+    const auto wanted = expected.find({item.key.low, item.part});
+    const auto slot = owner.view().locate(item, 64);
+    const bool agrees = wanted == expected.end()
+                            ? !slot && owner.lists(item) == false
+                            : slot && slot->bytes == &owner.pool->slots[wanted->second];
+    disagreements += agrees ? 0 : 1;
+  }
+  CHECK(disagreements == 0);
+  CHECK(owner.entries() == expected.size() + 2);
+  CHECK(owner.pool->memory.discarded_bytes != 0);
+}
+
+TEST_CASE("a slot is changed by whatever could let its bytes change", "[shared index]") {
+  IndexOwner owner;
+  const core::Item item{{1, 2}};
+  owner.writer.put(0, item.key, 0, 128);
+  const index::View view = owner.view();
+  const index::View::Slot slot = *view.locate(item, 64);
+  for (std::uint64_t other = 0; other < 2000; ++other) owner.writer.put(0, {9, other}, 0, 0);
+  REQUIRE(view.is_unchanged(item, slot));
+
+  SECTION("an eviction") {
+    owner.writer.erase(0, item.key, 0);
+  }
+  SECTION("an eviction to disk") {
+    owner.writer.put(0, item.key, 0, std::nullopt);
+  }
+  SECTION("a move") {
+    owner.writer.put(0, item.key, 0, 256);
+  }
+  SECTION("another write into the same slot") {
+    owner.writer.erase(0, item.key, 0);
+    owner.writer.put(0, item.key, 0, 128);
+  }
+  SECTION("a reset") {
+    owner.writer.reset(0, 1);
+  }
+  SECTION("the closing of the cache") {
+    owner.writer.close_cache(0);
+  }
+  CHECK_FALSE(view.is_unchanged(item, slot));
+}
+
+TEST_CASE("a reset hides a cache's parts at once, and a sweep frees their entries",
+          "[shared index]") {
+  IndexOwner owner;
+  owner.writer.open_cache(1, {8, 8}, 0, std::array{core::Written{{1, 1}}});
+  for (std::uint64_t block = 0; block < 500; ++block) owner.writer.put(0, {1, block}, 0, 0);
+  owner.writer.reset(0, 1);
+  CHECK(owner.lists({{1, 1}}, 1) == false);
+  CHECK(owner.lists({{1, 1}}, 0) == std::nullopt);
+  while (owner.writer.needs_sweep()) owner.writer.sweep();
+  // Two entries for each cache, and the other cache's part.
+  CHECK(owner.entries() == 5);
+}
+
+TEST_CASE("an index that has run out of room still hits, but calls no miss final",
+          "[shared index]") {
+  const bool is_host_full = GENERATE(false, true);
+  IndexOwner owner(is_host_full ? 1_MiB : 64_KiB);
+  owner.pool->memory.has_memory = !is_host_full;
+  owner.writer.put(0, {1, 0}, 0, 0);
+  REQUIRE(owner.lists({{2, 0}}) == false);
+  for (std::uint64_t block = 1; block < 2000; ++block) owner.writer.put(0, {1, block}, 0, 0);
+  CHECK(owner.lists({{1, 0}}) == true);
+  CHECK(owner.lists({{2, 0}}) == std::nullopt);
+}
+
+TEST_CASE("a reader doubts an index that is being changed, or has another format",
+          "[shared index]") {
+  IndexOwner owner;
+  owner.writer.put(0, {1, 1}, 0, 0);
+  index::Header& header = index::header_of(owner.pool->memory.bytes().data());
+  SECTION("frozen in a change") {
+    for (std::uint64_t& state : header.states) state += index::ShardState::version_step;
+  }
+  SECTION("another format") {
+    ++header.format;
+  }
+  CHECK(owner.lists({{1, 1}}) == std::nullopt);
+}
+
+TEST_CASE("a reader stays within a pool and an index that hold anything", "[shared index]") {
+  IndexOwner owner;
+  owner.writer.put(0, {1, 1}, 0, 64_KiB - 63);
+  owner.writer.put(0, {1, 2}, 0, UINT64_MAX - 1);
+  CHECK_FALSE(owner.view().locate({{1, 1}}, 64));
+  CHECK_FALSE(owner.view().locate({{1, 2}}, 64));
+
+  std::mt19937_64 random(2);
+  for (std::uint64_t& word : std::span(owner.pool->memory.words).subspan(1)) word = random();
+  const index::Reader reader(owner.pool->memory.bytes());
+  for (std::uint64_t block = 0; block < 2000; ++block) CHECK_FALSE(reader.find({1, block}, 1));
+}
+
+}  // namespace
+}  // namespace kvactor::test
