@@ -94,9 +94,10 @@ void load_middleman(caf::actor_system_config& config, core::cluster::NodeId node
   });
   config.set("middleman.workers", std::size_t{0});
   config.set("middleman.attach-utility-actors", true);
-  // Peer actors notice silence first. This closes the links of nodes that never joined.
-  config.set("middleman.heartbeat-interval", caf::timespan(link_timeout(peer_timeout) * 3));
-  config.set("middleman.connection-timeout", caf::timespan(link_timeout(peer_timeout) * 4));
+  // Peer actors notice silence first. This only closes the links of nodes that never joined, and
+  // does so rarely, since each of its heartbeats wakes both ends of every link.
+  config.set("middleman.heartbeat-interval", caf::timespan(link_timeout(peer_timeout) * 15));
+  config.set("middleman.connection-timeout", caf::timespan(link_timeout(peer_timeout) * 30));
 }
 
 }  // namespace kvactor::detail
