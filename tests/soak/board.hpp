@@ -43,7 +43,8 @@ inline constexpr std::array figure_names{
     "peer_hits",      "neighbour_bytes", "network_bytes", "disk_written_bytes",
     "stored_events",  "evicted_events",  "spans"};
 
-/// The copies in whose middle a node without a pool is frozen. A small load has at most 64 KiB.
+/// The copies in whose middle a node without a pool is frozen. A small load runs on its caller's
+/// thread.
 enum class Copy : std::uint8_t { save, small_load, large_load };
 inline constexpr std::array copy_names{"save", "small_load", "large_load"};
 

@@ -58,11 +58,6 @@ Buffers Buffer::for_write(Random& random, std::vector<Key> keys, const Options& 
   return buffers;
 }
 
-std::byte* Buffer::inner_byte() const {
-  const std::span<std::byte> layer = pieces_.at(pieces_.size() / 2).bytes;
-  return &layer[layer.size() / 2];
-}
-
 void Buffer::draw_blocks(Random& random, std::size_t blocks, Options& options) const {
   const std::uint64_t draw = random.below(10);
   if (draw == 0) options.skip = Mask::first(random.below(blocks + 1));

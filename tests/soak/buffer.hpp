@@ -25,9 +25,7 @@ class Buffer {
 
   /// A load of every block and part.
   Buffers for_whole_load(Random& random, std::vector<Key> keys, const Options& options);
-  /// The middle of the call's middle layer. The check of a call's addresses reads only the start of
-  /// a layer, so nothing but the copy touches this byte's page.
-  [[nodiscard]] std::byte* inner_byte() const;
+  [[nodiscard]] std::span<const std::byte> memory() const { return memory_; }
 
   /// A load has announced this layer. It is judged by `release`, for the blocks that end `ok`.
   void note_layer(std::uint32_t layer);

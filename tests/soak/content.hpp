@@ -26,7 +26,7 @@ struct Model {
 };
 
 /// Blocks that pack into pages, blocks of several pages, and blocks larger than a parcel or a
-/// chunk. The last model is for chains that only one call saves.
+/// chunk. The last model is for probes alone.
 inline constexpr std::array<Model, 4> models{{
     {"tiny", 2, 1, 333, 24, 100},
     {"medium", 2, 4, 8_KiB, 8, 100},

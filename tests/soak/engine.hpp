@@ -2,11 +2,13 @@
 
 #include <array>
 #include <atomic>
+#include <memory>
 #include <string>
 
 #include "core/observe/counters.hpp"
 #include "kvactor/kvactor.hpp"
 #include "tests/soak/site.hpp"
+#include "tests/soak/trap.hpp"
 
 namespace kvactor::soak {
 
@@ -18,6 +20,7 @@ struct Engine {
   Board& board = site.board();
   NodeBoard& own = board.nodes.at(index);
   Plant plant = index == 0 ? settings.plant : Plant::none;
+  std::shared_ptr<Trap> trap = std::make_shared<Trap>(own);
   Runtime runtime{};
   const core::Counters* counters = nullptr;
   std::array<Cache, models.size()> caches{};

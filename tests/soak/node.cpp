@@ -26,7 +26,9 @@ void start(Engine& engine) {
   auto settings = config::resolve(config);
   if (!settings) violate("the configuration was refused: " + settings.message());
   settings->cluster.is_keeper = roles.at(engine.index).is_keeper;
-  const auto node = detail::Node::start(*settings);
+  detail::StandIns stand_ins;
+  stand_ins.copier = engine.trap;
+  const auto node = detail::Node::start(*settings, std::move(stand_ins));
   if (!node) violate("the runtime did not start: " + node.message());
   engine.counters = &(*node)->counters();
   engine.runtime = Runtime(*node);

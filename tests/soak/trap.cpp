@@ -1,68 +1,58 @@
 #include "tests/soak/trap.hpp"
 
-#include <cerrno>
-#include <csignal>
-#include <cstdint>
-#include <ctime>
+#include <chrono>
 #include <functional>
-
-#include <sys/mman.h>
-#include <unistd.h>
-
-#include "tests/soak/engine.hpp"
+#include <thread>
+#include <vector>
 
 namespace kvactor::soak {
 namespace {
 
-/// What the signal's handler needs. It changes only while no page is protected.
-struct {
-  NodeBoard* board = nullptr;
-  std::byte* page = nullptr;
-  std::size_t page_bytes = 0;
-  struct sigaction former_handler {};
-} laid;
-
-void set_access(int protection) {
-  if (mprotect(laid.page, laid.page_bytes, protection) != 0) violate("mprotect failed");
-}
-
-void hold_copy(int /*signal*/, siginfo_t* fault, void* /*context*/) {
-  const auto* address = static_cast<const std::byte*>(fault->si_addr);
-  if (std::less()(address, laid.page) || !std::less()(address, laid.page + laid.page_bytes)) {
-    // This is a real crash, which happens again once the handler returns.
-    sigaction(SIGSEGV, &laid.former_handler, nullptr);
-    return;
-  }
-  const int error = errno;
-  NodeBoard& board = *laid.board;
-  ++board.freezes;
-  board.advance_trap(TrapStage::laid, TrapStage::holding);
-  constexpr timespec moment{.tv_sec = 0, .tv_nsec = 1'000'000};
-  while (board.trap == TrapStage::holding && !board.must_stop) nanosleep(&moment, nullptr);
-  ++board.freezes;
-  set_access(PROT_READ | PROT_WRITE);
-  errno = error;
-}
+thread_local bool has_laid_trap = false;
 
 }  // namespace
 
-Trap::Trap(NodeBoard& board, std::byte* address) {
-  laid.board = &board;
-  laid.page_bytes = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-reinterpret-cast): only an integer has a remainder
-  laid.page = address - reinterpret_cast<std::uintptr_t>(address) % laid.page_bytes;
-  struct sigaction handler {};
-  handler.sa_sigaction = hold_copy;
-  handler.sa_flags = SA_SIGINFO;
-  sigaction(SIGSEGV, &handler, &laid.former_handler);
-  board.advance_trap(TrapStage::wanted, TrapStage::laid);
-  set_access(PROT_NONE);
+void Trap::lay(std::span<const std::byte> buffer) {
+  buffer_begin_ = buffer.data();
+  buffer_end_ = buffer.data() + buffer.size();
+  has_laid_trap = true;
+  board_.advance_trap(TrapStage::wanted, TrapStage::laid);
 }
 
-Trap::~Trap() {
-  set_access(PROT_READ | PROT_WRITE);
-  sigaction(SIGSEGV, &laid.former_handler, nullptr);
-  laid.board->advance_trap(TrapStage::laid, TrapStage::wanted);
+void Trap::lift() {
+  has_laid_trap = false;
+  board_.advance_trap(TrapStage::laid, TrapStage::wanted);
+}
+
+bool Trap::is_laid_for(const core::Run& run) const {
+  if (board_.trap != TrapStage::laid || run.from == nullptr) return false;
+  // A small load reads the pool on its caller's thread, and not straight into the buffer.
+  if (board_.trapped_copy == Copy::small_load) return has_laid_trap;
+  const std::byte* own_end = board_.trapped_copy == Copy::save ? run.from : run.to;
+  return !std::less()(own_end, buffer_begin_.load()) && std::less()(own_end, buffer_end_.load());
+}
+
+Code Trap::copy(std::span<const core::Run> runs, std::uint64_t job_bytes) noexcept {
+  if (runs.empty() || !is_laid_for(runs.front())) return real_->copy(runs, job_bytes);
+  core::Run first_half = runs.front();
+  first_half.size_bytes /= 2;
+  if (const Code code = real_->copy({&first_half, 1}, job_bytes); code != Code::ok) return code;
+  hold();
+  std::vector rest(runs.begin(), runs.end());
+  rest.front().to += first_half.size_bytes;
+  rest.front().from += first_half.size_bytes;
+  rest.front().size_bytes -= first_half.size_bytes;
+  return real_->copy(rest, job_bytes);
+}
+
+/// The wait counts as a freeze, since it makes calls late.
+void Trap::hold() {
+  ++board_.freezes;
+  board_.advance_trap(TrapStage::laid, TrapStage::holding);
+  while (board_.trap == TrapStage::holding && !board_.must_stop) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  ++board_.freezes;
 }
 
 }  // namespace kvactor::soak

@@ -7,8 +7,6 @@
 
 #include <fmt/format.h>
 
-#include "tests/soak/trap.hpp"
-
 namespace kvactor::soak {
 namespace {
 
@@ -80,7 +78,7 @@ void Worker::play_round() {
   const bool is_first = &pulse_ == &engine_.own.pulses.front();
   if (is_first && engine_.own.trap == TrapStage::wanted) return copy_into_trap();
   if (is_neighbour_held()) {
-    if (random_.below(4) == 0) return turn_pool_over();
+    if (random_.below(5) == 0) return turn_pool_over();
   } else if (!successors_.empty()) {
     copy_whole(Kind::load, successors_.back(), call_timeout);
     return successors_.pop_back();
@@ -212,7 +210,7 @@ void Worker::copy_into_trap() {
   const Copy copy = engine_.own.trapped_copy;
   const std::size_t larger = random_.below(2) == 0 ? medium_model : large_model;
   const Chain chain = copy == Copy::small_load
-                          ? Chain{probe_model, random_.next(), 1}
+                          ? Chain{medium_model, random_.next(), 1}
                           : Chain{larger, random_.next(), models.at(larger).max_blocks};
   const Duration timeout = random_.below(4) == 0 ? call_timeout : longer_than_any_freeze;
   if (copy == Copy::save) {
@@ -232,7 +230,7 @@ bool Worker::is_neighbour_held() const {
 }
 
 void Worker::turn_pool_over() {
-  const std::size_t model = std::array{medium_model, large_model, probe_model}.at(random_.below(3));
+  const std::size_t model = random_.below(2) == 0 ? medium_model : large_model;
   const Chain chain{model, random_.next(), models.at(model).max_blocks};
   copy_whole(Kind::save, chain, call_timeout);
   if (successors_.size() == max_successors) successors_.pop_front();
@@ -264,20 +262,12 @@ std::size_t Worker::copy_whole(Kind kind, const Chain& chain, Duration timeout, 
   Buffers buffers = kind == Kind::load ? buffer.for_whole_load(random_, keys, options)
                                        : buffer.for_write(random_, keys, options);
   const auto call = begin(kind, keys.size(), options, &buffer);
-  std::optional<Trap> trap;
-  if (lays_trap) trap.emplace(engine_.own, buffer.inner_byte());
-  Operation<Report> operation;
-  if (kind == Kind::load) {
-    operation = cache.load(keys, std::move(buffers), options);
-  } else {
-    operation = cache.save(keys, std::move(buffers), options);
-  }
-  if (trap) {
-    // The checks of a completion read the buffer, so the trap must be gone before them.
-    (void)operation.wait();
-    trap.reset();
-  }
-  return wait(call, operation)->count(Code::ok);
+  if (lays_trap) engine_.trap->lay(buffer.memory());
+  const Result<Report> report =
+      kind == Kind::load ? wait<Report>(call, cache.load(keys, std::move(buffers), options))
+                         : wait(call, cache.save(keys, std::move(buffers), options));
+  if (lays_trap) engine_.trap->lift();
+  return report->count(Code::ok);
 }
 
 Options Worker::draw_options() {
