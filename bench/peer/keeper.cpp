@@ -18,10 +18,10 @@ namespace kvactor::bench {
 namespace {
 
 constexpr const char* in_process = "in_process";
-constexpr double keeper_load_target = 0.95;
-constexpr double keeper_save_target = 0.90;
+constexpr double kept_load_target = 0.95;
+constexpr double kept_save_target = 0.90;
 /// A match may take one and a half times as long as in the process.
-constexpr double keeper_match_target = 1 / 1.5;
+constexpr double kept_match_target = 1 / 1.5;
 
 /// Both pools are full after this many saves, and evict from then on.
 constexpr std::size_t kept_prefixes = 2;
@@ -87,8 +87,8 @@ void measure_kept_copies(const Context& context, OtherNode& keeper, const Shape&
                                   in_process, seconds, static_cast<double>(prefix.size_bytes()))
                        .with_target(target));
   };
-  add_row("load", {kept_loads, own_loads}, keeper_load_target);
-  add_row("save", {kept_saves, own_saves}, keeper_save_target);
+  add_row("load", {kept_loads, own_loads}, kept_load_target);
+  add_row("save", {kept_saves, own_saves}, kept_save_target);
 }
 
 void measure_kept_matches(const Context& context, OtherNode& keeper, std::vector<Row>& rows) {
@@ -118,7 +118,7 @@ void measure_kept_matches(const Context& context, OtherNode& keeper, std::vector
     rows.push_back(compare_latencies(
                        context, std::move(name), in_process, [&] { return trial(kept); },
                        [&] { return trial(own); })
-                       .with_target(keeper_match_target));
+                       .with_target(kept_match_target));
   }
   engines.shut_down();
 }
