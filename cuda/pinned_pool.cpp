@@ -29,8 +29,8 @@ bool PinnedPool::pin_next(const PinningGpu& gpu) {
   // The driver would fault small pages in, and pinned pages never become huge ones.
   memory_->fault_in_front(offset + size_bytes);
 
-  const unsigned flags =
-      cudaHostRegisterPortable | cudaHostRegisterMapped | (is_own ? 0 : cudaHostRegisterReadOnly);
+  const unsigned flags = cudaHostRegisterPortable | cudaHostRegisterMapped |
+                         (memory_->is_writable() ? 0 : cudaHostRegisterReadOnly);
   const Driver::Scope scope(*driver_, gpu_);
   cudaError_t error = scope.error();
   if (error == cudaSuccess) error = cudaHostRegister(&bytes_[offset], size_bytes, flags);

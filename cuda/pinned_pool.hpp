@@ -35,7 +35,6 @@ class PinnedPool {
  public:
   static constexpr std::size_t piece_bytes = 64_MiB;
 
-  /// A neighbour's pool is mapped read-only, and has to be pinned that way.
   enum class Owner : std::uint8_t { this_node, neighbour };
 
   PinnedPool(std::shared_ptr<Driver> driver, std::shared_ptr<core::PoolMemory> memory, Owner owner)

@@ -170,6 +170,12 @@ struct Remap {
   std::uint64_t mapping = 0;
 };
 
+/// Answered once the node has mapped the neighbours' pools that the leader lists, or has failed to.
+/// A node without a leader answers at once.
+struct AwaitPools {
+  using Reply = pb::Done;
+};
+
 /// Answered when the node has joined. After the timeout, the reply says why it has not.
 struct AwaitLeader {
   using Reply = pb::Done;
@@ -216,11 +222,11 @@ struct CloseLinks {
 };
 
 using MembershipActor = RemoteNode::extend<
-    caf::reacts_to<Share>, Answers<Unshare>, Answers<MapPool>, caf::reacts_to<Remap>,
-    Answers<AwaitLeader>, Answers<Depart>, caf::reacts_to<Beat>, caf::reacts_to<RetryElection>,
-    caf::reacts_to<Elected>, caf::reacts_to<Connected>, caf::reacts_to<LinkLost>,
-    caf::reacts_to<CloseLinks>, caf::reacts_to<PoolMapped>, caf::reacts_to<UnmapIfAbsent>,
-    caf::reacts_to<CacheOpened>, caf::reacts_to<Tick>>;
+    caf::reacts_to<Share>, Answers<Unshare>, Answers<MapPool>, Answers<AwaitPools>,
+    caf::reacts_to<Remap>, Answers<AwaitLeader>, Answers<Depart>, caf::reacts_to<Beat>,
+    caf::reacts_to<RetryElection>, caf::reacts_to<Elected>, caf::reacts_to<Connected>,
+    caf::reacts_to<LinkLost>, caf::reacts_to<CloseLinks>, caf::reacts_to<PoolMapped>,
+    caf::reacts_to<UnmapIfAbsent>, caf::reacts_to<CacheOpened>, caf::reacts_to<Tick>>;
 
 // ---- The lender
 
@@ -240,14 +246,22 @@ struct Consign {
   core::Time deadline;
 };
 
-/// Ends the loans to a node, or to all. For the grantor, it ends their reservations.
+/// Ends the loans to a node, or to all, apart from firm ones. For the grantor, it ends their
+/// reservations.
 struct Recall {
   std::optional<core::cluster::NodeId> node;
 };
 
+/// See `Network::watch_mappings`.
+struct MappingChanged {
+  std::uint64_t mapping = 0;
+  bool is_open = false;
+};
+
 using LenderActor =
-    caf::typed_actor<Answers<Borrow>, caf::reacts_to<Consign>, Answers<pb::Ship>,
-                     Answers<pb::Return>, caf::reacts_to<Recall>, caf::reacts_to<Tick>>;
+    caf::typed_actor<Answers<Borrow>, caf::reacts_to<Consign>, caf::reacts_to<MappingChanged>,
+                     Answers<pb::Ship>, Answers<pb::Return>, caf::reacts_to<Recall>,
+                     caf::reacts_to<Tick>>;
 
 // ---- The grantor
 
@@ -256,12 +270,6 @@ struct GrantSlots {
 
   CachePointer cache;
   pb::AskSlots request;
-};
-
-/// See `Network::watch_mappings`.
-struct MappingChanged {
-  std::uint64_t mapping = 0;
-  bool is_open = false;
 };
 
 using GrantorActor =

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "actors/base/actor.hpp"
+#include "actors/cluster/hand_back.hpp"
 #include "actors/cluster/landing.hpp"
 
 namespace kvactor::actors {
@@ -22,19 +23,54 @@ constexpr std::uint64_t piece_bytes = 8_MiB;
 constexpr std::uint64_t window_bytes = 32_MiB;
 constexpr std::size_t loans_per_source = 2;
 
+/// Returns a loan that may be firm, at the latest when it is destroyed. The lender waits for that
+/// without a limit, so every copy from the loan's slots holds this.
+class FirmReturn {
+ public:
+  FirmReturn(const TransferRequest& request, messages::Remap mapping, std::uint64_t loan)
+      : keep_alive_(request.keep_alive),
+        cluster_(*request.route->cluster),
+        mapping_(mapping),
+        loan_(loan) {}
+  FirmReturn(const FirmReturn&) = delete;
+  FirmReturn& operator=(const FirmReturn&) = delete;
+  ~FirmReturn() {
+    send_from_destructor([this] { send(); });
+  }
+
+  /// Requires that no copy reads the loan's slots any more.
+  void send() {
+    if (!keep_alive_) return;
+    pb::Return request = return_of(cluster_.to_node({}, mapping_.node), loan_);
+    request.set_may_have_ended(true);
+    hand_back(cluster_, std::move(request), mapping_, std::exchange(keep_alive_, nullptr));
+  }
+  /// The loan is not firm, or the lender has said that it has ended.
+  void dismiss() { keep_alive_ = nullptr; }
+
+ private:
+  /// Null once nothing is left to send.
+  core::KeepAlive keep_alive_;
+  const ClusterRoute& cluster_;
+  const messages::Remap mapping_;
+  const std::uint64_t loan_;
+};
+
 /// Slots in a neighbour's pool. This keeps the pool mapped, but cannot keep its owner from reusing
-/// them once the loan has ended.
+/// them once the loan has ended. Only a firm loan, which has a `firm_return`, outlasts every copy.
 class NeighbourSlots final : public core::Lease {
  public:
-  NeighbourSlots(std::shared_ptr<core::PoolMemory> pool, core::cluster::SlotAddresses slots)
-      : pool_(std::move(pool)), slots_(std::move(slots)) {}
+  NeighbourSlots(std::shared_ptr<core::PoolMemory> pool, core::cluster::SlotAddresses slots,
+                 std::shared_ptr<FirmReturn> firm_return)
+      : pool_(std::move(pool)), slots_(std::move(slots)), firm_return_(std::move(firm_return)) {}
 
-  [[nodiscard]] bool is_revocable() const override { return true; }
+  [[nodiscard]] bool is_revocable() const override { return !firm_return_; }
   [[nodiscard]] bool is_intact() const override { return slots_.is_intact(pool_->bytes()); }
 
  private:
   const std::shared_ptr<core::PoolMemory> pool_;
   const core::cluster::SlotAddresses slots_;
+  const std::shared_ptr<FirmReturn> firm_return_;
 };
 
 /// Gets the parts of a load that are not on this node, from all their holders at once. It borrows
@@ -65,6 +101,7 @@ class Borrower final : public Actor<messages::BorrowerActor> {
     bool is_near = false;
     std::vector<Item> wanted{};
     std::shared_ptr<core::PoolMemory> pool{};
+    std::uint64_t mapping = 0;
     bool is_asked = false;
     std::size_t loans = 0;
   };
@@ -93,6 +130,7 @@ class Borrower final : public Actor<messages::BorrowerActor> {
     for (const auto& [id, node] : std::exchange(open_loans_, {})) {
       tell(member().leader, return_of(route_.to_node({}, node), id));
     }
+    firm_returns_.clear();
     close_session();
     next_.reset();
     copying_.reset();
@@ -196,7 +234,8 @@ class Borrower final : public Actor<messages::BorrowerActor> {
     if (!holders || !std::ranges::all_of(*holders, is_neighbour)) return false;
     for (std::size_t holder = 1; holder <= pools.pools(); ++holder) {
       const auto& pool = pools.pool(static_cast<View::Holder>(holder));
-      sources_.push_back({pool.node, true, {}, request_.buffers ? pool.memory : nullptr});
+      sources_.push_back(
+          {pool.node, true, {}, request_.buffers ? pool.memory : nullptr, pool.mapping});
     }
     for (std::size_t i = 0; i < items.size(); ++i) {
       sources_[(*holders)[i] - 1].wanted.push_back(items[i]);
@@ -261,6 +300,19 @@ class Borrower final : public Actor<messages::BorrowerActor> {
 
   // ---- Loans
 
+  /// Only then can layers be announced by events. A neighbour watches only the mappings of nodes
+  /// without a pool.
+  [[nodiscard]] bool wants_firm_loans(const Source& source) const {
+    return source.mapping != 0 && !member().has_pool() && request_.buffers &&
+           request_.buffers->devices() != std::vector{Device::cpu()};
+  }
+
+  /// Null unless the loan is firm.
+  [[nodiscard]] std::shared_ptr<FirmReturn> firm_return_of(const Loan& loan) const {
+    const auto found = firm_returns_.find(loan.id);
+    return found == firm_returns_.end() ? nullptr : found->second;
+  }
+
   void borrow(Source& source) {
     if (source.wanted.empty() || source.is_asked || source.loans == loans_per_source ||
         is_reserving_) {
@@ -272,6 +324,7 @@ class Borrower final : public Actor<messages::BorrowerActor> {
            [this, &source](const messages::Mapped& mapped) {
              source.is_asked = false;
              source.pool = mapped.pool.memory;
+             source.mapping = mapped.pool.mapping;
              if (!source.pool) fail_wanted(source, Code::unreachable);
            });
       return;
@@ -281,7 +334,13 @@ class Borrower final : public Actor<messages::BorrowerActor> {
     lend.set_loan(loan->id);
     lend.set_epoch(request_.epoch);
     lend.set_limit_bytes(source.is_near ? UINT64_MAX : far_loan_bytes);
-    open_loans_[loan->id] = source.node;
+    if (wants_firm_loans(source)) {
+      lend.set_mapping(source.mapping);
+      firm_returns_[loan->id] = std::make_shared<FirmReturn>(
+          request_, messages::Remap{source.node, source.mapping}, loan->id);
+    } else {
+      open_loans_[loan->id] = source.node;
+    }
     ++source.loans;
     step(member().leader, std::move(lend), [this, loan](const pb::Lent& answer) {
       loan->source->is_asked = false;
@@ -294,6 +353,11 @@ class Borrower final : public Actor<messages::BorrowerActor> {
     if (const Status status = messages::status_of(answer); !status) {
       --source.loans;
       return fail_wanted(source, status.code());
+    }
+    if (const auto refused = answer.is_firm() ? nullptr : firm_return_of(*loan)) {
+      refused->dismiss();
+      firm_returns_.erase(loan->id);
+      open_loans_[loan->id] = source.node;
     }
     const std::vector<Code> codes = messages::codes_of(answer);
     for (std::size_t i = 0; i < codes.size(); ++i) {
@@ -324,7 +388,7 @@ class Borrower final : public Actor<messages::BorrowerActor> {
     const std::shared_ptr<core::PoolMemory>& pool = loan->source->pool;
     auto grant = where.in(pool->bytes(), loan->items, route_.cache->part_bytes);
     if (!grant) return lose(loan, 0, loan->items.size(), Code::internal_error);
-    loan->slots = std::make_shared<NeighbourSlots>(pool, std::move(where));
+    loan->slots = std::make_shared<NeighbourSlots>(pool, std::move(where), firm_return_of(*loan));
     ready_.push_back({loan, 0, std::move(*grant)});
   }
 
@@ -395,12 +459,16 @@ class Borrower final : public Actor<messages::BorrowerActor> {
     --loan->source->loans;
     // Nobody waits for that word if the holder's index says as much.
     if (loan->slots && is_good && is_still_listed(*loan)) {
-      tell(member().leader, return_of(to(*loan->source), loan->id));
+      const auto firm = firm_return_of(*loan);
+      firm ? firm->send() : tell(member().leader, return_of(to(*loan->source), loan->id));
       for (const Item& item : loan->items) settle(item, Code::ok);
       return;
     }
     step(member().leader, return_of(to(*loan->source), loan->id),
          [this, loan, is_good](const pb::Codes& returned) {
+           if (const auto firm = firm_return_of(*loan)) {
+             returned.code() == 0 ? firm->dismiss() : firm->send();
+           }
            std::vector<Code> codes = messages::codes_of(returned);
            codes.resize(loan->items.size(), is_good ? Code::ok : Code::unreachable);
            const bool is_voided = *route_.cache->epoch != request_.epoch;
@@ -423,7 +491,9 @@ class Borrower final : public Actor<messages::BorrowerActor> {
   /// A round ends when none is left, and no piece.
   std::size_t unanswered_ = 0;
   std::deque<Source> sources_;
+  /// A loan that is firm, or may turn out to be, is in the second of these instead of the first.
   std::map<std::uint64_t, NodeId> open_loans_;
+  std::map<std::uint64_t, std::shared_ptr<FirmReturn>> firm_returns_;
   core::WriteId session_ = 0;
   bool is_reserving_ = false;
   std::deque<LoanPointer> to_land_;

@@ -217,6 +217,7 @@ class Grantor final : public Actor<messages::GrantorActor> {
     write->slots = member_->new_pool_lease();
     messages::Allocate request = landing_request(*write->slots, context_of(*write),
                                                  write->cache->id, window, write->terms.claimant());
+    if (write->terms.has_numa_node()) request.demand.numa_node = write->terms.numa_node();
     request.may_wait = write->terms.may_wait();
     auto span = messages::open_span(*member_->counters, messages::step_of<messages::Allocate>(),
                                     request.context);

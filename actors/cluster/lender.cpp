@@ -1,5 +1,6 @@
 #include <list>
 #include <map>
+#include <set>
 
 #include "actors/base/actor.hpp"
 #include "actors/cluster/member.hpp"
@@ -19,13 +20,17 @@ using messages::Leased;
 ///
 /// A loan ends with its return, with its borrower, or soon after its deadline. A reader that goes
 /// on past that finds the generations changed.
+///
+/// A neighbour's GPU uses a layer before anyone can check the generations, so it asks for a firm
+/// loan. That ends only with its return, or when the neighbour's mapping of the pool is closed.
 class Lender final : public Actor<messages::LenderActor> {
  public:
   Lender(caf::actor_config& config, MemberPointer member)
       : Actor(config, "lender"),
         member_(std::move(member)),
         budget_(member_->memory->bytes().size()),
-        credits_(budget_.loans_bytes(), budget_.loans_per_node_bytes()) {}
+        credits_(budget_.loans_bytes(), budget_.loans_per_node_bytes()),
+        firm_share_(budget_.firm_loans_bytes()) {}
 
   void on(messages::Borrow& order, const Reply<pb::Lent>& answer) {
     lend(std::move(order), answer);
@@ -38,11 +43,18 @@ class Lender final : public Actor<messages::LenderActor> {
   }
 
   void on(const pb::Ship& request, const Reply<>& answer) { ship(request, answer); }
-  void on(const pb::Return& request, const Reply<pb::Codes>& answer) {
-    take_back(find(request), answer);
-  }
+  void on(const pb::Return& request, const Reply<pb::Codes>& answer) { take_back(request, answer); }
   void on(messages::Recall order) { recall(order.node); }
   void on(messages::Tick) { expire(); }
+
+  void on(messages::MappingChanged notice) {
+    if (notice.is_open) return (void)mappings_.insert(notice.mapping);
+    mappings_.erase(notice.mapping);
+    for (const auto& [id, loan] : std::map(by_id_)) {
+      if (loan->firm_credit && loan->request.mapping() == notice.mapping)
+        end(loan, Code::unreachable);
+    }
+  }
 
  private:
   /// The borrower and its number for the loan. A consignment is for whoever asks, which is node 0.
@@ -55,6 +67,8 @@ class Lender final : public Actor<messages::LenderActor> {
     std::uint64_t id = 0;
     core::Time expiry;
     core::Share::Reservation credit{};
+    /// Set while the loan is firm.
+    std::optional<core::Share::Reservation> firm_credit{};
 
     // Until it is answered.
     pb::Lend request{};
@@ -78,8 +92,15 @@ class Lender final : public Actor<messages::LenderActor> {
   using LoanPointer = std::shared_ptr<Loan>;
 
   void on_exit() override {
-    // The handlers of unanswered requests may keep a loan for longer than `credits_` lasts.
-    for (const auto& [id, loan] : by_id_) loan->credit = {};
+    for (const auto& [id, loan] : by_id_) {
+      // Nobody could tell any more when a firm loan ends, so its blocks stay pinned.
+      if (loan->firm_credit) {
+        for (const auto& lease : loan->leases) lease->detach();
+      }
+      // The handlers of unanswered requests may keep a loan for longer than the shares last.
+      loan->credit = {};
+      loan->firm_credit.reset();
+    }
     waiting_.clear();
     by_name_.clear();
     by_id_.clear();
@@ -209,6 +230,11 @@ class Lender final : public Actor<messages::LenderActor> {
     if (messages::sender_of(loan.request).host() == member_->profile.host) {
       *lent.mutable_slot_addresses() = messages::to_message(
           core::cluster::SlotAddresses::of(loan.whole, member_->memory->bytes()));
+      const std::uint64_t size_bytes = loan.credit.size_bytes();
+      if (mappings_.contains(loan.request.mapping()) && firm_share_.has_room(size_bytes)) {
+        loan.firm_credit = firm_share_.reserve(size_bytes);
+        lent.set_is_firm(true);
+      }
     }
     (*std::exchange(loan.answer, std::nullopt))(std::move(lent));
   }
@@ -235,10 +261,11 @@ class Lender final : public Actor<messages::LenderActor> {
 
   // ---- Ending
 
-  void take_back(const LoanPointer& loan, const Reply<pb::Codes>& answer) {
+  void take_back(const pb::Return& request, const Reply<pb::Codes>& answer) {
+    const LoanPointer loan = find(request);
     if (!loan || loan->answer) {
       if (loan) end(loan, Code::cancelled);
-      return answer.fail(Code::unreachable);
+      return request.may_have_ended() ? answer({}) : answer.fail(Code::unreachable);
     }
     // Its reader may have every byte before the fabric has heard so.
     loan->receipt = answer;
@@ -261,6 +288,7 @@ class Lender final : public Actor<messages::LenderActor> {
   }
 
   void call_in(const LoanPointer& loan) {
+    if (loan->firm_credit && loan->sends == 0) return;
     if (loan->sends != 0) {
       tell(member_->fabric.actor, messages::HangUp{loan->fabric_address});
       member_->fabric.wake();
@@ -291,6 +319,7 @@ class Lender final : public Actor<messages::LenderActor> {
           });
     }
     loan->credit = {};
+    loan->firm_credit.reset();
     admit();
   }
 
@@ -306,6 +335,9 @@ class Lender final : public Actor<messages::LenderActor> {
   const MemberPointer member_;
   const core::Budget budget_;
   core::Share credits_;
+  core::Share firm_share_;
+  /// The open mappings of the pool by neighbours.
+  std::set<std::uint64_t> mappings_;
   /// Those that have not ended.
   std::map<Name, LoanPointer> by_name_;
   /// And those that are still being sent.

@@ -41,6 +41,7 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
   void on(messages::MapPool request, const Reply<Mapped>& answer) {
     neighbours_.map(request.node, answer);
   }
+  void on(messages::AwaitPools, const Reply<>& answer) { neighbours_.await_all(answer); }
   void on(messages::Remap order) { neighbours_.remap(order.node, order.mapping); }
   void on(messages::AwaitLeader request, const Reply<>& answer) {
     uplink_.await_leader(request.timeout, answer);
@@ -75,9 +76,11 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
   };
 
   void on_start() override {
-    uplink_.network().watch_mappings([grantor = grantor_](std::uint64_t mapping, bool is_open) {
-      tell(grantor, messages::MappingChanged{mapping, is_open});
-    });
+    uplink_.network().watch_mappings(
+        [lender = lender_, grantor = grantor_](std::uint64_t mapping, bool is_open) {
+          tell(lender, messages::MappingChanged{mapping, is_open});
+          tell(grantor, messages::MappingChanged{mapping, is_open});
+        });
     uplink_.start();
   }
 

@@ -1,5 +1,7 @@
 #include "actors/cluster/neighbour_pools.hpp"
 
+#include <algorithm>
+
 namespace kvactor::actors {
 namespace {
 
@@ -8,9 +10,10 @@ using core::shared_index::MappedPool;
 /// A pool's last user may be on the thread of the links, which must not stall. So another thread
 /// unpins and unmaps it.
 std::shared_ptr<core::PoolMemory> unmapped_apart(const Member& member,
-                                                 std::shared_ptr<core::PoolMemory> pool) {
+                                                 std::shared_ptr<core::PoolMemory> pool,
+                                                 core::Pinning pinning) {
   std::shared_ptr<core::Gpus> gpus = member.gpus.lock();
-  if (gpus) pool = gpus->add_neighbour(std::move(pool), core::Pinning::on_first_use);
+  if (gpus) pool = gpus->add_neighbour(std::move(pool), pinning);
   core::PoolMemory* const memory = pool.get();
   // The members are in this order so that `busy` outlasts the pool.
   struct Held {
@@ -31,12 +34,35 @@ std::shared_ptr<core::PoolMemory> unmapped_apart(const Member& member,
 
 void NeighbourPools::apply_roster(const pb::Roster& roster) {
   if (member_->is_admin_client || uplink_.state() != messages::Linked::State::joined) return;
+  keepers_.clear();
   for (const pb::Roster::Pool& pool : roster.pools()) {
     const pb::Contact& node = pool.node();
+    if (pool.is_keeper()) keepers_.insert(node.node());
     if (node.host() == member_->profile.host && node.node() != member_->profile.id) {
       begin_mapping(node.node());
     }
   }
+  has_roster_ = true;
+  answer_if_all_mapped();
+}
+
+/// A node without a pool saves at keepers, and at other engines only if there is no keeper.
+core::Pinning NeighbourPools::pinning_for(NodeId node) const {
+  const bool is_much_used = keepers_.empty() ? !member_->has_pool() : keepers_.contains(node);
+  return is_much_used ? core::Pinning::ahead : core::Pinning::on_first_use;
+}
+
+void NeighbourPools::await_all(const Reply<>& answer) {
+  awaiting_all_.push_back(answer);
+  answer_if_all_mapped();
+}
+
+void NeighbourPools::answer_if_all_mapped() {
+  if (awaiting_all_.empty()) return;
+  const auto is_mapped = [](const auto& each) { return each.second.pool.memory != nullptr; };
+  const bool expects_more = !has_roster_ || !std::ranges::all_of(neighbours_, is_mapped);
+  if (expects_more && uplink_.state() == messages::Linked::State::joined) return;
+  for (const Reply<>& answer : std::exchange(awaiting_all_, {})) answer({});
 }
 
 NeighbourPools::Neighbour& NeighbourPools::begin_mapping(NodeId node) {
@@ -62,7 +88,7 @@ void NeighbourPools::mapped(NodeId node, Result<MappedPool> pool) {
   if (found == neighbours_.end() || found->second.pool.memory) return;
   const auto waiting = std::exchange(found->second.waiting, {});
   if (pool) {
-    pool->memory = unmapped_apart(*member_, std::move(pool->memory));
+    pool->memory = unmapped_apart(*member_, std::move(pool->memory), pinning_for(node));
     found->second.pool = *pool;
     publish();
   } else {
@@ -74,6 +100,7 @@ void NeighbourPools::mapped(NodeId node, Result<MappedPool> pool) {
     tell_at(actor_.now() + member_->timeout, actor_.handle(), messages::UnmapIfAbsent{node});
   }
   for (const auto& answer : waiting) answer({*pool});
+  answer_if_all_mapped();
 }
 
 void NeighbourPools::remap(NodeId node, std::uint64_t mapping) {
@@ -87,15 +114,19 @@ void NeighbourPools::remap(NodeId node, std::uint64_t mapping) {
 
 void NeighbourPools::drop(NodeId node) {
   if (neighbours_.erase(node) != 0) publish();
+  answer_if_all_mapped();
 }
 
 void NeighbourPools::drop_all() {
   neighbours_.clear();
+  has_roster_ = false;
   publish();
+  answer_if_all_mapped();
 }
 
 void NeighbourPools::stop() {
   if (!member_) return;
+  awaiting_all_.clear();
   drop_all();
   member_ = nullptr;
 }

@@ -22,6 +22,8 @@ class NeighbourPools {
   void map(NodeId node, const Reply<messages::Mapped>& answer);
   void mapped(NodeId node, Result<core::shared_index::MappedPool> pool);
   void remap(NodeId node, std::uint64_t mapping);
+  /// See `messages::AwaitPools`.
+  void await_all(const Reply<>& answer);
 
   /// A pool is unmapped once the copies that are using it have ended. The memory of a neighbour
   /// that has died is freed only then.
@@ -38,12 +40,19 @@ class NeighbourPools {
   };
 
   Neighbour& begin_mapping(NodeId node);
+  [[nodiscard]] core::Pinning pinning_for(NodeId node) const;
+  void answer_if_all_mapped();
   void publish() const;
 
   Actor<messages::MembershipActor>& actor_;
   MemberPointer member_;
   Uplink& uplink_;
   std::map<NodeId, Neighbour> neighbours_;
+  /// Those of the last roster, on any host.
+  std::set<NodeId> keepers_;
+  /// Whether a roster has come over the present link.
+  bool has_roster_ = false;
+  std::vector<Reply<>> awaiting_all_;
 };
 
 }  // namespace kvactor::actors

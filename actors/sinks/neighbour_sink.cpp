@@ -1,3 +1,4 @@
+#include "actors/cluster/hand_back.hpp"
 #include "actors/cluster/member.hpp"
 #include "actors/sinks/sinks.hpp"
 #include "actors/sinks/slot_writer.hpp"
@@ -21,23 +22,12 @@ class GrantedSlots final : public core::Lease {
         home_(std::move(home)),
         id_(cluster.member->random_id()) {}
 
-  /// If the neighbour cannot be told, the mapping is closed, which tells it too.
   ~GrantedSlots() override {
     if (is_over_) return;
     send_from_destructor([this] {
       auto request = messages::make<pb::ReturnSlots>(cluster_.to_node({}, home_.node));
       request.set_write(id_);
-      // The handle must be destroyed before the keep-alive, which keeps its actor system running.
-      struct Returned {
-        core::KeepAlive keep_alive;
-        messages::MembershipActor membership;
-        messages::Remap remap;
-        void operator()(const pb::Done& answer) const {
-          if (answer.code() != 0) tell(membership, remap);
-        }
-      };
-      ask(cluster_.member->leader, std::move(request),
-          Returned{keep_alive_, cluster_.membership, {home_.node, home_.mapping}});
+      hand_back(cluster_, std::move(request), {home_.node, home_.mapping}, keep_alive_);
     });
   }
 
@@ -144,6 +134,7 @@ class NeighbourSink final : public core::Sink {
     ask.set_claimant(request.session.value_or(ask.context().operation_id()));
     ask.set_may_wait(request.may_wait);
     ask.set_uses_gpu(request.buffers->devices() != std::vector{Device::cpu()});
+    if (request.numa_node) ask.set_numa_node(*request.numa_node);
     if (request.session) {
       ask.set_session(*request.session);
       ask.set_root(request.root != 0 ? request.root : cluster_.member->profile.id);

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
+#include <chrono>
 #include <mutex>
+#include <thread>
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -129,6 +131,19 @@ class BorrowedMemory final : public core::PoolMemory {
 
   bool fault_in_next() override { return false; }
 
+  /// Waits for the owner, which faults its pool in from the start. Pages that this process faulted
+  /// in would be small ones, and would count against its own memory limit.
+  void fault_in_front(std::size_t size_bytes) override {
+    using Clock = std::chrono::steady_clock;
+    const Clock::time_point limit = Clock::now() + std::chrono::seconds(1);
+    std::byte* const last_page = &bytes()[(size_bytes - 1) / page_bytes * page_bytes];
+    unsigned char state = 0;
+    while (!has_owner_stalled_ && mincore(last_page, 1, &state) == 0 && (state & 1U) == 0) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      has_owner_stalled_ = Clock::now() >= limit;
+    }
+  }
+
  private:
   static Status map_sealed(Mapping& mapping, int descriptor, int protection) {
     // Reading past the end of a file that has shrunk raises SIGBUS.
@@ -148,6 +163,7 @@ class BorrowedMemory final : public core::PoolMemory {
   Mapping mapping_;
   std::unique_ptr<SharedIndex> index_ = std::make_unique<SharedIndex>();
   bool is_writable_ = false;
+  std::atomic<bool> has_owner_stalled_ = false;
 };
 
 class SharedMemory final : public core::PoolMemory {

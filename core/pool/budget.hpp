@@ -13,14 +13,15 @@ namespace kvactor::core {
 /// Every limit admits one block of any size, since a larger block could otherwise never be used.
 ///
 /// The limits add up to more than the pool, because most work gives its room back by itself, and
-/// whoever finds no room waits for that. Fetches, loans and writes all end by their deadlines. Only
-/// two parties can keep room for longer:
+/// whoever finds no room waits for that. Fetches, writes and most loans end by their deadlines.
+/// Only three parties can keep room for longer:
 ///
 ///     open write sessions, and neighbours frozen in a save   1/2
 ///     a disk that hangs, in spills (1/4) and reads (1/8)     3/8
+///     neighbours frozen in a load into a GPU, in firm loans  1/8
 ///
-/// So saves have an eighth of the pool whatever those two do, less what the last read to begin has
-/// taken beyond the reads' limit.
+/// So saves have an eighth of the pool whatever any two of those do, less what the last read to
+/// begin has taken beyond the reads' limit.
 class Budget {
  public:
   /// The limit on `reads_bytes`, which is enough to keep a fast disk busy.
@@ -65,6 +66,8 @@ class Budget {
   [[nodiscard]] std::uint64_t loans_per_node_bytes() const { return pool_bytes_ / 4; }
   /// One loan. A node may have two, so that one is prepared while the other is read.
   [[nodiscard]] std::uint64_t one_loan_bytes() const { return loans_per_node_bytes() / 2; }
+  /// The loans that no deadline ends, which are part of `loans_bytes`. Further ones are not firm.
+  [[nodiscard]] std::uint64_t firm_loans_bytes() const { return one_loan_bytes(); }
   /// What is asked of one other host at a time. A frozen sender keeps those slots taken.
   [[nodiscard]] std::uint64_t incoming_per_node_bytes() const {
     return std::min<std::uint64_t>(pool_bytes_ / 8, 64_MiB);

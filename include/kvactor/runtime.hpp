@@ -48,9 +48,10 @@ class KVACTOR_API Runtime {
   /// the blocks of every node can be found.
   Result<Cache> open(const CacheSpec& spec) const noexcept;
 
-  /// Starts CUDA, pins the pool and sets up this GPU's copy streams, or says why the GPU cannot be
-  /// used. Call it before serving. Without it the first copy begins the same work, and copies are
-  /// slower until the pool is pinned, which then happens slowly so as not to stall the model.
+  /// Starts CUDA, pins the pool and a keeper's, and sets up this GPU's copy streams, or says why
+  /// the GPU cannot be used. Call it before serving. Without it the first copy begins the same
+  /// work, and copies are slower until the pool is pinned, which then happens slowly so as not to
+  /// stall the model.
   Status prepare_gpu(std::int16_t index) const noexcept;
 
   /// Reads the counters without waiting for any actor, so two numbers may be from different

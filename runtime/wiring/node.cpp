@@ -269,6 +269,11 @@ Status Node::prepare_gpu(std::int16_t gpu) {
       node_actors_->prepare_gpu_stream(gpu, direction, std::move(then));
     });
   }
+  if (status && settings_.cluster.is_set()) {
+    // A keeper's pool that is mapped later than this is pinned in the background.
+    (void)await(settings_.timeouts.peer,
+                [&](auto then) { node_actors_->await_pools(std::move(then)); });
+  }
   for (bool has_pinned = true; status && has_pinned;) {
     status = with_gpus([&](core::Gpus& gpus) {
       has_pinned = gpus.pin_next();

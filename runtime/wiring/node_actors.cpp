@@ -314,6 +314,10 @@ void NodeActors::await_leader(Duration timeout, Then then) const {
   ask_for_status(cluster_->membership, messages::AwaitLeader{timeout}, std::move(then));
 }
 
+void NodeActors::await_pools(Then then) const {
+  ask_for_status(cluster_->membership, messages::AwaitPools{}, std::move(then));
+}
+
 void NodeActors::await_blocks(const actors::Route& route, Then then) const {
   auto request = messages::make<pb::Await>(messages::context_for(settings_.timeouts.peer));
   request.set_with_others(true);

@@ -84,6 +84,7 @@ class NodeActors {
   void poll(pb::Poll request, std::function<void(const pb::Polled&)> then) const;
   void forget_disk(pb::Forget request, Then then) const;
   void await_leader(Duration timeout, Then then) const;
+  void await_pools(Then then) const;
   void await_blocks(const actors::Route& route, Then then) const;
   /// Ends the subscriptions, and leaves the cluster if there is one.
   void depart(core::KeepAlive keep_alive);

@@ -18,8 +18,8 @@ kvactor_test(gpu
   SOURCES
     stand_in/contexts.cpp stand_in/control.cpp stand_in/copies.cpp stand_in/cufile.cpp
     stand_in/memory.cpp stand_in/streams.cpp direct_reader_test.cpp fault_test.cpp
-    gds_promise_test.cpp gds_test.cpp numa_test.cpp pinning_test.cpp resource_test.cpp
-  LINK kvactor_gpu_cases kvactor_test_world)
+    gds_promise_test.cpp gds_test.cpp keeper_test.cpp numa_test.cpp pinning_test.cpp resource_test.cpp
+  LINK kvactor_gpu_cases kvactor_test_cluster)
 target_link_options(gpu_tests PRIVATE LINKER:--wrap=dlopen LINKER:--wrap=dlsym)
 
 find_path(KVACTOR_CUFILE_INCLUDE_DIR cufile.h HINTS ${CUDAToolkit_INCLUDE_DIRS}

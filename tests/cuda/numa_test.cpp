@@ -41,6 +41,29 @@ TEST_CASE("a keeper spreads its pool over the NUMA nodes, and makes no CUDA call
   CHECK(stand_in::counters().calls == 0);
 }
 
+TEST_CASE("a GPU's save at a keeper fills slots on that GPU's NUMA node") {
+  const std::int16_t gpu = GENERATE(as<std::int16_t>(), 0, 1);
+  const GpuCase gpu_case;
+  const auto numa = two_sockets();
+  const OneHost host(numa);
+  const Runtime keeper = host.keeper(32_MiB);
+  const Runtime engine = host.engine();
+  REQUIRE(engine.prepare_gpu(gpu).ok());
+  // The blocks are more than a stripe.
+  const auto keys = chain(1, 24);
+  const GpuBlocks blocks(keys, 256_KiB, gpu);
+  REQUIRE(engine.open(spec_of(256_KiB))->save(keys, blocks).wait().ok());
+
+  Blocks saved(keys, 256_KiB);
+  for (std::size_t block = 0; block < keys.size(); ++block) {
+    const auto has_block = [&](std::span<const std::byte> pages) {
+      return memmem(pages.data(), pages.size(), saved[block].data(), 256) != nullptr;
+    };
+    CHECK(std::ranges::any_of(numa->ranges_on(gpu), has_block));
+  }
+  CHECK(numa->bytes_on(gpu) == 16_MiB);
+}
+
 TEST_CASE("a host with one NUMA node is not asked where its GPUs are") {
   Simulated rig(spec_of(4_KiB));
   rig.warm_up();

@@ -2,8 +2,8 @@
 
 #include <sys/wait.h>
 
-#include "app/process/scratch_folder.hpp"
 #include "core/devices/gpu.hpp"
+#include "tests/cuda/one_host.hpp"
 #include "tests/cuda/simulated.hpp"
 #include "tests/support/exit.hpp"
 
@@ -69,39 +69,66 @@ TEST_CASE("pinning in the background leaves the driver alone for most of the tim
   }
 }
 
-TEST_CASE("a keeper's pool is pinned once a GPU loads from it, and unpinned when it has gone") {
+TEST_CASE("a prepared engine copies straight to and from its keeper's pool") {
   const GpuCase gpu_case;
-  const app::ScratchFolder folder(std::filesystem::temp_directory_path());
-  Config config{.memory = {.size = 0},
-                .timeouts = {2min, 2min, 2min, 2min, 2min, 2min},
-                .cluster = {.name = "gpu", .folder = folder.path(), .staging = 16_MiB}};
-  const Result<Runtime> engine = Runtime::start(config);
-  REQUIRE(engine.ok());
-  const Cache cache = *engine->open(spec_of(8_MiB));
-  const GpuBlocks block(1, 8_MiB);
-  config.memory.size = 128_MiB;
+  const OneHost host;
+  const Runtime keeper = host.keeper(128_MiB);
+  const Runtime engine = host.engine();
+  REQUIRE(engine.prepare_gpu(0).ok());
+  CHECK(registered_bytes() == 128_MiB);
+
+  const Cache cache = *engine.open(spec_of(8_MiB));
+  const auto keys = chain(1, 1);
+  const GpuBlocks block(keys, 8_MiB);
+  stand_in::counters() = {};
+  REQUIRE(cache.save(keys, block).wait().ok());
+  block.clear();
+  REQUIRE(cache.load(keys, block).wait().ok());
+  // Through the small buffer each would have taken four.
+  CHECK(stand_in::counters().dma_copies == 2);
+  CHECK(block.holds(keys));
+  CHECK(registered_bytes() == 128_MiB);
+}
+
+TEST_CASE("an idle engine unpins a keeper that has gone, and pins its successor") {
+  const bool engine_leads = GENERATE(false, true);
+  const GpuCase gpu_case;
+  const OneHost host;
+  Runtime keeper = engine_leads ? Runtime() : host.keeper(32_MiB);
+  const Runtime engine = host.engine();
+  REQUIRE(engine.prepare_gpu(0).ok());
+  const Cache cache = *engine.open(spec_of(64_KiB));
 
   for (const std::uint64_t restart : {1, 2}) {
-    const Result<Runtime> keeper = Runtime::start(config);
-    REQUIRE(keeper.ok());
-    const auto keys = chain(restart, 1);
-    REQUIRE(put(*keeper->open(spec_of(8_MiB)), keys).ok());
-    REQUIRE(serves(cache, keys));
-    REQUIRE(engine->prepare_gpu(0).ok());
-    CHECK(registered_bytes() == 0);
-
-    REQUIRE(cache.load(keys, block).wait().ok());
-    CHECK(stand_in::wait_until_registered(128_MiB));
-    block.clear();
-    stand_in::counters() = {};
-    REQUIRE(cache.load(keys, block).wait().ok());
-    // Through the small buffer it would have taken four.
-    CHECK(stand_in::counters().dma_copies == 1);
-    CHECK(block.holds(keys));
-
-    keeper->shutdown();
+    keeper = {};
     CHECK(stand_in::wait_until_registered(0));
+    keeper = host.keeper(80_MiB);
+    CHECK(stand_in::wait_until_registered(80_MiB));
+    const auto keys = chain(restart, 2);
+    const GpuBlocks blocks(keys, 64_KiB);
+    REQUIRE(cache.save(keys, blocks).wait().ok());
+    blocks.clear();
+    REQUIRE(cache.load(keys, blocks).wait().ok());
+    CHECK(blocks.holds(keys));
   }
+}
+
+TEST_CASE(
+    "an engine with a pool pins a keeper's ahead, and another engine's once it loads from it") {
+  const GpuCase gpu_case;
+  const OneHost host;
+  const Runtime keeper = host.keeper(32_MiB);
+  const Runtime other = host.engine(16_MiB);
+  const Runtime engine = host.engine(8_MiB);
+  REQUIRE(engine.prepare_gpu(0).ok());
+  CHECK(registered_bytes() == 8_MiB + 32_MiB);
+
+  const auto keys = chain(1, 1);
+  REQUIRE(put(*other.open(spec_of(64_KiB)), keys).ok());
+  const GpuBlocks block(1, 64_KiB);
+  REQUIRE(engine.open(spec_of(64_KiB))->load(keys, block).wait().ok());
+  CHECK(block.holds(keys));
+  CHECK(stand_in::wait_until_registered(8_MiB + 32_MiB + 16_MiB));
 }
 
 TEST_CASE("an exiting process calls CUDA no more, and takes no queued copy for ended") {

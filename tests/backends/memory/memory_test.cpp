@@ -1,11 +1,13 @@
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <limits>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include <fcntl.h>
@@ -258,6 +260,24 @@ TEST_CASE("a pool counts against the process's real limit") {
   const auto pool = map_shared_memory(4_MiB);
   const auto refused = map_shared_memory(backends::memory_limit_bytes() - 2_MiB);
   CHECK_THAT(refused.message(), says("other pools"));
+}
+
+TEST_CASE("a neighbour waits for a pool's owner to fault it in, but not for ever") {
+  const bool is_owner_stalled = GENERATE(false, true);
+  const auto owner = map_shared_memory(8_MiB, 4_KiB);
+  REQUIRE(owner.ok());
+  const auto neighbour =
+      backends::map_borrowed_memory((*owner)->descriptor(), (*owner)->index()->descriptor(), true);
+  REQUIRE(neighbour.ok());
+
+  const auto limit = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+  const std::jthread warmer([&] { (*owner)->fault_in_front(is_owner_stalled ? 0 : 8_MiB); });
+  (*neighbour)->fault_in_front(8_MiB);
+  unsigned char state = 0;
+  REQUIRE(mincore(&(*owner)->bytes()[8_MiB - 4_KiB], 1, &state) == 0);
+  const bool is_faulted_in = (state & 1U) != 0;
+  CHECK((is_faulted_in || std::chrono::steady_clock::now() >= limit));
+  CHECK_FALSE((is_faulted_in && is_owner_stalled));
 }
 
 }  // namespace

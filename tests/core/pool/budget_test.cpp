@@ -28,6 +28,8 @@ TEST_CASE("the budget's limits leave each other the room that they need", "[budg
   // A node has two loans at once, and leaves as much to the other nodes.
   CHECK(2 * budget.one_loan_bytes() <= budget.loans_per_node_bytes());
   CHECK(2 * budget.loans_per_node_bytes() <= budget.loans_bytes());
+  // Readers that are frozen with firm loans leave another node all its loans.
+  CHECK(budget.firm_loans_bytes() + budget.loans_per_node_bytes() <= budget.loans_bytes());
   // A frozen sender does not use up the sessions' share, which its blocks arrive in.
   CHECK(2 * budget.incoming_per_node_bytes() <= budget.sessions_bytes());
 }
