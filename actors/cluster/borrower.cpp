@@ -35,7 +35,7 @@ class FirmReturn {
   FirmReturn(const FirmReturn&) = delete;
   FirmReturn& operator=(const FirmReturn&) = delete;
   ~FirmReturn() {
-    send_from_destructor([this] { send(); });
+    hand_back_from_destructor(cluster_, [this] { send(); });
   }
 
   /// Requires that no copy reads the loan's slots any more.

@@ -30,14 +30,16 @@ class Grantor final : public Actor<messages::GrantorActor> {
       : Actor(config, "grantor"),
         member_(std::move(member)),
         budget_(member_->memory->bytes().size()),
-        credits_(UINT64_MAX, budget_.grants_per_node_bytes()) {}
+        credits_(budget_.grants_bytes(), budget_.grants_per_node_bytes()) {}
 
   void on(messages::GrantSlots& order, const Reply<pb::Granted>& answer) {
     pb::AskSlots& request = order.request;
     const Name name = name_in(request);
     if (request.items().empty() || writes_.contains(name))
       return answer.fail(messages::malformed());
-    if (!mappings_.contains(request.mapping())) return answer.fail(Code::unreachable);
+    if (messages::sender_of(request).host() != member_->profile.host ||
+        !mappings_.contains(request.mapping()))
+      return answer.fail(Code::unreachable);
     const auto write = writes_[name] = std::make_shared<Write>(Write{name, std::move(order.cache)});
     write->unwritten = messages::unpack<core::Item>(request.items());
     write->expiry = core::deadline_after(now(), Duration(request.expiry_ns()));
@@ -199,11 +201,13 @@ class Grantor final : public Actor<messages::GrantorActor> {
       const core::cluster::NodeId writer = write->name.first;
       if (out_of_credit.contains(writer)) return false;
       const std::vector<std::uint64_t>& parts = write->cache->part_bytes;
-      const auto window = std::span(write->unwritten)
-                              .first(core::cluster::leading_items(write->unwritten, parts,
-                                                                  budget_.write_window_bytes()));
+      const auto window =
+          std::span(write->unwritten)
+              .first(core::cluster::leading_items(
+                  write->unwritten, parts, budget_.grant_window_bytes(credits_.used_bytes())));
       const std::uint64_t size_bytes = core::cluster::bytes_of(window, parts);
-      if (!credits_.has_room(size_bytes, writer)) {
+      // A writer that has no slots never waits for the others, which may all be frozen.
+      if (credits_.used_by(writer) != 0 && !credits_.has_room(size_bytes, writer)) {
         out_of_credit.insert(writer);
         return false;
       }
@@ -218,6 +222,7 @@ class Grantor final : public Actor<messages::GrantorActor> {
     messages::Allocate request = landing_request(*write->slots, context_of(*write),
                                                  write->cache->id, window, write->terms.claimant());
     if (write->terms.has_numa_node()) request.demand.numa_node = write->terms.numa_node();
+    request.demand.for_session = write->terms.session() != 0;
     request.may_wait = write->terms.may_wait();
     auto span = messages::open_span(*member_->counters, messages::step_of<messages::Allocate>(),
                                     request.context);

@@ -25,4 +25,16 @@ void hand_back(const ClusterRoute& cluster, Request request, messages::Remap map
       Answered{std::move(keep_alive), cluster.membership, mapping});
 }
 
+/// Runs a destructor's call of `hand_back`. If there is no memory for its message, the node's
+/// mappings are closed at its next beat.
+template <class Send>
+void hand_back_from_destructor(const ClusterRoute& cluster, Send send) noexcept {
+  bool is_sent = false;
+  send_from_destructor([&] {
+    send();
+    is_sent = true;
+  });
+  if (!is_sent) cluster.member->neighbours->request_remapping();
+}
+
 }  // namespace kvactor::actors

@@ -383,7 +383,9 @@ class Leader final : public Actor<messages::LeaderActor>, private Roster::Listen
     success.set_shortfall(roster_->shortfall());
     record_and_sync(
         cache, context, step, must_record,
-        [answer, success = std::move(success)](const Status& status) mutable {
+        [this, answer, success = std::move(success)](const Status& status) mutable {
+          if (success.shortfall().empty() && roster_)
+            success.set_shortfall(roster_->doubt_of_lead());
           if (!status) {
             success.set_shortfall("a node or the cluster's records did not confirm it: " +
                                   status.message());

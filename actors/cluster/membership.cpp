@@ -47,7 +47,10 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
     uplink_.await_leader(request.timeout, answer);
   }
   void on(messages::Depart, const Reply<>& answer) { uplink_.depart(answer); }
-  void on(messages::Beat) { uplink_.beat(); }
+  void on(messages::Beat) {
+    uplink_.beat();
+    neighbours_.beat();
+  }
   void on(messages::RetryElection) { uplink_.elect(); }
   void on(messages::Elected& notice) { uplink_.elected(std::move(notice.leadership)); }
   void on(messages::Connected& notice) { uplink_.connected(notice.address, notice.leader); }

@@ -26,7 +26,9 @@ std::shared_ptr<core::PoolMemory> unmapped_apart(const Member& member,
       memory, [address = member.unmapper.address(),
                held = std::make_shared<Held>(Held{member.busy.lock(), std::move(gpus),
                                                   std::move(pool)})](core::PoolMemory*) mutable {
-        tell(caf::actor_cast<messages::WorkerActor>(address), messages::Discard{std::move(held)});
+        send_from_destructor([&] {
+          tell(caf::actor_cast<messages::WorkerActor>(address), messages::Discard{std::move(held)});
+        });
       }};
 }
 
@@ -35,15 +37,25 @@ std::shared_ptr<core::PoolMemory> unmapped_apart(const Member& member,
 void NeighbourPools::apply_roster(const pb::Roster& roster) {
   if (member_->is_admin_client || uplink_.state() != messages::Linked::State::joined) return;
   keepers_.clear();
+  listed_.clear();
   for (const pb::Roster::Pool& pool : roster.pools()) {
     const pb::Contact& node = pool.node();
     if (pool.is_keeper()) keepers_.insert(node.node());
     if (node.host() == member_->profile.host && node.node() != member_->profile.id) {
+      listed_.insert(node.node());
       begin_mapping(node.node());
     }
   }
   has_roster_ = true;
   answer_if_all_mapped();
+}
+
+void NeighbourPools::beat() {
+  if (member_->neighbours->take_remapping_request()) {
+    std::erase_if(neighbours_, [](const auto& each) { return each.second.pool.memory != nullptr; });
+    publish();
+  }
+  for (const NodeId node : listed_) begin_mapping(node);
 }
 
 /// A node without a pool saves at keepers, and at other engines only if there is no keeper.
@@ -119,6 +131,7 @@ void NeighbourPools::drop(NodeId node) {
 
 void NeighbourPools::drop_all() {
   neighbours_.clear();
+  listed_.clear();
   has_roster_ = false;
   publish();
   answer_if_all_mapped();

@@ -19,6 +19,8 @@ class NeighbourPools {
       : actor_(membership), member_(std::move(member)), uplink_(uplink) {}
 
   void apply_roster(const pb::Roster& roster);
+  /// Tries again to map the pools that could not be mapped.
+  void beat();
   void map(NodeId node, const Reply<messages::Mapped>& answer);
   void mapped(NodeId node, Result<core::shared_index::MappedPool> pool);
   void remap(NodeId node, std::uint64_t mapping);
@@ -48,6 +50,8 @@ class NeighbourPools {
   MemberPointer member_;
   Uplink& uplink_;
   std::map<NodeId, Neighbour> neighbours_;
+  /// The neighbours with a pool in the last roster.
+  std::set<NodeId> listed_;
   /// Those of the last roster, on any host.
   std::set<NodeId> keepers_;
   /// Whether a roster has come over the present link.

@@ -113,9 +113,8 @@ class Peer
     if (code == Code::not_leader) return lose();
     // The leader knew this node after that request was sent. Once it has dropped a node, no removal
     // is `ok` for this long.
-    const bool is_own_leader = link_.remote->node() == node();
-    set_member_until(is_own_leader ? core::Time::max()
-                                   : std::max(member_until_, ended.mapped().sent + timeout_));
+    if (link_.remote->node() == node()) return;
+    set_member_until(std::max(member_until_, ended.mapped().sent + timeout_));
   }
 
   void set_member_until(core::Time until) {

@@ -218,9 +218,12 @@ std::string Roster::shortfall() {
   // This node may lead before it has joined.
   if (member_->has_pool() && !nodes_.contains(member_->profile.id)) ++unheard;
   if (unheard != 0) return fmt::format("{} of the cluster's nodes could not be reached", unheard);
-  // A leader that was frozen hears only at its next election that it has been replaced.
-  if (is_held_ && !is_held_()) return "the leader cannot be sure that it still leads";
-  return {};
+  return doubt_of_lead();
+}
+
+/// A leader that was frozen hears only at its next election that it has been replaced.
+std::string Roster::doubt_of_lead() const {
+  return is_held_ && !is_held_() ? "the leader cannot be sure that it still leads" : "";
 }
 
 /// A leader that starts after every node has stopped knows only what the records have.

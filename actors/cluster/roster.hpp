@@ -78,6 +78,8 @@ class Roster {
   Node* find(NodeId id);
   /// Why some node or disk may keep blocks without this leader's knowledge. Empty if none can.
   std::string shortfall();
+  /// The one reason among those that can arise while a removal is being spread.
+  [[nodiscard]] std::string doubt_of_lead() const;
 
   template <class Request>
   void gather(const std::shared_ptr<Gathering>& gathering, const Node& node, Request request) {

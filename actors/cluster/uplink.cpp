@@ -120,6 +120,10 @@ void Uplink::adopt(Leadership leadership) {
     member_->warn("the leader is frozen, so this node has taken the lead");
   }
   member_->counters->is_leader = leadership.is_mine;
+  // Whoever replaces this leader calls no removal `ok` for longer than this.
+  const core::Time until = actor_.now() + member_->timeout;
+  const bool leads = leadership.is_mine && (!leadership.is_held || leadership.is_held());
+  member_->neighbours->set_leader_until(leads ? until : core::Time::min());
   tell(own_leader_, messages::Lead{leadership.is_mine, leadership.is_held});
   leadership_ = std::move(leadership);
 }
@@ -127,6 +131,7 @@ void Uplink::adopt(Leadership leadership) {
 void Uplink::step_down() {
   leadership_.reset();
   member_->counters->is_leader = false;
+  member_->neighbours->set_leader_until(core::Time::min());
   tell(own_leader_, messages::Lead{false});
 }
 

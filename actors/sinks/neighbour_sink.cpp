@@ -24,7 +24,7 @@ class GrantedSlots final : public core::Lease {
 
   ~GrantedSlots() override {
     if (is_over_) return;
-    send_from_destructor([this] {
+    hand_back_from_destructor(cluster_, [this] {
       auto request = messages::make<pb::ReturnSlots>(cluster_.to_node({}, home_.node));
       request.set_write(id_);
       hand_back(cluster_, std::move(request), {home_.node, home_.mapping}, keep_alive_);

@@ -81,6 +81,8 @@ class MappingWatch final : public SocketTask {
   /// With no events asked for, only a hang-up or an error makes the socket ready.
   [[nodiscard]] Wait wait() const override { return {socket_.get(), 0}; }
 
+  [[nodiscard]] const Descriptor& socket() const { return socket_; }
+
   bool advance() override {
     changed_(mapping_, false);
     return false;
@@ -106,10 +108,13 @@ class PoolSender final : public ConnectionHandler {
   void serve(Descriptor connection) override {
     if (!is_peer_this_user(connection)) return;
     const std::uint64_t mapping = ++last_mapping_;
+    // The watch comes first, so that no failure leaves a mapping without one.
+    const auto watch = std::make_shared<MappingWatch>(std::move(connection), mapping, changed_);
+    poll_loop_.add(watch);
     changed_(mapping, true);
-    if (!send_pool(connection, mapping, {pool_.get(), index_.get()}))
-      return changed_(mapping, false);
-    poll_loop_.add(std::make_shared<MappingWatch>(std::move(connection), mapping, changed_));
+    if (!send_pool(watch->socket(), mapping, {pool_.get(), index_.get()})) {
+      shutdown(watch->socket().get(), SHUT_RDWR);
+    }
   }
 
  private:
@@ -149,9 +154,12 @@ class Fetch final : public SocketTask {
       Descriptor socket;
       std::shared_ptr<core::PoolMemory> memory;
     };
-    const auto held = std::make_shared<Held>(
-        Held{order_.is_writable ? std::move(socket_) : Descriptor(), std::move(*memory)});
-    return end(MappedPool{order_.owner, {held, held->memory.get()}, received.mapping});
+    const auto held = std::make_shared<Held>(Held{std::move(socket_), std::move(*memory)});
+    const auto has_owner = [socket = held->socket.get()] {
+      pollfd hang_up{socket, 0, 0};
+      return poll(&hang_up, 1, 0) == 0;
+    };
+    return end(MappedPool{order_.owner, {held, held->memory.get()}, received.mapping, has_owner});
   }
 
   bool expire() override {

@@ -10,9 +10,9 @@
 
 // How a node gets the memfds of a neighbour's pool and index.
 //
-// A node that maps a pool writable keeps the connection open until it has unmapped the pool. No
-// child of its process inherits that socket. So when the owner sees it closed, nobody can write
-// through that mapping any more, in whichever namespace the process was.
+// A node keeps that connection open until it has unmapped the pool, and no child of either process
+// inherits it. So when the owner sees it closed, nobody can use that mapping any more, in whichever
+// namespace the process was. When the other end sees it closed, the owner has gone.
 
 namespace kvactor::backends::net {
 

@@ -24,8 +24,8 @@ namespace kvactor::bench {
 namespace {
 
 constexpr double contiguous_target = 0.9;
-constexpr double keeper_load_target = 0.95;
-constexpr double keeper_save_target = 0.9;
+constexpr double gpu_keeper_load_target = 0.95;
+constexpr double gpu_keeper_save_target = 0.9;
 constexpr std::size_t matrix_tiles = 128;
 
 /// A keeper lends an eighth of its pool at a time, and a real one's is far larger than a prefix.
@@ -214,10 +214,10 @@ void measure_keeper_against_own(const Context& context, GpuBench& kept, GpuBench
       [&] { return own.checked_load(); });
   rows.push_back(
       throughput_row(kept.name("load"), "own_pool", {kept_loads, own_loads}, kept.prefix_bytes())
-          .with_target(keeper_load_target));
+          .with_target(gpu_keeper_load_target));
   rows.push_back(
       throughput_row(kept.name("save"), "own_pool", {kept_saves, own_saves}, kept.prefix_bytes())
-          .with_target(keeper_save_target));
+          .with_target(gpu_keeper_save_target));
 }
 
 /// kvactor's figure has the set-up of its streams too.

@@ -14,14 +14,15 @@ namespace kvactor::core {
 ///
 /// The limits add up to more than the pool, because most work gives its room back by itself, and
 /// whoever finds no room waits for that. Fetches, writes and most loans end by their deadlines.
-/// Only three parties can keep room for longer:
+/// Only these parties can keep room for longer:
 ///
-///     open write sessions, and neighbours frozen in a save   1/2
+///     callers, in open write sessions                        1/2
+///     neighbours frozen in a save                            1/2, and a block each
 ///     a disk that hangs, in spills (1/4) and reads (1/8)     3/8
 ///     neighbours frozen in a load into a GPU, in firm loans  1/8
 ///
-/// So saves have an eighth of the pool whatever any two of those do, less what the last read to
-/// begin has taken beyond the reads' limit.
+/// So saves have an eighth of the pool whatever a disk and either of the first two do, less what
+/// the last read to begin has taken beyond the reads' limit.
 class Budget {
  public:
   /// The limit on `reads_bytes`, which is enough to keep a fast disk busy.
@@ -36,10 +37,17 @@ class Budget {
   [[nodiscard]] std::uint64_t write_window_bytes() const {
     return std::min<std::uint64_t>(slabs_bytes_ / 4, 256_MiB);
   }
-  /// All write sessions together, with the slots that other nodes' blocks are being written to.
+  /// All write sessions together, with the slots that blocks from other hosts arrive in.
   [[nodiscard]] std::uint64_t sessions_bytes() const { return slabs_bytes_ / 2; }
-  /// The slots that one neighbour is filling. They stay its own for as long as it is frozen.
+  /// The slots that all neighbours together are filling, and one of them. They stay a neighbour's
+  /// for as long as it is frozen.
+  [[nodiscard]] std::uint64_t grants_bytes() const { return slabs_bytes_ / 2; }
   [[nodiscard]] std::uint64_t grants_per_node_bytes() const { return slabs_bytes_ / 4; }
+  /// A neighbour's next window takes at most half of what is left of `grants_bytes`.
+  [[nodiscard]] std::uint64_t grant_window_bytes(std::uint64_t granted_bytes) const {
+    const std::uint64_t left_bytes = grants_bytes() - std::min(granted_bytes, grants_bytes());
+    return std::min(write_window_bytes(), left_bytes / 2);
+  }
   /// A write that finds no room fails instead of waiting if its own chain takes more than this.
   [[nodiscard]] std::uint64_t own_chain_bytes() const { return slabs_bytes_ / 2; }
 

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <utility>
@@ -24,6 +25,9 @@ struct MappedPool {
   std::shared_ptr<PoolMemory> memory{};
   /// The owner's number for this mapping, under which it grants slots. See `Network::map_pool`.
   std::uint64_t mapping = 0;
+  /// For a neighbour's pool: whether its owner still runs, or is only frozen. Any thread may call
+  /// it while `memory` is held, and it does not block.
+  std::function<bool()> has_owner{};
 };
 
 /// The pools of a node's neighbours, and for how long the node may read them without asking. The
@@ -38,19 +42,29 @@ class Neighbours {
     return pools_;
   }
   /// False if the leader may have dropped this node without its knowing.
-  [[nodiscard]] bool is_member_at(Time now) const { return now < member_until_.load(); }
+  [[nodiscard]] bool is_member_at(Time now) const {
+    return now < member_until_.load() || now < leader_until_.load();
+  }
 
   void set_pools(Pools pools) {
     const std::lock_guard lock(mutex_);
     pools_.swap(pools);
   }
-  /// Until then, no removal can be `ok` unless this node has followed it.
+  /// Until then, no removal can be `ok` unless this node has followed it. A follower learns that
+  /// from its link, and a leader from its election.
   void set_member_until(Time until) { member_until_ = until; }
+  void set_leader_until(Time until) { leader_until_ = until; }
+
+  /// Asks for all mappings to be closed and made again, without allocating.
+  void request_remapping() { wants_remapping_ = true; }
+  bool take_remapping_request() { return wants_remapping_.exchange(false); }
 
  private:
   mutable std::mutex mutex_;
   Pools pools_;
   std::atomic<Time> member_until_{Time::min()};
+  std::atomic<Time> leader_until_{Time::min()};
+  std::atomic<bool> wants_remapping_ = false;
 };
 
 }  // namespace kvactor::core::shared_index

@@ -13,7 +13,8 @@ View::View(Setup setup) : setup_(std::move(setup)) {
   }
   if (setup_.position == 0 || !setup_.neighbours) return;
   for (const MappedPool& neighbour : *setup_.neighbours) {
-    add(neighbour, position_entry, setup_.position);
+    // A dead leader's successor may not know of this node, and so not wait for it in a removal.
+    if (neighbour.has_owner()) add(neighbour, position_entry, setup_.position);
   }
 }
 

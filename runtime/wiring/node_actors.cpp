@@ -194,6 +194,8 @@ Status NodeActors::check_room(const std::vector<std::uint64_t>& part_bytes) cons
   const std::uint64_t size_bytes = settings_.mapped_bytes();
   if (size_bytes == 0 || core::Geometry(size_bytes).holds(1, part_bytes)) return {};
   const bool has_pool = settings_.memory.size_bytes != 0;
+  // On one host, no block passes through staging.
+  if (!has_pool && cluster_ && !cluster_->member->fabric.actor) return {};
   return core::refuse(Code::no_space,
                       "{} of {} bytes ({}) is too small for a block of {} bytes and its own "
                       "bookkeeping",

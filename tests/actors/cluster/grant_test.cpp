@@ -1,5 +1,7 @@
 // Saves from a node without a pool, straight into slots that a neighbour has granted.
 
+#include <deque>
+
 #include "tests/actors/cluster/sim_cluster.hpp"
 #include "tests/support/catch.hpp"
 
@@ -123,6 +125,22 @@ TEST_CASE("a stalled writer holds at most a quarter of the pool, however many sa
   host.writer.frozen_actor.clear();
   for (const Operation<Report>& save : saves) CHECK(save.wait().ok());
   CHECK(host.cluster.leaks().empty());
+}
+
+TEST_CASE("others go on saving however many writers have stalled in large saves") {
+  KeptHost host;
+  std::deque<Blocks> blocks;
+  std::vector<Operation<Report>> saves;
+  std::vector<Node*> writers;
+  for (std::uint64_t number = 1; number <= 6; ++number) {
+    Node& writer = *writers.emplace_back(&host.cluster.add({.pool_bytes = 0}));
+    writer.frozen_actor = "copy_stream";
+    const auto keys = chain(number, 8);
+    saves.push_back(writer.cache.save(keys, blocks.emplace_back(keys, 4_KiB), {.timeout = 1h}));
+    host.cluster.run_until_idle();
+  }
+  CHECK(put(host.other.cache, chain(50, 5))->count(Code::ok) == 5);
+  for (Node* writer : writers) writer->frozen_actor.clear();
 }
 
 TEST_CASE("a block that is removed while it is copied into a keeper is not published") {

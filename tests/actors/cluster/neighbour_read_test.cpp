@@ -76,6 +76,33 @@ TEST_CASE("a node that wakes after it was given up does not read a neighbour tha
   CHECK_FALSE(serves(engine.cache, keys));
 }
 
+TEST_CASE("a leader that was replaced while it was frozen does not read its neighbours") {
+  SimCluster cluster(spec_of(4_KiB), Spread::one_host);
+  cluster.replaces_frozen_leader = true;
+  Node& former = cluster.add({.pool_bytes = 0});
+  Node& holder = cluster.add();
+  const Node& next = cluster.add({.pool_bytes = 0});
+  const auto keys = chain(1, 2);
+  REQUIRE(put(holder.cache, keys).ok());
+  REQUIRE(serves(former.cache, keys));
+
+  former.is_frozen = holder.is_frozen = true;
+  cluster.advance(40 * peer_timeout);
+  REQUIRE(next.cache.remove(keys).wait().ok());
+  former.is_frozen = false;
+  CHECK_FALSE(serves(former.cache, keys));
+}
+
+TEST_CASE("a node does not read a dead keeper's pool, even before it has heard of that death") {
+  SimCluster cluster(spec_of(4_KiB), Spread::one_host);
+  Node& keeper = cluster.add({.is_keeper = true});
+  Node& engine = cluster.add({.pool_bytes = 0});
+  const auto keys = chain(1, 2);
+  REQUIRE(put(engine.cache, keys).ok());
+  keeper.kill();
+  CHECK_FALSE(serves(engine.cache, keys));
+}
+
 TEST_CASE("a keeper hears of what its neighbours have read, and evicts other blocks first") {
   SimCluster cluster(spec_of(4_KiB), Spread::one_host);
   cluster.add({.is_keeper = true, .max_blocks = 4, .policy = "lru"});

@@ -76,7 +76,10 @@ void SimCluster::SimNetwork::map_pool(core::cluster::NodeId node, bool /*is_writ
   const auto unmap = [pool, mapping, changed = owner.mapping_changed](core::PoolMemory*) {
     if (*changed) (*changed)(mapping, false);
   };
-  then(core::shared_index::MappedPool{node, {pool.get(), unmap}, mapping});
+  then(core::shared_index::MappedPool{
+      node, {pool.get(), unmap}, mapping, [changed = owner.mapping_changed] {
+        return *changed != nullptr;
+      }});
 }
 
 void SimCluster::SimNetwork::stop() {

@@ -145,6 +145,21 @@ TEST_CASE("a leader that was replaced while it was frozen calls no removal ok") 
   CHECK(prefix(next.cache, chain(1, 2)) == 0);
 }
 
+TEST_CASE("a leader that is replaced while it spreads a removal does not call that ok") {
+  SimCluster cluster(spec_of(4_KiB), Spread::one_host);
+  cluster.replaces_frozen_leader = true;
+  Node& former = cluster.add();
+  former.frozen_actor = "membership";
+  const Operation<Report> removal = former.cache.remove(chain(1, 2), {.timeout = 1h});
+  cluster.run_until_idle();
+  former.is_frozen = true;
+  REQUIRE(is_leading(cluster.add()));
+
+  former.is_frozen = false;
+  former.frozen_actor.clear();
+  CHECK(removal.wait().code() == Code::incomplete);
+}
+
 TEST_CASE("a leader that wakes after its successor has come and gone reads the records again") {
   SimDisk disk;
   SimCluster cluster(spec_of(4_KiB), Spread::one_host);

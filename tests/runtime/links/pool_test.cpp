@@ -40,7 +40,9 @@ TEST_CASE("a neighbour's pool is mapped read-only, and outlives its owner") {
 
   pool->bytes().back() = std::byte{42};
   const core::cluster::NodeId gone = owner->node();
+  CHECK(mapped->has_owner());
   owner.reset();
+  CHECK_FALSE(mapped->has_owner());
   pool = nullptr;
   CHECK(bytes.back() == std::byte{42});
   CHECK(descriptors_of("kvactor-pool") == 0);
@@ -65,7 +67,7 @@ TEST_CASE("a writable mapping is open until it is unmapped, whatever children it
   mapped->memory->bytes().front() = std::byte{7};
   CHECK(pool->bytes().front() == std::byte{7});
 
-  // A mapping that is only read is closed at once, so the first is known to have stayed open.
+  // The owner reports in order, so after a later mapping's end it would have reported this one's.
   const std::uint64_t later = writer.map_pool(owner.node()).get()->mapping;
   REQUIRE(eventually([&] { return closed == later; }));
 
