@@ -5,7 +5,8 @@ kvactor_library(actors
     base/actor.cpp base/chore.cpp base/envelope.cpp base/pool_lease.cpp base/send.cpp
     base/timer.cpp base/worker.cpp
     transfer/route.cpp transfer/transfer.cpp transfer/use_reports.cpp
-    sources/disk_source.cpp sources/peer_source.cpp sources/pool_source.cpp
+    sources/disk_source.cpp sources/neighbour_source.cpp sources/peer_source.cpp
+    sources/pool_source.cpp
     sources/gds/direct_queue.cpp sources/gds/direct_reader.cpp sources/gds/gds_source.cpp
     sinks/neighbour_sink.cpp sinks/peer_sink.cpp sinks/pool_sink.cpp sinks/slot_writer.cpp
     cluster/borrower.cpp cluster/cluster_worker.cpp cluster/deposit.cpp cluster/fabric.cpp

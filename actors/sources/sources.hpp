@@ -14,6 +14,9 @@ std::unique_ptr<core::Source> pool_source(Transfer& transfer, core::Assignment& 
 /// disk are read into the pool, and all are copied from there.
 std::unique_ptr<core::Source> disk_source(Transfer& transfer, core::Assignment& assignment);
 
+/// For a load into CPU memory: the leading blocks that neighbours have in their pools.
+std::unique_ptr<core::Source> neighbour_source(Transfer& transfer, core::Assignment& assignment);
+
 /// The blocks that other nodes of the cluster hold.
 std::unique_ptr<core::Source> peer_source(Transfer& transfer, core::Assignment& assignment);
 

@@ -27,6 +27,8 @@ class TransferOwner : public messages::Interruptible {
   /// failed.
   virtual void announce_layers(std::uint32_t layers, const Status& so_far, std::size_t device,
                                std::shared_ptr<const core::GpuEvent> event) = 0;
+  /// Whether the caller has ever waited for a layer, or asked about one.
+  [[nodiscard]] virtual bool has_asked_for_layers() const = 0;
   /// Completes the operation. Nothing touches its buffers any more.
   virtual void deliver(Result<Report> result) = 0;
 };

@@ -103,7 +103,8 @@ void Transfer::advance() {
 
 void Transfer::start_copy(const core::TransferPlan::Copy& wanted) {
   const core::Piece& piece = *wanted.piece;
-  // A layer from memory that can be taken away is announced only once it is copied and checked.
+  // A layer from memory that can be taken away is announced only once it is copied and checked,
+  // and only to a caller who wants it.
   const bool needs_check = piece.lease && piece.lease->is_revocable();
   const std::weak_ptr<const core::Lease> lease = piece.lease;
 
@@ -119,8 +120,9 @@ void Transfer::start_copy(const core::TransferPlan::Copy& wanted) {
                                                                           auto event) {
           if (shared->last_copy != id) return;
           if (needs_check) {
+            if (event || !owner->has_asked_for_layers()) return;
             const auto held = lease.lock();
-            if (event || !held || !held->is_intact()) return;
+            if (!held || !held->is_intact()) return;
           }
           owner->announce_layers(layers, shared->so_far, device, std::move(event));
         },

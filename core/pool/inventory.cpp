@@ -98,6 +98,7 @@ bool Inventory::compact(const Needs& needs, std::uint32_t spare_slabs) {
         KVACTOR_ASSERT(entries_[id].pins == 0);
         *std::ranges::find(entries_[id].extents, from) = to;
         if (is_current(id)) list(id);
+        if (entries_[id].extents.size() > 1) shared_index_.unlink(from);
       });
 }
 
@@ -169,8 +170,8 @@ bool Inventory::store(EntryId id, WriteId owner) {
 
 void Inventory::list(EntryId id) {
   const Entry& entry = entries_[id];
-  shared_index_.put(entry.cache, entry.key, entry.part,
-                    entry.extents.size() == 1 ? std::optional(entry.extents[0]) : std::nullopt);
+  shared_index_.put(entry.cache, entry.key, entry.part, entry.extents,
+                    fit(entry.cache, entry.part).slot_bytes);
 }
 
 void Inventory::drop(EntryId id, bool stays_on_disk) {
@@ -181,7 +182,7 @@ void Inventory::drop(EntryId id, bool stays_on_disk) {
     cache.by_part[entry.part].erase(entry.key);
     count_part(cache, entry.key, -1);
     if (stays_on_disk) {
-      shared_index_.put(entry.cache, entry.key, entry.part, std::nullopt);
+      shared_index_.put(entry.cache, entry.key, entry.part);
     } else {
       shared_index_.erase(entry.cache, entry.key, entry.part);
     }
@@ -228,7 +229,10 @@ void Inventory::count_part(Cache& cache, const Key& key, int change) {
 
 void Inventory::destroy(EntryId id) {
   Entry& entry = entries_[id];
-  for (const SlabAllocator::Offset extent : entry.extents) allocator_.free(extent);
+  for (const SlabAllocator::Offset extent : entry.extents) {
+    if (entry.extents.size() > 1) shared_index_.unlink(extent);
+    allocator_.free(extent);
+  }
   entry.extents.clear();
   if (id < checksums_.size()) checksums_[id].clear();
   --caches_[entry.cache].entries;

@@ -67,9 +67,16 @@ inline constexpr Name epoch_entry = 1;
 inline constexpr Name position_entry = 2;
 inline constexpr std::uint32_t is_complete = tag_limit;
 
-/// The `value` of a part that lies in one slot of the pool is that slot's offset plus one. It is 0
-/// for a part that has several slots, or that only the disk has. The part's `detail` is a version,
-/// which is new each time that the part is given a slot.
+/// Each slot of a part but the last has such an entry, whose key is {0, the slot's offset}. Its
+/// `detail` is the size of the slot, and its `value` the offset of the next.
+inline constexpr Name link_entry = 3;
+
+/// The `value` of a part is 0 if only the disk has it. Otherwise it is the offset of its first
+/// slot, plus `in_pool`, and plus `has_links` if there are more slots. The part's `detail` is a
+/// version, which is new each time that any of its slots changes.
+inline constexpr std::uint64_t in_pool = std::uint64_t{1} << 63U;
+inline constexpr std::uint64_t has_links = std::uint64_t{1} << 62U;
+
 struct Entry {
   std::uint64_t key_high;
   std::uint64_t key_low;

@@ -1,5 +1,7 @@
 #include "core/shared_index/small_load.hpp"
 
+#include <algorithm>
+
 #include "core/copy/copy_plan.hpp"
 
 namespace kvactor::core::shared_index {
@@ -8,34 +10,34 @@ std::optional<std::vector<View::Holder>> load_small(const View& view, const Sele
                                                     const std::vector<Item>& items,
                                                     std::shared_ptr<const BufferMap> buffers,
                                                     Copier& copier) {
-  const std::vector<Part>& parts = selection.shape().spec().parts;
+  const std::vector<std::uint64_t>& part_bytes = selection.shape().part_bytes();
+  View::Located located = view.locate(items, part_bytes);
+  const Grant& slots = located.grant;
+  if (slots.items.size() != items.size()) return std::nullopt;
+
   // NOLINTNEXTLINE(modernize-avoid-c-arrays): a vector would be filled with zeros first
   const auto aside = std::make_unique_for_overwrite<std::byte[]>(selection.total_bytes());
-  absl::InlinedVector<View::Slot, 4> slots;
   std::vector<Run> runs;
   Grant copies{items, {}, {}};
   std::uint64_t total_bytes = 0;
-  for (const Item& item : items) {
-    const std::uint64_t size_bytes = parts[item.part].size_bytes;
-    const std::optional<View::Slot> slot = view.locate(item, size_bytes);
-    if (!slot) return std::nullopt;
-    slots.push_back(*slot);
-    runs.push_back({&aside[total_bytes], slot->bytes, size_bytes});
-    copies.places.push_back({copies.extents.size(), static_cast<std::uint32_t>(size_bytes)});
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    std::uint64_t left_bytes = part_bytes[items[i].part];
+    copies.places.push_back({i, static_cast<std::uint32_t>(left_bytes)});
     copies.extents.push_back(&aside[total_bytes]);
-    total_bytes += size_bytes;
+    for (std::size_t extent = slots.places[i].first_extent; left_bytes != 0; ++extent) {
+      const auto size_bytes = std::min<std::uint64_t>(left_bytes, slots.places[i].extent_bytes);
+      runs.push_back({&aside[total_bytes], slots.extents[extent], size_bytes});
+      total_bytes += size_bytes;
+      left_bytes -= size_bytes;
+    }
   }
   if (copier.copy(runs, total_bytes) != Code::ok) return std::nullopt;
+  if (!view.is_unchanged(located)) return std::nullopt;
 
-  std::vector<View::Holder> holders(items.size());
-  for (std::size_t i = 0; i < items.size(); ++i) {
-    if (!view.is_unchanged(items[i], slots[i])) return std::nullopt;
-    holders[i] = slots[i].holder;
-  }
   const CopyPlan plan(Direction::load, selection, std::move(buffers), std::move(copies));
   plan.resolve({}, plan.end(), runs);
   if (copier.copy(runs, total_bytes) != Code::ok) return std::nullopt;
-  return holders;
+  return std::move(located.holders);
 }
 
 }  // namespace kvactor::core::shared_index

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "core/pool/geometry.hpp"
+
 namespace kvactor::core::shared_index {
 
 View::View(Setup setup) : setup_(std::move(setup)) {
@@ -56,26 +58,71 @@ std::optional<std::vector<View::Holder>> View::holders(std::span<const Item> ite
   return is_whole() ? std::optional(std::move(found)) : std::nullopt;
 }
 
-std::optional<View::Slot> View::locate(const Item& item, std::uint64_t size_bytes) const {
+View::Located View::locate(std::span<const Item> items,
+                           std::span<const std::uint64_t> part_bytes) const {
+  Located located{{{}, {}, {}, true}};
+  std::size_t whole = 0;
+  std::size_t whole_extents = 0;
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    if (!locate(items[i], part_bytes[items[i].part], located)) break;
+    if (i + 1 != items.size() && items[i + 1].block == items[i].block) continue;
+    whole = i + 1;
+    whole_extents = located.grant.extents.size();
+  }
+  located.grant.items.assign(items.begin(), items.begin() + static_cast<std::ptrdiff_t>(whole));
+  located.grant.places.resize(whole);
+  located.grant.extents.resize(whole_extents);
+  located.holders.resize(whole);
+  located.entries.resize(whole);
+  return located;
+}
+
+/// The links may be another part's by now. That shows in `is_unchanged`, and until then every
+/// offset is checked.
+bool View::locate(const Item& item, std::uint64_t size_bytes, Located& located) const {
   for (std::size_t i = 0; i < listings_.size(); ++i) {
     const Listing& listing = listings_[i];
     const auto seen = listing.index.find(item.key, name_of(listing.tag(), item.part));
     if (seen && !seen->exists()) continue;
-    if (!seen || seen->value == 0) return std::nullopt;
-    const std::span<const std::byte> memory = listing.pool->memory->bytes();
-    const std::uint64_t offset = seen->value - 1;
-    if (offset > memory.size() || size_bytes > memory.size() - offset) return std::nullopt;
-    return Slot{static_cast<Holder>(i + 1), memory.data() + offset, *seen};
+    if (!seen || (seen->value & in_pool) == 0) return false;
+
+    std::uint64_t offset = seen->value & ~(in_pool | has_links);
+    std::uint64_t slot_bytes = size_bytes;
+    const std::size_t first_extent = located.grant.extents.size();
+    const std::span<std::byte> memory = listing.pool->memory->bytes();
+    for (std::uint64_t done = 0; done < size_bytes; done += slot_bytes) {
+      const std::uint64_t slot = offset;
+      if ((seen->value & has_links) != 0 && (done == 0 || done + slot_bytes < size_bytes)) {
+        const auto link = listing.index.find({0, slot}, link_entry);
+        if (!link || link->detail() < page_bytes) return false;
+        if (done == 0) slot_bytes = link->detail();
+        offset = link->value;
+      }
+      if (slot > memory.size() || slot_bytes > memory.size() - slot) return false;
+      located.grant.extents.push_back(&memory[slot]);
+    }
+    located.grant.places.push_back({first_extent, static_cast<std::uint32_t>(slot_bytes)});
+    located.holders.push_back(static_cast<Holder>(i + 1));
+    located.entries.push_back(*seen);
+    return true;
   }
-  return std::nullopt;
+  return false;
 }
 
-/// The cache's own entry is checked too, since a reset frees slots without erasing their entries.
-bool View::is_unchanged(const Item& item, const Slot& slot) const {
-  const Listing& listing = listings_[slot.holder - 1];
+/// The cache's tag is checked too, since a reset frees slots without erasing their entries.
+bool View::is_unchanged(const Located& located, std::size_t first, std::size_t end) const {
   std::atomic_thread_fence(std::memory_order_acquire);
-  return listing.index.find(item.key, name_of(listing.tag(), item.part)) == slot.seen &&
-         listing.index.find(setup_.identity, listing.name) == listing.seen;
+  for (std::size_t i = first; i < end; ++i) {
+    const Listing& listing = listings_[located.holders[i] - 1];
+    const Item& item = located.grant.items[i];
+    if (listing.index.find(item.key, name_of(listing.tag(), item.part)) != located.entries[i]) {
+      return false;
+    }
+    if (i != first && located.holders[i] == located.holders[i - 1]) continue;
+    const auto cache = listing.index.find(setup_.identity, listing.name);
+    if (!cache || cache->detail() % tag_limit != listing.tag()) return false;
+  }
+  return true;
 }
 
 }  // namespace kvactor::core::shared_index

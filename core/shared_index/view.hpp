@@ -8,6 +8,7 @@
 
 #include <absl/container/inlined_vector.h>
 
+#include "core/pool/grant.hpp"
 #include "core/shared_index/neighbours.hpp"
 #include "core/shared_index/reader.hpp"
 
@@ -34,11 +35,12 @@ class View {
   /// 0 for no pool, or else a number for `pool`. The node's own pool has the lowest.
   using Holder = std::uint16_t;
 
-  /// Where a part lay when it was looked up.
-  struct Slot {
-    Holder holder = 0;
-    const std::byte* bytes = nullptr;
-    Reader::Seen seen{};
+  /// Where some parts lay when they were looked up. No lease keeps them there.
+  struct Located {
+    Grant grant;
+    /// These two have one element for each item of the grant.
+    std::vector<Holder> holders{};
+    std::vector<Reader::Seen> entries{};
   };
 
   explicit View(Setup setup);
@@ -54,10 +56,15 @@ class View {
   [[nodiscard]] std::optional<std::vector<Holder>> holders(std::span<const Item> items,
                                                            bool stop_at_miss) const;
 
-  /// Returns nothing unless the first pool that lists the part has it in one slot.
-  [[nodiscard]] std::optional<Slot> locate(const Item& item, std::uint64_t size_bytes) const;
-  /// Whether the slot has held that part from `locate` until now, so that a copy of it is good.
-  [[nodiscard]] bool is_unchanged(const Item& item, const Slot& slot) const;
+  /// Locates the leading blocks, as long as the first pool that lists each part has it in memory.
+  [[nodiscard]] Located locate(std::span<const Item> items,
+                               std::span<const std::uint64_t> part_bytes) const;
+  /// Whether the slots have held those parts from `locate` until now, so that a copy is good.
+  [[nodiscard]] bool is_unchanged(const Located& located) const {
+    return is_unchanged(located, 0, located.entries.size());
+  }
+  /// The same for the items from `first` up to `end`.
+  [[nodiscard]] bool is_unchanged(const Located& located, std::size_t first, std::size_t end) const;
 
  private:
   /// A cache in one index.
@@ -72,6 +79,7 @@ class View {
   };
 
   void add(const MappedPool& pool, Name name, std::uint64_t wanted);
+  bool locate(const Item& item, std::uint64_t size_bytes, Located& located) const;
 
   Setup setup_;
   absl::InlinedVector<Listing, 2> listings_;

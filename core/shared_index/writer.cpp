@@ -74,9 +74,19 @@ bool Writer::put_part(Cache& cache, const Key& key, std::uint32_t part, std::uin
 }
 
 void Writer::put(CacheId cache, const Key& key, std::uint32_t part,
-                 std::optional<std::uint64_t> slot) {
+                 std::span<const std::uint64_t> slots, std::uint32_t slot_bytes) {
   Cache* const found = find(cache);
-  if (found != nullptr && !put_part(*found, key, part, slot ? *slot + 1 : 0)) publish(*found);
+  if (found == nullptr) return;
+  std::uint64_t value = slots.empty() ? 0 : slots[0] | in_pool | (slots.size() > 1 ? has_links : 0);
+  for (std::size_t i = 1; i < slots.size(); ++i) {
+    // Without room for a link, readers leave the part to the actors, as if it were on disk.
+    if (!table_->put({0, slots[i - 1]}, link_entry, slot_bytes, slots[i])) value = 0;
+  }
+  if (!put_part(*found, key, part, value)) publish(*found);
+}
+
+void Writer::unlink(std::uint64_t slot) {
+  if (table_) table_->erase({0, slot}, link_entry);
 }
 
 void Writer::erase(CacheId cache, const Key& key, std::uint32_t part) {

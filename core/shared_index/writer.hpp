@@ -32,9 +32,13 @@ class Writer {
   /// Says how far the cache has followed its cluster's removals. At 0, no other node reads it.
   void set_position(CacheId cache, std::uint64_t position);
 
-  /// Lists a part, with its offset in the pool if it lies there in one slot.
-  void put(CacheId cache, const Key& key, std::uint32_t part, std::optional<std::uint64_t> slot);
+  /// Lists a part with the offsets of its slots in the pool, or with none if only the disk has it.
+  void put(CacheId cache, const Key& key, std::uint32_t part,
+           std::span<const std::uint64_t> slots = {}, std::uint32_t slot_bytes = 0);
   void erase(CacheId cache, const Key& key, std::uint32_t part);
+
+  /// A slot of a part with several has been freed. This holds for closed caches too.
+  void unlink(std::uint64_t slot);
 
   /// Each `sweep` erases some of the entries that `reset` and `close_cache` have hidden.
   [[nodiscard]] bool needs_sweep() const { return unswept_shards_ != 0; }

@@ -46,7 +46,8 @@ struct Piece {
   std::shared_ptr<Lease> lease;
   /// Set this if the provider will offer no further piece, not even these parts again, and will
   /// hand no more blocks to the next provider. Only then can a load tell its caller of each layer
-  /// as soon as that layer has been copied.
+  /// as soon as that layer has been copied. A provider with a revocable lease may still pass blocks
+  /// on, as long as the caller has not asked for layers.
   bool is_last = false;
 };
 

@@ -102,6 +102,8 @@ class TransferOperation final : public CacheOperation<Report>, private actors::T
     announce(count, so_far, device, std::move(event));
   }
 
+  [[nodiscard]] bool has_asked_for_layers() const override { return is_asked_for_layers(); }
+
   void deliver(Result<Report> result) override {
     // A write leaves out the blocks that are not its session's, and says why.
     if (const std::shared_ptr<SessionState> session = std::move(session_)) {

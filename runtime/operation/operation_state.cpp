@@ -149,6 +149,7 @@ std::optional<Status> OperationState::wait_layer(std::uint32_t layer, std::optio
     return core::refuse(Code::invalid_argument, "there is no layer {}: the load has {}", layer,
                         layers());
   }
+  is_asked_for_layers_ = true;
   std::optional<core::GpuEvents> events;
   std::unique_lock lock(mutex_);
   const auto is_there = [&] {

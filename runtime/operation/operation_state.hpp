@@ -84,6 +84,7 @@ class OperationState : public std::enable_shared_from_this<OperationState> {
   void on_stop(Stopper stopper) noexcept;
   /// See `core::LayerProgress`. Call `expect_devices` only from a constructor.
   void expect_devices(std::size_t devices) { progress_ = core::LayerProgress(devices); }
+  [[nodiscard]] bool is_asked_for_layers() const { return is_asked_for_layers_; }
   void announce(std::uint32_t layers, const Status& so_far, std::size_t device = 0,
                 std::shared_ptr<const core::GpuEvent> event = nullptr);
 
@@ -110,6 +111,7 @@ class OperationState : public std::enable_shared_from_this<OperationState> {
   const backends::ForkDetector fork_detector_;
   std::atomic<Code> stop_code_{Code::ok};
   std::atomic<bool> taken_over_{false};
+  std::atomic<bool> is_asked_for_layers_{false};
   std::once_flag inherited_once_;
   ResultPointer inherited_result_;
 

@@ -64,8 +64,8 @@ struct StandIns {
   std::shared_ptr<core::Numa> numa{};
   /// Loads ask these after the real sources.
   actors::Providers extra_sources{};
-  /// Without this, short matches and small loads go to the actors, as long ones do. A test can then
-  /// take that way with a few tiny blocks.
+  /// Without this, short matches and small loads go to the actors, and every load takes a lease.
+  /// A test can then take the way of long calls with a few tiny blocks.
   bool runs_short_calls = true;
 };
 

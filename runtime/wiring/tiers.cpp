@@ -15,7 +15,10 @@ void add_sources_and_sinks(actors::Route& route, const std::optional<actors::Gds
     route.sources.emplace_back(actors::pool_source);
   }
   if (route.has_disk) route.sources.emplace_back(actors::disk_source);
-  if (route.cluster) route.sources.emplace_back(actors::peer_source);
+  if (route.cluster) {
+    route.sources.emplace_back(actors::neighbour_source);
+    route.sources.emplace_back(actors::peer_source);
+  }
   route.sources.insert(route.sources.end(), extra_sources.begin(), extra_sources.end());
 
   // The disk is not a sink, since it is filled later, from the pool.

@@ -39,8 +39,12 @@ bugs=(
   ''
 
   no-version-check core/shared_index/small_load.cpp
-  'if (!view.is_unchanged(items[i], slots[i])) return std::nullopt;'
+  'if (!view.is_unchanged(located)) return std::nullopt;'
   ''
+
+  no-check-without-loan actors/sources/neighbour_source.cpp
+  'const bool is_intact = slots_->is_intact();'
+  'const bool is_intact = true;'
 
   early-reuse-of-grant actors/cluster/grantor.cpp
   'write->is_filling() ? close_session(*write) :'

@@ -13,7 +13,7 @@ TEST_CASE("a reader that is paused past every timeout gets exact bytes or an err
   SimCluster cluster(spec_of(64_KiB), Spread::one_host);
   cluster.add({.pool_bytes = 0});
   Node& owner = cluster.add({.pool_bytes = 1100_KiB});
-  Node& reader = cluster.add();
+  Node& reader = cluster.add({.runs_short_calls = GENERATE(false, true)});
   const auto keys = chain(1, 2);
   REQUIRE(put(owner.cache, keys).ok());
   Blocks blocks(keys.size(), 64_KiB);

@@ -2,6 +2,7 @@
 
 #include "tests/actors/cluster/sim_cluster.hpp"
 #include "tests/support/catch.hpp"
+#include "tests/support/sim_disk.hpp"
 
 namespace kvactor::test {
 namespace {
@@ -121,10 +122,21 @@ TEST_CASE("a keeper hears of what its neighbours have read, and evicts other blo
   }
 }
 
-TEST_CASE("a large load from a keeper needs no answer after its loan") {
+TEST_CASE("a large load into CPU memory needs nothing from its keeper") {
+  SimCluster cluster(spec_of(896_KiB), Spread::one_host);
+  Node& keeper = cluster.add({.pool_bytes = 128_MiB, .is_keeper = true});
+  Node& engine = cluster.add({.pool_bytes = 0});
+  const auto keys = chain(1, 4);
+  REQUIRE(put(engine.cache, keys).ok());
+  keeper.is_frozen = true;
+  CHECK(serves(engine.cache, keys));
+  CHECK(engine.statistics().hits.peer == keys.size());
+}
+
+TEST_CASE("a load that borrows from a keeper needs no answer after its loan") {
   SimCluster cluster(spec_of(256_KiB), Spread::one_host);
   Node& keeper = cluster.add({.is_keeper = true});
-  Node& engine = cluster.add({.pool_bytes = 0});
+  Node& engine = cluster.add({.pool_bytes = 0, .runs_short_calls = false});
   const auto keys = chain(1, 4);
   REQUIRE(put(engine.cache, keys).ok());
   engine.on_chunk = [&] { keeper.is_frozen = true; };
@@ -132,6 +144,45 @@ TEST_CASE("a large load from a keeper needs no answer after its loan") {
   CHECK(serves(engine.cache, keys));
   CHECK(cluster.elapsed() == before);
   keeper.is_frozen = false;
+  CHECK(cluster.leaks().empty());
+}
+
+TEST_CASE("a block that is replaced after a layer of it was announced fails, and no other does") {
+  SimCluster cluster(spec_of(2_MiB, 4), Spread::one_host);
+  cluster.add({.pool_bytes = 64_MiB, .is_keeper = true});
+  Node& reader = cluster.add({.pool_bytes = 0, .lanes = 1});
+  const Node& writer = cluster.add({.pool_bytes = 0});
+  const auto keys = chain(1, 2);
+  REQUIRE(put(writer.cache, keys).ok());
+  Blocks blocks(keys.size(), 2_MiB);
+  const Load load = reader.cache.load(keys, blocks, {.timeout = 1h});
+  cluster.run_until([&] { return load.wait_layer_for(0, 0s).has_value(); });
+  reader.frozen_actor = "copy_stream";
+  REQUIRE(writer.cache.remove({&keys[1], 1}).wait().ok());
+  REQUIRE(put(writer.cache, keys, {}, 2).ok());
+
+  reader.frozen_actor.clear();
+  CHECK_FALSE(load.wait_layer(2).ok());
+  CHECK(load.wait()->codes == Codes{Code::ok, Code::miss});
+  CHECK(blocks.holds(0, keys[0]));
+}
+
+TEST_CASE("blocks that are evicted to disk while they are copied without a loan still load") {
+  SimDisk disk;
+  SimCluster cluster(spec_of(64_KiB), Spread::one_host);
+  cluster.add({.pool_bytes = 1_MiB, .disk = &disk, .is_keeper = true, .policy = "lru"});
+  Node& reader = cluster.add({.pool_bytes = 0});
+  const Node& writer = cluster.add({.pool_bytes = 0});
+  const auto keys = chain(1, 2);
+  REQUIRE(put(writer.cache, keys).ok());
+  reader.on_chunk = [&] {
+    reader.on_chunk = nullptr;
+    for (std::uint64_t number = 2; number < 40; ++number) {
+      REQUIRE((put(writer.cache, chain(number, 1)).ok() && writer.cache.flush().wait().ok()));
+    }
+  };
+  CHECK(serves(reader.cache, keys));
+  CHECK(reader.statistics().hits.peer_disk == 2);
   CHECK(cluster.leaks().empty());
 }
 

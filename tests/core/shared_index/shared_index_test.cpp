@@ -51,6 +51,13 @@ struct IndexOwner {
   [[nodiscard]] index::View view(std::uint64_t epoch = 0) const {
     return index::View({identity, epoch, &mapped});
   }
+  void put(const Key& key, std::uint32_t part, std::uint64_t slot) {
+    writer.put(0, key, part, {&slot, 1});
+  }
+  [[nodiscard]] std::vector<std::byte*> slots_of(const core::Item& item,
+                                                 std::uint64_t size_bytes = 64) const {
+    return view().locate({&item, 1}, std::array{size_bytes, size_bytes}).grant.extents;
+  }
   /// Nothing when the view is in doubt.
   [[nodiscard]] std::optional<bool> lists(const core::Item& item, std::uint64_t epoch = 0) const {
     const auto holders = view(epoch).holders({&item, 1}, false);
@@ -84,17 +91,17 @@ TEST_CASE("a shared index agrees with std::map as it grows and shrinks", "[share
     const core::Item changed = pick();
     if (random() % 4 < (step < 12'000 ? 3U : 1U)) {
       const std::uint64_t slot = expected[{changed.key.low, changed.part}] = random() % 1000 * 64;
-      owner.writer.put(0, changed.key, changed.part, slot);
+      owner.put(changed.key, changed.part, slot);
     } else {
       expected.erase({changed.key.low, changed.part});
       owner.writer.erase(0, changed.key, changed.part);
     }
     const core::Item item = pick();
     const auto wanted = expected.find({item.key.low, item.part});
-    const auto slot = owner.view().locate(item, 64);
+    const auto slot = owner.slots_of(item);
     const bool agrees = wanted == expected.end()
-                            ? !slot && owner.lists(item) == false
-                            : slot && slot->bytes == &owner.pool->slots[wanted->second];
+                            ? slot.empty() && owner.lists(item) == false
+                            : slot == std::vector{&owner.pool->slots[wanted->second]};
     disagreements += agrees ? 0 : 1;
   }
   CHECK(disagreements == 0);
@@ -102,27 +109,39 @@ TEST_CASE("a shared index agrees with std::map as it grows and shrinks", "[share
   CHECK(owner.pool->memory.discarded_bytes != 0);
 }
 
+TEST_CASE("a part in several slots is found by their links", "[shared index]") {
+  IndexOwner owner;
+  const std::array<std::uint64_t, 3> slots{32_KiB, 0, 8_KiB};
+  owner.writer.put(0, {1, 1}, 0, slots, 8_KiB);
+  std::byte* const start = owner.pool->slots.data();
+  CHECK(owner.slots_of({{1, 1}}, 20_KiB) == std::vector{start + 32_KiB, start, start + 8_KiB});
+  for (const std::uint64_t slot : slots) owner.writer.unlink(slot);
+  CHECK(owner.slots_of({{1, 1}}, 20_KiB).empty());
+  CHECK(owner.entries() == 3);
+}
+
 TEST_CASE("a slot is changed by whatever could let its bytes change", "[shared index]") {
   IndexOwner owner;
   const core::Item item{{1, 2}};
-  owner.writer.put(0, item.key, 0, 128);
+  owner.put(item.key, 0, 128);
   const index::View view = owner.view();
-  const index::View::Slot slot = *view.locate(item, 64);
-  for (std::uint64_t other = 0; other < 2000; ++other) owner.writer.put(0, {9, other}, 0, 0);
-  REQUIRE(view.is_unchanged(item, slot));
+  const index::View::Located located = view.locate({&item, 1}, std::array<std::uint64_t, 1>{64});
+  REQUIRE(located.grant.items.size() == 1);
+  for (std::uint64_t other = 0; other < 2000; ++other) owner.put({9, other}, 0, 0);
+  REQUIRE(view.is_unchanged(located));
 
   SECTION("an eviction") {
     owner.writer.erase(0, item.key, 0);
   }
   SECTION("an eviction to disk") {
-    owner.writer.put(0, item.key, 0, std::nullopt);
+    owner.writer.put(0, item.key, 0);
   }
   SECTION("a move") {
-    owner.writer.put(0, item.key, 0, 256);
+    owner.put(item.key, 0, 256);
   }
   SECTION("another write into the same slot") {
     owner.writer.erase(0, item.key, 0);
-    owner.writer.put(0, item.key, 0, 128);
+    owner.put(item.key, 0, 128);
   }
   SECTION("a reset") {
     owner.writer.reset(0, 1);
@@ -130,14 +149,14 @@ TEST_CASE("a slot is changed by whatever could let its bytes change", "[shared i
   SECTION("the closing of the cache") {
     owner.writer.close_cache(0);
   }
-  CHECK_FALSE(view.is_unchanged(item, slot));
+  CHECK_FALSE(view.is_unchanged(located));
 }
 
 TEST_CASE("a reset hides a cache's parts at once, and a sweep frees their entries",
           "[shared index]") {
   IndexOwner owner;
   owner.writer.open_cache(1, {8, 8}, 0, std::array{core::Written{{1, 1}}});
-  for (std::uint64_t block = 0; block < 500; ++block) owner.writer.put(0, {1, block}, 0, 0);
+  for (std::uint64_t block = 0; block < 500; ++block) owner.put({1, block}, 0, 0);
   owner.writer.reset(0, 1);
   CHECK(owner.lists({{1, 1}}, 1) == false);
   CHECK(owner.lists({{1, 1}}, 0) == std::nullopt);
@@ -151,9 +170,9 @@ TEST_CASE("an index that has run out of room still hits, but calls no miss final
   const bool is_host_full = GENERATE(false, true);
   IndexOwner owner(is_host_full ? 1_MiB : 64_KiB);
   owner.pool->memory.has_memory = !is_host_full;
-  owner.writer.put(0, {1, 0}, 0, 0);
+  owner.put({1, 0}, 0, 0);
   REQUIRE(owner.lists({{2, 0}}) == false);
-  for (std::uint64_t block = 1; block < 2000; ++block) owner.writer.put(0, {1, block}, 0, 0);
+  for (std::uint64_t block = 1; block < 2000; ++block) owner.put({1, block}, 0, 0);
   CHECK(owner.lists({{1, 0}}) == true);
   CHECK(owner.lists({{2, 0}}) == std::nullopt);
 }
@@ -161,7 +180,7 @@ TEST_CASE("an index that has run out of room still hits, but calls no miss final
 TEST_CASE("a reader doubts an index that is being changed, or has another format",
           "[shared index]") {
   IndexOwner owner;
-  owner.writer.put(0, {1, 1}, 0, 0);
+  owner.put({1, 1}, 0, 0);
   index::Header& header = index::header_of(owner.pool->memory.bytes().data());
   SECTION("frozen in a change") {
     for (std::uint64_t& state : header.states) state += index::ShardState::version_step;
@@ -174,10 +193,12 @@ TEST_CASE("a reader doubts an index that is being changed, or has another format
 
 TEST_CASE("a reader stays within a pool and an index that hold anything", "[shared index]") {
   IndexOwner owner;
-  owner.writer.put(0, {1, 1}, 0, 64_KiB - 63);
-  owner.writer.put(0, {1, 2}, 0, UINT64_MAX - 1);
-  CHECK_FALSE(owner.view().locate({{1, 1}}, 64));
-  CHECK_FALSE(owner.view().locate({{1, 2}}, 64));
+  owner.put({1, 1}, 0, 64_KiB - 63);
+  owner.put({1, 2}, 0, 1_GiB);
+  CHECK(owner.slots_of({{1, 1}}).empty());
+  CHECK(owner.slots_of({{1, 2}}).empty());
+  owner.writer.put(0, {1, 3}, 0, std::array<std::uint64_t, 2>{0, 62_KiB}, 4_KiB);
+  CHECK(owner.slots_of({{1, 3}}, 8_KiB).empty());
 
   std::mt19937_64 random(2);
   for (std::uint64_t& word : std::span(owner.pool->memory.words).subspan(1)) word = random();
