@@ -88,11 +88,10 @@ struct SharedIndex final : core::IndexMemory {
   [[nodiscard]] std::span<std::byte> bytes() const override { return mapping.bytes(); }
   [[nodiscard]] int descriptor() const override { return memfd.get(); }
 
-  /// Lookups in a large table would mostly wait for page tables, so that gets huge pages.
-  bool commit(std::span<std::byte> stretch) override {
+  bool commit(std::span<std::byte> stretch, bool on_huge_pages) override {
     const std::size_t begin = offset_of(stretch);
     for (std::size_t page = begin / huge_page_bytes * huge_page_bytes;
-         page != 0 && page < begin + stretch.size(); page += huge_page_bytes) {
+         on_huge_pages && page < begin + stretch.size(); page += huge_page_bytes) {
       if (!allocate(0, page, page_bytes)) return false;
       touch(bytes().subspan(page, 1));
       madvise(&bytes()[page], huge_page_bytes, advice_collapse);

@@ -41,8 +41,9 @@ class IndexMemory {
 
   /// It starts out as zeros. Only the pool's owner can write to it.
   [[nodiscard]] virtual std::span<std::byte> bytes() const = 0;
-  /// Gives a stretch memory before its first use. Returns false if the host has none.
-  virtual bool commit(std::span<std::byte> /*stretch*/) { return true; }
+  /// Gives a stretch memory before its first use. Returns false if the host has none. With
+  /// `on_huge_pages`, it may give memory to the whole huge pages around the stretch.
+  virtual bool commit(std::span<std::byte> /*stretch*/, bool /*on_huge_pages*/) { return true; }
   /// Frees a stretch of whole pages, which then reads as zeros.
   virtual void discard(std::span<std::byte> /*stretch*/) {}
   /// See `PoolMemory::descriptor`.

@@ -170,7 +170,7 @@ bool Inventory::store(EntryId id, WriteId owner) {
 
 void Inventory::list(EntryId id) {
   const Entry& entry = entries_[id];
-  shared_index_.put(entry.cache, entry.key, entry.part, entry.extents,
+  shared_index_.put(entry.cache, entry.key, entry.part, id, entry.extents,
                     fit(entry.cache, entry.part).slot_bytes);
 }
 
@@ -182,7 +182,7 @@ void Inventory::drop(EntryId id, bool stays_on_disk) {
     cache.by_part[entry.part].erase(entry.key);
     count_part(cache, entry.key, -1);
     if (stays_on_disk) {
-      shared_index_.put(entry.cache, entry.key, entry.part);
+      shared_index_.put_on_disk(entry.cache, entry.key, entry.part);
     } else {
       shared_index_.erase(entry.cache, entry.key, entry.part);
     }

@@ -16,10 +16,10 @@
 // The index is a hash table with linear probing, cut into shards that double one at a time. All
 // tables of one size are a level, and lie side by side. A level of S bytes begins at offset S:
 //
-//     | header | level 0 | level 1 | level 2 ...
-//     0        32 KiB    64 KiB    128 KiB
+//     | header | level 0 | level 1 | level 2 ... | records
+//     0        32 KiB    64 KiB    128 KiB       the last power of two
 //
-// Only the levels in use take memory. Every word is read and written atomically.
+// Only what is in use takes memory. Every word is read and written atomically.
 
 namespace kvactor::core::shared_index {
 
@@ -71,11 +71,35 @@ inline constexpr std::uint32_t is_complete = tag_limit;
 /// `detail` is the size of the slot, and its `value` the offset of the next.
 inline constexpr Name link_entry = 3;
 
-/// The `value` of a part is 0 if only the disk has it. Otherwise it is the offset of its first
-/// slot, plus `in_pool`, and plus `has_links` if there are more slots. The part's `detail` is a
-/// version, which is new each time that any of its slots changes.
-inline constexpr std::uint64_t in_pool = std::uint64_t{1} << 63U;
-inline constexpr std::uint64_t has_links = std::uint64_t{1} << 62U;
+/// The `value` of a part is 0 if only the disk has it. Otherwise it is a packed `Location`, and the
+/// part's `detail` is the number of its `Record`.
+struct Location {
+  static constexpr std::uint64_t offset_unit = 64;
+  static constexpr std::uint64_t offset_limit = offset_unit << 36U;
+
+  static constexpr Location unpack(std::uint64_t value) {
+    return {(value >> 28U) * offset_unit, static_cast<std::uint32_t>(value >> 2U),
+            (value & 2U) != 0};
+  }
+  [[nodiscard]] constexpr std::uint64_t pack() const {
+    return offset / offset_unit << 28U | version % (1U << 26U) << 2U | (has_links ? 2U : 0U) | 1U;
+  }
+
+  /// Of its first slot in the pool.
+  std::uint64_t offset = 0;
+  /// It is new each time that any slot of the part changes. Only its low bits are packed.
+  std::uint32_t version = 0;
+  bool has_links = false;
+};
+
+/// A part in the pool, once more. Parts that were saved together have evenly spaced records, so a
+/// match reads a prefix from them like an array, where the table costs a cache miss for each key.
+struct Record {
+  std::uint64_t key_high;
+  std::uint64_t key_low;
+  /// 0 if the record is vacant.
+  std::uint64_t name;
+};
 
 struct Entry {
   std::uint64_t key_high;
@@ -103,12 +127,17 @@ constexpr unsigned levels_in(std::uint64_t index_bytes) {
 /// The address space for the index of a node. It has room for a pool of tiny parts and a disk of
 /// small ones, up to 58 million parts.
 constexpr std::uint64_t index_bytes_for(std::uint64_t pool_bytes, std::uint64_t disk_bytes) {
-  return std::bit_floor(std::clamp<std::uint64_t>(
+  const std::uint64_t levels_bytes = std::bit_floor(std::clamp<std::uint64_t>(
       2 * std::min<std::uint64_t>(pool_bytes, 4_GiB) + disk_bytes / 32, 1_MiB, 4_GiB));
+  return levels_bytes + levels_bytes / 2 / sizeof(Entry) * sizeof(Record);
 }
 
 inline Header& header_of(std::byte* index) {
   return *reinterpret_cast<Header*>(index);
+}
+inline std::span<Record> records_of(std::span<std::byte> index) {
+  const std::span<std::byte> rest = index.subspan(std::bit_floor(index.size()));
+  return {reinterpret_cast<Record*>(rest.data()), rest.size() / sizeof(Record)};
 }
 inline std::span<Entry> table_of(std::byte* index, std::size_t shard, unsigned level) {
   return {reinterpret_cast<Entry*>(index + level_bytes(level)) + shard * shard_entries(level),

@@ -42,10 +42,12 @@ class Reader {
   [[nodiscard]] std::uint64_t cluster_pools() const;
 
  private:
+  class Search;
+
   [[nodiscard]] std::optional<Seen> find(std::uint64_t hash, const Key& key, Name name) const;
-  void prefetch(std::uint64_t hash) const;
 
   std::byte* index_;
+  std::span<Record> records_;
   /// 0 if the index cannot be read.
   unsigned levels_;
 };

@@ -1,6 +1,7 @@
 #include "core/shared_index/table.hpp"
 
 #include "core/assert.hpp"
+#include "core/pool/geometry.hpp"
 
 namespace kvactor::core::shared_index {
 namespace {
@@ -52,6 +53,12 @@ std::span<Entry> Table::entries_of(std::size_t shard) const {
   return table_of(index_, shard, level_of(shard));
 }
 
+const Entry* Table::find(const Key& key, Name name) const {
+  const std::uint64_t hash = hash_of(key, name);
+  const Entry* entry = probe(entries_of(shard_of(hash)), hash, key, name);
+  return entry->label != 0 ? entry : nullptr;
+}
+
 bool Table::put(const Key& key, Name name, std::uint32_t detail, std::uint64_t value) {
   const std::uint64_t hash = hash_of(key, name);
   const std::size_t shard = shard_of(hash);
@@ -76,7 +83,9 @@ bool Table::grow(std::size_t shard) {
   const unsigned level = level_of(shard);
   if (level + 1 == shards_at_.size()) return false;
   const std::span<Entry> larger = table_of(index_, shard, level + 1);
-  if (!memory_.commit(std::as_writable_bytes(larger))) return false;
+  // Lookups in a large table on small pages would mostly wait for the page tables.
+  const bool is_large = level_bytes(level + 1) >= huge_page_bytes;
+  if (!memory_.commit(std::as_writable_bytes(larger), is_large)) return false;
   for (const Entry& entry : entries_of(shard)) {
     if (entry.label == 0) continue;
     write_entry(*probe(larger, hash_in(entry), key_in(entry), static_cast<Name>(entry.label)),

@@ -18,6 +18,8 @@ class Table {
   /// Requires memory that is all zeros, has room for one level, and outlives the table.
   explicit Table(IndexMemory& memory);
 
+  /// Null if there is no such entry.
+  [[nodiscard]] const Entry* find(const Key& key, Name name) const;
   /// Adds or changes an entry. Returns false if it is new, and there is no room for it.
   bool put(const Key& key, Name name, std::uint32_t detail, std::uint64_t value);
   void erase(const Key& key, Name name);

@@ -84,15 +84,16 @@ bool View::locate(const Item& item, std::uint64_t size_bytes, Located& located) 
     const Listing& listing = listings_[i];
     const auto seen = listing.index.find(item.key, name_of(listing.tag(), item.part));
     if (seen && !seen->exists()) continue;
-    if (!seen || (seen->value & in_pool) == 0) return false;
+    if (!seen || seen->value == 0) return false;
 
-    std::uint64_t offset = seen->value & ~(in_pool | has_links);
+    const Location location = Location::unpack(seen->value);
+    std::uint64_t offset = location.offset;
     std::uint64_t slot_bytes = size_bytes;
     const std::size_t first_extent = located.grant.extents.size();
     const std::span<std::byte> memory = listing.pool->memory->bytes();
     for (std::uint64_t done = 0; done < size_bytes; done += slot_bytes) {
       const std::uint64_t slot = offset;
-      if ((seen->value & has_links) != 0 && (done == 0 || done + slot_bytes < size_bytes)) {
+      if (location.has_links && (done == 0 || done + slot_bytes < size_bytes)) {
         const auto link = listing.index.find({0, slot}, link_entry);
         if (!link || link->detail() < page_bytes) return false;
         if (done == 0) slot_bytes = link->detail();

@@ -1,10 +1,13 @@
 #include "core/shared_index/writer.hpp"
 
+#include <algorithm>
+#include <utility>
+
 #include "core/model/limits.hpp"
 
 namespace kvactor::core::shared_index {
 
-Writer::Writer(IndexMemory* memory) {
+Writer::Writer(IndexMemory* memory) : memory_(memory) {
   if (memory != nullptr && levels_in(memory->bytes().size()) != 0) table_.emplace(*memory);
 }
 
@@ -38,7 +41,7 @@ void Writer::open_cache(CacheId cache, const Key& identity, std::uint64_t epoch,
   if (cache >= caches_.size()) caches_.resize(std::size_t{cache} + 1);
   Cache& opened = caches_[cache] = {identity, fresh_tag(), epoch};
   for (const Written& each : on_disk) {
-    put_part(opened, each.key, static_cast<std::uint32_t>(each.part), 0);
+    put_part(opened, each.key, static_cast<std::uint32_t>(each.part));
   }
   publish(opened);
 }
@@ -67,22 +70,59 @@ void Writer::set_position(CacheId cache, std::uint64_t position) {
 }
 
 /// Returns false if this is the first part of the cache that has found no room.
-bool Writer::put_part(Cache& cache, const Key& key, std::uint32_t part, std::uint64_t value) {
+bool Writer::put_part(Cache& cache, const Key& key, std::uint32_t part, std::uint32_t record,
+                      std::uint64_t value) {
   cache.has_listed_any = true;
-  return table_->put(key, name_of(cache.tag, part), ++last_version_, value) ||
-         !std::exchange(cache.has_listed_all, false);
+  const Name name = name_of(cache.tag, part);
+  clear_record_of(key, name);
+  if (!table_->put(key, name, record, value)) return !std::exchange(cache.has_listed_all, false);
+  if (value != 0) write_record(record, key, name);
+  return true;
 }
 
-void Writer::put(CacheId cache, const Key& key, std::uint32_t part,
+/// A part whose record finds no room is still found in the table.
+void Writer::write_record(std::uint32_t record, const Key& key, Name name) {
+  constexpr std::size_t records_at_a_time = 1024;
+  const std::span<Record> all = records_of(memory_->bytes());
+  if (record >= records_.size()) {
+    const auto more = all.first(std::min(all.size(), record + records_at_a_time));
+    if (record >= more.size() ||
+        !memory_->commit(std::as_writable_bytes(more.subspan(records_.size())), false))
+      return;
+    records_ = more;
+  }
+  // It may still have a part that a reset has hidden.
+  write_word(records_[record].name, 0);
+  std::atomic_thread_fence(std::memory_order_release);
+  write_word(records_[record].key_high, key.high);
+  write_word(records_[record].key_low, key.low);
+  write_word(records_[record].name, name, std::memory_order_release);
+}
+
+void Writer::clear_record_of(const Key& key, Name name) {
+  const Entry* entry = table_->find(key, name);
+  if (entry == nullptr || entry->value == 0) return;
+  if (const std::uint64_t record = entry->label >> 32U; record < records_.size()) {
+    write_word(records_[record].name, 0);
+  }
+}
+
+void Writer::put(CacheId cache, const Key& key, std::uint32_t part, std::uint32_t record,
                  std::span<const std::uint64_t> slots, std::uint32_t slot_bytes) {
   Cache* const found = find(cache);
   if (found == nullptr) return;
-  std::uint64_t value = slots.empty() ? 0 : slots[0] | in_pool | (slots.size() > 1 ? has_links : 0);
+  // If its slots cannot be listed, readers leave the part to the actors, as if it were on disk.
+  bool is_located = slots[0] < Location::offset_limit;
   for (std::size_t i = 1; i < slots.size(); ++i) {
-    // Without room for a link, readers leave the part to the actors, as if it were on disk.
-    if (!table_->put({0, slots[i - 1]}, link_entry, slot_bytes, slots[i])) value = 0;
+    is_located = is_located && table_->put({0, slots[i - 1]}, link_entry, slot_bytes, slots[i]);
   }
-  if (!put_part(*found, key, part, value)) publish(*found);
+  const Location location{slots[0], ++last_version_, slots.size() > 1};
+  if (!put_part(*found, key, part, record, is_located ? location.pack() : 0)) publish(*found);
+}
+
+void Writer::put_on_disk(CacheId cache, const Key& key, std::uint32_t part) {
+  Cache* const found = find(cache);
+  if (found != nullptr && !put_part(*found, key, part)) publish(*found);
 }
 
 void Writer::unlink(std::uint64_t slot) {
@@ -90,7 +130,10 @@ void Writer::unlink(std::uint64_t slot) {
 }
 
 void Writer::erase(CacheId cache, const Key& key, std::uint32_t part) {
-  if (const Cache* found = find(cache)) table_->erase(key, name_of(found->tag, part));
+  const Cache* found = find(cache);
+  if (found == nullptr) return;
+  clear_record_of(key, name_of(found->tag, part));
+  table_->erase(key, name_of(found->tag, part));
 }
 
 void Writer::sweep() {

@@ -32,9 +32,12 @@ class Writer {
   /// Says how far the cache has followed its cluster's removals. At 0, no other node reads it.
   void set_position(CacheId cache, std::uint64_t position);
 
-  /// Lists a part with the offsets of its slots in the pool, or with none if only the disk has it.
-  void put(CacheId cache, const Key& key, std::uint32_t part,
-           std::span<const std::uint64_t> slots = {}, std::uint32_t slot_bytes = 0);
+  /// Lists a part that is in the pool. No other part in the pool may have the same `record`, and
+  /// parts that are saved together should have consecutive ones.
+  void put(CacheId cache, const Key& key, std::uint32_t part, std::uint32_t record,
+           std::span<const std::uint64_t> slots, std::uint32_t slot_bytes);
+  /// Lists a part that only the disk has.
+  void put_on_disk(CacheId cache, const Key& key, std::uint32_t part);
   void erase(CacheId cache, const Key& key, std::uint32_t part);
 
   /// A slot of a part with several has been freed. This holds for closed caches too.
@@ -58,10 +61,16 @@ class Writer {
   Cache* find(CacheId cache);
   Tag fresh_tag();
   void retire_tag(Cache& cache);
-  bool put_part(Cache& cache, const Key& key, std::uint32_t part, std::uint64_t value);
+  bool put_part(Cache& cache, const Key& key, std::uint32_t part, std::uint32_t record = 0,
+                std::uint64_t value = 0);
+  void write_record(std::uint32_t record, const Key& key, Name name);
+  void clear_record_of(const Key& key, Name name);
   void publish(const Cache& cache);
 
+  IndexMemory* memory_;
   std::optional<Table> table_;
+  /// The leading records, which have been given memory.
+  std::span<Record> records_;
   std::vector<Cache> caches_;
   absl::flat_hash_set<Tag> live_tags_;
   Tag last_tag_ = 0;

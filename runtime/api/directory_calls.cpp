@@ -66,7 +66,10 @@ class MatchOperation final : public BatchedOperation<Report> {
     std::ranges::transform(*holders, parts.begin(),
                            [](Holder holder) { return holder != 0 ? Code::ok : Code::miss; });
     codes_ = core::match(batch_.items, parts, 0, selection_->blocks(), query_);
-    for (std::size_t i = 0; i < holders->size(); ++i) {
+    // Only the parts of blocks that hit are about to be used.
+    const auto first_miss = std::ranges::find(codes_, Code::miss) - codes_.begin();
+    const core::Item after_hits{{}, 0, static_cast<std::uint32_t>(first_miss)};
+    for (auto i = core::index_of(batch_.items, after_hits); i < holders->size(); ++i) {
       if (codes_[batch_.items[i].block] != Code::ok) (*holders)[i] = 0;
     }
     actors::report_found(route(), view, core::Use::Kind::match, std::move(batch_.items), *holders);

@@ -18,7 +18,9 @@ struct IndexedPool final : core::PoolMemory {
     [[nodiscard]] std::span<std::byte> bytes() const override {
       return std::as_writable_bytes(std::span(words));
     }
-    bool commit(std::span<std::byte> /*stretch*/) override { return has_memory; }
+    bool commit(std::span<std::byte> /*stretch*/, bool /*on_huge_pages*/) override {
+      return has_memory;
+    }
     void discard(std::span<std::byte> stretch) override {
       std::ranges::fill(stretch, std::byte{0});
       discarded_bytes += stretch.size();
@@ -43,7 +45,7 @@ struct IndexedPool final : core::PoolMemory {
 struct IndexOwner {
   static constexpr Key identity{7, 7};
 
-  explicit IndexOwner(std::size_t index_bytes = 1_MiB)
+  explicit IndexOwner(std::size_t index_bytes = index::index_bytes_for(0, 0))
       : pool(std::make_shared<IndexedPool>(index_bytes)) {
     writer.open_cache(0, identity, 0, {});
   }
@@ -52,7 +54,7 @@ struct IndexOwner {
     return index::View({identity, epoch, &mapped});
   }
   void put(const Key& key, std::uint32_t part, std::uint64_t slot) {
-    writer.put(0, key, part, {&slot, 1});
+    writer.put(0, key, part, static_cast<std::uint32_t>(key.low * 2 + part), {&slot, 1}, 64);
   }
   [[nodiscard]] std::vector<std::byte*> slots_of(const core::Item& item,
                                                  std::uint64_t size_bytes = 64) const {
@@ -109,10 +111,34 @@ TEST_CASE("a shared index agrees with std::map as it grows and shrinks", "[share
   CHECK(owner.pool->memory.discarded_bytes != 0);
 }
 
+TEST_CASE("a match that follows a chain's records sees each of its changes", "[shared index]") {
+  IndexOwner owner;
+  std::vector<core::Item> items;
+  for (std::uint32_t block = 0; block < 300; ++block) {
+    for (const std::uint32_t part : {0, 1})
+      owner.put(items.emplace_back(core::Item{{1, block}, part, block}).key, part, 0);
+  }
+  std::vector<index::View::Holder> expected(items.size(), 1);
+  REQUIRE(owner.view().holders(items, false) == expected);
+  std::mt19937_64 random(3);
+  for (int step = 0; step < 200; ++step) {
+    const std::size_t changed = random() % items.size();
+    const core::Item& item = items[changed];
+    const std::uint64_t change = random() % 3;
+    if (change == 0) owner.writer.erase(0, item.key, item.part);
+    if (change == 1) owner.writer.put_on_disk(0, item.key, item.part);
+    if (change == 2) owner.put(item.key, item.part, 64);
+    expected[changed] = change == 0 ? 0 : 1;
+    REQUIRE(owner.view().holders(items, false) == expected);
+  }
+  owner.writer.reset(0, 1);
+  CHECK(owner.view(1).holders(items, false) == std::vector<index::View::Holder>(items.size(), 0));
+}
+
 TEST_CASE("a part in several slots is found by their links", "[shared index]") {
   IndexOwner owner;
   const std::array<std::uint64_t, 3> slots{32_KiB, 0, 8_KiB};
-  owner.writer.put(0, {1, 1}, 0, slots, 8_KiB);
+  owner.writer.put(0, {1, 1}, 0, 1, slots, 8_KiB);
   std::byte* const start = owner.pool->slots.data();
   CHECK(owner.slots_of({{1, 1}}, 20_KiB) == std::vector{start + 32_KiB, start, start + 8_KiB});
   for (const std::uint64_t slot : slots) owner.writer.unlink(slot);
@@ -134,7 +160,7 @@ TEST_CASE("a slot is changed by whatever could let its bytes change", "[shared i
     owner.writer.erase(0, item.key, 0);
   }
   SECTION("an eviction to disk") {
-    owner.writer.put(0, item.key, 0);
+    owner.writer.put_on_disk(0, item.key, 0);
   }
   SECTION("a move") {
     owner.put(item.key, 0, 256);
@@ -193,11 +219,11 @@ TEST_CASE("a reader doubts an index that is being changed, or has another format
 
 TEST_CASE("a reader stays within a pool and an index that hold anything", "[shared index]") {
   IndexOwner owner;
-  owner.put({1, 1}, 0, 64_KiB - 63);
+  owner.put({1, 1}, 0, 64_KiB);
   owner.put({1, 2}, 0, 1_GiB);
   CHECK(owner.slots_of({{1, 1}}).empty());
   CHECK(owner.slots_of({{1, 2}}).empty());
-  owner.writer.put(0, {1, 3}, 0, std::array<std::uint64_t, 2>{0, 62_KiB}, 4_KiB);
+  owner.writer.put(0, {1, 3}, 0, 1, std::array<std::uint64_t, 2>{0, 62_KiB}, 4_KiB);
   CHECK(owner.slots_of({{1, 3}}, 8_KiB).empty());
 
   std::mt19937_64 random(2);
