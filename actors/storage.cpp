@@ -118,7 +118,7 @@ class Storage final : public Actor<messages::StorageActor> {
   pb::Done on(const pb::Found& notice) {
     for (const pb::Found::Use& use : notice.uses()) {
       storage_->record({use.is_load() ? core::Use::Kind::load : core::Use::Kind::match,
-                        cache_of(notice), messages::unpack<core::Item>(use.items())});
+                        cache_of(notice), items_of(use)});
     }
     return {};
   }
@@ -129,8 +129,8 @@ class Storage final : public Actor<messages::StorageActor> {
   }
 
   pb::Done on(const pb::Served& notice) {
-    storage_->record({core::Use::Kind::request, cache_of(notice),
-                      messages::unpack<core::Item>(notice.items()), notice.known_blocks()});
+    storage_->record(
+        {core::Use::Kind::request, cache_of(notice), items_of(notice), notice.known_blocks()});
     return {};
   }
 

@@ -32,52 +32,48 @@ void tell_keeper(const Route& route, const core::Selection& selection, Notice no
 }
 
 void report_in_pool(const Route& route, const View& view, View::Holder holder, core::Use use) {
-  if (view.is_own(holder)) return report_use(route.storage, *route.uses, std::move(use));
+  if (view.is_own(holder)) return report_use(route.storage, *route.uses, use);
   use.holder = view.pool(holder).node;
   const messages::SharedCache& cache = *route.cluster->cache;
-  if (!cache.neighbour_reads->uses.add(std::move(use))) return;
+  if (!cache.neighbour_reads->uses.add(use)) return;
   tell_at(route.system->clock().now() + report_pause, cache.meta_lookup, messages::Tick{});
 }
 
 }  // namespace
 
-void report_use(const messages::StorageActor& storage, core::UseLog& log, core::Use use) {
+void report_use(const messages::StorageActor& storage, core::UseLog& log, const core::Use& use) {
   if (use.items.empty() && use.kind != core::Use::Kind::request) return;
   const std::size_t wake_above = use.kind == core::Use::Kind::request ? 0 : core::batch_items;
-  if (log.add(std::move(use), wake_above)) tell(storage, messages::Tick{});
+  if (log.add(use, wake_above)) tell(storage, messages::Tick{});
 }
 
 void report_found(const Route& route, const View& view, core::Use::Kind kind,
-                  std::vector<core::Item> items, std::span<const View::Holder> holders) {
+                  std::span<const core::Item> items, std::span<const View::Holder> holders) {
   // Usually one pool has the leading items, and nobody has the rest.
   const View::Holder first = holders.empty() ? 0 : holders.front();
   const auto rest = std::ranges::find_if(holders, [first](auto each) { return each != first; });
-  const auto leading = static_cast<std::size_t>(rest - holders.begin());
-  std::map<View::Holder, std::vector<core::Item>> others;
-  std::size_t kept = leading;
-  for (std::size_t i = leading; i < holders.size(); ++i) {
-    if (holders[i] == 0) continue;
-    if (holders[i] == first) {
-      items[kept++] = items[i];
-    } else {
-      others[holders[i]].push_back(items[i]);
-    }
+  if (std::all_of(rest, holders.end(), [](auto each) { return each == 0; })) {
+    const auto leading = items.first(static_cast<std::size_t>(rest - holders.begin()));
+    if (first != 0) report_in_pool(route, view, first, {kind, route.cache, leading});
+    return;
   }
-  items.resize(kept);
-  if (first != 0) report_in_pool(route, view, first, {kind, route.cache, std::move(items)});
-  for (auto& [holder, found] : others) {
-    report_in_pool(route, view, holder, {kind, route.cache, std::move(found)});
+  std::map<View::Holder, std::vector<core::Item>> found;
+  for (std::size_t i = 0; i < holders.size(); ++i) {
+    if (holders[i] != 0) found[holders[i]].push_back(items[i]);
+  }
+  for (const auto& [holder, its_items] : found) {
+    report_in_pool(route, view, holder, {kind, route.cache, its_items});
   }
 }
 
 void report_neighbour_reads(const Member& member, const Key& identity,
                             messages::NeighbourReads& reads) {
   std::map<core::cluster::NodeId, pb::Found> notices;
-  for (const core::Use& use : reads.uses.take()) {
+  reads.uses.drain([&](const core::Use& use) {
     pb::Found::Use& added = *notices[use.holder].add_uses();
     added.set_items(messages::pack(use.items));
     added.set_is_load(use.kind == core::Use::Kind::load);
-  }
+  });
   for (auto& [holder, notice] : notices) {
     *notice.mutable_context() = messages::addressed({}, identity, holder);
     tell(member.leader, std::move(notice));

@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <span>
-#include <vector>
 
 #include "actors/transfer/route.hpp"
 #include "core/admission/keep_alive.hpp"
@@ -14,10 +13,10 @@
 namespace kvactor::actors {
 
 /// Logs a use of this node's pool. Storage is woken only for a request, or for a long log.
-void report_use(const messages::StorageActor& storage, core::UseLog& log, core::Use use);
+void report_use(const messages::StorageActor& storage, core::UseLog& log, const core::Use& use);
 /// Logs the items that a call has found in a view, for the pool that `holders` names for each.
 void report_found(const Route& route, const core::shared_index::View& view, core::Use::Kind kind,
-                  std::vector<core::Item> items,
+                  std::span<const core::Item> items,
                   std::span<const core::shared_index::View::Holder> holders);
 
 /// Tells eviction of the chain that a write is about to add to.

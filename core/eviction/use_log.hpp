@@ -3,8 +3,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
+#include <span>
 #include <utility>
 #include <vector>
+
+#include <absl/functional/function_ref.h>
 
 #include "core/cluster/node.hpp"
 #include "core/model/item.hpp"
@@ -21,7 +24,7 @@ struct Use {
 
   Kind kind = Kind::match;
   CacheId cache = 0;
-  std::vector<Item> items;
+  std::span<const Item> items;
   /// For a request: how many of its leading blocks were stored before.
   std::size_t known_blocks = 0;
   /// The neighbour whose pool has the items, or 0 for the node's own.
@@ -35,30 +38,51 @@ class UseLog {
   /// Uses are dropped while the log weighs `most`. A use weighs its items, plus a fixed cost.
   explicit UseLog(std::size_t most) : most_(most) {}
 
-  /// Returns true if the caller must arrange for a `take`. That is so once in each batch, when the
-  /// log weighs more than `wake_above`.
-  bool add(Use use, std::size_t wake_above = 0) {
-    constexpr std::size_t fixed_weight = 64;
+  /// Copies the use. Returns true if the caller must arrange for a `drain`. That is so once in each
+  /// batch, when the log weighs more than `wake_above`.
+  bool add(const Use& use, std::size_t wake_above = 0) {
     const std::lock_guard lock(mutex_);
-    if (weight_ < most_) {
-      weight_ += use.items.size() + fixed_weight;
-      uses_.push_back(std::move(use));
+    if (batch_.weight() < most_) {
+      const std::size_t first_item = batch_.items.size();
+      batch_.items.insert(batch_.items.end(), use.items.begin(), use.items.end());
+      batch_.uses.emplace_back(use, first_item);
     }
-    return weight_ > wake_above && !std::exchange(has_woken_, true);
+    return batch_.weight() > wake_above && !std::exchange(has_woken_, true);
   }
 
-  std::vector<Use> take() {
-    const std::lock_guard lock(mutex_);
-    weight_ = 0;
+  /// Visits the uses that have been added, oldest first, and forgets them.
+  void drain(absl::FunctionRef<void(const Use&)> visit) {
+    std::unique_lock lock(mutex_);
     has_woken_ = false;
-    return std::exchange(uses_, {});
+    if (batch_.uses.empty()) return;
+    Batch taken = std::exchange(batch_, std::exchange(spare_, {}));
+    lock.unlock();
+    for (auto& [use, first_item] : taken.uses) {
+      use.items = std::span(taken.items).subspan(first_item, use.items.size());
+      visit(use);
+    }
+    taken.uses.clear();
+    taken.items.clear();
+    lock.lock();
+    spare_ = std::move(taken);
   }
 
  private:
+  struct Batch {
+    static constexpr std::size_t fixed_weight = 64;
+
+    [[nodiscard]] std::size_t weight() const { return items.size() + fixed_weight * uses.size(); }
+
+    /// Each with the position of its items in `items`.
+    std::vector<std::pair<Use, std::size_t>> uses;
+    std::vector<Item> items;
+  };
+
   const std::size_t most_;
   std::mutex mutex_;
-  std::vector<Use> uses_;
-  std::size_t weight_ = 0;
+  Batch batch_;
+  /// Its memory is used again. Fresh memory for each use would cost a match more than its lookups.
+  Batch spare_;
   bool has_woken_ = false;
 };
 

@@ -32,6 +32,8 @@ struct Header {
   std::uint64_t format;
   /// If the owner leads a cluster: the sum of `pool_digest` over the nodes that have a pool.
   std::uint64_t cluster_pools;
+  /// How many records have memory. Reading any other would give it memory too.
+  std::uint64_t records;
   /// A `ShardState` for each shard.
   std::uint64_t states[shards];  // NOLINT(modernize-avoid-c-arrays): it is shared memory
 };

@@ -124,6 +124,9 @@ class Reader::Search {
 Reader::Reader(std::span<std::byte> index)
     : index_(index.data()), records_(records_of(index)), levels_(levels_in(index.size())) {
   if (levels_ != 0 && read_word(header_of(index_).format) != format) levels_ = 0;
+  if (levels_ == 0) return;
+  records_ =
+      records_.first(std::min<std::size_t>(records_.size(), read_word(header_of(index_).records)));
 }
 
 std::optional<Reader::Seen> Reader::find(std::uint64_t hash, const Key& key, Name name) const {

@@ -90,6 +90,7 @@ void Writer::write_record(std::uint32_t record, const Key& key, Name name) {
         !memory_->commit(std::as_writable_bytes(more.subspan(records_.size())), false))
       return;
     records_ = more;
+    write_word(header_of(memory_->bytes().data()).records, more.size());
   }
   // It may still have a part that a reset has hidden.
   write_word(records_[record].name, 0);

@@ -130,7 +130,7 @@ void Storage::publish(LeaseId lease, WriteId write, std::span<Code> codes) {
 
 /// This comes before every call that reads or changes the eviction order.
 void Storage::apply_uses() {
-  for (const Use& use : uses_->take()) apply(use);
+  uses_->drain([this](const Use& use) { apply(use); });
 }
 
 void Storage::apply(const Use& use) {

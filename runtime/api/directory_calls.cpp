@@ -72,7 +72,7 @@ class MatchOperation final : public BatchedOperation<Report> {
     for (auto i = core::index_of(batch_.items, after_hits); i < holders->size(); ++i) {
       if (codes_[batch_.items[i].block] != Code::ok) (*holders)[i] = 0;
     }
-    actors::report_found(route(), view, core::Use::Kind::match, std::move(batch_.items), *holders);
+    actors::report_found(route(), view, core::Use::Kind::match, batch_.items, *holders);
     complete_with(conclude());
     return true;
   }

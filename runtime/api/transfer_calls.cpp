@@ -33,7 +33,7 @@ class TransferOperation final : public CacheOperation<Report>, private actors::T
   /// Loads by the shared indexes. Returns false unless all blocks were in memory on this host.
   bool load_here() {
     const core::shared_index::View view = route().view(epoch_, gate().now());
-    std::vector<core::Item> items = selection_->batch(0).items;
+    const std::vector<core::Item> items = selection_->batch(0).items;
     const auto holders = traced({Stage::copy, "copy", "caller"}, [&] {
       return core::shared_index::load_small(view, *selection_, items, buffers_, *route().copier);
     });
@@ -54,7 +54,7 @@ class TransferOperation final : public CacheOperation<Report>, private actors::T
       (is_own ? counters.memory_hits : counters.peer_hits).add(1);
       tally.record(items[first].block, Code::ok);
     }
-    actors::report_found(route(), view, core::Use::Kind::load, std::move(items), *holders);
+    actors::report_found(route(), view, core::Use::Kind::load, items, *holders);
     buffers_ = nullptr;
     complete_with(tally.take_report());
     return true;

@@ -117,8 +117,8 @@ class NodeActors {
   std::shared_ptr<core::PoolMemory> memory_;
   std::shared_ptr<core::Counters> counters_;
 
-  /// A full log is a few long chains, and storage is woken long before that.
-  const std::shared_ptr<core::UseLog> uses_ = std::make_shared<core::UseLog>(4 * core::chain_items);
+  /// A full log is two long chains, and storage is woken long before that.
+  const std::shared_ptr<core::UseLog> uses_ = std::make_shared<core::UseLog>(2 * core::chain_items);
   std::shared_ptr<core::Copier> copier_;
   bool runs_short_calls_ = true;
 

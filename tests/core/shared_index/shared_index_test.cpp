@@ -135,6 +135,16 @@ TEST_CASE("a match that follows a chain's records sees each of its changes", "[s
   CHECK(owner.view(1).holders(items, false) == std::vector<index::View::Holder>(items.size(), 0));
 }
 
+TEST_CASE("a match reads no record that has not been given memory", "[shared index]") {
+  IndexOwner owner;
+  owner.put({1, 0}, 0, 0);
+  owner.put({1, 1000}, 0, 0);
+  // By the spacing of those two, the next part's record would be this one, far past the last.
+  index::records_of(owner.pool->memory.bytes())[4000] = {1, 7, index::name_of(1, 0)};
+  const std::vector<core::Item> items{{{1, 0}, 0, 0}, {{1, 1000}, 0, 1}, {{1, 7}, 0, 2}};
+  CHECK(owner.view().holders(items, false) == std::vector<index::View::Holder>{1, 1, 0});
+}
+
 TEST_CASE("a part in several slots is found by their links", "[shared index]") {
   IndexOwner owner;
   const std::array<std::uint64_t, 3> slots{32_KiB, 0, 8_KiB};

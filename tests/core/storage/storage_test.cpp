@@ -192,7 +192,6 @@ TEST_CASE("a match protects its blocks from the next eviction", "[storage]") {
   storage.uses->add({core::Use::Kind::match, 0, DrivenStorage::blocks(1, 2)});
   storage.save(20);
   CHECK(storage.evicted == BlockNumbers{3});
-  CHECK(storage.uses->take().empty());
 }
 
 TEST_CASE("a use of a cache that storage has not heard of yet is ignored", "[storage]") {
