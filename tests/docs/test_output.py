@@ -15,6 +15,7 @@ DIAGRAMS = {
     "docs/architecture.md#processes",
     "docs/architecture.md#threads",
     "docs/architecture.md#one-load",
+    "docs/architecture.md#the-shared-index",
     "docs/architecture.md#the-cluster",
     "docs/architecture.md#tairs-front-end",
     "docs/concepts.md#one-request",

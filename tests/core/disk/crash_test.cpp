@@ -199,6 +199,8 @@ void write_twice(Life& life) {
   REQUIRE(put(life.cache, chain(2, 190)).ok());
   REQUIRE(life.flush());
   REQUIRE(serves(life.cache, chain(1, 4)));
+  // The disk hears of a small load when it next has anything to do.
+  REQUIRE(life.flush());
   life.world.run_until_idle();
   REQUIRE(life.disk().spills_written == 198);
 }

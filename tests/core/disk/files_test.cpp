@@ -63,7 +63,7 @@ TEST_CASE("ten times the quota stays within it, as the file system counts") {
     }
     REQUIRE(std::max(apparent_bytes, allocated_bytes) <= quota_bytes);
   }
-  CHECK(descriptors_of("(deleted)") <= 1);
+  CHECK(descriptors_of("(deleted)") == descriptors_of("memfd:kvactor"));
 }
 
 TEST_CASE("the folder and its files are private, whatever the umask") {

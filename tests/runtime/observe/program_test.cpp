@@ -110,9 +110,11 @@ TEST_CASE_METHOD(
       }
     }
   }
-  const std::set<std::string> all{
-      "reader operation", "reader admission", "reader lookup",  "reader network", "reader copy",
-      "leader lookup",    "leader network",   "keeper network", "keeper lookup",  "keeper disk"};
+  const std::set<std::string> all{"reader operation", "reader admission", "reader lookup",
+                                  "reader network",   "reader copy",      "leader network",
+                                  "keeper network",   "keeper lookup",    "keeper disk"};
+  // The leader is asked for the holder only until the reader has mapped the keeper's index.
+  for (auto& [is_labelled, seen] : stages) seen.erase("leader lookup");
   CHECK(stages[true] == all);
   CHECK(stages[false] == all);
 }
