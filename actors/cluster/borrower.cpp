@@ -43,7 +43,8 @@ class FirmReturn {
     if (!keep_alive_) return;
     pb::Return request = return_of(cluster_.to_node({}, mapping_.node), loan_);
     request.set_may_have_ended(true);
-    hand_back(cluster_, std::move(request), mapping_, std::exchange(keep_alive_, nullptr));
+    hand_back(cluster_, std::move(request), mapping_, keep_alive_);
+    dismiss();
   }
   /// The loan is not firm, or the lender has said that it has ended.
   void dismiss() { keep_alive_ = nullptr; }

@@ -52,7 +52,7 @@ class NeighbourSource final : public core::Source {
       if (is_intact || slots_->view.is_unchanged(slots_->located, first, end)) {
         transfer_.route().counters->mapped_bytes.add(core::cluster::bytes_of(blocks, part_bytes()));
         assignment_.settle_all(blocks, Code::ok);
-      } else if (transfer_.request().owner->has_asked_for_layers()) {
+      } else if (!transfer_.request().owner->withhold_layers()) {
         assignment_.settle_all(blocks, Code::miss);
       }
     }

@@ -29,6 +29,9 @@ class TransferOwner : public messages::Interruptible {
                                std::shared_ptr<const core::GpuEvent> event) = 0;
   /// Whether the caller has ever waited for a layer, or asked about one.
   [[nodiscard]] virtual bool has_asked_for_layers() const = 0;
+  /// Announces no layer from now on, so that blocks can be copied again. Returns false, and changes
+  /// nothing, if one has been announced already.
+  virtual bool withhold_layers() = 0;
   /// Completes the operation. Nothing touches its buffers any more.
   virtual void deliver(Result<Report> result) = 0;
 };

@@ -24,7 +24,7 @@
 namespace kvactor::core::shared_index {
 
 /// "kvindex", and the version of the layout.
-inline constexpr std::uint64_t format = 0x6b76'696e'6465'7801;
+inline constexpr std::uint64_t format = 0x6b76'696e'6465'7802;
 
 inline constexpr std::size_t shards = 256;
 

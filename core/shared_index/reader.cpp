@@ -98,11 +98,13 @@ class Reader::Search {
       if (marks_[next] != 0 || expected >= reader_.records_.size()) break;
       Record& record = reader_.records_[expected];
       const Item& item = items_[next];
-      if (read_word(record.name, std::memory_order_acquire) != name_of(tag_, item.part) ||
-          read_word(record.key_low) != item.key.low ||
-          read_word(record.key_high) != item.key.high) {
-        break;
-      }
+      const Name name = name_of(tag_, item.part);
+      const bool has_key = read_word(record.name, std::memory_order_acquire) == name &&
+                           read_word(record.key_low) == item.key.low &&
+                           read_word(record.key_high) == item.key.high;
+      // The owner may have given the record to another part meanwhile.
+      std::atomic_thread_fence(std::memory_order_acquire);
+      if (!has_key || read_word(record.name) != name) break;
       records_[next] = expected;
       marks_[next] = mark_;
     }

@@ -103,6 +103,7 @@ class TransferOperation final : public CacheOperation<Report>, private actors::T
   }
 
   [[nodiscard]] bool has_asked_for_layers() const override { return is_asked_for_layers(); }
+  bool withhold_layers() override { return stop_announcing(); }
 
   void deliver(Result<Report> result) override {
     // A write leaves out the blocks that are not its session's, and says why.

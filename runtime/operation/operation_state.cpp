@@ -101,9 +101,17 @@ void OperationState::log_later() noexcept try {
   // Only the log line is lost: the caller still gets the result.
 }
 
+bool OperationState::stop_announcing() {
+  const std::lock_guard lock(mutex_);
+  if (announcing_ == Announcing::not_yet) announcing_ = Announcing::stopped;
+  return announcing_ == Announcing::stopped;
+}
+
 void OperationState::announce(std::uint32_t layers, const Status& so_far, std::size_t device,
                               std::shared_ptr<const core::GpuEvent> event) {
   std::unique_lock lock(mutex_);
+  if (announcing_ == Announcing::stopped) return;
+  announcing_ = Announcing::begun;
   if (so_far_.ok()) so_far_ = so_far;
   progress_.advance(device, layers, std::move(event));
   if (!std::exchange(layers_wanted_, false)) return;

@@ -85,6 +85,8 @@ class OperationState : public std::enable_shared_from_this<OperationState> {
   /// See `core::LayerProgress`. Call `expect_devices` only from a constructor.
   void expect_devices(std::size_t devices) { progress_ = core::LayerProgress(devices); }
   [[nodiscard]] bool is_asked_for_layers() const { return is_asked_for_layers_; }
+  /// Makes `announce` do nothing, unless it has been called before. Returns whether it has not.
+  bool stop_announcing();
   void announce(std::uint32_t layers, const Status& so_far, std::size_t device = 0,
                 std::shared_ptr<const core::GpuEvent> event = nullptr);
 
@@ -125,6 +127,8 @@ class OperationState : public std::enable_shared_from_this<OperationState> {
   core::LayerProgress progress_;
   /// Layers are announced without waking anybody unless a thread has asked for one.
   bool layers_wanted_ = false;
+  enum class Announcing : std::uint8_t { not_yet, begun, stopped };
+  Announcing announcing_ = Announcing::not_yet;
   Status so_far_;
 };
 

@@ -181,7 +181,10 @@ TEST_CASE("blocks that are evicted to disk while they are copied without a loan 
       REQUIRE((put(writer.cache, chain(number, 1)).ok() && writer.cache.flush().wait().ok()));
     }
   };
-  CHECK(serves(reader.cache, keys));
+  // Asking for a layer changes nothing, as long as none has been announced.
+  Blocks blocks(keys.size(), 64_KiB);
+  CHECK(reader.cache.load(keys, blocks).wait_layer(0).ok());
+  CHECK(blocks.holds(keys));
   CHECK(reader.statistics().hits.peer_disk == 2);
   CHECK(cluster.leaks().empty());
 }
