@@ -5,7 +5,7 @@ set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../../scripts/common.sh"
 
-most_seeds=5000
+most_seeds=20000
 
 # Four lines each: the name, the file, a text that it has once, and what takes its place.
 bugs=(
