@@ -250,8 +250,7 @@ class Borrower final : public Actor<messages::BorrowerActor> {
 
   // ---- Loans
 
-  /// Only then can layers be announced by events. A neighbour watches only the mappings of nodes
-  /// without a pool.
+  /// Only with a firm loan can a GPU's layers be announced by events.
   [[nodiscard]] bool wants_firm_loans(const Source& source) const {
     return source.mapping != 0 && !member().has_pool() && request_.buffers &&
            request_.buffers->devices() != std::vector{Device::cpu()};
