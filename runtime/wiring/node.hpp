@@ -9,6 +9,7 @@
 
 #include "actors/transfer/providers.hpp"
 #include "core/cluster/devices.hpp"
+#include "core/link/streams.hpp"
 #include "core/cluster/node.hpp"
 #include "core/devices/gpu.hpp"
 #include "core/devices/host.hpp"
@@ -40,6 +41,8 @@ struct ClusterStandIns {
   core::cluster::HostId host = 0;
   std::shared_ptr<actors::Network> network{};
   std::unique_ptr<core::cluster::Fabric> fabric{};
+  /// Null in a cluster of one host.
+  std::shared_ptr<core::link::Streams> streams{};
   /// Is shown the pool, so that it can give it to other nodes.
   std::function<void(std::shared_ptr<core::PoolMemory>)> share_pool{};
   std::function<void(const std::string&)> warn{};
