@@ -8,14 +8,23 @@ kvactor_library(backends
 
 add_subdirectory(transport/ucx)
 
+# Only this source includes Asio. Its symbols stay hidden, since the host may have another version.
+# Its fences are for handlers that run on several threads, and ThreadSanitizer cannot follow them.
+kvactor_library(readiness SOURCES transport/readiness.cpp LINK kvactor_backends Threads::Threads)
+target_include_directories(kvactor_readiness SYSTEM PRIVATE ${ASIO_INCLUDE_DIR})
+target_compile_definitions(kvactor_readiness PRIVATE ASIO_DISABLE_VISIBILITY
+                                                     ASIO_DISABLE_FENCED_BLOCK)
+
 # Sockets and TLS.
 kvactor_library(net
   SOURCES
     file/small_files.cpp
-    tls/credential.cpp tls/handshakes.cpp tls/tls_context.cpp tls/tls_stream.cpp
+    tls/credential.cpp tls/handshakes.cpp tls/offer_exchange.cpp tls/tls_context.cpp
+    tls/tls_stream.cpp
     transport/addresses.cpp transport/endpoint.cpp transport/host_folder.cpp transport/listener.cpp
     transport/poll_loop.cpp transport/pool_passing.cpp transport/socket.cpp
-  LINK kvactor_backends OpenSSL::SSL)
+    transport/socket_stream.cpp transport/stream_ports.cpp
+  LINK kvactor_backends kvactor_readiness OpenSSL::SSL)
 
 kvactor_library(http_client
   SOURCES http/client.cpp http/credential.cpp http/curl.cpp http/handles.cpp

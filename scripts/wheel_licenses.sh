@@ -10,7 +10,7 @@ out=$(echo "$tree"/*.dist-info)/licenses/bundled
 mkdir -p "$out"
 
 # These are compiled in from their headers.
-packages=(libcli11-dev libtomlplusplus-dev nlohmann-json3-dev libutfcpp-dev)
+packages=(libasio-dev libcli11-dev libtomlplusplus-dev nlohmann-json3-dev libutfcpp-dev)
 for library in "$tree"/kvactor.libs/* "$tree"/kvactor/lib/kvactor/*; do
   name=$(sed -E 's/-[0-9a-f]{8}\././' <<<"${library##*/}")
   owner=$(dpkg-query --search "*/$(c++ -print-multiarch)/$name") ||

@@ -27,4 +27,35 @@ class SignalsBlocked {
   sigset_t before_{};
 };
 
+/// Keeps the SIGPIPE of a system call on this thread from the host, on any thread.
+class BrokenPipeSilenced {
+ public:
+  BrokenPipeSilenced() {
+    sigemptyset(&pipe_);
+    sigaddset(&pipe_, SIGPIPE);
+    sigset_t before;
+    pthread_sigmask(SIG_BLOCK, &pipe_, &before);
+    was_blocked_ = sigismember(&before, SIGPIPE) == 1;
+    sigset_t pending;
+    was_pending_ = was_blocked_ && sigpending(&pending) == 0 && sigismember(&pending, SIGPIPE) == 1;
+  }
+  BrokenPipeSilenced(const BrokenPipeSilenced&) = delete;
+  BrokenPipeSilenced& operator=(const BrokenPipeSilenced&) = delete;
+  ~BrokenPipeSilenced() {
+    if (!was_blocked_) pthread_sigmask(SIG_UNBLOCK, &pipe_, nullptr);
+  }
+
+  /// Call this after a system call that may have raised the signal. One that was already pending is
+  /// the host's, and stays.
+  void discard() const {
+    const timespec at_once{};
+    if (!was_pending_) sigtimedwait(&pipe_, nullptr, &at_once);
+  }
+
+ private:
+  sigset_t pipe_{};
+  bool was_blocked_ = false;
+  bool was_pending_ = false;
+};
+
 }  // namespace kvactor::backends

@@ -1,10 +1,10 @@
 #include "backends/tls/handshakes.hpp"
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdint>
 
 #include "backends/file/small_files.hpp"
-#include "backends/tls/greeting.hpp"
 #include "backends/transport/socket.hpp"
 
 namespace kvactor::backends::net {
@@ -17,6 +17,7 @@ using Role = TlsStream::Role;
 struct Attempt {
   TlsContext context;
   core::cluster::NodeId node;
+  Traits traits;
   Clock::time_point deadline;
   std::function<void(Result<Link>)> then;
 
@@ -31,7 +32,10 @@ struct Attempt {
 class Handshake final : public SocketTask {
  public:
   Handshake(Attempt attempt, Descriptor socket, Role role)
-      : attempt_(std::move(attempt)), socket_(std::move(socket)), role_(role) {}
+      : attempt_(std::move(attempt)), socket_(std::move(socket)), role_(role) {
+    const Greeting greeting = make_greeting(attempt_.node);
+    *std::ranges::copy(greeting, ours_.begin()).out = attempt_.traits.to_byte();
+  }
 
   [[nodiscard]] Wait wait() const override {
     const bool writes = stream_ ? stream_->has_unsent() : role_ == Role::client;
@@ -53,8 +57,13 @@ class Handshake final : public SocketTask {
       if (*other == attempt_.node) {
         return attempt_.end(Status(Code::unreachable, "that is this node itself"));
       }
-      progress = stream_->write(unsent_);
-      if (progress == Progress::done) return attempt_.end(Link{stream_, *other});
+      progress = stream_->read(unread_traits_);
+      const Traits traits = Traits::from_byte(their_traits_);
+      if (progress == Progress::done) {
+        if (Status status = check_purpose(traits); !status) return attempt_.end(std::move(status));
+        progress = stream_->write(unsent_);
+      }
+      if (progress == Progress::done) return attempt_.end(Link{stream_, *other, traits});
     }
     return progress == Progress::blocked || attempt_.end(stream_->failure());
   }
@@ -66,14 +75,26 @@ class Handshake final : public SocketTask {
   }
 
  private:
+  [[nodiscard]] Status check_purpose(const Traits& theirs) const {
+    const Traits& client = role_ == Role::client ? attempt_.traits : theirs;
+    const Traits& server = role_ == Role::client ? theirs : attempt_.traits;
+    if (client.carries_control ? server.carries_control : server.carries_blocks) return {};
+    return {Code::unreachable, client.carries_control ? "that is a node's port for blocks, and not "
+                                                        "a leader's"
+                                                      : "that port is not for blocks"};
+  }
+
   Attempt attempt_;
   Descriptor socket_;
   Role role_;
   std::shared_ptr<TlsStream> stream_;
-  Greeting ours_ = make_greeting(attempt_.node);
+  /// The greeting, and then the traits.
+  std::array<char, sizeof(Greeting) + 1> ours_{};
   Greeting theirs_{};
+  char their_traits_ = 0;
   std::span<const char> unsent_{ours_};
   std::span<char> unread_{theirs_};
+  std::span<char> unread_traits_{&their_traits_, 1};
 };
 
 /// Tries the endpoints in turn, each with an equal share of the time that is left.
@@ -121,17 +142,21 @@ Status cannot_reach(const std::string& address, const Status& cause) {
 }
 
 Handshakes::Handshakes(PollLoop& poll_loop, TlsContext context, core::cluster::NodeId node,
-                       Duration timeout, std::function<void(Link)> accepted)
+                       Traits traits, Duration timeout, std::function<void(Link)> accepted)
     : poll_loop_(poll_loop),
       context_(std::move(context)),
       node_(node),
+      traits_(traits),
       timeout_(timeout),
       accepted_(std::move(accepted)) {}
 
 void Handshakes::dial(std::vector<Endpoint> endpoints, Clock::time_point deadline,
                       std::function<void(Result<Link>)> then) {
-  auto task = std::make_shared<Dial>(
-      poll_loop_, Attempt{context_, node_, deadline, std::move(then)}, std::move(endpoints));
+  Traits traits = traits_;
+  if (traits.carries_control) traits.carries_blocks = false;
+  auto task = std::make_shared<Dial>(poll_loop_,
+                                     Attempt{context_, node_, traits, deadline, std::move(then)},
+                                     std::move(endpoints));
   if (task->try_next(EDESTADDRREQ)) poll_loop_.add(std::move(task));
 }
 
@@ -141,8 +166,9 @@ void Handshakes::serve(Descriptor connection) {
   const auto then = [accepted = accepted_](Result<Link> link) {
     if (link) accepted(*std::move(link));
   };
-  const auto task = std::make_shared<Handshake>(
-      Attempt{context_, node_, Clock::now() + timeout_, then}, std::move(connection), Role::server);
+  const auto task =
+      std::make_shared<Handshake>(Attempt{context_, node_, traits_, Clock::now() + timeout_, then},
+                                  std::move(connection), Role::server);
   pending_.emplace_back(task);
   poll_loop_.add(task);
 }

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "backends/tls/greeting.hpp"
 #include "backends/tls/tls_stream.hpp"
 #include "backends/transport/endpoint.hpp"
 #include "backends/transport/listener.hpp"
@@ -18,7 +19,9 @@ namespace kvactor::backends::net {
 /// A connection whose ends have accepted each other.
 struct Link {
   std::shared_ptr<TlsStream> stream;
+  /// The other end's.
   core::cluster::NodeId node = 0;
+  Traits traits{};
 };
 
 /// "cannot reach ADDRESS: CAUSE", with the cause's code.
@@ -31,8 +34,9 @@ class Handshakes final : public ConnectionHandler {
   /// the oldest is closed.
   static constexpr std::size_t max_pending = 128;
 
-  Handshakes(PollLoop& poll_loop, TlsContext context, core::cluster::NodeId node, Duration timeout,
-             std::function<void(Link)> accepted);
+  /// If `traits` carry both control and blocks, it accepts links for either, and dials for control.
+  Handshakes(PollLoop& poll_loop, TlsContext context, core::cluster::NodeId node, Traits traits,
+             Duration timeout, std::function<void(Link)> accepted);
 
   /// Sets the credential for the handshakes that start from now on.
   void use(TlsContext context) { context_ = std::move(context); }
@@ -50,6 +54,7 @@ class Handshakes final : public ConnectionHandler {
   PollLoop& poll_loop_;
   TlsContext context_;
   core::cluster::NodeId node_;
+  Traits traits_;
   Duration timeout_;
   std::function<void(Link)> accepted_;
   std::deque<std::weak_ptr<SocketTask>> pending_;

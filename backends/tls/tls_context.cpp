@@ -9,7 +9,6 @@
 
 #include "backends/tls/openssl.hpp"
 #include "core/model/refusal.hpp"
-#include "kvactor/units.hpp"
 
 namespace kvactor::backends::net {
 namespace {
@@ -114,9 +113,6 @@ Status configure(SSL_CTX* context) {
   SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
   SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
   SSL_CTX_set_alpn_select_cb(context, choose_protocol, nullptr);
-  // One system call then reads a message of several records.
-  SSL_CTX_set_read_ahead(context, 1);
-  SSL_CTX_set_default_read_buffer_len(context, 64_KiB);
   // Every node is both client and server, whichever its certificate was issued as.
   if (SSL_CTX_set_purpose(context, X509_PURPOSE_ANY) != 1 ||
       SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) != 1 ||

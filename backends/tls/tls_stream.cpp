@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <new>
+#include <utility>
 
 #include <openssl/ssl.h>
 #include <sys/socket.h>
@@ -47,15 +48,21 @@ struct TlsStream::Transport {
   static int read(BIO* bio, char* to, int size_bytes) noexcept try {
     TlsStream& stream = stream_of(bio);
     BIO_clear_retry_flags(bio);
-    if (std::exchange(stream.may_receive_, false)) {
-      const ssize_t got = recv(stream.descriptor(), to, size_bytes, 0);
-      if (got > 0) return static_cast<int>(got);
-      if (got == 0 || (errno != EAGAIN && errno != EINTR)) {
-        stream.failure_ = got == 0 ? closed() : Status(Code::unreachable, cause(errno));
-        return -1;
+    const std::span<char> room(to, size_bytes);
+    std::size_t got = 0;
+    if (stream.unread_.empty() && stream.read_ahead_bytes_ == 0) {
+      got = stream.receive(room);
+    } else {
+      if (stream.unread_.empty()) {
+        stream.received_.resize(stream.read_ahead_bytes_);
+        stream.unread_ = std::span(stream.received_).first(stream.receive(stream.received_));
       }
+      got = std::min(room.size(), stream.unread_.size());
+      std::copy_n(stream.unread_.data(), got, to);
+      stream.unread_ = stream.unread_.subspan(got);
     }
-    BIO_set_retry_read(bio);
+    if (got > 0) return static_cast<int>(got);
+    if (stream.failure_) BIO_set_retry_read(bio);
     return -1;
   } catch (const std::bad_alloc&) {
     return -1;
@@ -87,8 +94,9 @@ struct TlsStream::Transport {
   }
 };
 
-TlsStream::TlsStream(const TlsContext& context, Descriptor socket, Role role)
-    : socket_(std::move(socket)) {
+TlsStream::TlsStream(const TlsContext& context, Descriptor socket, Role role,
+                     std::size_t records_per_key)
+    : socket_(std::move(socket)), records_per_key_(records_per_key) {
   const ExitGuard step;
   if (!is_usable(step)) return;
   // Here and in a handshake OpenSSL takes global locks, which a forked child would find locked for
@@ -122,10 +130,10 @@ TlsStream::Progress TlsStream::handshake() {
 TlsStream::Progress TlsStream::read(std::span<char>& rest) {
   const ExitGuard step;
   if (!is_usable(step)) return Progress::failed;
+  ERR_clear_error();
   while (!rest.empty()) {
-    if (!may_receive_ && SSL_has_pending(ssl_) == 0) return Progress::blocked;
+    if (!may_receive_ && !has_unread()) return Progress::blocked;
     std::size_t got = 0;
-    ERR_clear_error();
     if (const int result = SSL_read_ex(ssl_, rest.data(), rest.size(), &got); result != 1) {
       return progress_of(result);
     }
@@ -139,14 +147,40 @@ TlsStream::Progress TlsStream::write(std::span<const char>& rest) {
   if (!is_usable(step)) return Progress::failed;
   Progress progress = send_unsent();
   while (progress == Progress::done && !rest.empty()) {
-    std::size_t taken = 0;
-    ERR_clear_error();
-    const int result = SSL_write_ex(ssl_, rest.data(), std::min(rest.size(), batch_bytes), &taken);
-    if (result != 1) return progress_of(result);
-    rest = rest.subspan(taken);
+    const std::span<const char> batch = rest.first(std::min(rest.size(), batch_bytes));
+    if (progress = seal(batch); progress != Progress::done) return progress;
+    rest = rest.subspan(batch.size());
     progress = send_unsent();
   }
   return progress;
+}
+
+TlsStream::Progress TlsStream::seal(std::span<const char> bytes) {
+  const ExitGuard step;
+  if (!is_usable(step)) return Progress::failed;
+  ERR_clear_error();
+  records_ += 1 + bytes.size() / SSL3_RT_MAX_PLAIN_LENGTH;
+  if (records_ >= records_per_key_ && SSL_key_update(ssl_, SSL_KEY_UPDATE_NOT_REQUESTED) == 1) {
+    records_ = 0;
+  }
+  std::size_t taken = 0;
+  return progress_of(SSL_write_ex(ssl_, bytes.data(), bytes.size(), &taken));
+}
+
+bool TlsStream::has_unread() const {
+  const ExitGuard step;
+  return !unread_.empty() || step.is_too_late() || SSL_pending(ssl_) > 0;
+}
+
+std::size_t TlsStream::receive(std::span<char> room) {
+  if (!std::exchange(may_receive_, false)) return 0;
+  const ssize_t got = recv(descriptor(), room.data(), room.size(), 0);
+  may_have_more_ = std::cmp_equal(got, room.size());
+  if (got > 0) return static_cast<std::size_t>(got);
+  if (got == 0 || (errno != EAGAIN && errno != EINTR)) {
+    failure_ = got == 0 ? closed() : Status(Code::unreachable, cause(errno));
+  }
+  return 0;
 }
 
 bool TlsStream::is_usable(const ExitGuard& step) {

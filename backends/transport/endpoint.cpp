@@ -51,10 +51,21 @@ Endpoint::Endpoint(std::shared_ptr<const Descriptor> folder, const std::string& 
 }
 
 Endpoint Endpoint::of(const Descriptor& socket) {
+  return of(socket.get());
+}
+
+Endpoint Endpoint::of(int socket) {
   Endpoint bound;
   bound.size_bytes_ = sizeof bound.storage_;
-  getsockname(socket.get(), reinterpret_cast<sockaddr*>(&bound.storage_), &bound.size_bytes_);
+  getsockname(socket, reinterpret_cast<sockaddr*>(&bound.storage_), &bound.size_bytes_);
   return bound;
+}
+
+Endpoint Endpoint::peer_of(int socket) {
+  Endpoint peer;
+  peer.size_bytes_ = sizeof peer.storage_;
+  getpeername(socket, reinterpret_cast<sockaddr*>(&peer.storage_), &peer.size_bytes_);
+  return peer;
 }
 
 std::string Endpoint::host() const {
@@ -68,6 +79,13 @@ std::uint16_t Endpoint::port() const {
   sockaddr_in address{};
   std::memcpy(&address, &storage_, sizeof address);
   return ntohs(address.sin_port);
+}
+
+std::string Endpoint::address() const {
+  constexpr std::string_view mapped = "::ffff:";
+  const std::string text = host();
+  const bool is_mapped = text.starts_with(mapped) && text.find('.') != std::string::npos;
+  return make_address(is_mapped ? text.substr(mapped.size()) : text, port());
 }
 
 bool Endpoint::is_wildcard() const {
@@ -91,8 +109,10 @@ std::string host_of(const std::string& address) {
 }
 
 std::uint16_t port_of(const std::string& address) {
+  const std::size_t colon = address.rfind(':');
+  if (colon == std::string::npos) return 0;
   std::uint16_t port = 0;
-  std::from_chars(address.data() + (address.rfind(':') + 1), address.data() + address.size(), port);
+  std::from_chars(address.data() + colon + 1, address.data() + address.size(), port);
   return port;
 }
 

@@ -24,6 +24,9 @@ class Endpoint {
 
   /// The endpoint that a socket is bound to.
   static Endpoint of(const Descriptor& socket);
+  static Endpoint of(int socket);
+  /// The endpoint that a socket is connected to.
+  static Endpoint peer_of(int socket);
 
   [[nodiscard]] const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage_); }
   [[nodiscard]] socklen_t size_bytes() const { return size_bytes_; }
@@ -32,6 +35,8 @@ class Endpoint {
   /// Numeric, and without brackets.
   [[nodiscard]] std::string host() const;
   [[nodiscard]] std::uint16_t port() const;
+  /// HOST:PORT, in which an IPv4 address that is mapped into IPv6 appears as IPv4.
+  [[nodiscard]] std::string address() const;
   [[nodiscard]] bool is_wildcard() const;
   [[nodiscard]] bool is_loopback() const;
 

@@ -11,14 +11,14 @@ namespace {
 
 constexpr int flags = SOCK_CLOEXEC | SOCK_NONBLOCK;
 
-void set(const Descriptor& socket, int level, int option, int value) {
-  setsockopt(socket.get(), level, option, &value, sizeof value);
+void set(int socket, int level, int option, int value) {
+  setsockopt(socket, level, option, &value, sizeof value);
 }
 
 Descriptor open_stream(const Endpoint& endpoint) {
   Descriptor socket([&] { return ::socket(endpoint.family(), SOCK_STREAM | flags, 0); });
   // Accepted sockets inherit it.
-  if (socket && endpoint.family() != AF_UNIX) set(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+  if (socket && endpoint.family() != AF_UNIX) set(socket.get(), IPPROTO_TCP, TCP_NODELAY, 1);
   return socket;
 }
 
@@ -27,8 +27,8 @@ Descriptor open_stream(const Endpoint& endpoint) {
 Descriptor bind_socket(const Endpoint& endpoint) {
   Descriptor socket = open_stream(endpoint);
   if (!socket) return {};
-  set(socket, SOL_SOCKET, SO_REUSEADDR, 1);
-  if (endpoint.family() == AF_INET6) set(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  set(socket.get(), SOL_SOCKET, SO_REUSEADDR, 1);
+  if (endpoint.family() == AF_INET6) set(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, 0);
   if (bind(socket.get(), endpoint.get(), endpoint.size_bytes()) != 0) return {};
   return socket;
 }
@@ -56,6 +56,15 @@ int connect_error(const Descriptor& socket) {
   int error = 0;
   socklen_t size_bytes = sizeof error;
   return getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &size_bytes) == 0 ? error : errno;
+}
+
+void prepare_for_blocks(int socket) {
+  const linger reset{.l_onoff = 1, .l_linger = 0};
+  setsockopt(socket, SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
+  set(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
+  set(socket, IPPROTO_TCP, TCP_KEEPIDLE, 30);
+  set(socket, IPPROTO_TCP, TCP_KEEPINTVL, 5);
+  set(socket, IPPROTO_TCP, TCP_KEEPCNT, 4);
 }
 
 std::optional<Endpoint> source_towards(const Endpoint& endpoint) {

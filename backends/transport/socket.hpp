@@ -17,6 +17,10 @@ Descriptor accept_from(const Descriptor& listening);
 Descriptor start_connecting(const Endpoint& endpoint);
 int connect_error(const Descriptor& socket);
 
+/// Makes closing the socket reset its connection, so that the kernel lets go of lent pages at once,
+/// and makes an idle connection fail within a minute when the other host is gone.
+void prepare_for_blocks(int socket);
+
 /// This host's address on the route to `endpoint`. It sends nothing.
 std::optional<Endpoint> source_towards(const Endpoint& endpoint);
 

@@ -61,6 +61,9 @@ struct KVACTOR_API Config {
     std::optional<std::string> without_leader{};
     /// For a node without a pool: the most memory that blocks pass through. Default: 256 MiB.
     std::optional<std::uint64_t> staging{};
+    /// "untrusted", the default: blocks cross the network inside TLS. "trusted": between two nodes
+    /// that both say so, blocks go unencrypted, over RDMA or TCP.
+    std::optional<std::string> network{};
   };
   struct Copy {
     /// Copies that run at once, 1 to 64. Default: the CPUs this process may use, at most 4.

@@ -39,6 +39,7 @@ void for_each_field(auto&& c, auto&& s, auto row) {
   row("cluster.without_leader", Choice{"fail, start"}, c.cluster.without_leader,
       s.cluster.without_leader);
   row("cluster.staging", Size{.least_bytes = 1_MiB}, c.cluster.staging, s.cluster.staging_bytes);
+  row("cluster.network", Choice{"untrusted, trusted"}, c.cluster.network, s.cluster.network);
   row("copy.lanes", Count{.most = 64}, c.copy.lanes, s.copy.lanes);
 }
 

@@ -71,6 +71,15 @@ void warn_of_tiny_sizes(Settings& settings) {
   warn("limits.queued_bytes", settings.limits.queued_bytes);
 }
 
+void warn_of_idle_ucx(Settings& settings) {
+  if (!settings.cluster.has_address() || settings.cluster.network) return;
+  const auto parameters = settings.backends.parameters("UCX").value_or(Backends::Parameters());
+  if (!parameters.contains("device_list") && !parameters.contains("engine_config")) return;
+  settings.warnings.emplace_back(
+      "backends.UCX has parameters, but blocks go over TLS and not over UCX: set cluster.network "
+      "to \"trusted\" for RDMA, or to \"untrusted\" to keep TLS");
+}
+
 }  // namespace
 
 std::uint32_t default_lanes() {
@@ -104,6 +113,7 @@ Result<Settings> resolve(const Config& config, Settings defaults) {
   if (status = check_together(settings); !status) return status;
   if (settings.disk.path && !settings.disk.size_bytes) settings.disk.size_bytes = 16_GiB;
   warn_of_tiny_sizes(settings);
+  warn_of_idle_ucx(settings);
   warn_of_unused_parameters(settings.backends, settings.warnings);
   return settings;
 }

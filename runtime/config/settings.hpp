@@ -47,6 +47,7 @@ struct Settings {
     std::optional<std::string> folder;
     std::optional<std::string> without_leader;
     std::optional<std::uint64_t> staging_bytes;
+    std::optional<std::string> network;
 
     /// The node runs no engine, so writers without a pool prefer it. It has no key.
     bool is_keeper = false;
@@ -59,6 +60,7 @@ struct Settings {
 
     /// Whether its leader has a network address, so that it may span hosts.
     [[nodiscard]] bool has_address() const { return listen || leader || etcd; }
+    [[nodiscard]] bool trusts_network() const { return network == "trusted"; }
     [[nodiscard]] bool is_set() const { return name || has_address(); }
   };
   struct Copy {

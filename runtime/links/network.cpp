@@ -11,6 +11,7 @@
 #include "runtime/links/credential.hpp"
 #include "runtime/links/links.hpp"
 #include "runtime/links/middleman.hpp"
+#include "runtime/links/socket_streams.hpp"
 
 namespace kvactor::detail {
 namespace {
@@ -41,14 +42,26 @@ struct Connector {
   std::shared_ptr<net::PollLoop> poll_loop;
   std::shared_ptr<net::Handshakes> handshakes;
   Links links;
+  /// Null in a cluster that has only a name.
+  std::shared_ptr<SocketStreams> streams;
 
   void dial(const Result<std::vector<net::Endpoint>>& endpoints, net::Clock::time_point deadline,
             const Links::Connected& then) const {
     if (!endpoints) return then(endpoints.status());
-    handshakes->dial(*endpoints, deadline, [to = links, deadline, then](Result<net::Link> link) {
-      if (!link) return then(link.status());
-      to.connect(*std::move(link), deadline, then);
-    });
+    handshakes->dial(*endpoints, deadline,
+                     [to = links, blocks = streams, deadline, then](Result<net::Link> link) {
+                       if (!link) return then(link.status());
+                       // A node that cannot listen must try again, or it would be a member that
+                       // nobody reaches.
+                       if (blocks) {
+                         const int socket = link->stream->descriptor();
+                         const Status status =
+                             blocks->ports().follow(net::Endpoint::of(socket),
+                                                    net::Endpoint::peer_of(socket), link->traits);
+                         if (!status) return then(status);
+                       }
+                       to.connect(*std::move(link), deadline, then);
+                     });
   }
 
   /// Gives the endpoints of a path or a numeric address, without blocking.
@@ -73,8 +86,21 @@ struct ElectorState {
     if (is_stopped) return;
     if (pool_socket) (void)pool_socket->restore();
     if (const net::TlsContext context = credential.restore()) {
-      connector->poll_loop->post([to = connector->handshakes, context] { to->use(context); });
+      connector->poll_loop->post([to = connector, context] {
+        to->handshakes->use(context);
+        if (to->streams) to->streams->use(context);
+      });
     }
+  }
+
+  /// Holds an election, and listens for streams if this node wins.
+  [[nodiscard]] Result<Leadership> elect(Stance stance) const {
+    Result<Leadership> outcome = take_part(*election, stance);
+    if (!outcome || !outcome->is_mine || !connector->streams) return outcome;
+    net::StreamPorts& ports = connector->streams->ports();
+    Status status = uses_etcd ? ports.lead_at(outcome->address) : ports.lead_at_fixed_address();
+    if (!status) return status;
+    return outcome;
   }
 
   /// Shutdown joins threads only after the pool is released. Holding the pool keeps it from waiting
@@ -86,6 +112,7 @@ struct ElectorState {
   /// Only the poll loop's thread uses what this points to.
   std::shared_ptr<net::MappingChanged> mapping_watcher = std::make_shared<net::MappingChanged>();
   std::unique_ptr<Election> election;
+  bool uses_etcd = false;
   std::atomic<bool> is_stopped{false};
 };
 
@@ -113,7 +140,7 @@ class RealNetwork final : public actors::Network {
     elector_->post([state = state_, stance, then = std::move(then)] {
       if (state->is_stopped) return;
       state->restore();
-      then(take_part(*state->election, stance));
+      then(state->elect(stance));
     });
   }
 
@@ -164,6 +191,7 @@ class RealNetwork final : public actors::Network {
     state_->is_stopped = true;
     state_->election->interrupt();
     connector_->poll_loop->stop();
+    if (connector_->streams) connector_->streams->stop();
     elector_->post([state = std::move(state_)] {
       state->election = nullptr;
       state->pool_socket.reset();
@@ -237,10 +265,37 @@ Status share_pool(ElectorState& state, NodeId node, const core::PoolMemory& pool
       .restore();
 }
 
+SocketStreams::Options stream_options(const config::Settings& settings, NodeId node,
+                                      const net::Addresses& addresses,
+                                      const core::PoolMemory* pool) {
+  return {
+      .node = node,
+      .listens = settings.memory.size_bytes != 0,
+      .trusts_network = settings.cluster.trusts_network(),
+      .listen = settings.cluster.listen ? addresses.listen : std::nullopt,
+      .threads = settings.copy.lanes,
+      .timeout = link_timeout(settings.timeouts.peer),
+      .pool = pool != nullptr ? net::PoolFile{pool->bytes(), pool->descriptor()} : net::PoolFile()};
+}
+
+/// What this node says of itself on a control link, and on its port while it leads.
+net::Traits control_traits(const config::Settings& settings, const net::Addresses& addresses) {
+  const auto& cluster = settings.cluster;
+  // With etcd, every node is given the same one of the leader's addresses.
+  const auto& listen = addresses.listen;
+  const bool is_on_all = !cluster.etcd && listen && listen->is_wildcard();
+  return {.carries_control = true,
+          .carries_blocks = cluster.has_address() && settings.memory.size_bytes != 0,
+          .trusts_network = cluster.trusts_network(),
+          .is_on_all_ipv4 = is_on_all,
+          .is_on_all_ipv6 = is_on_all && listen->family() == AF_INET6};
+}
+
 }  // namespace
 
 Result<OpenNetwork> open_network(caf::actor_system& system, const config::Settings& settings,
-                                 NodeId node, std::shared_ptr<core::PoolMemory> pool) {
+                                 NodeId node, std::shared_ptr<core::PoolMemory> pool,
+                                 std::shared_ptr<net::StreamUpgrade> upgrade) {
   const auto& cluster = settings.cluster;
   const Duration timeout = link_timeout(settings.timeouts.peer);
   const net::HostFolder folder(cluster.folder);
@@ -255,22 +310,32 @@ Result<OpenNetwork> open_network(caf::actor_system& system, const config::Settin
   if (!poll_loop) return poll_loop.status();
 
   const Links links(system);
-  const auto handshakes =
-      std::make_shared<net::Handshakes>(**poll_loop, *context, node, timeout,
-                                        [links](net::Link link) { links.accept(std::move(link)); });
+  std::shared_ptr<SocketStreams> streams;
+  if (cluster.has_address()) {
+    SocketStreams::Options options = stream_options(settings, node, *addresses, pool.get());
+    options.upgrade = std::move(upgrade);
+    streams = SocketStreams::make(system, *poll_loop, *context, std::move(options));
+  }
+  const auto handshakes = std::make_shared<net::Handshakes>(
+      **poll_loop, *context, node, control_traits(settings, *addresses), timeout,
+      [links, streams](net::Link link) {
+        if (link.traits.carries_control) return links.accept(std::move(link));
+        streams->serve(link);
+      });
   const auto state = std::make_shared<ElectorState>(
-      std::make_shared<Connector>(Connector{folder, *poll_loop, handshakes, links}),
+      std::make_shared<Connector>(Connector{folder, *poll_loop, handshakes, links, streams}),
       std::move(credential), pool);
   auto election = make_election(settings, *addresses, node, *state->connector);
   if (!election) return election.status();
   state->election = *std::move(election);
+  state->uses_etcd = cluster.etcd.has_value();
 
   folder.remove_stale_files();
   if (pool && pool->index() != nullptr) {
     if (Status status = share_pool(*state, node, *pool); !status) return status;
   }
   return OpenNetwork{std::make_shared<RealNetwork>(system, state, timeout), *host,
-                     [kept = *addresses] { return kept.interface_address(); }};
+                     [kept = *addresses] { return kept.interface_address(); }, streams};
 }
 
 }  // namespace kvactor::detail

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "actors/cluster/network.hpp"
+#include "backends/transport/stream_upgrade.hpp"
 #include "runtime/config/settings.hpp"
 
 namespace kvactor::detail {
@@ -15,13 +16,16 @@ struct OpenNetwork {
   /// The numeric address of the interface that blocks travel on, or empty for all of them. It may
   /// block to look a name up.
   std::function<Result<std::string>()> interface_address;
+  /// Null in a cluster that has only a name.
+  std::shared_ptr<core::link::Streams> streams{};
 };
 
 /// Requires a cluster in `settings`, and a system that `load_middleman` has configured. It fails,
 /// with no actor left running, on a bad credential file, folder or listening address. It holds
-/// `pool` until the actor that looks names up has ended.
+/// `pool` until the actor that looks names up has ended. Only a cluster with an address on a
+/// trusted network may have an `upgrade`.
 Result<OpenNetwork> open_network(caf::actor_system& system, const config::Settings& settings,
-                                 core::cluster::NodeId node,
-                                 std::shared_ptr<core::PoolMemory> pool);
+                                 core::cluster::NodeId node, std::shared_ptr<core::PoolMemory> pool,
+                                 std::shared_ptr<backends::net::StreamUpgrade> upgrade = nullptr);
 
 }  // namespace kvactor::detail

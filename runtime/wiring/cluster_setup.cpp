@@ -25,6 +25,7 @@ Status open_devices(caf::actor_system& system, const config::Settings& settings,
   if (!opened) return opened.status();
   devices.network = std::move(opened->network);
   devices.host = opened->host;
+  devices.streams = std::move(opened->streams);
   if (settings.cluster.has_address()) {
     devices.fabric = backends::make_ucx_fabric(
         {ucx_parameter(settings, "device_list"), ucx_parameter(settings, "engine_config"),

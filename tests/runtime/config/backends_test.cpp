@@ -93,6 +93,21 @@ TEST_CASE_METHOD(Scratch, "a parameter that is not used gets one warning") {
   CHECK_THAT(settings.warnings[0], says("backends.UCX") && says("threads"));
 }
 
+TEST_CASE_METHOD(Scratch, "UCX's parameters get one warning unless cluster.network is set") {
+  const std::string file =
+      "[backends.UCX]\ndevice_list = 'a'\nengine_config = 'TLS=rc'\n[cluster]\nleader = 'a:1'\n";
+  const auto settings = value_of(resolve_file(file));
+  CHECK_FALSE(settings.cluster.trusts_network());
+  REQUIRE(settings.warnings.size() == 1);
+  CHECK_THAT(settings.warnings[0], says("backends.UCX") && says("cluster.network"));
+
+  CHECK(value_of(resolve_file(file + "network = 'untrusted'")).warnings.empty());
+  check_refused(resolve_file(file + "network = 'safe'"), {"cluster.network", "untrusted, trusted"});
+  set("KVACTOR_CLUSTER_NETWORK", "Trusted");
+  CHECK(value_of(resolve_file(file)).warnings.empty());
+  CHECK(value_of(resolve_file(file)).cluster.trusts_network());
+}
+
 TEST_CASE_METHOD(Scratch, "a higher layer replaces the backend table whole") {
   CHECK(value_of(resolve_file("[backends]")).backends == Backends::none());
   CHECK(value_of(resolve_file("[nixl]")).backends == Backends::defaults());

@@ -25,7 +25,7 @@ std::string pattern(std::size_t size_bytes) {
   return text;
 }
 
-/// A member that sends this in place of its greeting, and then nothing.
+/// A member that sends this in place of its greeting, then its traits, and then nothing.
 std::unique_ptr<net::TlsStream> greet_with(const Site& site, const PlainPort& port,
                                            const net::Greeting& greeting) {
   const std::string path = site.settings.cluster.folder.value_or("") + "/credential.pem";
@@ -37,7 +37,9 @@ std::unique_ptr<net::TlsStream> greet_with(const Site& site, const PlainPort& po
     wait_until_ready(stream->descriptor());
     stream->became_readable();
   }
-  std::span<const char> rest(greeting);
+  const std::string text = std::string(greeting.begin(), greeting.end()) +
+                           net::Traits{.carries_control = true}.to_byte();
+  std::span<const char> rest(text);
   stream->write(rest);
   return stream;
 }

@@ -55,9 +55,10 @@ config::Settings Site::listening() const {
 }
 
 struct Station::Parts {
-  Parts(const config::Settings& settings, std::shared_ptr<core::PoolMemory> pool)
+  Parts(const config::Settings& settings, std::shared_ptr<core::PoolMemory> pool,
+        std::shared_ptr<backends::net::StreamUpgrade> upgrade)
       : config(node, settings.timeouts.peer),
-        open(detail::open_network(system, settings, node, std::move(pool))) {}
+        open(detail::open_network(system, settings, node, std::move(pool), std::move(upgrade))) {}
 
   core::cluster::NodeId node = random_node();
   SystemConfig config;
@@ -73,8 +74,9 @@ struct Station::Parts {
   caf::actor other;
 };
 
-Station::Station(const config::Settings& settings, std::shared_ptr<core::PoolMemory> pool)
-    : parts_(std::make_unique<Parts>(settings, std::move(pool))) {
+Station::Station(const config::Settings& settings, std::shared_ptr<core::PoolMemory> pool,
+                 std::shared_ptr<backends::net::StreamUpgrade> upgrade)
+    : parts_(std::make_unique<Parts>(settings, std::move(pool), std::move(upgrade))) {
   if (opened())
     parts_->open->network->publish(caf::actor_cast<caf::strong_actor_ptr>(parts_->echo));
 }
@@ -99,6 +101,10 @@ core::cluster::HostId Station::host() const {
 std::string Station::interface_address() const {
   const auto address = parts_->open->interface_address();
   return address ? *address : address.message();
+}
+
+std::shared_ptr<core::link::Streams> Station::streams() const {
+  return parts_->open->streams;
 }
 
 Result<core::cluster::Leadership> Station::elect(core::cluster::Stance stance) {

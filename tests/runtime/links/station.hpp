@@ -8,6 +8,7 @@
 #include <string>
 
 #include "app/process/scratch_folder.hpp"
+#include "backends/transport/stream_upgrade.hpp"
 #include "core/cluster/devices.hpp"
 #include "core/cluster/node.hpp"
 #include "core/shared_index/neighbours.hpp"
@@ -32,13 +33,15 @@ struct Site {
 /// An actor system with a real network, which publishes an actor that echoes. Its calls block.
 class Station {
  public:
-  explicit Station(const config::Settings& settings, std::shared_ptr<core::PoolMemory> pool = {});
+  explicit Station(const config::Settings& settings, std::shared_ptr<core::PoolMemory> pool = {},
+                   std::shared_ptr<backends::net::StreamUpgrade> upgrade = {});
   ~Station();
 
   [[nodiscard]] const Status& opened() const;
   [[nodiscard]] core::cluster::NodeId node() const;
   [[nodiscard]] core::cluster::HostId host() const;
   [[nodiscard]] std::string interface_address() const;
+  [[nodiscard]] std::shared_ptr<core::link::Streams> streams() const;
 
   Result<core::cluster::Leadership> elect(
       core::cluster::Stance stance = core::cluster::Stance::poll);
