@@ -4,9 +4,9 @@
 #include <caf/actor_system.hpp>
 #include <caf/make_actor.hpp>
 #include <caf/monitorable_actor.hpp>
-#include <caf/resumable.hpp>
-#include <caf/scheduler/abstract_coordinator.hpp>
 #include <caf/send.hpp>
+
+#include "actors/base/lent_thread.hpp"
 
 namespace kvactor::actors {
 namespace {
@@ -32,37 +32,6 @@ class Asker final : public caf::monitorable_actor {
   ContinuationPointer then_;
 };
 
-/// CAF hands an idle actor that gets a message to the sender's execution unit. This one gives such
-/// an actor its turn, for that message alone, and leaves whatever else there is to the scheduler.
-class LentThread final : public caf::execution_unit {
- public:
-  using execution_unit::execution_unit;
-
-  void exec_later(caf::resumable* job) override {
-    if (woken_ == nullptr && turns_left_ != 0) {
-      woken_ = job;
-      --turns_left_;
-    } else {
-      system().scheduler().enqueue(job);
-    }
-  }
-
-  void take_turns() {
-    while (caf::resumable* job = std::exchange(woken_, nullptr)) {
-      if (job->resume(this, 1) == caf::resumable::resume_later) {
-        system().scheduler().enqueue(job);
-      } else {
-        intrusive_ptr_release(job);
-      }
-    }
-  }
-
- private:
-  caf::resumable* woken_ = nullptr;
-  /// Enough for the request, a notice that it causes, and the reply to that.
-  int turns_left_ = 3;
-};
-
 }  // namespace
 
 void untyped::tell(Address receiver, EnvelopePointer message) {
@@ -86,9 +55,10 @@ void untyped::ask(Address receiver, EnvelopePointer request, ContinuationPointer
   request->sender = caf::make_actor<Asker, caf::strong_actor_ptr>(
       system.next_actor_id(), system.node(), &system, config, std::move(then));
   request->mid = ++caf::make_message_id();
-  LentThread here(&system);
-  receiver->enqueue(caf::mailbox_element_ptr(request.release()),
-                    runner == Runner::sender_if_idle ? &here : nullptr);
+  caf::mailbox_element_ptr element(request.release());
+  if (runner == Runner::scheduler) return receiver->enqueue(std::move(element), nullptr);
+  LentThread here(system);
+  receiver->enqueue(std::move(element), &here);
   here.take_turns();
 }
 

@@ -198,9 +198,17 @@ std::vector<Key> keys_of(nb::handle keys) {
   const nb::list list = as_list(keys, "keys");
   std::vector<Key> converted;
   converted.reserve(list.size());
+  // The keys' objects are seldom in the CPU's caches, and each may straddle two lines.
+  constexpr std::size_t ahead = 16;
   // By position, since a key's `__index__` may change the list.
   for (std::size_t index = 0; index < list.size(); ++index) {
     PyObject* const item = NB_LIST_GET_ITEM(list.ptr(), static_cast<Py_ssize_t>(index));
+    if (index + ahead < list.size()) {
+      PyObject* const soon = NB_LIST_GET_ITEM(list.ptr(), static_cast<Py_ssize_t>(index + ahead));
+      __builtin_prefetch(soon);
+      __builtin_prefetch(reinterpret_cast<const char*>(soon) + sizeof(PyVarObject) +
+                         sizeof(Halves));
+    }
     const std::optional<Key> key =
         PyBytes_CheckExact(item) ? key_of_bytes(item) : key_of(nb::borrow(item));
     if (!key) {

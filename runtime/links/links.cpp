@@ -9,7 +9,6 @@
 #include <caf/event_based_actor.hpp>
 #include <caf/io/basp_broker.hpp>
 #include <caf/io/middleman.hpp>
-#include <caf/io/network/default_multiplexer.hpp>
 
 #include "runtime/links/middleman.hpp"
 #include "runtime/links/quiet.hpp"
@@ -70,14 +69,12 @@ class ConnectWaiter final : public caf::event_based_actor {
 
 }  // namespace
 
-/// The open links. Apart from `post`, only the multiplexer's thread may call it, which is the
-/// broker's thread too.
+/// The open links. Apart from `post`, only a job of the multiplexer's may call it.
 class Links::Table : public std::enable_shared_from_this<Table> {
  public:
   explicit Table(caf::actor_system& system)
       : system_(system),
-        multiplexer_(
-            static_cast<caf::io::network::default_multiplexer&>(system.middleman().backend())),
+        multiplexer_(static_cast<Multiplexer&>(system.middleman().backend())),
         broker_(basp_broker_of(system)) {}
 
   void post(std::function<void(Table&)> call) {
@@ -168,7 +165,7 @@ class Links::Table : public std::enable_shared_from_this<Table> {
   }
 
   caf::actor_system& system_;
-  caf::io::network::default_multiplexer& multiplexer_;
+  Multiplexer& multiplexer_;
   /// Null once it has stopped.
   caf::actor broker_;
   caf::strong_actor_ptr published_;

@@ -8,9 +8,9 @@
 #include <caf/actor_system_config.hpp>
 #include <caf/io/basp_broker.hpp>
 #include <caf/io/middleman.hpp>
-#include <caf/io/network/default_multiplexer.hpp>
 #include <endian.h>
 
+#include "runtime/links/multiplexer.hpp"
 #include "runtime/links/scheduler.hpp"
 
 namespace kvactor::detail {
@@ -35,7 +35,7 @@ class Middleman final : public caf::io::middleman {
   }
 
  private:
-  caf::io::network::default_multiplexer multiplexer_;
+  Multiplexer multiplexer_;
 };
 
 /// Sets the node's id, and has the broker's mailbox closed at the end. CAF initialises and starts

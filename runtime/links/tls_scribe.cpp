@@ -4,7 +4,6 @@
 #include <utility>
 
 #include <caf/io/basp_broker.hpp>
-#include <caf/io/network/default_multiplexer.hpp>
 
 #include "kvactor/units.hpp"
 #include "runtime/links/scheduler.hpp"
@@ -27,15 +26,15 @@ void recycle(std::vector<char>& buffer) {
 
 }  // namespace
 
-TlsScribe::Events::Events(caf::io::network::default_multiplexer& multiplexer, int descriptor,
-                          TlsScribe& scribe)
-    : event_handler(multiplexer, descriptor), scribe_(scribe) {}
+TlsScribe::Events::Events(Multiplexer& multiplexer, int descriptor, TlsScribe& scribe)
+    : event_handler(multiplexer, descriptor), multiplexer_(multiplexer), scribe_(scribe) {}
 
 TlsScribe::Events::~Events() {
   fd_ = caf::io::network::invalid_native_socket;
 }
 
 void TlsScribe::Events::handle_event(caf::io::network::operation operation) {
+  const auto lock = multiplexer_.lock_links();
   if (!scribe_.stream_) return;
   if (operation == operation::read) {
     scribe_.stream_->became_readable();
@@ -46,8 +45,7 @@ void TlsScribe::Events::handle_event(caf::io::network::operation operation) {
   scribe_.await_room(progress == Progress::blocked);
 }
 
-TlsScribe::TlsScribe(caf::io::network::default_multiplexer& multiplexer,
-                     caf::io::connection_handle handle,
+TlsScribe::TlsScribe(Multiplexer& multiplexer, caf::io::connection_handle handle,
                      std::shared_ptr<backends::net::TlsStream> stream, std::function<void()> closed)
     : scribe(handle),
       stream_(std::move(stream)),
@@ -95,8 +93,11 @@ void TlsScribe::configure_read(caf::io::receive_policy::config policy) {
 
 void TlsScribe::flush() {
   if (!stream_ || awaits_room_ || queued_.empty()) return;
+  if (send() == Progress::done) return;
   // A failure is handled after the next poll, since the broker may be iterating over its links now.
-  await_room(send() != Progress::done);
+  events_.backend().dispatch([self = caf::intrusive_ptr(this)] {
+    if (self->stream_) self->await_room(true);
+  });
 }
 
 TlsScribe::Progress TlsScribe::send() {

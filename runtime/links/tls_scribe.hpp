@@ -10,16 +10,18 @@
 #include <caf/io/scribe.hpp>
 
 #include "backends/tls/tls_stream.hpp"
+#include "runtime/links/multiplexer.hpp"
 
 namespace kvactor::detail {
 
-/// One link of the BASP broker. Only the multiplexer's thread calls it.
+/// One link of the BASP broker. It is called under the multiplexer's lock, and on that one's thread
+/// except to send.
 ///
 /// CAF's own stream waits for a poll before each write, reads until a call finds nothing, and keeps
 /// a closed socket until the other end closes too. This one does none of that.
 class TlsScribe final : public caf::io::scribe {
  public:
-  TlsScribe(caf::io::network::default_multiplexer& multiplexer, caf::io::connection_handle handle,
+  TlsScribe(Multiplexer& multiplexer, caf::io::connection_handle handle,
             std::shared_ptr<backends::net::TlsStream> stream, std::function<void()> closed);
 
   /// Gives the broker every whole message that has arrived.
@@ -44,7 +46,7 @@ class TlsScribe final : public caf::io::scribe {
 
   class Events final : public caf::io::network::event_handler {
    public:
-    Events(caf::io::network::default_multiplexer& multiplexer, int descriptor, TlsScribe& scribe);
+    Events(Multiplexer& multiplexer, int descriptor, TlsScribe& scribe);
     /// Leaves the descriptor to the stream.
     ~Events() override;
 
@@ -53,6 +55,7 @@ class TlsScribe final : public caf::io::scribe {
     void graceful_shutdown() override {}
 
    private:
+    Multiplexer& multiplexer_;
     TlsScribe& scribe_;
   };
 

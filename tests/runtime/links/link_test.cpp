@@ -58,6 +58,17 @@ TEST_CASE("messages of any size reach a published actor and come back") {
   CHECK(follower.echoes(pattern(9_MiB), 3));
 }
 
+TEST_CASE("a caller's thread sends while replies arrive, and leaves what does not fit behind") {
+  const Site site;
+  Station leader(GENERATE(true, false) ? site.listening() : site.settings);
+  Station follower(site.settings);
+  REQUIRE(follower.connect(leader.lead()).message().empty());
+
+  CHECK(follower.echoes_from_caller("small", 2000));
+  CHECK(follower.echoes_from_caller(pattern(24_KiB), 200));
+  CHECK(follower.echoes_from_caller(pattern(9_MiB), 3));
+}
+
 TEST_CASE("a host name is looked up, and each of its addresses is tried") {
   const Site site;
   Station leader(site.listening());

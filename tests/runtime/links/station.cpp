@@ -8,6 +8,7 @@
 #include <caf/io/middleman.hpp>
 #include <caf/scoped_actor.hpp>
 
+#include "actors/base/lent_thread.hpp"
 #include "runtime/links/middleman.hpp"
 #include "runtime/links/network.hpp"
 #include "runtime/links/scheduler.hpp"
@@ -59,6 +60,15 @@ struct Station::Parts {
         std::shared_ptr<backends::net::StreamUpgrade> upgrade)
       : config(node, settings.timeouts.peer),
         open(detail::open_network(system, settings, node, std::move(pool), std::move(upgrade))) {}
+
+  bool receives(const std::string& text, int times) {
+    bool is_same = true;
+    for (int i = 0; i < times && is_same; ++i) {
+      self->receive([&](const std::string& echo) { is_same = echo == text; },
+                    caf::after(ages) >> [&] { is_same = false; });
+    }
+    return is_same;
+  }
 
   core::cluster::NodeId node = random_node();
   SystemConfig config;
@@ -139,12 +149,16 @@ void Station::start_connecting(const std::string& address) {
 
 bool Station::echoes(const std::string& text, int times) {
   for (int i = 0; i < times; ++i) parts_->self->send(parts_->other, text);
-  bool is_same = true;
-  for (int i = 0; i < times && is_same; ++i) {
-    parts_->self->receive([&](const std::string& echo) { is_same = echo == text; },
-                          caf::after(ages) >> [&] { is_same = false; });
+  return parts_->receives(text, times);
+}
+
+bool Station::echoes_from_caller(const std::string& text, int times) {
+  for (int i = 0; i < times; ++i) {
+    actors::LentThread here(parts_->system);
+    parts_->self->send(parts_->other, text);
+    here.take_turns();
   }
-  return is_same;
+  return parts_->receives(text, times);
 }
 
 void Station::disconnect() {

@@ -54,6 +54,8 @@ class Station {
   void start_connecting(const std::string& address);
   /// Sends it this many times at once, and says whether all came back.
   bool echoes(const std::string& text, int times = 1);
+  /// The same, with this thread taking the broker's turns where it can.
+  bool echoes_from_caller(const std::string& text, int times);
   void disconnect();
   /// Whether its monitor gets a `down_msg`.
   bool sees_it_go();
