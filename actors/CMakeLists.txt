@@ -2,14 +2,17 @@ kvactor_library(actors
   SOURCES
     copy_stream.cpp disk_io.cpp gpu_stream.cpp local_lookup.cpp meta_lookup.cpp pool_pinner.cpp
     session.cpp storage.cpp
-    base/actor.cpp base/chore.cpp base/envelope.cpp base/pool_lease.cpp base/send.cpp
-    base/timer.cpp base/worker.cpp
+    base/actor.cpp base/chore.cpp base/envelope.cpp base/lent_thread.cpp base/pool_lease.cpp
+    base/send.cpp base/timer.cpp base/worker.cpp
     transfer/route.cpp transfer/transfer.cpp transfer/use_reports.cpp
     sources/disk_source.cpp sources/neighbour_source.cpp sources/peer_source.cpp
     sources/pool_source.cpp
     sources/gds/direct_queue.cpp sources/gds/direct_reader.cpp sources/gds/gds_source.cpp
-    sinks/neighbour_sink.cpp sinks/peer_sink.cpp sinks/pool_sink.cpp sinks/slot_writer.cpp
-    cluster/borrower.cpp cluster/cluster_worker.cpp cluster/deposit.cpp cluster/fabric.cpp
+    sinks/home_sink.cpp sinks/home_write.cpp sinks/link_write.cpp sinks/neighbour_write.cpp
+    sinks/pool_sink.cpp sinks/slot_writer.cpp
+    links/connection.cpp links/link.cpp links/link_pool.cpp links/link_read.cpp
+    links/link_server.cpp links/read_service.cpp links/write_service.cpp
+    cluster/borrower.cpp cluster/cluster_worker.cpp
     cluster/follower.cpp cluster/grantor.cpp cluster/leader.cpp cluster/leader_caches.cpp
     cluster/lender.cpp cluster/member_lookup.cpp cluster/membership.cpp cluster/neighbour_pools.cpp
     cluster/peer.cpp cluster/recorder.cpp cluster/roster.cpp cluster/uplink.cpp

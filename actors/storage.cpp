@@ -68,7 +68,12 @@ class Storage final : public Actor<messages::StorageActor> {
 
   Leased on(const messages::Pin& request) {
     auto grant = storage_->pin(request.lease, request.cache, request.epoch, request.items);
-    return grant ? Leased{Code::ok, std::move(*grant)} : Leased{Code::voided};
+    if (!grant) return {Code::voided};
+    return {Code::ok, std::move(*grant), {}, checksums_for(request)};
+  }
+
+  void on(messages::KeepChecksums& notice) {
+    storage_->keep_checksums(notice.lease, std::move(notice.checksums));
   }
 
   messages::Fetching on(const messages::Fetch& request) {
@@ -79,8 +84,8 @@ class Storage final : public Actor<messages::StorageActor> {
   }
 
   void on(const messages::Collect& request, const Reply<Leased>& reply) {
-    storage_->collect(request.fetch, request.lease, [reply](core::disk::Fetcher::Delivery next) {
-      reply({Code::ok, std::move(next.grant), std::move(next.codes)});
+    storage_->collect(request.fetch, request.lease, [=, this](core::disk::Fetcher::Delivery next) {
+      reply({Code::ok, std::move(next.grant), std::move(next.codes), checksums_for(request)});
     });
   }
 
@@ -191,6 +196,12 @@ class Storage final : public Actor<messages::StorageActor> {
     storage_.reset();
     directories_.clear();
     memory_ = nullptr;
+  }
+
+  template <class Request>
+  std::vector<core::Checksums> checksums_for(const Request& request) const {
+    return request.with_checksums ? storage_->checksums(request.lease)
+                                  : std::vector<core::Checksums>();
   }
 
   template <class Message>

@@ -2,7 +2,8 @@ kvactor_library(core
   SOURCES
     model/code.cpp model/keys.cpp model/selection.cpp model/shape.cpp model/tally.cpp
     index/directory.cpp index/hash_index.cpp index/match.cpp index/table_allocator.cpp
-    pool/geometry.cpp pool/inventory.cpp pool/pool.cpp pool/slab_allocator.cpp
+    pool/geometry.cpp pool/inventory.cpp pool/item_lists.cpp pool/pool.cpp
+    pool/slab_allocator.cpp
     shared_index/reader.cpp shared_index/small_load.cpp shared_index/table.cpp shared_index/view.cpp
     shared_index/writer.cpp
     eviction/lru.cpp eviction/policy.cpp
@@ -21,8 +22,9 @@ kvactor_library(core
     disk/reader.cpp disk/recovery.cpp disk/space.cpp disk/spiller.cpp disk/tier.cpp
     storage/storage.cpp
     cluster/announcer.cpp cluster/archive.cpp cluster/closing.cpp cluster/disk_list.cpp
-    cluster/history.cpp cluster/holders.cpp cluster/parcels.cpp cluster/record_format.cpp
+    cluster/history.cpp cluster/holders.cpp cluster/recent_matches.cpp cluster/record_format.cpp
     cluster/registry.cpp cluster/slot_addresses.cpp
+    link/receiver.cpp link/sender.cpp
   LINK
     absl::flat_hash_map absl::flat_hash_set absl::function_ref absl::hash absl::inlined_vector
     absl::strings fmt::fmt OpenSSL::Crypto PkgConfig::isal

@@ -1,4 +1,4 @@
-kvactor_protobuf(sources messages.proto cluster.proto metrics.proto)
+kvactor_protobuf(sources messages.proto cluster.proto link.proto metrics.proto)
 
 kvactor_library(messages
   SOURCES ${sources} cluster_wire.cpp

@@ -16,12 +16,9 @@
 #include "messages/cluster_wire.hpp"
 #include "messages/cluster_worker.hpp"
 #include "messages/interfaces.hpp"
+#include "messages/links.hpp"
 
 // The actors of a cluster, and their messages that never leave the process.
-
-namespace kvactor::actors {
-class PoolLease;
-}
 
 namespace kvactor::messages {
 
@@ -38,11 +35,12 @@ struct Join {
 
 /// What the leader passes from one node to another.
 template <class Base>
-using WithPassed = typename Base::template extend<
-    Answers<pb::Ping>, Answers<pb::Protect>, Answers<pb::Served>, Answers<pb::Flush>,
-    Answers<pb::Lend>, Answers<pb::Ship>, Answers<pb::Return>, Answers<pb::Deposit>,
-    Answers<pb::Claim>, Answers<pb::Filled>, Answers<pb::Finish>, Answers<pb::Abort>,
-    Answers<pb::Found>, Answers<pb::AskSlots>, Answers<pb::SlotsFilled>, Answers<pb::ReturnSlots>>;
+using WithPassed =
+    typename Base::template extend<Answers<pb::Ping>, Answers<pb::Protect>, Answers<pb::Served>,
+                                   Answers<pb::Flush>, Answers<pb::Lend>, Answers<pb::Return>,
+                                   Answers<pb::Claim>, Answers<pb::Filled>, Answers<pb::Finish>,
+                                   Answers<pb::Abort>, Answers<pb::Found>, Answers<pb::AskSlots>,
+                                   Answers<pb::SlotsFilled>, Answers<pb::ReturnSlots>>;
 
 /// A node, as its leader sees it: the way to its meta lookup, session, storage, lender and grantor.
 using RemoteNode = WithPassed<AnswersAll<pb::Roster, pb::Offer, pb::Dismiss, pb::Sync, pb::Poll>>;
@@ -116,7 +114,7 @@ struct Used {
 using MemberLookupActor =
     MetaLookupActor::extend<caf::reacts_to<Linked>, caf::reacts_to<Used>, Answers<pb::Sync>,
                             Answers<pb::Seek>, Answers<pb::FindHome>, Answers<pb::Admit>,
-                            Answers<pb::Await>, caf::reacts_to<Tick>>;
+                            Answers<pb::Permit>, Answers<pb::Await>, caf::reacts_to<Tick>>;
 
 /// What a cache's meta lookup actor shares with the calls that read neighbours' indexes.
 struct NeighbourReads {
@@ -221,12 +219,34 @@ struct CloseLinks {
   caf::node_id node;
 };
 
+struct FoundCache {
+  /// Null if the node does not have it open.
+  CachePointer cache;
+};
+
+struct FindCache {
+  using Reply = FoundCache;
+
+  Key identity;
+};
+
+/// A request that a link server has received, to be treated like one that the leader has passed on.
+template <class Request>
+struct FromLink {
+  using Reply = ReplyTo<Request>;
+
+  Request request;
+};
+
 using MembershipActor = RemoteNode::extend<
-    caf::reacts_to<Share>, Answers<Unshare>, Answers<MapPool>, Answers<AwaitPools>,
-    caf::reacts_to<Remap>, Answers<AwaitLeader>, Answers<Depart>, caf::reacts_to<Beat>,
-    caf::reacts_to<RetryElection>, caf::reacts_to<Elected>, caf::reacts_to<Connected>,
-    caf::reacts_to<LinkLost>, caf::reacts_to<CloseLinks>, caf::reacts_to<PoolMapped>,
-    caf::reacts_to<UnmapIfAbsent>, caf::reacts_to<CacheOpened>, caf::reacts_to<Tick>>;
+    Answers<FindCache>, Answers<FromLink<pb::AskSlots>>, Answers<FromLink<pb::SlotsFilled>>,
+    Answers<FromLink<pb::ReturnSlots>>, Answers<FromLink<pb::Found>>,
+    Answers<FromLink<pb::Protect>>, Answers<FromLink<pb::Served>>, caf::reacts_to<Share>,
+    Answers<Unshare>, Answers<MapPool>, Answers<AwaitPools>, caf::reacts_to<Remap>,
+    Answers<AwaitLeader>, Answers<Depart>, caf::reacts_to<Beat>, caf::reacts_to<RetryElection>,
+    caf::reacts_to<Elected>, caf::reacts_to<Connected>, caf::reacts_to<LinkLost>,
+    caf::reacts_to<CloseLinks>, caf::reacts_to<PoolMapped>, caf::reacts_to<UnmapIfAbsent>,
+    caf::reacts_to<CacheOpened>, caf::reacts_to<Tick>>;
 
 // ---- The lender
 
@@ -235,19 +255,21 @@ struct Borrow {
 
   CachePointer cache;
   pb::Lend request;
+  /// Set by a link server, with the reader's position. The lender describes the blocks in it. Such
+  /// a loan ends only with `EndLinkLoan`.
+  core::link::PayloadPointer payload{};
+  pb::Position position{};
 };
 
-/// Makes a loan of slots that a save has filled, and hands their lease over.
-struct Consign {
-  CachePointer cache;
+/// The link no longer reads the loan's slots. The payload is null unless the loan was answered.
+struct EndLinkLoan {
+  core::cluster::NodeId node = 0;
   std::uint64_t loan = 0;
-  std::shared_ptr<actors::PoolLease> lease;
-  core::Grant grant;
-  core::Time deadline;
+  core::link::PayloadPointer payload{};
 };
 
-/// Ends the loans to a node, or to all, apart from firm ones. For the grantor, it ends their
-/// reservations.
+/// Ends the loans to a node, or to all, apart from firm ones and those on links. For the grantor,
+/// it ends their reservations.
 struct Recall {
   std::optional<core::cluster::NodeId> node;
 };
@@ -259,9 +281,8 @@ struct MappingChanged {
 };
 
 using LenderActor =
-    caf::typed_actor<Answers<Borrow>, caf::reacts_to<Consign>, caf::reacts_to<MappingChanged>,
-                     Answers<pb::Ship>, Answers<pb::Return>, caf::reacts_to<Recall>,
-                     caf::reacts_to<Tick>>;
+    caf::typed_actor<Answers<Borrow>, caf::reacts_to<EndLinkLoan>, caf::reacts_to<MappingChanged>,
+                     Answers<pb::Return>, caf::reacts_to<Recall>, caf::reacts_to<Tick>>;
 
 // ---- The grantor
 
@@ -276,53 +297,19 @@ using GrantorActor =
     caf::typed_actor<Answers<GrantSlots>, Answers<pb::SlotsFilled>, Answers<pb::ReturnSlots>,
                      caf::reacts_to<MappingChanged>, caf::reacts_to<Recall>, caf::reacts_to<Tick>>;
 
-// ---- The fabric
+// ---- The link pool
 
-/// Answered when the memory is no longer read.
-struct Send {
-  using Reply = pb::Done;
-
-  std::string address;
-  core::cluster::Fabric::Ticket ticket = 0;
-  std::vector<core::cluster::Fabric::Memory> parcels;
+/// Names the actors that serve other nodes' requests. No stream is accepted before this.
+struct ServeLinks {
+  MembershipActor membership;
+  LenderActor lender;
 };
 
-/// Has another node ship parcels. Answered when all have arrived and are checked, or when one has
-/// failed. `slots` lives until nothing can arrive any more.
-struct Receive {
-  using Reply = pb::Done;
-
-  pb::Ship request;
-  std::vector<core::cluster::Fabric::Memory> parcels;
-  std::shared_ptr<void> slots;
-};
-
-struct HangUp {
-  std::string address;  ///< Whose sends fail. If it is empty, every receive does.
-};
-
-/// From the fabric's device: a parcel of the shipment with this id was sent, or has failed.
-struct ParcelSent {
-  core::cluster::Fabric::Ticket shipment = 0;
-  Status status;
-};
-
-/// From the fabric's device: a parcel has arrived and is checked, or has failed.
-struct ParcelArrived {
-  core::cluster::Fabric::Ticket shipment = 0;
-  Status status;
-};
-
-/// The other node's reply to `pb::Ship`.
-struct SenderEnded {
-  core::cluster::Fabric::Ticket shipment = 0;
-  Status status;
-};
-
-using FabricActor =
-    caf::typed_actor<Answers<Send>, Answers<Receive>, caf::reacts_to<HangUp>, caf::reacts_to<Beat>,
-                     caf::reacts_to<ParcelSent>, caf::reacts_to<ParcelArrived>,
-                     caf::reacts_to<SenderEnded>, caf::reacts_to<Tick>>;
+using LinkPoolActor =
+    caf::typed_actor<Answers<TakeLink>, caf::reacts_to<ReturnLink>, caf::reacts_to<Notify>,
+                     Answers<Probe>, caf::reacts_to<StreamOpened>, caf::reacts_to<LinkEnded>,
+                     caf::reacts_to<CloseLinksTo>, caf::reacts_to<ServeLinks>,
+                     caf::reacts_to<Tick>>;
 
 // ---- A load's borrower
 
@@ -336,6 +323,8 @@ struct Borrowed {
   core::Piece piece{};
   /// Items that their holders have read from disk. None is settled by an earlier reply.
   std::vector<core::Item> from_disk{};
+  /// Why a holder has failed, if that is known.
+  Status cause{};
 };
 
 /// Asks for the next blocks, and says that the last ones have been copied.

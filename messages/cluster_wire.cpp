@@ -55,6 +55,20 @@ SlotAddresses from_message(const pb::SlotAddresses& message) {
           unpack<SlotAddresses::Extent>(message.extents())};
 }
 
+pb::Holders to_message(const core::cluster::ChosenHolders& holders) {
+  pb::Holders message;
+  for (const auto& node : holders.nodes) *message.add_nodes() = full_contact_of(node);
+  message.set_runs(pack(holders.runs));
+  return message;
+}
+
+core::cluster::ChosenHolders from_message(const pb::Holders& message) {
+  core::cluster::ChosenHolders holders{{},
+                                       unpack<core::cluster::ChosenHolders::Run>(message.runs())};
+  for (const pb::Contact& node : message.nodes()) holders.nodes.push_back(profile_of(node));
+  return holders;
+}
+
 pb::Context addressed(pb::Context context, const Key& cache, core::cluster::NodeId to) {
   pb::Address& address = *context.mutable_address();
   address.Clear();

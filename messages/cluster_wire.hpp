@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 
+#include "core/cluster/chosen_holders.hpp"
 #include "core/cluster/disk_list.hpp"
 #include "core/cluster/history.hpp"
 #include "core/cluster/node.hpp"
@@ -17,7 +18,7 @@
 
 namespace kvactor::messages {
 
-inline constexpr std::uint32_t protocol_version = 5;
+inline constexpr std::uint32_t protocol_version = 6;
 
 pb::History to_message(const core::cluster::History& history);
 core::cluster::History from_message(const pb::History& message);
@@ -34,6 +35,21 @@ inline pb::Contact contact_of(const core::cluster::Profile& node) {
   return contact;
 }
 
+/// With what another node needs in order to open a link to it.
+inline pb::Contact full_contact_of(const core::cluster::Profile& node) {
+  pb::Contact contact = contact_of(node);
+  contact.set_address(node.address);
+  contact.set_pool_bytes(node.pool_bytes);
+  return contact;
+}
+
+inline core::cluster::Profile profile_of(const pb::Contact& contact, bool is_keeper = false) {
+  return {contact.node(), contact.host(), contact.pool_bytes(), is_keeper, contact.address()};
+}
+
+pb::Holders to_message(const core::cluster::ChosenHolders& holders);
+core::cluster::ChosenHolders from_message(const pb::Holders& message);
+
 /// The context for a request about this cache: to the leader, or through it to a node.
 pb::Context addressed(pb::Context context, const Key& cache, core::cluster::NodeId to = 0);
 
@@ -42,7 +58,7 @@ Key cache_of(const Request& request) {
   return {request.context().address().cache_high(), request.context().address().cache_low()};
 }
 
-/// The node whose request the leader has passed on.
+/// The node whose request the leader has passed on, or a link server has received.
 template <class Request>
 const pb::Contact& sender_of(const Request& request) {
   return request.context().address().from();
@@ -75,8 +91,6 @@ template <class Request>
 bool is_valid(const Request& request, std::size_t parts) {
   if constexpr (requires { request.history(); }) {
     return is_valid(request.history(), parts);
-  } else if constexpr (requires { request.filled(); }) {
-    return is_valid(request.filled(), parts);
   } else if constexpr (std::same_as<Request, pb::Filled>) {
     return are_valid_items(request.items(), parts) && !request.items().empty();
   } else if constexpr (requires { request.items(); }) {
@@ -112,8 +126,6 @@ CodeCount code_count_for(const Request& request) {
     return {items_of(request).size(), items_of(request).size()};
   } else if constexpr (OneOf<Request, pb::Lend>) {
     return {1, items_of(request).size()};
-  } else if constexpr (OneOf<Request, pb::Deposit>) {
-    return {1, items_of(request.filled()).size()};
   } else {
     return {};
   }

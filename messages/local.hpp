@@ -7,6 +7,7 @@
 
 #include "core/admission/keep_alive.hpp"
 #include "core/copy/copy_job.hpp"
+#include "core/model/part_descriptor.hpp"
 #include "core/pool/grant.hpp"
 #include "messages/messages.pb.h"
 
@@ -22,6 +23,8 @@ struct Leased {
   core::Grant grant{};
   /// After `Collect`: a code for each of the fetch's next items. The grant has those that are `ok`.
   std::vector<Code> fetched{};
+  /// If they were asked for: the checksums of each item of the grant, where they are known.
+  std::vector<core::Checksums> checksums{};
 };
 
 /// Asks storage to lease the blocks that are in the pool, so that they stay while they are copied.
@@ -34,6 +37,13 @@ struct Pin {
   core::CacheId cache = 0;
   std::uint64_t epoch = 0;
   std::vector<core::Item> items;
+  bool with_checksums = false;
+};
+
+/// A link has computed or checked these, one for each part under the lease.
+struct KeepChecksums {
+  core::LeaseId lease = 0;
+  std::vector<core::Checksums> checksums;
 };
 
 struct Fetching {
@@ -63,6 +73,7 @@ struct Collect {
   pb::Context context;
   core::LeaseId fetch = 0;
   core::LeaseId lease = 0;
+  bool with_checksums = false;
 };
 
 /// Asks storage for fresh slots, to write them.

@@ -30,6 +30,7 @@ auto reply_to(const pb::Commit&) -> pb::Codes;
 auto reply_to(const pb::Remove&) -> pb::Removed;
 auto reply_to(const pb::Reset&) -> pb::NewEpoch;
 auto reply_to(const pb::Admit&) -> pb::Done;
+auto reply_to(const pb::Permit&) -> pb::Permitted;
 auto reply_to(const pb::Await&) -> pb::Done;
 
 // To a session actor.
@@ -57,7 +58,7 @@ auto reply_to(const pb::Forget&) -> pb::Done;
 auto reply_to(const pb::Attach&) -> pb::Done;
 auto reply_to(const pb::Usage&) -> pb::Done;
 auto reply_to(const pb::Announce&) -> pb::Done;
-auto reply_to(const pb::Lookup&) -> pb::Codes;
+auto reply_to(const pb::Lookup&) -> pb::Holders;
 auto reply_to(const pb::Seek&) -> pb::Holders;
 auto reply_to(const pb::FindHome&) -> pb::Holders;
 auto reply_to(const pb::Roster&) -> pb::Done;
@@ -67,12 +68,10 @@ auto reply_to(const pb::Sync&) -> pb::Done;
 
 // From one node to another.
 auto reply_to(const pb::Lend&) -> pb::Lent;
-auto reply_to(const pb::Ship&) -> pb::Done;
 auto reply_to(const pb::Return&) -> pb::Codes;
 auto reply_to(const pb::AskSlots&) -> pb::Granted;
 auto reply_to(const pb::SlotsFilled&) -> pb::Granted;
 auto reply_to(const pb::ReturnSlots&) -> pb::Done;
-auto reply_to(const pb::Deposit&) -> pb::Codes;
 
 template <class Request>
 using ReplyTo = decltype(reply_to(std::declval<const Request&>()));

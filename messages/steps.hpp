@@ -35,12 +35,12 @@ constexpr std::optional<core::Step> step_of() {
   if (is_same_v<Request, pb::Flush>) return Step{disk, "flush", "disk"};
   if (is_same_v<Request, Next>) return Step{network, "borrow", "borrower"};
   if (is_same_v<Request, pb::Lend>) return Step{network, "lend", "lender"};
-  if (is_same_v<Request, pb::Ship>) return Step{network, "ship", "fabric"};
   if (is_same_v<Request, pb::Return>) return Step{network, "return", "lender"};
   if (is_same_v<Request, pb::FindHome>) return Step{lookup, "find home", "meta_lookup"};
   if (is_same_v<Request, pb::AskSlots>) return Step{network, "ask for slots", "grantor"};
   if (is_same_v<Request, pb::SlotsFilled>) return Step{network, "commit", "grantor"};
-  if (is_same_v<Request, pb::Deposit>) return Step{network, "deposit", "deposit"};
+  if (is_same_v<Request, TakeLink>) return Step{network, "wait for a link", "link_pool"};
+  if (OneOf<Request, Hear, Fill>) return Step{network, "receive", "link"};
   return std::nullopt;
 }
 

@@ -47,10 +47,9 @@ constexpr auto remote_types =
                pb::Flushed, pb::Holders, pb::Lent, pb::OfferReply, pb::Polled, pb::ServiceReply,
                pb::Ping, pb::Leave, pb::Attach, pb::Announce, pb::Lookup, pb::Seek, pb::Reserve,
                pb::Unreserve, pb::Remove, pb::Reset, pb::Roster, pb::Offer, pb::Sync, pb::Found,
-               pb::Protect, pb::Served, pb::Flush, pb::Lend, pb::Ship, pb::Return, pb::Deposit,
-               pb::Claim, pb::Filled, pb::Finish, pb::Abort, pb::Serve, pb::Poll, pb::Forget,
-               pb::Usage, pb::Dismiss, pb::FindHome, pb::AskSlots, pb::SlotsFilled, pb::ReturnSlots,
-               pb::Granted>();
+               pb::Protect, pb::Served, pb::Flush, pb::Lend, pb::Return, pb::Claim, pb::Filled,
+               pb::Finish, pb::Abort, pb::Serve, pb::Poll, pb::Forget, pb::Usage, pb::Dismiss,
+               pb::FindHome, pb::AskSlots, pb::SlotsFilled, pb::ReturnSlots, pb::Granted>();
 
 }  // namespace
 

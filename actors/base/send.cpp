@@ -1,5 +1,7 @@
 #include "actors/base/send.hpp"
 
+#include <optional>
+
 #include <caf/actor_clock.hpp>
 #include <caf/actor_system.hpp>
 #include <caf/make_actor.hpp>
@@ -55,11 +57,10 @@ void untyped::ask(Address receiver, EnvelopePointer request, ContinuationPointer
   request->sender = caf::make_actor<Asker, caf::strong_actor_ptr>(
       system.next_actor_id(), system.node(), &system, config, std::move(then));
   request->mid = ++caf::make_message_id();
-  caf::mailbox_element_ptr element(request.release());
-  if (runner == Runner::scheduler) return receiver->enqueue(std::move(element), nullptr);
-  LentThread here(system);
-  receiver->enqueue(std::move(element), &here);
-  here.take_turns();
+  // This is enough for the request, a notice and its reply, or for a peer and the broker.
+  std::optional<LentThread> here;
+  if (runner == Runner::sender_if_idle) here.emplace(system, 4);
+  receiver->enqueue(caf::mailbox_element_ptr(request.release()), nullptr);
 }
 
 }  // namespace kvactor::actors

@@ -43,6 +43,10 @@ void Follower::tick() {
 }
 
 void Follower::linked(State state) {
+  if (link_ == State::joined && state == State::lost && has_been_attached_) {
+    const core::Time since = is_attached() ? actor_.now() : detached_at_;
+    grace_until_ = std::min(member_->neighbours->grace_until(), since + member_->timeout);
+  }
   link_ = state;
   attach();
 }
@@ -120,6 +124,55 @@ void Follower::await(const pb::Await& request, const Reply<>& answer) {
        [answer](bool /*is_ready*/) { answer({}); });
 }
 
+bool Follower::is_up_to_date() const {
+  if (is_attached()) return member_->neighbours->is_member_at(actor_.now());
+  return actor_.now() < grace_until_;
+}
+
+/// A request that the leader has passed on is behind every removal that its sender knows of. One
+/// from a link is not, so it says how far its sender has come.
+void Follower::admit(const pb::Admit& request, const Reply<>& answer) {
+  const auto verdict = [this, request] {
+    const pb::Position& at = request.position();
+    const bool is_in_grace = request.has_position() && actor_.now() < grace_until_;
+    if (purge_ || (!is_attached() && !is_in_grace)) return Code::unreachable;
+    if (request.has_position() && request.epoch() >= local_.epoch() &&
+        !history_.includes({at.epoch(), at.epoch_id()}, {at.count(), at.id()})) {
+      return Code::unreachable;
+    }
+    return request.epoch() == local_.epoch() ? Code::ok : Code::voided;
+  };
+  const auto reply = [verdict, answer](bool /*is_ready*/) {
+    verdict() == Code::ok ? answer({}) : answer.fail(verdict());
+  };
+  if (!request.has_position()) return reply(true);
+  // What this node has missed is on its way, unless it has been without a leader for long.
+  const core::Time hope = (is_attached() ? actor_.now() : detached_at_) + member_->timeout / 2;
+  wait(
+      std::min(limit_for(request.context()), hope),
+      [verdict] { return verdict() != Code::unreachable; }, reply);
+}
+
+pb::Permitted Follower::permit(const pb::Permit& request) const {
+  if (request.epoch() != local_.epoch()) {
+    return messages::status_reply<pb::Permitted>(core::explained(Code::voided));
+  }
+  pb::Permitted permitted;
+  if (!owed_.is_empty()) {
+    std::vector<Code> codes;
+    for (const bool is_removed : owed_.covers(messages::items_of(request))) {
+      codes.push_back(is_removed ? Code::miss : Code::ok);
+    }
+    permitted.set_codes(messages::pack(codes));
+  }
+  pb::Position& position = *permitted.mutable_position();
+  position.set_epoch(history_.epoch.counter);
+  position.set_epoch_id(history_.epoch.id);
+  position.set_count(history_.mark().count);
+  position.set_id(history_.mark().id);
+  return permitted;
+}
+
 void Follower::announce() {
   if (is_attached() && announcer_->is_far_behind()) attach();
   // During a purge the inventory is held back, since its blocks are about to be dropped.
@@ -159,20 +212,20 @@ void Follower::publish_position() {
   const std::uint64_t position =
       is_attached() ? mix(mix(history_.epoch.counter, history_.epoch.id), mix(mark.count, mark.id))
                     : 0;
-  const bool is_ahead = changes_ != 0 || is_sending_owed_ || !owed_.is_empty();
-  reads_->position = is_ahead ? 0 : position;
+  reads_->position = owed_.is_empty() ? position : 0;
   const std::uint64_t listed = purge_ ? 0 : position;
   if (std::exchange(listed_position_, listed) == listed) return;
   tell(member_->storage, messages::Followed{local_.cache(), listed});
 }
 
-void Follower::begin_change() {
-  ++changes_;
+Follower::Change Follower::begin_change(std::span<const core::Item> items) {
+  const Change change = owed_.sent(items);
   publish_position();
+  return change;
 }
 
-void Follower::end_change() {
-  --changes_;
+void Follower::end_change(Change change) {
+  owed_.answered(change);
   publish_position();
 }
 
@@ -184,9 +237,11 @@ void Follower::remove_later(std::span<const core::Item> items) {
 /// The request has no deadline, so it fails only when the attachment ends. The next attachment then
 /// sends it again.
 void Follower::send_owed() {
-  if (!is_attached() || owed_.is_empty() || std::exchange(is_sending_owed_, true)) return;
+  if (!is_attached() || !owed_.has_unsent() || std::exchange(is_sending_owed_, true)) return;
   const std::vector<core::Item> items = owed_.take();
-  const auto answered = [this, items, attachment = attachment_](const auto& answer) {
+  const auto answered = [this, items, change = owed_.sent(items),
+                         attachment = attachment_](const auto& answer) {
+    owed_.answered(change);
     is_sending_owed_ = false;
     if (was_refused(attachment, messages::code_in(answer)))
       items.empty() ? owed_.add_reset() : owed_.add(items);
@@ -216,6 +271,8 @@ void Follower::follow(const pb::Sync& sync, const Reply<>& answer) {
   }
   const core::cluster::History::Catchup catchup = history_.follow(leaders);
   if (!is_attached()) announcer_.emplace(local_.directory());
+  has_been_attached_ = true;
+  grace_until_ = core::Time::min();
   if (catchup.resets) {
     // No call of the new epoch may read at the old position. Storage forgets that by itself.
     reads_->position = listed_position_ = 0;
@@ -238,11 +295,12 @@ void Follower::follow(const pb::Sync& sync, const Reply<>& answer) {
   announce();
 }
 
+/// Reservations go too, since the removals that this node has missed would have voided them.
 void Follower::purge() {
   if (!purge_) return;
   std::vector<core::Item> items;
   const auto add = [&](const core::Item& item) { items.push_back(item); };
-  if (!local_.directory().list(*purge_, core::batch_items, add)) purge_.reset();
+  if (!local_.directory().list(*purge_, core::batch_items, add, true)) purge_.reset();
   local_.remove({}, items, [this](pb::Removed&) { actor_.tick_soon(); });
   publish_position();
   announce();

@@ -26,13 +26,18 @@ class Follower {
   void set_used(bool is_used);
   void follow(const pb::Sync& sync, const Reply<>& answer);
   void await(const pb::Await& request, const Reply<>& answer);
+  /// The holder's half of the fence. See `pb::Admit`.
+  void admit(const pb::Admit& request, const Reply<>& answer);
+  /// The reader's half. See `pb::Permit`.
+  [[nodiscard]] pb::Permitted permit(const pb::Permit& request) const;
   void tick();
   /// Drops whoever waits for the leader.
   void stop() { waiters_ = {}; }
 
   /// The leader knows this node's epoch, and hears of its changes.
   [[nodiscard]] bool is_attached() const { return announcer_.has_value(); }
-  [[nodiscard]] bool may_lend() const { return is_attached() && !purge_; }
+  /// Whether no removal can be `ok` by now unless this node has followed it.
+  [[nodiscard]] bool is_up_to_date() const;
   /// A node without a pool needs a leader that knows both it and the nodes with pools.
   [[nodiscard]] bool can_store() const {
     return member_->has_pool() || (is_attached() && have_others_announced_);
@@ -45,10 +50,11 @@ class Follower {
   /// Calls `then` once `can_store`, or when that is not to be expected in time.
   void once_able_to_store(const pb::Context& context, std::function<void()> then);
   /// From when a caller's removal or reset arrives until the leader has answered it, this node
-  /// reads no neighbour's index. Those may not have heard of it, and the call may time out
-  /// meanwhile.
-  void begin_change();
-  void end_change();
+  /// reads no neighbour's index, and none of these items from another host. Those may not have
+  /// heard of it, and the call may time out meanwhile. No items stand for a reset.
+  using Change = core::cluster::OwedRemovals::Id;
+  Change begin_change(std::span<const core::Item> items);
+  void end_change(Change change);
   /// Keeps a removal that no leader has confirmed, and repeats it until one does.
   void remove_later(std::span<const core::Item> items);
   /// Resets the cache without a leader. The next attachment brings the new epoch to the cluster.
@@ -118,7 +124,6 @@ class Follower {
   const std::shared_ptr<messages::NeighbourReads> reads_;
   /// The position that storage was last told.
   std::uint64_t listed_position_ = 0;
-  std::size_t changes_ = 0;
 
   /// Empty until the membership actor has reported the link's state.
   std::optional<messages::Linked::State> link_;
@@ -128,6 +133,9 @@ class Follower {
   bool have_others_announced_ = false;
   std::optional<core::cluster::Announcer> announcer_;
   core::Time detached_at_;
+  /// Until then, a node that has lost its leader goes on sharing with other hosts.
+  core::Time grace_until_ = core::Time::min();
+  bool has_been_attached_ = false;
   /// Set while all blocks are being dropped.
   std::optional<core::Cursor> purge_;
   core::cluster::OwedRemovals owed_;

@@ -4,8 +4,9 @@
 #include <set>
 
 #include "actors/base/actor.hpp"
-#include "actors/cluster/landing.hpp"
+#include "actors/cluster/member.hpp"
 #include "core/pool/budget.hpp"
+#include "core/pool/item_lists.hpp"
 #include "core/pool/share.hpp"
 #include "messages/steps.hpp"
 
@@ -17,6 +18,7 @@ namespace {
 constexpr Duration gpu_copies_after_death = std::chrono::seconds(1);
 
 /// Grants slots of this node's pool to neighbours without a pool, which fill them with one copy.
+/// For a writer on another host, a link server takes that part.
 ///
 ///     AskSlots → reserve → a window of slots → SlotsFilled → commit → the next window ...
 ///
@@ -37,9 +39,10 @@ class Grantor final : public Actor<messages::GrantorActor> {
     const Name name = name_in(request);
     if (request.items().empty() || writes_.contains(name))
       return answer.fail(messages::malformed());
-    if (messages::sender_of(request).host() != member_->profile.host ||
-        !mappings_.contains(request.mapping()))
-      return answer.fail(Code::unreachable);
+    const bool is_from_link_server = request.context().address().link() == 0;
+    const bool is_from_neighbour = messages::sender_of(request).host() == member_->profile.host &&
+                                   mappings_.contains(request.mapping());
+    if (!is_from_link_server && !is_from_neighbour) return answer.fail(Code::unreachable);
     const auto write = writes_[name] = std::make_shared<Write>(Write{name, std::move(order.cache)});
     write->unwritten = messages::unpack<core::Item>(request.items());
     write->expiry = core::deadline_after(now(), Duration(request.expiry_ns()));
@@ -203,9 +206,9 @@ class Grantor final : public Actor<messages::GrantorActor> {
       const std::vector<std::uint64_t>& parts = write->cache->part_bytes;
       const auto window =
           std::span(write->unwritten)
-              .first(core::cluster::leading_items(
-                  write->unwritten, parts, budget_.grant_window_bytes(credits_.used_bytes())));
-      const std::uint64_t size_bytes = core::cluster::bytes_of(window, parts);
+              .first(core::leading_items(write->unwritten, parts,
+                                         budget_.grant_window_bytes(credits_.used_bytes())));
+      const std::uint64_t size_bytes = core::bytes_of(window, parts);
       // A writer that has no slots never waits for the others, which may all be frozen.
       if (credits_.used_by(writer) != 0 && !credits_.has_room(size_bytes, writer)) {
         out_of_credit.insert(writer);
@@ -219,11 +222,14 @@ class Grantor final : public Actor<messages::GrantorActor> {
 
   void allocate(const WritePointer& write, std::span<const core::Item> window) {
     write->slots = member_->new_pool_lease();
-    messages::Allocate request = landing_request(*write->slots, context_of(*write),
-                                                 write->cache->id, window, write->terms.claimant());
+    messages::Allocate request{context_of(*write),
+                               {write->slots->id(),
+                                write->cache->id,
+                                write->terms.claimant(),
+                                write->terms.session() != 0,
+                                {window.begin(), window.end()}},
+                               write->terms.may_wait()};
     if (write->terms.has_numa_node()) request.demand.numa_node = write->terms.numa_node();
-    request.demand.for_session = write->terms.session() != 0;
-    request.may_wait = write->terms.may_wait();
     auto span = messages::open_span(*member_->counters, messages::step_of<messages::Allocate>(),
                                     request.context);
     const auto hand_out = [this, write](messages::Leased& leased) {
@@ -234,6 +240,7 @@ class Grantor final : public Actor<messages::GrantorActor> {
           static_cast<std::uint32_t>(write->window_items = leased.grant.items.size()));
       *granted.mutable_slot_addresses() = messages::to_message(
           core::cluster::SlotAddresses::of(leased.grant, member_->memory->bytes()));
+      granted.set_lease(write->slots->id());
       (*std::exchange(write->answer, std::nullopt))(std::move(granted));
     };
     ask(member_->storage, std::move(request), hand_out, std::move(span));

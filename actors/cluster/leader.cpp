@@ -28,8 +28,9 @@ auto passing_back(const Reply<Answer>& answer, const std::uint64_t& term) {
 /// The meta lookup actor of a whole cluster. Every node has one, which answers `not_leader` unless
 /// that node leads.
 ///
-/// All that one node hears from another passes through here, in order. So a read that was asked for
-/// after a removal reaches its holder after that removal.
+/// It also passes on what neighbours ask of each other, and the steps of write sessions that span
+/// nodes, in order with its removals. Blocks go between hosts over direct links, and not through
+/// here.
 class Leader final : public Actor<messages::LeaderActor>, private Roster::Listener {
  public:
   Leader(caf::actor_config& config, MemberPointer member, messages::MembershipActor membership)
@@ -300,9 +301,13 @@ class Leader final : public Actor<messages::LeaderActor>, private Roster::Listen
     is_heard ? answer({}) : answer.fail(Code::unreachable);
   }
 
-  void act(const Caller& caller, pb::Lookup& query, const Reply<pb::Codes>& answer) {
-    answer(codes_reply(
-        caller.cache.registry.look_up(items_of(query), now(), query.stop_at_miss(), nullptr)));
+  void act(const Caller& caller, pb::Lookup& query, const Reply<pb::Holders>& answer) {
+    const Registry::Found found =
+        caller.cache.registry.seek(caller.node.profile, items_of(query), {}, member_->random_id(),
+                                   now(), query.stop_at_miss());
+    pb::Holders holders = messages::to_message(found.holders);
+    holders.set_codes(messages::pack(found.codes));
+    answer(std::move(holders));
     if (!query.is_use() || std::exchange(is_reporting_hits_, true)) return;
     // The hits are reported in a later turn, because the reply is not sent until this one ends.
     tell(handle(), messages::ReportHits{std::move(query)});
@@ -328,14 +333,9 @@ class Leader final : public Actor<messages::LeaderActor>, private Roster::Listen
 
   void act(const Caller& caller, pb::Seek& query, const Reply<pb::Holders>& answer) {
     const std::vector<NodeId> avoid(query.avoid().begin(), query.avoid().end());
-    const Registry::ChosenHolders sources = caller.cache.registry.seek(
-        caller.node.profile, items_of(query), avoid, member_->random_id(), now());
-    pb::Holders found;
-    found.set_choices(messages::pack(sources.choices));
-    for (const core::cluster::Profile& node : sources.nodes) {
-      *found.add_nodes() = messages::contact_of(node);
-    }
-    answer(std::move(found));
+    const Registry::Found found = caller.cache.registry.seek(caller.node.profile, items_of(query),
+                                                             avoid, member_->random_id(), now());
+    answer(messages::to_message(found.holders));
   }
 
   static core::cluster::Holders::Holder holder_of(const Caller& caller) {
@@ -457,7 +457,7 @@ class Leader final : public Actor<messages::LeaderActor>, private Roster::Listen
     const Result<NodeId> home = route(caller, address);
     if (!home) return answer.fail(home.status());
     pb::Holders found;
-    *found.add_nodes() = messages::contact_of(roster_->nodes().at(*home).profile);
+    *found.add_nodes() = messages::full_contact_of(roster_->nodes().at(*home).profile);
     answer(std::move(found));
   }
 

@@ -4,9 +4,9 @@
 
 #include "actors/base/actor.hpp"
 #include "actors/cluster/member.hpp"
-#include "core/cluster/parcels.hpp"
 #include "core/model/tally.hpp"
 #include "core/pool/budget.hpp"
+#include "core/pool/item_lists.hpp"
 #include "core/pool/share.hpp"
 #include "messages/steps.hpp"
 
@@ -16,10 +16,11 @@ namespace {
 using core::cluster::NodeId;
 using messages::Leased;
 
-/// Keeps blocks pinned for other nodes, within their credits, and has them sent on request.
+/// Keeps blocks pinned for other nodes, within their credits.
 ///
-/// A loan ends with its return, with its borrower, or soon after its deadline. A reader that goes
-/// on past that finds the generations changed.
+/// A neighbour's loan ends with its return, with its borrower, or soon after its deadline. A reader
+/// that goes on past that finds the generations changed. A loan to a link server ends only when
+/// that says so.
 ///
 /// A neighbour's GPU uses a layer before anyone can check the generations, so it asks for a firm
 /// loan. That ends only with its return, or when the neighbour's mapping of the pool is closed.
@@ -36,13 +37,14 @@ class Lender final : public Actor<messages::LenderActor> {
     lend(std::move(order), answer);
   }
 
-  void on(messages::Consign& order) {
-    Loan& loan = *open({0, order.loan}, std::move(order.cache), order.deadline);
-    loan.leases = {std::move(order.lease)};
-    loan.whole = std::move(order.grant);
+  void on(messages::EndLinkLoan& notice) {
+    const auto found = loans_.find({notice.node, notice.loan});
+    if (found == loans_.end()) return;
+    const LoanPointer loan = found->second;
+    if (notice.payload && notice.payload->has_new_checksums) keep_checksums(*loan, *notice.payload);
+    end(loan, Code::cancelled);
   }
 
-  void on(const pb::Ship& request, const Reply<>& answer) { ship(request, answer); }
   void on(const pb::Return& request, const Reply<pb::Codes>& answer) { take_back(request, answer); }
   void on(messages::Recall order) { recall(order.node); }
   void on(messages::Tick) { expire(); }
@@ -50,14 +52,14 @@ class Lender final : public Actor<messages::LenderActor> {
   void on(messages::MappingChanged notice) {
     if (notice.is_open) return (void)mappings_.insert(notice.mapping);
     mappings_.erase(notice.mapping);
-    for (const auto& [id, loan] : std::map(by_id_)) {
+    for (const auto& [name, loan] : std::map(loans_)) {
       if (loan->firm_credit && loan->request.mapping() == notice.mapping)
         end(loan, Code::unreachable);
     }
   }
 
  private:
-  /// The borrower and its number for the loan. A consignment is for whoever asks, which is node 0.
+  /// The borrower and its number for the loan.
   using Name = std::pair<NodeId, std::uint64_t>;
 
   struct Loan {
@@ -83,8 +85,11 @@ class Lender final : public Actor<messages::LenderActor> {
     std::vector<std::shared_ptr<PoolLease>> leases{};
     std::vector<core::Grant> grants{};
     core::Grant whole{};
-    std::size_t sends = 0;
-    std::string fabric_address{};
+    /// These two are set for a link server's loan.
+    core::link::PayloadPointer payload{};
+    pb::Position position{};
+    /// For each grant, the checksums of its items.
+    std::vector<std::vector<core::Checksums>> checksums{};
     bool has_ended = false;
     /// Owed to the borrower once it has returned the loan.
     std::optional<Reply<pb::Codes>> receipt{};
@@ -92,9 +97,9 @@ class Lender final : public Actor<messages::LenderActor> {
   using LoanPointer = std::shared_ptr<Loan>;
 
   void on_exit() override {
-    for (const auto& [id, loan] : by_id_) {
-      // Nobody could tell any more when a firm loan ends, so its blocks stay pinned.
-      if (loan->firm_credit) {
+    for (const auto& [name, loan] : loans_) {
+      // Nobody could tell any more when a firm loan or a link's ends, so its blocks stay pinned.
+      if (loan->firm_credit || loan->payload) {
         for (const auto& lease : loan->leases) lease->detach();
       }
       // The handlers of unanswered requests may keep a loan for longer than the shares last.
@@ -102,37 +107,47 @@ class Lender final : public Actor<messages::LenderActor> {
       loan->firm_credit.reset();
     }
     waiting_.clear();
-    by_name_.clear();
-    by_id_.clear();
-  }
-
-  LoanPointer open(Name name, messages::CachePointer cache, core::Time deadline) {
-    auto loan = std::make_shared<Loan>(
-        Loan{name, std::move(cache), member_->fresh_id(), deadline + member_->timeout});
-    by_name_[name] = by_id_[loan->id] = loan;
-    expiries_.add(loan->id, loan->expiry);
-    arm(expiries_);
-    return loan;
+    loans_.clear();
+    expiring_.clear();
   }
 
   template <class Request>
-  LoanPointer find(const Request& request) {
-    auto found = by_name_.find({messages::sender_of(request).node(), request.loan()});
-    if (found == by_name_.end()) found = by_name_.find({0, request.loan()});
-    return found == by_name_.end() ? nullptr : found->second;
+  static Name name_in(const Request& request) {
+    return {messages::sender_of(request).node(), request.loan()};
+  }
+
+  /// Calls `visit` for each item: with its lease, its index in that, and its index in the whole.
+  static void for_each_leased(
+      const Loan& loan, absl::FunctionRef<void(std::size_t, std::size_t, std::size_t)> visit) {
+    for (std::size_t lease = 0; lease < loan.grants.size(); ++lease) {
+      const std::vector<core::Item>& items = loan.grants[lease].items;
+      for (std::size_t i = 0; i < items.size(); ++i) {
+        visit(lease, i, core::index_of(loan.whole.items, items[i]));
+      }
+    }
   }
 
   // ---- Lending
 
   void lend(messages::Borrow order, const Reply<pb::Lent>& answer) {
     const auto items = messages::items_of(order.request);
-    if (items.empty() || find(order.request)) return answer.fail(messages::malformed());
-    const LoanPointer loan =
-        open({messages::sender_of(order.request).node(), order.request.loan()}, order.cache,
-             core::deadline_after(now(), messages::remaining(order.request.context())));
-    const auto leading = items.first(core::cluster::leading_items(
-        items, order.cache->part_bytes,
-        std::min(order.request.limit_bytes(), budget_.one_loan_bytes())));
+    const Name name = name_in(order.request);
+    if (items.empty() || loans_.contains(name)) return answer.fail(messages::malformed());
+    const core::Time deadline =
+        core::deadline_after(now(), messages::remaining(order.request.context()));
+    const LoanPointer loan = std::make_shared<Loan>(Loan{
+        name, order.cache, member_->fresh_id(), core::deadline_after(deadline, member_->timeout)});
+    loans_[name] = loan;
+    loan->payload = std::move(order.payload);
+    loan->position = std::move(order.position);
+    if (!loan->payload) {
+      expiring_[loan->id] = loan;
+      expiries_.add(loan->id, loan->expiry);
+      arm(expiries_);
+    }
+    const auto leading = items.first(
+        core::leading_items(items, order.cache->part_bytes,
+                            std::min(order.request.limit_bytes(), budget_.one_loan_bytes())));
     loan->asked.assign(leading.begin(), leading.end());
     loan->request = std::move(order.request);
     loan->answer = answer;
@@ -144,12 +159,16 @@ class Lender final : public Actor<messages::LenderActor> {
   void admit() {
     std::erase_if(waiting_, [this](const LoanPointer& loan) {
       if (loan->has_ended) return true;
-      const std::uint64_t bytes = core::cluster::bytes_of(loan->asked, loan->cache->part_bytes);
+      const std::uint64_t bytes = core::bytes_of(loan->asked, loan->cache->part_bytes);
       if (!credits_.has_room(bytes, loan->name.first)) return false;
       loan->credit = credits_.reserve(bytes, loan->name.first);
       // By way of the actor that applies removals, so that it overtakes none.
       pb::Admit admit;
       admit.set_epoch(loan->request.epoch());
+      if (loan->payload) {
+        *admit.mutable_position() = loan->position;
+        *admit.mutable_context() = loan->request.context();
+      }
       ask(loan->cache->meta_lookup, std::move(admit), [this, loan](pb::Done& admitted) {
         if (goes_on(loan, messages::status_of(admitted).code())) pin(loan);
       });
@@ -172,10 +191,11 @@ class Lender final : public Actor<messages::LenderActor> {
   void pin(const LoanPointer& loan) {
     loan->leases = {member_->new_pool_lease()};
     ask_storage(messages::Pin{loan->request.context(), loan->leases.front()->id(), loan->cache->id,
-                              loan->request.epoch(), loan->asked},
+                              loan->request.epoch(), loan->asked, loan->payload != nullptr},
                 [this, loan](Leased& leased) {
                   if (!goes_on(loan, leased.code)) return;
                   loan->grants.push_back(std::move(leased.grant));
+                  loan->checksums.push_back(std::move(leased.checksums));
                   fetch(loan);
                 });
   }
@@ -199,20 +219,22 @@ class Lender final : public Actor<messages::LenderActor> {
   void collect(const LoanPointer& loan) {
     if (loan->fetched.size() == loan->fetching.size()) return hand_out(*loan);
     loan->leases.push_back(member_->new_pool_lease());
-    ask_storage(
-        messages::Collect{loan->request.context(), loan->fetch->id(), loan->leases.back()->id()},
-        [this, loan](Leased& leased) {
-          if (!goes_on(loan, leased.code)) return;
-          loan->grants.push_back(std::move(leased.grant));
-          loan->fetched.insert(loan->fetched.end(), leased.fetched.begin(), leased.fetched.end());
-          collect(loan);
-        });
+    ask_storage(messages::Collect{loan->request.context(), loan->fetch->id(),
+                                  loan->leases.back()->id(), loan->payload != nullptr},
+                [this, loan](Leased& leased) {
+                  if (!goes_on(loan, leased.code)) return;
+                  loan->grants.push_back(std::move(leased.grant));
+                  loan->checksums.push_back(std::move(leased.checksums));
+                  loan->fetched.insert(loan->fetched.end(), leased.fetched.begin(),
+                                       leased.fetched.end());
+                  collect(loan);
+                });
   }
 
   void hand_out(Loan& loan) {
     // A fetch ends by itself with its last delivery.
     if (loan.fetch) loan.fetch->detach();
-    loan.whole = core::cluster::merged(loan.grants);
+    loan.whole = core::merged(loan.grants);
     std::vector<Code> codes(loan.asked.size(), Code::miss);
     for (std::size_t i = 0; i < loan.fetched.size(); ++i) {
       const Code code = loan.fetched[i];
@@ -227,7 +249,13 @@ class Lender final : public Actor<messages::LenderActor> {
       lent.mutable_from_disk()->resize(codes.size());
       (*lent.mutable_from_disk())[core::index_of(loan.asked, item)] = 1;
     }
-    if (messages::sender_of(loan.request).host() == member_->profile.host) {
+    if (loan.payload) {
+      *loan.payload = {loan.whole.items, loan.cache->part_bytes, loan.whole};
+      loan.payload->checksums.resize(loan.whole.items.size());
+      for_each_leased(loan, [&](std::size_t lease, std::size_t i, std::size_t in_whole) {
+        loan.payload->checksums[in_whole] = std::move(loan.checksums[lease][i]);
+      });
+    } else if (messages::sender_of(loan.request).host() == member_->profile.host) {
       *lent.mutable_slot_addresses() = messages::to_message(
           core::cluster::SlotAddresses::of(loan.whole, member_->memory->bytes()));
       const std::uint64_t size_bytes = loan.credit.size_bytes();
@@ -239,48 +267,40 @@ class Lender final : public Actor<messages::LenderActor> {
     (*std::exchange(loan.answer, std::nullopt))(std::move(lent));
   }
 
-  void ship(const pb::Ship& request, const Reply<>& answer) {
-    const LoanPointer loan = find(request);
-    if (!loan) return answer.fail(Code::unreachable);
-    const std::uint64_t end = std::uint64_t{request.first_item()} + request.item_count();
-    if (!member_->fabric.actor || end > loan->whole.items.size()) {
-      return answer.fail(messages::malformed());
-    }
-    ++loan->sends;
-    loan->fabric_address = request.fabric_address();
-    ask(member_->fabric.actor,
-        messages::Send{request.fabric_address(), request.ticket(),
-                       core::cluster::parcels_of(loan->whole, request.first_item(),
-                                                 request.item_count(), loan->cache->part_bytes)},
-        [this, loan, answer](pb::Done& sent) {
-          answer(std::move(sent));
-          if (--loan->sends == 0 && loan->has_ended) close(loan);
-        });
-    member_->fabric.wake();
-  }
-
   // ---- Ending
 
+  /// A part's checksums are computed when it is first sent, and never again.
+  void keep_checksums(Loan& loan, core::link::Payload& payload) const {
+    for_each_leased(loan, [&](std::size_t lease, std::size_t i, std::size_t in_whole) {
+      loan.checksums[lease][i] = std::move(payload.checksums[in_whole]);
+    });
+    for (std::size_t lease = 0; lease < loan.grants.size(); ++lease) {
+      tell(member_->storage,
+           messages::KeepChecksums{loan.leases[lease]->id(), std::move(loan.checksums[lease])});
+    }
+  }
+
   void take_back(const pb::Return& request, const Reply<pb::Codes>& answer) {
-    const LoanPointer loan = find(request);
+    const auto found = loans_.find(name_in(request));
+    const LoanPointer loan =
+        found == loans_.end() || found->second->payload ? nullptr : found->second;
     if (!loan || loan->answer) {
       if (loan) end(loan, Code::cancelled);
       return request.may_have_ended() ? answer({}) : answer.fail(Code::unreachable);
     }
-    // Its reader may have every byte before the fabric has heard so.
     loan->receipt = answer;
     end(loan, Code::ok);
   }
 
   void recall(std::optional<NodeId> node) {
-    for (const auto& [id, loan] : std::map(by_id_)) {
-      if (!node || loan->name.first == *node) call_in(loan);
+    for (const auto& [name, loan] : std::map(loans_)) {
+      if (!node || name.first == *node) call_in(loan);
     }
   }
 
   void expire() {
     for (const std::uint64_t id : expiries_.take_due(now())) {
-      if (const auto found = by_id_.find(id); found != by_id_.end()) {
+      if (const auto found = expiring_.find(id); found != expiring_.end()) {
         call_in(LoanPointer(found->second));
       }
     }
@@ -288,47 +308,36 @@ class Lender final : public Actor<messages::LenderActor> {
   }
 
   void call_in(const LoanPointer& loan) {
-    if (loan->firm_credit && loan->sends == 0) return;
-    if (loan->sends != 0) {
-      tell(member_->fabric.actor, messages::HangUp{loan->fabric_address});
-      member_->fabric.wake();
-    }
-    end(loan, Code::unreachable);
+    if (!loan->firm_credit && !loan->payload) end(loan, Code::unreachable);
   }
 
-  /// Unless `code` is ok, whoever waits for an answer gets it now.
+  /// Unless `code` is ok, whoever waits for the loan gets that now.
   void end(const LoanPointer& loan, Code code) {
     if (code != Code::ok && loan->answer) std::exchange(loan->answer, std::nullopt)->fail(code);
-    if (code != Code::ok && loan->receipt) std::exchange(loan->receipt, std::nullopt)->fail(code);
     if (std::exchange(loan->has_ended, true)) return;
-    by_name_.erase(loan->name);
-    if (loan->sends == 0) close(loan);
-  }
-
-  void close(const LoanPointer& loan) {
-    by_id_.erase(loan->id);
+    loans_.erase(loan->name);
+    expiring_.erase(loan->id);
     expiries_.erase(loan->id, loan->expiry);
     loan->fetch = nullptr;
-    const auto codes = std::make_shared<std::vector<Code>>(loan->whole.items.size(), Code::ok);
-    for (std::size_t lease = 0; lease < loan->leases.size(); ++lease) {
-      ask(member_->storage, messages::release_of(loan->leases[lease]->detach()),
-          [loan, lease, codes](pb::Codes& released) {
-            if (!loan->receipt) return;
-            note_voided(*loan, lease, messages::codes_of(released), *codes);
-            if (lease + 1 == loan->leases.size()) (*loan->receipt)(messages::codes_reply(*codes));
-          });
-    }
+    loan->receipt ? release_and_report(loan) : loan->leases.clear();
     loan->credit = {};
     loan->firm_credit.reset();
     admit();
   }
 
-  /// A consignment has no grants, since its slots were never stored.
-  static void note_voided(const Loan& loan, std::size_t lease, const std::vector<Code>& released,
-                          std::vector<Code>& codes) {
-    if (lease >= loan.grants.size()) return;
-    for (std::size_t i = 0; i < released.size(); ++i) {
-      codes[core::index_of(loan.whole.items, loan.grants[lease].items[i])] = released[i];
+  /// The borrower hears which parts were removed while it had them.
+  void release_and_report(const LoanPointer& loan) {
+    const auto codes = std::make_shared<std::vector<Code>>(loan->whole.items.size(), Code::ok);
+    for (std::size_t lease = 0; lease < loan->leases.size(); ++lease) {
+      ask(member_->storage, messages::release_of(loan->leases[lease]->detach()),
+          [loan, lease, codes](pb::Codes& answer) {
+            const std::vector<Code> released = messages::codes_of(answer);
+            for (std::size_t i = 0; i < released.size(); ++i) {
+              (*codes)[core::index_of(loan->whole.items, loan->grants[lease].items[i])] =
+                  released[i];
+            }
+            if (lease + 1 == loan->leases.size()) (*loan->receipt)(messages::codes_reply(*codes));
+          });
     }
   }
 
@@ -338,10 +347,9 @@ class Lender final : public Actor<messages::LenderActor> {
   core::Share firm_share_;
   /// The open mappings of the pool by neighbours.
   std::set<std::uint64_t> mappings_;
-  /// Those that have not ended.
-  std::map<Name, LoanPointer> by_name_;
-  /// And those that are still being sent.
-  std::map<std::uint64_t, LoanPointer> by_id_;
+  std::map<Name, LoanPointer> loans_;
+  /// The neighbours' loans, by the ids of their expiries.
+  std::map<std::uint64_t, LoanPointer> expiring_;
   std::list<LoanPointer> waiting_;
   core::Deadlines expiries_;
 };

@@ -11,6 +11,7 @@
 #include "actors/spawn.hpp"
 #include "actors/transfer/request.hpp"
 #include "core/cluster/archive.hpp"
+#include "core/cluster/known_pools.hpp"
 #include "messages/cluster.hpp"
 
 // What the actors of a node in a cluster share, and how each is started. Each is defined in the
@@ -21,13 +22,6 @@ namespace kvactor::actors {
 /// How often a node looks at its links within `timeouts.peer`. Beats are all that an idle node
 /// does. With fewer of them, a node could be dropped for a pause of half that time.
 constexpr int beats_per_timeout = 3;
-
-/// The fabric's actor sleeps on its device, so whoever sends it a message then calls `wake`.
-struct FabricPort {
-  /// Null in a cluster of one host.
-  messages::FabricActor actor;
-  std::function<void()> wake;
-};
 
 struct Member {
   core::cluster::Profile profile;
@@ -43,6 +37,7 @@ struct Member {
   /// The pool, or the staging of a node without one.
   std::shared_ptr<core::PoolMemory> memory;
   std::shared_ptr<core::Counters> counters;
+  std::shared_ptr<core::Copier> copier;
   /// Empty in a build without CUDA. It is weak because letting go of the GPUs may wait for them.
   std::weak_ptr<core::Gpus> gpus;
   /// Any thread may call these three. The first gives a serialised `pb::Metrics`.
@@ -51,9 +46,12 @@ struct Member {
   std::function<void(const std::string&)> warn;
 
   messages::StorageActor storage;
-  /// Every request to another node goes here.
+  /// Every request to the leader, or through it, goes here.
   messages::LeaderPeer leader;
-  FabricPort fabric;
+  /// The direct links to other hosts. Both are null in a cluster of one host.
+  messages::LinkPoolActor links;
+  std::shared_ptr<core::link::Streams> streams;
+  std::shared_ptr<core::cluster::KnownPools> pools;
   std::shared_ptr<core::shared_index::Neighbours> neighbours;
   /// For opening caches and using the archive, which take too long for the scheduler.
   messages::ClusterWorkerActor worker;
@@ -84,7 +82,6 @@ struct ClusterRoute {
   MemberPointer member;
   messages::CachePointer cache;
   messages::MembershipActor membership;
-  messages::LenderActor lender;
 
   /// Addresses a request, through the leader, to this node.
   [[nodiscard]] pb::Context to_node(pb::Context context, core::cluster::NodeId node) const {
@@ -145,16 +142,14 @@ messages::GrantorActor spawn_grantor(caf::actor_system& system, MemberPointer me
 void report_neighbour_reads(const Member& member, const Key& identity,
                             messages::NeighbourReads& reads);
 
-/// Of `member`, it uses the leader, the counters and `warn`.
-FabricPort spawn_fabric(caf::actor_system& system, Placement placement, const Member& member,
-                        std::unique_ptr<core::cluster::Fabric> device);
+/// Sends a notice straight to a node with a pool, over a link. It may be lost. Requires links.
+inline void tell_node(const Member& member, core::cluster::Profile node, pb::Frame notice) {
+  tell(member.links, messages::Notify{std::move(node), std::move(notice)});
+}
 
-/// Gets these items of a load from other nodes.
+/// Gets these items of a load from other nodes. Links may write to `buffers` unless that is null.
 messages::BorrowerActor spawn_borrower(const TransferRequest& request,
-                                       std::vector<core::Item> items);
-
-/// It takes one request, and ends.
-caf::typed_actor<messages::Answers<pb::Deposit>> spawn_deposit(caf::actor_system& system,
-                                                               ClusterRoute route);
+                                       std::vector<core::Item> items,
+                                       std::shared_ptr<core::BufferAccess> buffers);
 
 }  // namespace kvactor::actors

@@ -1,4 +1,5 @@
 #include "actors/cluster/follower.hpp"
+#include "core/cluster/recent_matches.hpp"
 
 namespace kvactor::actors {
 namespace {
@@ -28,6 +29,7 @@ class MemberLookup final : public Actor<messages::MemberLookupActor> {
                core::cluster::History history, std::shared_ptr<messages::NeighbourReads> reads)
       : Actor(config, "meta_lookup"),
         local_(*this, std::move(setup)),
+        member_(member),
         follower_(*this, local_, std::move(member), identity, std::move(part_bytes),
                   std::move(history), std::move(reads)) {}
 
@@ -52,12 +54,16 @@ class MemberLookup final : public Actor<messages::MemberLookupActor> {
   }
 
   void on(pb::Seek& query, const Reply<pb::Holders>& answer) {
-    if (query.epoch() != local_.epoch()) {
-      answer.fail(Code::voided);
-    } else {
-      follower_.ask_leader(std::move(query), answer);
-    }
+    if (query.epoch() != local_.epoch()) return answer.fail(Code::voided);
+    for (const core::cluster::NodeId failed : query.avoid()) recent_.forget(failed);
+    const auto likely = query.may_guess() ? likely_holders(items_of(query)) : std::nullopt;
+    if (!likely) return follower_.ask_leader(std::move(query), answer);
+    pb::Holders guess = messages::to_message(*likely);
+    guess.set_is_guess(true);
+    answer(std::move(guess));
   }
+
+  pb::Permitted on(const pb::Permit& request) { return follower_.permit(request); }
 
   void on(pb::FindHome& query, const Reply<pb::Holders>& answer) {
     follower_.once_able_to_store(query.context(), [=, this, began = now()]() mutable {
@@ -95,11 +101,11 @@ class MemberLookup final : public Actor<messages::MemberLookupActor> {
   }
 
   void on(pb::Remove& request, const Reply<pb::Removed>& answer) {
-    follower_.begin_change();
-    local_.remove(request.context(), items_of(request), [this, request, answer](pb::Removed& here) {
-      follower_.ask_leader(request, [this, request, answer, here](pb::Removed& there) mutable {
+    const Follower::Change change = follower_.begin_change(items_of(request));
+    local_.remove(request.context(), items_of(request), [=, this](pb::Removed& here) {
+      follower_.ask_leader(request, [=, this](pb::Removed& there) mutable {
         if (there.code() != 0) follower_.remove_later(items_of(request));
-        follower_.end_change();
+        follower_.end_change(change);
         std::vector<Code> codes = codes_of(here);
         const std::vector<Code> others = codes_of(there);
         for (std::size_t i = 0; i < std::min(codes.size(), others.size()); ++i) {
@@ -114,19 +120,20 @@ class MemberLookup final : public Actor<messages::MemberLookupActor> {
   }
 
   void on(pb::Reset& request, const Reply<pb::NewEpoch>& answer) {
-    follower_.begin_change();
-    follower_.ask_leader(request, [this, answer, context = request.context()](pb::NewEpoch& there) {
-      if (there.code() == 0 && local_.epoch() >= there.epoch()) {
-        follower_.end_change();
-        answer(std::move(there));
-        return;
-      }
-      follower_.reset_alone(context, [answer](pb::NewEpoch& here) {
-        here.set_shortfall(no_leader);
-        answer(std::move(here));
-      });
-      follower_.end_change();
-    });
+    const Follower::Change change = follower_.begin_change({});
+    follower_.ask_leader(request,
+                         [this, answer, change, context = request.context()](pb::NewEpoch& there) {
+                           if (there.code() == 0 && local_.epoch() >= there.epoch()) {
+                             follower_.end_change(change);
+                             answer(std::move(there));
+                             return;
+                           }
+                           follower_.reset_alone(context, [answer](pb::NewEpoch& here) {
+                             here.set_shortfall(no_leader);
+                             answer(std::move(here));
+                           });
+                           follower_.end_change(change);
+                         });
   }
 
   void on(pb::Sync& sync, const Reply<>& answer) { follower_.follow(sync, answer); }
@@ -141,12 +148,7 @@ class MemberLookup final : public Actor<messages::MemberLookupActor> {
     return {};
   }
 
-  pb::Done on(const pb::Admit& request) {
-    if (!follower_.may_lend()) return messages::status_reply(core::explained(Code::unreachable));
-    if (request.epoch() != local_.epoch())
-      return messages::status_reply(core::explained(Code::voided));
-    return {};
-  }
+  void on(const pb::Admit& request, const Reply<>& answer) { follower_.admit(request, answer); }
 
   void on(const pb::Evicted& notice) {
     local_.forget(notice);
@@ -174,17 +176,40 @@ class MemberLookup final : public Actor<messages::MemberLookupActor> {
       then(codes);
       return;
     }
-    follower_.ask_leader(std::move(lookup), [codes = std::move(codes),
-                                             then = std::move(then)](pb::Codes& found) mutable {
-      const std::vector<Code> others = codes_of(found);
-      auto other = others.begin();
-      for (Code& code : codes) {
-        if (code == Code::ok || other == others.end()) continue;
-        if (*other != Code::miss) code = *other;
-        ++other;
-      }
-      then(codes);
-    });
+    std::vector<core::Item> asked;
+    if (lookup.is_use() && member_->links) asked = messages::unpack<core::Item>(lookup.items());
+    follower_.ask_leader(std::move(lookup),
+                         [this, asked = std::move(asked), codes = std::move(codes),
+                          then = std::move(then)](pb::Holders& found) mutable {
+                           const std::vector<Code> others = codes_of(found);
+                           auto other = others.begin();
+                           for (Code& code : codes) {
+                             if (code == Code::ok || other == others.end()) continue;
+                             if (*other != Code::miss) code = *other;
+                             ++other;
+                           }
+                           then(codes);
+                           if (!asked.empty() && found.nodes_size() != 0) {
+                             recent_.add(std::move(asked), messages::from_message(found));
+                           }
+                         });
+  }
+
+  /// Holders on other hosts that a load can ask without the leader, if this node knows of any.
+  [[nodiscard]] std::optional<core::cluster::ChosenHolders> likely_holders(
+      std::span<const core::Item> items) const {
+    if (!member_->links || !follower_.is_up_to_date()) return std::nullopt;
+    std::optional<core::cluster::ChosenHolders> likely;
+    // A node with a pool would reserve copies of blocks that may be nowhere, in the way of saves.
+    if (auto pools = member_->pools->all(now(), 2); pools.size() == 1 && !member_->has_pool()) {
+      likely = {std::move(pools), {{static_cast<std::uint32_t>(items.size()), 1}}};
+    } else {
+      likely = recent_.holders_of(items);
+    }
+    const auto is_usable = [this](const core::cluster::Profile& node) {
+      return node.host != member_->profile.host && member_->pools->find(node.id, now());
+    };
+    return likely && std::ranges::all_of(likely->nodes, is_usable) ? likely : std::nullopt;
   }
 
   /// Without the leader, two nodes may both write a part. That costs only room.
@@ -214,7 +239,9 @@ class MemberLookup final : public Actor<messages::MemberLookupActor> {
   static constexpr const char* no_leader = "the leader could not be reached";
 
   LocalLookup local_;
+  MemberPointer member_;
   Follower follower_;
+  core::cluster::RecentMatches recent_;
 };
 
 }  // namespace

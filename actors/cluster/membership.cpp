@@ -25,11 +25,21 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
         grantor_(std::move(grantor)) {}
 
   /// A request from the leader.
-  template <class Request>
+  template <std::derived_from<google::protobuf::MessageLite> Request>
   void on(Request& request, const ReplyFor<Request>& answer) {
     answer.trace(
         messages::open_span(*member_->counters, messages::step_of<Request>(), request.context()));
     uplink_.is_current(request.context()) ? serve(request, answer) : answer.fail(Code::not_leader);
+  }
+
+  template <class Request>
+  void on(messages::FromLink<Request>& received, const ReplyFor<Request>& answer) {
+    serve(received.request, answer);
+  }
+
+  messages::FoundCache on(const messages::FindCache& request) {
+    const auto found = caches_.find(request.identity);
+    return {found == caches_.end() ? nullptr : found->second};
   }
 
   void on(const messages::Share& shared) {
@@ -84,6 +94,7 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
           tell(lender, messages::MappingChanged{mapping, is_open});
           tell(grantor, messages::MappingChanged{mapping, is_open});
         });
+    if (member_->links) tell(member_->links, messages::ServeLinks{handle(), lender_});
     uplink_.start();
   }
 
@@ -115,13 +126,12 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
     tell(grantor_, messages::Recall{});
     for (const auto& [identity, cache] : caches_) tell(cache->session, pb::Orphaned());
     neighbours_.drop_all();
-    if (!member_->fabric.actor) return;
-    tell(member_->fabric.actor, messages::HangUp{});
-    member_->fabric.wake();
   }
 
   void gone(NodeId node) override {
     neighbours_.drop(node);
+    member_->pools->erase(node);
+    if (member_->links) tell(member_->links, messages::CloseLinksTo{node});
     tell(lender_, messages::Recall{node});
     tell(grantor_, messages::Recall{node});
     pb::Orphaned notice;
@@ -139,6 +149,10 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
 
   void serve(pb::Roster& roster, const Reply<>& answer) {
     answer({});
+    std::vector<core::cluster::Profile> pools;
+    for (const auto& pool : roster.pools())
+      pools.push_back(messages::profile_of(pool.node(), pool.is_keeper()));
+    member_->pools->update(pools, now(), now() + member_->timeout);
     uplink_.apply_roster(roster);
     neighbours_.apply_roster(roster);
   }
@@ -246,15 +260,12 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
       ask(member_->storage, std::move(request), answer);
     } else if constexpr (OneOf<Request, pb::Lend>) {
       ask(lender_, messages::Borrow{cache, std::move(request)}, answer);
-    } else if constexpr (OneOf<Request, pb::Ship, pb::Return>) {
+    } else if constexpr (OneOf<Request, pb::Return>) {
       ask(lender_, std::move(request), answer);
     } else if constexpr (OneOf<Request, pb::AskSlots>) {
       ask_to_write(cache->id, grantor_, messages::GrantSlots{cache, std::move(request)}, answer);
     } else if constexpr (OneOf<Request, pb::SlotsFilled>) {
       ask_to_write(cache->id, grantor_, std::move(request), answer);
-    } else if constexpr (OneOf<Request, pb::Deposit>) {
-      ask_to_write(cache->id, spawn_deposit(system(), {member_, cache, handle(), lender_}),
-                   std::move(request), answer);
     } else if constexpr (OneOf<Request, pb::Abort>) {
       tell(cache->session, std::move(request));
       answer({});

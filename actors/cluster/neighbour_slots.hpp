@@ -4,11 +4,16 @@
 #include <utility>
 
 #include "actors/cluster/hand_back.hpp"
-#include "actors/cluster/landing.hpp"
 
 // What a borrower holds of a loan from its own host.
 
 namespace kvactor::actors {
+
+inline pb::Return return_of(const pb::Context& lender, std::uint64_t loan) {
+  auto request = messages::make<pb::Return>(lender);
+  request.set_loan(loan);
+  return request;
+}
 
 /// Returns a loan that may be firm, at the latest when it is destroyed. The lender waits for that
 /// without a limit, so every copy from the loan's slots holds this.

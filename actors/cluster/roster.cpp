@@ -88,7 +88,8 @@ Status Roster::join(const pb::Join& request, const caf::strong_actor_ptr& member
 
   drop(id);
   Node& node =
-      nodes_[id] = {{id, request.node().host(), request.pool_bytes(), request.is_keeper()},
+      nodes_[id] = {{id, request.node().host(), request.pool_bytes(), request.is_keeper(),
+                     request.node().address()},
                     link,
                     spawn_node_peer(leader_.system(), member_->timeout, request.node().host()),
                     membership->node(),
@@ -282,7 +283,7 @@ pb::Roster Roster::roster() {
     if (!node.is_admin_client) roster.add_present(id);
     if (node.profile.pool_bytes == 0) continue;
     pb::Roster::Pool& pool = *roster.add_pools();
-    *pool.mutable_node() = messages::contact_of(node.profile);
+    *pool.mutable_node() = messages::full_contact_of(node.profile);
     pool.set_is_keeper(node.profile.is_keeper);
   }
   roster.mutable_departed()->Add(departed_.begin(), departed_.end());

@@ -58,10 +58,6 @@ State Uplink::state() const {
 void Uplink::beat() {
   if (is_departing_) return;
   if (!has_joined_ || leadership_->is_mine || ++beats_ % beats_per_timeout == 0) elect();
-  if (member_->fabric.actor) {
-    tell(member_->fabric.actor, messages::Beat{});
-    member_->fabric.wake();
-  }
   if (alone_since_ && actor_.now() >= *alone_since_ + member_->timeout) {
     alone_since_.reset();
     has_warned_ = true;
@@ -188,6 +184,7 @@ void Uplink::join(const caf::strong_actor_ptr& leader) {
   join.set_protocol(messages::protocol_version);
   join.set_cluster(member_->cluster);
   *join.mutable_node() = messages::contact_of(member_->profile);
+  if (member_->streams) join.mutable_node()->set_address(member_->streams->address());
   join.set_pool_bytes(member_->profile.pool_bytes);
   join.set_is_admin_client(member_->is_admin_client);
   join.set_is_keeper(member_->profile.is_keeper);

@@ -21,7 +21,7 @@ std::vector<core::Item> settle_unwanted(core::Assignment& assignment,
                                         std::span<const core::Item> items,
                                         std::span<const Code> codes);
 
-/// What the sinks that fill this node's own memory share. It reserves an assignment's parts in a
+/// Writes into this node's own pool. It reserves an assignment's parts in a
 /// write session, so that no other writer stores them too. Then it offers fresh slots for them, a
 /// window at a time. It holds no slots while it waits for more.
 ///
@@ -42,9 +42,6 @@ class SlotWriter {
   [[nodiscard]] pb::Filled describe(const core::Grant& window) const;
   /// Takes the session's answer to that, and goes on to the next window.
   void committed(const pb::Codes& answer);
-
-  /// Whom the pool counts these slots for.
-  [[nodiscard]] core::OperationId claimant() const { return claimant_; }
 
  private:
   void reserved(Code failure, const std::vector<Code>& codes);

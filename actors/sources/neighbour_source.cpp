@@ -2,7 +2,7 @@
 #include "actors/sources/sources.hpp"
 #include "actors/transfer/transfer.hpp"
 #include "actors/transfer/use_reports.hpp"
-#include "core/cluster/parcels.hpp"
+#include "core/pool/item_lists.hpp"
 
 namespace kvactor::actors {
 namespace {
@@ -50,7 +50,7 @@ class NeighbourSource final : public core::Source {
       end = is_intact ? items.size() : core::block_end(items, first);
       const auto blocks = items.subspan(first, end - first);
       if (is_intact || slots_->view.is_unchanged(slots_->located, first, end)) {
-        transfer_.route().counters->mapped_bytes.add(core::cluster::bytes_of(blocks, part_bytes()));
+        transfer_.route().counters->mapped_bytes.add(core::bytes_of(blocks, part_bytes()));
         assignment_.settle_all(blocks, Code::ok);
       } else if (!transfer_.request().owner->withhold_layers()) {
         assignment_.settle_all(blocks, Code::miss);

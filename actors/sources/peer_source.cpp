@@ -15,7 +15,7 @@ class PeerSource final : public core::Source {
   }
 
   void start() override {
-    borrower_ = spawn_borrower(transfer_.request(), assignment_.items());
+    borrower_ = spawn_borrower(transfer_.request(), assignment_.items(), transfer_.buffer_access());
     ask_for_next();
   }
 
@@ -33,6 +33,7 @@ class PeerSource final : public core::Source {
 
   void take(messages::Borrowed& next) {
     if (next.code != Code::ok) return assignment_.fail(next.code);
+    if (!next.cause) transfer_.explain(std::move(next.cause));
     assignment_.also_count(next.from_disk, transfer_.route().counters->peer_disk_hits);
     assignment_.settle(next.settled, next.codes);
     if (!next.has_more) return assignment_.done();
@@ -48,7 +49,9 @@ class PeerSource final : public core::Source {
 }  // namespace
 
 std::unique_ptr<core::Source> peer_source(Transfer& transfer, core::Assignment& assignment) {
-  if (!transfer.route().counters->has_leader) return nullptr;
+  const Member& member = *transfer.route().cluster->member;
+  const bool is_in_grace = member.links && transfer.now() < member.neighbours->grace_until();
+  if (!member.counters->has_leader && !is_in_grace) return nullptr;
   return std::make_unique<PeerSource>(transfer, assignment);
 }
 

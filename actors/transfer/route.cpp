@@ -4,6 +4,10 @@
 
 namespace kvactor::actors {
 
+std::size_t Route::links_per_transfer() const {
+  return std::clamp<std::size_t>(lanes.size() / 2, 1, core::max_links_per_node / 2);
+}
+
 core::shared_index::View Route::view(std::uint64_t epoch, core::Time now) const {
   core::shared_index::View::Setup setup{identity, epoch, pool.memory ? &pool : nullptr};
   if (cluster) {

@@ -45,6 +45,8 @@ struct Route {
 
   /// Whether this node has no pool, so that other nodes keep what it saves.
   [[nodiscard]] bool deposits() const { return cluster && pool_bytes == 0; }
+  /// How many links one load or save may take to one node. Each keeps a core busy at both ends.
+  [[nodiscard]] std::size_t links_per_transfer() const;
   /// What the shared indexes on this host say about the cache, for a call of this epoch.
   [[nodiscard]] core::shared_index::View view(std::uint64_t epoch, core::Time now) const;
 };

@@ -40,7 +40,7 @@ struct Transfer::Completion {
   Completion(core::KeepAlive held, std::shared_ptr<TransferOwner> operation)
       : keep_alive(std::move(held)), owner(std::move(operation)) {}
 
-  /// The actor calls this when it has set `result`, and so does each job that it has abandoned.
+  /// The actor calls this when it has set `result`, and so does each copy that it has abandoned.
   void count_down() {
     if (--awaited != 0) return;
     leases.clear();
@@ -145,6 +145,14 @@ void Transfer::start_copy(const core::TransferPlan::Copy& wanted) {
   }
 }
 
+std::shared_ptr<core::BufferAccess> Transfer::buffer_access() {
+  if (!buffer_access_ && request_.buffers &&
+      request_.buffers->devices() == std::vector{Device::cpu()}) {
+    buffer_access_ = std::make_shared<core::BufferAccess>(request_.selection, request_.buffers);
+  }
+  return buffer_access_;
+}
+
 void Transfer::send_to_lanes(const std::shared_ptr<core::CopyJob>& job) {
   const auto lanes =
       std::span(route().lanes).first(std::min(route().lanes.size(), request_.max_lanes));
@@ -201,6 +209,10 @@ void Transfer::end(Code code) {
       ++completion_->awaited;
       job->abandon([completion = completion_] { completion->count_down(); });
     }
+  }
+  if (buffer_access_) {
+    ++completion_->awaited;
+    buffer_access_->close([completion = completion_] { completion->count_down(); });
   }
   completion_->count_down();
   quit();

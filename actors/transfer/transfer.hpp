@@ -8,6 +8,7 @@
 #include "actors/base/actor.hpp"
 #include "actors/base/pool_lease.hpp"
 #include "actors/transfer/request.hpp"
+#include "core/copy/buffer_access.hpp"
 #include "core/transfer/plan.hpp"
 #include "messages/steps.hpp"
 
@@ -35,6 +36,8 @@ class Transfer final : public Actor<messages::TransferActor> {
   [[nodiscard]] std::shared_ptr<PoolLease> new_pool_lease() const {
     return std::make_shared<PoolLease>(route().storage, fresh_id());
   }
+  /// For a provider that copies by itself. It is null unless all buffers are in CPU memory.
+  std::shared_ptr<core::BufferAccess> buffer_access();
   /// If the transfer fails with this code, it has this message in place of the general one.
   void explain(Status cause) { known_cause_ = std::move(cause); }
 
@@ -82,6 +85,7 @@ class Transfer final : public Actor<messages::TransferActor> {
   core::GpuEvents after_;
   core::TransferPlan plan_;
   std::map<core::TransferPlan::CopyId, Copy> copies_;
+  std::shared_ptr<core::BufferAccess> buffer_access_;
   Status known_cause_;
   bool has_ended_ = false;
 };

@@ -85,7 +85,8 @@ void report_chain(const Route& route, const pb::Context& context, const core::Se
   if (route.deposits()) {
     // The home must know what this node has read before it evicts for this write.
     const messages::SharedCache& cache = *route.cluster->cache;
-    report_neighbour_reads(*route.cluster->member, cache.identity, *cache.neighbour_reads);
+    // It hears of the chain from the sink.
+    return report_neighbour_reads(*route.cluster->member, cache.identity, *cache.neighbour_reads);
   }
   auto protect = messages::make<pb::Protect>(context, selection.chain());
   protect.set_claimant(claimant);

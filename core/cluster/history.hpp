@@ -51,6 +51,10 @@ struct History {
   /// The same history with an empty log. A node that is behind it drops all its blocks.
   [[nodiscard]] History without_log() const { return {epoch, seen, mark(), {}}; }
 
+  /// Whether this history includes every reset and removal up to that position.
+  [[nodiscard]] bool includes(const disk::Epoch& other, const disk::Mark& point) const {
+    return includes(other) && includes(point);
+  }
   /// Whether this history includes every reset and removal of `other`.
   [[nodiscard]] bool includes(const History& other) const;
 

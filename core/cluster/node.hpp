@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 namespace kvactor::core::cluster {
 
@@ -17,6 +18,8 @@ struct Profile {
   std::uint64_t pool_bytes = 0;
   /// A keeper runs no engine, and is there to store the blocks of other nodes.
   bool is_keeper = false;
+  /// Where other hosts reach its pool. See `link::Streams::address`.
+  std::string address{};
 };
 
 /// Hashes two numbers, with the same result in every process. Never 0.

@@ -2,19 +2,54 @@
 
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <span>
+#include <tuple>
 #include <vector>
+
+#include <absl/container/flat_hash_set.h>
 
 #include "core/model/item.hpp"
 #include "core/model/limits.hpp"
 
 namespace kvactor::core::cluster {
 
-/// The removals that a node applied while it had no leader, and must send to the next one. If they
+/// A node's own removals and resets that no leader has confirmed: those that are on their way to
+/// one, and those that the node applied without a leader and must send to the next. If the latter
 /// become too many, one reset replaces them.
 class OwedRemovals {
  public:
-  [[nodiscard]] bool is_empty() const { return items_.empty() && !owes_reset_; }
+  using Id = std::uint64_t;
+
+  [[nodiscard]] bool is_empty() const { return !has_unsent() && sent_.empty(); }
+  [[nodiscard]] bool has_unsent() const { return !items_.empty() || owes_reset_; }
+
+  /// Notes a request to the leader until it is answered. No items stand for a reset.
+  Id sent(std::span<const Item> items) {
+    sent_[++last_id_].assign(items.begin(), items.end());
+    return last_id_;
+  }
+  void answered(Id id) { sent_.erase(id); }
+
+  /// For each item, whether any of the removals or resets covers it.
+  [[nodiscard]] std::vector<bool> covers(std::span<const Item> items) const {
+    using Name = std::tuple<std::uint64_t, std::uint64_t, std::uint32_t>;
+    const auto name_of = [](const Item& item) {
+      return Name(item.key.high, item.key.low, item.part);
+    };
+    absl::flat_hash_set<Name> spared;
+    for (const Item& item : items) spared.insert(name_of(item));
+    if (owes_reset_) spared.clear();
+    for (const Item& item : items_) spared.erase(name_of(item));
+    for (const auto& [id, removed] : sent_) {
+      if (removed.empty()) spared.clear();
+      for (const Item& item : removed) spared.erase(name_of(item));
+    }
+    std::vector<bool> covered;
+    covered.reserve(items.size());
+    for (const Item& item : items) covered.push_back(!spared.contains(name_of(item)));
+    return covered;
+  }
 
   void add(std::span<const Item> items) {
     if (owes_reset_ || items_.size() + items.size() > max_keys) return add_reset();
@@ -40,6 +75,8 @@ class OwedRemovals {
  private:
   std::deque<Item> items_;
   bool owes_reset_ = false;
+  std::map<Id, std::vector<Item>> sent_;
+  Id last_id_ = 0;
 };
 
 }  // namespace kvactor::core::cluster

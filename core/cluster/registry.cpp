@@ -70,10 +70,11 @@ std::vector<Code> Registry::look_up(std::span<const Item> items, Time now, bool 
   return codes;
 }
 
-Registry::ChosenHolders Registry::seek(const Profile& reader, std::span<const Item> items,
-                                       std::span<const NodeId> avoid, std::uint64_t salt,
-                                       Time now) {
-  ChosenHolders chosen{{}, std::vector<std::uint32_t>(items.size())};
+Registry::Found Registry::seek(const Profile& reader, std::span<const Item> items,
+                               std::span<const NodeId> avoid, std::uint64_t salt, Time now,
+                               bool stop_at_miss) {
+  Found found{std::vector(items.size(), Code::miss)};
+  ChosenHolders& chosen = found.holders;
   const auto rank = [&](const Profile& node) {
     return std::tuple(node.id == reader.id, node.host == reader.host, mix(salt, node.id));
   };
@@ -93,12 +94,13 @@ Registry::ChosenHolders Registry::seek(const Profile& reader, std::span<const It
 
   Holders::List last;
   std::uint32_t choice = 0;
-  holders_.look_up(items, now, [&](std::size_t i, Code /*code*/, const Holders::List& holders) {
+  holders_.look_up(items, now, [&](std::size_t i, Code code, const Holders::List& holders) {
     if (holders != last) choice = choose(last = holders);
-    chosen.choices[i] = choice;
-    return true;
+    found.codes[i] = code;
+    chosen.add(choice);
+    return code == Code::ok || !stop_at_miss;
   });
-  return chosen;
+  return found;
 }
 
 /// Weighted rendezvous hashing: a node that comes or goes moves only its own share of the chains.

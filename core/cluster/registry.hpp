@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "core/cluster/chosen_holders.hpp"
 #include "core/cluster/history.hpp"
 #include "core/cluster/holders.hpp"
 #include "core/cluster/node.hpp"
@@ -26,10 +27,10 @@ class Registry {
   };
 
   /// The answer to `seek`.
-  struct ChosenHolders {
-    std::vector<Profile> nodes;
-    /// For each item, the index of its holder in `nodes` plus one, or 0 if it has none.
-    std::vector<std::uint32_t> choices;
+  struct Found {
+    /// `ok`, `being_written` or `miss` for each item.
+    std::vector<Code> codes;
+    ChosenHolders holders{};
   };
 
   Registry(std::vector<std::uint64_t> part_bytes, History history)
@@ -69,8 +70,8 @@ class Registry {
 
   /// Picks a holder for each item: the reader itself, or else a node on its host, or else any.
   /// `salt` breaks ties, so that readers spread over the holders while one read goes to few nodes.
-  ChosenHolders seek(const Profile& reader, std::span<const Item> items,
-                     std::span<const NodeId> avoid, std::uint64_t salt, Time now);
+  Found seek(const Profile& reader, std::span<const Item> items, std::span<const NodeId> avoid,
+             std::uint64_t salt, Time now, bool stop_at_miss = false);
 
   /// Picks the node that stores a chain for a writer without a pool, or returns 0. Keepers come
   /// first, then nodes on the writer's host. Among equals, a node's chance is in proportion to the

@@ -142,10 +142,10 @@ void Directory::clear() {
   publish();
 }
 
-bool Directory::list(Cursor& cursor, std::size_t steps,
-                     absl::FunctionRef<void(const Item&)> visit) {
+bool Directory::list(Cursor& cursor, std::size_t steps, absl::FunctionRef<void(const Item&)> visit,
+                     bool with_reserved) {
   return scan(by_part_, cursor, steps, [&](std::uint32_t part, const Key& key, Entry entry) {
-    if (is_stored(entry)) visit({key, part, 0});
+    if (with_reserved || is_stored(entry)) visit({key, part, 0});
   });
 }
 

@@ -68,7 +68,8 @@ class Directory {
   void clear();
 
   /// Visits the stored parts in the next `steps` table positions. Returns whether positions remain.
-  bool list(Cursor& cursor, std::size_t steps, absl::FunctionRef<void(const Item&)> visit);
+  bool list(Cursor& cursor, std::size_t steps, absl::FunctionRef<void(const Item&)> visit,
+            bool with_reserved = false);
   /// From now on, appends to `journal` each part that becomes or stops being stored. `clear`
   /// appends nothing.
   void set_journal(std::deque<Change>* journal) { journal_ = journal; }

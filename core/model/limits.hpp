@@ -26,6 +26,11 @@ inline constexpr std::size_t max_reserved_items = 4 * max_keys;
 /// The most spans that a runtime buffers, and the most events that a subscription does.
 inline constexpr std::size_t max_buffered = 16 * max_keys;
 
+/// The most links that a node opens to one other node.
+inline constexpr std::size_t max_links_per_node = 8;
+/// A load or a save takes a further link only if that gets at least so much to carry.
+inline constexpr std::uint64_t least_link_share_bytes = 16_MiB;
+
 // Limits on the work of one message handler, so that no request waits long behind another.
 
 /// The most items in one message. A longer operation sends several batches, each of whole blocks.

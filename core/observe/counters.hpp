@@ -93,7 +93,7 @@ class Counters {
   Counter mapped_bytes;
   Counter received_bytes;
   Counter sent_bytes;
-  Counter damaged_parcels;
+  Counter damaged_transmissions;
 
  private:
   std::mutex mutex_;

@@ -76,9 +76,9 @@ class Budget {
   [[nodiscard]] std::uint64_t one_loan_bytes() const { return loans_per_node_bytes() / 2; }
   /// The loans that no deadline ends, which are part of `loans_bytes`. Further ones are not firm.
   [[nodiscard]] std::uint64_t firm_loans_bytes() const { return one_loan_bytes(); }
-  /// What is asked of one other host at a time. A frozen sender keeps those slots taken.
-  [[nodiscard]] std::uint64_t incoming_per_node_bytes() const {
-    return std::min<std::uint64_t>(pool_bytes_ / 8, 64_MiB);
+  /// The slots that one link fills at a time. With all its links, one other host has an eighth.
+  [[nodiscard]] std::uint64_t link_window_bytes() const {
+    return std::min<std::uint64_t>(pool_bytes_ / 8 / max_links_per_node, 8_MiB);
   }
 
  private:

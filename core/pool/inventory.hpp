@@ -76,7 +76,7 @@ class Inventory {
   /// Entries that have slots, in any state.
   [[nodiscard]] std::size_t entries() const { return entries_.size() - unused_.size(); }
   [[nodiscard]] std::size_t entries(CacheId cache) const { return caches_[cache].entries; }
-  /// Requires an entry that has been stored.
+  /// The owner is set once the entry has been stored.
   [[nodiscard]] PartDescriptor descriptor(EntryId id) const;
   /// Whether the entry is stored, and no reset has come since.
   [[nodiscard]] bool is_current(EntryId id) const;
@@ -139,7 +139,7 @@ class Inventory {
   std::vector<Cache> caches_;
   /// Deques grow without moving what they have.
   std::deque<Entry> entries_;
-  /// By entry id. They are kept apart, so that a pool without a lower tier pays nothing for them.
+  /// By entry id. They are kept apart, so that a pool that needs none pays nothing for them.
   std::deque<Checksums> checksums_;
   std::deque<EntryId> unused_;
   std::uint64_t blocks_ = 0;

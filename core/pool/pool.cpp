@@ -264,6 +264,27 @@ void Pool::publish(LeaseId lease, WriteId write, std::span<Code> codes) {
   for (const EntryId id : entries) inventory_.unpin(id);
 }
 
+std::vector<Checksums> Pool::checksums(LeaseId lease) const {
+  std::vector<Checksums> all;
+  if (const auto found = leases_.find(lease); found != leases_.end()) {
+    for (const EntryId id : found->second.entries)
+      all.push_back(inventory_.descriptor(id).checksums);
+  }
+  return all;
+}
+
+void Pool::keep_checksums(LeaseId lease, std::vector<Checksums> checksums) {
+  const auto found = leases_.find(lease);
+  if (found == leases_.end() || found->second.entries.size() != checksums.size()) return;
+  for (std::size_t i = 0; i < checksums.size(); ++i) {
+    const EntryId id = found->second.entries[i];
+    const PartDescriptor known = inventory_.descriptor(id);
+    if (known.checksums.empty() && checksums[i].size() == known.pieces()) {
+      inventory_.keep_checksums(id, std::move(checksums[i]));
+    }
+  }
+}
+
 std::vector<Code> Pool::release(LeaseId lease) {
   std::vector<Code> codes;
   if (const std::optional<Lease> ended = end(lease)) {

@@ -76,6 +76,11 @@ class Pool {
   /// its code is changed to the reason.
   void publish(LeaseId lease, WriteId write, std::span<Code> codes);
 
+  /// For each part under a lease, its checksums if they are known.
+  [[nodiscard]] std::vector<Checksums> checksums(LeaseId lease) const;
+  /// Keeps those that are complete, one for each part. It does nothing once the lease has ended.
+  void keep_checksums(LeaseId lease, std::vector<Checksums> checksums);
+
   /// Ends any lease. For each item of a load: `ok`, or `voided` if it was removed meanwhile.
   std::vector<Code> release(LeaseId lease);
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <functional>
@@ -52,18 +53,26 @@ class Neighbours {
   }
   /// Until then, no removal can be `ok` unless this node has followed it. A follower learns that
   /// from its link, and a leader from its election.
-  void set_member_until(Time until) { member_until_ = until; }
-  void set_leader_until(Time until) { leader_until_ = until; }
+  void set_member_until(Time until) { extend_grace(member_until_ = until); }
+  void set_leader_until(Time until) { extend_grace(leader_until_ = until); }
+  /// The latest of those times. It still holds once the link or the lead is lost.
+  [[nodiscard]] Time grace_until() const { return grace_until_; }
 
   /// Asks for all mappings to be closed and made again, without allocating.
   void request_remapping() { wants_remapping_ = true; }
   bool take_remapping_request() { return wants_remapping_.exchange(false); }
 
  private:
+  void extend_grace(Time until) {
+    const std::lock_guard lock(mutex_);
+    grace_until_ = std::max(grace_until_.load(), until);
+  }
+
   mutable std::mutex mutex_;
   Pools pools_;
   std::atomic<Time> member_until_{Time::min()};
   std::atomic<Time> leader_until_{Time::min()};
+  std::atomic<Time> grace_until_{Time::min()};
   std::atomic<bool> wants_remapping_ = false;
 };
 

@@ -79,6 +79,15 @@ class Storage {
   void park(LeaseId lease);
   void publish(LeaseId lease, WriteId write, std::span<Code> codes);
 
+  // Checksums for links. See the functions of `Pool` with these names.
+
+  [[nodiscard]] std::vector<Checksums> checksums(LeaseId lease) const {
+    return pool_->checksums(lease);
+  }
+  void keep_checksums(LeaseId lease, std::vector<Checksums> checksums) {
+    pool_->keep_checksums(lease, std::move(checksums));
+  }
+
   // What the eviction policy learns.
 
   /// See `Pool::protect`.

@@ -84,7 +84,7 @@ class Assignment {
 };
 
 /// One tier's work on one assignment. It provides the memory that the caller's buffers are copied
-/// from or to, and never touches those buffers itself.
+/// from or to. It touches those buffers itself only through a `BufferAccess`.
 ///
 /// It is made as soon as it has blocks, and may begin to look them up or read ahead. Its destructor
 /// cancels whatever is still under way, and waits for nothing. One transfer may make several for

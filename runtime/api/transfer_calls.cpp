@@ -1,3 +1,5 @@
+#include "actors/base/lent_thread.hpp"
+#include "actors/cluster/member.hpp"
 #include "actors/transfer/use_reports.hpp"
 #include "core/model/limits.hpp"
 #include "core/shared_index/small_load.hpp"
@@ -7,6 +9,8 @@
 
 namespace kvactor::detail {
 namespace {
+
+constexpr int turns_to_reach_a_link = 24;
 
 class TransferOperation final : public CacheOperation<Report>, private actors::TransferOwner {
  public:
@@ -62,6 +66,12 @@ class TransferOperation final : public CacheOperation<Report>, private actors::T
 
   void start(const core::KeepAlive& keep_alive) override {
     if (is_small_load() && may_run_here() && load_here()) return;
+    // A small load from another host sends its request from here, and wakes no thread for that.
+    std::optional<actors::LentThread> here;
+    if (is_small_load() && is_started_by_caller() && route().cluster &&
+        route().cluster->member->links) {
+      here.emplace(*route().system, turns_to_reach_a_link);
+    }
     std::vector<messages::GpuStreamActor> gpu_streams;
     for (const Device device : buffers_ ? buffers_->devices() : std::vector<Device>()) {
       auto& stream = gpu_streams.emplace_back();

@@ -41,12 +41,9 @@ void Multiplexer::exec_later(caf::resumable* job) {
   }
   caf::resumable* const locked =
       caf::make_counted<LockedJob>(*this, caf::intrusive_ptr(job, false)).release();
-  actors::LentThread* const caller = actors::LentThread::current();
-  if (is_broker && caller != nullptr && std::this_thread::get_id() != thread_id()) {
-    caller->exec_later(locked);
-  } else {
-    default_multiplexer::exec_later(locked);
-  }
+  const bool may_run_here = is_broker && std::this_thread::get_id() != thread_id();
+  if (may_run_here && actors::LentThread::takes(system(), locked)) return;
+  default_multiplexer::exec_later(locked);
 }
 
 }  // namespace kvactor::detail

@@ -11,6 +11,7 @@
 #include <caf/scheduler/coordinator.hpp>
 
 #include "actors/base/detachable.hpp"
+#include "actors/base/lent_thread.hpp"
 
 // A request goes from actor to actor, and waking a thread takes longer than most turns do. So the
 // thread that ends one turn takes the next, and only a second actor that it wakes gets another.
@@ -106,6 +107,7 @@ class Scheduler final : public caf::scheduler::coordinator<SharedQueue> {
   }
 
   void enqueue(caf::resumable* job) override {
+    if (actors::LentThread::takes(system(), job)) return;
     if (this_thread.offered_turns == 0 || &this_thread.multiplexer->system() != &system()) {
       return coordinator::enqueue(job);
     }

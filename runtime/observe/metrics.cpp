@@ -46,7 +46,7 @@ constexpr std::array families{
     Family{"lost_parts_total",
            "Parts that have left the last tier of this node, other than by remove or reset."},
     Family{"checksum_failures_total",
-           "Records from disk and parcels from the network that were damaged."},
+           "Records from disk and transmissions from other hosts that were damaged."},
     Family{"disk_bytes_total", "Bytes that the disk tier has read and written."},
     Family{"disk_errors_total", "Calls of the disk tier that failed."},
     Family{"spills_total", "Parts on their way to disk, by what became of them."},
@@ -163,8 +163,9 @@ void add_tiers(Samples& samples, const config::Settings& settings, core::Counter
   samples.count("pool_parts", {}, now.pool_parts.get());
   samples.count("pool_evictions_total", {}, now.pool_evictions.get());
   samples.count("lost_parts_total", {}, now.lost_parts.get());
-  samples.count_by("checksum_failures_total", "tier",
-                   {{"disk", now.checksum_failures.get()}, {"peer", now.damaged_parcels.get()}});
+  samples.count_by(
+      "checksum_failures_total", "tier",
+      {{"disk", now.checksum_failures.get()}, {"peer", now.damaged_transmissions.get()}});
   if (settings.disk.path) {
     samples.count_by(
         "disk_bytes_total", "direction",

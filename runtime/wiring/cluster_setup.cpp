@@ -2,18 +2,12 @@
 
 #include <caf/actor_system.hpp>
 
-#include "backends/transport/ucx.hpp"
+#include "actors/links/links.hpp"
 #include "runtime/links/network.hpp"
 #include "runtime/links/record_devices.hpp"
 
 namespace kvactor::detail {
 namespace {
-
-std::string ucx_parameter(const config::Settings& settings, const std::string& name) {
-  const auto parameters = settings.backends.parameters("UCX").value_or(Backends::Parameters());
-  const auto found = parameters.find(name);
-  return found == parameters.end() ? std::string() : found->second;
-}
 
 Status open_devices(caf::actor_system& system, const config::Settings& settings,
                     const actors::Member& member, const std::shared_ptr<core::PoolMemory>& memory,
@@ -26,11 +20,6 @@ Status open_devices(caf::actor_system& system, const config::Settings& settings,
   devices.network = std::move(opened->network);
   devices.host = opened->host;
   devices.streams = std::move(opened->streams);
-  if (settings.cluster.has_address()) {
-    devices.fabric = backends::make_ucx_fabric(
-        {ucx_parameter(settings, "device_list"), ucx_parameter(settings, "engine_config"),
-         std::move(opened->interface_address), memory, member.warn});
-  }
   return {};
 }
 
@@ -65,8 +54,12 @@ Result<std::unique_ptr<ClusterActors>> ClusterActors::start(
   }
   member.unmapper = actors::spawn_worker(system, placement, "unmapper");
   member.busy = watched_memory;
-  if (devices.fabric) {
-    member.fabric = actors::spawn_fabric(system, placement, member, std::move(devices.fabric));
+  member.pools = std::make_shared<core::cluster::KnownPools>();
+  member.streams = std::move(devices.streams);
+  if (member.streams) {
+    member.links = actors::spawn_link_pool(
+        system, {member.streams, member.copier, member.counters, member.memory, member.storage,
+                 member.timeout, member.warn});
   }
 
   auto started = std::make_unique<ClusterActors>();
@@ -88,9 +81,7 @@ ClusterActors::~ClusterActors() {
   actors::tell_to_exit(member->leader);
   actors::tell_to_exit(member->worker);
   if (member->disk_recorder) actors::tell_to_exit(member->disk_recorder);
-  if (!member->fabric.actor) return;
-  actors::tell_to_exit(member->fabric.actor);
-  member->fabric.wake();
+  if (member->links) actors::tell_to_exit(member->links);
 }
 
 }  // namespace kvactor::detail

@@ -330,7 +330,7 @@ Statistics Node::statistics() const {
                       .mapped_bytes = now.mapped_bytes.get(),
                       .received_bytes = now.received_bytes.get(),
                       .sent_bytes = now.sent_bytes.get(),
-                      .checksum_failures = now.damaged_parcels.get()}};
+                      .checksum_failures = now.damaged_transmissions.get()}};
 }
 
 pb::Metrics Node::metrics() const {

@@ -9,11 +9,11 @@
 
 #include "actors/transfer/providers.hpp"
 #include "core/cluster/devices.hpp"
-#include "core/link/streams.hpp"
 #include "core/cluster/node.hpp"
 #include "core/devices/gpu.hpp"
 #include "core/devices/host.hpp"
 #include "core/eviction/policy.hpp"
+#include "core/link/streams.hpp"
 #include "core/model/shape.hpp"
 #include "kvactor/cache.hpp"
 #include "kvactor/statistics.hpp"
@@ -40,7 +40,6 @@ struct ClusterStandIns {
   core::cluster::NodeId node = 0;
   core::cluster::HostId host = 0;
   std::shared_ptr<actors::Network> network{};
-  std::unique_ptr<core::cluster::Fabric> fabric{};
   /// Null in a cluster of one host.
   std::shared_ptr<core::link::Streams> streams{};
   /// Is shown the pool, so that it can give it to other nodes.

@@ -132,6 +132,7 @@ Status NodeActors::start_cluster(Parts& parts) {
   member.profile.id = id_;
   member.memory = memory_;
   member.counters = counters_;
+  member.copier = copier_;
   member.gpus = gpus_;
   member.fresh_id = [gate = parts.gate] { return gate->fresh_id(); };
   member.warn = parts.cluster.warn ? parts.cluster.warn : warn;
@@ -195,7 +196,7 @@ Status NodeActors::check_room(const std::vector<std::uint64_t>& part_bytes) cons
   if (size_bytes == 0 || core::Geometry(size_bytes).holds(1, part_bytes)) return {};
   const bool has_pool = settings_.memory.size_bytes != 0;
   // On one host, no block passes through staging.
-  if (!has_pool && cluster_ && !cluster_->member->fabric.actor) return {};
+  if (!has_pool && cluster_ && !cluster_->member->links) return {};
   return core::refuse(Code::no_space,
                       "{} of {} bytes ({}) is too small for a block of {} bytes and its own "
                       "bookkeeping",
@@ -271,7 +272,7 @@ CacheTable::Cache NodeActors::make_cache(const Key& identity,
     auto shared = std::make_shared<const messages::SharedCache>(messages::SharedCache{
         identity, route.cache, part_bytes, lookup.epoch, member_lookup, route.session, reads});
     route.cluster = std::make_shared<const actors::ClusterRoute>(
-        actors::ClusterRoute{member, std::move(shared), cluster_->membership, cluster_->lender});
+        actors::ClusterRoute{member, std::move(shared), cluster_->membership});
   }
   std::optional<actors::Gds> gds;
   if (direct_) gds = {*direct_, std::bind_front(&NodeActors::direct_queue, this)};

@@ -23,7 +23,7 @@ void add_sources_and_sinks(actors::Route& route, const std::optional<actors::Gds
 
   // The disk is not a sink, since it is filled later, from the pool.
   if (route.deposits()) {
-    route.sinks = {actors::neighbour_sink, actors::peer_sink};
+    route.sinks = {actors::home_sink};
   } else {
     route.sinks = {actors::pool_sink};
   }

@@ -7,8 +7,8 @@
 
 #include "backends/tls/greeting.hpp"
 #include "backends/transport/ucx/address.hpp"
-#include "core/cluster/parcels.hpp"
 #include "core/cluster/registry.hpp"
+#include "core/pool/item_lists.hpp"
 #include "messages/cluster_wire.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
@@ -208,7 +208,7 @@ class Cluster {
   void act(NodeId /*sender*/, const pb::Deposit& request) {
     const std::vector<std::uint64_t>& parts = registry_->part_bytes();
     const std::span<const Item> items = items_of(request.filled());
-    const std::size_t leading = core::cluster::leading_items(items, parts, 1_MiB);
+    const std::size_t leading = core::leading_items(items, parts, 1_MiB);
     FUZZ_CHECK(leading >= 1 && leading <= items.size());
     for (const Item& item : items) FUZZ_CHECK(&items[core::index_of(items, item)] == &item);
 
@@ -222,7 +222,7 @@ class Cluster {
       FUZZ_CHECK(std::ranges::all_of(parcel, lies_in_pool));
       for (const std::span<std::byte> bytes : parcel) sent_bytes += bytes.size();
     }
-    FUZZ_CHECK(sent_bytes == core::cluster::bytes_of(items, parts));
+    FUZZ_CHECK(sent_bytes == core::bytes_of(items, parts));
   }
 
   const core::Time now_{std::chrono::hours(1)};

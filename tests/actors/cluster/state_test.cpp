@@ -1,9 +1,9 @@
 // The leader's state machines, and the checks on what other nodes send.
 
-#include "core/cluster/parcels.hpp"
 #include "core/cluster/registry.hpp"
 #include "core/model/limits.hpp"
 #include "core/pool/geometry.hpp"
+#include "core/pool/item_lists.hpp"
 #include "messages/cluster_wire.hpp"
 #include "tests/support/blocks.hpp"
 #include "tests/support/catch.hpp"

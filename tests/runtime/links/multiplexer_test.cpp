@@ -48,9 +48,8 @@ TEST_CASE("a lent thread takes one turn of the broker's, unless the links are in
       if (!is_lent) {
         multiplexer.exec_later(broker.get());
       } else {
-        actors::LentThread here(system);
+        const actors::LentThread here(system, 1);
         multiplexer.exec_later(broker.get());
-        here.take_turns();
       }
       return std::this_thread::get_id();
     };

@@ -154,9 +154,8 @@ bool Station::echoes(const std::string& text, int times) {
 
 bool Station::echoes_from_caller(const std::string& text, int times) {
   for (int i = 0; i < times; ++i) {
-    actors::LentThread here(parts_->system);
+    const actors::LentThread here(parts_->system, 1);
     parts_->self->send(parts_->other, text);
-    here.take_turns();
   }
   return parts_->receives(text, times);
 }

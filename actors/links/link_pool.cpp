@@ -1,0 +1,302 @@
+#include <deque>
+#include <map>
+#include <random>
+
+#include "actors/base/actor.hpp"
+#include "actors/links/links.hpp"
+#include "core/model/refusal.hpp"
+
+namespace kvactor::actors {
+namespace {
+
+using core::cluster::NodeId;
+
+/// Links that this node keeps open without using them, and for how long at least.
+constexpr std::size_t max_idle_links = 64;
+constexpr Duration idle_link_time = std::chrono::minutes(1);
+/// Links from one node, and from all. The end of a link that was given up may be late to arrive.
+constexpr std::size_t max_servers_per_node = 2 * core::max_links_per_node;
+constexpr std::size_t max_servers = 4096;
+/// A notice is dropped if so many requests are waiting for a link to its node.
+constexpr std::size_t max_waiting_before_notice = 256;
+constexpr std::size_t probe_bytes = 1_MiB;
+
+/// Gives a callback for `Streams`, which passes its result on to the pool.
+core::link::Streams::Opened report_streams(messages::LinkPoolActor pool, NodeId node,
+                                           core::Time began) {
+  using StreamPointer = std::unique_ptr<core::link::Stream>;
+  return [pool = std::move(pool), node, began](Result<StreamPointer> stream) {
+    tell(pool, messages::StreamOpened{node, stream.status(),
+                                      std::make_shared<StreamPointer>(std::move(*stream)), began});
+  };
+}
+
+/// Opens links to other nodes on demand, hands each to one request at a time, and keeps some open
+/// in between. It also starts a server for each link that another node opens.
+///
+/// A node can be in the cluster while no link to it works. Requests for that node then fail at
+/// once, for as long as it took to find that out.
+class LinkPool final : public Actor<messages::LinkPoolActor> {
+ public:
+  LinkPool(caf::actor_config& config, LinkSetup setup)
+      : Actor(config, "link_pool"), setup_(std::make_shared<const LinkSetup>(std::move(setup))) {}
+
+  void on(messages::TakeLink& request, const Reply<messages::TakenLink>& answer) {
+    take(request.node, request.ticket, [answer](const Status& status, const OpenLink& link) {
+      answer({status.code(), status.message(), link.actor});
+    });
+  }
+
+  void on(messages::ReturnLink notice) {
+    const auto found = peers_.find(notice.node);
+    if (found == peers_.end()) return;
+    Peer& peer = found->second;
+    std::erase_if(peer.waiting, [&](const Waiter& each) { return each.ticket == notice.ticket; });
+    if (auto returned = peer.taken.extract(notice.ticket)) {
+      if (notice.is_idle && !returned.mapped().has_failed) {
+        keep_idle(peer, std::move(returned.mapped()));
+      } else {
+        tell_to_exit(returned.mapped().actor);
+      }
+    }
+    serve(notice.node, peer);
+  }
+
+  void on(messages::Notify& order) {
+    if (peers_[order.node.id].waiting.size() >= max_waiting_before_notice) return;
+    const messages::ReturnLink back{order.node.id, own_ticket(), true};
+    take(order.node, back.ticket,
+         [this, back, frame = std::move(order.frame)](const Status& status, const OpenLink& link) {
+           if (status) ask(link.actor, messages::Say{frame}, [this, back](pb::Done&) { on(back); });
+         });
+  }
+
+  void on(const messages::Probe& request, const Reply<messages::Probed>& answer) {
+    const messages::ReturnLink back{request.node.id, own_ticket(), false};
+    take(request.node, back.ticket, [=, this](const Status& status, const OpenLink& link) {
+      status ? probe(link, back, answer) : answer({status.code(), status.message()});
+    });
+  }
+
+  void on(messages::ServeLinks& servers) { servers_ = std::move(servers); }
+
+  void on(messages::StreamOpened& notice) {
+    if (notice.node == 0) return accept(std::move(*notice.stream));
+    Peer& peer = peers_[notice.node];
+    --peer.opening;
+    if (notice.status) {
+      const core::link::Stream& stream = **notice.stream;
+      OpenLink link{++last_id_, {}, stream.path(), stream.address()};
+      link.actor = spawn_link(system(), {setup_, handle(), link.id, std::move(*notice.stream)});
+      keep_idle(peer, std::move(link));
+      peer.failure = {};
+    } else {
+      give_up(peer, {Code::unreachable, notice.status.message()}, now() - notice.began);
+    }
+    serve(notice.node, peer, notice.status.ok());
+  }
+
+  void on(const messages::LinkEnded& notice) {
+    const auto is_ended = [&](const auto& link) { return link.id == notice.link; };
+    std::erase_if(served_[notice.node], is_ended);
+    if (served_[notice.node].empty()) served_.erase(notice.node);
+    const auto found = peers_.find(notice.node);
+    if (found == peers_.end()) return;
+    Peer& peer = found->second;
+    close_idle(peer, is_ended);
+    for (auto& [ticket, link] : peer.taken) link.has_failed = link.has_failed || is_ended(link);
+    if (!notice.silence) return;
+    give_up(peer, *notice.silence, setup_->timeout);
+    close_idle(peer, [](const OpenLink&) { return true; });
+    fail_waiting(peer, peer.failure);
+  }
+
+  void on(messages::CloseLinksTo order) {
+    if (const auto servers = served_.extract(order.node)) {
+      for (const Server& server : servers.mapped()) tell_to_exit(server.actor);
+    }
+    const auto found = peers_.find(order.node);
+    if (found == peers_.end()) return;
+    Peer& peer = found->second;
+    close_idle(peer, [](const OpenLink&) { return true; });
+    for (auto& [ticket, link] : peer.taken) {
+      link.has_failed = true;
+      tell(link.actor, messages::HangUp{});
+    }
+    fail_waiting(peer, core::explained(Code::unreachable));
+  }
+
+  void on(messages::Tick) {
+    for (auto& [node, peer] : peers_) {
+      close_idle(
+          peer, [this](const OpenLink& link) { return link.idle_since + idle_link_time <= now(); });
+    }
+    std::erase_if(peers_, [this](const auto& each) {
+      const Peer& peer = each.second;
+      return peer.links() == 0 && peer.waiting.empty() && peer.fails_until <= now();
+    });
+    if (!peers_.empty()) tick_by(now() + idle_link_time);
+  }
+
+ private:
+  struct OpenLink {
+    std::uint64_t id = 0;
+    messages::LinkActor actor{};
+    core::link::Path path = core::link::Path::tls;
+    std::string address{};
+    core::Time idle_since{};
+    bool has_failed = false;
+  };
+  using Taken = std::function<void(const Status&, const OpenLink&)>;
+
+  struct Waiter {
+    std::uint64_t ticket = 0;
+    Taken then;
+  };
+
+  struct Peer {
+    [[nodiscard]] std::size_t links() const { return idle.size() + taken.size() + opening; }
+
+    std::string address;
+    /// The one that was used last comes last.
+    std::vector<OpenLink> idle;
+    std::map<std::uint64_t, OpenLink> taken;
+    std::size_t opening = 0;
+    std::deque<Waiter> waiting;
+    /// Why no link works, until one has been opened again.
+    Status failure;
+    core::Time fails_until = core::Time::min();
+  };
+
+  struct Server {
+    std::uint64_t id = 0;
+    messages::LinkServerActor actor;
+  };
+
+  void on_exit() override {
+    for (auto& [node, peer] : std::exchange(peers_, {})) {
+      for (const OpenLink& link : peer.idle) tell_to_exit(link.actor);
+      for (const auto& [ticket, link] : peer.taken) tell_to_exit(link.actor);
+    }
+    for (const auto& [node, servers] : std::exchange(served_, {})) {
+      for (const Server& server : servers) tell_to_exit(server.actor);
+    }
+    servers_ = {};
+    setup_ = nullptr;
+  }
+
+  /// Other actors' tickets are the node's fresh ids, which stay far below these.
+  std::uint64_t own_ticket() { return ~++last_id_; }
+
+  // ---- Links to other nodes
+
+  void take(const core::cluster::Profile& node, std::uint64_t ticket, Taken then) {
+    Peer& peer = peers_[node.id];
+    peer.address = node.address;
+    peer.waiting.push_back({ticket, std::move(then)});
+    serve(node.id, peer);
+    tick_by(now() + idle_link_time);
+  }
+
+  void serve(NodeId node, Peer& peer, bool may_open = true) {
+    while (!peer.waiting.empty() && !peer.idle.empty()) {
+      const Waiter next = std::move(peer.waiting.front());
+      peer.waiting.pop_front();
+      const OpenLink& link = peer.taken[next.ticket] = std::move(peer.idle.back());
+      peer.idle.pop_back();
+      --idle_links_;
+      next.then({}, link);
+    }
+    if (!may_open || now() < peer.fails_until) {
+      if (peer.taken.empty()) fail_waiting(peer, peer.failure);
+      return;
+    }
+    for (; peer.opening < peer.waiting.size() && peer.links() < core::max_links_per_node;
+         ++peer.opening) {
+      setup_->streams->open(node, peer.address, report_streams(handle(), node, now()));
+    }
+  }
+
+  void give_up(Peer& peer, Status why, Duration pause) {
+    if (peer.failure) setup_->warn("blocks cannot move between hosts: " + why.message());
+    peer.failure = std::move(why);
+    peer.fails_until = now() + std::min(pause, setup_->timeout);
+  }
+
+  static void fail_waiting(Peer& peer, const Status& why) {
+    for (const Waiter& waiter : std::exchange(peer.waiting, {})) waiter.then(why, {});
+  }
+
+  void keep_idle(Peer& peer, OpenLink link) {
+    if (idle_links_ >= max_idle_links) close_longest_idle();
+    link.idle_since = now();
+    peer.idle.push_back(std::move(link));
+    ++idle_links_;
+  }
+
+  void close_longest_idle() {
+    const auto since = [](const auto& each) {
+      return each.second.idle.empty() ? core::Time::max() : each.second.idle.front().idle_since;
+    };
+    Peer& peer = std::ranges::min_element(peers_, {}, since)->second;
+    close_idle(peer, [id = peer.idle.front().id](const OpenLink& link) { return link.id == id; });
+  }
+
+  void close_idle(Peer& peer, absl::FunctionRef<bool(const OpenLink&)> is_chosen) {
+    idle_links_ -= std::erase_if(peer.idle, [&](const OpenLink& link) {
+      if (is_chosen(link)) tell_to_exit(link.actor);
+      return is_chosen(link);
+    });
+  }
+
+  void probe(const OpenLink& link, messages::ReturnLink back,
+             const Reply<messages::Probed>& answer) {
+    pb::Frame frame;
+    frame.mutable_probe()->resize(probe_bytes);
+    std::ranges::generate(*frame.mutable_probe(), std::minstd_rand(link.id));
+    tell(link.actor, messages::Say{frame});
+    ask(link.actor, messages::Hear{}, [=, this](const messages::Heard& heard) {
+      on(back);
+      if (heard.code != Code::ok) return answer({heard.code, heard.cause});
+      if (heard.frame.probe() == frame.probe())
+        return answer({Code::ok, {}, link.path, link.address});
+      answer({Code::checksum_mismatch, "other bytes have come back from " + link.address});
+    });
+  }
+
+  // ---- Links from other nodes
+
+  void accept(std::unique_ptr<core::link::Stream> stream) {
+    std::size_t all = 0;
+    for (const auto& [node, servers] : served_) all += servers.size();
+    if (all >= max_servers || !servers_.membership) return;
+    std::vector<Server>& servers = served_[stream->peer()];
+    if (servers.size() == max_servers_per_node) {
+      tell_to_exit(servers.front().actor);
+      servers.erase(servers.begin());
+    }
+    const std::uint64_t id = ++last_id_;
+    servers.push_back(
+        {id, spawn_link_server(system(), {setup_, handle(), id, std::move(stream)}, servers_)});
+  }
+
+  std::shared_ptr<const LinkSetup> setup_;
+  messages::ServeLinks servers_;
+  std::map<NodeId, Peer> peers_;
+  /// The oldest comes first.
+  std::map<NodeId, std::vector<Server>> served_;
+  std::size_t idle_links_ = 0;
+  std::uint64_t last_id_ = 0;
+};
+
+}  // namespace
+
+messages::LinkPoolActor spawn_link_pool(caf::actor_system& system, LinkSetup setup) {
+  const std::shared_ptr<core::link::Streams> streams = setup.streams;
+  const messages::LinkPoolActor pool =
+      spawn<LinkPool>(system, Placement::scheduler, std::move(setup));
+  streams->accept(report_streams(pool, 0, {}));
+  return pool;
+}
+
+}  // namespace kvactor::actors
