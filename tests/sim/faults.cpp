@@ -51,7 +51,7 @@ void Faults::end_all() {
   }
   act();
   while (!undos_.empty()) undos_.extract(undos_.begin()).mapped()();
-  fleet_.cluster.damage_parcels(0);
+  fleet_.cluster.streams().cancel_flips();
 }
 
 void Faults::last(const char* name, Machine& machine, std::function<void()> undo) {
@@ -69,6 +69,25 @@ void Faults::upset(const char* name, Machine& machine, bool test::Node::*flag) {
   ++fleet_.upsets;
   machine.node->*flag = true;
   last(name, machine, [node = machine.node, flag] { node->*flag = false; });
+}
+
+void Faults::cut_pair(Machine& machine) {
+  using test::Traffic;
+  const Machine& other = fleet_.machines[dice_.below(fleet_.machines.size())];
+  if (other.node == nullptr || &other == &machine) return;
+  ++fleet_.upsets;
+  const Traffic traffic = dice_.pick({Traffic::control, Traffic::streams, Traffic::all});
+  const bool is_mutual = dice_.one_in(2);
+  constexpr std::array names{"control link", "streams", "control link and streams"};
+  story_.tell("the cut is of the {} to {}", names.at(static_cast<std::size_t>(traffic)),
+              other.name);
+  test::SimCluster& cluster = fleet_.cluster;
+  const test::Node* from = machine.node;
+  const test::Node* to = other.node;
+  is_mutual ? cluster.part(*from, *to, traffic) : cluster.cut(*from, *to, traffic);
+  last(is_mutual ? "partition of a pair" : "partition in one direction", machine, [=, &cluster] {
+    is_mutual ? cluster.rejoin(*from, *to, traffic) : cluster.heal(*from, *to, traffic);
+  });
 }
 
 void Faults::restart_later(const char* name, Machine& machine) {
@@ -114,21 +133,26 @@ void Faults::begin(Kind kind, Machine& machine) {
       return upset("freeze", machine, &test::Node::is_frozen);
     case Kind::partition:
       return upset("partition", machine, &test::Node::is_cut_off);
-    case Kind::fabric_cut:
-      return upset("cut data path", machine, &test::Node::is_fabric_cut);
+    case Kind::cut_pair:
+      return cut_pair(machine);
+    case Kind::cut_streams:
+      return upset("cut data path", machine, &test::Node::are_streams_cut);
     case Kind::stalled_actor:
       ++fleet_.upsets;
-      node.frozen_actor = dice_.pick({"storage", "meta_lookup", "session", "copy_stream", "leader",
-                                      "lender", "grantor", "membership", "fabric"});
+      node.frozen_actor =
+          dice_.pick({"storage", "meta_lookup", "session", "copy_stream", "leader", "lender",
+                      "grantor", "membership", "link", "link_server", "link_pool"});
       story_.tell("the actor is {}", node.frozen_actor);
       return last("stalled actor", machine, [&node] { node.frozen_actor.clear(); });
     case Kind::leader_change:
       ++fleet_.upsets;
       node.make_leader();
       return last("leader change", machine, [this] { ++fleet_.upsets; });
-    case Kind::damaged_parcels:
-      fleet_.cluster.damage_parcels(1 + dice_.below(4));
-      return last("damaged parcels", machine, [] {});
+    case Kind::flipped_bits:
+      for (auto flips = 1 + dice_.below(4); flips > 0; --flips) {
+        fleet_.cluster.streams().flip_bit_after(dice_.below(dice_.pick({300, 4000, 30'000})));
+      }
+      return last("damaged streams", machine, [] {});
     case Kind::failed_copies:
       copy_failure_odds_ = 4;
       return last("failing copies", machine, [this] { copy_failure_odds_ = 0; });

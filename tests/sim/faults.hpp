@@ -32,9 +32,10 @@ class Faults {
     freeze,
     stalled_actor,
     partition,
+    cut_pair,
     leader_change,
-    fabric_cut,
-    damaged_parcels,
+    cut_streams,
+    flipped_bits,
     slow_disk,
     hung_disk,
     failing_disk,
@@ -51,6 +52,7 @@ class Faults {
   /// Tells of a fault, and has `undo` called after a while.
   void last(const char* name, Machine& machine, std::function<void()> undo);
   void upset(const char* name, Machine& machine, bool test::Node::*flag);
+  void cut_pair(Machine& machine);
   void restart_later(const char* name, Machine& machine);
   void misbehave(Machine& machine, std::vector<test::SimDisk::Fault> faults);
 

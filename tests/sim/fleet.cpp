@@ -14,7 +14,7 @@ CacheSpec pick_spec(Dice& dice) {
   std::vector<Part> parts(dice.pick({1, 1, 2, 3}));
   for (std::size_t index = 0; index < parts.size(); ++index) {
     const std::uint32_t layers = dice.pick({1, 2, 4});
-    // Tiny parts are packed, and large ones make a call several chunks and parcels.
+    // Tiny parts are packed, and large ones make a call several chunks.
     const std::uint64_t layer_bytes = dice.one_in(60) ? 100'000 : dice.pick({24, 1000, 1024, 3000});
     parts[index] = {fmt::format("p{}", index), layers * layer_bytes, layers};
   }
@@ -45,6 +45,8 @@ Fleet::Fleet(Story& story, Dice& dice)
   }
   cluster.keeps_removed_keys = dice.one_in(2);
   cluster.replaces_frozen_leader = dice.one_in(2);
+  cluster.streams().path = dice.one_in(3) ? core::link::Path::tls : core::link::Path::tcp;
+  cluster.streams().buffer_bytes = dice.pick({4_KiB, 64_KiB, 1_MiB});
   const std::uint64_t hosts = dice.pick({1, 2, 5});
   for (std::size_t index = 0; index < machines.size(); ++index) {
     Machine& machine = machines[index];
@@ -132,6 +134,10 @@ bool Fleet::are_running_nodes_together() const {
     if (node->is_frozen || node->is_cut_off || !node->frozen_actor.empty()) {
       return false;
     }
+    for (const Machine& other : machines) {
+      if (other.node != nullptr && !cluster.is_open(*node, *other.node, test::Traffic::control))
+        return false;
+    }
     const Statistics::Cluster seen = node->statistics().cluster;
     if (!seen.has_leader || seen.nodes != running_nodes()) return false;
     leaders += seen.is_leader ? 1 : 0;
@@ -165,7 +171,7 @@ void Fleet::count_paths(const test::Node& node) {
   story_.count("recovery: dropped spill", disk.spills_dropped);
   story_.count("recovery: disk error", disk.io_errors);
   story_.count("recovery: damage found on disk", disk.checksum_failures);
-  story_.count("recovery: damage found in a parcel", seen.checksum_failures);
+  story_.count("recovery: damage found in a stream", seen.checksum_failures);
   for (const std::string& warning : node.warnings) {
     story_.count(warning.ends_with("again") ? "recovery: rejoined" : "recovery: served alone");
   }

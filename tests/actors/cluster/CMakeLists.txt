@@ -1,5 +1,5 @@
 kvactor_library(test_cluster
-  SOURCES sim_cluster.cpp sim_fabric.cpp sim_network.cpp sim_node.cpp
+  SOURCES sim_cluster.cpp sim_network.cpp sim_node.cpp sim_streams.cpp
   LINK kvactor_test_world)
 # Counting a mailbox goes through CAF's intrusive list, which casts its sentinel to an element.
 target_compile_options(kvactor_test_cluster PRIVATE -fno-sanitize=vptr)

@@ -34,20 +34,22 @@ TEST_CASE("a reader that is paused past every timeout gets exact bytes or an err
   CHECK(blocks.holds(keys) == !owner_churns);
 }
 
-TEST_CASE("a load that times out while parcels are on their way leaves the buffers alone") {
+TEST_CASE("a load that times out while its bytes are on their way leaves the buffers alone") {
   SimCluster cluster(spec_of(64_KiB), Spread::many_hosts);
-  Node& owner = cluster.add();
+  const Node& owner = cluster.add();
   const Node& reader = cluster.add({.pool_bytes = 1_MiB});
   const auto keys = chain(1, 3);
   REQUIRE(put(owner.cache, keys).ok());
-  owner.is_fabric_cut = true;
+  cluster.streams().trickle(1_KiB);
   Blocks blocks(keys.size(), 64_KiB);
-  REQUIRE(reader.cache.load(keys, blocks, {.timeout = 10ms}).wait().code() == Code::sdk_timeout);
-  REQUIRE(cluster.parcels_in_flight() != 0);
+  const auto load = reader.cache.load(keys, blocks, {.timeout = 10ms});
+  cluster.run_until_idle();
+  REQUIRE(cluster.streams().bytes_in_flight() != 0);
+  REQUIRE(load.wait().code() == Code::sdk_timeout);
   for (std::uint64_t number = 2; number < 12; ++number) {
     REQUIRE(put(reader.cache, chain(number, 3)).ok());
   }
-  owner.is_fabric_cut = false;
+  cluster.streams().trickle(SIZE_MAX);
   cluster.run_until_idle();
   CHECK(all_are(blocks.all(), untouched));
   for (std::uint64_t number = 2; number < 12; ++number) {
@@ -56,7 +58,8 @@ TEST_CASE("a load that times out while parcels are on their way leaves the buffe
   CHECK(cluster.leaks().empty());
 }
 
-TEST_CASE("a damaged parcel is never loaded or kept, and another holder is asked") {
+TEST_CASE(
+    "a block that is damaged on its way is never loaded or kept, and another holder is asked") {
   const bool has_second_holder = GENERATE(false, true);
   SimCluster cluster(spec_of(64_KiB), Spread::many_hosts);
   const Node& owner = cluster.add();
@@ -66,7 +69,7 @@ TEST_CASE("a damaged parcel is never loaded or kept, and another holder is asked
   REQUIRE(put(owner.cache, keys).ok());
   if (has_second_holder) REQUIRE(serves(second.cache, keys));
   cluster.run_until_idle();
-  cluster.damage_parcels(1);
+  cluster.streams().flip_bit_after(32_KiB);
   Blocks blocks(keys.size(), 64_KiB);
   const auto loaded = reader.cache.load(keys, blocks).wait();
   CHECK(loaded.code() == (has_second_holder ? Code::ok : Code::checksum_mismatch));
@@ -75,30 +78,33 @@ TEST_CASE("a damaged parcel is never loaded or kept, and another holder is asked
   CHECK(serves(reader.cache, keys));
 }
 
-TEST_CASE("a lost parcel fails its load soon, although others from its sender go on arriving") {
+TEST_CASE("a stalled stream fails its load soon, although others from its sender go on") {
   SimCluster cluster(spec_of(64_KiB), Spread::many_hosts);
   const Node& owner = cluster.add();
   const Node& reader = cluster.add();
-  for (std::uint64_t number = 0; number < 9; ++number) {
+  for (std::uint64_t number = 0; number < 4; ++number) {
     REQUIRE(put(owner.cache, chain(number, 1)).ok());
   }
-  cluster.lose_parcels(1);
+  cluster.streams().stall_one_after(32_KiB);
   Blocks blocks(1, 64_KiB);
   auto load = reader.cache.load(chain(0, 1), blocks, {.timeout = 1h});
-  for (std::uint64_t number = 1; number < 9; ++number) {
+  for (std::uint64_t number = 1; number < 4; ++number) {
     cluster.advance(peer_timeout / 4);
     REQUIRE(serves(reader.cache, chain(number, 1)));
   }
+  cluster.advance(peer_timeout);
   REQUIRE(load.ready());
   CHECK(load.wait().code() == Code::unreachable);
+  cluster.advance(peer_timeout);
+  CHECK(serves(reader.cache, chain(0, 1)));
   CHECK(cluster.leaks().empty());
 }
 
-TEST_CASE("a parcel that waits behind others on a slow link is not taken for lost") {
+TEST_CASE("a load that waits behind others on a slow link is not taken for lost") {
   SimCluster cluster(spec_of(64_KiB), Spread::many_hosts);
   const Node& owner = cluster.add();
   const Node& reader = cluster.add();
-  cluster.trickle_parcels(0);
+  cluster.streams().trickle(1_KiB);
   std::deque<Blocks> buffers;
   std::vector<Load> loads;
   for (std::uint64_t number = 0; number < 9; ++number) {
@@ -107,9 +113,9 @@ TEST_CASE("a parcel that waits behind others on a slow link is not taken for los
     loads.push_back(reader.cache.load(chain(number, 1), buffers.back(), {.timeout = 1h}));
     cluster.run_until_idle();
   }
-  while (cluster.parcels_in_flight() != 0) {
+  while (cluster.streams().bytes_in_flight() != 0) {
     cluster.advance(peer_timeout / 4);
-    cluster.trickle_parcels(1);
+    cluster.streams().trickle(8_KiB);
     cluster.run_until_idle();
   }
   for (Load& load : loads) CHECK(load.wait().ok());
@@ -198,12 +204,15 @@ TEST_CASE("a slow reader keeps only its share of an owner's pool, and others are
   const Node& other = cluster.add();
   std::deque<Blocks> buffers;
   std::vector<Load> loads;
-  slow.is_fabric_cut = true;
+  cluster.streams().buffer_bytes = 16_KiB;
+  cluster.streams().trickle(1_KiB);
   for (std::uint64_t number = 0; number < 15; ++number) {
     REQUIRE(put(owner.cache, chain(number, 4)).ok());
     loads.push_back(slow.cache.load(chain(number, 4), buffers.emplace_back(4, 64_KiB)));
   }
   cluster.run_until_idle();
+  slow.are_streams_cut = true;
+  cluster.streams().trickle(SIZE_MAX);
   const Duration before = cluster.elapsed();
   CHECK(put(owner.cache, chain(99, 44))->count(Code::ok) == 44);
   CHECK(serves(other.cache, chain(99, 44)));
@@ -220,13 +229,14 @@ TEST_CASE("a frozen sender keeps only a share of a reader's pool, and others are
   REQUIRE(put(healthy.cache, chain(99, 8)).ok());
   std::deque<Blocks> buffers;
   std::vector<Load> loads;
-  stuck.is_fabric_cut = true;
+  cluster.streams().trickle(1_KiB);
   for (std::uint64_t number = 0; number < 15; ++number) {
     REQUIRE(put(stuck.cache, chain(number, 2)).ok());
     loads.push_back(reader.cache.load(chain(number, 2), buffers.emplace_back(2, 64_KiB)));
   }
   cluster.run_until_idle();
-  stuck.is_frozen = true;
+  stuck.is_frozen = stuck.are_streams_cut = true;
+  cluster.streams().trickle(SIZE_MAX);
   for (Load& load : loads) CHECK(!load.wait().ok());
   cluster.advance(peer_timeout);
   CHECK(serves(reader.cache, chain(99, 8)));
@@ -255,8 +265,8 @@ TEST_CASE("a dead writer's keys are written elsewhere, and its finish is refused
 }
 
 TEST_CASE("calls to a lost node end on time and then fail at once, and other hits go on") {
-  enum class Loss : std::uint8_t { killed, frozen, cut_off, fabric_cut };
-  const Loss loss = GENERATE(Loss::killed, Loss::frozen, Loss::cut_off, Loss::fabric_cut);
+  enum class Loss : std::uint8_t { killed, frozen, cut_off, streams_cut };
+  const Loss loss = GENERATE(Loss::killed, Loss::frozen, Loss::cut_off, Loss::streams_cut);
   SimCluster cluster(spec_of(4_KiB), Spread::many_hosts);
   const Node& healthy = cluster.add();
   Node& lost = cluster.add();
@@ -266,7 +276,7 @@ TEST_CASE("calls to a lost node end on time and then fail at once, and other hit
   if (loss == Loss::killed) lost.kill();
   lost.is_frozen = loss == Loss::frozen;
   lost.is_cut_off = loss == Loss::cut_off;
-  lost.is_fabric_cut = loss == Loss::fabric_cut;
+  lost.are_streams_cut = loss == Loss::streams_cut;
 
   const Duration lost_at = cluster.elapsed();
   Blocks blocks(2, 4_KiB);
@@ -279,7 +289,7 @@ TEST_CASE("calls to a lost node end on time and then fail at once, and other hit
     CHECK(took <= 100ms);
   }
 
-  lost.is_frozen = lost.is_cut_off = lost.is_fabric_cut = false;
+  lost.is_frozen = lost.is_cut_off = lost.are_streams_cut = false;
   cluster.advance(2 * peer_timeout);
   CHECK(serves(reader.cache, chain(2, 2)) == (loss != Loss::killed));
   CHECK(cluster.leaks().empty());
@@ -399,7 +409,7 @@ class Storm {
       for (std::uint64_t steps = random_() % 150; steps != 0; --steps) cluster_.step();
       if (random_() % 8 == 0) cluster_.advance(1ms * (random_() % 900));
     }
-    for (Node* node : nodes_) node->is_frozen = node->is_cut_off = node->is_fabric_cut = false;
+    for (Node* node : nodes_) node->is_frozen = node->is_cut_off = node->are_streams_cut = false;
     CHECK(cluster_.leaks().empty());
     for (Call& each : calls_) {
       REQUIRE(each.operation->ready());
@@ -456,7 +466,7 @@ class Storm {
         node->is_cut_off = !node->is_cut_off;
         break;
       case 2:
-        node->is_fabric_cut = !node->is_fabric_cut;
+        node->are_streams_cut = !node->are_streams_cut;
         break;
       case 3:
         node->make_leader();

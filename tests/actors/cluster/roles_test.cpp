@@ -240,14 +240,15 @@ TEST_CASE("a deposit of several chunks arrives whole") {
   CHECK(serves(engine.cache, chain(1, 9)));
 }
 
-TEST_CASE("a deposit whose writer has given up and used its staging again is not stored") {
+TEST_CASE(
+    "a save to another host whose writer has given up and used its staging again is not stored") {
   SimCluster cluster(spec_of(64_KiB), Spread::many_hosts);
   const Node& reader = cluster.add({.pool_bytes = 0});
   Node& keeper = cluster.add({.is_keeper = true});
   const Node& engine = cluster.add({.pool_bytes = 0});
   const auto keys = chain(1, 2);
   const auto session = engine.cache.begin_write(keys, 60s).wait();
-  keeper.frozen_actor = "fabric";
+  keeper.frozen_actor = "link";
   Blocks blocks(keys, 64_KiB);
   auto write = engine.cache.write(*session, blocks, {.timeout = 30s});
   cluster.run_until_idle();

@@ -13,10 +13,27 @@ SimCluster::SimNode* SimCluster::State::find(const std::string& address) {
   return nodes.at(std::stoul(address) - 1).get();
 }
 
+bool SimCluster::State::is_open(const Node& from, const Node& to, Traffic traffic) const {
+  if (from.is_cut_off || to.is_cut_off) return false;
+  if (traffic == Traffic::streams && (from.are_streams_cut || to.are_streams_cut)) return false;
+  return !cuts.contains({&from, &to, traffic}) && !cuts.contains({&from, &to, Traffic::all});
+}
+
+SimStreams::World SimCluster::State::world_of_streams() {
+  using core::cluster::NodeId;
+  const auto node = [this](NodeId id) -> SimNode& { return *nodes.at((id >> 40U) - 1); };
+  return {[this] { return now; },
+          [this, node](NodeId from, NodeId to) {
+            return is_open(node(from), node(to), Traffic::streams);
+          },
+          [node](NodeId id) { return node(id).runs(); },
+          [node](NodeId id) { return node(id).pool.lock(); }, peer_timeout};
+}
+
 /// Moves one message, or the news that the link is closed.
 bool SimCluster::State::carry(End& from, End& to) {
   if (to.scribe->detached() || !to.node->runs()) return false;
-  const bool is_cut = from.node->is_cut_off || to.node->is_cut_off;
+  const bool is_cut = !is_open(*from.node, *to.node, Traffic::control);
   auto& sent = from.node->multiplexer.output_buffer(from.scribe->hdl());
   auto& arrived = to.node->multiplexer.virtual_network_buffer(to.scribe->hdl());
   if (!is_cut && !sent.empty()) {
@@ -33,14 +50,18 @@ bool SimCluster::State::carry(End& from, End& to) {
   return true;
 }
 
-/// The moves are the fabric's, each node's, and each link's in both directions.
+/// The moves are those of the bytes in streams, of each node's actors, of its streams' callbacks,
+/// and of each control link in both directions.
 bool SimCluster::State::move(std::size_t which) {
-  if (which-- == 0) return fabric.step();
-  if (which < nodes.size()) {
-    SimNode& node = *nodes[which];
-    return node.runs() && node.attempt([&] { return node.step(); });
+  if (which-- == 0) return streams.carry();
+  if (which < 2 * nodes.size()) {
+    SimNode& node = *nodes[which / 2];
+    const auto step_node = [&] {
+      return which % 2 == 0 ? node.step() : streams.call_back(node.id);
+    };
+    return node.runs() && node.attempt(step_node);
   }
-  which -= nodes.size();
+  which -= 2 * nodes.size();
   const std::shared_ptr<Link> link = links[which / 2];
   return carry((*link)[which % 2], (*link)[1 - which % 2]);
 }
@@ -50,7 +71,7 @@ bool SimCluster::State::step() {
     return (*link)[0].scribe->detached() && (*link)[1].scribe->detached();
   });
   // A stride without a common factor visits each once.
-  const std::size_t count = 1 + nodes.size() + 2 * links.size();
+  const std::size_t count = 1 + 2 * nodes.size() + 2 * links.size();
   std::size_t stride = 1 + random() % count;
   while (std::gcd(stride, count) != 1) ++stride;
   for (std::size_t tried = 0, which = random() % count; tried < count; ++tried) {
@@ -75,25 +96,20 @@ bool SimCluster::State::step_until(core::Time limit) {
     auto& clock = node->scheduler.clock();
     if (clock.has_pending_timeout()) due = std::min(due, clock.schedule().begin()->first);
     if (node->disk != nullptr && node->runs()) due = std::min(due, node->disk->next_due());
+    if (node->runs()) due = std::min(due, streams.next_due(node->id));
   }
   skip(std::max(std::min(due, limit) - now, Duration::zero()));
   return due <= limit;
 }
 
 SimCluster::SimCluster(CacheSpec spec, Spread spread, std::uint64_t seed)
-    : state_(std::make_unique<State>(*this, std::move(spec), spread, seed)) {
-  state_->fabric.is_open = [this](const std::string& from, const std::string& to) {
-    const auto is_open = [](const SimNode* node) {
-      return node->is_reachable() && !node->is_fabric_cut;
-    };
-    return is_open(state_->find(from)) && is_open(state_->find(to));
-  };
-}
+    : state_(std::make_unique<State>(*this, std::move(spec), spread, seed)) {}
 
 SimCluster::~SimCluster() {
   state_->after_move = nullptr;
+  state_->cuts.clear();
   for (const auto& node : state_->nodes) {
-    node->is_frozen = node->is_cut_off = node->is_fabric_cut = false;
+    node->is_frozen = node->is_cut_off = node->are_streams_cut = false;
     node->frozen_actor.clear();
     node->on_chunk = nullptr;
     node->on_runs = nullptr;
@@ -153,20 +169,31 @@ void SimCluster::after_each_move(std::function<void()> hook) {
   state_->after_move = std::move(hook);
 }
 
-void SimCluster::lose_parcels(std::size_t count) {
-  state_->fabric.parcels_to_lose = count;
+SimStreams& SimCluster::streams() {
+  return state_->streams;
 }
 
-void SimCluster::trickle_parcels(std::size_t count) {
-  state_->fabric.trickle = count;
+void SimCluster::cut(const Node& from, const Node& to, Traffic traffic) {
+  state_->cuts.emplace(&from, &to, traffic);
 }
 
-void SimCluster::damage_parcels(std::size_t count) {
-  state_->fabric.parcels_to_damage = count;
+void SimCluster::heal(const Node& from, const Node& to, Traffic traffic) {
+  const bool was_cut = !state_->cuts.extract({&from, &to, traffic}).empty();
+  KVACTOR_ASSERT(was_cut);
 }
 
-std::size_t SimCluster::parcels_in_flight() const {
-  return state_->fabric.parcels_in_flight();
+void SimCluster::part(const Node& one, const Node& other, Traffic traffic) {
+  cut(one, other, traffic);
+  cut(other, one, traffic);
+}
+
+void SimCluster::rejoin(const Node& one, const Node& other, Traffic traffic) {
+  heal(one, other, traffic);
+  heal(other, one, traffic);
+}
+
+bool SimCluster::is_open(const Node& from, const Node& to, Traffic traffic) const {
+  return state_->is_open(from, to, traffic);
 }
 
 std::string SimCluster::leaks() {

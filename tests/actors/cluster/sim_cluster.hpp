@@ -11,6 +11,7 @@
 
 #include "core/devices/gpu.hpp"
 #include "kvactor/kvactor.hpp"
+#include "tests/actors/cluster/sim_streams.hpp"
 #include "tests/support/blocks.hpp"
 
 namespace kvactor::test {
@@ -22,8 +23,11 @@ class SimDisk;
 /// `timeouts.peer`.
 inline constexpr Duration peer_timeout = 2s;
 
-/// Where the nodes of a test are: they read each other's pools, or send parcels.
+/// Where the nodes of a test are: they read each other's pools, or open streams.
 enum class Spread : std::uint8_t { one_host, many_hosts };
+
+/// What a cut between two nodes holds back.
+enum class Traffic : std::uint8_t { control, streams, all };
 
 struct NodeOptions {
   std::uint64_t pool_bytes = 16_MiB;
@@ -89,8 +93,8 @@ class SimCluster {
     std::string frozen_actor;
     /// It runs, but nothing gets to it or from it.
     bool is_cut_off = false;
-    /// The same for parcels alone.
-    bool is_fabric_cut = false;
+    /// The same for its streams alone.
+    bool are_streams_cut = false;
 
     /// Its links close, and it says nothing first.
     virtual void kill() = 0;
@@ -103,6 +107,8 @@ class SimCluster {
     /// Names each credit, pass or lease that is still out. Empty if none is.
     virtual std::string leaks() = 0;
     virtual Backlog backlog() = 0;
+    /// Those that it has opened and those that it has accepted.
+    [[nodiscard]] virtual std::size_t open_streams() const = 0;
 
     [[nodiscard]] Statistics statistics() const { return runtime.statistics(); }
   };
@@ -136,11 +142,16 @@ class SimCluster {
   /// Runs after each move, also inside a call that waits.
   void after_each_move(std::function<void()> hook);
 
-  void damage_parcels(std::size_t count);
-  void lose_parcels(std::size_t count);
-  /// From now on sends end at once, and only so many more parcels arrive.
-  void trickle_parcels(std::size_t count);
-  [[nodiscard]] std::size_t parcels_in_flight() const;
+  [[nodiscard]] SimStreams& streams();
+  /// Holds back what one node sends to another, until `heal` has been called as often. The other
+  /// direction stays open, and so does the way to the election.
+  void cut(const Node& from, const Node& to, Traffic traffic = Traffic::all);
+  void heal(const Node& from, const Node& to, Traffic traffic = Traffic::all);
+  /// The same in both directions.
+  void part(const Node& one, const Node& other, Traffic traffic = Traffic::all);
+  void rejoin(const Node& one, const Node& other, Traffic traffic = Traffic::all);
+  [[nodiscard]] bool is_open(const Node& from, const Node& to, Traffic traffic) const;
+
   /// Those of every node that runs, once loans and branches have had time to expire.
   std::string leaks();
 

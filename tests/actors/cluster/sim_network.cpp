@@ -39,7 +39,9 @@ void SimCluster::SimNetwork::elect(core::cluster::Stance stance,
 void SimCluster::SimNetwork::connect(const std::string& address, Then<caf::strong_actor_ptr> then) {
   SimNode& other = *state_.find(address);
   const Status refused(Code::unreachable, "node " + address + " does not answer");
-  if (node_.is_cut_off || !other.is_reachable() || !other.published) return then(refused);
+  const bool is_open = state_.is_open(node_, other, Traffic::control) &&
+                       state_.is_open(other, node_, Traffic::control);
+  if (!is_open || !other.runs() || !other.published) return then(refused);
   other.hang_up(&node_.system.node());
   const auto scribe_of = [this](SimNode& node) {
     return node.multiplexer.new_scribe(caf::io::connection_handle::from_int(++state_.last_handle));
@@ -84,6 +86,7 @@ void SimCluster::SimNetwork::map_pool(core::cluster::NodeId node, bool /*is_writ
 
 void SimCluster::SimNetwork::stop() {
   node_.hang_up(nullptr);
+  state_.streams.stop(node_.id);
   *node_.mapping_changed = nullptr;
   node_.remembered = std::exchange(node_.published, nullptr);
   if (state_.leader == &node_) state_.leader = nullptr;

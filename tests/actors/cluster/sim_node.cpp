@@ -83,13 +83,14 @@ void SimCluster::SimNode::start(const NodeOptions& options) {
     disk = options.disk;
     stand_ins.disk = disk->attach(stand_ins.now);
   }
-  stand_ins.cluster = {id,
-                       options.host.value_or(state.spread == Spread::one_host ? 1 : id),
-                       std::make_shared<SimNetwork>(*this),
-                       state.fabric.attach(address()),
-                       [this](auto memory) { pool = memory; },
-                       [this](const std::string& warning) { warnings.push_back(warning); },
-                       record_devices()};
+  stand_ins.cluster = {
+      .node = id,
+      .host = options.host.value_or(state.spread == Spread::one_host ? 1 : id),
+      .network = std::make_shared<SimNetwork>(*this),
+      .streams = state.streams.attach(id, options.pool_bytes != 0 ? address() : ""),
+      .share_pool = [this](auto memory) { pool = memory; },
+      .warn = [this](const std::string& warning) { warnings.push_back(warning); },
+      .records = record_devices()};
   auto started = detail::Node::start(settings, std::move(stand_ins));
   status = started.status();
   if (!started) return;
@@ -116,6 +117,7 @@ void SimCluster::SimNode::kill() {
   is_frozen = false;
   frozen_actor.clear();
   hang_up(nullptr);
+  state.streams.sever(id);
   if (disk != nullptr) disk->kill();
   SimNode* const before = std::exchange(state.dying, this);
   runtime = Runtime();

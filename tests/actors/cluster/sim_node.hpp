@@ -32,12 +32,12 @@ class SimCluster::SimNode final : public Node {
   [[nodiscard]] bool is_pool_mapped() const override { return !pool.expired(); }
   std::string leaks() override;
   Backlog backlog() override;
+  [[nodiscard]] std::size_t open_streams() const override { return state.streams.streams_of(id); }
 
   [[nodiscard]] std::string address() const { return std::to_string(id >> 40U); }
   [[nodiscard]] bool runs() const {
     return state.dying != nullptr ? state.dying == this : !is_frozen;
   }
-  [[nodiscard]] bool is_reachable() const { return runs() && !is_cut_off; }
 
   /// Closes this end of its links to that node, or to all.
   void hang_up(const caf::node_id* other);

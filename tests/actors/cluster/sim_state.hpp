@@ -3,12 +3,13 @@
 #include <array>
 #include <map>
 #include <random>
+#include <set>
+#include <tuple>
 
 #include <caf/io/scribe.hpp>
 
 #include "core/cluster/node.hpp"
 #include "tests/actors/cluster/sim_cluster.hpp"
-#include "tests/actors/cluster/sim_fabric.hpp"
 #include "tests/actors/cluster/sim_records.hpp"
 
 namespace kvactor::test {
@@ -25,6 +26,8 @@ struct SimCluster::State {
       : cluster(its_cluster), spec(std::move(its_spec)), spread(its_spread), random(seed) {}
 
   SimNode* find(const std::string& address);
+  [[nodiscard]] bool is_open(const Node& from, const Node& to, Traffic traffic) const;
+  SimStreams::World world_of_streams();
   bool carry(End& from, End& to);
   bool move(std::size_t which);
   bool step();
@@ -38,7 +41,9 @@ struct SimCluster::State {
   std::mt19937_64 random;
   core::Time now = core::Time() + 1s;
   const core::Time start = now;
-  SimFabric fabric;
+  SimStreams streams{world_of_streams(), random};
+  /// A cut is listed as often as it has been made.
+  std::multiset<std::tuple<const Node*, const Node*, Traffic>> cuts;
   Shelf records;
   /// The place of each disk, and the records in its folder.
   std::map<const SimDisk*, std::pair<std::string, Shelf>> folders;

@@ -1,6 +1,7 @@
 // The leader's state machines, and the checks on what other nodes send.
 
 #include "core/cluster/registry.hpp"
+#include "core/cluster/slot_addresses.hpp"
 #include "core/model/limits.hpp"
 #include "core/pool/geometry.hpp"
 #include "core/pool/item_lists.hpp"
