@@ -248,7 +248,7 @@ TEST_CASE(
   const Node& engine = cluster.add({.pool_bytes = 0});
   const auto keys = chain(1, 2);
   const auto session = engine.cache.begin_write(keys, 60s).wait();
-  keeper.frozen_actor = "link";
+  keeper.frozen_actor = "link_server";
   Blocks blocks(keys, 64_KiB);
   auto write = engine.cache.write(*session, blocks, {.timeout = 30s});
   cluster.run_until_idle();

@@ -130,12 +130,11 @@ TEST_CASE("items and places from another node are checked before they are used")
 
 TEST_CASE("another node's reply never has more codes than its request had items") {
   const std::vector<Item> items{{{}, 0, 0}, {{}, 0, 1}};
-  pb::Deposit deposit;
-  *deposit.mutable_filled() = messages::make<pb::Filled>({}, items);
+  const auto lend = messages::make<pb::Lend>({}, items);
   const auto admits = [&](Code status, std::size_t count) {
     pb::Codes reply = messages::codes_reply(std::vector(count, Code::ok));
     reply.set_code(static_cast<std::int32_t>(status));
-    return messages::code_count_for(deposit).admits(reply);
+    return messages::code_count_for(lend).admits(reply);
   };
   CHECK((admits(Code::ok, 2) && admits(Code::no_space, 0)));
   CHECK(!admits(Code::ok, 0));
