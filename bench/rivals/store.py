@@ -21,7 +21,12 @@ class Place(enum.StrEnum):
     LOCAL = "in-process"
     HOST = "across processes"
     TCP = "over TCP"
+    TLS = "over TLS"
     DISK = "on disk"
+
+    @property
+    def is_remote(self) -> bool:
+        return self in (Place.TCP, Place.TLS)
 
 
 @dataclass(frozen=True)

@@ -26,18 +26,29 @@ class System:
         return self.gaps.get(place) or self.gaps.get(work) or self.gaps.get((place, work))
 
 
+NO_CPU_CONNECTOR = "its in-process engine needs a GPU: it has no CPU connector"
+PLAIN_TEXT = "its TCP transport does not encrypt"
+
 KVACTOR = System("kvactor")
 RIVALS = (
     System(
         "Mooncake",
-        {(Place.DISK, Work.SAVE): "it writes to disk on a timer of whole seconds, with no flush"},
+        {
+            (Place.DISK, Work.SAVE): "it writes to disk on a timer of whole seconds, with no flush",
+            Place.TLS: PLAIN_TEXT,
+        },
     ),
-    System("NIXL", {Work.MATCH: "it only moves bytes, and has no keys to match"}, spins=True),
+    System(
+        "NIXL",
+        {Work.MATCH: "it only moves bytes, and has no keys to match", Place.TLS: PLAIN_TEXT},
+        spins=True,
+    ),
     System(
         "LMCache",
         {
-            (Place.LOCAL, work): "its in-process engine needs a GPU: it has no CPU connector"
-            for work in (Work.LOAD, Work.SAVE)
+            (Place.LOCAL, Work.LOAD): NO_CPU_CONNECTOR,
+            (Place.LOCAL, Work.SAVE): NO_CPU_CONNECTOR,
+            Place.TLS: "its multiprocess server does not encrypt",
         },
     ),
     System(

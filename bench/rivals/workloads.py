@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -23,7 +23,14 @@ IDLE_SECONDS = 2
 HARDEST = SHAPES["llama-3-70b-tp8"]
 LEAST_CAPACITY_BYTES = 64 << 20
 
-HOST_TARGET = 1.3
+# Every other row's target is 1.
+TARGETS = {
+    (Place.HOST, Work.LOAD): 1.3,
+    (Place.HOST, Work.SAVE): 1.3,
+    (Place.TCP, Work.LOAD): 1.4,
+    (Place.TCP, Work.SAVE): 1.15,
+    (Place.TCP, Work.MATCH): 1.2,
+}
 MOST_OVERHEAD_MIB = 48
 
 SPEED = Unit("GB/s", more_is_better=True)
@@ -106,7 +113,7 @@ def transfers(place: Place, plan: Plan) -> Iterator[Row]:
             for work, costs in _transfer_rounds(plan, contest, blocks).items():
                 title = f"{work.name.capitalize()} {place}", shape.model
                 speed = partial(_speed, size_bytes / 1e9)
-                target = HOST_TARGET if place == Place.HOST else 1
+                target = TARGETS.get((place, work), 1)
                 yield _row(title, SPEED, costs, speed, contest.absent(work), target)
                 absent[work] |= contest.absent(work)
                 for name, each in costs.items():
@@ -144,7 +151,8 @@ def match(plan: Plan) -> Iterator[Row]:
         with plan.contest(_roomy(place, prefixes * prefix_bytes), Work.MATCH) as contest:
             _stock(contest, Work.MATCH, SMALL, MATCH_KEYS, prefixes, MATCH_KEYS)
             title = f"Match {MATCH_KEYS:,} blocks", str(place)
-            yield _latencies(title, plan, contest, Work.MATCH, "match_each", MATCHES_PER_ROUND)
+            row = _latencies(title, plan, contest, Work.MATCH, "match_each", MATCHES_PER_ROUND)
+            yield replace(row, target=TARGETS.get((place, Work.MATCH), 1))
 
 
 def latency(plan: Plan) -> Iterator[Row]:
@@ -199,6 +207,7 @@ WORKLOADS: dict[str, Callable[[Plan], Iterator[Row]]] = {
     "local": partial(transfers, Place.LOCAL),
     "host": partial(transfers, Place.HOST),
     "tcp": partial(transfers, Place.TCP),
+    "tls": partial(transfers, Place.TLS),
     "disk": partial(transfers, Place.DISK),
     "match": match,
     "latency": latency,

@@ -1,6 +1,9 @@
 """The harness of ./dev bench rivals, with kvactor alone: no rival is installed for the tests."""
 
+import socket
+import ssl
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from xml.etree import ElementTree
@@ -19,6 +22,7 @@ from rivals.results import Absent, Row, Unit
 from rivals.store import Place, Setup
 from rivals.stores.kvactor import Adapter
 from rivals.systems import KVACTOR, System, Work
+from rivals.tls_socket import BATCH_BYTES, TlsSocket, write_credential
 
 BLOCKS = 8
 SPEED = Unit("GB/s", more_is_better=True)
@@ -70,6 +74,43 @@ def test_a_contest_goes_on_without_a_system_that_fails(tmp_path):
         contest.ask(names, "save", 0, BLOCKS)
         assert list(contest.ask(names, "load", 1)) == ["kvactor"]
     assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("place", [Place.TCP, Place.TLS])
+def test_blocks_come_from_a_keeper_on_another_host(place, tmp_path):
+    setup = Setup(place, BLOCKS * SMALL.block_bytes, 8 << 20)
+    with closing(Contest([KVACTOR], setup, Work.LOAD, tmp_path)) as contest:
+        contest.start()
+        contest.ask(["kvactor"], "attach", SMALL, BLOCKS)
+        contest.ask(["kvactor"], "save", 0, BLOCKS)
+        assert list(contest.ask(["kvactor"], "load", 1)) == ["kvactor"], contest.absent(Work.LOAD)
+
+
+def test_the_tls_client_presents_its_certificate_and_fills_every_buffer(tmp_path):
+    write_credential(credential := tmp_path / "both.pem")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(credential)
+    context.load_verify_locations(credential)
+    context.verify_mode = ssl.CERT_REQUIRED
+    sent = [b"head", bytes(range(256)) * (BATCH_BYTES // 100), b"tail"]
+    size_bytes = sum(map(len, sent))
+
+    def echo(connection):
+        with context.wrap_socket(connection, server_side=True) as tls, tls.makefile("rb") as file:
+            tls.sendall(b"+" + file.read(size_bytes))
+            return tls.version()
+
+    near, far = socket.socketpair()
+    with ThreadPoolExecutor() as threads, near:
+        server = threads.submit(echo, far)
+        client = TlsSocket(near, credential)
+        assert client.sendmsg(sent) == size_bytes
+        assert client.recv(1) == b"+"
+        received = [bytearray(len(each)) for each in sent]
+        assert client.recvmsg_into(received, 0, socket.MSG_WAITALL)[0] == size_bytes
+        assert (received, server.result()) == (sent, "TLSv1.3")
+        with pytest.raises(ConnectionError):
+            client.recv(1)
 
 
 def test_a_row_is_judged_against_its_best_rival():

@@ -37,10 +37,12 @@ class Adapter(Store[list[bytes]]):
         host = self.folder / "host"
         keeper = engine = {"name": "rivals", "folder": str(host)}
         port = None
-        if self.setup.place == Place.TCP:
+        if self.setup.place.is_remote:
             port, credential = free_port(), str(self.folder / "cluster.pem")
             subprocess.run([*COMMAND, "keygen", credential], check=True)
             keeper = keeper | {"leader": f"{LOOPBACK}:{port}", "credential": credential}
+            if self.setup.place == Place.TCP:
+                keeper["network"] = "trusted"
             # A folder of its own makes the engine another host.
             engine = keeper | {"listen": f"{LOOPBACK}:0", "folder": str(self.folder / "other")}
             keeper["listen"] = keeper["leader"]
@@ -102,5 +104,5 @@ class Adapter(Store[list[bytes]]):
             place, statistics.hits.peer
         )
         gained, self._counted_hits = hits - self._counted_hits, hits
-        if gained != loaded_blocks or (place == Place.TCP and statistics.cluster.mapped_bytes):
+        if gained != loaded_blocks or (place.is_remote and statistics.cluster.mapped_bytes):
             raise WrongAnswer(f"not every block was loaded {place}: {statistics}")

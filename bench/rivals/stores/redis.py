@@ -9,15 +9,20 @@ import socket
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from ..pages import Ids
 from ..processes import LOOPBACK, free_port, listens
 from ..store import CALLERS, Place, Store, text_keys
+from ..tls_socket import TlsSocket, write_credential
 
 # Redis copies each reply into a buffer. With few of them in flight, those stay in the CPU's caches.
 PIPELINE_BYTES = 2 << 20
 SOCKET_BUFFER_BYTES = 4 << 20
+# kvactor's own choice, and the fastest on a processor with AES instructions.
+CIPHER = "TLS_AES_128_GCM_SHA256"
+
+Connection: TypeAlias = socket.socket | TlsSocket
 
 
 def version() -> str:
@@ -33,7 +38,7 @@ def _command(*words: str) -> bytes:
     return b"*%d\r\n" % len(words) + b"".join(map(_bulk, words))
 
 
-def _expect(connection: socket.socket, reply: bytes) -> None:
+def _expect(connection: Connection, reply: bytes) -> None:
     # An error may be shorter than the reply, so this must not wait for all of it at once.
     while reply:
         received = connection.recv(len(reply))
@@ -54,17 +59,26 @@ class Adapter(Store[Commands]):
         command = ["redis-server", "--bind", LOOPBACK, "--dir", self.folder]
         command += ["--save", "", "--appendonly", "no"]
         address: str | tuple[str, int]
-        if self.setup.place == Place.TCP:
+        credential = self.folder / "redis.pem"
+        if self.setup.place.is_remote:
             port = free_port()
             family, address = socket.AF_INET, (LOOPBACK, port)
-            self.servers.start([*command, "--port", port], lambda: listens(port))
+            if self.setup.place == Place.TLS:
+                write_credential(credential)
+                command += ["--port", "0", "--tls-port", str(port), "--tls-auth-clients", "yes"]
+                command += ["--tls-protocols", "TLSv1.3", "--tls-ciphersuites", CIPHER]
+                for role in ("cert", "key", "ca-cert"):
+                    command += [f"--tls-{role}-file", credential]
+            else:
+                command += ["--port", str(port)]
+            self.servers.start(command, lambda: listens(port))
         else:
             path = self.folder / "redis"
             family, address = socket.AF_UNIX, str(path)
             self.servers.start([*command, "--port", 0, "--unixsocket", path], path.exists)
 
         # Last in, first out, so that a single caller keeps to one warm connection.
-        self._connections: queue.LifoQueue[socket.socket] = queue.LifoQueue()
+        self._connections: queue.LifoQueue[Connection] = queue.LifoQueue()
         for _ in range(CALLERS + 1):
             connection = socket.socket(family)
             if family == socket.AF_INET:
@@ -72,10 +86,11 @@ class Adapter(Store[Commands]):
             else:
                 connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SOCKET_BUFFER_BYTES)
             connection.connect(address)
-            self._connections.put(connection)
+            is_tls = self.setup.place == Place.TLS
+            self._connections.put(TlsSocket(connection, credential) if is_tls else connection)
 
     @contextmanager
-    def _connection(self) -> Iterator[socket.socket]:
+    def _connection(self) -> Iterator[Connection]:
         connection = self._connections.get()
         yield connection
         self._connections.put(connection)
