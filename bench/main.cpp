@@ -23,7 +23,7 @@ constexpr std::array benchmarks{
     Benchmark{"scale", "Time and memory for ten times the blocks, segments or caches", run_scale},
     Benchmark{"disk", "Loads from disk and spills to it, beside fio; reopening", run_disk},
     Benchmark{"keeper", "Loads, saves and matches at a keeper, beside an own pool", run_keeper},
-    Benchmark{"peer", "Loads and matches across processes, beside UCX and Redis", run_peer},
+    Benchmark{"peer", "Loads, saves and matches in a cluster, beside UCX and Redis", run_peer},
     tair::client_benchmark,
     Benchmark{"observe", "What metrics and tracing cost, in instructions", run_observe},
     Benchmark{"gpu", "Load and save in GPU memory, beside cudaMemcpyAsync", run_gpu},

@@ -48,17 +48,19 @@ std::size_t moved_bytes(ssize_t result) {
   throw std::runtime_error("redis-server hung up or stopped answering");
 }
 
-void receive_into(int socket, std::span<iovec> targets) {
-  while (!targets.empty()) {
+/// Calls `move`, a `sendmsg` or a `recvmsg`, until it has moved all bytes of these stretches.
+template <class Move>
+void move_all(std::span<iovec> rest, Move move) {
+  while (!rest.empty()) {
     msghdr message{};
-    message.msg_iov = targets.data();
-    message.msg_iovlen = targets.size();
-    std::size_t got = moved_bytes(recvmsg(socket, &message, MSG_WAITALL));
-    for (; !targets.empty() && got >= targets[0].iov_len; targets = targets.subspan(1)) {
-      got -= targets[0].iov_len;
+    message.msg_iov = rest.data();
+    message.msg_iovlen = rest.size();
+    std::size_t moved = moved_bytes(move(&message));
+    for (; !rest.empty() && moved >= rest[0].iov_len; rest = rest.subspan(1)) {
+      moved -= rest[0].iov_len;
     }
-    if (got > 0)
-      targets[0] = {static_cast<char*>(targets[0].iov_base) + got, targets[0].iov_len - got};
+    if (moved > 0)
+      rest[0] = {static_cast<char*>(rest[0].iov_base) + moved, rest[0].iov_len - moved};
   }
 }
 
@@ -94,15 +96,21 @@ void Redis::clear() const {
 
 void Redis::save(const Prefix& prefix) const {
   const std::string size = fmt::format("${}\r\n", prefix.size_bytes() / prefix.blocks());
+  std::string end(line_end);
+  std::string replies;
+  std::vector<iovec> request;
   for (std::size_t block = 0; block < prefix.blocks(); ++block) {
-    send(command("SET", 2) + word(prefix.keys()[block]) + size);
+    std::string start = command("SET", 2) + word(prefix.keys()[block]) + size;
+    request.assign(1, {start.data(), start.size()});
     for (std::size_t index = 0; index < prefix.engine().segments(); ++index) {
       const auto segment = prefix.engine().segment(prefix.page_of(block), index);
-      send({reinterpret_cast<const char*>(segment.data()), segment.size()});
+      request.push_back({segment.data(), segment.size()});
     }
-    send(line_end);
-    expect(ok);
+    request.push_back({end.data(), end.size()});
+    move_all(request, [&](msghdr* from) { return sendmsg(socket_.get(), from, MSG_NOSIGNAL); });
+    replies += ok;
   }
+  expect(replies);
 }
 
 void Redis::load(const Prefix& prefix, std::size_t depth) const {
@@ -120,7 +128,7 @@ void Redis::load(const Prefix& prefix, std::size_t depth) const {
       targets[index] = {segment.data(), segment.size()};
     }
     expect(size);
-    receive_into(socket_.get(), targets);
+    move_all(targets, [&](msghdr* into) { return recvmsg(socket_.get(), into, MSG_WAITALL); });
     expect(line_end);
   }
 }

@@ -23,7 +23,7 @@ class Redis {
 
   void clear() const;
 
-  /// Stores each block as one value.
+  /// Stores each block as one value, sent straight from the pages, with all `SET`s in flight.
   void save(const Prefix& prefix) const;
   /// Reads from the socket straight into the pages, with up to `depth` `GET`s in flight.
   void load(const Prefix& prefix, std::size_t depth) const;

@@ -5,6 +5,7 @@
 #include <deque>
 #include <filesystem>
 #include <string>
+#include <utility>
 
 #include "app/engine/checked.hpp"
 #include "app/process/loopback.hpp"
@@ -17,6 +18,9 @@ namespace kvactor::bench {
 /// Configures the nodes of one private cluster, of which the first leads. It must outlive them.
 class LoopbackCluster {
  public:
+  /// `network` is the `cluster.network` of its hosts.
+  explicit LoopbackCluster(std::string network = "untrusted") : network_(std::move(network)) {}
+
   /// A node on the one host of a cluster that has only neighbours.
   [[nodiscard]] Config neighbour(std::uint64_t pool_bytes) const {
     // A machine that is busy must not make nodes drop each other.
@@ -39,10 +43,12 @@ class LoopbackCluster {
     config.cluster.listen = leads ? leader_ : "127.0.0.1:0";
     config.cluster.leader = leader_;
     config.cluster.credential = credential;
+    config.cluster.network = network_;
     return config;
   }
 
  private:
+  std::string network_;
   app::ScratchFolder folder_{std::filesystem::temp_directory_path()};
   std::deque<app::ScratchFolder> hosts_;
   std::string leader_;

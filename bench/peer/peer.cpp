@@ -1,8 +1,10 @@
-// A cluster of real processes: loads from a neighbour and from another host, matches at a remote
-// leader, a holder's departure, and idling.
+// A cluster of real processes: loads from a neighbour, loads and saves between hosts, matches at a
+// remote leader, a holder's departure, and idling.
 
 #include <algorithm>
+#include <array>
 #include <chrono>
+#include <functional>
 #include <limits>
 #include <optional>
 #include <thread>
@@ -49,7 +51,18 @@ struct Processes {
   std::optional<Redis> redis{};
 };
 
-// ---- Loads
+/// What carries blocks between hosts.
+struct HostLink {
+  const char* name;
+  const char* network;
+  /// The baselines do not encrypt, so an encrypted link has no target, and Redis alone as a scale.
+  bool is_plain;
+};
+
+constexpr std::array host_links{HostLink{"a trusted link", "trusted", true},
+                                HostLink{"the default link", "untrusted", false}};
+
+// ---- Loads and saves
 
 Row measure_neighbour(const Context& context, OtherNode& owner, const Shape& shape) {
   const std::string name = fmt::format("load {} from a neighbour", shape.model);
@@ -97,16 +110,55 @@ std::size_t fastest_depth(Prefix& prefix, const Redis& redis) {
   return best_depth;
 }
 
-void measure_host(const Context& context, Processes& others, const Shape& shape, bool has_pool,
-                  std::vector<Row>& rows) {
+/// Times a transfer between hosts beside the baselines that are installed.
+class HostComparison {
+ public:
+  /// `redis` is empty without Redis.
+  HostComparison(Processes& others, const HostLink& link, const Prefix& prefix,
+                 Comparison::Trial kvactor, Comparison::Trial redis)
+      : is_plain_(link.is_plain), size_bytes_(prefix.size_bytes()) {
+    if (others.perftest && is_plain_) {
+      comparison_.add(perftest_, [this, &others, blocks = prefix.blocks()] {
+        return others.perftest->send(blocks, size_bytes_ / blocks);
+      });
+    }
+    // kvactor runs in the middle, so that it is next to both baselines.
+    comparison_.add(kvactor_, std::move(kvactor));
+    if (redis) comparison_.add(redis_, std::move(redis));
+  }
+
+  void run(const Context& context, const std::string& name,
+           const std::function<void()>& before_round, std::vector<Row>& rows) {
+    comparison_.run(context, name, before_round);
+    const auto add_row = [&](const char* baseline, const app::Samples& seconds, double target) {
+      if (seconds.empty()) return;
+      Row& row = rows.emplace_back(
+          throughput_row(name, baseline, {kvactor_, seconds}, static_cast<double>(size_bytes_)));
+      if (is_plain_) row.target = target;
+    };
+    add_row("ucx_perftest", perftest_, perftest_target);
+    add_row("redis", redis_, redis_target);
+  }
+
+ private:
+  bool is_plain_;
+  std::uint64_t size_bytes_;
+  app::Samples perftest_;
+  app::Samples kvactor_;
+  app::Samples redis_;
+  Comparison comparison_;
+};
+
+void measure_host_load(const Context& context, Processes& others, const HostLink& link,
+                       const Shape& shape, bool keeps_copy, std::vector<Row>& rows) {
   const std::string name =
-      fmt::format("load {} over UCX, {} a pool", shape.model, has_pool ? "with" : "without");
+      fmt::format("load {} on {}{}", shape.model, link.name, keeps_copy ? ", keeping a copy" : "");
   context.progress(name + ": faulting memory in");
   const std::size_t blocks = context.scaled(shape.prefix_blocks());
-  LoopbackCluster cluster;
+  LoopbackCluster cluster(link.network);
   others.leader.start(cluster.host(pool_for(owner_pool_prefixes, blocks, shape)));
   const Runtime runtime =
-      start_prefaulted(cluster.host(has_pool ? pool_for(reader_pool_prefixes, blocks, shape) : 0),
+      start_prefaulted(cluster.host(keeps_copy ? pool_for(reader_pool_prefixes, blocks, shape) : 0),
                        4 * blocks * shape.block_bytes());
   Prefix prefix(shape, blocks);
   const Cache cache = prefix.open(runtime);
@@ -120,35 +172,56 @@ void measure_host(const Context& context, Processes& others, const Shape& shape,
   };
   save_new_blocks();
 
-  // kvactor runs in the middle, so that it is next to both baselines.
-  app::Samples perftest;
-  app::Samples kvactor;
-  app::Samples redis;
-  Comparison comparison;
-  if (others.perftest)
-    comparison.add(perftest, [&] { return others.perftest->send(blocks, shape.block_bytes()); });
-  comparison.add(kvactor, [&] {
+  const auto from_peer = [&] {
     return load_from_peer(prefix, runtime, cache, &Statistics::Cluster::received_bytes);
-  });
+  };
+  Comparison::Trial from_redis;
   if (others.redis) {
-    comparison.add(redis, [&, depth = fastest_depth(prefix, *others.redis)] {
+    from_redis = [&, depth = fastest_depth(prefix, *others.redis)] {
       return load_from_redis(prefix, *others.redis, depth);
-    });
+    };
   }
-  comparison.run(context, name, [&] {
-    // A pool keeps a copy of what it has read from another host.
-    if (has_pool) save_new_blocks();
-  });
+  // The reader's own copy would serve a second load of the same blocks.
+  const auto before_round = keeps_copy ? std::function<void()>(save_new_blocks) : nullptr;
+  HostComparison(others, link, prefix, from_peer, from_redis)
+      .run(context, name, before_round, rows);
   runtime.shutdown();
   others.leader.shut_down();
+}
 
-  const auto add_row = [&](const char* baseline, const app::Samples& seconds, double target) {
-    if (seconds.empty()) return;
-    const auto bytes = static_cast<double>(prefix.size_bytes());
-    rows.push_back(throughput_row(name, baseline, {kvactor, seconds}, bytes).with_target(target));
+/// The writer has no pool. Each save is checked by a load, outside the timing.
+void measure_host_save(const Context& context, Processes& others, const HostLink& link,
+                       const Shape& shape, std::vector<Row>& rows) {
+  const std::string name = fmt::format("save {} on {}", shape.model, link.name);
+  context.progress(name + ": faulting memory in");
+  const std::size_t blocks = context.scaled(shape.prefix_blocks());
+  LoopbackCluster cluster(link.network);
+  others.leader.start(cluster.host(pool_for(owner_pool_prefixes, blocks, shape)));
+  const Runtime runtime = start_prefaulted(cluster.host(0), 4 * blocks * shape.block_bytes());
+  Prefix prefix(shape, blocks);
+  const Cache cache = prefix.open(runtime);
+
+  const auto to_peer = [&] {
+    const double seconds = prefix.save(cache).seconds;
+    wait_until_found(cache, prefix.keys());
+    load_from_peer(prefix, runtime, cache, &Statistics::Cluster::received_bytes);
+    return seconds;
   };
-  add_row("ucx_perftest", perftest, perftest_target);
-  add_row("redis", redis, redis_target);
+  Comparison::Trial to_redis;
+  if (others.redis) {
+    to_redis = [&] {
+      others.redis->clear();
+      const app::Stopwatch watch;
+      others.redis->save(prefix);
+      const double seconds = watch.seconds();
+      load_from_redis(prefix, *others.redis, 1);
+      return seconds;
+    };
+  }
+  const auto before_round = [&] { prefix.prefill(); };
+  HostComparison(others, link, prefix, to_peer, to_redis).run(context, name, before_round, rows);
+  runtime.shutdown();
+  others.leader.shut_down();
 }
 
 // ---- Metadata and idling
@@ -208,7 +281,7 @@ Row measure_departure(const Context& context, OtherNode& leader, OtherNode& hold
   return row;
 }
 
-/// Measures the idle CPU use of the busier node, after a load has started UCX on both.
+/// Measures the idle CPU use of the busier node, after a load has opened a link between them.
 Row measure_idle(const Context& context, OtherNode& leader) {
   context.progress("idling");
   LoopbackCluster cluster;
@@ -262,9 +335,12 @@ std::vector<Row> run_peer(const Context& context) {
   start_tools(context, others);
   std::vector<Row> rows{measure_neighbour(context, others.leader, large_segments),
                         measure_neighbour(context, others.leader, small_segments)};
-  if (others.perftest || others.redis) {
-    for (const Shape& shape : shapes) measure_host(context, others, shape, false, rows);
-    measure_host(context, others, large_segments, true, rows);
+  for (const HostLink& link : host_links) {
+    if (!others.redis && !(others.perftest && link.is_plain)) continue;
+    for (const Shape& shape : shapes) measure_host_load(context, others, link, shape, false, rows);
+    measure_host_load(context, others, link, large_segments, true, rows);
+    measure_host_save(context, others, link, large_segments, rows);
+    measure_host_save(context, others, link, small_segments, rows);
   }
   if (others.redis) rows.push_back(measure_match(context, others.leader, *others.redis));
   rows.push_back(measure_departure(context, others.leader, others.follower));

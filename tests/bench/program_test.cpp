@@ -91,8 +91,8 @@ TEST_CASE("the peer benchmark has the rows of each installed tool, and names the
       CHECK_THAT(outcome.err, says(tool + " is not installed"));
     }
   };
-  expect("ucx_perftest", "ucx_perftest", 5);
-  expect("redis-server", "redis", 6);
+  expect("ucx_perftest", "ucx_perftest", 7);
+  expect("redis-server", "redis", 15);
   CHECK(baselines_in(Json::parse(outcome.out)) == expected);
 }
 
