@@ -74,6 +74,7 @@ void ReadService::borrow() {
       [this, window](pb::Lent& lent) {
         if (window.loan != asked_loan_) return;
         if (const Status status = messages::status_of(lent); !status) return fail(status);
+        if (serving_.server.now() >= deadline_) return fail(core::explained(Code::sdk_timeout));
         asked_loan_ = 0;
         send(window, lent);
         borrow();
