@@ -36,6 +36,11 @@ std::vector<std::string_view> names_of(const std::vector<Code>& codes) {
   return names;
 }
 
+std::uint64_t own_hits_of(const test::Node& node) {
+  const Statistics::Hits hits = node.statistics().hits;
+  return hits.memory + hits.disk;
+}
+
 /// Visits each part that the call has of a block, with its index in the spec.
 template <class AnyCall, class Visit>
 void for_each_part(AnyCall& call, const CacheSpec& spec, std::size_t block, Visit visit) {
@@ -56,6 +61,7 @@ Call& Calls::prepare(Call given) {
   call.begun = ledger_.now();
   call.due = story_.now() + *call.options.timeout;
   call.upsets_before = fleet_.upsets;
+  if (call.kind == load) call.own_hits_before = own_hits_of(*call.node);
   call.began_whole =
       (call.kind == remove || call.kind == reset) && fleet_.are_running_nodes_together();
   if (story_.is_told) {
@@ -147,10 +153,14 @@ void Calls::check_layers(Call& call) {
 }
 
 void Calls::check_block(const Call& call, std::size_t block, std::uint32_t layers) const {
+  // A block counts as a hit only when it is whole, which is after its first layers are announced.
+  const bool is_from_peer =
+      call.machine->options.pool_bytes == 0 || (call.code && call.machine->node == call.node &&
+                                                own_hits_of(*call.node) == call.own_hits_before);
   for_each_part(call, fleet_.spec, block, [&](std::size_t part, std::span<const std::byte> bytes) {
     const std::uint32_t all = fleet_.spec.parts[part].layers;
     ledger_.check(bytes.first(bytes.size() / all * std::min(layers, all)), call.keys[block], part,
-                  call.number, call.begun);
+                  {call.number, call.node, call.begun, is_from_peer});
   });
 }
 
@@ -206,8 +216,9 @@ void Calls::note_removal(const Call& call) {
   }
   const bool was_whole =
       is_ok && (fleet_.has_disk_under_each_pool() || (call.began_whole && was_calm));
-  ledger_.removed({call.number, keys, call.parts, call.begun, ledger_.now(), was_whole,
-                   is_ok ? nullptr : call.node});
+  const Moment now = ledger_.now();
+  ledger_.removed({call.number, keys, call.parts, call.begun, now, was_whole,
+                   is_ok ? nullptr : call.node, call.node, now});
 }
 
 void Calls::check_runs(std::span<const core::Run> runs) const {

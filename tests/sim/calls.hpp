@@ -32,6 +32,8 @@ struct Call {
   Duration due{};
   std::uint64_t upsets_before = 0;
   bool began_whole = false;
+  /// The hits of its node's own pool and disk when it began.
+  std::uint64_t own_hits_before = 0;
   std::optional<Ledger::Write> write;
   std::uint32_t layers_checked = 0;
   bool has_had_grace = false;

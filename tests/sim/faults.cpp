@@ -1,5 +1,6 @@
 #include "tests/sim/faults.hpp"
 
+#include <algorithm>
 #include <array>
 
 namespace kvactor::sim {
@@ -54,11 +55,12 @@ void Faults::end_all() {
   fleet_.cluster.streams().cancel_flips();
 }
 
-void Faults::last(const char* name, Machine& machine, std::function<void()> undo) {
+void Faults::last(const char* name, Machine& machine, std::function<void()> undo,
+                  Duration longest) {
   story_.tell("FAULT on {}: {}", machine.name, name);
   story_.count(std::string("fault: ") + name);
   // On both sides of the time after which a silent node is dropped.
-  const Duration span = dice_.one_in(2) ? dice_.up_to(1s) : 1s + dice_.up_to(4s);
+  const Duration span = dice_.one_in(2) ? dice_.up_to(1s) : 1s + dice_.up_to(longest - 1s);
   undos_.emplace(story_.now() + span, [this, name, &machine, undo = std::move(undo)] {
     story_.tell("the end of {} on {}", name, machine.name);
     undo();
@@ -88,6 +90,25 @@ void Faults::cut_pair(Machine& machine) {
   last(is_mutual ? "partition of a pair" : "partition in one direction", machine, [=, &cluster] {
     is_mutual ? cluster.rejoin(*from, *to, traffic) : cluster.heal(*from, *to, traffic);
   });
+}
+
+/// The others still reach each other. The leader hears them hang up, and soon stops waiting for
+/// them.
+void Faults::silence_leader() {
+  const auto leader = std::ranges::find_if(fleet_.machines, [](const Machine& each) {
+    return each.node != nullptr && each.node->statistics().cluster.is_leader;
+  });
+  if (leader == fleet_.machines.end()) return;
+  ++fleet_.upsets;
+  std::vector<const test::Node*> others;
+  for (const Machine& each : fleet_.machines) {
+    if (each.node == nullptr || each.node == leader->node) continue;
+    fleet_.cluster.cut(*leader->node, *others.emplace_back(each.node), test::Traffic::control);
+  }
+  const auto heal = [this, from = leader->node, others] {
+    for (const test::Node* to : others) fleet_.cluster.heal(*from, *to, test::Traffic::control);
+  };
+  last("silent leader", *leader, heal, 30s);
 }
 
 void Faults::restart_later(const char* name, Machine& machine) {
@@ -135,6 +156,8 @@ void Faults::begin(Kind kind, Machine& machine) {
       return upset("partition", machine, &test::Node::is_cut_off);
     case Kind::cut_pair:
       return cut_pair(machine);
+    case Kind::silent_leader:
+      return silence_leader();
     case Kind::cut_streams:
       return upset("cut data path", machine, &test::Node::are_streams_cut);
     case Kind::stalled_actor:

@@ -33,6 +33,7 @@ class Faults {
     stalled_actor,
     partition,
     cut_pair,
+    silent_leader,
     leader_change,
     cut_streams,
     flipped_bits,
@@ -50,9 +51,10 @@ class Faults {
   void begin(Kind kind, Machine& machine);
   void begin_on_disk(Kind kind, Machine& machine);
   /// Tells of a fault, and has `undo` called after a while.
-  void last(const char* name, Machine& machine, std::function<void()> undo);
+  void last(const char* name, Machine& machine, std::function<void()> undo, Duration longest = 5s);
   void upset(const char* name, Machine& machine, bool test::Node::*flag);
   void cut_pair(Machine& machine);
+  void silence_leader();
   void restart_later(const char* name, Machine& machine);
   void misbehave(Machine& machine, std::vector<test::SimDisk::Fault> faults);
 

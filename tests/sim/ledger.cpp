@@ -26,7 +26,8 @@ void Ledger::met(const Fleet& fleet) {
 }
 
 void Ledger::check(std::span<const std::byte> bytes, const Key& key, std::size_t part,
-                   std::size_t call, Moment begun) const {
+                   const Reading& reading) const {
+  const std::size_t call = reading.call;
   Write write = 0;
   std::memcpy(&write, bytes.data(), sizeof write);
   std::vector<std::byte> expected(bytes.size());
@@ -36,11 +37,14 @@ void Ledger::check(std::span<const std::byte> bytes, const Key& key, std::size_t
 
   const Written& written = writes_[write];
   for (const Removal& removal : removals_) {
-    const bool is_between =
-        written.ended && *written.ended < removal.begun && removal.ended < begun;
+    if (!written.ended || *written.ended > removal.begun) continue;
+    const bool is_fenced =
+        reading.node == removal.caller || (reading.is_from_peer && removal.witness == nullptr);
+    const bool binds = (removal.was_whole && removal.ended < reading.begun) ||
+                       (is_fenced && removal.answered < reading.begun);
     const bool names_it =
         removal.keys.empty() || (removal.parts[part] && std::ranges::count(removal.keys, key) != 0);
-    story_.require(!(removal.was_whole && is_between && names_it), right_bytes,
+    story_.require(!(binds && names_it), right_bytes,
                    "call {} has loaded part {} of key {} from call {}, which call {} has removed",
                    call, part, key.low, written.call, removal.call);
   }

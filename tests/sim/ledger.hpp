@@ -31,6 +31,18 @@ class Ledger {
     bool was_whole = false;
     /// For one that was not `ok`, the node that must live until then.
     const test::Node* witness = nullptr;
+    /// Whatever else holds, it binds from `answered` on: the loads of the node that was called,
+    /// and if it was `ok`, every load from another node.
+    const test::Node* caller = nullptr;
+    Moment answered = 0;
+  };
+
+  struct Reading {
+    std::size_t call = 0;
+    const test::Node* node = nullptr;
+    Moment begun = 0;
+    /// The bytes cannot have come from that node's own pool or disk.
+    bool is_from_peer = false;
   };
 
   explicit Ledger(Story& story) : story_(story) {}
@@ -47,9 +59,9 @@ class Ledger {
   /// All nodes have met, so each removal binds that was `ok`, or whose witness has lived.
   void met(const Fleet& fleet);
 
-  /// `bytes` are the start of a part that `call`, which began at that moment, has loaded.
-  void check(std::span<const std::byte> bytes, const Key& key, std::size_t part, std::size_t call,
-             Moment begun) const;
+  /// `bytes` are the start of a part that a call has loaded.
+  void check(std::span<const std::byte> bytes, const Key& key, std::size_t part,
+             const Reading& reading) const;
 
  private:
   struct Written {

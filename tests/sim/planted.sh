@@ -17,9 +17,9 @@ bugs=(
   '} else if (member.is_intact) {'
   '} else if (!has_failed) {'
 
-  no-parcel-checksum actors/cluster/fabric.cpp
-  'checksum_of(parcel, ticket) == checksum)'
-  'checksum_of(parcel, ticket) == checksum || true)'
+  no-link-checksum core/link/receiver.cpp
+  'return disk::checksum(piece) == sum;'
+  'return disk::checksum(piece) == sum || true;'
 
   copy-after-completion core/copy/copy_job.cpp
   '  released_ = std::move(released);'

@@ -50,8 +50,7 @@ void Workload::act() {
   Machine& machine = fleet_.machines[dice_.below(fleet_.machines.size())];
   if (!machine.takes_calls()) return;
   const OperationKind kind = pick_kind();
-  Call& call = submit(
-      pick_call(kind, machine, kind == reset || kind == flush ? std::vector<Key>() : pick_keys()));
+  Call& call = submit(pick_call(kind, machine, pick_keys(kind, machine)));
   if (!call.is_dropped && dice_.one_in(4)) calls_.add_callback(call);
 }
 
@@ -72,10 +71,14 @@ OperationKind Workload::pick_kind() {
   return dice_.one_in(2) ? save : load;
 }
 
-std::vector<Key> Workload::pick_keys() {
+std::vector<Key> Workload::pick_keys(OperationKind kind, const Machine& machine) {
+  if (kind == reset || kind == flush) return {};
+  std::vector<Key>& matched = matched_[&machine];
+  if ((kind == load || kind == remove) && !matched.empty() && dice_.one_in(2)) return matched;
   std::vector<Key> keys(1 + dice_.below(depth_));
   std::uint64_t path = 1;
   for (Key& key : keys) key = {0, path = path * 2 + dice_.below(2)};
+  if (kind == match) matched = keys;
   return keys;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "tests/sim/calls.hpp"
@@ -35,7 +36,7 @@ class Workload {
   };
 
   OperationKind pick_kind();
-  std::vector<Key> pick_keys();
+  std::vector<Key> pick_keys(OperationKind kind, const Machine& machine);
   Call pick_call(OperationKind kind, Machine& machine, std::vector<Key> keys);
   Buffers describe(Call& call);
   Call& submit(Call given, const Session* session = nullptr);
@@ -46,6 +47,8 @@ class Workload {
   Fleet& fleet_;
   Calls& calls_;
   std::vector<Session> sessions_;
+  /// The keys of each machine's last match. As in an engine, many of its loads are for those.
+  std::map<const Machine*, std::vector<Key>> matched_;
   /// How this seed's callers differ from others: one call in so many does that.
   std::uint64_t haste_odds_;
   std::uint64_t removal_odds_;
