@@ -13,9 +13,13 @@ target_link_libraries(kvactor_fuzz_flags INTERFACE
   OpenSSL::Crypto PkgConfig::isal protobuf::libprotobuf)
 add_dependencies(kvactor_fuzz_flags kvactor_proto)
 
-set(fuzzers config disk http peer trace uri)
+set(fuzzers config disk http link peer trace uri)
 
 if(NOT KVACTOR_SANITIZE MATCHES fuzzer)
+  # This one needs a whole node, so it is an ordinary test.
+  if(TARGET kvactor_test_cluster)
+    kvactor_test(link_server SOURCES link_server_test.cpp LINK kvactor_test_cluster absl::strings)
+  endif()
   # It is never built, and gives the linter its flags.
   list(TRANSFORM fuzzers APPEND _fuzz.cpp)
   add_library(kvactor_fuzz_lint OBJECT EXCLUDE_FROM_ALL ${fuzzers} driver.cpp etcd_reply.cpp)
@@ -45,9 +49,10 @@ fuzzed(core ${root}/core
   admission/deadlines.cpp pool/geometry.cpp index/hash_index.cpp index/table_allocator.cpp
   model/keys.cpp observe/log.cpp
   disk/catalog.cpp disk/format.cpp disk/recovery.cpp disk/index_image.cpp)
+fuzzed(core ${root}/core link/receiver.cpp link/sender.cpp model/tally.cpp pool/item_lists.cpp)
 fuzzed(core ${root} tests/fuzz/driver.cpp)
 fuzzed(cluster ${root}/core/cluster
-  disk_list.cpp history.cpp holders.cpp parcels.cpp record_format.cpp registry.cpp slot_addresses.cpp)
+  disk_list.cpp history.cpp holders.cpp record_format.cpp registry.cpp slot_addresses.cpp)
 fuzzed(cluster ${root} backends/transport/ucx/address.cpp messages/cluster_wire.cpp)
 fuzzed(front ${root}/backends
   election/etcd/gateway.cpp file/posix_file.cpp file/small_files.cpp

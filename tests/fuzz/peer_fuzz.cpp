@@ -8,6 +8,7 @@
 #include "backends/tls/greeting.hpp"
 #include "backends/transport/ucx/address.hpp"
 #include "core/cluster/registry.hpp"
+#include "core/link/payload.hpp"
 #include "core/pool/item_lists.hpp"
 #include "messages/cluster_wire.hpp"
 #include "tests/fuzz/fuzz.hpp"
@@ -32,7 +33,7 @@ enum class Kind : std::uint8_t {
   remove,
   reset,
   sync,
-  deposit,
+  lend,
   granted,
   leave,
   greeting,
@@ -168,10 +169,11 @@ class Cluster {
   void act(NodeId sender, const pb::Seek& query) {
     const std::vector<NodeId> avoid(query.avoid().begin(), query.avoid().end());
     const std::span<const Item> items = items_of(query);
-    const auto sources = registry_->seek({sender, sender % 2}, items, avoid, ++last_id_, now_);
+    const auto found = registry_->seek({sender, sender % 2}, items, avoid, ++last_id_, now_);
+    const std::vector<std::uint32_t> choices = found.holders.choices(items.size());
     for (std::size_t i = 0; i < items.size(); ++i) {
-      if (sources.choices[i] == 0) continue;
-      const NodeId source = sources.nodes[sources.choices[i] - 1].id;
+      if (choices[i] == 0) continue;
+      const NodeId source = found.holders.nodes[choices[i] - 1].id;
       FUZZ_CHECK(holds(source, items[i]) && std::ranges::count(avoid, source) == 0);
     }
   }
@@ -205,9 +207,10 @@ class Cluster {
   void act(NodeId /*sender*/, const pb::Granted& reply) { granted_ = reply; }
 
   /// Wherever the last reply has put these items in its pool, a copy stays within that pool.
-  void act(NodeId /*sender*/, const pb::Deposit& request) {
+  void act(NodeId /*sender*/, const pb::Lend& request) {
     const std::vector<std::uint64_t>& parts = registry_->part_bytes();
-    const std::span<const Item> items = items_of(request.filled());
+    const std::span<const Item> items = items_of(request);
+    if (items.empty()) return;
     const std::size_t leading = core::leading_items(items, parts, 1_MiB);
     FUZZ_CHECK(leading >= 1 && leading <= items.size());
     for (const Item& item : items) FUZZ_CHECK(&items[core::index_of(items, item)] == &item);
@@ -218,9 +221,13 @@ class Cluster {
     const auto is_fresh = [](const auto& extent) { return extent.generation == 0; };
     FUZZ_CHECK(where.is_intact(pool()) == std::ranges::all_of(where.extents, is_fresh));
     std::uint64_t sent_bytes = 0;
-    for (const auto& parcel : core::cluster::parcels_of(*grant, 0, items.size(), parts)) {
-      FUZZ_CHECK(std::ranges::all_of(parcel, lies_in_pool));
-      for (const std::span<std::byte> bytes : parcel) sent_bytes += bytes.size();
+    const core::link::Payload payload{grant->items, parts, *grant};
+    for (std::size_t item = 0; item < items.size(); ++item) {
+      payload.visit_slots({item}, payload.size_of(item),
+                          [&](const std::byte* at, std::uint64_t size_bytes) {
+                            FUZZ_CHECK(lies_in_pool({at, size_bytes}));
+                            sent_bytes += size_bytes;
+                          });
     }
     FUZZ_CHECK(sent_bytes == core::bytes_of(items, parts));
   }
@@ -271,8 +278,6 @@ std::vector<std::string> seeds() {
   auto reserve = messages::make<pb::Reserve>({}, items);
   reserve.set_write(1);
   reserve.set_expiry_ns(1000);
-  pb::Deposit deposit;
-  deposit.mutable_filled()->set_items(messages::pack(items));
   pb::Granted granted;
   *granted.mutable_slot_addresses() =
       messages::to_message(core::cluster::SlotAddresses{{128, 4096}, {{0}, {4096}, {16384}}});
@@ -288,8 +293,7 @@ std::vector<std::string> seeds() {
           frame(Kind::reset, 0, ""),
       first + about_items(Kind::remove) + attach(1, later) + attach(2, {{2, 7}, {}, {1, 3}}),
       first + frame(Kind::sync, 0, sync.SerializeAsString()),
-      first + frame(Kind::granted, 0, granted.SerializeAsString()) +
-          frame(Kind::deposit, 0, deposit.SerializeAsString()),
+      first + frame(Kind::granted, 0, granted.SerializeAsString()) + about_items(Kind::lend),
       frame(Kind::greeting, 0, bytes_of(backends::net::make_greeting(9))),
       frame(Kind::ucx_address, 0, backends::ucx::encode_address("worker")),
   };
@@ -310,7 +314,7 @@ void run(std::string_view input) {
     if (kind == Kind::remove) cluster.receive<pb::Remove>(sender, bytes);
     if (kind == Kind::reset) cluster.receive<pb::Reset>(sender, bytes);
     if (kind == Kind::sync) cluster.receive<pb::Sync>(sender, bytes);
-    if (kind == Kind::deposit) cluster.receive<pb::Deposit>(sender, bytes);
+    if (kind == Kind::lend) cluster.receive<pb::Lend>(sender, bytes);
     if (kind == Kind::granted) cluster.receive<pb::Granted>(sender, bytes);
     if (kind == Kind::leave) cluster.leave(sender);
     if (kind == Kind::greeting) check_greeting(message.take<backends::net::Greeting>());

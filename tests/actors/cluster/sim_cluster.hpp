@@ -109,6 +109,8 @@ class SimCluster {
     virtual Backlog backlog() = 0;
     /// Those that it has opened and those that it has accepted.
     [[nodiscard]] virtual std::size_t open_streams() const = 0;
+    /// Opens a stream in this node's name, on which the test speaks. The other node must answer.
+    virtual std::unique_ptr<core::link::Stream> open_stream_to(const Node& other) = 0;
 
     [[nodiscard]] Statistics statistics() const { return runtime.statistics(); }
   };

@@ -83,14 +83,14 @@ void SimCluster::SimNode::start(const NodeOptions& options) {
     disk = options.disk;
     stand_ins.disk = disk->attach(stand_ins.now);
   }
-  stand_ins.cluster = {
-      .node = id,
-      .host = options.host.value_or(state.spread == Spread::one_host ? 1 : id),
-      .network = std::make_shared<SimNetwork>(*this),
-      .streams = state.streams.attach(id, options.pool_bytes != 0 ? address() : ""),
-      .share_pool = [this](auto memory) { pool = memory; },
-      .warn = [this](const std::string& warning) { warnings.push_back(warning); },
-      .records = record_devices()};
+  streams = state.streams.attach(id, options.pool_bytes != 0 ? address() : "");
+  stand_ins.cluster = {.node = id,
+                       .host = options.host.value_or(state.spread == Spread::one_host ? 1 : id),
+                       .network = std::make_shared<SimNetwork>(*this),
+                       .streams = streams,
+                       .share_pool = [this](auto memory) { pool = memory; },
+                       .warn = [this](const std::string& warning) { warnings.push_back(warning); },
+                       .records = record_devices()};
   auto started = detail::Node::start(settings, std::move(stand_ins));
   status = started.status();
   if (!started) return;
@@ -144,6 +144,15 @@ Backlog SimCluster::SimNode::backlog() {
     backlog.longest_mailbox = std::max(backlog.longest_mailbox, actor_of(job).mailbox().size());
   }
   return backlog;
+}
+
+std::unique_ptr<core::link::Stream> SimCluster::SimNode::open_stream_to(const Node& other) {
+  const auto& target = dynamic_cast<const SimNode&>(other);
+  std::unique_ptr<core::link::Stream> stream;
+  streams->open(target.id, target.address(), [&](auto opened) { stream = std::move(*opened); });
+  while (state.step()) continue;
+  KVACTOR_ASSERT(stream != nullptr);
+  return stream;
 }
 
 void SimCluster::SimNode::hang_up(const caf::node_id* other) {

@@ -33,6 +33,7 @@ class SimCluster::SimNode final : public Node {
   std::string leaks() override;
   Backlog backlog() override;
   [[nodiscard]] std::size_t open_streams() const override { return state.streams.streams_of(id); }
+  std::unique_ptr<core::link::Stream> open_stream_to(const Node& other) override;
 
   [[nodiscard]] std::string address() const { return std::to_string(id >> 40U); }
   [[nodiscard]] bool runs() const {
@@ -60,6 +61,7 @@ class SimCluster::SimNode final : public Node {
   caf::io::network::test_multiplexer& multiplexer =
       static_cast<caf::io::network::test_multiplexer&>(system.middleman().backend());
   SimDisk* disk = nullptr;
+  std::shared_ptr<core::link::Streams> streams;
   bool loses_elections = false;
   detail::Node* node = nullptr;
   /// Null once its network has stopped.
