@@ -1,3 +1,4 @@
+#include "actors/cluster/member.hpp"
 #include "actors/sources/sources.hpp"
 #include "actors/transfer/transfer.hpp"
 
@@ -51,6 +52,9 @@ class PoolSource final : public core::Source {
 }  // namespace
 
 std::unique_ptr<core::Source> pool_source(Transfer& transfer, core::Assignment& assignment) {
+  // Without a pool, asking would only show that the call's epoch has ended.
+  const Route& route = transfer.route();
+  if (route.deposits() && *route.cluster->cache->epoch == transfer.request().epoch) return nullptr;
   return std::make_unique<PoolSource>(transfer, assignment);
 }
 

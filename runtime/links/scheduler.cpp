@@ -12,6 +12,7 @@
 
 #include "actors/base/detachable.hpp"
 #include "actors/base/lent_thread.hpp"
+#include "runtime/links/clock.hpp"
 
 // A request goes from actor to actor, and waking a thread takes longer than most turns do. So the
 // thread that ends one turn takes the next, and only a second actor that it wakes gets another.
@@ -121,6 +122,9 @@ class Scheduler final : public caf::scheduler::coordinator<SharedQueue> {
         });
   }
 
+  ThriftyClock& clock() noexcept override { return thrifty_clock_; }
+
+  ThriftyClock thrifty_clock_{coordinator::clock()};
   bool lacks_clock_ = false;
 };
 
