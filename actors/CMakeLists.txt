@@ -15,7 +15,8 @@ kvactor_library(actors
     cluster/borrower.cpp cluster/cluster_worker.cpp
     cluster/follower.cpp cluster/grantor.cpp cluster/leader.cpp cluster/leader_caches.cpp
     cluster/lender.cpp cluster/member_lookup.cpp cluster/membership.cpp cluster/neighbour_pools.cpp
-    cluster/peer.cpp cluster/recorder.cpp cluster/roster.cpp cluster/uplink.cpp
+    cluster/neighbour_read.cpp cluster/peer.cpp cluster/recorder.cpp cluster/roster.cpp
+    cluster/uplink.cpp
   LINK kvactor_messages)
 
 # The cluster's actors mostly pass messages on, and leave lookups, copies and checksums to core.

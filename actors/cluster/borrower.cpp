@@ -1,11 +1,7 @@
 #include <deque>
-#include <list>
-#include <map>
 #include <set>
 
-#include "actors/base/actor.hpp"
-#include "actors/cluster/neighbour_slots.hpp"
-#include "actors/links/link_read.hpp"
+#include "actors/cluster/holder_read.hpp"
 #include "core/pool/item_lists.hpp"
 
 namespace kvactor::actors {
@@ -19,7 +15,6 @@ using messages::make;
 
 /// A part that its holder fails to give is asked of another, so many times in all.
 constexpr int max_rounds = 3;
-constexpr std::size_t loans_per_source = 2;
 
 /// Gets the parts of a load that are not on this node, from all their holders at once, and asks
 /// another holder where one fails.
@@ -27,7 +22,7 @@ constexpr std::size_t loans_per_source = 2;
 /// It borrows from a neighbour, and gives its transfer that node's own memory to copy, one piece at
 /// a time. It reads another host over links, and keeps a copy if this node has a pool. The copy is
 /// reserved before the request is made, so a removal either voids it or has reached the holder.
-class Borrower final : public Actor<messages::BorrowerActor>, private LinkRead::Listener {
+class Borrower final : public Actor<messages::BorrowerActor>, private HolderRead::Listener {
  public:
   Borrower(caf::actor_config& config, TransferRequest request, std::vector<Item> items,
            std::shared_ptr<core::BufferAccess> buffers)
@@ -41,66 +36,35 @@ class Borrower final : public Actor<messages::BorrowerActor>, private LinkRead::
 
   void on(messages::Next, const Reply<Borrowed>& answer) {
     next_ = answer;
-    if (copying_) copied(*std::exchange(copying_, std::nullopt));
+    if (copying_) std::exchange(copying_, nullptr)();
     advance();
   }
 
  private:
-  /// A holder on this host.
-  struct Source {
-    NodeId node = 0;
-    std::vector<Item> wanted{};
-    std::shared_ptr<core::PoolMemory> pool{};
-    std::uint64_t mapping = 0;
-    bool is_asked = false;
-    std::size_t loans = 0;
-  };
-
-  /// One on another.
+  /// A holder on another host.
   struct FarSource {
     core::cluster::Profile node;
     std::vector<Item> wanted{};
   };
 
-  struct Loan {
-    Source* source = nullptr;
-    std::uint64_t id = 0;
-    std::vector<Item> items{};
-    /// Null for a prefetch.
-    std::shared_ptr<NeighbourSlots> slots{};
-  };
-  using LoanPointer = std::shared_ptr<Loan>;
-
-  /// All of a loan, or slots of this node that a link has filled.
-  struct Piece {
-    core::Grant grant{};
-    LoanPointer loan{};
-    LinkRead* read = nullptr;
-    std::shared_ptr<PoolLease> filled{};
+  struct Offer {
+    core::Piece piece;
+    std::function<void()> copied;
   };
 
   void on_exit() override {
-    for (const auto& [id, node] : std::exchange(open_loans_, {})) {
-      tell(member().leader, return_of(route_.to_node({}, node), id));
-    }
-    firm_returns_.clear();
-    close_session();
     next_.reset();
-    copying_.reset();
+    copying_ = nullptr;
     ready_.clear();
     reads_.clear();
+    close_session();
   }
 
   [[nodiscard]] const Member& member() const { return *route_.member; }
   [[nodiscard]] pb::Context own_context() const { return request_.owner->context(); }
-  [[nodiscard]] pb::Context to(const Source& source) const {
-    return route_.to_node(own_context(), source.node);
+  HolderRead::Setup read_of(core::cluster::Profile holder, std::vector<Item> items) {
+    return {*this, *this, request_, std::move(holder), std::move(items)};
   }
-  [[nodiscard]] std::uint64_t bytes_of(std::span<const Item> items) const {
-    return core::bytes_of(items, route_.cache->part_bytes);
-  }
-
-  [[nodiscard]] bool is_voided() const { return *route_.cache->epoch != request_.epoch; }
 
   /// `ask`, and then whatever the answer has made possible.
   template <class Receiver, class Message, class Then>
@@ -114,30 +78,30 @@ class Borrower final : public Actor<messages::BorrowerActor>, private LinkRead::
   }
 
   void advance() override {
-    while (!request_.buffers && !ready_.empty()) copied(take_ready());
-    for (Source& source : sources_) borrow(source);
+    while (!request_.buffers && !ready_.empty()) take_ready().copied();
     const bool is_idle = unanswered_ == 0 && ready_.empty() && !copying_ &&
-                         std::ranges::all_of(reads_, &LinkRead::is_over);
+                         std::ranges::none_of(reads_, &HolderRead::has_requests_out);
     if (is_idle && !retry_.empty()) return seek();
     if (!next_ || (ready_.empty() && out_.settled.empty() && !is_idle)) return;
 
     out_.has_more = !is_idle;
     if (!ready_.empty()) {
-      copying_ = take_ready();
-      out_.piece = {copying_->grant, copying_->filled,
-                    uncopied_ == 0 && retry_.empty() && !is_in_doubt_};
-      if (copying_->loan) out_.piece.lease = copying_->loan->slots;
+      Offer next = take_ready();
+      copying_ = std::move(next.copied);
+      out_.piece = std::move(next.piece);
+      out_.piece.is_last = uncopied_ == 0 && retry_.empty() &&
+                           std::ranges::none_of(reads_, &HolderRead::is_in_doubt);
       // Layers that have been announced must not be written again.
       if (out_.piece.is_last) rounds_ = max_rounds;
     }
     (*std::exchange(next_, std::nullopt))(std::exchange(out_, {}));
   }
 
-  Piece take_ready() {
-    Piece piece = std::move(ready_.front());
+  Offer take_ready() {
+    Offer next = std::move(ready_.front());
     ready_.pop_front();
-    uncopied_ -= piece.grant.items.size();
-    return piece;
+    uncopied_ -= next.piece.grant.items.size();
+    return next;
   }
 
   void settle(const Item& item, Code code) {
@@ -145,21 +109,28 @@ class Borrower final : public Actor<messages::BorrowerActor>, private LinkRead::
     out_.codes.push_back(code);
   }
 
-  /// Settles an item, unless another holder may do better.
-  void conclude(const Item& item, Code code, NodeId holder) {
-    const bool is_holders_fault = code == Code::miss || code == Code::unreachable ||
-                                  code == Code::checksum_mismatch || code == Code::file_io_error;
-    if ((!is_holders_fault && code != Code::not_leader) || rounds_ == max_rounds)
-      return settle(item, code);
-    last_failures_[core::index_of(items_, item)] = is_holders_fault ? code : Code::unreachable;
-    retry_.push_back(item);
-    if (is_holders_fault) avoid_.insert(holder);
+  // ---- What the reads report
+
+  void skip_copy(std::span<const Item> items) override { uncopied_ -= items.size(); }
+  void from_disk(const Item& item) override { out_.from_disk.push_back(item); }
+  void offer(core::Piece piece, std::function<void()> copied) override {
+    ready_.push_back({std::move(piece), std::move(copied)});
   }
 
-  void fail_wanted(Source& source, Code code) {
-    uncopied_ -= source.wanted.size();
-    for (const Item& item : std::exchange(source.wanted, {})) {
-      conclude(item, code, source.node);
+  void conclude(std::span<const Item> items, const Status& status, NodeId holder) override {
+    if (!status.message().empty()) out_.cause = status;
+    const Code code = *route_.cache->epoch != request_.epoch ? Code::voided : status.code();
+    const bool is_holders_fault = code == Code::miss || code == Code::unreachable ||
+                                  code == Code::checksum_mismatch || code == Code::file_io_error;
+    const bool may_retry = (is_holders_fault || code == Code::not_leader) && rounds_ != max_rounds;
+    for (const Item& item : items) {
+      if (!may_retry) {
+        settle(item, code);
+        continue;
+      }
+      last_failures_[core::index_of(items_, item)] = is_holders_fault ? code : Code::unreachable;
+      retry_.push_back(item);
+      if (is_holders_fault) avoid_.insert(holder);
     }
   }
 
@@ -167,7 +138,6 @@ class Borrower final : public Actor<messages::BorrowerActor>, private LinkRead::
 
   void seek() {
     ++rounds_;
-    sources_.clear();
     reads_.clear();
     close_session();
     std::vector<Item> items = std::exchange(retry_, {});
@@ -181,32 +151,21 @@ class Borrower final : public Actor<messages::BorrowerActor>, private LinkRead::
          [this, items = std::move(items)](const pb::Holders& found) { assign(items, found); });
   }
 
-  [[nodiscard]] View view() const { return request_.route->view(request_.epoch, now()); }
-
   /// The leader need not be asked if the neighbours' indexes list every item.
   bool assign_to_neighbours(std::span<const Item> items) {
-    const View pools = view();
+    const View pools = request_.route->view(request_.epoch, now());
     const auto holders = pools.holders(items, true);
     const auto is_neighbour = [&](View::Holder each) { return each != 0 && !pools.is_own(each); };
     if (!holders || !std::ranges::all_of(*holders, is_neighbour)) return false;
-    for (std::size_t holder = 1; holder <= pools.pools(); ++holder) {
-      const auto& pool = pools.pool(static_cast<View::Holder>(holder));
-      sources_.push_back({pool.node, {}, request_.buffers ? pool.memory : nullptr, pool.mapping});
-    }
-    for (std::size_t i = 0; i < items.size(); ++i) {
-      sources_[(*holders)[i] - 1].wanted.push_back(items[i]);
+    std::vector<std::vector<Item>> wanted(pools.pools());
+    for (std::size_t i = 0; i < items.size(); ++i) wanted[(*holders)[i] - 1].push_back(items[i]);
+    for (std::size_t i = 0; i < wanted.size(); ++i) {
+      if (wanted[i].empty()) continue;
+      const auto& pool = pools.pool(static_cast<View::Holder>(i + 1));
+      reads_.push_back(read_neighbour(read_of({pool.node}, std::move(wanted[i])), pool));
     }
     uncopied_ += items.size();
     return true;
-  }
-
-  /// Whether no removal or reset has reached the loan's items.
-  [[nodiscard]] bool is_still_listed(const Loan& loan) const {
-    const View pools = view();
-    const auto holders = pools.holders(loan.items, true);
-    return holders && std::ranges::all_of(*holders, [&](View::Holder each) {
-             return each != 0 && pools.pool(each).node == loan.source->node;
-           });
   }
 
   void assign(std::span<const Item> items, const pb::Holders& found) {
@@ -234,8 +193,9 @@ class Borrower final : public Actor<messages::BorrowerActor>, private LinkRead::
     }
     std::vector<FarSource> far;
     for (std::size_t i = 0; i < wanted.size(); ++i) {
+      if (wanted[i].empty()) continue;
       if (is_near(holders.nodes[i])) {
-        sources_.push_back({holders.nodes[i].id, std::move(wanted[i])});
+        reads_.push_back(read_neighbour(read_of(holders.nodes[i], std::move(wanted[i])), {}));
       } else {
         far.push_back({holders.nodes[i], std::move(wanted[i])});
       }
@@ -288,169 +248,13 @@ class Borrower final : public Actor<messages::BorrowerActor>, private LinkRead::
     for (auto& share :
          core::shares_of(source.wanted, route_.cache->part_bytes,
                          request_.route->links_per_transfer(), core::least_link_share_bytes)) {
-      reads_.emplace_back(
-          *this, request_, static_cast<Listener&>(*this),
-          LinkRead::Setup{source.node, std::move(share), position, buffers_, session_ != 0});
+      reads_.push_back(
+          read_over_link(read_of(source.node, std::move(share)), {position, buffers_, session_}));
     }
-  }
-
-  void arrived(LinkRead& read, LinkRead::Arrival arrival) override {
-    if (!buffers_)
-      return ready_.push_back({std::move(arrival.slots), nullptr, &read, std::move(arrival.lease)});
-    uncopied_ -= arrival.items.size();
-    member().counters->loaded_bytes.add(bytes_of(arrival.items));
-    if (arrival.lease) keep_copy(arrival.slots, *arrival.lease);
-    for (const Item& item : arrival.items) settle(item, is_voided() ? Code::voided : Code::ok);
-  }
-
-  void failed(LinkRead& read, std::span<const Item> items, const Status& why) override {
-    uncopied_ -= items.size();
-    if (!why.message().empty()) out_.cause = why;
-    for (const Item& item : items) conclude(item, why.code(), read.holder());
-  }
-
-  void from_disk(const Item& item) override { out_.from_disk.push_back(item); }
-
-  void keep_copy(const core::Grant& slots, PoolLease& lease) {
-    if (session_ == 0) return;
-    // With no time in its context, so that it does not wait for the leader.
-    auto filled = make<pb::Filled>({}, slots.items);
-    filled.set_write(session_);
-    filled.set_lease(lease.detach());
-    step(route_.cache->session, std::move(filled), [](pb::Codes&) {});
   }
 
   void close_session() {
     if (session_ != 0) tell(route_.cache->session, messages::abort_of(std::exchange(session_, 0)));
-  }
-
-  // ---- Loans
-
-  /// Only with a firm loan can a GPU's layers be announced by events.
-  [[nodiscard]] bool wants_firm_loans(const Source& source) const {
-    return source.mapping != 0 && !member().has_pool() && request_.buffers &&
-           request_.buffers->devices() != std::vector{Device::cpu()};
-  }
-
-  /// Null unless the loan is firm.
-  [[nodiscard]] std::shared_ptr<FirmReturn> firm_return_of(const Loan& loan) const {
-    const auto found = firm_returns_.find(loan.id);
-    return found == firm_returns_.end() ? nullptr : found->second;
-  }
-
-  void borrow(Source& source) {
-    if (source.wanted.empty() || source.is_asked || source.loans == loans_per_source) return;
-    source.is_asked = true;
-    if (!source.pool && request_.buffers) {
-      step(route_.membership, messages::MapPool{source.node},
-           [this, &source](const messages::Mapped& mapped) {
-             source.is_asked = false;
-             source.pool = mapped.pool.memory;
-             source.mapping = mapped.pool.mapping;
-             if (!source.pool) fail_wanted(source, Code::unreachable);
-           });
-      return;
-    }
-    const auto loan = std::make_shared<Loan>(Loan{&source, member().random_id()});
-    auto lend = make<pb::Lend>(to(source), source.wanted);
-    lend.set_loan(loan->id);
-    lend.set_epoch(request_.epoch);
-    lend.set_limit_bytes(UINT64_MAX);
-    if (wants_firm_loans(source)) {
-      lend.set_mapping(source.mapping);
-      firm_returns_[loan->id] = std::make_shared<FirmReturn>(
-          request_, messages::Remap{source.node, source.mapping}, loan->id);
-    } else {
-      open_loans_[loan->id] = source.node;
-    }
-    ++source.loans;
-    step(member().leader, std::move(lend), [this, loan](const pb::Lent& answer) {
-      loan->source->is_asked = false;
-      lent(loan, answer);
-    });
-  }
-
-  void lent(const LoanPointer& loan, const pb::Lent& answer) {
-    Source& source = *loan->source;
-    if (const Status status = messages::status_of(answer); !status) {
-      --source.loans;
-      return fail_wanted(source, status.code());
-    }
-    if (const auto refused = answer.is_firm() ? nullptr : firm_return_of(*loan)) {
-      refused->dismiss();
-      firm_returns_.erase(loan->id);
-      open_loans_[loan->id] = source.node;
-    }
-    const std::vector<Code> codes = messages::codes_of(answer);
-    for (std::size_t i = 0; i < codes.size(); ++i) {
-      if (codes[i] == Code::ok) {
-        loan->items.push_back(source.wanted[i]);
-        const bool is_from_disk = i < answer.from_disk().size() && answer.from_disk()[i] != 0;
-        if (is_from_disk) out_.from_disk.push_back(source.wanted[i]);
-      } else {
-        --uncopied_;
-        conclude(source.wanted[i], codes[i], source.node);
-      }
-    }
-    source.wanted.erase(source.wanted.begin(), source.wanted.begin() + std::ssize(codes));
-
-    if (loan->items.empty()) {
-      give_back(loan);
-    } else if (!request_.buffers) {
-      ready_.push_back({{loan->items, {}, {}}, loan});
-    } else {
-      offer_slots(loan, messages::from_message(answer.slot_addresses()));
-    }
-  }
-
-  void offer_slots(const LoanPointer& loan, core::cluster::SlotAddresses where) {
-    const std::shared_ptr<core::PoolMemory>& pool = loan->source->pool;
-    auto grant = where.in(pool->bytes(), loan->items, route_.cache->part_bytes);
-    if (!grant) {
-      uncopied_ -= loan->items.size();
-      for (const Item& item : std::exchange(loan->items, {})) settle(item, Code::internal_error);
-      return give_back(loan);
-    }
-    loan->slots = std::make_shared<NeighbourSlots>(pool, std::move(where), firm_return_of(*loan));
-    ready_.push_back({std::move(*grant), loan});
-  }
-
-  void copied(const Piece& piece) {
-    if (piece.loan) {
-      if (piece.loan->source->pool)
-        member().counters->mapped_bytes.add(bytes_of(piece.grant.items));
-      return give_back(piece.loan);
-    }
-    keep_copy(piece.grant, *piece.filled);
-    for (const Item& item : piece.grant.items) settle(item, is_voided() ? Code::voided : Code::ok);
-    piece.read->consumed();
-  }
-
-  /// A holder that still has the loan says what became of its parts. Without that word, a copy from
-  /// its pool is good if the generations are unchanged.
-  void give_back(const LoanPointer& loan) {
-    const bool is_good = !loan->slots || loan->slots->is_intact();
-    is_in_doubt_ |= !is_good;
-    open_loans_.erase(loan->id);
-    --loan->source->loans;
-    // Nobody waits for that word if the holder's index says as much.
-    if (loan->slots && is_good && is_still_listed(*loan)) {
-      const auto firm = firm_return_of(*loan);
-      firm ? firm->send() : tell(member().leader, return_of(to(*loan->source), loan->id));
-      for (const Item& item : loan->items) settle(item, Code::ok);
-      return;
-    }
-    step(member().leader, return_of(to(*loan->source), loan->id),
-         [this, loan, is_good](const pb::Codes& returned) {
-           if (const auto firm = firm_return_of(*loan)) {
-             returned.code() == 0 ? firm->dismiss() : firm->send();
-           }
-           std::vector<Code> codes = messages::codes_of(returned);
-           codes.resize(loan->items.size(), is_good ? Code::ok : Code::unreachable);
-           for (std::size_t i = 0; i < codes.size(); ++i) {
-             conclude(loan->items[i], is_voided() ? Code::voided : codes[i], loan->source->node);
-           }
-         });
   }
 
   const TransferRequest request_;
@@ -464,21 +268,17 @@ class Borrower final : public Actor<messages::BorrowerActor>, private LinkRead::
   int rounds_ = 0;
   bool has_sought_ = false;
 
-  /// A round ends when none is left, and no piece.
+  /// A round ends when neither this actor nor a read has a request out, and no piece is left.
   std::size_t unanswered_ = 0;
-  std::deque<Source> sources_;
-  /// A loan that is firm, or may turn out to be, is in the second of these instead of the first.
-  std::map<std::uint64_t, NodeId> open_loans_;
-  std::map<std::uint64_t, std::shared_ptr<FirmReturn>> firm_returns_;
+  std::vector<std::unique_ptr<HolderRead>> reads_;
   /// The session in which this round's copies are reserved, or 0.
   core::WriteId session_ = 0;
-  std::list<LinkRead> reads_;
 
-  std::deque<Piece> ready_;
-  std::optional<Piece> copying_;
+  std::deque<Offer> ready_;
+  /// What to call when the transfer has copied the piece that it has.
+  std::function<void()> copying_;
   /// Items of this round that have neither failed nor been given to the transfer.
   std::size_t uncopied_ = 0;
-  bool is_in_doubt_ = false;
   std::optional<Reply<Borrowed>> next_;
   Borrowed out_;
 };

@@ -145,9 +145,8 @@ class Lender final : public Actor<messages::LenderActor> {
       expiries_.add(loan->id, loan->expiry);
       arm(expiries_);
     }
-    const auto leading = items.first(
-        core::leading_items(items, order.cache->part_bytes,
-                            std::min(order.request.limit_bytes(), budget_.one_loan_bytes())));
+    const auto leading =
+        items.first(core::leading_items(items, order.cache->part_bytes, budget_.one_loan_bytes()));
     loan->asked.assign(leading.begin(), leading.end());
     loan->request = std::move(order.request);
     loan->answer = answer;

@@ -28,7 +28,8 @@ TEST_CASE("the leader's choices of holders are valid whatever its runs say") {
 TEST_CASE("a load gets the holders that a match has named for its items") {
   RecentMatches recent;
   recent.add(items_numbered({1, 2, 3, 4}), {{{.id = 7}, {.id = 8}}, {{2, 1}, {1, 2}}});
-  CHECK(recent.holders_of(items_numbered({1, 3})).value_or(ChosenHolders()).choices(2) == Choices{1, 2});
+  CHECK(recent.holders_of(items_numbered({1, 3})).value_or(ChosenHolders()).choices(2) ==
+        Choices{1, 2});
   CHECK(!recent.holders_of(items_numbered({3, 4})));
   CHECK(!recent.holders_of(items_numbered({5})));
   recent.forget(8);

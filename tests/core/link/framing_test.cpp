@@ -88,15 +88,18 @@ struct Memory {
     const std::uint64_t skipped_bytes = skips_half ? part_bytes / 2 : 0;
     Buffers lists;
     for (std::size_t block = 0; block < blocks; ++block) {
-      lists.add_block({{&bytes[block * part_bytes], part_bytes - skipped_bytes},
-                       Segment::skip(skipped_bytes)});
+      lists.add_block(
+          {{&bytes[block * part_bytes], part_bytes - skipped_bytes}, Segment::skip(skipped_bytes)});
     }
     const auto selection =
         std::make_shared<const core::Selection>(selection_of({{"tp0", part_bytes}}, blocks));
     auto map = core::BufferMap::from(std::move(lists), *selection, core::Direction::load);
     REQUIRE(map.message().empty());
     return std::make_shared<Payload>(
-        Payload{items(0, blocks), {part_bytes}, {}, {},
+        Payload{items(0, blocks),
+                {part_bytes},
+                {},
+                {},
                 std::make_shared<core::BufferAccess>(
                     selection, std::make_shared<const core::BufferMap>(*std::move(map)))});
   }
@@ -141,8 +144,8 @@ struct Ends {
 };
 
 TEST_CASE("a link carries messages and parts, however the stream and the receiver cut them") {
-  const auto [blocks, part_bytes] = GENERATE(table<std::size_t, std::uint64_t>(
-      {{3000, 2}, {9, 64_KiB}, {5, 64_KiB + 2}, {3, 700'000}}));
+  const auto [blocks, part_bytes] = GENERATE(
+      table<std::size_t, std::uint64_t>({{3000, 2}, {9, 64_KiB}, {5, 64_KiB + 2}, {3, 700'000}}));
   Ends ends(GENERATE(Path::tcp, Path::tls), GENERATE(1, 2));
   Memory source(blocks, part_bytes);
   fill(source.bytes, {1, 1});
@@ -226,7 +229,8 @@ TEST_CASE("no damaged byte of a stream is ever copied out, or waited for") {
     Memory target(2, 40);
     const auto payload = target.buffers();
     const bool has_arrived = ends.message() == "hello" && ends.receive(*payload);
-    CHECK((has_arrived ? payload->failure : ends.receiver.failure().code()) == Code::checksum_mismatch);
+    CHECK((has_arrived ? payload->failure : ends.receiver.failure().code()) ==
+          Code::checksum_mismatch);
     CHECK(std::ranges::count(target.bytes, untouched) == 80);
   }
 }
