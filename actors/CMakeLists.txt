@@ -1,9 +1,12 @@
+# The scheduler needs this too, and none of the actors.
+kvactor_library(lent_thread SOURCES base/lent_thread.cpp LINK CAF::core)
+
 kvactor_library(actors
   SOURCES
     copy_stream.cpp disk_io.cpp gpu_stream.cpp local_lookup.cpp meta_lookup.cpp pool_pinner.cpp
     session.cpp storage.cpp
-    base/actor.cpp base/chore.cpp base/envelope.cpp base/lent_thread.cpp base/pool_lease.cpp
-    base/send.cpp base/timer.cpp base/worker.cpp
+    base/actor.cpp base/chore.cpp base/envelope.cpp base/pool_lease.cpp base/send.cpp
+    base/timer.cpp base/worker.cpp
     transfer/route.cpp transfer/transfer.cpp transfer/use_reports.cpp
     sources/disk_source.cpp sources/neighbour_source.cpp sources/peer_source.cpp
     sources/pool_source.cpp
@@ -17,7 +20,7 @@ kvactor_library(actors
     cluster/lender.cpp cluster/member_lookup.cpp cluster/membership.cpp cluster/neighbour_pools.cpp
     cluster/neighbour_read.cpp cluster/peer.cpp cluster/recorder.cpp cluster/roster.cpp
     cluster/uplink.cpp
-  LINK kvactor_messages)
+  LINK kvactor_lent_thread kvactor_messages)
 
 # The cluster's actors mostly pass messages on, and leave lookups, copies and checksums to core.
 # Optimising them fully takes half as long again.

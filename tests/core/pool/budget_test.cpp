@@ -31,7 +31,7 @@ TEST_CASE("the budget's limits leave each other the room that they need", "[budg
   // Readers that are frozen with firm loans leave another node all its loans.
   CHECK(budget.firm_loans_bytes() + budget.loans_per_node_bytes() <= budget.loans_bytes());
   // A frozen sender does not use up the sessions' share, which its blocks arrive in.
-  CHECK(2 * budget.incoming_per_node_bytes() <= budget.sessions_bytes());
+  CHECK(2 * core::max_links_per_node * budget.link_window_bytes() <= budget.sessions_bytes());
 }
 
 TEST_CASE("a reservation returns its bytes exactly once, however it was moved", "[budget]") {
