@@ -18,6 +18,7 @@ struct Engine {
   WriteSession session;
   std::mutex mutex;
   Tally tally;
+  std::vector<int> hoarded_descriptors;
 };
 
 Status start_engine(Engine& engine, const Config& config);

@@ -238,7 +238,7 @@ TEST_CASE("members work and join while strangers stall or send garbage at the le
   CHECK(eventually([&] { return leader.footprint().descriptors <= descriptors; }));
 }
 
-TEST_CASE("three hosts share over UCX, work apart during a partition, and agree after it") {
+TEST_CASE("three hosts share, work apart during a partition, and agree after it") {
   if (!Lan::is_allowed()) {
     WARN("skipped: this process may not make network namespaces");
     return;

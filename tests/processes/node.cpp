@@ -1,9 +1,12 @@
 #include "tests/processes/node.hpp"
 
+#include <cerrno>
 #include <csignal>
 #include <cstdlib>
 #include <fstream>
+#include <iterator>
 #include <mutex>
+#include <sstream>
 #include <stdexcept>
 #include <thread>
 #include <type_traits>
@@ -12,6 +15,7 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
+#include "backends/transport/endpoint.hpp"
 #include "tests/processes/engine.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/process.hpp"
@@ -194,6 +198,24 @@ Code Node::fork_child() {
   return receive<Code>();
 }
 
+void Node::use_up_descriptors() {
+  REQUIRE(run([](Engine& engine) {
+    rlimit limit{};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    limit.rlim_cur = 256;
+    setrlimit(RLIMIT_NOFILE, &limit);
+    for (int copy = 0; (copy = dup(test_socket)) >= 0;) engine.hoarded_descriptors.push_back(copy);
+    return errno == EMFILE;
+  }));
+}
+
+void Node::free_descriptors() {
+  run([](Engine& engine) {
+    for (const int each : std::exchange(engine.hoarded_descriptors, {})) close(each);
+    return true;
+  });
+}
+
 // ---- Calls
 
 Answer Node::save(Chain chain) {
@@ -292,6 +314,23 @@ Footprint Node::footprint() {
     }
     return footprint;
   });
+}
+
+std::vector<std::string> Node::ports() {
+  const Text text = run([](Engine& /*engine*/) {
+    std::string list;
+    for (const auto& [entry, target] : open_descriptors()) {
+      const int descriptor = std::stoi(std::filesystem::path(entry).filename());
+      int listens = 0;
+      socklen_t size_bytes = sizeof listens;
+      getsockopt(descriptor, SOL_SOCKET, SO_ACCEPTCONN, &listens, &size_bytes);
+      const auto endpoint = backends::net::Endpoint::of(descriptor);
+      if (listens != 0 && endpoint.family() != AF_UNIX) list += endpoint.address() + ' ';
+    }
+    return text_of(list);
+  });
+  std::istringstream words(text.data());
+  return {std::istream_iterator<std::string>(words), std::istream_iterator<std::string>()};
 }
 
 bool Node::comes_to_see(std::uint64_t nodes) {

@@ -9,6 +9,7 @@
 #include <optional>
 #include <ostream>
 #include <string>
+#include <vector>
 
 #include <sys/types.h>
 
@@ -102,6 +103,9 @@ class Node {
   void thaw() const;
   /// Forks a child that outlives the node, until this object goes. Returns its answer to a match.
   Code fork_child();
+  /// Opens files until the process may open no more, and closes them again.
+  void use_up_descriptors();
+  void free_descriptors();
 
   Answer save(Chain chain);
   /// A wrong byte fails the test.
@@ -127,6 +131,8 @@ class Node {
 
   Statistics statistics();
   Footprint footprint();
+  /// The addresses at which it listens on TCP.
+  std::vector<std::string> ports();
   bool leads() { return statistics().cluster.is_leader; }
   bool has_leader() { return statistics().cluster.has_leader; }
   /// Waits until it has a leader, and counts this many nodes. The count lags, so wait for the full

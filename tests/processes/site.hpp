@@ -58,10 +58,9 @@ class Site {
   }
 
   [[nodiscard]] const LoopbackPort& port() const { return port_; }
-
- private:
   [[nodiscard]] std::string path(const std::string& name) const { return folder_ + '/' + name; }
 
+ private:
   [[nodiscard]] Config on_host(int host) const {
     constexpr Duration ample = std::chrono::seconds(20);
     return {

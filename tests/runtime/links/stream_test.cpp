@@ -250,8 +250,11 @@ TEST_CASE("a port for blocks takes no control link, and only a node with a pool 
   CHECK(Station(pair.site.settings).streams() == nullptr);
 }
 
-TEST_CASE("a leader that has handed its port over is still reached") {
+TEST_CASE(
+    "a leader is reached at the port that was dialled, and also after it has handed that over") {
   StreamPair pair("untrusted");
+  // A forwarded address leads to no other port than this.
+  CHECK(pair.follower.open(pair.leader)->address() == pair.port);
   const std::string address = pair.leader.address();
   REQUIRE(pair.leader.station.elect(core::cluster::Stance::abstain).ok());
   config::Settings settings = pair.site.settings;
