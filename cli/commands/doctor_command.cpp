@@ -1,10 +1,13 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
+#include <map>
 #include <mutex>
 #include <random>
+#include <set>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "app/engine/engine_memory.hpp"
 #include "app/output/figures.hpp"
@@ -93,9 +96,11 @@ class RoundTrip {
 
   /// Starts a node. The previous one is stopped first, so that the new one can take over its disk.
   Status start(const Settings& settings) {
+    node_ = nullptr;
     runtime_ = Runtime();
     auto node = detail::Node::start(settings);
     if (!node) return node.status();
+    node_ = node->get();
     runtime_ = Runtime(std::move(*node));
     return {};
   }
@@ -124,6 +129,8 @@ class RoundTrip {
   }
 
   [[nodiscard]] Statistics statistics() const { return runtime_.statistics(); }
+  /// Requires that `start` has succeeded.
+  [[nodiscard]] detail::Node& node() const { return *node_; }
 
  private:
   template <class Work>
@@ -138,6 +145,7 @@ class RoundTrip {
   std::vector<Key> keys_;
   app::EngineMemory memory_{1, trial_block_bytes, 1};
   Runtime runtime_;
+  detail::Node* node_ = nullptr;
 };
 
 Settings small_and_alone(Settings settings) {
@@ -271,7 +279,7 @@ Finding check_ucx(const Settings& settings) {
   return {"UCX", ok, "transports: " + fabric->transports()};
 }
 
-Finding through_cluster(RoundTrip& trip, bool spans_hosts) {
+Finding through_cluster(RoundTrip& trip) {
   Status status = trip.save();
   if (status.code() == Code::no_space) {
     return {"cluster", warning, "no other node has a pool to try a block on",
@@ -280,16 +288,48 @@ Finding through_cluster(RoundTrip& trip, bool spans_hosts) {
   if (status) status = trip.load();
   trip.remove();
   if (!status) {
-    return {
-        "cluster", failed, status.message(),
-        std::string("look for a node that `kvactor status` cannot reach") +
-            (spans_hosts ? ", and let the hosts reach each other on any TCP port of UCX's interface"
-                         : "")};
+    return {"cluster", failed, status.message(),
+            "look for a node that `kvactor status` cannot reach"};
   }
   return {"cluster", ok,
           fmt::format("a block went to another node and back, {}",
-                      trip.statistics().cluster.received_bytes != 0 ? "over UCX"
+                      trip.statistics().cluster.received_bytes != 0 ? "over a link"
                                                                     : "through its shared pool")};
+}
+
+/// Gives a finding for each node that cannot be reached, and one for each path that has worked.
+Findings check_links(detail::Node& node) {
+  using core::link::Path;
+  const std::optional<detail::BlockPath> own = node.block_path();
+  if (!own) return {};
+  const Result<std::vector<detail::LinkProbe>> probes = node.probe_links();
+  if (!probes) return {{"links", failed, probes.message(), "check the leader and the network"}};
+  if (probes->empty()) {
+    return {{"links", skipped, "no node has a pool; this host would use " + in_words(*own)}};
+  }
+  Findings findings;
+  std::map<Path, std::multiset<std::string>> reached;
+  for (const detail::LinkProbe& probe : *probes) {
+    if (probe.status) {
+      reached[probe.path].insert(probe.address);
+      continue;
+    }
+    findings.push_back({"links", failed, probe.status.message(),
+                        "let the hosts reach each other on any TCP port of that address, or give "
+                        "that node another in cluster.listen"});
+  }
+  for (const auto& [path, addresses] : reached) {
+    Finding& finding = findings.emplace_back(Finding{
+        "links", ok,
+        fmt::format("a block went to {} and back, over {}", fmt::join(addresses, ", "),
+                    path == own->path ? in_words(*own) : std::string(detail::in_words(path)))});
+    if (path == own->path) continue;
+    finding.verdict = warning;
+    finding.remedy = path == Path::tls
+                         ? "for a faster path, set cluster.network = \"trusted\" there too"
+                         : "for RDMA, run `kvactor doctor` there, and see both nodes' warnings";
+  }
+  return findings;
 }
 
 void check_cluster(const Settings& settings, Findings& findings) {
@@ -321,7 +361,13 @@ void check_cluster(const Settings& settings, Findings& findings) {
         {"leader", failed, joined.message(), "use the leader's cluster.name and release"});
   }
   findings.push_back({"leader", ok, "it has admitted this host"});
-  findings.push_back(through_cluster(trip, cluster.has_address()));
+  const Findings links = check_links(trip.node());
+  findings.insert(findings.end(), links.begin(), links.end());
+  // A removal would wait for the node that is out of reach.
+  if (std::ranges::count(links, failed, &Finding::verdict) != 0) {
+    return findings.push_back({"cluster", skipped, "a link has failed"});
+  }
+  findings.push_back(through_cluster(trip));
 }
 
 Findings examine(const Config& config) {

@@ -1,3 +1,4 @@
+#include <array>
 #include <csignal>
 #include <cstdio>
 #include <string_view>
@@ -13,6 +14,7 @@
 #include "cli/commands/commands.hpp"
 #include "cli/commands/node_api.hpp"
 #include "cli/output/span_file.hpp"
+#include "core/observe/log.hpp"
 #include "runtime/config/kinds.hpp"
 #include "runtime/config/quantities.hpp"
 #include "runtime/wiring/node.hpp"
@@ -86,6 +88,7 @@ struct Ready {
   std::string_view role;
   std::optional<std::string> http;
   std::optional<app::FileStorage> files;
+  std::optional<detail::BlockPath> path;
 };
 
 template <class T>
@@ -106,10 +109,19 @@ std::string ready_text(const Ready& ready, const config::Settings& settings) {
                         ready.files->folder);
   }
   text += ", memory " + app::rounded_size(settings.memory.size_bytes);
-  if (!settings.disk.path) return text + ", no disk\n";
-  return text + fmt::format(", disk {} in {}\n",
-                            app::rounded_size(settings.disk.size_bytes.value_or(0)),
-                            *settings.disk.path);
+  if (settings.disk.path) {
+    text += fmt::format(", disk {} in {}", app::rounded_size(settings.disk.size_bytes.value_or(0)),
+                        *settings.disk.path);
+  } else {
+    text += ", no disk";
+  }
+  if (ready.path) text += ", blocks over " + core::printable(detail::in_words(*ready.path));
+  return text + "\n";
+}
+
+app::Json link_of(const std::optional<detail::BlockPath>& own) {
+  constexpr std::array names{"tls", "tcp", "rdma"};
+  return own ? app::Json(names.at(static_cast<std::size_t>(own->path))) : app::Json();
 }
 
 std::string ready_json(const Ready& ready, const config::Settings& settings) {
@@ -120,6 +132,7 @@ std::string ready_json(const Ready& ready, const config::Settings& settings) {
        {"listen", or_null(settings.cluster.listen)},
        {"leader", or_null(settings.cluster.leader)},
        {"etcd", or_null(settings.cluster.etcd)},
+       {"link", link_of(ready.path)},
        {"memory_bytes", settings.memory.size_bytes},
        {"disk", or_null(disk.path)},
        {"disk_bytes", disk.size_bytes.value_or(0)},
@@ -151,6 +164,7 @@ void run_serve(const ServeOptions& options, app::StartFrontEnd start_front_end, 
   if (trace) node.counters().spans->start({kept_spans}, std::chrono::system_clock::now());
   if (server) server->start(make_node_api(node, front_end.api));
 
+  ready.path = node.block_path();
   ready.role = role_in(node.statistics().cluster);
   if (ready.files && settings.cluster.is_set() && !node.statistics().cluster.is_leader) {
     app::warn("this node does not lead, and its file storage is used only while it does");

@@ -21,6 +21,13 @@ class KnownPools {
     std::erase_if(pools_, [now](const auto& each) { return each.second.expiry <= now; });
     for (auto& [id, pool] : pools_) pool.expiry = std::min(pool.expiry, expiry);
     for (const Profile& node : listed) pools_[node.id] = {node, Time::max()};
+    has_roster_ = true;
+  }
+
+  /// The first roster comes shortly after a node has joined.
+  [[nodiscard]] bool has_roster() const {
+    const std::lock_guard lock(mutex_);
+    return has_roster_;
   }
 
   void erase(NodeId node) {
@@ -53,6 +60,7 @@ class KnownPools {
 
   mutable std::mutex mutex_;
   std::map<NodeId, Pool> pools_;
+  bool has_roster_ = false;
 };
 
 }  // namespace kvactor::core::cluster

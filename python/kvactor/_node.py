@@ -92,12 +92,13 @@ class Node:
         cluster, disk = self._config["cluster"], self._config.get("disk")
         members = f"nodes: {found.cluster.nodes}" if found.cluster.has_leader else "no leader yet"
         self._log.info(
-            "kvactor: pool %s, disk %s, cluster %s (%s), %d blocks found on its disk",
+            "kvactor: pool %s, disk %s, cluster %s (%s), %d blocks found on its disk%s",
             _size(self._config["memory"]["size"]),
             f"{_size(disk['size'])} in {disk['path']}" if disk else "none",
             cluster.get("name", "default"),
             members,
             found.disk.parts_found,  # A rank stores one part of each block.
+            _path_between_hosts(cluster),
         )
 
     def close(self) -> None:
@@ -194,6 +195,14 @@ def _is_mistake(error: Error) -> bool:
 
 def _open(runtime: Runtime, spec: CacheSpec) -> Cache:
     return runtime.open(**{field.name: getattr(spec, field.name) for field in fields(spec)})
+
+
+def _path_between_hosts(cluster: Config) -> str:
+    if not cluster.keys() & {"listen", "leader", "etcd"}:
+        return ""
+    if cluster.get("network") == "trusted":
+        return ", between hosts over plain TCP, or RDMA if `kvactor doctor` finds it"
+    return ', between hosts over TLS (cluster.network = "trusted" is faster)'
 
 
 def _size(size_bytes: int) -> str:

@@ -3,6 +3,7 @@
 #include "core/model/limits.hpp"
 #include "core/model/refusal.hpp"
 #include "core/model/tally.hpp"
+#include "core/observe/log.hpp"
 #include "runtime/api/failures.hpp"
 #include "runtime/config/settings.hpp"
 #include "runtime/observe/metrics.hpp"
@@ -34,6 +35,9 @@ Result<Runtime> Runtime::start(const Config& config) noexcept try {
   for (const std::string& warning : settings->warnings) detail::warn(warning);
   auto node = detail::Node::start(*settings);
   if (!node) return node.status();
+  if (const auto path = (*node)->block_path()) {
+    core::log(LogLevel::info, "blocks go between hosts over " + detail::in_words(*path));
+  }
   return Runtime(std::move(*node));
 } catch (...) {
   return detail::status_of_exception();

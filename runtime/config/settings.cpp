@@ -51,11 +51,6 @@ Status check_together(const Settings& settings) {
         "the disk tier (disk.path) needs the POSIX backend, which the backend table leaves "
         "disabled: add [backends.POSIX]");
   }
-  if (cluster.has_address() && !backends.enabled("UCX")) {
-    return invalid(
-        "a cluster with peers on other hosts (cluster.listen, leader or etcd) needs the UCX "
-        "backend, which the backend table leaves disabled: add [backends.UCX]");
-  }
   return {};
 }
 

@@ -310,6 +310,8 @@ Result<OpenNetwork> open_network(caf::actor_system& system, const config::Settin
   if (!poll_loop) return poll_loop.status();
 
   const Links links(system);
+  const std::string rdma_obstacle =
+      upgrade ? upgrade->obstacle() : "the backend table lacks [backends.UCX]";
   std::shared_ptr<SocketStreams> streams;
   if (cluster.has_address()) {
     SocketStreams::Options options = stream_options(settings, node, *addresses, pool.get());
@@ -334,8 +336,8 @@ Result<OpenNetwork> open_network(caf::actor_system& system, const config::Settin
   if (pool && pool->index() != nullptr) {
     if (Status status = share_pool(*state, node, *pool); !status) return status;
   }
-  return OpenNetwork{std::make_shared<RealNetwork>(system, state, timeout), *host,
-                     [kept = *addresses] { return kept.interface_address(); }, streams};
+  return OpenNetwork{std::make_shared<RealNetwork>(system, state, timeout), *host, streams,
+                     rdma_obstacle};
 }
 
 }  // namespace kvactor::detail

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <string>
 
@@ -13,11 +12,10 @@ namespace kvactor::detail {
 struct OpenNetwork {
   std::shared_ptr<actors::Network> network;
   core::cluster::HostId host = 0;
-  /// The numeric address of the interface that blocks travel on, or empty for all of them. It may
-  /// block to look a name up.
-  std::function<Result<std::string>()> interface_address;
   /// Null in a cluster that has only a name.
   std::shared_ptr<core::link::Streams> streams{};
+  /// Why trusted streams stay on TCP, or empty if they need not.
+  std::string rdma_obstacle{};
 };
 
 /// Requires a cluster in `settings`, and a system that `load_middleman` has configured. It fails,

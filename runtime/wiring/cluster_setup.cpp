@@ -20,6 +20,7 @@ Status open_devices(caf::actor_system& system, const config::Settings& settings,
   devices.network = std::move(opened->network);
   devices.host = opened->host;
   devices.streams = std::move(opened->streams);
+  devices.rdma_obstacle = std::move(opened->rdma_obstacle);
   return {};
 }
 
@@ -63,12 +64,32 @@ Result<std::unique_ptr<ClusterActors>> ClusterActors::start(
   }
 
   auto started = std::make_unique<ClusterActors>();
+  started->rdma_obstacle = std::move(devices.rdma_obstacle);
   started->member = std::make_shared<const actors::Member>(std::move(member));
   started->lender = actors::spawn_lender(system, started->member);
   started->grantor = actors::spawn_grantor(system, started->member);
   started->membership = actors::spawn_membership(
       system, started->member, std::move(devices.network), started->lender, started->grantor);
   return started;
+}
+
+void ClusterActors::probe_links(std::function<void(std::vector<LinkProbe>)> then) const {
+  struct Gathered {
+    std::mutex mutex;
+    std::vector<LinkProbe> probes;
+  };
+  const auto nodes = member->pools->all(std::chrono::steady_clock::now());
+  if (nodes.empty()) return then({});
+  const auto gathered = std::make_shared<Gathered>();
+  for (const core::cluster::Profile& node : nodes) {
+    actors::ask(
+        member->links, messages::Probe{node},
+        [gathered, count = nodes.size(), then](const messages::Probed& probed) {
+          const std::lock_guard lock(gathered->mutex);
+          gathered->probes.push_back({{probed.code, probed.cause}, probed.path, probed.address});
+          if (gathered->probes.size() == count) then(std::move(gathered->probes));
+        });
+  }
 }
 
 ClusterActors::~ClusterActors() {

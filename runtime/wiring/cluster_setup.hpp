@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "actors/cluster/member.hpp"
 #include "runtime/config/settings.hpp"
@@ -26,6 +27,10 @@ class ClusterActors {
   /// Tells them to end, without waiting.
   ~ClusterActors();
 
+  /// Requires `member->links`. Probes every node that has a pool, all at once.
+  void probe_links(std::function<void(std::vector<LinkProbe>)> then) const;
+
+  std::string rdma_obstacle;
   actors::MemberPointer member;
   messages::MembershipActor membership;
   messages::LenderActor lender;

@@ -62,6 +62,7 @@ Status check_headroom(const config::Settings& settings, const std::optional<Open
   if (disk) threads += disk->ring ? 2 : 9;
   if (settings.cluster.is_set()) {
     threads += disk ? 7 : 6;
+    if (settings.cluster.has_address()) threads += settings.copy.lanes;
     // CAF's multiplexer, the folder, the election and the first links.
     if (Status status = backends::check_free_descriptors(16); !status) return status;
   }
@@ -302,6 +303,39 @@ Status Node::forget_disk(const std::string& place) {
   request.set_place(place);
   return await(timeout + shutdown_timeout,
                [&](auto then) { node_actors_->forget_disk(std::move(request), std::move(then)); });
+}
+
+std::optional<BlockPath> Node::block_path() const {
+  using core::link::Path;
+  if (!settings_.cluster.has_address()) return std::nullopt;
+  if (!settings_.cluster.trusts_network()) return BlockPath{Path::tls};
+  const std::string& obstacle = node_actors_->rdma_obstacle();
+  return BlockPath{obstacle.empty() ? Path::rdma : Path::tcp, obstacle};
+}
+
+Result<std::vector<LinkProbe>> Node::probe_links() {
+  const core::KeepAlive keep_alive = gate_->enter();
+  if (!keep_alive) return core::explained(Code::shut_down);
+  const core::Time deadline = core::deadline_after(gate_->now(), settings_.timeouts.join);
+  while (!node_actors_->has_roster()) {
+    if (gate_->now() >= deadline) {
+      return Status(Code::unreachable, "the leader has not listed its nodes within timeouts.join");
+    }
+    (void)await(shutdown_timeout, [this](const auto& then) {
+      node_actors_->post([then] { then({}); }, std::chrono::milliseconds(5));
+    });
+  }
+  // Each probe ends by itself when its link is silent, so this limit is only for a slow one.
+  const Duration limit = 2 * settings_.timeouts.peer + std::chrono::minutes(1);
+  const auto probes = std::make_shared<std::vector<LinkProbe>>();
+  Status status = await(limit, [&](const auto& then) {
+    node_actors_->probe_links([probes, then](std::vector<LinkProbe> found) {
+      *probes = std::move(found);
+      then({});
+    });
+  });
+  if (!status) return status;
+  return std::move(*probes);
 }
 
 Statistics Node::statistics() const {

@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <vector>
 
 #include "actors/transfer/providers.hpp"
 #include "core/cluster/devices.hpp"
@@ -19,6 +20,7 @@
 #include "kvactor/statistics.hpp"
 #include "runtime/config/settings.hpp"
 #include "runtime/operation/gate.hpp"
+#include "runtime/wiring/block_path.hpp"
 #include "runtime/wiring/disk_setup.hpp"
 
 namespace caf {
@@ -42,6 +44,8 @@ struct ClusterStandIns {
   std::shared_ptr<actors::Network> network{};
   /// Null in a cluster of one host.
   std::shared_ptr<core::link::Streams> streams{};
+  /// Why trusted streams stay on TCP, or empty if they need not.
+  std::string rdma_obstacle{};
   /// Is shown the pool, so that it can give it to other nodes.
   std::function<void(std::shared_ptr<core::PoolMemory>)> share_pool{};
   std::function<void(const std::string&)> warn{};
@@ -99,6 +103,10 @@ class Node {
   Status await_leader(Duration timeout);
   /// Requires a cluster. Its removals no longer wait for the disk at HOST:PATH.
   Status forget_disk(const std::string& place);
+  /// Empty unless its cluster has an address.
+  [[nodiscard]] std::optional<BlockPath> block_path() const;
+  /// Requires a cluster with an address. Tries the link to each node that has a pool.
+  Result<std::vector<LinkProbe>> probe_links();
   [[nodiscard]] Statistics statistics() const;
   [[nodiscard]] pb::Metrics metrics() const;
   /// Those of every node that answers in time. Outside a cluster, its own.

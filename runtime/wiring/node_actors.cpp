@@ -155,6 +155,7 @@ Status NodeActors::start_cluster(Parts& parts) {
       ClusterActors::start(*system_, placement(), settings_, std::move(member),
                            parts.watched_memory, std::move(parts.cluster), std::move(control));
   cluster_ = std::move(*started);
+  if (cluster_) rdma_obstacle_ = cluster_->rdma_obstacle;
   return started.status();
 }
 
@@ -325,6 +326,14 @@ void NodeActors::await_blocks(const actors::Route& route, Then then) const {
   auto request = messages::make<pb::Await>(messages::context_for(settings_.timeouts.peer));
   request.set_with_others(true);
   ask_for_status(route.cluster->cache->meta_lookup, std::move(request), std::move(then));
+}
+
+bool NodeActors::has_roster() const {
+  return cluster_->member->pools->has_roster();
+}
+
+void NodeActors::probe_links(std::function<void(std::vector<LinkProbe>)> then) const {
+  cluster_->probe_links(std::move(then));
 }
 
 void NodeActors::depart(core::KeepAlive keep_alive) {

@@ -86,6 +86,9 @@ class NodeActors {
   void await_leader(Duration timeout, Then then) const;
   void await_pools(Then then) const;
   void await_blocks(const actors::Route& route, Then then) const;
+  /// These two require a cluster with an address.
+  [[nodiscard]] bool has_roster() const;
+  void probe_links(std::function<void(std::vector<LinkProbe>)> then) const;
   /// Ends the subscriptions, and leaves the cluster if there is one.
   void depart(core::KeepAlive keep_alive);
 
@@ -93,6 +96,8 @@ class NodeActors {
   void stop();
   /// After `stop`: waits for the threads to end.
   void join();
+  /// Set by `start`. See `ClusterStandIns`.
+  [[nodiscard]] const std::string& rdma_obstacle() const { return rdma_obstacle_; }
   /// `scheduler` on a borrowed system, and otherwise `own_thread`.
   [[nodiscard]] actors::Placement placement() const;
 
@@ -130,6 +135,7 @@ class NodeActors {
   std::mutex workers_mutex_;
   std::vector<messages::WorkerActor> workers_;
   std::unique_ptr<ClusterActors> cluster_;
+  std::string rdma_obstacle_;
   /// Weak, so that its thread ends when it does.
   caf::actor_addr pool_warmer_;
 

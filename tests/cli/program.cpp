@@ -121,8 +121,12 @@ Outcome Running::wait() {
           contents_of(err_path_)};
 }
 
-Outcome Running::stop(int signal) {
-  if (pid_ > 0) kill(pid_, signal);
+void Running::signal(int number) const {
+  if (pid_ > 0) kill(pid_, number);
+}
+
+Outcome Running::stop(int number) {
+  signal(number);
   return wait();
 }
 

@@ -30,7 +30,8 @@ class Running {
   /// Waits for a whole line on stdout. Throws, with its stderr, if it ends first.
   [[nodiscard]] std::string first_line() const;
   Outcome wait();
-  Outcome stop(int signal);
+  void signal(int number) const;
+  Outcome stop(int number);
 
  private:
   pid_t pid_;

@@ -98,6 +98,14 @@ def test_a_good_start_is_one_line(start, tmp_path, caplog):
     ]
 
 
+@pytest.mark.parametrize(
+    ("network", "words"), [("untrusted", "over TLS (cluster.network"), ("trusted", "plain TCP")]
+)
+def test_the_line_names_the_path_between_hosts(start, caplog, network, words):
+    start({"listen": "127.0.0.1:0", "network": network}).announce()
+    assert words in caplog.messages[-1]
+
+
 def test_the_line_counts_the_blocks_that_the_disk_has_kept(start, tmp_path, caplog):
     disk = {"path": str(tmp_path), "size": "1GiB"}
     first = start(disk=disk)

@@ -145,7 +145,8 @@ TEST_CASE("serve joins a leader only with its credential") {
     return program.start({"serve", "--config", config, flag, address, "--credential", credential});
   };
   const Running leader = serve("--listen", "ours.pem");
-  REQUIRE_THAT(leader.first_line(), says("ready: leader") && says(address));
+  REQUIRE_THAT(leader.first_line(), says("ready: leader") && says(address) &&
+                                        says("blocks over TLS (cluster.network = \"trusted\""));
   CHECK_THAT(serve("--leader", "ours.pem").first_line(), says("ready: follower"));
   const Outcome refused = serve("--leader", "theirs.pem").wait();
   CHECK(refused.status == 1);

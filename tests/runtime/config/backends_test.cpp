@@ -127,7 +127,8 @@ TEST_CASE_METHOD(Scratch, "a higher layer replaces the backend table whole") {
 
 TEST_CASE_METHOD(Scratch, "a tier whose backend is disabled is an error that names both") {
   check_refused(resolve_file("disk.path = 'a'\n[backends.UCX]"), {"disk", "POSIX"});
-  check_refused(resolve_file("cluster.leader = 'a:1'\n[backends.POSIX]"), {"cluster", "UCX"});
+  // Only RDMA needs UCX.
+  CHECK(resolve_file("cluster.leader = 'a:1'\n[backends.POSIX]").ok());
   CHECK(resolve_file("disk.path = 'a'\n[backends.GDS]").ok());
   CHECK(resolve_file("cluster.name = 'one-host'\n[backends]").ok());
 }

@@ -51,10 +51,10 @@ TEST_CASE("one of the nodes that share a configuration leads, and another takes 
   Station second(site.settings);
   Station third(site.settings);
   CHECK(second.host() == third.host());
-  CHECK(second.interface_address() == "127.0.0.1");
 
   const std::string address = first->lead();
   check_follows(second, address);
+  if (cluster.has_address()) CHECK(net::host_of(second.streams()->address()) == "127.0.0.1");
   CHECK(first->lead() == address);
 
   first.reset();
@@ -187,7 +187,7 @@ TEST_CASE("a node whose listen is not the leader's address opens no port") {
   CHECK_FALSE(outcome->is_mine);
   CHECK(outcome->address == leader.address);
   CHECK(descriptors_of("socket:") == sockets);
-  CHECK(follower.interface_address() == "127.0.0.1");
+  CHECK(follower.streams()->address().empty());
 }
 
 TEST_CASE("a wildcard covers the leader's address only on its port and family") {

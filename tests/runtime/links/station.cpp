@@ -108,11 +108,6 @@ core::cluster::HostId Station::host() const {
   return parts_->open->host;
 }
 
-std::string Station::interface_address() const {
-  const auto address = parts_->open->interface_address();
-  return address ? *address : address.message();
-}
-
 std::shared_ptr<core::link::Streams> Station::streams() const {
   return parts_->open->streams;
 }

@@ -40,7 +40,6 @@ class Station {
   [[nodiscard]] const Status& opened() const;
   [[nodiscard]] core::cluster::NodeId node() const;
   [[nodiscard]] core::cluster::HostId host() const;
-  [[nodiscard]] std::string interface_address() const;
   [[nodiscard]] std::shared_ptr<core::link::Streams> streams() const;
 
   Result<core::cluster::Leadership> elect(

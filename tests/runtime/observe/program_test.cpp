@@ -3,6 +3,9 @@
 #include "tests/cli/program.hpp"
 
 #include <csignal>
+#include <map>
+
+#include <fmt/format.h>
 
 #include "kvactor/kvactor.hpp"
 #include "tests/runtime/observe/checks.hpp"
@@ -195,6 +198,51 @@ TEST_CASE_METHOD(ThreeProcesses, "doctor tries every tier, beside a node that ha
   }
   CHECK_THAT(doctor.out, says("shared pool"));
   CHECK(serves(cache, chain(1, 3)));
+}
+
+TEST_CASE("doctor tries the link to every pool, and names each path and each failure") {
+  const Program program;
+  REQUIRE(program.run({"keygen"}).status == 0);
+  const std::string address = LoopbackPort().address();
+  const auto file = [&](const std::string& host, const std::string& network, const char* peer) {
+    return program.file(
+        host + ".toml",
+        fmt::format("memory.size = '16MiB'\ntimeouts = {{peer = '{}', join = '1min'}}\n[cluster]\n"
+                    "leader = '{}'\ncredential = 'cluster.pem'\nfolder = '{}'\nnetwork = '{}'\n",
+                    peer, address, (program.folder() / host).string(), network));
+  };
+  const Running leader =
+      program.start({"serve", "--config", file("a", "trusted", "1min"), "--listen", address});
+  CHECK_THAT(leader.first_line(), says("blocks over plain TCP (no RDMA: ") || says("over RDMA"));
+  const Running keeper =
+      program.start({"serve", "--config", file("b", "untrusted", "1min"), "--json"});
+  CHECK(Json::parse(keeper.first_line()).at("link") == "tls");
+
+  const auto links = [&](const std::string& network, const char* peer, int status) {
+    const Outcome doctor = program.run({"doctor", "--json", "--config", file("c", network, peer)});
+    INFO(doctor.out);
+    CHECK(doctor.status == status);
+    std::map<std::string, std::string> details;
+    const Json checks = Json::parse(doctor.out).at("checks");
+    for (const Json& check : checks) {
+      if (check.at("name") == "links") details[check.at("verdict")] = check.at("detail");
+    }
+    return details;
+  };
+  auto found = links("untrusted", "1min", 0);
+  CHECK(found.size() == 1);
+  CHECK_THAT(found["ok"], says(address) && says(", 127.0.0.1:") && says("TLS (cluster.network"));
+
+  found = links("trusted", "1min", 0);
+  CHECK_THAT(found["ok"], says(address) && (says("no RDMA: ") || says("over RDMA")));
+  CHECK_THAT(found["warning"], !says(address) && says("over TLS"));
+
+  // The leader waits longer for the frozen keeper than doctor does.
+  keeper.signal(SIGSTOP);
+  found = links("untrusted", "2s", 1);
+  keeper.signal(SIGCONT);
+  CHECK_THAT(found["ok"], says(address));
+  CHECK_THAT(found["failed"], says("cannot reach 127.0.0.1:") && !says(address));
 }
 
 TEST_CASE("doctor names what is wrong, and how to mend it") {
