@@ -104,6 +104,8 @@ using LeaderActor = RemoteLeader::extend<caf::reacts_to<Lead>, caf::reacts_to<Li
 struct Linked {
   enum class State : std::uint8_t { joined, lost, closing };
   State state = State::lost;
+  /// For a link that is lost: until when no removal can be `ok` without this node.
+  core::Time grace_until = core::Time::min();
 };
 
 /// Whether a caller on this node has the cache open.
@@ -308,8 +310,8 @@ struct ServeLinks {
 using LinkPoolActor =
     caf::typed_actor<Answers<TakeLink>, caf::reacts_to<ReturnLink>, caf::reacts_to<Notify>,
                      Answers<Probe>, caf::reacts_to<StreamOpened>, caf::reacts_to<LinkEnded>,
-                     caf::reacts_to<CloseLinksTo>, caf::reacts_to<ServeLinks>,
-                     caf::reacts_to<Tick>>;
+                     caf::reacts_to<LinkHeldUp>, caf::reacts_to<CloseLinksTo>,
+                     caf::reacts_to<ServeLinks>, caf::reacts_to<Tick>>;
 
 // ---- A load's borrower
 

@@ -77,6 +77,13 @@ struct TakeLink {
 
   core::cluster::Profile node;
   std::uint64_t ticket = 0;
+  bool is_for_write = false;
+};
+
+/// From a link whose other end has said that it is busy, such as with a disk or waiting for room.
+struct LinkHeldUp {
+  core::cluster::NodeId node = 0;
+  std::uint64_t link = 0;
 };
 
 struct ReturnLink {

@@ -239,17 +239,18 @@ class Borrower final : public Actor<messages::BorrowerActor>, private HolderRead
                uncopied_ -= code != Code::ok ? 1 : 0;
                return code != Code::ok;
              });
-             read_from(source, permitted.position());
+             read_from(source, permitted);
            }
          });
   }
 
-  void read_from(const FarSource& source, const pb::Position& position) {
+  void read_from(const FarSource& source, const pb::Permitted& permitted) {
     for (auto& share :
          core::shares_of(source.wanted, route_.cache->part_bytes,
                          request_.route->links_per_transfer(), core::least_link_share_bytes)) {
       reads_.push_back(
-          read_over_link(read_of(source.node, std::move(share)), {position, buffers_, session_}));
+          read_over_link(read_of(source.node, std::move(share)),
+                         {permitted.position(), permitted.digest(), buffers_, session_}));
     }
   }
 

@@ -42,12 +42,12 @@ void Follower::tick() {
   actor_.arm(waiters_.deadlines());
 }
 
-void Follower::linked(State state) {
-  if (link_ == State::joined && state == State::lost && has_been_attached_) {
+void Follower::linked(messages::Linked link) {
+  if (std::exchange(has_attached_on_link_, false) && link.state == State::lost) {
     const core::Time since = is_attached() ? actor_.now() : detached_at_;
-    grace_until_ = std::min(member_->neighbours->grace_until(), since + member_->timeout);
+    grace_until_ = std::min(link.grace_until, since + member_->timeout);
   }
-  link_ = state;
+  link_ = link.state;
   attach();
 }
 
@@ -154,17 +154,22 @@ void Follower::admit(const pb::Admit& request, const Reply<>& answer) {
 }
 
 pb::Permitted Follower::permit(const pb::Permit& request) const {
-  if (request.epoch() != local_.epoch()) {
+  const auto later = request.has_since()
+                         ? history_.removed_since({request.since().count(), request.since().id()})
+                         : std::vector<core::Item>();
+  if (request.epoch() != local_.epoch() || !later) {
     return messages::status_reply<pb::Permitted>(core::explained(Code::voided));
   }
   pb::Permitted permitted;
-  if (!owed_.is_empty()) {
+  if (!owed_.is_empty() || !later->empty()) {
+    const Code if_removed = request.has_since() ? Code::voided : Code::miss;
     std::vector<Code> codes;
-    for (const bool is_removed : owed_.covers(messages::items_of(request))) {
-      codes.push_back(is_removed ? Code::miss : Code::ok);
+    for (const bool is_removed : owed_.covers(messages::items_of(request), *later)) {
+      codes.push_back(is_removed ? if_removed : Code::ok);
     }
     permitted.set_codes(messages::pack(codes));
   }
+  permitted.set_digest(reads_->position);
   pb::Position& position = *permitted.mutable_position();
   position.set_epoch(history_.epoch.counter);
   position.set_epoch_id(history_.epoch.id);
@@ -271,7 +276,7 @@ void Follower::follow(const pb::Sync& sync, const Reply<>& answer) {
   }
   const core::cluster::History::Catchup catchup = history_.follow(leaders);
   if (!is_attached()) announcer_.emplace(local_.directory());
-  has_been_attached_ = true;
+  has_attached_on_link_ = true;
   grace_until_ = core::Time::min();
   if (catchup.resets) {
     // No call of the new epoch may read at the old position. Storage forgets that by itself.

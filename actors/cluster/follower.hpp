@@ -22,7 +22,7 @@ class Follower {
            const Key& identity, std::vector<std::uint64_t> part_bytes,
            core::cluster::History history, std::shared_ptr<messages::NeighbourReads> reads);
 
-  void linked(messages::Linked::State state);
+  void linked(messages::Linked link);
   void set_used(bool is_used);
   void follow(const pb::Sync& sync, const Reply<>& answer);
   void await(const pb::Await& request, const Reply<>& answer);
@@ -135,7 +135,8 @@ class Follower {
   core::Time detached_at_;
   /// Until then, a node that has lost its leader goes on sharing with other hosts.
   core::Time grace_until_ = core::Time::min();
-  bool has_been_attached_ = false;
+  /// Only a link over which this cache was up to date gives such a grace period.
+  bool has_attached_on_link_ = false;
   /// Set while all blocks are being dropped.
   std::optional<core::Cursor> purge_;
   core::cluster::OwedRemovals owed_;

@@ -85,6 +85,12 @@ class HolderRead {
     listener().conclude(failed, why, holder().id);
   }
 
+  void conclude_each(std::span<const core::Item> ended, std::span<const Code> codes) const {
+    for (std::size_t i = 0; i < ended.size(); ++i) {
+      listener().conclude(ended.subspan(i, 1), {codes[i], {}}, holder().id);
+    }
+  }
+
   /// Takes the holder's codes for the leading items of `asked`, and returns those that it has.
   template <class Answer>
   std::vector<core::Item> sort_out(std::span<const core::Item> asked, const Answer& answer) const {
@@ -112,8 +118,9 @@ std::unique_ptr<HolderRead> read_neighbour(HolderRead::Setup setup,
                                            core::shared_index::MappedPool pool);
 
 struct LinkTerms {
-  /// What the holder must have followed.
+  /// The reader's position, which the holder must have come to, and its digest.
   pb::Position position;
+  std::uint64_t digest = 0;
   /// Null if the link must not write to the caller's buffers.
   std::shared_ptr<core::BufferAccess> buffers;
   /// The session in which copies of the items are reserved, or 0 to keep none.

@@ -155,7 +155,7 @@ class MemberLookup final : public Actor<messages::MemberLookupActor> {
     follower_.announce();
   }
 
-  void on(messages::Linked link) { follower_.linked(link.state); }
+  void on(messages::Linked link) { follower_.linked(link); }
   void on(messages::Used notice) { follower_.set_used(notice.is_used); }
   void on(messages::Tick) { follower_.tick(); }
 

@@ -118,7 +118,7 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
 
   void linked(messages::Linked::State state) override {
     for (const auto& [identity, cache] : caches_) {
-      tell(cache->meta_lookup, messages::Linked{state});
+      tell(cache->meta_lookup, messages::Linked{state, member_->neighbours->grace_until()});
     }
     if (state == messages::Linked::State::joined) return;
     // The messages that would end these loans and branches may have been lost with the link.

@@ -134,9 +134,7 @@ class NeighbourRead final : public HolderRead {
       answer.code() == 0 ? loan.firm_return->dismiss() : loan.firm_return->send();
     std::vector<Code> codes = messages::codes_of(answer);
     codes.resize(loan.items.size(), is_good ? Code::ok : Code::unreachable);
-    for (std::size_t i = 0; i < codes.size(); ++i) {
-      listener().conclude(std::span(loan.items).subspan(i, 1), {codes[i], {}}, holder().id);
-    }
+    conclude_each(loan.items, codes);
   }
 
   MappedPool pool_;

@@ -33,6 +33,7 @@ class Connection {
   [[nodiscard]] const core::link::Stream& stream() const { return *end_.stream; }
   /// Whether the stream has taken all that was to be sent.
   [[nodiscard]] bool is_all_sent() const { return sender_.is_idle(); }
+  [[nodiscard]] bool has_queued() const { return sender_.queued() != 0; }
   /// It grows whenever a byte moves in either direction.
   [[nodiscard]] std::uint64_t moved_bytes() const {
     return sender_.stream_bytes() + receiver_.stream_bytes();
@@ -46,6 +47,8 @@ class Connection {
   void expect_payload(core::link::PayloadPointer payload);
   /// Drops all that arrives from now on.
   void expect_nothing_useful();
+  /// Tells the pool that the other end is busy with the request.
+  void report_held_up() const { tell(end_.pool, messages::LinkHeldUp{stream().peer(), end_.id}); }
   /// Ends the link. With `is_silent`, the pool lets further requests to that node fail for a time.
   void fail(const Status& cause, bool is_silent = false);
 

@@ -68,7 +68,7 @@ class Link final : public Actor<messages::LinkActor>, private Connection::Listen
 
   void on_exit() override { on(messages::HangUp{}); }
 
-  [[nodiscard]] bool is_waiting() const { return hearing_ || filling_; }
+  [[nodiscard]] bool is_waiting() const { return hearing_ || filling_ || !saying_.empty(); }
 
   void drive() {
     if (connection_) connection_->drive();
@@ -90,7 +90,10 @@ class Link final : public Actor<messages::LinkActor>, private Connection::Listen
 
   void heard(pb::Frame& frame) override {
     silent_beats_ = 0;
-    if (frame.kind_case() == pb::Frame::kBusy) return connection_->expect_frame();
+    if (frame.kind_case() == pb::Frame::kBusy) {
+      connection_->report_held_up();
+      return connection_->expect_frame();
+    }
     hearing_ ? pass_on(std::move(frame)) : (void)unheard_.emplace(std::move(frame));
   }
 

@@ -1,4 +1,4 @@
-#include <deque>
+#include <list>
 #include <map>
 #include <random>
 
@@ -14,8 +14,13 @@ using core::cluster::NodeId;
 /// Links that this node keeps open without using them, and for how long at least.
 constexpr std::size_t max_idle_links = 64;
 constexpr Duration idle_link_time = std::chrono::minutes(1);
+/// Writes may have to wait for room, so they leave half of the links to a node to reads.
+constexpr std::size_t max_writes_per_node = core::max_links_per_node / 2;
+/// A link whose other end is busy moves nothing, and does not count towards those limits. This one
+/// holds for all links to a node.
+constexpr std::size_t max_links_with_held_up = 4 * core::max_links_per_node;
 /// Links from one node, and from all. The end of a link that was given up may be late to arrive.
-constexpr std::size_t max_servers_per_node = 2 * core::max_links_per_node;
+constexpr std::size_t max_servers_per_node = 2 * max_links_with_held_up;
 constexpr std::size_t max_servers = 4096;
 /// A notice is dropped if so many requests are waiting for a link to its node.
 constexpr std::size_t max_waiting_before_notice = 256;
@@ -42,9 +47,12 @@ class LinkPool final : public Actor<messages::LinkPoolActor> {
       : Actor(config, "link_pool"), setup_(std::make_shared<const LinkSetup>(std::move(setup))) {}
 
   void on(messages::TakeLink& request, const Reply<messages::TakenLink>& answer) {
-    take(request.node, request.ticket, [answer](const Status& status, const OpenLink& link) {
-      answer({status.code(), status.message(), link.actor});
-    });
+    take(
+        request.node, request.ticket,
+        [answer](const Status& status, const OpenLink& link) {
+          answer({status.code(), status.message(), link.actor});
+        },
+        request.is_for_write);
   }
 
   void on(messages::ReturnLink notice) {
@@ -90,6 +98,7 @@ class LinkPool final : public Actor<messages::LinkPoolActor> {
       link.actor = spawn_link(system(), {setup_, handle(), link.id, std::move(*notice.stream)});
       keep_idle(peer, std::move(link));
       peer.failure = {};
+      peer.fails_until = core::Time::min();
     } else {
       give_up(peer, {Code::unreachable, notice.status.message()}, now() - notice.began);
     }
@@ -109,6 +118,13 @@ class LinkPool final : public Actor<messages::LinkPoolActor> {
     give_up(peer, *notice.silence, setup_->timeout);
     close_idle(peer, [](const OpenLink&) { return true; });
     fail_waiting(peer, peer.failure);
+  }
+
+  void on(messages::LinkHeldUp notice) {
+    Peer& peer = peers_[notice.node];
+    for (auto& [ticket, link] : peer.taken)
+      link.is_held_up = link.is_held_up || link.id == notice.link;
+    serve(notice.node, peer);
   }
 
   void on(messages::CloseLinksTo order) {
@@ -146,12 +162,16 @@ class LinkPool final : public Actor<messages::LinkPoolActor> {
     std::string address{};
     core::Time idle_since{};
     bool has_failed = false;
+    /// These two are about the request that has taken it.
+    bool is_for_write = false;
+    bool is_held_up = false;
   };
   using Taken = std::function<void(const Status&, const OpenLink&)>;
 
   struct Waiter {
     std::uint64_t ticket = 0;
     Taken then;
+    bool is_for_write = false;
   };
 
   struct Peer {
@@ -162,7 +182,7 @@ class LinkPool final : public Actor<messages::LinkPoolActor> {
     std::vector<OpenLink> idle;
     std::map<std::uint64_t, OpenLink> taken;
     std::size_t opening = 0;
-    std::deque<Waiter> waiting;
+    std::list<Waiter> waiting;
     /// Why no link works, until one has been opened again.
     Status failure;
     core::Time fails_until = core::Time::min();
@@ -190,31 +210,54 @@ class LinkPool final : public Actor<messages::LinkPoolActor> {
 
   // ---- Links to other nodes
 
-  void take(const core::cluster::Profile& node, std::uint64_t ticket, Taken then) {
+  void take(const core::cluster::Profile& node, std::uint64_t ticket, Taken then,
+            bool is_for_write = false) {
     Peer& peer = peers_[node.id];
     peer.address = node.address;
-    peer.waiting.push_back({ticket, std::move(then)});
+    peer.waiting.push_back({ticket, std::move(then), is_for_write});
     serve(node.id, peer);
     tick_by(now() + idle_link_time);
   }
 
+  /// Hands out idle links, oldest request first, and opens one for each further request that is
+  /// within the limits.
   void serve(NodeId node, Peer& peer, bool may_open = true) {
-    while (!peer.waiting.empty() && !peer.idle.empty()) {
-      const Waiter next = std::move(peer.waiting.front());
-      peer.waiting.pop_front();
-      const OpenLink& link = peer.taken[next.ticket] = std::move(peer.idle.back());
-      peer.idle.pop_back();
-      --idle_links_;
-      next.then({}, link);
+    std::size_t moving = 0;
+    std::size_t writes = 0;
+    for (const auto& [ticket, link] : peer.taken) {
+      moving += link.is_held_up ? 0 : 1;
+      writes += link.is_for_write && !link.is_held_up ? 1 : 0;
+    }
+    std::size_t lacking = 0;
+    for (auto next = peer.waiting.begin();
+         next != peer.waiting.end() && moving < core::max_links_per_node;) {
+      const auto waiter = next++;
+      if (waiter->is_for_write && writes >= max_writes_per_node) continue;
+      ++moving;
+      writes += waiter->is_for_write ? 1 : 0;
+      if (peer.idle.empty()) {
+        ++lacking;
+      } else {
+        hand_out(peer, *waiter);
+        peer.waiting.erase(waiter);
+      }
     }
     if (!may_open || now() < peer.fails_until) {
       if (peer.taken.empty()) fail_waiting(peer, peer.failure);
       return;
     }
-    for (; peer.opening < peer.waiting.size() && peer.links() < core::max_links_per_node;
-         ++peer.opening) {
+    for (; peer.opening < lacking && peer.links() < max_links_with_held_up; ++peer.opening) {
       setup_->streams->open(node, peer.address, report_streams(handle(), node, now()));
     }
+  }
+
+  void hand_out(Peer& peer, const Waiter& waiter) {
+    OpenLink& link = peer.taken[waiter.ticket] = std::move(peer.idle.back());
+    peer.idle.pop_back();
+    --idle_links_;
+    link.is_for_write = waiter.is_for_write;
+    link.is_held_up = false;
+    waiter.then({}, link);
   }
 
   void give_up(Peer& peer, Status why, Duration pause) {

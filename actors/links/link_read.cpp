@@ -16,11 +16,12 @@ class LinkRead final : public HolderRead {
  public:
   LinkRead(Setup setup, LinkTerms terms) : HolderRead(std::move(setup)), terms_(std::move(terms)) {
     lease_.emplace(member().links, holder(), member().fresh_id());
-    traced_step(member().links, lease_->request(), [this](messages::TakenLink& taken) {
-      if (taken.code != Code::ok) return end({Code::unreachable, taken.cause}, true);
-      link_ = std::move(taken.link);
-      send_request();
-    });
+    traced_step(member().links, lease_->request(core::Direction::load),
+                [this](messages::TakenLink& taken) {
+                  if (taken.code != Code::ok) return end({Code::unreachable, taken.cause}, true);
+                  link_ = std::move(taken.link);
+                  send_request();
+                });
   }
 
  private:
@@ -107,7 +108,7 @@ class LinkRead final : public HolderRead {
       return fail(payload->items, core::explained(payload->failure));
     const auto conclude = [this, payload, lease] {
       if (lease && terms_.copies != 0) keep_copy(*payload, *lease);
-      listener().conclude(payload->items, {}, holder().id);
+      conclude_unless_removed(payload->items);
     };
     if (terms_.buffers) {
       member().counters->loaded_bytes.add(core::bytes_of(payload->items, payload->part_bytes));
@@ -120,6 +121,22 @@ class LinkRead final : public HolderRead {
       --uncopied_pieces_;
       if (is_paused_) go_on();
     });
+  }
+
+  /// As in a load from this node's pool, a part that was removed on the way is voided.
+  void conclude_unless_removed(const std::vector<core::Item>& arrived) {
+    if (terms_.digest != 0 && cluster().cache->neighbour_reads->position == terms_.digest) {
+      return listener().conclude(arrived, {}, holder().id);
+    }
+    auto permit = messages::make<pb::Permit>({}, arrived);
+    permit.set_epoch(request().epoch);
+    *permit.mutable_since() = terms_.position;
+    step(cluster().cache->meta_lookup, std::move(permit),
+         [this, arrived](const pb::Permitted& answer) {
+           std::vector<Code> codes = messages::codes_of(answer);
+           codes.resize(arrived.size(), messages::code_in(answer));
+           conclude_each(arrived, codes);
+         });
   }
 
   void keep_copy(core::link::Payload& payload, PoolLease& lease) {

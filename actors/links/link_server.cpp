@@ -74,7 +74,7 @@ class LinkServer final : public Actor<messages::LinkServerActor>, private Connec
     if (frame.kind_case() == pb::Frame::kReceipt) {
       return reads_->take_receipt() ? connection_->expect_frame() : refuse();
     }
-    if (is_working() || reads_->holds_blocks()) return refuse();
+    if (is_working() || reads_->holds_blocks() || connection_->has_queued()) return refuse();
     switch (frame.kind_case()) {
       case pb::Frame::kRead:
         return read(std::move(*frame.mutable_read()));

@@ -55,7 +55,9 @@ class LinkLease {
     });
   }
 
-  [[nodiscard]] messages::TakeLink request() const { return {node_, ticket_}; }
+  [[nodiscard]] messages::TakeLink request(core::Direction direction) const {
+    return {node_, ticket_, direction == core::Direction::save};
+  }
   /// Says whether the link is between requests, so that nothing more will arrive on it.
   void set_idle(bool is_idle) { is_idle_ = is_idle; }
 

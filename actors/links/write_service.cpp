@@ -26,11 +26,12 @@ void WriteService::ask_grantor(Request request) {
 }
 
 WriteService::~WriteService() {
-  if (is_over()) return;
-  send_from_destructor([this] {
-    tell(serving_.actors.membership,
-         messages::FromLink<pb::ReturnSlots>{make_request<pb::ReturnSlots>()});
-  });
+  if (!is_over()) send_from_destructor([this] { return_slots(); });
+}
+
+void WriteService::return_slots() const {
+  tell(serving_.actors.membership,
+       messages::FromLink<pb::ReturnSlots>{make_request<pb::ReturnSlots>()});
 }
 
 void WriteService::begin(messages::CachePointer cache, pb::Write request, core::Time deadline) {
@@ -94,10 +95,7 @@ void WriteService::filled() {
 }
 
 void WriteService::fail(const Status& why) {
-  if (is_over()) return;
-  end(messages::status_reply<pb::Granted>(why));
-  tell(serving_.actors.membership,
-       messages::FromLink<pb::ReturnSlots>{make_request<pb::ReturnSlots>()});
+  if (!is_over()) end(messages::status_reply<pb::Granted>(why));
 }
 
 /// After a failure the writer may have sent any number of bytes. It closes the link once it has
@@ -105,6 +103,8 @@ void WriteService::fail(const Status& why) {
 void WriteService::end(pb::Granted last) {
   cache_ = nullptr;
   window_ = nullptr;
+  // A failure need not be the grantor's, which would have ended the write.
+  if (last.code() != 0) return_slots();
   if (has_invited_ && last.code() != 0) {
     serving_.connection.expect_nothing_useful();
   } else {

@@ -31,6 +31,7 @@ class WriteService {
   void ask_grantor(Request request);
   void granted(pb::Granted& answer);
   void end(pb::Granted last);
+  void return_slots() const;
 
   Serving& serving_;
   /// Null between writes.

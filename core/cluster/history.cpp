@@ -102,6 +102,15 @@ std::optional<std::vector<Item>> History::missed_by(const History& other) const 
   return items;
 }
 
+std::optional<std::vector<Item>> History::removed_since(const disk::Mark& point) const {
+  if (!log_contains(point)) return std::nullopt;
+  std::vector<Item> items;
+  for (auto next = point.count - base.count; next < removals.size(); ++next) {
+    items.insert(items.end(), removals[next].items.begin(), removals[next].items.end());
+  }
+  return items;
+}
+
 bool History::merge(const History& other, std::uint64_t id) {
   lengthen_log(other);
   if (includes(other)) return false;

@@ -58,6 +58,9 @@ struct History {
   /// Whether this history includes every reset and removal of `other`.
   [[nodiscard]] bool includes(const History& other) const;
 
+  /// The items of the removals after that mark. Nothing if the log does not have them all.
+  [[nodiscard]] std::optional<std::vector<Item>> removed_since(const disk::Mark& point) const;
+
   /// Records a reset. Epoch and run ids are random, and never 0.
   void begin_epoch(std::uint64_t id);
   void remove(Removal removal);

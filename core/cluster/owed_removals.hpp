@@ -31,14 +31,16 @@ class OwedRemovals {
   }
   void answered(Id id) { sent_.erase(id); }
 
-  /// For each item, whether any of the removals or resets covers it.
-  [[nodiscard]] std::vector<bool> covers(std::span<const Item> items) const {
+  /// For each item, whether any of the removals or resets covers it, or it is among `others`.
+  [[nodiscard]] std::vector<bool> covers(std::span<const Item> items,
+                                         std::span<const Item> others = {}) const {
     using Name = std::tuple<std::uint64_t, std::uint64_t, std::uint32_t>;
     const auto name_of = [](const Item& item) {
       return Name(item.key.high, item.key.low, item.part);
     };
     absl::flat_hash_set<Name> spared;
     for (const Item& item : items) spared.insert(name_of(item));
+    for (const Item& item : others) spared.erase(name_of(item));
     if (owes_reset_) spared.clear();
     for (const Item& item : items_) spared.erase(name_of(item));
     for (const auto& [id, removed] : sent_) {

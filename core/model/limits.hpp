@@ -26,7 +26,7 @@ inline constexpr std::size_t max_reserved_items = 4 * max_keys;
 /// The most spans that a runtime buffers, and the most events that a subscription does.
 inline constexpr std::size_t max_buffered = 16 * max_keys;
 
-/// The most links that a node opens to one other node.
+/// The most links on which a node moves bytes to or from one other node at once.
 inline constexpr std::size_t max_links_per_node = 8;
 /// A load or a save takes a further link only if that gets at least so much to carry.
 inline constexpr std::uint64_t least_link_share_bytes = 16_MiB;

@@ -1,5 +1,7 @@
 // Loads from a keeper into a GPU, in virtual time, on the stand-in.
 
+#include <deque>
+
 #include "tests/actors/cluster/sim_cluster.hpp"
 #include "tests/cuda/simulated.hpp"
 
@@ -121,6 +123,23 @@ TEST_CASE("staging is pinned only once a GPU's copy uses it") {
   REQUIRE(engine.cache.save(keys, blocks).wait().ok());
   cluster.advance(1s);
   CHECK(stand_in::registered_bytes() == 8_MiB);
+}
+
+TEST_CASE("saves from a GPU that take turns at a keeper on another host share a small staging") {
+  const GpuCase gpu_case;
+  SimCluster cluster(spec_of(256_KiB), Spread::many_hosts);
+  cluster.add({.is_keeper = true});
+  const Node& engine = cluster.add({.pool_bytes = 0, .staging_bytes = 2_MiB});
+  // Each is longer than the window that the keeper grants to one writer.
+  std::deque<GpuBlocks> buffers;
+  std::vector<Operation<Report>> saves;
+  for (std::uint64_t number = 0; number < 4; ++number) {
+    const auto keys = chain(number, 22);
+    saves.push_back(
+        engine.cache.save(keys, buffers.emplace_back(keys, 256_KiB), {.timeout = 1min}));
+  }
+  for (const auto& save : saves) CHECK(save.wait().code() == Code::ok);
+  CHECK(cluster.leaks().empty());
 }
 
 }  // namespace

@@ -86,6 +86,38 @@ TEST_CASE("a removal or a reset during a read voids the copy that the reader wou
   CHECK(scene.cluster.leaks().empty());
 }
 
+TEST_CASE("a block that is removed while it crosses a link is voided, and the others are not") {
+  Fenced scene(GENERATE(as<std::uint64_t>(), 0, 16_MiB));
+  scene.cluster.streams().trickle(1_KiB);
+  Blocks blocks(scene.removed.size(), 4_KiB);
+  const auto load = scene.reader.cache.load(scene.removed, blocks);
+  scene.cluster.run_until_idle();
+  REQUIRE(scene.leader.cache.remove(std::span(scene.removed).last(1)).wait().ok());
+  scene.cluster.streams().trickle(SIZE_MAX);
+  CHECK(load.wait()->codes == Codes{Code::ok, Code::ok, Code::voided});
+}
+
+TEST_CASE("a link to a leader gives no grace period to a cache that has not caught up over it") {
+  Fenced scene(0);
+  scene.holder.is_frozen = scene.reader.is_frozen = true;
+  scene.cluster.advance(40 * peer_timeout);
+  REQUIRE(scene.drop(scene.leader, false) == Code::ok);
+
+  // Both join again, and lose the leader before they have heard of the removal.
+  for (Node* node : {&scene.holder, &scene.reader}) {
+    node->is_frozen = false;
+    node->frozen_actor = "meta_lookup";
+  }
+  scene.cluster.advance(peer_timeout / 2);
+  REQUIRE(scene.reader.statistics().cluster.has_leader);
+  scene.leader.kill();
+  scene.cluster.run_until_idle();
+  for (Node* node : {&scene.holder, &scene.reader}) node->frozen_actor.clear();
+  scene.cluster.run_until_idle();
+  REQUIRE(scene.removed_blocks_on(scene.holder) == 3);
+  CHECK(scene.removed_blocks_on(scene.reader) == 0);
+}
+
 TEST_CASE("a purge during a read voids the copy that the reader would keep") {
   Fenced scene;
   scene.cluster.streams().trickle(1_KiB);

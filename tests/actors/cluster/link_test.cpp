@@ -3,7 +3,9 @@
 #include <deque>
 #include <utility>
 
+#include "core/link/frame.hpp"
 #include "core/model/limits.hpp"
+#include "messages/link.pb.h"
 #include "tests/actors/cluster/sim_cluster.hpp"
 #include "tests/support/catch.hpp"
 
@@ -188,6 +190,62 @@ TEST_CASE(
   cluster.run_until_idle();
   CHECK(all_are(blocks.all(), untouched));
   CHECK(cluster.leaks().empty());
+}
+
+TEST_CASE(
+    "requests that a node keeps waiting do not take all links from those that it could serve") {
+  SimCluster cluster(spec_of(4_KiB), Spread::many_hosts);
+  Node& keeper = cluster.add({.is_keeper = true});
+  const Node& engine = cluster.add({.pool_bytes = 0});
+  REQUIRE(put(engine.cache, chain(0, 1)).ok());
+  std::deque<Blocks> buffers;
+  const Duration before = cluster.elapsed();
+
+  SECTION("saves leave links to loads at once") {
+    keeper.frozen_actor = "grantor";
+    std::vector<Operation<Report>> saves;
+    for (std::uint64_t number = 1; number <= 2 * core::max_links_per_node; ++number) {
+      saves.push_back(engine.cache.save(
+          chain(number, 1), buffers.emplace_back(chain(number, 1), 4_KiB), {.timeout = 1h}));
+    }
+    cluster.run_until_idle();
+    CHECK(serves(engine.cache, chain(0, 1)));
+    CHECK(cluster.elapsed() == before);
+  }
+  SECTION("loads do so once the node has said that it is busy") {
+    keeper.frozen_actor = "lender";
+    std::vector<Load> loads;
+    while (loads.size() < core::max_links_per_node) {
+      loads.push_back(
+          engine.cache.load(chain(0, 1), buffers.emplace_back(1, 4_KiB), {.timeout = 1h}));
+    }
+    cluster.run_until_idle();
+    CHECK(put(engine.cache, chain(1, 1), {.timeout = 1h}).ok());
+    CHECK(cluster.elapsed() - before < peer_timeout / 2);
+  }
+  keeper.frozen_actor.clear();
+}
+
+TEST_CASE("a peer that asks and asks, and never reads an answer, loses its link") {
+  SimCluster cluster(spec_of(4_KiB), Spread::many_hosts);
+  cluster.streams().buffer_bytes = 4_KiB;
+  const Node& holder = cluster.add();
+  const auto stream = cluster.add({.pool_bytes = 0}).open_stream_to(holder);
+  pb::Frame frame;
+  frame.mutable_read()->set_window_bytes(1);
+  const std::string message = frame.SerializeAsString();
+  std::string requests;
+  while (requests.size() < 256_KiB) {
+    append_frame(requests, core::link::FrameHeader::Kind::message,
+                 std::as_bytes(std::span(message)));
+  }
+  Result<std::size_t> sent = std::size_t{0};
+  for (core::link::Bytes rest = std::as_bytes(std::span(requests)); sent && !rest.empty();) {
+    sent = stream->send({&rest, 1}, false);
+    rest = rest.subspan(*sent);
+    cluster.run_until_idle();
+  }
+  CHECK(holder.open_streams() == 0);
 }
 
 TEST_CASE("a holder sheds the requests whose time has run out while it was busy") {
