@@ -54,7 +54,8 @@ Config Site::config_of(const Role& role) const {
                             .credential = path("cluster.pem"),
                             .folder = path(role.name.substr(0, 1)),
                             .without_leader = "start",
-                            .staging = 16_MiB},
+                            .staging = 16_MiB,
+                            .network = role.trusts_network ? "trusted" : "untrusted"},
                 .standalone = true};
   if (role.has_disk) config.disk = {.path = path(role.name), .size = 64_MiB};
   return config;

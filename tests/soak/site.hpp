@@ -25,17 +25,27 @@ struct Role {
   bool is_keeper = false;
   /// It is frozen, but never ended.
   bool lasts = false;
+  /// Links between two such nodes are plain TCP, and all others TLS.
+  bool trusts_network = true;
 };
 
 inline constexpr std::array<Role, node_count> roles{{
     {.name = "a-disk", .pool_bytes = 24_MiB, .has_disk = true, .lasts = true},
     {.name = "a-lead1", .pool_bytes = 16_MiB, .may_lead = true, .is_keeper = true},
-    {.name = "a-lead2", .pool_bytes = 16_MiB, .may_lead = true, .is_keeper = true},
+    {.name = "a-lead2",
+     .pool_bytes = 16_MiB,
+     .may_lead = true,
+     .is_keeper = true,
+     .trusts_network = false},
     {.name = "a-nopool"},
-    {.name = "b-disk", .pool_bytes = 16_MiB, .has_disk = true, .is_keeper = true},
+    {.name = "b-disk",
+     .pool_bytes = 16_MiB,
+     .has_disk = true,
+     .is_keeper = true,
+     .trusts_network = false},
     {.name = "b-pool", .pool_bytes = 24_MiB, .is_keeper = true, .lasts = true},
     {.name = "b-nopool1", .lasts = true},
-    {.name = "b-nopool2"},
+    {.name = "b-nopool2", .trusts_network = false},
 }};
 
 inline constexpr Duration call_timeout = std::chrono::milliseconds(500);
