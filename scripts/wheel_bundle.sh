@@ -45,12 +45,9 @@ rename_symbols() {
   local bundled=("$1"/kvactor.libs/* "$1"/kvactor/lib/kvactor/*) system file
   mapfile -t system < <(ldd "${ours[@]}" "${bundled[@]}" |
     awk -v tree="$1/" '$2 == "=>" && index($3, tree) != 1 {print $3}' | sort -u)
-  # What the C and C++ libraries define too must stay one thing, and UCX is called through dlsym.
-  # So is libcurl, but backends/http/curl.cpp asks for the new names.
-  {
-    defined_symbols "${system[@]}"
-    grep -aohE 'uc[ps]_[a-z0-9_]+' "${ours[@]}"
-  } | sort -u >"$work/kept"
+  # What the C and C++ libraries define too must stay one thing. libcurl is called through dlsym,
+  # and backends/http/curl.cpp asks for the new names.
+  defined_symbols "${system[@]}" >"$work/kept"
   defined_symbols "${bundled[@]}" | comm -23 - "$work/kept" | sed 's/.*/& kvactor_&/' >"$work/names"
   for file in "${ours[@]}" "${bundled[@]}"; do
     patchelf --rename-dynamic-symbols "$work/names" "$file"
@@ -58,7 +55,6 @@ rename_symbols() {
 }
 
 tree=$(unpack "$plain" plain)
-add_on_demand "$tree" libucp 0
 add_on_demand "$tree" libcurl 4
 pack "$tree" "$work/complete"
 auditwheel repair --zip-compression-level 0 --wheel-dir "$work/repaired" "$work"/complete/*.whl \

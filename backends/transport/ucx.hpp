@@ -1,10 +1,11 @@
 #pragma once
 
+#include <cstddef>
 #include <functional>
 #include <memory>
 #include <string>
 
-#include "core/cluster/devices.hpp"
+#include "backends/transport/stream_upgrade.hpp"
 #include "core/devices/host.hpp"
 
 namespace kvactor::backends {
@@ -13,14 +14,25 @@ struct UcxSettings {
   /// The backend's parameters of these names. Empty if they are not given.
   std::string device_list;
   std::string engine_config;
-  /// Asked at `start`: the numeric address of the interface to use, or empty for all of them.
-  std::function<Result<std::string>()> interface_address;
-  /// All memory of parcels is in it.
+  /// The memory that streams lend, or null.
   std::shared_ptr<core::PoolMemory> pool;
   std::function<void(const std::string&)> warn;
 };
 
-/// It loads nothing and opens no socket before `start`. Call it on a thread of the host's.
-std::unique_ptr<core::cluster::Fabric> make_ucx_fabric(UcxSettings settings);
+/// Moves streams to RDMA, through UCX.
+class Rdma : public net::StreamUpgrade {
+ public:
+  /// The transports and ports in use, as in "rc_mlx5/mlx5_0:1". If it is empty, RDMA is not used,
+  /// `obstacle` says why, and `run` need not be called.
+  [[nodiscard]] virtual std::string transports() const = 0;
+  /// Whether `ulimit -l` would let a pool of this size be registered.
+  virtual Status check_pool(std::size_t size_bytes) const = 0;
+  /// Drives UCX until `stop`. It needs a thread of its own.
+  virtual void run() = 0;
+};
+
+/// Loads UCX if this host has an active RDMA port, and registers the pool. Only a wrong setting is
+/// a failure. Whatever else keeps RDMA from working becomes the result's `obstacle`.
+Result<std::shared_ptr<Rdma>> start_rdma(const UcxSettings& settings);
 
 }  // namespace kvactor::backends

@@ -256,27 +256,35 @@ void check_cuda(const Settings& settings, Warnings& warnings, Findings& findings
 Finding check_ucx(const Settings& settings) {
   const Settings::Cluster& cluster = settings.cluster;
   if (!cluster.has_address()) return {"UCX", skipped, "the cluster does not span hosts"};
-  backends::net::Addresses addresses{
-      {}, cluster.leader, cluster.etcd.value_or(std::vector<std::string>())};
   if (cluster.listen) {
-    const auto endpoint = backends::net::resolve_listen(*cluster.listen);
-    if (!endpoint)
+    if (const auto endpoint = backends::net::resolve_listen(*cluster.listen); !endpoint) {
       return {"UCX", failed, endpoint.message(),
               "put one of this host's addresses in cluster.listen"};
-    addresses.listen = *endpoint;
+    }
   }
-  if (const Status routed = addresses.interface_address(); !routed) {
-    return {"UCX", failed, routed.message(), "check the leader's address, and this host's routes"};
+  if (!cluster.trusts_network()) {
+    return {"UCX", ok, "it is not loaded, since RDMA needs cluster.network = \"trusted\""};
   }
-  Backends::Parameters given = settings.backends.parameters("UCX").value_or(Backends::Parameters());
-  const auto fabric = backends::make_ucx_fabric({given["device_list"], given["engine_config"],
-                                                 [&] { return addresses.interface_address(); },
-                                                 nullptr, [](const std::string&) {}});
-  if (const Status started = fabric->start(); !started) {
-    return {"UCX", failed, started.message(),
-            "install UCX (libucx0 on Debian), and check [backends.UCX]"};
+  auto given = settings.backends.parameters("UCX");
+  if (!given) return {"UCX", skipped, "the backend table leaves it disabled"};
+
+  std::string complaint;
+  const auto rdma = backends::start_rdma({(*given)["device_list"], (*given)["engine_config"],
+                                          nullptr, [&](const auto& line) { complaint = line; }});
+  if (!rdma) return {"UCX", failed, rdma.message(), "correct [backends.UCX]"};
+  const std::string transports = (*rdma)->transports();
+  if (transports.empty()) {
+    const std::string why = "RDMA is not used: " + (*rdma)->obstacle();
+    if (complaint.empty()) return {"UCX", ok, why};
+    return {"UCX", warning, why, "mend that, or blocks go over plain TCP"};
   }
-  return {"UCX", ok, "transports: " + fabric->transports()};
+  const std::string used = "RDMA uses " + transports;
+  if (const Status room = (*rdma)->check_pool(settings.memory.size_bytes); !room) {
+    return {"UCX", warning, used + ", with one more copy: " + room.message(),
+            "raise ulimit -l, as with --ulimit memlock=-1"};
+  }
+  if (complaint.empty()) return {"UCX", ok, used};
+  return {"UCX", warning, used + "; " + complaint, "check [backends.UCX]"};
 }
 
 Finding through_cluster(RoundTrip& trip) {

@@ -82,46 +82,4 @@ struct RecordDevices {
   std::string place{};
 };
 
-/// The most in one parcel, and part of the protocol. It is short enough to stay in a core's cache
-/// between the network and its checksum.
-constexpr std::uint64_t parcel_bytes = 512_KiB;
-
-/// Moves parcels of bytes between hosts. One thread calls it, apart from `wake`, and every `ended`
-/// runs exactly once on that thread, when the memory is no longer touched: at the latest in the
-/// destructor. Anybody on the network can send it anything.
-class Fabric {
- public:
-  /// A random number by which a receiver names one parcel.
-  using Ticket = std::uint64_t;
-  using Memory = std::vector<std::span<std::byte>>;
-  using Sent = std::function<void(Status)>;
-  using Received = std::function<void(Status, std::uint32_t checksum)>;
-
-  virtual ~Fabric() = default;
-
-  /// Loads and starts what it needs, and returns the address that others send to. It may be called
-  /// again after a failure. The calls below, apart from `wake`, require that it has succeeded.
-  virtual Result<std::string> start() = 0;
-
-  /// What it can move parcels over, in words.
-  [[nodiscard]] virtual std::string transports() const { return {}; }
-
-  /// The checksum is only carried along.
-  virtual void send(const std::string& address, Ticket ticket, std::uint32_t checksum,
-                    Memory memory, Sent ended) = 0;
-  /// Fails the sends to this address, and frees what it has for it. A later send connects again.
-  virtual void disconnect(const std::string& address) = 0;
-
-  /// A parcel that nobody expects is dropped. One of another size than `memory` is a failure.
-  virtual void expect(Ticket ticket, Memory memory, Received ended) = 0;
-  /// Ends an expectation with `cancelled`, unless its parcel has begun to arrive.
-  virtual void abandon(Ticket ticket) = 0;
-
-  /// Does a bounded amount of work, or sleeps until there is some or `wake` is called. Returns
-  /// whether it must be called again.
-  virtual bool progress() = 0;
-  /// Any thread may call this, at any time. It ends the current `progress`, or else the next.
-  virtual void wake() = 0;
-};
-
 }  // namespace kvactor::core::cluster

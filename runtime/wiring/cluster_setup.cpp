@@ -3,11 +3,26 @@
 #include <caf/actor_system.hpp>
 
 #include "actors/links/links.hpp"
+#include "backends/transport/ucx.hpp"
+#include "runtime/links/blocking_actor.hpp"
 #include "runtime/links/network.hpp"
 #include "runtime/links/record_devices.hpp"
 
 namespace kvactor::detail {
 namespace {
+
+/// Null unless the settings allow RDMA.
+Result<std::shared_ptr<backends::Rdma>> open_rdma(const config::Settings& settings,
+                                                  const actors::Member& member,
+                                                  const std::shared_ptr<core::PoolMemory>& memory) {
+  auto given = settings.backends.parameters("UCX");
+  if (!given || !settings.cluster.has_address() || !settings.cluster.trusts_network()) {
+    return {nullptr};
+  }
+  // Staging is never lent.
+  return backends::start_rdma({(*given)["device_list"], (*given)["engine_config"],
+                               settings.memory.size_bytes != 0 ? memory : nullptr, member.warn});
+}
 
 Status open_devices(caf::actor_system& system, const config::Settings& settings,
                     const actors::Member& member, const std::shared_ptr<core::PoolMemory>& memory,
@@ -15,8 +30,14 @@ Status open_devices(caf::actor_system& system, const config::Settings& settings,
   auto records = open_records(settings, member.profile.id);
   if (!records) return records.status();
   devices.records = *std::move(records);
-  Result<OpenNetwork> opened = open_network(system, settings, member.profile.id, memory);
+  const auto rdma = open_rdma(settings, member, memory);
+  if (!rdma) return rdma.status();
+  Result<OpenNetwork> opened = open_network(system, settings, member.profile.id, memory, *rdma);
   if (!opened) return opened.status();
+  if (*rdma && !(*rdma)->transports().empty()) {
+    // The job lasts until the network stops, and the actor ends with it.
+    BlockingActor(system, "rdma").post([running = *rdma] { running->run(); });
+  }
   devices.network = std::move(opened->network);
   devices.host = opened->host;
   devices.streams = std::move(opened->streams);

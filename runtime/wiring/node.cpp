@@ -63,6 +63,8 @@ Status check_headroom(const config::Settings& settings, const std::optional<Open
   if (settings.cluster.is_set()) {
     threads += disk ? 7 : 6;
     if (settings.cluster.has_address()) threads += settings.copy.lanes;
+    // For RDMA: the actor that drives UCX, and the thread that UCX starts.
+    if (settings.cluster.trusts_network()) threads += 2;
     // CAF's multiplexer, the folder, the election and the first links.
     if (Status status = backends::check_free_descriptors(16); !status) return status;
   }

@@ -30,7 +30,7 @@ check_contents() {
   local file
   [[ $wheel == *-manylinux_* ]] || fail "$wheel is no manylinux wheel"
   for file in "$site"/kvactor/{py.typed,_native.pyi} "$site"/_kvactor_plugins/__init__.py \
-    "$site"/kvactor-*.dist-info/licenses/{LICENSE,bundled/{SOURCES,libcurl4*.txt,libucx0.txt,nanobind.txt}}; do
+    "$site"/kvactor-*.dist-info/licenses/{LICENSE,bundled/{SOURCES,libcurl4*.txt,nanobind.txt}}; do
     [[ -f $file ]] || fail "the wheel lacks $file"
   done
   for file in "${binaries[@]}"; do
@@ -58,7 +58,7 @@ check_libraries() {
 check_symbols() {
   local originals
   originals=$(printf '%s\n' "$site"/kvactor.libs/* libcurl.so.4 | sed -E 's|.*/||; s/-[0-9a-f]{8}\././' |
-    grep -v '^libuc[mst]\.' | paste -sd :)
+    paste -sd :)
   LD_PRELOAD=$originals LD_BIND_NOW=1 LD_DEBUG=bindings LD_DEBUG_OUTPUT=bindings python -c \
     'import ctypes, sys, kvactor; [*map(ctypes.CDLL, sys.argv[1:])]' "$site"/kvactor/lib/kvactor/*
   grep -qE 'binding file /[^ ]*/libssl\.so' bindings.* || fail "the originals were not loaded"
@@ -90,16 +90,11 @@ check_example() {
   python quick_start.py
 }
 
-# Empty files hide this host's UCX, which would come first, and whose modules would load the rest.
-check_bundled_ucx() {
-  mkdir no-ucx
-  touch no-ucx/libuc{m,p,s,t}.so.0
-  LD_LIBRARY_PATH=$work/no-ucx python "$source/two_nodes.py"
-}
+check_two_nodes() { python "$source/two_nodes.py"; }
 
 check_bundled_curl() { python "$source/etcd_node.py"; }
 
-for check in contents libraries symbols version command bundled_ucx bundled_curl example; do
+for check in contents libraries symbols version command two_nodes bundled_curl example; do
   echo "wheel check: $check" >&2
   "check_$check" >&2
 done

@@ -1,4 +1,4 @@
-"""Sends a block between two nodes over the wheel's UCX. The host's must be absent or hidden."""
+"""Sends a block between two nodes on a trusted network, which needs UCX only for RDMA."""
 
 import ctypes
 import os
@@ -19,7 +19,8 @@ def free_address():
 
 
 def start(folder, **cluster):
-    return kvactor.Runtime(memory={"size": "16MiB"}, cluster={"folder": folder, **cluster})
+    cluster = {"folder": folder, "network": "trusted", **cluster}
+    return kvactor.Runtime(memory={"size": "16MiB"}, cluster=cluster)
 
 
 def open_cache(runtime):
@@ -56,6 +57,5 @@ def is_loaded(name):
 with tempfile.TemporaryDirectory() as scratch:
     send_a_block(Path(scratch))
 
-assert is_loaded(str(Path(kvactor.__file__).parent / "lib/kvactor/libucp.so.0"))
-for part in ("ucp", "uct", "ucs", "ucm"):
-    assert not is_loaded(f"lib{part}.so.0"), f"a host that loads lib{part} would get the wheel's"
+has_rdma = any(Path("/sys/class/infiniband").glob("*"))
+assert has_rdma or not is_loaded("libucs.so.0"), "UCX was loaded on a host without RDMA"

@@ -1,14 +1,30 @@
 #pragma once
 
+#include <cstddef>
 #include <memory>
 #include <span>
+#include <string>
+#include <vector>
 
 #include "backends/transport/ucx/library.hpp"
 #include "backends/transport/ucx/parameters.hpp"
 
 namespace kvactor::backends::ucx {
 
+/// Memory that the devices can reach. It stays mapped for as long as anyone holds it, but is
+/// registered only while its context lives.
+struct Registered {
+  std::span<std::byte> bytes;
+  std::shared_ptr<void> owner;
+  ucp_mem_h handle = nullptr;
+};
+
+bool contains(std::span<const std::byte> memory, std::span<const std::byte> stretch);
+
 /// UCX, configured and with its devices open. It must outlive its workers.
+///
+/// UCX does not watch `munmap` for this context. So it must only be given memory that the context
+/// has registered, which stays mapped until the context ends.
 class Context {
  public:
   explicit Context(const Library& library) : ucx(library) {}
@@ -16,31 +32,38 @@ class Context {
   Context& operator=(const Context&) = delete;
   ~Context();
 
+  /// Only a wrong value of `engine_config` is `invalid_config`.
   Status open(const Parameters& parameters);
-  /// RDMA devices pin the memory, and TCP does nothing. After a failure UCX goes on without.
-  Status register_pool(std::shared_ptr<core::PoolMemory> pool);
-  [[nodiscard]] std::string transports() const;
+  /// Pins the pool. After a failure the context works without it.
+  Status register_pool(const std::shared_ptr<core::PoolMemory>& pool);
+  /// The memory of one stream's `Window`. The context reuses it once nobody else holds it.
+  Result<std::shared_ptr<const Registered>> take_buffer();
 
-  /// TCP copies each segment once more anyway, so a rendezvous only costs it a round trip.
-  [[nodiscard]] bool sends_eagerly(std::size_t size_bytes) const;
   [[nodiscard]] ucp_context_h handle() const { return handle_; }
-  /// Null unless these bytes are in the registered pool.
-  [[nodiscard]] ucp_mem_h registration_of(std::span<const std::byte> bytes) const;
+  /// Empty unless the pool is registered.
+  [[nodiscard]] const Registered& pool() const { return pool_; }
+  [[nodiscard]] const std::string& transports() const { return transports_; }
   [[nodiscard]] Status failure(Code code, const char* what, ucs_status_t status) const;
 
   const Library& ucx;
 
  private:
+  Status configure(ucp_config_t* config, const Parameters& parameters) const;
+  Result<ucp_mem_h> pin(std::span<std::byte> bytes) const;
+
   ucp_context_h handle_ = nullptr;
-  /// It has only TCP, with the default segments and threshold.
-  bool is_plain_tcp_ = false;
-  std::shared_ptr<core::PoolMemory> pool_;
-  ucp_mem_h registration_ = nullptr;
+  std::size_t pinnings_ = 0;
+  std::string transports_;
+  Registered pool_;
+  std::vector<std::shared_ptr<const Registered>> buffers_;
 };
 
-/// UCX accepts any key at first, and logs this line once a worker's transports have left some over.
-bool lists_unused_keys(const std::string& line);
-/// Fails if this line of the log rejects one of the given keys or its value.
+/// Whether `ulimit -l` has room for a pool and for UCX's own buffers. UCX cannot go on when it
+/// fails to pin more of those, so the room is checked beforehand.
+Status check_locked_memory(std::size_t pool_bytes, std::size_t pinnings);
+
+/// Fails if this line of the log rejects one of the given keys or its value. UCX accepts any key at
+/// first, and logs those that a worker's transports have left over.
 Status check_keys(const Parameters::Values& given, const std::string& line);
 
 }  // namespace kvactor::backends::ucx

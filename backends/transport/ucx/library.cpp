@@ -1,14 +1,15 @@
 #include "backends/transport/ucx/library.hpp"
 
 #include <cstdlib>
-#include <optional>
 #include <string>
+#include <utility>
 
 #include <dlfcn.h>
 #include <ucs/config/global_opts.h>
 
 #include "backends/process/exit.hpp"
 #include "backends/process/fork.hpp"
+#include "backends/transport/ucx/environment.hpp"
 #include "backends/transport/ucx/log.hpp"
 #include "core/model/refusal.hpp"
 
@@ -16,14 +17,11 @@ namespace kvactor::backends::ucx {
 namespace {
 
 constexpr const char* library_name = "libucp.so.0";
-/// The Python wheel's copy, for TCP. The host's comes first, since that has the modules for RDMA.
-constexpr const char* bundled_library = "$ORIGIN/../lib/kvactor/libucp.so.0";
 
-/// Every part of UCX needs this one, which is the one that reads the environment.
-bool is_loaded() {
-  void* const base = dlopen("libucs.so.0", RTLD_LAZY | RTLD_NOLOAD);
-  if (base != nullptr) dlclose(base);
-  return base != nullptr;
+bool is_loaded(const char* name) {
+  void* const handle = dlopen(name, RTLD_LAZY | RTLD_NOLOAD);
+  if (handle != nullptr) dlclose(handle);
+  return handle != nullptr;
 }
 
 /// UCX keeps a pointer to the log handler, so the host must not unload its code.
@@ -33,26 +31,30 @@ void stay_loaded() {
   }
 }
 
-Result<Library> load() {
-  const bool is_hosts = is_loaded();
-  constexpr int flags = RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE;
-  void* handle = dlopen(library_name, flags);
+/// As it loads, UCX would otherwise take signals, patch `munmap`, start a thread and log to stdout.
+void* open_quietly(const ForkGuard& guard) {
+  const TemporaryEnvironment quiet(guard, "",
+                                   {"UCX_ERROR_SIGNALS=", "UCX_DEBUG_SIGNO=0", "UCX_MEM_EVENTS=n",
+                                    "UCX_VFS_ENABLE=n", "UCX_LOG_FILE=stderr"});
+  return dlopen(library_name, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+}
+
+Result<Library> load(const ForkGuard& guard) {
+  // Every part of UCX needs this one, which is the one that reads the environment.
+  const bool is_hosts = is_loaded("libucs.so.0");
+  void* const handle = open_quietly(guard);
   if (handle == nullptr) {
     const char* const error = dlerror();
-    const std::string why = error != nullptr ? error : library_name;
-    handle = dlopen(bundled_library, flags);
-    if (handle == nullptr) {
-      return core::refuse(Code::invalid_config,
-                          "a cluster of several hosts needs UCX 1.13 or later (the package libucx0 "
-                          "on Debian and Ubuntu, ucx elsewhere): {}",
-                          why);
-    }
+    return core::refuse(Code::incompatible,
+                        "UCX 1.13 or later is not installed (the package libucx0 on Debian and "
+                        "Ubuntu, ucx elsewhere): {}",
+                        error != nullptr ? error : library_name);
   }
 
   const char* missing = nullptr;
-  const auto find = [&]<class Function>(const char* name, Function*& function) {
-    function = reinterpret_cast<Function*>(dlsym(handle, name));
-    if (function == nullptr) missing = name;
+  const auto find = [&]<class Symbol>(const char* name, Symbol*& symbol) {
+    symbol = reinterpret_cast<Symbol*>(dlsym(handle, name));
+    if (symbol == nullptr) missing = name;
   };
   Library library;
 #define KVACTOR_UCX_FIND(name) find(#name, library.name);
@@ -60,42 +62,51 @@ Result<Library> load() {
 #undef KVACTOR_UCX_FIND
   decltype(&ucs_log_push_handler) push_handler = nullptr;
   decltype(&ucs_global_opts_set_value) set_option = nullptr;
+  ucm_global_config_t* memory_options = nullptr;
   find("ucs_log_push_handler", push_handler);
   find("ucs_global_opts_set_value", set_option);
+  find("ucm_global_opts", memory_options);
   if (missing != nullptr) {
-    return core::refuse(Code::invalid_config, "{} lacks {}: UCX 1.13 or later is needed",
+    return core::refuse(Code::incompatible, "{} lacks {}: UCX 1.13 or later is needed",
                         library_name, missing);
+  }
+  unsigned major = 0;
+  unsigned minor = 0;
+  unsigned release = 0;
+  library.ucp_get_version(&major, &minor, &release);
+  library.version = fmt::format("{}.{}", major, minor);
+  if (std::pair(major, minor) < std::pair(1U, 13U)) {
+    return core::refuse(Code::incompatible, "UCX is version {}, and 1.13 or later is needed",
+                        library.version);
   }
 
   stay_loaded();
   register_exit_handler();
   push_handler(Log::handle);
-  // These modules start a GPU's driver as they load. This is no variable, because the host's
-  // children would inherit it, and may need them.
-  if (!is_hosts && std::getenv("UCX_MODULES") == nullptr) set_option("MODULES", "^cuda,rocm,ze");
+  if (is_hosts) return library;
+  // A registration cache needs memory events. From here on, UCX patches `munmap` only for a user
+  // who asks for them, which `Context` does not.
+  if (std::getenv("UCX_MEM_EVENTS") == nullptr) memory_options->enable_events = 1;
+  // These modules would load and start a GPU's driver. A host that has one may need them later.
+  if (std::getenv("UCX_MODULES") == nullptr && !is_loaded("libcuda.so.1") &&
+      !is_loaded("libhsa-runtime64.so.1") && !is_loaded("libze_loader.so.1")) {
+    set_option("MODULES", "^cuda,rocm,ze");
+  }
   return library;
 }
 
 }  // namespace
 
-void prepare_environment() {
-  if (is_loaded()) return;
-  setenv("UCX_ERROR_SIGNALS", "", 0);
-  setenv("UCX_DEBUG_SIGNO", "0", 0);
-  setenv("UCX_MEM_EVENTS", "n", 0);
-  setenv("UCX_VFS_ENABLE", "n", 0);
-  setenv("UCX_LOG_FILE", "stderr", 0);
-}
-
 Result<const Library*> load_library() {
-  static std::optional<Library> loaded;
+  // It is never destroyed, since the process may exit while UCX's thread reads it.
+  static const Library* loaded = nullptr;
   const ForkGuard guard;
-  if (!loaded) {
-    auto library = load();
+  if (loaded == nullptr) {
+    auto library = load(guard);
     if (!library) return library.status();
-    loaded = *library;
+    loaded = new Library(*std::move(library));
   }
-  return &*loaded;
+  return loaded;
 }
 
 }  // namespace kvactor::backends::ucx

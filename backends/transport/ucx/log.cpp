@@ -17,9 +17,11 @@ constexpr int warnings_per_minute = 4;
 thread_local Log* current = nullptr;
 
 bool is_routine(std::string_view line) {
-  constexpr std::array signs{"Connection refused", "Connection reset",        "Broken pipe",
-                             "timed out",          "Endpoint timeout",        "unreachable",
-                             "No route to host",   "connection establishment"};
+  constexpr std::array signs{
+      "Connection refused", "Connection reset",         "Broken pipe",
+      "timed out",          "Endpoint timeout",         "unreachable",
+      "No route to host",   "connection establishment", "invalid configuration",
+      "unused env",         "UCX_WARN_UNUSED_ENV_VARS"};
   return std::ranges::any_of(signs, [&](auto sign) { return line.find(sign) != line.npos; });
 }
 
@@ -31,8 +33,9 @@ Log::~Log() {
   current = outer_;
 }
 
-std::string Log::details() const {
-  return lines_.empty() ? "" : fmt::format(" ({})", fmt::join(lines_, "; "));
+Status Log::explain(const Status& failure) const {
+  if (lines_.empty()) return failure;
+  return {failure.code(), fmt::format("{} ({})", failure.message(), fmt::join(lines_, "; "))};
 }
 
 ucs_log_func_rc_t Log::handle(const char*, unsigned, const char*, ucs_log_level_t level,
@@ -49,15 +52,21 @@ ucs_log_func_rc_t Log::handle(const char*, unsigned, const char*, ucs_log_level_
   return UCS_LOG_FUNC_RC_STOP;
 }
 
+void Warnings::report(const Log& log) {
+  for (const std::string& line : log.lines()) {
+    if (!is_routine(line)) report("UCX: " + line);
+  }
+}
+
 void Warnings::report(const std::string& line) {
-  if (!warn_ || is_routine(line)) return;
+  if (!warn_) return;
   if (const auto now = std::chrono::steady_clock::now(); now >= period_end_) {
     period_end_ = now + std::chrono::minutes(1);
     allowed_ = warnings_per_minute;
   }
   if (allowed_ == 0) return;
   --allowed_;
-  warn_("UCX: " + line);
+  warn_(line);
 }
 
 }  // namespace kvactor::backends::ucx

@@ -8,6 +8,8 @@
 
 #include <ucs/debug/log_def.h>
 
+#include "kvactor/result.hpp"
+
 namespace kvactor::backends::ucx {
 
 /// Takes the warnings and errors that UCX logs on this thread while it lives. Those of other
@@ -20,8 +22,8 @@ class Log {
   ~Log();
 
   [[nodiscard]] const std::vector<std::string>& lines() const { return lines_; }
-  /// The lines in brackets, to end a message with. Empty if there are none.
-  [[nodiscard]] std::string details() const;
+  /// Adds the lines to a failure's message, in brackets.
+  Status explain(const Status& failure) const;
 
   static ucs_log_func_rc_t handle(const char* file, unsigned line, const char* function,
                                   ucs_log_level_t level,
@@ -33,12 +35,15 @@ class Log {
   std::vector<std::string> lines_;
 };
 
-/// Passes on a few lines a minute, and none about a peer that has gone: its parcels say that.
+/// Passes on a few lines a minute.
 class Warnings {
  public:
   explicit Warnings(std::function<void(const std::string&)> warn) : warn_(std::move(warn)) {}
 
   void report(const std::string& line);
+  /// Leaves out the lines about unused settings, and about a peer that has gone, since its streams
+  /// say that.
+  void report(const Log& log);
 
  private:
   std::function<void(const std::string&)> warn_;

@@ -1,24 +1,36 @@
 #pragma once
 
+#include <cstddef>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "backends/transport/ucx.hpp"
+#include "backends/transport/ucx/ports.hpp"
 
 namespace kvactor::backends::ucx {
 
-/// Values for UCX's configuration, by their names without "UCX_".
+/// How UCX is configured.
 struct Parameters {
+  /// Values by their names without "UCX_".
   using Values = std::map<std::string, std::string>;
 
-  /// This device's own, which a version of UCX may not know.
+  /// The only devices that UCX gets.
+  std::vector<std::string> ports;
+  /// kvactor's own values, which a version of UCX may not know.
   Values defaults;
-  /// From `engine_config`. No name is in both.
+  /// The values of `engine_config`. No name is in both.
   Values given;
+  /// How often memory is pinned when it is registered. Each RDMA device pins it anew.
+  std::size_t pinnings = ports.size();
 };
 
-/// The host's environment overrides the defaults, and `engine_config` overrides both. UCX has no
-/// authentication, so UCX_NET_DEVICES also yields to `device_list` and to a loopback address.
-Result<Parameters> choose_parameters(const UcxSettings& settings);
+/// Chooses the usable RDMA ports that `engine_config` or else `device_list` names. Without either,
+/// UCX_NET_DEVICES chooses if it names any, and otherwise all are taken. UCX never gets an
+/// interface for TCP, because a stranger at its TCP port can read memory and end the process.
+///
+/// A wrong setting is `invalid_config`. If there is no port to use, the failure says why: it is a
+/// `miss` where RDMA was not to be expected, and `unreachable` where ports exist but do not work.
+Result<Parameters> choose_parameters(const UcxSettings& settings, const Hardware& hardware);
 
 }  // namespace kvactor::backends::ucx
