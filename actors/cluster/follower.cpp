@@ -178,16 +178,17 @@ pb::Permitted Follower::permit(const pb::Permit& request) const {
   return permitted;
 }
 
-void Follower::announce() {
+void Follower::announce(bool is_awaited) {
   if (is_attached() && announcer_->is_far_behind()) attach();
   // During a purge the inventory is held back, since its blocks are about to be dropped.
-  const auto batch = is_attached() ? announcer_->next(!purge_) : std::nullopt;
+  const auto batch = is_attached() ? announcer_->next(!purge_, is_awaited) : std::nullopt;
   if (!batch) return;
   auto notice = make<pb::Announce>(messages::addressed({}, identity_));
   notice.set_attachment(attachment_);
   notice.set_sequence(batch->sequence);
   notice.set_epoch_id(history_.epoch.id);
   notice.set_changes(messages::pack(batch->changes));
+  if (!batch->needs_reply) return tell(member_->leader, std::move(notice));
   actor_.ask(member_->leader, std::move(notice),
              [this, attachment = attachment_](pb::Done& answer) {
                if (was_refused(attachment, messages::code_in(answer)) || attachment != attachment_)
@@ -199,8 +200,9 @@ void Follower::announce() {
 }
 
 void Follower::once_announced(const pb::Context& context, std::function<void()> then) {
-  announce();
-  if (!is_attached() || context.remaining_ns() == 0) {
+  const bool is_awaited = context.remaining_ns() != 0;
+  announce(is_awaited);
+  if (!is_attached() || !is_awaited) {
     then();
     return;
   }

@@ -43,8 +43,8 @@ class Follower {
     return member_->has_pool() || (is_attached() && have_others_announced_);
   }
 
-  /// Call it whenever the directory has changed.
-  void announce();
+  /// Call it whenever the directory has changed. See `Announcer::next` for `is_awaited`.
+  void announce(bool is_awaited = true);
   /// Calls `then` once the leader has heard of every change so far, if it does in time.
   void once_announced(const pb::Context& context, std::function<void()> then);
   /// Calls `then` once `can_store`, or when that is not to be expected in time.

@@ -1,4 +1,5 @@
 #include <map>
+#include <type_traits>
 
 #include "actors/base/actor.hpp"
 #include "actors/cluster/member.hpp"
@@ -31,6 +32,10 @@ class Peer
     if (!link_.remote) return reply.fail(Code::unreachable);
     pb::Context& context = context_of(request);
     context.mutable_address()->set_link(link_.link);
+    // The announcer bounds these itself. Any other notice is answered, and so counts as pending.
+    if (std::is_same_v<Request, pb::Announce> && !current_message_id().is_request()) {
+      return untyped::tell(link_.remote.get(), wrap(std::move(request)));
+    }
     auto then = expect(reply, messages::remaining(context), messages::code_count_for(request));
     ask_untyped(link_.remote.get(), wrap(std::move(request)), std::move(then));
   }

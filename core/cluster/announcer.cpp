@@ -14,9 +14,10 @@ Announcer::~Announcer() {
   directory_.set_journal(nullptr);
 }
 
-std::optional<Announcer::Batch> Announcer::next(bool with_inventory) {
+std::optional<Announcer::Batch> Announcer::next(bool with_inventory, bool is_awaited) {
   with_inventory = with_inventory && inventory_;
-  if (is_sending_ || (backlog_.empty() && !with_inventory)) return std::nullopt;
+  const bool is_level = acknowledged_ == sent_;
+  if (is_sending_ || (backlog_.empty() && !with_inventory && is_level)) return std::nullopt;
   const auto end = backlog_.begin() + std::min<std::ptrdiff_t>(std::ssize(backlog_), batch_items);
   Batch batch{sequence_++, {backlog_.begin(), end}};
   backlog_.erase(backlog_.begin(), end);
@@ -27,7 +28,9 @@ std::optional<Announcer::Batch> Announcer::next(bool with_inventory) {
   if (with_inventory && !directory_.list(*inventory_, batch_items - batch.changes.size(), add)) {
     inventory_.reset();
   }
-  is_sending_ = true;
+  // A reply also prompts the next batch, if there is more to send.
+  batch.needs_reply = is_awaited || !is_level || !is_inventory_acknowledged_ || !backlog_.empty();
+  is_sending_ = batch.needs_reply;
   return batch;
 }
 

@@ -10,15 +10,16 @@
 namespace kvactor::core::cluster {
 
 /// Produces the stream that tells one leader what a node holds of one cache: every change in order,
-/// and an inventory of the directory in the room that the changes leave. Only one batch is in
-/// flight at a time, so a busy leader gets fewer and longer batches. The directory must outlive the
-/// announcer.
+/// and an inventory of the directory in the room that the changes leave. Only one batch awaits
+/// its acknowledgement at a time, so a busy leader gets fewer and longer batches. The directory
+/// must outlive the announcer.
 class Announcer {
  public:
   struct Batch {
     /// Counts the batches, from 0.
     std::uint64_t sequence = 0;
     std::vector<Change> changes;
+    bool needs_reply = true;
   };
 
   explicit Announcer(Directory& directory);
@@ -28,7 +29,10 @@ class Announcer {
 
   /// Returns the next batch, or `nullopt` if there is nothing to send or the last batch has not
   /// been acknowledged.
-  std::optional<Batch> next(bool with_inventory);
+  ///
+  /// If nobody waits for the changes, their batch may need no reply, but never two in a row. The
+  /// next batch's reply acknowledges both, so that one is sent even if it is empty.
+  std::optional<Batch> next(bool with_inventory, bool is_awaited);
   void acknowledge();
 
   /// Drops the unsent changes. Call it when both this directory and the leader's have been cleared.

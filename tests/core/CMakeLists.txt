@@ -9,7 +9,7 @@ kvactor_test(core
     copy/copy_plan_test.cpp copy/copy_queue_test.cpp
     transfer/plan_test.cpp
     gds/direct_test.cpp
-    cluster/beats_test.cpp cluster/holders_test.cpp
+    cluster/announcer_test.cpp cluster/beats_test.cpp cluster/holders_test.cpp
     link/framing_test.cpp
     admission/deadlines_test.cpp
   LINK kvactor_core)
