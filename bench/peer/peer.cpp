@@ -14,6 +14,7 @@
 #include "app/process/resources.hpp"
 #include "bench/baselines/perftest.hpp"
 #include "bench/baselines/redis.hpp"
+#include "bench/baselines/tool.hpp"
 #include "bench/benchmarks.hpp"
 #include "bench/harness/comparison.hpp"
 #include "bench/harness/setup.hpp"
