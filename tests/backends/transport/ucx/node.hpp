@@ -100,6 +100,11 @@ inline bool carries(Stream& from, Stream& to, Bytes bytes, bool lends = false) {
   return sent.get().ok() && same_bytes(*received, bytes);
 }
 
+/// For `Node::warnings`. A failure shows the lines.
+inline auto is_no_line() {
+  return Catch::Matchers::Equals(std::string());
+}
+
 /// The two ends of the connection on which two nodes meet.
 inline std::array<int, 2> meeting_place() {
   std::array<int, 2> ends{};

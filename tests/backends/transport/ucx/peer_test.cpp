@@ -65,7 +65,7 @@ TEST_CASE("a reader waits at rest for a frozen sender") {
   const auto received = reading.get();
   CHECK(received.code() == expected);
   CHECK(same_bytes(*received, Bytes(bytes).first(received->size())));
-  CHECK(node.warnings() == std::string());
+  CHECK_THAT(node.warnings(), is_no_line());
 }
 
 TEST_CASE("sends to a frozen reader end") {
@@ -95,7 +95,7 @@ TEST_CASE("sends to a frozen reader end") {
     Node other;
     CHECK(join(node, other).work());
   }
-  CHECK(node.warnings() == std::string());
+  CHECK_THAT(node.warnings(), is_no_line());
 }
 
 TEST_CASE("a peer that freezes before it has agreed fails the stream by the deadline") {
@@ -138,7 +138,7 @@ TEST_CASE("connections that come and go leave no descriptors") {
   const std::size_t before = descriptors_of("");
   for (int i = 0; i < 10; ++i) REQUIRE(join(near, far).are_on(Path::rdma));
   CHECK(eventually([&] { return descriptors_of("") <= before; }));
-  CHECK(near.warnings() + far.warnings() == std::string());
+  CHECK_THAT(near.warnings() + far.warnings(), is_no_line());
 }
 
 TEST_CASE("a forked child is refused its own UCX, and leaves its parent's alone") {

@@ -43,7 +43,7 @@ TEST_CASE("bytes arrive exactly and in order, however either end cuts them") {
   CHECK(*(*ends.far)->send(stretches, false) == 100);
   CHECK(same_bytes(*receive_all(**ends.near, 100), bytes.first(100)));
   CHECK(carries(**ends.far, **ends.near, pattern(100_KiB, 2), true));
-  CHECK(near.warnings() + far.warnings() == std::string());
+  CHECK_THAT(near.warnings() + far.warnings(), is_no_line());
   CHECK((*near.rdma)->obstacle().empty());
 }
 
@@ -119,7 +119,7 @@ TEST_CASE("streams that both nodes open and close at once stay apart") {
     }));
   }
   for (auto& user : users) CHECK(user.get());
-  CHECK(near.warnings() + far.warnings() == std::string());
+  CHECK_THAT(near.warnings() + far.warnings(), is_no_line());
 }
 
 TEST_CASE("an end that closes at any moment fails the other, never with wrong bytes") {
@@ -139,9 +139,10 @@ TEST_CASE("an end that closes at any moment fails the other, never with wrong by
     CHECK(received.code() == Code::unreachable);
     CHECK(same_bytes(*received, bytes.first(received->size())));
     CHECK(send_all(**ends.far, bytes).code() == Code::unreachable);
+    sender.get();
   }
   if (shares_connection) CHECK(other.work());
-  CHECK(near.warnings() + far.warnings() == std::string());
+  CHECK_THAT(near.warnings() + far.warnings(), is_no_line());
 }
 
 TEST_CASE("stopping fails the streams, and lets go of the callbacks and the pool") {
