@@ -119,7 +119,7 @@ class ListeningEtcdElection final : public Election {
                     "the cluster has no leader, and this node cannot lead: set cluster.listen");
     }
     const Endpoint& listen = *addresses_.listen;
-    const auto host = addresses_.interface_address();
+    const auto host = advertised_host(listen, addresses_.etcd);
     if (!host) return host.status();
     if (const int error = port_.open(listen); error != 0) return cannot_listen(listen, error);
     advertised_ = make_address(*host, port_.number());

@@ -49,19 +49,11 @@ bool Addresses::may_lead() const {
                              [this](const Endpoint& each) { return covers(*listen, each); });
 }
 
-Result<std::string> Addresses::interface_address() const {
-  if (listen && !listen->is_wildcard()) return listen->host();
-  if (may_lead()) return std::string();
-  if (leader) {
-    std::vector<std::string> candidates{*leader};
-    candidates.insert(candidates.end(), other_leaders.begin(), other_leaders.end());
-    return source_towards_any(candidates, AF_UNSPEC);
-  }
-  if (etcd.empty()) return std::string("127.0.0.1");
-  // The leader advertises this address, so its listener must cover it.
-  auto source =
-      source_towards_any(etcd, listen && listen->family() == AF_INET ? AF_INET : AF_UNSPEC);
-  if (listen && source && is_loopback(make_address(*source, 0))) return no_address_to_advertise();
+Result<std::string> advertised_host(const Endpoint& own, const std::vector<std::string>& etcd) {
+  if (!own.is_wildcard()) return own.host();
+  // The listener must cover the address.
+  auto source = source_towards_any(etcd, own.family() == AF_INET ? AF_INET : AF_UNSPEC);
+  if (source && is_loopback(make_address(*source, 0))) return no_address_to_advertise();
   return source;
 }
 

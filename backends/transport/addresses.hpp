@@ -15,13 +15,13 @@ struct Addresses {
   std::optional<Endpoint> listen;
   std::optional<std::string> leader;
   std::vector<std::string> etcd;
-  std::vector<std::string> other_leaders{};
 
   /// In a cluster with a fixed leader, whether `listen` covers the leader's address.
   [[nodiscard]] bool may_lead() const;
-  /// The numeric address of the interface that leads to the others, or empty for all of them.
-  [[nodiscard]] Result<std::string> interface_address() const;
 };
+
+/// The numeric host that a leader which listens at `own` gives to the others through etcd.
+Result<std::string> advertised_host(const Endpoint& own, const std::vector<std::string>& etcd);
 
 /// The `invalid_config` error for a wildcard `listen` when etcd is reached only over loopback.
 Status no_address_to_advertise();

@@ -219,8 +219,7 @@ net::HostFolder::Shared shared_by_neighbours(const config::Settings::Cluster& cl
 }
 
 Result<net::Addresses> resolve_addresses(const config::Settings::Cluster& cluster) {
-  net::Addresses addresses{
-      .listen = {}, .leader = cluster.leader, .etcd = {}, .other_leaders = cluster.other_leaders};
+  net::Addresses addresses{.listen = {}, .leader = cluster.leader, .etcd = {}};
   if (cluster.etcd) addresses.etcd = *cluster.etcd;
   const bool is_etcd_local = cluster.etcd && std::ranges::all_of(addresses.etcd, net::is_loopback);
   std::optional<std::string> listen = cluster.listen;

@@ -182,7 +182,8 @@ TEST_CASE("a leader and a holder restart many times: hits resume, and nothing pi
 }
 
 TEST_CASE("without a leader a node serves its own blocks, and the next leader learns of them") {
-  const Site site;
+  // For that long, a load of another node's blocks waits for the next leader.
+  const Site site(short_silence);
   Node leader(site.leader());
   Node member(site.member(1));
   const Chain lost = fresh_chain();

@@ -199,8 +199,6 @@ TEST_CASE("a wildcard covers the leader's address only on its port and family") 
   CHECK_FALSE(with("0.0.0.0:7", "[::1]:7").may_lead());
   CHECK_FALSE(with("0.0.0.0:8", "127.0.0.1:7").may_lead());
   CHECK_FALSE(with("127.0.0.2:7", "127.0.0.1:7").may_lead());
-  CHECK(with("0.0.0.0:7", "127.0.0.1:7").interface_address()->empty());
-  CHECK(*with("0.0.0.0:8", "127.0.0.1:7").interface_address() == "127.0.0.1");
 }
 
 TEST_CASE("a wildcard is refused if etcd is only on loopback") {
@@ -216,8 +214,8 @@ TEST_CASE("a wildcard is refused if etcd is only on loopback") {
   CHECK_THAT(station.opened().message(), says("own address in cluster.listen"));
 
   // A name shows that it stands for loopback only once it is looked up.
-  const net::Addresses addresses{net::resolve("0.0.0.0:0")->front(), {}, {etcd.address}};
-  CHECK(addresses.interface_address().code() == Code::invalid_config);
+  const auto host = net::advertised_host(net::resolve("0.0.0.0:0")->front(), {etcd.address});
+  CHECK(host.code() == Code::invalid_config);
 }
 
 TEST_CASE("an address that cannot be bound is refused at once") {
