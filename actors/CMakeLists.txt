@@ -15,7 +15,7 @@ kvactor_library(actors
     sinks/pool_sink.cpp sinks/slot_writer.cpp
     links/connection.cpp links/link.cpp links/link_pool.cpp links/link_read.cpp
     links/link_server.cpp links/read_service.cpp links/write_service.cpp
-    cluster/borrower.cpp cluster/cluster_worker.cpp
+    cluster/adopter.cpp cluster/borrower.cpp cluster/cluster_worker.cpp cluster/donor.cpp
     cluster/follower.cpp cluster/grantor.cpp cluster/leader.cpp cluster/leader_caches.cpp
     cluster/lender.cpp cluster/member_lookup.cpp cluster/membership.cpp cluster/neighbour_pools.cpp
     cluster/neighbour_read.cpp cluster/peer.cpp cluster/recorder.cpp cluster/roster.cpp

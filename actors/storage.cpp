@@ -41,6 +41,7 @@ class Storage final : public Actor<messages::StorageActor> {
       notice.set_written(messages::pack(parts));
       tell(directories_[cache], std::move(notice));
     };
+    hooks.crowded = [this] { tell(watcher_, messages::Crowded{}); };
     hooks.closed = [this] { quit(); };
     storage_.emplace(std::move(pool), std::move(uses), std::move(counters), std::move(hooks));
   }
@@ -50,6 +51,8 @@ class Storage final : public Actor<messages::StorageActor> {
   void on(const messages::AddCache& cache) {
     if (cache.cache == directories_.size()) directories_.emplace_back();
     directories_[cache.cache] = cache.meta_lookup;
+    identities_.resize(directories_.size());
+    identities_[cache.cache] = cache.identity;
     storage_->add_cache(cache.cache, cache.identity, cache.part_bytes, cache.epoch, cache.on_disk);
   }
 
@@ -122,8 +125,10 @@ class Storage final : public Actor<messages::StorageActor> {
 
   pb::Done on(const pb::Found& notice) {
     for (const pb::Found::Use& use : notice.uses()) {
-      storage_->record({use.is_load() ? core::Use::Kind::load : core::Use::Kind::match,
-                        cache_of(notice), items_of(use)});
+      using Kind = core::Use::Kind;
+      const Kind found = use.is_load() ? Kind::load : Kind::match;
+      storage_->record({use.has_known_blocks() ? Kind::request : found, cache_of(notice),
+                        items_of(use), use.known_blocks()});
     }
     return {};
   }
@@ -138,6 +143,22 @@ class Storage final : public Actor<messages::StorageActor> {
         {core::Use::Kind::request, cache_of(notice), items_of(notice), notice.known_blocks()});
     return {};
   }
+
+  // ---- Moves between nodes
+
+  void on(messages::WatchRoom& order) { watcher_ = std::move(order.watcher); }
+
+  messages::PickedMoves on(messages::PickMoves request) {
+    messages::PickedMoves picked;
+    for (core::Move& move : storage_->pick_moves(request.most)) {
+      const Key identity = identities_[move.cache];
+      picked.moves.emplace_back(identity, std::move(move));
+    }
+    return picked;
+  }
+
+  void on(const messages::SettleMove& notice) { storage_->settle_move(notice.move, notice.codes); }
+  void on(const messages::KeepParts& notice) { storage_->keep(notice.cache, notice.items); }
 
   // ---- Removals and durability
 
@@ -195,6 +216,7 @@ class Storage final : public Actor<messages::StorageActor> {
   void on_exit() override {
     storage_.reset();
     directories_.clear();
+    watcher_ = nullptr;
     memory_ = nullptr;
   }
 
@@ -214,6 +236,9 @@ class Storage final : public Actor<messages::StorageActor> {
   std::optional<core::Storage> storage_;
   /// By cache: the meta lookup actor, which is told of evictions.
   std::vector<messages::MetaLookupActor> directories_;
+  std::vector<Key> identities_;
+  /// Null outside a cluster.
+  caf::typed_actor<caf::reacts_to<messages::Crowded>> watcher_;
 };
 
 }  // namespace

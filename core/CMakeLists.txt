@@ -2,7 +2,7 @@ kvactor_library(core
   SOURCES
     model/code.cpp model/keys.cpp model/selection.cpp model/shape.cpp model/tally.cpp
     index/directory.cpp index/hash_index.cpp index/match.cpp index/table_allocator.cpp
-    pool/geometry.cpp pool/inventory.cpp pool/item_lists.cpp pool/pool.cpp
+    pool/geometry.cpp pool/inventory.cpp pool/item_lists.cpp pool/overflow.cpp pool/pool.cpp
     pool/slab_allocator.cpp
     shared_index/reader.cpp shared_index/small_load.cpp shared_index/table.cpp shared_index/view.cpp
     shared_index/writer.cpp
@@ -11,7 +11,7 @@ kvactor_library(core
     eviction/adaptive/history.cpp eviction/adaptive/life_table.cpp eviction/adaptive/runs.cpp
     eviction/adaptive/sampler.cpp eviction/adaptive/victims.cpp
     copy/buffer_map.cpp copy/copy_job.cpp copy/copy_plan.cpp copy/copy_queue.cpp copy/gpu_lane.cpp
-    copy/layer_progress.cpp
+    copy/layer_progress.cpp copy/slot_buffers.cpp
     gds/direct_load.cpp gds/direct_queue.cpp
     transfer/plan.cpp
     write/sessions.cpp
@@ -21,7 +21,8 @@ kvactor_library(core
     disk/format.cpp disk/index_image.cpp disk/io.cpp disk/locate.cpp disk/part_io.cpp
     disk/reader.cpp disk/recovery.cpp disk/space.cpp disk/spiller.cpp disk/tier.cpp
     storage/storage.cpp
-    cluster/announcer.cpp cluster/archive.cpp cluster/closing.cpp cluster/disk_list.cpp
+    cluster/adopters.cpp cluster/announcer.cpp cluster/archive.cpp cluster/circle.cpp
+    cluster/closing.cpp cluster/disk_list.cpp
     cluster/history.cpp cluster/holders.cpp cluster/recent_matches.cpp cluster/record_format.cpp
     cluster/registry.cpp cluster/slot_addresses.cpp
     link/receiver.cpp link/sender.cpp

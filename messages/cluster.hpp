@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "core/cluster/circle.hpp"
 #include "core/cluster/devices.hpp"
 #include "core/eviction/use_log.hpp"
 #include "core/model/limits.hpp"
@@ -35,12 +36,11 @@ struct Join {
 
 /// What the leader passes from one node to another.
 template <class Base>
-using WithPassed =
-    typename Base::template extend<Answers<pb::Ping>, Answers<pb::Protect>, Answers<pb::Served>,
-                                   Answers<pb::Flush>, Answers<pb::Lend>, Answers<pb::Return>,
-                                   Answers<pb::Claim>, Answers<pb::Filled>, Answers<pb::Finish>,
-                                   Answers<pb::Abort>, Answers<pb::Found>, Answers<pb::AskSlots>,
-                                   Answers<pb::SlotsFilled>, Answers<pb::ReturnSlots>>;
+using WithPassed = typename Base::template extend<
+    Answers<pb::Ping>, Answers<pb::Protect>, Answers<pb::Served>, Answers<pb::Flush>,
+    Answers<pb::Lend>, Answers<pb::Return>, Answers<pb::Claim>, Answers<pb::Filled>,
+    Answers<pb::Finish>, Answers<pb::Abort>, Answers<pb::Found>, Answers<pb::AskSlots>,
+    Answers<pb::SlotsFilled>, Answers<pb::ReturnSlots>, Answers<pb::Adopt>, Answers<pb::Adopted>>;
 
 /// A node, as its leader sees it: the way to its meta lookup, session, storage, lender and grantor.
 using RemoteNode = WithPassed<AnswersAll<pb::Roster, pb::Offer, pb::Dismiss, pb::Sync, pb::Poll>>;
@@ -90,14 +90,9 @@ struct SendRoster {};
 /// From the leader to itself: it is time to try the records again that could not be used.
 struct RetryRecords {};
 
-/// From the leader to itself: tell the holders that this lookup's hits are about to be used.
-struct ReportHits {
-  pb::Lookup lookup;
-};
-
-using LeaderActor = RemoteLeader::extend<caf::reacts_to<Lead>, caf::reacts_to<LinkLost>,
-                                         caf::reacts_to<SendRoster>, caf::reacts_to<RetryRecords>,
-                                         caf::reacts_to<ReportHits>, caf::reacts_to<Tick>>;
+using LeaderActor =
+    RemoteLeader::extend<caf::reacts_to<Lead>, caf::reacts_to<LinkLost>, caf::reacts_to<SendRoster>,
+                         caf::reacts_to<RetryRecords>, caf::reacts_to<Tick>>;
 
 // ---- A node's meta lookup actors
 
@@ -122,8 +117,11 @@ using MemberLookupActor =
 struct NeighbourReads {
   /// See `core::shared_index::View::Setup`.
   std::atomic<std::uint64_t> position = 0;
-  /// What those calls have found, until the holders are told. A tick makes the actor tell them.
+  /// What calls have found on other nodes, and this node's requests, until the others are told. A
+  /// tick makes the actor tell them.
   core::UseLog uses{2 * core::batch_items};
+  /// Only the actor uses this, and only on a node with a pool.
+  core::cluster::ChainHolders holders;
 };
 
 /// A cache as the cluster's actors know it.
@@ -243,12 +241,13 @@ struct FromLink {
 using MembershipActor = RemoteNode::extend<
     Answers<FindCache>, Answers<FromLink<pb::AskSlots>>, Answers<FromLink<pb::SlotsFilled>>,
     Answers<FromLink<pb::ReturnSlots>>, Answers<FromLink<pb::Found>>,
-    Answers<FromLink<pb::Protect>>, Answers<FromLink<pb::Served>>, caf::reacts_to<Share>,
-    Answers<Unshare>, Answers<MapPool>, Answers<AwaitPools>, caf::reacts_to<Remap>,
-    Answers<AwaitLeader>, Answers<Depart>, caf::reacts_to<Beat>, caf::reacts_to<RetryElection>,
-    caf::reacts_to<Elected>, caf::reacts_to<Connected>, caf::reacts_to<LinkLost>,
-    caf::reacts_to<CloseLinks>, caf::reacts_to<PoolMapped>, caf::reacts_to<UnmapIfAbsent>,
-    caf::reacts_to<CacheOpened>, caf::reacts_to<Tick>>;
+    Answers<FromLink<pb::Protect>>, Answers<FromLink<pb::Served>>, Answers<FromLink<pb::Adopt>>,
+    Answers<FromLink<pb::Adopted>>, caf::reacts_to<Share>, Answers<Unshare>, Answers<MapPool>,
+    Answers<AwaitPools>, caf::reacts_to<Remap>, Answers<AwaitLeader>, Answers<Depart>,
+    caf::reacts_to<Beat>, caf::reacts_to<RetryElection>, caf::reacts_to<Elected>,
+    caf::reacts_to<Connected>, caf::reacts_to<LinkLost>, caf::reacts_to<CloseLinks>,
+    caf::reacts_to<PoolMapped>, caf::reacts_to<UnmapIfAbsent>, caf::reacts_to<CacheOpened>,
+    caf::reacts_to<Tick>>;
 
 // ---- The lender
 
@@ -298,6 +297,21 @@ struct GrantSlots {
 using GrantorActor =
     caf::typed_actor<Answers<GrantSlots>, Answers<pb::SlotsFilled>, Answers<pb::ReturnSlots>,
                      caf::reacts_to<MappingChanged>, caf::reacts_to<Recall>, caf::reacts_to<Tick>>;
+
+// ---- Moves to other nodes' free room
+
+using DonorActor =
+    caf::typed_actor<caf::reacts_to<Crowded>, caf::reacts_to<pb::Adopted>, caf::reacts_to<Tick>>;
+
+/// From the adopter's transfer, which has ended with a code for each item.
+struct MoveWasRead {
+  core::WriteId write = 0;
+  std::vector<Code> codes;
+};
+
+/// It answers `pb::Adopt` when the move is over.
+using AdopterActor = caf::typed_actor<Answers<pb::Adopt>, caf::reacts_to<MoveWasRead>,
+                                      caf::reacts_to<Recall>, caf::reacts_to<Tick>>;
 
 // ---- The link pool
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "core/admission/keep_alive.hpp"
@@ -83,6 +84,31 @@ struct Allocate {
   pb::Context context;
   core::SlotRequest demand;
   bool may_wait = true;
+};
+
+/// To a node's donor: the pool is filling up, or there may be another node to adopt its parts.
+struct Crowded {};
+
+struct PickedMoves {
+  /// Each with the identity of its cache.
+  std::vector<std::pair<Key, core::Move>> moves;
+};
+
+/// These three are for the functions of `core::Overflow`.
+struct PickMoves {
+  using Reply = PickedMoves;
+
+  std::size_t most = 0;
+};
+
+struct SettleMove {
+  core::Move move;
+  std::vector<Code> codes;
+};
+
+struct KeepParts {
+  core::CacheId cache = 0;
+  std::vector<core::Item> items;
 };
 
 /// Tells storage to end once its disk has caught up, or the timeout has passed.

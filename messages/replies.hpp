@@ -72,6 +72,8 @@ auto reply_to(const pb::Return&) -> pb::Codes;
 auto reply_to(const pb::AskSlots&) -> pb::Granted;
 auto reply_to(const pb::SlotsFilled&) -> pb::Granted;
 auto reply_to(const pb::ReturnSlots&) -> pb::Done;
+auto reply_to(const pb::Adopt&) -> pb::Done;
+auto reply_to(const pb::Adopted&) -> pb::Done;
 
 template <class Request>
 using ReplyTo = decltype(reply_to(std::declval<const Request&>()));

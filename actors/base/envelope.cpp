@@ -49,7 +49,8 @@ constexpr auto remote_types =
                pb::Unreserve, pb::Remove, pb::Reset, pb::Roster, pb::Offer, pb::Sync, pb::Found,
                pb::Protect, pb::Served, pb::Flush, pb::Lend, pb::Return, pb::Claim, pb::Filled,
                pb::Finish, pb::Abort, pb::Serve, pb::Poll, pb::Forget, pb::Usage, pb::Dismiss,
-               pb::FindHome, pb::AskSlots, pb::SlotsFilled, pb::ReturnSlots, pb::Granted>();
+               pb::FindHome, pb::AskSlots, pb::SlotsFilled, pb::ReturnSlots, pb::Granted, pb::Adopt,
+               pb::Adopted>();
 
 }  // namespace
 

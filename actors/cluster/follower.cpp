@@ -1,5 +1,6 @@
 #include "actors/cluster/follower.hpp"
 
+#include "actors/transfer/use_reports.hpp"
 #include "core/model/limits.hpp"
 
 namespace kvactor::actors {
@@ -36,7 +37,7 @@ void Follower::wait(core::Time limit, std::function<bool()> is_ready,
 }
 
 void Follower::tick() {
-  report_neighbour_reads(*member_, identity_, *reads_);
+  send_use_reports(*member_, actor_.now(), identity_, *reads_);
   purge();
   waiters_.wake(actor_.now());
   actor_.arm(waiters_.deadlines());

@@ -55,7 +55,6 @@ class Leader final : public Actor<messages::LeaderActor>, private Roster::Listen
   void on(messages::LinkLost notice) { roster_->lost(notice.link, notice.was_silent); }
   void on(messages::SendRoster) { roster_->send_roster(); }
   void on(messages::RetryRecords) { roster_->retry_records(); }
-  void on(const messages::ReportHits& order) { report_hits(order.lookup); }
   void on(messages::Tick) { sweep(); }
 
  private:
@@ -308,27 +307,6 @@ class Leader final : public Actor<messages::LeaderActor>, private Roster::Listen
     pb::Holders holders = messages::to_message(found.holders);
     holders.set_codes(messages::pack(found.codes));
     answer(std::move(holders));
-    if (!query.is_use() || std::exchange(is_reporting_hits_, true)) return;
-    // The hits are reported in a later turn, because the reply is not sent until this one ends.
-    tell(handle(), messages::ReportHits{std::move(query)});
-  }
-
-  void report_hits(const pb::Lookup& query) {
-    is_reporting_hits_ = false;
-    const auto found = caches_.find(messages::cache_of(query));
-    if (found == caches_.end()) return;
-    std::map<NodeId, std::vector<core::Item>> used;
-    found->second.registry.look_up(items_of(query), now(), query.stop_at_miss(), &used);
-    for (const auto& [id, hits] : used) {
-      // Nobody waits for this notice, so it is left out while the holder is busy with the last one.
-      Node& holder = *roster_->find(id);
-      if (std::exchange(holder.is_hearing_of_hits, true)) continue;
-      auto notice = make<pb::Found>(messages::addressed({}, found->first));
-      notice.add_uses()->set_items(messages::pack(hits));
-      ask(holder.peer, std::move(notice), [this, id = id](pb::Done&) {
-        if (Node* node = roster_->find(id)) node->is_hearing_of_hits = false;
-      });
-    }
   }
 
   void act(const Caller& caller, pb::Seek& query, const Reply<pb::Holders>& answer) {
@@ -492,7 +470,6 @@ class Leader final : public Actor<messages::LeaderActor>, private Roster::Listen
   std::uint64_t term_ = 0;
   std::uint64_t uses_ = 0;
   bool needs_room_ = false;
-  bool is_reporting_hits_ = false;
 };
 
 }  // namespace

@@ -118,6 +118,14 @@ struct CacheControl {
   std::function<void(const Key& identity)> close;
 };
 
+/// A copy of a cache's route, for work that no caller has asked for. It keeps the actors running.
+struct HeldRoute : core::KeepAliveToken {
+  core::KeepAlive keep_alive;
+  Route route;
+};
+/// Gives null if the cache is not open, or the node is shutting down. Any thread may call it.
+using HoldRoute = std::function<std::shared_ptr<HeldRoute>(const Key& identity)>;
+
 messages::ClusterWorkerActor spawn_cluster_worker(caf::actor_system& system, Placement placement,
                                                   const char* name,
                                                   std::shared_ptr<core::cluster::Archive> archive,
@@ -126,7 +134,9 @@ messages::ClusterWorkerActor spawn_cluster_worker(caf::actor_system& system, Pla
 messages::MembershipActor spawn_membership(caf::actor_system& system, MemberPointer member,
                                            std::shared_ptr<Network> network,
                                            messages::LenderActor lender,
-                                           messages::GrantorActor grantor);
+                                           messages::GrantorActor grantor,
+                                           messages::DonorActor donor,
+                                           messages::AdopterActor adopter);
 
 messages::MemberLookupActor spawn_member_lookup(caf::actor_system& system, LookupSetup setup,
                                                 MemberPointer member, const Key& identity,
@@ -138,9 +148,10 @@ messages::LenderActor spawn_lender(caf::actor_system& system, MemberPointer memb
 
 messages::GrantorActor spawn_grantor(caf::actor_system& system, MemberPointer member);
 
-/// Tells the holders what calls have found in their shared indexes. Any thread may call it.
-void report_neighbour_reads(const Member& member, const Key& identity,
-                            messages::NeighbourReads& reads);
+/// These two are for a node with a pool.
+messages::DonorActor spawn_donor(caf::actor_system& system, MemberPointer member);
+messages::AdopterActor spawn_adopter(caf::actor_system& system, MemberPointer member,
+                                     HoldRoute hold_route);
 
 /// Sends a notice straight to a node with a pool, over a link. It may be lost. Requires links.
 inline void tell_node(const Member& member, core::cluster::Profile node, pb::Frame notice) {

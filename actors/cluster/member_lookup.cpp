@@ -1,4 +1,5 @@
 #include "actors/cluster/follower.hpp"
+#include "actors/transfer/use_reports.hpp"
 #include "core/cluster/recent_matches.hpp"
 
 namespace kvactor::actors {
@@ -30,25 +31,25 @@ class MemberLookup final : public Actor<messages::MemberLookupActor> {
       : Actor(config, "meta_lookup"),
         local_(*this, std::move(setup)),
         member_(member),
+        reads_(reads),
         follower_(*this, local_, std::move(member), identity, std::move(part_bytes),
                   std::move(history), std::move(reads)) {}
 
   void on(pb::Match& query, const Reply<pb::Codes>& answer) {
     auto lookup = make<pb::Lookup>(query.context());
     lookup.set_stop_at_miss(query.query() == pb::Match::PREFIX);
-    lookup.set_is_use(true);
     const auto kept = std::make_shared<pb::Match>(std::move(query));
     std::vector<Code> own(items_of(*kept).size(), Code::miss);
     if (local_.directory().size() != 0) own = local_.directory().match(items_of(*kept), false);
     const bool holds_any = std::ranges::find(own, Code::ok) != own.end();
-    complete(std::move(lookup), items_of(*kept), std::move(own),
+    complete(std::move(lookup), true, items_of(*kept), std::move(own),
              [this, kept, answer, holds_any](const auto& parts) {
                local_.answer_match(*kept, parts, answer, holds_any);
              });
   }
 
   void on(pb::Inspect& query, const Reply<pb::Codes>& answer) {
-    complete(make<pb::Lookup>(query.context()), items_of(query),
+    complete(make<pb::Lookup>(query.context()), false, items_of(query),
              local_.directory().inspect(items_of(query)),
              [answer](const auto& parts) { answer(codes_reply(parts)); });
   }
@@ -164,9 +165,10 @@ class MemberLookup final : public Actor<messages::MemberLookupActor> {
   [[nodiscard]] subtype_t subtype() const override { return io_actor; }
   void on_exit() override { follower_.stop(); }
 
-  /// Fills in what the leader knows of the items that this node does not hold.
-  void complete(pb::Lookup lookup, std::span<const core::Item> items, std::vector<Code> codes,
-                std::function<void(const std::vector<Code>&)> then) {
+  /// Fills in what the leader knows of the items that this node does not hold. With `is_use`, the
+  /// holders hear that the hits are about to be used.
+  void complete(pb::Lookup lookup, bool is_use, std::span<const core::Item> items,
+                std::vector<Code> codes, std::function<void(const std::vector<Code>&)> then) {
     if (follower_.is_attached()) {
       const bool holds_any = std::ranges::find(codes, Code::ok) != codes.end();
       lookup.set_items(holds_any ? messages::pack(those(items, codes, false))
@@ -177,7 +179,7 @@ class MemberLookup final : public Actor<messages::MemberLookupActor> {
       return;
     }
     std::vector<core::Item> asked;
-    if (lookup.is_use() && member_->links) asked = messages::unpack<core::Item>(lookup.items());
+    if (is_use) asked = messages::unpack<core::Item>(lookup.items());
     follower_.ask_leader(std::move(lookup),
                          [this, asked = std::move(asked), codes = std::move(codes),
                           then = std::move(then)](pb::Holders& found) mutable {
@@ -189,10 +191,24 @@ class MemberLookup final : public Actor<messages::MemberLookupActor> {
                              ++other;
                            }
                            then(codes);
-                           if (!asked.empty() && found.nodes_size() != 0) {
-                             recent_.add(std::move(asked), messages::from_message(found));
-                           }
+                           if (!asked.empty() && found.nodes_size() != 0)
+                             note_match(std::move(asked), messages::from_message(found));
                          });
+  }
+
+  void note_match(std::vector<core::Item> items, core::cluster::ChosenHolders holders) {
+    std::span<const core::Item> rest = items;
+    for (const core::cluster::ChosenHolders::Run& run : holders.runs) {
+      const auto hits = rest.first(std::min<std::size_t>(run.items, rest.size()));
+      rest = rest.subspan(hits.size());
+      if (hits.empty() || run.choice == 0 || run.choice > holders.nodes.size()) continue;
+      const core::cluster::NodeId holder = holders.nodes[run.choice - 1].id;
+      if (holder == member_->profile.id) continue;
+      if (reads_->uses.add({core::Use::Kind::match, local_.cache(), hits, 0, holder})) {
+        tick_at(now() + report_pause);
+      }
+    }
+    if (member_->links) recent_.add(std::move(items), std::move(holders));
   }
 
   /// Holders on other hosts that a load can ask without the leader, if this node knows of any.
@@ -240,6 +256,7 @@ class MemberLookup final : public Actor<messages::MemberLookupActor> {
 
   LocalLookup local_;
   MemberPointer member_;
+  const std::shared_ptr<messages::NeighbourReads> reads_;
   Follower follower_;
   core::cluster::RecentMatches recent_;
 };

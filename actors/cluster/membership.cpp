@@ -1,6 +1,7 @@
 #include <map>
 
 #include "actors/cluster/neighbour_pools.hpp"
+#include "actors/transfer/use_reports.hpp"
 #include "core/model/tally.hpp"
 #include "messages/steps.hpp"
 
@@ -16,13 +17,16 @@ using messages::Mapped;
 class Membership final : public Actor<messages::MembershipActor>, private Uplink::Listener {
  public:
   Membership(caf::actor_config& config, MemberPointer member, std::shared_ptr<Network> network,
-             messages::LenderActor lender, messages::GrantorActor grantor)
+             messages::LenderActor lender, messages::GrantorActor grantor,
+             messages::DonorActor donor, messages::AdopterActor adopter)
       : Actor(config, "membership"),
         member_(std::move(member)),
         uplink_(*this, *this, member_, std::move(network)),
         neighbours_(*this, member_, uplink_),
         lender_(std::move(lender)),
-        grantor_(std::move(grantor)) {}
+        grantor_(std::move(grantor)),
+        donor_(std::move(donor)),
+        adopter_(std::move(adopter)) {}
 
   /// A request from the leader.
   template <std::derived_from<google::protobuf::MessageLite> Request>
@@ -112,6 +116,8 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
 
     lender_ = nullptr;
     grantor_ = nullptr;
+    donor_ = nullptr;
+    adopter_ = nullptr;
   }
 
   [[nodiscard]] std::size_t caches() const override { return caches_.size(); }
@@ -124,6 +130,7 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
     // The messages that would end these loans and branches may have been lost with the link.
     tell(lender_, messages::Recall{});
     tell(grantor_, messages::Recall{});
+    tell(adopter_, messages::Recall{});
     for (const auto& [identity, cache] : caches_) tell(cache->session, pb::Orphaned());
     neighbours_.drop_all();
   }
@@ -134,6 +141,7 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
     if (member_->links) tell(member_->links, messages::CloseLinksTo{node});
     tell(lender_, messages::Recall{node});
     tell(grantor_, messages::Recall{node});
+    tell(adopter_, messages::Recall{node});
     pb::Orphaned notice;
     notice.set_root(node);
     for (const auto& [identity, cache] : caches_) tell(cache->session, notice);
@@ -155,6 +163,7 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
     member_->pools->update(pools, now(), now() + member_->timeout);
     uplink_.apply_roster(roster);
     neighbours_.apply_roster(roster);
+    tell(donor_, messages::Crowded{});
   }
 
   /// Slots come back even if their cache is closing, which waits for them.
@@ -184,9 +193,8 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
     writes->second.close = [=, this] { close(cache, answer); };
   }
 
-  template <class Handle, class Request>
-  void ask_to_write(core::CacheId cache, const Handle& actor, Request request,
-                    const ReplyFor<Request>& answer) {
+  template <class Handle, class Request, class Then>
+  void ask_to_write(core::CacheId cache, const Handle& actor, Request request, const Then& answer) {
     ++writes_[cache].running;
     ask(actor, std::move(request), [this, cache, answer](ReplyTo<Request>& outcome) {
       answer(std::move(outcome));
@@ -257,6 +265,12 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
       // Storage would take another node's operation for one of this node's.
       request.mutable_context()->clear_operation_id();
       request.set_cache(cache->id);
+      if constexpr (OneOf<Request, pb::Served>) {
+        // This node is the home of a writer without a pool, and speaks for it in its circle.
+        report_to_others(*member_, now(), *cache,
+                         {core::Use::Kind::request, cache->id, messages::items_of(request),
+                          request.known_blocks()});
+      }
       ask(member_->storage, std::move(request), answer);
     } else if constexpr (OneOf<Request, pb::Lend>) {
       ask(lender_, messages::Borrow{cache, std::move(request)}, answer);
@@ -266,6 +280,12 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
       ask_to_write(cache->id, grantor_, messages::GrantSlots{cache, std::move(request)}, answer);
     } else if constexpr (OneOf<Request, pb::SlotsFilled>) {
       ask_to_write(cache->id, grantor_, std::move(request), answer);
+    } else if constexpr (OneOf<Request, pb::Adopt>) {
+      if (adopter_) ask_to_write(cache->id, adopter_, std::move(request), [](const pb::Done&) {});
+      answer({});
+    } else if constexpr (OneOf<Request, pb::Adopted>) {
+      tell(donor_, std::move(request));
+      answer({});
     } else if constexpr (OneOf<Request, pb::Abort>) {
       tell(cache->session, std::move(request));
       answer({});
@@ -279,6 +299,9 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
   NeighbourPools neighbours_;
   messages::LenderActor lender_;
   messages::GrantorActor grantor_;
+  /// Both are null on a node without a pool.
+  messages::DonorActor donor_;
+  messages::AdopterActor adopter_;
   std::map<Key, CachePointer> caches_;
   std::multimap<Key, Reply<pb::OfferReply>> offers_;
   std::map<core::CacheId, Writes> writes_;
@@ -289,9 +312,12 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
 messages::MembershipActor spawn_membership(caf::actor_system& system, MemberPointer member,
                                            std::shared_ptr<Network> network,
                                            messages::LenderActor lender,
-                                           messages::GrantorActor grantor) {
+                                           messages::GrantorActor grantor,
+                                           messages::DonorActor donor,
+                                           messages::AdopterActor adopter) {
   return spawn<Membership>(system, Placement::scheduler, std::move(member), std::move(network),
-                           std::move(lender), std::move(grantor));
+                           std::move(lender), std::move(grantor), std::move(donor),
+                           std::move(adopter));
 }
 
 }  // namespace kvactor::actors

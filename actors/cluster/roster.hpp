@@ -41,7 +41,6 @@ class Roster {
     std::uint32_t unattached = 0;
     bool is_admin_client = false;
     core::cluster::Disk disk{};
-    bool is_hearing_of_hits = false;
     bool asks_for_lead = false;
   };
 

@@ -178,6 +178,8 @@ class LinkPool final : public Actor<messages::LinkPoolActor> {
     [[nodiscard]] std::size_t links() const { return idle.size() + taken.size() + opening; }
 
     std::string address;
+    /// A link to a node on this host carries only notices.
+    bool is_neighbour = false;
     /// The one that was used last comes last.
     std::vector<OpenLink> idle;
     std::map<std::uint64_t, OpenLink> taken;
@@ -214,6 +216,7 @@ class LinkPool final : public Actor<messages::LinkPoolActor> {
             bool is_for_write = false) {
     Peer& peer = peers_[node.id];
     peer.address = node.address;
+    peer.is_neighbour = node.host == setup_->host;
     peer.waiting.push_back({ticket, std::move(then), is_for_write});
     serve(node.id, peer);
     tick_by(now() + idle_link_time);
@@ -261,7 +264,9 @@ class LinkPool final : public Actor<messages::LinkPoolActor> {
   }
 
   void give_up(Peer& peer, Status why, Duration pause) {
-    if (peer.failure) setup_->warn("blocks cannot move between hosts: " + why.message());
+    if (peer.failure && !peer.is_neighbour) {
+      setup_->warn("blocks cannot move between hosts: " + why.message());
+    }
     peer.failure = std::move(why);
     peer.fails_until = now() + std::min(pause, setup_->timeout);
   }

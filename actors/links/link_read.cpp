@@ -79,14 +79,16 @@ class LinkRead final : public HolderRead {
   void allocate() {
     const std::shared_ptr<PoolLease> lease = member().new_pool_lease();
     const bool may_wait = !terms_.buffers && (request().may_wait || uncopied_pieces_ != 0);
-    traced_step(member().storage,
-                messages::Allocate{request().owner->context(),
-                                   {lease->id(), cluster().cache->id, lease->id(), true, coming_},
-                                   may_wait},
-                [this, lease](messages::Leased& leased) {
-                  if (leased.code == Code::ok) return fill(std::move(leased.grant), lease);
-                  terms_.buffers ? fill({}, nullptr) : end(core::explained(leased.code), false);
-                });
+    traced_step(
+        member().storage,
+        messages::Allocate{
+            request().owner->context(),
+            {lease->id(), cluster().cache->id, lease->id(), true, coming_, {}, core::Role::copy},
+            may_wait},
+        [this, lease](messages::Leased& leased) {
+          if (leased.code == Code::ok) return fill(std::move(leased.grant), lease);
+          terms_.buffers ? fill({}, nullptr) : end(core::explained(leased.code), false);
+        });
   }
 
   void fill(core::Grant slots, const std::shared_ptr<PoolLease>& lease) {
@@ -111,7 +113,9 @@ class LinkRead final : public HolderRead {
       conclude_unless_removed(payload->items);
     };
     if (terms_.buffers) {
-      member().counters->loaded_bytes.add(core::bytes_of(payload->items, payload->part_bytes));
+      if (!request().is_move) {
+        member().counters->loaded_bytes.add(core::bytes_of(payload->items, payload->part_bytes));
+      }
       listener().skip_copy(payload->items);
       return conclude();
     }

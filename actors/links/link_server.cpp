@@ -88,6 +88,10 @@ class LinkServer final : public Actor<messages::LinkServerActor>, private Connec
         return pass_on(std::move(*frame.mutable_protect()));
       case pb::Frame::kServed:
         return pass_on(std::move(*frame.mutable_served()));
+      case pb::Frame::kAdopt:
+        return pass_on(std::move(*frame.mutable_adopt()));
+      case pb::Frame::kAdopted:
+        return pass_on(std::move(*frame.mutable_adopted()));
       default:
         return refuse();
     }

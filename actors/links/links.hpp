@@ -26,6 +26,7 @@ struct LinkSetup {
   /// `timeouts.peer`.
   Duration timeout{};
   std::function<void(const std::string&)> warn;
+  core::cluster::HostId host = 0;
 };
 
 /// One end of one link.

@@ -38,7 +38,10 @@ class NeighbourSource final : public core::Source {
                                              assignment_.items(), part_bytes());
     const core::Grant& grant = slots_->located.grant;
     if (grant.items.empty()) return assignment_.done();
-    report_found(route, slots_->view, core::Use::Kind::load, grant.items, slots_->located.holders);
+    if (!transfer_.request().is_move) {
+      report_found(route, slots_->view, core::Use::Kind::load, grant.items,
+                   slots_->located.holders);
+    }
     assignment_.keep_only(grant.items);
     assignment_.offer({grant, slots_, true});
   }

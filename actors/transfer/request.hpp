@@ -64,6 +64,8 @@ struct TransferRequest {
   std::size_t max_lanes = SIZE_MAX;
   /// If set, these take the place of the route's sources or sinks.
   std::shared_ptr<const Providers> providers{};
+  /// A load that moves parts here from another node is neither a hit nor a use of them.
+  bool is_move = false;
 };
 
 /// Starts a transfer actor, which touches nothing until `after` has passed. The function that it

@@ -64,7 +64,9 @@ Transfer::Transfer(caf::actor_config& config, TransferRequest request, core::Gpu
       after_(std::move(after)),
       plan_(*request_.selection, providers_of(*this, request_),
             request_.buffers ? std::nullopt
-                             : std::optional(core::Budget(route().pool_bytes).prefetch_bytes())) {}
+                             : std::optional(core::Budget(route().pool_bytes).prefetch_bytes())) {
+  if (request_.is_move) plan_.count_no_hits();
+}
 
 void Transfer::on_start() {
   if (saves_to_cache(request_)) {
@@ -172,8 +174,10 @@ void Transfer::on(const messages::Copied& ended) {
   if (--copy.jobs_running != 0) return;
   if (copy.span) copy.span->end(Code::ok);
   core::Counters& counters = *route().counters;
-  (request_.direction == core::Direction::load ? counters.loaded_bytes : counters.saved_bytes)
-      .add(copy.jobs.front()->plan().total_bytes());
+  if (!request_.is_move) {
+    (request_.direction == core::Direction::load ? counters.loaded_bytes : counters.saved_bytes)
+        .add(copy.jobs.front()->plan().total_bytes());
+  }
   copies_.erase(ended.copy);
   completion_->leases.erase(ended.copy);
   plan_.copied(ended.copy);

@@ -6,7 +6,8 @@
 #include <caf/actor_system.hpp>
 
 #include "actors/base/send.hpp"
-#include "actors/cluster/member.hpp"
+#include "actors/cluster/notices.hpp"
+#include "core/cluster/home.hpp"
 #include "messages/wire.hpp"
 
 namespace kvactor::actors {
@@ -14,29 +15,36 @@ namespace {
 
 using core::shared_index::View;
 
-/// How long the uses of neighbours' pools are collected before their holders are told.
-constexpr Duration report_pause = std::chrono::milliseconds(10);
+core::Time time_of(const Route& route) {
+  return route.system->clock().now();
+}
 
-/// Sends a notice to the storage actor that keeps the chain, on this node or another.
-template <class Notice>
-void tell_keeper(const Route& route, const core::Selection& selection, Notice notice,
-                 core::KeepAlive keep_alive) {
-  auto then = [keep_alive = std::move(keep_alive)](const pb::Done&) {};
-  notice.set_cache(route.cache);
-  if (route.deposits()) {
-    *notice.mutable_context() = route.cluster->to_home(notice.context(), selection);
-    ask(route.cluster->member->leader, std::move(notice), std::move(then));
-  } else {
-    ask(route.storage, std::move(notice), std::move(then));
+/// A stalled receiver keeps `keep_alive`, which bounds its mailbox.
+template <class Receiver, class Notice>
+void tell_bounded(const Receiver& receiver, Notice notice, core::KeepAlive keep_alive) {
+  ask(receiver, std::move(notice), [keep_alive = std::move(keep_alive)](const pb::Done&) {});
+}
+
+void tell_home(const Route& route, const core::Selection& selection, pb::Served served,
+               core::KeepAlive keep_alive) {
+  const Member& member = *route.cluster->member;
+  const core::Time now = time_of(route);
+  if (member.links) {
+    const std::vector<core::cluster::Profile> pools = member.pools->all(now);
+    const core::cluster::Profile* home =
+        core::cluster::home_among(pools, member.profile, ClusterRoute::digest_of(selection));
+    if (home != nullptr && is_told_by_link(member, *home)) {
+      return send_notice(member, now, route.identity, home->id, std::move(served));
+    }
   }
+  *served.mutable_context() = route.cluster->to_home(served.context(), selection);
+  tell_bounded(member.leader, std::move(served), std::move(keep_alive));
 }
 
 void report_in_pool(const Route& route, const View& view, View::Holder holder, core::Use use) {
   if (view.is_own(holder)) return report_use(route.storage, *route.uses, use);
   use.holder = view.pool(holder).node;
-  const messages::SharedCache& cache = *route.cluster->cache;
-  if (!cache.neighbour_reads->uses.add(use)) return;
-  tell_at(route.system->clock().now() + report_pause, cache.meta_lookup, messages::Tick{});
+  report_to_others(*route.cluster->member, time_of(route), *route.cluster->cache, use);
 }
 
 }  // namespace
@@ -66,43 +74,67 @@ void report_found(const Route& route, const View& view, core::Use::Kind kind,
   }
 }
 
-void report_neighbour_reads(const Member& member, const Key& identity,
-                            messages::NeighbourReads& reads) {
+void report_to_others(const Member& member, core::Time now, const messages::SharedCache& cache,
+                      const core::Use& use) {
+  const bool is_request = use.kind == core::Use::Kind::request;
+  if (is_request && (!member.has_pool() || member.pools->all(now, 2).size() < 2)) return;
+  if (use.items.empty() || !cache.neighbour_reads->uses.add(use)) return;
+  tell_at(now + report_pause, cache.meta_lookup, messages::Tick{});
+}
+
+void send_use_reports(const Member& member, core::Time now, const Key& identity,
+                      messages::NeighbourReads& reads) {
   std::map<core::cluster::NodeId, pb::Found> notices;
+  std::vector<core::cluster::NodeId> circle;
   reads.uses.drain([&](const core::Use& use) {
-    pb::Found::Use& added = *notices[use.holder].add_uses();
-    added.set_items(messages::pack(use.items));
-    added.set_is_load(use.kind == core::Use::Kind::load);
+    pb::Found::Use packed;
+    packed.set_items(messages::pack(use.items));
+    if (use.kind != core::Use::Kind::request) {
+      if (member.has_pool()) reads.holders.add(use.holder, use.items.front());
+      packed.set_is_load(use.kind == core::Use::Kind::load);
+      *notices[use.holder].add_uses() = std::move(packed);
+      return;
+    }
+    packed.set_known_blocks(use.known_blocks);
+    if (circle.empty())
+      circle = core::cluster::circle_of(member.profile.id, member.pools->all(now));
+    std::vector<core::cluster::NodeId> hearers = circle;
+    reads.holders.add_holders_of(use.items, hearers);
+    for (const core::cluster::NodeId node : hearers) {
+      if (node != member.profile.id) *notices[node].add_uses() = packed;
+    }
   });
-  for (auto& [holder, notice] : notices) {
-    *notice.mutable_context() = messages::addressed({}, identity, holder);
-    tell(member.leader, std::move(notice));
-  }
+  for (auto& [node, notice] : notices) send_notice(member, now, identity, node, std::move(notice));
 }
 
 void report_chain(const Route& route, const pb::Context& context, const core::Selection& selection,
                   core::OperationId claimant, core::KeepAlive keep_alive) {
   if (route.deposits()) {
-    // The home must know what this node has read before it evicts for this write.
-    const messages::SharedCache& cache = *route.cluster->cache;
-    // It hears of the chain from the sink.
-    return report_neighbour_reads(*route.cluster->member, cache.identity, *cache.neighbour_reads);
+    // The home must know what this node has read before it evicts for this write. It hears of the
+    // chain from the sink.
+    return send_use_reports(*route.cluster->member, time_of(route), route.identity,
+                            *route.cluster->cache->neighbour_reads);
   }
   auto protect = messages::make<pb::Protect>(context, selection.chain());
+  protect.set_cache(route.cache);
   protect.set_claimant(claimant);
-  tell_keeper(route, selection, std::move(protect), std::move(keep_alive));
+  tell_bounded(route.storage, std::move(protect), std::move(keep_alive));
 }
 
 void report_served(const Route& route, const pb::Context& context, const core::Selection& selection,
                    std::size_t known_blocks, core::KeepAlive keep_alive) try {
-  if (!route.deposits()) {
-    // By the log, so that the uses of the caller's next call cannot overtake it.
-    return report_use(route.storage, *route.uses,
-                      {core::Use::Kind::request, route.cache, selection.chain(), known_blocks});
+  const std::vector<core::Item> chain = selection.chain();
+  if (route.deposits()) {
+    auto served = messages::make<pb::Served>(context, chain);
+    served.set_known_blocks(known_blocks);
+    return tell_home(route, selection, std::move(served), std::move(keep_alive));
   }
-  auto served = messages::make<pb::Served>(context, selection.chain());
-  served.set_known_blocks(known_blocks);
-  tell_keeper(route, selection, std::move(served), std::move(keep_alive));
+  // By the log, so that the uses of the caller's next call cannot overtake it.
+  const core::Use request{core::Use::Kind::request, route.cache, chain, known_blocks};
+  report_use(route.storage, *route.uses, request);
+  if (route.cluster) {
+    report_to_others(*route.cluster->member, time_of(route), *route.cluster->cache, request);
+  }
 } catch (const std::bad_alloc&) {
   // A long chain takes megabytes. Eviction can do without it, and the operation must complete.
 }

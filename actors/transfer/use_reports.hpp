@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <span>
 
@@ -10,7 +11,17 @@
 
 // How eviction policies hear of what calls have used. Any thread may call these, and none waits.
 
+namespace kvactor::messages {
+struct NeighbourReads;
+struct SharedCache;
+}  // namespace kvactor::messages
+
 namespace kvactor::actors {
+
+struct Member;
+
+/// How long uses are collected before other nodes are told of them.
+inline constexpr Duration report_pause = std::chrono::milliseconds(10);
 
 /// Logs a use of this node's pool. Storage is woken only for a request, or for a long log.
 void report_use(const messages::StorageActor& storage, core::UseLog& log, const core::Use& use);
@@ -18,6 +29,15 @@ void report_use(const messages::StorageActor& storage, core::UseLog& log, const 
 void report_found(const Route& route, const core::shared_index::View& view, core::Use::Kind kind,
                   std::span<const core::Item> items,
                   std::span<const core::shared_index::View::Holder> holders);
+
+/// Logs a use for other nodes: a match or a load for its holder, and a request for this node's
+/// circle and for the holders that its match has found.
+void report_to_others(const Member& member, core::Time now, const messages::SharedCache& cache,
+                      const core::Use& use);
+/// Sends what has been logged for other nodes, as one notice for each. On a node with a pool, only
+/// the cache's meta lookup actor may call it.
+void send_use_reports(const Member& member, core::Time now, const Key& identity,
+                      messages::NeighbourReads& reads);
 
 /// Tells eviction of the chain that a write is about to add to.
 void report_chain(const Route& route, const pb::Context& context, const core::Selection& selection,

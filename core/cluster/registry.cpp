@@ -1,8 +1,9 @@
 #include "core/cluster/registry.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <tuple>
+
+#include "core/cluster/home.hpp"
 
 namespace kvactor::core::cluster {
 
@@ -53,23 +54,6 @@ bool Registry::announce(NodeId node, std::uint64_t sequence, std::uint64_t epoch
   return true;
 }
 
-std::vector<Code> Registry::look_up(std::span<const Item> items, Time now, bool stop_at_miss,
-                                    std::map<NodeId, std::vector<Item>>* used) {
-  std::vector<Code> codes(items.size(), Code::miss);
-  Holders::Holder last = 0;
-  std::vector<Item>* hits = nullptr;
-  holders_.look_up(items, now, [&](std::size_t i, Code code, const Holders::List& holders) {
-    codes[i] = code;
-    if (code != Code::ok) return !stop_at_miss;
-    if (used == nullptr) return true;
-    // Only one holder is told of the hit, since the load that follows needs only one copy.
-    if (holders.front() != last) hits = &(*used)[profiles_.at(last = holders.front()).id];
-    hits->push_back(items[i]);
-    return true;
-  });
-  return codes;
-}
-
 Registry::Found Registry::seek(const Profile& reader, std::span<const Item> items,
                                std::span<const NodeId> avoid, std::uint64_t salt, Time now,
                                bool stop_at_miss) {
@@ -103,16 +87,13 @@ Registry::Found Registry::seek(const Profile& reader, std::span<const Item> item
   return found;
 }
 
-/// Weighted rendezvous hashing: a node that comes or goes moves only its own share of the chains.
 NodeId Registry::home_for(const Profile& writer, std::uint64_t chain) const {
   NodeId home = 0;
   std::tuple best(false, false, 0.0);
   for (const auto& [id, attachment] : attachments_) {
     const Profile& node = attachment.node;
     if (node.pool_bytes == 0) continue;
-    const double uniform = std::ldexp(static_cast<double>((mix(chain, id) >> 12U) | 1U), -52);
-    const std::tuple rank(node.is_keeper, node.host == writer.host,
-                          static_cast<double>(node.pool_bytes) / -std::log(uniform));
+    const auto rank = rank_as_home(node, writer, chain);
     if (rank <= best) continue;
     best = rank;
     home = id;

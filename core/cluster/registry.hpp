@@ -64,10 +64,6 @@ class Registry {
   bool announce(NodeId node, std::uint64_t sequence, std::uint64_t epoch_id,
                 std::span<const Change> changes);
 
-  /// `ok`, `being_written` or `miss` for each item. `used`, if given, gets the hits by holder.
-  std::vector<Code> look_up(std::span<const Item> items, Time now, bool stop_at_miss,
-                            std::map<NodeId, std::vector<Item>>* used);
-
   /// Picks a holder for each item: the reader itself, or else a node on its host, or else any.
   /// `salt` breaks ties, so that readers spread over the holders while one read goes to few nodes.
   Found seek(const Profile& reader, std::span<const Item> items, std::span<const NodeId> avoid,

@@ -27,7 +27,7 @@ struct Use {
   std::span<const Item> items;
   /// For a request: how many of its leading blocks were stored before.
   std::size_t known_blocks = 0;
-  /// The neighbour whose pool has the items, or 0 for the node's own.
+  /// The other node whose pool has the items, or 0 for this node's own, and for a request.
   cluster::NodeId holder = 0;
 };
 

@@ -90,6 +90,8 @@ class Counters {
   std::atomic<bool> is_leader{false};
   std::atomic<bool> has_leader{false};
   Counter nodes;
+  Counter moved_out_parts;
+  Counter moved_in_parts;
   Counter mapped_bytes;
   Counter received_bytes;
   Counter sent_bytes;

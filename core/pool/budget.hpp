@@ -69,6 +69,9 @@ class Budget {
   /// What one prefetch brings in. More would only evict its own first blocks.
   [[nodiscard]] std::uint64_t prefetch_bytes() const { return pool_bytes_ / 2; }
 
+  /// The free slots that parts from other nodes are moving into. At this limit no more moves begin.
+  [[nodiscard]] std::uint64_t adoptions_bytes() const { return slabs_bytes_ / 8; }
+
   /// The blocks that are pinned for all other nodes together, and for one of them.
   [[nodiscard]] std::uint64_t loans_bytes() const { return pool_bytes_ / 2; }
   [[nodiscard]] std::uint64_t loans_per_node_bytes() const { return pool_bytes_ / 4; }

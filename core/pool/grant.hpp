@@ -12,6 +12,15 @@
 
 namespace kvactor::core {
 
+/// What a part is to the node whose pool has it. Outside a cluster, every part is `own`.
+enum class Role : std::uint8_t {
+  own,      ///< It was saved here, or has been used here since it was `offered` or `spare`.
+  copy,     ///< A load has kept it from another host. It becomes `spare` when its request ends.
+  offered,  ///< Another node has been asked to adopt it.
+  spare,    ///< Another node has it too, so it is evicted before any part with another role.
+  adopted,  ///< It was moved here from another node, and is never moved again.
+};
+
 /// A write's request for fresh slots.
 struct SlotRequest {
   LeaseId lease = 0;
@@ -23,6 +32,8 @@ struct SlotRequest {
   std::vector<Item> items;
   /// The NUMA node of the GPU that will fill the slots. They lie there if that node has free room.
   std::optional<NumaNode> numa_node{};
+  /// `own`, `copy` or `adopted`. Nothing is evicted for parts that are being adopted.
+  Role role = Role::own;
 };
 
 /// Where the bytes of some items are, for a copy. A lease keeps that memory in place. It is usually
@@ -42,6 +53,13 @@ struct Grant {
   /// Must be set for host memory outside this node's pool, such as a neighbour's pool or a source's
   /// own buffer. Otherwise a load into a GPU takes such an address for GDS staging on that GPU.
   bool is_borrowed = false;
+};
+
+/// Parts that another node is asked to adopt: the same part of several blocks of one cache.
+struct Move {
+  CacheId cache = 0;
+  /// The most valuable comes first.
+  std::vector<Item> items;
 };
 
 struct PoolUsage {

@@ -1,6 +1,7 @@
 #include "core/pool/inventory.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "core/assert.hpp"
@@ -9,6 +10,7 @@
 namespace kvactor::core {
 
 static_assert(sizeof(Inventory::Entry) <= 64, "a pool may have millions of entries");
+static_assert(max_parts <= 1U << 11U, "Entry::part has so many bits");
 
 Inventory::Inventory(std::span<std::byte> memory, std::unique_ptr<Policy> policy, bool count_blocks,
                      IndexMemory* index_memory)
@@ -37,6 +39,10 @@ Fit Inventory::fit(CacheId cache, std::uint32_t part) const {
 std::uint64_t Inventory::slots_bytes(CacheId cache, std::uint32_t part) const {
   const Fit taken = fit(cache, part);
   return std::uint64_t{taken.slot_bytes} * taken.slots;
+}
+
+std::uint64_t Inventory::used_bytes() const {
+  return std::accumulate(role_bytes_.begin(), role_bytes_.end(), std::uint64_t{0});
 }
 
 bool Inventory::is_current(EntryId id) const {
@@ -103,7 +109,7 @@ bool Inventory::compact(const Needs& needs, std::uint32_t spare_slabs) {
 }
 
 EntryId Inventory::create(CacheId cache, const Item& item,
-                          std::optional<SlabAllocator::ZoneId> zone) {
+                          std::optional<SlabAllocator::ZoneId> zone, Role role) {
   if (unused_.empty()) {
     KVACTOR_ASSERT(entries_.size() < no_entry);
     unused_.push_back(static_cast<EntryId>(entries_.size()));
@@ -117,6 +123,9 @@ EntryId Inventory::create(CacheId cache, const Item& item,
   ++caches_[cache].entries;
   entry.part = static_cast<std::uint16_t>(item.part);
   entry.state = State::filling;
+  ++filling_;
+  entry.role = role;
+  role_bytes_[static_cast<std::size_t>(role)] += slots_bytes(id);
   entry.pins = 1;
   const PartClass& part = caches_[cache].parts[item.part];
   entry.extents.resize(part.fit.slots);
@@ -147,6 +156,23 @@ void Inventory::park(EntryId id) {
   for (const SlabAllocator::Offset extent : entry.extents) allocator_.unpin(extent);
 }
 
+void Inventory::set_role(EntryId id, Role role) {
+  Entry& entry = entries_[id];
+  KVACTOR_ASSERT(role != Role::spare || entry.state == State::stored);
+  if (entry.role == Role::spare) spares_.erase(id);
+  role_bytes_[static_cast<std::size_t>(entry.role)] -= slots_bytes(id);
+  entry.role = role;
+  role_bytes_[static_cast<std::size_t>(role)] += slots_bytes(id);
+  if (role == Role::spare) spares_.insert(id);
+}
+
+void Inventory::offer_victims(absl::FunctionRef<bool(EntryId)> visit) {
+  bool goes_on = true;
+  spares_.offer_victims([&](EntryId id) { return goes_on = visit(id); });
+  if (!goes_on) return;
+  policy_->offer_victims([&](EntryId id) { return entries_[id].role == Role::spare || visit(id); });
+}
+
 bool Inventory::store(EntryId id, WriteId owner) {
   Entry& entry = entries_[id];
   KVACTOR_ASSERT(entry.state == State::filling);
@@ -162,6 +188,7 @@ bool Inventory::store(EntryId id, WriteId owner) {
   entry.owner = owner;
   entry.epoch = static_cast<std::uint32_t>(cache.epoch);
   entry.state = State::stored;
+  --filling_;
   count_part(cache, entry.key, +1);
   policy_->insert(id);
   list(id);
@@ -190,6 +217,7 @@ void Inventory::drop(EntryId id, bool stays_on_disk) {
     --unswept_;
   }
   policy_->erase(id);
+  if (entry.role == Role::spare) set_role(id, Role::own);
   entry.state = State::gone;
   if (entry.pins == 0) destroy(id);
 }
@@ -235,8 +263,10 @@ void Inventory::destroy(EntryId id) {
   }
   entry.extents.clear();
   if (id < checksums_.size()) checksums_[id].clear();
+  role_bytes_[static_cast<std::size_t>(entry.role)] -= slots_bytes(id);
   --caches_[entry.cache].entries;
   entry.claimant = 0;
+  if (entry.state == State::filling) --filling_;
   entry.state = State::gone;
   unused_.push_back(id);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
@@ -9,10 +10,12 @@
 
 #include <absl/container/inlined_vector.h>
 
+#include "core/eviction/lru.hpp"
 #include "core/eviction/policy.hpp"
 #include "core/index/key_table.hpp"
 #include "core/model/item.hpp"
 #include "core/model/part_descriptor.hpp"
+#include "core/pool/grant.hpp"
 #include "core/pool/slab_allocator.hpp"
 #include "core/shared_index/writer.hpp"
 
@@ -37,8 +40,9 @@ class Inventory {
     /// The low bits of the epoch that it was stored in.
     std::uint32_t epoch = 0;
     CacheId cache = 0;
-    std::uint16_t part : 12 = 0;
-    State state : 4 = State::gone;
+    std::uint16_t part : 11 = 0;
+    State state : 2 = State::gone;
+    Role role : 3 = Role::own;
   };
   using Parts = absl::InlinedVector<EntryId, 8>;
   using Needs = absl::InlinedVector<SlabAllocator::Need, 2>;
@@ -76,6 +80,12 @@ class Inventory {
   /// Entries that have slots, in any state.
   [[nodiscard]] std::size_t entries() const { return entries_.size() - unused_.size(); }
   [[nodiscard]] std::size_t entries(CacheId cache) const { return caches_[cache].entries; }
+  [[nodiscard]] std::size_t filling_entries() const { return filling_; }
+  /// The size of the slots of all entries, and of those with one role.
+  [[nodiscard]] std::uint64_t used_bytes() const;
+  [[nodiscard]] std::uint64_t used_bytes(Role role) const {
+    return role_bytes_[static_cast<std::size_t>(role)];
+  }
   /// The owner is set once the entry has been stored.
   [[nodiscard]] PartDescriptor descriptor(EntryId id) const;
   /// Whether the entry is stored, and no reset has come since.
@@ -94,12 +104,17 @@ class Inventory {
 
   /// Requires room. The entry starts out filling, with one pin.
   EntryId create(CacheId cache, const Item& item,
-                 std::optional<SlabAllocator::ZoneId> zone = std::nullopt);
+                 std::optional<SlabAllocator::ZoneId> zone = std::nullopt, Role role = Role::own);
   void pin(EntryId id);
   void unpin(EntryId id);
   /// Removes the only pin of a filling entry without freeing it, so that its slots can be moved.
   void park(EntryId id);
   void claim(EntryId id, std::uint32_t claimant) { entries_[id].claimant = claimant; }
+  /// Only a stored entry can be `spare`.
+  void set_role(EntryId id, Role role);
+  /// Like `Policy::offer_victims`, but the spare entries come first, in the order in which they
+  /// became spare.
+  void offer_victims(absl::FunctionRef<bool(EntryId)> visit);
   /// Makes a filling entry findable. Returns false if the index has no memory to grow.
   bool store(EntryId id, WriteId owner);
   /// Adds checksums to the entry's descriptor. They are kept until the entry's slots are freed.
@@ -135,6 +150,8 @@ class Inventory {
   SlabAllocator allocator_;
   shared_index::Writer shared_index_;
   std::unique_ptr<Policy> policy_;
+  Lru spares_;
+  std::array<std::uint64_t, static_cast<std::size_t>(Role::adopted) + 1> role_bytes_{};
   bool count_blocks_;
   std::vector<Cache> caches_;
   /// Deques grow without moving what they have.
@@ -142,6 +159,7 @@ class Inventory {
   /// By entry id. They are kept apart, so that a pool that needs none pays nothing for them.
   std::deque<Checksums> checksums_;
   std::deque<EntryId> unused_;
+  std::size_t filling_ = 0;
   std::uint64_t blocks_ = 0;
   std::uint64_t unswept_ = 0;
   EntryId sweep_cursor_ = 0;

@@ -35,6 +35,7 @@ class Pool::Window {
     measure_next_block();
   }
 
+  [[nodiscard]] std::uint64_t taken_bytes() const { return bytes_; }
   [[nodiscard]] std::uint64_t next_bytes() const { return next_bytes_; }
   [[nodiscard]] bool could_fit() const { return inventory_.allocator().could_have_room(needs_); }
   [[nodiscard]] bool has_compacted_enough() const { return compactions_ == compactions_per_call; }
@@ -50,8 +51,8 @@ class Pool::Window {
       }
       const auto zone = inventory_.allocator().zone_with_room(request_.numa_node, needs_);
       while (entries_.size() != next_end_) {
-        entries_.push_back(
-            inventory_.create(request_.cache, request_.items[entries_.size()], zone));
+        entries_.push_back(inventory_.create(request_.cache, request_.items[entries_.size()], zone,
+                                             request_.role));
       }
       bytes_ += next_bytes_;
       measure_next_block();
@@ -85,7 +86,8 @@ Pool::Pool(std::span<std::byte> memory, std::unique_ptr<Policy> policy,
     : inventory_(memory, std::move(policy), max_blocks.has_value(), index_memory),
       budget_(memory.size()),
       sessions_(budget_.sessions_bytes()),
-      max_blocks_(max_blocks) {}
+      max_blocks_(max_blocks),
+      overflow_(inventory_, max_blocks) {}
 
 Grant Pool::pin(LeaseId id, CacheId cache, std::span<const Item> items) {
   const std::vector<EntryId> found = inventory_.find(cache, items);
@@ -104,9 +106,13 @@ Grant Pool::pin(LeaseId id, CacheId cache, std::span<const Item> items) {
 }
 
 Grant Pool::lease_pinned(LeaseId id, std::vector<Item> items, std::vector<EntryId> entries) {
-  // The policy no longer knows an entry that was removed after it was pinned.
+  // The policy no longer knows an entry that was removed after it was pinned. An offered entry is
+  // pinned for the node that adopts it, which is not a use.
   std::vector<EntryId> current = entries;
-  std::erase_if(current, [this](EntryId entry) { return !inventory_.is_current(entry); });
+  std::erase_if(current, [this](EntryId entry) {
+    return !inventory_.is_current(entry) || inventory_[entry].role == Role::offered;
+  });
+  reclaim(current);
   inventory_.policy().protect(current);
   if (lower_tier_ != nullptr) lower_tier_->on_used(current);
   return grant_of(id, std::move(items), {std::move(entries)});
@@ -143,6 +149,13 @@ Pool::Verdict Pool::create_entries(const SlotRequest& request, std::vector<Entry
   }
   limit_bytes = std::max(limit_bytes, block_bytes);
 
+  if (request.role == Role::adopted) {
+    const std::uint64_t room_bytes = overflow_.room_for(request.cache, request.items) * block_bytes;
+    window.fill(std::min(limit_bytes, room_bytes), compaction_threshold_slabs);
+    entries = std::move(window.entries());
+    return entries.empty() ? Verdict::no_space : Verdict::granted;
+  }
+
   EvictionRound round;
   if (!window.fill(limit_bytes, compaction_threshold_slabs)) {
     if (inventory_.needs_sweep()) {
@@ -157,6 +170,7 @@ Pool::Verdict Pool::create_entries(const SlotRequest& request, std::vector<Entry
   if (window.entries().empty()) {
     return window.has_compacted_enough() ? Verdict::again : refusal(request, round);
   }
+  overflow_.note_growth(window.taken_bytes());
   entries = std::move(window.entries());
   return Verdict::granted;
 }
@@ -180,6 +194,22 @@ bool Pool::is_in_use(EntryId id) const {
   return inventory_[id].pins != 0 || (lower_tier_ != nullptr && lower_tier_->is_protected(id));
 }
 
+/// Goes from the last entry, so that a chain that becomes spare is evicted from its tail.
+void Pool::change_roles(std::span<const EntryId> entries, Role from, Role to) {
+  if (inventory_.used_bytes(from) == 0) return;
+  for (std::size_t i = entries.size(); i-- != 0;) {
+    if (entries[i] != no_entry && inventory_[entries[i]].role == from) {
+      inventory_.set_role(entries[i], to);
+    }
+  }
+}
+
+/// A part that is being used is worth its room here, even if another node has it too.
+void Pool::reclaim(std::span<const EntryId> used) {
+  change_roles(used, Role::offered, Role::own);
+  change_roles(used, Role::spare, Role::own);
+}
+
 void Pool::evict(EntryId id) {
   ++evictions_;
   const Inventory::Entry& entry = inventory_[id];
@@ -197,7 +227,7 @@ void Pool::report_lost(CacheId cache, const Written& part) {
 Pool::EvictionRound Pool::evict_until(OperationId claimant, absl::FunctionRef<bool()> done) {
   EvictionRound round;
   std::size_t evictions_left = evictions_per_call;
-  inventory_.policy().offer_victims([&](EntryId id) {
+  inventory_.offer_victims([&](EntryId id) {
     if (is_claimed(id, claimant)) {
       round.own_bytes += inventory_.slots_bytes(id);
       return true;
@@ -222,7 +252,7 @@ void Pool::enforce_max_blocks(OperationId claimant) {
   const auto is_kept = [&](EntryId id) { return is_in_use(id) || is_claimed(id, claimant); };
   std::vector<EntryId> victims;
   absl::flat_hash_set<EntryId> chosen;
-  inventory_.policy().offer_victims([&](EntryId id) {
+  inventory_.offer_victims([&](EntryId id) {
     if (!inventory_.is_current(id) || is_kept(id) || chosen.contains(id)) return true;
     const Inventory::Parts parts = inventory_.parts_of_block(id);
     if (std::ranges::any_of(parts, is_kept)) return true;
@@ -299,7 +329,7 @@ std::vector<Code> Pool::release(LeaseId lease) {
 void Pool::protect(CacheId cache, std::span<const Item> chain, OperationId claimant) {
   const std::vector<EntryId> entries = inventory_.find(cache, chain);
   inventory_.policy().protect(entries);
-  if (claimant == 0) return;
+  if (claimant == 0) return reclaim(entries);
   for (const EntryId id : entries) {
     if (id != no_entry) inventory_.claim(id, stamp_of(claimant));
   }
@@ -308,6 +338,7 @@ void Pool::protect(CacheId cache, std::span<const Item> chain, OperationId claim
 void Pool::record_load(CacheId cache, std::span<const Item> items) {
   std::vector<EntryId> entries = inventory_.find(cache, items);
   std::erase(entries, no_entry);
+  reclaim(entries);
   inventory_.policy().protect(entries);
   if (lower_tier_ != nullptr) lower_tier_->on_used(entries);
 }
@@ -315,6 +346,7 @@ void Pool::record_load(CacheId cache, std::span<const Item> items) {
 void Pool::record_request(CacheId cache, std::span<const Item> chain, std::size_t known_blocks) {
   const std::vector<EntryId> entries = inventory_.find(cache, chain);
   inventory_.policy().record_request({cache, chain, entries, known_blocks});
+  change_roles(entries, Role::copy, Role::spare);
   if (lower_tier_ != nullptr) lower_tier_->on_used(entries);
 }
 

@@ -15,13 +15,15 @@
 #include "core/pool/budget.hpp"
 #include "core/pool/grant.hpp"
 #include "core/pool/inventory.hpp"
+#include "core/pool/overflow.hpp"
 #include "core/pool/share.hpp"
 #include "kvactor/result.hpp"
 
 namespace kvactor::core {
 
 /// The memory tier. Loads and writes hold its slots through leases. To make room it evicts what the
-/// policy offers, apart from leased parts and the chain of the write that needs the room.
+/// policy offers, apart from leased parts and the chain of the write that needs the room. Spare
+/// parts go first.
 class Pool {
  public:
   enum class Verdict : std::uint8_t {
@@ -102,6 +104,7 @@ class Pool {
   Evicted take_evicted() { return std::exchange(evicted_, {}); }
 
   [[nodiscard]] PoolUsage usage() const;
+  [[nodiscard]] Overflow& overflow() { return overflow_; }
 
   // The rest is for the lower tier.
 
@@ -137,6 +140,8 @@ class Pool {
 
   [[nodiscard]] bool is_claimed(EntryId id, OperationId claimant) const;
   [[nodiscard]] bool is_in_use(EntryId id) const;
+  void change_roles(std::span<const EntryId> entries, Role from, Role to);
+  void reclaim(std::span<const EntryId> used);
   void evict(EntryId id);
   EvictionRound evict_until(OperationId claimant, absl::FunctionRef<bool()> done);
   [[nodiscard]] std::uint64_t excess_blocks() const;
@@ -148,6 +153,7 @@ class Pool {
   Budget budget_;
   Share sessions_;
   std::optional<std::uint64_t> max_blocks_;
+  Overflow overflow_;
   LowerTier* lower_tier_ = nullptr;
   absl::flat_hash_map<LeaseId, Lease> leases_;
   Evicted evicted_;

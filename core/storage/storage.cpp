@@ -113,6 +113,7 @@ bool Storage::try_allocate(const WaitingAllocation& allocation) {
   if (verdict == Pool::Verdict::wait && allocation.may_wait) return false;
   const Code refusal = verdict == Pool::Verdict::no_space ? Code::no_space : Code::overloaded;
   allocation.answer(verdict == Pool::Verdict::granted ? Code::ok : refusal, std::move(grant));
+  report_crowding();
   return true;
 }
 
@@ -125,6 +126,7 @@ void Storage::publish(LeaseId lease, WriteId write, std::span<Code> codes) {
   apply_uses();
   pool_->publish(lease, write, codes);
   report_evictions();
+  report_crowding();
   after_room_was_freed();
 }
 
@@ -155,6 +157,22 @@ void Storage::record(const Use& use) {
   apply_uses();
   apply(use);
   advance_disk();
+}
+
+std::vector<Move> Storage::pick_moves(std::size_t most) {
+  if (disk_) return {};
+  apply_uses();
+  return pool_->overflow().pick(most);
+}
+
+void Storage::settle_move(const Move& move, std::span<const Code> codes) {
+  if (!open_caches_.contains(move.cache)) return;
+  apply_uses();
+  pool_->overflow().settle(move, codes);
+}
+
+void Storage::keep(CacheId cache, std::span<const Item> items) {
+  pool_->overflow().keep(cache, items);
 }
 
 void Storage::remove(CacheId cache, std::span<const Item> items) {
@@ -267,6 +285,10 @@ void Storage::report_evictions() {
     hooks_.evicted(cache, parts);
   }
   update_counters();
+}
+
+void Storage::report_crowding() {
+  if (!disk_ && pool_->overflow().take_need()) hooks_.crowded();
 }
 
 void Storage::update_counters() {

@@ -33,6 +33,8 @@ class Storage {
     std::function<void(CacheId, std::span<const Written>)> evicted;
     /// Reports that `close` has finished.
     std::function<void()> closed;
+    /// Reports that the pool is filling up, so that `pick_moves` has something to give.
+    std::function<void()> crowded = [] {};
   };
 
   using Allocated = std::function<void(Code, Grant)>;
@@ -95,6 +97,13 @@ class Storage {
   /// For a use that another node reports.
   void record(const Use& use);
 
+  // Moves between nodes. `Overflow` says what each does.
+
+  /// A node with a disk picks none, since it keeps what its pool evicts.
+  std::vector<Move> pick_moves(std::size_t most);
+  void settle_move(const Move& move, std::span<const Code> codes);
+  void keep(CacheId cache, std::span<const Item> items);
+
   // Removals and durability.
 
   void remove(CacheId cache, std::span<const Item> items);
@@ -139,6 +148,7 @@ class Storage {
   void after_room_was_freed();
   void finish_removing_caches();
   void report_evictions();
+  void report_crowding();
   void update_counters();
 
   std::unique_ptr<Pool> pool_;

@@ -33,7 +33,7 @@ class TransferPlan::Step final : public Assignment {
       KVACTOR_ASSERT(is_open(item));
       Block& block = plan_.block_of(item);
       const bool is_whole = --block.open_parts == 0;
-      if (!is_whole || plan_.prefetch_bytes_ || plan_.tally_.codes()[item.block] != Code::ok) {
+      if (!is_whole || !plan_.counts_hits_ || plan_.tally_.codes()[item.block] != Code::ok) {
         continue;
       }
       ++hits;
@@ -88,6 +88,7 @@ TransferPlan::TransferPlan(const Selection& selection, Providers providers,
     : selection_(selection),
       providers_(std::move(providers)),
       prefetch_bytes_(prefetch_bytes),
+      counts_hits_(!prefetch_bytes),
       tally_(selection.blocks()) {}
 
 TransferPlan::~TransferPlan() = default;

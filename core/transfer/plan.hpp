@@ -59,6 +59,9 @@ class TransferPlan {
   /// Gives `code` to every block that has none, and destroys the providers and the pieces.
   void stop(Code code);
 
+  /// For a transfer that no caller has asked for.
+  void count_no_hits() { counts_hits_ = false; }
+
   [[nodiscard]] Tally& tally() { return tally_; }
 
  private:
@@ -84,6 +87,7 @@ class TransferPlan {
   const Selection& selection_;
   const Providers providers_;
   std::optional<std::uint64_t> prefetch_bytes_;
+  bool counts_hits_;
   Tally tally_;
   Code failure_ = Code::ok;
 

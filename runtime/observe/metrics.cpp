@@ -53,6 +53,7 @@ constexpr std::array families{
     Family{"spills_waiting", "Parts that are in line for the disk."},
     Family{"peers", "Other nodes of the cluster, as this one last heard."},
     Family{"has_leader", "1 while the node has joined its cluster's leader."},
+    Family{"moved_parts_total", "Parts that a node with free room has adopted from a full one."},
     Family{"peer_bytes_total",
            "Bytes read from neighbours' pools, and received from and sent to other hosts."},
 };
@@ -182,6 +183,8 @@ void add_tiers(Samples& samples, const config::Settings& settings, core::Counter
                    {{"memory", now.peer_memory_hits()}, {"disk", now.peer_disk_hits.get()}});
   samples.count("peers", {}, std::max<std::uint64_t>(now.nodes.get(), 1) - 1);
   samples.count("has_leader", {}, now.has_leader ? 1 : 0);
+  samples.count_by("moved_parts_total", "direction",
+                   {{"in", now.moved_in_parts.get()}, {"out", now.moved_out_parts.get()}});
   samples.count_by("peer_bytes_total", "direction",
                    {{"mapped", now.mapped_bytes.get()},
                     {"received", now.received_bytes.get()},

@@ -150,6 +150,12 @@ std::vector<core::CacheId> CacheTable::ids() {
   return all;
 }
 
+std::optional<actors::Route> CacheTable::route_of(const Key& identity) {
+  const std::lock_guard lock(mutex_);
+  const auto found = open_.find(identity);
+  return found == open_.end() ? std::nullopt : std::optional(found->second.cache.route);
+}
+
 void CacheTable::end_subscriptions() {
   const std::lock_guard lock(mutex_);
   are_subscriptions_over_ = true;

@@ -63,6 +63,8 @@ class CacheTable {
   void close(const Key& identity, const core::KeepAlive& keep_alive);
 
   std::vector<core::CacheId> ids();
+  /// Nothing unless the cache is open.
+  std::optional<actors::Route> route_of(const Key& identity);
   /// Ends every subscription, now and from now on.
   void end_subscriptions();
   /// Tells the caches' actors to end. Requires that no `KeepAlive` is left.

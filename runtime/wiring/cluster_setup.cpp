@@ -50,7 +50,7 @@ Status open_devices(caf::actor_system& system, const config::Settings& settings,
 Result<std::unique_ptr<ClusterActors>> ClusterActors::start(
     caf::actor_system& system, actors::Placement placement, const config::Settings& settings,
     actors::Member member, const std::shared_ptr<core::PoolMemory>& watched_memory,
-    ClusterStandIns devices, actors::CacheControl control) {
+    ClusterStandIns devices, actors::CacheControl control, actors::HoldRoute hold_route) {
   if (!devices.network) {
     if (Status status = open_devices(system, settings, member, watched_memory, devices); !status)
       return status;
@@ -81,7 +81,7 @@ Result<std::unique_ptr<ClusterActors>> ClusterActors::start(
   if (member.streams) {
     member.links = actors::spawn_link_pool(
         system, {member.streams, member.copier, member.counters, member.memory, member.storage,
-                 member.timeout, member.warn});
+                 member.timeout, member.warn, member.profile.host});
   }
 
   auto started = std::make_unique<ClusterActors>();
@@ -89,8 +89,13 @@ Result<std::unique_ptr<ClusterActors>> ClusterActors::start(
   started->member = std::make_shared<const actors::Member>(std::move(member));
   started->lender = actors::spawn_lender(system, started->member);
   started->grantor = actors::spawn_grantor(system, started->member);
-  started->membership = actors::spawn_membership(
-      system, started->member, std::move(devices.network), started->lender, started->grantor);
+  if (started->member->has_pool()) {
+    started->donor = actors::spawn_donor(system, started->member);
+    started->adopter = actors::spawn_adopter(system, started->member, std::move(hold_route));
+  }
+  started->membership =
+      actors::spawn_membership(system, started->member, std::move(devices.network), started->lender,
+                               started->grantor, started->donor, started->adopter);
   return started;
 }
 
@@ -120,6 +125,8 @@ ClusterActors::~ClusterActors() {
   actors::tell_to_exit(membership);
   actors::tell_to_exit(lender);
   actors::tell_to_exit(grantor);
+  if (donor) actors::tell_to_exit(donor);
+  if (adopter) actors::tell_to_exit(adopter);
   actors::tell_to_exit(member->leader);
   actors::tell_to_exit(member->worker);
   if (member->disk_recorder) actors::tell_to_exit(member->disk_recorder);

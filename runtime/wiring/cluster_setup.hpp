@@ -20,7 +20,7 @@ class ClusterActors {
   static Result<std::unique_ptr<ClusterActors>> start(
       caf::actor_system& system, actors::Placement placement, const config::Settings& settings,
       actors::Member member, const std::shared_ptr<core::PoolMemory>& watched_memory,
-      ClusterStandIns devices, actors::CacheControl control);
+      ClusterStandIns devices, actors::CacheControl control, actors::HoldRoute hold_route);
   ClusterActors() = default;
   ClusterActors(const ClusterActors&) = delete;
   ClusterActors& operator=(const ClusterActors&) = delete;
@@ -35,6 +35,9 @@ class ClusterActors {
   messages::MembershipActor membership;
   messages::LenderActor lender;
   messages::GrantorActor grantor;
+  /// Both are null on a node without a pool.
+  messages::DonorActor donor;
+  messages::AdopterActor adopter;
 };
 
 }  // namespace kvactor::detail

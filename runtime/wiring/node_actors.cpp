@@ -149,11 +149,20 @@ Status NodeActors::start_cluster(Parts& parts) {
   control.close = [this, gate = parts.gate](const Key& identity) {
     if (const core::KeepAlive keep_alive = gate->enter()) caches_->close(identity, keep_alive);
   };
+  const auto hold_route = [this, gate = parts.gate](const Key& identity) {
+    auto held = std::make_shared<actors::HeldRoute>();
+    held->keep_alive = gate->enter();
+    std::optional<actors::Route> route =
+        held->keep_alive ? caches_->route_of(identity) : std::nullopt;
+    if (!route) return std::shared_ptr<actors::HeldRoute>();
+    held->route = *std::move(route);
+    return held;
+  };
   // An offer may come before `cluster_` is set.
   const std::lock_guard lock(starting_mutex_);
-  auto started =
-      ClusterActors::start(*system_, placement(), settings_, std::move(member),
-                           parts.watched_memory, std::move(parts.cluster), std::move(control));
+  auto started = ClusterActors::start(*system_, placement(), settings_, std::move(member),
+                                      parts.watched_memory, std::move(parts.cluster),
+                                      std::move(control), hold_route);
   cluster_ = std::move(*started);
   if (cluster_) rdma_obstacle_ = cluster_->rdma_obstacle;
   return started.status();

@@ -30,6 +30,8 @@ real_trace_test(trace_with_eviction lru 10000 60182 61912)
 real_trace_test(trace_adaptive_1000 adaptive 1000 20772 55019)
 real_trace_test(trace_adaptive_5000 adaptive 5000 47891 98450)
 real_trace_test(trace_adaptive_10000 adaptive 10000 64913 105710)
+# Three pools of 2,000 blocks hit at least 18.0%, where one of 6,000 hits 18.8%.
+real_trace_test(trace_pooled_on_three_nodes adaptive 2000 51930 105710 3)
 
 function(real_sweep_test name optimum)
   add_test(NAME trace_sweep_${name}

@@ -151,15 +151,14 @@ class Cluster {
   }
 
   std::vector<Code> check_lookup(std::span<const Item> items) {
-    std::map<NodeId, std::vector<Item>> used;
-    std::vector<Code> codes = registry_->look_up(items, now_, false, &used);
+    const auto found = registry_->seek({}, items, {}, 0, now_);
+    const std::vector<std::uint32_t> choices = found.holders.choices(items.size());
     for (std::size_t i = 0; i < items.size(); ++i) {
-      FUZZ_CHECK((codes[i] == Code::ok) == is_held(items[i]));
+      FUZZ_CHECK((found.codes[i] == Code::ok) == is_held(items[i]));
+      FUZZ_CHECK((choices[i] != 0) == is_held(items[i]));
+      if (choices[i] != 0) FUZZ_CHECK(holds(found.holders.nodes[choices[i] - 1].id, items[i]));
     }
-    for (const auto& [node, hits] : used) {
-      for (const Item& item : hits) FUZZ_CHECK(holds(node, item));
-    }
-    return codes;
+    return found.codes;
   }
 
   void act(NodeId /*sender*/, const pb::Lookup& query) {

@@ -62,6 +62,8 @@ TEST_CASE("under load, hits go on while a node is killed, another is frozen, and
   CHECK(comes_to_share(frozen, leader));
   killed.start();
   killed.start_traffic(traffic);
+  // Until its pool is full, it may adopt the blocks that only the frozen node is meant to have.
+  REQUIRE(killed.goes_on(50));
 
   const auto freeze_and_thaw = [&] {
     const Chain held = fresh_chain();

@@ -115,7 +115,8 @@ TEST_CASE("a load that is larger than either pool comes from a peer's disk") {
 
 TEST_CASE("what a holder evicts is a miss for the others") {
   SimCluster cluster(spec_of(64_KiB), Spread::one_host);
-  const Node& reader = cluster.add();
+  // With a pool, it would adopt what the holder evicts.
+  const Node& reader = cluster.add({.pool_bytes = 0});
   const Node& holder = cluster.add({.pool_bytes = 1_MiB});
   for (std::uint64_t number = 0; number < 40; ++number) {
     REQUIRE(put(holder.cache, chain(number, 2)).ok());

@@ -71,9 +71,9 @@ TEST_CASE("a gap in a node's stream detaches it") {
   registry.attach({.id = 1}, 1, {}, 1);
   const Item item{{1, 0}};
   REQUIRE(registry.announce(1, 0, 0, changes(chain(1, 1), true)));
-  CHECK(registry.look_up({&item, 1}, {}, false, nullptr) == Codes{Code::ok});
+  CHECK(registry.seek({}, {&item, 1}, {}, 0, {}).codes == Codes{Code::ok});
   CHECK(!registry.announce(1, 2, 0, {}));
-  CHECK(registry.look_up({&item, 1}, {}, false, nullptr) == Codes{Code::miss});
+  CHECK(registry.seek({}, {&item, 1}, {}, 0, {}).codes == Codes{Code::miss});
 }
 
 TEST_CASE("however two histories have parted, each side drops what the other has removed") {
