@@ -44,7 +44,7 @@ class TcpSocketStream final : public Stream {
 
   Result<std::size_t> send(std::span<const Bytes> stretches, bool has_more) override {
     if (!is_usable()) return failure_;
-    std::array<iovec, IOV_MAX> vectors;  // NOLINT(*-member-init): only the filled ones are read
+    std::array<iovec, IOV_MAX> vectors;  // Only the part that is filled is read.
     msghdr message{};
     message.msg_iov = vectors.data();
     for (const Bytes stretch : stretches.first(std::min(stretches.size(), vectors.size()))) {
@@ -153,7 +153,7 @@ class TlsSocketStream final : public Stream {
     if (watch_->has_loop_stopped()) return has_stopped();
     std::span<char> rest(reinterpret_cast<char*>(room.data()), room.size());
     Progress progress = Progress::blocked;
-    do {  // NOLINT(cppcoreguidelines-avoid-do-while): the first read is unconditional
+    do {
       tls_->became_readable();
       progress = tls_->read(rest);
     } while (progress == Progress::blocked && tls_->may_have_more());
@@ -201,7 +201,7 @@ class TlsSocketStream final : public Stream {
     if (rest.front.size() >= least_own_record_bytes || rest.others.empty()) {
       return tls_->seal(rest.take(4 * record_bytes));
     }
-    std::array<char, record_bytes> record;  // NOLINT(*-member-init): only its filled part is read
+    std::array<char, record_bytes> record;  // Only the part that is filled is read.
     std::size_t filled_bytes = 0;
     while (filled_bytes < record.size() && rest.skip_empty()) {
       const auto piece = rest.take(record.size() - filled_bytes);

@@ -197,7 +197,7 @@ def _open(runtime: Runtime, spec: CacheSpec) -> Cache:
     return runtime.open(**{field.name: getattr(spec, field.name) for field in fields(spec)})
 
 
-def _path_between_hosts(cluster: Config) -> str:
+def _path_between_hosts(cluster: dict[str, object]) -> str:
     if not cluster.keys() & {"listen", "leader", "etcd"}:
         return ""
     if cluster.get("network") == "trusted":

@@ -64,7 +64,7 @@ struct Station::Parts {
   bool receives(const std::string& text, int times) {
     bool is_same = true;
     for (int i = 0; i < times && is_same; ++i) {
-      self->receive([&](const std::string& echo) { is_same = echo == text; },
+      self->receive([&](const std::string& back) { is_same = back == text; },
                     caf::after(ages) >> [&] { is_same = false; });
     }
     return is_same;

@@ -178,8 +178,8 @@ TEST_CASE("a stream is plain only if both ends trust the network, and carries by
   CHECK(near->address().starts_with("127.0.0.1:"));
 
   const Bytes pool = other.pool->bytes();
-  std::vector<Bytes> mixed;
-  for (std::size_t i = 0; i < 1024; ++i) mixed.push_back(pool.subspan(i * 7, i * i % 20'011));
+  std::vector<Bytes> mixed(1024);
+  for (std::size_t i = 0; i < mixed.size(); ++i) mixed[i] = pool.subspan(i * 7, i * i % 20'011);
   CHECK(carries(*near, *far, mixed, false, 5000));
   CHECK(carries(*far, *near, {pool, pool.subspan(3, 100), pool.last(70'001), pool, pool}, true));
   const std::string outside(100'000, 'o');
