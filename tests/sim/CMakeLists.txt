@@ -1,5 +1,5 @@
-add_executable(kvactor_sim calls.cpp campaign.cpp faults.cpp fleet.cpp ledger.cpp main.cpp
-               recovery.cpp scale.cpp sim_gpu.cpp simulation.cpp workload.cpp)
+add_executable(kvactor_sim calls.cpp campaign.cpp faults.cpp fence_drill.cpp fleet.cpp ledger.cpp
+               main.cpp recovery.cpp scale.cpp sim_gpu.cpp simulation.cpp workload.cpp)
 target_link_libraries(kvactor_sim PRIVATE kvactor_test_cluster absl::strings)
 kvactor_bundle(kvactor_sim)
 kvactor_use_precompiled(kvactor_sim ${kvactor_headers})

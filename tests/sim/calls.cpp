@@ -12,6 +12,8 @@ using enum OperationKind;
 constexpr std::byte reused{0xDD};
 /// After its deadline a call waits this long for a GPU, and then gives up on its buffers.
 constexpr Duration gpu_grace = 1010ms;
+/// A story names only so many of a call's keys and codes.
+constexpr std::size_t most_told = 64;
 
 struct Outcome {
   Status status;
@@ -31,8 +33,9 @@ Outcome outcome_of(const Call::Any& any) {
 }
 
 std::vector<std::string_view> names_of(const std::vector<Code>& codes) {
-  std::vector<std::string_view> names(codes.size());
-  std::ranges::transform(codes, names.begin(), [](Code code) { return to_string(code); });
+  std::vector<std::string_view> names(std::min(codes.size(), most_told));
+  std::ranges::transform(std::span(codes).first(names.size()), names.begin(),
+                         [](Code code) { return to_string(code); });
   return names;
 }
 
@@ -66,8 +69,8 @@ Call& Calls::prepare(Call given) {
       (call.kind == remove || call.kind == reset) && fleet_.are_running_nodes_together();
   if (story_.is_told) {
     std::vector<std::string> keys;
-    keys.reserve(call.keys.size());
-    for (std::size_t block = 0; block < call.keys.size(); ++block) {
+    keys.reserve(most_told);
+    for (std::size_t block = 0; block < std::min(call.keys.size(), most_told); ++block) {
       keys.push_back(std::to_string(call.keys[block].low) +
                      (call.options.skip.contains(block) ? "-" : ""));
     }

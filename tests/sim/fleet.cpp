@@ -35,8 +35,9 @@ std::uint64_t room_for(std::uint64_t blocks, const CacheSpec& spec) {
 }  // namespace
 
 Fleet::Fleet(Story& story, Dice& dice)
-    : spec(pick_spec(dice)),
-      machines(dice.pick({1, 2, 2, 3, 3, 3, 4, 5})),
+    : is_about_fence(dice.one_in(6)),
+      spec(pick_spec(dice)),
+      machines(is_about_fence ? dice.pick({3, 4}) : dice.pick({1, 2, 2, 3, 3, 3, 4, 5})),
       cluster(spec, test::Spread::many_hosts, dice.bits()),
       story_(story) {
   story.now = [this] { return cluster.elapsed(); };
@@ -52,13 +53,14 @@ Fleet::Fleet(Story& story, Dice& dice)
     Machine& machine = machines[index];
     test::NodeOptions& options = machine.options;
     machine.name = static_cast<char>('A' + index);
-    const bool has_pool = index == 0 || !dice.one_in(4);
+    const bool has_pool =
+        is_about_fence ? index == 1 || dice.one_in(2) : index == 0 || !dice.one_in(4);
     options.pool_bytes = has_pool ? room_for(dice.pick({4, 10, 24, 80}), spec) : 0;
     options.staging_bytes = room_for(dice.pick({4, 24}), spec);
     options.is_keeper = has_pool && index != 0 && dice.one_in(6);
     options.seeks_lead = options.is_keeper && dice.one_in(2);
     options.starts_without_leader = true;
-    options.host = 1 + dice.below(hosts);
+    options.host = 1 + (is_about_fence ? index : dice.below(hosts));
     options.policy = dice.pick({"adaptive", "lru"});
     options.lanes = dice.pick({1, 2, 3});
     options.queued_operations = dice.pick({2, 6, 2000, 2000});
@@ -66,7 +68,7 @@ Fleet::Fleet(Story& story, Dice& dice)
     // Nearly all calls here are short, and the way of long ones needs its share too.
     options.runs_short_calls = !dice.one_in(3);
     if (has_pool && dice.one_in(5)) options.max_blocks = dice.pick({3, 12});
-    if (has_pool && dice.one_in(2)) {
+    if (has_pool && !is_about_fence && dice.one_in(2)) {
       options.disk = &machine.disk.emplace(dice.bits());
       options.disk_bytes = std::max(1_MiB, room_for(dice.pick({24, 100}), spec));
     }

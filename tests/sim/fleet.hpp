@@ -37,6 +37,9 @@ class Fleet {
  public:
   Fleet(Story& story, Dice& dice);
 
+  /// Some seeds begin with drills of the fence. Their nodes have a host each, and no disk, for
+  /// which a removal would never stop waiting.
+  const bool is_about_fence;
   const CacheSpec spec;
   /// Before the cluster, whose nodes use their disks.
   std::deque<Machine> machines;

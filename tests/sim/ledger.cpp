@@ -43,7 +43,8 @@ void Ledger::check(std::span<const std::byte> bytes, const Key& key, std::size_t
     const bool binds = (removal.was_whole && removal.ended < reading.begun) ||
                        (is_fenced && removal.answered < reading.begun);
     const bool names_it =
-        removal.keys.empty() || (removal.parts[part] && std::ranges::count(removal.keys, key) != 0);
+        removal.keys.empty() ||
+        (removal.parts[part] && std::ranges::find(removal.keys, key) != removal.keys.end());
     story_.require(!(binds && names_it), right_bytes,
                    "call {} has loaded part {} of key {} from call {}, which call {} has removed",
                    call, part, key.low, written.call, removal.call);

@@ -62,6 +62,35 @@ bugs=(
   'catchup.removed.insert(catchup.removed.end(), missed.items.begin(), missed.items.end());'
   'if (leaders.removals.size() == 1) catchup.removed = missed.items;'
 
+  holder-behind actors/cluster/follower.cpp
+  '!history_.includes({at.epoch(), at.epoch_id()}, {at.count(), at.id()})'
+  '!history_.includes({at.epoch(), at.epoch_id()}, {at.count(), at.id()}) && false'
+
+  copy-reserved-late actors/links/link_read.cpp
+  'keep_copy(*payload, *lease);'
+  '{ if (true) {
+     tell(cluster().cache->session, messages::abort_of(terms_.copies));
+     auto begin = messages::make<pb::Begin>(request().owner->context(), payload->slots.items);
+     begin.set_write(member().fresh_id()); begin.set_epoch(request().epoch); begin.set_is_local(true);
+     begin.mutable_open()->set_expiry_ns(member().timeout.count());
+     step(cluster().cache->session, begin, [=, this, write = begin.write()](pb::Codes&) {
+       auto filled = messages::make<pb::Filled>({}, payload->slots.items);
+       filled.set_write(write); filled.set_lease(lease->detach());
+       step(cluster().cache->session, filled, [](pb::Codes&) {}); });
+   } else keep_copy(*payload, *lease); }'
+
+  copy-outlives-purge actors/cluster/follower.cpp
+  'core::batch_items, add, true)'
+  'core::batch_items, add, false)'
+
+  own-removal-read-back actors/cluster/follower.cpp
+  'if (!owed_.is_empty() || !later->empty()) {'
+  'if (false || !later->empty()) {'
+
+  long-grace actors/cluster/peer.cpp
+  'ended.mapped().sent + timeout_'
+  'ended.mapped().sent + (true ? 2 : 1) * timeout_'
+
   forgotten-disk core/cluster/archive.cpp
   'disks.merge(recorded);'
   ''

@@ -24,6 +24,8 @@ Simulation::Simulation(Story& story, std::uint64_t seed)
 
 std::uint64_t Simulation::run() {
   for (Machine& machine : fleet_.machines) fleet_.start(machine);
+  for (std::uint64_t number = 1; fleet_.is_about_fence && number <= 5; ++number)
+    drill_fence(number);
   storm();
   recover();
 

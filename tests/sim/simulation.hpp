@@ -23,6 +23,9 @@ class Simulation {
   /// Lets time pass, and checks each deadline as it comes.
   void pass(Duration time);
 
+  /// In fence_drill.cpp. The fleet must be whole, and is so afterwards.
+  void drill_fence(std::uint64_t number);
+
   // These are in recovery.cpp.
   void recover();
   void check_quiet();

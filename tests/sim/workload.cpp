@@ -127,7 +127,7 @@ Call& Workload::submit(Call given, const Session* session) {
   Call& call = calls_.prepare(std::move(given));
   const Cache& cache = call.node->cache;
   const Options& options = call.options;
-  const auto start = [&]() -> Call::Any {
+  const auto call_cache = [&]() -> Call::Any {
     switch (call.kind) {
       case match:
         return cache.match(call.keys,
@@ -158,7 +158,7 @@ Call& Workload::submit(Call given, const Session* session) {
     }
     return {};
   };
-  calls_.watch(call, start());
+  calls_.watch(call, call_cache());
   return call;
 }
 
@@ -183,19 +183,24 @@ void Workload::use_session() {
   submit(std::move(call), &session);
 }
 
-const Call& Workload::finish(OperationKind kind, Machine& machine, std::vector<Key> keys,
-                             std::optional<std::size_t> part) {
+const Call& Workload::start(OperationKind kind, Machine& machine, std::vector<Key> keys,
+                            Duration timeout, std::optional<std::size_t> part) {
   Call plain;
   plain.kind = kind;
   plain.machine = &machine;
-  plain.keys = std::move(keys);
-  plain.options.timeout = 10s;
+  if (kind != reset) plain.keys = std::move(keys);
+  plain.options.timeout = timeout;
   plain.parts.assign(fleet_.spec.parts.size(), !part);
   if (part) {
     plain.parts[*part] = true;
     plain.options.parts.push_back(fleet_.spec.parts[*part].name);
   }
-  const Call& call = submit(std::move(plain));
+  return submit(std::move(plain));
+}
+
+const Call& Workload::finish(OperationKind kind, Machine& machine, std::vector<Key> keys,
+                             std::optional<std::size_t> part) {
+  const Call& call = start(kind, machine, std::move(keys), 10s, part);
   std::visit([](const auto& operation) { (void)operation.wait_for(11s); }, call.operation);
   story_.require(call.code.has_value(), one_answer, "call {} is past its deadline", call.number);
   return call;

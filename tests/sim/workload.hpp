@@ -21,7 +21,10 @@ class Workload {
   void drop_call();
   void drop_sessions() { sessions_.clear(); }
 
-  /// A call of one or all parts with ample time, which has ended when this returns.
+  /// A call of one or all parts, without other options.
+  const Call& start(OperationKind kind, Machine& machine, std::vector<Key> keys, Duration timeout,
+                    std::optional<std::size_t> part = {});
+  /// Such a call with ample time, which has ended when this returns.
   const Call& finish(OperationKind kind, Machine& machine, std::vector<Key> keys,
                      std::optional<std::size_t> part = {});
 

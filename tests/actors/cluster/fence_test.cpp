@@ -160,18 +160,20 @@ TEST_CASE("two nodes that have lost their leader stop reading each other before 
   const bool resets = GENERATE(false, true);
   Fenced scene(0);
   const Node& remover = has_successor ? scene.cluster.add({.pool_bytes = 0}) : scene.leader;
-  // If only this direction is cut, the leader hears them hang up, and waits for the shortest time.
-  const bool is_mutual = GENERATE(false, true);
-  CAPTURE(has_successor, resets, is_mutual);
+  // The leader waits for the shortest time if their links were closed, which they may not hear of.
+  const bool are_links_closed = GENERATE(false, true);
+  const bool is_mutual = GENERATE(false, true) || !are_links_closed;
+  CAPTURE(has_successor, resets, are_links_closed, is_mutual);
   for (const Node* node : {&scene.holder, &scene.reader}) {
-    is_mutual ? scene.cluster.part(remover, *node) : scene.cluster.cut(remover, *node);
+    is_mutual ? scene.cluster.part(*node, remover) : scene.cluster.cut(*node, remover);
   }
+  if (are_links_closed) scene.leader.lose_links();
   if (has_successor) scene.leader.kill();
 
   const Duration lost_at = scene.cluster.elapsed();
   while (scene.drop(remover, resets, 10s) != Code::ok) {
     REQUIRE(scene.cluster.elapsed() - lost_at < 40 * peer_timeout);
-    scene.cluster.advance(peer_timeout / 8);
+    scene.cluster.advance(are_links_closed && !has_successor ? 10ms : peer_timeout / 2);
   }
   REQUIRE(scene.removed_blocks_on(scene.holder) == 3);
   CHECK(scene.removed_blocks_on(scene.reader) == 0);

@@ -98,6 +98,8 @@ class SimCluster {
 
     /// Its links close, and it says nothing first.
     virtual void kill() = 0;
+    /// Its control links close, as if the network had reset them. It goes on running.
+    virtual void lose_links() = 0;
     /// As an election does when the leader's lease has run out.
     virtual void make_leader() = 0;
     /// As `kvactor forget` does. Disks are at "disk-1" and so on, in the order of their first use.

@@ -26,6 +26,7 @@ class SimCluster::SimNode final : public Node {
   void start(const NodeOptions& options);
 
   void kill() override;
+  void lose_links() override { hang_up(nullptr); }
   void make_leader() override { state.leader = this; }
   Status forget_disk(const std::string& place) override { return node->forget_disk(place); }
   std::size_t parts_in_pool() override { return measure().entries; }
