@@ -2,6 +2,7 @@
 
 #include "actors/base/lent_thread.hpp"
 #include "core/model/refusal.hpp"
+#include "core/pool/item_lists.hpp"
 
 namespace kvactor::actors {
 namespace {
@@ -25,13 +26,16 @@ void Connection::send(const pb::Frame& frame, core::link::PayloadPointer payload
   sender_.add(frame.SerializeAsString(), std::move(payload), std::move(sent));
 }
 
-void Connection::expect_payload(core::link::PayloadPointer payload) {
+void Connection::expect_payload(core::link::PayloadPointer payload, bool is_patient) {
+  const std::uint64_t size_bytes = core::bytes_of(payload->items, payload->part_bytes);
+  patient_until_bytes_ = is_patient ? receiver_.payload_bytes() + size_bytes : 0;
   expected_ = Expected::payload;
   payload_ = std::move(payload);
 }
 
 void Connection::expect_nothing_useful() {
   expected_ = Expected::rubbish;
+  patient_until_bytes_ = 0;
   payload_ = nullptr;
 }
 
@@ -109,8 +113,10 @@ void Connection::await_stream(bool is_to_read) {
                           turns_per_readiness);
     tell(owner, messages::StreamReady{is_to_read});
   };
-  if (is_to_read) return end_.stream->when_readable(std::move(ready));
-  end_.stream->when_writable(std::move(ready));
+  if (!is_to_read) return end_.stream->when_writable(std::move(ready));
+  const std::uint64_t here_bytes = receiver_.payload_bytes() + receiver_.buffered_bytes();
+  end_.stream->expect_at_least(patient_until_bytes_ - std::min(patient_until_bytes_, here_bytes));
+  end_.stream->when_readable(std::move(ready));
 }
 
 }  // namespace kvactor::actors

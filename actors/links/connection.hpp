@@ -44,7 +44,8 @@ class Connection {
   void send(const pb::Frame& frame, core::link::PayloadPointer payload = nullptr,
             core::link::Sender::Sent sent = nullptr);
   void expect_frame() { expected_ = Expected::frame; }
-  void expect_payload(core::link::PayloadPointer payload);
+  /// With `is_patient`, it sleeps until much of the payload is there, which looks like silence.
+  void expect_payload(core::link::PayloadPointer payload, bool is_patient = false);
   /// Drops all that arrives from now on.
   void expect_nothing_useful();
   /// Tells the pool that the other end is busy with the request.
@@ -70,6 +71,8 @@ class Connection {
   core::link::Receiver receiver_;
   Expected expected_ = Expected::nothing;
   core::link::PayloadPointer payload_;
+  /// What the receiver's count of payload will be after a patient payload, or 0.
+  std::uint64_t patient_until_bytes_ = 0;
   bool awaits_readable_ = false;
   bool awaits_writable_ = false;
   /// Trying a stream for a message that is unlikely to be there would only cost a system call.

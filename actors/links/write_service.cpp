@@ -77,7 +77,7 @@ void WriteService::granted(pb::Granted& answer) {
       where.in(serving_.connection.setup().memory->bytes(), window_->items, cache_->part_bytes);
   if (!slots) return fail(messages::malformed());
   window_->slots = std::move(*slots);
-  serving_.connection.expect_payload(window_);
+  serving_.connection.expect_payload(window_, true);
 
   pb::Frame frame;
   *frame.mutable_granted() = std::move(answer);

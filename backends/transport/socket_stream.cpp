@@ -6,6 +6,7 @@
 #include <climits>
 #include <cstring>
 #include <functional>
+#include <utility>
 
 #include <sys/sendfile.h>
 #include <sys/socket.h>
@@ -79,12 +80,21 @@ class TcpSocketStream final : public Stream {
     return failure_;
   }
 
+  void expect_at_least(std::uint64_t size_bytes) override {
+    const int mark = size_bytes >= wake_bytes ? static_cast<int>(wake_bytes) : 1;
+    if (std::exchange(low_water_mark_, mark) == mark) return;
+    setsockopt(socket_.get(), SOL_SOCKET, SO_RCVLOWAT, &mark, sizeof mark);
+  }
+
   void when_readable(Ready ready) override { wait(Event::readable, std::move(ready)); }
   void when_writable(Ready ready) override { wait(Event::writable, std::move(ready)); }
 
  private:
   /// A shorter stretch is copied faster than its pages are looked up, and can share a packet.
   static constexpr std::size_t least_lent_bytes = 16_KiB;
+
+  /// Waking the receiver for less took a quarter of a sender's time.
+  static constexpr std::size_t wake_bytes = 1_MiB;
 
   [[nodiscard]] bool is_in_file(Bytes stretch) const {
     constexpr std::less_equal<> is_ordered;
@@ -114,6 +124,7 @@ class TcpSocketStream final : public Stream {
   Watch watch_;
   NodeId peer_;
   PoolFile pool_;
+  int low_water_mark_ = 1;
   std::string address_ = peer_address(socket_.get());
   Status failure_;
 };

@@ -34,6 +34,8 @@ class Receiver {
 
   /// A damaged frame is `checksum_mismatch`.
   [[nodiscard]] const Status& failure() const { return failure_; }
+  /// The bytes that have come from the stream, and have not been used yet.
+  [[nodiscard]] std::uint64_t buffered_bytes() const { return end_ - begin_; }
   /// All that has come from the stream, and the share of that which was payload.
   [[nodiscard]] std::uint64_t stream_bytes() const { return stream_bytes_; }
   [[nodiscard]] std::uint64_t payload_bytes() const { return payload_bytes_; }

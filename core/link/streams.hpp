@@ -53,6 +53,10 @@ class Stream {
   /// Fills the front of `room` with what has arrived, and returns how much that is.
   virtual Result<std::size_t> receive(std::span<std::byte> room) = 0;
 
+  /// Says that at least so many more bytes will come, and that none is urgent. Until the next call,
+  /// `when_readable` may wait for several of them, which saves waking a thread for every packet.
+  virtual void expect_at_least(std::uint64_t /*size_bytes*/) {}
+
   /// Each calls `ready` once, as soon as `receive` or `send` would give something else than 0,
   /// which may be so already. The call may come too early, but never from within these functions.
   /// It comes on a thread that is there for streams, and that `ready` may keep busy with them. At
