@@ -211,7 +211,9 @@ class Borrower final : public Actor<messages::BorrowerActor>, private HolderRead
   // ---- Other hosts
 
   void reserve_copies(std::vector<Item> items, std::vector<FarSource> far) {
-    if (!member().has_pool()) return ask_for_permit(std::move(items), std::move(far));
+    // A move has reserved its items itself, and must evict nothing for them.
+    if (!member().has_pool() || request_.is_move)
+      return ask_for_permit(std::move(items), std::move(far));
     auto begin = make<pb::Begin>(own_context(), items);
     begin.set_write(session_ = member().fresh_id());
     begin.set_epoch(request_.epoch);

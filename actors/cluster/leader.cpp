@@ -439,6 +439,21 @@ class Leader final : public Actor<messages::LeaderActor>, private Roster::Listen
     answer(std::move(found));
   }
 
+  /// Nobody waits for these reports, so a node that falls behind would collect them without end.
+  void act(const Caller& caller, pb::Found& report, const Reply<>& answer) {
+    constexpr std::size_t max_unanswered_reports = 64;
+    const Result<NodeId> to = route(caller, *report.mutable_context()->mutable_address());
+    if (!to) return answer.fail(to.status());
+    Node& node = *roster_->find(*to);
+    if (node.unanswered_reports == max_unanswered_reports) return answer.fail(Code::overloaded);
+    ++node.unanswered_reports;
+    ask(node.peer, std::move(report), [this, link = node.link, id = *to, answer](pb::Done&) {
+      Node* const same = roster_ ? roster_->find(id) : nullptr;
+      if (same != nullptr && same->link == link) --same->unanswered_reports;
+      answer({});
+    });
+  }
+
   template <class Request>
   void act(const Caller& caller, Request& request, const ReplyFor<Request>& answer) {
     const Result<NodeId> to = route(caller, *request.mutable_context()->mutable_address());

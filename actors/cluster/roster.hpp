@@ -42,6 +42,8 @@ class Roster {
     bool is_admin_client = false;
     core::cluster::Disk disk{};
     bool asks_for_lead = false;
+    /// The reports of uses that have been passed on to it, and that it has not answered.
+    std::size_t unanswered_reports = 0;
   };
 
   class Listener {

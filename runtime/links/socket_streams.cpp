@@ -66,7 +66,10 @@ void SocketStreams::dial(core::cluster::NodeId node, std::vector<net::Endpoint> 
       return self->dial(node, others, deadline, opened);
     opened(link ? Status(Code::unreachable, "another node is there") : link.status());
   };
-  handshakes_->dial(std::move(endpoints), deadline, std::move(then));
+  // A frozen node's kernel accepts connections, so each endpoint gets only its share of the time.
+  const Clock::time_point now = Clock::now();
+  const Clock::time_point limit = now + (deadline - now) / std::ssize(endpoints);
+  handshakes_->dial({endpoints.front()}, limit, std::move(then));
 }
 
 void SocketStreams::serve(const net::Link& link) {
