@@ -13,7 +13,7 @@ using core::cluster::NodeId;
 
 /// Links that this node keeps open without using them, and for how long at least.
 constexpr std::size_t max_idle_links = 64;
-constexpr Duration idle_link_time = std::chrono::minutes(1);
+constexpr Duration idle_link_time = std::chrono::seconds(10);
 /// Writes may have to wait for room, so they leave half of the links to a node to reads.
 constexpr std::size_t max_writes_per_node = core::max_links_per_node / 2;
 /// A link whose other end is busy moves nothing, and does not count towards those limits. This one

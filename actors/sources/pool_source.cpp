@@ -52,9 +52,12 @@ class PoolSource final : public core::Source {
 }  // namespace
 
 std::unique_ptr<core::Source> pool_source(Transfer& transfer, core::Assignment& assignment) {
-  // Without a pool, asking would only show that the call's epoch has ended.
+  // Without a pool, asking would only show that the call's epoch has ended. A small load from
+  // another host has no time for that.
   const Route& route = transfer.route();
-  if (route.deposits() && *route.cluster->cache->epoch == transfer.request().epoch) return nullptr;
+  if (route.deposits() && route.cluster->member->links &&
+      *route.cluster->cache->epoch == transfer.request().epoch)
+    return nullptr;
   return std::make_unique<PoolSource>(transfer, assignment);
 }
 

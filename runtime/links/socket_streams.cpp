@@ -106,15 +106,17 @@ void SocketStreams::choose_path(const net::Link& link, bool is_opener, Clock::ti
 Result<std::shared_ptr<net::ReadinessLoop>> SocketStreams::next_loop() {
   const std::lock_guard lock(mutex_);
   if (is_stopped_) return Status(Code::shut_down, "this node has stopped");
-  if (threads_.size() < options_.threads) {
+  // All start together, so that what a node takes from its host does not creep up later.
+  while (threads_.size() < options_.threads) {
     auto loop = net::ReadinessLoop::open();
     try {
-      if (loop) return threads_.emplace_back(system_, *loop).loop;
+      if (loop) threads_.emplace_back(system_, *loop);
     } catch (const std::system_error& error) {
       loop =
           core::refuse(Code::out_of_resources, "this node cannot start a thread: {}", error.what());
     }
     if (threads_.empty()) return loop;
+    if (!loop) break;
   }
   return threads_[turn_++ % threads_.size()].loop;
 }
