@@ -34,7 +34,7 @@ pb::AskSlots HomeWrite::terms() const {
 }
 
 Status HomeWrite::take(const pb::Granted& answer) {
-  const Status status = messages::status_of(answer);
+  Status status = messages::status_of(answer);
   const std::vector<Code> codes = messages::codes_of(answer);
   const bool is_first = window_items_ == 0;
   if (codes.size() != (is_first ? unwritten_.size() : window_items_)) {
