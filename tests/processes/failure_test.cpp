@@ -174,6 +174,12 @@ TEST_CASE("a leader and a holder restart many times: hits resume, and nothing pi
   restart(holder, 1);
   restart(leader, 1);
   restart(holder, 1);
+  {
+    // A node starts the threads of its streams with its first link, which must not come later.
+    Node far(site.member(2));
+    REQUIRE(comes_to_share(leader, far));
+    REQUIRE(comes_to_share(reader, far));
+  }
   const Footprint of_leader = leader.footprint();
   const Footprint of_reader = reader.footprint();
 
