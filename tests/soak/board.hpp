@@ -75,6 +75,8 @@ struct NodeBoard {
   /// The number of the last probe that it saved, and a bit for each node whose probe it has loaded.
   Count probe;
   Count probes_loaded;
+  /// For each node, why the last load of its probe has failed. Each ends in a zero at all times.
+  std::array<std::array<char, 256>, node_count> probe_failures;
   std::atomic<TrapStage> trap;
   std::atomic<Copy> trapped_copy;
   /// Its pool has been seen without a taken slot, since the draining began.

@@ -6,6 +6,7 @@
 #include <thread>
 #include <vector>
 
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include "tests/soak/observer.hpp"
@@ -57,6 +58,11 @@ void probe(Engine& engine, Worker& prober) {
     if (theirs == 0 || (engine.own.probes_loaded >> other & 1U) != 0) continue;
     if (prober.load_probe(number(theirs, other, engine.index)) == models[probe_model].max_blocks) {
       engine.own.probes_loaded |= 1U << other;
+    } else {
+      const Status& why = prober.last_status();
+      auto& text = engine.own.probe_failures.at(other);
+      *fmt::format_to_n(text.data(), text.size() - 1, "{}, {}", to_string(why.code()), why.message())
+           .out = '\0';
     }
   }
 }

@@ -267,6 +267,7 @@ std::size_t Worker::copy_whole(Kind kind, const Chain& chain, Duration timeout, 
       kind == Kind::load ? wait<Report>(call, cache.load(keys, std::move(buffers), options))
                          : wait(call, cache.save(keys, std::move(buffers), options));
   if (lays_trap) engine_.trap->lift();
+  last_status_ = report.status();
   return report->count(Code::ok);
 }
 

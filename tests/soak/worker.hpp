@@ -24,6 +24,8 @@ class Worker {
   bool save_probe(std::uint64_t number);
   /// Gives the number of blocks that were loaded.
   std::size_t load_probe(std::uint64_t number);
+  /// How the last of those two calls has ended.
+  [[nodiscard]] const Status& last_status() const { return last_status_; }
   void reset_caches();
 
  private:
@@ -70,6 +72,7 @@ class Worker {
   /// copy's slots, so it loads them after the thaw.
   std::deque<Chain> successors_;
   std::atomic<int> open_calls_ = 0;
+  Status last_status_;
 };
 
 }  // namespace kvactor::soak
