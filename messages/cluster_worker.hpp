@@ -9,6 +9,7 @@
 
 #include "core/cluster/disk_list.hpp"
 #include "core/cluster/history.hpp"
+#include "core/cluster/node.hpp"
 #include "messages/typed.hpp"
 
 // What a node asks of its cluster worker: the calls that take too long for the scheduler.
@@ -40,6 +41,15 @@ struct UpdateDisks {
 struct CopyDisks {
   std::shared_ptr<void> busy;
   core::cluster::DiskList disks;
+};
+
+/// See `Archive::update_pools`.
+struct UpdatePools {
+  using Reply = Result<std::vector<core::cluster::NodeId>>;
+
+  std::shared_ptr<void> busy;
+  std::vector<core::cluster::NodeId> pools;
+  bool keeps_recorded = false;
 };
 
 /// See `Archive::read_history`.
@@ -88,7 +98,7 @@ struct CloseCache {
 };
 
 using ClusterWorkerActor =
-    caf::typed_actor<Answers<UpdateDisks>, caf::reacts_to<CopyDisks>, Answers<ReadHistory>,
+    caf::typed_actor<Answers<UpdateDisks>, caf::reacts_to<CopyDisks>, Answers<UpdatePools>, Answers<ReadHistory>,
                      Answers<WriteHistory>, Answers<Barrier>, caf::reacts_to<OpenCache>,
                      caf::reacts_to<CloseCache>>;
 

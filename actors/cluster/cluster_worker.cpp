@@ -25,6 +25,10 @@ class ClusterWorker final : public Actor<messages::ClusterWorkerActor> {
 
   void on(const messages::CopyDisks& order) { archive_->copy_to_disk(order.disks); }
 
+  messages::UpdatePools::Reply on(messages::UpdatePools& request) {
+    return archive_->update_pools(std::move(request.pools), request.keeps_recorded);
+  }
+
   messages::ReadHistory::Reply on(const messages::ReadHistory& request) {
     return archive_->read_history(request.cache, request.parts);
   }

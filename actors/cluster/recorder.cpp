@@ -47,7 +47,7 @@ void Recorder::edit(Disks present, std::optional<std::string> place_to_forget, W
                if (--updates_running_ == 0) arriving_ = {};
                status_ = updated.status;
                if (disks_.merge(updated.disks)) hooks_.disks_changed();
-               if (!status_) hooks_.failed();
+               if (!status_) hooks_.wants_retry();
                then(status_ ? updated.refusal : status_);
              });
 }
@@ -83,6 +83,48 @@ std::string Recorder::shortfall(const Disks& present) {
   return {};
 }
 
+void Recorder::begin_term() {
+  if (!member_->links) return;
+  pools_ = std::make_shared<Pools>(Pools{leader_.now() + member_->timeout});
+  record_pools();
+}
+
+void Recorder::change_pools(absl::FunctionRef<void(core::cluster::ServingPools&)> change) {
+  if (!pools_) return;
+  change(pools_->serving);
+  record_pools();
+}
+
+std::size_t Recorder::pools_in_grace() const {
+  if (!pools_) return 0;
+  const bool is_unknown = !pools_->has_read && leader_.now() < pools_->inherited_until;
+  return pools_->serving.in_grace(leader_.now()) + (is_unknown ? 1 : 0);
+}
+
+/// A node gets a grace period only once it has attached a cache, which waits for this write.
+void Recorder::record_pools() {
+  if (!pools_) return;
+  if (pools_in_grace() != 0) hooks_.wants_retry();
+  std::vector<core::cluster::NodeId> listed = pools_->serving.at(leader_.now());
+  if (std::exchange(pools_->sent, listed) == listed) return;
+  const bool keeps_recorded = !pools_->has_read;
+  ask_worker(messages::UpdatePools{member_->busy.lock(), std::move(listed), keeps_recorded},
+             [this, keeps_recorded, term = std::weak_ptr(pools_)](const messages::UpdatePools::Reply& recorded) {
+               if (term.expired()) return;
+               if (!recorded) {
+                 pools_->sent.reset();
+                 hooks_.wants_retry();
+                 return;
+               }
+               if (!std::exchange(pools_->has_read, true)) {
+                 pools_->serving.inherit(*recorded, pools_->inherited_until);
+               }
+               if (!keeps_recorded || recorded->empty()) return;
+               pools_->sent.reset();
+               record_pools();
+             });
+}
+
 void Recorder::read(const Key& cache, std::size_t parts, std::function<void(History&)> then) {
   ask_worker(messages::ReadHistory{member_->busy.lock(), cache, parts},
              [=, this, then = std::move(then)](Result<History>& recorded) {
@@ -90,7 +132,7 @@ void Recorder::read(const Key& cache, std::size_t parts, std::function<void(Hist
                // again.
                if (!recorded && unwritten_.try_emplace(cache, Unwritten{parts, History()}).second) {
                  unwritten_.at(cache).status = recorded.status();
-                 hooks_.failed();
+                 hooks_.wants_retry();
                }
                if (!recorded) unwritten_.at(cache).is_unread = true;
                // A cache that was closed may have left a newer history than the record's.
@@ -154,7 +196,7 @@ void Recorder::written(const Key& cache, const History& history,
 
   if (!result) {
     if (!unwritten.next) unwritten.next = history;
-    hooks_.failed();
+    hooks_.wants_retry();
   } else if (status && unwritten.next) {
     write_next(cache);
   } else {
@@ -167,6 +209,7 @@ void Recorder::written(const Key& cache, const History& history,
 
 void Recorder::retry(Disks present) {
   if (!status_) update(std::move(present));
+  record_pools();
   retry_one_history();
 }
 

@@ -2,12 +2,16 @@
 
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include <absl/functional/function_ref.h>
+
 #include "actors/base/actor.hpp"
 #include "actors/cluster/member.hpp"
+#include "core/cluster/serving_pools.hpp"
 
 namespace kvactor::actors {
 
@@ -22,8 +26,8 @@ class Recorder {
 
   struct Hooks {
     Then disks_changed;
-    /// Something could not be read or written, so `retry` is due in a while.
-    Then failed;
+    /// `retry` is due in a while: a record could not be read or written, or will be outdated.
+    Then wants_retry;
     /// The record of a cache has resets or removals that the leader lacks.
     std::function<void(const Key& cache, const core::cluster::History& recorded)> found_more;
   };
@@ -38,6 +42,15 @@ class Recorder {
   void forget(std::string place, Disks present, Written then);
   /// Why a removal may not reach every disk of the cluster. Empty if all of them are present.
   std::string shortfall(const Disks& present);
+
+  /// Reads which pools the last leader had, and takes them to be serving for `timeouts.peer`.
+  void begin_term();
+  void end_term() { pools_.reset(); }
+  /// Changes the list of serving pools, and records it. Outside a term, and in a cluster without
+  /// links, there is no such list.
+  void change_pools(absl::FunctionRef<void(core::cluster::ServingPools&)> change);
+  /// How many nodes may serve other hosts without following this leader.
+  [[nodiscard]] std::size_t pools_in_grace() const;
 
   /// If the record cannot be read, `then` gets an empty history. Writes fail until it can be.
   void read(const Key& cache, std::size_t parts, std::function<void(core::cluster::History&)> then);
@@ -65,9 +78,19 @@ class Recorder {
     bool is_unread = false;
   };
 
+  struct Pools {
+    /// When the grace periods that earlier leaders have given are over.
+    core::Time inherited_until;
+    core::cluster::ServingPools serving{};
+    bool has_read = false;
+    /// What the worker was last asked to record. Empty if the record may differ from that.
+    std::optional<std::vector<core::cluster::NodeId>> sent{};
+  };
+
   template <class Request, class Function>
   void ask_worker(Request request, Function then);
   void edit(Disks present, std::optional<std::string> place_to_forget, Written then);
+  void record_pools();
   void write_next(const Key& cache);
   void written(const Key& cache, const core::cluster::History& history,
                const Result<std::optional<core::cluster::History>>& result);
@@ -86,6 +109,8 @@ class Recorder {
   /// How the last update of the cluster's list ended.
   Status status_;
   std::size_t updates_running_ = 0;
+  /// Each term has its own, and replies for an earlier one find theirs gone.
+  std::shared_ptr<Pools> pools_;
 };
 
 }  // namespace kvactor::actors

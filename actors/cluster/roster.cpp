@@ -10,6 +10,7 @@ namespace kvactor::actors {
 namespace {
 
 using core::cluster::Absences;
+using core::cluster::ServingPools;
 
 /// Rosters are at least this far apart, so that one covers nodes that come or go together.
 constexpr Duration roster_pause = std::chrono::milliseconds(50);
@@ -52,10 +53,12 @@ void Roster::lead(bool leads) {
                                         std::bind_front(&Listener::catch_up, &listener_)});
     }
     recorder_->update(present_disks());
+    recorder_->begin_term();
     recorder_->retry(present_disks());
     return;
   }
   leads_since_.reset();
+  recorder_->end_term();
   pb::Roster last = roster();
   last.set_is_last(true);
   while (!nodes_.empty()) {
@@ -113,25 +116,32 @@ Status Roster::join(const pb::Join& request, const caf::strong_actor_ptr& member
   absences_.erase(id);
   std::erase(departed_, id);
   recorder_->learn(messages::disks_in(request.disks()), present_disks());
+  // A removal waits for a disk in any case, and the leader's own pool ends with it.
+  const bool is_listed = node.profile.pool_bytes != 0 && node.disk.id == 0 && !is_own(id);
+  recorder_->change_pools(
+      [&](ServingPools& pools) { is_listed ? pools.joined(id) : pools.left(id); });
   send_roster_soon();
   listener_.joined(node);
   return {};
 }
 
 void Roster::leave(const Node& node, const pb::Context& context, const Reply<>& answer) {
-  const bool is_own = node.profile.id == member_->profile.id;
-  drop(node.profile.id);
-  const auto told = std::make_shared<Gathering>([this, answer, is_own](const Status&) {
-    if (is_own) lead(false);
+  const NodeId leaver = node.profile.id;
+  drop(leaver);
+  const auto told = std::make_shared<Gathering>([this, answer, leaver](const Status&) {
+    if (is_own(leaver)) lead(false);
     answer({});
   });
-  if (is_own) {
+  if (is_own(leaver)) {
     pb::Roster last = roster();
     *last.mutable_context() = messages::shortened(context);
     last.set_is_last(true);
     for (const auto& [id, other] : nodes_) gather(told, other, last);
+    return told->arrive();
   }
-  told->arrive();
+  recorder_->change_pools([leaver](ServingPools& pools) { pools.left(leaver); });
+  // So a leader that is stopped next, and started again, does not wait for this node.
+  recorder_->after_earlier_work([told] { told->arrive(); });
 }
 
 /// A node that does not answer in time is left out.
@@ -161,11 +171,13 @@ void Roster::lost(std::uint64_t link, bool was_silent) {
   if (found == by_link_.end()) return;
   const NodeId id = found->second;
   // After a link was closed, the node may have opened another already, which must stay open.
-  if (was_silent || id == member_->profile.id)
+  if (was_silent || is_own(id))
     tell(membership_, messages::CloseLinks{nodes_.at(id).address});
   if (!nodes_.at(id).is_admin_client) {
     absences_.add(id, leader_.now() + Absences::span_for(was_silent, member_->timeout));
   }
+  recorder_->change_pools(
+      [&](ServingPools& pools) { pools.lost(id, leader_.now() + member_->timeout); });
   drop(id);
 }
 
@@ -218,6 +230,7 @@ std::string Roster::shortfall() {
                         static_cast<std::size_t>(std::ranges::count_if(nodes_, is_attaching));
   // This node may lead before it has joined.
   if (member_->has_pool() && !nodes_.contains(member_->profile.id)) ++unheard;
+  unheard = std::max(unheard, recorder_->pools_in_grace());
   if (unheard != 0) return fmt::format("{} of the cluster's nodes could not be reached", unheard);
   return doubt_of_lead();
 }

@@ -90,6 +90,7 @@ class Roster {
   }
 
  private:
+  [[nodiscard]] bool is_own(NodeId id) const { return id == member_->profile.id; }
   [[nodiscard]] Status check(const pb::Join& request) const;
   void drop(NodeId id);
   [[nodiscard]] Recorder::Disks present_disks() const;

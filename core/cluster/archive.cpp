@@ -1,5 +1,7 @@
 #include "core/cluster/archive.hpp"
 
+#include <algorithm>
+#include <iterator>
 #include <optional>
 #include <utility>
 
@@ -58,6 +60,22 @@ Status Archive::update(DiskList& disks, const std::function<void(DiskList&)>& ch
 
 void Archive::copy_to_disk(const DiskList& disks) {
   check(devices_.disk->write(disks_record_name, encode(DisksRecord{own_disk_.id, disks})));
+}
+
+Result<std::vector<NodeId>> Archive::update_pools(std::vector<NodeId> pools, bool keeps_recorded) {
+  const Result<std::string> bytes = devices_.cluster->read(pools_record_name);
+  if (!check(bytes)) return bytes.status();
+  std::vector<NodeId> recorded;
+  if (!bytes->empty()) recorded = decode_pools(*bytes).value_or(std::vector{unknown_pool});
+  if (keeps_recorded) {
+    const std::vector<NodeId> own = std::exchange(pools, {});
+    std::ranges::set_union(own, recorded, std::back_inserter(pools));
+  }
+  if (pools != recorded) {
+    const Status status = devices_.cluster->write(pools_record_name, encode(pools));
+    if (!check(status)) return status;
+  }
+  return recorded;
 }
 
 Result<History> Archive::read_history(const Key& cache, std::size_t parts) {

@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "core/cluster/devices.hpp"
 #include "core/cluster/disk_list.hpp"
@@ -14,7 +15,7 @@
 namespace kvactor::core::cluster {
 
 /// Reads and writes what a cluster must remember when all its nodes have stopped: the list of its
-/// disks, and each cache's history of removals.
+/// disks, each cache's history of removals, and the pools that may still be serving.
 ///
 /// Calls that read or write block. Only one thread at a time may call `copy_to_disk`, and only one
 /// at a time the other blocking calls. Any thread may call the accessors.
@@ -35,6 +36,12 @@ class Archive {
   /// Writes a copy of the list to the node's disk, which it must have. The copy is used if the
   /// cluster's own record is lost.
   void copy_to_disk(const DiskList& disks);
+
+  /// Records these `ServingPools`, in place of the recorded ones or, with `keeps_recorded`, beside
+  /// them. It returns those that were recorded before. For a damaged record that is `unknown_pool`.
+  Result<std::vector<NodeId>> update_pools(std::vector<NodeId> pools, bool keeps_recorded);
+  /// Stands for whichever nodes a record had listed. No node has this id.
+  static constexpr NodeId unknown_pool = 0;
 
   /// See `RecordDevices`.
   [[nodiscard]] bool keeps_removed_keys() const { return devices_.keeps_removed_keys; }

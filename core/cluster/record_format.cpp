@@ -84,6 +84,20 @@ std::optional<DisksRecord> decode_disks(std::string_view bytes) {
   return record;
 }
 
+std::string encode(const std::vector<NodeId>& pools) {
+  std::string bytes;
+  for (const NodeId node : pools) put(bytes, {node});
+  return sealed(std::move(bytes));
+}
+
+std::optional<std::vector<NodeId>> decode_pools(std::string_view bytes) {
+  FieldReader fields(bytes);
+  std::vector<NodeId> pools;
+  while (fields.has_more()) pools.push_back(fields.word());
+  if (!fields.is_sound()) return std::nullopt;
+  return pools;
+}
+
 std::string encode(const History& history) {
   std::string bytes;
   put(bytes, {history.epoch.counter, history.epoch.id, history.base.count, history.base.id,

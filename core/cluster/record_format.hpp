@@ -4,9 +4,11 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/cluster/disk_list.hpp"
 #include "core/cluster/history.hpp"
+#include "core/cluster/node.hpp"
 #include "kvactor/key.hpp"
 
 // Format 1 of a cluster's records, as docs/disk-format.md describes it. Every later release must
@@ -21,11 +23,16 @@ struct DisksRecord {
 };
 
 inline constexpr const char* disks_record_name = "1.disks";
+inline constexpr const char* pools_record_name = "1.pools";
 inline constexpr std::string_view history_record_suffix = ".history";
 std::string history_record_name(const Key& cache);
 
 std::string encode(const DisksRecord& record);
 std::optional<DisksRecord> decode_disks(std::string_view bytes);
+
+/// See `ServingPools`.
+std::string encode(const std::vector<NodeId>& pools);
+std::optional<std::vector<NodeId>> decode_pools(std::string_view bytes);
 
 std::string encode(const History& history);
 /// `parts` is the number of parts in the cache's spec.

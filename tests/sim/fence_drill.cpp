@@ -52,9 +52,21 @@ void Simulation::drill_fence(std::uint64_t number) {
     return each.node->statistics().cluster.is_leader;
   });
   // A leader waits only briefly for nodes whose links were closed, so its removals soon are `ok`.
-  const bool is_leader_lost = dice_.one_in(2);
+  const bool is_leader_new = &*leader != &reader && dice_.one_in(5);
+  const bool is_leader_lost = !is_leader_new && dice_.one_in(2);
   const bool is_loss_unheard = is_leader_lost && dice_.one_in(2);
-  if (is_leader_lost) {
+  if (is_leader_new) {
+    story_.tell("the leader, {}, crashes, and comes back out of the others' reach", leader->name);
+    fleet_.crash(*leader);
+    leader->options.leads_out_of_reach = true;
+    fleet_.start(*leader);
+    leader->options.leads_out_of_reach = false;
+    for (const Machine& other : fleet_.machines) {
+      if (&other == &*leader) continue;
+      cuts.emplace_back(leader->node, other.node);
+      cuts.emplace_back(other.node, leader->node);
+    }
+  } else if (is_leader_lost) {
     story_.tell("the links of the leader, {}, close", leader->name);
     leader->node->lose_links();
   }

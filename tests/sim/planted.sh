@@ -91,6 +91,10 @@ bugs=(
   'ended.mapped().sent + timeout_'
   'ended.mapped().sent + (true ? 2 : 1) * timeout_'
 
+  forgotten-grace actors/cluster/recorder.cpp
+  'pools_->serving.inherit(*recorded, pools_->inherited_until);'
+  ''
+
   forgotten-disk core/cluster/archive.cpp
   'disks.merge(recorded);'
   ''

@@ -179,6 +179,55 @@ TEST_CASE("two nodes that have lost their leader stop reading each other before 
   CHECK(scene.removed_blocks_on(scene.reader) == 0);
 }
 
+TEST_CASE("a new leader that no earlier node can reach waits out their grace period") {
+  const bool resets = GENERATE(false, true);
+  // One leader's successor may itself end before the grace period does.
+  const int restarts = GENERATE(1, 2);
+  Fenced scene(0);
+  scene.cluster.keeps_removed_keys = GENERATE(false, true);
+  Node* leader = &scene.leader;
+  for (int restart = 0; restart < restarts; ++restart) {
+    leader->kill();
+    leader = &scene.cluster.add({.pool_bytes = 0, .leads_out_of_reach = true});
+  }
+  REQUIRE(leader->statistics().cluster.nodes == 1);
+  REQUIRE(serves(scene.reader.cache, scene.kept));
+  CHECK(scene.drop(*leader, resets) == Code::incomplete);
+
+  scene.cluster.advance(peer_timeout);
+  CHECK(scene.drop(*leader, resets) == Code::ok);
+  REQUIRE(scene.removed_blocks_on(scene.holder) == 3);
+  CHECK(scene.removed_blocks_on(scene.reader) == 0);
+}
+
+TEST_CASE("a new leader does not wait for a node that had left, or whose grace period had ended") {
+  Fenced scene(0);
+  scene.reader.kill();
+  const bool has_left = GENERATE(false, true);
+  if (has_left) {
+    scene.holder.runtime.shutdown();
+  } else {
+    scene.holder.kill();
+    scene.cluster.advance(2 * peer_timeout + 100ms);
+  }
+  scene.leader.kill();
+  CHECK(scene.drop(scene.cluster.add({.pool_bytes = 0}), false) == Code::ok);
+}
+
+TEST_CASE("a new leader that cannot read which pools there were waits out a grace period") {
+  Fenced scene(0);
+  for (Node* node : {&scene.leader, &scene.holder, &scene.reader}) node->kill();
+  scene.cluster.keeps_removed_keys = false;
+  scene.cluster.are_records_in_reach = false;
+  const Node& leader = scene.cluster.add({.pool_bytes = 0});
+  scene.cluster.are_records_in_reach = true;
+  for (int attempt = 0; attempt < 3; ++attempt) {
+    CHECK(scene.drop(leader, false) == Code::incomplete);
+  }
+  scene.cluster.advance(peer_timeout + 100ms);
+  CHECK(scene.drop(leader, false) == Code::ok);
+}
+
 TEST_CASE("a node reads others for at most timeouts.peer after it has last heard from its leader") {
   Fenced scene(0);
   const bool is_leader_dead = GENERATE(false, true);

@@ -18,6 +18,7 @@ using core::cluster::Archive;
 using core::cluster::DiskList;
 using core::cluster::DisksRecord;
 using Disks = std::vector<core::cluster::Disk>;
+using Nodes = std::vector<core::cluster::NodeId>;
 using Places = std::vector<std::string>;
 
 /// A node's history, beside a model of what it has taken in and of the blocks that it holds. Each
@@ -141,6 +142,9 @@ TEST_CASE("format 1 of the records stays readable, and any damage to one is noti
   const core::cluster::History lived{{3, 4}, {{5, 6}}, {1, 8}, {{8, {{{10, 11}, 1}}}}};
   CHECK(encode(listed) == disks);
   CHECK(encode(lived) == history);
+  const std::string pools = absl::HexStringToBytes("0700000000000000090000000000000000000000");
+  CHECK(absl::BytesToHexString(core::cluster::encode(Nodes{7, 9})) == absl::BytesToHexString(pools));
+  CHECK(core::cluster::decode_pools(pools) == Nodes{7, 9});
   CHECK(encode(core::cluster::decode_disks(disks).value_or(DisksRecord{})) == disks);
   CHECK(encode(core::cluster::decode_history(history, 2).value_or(core::cluster::History{})) ==
         history);
@@ -173,6 +177,15 @@ TEST_CASE("a damaged list of disks is not taken for an empty one") {
   DiskList disks;
   REQUIRE(archive.update(disks, [](DiskList&) {}).ok());
   CHECK(disks.away({}) == Places{"unknown"});
+}
+
+TEST_CASE("a damaged list of pools is not taken for an empty one, by the next leader either") {
+  Shelf shelf{{core::cluster::pools_record_name, "damaged"}};
+  Archive archive({std::make_shared<SimRecords>(shelf)}, 1, [](const std::string&) {});
+  CHECK(*archive.update_pools({5}, true) == Nodes{Archive::unknown_pool});
+  CHECK(*archive.update_pools({6}, false) == Nodes{Archive::unknown_pool, 5});
+  CHECK(*archive.update_pools({}, false) == Nodes{6});
+  CHECK(archive.update_pools({}, true)->empty());
 }
 
 }  // namespace

@@ -124,6 +124,12 @@ SimCluster::~SimCluster() {
 Node& SimCluster::add(const NodeOptions& options) {
   const core::cluster::NodeId id = (state_->nodes.size() + 1) << 40U;
   SimNode& node = *state_->nodes.emplace_back(std::make_unique<SimNode>(*state_, id));
+  if (options.leads_out_of_reach) {
+    node.make_leader();
+    for (const auto& other : state_->nodes) {
+      if (other.get() != &node) part(node, *other, Traffic::control);
+    }
+  }
   node.start(options);
   advance(100ms);
   return node;

@@ -50,6 +50,8 @@ struct NodeOptions {
   bool seeks_lead = false;
   /// It never gets a lead that is free, as if it could not open its port.
   bool loses_elections = false;
+  /// It starts as the leader, and its control traffic with every earlier node is cut both ways.
+  bool leads_out_of_reach = false;
   /// See `detail::StandIns`.
   bool runs_short_calls = true;
 };
