@@ -13,13 +13,20 @@ namespace {
 using Progress = TlsStream::Progress;
 using Role = TlsStream::Role;
 
+/// Ports come and go with their nodes, so the list of slow ones starts afresh at this size.
+constexpr std::size_t max_slow_addresses = 4096;
+
 /// One attempt to make a link, which `Dial` hands on to `Handshake`.
 struct Attempt {
   TlsContext context;
   core::cluster::NodeId node;
   Traits traits;
   Clock::time_point deadline;
+  Duration overtime;
   std::function<void(Result<Link>)> then;
+  /// See `Handshakes::slow_`. These two are set only for an outgoing connection.
+  std::shared_ptr<std::set<std::string>> slow{};
+  std::string address{};
 
   /// Reports the outcome once. It returns false, so that a task can end with `return end(...)`.
   bool end(Result<Link> outcome) {
@@ -63,18 +70,34 @@ class Handshake final : public SocketTask {
         if (Status status = check_purpose(traits); !status) return attempt_.end(std::move(status));
         progress = stream_->write(unsent_);
       }
-      if (progress == Progress::done) return attempt_.end(Link{stream_, *other, traits});
+      if (progress == Progress::done) {
+        if (attempt_.slow && !is_in_overtime_) attempt_.slow->erase(attempt_.address);
+        return attempt_.end(Link{stream_, *other, traits});
+      }
     }
     return progress == Progress::blocked || attempt_.end(stream_->failure());
   }
 
   bool expire() override {
+    const bool is_first_lapse =
+        Clock::now() >= attempt_.deadline && !std::exchange(is_in_overtime_, true);
+    if (is_first_lapse && (note_as_slow() || (stream_ && stream_->has_heard_hello()))) {
+      attempt_.deadline += attempt_.overtime;
+      return true;
+    }
     return attempt_.end(Status(Code::unreachable,
                                "it took the connection, but did not answer within timeouts.peer: "
                                "it is frozen, or speaks another protocol than kvactor's"));
   }
 
  private:
+  /// Returns whether the address was listed already.
+  [[nodiscard]] bool note_as_slow() const {
+    if (!attempt_.slow) return false;
+    if (attempt_.slow->size() == max_slow_addresses) attempt_.slow->clear();
+    return !attempt_.slow->insert(attempt_.address).second;
+  }
+
   [[nodiscard]] Status check_purpose(const Traits& theirs) const {
     const Traits& client = role_ == Role::client ? attempt_.traits : theirs;
     const Traits& server = role_ == Role::client ? theirs : attempt_.traits;
@@ -87,6 +110,7 @@ class Handshake final : public SocketTask {
   Attempt attempt_;
   Descriptor socket_;
   Role role_;
+  bool is_in_overtime_ = false;
   std::shared_ptr<TlsStream> stream_;
   /// The greeting, and then the traits.
   std::array<char, sizeof(Greeting) + 1> ours_{};
@@ -120,6 +144,7 @@ class Dial final : public SocketTask {
 
   bool advance() override {
     if (const int error = connect_error(socket_); error != 0) return try_next(error);
+    attempt_.address = endpoints_[next_ - 1].address();
     poll_loop_.add(std::make_shared<Handshake>(attempt_, std::move(socket_), Role::client));
     return false;
   }
@@ -155,7 +180,7 @@ void Handshakes::dial(std::vector<Endpoint> endpoints, Clock::time_point deadlin
   Traits traits = traits_;
   if (traits.carries_control) traits.carries_blocks = false;
   auto task = std::make_shared<Dial>(poll_loop_,
-                                     Attempt{context_, node_, traits, deadline, std::move(then)},
+                                     Attempt{context_, node_, traits, deadline, overtime_timeouts * timeout_, std::move(then), slow_},
                                      std::move(endpoints));
   if (task->try_next(EDESTADDRREQ)) poll_loop_.add(std::move(task));
 }
@@ -167,7 +192,7 @@ void Handshakes::serve(Descriptor connection) {
     if (link) accepted(*std::move(link));
   };
   const auto task =
-      std::make_shared<Handshake>(Attempt{context_, node_, traits_, Clock::now() + timeout_, then},
+      std::make_shared<Handshake>(Attempt{context_, node_, traits_, Clock::now() + timeout_, overtime_timeouts * timeout_, then},
                                   std::move(connection), Role::server);
   pending_.emplace_back(task);
   poll_loop_.add(task);

@@ -127,6 +127,12 @@ TlsStream::Progress TlsStream::handshake() {
   return send_unsent() == Progress::failed ? Progress::failed : progress;
 }
 
+bool TlsStream::has_heard_hello() const {
+  if (ssl_ == nullptr) return false;
+  const OSSL_HANDSHAKE_STATE state = SSL_get_state(ssl_);
+  return state != TLS_ST_BEFORE && state != TLS_ST_CW_CLNT_HELLO && state != TLS_ST_SR_CLNT_HELLO;
+}
+
 TlsStream::Progress TlsStream::read(std::span<char>& rest) {
   const ExitGuard step;
   if (!is_usable(step)) return Progress::failed;

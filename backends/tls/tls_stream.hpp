@@ -43,6 +43,8 @@ class TlsStream {
   Descriptor release_socket() { return std::move(socket_); }
 
   Progress handshake();
+  /// Whether the other end's first message of the handshake has come.
+  [[nodiscard]] bool has_heard_hello() const;
   /// Fills `rest` from the front, and shortens it. `poll` does not see bytes that are buffered
   /// here, so wait for the socket only after `blocked`.
   Progress read(std::span<char>& rest);

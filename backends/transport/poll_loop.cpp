@@ -83,7 +83,13 @@ bool PollLoop::run_posted() {
     calls.swap(posted_);
     if (is_stopped_) return false;
   }
-  for (const auto& call : calls) call();
+  for (const auto& call : calls) {
+    try {
+      call();
+    } catch (const std::exception&) {
+      back_off();
+    }
+  }
   return true;
 }
 

@@ -79,7 +79,8 @@ class Streams {
   [[nodiscard]] virtual std::string address() = 0;
   /// Sets who gets the streams that other nodes open. It is called once, before `address`.
   virtual void accept(Accepted accepted) = 0;
-  /// Calls `opened` once, within `timeouts.peer`. A failure names the address and the cause, and
+  /// Calls `opened` once. An address that does not answer fails after `timeouts.peer`, and a node
+  /// that is only slow gets several times as long. A failure names the address and the cause, and
   /// finding another node there is one.
   virtual void open(cluster::NodeId node, const std::string& address, Opened opened) = 0;
 };

@@ -45,11 +45,12 @@ struct Connector {
   /// Null in a cluster that has only a name.
   std::shared_ptr<SocketStreams> streams;
 
-  void dial(const Result<std::vector<net::Endpoint>>& endpoints, net::Clock::time_point deadline,
+  /// The handshake has `timeout`, and so has CAF's after it.
+  void dial(const Result<std::vector<net::Endpoint>>& endpoints, Duration timeout,
             const Links::Connected& then) const {
     if (!endpoints) return then(endpoints.status());
-    handshakes->dial(*endpoints, deadline,
-                     [to = links, blocks = streams, deadline, then](Result<net::Link> link) {
+    handshakes->dial(*endpoints, net::Clock::now() + timeout,
+                     [to = links, blocks = streams, timeout, then](Result<net::Link> link) {
                        if (!link) return then(link.status());
                        // A node that cannot listen must try again, or it would be a member that
                        // nobody reaches.
@@ -60,7 +61,7 @@ struct Connector {
                                                     net::Endpoint::peer_of(socket), link->traits);
                          if (!status) return then(status);
                        }
-                       to.connect(*std::move(link), deadline, then);
+                       to.connect(*std::move(link), net::Clock::now() + timeout, then);
                      });
   }
 
@@ -146,15 +147,14 @@ class RealNetwork final : public actors::Network {
 
   void connect(const std::string& address, Then<caf::strong_actor_ptr> then) override {
     if (!connector_) return;
-    const auto deadline = net::Clock::now() + timeout_;
     const Links::Connected answer = [address,
                                      then = std::move(then)](Result<caf::strong_actor_ptr> actor) {
       if (!actor) return then(net::cannot_reach(address, actor.status()));
       then(std::move(actor));
     };
     if (address.starts_with('/') || net::is_numeric(address)) {
-      connector_->poll_loop->post([connector = connector_, address, deadline, answer] {
-        connector->dial(connector->locate(address), deadline, answer);
+      connector_->poll_loop->post([connector = connector_, address, timeout = timeout_, answer] {
+        connector->dial(connector->locate(address), timeout, answer);
       });
       return;
     }
@@ -163,7 +163,7 @@ class RealNetwork final : public actors::Network {
       if (state->is_stopped) return;
       state->connector->poll_loop->post(
           [connector = state->connector, endpoints = net::resolve(address), timeout, answer] {
-            connector->dial(endpoints, net::Clock::now() + timeout, answer);
+            connector->dial(endpoints, timeout, answer);
           });
     });
   }

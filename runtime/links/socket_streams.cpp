@@ -60,7 +60,7 @@ void SocketStreams::dial(core::cluster::NodeId node, std::vector<net::Endpoint> 
   std::vector<net::Endpoint> others(endpoints.begin() + 1, endpoints.end());
   auto then = [self = shared_from_this(), node, others = std::move(others), deadline,
                opened](const Result<net::Link>& link) {
-    if (link && link->node == node) return self->choose_path(*link, true, deadline, opened);
+    if (link && link->node == node) return self->choose_path(*link, true, opened);
     // The first endpoint may be the leader's port, which passes from one node to another.
     if (!others.empty() && Clock::now() < deadline)
       return self->dial(node, others, deadline, opened);
@@ -73,7 +73,7 @@ void SocketStreams::dial(core::cluster::NodeId node, std::vector<net::Endpoint> 
 }
 
 void SocketStreams::serve(const net::Link& link) {
-  choose_path(link, false, Clock::now() + options_.timeout, [weak = weak_from_this()](Made stream) {
+  choose_path(link, false, [weak = weak_from_this()](Made stream) {
     const auto self = weak.lock();
     if (!self || !stream) return;
     std::unique_lock lock(self->mutex_);
@@ -83,8 +83,8 @@ void SocketStreams::serve(const net::Link& link) {
   });
 }
 
-void SocketStreams::choose_path(const net::Link& link, bool is_opener, Clock::time_point deadline,
-                                const Opened& then) {
+void SocketStreams::choose_path(const net::Link& link, bool is_opener, const Opened& then) {
+  const Clock::time_point deadline = Clock::now() + options_.timeout;
   const auto loop = next_loop();
   if (!loop) return then(loop.status());
   if (!options_.trusts_network || !link.traits.trusts_network) {

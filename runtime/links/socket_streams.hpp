@@ -67,8 +67,7 @@ class SocketStreams final : public core::link::Streams,
   void dial(core::cluster::NodeId node, std::vector<backends::net::Endpoint> endpoints,
             Clock::time_point deadline, const Opened& opened);
   /// Turns a link into a stream on the fastest path that both ends allow.
-  void choose_path(const backends::net::Link& link, bool is_opener, Clock::time_point deadline,
-                   const Opened& then);
+  void choose_path(const backends::net::Link& link, bool is_opener, const Opened& then);
   /// Takes the threads in turn, and starts each when it is first needed.
   Result<std::shared_ptr<backends::net::ReadinessLoop>> next_loop();
 

@@ -161,6 +161,23 @@ TEST_CASE("links to a node are capped, and the loads beyond the cap take turns")
   CHECK(cluster.streams().opens() == core::max_links_per_node);
 }
 
+TEST_CASE("a node that has no link to another opens one, however many loads wait for it") {
+  SimCluster cluster(spec_of(4_KiB), Spread::many_hosts);
+  const Node& holder = cluster.add();
+  const Node& reader = cluster.add({.pool_bytes = 0});
+  REQUIRE(put(holder.cache, chain(1, 1)).ok());
+  cluster.cut(reader, holder, Traffic::streams);
+  std::deque<Blocks> buffers;
+  std::vector<Load> loads;
+  while (loads.size() < core::max_links_per_node)
+    loads.push_back(reader.cache.load(chain(1, 1), buffers.emplace_back(1, 4_KiB)));
+  cluster.run_until_idle();
+  CHECK(cluster.streams().opens() == 1);
+
+  cluster.heal(reader, holder, Traffic::streams);
+  for (const Load& load : loads) CHECK(load.wait().ok());
+}
+
 TEST_CASE(
     "a reader that stops reading pins only a share of the pool, and only until its deadline") {
   SimCluster cluster(spec_of(256_KiB), Spread::many_hosts);
