@@ -98,8 +98,8 @@ struct CloseCache {
 };
 
 using ClusterWorkerActor =
-    caf::typed_actor<Answers<UpdateDisks>, caf::reacts_to<CopyDisks>, Answers<UpdatePools>, Answers<ReadHistory>,
-                     Answers<WriteHistory>, Answers<Barrier>, caf::reacts_to<OpenCache>,
-                     caf::reacts_to<CloseCache>>;
+    caf::typed_actor<Answers<UpdateDisks>, caf::reacts_to<CopyDisks>, Answers<UpdatePools>,
+                     Answers<ReadHistory>, Answers<WriteHistory>, Answers<Barrier>,
+                     caf::reacts_to<OpenCache>, caf::reacts_to<CloseCache>>;
 
 }  // namespace kvactor::messages

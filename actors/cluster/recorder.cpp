@@ -109,7 +109,8 @@ void Recorder::record_pools() {
   if (std::exchange(pools_->sent, listed) == listed) return;
   const bool keeps_recorded = !pools_->has_read;
   ask_worker(messages::UpdatePools{member_->busy.lock(), std::move(listed), keeps_recorded},
-             [this, keeps_recorded, term = std::weak_ptr(pools_)](const messages::UpdatePools::Reply& recorded) {
+             [this, keeps_recorded,
+              term = std::weak_ptr(pools_)](const messages::UpdatePools::Reply& recorded) {
                if (term.expired()) return;
                if (!recorded) {
                  pools_->sent.reset();

@@ -171,8 +171,7 @@ void Roster::lost(std::uint64_t link, bool was_silent) {
   if (found == by_link_.end()) return;
   const NodeId id = found->second;
   // After a link was closed, the node may have opened another already, which must stay open.
-  if (was_silent || is_own(id))
-    tell(membership_, messages::CloseLinks{nodes_.at(id).address});
+  if (was_silent || is_own(id)) tell(membership_, messages::CloseLinks{nodes_.at(id).address});
   if (!nodes_.at(id).is_admin_client) {
     absences_.add(id, leader_.now() + Absences::span_for(was_silent, member_->timeout));
   }

@@ -251,8 +251,10 @@ class LinkPool final : public Actor<messages::LinkPoolActor> {
     }
     // Handshakes that run together end together, so the first link is opened alone, and each
     // working one allows one more.
-    const std::size_t at_once = std::clamp<std::size_t>(peer.idle.size() + peer.taken.size(), 1, core::max_links_per_node);
-    for (; peer.opening < std::min(lacking, at_once) && peer.links() < max_links_with_held_up; ++peer.opening) {
+    const std::size_t at_once =
+        std::clamp<std::size_t>(peer.idle.size() + peer.taken.size(), 1, core::max_links_per_node);
+    for (; peer.opening < std::min(lacking, at_once) && peer.links() < max_links_with_held_up;
+         ++peer.opening) {
       setup_->streams->open(node, peer.address, report_streams(handle(), node, now()));
     }
   }

@@ -180,7 +180,8 @@ void Handshakes::dial(std::vector<Endpoint> endpoints, Clock::time_point deadlin
   Traits traits = traits_;
   if (traits.carries_control) traits.carries_blocks = false;
   auto task = std::make_shared<Dial>(poll_loop_,
-                                     Attempt{context_, node_, traits, deadline, overtime_timeouts * timeout_, std::move(then), slow_},
+                                     Attempt{context_, node_, traits, deadline,
+                                             overtime_timeouts * timeout_, std::move(then), slow_},
                                      std::move(endpoints));
   if (task->try_next(EDESTADDRREQ)) poll_loop_.add(std::move(task));
 }
@@ -192,7 +193,8 @@ void Handshakes::serve(Descriptor connection) {
     if (link) accepted(*std::move(link));
   };
   const auto task =
-      std::make_shared<Handshake>(Attempt{context_, node_, traits_, Clock::now() + timeout_, overtime_timeouts * timeout_, then},
+      std::make_shared<Handshake>(Attempt{context_, node_, traits_, Clock::now() + timeout_,
+                                          overtime_timeouts * timeout_, then},
                                   std::move(connection), Role::server);
   pending_.emplace_back(task);
   poll_loop_.add(task);

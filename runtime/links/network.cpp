@@ -161,10 +161,9 @@ class RealNetwork final : public actors::Network {
     // The timeout starts after the lookup. Otherwise a slow resolver would fail every attempt.
     elector_->post([state = state_, address, timeout = timeout_, answer] {
       if (state->is_stopped) return;
-      state->connector->poll_loop->post(
-          [connector = state->connector, endpoints = net::resolve(address), timeout, answer] {
-            connector->dial(endpoints, timeout, answer);
-          });
+      state->connector->poll_loop->post([connector = state->connector,
+                                         endpoints = net::resolve(address), timeout,
+                                         answer] { connector->dial(endpoints, timeout, answer); });
     });
   }
 

@@ -61,7 +61,8 @@ void probe(Engine& engine, Worker& prober) {
     } else {
       const Status& why = prober.last_status();
       auto& text = engine.own.probe_failures.at(other);
-      *fmt::format_to_n(text.data(), text.size() - 1, "{}, {}", to_string(why.code()), why.message())
+      *fmt::format_to_n(text.data(), text.size() - 1, "{}, {}", to_string(why.code()),
+                        why.message())
            .out = '\0';
     }
   }

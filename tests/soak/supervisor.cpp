@@ -98,8 +98,9 @@ class Supervisor {
     for (const Process& reader : processes_) {
       for (std::size_t writer = 0; writer < node_count; ++writer) {
         if ((reader.board().probes_loaded >> writer & 1U) != 0) continue;
-        pairs += fmt::format("\n  {} has none from {}: {}", reader.role().name, roles.at(writer).name,
-                             reader.board().probe_failures.at(writer).data());
+        pairs +=
+            fmt::format("\n  {} has none from {}: {}", reader.role().name, roles.at(writer).name,
+                        reader.board().probe_failures.at(writer).data());
       }
     }
     return pairs;

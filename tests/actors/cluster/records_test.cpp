@@ -143,7 +143,8 @@ TEST_CASE("format 1 of the records stays readable, and any damage to one is noti
   CHECK(encode(listed) == disks);
   CHECK(encode(lived) == history);
   const std::string pools = absl::HexStringToBytes("0700000000000000090000000000000000000000");
-  CHECK(absl::BytesToHexString(core::cluster::encode(Nodes{7, 9})) == absl::BytesToHexString(pools));
+  CHECK(absl::BytesToHexString(core::cluster::encode(Nodes{7, 9})) ==
+        absl::BytesToHexString(pools));
   CHECK(core::cluster::decode_pools(pools) == Nodes{7, 9});
   CHECK(encode(core::cluster::decode_disks(disks).value_or(DisksRecord{})) == disks);
   CHECK(encode(core::cluster::decode_history(history, 2).value_or(core::cluster::History{})) ==

@@ -46,8 +46,9 @@ class Party {
   std::future<Status> dial_briefly(const net::Endpoint& endpoint) {
     const auto outcome = std::make_shared<std::promise<Status>>();
     loop_->post([this, endpoint, outcome] {
-      handshakes_->dial({endpoint}, net::Clock::now() + brief,
-                        [outcome](const Result<net::Link>& link) { outcome->set_value(link.status()); });
+      handshakes_->dial(
+          {endpoint}, net::Clock::now() + brief,
+          [outcome](const Result<net::Link>& link) { outcome->set_value(link.status()); });
     });
     return outcome->get_future();
   }
