@@ -34,18 +34,10 @@ plant() {
   judge "$status" 1 "${@:2}"
 }
 
-# These two wait for as long as all the others take, so they run beside them, in their own folders.
-second=$scratch/2
-third=$scratch/3
-mkdir -p "$second/t" "$third/t"
-scratch=$second TMPDIR=$second/t \
-  plant 'no-recovery --seconds 0.1 --patience 20' 'b-pool has none from a-disk' &
-no_recovery=$!
-scratch=$third TMPDIR=$third/t \
-  plant 'kept-slots --seconds 0.1 --patience 20' 'slots did not come back .* b-pool' &
-kept_slots=$!
-trap 'wait "$no_recovery" "$kept_slots" || true; rm -rf "$scratch"' EXIT
-
+# One at a time: under a sanitizer, two soaks leave each other's nodes too little time for their
+# heartbeats.
+plant 'no-recovery --seconds 0.1 --patience 20' 'b-pool has none from a-disk'
+plant 'kept-slots --seconds 0.1 --patience 20' 'slots did not come back .* b-pool'
 plant wrong-byte 'a-disk: a wrong byte was loaded'
 plant late-write 'a-disk: a buffer was written after'
 plant double-completion 'a-disk: .* completed twice'
@@ -67,6 +59,3 @@ echo 'a bad argument'
 status=0
 "$program" --seconds soon &>"$scratch/output" || status=$?
 judge "$status" 2 "--seconds takes a number"
-
-wait "$no_recovery"
-wait "$kept_slots"
