@@ -69,6 +69,7 @@ void Recorder::forget(std::string place, Disks present, Written then) {
 
 std::string Recorder::shortfall(const Disks& present) {
   if (!status_ && updates_running_ == 0) update(present);
+  record_pools();
   DiskList known = disks_;
   known.entries.insert(arriving_.entries.begin(), arriving_.entries.end());
   std::vector<std::string> away = known.away(present);
@@ -119,6 +120,7 @@ void Recorder::record_pools() {
                }
                if (!std::exchange(pools_->has_read, true)) {
                  pools_->serving.inherit(*recorded, pools_->inherited_until);
+                 pools_->serving.left(member_->profile.id);
                }
                if (!keeps_recorded || recorded->empty()) return;
                pools_->sent.reset();

@@ -214,7 +214,8 @@ TEST_CASE("a new leader does not wait for a node that had left, or whose grace p
   CHECK(scene.drop(scene.cluster.add({.pool_bytes = 0}), false) == Code::ok);
 }
 
-TEST_CASE("a new leader that cannot read which pools there were waits out a grace period") {
+TEST_CASE(
+    "a new leader waits out the grace period although its records were out of reach at first") {
   Fenced scene(0);
   for (Node* node : {&scene.leader, &scene.holder, &scene.reader}) node->kill();
   scene.cluster.keeps_removed_keys = false;

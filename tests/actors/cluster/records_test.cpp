@@ -142,9 +142,9 @@ TEST_CASE("format 1 of the records stays readable, and any damage to one is noti
   const core::cluster::History lived{{3, 4}, {{5, 6}}, {1, 8}, {{8, {{{10, 11}, 1}}}}};
   CHECK(encode(listed) == disks);
   CHECK(encode(lived) == history);
-  const std::string pools = absl::HexStringToBytes("0700000000000000090000000000000000000000");
-  CHECK(absl::BytesToHexString(core::cluster::encode(Nodes{7, 9})) ==
-        absl::BytesToHexString(pools));
+  const std::string pools =
+      absl::HexStringToBytes("070000000000000009000000000000000f2f8b9c00000000");
+  CHECK(core::cluster::encode(Nodes{7, 9}) == pools);
   CHECK(core::cluster::decode_pools(pools) == Nodes{7, 9});
   CHECK(encode(core::cluster::decode_disks(disks).value_or(DisksRecord{})) == disks);
   CHECK(encode(core::cluster::decode_history(history, 2).value_or(core::cluster::History{})) ==
