@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <chrono>
 #include <utility>
 #include <vector>
 
@@ -12,6 +13,8 @@ namespace {
 
 /// Long enough to be written as blocks are, over every rail.
 constexpr std::size_t probe_bytes = Window::max_message_bytes;
+/// A healthy path may be silent for this long, however short the timeout is.
+constexpr net::Clock::duration min_telling_silence = std::chrono::milliseconds(100);
 
 }  // namespace
 
@@ -21,7 +24,8 @@ Agreement::Agreement(std::shared_ptr<net::PollLoop> loop, std::weak_ptr<Router> 
       router_(std::move(router)),
       parties_(std::move(parties)),
       report_(std::move(report)),
-      probe_deadline_(parties_.deadline - (parties_.deadline - net::Clock::now()) / 2) {}
+      telling_silence_(std::max(min_telling_silence, (parties_.deadline - net::Clock::now()) / 4)) {
+}
 
 Agreement::~Agreement() {
   if (channel_) channel_->close();
@@ -114,10 +118,18 @@ void Agreement::hear(Router& router, std::uint64_t word) {
     if (!connected) return refuse(connected);
     say(1);
   } else if (heard_ == 2) {
-    const std::vector<std::byte> probe(probe_bytes);
-    const core::link::Bytes stretch = probe;
-    (void)channel_->send({&stretch, 1});
+    send_probe(router);
   }
+}
+
+void Agreement::send_probe(const Router& router) {
+  const auto now = net::Clock::now();
+  probe_timeout_ = (parties_.deadline - now) / 2;
+  probe_deadline_ = now + probe_timeout_;
+  arrivals_before_probe_ = router.arrivals_from(parties_.tcp->peer());
+  const std::vector<std::byte> probe(probe_bytes);
+  const core::link::Bytes stretch = probe;
+  (void)channel_->send({&stretch, 1});
 }
 
 void Agreement::check_probe(Router& router) {
@@ -128,6 +140,12 @@ void Agreement::check_probe(Router& router) {
     return say(1);
   }
   if (net::Clock::now() < probe_deadline_) return;
+  if (probe_timeout_ < telling_silence_) {
+    return refuse({Code::cancelled, "too little time was left to try it"});
+  }
+  if (router.arrivals_from(parties_.tcp->peer()) != arrivals_before_probe_) {
+    return refuse({Code::cancelled, "a probe was late, although other links work"});
+  }
   const Status silence(Code::unreachable,
                        "nothing arrives over it (check the fabric, UCX_IB_GID_INDEX, and "
                        "device_list in [backends.UCX])");

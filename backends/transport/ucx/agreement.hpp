@@ -53,6 +53,9 @@ class Agreement final : public net::SocketTask, public std::enable_shared_from_t
   void refuse(const Status& reason);
   void read_words(Router& router);
   void hear(Router& router, std::uint64_t word);
+  void send_probe(const Router& router);
+  /// A late probe refuses this stream. It also closes the connection to the peer, but only if
+  /// nothing else has arrived from there for long enough to blame the path.
   void check_probe(Router& router);
   void finish(Result<std::unique_ptr<core::link::Stream>> outcome);
 
@@ -60,8 +63,13 @@ class Agreement final : public net::SocketTask, public std::enable_shared_from_t
   std::weak_ptr<Router> router_;
   Parties parties_;
   Report report_;
-  /// Half of the time is kept for the two ends to agree on TCP.
+  /// A probe that is given less time than this says nothing about the path.
+  net::Clock::duration telling_silence_;
+
+  /// Half of the time that was left when the probe was sent. The rest is for agreeing on TCP.
+  net::Clock::duration probe_timeout_{};
   net::Clock::time_point probe_deadline_;
+  std::uint64_t arrivals_before_probe_ = 0;
 
   std::shared_ptr<Channel> channel_;
   std::uint64_t number_ = 0;

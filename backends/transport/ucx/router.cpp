@@ -146,7 +146,7 @@ void Router::send(const Route& route, const Window::Message& message) {
   const Header header{{htole64(route.there[0]), htole64(route.there[1])},
                       htole64(message.offset),
                       htole64(message.consumed)};
-  Request& request = begin_request(route.channel, header);
+  Request& request = begin_request(route, header);
   const Registered& buffer = route.channel->buffer();
   const auto bytes = message.bytes.empty() ? buffer.bytes.first(0) : message.bytes;
   auto how = request_in(contains(buffer.bytes, bytes) ? buffer : context_->pool(), &request);
@@ -168,6 +168,7 @@ ucs_status_t Router::receive(const Header& header, void* data, std::size_t size_
                              bool is_offer) {
   const auto route = routes_.find({le64toh(header.stream[0]), le64toh(header.stream[1])});
   if (route == routes_.end()) return UCS_OK;
+  if (!is_offer) ++route->second.connection->arrivals;
   const std::shared_ptr<Channel>& channel = route->second.channel;
   const std::uint64_t offset = le64toh(header.offset);
   const auto place = channel->admit(offset, size_bytes, le64toh(header.consumed));
@@ -178,7 +179,7 @@ ucs_status_t Router::receive(const Header& header, void* data, std::size_t size_
     return UCS_OK;
   }
 
-  Request& request = begin_request(channel, header);
+  Request& request = begin_request(route->second, header);
   request.arriving_bytes = size_bytes;
   auto how = request_in(channel->buffer(), &request);
   how.cb.recv_am = [](void* handle, ucs_status_t status, std::size_t, void* user_data) {
@@ -192,9 +193,8 @@ ucs_status_t Router::receive(const Header& header, void* data, std::size_t size_
   return UCS_INPROGRESS;
 }
 
-Router::Request& Router::begin_request(const std::shared_ptr<Channel>& channel,
-                                       const Header& header) {
-  requests_.push_front({this, {}, channel, header});
+Router::Request& Router::begin_request(const Route& route, const Header& header) {
+  requests_.push_front({this, {}, route.channel, route.connection, header});
   requests_.front().place = requests_.begin();
   return requests_.front();
 }
@@ -204,6 +204,7 @@ void Router::end_request(Request& request, ucs_status_t status) {
     request.channel->fail(
         context_->failure(Code::unreachable, "RDMA has failed", status).message());
   } else if (request.arriving_bytes != 0) {
+    ++request.connection->arrivals;
     request.channel->note_arrival(le64toh(request.header.offset), request.arriving_bytes);
   }
   requests_.erase(request.place);

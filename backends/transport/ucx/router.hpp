@@ -45,6 +45,10 @@ class Router final : public net::SocketTask {
   Status connect(StreamId channel, std::uint64_t number, const std::string& address);
   /// Closes the connection to this peer, and fails the channels that have used it.
   void disconnect(NodeId peer, const std::string& cause);
+  /// How many whole messages have come from this peer, on any of its channels.
+  [[nodiscard]] std::uint64_t arrivals_from(NodeId peer) const {
+    return connections_.at(peer).arrivals;
+  }
 
   [[nodiscard]] Wait wait() const override { return worker_.wait(); }
   bool advance() override;
@@ -64,6 +68,7 @@ class Router final : public net::SocketTask {
     std::uint64_t number = 0;
     ucp_ep_h endpoint = nullptr;
     std::size_t channels = 0;
+    std::uint64_t arrivals = 0;
   };
   struct Route {
     std::shared_ptr<Channel> channel;
@@ -76,6 +81,7 @@ class Router final : public net::SocketTask {
     Router* router = nullptr;
     std::list<Request>::iterator place;
     std::shared_ptr<Channel> channel;
+    Connection* connection = nullptr;
     Header header;
     /// Zero for a send.
     std::size_t arriving_bytes = 0;
@@ -89,7 +95,7 @@ class Router final : public net::SocketTask {
   void serve(StreamId channel);
   void send(const Route& route, const Window::Message& message);
   ucs_status_t receive(const Header& header, void* data, std::size_t size_bytes, bool is_offer);
-  Request& begin_request(const std::shared_ptr<Channel>& channel, const Header& header);
+  Request& begin_request(const Route& route, const Header& header);
   void end_request(Request& request, ucs_status_t status);
   void fail_channels(const std::string& cause);
 

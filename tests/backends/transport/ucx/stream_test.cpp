@@ -1,5 +1,7 @@
 #include <fstream>
 
+#include <poll.h>
+
 #include "backends/transport/ucx/terms.hpp"
 #include "backends/transport/ucx/window.hpp"
 #include "tests/backends/transport/ucx/node.hpp"
@@ -188,6 +190,56 @@ TEST_CASE("messages with another id reach no stream, and the silence leads back 
   CHECK(std::ranges::count(far.warnings(), '\n') == 1);
   Node third;
   CHECK(join(near, third).are_on(Path::rdma));
+}
+
+TEST_CASE("a peer that stalls after its offer costs no other stream its path") {
+  Node near;
+  Node far;
+  const Ends lasting = join(near, far);
+  REQUIRE(lasting.are_on(Path::rdma));
+  if (GENERATE(false, true)) {
+    // The probe from the far end is lost.
+    far.alter_offer = altering([](auto& terms) { terms.stream[1] ^= 1U; });
+  }
+  near.timeout = std::chrono::seconds(2);
+  const auto sockets = meeting_place();
+  far.alter_offer = [&, alter = far.alter_offer](std::string& offer) {
+    // The near end's clock runs once it has sent its first word.
+    pollfd first_word{sockets[1], POLLIN, 0};
+    poll(&first_word, 1, -1);
+    std::this_thread::sleep_for(near.timeout / 2);
+    if (alter) alter(offer);
+  };
+  auto far_end = std::async(std::launch::async, [&] { return far.upgrade(sockets[1]).get(); });
+  (void)near.upgrade(sockets[0]).get();
+  (void)far_end.get();
+
+  REQUIRE_THAT(near.warnings(), is_no_line());
+  CHECK(lasting.work());
+  near.timeout = far.timeout;
+  far.alter_offer = nullptr;
+  CHECK(join(near, far).are_on(Path::rdma));
+}
+
+TEST_CASE("a probe that is lost beside a working stream sends only its own stream to TCP") {
+  Node near;
+  Node far;
+  const Ends lasting = join(near, far);
+  REQUIRE(lasting.are_on(Path::rdma));
+  near.alter_offer = altering([](auto& terms) { terms.stream[1] ^= 1U; });
+  far.timeout = std::chrono::seconds(6);
+  auto joining = std::async(std::launch::async, [&] { return join(near, far); });
+  const auto bytes = pattern(20_KiB, 1);
+  while (joining.wait_for(std::chrono::milliseconds(20)) != std::future_status::ready) {
+    REQUIRE(carries(**lasting.near, **lasting.far, bytes));
+  }
+  CHECK(joining.get().are_on(Path::tcp));
+
+  REQUIRE_THAT(near.warnings() + far.warnings(), is_no_line());
+  CHECK(lasting.work());
+  near.alter_offer = nullptr;
+  far.timeout = near.timeout;
+  CHECK(join(near, far).are_on(Path::rdma));
 }
 
 TEST_CASE("a damaged offer fails the stream, and never reaches UCX") {
