@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
+#include <fstream>
 #include <sstream>
 
 #include <fmt/ranges.h>
@@ -19,8 +20,8 @@
 namespace kvactor::backends::ucx {
 namespace {
 
-/// For UCX's queues on one port, and the buffers of the first streams.
-constexpr std::size_t working_bytes = 128_MiB;
+/// What is left free for each port, so that UCX can pin more buffers of its own.
+constexpr std::size_t reserve_bytes = 128_MiB;
 
 /// While it has a worker, UCX runs a thread around an epoll set. A forked child lacks the thread
 /// and shares the set, so its events would wake its parent. `ForkGuard` guards this.
@@ -35,6 +36,12 @@ std::shared_ptr<void> map_privately(std::size_t size_bytes, int protection) {
       mmap(nullptr, size_bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (start == MAP_FAILED) return nullptr;
   return {start, [size_bytes](void* mapped) { munmap(mapped, size_bytes); }};
+}
+
+/// A privileged process may pass the limit. Trying tells, and touches no page.
+bool may_lock_more_than(std::size_t limit_bytes) {
+  const auto trial = map_privately(limit_bytes + 1, PROT_READ);
+  return trial && mlock2(trial.get(), limit_bytes + 1, MLOCK_ONFAULT) == 0;
 }
 
 std::string transports_on(const std::vector<std::string>& ports, const Context& context) {
@@ -148,7 +155,9 @@ Result<ucp_mem_h> Context::pin(std::span<std::byte> bytes) const {
 
 Status Context::register_pool(const std::shared_ptr<core::PoolMemory>& pool) {
   if (pool == nullptr || pool->bytes().empty()) return {};
-  if (Status status = check_locked_memory(pool->bytes().size(), pinnings_); !status) return status;
+  if (Status status = check_locked_memory("registering the pool", pool->bytes().size(), pinnings_);
+      !status)
+    return status;
   // Pinning would fault it in as small pages, for good.
   pool->fault_in_front(pool->bytes().size());
   const auto pinned = pin(pool->bytes());
@@ -162,6 +171,10 @@ Result<std::shared_ptr<const Registered>> Context::take_buffer() {
   }
   const ExitGuard step;
   if (step.is_too_late()) return Status(Code::shut_down, "the process is exiting");
+  if (Status status = check_locked_memory("another link", Window::memory_bytes, pinnings_);
+      !status) {
+    return status;
+  }
   const auto owner = map_privately(Window::memory_bytes, PROT_READ | PROT_WRITE);
   if (!owner) return core::refuse_errno(errno, Code::out_of_resources, "no memory for a stream");
   const std::span bytes(static_cast<std::byte*>(owner.get()), Window::memory_bytes);
@@ -174,16 +187,22 @@ Status Context::failure(Code code, const char* what, ucs_status_t status) const 
   return core::refuse(code, "UCX: {}: {}", what, ucx.ucs_status_string(status));
 }
 
-Status check_locked_memory(std::size_t pool_bytes, std::size_t pinnings) {
-  const std::size_t size_bytes = (pool_bytes + working_bytes) * pinnings;
+std::size_t pinned_bytes() {
+  std::ifstream status("/proc/self/status");
+  std::string word;
+  while (status >> word && word != "VmPin:") continue;
+  std::size_t size_kib = 0;
+  status >> size_kib;
+  return size_kib * 1_KiB;
+}
+
+Status check_locked_memory(const char* purpose, std::size_t size_bytes, std::size_t pinnings) {
   rlimit limit{};
-  if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || size_bytes <= limit.rlim_cur) return {};
-  // A privileged process may pass the limit. Trying tells, and touches no page.
-  const auto trial = map_privately(size_bytes, PROT_READ);
-  if (trial && mlock2(trial.get(), size_bytes, MLOCK_ONFAULT) == 0) return {};
-  return core::refuse(
-      Code::out_of_resources, "ulimit -l is {} KiB, and {} needs {} KiB of locked memory",
-      limit.rlim_cur / 1_KiB, pool_bytes == 0 ? "UCX" : "registering the pool", size_bytes / 1_KiB);
+  if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return {};
+  const std::size_t needed_bytes = pinned_bytes() + (size_bytes + reserve_bytes) * pinnings;
+  if (needed_bytes <= limit.rlim_cur || may_lock_more_than(limit.rlim_cur)) return {};
+  return core::refuse(Code::out_of_resources, "ulimit -l is {} KiB, and {} needs it to be {} KiB",
+                      limit.rlim_cur / 1_KiB, purpose, needed_bytes / 1_KiB);
 }
 
 Status check_keys(const Parameters::Values& given, const std::string& line) {

@@ -58,9 +58,12 @@ class Context {
   std::vector<std::shared_ptr<const Registered>> buffers_;
 };
 
-/// Whether `ulimit -l` has room for a pool and for UCX's own buffers. UCX cannot go on when it
-/// fails to pin more of those, so the room is checked beforehand.
-Status check_locked_memory(std::size_t pool_bytes, std::size_t pinnings);
+/// How much memory this process has pinned for devices, which counts against `ulimit -l`.
+std::size_t pinned_bytes();
+
+/// Whether so many more bytes can be registered, and still leave room under `ulimit -l` for UCX's
+/// own buffers. UCX cannot go on when it fails to pin more of those. A refusal names `purpose`.
+Status check_locked_memory(const char* purpose, std::size_t size_bytes, std::size_t pinnings);
 
 /// Fails if this line of the log rejects one of the given keys or its value. UCX accepts any key at
 /// first, and logs those that a worker's transports have left over.

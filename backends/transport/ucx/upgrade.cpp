@@ -47,7 +47,7 @@ class UcxRdma final : public Rdma, public std::enable_shared_from_this<UcxRdma> 
     if (step.is_too_late()) return {Code::shut_down, "the process is exiting"};
     ports_ = parameters.ports;
     pinnings_ = parameters.pinnings;
-    if (Status status = check_locked_memory(0, pinnings_); !status) return status;
+    if (Status status = check_locked_memory("UCX", 0, pinnings_); !status) return status;
     if (Status status = check_free_descriptors(descriptors_per_port * ports_.size()); !status) {
       return status;
     }
@@ -92,7 +92,7 @@ class UcxRdma final : public Rdma, public std::enable_shared_from_this<UcxRdma> 
   [[nodiscard]] std::string transports() const override { return transpinnings_; }
 
   Status check_pool(std::size_t size_bytes) const override {
-    return check_locked_memory(size_bytes, pinnings_);
+    return check_locked_memory("registering the pool", size_bytes, pinnings_);
   }
 
   void run() override {

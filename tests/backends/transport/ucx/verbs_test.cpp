@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <fmt/format.h>
 
+#include "backends/transport/ucx/context.hpp"
 #include "tests/backends/transport/ucx/node.hpp"
 
 // What only real verbs can show. These cases are hidden, and `./dev test rdma` names them.
@@ -61,8 +62,8 @@ TEST_CASE("lent bytes go over both rails, from memory that was registered before
 
 TEST_CASE("a pool that is past ulimit -l is sent by copies, with one warning", "[.verbs]") {
   CHECK(in_child([] {
-          limit_locked_memory(300_MiB);
-          Node near({}, 64_MiB);
+          limit_locked_memory(700_MiB);
+          Node near({}, 256_MiB);
           Node far;
           const Ends ends = join(near, far);
           const std::string warnings = near.warnings();
@@ -70,6 +71,28 @@ TEST_CASE("a pool that is past ulimit -l is sent by copies, with one warning", "
                  carries(**ends.near, **ends.far, near.store(pattern(2_MiB, 1)), true) &&
                  warnings.find("ulimit -l") != warnings.npos &&
                  std::ranges::count(warnings, '\n') == 1;
+        }) == 1);
+}
+
+TEST_CASE("links leave UCX its room under ulimit -l, and further ones use TCP", "[.verbs]") {
+  CHECK(in_child([] {
+          // Threads keep the rights that they start with.
+          limit_locked_memory(1_GiB);
+          Node near;
+          Node far;
+          std::vector<Ends> links;
+          links.push_back(join(near, far));
+          const bool first_works = links.front().are_on(Path::rdma) && links.front().work();
+          const std::size_t pinned = backends::ucx::pinned_bytes();
+
+          // This is UCX's room on two ports, and that of two more links at both ends.
+          limit_locked_memory(pinned + 2 * (128_MiB + 8_MiB));
+          while (links.size() < 8 && links.back().are_on(Path::rdma)) {
+            links.push_back(join(near, far));
+          }
+          return first_works && links.size() > 4 && links.back().are_on(Path::tcp) &&
+                 std::ranges::all_of(links, &Ends::work) &&
+                 (near.warnings() + far.warnings()).find("ulimit -l") != std::string::npos;
         }) == 1);
 }
 
