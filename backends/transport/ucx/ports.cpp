@@ -36,14 +36,31 @@ std::string defect_of_device(const std::string& root, const std::string& device)
   return "needs the kernel module ib_uverbs";
 }
 
+/// As in "4: ACTIVE". Empty if it cannot be read.
+std::string state_of(const std::string& port, const std::string& root) {
+  const std::size_t colon = port.rfind(':');
+  return first_line_of(fmt::format("{}/sys/class/infiniband/{}/ports/{}/state", root,
+                                   port.substr(0, colon), port.substr(colon + 1)));
+}
+
+bool is_down(const std::string& state) {
+  return !state.empty() && !state.ends_with(" ACTIVE");
+}
+
 }  // namespace
 
-bool is_down(const std::string& port, const std::string& root) {
-  const std::size_t colon = port.rfind(':');
-  const std::string state =
-      first_line_of(fmt::format("{}/sys/class/infiniband/{}/ports/{}/state", root,
-                                port.substr(0, colon), port.substr(colon + 1)));
-  return !state.empty() && !state.ends_with(" ACTIVE");
+PortMonitor::PortMonitor(std::vector<std::string> ports, std::string root)
+    : ports_(std::move(ports)), root_(std::move(root)) {
+  std::erase_if(ports_, [&](const std::string& port) { return state_of(port, root_).empty(); });
+}
+
+Status PortMonitor::check() const {
+  for (const std::string& port : ports_) {
+    const std::string state = state_of(port, root_);
+    if (state.empty()) return {Code::unreachable, port + " is gone, or its state cannot be read"};
+    if (is_down(state)) return {Code::unreachable, port + " is down"};
+  }
+  return {};
 }
 
 Hardware find_hardware(const std::string& root) {
@@ -57,7 +74,7 @@ Hardware find_hardware(const std::string& root) {
       port.aliases.push_back(device);
       // This is the bond, where there is one.
       port.aliases.push_back(first_line_of(at + "/gid_attrs/ndevs/0"));
-      if (is_down(port.name, root)) port.defect = "is down";
+      if (is_down(state_of(port.name, root))) port.defect = "is down";
       found.ports.push_back(std::move(port));
     }
   }

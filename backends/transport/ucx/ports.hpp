@@ -3,6 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "kvactor/result.hpp"
+
 namespace kvactor::backends::ucx {
 
 /// A port of an RDMA device.
@@ -25,7 +27,19 @@ struct Hardware {
 /// `root` is the folder that has sys and dev in it.
 Hardware find_hardware(const std::string& root = "");
 
-/// Whether the port of this name exists and is not active.
-bool is_down(const std::string& port, const std::string& root = "");
+/// Tells whether the ports in use are still active.
+class PortMonitor {
+ public:
+  PortMonitor() = default;
+  /// Ignores the names that have no state in /sys now, since they are not RDMA ports.
+  explicit PortMonitor(std::vector<std::string> ports, std::string root = "");
+
+  /// Fails if a port is down, or its device has been removed. Asking a device can be slow.
+  [[nodiscard]] Status check() const;
+
+ private:
+  std::vector<std::string> ports_;
+  std::string root_;
+};
 
 }  // namespace kvactor::backends::ucx

@@ -45,12 +45,13 @@ class UcxRdma final : public Rdma, public std::enable_shared_from_this<UcxRdma> 
   Status open(const Parameters& parameters, const UcxSettings& settings) {
     const ExitGuard step;
     if (step.is_too_late()) return {Code::shut_down, "the process is exiting"};
-    ports_ = parameters.ports;
     pinnings_ = parameters.pinnings;
     if (Status status = check_locked_memory("UCX", 0, pinnings_); !status) return status;
-    if (Status status = check_free_descriptors(descriptors_per_port * ports_.size()); !status) {
+    if (Status status = check_free_descriptors(descriptors_per_port * parameters.ports.size());
+        !status) {
       return status;
     }
+    ports_ = PortMonitor(parameters.ports);
     auto loop = net::PollLoop::open();
     if (!loop) return loop.status();
     loop_ = *std::move(loop);
@@ -158,12 +159,7 @@ class UcxRdma final : public Rdma, public std::enable_shared_from_this<UcxRdma> 
 
   /// UCX ends the process if a device refuses a datagram of its handshake, as Soft-RoCE does on a
   /// port that is down. Asking a device can be slow, so UCX's thread does not do it.
-  Status check_ports() const {
-    for (const std::string& port : ports_) {
-      if (is_down(port)) return {Code::unreachable, port + " is down"};
-    }
-    return {};
-  }
+  Status check_ports() const { return ports_.check(); }
 
   void agree(Agreement::Parties parties, Status willingness) {
     const core::cluster::NodeId peer = parties.tcp->peer();
@@ -203,7 +199,7 @@ class UcxRdma final : public Rdma, public std::enable_shared_from_this<UcxRdma> 
 
   // These do not change after `open`.
   std::shared_ptr<net::PollLoop> loop_;
-  std::vector<std::string> ports_;
+  PortMonitor ports_;
   std::size_t pinnings_ = 0;
   std::string version_;
   std::string address_;

@@ -102,5 +102,20 @@ TEST_CASE("a pod sees the host's devices, and can use only those that it was giv
   CHECK_THAT(choose("mlx5_3", "", found).message(), says("ib_uverbs"));
 }
 
+TEST_CASE("a port in use fails the check when it goes down, and when its device is removed") {
+  namespace fs = std::filesystem;
+  const fs::path root = fs::temp_directory_path() / fmt::format("kvactor-monitor-{}", getpid());
+  const fs::path state = root / "sys/class/infiniband/mlx5_0/ports/1/state";
+  fs::create_directories(state.parent_path());
+  std::ofstream(state) << "4: ACTIVE\n";
+  const backends::ucx::PortMonitor monitor({"lo", "mlx5_0:1"}, root);
+  CHECK(monitor.check().ok());
+
+  std::ofstream(state) << "1: DOWN\n";
+  CHECK(monitor.check().message() == "mlx5_0:1 is down");
+  fs::remove_all(root);
+  CHECK_THAT(monitor.check().message(), says("mlx5_0:1 is gone"));
+}
+
 }  // namespace
 }  // namespace kvactor::test
