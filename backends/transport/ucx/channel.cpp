@@ -93,7 +93,7 @@ std::unique_ptr<Channel::Stream> Channel::open_stream(std::unique_ptr<Stream> li
   return stream;
 }
 
-void Channel::watch_lifeline() {
+void Channel::check_lifeline() {
   if (lifeline_ == nullptr || !status_) return;
   std::byte stray{};
   const auto received = lifeline_->receive({&stray, 1});
@@ -101,11 +101,15 @@ void Channel::watch_lifeline() {
     status_ = received.status();
   } else if (*received != 0) {
     status_ = {Code::unreachable, "bytes came over TCP beside an RDMA stream"};
-  } else {
-    lifeline_->when_readable([weak = weak_from_this()] {
-      if (const auto channel = weak.lock()) channel->update([&] { channel->watch_lifeline(); });
-    });
   }
+}
+
+void Channel::watch_lifeline() {
+  check_lifeline();
+  if (lifeline_ == nullptr || !status_) return;
+  lifeline_->when_readable([weak = weak_from_this()] {
+    if (const auto channel = weak.lock()) channel->update([&] { channel->watch_lifeline(); });
+  });
 }
 
 Result<std::span<std::byte>> Channel::send_room() const {
@@ -137,14 +141,24 @@ Result<std::size_t> Channel::lend(Bytes in_pool) {
 
 Result<std::size_t> Channel::receive(std::span<std::byte> room) {
   Bytes arrived;
-  {
-    const std::lock_guard lock(mutex_);
-    arrived = window_.readable();
-    if (arrived.empty()) return {status_, 0};
-  }
+  Status status;
+  update([&] {
+    const Bytes readable = window_.readable();
+    // A sender that has closed reuses what it had lent, although its device may still read that.
+    if (trusted_bytes_ == 0 && !readable.empty()) {
+      check_lifeline();
+      if (status_) trusted_bytes_ = readable.size();
+    }
+    arrived = readable.first(trusted_bytes_);
+    status = status_;
+  });
+  if (arrived.empty()) return {status, 0};
   const std::size_t size_bytes = std::min(arrived.size(), room.size());
   if (size_bytes != 0) std::memcpy(room.data(), arrived.data(), size_bytes);
-  update([&] { window_.consume(size_bytes); });
+  update([&] {
+    window_.consume(size_bytes);
+    trusted_bytes_ -= size_bytes;
+  });
   return size_bytes;
 }
 

@@ -47,7 +47,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
   void note_arrival(std::uint64_t offset, std::size_t size_bytes);
   [[nodiscard]] const Registered& buffer() const { return *buffer_; }
 
-  /// The first failure is final. What has arrived can still be read.
+  /// The first failure is final. What has arrived and has not been read may be lost.
   void fail(const std::string& cause);
   Status status() const;
   [[nodiscard]] std::size_t readable_bytes() const;
@@ -60,6 +60,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
   void update(Change change);
   std::shared_ptr<Callbacks> dispatch_due_callbacks();
   Result<std::span<std::byte>> send_room() const;
+  void check_lifeline();
   void watch_lifeline();
 
   const std::shared_ptr<const Registered> buffer_;
@@ -68,6 +69,8 @@ class Channel : public std::enable_shared_from_this<Channel> {
 
   mutable std::mutex mutex_;
   Window window_;
+  /// How many of the readable bytes had arrived when the lifeline was last found open.
+  std::size_t trusted_bytes_ = 0;
   Status status_;
   bool has_notified_ = false;
   std::unique_ptr<Stream> lifeline_;

@@ -2,6 +2,7 @@
 
 #include <poll.h>
 
+#include "backends/transport/ucx/channel.hpp"
 #include "backends/transport/ucx/terms.hpp"
 #include "backends/transport/ucx/window.hpp"
 #include "tests/backends/transport/ucx/node.hpp"
@@ -145,6 +146,26 @@ TEST_CASE("an end that closes at any moment fails the other, never with wrong by
   }
   if (shares_connection) CHECK(other.work());
   CHECK_THAT(near.warnings() + far.warnings(), is_no_line());
+}
+
+TEST_CASE("bytes that arrive after the sender has closed are not handed out") {
+  using namespace backends;
+  // The loop never runs, as if the thread for streams were busy.
+  const auto loop = *net::ReadinessLoop::open();
+  std::vector<std::byte> memory(ucx::Window::memory_bytes);
+  const auto channel = std::make_shared<ucx::Channel>(
+      std::make_shared<ucx::Registered>(ucx::Registered{memory, nullptr, nullptr}), Bytes(), [] {});
+  const auto sockets = meeting_place();
+  REQUIRE(fcntl(sockets[0], F_SETFL, O_NONBLOCK) == 0);
+  const OwnedStream stream = channel->open_stream(
+      *net::make_tcp_stream(Descriptor([&] { return sockets[0]; }), 1, *loop, {}));
+  std::array<std::byte, 100> room{};
+
+  channel->note_arrival(0, room.size());
+  CHECK(*stream->receive(room) == room.size());
+  close(sockets[1]);
+  channel->note_arrival(room.size(), room.size());
+  CHECK(stream->receive(room).code() == Code::unreachable);
 }
 
 TEST_CASE("stopping fails the streams, and lets go of the callbacks and the pool") {
