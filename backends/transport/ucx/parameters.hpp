@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <map>
 #include <string>
 #include <vector>
@@ -23,6 +24,9 @@ struct Parameters {
   Values given;
   /// How often memory is pinned when it is registered. Each RDMA device pins it anew.
   std::size_t pinnings = ports.size();
+  /// How many endpoints may be made for one peer. UCX pairs them by a number of 16 bits. When that
+  /// has run out, it makes an endpoint of its own for each of the peer's, and never closes it.
+  std::uint64_t max_connections = 65535;
 };
 
 /// Chooses the usable RDMA ports that `engine_config` or else `device_list` names. Without either,

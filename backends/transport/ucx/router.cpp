@@ -28,10 +28,11 @@ ucp_request_param_t request_in(const Registered& memory, void* user_data) {
 }  // namespace
 
 Router::Router(std::unique_ptr<Context> context, std::shared_ptr<net::PollLoop> loop,
-               Warnings warnings)
+               Warnings warnings, std::uint64_t max_connections)
     : context_(std::move(context)),
       loop_(std::move(loop)),
       warnings_(std::move(warnings)),
+      max_connections_(max_connections),
       worker_(*context_) {}
 
 Router::~Router() {
@@ -78,6 +79,10 @@ Status Router::connect(StreamId channel, std::uint64_t number, const std::string
   Connection& connection = *route->second.connection;
   if (number > connection.number + max_skipped_connections) {
     return {Code::unreachable, "the two nodes have lost count of their RDMA connections"};
+  }
+  if (number > max_connections_) {
+    return {Code::out_of_resources,
+            "UCX cannot connect these two nodes again until one of them restarts"};
   }
   const auto failed = [](void* argument, ucp_ep_h, ucs_status_t status) {
     const Connection& lost = *static_cast<Connection*>(argument);

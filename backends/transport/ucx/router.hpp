@@ -25,7 +25,8 @@ class Router final : public net::SocketTask {
  public:
   using NodeId = core::cluster::NodeId;
 
-  Router(std::unique_ptr<Context> context, std::shared_ptr<net::PollLoop> loop, Warnings warnings);
+  Router(std::unique_ptr<Context> context, std::shared_ptr<net::PollLoop> loop, Warnings warnings,
+         std::uint64_t max_connections);
   Router(const Router&) = delete;
   Router& operator=(const Router&) = delete;
   /// Fails every channel.
@@ -102,6 +103,7 @@ class Router final : public net::SocketTask {
   std::unique_ptr<Context> context_;
   std::shared_ptr<net::PollLoop> loop_;
   Warnings warnings_;
+  std::uint64_t max_connections_;
   Worker worker_;
   /// An entry outlasts its endpoint, since UCX goes on counting.
   std::map<NodeId, Connection> connections_;

@@ -145,7 +145,8 @@ class UcxRdma final : public Rdma, public std::enable_shared_from_this<UcxRdma> 
       buffers.push_back(*std::move(buffer));
     }
     Context& opened = *context;
-    router_ = std::make_shared<Router>(std::move(context), loop_, Warnings(settings.warn));
+    router_ = std::make_shared<Router>(std::move(context), loop_, Warnings(settings.warn),
+                                       parameters.max_connections);
     if (Status status = router_->open(); !status) return status;
     address_ = router_->address();
 

@@ -37,13 +37,19 @@ using core::link::Path;
 using core::link::Stream;
 using OwnedStream = std::unique_ptr<Stream>;
 
+using AlterParameters = std::function<void(backends::ucx::Parameters&)>;
+
 inline Result<std::shared_ptr<backends::Rdma>> start_for_test(
-    const backends::UcxSettings& settings) {
-  if (is_on_verbs()) return backends::start_rdma(settings);
-  auto parameters = backends::ucx::choose_parameters(settings, {{{"lo", {}, ""}}, {}});
-  parameters->defaults["TLS"] = "tcp";
-  parameters->pinnings = 0;
-  return backends::ucx::start_with(parameters, settings);
+    const backends::UcxSettings& settings, const AlterParameters& alter = nullptr) {
+  namespace ucx = backends::ucx;
+  auto parameters = ucx::choose_parameters(
+      settings, is_on_verbs() ? ucx::find_hardware() : ucx::Hardware{{{"lo", {}, ""}}, {}});
+  if (!is_on_verbs()) {
+    parameters->defaults["TLS"] = "tcp";
+    parameters->pinnings = 0;
+  }
+  if (alter) alter(*parameters);
+  return ucx::start_with(parameters, settings);
 }
 
 /// Bytes that differ for each seed, and repeat with a prime period.
@@ -115,14 +121,15 @@ inline std::array<int, 2> meeting_place() {
 /// What a node has for RDMA: a pool, the upgrade with its thread, and a thread for streams.
 class Node {
  public:
-  explicit Node(backends::UcxSettings settings = {}, std::size_t pool_bytes = 4_MiB)
+  explicit Node(backends::UcxSettings settings = {}, std::size_t pool_bytes = 4_MiB,
+                const AlterParameters& alter = nullptr)
       : pool(*backends::map_shared_memory(pool_bytes)) {
     settings.pool = pool;
     settings.warn = [this](const std::string& line) {
       const std::lock_guard lock(mutex_);
       warnings_ += line + "\n";
     };
-    rdma = start_for_test(settings);
+    rdma = start_for_test(settings, alter);
     const backends::SignalsBlocked blocked;
     stream_thread = std::thread([this] { loop_->run(); });
     if (rdma) ucx_thread = std::thread([this] { (*rdma)->run(); });

@@ -141,6 +141,19 @@ TEST_CASE("connections that come and go leave no descriptors") {
   CHECK_THAT(near.warnings() + far.warnings(), is_no_line());
 }
 
+TEST_CASE("two nodes that have used up UCX's connection numbers stay on TCP, with one warning") {
+  Node near({}, 4_MiB, [](auto& parameters) { parameters.max_connections = 2; });
+  Node far;
+  // A stream that follows another closely may find its connection still open.
+  REQUIRE(join(near, far).are_on(Path::rdma));
+  REQUIRE(eventually([&] { return join(near, far).are_on(Path::tcp); }));
+  CHECK(join(near, far).work());
+  CHECK_THAT(near.warnings(), says("restarts"));
+  CHECK(std::ranges::count(near.warnings(), '\n') == 1);
+  Node third;
+  CHECK(join(near, third).are_on(Path::rdma));
+}
+
 TEST_CASE("a forked child is refused its own UCX, and leaves its parent's alone") {
   Node near;
   Node far;
