@@ -90,7 +90,7 @@ class UcxRdma final : public Rdma, public std::enable_shared_from_this<UcxRdma> 
     is_stopped_ = true;
   }
 
-  [[nodiscard]] std::string transports() const override { return transpinnings_; }
+  [[nodiscard]] std::string transports() const override { return transports_; }
 
   Status check_pool(std::size_t size_bytes) const override {
     return check_locked_memory("registering the pool", size_bytes, pinnings_);
@@ -137,7 +137,7 @@ class UcxRdma final : public Rdma, public std::enable_shared_from_this<UcxRdma> 
                       const UcxSettings& settings) {
     auto context = std::make_unique<Context>(library);
     if (Status status = context->open(parameters); !status) return status;
-    transpinnings_ = context->transports();
+    transports_ = context->transports();
     std::vector<std::shared_ptr<const Registered>> buffers;
     while (buffers.size() < first_buffers) {
       auto buffer = context->take_buffer();
@@ -204,7 +204,7 @@ class UcxRdma final : public Rdma, public std::enable_shared_from_this<UcxRdma> 
   std::size_t pinnings_ = 0;
   std::string version_;
   std::string address_;
-  std::string transpinnings_;
+  std::string transports_;
 
   // These belong to the loop's thread.
   std::shared_ptr<Router> router_;
