@@ -14,6 +14,8 @@ using core::cluster::NodeId;
 /// Links that this node keeps open without using them, and for how long at least.
 constexpr std::size_t max_idle_links = 64;
 constexpr Duration idle_link_time = std::chrono::seconds(10);
+/// Two nodes can connect over RDMA only 65,535 times.
+constexpr Duration idle_rdma_link_time = std::chrono::hours(1);
 /// Writes may have to wait for room, so they leave half of the links to a node to reads.
 constexpr std::size_t max_writes_per_node = core::max_links_per_node / 2;
 /// A link whose other end is busy moves nothing, and does not count towards those limits. This one
@@ -144,8 +146,10 @@ class LinkPool final : public Actor<messages::LinkPoolActor> {
 
   void on(messages::Tick) {
     for (auto& [node, peer] : peers_) {
-      close_idle(
-          peer, [this](const OpenLink& link) { return link.idle_since + idle_link_time <= now(); });
+      close_idle(peer, [this](const OpenLink& link) {
+        const bool is_rdma = link.path == core::link::Path::rdma;
+        return link.idle_since + (is_rdma ? idle_rdma_link_time : idle_link_time) <= now();
+      });
     }
     std::erase_if(peers_, [this](const auto& each) {
       const Peer& peer = each.second;

@@ -42,8 +42,9 @@ class Stream {
   /// not read after the call. With `has_more`, further bytes follow at once, so a packet that is
   /// not full may wait for them.
   virtual Result<std::size_t> send(std::span<const Bytes> stretches, bool has_more) = 0;
-  /// Like `send`, for a stretch of this node's pool. It may be read until the other end has
-  /// received it or the stream is destroyed, which saves a copy.
+  /// Like `send`, for a stretch of this node's pool, and it saves a copy. The stretch may be read
+  /// until the other end has received it, even after the stream is destroyed. If it is reused then,
+  /// the other end may get the new bytes before the failure, which only checksums detect.
   virtual Result<std::size_t> lend(Bytes in_pool, bool has_more) {
     return send({&in_pool, 1}, has_more);
   }
@@ -61,6 +62,7 @@ class Stream {
   /// which may be so already. The call may come too early, but never from within these functions.
   /// It comes on a thread that is there for streams, and that `ready` may keep busy with them. At
   /// most one of each kind is waiting. When the stream is destroyed, it is called or dropped.
+  /// `receive` may be called meanwhile. What that leaves behind still counts.
   virtual void when_readable(Ready ready) = 0;
   virtual void when_writable(Ready ready) = 0;
 };
