@@ -60,7 +60,14 @@ struct Fill {
   bool ends_window = true;
 };
 
-using LinkActor = LinkServerActor::extend<Answers<Say>, Answers<Hear>, Answers<Fill>>;
+/// Reads what has arrived, before the stream's thread has said that anything has.
+struct LookAtStream {
+  /// Its sender can tell by this whether the link has had the message.
+  std::shared_ptr<void> token;
+};
+
+using LinkActor = LinkServerActor::extend<Answers<Say>, Answers<Hear>, Answers<Fill>,
+                                          caf::reacts_to<LookAtStream>>;
 
 // ---- The link pool
 

@@ -1,6 +1,7 @@
 #include "actors/links/connection.hpp"
 
 #include "actors/base/lent_thread.hpp"
+#include "core/model/limits.hpp"
 #include "core/model/refusal.hpp"
 #include "core/pool/item_lists.hpp"
 
@@ -52,17 +53,23 @@ void Connection::drive() {
   drive(other_turn_bytes);
 }
 
+void Connection::look() {
+  may_have_frame_ = true;
+  drive(core::small_load_bytes, true);
+}
+
 void Connection::ready(messages::StreamReady notice) {
   (notice.is_readable ? awaits_readable_ : awaits_writable_) = false;
   may_have_frame_ = may_have_frame_ || notice.is_readable;
   drive(ready_turn_bytes);
 }
 
-void Connection::drive(std::uint64_t budget_bytes) {
+void Connection::drive(std::uint64_t budget_bytes, bool tries_anyway) {
   const std::uint64_t sent_before = sender_.payload_bytes();
   const std::uint64_t received_before = receiver_.payload_bytes();
   for (const std::uint64_t limit = receiver_.stream_bytes() + budget_bytes; failure_;) {
-    const bool may_receive = !awaits_readable_ && (expected_ != Expected::frame || may_have_frame_);
+    const bool may_receive =
+        (tries_anyway || !awaits_readable_) && (expected_ != Expected::frame || may_have_frame_);
     receiver_.allow(may_receive ? limit - std::min(limit, receiver_.stream_bytes()) : 0);
     if (!read()) break;
   }

@@ -15,7 +15,7 @@ namespace kvactor::actors {
 /// other turn moves only a little, since it may be on the scheduler or on a caller's thread.
 class Connection {
  public:
-  /// Its functions are called only from within `drive` and `ready`.
+  /// Its functions are called only from within `drive`, `look` and `ready`.
   class Listener {
    public:
     virtual ~Listener() = default;
@@ -54,12 +54,14 @@ class Connection {
   void fail(const Status& cause, bool is_silent = false);
 
   void drive();
+  /// Like `drive`, but it also tries a stream that has not been reported as readable.
+  void look();
   void ready(messages::StreamReady notice);
 
  private:
   enum class Expected : std::uint8_t { nothing, frame, payload, rubbish };
 
-  void drive(std::uint64_t budget_bytes);
+  void drive(std::uint64_t budget_bytes, bool tries_anyway = false);
   /// Returns whether it has finished something.
   bool read();
   void await_stream(bool is_to_read);

@@ -41,6 +41,11 @@ class Link final : public Actor<messages::LinkActor>, private Connection::Listen
     after_driving();
   }
 
+  void on(const messages::LookAtStream& /*order*/) {
+    if (connection_) connection_->look();
+    after_driving();
+  }
+
   void on(messages::HangUp) {
     if (failure_) failure_ = core::explained(Code::unreachable);
     after_driving();

@@ -48,6 +48,9 @@ class LinkRead final : public HolderRead {
     lease_->set_idle(false);
     tell(link_, messages::Say{std::move(frame)});
     hear();
+    request().owner->awaits_link([link = link_](std::shared_ptr<void> token) {
+      tell(link, messages::LookAtStream{std::move(token)});
+    });
   }
 
   void hear() {

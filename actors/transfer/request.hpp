@@ -32,6 +32,10 @@ class TransferOwner : public messages::Interruptible {
   /// Announces no layer from now on, so that blocks can be copied again. Returns false, and changes
   /// nothing, if one has been announced already.
   virtual bool withhold_layers() = 0;
+  /// A request has gone out on a link. `look` makes that link read its stream now, and the link
+  /// drops the token when it has. It must not outlive the transfer's `KeepAlive`.
+  using Look = std::function<void(std::shared_ptr<void> token)>;
+  virtual void awaits_link(Look /*look*/) {}
   /// Completes the operation. Nothing touches its buffers any more.
   virtual void deliver(Result<Report> result) = 0;
 };

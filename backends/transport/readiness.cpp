@@ -127,6 +127,11 @@ class AsioLoop final : public ReadinessLoop, public std::enable_shared_from_this
       asio::post(loop_->context_, Handler{loop_.get(), waiting_, event});
     }
 
+    void hasten(Event event) override {
+      Callback callback;
+      if (loop_->swap(*waiting_, event, callback) && callback) soon(event, std::move(callback));
+    }
+
     [[nodiscard]] bool has_loop_stopped() const override { return loop_->is_stopped_; }
 
    private:

@@ -24,6 +24,8 @@ class ReadinessLoop {
     virtual void when(Event event, Callback callback) = 0;
     /// Runs `callback` once, as if the socket were ready now.
     virtual void soon(Event event, Callback callback) = 0;
+    /// Does the same for the callback that is waiting, if one is.
+    virtual void hasten(Event event) = 0;
     [[nodiscard]] virtual bool has_loop_stopped() const = 0;
   };
 

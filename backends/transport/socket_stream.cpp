@@ -168,6 +168,8 @@ class TlsSocketStream final : public Stream {
       tls_->became_readable();
       progress = tls_->read(rest);
     } while (progress == Progress::blocked && tls_->may_have_more());
+    // The socket shows neither of these.
+    if (tls_->has_unread() || progress == Progress::failed) watch_->hasten(Event::readable);
     // What came before a failure is delivered first. The next call fails.
     if (progress == Progress::failed && rest.size() == room.size()) return failure();
     return room.size() - rest.size();

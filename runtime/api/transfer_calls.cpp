@@ -11,6 +11,9 @@ namespace kvactor::detail {
 namespace {
 
 constexpr int turns_to_reach_a_link = 24;
+constexpr int turns_to_take_a_reply = 24;
+/// A round trip on a fast network, with the time that it takes to wake the holder's thread.
+constexpr Duration reply_polling_time = std::chrono::microseconds(200);
 
 class TransferOperation final : public CacheOperation<Report>, private actors::TransferOwner {
  public:
@@ -71,6 +74,7 @@ class TransferOperation final : public CacheOperation<Report>, private actors::T
     if (is_small_load() && is_started_by_caller() && route().cluster &&
         route().cluster->member->links) {
       here.emplace(*route().system, turns_to_reach_a_link);
+      if (route().borrows_threads) polling_keep_alive_ = keep_alive;
     }
     std::vector<messages::GpuStreamActor> gpu_streams;
     for (const Device device : buffers_ ? buffers_->devices() : std::vector<Device>()) {
@@ -115,6 +119,29 @@ class TransferOperation final : public CacheOperation<Report>, private actors::T
   [[nodiscard]] bool has_asked_for_layers() const override { return is_asked_for_layers(); }
   bool withhold_layers() override { return stop_announcing(); }
 
+  /// Waking the stream's thread, and then the caller's, would take half of a small load's time.
+  void awaits_link(Look look) override {
+    struct Poll {
+      /// It is destroyed after `look`.
+      core::KeepAlive keep_alive;
+      caf::actor_system* system;
+      Look look;
+      std::weak_ptr<void> unanswered{};
+
+      void operator()() {
+        if (!unanswered.expired()) return;
+        const actors::LentThread here(*system, turns_to_take_a_reply);
+        auto token = std::make_shared<bool>();
+        unanswered = token;
+        look(std::move(token));
+      }
+    };
+    if (core::KeepAlive keep_alive = polling_keep_alive_.lock()) {
+      poll_before_sleeping(Poll{std::move(keep_alive), route().system, std::move(look)},
+                           reply_polling_time);
+    }
+  }
+
   void deliver(Result<Report> result) override {
     // A write leaves out the blocks that are not its session's, and says why.
     if (const std::shared_ptr<SessionState> session = std::move(session_)) {
@@ -130,6 +157,8 @@ class TransferOperation final : public CacheOperation<Report>, private actors::T
   Fence fence_;
   std::shared_ptr<SessionState> session_;
   bool uses_gpu_ = false;
+  /// Set only for a load whose caller may look for the reply itself.
+  core::KeepAlive::weak_type polling_keep_alive_;
 };
 
 }  // namespace

@@ -68,12 +68,20 @@ void OperationState::on_stop(Stopper stopper) noexcept {
   if (overdue) (*stopper)();
 }
 
+void OperationState::poll_before_sleeping(std::function<void()> poll, Duration time) {
+  const std::lock_guard lock(mutex_);
+  if (result_) return;
+  poll_.swap(poll);
+  polls_until_ = gate_->now() + time;
+}
+
 void OperationState::complete(ResultPointer result) noexcept {
   const std::shared_ptr<OperationState> self = shared_from_this();
   std::unique_lock lock(mutex_);
   if (result_) return;
   std::vector<Callback> callbacks = std::exchange(callbacks_, {});
   const Stopper stopper = std::exchange(stopper_, {});
+  const std::function<void()> poll = std::exchange(poll_, {});
   // The credit returns before any waiter wakes, or the waiter's next call could be refused for lack
   // of it.
   Gate::Released released = gate_ ? gate_->release(id_, callbacks.size()) : Gate::Released();
@@ -125,6 +133,16 @@ bool OperationState::sleep(std::unique_lock<std::mutex>& lock, core::Time limit,
   if (gate_->is_in_callback()) {
     lock.unlock();
     gate_->expedite(id_);
+    lock.lock();
+  }
+  if (std::function<void()> poll = std::exchange(poll_, {})) {
+    while (!done() && gate_->now() < std::min(limit, polls_until_)) {
+      lock.unlock();
+      poll();
+      lock.lock();
+    }
+    lock.unlock();
+    poll = nullptr;
     lock.lock();
   }
   const bool woken = gate_->wait(lock, changed_, limit, done);

@@ -189,6 +189,30 @@ TEST_CASE("a stream is plain only if both ends trust the network, and carries by
   CHECK((nothing.ok() && *nothing == 0));
 }
 
+TEST_CASE("what a read leaves behind while a callback waits still brings that callback") {
+  const StreamPair pair(GENERATE("untrusted", "trusted"));
+  const StreamPointer near = pair.follower.open(pair.leader);
+  const StreamPointer far = pair.leader.next();
+  const auto readable = std::make_shared<std::promise<void>>();
+  // The stream's thread is held in a callback, so that it cannot see the bytes first.
+  std::promise<void> has_read;
+  const auto is_held = std::make_shared<std::promise<void>>();
+  near->when_writable([is_held, release = has_read.get_future().share()] {
+    is_held->set_value();
+    release.wait();
+  });
+  is_held->get_future().get();
+  near->when_readable([readable] { readable->set_value(); });
+
+  CHECK(send_all(*far, {as_stretch("two")}).ok());
+  std::array<std::byte, 1> room{};
+  CHECK(eventually([&] { return *near->receive(room) == 1; }));
+  has_read.set_value();
+  const std::future<void> called = readable->get_future();
+  REQUIRE(eventually([&] { return called.wait_for(0s) == std::future_status::ready; }));
+  CHECK(*receive_all(*near, 2) == "wo");
+}
+
 TEST_CASE("a stream whose other end is gone fails for good, and raises no SIGPIPE") {
   const StreamPair pair(GENERATE("untrusted", "trusted"));
   const StreamPointer near = pair.follower.open(pair.leader);

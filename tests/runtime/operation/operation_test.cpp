@@ -153,6 +153,33 @@ TEST_CASE("a caller that wakes from wait finds its credit already returned") {
   stage.drain();
 }
 
+TEST_CASE("a thread that waits polls only for the given time, and lets go of what polls") {
+  Stage stage(4, 1);
+  std::promise<void> has_polled;
+  stage.workers().post([done = has_polled.get_future().share()] { done.wait(); });
+  int polls = 0;
+  std::weak_ptr<void> poller;
+  const Load load = [&] {
+    const auto held = std::make_shared<int>();
+    poller = held;
+    return stage.submit_polled([&, held] {
+      stage.advance(300us);
+      if (++polls == 4) has_polled.set_value();
+    });
+  }();
+  CHECK(load.wait().ok());
+  CHECK(polls == 4);
+  CHECK(poller.expired());
+  stage.drain();
+}
+
+TEST_CASE("what polls is let go at completion, although nobody has waited") {
+  Stage stage(4);
+  const Load load = stage.submit_polled([keep_alive = stage.gate().enter()] {});
+  stage.drain();
+  CHECK(load.ready());
+}
+
 TEST_CASE("callbacks that threads add while an operation completes each run once") {
   std::atomic<int> calls{0};
   constexpr int rounds = 1000;

@@ -27,6 +27,8 @@ class FakeWork final : public detail::OperationState {
   FakeWork(std::shared_ptr<detail::Gate> gate, Workers& workers, Buffer* buffer)
       : OperationState(std::move(gate)), workers_(workers), buffer_(buffer) {}
 
+  using OperationState::poll_before_sleeping;
+
  private:
   void start(const core::KeepAlive& pass) override {
     // Like a transfer's, the stopper holds a keep-alive that only completion lets go of.
@@ -66,12 +68,15 @@ class Stage {
 
   Load submit(Buffer* buffer, Duration timeout = Duration::max(),
               WhenFull when_full = WhenFull::wait) {
-    const auto work = std::make_shared<FakeWork>(gate_, workers_, buffer);
-    const core::Credit credit = buffer != nullptr
-                                    ? core::Credit{work->id(), core::Traffic::load, load_bytes}
-                                    : core::Credit{work->id(), core::Traffic::lookup, 0};
-    gate_->submit(work, core::deadline_after(gate_->now(), timeout), credit, when_full);
-    return Load(detail::OperationHandle(work));
+    return submit_work(std::make_shared<FakeWork>(gate_, workers_, buffer), buffer, timeout,
+                       when_full);
+  }
+
+  /// Work that a waiting thread polls for a millisecond.
+  Load submit_polled(std::function<void()> poll) {
+    const auto work = std::make_shared<FakeWork>(gate_, workers_, nullptr);
+    work->poll_before_sleeping(std::move(poll), std::chrono::milliseconds(1));
+    return submit_work(work, nullptr, Duration::max(), WhenFull::wait);
   }
 
   void advance(Duration by) {
@@ -98,6 +103,15 @@ class Stage {
 
  private:
   static constexpr std::uint64_t load_bytes = 100;
+
+  Load submit_work(const std::shared_ptr<FakeWork>& work, const Buffer* buffer, Duration timeout,
+                   WhenFull when_full) {
+    const core::Credit credit = buffer != nullptr
+                                    ? core::Credit{work->id(), core::Traffic::load, load_bytes}
+                                    : core::Credit{work->id(), core::Traffic::lookup, 0};
+    gate_->submit(work, core::deadline_after(gate_->now(), timeout), credit, when_full);
+    return Load(detail::OperationHandle(work));
+  }
 
   detail::Gate::Hooks hooks() {
     return {
