@@ -153,11 +153,6 @@ messages::DonorActor spawn_donor(caf::actor_system& system, MemberPointer member
 messages::AdopterActor spawn_adopter(caf::actor_system& system, MemberPointer member,
                                      HoldRoute hold_route);
 
-/// Sends a notice straight to a node with a pool, over a link. It may be lost. Requires links.
-inline void tell_node(const Member& member, core::cluster::Profile node, pb::Frame notice) {
-  tell(member.links, messages::Notify{std::move(node), std::move(notice)});
-}
-
 /// Gets these items of a load from other nodes. Links may write to `buffers` unless that is null.
 messages::BorrowerActor spawn_borrower(const TransferRequest& request,
                                        std::vector<core::Item> items,

@@ -52,7 +52,7 @@ class NeighbourRead final : public HolderRead {
   /// Only with a firm loan can a GPU's layers be announced by events.
   [[nodiscard]] bool wants_firm_loans() const {
     return pool_.mapping != 0 && !member().has_pool() && request().buffers &&
-           request().buffers->devices() != std::vector{Device::cpu()};
+           !request().buffers->is_cpu_only();
   }
 
   void fail_the_rest(Code code) { fail(std::exchange(wanted_, {}), {code, {}}); }

@@ -31,7 +31,7 @@ void send_notice(const Member& member, core::Time now, const Key& identity,
   } else {
     *frame.mutable_adopted() = std::move(notice);
   }
-  tell_node(member, *std::move(node), std::move(frame));
+  tell(member.links, messages::Notify{*std::move(node), std::move(frame)});
 }
 
 }  // namespace kvactor::actors

@@ -84,8 +84,6 @@ class LinkServer final : public Actor<messages::LinkServerActor>, private Connec
         return connection_->send(frame, nullptr, [this] { connection_->expect_frame(); });
       case pb::Frame::kFound:
         return pass_on(std::move(*frame.mutable_found()));
-      case pb::Frame::kProtect:
-        return pass_on(std::move(*frame.mutable_protect()));
       case pb::Frame::kServed:
         return pass_on(std::move(*frame.mutable_served()));
       case pb::Frame::kAdopt:

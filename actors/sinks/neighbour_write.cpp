@@ -51,7 +51,7 @@ class NeighbourWrite final : public HomeWrite {
     pb::AskSlots ask = terms();
     ask.set_write(slots_->id());
     ask.set_mapping(slots_->home().mapping);
-    ask.set_uses_gpu(request.buffers->devices() != std::vector{Device::cpu()});
+    ask.set_uses_gpu(!request.buffers->is_cpu_only());
     if (request.numa_node) ask.set_numa_node(*request.numa_node);
 
     auto protect = messages::make<pb::Protect>(to_home(), request.selection->chain());

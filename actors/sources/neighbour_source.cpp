@@ -80,8 +80,7 @@ class NeighbourSource final : public core::Source {
 
 std::unique_ptr<core::Source> neighbour_source(Transfer& transfer, core::Assignment& assignment) {
   const TransferRequest& request = transfer.request();
-  const bool is_into_cpu =
-      request.buffers && request.buffers->devices() == std::vector{Device::cpu()};
+  const bool is_into_cpu = request.buffers && request.buffers->is_cpu_only();
   if (!is_into_cpu || !transfer.route().runs_short_calls) return nullptr;
   return std::make_unique<NeighbourSource>(transfer, assignment);
 }

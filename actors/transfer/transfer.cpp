@@ -148,8 +148,7 @@ void Transfer::start_copy(const core::TransferPlan::Copy& wanted) {
 }
 
 std::shared_ptr<core::BufferAccess> Transfer::buffer_access() {
-  if (!buffer_access_ && request_.buffers &&
-      request_.buffers->devices() == std::vector{Device::cpu()}) {
+  if (!buffer_access_ && request_.buffers && request_.buffers->is_cpu_only()) {
     buffer_access_ = std::make_shared<core::BufferAccess>(request_.selection, request_.buffers);
   }
   return buffer_access_;

@@ -30,6 +30,9 @@ class BufferMap {
   /// The devices that have something to copy. Never empty. The CPU writes the zeros that a save
   /// stores for skipped segments.
   [[nodiscard]] const std::vector<Device>& devices() const { return devices_; }
+  [[nodiscard]] bool is_cpu_only() const {
+    return devices_.size() == 1 && devices_.front() == Device::cpu();
+  }
 
   enum class Coverage : std::uint8_t { every_block, first_block };
 

@@ -28,10 +28,7 @@ Status check_readable(const core::BufferMap& buffers, const core::Selection& sel
 Status check_addresses(core::Gpus* gpus, const core::BufferMap& buffers,
                        const core::Selection& selection) {
   const auto addresses = gpus == nullptr ? nullptr : gpus->address_check();
-  if (!addresses) {
-    const bool all_cpu = buffers.devices() == std::vector{Device::cpu()};
-    return all_cpu ? check_readable(buffers, selection) : Status();
-  }
+  if (!addresses) return buffers.is_cpu_only() ? check_readable(buffers, selection) : Status();
   return buffers.check_segments(
       selection, Coverage::every_block, [&](const Segment& segment) -> Status {
         const auto* first = static_cast<const std::byte*>(segment.data);

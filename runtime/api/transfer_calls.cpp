@@ -24,7 +24,7 @@ class TransferOperation final : public CacheOperation<Report>, private actors::T
         buffers_(std::make_shared<const core::BufferMap>(std::move(buffers))),
         fence_(std::move(fence)),
         session_(std::move(session)),
-        uses_gpu_(buffers_->devices() != std::vector{Device::cpu()}) {
+        uses_gpu_(!buffers_->is_cpu_only()) {
     expect_devices(buffers_->devices().size());
   }
 

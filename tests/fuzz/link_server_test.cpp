@@ -35,7 +35,7 @@ class FrameMaker {
 
   pb::Frame next() {
     pb::Frame frame;
-    switch (below(14)) {
+    switch (below(13)) {
       case 0:
         frame.set_receipt(true);
         break;
@@ -43,17 +43,13 @@ class FrameMaker {
         frame.set_probe(noise());
         break;
       case 2:
-        fill_notice(*frame.mutable_protect());
-        frame.mutable_protect()->set_claimant(number(1));
-        break;
-      case 3:
         fill_notice(*frame.mutable_served());
         frame.mutable_served()->set_known_blocks(number(1));
         break;
-      case 4:
+      case 3:
         fill_found(*frame.mutable_found());
         break;
-      case 5:
+      case 4:
         fill_unasked(frame);
         break;
       default:
