@@ -102,9 +102,12 @@ std::size_t Recorder::pools_in_grace() const {
   return pools_->serving.in_grace(leader_.now()) + (is_unknown ? 1 : 0);
 }
 
-/// A node gets a grace period only once it has attached a cache, which waits for this write.
+/// A node gets a grace period only once it has attached a cache, which waits for this write. If the
+/// write fails the node attaches all the same, since sharing must go on without the records.
 void Recorder::record_pools() {
   if (!pools_) return;
+  // The record may be a successor's by now.
+  if (!hooks_.is_sure_of_lead()) return hooks_.wants_retry();
   if (pools_in_grace() != 0) hooks_.wants_retry();
   std::vector<core::cluster::NodeId> listed = pools_->serving.at(leader_.now());
   if (std::exchange(pools_->sent, listed) == listed) return;
@@ -120,7 +123,6 @@ void Recorder::record_pools() {
                }
                if (!std::exchange(pools_->has_read, true)) {
                  pools_->serving.inherit(*recorded, pools_->inherited_until);
-                 pools_->serving.left(member_->profile.id);
                }
                if (!keeps_recorded || recorded->empty()) return;
                pools_->sent.reset();

@@ -50,7 +50,8 @@ void Roster::lead(bool leads) {
     if (!recorder_) {
       recorder_.emplace(leader_, member_,
                         Recorder::Hooks{changed, [this] { retry_records_later(); },
-                                        std::bind_front(&Listener::catch_up, &listener_)});
+                                        std::bind_front(&Listener::catch_up, &listener_),
+                                        [this] { return doubt_of_lead().empty(); }});
     }
     recorder_->update(present_disks());
     recorder_->begin_term();
@@ -116,8 +117,8 @@ Status Roster::join(const pb::Join& request, const caf::strong_actor_ptr& member
   absences_.erase(id);
   std::erase(departed_, id);
   recorder_->learn(messages::disks_in(request.disks()), present_disks());
-  // A removal waits for a disk in any case, and the leader's own pool ends with it.
-  const bool is_listed = node.profile.pool_bytes != 0 && node.disk.id == 0 && !is_own(id);
+  // A removal waits for a disk in any case.
+  const bool is_listed = node.profile.pool_bytes != 0 && node.disk.id == 0;
   recorder_->change_pools(
       [&](ServingPools& pools) { is_listed ? pools.joined(id) : pools.left(id); });
   send_roster_soon();
@@ -137,10 +138,9 @@ void Roster::leave(const Node& node, const pb::Context& context, const Reply<>& 
     *last.mutable_context() = messages::shortened(context);
     last.set_is_last(true);
     for (const auto& [id, other] : nodes_) gather(told, other, last);
-    return told->arrive();
   }
   recorder_->change_pools([leaver](ServingPools& pools) { pools.left(leaver); });
-  // So a leader that is stopped next, and started again, does not wait for this node.
+  // So the next leader does not wait for this node.
   recorder_->after_earlier_work([told] { told->arrive(); });
 }
 

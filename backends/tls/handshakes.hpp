@@ -51,6 +51,8 @@ class Handshakes final : public ConnectionHandler {
   /// Makes a link to the first of the endpoints that accepts a connection by the deadline.
   void dial(std::vector<Endpoint> endpoints, Clock::time_point deadline,
             std::function<void(Result<Link>)> then);
+  /// Takes away the overtime of an endpoint that was not slow, but the wrong way to a node.
+  void forget_slowness(const Endpoint& endpoint) { slow_->erase(endpoint.address()); }
 
   void serve(Descriptor connection) override;
   bool make_room() override;

@@ -19,7 +19,7 @@ namespace kvactor::core::cluster {
 class ServingPools {
  public:
   void joined(NodeId node) { until_[node] = Time::max(); }
-  /// The node has said that it has stopped, or it is the leader now.
+  /// The node has said that it has stopped, or it has a disk now.
   void left(NodeId node) { until_.erase(node); }
   /// The link to the node has ended. It does nothing for a node that is not listed.
   void lost(NodeId node, Time grace_end) {

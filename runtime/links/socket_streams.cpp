@@ -48,28 +48,33 @@ void SocketStreams::open(core::cluster::NodeId node, const std::string& address,
     if (!endpoints) return then(net::cannot_reach(address, endpoints.status()));
     std::string names;
     for (const auto& each : *endpoints) names += (names.empty() ? "" : " or ") + each.address();
-    self->dial(node, *endpoints, deadline, [names, then](Made stream) {
+    self->dial(node, *endpoints, 0, deadline, [names, then](Made stream) {
       if (stream) return then(std::move(stream));
       then(net::cannot_reach(names, Status(Code::unreachable, stream.message())));
     });
   });
 }
 
-void SocketStreams::dial(core::cluster::NodeId node, std::vector<net::Endpoint> endpoints,
-                         Clock::time_point deadline, const Opened& opened) {
-  std::vector<net::Endpoint> others(endpoints.begin() + 1, endpoints.end());
-  auto then = [self = shared_from_this(), node, others = std::move(others), deadline,
+void SocketStreams::dial(core::cluster::NodeId node, const std::vector<net::Endpoint>& endpoints,
+                         std::size_t tried, Clock::time_point deadline, const Opened& opened) {
+  auto then = [self = shared_from_this(), node, endpoints, tried, deadline,
                opened](const Result<net::Link>& link) {
-    if (link && link->node == node) return self->choose_path(*link, true, opened);
+    if (link && link->node == node) {
+      for (std::size_t i = 0; i < tried; ++i) self->handshakes_->forget_slowness(endpoints[i]);
+      return self->choose_path(*link, true, opened);
+    }
     // The first endpoint may be the leader's port, which passes from one node to another.
-    if (!others.empty() && Clock::now() < deadline)
-      return self->dial(node, others, deadline, opened);
+    if (tried + 1 < endpoints.size())
+      return self->dial(node, endpoints, tried + 1, deadline, opened);
     opened(link ? Status(Code::unreachable, "another node is there") : link.status());
   };
   // A frozen node's kernel accepts connections, so each endpoint gets only its share of the time.
+  // One endpoint's overtime does not shorten the next one's share.
   const Clock::time_point now = Clock::now();
-  const Clock::time_point limit = now + (deadline - now) / std::ssize(endpoints);
-  handshakes_->dial({endpoints.front()}, limit, std::move(then));
+  const Duration share =
+      std::max<Duration>((deadline - now) / static_cast<std::int64_t>(endpoints.size() - tried),
+                         options_.timeout / std::ssize(endpoints));
+  handshakes_->dial({endpoints[tried]}, now + share, std::move(then));
 }
 
 void SocketStreams::serve(const net::Link& link) {

@@ -64,8 +64,9 @@ class SocketStreams final : public core::link::Streams,
     BlockingActor actor;
   };
 
-  void dial(core::cluster::NodeId node, std::vector<backends::net::Endpoint> endpoints,
-            Clock::time_point deadline, const Opened& opened);
+  /// Goes through the endpoints in order, from the first that has not been `tried`.
+  void dial(core::cluster::NodeId node, const std::vector<backends::net::Endpoint>& endpoints,
+            std::size_t tried, Clock::time_point deadline, const Opened& opened);
   /// Turns a link into a stream on the fastest path that both ends allow.
   void choose_path(const backends::net::Link& link, bool is_opener, const Opened& then);
   /// Takes the threads in turn, and starts each when it is first needed.

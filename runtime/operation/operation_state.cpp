@@ -136,9 +136,14 @@ bool OperationState::sleep(std::unique_lock<std::mutex>& lock, core::Time limit,
     lock.lock();
   }
   if (std::function<void()> poll = std::exchange(poll_, {})) {
-    while (!done() && gate_->now() < std::min(limit, polls_until_)) {
+    while (poll && !done() && gate_->now() < std::min(limit, polls_until_)) {
       lock.unlock();
-      poll();
+      try {
+        poll();
+      } catch (...) {
+        // The work goes on without this thread's help.
+        poll = nullptr;
+      }
       lock.lock();
     }
     lock.unlock();

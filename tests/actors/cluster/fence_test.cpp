@@ -200,6 +200,33 @@ TEST_CASE("a new leader that no earlier node can reach waits out their grace per
   CHECK(scene.removed_blocks_on(scene.reader) == 0);
 }
 
+TEST_CASE("a new leader waits out the grace period of the last leader's own pool") {
+  SimCluster cluster(spec_of(4_KiB), Spread::many_hosts);
+  Node& former = cluster.add();
+  const std::vector<Key> keys = chain(1, 3);
+  REQUIRE(put(former.cache, keys).ok());
+  const bool has_left = GENERATE(false, true);
+  if (has_left) former.runtime.shutdown();
+  const Node& leader = cluster.add({.pool_bytes = 0, .leads_out_of_reach = true});
+  CHECK(leader.cache.remove(keys, {.timeout = 200ms}).wait().code() ==
+        (has_left ? Code::ok : Code::incomplete));
+}
+
+TEST_CASE("a leader that was replaced leaves its successor's list of pools alone") {
+  Fenced scene(0);
+  scene.cluster.replaces_frozen_leader = true;
+  scene.cluster.advance(peer_timeout);
+  scene.leader.is_cut_off = true;
+  Node& successor = scene.cluster.add({.pool_bytes = 0});
+  successor.make_leader();
+  scene.cluster.advance(5 * peer_timeout);
+  REQUIRE(successor.statistics().cluster.nodes == 3);
+
+  successor.kill();
+  const Node& third = scene.cluster.add({.pool_bytes = 0, .leads_out_of_reach = true});
+  CHECK(scene.drop(third, false) == Code::incomplete);
+}
+
 TEST_CASE("a new leader does not wait for a node that had left, or whose grace period had ended") {
   Fenced scene(0);
   scene.reader.kill();

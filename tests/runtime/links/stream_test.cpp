@@ -258,6 +258,20 @@ TEST_CASE("an open that fails names the address and the cause") {
   CHECK(pair.leader.open(pair.follower.station.node(), closed + "," + address).ok());
 }
 
+TEST_CASE("a silent first endpoint never keeps a node from trying the next") {
+  const StreamPair pair("untrusted");
+  config::Settings settings = pair.following("untrusted");
+  settings.timeouts.peer = 100ms;
+  const StreamNode hasty(settings);
+  const PlainPort silent;
+  const auto opens = [&](const std::string& second) {
+    return hasty.open(pair.follower.station.node(), silent.address + "," + second).ok();
+  };
+  // After this the silent endpoint is taken to be slow, and gets overtime.
+  CHECK(!opens(PlainPort().address));
+  CHECK(eventually([&] { return opens(pair.follower.address()); }));
+}
+
 TEST_CASE("a port for blocks takes no control link, and only a node with a pool has one") {
   const StreamPair pair("untrusted");
   CHECK_THAT(Station(pair.site.settings).connect(pair.follower.address()).message(),

@@ -173,6 +173,18 @@ TEST_CASE("a thread that waits polls only for the given time, and lets go of wha
   stage.drain();
 }
 
+TEST_CASE("a poll that runs out of memory leaves its thread to wait as usual") {
+  Stage stage(4, 1);
+  std::promise<void> has_polled;
+  stage.workers().post([done = has_polled.get_future().share()] { done.wait(); });
+  const Load load = stage.submit_polled([&] {
+    has_polled.set_value();
+    throw std::bad_alloc();
+  });
+  CHECK(load.wait().ok());
+  stage.drain();
+}
+
 TEST_CASE("what polls is let go at completion, although nobody has waited") {
   Stage stage(4);
   const Load load = stage.submit_polled([keep_alive = stage.gate().enter()] {});
