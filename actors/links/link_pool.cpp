@@ -1,6 +1,7 @@
 #include <list>
 #include <map>
 #include <random>
+#include <set>
 
 #include "actors/base/actor.hpp"
 #include "actors/links/links.hpp"
@@ -26,6 +27,8 @@ constexpr std::size_t max_servers_per_node = 2 * max_links_with_held_up;
 constexpr std::size_t max_servers = 4096;
 /// A notice is dropped if so many requests are waiting for a link to its node.
 constexpr std::size_t max_waiting_before_notice = 256;
+/// An open ends well within so many timeouts, unless a lack of memory has cost its answer.
+constexpr int open_lost_after_timeouts = 32;
 constexpr std::size_t probe_bytes = 1_MiB;
 
 /// Gives a callback for `Streams`, which passes its result on to the pool.
@@ -93,7 +96,7 @@ class LinkPool final : public Actor<messages::LinkPoolActor> {
   void on(messages::StreamOpened& notice) {
     if (notice.node == 0) return accept(std::move(*notice.stream));
     Peer& peer = peers_[notice.node];
-    --peer.opening;
+    peer.opening.extract(notice.began);
     if (notice.status) {
       const core::link::Stream& stream = **notice.stream;
       OpenLink link{++last_id_, {}, stream.path(), stream.address()};
@@ -146,6 +149,9 @@ class LinkPool final : public Actor<messages::LinkPoolActor> {
 
   void on(messages::Tick) {
     for (auto& [node, peer] : peers_) {
+      std::erase_if(peer.opening, [this](core::Time began) {
+        return began + open_lost_after_timeouts * setup_->timeout <= now();
+      });
       close_idle(peer, [this](const OpenLink& link) {
         const bool is_rdma = link.path == core::link::Path::rdma;
         return link.idle_since + (is_rdma ? idle_rdma_link_time : idle_link_time) <= now();
@@ -179,7 +185,7 @@ class LinkPool final : public Actor<messages::LinkPoolActor> {
   };
 
   struct Peer {
-    [[nodiscard]] std::size_t links() const { return idle.size() + taken.size() + opening; }
+    [[nodiscard]] std::size_t links() const { return idle.size() + taken.size() + opening.size(); }
 
     std::string address;
     /// A link to a node on this host carries only notices.
@@ -187,7 +193,8 @@ class LinkPool final : public Actor<messages::LinkPoolActor> {
     /// The one that was used last comes last.
     std::vector<OpenLink> idle;
     std::map<std::uint64_t, OpenLink> taken;
-    std::size_t opening = 0;
+    /// When each open that is under way began.
+    std::multiset<core::Time> opening;
     std::list<Waiter> waiting;
     /// Why no link works, until one has been opened again.
     Status failure;
@@ -257,9 +264,10 @@ class LinkPool final : public Actor<messages::LinkPoolActor> {
     // working one allows one more.
     const std::size_t at_once =
         std::clamp<std::size_t>(peer.idle.size() + peer.taken.size(), 1, core::max_links_per_node);
-    for (; peer.opening < std::min(lacking, at_once) && peer.links() < max_links_with_held_up;
-         ++peer.opening) {
-      setup_->streams->open(node, peer.address, report_streams(handle(), node, now()));
+    while (peer.opening.size() < std::min(lacking, at_once) &&
+           peer.links() < max_links_with_held_up) {
+      const core::Time began = *peer.opening.insert(now());
+      setup_->streams->open(node, peer.address, report_streams(handle(), node, began));
     }
   }
 

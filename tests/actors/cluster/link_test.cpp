@@ -178,6 +178,19 @@ TEST_CASE("a node that has no link to another opens one, however many loads wait
   for (const Load& load : loads) CHECK(load.wait().ok());
 }
 
+TEST_CASE("an open whose answer is lost does not cut two nodes off for good") {
+  SimCluster cluster(spec_of(4_KiB), Spread::many_hosts);
+  const Node& holder = cluster.add();
+  const Node& reader = cluster.add({.pool_bytes = 0});
+  REQUIRE(put(holder.cache, chain(1, 1)).ok());
+  cluster.streams().lose_next_open();
+  Blocks blocks(1, 4_KiB);
+  CHECK(!reader.cache.load(chain(1, 1), blocks).wait().ok());
+
+  cluster.advance(40 * peer_timeout);
+  CHECK(serves(reader.cache, chain(1, 1)));
+}
+
 TEST_CASE(
     "a reader that stops reading pins only a share of the pool, and only until its deadline") {
   SimCluster cluster(spec_of(256_KiB), Spread::many_hosts);

@@ -184,6 +184,7 @@ class SimStreams::Device final : public core::link::Streams {
   void open(NodeId node, const std::string& address, Opened opened) override {
     if (host_.is_stopped) return;
     ++all_.opens_;
+    if (std::exchange(all_.loses_next_open_, false)) return;
     host_.opens.push_back(
         {node, address, all_.world_.now() + all_.world_.open_timeout, std::move(opened)});
   }

@@ -55,6 +55,8 @@ class SimStreams {
   void cancel_flips() { flips_.clear(); }
   /// The next stream to carry more than this in one direction carries nothing after that.
   void stall_one_after(std::uint64_t bytes) { stall_after_ = bytes; }
+  /// The next `open` never gets its answer.
+  void lose_next_open() { loses_next_open_ = true; }
   /// From now on, only so many more bytes arrive in each direction of each stream.
   void trickle(std::size_t bytes);
 
@@ -103,6 +105,7 @@ class SimStreams {
   std::optional<std::uint64_t> stall_after_;
   std::optional<std::size_t> trickle_;
   std::uint64_t opens_ = 0;
+  bool loses_next_open_ = false;
 };
 
 }  // namespace kvactor::test
