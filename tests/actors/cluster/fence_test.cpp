@@ -213,18 +213,22 @@ TEST_CASE("a new leader waits out the grace period of the last leader's own pool
 }
 
 TEST_CASE("a leader that was replaced leaves its successor's list of pools alone") {
-  Fenced scene(0);
-  scene.cluster.replaces_frozen_leader = true;
-  scene.cluster.advance(peer_timeout);
-  scene.leader.is_cut_off = true;
-  Node& successor = scene.cluster.add({.pool_bytes = 0});
-  successor.make_leader();
-  scene.cluster.advance(5 * peer_timeout);
-  REQUIRE(successor.statistics().cluster.nodes == 3);
+  SimCluster cluster(spec_of(4_KiB), Spread::many_hosts);
+  cluster.replaces_frozen_leader = true;
+  Node& former = cluster.add({.pool_bytes = 0});
+  cluster.add({.loses_elections = true});
+  former.is_frozen = true;
+  Node& successor = cluster.add({.pool_bytes = 0});
+  cluster.advance(5 * peer_timeout);
+  REQUIRE(successor.statistics().cluster.nodes == 2);
 
+  // The former leader finds its nodes gone, and holds no election that would tell it why.
+  former.frozen_actor = "membership";
+  former.is_frozen = false;
+  cluster.advance(5 * peer_timeout);
   successor.kill();
-  const Node& third = scene.cluster.add({.pool_bytes = 0, .leads_out_of_reach = true});
-  CHECK(scene.drop(third, false) == Code::incomplete);
+  const Node& third = cluster.add({.pool_bytes = 0, .leads_out_of_reach = true});
+  CHECK(third.cache.remove(chain(1, 3), {.timeout = 200ms}).wait().code() == Code::incomplete);
 }
 
 TEST_CASE("a new leader does not wait for a node that had left, or whose grace period had ended") {
