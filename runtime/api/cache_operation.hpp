@@ -17,6 +17,10 @@
 
 namespace kvactor::detail {
 
+/// How long a caller polls for a reply from another host: a round trip on a fast network, with the
+/// time that it takes to wake a thread there.
+inline constexpr Duration reply_polling_time = std::chrono::microseconds(200);
+
 /// An operation on a cache, whose result is a `Result<T>`.
 template <class T>
 class CacheOperation : public OperationState {

@@ -17,6 +17,14 @@ Status status_after(const std::string& shortfall) {
   return {Code::incomplete, "it is done on the nodes that were reached, but " + shortfall};
 }
 
+/// Leaves the operation's mutex to the thread that brings the reply. It does not yield, since on a
+/// busy core that would cost a whole time slice.
+void pass_a_moment() {
+  using std::chrono::steady_clock;
+  const auto end = steady_clock::now() + std::chrono::microseconds(1);
+  while (steady_clock::now() < end) continue;
+}
+
 class MatchOperation final : public BatchedOperation<Report> {
  public:
   MatchOperation(const Call& call, Query query) : BatchedOperation(call), query_(query) {}
@@ -33,7 +41,11 @@ class MatchOperation final : public BatchedOperation<Report> {
       match.set_query(pb::Match::SLIDING_WINDOW);
       match.set_window_blocks(query_.window_blocks());
     }
+    const bool stays_awake = runner() == actors::Runner::sender_if_idle && route().cluster &&
+                             route().cluster->member->links;
     ask_about(keep_alive, route().meta_lookup, std::move(match));
+    // Waking the caller would take a third of the time of a match on another host.
+    if (stays_awake) poll_before_sleeping(pass_a_moment, reply_polling_time);
   }
 
   bool absorb(const std::vector<Code>& codes) override {

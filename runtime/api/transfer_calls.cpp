@@ -12,8 +12,6 @@ namespace {
 
 constexpr int turns_to_reach_a_link = 24;
 constexpr int turns_to_take_a_reply = 24;
-/// A round trip on a fast network, with the time that it takes to wake the holder's thread.
-constexpr Duration reply_polling_time = std::chrono::microseconds(200);
 
 class TransferOperation final : public CacheOperation<Report>, private actors::TransferOwner {
  public:
