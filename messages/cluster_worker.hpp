@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -50,6 +51,7 @@ struct UpdatePools {
   std::shared_ptr<void> busy;
   std::vector<core::cluster::NodeId> pools;
   bool keeps_recorded = false;
+  std::function<bool()> still_leads;
 };
 
 /// See `Archive::read_history`.

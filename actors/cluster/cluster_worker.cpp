@@ -26,7 +26,8 @@ class ClusterWorker final : public Actor<messages::ClusterWorkerActor> {
   void on(const messages::CopyDisks& order) { archive_->copy_to_disk(order.disks); }
 
   messages::UpdatePools::Reply on(messages::UpdatePools& request) {
-    return archive_->update_pools(std::move(request.pools), request.keeps_recorded);
+    return archive_->update_pools(std::move(request.pools), request.keeps_recorded,
+                                  request.still_leads);
   }
 
   messages::ReadHistory::Reply on(const messages::ReadHistory& request) {

@@ -106,28 +106,30 @@ std::size_t Recorder::pools_in_grace() const {
 /// write fails the node attaches all the same, since sharing must go on without the records.
 void Recorder::record_pools() {
   if (!pools_) return;
-  // The record may be a successor's by now.
-  if (!hooks_.is_sure_of_lead()) return hooks_.wants_retry();
   if (pools_in_grace() != 0) hooks_.wants_retry();
   std::vector<core::cluster::NodeId> listed = pools_->serving.at(leader_.now());
   if (std::exchange(pools_->sent, listed) == listed) return;
   const bool keeps_recorded = !pools_->has_read;
-  ask_worker(messages::UpdatePools{member_->busy.lock(), std::move(listed), keeps_recorded},
-             [this, keeps_recorded,
-              term = std::weak_ptr(pools_)](const messages::UpdatePools::Reply& recorded) {
-               if (term.expired()) return;
-               if (!recorded) {
-                 pools_->sent.reset();
-                 hooks_.wants_retry();
-                 return;
-               }
-               if (!std::exchange(pools_->has_read, true)) {
-                 pools_->serving.inherit(*recorded, pools_->inherited_until);
-               }
-               if (!keeps_recorded || recorded->empty()) return;
-               pools_->sent.reset();
-               record_pools();
-             });
+  const auto still_leads = [term = std::weak_ptr(pools_), is_held = hooks_.check_of_lead()] {
+    return !term.expired() && (!is_held || is_held());
+  };
+  ask_worker(
+      messages::UpdatePools{member_->busy.lock(), std::move(listed), keeps_recorded, still_leads},
+      [this, keeps_recorded,
+       term = std::weak_ptr(pools_)](const messages::UpdatePools::Reply& recorded) {
+        if (term.expired()) return;
+        if (!recorded) {
+          pools_->sent.reset();
+          hooks_.wants_retry();
+          return;
+        }
+        if (!std::exchange(pools_->has_read, true)) {
+          pools_->serving.inherit(*recorded, pools_->inherited_until);
+        }
+        if (!keeps_recorded || recorded->empty()) return;
+        pools_->sent.reset();
+        record_pools();
+      });
 }
 
 void Recorder::read(const Key& cache, std::size_t parts, std::function<void(History&)> then) {

@@ -30,8 +30,8 @@ class Recorder {
     Then wants_retry;
     /// The record of a cache has resets or removals that the leader lacks.
     std::function<void(const Key& cache, const core::cluster::History& recorded)> found_more;
-    /// Whether it is certain that no other node has taken the lead.
-    std::function<bool()> is_sure_of_lead;
+    /// Gives this term's `Leadership::is_held`.
+    std::function<std::function<bool()>()> check_of_lead;
   };
 
   Recorder(ActorBase& leader, MemberPointer member, Hooks hooks);

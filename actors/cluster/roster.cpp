@@ -51,7 +51,7 @@ void Roster::lead(bool leads) {
       recorder_.emplace(leader_, member_,
                         Recorder::Hooks{changed, [this] { retry_records_later(); },
                                         std::bind_front(&Listener::catch_up, &listener_),
-                                        [this] { return doubt_of_lead().empty(); }});
+                                        [this] { return is_held_; }});
     }
     recorder_->update(present_disks());
     recorder_->begin_term();
@@ -59,6 +59,7 @@ void Roster::lead(bool leads) {
     return;
   }
   leads_since_.reset();
+  is_leaving_ = false;
   recorder_->end_term();
   pb::Roster last = roster();
   last.set_is_last(true);
@@ -80,7 +81,7 @@ Status Roster::check(const pb::Join& request) const {
     return core::refuse(Code::incompatible, R"(its cluster.name is "{}", and this node's "{}")",
                         member_->cluster, request.cluster());
   }
-  if (!leads_since_) return {Code::not_leader, "it does not lead now"};
+  if (!leads_since_ || is_leaving_) return {Code::not_leader, "it does not lead now"};
   return {};
 }
 
@@ -134,6 +135,7 @@ void Roster::leave(const Node& node, const pb::Context& context, const Reply<>& 
     answer({});
   });
   if (is_own(leaver)) {
+    is_leaving_ = true;
     pb::Roster last = roster();
     *last.mutable_context() = messages::shortened(context);
     last.set_is_last(true);

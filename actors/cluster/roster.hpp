@@ -120,6 +120,8 @@ class Roster {
   /// The node that the lead is being handed to, or 0.
   NodeId successor_ = 0;
   core::Time next_roster_;
+  /// It has sent its nodes away, and leads only until its last record is written.
+  bool is_leaving_ = false;
   bool is_roster_due_ = false;
   bool is_retry_due_ = false;
 };

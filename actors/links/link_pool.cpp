@@ -149,9 +149,10 @@ class LinkPool final : public Actor<messages::LinkPoolActor> {
 
   void on(messages::Tick) {
     for (auto& [node, peer] : peers_) {
-      std::erase_if(peer.opening, [this](core::Time began) {
+      const auto is_lost = [this](core::Time began) {
         return began + open_lost_after_timeouts * setup_->timeout <= now();
-      });
+      };
+      if (std::erase_if(peer.opening, is_lost) != 0) serve(node, peer);
       close_idle(peer, [this](const OpenLink& link) {
         const bool is_rdma = link.path == core::link::Path::rdma;
         return link.idle_since + (is_rdma ? idle_rdma_link_time : idle_link_time) <= now();

@@ -62,7 +62,8 @@ void Archive::copy_to_disk(const DiskList& disks) {
   check(devices_.disk->write(disks_record_name, encode(DisksRecord{own_disk_.id, disks})));
 }
 
-Result<std::vector<NodeId>> Archive::update_pools(std::vector<NodeId> pools, bool keeps_recorded) {
+Result<std::vector<NodeId>> Archive::update_pools(std::vector<NodeId> pools, bool keeps_recorded,
+                                                  const std::function<bool()>& still_leads) {
   const Result<std::string> bytes = devices_.cluster->read(pools_record_name);
   if (!check(bytes)) return bytes.status();
   std::vector<NodeId> recorded;
@@ -72,6 +73,7 @@ Result<std::vector<NodeId>> Archive::update_pools(std::vector<NodeId> pools, boo
     std::ranges::set_union(own, recorded, std::back_inserter(pools));
   }
   if (pools != recorded) {
+    if (!still_leads()) return Status(Code::not_leader, "another node may have taken the lead");
     const Status status = devices_.cluster->write(pools_record_name, encode(pools));
     if (!check(status)) return status;
   }

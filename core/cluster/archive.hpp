@@ -39,7 +39,11 @@ class Archive {
 
   /// Records these `ServingPools`, in place of the recorded ones or, with `keeps_recorded`, beside
   /// them. It returns those that were recorded before. For a damaged record that is `unknown_pool`.
-  Result<std::vector<NodeId>> update_pools(std::vector<NodeId> pools, bool keeps_recorded);
+  ///
+  /// It fails rather than write unless `still_leads`. That is asked after the read, so that what a
+  /// successor writes later makes the write fail.
+  Result<std::vector<NodeId>> update_pools(std::vector<NodeId> pools, bool keeps_recorded,
+                                           const std::function<bool()>& still_leads);
   /// Stands for whichever nodes a record had listed. No node has this id.
   static constexpr NodeId unknown_pool = 0;
 

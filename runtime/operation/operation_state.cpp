@@ -134,8 +134,7 @@ bool OperationState::sleep(std::unique_lock<std::mutex>& lock, core::Time limit,
     lock.unlock();
     gate_->expedite(id_);
     lock.lock();
-  }
-  if (std::function<void()> poll = std::exchange(poll_, {})) {
+  } else if (std::function<void()> poll = std::exchange(poll_, {})) {
     while (poll && !done() && gate_->now() < std::min(limit, polls_until_)) {
       lock.unlock();
       try {

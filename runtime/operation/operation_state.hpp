@@ -82,8 +82,9 @@ class OperationState : public std::enable_shared_from_this<OperationState> {
 
   /// Sets how to tell the work to stop. If `stop` has already been called, `stopper` runs at once.
   void on_stop(Stopper stopper) noexcept;
-  /// For so long from now, the first thread that waits calls `poll` again and again, and only then
-  /// sleeps. `poll` is destroyed by the time that both that wait and the operation have ended.
+  /// For so long from now, the first thread that waits outside a callback calls `poll` again and
+  /// again, and only then sleeps. `poll` is destroyed by the time that both that wait and the
+  /// operation have ended.
   void poll_before_sleeping(std::function<void()> poll, Duration time);
   /// See `core::LayerProgress`. Call `expect_devices` only from a constructor.
   void expect_devices(std::size_t devices) { progress_ = core::LayerProgress(devices); }

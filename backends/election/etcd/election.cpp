@@ -110,7 +110,7 @@ class EtcdElection final : public core::cluster::Election {
     if (lease_ == 0) return;
     // If this fails, the lease expires.
     (void)without_throwing<bool>([&] {
-      gateway_.revoke(lease_, revoke_timeout);
+      revoke();
       return true;
     });
   }
@@ -121,7 +121,7 @@ class EtcdElection final : public core::cluster::Election {
 
   Result<Leadership> abstain() override {
     return without_throwing<Leadership>([&] {
-      if (lease_ != 0) gateway_.revoke(lease_, revoke_timeout);
+      if (lease_ != 0) revoke();
       auto leader = gateway_.get(key_);
       if (leader && lease_ != 0 && leader->lease == lease_) {
         throw etcd::Failure("etcd has not ended this node's lease");
@@ -157,6 +157,12 @@ class EtcdElection final : public core::cluster::Election {
     return {.is_mine = true,
             .term = static_cast<std::uint64_t>(term_),
             .is_held = [until = expiry_] { return Clock::now() < until->load(); }};
+  }
+
+  /// Another node may be elected as soon as etcd has the request.
+  void revoke() {
+    if (expiry_) *expiry_ = Clock::time_point::min();
+    gateway_.revoke(lease_, revoke_timeout);
   }
 
   [[nodiscard]] Leadership follow(etcd::Entry leader) const {

@@ -216,9 +216,15 @@ TEST_CASE("a leader that was replaced leaves its successor's list of pools alone
   SimCluster cluster(spec_of(4_KiB), Spread::many_hosts);
   cluster.replaces_frozen_leader = true;
   Node& former = cluster.add({.pool_bytes = 0});
-  cluster.add({.loses_elections = true});
+  Node& first_pool = cluster.add({.loses_elections = true});
+  const bool has_write_queued = GENERATE(false, true);
+  if (has_write_queued) {
+    former.frozen_actor = "cluster_worker";
+    first_pool.runtime.shutdown();
+  }
   former.is_frozen = true;
   Node& successor = cluster.add({.pool_bytes = 0});
+  if (has_write_queued) cluster.add({.loses_elections = true});
   cluster.advance(5 * peer_timeout);
   REQUIRE(successor.statistics().cluster.nodes == 2);
 
@@ -229,6 +235,25 @@ TEST_CASE("a leader that was replaced leaves its successor's list of pools alone
   successor.kill();
   const Node& third = cluster.add({.pool_bytes = 0, .leads_out_of_reach = true});
   CHECK(third.cache.remove(chain(1, 3), {.timeout = 200ms}).wait().code() == Code::incomplete);
+}
+
+TEST_CASE("a leader that waits for its last record does not take its nodes back") {
+  SimCluster cluster(spec_of(4_KiB), Spread::many_hosts);
+  Node& leader = cluster.add();
+  const Node& other = cluster.add();
+  cluster.add();
+  leader.frozen_actor = "cluster_worker";
+  const Duration began = cluster.elapsed();
+  std::optional<std::size_t> nodes_meanwhile;
+  cluster.after_each_move([&] {
+    if (nodes_meanwhile || cluster.elapsed() < began + 100ms) return;
+    nodes_meanwhile = other.statistics().cluster.nodes;
+    leader.frozen_actor.clear();
+  });
+  leader.runtime.shutdown();
+  cluster.after_each_move(nullptr);
+  REQUIRE(nodes_meanwhile);
+  CHECK(*nodes_meanwhile == 1);
 }
 
 TEST_CASE("a new leader does not wait for a node that had left, or whose grace period had ended") {

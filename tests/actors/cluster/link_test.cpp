@@ -185,10 +185,8 @@ TEST_CASE("an open whose answer is lost does not cut two nodes off for good") {
   REQUIRE(put(holder.cache, chain(1, 1)).ok());
   cluster.streams().lose_next_open();
   Blocks blocks(1, 4_KiB);
-  CHECK(!reader.cache.load(chain(1, 1), blocks).wait().ok());
-
-  cluster.advance(40 * peer_timeout);
-  CHECK(serves(reader.cache, chain(1, 1)));
+  CHECK(reader.cache.load(chain(1, 1), blocks, {.timeout = 1h}).wait().ok());
+  CHECK(cluster.streams().opens() == 2);
 }
 
 TEST_CASE(

@@ -183,10 +183,11 @@ TEST_CASE("a damaged list of disks is not taken for an empty one") {
 TEST_CASE("a damaged list of pools is not taken for an empty one, by the next leader either") {
   Shelf shelf{{core::cluster::pools_record_name, "damaged"}};
   Archive archive({std::make_shared<SimRecords>(shelf)}, 1, [](const std::string&) {});
-  CHECK(*archive.update_pools({5}, true) == Nodes{Archive::unknown_pool});
-  CHECK(*archive.update_pools({6}, false) == Nodes{Archive::unknown_pool, 5});
-  CHECK(*archive.update_pools({}, false) == Nodes{6});
-  CHECK(archive.update_pools({}, true)->empty());
+  const auto leads = [] { return true; };
+  CHECK(*archive.update_pools({5}, true, leads) == Nodes{Archive::unknown_pool});
+  CHECK(*archive.update_pools({6}, false, leads) == Nodes{Archive::unknown_pool, 5});
+  CHECK(*archive.update_pools({}, false, leads) == Nodes{6});
+  CHECK(archive.update_pools({}, true, leads)->empty());
 }
 
 }  // namespace

@@ -105,6 +105,19 @@ TEST_CASE("a silent leader loses the lead, even to a node with its address") {
   CHECK(leader_for(candidate(standing_as("c:1", {etcd.address()}))) == "a:1");
 }
 
+TEST_CASE("a lead that was given up is not held for the rest of its lease") {
+  const Etcd etcd;
+  auto leader = candidate(standing_as("a:1", {etcd.address()}));
+  const Leadership former = *poll_until(leader, [](const auto& answer) { return answer.ok(); });
+  REQUIRE(former.is_mine);
+  if (GENERATE(false, true)) {
+    CHECK(leader->abstain().code() == Code::not_leader);
+  } else {
+    leader.reset();
+  }
+  CHECK_FALSE(former.is_held());
+}
+
 TEST_CASE("a leader that polls outlasts its lease") {
   const Etcd etcd;
   int times_stood = 0;
