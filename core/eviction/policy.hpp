@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <limits>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -27,6 +28,8 @@ struct Request {
   std::span<const EntryId> entries;
   /// How many leading blocks the request did not have to store.
   std::size_t known_blocks = 0;
+  /// The caller's hint, if it gave one: whether a later request will continue this one.
+  std::optional<bool> reuse{};
 };
 
 /// Decides which parts leave the pool first. One policy serves all the caches of a node.
