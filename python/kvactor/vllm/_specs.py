@@ -28,7 +28,7 @@ def spec_of(
 ) -> CacheSpec:
     """The cache of one cache group on a pipeline stage, with a part for each shard."""
     parallel = config.parallel_config
-    facts = [pages.geometry, _backends(config, group.layer_names), _model(config), _hardware()]
+    facts = [pages.geometry, backend_names(config, group.layer_names), model_facts(config), hardware_facts()]
     facts.append(getattr(group, "manager_config", None))
     return CacheSpec(
         model=config.model_config.model_weights or config.model_config.model,
@@ -40,7 +40,7 @@ def spec_of(
     )
 
 
-def _model(config: VllmConfig) -> dict[str, Any]:
+def model_facts(config: VllmConfig) -> dict[str, Any]:
     model = config.model_config
     draft = getattr(config.speculative_config, "draft_model_config", None)
     settings = model.hf_config.to_json_string(use_diff=False)
@@ -57,14 +57,14 @@ def _model(config: VllmConfig) -> dict[str, Any]:
     }
 
 
-def _backends(config: VllmConfig, layers: Iterable[str]) -> list[str]:
+def backend_names(config: VllmConfig, layers: Iterable[str]) -> list[str]:
     """Each packs keys and values into a page in its own way."""
     modules = config.compilation_config.static_forward_context
     found = (getattr(modules.get(name), "get_attn_backend", None) for name in layers)
     return [backend().__qualname__ for backend in found if backend is not None]
 
 
-def _hardware() -> object:
+def hardware_facts() -> object:
     """One backend may pack pages differently for each instruction set."""
     if current_platform.is_cuda():
         return torch.cuda.get_device_capability()
