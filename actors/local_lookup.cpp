@@ -55,6 +55,16 @@ void LocalLookup::forget(const pb::Evicted& notice) {
   directory_.forget(messages::unpack<core::Written>(notice.written()));
 }
 
+void LocalLookup::retain(pb::Retain request, Then<pb::Codes> then) {
+  // A node without a pool has nothing in its directory.
+  if (directory_.size() == 0) {
+    pb::Codes misses = codes_reply(std::vector(items_of(request).size(), Code::miss));
+    return then(misses);
+  }
+  request.set_cache(cache_);
+  actor_.ask(storage_, std::move(request), std::move(then));
+}
+
 void LocalLookup::commit(const pb::Commit& request, std::function<void(std::vector<Code>)> then) {
   auto items = messages::unpack<core::Item>(request.items());
   std::vector<Code> codes = messages::codes_of(request);

@@ -31,6 +31,8 @@ class LocalLookup {
   pb::Codes check(const pb::Check& request);
   void unreserve(const pb::Unreserve& request);
   void forget(const pb::Evicted& notice);
+  /// Applies the request to this node's pool.
+  void retain(pb::Retain request, Then<pb::Codes> then);
 
   // These three call `then` once storage has applied the change too. For the last two it may be
   // empty.

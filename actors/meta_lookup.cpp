@@ -19,9 +19,14 @@ class MetaLookup final : public Actor<messages::MetaLookupActor> {
     local_.answer_match(query, local_.directory().match(items_of(query), is_prefix), reply);
   }
 
-  pb::Codes on(const pb::Inspect& query) {
-    return codes_reply(local_.directory().inspect(items_of(query)));
+  pb::Holders on(const pb::Inspect& query) {
+    return codes_reply<pb::Holders>(local_.directory().inspect(items_of(query)));
   }
+
+  void on(const pb::Retain& request, const Reply<pb::Codes>& reply) {
+    local_.retain(request, reply);
+  }
+
   pb::Codes on(const pb::Reserve& request) { return local_.reserve(request); }
 
   pb::Codes on(const pb::Check& request) { return local_.check(request); }

@@ -1,6 +1,7 @@
 #include "core/storage/storage.hpp"
 
 #include "actors/base/actor.hpp"
+#include "messages/cluster_wire.hpp"
 
 namespace kvactor::actors {
 namespace {
@@ -43,6 +44,8 @@ class Storage final : public Actor<messages::StorageActor> {
     };
     hooks.crowded = [this] { tell(watcher_, messages::Crowded{}); };
     hooks.closed = [this] { quit(); };
+    hooks.now = [this] { return now(); };
+    hooks.resume_by = [this](core::Time when) { tick_by(when); };
     storage_.emplace(std::move(pool), std::move(uses), std::move(counters), std::move(hooks));
   }
 
@@ -128,7 +131,7 @@ class Storage final : public Actor<messages::StorageActor> {
       using Kind = core::Use::Kind;
       const Kind found = use.is_load() ? Kind::load : Kind::match;
       storage_->record({use.has_known_blocks() ? Kind::request : found, cache_of(notice),
-                        items_of(use), use.known_blocks()});
+                        items_of(use), use.known_blocks(), 0, messages::reuse_in(use)});
     }
     return {};
   }
@@ -139,9 +142,14 @@ class Storage final : public Actor<messages::StorageActor> {
   }
 
   pb::Done on(const pb::Served& notice) {
-    storage_->record(
-        {core::Use::Kind::request, cache_of(notice), items_of(notice), notice.known_blocks()});
+    storage_->record({core::Use::Kind::request, cache_of(notice), items_of(notice),
+                      notice.known_blocks(), 0, messages::reuse_in(notice)});
     return {};
+  }
+
+  pb::Codes on(const pb::Retain& request) {
+    return messages::codes_reply(storage_->retain(
+        cache_of(request), items_of(request), request.retainer(), Duration(request.duration_ns())));
   }
 
   // ---- Moves between nodes

@@ -1,12 +1,13 @@
 kvactor_library(core
   SOURCES
     model/code.cpp model/keys.cpp model/selection.cpp model/shape.cpp model/tally.cpp
-    index/directory.cpp index/hash_index.cpp index/match.cpp index/table_allocator.cpp
+    index/directory.cpp index/hash_index.cpp index/inspector.cpp index/match.cpp
+    index/table_allocator.cpp
     pool/geometry.cpp pool/inventory.cpp pool/item_lists.cpp pool/overflow.cpp pool/pool.cpp
     pool/slab_allocator.cpp
     shared_index/reader.cpp shared_index/small_load.cpp shared_index/table.cpp shared_index/view.cpp
     shared_index/writer.cpp
-    eviction/lru.cpp eviction/policy.cpp
+    eviction/lru.cpp eviction/policy.cpp eviction/retention.cpp
     eviction/adaptive/adaptive.cpp eviction/adaptive/forecast.cpp eviction/adaptive/guard.cpp
     eviction/adaptive/history.cpp eviction/adaptive/life_table.cpp eviction/adaptive/runs.cpp
     eviction/adaptive/sampler.cpp eviction/adaptive/victims.cpp

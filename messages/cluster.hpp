@@ -36,11 +36,13 @@ struct Join {
 
 /// What the leader passes from one node to another.
 template <class Base>
-using WithPassed = typename Base::template extend<
-    Answers<pb::Ping>, Answers<pb::Protect>, Answers<pb::Served>, Answers<pb::Flush>,
-    Answers<pb::Lend>, Answers<pb::Return>, Answers<pb::Claim>, Answers<pb::Filled>,
-    Answers<pb::Finish>, Answers<pb::Abort>, Answers<pb::Found>, Answers<pb::AskSlots>,
-    Answers<pb::SlotsFilled>, Answers<pb::ReturnSlots>, Answers<pb::Adopt>, Answers<pb::Adopted>>;
+using WithPassed =
+    typename Base::template extend<Answers<pb::Ping>, Answers<pb::Protect>, Answers<pb::Served>,
+                                   Answers<pb::Flush>, Answers<pb::Lend>, Answers<pb::Return>,
+                                   Answers<pb::Claim>, Answers<pb::Filled>, Answers<pb::Finish>,
+                                   Answers<pb::Abort>, Answers<pb::Found>, Answers<pb::AskSlots>,
+                                   Answers<pb::SlotsFilled>, Answers<pb::ReturnSlots>,
+                                   Answers<pb::Adopt>, Answers<pb::Adopted>, Answers<pb::Retain>>;
 
 /// A node, as its leader sees it: the way to its meta lookup, session, storage, lender and grantor.
 using RemoteNode = WithPassed<AnswersAll<pb::Roster, pb::Offer, pb::Dismiss, pb::Sync, pb::Poll>>;

@@ -3,6 +3,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -18,7 +19,7 @@
 
 namespace kvactor::messages {
 
-inline constexpr std::uint32_t protocol_version = 6;
+inline constexpr std::uint32_t protocol_version = 7;
 
 pb::History to_message(const core::cluster::History& history);
 core::cluster::History from_message(const pb::History& message);
@@ -62,6 +63,12 @@ Key cache_of(const Request& request) {
 template <class Request>
 const pb::Contact& sender_of(const Request& request) {
   return request.context().address().from();
+}
+
+/// The caller's hint in the report of a request, if it gave one.
+template <class Report>
+std::optional<bool> reuse_in(const Report& report) {
+  return report.has_reuse() ? std::optional(report.reuse()) : std::nullopt;
 }
 
 inline Duration remaining(const pb::Context& context) {
@@ -122,7 +129,7 @@ concept OneOf = (std::same_as<Request, Kinds> || ...);
 template <class Request>
 CodeCount code_count_for(const Request& request) {
   if constexpr (OneOf<Request, pb::Lookup, pb::Reserve, pb::Remove, pb::Claim, pb::Filled,
-                      pb::AskSlots>) {
+                      pb::AskSlots, pb::Retain>) {
     return {items_of(request).size(), items_of(request).size()};
   } else if constexpr (OneOf<Request, pb::Lend>) {
     return {1, items_of(request).size()};

@@ -16,7 +16,8 @@ namespace kvactor::messages {
 using MetaLookupActor =
     caf::typed_actor<Answers<pb::Match>, Answers<pb::Inspect>, Answers<pb::Reserve>,
                      Answers<pb::Check>, Answers<pb::Unreserve>, Answers<pb::Commit>,
-                     Answers<pb::Remove>, Answers<pb::Reset>, caf::reacts_to<pb::Evicted>>;
+                     Answers<pb::Remove>, Answers<pb::Reset>, Answers<pb::Retain>,
+                     caf::reacts_to<pb::Evicted>>;
 
 using SessionActor =
     caf::typed_actor<Answers<pb::Begin>, Answers<pb::Claim>, Answers<pb::Filled>,
@@ -63,11 +64,11 @@ using StorageActor = caf::typed_actor<
     caf::reacts_to<AddCache>, Answers<RemoveCache>, Answers<ListHoldings>, Answers<Pin>,
     Answers<Fetch>, Answers<Collect>, Answers<Allocate>, Answers<pb::Publish>,
     caf::reacts_to<pb::Park>, caf::reacts_to<KeepChecksums>, Answers<pb::Release>,
-    Answers<pb::Found>, Answers<pb::Protect>, Answers<pb::Served>, Answers<pb::Drop>,
-    Answers<pb::RaiseEpoch>, Answers<pb::Flush>, caf::reacts_to<pb::Note>, caf::reacts_to<Followed>,
-    caf::reacts_to<IoFinished>, caf::reacts_to<FileTaskFinished>, caf::reacts_to<Close>,
-    caf::reacts_to<StopSpilling>, Answers<Locate>, Answers<Confirm>, Answers<Measure>,
-    caf::reacts_to<WatchRoom>, Answers<PickMoves>, caf::reacts_to<SettleMove>,
+    Answers<pb::Found>, Answers<pb::Protect>, Answers<pb::Served>, Answers<pb::Retain>,
+    Answers<pb::Drop>, Answers<pb::RaiseEpoch>, Answers<pb::Flush>, caf::reacts_to<pb::Note>,
+    caf::reacts_to<Followed>, caf::reacts_to<IoFinished>, caf::reacts_to<FileTaskFinished>,
+    caf::reacts_to<Close>, caf::reacts_to<StopSpilling>, Answers<Locate>, Answers<Confirm>,
+    Answers<Measure>, caf::reacts_to<WatchRoom>, Answers<PickMoves>, caf::reacts_to<SettleMove>,
     caf::reacts_to<KeepParts>, caf::reacts_to<Tick>>;
 
 using CopyStreamActor = caf::typed_actor<caf::reacts_to<Copy>, caf::reacts_to<Tick>>;

@@ -22,7 +22,8 @@ auto reply_to(const pb::Serve&) -> pb::ServiceReply;
 
 // To a meta lookup actor.
 auto reply_to(const pb::Match&) -> pb::Codes;
-auto reply_to(const pb::Inspect&) -> pb::Codes;
+auto reply_to(const pb::Inspect&) -> pb::Holders;
+auto reply_to(const pb::Retain&) -> pb::Codes;
 auto reply_to(const pb::Reserve&) -> pb::Codes;
 auto reply_to(const pb::Check&) -> pb::Codes;
 auto reply_to(const pb::Unreserve&) -> pb::Done;

@@ -18,6 +18,7 @@ constexpr std::optional<core::Step> step_of() {
   using std::is_same_v;
   if (is_same_v<Request, pb::Match>) return Step{lookup, "match", "meta_lookup"};
   if (is_same_v<Request, pb::Inspect>) return Step{lookup, "inspect", "meta_lookup"};
+  if (is_same_v<Request, pb::Retain>) return Step{lookup, "change retention", "meta_lookup"};
   if (is_same_v<Request, pb::Remove>) return Step{lookup, "remove", "meta_lookup"};
   if (is_same_v<Request, pb::Reset>) return Step{lookup, "reset", "meta_lookup"};
   if (is_same_v<Request, pb::Lookup>) return Step{lookup, "look up", "meta_lookup"};

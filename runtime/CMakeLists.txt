@@ -11,8 +11,8 @@ kvactor_library(operations
 
 kvactor_library(runtime
   SOURCES
-    api/cache.cpp api/directory_calls.cpp api/gpu_checks.cpp api/runtime.cpp api/service_calls.cpp
-    api/session_calls.cpp api/transfer_calls.cpp
+    api/cache.cpp api/directory_calls.cpp api/gpu_checks.cpp api/retention_calls.cpp
+    api/runtime.cpp api/service_calls.cpp api/session_calls.cpp api/transfer_calls.cpp
     wiring/cache_table.cpp wiring/cluster_setup.cpp wiring/disk_setup.cpp wiring/leftovers.cpp
     wiring/node.cpp wiring/node_actors.cpp wiring/tiers.cpp
     observe/chrome_trace.cpp observe/metrics.cpp observe/subscription.cpp

@@ -429,6 +429,23 @@ class Leader final : public Actor<messages::LeaderActor>, private Roster::Listen
     flushed->arrive();
   }
 
+  /// The caller has applied it already. A holder that does not answer only adds no `ok`.
+  void act(const Caller& caller, pb::Retain& request, const Reply<pb::Codes>& answer) {
+    const auto codes = std::make_shared<std::vector<Code>>(items_of(request).size(), Code::miss);
+    const auto applied = std::make_shared<Gathering>(
+        [answer, codes](const Status& /*status*/) { answer(codes_reply(*codes)); });
+    *request.mutable_context() = messages::shortened(request.context());
+    for (const NodeId holder : caller.cache.registry.all_holders(items_of(request), now())) {
+      if (holder == caller.node.profile.id) continue;
+      applied->expect();
+      ask(roster_->nodes().at(holder).peer, request, [applied, codes](const pb::Codes& one) {
+        core::add_successes(*codes, messages::codes_of(one));
+        applied->arrive();
+      });
+    }
+    applied->arrive();
+  }
+
   void act(const Caller& caller, pb::FindHome& query, const Reply<pb::Holders>& answer) {
     pb::Address address;
     address.set_chain(query.chain());

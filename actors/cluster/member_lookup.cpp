@@ -1,6 +1,7 @@
 #include "actors/cluster/follower.hpp"
 #include "actors/transfer/use_reports.hpp"
 #include "core/cluster/recent_matches.hpp"
+#include "core/model/tally.hpp"
 
 namespace kvactor::actors {
 namespace {
@@ -19,6 +20,16 @@ std::vector<core::Item> those(std::span<const core::Item> items, std::span<const
     if ((codes[i] == Code::ok) == are_ok) chosen.push_back(items[i]);
   }
   return chosen;
+}
+
+/// Spreads the holders of the items that this node lacks over all items. Its own get no holder.
+core::cluster::ChosenHolders among_all(core::cluster::ChosenHolders holders,
+                                       std::span<const Code> own) {
+  const std::vector<std::uint32_t> choices = holders.choices(own.size());
+  holders.runs.clear();
+  auto next = choices.begin();
+  for (const Code code : own) holders.add(code == Code::ok ? 0 : *next++);
+  return holders;
 }
 
 /// The meta lookup actor of a node in a cluster. It answers from its own directory where that is
@@ -43,15 +54,31 @@ class MemberLookup final : public Actor<messages::MemberLookupActor> {
     if (local_.directory().size() != 0) own = local_.directory().match(items_of(*kept), false);
     const bool holds_any = std::ranges::find(own, Code::ok) != own.end();
     complete(std::move(lookup), true, items_of(*kept), std::move(own),
-             [this, kept, answer, holds_any](const auto& parts) {
+             [this, kept, answer, holds_any](const auto& parts, const pb::Holders& /*found*/) {
                local_.answer_match(*kept, parts, answer, holds_any);
              });
   }
 
-  void on(pb::Inspect& query, const Reply<pb::Codes>& answer) {
-    complete(make<pb::Lookup>(query.context()), false, items_of(query),
-             local_.directory().inspect(items_of(query)),
-             [answer](const auto& parts) { answer(codes_reply(parts)); });
+  void on(pb::Inspect& query, const Reply<pb::Holders>& answer) {
+    const std::vector<Code> own = local_.directory().inspect(items_of(query));
+    complete(make<pb::Lookup>(query.context()), false, items_of(query), own,
+             [answer, own](const auto& parts, const pb::Holders& found) {
+               pb::Holders all =
+                   messages::to_message(among_all(messages::from_message(found), own));
+               all.set_codes(messages::pack(parts));
+               answer(std::move(all));
+             });
+  }
+
+  /// The leader passes it on to the other holders. Without a leader, only this node applies it.
+  void on(pb::Retain& request, const Reply<pb::Codes>& answer) {
+    local_.retain(request, [this, request, answer](pb::Codes& here) {
+      if (here.code() != 0) return answer(std::move(here));
+      follower_.ask_leader(request, [answer, codes = codes_of(here)](pb::Codes& there) mutable {
+        core::add_successes(codes, codes_of(there));
+        answer(codes_reply(codes));
+      });
+    });
   }
 
   void on(pb::Seek& query, const Reply<pb::Holders>& answer) {
@@ -108,10 +135,7 @@ class MemberLookup final : public Actor<messages::MemberLookupActor> {
         if (there.code() != 0) follower_.remove_later(items_of(request));
         follower_.end_change(change);
         std::vector<Code> codes = codes_of(here);
-        const std::vector<Code> others = codes_of(there);
-        for (std::size_t i = 0; i < std::min(codes.size(), others.size()); ++i) {
-          if (others[i] == Code::ok) codes[i] = Code::ok;
-        }
+        core::add_successes(codes, codes_of(there));
         here.set_codes(messages::pack(codes));
         here.set_shortfall(there.code() == 0 ? there.shortfall() : no_leader);
         answer(std::move(here));
@@ -166,16 +190,17 @@ class MemberLookup final : public Actor<messages::MemberLookupActor> {
   void on_exit() override { follower_.stop(); }
 
   /// Fills in what the leader knows of the items that this node does not hold. With `is_use`, the
-  /// holders hear that the hits are about to be used.
+  /// holders hear that the hits are about to be used. `then` also gets the leader's answer.
   void complete(pb::Lookup lookup, bool is_use, std::span<const core::Item> items,
-                std::vector<Code> codes, std::function<void(const std::vector<Code>&)> then) {
+                std::vector<Code> codes,
+                std::function<void(const std::vector<Code>&, const pb::Holders&)> then) {
     if (follower_.is_attached()) {
       const bool holds_any = std::ranges::find(codes, Code::ok) != codes.end();
       lookup.set_items(holds_any ? messages::pack(those(items, codes, false))
                                  : messages::pack(items));
     }
     if (lookup.items().empty()) {
-      then(codes);
+      then(codes, {});
       return;
     }
     std::vector<core::Item> asked;
@@ -190,7 +215,7 @@ class MemberLookup final : public Actor<messages::MemberLookupActor> {
                              if (*other != Code::miss) code = *other;
                              ++other;
                            }
-                           then(codes);
+                           then(codes, found);
                            if (!asked.empty() && found.nodes_size() != 0)
                              note_match(std::move(asked), messages::from_message(found));
                          });

@@ -261,7 +261,8 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
         tell(cache->session, std::move(outdated));
       }
       ask(cache->meta_lookup, std::move(request), answer);
-    } else if constexpr (OneOf<Request, pb::Found, pb::Protect, pb::Served, pb::Flush>) {
+    } else if constexpr (OneOf<Request, pb::Found, pb::Protect, pb::Served, pb::Flush,
+                               pb::Retain>) {
       // Storage would take another node's operation for one of this node's.
       request.mutable_context()->clear_operation_id();
       request.set_cache(cache->id);
@@ -269,7 +270,7 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
         // This node is the home of a writer without a pool, and speaks for it in its circle.
         report_to_others(*member_, now(), *cache,
                          {core::Use::Kind::request, cache->id, messages::items_of(request),
-                          request.known_blocks()});
+                          request.known_blocks(), 0, messages::reuse_in(request)});
       }
       ask(member_->storage, std::move(request), answer);
     } else if constexpr (OneOf<Request, pb::Lend>) {

@@ -96,6 +96,7 @@ void send_use_reports(const Member& member, core::Time now, const Key& identity,
       return;
     }
     packed.set_known_blocks(use.known_blocks);
+    if (use.reuse) packed.set_reuse(*use.reuse);
     if (circle.empty())
       circle = core::cluster::circle_of(member.profile.id, member.pools->all(now));
     std::vector<core::cluster::NodeId> hearers = circle;
@@ -127,10 +128,12 @@ void report_served(const Route& route, const pb::Context& context, const core::S
   if (route.deposits()) {
     auto served = messages::make<pb::Served>(context, chain);
     served.set_known_blocks(known_blocks);
+    if (const std::optional<bool> reuse = selection.reuse()) served.set_reuse(*reuse);
     return tell_home(route, selection, std::move(served), std::move(keep_alive));
   }
   // By the log, so that the uses of the caller's next call cannot overtake it.
-  const core::Use request{core::Use::Kind::request, route.cache, chain, known_blocks};
+  const core::Use request{core::Use::Kind::request, route.cache, chain, known_blocks, 0,
+                          selection.reuse()};
   report_use(route.storage, *route.uses, request);
   if (route.cluster) {
     report_to_others(*route.cluster->member, time_of(route), *route.cluster->cache, request);

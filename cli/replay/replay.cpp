@@ -26,7 +26,7 @@ class Engine {
     pages_ = app::shuffled_pages(pages, random);
   }
 
-  void serve(std::size_t request, std::span<const Key> keys) {
+  void serve(std::size_t request, std::span<const Key> keys, std::optional<bool> reuse) {
     request_ = request;
     const Correlation::Scope scope(target_.runtime.correlation(), request + 1);
     ++stats_.requests;
@@ -36,7 +36,7 @@ class Engine {
     const std::size_t loaded = matched == 0 ? 0 : load(keys.first(matched));
     // This runs even when every block was loaded, since the eviction policy learns of a chain from
     // its save.
-    save(keys, loaded);
+    save(keys, loaded, reuse);
     // A replay skips the trace's pauses, in which the disk would have caught up. So it waits for
     // the disk.
     if (statistics().disk.spills_waiting > target_.safe_spills) flush();
@@ -81,12 +81,13 @@ class Engine {
     return loaded->blocks;
   }
 
-  void save(std::span<const Key> keys, std::size_t loaded) {
+  void save(std::span<const Key> keys, std::size_t loaded, std::optional<bool> reuse) {
     for (std::size_t block = loaded; block < keys.size(); ++block) {
       memory_.fill(pages_[block], keys[block]);
     }
     Options options = app::long_timeout();
     options.skip = Mask::first(loaded);
+    options.reuse = reuse;
     const app::Stopwatch watch;
     const auto saved = cache_.save(keys, buffers(keys.size()), options).wait();
     stats_.saves.seconds.push_back(watch.seconds());
@@ -133,7 +134,9 @@ ReplayStats replay(const Trace& trace, const ReplayTarget& target, std::size_t s
   ReplayStats stats;
   Engine engine(target, std::max<std::size_t>(trace.longest_chain(), 1), segments, stats);
   const app::Stopwatch watch;
-  while (const auto request = next()) engine.serve(*request, trace.requests().at(*request));
+  while (const auto request = next()) {
+    engine.serve(*request, trace.requests().at(*request), trace.reuse(*request));
+  }
   engine.flush();
   stats.disk = target.runtime.statistics().disk;
   stats.seconds = watch.seconds();

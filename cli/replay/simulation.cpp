@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <optional>
 #include <queue>
 #include <span>
 
@@ -29,7 +30,8 @@ class Pool {
   }
 
   /// Returns the length of the prefix that was there.
-  std::size_t serve(std::span<const Key> keys, std::span<const std::size_t> numbers) {
+  std::size_t serve(std::span<const Key> keys, std::span<const std::size_t> numbers,
+                    std::optional<bool> reuse) {
     ++request_;
     find(numbers);
     const auto hits =
@@ -46,7 +48,7 @@ class Pool {
     for (std::uint32_t block = 0; block < entries_.size(); ++block) {
       chain_.push_back({keys[block], 0, block});
     }
-    policy_.record_request({0, chain_, entries_, hits});
+    policy_.record_request({0, chain_, entries_, hits, reuse});
     return hits;
   }
 
@@ -118,8 +120,10 @@ std::uint64_t Simulation::hits(core::Policy& policy, std::uint64_t capacity_bloc
   Pool pool(policy, trace_.distinct_blocks(), capacity_blocks);
   std::uint64_t hit_blocks = 0;
   std::span<const std::size_t> numbers = numbers_;
-  for (const std::vector<Key>& keys : trace_.requests()) {
-    if (!keys.empty()) hit_blocks += pool.serve(keys, numbers.first(keys.size()));
+  for (std::size_t request = 0; request < trace_.requests().size(); ++request) {
+    const std::vector<Key>& keys = trace_.requests()[request];
+    if (keys.empty()) continue;
+    hit_blocks += pool.serve(keys, numbers.first(keys.size()), trace_.reuse(request));
     numbers = numbers.subspan(keys.size());
   }
   return hit_blocks;

@@ -6,7 +6,8 @@
 
 namespace kvactor::cli {
 
-void Trace::add_request(std::span<const BlockId> ids, Key scope) {
+void Trace::add_request(std::span<const BlockId> ids, Key scope, std::optional<bool> reuse) {
+  reuse_.push_back(reuse);
   std::vector<Key>& keys = requests_.emplace_back();
   keys.reserve(ids.size());
   Key parent = scope;

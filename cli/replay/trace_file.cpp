@@ -47,8 +47,9 @@ Trace read_trace(std::streambuf& input) {
     const auto entry = parse_trace_line(whole_object(*line, lines));
     if (!entry) throw app::BadInput(fmt::format("line {}: {}", line_number, entry.message()));
     const Key scope{0, entry->has_own_ids ? trace.requests().size() + 1 : 0};
-    for (const auto& ids : entry->requests) {
-      trace.add_request(ids ? std::span(*ids) : std::span<const BlockId>(), scope);
+    for (std::size_t i = 0; i < entry->requests.size(); ++i) {
+      const auto& ids = entry->requests[i];
+      trace.add_request(ids ? std::span(*ids) : std::span<const BlockId>(), scope, entry->reuse[i]);
       without_ids += ids ? 0 : 1;
     }
   }

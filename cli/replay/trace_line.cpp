@@ -32,9 +32,14 @@ class IdCollector final : public nlohmann::json::json_sax_t {
   }
 
   bool null() override {
-    return place_ == Place::at_ids ? move_to(Place::in_object) : other_value("null");
+    const bool may_be_null = place_ == Place::at_ids || place_ == Place::at_reuse;
+    return may_be_null ? move_to(Place::in_object) : other_value("null");
   }
-  bool boolean(bool value) override { return other_value(value ? "true" : "false"); }
+  bool boolean(bool value) override {
+    if (place_ != Place::at_reuse) return other_value(value ? "true" : "false");
+    open_.back().reuse = value;
+    return move_to(Place::in_object);
+  }
   bool string(string_t& value) override {
     if (place_ == Place::at_scope) has_global_ids_ = value == "global";
     return other_value("a string");
@@ -73,6 +78,8 @@ class IdCollector final : public nlohmann::json::json_sax_t {
       // Its ids may have come after a field that only looked like a conversation's list.
       entry_.requests.resize(object.first_request);
       entry_.requests.push_back(std::move(object.ids));
+      entry_.reuse.resize(object.first_request);
+      entry_.reuse.push_back(object.reuse);
     }
     // The last object to end is the outermost.
     entry_.has_own_ids = is_conversation && !has_global_ids_;
@@ -83,6 +90,7 @@ class IdCollector final : public nlohmann::json::json_sax_t {
   bool key(string_t& name) override {
     if (ignored_depth_ > 0) return true;
     if (name == "requests") return move_to(Place::at_list);
+    if (name == "reuse") return move_to(Place::at_reuse);
     if (name == "hash_id_scope" && open_.size() == 1) return move_to(Place::at_scope);
     if (name != "hash_ids") return true;
     if (open_.back().ids) return fail("\"hash_ids\" appears twice");
@@ -111,12 +119,21 @@ class IdCollector final : public nlohmann::json::json_sax_t {
 
  private:
   /// What the next value is. `at_list` is the value of `requests`.
-  enum class Place : std::uint8_t { at_request, in_object, at_ids, in_ids, at_list, at_scope };
+  enum class Place : std::uint8_t {
+    at_request,
+    in_object,
+    at_ids,
+    in_ids,
+    at_list,
+    at_scope,
+    at_reuse
+  };
 
   /// A request or a conversation that has begun and not ended.
   struct Object {
     std::size_t first_request = 0;
     std::optional<std::vector<BlockId>> ids{};
+    std::optional<bool> reuse{};
     bool has_list = false;
     /// This error is reported only if the object turns out to be a conversation.
     std::string list_problem{};
@@ -156,6 +173,8 @@ class IdCollector final : public nlohmann::json::json_sax_t {
         return true;
       case Place::at_ids:
         return fail(fmt::format("\"hash_ids\" must be a list, not {}", what));
+      case Place::at_reuse:
+        return fail(fmt::format("\"reuse\" must be true, false or null, not {}", what));
       case Place::in_ids:
         return fail(fmt::format("id {} of \"hash_ids\" must be a 64-bit integer, not {}",
                                 open_.back().ids->size() + 1, what));

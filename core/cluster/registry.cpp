@@ -87,6 +87,18 @@ Registry::Found Registry::seek(const Profile& reader, std::span<const Item> item
   return found;
 }
 
+std::set<NodeId> Registry::all_holders(std::span<const Item> items, Time now) {
+  std::set<NodeId> nodes;
+  Holders::List last;
+  holders_.look_up(items, now, [&](std::size_t /*i*/, Code /*code*/, const Holders::List& holders) {
+    if (holders == last) return true;
+    last = holders;
+    for (const Holders::Holder holder : holders) nodes.insert(profiles_.at(holder).id);
+    return true;
+  });
+  return nodes;
+}
+
 NodeId Registry::home_for(const Profile& writer, std::uint64_t chain) const {
   NodeId home = 0;
   std::tuple best(false, false, 0.0);

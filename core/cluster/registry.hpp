@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -68,6 +69,9 @@ class Registry {
   /// `salt` breaks ties, so that readers spread over the holders while one read goes to few nodes.
   Found seek(const Profile& reader, std::span<const Item> items, std::span<const NodeId> avoid,
              std::uint64_t salt, Time now, bool stop_at_miss = false);
+
+  /// Every node that holds any of the items.
+  std::set<NodeId> all_holders(std::span<const Item> items, Time now);
 
   /// Picks the node that stores a chain for a writer without a pool, or returns 0. Keepers come
   /// first, then nodes on the writer's host. Among equals, a node's chance is in proportion to the

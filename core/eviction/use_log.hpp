@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -29,6 +30,8 @@ struct Use {
   std::size_t known_blocks = 0;
   /// The other node whose pool has the items, or 0 for this node's own, and for a request.
   cluster::NodeId holder = 0;
+  /// For a request: the caller's hint, if it gave one.
+  std::optional<bool> reuse{};
 };
 
 /// Collects uses in the order in which they happened, so that a call need not send a message for

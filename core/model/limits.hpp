@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 
@@ -22,6 +23,8 @@ inline constexpr std::size_t max_offered_caches = max_caches / 2;
 inline constexpr std::size_t max_text_bytes = 4096;
 /// The most parts that the open write sessions of one cache may reserve together.
 inline constexpr std::size_t max_reserved_items = 4 * max_keys;
+/// The longest that one call retains blocks for.
+inline constexpr Duration max_retention = std::chrono::hours(1);
 
 /// The most spans that a runtime buffers, and the most events that a subscription does.
 inline constexpr std::size_t max_buffered = 16 * max_keys;

@@ -39,6 +39,7 @@ Result<Selection> Selection::from(std::shared_ptr<const Shape> shape, std::span<
   selection.shape_ = std::move(shape);
   selection.keys_.assign(keys.begin(), keys.end());
   selection.skip_ = options.skip;
+  selection.reuse_ = options.reuse;
   if (Status status = selection.choose_parts(options.parts); !status) return status;
   if (Status status = selection.choose_groups(options.groups); !status) return status;
   return selection;

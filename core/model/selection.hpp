@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -41,6 +42,10 @@ class Selection {
 
   /// The parts that each block's buffers hold, end to end.
   [[nodiscard]] const PartSet& parts() const { return parts_; }
+  /// Those of them that are in the block's group.
+  [[nodiscard]] const PartSet& parts_of(std::size_t block) const {
+    return group_of_.empty() ? parts_ : groups_[group_of_[block]];
+  }
   [[nodiscard]] std::uint64_t block_bytes() const { return block_bytes_; }
   /// Where a part of `parts()` starts in a block's buffers.
   [[nodiscard]] std::uint64_t offset_of(std::uint32_t part) const { return offsets_[part]; }
@@ -54,11 +59,10 @@ class Selection {
   [[nodiscard]] Batch batch(std::size_t first_block) const;
   /// The request's chain for eviction, skipped blocks included.
   [[nodiscard]] std::vector<Item> chain() const;
+  /// See `Options::reuse`.
+  [[nodiscard]] std::optional<bool> reuse() const { return reuse_; }
 
  private:
-  [[nodiscard]] const PartSet& parts_of(std::size_t block) const {
-    return group_of_.empty() ? parts_ : groups_[group_of_[block]];
-  }
   [[nodiscard]] Batch collect(std::size_t first_block, std::size_t max_items,
                               const Mask& skip) const;
   Status choose_parts(const std::vector<std::string>& names);
@@ -67,6 +71,7 @@ class Selection {
   std::shared_ptr<const Shape> shape_;
   std::vector<Key> keys_;
   Mask skip_;
+  std::optional<bool> reuse_;
   PartSet parts_;
   std::vector<std::uint64_t> offsets_;
   std::uint64_t block_bytes_ = 0;

@@ -101,6 +101,12 @@ Report Tally::take_report() {
   return {blocks, std::move(codes_)};
 }
 
+void add_successes(std::span<Code> codes, std::span<const Code> others) {
+  for (std::size_t i = 0; i < std::min(codes.size(), others.size()); ++i) {
+    if (others[i] == Code::ok) codes[i] = Code::ok;
+  }
+}
+
 const char* explain(Code code) {
   const auto* found = std::ranges::find(explanations, code, &Explanation::code);
   return found != std::end(explanations) ? found->text : "the runtime could not carry it out";

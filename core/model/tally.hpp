@@ -42,6 +42,9 @@ class Tally {
   std::vector<Code> codes_;
 };
 
+/// Makes `ok` each of `codes` that is `ok` in `others`, which may be shorter.
+void add_successes(std::span<Code> codes, std::span<const Code> others);
+
 /// Says in words what a code means for a block or an operation.
 const char* explain(Code code);
 

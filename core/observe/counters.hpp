@@ -64,6 +64,7 @@ class Counters {
   Counter pool_used_bytes;
   Counter pool_parts;
   Counter pool_evictions;
+  Counter retained_bytes;
   Counter lost_parts;
 
   Counter memory_hits;

@@ -6,9 +6,9 @@
 namespace kvactor {
 
 std::string_view to_string(OperationKind kind) noexcept {
-  constexpr std::array names{"match",       "load",       "prefetch", "save",
-                             "begin_write", "join_write", "write",    "finish_write",
-                             "inspect",     "remove",     "reset",    "flush"};
+  constexpr std::array names{"match",      "load",  "prefetch",     "save",    "begin_write",
+                             "join_write", "write", "finish_write", "inspect", "remove",
+                             "reset",      "flush", "retain",       "release"};
   static_assert(names.size() == core::operation_kinds);
   const auto index = static_cast<std::size_t>(kind);
   return index < names.size() ? names[index] : "unknown";

@@ -23,7 +23,7 @@ class Counter {
   std::atomic<std::uint64_t> value_{0};
 };
 
-inline constexpr std::size_t operation_kinds = static_cast<std::size_t>(OperationKind::flush) + 1;
+inline constexpr std::size_t operation_kinds = static_cast<std::size_t>(OperationKind::release) + 1;
 
 /// A counter for each code.
 class CodeCounts {

@@ -51,6 +51,13 @@ class Budget {
   /// A write that finds no room fails instead of waiting if its own chain takes more than this.
   [[nodiscard]] std::uint64_t own_chain_bytes() const { return slabs_bytes_ / 2; }
 
+  /// The parts that callers have retained. They keep no room from a save, which evicts them once
+  /// nothing else is left. So these two limits are strict, and admit no block that exceeds them.
+  [[nodiscard]] std::uint64_t retained_bytes() const { return slabs_bytes_ / 2; }
+  [[nodiscard]] static std::uint64_t retained_blocks(std::uint64_t max_blocks) {
+    return max_blocks / 2;
+  }
+
   /// The parts that stay in the pool until they have been written to disk.
   [[nodiscard]] std::uint64_t spills_bytes() const { return slabs_bytes_ / 4; }
   [[nodiscard]] static std::uint64_t spills_parts(std::optional<std::uint64_t> max_blocks) {

@@ -170,7 +170,7 @@ void Inventory::offer_victims(absl::FunctionRef<bool(EntryId)> visit) {
   bool goes_on = true;
   spares_.offer_victims([&](EntryId id) { return goes_on = visit(id); });
   if (!goes_on) return;
-  policy_->offer_victims([&](EntryId id) { return entries_[id].role == Role::spare || visit(id); });
+  policy_.offer_victims([&](EntryId id) { return entries_[id].role == Role::spare || visit(id); });
 }
 
 bool Inventory::store(EntryId id, WriteId owner) {
@@ -190,7 +190,7 @@ bool Inventory::store(EntryId id, WriteId owner) {
   entry.state = State::stored;
   --filling_;
   count_part(cache, entry.key, +1);
-  policy_->insert(id);
+  policy_.insert(id);
   list(id);
   return true;
 }
@@ -216,7 +216,7 @@ void Inventory::drop(EntryId id, bool stays_on_disk) {
   } else {
     --unswept_;
   }
-  policy_->erase(id);
+  policy_.erase(id);
   if (entry.role == Role::spare) set_role(id, Role::own);
   entry.state = State::gone;
   if (entry.pins == 0) destroy(id);

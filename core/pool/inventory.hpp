@@ -12,6 +12,7 @@
 
 #include "core/eviction/lru.hpp"
 #include "core/eviction/policy.hpp"
+#include "core/eviction/retention.hpp"
 #include "core/index/key_table.hpp"
 #include "core/model/item.hpp"
 #include "core/model/part_descriptor.hpp"
@@ -59,7 +60,8 @@ class Inventory {
   void set_stripes(NumaStripes stripes) { allocator_.set_stripes(std::move(stripes)); }
   /// The inventory lists its stored entries there. `Storage` adds caches, and the disk's parts.
   [[nodiscard]] shared_index::Writer& shared_index() { return shared_index_; }
-  [[nodiscard]] Policy& policy() { return *policy_; }
+  /// The policy that was given, within its `Retention`.
+  [[nodiscard]] Retention& policy() { return policy_; }
   [[nodiscard]] const Entry& operator[](EntryId id) const { return entries_[id]; }
   [[nodiscard]] std::uint64_t epoch(CacheId cache) const { return caches_[cache].epoch; }
   [[nodiscard]] Fit fit(CacheId cache, std::uint32_t part) const;
@@ -149,7 +151,7 @@ class Inventory {
 
   SlabAllocator allocator_;
   shared_index::Writer shared_index_;
-  std::unique_ptr<Policy> policy_;
+  Retention policy_;
   Lru spares_;
   std::array<std::uint64_t, static_cast<std::size_t>(Role::adopted) + 1> role_bytes_{};
   bool count_blocks_;

@@ -68,6 +68,8 @@ std::vector<EntryId> Overflow::coldest(std::uint64_t size_bytes) {
   if (size_bytes == 0) return found;
   std::uint64_t steps_left = 2 * max_margin_parts;
   inventory_.policy().offer_victims([&](EntryId id) {
+    // Retained parts come last. They stay, since their retention would not move with them.
+    if (inventory_.policy().is_retained(id)) return false;
     const Role role = inventory_[id].role;
     if (role != Role::spare && role != Role::offered) {
       size_bytes = remainder_of(size_bytes, inventory_.slots_bytes(id));

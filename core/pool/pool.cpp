@@ -4,6 +4,7 @@
 #include <utility>
 
 #include <absl/container/flat_hash_set.h>
+#include <absl/hash/hash.h>
 
 #include "core/assert.hpp"
 #include "core/model/limits.hpp"
@@ -23,6 +24,13 @@ constexpr std::uint32_t compaction_threshold_slabs = 4;
 /// depends on every bit of the id, since the ids of two nodes may differ only in their high bits.
 std::uint32_t stamp_of(OperationId claimant) {
   return static_cast<std::uint32_t>((claimant * 0x9e3779b97f4a7c15U) >> 32U) | 1U;
+}
+
+std::vector<Code> presence_of(std::span<const EntryId> entries) {
+  std::vector<Code> codes(entries.size());
+  std::ranges::transform(entries, codes.begin(),
+                         [](EntryId id) { return id == no_entry ? Code::miss : Code::ok; });
+  return codes;
 }
 
 }  // namespace
@@ -87,7 +95,11 @@ Pool::Pool(std::span<std::byte> memory, std::unique_ptr<Policy> policy,
       budget_(memory.size()),
       sessions_(budget_.sessions_bytes()),
       max_blocks_(max_blocks),
-      overflow_(inventory_, max_blocks) {}
+      overflow_(inventory_, max_blocks) {
+  Retention::Limits limits{budget_.retained_bytes()};
+  if (max_blocks) limits.blocks = Budget::retained_blocks(*max_blocks);
+  retention().set_limits(limits);
+}
 
 Grant Pool::pin(LeaseId id, CacheId cache, std::span<const Item> items) {
   const std::vector<EntryId> found = inventory_.find(cache, items);
@@ -256,6 +268,9 @@ void Pool::enforce_max_blocks(OperationId claimant) {
     if (!inventory_.is_current(id) || is_kept(id) || chosen.contains(id)) return true;
     const Inventory::Parts parts = inventory_.parts_of_block(id);
     if (std::ranges::any_of(parts, is_kept)) return true;
+    // A block with a retained part waits for that part's turn.
+    const auto is_retained = [this](EntryId part) { return retention().is_retained(part); };
+    if (!is_retained(id) && std::ranges::any_of(parts, is_retained)) return true;
     victims.insert(victims.end(), parts.begin(), parts.end());
     if (parts.size() > 1) chosen.insert(parts.begin(), parts.end());
     return --blocks != 0;
@@ -343,11 +358,38 @@ void Pool::record_load(CacheId cache, std::span<const Item> items) {
   if (lower_tier_ != nullptr) lower_tier_->on_used(entries);
 }
 
-void Pool::record_request(CacheId cache, std::span<const Item> chain, std::size_t known_blocks) {
+void Pool::record_request(CacheId cache, std::span<const Item> chain, std::size_t known_blocks,
+                          std::optional<bool> reuse) {
   const std::vector<EntryId> entries = inventory_.find(cache, chain);
-  inventory_.policy().record_request({cache, chain, entries, known_blocks});
+  inventory_.policy().record_request({cache, chain, entries, known_blocks, reuse});
   change_roles(entries, Role::copy, Role::spare);
   if (lower_tier_ != nullptr) lower_tier_->on_used(entries);
+}
+
+std::vector<Code> Pool::retain(CacheId cache, std::span<const Item> items, RetainerId retainer,
+                               Time expiry, Time now) {
+  const std::vector<EntryId> entries = inventory_.find(cache, items);
+  // A retained part must never become spare, since those are evicted first.
+  reclaim(entries);
+  change_roles(entries, Role::copy, Role::own);
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    if (entries[i] == no_entry) continue;
+    const Key& key = items[i].key;
+    const Retention::Part part{inventory_.slots_bytes(entries[i]),
+                               absl::HashOf(cache, key.high, key.low), items[i].block};
+    retention().retain(entries[i], part, retainer, expiry, now);
+  }
+  retention().enforce_limits();
+  return presence_of(entries);
+}
+
+std::vector<Code> Pool::end_retention(CacheId cache, std::span<const Item> items,
+                                      RetainerId retainer, Time now) {
+  const std::vector<EntryId> entries = inventory_.find(cache, items);
+  for (std::size_t i = entries.size(); i-- != 0;) {
+    if (entries[i] != no_entry) retention().release(entries[i], retainer, now);
+  }
+  return presence_of(entries);
 }
 
 void Pool::remove(CacheId cache, std::span<const Item> items) {

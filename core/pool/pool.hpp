@@ -23,7 +23,7 @@ namespace kvactor::core {
 
 /// The memory tier. Loads and writes hold its slots through leases. To make room it evicts what the
 /// policy offers, apart from leased parts and the chain of the write that needs the room. Spare
-/// parts go first.
+/// parts go first, and retained ones last.
 class Pool {
  public:
   enum class Verdict : std::uint8_t {
@@ -92,7 +92,17 @@ class Pool {
   /// Tells the policy and the lower tier of a load that has done without a lease.
   void record_load(CacheId cache, std::span<const Item> items);
   /// Tells the policy and the lower tier of a request whose blocks have been saved.
-  void record_request(CacheId cache, std::span<const Item> chain, std::size_t known_blocks);
+  void record_request(CacheId cache, std::span<const Item> chain, std::size_t known_blocks,
+                      std::optional<bool> reuse = {});
+
+  /// Retains the items until `expiry`, within the budget. Returns `ok` for each item that is in the
+  /// pool, or `miss`. See `Retention`.
+  std::vector<Code> retain(CacheId cache, std::span<const Item> items, RetainerId retainer,
+                           Time expiry, Time now);
+  /// Ends that retainer's retention of the items. The codes are those of `retain`.
+  std::vector<Code> end_retention(CacheId cache, std::span<const Item> items, RetainerId retainer,
+                                  Time now);
+  [[nodiscard]] Retention& retention() { return inventory_.policy(); }
 
   void remove(CacheId cache, std::span<const Item> items);
   /// See `Inventory::reset`.

@@ -27,7 +27,7 @@ namespace {
 class Reader::Search {
  public:
   Search(const Reader& reader, Tag tag, std::span<const Item> items, std::span<std::uint16_t> marks,
-         std::uint16_t mark, bool stop_at_miss)
+         Marks mark, bool stop_at_miss)
       : reader_(reader),
         tag_(tag),
         items_(items),
@@ -83,7 +83,7 @@ class Reader::Search {
       }
       records_[i] = seen.detail();
       if (seen.exists()) {
-        marks_[i] = mark_;
+        marks_[i] = seen.value != 0 ? mark_.in_pool : mark_.on_disk;
       } else if (stop_at_miss_) {
         return is_over_ = true;
       }
@@ -106,7 +106,7 @@ class Reader::Search {
       std::atomic_thread_fence(std::memory_order_acquire);
       if (!has_key || read_word(record.name) != name) break;
       records_[next] = expected;
-      marks_[next] = mark_;
+      marks_[next] = mark_.in_pool;
     }
     return next;
   }
@@ -115,7 +115,7 @@ class Reader::Search {
   const Tag tag_;
   const std::span<const Item> items_;
   const std::span<std::uint16_t> marks_;
-  const std::uint16_t mark_;
+  const Marks mark_;
   const bool stop_at_miss_;
   /// The number of items in the first block, and so probably in each.
   const std::size_t parts_;
@@ -142,7 +142,7 @@ std::optional<Reader::Seen> Reader::find(std::uint64_t hash, const Key& key, Nam
 }
 
 bool Reader::mark_listed(Tag tag, std::span<const Item> items, std::span<std::uint16_t> marks,
-                         std::uint16_t mark, bool stop_at_miss) const {
+                         Marks mark, bool stop_at_miss) const {
   return levels_ != 0 &&
          (items.empty() || Search(*this, tag, items, marks, mark, stop_at_miss).run());
 }

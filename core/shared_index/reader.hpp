@@ -33,10 +33,16 @@ class Reader {
     return find(hash_of(key, name), key, name);
   }
 
-  /// Looks up the items whose mark is 0, and sets it to `mark` for those that are listed. With
-  /// `stop_at_miss`, it ends at the first that is not. Returns false when in doubt.
-  bool mark_listed(Tag tag, std::span<const Item> items, std::span<std::uint16_t> marks,
-                   std::uint16_t mark, bool stop_at_miss) const;
+  /// The marks for a part that is in the pool, and for one that only the disk has.
+  struct Marks {
+    std::uint16_t in_pool = 0;
+    std::uint16_t on_disk = 0;
+  };
+
+  /// Looks up the items whose mark is 0, and marks those that are listed. With `stop_at_miss`, it
+  /// ends at the first that is not. Returns false when in doubt. The marks set until then are good.
+  bool mark_listed(Tag tag, std::span<const Item> items, std::span<std::uint16_t> marks, Marks mark,
+                   bool stop_at_miss) const;
 
   /// See `Header::cluster_pools`.
   [[nodiscard]] std::uint64_t cluster_pools() const;

@@ -49,13 +49,32 @@ std::optional<std::vector<View::Holder>> View::holders(std::span<const Item> ite
   std::vector<Holder> found(items.size());
   for (std::size_t i = 0; i < listings_.size(); ++i) {
     const bool is_last = i + 1 == listings_.size();
-    if (!listings_[i].index.mark_listed(listings_[i].tag(), items, found,
-                                        static_cast<Holder>(i + 1), stop_at_miss && is_last)) {
+    const auto holder = static_cast<Holder>(i + 1);
+    if (!listings_[i].index.mark_listed(listings_[i].tag(), items, found, {holder, holder},
+                                        stop_at_miss && is_last)) {
       return std::nullopt;
     }
     if (std::ranges::find(found, 0) == found.end()) return found;
   }
   return is_whole() ? std::optional(std::move(found)) : std::nullopt;
+}
+
+View::Tiers View::tiers(std::span<const Item> items) const {
+  constexpr Reader::Marks mark{1, 2};
+  Tiers found{std::vector(items.size(), Tier::none)};
+  std::vector<std::uint16_t> marks(items.size());
+  for (const Listing& listing : listings_) {
+    const bool is_sure = listing.index.mark_listed(listing.tag(), items, marks, mark, false);
+    if (is_sure && (listing.seen.detail() & is_complete) != 0) {
+      found.read_in_full.push_back(listing.pool->node);
+    }
+    for (std::size_t i = 0; i < items.size(); ++i) {
+      if (marks[i] != 0) found.of_items[i] = marks[i] == mark.in_pool ? Tier::memory : Tier::disk;
+      // The next pool may have in memory what this node has only on disk.
+      if (marks[i] == mark.on_disk) marks[i] = 0;
+    }
+  }
+  return found;
 }
 
 View::Located View::locate(std::span<const Item> items,

@@ -11,6 +11,7 @@
 #include "core/pool/grant.hpp"
 #include "core/shared_index/neighbours.hpp"
 #include "core/shared_index/reader.hpp"
+#include "kvactor/report.hpp"
 
 namespace kvactor::core::shared_index {
 
@@ -43,6 +44,14 @@ class View {
     std::vector<Reader::Seen> entries{};
   };
 
+  /// Where the nodes on this host have some parts.
+  struct Tiers {
+    /// For each item: `memory`, `disk`, or `none` if no index was seen to list it.
+    std::vector<Tier> of_items;
+    /// The nodes that are sure to lack the items that are in `none`.
+    std::vector<cluster::NodeId> read_in_full{};
+  };
+
   explicit View(Setup setup);
 
   [[nodiscard]] std::size_t pools() const { return listings_.size(); }
@@ -55,6 +64,8 @@ class View {
   /// answers after the first miss mean nothing. Returns nothing if a miss may not be final.
   [[nodiscard]] std::optional<std::vector<Holder>> holders(std::span<const Item> items,
                                                            bool stop_at_miss) const;
+
+  [[nodiscard]] Tiers tiers(std::span<const Item> items) const;
 
   /// Locates the leading blocks, as long as the first pool that lists each part has it in memory.
   [[nodiscard]] Located locate(std::span<const Item> items,

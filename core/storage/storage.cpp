@@ -1,8 +1,11 @@
 #include "core/storage/storage.hpp"
 
+#include <algorithm>
+#include <chrono>
 #include <utility>
 
 #include "core/disk/locate.hpp"
+#include "core/model/limits.hpp"
 
 namespace kvactor::core {
 
@@ -133,6 +136,19 @@ void Storage::publish(LeaseId lease, WriteId write, std::span<Code> codes) {
 /// This comes before every call that reads or changes the eviction order.
 void Storage::apply_uses() {
   uses_->drain([this](const Use& use) { apply(use); });
+  expire_retentions();
+}
+
+void Storage::expire_retentions() {
+  // A timer cannot be cancelled, so those for distant times would pile up.
+  constexpr Duration longest_timer = std::chrono::seconds(10);
+  Retention& retention = pool_->retention();
+  if (!retention.next_expiry()) return;
+  const Time now = hooks_.now();
+  retention.expire(now, batch_items);
+  if (const std::optional<Time> next = retention.next_expiry()) {
+    *next <= now ? hooks_.resume_soon() : hooks_.resume_by(std::min(*next, now + longest_timer));
+  }
 }
 
 void Storage::apply(const Use& use) {
@@ -144,7 +160,7 @@ void Storage::apply(const Use& use) {
     case Use::Kind::load:
       return pool_->record_load(use.cache, use.items);
     case Use::Kind::request:
-      return pool_->record_request(use.cache, use.items, use.known_blocks);
+      return pool_->record_request(use.cache, use.items, use.known_blocks, use.reuse);
   }
 }
 
@@ -157,6 +173,20 @@ void Storage::record(const Use& use) {
   apply_uses();
   apply(use);
   advance_disk();
+}
+
+std::vector<Code> Storage::retain(CacheId cache, std::span<const Item> items, RetainerId retainer,
+                                  Duration duration) {
+  std::vector<Code> codes(items.size(), Code::miss);
+  if (!open_caches_.contains(cache)) return codes;
+  apply_uses();
+  const Time now = hooks_.now();
+  codes = duration > Duration::zero()
+              ? pool_->retain(cache, items, retainer, now + std::min(duration, max_retention), now)
+              : pool_->end_retention(cache, items, retainer, now);
+  expire_retentions();
+  advance_disk();
+  return codes;
 }
 
 std::vector<Move> Storage::pick_moves(std::size_t most) {
@@ -297,6 +327,7 @@ void Storage::update_counters() {
                                  pool_->inventory().allocator().geometry().slab_bytes());
   counters_->pool_parts.set(now.entries);
   counters_->pool_evictions.set(now.evictions);
+  counters_->retained_bytes.set(pool_->retention().retained_bytes());
 }
 
 }  // namespace kvactor::core

@@ -35,6 +35,9 @@ class Storage {
     std::function<void()> closed;
     /// Reports that the pool is filling up, so that `pick_moves` has something to give.
     std::function<void()> crowded = [] {};
+    /// These two are used only while parts are retained. The second asks for a call of `resume`.
+    std::function<Time()> now = [] { return Time(); };
+    std::function<void(Time)> resume_by = [](Time) {};
   };
 
   using Allocated = std::function<void(Code, Grant)>;
@@ -96,6 +99,10 @@ class Storage {
   void protect(CacheId cache, std::span<const Item> chain, OperationId claimant);
   /// For a use that another node reports.
   void record(const Use& use);
+  /// Retains the items for at most `max_retention`, or releases them if `duration` is not positive.
+  /// See `Pool::retain` for the codes.
+  std::vector<Code> retain(CacheId cache, std::span<const Item> items, RetainerId retainer,
+                           Duration duration);
 
   // Moves between nodes. `Overflow` says what each does.
 
@@ -142,6 +149,7 @@ class Storage {
   shared_index::Writer& shared_index() { return pool_->inventory().shared_index(); }
   void apply_uses();
   void apply(const Use& use);
+  void expire_retentions();
   bool try_allocate(const WaitingAllocation& allocation);
   void advance_disk();
   void after_disk_progress();

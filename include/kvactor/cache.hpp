@@ -110,9 +110,19 @@ class KVACTOR_API Cache {
   Operation<Report> finish_write(const WriteSession& session,
                                  const Options& options = {}) const noexcept;
 
-  /// Reports the state of each part. Unlike a match, this does not count as a use for eviction.
+  /// Reports the state of each part, and the nearest tier that has it. Unlike a match, this does
+  /// not count as a use for eviction.
   Operation<Inspection> inspect(std::span<const Key> keys,
                                 const Options& options = {}) const noexcept;
+
+  /// Asks the pools that have these blocks to evict them after all others, for `duration`, which is
+  /// positive and at most an hour. Reports `ok` for a block whose parts are all in pools, or else
+  /// `miss`. It is a hint: a pool retains at most half of its room, and no save waits for it.
+  Operation<Report> retain(std::span<const Key> keys, Duration duration,
+                           const Options& options = {}) const noexcept;
+  /// Ends the retention of these blocks by `options.retainer`, whichever node asked for it. The
+  /// blocks stay until they are evicted. Its codes are those of `retain`.
+  Operation<Report> release(std::span<const Key> keys, const Options& options = {}) const noexcept;
 
   /// Removes blocks, and reports `ok` or `miss` for each. Loads that have pinned them and writes
   /// that have reserved them get `voided`. After success the blocks are gone for good, from disks

@@ -32,6 +32,8 @@ enum class OperationKind : std::uint8_t {
   remove,
   reset,
   flush,
+  retain,
+  release,
 };
 
 /// The enumerator's name.

@@ -67,6 +67,10 @@ struct Options {
   /// `Correlation` chooses it.
   detail::Field<std::string> trace_id{};
   std::optional<std::uint64_t> external_id{};
+  /// A hint for `save` and `begin_write`: whether a later request is likely to continue this chain.
+  std::optional<bool> reuse{};
+  /// For `retain` and `release`: who retains. A release ends only this retainer's retention.
+  detail::Field<std::string> retainer{};
 };
 
 /// What `match` looks for.

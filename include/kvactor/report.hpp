@@ -25,17 +25,35 @@ struct Report {
 
 enum class PartState : std::uint8_t { absent, being_written, stored };
 
-/// The state of each part of each block.
+/// The nearest place that has a part, as seen from the node that asks.
+enum class Tier : std::uint8_t {
+  none,    ///< It is not stored.
+  memory,  ///< A pool on this host: this node's or a neighbour's.
+  disk,    ///< Only the disk of a node on this host.
+  peer,    ///< Only another host, or a neighbour whose index cannot be read at the moment.
+};
+
+/// The state of each part of each block, and where it is.
 struct Inspection {
   /// The parts that were asked about, in the order of `CacheSpec::parts`.
   std::vector<std::string> parts{};
   /// A row of `parts.size()` states for each key. Empty after a failure.
   std::vector<PartState> states{};
+  /// One for each of `states`. It is `none` unless the state is `stored`.
+  std::vector<Tier> tiers{};
+  /// For each key: `none` if it was skipped or a part that was asked about is not stored, and
+  /// otherwise the farthest tier of those parts.
+  std::vector<Tier> block_tiers{};
 
   /// `part` is an index into `parts`. A block or part that is out of range is `absent`.
   [[nodiscard]] PartState state(std::size_t block, std::size_t part = 0) const noexcept {
     const std::size_t index = block * parts.size() + part;
     return part < parts.size() && index < states.size() ? states[index] : PartState::absent;
+  }
+  /// Like `state`. A block or part that is out of range is in `none`.
+  [[nodiscard]] Tier tier(std::size_t block, std::size_t part = 0) const noexcept {
+    const std::size_t index = block * parts.size() + part;
+    return part < parts.size() && index < tiers.size() ? tiers[index] : Tier::none;
   }
 };
 

@@ -47,9 +47,15 @@ struct Statistics {
     std::uint64_t checksum_failures = 0;
   };
 
+  /// Every field is zero without a pool.
+  struct Memory {
+    std::uint64_t retained_bytes = 0;  ///< The room that retained parts take in the pool now.
+  };
+
   Hits hits{};
   Disk disk{};
   Cluster cluster{};
+  Memory memory{};
 };
 
 }  // namespace kvactor

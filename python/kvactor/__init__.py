@@ -13,7 +13,7 @@ from ._events import BlockEvent, BlockEvents, EventKind, Subscription
 from ._log import set_logging
 from ._operation import Load, Operation
 from ._options import After, Options
-from ._reports import Epoch, Flushed, Inspection, PartState, Report
+from ._reports import Epoch, Flushed, Inspection, PartState, Report, Tier
 from ._runtime import Runtime, effective_config
 from ._spans import Span, Spans, Stage, to_chrome_trace
 from ._statistics import Statistics
@@ -53,6 +53,7 @@ __all__ = [
     "Statistics",
     "Status",
     "Subscription",
+    "Tier",
     "Timeout",
     "WriteSession",
     "effective_config",

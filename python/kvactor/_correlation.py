@@ -23,6 +23,8 @@ class OperationKind(enum.IntEnum):
     REMOVE = 9
     RESET = 10
     FLUSH = 11
+    RETAIN = 12
+    RELEASE = 13
 
 
 @dataclass(frozen=True, slots=True)

@@ -97,7 +97,11 @@ class Calls:
     def prefetch(self, keys: Keys, **options: Unpack[Options]) -> Operation[Report]:
         """Brings blocks from disks and other hosts into memory on this host."""
     def inspect(self, keys: Keys, **options: Unpack[Options]) -> Operation[Inspection]:
-        """The state of each part. Unlike a match, it does not count as a use."""
+        """The state and tier of each part. Unlike a match, it does not count as a use."""
+    def retain(self, keys: Keys, seconds: Seconds, **options: Unpack[Options]) -> Operation[Report]:
+        """Has pools evict these blocks after all others, for at most an hour."""
+    def release(self, keys: Keys, **options: Unpack[Options]) -> Operation[Report]:
+        """Ends one `retainer`'s retention of these blocks. It removes none."""
     def remove(self, keys: Keys, **options: Unpack[Options]) -> Operation[Report]:
         """Drops blocks for good, from disks and other nodes too."""
     def reset(self, **options: Unpack[Options]) -> Operation[Epoch]:
@@ -143,7 +147,7 @@ class Runtime:
         /,
     ) -> Cache: ...
     def prepare_gpu(self, index: int, /) -> None: ...
-    def statistics(self) -> tuple[tuple[Any, ...], tuple[Any, ...], tuple[Any, ...]]: ...
+    def statistics(self) -> tuple[tuple[Any, ...], ...]: ...
     def metrics(self) -> str: ...
     def correlation(self) -> Correlation: ...
     def start_tracing(

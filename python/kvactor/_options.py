@@ -40,6 +40,10 @@ class Options(TypedDict, total=False):
     """Such as a `torch.cuda.Stream` or `Event`. By default, the current and default streams."""
     trace_id: str | None
     external_id: int | None
+    reuse: bool | None
+    """For `save` and `begin_write`: whether a later request is likely to continue this chain."""
+    retainer: str | None
+    """For `retain` and `release`: who retains. A release ends only this retainer's retention."""
 
 
 # The extension converts the options. It calls these two for the values that take Python to read.

@@ -1,8 +1,9 @@
 """The results of operations."""
 
 import enum
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from ._errors import Code
 
@@ -35,11 +36,36 @@ class PartState(enum.IntEnum):
     STORED = 2
 
 
-@dataclass(frozen=True, slots=True)
+class Tier(enum.IntEnum):
+    """The nearest place that has a part. `MEMORY` and `DISK` are on this host."""
+
+    NONE = 0
+    MEMORY = 1
+    DISK = 2
+    PEER = 3
+
+
+@dataclass(frozen=True)
 class Inspection:
+    """Two are equal if their `parts` and `states` are. The lists of lists are made on first use."""
+
     parts: list[str]
     states: list[list[PartState]]
     """For each key, the state of each of `parts`."""
+    tiers: list[list[Tier]] = field(default_factory=list, compare=False)
+    """For each key, the tier of each of `parts`."""
+    block_tiers: bytes = field(default=b"", compare=False)
+    """For each key, the farthest tier of the parts asked about, or 0 if one is not stored."""
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            if name not in ("states", "tiers"):
+                raise AttributeError(f"'Inspection' object has no attribute {name!r}")
+            kind, flat = vars(self)["_packed"][name]
+            width = len(self.parts) or 1
+            rows = [list(map(kind, flat[at : at + width])) for at in range(0, len(flat), width)]
+            return vars(self).setdefault(name, rows)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +80,9 @@ class Epoch:
     """It starts at 0, and each `reset` raises it."""
 
 
-def inspection_of(fields: tuple[list[str], bytes]) -> Inspection:
-    parts, flat = fields
-    starts = range(0, len(flat), len(parts) or 1)
-    return Inspection(parts, [list(map(PartState, flat[at : at + len(parts)])) for at in starts])
+def inspection_of(fields: tuple[list[str], bytes, bytes, bytes]) -> Inspection:
+    parts, states, tiers, block_tiers = fields
+    packed = {"states": (PartState, states), "tiers": (Tier, tiers)}
+    inspection = object.__new__(Inspection)
+    vars(inspection).update(parts=parts, block_tiers=block_tiers, _packed=packed)
+    return inspection

@@ -15,7 +15,7 @@ from ._correlation import Correlation
 from ._errors import Code, invalid
 from ._log import finish_logging
 from ._spans import Spans, spans_of
-from ._statistics import Cluster, Disk, Hits, Statistics
+from ._statistics import Cluster, Disk, Hits, Memory, Statistics
 from ._values import as_list, check_callable, nanoseconds, text, unsigned, weakly
 
 Table: TypeAlias = Mapping[str, Any]
@@ -89,8 +89,8 @@ class Runtime:
         self._native.prepare_gpu(unsigned(index, "the GPU's index", 15))
 
     def statistics(self) -> Statistics:
-        hits, disk, cluster = self._native.statistics()
-        return Statistics(Hits(*hits), Disk(*disk), Cluster(*cluster))
+        hits, disk, cluster, memory = self._native.statistics()
+        return Statistics(Hits(*hits), Disk(*disk), Cluster(*cluster), Memory(*memory))
 
     def metrics(self) -> str:
         """This node's metrics, in Prometheus's text format."""

@@ -41,9 +41,15 @@ class Cluster:
 
 
 @dataclass(frozen=True, slots=True)
+class Memory:
+    retained_bytes: int = 0
+
+
+@dataclass(frozen=True, slots=True)
 class Statistics:
     """What a runtime has done since it started."""
 
     hits: Hits
     disk: Disk
     cluster: Cluster
+    memory: Memory = Memory()

@@ -143,6 +143,21 @@ nb::object inspect_method(const Invocation& invocation) {
                      python_inspection_of.get());
 }
 
+nb::object retain_method(const Invocation& invocation) {
+  const CacheCall call(invocation,
+                       {.method = "retain", .positional = {Parameter::keys, Parameter::seconds}});
+  const Duration duration = duration_of(call.given[Parameter::seconds], "seconds");
+  const auto keys = call.keys();
+  return call.submit(
+      [&](const Cache& cache) { return cache.retain(keys, duration, call.options); });
+}
+
+nb::object release_method(const Invocation& invocation) {
+  const CacheCall call(invocation, {.method = "release", .positional = {Parameter::keys}});
+  const auto keys = call.keys();
+  return call.submit([&](const Cache& cache) { return cache.release(keys, call.options); });
+}
+
 nb::object remove_method(const Invocation& invocation) {
   const CacheCall call(invocation, {.method = "remove", .positional = {Parameter::keys}});
   const auto keys = call.keys();
@@ -241,7 +256,13 @@ void bind_cache(nb::module_& module) {
        method<inspect_method>(
            "inspect",
            "inspect($self, keys, **options)\n--\n\n"
-           "The state of each part. Unlike a match, it does not count as a use."),
+           "The state and tier of each part. Unlike a match, it does not count as a use."),
+       method<retain_method>("retain",
+                             "retain($self, keys, seconds, **options)\n--\n\n"
+                             "Has pools evict these blocks after all others, for at most an hour."),
+       method<release_method>("release",
+                              "release($self, keys, **options)\n--\n\n"
+                              "Ends one `retainer`'s retention of these blocks. It removes none."),
        method<remove_method>("remove",
                              "remove($self, keys, **options)\n--\n\n"
                              "Drops blocks for good, from disks and other nodes too."),

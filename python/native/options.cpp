@@ -28,6 +28,14 @@ WhenFull when_full_of(nb::handle word) {
   return WhenFull::wait;
 }
 
+bool reuse_of(nb::handle hint) {
+  if (!PyBool_Check(hint.ptr())) {
+    check({Code::invalid_argument,
+           std::string("reuse is True, False or None, not ") + nb::repr(hint).c_str()});
+  }
+  return hint.ptr() == Py_True;
+}
+
 Mask mask_of(nb::handle skip) {
   const nb::object plain = PyLong_CheckExact(skip.ptr()) ? nb::borrow(skip) : python_mask_of(skip);
   if (PyLong_CheckExact(plain.ptr())) return Mask::first(unsigned_of(plain, "skip"));
@@ -69,6 +77,10 @@ Options options_of(const Arguments& given, nb::handle correlation) {
   if (const auto after = given.unless_none(Parameter::after)) options.after = after_of(after);
   if (const auto id = given.unless_none(Parameter::trace_id)) {
     options.trace_id = text_of(id, "trace_id");
+  }
+  if (const auto hint = given.unless_none(Parameter::reuse)) options.reuse = reuse_of(hint);
+  if (const auto name = given.unless_none(Parameter::retainer)) {
+    options.retainer = text_of(name, "retainer");
   }
   const auto id = given.unless_none(Parameter::external_id);
   options.external_id = id ? unsigned_of(id, "external_id") : scoped_id(correlation);

@@ -26,8 +26,9 @@ nb::object fields_of(const WriteSession& session) {
 }
 
 nb::object fields_of(const Inspection& inspection) {
-  return nb::make_tuple(list_of(inspection.parts, text),
-                        nb::bytes(inspection.states.data(), inspection.states.size()));
+  const auto packed = [](const auto& values) { return nb::bytes(values.data(), values.size()); };
+  return nb::make_tuple(list_of(inspection.parts, text), packed(inspection.states),
+                        packed(inspection.tiers), packed(inspection.block_tiers));
 }
 
 nb::object fields_of(const Epoch& epoch) {

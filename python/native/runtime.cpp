@@ -42,7 +42,7 @@ Handle<Cache> open(RuntimeHandle self, std::string model, std::string revision, 
 }
 
 nb::tuple statistics(RuntimeHandle self) {
-  const auto [hits, disk, cluster] = without_gil([&] { return self->statistics(); });
+  const auto [hits, disk, cluster, memory] = without_gil([&] { return self->statistics(); });
   return nb::make_tuple(
       nb::make_tuple(hits.memory, hits.disk, hits.peer, hits.peer_memory, hits.peer_disk),
       nb::make_tuple(disk.used_bytes, disk.read_bytes, disk.gds_read_bytes, disk.written_bytes,
@@ -50,7 +50,8 @@ nb::tuple statistics(RuntimeHandle self) {
                      disk.spills_dropped, disk.checksum_failures, disk.io_errors,
                      disk.uses_io_uring, disk.uses_direct_io, disk.parts_found),
       nb::make_tuple(cluster.is_leader, cluster.has_leader, cluster.nodes, cluster.mapped_bytes,
-                     cluster.received_bytes, cluster.sent_bytes, cluster.checksum_failures));
+                     cluster.received_bytes, cluster.sent_bytes, cluster.checksum_failures),
+      nb::make_tuple(memory.retained_bytes));
 }
 
 void start_tracing(RuntimeHandle self, std::size_t capacity, nb::handle sink) {

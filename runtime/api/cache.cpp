@@ -135,6 +135,16 @@ Submitted transfer(const Call& call, core::Direction direction, Buffers buffers,
                                  std::move(session));
 }
 
+Submitted change_retention(Call& call, std::span<const Key> keys, Duration duration) {
+  if (Status status = core::check_limit("bytes in the retainer", call.options.retainer.size(),
+                                        core::max_text_bytes);
+      !status) {
+    return status;
+  }
+  if (Status status = select(call, keys, Keys::may_repeat); !status) return status;
+  return detail::submit_retain(call, duration);
+}
+
 Status check_session(const Call& call, const SessionState* session) {
   if (session == nullptr) return invalid("the write session was never begun");
   if (session->cache->epoch != call.cache->epoch) {
@@ -302,6 +312,27 @@ Operation<Inspection> Cache::inspect(std::span<const Key> keys,
   };
   return Operation<Inspection>(
       call<Inspection>(state_, options, OperationKind::inspect, keys.size(), submit));
+}
+
+Operation<Report> Cache::retain(std::span<const Key> keys, Duration duration,
+                                const Options& options) const noexcept {
+  const auto submit = [&](Call& checked) -> Submitted {
+    if (duration <= Duration::zero()) return invalid("a retention's duration must be positive");
+    if (duration > core::max_retention) {
+      return invalid("a retention lasts at most one hour (3600 s): retain again to extend it");
+    }
+    return change_retention(checked, keys, duration);
+  };
+  return Operation<Report>(
+      call<Report>(state_, options, OperationKind::retain, keys.size(), submit));
+}
+
+Operation<Report> Cache::release(std::span<const Key> keys, const Options& options) const noexcept {
+  const auto submit = [&](Call& checked) {
+    return change_retention(checked, keys, Duration::zero());
+  };
+  return Operation<Report>(
+      call<Report>(state_, options, OperationKind::release, keys.size(), submit));
 }
 
 Operation<Report> Cache::remove(std::span<const Key> keys, const Options& options) const noexcept {

@@ -32,6 +32,8 @@ OperationPointer submit_inspect(const Call& call);
 OperationPointer submit_remove(const Call& call);
 OperationPointer submit_reset(const Call& call);
 OperationPointer submit_flush(const Call& call);
+/// With a `duration` of zero, it is a release.
+OperationPointer submit_retain(const Call& call, Duration duration);
 
 /// `session` is null unless it is a write.
 OperationPointer submit_transfer(const Call& call, core::Direction direction,

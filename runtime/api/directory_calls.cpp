@@ -1,6 +1,7 @@
 
 #include "actors/cluster/member.hpp"
 #include "actors/transfer/use_reports.hpp"
+#include "core/index/inspector.hpp"
 #include "core/index/match.hpp"
 #include "core/model/limits.hpp"
 #include "runtime/api/cache_operation.hpp"
@@ -108,31 +109,28 @@ class InspectOperation final : public BatchedOperation<Inspection> {
 
  private:
   void send(const core::KeepAlive& keep_alive) override {
-    ask_about(keep_alive, route().meta_lookup, make<pb::Inspect>(request_context(), batch_.items));
-  }
-
-  bool absorb(const std::vector<Code>& codes) override {
-    const core::PartSet& parts = selection_->parts();
-    found_.states.resize(batch_.end_block * parts.size(), PartState::absent);
-    for (std::size_t i = 0; i < codes.size(); ++i) {
-      if (codes[i] == Code::miss) continue;
-      const core::Item& item = batch_.items[i];
-      const auto column =
-          static_cast<std::size_t>(std::ranges::lower_bound(parts, item.part) - parts.begin());
-      found_.states[item.block * parts.size() + column] =
-          codes[i] == Code::ok ? PartState::stored : PartState::being_written;
+    if (first_block_ == 0) {
+      inspector_.emplace(*selection_, route().pool.node, route().has_disk);
+      // Only a directory knows whether a part that no index lists is being written, or elsewhere.
+      if (may_run_here()) {
+        batch_.items = inspector_->record_listed(batch_.items, view());
+        if (batch_.items.empty()) return take(keep_alive, {});
+      }
     }
-    return true;
+    ask(keep_alive, route().meta_lookup, make<pb::Inspect>(request_context(), batch_.items),
+        [this, keep_alive](const pb::Holders& found) {
+          inspector_->record_answer(batch_.items, messages::codes_of(found),
+                                    messages::from_message(found), view());
+          take(keep_alive, {});
+        });
   }
 
-  Result<Inspection> conclude() override {
-    for (const std::uint32_t part : selection_->parts()) {
-      found_.parts.push_back(selection_->shape().spec().parts[part].name);
-    }
-    return std::move(found_);
-  }
+  bool absorb(const std::vector<Code>& /*codes*/) override { return true; }
+  Result<Inspection> conclude() override { return inspector_->take(); }
 
-  Inspection found_;
+  [[nodiscard]] core::shared_index::View view() const { return route().view(epoch_, gate().now()); }
+
+  std::optional<core::Inspector> inspector_;
 };
 
 class RemoveOperation final : public BatchedOperation<Report> {

@@ -13,7 +13,7 @@ constexpr core::Step admission{Stage::admission, "wait for a credit", "gate"};
 bool has_report(OperationKind kind) {
   using enum OperationKind;
   return kind == match || kind == load || kind == prefetch || kind == save || kind == write ||
-         kind == finish_write || kind == remove;
+         kind == finish_write || kind == remove || kind == retain || kind == release;
 }
 
 LogLevel level_of(const Status& failure) {

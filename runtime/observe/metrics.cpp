@@ -42,6 +42,7 @@ constexpr std::array families{
     Family{"capacity_bytes", "What a tier can hold."},
     Family{"used_bytes", "What a tier holds, gaps included."},
     Family{"pool_parts", "Parts that have slots in the pool."},
+    Family{"retained_bytes", "The room that retained parts take in the pool."},
     Family{"pool_evictions_total", "Parts evicted from the pool. The disk may still have them."},
     Family{"lost_parts_total",
            "Parts that have left the last tier of this node, other than by remove or reset."},
@@ -162,6 +163,7 @@ void add_tiers(Samples& samples, const config::Settings& settings, core::Counter
                    {{"memory", pool_bytes == 0 ? 0 : now.pool_used_bytes.get()},
                     {"disk", now.disk_used_bytes.get()}});
   samples.count("pool_parts", {}, now.pool_parts.get());
+  samples.count("retained_bytes", {}, now.retained_bytes.get());
   samples.count("pool_evictions_total", {}, now.pool_evictions.get());
   samples.count("lost_parts_total", {}, now.lost_parts.get());
   samples.count_by(

@@ -366,7 +366,8 @@ Statistics Node::statistics() const {
                       .mapped_bytes = now.mapped_bytes.get(),
                       .received_bytes = now.received_bytes.get(),
                       .sent_bytes = now.sent_bytes.get(),
-                      .checksum_failures = now.damaged_transmissions.get()}};
+                      .checksum_failures = now.damaged_transmissions.get()},
+          .memory = {.retained_bytes = now.retained_bytes.get()}};
 }
 
 pb::Metrics Node::metrics() const {

@@ -17,7 +17,7 @@ using Count = std::atomic<std::uint64_t>;
 static_assert(Count::is_always_lock_free);
 
 inline constexpr std::size_t node_count = 8;
-inline constexpr std::size_t kind_count = static_cast<std::size_t>(OperationKind::flush) + 1;
+inline constexpr std::size_t kind_count = static_cast<std::size_t>(OperationKind::release) + 1;
 inline constexpr std::size_t code_count = 256;
 
 /// How a caller learns that its operation has completed.

@@ -1,0 +1,116 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <set>
+#include <span>
+#include <tuple>
+#include <utility>
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
+#include <absl/container/inlined_vector.h>
+
+#include "core/admission/deadlines.hpp"
+#include "core/eviction/lru.hpp"
+#include "core/eviction/policy.hpp"
+
+namespace kvactor::core {
+
+/// The digest of a retainer's name.
+using RetainerId = std::uint64_t;
+
+/// Wraps a policy, so that retained entries are offered for eviction after all others.
+///
+/// A retained entry stays in the policy's order until the policy offers it. Then it is set aside:
+/// the policy takes it for evicted, so that no later search passes over it again. A use puts it
+/// back. If its retention ends first, it is overdue, and is offered before the policy's entries.
+class Retention final : public Policy {
+ public:
+  /// So many retainers of one entry are told apart. With one more, the retention that ends soonest
+  /// can no longer be released, and lasts until its time is up.
+  static constexpr std::size_t max_retainers = 4;
+
+  struct Limits {
+    std::uint64_t bytes = 0;
+    std::optional<std::uint64_t> blocks{};
+  };
+
+  /// What the limits and the order need to know of an entry.
+  struct Part {
+    std::uint64_t bytes = 0;
+    /// Equal for the parts of one block.
+    std::uint64_t block_digest = 0;
+    /// The block's position in its chain.
+    std::uint32_t depth = 0;
+  };
+
+  explicit Retention(std::unique_ptr<Policy> policy) : policy_(std::move(policy)) {}
+  /// Call it before the first `retain`.
+  void set_limits(Limits limits) { limits_ = limits; }
+
+  /// Retains an inserted entry until `expiry`, unless that retainer does for longer already.
+  void retain(EntryId entry, const Part& part, RetainerId retainer, Time expiry, Time now);
+  /// Ends the retentions that expire soonest, the deepest first, until the rest fit the limits.
+  void enforce_limits();
+  /// Release a chain from its tail, since overdue entries are evicted in the order of their
+  /// release.
+  void release(EntryId entry, RetainerId retainer, Time now);
+  /// Ends up to `most` retentions whose time is up.
+  void expire(Time now, std::size_t most);
+
+  [[nodiscard]] bool is_retained(EntryId entry) const {
+    return !retained_.empty() && retained_.contains(entry);
+  }
+  [[nodiscard]] std::uint64_t retained_bytes() const { return bytes_; }
+  /// Nothing if no entry is retained.
+  [[nodiscard]] std::optional<Time> next_expiry() const {
+    return order_.empty() ? std::nullopt : std::optional(std::get<Time>(*order_.begin()));
+  }
+
+  void insert(EntryId entry) override { policy_->insert(entry); }
+  void erase(EntryId entry) override;
+  void record_request(const Request& request) override;
+  void protect(std::span<const EntryId> chain) override;
+  /// The retained entries come last, in the order of `enforce_limits`.
+  void offer_victims(absl::FunctionRef<bool(EntryId)> visit) override;
+
+ private:
+  struct Hold {
+    RetainerId retainer = 0;
+    Time expiry;
+  };
+  struct Retained {
+    [[nodiscard]] Time expiry() const;
+
+    Part part;
+    absl::InlinedVector<Hold, 1> holds{};
+    /// The latest expiry of the holds that have found no room in `holds`.
+    Time merged_expiry = Time::min();
+  };
+  /// An entry's expiry, its negated depth, and the entry.
+  using Rank = std::tuple<Time, std::int64_t, EntryId>;
+
+  static Rank rank_of(EntryId entry, const Retained& retained);
+  [[nodiscard]] bool is_over_limits() const;
+  /// Requires a retained entry.
+  void end(EntryId entry);
+  /// Returns whether the entry was set aside.
+  bool take_from_aside(EntryId entry);
+  void put_back(std::span<const EntryId> chain);
+
+  std::unique_ptr<Policy> policy_;
+  Limits limits_;
+  absl::flat_hash_map<EntryId, Retained> retained_;
+  std::set<Rank> order_;
+  std::uint64_t bytes_ = 0;
+  /// For each block's digest, how many of its parts are retained. Empty without a limit on blocks.
+  absl::flat_hash_map<std::uint64_t, std::uint32_t> blocks_;
+  /// The entries that the policy does not know. Those that are not retained are in `overdue_`.
+  absl::flat_hash_set<EntryId> aside_;
+  Lru overdue_;
+};
+
+}  // namespace kvactor::core
