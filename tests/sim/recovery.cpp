@@ -93,7 +93,8 @@ void Simulation::check_hits_resume() {
   story_.count("recovery: hits resumed");
 }
 
-/// A match goes by the shared indexes where it can, and an inspection never does.
+/// A match goes by the shared indexes where it can. An inspection asks the directories about every
+/// part that those do not list, and on a node without short calls about all parts.
 void Simulation::check_matches(Machine& machine, const std::vector<PartState>& directory) {
   const std::vector<Key> keys = Workload::all_keys();
   const std::vector<Part>& parts = fleet_.spec.parts;

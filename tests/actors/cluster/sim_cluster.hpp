@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/devices/gpu.hpp"
+#include "core/eviction/policy.hpp"
 #include "kvactor/kvactor.hpp"
 #include "tests/actors/cluster/sim_streams.hpp"
 #include "tests/support/blocks.hpp"
@@ -54,6 +55,8 @@ struct NodeOptions {
   bool leads_out_of_reach = false;
   /// See `detail::StandIns`.
   bool runs_short_calls = true;
+  /// If set, it makes the policy, in place of `policy`.
+  std::function<std::unique_ptr<core::Policy>()> make_policy{};
 };
 
 /// What a node has out at its gate, and waiting for its actors.

@@ -78,6 +78,7 @@ void SimCluster::SimNode::start(const NodeOptions& options) {
   stand_ins.copier = std::make_shared<HookedCopier>(*this);
   stand_ins.gpus = options.gpus;
   stand_ins.runs_short_calls = options.runs_short_calls;
+  if (options.make_policy) stand_ins.policy = options.make_policy();
   if (options.disk != nullptr) {
     settings.disk = {"simulated", options.disk_bytes};
     disk = options.disk;

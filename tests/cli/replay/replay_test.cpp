@@ -7,7 +7,9 @@
 #include "app/process/scratch_folder.hpp"
 #include "cli/replay/chat_workload.hpp"
 #include "cli/replay/replay_setup.hpp"
+#include "cli/replay/simulation.hpp"
 #include "tests/support/catch.hpp"
+#include "tests/support/hint_listener.hpp"
 
 namespace kvactor::cli {
 namespace {
@@ -46,6 +48,18 @@ TEST_CASE("with room for everything, only a block's first use misses") {
   CHECK(stats.loads.copied_bytes == stats.hit_blocks * 64);
   CHECK(stats.saves.copied_bytes == trace.distinct_blocks() * 64);
   CHECK(stats.wrong_blocks == 0);
+}
+
+TEST_CASE("a sweep gives the policy the hint of each request") {
+  Trace trace;
+  trace.add_request(std::vector<BlockId>{{1}}, {}, true);
+  trace.add_request({}, {}, true);
+  trace.add_request(std::vector<BlockId>{{1}, {2}}, {}, false);
+  trace.add_request(std::vector<BlockId>{{3}});
+  test::Hints heard;
+  test::HintListener policy(heard);
+  CHECK(Simulation(trace).hits(policy, 4) == 1);
+  CHECK(heard == test::Hints{true, false, std::nullopt});
 }
 
 TEST_CASE("the seed alone decides the chat workload") {

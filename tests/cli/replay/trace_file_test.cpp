@@ -92,6 +92,20 @@ TEST_CASE("a conversation's requests are read in order, with those of nested one
   CHECK(two.distinct_blocks() == 2 * read(clean).distinct_blocks());
 }
 
+TEST_CASE("a request may say whether it will be continued") {
+  const Trace trace = read(R"({"hash_ids": [1], "reuse": true}
+                              {"reuse": false, "hash_ids": [1]}
+                              {"hash_ids": [1], "reuse": null, "other": {"reuse": 1}}
+                              {"requests": [{"hash_ids": [1]}, {"hash_ids": [2], "reuse": true}]})");
+  std::vector<std::optional<bool>> hints;
+  for (std::size_t i = 0; i < trace.requests().size(); ++i) hints.push_back(trace.reuse(i));
+  CHECK(hints == decltype(hints){true, false, std::nullopt, std::nullopt, true});
+
+  const std::string value = GENERATE("1", "0.5", R"("true")", "[true]", "{}");
+  CHECK_THAT(refusal(first + "\n" + R"({"hash_ids": [1], "reuse": )" + value + "}"),
+             says(R"(line 2: "reuse" must be true, false or null, not )"));
+}
+
 TEST_CASE("a trace as people save it reads like a clean one") {
   const std::string mark = "\xEF\xBB\xBF";
   // U+010A and U+0A0D have a line break's byte in them.
