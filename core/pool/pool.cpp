@@ -174,9 +174,13 @@ Pool::Verdict Pool::create_entries(const SlotRequest& request, std::vector<Entry
       // The entries that a reset has left behind are freed before any live one is evicted.
       round.is_unfinished = true;
     } else {
-      round = evict_until(request.claimant,
-                          [&] { return window.fill(limit_bytes, compaction_threshold_slabs); });
-      if (window.entries().empty()) window.fill(limit_bytes, 1);
+      const auto is_full = [&] { return window.fill(limit_bytes, compaction_threshold_slabs); };
+      const auto has_a_block = [&] {
+        if (window.entries().empty()) window.fill(limit_bytes, 1);
+        return !window.entries().empty();
+      };
+      round = evict_until(request.claimant, is_full, has_a_block);
+      has_a_block();
     }
   }
   if (window.entries().empty()) {
@@ -235,16 +239,23 @@ void Pool::report_lost(CacheId cache, const Written& part) {
   inventory_.shared_index().erase(cache, part.key, static_cast<std::uint32_t>(part.part));
 }
 
-/// Requires that nothing is left to sweep.
-Pool::EvictionRound Pool::evict_until(OperationId claimant, absl::FunctionRef<bool()> done) {
+/// Requires that nothing is left to sweep. It stops at the first retained part if the writer
+/// `can_make_do` with a shorter window, since other work may have freed its room by the next.
+Pool::EvictionRound Pool::evict_until(OperationId claimant, absl::FunctionRef<bool()> done,
+                                      absl::FunctionRef<bool()> can_make_do) {
   EvictionRound round;
   std::size_t evictions_left = evictions_per_call;
+  bool has_reached_retained = false;
   inventory_.offer_victims([&](EntryId id) {
     if (is_claimed(id, claimant)) {
       round.own_bytes += inventory_.slots_bytes(id);
       return true;
     }
     if (is_in_use(id)) return true;
+    if (retention().is_retained(id) && !std::exchange(has_reached_retained, true) &&
+        can_make_do()) {
+      return false;
+    }
     evict(id);
     if (done()) return false;
     round.is_unfinished = --evictions_left == 0;

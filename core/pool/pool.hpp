@@ -153,7 +153,8 @@ class Pool {
   void change_roles(std::span<const EntryId> entries, Role from, Role to);
   void reclaim(std::span<const EntryId> used);
   void evict(EntryId id);
-  EvictionRound evict_until(OperationId claimant, absl::FunctionRef<bool()> done);
+  EvictionRound evict_until(OperationId claimant, absl::FunctionRef<bool()> done,
+                            absl::FunctionRef<bool()> can_make_do);
   [[nodiscard]] std::uint64_t excess_blocks() const;
   [[nodiscard]] Verdict refusal(const SlotRequest& request, const EvictionRound& round) const;
   Grant grant_of(LeaseId id, std::vector<Item> items, Lease lease);

@@ -123,6 +123,25 @@ TEST_CASE("a save that needs the room of retained blocks takes it at once, from 
   CHECK(pool.retained_blocks() == 3);
 }
 
+TEST_CASE("a save takes a shorter window before it evicts a retained block") {
+  World world({.pool_bytes = core::pool_bytes_for(16, 4_KiB)});
+  const Cache cache = world.open(spec_of(4_KiB));
+  REQUIRE(put(cache, chain(1, 8)).ok());
+  REQUIRE(cache.retain(chain(1, 8), 1h).wait().ok());
+  const WriteSession session = *cache.begin_write(chain(2, 6), 1h).wait();
+  Blocks written(chain(2, 6), 4_KiB);
+  REQUIRE(cache.write(session, written).wait().ok());
+
+  world.freeze("copy_stream");
+  Blocks blocks(chain(3, 4), 4_KiB);
+  const auto save = cache.save(chain(3, 4), blocks);
+  world.run_until_idle();
+  REQUIRE(cache.finish_write(session).wait().ok());
+  world.thaw();
+  CHECK(save.wait().ok());
+  CHECK(serves(cache, chain(1, 8)));
+}
+
 TEST_CASE("a retention is for the blocks and parts that its call names") {
   World world({.pool_bytes = core::pool_bytes_for(16, 4_KiB)});
   const Cache cache = world.open(spec_of({{"tp0", 4_KiB}, {"tp1", 4_KiB}}));
