@@ -155,6 +155,10 @@ Call& Workload::submit(Call given, const Session* session) {
         return cache.reset(options);
       case flush:
         return cache.flush(options);
+      case retain:
+        return cache.retain(call.keys, dice_.pick({20ms, 500ms, 60000ms}), options);
+      case release:
+        return cache.release(call.keys, options);
     }
     return {};
   };
