@@ -1,6 +1,8 @@
-"""Refuses an engine that is too old, before an import from it fails with a bare traceback."""
+"""Names the cause when a plug-in does not fit the version of its engine."""
 
+import contextlib
 import re
+from collections.abc import Iterator
 
 from ._errors import Code, invalid
 
@@ -13,6 +15,22 @@ def require_version(engine: str, found: str, oldest: str) -> None:
             f"Upgrade {engine}, or start it without kvactor",
             Code.INVALID_CONFIG,
         )
+
+
+@contextlib.contextmanager
+def supported_engine(engine: str, found: str, *, oldest: str, newest: str) -> Iterator[None]:
+    """Surrounds a plug-in's imports. A newer engine is refused only if it lacks what they need."""
+    require_version(engine, found, oldest)
+    try:
+        yield
+    except (ImportError, AttributeError) as error:
+        if _release(oldest) <= _release(found) <= _release(newest):
+            raise
+        raise invalid(
+            f"kvactor supports {engine} {oldest} to {newest}, and cannot use {engine} {found}: "
+            f"{error}. Upgrade kvactor, or install one of those versions",
+            Code.INVALID_CONFIG,
+        ) from error
 
 
 def _release(version: str) -> tuple[int, ...]:

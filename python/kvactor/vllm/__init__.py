@@ -2,12 +2,18 @@
 
 import contextlib
 
-from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
+import vllm
 
-from . import _hooks
-from ._connector import KvactorConnector
+from .._versions import supported_engine
 
-_hooks.install()
+with supported_engine("vLLM", vllm.__version__, oldest="0.32", newest="0.36"):
+    from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
+
+    from . import _hooks, _scheduler_hooks
+    from ._connector import KvactorConnector
+
+    _hooks.install()
+    _scheduler_hooks.install()
 
 # Under a MultiConnector, vLLM looks the class up by its name alone to read its statistics.
 with contextlib.suppress(ValueError):  # It is registered already.

@@ -3,17 +3,19 @@
 from collections.abc import Mapping
 from typing import Any
 
-from vllm.config import VllmConfig
+from vllm.config import KVTransferConfig, VllmConfig
 from vllm.distributed.kv_transfer.kv_connector.v1.base import (
     KVConnectorBase_V1,
     KVConnectorRole,
     KVConnectorTransferResults,
     SupportsHMA,
 )
+from vllm.v1.request import RequestStatus
 
 from ._messages import Handshake, Plan, SavesDone
 from ._metrics import Counts, Metrics
 from ._scheduler import Planner
+from ._settings import settings_of
 from ._worker import Copier
 
 
@@ -30,8 +32,20 @@ class KvactorConnector(KVConnectorBase_V1, SupportsHMA):
         else:
             self._planner = Planner(vllm_config, kv_cache_config)
 
+    @classmethod
+    def get_required_kvcache_layout(cls, vllm_config: VllmConfig) -> str | None:
+        """A head that lies in one piece is much faster to copy on its own."""
+        wants_heads = settings_of(vllm_config.kv_transfer_config).share_between_tp_sizes
+        model = vllm_config.model_config
+        return "LBHNC" if wants_heads and model is not None and not model.use_mla else None
+
+    @classmethod
+    def only_restores_canonical_kv(cls, kv_transfer_config: KVTransferConfig) -> bool:
+        return not settings_of(kv_transfer_config).share_between_tp_sizes
+
     @property
-    def requires_kv_delivery(self) -> bool:
+    def has_unordered_loads(self) -> bool:
+        """Every load waits for the work on the model's stream."""
         return False
 
     @property
@@ -62,26 +76,31 @@ class KvactorConnector(KVConnectorBase_V1, SupportsHMA):
         return tokens, bool(tokens)
 
     def update_state_after_alloc(self, request: Any, blocks: Any, num_external_tokens: int) -> None:
-        self._planner.admit(request, blocks, num_external_tokens)
+        self._planner.admit(request, num_external_tokens)
+
+    def get_external_cache_hit_sources(self, request: Any, num_external_tokens: int) -> Any:
+        return self._planner.finder.sources(request, num_external_tokens)
 
     def build_connector_meta(self, scheduler_output: Any) -> Plan:
         return self._planner.plan(scheduler_output)
 
     def update_connector_output(self, connector_output: Any) -> None:
         if connector_output.kv_connector_worker_meta is not None:
-            self._planner.release(connector_output.kv_connector_worker_meta)
+            self._planner.holds.release(connector_output.kv_connector_worker_meta)
 
     def has_pending_push_work(self) -> bool:
         return self._planner.is_saving()
 
     def has_pending_block_frees(self) -> bool:
-        return self._planner.will_free_blocks()
+        return self._planner.is_saving() and self._planner.holds.will_free_blocks()
 
-    def request_finished(self, request: Any, block_ids: Any) -> tuple[bool, None]:
-        self._planner.forget(request)
-        return False, None
+    def request_finished(self, request: Any, block_ids: Any) -> tuple[bool, dict[str, Any] | None]:
+        has_failed = request.status == RequestStatus.FINISHED_ERROR
+        return False, self._planner.finish(request, has_failed=has_failed)
 
-    def request_finished_all_groups(self, request: Any, block_ids: Any) -> tuple[bool, None]:
+    def request_finished_all_groups(
+        self, request: Any, block_ids: Any
+    ) -> tuple[bool, dict[str, Any] | None]:
         return self.request_finished(request, block_ids)
 
     def reset_cache(self) -> bool:
@@ -109,7 +128,7 @@ class KvactorConnector(KVConnectorBase_V1, SupportsHMA):
     def save_kv_layer(
         self, layer_name: str, kv_layer: Any, attn_metadata: Any, **kwargs: Any
     ) -> None:
-        """Whole blocks are saved after the forward pass."""
+        """Blocks are saved after the forward pass."""
 
     def wait_for_save(self) -> None:
         self._copier.start_saves()

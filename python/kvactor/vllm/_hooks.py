@@ -6,6 +6,8 @@ model has loaded. In an engine without kvactor, each wrapper just calls its meth
 
 import functools
 import time
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 import vllm.envs
@@ -22,7 +24,6 @@ from . import _weights
 from ._scheduler import Planner
 from ._served import ServedModel
 from ._settings import config_of, own_configs
-from ._worker import finish_saves
 
 # Any other call that a user sends to the workers may change their weights.
 _CALLS_THAT_KEEP_THE_WEIGHTS = frozenset(
@@ -36,6 +37,9 @@ _CALLS_THAT_KEEP_THE_WEIGHTS = frozenset(
     update_max_model_len wake_up
     """.split()  # noqa: SIM905
 )
+
+# The models that `kvactor.vllm_tier` follows, by the connector of vLLM's that has the tier.
+_tier_models: weakref.WeakKeyDictionary[Any, list[ServedModel]] = weakref.WeakKeyDictionary()
 
 
 def install() -> None:
@@ -51,35 +55,67 @@ def install() -> None:
     wrap(EngineCore, "reset_prefix_cache", _release_blocks)
 
 
+def report_updates(model: ServedModel, connector: Any, executor: Any) -> None:
+    """From now on, `model` hears of each update in the engine that has this connector."""
+    _tier_models.setdefault(connector, []).append(model)
+    model.follow(_state_reader(executor))
+
+
+def check_before_load(own: VllmConfig) -> None:
+    """Raises for a mistake in the configuration of one connector or tier."""
+    check_paths(config := config_of(own))
+    check_credential(config)
+    # Otherwise the workers may all be on other hosts.
+    parallel = own.parallel_config
+    if not parallel.use_ray and parallel.data_parallel_size_local:
+        check_memory(config)
+
+
+def connectors_in(connector: Any) -> list[Any]:
+    """The connector itself, and all that it holds if it is a `MultiConnector`."""
+    if connector is None:
+        return []
+    children = getattr(connector, "sub_connectors", ())
+    return [connector, *(each for child in children for each in connectors_in(child))]
+
+
 def _planners(connector: Any) -> list[Planner]:
-    if isinstance(planner := getattr(connector, "_planner", None), Planner):
-        return [planner]
-    return [each for child in getattr(connector, "sub_connectors", ()) for each in _planners(child)]
+    found = (getattr(each, "_planner", None) for each in connectors_in(connector))
+    return [planner for planner in found if isinstance(planner, Planner)]
+
+
+def _models_of(connector: Any) -> list[ServedModel]:
+    models = [planner.model for planner in _planners(connector) if planner.model is not None]
+    if _tier_models:
+        models += [
+            model for each in connectors_in(connector) for model in _tier_models.get(each, ())
+        ]
+    return models
 
 
 def _models(engine: Any) -> list[ServedModel]:
     # An engine calls its workers before it has a scheduler.
-    connector = getattr(getattr(engine, "scheduler", None), "connector", None)
-    return [planner.model for planner in _planners(connector) if planner.model is not None]
+    return _models_of(getattr(getattr(engine, "scheduler", None), "connector", None))
+
+
+def _state_reader(executor: Any) -> Callable[[], object] | None:
+    """Only an engine in the caller's process has weights that the caller can write directly."""
+    if vllm.envs.VLLM_ENABLE_V1_MULTIPROCESSING:
+        return None
+    return functools.partial(executor.collective_rpc, _weights.state_in_memory)
 
 
 def _check_configuration(call: OriginalCall, vllm_config: VllmConfig) -> None:
     call()
     if vllm_config.model_config is not None:
         for own in own_configs(vllm_config):
-            check_paths(config := config_of(own))
-            check_credential(config)
-            # Otherwise the workers may all be on other hosts.
-            parallel = vllm_config.parallel_config
-            if not parallel.use_ray and parallel.data_parallel_size_local:
-                check_memory(config)
+            check_before_load(own)
 
 
 def _follow_engine(call: OriginalCall, executor: Any, connector: Any) -> None:
     call()
-    read_state = functools.partial(executor.collective_rpc, _weights.state_in_memory)
     for planner in _planners(connector):
-        planner.follow(None if vllm.envs.VLLM_ENABLE_V1_MULTIPROCESSING else read_state)
+        planner.follow(_state_reader(executor))
 
 
 def _recompute_failed_loads(call: OriginalCall, scheduler: Any) -> Any:
@@ -162,10 +198,8 @@ def _release_blocks(call: OriginalCall, engine: Any) -> Any:
     """vLLM refuses a reset, and so a sleep, while any block is held."""
     scheduler = engine.scheduler
     planners = _planners(scheduler.connector)
-    if any(planner.is_saving() for planner in planners):
-        engine.model_executor.collective_rpc(finish_saves)
-        for planner in planners:
-            planner.release_all()
+    for planner in planners:
+        planner.finish_saves(engine.model_executor)
     # An engine in the caller's process takes no step between calls, and with a connector vLLM frees
     # a finished request's blocks only in a later step.
     if planners and type(engine) is EngineCore and not any(scheduler.get_request_counts()):
@@ -176,7 +210,6 @@ def _release_blocks(call: OriginalCall, engine: Any) -> Any:
 
 def _note_reset(call: OriginalCall, scheduler: Any) -> Any:
     if is_reset := call():
-        for planner in _planners(scheduler.connector):
-            if planner.model is not None:
-                planner.model.prefix_cache_was_reset()
+        for model in _models_of(scheduler.connector):
+            model.prefix_cache_was_reset()
     return is_reset

@@ -1,38 +1,105 @@
 """vLLM's KV tensors as opaque pages. Geometry that is not known here is refused."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch
+from vllm.v1.kv_cache_interface import AttentionSpec, MLAAttentionSpec
 
-from .. import PagedLayout
+from .. import PagedLayout, Part
 from .._arrays import refuse
+from ._settings import unsupported
+
+
+class Layer(NamedTuple):
+    name: str
+    spec: Any
+    dtype: torch.dtype
+    pages: torch.Tensor
+    """Bytes, as blocks, the kernel's blocks in each, heads, states and content."""
+
+    def has_a_row_for_each_token(self) -> bool:
+        return isinstance(self.spec, AttentionSpec) and self.spec.tokens_per_state == 1
 
 
 class Pages(NamedTuple):
+    """One rank's share of a cache group."""
+
     layout: PagedLayout
     geometry: list[str]
     """For each layer, all that decides where a value lies in its page."""
+    parts: tuple[Part, ...]
+    """Those of all ranks."""
+    own_parts: list[str]
+    replicas: int
+    """How many neighbouring ranks hold the same bytes: with MLA, or with fewer heads than ranks."""
 
 
-def pages_of(group: Any, tensors: Mapping[str, Any], block_count: int) -> Pages | None:
-    """None if this worker has no layer of the cache group."""
-    arrays: dict[int, torch.Tensor] = {}
-    geometry = []
+def layers_of(group: Any, tensors: Mapping[str, Any], block_count: int) -> list[Layer]:
+    """This worker's layers of a cache group."""
+    layers: dict[int, Layer] = {}
     for name, spec in _specs_of(group).items():
         tensor = tensors.get(name)
         _check(name, tensor, spec, block_count)
         assert tensor is not None
-        # A kernel may see one block as several. Within a page, bytes are taken in memory order.
-        paged = tensor.view(torch.uint8).unflatten(0, (block_count, -1))
-        order = sorted((1, 2, 3), key=lambda axis: paged.stride(axis) * (paged.size(axis) > 1))[
-            ::-1
-        ]
-        array = paged.permute(0, *order, 4)
+        pages = tensor.view(torch.uint8).unflatten(0, (block_count, -1))
         # A layer may share another's tensor.
-        if arrays.setdefault(array.data_ptr(), array) is array:
-            geometry.append(f"{name} {spec!r} {tensor.dtype} {tuple(paged.shape[1:])} {order}")
-    return Pages(PagedLayout(arrays.values()), geometry) if arrays else None
+        layers.setdefault(pages.data_ptr(), Layer(name, spec, tensor.dtype, pages))
+    return list(layers.values())
+
+
+def pages_by_rank(layers: list[Layer], rank: int, ranks: int, replicas: int) -> Pages:
+    """Each shard is one part. Within a page, bytes are taken in memory order."""
+    arrays, geometry = [], []
+    for name, spec, dtype, pages in layers:
+        strides = {axis: pages.stride(axis) * (pages.size(axis) > 1) for axis in (1, 2, 3)}
+        order = sorted(strides, key=strides.__getitem__)[::-1]
+        arrays.append(pages.permute(0, *order, 4))
+        geometry.append(f"{name} {spec!r} {dtype} {tuple(pages.shape[1:])} {order}")
+    layout = PagedLayout(arrays)
+    parts = tuple(Part(f"tp{shard}", layout.page_bytes) for shard in range(ranks // replicas))
+    return Pages(layout, geometry, parts, [parts[rank // replicas].name], replicas)
+
+
+def pages_by_head(layers: list[Layer], rank: int, ranks: int, model_heads: int) -> Pages:
+    """Each KV head is one part, whose bytes do not depend on the number of ranks."""
+    counts = {_heads_of_all_ranks(layer, ranks, model_heads) for layer in layers}
+    if len(counts) > 1:
+        raise _cannot_share("the layers of one cache group have different numbers of KV heads")
+    heads = counts.pop()
+    own_heads, replicas = max(heads // ranks, 1), max(ranks // heads, 1)
+    layout = PagedLayout(layer.pages[:, :, head] for head in range(own_heads) for layer in layers)
+    geometry = []
+    for name, spec, dtype, pages in layers:
+        # Padding follows from the size of a rank's page, and is not stored.
+        whole = dataclasses.replace(spec, num_kv_heads=heads, page_size_padded=None)
+        geometry.append(f"{name} {whole!r} {dtype} {tuple(pages[0, :, 0].shape)}")
+    parts = tuple(Part(f"head{head}", layout.page_bytes // own_heads) for head in range(heads))
+    first = rank // replicas * own_heads
+    own_parts = [part.name for part in parts[first : first + own_heads]]
+    return Pages(layout, geometry, parts, own_parts, replicas)
+
+
+def _heads_of_all_ranks(layer: Layer, ranks: int, model_heads: int) -> int:
+    spec = layer.spec
+    if not isinstance(spec, AttentionSpec):
+        raise _cannot_share(f"{layer.name} has a recurrent state, which is not kept by head")
+    if spec.num_heads != spec.num_kv_heads or spec.kv_quant_mode.is_per_token_head:
+        raise _cannot_share(f"the quantised cache of {layer.name} is not kept by head")
+    if spec.num_heads == 1 and (isinstance(spec, MLAAttentionSpec) or spec.max_tp_shards == 1):
+        return 1
+    is_even = max(model_heads, ranks) % min(model_heads, ranks) == 0
+    if not is_even or spec.num_heads != max(model_heads // ranks, 1):
+        raise _cannot_share(
+            f"{layer.name} has {spec.num_heads} KV heads on each of {ranks} ranks, which is no "
+            f"even share of the model's {model_heads}"
+        )
+    return model_heads
+
+
+def _cannot_share(cause: str) -> Exception:
+    return unsupported(f"this model with share_between_tp_sizes: {cause}")
 
 
 def _specs_of(group: Any) -> dict[str, Any]:

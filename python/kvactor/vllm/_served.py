@@ -64,6 +64,10 @@ class ServedModel:
             lora is not None and label_of(lora) in self._stale_adapters
         )
 
+    def may_have_stale_blocks(self) -> bool:
+        """Whether vLLM may hold any block that the weights or adapters of now would not compute."""
+        return self._has_stale_blocks or bool(self._stale_adapters) or self._is_exposed
+
     def follow(self, read_state: Callable[[], object] | None) -> None:
         """Records that vLLM reports updates from now on.
 

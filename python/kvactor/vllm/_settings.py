@@ -11,6 +11,7 @@ from .._errors import Code, Error, invalid
 from .._identity.model import checked_revision
 
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600}
+_DURATION = re.compile(rf"([0-9]+(?:\.[0-9]+)?) ?({'|'.join(_SECONDS)})")
 
 
 class Rank(NamedTuple):
@@ -39,6 +40,33 @@ def own_configs(vllm_config: VllmConfig) -> list[VllmConfig]:
     return found
 
 
+class Settings(NamedTuple):
+    """The keys of the extra config that are the connector's own, and no table of the runtime."""
+
+    share_between_tp_sizes: bool = False
+    hand_off_timeout: float = 5.0
+    announced_tokens: int = 1 << 22
+
+
+def settings_of(transfer: KVTransferConfig) -> Settings:
+    extra = transfer.kv_connector_extra_config
+    given = {name: extra[name] for name in Settings._fields if extra.get(name) is not None}
+
+    def refuse(name: str, expected: str) -> Error:
+        return invalid(f"{name} must be {expected}, not {extra[name]!r}", Code.INVALID_CONFIG)
+
+    if (timeout := given.get("hand_off_timeout")) is not None:
+        if not isinstance(timeout, str) or not _DURATION.fullmatch(timeout):
+            raise refuse("hand_off_timeout", 'a duration with its unit, such as "5s"')
+        given["hand_off_timeout"] = seconds(timeout)
+    settings = Settings(**given)
+    if not isinstance(settings.share_between_tp_sizes, bool):
+        raise refuse("share_between_tp_sizes", "true or false")
+    if type(settings.announced_tokens) is not int or settings.announced_tokens < 0:
+        raise refuse("announced_tokens", "a whole number that is not negative")
+    return settings
+
+
 def revision_of(vllm_config: VllmConfig) -> str:
     extra = vllm_config.kv_transfer_config.kv_connector_extra_config
     return checked_revision(extra.get("revision"))
@@ -46,6 +74,7 @@ def revision_of(vllm_config: VllmConfig) -> str:
 
 def config_of(vllm_config: VllmConfig) -> Config:
     revision_of(vllm_config)
+    settings_of(vllm_config.kv_transfer_config)
     parallel = vllm_config.parallel_config
     if parallel.decode_context_parallel_size > 1 or parallel.prefill_context_parallel_size > 1:
         raise unsupported("context parallelism")
@@ -57,7 +86,9 @@ def config_of(vllm_config: VllmConfig) -> Config:
     transfer = vllm_config.kv_transfer_config
     # Data-parallel engines share their blocks.
     engine = re.sub(r"(_dp\d+)+$", "", transfer.engine_id)
-    return engine_config(transfer.kv_connector_extra_config, engine, is_one_run=True)
+    extra = transfer.kv_connector_extra_config
+    tables = {name: value for name, value in extra.items() if name not in Settings._fields}
+    return engine_config(tables, engine, is_one_run=True)
 
 
 def hashes_media(vllm_config: VllmConfig) -> bool:
@@ -75,5 +106,5 @@ def rank_of(vllm_config: VllmConfig) -> Rank:
 
 def seconds(duration: str) -> float:
     """Reads a duration as the effective configuration prints it."""
-    unit = duration.lstrip("0123456789.")
+    unit = duration.lstrip("0123456789. ")
     return float(duration.removesuffix(unit)) * _SECONDS[unit]

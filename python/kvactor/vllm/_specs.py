@@ -8,9 +8,10 @@ import vllm
 from vllm.config import VllmConfig
 from vllm.platforms import current_platform
 
-from .. import CacheSpec, Part
+from .. import CacheSpec
 from .._identity.model import digest_of
 from ._pages import Pages
+from ._settings import settings_of
 
 _MEDIA_SETTINGS = (
     "media_io_kwargs",
@@ -23,20 +24,25 @@ _MEDIA_SETTINGS = (
 )
 
 
-def spec_of(
-    config: VllmConfig, stage: int, shards: int, number: int, group: Any, pages: Pages
-) -> CacheSpec:
-    """The cache of one cache group on a pipeline stage, with a part for each shard."""
+def spec_of(config: VllmConfig, stage: int, number: int, group: Any, pages: Pages) -> CacheSpec:
+    """The cache of one cache group on a pipeline stage."""
     parallel = config.parallel_config
-    facts = [pages.geometry, backend_names(config, group.layer_names), model_facts(config), hardware_facts()]
+    is_shared = settings_of(config.kv_transfer_config).share_between_tp_sizes
+    ranks = "any" if is_shared else parallel.tensor_parallel_size
+    facts = [
+        pages.geometry,
+        backend_names(config, group.layer_names),
+        model_facts(config),
+        hardware_facts(),
+    ]
     facts.append(getattr(group, "manager_config", None))
     return CacheSpec(
         model=config.model_config.model_weights or config.model_config.model,
         dtype=f"{config.model_config.dtype} {config.cache_config.cache_dtype}",
-        layout=f"vllm {vllm.__version__}, tp {parallel.tensor_parallel_size}, stage {stage} of "
+        layout=f"vllm {vllm.__version__}, tp {ranks}, stage {stage} of "
         f"{parallel.pipeline_parallel_size}, group {number}, {digest_of(facts)[:32]}",
         block_tokens=getattr(group, "kv_cache_spec", group).block_size,
-        parts=tuple(Part(f"tp{n}", pages.layout.page_bytes) for n in range(shards)),
+        parts=pages.parts,
     )
 
 

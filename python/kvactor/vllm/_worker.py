@@ -1,52 +1,56 @@
 """A worker's half: it starts the planned copies, and reports each once."""
 
+import secrets
 import socket
 import time
 import weakref
 from collections import Counter
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence, Set
+from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
 from vllm.config import VllmConfig
 from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorTransferResults
 from vllm.logger import init_logger
 
-from .. import Cache, CacheSpec, Code, Operation, PagedLayout, Report
+from .. import Cache, CacheSpec, Code, Operation, Report
 from .._engine import rank_config
 from .._node import Node
 from . import _weights
 from ._lookup import trace_id
-from ._messages import NO_PAGE, Chain, Handshake, Job, Plan, SavesDone
-from ._pages import pages_of
-from ._settings import config_of, rank_of, revision_of, seconds, unsupported
+from ._messages import NO_PAGE, Chain, Handshake, Load, Plan, Save, SavesDone
+from ._pages import Layer, Pages, layers_of, pages_by_head, pages_by_rank
+from ._settings import config_of, rank_of, revision_of, seconds, settings_of, unsupported
 from ._specs import spec_of
+from ._warnings import RareWarning
 
 logger = init_logger("vllm.kvactor")
 
 _LAST_SAVES_S = 1.0
-_QUIET_S = 10.0
+
+Job = TypeVar("Job", Load, Save)
 
 _copiers: "weakref.WeakSet[Copier]" = weakref.WeakSet()
 
 
 class _GroupCache(NamedTuple):
     spec: CacheSpec
-    layout: PagedLayout
+    pages: Pages
 
 
 @dataclass
-class _Running:
+class _Running(Generic[Job]):
     job: Job
-    copies: list[tuple[Chain, Operation[Report]]]
+    copies: list[tuple[Chain, Operation[Report]]] = field(default_factory=list)
     lacks_cache: bool = False
 
 
-def finish_saves(_worker: object) -> None:
-    """For `collective_rpc`: returns once no save that was planned so far reads vLLM's blocks."""
+def finish_saves(_worker: object, names: Set[str], unsent: Sequence[Save]) -> None:
+    """For `collective_rpc`: returns once no save of the named copiers reads vLLM's blocks."""
     for copier in _copiers:
-        copier.finish_saves()
+        if copier.name in names:
+            copier.finish_saves(unsent)
 
 
 class Copier:
@@ -55,18 +59,22 @@ class Copier:
         self._kv_cache_config = kv_cache_config
         self._config = config_of(vllm_config)
         self._rank = rank_of(vllm_config)
-        # With MLA, or with fewer KV heads than ranks, neighbouring ranks hold the same bytes.
-        self._replicas: int = kv_cache_config.kv_tp_replicas
+        self.name = secrets.token_hex(8)
+        self._timeouts_s = {
+            kind: seconds(self._config["timeouts"][kind]) for kind in ("load", "save")
+        }
         self._node: Node | None = None
         self._group_caches: dict[int, _GroupCache] = {}
         self._device = torch.device("cpu")
-        self._plan = Plan()
-        self._loads: list[_Running] = []
-        self._saves: list[_Running] = []
+        self._has_a_row_for_each_token = True
+        self._planned_loads: list[Load] = []
+        self._planned_saves: list[Save] = []
+        self._loads: list[_Running[Load]] = []
+        self._saves: list[_Running[Save]] = []
         self._bad_pages: set[int] = set()
         self._counts: Counter[str] = Counter()
         self._hits: Counter[str] = Counter()
-        self._quiet_until = 0.0
+        self._warn = RareWarning(logger)
         self._digests = _weights.at_start(vllm_config, revision_of(vllm_config))
         _copiers.add(self)
 
@@ -74,17 +82,20 @@ class Copier:
         for name, layer in self._vllm_config.compilation_config.static_forward_context.items():
             if any("PrefixLM" in kind.__name__ for kind in type(layer).__mro__):
                 raise unsupported(f"{name}, whose keys and values depend on later tokens")
-        groups = self._kv_cache_config.kv_cache_groups
-        found = [pages_of(group, tensors, self._kv_cache_config.num_blocks) for group in groups]
-        shards = self._vllm_config.parallel_config.tensor_parallel_size // self._replicas
+        group_caches = {}
+        for number in self._kv_cache_config.prefix_cacheable_group_ids:
+            group = self._kv_cache_config.kv_cache_groups[number]
+            if layers := layers_of(group, tensors, self._kv_cache_config.num_blocks):
+                pages = self._pages_of(layers)
+                spec = spec_of(self._vllm_config, self._rank.stage, number, group, pages)
+                group_caches[number] = _GroupCache(spec, pages)
+                self._device = layers[0].pages.device
+                self._has_a_row_for_each_token &= all(map(Layer.has_a_row_for_each_token, layers))
         is_first = self._node is None
         self._node = self._node or Node(rank_config(self._config, str(self._rank)), logger)
-        for number, (group, pages) in enumerate(zip(groups, found, strict=True)):
-            if pages is not None:
-                spec = spec_of(self._vllm_config, self._rank.stage, shards, number, group, pages)
-                self._node.open(spec)
-                self._group_caches[number] = _GroupCache(spec, pages.layout)
-                self._device = tensors[group.layer_names[0]].device
+        for group_cache in group_caches.values():
+            self._node.open(group_cache.spec)
+        self._group_caches = group_caches
         if self._device.type == "cuda":
             self._node.prepare_gpu(self._device.index)
         if is_first and self._rank.stage == self._rank.tensor == 0:
@@ -92,29 +103,31 @@ class Copier:
 
     def handshake(self) -> Handshake:
         specs = {number: group_cache.spec for number, group_cache in self._group_caches.items()}
-        return Handshake(socket.gethostname(), specs, *self._digests)
+        has_rows = self._has_a_row_for_each_token
+        return Handshake(self.name, socket.gethostname(), specs, has_rows, *self._digests)
 
     def accept(self, plan: Plan) -> None:
-        self._plan.loads += plan.loads
-        self._plan.saves += plan.saves
+        self._planned_loads += plan.loads
+        for save in plan.saves:
+            if save.is_computed:
+                self._start_save(save)
+            else:
+                self._planned_saves.append(save)
 
     def start_loads(self) -> None:
-        jobs, self._plan.loads = self._plan.loads, []
-        self._loads += [self._start(job, Cache.load, "load") for job in jobs]
+        while self._planned_loads:
+            self._loads.append(running := _Running(self._planned_loads.pop(0)))
+            for chain in running.job.chains:
+                self._start(running, chain, Cache.load, "load")
 
     def start_saves(self) -> None:
-        jobs, self._plan.saves = self._plan.saves, []
-        for job in jobs:
-            # Replicas take turns, so that all their pools fill.
-            is_mine = job.number % self._replicas == self._rank.tensor % self._replicas
-            is_wanted = is_mine and not (job.adapter and job.adapter.have_changed())
-            self._saves.append(
-                self._start(job, Cache.save, "save") if is_wanted else _Running(job, [])
-            )
+        while self._planned_saves:
+            self._start_save(self._planned_saves.pop(0))
 
-    def finish_saves(self) -> None:
-        self._saves += [_Running(job, []) for job in self._plan.saves]
-        self._plan.saves.clear()
+    def finish_saves(self, unsent: Sequence[Save]) -> None:
+        self.accept(Plan(saves=unsent))
+        self._saves += map(_Running, self._planned_saves)
+        self._planned_saves.clear()
         for save in self._saves:
             for _, operation in save.copies:
                 operation.wait(check=False)
@@ -140,11 +153,13 @@ class Copier:
         return pages
 
     def finished_saves(self) -> SavesDone | None:
-        numbers = Counter(save.job.number for save in self._take_finished(self._saves, "save"))
-        return SavesDone(numbers) if numbers else None
+        finished = self._take_finished(self._saves, "save")
+        return SavesDone(Counter(save.job.number for save in finished)) if finished else None
 
     def take_counts(self) -> dict[str, int]:
-        if self._counts and self._node and (runtime := self._node.runtime):
+        if not self._counts:
+            return {}
+        if "load_blocks" in self._counts and self._node and (runtime := self._node.runtime):
             hits = runtime.statistics().hits
             total = Counter(memory_blocks=hits.memory, disk_blocks=hits.disk, peer_blocks=hits.peer)
             self._counts.update(total - self._hits)
@@ -160,56 +175,80 @@ class Copier:
         if self._node is not None:
             self._node.close()
 
-    def _start(self, job: Job, call: Callable[..., Operation[Report]], kind: str) -> _Running:
-        # A load must not overtake a kernel that still uses its pages, nor a save the forward pass.
-        after = torch.cuda.current_stream(self._device) if self._device.type == "cuda" else None
-        assert self._node is not None
-        running = _Running(job, [])
-        for chain in job.chains:
+    def _pages_of(self, layers: list[Layer]) -> Pages:
+        config = self._vllm_config
+        place = self._rank.tensor, config.parallel_config.tensor_parallel_size
+        if settings_of(config.kv_transfer_config).share_between_tp_sizes:
+            return pages_by_head(layers, *place, config.model_config.get_total_num_kv_heads())
+        return pages_by_rank(layers, *place, self._kv_cache_config.kv_tp_replicas)
+
+    def _start_save(self, save: Save) -> None:
+        self._saves.append(running := _Running(save))
+        if save.adapter and save.adapter.have_changed():
+            return
+        for chain in save.chains:
             if (group_cache := self._group_caches.get(chain.group)) is None:
                 continue
-            if (cache := self._node.cache(group_cache.spec)) is None:
-                running.lacks_cache = True
-                self._counts[f"{kind}_failures"] += 1
-                continue
-            skip = [page == NO_PAGE for page in chain.pages]
-            gibibytes = skip.count(False) * group_cache.layout.page_bytes / 2**30
-            operation = call(
-                cache,
-                chain.keys,
-                group_cache.layout.select(chain.pages),
-                skip=skip,
-                parts=[f"tp{self._rank.tensor // self._replicas}"],
-                timeout=seconds(self._config["timeouts"][kind]) * max(gibibytes, 1),
-                after=after,
-                trace_id=trace_id(job.request_id),
-            )
-            running.copies.append((chain, operation))
-        return running
+            # Replicas take turns, so that all their pools fill.
+            if (save.turn - self._rank.tensor) % group_cache.pages.replicas == 0:
+                hit_blocks = min(save.hit_tokens // group_cache.spec.block_tokens, len(chain.keys))
+                options = {"more_follows": not save.is_last, "hit_blocks": hit_blocks}
+                self._start(running, chain, Cache.save, "save", reuse=save.reuse, **options)
 
-    def _take_finished(self, running: list[_Running], kind: str) -> list[_Running]:
-        finished: list[_Running] = []
-        unfinished: list[_Running] = []
+    def _start(
+        self,
+        running: _Running[Job],
+        chain: Chain,
+        call: Callable[..., Operation[Report]],
+        kind: str,
+        **options: object,
+    ) -> None:
+        if (group_cache := self._group_caches.get(chain.group)) is None:
+            return
+        assert self._node is not None
+        if (cache := self._node.cache(group_cache.spec)) is None:
+            running.lacks_cache = True
+            self._counts[f"{kind}_failures"] += 1
+            return
+        layout, count = group_cache.pages.layout, chain.page_count()
+        first = len(chain.pages) - count
+        has_gaps = NO_PAGE in chain.pages[first:]
+        # A load must not overtake a kernel that still uses its pages, nor a save the forward pass.
+        after = torch.cuda.current_stream(self._device) if self._device.type == "cuda" else None
+        operation = call(
+            cache,
+            chain.keys,
+            layout.select(chain.pages),
+            skip=[page == NO_PAGE for page in chain.pages] if has_gaps else first,
+            parts=group_cache.pages.own_parts,
+            timeout=self._timeouts_s[kind] * max(count * layout.page_bytes / 2**30, 1),
+            after=after,
+            trace_id=trace_id(running.job.request_id),
+            **options,
+        )
+        running.copies.append((chain, operation))
+
+    def _take_finished(self, running: list[_Running[Job]], kind: str) -> list[_Running[Job]]:
+        if not running:
+            return []
+        finished: list[_Running[Job]] = []
+        unfinished: list[_Running[Job]] = []
         for item in running:
             is_done = all(operation.ready() for _, operation in item.copies)
             (finished if is_done else unfinished).append(item)
         running[:] = unfinished
         for item in finished:
             for chain, operation in item.copies:
-                self._count(kind, self._group_caches[chain.group].layout, operation)
+                self._count(kind, self._group_caches[chain.group].pages, operation)
         return finished
 
-    def _count(self, kind: str, layout: PagedLayout, operation: Operation[Report]) -> None:
+    def _count(self, kind: str, pages: Pages, operation: Operation[Report]) -> None:
         status = operation.status()
         if status.code is Code.BUFFERS_NOT_RELEASED:
             operation.wait()  # Raises: a hung GPU may still write pages that vLLM would reuse.
         blocks = operation.wait(check=False).count(Code.OK)
         self._counts[f"{kind}_blocks"] += blocks
-        self._counts[f"{kind}_bytes"] += blocks * layout.page_bytes
+        self._counts[f"{kind}_bytes"] += blocks * pages.layout.page_bytes
         if not status:
             self._counts[f"{kind}_failures"] += 1
-            if time.monotonic() >= self._quiet_until:
-                self._quiet_until = time.monotonic() + _QUIET_S
-                logger.warning(
-                    "kvactor: a %s failed, which costs a recompute: %s", kind, status.message
-                )
+            self._warn(f"a {kind} failed, which costs a recompute: {status.message}")

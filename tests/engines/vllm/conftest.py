@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 
 import pytest
@@ -57,3 +58,10 @@ def start(model, tmp_path):
     yield start
     for engine in engines:
         engine.stop()
+
+
+@pytest.fixture
+def caplog_vllm(caplog, monkeypatch):
+    """vLLM's log does not reach the root logger by itself."""
+    monkeypatch.setattr(logging.getLogger("vllm"), "propagate", True)
+    return caplog

@@ -1,5 +1,5 @@
 """A stand-in for the model. Every byte that it writes follows from the tokens before, the layer and
-the rank, and it checks every byte that the real one would read."""
+the head, and it checks every byte that the real one would read."""
 
 import zlib
 from dataclasses import dataclass
@@ -32,6 +32,7 @@ class Work:
     tables: tuple
     first_read: list
     """For each cache group, the first token that attention reads."""
+    is_sampled: bool
 
 
 class Layer:
@@ -39,18 +40,31 @@ class Layer:
         self.name, self.group, self.spec = name, group, spec
         # Blocks, the kernel's blocks in each, heads, tokens, bytes.
         self.pages = tensor.view(torch.uint8).unflatten(0, (block_count, -1)).numpy()
-        seed = zlib.crc32(f"{name} {shard}".encode())
-        shape = self.pages.shape[2], self.pages.shape[4]
-        self.factors = np.random.default_rng(seed).integers(0, 2**63, shape, np.uint64)
+        heads, content = self.pages.shape[2], self.pages.shape[4]
+        seeds = (zlib.crc32(f"{name} {shard * heads + head}".encode()) for head in range(heads))
+        self.factors = np.array(
+            [np.random.default_rng(seed).integers(0, 2**63, content, np.uint64) for seed in seeds]
+        )
+        self.kind = name.rpartition(".")[2]
         self.is_recurrent = isinstance(spec, MambaSpec)
 
     def write(self, work):
         first = work.end - 1 if self.is_recurrent else work.start
+        if self.kind == "draft":
+            # Only the end of a chunk has blocks.
+            table = np.array(work.tables[self.group][: -(-work.end // self.spec.block_size)])
+            first = max(
+                first, (np.flatnonzero(table == 0).max(initial=-1) + 1) * self.spec.block_size
+            )
         where, values = self._slots(work, first, work.end)
         self.pages[where] = values
 
     def check(self, work):
-        where, values = self._slots(work, max(work.first_read[self.group], 0), work.start)
+        first = max(work.first_read[self.group], 0)
+        if self.kind == "draft":
+            # A drafter reads only when the prompt is complete, from behind its last token.
+            first = max(work.end - 39, 0) if work.is_sampled else work.start
+        where, values = self._slots(work, min(first, work.start), work.start)
         assert np.array_equal(self.pages[where], values), f"wrong bytes in {self.name}"
 
     def _slots(self, work, first, end):
@@ -65,6 +79,8 @@ class Layer:
 
 def forward(layers, works):
     for layer in layers:
+        if layer.kind in ("ring", "replayed"):
+            continue  # vLLM rebuilds these after a hit.
         # A state is overwritten by the step that reads it. Keys and values may be read in the step
         # that writes them, by a request with the same prefix.
         for action in (

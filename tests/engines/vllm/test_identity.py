@@ -179,8 +179,8 @@ def test_every_layout_loads_into_other_pages_and_leaves_the_rest_alone(start, la
 )
 def test_an_unknown_layout_is_refused_at_registration(start, make):
     worker = start(dtype=torch.float32).workers[0]
-    with pytest.raises(kvactor.InvalidInput, match=r"layers\.1\.attn|overlap"):
-        worker.connector.register_kv_caches(worker.tensors | {"layers.1.attn": make()})
+    with pytest.raises(kvactor.InvalidInput, match=r"layers\.1\.full|overlap"):
+        worker.connector.register_kv_caches(worker.tensors | {"layers.1.full": make()})
 
 
 def test_what_cannot_be_served_fails_the_start_and_says_why(start):
@@ -194,6 +194,9 @@ def test_a_mistake_is_found_before_any_worker_exists(start, is_nested, model, mo
     for cause, config in {
         r"memory\.size": {"memory": {"siez": "1GiB"}},
         "revision must be a string": {"revision": 7},
+        "share_between_tp_sizes must be true or false": {"share_between_tp_sizes": "yes"},
+        "hand_off_timeout must be a duration": {"hand_off_timeout": 5},
+        "announced_tokens must be a whole number": {"announced_tokens": -1},
         "this host has": {"memory": {"size": "60TiB"}},
         "is no folder": {"disk": {"path": str(model / "config.json")}},
     }.items():

@@ -16,6 +16,8 @@ SHAPES = {
     "hybrid": {"tp": 2, "kinds": ("window", "full") * 2},
     "hybrid, a group to a stage": {"pp": 2, "kinds": ("full", "full", "chunked", "chunked")},
     "mamba": {"tp": 2, "kinds": ("mamba", "full") * 2},
+    "a ring that is not kept": {"kinds": ("ring", "full") * 2},
+    "a drafter's window": {"kinds": ("draft", "full") * 2},
 }
 every_shape = pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES.keys())
 both_sizes = pytest.mark.parametrize("tp", [1, 2])
@@ -43,7 +45,7 @@ def test_a_prompt_is_computed_once(start, shape):
     assert engine.hit(prompt(3, 200)) == 0
 
 
-@pytest.mark.parametrize("kinds", [("full",), ("window", "full"), ("chunked", "full")])
+@pytest.mark.parametrize("kinds", [("full",), ("window",)])
 def test_any_shared_prefix_hits_and_a_token_is_left_to_compute(start, kinds):
     engine = start(kinds=kinds)
     tokens = prompt(1, 15 * BLOCK)
@@ -144,14 +146,14 @@ def test_blocks_are_not_reused_while_a_slow_save_reads_them(start, tp):
 
 
 @both_sizes
-def test_a_preempted_request_loads_its_prompt_again(start, tp):
-    engine = start(tp=tp, blocks=24)
+def test_a_preempted_request_loads_its_prompt_and_its_answer_again(start, tp):
+    engine = start(tp=tp, blocks=28)
     requests = [engine.add(prompt(seed, 161), 100) for seed in (1, 2)]
     engine.drain()
     assert [request.num_output_tokens for request in requests] == [100, 100]
     assert requests[1].num_preemptions > 0
-    assert engine.counts["load_blocks"] >= 10 * tp
-    assert engine.computed[requests[1].request_id] < 2 * 161
+    assert engine.counts["load_blocks"] >= 12 * tp
+    assert engine.computed[requests[1].request_id] < 161 + 100 + 2 * BLOCK
 
 
 @every_shape
@@ -166,6 +168,8 @@ def test_a_storm_of_preemptions_aborts_losses_and_stalls(start, shape, local_hit
         if len(live) < 6:
             head = prompt(chance.randrange(4), 160)[: chance.choice((70, 145, 160))]
             tail = prompt(chance.randrange(100, 103), chance.choice((0, 20, 45)))
+            if chance.random() < 0.3 and requests and (done := requests[-1]).num_tokens < 230:
+                head = engine.stories[done.request_id].tokens[: done.num_tokens]
             requests.append(engine.add(head + tail, chance.randint(1, 40)))
         elif chance.random() < 0.05:
             engine.abort(chance.choice(live))

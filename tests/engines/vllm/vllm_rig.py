@@ -7,10 +7,12 @@ from collections import Counter, deque
 
 import torch
 from forward_pass import Layer, Story, Work, forward
+from router import Router
 from vllm import SamplingParams
 from vllm.config import (
     CacheConfig,
     DeviceConfig,
+    KVEventsConfig,
     KVTransferConfig,
     ModelConfig,
     ParallelConfig,
@@ -31,11 +33,13 @@ from vllm.v1.request import Request, RequestStatus
 from vllm.v1.structured_output import StructuredOutputManager
 from vllm.v1.worker.utils import allocate_kv_cache
 
+from kvactor import Tier
+
 BLOCK = 16
 
 
-def layer_config(kind, dtype):
-    heads = {"block_size": BLOCK, "num_kv_heads": 2, "head_size": 8, "dtype": dtype}
+def layer_config(kind, dtype, kv_heads):
+    heads = {"block_size": BLOCK, "num_kv_heads": kv_heads, "head_size": 8, "dtype": dtype}
     match kind:
         case "full":
             return managers.FullAttentionManager.layer_config(AttentionSpec(**heads))
@@ -45,6 +49,16 @@ def layer_config(kind, dtype):
         case "window":
             spec = AttentionSpec(**heads)
             return managers.SlidingWindowManager.layer_config(spec, sliding_window=40)
+        case "draft":
+            spec = AttentionSpec(**heads)
+            return managers.DFlashSlidingWindowManager.layer_config(spec, sliding_window=40)
+        case "replayed":
+            manager = managers.SlidingWindowManager
+            return manager.layer_config(
+                AttentionSpec(**heads), sliding_window=32, bounded_replay=True
+            )
+        case "ring":
+            return managers.CircularBufferManager.layer_config(AttentionSpec(**heads))
         case "chunked":
             spec = AttentionSpec(**heads)
             return managers.ChunkedLocalAttentionManager.layer_config(spec, attention_chunk_size=48)
@@ -63,7 +77,7 @@ def own_part(connector):
 
 
 class Worker:
-    def __init__(self, config, rank, kv_cache_config, kernel_block):
+    def __init__(self, config, rank, kv_cache_config, kernel_block, replicas):
         self.vllm_config = config = copy.deepcopy(config)
         config.parallel_config.rank = rank
         self.place = divmod(rank, config.parallel_config.tensor_parallel_size)
@@ -72,7 +86,7 @@ class Worker:
         self.tensors = allocate_kv_cache(
             kv_cache_config, torch.device("cpu"), layout, [kernel_block] * len(groups)
         )
-        shard = self.place[1] // kv_cache_config.kv_tp_replicas
+        shard = self.place[1] // (replicas or kv_cache_config.kv_tp_replicas)
         self.layers = [
             Layer(name, number, spec, self.tensors[name], kv_cache_config.num_blocks, shard)
             for number, group in enumerate(groups)
@@ -164,6 +178,9 @@ class Engine:
         role="kv_both",
         overrides=None,
         is_nested=False,
+        kv_heads=2,
+        replicas=None,
+        events=False,
         adjust=lambda config: None,
     ):
         transfer = KVTransferConfig(
@@ -206,11 +223,17 @@ class Engine:
             ),
             device_config=DeviceConfig("cpu"),
             kv_transfer_config=transfer,
+            kv_events_config=KVEventsConfig(enable_kv_cache_events=True, publisher="null")
+            if events
+            else None,
         )
         adjust(config)
         config.cache_config.kv_cache_layout = layout
         config.scheduler_config.disable_hybrid_kv_cache_manager = False
-        layers = [(f"layers.{n}.attn", layer_config(kind, dtype)) for n, kind in enumerate(kinds)]
+        layers = [
+            (f"layers.{n}.{kind}", layer_config(kind, dtype, kv_heads))
+            for n, kind in enumerate(kinds)
+        ]
         each = len(layers) // pp
         by_rank = [
             dict(layers[at : at + each]) for at in range(0, each * pp, each) for _ in range(tp)
@@ -221,7 +244,9 @@ class Engine:
         config.cache_config.num_gpu_blocks = whole.num_blocks
         block_size, hash_size = utils.resolve_kv_cache_block_sizes(whole, config)
 
-        self.workers = [Worker(config, rank, plan, kernel_block) for rank, plan in enumerate(plans)]
+        self.workers = [
+            Worker(config, rank, plan, kernel_block, replicas) for rank, plan in enumerate(plans)
+        ]
         self.scheduler = config.scheduler_config.get_scheduler_cls()(
             config,
             whole,
@@ -230,7 +255,8 @@ class Engine:
             hash_size,
             collect_stats=True,
         )
-        self.connector = self.scheduler.connector
+        self.router = self.scheduler.kv_event_publisher = Router()
+        self.connector = self.scheduler.get_kv_connector()
         self.planner = own_part(self.connector)._planner
         self.core = object.__new__(EngineCore)
         self.core.scheduler, self.core.batch_queue = self.scheduler, None
@@ -249,12 +275,16 @@ class Engine:
         self.stories = {}
         self.computed = Counter()
         self.counts = Counter()
+        self.answers = {}
+        """For each request, the `kv_transfer_params` of its latest output."""
         self.in_flight = deque()
 
-    def add(self, prompt, answer_length=2, sampling=None, **extras):
+    def add(self, prompt, answer_length=2, sampling=None, transfer=None, **extras):
         name = f"request-{len(self.stories)}"
-        self.stories[name] = Story(prompt, answer_length, (self.weights, extras, self.adapter))
+        inputs = {key: extras[key] for key in extras if key not in ("kv_hints", "session_id")}
+        self.stories[name] = Story(prompt, answer_length, (self.weights, inputs, self.adapter))
         params = SamplingParams(max_tokens=answer_length, ignore_eos=True, **sampling or {})
+        params.extra_args = {"kv_transfer_params": transfer}
         request = Request(name, list(prompt), params, None, block_hasher=self.hasher, **extras)
         self.scheduler.add_request(request)
         return request
@@ -274,8 +304,9 @@ class Engine:
             reads = [
                 m.get_num_skipped_tokens(start) for m in manager.coordinator.single_type_managers
             ]
-            works.append(Work(story, start, start + count, manager.get_block_ids(name), reads))
             is_chunk = self.scheduler.requests[name].is_prefill_chunk
+            tables = manager.get_block_ids(name)
+            works.append(Work(story, start, start + count, tables, reads, not is_chunk))
             sampled.append([] if is_chunk else [story.tokens[start + count]])
             self.computed[name] += count
         names = list(step.num_scheduled_tokens)
@@ -292,14 +323,16 @@ class Engine:
             step, output = self.in_flight.popleft()
             if stats := output.kv_connector_output.kv_connector_stats:
                 self.counts.update(stats.data.get("KvactorConnector", stats).data)
-            self.scheduler.update_from_output(step, output)
+            for outputs in self.scheduler.update_from_output(step, output).values():
+                for each in outputs.outputs:
+                    self.answers[each.request_id] = each.kv_transfer_params
         if not names:
             self.await_work()
 
     def await_work(self):
         for worker in self.workers:
             worker.await_copies()
-        for lookup in self.planner._lookups.values():
+        for lookup in self.planner.finder.lookups.values():
             for _, match in lookup._matches:
                 match.wait(check=False)
 
@@ -319,7 +352,9 @@ class Engine:
         assert not [block for block in pool.blocks if block.ref_cnt and not block.is_null]
         assert pool.get_num_free_blocks() == pool.num_gpu_blocks - 1
         assert not self.planner._runs
-        assert not self.planner._lookups
+        assert not self.planner._admissions
+        assert not self.planner._hand_offs.promises
+        assert not self.planner.finder.lookups
         assert not self.planner._has_local_hit
 
     def stall(self, is_stalled=True):
@@ -335,6 +370,16 @@ class Engine:
         self.drain()
         assert request.status == RequestStatus.FINISHED_LENGTH_CAPPED
         return len(prompt) - self.computed[request.request_id]
+
+    def announced(self):
+        """What a router believes once the engine has looked at its blocks again."""
+        announcer = self.planner.announcer
+        # Just after a start, a neighbour's pool is not mapped yet, and counts as another host's.
+        for _ in range(100_000):
+            announcer.catch_up()
+            if not any(Tier.PEER in stretch.tiers for stretch in announcer._table):
+                return self.router
+        raise AssertionError("blocks of this host count as another host's")
 
     def flush(self):
         for worker in self.workers:

@@ -70,6 +70,12 @@ class Process:
             survivor.kill()
         self.process.wait()
 
+    def kill(self):
+        family = [parent := psutil.Process(self.process.pid), *parent.children(recursive=True)]
+        for member in family:
+            member.kill()
+        self.process.wait()
+
     def _read(self):
         for line in self.process.stdout:
             with self._news:
@@ -81,11 +87,11 @@ class Process:
 
 
 class Replica(Process):
-    def __init__(self, model, extra_config, scratch, flags=()):
+    def __init__(self, model, extra_config, scratch, flags=(), role="kv_both"):
         transfer = {
             "kv_connector": "KvactorConnector",
             "kv_connector_module_path": "kvactor.vllm",
-            "kv_role": "kv_both",
+            "kv_role": role,
             "kv_connector_extra_config": extra_config,
         }
         with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -95,7 +101,7 @@ class Replica(Process):
         command += ["--host", "127.0.0.1", "--port", str(self._port)]
         command += ["--dtype", "float32", "--enforce-eager", "--gpu-memory-utilization", "0.1"]
         command += ["--max-model-len", "1024", "--max-num-seqs", "2"]
-        command += ["--enable-lora", "--max-lora-rank", "8", "--enable-prompt-tokens-details"]
+        command += ["--enable-prompt-tokens-details"]
         command += flags
         environment = os.environ | ENVIRONMENT
         environment |= {"VLLM_SERVER_DEV_MODE": "1", "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "True"}
@@ -116,10 +122,20 @@ class Replica(Process):
         return False
 
     def post(self, path, **body):
+        return self._call(path, json.dumps(body).encode())
+
+    def complete(self, prompt, **options):
+        """Takes token ids, and gives the whole reply."""
+        settings = {"temperature": 0, "ignore_eos": True, "return_token_ids": True, **options}
+        return json.loads(self.post("/v1/completions", model="base", prompt=prompt, **settings))
+
+    def counter(self, name):
+        lines = self._call("/metrics", None).decode().splitlines()
+        return sum(float(line.split()[-1]) for line in lines if line.startswith(name))
+
+    def _call(self, path, data):
         request = urllib.request.Request(
-            f"http://127.0.0.1:{self._port}{path}",
-            json.dumps(body).encode(),
-            {"Content-Type": "application/json"},
+            f"http://127.0.0.1:{self._port}{path}", data, {"Content-Type": "application/json"}
         )
         without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with without_proxy.open(request, timeout=TIMEOUT) as reply:

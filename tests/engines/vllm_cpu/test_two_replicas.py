@@ -5,18 +5,14 @@ Each test has a chat of its own, and leaves the replicas with equal weights.
 
 import json
 import os
-import shutil
 import socket
 import struct
-import sys
-import tempfile
 import uuid
-from pathlib import Path
 
-import huggingface_hub
 import pytest
 import torch
-from replica import MODEL, TIMEOUTS, Process, Replica
+from fleet import running_fleet
+from replica import MODEL, TIMEOUTS
 from safetensors.torch import save_file
 
 import kvactor
@@ -24,49 +20,11 @@ import kvactor
 BLOCK = 128
 
 
-class Fleet:
-    def __init__(self, folder):
-        self.folder = folder
-        self.model = folder / "model"
-        files = huggingface_hub.snapshot_download(MODEL, allow_patterns=["*.safetensors", "*.json"])
-        shutil.copytree(files, self.model)
-        cluster = {"name": "prod", "folder": str(folder / "cluster")}
-        self.config = {"memory": {"size": 0}, "cluster": cluster, "timeouts": TIMEOUTS}
-        self.processes = []
-
-    def start_keeper(self):
-        settings = self.folder / "keeper.json"
-        settings.write_text(json.dumps(self.config | {"memory": {"size": "1GiB"}}))
-        command = [sys.executable, "-m", "kvactor", "serve", "--json"]
-        command += ["--disk", str(self.folder / "kv")]
-        self.processes.append(Process(command, "{", os.environ | {"KVACTOR_CONFIG": str(settings)}))
-        assert self.processes[-1].has_started(), self.processes[-1].output
-
-    def start_replica(self, *flags, **changes):
-        self.processes.append(Replica(self.model, self.config | changes, self.folder, flags))
-        return self.processes[-1]
-
-    def restart(self, *names):
-        for name in names:
-            if running := getattr(self, name, None):
-                running.stop()
-            setattr(self, name, self.start_replica())
-        for name in names:
-            assert getattr(self, name).has_started(), getattr(self, name).output
-
-
 @pytest.fixture(scope="module")
 def fleet():
-    # A socket's path is too short for pytest's own folders.
-    with tempfile.TemporaryDirectory() as folder:
-        fleet = Fleet(Path(folder))
-        try:
-            fleet.start_keeper()
-            fleet.restart("first", "second")
-            yield fleet
-        finally:
-            for process in reversed(fleet.processes):
-                process.stop()
+    with running_fleet(MODEL, ["--enable-lora", "--max-lora-rank", "8"]) as fleet:
+        fleet.restart("first", "second")
+        yield fleet
 
 
 def chat_about(topic):

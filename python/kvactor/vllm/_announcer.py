@@ -1,0 +1,206 @@
+"""Tells routers, in vLLM's stream of KV events, which blocks this engine could load from kvactor.
+
+Other engines' saves evict blocks too, on any node, and also while this engine takes no step. So a
+thread looks the announced blocks up again and again, and publishes what has changed. It follows no
+notices from those nodes, and therefore cannot miss one.
+"""
+
+import itertools
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from vllm.distributed.kv_events import AllBlocksCleared, KVEventBatch
+
+from .. import Tier
+from ._announced import MOST_STRETCH_BLOCKS, Announced, Stretch
+from ._caches import Caches
+from ._groups import Group, Kind
+from ._served import Salt, ServedModel
+from ._warnings import RareWarning
+
+_ROUND_S = 0.05
+_BLOCKS_PER_ROUND = 2048
+_SHORTEST_SWEEP_S = 0.5
+_LOOK_UP_TIMEOUT_S = 2.0
+_MOST_WAITING_NOTES = 4096
+_FIRST_CLEAR_PAUSE_S = 0.25
+
+
+class Announcer:
+    """The scheduler's thread calls the public methods, and none of them waits for the cache."""
+
+    def __init__(
+        self,
+        scheduler: Any,
+        caches: Caches,
+        model: ServedModel,
+        most_tokens: int,
+        log: logging.Logger,
+    ) -> None:
+        self._scheduler = scheduler
+        self._caches = caches
+        self._model = model
+        self._most_tokens = most_tokens
+        self._warn = RareWarning(log)
+        self._table = Announced(most_tokens)
+        self._notes: deque[tuple[Any, Salt, Mapping[Group, Sequence[int]]]] = deque(
+            maxlen=_MOST_WAITING_NOTES
+        )
+        self._sweep: deque[Stretch] = deque()
+        self._next_sweep_s = 0.0
+        self._round_lock = threading.Lock()
+        self._publish_lock = threading.Lock()
+        """Orders what is published, and guards the next three fields."""
+        self._has_served = False
+        self._routers_have_forgotten = False
+        self._is_closed = threading.Event()
+        self._clear_pause_s = _FIRST_CLEAR_PAUSE_S
+        self._next_clear_s = 0.0
+        threading.Thread(target=self._work, name="kvactor-events", daemon=True).start()
+
+    def note(self, request: Any, salt: Salt, keys: Mapping[Group, Sequence[int]]) -> None:
+        """Announces those of the request's first blocks that are in the cache."""
+        self._notes.append((request, salt, keys))
+
+    def request_arrives(self) -> None:
+        """Before the first request, routers are told once more to forget the engine's last run."""
+        if not self._has_served:
+            with self._publish_lock:
+                self._has_served = True
+                self._publish([AllBlocksCleared()])
+
+    def prefix_cache_was_reset(self) -> None:
+        """vLLM's event for a reset makes routers forget all tiers, so ours must follow it."""
+        with self._publish_lock:
+            self._publish(events := self._scheduler.kv_cache_manager.take_events())
+            if any(isinstance(event, AllBlocksCleared) for event in events):
+                self._routers_have_forgotten = True
+
+    def close(self) -> None:
+        """Call this while vLLM's publisher still runs."""
+        with self._publish_lock:
+            self._publish([AllBlocksCleared()])
+            self._is_closed.set()
+
+    def catch_up(self) -> None:
+        """Waits until all that has been noted is announced, and every block is looked up again."""
+        with self._round_lock:
+            self._sweep = deque(self._table)
+            self._round()
+            while self._sweep or self._notes:
+                self._round()
+
+    def _work(self) -> None:
+        while not self._is_closed.wait(_ROUND_S):
+            try:
+                with self._round_lock:
+                    self._round()
+            except Exception as error:
+                self._warn(f"some blocks are not announced to routers: {error!r}")
+
+    def _round(self) -> None:
+        now_s = time.monotonic()
+        with self._publish_lock:
+            must_repeat, self._routers_have_forgotten = self._routers_have_forgotten, False
+            # A router gets nothing that is published before it has connected again.
+            if not self._has_served and now_s >= self._next_clear_s:
+                self._publish([AllBlocksCleared()])
+                self._next_clear_s = now_s + self._clear_pause_s
+                self._clear_pause_s = min(2 * self._clear_pause_s, 10)
+        if must_repeat:
+            for stretch in self._table:
+                stretch.tiers = bytes(len(stretch.keys))
+        if must_repeat or (not self._sweep and now_s >= self._next_sweep_s):
+            self._sweep = deque(self._table)
+            self._next_sweep_s = now_s + _SHORTEST_SWEEP_S
+        self._send(self._look_up_again(self._next_of_sweep()))
+        # Notes that come meanwhile wait, so that the sweep goes on under any load.
+        for _ in range(len(self._notes)):
+            request, salt, keys = self._notes.popleft()
+            for group, chain in keys.items():
+                if self._model.is_current(salt):
+                    self._add(request, salt, group, chain)
+
+    def _next_of_sweep(self) -> list[Stretch]:
+        stretches: list[Stretch] = []
+        blocks = 0
+        while self._sweep and blocks < _BLOCKS_PER_ROUND:
+            if (stretch := self._sweep.popleft()) in self._table:
+                stretches.append(stretch)
+                blocks += len(stretch.keys)
+        return stretches
+
+    def _look_up_again(self, stretches: Iterable[Stretch]) -> list[Any]:
+        events = []
+        by_group: dict[Group, list[Stretch]] = {}
+        for stretch in stretches:
+            if self._model.is_current(stretch.salt):
+                by_group.setdefault(stretch.group, []).append(stretch)
+            else:
+                events += self._table.drop(stretch)
+        for group, alike in by_group.items():
+            keys = [key for stretch in alike for key in stretch.keys]
+            tiers, first = self._tiers(group, keys), 0
+            for stretch in alike:
+                size = len(stretch.keys)
+                events += self._table.update(stretch, tiers[first : first + size])
+                first += size
+        return events
+
+    def _add(self, request: Any, salt: Salt, group: Group, keys: Sequence[int]) -> None:
+        keys = keys[: self._most_tokens // group.block_tokens]
+        known = self._table.stretches_of(group, keys)
+        # A request may have saved blocks again that had been withdrawn.
+        used = [stretch for stretch in dict.fromkeys(known) if stretch is not None]
+        events = self._look_up_again([each for each in used if Tier.NONE in each.tiers])
+        new = [index for index, stretch in enumerate(known) if stretch is None]
+        tiers = self._tiers(group, [keys[index] for index in new]) if new else b""
+        # Full attention has saved every block, so one that is not found now is looked for again.
+        is_dense = group.kind is Kind.FULL
+        stored = [(at, tier) for at, tier in zip(new, tiers, strict=True) if tier or is_dense]
+        manager = self._scheduler.kv_cache_manager
+        for blocks in _consecutive(stored):
+            first = blocks[0][0]
+            chain = keys[first : first + len(blocks)]
+            used.append(stretch := Stretch.of(manager, request, group, salt, first, chain))
+            self._table.use(stretch)
+            events += stretch.move_to(bytes(tier for _, tier in blocks))
+        # A chain's start is to leave the table last.
+        for stretch in reversed(used):
+            if stretch in self._table:
+                self._table.use(stretch)
+        self._send(events + self._table.trim())
+
+    def _tiers(self, group: Group, keys: Sequence[int]) -> bytes:
+        """For each block, its farthest tier on any pipeline stage. In doubt, a block has none."""
+        by_stage = []
+        for cache in self._caches.of(group):
+            inspection = cache.inspect(keys, timeout=_LOOK_UP_TIMEOUT_S)
+            by_stage.append(inspection.wait(check=False).block_tiers)
+            if not inspection.status():
+                return bytes(len(keys))
+        if len(by_stage) < 2:
+            return by_stage[0] if by_stage else bytes(len(keys))
+        return bytes(min(tiers) and max(tiers) for tiers in zip(*by_stage, strict=True))
+
+    def _send(self, events: list[Any]) -> None:
+        with self._publish_lock:
+            # After a reset that this round has not seen, the next round announces everything.
+            if not self._routers_have_forgotten:
+                self._publish(events)
+
+    def _publish(self, events: list[Any]) -> None:
+        if events and not self._is_closed.is_set():
+            self._scheduler.kv_event_publisher.publish(KVEventBatch(ts=time.time(), events=events))
+
+
+def _consecutive(blocks: Sequence[tuple[int, int]]) -> Iterable[Sequence[tuple[int, int]]]:
+    """Cuts blocks, each with its position first, into stretches."""
+    for _, pairs in itertools.groupby(enumerate(blocks), lambda pair: pair[1][0] - pair[0]):
+        run = [block for _, block in pairs]
+        for first in range(0, len(run), MOST_STRETCH_BLOCKS):
+            yield run[first : first + MOST_STRETCH_BLOCKS]

@@ -1,0 +1,119 @@
+"""What a router believes after the events of an engine."""
+
+import pytest
+from vllm.lora.request import LoRARequest
+from vllm_rig import BLOCK, prompt
+
+SHARED = {"cluster": {"name": "shared"}}
+WITHOUT_POOL = SHARED | {"memory": {"size": 0}}
+TOKENS = prompt(1, 200)
+
+
+def serve(engine, tokens, answer_length=1, **extras):
+    request = engine.add(tokens, answer_length, **extras)
+    engine.drain()
+    return list(request.all_token_ids)
+
+
+@pytest.mark.parametrize("shape", [{}, {"tp": 2, "pp": 2}, {"kinds": ("window", "full")}], ids=str)
+@pytest.mark.parametrize(
+    "extras", [{}, {"cache_salt": "a"}, {"lora_request": LoRARequest("a", 1, "/a")}], ids=list
+)
+def test_blocks_are_described_as_vllm_describes_its_own(start, shape, extras):
+    engine = start(events=True, local_hits=True, **shape)
+    serve(engine, TOKENS, 40, **extras)
+    blocks = engine.announced().blocks()
+    ours, vllms = (
+        {name[1:]: block for name, block in blocks.items() if name[0] == medium}
+        for medium in ("CPU", "GPU")
+    )
+    full = engine.planner._groups[-1].number
+    both = [name for name in vllms if name[0] == full or len(engine.planner._groups) == 1]
+    assert len(both) >= 3
+    for name in both:
+        assert ours[name][1:] == vllms[name][1:]
+    assert len([name for name in ours if name[0] == full]) == 239 // BLOCK or "kinds" in shape
+
+
+def test_each_replica_announces_what_it_has_saved_or_loaded_until_the_keeper_evicts_it(start):
+    keeper = start(config=SHARED | {"memory": {"size": "32MiB", "max_blocks": 20, "policy": "lru"}})
+    first, second = (start(config=WITHOUT_POOL, events=True) for _ in range(2))
+    serve(first, TOKENS)
+    assert [each.announced().tokens(TOKENS) for each in (first, second)] == [192, 0]
+    serve(second, TOKENS)
+    assert [each.announced().tokens(TOKENS) for each in (first, second)] == [192, 192]
+    # Neither replica takes a step from here on.
+    serve(keeper, prompt(2, 200))
+    assert [each.announced().tokens(TOKENS) for each in (first, second)] == [8 * BLOCK] * 2
+    serve(keeper, prompt(3, 300))
+    assert [each.announced().count("CPU") for each in (first, second)] == [0, 0]
+    serve(first, TOKENS)
+    assert first.announced().tokens(TOKENS) == 192
+
+
+def test_blocks_move_between_memory_and_disk(start, tmp_path):
+    memory = {"size": "32MiB", "max_blocks": 20, "policy": "lru"}
+    disk = {"path": str(tmp_path / "kv"), "size": "64MiB"}
+    engine = start(config={"memory": memory, "disk": disk}, events=True)
+    for tokens in (TOKENS, prompt(2, 300), prompt(3, 300)):
+        serve(engine, tokens)
+        engine.flush()
+        router = engine.announced()
+    assert (router.tokens(TOKENS), router.tokens(TOKENS, "STORAGE")) == (0, 192)
+    serve(engine, TOKENS)
+    router = engine.announced()
+    assert (router.tokens(TOKENS), router.tokens(TOKENS, "STORAGE")) == (192, 0)
+
+
+def test_blocks_are_withdrawn_when_their_holder_stops(start):
+    engine = start(config=WITHOUT_POOL, events=True)
+    keeper = start(config=SHARED)
+    serve(keeper, TOKENS)
+    serve(engine, TOKENS)
+    assert engine.announced().tokens(TOKENS) == 192
+    keeper.stop()
+    engine.step_until(lambda: engine.announced().count("CPU") == 0)
+
+
+def test_the_table_is_bounded_and_what_leaves_it_is_withdrawn(start):
+    engine = start(config={"announced_tokens": 400}, events=True)
+    prompts = [prompt(seed, 90) for seed in range(10)]
+    for tokens in prompts:
+        serve(engine, tokens)
+        router = engine.announced()
+    assert [router.tokens(tokens) for tokens in prompts] == [0] * 5 + [80] * 5
+
+
+def test_blocks_are_announced_again_after_vllm_has_cleared_its_own(start):
+    engine = start(events=True, local_hits=True)
+    serve(engine, TOKENS)
+    assert engine.announced().count("GPU") == 12
+    assert engine.core.reset_prefix_cache()
+    serve(engine, prompt(2, 5))
+    router = engine.announced()
+    assert (router.count("GPU"), router.tokens(TOKENS)) == (0, 192)
+
+
+def test_blocks_of_old_weights_are_withdrawn(start):
+    engine = start(events=True)
+    serve(engine, TOKENS)
+    assert engine.announced().tokens(TOKENS) == 192
+    engine.core.collective_rpc("update_weights")
+    assert engine.announced().count("CPU") == 0
+
+
+def test_a_restart_and_a_stop_clear_what_the_last_run_had_announced(start):
+    killed = start(events=True)
+    serve(killed, TOKENS)
+    before = killed.announced().batches
+    engine = start(events=True)
+    engine.router.batches[:] = before
+    serve(engine, tokens := prompt(2, 50))
+    router = engine.announced()
+    assert (router.tokens(TOKENS), router.tokens(tokens)) == (0, 48)
+    engine.scheduler.shutdown()
+    assert not router.blocks()
+
+
+def test_without_vllms_events_there_is_no_table(start):
+    assert start().planner.announcer is None
