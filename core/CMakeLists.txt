@@ -9,8 +9,8 @@ kvactor_library(core
     shared_index/writer.cpp
     eviction/lru.cpp eviction/policy.cpp eviction/retention.cpp
     eviction/adaptive/adaptive.cpp eviction/adaptive/forecast.cpp eviction/adaptive/guard.cpp
-    eviction/adaptive/history.cpp eviction/adaptive/life_table.cpp eviction/adaptive/runs.cpp
-    eviction/adaptive/sampler.cpp eviction/adaptive/victims.cpp
+    eviction/adaptive/hints.cpp eviction/adaptive/history.cpp eviction/adaptive/life_table.cpp
+    eviction/adaptive/runs.cpp eviction/adaptive/sampler.cpp eviction/adaptive/victims.cpp
     copy/buffer_map.cpp copy/copy_job.cpp copy/copy_plan.cpp copy/copy_queue.cpp copy/gpu_lane.cpp
     copy/layer_progress.cpp copy/slot_buffers.cpp
     gds/direct_load.cpp gds/direct_queue.cpp

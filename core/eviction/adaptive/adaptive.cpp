@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <ranges>
 #include <utility>
 
 #include "core/eviction/adaptive/victims.hpp"
@@ -14,6 +15,7 @@ constexpr std::size_t ghosts_per_pooled_ghost = 4;
 constexpr Clock requests_per_fit = 32;
 /// Evidence fades to about a third while this many histories' worth of samples go by.
 constexpr double remembered_histories = 2;
+constexpr double hint_histories = 2;
 /// How many steps `tidy_history` may take for a request, beyond two for each of its samples.
 constexpr std::size_t spare_steps = 1024;
 
@@ -31,7 +33,7 @@ std::size_t blocks_of(const Request& request) {
 void Adaptive::insert(EntryId entry) {
   if (entry >= ghost_of_.size()) ghost_of_.resize(std::size_t{entry} + 1, no_ghost);
   ++entries_;
-  runs_.append(entry, unclassified, table_.now(), false);
+  runs_.append(entry, unclassified, no_hint, table_.now(), false);
 }
 
 void Adaptive::erase(EntryId entry) {
@@ -49,7 +51,7 @@ void Adaptive::protect(std::span<const EntryId> chain) {
     const EntryId entry = chain[i];
     if (entry == no_entry) continue;
     runs_.remove(entry);
-    runs_.append(entry, unclassified, table_.now(), false);
+    runs_.append(entry, unclassified, no_hint, table_.now(), false);
     const GhostId id = ghost_of_[entry];
     if (id == no_ghost || i > gap) continue;
     Ghost ghost = history_[id];
@@ -79,7 +81,7 @@ void Adaptive::record_request(const Request& request) {
 void Adaptive::offer_victims(absl::FunctionRef<bool(EntryId)> visit) {
   const VictimLimits limits{table_.now(), history_.horizon(),
                             guard_.bets() - history_.blocks_missing()};
-  adaptive::offer_victims(runs_, forecast_, limits, visit);
+  adaptive::offer_victims(runs_, hints_, limits, visit);
 }
 
 void Adaptive::score_against_lru(const Request& request) {
@@ -101,22 +103,30 @@ void Adaptive::classify(const Request& request) {
   const Lineage lineage = lineage_of(request);
   const std::size_t last_block = blocks_of(request) - 1;
   Kind kind = lineage.added_kind;
+  HintId hint = hints_.id_of(request, table_.now());
+  bool needs_probe = hints_.admit_probe(request);
   auto sample = samples_.rbegin();
   for (std::size_t i = request.chain.size(); i-- != 0;) {
     const std::size_t block = request.chain[i].block;
     if (block < lineage.seen_blocks && kind < own_kinds) kind = lineage.seen_kind;
     bool apart = block == last_block && kind < own_kinds;
+    if (block < lineage.forked_blocks) hint = hints_.better(kind, hint, no_hint);
     if (sample != samples_.rend() && sample->item == i) {
-      const Kind found = record(request, *sample++, apart ? last_block_kind : kind, lineage.turn);
-      apart = found == last_block_kind;
-      if (!apart) kind = found;
+      const bool is_probe = block != last_block && std::exchange(needs_probe, false);
+      const Label found =
+          record(request, *sample++, {apart ? last_block_kind : kind, hint}, lineage, is_probe);
+      apart = found.kind == last_block_kind;
+      if (!apart) kind = found.kind;
+      hint = found.hint;
     }
     const EntryId entry = request.entries[i];
     if (entry == no_entry) continue;
     // It is of no use for the last block to outlast those before it.
-    apart = apart && forecast_.worth(last_block_kind, 0) < forecast_.worth(kind, 0);
+    const Forecast& forecast = hints_.forecast(hint);
+    apart = apart && forecast.worth(last_block_kind, 0) < forecast.worth(kind, 0);
     runs_.remove(entry);
-    runs_.append(entry, apart ? last_block_kind : kind, table_.now(), block < request.known_blocks);
+    runs_.append(entry, apart ? last_block_kind : kind, hints_.is_trusted(hint) ? hint : no_hint,
+                 table_.now(), block < request.known_blocks);
   }
 }
 
@@ -140,19 +150,46 @@ Adaptive::Lineage Adaptive::lineage_of(const Request& request) const {
   }
   const std::size_t added_blocks = blocks - std::min(blocks, seen_blocks);
   const Kind kind = own_kind(turn, added_blocks);
-  return {turn, seen_blocks, kind, branches ? branch_kind(added_blocks) : kind};
+  Lineage lineage{turn, seen_blocks, kind, branches ? branch_kind(added_blocks) : kind};
+  if (deepest != samples_.rend()) lineage.forked_blocks = forked_blocks(request, *deepest, lineage);
+  return lineage;
 }
 
-/// Returns the block's kind, which is `kind` unless the block turns out to be shared.
-Kind Adaptive::record(const Request& request, const Sample& sample, Kind kind, unsigned turn) {
+std::size_t Adaptive::forked_blocks(const Request& request, const Sample& deepest,
+                                    const Lineage& lineage) const {
+  const Ghost& previous = history_[deepest.ghost];
+  const bool last_blocks_return =
+      forecast_.worth(last_block_kind, 0) > forecast_.worth(lineage.seen_kind, 0) / 2;
+  const auto slack = static_cast<std::size_t>(last_blocks_return ? 0 : previous.blocks());
+  if (previous.reach > lineage.seen_blocks + slack) return lineage.seen_blocks;
+  for (const Sample& sample : std::views::reverse(samples_)) {
+    if (sample.ghost == no_ghost) continue;
+    const Ghost& ghost = history_[sample.ghost];
+    if (ghost.forked || ghost.reach != previous.reach) {
+      return std::min(lineage.seen_blocks,
+                      request.chain[sample.item].block + static_cast<std::size_t>(ghost.blocks()));
+    }
+  }
+  return 0;
+}
+
+/// Returns the block's label, which is `label` unless the block turns out to be shared.
+Adaptive::Label Adaptive::record(const Request& request, const Sample& sample, Label label,
+                                 const Lineage& lineage, bool is_probe) {
   GhostId id = sample.ghost;
   // A chain may name a key twice.
   if (id == no_ghost) id = history_.find(sample.fingerprint);
   if (id == no_ghost) id = history_.add(sample.fingerprint);
   Ghost ghost = history_[id];
   end_wait(ghost);
-  if (ghost.uses == 0) ghost.first_turn = saturated(turn);
-  if (ghost.uses >= turn + shared_from_uses) kind = shared_kind(ghost.uses);
+  if (ghost.uses == 0) ghost.first_turn = saturated(lineage.turn);
+  const bool is_shared = ghost.uses >= lineage.turn + shared_from_uses;
+  if (is_shared) label.kind = shared_kind(ghost.uses);
+  ghost.forked = is_shared || request.chain[sample.item].block < lineage.forked_blocks;
+  if (ghost.forked) {
+    label.hint =
+        hints_.better(label.kind, hints_.better(label.kind, label.hint, ghost.hint), no_hint);
+  }
 
   const EntryId entry = request.entries[sample.item];
   if (ghost.entry != entry) {
@@ -167,16 +204,20 @@ Kind Adaptive::record(const Request& request, const Sample& sample, Kind kind, u
   ghost.reach = static_cast<std::uint32_t>(blocks_of(request));
   ghost.uses = saturated(ghost.uses + 1U);
   ghost.scale = sample.scale;
-  ghost.kind = kind;
+  ghost.kind = label.kind;
+  ghost.hint = label.hint;
+  ghost.is_probe = is_probe && !ghost.forked;
   ghost.in_shadow = entry != no_entry;
   history_.renew(id, ghost);
-  table_.wait(kind, static_cast<double>(ghost.blocks()));
-  return kind;
+  table_.wait(label.kind, static_cast<double>(ghost.blocks()));
+  hints_.wait(ghost);
+  return label;
 }
 
 void Adaptive::end_wait(const Ghost& ghost) {
   if (ghost.kind == unclassified) return;
   table_.reuse(ghost.kind, ghost.used, static_cast<double>(ghost.blocks()));
+  hints_.reuse(ghost);
 }
 
 std::size_t Adaptive::ghost_limit() const {
@@ -198,6 +239,7 @@ void Adaptive::forget(GhostId id) {
   const Ghost& ghost = history_[id];
   if (ghost.kind != unclassified) {
     table_.censor(ghost.kind, ghost.used, static_cast<double>(ghost.blocks()));
+    hints_.censor(ghost);
   }
   if (ghost.entry != no_entry) ghost_of_[ghost.entry] = no_ghost;
   history_.forget(id);
@@ -205,12 +247,14 @@ void Adaptive::forget(GhostId id) {
 
 void Adaptive::learn() {
   table_.tick();
+  hints_.tick();
   samples_since_fit_ += samples_.size();
   if (table_.now() % requests_per_fit != 0) return;
   const double histories = static_cast<double>(std::exchange(samples_since_fit_, 0)) /
                            static_cast<double>(ghost_limit());
   table_.fade(1 / (1 + histories / remembered_histories));
   forecast_.fit(table_, sampler_.request_items());
+  hints_.fit(1 / (1 + histories / hint_histories), sampler_.request_items());
   sampler_.adjust_thinning(entries_, limits_.most_ghosts / 2);
 }
 

@@ -6,6 +6,7 @@
 
 #include "core/eviction/adaptive/forecast.hpp"
 #include "core/eviction/adaptive/guard.hpp"
+#include "core/eviction/adaptive/hints.hpp"
 #include "core/eviction/adaptive/history.hpp"
 #include "core/eviction/adaptive/life_table.hpp"
 #include "core/eviction/adaptive/runs.hpp"
@@ -45,12 +46,23 @@ class Adaptive final : public Policy {
     std::size_t seen_blocks = 0;
     Kind seen_kind = 0;
     Kind added_kind = 0;
+    /// How many of the request's leading blocks other conversations have had too.
+    std::size_t forked_blocks = 0;
+  };
+
+  /// What decides a block's worth.
+  struct Label {
+    Kind kind = unclassified;
+    HintId hint = no_hint;
   };
 
   void score_against_lru(const Request& request);
   void classify(const Request& request);
   [[nodiscard]] Lineage lineage_of(const Request& request) const;
-  Kind record(const Request& request, const Sample& sample, Kind kind, unsigned turn);
+  [[nodiscard]] std::size_t forked_blocks(const Request& request, const Sample& deepest,
+                                          const Lineage& lineage) const;
+  Label record(const Request& request, const Sample& sample, Label label, const Lineage& lineage,
+               bool is_probe);
   void end_wait(const Ghost& ghost);
   void tidy_history();
   void forget(GhostId id);
@@ -64,6 +76,7 @@ class Adaptive final : public Policy {
   GhostHistory history_;
   LifeTable table_;
   Forecast forecast_;
+  Hints hints_{forecast_};
   Guard guard_;
   Sampler sampler_;
   std::size_t entries_ = 0;

@@ -1,5 +1,6 @@
 #include "core/eviction/adaptive/forecast.hpp"
 
+#include <algorithm>
 #include <span>
 
 namespace kvactor::core::adaptive {
@@ -13,6 +14,9 @@ using ByKind = LifeTable::Row;
 /// kinds: for the kind's overall level, and for one of its bins.
 constexpr double level_evidence = 8;
 constexpr double bin_evidence = 16;
+/// The same for the data of a subset of the blocks, against the forecast for all of them.
+constexpr double subset_evidence = 8;
+constexpr std::size_t bins_per_doubling = 4;
 
 /// The hazards of all the kinds from `first` up to `end` together.
 Hazards pooled(const LifeTable& table, Kind first, Kind end, double request_blocks) {
@@ -120,7 +124,51 @@ void Forecast::fit(const LifeTable& table, double request_blocks) {
       const double surprise = (table.returned(bin, kind) + prior_blocks) /
                               (table.observed(bin, kind) * prior + prior_blocks);
       hazards[bin] = std::min(1.0, prior * surprise);
+      hazards_[kind][bin] = static_cast<float>(hazards[bin]);
     }
+    best_rates(std::span(hazards).first(reached), worth_[kind]);
+  }
+}
+
+// The general hazards are corrected by one factor for each group of kinds and ages, from the widest
+// groups to the narrowest. Age has its own factors because a hint may say nothing about the first
+// moments, in which an engine saves the same request again.
+void Forecast::fit_subset(const Forecast& general, const LifeTable& table, double request_blocks) {
+  const std::size_t reached = table.bins_reached();
+  const double prior_blocks = subset_evidence * request_blocks;
+  hazards_ = general.hazards_;
+  const auto correct = [&](Kind first, Kind end, auto group_of) {
+    std::array<double, std::max<std::size_t>(kinds, age_bins)> returned{};
+    auto expected = returned;
+    for (Kind kind = first; kind < end; ++kind) {
+      for (std::size_t bin = 0; bin < reached; ++bin) {
+        returned[group_of(kind, bin)] += table.returned(bin, kind);
+        expected[group_of(kind, bin)] += table.observed(bin, kind) * hazards_[kind][bin];
+      }
+    }
+    std::array<float, returned.size()> factors{};
+    for (std::size_t group = 0; group < factors.size(); ++group) {
+      factors[group] =
+          static_cast<float>((returned[group] + prior_blocks) / (expected[group] + prior_blocks));
+    }
+    for (Kind kind = first; kind < end; ++kind) {
+      for (std::size_t bin = 0; bin < reached; ++bin) {
+        hazards_[kind][bin] = std::min(1.0F, hazards_[kind][bin] * factors[group_of(kind, bin)]);
+      }
+    }
+  };
+  const auto together = [](Kind, std::size_t) { return std::size_t{0}; };
+  const auto by_age = [](Kind, std::size_t bin) { return bin / bins_per_doubling; };
+  correct(0, own_kinds, together);
+  correct(0, own_kinds, by_age);
+  correct(0, own_kinds, [](Kind kind, std::size_t) { return turn_step_of(kind); });
+  correct(0, own_kinds, [](Kind kind, std::size_t) { return growth_step_of(kind); });
+  correct(0, own_kinds, by_age);
+  correct(own_kinds, kinds, [](Kind kind, std::size_t) { return std::size_t{kind}; });
+
+  for (Kind kind = 0; kind < kinds; ++kind) {
+    Hazards hazards{};
+    std::copy_n(hazards_[kind].begin(), reached, hazards.begin());
     best_rates(std::span(hazards).first(reached), worth_[kind]);
   }
 }

@@ -14,11 +14,17 @@ class Forecast {
   /// Fits the forecast to the table. A request's blocks are reused together or not at all, so
   /// `request_blocks` of them count as one observation.
   void fit(const LifeTable& table, double request_blocks);
+  /// Fits the forecast to a table of some of the blocks that `general` was fitted to. It departs
+  /// from `general` as far as the table has evidence.
+  void fit_subset(const Forecast& general, const LifeTable& table, double request_blocks);
 
   [[nodiscard]] float worth(Kind kind, std::size_t bin) const { return worth_[kind][bin]; }
 
  private:
-  std::array<std::array<float, age_bins>, kinds> worth_{};
+  using ByKindAndAge = std::array<std::array<float, age_bins>, kinds>;
+
+  ByKindAndAge hazards_{};
+  ByKindAndAge worth_{};
 };
 
 }  // namespace kvactor::core::adaptive

@@ -30,8 +30,13 @@ struct Ghost {
   /// This sample stands for 2^`scale` blocks.
   std::uint8_t scale = 0;
   Kind kind = unclassified;
+  HintId hint = no_hint;
   /// Whether LRU would still hold this block in a pool of the same size.
-  bool in_shadow = false;
+  bool in_shadow : 1 = false;
+  /// Whether more than one conversation has had this block.
+  bool forked : 1 = false;
+  /// Whether this block's return tells `Hints` that its request was continued.
+  bool is_probe : 1 = false;
 
   [[nodiscard]] std::int64_t blocks() const { return std::int64_t{1} << scale; }
 };

@@ -59,4 +59,8 @@ void LifeTable::fade(double factor) {
   }
 }
 
+void LifeTable::clear(Kind kind) {
+  for (std::size_t bin = 0; bin < age_bins; ++bin) returned_[bin][kind] = passed_[bin][kind] = 0;
+}
+
 }  // namespace kvactor::core::adaptive

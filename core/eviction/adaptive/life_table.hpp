@@ -22,6 +22,8 @@ class LifeTable {
  public:
   using Row = std::array<double, kinds>;
 
+  explicit LifeTable(Clock now = 0) : now_(now) {}
+
   [[nodiscard]] Clock now() const { return now_; }
   /// The number of bins that any block can have reached so far.
   [[nodiscard]] std::size_t bins_reached() const { return age_bin(now_, 0) + 1; }
@@ -35,6 +37,8 @@ class LifeTable {
 
   /// Scales the evidence so far, so that newer evidence outweighs it.
   void fade(double factor);
+  /// Drops all the evidence on one kind. Requires that none of its blocks is waiting.
+  void clear(Kind kind);
 
   [[nodiscard]] double returned(std::size_t bin, Kind kind) const { return returned_[bin][kind]; }
   /// The blocks that could have come back in this bin. Those still in it count half.
@@ -43,7 +47,7 @@ class LifeTable {
   }
 
  private:
-  Clock now_ = 0;
+  Clock now_;
   std::array<Row, age_bins> waiting_{};
   std::array<Row, age_bins> returned_{};
   std::array<Row, age_bins> passed_{};

@@ -4,10 +4,10 @@
 
 namespace kvactor::core::adaptive {
 
-void Runs::append(EntryId entry, Kind kind, Clock now, bool matched) {
+void Runs::append(EntryId entry, Kind kind, HintId hint, Clock now, bool matched) {
   if (entry >= links_.size()) links_.resize(std::size_t{entry} + 1);
-  RunId id = queues_[kind].newest;
-  if (id == no_run || runs_[id].used != now) id = open(kind, now);
+  RunId id = queue_of(kind, hint).newest;
+  if (id == no_run || runs_[id].used != now) id = open(kind, hint, now);
   Run& run = runs_[id];
   run.matched = run.matched || matched;
   links_[entry] = {run.last, no_entry, id};
@@ -23,15 +23,22 @@ void Runs::remove(EntryId entry) {
   if (run.first == no_entry) close(link.run);
 }
 
-RunId Runs::open(Kind kind, Clock now) {
+Runs::Queue& Runs::queue_of(Kind kind, HintId hint) {
+  const std::size_t index = std::size_t{hint} * (kinds + 1) + kind;
+  if (index >= queues_.size()) queues_.resize(index + 1);
+  return queues_[index];
+}
+
+RunId Runs::open(Kind kind, HintId hint, Clock now) {
   if (unused_ == no_run) {
     runs_.emplace_back();
     unused_ = static_cast<RunId>(runs_.size() - 1);
   }
   if (std::exchange(ranked_at_, now) != now) next_rank_ = 0;
   const RunId id = std::exchange(unused_, runs_[unused_].newer);
-  Queue& queue = queues_[kind];
-  runs_[id] = {.used = now, .older = queue.newest, .rank = next_rank_++, .kind = kind};
+  Queue& queue = queue_of(kind, hint);
+  runs_[id] = {
+      .used = now, .older = queue.newest, .rank = next_rank_++, .kind = kind, .hint = hint};
   (queue.newest == no_run ? queue.oldest : runs_[queue.newest].newer) = id;
   queue.newest = id;
   return id;
@@ -39,7 +46,7 @@ RunId Runs::open(Kind kind, Clock now) {
 
 void Runs::close(RunId id) {
   Run& run = runs_[id];
-  Queue& queue = queues_[run.kind];
+  Queue& queue = queue_of(run.kind, run.hint);
   (run.older == no_run ? queue.oldest : runs_[run.older].newer) = run.newer;
   (run.newer == no_run ? queue.newest : runs_[run.newer].older) = run.older;
   run.newer = std::exchange(unused_, id);

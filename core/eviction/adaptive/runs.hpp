@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <deque>
 #include <limits>
+#include <vector>
 
 #include "core/eviction/adaptive/kind.hpp"
 #include "core/eviction/policy.hpp"
@@ -15,7 +16,7 @@ inline constexpr RunId no_run = std::numeric_limits<RunId>::max();
 
 /// Orders the pool's entries for eviction. A run is the entries of one kind that were last used
 /// together. It starts with its deepest block, since a block is useless without those before it.
-/// Each kind has a queue of runs, from the oldest to the newest.
+/// Each kind has a queue of runs for each hint, from the oldest to the newest.
 class Runs {
  public:
   struct Run {
@@ -27,6 +28,7 @@ class Runs {
     /// Orders the runs of one request: the deepest has the lowest.
     std::uint32_t rank = 0;
     Kind kind = unclassified;
+    HintId hint = no_hint;
     /// Whether the run's request hit any of its entries.
     bool matched = false;
   };
@@ -34,7 +36,7 @@ class Runs {
     RunId oldest = no_run;
     RunId newest = no_run;
   };
-  using Queues = std::array<Queue, kinds + 1>;
+  using Queues = std::vector<Queue>;
 
   [[nodiscard]] const Run& operator[](RunId id) const { return runs_[id]; }
   [[nodiscard]] const Queues& queues() const { return queues_; }
@@ -42,7 +44,7 @@ class Runs {
   [[nodiscard]] EntryId next(EntryId entry) const { return links_[entry].next; }
 
   /// Requires that the entry is in no run, and that `now` never falls.
-  void append(EntryId entry, Kind kind, Clock now, bool matched);
+  void append(EntryId entry, Kind kind, HintId hint, Clock now, bool matched);
   void remove(EntryId entry);
 
  private:
@@ -52,14 +54,15 @@ class Runs {
     RunId run = no_run;
   };
 
-  RunId open(Kind kind, Clock now);
+  Queue& queue_of(Kind kind, HintId hint);
+  RunId open(Kind kind, HintId hint, Clock now);
   void close(RunId id);
 
   /// Deques grow without moving their elements. Unused runs form a free list through `newer`.
   std::deque<Link> links_;
   std::deque<Run> runs_;
   RunId unused_ = no_run;
-  Queues queues_{};
+  Queues queues_;
   Clock ranked_at_ = 0;
   std::uint32_t next_rank_ = 0;
 };

@@ -11,8 +11,8 @@ constexpr unsigned most_thinning = 16;
 /// The factor by which each request decays the sums.
 constexpr double sums_kept = 1 - 1.0 / 256;
 
-/// Unlike the tables' hashes, this is the same in every process, so that equal traffic gets equal
-/// hits.
+}  // namespace
+
 std::uint64_t fingerprint_of(CacheId cache, const Item& item) {
   std::uint64_t hash = std::uint64_t{cache} << 32U | item.part;
   for (const std::uint64_t word : {item.key.high, item.key.low, std::uint64_t{0}}) {
@@ -21,8 +21,6 @@ std::uint64_t fingerprint_of(CacheId cache, const Item& item) {
   }
   return hash ^ hash >> 32U;
 }
-
-}  // namespace
 
 void Sampler::pick(const Request& request, std::vector<Sample>& samples) {
   samples.clear();

@@ -9,6 +9,10 @@
 
 namespace kvactor::core::adaptive {
 
+/// Unlike the tables' hashes, this is the same in every process, so that equal traffic gets equal
+/// hits.
+std::uint64_t fingerprint_of(CacheId cache, const Item& item);
+
 /// An item of a request that has a ghost, or is about to get one.
 struct Sample {
   std::uint64_t fingerprint = 0;

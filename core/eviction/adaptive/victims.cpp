@@ -20,8 +20,8 @@ constexpr float clearly_less = 0.85F;
 /// a run before its entries are offered.
 class Walk {
  public:
-  Walk(const Runs& runs, const Forecast& forecast, VictimLimits limits)
-      : runs_(runs), forecast_(forecast), limits_(limits) {
+  Walk(const Runs& runs, const Hints& hints, VictimLimits limits)
+      : runs_(runs), hints_(hints), limits_(limits) {
     for (const Runs::Queue& queue : runs.queues()) {
       if (queue.oldest != no_run) cursors_.push_back(start(queue));
     }
@@ -107,7 +107,8 @@ class Walk {
 
   /// An unclassified run is worth nothing once LRU would have evicted it.
   [[nodiscard]] float worth(const Run& run) const {
-    return run.kind == unclassified ? 0 : forecast_.worth(run.kind, age_bin(limits_.now, run.used));
+    if (run.kind == unclassified) return 0;
+    return hints_.forecast(run.hint).worth(run.kind, age_bin(limits_.now, run.used));
   }
 
   void step_past(const Choice& choice) {
@@ -126,7 +127,7 @@ class Walk {
   }
 
   const Runs& runs_;
-  const Forecast& forecast_;
+  const Hints& hints_;
   VictimLimits limits_;
   absl::InlinedVector<Cursor, kinds + 1> cursors_;
   /// The rest of the run that was being offered when `limits_.entries` ran out. That happens at
@@ -136,9 +137,9 @@ class Walk {
 
 }  // namespace
 
-void offer_victims(const Runs& runs, const Forecast& forecast, VictimLimits limits,
+void offer_victims(const Runs& runs, const Hints& hints, VictimLimits limits,
                    absl::FunctionRef<bool(EntryId)> visit) {
-  Walk(runs, forecast, limits).offer(visit);
+  Walk(runs, hints, limits).offer(visit);
 }
 
 }  // namespace kvactor::core::adaptive

@@ -4,7 +4,7 @@
 
 #include <absl/functional/function_ref.h>
 
-#include "core/eviction/adaptive/forecast.hpp"
+#include "core/eviction/adaptive/hints.hpp"
 #include "core/eviction/adaptive/runs.hpp"
 
 namespace kvactor::core::adaptive {
@@ -24,7 +24,7 @@ struct VictimLimits {
 };
 
 /// See `Policy::offer_victims`. Each entry is offered at most once.
-void offer_victims(const Runs& runs, const Forecast& forecast, VictimLimits limits,
+void offer_victims(const Runs& runs, const Hints& hints, VictimLimits limits,
                    absl::FunctionRef<bool(EntryId)> visit);
 
 }  // namespace kvactor::core::adaptive
