@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <ranges>
 #include <utility>
 
 #include "core/eviction/adaptive/victims.hpp"
@@ -15,7 +14,8 @@ constexpr std::size_t ghosts_per_pooled_ghost = 4;
 constexpr Clock requests_per_fit = 32;
 /// Evidence fades to about a third while this many histories' worth of samples go by.
 constexpr double remembered_histories = 2;
-constexpr double hint_histories = 2;
+/// Evidence on hints fades sooner, since it gathers in fewer groups and a caller may change.
+constexpr double hint_histories = 0.5;
 /// How many steps `tidy_history` may take for a request, beyond two for each of its samples.
 constexpr std::size_t spare_steps = 1024;
 
@@ -151,26 +151,24 @@ Adaptive::Lineage Adaptive::lineage_of(const Request& request) const {
   const std::size_t added_blocks = blocks - std::min(blocks, seen_blocks);
   const Kind kind = own_kind(turn, added_blocks);
   Lineage lineage{turn, seen_blocks, kind, branches ? branch_kind(added_blocks) : kind};
-  if (deepest != samples_.rend()) lineage.forked_blocks = forked_blocks(request, *deepest, lineage);
+  if (deepest != samples_.rend()) find_forks(request, history_[deepest->ghost], lineage);
   return lineage;
 }
 
-std::size_t Adaptive::forked_blocks(const Request& request, const Sample& deepest,
-                                    const Lineage& lineage) const {
-  const Ghost& previous = history_[deepest.ghost];
-  const bool last_blocks_return =
-      forecast_.worth(last_block_kind, 0) > forecast_.worth(lineage.seen_kind, 0) / 2;
-  const auto slack = static_cast<std::size_t>(last_blocks_return ? 0 : previous.blocks());
-  if (previous.reach > lineage.seen_blocks + slack) return lineage.seen_blocks;
-  for (const Sample& sample : std::views::reverse(samples_)) {
+// `previous` is the ghost of the deepest block that has been seen before. If its request went on
+// beyond what this one has of it, this request branches off. Otherwise it continues that request,
+// and a block that was last in a chain of another length has been in another conversation since.
+void Adaptive::find_forks(const Request& request, const Ghost& previous, Lineage& lineage) const {
+  const std::int64_t slack = forecast_.last_blocks_return() ? 0 : previous.blocks();
+  const bool branches = previous.reach > lineage.seen_blocks + static_cast<std::size_t>(slack);
+  for (const Sample& sample : samples_) {
     if (sample.ghost == no_ghost) continue;
     const Ghost& ghost = history_[sample.ghost];
-    if (ghost.forked || ghost.reach != previous.reach) {
-      return std::min(lineage.seen_blocks,
-                      request.chain[sample.item].block + static_cast<std::size_t>(ghost.blocks()));
-    }
+    const std::size_t end = std::min(lineage.seen_blocks, request.chain[sample.item].block + static_cast<std::size_t>(ghost.blocks()));
+    const bool is_borrowed = branches || ghost.reach != previous.reach;
+    if (is_borrowed) lineage.borrowed_blocks = end;
+    if (is_borrowed || ghost.forked) lineage.forked_blocks = end;
   }
-  return 0;
 }
 
 /// Returns the block's label, which is `label` unless the block turns out to be shared.
@@ -185,11 +183,10 @@ Adaptive::Label Adaptive::record(const Request& request, const Sample& sample, L
   if (ghost.uses == 0) ghost.first_turn = saturated(lineage.turn);
   const bool is_shared = ghost.uses >= lineage.turn + shared_from_uses;
   if (is_shared) label.kind = shared_kind(ghost.uses);
-  ghost.forked = is_shared || request.chain[sample.item].block < lineage.forked_blocks;
-  if (ghost.forked) {
-    label.hint =
-        hints_.better(label.kind, hints_.better(label.kind, label.hint, ghost.hint), no_hint);
-  }
+  const std::size_t block = request.chain[sample.item].block;
+  ghost.forked = is_shared || block < lineage.forked_blocks;
+  if (ghost.forked) label.hint = hints_.better(label.kind, label.hint, no_hint);
+  if (block < lineage.borrowed_blocks) label.hint = hints_.better(label.kind, label.hint, ghost.hint);
 
   const EntryId entry = request.entries[sample.item];
   if (ghost.entry != entry) {

@@ -48,6 +48,8 @@ class Adaptive final : public Policy {
     Kind added_kind = 0;
     /// How many of the request's leading blocks other conversations have had too.
     std::size_t forked_blocks = 0;
+    /// How many of those another conversation was the last to use.
+    std::size_t borrowed_blocks = 0;
   };
 
   /// What decides a block's worth.
@@ -59,8 +61,7 @@ class Adaptive final : public Policy {
   void score_against_lru(const Request& request);
   void classify(const Request& request);
   [[nodiscard]] Lineage lineage_of(const Request& request) const;
-  [[nodiscard]] std::size_t forked_blocks(const Request& request, const Sample& deepest,
-                                          const Lineage& lineage) const;
+  void find_forks(const Request& request, const Ghost& previous, Lineage& lineage) const;
   Label record(const Request& request, const Sample& sample, Label label, const Lineage& lineage,
                bool is_probe);
   void end_wait(const Ghost& ghost);

@@ -15,7 +15,7 @@ using ByKind = LifeTable::Row;
 constexpr double level_evidence = 8;
 constexpr double bin_evidence = 16;
 /// The same for the data of a subset of the blocks, against the forecast for all of them.
-constexpr double subset_evidence = 8;
+constexpr double subset_evidence = 4;
 constexpr std::size_t bins_per_doubling = 4;
 
 /// The hazards of all the kinds from `first` up to `end` together.
@@ -106,6 +106,11 @@ void Forecast::fit(const LifeTable& table, double request_blocks) {
     return kind == last_block_kind ? last : shared;
   };
 
+  Levels last_level(level_evidence);
+  last_level.add(table, last_block_kind, own);
+  last_level.refine(kinds, [](Kind kind) { return std::size_t{kind}; });
+  last_blocks_return_ = last_level.of(last_block_kind) > 0.5;
+
   Levels levels(level_evidence * request_blocks);
   for (Kind kind = 0; kind < kinds; ++kind) levels.add(table, kind, baseline(kind));
   levels.refine(own_kinds, [](Kind kind) { return std::min<std::size_t>(turn_step_of(kind), 1); });
@@ -161,9 +166,7 @@ void Forecast::fit_subset(const Forecast& general, const LifeTable& table, doubl
   const auto by_age = [](Kind, std::size_t bin) { return bin / bins_per_doubling; };
   correct(0, own_kinds, together);
   correct(0, own_kinds, by_age);
-  correct(0, own_kinds, [](Kind kind, std::size_t) { return turn_step_of(kind); });
-  correct(0, own_kinds, [](Kind kind, std::size_t) { return growth_step_of(kind); });
-  correct(0, own_kinds, by_age);
+  
   correct(own_kinds, kinds, [](Kind kind, std::size_t) { return std::size_t{kind}; });
 
   for (Kind kind = 0; kind < kinds; ++kind) {
