@@ -98,19 +98,19 @@ void Adaptive::score_against_lru(const Request& request) {
 }
 
 // Goes from the tail of the chain, so that runs start with their deepest block. A block is used
-// whenever a deeper one is, so it is at least as widely shared.
+// whenever a deeper one is, so it is at least as widely shared, and its hint at least as promising.
 void Adaptive::classify(const Request& request) {
   const Lineage lineage = lineage_of(request);
   const std::size_t last_block = blocks_of(request) - 1;
   Kind kind = lineage.added_kind;
   HintId hint = hints_.id_of(request, table_.now());
-  bool needs_probe = hints_.admit_probe(request);
+  bool needs_probe = hint != no_hint && hints_.admit_probe(request);
   auto sample = samples_.rbegin();
   for (std::size_t i = request.chain.size(); i-- != 0;) {
     const std::size_t block = request.chain[i].block;
     if (block < lineage.seen_blocks && kind < own_kinds) kind = lineage.seen_kind;
     bool apart = block == last_block && kind < own_kinds;
-    if (block < lineage.forked_blocks) hint = hints_.better(kind, hint, no_hint);
+    if (block < lineage.forked_blocks) hint = hints_.more_promising(hint, no_hint);
     if (sample != samples_.rend() && sample->item == i) {
       const bool is_probe = block != last_block && std::exchange(needs_probe, false);
       const Label found =
@@ -124,9 +124,11 @@ void Adaptive::classify(const Request& request) {
     // It is of no use for the last block to outlast those before it.
     const Forecast& forecast = hints_.forecast(hint);
     apart = apart && forecast.worth(last_block_kind, 0) < forecast.worth(kind, 0);
+    // A hint that is not trusted gets no queues of its own, and so leaves the order as it is.
+    const HintId queued_hint = hints_.is_trusted(hint) ? hint : no_hint;
     runs_.remove(entry);
-    runs_.append(entry, apart ? last_block_kind : kind, hints_.is_trusted(hint) ? hint : no_hint,
-                 table_.now(), block < request.known_blocks);
+    runs_.append(entry, apart ? last_block_kind : kind, queued_hint, table_.now(),
+                 block < request.known_blocks);
   }
 }
 
@@ -164,14 +166,16 @@ void Adaptive::find_forks(const Request& request, const Ghost& previous, Lineage
   for (const Sample& sample : samples_) {
     if (sample.ghost == no_ghost) continue;
     const Ghost& ghost = history_[sample.ghost];
-    const std::size_t end = std::min(lineage.seen_blocks, request.chain[sample.item].block + static_cast<std::size_t>(ghost.blocks()));
+    const std::size_t end =
+        std::min(lineage.seen_blocks,
+                 request.chain[sample.item].block + static_cast<std::size_t>(ghost.blocks()));
     const bool is_borrowed = branches || ghost.reach != previous.reach;
     if (is_borrowed) lineage.borrowed_blocks = end;
     if (is_borrowed || ghost.forked) lineage.forked_blocks = end;
   }
 }
 
-/// Returns the block's label, which is `label` unless the block turns out to be shared.
+/// Returns the block's label, which is `label` unless other conversations have the block too.
 Adaptive::Label Adaptive::record(const Request& request, const Sample& sample, Label label,
                                  const Lineage& lineage, bool is_probe) {
   GhostId id = sample.ghost;
@@ -184,9 +188,10 @@ Adaptive::Label Adaptive::record(const Request& request, const Sample& sample, L
   const bool is_shared = ghost.uses >= lineage.turn + shared_from_uses;
   if (is_shared) label.kind = shared_kind(ghost.uses);
   const std::size_t block = request.chain[sample.item].block;
+  // On a block that is not this conversation's alone, a hint can only raise the worth.
   ghost.forked = is_shared || block < lineage.forked_blocks;
-  if (ghost.forked) label.hint = hints_.better(label.kind, label.hint, no_hint);
-  if (block < lineage.borrowed_blocks) label.hint = hints_.better(label.kind, label.hint, ghost.hint);
+  if (ghost.forked) label.hint = hints_.more_promising(label.hint, no_hint);
+  if (block < lineage.borrowed_blocks) label.hint = hints_.more_promising(label.hint, ghost.hint);
 
   const EntryId entry = request.entries[sample.item];
   if (ghost.entry != entry) {

@@ -48,7 +48,7 @@ class Adaptive final : public Policy {
     Kind added_kind = 0;
     /// How many of the request's leading blocks other conversations have had too.
     std::size_t forked_blocks = 0;
-    /// How many of those another conversation was the last to use.
+    /// How many of those another conversation was the last to use, so that its hint still applies.
     std::size_t borrowed_blocks = 0;
   };
 

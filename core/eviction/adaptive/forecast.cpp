@@ -16,7 +16,6 @@ constexpr double level_evidence = 8;
 constexpr double bin_evidence = 16;
 /// The same for the data of a subset of the blocks, against the forecast for all of them.
 constexpr double subset_evidence = 4;
-constexpr std::size_t bins_per_doubling = 4;
 
 /// The hazards of all the kinds from `first` up to `end` together.
 Hazards pooled(const LifeTable& table, Kind first, Kind end, double request_blocks) {
@@ -31,6 +30,17 @@ Hazards pooled(const LifeTable& table, Kind first, Kind end, double request_bloc
     hazards[bin] = returned / observed;
   }
   return hazards;
+}
+
+/// How often one kind has come back, relative to what `baseline` expects of it.
+double relative_returns(const LifeTable& table, Kind kind, const Hazards& baseline) {
+  double returned = 1;
+  double expected = 1;
+  for (std::size_t bin = 0, reached = table.bins_reached(); bin < reached; ++bin) {
+    returned += table.returned(bin, kind);
+    expected += table.observed(bin, kind) * baseline[bin];
+  }
+  return returned / expected;
 }
 
 /// How much more often each kind comes back than its baseline says.
@@ -106,10 +116,7 @@ void Forecast::fit(const LifeTable& table, double request_blocks) {
     return kind == last_block_kind ? last : shared;
   };
 
-  Levels last_level(level_evidence);
-  last_level.add(table, last_block_kind, own);
-  last_level.refine(kinds, [](Kind kind) { return std::size_t{kind}; });
-  last_blocks_return_ = last_level.of(last_block_kind) > 0.5;
+  last_blocks_return_ = relative_returns(table, last_block_kind, own) > 0.5;
 
   Levels levels(level_evidence * request_blocks);
   for (Kind kind = 0; kind < kinds; ++kind) levels.add(table, kind, baseline(kind));
@@ -163,10 +170,10 @@ void Forecast::fit_subset(const Forecast& general, const LifeTable& table, doubl
     }
   };
   const auto together = [](Kind, std::size_t) { return std::size_t{0}; };
-  const auto by_age = [](Kind, std::size_t bin) { return bin / bins_per_doubling; };
+  const auto by_age = [](Kind, std::size_t bin) { return bin / bins_per_level; };
   correct(0, own_kinds, together);
   correct(0, own_kinds, by_age);
-  
+
   correct(own_kinds, kinds, [](Kind kind, std::size_t) { return std::size_t{kind}; });
 
   for (Kind kind = 0; kind < kinds; ++kind) {

@@ -20,7 +20,7 @@ class Forecast {
 
   [[nodiscard]] float worth(Kind kind, std::size_t bin) const { return worth_[kind][bin]; }
 
- /// False if a request's last block is mostly stored partly filled, and so is never used again.
+  /// False if a request's last block is mostly stored partly filled, and so is never used again.
   [[nodiscard]] bool last_blocks_return() const { return last_blocks_return_; }
 
  private:

@@ -29,11 +29,12 @@ inline constexpr Kind kinds = last_block_kind + 1;
 /// learns nothing from such blocks.
 inline constexpr Kind unclassified = kinds;
 
-/// Names one value of `Request::reuse` from one cache, since each caller is judged separately.
+/// Names one value of `Request::reuse` in one cache that gives hints, since each caller is judged
+/// separately.
 using HintId = std::uint8_t;
 inline constexpr HintId no_hint = 0;
-/// How many ids there are, with `no_hint`: enough for both values from 16 caches.
-inline constexpr HintId hint_ids = 33;
+/// How many ids there are, with `no_hint`: enough for all three values in 16 caches.
+inline constexpr HintId hint_ids = 1 + 3 * 16;
 
 /// A block is shared once it has had this many uses more than the conversation has had turns.
 inline constexpr unsigned shared_from_uses = 8;

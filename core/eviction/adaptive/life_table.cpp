@@ -3,7 +3,6 @@
 namespace kvactor::core::adaptive {
 namespace {
 
-constexpr std::size_t bins_per_level = 4;
 constexpr std::size_t exact_bins = 2 * bins_per_level;
 /// Fading stops at zero before it reaches numbers that are slow to compute with.
 constexpr double negligible_blocks = 1e-9;

@@ -10,6 +10,7 @@ namespace kvactor::core::adaptive {
 /// Ages are counted in bins: one for each of the first 8 requests, then 4 for each doubling. The
 /// last bin has no end.
 inline constexpr std::size_t age_bins = 100;
+inline constexpr std::size_t bins_per_level = 4;
 
 /// The bin of a block that was last used at `since`. All bins of one width advance at the same
 /// moment, so a bin's edges are accurate to a quarter of the age.
