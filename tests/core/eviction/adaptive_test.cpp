@@ -50,6 +50,8 @@ std::vector<EntryId> run_random_calls(std::uint64_t seed, HistoryLimits limits) 
     const std::uint64_t number = random() % 4 == 0 ? random() % 400 : step % 70;
     const auto blocks = static_cast<std::uint32_t>(1 + random() % (number % 31 == 0 ? 200 : 9));
     Chain chain = PolicyDriver::chain(number, blocks, 1 + number % 3, number % 2);
+    // These hints are good enough to be trusted, since the loop's chains return soonest.
+    if (seed >= 4 && step % 5 != 0) chain.reuse = number < 70;
     const std::uint64_t dice = random() % 100;
     if (dice < 3) chain.items.push_back(chain.items.front());
     if (dice < 75) {
@@ -81,7 +83,7 @@ std::vector<EntryId> run_random_calls(std::uint64_t seed, HistoryLimits limits) 
 }
 
 TEST_CASE("adaptive offers each entry once, and in the same order every time, whatever the calls") {
-  const std::uint64_t seed = GENERATE(range(0, 4));
+  const std::uint64_t seed = GENERATE(range(0, 6));
   const HistoryLimits limits = seed % 2 == 0 ? HistoryLimits() : small_history;
   CAPTURE(seed);
   CHECK((run_random_calls(seed, limits) == run_random_calls(seed, limits)));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
@@ -17,6 +18,7 @@ class PolicyDriver {
   struct Chain {
     core::CacheId cache = 0;
     std::vector<core::Item> items;
+    std::optional<bool> reuse{};
   };
 
   /// Chains with the same number share their leading blocks.
@@ -69,7 +71,7 @@ class PolicyDriver {
   }
 
   void record_request(const Chain& chain, std::size_t known_blocks) {
-    policy_.record_request({chain.cache, chain.items, find(chain), known_blocks});
+    policy_.record_request({chain.cache, chain.items, find(chain), known_blocks, chain.reuse});
   }
 
   /// A whole request. Returns its hits.
