@@ -100,10 +100,10 @@ void Adaptive::score_against_lru(const Request& request) {
 // Goes from the tail of the chain, so that runs start with their deepest block. A block is used
 // whenever a deeper one is, so it is at least as widely shared, and its hint at least as promising.
 void Adaptive::classify(const Request& request) {
-  const Lineage lineage = lineage_of(request);
+  HintId hint = hints_.id_of(request, table_.now());
+  const Lineage lineage = lineage_of(request, hint != no_hint);
   const std::size_t last_block = blocks_of(request) - 1;
   Kind kind = lineage.added_kind;
-  HintId hint = hints_.id_of(request, table_.now());
   bool needs_probe = hint != no_hint && hints_.admit_probe(request);
   auto sample = samples_.rbegin();
   for (std::size_t i = request.chain.size(); i-- != 0;) {
@@ -133,8 +133,8 @@ void Adaptive::classify(const Request& request) {
 }
 
 // The deepest block that has been seen before identifies the conversation that this request
-// continues.
-Adaptive::Lineage Adaptive::lineage_of(const Request& request) const {
+// continues. Forks matter only in a cache that gives hints.
+Adaptive::Lineage Adaptive::lineage_of(const Request& request, bool with_forks) const {
   const std::size_t blocks = blocks_of(request);
   const auto deepest = std::find_if(samples_.rbegin(), samples_.rend(),
                                     [](const Sample& one) { return one.ghost != no_ghost; });
@@ -153,7 +153,9 @@ Adaptive::Lineage Adaptive::lineage_of(const Request& request) const {
   const std::size_t added_blocks = blocks - std::min(blocks, seen_blocks);
   const Kind kind = own_kind(turn, added_blocks);
   Lineage lineage{turn, seen_blocks, kind, branches ? branch_kind(added_blocks) : kind};
-  if (deepest != samples_.rend()) find_forks(request, history_[deepest->ghost], lineage);
+  if (with_forks && deepest != samples_.rend()) {
+    find_forks(request, history_[deepest->ghost], lineage);
+  }
   return lineage;
 }
 

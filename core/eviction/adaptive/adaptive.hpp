@@ -60,7 +60,7 @@ class Adaptive final : public Policy {
 
   void score_against_lru(const Request& request);
   void classify(const Request& request);
-  [[nodiscard]] Lineage lineage_of(const Request& request) const;
+  [[nodiscard]] Lineage lineage_of(const Request& request, bool with_forks) const;
   void find_forks(const Request& request, const Ghost& previous, Lineage& lineage) const;
   Label record(const Request& request, const Sample& sample, Label label, const Lineage& lineage,
                bool is_probe);

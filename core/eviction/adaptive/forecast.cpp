@@ -173,7 +173,6 @@ void Forecast::fit_subset(const Forecast& general, const LifeTable& table, doubl
   const auto by_age = [](Kind, std::size_t bin) { return bin / bins_per_level; };
   correct(0, own_kinds, together);
   correct(0, own_kinds, by_age);
-
   correct(own_kinds, kinds, [](Kind kind, std::size_t) { return std::size_t{kind}; });
 
   for (Kind kind = 0; kind < kinds; ++kind) {
