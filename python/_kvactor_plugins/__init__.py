@@ -9,14 +9,14 @@ import contextlib
 import functools
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 
 def for_vllm() -> None:
     with contextlib.suppress(Exception):
-        _run_before(sys.modules["vllm.config"].VllmConfig, "__post_init__", _import_connector)
+        _run_before(sys.modules["vllm.config"].VllmConfig, "__post_init__", _import_plug_ins)
 
 
 def for_sglang() -> None:
@@ -36,17 +36,20 @@ def _run_before(owner: type, name: str, hook: Callable[[Any], None]) -> None:
     setattr(owner, name, wrapper)
 
 
-def _import_connector(vllm_config: Any) -> None:
-    """Importing the connector adds its checks to vLLM's. vLLM reports a failed import later."""
-    with contextlib.suppress(Exception):
+def _import_plug_ins(vllm_config: Any) -> None:
+    """Importing the connector or the tier adds its checks to vLLM's."""
+    with _only_mistakes_raise():
         transfer = vllm_config.kv_transfer_config
-        # A MultiConnector names its connectors in its extra config.
-        if "KvactorConnector" in f"{transfer.kv_connector} {transfer.kv_connector_extra_config}":
+        # The extra config names the connectors of a MultiConnector, and the offloader's tiers.
+        named = f"{transfer.kv_connector} {transfer.kv_connector_extra_config}"
+        if "KvactorConnector" in named:
             importlib.import_module("kvactor.vllm")
+        if "KvactorTier" in named:
+            importlib.import_module("kvactor.vllm_tier")
 
 
 def _check_storage_backend(server_args: Any) -> None:
-    try:
+    with _only_mistakes_raise():
         if server_args.hicache_storage_backend != "dynamic":
             return
         extra_config = server_args.hicache_storage_backend_extra_config
@@ -54,7 +57,13 @@ def _check_storage_backend(server_args: Any) -> None:
             extra_config = Path(extra_config[1:]).read_text()
         if "kvactor.sglang" in extra_config:
             importlib.import_module("kvactor.sglang._launch").check_launch(server_args)
+
+
+@contextlib.contextmanager
+def _only_mistakes_raise() -> Iterator[None]:
+    """The engine will hit any other error again when it loads the plug-in."""
+    try:
+        yield
     except Exception as error:
-        # SGLang will hit any other error again when it makes the backend.
         if isinstance(error, getattr(sys.modules.get("kvactor"), "InvalidInput", ())):
             raise
