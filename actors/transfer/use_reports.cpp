@@ -124,16 +124,19 @@ void report_chain(const Route& route, const pb::Context& context, const core::Se
 
 void report_served(const Route& route, const pb::Context& context, const core::Selection& selection,
                    std::size_t known_blocks, core::KeepAlive keep_alive) try {
+  const core::Selection::Hints& hints = selection.hints();
+  if (hints.more_follows) return;
+  known_blocks = hints.hit_blocks.value_or(known_blocks);
   const std::vector<core::Item> chain = selection.chain();
   if (route.deposits()) {
     auto served = messages::make<pb::Served>(context, chain);
     served.set_known_blocks(known_blocks);
-    if (const std::optional<bool> reuse = selection.reuse()) served.set_reuse(*reuse);
+    if (hints.reuse) served.set_reuse(*hints.reuse);
     return tell_home(route, selection, std::move(served), std::move(keep_alive));
   }
   // By the log, so that the uses of the caller's next call cannot overtake it.
-  const core::Use request{core::Use::Kind::request, route.cache, chain, known_blocks, 0,
-                          selection.reuse()};
+  const core::Use request{
+      core::Use::Kind::request, route.cache, chain, known_blocks, 0, hints.reuse};
   report_use(route.storage, *route.uses, request);
   if (route.cluster) {
     report_to_others(*route.cluster->member, time_of(route), *route.cluster->cache, request);

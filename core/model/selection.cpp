@@ -35,11 +35,14 @@ Result<Selection> Selection::from(std::shared_ptr<const Shape> shape, std::span<
                                   const Options& options) {
   if (Status status = check_limit("keys", keys.size(), max_keys); !status) return status;
   if (Status status = check_mask(options.skip, keys.size()); !status) return status;
+  if (options.hit_blocks.value_or(0) > keys.size()) {
+    return refuse(Code::invalid_argument, "hit_blocks is more than the {} keys", keys.size());
+  }
   Selection selection;
   selection.shape_ = std::move(shape);
   selection.keys_.assign(keys.begin(), keys.end());
   selection.skip_ = options.skip;
-  selection.reuse_ = options.reuse;
+  selection.hints_ = {options.reuse, options.more_follows, options.hit_blocks};
   if (Status status = selection.choose_parts(options.parts); !status) return status;
   if (Status status = selection.choose_groups(options.groups); !status) return status;
   return selection;

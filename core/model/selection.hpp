@@ -59,8 +59,14 @@ class Selection {
   [[nodiscard]] Batch batch(std::size_t first_block) const;
   /// The request's chain for eviction, skipped blocks included.
   [[nodiscard]] std::vector<Item> chain() const;
-  /// See `Options::reuse`.
-  [[nodiscard]] std::optional<bool> reuse() const { return reuse_; }
+
+  /// What the caller says about its request, for eviction. `Options` explains each field.
+  struct Hints {
+    std::optional<bool> reuse;
+    bool more_follows = false;
+    std::optional<std::size_t> hit_blocks;
+  };
+  [[nodiscard]] const Hints& hints() const { return hints_; }
 
  private:
   [[nodiscard]] Batch collect(std::size_t first_block, std::size_t max_items,
@@ -71,7 +77,7 @@ class Selection {
   std::shared_ptr<const Shape> shape_;
   std::vector<Key> keys_;
   Mask skip_;
-  std::optional<bool> reuse_;
+  Hints hints_;
   PartSet parts_;
   std::vector<std::uint64_t> offsets_;
   std::uint64_t block_bytes_ = 0;

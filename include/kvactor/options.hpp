@@ -71,6 +71,12 @@ struct Options {
   std::optional<bool> reuse{};
   /// For `retain` and `release`: who retains. A release ends only this retainer's retention.
   detail::Field<std::string> retainer{};
+  /// For `save` and `begin_write`: a later call of the same request will name the chain again. The
+  /// eviction policy then hears of the request only from that call.
+  bool more_follows = false;
+  /// For that last call: how many leading blocks the request had found in the cache. By default,
+  /// those that the call itself does not have to store.
+  std::optional<std::size_t> hit_blocks{};
 };
 
 /// What `match` looks for.

@@ -42,6 +42,10 @@ class Options(TypedDict, total=False):
     external_id: int | None
     reuse: bool | None
     """For `save` and `begin_write`: whether a later request is likely to continue this chain."""
+    more_follows: bool | None
+    """For the same calls: a later call of this request will name the chain again."""
+    hit_blocks: int | None
+    """For that last call: how many leading blocks the request had found in the cache."""
     retainer: str | None
     """For `retain` and `release`: who retains. A release ends only this retainer's retention."""
 

@@ -7,10 +7,10 @@ namespace kvactor::python {
 namespace {
 
 constexpr std::array<const char*, parameter_count> parameter_names{
-    "timeout",     "when_full", "skip",     "parts",   "groups",  "after",     "trace_id",
-    "external_id", "reuse",     "retainer", "keys",    "buffers", "query",     "window",
-    "expiry",      "seconds",   "token",    "session", "convert", "block_ids", "check",
-    "limit",       "layer",     "stream",   "callback"};
+    "timeout",     "when_full", "skip",         "parts",      "groups",   "after",   "trace_id",
+    "external_id", "reuse",     "more_follows", "hit_blocks", "retainer", "keys",    "buffers",
+    "query",       "window",    "expiry",       "seconds",    "token",    "session", "convert",
+    "block_ids",   "check",     "limit",        "layer",      "stream",   "callback"};
 constexpr std::size_t option_count = static_cast<std::size_t>(Parameter::retainer) + 1;
 
 std::array<PyObject*, parameter_count> interned_names{};

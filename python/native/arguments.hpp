@@ -32,6 +32,8 @@ enum class Parameter : std::uint8_t {
   trace_id,
   external_id,
   reuse,
+  more_follows,
+  hit_blocks,
   retainer,
   keys,
   buffers,

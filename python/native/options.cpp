@@ -28,10 +28,10 @@ WhenFull when_full_of(nb::handle word) {
   return WhenFull::wait;
 }
 
-bool reuse_of(nb::handle hint) {
+bool flag_of(nb::handle hint, const char* name) {
   if (!PyBool_Check(hint.ptr())) {
     check({Code::invalid_argument,
-           std::string("reuse is True, False or None, not ") + nb::repr(hint).c_str()});
+           std::string(name) + " is True, False or None, not " + nb::repr(hint).c_str()});
   }
   return hint.ptr() == Py_True;
 }
@@ -78,7 +78,13 @@ Options options_of(const Arguments& given, nb::handle correlation) {
   if (const auto id = given.unless_none(Parameter::trace_id)) {
     options.trace_id = text_of(id, "trace_id");
   }
-  if (const auto hint = given.unless_none(Parameter::reuse)) options.reuse = reuse_of(hint);
+  if (const auto hint = given.unless_none(Parameter::reuse)) options.reuse = flag_of(hint, "reuse");
+  if (const auto flag = given.unless_none(Parameter::more_follows)) {
+    options.more_follows = flag_of(flag, "more_follows");
+  }
+  if (const auto blocks = given.unless_none(Parameter::hit_blocks)) {
+    options.hit_blocks = unsigned_of(blocks, "hit_blocks");
+  }
   if (const auto name = given.unless_none(Parameter::retainer)) {
     options.retainer = text_of(name, "retainer");
   }

@@ -57,6 +57,21 @@ TEST_CASE("the policy hears the hint of a save and of a write session") {
   CHECK(heard == Hints{true, false, std::nullopt, false});
 }
 
+TEST_CASE("the policy hears once of a request that saves in steps") {
+  Hints heard;
+  std::size_t known_blocks = 0;
+  World world({.policy = std::make_unique<HintListener>(heard, &known_blocks)});
+  const Cache cache = world.open(spec_of(64));
+  REQUIRE(put(cache, chain(1, 2), {.more_follows = true}).ok());
+  REQUIRE(put(cache, chain(1, 4), {.skip = Mask::first(2), .more_follows = true}).ok());
+  CHECK(cache.match(chain(1, 4)).wait()->blocks == 4);
+  REQUIRE(put(cache, chain(1, 4), {.skip = Mask::first(4), .reuse = true, .hit_blocks = 1}).ok());
+  CHECK(put(cache, chain(1, 4), {.hit_blocks = 5}).status().code() == Code::invalid_argument);
+  world.run_until_idle();
+  CHECK(heard == Hints{true});
+  CHECK(known_blocks == 1);
+}
+
 TEST_CASE("retained blocks outlast all others") {
   SmallPool pool;
   const Cache& cache = pool.cache;
