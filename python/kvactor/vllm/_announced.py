@@ -19,6 +19,8 @@ MOST_STRETCH_BLOCKS = 1024
 
 # Blocks that are gone are looked for this long, since a keeper may come back with its disk.
 _ABSENCE_S = 120.0
+# Each withdrawal is sent once more after this time, for a router that was not connected.
+_REPEAT_S = 10.0
 
 # By tier. Routers have no medium for another host, and drop events that are marked as remote.
 _MEDIA: dict[int, str] = {Tier.MEMORY: "CPU", Tier.DISK: "STORAGE", Tier.PEER: "STORAGE"}
@@ -42,6 +44,8 @@ class Stretch:
     tiers: bytes
     """Where the routers believe each block to be."""
     last_seen_s: float = field(default_factory=time.monotonic)
+    withdrawals: list[tuple[float, int, int, str]] = field(default_factory=list)
+    """Those that are to be repeated: when, the first block, the end and the medium."""
 
     @classmethod
     def of(
@@ -83,13 +87,25 @@ class Stretch:
         removed, stored, first = [], [], 0
         for (before, after), blocks in itertools.groupby(changes):
             end = first + len(list(blocks))
-            if before not in (None, after):
-                hashes = self.hashes[end:first:-1]
-                removed.append(BlockRemoved(hashes, before, group_idx=self.group.number))
+            if before is not None and before != after:
+                removed.append(self._removed(self.hashes[end:first:-1], before))
+                self.withdrawals.append((time.monotonic() + _REPEAT_S, first, end, before))
             if after not in (None, before):
                 stored.append(self._stored(first, end, after))
             first = end
         return [*reversed(removed), *stored]
+
+    def repeat_withdrawals(self) -> list[Any]:
+        events = []
+        while self.withdrawals and self.withdrawals[0][0] <= time.monotonic():
+            _, first, end, medium = self.withdrawals.pop(0)
+            gone = [at for at in range(first, end) if _MEDIA.get(self.tiers[at]) != medium]
+            if gone:
+                events.append(self._removed([self.hashes[at + 1] for at in gone[::-1]], medium))
+        return events
+
+    def _removed(self, hashes: list[Any], medium: str) -> BlockRemoved:
+        return BlockRemoved(hashes, medium, group_idx=self.group.number)
 
     def _stored(self, first: int, end: int, medium: str | None) -> BlockStored:
         size, ahead = self.group.block_tokens, self.lookahead_tokens
@@ -146,7 +162,7 @@ class Announced:
             return self.drop(stretch)
         else:
             self._stretches.move_to_end(stretch, last=False)
-        return stretch.move_to(tiers)
+        return stretch.move_to(tiers) + stretch.repeat_withdrawals()
 
     def drop(self, stretch: Stretch) -> list[Any]:
         """Gives the events that withdraw its blocks."""

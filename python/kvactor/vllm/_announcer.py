@@ -13,11 +13,10 @@ from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from vllm.distributed.kv_events import AllBlocksCleared, KVEventBatch
-
 from .. import Tier
 from ._announced import MOST_STRETCH_BLOCKS, Announced, Stretch
 from ._caches import Caches
+from ._event_stream import EventStream
 from ._groups import Group, Kind
 from ._served import Salt, ServedModel
 from ._warnings import RareWarning
@@ -27,7 +26,6 @@ _BLOCKS_PER_ROUND = 2048
 _SHORTEST_SWEEP_S = 0.5
 _LOOK_UP_TIMEOUT_S = 2.0
 _MOST_WAITING_NOTES = 4096
-_FIRST_CLEAR_PAUSE_S = 0.25
 
 
 class Announcer:
@@ -41,7 +39,8 @@ class Announcer:
         most_tokens: int,
         log: logging.Logger,
     ) -> None:
-        self._scheduler = scheduler
+        self._manager = scheduler.kv_cache_manager
+        self._stream = EventStream(scheduler.kv_event_publisher)
         self._caches = caches
         self._model = model
         self._most_tokens = most_tokens
@@ -53,38 +52,15 @@ class Announcer:
         self._sweep: deque[Stretch] = deque()
         self._next_sweep_s = 0.0
         self._round_lock = threading.Lock()
-        self._publish_lock = threading.Lock()
-        """Orders what is published, and guards the next three fields."""
-        self._has_served = False
-        self._routers_have_forgotten = False
-        self._is_closed = threading.Event()
-        self._clear_pause_s = _FIRST_CLEAR_PAUSE_S
-        self._next_clear_s = 0.0
         threading.Thread(target=self._work, name="kvactor-events", daemon=True).start()
 
     def note(self, request: Any, salt: Salt, keys: Mapping[Group, Sequence[int]]) -> None:
         """Announces those of the request's first blocks that are in the cache."""
         self._notes.append((request, salt, keys))
 
-    def request_arrives(self) -> None:
-        """Before the first request, routers are told once more to forget the engine's last run."""
-        if not self._has_served:
-            with self._publish_lock:
-                self._has_served = True
-                self._publish([AllBlocksCleared()])
-
-    def prefix_cache_was_reset(self) -> None:
-        """vLLM's event for a reset makes routers forget all tiers, so ours must follow it."""
-        with self._publish_lock:
-            self._publish(events := self._scheduler.kv_cache_manager.take_events())
-            if any(isinstance(event, AllBlocksCleared) for event in events):
-                self._routers_have_forgotten = True
-
     def close(self) -> None:
         """Call this while vLLM's publisher still runs."""
-        with self._publish_lock:
-            self._publish([AllBlocksCleared()])
-            self._is_closed.set()
+        self._stream.close()
 
     def catch_up(self) -> None:
         """Waits until all that has been noted is announced, and every block is looked up again."""
@@ -95,7 +71,7 @@ class Announcer:
                 self._round()
 
     def _work(self) -> None:
-        while not self._is_closed.wait(_ROUND_S):
+        while not self._stream.is_closed.wait(_ROUND_S):
             try:
                 with self._round_lock:
                     self._round()
@@ -104,20 +80,15 @@ class Announcer:
 
     def _round(self) -> None:
         now_s = time.monotonic()
-        with self._publish_lock:
-            must_repeat, self._routers_have_forgotten = self._routers_have_forgotten, False
-            # A router gets nothing that is published before it has connected again.
-            if not self._has_served and now_s >= self._next_clear_s:
-                self._publish([AllBlocksCleared()])
-                self._next_clear_s = now_s + self._clear_pause_s
-                self._clear_pause_s = min(2 * self._clear_pause_s, 10)
+        self._stream.repeat_start_if_due()
+        must_repeat = self._stream.take_clear()
         if must_repeat:
             for stretch in self._table:
                 stretch.tiers = bytes(len(stretch.keys))
         if must_repeat or (not self._sweep and now_s >= self._next_sweep_s):
             self._sweep = deque(self._table)
             self._next_sweep_s = now_s + _SHORTEST_SWEEP_S
-        self._send(self._look_up_again(self._next_of_sweep()))
+        self._stream.send(self._look_up_again(self._next_of_sweep()))
         # Notes that come meanwhile wait, so that the sweep goes on under any load.
         for _ in range(len(self._notes)):
             request, salt, keys = self._notes.popleft()
@@ -162,18 +133,17 @@ class Announcer:
         # Full attention has saved every block, so one that is not found now is looked for again.
         is_dense = group.kind is Kind.FULL
         stored = [(at, tier) for at, tier in zip(new, tiers, strict=True) if tier or is_dense]
-        manager = self._scheduler.kv_cache_manager
         for blocks in _consecutive(stored):
             first = blocks[0][0]
             chain = keys[first : first + len(blocks)]
-            used.append(stretch := Stretch.of(manager, request, group, salt, first, chain))
+            used.append(stretch := Stretch.of(self._manager, request, group, salt, first, chain))
             self._table.use(stretch)
             events += stretch.move_to(bytes(tier for _, tier in blocks))
         # A chain's start is to leave the table last.
         for stretch in reversed(used):
             if stretch in self._table:
                 self._table.use(stretch)
-        self._send(events + self._table.trim())
+        self._stream.send(events + self._table.trim())
 
     def _tiers(self, group: Group, keys: Sequence[int]) -> bytes:
         """For each block, its farthest tier on any pipeline stage. In doubt, a block has none."""
@@ -186,16 +156,6 @@ class Announcer:
         if len(by_stage) < 2:
             return by_stage[0] if by_stage else bytes(len(keys))
         return bytes(min(tiers) and max(tiers) for tiers in zip(*by_stage, strict=True))
-
-    def _send(self, events: list[Any]) -> None:
-        with self._publish_lock:
-            # After a reset that this round has not seen, the next round announces everything.
-            if not self._routers_have_forgotten:
-                self._publish(events)
-
-    def _publish(self, events: list[Any]) -> None:
-        if events and not self._is_closed.is_set():
-            self._scheduler.kv_event_publisher.publish(KVEventBatch(ts=time.time(), events=events))
 
 
 def _consecutive(blocks: Sequence[tuple[int, int]]) -> Iterable[Sequence[tuple[int, int]]]:

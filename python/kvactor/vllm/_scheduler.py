@@ -71,7 +71,7 @@ class Planner:
         self._start_following = lambda model: model.follow(read_state)
 
     def attach(self, scheduler: Any, *, is_only_connector: bool) -> None:
-        """Called before or after the handshakes, and at the latest before the first request."""
+        """Called at the start, before or after the handshakes."""
         self._scheduler = scheduler
         # vLLM fails if two connectors answer a prefill request with the same parameters.
         self._may_hand_off = is_only_connector

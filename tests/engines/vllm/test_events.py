@@ -107,12 +107,39 @@ def test_a_restart_and_a_stop_clear_what_the_last_run_had_announced(start):
     serve(killed, TOKENS)
     before = killed.announced().batches
     engine = start(events=True)
-    engine.router.batches[:] = before
+    engine.router.batches[:0] = before
     serve(engine, tokens := prompt(2, 50))
     router = engine.announced()
     assert (router.tokens(TOKENS), router.tokens(tokens)) == (0, 48)
     engine.scheduler.shutdown()
     assert not router.blocks()
+
+
+def test_a_router_that_connects_late_gets_the_start_again(start):
+    killed = start(events=True)
+    serve(killed, TOKENS)
+    engine = start(events=True, local_hits=True)
+    serve(engine, tokens := prompt(2, 50))
+    expected = engine.announced().blocks()
+    stream = engine.planner.announcer._stream
+    engine.router.batches[:] = killed.announced().batches
+    stream._start_ends_s = 0
+    assert engine.announced().blocks() == expected
+    assert engine.router.tokens(tokens, "GPU") == engine.router.tokens(tokens) == 48
+
+
+def test_a_withdrawal_that_was_lost_is_repeated_for_the_blocks_that_are_still_gone(start):
+    engine = start(events=True)
+    serve(engine, TOKENS)
+    router = engine.announced()
+    (stretch,) = engine.planner.announcer._table
+    with engine.planner.announcer._round_lock:
+        received = len(router.batches)
+        engine.workers[0].caches[0].remove(stretch.keys[6:]).wait()
+    del engine.announced().batches[received:]
+    assert router.tokens(TOKENS) == 192
+    stretch.withdrawals = [(0, *rest) for _, *rest in stretch.withdrawals]
+    assert engine.announced().tokens(TOKENS) == 96
 
 
 def test_without_vllms_events_there_is_no_table(start):

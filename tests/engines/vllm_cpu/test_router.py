@@ -38,6 +38,8 @@ def fleet():
 def only_in_kvactor(fleet, replica, tokens, credits):
     replica.complete(tokens, max_tokens=2)
     replica.reset()
+    # vLLM publishes its reset with its next step.
+    replica.complete([10], max_tokens=1)
     assert fleet.indexer.comes_to(tokens, credits) == credits
 
 
