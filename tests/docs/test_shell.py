@@ -109,8 +109,12 @@ def check_plug_in(module, class_name, config, box):
 def vllm(arguments, box):
     config = json.loads(value_of("--kv-transfer-config", arguments))
     assert all(f"{key}=" in text_of("tests/engines/vllm/vllm_rig.py") for key in config)
-    module, extra = config["kv_connector_module_path"], config["kv_connector_extra_config"]
-    check_plug_in(module, config["kv_connector"], extra, box)
+    extra = config["kv_connector_extra_config"]
+    if config["kv_connector"] == "OffloadingConnector":
+        (tier,) = extra["secondary_tiers"]
+        check_plug_in(tier["module_path"], tier["type"], tier, box)
+    else:
+        check_plug_in(config["kv_connector_module_path"], config["kv_connector"], extra, box)
 
 
 def python(arguments, box):

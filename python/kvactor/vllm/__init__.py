@@ -9,11 +9,10 @@ from .._versions import supported_engine
 with supported_engine("vLLM", vllm.__version__, oldest="0.32", newest="0.36"):
     from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
 
-    from . import _hooks, _scheduler_hooks
+    from . import _hooks
     from ._connector import KvactorConnector
 
     _hooks.install()
-    _scheduler_hooks.install()
 
 # Under a MultiConnector, vLLM looks the class up by its name alone to read its statistics.
 with contextlib.suppress(ValueError):  # It is registered already.

@@ -61,10 +61,10 @@ class Holds:
         action()
 
     def release(self, done: SavesDone) -> None:
-        for number, workers in done.workers.items():
+        for number in done.numbers:
             if (hold := self._holds.get(number)) is None:
                 continue  # `release_all` came first.
-            hold.workers_left -= workers
+            hold.workers_left -= 1
             if hold.workers_left == 0:
                 self._end(number)
 

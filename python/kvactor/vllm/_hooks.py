@@ -45,6 +45,8 @@ _tier_models: weakref.WeakKeyDictionary[Any, list[ServedModel]] = weakref.WeakKe
 def install() -> None:
     wrap(VllmConfig, "_verify_kv_transfer_compat", _check_configuration)
     wrap(Executor, "init_kv_output_aggregator", _follow_engine)
+    wrap(Scheduler, "get_kv_connector", _attach)
+    wrap(Scheduler, "shutdown", _withdraw_events)
     wrap(Scheduler, "add_request", _recompute_failed_loads)
     wrap(Scheduler, "reset_prefix_cache", _note_reset)
     wrap(EngineCore, "collective_rpc", _collective_rpc)
@@ -116,6 +118,22 @@ def _follow_engine(call: OriginalCall, executor: Any, connector: Any) -> None:
     call()
     for planner in _planners(connector):
         planner.follow(_state_reader(executor))
+
+
+def _attach(call: OriginalCall, scheduler: Any) -> Any:
+    """An engine makes this call at its start."""
+    siblings = getattr(scheduler.connector, "sub_connectors", ())
+    for planner in _planners(scheduler.connector):
+        planner.attach(scheduler, is_only_connector=len(siblings) < 2)
+    return call()
+
+
+def _withdraw_events(call: OriginalCall, scheduler: Any) -> Any:
+    """vLLM stops its publisher of events before its connector."""
+    for planner in _planners(scheduler.connector):
+        if planner.announcer is not None:
+            planner.announcer.close()
+    return call()
 
 
 def _recompute_failed_loads(call: OriginalCall, scheduler: Any) -> Any:

@@ -1,6 +1,5 @@
 """What vLLM carries between the scheduler and its workers."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -80,8 +79,8 @@ class Plan(KVConnectorMetadata):
 
 @dataclass
 class SavesDone(KVConnectorWorkerMetadata):
-    workers: Counter[int]
-    """By save number: how many workers have released its blocks since the last such message."""
+    numbers: list[int]
+    """A save's number, once for each worker that has released its blocks since the last message."""
 
     def aggregate(self, other: "SavesDone") -> "SavesDone":
-        return SavesDone(self.workers + other.workers)
+        return SavesDone(self.numbers + other.numbers)

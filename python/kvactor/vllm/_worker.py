@@ -4,7 +4,7 @@ import secrets
 import socket
 import time
 import weakref
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -72,7 +72,7 @@ class Copier:
         self._loads: list[_Running[Load]] = []
         self._saves: list[_Running[Save]] = []
         self._bad_pages: set[int] = set()
-        self._counts: Counter[str] = Counter()
+        self._counts: defaultdict[str, int] = defaultdict(int)
         self._hits: Counter[str] = Counter()
         self._warn = RareWarning(logger)
         self._digests = _weights.at_start(vllm_config, revision_of(vllm_config))
@@ -107,7 +107,7 @@ class Copier:
         return Handshake(self.name, socket.gethostname(), specs, has_rows, *self._digests)
 
     def accept(self, plan: Plan) -> None:
-        self._planned_loads += plan.loads
+        self._planned_loads.extend(plan.loads)
         for save in plan.saves:
             if save.is_computed:
                 self._start_save(save)
@@ -154,7 +154,7 @@ class Copier:
 
     def finished_saves(self) -> SavesDone | None:
         finished = self._take_finished(self._saves, "save")
-        return SavesDone(Counter(save.job.number for save in finished)) if finished else None
+        return SavesDone([save.job.number for save in finished]) if finished else None
 
     def take_counts(self) -> dict[str, int]:
         if not self._counts:
@@ -164,8 +164,9 @@ class Copier:
             total = Counter(memory_blocks=hits.memory, disk_blocks=hits.disk, peer_blocks=hits.peer)
             self._counts.update(total - self._hits)
             self._hits = total
-        counts, self._counts = self._counts, Counter()
-        return dict(+counts)
+        counts = {name: count for name, count in self._counts.items() if count}
+        self._counts.clear()
+        return counts
 
     def close(self) -> None:
         end = time.monotonic() + _LAST_SAVES_S

@@ -1,5 +1,6 @@
 """Copies between vLLM's CPU tier and kvactor, with one result for each of vLLM's jobs."""
 
+import functools
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -68,13 +69,10 @@ class Copies:
         for group, cache, rows in self._by_group(running):
             tokens = max(_end_token(job, key) for key in rows)
             keys = list(dict.fromkeys([*group.chain(request, tokens), *rows]))
-            own_keys = salted(keys, salt)
-            # vLLM offers a prompt's cached prefix apart from the rest. Eviction would take a save
-            # of that prefix for a request of its own, so it is saved only if kvactor lacks some.
+            # vLLM offers a prompt in pieces, and its cached prefix apart from the rest.
             has_more = tokens + group.spec.block_tokens <= request.num_prompt_tokens
-            if has_more and _is_known_to_have(cache, own_keys, [key not in rows for key in keys]):
-                continue
-            operation = self._start(cache.save, "save", own_keys, keys, rows, request)
+            save = functools.partial(cache.save, more_follows=has_more)
+            operation = self._start(save, "save", salted(keys, salt), keys, rows, request)
             running.copies.append(_Copy(keys, operation))
 
     def take_results(self) -> list[JobResult]:
@@ -144,9 +142,3 @@ class Copies:
 
 def _end_token(job: TransferJob, key: OffloadKey) -> int:
     return job.req_context.get_offload_key_position(key) or 0
-
-
-def _is_known_to_have(cache: Cache, keys: list[int], skip: list[bool]) -> bool:
-    """Never waits, so it says no if another host has to be asked."""
-    match = cache.match(keys, skip=skip)
-    return match.ready() and match.wait(check=False).blocks == len(keys)

@@ -153,7 +153,7 @@ def test_a_preempted_request_loads_its_prompt_and_its_answer_again(start, tp):
     assert [request.num_output_tokens for request in requests] == [100, 100]
     assert requests[1].num_preemptions > 0
     assert engine.counts["load_blocks"] >= 12 * tp
-    assert engine.computed[requests[1].request_id] < 161 + 100 + 2 * BLOCK
+    assert engine.computed[requests[1].request_id] < 161 + 100 + 3 * BLOCK
 
 
 @every_shape

@@ -74,6 +74,7 @@ class Process:
         family = [parent := psutil.Process(self.process.pid), *parent.children(recursive=True)]
         for member in family:
             member.kill()
+        psutil.wait_procs(family, timeout=60)
         self.process.wait()
 
     def _read(self):
