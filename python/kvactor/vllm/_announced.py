@@ -3,8 +3,8 @@
 import itertools
 import time
 from array import array
-from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections import OrderedDict, deque
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,9 +21,15 @@ MOST_STRETCH_BLOCKS = 1024
 _ABSENCE_S = 120.0
 # Each withdrawal is sent once more after this time, for a router that was not connected.
 _REPEAT_S = 10.0
+_MOST_DROPPED = 16_384
 
 # By tier. Routers have no medium for another host, and drop events that are marked as remote.
 _MEDIA: dict[int, str] = {Tier.MEMORY: "CPU", Tier.DISK: "STORAGE", Tier.PEER: "STORAGE"}
+
+
+def names_of(keys: Sequence[int], salt: Salt) -> list[int]:
+    """Routers know a block by its hash alone, whichever weights have computed it."""
+    return [key ^ salt.value for key in keys]
 
 
 @dataclass(eq=False, slots=True)
@@ -32,6 +38,8 @@ class Stretch:
 
     group: Group
     salt: Salt
+    first: int
+    """The position of its first block in the chain."""
     keys: Sequence[int]
     hashes: list[Any]
     """The block before the stretch, and then one for each block."""
@@ -68,6 +76,7 @@ class Stretch:
         return cls(
             group,
             salt,
+            first,
             keys,
             hashes,
             tokens,
@@ -95,12 +104,16 @@ class Stretch:
             first = end
         return [*reversed(removed), *stored]
 
-    def repeat_withdrawals(self) -> list[Any]:
+    def names(self) -> list[int]:
+        return names_of(self.keys, self.salt)
+
+    def repeat_withdrawals(self, but_for: Container[int] = ()) -> list[Any]:
+        """Gives those that are due, leaving out the blocks at the positions in `but_for`."""
         events = []
         while self.withdrawals and self.withdrawals[0][0] <= time.monotonic():
             _, first, end, medium = self.withdrawals.pop(0)
             gone = [at for at in range(first, end) if _MEDIA.get(self.tiers[at]) != medium]
-            if gone:
+            if gone := [at for at in gone if at not in but_for]:
                 events.append(self._removed([self.hashes[at + 1] for at in gone[::-1]], medium))
         return events
 
@@ -135,7 +148,9 @@ class Announced:
         self._most_tokens = most_tokens
         self._tokens = 0
         self._stretches: OrderedDict[Stretch, None] = OrderedDict()
-        self._by_key: dict[Group, dict[int, Stretch]] = {}
+        self._by_name: dict[Group, dict[int, Stretch]] = {}
+        self._dropped: deque[Stretch] = deque(maxlen=_MOST_DROPPED)
+        """Those whose withdrawals are still to be repeated."""
 
     def __iter__(self) -> Iterator[Stretch]:
         return iter(list(self._stretches))
@@ -143,15 +158,17 @@ class Announced:
     def __contains__(self, stretch: Stretch) -> bool:
         return stretch in self._stretches
 
-    def stretches_of(self, group: Group, keys: Sequence[int]) -> list[Stretch | None]:
-        return list(map(self._by_key.get(group, {}).get, keys))
+    def stretches_of(self, group: Group, names: Sequence[int]) -> list[Stretch | None]:
+        return list(map(self._by_name.get(group, {}).get, names))
 
     def use(self, stretch: Stretch) -> None:
         """Adds the stretch if it is new."""
         if stretch not in self._stretches:
             self._stretches[stretch] = None
             self._tokens += len(stretch.tokens)
-            self._by_key.setdefault(stretch.group, {}).update(dict.fromkeys(stretch.keys, stretch))
+            self._by_name.setdefault(stretch.group, {}).update(
+                dict.fromkeys(stretch.names(), stretch)
+            )
         self._stretches.move_to_end(stretch)
 
     def update(self, stretch: Stretch, tiers: bytes) -> list[Any]:
@@ -168,10 +185,22 @@ class Announced:
         """Gives the events that withdraw its blocks."""
         del self._stretches[stretch]
         self._tokens -= len(stretch.tokens)
-        by_key = self._by_key[stretch.group]
-        for key in stretch.keys:
-            del by_key[key]
-        return stretch.move_to(bytes(len(stretch.keys)))
+        by_name = self._by_name[stretch.group]
+        for name in stretch.names():
+            del by_name[name]
+        events = stretch.move_to(bytes(len(stretch.keys)))
+        if stretch.withdrawals:
+            stretch.tokens = array("i")
+            self._dropped.append(stretch)
+        return events
+
+    def repeat_withdrawals_of_dropped(self) -> list[Any]:
+        events = []
+        while self._dropped and self._dropped[0].withdrawals[-1][0] <= time.monotonic():
+            stretch = self._dropped.popleft()
+            now_in = self.stretches_of(stretch.group, stretch.names())
+            events += stretch.repeat_withdrawals({at for at, each in enumerate(now_in) if each})
+        return events
 
     def trim(self) -> list[Any]:
         events = []

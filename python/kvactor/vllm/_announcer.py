@@ -14,7 +14,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from .. import Tier
-from ._announced import MOST_STRETCH_BLOCKS, Announced, Stretch
+from ._announced import MOST_STRETCH_BLOCKS, Announced, Stretch, names_of
 from ._caches import Caches
 from ._event_stream import EventStream
 from ._groups import Group, Kind
@@ -65,7 +65,7 @@ class Announcer:
     def catch_up(self) -> None:
         """Waits until all that has been noted is announced, and every block is looked up again."""
         with self._round_lock:
-            self._sweep = deque(self._table)
+            self._start_sweep()
             self._round()
             while self._sweep or self._notes:
                 self._round()
@@ -86,15 +86,21 @@ class Announcer:
             for stretch in self._table:
                 stretch.tiers = bytes(len(stretch.keys))
         if must_repeat or (not self._sweep and now_s >= self._next_sweep_s):
-            self._sweep = deque(self._table)
-            self._next_sweep_s = now_s + _SHORTEST_SWEEP_S
+            self._start_sweep()
+        self._stream.send(self._table.repeat_withdrawals_of_dropped())
         self._stream.send(self._look_up_again(self._next_of_sweep()))
-        # Notes that come meanwhile wait, so that the sweep goes on under any load.
-        for _ in range(len(self._notes)):
+        # The other notes wait, so that the sweep goes on under any load.
+        end_s = time.monotonic() + _ROUND_S
+        while self._notes and time.monotonic() < end_s:
             request, salt, keys = self._notes.popleft()
             for group, chain in keys.items():
                 if self._model.is_current(salt):
                     self._add(request, salt, group, chain)
+
+    def _start_sweep(self) -> None:
+        """Parents go first, since a router may drop a block whose parent it does not know."""
+        self._sweep = deque(sorted(self._table, key=lambda stretch: stretch.first))
+        self._next_sweep_s = time.monotonic() + _SHORTEST_SWEEP_S
 
     def _next_of_sweep(self) -> list[Stretch]:
         stretches: list[Stretch] = []
@@ -124,10 +130,15 @@ class Announcer:
 
     def _add(self, request: Any, salt: Salt, group: Group, keys: Sequence[int]) -> None:
         keys = keys[: self._most_tokens // group.block_tokens]
-        known = self._table.stretches_of(group, keys)
-        # A request may have saved blocks again that had been withdrawn.
+        names = names_of(keys, salt)
+        # The request may have saved blocks again that were withdrawn, or are of older weights.
+        events = self._look_up_again(
+            stretch
+            for stretch in dict.fromkeys(self._table.stretches_of(group, names))
+            if stretch and (Tier.NONE in stretch.tiers or not self._model.is_current(stretch.salt))
+        )
+        known = self._table.stretches_of(group, names)
         used = [stretch for stretch in dict.fromkeys(known) if stretch is not None]
-        events = self._look_up_again([each for each in used if Tier.NONE in each.tiers])
         new = [index for index, stretch in enumerate(known) if stretch is None]
         tiers = self._tiers(group, [keys[index] for index in new]) if new else b""
         # Full attention has saved every block, so one that is not found now is looked for again.

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from vllm.v1.core.kv_cache_utils import make_block_hash_with_group_id
+
 from ._groups import Group, Kind
 from ._messages import NO_PAGE, Chain
 from ._run import Run
@@ -45,7 +47,13 @@ class Chains:
         blocks = tokens // group.block_tokens
         if tokens % self._alignment != 0 or len(keys := run.keys(group, blocks)) != blocks:
             return None
-        if tokens < run.request.num_prompt_tokens:
+        if tokens > run.request.num_prompt_tokens:
+            # vLLM names a state of an answer after its step, and may have reused its block since.
+            (digest,) = group.hashes(run.request, range(blocks - 1, blocks))
+            expected = make_block_hash_with_group_id(digest, group.number)
+            if group.manager.block_pool.blocks[page].block_hash != expected:
+                return None
+        elif tokens < run.request.num_prompt_tokens:
             run.saved_blocks[group] = max(blocks, run.saved_blocks.get(group, 0))
         return Chain(group.number, keys, [NO_PAGE] * (blocks - 1) + [page])
 
@@ -58,10 +66,7 @@ class Chains:
         if end <= run.request.num_prompt_tokens or index >= len(table):
             return None
         block = table[index]
-        # vLLM gives a hash only to a block that holds exactly the state at that boundary.
-        if block.is_null or block.block_hash is None or block.block_hash_num_tokens != end:
-            return None
-        return self.state(run, group, end, block.block_id)
+        return None if block.is_null else self.state(run, group, end, block.block_id)
 
     def _leave_out_unreachable(
         self, request: Any, group: Group, pages: list[int], first: int

@@ -44,6 +44,11 @@ class KvactorConnector(KVConnectorBase_V1, SupportsHMA):
         return not settings_of(kv_transfer_config).share_between_tp_sizes
 
     @property
+    def requires_kv_delivery(self) -> bool:
+        """Saves hold their blocks themselves, so only a prefill server pays for more care."""
+        return bool(self._kv_transfer_config.kv_role == "kv_producer")
+
+    @property
     def has_unordered_loads(self) -> bool:
         """Every load waits for the work on the model's stream."""
         return False

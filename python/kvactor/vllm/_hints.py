@@ -8,6 +8,7 @@ from typing import Any
 _USUAL_RETENTION_S = 300.0
 _LONGEST_RETENTION_S = 3600.0
 _LONGEST_LEASE_ID = 256
+_UNNAMED_LEASE = "\0"
 
 
 @dataclass
@@ -74,7 +75,8 @@ def _add_own(hints: Hints, own: object, session: str | None) -> None:
     for name in ("reuse", "release"):
         if not isinstance(own.get(name), bool | None):
             raise _BadHint(f"{name} must be true or false")
-    lease = _lease(own, session or "kvactor")
+    # All requests that name no lease share one, which none of them may end.
+    lease = _lease(own, session if own.get("release") else session or _UNNAMED_LEASE)
     if (retain := own.get("retain")) is not None and retain is not False:
         hints.retain(lease, _seconds(None if retain is True else retain, "retain"))
     if own.get("release"):

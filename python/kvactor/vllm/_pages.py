@@ -1,15 +1,20 @@
 """vLLM's KV tensors as opaque pages. Geometry that is not known here is refused."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch
+from vllm.config import VllmConfig
 from vllm.v1.kv_cache_interface import AttentionSpec, MLAAttentionSpec
 
 from .. import PagedLayout, Part
 from .._arrays import refuse
 from ._settings import unsupported
+
+# Such as "num_key_value_heads" and "swa_num_key_value_heads", with the start of their values.
+_KV_HEAD_SETTINGS = re.compile(r'"\w*(?:key_value_head|kv_head|head_kv)\w*": (\w+|\S)')
 
 
 class Layer(NamedTuple):
@@ -62,9 +67,10 @@ def pages_by_rank(layers: list[Layer], rank: int, ranks: int, replicas: int) -> 
     return Pages(layout, geometry, parts, [parts[rank // replicas].name], replicas)
 
 
-def pages_by_head(layers: list[Layer], rank: int, ranks: int, model_heads: int) -> Pages:
+def pages_by_head(layers: list[Layer], rank: int, config: VllmConfig) -> Pages:
     """Each KV head is one part, whose bytes do not depend on the number of ranks."""
-    counts = {_heads_of_all_ranks(layer, ranks, model_heads) for layer in layers}
+    ranks = config.parallel_config.tensor_parallel_size
+    counts = {_heads_of_all_ranks(layer, config) for layer in layers}
     if len(counts) > 1:
         raise _cannot_share("the layers of one cache group have different numbers of KV heads")
     heads = counts.pop()
@@ -81,8 +87,9 @@ def pages_by_head(layers: list[Layer], rank: int, ranks: int, model_heads: int) 
     return Pages(layout, geometry, parts, own_parts, replicas)
 
 
-def _heads_of_all_ranks(layer: Layer, ranks: int, model_heads: int) -> int:
-    spec = layer.spec
+def _heads_of_all_ranks(layer: Layer, config: VllmConfig) -> int:
+    spec, ranks = layer.spec, config.parallel_config.tensor_parallel_size
+    model_heads: int = config.model_config.get_total_num_kv_heads()
     if not isinstance(spec, AttentionSpec):
         raise _cannot_share(f"{layer.name} has a recurrent state, which is not kept by head")
     if spec.num_heads != spec.num_kv_heads or spec.kv_quant_mode.is_per_token_head:
@@ -95,7 +102,22 @@ def _heads_of_all_ranks(layer: Layer, ranks: int, model_heads: int) -> int:
             f"{layer.name} has {spec.num_heads} KV heads on each of {ranks} ranks, which is no "
             f"even share of the model's {model_heads}"
         )
+    if ranks > model_heads and not _all_layers_have(model_heads, config):
+        raise _cannot_share(
+            f"its layers may differ in their KV heads, so with {ranks} ranks for {model_heads} "
+            f"heads it is not known which ranks hold the same head of {layer.name}"
+        )
     return model_heads
+
+
+def _all_layers_have(kv_heads: int, config: VllmConfig) -> bool:
+    """vLLM says only how many heads a rank has, and one head may be its own or a copy."""
+    model = config.model_config
+    named = _KV_HEAD_SETTINGS.findall(model.hf_text_config.to_json_string(use_diff=False))
+    has_drafter = getattr(config.speculative_config, "draft_model_config", None) is not None
+    # With more query heads on a rank, a layer with a KV head for each would have been noticed.
+    has_several = model.get_num_attention_heads(config.parallel_config) > 1
+    return has_several and not has_drafter and set(named) <= {str(kv_heads), "null"}
 
 
 def _cannot_share(cause: str) -> Exception:

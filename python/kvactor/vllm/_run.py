@@ -23,6 +23,8 @@ class Run:
     """Whether a decoder will go on from its prompt."""
     tail: Tail | None = None
     """If it hands off: the end of the prompt, unless only whole blocks can be handed off."""
+    own_tokens: int | None = None
+    """Beside other connectors: how many tokens vLLM's own cache and kvactor have given it."""
     hit_tokens: int | None = None
     """How many tokens it did not have to compute. None until its first step."""
     saved_blocks: dict[Group, int] = field(default_factory=dict)
@@ -35,6 +37,19 @@ class Run:
 
     def is_running(self) -> bool:
         return not self.is_over and self.preemptions == self.request.num_preemptions
+
+    def has_trusted_prefix(self) -> bool:
+        """Whether tokens that another connector has loaded, if any, may be saved as they are."""
+        if self.own_tokens is None:
+            return True
+        request = self.request
+        hit_tokens = request.num_computed_tokens if self.hit_tokens is None else self.hit_tokens
+        if hit_tokens <= self.own_tokens:
+            return True
+        # vLLM hears of a failed load only with the output of the step that has used its blocks.
+        is_checked = request.num_computed_tokens - request.num_in_flight_tokens > hit_tokens
+        # After an update, that connector may still have the blocks of the old weights.
+        return bool(is_checked) and self.salt.generation == 0
 
     def keys(self, group: Group, blocks: int) -> list[int]:
         """The keys of the request's first blocks, which must be whole."""

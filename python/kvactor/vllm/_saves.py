@@ -59,7 +59,7 @@ class SavePlanner:
         self._step += 1
         planned = []
         for request_id, states in step.kv_connector_block_state.boundary_state_offloads.items():
-            if (run := runs(request_id)) is not None and self._may_save(run):
+            if (run := runs(request_id)) is not None and self._may_save_now(run):
                 planned += self._save(run, self._offered_states(run, states))
         for run in due:
             if self._may_save(run):
@@ -69,7 +69,7 @@ class SavePlanner:
     def finish(self, run: Run) -> list[tuple[Run, Save]]:
         """The last save of a request, to be planned before vLLM frees its blocks."""
         # Before its first step, a request counts tokens that are still being loaded as computed.
-        if run.has_saved_all or run.hit_tokens is None or not self._may_save(run):
+        if run.has_saved_all or run.hit_tokens is None or not self._may_save_now(run):
             return []
         tokens = self._settled_tokens(run.request, run.request.num_computed_tokens)
         chains = [
@@ -82,13 +82,17 @@ class SavePlanner:
             )
         return self._save(run, chains, is_last=True, is_computed=True)
 
+    def _may_save_now(self, run: Run) -> bool:
+        return self._may_save(run) and run.has_trusted_prefix()
+
     def _advance(self, run: Run, scheduled: dict[str, int]) -> list[tuple[Run, Save]]:
         request = run.request
-        if request.request_id not in scheduled:
+        is_scheduled = request.request_id in scheduled
+        if is_scheduled and run.hit_tokens is None:
+            run.hit_tokens = request.num_computed_tokens
+        if not is_scheduled or not run.has_trusted_prefix():
             self._due[self._step].append(run)
             return []
-        if run.hit_tokens is None:
-            run.hit_tokens = request.num_computed_tokens
         computed = request.num_computed_tokens + scheduled[request.request_id]
         tokens = self._settled_tokens(request, computed)
         prompt = request.num_prompt_tokens

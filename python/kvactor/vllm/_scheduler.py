@@ -47,9 +47,10 @@ class Planner:
         self.announcer: Announcer | None = None
         """None unless vLLM publishes KV events."""
         self._scheduler: Any = None
-        self._may_hand_off = True
+        self._is_only_connector = True
         self._start_following: Callable[[ServedModel], None] = lambda _: None
-        self._has_local_hit: set[str] = set()
+        self._local_hits: dict[str, int] = {}
+        """For each waiting request that may have hit vLLM's own cache: the tokens of that hit."""
         self._admissions: dict[str, tuple[int, bool]] = {}
         """For each admitted request: how often it had been preempted, and whether it has loaded."""
         self._runs: dict[str, Run] = {}
@@ -73,11 +74,11 @@ class Planner:
     def attach(self, scheduler: Any, *, is_only_connector: bool) -> None:
         """Called at the start, before or after the handshakes."""
         self._scheduler = scheduler
-        # vLLM fails if two connectors answer a prefill request with the same parameters.
-        self._may_hand_off = is_only_connector
+        self._is_only_connector = is_only_connector
         events = self._vllm_config.kv_events_config
         is_wanted = events and events.enable_kv_cache_events and self._settings.announced_tokens
-        if is_wanted and self.model is not None and self.announcer is None:
+        # A router gains nothing from blocks that this engine would never load.
+        if is_wanted and self._is_consumer and self.model is not None and self.announcer is None:
             most_tokens = self._settings.announced_tokens
             self.announcer = Announcer(scheduler, self._caches, self.model, most_tokens, logger)
 
@@ -118,7 +119,7 @@ class Planner:
         self.model = model
         self._start_following(model)
         if self._scheduler is not None:
-            self.attach(self._scheduler, is_only_connector=self._may_hand_off)
+            self.attach(self._scheduler, is_only_connector=self._is_only_connector)
 
     # A request's way.
 
@@ -128,7 +129,7 @@ class Planner:
             return 0
         self.model.look_for_writes(is_idle=not self._admissions and not self.finder.lookups)
         if have_tokens > 0 or self._may_hit_part_of_a_block:
-            self._has_local_hit.add(request.request_id)
+            self._local_hits[request.request_id] = have_tokens
         # Whatever made a load fail may do so again, so the request then computes.
         has_loaded = self._admissions.get(request.request_id) == (request.num_preemptions, True)
         if has_loaded or not self.may_load(request):
@@ -154,11 +155,12 @@ class Planner:
             self._start_run(request, self.model)
             if (run := self._runs.get(name)) and lookup and lookup.salt.value == run.salt.value:
                 run.known_keys = {group: list(keys) for group, keys in lookup.keys.items()}
-        if name in self._has_local_hit:
-            self._has_local_hit.remove(name)
-            # Blocks computed on top of stale ones match neither the old weights nor the new.
-            if self.model.may_hit_stale_blocks(request):
-                self._end_run(name)
+            if run and not self._is_only_connector:
+                run.own_tokens = self._local_hits.get(name, 0) + external_tokens
+        # Blocks computed on top of stale ones match neither the old weights nor the new.
+        has_local_hit = self._local_hits.pop(name, None) is not None
+        if has_local_hit and self.model.may_hit_stale_blocks(request):
+            self._end_run(name)
         if external_tokens > 0:
             assert lookup is not None
             self._admissions[name] = preemptions, True
@@ -209,7 +211,7 @@ class Planner:
         self._end_run(name)
         self.finder.lookups.pop(name, None)
         self._admissions.pop(name, None)
-        self._has_local_hit.discard(name)
+        self._local_hits.pop(name, None)
         return parameters
 
     # The engine as a whole.
@@ -240,7 +242,8 @@ class Planner:
             return
         hints = hints_of(request, self._warn_of_hint)
         run = Run(request, next(self._numbers), request.num_preemptions, salt, hints)
-        if self._may_hand_off and self._is_producer and _hand_off.is_asked_for(request):
+        # vLLM fails if two connectors answer a prefill request with the same parameters.
+        if self._is_only_connector and self._is_producer and _hand_off.is_asked_for(request):
             run.hands_off, run.tail = True, self._hand_offs.tail(request, salt)
         self._runs[request.request_id] = run
 

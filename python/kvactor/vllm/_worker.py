@@ -178,10 +178,10 @@ class Copier:
 
     def _pages_of(self, layers: list[Layer]) -> Pages:
         config = self._vllm_config
-        place = self._rank.tensor, config.parallel_config.tensor_parallel_size
         if settings_of(config.kv_transfer_config).share_between_tp_sizes:
-            return pages_by_head(layers, *place, config.model_config.get_total_num_kv_heads())
-        return pages_by_rank(layers, *place, self._kv_cache_config.kv_tp_replicas)
+            return pages_by_head(layers, self._rank.tensor, config)
+        ranks = config.parallel_config.tensor_parallel_size
+        return pages_by_rank(layers, self._rank.tensor, ranks, self._kv_cache_config.kv_tp_replicas)
 
     def _start_save(self, save: Save) -> None:
         self._saves.append(running := _Running(save))

@@ -1,6 +1,7 @@
 """What a router believes after the events of an engine."""
 
 import pytest
+from vllm.distributed.kv_events import AllBlocksCleared, BlockStored
 from vllm.lora.request import LoRARequest
 from vllm_rig import BLOCK, prompt
 
@@ -92,6 +93,13 @@ def test_blocks_are_announced_again_after_vllm_has_cleared_its_own(start):
     serve(engine, prompt(2, 5))
     router = engine.announced()
     assert (router.count("GPU"), router.tokens(TOKENS)) == (0, 192)
+    known = {None}
+    for event in router.events():
+        if isinstance(event, AllBlocksCleared):
+            known = {None}
+        elif isinstance(event, BlockStored):
+            assert event.parent_block_hash in known
+            known.update(event.block_hashes)
 
 
 def test_blocks_of_old_weights_are_withdrawn(start):
@@ -132,14 +140,44 @@ def test_a_withdrawal_that_was_lost_is_repeated_for_the_blocks_that_are_still_go
     engine = start(events=True)
     serve(engine, TOKENS)
     router = engine.announced()
-    (stretch,) = engine.planner.announcer._table
+    stretches = sorted(engine.planner.announcer._table, key=lambda stretch: stretch.first)
     with engine.planner.announcer._round_lock:
         received = len(router.batches)
-        engine.workers[0].caches[0].remove(stretch.keys[6:]).wait()
+        engine.workers[0].caches[0].remove([key for each in stretches for key in each.keys][7:]).wait()
     del engine.announced().batches[received:]
     assert router.tokens(TOKENS) == 192
-    stretch.withdrawals = [(0, *rest) for _, *rest in stretch.withdrawals]
-    assert engine.announced().tokens(TOKENS) == 96
+    for stretch in stretches:
+        stretch.withdrawals = [(0, *rest) for _, *rest in stretch.withdrawals]
+    assert engine.announced().tokens(TOKENS) == 7 * BLOCK
+
+
+def test_a_lost_withdrawal_of_blocks_that_have_left_the_table_is_repeated(start):
+    engine = start(config={"announced_tokens": 200}, events=True)
+    serve(engine, TOKENS)
+    received = len(engine.announced().batches)
+    serve(engine, other := prompt(2, 200))
+    del engine.announced().batches[received:]
+    assert engine.router.tokens(TOKENS) == 192
+    for stretch in engine.planner.announcer._table._dropped:
+        stretch.withdrawals = [(0, *rest) for _, *rest in stretch.withdrawals]
+    assert (engine.announced().tokens(TOKENS), engine.router.tokens(other)) == (0, 0)
+
+
+def test_blocks_of_new_weights_stay_when_the_old_ones_are_withdrawn(start):
+    engine = start(events=True)
+    serve(engine, TOKENS)
+    engine.announced()
+    with engine.planner.announcer._round_lock:
+        engine.core.collective_rpc("update_weights")
+        engine.weights += 1
+        serve(engine, TOKENS)
+        engine.planner.announcer._next_sweep_s = float("inf")
+        engine.planner.announcer._round()
+    assert engine.announced().tokens(TOKENS) == 192
+
+
+def test_an_engine_that_never_loads_announces_nothing(start):
+    assert start(events=True, role="kv_producer").planner.announcer is None
 
 
 def test_without_vllms_events_there_is_no_table(start):

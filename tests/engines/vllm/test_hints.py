@@ -27,7 +27,7 @@ def hit_after_other_traffic(engine, tokens=TOKENS):
 @pytest.mark.parametrize(
     ("retain", "release"),
     [
-        (own(retain=600), own(release=True)),
+        (own(retain=600) | {"session_id": "chat"}, own(release=True) | {"session_id": "chat"}),
         (vllms("cpu.retain", lease_id="chat"), vllms("cpu.release", lease_id="chat")),
         (vllms("cpu.retain") | {"session_id": "chat"}, vllms("cpu.invalidate", lease_id="chat")),
         (vllms("cpu.retain", lease_id="\ud800"), own(release=True, lease_id="\ud800")),
@@ -49,6 +49,14 @@ def test_a_release_ends_only_its_own_lease_on_its_own_chain(start):
     engine.hit(TOKENS, **own(release=True, lease_id="b"))
     engine.hit(prompt(2, 100), **own(release=True, lease_id="a"))
     engine.hit(TOKENS, cache_salt="another tenant", **own(release=True, lease_id="a"))
+    assert hit_after_other_traffic(engine) == 96
+
+
+def test_a_longer_retention_does_not_displace_another_chains(start):
+    engine = start(config=SMALL)
+    engine.hit(TOKENS, **own(retain=300))
+    for seed in (2, 3):
+        engine.hit(prompt(seed, 200), **own(retain=3600))
     assert hit_after_other_traffic(engine) == 96
 
 
@@ -104,6 +112,7 @@ def test_the_policy_hears_of_a_request_once_and_with_its_hint(start, monkeypatch
         (own(retain=-1), "positive number"),
         (own(retain=float("nan")), "positive number"),
         (own(retain=True, lease_id="a" * 300), "1 to 256 characters"),
+        (own(release=True), "needs a lease_id"),
         (vllms("cpu.retain"), "needs a lease_id"),
         (vllms("cpu.retain", lease_id="a", ttl_s="5"), "ttl_s must be"),
         (vllms("cpu.retain", "2", lease_id="a"), "action_version 1"),

@@ -1,5 +1,8 @@
 """Which blocks are saved, and when: chunks, answers, windows and recurrent states."""
 
+import dataclasses
+import itertools
+
 import pytest
 from vllm_rig import BLOCK, prompt
 
@@ -111,3 +114,62 @@ def test_a_window_that_vllm_replays_is_left_to_it(start):
     engine.hit(tokens)
     assert engine.hit(tokens) == 192 - 32
     assert engine.counts["load_blocks"] == engine.counts["save_blocks"] == 12
+
+
+def test_a_state_of_an_answer_is_not_saved_from_a_block_that_vllm_has_reused(start):
+    engine = start(kinds=("mamba", "full"))
+    request = engine.add(prompt(1, 20), 60)
+    engine.step_until(lambda: request.num_tokens == 55)
+    mamba = next(group for group in engine.planner._groups if group.kind.name == "RECURRENT")
+    # vLLM offers a block that now holds something else.
+    pool = engine.scheduler.kv_cache_manager.block_pool
+    (reused,) = pool.get_new_blocks(1)
+    mamba.manager._pending_boundary_state_offloads.append(
+        (request.request_id, mamba.number, reused, 32)
+    )
+    engine.step()
+    pool.free_blocks([reused])
+    engine.drain()
+    assert engine.hit(list(request.all_token_ids)[:40]) == 16
+
+
+@pytest.mark.parametrize("has_failed", [False, True])
+def test_what_another_connector_loads_is_saved_only_once_vllm_has_checked_it(
+    start, monkeypatch, has_failed
+):
+    shared = {"cluster": {"name": "shared"}}
+    engine, tokens = start(is_nested=True, config=shared), prompt(1, 90)
+    engine.planner.attach(engine.scheduler, is_only_connector=False)
+    request, worker = engine.add(tokens, 3), engine.workers[0]
+
+    def load_and_compute(layers, works):
+        for layer, work in itertools.product(layers, works):
+            layer.write(work if has_failed else dataclasses.replace(work, start=0))
+
+    def bad_pages():
+        table = engine.scheduler.kv_cache_manager.get_block_ids(request.request_id)[0]
+        return set(table[:4] if has_failed else ())
+
+    with monkeypatch.context() as patch:
+        patch.setattr(engine.connector, "get_num_new_matched_tokens", lambda *_: (64, False))
+        patch.setattr(engine.connector, "get_external_cache_hit_sources", lambda *_: {})
+        patch.setattr(worker.connector, "get_block_ids_with_load_errors", bad_pages)
+        patch.setattr("vllm_rig.forward", load_and_compute)
+        engine.step()
+    engine.abort(request)
+    engine.drain()
+    assert start(config=shared).hit(tokens) == (0 if has_failed else 80)
+
+
+def test_a_hit_names_its_tier(start):
+    engine = start(events=True)
+    engine.hit(tokens := prompt(1, 100))
+    engine.announced()
+    sources = []
+    engine.connector.get_external_cache_hit_sources = (
+        lambda *call, original=engine.connector.get_external_cache_hit_sources: (
+            sources.append(original(*call)) or sources[-1]
+        )
+    )
+    assert engine.hit(tokens) == 96
+    assert sources == [{"host": 96}]

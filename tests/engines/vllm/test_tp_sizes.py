@@ -1,6 +1,7 @@
 """Engines of different tensor-parallel sizes. The forward pass checks the bytes of each head."""
 
 import itertools
+import json
 
 import pytest
 from test_hand_off import decode, prefill
@@ -16,7 +17,10 @@ def with_tp(start):
     def with_tp(tp, heads=2, config=SHARED, **shape):
         share = {"kv_heads": max(heads // tp, 1), "replicas": max(tp // heads, 1)}
         return start(
-            config=config, tp=tp, overrides={"num_key_value_heads": heads}, **share | shape
+            config=config,
+            tp=tp,
+            overrides={"num_key_value_heads": heads, "num_attention_heads": 8},
+            **share | shape,
         )
 
     return with_tp
@@ -60,3 +64,10 @@ def test_what_is_not_kept_by_head_is_refused(with_tp):
         with_tp(2, kinds=("mamba", "full"))
     with pytest.raises(kvactor.InvalidInput, match="no even share of the model's 2"):
         with_tp(2, kv_heads=2)
+
+
+def test_a_head_that_may_not_be_a_copy_is_refused(with_tp, model):
+    settings = json.loads((model / "config.json").read_text())
+    (model / "config.json").write_text(json.dumps(settings | {"swa_num_key_value_heads": 4}))
+    with pytest.raises(kvactor.InvalidInput, match="which ranks hold the same head"):
+        with_tp(4)

@@ -239,8 +239,12 @@ class Engine:
             dict(layers[at : at + each]) for at in range(0, each * pp, each) for _ in range(tp)
         ]
         groups = planning.get_global_kv_cache_groups(config, by_rank)
-        plans = planning.get_kv_cache_configs(config, by_rank, [2**30] * len(by_rank), groups)
-        whole = utils.generate_scheduler_kv_cache_config(plans)
+        arguments = config, by_rank, [2**30] * len(by_rank), groups
+        if hasattr(planning, "plan_kv_cache"):  # Since vLLM 0.36.
+            whole, plans = planning.plan_kv_cache(*arguments)
+        else:
+            plans = planning.get_kv_cache_configs(*arguments)
+            whole = utils.generate_scheduler_kv_cache_config(plans)
         config.cache_config.num_gpu_blocks = whole.num_blocks
         block_size, hash_size = utils.resolve_kv_cache_block_sizes(whole, config)
 
@@ -355,7 +359,7 @@ class Engine:
         assert not self.planner._admissions
         assert not self.planner._hand_offs.promises
         assert not self.planner.finder.lookups
-        assert not self.planner._has_local_hit
+        assert not self.planner._local_hits
 
     def stall(self, is_stalled=True):
         for worker in self.workers:
