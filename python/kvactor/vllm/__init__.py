@@ -6,7 +6,7 @@ import vllm
 
 from .._versions import supported_engine
 
-with supported_engine("vLLM", vllm.__version__, oldest="0.32", newest="0.36"):
+with supported_engine("vLLM", vllm.__version__, oldest="0.31", newest="0.36"):
     from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
 
     from . import _hooks

@@ -84,7 +84,11 @@ class KvactorConnector(KVConnectorBase_V1, SupportsHMA):
         self._planner.admit(request, num_external_tokens)
 
     def get_external_cache_hit_sources(self, request: Any, num_external_tokens: int) -> Any:
-        return self._planner.finder.sources(request, num_external_tokens)
+        # vLLM 0.31 has neither this hook nor this module.
+        from vllm.v1.metrics.cache_hit_source import CacheHitSource
+
+        sources = self._planner.finder.sources(request, num_external_tokens)
+        return {CacheHitSource(name): tokens for name, tokens in sources.items()}
 
     def build_connector_meta(self, scheduler_output: Any) -> Plan:
         return self._planner.plan(scheduler_output)

@@ -5,8 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from vllm.v1.metrics.cache_hit_source import CacheHitSource
-
 from .. import Tier
 from ._caches import Caches
 from ._chains import pages_of
@@ -19,11 +17,9 @@ from ._served import ServedModel
 # How long a step waits for all its matches together. A slower match is polled in a later step.
 _MATCH_WAIT_S = 0.002
 
-_SOURCES = {
-    Tier.MEMORY: CacheHitSource.HOST,
-    Tier.DISK: CacheHitSource.DISK,
-    Tier.PEER: CacheHitSource.P2P,
-}
+# By tier, the values of vLLM's `CacheHitSource`.
+_SOURCES = {Tier.MEMORY: "host", Tier.DISK: "disk", Tier.PEER: "p2p"}
+_UNKNOWN_SOURCE = "external_unspecified"
 
 
 class Finder:
@@ -89,7 +85,7 @@ class Finder:
         self._last_load = Load(request.request_id, chains, self._may_fail_in_part)
         return self._last_load
 
-    def sources(self, request: Any, tokens: int) -> dict[CacheHitSource, int]:
+    def sources(self, request: Any, tokens: int) -> dict[str, int]:
         """Shares the tokens of the load that was just planned among the tiers of its blocks."""
         tiers: Counter[int] = Counter()
         load = self._last_load
@@ -103,13 +99,13 @@ class Finder:
                 if inspection.wait_for(max(self._wait_left_s, 0)):
                     tiers.update(inspection.wait(check=False).block_tiers)
                 self._wait_left_s -= time.monotonic() - began
-        shares: Counter[CacheHitSource] = Counter()
+        shares: Counter[str] = Counter()
         tokens_left, blocks_left = tokens, tiers.total()
         for tier, blocks in sorted(tiers.items()):
             share = tokens_left * blocks // blocks_left
-            shares[_SOURCES.get(Tier(tier), CacheHitSource.EXTERNAL_UNSPECIFIED)] += share
+            shares[_SOURCES.get(Tier(tier), _UNKNOWN_SOURCE)] += share
             tokens_left, blocks_left = tokens_left - share, blocks_left - blocks
-        shares[CacheHitSource.EXTERNAL_UNSPECIFIED] += tokens_left
+        shares[_UNKNOWN_SOURCE] += tokens_left
         return dict(+shares)
 
     def _look_up(self, request: Any, span: range) -> Lookup | None:

@@ -11,8 +11,8 @@ from ._messages import NO_PAGE, Chain, Save
 from ._run import Run
 
 # Generated blocks are saved in batches that grow with the number of requests, so that about one
-# step in sixteen has such a save.
-_STEPS_PER_SAVE = 16
+# step in 32 has such a save.
+_STEPS_PER_SAVE = 32
 _LARGEST_BATCH_TOKENS = 512
 
 _FAR = 1 << 40

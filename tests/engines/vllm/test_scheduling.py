@@ -147,7 +147,7 @@ def test_blocks_are_not_reused_while_a_slow_save_reads_them(start, tp):
 
 @both_sizes
 def test_a_preempted_request_loads_its_prompt_and_its_answer_again(start, tp):
-    engine = start(tp=tp, blocks=28)
+    engine = start(tp=tp, blocks=32)
     requests = [engine.add(prompt(seed, 161), 100) for seed in (1, 2)]
     engine.drain()
     assert [request.num_output_tokens for request in requests] == [100, 100]
