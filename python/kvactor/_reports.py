@@ -62,8 +62,7 @@ class Inspection:
         def __getattr__(self, name):
             if name not in ("states", "tiers"):
                 raise AttributeError(f"'Inspection' object has no attribute {name!r}")
-            kind, flat = vars(self)["_packed"][name]
-            width = len(self.parts) or 1
+            kind, flat, width = vars(self)["_packed"][name]
             rows = [list(map(kind, flat[at : at + width])) for at in range(0, len(flat), width)]
             return vars(self).setdefault(name, rows)
 
@@ -82,7 +81,8 @@ class Epoch:
 
 def inspection_of(fields: tuple[list[str], bytes, bytes, bytes]) -> Inspection:
     parts, states, tiers, block_tiers = fields
-    packed = {"states": (PartState, states), "tiers": (Tier, tiers)}
+    width = len(parts) or 1
+    packed = {"states": (PartState, states, width), "tiers": (Tier, tiers, width)}
     inspection = object.__new__(Inspection)
     vars(inspection).update(parts=parts, block_tiers=block_tiers, _packed=packed)
     return inspection

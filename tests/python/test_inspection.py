@@ -35,6 +35,14 @@ def test_an_inspection_is_a_frozen_value(cache):
         found.states = []
 
 
+def test_the_rows_of_an_inspection_do_not_depend_on_its_list_of_parts(runtime):
+    cache = rig.open_cache(runtime, parts=[Part("a", 8), Part("b", 8)])
+    found = cache.inspect([1]).wait()
+    found.parts.pop()
+    assert found.states == [[PartState.ABSENT] * 2]
+    assert found.tiers == [[Tier.NONE] * 2]
+
+
 def test_a_failed_inspection_is_empty(cache):
     found = cache.inspect([1], parts=["unknown"]).wait(check=False)
     assert (found.states, found.tiers, found.block_tiers) == ([], [], b"")
