@@ -28,7 +28,7 @@ kvactor_library(core
     cluster/registry.cpp cluster/slot_addresses.cpp
     link/receiver.cpp link/sender.cpp
   LINK
-    absl::flat_hash_map absl::flat_hash_set absl::function_ref absl::hash absl::inlined_vector
-    absl::strings fmt::fmt OpenSSL::Crypto PkgConfig::isal
+    absl::btree absl::flat_hash_map absl::flat_hash_set absl::function_ref absl::hash
+    absl::inlined_vector absl::strings fmt::fmt OpenSSL::Crypto PkgConfig::isal
     Threads::Threads)
 target_include_directories(kvactor_core SYSTEM PUBLIC ${UTFCPP_INCLUDE_DIR})

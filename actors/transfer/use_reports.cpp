@@ -25,7 +25,8 @@ void tell_bounded(const Receiver& receiver, Notice notice, core::KeepAlive keep_
   ask(receiver, std::move(notice), [keep_alive = std::move(keep_alive)](const pb::Done&) {});
 }
 
-void tell_home(const Route& route, const core::Selection& selection, pb::Served served,
+template <class Notice>
+void tell_home(const Route& route, const core::Selection& selection, Notice notice,
                core::KeepAlive keep_alive) {
   const Member& member = *route.cluster->member;
   const core::Time now = time_of(route);
@@ -34,17 +35,32 @@ void tell_home(const Route& route, const core::Selection& selection, pb::Served 
     const core::cluster::Profile* home =
         core::cluster::home_among(pools, member.profile, ClusterRoute::digest_of(selection));
     if (home != nullptr && is_told_by_link(member, *home)) {
-      return send_notice(member, now, route.identity, home->id, std::move(served));
+      return send_notice(member, now, route.identity, home->id, std::move(notice));
     }
   }
-  *served.mutable_context() = route.cluster->to_home(served.context(), selection);
-  tell_bounded(member.leader, std::move(served), std::move(keep_alive));
+  *notice.mutable_context() = route.cluster->to_home(notice.context(), selection);
+  tell_bounded(member.leader, std::move(notice), std::move(keep_alive));
 }
 
 void report_in_pool(const Route& route, const View& view, View::Holder holder, core::Use use) {
   if (view.is_own(holder)) return report_use(route.storage, *route.uses, use);
   use.holder = view.pool(holder).node;
   report_to_others(*route.cluster->member, time_of(route), *route.cluster->cache, use);
+}
+
+/// New blocks enter the eviction order a window at a time, so without this a chain would lose its
+/// head first. The policy learns nothing from it.
+void report_step(const Route& route, const pb::Context& context, const core::Selection& selection,
+                 core::KeepAlive keep_alive) {
+  const std::vector<core::Item> chain = selection.chain();
+  if (chain.empty()) return;
+  if (!route.deposits()) {
+    return report_use(route.storage, *route.uses, {core::Use::Kind::match, route.cache, chain});
+  }
+  pb::Found found;
+  *found.mutable_context() = context;
+  found.add_uses()->set_items(messages::pack(chain));
+  tell_home(route, selection, std::move(found), std::move(keep_alive));
 }
 
 }  // namespace
@@ -125,7 +141,7 @@ void report_chain(const Route& route, const pb::Context& context, const core::Se
 void report_served(const Route& route, const pb::Context& context, const core::Selection& selection,
                    std::size_t known_blocks, core::KeepAlive keep_alive) try {
   const core::Selection::Hints& hints = selection.hints();
-  if (hints.more_follows) return;
+  if (hints.more_follows) return report_step(route, context, selection, std::move(keep_alive));
   known_blocks = hints.hit_blocks.value_or(known_blocks);
   const std::vector<core::Item> chain = selection.chain();
   if (route.deposits()) {

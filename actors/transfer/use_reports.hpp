@@ -42,7 +42,8 @@ void send_use_reports(const Member& member, core::Time now, const Key& identity,
 /// Tells eviction of the chain that a write is about to add to.
 void report_chain(const Route& route, const pb::Context& context, const core::Selection& selection,
                   core::OperationId claimant, core::KeepAlive keep_alive);
-/// Tells eviction of a request, once its blocks are stored.
+/// Tells eviction of a request, once its blocks are stored. With `more_follows`, the chain counts
+/// only as used.
 void report_served(const Route& route, const pb::Context& context, const core::Selection& selection,
                    std::size_t known_blocks, core::KeepAlive keep_alive);
 

@@ -4,6 +4,16 @@
 
 namespace kvactor::core {
 
+void Admission::enqueue(const Credit& credit) {
+  queue(credit.traffic).emplace(credit.id, credit);
+  if (credit.traffic == Traffic::retention) ++retentions_;
+}
+
+void Admission::dequeue(const Credit& credit) {
+  queue(credit.traffic).erase(credit.id);
+  if (credit.traffic == Traffic::retention) --retentions_;
+}
+
 std::optional<Credit> Admission::admit() {
   if (operations_ >= max_operations_) return std::nullopt;
   Queue& lookups = queue(Traffic::lookup);
@@ -28,7 +38,7 @@ std::optional<Credit> Admission::admit() {
 }
 
 void Admission::force(const Credit& credit) {
-  dequeue(credit);
+  queue(credit.traffic).erase(credit.id);
   ++operations_;
   bytes_ += credit.bytes;
 }
@@ -37,6 +47,7 @@ void Admission::give_back(const Credit& credit) {
   KVACTOR_ASSERT(operations_ != 0 && bytes_ >= credit.bytes);
   --operations_;
   bytes_ -= credit.bytes;
+  if (credit.traffic == Traffic::retention) --retentions_;
 }
 
 bool Admission::fits(const Credit& credit) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -10,7 +11,8 @@
 
 namespace kvactor::core {
 
-enum class Traffic : std::uint8_t { lookup, load, save };
+/// A `retention` is a retain or a release. It waits in the queue of the lookups.
+enum class Traffic : std::uint8_t { lookup, load, save, retention };
 
 /// Loads go before saves, but a waiting save gets a turn after this many loads.
 inline constexpr unsigned loads_per_save = 4;
@@ -29,8 +31,15 @@ class Admission {
   Admission(std::uint64_t max_operations, std::uint64_t max_bytes)
       : max_operations_(max_operations), max_bytes_(max_bytes) {}
 
-  void enqueue(const Credit& credit) { queue(credit.traffic).emplace(credit.id, credit); }
-  void dequeue(const Credit& credit) { queue(credit.traffic).erase(credit.id); }
+  /// Whether so many retentions are running or waiting that no other may be queued. They can all be
+  /// waiting for one frozen node, and must leave credits for other traffic.
+  [[nodiscard]] bool has_most_retentions() const { return retentions_ >= max_retentions(); }
+  [[nodiscard]] std::uint64_t max_retentions() const {
+    return std::max<std::uint64_t>(max_operations_ / 4, 1);
+  }
+
+  void enqueue(const Credit& credit);
+  void dequeue(const Credit& credit);
 
   /// Admits the next waiting operation, if there is credit for it. An operation that is larger than
   /// the byte limit runs alone.
@@ -53,13 +62,17 @@ class Admission {
   /// Ordered by id, which is the order of arrival.
   using Queue = std::map<OperationId, Credit>;
 
-  Queue& queue(Traffic traffic) { return queues_[static_cast<std::size_t>(traffic)]; }
+  Queue& queue(Traffic traffic) {
+    return queues_[static_cast<std::size_t>(traffic == Traffic::retention ? Traffic::lookup
+                                                                          : traffic)];
+  }
   [[nodiscard]] bool fits(const Credit& credit) const;
 
   std::uint64_t max_operations_;
   std::uint64_t max_bytes_;
   std::uint64_t operations_ = 0;
   std::uint64_t bytes_ = 0;
+  std::uint64_t retentions_ = 0;
   std::array<Queue, 3> queues_;
   unsigned loads_since_save_ = 0;
 };

@@ -48,6 +48,9 @@ class Policy {
   /// pool.
   virtual void protect(std::span<const EntryId> chain) = 0;
 
+  /// Says that the number is being given to a new cache, to which nothing learned of it applies.
+  virtual void forget_cache(CacheId /*cache*/) {}
+
   /// Offers entries for eviction, the least valuable first, until `visit` returns false. `visit`
   /// may erase the entry that it is given.
   virtual void offer_victims(absl::FunctionRef<bool(EntryId)> visit) = 0;

@@ -1,6 +1,7 @@
 #include "core/eviction/retention.hpp"
 
 #include <algorithm>
+#include <tuple>
 
 namespace kvactor::core {
 
@@ -16,12 +17,13 @@ Retention::Rank Retention::rank_of(EntryId entry, const Retained& retained) {
 
 void Retention::retain(EntryId entry, const Part& part, RetainerId retainer, Time expiry,
                        Time now) {
+  if (part.bytes > limits_.bytes) return;
   const auto [found, is_new] = retained_.try_emplace(entry, Retained{part});
   Retained& retained = found->second;
   if (is_new) {
     bytes_ += part.bytes;
-    if (limits_.blocks) ++blocks_[part.block_digest];
-    if (aside_.contains(entry)) overdue_.erase(entry);
+    if (limits_.blocks) ++blocks_[part.block_digest].retained_parts;
+    if (aside_.contains(entry)) unlist(entry);
   } else {
     order_.erase(rank_of(entry, retained));
     retained.part.depth = part.depth;
@@ -71,13 +73,42 @@ void Retention::end(EntryId entry) {
   const Part& part = ended.mapped().part;
   order_.erase(rank_of(entry, ended.mapped()));
   bytes_ -= part.bytes;
-  if (limits_.blocks && --blocks_[part.block_digest] == 0) blocks_.erase(part.block_digest);
+  if (limits_.blocks) leave_block(part.block_digest);
   if (aside_.contains(entry)) overdue_.insert(entry);
+}
+
+void Retention::leave_block(std::uint64_t digest) {
+  const auto block = blocks_.find(digest);
+  if (--block->second.retained_parts != 0) return;
+  for (const EntryId companion : block->second.companions) {
+    block_of_companion_.erase(companion);
+    companions_.erase(companion);
+    overdue_.insert(companion);
+  }
+  blocks_.erase(block);
+}
+
+void Retention::unlist(EntryId entry) {
+  const auto found = block_of_companion_.find(entry);
+  if (found == block_of_companion_.end()) return overdue_.erase(entry);
+  auto& of_block = blocks_.find(found->second)->second.companions;
+  of_block.erase(std::ranges::find(of_block, entry));
+  block_of_companion_.erase(found);
+  companions_.erase(entry);
+}
+
+void Retention::set_aside_with(EntryId entry, EntryId retained_part) {
+  aside_.insert(entry).second ? policy_->erase(entry) : unlist(entry);
+  const std::uint64_t digest = retained_.at(retained_part).part.block_digest;
+  blocks_[digest].companions.push_back(entry);
+  block_of_companion_.emplace(entry, digest);
+  companions_.insert(entry);
+  ++set_asides_in_search_;
 }
 
 bool Retention::take_from_aside(EntryId entry) {
   if (aside_.empty() || aside_.erase(entry) == 0) return false;
-  if (!is_retained(entry)) overdue_.erase(entry);
+  if (!is_retained(entry)) unlist(entry);
   return true;
 }
 
@@ -103,20 +134,37 @@ void Retention::protect(std::span<const EntryId> chain) {
 }
 
 void Retention::offer_victims(absl::FunctionRef<bool(EntryId)> visit) {
-  bool goes_on = true;
-  overdue_.offer_victims([&](EntryId entry) { return goes_on = visit(entry); });
-  if (!goes_on) return;
-  if (retained_.empty()) return policy_->offer_victims(visit);
+  std::ignore = search(Unit::part, visit);
+}
+
+bool Retention::search(Unit unit, absl::FunctionRef<bool(EntryId)> visit) {
+  set_asides_in_search_ = 0;
+  bool wants_more = true;
+  const auto goes_on = [&] { return wants_more && set_asides_in_search_ < set_asides_per_search; };
+  const auto offer = [&](EntryId entry) {
+    wants_more = visit(entry);
+    return goes_on();
+  };
+  overdue_.offer_victims(offer);
+  if (goes_on() && unit == Unit::part) companions_.offer_victims(offer);
+  if (!goes_on()) return !wants_more;
+  if (retained_.empty()) {
+    policy_->offer_victims(visit);
+    return true;
+  }
 
   policy_->offer_victims([&](EntryId entry) {
-    if (!is_retained(entry)) return goes_on = visit(entry);
+    if (!is_retained(entry)) return offer(entry);
     aside_.insert(entry);
     policy_->erase(entry);
-    return true;
+    ++set_asides_in_search_;
+    return goes_on();
   });
-  for (auto next = order_.begin(); goes_on && next != order_.end();) {
-    goes_on = visit(std::get<EntryId>(*next++));
+  if (!goes_on()) return !wants_more;
+  for (auto next = order_.begin(); wants_more && next != order_.end();) {
+    wants_more = visit(std::get<EntryId>(*next++));
   }
+  return true;
 }
 
 }  // namespace kvactor::core

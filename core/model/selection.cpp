@@ -35,14 +35,12 @@ Result<Selection> Selection::from(std::shared_ptr<const Shape> shape, std::span<
                                   const Options& options) {
   if (Status status = check_limit("keys", keys.size(), max_keys); !status) return status;
   if (Status status = check_mask(options.skip, keys.size()); !status) return status;
-  if (options.hit_blocks.value_or(0) > keys.size()) {
-    return refuse(Code::invalid_argument, "hit_blocks is more than the {} keys", keys.size());
-  }
   Selection selection;
   selection.shape_ = std::move(shape);
   selection.keys_.assign(keys.begin(), keys.end());
   selection.skip_ = options.skip;
   selection.hints_ = {options.reuse, options.more_follows, options.hit_blocks};
+  if (options.hit_blocks > keys.size()) selection.hints_.hit_blocks = keys.size();
   if (Status status = selection.choose_parts(options.parts); !status) return status;
   if (Status status = selection.choose_groups(options.groups); !status) return status;
   return selection;
@@ -138,6 +136,19 @@ std::uint64_t Selection::total_bytes() const {
 
 Batch Selection::batch(std::size_t first_block) const {
   return collect(first_block, batch_items, skip_);
+}
+
+std::vector<Item> Selection::batch_before(std::size_t end_block) const {
+  std::size_t first_block = end_block;
+  std::size_t count = 0;
+  for (std::size_t block = end_block; block-- != 0;) {
+    if (skips(block)) continue;
+    if (count + parts_of(block).size() > batch_items) break;
+    count += parts_of(block).size();
+    first_block = block;
+  }
+  if (count == 0) return {};
+  return collect(first_block, count, skip_).items;
 }
 
 std::vector<Item> Selection::chain() const {

@@ -57,6 +57,9 @@ class Selection {
 
   /// As many blocks from `first_block` on as one message may carry.
   [[nodiscard]] Batch batch(std::size_t first_block) const;
+  /// The items of as many blocks before `end_block` as one message may carry. Empty only if all
+  /// those blocks are skipped.
+  [[nodiscard]] std::vector<Item> batch_before(std::size_t end_block) const;
   /// The request's chain for eviction, skipped blocks included.
   [[nodiscard]] std::vector<Item> chain() const;
 

@@ -23,6 +23,7 @@ void Inventory::add_cache(CacheId cache, std::span<const std::uint64_t> part_byt
                           std::uint64_t epoch) {
   if (cache == caches_.size()) caches_.emplace_back();
   KVACTOR_ASSERT(cache < caches_.size() && caches_[cache].entries == 0);
+  policy_.forget_cache(cache);
   Cache& added = caches_[cache] = {};
   for (const std::uint64_t size : part_bytes) {
     const Fit part = allocator_.geometry().fit(size);
@@ -166,11 +167,12 @@ void Inventory::set_role(EntryId id, Role role) {
   if (role == Role::spare) spares_.insert(id);
 }
 
-void Inventory::offer_victims(absl::FunctionRef<bool(EntryId)> visit) {
+bool Inventory::offer_victims(Retention::Unit unit, absl::FunctionRef<bool(EntryId)> visit) {
   bool goes_on = true;
   spares_.offer_victims([&](EntryId id) { return goes_on = visit(id); });
-  if (!goes_on) return;
-  policy_.offer_victims([&](EntryId id) { return entries_[id].role == Role::spare || visit(id); });
+  if (!goes_on) return true;
+  return policy_.search(unit,
+                        [&](EntryId id) { return entries_[id].role == Role::spare || visit(id); });
 }
 
 bool Inventory::store(EntryId id, WriteId owner) {

@@ -114,9 +114,9 @@ class Inventory {
   void claim(EntryId id, std::uint32_t claimant) { entries_[id].claimant = claimant; }
   /// Only a stored entry can be `spare`.
   void set_role(EntryId id, Role role);
-  /// Like `Policy::offer_victims`, but the spare entries come first, in the order in which they
-  /// became spare.
-  void offer_victims(absl::FunctionRef<bool(EntryId)> visit);
+  /// Like `Retention::search`, but the spare entries come first, in the order in which they became
+  /// spare.
+  [[nodiscard]] bool offer_victims(Retention::Unit unit, absl::FunctionRef<bool(EntryId)> visit);
   /// Makes a filling entry findable. Returns false if the index has no memory to grow.
   bool store(EntryId id, WriteId owner);
   /// Adds checksums to the entry's descriptor. They are kept until the entry's slots are freed.

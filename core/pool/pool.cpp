@@ -246,7 +246,7 @@ Pool::EvictionRound Pool::evict_until(OperationId claimant, absl::FunctionRef<bo
   EvictionRound round;
   std::size_t evictions_left = evictions_per_call;
   bool has_reached_retained = false;
-  inventory_.offer_victims([&](EntryId id) {
+  const bool is_complete = inventory_.offer_victims(Retention::Unit::part, [&](EntryId id) {
     if (is_claimed(id, claimant)) {
       round.own_bytes += inventory_.slots_bytes(id);
       return true;
@@ -261,6 +261,7 @@ Pool::EvictionRound Pool::evict_until(OperationId claimant, absl::FunctionRef<bo
     round.is_unfinished = --evictions_left == 0;
     return !round.is_unfinished;
   });
+  if (!is_complete) round.is_unfinished = true;
   return round;
 }
 
@@ -270,22 +271,36 @@ std::uint64_t Pool::excess_blocks() const {
 
 /// A block counts until its last part is gone, so all its parts are evicted with its coldest one.
 void Pool::enforce_max_blocks(OperationId claimant) {
+  needs_trim_ = false;
   std::uint64_t blocks = excess_blocks();
   if (blocks == 0) return;
   const auto is_kept = [&](EntryId id) { return is_in_use(id) || is_claimed(id, claimant); };
+  const auto is_retained = [this](EntryId id) { return retention().is_retained(id); };
   std::vector<EntryId> victims;
   absl::flat_hash_set<EntryId> chosen;
-  inventory_.offer_victims([&](EntryId id) {
+  std::size_t steps_left = evictions_per_call;
+  const bool is_complete = inventory_.offer_victims(Retention::Unit::block, [&](EntryId id) {
     if (!inventory_.is_current(id) || is_kept(id) || chosen.contains(id)) return true;
     const Inventory::Parts parts = inventory_.parts_of_block(id);
     if (std::ranges::any_of(parts, is_kept)) return true;
-    // A block with a retained part waits for that part's turn.
-    const auto is_retained = [this](EntryId part) { return retention().is_retained(part); };
-    if (!is_retained(id) && std::ranges::any_of(parts, is_retained)) return true;
-    victims.insert(victims.end(), parts.begin(), parts.end());
-    if (parts.size() > 1) chosen.insert(parts.begin(), parts.end());
-    return --blocks != 0;
+    const auto* retained = is_retained(id) ? parts.end() : std::ranges::find_if(parts, is_retained);
+    if (retained == parts.end()) {
+      for (const EntryId part : parts) {
+        if (parts.size() == 1 || chosen.insert(part).second) victims.push_back(part);
+      }
+      --blocks;
+    } else if (inventory_[id].role == Role::spare) {
+      // This frees no block, but another node has the part, and it would lead every search.
+      chosen.insert(id);
+      victims.push_back(id);
+    } else {
+      // A block with a retained part waits for that part's turn.
+      retention().set_aside_with(id, *retained);
+      return true;
+    }
+    return blocks != 0 && --steps_left != 0;
   });
+  needs_trim_ = !is_complete || steps_left == 0;
   for (const EntryId id : victims) evict(id);
 }
 
@@ -312,7 +327,7 @@ void Pool::publish(LeaseId lease, WriteId write, std::span<Code> codes) {
 
   enforce_max_blocks(ended->claimant);
   for (std::size_t i = entries.size();
-       i-- != 0 && lower_tier_ == nullptr && excess_blocks() != 0;) {
+       i-- != 0 && lower_tier_ == nullptr && !needs_trim_ && excess_blocks() != 0;) {
     if (codes[i] != Code::ok) continue;
     inventory_.drop(entries[i]);
     codes[i] = Code::no_space;

@@ -109,6 +109,8 @@ class Pool {
   void reset(CacheId cache, std::uint64_t epoch) { inventory_.reset(cache, epoch); }
   [[nodiscard]] bool needs_sweep() const { return inventory_.needs_sweep(); }
   void sweep() { inventory_.sweep(); }
+  /// Whether `enforce_max_blocks` has stopped to let other work run, and must be called again.
+  [[nodiscard]] bool needs_trim() const { return needs_trim_; }
 
   /// The parts that the node has lost since the last call. Their directories must be told.
   Evicted take_evicted() { return std::exchange(evicted_, {}); }
@@ -126,7 +128,8 @@ class Pool {
   Verdict create_entries(const SlotRequest& request, std::vector<EntryId>& entries);
   /// Like `pin`, for entries that are pinned already. The lease takes those pins over.
   Grant lease_pinned(LeaseId id, std::vector<Item> items, std::vector<EntryId> entries);
-  /// Evicts blocks until the pool is within `max_blocks`, or the rest are all in use.
+  /// Evicts blocks until the pool is within `max_blocks`, or the rest are all in use. See
+  /// `needs_trim`.
   void enforce_max_blocks(OperationId claimant = 0);
   /// The lower tier has lost a part that is not in the pool.
   void report_lost(CacheId cache, const Written& part);
@@ -169,6 +172,7 @@ class Pool {
   absl::flat_hash_map<LeaseId, Lease> leases_;
   Evicted evicted_;
   std::uint64_t evictions_ = 0;
+  bool needs_trim_ = false;
 };
 
 }  // namespace kvactor::core

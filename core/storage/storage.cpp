@@ -253,6 +253,10 @@ void Storage::resume() {
   } else {
     finish_removing_caches();
   }
+  if (pool_->needs_trim()) {
+    pool_->enforce_max_blocks();
+    report_evictions();
+  }
   advance_disk();
   // The oldest allocation goes first, but one that cannot be served holds up no other.
   for (auto next = waiting_.begin(); next != waiting_.end(); ++next) {
@@ -314,6 +318,7 @@ void Storage::report_evictions() {
     counters_->lost_parts.add(parts.size());
     hooks_.evicted(cache, parts);
   }
+  if (pool_->needs_trim()) hooks_.resume_soon();
   update_counters();
 }
 

@@ -19,26 +19,17 @@ class RetainOperation final : public CacheOperation<Report> {
 
  private:
   void start(const core::KeepAlive& keep_alive) override {
-    take_last_batch();
+    items_ = selection_->batch_before(unsent_blocks_);
+    if (items_.empty()) return complete_with(tally_.take_report());
+    unsent_blocks_ = items_.front().block;
     auto request = messages::make<pb::Retain>(request_context(), items_);
     request.set_retainer(retainer_);
     request.set_duration_ns(duration_.count());
     ask(keep_alive, route().meta_lookup, std::move(request),
         [this, keep_alive](const pb::Codes& answer) {
           tally_.record(items_, messages::codes_of(answer));
-          if (unsent_blocks_ == 0) {
-            complete_with(tally_.take_report());
-          } else if (stop_code() == Code::ok) {
-            start(keep_alive);
-          }
+          if (stop_code() == Code::ok) start(keep_alive);
         });
-  }
-
-  void take_last_batch() {
-    const std::size_t end = unsent_blocks_;
-    unsent_blocks_ -= std::min(end, core::batch_items / selection_->parts().size());
-    items_ = selection_->batch(unsent_blocks_).items;
-    std::erase_if(items_, [end](const core::Item& item) { return item.block >= end; });
   }
 
   const std::uint64_t retainer_;
@@ -51,7 +42,7 @@ class RetainOperation final : public CacheOperation<Report> {
 }  // namespace
 
 OperationPointer submit_retain(const Call& call, Duration duration) {
-  return std::make_shared<RetainOperation>(call, duration)->submit(core::Traffic::lookup);
+  return std::make_shared<RetainOperation>(call, duration)->submit(core::Traffic::retention);
 }
 
 }  // namespace kvactor::detail

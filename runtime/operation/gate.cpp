@@ -38,6 +38,12 @@ void Gate::submit(const std::shared_ptr<OperationState>& operation, core::Time d
   Status refused;
   if (const std::lock_guard lock(mutex_); phase_ != Phase::open) {
     refused = core::explained(Code::shut_down);
+  } else if (credit && credit->traffic == core::Traffic::retention &&
+             admission_.has_most_retentions()) {
+    refused = core::refuse(
+        Code::overloaded,
+        "{} retains and releases are unfinished (a quarter of limits.queued_operations)",
+        admission_.max_retentions());
   } else {
     const core::OperationId id = operation->id();
     const Live& live = live_[id] = {operation, deadline, credit, credit.has_value()};

@@ -33,6 +33,7 @@ class Adaptive final : public Policy {
   void erase(EntryId entry) override;
   void record_request(const Request& request) override;
   void protect(std::span<const EntryId> chain) override;
+  void forget_cache(CacheId cache) override { hints_.forget_cache(cache); }
   void offer_victims(absl::FunctionRef<bool(EntryId)> visit) override;
 
   /// How many sampled blocks the policy remembers, in the pool or not.

@@ -1,6 +1,7 @@
 #include "core/eviction/adaptive/hints.hpp"
 
 #include <cmath>
+#include <limits>
 #include <span>
 
 #include <absl/container/inlined_vector.h>
@@ -17,6 +18,9 @@ static_assert(hint_ids <= kinds, "The table of probes needs a column for each id
 /// for as long as the policy runs.
 constexpr double significance_to_gain_trust = 20;
 constexpr double significance_to_keep_trust = 10;
+
+/// Stands for any cache that has been closed. No open cache has so high a number.
+constexpr CacheId closed_cache = std::numeric_limits<CacheId>::max();
 
 /// How many probes have returned, and how many would have if hints made no difference.
 struct Returns {
@@ -93,6 +97,12 @@ bool Hints::admit_probe(const Request& request) {
   Saver& saver = probes_->savers[chain % probes_->savers.size()];
   if (saver.chain != chain) saver = {chain, last.part};
   return saver.part == last.part;
+}
+
+void Hints::forget_cache(CacheId cache) {
+  for (Hint& hint : hints_) {
+    if (hint.cache == cache) hint = {.cache = closed_cache, .ghosts = hint.ghosts};
+  }
 }
 
 void Hints::wait(const Ghost& ghost) {

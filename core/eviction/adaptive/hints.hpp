@@ -30,6 +30,8 @@ class Hints {
   /// Whether the request, which has an id, should get a probe. Ranks that save their own parts of
   /// one request get one probe between them, since their returns are a single observation.
   bool admit_probe(const Request& request);
+  /// Drops what has been learned of the cache's hints. Their ids stay taken while ghosts have them.
+  void forget_cache(CacheId cache);
 
   [[nodiscard]] bool is_trusted(HintId id) const { return hints_[id].is_trusted; }
   [[nodiscard]] const Forecast& forecast(HintId id) const {

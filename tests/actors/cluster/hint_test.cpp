@@ -38,6 +38,45 @@ TEST_CASE("every policy that hears of a request hears its hint") {
   CHECK(second == first);
 }
 
+TEST_CASE("a home evicts the chain of an unfinished request from its tail, and learns nothing") {
+  Hints heard;
+  SimCluster cluster(spec_of(4_KiB), GENERATE(Spread::one_host, Spread::many_hosts));
+  cluster.add({.is_keeper = true, .max_blocks = 16, .make_policy = [&] {
+                 return std::make_unique<HintListener>(heard);
+               }});
+  const Node& writer = cluster.add({.pool_bytes = 0});
+  cluster.advance(1s);
+  REQUIRE(put(writer.cache, chain(1, 4), {.more_follows = true}).ok());
+  REQUIRE(put(writer.cache, chain(1, 8), {.skip = Mask::first(4), .more_follows = true}).ok());
+  cluster.advance(100ms);
+  CHECK(heard.empty());
+  REQUIRE(put(writer.cache, chain(2, 12)).ok());
+  cluster.advance(100ms);
+  CHECK(prefix(writer.cache, chain(1, 8)) == 4);
+}
+
+TEST_CASE("retentions that wait for a frozen holder leave most operations to other calls") {
+  SimCluster cluster(spec_of(4_KiB), GENERATE(Spread::one_host, Spread::many_hosts));
+  cluster.add({.pool_bytes = 0});
+  Node& holder = cluster.add();
+  Node& caller = cluster.add({.queued_operations = 8});
+  REQUIRE(put(holder.cache, chain(1, 1)).ok());
+  holder.is_frozen = true;
+  const auto retain = caller.cache.retain(chain(1, 1), 1min);
+  const auto release = caller.cache.release(chain(1, 1));
+  for (int i = 0; i < 8; ++i) {
+    const auto refused = caller.cache.retain(chain(1, 1), 1min).wait();
+    CHECK(refused.status().code() == Code::overloaded);
+    CHECK_THAT(std::string(refused.message()), says("a quarter of limits.queued_operations"));
+  }
+  CHECK(put(caller.cache, chain(2, 1), {.when_full = WhenFull::refuse}).ok());
+  holder.is_frozen = false;
+  CHECK(retain.wait().ok());
+  CHECK(release.wait().ok());
+  CHECK(caller.cache.retain(chain(1, 1), 1min).wait().ok());
+  CHECK(cluster.leaks().empty());
+}
+
 TEST_CASE("a node without a pool retains what it has just saved, and another node releases it") {
   SimCluster cluster(spec_of(4_KiB), GENERATE(Spread::one_host, Spread::many_hosts),
                      GENERATE(1, 2, 3));

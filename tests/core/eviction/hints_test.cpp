@@ -45,6 +45,7 @@ class Chats {
         ranks_(ranks) {}
 
   PolicyDriver& pool() { return pool_; }
+  Policy& policy() { return *policy_; }
   /// From now on, each request is saved again with two more blocks, this many requests later.
   void save_twice(std::uint64_t delay) { second_save_delay_ = delay; }
 
@@ -128,6 +129,16 @@ TEST_CASE("the better the hints, the more hits") {
   const std::size_t noisy = hits_with(wrong_in(20));
   CHECK(noisy > without * 5 / 4);
   CHECK(hits_with(wrong_in(0)) > noisy * 9 / 8);
+}
+
+TEST_CASE("a new cache does not inherit the trust in the hints of one that had its number") {
+  const auto hits_of_successor = [](const Caller& caller) {
+    Chats chats;
+    chats.serve({wrong_in(0)});
+    chats.policy().forget_cache(0);
+    return chats.serve({caller})[0];
+  };
+  CHECK(hits_of_successor(wrong_in(100)) == hits_of_successor(wrong_in(0)));
 }
 
 TEST_CASE("hints that are always wrong are as good as true ones") {

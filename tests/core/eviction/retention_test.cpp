@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tests/support/catch.hpp"
+#include "tests/support/counting_lru.hpp"
 
 namespace kvactor::core {
 namespace {
@@ -17,22 +18,6 @@ using EntryIds = std::vector<EntryId>;
 Time second(std::uint64_t number) {
   return Time(std::chrono::seconds(number));
 }
-
-/// Counts the entries that it offers.
-class CountingLru final : public Lru {
- public:
-  explicit CountingLru(std::size_t& offers) : offers_(offers) {}
-
-  void offer_victims(absl::FunctionRef<bool(EntryId)> visit) override {
-    Lru::offer_victims([&](EntryId entry) {
-      ++offers_;
-      return visit(entry);
-    });
-  }
-
- private:
-  std::size_t& offers_;
-};
 
 /// Entries of one byte, which are inserted in the order of their ids.
 struct Retaining {
@@ -58,7 +43,7 @@ struct Retaining {
   }
 
   std::size_t offers = 0;
-  Retention retention{std::make_unique<CountingLru>(offers)};
+  Retention retention{std::make_unique<test::CountingLru>(offers)};
 };
 
 TEST_CASE("retained entries are offered last, the soonest to expire and the deepest first") {
@@ -102,6 +87,70 @@ TEST_CASE("searches for a victim pass over a retained entry only once") {
     });
   }
   CHECK(pool.offers == 600);
+}
+
+TEST_CASE("one search sets only so many entries aside, and the next goes on from there") {
+  constexpr EntryId retained = Retention::set_asides_per_search + 10;
+  Retaining pool(retained + 1, {retained});
+  for (EntryId entry = 0; entry < retained; ++entry) pool.retain({entry}, 10);
+  EntryIds offered;
+  const auto take_one = [&](EntryId entry) {
+    offered.push_back(entry);
+    return false;
+  };
+  CHECK_FALSE(pool.retention.search(Retention::Unit::part, take_one));
+  CHECK(pool.offers == Retention::set_asides_per_search);
+  CHECK(pool.retention.search(Retention::Unit::part, take_one));
+  CHECK(offered == EntryIds{retained});
+}
+
+TEST_CASE("a companion is hidden from searches for blocks while its block has a retained part") {
+  Retaining pool(3, {100, 100});
+  pool.retain({1}, 10);
+  pool.retention.set_aside_with(0, 1);
+  const auto blocks = [&] {
+    EntryIds all;
+    REQUIRE(pool.retention.search(Retention::Unit::block, [&](EntryId entry) {
+      all.push_back(entry);
+      return true;
+    }));
+    return all;
+  };
+  REQUIRE(blocks() == EntryIds{2, 1});
+  REQUIRE(pool.victims() == EntryIds{0, 2, 1});
+  EntryIds expected;
+  SECTION("until the retention ends") {
+    pool.retention.release(1, 0, second(1));
+    expected = {0, 1, 2};
+  }
+  SECTION("until the retained part is gone") {
+    pool.retention.erase(1);
+    expected = {0, 2};
+  }
+  SECTION("until it is used") {
+    pool.retention.protect(EntryIds{0});
+    expected = {2, 0, 1};
+  }
+  SECTION("until it is retained itself") {
+    pool.retention.retain(0, {1, 1, 0}, 0, second(20), second(0));
+    expected = {2, 1, 0};
+  }
+  SECTION("and may be erased") {
+    pool.retention.erase(0);
+    pool.retention.release(1, 0, second(1));
+    expected = {1, 2};
+  }
+  CHECK(blocks() == expected);
+  CHECK(pool.victims() == expected);
+}
+
+TEST_CASE("a part that exceeds the limit by itself is not retained, and ends no retention") {
+  Retaining pool(3, {4});
+  pool.retain({0, 1}, 10);
+  pool.retention.retain(2, {5, 2, 0}, 0, second(20), second(0));
+  pool.retention.enforce_limits();
+  CHECK(pool.victims() == EntryIds{2, 1, 0});
+  CHECK(pool.retention.retained_bytes() == 2);
 }
 
 TEST_CASE("beyond a limit, the retentions that end soonest are given up, from the tail") {

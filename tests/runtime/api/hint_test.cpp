@@ -2,9 +2,12 @@
 
 #include <string>
 
+#include "core/eviction/retention.hpp"
 #include "core/model/limits.hpp"
+#include "core/model/selection.hpp"
 #include "core/pool/geometry.hpp"
 #include "tests/support/catch.hpp"
+#include "tests/support/counting_lru.hpp"
 #include "tests/support/hint_listener.hpp"
 #include "tests/support/sim_disk.hpp"
 #include "tests/support/world.hpp"
@@ -66,10 +69,24 @@ TEST_CASE("the policy hears once of a request that saves in steps") {
   REQUIRE(put(cache, chain(1, 4), {.skip = Mask::first(2), .more_follows = true}).ok());
   CHECK(cache.match(chain(1, 4)).wait()->blocks == 4);
   REQUIRE(put(cache, chain(1, 4), {.skip = Mask::first(4), .reuse = true, .hit_blocks = 1}).ok());
-  CHECK(put(cache, chain(1, 4), {.hit_blocks = 5}).status().code() == Code::invalid_argument);
   world.run_until_idle();
   CHECK(heard == Hints{true});
   CHECK(known_blocks == 1);
+
+  CHECK(cache.match(chain(1, 4), Options{.hit_blocks = 5}).wait().ok());
+  CHECK(put(cache, chain(1, 4), {.hit_blocks = 5}).ok());
+  world.run_until_idle();
+  CHECK(known_blocks == 4);
+}
+
+TEST_CASE("a chain whose last step has not come is evicted from its tail") {
+  SmallPool pool;
+  REQUIRE(put(pool.cache, chain(1, 4), {.more_follows = true}).ok());
+  REQUIRE(put(pool.cache, chain(1, 8), {.skip = Mask::first(4), .more_follows = true}).ok());
+  for (std::uint64_t number = 2; number < 14; ++number) {
+    REQUIRE(put(pool.cache, chain(number, 1)).ok());
+  }
+  CHECK(pool.kept(chain(1, 8)) == 4);
 }
 
 TEST_CASE("retained blocks outlast all others") {
@@ -178,6 +195,61 @@ TEST_CASE("max_blocks does not take a retained part along with the rest of its b
   for (std::uint64_t number = 2; number < 8; ++number) REQUIRE(put(cache, chain(number, 2)).ok());
   CHECK(prefix(cache, chain(1, 2)) == 2);
   CHECK(put(cache, chain(8, 4)).ok());
+}
+
+TEST_CASE("max_blocks passes over the parts of a partly retained block only once") {
+  std::size_t offers = 0;
+  World world({.max_blocks = 200, .policy = std::make_unique<CountingLru>(offers)});
+  const Cache cache = world.open(spec_of({{"tp0", 64}, {"tp1", 64}}));
+  REQUIRE(put(cache, chain(1, 100)).ok());
+  REQUIRE(put(cache, chain(2, 100)).ok());
+  REQUIRE(cache.retain(chain(1, 100), 1s, {.parts = {"tp1"}}).wait().ok());
+  for (std::uint64_t number = 3; number < 53; ++number) REQUIRE(put(cache, chain(number, 1)).ok());
+  CHECK(offers == 200 + 50);
+
+  world.advance(1s);
+  REQUIRE(put(cache, chain(100, 60)).ok());
+  CHECK(prefix(cache, chain(1, 100)) == 40);
+  CHECK(prefix(cache, chain(2, 100)) == 50);
+}
+
+TEST_CASE("a save finds room behind more retained blocks than one search passes") {
+  constexpr std::size_t half = core::Retention::set_asides_per_search + 1000;
+  const bool by_count = GENERATE(false, true);
+  World world(by_count ? WorldOptions{.max_blocks = 2 * half}
+                       : WorldOptions{.pool_bytes = 2 * half * 64 + 256_KiB});
+  const Cache cache = world.open(spec_of(64));
+  REQUIRE(put(cache, chain(1, half)).ok());
+  REQUIRE(cache.retain(chain(1, half), 1min).wait().ok());
+  REQUIRE(put(cache, chain(2, half)).ok());
+  REQUIRE(put(cache, chain(3, 8000), {.when_full = WhenFull::refuse}).ok());
+  world.run_until_idle();
+  CHECK(prefix(cache, chain(1, half)) == half);
+  CHECK(prefix(cache, chain(3, 8000)) == 8000);
+  CHECK(prefix(cache, chain(2, half)) < half);
+  if (by_count) CHECK(prefix(cache, chain(2, half)) == half - 8000);
+}
+
+TEST_CASE("the batches of a retention leave skipped blocks out") {
+  const auto shape = std::make_shared<const core::Shape>(*core::Shape::from(spec_of(64)));
+  const auto keys = chain(1, 4 * core::batch_items);
+  std::vector<bool> skip(keys.size(), true);
+  for (std::size_t block = 1; block < keys.size(); block += 3) skip[block] = false;
+  const core::Selection selection = *core::Selection::from(shape, keys, {.skip = skip});
+  const auto last = selection.batch_before(keys.size());
+  REQUIRE(last.size() == core::batch_items);
+  const auto first = selection.batch_before(last.front().block);
+  REQUIRE(first.size() + last.size() == selection.items());
+  CHECK(first.back().block + 3 == last.front().block);
+  CHECK(selection.batch_before(first.front().block).empty());
+}
+
+TEST_CASE("a retention that skips every block sends nothing") {
+  World world;
+  const Cache cache = world.open(spec_of(64));
+  const auto retain = cache.retain(chain(1, 2), 1s, {.skip = Mask::first(2)});
+  CHECK(retain.ready());
+  CHECK(retain.wait()->codes == Codes{skipped, skipped});
 }
 
 TEST_CASE("a chain of several batches keeps the retention of its head") {
