@@ -51,8 +51,8 @@ bugs=(
   'false ? close_session(*write) :'
 
   double-completion runtime/operation/operation_state.cpp
-  '  if (result_) return;'
-  ''
+  $'if (result_) return;\n  std::vector<Callback> callbacks'
+  'std::vector<Callback> callbacks'
 
   resurrected-remove core/storage/storage.cpp
   'if (disk_) disk_->catalog().remove(cache, items);'
