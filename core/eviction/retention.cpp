@@ -17,7 +17,7 @@ Retention::Rank Retention::rank_of(EntryId entry, const Retained& retained) {
 
 void Retention::retain(EntryId entry, const Part& part, RetainerId retainer, Time expiry,
                        Time now) {
-  if (part.bytes > limits_.bytes) return;
+  if (!retained_.contains(entry) && !has_room_for(part)) return;
   const auto [found, is_new] = retained_.try_emplace(entry, Retained{part});
   Retained& retained = found->second;
   if (is_new) {
@@ -42,12 +42,10 @@ void Retention::retain(EntryId entry, const Part& part, RetainerId retainer, Tim
   order_.insert(rank_of(entry, retained));
 }
 
-bool Retention::is_over_limits() const {
-  return bytes_ > limits_.bytes || blocks_.size() > limits_.blocks.value_or(0);
-}
-
-void Retention::enforce_limits() {
-  while (is_over_limits()) end(std::get<EntryId>(*order_.begin()));
+bool Retention::has_room_for(const Part& part) const {
+  const bool has_block =
+      !limits_.blocks || blocks_.size() < *limits_.blocks || blocks_.contains(part.block_digest);
+  return has_block && part.bytes <= limits_.bytes - bytes_;
 }
 
 void Retention::release(EntryId entry, RetainerId retainer, Time now) {

@@ -61,17 +61,15 @@ class Retention final : public Policy {
   void set_limits(Limits limits) { limits_ = limits; }
 
   /// Retains an inserted entry until `expiry`, unless that retainer does for longer already. A
-  /// part that exceeds the limit by itself is not retained.
+  /// part that would exceed a limit is not retained, so no call ends another chain's retention.
   void retain(EntryId entry, const Part& part, RetainerId retainer, Time expiry, Time now);
-  /// Ends the retentions that expire soonest, the deepest first, until the rest fit the limits.
-  void enforce_limits();
   /// Release a chain from its tail, since overdue entries are evicted in the order of their
   /// release.
   void release(EntryId entry, RetainerId retainer, Time now);
   /// Ends up to `most` retentions whose time is up.
   void expire(Time now, std::size_t most);
 
-  /// Offers the entries for eviction, the retained ones last, in the order of `enforce_limits`.
+  /// Offers the entries for eviction, the retained ones last: by expiry, and the deepest first.
   /// Returns false if it has stopped at `set_asides_per_search`. The next search goes on from
   /// there.
   [[nodiscard]] bool search(Unit unit, absl::FunctionRef<bool(EntryId)> visit);
@@ -118,7 +116,7 @@ class Retention final : public Policy {
   using Rank = std::tuple<Time, std::int64_t, EntryId>;
 
   static Rank rank_of(EntryId entry, const Retained& retained);
-  [[nodiscard]] bool is_over_limits() const;
+  [[nodiscard]] bool has_room_for(const Part& part) const;
   /// Requires a retained entry.
   void end(EntryId entry);
   void leave_block(std::uint64_t digest);

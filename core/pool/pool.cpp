@@ -405,7 +405,6 @@ std::vector<Code> Pool::retain(CacheId cache, std::span<const Item> items, Retai
                                absl::HashOf(cache, key.high, key.low), items[i].block};
     retention().retain(entries[i], part, retainer, expiry, now);
   }
-  retention().enforce_limits();
   return presence_of(entries);
 }
 

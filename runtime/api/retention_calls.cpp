@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <chrono>
+
 #include "core/model/keys.hpp"
 #include "runtime/api/cache_operation.hpp"
 
@@ -6,25 +9,34 @@
 namespace kvactor::detail {
 namespace {
 
-/// It sends its batches from the chain's tail to its head. The tail then expires no later than the
-/// head, and so is the first to lose its retention in a pool that retains too much.
+/// Each batch of a retention expires this much before the last, so that a chain's tail goes first.
+constexpr Duration batch_stagger = std::chrono::milliseconds(10);
+
+/// A retention goes from the chain's head, which a pool with little room left should retain. A
+/// release, whose duration is zero, goes from the tail, which should be evicted first.
 class RetainOperation final : public CacheOperation<Report> {
  public:
   RetainOperation(const Call& call, Duration duration)
       : CacheOperation(call),
         retainer_(core::digest(call.options.retainer).low),
         duration_(duration),
-        unsent_blocks_(selection_->blocks()),
+        expiry_(gate().now() + duration),
+        next_block_(is_release() ? selection_->blocks() : 0),
         tally_(selection_->blocks()) {}
 
  private:
+  [[nodiscard]] bool is_release() const { return duration_ == Duration::zero(); }
+
   void start(const core::KeepAlive& keep_alive) override {
-    items_ = selection_->batch_before(unsent_blocks_);
+    items_ =
+        is_release() ? selection_->batch_before(next_block_) : selection_->batch(next_block_).items;
     if (items_.empty()) return complete_with(tally_.take_report());
-    unsent_blocks_ = items_.front().block;
+    next_block_ = is_release() ? items_.front().block : items_.back().block + std::size_t{1};
     auto request = messages::make<pb::Retain>(request_context(), items_);
     request.set_retainer(retainer_);
-    request.set_duration_ns(duration_.count());
+    const Duration left = std::max<Duration>(expiry_ - gate().now(), Duration(1));
+    request.set_duration_ns(is_release() ? 0 : left.count());
+    expiry_ -= batch_stagger;
     ask(keep_alive, route().meta_lookup, std::move(request),
         [this, keep_alive](const pb::Codes& answer) {
           tally_.record(items_, messages::codes_of(answer));
@@ -34,7 +46,9 @@ class RetainOperation final : public CacheOperation<Report> {
 
   const std::uint64_t retainer_;
   const Duration duration_;
-  std::size_t unsent_blocks_;
+  core::Time expiry_;
+  /// Where the next batch begins, or for a release where it ends.
+  std::size_t next_block_;
   std::vector<core::Item> items_;
   core::Tally tally_;
 };

@@ -30,7 +30,6 @@ struct Retaining {
     for (std::uint32_t depth = 0; depth < chain.size(); ++depth) {
       retention.retain(chain[depth], {1, chain[depth], depth}, retainer, second(until), second(0));
     }
-    retention.enforce_limits();
   }
 
   EntryIds victims() {
@@ -148,16 +147,15 @@ TEST_CASE("a part that exceeds the limit by itself is not retained, and ends no 
   Retaining pool(3, {4});
   pool.retain({0, 1}, 10);
   pool.retention.retain(2, {5, 2, 0}, 0, second(20), second(0));
-  pool.retention.enforce_limits();
   CHECK(pool.victims() == EntryIds{2, 1, 0});
   CHECK(pool.retention.retained_bytes() == 2);
 }
 
-TEST_CASE("beyond a limit, the retentions that end soonest are given up, from the tail") {
+TEST_CASE("at a limit, a chain is retained as far as it fits, and displaces no other") {
   Retaining pool(6, GENERATE(Retention::Limits{4}, Retention::Limits{100, 4}));
   pool.retain({0, 1, 2}, 10);
   pool.retain({3, 4, 5}, 20);
-  CHECK(pool.victims() == EntryIds{1, 2, 0, 5, 4, 3});
+  CHECK(pool.victims() == EntryIds{4, 5, 2, 1, 0, 3});
 }
 
 TEST_CASE("no number of retainers makes a release end another retainer's retention") {

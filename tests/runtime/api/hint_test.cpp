@@ -137,7 +137,7 @@ TEST_CASE("at most half of a pool is retained") {
   SmallPool pool;
   for (const std::uint64_t number : {1, 2}) {
     REQUIRE(put(pool.cache, chain(number, 6)).ok());
-    REQUIRE(pool.cache.retain(chain(number, 6), number == 1 ? 1h : 1min).wait()->blocks == 6);
+    REQUIRE(pool.cache.retain(chain(number, 6), number == 1 ? 1min : 1h).wait()->blocks == 6);
   }
   CHECK(pool.retained_blocks() == 8);
   pool.churn();
