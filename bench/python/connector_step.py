@@ -20,7 +20,7 @@ PROMPT_TOKENS = 512
 ANSWER_TOKENS = 128
 BLOCK_TOKENS = 32
 
-# Two layers of width 256 make a step about as short as a large model's on a GPU.
+# So small a model makes the steps short, which is the hard case.
 SMALL_MODEL = {
     "architectures": ["LlamaForCausalLM"],
     "model_type": "llama",

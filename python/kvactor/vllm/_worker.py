@@ -240,16 +240,22 @@ class Copier:
         running[:] = unfinished
         for item in finished:
             for chain, operation in item.copies:
-                self._count(kind, self._group_caches[chain.group].pages, operation)
+                self._count(kind, chain, operation)
         return finished
 
-    def _count(self, kind: str, pages: Pages, operation: Operation[Report]) -> None:
+    def _count(self, kind: str, chain: Chain, operation: Operation[Report]) -> None:
+        report = operation.wait(check=False)
+        blocks = report.count(Code.OK)
+        self._counts[f"{kind}_blocks"] += blocks
+        self._counts[f"{kind}_bytes"] += (
+            blocks * self._group_caches[chain.group].pages.layout.page_bytes
+        )
+        # A status takes time to make, and every request ends with saves.
+        if kind == "save" and report.blocks == len(chain.keys):
+            return
         status = operation.status()
         if status.code is Code.BUFFERS_NOT_RELEASED:
             operation.wait()  # Raises: a hung GPU may still write pages that vLLM would reuse.
-        blocks = operation.wait(check=False).count(Code.OK)
-        self._counts[f"{kind}_blocks"] += blocks
-        self._counts[f"{kind}_bytes"] += blocks * pages.layout.page_bytes
         if not status:
             self._counts[f"{kind}_failures"] += 1
             self._warn(f"a {kind} failed, which costs a recompute: {status.message}")
