@@ -53,7 +53,7 @@ class Holds:
         return saves
 
     def after_saves(self, request_id: str, action: Callable[[], None]) -> None:
-        """Runs `action` when the latest save of the request has ended, or now if it has none."""
+        """Runs `action` once no save of the request is in flight. They may end in any order."""
         for hold in reversed(self._holds.values()):
             if hold.request_id == request_id:
                 hold.then.append(action)
@@ -95,4 +95,4 @@ class Holds:
         # Tails first, which is the order in which vLLM then evicts them.
         self._pool.free_blocks(reversed(hold.blocks))
         for action in hold.then:
-            action()
+            self.after_saves(hold.request_id, action)

@@ -191,23 +191,15 @@ class Planner:
         if (run := self._runs.get(name)) is not None and not has_failed:
             for _, save in self._saves.finish(run):
                 self._hold(run, save)
-            retains, releases = dict(run.hints.retains), set(run.hints.releases)
             if run.hands_off and run.has_saved_prompt:
                 promise = self._hand_offs.promise(run.salt, self._promised_tokens(run))
-                retains[promise.lease] = _hand_off.RETENTION_S
+                run.hints.retains[promise.lease] = _hand_off.RETENTION_S
                 parameters = promise.parameters()
             if received is not None:
-                releases.add(received.lease)
-            if retains or releases:
-                tail = self._hand_offs.tail(request, run.salt) if received else run.tail
-                keys = {
-                    group: run.keys(group, request.num_tokens // group.block_tokens)
-                    + ([tail.key] if tail else [])
-                    for group in self._groups
-                }
-                self.holds.after_saves(
-                    name, functools.partial(self._caches.change_leases, keys, releases, retains)
-                )
+                run.hints.releases.add(received.lease)
+                run.tail = self._hand_offs.tail(request, run.salt)
+            if run.hints.retains or run.hints.releases:
+                self.holds.after_saves(name, functools.partial(self._change_leases, run))
         self._end_run(name)
         self.finder.lookups.pop(name, None)
         self._admissions.pop(name, None)
@@ -257,6 +249,11 @@ class Planner:
             keys = self._whole_keys(run.known_keys, save)
             note = functools.partial(self.announcer.note, run.request, run.salt, keys)
             self.holds.after_saves(save.request_id, note)
+
+    def _change_leases(self, run: Run) -> None:
+        tokens, tail = run.request.num_tokens, [run.tail.key] if run.tail else []
+        keys = {each: run.keys(each, tokens // each.block_tokens) + tail for each in self._groups}
+        self._caches.change_leases(keys, run.hints.releases, run.hints.retains)
 
     def _whole_keys(
         self, known: Mapping[Group, Sequence[int]], job: Load | Save

@@ -143,7 +143,9 @@ def test_a_withdrawal_that_was_lost_is_repeated_for_the_blocks_that_are_still_go
     stretches = sorted(engine.planner.announcer._table, key=lambda stretch: stretch.first)
     with engine.planner.announcer._round_lock:
         received = len(router.batches)
-        engine.workers[0].caches[0].remove([key for each in stretches for key in each.keys][7:]).wait()
+        engine.workers[0].caches[0].remove(
+            [key for each in stretches for key in each.keys][7:]
+        ).wait()
     del engine.announced().batches[received:]
     assert router.tokens(TOKENS) == 192
     for stretch in stretches:

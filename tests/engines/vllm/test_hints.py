@@ -5,6 +5,7 @@ from vllm.v1.kv_hints import KvHintAction, KvHintsEnvelope
 from vllm_rig import prompt
 
 from kvactor.vllm._hints import hints_of
+from kvactor.vllm._messages import SavesDone
 
 SMALL = {"memory": {"size": "32MiB", "max_blocks": 40, "policy": "lru"}}
 TOKENS = prompt(1, 100)
@@ -50,6 +51,19 @@ def test_a_release_ends_only_its_own_lease_on_its_own_chain(start):
     engine.hit(prompt(2, 100), **own(release=True, lease_id="a"))
     engine.hit(TOKENS, cache_salt="another tenant", **own(release=True, lease_id="a"))
     assert hit_after_other_traffic(engine) == 96
+
+
+def test_a_chain_is_retained_only_once_all_its_saves_have_ended(start, monkeypatch):
+    engine = start(config=SMALL)
+    retained = []
+    monkeypatch.setattr(engine.planner, "_change_leases", retained.append)
+    engine.stall()
+    engine.step_until(engine.add(prompt(1, 200), 1, **own(retain=True)).is_finished)
+    first, *later = engine.planner.holds._holds
+    engine.planner.holds.release(SavesDone(later))
+    assert (len(later), retained) == (2, [])
+    engine.planner.holds.release(SavesDone([first]))
+    assert len(retained) == 1
 
 
 def test_a_longer_retention_does_not_displace_another_chains(start):

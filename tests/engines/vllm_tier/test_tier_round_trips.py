@@ -92,15 +92,11 @@ def test_eviction_gets_one_whole_chain_for_each_request(start, monkeypatch):
     saves = []
 
     def save(cache, keys, buffers, **options):
-        saves.append(keys)
+        if not options["more_follows"]:
+            saves.append(keys)
         return real_save(cache, keys, buffers, **options)
 
-    def match_at_once(*arguments, **options):
-        (match := real_match(*arguments, **options)).wait()
-        return match
-
-    real_save, real_match = Cache.save, Cache.match
-    monkeypatch.setattr(Cache, "match", match_at_once)
+    real_save = Cache.save
     monkeypatch.setattr(Cache, "save", save)
     engine = start()
     for tokens in (TOKENS[:50], TOKENS, TOKENS):
