@@ -152,7 +152,8 @@ def test_what_another_connector_loads_is_saved_only_once_vllm_has_checked_it(
 
     with monkeypatch.context() as patch:
         patch.setattr(engine.connector, "get_num_new_matched_tokens", lambda *_: (64, False))
-        patch.setattr(engine.connector, "get_external_cache_hit_sources", lambda *_: {})
+        for hook in ("get_external_cache_hit_sources", "get_loaded_kv_cache_group_ids_for_prefix"):
+            patch.setattr(engine.connector, hook, lambda *_: {}, raising=False)
         patch.setattr(worker.connector, "get_block_ids_with_load_errors", bad_pages)
         patch.setattr("vllm_rig.forward", load_and_compute)
         engine.step()
