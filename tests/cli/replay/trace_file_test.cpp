@@ -98,6 +98,7 @@ TEST_CASE("a request may say whether it will be continued") {
                               {"hash_ids": [1], "reuse": null, "other": {"reuse": 1}}
                               {"requests": [{"hash_ids": [1]}, {"hash_ids": [2], "reuse": true}]})");
   std::vector<std::optional<bool>> hints;
+  hints.reserve(trace.requests().size());
   for (std::size_t i = 0; i < trace.requests().size(); ++i) hints.push_back(trace.reuse(i));
   CHECK(hints == decltype(hints){true, false, std::nullopt, std::nullopt, true});
 
