@@ -7,20 +7,16 @@ from collections.abc import Iterator
 from ._errors import Code, invalid
 
 
-def require_version(engine: str, found: str, oldest: str) -> None:
-    """A build from source may have no release number. Such a build is not refused."""
+@contextlib.contextmanager
+def supported_engine(engine: str, found: str, *, oldest: str, newest: str) -> Iterator[None]:
+    """Surrounds a plug-in's imports. A newer engine is refused only if it lacks what they need."""
+    # A build from source may have no release number. Such a build is not refused.
     if (0, 1, 0) < _release(found) < _release(oldest):
         raise invalid(
             f"kvactor needs {engine} {oldest} or later, and this is {engine} {found}. "
             f"Upgrade {engine}, or start it without kvactor",
             Code.INVALID_CONFIG,
         )
-
-
-@contextlib.contextmanager
-def supported_engine(engine: str, found: str, *, oldest: str, newest: str) -> Iterator[None]:
-    """Surrounds a plug-in's imports. A newer engine is refused only if it lacks what they need."""
-    require_version(engine, found, oldest)
     try:
         yield
     except (ImportError, AttributeError) as error:

@@ -112,9 +112,13 @@ class Stretch:
         events = []
         while self.withdrawals and self.withdrawals[0][0] <= time.monotonic():
             _, first, end, medium = self.withdrawals.pop(0)
-            gone = [at for at in range(first, end) if _MEDIA.get(self.tiers[at]) != medium]
-            if gone := [at for at in gone if at not in but_for]:
-                events.append(self._removed([self.hashes[at + 1] for at in gone[::-1]], medium))
+            gone = [
+                self.hashes[at + 1]
+                for at in reversed(range(first, end))
+                if _MEDIA.get(self.tiers[at]) != medium and at not in but_for
+            ]
+            if gone:
+                events.append(self._removed(gone, medium))
         return events
 
     def _removed(self, hashes: list[Any], medium: str) -> BlockRemoved:

@@ -29,7 +29,7 @@ _MOST_WAITING_NOTES = 4096
 
 
 class Announcer:
-    """The scheduler's thread calls the public methods, and none of them waits for the cache."""
+    """The scheduler's thread calls `note` and `close`, and neither waits for the cache."""
 
     def __init__(
         self,
