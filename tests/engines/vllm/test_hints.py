@@ -28,8 +28,13 @@ def vllms(action, version="1.0", **payload):
     return {"kv_hints": KvHintsEnvelope("0.1", "m", [KvHintAction("a", action, version, payload)])}
 
 
-def hit_after_other_traffic(engine, tokens=TOKENS):
-    for _ in range(5):
+def retained_bytes(engine):
+    runtimes = (worker.own._copier._node.runtime for worker in engine.workers)
+    return sum(runtime.statistics().memory.retained_bytes for runtime in runtimes)
+
+
+def hit_after_other_traffic(engine, tokens=TOKENS, prompts=5):
+    for _ in range(prompts):
         engine.hit(prompt(f"other {len(engine.stories)}", 200))
     return engine.hit(tokens)
 
@@ -48,10 +53,12 @@ def test_a_chain_is_retained_until_it_is_released_and_never_removed(start, tp, r
     engine = start(config=SMALL, tp=tp)
     engine.hit(TOKENS, **retain)
     assert hit_after_other_traffic(engine) == 96
+    assert retained_bytes(engine) > 0
     assert engine.hit(TOKENS, **release) == 96
     assert engine.hit(TOKENS) == 96
+    assert retained_bytes(engine) == 0
     # The pool hears of the scheduler's last match a little later, and then counts that as a use.
-    assert any(hit_after_other_traffic(engine) == 0 for _ in range(20))
+    assert hit_after_other_traffic(engine, prompts=100) == 0
 
 
 def test_a_release_ends_only_its_own_lease_on_its_own_chain(start):
