@@ -72,6 +72,7 @@ class Counters {
   Counter peer_hits;
   /// The share of `peer_hits` that a holder has read from its disk. It is raised first.
   Counter peer_disk_hits;
+  Counter store_hits;
 
   Counter disk_used_bytes;
   Counter parts_found;
@@ -86,6 +87,19 @@ class Counters {
   Counter disk_errors;
   std::atomic<bool> uses_io_uring{false};
   std::atomic<bool> uses_direct_io{false};
+
+  Counter store_used_bytes;
+  Counter store_parts;
+  Counter store_read_bytes;
+  Counter store_written_bytes;
+  Counter store_requests;
+  Counter store_errors;
+  Counter store_checksum_failures;
+  Counter uploads_waiting;
+  Counter uploads_written;
+  Counter uploads_dropped;
+  Counter uploads_failed;
+  std::atomic<bool> is_store_usable{false};
 
   std::atomic<bool> is_in_cluster{false};
   std::atomic<bool> is_leader{false};

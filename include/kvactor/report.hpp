@@ -31,6 +31,7 @@ enum class Tier : std::uint8_t {
   memory,  ///< A pool on this host: this node's or a neighbour's.
   disk,    ///< Only the disk of a node on this host.
   peer,    ///< Only another host, or a neighbour whose index cannot be read at the moment.
+  store,   ///< Only the store.
 };
 
 /// The state of each part of each block, and where it is.

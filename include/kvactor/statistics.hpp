@@ -15,6 +15,8 @@ struct Statistics {
     /// has read at least one of its parts from disk for the load.
     std::uint64_t peer_memory = 0;
     std::uint64_t peer_disk = 0;
+    /// This node or another has read at least one of its parts from the store for the load.
+    std::uint64_t store = 0;
   };
 
   /// A spill is the writing of one part to disk. Every field is zero without a disk tier.
@@ -52,10 +54,27 @@ struct Statistics {
     std::uint64_t retained_bytes = 0;  ///< The room that retained parts take in the pool now.
   };
 
+  /// An upload is the writing of one part to the store. Every field is zero without `store.url`.
+  struct Store {
+    bool is_usable = false;        ///< The store answers, and this node knows its removals.
+    std::uint64_t used_bytes = 0;  ///< All clusters' objects, as last listed.
+    std::uint64_t parts = 0;       ///< The parts of open caches that this node knows to be there.
+    std::uint64_t read_bytes = 0;
+    std::uint64_t written_bytes = 0;
+    std::uint64_t requests = 0;  ///< Reads, writes, deletions and listings, without their retries.
+    std::uint64_t errors = 0;    ///< Requests that failed after their retries.
+    std::uint64_t checksum_failures = 0;
+    std::uint64_t uploads_waiting = 0;  ///< Queued or being written now.
+    std::uint64_t uploads_written = 0;
+    std::uint64_t uploads_failed = 0;   ///< The store refused or was away. They are tried again.
+    std::uint64_t uploads_dropped = 0;  ///< Left this node before they were written.
+  };
+
   Hits hits{};
   Disk disk{};
   Cluster cluster{};
   Memory memory{};
+  Store store{};
 };
 
 }  // namespace kvactor
