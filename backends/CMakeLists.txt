@@ -31,6 +31,10 @@ kvactor_library(http_client
   LINK kvactor_net ${CMAKE_DL_LIBS})
 target_include_directories(kvactor_http_client SYSTEM PRIVATE ${CURL_INCLUDE_DIR})
 
+kvactor_library(buckets
+  SOURCES store/call_limit.cpp store/folder_bucket.cpp
+  LINK kvactor_http_client)
+
 kvactor_library(election
   SOURCES
     election/folder_records.cpp election/lock_election.cpp

@@ -64,6 +64,13 @@ inline void add_disk(CLI::App& command, Config& config) {
              "What the disk tier may take (default: as configured)");
 }
 
+inline void add_store(CLI::App& command, Config& config) {
+  add_text(command, "--store", "URL", config.store.url,
+           "s3://BUCKET/PREFIX or file:///FOLDER, which outlives the node");
+  add_number(command, "--store-size", size_kind, config.store.size,
+             "What the store may take (default: as configured)");
+}
+
 inline void add_cluster(CLI::App& command, Config::Cluster& cluster) {
   add_text(command, "--name", "NAME", cluster.name,
            "The cluster's name; alone, it is one on this host");

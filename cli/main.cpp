@@ -96,6 +96,7 @@ void add_replay(CLI::App& program, Arguments& arguments) {
   add_text(command, "--policy", "NAME", options.config.memory.policy,
            "The eviction policy: adaptive or lru");
   add_disk(command, options.config);
+  add_store(command, options.config);
   add_number(command, "--nodes", {"N", config::parse_count, 1, max_nodes}, options.nodes,
              "Spread the requests over N processes, each with the given room");
   add_config_file(command, options.config);
@@ -163,6 +164,7 @@ void add_serve(CLI::App& program, Arguments& arguments) {
   add_cluster(command, options.config.cluster);
   add_memory(command, options.config);
   add_disk(command, options.config);
+  add_store(command, options.config);
   add_config_file(command, options.config);
   add_front_end(command, options);
   add_trace(command, options.trace_file);
@@ -202,6 +204,7 @@ void add_doctor(CLI::App& program, Arguments& arguments) {
   add_cluster(command, arguments.config.cluster);
   add_memory(command, arguments.config);
   add_disk(command, arguments.config);
+  add_store(command, arguments.config);
   add_config_file(command, arguments.config);
   command.callback([&] { exit_unless_zero(run_doctor(arguments.config, arguments.json)); });
 }

@@ -27,6 +27,7 @@ kvactor_library(core
     cluster/history.cpp cluster/holders.cpp cluster/recent_matches.cpp cluster/record_format.cpp
     cluster/registry.cpp cluster/slot_addresses.cpp
     link/receiver.cpp link/sender.cpp
+    store/url.cpp
   LINK
     absl::btree absl::flat_hash_map absl::flat_hash_set absl::function_ref absl::hash
     absl::inlined_vector absl::strings fmt::fmt OpenSSL::Crypto PkgConfig::isal

@@ -13,9 +13,10 @@ kvactor_library(runtime
   SOURCES
     api/cache.cpp api/directory_calls.cpp api/gpu_checks.cpp api/retention_calls.cpp
     api/runtime.cpp api/service_calls.cpp api/session_calls.cpp api/transfer_calls.cpp
+    wiring/bucket_setup.cpp
     wiring/cache_table.cpp wiring/cluster_setup.cpp wiring/disk_setup.cpp wiring/leftovers.cpp
     wiring/node.cpp wiring/node_actors.cpp wiring/tiers.cpp
     observe/chrome_trace.cpp observe/metrics.cpp observe/subscription.cpp
-  LINK kvactor_actors kvactor_config kvactor_cuda kvactor_links kvactor_operations
+  LINK kvactor_actors kvactor_buckets kvactor_config kvactor_cuda kvactor_links kvactor_operations
        kvactor_ucx absl::cleanup absl::strings)
 target_compile_definitions(kvactor_runtime PRIVATE KVACTOR_VERSION="${PROJECT_VERSION}")

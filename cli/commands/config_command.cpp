@@ -4,6 +4,7 @@
 
 #include "cli/commands/commands.hpp"
 #include "runtime/config/fields.hpp"
+#include "runtime/config/secrets.hpp"
 #include "runtime/config/settings.hpp"
 
 namespace kvactor::cli {
@@ -19,9 +20,10 @@ int run_config(const std::optional<std::string>& file, bool json) {
   }
 
   using config::Sizes;
-  const config::Node document = config::write_document(
-      config::to_config(*settings), json ? Sizes::in_bytes : Sizes::with_units,
-      json ? config::EmptyTables::keep : config::EmptyTables::omit);
+  const config::Node document =
+      config::write_document(config::with_secrets_hidden(config::to_config(*settings)),
+                             json ? Sizes::in_bytes : Sizes::with_units,
+                             json ? config::EmptyTables::keep : config::EmptyTables::omit);
   const auto text = json ? config::print_json(document) + "\n" : config::print_toml(document);
   if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) {
     std::perror("kvactor: cannot write the configuration");

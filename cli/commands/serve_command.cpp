@@ -56,7 +56,7 @@ config::Settings keeper_settings(const ServeOptions& options) {
       app::warn("no worker can store blocks here without --listen, --name or --file-storage");
     }
     // Without a cluster, no other process could use a pool.
-    if (!settings.disk.path) settings.memory.size_bytes = 0;
+    if (!settings.disk.path && !settings.store.url) settings.memory.size_bytes = 0;
   } else if (settings.memory.size_bytes == 0 && !options.file_storage && !options.http) {
     throw app::BadInput("serve needs a pool, but --memory (memory.size) is 0");
   }

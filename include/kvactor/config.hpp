@@ -69,6 +69,16 @@ struct KVACTOR_API Config {
     /// Copies that run at once, 1 to 64. Default: the CPUs this process may use, at most 4.
     std::optional<std::uint32_t> lanes{};
   };
+  /// With a `url`, saved blocks also go to S3 or a shared folder, which outlives every node and
+  /// which clusters can share. A node without a pool ignores this table.
+  struct Store {
+    std::optional<std::string> url{};     ///< s3://BUCKET/PREFIX, or file:///FOLDER.
+    std::optional<std::uint64_t> size{};  ///< The most that its objects may take. Default: 1 TiB.
+    /// The URL of an S3 server. Default: that of the AWS variables and files, or else AWS's own.
+    std::optional<std::string> endpoint{};
+    /// Default: that of the AWS variables and files, or else the one that the server names.
+    std::optional<std::string> region{};
+  };
 
   Memory memory{};
   Disk disk{};
@@ -83,6 +93,7 @@ struct KVACTOR_API Config {
   std::optional<std::string> file{};
   /// If set, no file and no variable is read, and unset fields take their defaults.
   bool standalone = false;
+  Store store{};
 
   /// Returns the configuration that `Runtime::start` would use: this one, merged over the
   /// variables, the file and the defaults. The result is `standalone`, so a field that you then
@@ -95,7 +106,8 @@ struct KVACTOR_API Config {
   static Result<Config> from_toml(std::string_view text) noexcept;
 
   /// The fields that are set, except `file` and `standalone`, as text that reads back the same. A
-  /// bad value fails with `invalid_config`.
+  /// bad value fails with `invalid_config`. The keys in the OBJ backend's table are the exception:
+  /// each is written as "<hidden>", which is refused when it is read.
   Result<std::string> to_json() const noexcept;
   Result<std::string> to_toml() const noexcept;
 };

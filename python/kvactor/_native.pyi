@@ -47,7 +47,7 @@ class Pages:
         """The pages with these ids, one for each key. The id of a skipped block is ignored."""
 
 class Config:
-    def effective(self) -> str: ...
+    def effective(self) -> tuple[str, list[tuple[str, str, str]]]: ...
 
 class Pending(Generic[_T]):
     def wait(self, *, check: bool = True) -> _T:

@@ -6,7 +6,7 @@ import time
 from dataclasses import fields
 
 from ._cache import Cache, CacheSpec
-from ._engine import Config
+from ._engine import Config, without_store
 from ._errors import Code, Error, InvalidInput
 from ._runtime import Runtime
 
@@ -181,6 +181,7 @@ class Node:
     def _disk_opens(self) -> bool:
         """Tries the disk with a small runtime, so that a failure costs the pool nothing."""
         tables = {name: each for name, each in self._config.items() if name in ("disk", "backends")}
+        tables["backends"] = without_store(tables["backends"])
         try:
             Runtime(tables, memory=_PROBE_POOL, standalone=True).close()
         except Error:

@@ -43,6 +43,7 @@ class Tier(enum.IntEnum):
     MEMORY = 1
     DISK = 2
     PEER = 3
+    STORE = 4
 
 
 @dataclass(frozen=True)

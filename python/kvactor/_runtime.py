@@ -14,8 +14,9 @@ from ._cache import Cache, CacheSpec, Part
 from ._correlation import Correlation
 from ._errors import Code, invalid
 from ._log import finish_logging
+from ._secrets import Secret, with_secrets_shown
 from ._spans import Spans, spans_of
-from ._statistics import Cluster, Disk, Hits, Memory, Statistics
+from ._statistics import Cluster, Disk, Hits, Memory, Statistics, Store
 from ._values import as_list, check_callable, nanoseconds, text, unsigned, weakly
 
 Table: TypeAlias = Mapping[str, Any]
@@ -89,8 +90,10 @@ class Runtime:
         self._native.prepare_gpu(unsigned(index, "the GPU's index", 15))
 
     def statistics(self) -> Statistics:
-        hits, disk, cluster, memory = self._native.statistics()
-        return Statistics(Hits(*hits), Disk(*disk), Cluster(*cluster), Memory(*memory))
+        hits, disk, cluster, memory, store = self._native.statistics()
+        return Statistics(
+            Hits(*hits), Disk(*disk), Cluster(*cluster), Memory(*memory), Store(*store)
+        )
 
     def metrics(self) -> str:
         """This node's metrics, in Prometheus's text format."""
@@ -130,8 +133,13 @@ def effective_config(
     """What `Runtime` would use with these arguments, with sizes in bytes.
 
     Start a changed copy with `standalone=True`, so that a key that you delete stays unset.
+    A key in the OBJ backend's table prints as "<hidden>", and still works in such a copy.
     """
-    whole: dict[str, dict[str, Any]] = json.loads(_config(config, tables, file, False).effective())
+    printed, parameters = _config(config, tables, file, False).effective()
+    whole: dict[str, dict[str, Any]] = json.loads(printed)
+    for backend, name, value in parameters:
+        if whole["backends"][backend][name] != value:
+            whole["backends"][backend][name] = Secret(value)
     return whole
 
 
@@ -144,8 +152,10 @@ def _config(
     if twice := tables.keys() & (config or {}).keys():
         raise invalid(f"the table {min(twice)} is given twice", Code.INVALID_CONFIG)
     try:
-        encoded = json.dumps({**(config or {}), **tables}, default=_json_value, allow_nan=False)
-    except (TypeError, ValueError) as error:
+        encoded = json.dumps(
+            with_secrets_shown({**(config or {}), **tables}), default=_json_value, allow_nan=False
+        )
+    except (TypeError, ValueError, RecursionError) as error:
         raise invalid(f"the configuration is not valid: {error}", Code.INVALID_CONFIG) from None
     return _native.config_of(encoded, os.fsencode(file or ""), bool(standalone))
 

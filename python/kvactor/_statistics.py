@@ -10,6 +10,7 @@ class Hits:
     peer: int
     peer_memory: int = 0
     peer_disk: int = 0
+    store: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +47,22 @@ class Memory:
 
 
 @dataclass(frozen=True, slots=True)
+class Store:
+    is_usable: bool = False
+    used_bytes: int = 0
+    parts: int = 0
+    read_bytes: int = 0
+    written_bytes: int = 0
+    requests: int = 0
+    errors: int = 0
+    checksum_failures: int = 0
+    uploads_waiting: int = 0
+    uploads_written: int = 0
+    uploads_failed: int = 0
+    uploads_dropped: int = 0
+
+
+@dataclass(frozen=True, slots=True)
 class Statistics:
     """What a runtime has done since it started."""
 
@@ -53,3 +70,4 @@ class Statistics:
     disk: Disk
     cluster: Cluster
     memory: Memory = Memory()
+    store: Store = Store()

@@ -25,6 +25,17 @@ Config config_of(const std::string& json, const nb::bytes& file, bool standalone
   return config;
 }
 
+/// The effective configuration as JSON, which hides secrets, and each backend's parameters in full.
+nb::tuple effective(const Config& self) {
+  const Config whole = value_of(without_gil([&] { return self.effective(); }));
+  nb::list parameters;
+  for (const auto& [backend, values] : whole.backends.value_or(Backends::none())) {
+    for (const auto& [name, value] : values)
+      parameters.append(nb::make_tuple(backend, name, value));
+  }
+  return nb::make_tuple(text(value_of(whole.to_json())), parameters);
+}
+
 Handle<Runtime> start(const Config& config) {
   if (is_detached()) check({Code::shut_down, "the interpreter is exiting"});
   return Handle(value_of(without_gil([&] { return Runtime::start(config); })));
@@ -42,16 +53,21 @@ Handle<Cache> open(RuntimeHandle self, std::string model, std::string revision, 
 }
 
 nb::tuple statistics(RuntimeHandle self) {
-  const auto [hits, disk, cluster, memory] = without_gil([&] { return self->statistics(); });
+  const auto [hits, disk, cluster, memory, store] = without_gil([&] { return self->statistics(); });
   return nb::make_tuple(
-      nb::make_tuple(hits.memory, hits.disk, hits.peer, hits.peer_memory, hits.peer_disk),
+      nb::make_tuple(hits.memory, hits.disk, hits.peer, hits.peer_memory, hits.peer_disk,
+                     hits.store),
       nb::make_tuple(disk.used_bytes, disk.read_bytes, disk.gds_read_bytes, disk.written_bytes,
                      disk.spills_waiting, disk.spills_written, disk.spills_failed,
                      disk.spills_dropped, disk.checksum_failures, disk.io_errors,
                      disk.uses_io_uring, disk.uses_direct_io, disk.parts_found),
       nb::make_tuple(cluster.is_leader, cluster.has_leader, cluster.nodes, cluster.mapped_bytes,
                      cluster.received_bytes, cluster.sent_bytes, cluster.checksum_failures),
-      nb::make_tuple(memory.retained_bytes));
+      nb::make_tuple(memory.retained_bytes),
+      nb::make_tuple(store.is_usable, store.used_bytes, store.parts, store.read_bytes,
+                     store.written_bytes, store.requests, store.errors, store.checksum_failures,
+                     store.uploads_waiting, store.uploads_written, store.uploads_failed,
+                     store.uploads_dropped));
 }
 
 void start_tracing(RuntimeHandle self, std::size_t capacity, nb::handle sink) {
@@ -67,9 +83,7 @@ void start_tracing(RuntimeHandle self, std::size_t capacity, nb::handle sink) {
 }  // namespace
 
 void bind_runtime(nb::module_& module) {
-  nb::class_<Config>(module, "Config").def("effective", [](const Config& self) {
-    return text(value_of(value_of(without_gil([&] { return self.effective(); })).to_json()));
-  });
+  nb::class_<Config>(module, "Config").def("effective", effective);
   module.def("config_of", config_of);
   module.def("start", start);
 

@@ -1,6 +1,6 @@
 kvactor_library(config
   SOURCES backend_table.cpp config.cpp document.cpp environment.cpp fields.cpp file.cpp json.cpp
-          kinds.cpp quantities.cpp settings.cpp text.cpp toml.cpp
+          kinds.cpp quantities.cpp secrets.cpp settings.cpp text.cpp toml.cpp
   LINK kvactor_core fmt::fmt)
 target_link_libraries(kvactor_config PRIVATE nlohmann_json::nlohmann_json)
 

@@ -6,12 +6,13 @@
 
 #include "runtime/config/kinds.hpp"
 #include "runtime/config/quantities.hpp"
+#include "runtime/config/secrets.hpp"
 #include "runtime/config/text.hpp"
 
 namespace kvactor::config {
 namespace {
 
-constexpr std::string_view known_backends = "GDS, GDS_MT, POSIX, UCX";
+constexpr std::string_view known_backends = "GDS, GDS_MT, OBJ, POSIX, UCX";
 
 Status check_assignments(const std::string& value) {
   // An item without "=" continues the value before it, as in "TLS=rc,tcp".
@@ -28,6 +29,27 @@ Status check_boolean(const std::string& value) {
   return Choice{"true, false, yes, no, 1, 0"}.parse(value).status();
 }
 
+bool is_true(const std::string& value) {
+  return Choice{"true, yes, 1"}.parse(value).ok();
+}
+
+Status check_bucket(const std::string& value) {
+  if (value.find('/') == value.npos) return StoreUrl::parse("s3://" + value).status();
+  return invalid("expected only the bucket's name; store.url takes a prefix too");
+}
+
+Status check_scheme(const std::string& value) {
+  return Choice{"http, https"}.parse(value).status();
+}
+
+/// The message never quotes the value.
+Status check_secret(const std::string& value) {
+  if (value == hidden_value) {
+    return invalid("this configuration was printed without its secrets: fill the value in");
+  }
+  return check_one_line(value) ? Status() : invalid("the value is not one line of UTF-8");
+}
+
 template <class Kind>
 Status check_as(const std::string& value) {
   return Kind().parse(value).status();
@@ -39,7 +61,7 @@ struct Parameter {
   Status (*check)(const std::string&);
 };
 
-constexpr std::array<Parameter, 8> known_parameters{{
+constexpr std::array<Parameter, 17> known_parameters{{
     {"UCX", "device_list", nullptr},
     {"UCX", "engine_config", check_assignments},
     {"POSIX", "use_uring", check_boolean},
@@ -48,6 +70,15 @@ constexpr std::array<Parameter, 8> known_parameters{{
     {"GDS", "threads", check_as<Count>},
     {"GDS", "buffer_size", check_as<Size>},
     {"GDS", "max_request_size", check_as<Size>},
+    {"OBJ", "bucket", check_bucket},
+    {"OBJ", "endpoint_override", check_as<Endpoint>},
+    {"OBJ", "scheme", check_scheme},
+    {"OBJ", "region", check_as<Region>},
+    {"OBJ", "use_virtual_addressing", check_boolean},
+    {"OBJ", "ca_bundle", check_as<Path>},
+    {"OBJ", "access_key", nullptr},
+    {"OBJ", "secret_key", nullptr},
+    {"OBJ", "session_token", nullptr},
 }};
 
 const Parameter* find_parameter(std::string_view backend, std::string_view name) {
@@ -63,9 +94,14 @@ Status check_parameter(const std::string& backend, const std::string& name,
   if (const auto text = Text::parse(name); !text) {
     return within(fmt::format("a parameter name of backends.{}", backend), text);
   }
-  Status status = value ? check_one_line(*value) : value.status();
+  Status status = value.status();
+  if (status) status = is_secret(name) ? check_secret(*value) : check_one_line(*value);
   const Parameter* known = find_parameter(backend, name);
-  if (status && known != nullptr && known->check != nullptr) status = known->check(*value);
+  // Templates of an OBJ table leave what they do not set empty.
+  const bool is_unset = backend == "OBJ" && value->empty();
+  if (status && known != nullptr && known->check != nullptr && !is_unset) {
+    status = known->check(*value);
+  }
   return within(fmt::format("backends.{}.{}", backend, known != nullptr ? name : excerpt(name)),
                 status);
 }
@@ -154,10 +190,32 @@ Node write_backends(const Backends& backends) {
 PosixParameters posix_parameters(const Backends& backends) {
   PosixParameters posix;
   for (const auto& [name, value] : backends.parameters("POSIX").value_or(Backends::Parameters())) {
-    if (name == "use_uring") posix.use_uring = Choice{"true, yes, 1"}.parse(value).ok();
+    if (name == "use_uring") posix.use_uring = is_true(value);
     if (name == "kernel_queue_size") posix.kernel_queue_size = *parse_count(value);
   }
   return posix;
+}
+
+ObjParameters obj_parameters(const Backends& backends) {
+  const auto parameters = backends.parameters("OBJ").value_or(Backends::Parameters());
+  ObjParameters obj;
+  for (const auto& [name, value] : parameters) {
+    if (value.empty()) continue;
+    if (name == "bucket") obj.url = *StoreUrl::parse("s3://" + value);
+    if (name == "endpoint_override") {
+      const auto scheme = parameters.find("scheme");
+      const bool is_plain = value.find("://") == value.npos && scheme != parameters.end() &&
+                            Choice{"http"}.parse(scheme->second).ok();
+      obj.endpoint = *Endpoint::parse(fmt::format("{}{}", is_plain ? "http://" : "", trim(value)));
+    }
+    if (name == "region") obj.region = *Region::parse(value);
+    if (name == "use_virtual_addressing") obj.uses_virtual_addressing = is_true(value);
+    if (name == "ca_bundle") obj.ca_bundle = *Path::parse(value);
+    if (name == "access_key") obj.access_key = trim(value);
+    if (name == "secret_key") obj.secret_key = trim(value);
+    if (name == "session_token") obj.session_token = trim(value);
+  }
+  return obj;
 }
 
 std::optional<core::DirectSettings> direct_settings(const Backends& backends) {

@@ -30,6 +30,21 @@ struct PosixParameters {
 /// Requires a table that has been checked.
 PosixParameters posix_parameters(const Backends& backends);
 
+/// What the OBJ backend's table says about the store. An empty text is unset.
+struct ObjParameters {
+  std::optional<std::string> url;
+  std::optional<std::string> endpoint;
+  std::optional<std::string> region;
+  std::optional<bool> uses_virtual_addressing;
+  std::string ca_bundle;
+  std::string access_key;
+  std::string secret_key;
+  std::string session_token;
+};
+
+/// Requires a table that has been checked.
+ObjParameters obj_parameters(const Backends& backends);
+
 /// What the GDS or GDS_MT backend asks for, if one is enabled; of the two, GDS_MT. Requires a table
 /// that has been checked.
 std::optional<core::DirectSettings> direct_settings(const Backends& backends);

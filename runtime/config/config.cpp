@@ -3,6 +3,7 @@
 #include "core/observe/log.hpp"
 #include "runtime/api/failures.hpp"
 #include "runtime/config/fields.hpp"
+#include "runtime/config/secrets.hpp"
 
 namespace kvactor {
 namespace {
@@ -26,7 +27,7 @@ Result<std::string> write(std::string (*print)(const Node&), const Config& layer
   return without_exceptions([&]() -> Result<std::string> {
     Config checked;
     if (auto status = config::read_config(layer, checked); !status) return status;
-    return print(config::write_document(layer, sizes));
+    return print(config::write_document(config::with_secrets_hidden(layer), sizes));
   });
 }
 

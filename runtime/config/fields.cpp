@@ -21,6 +21,10 @@ void for_each_field(auto&& c, auto&& s, auto row) {
   row("memory.policy", Choice{"lru, adaptive"}, c.memory.policy, s.memory.policy);
   row("disk.path", Path{}, c.disk.path, s.disk.path);
   row("disk.size", Size{.least_bytes = 1_MiB}, c.disk.size, s.disk.size_bytes);
+  row("store.url", StoreUrl{}, c.store.url, s.store.url);
+  row("store.size", Size{.least_bytes = 1_MiB}, c.store.size, s.store.size_bytes);
+  row("store.endpoint", Endpoint{}, c.store.endpoint, s.store.endpoint);
+  row("store.region", Region{}, c.store.region, s.store.region);
   row("timeouts.match", Timeout{}, c.timeouts.match, s.timeouts.match);
   row("timeouts.load", Timeout{}, c.timeouts.load, s.timeouts.load);
   row("timeouts.save", Timeout{}, c.timeouts.save, s.timeouts.save);

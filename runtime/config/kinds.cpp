@@ -8,6 +8,7 @@
 #include <absl/strings/ascii.h>
 #include <utf8cpp/utf8.h>
 
+#include "core/store/url.hpp"
 #include "runtime/config/quantities.hpp"
 #include "runtime/config/text.hpp"
 
@@ -102,6 +103,41 @@ Result<std::string> Path::parse(const std::string& text) {
   }
   const auto path = without_file_scheme(text);
   return path ? with_home(*path) : path;
+}
+
+Result<std::string> StoreUrl::parse(const std::string& text) {
+  const std::string url(trim(text));
+  if (auto checked = Text::parse(url); !checked) return checked;
+  const std::string lower = to_lower(url);
+  if (url.find("${") != url.npos || url.find("$(") != url.npos || url.find("/$") != url.npos) {
+    return invalid("the URL has a variable, which kvactor does not expand: write it out");
+  }
+  if (lower.starts_with("s3://")) {
+    const auto place = core::store::parse_s3_url(url);
+    return {place.status(), place->text()};
+  }
+  if (!lower.starts_with("file:") && !url.starts_with('/') && !url.starts_with('~')) {
+    return invalid("expected s3://BUCKET/PREFIX or file:///FOLDER{}",
+                   lower.starts_with("http") ? "; the server's URL goes in store.endpoint" : "");
+  }
+  auto path = Path::parse(url);
+  if (path) path = core::store::without_empty_names(*path);
+  if (!path) return path;
+  if (path->empty() || path->find_first_of("%?#") != std::string::npos) {
+    return invalid("the folder must not be the root, or have %, ? or # in its path");
+  }
+  path->pop_back();
+  return "file:///" + *path;
+}
+
+Result<std::string> Endpoint::parse(const std::string& text) {
+  const auto url = core::store::parse_endpoint(trim(text));
+  return {url.status(), url->origin()};
+}
+
+Result<std::string> Region::parse(const std::string& text) {
+  if (const auto name = trim(text); core::store::is_region(name)) return std::string(name);
+  return invalid("{} is not the name of a region, such as \"eu-west-1\"", excerpt(text));
 }
 
 Result<std::string> Choice::parse(const std::string& text) const {

@@ -39,6 +39,21 @@ struct Path {
   static Result<std::string> parse(const std::string& text);
 };
 
+/// s3://BUCKET/PREFIX, or a folder: an absolute `Path`, which comes out as file:///FOLDER.
+struct StoreUrl {
+  static Result<std::string> parse(const std::string& text);
+};
+
+/// An HTTP server's URL. Without a scheme it is https.
+struct Endpoint {
+  static Result<std::string> parse(const std::string& text);
+};
+
+/// The name of one of S3's regions.
+struct Region {
+  static Result<std::string> parse(const std::string& text);
+};
+
 /// One of the comma-separated `words`, in any letter case.
 struct Choice {
   std::string_view words;

@@ -54,6 +54,43 @@ Status check_together(const Settings& settings) {
   return {};
 }
 
+// Fills `settings.store` from the OBJ table and the defaults.
+Status complete_store(Settings& settings) {
+  Settings::Store& store = settings.store;
+  // One file or environment often serves both a keeper and the engines that store on it.
+  if (settings.memory.size_bytes == 0) {
+    store = {};
+    return {};
+  }
+  const ObjParameters obj = obj_parameters(settings.backends);
+  if (obj.access_key.empty() != obj.secret_key.empty() ||
+      (obj.access_key.empty() && !obj.session_token.empty())) {
+    return invalid("backends.OBJ needs both access_key and secret_key, or no key and no token");
+  }
+  if (!store.url) store.url = obj.url;
+  if (!store.url) {
+    if (store.size_bytes || store.endpoint || store.region) {
+      return invalid("the store table has no effect without store.url");
+    }
+    if (settings.backends.enabled("OBJ")) {
+      settings.warnings.emplace_back("backends.OBJ has no effect without a bucket or store.url");
+    }
+    return {};
+  }
+  if (obj.url && !(*store.url + "/").starts_with(*obj.url + "/")) {
+    settings.warnings.push_back(
+        fmt::format("backends.OBJ.bucket is not used, since store.url is {}", *store.url));
+  }
+  if (!store.size_bytes) store.size_bytes = 1024_GiB;
+  if (store.url->starts_with("s3:")) {
+    if (!store.endpoint) store.endpoint = obj.endpoint;
+    if (!store.region) store.region = obj.region;
+  } else if (store.endpoint || store.region) {
+    settings.warnings.emplace_back("store.endpoint and store.region have no effect on a folder");
+  }
+  return {};
+}
+
 // These sizes work, but hardly anybody means them.
 void warn_of_tiny_sizes(Settings& settings) {
   const auto warn = [&](std::string_view key, std::uint64_t size_bytes) {
@@ -107,6 +144,7 @@ Result<Settings> resolve(const Config& config, Settings defaults) {
 
   if (status = check_together(settings); !status) return status;
   if (settings.disk.path && !settings.disk.size_bytes) settings.disk.size_bytes = 16_GiB;
+  if (status = complete_store(settings); !status) return status;
   warn_of_tiny_sizes(settings);
   warn_of_idle_ucx(settings);
   warn_of_unused_parameters(settings.backends, settings.warnings);

@@ -25,6 +25,16 @@ struct Settings {
     /// `resolve` sets it if there is a path.
     std::optional<std::uint64_t> size_bytes;
   };
+  /// `resolve` leaves it empty on a node without a pool, and takes what is unset from the OBJ
+  /// backend's table.
+  struct Store {
+    /// Equal places have equal text, and it has no secret.
+    std::optional<std::string> url;
+    /// `resolve` sets it if there is a URL.
+    std::optional<std::uint64_t> size_bytes;
+    std::optional<std::string> endpoint;
+    std::optional<std::string> region;
+  };
   struct Timeouts {
     Duration match = std::chrono::milliseconds(100);
     Duration load = std::chrono::seconds(2);
@@ -69,6 +79,7 @@ struct Settings {
 
   Memory memory;
   Disk disk;
+  Store store;
   Timeouts timeouts;
   Limits limits;
   Cluster cluster;

@@ -8,6 +8,7 @@
 #include <utf8cpp/utf8.h>
 
 #include "core/observe/log.hpp"
+#include "runtime/config/secrets.hpp"
 
 namespace kvactor::config {
 
@@ -48,7 +49,9 @@ bool is_listed(std::string_view item, std::string_view comma_separated) {
   return std::ranges::count(split_list(comma_separated), item) > 0;
 }
 
-std::string excerpt(std::string_view text) {
+std::string excerpt(std::string_view whole) {
+  const std::string shown = without_secrets(whole);
+  const std::string_view text = shown;
   if (text.size() <= longest_excerpt) return fmt::format("\"{}\"", core::printable(text));
   const auto cut = utf8::find_invalid(text.begin(), text.begin() + longest_excerpt);
   return fmt::format("\"{}...\"", core::printable({text.begin(), cut}));

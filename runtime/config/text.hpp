@@ -33,8 +33,9 @@ std::string_view trim(std::string_view text);
 std::vector<std::string> split_list(std::string_view text);
 bool is_listed(std::string_view item, std::string_view comma_separated);
 
-/// Anybody's text made fit for a message: in quotes, on one line, and cut short if it is long.
-std::string excerpt(std::string_view text);
+/// Anybody's text made fit for a message: in quotes, on one line, without secrets, and cut short if
+/// it is long.
+std::string excerpt(std::string_view whole);
 
 /// Edits that turn one word into the other, ignoring case. Swapping two neighbours is one edit.
 std::size_t edit_distance(std::string_view typed, std::string_view known);

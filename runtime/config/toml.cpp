@@ -5,6 +5,7 @@
 
 #include "core/observe/log.hpp"
 #include "runtime/config/document.hpp"
+#include "runtime/config/secrets.hpp"
 #include "runtime/config/text.hpp"
 
 // toml++ asserts things of its input, such as that a key follows "[", and goes on to report a
@@ -116,6 +117,9 @@ Status syntax_error(const toml::parse_error& error, std::string_view text,
                         error.description().find("redefine") == std::string_view::npos;
   std::string_view hint = unquoted ? " (text, and a number with a unit, need quotes)" : "";
   if (line.starts_with('/')) hint = " (a comment starts with #, and JSON has no comments)";
+  if (without_secrets(line) != line) {
+    return invalid("{}: {} is not valid TOML{}", place(source, number), excerpt(line), hint);
+  }
   return invalid("{}: {} is not valid TOML{}: {}", place(source, number), excerpt(line), hint,
                  core::printable(error.description()));
 }

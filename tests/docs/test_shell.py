@@ -18,7 +18,7 @@ from sandbox import BUILD, PROGRAM, TIMEOUT
 OTHERS_VARIABLES = ("CMAKE_BUILD_PARALLEL_LEVEL", "PKG_CONFIG_PATH")
 # SGLang takes this out of the extra config, so the backend never sees it.
 SGLANGS_KEYS = ("hicache_storage_pass_prefix_keys",)
-TABLES = ("memory", "disk", "cluster", "timeouts", "limits", "copy", "backends")
+TABLES = ("memory", "disk", "store", "cluster", "timeouts", "limits", "copy", "backends")
 
 
 @functools.cache

@@ -40,7 +40,7 @@ def test_the_enums_are_the_headers(enum, header, name):
     assert list(enumerate(names)) == [(member.value, member.name.lower()) for member in enum]
 
 
-@pytest.mark.parametrize("name", ["hits", "disk", "cluster", "memory"])
+@pytest.mark.parametrize("name", ["hits", "disk", "cluster", "memory", "store"])
 def test_the_statistics_are_the_headers(runtime, name):
     fields = re.findall(r"(\w+) =", body_of("statistics.hpp", f"struct {name.title()}"))
     assert tuple(fields) == getattr(runtime.statistics(), name).__slots__

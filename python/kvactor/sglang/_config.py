@@ -11,7 +11,18 @@ from .._errors import Code, Error, invalid
 
 _log = logging.getLogger(__package__)
 
-_OURS = ("file", "revision", "memory", "disk", "cluster", "timeouts", "limits", "copy", "backends")
+_OURS = (
+    "file",
+    "revision",
+    "memory",
+    "disk",
+    "store",
+    "cluster",
+    "timeouts",
+    "limits",
+    "copy",
+    "backends",
+)
 _SGLANGS = ("backend_name", "module_path", "class_name", "interface_v1", "tp_lcm_size")
 _SGLANG_PREFIXES = ("prefetch_", "hicache_")
 

@@ -70,7 +70,8 @@ TEST_CASE("a backend given twice is an error") {
 }
 
 TEST_CASE_METHOD(Scratch, "an unknown backend or a malformed value is named") {
-  check_refused(resolve_file("[backends.RDMA]"), {"line 1", "RDMA", "GDS, GDS_MT, POSIX, UCX"});
+  check_refused(resolve_file("[backends.RDMA]"),
+                {"line 1", "RDMA", "GDS, GDS_MT, OBJ, POSIX, UCX"});
   check_refused(resolve_file("backends.UCX = false"), {"backends.UCX", "leave it out"});
   check_refused(resolve_file("backends = 3"), {"backends", "expected a table"});
   check_refused(resolve_file("[backends.UCX]\ndevice_list = ['a']"), {"line 2", "device_list"});

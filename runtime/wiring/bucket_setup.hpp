@@ -1,0 +1,14 @@
+#pragma once
+
+#include <memory>
+
+#include "core/store/bucket.hpp"
+#include "runtime/config/settings.hpp"
+
+namespace kvactor::detail {
+
+/// Requires `store.url`. It makes a missing folder, and reads the AWS variables and files, but
+/// sends no request.
+Result<std::shared_ptr<core::store::Bucket>> open_bucket(const config::Settings& settings);
+
+}  // namespace kvactor::detail
