@@ -59,7 +59,8 @@ messages::StorageActor spawn_storage(caf::actor_system& system,
                                      std::unique_ptr<core::Pool> pool,
                                      std::unique_ptr<core::disk::Setup> disk,
                                      std::shared_ptr<core::UseLog> uses,
-                                     std::shared_ptr<core::Counters> counters);
+                                     std::shared_ptr<core::Counters> counters,
+                                     core::WallClock wall_clock);
 
 messages::CopyStreamActor spawn_copy_stream(caf::actor_system& system, Placement placement,
                                             std::shared_ptr<core::Copier> copier);

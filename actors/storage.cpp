@@ -33,7 +33,8 @@ class Storage final : public Actor<messages::StorageActor> {
  public:
   Storage(caf::actor_config& config, std::shared_ptr<core::PoolMemory> memory,
           std::unique_ptr<core::Pool> pool, std::unique_ptr<core::disk::Setup> disk,
-          std::shared_ptr<core::UseLog> uses, std::shared_ptr<core::Counters> counters)
+          std::shared_ptr<core::UseLog> uses, std::shared_ptr<core::Counters> counters,
+          core::WallClock wall_clock)
       : Actor(config, "storage"), memory_(std::move(memory)), disk_setup_(std::move(disk)) {
     core::Storage::Hooks hooks;
     hooks.resume_soon = [this] { tick_soon(); };
@@ -46,6 +47,7 @@ class Storage final : public Actor<messages::StorageActor> {
     hooks.closed = [this] { quit(); };
     hooks.now = [this] { return now(); };
     hooks.resume_by = [this](core::Time when) { tick_by(when); };
+    hooks.wall_clock = std::move(wall_clock);
     storage_.emplace(std::move(pool), std::move(uses), std::move(counters), std::move(hooks));
   }
 
@@ -56,7 +58,8 @@ class Storage final : public Actor<messages::StorageActor> {
     directories_[cache.cache] = cache.meta_lookup;
     identities_.resize(directories_.size());
     identities_[cache.cache] = cache.identity;
-    storage_->add_cache(cache.cache, cache.identity, cache.part_bytes, cache.epoch, cache.on_disk);
+    storage_->add_cache(cache.cache, cache.identity, cache.part_bytes, cache.epoch, cache.on_disk,
+                        cache.spec_text);
   }
 
   void on(messages::RemoveCache request, const Reply<>& reply) {
@@ -75,11 +78,15 @@ class Storage final : public Actor<messages::StorageActor> {
   Leased on(const messages::Pin& request) {
     auto grant = storage_->pin(request.lease, request.cache, request.epoch, request.items);
     if (!grant) return {Code::voided};
-    return {Code::ok, std::move(*grant), {}, checksums_for(request)};
+    return leased(request, std::move(*grant));
   }
 
   void on(messages::KeepChecksums& notice) {
     storage_->keep_checksums(notice.lease, std::move(notice.checksums));
+  }
+
+  void on(const messages::KeepOrigins& notice) {
+    storage_->keep_origins(notice.lease, notice.origins);
   }
 
   messages::Fetching on(const messages::Fetch& request) {
@@ -91,7 +98,7 @@ class Storage final : public Actor<messages::StorageActor> {
 
   void on(const messages::Collect& request, const Reply<Leased>& reply) {
     storage_->collect(request.fetch, request.lease, [=, this](core::disk::Fetcher::Delivery next) {
-      reply({Code::ok, std::move(next.grant), std::move(next.codes), checksums_for(request)});
+      reply(leased(request, std::move(next.grant), std::move(next.codes)));
     });
   }
 
@@ -229,9 +236,13 @@ class Storage final : public Actor<messages::StorageActor> {
   }
 
   template <class Request>
-  std::vector<core::Checksums> checksums_for(const Request& request) const {
-    return request.with_checksums ? storage_->checksums(request.lease)
-                                  : std::vector<core::Checksums>();
+  Leased leased(const Request& request, core::Grant grant, std::vector<Code> fetched = {}) const {
+    Leased answer{Code::ok, std::move(grant), std::move(fetched)};
+    if (request.with_checksums) {
+      answer.checksums = storage_->checksums(request.lease);
+      answer.origins = storage_->origins(request.lease);
+    }
+    return answer;
   }
 
   template <class Message>
@@ -256,9 +267,11 @@ messages::StorageActor spawn_storage(caf::actor_system& system,
                                      std::unique_ptr<core::Pool> pool,
                                      std::unique_ptr<core::disk::Setup> disk,
                                      std::shared_ptr<core::UseLog> uses,
-                                     std::shared_ptr<core::Counters> counters) {
+                                     std::shared_ptr<core::Counters> counters,
+                                     core::WallClock wall_clock) {
   return spawn<Storage>(system, Placement::scheduler, std::move(memory), std::move(pool),
-                        std::move(disk), std::move(uses), std::move(counters));
+                        std::move(disk), std::move(uses), std::move(counters),
+                        std::move(wall_clock));
 }
 
 }  // namespace kvactor::actors

@@ -20,7 +20,7 @@ kvactor_library(core
     observe/event_feed.cpp observe/log.cpp observe/operation_counts.cpp observe/span_log.cpp
     disk/catalog.cpp disk/committer.cpp disk/evacuator.cpp disk/fetcher.cpp disk/file_tasks.cpp
     disk/format.cpp disk/index_image.cpp disk/io.cpp disk/locate.cpp disk/part_io.cpp
-    disk/reader.cpp disk/recovery.cpp disk/space.cpp disk/spiller.cpp disk/tier.cpp
+    disk/reader.cpp disk/record.cpp disk/recovery.cpp disk/space.cpp disk/spiller.cpp disk/tier.cpp
     storage/storage.cpp
     cluster/adopters.cpp cluster/announcer.cpp cluster/archive.cpp cluster/circle.cpp
     cluster/closing.cpp cluster/disk_list.cpp

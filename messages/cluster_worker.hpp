@@ -82,6 +82,7 @@ struct Barrier {
 struct CacheOpened {
   Key identity;
   std::vector<std::uint64_t> part_bytes;
+  std::string spec_text;
   /// Nothing if the cache was still closing, and it is now time to try again.
   std::optional<pb::OfferReply> verdict;
 };
@@ -91,6 +92,7 @@ struct CacheOpened {
 struct OpenCache {
   Key identity;
   std::vector<std::uint64_t> part_bytes;
+  std::string spec_text;
   caf::typed_actor<caf::reacts_to<CacheOpened>> requester;
 };
 

@@ -26,6 +26,8 @@ struct Leased {
   std::vector<Code> fetched{};
   /// If they were asked for: the checksums of each item of the grant, where they are known.
   std::vector<core::Checksums> checksums{};
+  /// With those: the origin of each item of the grant.
+  std::vector<core::Origin> origins{};
 };
 
 /// Asks storage to lease the blocks that are in the pool, so that they stay while they are copied.
@@ -45,6 +47,13 @@ struct Pin {
 struct KeepChecksums {
   core::LeaseId lease = 0;
   std::vector<core::Checksums> checksums;
+};
+
+/// The parts under this lease of a write are copies of parts with these origins, one for each. It
+/// must reach storage before they are published.
+struct KeepOrigins {
+  core::LeaseId lease = 0;
+  std::vector<core::Origin> origins;
 };
 
 struct Fetching {

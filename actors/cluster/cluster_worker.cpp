@@ -41,10 +41,12 @@ class ClusterWorker final : public Actor<messages::ClusterWorkerActor> {
   static Status on(messages::Barrier) { return {}; }
 
   void on(const messages::OpenCache& order) const {
-    control_.open(order.identity, order.part_bytes, [order](std::optional<pb::OfferReply> verdict) {
-      tell(order.requester,
-           messages::CacheOpened{order.identity, order.part_bytes, std::move(verdict)});
-    });
+    control_.open(order.identity, order.part_bytes, order.spec_text,
+                  [order](std::optional<pb::OfferReply> verdict) {
+                    tell(order.requester,
+                         messages::CacheOpened{order.identity, order.part_bytes, order.spec_text,
+                                               std::move(verdict)});
+                  });
   }
 
   void on(const messages::CloseCache& order) const { control_.close(order.identity); }

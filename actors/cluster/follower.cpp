@@ -16,12 +16,14 @@ constexpr std::size_t max_flushes = 1024;
 
 Follower::Follower(Actor<messages::MemberLookupActor>& actor, LocalLookup& local,
                    MemberPointer member, const Key& identity, std::vector<std::uint64_t> part_bytes,
-                   core::cluster::History history, std::shared_ptr<messages::NeighbourReads> reads)
+                   std::string spec_text, core::cluster::History history,
+                   std::shared_ptr<messages::NeighbourReads> reads)
     : actor_(actor),
       local_(local),
       member_(std::move(member)),
       identity_(identity),
       part_bytes_(std::move(part_bytes)),
+      spec_text_(std::move(spec_text)),
       history_(std::move(history)),
       reads_(std::move(reads)),
       detached_at_(actor_.now()) {}
@@ -74,6 +76,7 @@ void Follower::attach() {
   if (link_ != State::joined) return;
   auto request = make<pb::Attach>(messages::addressed({}, identity_));
   request.mutable_part_bytes()->Add(part_bytes_.begin(), part_bytes_.end());
+  request.set_spec_text(spec_text_);
   request.set_attachment(attachment_ = member_->random_id());
   request.set_is_used(is_used_);
   *request.mutable_history() = messages::to_message(history_);

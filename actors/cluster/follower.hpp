@@ -19,7 +19,7 @@ class Follower {
   using Then = LocalLookup::Then<Answer>;
 
   Follower(Actor<messages::MemberLookupActor>& actor, LocalLookup& local, MemberPointer member,
-           const Key& identity, std::vector<std::uint64_t> part_bytes,
+           const Key& identity, std::vector<std::uint64_t> part_bytes, std::string spec_text,
            core::cluster::History history, std::shared_ptr<messages::NeighbourReads> reads);
 
   void linked(messages::Linked link);
@@ -120,6 +120,7 @@ class Follower {
   const MemberPointer member_;
   const Key identity_;
   const std::vector<std::uint64_t> part_bytes_;
+  const std::string spec_text_;
   core::cluster::History history_;
   const std::shared_ptr<messages::NeighbourReads> reads_;
   /// The position that storage was last told.

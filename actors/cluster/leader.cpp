@@ -155,6 +155,7 @@ class Leader final : public Actor<messages::LeaderActor>, private Roster::Listen
     count_in(*node, identity);
     std::vector<std::uint64_t> parts(request.part_bytes().begin(), request.part_bytes().end());
     if (!messages::are_valid_parts(parts) || !messages::is_valid(request, parts.size()) ||
+        request.spec_text().size() > core::max_spec_text_bytes ||
         (!is_new && found->second.registry.part_bytes() != parts)) {
       return answer.fail(messages::malformed());
     }
@@ -164,7 +165,10 @@ class Leader final : public Actor<messages::LeaderActor>, private Roster::Listen
           Code::overloaded, "the cluster has its limit of {} caches in use", core::max_caches));
     }
 
-    if (is_new) found = caches_.emplace(identity, Cache{identity, {parts, *recorded}}).first;
+    if (is_new) {
+      found =
+          caches_.emplace(identity, Cache{identity, {parts, *recorded}, request.spec_text()}).first;
+    }
     Cache& cache = found->second;
     const bool has_changed =
         cache.registry.attach(node->profile, request.attachment(),

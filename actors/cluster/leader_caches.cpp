@@ -15,6 +15,7 @@ pb::Offer LeaderCache::offer(const pb::Context& context) const {
   auto message = messages::make<pb::Offer>(messages::addressed(context, identity));
   const std::vector<std::uint64_t>& parts = registry.part_bytes();
   message.mutable_part_bytes()->Add(parts.begin(), parts.end());
+  message.set_spec_text(spec_text);
   return message;
 }
 

@@ -16,6 +16,7 @@ namespace kvactor::actors {
 struct LeaderCache {
   Key identity;
   core::cluster::Registry registry;
+  std::string spec_text;
   /// How many nodes have been offered it and have not answered, and who waits for them.
   std::size_t offers = 0;
   std::vector<Reply<>> attaching{};

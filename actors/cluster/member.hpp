@@ -114,7 +114,9 @@ struct CacheControl {
   /// to try again.
   using Opened = std::function<void(std::optional<pb::OfferReply>)>;
 
-  std::function<void(const Key& identity, const std::vector<std::uint64_t>& parts, Opened)> open;
+  std::function<void(const Key& identity, const std::vector<std::uint64_t>& parts,
+                     const std::string& spec_text, Opened)>
+      open;
   std::function<void(const Key& identity)> close;
 };
 
@@ -141,6 +143,7 @@ messages::MembershipActor spawn_membership(caf::actor_system& system, MemberPoin
 messages::MemberLookupActor spawn_member_lookup(caf::actor_system& system, LookupSetup setup,
                                                 MemberPointer member, const Key& identity,
                                                 std::vector<std::uint64_t> part_bytes,
+                                                std::string spec_text,
                                                 core::cluster::History history,
                                                 std::shared_ptr<messages::NeighbourReads> reads);
 

@@ -37,14 +37,14 @@ core::cluster::ChosenHolders among_all(core::cluster::ChosenHolders holders,
 class MemberLookup final : public Actor<messages::MemberLookupActor> {
  public:
   MemberLookup(caf::actor_config& config, LookupSetup setup, MemberPointer member,
-               const Key& identity, std::vector<std::uint64_t> part_bytes,
+               const Key& identity, std::vector<std::uint64_t> part_bytes, std::string spec_text,
                core::cluster::History history, std::shared_ptr<messages::NeighbourReads> reads)
       : Actor(config, "meta_lookup"),
         local_(*this, std::move(setup)),
         member_(member),
         reads_(reads),
         follower_(*this, local_, std::move(member), identity, std::move(part_bytes),
-                  std::move(history), std::move(reads)) {}
+                  std::move(spec_text), std::move(history), std::move(reads)) {}
 
   void on(pb::Match& query, const Reply<pb::Codes>& answer) {
     auto lookup = make<pb::Lookup>(query.context());
@@ -291,10 +291,12 @@ class MemberLookup final : public Actor<messages::MemberLookupActor> {
 messages::MemberLookupActor spawn_member_lookup(caf::actor_system& system, LookupSetup setup,
                                                 MemberPointer member, const Key& identity,
                                                 std::vector<std::uint64_t> part_bytes,
+                                                std::string spec_text,
                                                 core::cluster::History history,
                                                 std::shared_ptr<messages::NeighbourReads> reads) {
   return spawn<MemberLookup>(system, Placement::scheduler, std::move(setup), std::move(member),
-                             identity, std::move(part_bytes), std::move(history), std::move(reads));
+                             identity, std::move(part_bytes), std::move(spec_text),
+                             std::move(history), std::move(reads));
 }
 
 }  // namespace kvactor::actors

@@ -79,8 +79,8 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
 
   void on(messages::CacheOpened& notice) {
     if (notice.verdict) return answer_offers(notice.identity, *notice.verdict);
-    tell(member_->worker,
-         messages::OpenCache{notice.identity, std::move(notice.part_bytes), handle()});
+    tell(member_->worker, messages::OpenCache{notice.identity, std::move(notice.part_bytes),
+                                              std::move(notice.spec_text), handle()});
   }
 
  private:
@@ -174,9 +174,12 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
   void serve(pb::Offer& offer, const Reply<pb::OfferReply>& answer) {
     const Key identity = messages::cache_of(offer);
     std::vector<std::uint64_t> parts(offer.part_bytes().begin(), offer.part_bytes().end());
-    if (!messages::are_valid_parts(parts)) return answer.fail(messages::malformed());
+    if (!messages::are_valid_parts(parts) || offer.spec_text().size() > core::max_spec_text_bytes) {
+      return answer.fail(messages::malformed());
+    }
     offers_.emplace(identity, answer);
-    tell(member_->worker, messages::OpenCache{identity, std::move(parts), handle()});
+    tell(member_->worker,
+         messages::OpenCache{identity, std::move(parts), offer.spec_text(), handle()});
   }
 
   void serve(pb::Dismiss& order, const Reply<>& answer) {

@@ -1,6 +1,7 @@
 #include "backends/file/posix_file.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <climits>
 #include <filesystem>
@@ -76,7 +77,12 @@ class PosixFile final : public core::disk::File {
   }
 
   Errno resize(std::uint64_t size_bytes) noexcept override {
-    return uninterrupted([&] { return ftruncate(descriptor(), static_cast<off_t>(size_bytes)); });
+    const auto size = static_cast<off_t>(size_bytes);
+    struct stat before {};
+    const bool shortens = fstat(descriptor(), &before) == 0 && size < before.st_size;
+    const Errno error = uninterrupted([&] { return ftruncate(descriptor(), size); });
+    if (shortens) futimens(descriptor(), std::array{before.st_atim, before.st_mtim}.data());
+    return error;
   }
 
   [[nodiscard]] int descriptor() const noexcept override { return descriptor_.get(); }

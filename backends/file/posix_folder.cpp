@@ -91,7 +91,10 @@ class PosixFolder final : public core::disk::Folder {
     fcntl(file.get(), F_SETFL, 0);
     const off_t size_bytes = lseek(file.get(), 0, SEEK_END);
     if (size_bytes < 0) return failed("measure " + name, errno);
-    return Opened{make_file(std::move(file), direct_), static_cast<std::uint64_t>(size_bytes)};
+    const core::WallTime modified_at(std::chrono::seconds(status.st_mtim.tv_sec) +
+                                     std::chrono::nanoseconds(status.st_mtim.tv_nsec));
+    return Opened{make_file(std::move(file), direct_), static_cast<std::uint64_t>(size_bytes),
+                  modified_at};
   }
 
   Errno create(const std::string& name,

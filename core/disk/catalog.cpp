@@ -19,8 +19,10 @@ Position take(KeyTable<Position>& table, const Key& key) {
   return position;
 }
 
-Mark mark_of(const Cell& note) {
-  return {note.key.high, note.key.low};
+bool starts_text(const Region& region, std::uint32_t cell) {
+  const Cell& head = region.cells[cell];
+  return head.starts_record() && head.size_bytes == 0 &&
+         kind_of(head, region.format) == RecordKind::text;
 }
 
 }  // namespace
@@ -46,6 +48,7 @@ Catalog::KnownCache& Catalog::find_or_add(const Key& identity) {
 std::map<Key, Holdings> Catalog::restore() {
   for (auto& [number, region] : regions) restore(region);
   while (needs_sweep()) sweep();
+  std::erase_if(by_identity_, [](const auto& each) { return each.second.records == 0; });
   std::map<Key, Holdings> holdings;
   for (const auto& [identity, known] : by_identity_) holdings[identity] = list(identity);
   return holdings;
@@ -59,6 +62,13 @@ void Catalog::restore(Region& region) {
     const Cell& cell = region.cells[index];
     if (!cell.starts_record()) continue;
     if (known == nullptr || known->identity != cell.identity) known = &find_or_add(cell.identity);
+    if (starts_text(region, index)) {
+      Text text = std::get<Text>(record_at(region, index).contents);
+      if (text.tenant != no_tenant) continue;
+      known->spec_text = std::move(text.text);
+      known->text_region = region.number;
+      continue;
+    }
     if (known->records == 0) known->epoch = cell.epoch;
     ++known->records;
     if (cell.epoch != known->epoch) sweep_cursor_ = 0;
@@ -66,11 +76,12 @@ void Catalog::restore(Region& region) {
       known->epoch = cell.epoch;
       known->clear();
     }
-    if (cell.epoch != known->epoch) continue;
     if (cell.size_bytes == 0) {
-      known->mark = std::max(known->mark, mark_of(cell));
-      continue;
+      const Note note = std::get<Note>(record_at(region, index).contents);
+      known->store_position = note.store_position;
+      if (cell.epoch == known->epoch) known->mark = std::max(known->mark, note.mark);
     }
+    if (cell.size_bytes == 0 || cell.epoch != known->epoch) continue;
 
     known->set_parts(cell.part + 1U);
     if (index + cells_ahead < region.cells.size()) {
@@ -83,11 +94,13 @@ void Catalog::restore(Region& region) {
   }
 }
 
-void Catalog::add_cache(CacheId cache, const Key& identity, std::size_t parts) {
+void Catalog::add_cache(CacheId cache, const Key& identity, std::size_t parts,
+                        std::string spec_text) {
   if (cache == by_cache_.size()) by_cache_.emplace_back();
   KVACTOR_ASSERT(cache < by_cache_.size() && by_cache_[cache] == nullptr);
   KnownCache& known = find_or_add(identity);
   known.cache = cache;
+  if (!spec_text.empty()) known.spec_text = std::move(spec_text);
   known.set_parts(parts);
   by_cache_[cache] = &known;
   if (std::exchange(known.lacks_note, false)) unnoted_.push_back(cache);
@@ -112,7 +125,7 @@ Holdings Catalog::list(const Key& identity) {
   KnownCache& known = found->second;
   known.is_listed = true;
   known.lost.clear();
-  Holdings held{known.epoch, {}, known.mark};
+  Holdings held{known.epoch, {}, known.mark, known.store_position, known.spec_text};
   Cursor cursor;
   scan(known.newest, cursor, SIZE_MAX, [&](std::uint32_t part, const Key& key, Position position) {
     held.parts.push_back({key, cell_at(position).write, part});
@@ -133,16 +146,16 @@ std::optional<CacheId> Catalog::cache_served_by(const Region& region, std::uint3
   return newest == position_of(region.number, cell) ? known.cache : std::nullopt;
 }
 
+Record Catalog::record_at(const Region& region, std::uint32_t cell) {
+  const std::uint32_t count = cells_of(region.cells[cell], region.format);
+  return decode(region.cells.run(cell, count, buffer_), region.format);
+}
+
 PartDescriptor Catalog::descriptor_at(Position position) {
-  const IndexImage& cells = region_at(position).cells;
-  const std::uint32_t first = cell_of(position);
-  PartDescriptor descriptor{cells[first].write, cells[first].size_bytes, Codec::raw};
-  Checksums& checksums = descriptor.checksums;
-  checksums.resize(descriptor.pieces());
-  for (std::uint32_t piece = 0; piece < checksums.size(); ++piece) {
-    const auto ordinal = static_cast<std::uint32_t>(piece / pieces_per_cell);
-    checksums[piece] = cells[first + ordinal].checksums[piece % pieces_per_cell];
-  }
+  const Region& region = region_at(position);
+  PartDescriptor descriptor =
+      std::get<PartRecord>(record_at(region, cell_of(position)).contents).descriptor;
+  if (region.format == Format::first) descriptor.saved_at = region.modified_at;
   return descriptor;
 }
 
@@ -158,22 +171,29 @@ bool Catalog::make_newest(KnownCache& known, const Cell& cell, Position position
 
 bool Catalog::append(Region& region, CacheId cache, const Item& item, std::uint64_t offset,
                      const PartDescriptor& descriptor) {
-  // Format 1 has no field for a codec.
-  KVACTOR_ASSERT(descriptor.codec == Codec::raw &&
-                 descriptor.checksums.size() == descriptor.pieces());
   KnownCache& known = *by_cache_[cache];
-  const Cell cell{.identity = known.identity,
-                  .epoch = known.epoch,
-                  .key = item.key,
-                  .write = descriptor.owner,
-                  .offset = offset,
-                  .size_bytes = static_cast<std::uint32_t>(descriptor.size_bytes),
-                  .part = static_cast<std::uint16_t>(item.part)};
-  const Position position = add_cells(region, cell, descriptor.checksums);
+  const Position position = add_record(
+      region, {known.identity, known.epoch, PartRecord{item.key, item.part, offset, descriptor}});
+  ++region.records;
+  ++known.records;
   appended_bytes_ += descriptor.size_bytes;
-  if (make_newest(known, cell, position)) return true;
+  if (make_newest(known, region.cells[cell_of(position)], position)) return true;
   blank(position);
   return false;
+}
+
+std::uint32_t Catalog::missing_text_cells(CacheId cache) const {
+  const KnownCache& known = *by_cache_[cache];
+  const bool is_there = !regions.empty() && known.text_region == regions.rbegin()->first;
+  return is_there || known.spec_text.empty() ? 0 : cells_for_body(known.spec_text.size());
+}
+
+void Catalog::add_text(CacheId cache) {
+  if (missing_text_cells(cache) == 0) return;
+  KnownCache& known = *by_cache_[cache];
+  Region& region = regions.rbegin()->second;
+  add_record(region, {known.identity, {}, Text{no_tenant, known.spec_text}});
+  known.text_region = region.number;
 }
 
 void Catalog::note_epoch(Region* region) {
@@ -181,8 +201,9 @@ void Catalog::note_epoch(Region* region) {
   unnoted_.pop_back();
   known.lacks_note = region == nullptr;
   if (region == nullptr) return;
-  const Key mark{known.mark.count, known.mark.id};
-  add_cells(*region, {.identity = known.identity, .epoch = known.epoch, .key = mark}, {});
+  add_record(*region, {known.identity, known.epoch, Note{known.mark, known.store_position}});
+  ++region->records;
+  ++known.records;
   ++erasures_;
 }
 
@@ -194,6 +215,10 @@ void Catalog::set_mark(CacheId cache, Mark mark) {
   if (std::exchange(by_cache_[cache]->mark, mark) != mark) schedule_note(cache);
 }
 
+void Catalog::set_store_position(CacheId cache, Mark position) {
+  if (std::exchange(by_cache_[cache]->store_position, position) != position) schedule_note(cache);
+}
+
 void Catalog::retry_notes() {
   for (KnownCache* known : by_cache_) {
     if (known == nullptr) continue;
@@ -201,29 +226,25 @@ void Catalog::retry_notes() {
   }
 }
 
-Position Catalog::add_cells(Region& region, Cell cell, std::span<const std::uint32_t> checksums) {
+Position Catalog::add_record(Region& region, const Record& record) {
+  KVACTOR_ASSERT(region.format == Format::current);
   const std::uint32_t first = region.cells.size();
-  region.cells.resize(first + cells_for(cell.size_bytes));
-  for (std::uint32_t index = first; index < region.cells.size(); ++index, ++cell.ordinal) {
-    const auto own = checksums.first(std::min(checksums.size(), pieces_per_cell));
-    checksums = checksums.subspan(own.size());
-    cell.checksums = {};
-    std::ranges::copy(own, cell.checksums.begin());
-    cell.seal = seal_of(cell, region.number, index);
-    region.cells.set(index, cell);
-  }
-  ++region.records;
-  ++by_identity_.at(cell.identity).records;
+  buffer_.clear();
+  append_record(buffer_, region.number, record, first);
+  region.cells.resize(first + static_cast<std::uint32_t>(buffer_.size()));
+  for (std::uint32_t i = 0; i < buffer_.size(); ++i) region.cells.set(first + i, buffer_[i]);
   region.needs_sync = true;
   ++changes_;
   return position_of(region.number, first);
 }
 
 void Catalog::blank(Region& region, std::uint32_t cell) {
-  const std::uint32_t end = cell + cells_for(region.cells[cell].size_bytes);
-  --by_identity_.at(region.cells[cell].identity).records;
+  if (!starts_text(region, cell)) {
+    --by_identity_.at(region.cells[cell].identity).records;
+    --region.records;
+  }
+  const std::uint32_t end = cell + cells_of(region.cells[cell], region.format);
   for (; cell < end; ++cell) region.cells.set(cell, {});
-  --region.records;
   region.needs_sync = true;
   ++erasures_;
   ++changes_;
@@ -257,7 +278,8 @@ void Catalog::sweep() {
         return;
       }
       const Cell& cell = region.cells[index];
-      if (cell.starts_record() && cell.epoch != by_identity_.at(cell.identity).epoch) {
+      if (cell.starts_record() && !starts_text(region, index) &&
+          cell.epoch != by_identity_.at(cell.identity).epoch) {
         blank(region, index);
       }
     }
@@ -268,11 +290,14 @@ void Catalog::sweep() {
 void Catalog::discard(Region& region, std::uint32_t cell, Cause cause) {
   const Cell record = region.cells[cell];
   if (!record.starts_record()) return;
+  if (starts_text(region, cell)) return blank(region, cell);
+  const Note note =
+      record.size_bytes == 0 ? std::get<Note>(record_at(region, cell).contents) : Note();
   blank(region, cell);
   KnownCache& known = by_identity_.at(record.identity);
   if (record.epoch != known.epoch) return;
   if (record.size_bytes == 0) {
-    if (mark_of(record) != known.mark) return;
+    if (note != Note{known.mark, known.store_position}) return;
     // A note that was lost to a fault waits for `retry_notes`, or the fault would repeat at once.
     known.lacks_note = !known.cache || cause != Cause::age;
     if (!known.lacks_note) schedule_note(*known.cache);

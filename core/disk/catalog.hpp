@@ -5,9 +5,11 @@
 #include <map>
 #include <optional>
 #include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
+#include "core/disk/record.hpp"
 #include "core/disk/region.hpp"
 #include "core/index/key_table.hpp"
 #include "core/model/item.hpp"
@@ -31,6 +33,10 @@ struct Holdings {
   Epoch epoch;
   std::vector<Written> parts;
   Mark mark{};
+  /// How far the cache has followed the store's removals. A reset does not change it.
+  Mark store_position{};
+  /// See `Shape::identity`. Empty if no region has it, as in format 1.
+  std::string spec_text{};
 };
 
 /// The disk's index: which records it holds, and where.
@@ -58,7 +64,7 @@ class Catalog {
   std::map<Key, Holdings> restore();
 
   /// See `Inventory::add_cache`.
-  void add_cache(CacheId cache, const Key& identity, std::size_t parts);
+  void add_cache(CacheId cache, const Key& identity, std::size_t parts, std::string spec_text = {});
   /// The cache is closed. Its records stay, and age like any others.
   void remove_cache(CacheId cache);
   /// Lists the parts of a cache that is not open. Those that it loses from now on are reported as
@@ -77,7 +83,13 @@ class Catalog {
   bool append(Region& region, CacheId cache, const Item& item, std::uint64_t offset,
               const PartDescriptor& descriptor);
 
-  /// A note is a record without data, which keeps a cache's epoch and mark over a restart. This
+  /// Each region has the spec's text of every cache that has a part there, so the text lasts as
+  /// long as they do. This is the number of cells that the newest region still needs for it.
+  [[nodiscard]] std::uint32_t missing_text_cells(CacheId cache) const;
+  /// Adds the text to the newest region, if it is missing there.
+  void add_text(CacheId cache);
+
+  /// A note is a record without data, which keeps a cache's epoch and marks over a restart. This
   /// says whether any cache needs a new one.
   [[nodiscard]] bool has_unnoted_epoch() const { return !unnoted_.empty(); }
   /// Adds one such note to the region. With null, that note is skipped until `retry_notes`.
@@ -85,8 +97,9 @@ class Catalog {
   /// Schedules again the notes that were skipped, or lost to a fault.
   void retry_notes();
 
-  /// Requires that the erasures up to this mark are durable.
+  /// These two require that the erasures up to the mark are durable.
   void set_mark(CacheId cache, Mark mark);
+  void set_store_position(CacheId cache, Mark position);
 
   /// Erases every copy of these parts.
   void remove(CacheId cache, std::span<const Item> items);
@@ -115,6 +128,10 @@ class Catalog {
     Key identity;
     Epoch epoch;
     Mark mark;
+    Mark store_position;
+    std::string spec_text;
+    /// The newest region that has that text.
+    std::optional<std::uint64_t> text_region;
     std::optional<CacheId> cache;
     /// By part: the newest record of each key, and an older copy of the same write if there is one.
     std::vector<KeyTable<Position>> newest;
@@ -123,7 +140,7 @@ class Catalog {
     std::vector<Written> lost;
     /// False from when it is closed until it is listed.
     bool is_listed = true;
-    /// Its records of any epoch, notes included.
+    /// Its parts and notes, of any epoch.
     std::size_t records = 0;
     bool lacks_note = false;
 
@@ -137,7 +154,8 @@ class Catalog {
   void schedule_note(CacheId cache);
   void restore(Region& region);
   bool make_newest(KnownCache& known, const Cell& cell, Position position);
-  Position add_cells(Region& region, Cell cell, std::span<const std::uint32_t> checksums);
+  Record record_at(const Region& region, std::uint32_t cell);
+  Position add_record(Region& region, const Record& record);
   void blank(Region& region, std::uint32_t cell);
   void blank(Position position) { blank(region_at(position), cell_of(position)); }
 
@@ -146,6 +164,8 @@ class Catalog {
   std::vector<KnownCache*> by_cache_;
   std::vector<CacheId> unnoted_;
   std::vector<Loss> losses_;
+  /// For the cells of one record.
+  std::vector<Cell> buffer_;
   Position sweep_cursor_ = nowhere;
   /// These start at 1, because what an earlier process erased may not be durable yet.
   std::uint64_t erasures_ = 1;

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "core/model/part_descriptor.hpp"
 #include "kvactor/result.hpp"
 
 // What the disk tier needs from the machine. `backends` implements it, and tests replace it.
@@ -37,6 +38,7 @@ class File {
   virtual Errno sync() noexcept = 0;
   /// Whether the file has been unlinked. It can still be read and written.
   [[nodiscard]] virtual bool is_deleted() const noexcept = 0;
+  /// Shortening a file does not count as modifying it, since that time dates records of format 1.
   virtual Errno resize(std::uint64_t size_bytes) noexcept = 0;
   /// The file descriptor, for io_uring and cuFile.
   [[nodiscard]] virtual int descriptor() const noexcept = 0;
@@ -48,6 +50,7 @@ class Folder {
   struct Opened {
     std::shared_ptr<File> file;
     std::uint64_t size_bytes = 0;
+    WallTime modified_at{};
   };
 
   virtual ~Folder() = default;

@@ -4,17 +4,15 @@
 #include <cerrno>
 #include <utility>
 
-#include "core/disk/format.hpp"
-
 namespace kvactor::core::disk {
 namespace {
 
 /// The file is emptied first, so that its space is free at once and closing it takes no time.
-Errno erase_file(Folder& folder, File& file, std::uint64_t number, FileKind kind) {
+Errno erase_file(Folder& folder, File& file, const std::string& name) {
   Errno error = EIO;
   for (int attempt = 0; error != 0 && attempt < attempts; ++attempt) {
     file.resize(0);
-    error = folder.erase(name_of(number, kind));
+    error = folder.erase(name);
   }
   return error;
 }
@@ -31,11 +29,11 @@ Errno write_and_verify(File& file, std::uint64_t offset, std::span<std::byte> by
 
 void CreateRegion::run(Folder& folder) {
   if (spare.file) {
-    const std::string spare_name = name_of(spare.number, FileKind::data);
+    const std::string spare_name = name_of(spare.number, FileKind::data, spare.format);
     if (folder.rename(spare_name, name_of(number, FileKind::data)) == 0) {
       data_file = spare.file;
     } else {
-      error = erase_file(folder, *spare.file, spare.number, FileKind::data);
+      error = erase_file(folder, *spare.file, spare_name);
       is_spare_left = error != 0;
     }
   }
@@ -45,13 +43,15 @@ void CreateRegion::run(Folder& folder) {
     if (error == 0) error = data_file->resize(data_bytes);
     if (error == 0) error = folder.create(name_of(number, FileKind::index), index_file);
     if (error == 0) return;
-    if (data_file) erase_file(folder, *std::exchange(data_file, nullptr), number, FileKind::data);
+    if (data_file)
+      erase_file(folder, *std::exchange(data_file, nullptr), name_of(number, FileKind::data));
   }
 }
 
 void DeleteRegion::run(Folder& folder) {
-  error = erase_file(folder, *index_file, number, FileKind::index);
-  if (error == 0 && !keeps_data) error = erase_file(folder, *data_file, number, FileKind::data);
+  error = erase_file(folder, *index_file, name_of(number, FileKind::index, format));
+  if (error == 0 && !keeps_data)
+    error = erase_file(folder, *data_file, name_of(number, FileKind::data, format));
 }
 
 void WriteIndex::run(Folder& /*folder*/) {

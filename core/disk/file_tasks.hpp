@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/disk/device.hpp"
+#include "core/disk/format.hpp"
 #include "core/disk/pages.hpp"
 
 // The work on files that may block for long. Each task lists its inputs and then its results, which
@@ -22,6 +23,7 @@ struct Spare {
   std::uint64_t number = 0;
   std::shared_ptr<File> file;
   std::uint64_t size_bytes = 0;
+  Format format = Format::current;
 };
 
 struct MeasureFreeSpace {
@@ -64,6 +66,7 @@ struct DeleteRegion {
   std::shared_ptr<File> data_file;
   /// Whether the data file stays, as the spare.
   bool keeps_data = false;
+  Format format = Format::current;
 
   Errno error = 0;
 

@@ -35,14 +35,16 @@ std::uint32_t checksum(std::span<const std::byte> bytes, std::uint32_t so_far) {
   return ~crc32_iscsi(data, static_cast<int>(bytes.size()), ~so_far);
 }
 
-std::uint32_t seal_of(const Cell& cell, std::uint64_t region, std::uint32_t index) {
-  const std::array<std::uint64_t, 2> place{region, index};
+std::uint32_t seal_of(const Cell& cell, std::uint64_t container, std::uint32_t index,
+                      Format format) {
+  const std::uint64_t tag = format == Format::first ? 0 : static_cast<std::uint64_t>(format);
+  const std::array<std::uint64_t, 2> place{container, tag << 32U | index};
   const auto contents = std::as_bytes(std::span(&cell, 1)).first(offsetof(Cell, seal));
   return std::max(checksum(contents, checksum(std::as_bytes(std::span(place)))), 1U);
 }
 
-std::string name_of(std::uint64_t region, FileKind kind) {
-  return fmt::format("{}{}-{:0{}}.{}", prefix, format_version, region, region_digits,
+std::string name_of(std::uint64_t region, FileKind kind, Format format) {
+  return fmt::format("{}{}-{:0{}}.{}", prefix, static_cast<int>(format), region, region_digits,
                      kind == FileKind::index ? "index" : "data");
 }
 
@@ -52,9 +54,12 @@ std::optional<FileName> parse_name(std::string_view name) {
   const auto format = take_number(rest, '-', 1);
   const auto region = format ? take_number(rest, '.', region_digits) : std::nullopt;
   if (!region || (rest != "index" && rest != "data")) return std::nullopt;
-  if (*format > format_version) return FileName{*format};
+  if (const FileName later{*format}; later.is_of_later_format()) return later;
   const FileKind kind = rest == "index" ? FileKind::index : FileKind::data;
-  if (*region >= max_regions_ever / 2 || name != name_of(*region, kind)) return std::nullopt;
+  if (*format == 0 || *region >= max_regions_ever / 2 ||
+      name != name_of(*region, kind, static_cast<Format>(*format))) {
+    return std::nullopt;
+  }
   return FileName{*format, *region, kind};
 }
 

@@ -1,6 +1,18 @@
 #include "core/disk/index_image.hpp"
 
+#include <algorithm>
+
 namespace kvactor::core::disk {
+
+std::span<const Cell> IndexImage::run(std::uint32_t first, std::uint32_t count,
+                                      std::vector<Cell>& buffer) const {
+  count = std::min(count, size_ - first);
+  if (first % chunk_cells + count <= chunk_cells) return {address(first), count};
+  buffer.clear();
+  for (std::uint32_t index = first; index < first + count; ++index)
+    buffer.push_back(*address(index));
+  return buffer;
+}
 
 void IndexImage::resize(std::uint32_t cells) {
   const std::size_t chunks = divide_up(cells, chunk_cells);

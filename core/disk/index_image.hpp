@@ -20,6 +20,10 @@ class IndexImage {
   [[nodiscard]] std::uint32_t size() const { return size_; }
   [[nodiscard]] const Cell& operator[](std::uint32_t index) const { return *address(index); }
 
+  /// Up to `count` cells from `first` on. They are copied to `buffer` if they lie in two chunks.
+  std::span<const Cell> run(std::uint32_t first, std::uint32_t count,
+                            std::vector<Cell>& buffer) const;
+
   /// New cells are blank. Cells that are cut off must be blank too.
   void resize(std::uint32_t cells);
   void set(std::uint32_t index, const Cell& cell);

@@ -8,8 +8,6 @@
 namespace kvactor::core::disk {
 namespace {
 
-static_assert(PartDescriptor::piece_bytes == piece_bytes, "format 1 stores these checksums");
-
 /// Calls `visit` with each span of memory that holds the member's bytes `from` up to `to`.
 template <class Visit>
 void visit_memory(const PartIo::Member& member, std::uint64_t from, std::uint64_t to, Visit visit) {

@@ -95,6 +95,7 @@ void Reader::finished(PartIo& io) {
 Code Reader::store(PartIo::Member& member) {
   const Inventory::Entry& entry = inventory_[member.entry];
   if (inventory_.find(entry.cache, entry.key, entry.part) != no_entry) return Code::miss;
+  inventory_.origin(member.entry) = member.descriptor.origin();
   if (!inventory_.store(member.entry, member.descriptor.owner)) return Code::out_of_resources;
   inventory_.keep_checksums(member.entry, std::move(member.descriptor.checksums));
   hooks_.stored(member.entry);

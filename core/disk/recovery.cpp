@@ -5,7 +5,7 @@
 #include <cstring>
 #include <system_error>
 
-#include "core/model/limits.hpp"
+#include "core/disk/record.hpp"
 #include "core/model/refusal.hpp"
 
 namespace kvactor::core::disk {
@@ -19,30 +19,52 @@ Status failed(const char* action, const std::string& name, Errno error) {
                 std::generic_category().message(error));
 }
 
-Result<Regions> open_regions(Folder& folder) {
+/// What a folder holds.
+struct Listing {
+  /// Each has both its files.
+  Regions regions;
+  /// The files that belong to no region.
+  std::vector<std::string> strays;
+};
+
+Result<Listing> open_regions(Folder& folder) {
   const Result<std::vector<std::string>> names = folder.list();
   if (!names) return names.status();
   for (const std::string& name : *names) {
-    if (const auto parsed = parse_name(name); parsed && parsed->format > format_version) {
+    if (const auto parsed = parse_name(name); parsed && parsed->is_of_later_format()) {
       return refuse(Code::invalid_config,
                     "{} is in format {}, and this version of kvactor knows formats up to {}: "
                     "upgrade it, or use another folder",
-                    name, parsed->format, format_version);
+                    name, parsed->format, static_cast<int>(Format::current));
     }
   }
-  Regions regions;
+  std::map<std::pair<std::uint64_t, Format>, Region, std::greater<>> pairs;
   for (const std::string& name : *names) {
     const auto parsed = parse_name(name);
     if (!parsed) continue;
     Result<Folder::Opened> opened = folder.open(name);
     if (!opened) return opened.status();
-    Region& region = regions[parsed->region];
+    const auto format = static_cast<Format>(parsed->format);
+    Region& region = pairs[{parsed->region, format}];
     region.number = parsed->region;
+    region.format = format;
     const bool is_index = parsed->kind == FileKind::index;
     (is_index ? region.index_file : region.data_file) = std::move(opened->file);
     (is_index ? region.index_bytes : region.data_bytes) = opened->size_bytes;
+    if (!is_index) region.modified_at = opened->modified_at;
   }
-  return regions;
+  // A loss of power can bring back an empty region of format 1 whose number has been used again.
+  Listing listing;
+  for (auto& [name, region] : pairs) {
+    const auto& [number, format] = name;
+    if (region.index_file && region.data_file && !listing.regions.contains(number)) {
+      listing.regions.emplace(number, std::move(region));
+      continue;
+    }
+    listing.strays.push_back(name_of(number, FileKind::index, format));
+    listing.strays.push_back(name_of(number, FileKind::data, format));
+  }
+  return listing;
 }
 
 /// Reads the index files, and tells bad sectors, which are given up, from a disk that is out and
@@ -71,7 +93,8 @@ class IndexReader {
     if (is_bad) error = try_read(*region.index_file, page, bytes);
     if (error == 0) return;
     is_bad = is_bad && is_bad_sector(error) && does_disk_work();
-    if (!is_bad) status_ = failed("read", name_of(region.number, FileKind::index), error);
+    if (!is_bad)
+      status_ = failed("read", name_of(region.number, FileKind::index, region.format), error);
     std::ranges::fill(bytes, std::byte{0});
     region.cells.dirty.insert(page);
     ++bad_pages_;
@@ -116,55 +139,54 @@ void read_index(Region& region, std::uint64_t room_bytes, IndexReader& reader) {
   region.cells.resize(static_cast<std::uint32_t>(round_up(cells, cells_per_page)));
 }
 
-/// In a note these fields are reserved, so they may hold anything.
-bool has_valid_part(const Region& region, const Cell& head) {
-  constexpr WriteId write_limit = WriteId{1} << 62U;
+bool lies_within_data(const Region& region, const Cell& head) {
   if (head.size_bytes == 0) return true;
-  return head.size_bytes <= max_part_bytes && head.write < write_limit &&
-         head.offset % (shares_pages(head.size_bytes) ? packing_bytes : page_bytes) == 0 &&
+  return head.offset % (shares_pages(head.size_bytes) ? packing_bytes : page_bytes) == 0 &&
          head.offset <= region.data_bytes && head.size_bytes <= region.data_bytes - head.offset;
 }
 
-bool is_whole_record(const Region& region, std::uint32_t first) {
+/// The number of cells in the whole record that starts here, or 0.
+std::uint32_t whole_cells(const Region& region, std::uint32_t first, std::vector<Cell>& buffer) {
   const Cell& head = region.cells[first];
-  if (!head.starts_record() || head.part >= max_parts || !has_valid_part(region, head) ||
-      cells_for(head.size_bytes) > region.cells.size() - first) {
-    return false;
-  }
-  for (std::uint32_t ordinal = 0; ordinal < cells_for(head.size_bytes); ++ordinal) {
-    const Cell& cell = region.cells[first + ordinal];
-    if (cell.seal != seal_of(cell, region.number, first + ordinal) || cell.ordinal != ordinal ||
-        std::memcmp(&cell, &head, offsetof(Cell, ordinal)) != 0) {
-      return false;
-    }
-  }
-  return true;
+  if (!head.starts_record() || !lies_within_data(region, head)) return 0;
+  const std::uint32_t count = cells_of(head, region.format);
+  // The length that a damaged cell claims is not worth copying.
+  if (count > 1 && head.seal != seal_of(head, region.number, first, region.format)) return 0;
+  const auto record = region.cells.run(first, count, buffer);
+  return is_whole(record, region.number, first, region.format) ? count : 0;
 }
 
-/// Keeps the leading records that fit in `room_bytes`, and blanks all else.
+/// Keeps the leading records that fit in `room_bytes`, and blanks all else. That includes the
+/// records that only a later release understands, since a removal could not find them.
 void keep_valid_records(Region& region, std::uint64_t room_bytes, Recovered& recovered) {
   static constexpr Cell blank{};
+  std::vector<Cell> buffer;
   std::uint32_t end = 0;
   for (std::uint32_t index = 0; index < region.cells.size();) {
     const Cell& cell = region.cells[index];
-    const bool is_whole = is_whole_record(region, index);
-    const std::uint32_t next = index + (is_whole ? cells_for(cell.size_bytes) : 1);
+    const std::uint32_t count = whole_cells(region, index, buffer);
+    const RecordKind kind = count == 0 ? RecordKind::unknown : kind_of(cell, region.format);
+    const std::uint32_t next = index + std::max(count, 1U);
     const std::uint64_t part_end = cell.size_bytes == 0 ? 0 : cell.offset + cell.size_bytes;
     const std::uint64_t data_end = std::max(region.data_end, round_up(part_end, page_bytes));
-    if (is_whole && data_end + index_bytes_for(next) <= room_bytes) {
+    if (kind != RecordKind::unknown && data_end + index_bytes_for(next) <= room_bytes) {
       region.data_end = data_end;
-      ++region.records;
+      region.records += kind == RecordKind::text ? 0 : 1;
       index = end = next;
     } else if (std::memcmp(&cell, &blank, sizeof(Cell)) == 0) {
       ++index;
     } else {
-      recovered.damaged_cells += is_whole ? 0 : 1;
-      recovered.has_shrunk |= is_whole;
+      recovered.damaged_cells += count == 0 ? 1 : 0;
+      recovered.has_shrunk |= kind != RecordKind::unknown;
       while (index < next) region.cells.set(index++, blank);
     }
   }
-  region.cells.resize(end);
-  region.written_cells = region.synced_cells = end;
+  if (region.records == 0) {
+    region.cells = {};
+  } else {
+    region.cells.resize(end);
+  }
+  region.written_cells = region.synced_cells = region.cells.size();
 }
 
 /// Cuts the files down to the records that were kept. The index goes first, so that no cell is
@@ -173,7 +195,7 @@ Status trim(Region& region) {
   const auto cut = [&](File& file, FileKind kind, std::uint64_t& size, std::uint64_t wanted) {
     const Errno error = size > wanted ? file.resize(wanted) : 0;
     size = wanted;
-    return failed("shorten", name_of(region.number, kind), error);
+    return failed("shorten", name_of(region.number, kind, region.format), error);
   };
   const Status status = cut(*region.index_file, FileKind::index, region.index_bytes,
                             index_bytes_for(region.cells.size()));
@@ -181,9 +203,8 @@ Status trim(Region& region) {
                 : status;
 }
 
-Status erase(Folder& folder, std::uint64_t region) {
-  for (const FileKind kind : {FileKind::index, FileKind::data}) {
-    const std::string name = name_of(region, kind);
+Status erase(Folder& folder, const std::vector<std::string>& names) {
+  for (const std::string& name : names) {
     if (Status status = failed("delete", name, folder.erase(name)); !status) return status;
   }
   return {};
@@ -192,15 +213,15 @@ Status erase(Folder& folder, std::uint64_t region) {
 }  // namespace
 
 Result<Recovered> recover(Folder& folder, std::uint64_t capacity_bytes) {
-  Result<Regions> found = open_regions(folder);
-  if (!found) return found.status();
+  Result<Listing> listing = open_regions(folder);
+  if (!listing) return listing.status();
+  Regions& found = listing->regions;
 
   Recovered recovered{std::make_unique<Catalog>(), {}};
-  IndexReader reader(*found);
+  IndexReader reader(found);
   std::uint64_t room_bytes = capacity_bytes;
-  for (auto next = found->end(); next != found->begin();) {
+  for (auto next = found.end(); next != found.begin();) {
     Region& region = (--next)->second;
-    if (!region.index_file || !region.data_file) continue;
     recovered.has_shrunk |= region.index_bytes > room_bytes;
     read_index(region, room_bytes, reader);
     keep_valid_records(region, room_bytes, recovered);
@@ -209,13 +230,17 @@ Result<Recovered> recover(Folder& folder, std::uint64_t capacity_bytes) {
   if (!reader.status()) return reader.status();
   recovered.damaged_cells += reader.bad_pages() * cells_per_page;
 
-  for (auto& [number, region] : *found) {
-    if (Status status = region.records == 0 ? erase(folder, number) : trim(region); !status) {
+  for (auto& [number, region] : found) {
+    if (region.records == 0) {
+      listing->strays.push_back(name_of(number, FileKind::index, region.format));
+      listing->strays.push_back(name_of(number, FileKind::data, region.format));
+    } else if (Status status = trim(region); !status) {
       return status;
     }
   }
-  std::erase_if(*found, [](const auto& each) { return each.second.records == 0; });
-  recovered.catalog->regions = std::move(*found);
+  if (Status status = erase(folder, listing->strays); !status) return status;
+  std::erase_if(found, [](const auto& each) { return each.second.records == 0; });
+  recovered.catalog->regions = std::move(found);
   recovered.holdings = recovered.catalog->restore();
   return recovered;
 }

@@ -23,6 +23,10 @@ struct Region {
   std::shared_ptr<File> index_file;
   std::shared_ptr<File> data_file;
   IndexImage cells;
+  /// A region of an earlier format takes no records, and its own are erased in place.
+  Format format = Format::current;
+  /// When its data file was last written before this process. It dates the parts of format 1.
+  WallTime modified_at{};
 
   /// What the two files may take, which is what counts against `disk.size`.
   std::uint64_t index_bytes = 0;
@@ -31,6 +35,7 @@ struct Region {
   std::uint64_t data_end = 0;
   /// The cells that the records will need whose data is being written.
   std::uint32_t reserved_cells = 0;
+  /// Its parts and notes. Texts do not count, since they only describe those.
   std::uint32_t records = 0;
   /// The reads and writes of its data file. A region is not deleted while it has any.
   std::uint32_t ios_in_flight = 0;

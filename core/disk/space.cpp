@@ -145,6 +145,7 @@ Space::Verdict Space::open_next(const Need& need) {
 
   Region* last = newest();
   const bool reopens = may_reopen_ && !spare_.file && last != nullptr && !last->is_rolled_back &&
+                       last->format == Format::current &&
                        last->data_end + need.data_bytes <= data_bytes;
   const std::uint64_t total_bytes =
       used_bytes() - (reopens ? last->data_bytes : spare_.size_bytes) + data_bytes + index_bytes;
@@ -253,7 +254,7 @@ bool Space::advance() {
   if (end < retiring_->cells.size()) return true;
   if (retiring_->ios_in_flight == 0) {
     io_.submit(DeleteRegion{retiring_->number, retiring_->index_file, retiring_->data_file,
-                            std::exchange(wants_spare_, false)});
+                            std::exchange(wants_spare_, false), retiring_->format});
   }
   return false;
 }
@@ -263,7 +264,8 @@ void Space::finished(const DeleteRegion& done) {
   retired_cells_ = 0;
   catalog_.folder_needs_sync = true;
   if (done.error == 0) {
-    if (done.keeps_data) spare_ = {region.number, region.data_file, region.data_bytes};
+    if (done.keeps_data)
+      spare_ = {region.number, region.data_file, region.data_bytes, region.format};
     catalog_.regions.erase(done.number);
     find_old_regions();
     return;

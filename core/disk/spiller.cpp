@@ -126,8 +126,9 @@ bool Spiller::start_next() {
   const Spill& first = ready_.begin()->second;
   if (is_live(first)) {
     const std::uint64_t size_bytes = inventory_.part_bytes(first.entry);
+    const std::uint32_t text_cells = catalog_.missing_text_cells(inventory_[first.entry].cache);
     const Space::Verdict verdict =
-        space_.find_room({round_up(size_bytes, page_bytes), cells_for(size_bytes)});
+        space_.find_room({round_up(size_bytes, page_bytes), text_cells + cells_for(size_bytes)});
     if (verdict == Space::Verdict::wait) return false;
     if (verdict == Space::Verdict::granted) {
       start_write();
@@ -149,10 +150,14 @@ bool Spiller::start_next() {
 void Spiller::start_write() {
   Write& write = writing_[ready_.begin()->first];
   auto io = std::make_shared<PartIo>(Access::write);
-  Space::Need need;
+  const CacheId cache = inventory_[ready_.begin()->second.entry].cache;
+  const std::uint32_t text_cells = catalog_.missing_text_cells(cache);
+  Space::Need need{0, text_cells};
   for (; !ready_.empty(); ready_.erase(ready_.begin())) {
     ProtectedSpill& spill = ready_.begin()->second;
     if (!is_live(spill)) break;
+    const CacheId its_cache = inventory_[spill.entry].cache;
+    if (its_cache != cache && catalog_.missing_text_cells(its_cache) != 0) break;
     PartIo::Member member(spill.sequence, inventory_, spill.entry,
                           inventory_.descriptor(spill.entry), io->end());
     const std::uint64_t size_bytes = member.descriptor.size_bytes;
@@ -165,6 +170,8 @@ void Spiller::start_write() {
     write.spills.push_back(std::move(spill));
   }
   Region& region = space_.reserve(need);
+  region.reserved_cells -= text_cells;
+  catalog_.add_text(cache);
   write.region = &region;
   for (PartIo::Member& member : io->members) member.offset += region.data_end - need.data_bytes;
   ++region.ios_in_flight;

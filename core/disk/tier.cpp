@@ -34,8 +34,8 @@ Tier::Tier(Pool& pool, Setup setup, std::shared_ptr<Completions> completions)
   io_.counters().disk_used_bytes.set(space_.stored_bytes());
 }
 
-void Tier::add_cache(CacheId cache, const Key& identity, std::size_t parts) {
-  catalog_->add_cache(cache, identity, parts);
+void Tier::add_cache(CacheId cache, const Key& identity, std::size_t parts, std::string spec_text) {
+  catalog_->add_cache(cache, identity, parts, std::move(spec_text));
   if (cache == dropped_parts_.size()) dropped_parts_.emplace_back();
   dropped_parts_[cache] = 0;
   take_losses();

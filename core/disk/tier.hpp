@@ -5,6 +5,7 @@
 #include <list>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "core/disk/committer.hpp"
@@ -45,7 +46,7 @@ class Tier final : private Pool::LowerTier {
   Tier& operator=(const Tier&) = delete;
   ~Tier() override { pool_.set_lower_tier(nullptr); }
 
-  void add_cache(CacheId cache, const Key& identity, std::size_t parts);
+  void add_cache(CacheId cache, const Key& identity, std::size_t parts, std::string spec_text);
   [[nodiscard]] Catalog& catalog() { return *catalog_; }
   [[nodiscard]] Fetcher& fetcher() { return fetcher_; }
   [[nodiscard]] const Reader& reader() const { return reader_; }

@@ -21,6 +21,9 @@ inline constexpr std::size_t max_caches = 4096;
 inline constexpr std::size_t max_offered_caches = max_caches / 2;
 /// The longest name or trace id, since every message of an operation may carry them.
 inline constexpr std::size_t max_text_bytes = 4096;
+/// The text of a spec is cut to this for other nodes and for the disk. That leaves the model, its
+/// revision, dtype and layout whole.
+inline constexpr std::size_t max_spec_text_bytes = 8 * max_text_bytes;
 /// The most parts that the open write sessions of one cache may reserve together.
 inline constexpr std::size_t max_reserved_items = 4 * max_keys;
 /// The longest that one call retains blocks for.

@@ -53,8 +53,12 @@ bool Inventory::is_current(EntryId id) const {
 }
 
 PartDescriptor Inventory::descriptor(EntryId id) const {
-  return {entries_[id].owner, part_bytes(id), Codec::raw,
-          id < checksums_.size() ? checksums_[id] : Checksums()};
+  return {entries_[id].owner,
+          part_bytes(id),
+          Codec::raw,
+          id < checksums_.size() ? checksums_[id] : Checksums(),
+          origins_[id].saved_at,
+          origins_[id].tenant};
 }
 
 void Inventory::keep_checksums(EntryId id, Checksums checksums) {
@@ -115,10 +119,12 @@ EntryId Inventory::create(CacheId cache, const Item& item,
     KVACTOR_ASSERT(entries_.size() < no_entry);
     unused_.push_back(static_cast<EntryId>(entries_.size()));
     entries_.emplace_back();
+    origins_.emplace_back();
   }
   const EntryId id = unused_.back();
   unused_.pop_back();
   Entry& entry = entries_[id];
+  origins_[id] = {};
   entry.key = item.key;
   entry.cache = cache;
   ++caches_[cache].entries;

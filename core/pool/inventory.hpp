@@ -90,6 +90,9 @@ class Inventory {
   }
   /// The owner is set once the entry has been stored.
   [[nodiscard]] PartDescriptor descriptor(EntryId id) const;
+  /// Blank in a new entry, and set before it is stored.
+  [[nodiscard]] Origin& origin(EntryId id) { return origins_[id]; }
+  [[nodiscard]] const Origin& origin(EntryId id) const { return origins_[id]; }
   /// Whether the entry is stored, and no reset has come since.
   [[nodiscard]] bool is_current(EntryId id) const;
 
@@ -160,6 +163,8 @@ class Inventory {
   std::deque<Entry> entries_;
   /// By entry id. They are kept apart, so that a pool that needs none pays nothing for them.
   std::deque<Checksums> checksums_;
+  /// By entry id too. Lookups and evictions do not read them.
+  std::deque<Origin> origins_;
   std::deque<EntryId> unused_;
   std::size_t filling_ = 0;
   std::uint64_t blocks_ = 0;

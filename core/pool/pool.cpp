@@ -310,13 +310,15 @@ void Pool::park(LeaseId lease) {
   for (const EntryId id : filled.entries) inventory_.park(id);
 }
 
-void Pool::publish(LeaseId lease, WriteId write, std::span<Code> codes) {
+void Pool::publish(LeaseId lease, WriteId write, std::span<Code> codes, WallTime now) {
   const std::optional<Lease> ended = end(lease);
   KVACTOR_ASSERT(ended);
   const std::vector<EntryId>& entries = ended->entries;
   KVACTOR_ASSERT(entries.size() == codes.size());
   for (std::size_t i = entries.size(); i-- != 0;) {
     if (codes[i] != Code::ok) continue;
+    if (Origin& origin = inventory_.origin(entries[i]); origin.saved_at == WallTime())
+      origin.saved_at = now;
     if (!inventory_.store(entries[i], write)) codes[i] = Code::out_of_resources;
     inventory_.claim(entries[i], stamp_of(ended->claimant));
   }
@@ -353,6 +355,23 @@ void Pool::keep_checksums(LeaseId lease, std::vector<Checksums> checksums) {
     if (known.checksums.empty() && checksums[i].size() == known.pieces()) {
       inventory_.keep_checksums(id, std::move(checksums[i]));
     }
+  }
+}
+
+std::vector<Origin> Pool::origins(LeaseId lease) const {
+  std::vector<Origin> all;
+  if (const auto found = leases_.find(lease); found != leases_.end()) {
+    for (const EntryId id : found->second.entries) all.push_back(inventory_.origin(id));
+  }
+  return all;
+}
+
+void Pool::keep_origins(LeaseId lease, std::span<const Origin> origins) {
+  const auto found = leases_.find(lease);
+  if (found == leases_.end() || found->second.entries.size() != origins.size()) return;
+  for (std::size_t i = 0; i < origins.size(); ++i) {
+    const EntryId id = found->second.entries[i];
+    if (inventory_[id].state == Inventory::State::filling) inventory_.origin(id) = origins[i];
   }
 }
 

@@ -75,13 +75,18 @@ class Pool {
   void park(LeaseId lease);
 
   /// Ends a write's lease, and stores the items whose code is `ok`. If an item cannot be stored,
-  /// its code is changed to the reason.
-  void publish(LeaseId lease, WriteId write, std::span<Code> codes);
+  /// its code is changed to the reason. A part that is not a copy of an earlier one is dated `now`.
+  void publish(LeaseId lease, WriteId write, std::span<Code> codes, WallTime now = {});
 
   /// For each part under a lease, its checksums if they are known.
   [[nodiscard]] std::vector<Checksums> checksums(LeaseId lease) const;
   /// Keeps those that are complete, one for each part. It does nothing once the lease has ended.
   void keep_checksums(LeaseId lease, std::vector<Checksums> checksums);
+  /// For each part under a lease, when it was first saved and for whom.
+  [[nodiscard]] std::vector<Origin> origins(LeaseId lease) const;
+  /// Says that the parts under a write's lease are copies, with one origin for each. It does
+  /// nothing once the lease has ended.
+  void keep_origins(LeaseId lease, std::span<const Origin> origins);
 
   /// Ends any lease. For each item of a load: `ok`, or `voided` if it was removed meanwhile.
   std::vector<Code> release(LeaseId lease);

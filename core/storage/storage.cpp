@@ -23,11 +23,11 @@ void Storage::start_disk(disk::Setup setup, std::shared_ptr<disk::Completions> c
 
 void Storage::add_cache(CacheId cache, const Key& identity,
                         std::span<const std::uint64_t> part_bytes, std::uint64_t epoch,
-                        std::span<const Written> on_disk) {
+                        std::span<const Written> on_disk, std::string spec_text) {
   pool_->add_cache(cache, part_bytes, epoch);
   open_caches_.insert(cache);
   shared_index().open_cache(cache, identity, epoch, on_disk);
-  if (disk_) disk_->add_cache(cache, identity, part_bytes.size());
+  if (disk_) disk_->add_cache(cache, identity, part_bytes.size(), std::move(spec_text));
   report_evictions();
 }
 
@@ -127,7 +127,7 @@ void Storage::park(LeaseId lease) {
 
 void Storage::publish(LeaseId lease, WriteId write, std::span<Code> codes) {
   apply_uses();
-  pool_->publish(lease, write, codes);
+  pool_->publish(lease, write, codes, hooks_.wall_clock());
   report_evictions();
   report_crowding();
   after_room_was_freed();

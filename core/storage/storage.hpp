@@ -9,6 +9,7 @@
 #include <optional>
 #include <set>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "core/devices/direct_read.hpp"
@@ -38,6 +39,8 @@ class Storage {
     /// These two are used only while parts are retained. The second asks for a call of `resume`.
     std::function<Time()> now = [] { return Time(); };
     std::function<void(Time)> resume_by = [](Time) {};
+    /// Dates the parts that are saved.
+    WallClock wall_clock = [] { return WallTime(); };
   };
 
   using Allocated = std::function<void(Code, Grant)>;
@@ -53,7 +56,8 @@ class Storage {
 
   /// `on_disk` are the parts that the cache's directory begins with.
   void add_cache(CacheId cache, const Key& identity, std::span<const std::uint64_t> part_bytes,
-                 std::uint64_t epoch, std::span<const Written> on_disk = {});
+                 std::uint64_t epoch, std::span<const Written> on_disk = {},
+                 std::string spec_text = {});
   /// Calls `done` when the pool has nothing of the cache. The disk keeps its blocks and its epoch.
   void remove_cache(CacheId cache, std::function<void()> done);
   /// What the disk holds of a cache that is not open. Requires a disk.
@@ -84,13 +88,18 @@ class Storage {
   void park(LeaseId lease);
   void publish(LeaseId lease, WriteId write, std::span<Code> codes);
 
-  // Checksums for links. See the functions of `Pool` with these names.
+  // Checksums and origins, for copies in other places. See the functions of `Pool` with these
+  // names.
 
   [[nodiscard]] std::vector<Checksums> checksums(LeaseId lease) const {
     return pool_->checksums(lease);
   }
   void keep_checksums(LeaseId lease, std::vector<Checksums> checksums) {
     pool_->keep_checksums(lease, std::move(checksums));
+  }
+  [[nodiscard]] std::vector<Origin> origins(LeaseId lease) const { return pool_->origins(lease); }
+  void keep_origins(LeaseId lease, std::span<const Origin> origins) {
+    pool_->keep_origins(lease, origins);
   }
 
   // What the eviction policy learns.

@@ -61,7 +61,8 @@ CacheTable::Opened CacheTable::add(const Request& request) {
   core::disk::Holdings& held = holdings_[identity];
   if (Status status = request.room ? check_count(request.is_for_caller) : request.room; !status) {
     const bool has_blocks = !held.parts.empty();
-    const bool is_blank = held.epoch.counter == 0 && held.mark.count == 0 && !has_blocks;
+    const bool is_blank = held.epoch.counter == 0 && held.mark.count == 0 &&
+                          held.store_position.count == 0 && !has_blocks;
     if (is_blank) holdings_.erase(identity);
     // Unused caches are found when one is added, which a node at its limit would never do.
     if (request.room) report_unused();
@@ -81,8 +82,9 @@ CacheTable::Opened CacheTable::add(const Request& request) {
   if (are_subscriptions_over_) entry.cache.events->close();
 
   const actors::Route& route = entry.cache.route;
-  actors::tell(storage_, messages::AddCache{id, request.part_bytes, identity, *entry.cache.epoch,
-                                            route.meta_lookup, std::move(on_disk)});
+  actors::tell(storage_,
+               messages::AddCache{id, request.part_bytes, identity, *entry.cache.epoch,
+                                  route.meta_lookup, std::move(on_disk), request.spec_text});
   Opened opened = use(entry, request.is_for_caller);
   if (route.cluster) {
     report_unused();

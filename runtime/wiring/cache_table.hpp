@@ -34,6 +34,7 @@ class CacheTable {
   struct Request {
     Key identity;
     std::vector<std::uint64_t> part_bytes;
+    std::string spec_text;
     /// False if the cache is opened because the leader has offered it.
     bool is_for_caller = true;
     /// Whether the pool and the disk are large enough for its blocks.

@@ -71,6 +71,12 @@ Status check_headroom(const config::Settings& settings, const std::optional<Open
   return backends::check_memory_for_threads(threads);
 }
 
+core::WallClock wall_clock_of(const StandIns& stand_ins) {
+  if (stand_ins.wall_clock) return stand_ins.wall_clock;
+  if (!stand_ins.now) return [] { return std::chrono::system_clock::now(); };
+  return [now = stand_ins.now] { return core::WallTime(now().time_since_epoch()); };
+}
+
 }  // namespace
 
 Result<std::shared_ptr<Node>> Node::start(const config::Settings& settings, StandIns stand_ins,
@@ -164,10 +170,11 @@ Status Node::start_actors(StandIns stand_ins, std::shared_ptr<core::PoolMemory> 
   const auto metrics = [id = id_, settings = settings_, counters = counters_, gate = gate_] {
     return metrics_of(id, settings, *counters, *gate).SerializeAsString();
   };
-  return node_actors_->start(
-      {std::move(memory), pool, std::move(stand_ins.policy), stand_ins.copier, std::move(gpus),
-       counters_, std::move(disk), gate_, std::move(stand_ins.cluster), service, metrics,
-       std::move(stand_ins.extra_sources), std::move(stand_ins.numa), stand_ins.runs_short_calls});
+  return node_actors_->start({std::move(memory), pool, std::move(stand_ins.policy),
+                              stand_ins.copier, std::move(gpus), counters_, std::move(disk), gate_,
+                              std::move(stand_ins.cluster), service, metrics,
+                              std::move(stand_ins.extra_sources), std::move(stand_ins.numa),
+                              stand_ins.runs_short_calls, wall_clock_of(stand_ins)});
 }
 
 Status Node::await_leader(Duration timeout) {
@@ -231,12 +238,14 @@ Result<std::shared_ptr<CacheState>> Node::open_state(const CacheSpec& spec) {
   if (!shape) return shape.status();
   const core::KeepAlive keep_alive = gate_->enter();
   if (!keep_alive) return core::explained(Code::shut_down);
-  const Key identity = core::digest(shape->identity());
+  std::string spec_text = shape->identity();
+  const Key identity = core::digest(spec_text);
+  spec_text.resize(std::min(spec_text.size(), core::max_spec_text_bytes));
   std::optional<CacheTable::Opened> opened;
   while (!opened) {
     Status waited = await(settings_.timeouts.join, [&](const auto& then) {
-      opened =
-          node_actors_->open(identity, shape->part_bytes(), true, keep_alive, [then] { then({}); });
+      opened = node_actors_->open(identity, shape->part_bytes(), spec_text, true, keep_alive,
+                                  [then] { then({}); });
       if (opened) then({});
     });
     if (!waited) return waited;

@@ -73,6 +73,8 @@ struct StandIns {
   /// Without this, short matches and small loads go to the actors, and every load takes a lease.
   /// A test can then take the way of long calls with a few tiny blocks.
   bool runs_short_calls = true;
+  /// With `now`, leaving it empty gives a time of day that follows that clock.
+  core::WallClock wall_clock{};
 };
 
 class Correlator;

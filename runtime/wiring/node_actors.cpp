@@ -111,7 +111,7 @@ Status NodeActors::start(Parts parts) {
     pool->inventory().set_stripes(core::spread_pool(memory_->bytes(), *parts.numa));
   }
   storage_ = actors::spawn_storage(*system_, parts.watched_memory, std::move(pool), std::move(disk),
-                                   uses_, counters_);
+                                   uses_, counters_, parts.wall_clock);
   caches_ = std::make_unique<CacheTable>(storage_, counters_, std::move(holdings));
   while (lanes_.size() < settings_.copy.lanes) {
     lanes_.push_back(actors::spawn_copy_stream(*system_, placement(), parts.copier));
@@ -141,9 +141,9 @@ Status NodeActors::start_cluster(Parts& parts) {
   member.metrics = std::move(parts.metrics);
   actors::CacheControl control;
   control.open = [this, gate = parts.gate](const Key& identity, const auto& part_bytes,
-                                           const auto& then) {
+                                           const auto& spec_text, const auto& then) {
     if (const core::KeepAlive keep_alive = gate->enter())
-      return open_offered(identity, part_bytes, keep_alive, then);
+      return open_offered(identity, part_bytes, spec_text, keep_alive, then);
     then(messages::status_reply<pb::OfferReply>(core::explained(Code::shut_down)));
   };
   control.close = [this, gate = parts.gate](const Key& identity) {
@@ -217,21 +217,23 @@ Status NodeActors::check_room(const std::vector<std::uint64_t>& part_bytes) cons
 
 std::optional<CacheTable::Opened> NodeActors::open(const Key& identity,
                                                    const std::vector<std::uint64_t>& part_bytes,
-                                                   bool is_for_caller,
+                                                   const std::string& spec_text, bool is_for_caller,
                                                    const core::KeepAlive& keep_alive,
                                                    std::function<void()> retry) {
   const auto make = [&](core::CacheId id, core::disk::Holdings& held) {
-    return make_cache(identity, part_bytes, id, held);
+    return make_cache(identity, part_bytes, spec_text, id, held);
   };
-  return caches_->open({identity, part_bytes, is_for_caller, check_room(part_bytes), make},
-                       keep_alive, std::move(retry));
+  return caches_->open(
+      {identity, part_bytes, spec_text, is_for_caller, check_room(part_bytes), make}, keep_alive,
+      std::move(retry));
 }
 
 void NodeActors::open_offered(const Key& identity, const std::vector<std::uint64_t>& part_bytes,
-                              const core::KeepAlive& keep_alive,
+                              const std::string& spec_text, const core::KeepAlive& keep_alive,
                               const std::function<void(std::optional<pb::OfferReply>)>& then) {
   const std::lock_guard lock(starting_mutex_);
-  const auto opened = open(identity, part_bytes, false, keep_alive, [then] { then(std::nullopt); });
+  const auto opened =
+      open(identity, part_bytes, spec_text, false, keep_alive, [then] { then(std::nullopt); });
   if (!opened) return;
   pb::OfferReply answer = opened->has_blocks
                               ? messages::status_reply<pb::OfferReply>(opened->status)
@@ -242,7 +244,8 @@ void NodeActors::open_offered(const Key& identity, const std::vector<std::uint64
 
 CacheTable::Cache NodeActors::make_cache(const Key& identity,
                                          const std::vector<std::uint64_t>& part_bytes,
-                                         core::CacheId id, core::disk::Holdings& held) {
+                                         const std::string& spec_text, core::CacheId id,
+                                         core::disk::Holdings& held) {
   const std::size_t parts = part_bytes.size();
   std::erase_if(held.parts, [parts](const core::Written& each) { return each.part >= parts; });
   auto events = std::make_shared<core::EventFeed>();
@@ -271,8 +274,9 @@ CacheTable::Cache NodeActors::make_cache(const Key& identity,
   messages::MemberLookupActor member_lookup;
   const auto reads = member ? std::make_shared<messages::NeighbourReads>() : nullptr;
   if (member) {
-    route.meta_lookup = member_lookup = actors::spawn_member_lookup(
-        *system_, lookup, member, identity, part_bytes, {held.epoch, {}, held.mark}, reads);
+    route.meta_lookup = member_lookup =
+        actors::spawn_member_lookup(*system_, lookup, member, identity, part_bytes, spec_text,
+                                    {held.epoch, {}, held.mark}, reads);
   } else {
     route.meta_lookup = actors::spawn_meta_lookup(*system_, lookup);
   }

@@ -50,6 +50,7 @@ class NodeActors {
     /// Null on a host with one NUMA node.
     std::shared_ptr<core::Numa> numa{};
     bool runs_short_calls = true;
+    core::WallClock wall_clock{};
   };
 
   /// How many threads its own system has for the actors that share them.
@@ -69,7 +70,8 @@ class NodeActors {
   /// See `CacheTable::open`.
   std::optional<CacheTable::Opened> open(const Key& identity,
                                          const std::vector<std::uint64_t>& part_bytes,
-                                         bool is_for_caller, const core::KeepAlive& keep_alive,
+                                         const std::string& spec_text, bool is_for_caller,
+                                         const core::KeepAlive& keep_alive,
                                          std::function<void()> retry);
   [[nodiscard]] CacheTable& caches() const { return *caches_; }
   void flush(core::CacheId cache, Then then) const;
@@ -107,10 +109,11 @@ class NodeActors {
   Status start_cluster(Parts& parts);
   [[nodiscard]] Status check_room(const std::vector<std::uint64_t>& part_bytes) const;
   void open_offered(const Key& identity, const std::vector<std::uint64_t>& part_bytes,
-                    const core::KeepAlive& keep_alive,
+                    const std::string& spec_text, const core::KeepAlive& keep_alive,
                     const std::function<void(std::optional<pb::OfferReply>)>& then);
   CacheTable::Cache make_cache(const Key& identity, const std::vector<std::uint64_t>& part_bytes,
-                               core::CacheId id, core::disk::Holdings& held);
+                               const std::string& spec_text, core::CacheId id,
+                               core::disk::Holdings& held);
   messages::GpuStreamActor gpu_stream(std::int16_t gpu, core::Direction direction);
   messages::DirectQueueActor direct_queue(std::int16_t gpu);
 

@@ -49,7 +49,7 @@ fuzzed(core ${root}/core
   admission/deadlines.cpp pool/geometry.cpp index/hash_index.cpp index/table_allocator.cpp
   store/url.cpp
   model/keys.cpp observe/log.cpp
-  disk/catalog.cpp disk/format.cpp disk/recovery.cpp disk/index_image.cpp)
+  disk/catalog.cpp disk/format.cpp disk/record.cpp disk/recovery.cpp disk/index_image.cpp)
 fuzzed(core ${root}/core link/receiver.cpp link/sender.cpp model/tally.cpp pool/item_lists.cpp)
 fuzzed(core ${root} tests/fuzz/driver.cpp)
 fuzzed(cluster ${root}/core/cluster

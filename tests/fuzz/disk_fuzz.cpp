@@ -5,6 +5,7 @@
 #include <map>
 #include <tuple>
 
+#include "core/disk/record.hpp"
 #include "core/disk/recovery.hpp"
 #include "core/model/limits.hpp"
 #include "tests/fuzz/fuzz.hpp"
@@ -86,17 +87,44 @@ struct Sketch {
   std::uint32_t size_bytes = 0;
 };
 
-void append(SparseFile& index, std::uint64_t region, const Sketch& sketch) {
-  Cell cell{.identity = {0, sketch.identity % 2U},
+/// Where docs/disk-format.md puts the attributes that the reader acts on, within the payload.
+constexpr std::size_t length_at = 16;
+constexpr std::size_t kind_at = 20;
+constexpr std::size_t codec_at = 21;
+
+std::uint32_t length_in(const Cell& head) {
+  std::uint32_t length = 0;
+  std::memcpy(&length, &head.payload[length_at], sizeof length);
+  return length;
+}
+
+std::uint64_t count_cells(const Cell& head, Format format) {
+  const std::uint64_t pieces = core::divide_up(head.size_bytes, piece_bytes);
+  if (format == Format::first) return std::max<std::uint64_t>(core::divide_up(pieces, 13), 1);
+  return core::divide_up(24 + (pieces != 0 ? 4 * pieces : length_in(head)), 52);
+}
+
+/// A sketch without a size is a note, or with a part's index a text of that length.
+void append(SparseFile& index, std::uint64_t region, Format format, const Sketch& sketch) {
+  Cell head{.identity = {0, sketch.identity % 2U},
             .epoch = {sketch.epoch / 2U % 4U, sketch.epoch % 2U},
             .key = {sketch.key % 4U, 1},
             .write = sketch.write % 4U,
             .offset = sketch.offset_in_64s * packing_bytes,
             .size_bytes = sketch.size_bytes,
             .part = sketch.part};
-  for (; cell.ordinal < cells_for(cell.size_bytes) && index.cells.size() < max_cells;
+  if (format != Format::first) {
+    const bool is_text = sketch.size_bytes == 0 && sketch.part != 0;
+    const std::uint32_t length = is_text                  ? sketch.part
+                                 : sketch.size_bytes == 0 ? 16
+                                                          : sketch.size_bytes;
+    std::memcpy(&head.payload[length_at], &length, sizeof length);
+    head.payload[kind_at] = static_cast<std::byte>(is_text ? 2 : sketch.size_bytes == 0 ? 1 : 0);
+    head.payload[attributes_bytes] = std::byte{sketch.write};
+  }
+  for (Cell cell = head; cell.ordinal < count_cells(head, format) && index.cells.size() < max_cells;
        ++cell.ordinal) {
-    cell.seal = seal_of(cell, region, static_cast<std::uint32_t>(index.cells.size()));
+    cell.seal = seal_of(cell, region, static_cast<std::uint32_t>(index.cells.size()), format);
     index.cells.push_back(cell);
   }
   index.size_bytes = index.cells.size() * sizeof(Cell);
@@ -104,18 +132,21 @@ void append(SparseFile& index, std::uint64_t region, const Sketch& sketch) {
 
 void check_name(const std::string& name) {
   const std::optional<FileName> parsed = parse_name(name);
-  FUZZ_CHECK(!parsed || parsed->format > format_version ||
-             name_of(parsed->region, parsed->kind) == name);
+  FUZZ_CHECK(!parsed || parsed->is_of_later_format() ||
+             name_of(parsed->region, parsed->kind, static_cast<Format>(parsed->format)) == name);
 }
 
 SparseFolder folder_of(Input steps) {
   SparseFolder folder;
   std::uint64_t region = 0;
+  Format format = Format::current;
   while (!steps.empty()) {
     const auto step = static_cast<Step>(steps.take() % static_cast<int>(Step::count));
     if (step == Step::region) {
-      region = steps.take() % max_regions;
-      folder.file(name_of(region, FileKind::data)).size_bytes = steps.take<std::uint32_t>();
+      const std::uint8_t choice = steps.take();
+      region = choice % max_regions;
+      format = choice / max_regions % 2 == 0 ? Format::current : Format::first;
+      folder.file(name_of(region, FileKind::data, format)).size_bytes = steps.take<std::uint32_t>();
       continue;
     }
     if (step == Step::other_file) {
@@ -124,9 +155,9 @@ SparseFolder folder_of(Input steps) {
       folder.file(name);
       continue;
     }
-    SparseFile& index = folder.file(name_of(region, FileKind::index));
+    SparseFile& index = folder.file(name_of(region, FileKind::index, format));
     if (step == Step::record) {
-      append(index, region, steps.take<Sketch>());
+      append(index, region, format, steps.take<Sketch>());
     } else if (step == Step::cut) {
       index.size_bytes -= std::min<std::uint64_t>(index.size_bytes, steps.take());
     } else if (!index.cells.empty()) {
@@ -134,7 +165,7 @@ SparseFolder folder_of(Input steps) {
       Cell& cell = index.cells[at];
       const std::size_t byte = steps.take() % sizeof(Cell);
       reinterpret_cast<std::uint8_t*>(&cell)[byte] ^= steps.take();
-      if (step == Step::patch) cell.seal = seal_of(cell, region, at);
+      if (step == Step::patch) cell.seal = seal_of(cell, region, at, format);
     }
   }
   return folder;
@@ -150,19 +181,27 @@ struct Contents {
   bool operator==(const Contents&) const = default;
 };
 
-bool counts(const SparseFile& index, std::uint32_t first, std::uint64_t region,
+/// Whether a part or a note starts here.
+bool counts(const SparseFile& index, std::uint32_t first, std::uint64_t region, Format format,
             std::uint64_t data_bytes) {
   const Cell& head = index.cells[first];
-  const std::uint32_t end = first + cells_for(head.size_bytes);
+  const std::uint64_t end = first + count_cells(head, format);
   if (end * sizeof(Cell) > index.size_bytes) return false;
   for (std::uint32_t at = first; at < end; ++at) {
     const Cell& cell = index.cells[at];
-    if (cell.ordinal != at - first || cell.seal != seal_of(cell, region, at) ||
+    if (cell.ordinal != at - first || cell.seal != seal_of(cell, region, at, format) ||
         std::memcmp(&cell, &head, offsetof(Cell, ordinal)) != 0) {
       return false;
     }
   }
   if (head.part >= core::max_parts) return false;
+  if (format != Format::first) {
+    const bool is_note = head.size_bytes == 0;
+    if (head.payload[codec_at] != std::byte{0} || head.payload[kind_at] != std::byte{is_note} ||
+        (is_note ? length_in(head) < 16 : length_in(head) != head.size_bytes)) {
+      return false;
+    }
+  }
   if (head.size_bytes == 0) return true;
   return head.size_bytes <= core::max_part_bytes && head.write >> 62U == 0 &&
          head.offset % (head.size_bytes < page_bytes ? packing_bytes : page_bytes) == 0 &&
@@ -174,10 +213,16 @@ Contents expected_of(const SparseFolder& folder) {
   std::map<Position, Cell> records;
   for (const auto& [name, index] : folder.files) {
     const std::optional<FileName> parsed = parse_name(name);
-    if (!parsed || parsed->kind != FileKind::index) continue;
-    const auto data = folder.files.find(name_of(parsed->region, FileKind::data));
+    if (!parsed || parsed->is_of_later_format() || parsed->kind != FileKind::index) continue;
+    const auto format = static_cast<Format>(parsed->format);
+    if (format == Format::first &&
+        folder.files.contains(name_of(parsed->region, FileKind::index)) &&
+        folder.files.contains(name_of(parsed->region, FileKind::data))) {
+      continue;
+    }
+    const auto data = folder.files.find(name_of(parsed->region, FileKind::data, format));
     for (std::uint32_t at = 0; data != folder.files.end() && at < index->cells.size(); ++at) {
-      if (!counts(*index, at, parsed->region, data->second->size_bytes)) continue;
+      if (!counts(*index, at, parsed->region, format, data->second->size_bytes)) continue;
       records[position_of(parsed->region, at)] = index->cells[at];
     }
   }
@@ -213,6 +258,20 @@ Contents contents_of(Recovered& recovered) {
     }
   }
   return contents;
+}
+
+/// A record that can be read is written as cells that read the same.
+void check_round_trips(const SparseFolder& folder) {
+  for (const auto& [name, file] : folder.files) {
+    const std::optional<FileName> parsed = parse_name(name);
+    for (std::uint32_t at = 0; parsed && at < file->cells.size(); ++at) {
+      const std::optional<Record> record = read_record(file->cells, at, parsed->region);
+      if (!record || std::holds_alternative<UnknownRecord>(record->contents)) continue;
+      std::vector<Cell> cells;
+      append_record(cells, 7, *record);
+      FUZZ_CHECK(read_record(cells, 0, 7) == record);
+    }
+  }
 }
 
 /// As the tier's first commit does.
@@ -252,13 +311,17 @@ std::vector<std::string> seeds() {
       record({.write = 2, .part = 1, .offset_in_64s = 64, .size_bytes = 1_MiB});
   const std::string note = record({.epoch = 3, .key = 2});
   const std::string ample = bytes_of(std::uint16_t{0});
+  const std::string text = record({.part = 100});
+  constexpr std::uint8_t in_format_1 = max_regions;
   return {
+      ample + region(in_format_1 + 1) + small + large + note + region(2) + text + small,
+      ample + region(in_format_1 + 1) + large + region(1) + text + small + note,
       ample + region(1) + small + large + region(2) + small + small,
       ample + region(1) + small + note + record({.identity = 1, .write = 1, .size_bytes = 4096}),
       bytes_of(std::uint16_t{4}) + region(1) + small + large + region(2) + small,
       ample + region(3) + small + large + bytes_of(Step::patch) + std::string("\0\x20\1", 3) +
           bytes_of(Step::damage) + "\2\x48\1" + small + bytes_of(Step::cut, '\1'),
-      ample + region(0) + small + bytes_of(Step::other_file) + "kvactor-2-000000000001.index",
+      ample + region(0) + small + bytes_of(Step::other_file) + "kvactor-3-000000000001.index",
       ample + bytes_of(Step::other_file) + name_of(7, FileKind::data),
   };
 }
@@ -270,6 +333,7 @@ void run(std::string_view input) {
   SparseFolder folder = folder_of(steps);
   const Contents expected = expected_of(folder);
   const auto files = folder.files;
+  check_round_trips(folder);
 
   Result<Recovered> first = recover(folder, capacity_bytes);
   if (!accepted(first)) return FUZZ_CHECK(folder.files == files);

@@ -210,6 +210,12 @@ SimDisk::Fault SimDisk::fault_of(const Call& call, std::uint64_t life) {
   return fault;
 }
 
+void SimDisk::put(const std::string& name, std::vector<std::byte> contents) {
+  const std::uint64_t size_bytes = contents.size();
+  synced_files_[name] = files_[name] =
+      std::make_shared<Inode>(Inode{name, contents, std::move(contents), size_bytes});
+}
+
 void SimDisk::resize(Inode& inode, std::uint64_t size_bytes) {
   inode.now.resize(size_bytes);
   inode.allocated_bytes = std::min(inode.allocated_bytes, size_bytes);

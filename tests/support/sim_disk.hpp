@@ -65,6 +65,8 @@ class SimDisk {
   [[nodiscard]] std::vector<std::string> names(std::string_view suffix = {}) const;
   /// A file's bytes, to look at or damage. Makes the file if need be.
   std::vector<std::byte>& bytes(const std::string& name);
+  /// Adds a file that is durable already.
+  void put(const std::string& name, std::vector<std::byte> contents);
   void erase(const std::string& name) { files_.erase(name); }
   /// The most that the files have ever added up to, holes included.
   std::uint64_t peak_bytes = 0;

@@ -114,6 +114,7 @@ World::World(WorldOptions options) : state_(std::make_unique<State>(options.seed
   settings.copy.lanes = options.lanes;
   State* state = state_.get();
   const auto now = [state] { return state->scheduler.clock().now(); };
+  const auto wall_clock = [=, day = options.started_at] { return day + (now() - state->start); };
   core::disk::Devices disk;
   if (options.disk != nullptr) {
     settings.disk = {"simulated", options.disk_bytes};
@@ -135,7 +136,8 @@ World::World(WorldOptions options) : state_(std::make_unique<State>(options.seed
                            .policy = std::move(options.policy),
                            .disk = std::move(disk),
                            .extra_sources = std::move(options.extra_sources),
-                           .runs_short_calls = options.runs_short_calls},
+                           .runs_short_calls = options.runs_short_calls,
+                           .wall_clock = wall_clock},
                           options.service);
   KVACTOR_ASSERT(node.ok());
   state->node = *node;

@@ -42,6 +42,8 @@ struct WorldOptions {
   actors::Providers extra_sources{};
   /// See `detail::StandIns`.
   bool runs_short_calls = true;
+  /// The time of day at which the world starts.
+  std::chrono::sys_seconds started_at = std::chrono::sys_days(std::chrono::year(2030) / 1 / 1);
 };
 
 /// A real runtime whose actors all run on the test's thread, one message at a time, in virtual

@@ -250,7 +250,8 @@ TEST_CASE("a removal succeeds only if the disk has really taken it") {
 TEST_CASE("a record that could not be read at start does not come back after its removal") {
   SimDisk disk;
   const auto keys = chain(1, 4);
-  put_on_disk(disk, chain(2, 32));
+  // With the two cells of the spec's text, these fill the first page of the index.
+  put_on_disk(disk, chain(2, 30));
   put_on_disk(disk, keys);
   put_on_disk(disk, chain(3, 64));
   disk.faults = [](const SimDisk::Call& call) {
@@ -261,7 +262,7 @@ TEST_CASE("a record that could not be read at start does not come back after its
     Life life(disk);
     disk.faults = nullptr;
     CHECK(disk.warnings.size() == 1);
-    CHECK(serves(life.cache, chain(2, 32)));
+    CHECK(serves(life.cache, chain(2, 30)));
     REQUIRE(life.cache.remove(keys).wait()->count(Code::miss) == 4);
     disk.lose_power();
   }

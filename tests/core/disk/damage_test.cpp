@@ -1,6 +1,6 @@
 #include <cstring>
 
-#include "core/disk/format.hpp"
+#include "core/disk/record.hpp"
 #include "tests/core/disk/simulated.hpp"
 
 namespace kvactor::test {
@@ -11,9 +11,18 @@ std::vector<std::byte>& only(SimDisk& disk, const char* suffix) {
   return disk.bytes(disk.names(suffix).front());
 }
 
-/// Changes a cell of the only region, and gives it the right seal again.
+/// The cells that the spec's text takes at the start of the only index.
+std::uint32_t text_cells(SimDisk& disk) {
+  core::disk::Cell head;
+  std::memcpy(&head, only(disk, ".index").data(), sizeof head);
+  REQUIRE(kind_of(head) == core::disk::RecordKind::text);
+  return cells_of(head);
+}
+
+/// Changes a cell after that text, and gives it the right seal again.
 template <class Change>
 void rewrite_cell(SimDisk& disk, std::uint32_t index, Change change) {
+  index += text_cells(disk);
   core::disk::Cell cell;
   std::byte* bytes = &only(disk, ".index").at(index * sizeof cell);
   std::memcpy(&cell, bytes, sizeof cell);
@@ -32,10 +41,11 @@ TEST_CASE("the checksum is CRC32C") {
 TEST_CASE("only kvactor's own names are taken for its files") {
   using core::disk::parse_name;
   CHECK(parse_name("kvactor-1-000000000042.data")->region == 42);
-  CHECK(parse_name("kvactor-2-000000000001.index")->format == 2);
+  CHECK(parse_name("kvactor-2-000000000042.data")->region == 42);
+  CHECK(parse_name("kvactor-3-000000000001.index")->is_of_later_format());
   for (const char* name : {"kvactor.toml", "kvactor-1-42.data", "kvactor-1-000000000042.data.bak",
                            "kvactor-01-000000000042.data", "kvactor-1-0000000000042.data",
-                           "kvactor-0-000000000042.data", "kvactor-2-notes.txt", "kvactor-2.0.tar",
+                           "kvactor-0-000000000042.data", "kvactor-3-notes.txt", "kvactor-3.0.tar",
                            "kvactor-1-999999999999.data", "kvactor-1-000000000042.", "kvactor-"}) {
     CAPTURE(name);
     CHECK_FALSE(parse_name(name));
@@ -100,14 +110,15 @@ TEST_CASE("any damaged byte of an index costs one record, and brings none back")
   const std::vector<std::byte> index = only(disk, ".index");
   const std::vector<std::byte> data = only(disk, ".data");
   constexpr std::size_t cell_bytes = sizeof(core::disk::Cell);
-  for (std::size_t at = 0; at < 8 * cell_bytes; ++at) {
+  const std::size_t first = text_cells(disk) + 3;
+  for (std::size_t at = 0; at < (first + 5) * cell_bytes; ++at) {
     CAPTURE(at);
     only(disk, ".data") = data;
     (only(disk, ".index") = index)[at] ^= std::byte{0x04};
-    // Two blank cells and the epoch's note come before the four records.
+    // The text, two blank cells and the epoch's note come before the four records.
     Codes expected{Code::ok, Code::miss, Code::ok, Code::ok};
-    if (const std::size_t cell = at / cell_bytes; cell >= 3 && cell < 7)
-      expected[cell - 3] = Code::miss;
+    if (const std::size_t cell = at / cell_bytes; cell >= first && cell < first + 4)
+      expected[cell - first] = Code::miss;
     Life life(disk, {.pool_bytes = 64_KiB}, spec);
     REQUIRE(checked_load(life.cache, keys) == expected);
     REQUIRE(matching(life.cache, reset_keys) == 0);
@@ -122,7 +133,10 @@ TEST_CASE("the note of an epoch counts, whatever its reserved fields hold") {
   put_on_disk(disk, keys);
   // What a crash leaves when a reset has written its note, and has erased nothing yet.
   rewrite_cell(disk, 1, [offset](core::disk::Cell& cell) {
-    cell = {.identity = cell.identity, .epoch = {1, 7}, .key = {}, .write = UINT64_MAX};
+    std::vector<core::disk::Cell> note;
+    append_record(note, 0, {cell.identity, {1, 7}, core::disk::Note{}});
+    cell = note.at(0);
+    cell.write = UINT64_MAX;
     cell.offset = offset;
   });
   CHECK(matching(Life(disk).cache, keys) == 0);
@@ -139,21 +153,39 @@ TEST_CASE("a record whose write id is out of range is damaged") {
   CHECK(loadable(life.cache, keys) == 1);
 }
 
+TEST_CASE("a part with an unknown codec is not served, and cannot outlive a removal") {
+  constexpr std::size_t codec_at = 21;
+  SimDisk disk;
+  const auto keys = chain(1, 2);
+  put_on_disk(disk, keys);
+  rewrite_cell(disk, 0, [](core::disk::Cell& cell) { cell.payload[codec_at] = std::byte{1}; });
+  {
+    Life life(disk);
+    CHECK(checked_load(life.cache, keys) == Codes{Code::miss, Code::ok});
+    CHECK(life.cache.remove(std::span(keys).first(1)).wait().ok());
+    CHECK(disk.warnings.empty());
+  }
+  disk.lose_power();
+  rewrite_cell(disk, 0, [](const core::disk::Cell& cell) { CHECK(cell.seal == 0); });
+}
+
 TEST_CASE("a large record needs all its cells, and its neighbours do not") {
   SimDisk disk;
   const auto keys = chain(1, 3);
   put_on_disk(disk, keys, spec_of(1_MiB));
-  only(disk, ".index")[GENERATE(2, 3) * sizeof(core::disk::Cell) + 80] ^= std::byte{1};
+  only(disk, ".index")[(text_cells(disk) + GENERATE(2, 3)) * sizeof(core::disk::Cell) + 80] ^=
+      std::byte{1};
   CHECK(checked_load(Life(disk, {}, spec_of(1_MiB)).cache, keys) ==
         Codes{Code::ok, Code::miss, Code::ok});
 }
 
 TEST_CASE("an index page that is written to the wrong place revives nothing") {
   SimDisk disk;
-  const auto keys = chain(1, 64);
+  // With the two cells of the spec's text, these fill two pages.
+  const auto keys = chain(1, 62);
   put_on_disk(disk, keys);
   const std::vector<std::byte> before = only(disk, ".index");
-  REQUIRE(Life(disk).cache.remove(std::span(keys).first(32)).wait().ok());
+  REQUIRE(Life(disk).cache.remove(std::span(keys).first(30)).wait().ok());
   std::copy_n(before.begin(), 4_KiB, only(disk, ".index").begin() + 4_KiB);
   CHECK(matching(Life(disk).cache, keys) == 0);
 }

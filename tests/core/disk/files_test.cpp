@@ -11,7 +11,7 @@ namespace kvactor::test {
 namespace {
 
 constexpr std::uint64_t real_block_bytes = 100_KiB;
-const std::string first_data = "kvactor-1-000000000001.data";
+const std::string first_data = "kvactor-2-000000000001.data";
 
 void fill_and_stop(const RealDisk& disk, std::size_t blocks) {
   const Runtime runtime = disk.start();
@@ -103,7 +103,7 @@ TEST_CASE("a link or a folder under one of kvactor's names is refused, and nothi
   fill_and_stop(disk, 2);
   const fs::path precious = disk.folder / "precious";
   std::ofstream(precious) << "precious";
-  const fs::path impostor = disk.folder / "kvactor-1-000000000009.data";
+  const fs::path impostor = disk.folder / "kvactor-2-000000000009.data";
   const int kind = GENERATE(0, 1, 2, 3);
   if (kind == 0) fs::create_symlink(precious, impostor);
   if (kind == 1) fs::create_hard_link(precious, impostor);
@@ -120,11 +120,11 @@ TEST_CASE("a link or a folder under one of kvactor's names is refused, and nothi
 TEST_CASE("a folder with a newer format is refused, untouched") {
   const RealDisk disk;
   fill_and_stop(disk, 30);
-  std::ofstream(disk.folder / "kvactor-2-000000000002.index") << "from the future";
+  std::ofstream(disk.folder / "kvactor-3-000000000002.index") << "from the future";
   const auto before = disk.contents();
   const Result<Runtime> runtime = Runtime::start(disk.config(1_MiB));
   CHECK(runtime.code() == Code::invalid_config);
-  CHECK_THAT(runtime.message(), says("format 2") && says(disk.folder));
+  CHECK_THAT(runtime.message(), says("format 3") && says(disk.folder));
   CHECK((disk.contents() == before));
 }
 
@@ -189,8 +189,10 @@ TEST_CASE("the writes of two processes have different ids") {
   for (const RealDisk& disk : std::array<RealDisk, 2>{RealDisk(), RealDisk()}) {
     fill_and_stop(disk, 1);
     core::disk::Cell cell;
-    std::copy_n(disk.contents().at("kvactor-1-000000000001.index").data(), sizeof cell,
-                reinterpret_cast<char*>(&cell));
+    const std::string index = disk.contents().at("kvactor-2-000000000001.index");
+    for (std::size_t at = 0; cell.size_bytes == 0; at += sizeof cell) {
+      std::copy_n(&index.at(at), sizeof cell, reinterpret_cast<char*>(&cell));
+    }
     ids.insert(cell.write);
   }
   CHECK(ids.size() == 2);
