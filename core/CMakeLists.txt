@@ -18,7 +18,8 @@ kvactor_library(core
     write/sessions.cpp
     admission/admission.cpp admission/deadlines.cpp
     observe/event_feed.cpp observe/log.cpp observe/operation_counts.cpp observe/span_log.cpp
-    disk/catalog.cpp disk/committer.cpp disk/evacuator.cpp disk/fetcher.cpp disk/file_tasks.cpp
+    disk/catalog.cpp disk/committer.cpp disk/disk.cpp disk/placer.cpp
+    disk/evacuator.cpp disk/fetcher.cpp disk/file_tasks.cpp
     disk/format.cpp disk/index_image.cpp disk/io.cpp disk/locate.cpp disk/part_io.cpp
     disk/reader.cpp disk/record.cpp disk/recovery.cpp disk/space.cpp disk/spiller.cpp disk/tier.cpp
     storage/storage.cpp

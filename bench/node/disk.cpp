@@ -101,7 +101,7 @@ Rows measure_spill(const Context& context, const Shape& shape) {
   for (int filling = 0; filling < 2; ++filling) spill();
   return against_fio(context, fmt::format("spill {}", shape.model), spill,
                      {folder.path(), Direction::save, prefix.size_bytes(), shape.block_bytes(),
-                      core::disk::Spiller::max_writes},
+                      core::disk::Placer::max_writes},
                      runtime.statistics().disk);
 }
 

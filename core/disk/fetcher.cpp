@@ -7,30 +7,29 @@
 
 namespace kvactor::core::disk {
 
-/// The next blocks of a fetch, about as many as one I/O takes, and where each item is.
+/// The next blocks of a fetch, about as many as one I/O of one disk takes, and where each item is.
 struct Fetcher::NextBlocks {
   std::span<const Item> items;
   /// Each item's entry if it is in the pool or being read into it. Those entries are pinned.
   std::vector<EntryId> entries;
   /// Each item's record if it is not in the pool. If a part of a block is in neither tier, none of
   /// that block's items has an entry or a record.
-  std::vector<Position> positions;
+  std::vector<Place> places;
   /// The items that need a new read.
   std::vector<Item> unread;
 };
 
-Fetcher::Fetcher(Pool& pool, Catalog& catalog, Reader& reader)
+Fetcher::Fetcher(Pool& pool, const Disks& disks)
     : pool_(pool),
       inventory_(pool.inventory()),
-      catalog_(catalog),
-      reader_(reader),
+      disks_(disks),
       share_(pool.budget().fetches_bytes()),
-      window_bytes_(pool.budget().fetch_window_bytes()) {}
+      window_bytes_(pool.budget().fetch_window_bytes(disks.listed())) {}
 
 std::vector<Item> Fetcher::begin(LeaseId id, CacheId cache, std::span<const Item> items,
                                  bool may_wait) {
   const auto is_held = [&](const Item& item) {
-    return catalog_.find(cache, item.key, item.part) != nowhere ||
+    return disks_.find(cache, item.key, item.part) ||
            inventory_.find(cache, item.key, item.part) != no_entry;
   };
   std::vector<Item> found;
@@ -67,8 +66,10 @@ bool Fetcher::advance() {
   constexpr std::size_t steps_per_call = batch_items / PartIo::max_members;
   bool has_more = false;
   std::size_t steps = 0;
+  const auto is_saturated = [](Disk* disk) { return disk->reader().is_saturated(); };
   auto next = fetches_.upper_bound(last_served_);
-  for (std::size_t passed = 0; passed < fetches_.size() && !reader_.is_saturated(); ++next) {
+  for (std::size_t passed = 0; passed < fetches_.size(); ++next) {
+    if (disks_.size() != 0 && std::ranges::all_of(disks_, is_saturated)) break;
     if (next == fetches_.end()) next = fetches_.begin();
     const Progress progress = start_next_blocks(next->second);
     if (progress == Progress::made) {
@@ -83,7 +84,13 @@ bool Fetcher::advance() {
   return has_more;
 }
 
-Fetcher::NextBlocks Fetcher::find_next_blocks(const Fetch& fetch) {
+bool Fetcher::is_saturated(std::size_t disk) const {
+  return std::ranges::any_of(disks_, [disk](Disk* each) {
+    return each->index() == disk && each->reader().is_saturated();
+  });
+}
+
+Fetcher::NextBlocks Fetcher::find_next_blocks(Fetch& fetch) {
   const CacheId cache = fetch.cache;
   const auto rest = std::span(fetch.items).subspan(fetch.started.size());
   const std::uint64_t limit_bytes = std::min(PartIo::max_bytes, window_bytes_ / 2);
@@ -97,23 +104,33 @@ Fetcher::NextBlocks Fetcher::find_next_blocks(const Fetch& fetch) {
     count = end;
   }
 
-  NextBlocks next{rest.first(count),
-                  inventory_.find(cache, rest.first(count)),
-                  std::vector<Position>(count, nowhere),
-                  {}};
+  NextBlocks next{
+      rest.first(count), inventory_.find(cache, rest.first(count)), std::vector<Place>(count), {}};
+  const Disk* first_disk = nullptr;
   for (std::size_t first = 0, end = 0; first < count; first = end) {
     end = block_end(next.items, first);
     bool is_whole = true;
+    const Disk* disk = nullptr;
     for (std::size_t i = first; i < end; ++i) {
       if (next.entries[i] != no_entry) continue;
-      next.positions[i] = catalog_.find(cache, rest[i].key, rest[i].part);
-      next.entries[i] = reader_.entry_for(next.positions[i]);
-      is_whole = is_whole && next.positions[i] != nowhere;
+      const Place place = next.places[i] = disks_.find(cache, rest[i].key, rest[i].part);
+      is_whole = is_whole && place;
+      if (!place) continue;
+      Reader& reader = place.disk->reader();
+      next.entries[i] = reader.entry_for(place.position);
+      if (next.entries[i] != no_entry) continue;
+      disk = place.disk;
+      if (reader.is_saturated()) fetch.awaited_disk = disk->index();
+    }
+    if (first_disk == nullptr) first_disk = disk;
+    if (fetch.awaited_disk || (disk != nullptr && disk != first_disk)) {
+      next.items = next.items.first(first);
+      break;
     }
     for (std::size_t i = first; i < end; ++i) {
       if (!is_whole) {
         next.entries[i] = no_entry;
-        next.positions[i] = nowhere;
+        next.places[i] = {};
       } else if (next.entries[i] == no_entry) {
         next.unread.push_back(rest[i]);
       } else {
@@ -134,8 +151,11 @@ Fetcher::Progress Fetcher::start_next_blocks(Fetch& fetch) {
       fetch.started.size() - fetch.delivered >= batch_items / 2) {
     return Progress::blocked;
   }
+  if (fetch.awaited_disk && is_saturated(*fetch.awaited_disk)) return Progress::blocked;
+  fetch.awaited_disk.reset();
 
   const NextBlocks next = find_next_blocks(fetch);
+  if (next.items.empty()) return Progress::blocked;
   std::vector<EntryId> fresh;
   const Pool::Verdict verdict =
       next.unread.empty()
@@ -152,20 +172,20 @@ Fetcher::Progress Fetcher::start_next_blocks(Fetch& fetch) {
       if (state.entry != no_entry) inventory_.unpin(state.entry);
       continue;
     }
-    if (next.positions[i] == nowhere) {
+    if (const auto [disk, position] = next.places[i]; disk == nullptr) {
       state.code = state.entry == no_entry ? Code::miss : Code::ok;
     } else {
       if (state.entry == no_entry) {
         state.entry = fresh[next_fresh++];
         inventory_.pin(state.entry);
-        reader_.add(next.positions[i], state.entry);
+        disk->reader().add(position, state.entry);
       }
-      reader_.join(next.positions[i], {fetch.id, fetch.started.size()});
+      disk->reader().join(position, {fetch.id, fetch.started.size()});
     }
     if (state.entry != no_entry) fetch.pinned.grow(inventory_.slots_bytes(state.entry));
     fetch.started.push_back(state);
   }
-  reader_.submit();
+  for (Disk* disk : disks_) disk->reader().submit();
 
   if (fetch.started.size() != started_before) return Progress::made;
   if (verdict == Pool::Verdict::again) return Progress::try_again;

@@ -7,12 +7,12 @@
 #include <optional>
 #include <vector>
 
-#include "core/disk/reader.hpp"
+#include "core/disk/disks.hpp"
 #include "core/pool/pool.hpp"
 
 namespace kvactor::core::disk {
 
-/// Brings the blocks of loads from the disk into the pool, a window ahead of their copies.
+/// Brings the blocks of loads from the disks into the pool, a window ahead of their copies.
 ///
 /// A fetch pins the blocks that it is reading and those that its load has not collected yet. It
 /// delivers the blocks that have arrived without waiting for room for the rest, so a load can be
@@ -28,7 +28,7 @@ class Fetcher {
   };
   using Deliver = std::function<void(Delivery)>;
 
-  Fetcher(Pool& pool, Catalog& catalog, Reader& reader);
+  Fetcher(Pool& pool, const Disks& disks);
 
   /// Starts a fetch of the blocks whose parts are all on the disk or in the pool, if there are any,
   /// and returns their items. Without `may_wait`, those that find no room fail with `overloaded`.
@@ -68,6 +68,8 @@ class Fetcher {
     /// One for each of the leading items.
     std::vector<StartedItem> started{};
     std::size_t delivered = 0;
+    /// The index of the disk that was too busy for its next block, if one was.
+    std::optional<std::size_t> awaited_disk{};
     /// These two are set while the load waits for a delivery.
     LeaseId lease = 0;
     Deliver deliver{};
@@ -76,15 +78,15 @@ class Fetcher {
   struct NextBlocks;
 
   Progress start_next_blocks(Fetch& fetch);
-  NextBlocks find_next_blocks(const Fetch& fetch);
+  NextBlocks find_next_blocks(Fetch& fetch);
+  [[nodiscard]] bool is_saturated(std::size_t disk) const;
   static void fail_rest(Fetch& fetch, Code code);
   /// Returns false if nothing is ready.
   bool deliver(Fetch& fetch);
 
   Pool& pool_;
   Inventory& inventory_;
-  Catalog& catalog_;
-  Reader& reader_;
+  const Disks& disks_;
   Share share_;
   const std::uint64_t window_bytes_;
   std::map<LeaseId, Fetch> fetches_;

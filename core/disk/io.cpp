@@ -10,11 +10,26 @@
 
 namespace kvactor::core::disk {
 
+void Io::submit(std::shared_ptr<PartIo> io) {
+  ios_.insert(io.get());
+  devices_.queue->submit(std::move(io), completions_);
+}
+
 void Io::submit(FileTask::Work work) {
-  KVACTOR_ASSERT(!has_task_);
-  devices_.queue->submit(std::make_shared<FileTask>(FileTask{devices_.folder, std::move(work)}),
-                         completions_);
-  has_task_ = true;
+  KVACTOR_ASSERT(!has_task());
+  auto task = std::make_shared<FileTask>(FileTask{devices_.folder, std::move(work)});
+  task_ = task.get();
+  devices_.queue->submit(std::move(task), completions_);
+}
+
+bool Io::take(const PartIo& io) {
+  return ios_.erase(&io) != 0;
+}
+
+bool Io::take(const FileTask& task) {
+  if (task_ != &task) return false;
+  task_ = nullptr;
+  return true;
 }
 
 void Io::report(const char* action, Errno error) {

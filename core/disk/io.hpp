@@ -6,6 +6,8 @@
 #include <string>
 #include <utility>
 
+#include <absl/container/flat_hash_set.h>
+
 #include "core/disk/file_tasks.hpp"
 #include "core/disk/queue.hpp"
 #include "core/observe/counters.hpp"
@@ -20,19 +22,21 @@ struct Devices {
   std::function<void(const std::string&)> warn;
 };
 
-/// The tier's end of its queue. It knows whether a task is in flight, and reports what has failed.
+/// One disk's end of its queue. It knows what is in flight, and reports what has failed.
 class Io {
  public:
   Io(Devices devices, std::shared_ptr<Completions> completions)
       : devices_(std::move(devices)), completions_(std::move(completions)) {}
 
   [[nodiscard]] Counters& counters() const { return *devices_.counters; }
-  [[nodiscard]] bool has_task() const { return has_task_; }
+  [[nodiscard]] bool has_task() const { return task_ != nullptr; }
 
-  void submit(std::shared_ptr<PartIo> io) { devices_.queue->submit(std::move(io), completions_); }
+  void submit(std::shared_ptr<PartIo> io);
   /// Requires that no task is in flight, since tasks change files.
   void submit(FileTask::Work work);
-  void task_finished() { has_task_ = false; }
+  /// Each returns whether the work was this disk's, and then it is no longer in flight.
+  bool take(const PartIo& io);
+  bool take(const FileTask& task);
 
   /// Counts a failure, and warns of the first with each error number.
   void report(const char* action, Errno error);
@@ -42,7 +46,8 @@ class Io {
  private:
   Devices devices_;
   std::shared_ptr<Completions> completions_;
-  bool has_task_ = false;
+  const FileTask* task_ = nullptr;
+  absl::flat_hash_set<const PartIo*> ios_;
   std::set<Errno> reported_;
 };
 

@@ -16,29 +16,31 @@ std::shared_ptr<const int> keep_open(const std::shared_ptr<File>& file) {
 
 }  // namespace
 
-Located locate(Inventory& inventory, Catalog& catalog, const Space& space, const Reader& reader,
-               CacheId cache, std::span<const Item> items) {
+Located locate(Inventory& inventory, const Disks& disks, CacheId cache,
+               std::span<const Item> items) {
   const std::vector<EntryId> entries = inventory.find(cache, items);
   Located located;
-  std::map<std::uint64_t, std::shared_ptr<const int>> files;
-  std::vector<Position> positions;
+  std::map<const File*, std::shared_ptr<const int>> files;
+  std::vector<Place> places;
   for (std::size_t first = 0, end = 0; first < items.size(); first = end) {
     end = block_end(items, first);
-    positions.clear();
+    places.clear();
     for (std::size_t i = first; i < end && entries[i] == no_entry; ++i) {
-      const Position position = catalog.find(cache, items[i].key, items[i].part);
-      if (position == nowhere || space.is_old(position) || reader.entry_for(position) != no_entry ||
-          catalog.cell_at(position).size_bytes != inventory.part_bytes(cache, items[i].part)) {
+      const Place place = disks.find(cache, items[i].key, items[i].part);
+      if (!place || place.is_old() || place.disk->reader().entry_for(place.position) != no_entry ||
+          place.cell().size_bytes != inventory.part_bytes(cache, items[i].part)) {
         break;
       }
-      positions.push_back(position);
+      places.push_back(place);
     }
-    if (positions.size() != end - first) continue;
+    if (places.size() != end - first) continue;
 
     located.items.insert(located.items.end(), &items[first], items.data() + end);
-    for (const Position position : positions) {
-      std::shared_ptr<const int>& file = files[region_of(position)];
-      if (!file) file = keep_open(catalog.region_at(position).data_file);
+    for (const auto& [disk, position] : places) {
+      Catalog& catalog = disk->catalog();
+      const std::shared_ptr<File>& data_file = catalog.region_at(position).data_file;
+      std::shared_ptr<const int>& file = files[data_file.get()];
+      if (!file) file = keep_open(data_file);
       located.parts.push_back(
           {file, catalog.cell_at(position).offset, catalog.descriptor_at(position), position});
     }
@@ -46,17 +48,22 @@ Located locate(Inventory& inventory, Catalog& catalog, const Space& space, const
   return located;
 }
 
-std::vector<Code> confirm(Inventory& inventory, Catalog& catalog, CacheId cache,
+std::vector<Code> confirm(Inventory& inventory, const Disks& disks, CacheId cache,
                           std::span<const PartRead> parts) {
   std::vector<Code> codes;
   codes.reserve(parts.size());
   for (const auto& [each, record] : parts) {
     const auto part = static_cast<std::uint32_t>(each.part);
-    const Position position = catalog.find(cache, each.key, part);
     const EntryId entry = inventory.find(cache, each.key, part);
-    const bool is_held = (position != nowhere && catalog.cell_at(position).write == each.write) ||
-                         (entry != no_entry && inventory[entry].owner == each.write);
-    codes.push_back(position == record ? Code::ok : is_held ? Code::miss : Code::voided);
+    Code code =
+        entry != no_entry && inventory[entry].owner == each.write ? Code::miss : Code::voided;
+    for (Disk* disk : disks) {
+      const Place place{disk, disk->catalog().find(cache, each.key, part)};
+      if (code == Code::ok || place.position == nowhere || place.cell().write != each.write)
+        continue;
+      code = place.position == record ? Code::ok : Code::miss;
+    }
+    codes.push_back(code);
   }
   return codes;
 }

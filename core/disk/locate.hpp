@@ -4,9 +4,7 @@
 #include <vector>
 
 #include "core/devices/direct_read.hpp"
-#include "core/disk/catalog.hpp"
-#include "core/disk/reader.hpp"
-#include "core/disk/space.hpp"
+#include "core/disk/disks.hpp"
 #include "core/pool/inventory.hpp"
 
 // These serve loads that read the disk themselves, through GDS. Nothing is pinned for them, so a
@@ -17,12 +15,12 @@ namespace kvactor::core::disk {
 /// The blocks among `items` that are on disk and have no part in the pool. Those that the disk will
 /// drop soon are left out, since only a part that passes through the pool is written again. So are
 /// those that are being read into it.
-Located locate(Inventory& inventory, Catalog& catalog, const Space& space, const Reader& reader,
-               CacheId cache, std::span<const Item> items);
+Located locate(Inventory& inventory, const Disks& disks, CacheId cache,
+               std::span<const Item> items);
 
 /// For each part `ok` if its record is still its newest, `miss` if either tier has that
 /// write elsewhere, so that it can be loaded again, or else `voided`.
-std::vector<Code> confirm(Inventory& inventory, Catalog& catalog, CacheId cache,
+std::vector<Code> confirm(Inventory& inventory, const Disks& disks, CacheId cache,
                           std::span<const PartRead> parts);
 
 }  // namespace kvactor::core::disk

@@ -9,12 +9,12 @@ constexpr std::size_t max_reads_in_flight = 64;
 
 }  // namespace
 
-Reader::Reader(Pool& pool, Catalog& catalog, Io& io, Hooks hooks)
+Reader::Reader(Pool& pool, Catalog& catalog, Io& io, std::uint64_t share_bytes, Hooks hooks)
     : inventory_(pool.inventory()),
       catalog_(catalog),
       io_(io),
       hooks_(std::move(hooks)),
-      share_(pool.budget().reads_bytes()) {}
+      share_(share_bytes) {}
 
 bool Reader::is_saturated() const {
   return ios_in_flight_ >= max_reads_in_flight || (ios_in_flight_ != 0 && share_.is_full());

@@ -31,7 +31,8 @@ class Reader {
     std::function<void(EntryId)> stored;
   };
 
-  Reader(Pool& pool, Catalog& catalog, Io& io, Hooks hooks);
+  /// `share_bytes` limits the slots of its reads in flight.
+  Reader(Pool& pool, Catalog& catalog, Io& io, std::uint64_t share_bytes, Hooks hooks);
 
   /// Whether no more reads should start. Reads cannot be cancelled, so their share is limited.
   [[nodiscard]] bool is_saturated() const;

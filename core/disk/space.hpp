@@ -35,6 +35,8 @@ class Space {
   /// Says whether the open region has room, and if not, starts the next task that makes some.
   Verdict find_room(const Need& need);
   [[nodiscard]] bool has_room(const Need& need) const;
+  /// What the files may take: the capacity, or less if the file system is too full for that.
+  [[nodiscard]] std::uint64_t room_bytes() const { return limit_bytes_; }
   [[nodiscard]] Errno error() const { return error_; }
   /// Requires room. The data goes where the region's `data_end` was before.
   Region& reserve(const Need& need);

@@ -7,17 +7,15 @@
 namespace kvactor::core::disk {
 namespace {
 
-constexpr std::size_t max_writes_beside_reads = 2;
 /// A list is purged of evicted parts when it has twice as many as the pool, plus this.
 constexpr std::size_t slack_parts = 1024;
 
 }  // namespace
 
-Spiller::Spiller(Pool& pool, Catalog& catalog, Space& space, Io& io)
+Spiller::Spiller(Pool& pool, const Disks& disks, Counters& counters)
     : inventory_(pool.inventory()),
-      catalog_(catalog),
-      space_(space),
-      io_(io),
+      counters_(counters),
+      placer_(disks, pool.budget().spills_bytes()),
       share_(pool.budget().spills_bytes()),
       max_protected_(Budget::spills_parts(pool.max_blocks())) {}
 
@@ -53,7 +51,7 @@ void Spiller::mark_failed(EntryId id, Errno error) {
 void Spiller::fail(const Spill& spill, Errno error) {
   if (!is_live(spill)) return;
   if (!failure_ || spill.sequence < failure_->sequence) failure_ = {spill.sequence, error};
-  io_.counters().spills_failed.add(1);
+  counters_.spills_failed.add(1);
   sequences_[spill.entry] = failed;
   if (failed_entries_.size() > 2 * inventory_.entries() + slack_parts) {
     failed_entries_.clear();
@@ -94,12 +92,10 @@ bool Spiller::has_finished(Sequence sequence) const {
          (unprotected_.empty() || unprotected_.front().sequence > sequence);
 }
 
-void Spiller::advance(bool is_reading) {
-  if (!write_notes()) return;
-  const std::size_t depth = is_reading ? max_writes_beside_reads : max_writes;
+void Spiller::advance() {
   do {
     protect_queued();
-  } while (!ready_.empty() && writing_.size() < depth && start_next());
+  } while (!ready_.empty() && start_next());
 }
 
 void Spiller::stop() {
@@ -107,94 +103,85 @@ void Spiller::stop() {
   ready_.clear();
 }
 
-/// Adds the notes of epochs that the catalog owes. A note only keeps an epoch's number over a
-/// restart, so one that finds no room is left out. Returns false if it has to wait for room.
-bool Spiller::write_notes() {
-  constexpr Space::Need need{0, 1};
-  while (catalog_.has_unnoted_epoch()) {
-    const Space::Verdict verdict = space_.find_room(need);
-    if (verdict == Space::Verdict::wait) return false;
-    Region* region = verdict == Space::Verdict::granted ? &space_.reserve(need) : nullptr;
-    if (region != nullptr) --region->reserved_cells;
-    catalog_.note_epoch(region);
-  }
-  return true;
-}
-
 /// Writes, fails or drops the oldest ready spill. Returns false if no more can start for now.
 bool Spiller::start_next() {
   const Spill& first = ready_.begin()->second;
   if (is_live(first)) {
     const std::uint64_t size_bytes = inventory_.part_bytes(first.entry);
-    const std::uint32_t text_cells = catalog_.missing_text_cells(inventory_[first.entry].cache);
-    const Space::Verdict verdict =
-        space_.find_room({round_up(size_bytes, page_bytes), text_cells + cells_for(size_bytes)});
+    const auto [verdict, disk, error] =
+        placer_.choose(inventory_[first.entry].cache, {round_up(size_bytes, page_bytes), cells_for(size_bytes)});
     if (verdict == Space::Verdict::wait) return false;
     if (verdict == Space::Verdict::granted) {
-      start_write();
+      start_write(*disk);
       return true;
     }
     if (verdict == Space::Verdict::failed) {
-      for (const auto& [sequence, spill] : ready_) fail(spill, space_.error());
-      for (const Spill& spill : unprotected_) fail(spill, space_.error());
+      for (const auto& [sequence, spill] : ready_) fail(spill, error);
+      for (const Spill& spill : unprotected_) fail(spill, error);
       stop();
       return false;
     }
-    fail(first, space_.error());
+    fail(first, error);
   }
   ready_.erase(ready_.begin());
   return true;
 }
 
 /// Writes as many of the oldest ready spills as one I/O takes. Requires room for the first.
-void Spiller::start_write() {
+void Spiller::start_write(Disk& disk) {
   Write& write = writing_[ready_.begin()->first];
   auto io = std::make_shared<PartIo>(Access::write);
   const CacheId cache = inventory_[ready_.begin()->second.entry].cache;
-  const std::uint32_t text_cells = catalog_.missing_text_cells(cache);
+  const std::uint32_t text_cells = disk.catalog().missing_text_cells(cache);
   Space::Need need{0, text_cells};
   for (; !ready_.empty(); ready_.erase(ready_.begin())) {
     ProtectedSpill& spill = ready_.begin()->second;
     if (!is_live(spill)) break;
     const CacheId its_cache = inventory_[spill.entry].cache;
-    if (its_cache != cache && catalog_.missing_text_cells(its_cache) != 0) break;
+    if (its_cache != cache && disk.catalog().missing_text_cells(its_cache) != 0) break;
     PartIo::Member member(spill.sequence, inventory_, spill.entry,
                           inventory_.descriptor(spill.entry), io->end());
     const std::uint64_t size_bytes = member.descriptor.size_bytes;
     const Space::Need with_it{round_up(io->end() + padded_bytes(size_bytes), page_bytes),
                               need.cells + cells_for(size_bytes)};
-    if (!io->accepts(member) || !space_.has_room(with_it)) break;
+    if (!io->accepts(member) || !disk.space().has_room(with_it)) break;
+    if (need.data_bytes != 0 && with_it.data_bytes > placer_.allowance_bytes(disk)) break;
     need = with_it;
     inventory_.pin(spill.entry);
     io->members.push_back(std::move(member));
     write.spills.push_back(std::move(spill));
   }
-  Region& region = space_.reserve(need);
+  Region& region = disk.space().reserve(need);
   region.reserved_cells -= text_cells;
-  catalog_.add_text(cache);
+  disk.catalog().add_text(cache);
+  write.disk = &disk;
   write.region = &region;
+  write.size_bytes = need.data_bytes;
+  placer_.started(disk, write.size_bytes);
   for (PartIo::Member& member : io->members) member.offset += region.data_end - need.data_bytes;
   ++region.ios_in_flight;
   io->prepare(region.data_file);
-  io_.submit(std::move(io));
+  disk.io().submit(std::move(io));
 }
 
-void Spiller::finished(PartIo& io) {
+void Spiller::finished(Disk& disk, PartIo& io) {
   Write write = std::move(writing_.extract(io.members.front().id).mapped());
   Region& region = *write.region;
   --region.ios_in_flight;
+  placer_.ended(disk, write.size_bytes);
   const Errno error = io.error();
-  if (error != 0) io_.report("write a block", error);
-  if (is_out_of_space(error) || error == EFBIG) space_.stop_filling(region, error);
+  if (error != 0) disk.io().report("write a block", error);
+  if (is_out_of_space(error) || error == EFBIG) disk.space().stop_filling(region, error);
   for (std::size_t i = 0; i < write.spills.size(); ++i) {
-    finish_spill(region, std::move(write.spills[i]), io.members[i], error);
+    finish_spill(write, std::move(write.spills[i]), io.members[i], error);
   }
   // The next parts are protected at once, before any save can evict them.
   protect_queued();
 }
 
-void Spiller::finish_spill(Region& region, ProtectedSpill spill, PartIo::Member& member,
+void Spiller::finish_spill(const Write& write, ProtectedSpill spill, PartIo::Member& member,
                            Errno error) {
+  Region& region = *write.region;
   const Inventory::Entry& entry = inventory_[member.entry];
   const PartDescriptor& descriptor = member.descriptor;
   region.reserved_cells -= cells_for(descriptor.size_bytes);
@@ -205,11 +192,11 @@ void Spiller::finish_spill(Region& region, ProtectedSpill spill, PartIo::Member&
     fail(spill, error);
   } else if (error != 0 || !takes_records) {
     ready_.emplace(member.id, std::move(spill));
-  } else if (catalog_.append(region, entry.cache, {entry.key, entry.part}, member.offset,
-                             descriptor)) {
+  } else if (write.disk->catalog().append(region, entry.cache, {entry.key, entry.part},
+                                          member.offset, descriptor)) {
     forget(member.entry);
-    io_.counters().spills_written.add(1);
-    io_.counters().disk_written_bytes.add(descriptor.size_bytes);
+    counters_.spills_written.add(1);
+    counters_.disk_written_bytes.add(descriptor.size_bytes);
   } else {
     fail(spill, ENOMEM);
   }

@@ -8,20 +8,18 @@
 #include <vector>
 
 #include "core/disk/part_io.hpp"
-#include "core/disk/space.hpp"
+#include "core/disk/placer.hpp"
 #include "core/pool/pool.hpp"
 
 namespace kvactor::core::disk {
 
-/// Writes the pool's parts to disk, in the order in which they were queued.
+/// Writes the pool's parts to the disks, in the order in which they were queued.
 ///
 /// The oldest queued parts are protected from eviction, up to the spill budget. If one of the
 /// others is evicted, its spill is dropped, so a slow disk never takes more room from saves. Only a
 /// part that is being written is pinned, since pins in every slab would shut other sizes out.
 class Spiller {
  public:
-  static constexpr std::size_t max_writes = 8;
-
   /// Spills are numbered from 1, in the order in which they are queued.
   using Sequence = std::uint64_t;
 
@@ -31,7 +29,7 @@ class Spiller {
     Errno error = 0;
   };
 
-  Spiller(Pool& pool, Catalog& catalog, Space& space, Io& io);
+  Spiller(Pool& pool, const Disks& disks, Counters& counters);
 
   /// Clears what is known under this id. Ids are reused, so this is called for each new entry.
   void forget(EntryId id);
@@ -50,9 +48,9 @@ class Spiller {
   /// Queues again every entry whose spill has failed.
   void retry_failed();
 
-  /// Starts the writes that it can. Loads go first, so while any is reading, fewer are in flight.
-  void advance(bool is_reading);
-  void finished(PartIo& io);
+  /// Starts the writes that it can.
+  void advance();
+  void finished(Disk& disk, PartIo& io);
   /// Drops every spill that is not being written.
   void stop();
 
@@ -80,7 +78,9 @@ class Spiller {
   };
   /// One `PartIo` in flight. It has a member for each spill, with that spill's sequence as its id.
   struct Write {
+    Disk* disk = nullptr;
     Region* region = nullptr;
+    std::uint64_t size_bytes = 0;
     std::vector<ProtectedSpill> spills;
   };
 
@@ -88,15 +88,13 @@ class Spiller {
   [[nodiscard]] bool is_live(const Spill& spill) const;
   void protect_queued();
   void fail(const Spill& spill, Errno error);
-  bool write_notes();
   bool start_next();
-  void start_write();
-  void finish_spill(Region& region, ProtectedSpill spill, PartIo::Member& member, Errno error);
+  void start_write(Disk& disk);
+  void finish_spill(const Write& write, ProtectedSpill spill, PartIo::Member& member, Errno error);
 
   Inventory& inventory_;
-  Catalog& catalog_;
-  Space& space_;
-  Io& io_;
+  Counters& counters_;
+  Placer placer_;
   /// Each protected spill has a reservation.
   Share share_;
   const std::uint64_t max_protected_;

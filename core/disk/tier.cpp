@@ -19,37 +19,58 @@ constexpr std::uint64_t bytes_per_commit = 64_MiB;
 Tier::Tier(Pool& pool, Setup setup, std::shared_ptr<Completions> completions)
     : pool_(pool),
       inventory_(pool.inventory()),
-      catalog_(std::move(setup.catalog)),
-      io_(std::move(setup.devices), std::move(completions)),
-      space_(*catalog_, io_, setup.capacity_bytes),
-      committer_(*catalog_, space_, io_, [this] { committed(); }),
-      spiller_(pool, *catalog_, space_, io_),
-      reader_(pool, *catalog_, io_,
-              {.ended = std::bind_front(&Fetcher::read_ended, &fetcher_),
-               .stored = std::bind_front(&Spiller::forget, &spiller_)}),
-      fetcher_(pool, *catalog_, reader_),
-      evacuator_(pool, *catalog_, reader_),
+      counters_(std::move(setup.counters)),
+      disks_(setup.disks.size()),
+      spiller_(pool, disks_, *counters_),
+      fetcher_(pool, disks_),
       max_flushes_(setup.max_flushes) {
+  const Disk::Hooks hooks{{.ended = std::bind_front(&Fetcher::read_ended, &fetcher_),
+                           .stored = std::bind_front(&Spiller::forget, &spiller_)},
+                          std::bind_front(&Tier::committed, this)};
+  for (Disk::Setup& each : setup.disks) {
+    disks_.add(
+        *open_.emplace_back(std::make_unique<Disk>(pool, std::move(each), completions, hooks)));
+  }
   pool_.set_lower_tier(this);
-  io_.counters().disk_used_bytes.set(space_.stored_bytes());
+  update_counters();
 }
 
-void Tier::add_cache(CacheId cache, const Key& identity, std::size_t parts, std::string spec_text) {
-  catalog_->add_cache(cache, identity, parts, std::move(spec_text));
+void Tier::add_cache(CacheId cache, const Key& identity, std::size_t parts, const std::string& spec_text) {
+  for (Disk* disk : disks_) disk->catalog().add_cache(cache, identity, parts, spec_text);
   if (cache == dropped_parts_.size()) dropped_parts_.emplace_back();
   dropped_parts_[cache] = 0;
   take_losses();
 }
 
-Position Tier::position_of(EntryId id) {
+void Tier::remove_cache(CacheId cache) {
+  for (Disk* disk : disks_) disk->catalog().remove_cache(cache);
+}
+
+Holdings Tier::list(const Key& identity) {
+  return open_.front()->catalog().list(identity);
+}
+
+void Tier::remove(CacheId cache, std::span<const Item> items) {
+  for (Disk* disk : disks_) disk->catalog().remove(cache, items);
+}
+
+void Tier::reset(CacheId cache, Epoch epoch) {
+  for (Disk* disk : disks_) disk->catalog().reset(cache, epoch);
+}
+
+void Tier::set_mark(CacheId cache, Mark mark) {
+  for (Disk* disk : disks_) disk->catalog().set_mark(cache, mark);
+}
+
+Place Tier::place_of(EntryId id) {
   const Inventory::Entry& entry = inventory_[id];
-  return catalog_->find(entry.cache, entry.key, entry.part);
+  return disks_.find(entry.cache, entry.key, entry.part);
 }
 
 void Tier::on_stored(EntryId id) {
   spiller_.forget(id);
   spiller_.enqueue(id);
-  io_.counters().spills_waiting.set(spiller_.backlog());
+  counters_->spills_waiting.set(spiller_.backlog());
 }
 
 /// The disk drops its oldest records first, so a part in use is written again when its record is
@@ -57,8 +78,8 @@ void Tier::on_stored(EntryId id) {
 void Tier::on_used(std::span<const EntryId> entries) {
   for (const EntryId id : entries) {
     if (id == no_entry || spiller_.is_queued(id)) continue;
-    const Position position = position_of(id);
-    if (position == nowhere || space_.is_old(position)) spiller_.enqueue(id);
+    const Place place = place_of(id);
+    if (!place || place.is_old()) spiller_.enqueue(id);
   }
 }
 
@@ -69,12 +90,12 @@ bool Tier::on_evict(EntryId id) {
 }
 
 void Tier::count_dropped(CacheId cache) {
-  io_.counters().spills_dropped.add(1);
+  counters_->spills_dropped.add(1);
   ++dropped_parts_[cache];
 }
 
 bool Tier::is_busy() const {
-  return spiller_.is_busy() || fetcher_.has_pins() || !reader_.is_idle();
+  return spiller_.is_busy() || fetcher_.has_pins() || disks_.is_any_reading();
 }
 
 void Tier::flush(Flush flush) {
@@ -90,7 +111,7 @@ void Tier::flush(Flush flush) {
           0);
       return;
     }
-    catalog_->retry_notes();
+    for (Disk* disk : disks_) disk->catalog().retry_notes();
     spiller_.retry_failed();
     sequence = spiller_.last_sequence();
   }
@@ -103,57 +124,64 @@ void Tier::abandon(LeaseId id) {
 }
 
 void Tier::finished(PartIo& io) {
-  if (io.request().access == Access::read) {
-    reader_.finished(io);
-  } else {
-    spiller_.finished(io);
+  for (const auto& disk : open_) {
+    if (!disk->io().take(io)) continue;
+    return io.request().access == Access::read ? disk->reader().finished(io)
+                                               : spiller_.finished(*disk, io);
   }
 }
 
 void Tier::finished(const FileTask& task) {
-  io_.task_finished();
-  if (const auto* written = std::get_if<WriteIndex>(&task.work)) committer_.finished(*written);
-  if (const auto* checked = std::get_if<CheckFolder>(&task.work)) committer_.finished(*checked);
-  if (const auto* measured = std::get_if<MeasureFreeSpace>(&task.work)) space_.finished(*measured);
-  if (const auto* created = std::get_if<CreateRegion>(&task.work)) space_.finished(*created);
-  if (const auto* resized = std::get_if<ResizeRegion>(&task.work)) space_.finished(*resized);
-  if (const auto* deleted = std::get_if<DeleteRegion>(&task.work)) space_.finished(*deleted);
-  static_assert(std::variant_size_v<FileTask::Work> == 6, "each kind of task needs a line here");
+  for (const auto& disk : open_) {
+    if (disk->io().take(task)) return disk->finished(task);
+  }
 }
 
 bool Tier::advance() {
-  catalog_->sweep();
+  for (Disk* disk : disks_) disk->catalog().sweep();
   bool has_more = fetcher_.advance();
-  if (!std::exchange(has_just_committed_, false)) commit();
-  const std::uint64_t backlog = spiller_.backlog();
-  if (is_spilling_) {
-    spiller_.advance(!reader_.is_idle());
-  } else {
-    spiller_.stop();
+  take_losses();
+  for (Disk* disk : disks_) {
+    if (!std::exchange(disk->has_just_committed, false)) commit(*disk);
+    if (is_spilling_) disk->write_notes();
   }
+  const std::uint64_t backlog = spiller_.backlog();
+  is_spilling_ ? spiller_.advance() : spiller_.stop();
   // Spills that are given up free room that a load or a save may be waiting for.
   has_more |= spiller_.backlog() < backlog;
-  has_more |= evacuator_.advance(is_spilling_);
-  has_more |= space_.advance();
+  for (Disk* disk : disks_) has_more |= disk->make_room(is_spilling_);
   take_losses();
-  commit();
+  for (Disk* disk : disks_) {
+    commit(*disk);
+    has_more |= disk->catalog().needs_sweep();
+  }
+  answer_flushes();
   // The end of a long chain may exceed `memory.max_blocks` until its spills are protected.
   if (!spiller_.has_unprotected()) pool_.enforce_max_blocks();
+  update_counters();
+  return has_more;
+}
 
-  io_.counters().spills_waiting.set(spiller_.backlog());
-  io_.counters().disk_used_bytes.set(space_.stored_bytes());
-  return has_more || catalog_->needs_sweep();
+void Tier::update_counters() {
+  std::uint64_t used_bytes = 0;
+  for (Disk* disk : disks_) used_bytes += disk->space().stored_bytes();
+  counters_->disk_used_bytes.set(used_bytes);
+  counters_->spills_waiting.set(spiller_.backlog());
 }
 
 void Tier::take_losses() {
-  for (const Catalog::Loss& loss : catalog_->take_losses()) {
-    const auto part = static_cast<std::uint32_t>(loss.part.part);
-    const EntryId id = inventory_.find(loss.cache, loss.part.key, part);
-    if (id == no_entry) {
-      pool_.report_lost(loss.cache, loss.part);
-      if (loss.cause == Catalog::Cause::failed_write) count_dropped(loss.cache);
-    } else if (loss.cause != Catalog::Cause::age) {
-      spiller_.mark_failed(id, committer_.error() != 0 ? committer_.error() : EIO);
+  for (Disk* disk : disks_) {
+    for (const Catalog::Loss& loss : disk->catalog().take_losses()) {
+      const auto part = static_cast<std::uint32_t>(loss.part.part);
+      if (disks_.find(loss.cache, loss.part.key, part)) continue;
+      const EntryId id = inventory_.find(loss.cache, loss.part.key, part);
+      if (id == no_entry) {
+        pool_.report_lost(loss.cache, loss.part);
+        if (loss.cause == Catalog::Cause::failed_write) count_dropped(loss.cache);
+      } else if (loss.cause != Catalog::Cause::age) {
+        const Errno error = disk->committer().error();
+        spiller_.mark_failed(id, error != 0 ? error : EIO);
+      }
     }
   }
   if (const auto failure = spiller_.take_failure()) {
@@ -164,41 +192,52 @@ void Tier::take_losses() {
   }
 }
 
-void Tier::commit() {
-  take_losses();
-  if (catalog_->needs_sweep() || space_.is_retiring()) return;
-  const bool is_noted = !catalog_->has_unnoted_epoch() || !is_spilling_;
-  if (is_noted && committer_.are_erasures_durable()) {
-    std::erase_if(flushes_, [this](const PendingFlush& pending) {
-      if (!pending.flush.with_spills) answer(pending, 0);
-      return !pending.flush.with_spills;
-    });
+void Tier::commit(Disk& disk) {
+  if (!disk.may_commit()) return;
+  Committer& committer = disk.committer();
+  const std::size_t index = disk.index();
+  const bool is_noted = !disk.catalog().has_unnoted_epoch() || !is_spilling_;
+  if (is_noted && committer.are_erasures_durable()) {
+    for (PendingFlush& pending : flushes_) {
+      if (!pending.flush.with_spills) pending.done[index] = true;
+    }
   }
-  if (io_.has_task()) return;
+  if (disk.io().has_task()) return;
 
   bool is_durable = false;
   for (PendingFlush& pending : flushes_) {
-    pending.is_in_commit = is_noted && spiller_.has_finished(pending.sequence);
-    is_durable |= pending.is_in_commit;
+    pending.in_commit[index] =
+        !pending.done[index] && is_noted && spiller_.has_finished(pending.sequence);
+    is_durable |= pending.in_commit[index];
   }
-  const bool is_due = committer_.has_changes() &&
-                      (!spiller_.is_busy() || committer_.uncommitted_bytes() >= bytes_per_commit);
-  if (is_durable || is_due) committer_.start(is_durable);
+  const bool is_due = committer.has_changes() &&
+                      (!spiller_.is_busy() || committer.uncommitted_bytes() >= bytes_per_commit);
+  if (is_durable || is_due) committer.start(is_durable);
 }
 
-void Tier::committed() {
-  has_just_committed_ = true;
+void Tier::committed(Disk& disk) {
+  disk.has_just_committed = true;
   take_losses();
-  const Errno error = committer_.error();
-  std::erase_if(flushes_, [&](PendingFlush& pending) {
-    if (pending.flush.with_spills && error != 0) pending.error = error;
-    if (pending.is_in_commit) answer(pending, error);
-    return pending.is_in_commit;
+  const Errno error = disk.committer().error();
+  for (PendingFlush& pending : flushes_) {
+    const bool was_in_commit = pending.in_commit[disk.index()];
+    if (error != 0 && (was_in_commit || pending.flush.with_spills)) pending.error = error;
+    if (was_in_commit) pending.done[disk.index()] = true;
+    pending.in_commit[disk.index()] = false;
+  }
+}
+
+void Tier::answer_flushes() {
+  std::erase_if(flushes_, [this](const PendingFlush& pending) {
+    const auto is_done = [&](const Disk* disk) { return pending.done[disk->index()]; };
+    if (!std::ranges::all_of(disks_, is_done)) return false;
+    answer(pending);
+    return true;
   });
 }
 
-void Tier::answer(const PendingFlush& pending, Errno error) {
-  if (error == 0) error = pending.error;
+void Tier::answer(const PendingFlush& pending) {
+  const Errno error = pending.error;
   Status status;
   if (error != 0) {
     const Code code = is_out_of_space(error) ? Code::no_space : Code::file_io_error;
@@ -215,9 +254,10 @@ void Tier::answer(const PendingFlush& pending, Errno error) {
 }
 
 bool Tier::prepare_to_close() {
-  return !io_.has_task() && reader_.is_idle() && spiller_.backlog() == 0 &&
-         !catalog_->needs_sweep() && !space_.is_retiring() && !committer_.has_changes() &&
-         space_.close_last_region();
+  if (spiller_.backlog() != 0) return false;
+  bool is_closed = true;
+  for (Disk* disk : disks_) is_closed &= disk->prepare_to_close();
+  return is_closed;
 }
 
 }  // namespace kvactor::core::disk

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bitset>
 #include <cstdint>
 #include <functional>
 #include <list>
@@ -8,24 +9,25 @@
 #include <string>
 #include <vector>
 
-#include "core/disk/committer.hpp"
-#include "core/disk/evacuator.hpp"
+#include "core/disk/disks.hpp"
 #include "core/disk/fetcher.hpp"
 #include "core/disk/spiller.hpp"
+#include "core/model/limits.hpp"
 #include "core/pool/pool.hpp"
 
 namespace kvactor::core::disk {
 
 /// What a node's disk tier is started from.
 struct Setup {
-  Devices devices;
-  std::unique_ptr<Catalog> catalog;
-  std::uint64_t capacity_bytes = 0;
+  std::vector<Disk::Setup> disks;
+  std::shared_ptr<Counters> counters;
   /// A waiting flush holds a credit, so this limit keeps a hung disk from taking all credits.
   std::uint64_t max_flushes = 1;
 };
 
-/// The disk tier below a pool. Both belong to one actor, so the directory does not tell them apart:
+/// The disk tier below a pool: one queue of spills and one fetcher, over one or more disks.
+///
+/// The pool and the tier belong to one actor, so the directory does not tell them apart:
 /// a part counts as evicted when neither has it.
 ///
 /// Most calls only record what is wanted. The owner calls `advance` after them to start the work.
@@ -46,11 +48,16 @@ class Tier final : private Pool::LowerTier {
   Tier& operator=(const Tier&) = delete;
   ~Tier() override { pool_.set_lower_tier(nullptr); }
 
-  void add_cache(CacheId cache, const Key& identity, std::size_t parts, std::string spec_text);
-  [[nodiscard]] Catalog& catalog() { return *catalog_; }
+  void add_cache(CacheId cache, const Key& identity, std::size_t parts, const std::string& spec_text);
+  /// See the functions of `Catalog` with these names. Each applies to every disk.
+  void remove_cache(CacheId cache);
+  Holdings list(const Key& identity);
+  void remove(CacheId cache, std::span<const Item> items);
+  void reset(CacheId cache, Epoch epoch);
+  void set_mark(CacheId cache, Mark mark);
+
+  [[nodiscard]] const Disks& disks() const { return disks_; }
   [[nodiscard]] Fetcher& fetcher() { return fetcher_; }
-  [[nodiscard]] const Reader& reader() const { return reader_; }
-  [[nodiscard]] const Space& space() const { return space_; }
 
   void flush(Flush flush);
   /// Ends a fetch or a flush early, without an answer.
@@ -75,41 +82,40 @@ class Tier final : private Pool::LowerTier {
     /// The last spill that it waits for.
     Spiller::Sequence sequence = 0;
     Errno error = 0;
-    bool is_in_commit = false;
+    /// By index: the disks whose running commit is for it, and those that have done their part.
+    std::bitset<max_disks> in_commit{};
+    std::bitset<max_disks> done{};
   };
 
   void on_stored(EntryId id) override;
   void on_used(std::span<const EntryId> entries) override;
-  bool holds(EntryId id) override { return position_of(id) != nowhere; }
+  bool holds(EntryId id) override { return static_cast<bool>(place_of(id)); }
   bool on_evict(EntryId id) override;
   [[nodiscard]] bool is_protected(EntryId id) const override { return spiller_.is_protected(id); }
   [[nodiscard]] bool is_busy() const override;
 
-  Position position_of(EntryId id);
-  /// Acts on the records that the catalog has lost and the spills that have failed.
+  Place place_of(EntryId id);
+  /// Acts on the records that the catalogs have lost and the spills that have failed.
   void take_losses();
   void count_dropped(CacheId cache);
-  void commit();
-  void committed();
-  void answer(const PendingFlush& pending, Errno error);
+  void commit(Disk& disk);
+  void committed(Disk& disk);
+  void answer_flushes();
+  void update_counters();
+  void answer(const PendingFlush& pending);
 
   Pool& pool_;
   Inventory& inventory_;
-  std::unique_ptr<Catalog> catalog_;
-  Io io_;
-  Space space_;
-  Committer committer_;
+  const std::shared_ptr<Counters> counters_;
+  std::vector<std::unique_ptr<Disk>> open_;
+  Disks disks_;
   Spiller spiller_;
-  Reader reader_;
   Fetcher fetcher_;
-  Evacuator evacuator_;
 
   const std::uint64_t max_flushes_;
   std::list<PendingFlush> flushes_;
   /// By cache: the spills that were dropped, and that no flush has reported yet.
   std::vector<std::uint64_t> dropped_parts_;
-  /// Commits and the making of room take turns, so that neither starves.
-  bool has_just_committed_ = false;
   bool is_spilling_ = true;
 };
 

@@ -17,6 +17,8 @@ inline constexpr std::size_t max_parts = 1024;
 inline constexpr std::size_t max_groups = 1024;
 inline constexpr std::uint32_t max_layers = 4096;
 inline constexpr std::size_t max_caches = 4096;
+/// The folders in one `disk.path`.
+inline constexpr std::size_t max_disks = 64;
 /// The most caches that a node opens for other nodes. It keeps the rest for its own callers.
 inline constexpr std::size_t max_offered_caches = max_caches / 2;
 /// The longest name or trace id, since every message of an operation may carry them.

@@ -63,15 +63,16 @@ class Budget {
   [[nodiscard]] static std::uint64_t spills_parts(std::optional<std::uint64_t> max_blocks) {
     return std::min<std::uint64_t>(batch_items, max_blocks.value_or(UINT64_MAX) / 4);
   }
-  /// The slots of disk reads in flight, which cannot be cancelled. At this limit no more begin.
-  [[nodiscard]] std::uint64_t reads_bytes() const {
-    return std::min(slabs_bytes_ / 8, max_reads_bytes);
+  /// The slots of one disk's reads in flight, which cannot be cancelled. At this limit no more
+  /// begin on that disk.
+  [[nodiscard]] std::uint64_t reads_bytes(std::uint64_t disks = 1) const {
+    return std::min(slabs_bytes_ / 8 / disks, max_reads_bytes);
   }
   /// What all loads together are reading from disk, or have read and not yet collected.
   [[nodiscard]] std::uint64_t fetches_bytes() const { return slabs_bytes_ / 2; }
   /// One load's part of `fetches_bytes`.
-  [[nodiscard]] std::uint64_t fetch_window_bytes() const {
-    return std::min<std::uint64_t>(fetches_bytes() / 4, 128_MiB);
+  [[nodiscard]] std::uint64_t fetch_window_bytes(std::uint64_t disks = 1) const {
+    return std::min(fetches_bytes() / 4, std::max<std::uint64_t>(disks, 2) * 2 * max_reads_bytes);
   }
   /// What one prefetch brings in. More would only evict its own first blocks.
   [[nodiscard]] std::uint64_t prefetch_bytes() const { return pool_bytes_ / 2; }

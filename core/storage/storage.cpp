@@ -50,7 +50,7 @@ void Storage::finish_removing_caches() {
       if (pool_->needs_sweep()) hooks_.resume_soon();
       return false;
     }
-    if (disk_) disk_->catalog().remove_cache(cache);
+    if (disk_) disk_->remove_cache(cache);
     done();
     return true;
   });
@@ -82,12 +82,11 @@ void Storage::collect(LeaseId fetch, LeaseId lease, disk::Fetcher::Deliver deliv
 
 Located Storage::locate(CacheId cache, std::uint64_t epoch, std::span<const Item> items) {
   if (epoch != pool_->epoch(cache)) return {};
-  return disk::locate(pool_->inventory(), disk_->catalog(), disk_->space(), disk_->reader(), cache,
-                      items);
+  return disk::locate(pool_->inventory(), disk_->disks(), cache, items);
 }
 
 std::vector<Code> Storage::confirm(CacheId cache, std::span<const PartRead> parts) {
-  return disk::confirm(pool_->inventory(), disk_->catalog(), cache, parts);
+  return disk::confirm(pool_->inventory(), disk_->disks(), cache, parts);
 }
 
 std::vector<Code> Storage::release(LeaseId id) {
@@ -208,19 +207,19 @@ void Storage::keep(CacheId cache, std::span<const Item> items) {
 void Storage::remove(CacheId cache, std::span<const Item> items) {
   pool_->remove(cache, items);
   for (const Item& item : items) shared_index().erase(cache, item.key, item.part);
-  if (disk_) disk_->catalog().remove(cache, items);
+  if (disk_) disk_->remove(cache, items);
   advance_disk();
 }
 
 void Storage::reset(CacheId cache, disk::Epoch epoch) {
   pool_->reset(cache, epoch.counter);
-  if (disk_) disk_->catalog().reset(cache, epoch);
+  if (disk_) disk_->reset(cache, epoch);
   hooks_.resume_soon();
 }
 
 void Storage::set_mark(CacheId cache, std::uint64_t epoch, disk::Mark mark) {
   if (!disk_ || epoch != pool_->epoch(cache)) return;
-  disk_->catalog().set_mark(cache, mark);
+  disk_->set_mark(cache, mark);
   advance_disk();
 }
 

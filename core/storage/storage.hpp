@@ -61,7 +61,7 @@ class Storage {
   /// Calls `done` when the pool has nothing of the cache. The disk keeps its blocks and its epoch.
   void remove_cache(CacheId cache, std::function<void()> done);
   /// What the disk holds of a cache that is not open. Requires a disk.
-  disk::Holdings list_holdings(const Key& identity) { return disk_->catalog().list(identity); }
+  disk::Holdings list_holdings(const Key& identity) { return disk_->list(identity); }
 
   // Loads.
 

@@ -26,7 +26,8 @@ std::shared_ptr<core::disk::Ring> choose_ring(const config::Settings& settings,
   return *ring;
 }
 
-void warn_of_findings(const core::disk::Recovered& recovered, const core::disk::Setup& setup) {
+void warn_of_findings(const core::disk::Recovered& recovered,
+                      const core::disk::Disk::Setup& setup) {
   if (recovered.damaged_cells != 0) {
     setup.devices.warn(
         fmt::format("the disk tier has dropped the records of {} damaged index cells",
@@ -68,11 +69,11 @@ Result<OpenDisk> open_disk(const config::Settings& settings, core::disk::Devices
   if (!recovered) return in_folder(recovered);
 
   auto ring = devices.queue ? nullptr : choose_ring(settings, devices);
-  OpenDisk disk{{std::move(devices), std::move(recovered->catalog), capacity_bytes,
-                 core::divide_up(settings.limits.queued_operations, 4)},
+  OpenDisk disk{{{}, devices.counters, core::divide_up(settings.limits.queued_operations, 4)},
                 std::move(ring),
                 std::move(recovered->holdings)};
-  warn_of_findings(*recovered, disk.setup);
+  disk.setup.disks.push_back({std::move(devices), std::move(recovered->catalog), capacity_bytes});
+  warn_of_findings(*recovered, disk.setup.disks.front());
   return disk;
 }
 

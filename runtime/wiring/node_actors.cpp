@@ -97,11 +97,11 @@ Status NodeActors::start(Parts parts) {
     disk = std::make_unique<core::disk::Setup>(std::move(parts.disk->setup));
     holdings = std::move(parts.disk->holdings);
     for (const auto& [identity, held] : *holdings) counters_->parts_found.add(held.parts.size());
-    auto& queue = disk->devices.queue;
+    auto& queue = disk->disks.front().devices.queue;
     if (!queue) queue = actors::spawn_disk_queue(*system_, std::move(parts.disk->ring));
     direct_ = config::direct_settings(settings_.backends);
     if (direct_ && !gpus_)
-      disk->devices.warn(
+      disk->disks.front().devices.warn(
           "GDS: this build has no CUDA support; reading through host memory instead");
   }
   auto pool = std::make_unique<core::Pool>(memory_->bytes(), std::move(parts.policy),

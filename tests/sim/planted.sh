@@ -55,8 +55,8 @@ bugs=(
   'std::vector<Callback> callbacks'
 
   resurrected-remove core/storage/storage.cpp
-  'if (disk_) disk_->catalog().remove(cache, items);'
-  'if (disk_) disk_->catalog().remove(cache, items.first(0));'
+  'if (disk_) disk_->remove(cache, items);'
+  'if (disk_) disk_->remove(cache, items.first(0));'
 
   missed-removal core/cluster/history.cpp
   'catchup.removed.insert(catchup.removed.end(), missed.items.begin(), missed.items.end());'

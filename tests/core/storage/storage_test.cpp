@@ -45,8 +45,9 @@ class DrivenStorage {
     if (disk != nullptr) {
       core::disk::Devices devices = disk->attach([] { return core::Time(); });
       devices.counters = counters;
-      storage_->start_disk({std::move(devices), std::make_unique<core::disk::Catalog>(), 16_MiB},
-                           mailbox_);
+      core::disk::Setup setup{.disks = {}, .counters = counters};
+      setup.disks.push_back({std::move(devices), std::make_unique<core::disk::Catalog>(), 16_MiB});
+      storage_->start_disk(std::move(setup), mailbox_);
     }
     storage_->add_cache(0, {1, 1}, std::array{block_bytes}, 0);
   }

@@ -1,0 +1,51 @@
+#include "core/disk/disk.hpp"
+
+#include <utility>
+#include <variant>
+
+namespace kvactor::core::disk {
+
+Disk::Disk(Pool& pool, Setup setup, std::shared_ptr<Completions> completions, Hooks hooks)
+    : index_(setup.index),
+      catalog_(std::move(setup.catalog)),
+      io_(std::move(setup.devices), std::move(completions)),
+      space_(*catalog_, io_, setup.capacity_bytes),
+      committer_(*catalog_, space_, io_,
+                 [this, committed = std::move(hooks.committed)] { committed(*this); }),
+      reader_(pool, *catalog_, io_, pool.budget().reads_bytes(setup.listed),
+              std::move(hooks.reader)),
+      evacuator_(pool, *catalog_, reader_) {}
+
+void Disk::finished(const FileTask& task) {
+  if (const auto* written = std::get_if<WriteIndex>(&task.work)) committer_.finished(*written);
+  if (const auto* checked = std::get_if<CheckFolder>(&task.work)) committer_.finished(*checked);
+  if (const auto* measured = std::get_if<MeasureFreeSpace>(&task.work)) space_.finished(*measured);
+  if (const auto* created = std::get_if<CreateRegion>(&task.work)) space_.finished(*created);
+  if (const auto* resized = std::get_if<ResizeRegion>(&task.work)) space_.finished(*resized);
+  if (const auto* deleted = std::get_if<DeleteRegion>(&task.work)) space_.finished(*deleted);
+  static_assert(std::variant_size_v<FileTask::Work> == 6, "each kind of task needs a line here");
+}
+
+/// A note only keeps an epoch's number over a restart, so one that finds no room is left out.
+void Disk::write_notes() {
+  constexpr Space::Need need{0, 1};
+  while (catalog_->has_unnoted_epoch()) {
+    const Space::Verdict verdict = space_.find_room(need);
+    if (verdict == Space::Verdict::wait) return;
+    Region* region = verdict == Space::Verdict::granted ? &space_.reserve(need) : nullptr;
+    if (region != nullptr) --region->reserved_cells;
+    catalog_->note_epoch(region);
+  }
+}
+
+bool Disk::make_room(bool may_read) {
+  const bool has_more = evacuator_.advance(may_read);
+  return space_.advance() || has_more;
+}
+
+bool Disk::prepare_to_close() {
+  return !io_.has_task() && reader_.is_idle() && may_commit() && !committer_.has_changes() &&
+         space_.close_last_region();
+}
+
+}  // namespace kvactor::core::disk

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "core/disk/committer.hpp"
+#include "core/disk/evacuator.hpp"
+#include "core/disk/reader.hpp"
+#include "core/disk/space.hpp"
+#include "core/pool/pool.hpp"
+
+namespace kvactor::core::disk {
+
+/// One open folder of the tier, with its index, its space and its work in flight. A folder that
+/// leaves and returns gets a new `Disk`.
+class Disk {
+ public:
+  struct Setup {
+    Devices devices;
+    std::unique_ptr<Catalog> catalog;
+    std::uint64_t capacity_bytes = 0;
+    /// Its place in `disk.path`, and the length of that list.
+    std::size_t index = 0;
+    std::size_t listed = 1;
+  };
+  struct Hooks {
+    Reader::Hooks reader;
+    /// See `Committer`.
+    std::function<void(Disk&)> committed;
+  };
+
+  Disk(Pool& pool, Setup setup, std::shared_ptr<Completions> completions, Hooks hooks);
+  Disk(const Disk&) = delete;
+  Disk& operator=(const Disk&) = delete;
+
+  [[nodiscard]] std::size_t index() const { return index_; }
+  [[nodiscard]] Catalog& catalog() { return *catalog_; }
+  [[nodiscard]] Io& io() { return io_; }
+  [[nodiscard]] Space& space() { return space_; }
+  [[nodiscard]] Committer& committer() { return committer_; }
+  [[nodiscard]] Reader& reader() { return reader_; }
+
+  void finished(const FileTask& task);
+  /// Adds the notes of epochs that the catalog owes. Until it has, the disk takes no part.
+  void write_notes();
+  /// Goes on evacuating and retiring regions. Returns whether there is more to do at once.
+  bool make_room(bool may_read);
+
+  /// Whether the files may be brought up to date with the catalog now.
+  [[nodiscard]] bool may_commit() const {
+    return !catalog_->needs_sweep() && !space_.is_retiring();
+  }
+  /// Commits and the making of room take turns, so that neither starves.
+  bool has_just_committed = false;
+
+  /// For a shutdown, once no spill is left. Returns true when nothing is left to do.
+  bool prepare_to_close();
+
+ private:
+  const std::size_t index_;
+  std::unique_ptr<Catalog> catalog_;
+  Io io_;
+  Space space_;
+  Committer committer_;
+  Reader reader_;
+  Evacuator evacuator_;
+};
+
+}  // namespace kvactor::core::disk
