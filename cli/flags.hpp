@@ -58,10 +58,16 @@ inline CLI::Option* add_memory(CLI::App& command, Config& config) {
 }
 
 inline void add_disk(CLI::App& command, Config& config) {
-  add_text(command, "--disk", "DIR", config.disk.path,
-           "A folder for the disk tier, which a later run finds warm");
+  command
+      .add_option(
+          "--disk", config.disk.paths,
+          "A folder for the disk tier, which a later run finds warm; repeat it for each disk")
+      ->type_name("DIR")
+      ->expected(1)
+      ->allow_extra_args(false)
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
   add_number(command, "--disk-size", size_kind, config.disk.size,
-             "What the disk tier may take (default: as configured)");
+             "What each such folder may take (default: as configured)");
 }
 
 inline void add_store(CLI::App& command, Config& config) {

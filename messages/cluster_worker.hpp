@@ -38,9 +38,10 @@ struct UpdateDisks {
   std::optional<std::string> place_to_forget;
 };
 
-/// Writes the list to this node's own disk.
+/// Writes the list to one of this node's own disks.
 struct CopyDisks {
   std::shared_ptr<void> busy;
+  std::size_t index = 0;
   core::cluster::DiskList disks;
 };
 

@@ -23,7 +23,7 @@ class ClusterWorker final : public Actor<messages::ClusterWorkerActor> {
     return updated;
   }
 
-  void on(const messages::CopyDisks& order) { archive_->copy_to_disk(order.disks); }
+  void on(const messages::CopyDisks& order) { archive_->copy_to_disk(order.index, order.disks); }
 
   messages::UpdatePools::Reply on(messages::UpdatePools& request) {
     return archive_->update_pools(std::move(request.pools), request.keeps_recorded,

@@ -176,7 +176,7 @@ class Leader final : public Actor<messages::LeaderActor>, private Roster::Listen
     tick_soon();
     // A removal is `ok` even if it misses a node without a disk. Only the record tells of such
     // removals, so if that is unreadable, the node drops its blocks.
-    const bool must_purge = node->disk.id == 0 && roster_->recorder().is_unread(identity);
+    const bool must_purge = node->disks.empty() && roster_->recorder().is_unread(identity);
     send_history(cache, node->profile.id, must_purge);
     if (has_changed) spread_history(cache);
     note_use(cache, *node, request.is_used());

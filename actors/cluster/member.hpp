@@ -55,8 +55,10 @@ struct Member {
   std::shared_ptr<core::shared_index::Neighbours> neighbours;
   /// For opening caches and using the archive, which take too long for the scheduler.
   messages::ClusterWorkerActor worker;
-  /// For the record on this node's disk, which may hang. Null without a disk.
-  messages::ClusterWorkerActor disk_recorder;
+  /// The disks that this node answers for. No removal is complete while one of them is away.
+  std::vector<core::cluster::Disk> disks;
+  /// One for the record on each of `Archive::own_disks`, any of which may hang.
+  std::vector<messages::ClusterWorkerActor> disk_recorders;
   std::shared_ptr<core::cluster::Archive> archive;
   /// For letting go of neighbours' pools, which takes seconds if they are large.
   messages::WorkerActor unmapper;

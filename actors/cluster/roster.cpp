@@ -1,7 +1,9 @@
 #include "actors/cluster/roster.hpp"
 
 #include <algorithm>
+#include <utility>
 
+#include "core/model/limits.hpp"
 #include "core/model/refusal.hpp"
 #include "core/model/tally.hpp"
 #include "core/shared_index/layout.hpp"
@@ -89,7 +91,10 @@ Status Roster::join(const pb::Join& request, const caf::strong_actor_ptr& member
   if (Status status = check(request); !status) return status;
   const NodeId id = request.node().node();
   const std::uint64_t link = request.context().address().link();
-  if (!membership || id == 0 || by_link_.contains(link)) return messages::malformed();
+  // A node may answer for a store besides its disks.
+  const bool has_too_many = std::cmp_greater(request.own_disks_size(), core::max_disks + 1);
+  if (!membership || id == 0 || by_link_.contains(link) || has_too_many)
+    return messages::malformed();
 
   drop(id);
   Node& node =
@@ -99,8 +104,10 @@ Status Roster::join(const pb::Join& request, const caf::strong_actor_ptr& member
                     spawn_node_peer(leader_.system(), member_->timeout, request.node().host()),
                     membership->node(),
                     request.caches(),
-                    request.is_admin_client(),
-                    {request.disk_id(), request.disk_place()}};
+                    request.is_admin_client()};
+  for (const pb::Join::Disk& disk : request.own_disks()) {
+    if (disk.id() != 0) node.disks.push_back({disk.id(), disk.place()});
+  }
   node.asks_for_lead = request.asks_for_lead();
   by_link_[link] = id;
   publish_pools();
@@ -119,7 +126,7 @@ Status Roster::join(const pb::Join& request, const caf::strong_actor_ptr& member
   std::erase(departed_, id);
   recorder_->learn(messages::disks_in(request.disks()), present_disks());
   // A removal waits for a disk in any case.
-  const bool is_listed = node.profile.pool_bytes != 0 && node.disk.id == 0;
+  const bool is_listed = node.profile.pool_bytes != 0 && node.disks.empty();
   recorder_->change_pools(
       [&](ServingPools& pools) { is_listed ? pools.joined(id) : pools.left(id); });
   send_roster_soon();
@@ -219,7 +226,7 @@ Roster::Node* Roster::find(NodeId id) {
 Recorder::Disks Roster::present_disks() const {
   Recorder::Disks disks;
   for (const auto& [id, node] : nodes_) {
-    if (node.disk.id != 0) disks.push_back(node.disk);
+    disks.insert(disks.end(), node.disks.begin(), node.disks.end());
   }
   return disks;
 }

@@ -40,7 +40,7 @@ class Roster {
     /// Caches that it had open when it joined, and has not attached yet.
     std::uint32_t unattached = 0;
     bool is_admin_client = false;
-    core::cluster::Disk disk{};
+    std::vector<core::cluster::Disk> disks{};
     bool asks_for_lead = false;
     /// The reports of uses that have been passed on to it, and that it has not answered.
     std::size_t unanswered_reports = 0;

@@ -190,8 +190,11 @@ void Uplink::join(const caf::strong_actor_ptr& leader) {
   join.set_is_keeper(member_->profile.is_keeper);
   join.set_asks_for_lead(succession_.joining(*leadership_, actor_.now()));
   if (join.asks_for_lead()) actor_.tick_at(actor_.now() + member_->timeout);
-  join.set_disk_id(member_->archive->own_disk().id);
-  join.set_disk_place(member_->archive->own_disk().place);
+  for (const core::cluster::Disk& disk : member_->disks) {
+    pb::Join::Disk& own = *join.add_own_disks();
+    own.set_id(disk.id);
+    own.set_place(disk.place);
+  }
   join.set_disks(messages::to_bytes(disks_));
   join.set_caches(static_cast<std::uint32_t>(listener_.caches()));
   std::vector<Absences::Entry> absent = absences_.at(actor_.now());
@@ -264,8 +267,10 @@ void Uplink::apply_roster(const pb::Roster& roster) {
   for (const auto& absent : messages::unpack<Absences::Entry>(roster.absent())) {
     absences_.add(absent.node, core::deadline_after(actor_.now(), Duration(absent.remaining_ns)));
   }
-  if (disks_.merge(messages::disks_in(roster.disks())) && member_->archive->own_disk().id != 0) {
-    tell(member_->disk_recorder, messages::CopyDisks{member_->busy.lock(), disks_});
+  if (disks_.merge(messages::disks_in(roster.disks()))) {
+    for (std::size_t i = 0; i < member_->disk_recorders.size(); ++i) {
+      tell(member_->disk_recorders[i], messages::CopyDisks{member_->busy.lock(), i, disks_});
+    }
   }
   succession_.heard(roster.successor(), present_, leadership_->is_mine);
   if (roster.is_last()) return fail({Code::unreachable, "the leader has stepped down"});

@@ -17,7 +17,7 @@ namespace kvactor::bench {
 
 void refuse_configured_cluster() {
   const config::Settings inherited = app::value_of(config::resolve({}), "the configuration");
-  if (inherited.cluster.is_set() || inherited.disk.path) {
+  if (inherited.cluster.is_set() || inherited.disk.is_set()) {
     throw app::BadInput("this benchmark makes its own clusters: configure no cluster and no disk");
   }
 }

@@ -186,18 +186,17 @@ Finding check_io_uring(const Settings& settings) {
   if (!posix.use_uring) return {"io_uring", skipped, "use_uring is false: plain reads and writes"};
   const auto ring = backends::make_uring(posix.kernel_queue_size, [](const Status&) {});
   if (ring) return {"io_uring", ok, "available"};
-  return {"io_uring", settings.disk.path ? warning : skipped,
+  return {"io_uring", settings.disk.is_set() ? warning : skipped,
           ring.message() + "; a disk tier uses plain reads and writes",
           "allow io_uring in the container's seccomp profile, and set kernel.io_uring_disabled=0"};
 }
 
-void check_disk(const Settings& settings, Findings& findings) try {
-  if (!settings.disk.path) return findings.push_back({"disk", skipped, "disk.path is not set"});
-  fs::path nearest = fs::absolute(*settings.disk.path);
+void check_disk(const Settings& settings, const std::string& path, Findings& findings) try {
+  fs::path nearest = fs::absolute(path);
   while (!fs::exists(nearest)) nearest = nearest.parent_path();
   const app::ScratchFolder scratch(nearest);
   Settings trial = small_and_alone(settings);
-  trial.disk = {scratch.path(), trial_bytes};
+  trial.disk = {{scratch.path()}, trial_bytes};
 
   RoundTrip trip;
   Status status = trip.start(trial);
@@ -392,7 +391,8 @@ Findings examine(const Config& config) {
   Warnings warnings;
   findings.push_back(check_memory(*settings));
   findings.push_back(check_io_uring(*settings));
-  check_disk(*settings, findings);
+  if (!settings->disk.is_set()) findings.push_back({"disk", skipped, "disk.path is not set"});
+  for (const std::string& path : settings->disk.paths) check_disk(*settings, path, findings);
   check_cuda(*settings, warnings, findings);
   findings.push_back(check_ucx(*settings));
   check_cluster(*settings, findings);

@@ -56,7 +56,7 @@ config::Settings keeper_settings(const ServeOptions& options) {
       app::warn("no worker can store blocks here without --listen, --name or --file-storage");
     }
     // Without a cluster, no other process could use a pool.
-    if (!settings.disk.path && !settings.store.url) settings.memory.size_bytes = 0;
+    if (!settings.disk.is_set() && !settings.store.url) settings.memory.size_bytes = 0;
   } else if (settings.memory.size_bytes == 0 && !options.file_storage && !options.http) {
     throw app::BadInput("serve needs a pool, but --memory (memory.size) is 0");
   }
@@ -109,9 +109,9 @@ std::string ready_text(const Ready& ready, const config::Settings& settings) {
                         ready.files->folder);
   }
   text += ", memory " + app::rounded_size(settings.memory.size_bytes);
-  if (settings.disk.path) {
+  if (settings.disk.is_set()) {
     text += fmt::format(", disk {} in {}", app::rounded_size(settings.disk.size_bytes.value_or(0)),
-                        *settings.disk.path);
+                        fmt::join(settings.disk.paths, " and in "));
   } else {
     text += ", no disk";
   }
@@ -134,8 +134,9 @@ std::string ready_json(const Ready& ready, const config::Settings& settings) {
        {"etcd", or_null(settings.cluster.etcd)},
        {"link", link_of(ready.path)},
        {"memory_bytes", settings.memory.size_bytes},
-       {"disk", or_null(disk.path)},
-       {"disk_bytes", disk.size_bytes.value_or(0)},
+       {"disk", disk.is_set() ? app::Json(disk.paths.front()) : app::Json()},
+       {"disks", disk.paths},
+       {"disk_bytes", disk.total_bytes()},
        {"http", or_null(ready.http)},
        {"file_storage", ready.files ? app::Json(ready.files->folder) : app::Json()},
        {"file_storage_bytes", ready.files ? ready.files->size_bytes : 0}});

@@ -59,7 +59,7 @@ void add_encoded(ReplayStats& total, std::string_view encoded) {
 }
 
 config::Settings settings_of_node(config::Settings settings, std::size_t index) {
-  if (settings.disk.path) *settings.disk.path += fmt::format("/node-{}", index);
+  for (std::string& path : settings.disk.paths) path += fmt::format("/node-{}", index);
   config::Settings::Cluster& cluster = settings.cluster;
   if (index > 0 && cluster.listen) {
     if (!cluster.leader && !cluster.etcd) cluster.leader = cluster.listen;

@@ -18,17 +18,26 @@ constexpr const char* unknown_place = "unknown";
 
 Archive::Archive(RecordDevices devices, std::uint64_t fresh_id, Warn warn)
     : devices_(std::move(devices)), warn_(std::move(warn)) {
-  if (!devices_.disk) return;
-  // The fallback id, for a folder that is full or failing. It is the same at the next start.
-  own_disk_ = {digest(devices_.place).high | 1U, devices_.place};
-  const Result<std::string> bytes = devices_.disk->read(disks_record_name);
-  if (!check(bytes)) return;
-  if (std::optional<DisksRecord> record = decode_disks(*bytes); record && record->own_id != 0) {
-    own_disk_.id = record->own_id;
-    disks_at_start_ = std::move(record->disks);
-  } else if (check(devices_.disk->write(disks_record_name, encode(DisksRecord{fresh_id, {}})))) {
-    own_disk_.id = fresh_id;
+  for (const RecordDevices::Folder& folder : devices_.disks) {
+    own_disks_.push_back({read_id(folder, fresh_id), folder.place});
+    fresh_id = fresh_id % UINT64_MAX + 1;
   }
+}
+
+std::uint64_t Archive::read_id(const RecordDevices::Folder& folder, std::uint64_t fresh_id) {
+  // This id stands in for that of a folder which is away, full or failing. It is the same at the
+  // next start.
+  const std::uint64_t fallback_id = digest(folder.place).high | 1U;
+  if (!folder.records) return fallback_id;
+  const Result<std::string> bytes = folder.records->read(disks_record_name);
+  if (!check(bytes)) return fallback_id;
+  if (const std::optional<DisksRecord> record = decode_disks(*bytes);
+      record && record->own_id != 0) {
+    disks_at_start_.merge(record->disks);
+    return record->own_id;
+  }
+  const Status status = folder.records->write(disks_record_name, encode(DisksRecord{fresh_id, {}}));
+  return check(status) ? fresh_id : fallback_id;
 }
 
 bool Archive::check(const Status& status) {
@@ -58,8 +67,10 @@ Status Archive::update(DiskList& disks, const std::function<void(DiskList&)>& ch
   return status;
 }
 
-void Archive::copy_to_disk(const DiskList& disks) {
-  check(devices_.disk->write(disks_record_name, encode(DisksRecord{own_disk_.id, disks})));
+void Archive::copy_to_disk(std::size_t index, const DiskList& disks) {
+  Records* const records = devices_.disks[index].records.get();
+  if (records == nullptr) return;
+  check(records->write(disks_record_name, encode(DisksRecord{own_disks_[index].id, disks})));
 }
 
 Result<std::vector<NodeId>> Archive::update_pools(std::vector<NodeId> pools, bool keeps_recorded,

@@ -77,9 +77,15 @@ struct RecordDevices {
   /// Whether `cluster` suits records that change with every removal. If not, a history is recorded
   /// without its log, and only when a node would otherwise not notice that it is behind.
   bool keeps_removed_keys = false;
-  /// The folder of the node's disk tier, if it has one, and that folder's `Disk::place`.
-  std::shared_ptr<Records> disk{};
-  std::string place{};
+
+  struct Folder {
+    /// Null for a disk that is away at the start.
+    std::shared_ptr<Records> records;
+    /// See `Disk`.
+    std::string place;
+  };
+  /// The folders of the node's disk tier.
+  std::vector<Folder> disks{};
 };
 
 }  // namespace kvactor::core::cluster

@@ -37,8 +37,8 @@ bool DiskList::admit(std::span<const Disk> present) {
   for (const Disk& disk : present) {
     // A folder that was copied has the id of its original.
     if (&*std::ranges::find(present, disk.id, &Disk::id) != &disk) continue;
-    if (!entries.contains(disk.id)) forget_away(disk.place, present);
     Entry& entry = entries[disk.id];
+    if (entry.version == 0 || entry.is_forgotten) forget_away(disk.place, present);
     if (entry.version != 0 && !entry.is_forgotten && entry.place == disk.place) continue;
     entry = {disk.place, entry.version + 1, false};
     has_changed = true;

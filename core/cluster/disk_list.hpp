@@ -44,8 +44,9 @@ struct DiskList {
 
   /// Merges another copy into this one. Returns whether this one has changed.
   bool merge(const DiskList& other);
-  /// Adds the disks that are in the cluster now. A new disk replaces any that is away and had the
-  /// same place, since that folder must have been emptied. Returns whether the list has changed.
+  /// Adds the disks that are in the cluster now. A new or forgotten disk replaces any that is away
+  /// and had the same place, since that folder must have been emptied or exchanged. Returns whether
+  /// the list has changed.
   bool admit(std::span<const Disk> present);
   /// Forgets the disks at this place that are away. Fails if there is none.
   Status forget(const std::string& place, std::span<const Disk> present);

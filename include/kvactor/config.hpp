@@ -25,7 +25,9 @@ struct KVACTOR_API Config {
   /// With a `path`, saved blocks also go to disk, and are there again after a restart.
   struct Disk {
     std::optional<std::string> path{};    ///< A folder that no other runtime is using.
-    std::optional<std::uint64_t> size{};  ///< The most that its files may take. Default: 16 GiB.
+    std::optional<std::uint64_t> size{};  ///< The most that each folder takes. Default: 16 GiB.
+    /// Several folders, one on each disk, in place of `path`. In a file, `disk.path` is their list.
+    std::vector<std::string> paths{};
   };
   /// `match`, `load`, `save` and `flush` are for calls that give no timeout of their own.
   struct Timeouts {

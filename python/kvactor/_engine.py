@@ -38,10 +38,16 @@ def engine_config(given: Mapping[str, Any], engine: str, *, is_one_run: bool = F
     return effective_config(tables, file=given.get("file"))
 
 
+def disk_folders(config: Config) -> list[str]:
+    """The folders of an effective configuration's `disk.path`, which is one or a list."""
+    path = config.get("disk", {}).get("path", [])
+    return [path] if isinstance(path, str) else list(path)
+
+
 def check_paths(config: Config) -> None:
     """Finds the mistakes in paths without starting a runtime, and changes nothing."""
-    if disk := config.get("disk"):
-        path = Path(disk["path"]).absolute()
+    for folder in disk_folders(config):
+        path = Path(folder).absolute()
         there = next(step for step in (path, *path.parents) if os.path.exists(step))
         fault = ""
         if not there.is_dir():
@@ -50,7 +56,7 @@ def check_paths(config: Config) -> None:
         elif not os.access(there, os.W_OK) and not os.statvfs(there).f_flag & os.ST_RDONLY:
             fault = "cannot be written by this user"
         if fault:
-            raise invalid(f'disk.path "{disk["path"]}": {there} {fault}', Code.INVALID_CONFIG)
+            raise invalid(f'disk.path "{folder}": {there} {fault}', Code.INVALID_CONFIG)
     if credential := config["cluster"].get("credential"):
         try:
             ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_cert_chain(credential, password="")
@@ -98,10 +104,11 @@ def _join_once(config: str) -> None:
 
 
 def rank_config(config: Config, rank: str) -> Config:
-    """Each rank has the configured pool, and its own folder under the disk tier's."""
+    """Each rank has the configured pool, and its own folder under each of the disk tier's."""
     own = dict(config)
     if disk := config.get("disk"):
-        own["disk"] = {**disk, "path": os.path.join(disk["path"], rank)}
+        folders = [os.path.join(folder, rank) for folder in disk_folders(config)]
+        own["disk"] = {**disk, "path": folders if len(folders) > 1 else folders[0]}
     return own
 
 

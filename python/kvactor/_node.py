@@ -6,7 +6,7 @@ import time
 from dataclasses import fields
 
 from ._cache import Cache, CacheSpec
-from ._engine import Config, without_store
+from ._engine import Config, disk_folders, without_store
 from ._errors import Code, Error, InvalidInput
 from ._runtime import Runtime
 
@@ -90,11 +90,12 @@ class Node:
             return
         found = runtime.statistics()
         cluster, disk = self._config["cluster"], self._config.get("disk")
+        folders = " and in ".join(disk_folders(self._config))
         members = f"nodes: {found.cluster.nodes}" if found.cluster.has_leader else "no leader yet"
         self._log.info(
             "kvactor: pool %s, disk %s, cluster %s (%s), %d blocks found on its disk%s",
             _size(self._config["memory"]["size"]),
-            f"{_size(disk['size'])} in {disk['path']}" if disk else "none",
+            f"{_size(disk['size'])} in {folders}" if disk else "none",
             cluster.get("name", "default"),
             members,
             found.disk.parts_found,  # A rank stores one part of each block.

@@ -39,6 +39,14 @@ Status read_backend_variable(const std::string& name, const std::string& value, 
   return read_backends(*table, name, config.backends.emplace(Backends::none()));
 }
 
+/// A comma may be part of a folder's name, so a list of folders is written as in JSON.
+Result<Node> value_of_variable(const std::string& name, const std::string& value) {
+  const bool is_list = name == "KVACTOR_DISK_PATH" && value.starts_with('[') &&
+                       trim(std::string_view(value).substr(1)).starts_with('"');
+  if (is_list) return parse_json(value, name);
+  return Node{.type = Node::Type::string, .text = value};
+}
+
 std::string variable_of(std::string key) {
   std::ranges::replace(key, '.', '_');
   return "KVACTOR_" + to_upper(key);
@@ -64,7 +72,8 @@ Status read_variable(const std::string& name, const std::string& value, Config& 
     const auto known = variable_of(key);
     const auto table = variable_of(key.substr(0, key.find('.')));
     if (name == known) {
-      return within(name, read_field(key, {.type = Node::Type::string, .text = value}, config));
+      const Result<Node> node = value_of_variable(name, value);
+      return node ? within(name, read_field(key, *node, config)) : node.status();
     }
     if (name == table) {
       return invalid("{} names a table and no key of it: set a variable such as {}", name, known);

@@ -1,10 +1,12 @@
 #include "runtime/config/fields.hpp"
 
 #include <algorithm>
+#include <filesystem>
 #include <set>
 #include <type_traits>
 #include <utility>
 
+#include "core/model/limits.hpp"
 #include "runtime/config/backend_table.hpp"
 #include "runtime/config/kinds.hpp"
 #include "runtime/config/quantities.hpp"
@@ -13,13 +15,30 @@
 namespace kvactor::config {
 namespace {
 
+/// Makes `path` and `paths` of a `Config::Disk` look like one optional list.
+template <class Disk>
+struct FoldersOf {
+  Disk& disk;
+
+  explicit operator bool() const { return disk.path || !disk.paths.empty(); }
+  std::vector<std::string> operator*() const {
+    return disk.path ? std::vector{*disk.path} : disk.paths;
+  }
+  FoldersOf& operator=(const std::vector<std::string>& folders) {
+    disk.path = folders.size() == 1 ? std::optional(folders.front()) : std::nullopt;
+    disk.paths = disk.path ? std::vector<std::string>() : folders;
+    return *this;
+  }
+};
+
 /// The table of fields. A row has the key, its kind with its limits, its member of a `Config`, and
 /// its member of `Settings`, which has the default. The keys of one table must be adjacent.
 void for_each_field(auto&& c, auto&& s, auto row) {
   row("memory.size", Size{.least_bytes = 0}, c.memory.size, s.memory.size_bytes);
   row("memory.max_blocks", Count{}, c.memory.max_blocks, s.memory.max_blocks);
   row("memory.policy", Choice{"lru, adaptive"}, c.memory.policy, s.memory.policy);
-  row("disk.path", Path{}, c.disk.path, s.disk.path);
+  FoldersOf<std::remove_reference_t<decltype((c.disk))>> folders{c.disk};
+  row("disk.path", Folders{}, folders, s.disk.paths);
   row("disk.size", Size{.least_bytes = 1_MiB}, c.disk.size, s.disk.size_bytes);
   row("store.url", StoreUrl{}, c.store.url, s.store.url);
   row("store.size", Size{.least_bytes = 1_MiB}, c.store.size, s.store.size_bytes);
@@ -75,6 +94,27 @@ Status read_value(ListOf<Item> /*kind*/, const Node& node,
   return {};
 }
 
+Status read_value(Folders /*kind*/, const Node& node, FoldersOf<Config::Disk>& field) {
+  const Node list =
+      node.type == Node::Type::list ? node : Node{.type = Node::Type::list, .children = {node}};
+  if (list.children.size() > core::max_disks) {
+    return invalid("the list has more than {} folders", core::max_disks);
+  }
+  if (list.children.empty()) return invalid("the list must not be empty");
+  std::set<std::filesystem::path> seen;
+  std::vector<std::string> paths;
+  for (const Node& item : list.children) {
+    std::optional<std::string> path;
+    if (Status status = read_value(Path{}, item, path); !status) return status;
+    if (!seen.insert((std::filesystem::path(*path) / "").lexically_normal()).second) {
+      return invalid("the folder {} is listed twice", excerpt(*path));
+    }
+    paths.push_back(*std::move(path));
+  }
+  field = paths;
+  return {};
+}
+
 template <class Kind, class Value>
 Node write_value(const Value& value, Sizes sizes) {
   Node node{.type = Node::Type::string};
@@ -88,6 +128,8 @@ Node write_value(const Value& value, Sizes sizes) {
     node.text = format_duration(value);
   } else if constexpr (std::is_same_v<Value, std::string>) {
     node.text = value;
+  } else if (std::is_same_v<Kind, Folders> && value.size() == 1) {
+    node.text = value.front();
   } else {
     node.type = Node::Type::list;
     for (const auto& item : value) node.children.push_back(write_value<Text>(item, sizes));
@@ -187,6 +229,9 @@ Status read_document(const Node& root, std::string_view source, Config& config) 
 }
 
 Status read_config(const Config& given, Config& config) {
+  if (given.disk.path && !given.disk.paths.empty()) {
+    return invalid("Config: disk.path and disk.paths are both set: list every folder in paths");
+  }
   return read_document(write_document(given, Sizes::in_bytes), "Config", config);
 }
 

@@ -69,6 +69,9 @@ struct Address {
 template <class Item>
 struct ListOf {};
 
+/// One `Path`, or a list of different ones. A comma is part of a name.
+struct Folders {};
+
 /// Fails unless the text is UTF-8 without control characters.
 Status check_one_line(const std::string& text);
 

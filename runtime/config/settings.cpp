@@ -25,10 +25,10 @@ Status check_together(const Settings& settings) {
     return invalid("memory.size: a pool of {} bytes has room for no block: {}", size_bytes,
                    unit_hint(size_bytes));
   }
-  if (settings.disk.size_bytes && !settings.disk.path) {
+  if (settings.disk.size_bytes && !settings.disk.is_set()) {
     return invalid("disk.size is set, but disk.path is not");
   }
-  if (settings.disk.path && settings.memory.size_bytes == 0) {
+  if (settings.disk.is_set() && settings.memory.size_bytes == 0) {
     return invalid(
         "the disk tier (disk.path) reads and writes through the pool, but memory.size is 0");
   }
@@ -45,7 +45,7 @@ Status check_together(const Settings& settings) {
       (cluster.credential || cluster.folder || cluster.without_leader || cluster.staging_bytes)) {
     return invalid("the cluster table has no effect without cluster.name, listen, leader or etcd");
   }
-  if (settings.disk.path && !backends.enabled("POSIX") && !backends.enabled("GDS") &&
+  if (settings.disk.is_set() && !backends.enabled("POSIX") && !backends.enabled("GDS") &&
       !backends.enabled("GDS_MT")) {
     return invalid(
         "the disk tier (disk.path) needs the POSIX backend, which the backend table leaves "
@@ -143,7 +143,7 @@ Result<Settings> resolve(const Config& config, Settings defaults) {
   apply_config(merged, settings);
 
   if (status = check_together(settings); !status) return status;
-  if (settings.disk.path && !settings.disk.size_bytes) settings.disk.size_bytes = 16_GiB;
+  if (settings.disk.is_set() && !settings.disk.size_bytes) settings.disk.size_bytes = 16_GiB;
   if (status = complete_store(settings); !status) return status;
   warn_of_tiny_sizes(settings);
   warn_of_idle_ucx(settings);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <optional>
@@ -21,9 +22,15 @@ struct Settings {
     std::string policy = "adaptive";
   };
   struct Disk {
-    std::optional<std::string> path;
-    /// `resolve` sets it if there is a path.
+    std::vector<std::string> paths;
+    /// For each path. `resolve` sets it if there is one.
     std::optional<std::uint64_t> size_bytes;
+
+    [[nodiscard]] bool is_set() const { return !paths.empty(); }
+    [[nodiscard]] std::uint64_t total_bytes() const {
+      const std::uint64_t each = size_bytes.value_or(0);
+      return is_set() ? std::min(each, UINT64_MAX / paths.size()) * paths.size() : 0;
+    }
   };
   /// `resolve` leaves it empty on a node without a pool, and takes what is unset from the OBJ
   /// backend's table.

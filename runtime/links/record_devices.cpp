@@ -62,11 +62,11 @@ Result<core::cluster::RecordDevices> open_records(const config::Settings& settin
         net::make_host_records(durable_folder(cluster), net::cluster_prefix(which), node);
     devices.keeps_removed_keys = true;
   }
-  if (settings.disk.path) {
-    const Result<std::string> path = backends::locate_folder(*settings.disk.path);
+  for (const std::string& listed : settings.disk.paths) {
+    const Result<std::string> path = backends::locate_folder(listed);
     if (!path) return path.status();
-    devices.disk = net::make_disk_records(*path, net::cluster_prefix(name));
-    devices.place = net::host_name() + ':' + *path;
+    devices.disks.push_back(
+        {net::make_disk_records(*path, net::cluster_prefix(name)), net::host_name() + ':' + *path});
   }
   return devices;
 }

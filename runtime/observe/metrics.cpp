@@ -158,7 +158,7 @@ void add_tiers(Samples& samples, const config::Settings& settings, core::Counter
                     {"peer", now.peer_hits.get()}});
   samples.count_by("capacity_bytes", "tier",
                    {{"memory", pool_bytes == 0 ? 0 : core::Geometry(pool_bytes).data_bytes()},
-                    {"disk", settings.disk.size_bytes.value_or(0)}});
+                    {"disk", settings.disk.total_bytes()}});
   samples.count_by("used_bytes", "tier",
                    {{"memory", pool_bytes == 0 ? 0 : now.pool_used_bytes.get()},
                     {"disk", now.disk_used_bytes.get()}});
@@ -169,7 +169,7 @@ void add_tiers(Samples& samples, const config::Settings& settings, core::Counter
   samples.count_by(
       "checksum_failures_total", "tier",
       {{"disk", now.checksum_failures.get()}, {"peer", now.damaged_transmissions.get()}});
-  if (settings.disk.path) {
+  if (settings.disk.is_set()) {
     samples.count_by(
         "disk_bytes_total", "direction",
         {{"read", now.disk_read_bytes.get()}, {"written", now.disk_written_bytes.get()}});

@@ -70,9 +70,10 @@ Result<std::unique_ptr<ClusterActors>> ClusterActors::start(
       actors::spawn_leader_peer(system, member.timeout, member.profile.host, member.neighbours);
   member.worker = actors::spawn_cluster_worker(system, placement, "cluster_worker", member.archive,
                                                std::move(control));
-  if (member.archive->own_disk().id != 0) {
-    member.disk_recorder =
-        actors::spawn_cluster_worker(system, placement, "disk_recorder", member.archive, {});
+  member.disks = member.archive->own_disks();
+  while (member.disk_recorders.size() < member.archive->own_disks().size()) {
+    member.disk_recorders.push_back(
+        actors::spawn_cluster_worker(system, placement, "disk_recorder", member.archive, {}));
   }
   member.unmapper = actors::spawn_worker(system, placement, "unmapper");
   member.busy = watched_memory;
@@ -129,7 +130,7 @@ ClusterActors::~ClusterActors() {
   if (adopter) actors::tell_to_exit(adopter);
   actors::tell_to_exit(member->leader);
   actors::tell_to_exit(member->worker);
-  if (member->disk_recorder) actors::tell_to_exit(member->disk_recorder);
+  for (const auto& recorder : member->disk_recorders) actors::tell_to_exit(recorder);
   if (member->links) actors::tell_to_exit(member->links);
 }
 

@@ -51,7 +51,7 @@ void warn_of_findings(const core::disk::Recovered& recovered,
 
 Result<OpenDisk> open_disk(const config::Settings& settings, core::disk::Devices devices) {
   const auto in_folder = [&](const Status& status) {
-    return core::refuse(status.code(), "disk.path \"{}\": {}", *settings.disk.path,
+    return core::refuse(status.code(), "disk.path \"{}\": {}", settings.disk.paths.front(),
                         status.message());
   };
   if (!devices.warn) devices.warn = warn;
@@ -60,7 +60,7 @@ Result<OpenDisk> open_disk(const config::Settings& settings, core::disk::Devices
       counters->uses_direct_io = is_direct;
       if (!is_direct) say("the file system refuses direct I/O; the disk tier uses the page cache");
     };
-    auto folder = backends::open_folder(*settings.disk.path, on_open);
+    auto folder = backends::open_folder(settings.disk.paths.front(), on_open);
     if (!folder) return in_folder(folder);
     devices.folder = std::move(*folder);
   }
@@ -79,7 +79,7 @@ Result<OpenDisk> open_disk(const config::Settings& settings, core::disk::Devices
 
 Status check_disk_room(const config::Settings& settings,
                        std::span<const std::uint64_t> part_bytes) {
-  if (!settings.disk.path) return {};
+  if (!settings.disk.is_set()) return {};
   const std::uint64_t largest = std::ranges::max(part_bytes);
   if (core::disk::can_hold(core::disk::capacity_of(*settings.disk.size_bytes), largest)) return {};
   return core::refuse(Code::no_space,

@@ -87,13 +87,13 @@ Result<std::shared_ptr<Node>> Node::start(const config::Settings& settings, Stan
       settings.memory.size_bytes == 0
           ? 0
           : core::shared_index::index_bytes_for(settings.memory.size_bytes,
-                                                settings.disk.size_bytes.value_or(0));
+                                                settings.disk.total_bytes());
   auto memory = backends::map_shared_memory(settings.mapped_bytes(), index_bytes);
   if (!memory) return memory.status();
   if (stand_ins.cluster.share_pool) stand_ins.cluster.share_pool(*memory);
   auto counters = std::make_shared<core::Counters>();
   std::optional<OpenDisk> disk;
-  if (settings.disk.path) {
+  if (settings.disk.is_set()) {
     stand_ins.disk.counters = counters;
     Result<OpenDisk> opened = open_disk(settings, std::move(stand_ins.disk));
     if (!opened) return opened.status();

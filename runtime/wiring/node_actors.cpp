@@ -267,7 +267,7 @@ CacheTable::Cache NodeActors::make_cache(const Key& identity,
                       .copier = copier_,
                       .borrows_threads = own_system_ != nullptr,
                       .runs_short_calls = runs_short_calls_,
-                      .has_disk = settings_.disk.path.has_value(),
+                      .has_disk = settings_.disk.is_set(),
                       .pool_bytes = settings_.memory.size_bytes,
                       .counters = counters_.get()};
   const actors::MemberPointer member = cluster_ ? cluster_->member : nullptr;

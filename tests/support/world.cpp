@@ -117,11 +117,11 @@ World::World(WorldOptions options) : state_(std::make_unique<State>(options.seed
   const auto wall_clock = [=, day = options.started_at] { return day + (now() - state->start); };
   core::disk::Devices disk;
   if (options.disk != nullptr) {
-    settings.disk = {"simulated", options.disk_bytes};
+    settings.disk = {{"simulated"}, options.disk_bytes};
     state->disk = options.disk;
     disk = options.disk->attach(now);
   } else if (options.folder) {
-    settings.disk = {options.folder, options.disk_bytes};
+    settings.disk = {{*options.folder}, options.disk_bytes};
     disk.queue = std::make_shared<InstantQueue>();
   }
   settings.backends = options.backends;

@@ -80,7 +80,7 @@ void SimCluster::SimNode::start(const NodeOptions& options) {
   stand_ins.runs_short_calls = options.runs_short_calls;
   if (options.make_policy) stand_ins.policy = options.make_policy();
   if (options.disk != nullptr) {
-    settings.disk = {"simulated", options.disk_bytes};
+    settings.disk = {{"simulated"}, options.disk_bytes};
     disk = options.disk;
     stand_ins.disk = disk->attach(stand_ins.now);
   }
@@ -108,8 +108,8 @@ core::cluster::RecordDevices SimCluster::SimNode::record_devices() {
   if (disk == nullptr) return devices;
   auto& [place, shelf] = state.folders[disk];
   if (place.empty()) place = fmt::format("disk-{}", state.folders.size());
-  devices.disk = std::make_shared<SimRecords>(shelf, [this] { return state.dying != this; });
-  devices.place = place;
+  devices.disks.push_back(
+      {std::make_shared<SimRecords>(shelf, [this] { return state.dying != this; }), place});
   return devices;
 }
 

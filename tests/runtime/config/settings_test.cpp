@@ -55,7 +55,7 @@ TEST_CASE_METHOD(Scratch, "the effective configuration stands alone, so a key ca
 
   whole.disk = {};
   const auto settings = value_of(resolve(whole));
-  CHECK_FALSE(settings.disk.path);
+  CHECK_FALSE(settings.disk.is_set());
   CHECK(settings.timeouts.load == 5s);
 
   whole.file = "other.toml";
@@ -137,13 +137,42 @@ TEST_CASE_METHOD(Scratch, "a size that lacks its unit is named, with the unit") 
   CHECK(value_of(resolve_file("memory.size = 1048576")).warnings.empty());
 }
 
+TEST_CASE_METHOD(Scratch, "disk.path is a folder or a list of them, in every layer") {
+  using Paths = std::vector<std::string>;
+  const auto settings = value_of(resolve_file("disk = {path = ['a', 'file:///b'], size = '2GiB'}"));
+  CHECK(settings.disk.paths == Paths{"a", "/b"});
+  CHECK(settings.disk.total_bytes() == 4_GiB);
+
+  const Config listed = value_of(Config::from_toml("disk.path = ['a', 'b']"));
+  CHECK((listed.disk.paths == Paths{"a", "b"} && !listed.disk.path));
+  CHECK(value_of(Config::from_toml(value_of(listed.to_toml()))).disk.paths == Paths{"a", "b"});
+  CHECK(value_of(Config::from_toml("disk.path = ['a']")).disk.path == "a");
+
+  set("KVACTOR_DISK_PATH", "a,b");
+  CHECK(value_of(resolve({})).disk.paths == Paths{"a,b"});
+  set("KVACTOR_DISK_PATH", "[a]");
+  CHECK(value_of(resolve({})).disk.paths == Paths{"[a]"});
+  set("KVACTOR_DISK_PATH", R"(["a,b", "c"])");
+  CHECK(value_of(resolve({})).disk.paths == Paths{"a,b", "c"});
+  CHECK(value_of(resolve({.disk = {.path = "d"}})).disk.paths == Paths{"d"});
+  CHECK(value_of(resolve({.disk = {.paths = {"d", "e"}}})).disk.paths == Paths{"d", "e"});
+}
+
+TEST_CASE_METHOD(Scratch, "a bad list of folders is refused with its cause") {
+  check_refused(resolve_file("disk.path = []"), {"disk.path", "empty"});
+  check_refused(resolve_file("disk.path = ['a', './a/']"), {"disk.path", "twice"});
+  check_refused(resolve_file("disk.path = ['a', ['b']]"), {"disk.path", "a list"});
+  check_refused(resolve({.disk = {.path = "a", .paths = {"b"}}}), {"disk.paths", "both"});
+  check_refused(resolve({.disk = {.paths = std::vector<std::string>(65, "a")}}), {"64 folders"});
+}
+
 TEST_CASE_METHOD(Scratch, "a path may be a file URI, and no other URI") {
   const auto with_path = [](const char* path) { return resolve({.disk = {.path = path}}); };
   for (const char* path :
        {"/mnt/kv", "file:///mnt/kv", "FILE:/mnt/kv", "file://localhost/mnt/kv"}) {
-    CHECK(value_of(with_path(path)).disk.path == "/mnt/kv");
+    CHECK(value_of(with_path(path)).disk.paths.at(0) == "/mnt/kv");
   }
-  CHECK(value_of(with_path("run:1/kv")).disk.path == "run:1/kv");
+  CHECK(value_of(with_path("run:1/kv")).disk.paths.at(0) == "run:1/kv");
   check_refused(with_path("s3://bucket/kv"), {"disk.path", "local path"});
   for (const char* path : {"file://mnt/kv", "file:kv", "file://", "file:///my%20kv"}) {
     check_refused(with_path(path), {"disk.path", "plain path"});

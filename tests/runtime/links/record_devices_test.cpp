@@ -8,10 +8,11 @@ namespace kvactor::test {
 
 TEST_CASE("a folder that is both the cluster's and a disk's keeps their records apart") {
   Site site;
-  site.settings.cluster.folder = site.settings.disk.path = site.path("both");
+  site.settings.cluster.folder = site.path("both");
+  site.settings.disk.paths = {site.path("both")};
   const auto devices = detail::open_records(site.settings, 1);
   REQUIRE(devices->cluster->write("1.disks", "the cluster's").ok());
-  REQUIRE(devices->disk->write("1.disks", "the disk's").ok());
+  REQUIRE(devices->disks.at(0).records->write("1.disks", "the disk's").ok());
   CHECK(*devices->cluster->read("1.disks") == "the cluster's");
 }
 
