@@ -1,61 +1,17 @@
 #include "core/cluster/record_format.hpp"
 
-#include <cstring>
 #include <utility>
 
 #include <fmt/format.h>
 
+#include "core/disk/fields.hpp"
+
 namespace kvactor::core::cluster {
-namespace {
 
-/// Every field of a record, apart from the text of a place.
-using Word = std::uint64_t;
-
-Word checksum_of(std::string_view bytes) {
-  return disk::checksum(std::as_bytes(std::span(bytes)));
-}
-
-void put(std::string& bytes, std::initializer_list<Word> words) {
-  bytes.append(reinterpret_cast<const char*>(words.begin()), words.size() * sizeof(Word));
-}
-
-std::string sealed(std::string bytes) {
-  put(bytes, {checksum_of(bytes)});
-  return bytes;
-}
-
-/// Reads fields from the front of a record. Fields past the record's end are 0, and so are all the
-/// fields of a record whose checksum is wrong.
-class FieldReader {
- public:
-  explicit FieldReader(std::string_view record) : rest_(record) {
-    const std::string_view fields = text(record.size() - sizeof(Word));
-    is_sound_ = word() == checksum_of(fields) && is_sound_;
-    rest_ = is_sound_ ? fields : std::string_view();
-  }
-
-  [[nodiscard]] bool is_sound() const { return is_sound_; }
-  [[nodiscard]] bool has_more() const { return is_sound_ && !rest_.empty(); }
-
-  std::string_view text(Word size) {
-    is_sound_ = is_sound_ && size <= rest_.size();
-    if (!is_sound_) return {};
-    return std::exchange(rest_, rest_.substr(size)).substr(0, size);
-  }
-
-  Word word() {
-    Word value = 0;
-    const std::string_view bytes = text(sizeof value);
-    if (is_sound_) std::memcpy(&value, bytes.data(), sizeof value);
-    return value;
-  }
-
- private:
-  std::string_view rest_;
-  bool is_sound_ = true;
-};
-
-}  // namespace
+using disk::FieldReader;
+using disk::put;
+using disk::sealed;
+using disk::Word;
 
 std::string history_record_name(const Key& cache) {
   return fmt::format("1.{:016x}{:016x}{}", cache.high, cache.low, history_record_suffix);
