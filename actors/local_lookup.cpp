@@ -21,6 +21,7 @@ LocalLookup::LocalLookup(ActorBase& actor, LookupSetup setup)
     : actor_(actor),
       cache_(setup.cache),
       storage_(std::move(setup.storage)),
+      store_(std::move(setup.store)),
       uses_(std::move(setup.uses)),
       directory_(std::move(*setup.directory)),
       epoch_(std::move(setup.epoch)) {}
@@ -40,7 +41,19 @@ void LocalLookup::answer_match(const pb::Match& request, std::span<const Code> p
 pb::Codes LocalLookup::reserve(const pb::Reserve& request) {
   if (request.epoch() != epoch())
     return messages::status_reply<pb::Codes>(core::explained(Code::voided));
-  return codes_reply(directory_.reserve(request.write(), items_of(request)));
+  const std::vector<Code> codes = directory_.reserve(request.write(), items_of(request));
+  if (!request.is_local()) offer_to_store(items_of(request), codes, Code::already_stored, false);
+  return codes_reply(codes);
+}
+
+void LocalLookup::offer_to_store(std::span<const core::Item> items, std::span<const Code> codes,
+                                 Code wanted, bool are_new) const {
+  if (!store_) return;
+  messages::Upload notice{cache_, {}, are_new};
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    if (codes[i] == wanted) notice.items.push_back(items[i]);
+  }
+  if (!notice.items.empty()) tell(store_, std::move(notice));
 }
 
 pb::Codes LocalLookup::check(const pb::Check& request) {
@@ -76,10 +89,11 @@ void LocalLookup::commit(const pb::Commit& request, std::function<void(std::vect
   publish.set_codes(messages::pack(codes));
   actor_.ask(storage_, std::move(publish),
              [this, then = std::move(then), write = request.write(), items = std::move(items),
-              offered = std::move(codes)](const pb::Codes& published) {
+              is_copy = request.is_copy(), offered = std::move(codes)](const pb::Codes& published) {
                std::vector<Code> stored = messages::codes_of(published);
                stored.resize(items.size(), Code::internal_error);
                directory_.settle(write, items, offered, stored);
+               offer_to_store(items, stored, Code::ok, !is_copy);
                then(std::move(stored));
              });
 }

@@ -24,6 +24,10 @@ class LocalLookup {
   [[nodiscard]] core::CacheId cache() const { return cache_; }
   [[nodiscard]] std::uint64_t epoch() const { return *epoch_; }
 
+  [[nodiscard]] const messages::StorageActor& storage() const { return storage_; }
+  /// Null on a node without a store.
+  [[nodiscard]] const messages::StoreActor& store() const { return store_; }
+
   /// `parts` has a code for each item. If this node `holds_any` of the hits, storage hears of them.
   void answer_match(const pb::Match& request, std::span<const Code> parts,
                     const Reply<pb::Codes>& reply, bool holds_any = true);
@@ -46,9 +50,13 @@ class LocalLookup {
   template <class Change, class Answer>
   void apply(Change change, Answer success, Then<Answer> then);
 
+  void offer_to_store(std::span<const core::Item> items, std::span<const Code> codes, Code wanted,
+                      bool are_new) const;
+
   ActorBase& actor_;
   const core::CacheId cache_;
   const messages::StorageActor storage_;
+  const messages::StoreActor store_;
   const std::shared_ptr<core::UseLog> uses_;
   core::Directory directory_;
   std::shared_ptr<std::atomic<std::uint64_t>> epoch_;

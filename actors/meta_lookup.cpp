@@ -1,6 +1,7 @@
 #include <random>
 
 #include "actors/local_lookup.hpp"
+#include "actors/store/lookups.hpp"
 
 namespace kvactor::actors {
 namespace {
@@ -11,16 +12,27 @@ using messages::items_of;
 /// The meta lookup actor of a runtime that is in no cluster.
 class MetaLookup final : public Actor<messages::MetaLookupActor> {
  public:
-  MetaLookup(caf::actor_config& config, LookupSetup setup)
-      : Actor(config, "meta_lookup"), local_(*this, std::move(setup)) {}
+  MetaLookup(caf::actor_config& config, LookupSetup setup, core::store::Position store_position)
+      : Actor(config, "meta_lookup"), local_(*this, std::move(setup)), store_position_(store_position) {}
 
   void on(const pb::Match& query, const Reply<pb::Codes>& reply) {
-    const bool is_prefix = query.query() == pb::Match::PREFIX;
-    local_.answer_match(query, local_.directory().match(items_of(query), is_prefix), reply);
+    if (!local_.store()) {
+      const bool is_prefix = query.query() == pb::Match::PREFIX;
+      return local_.answer_match(query, local_.directory().match(items_of(query), is_prefix), reply);
+    }
+    ask_store(items_of(query), local_.directory().match(items_of(query), false),
+              [=, this](const std::vector<Code>& codes, const std::string& /*in_store*/) {
+                local_.answer_match(query, codes, reply);
+              });
   }
 
-  pb::Holders on(const pb::Inspect& query) {
-    return codes_reply<pb::Holders>(local_.directory().inspect(items_of(query)));
+  void on(const pb::Inspect& query, const Reply<pb::Holders>& reply) {
+    ask_store(items_of(query), local_.directory().inspect(items_of(query)),
+              [reply](const std::vector<Code>& codes, const std::string& in_store) {
+                auto found = codes_reply<pb::Holders>(codes);
+                found.set_in_store(in_store);
+                reply(std::move(found));
+              });
   }
 
   void on(const pb::Retain& request, const Reply<pb::Codes>& reply) {
@@ -41,25 +53,102 @@ class MetaLookup final : public Actor<messages::MetaLookupActor> {
   }
 
   void on(const pb::Remove& request, const Reply<pb::Removed>& reply) {
-    local_.remove(request.context(), items_of(request), reply);
+    if (!local_.store()) return local_.remove(request.context(), items_of(request), reply);
+    local_.remove(request.context(), items_of(request), [=, this](pb::Removed& removed) {
+      write_marker(request.context(), items_of(request), [=](const pb::Applied& marked) mutable {
+        removed.set_shortfall(shortfall_of(marked));
+        reply(std::move(removed));
+      });
+    });
   }
 
+  /// With a store, the reset is the applying of its marker, so that the epoch rises once.
   void on(const pb::Reset& request, const Reply<pb::NewEpoch>& reply) {
-    std::random_device random;
-    const std::uint64_t id = std::uniform_int_distribution<std::uint64_t>(1)(random);
-    local_.reset(request.context(), {local_.epoch() + 1, id}, reply);
+    if (!local_.store()) return reset(request.context(), reply);
+    write_marker(request.context(), {}, [=, this](const pb::Applied& marked) {
+      if (marked.code() == 0) {
+        pb::NewEpoch raised;
+        raised.set_epoch(marked.epoch());
+        return reply(std::move(raised));
+      }
+      reset(request.context(), [reply, marked](pb::NewEpoch& raised) {
+        raised.set_shortfall(shortfall_of(marked));
+        reply(std::move(raised));
+      });
+    });
+  }
+
+  pb::Applied on(const pb::ApplyMarkers& request) {
+    const core::store::Position to = messages::from_message(request.to());
+    if (messages::from_message(request.from()) == store_position_ && to != store_position_) {
+      if (request.is_reset()) {
+        local_.reset({}, {local_.epoch() + 1, epoch_id_for(request.to())}, nullptr);
+      } else {
+        local_.remove({}, items_of(request), nullptr);
+      }
+      tell(local_.store(), messages::MarkersApplied{local_.cache(), store_position_ = to});
+      note_store_position();
+    }
+    pb::Applied applied;
+    *applied.mutable_position() = messages::to_message(store_position_);
+    applied.set_epoch(local_.epoch());
+    return applied;
   }
 
   void on(const pb::Evicted& notice) { local_.forget(notice); }
 
  private:
+  /// Calls `then` with the codes and `pb::Holders::in_store`, once the store's hits are added.
+  template <class Then>
+  void ask_store(std::span<const core::Item> items, std::vector<Code> codes, Then then) {
+    pb::FindStored query = local_.store() ? query_for_misses({}, items, codes) : pb::FindStored();
+    if (query.items().empty()) return then(codes, {});
+    query.set_cache(local_.cache());
+    ask(local_.store(), std::move(query),
+        [codes = std::move(codes), then = std::move(then)](const pb::Codes& stored) mutable {
+          const std::string in_store = add_store_hits(codes, stored);
+          then(codes, in_store);
+        });
+  }
+
+  void write_marker(const pb::Context& context, std::span<const core::Item> items,
+                    std::function<void(const pb::Applied&)> then) {
+    auto request = messages::make<pb::WriteMarker>(messages::shortened(context), items);
+    request.set_cache(local_.cache());
+    ask(local_.store(), std::move(request), std::move(then));
+  }
+
+  void reset(const pb::Context& context, LocalLookup::Then<pb::NewEpoch> then) {
+    std::random_device random;
+    const std::uint64_t id = std::uniform_int_distribution<std::uint64_t>(1)(random);
+    local_.reset(context, {local_.epoch() + 1, id}, std::move(then));
+  }
+
+  /// The position goes to the disks after the erasures, so that a crash can only make it too old.
+  /// One request at a time waits for them, since they may hang.
+  void note_store_position() {
+    if (std::exchange(is_noting_, true)) return;
+    pb::Flush flush;
+    flush.set_cache(local_.cache());
+    ask(local_.storage(), std::move(flush),
+        [this, position = store_position_](const pb::Flushed& flushed) {
+          is_noting_ = false;
+          if (flushed.code() == 0) {
+            tell(local_.storage(), messages::NoteStorePosition{local_.cache(), position});
+          }
+          if (position != store_position_) note_store_position();
+        });
+  }
+
   LocalLookup local_;
+  core::store::Position store_position_;
+  bool is_noting_ = false;
 };
 
 }  // namespace
 
-messages::MetaLookupActor spawn_meta_lookup(caf::actor_system& system, LookupSetup setup) {
-  return spawn<MetaLookup>(system, Placement::scheduler, std::move(setup));
+messages::MetaLookupActor spawn_meta_lookup(caf::actor_system& system, LookupSetup setup, core::store::Position store_position) {
+  return spawn<MetaLookup>(system, Placement::scheduler, std::move(setup), store_position);
 }
 
 }  // namespace kvactor::actors

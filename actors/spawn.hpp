@@ -9,6 +9,7 @@
 #include "core/devices/host.hpp"
 #include "core/observe/counters.hpp"
 #include "messages/interfaces.hpp"
+#include "messages/store.hpp"
 
 // How each long-lived actor is started. Each is defined in the file of its name.
 
@@ -36,9 +37,11 @@ struct LookupSetup {
   std::shared_ptr<std::atomic<std::uint64_t>> epoch;
   messages::StorageActor storage;
   std::shared_ptr<core::UseLog> uses;
+  /// Null on a node without a store.
+  messages::StoreActor store{};
 };
 
-messages::MetaLookupActor spawn_meta_lookup(caf::actor_system& system, LookupSetup setup);
+messages::MetaLookupActor spawn_meta_lookup(caf::actor_system& system, LookupSetup setup, core::store::Position store_position);
 
 struct Member;
 

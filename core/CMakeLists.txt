@@ -23,6 +23,8 @@ kvactor_library(core
     disk/format.cpp disk/index_image.cpp disk/io.cpp disk/locate.cpp disk/part_io.cpp
     disk/reader.cpp disk/record.cpp disk/recovery.cpp disk/space.cpp disk/spiller.cpp disk/tier.cpp
     storage/storage.cpp
+    store/index.cpp store/inventory.cpp store/markers.cpp store/names.cpp store/object.cpp
+    store/range.cpp store/removal_log.cpp store/upload_queue.cpp
     cluster/adopters.cpp cluster/announcer.cpp cluster/archive.cpp cluster/circle.cpp
     cluster/closing.cpp cluster/disk_list.cpp
     cluster/history.cpp cluster/holders.cpp cluster/recent_matches.cpp cluster/record_format.cpp

@@ -42,16 +42,16 @@ using WithPassed =
                                    Answers<pb::Claim>, Answers<pb::Filled>, Answers<pb::Finish>,
                                    Answers<pb::Abort>, Answers<pb::Found>, Answers<pb::AskSlots>,
                                    Answers<pb::SlotsFilled>, Answers<pb::ReturnSlots>,
-                                   Answers<pb::Adopt>, Answers<pb::Adopted>, Answers<pb::Retain>>;
+                                   Answers<pb::Adopt>, Answers<pb::Adopted>, Answers<pb::Retain>, Answers<pb::FindStored>>;
 
 /// A node, as its leader sees it: the way to its meta lookup, session, storage, lender and grantor.
-using RemoteNode = WithPassed<AnswersAll<pb::Roster, pb::Offer, pb::Dismiss, pb::Sync, pb::Poll>>;
+using RemoteNode = WithPassed<AnswersAll<pb::Roster, pb::Offer, pb::Dismiss, pb::Sync, pb::Poll, pb::WriteMarker>>;
 
 /// The leader, as a node sees it: the meta lookup actor of the whole cluster.
 using RemoteLeader =
     WithPassed<AnswersAll<pb::Leave, pb::Attach, pb::Announce, pb::Lookup, pb::Seek, pb::Reserve,
                           pb::Unreserve, pb::Remove, pb::Reset, pb::Serve, pb::Poll, pb::Forget,
-                          pb::Usage, pb::FindHome, Join>>;
+                          pb::Usage, pb::FindHome, pb::ApplyMarkers, Join>>;
 
 // ---- Peers
 
@@ -113,7 +113,7 @@ struct Used {
 using MemberLookupActor =
     MetaLookupActor::extend<caf::reacts_to<Linked>, caf::reacts_to<Used>, Answers<pb::Sync>,
                             Answers<pb::Seek>, Answers<pb::FindHome>, Answers<pb::Admit>,
-                            Answers<pb::Permit>, Answers<pb::Await>, caf::reacts_to<Tick>>;
+                            Answers<pb::Permit>, Answers<pb::Await>, Answers<pb::FindStored>, caf::reacts_to<Tick>>;
 
 /// What a cache's meta lookup actor shares with the calls that read neighbours' indexes.
 struct NeighbourReads {
@@ -341,6 +341,8 @@ struct Borrowed {
   core::Piece piece{};
   /// Items that their holders have read from disk. None is settled by an earlier reply.
   std::vector<core::Item> from_disk{};
+  /// Items that are being asked of the store. None is settled by an earlier reply.
+  std::vector<core::Item> from_store{};
   /// Why a holder has failed, if that is known.
   Status cause{};
 };

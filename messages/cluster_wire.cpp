@@ -17,6 +17,7 @@ pb::History to_message(const History& history) {
   message.set_seen(pack(history.seen));
   message.set_base_count(history.base.count);
   message.set_base_id(history.base.id);
+  *message.mutable_store_position() = to_message(history.store_position);
   for (const History::Removal& removal : history.removals) {
     pb::History::Removal& added = *message.add_removals();
     added.set_id(removal.id);
@@ -29,6 +30,7 @@ History from_message(const pb::History& message) {
   History history{{message.epoch(), message.epoch_id()},
                   unpack<core::disk::Mark>(message.seen()),
                   {message.base_count(), message.base_id()}};
+  history.store_position = from_message(message.store_position());
   for (const pb::History::Removal& removal : message.removals()) {
     history.removals.push_back({removal.id(), unpack<core::Item>(removal.items())});
   }

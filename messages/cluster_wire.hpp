@@ -19,7 +19,18 @@
 
 namespace kvactor::messages {
 
-inline constexpr std::uint32_t protocol_version = 7;
+inline constexpr std::uint32_t protocol_version = 8;
+
+inline pb::StorePosition to_message(core::disk::Mark position) {
+  pb::StorePosition message;
+  message.set_count(position.count);
+  message.set_id(position.id);
+  return message;
+}
+
+inline core::disk::Mark from_message(const pb::StorePosition& message) {
+  return {message.count(), message.id()};
+}
 
 pb::History to_message(const core::cluster::History& history);
 core::cluster::History from_message(const pb::History& message);
@@ -129,7 +140,7 @@ concept OneOf = (std::same_as<Request, Kinds> || ...);
 template <class Request>
 CodeCount code_count_for(const Request& request) {
   if constexpr (OneOf<Request, pb::Lookup, pb::Reserve, pb::Remove, pb::Claim, pb::Filled,
-                      pb::AskSlots, pb::Retain>) {
+                      pb::AskSlots, pb::Retain, pb::FindStored>) {
     return {items_of(request).size(), items_of(request).size()};
   } else if constexpr (OneOf<Request, pb::Lend>) {
     return {1, items_of(request).size()};

@@ -17,7 +17,7 @@ using MetaLookupActor =
     caf::typed_actor<Answers<pb::Match>, Answers<pb::Inspect>, Answers<pb::Reserve>,
                      Answers<pb::Check>, Answers<pb::Unreserve>, Answers<pb::Commit>,
                      Answers<pb::Remove>, Answers<pb::Reset>, Answers<pb::Retain>,
-                     caf::reacts_to<pb::Evicted>>;
+                     Answers<pb::ApplyMarkers>, caf::reacts_to<pb::Evicted>>;
 
 using SessionActor =
     caf::typed_actor<Answers<pb::Begin>, Answers<pb::Claim>, Answers<pb::Filled>,
@@ -40,6 +40,12 @@ struct AddCache {
 struct Followed {
   core::CacheId cache = 0;
   std::uint64_t position = 0;
+};
+
+/// Has the disks note which of the store's markers the cache has applied. Their erasures are durable.
+struct NoteStorePosition {
+  core::CacheId cache = 0;
+  core::disk::Mark position;
 };
 
 /// The cache's own actors have ended. Answered when the pool has nothing of it.
@@ -68,7 +74,7 @@ using StorageActor =
                      caf::reacts_to<KeepOrigins>, Answers<pb::Release>, Answers<pb::Found>,
                      Answers<pb::Protect>, Answers<pb::Served>, Answers<pb::Retain>,
                      Answers<pb::Drop>, Answers<pb::RaiseEpoch>, Answers<pb::Flush>,
-                     caf::reacts_to<pb::Note>, caf::reacts_to<Followed>, caf::reacts_to<IoFinished>,
+                     caf::reacts_to<pb::Note>, caf::reacts_to<NoteStorePosition>, caf::reacts_to<Followed>, caf::reacts_to<IoFinished>,
                      caf::reacts_to<FileTaskFinished>, caf::reacts_to<Close>,
                      caf::reacts_to<StopSpilling>, Answers<Locate>, Answers<Confirm>,
                      Answers<Measure>, caf::reacts_to<WatchRoom>, Answers<PickMoves>,

@@ -41,6 +41,8 @@ struct Pin {
   std::uint64_t epoch = 0;
   std::vector<core::Item> items;
   bool with_checksums = false;
+  /// False for an upload, of which the eviction policy does not hear.
+  bool is_use = true;
 };
 
 /// A link has computed or checked these, one for each part under the lease.

@@ -30,6 +30,7 @@ auto reply_to(const pb::Unreserve&) -> pb::Done;
 auto reply_to(const pb::Commit&) -> pb::Codes;
 auto reply_to(const pb::Remove&) -> pb::Removed;
 auto reply_to(const pb::Reset&) -> pb::NewEpoch;
+auto reply_to(const pb::ApplyMarkers&) -> pb::Applied;
 auto reply_to(const pb::Admit&) -> pb::Done;
 auto reply_to(const pb::Permit&) -> pb::Permitted;
 auto reply_to(const pb::Await&) -> pb::Done;
@@ -50,6 +51,10 @@ auto reply_to(const pb::Served&) -> pb::Done;
 auto reply_to(const pb::Drop&) -> pb::Done;
 auto reply_to(const pb::RaiseEpoch&) -> pb::Done;
 auto reply_to(const pb::Flush&) -> pb::Flushed;
+
+// To a store actor.
+auto reply_to(const pb::FindStored&) -> pb::Codes;
+auto reply_to(const pb::WriteMarker&) -> pb::Applied;
 
 // Between a node and its leader.
 auto reply_to(const pb::Ping&) -> pb::Done;

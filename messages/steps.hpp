@@ -5,6 +5,7 @@
 
 #include "core/observe/counters.hpp"
 #include "messages/cluster.hpp"
+#include "messages/store.hpp"
 
 // Which requests are traced as spans of their operations, and under which names.
 
@@ -34,6 +35,7 @@ constexpr std::optional<core::Step> step_of() {
   if (is_same_v<Request, Collect>) return Step{disk, "read", "disk"};
   if (is_same_v<Request, messages::Stage>) return Step{disk, "read", "direct_queue"};
   if (is_same_v<Request, pb::Flush>) return Step{disk, "flush", "disk"};
+  if (is_same_v<Request, Restore>) return Step{network, "read from the store", "store"};
   if (is_same_v<Request, Next>) return Step{network, "borrow", "borrower"};
   if (is_same_v<Request, pb::Lend>) return Step{network, "lend", "lender"};
   if (is_same_v<Request, pb::Return>) return Step{network, "return", "lender"};

@@ -87,15 +87,4 @@ struct StoreCall {
 
 using StoreIoActor = caf::typed_actor<Answers<StoreCall>>;
 
-inline pb::StorePosition to_message(core::store::Position position) {
-  pb::StorePosition message;
-  message.set_count(position.count);
-  message.set_id(position.id);
-  return message;
-}
-
-inline core::store::Position from_message(const pb::StorePosition& message) {
-  return {message.count(), message.id()};
-}
-
 }  // namespace kvactor::messages

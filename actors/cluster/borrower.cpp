@@ -22,6 +22,8 @@ constexpr int max_rounds = 3;
 /// It borrows from a neighbour, and gives its transfer that node's own memory to copy, one piece at
 /// a time. It reads another host over links, and keeps a copy if this node has a pool. The copy is
 /// reserved before the request is made, so a removal either voids it or has reached the holder.
+///
+/// The blocks that no node has come last. A node with a store, which may be this one, lends them.
 class Borrower final : public Actor<messages::BorrowerActor>, private HolderRead::Listener {
  public:
   Borrower(caf::actor_config& config, TransferRequest request, std::vector<Item> items,
@@ -63,7 +65,7 @@ class Borrower final : public Actor<messages::BorrowerActor>, private HolderRead
   [[nodiscard]] const Member& member() const { return *route_.member; }
   [[nodiscard]] pb::Context own_context() const { return request_.owner->context(); }
   HolderRead::Setup read_of(core::cluster::Profile holder, std::vector<Item> items) {
-    return {*this, *this, request_, std::move(holder), std::move(items)};
+    return {*this, *this, request_, std::move(holder), std::move(items), is_in_store_round_};
   }
 
   /// `ask`, and then whatever the answer has made possible.
@@ -82,6 +84,10 @@ class Borrower final : public Actor<messages::BorrowerActor>, private HolderRead
     const bool is_idle = unanswered_ == 0 && ready_.empty() && !copying_ &&
                          std::ranges::none_of(reads_, &HolderRead::has_requests_out);
     if (is_idle && !retry_.empty()) return seek();
+    if (is_idle && !for_store_.empty()) {
+      ask_store_node();
+      return advance();
+    }
     if (!next_ || (ready_.empty() && out_.settled.empty() && !is_idle)) return;
 
     out_.has_more = !is_idle;
@@ -89,7 +95,7 @@ class Borrower final : public Actor<messages::BorrowerActor>, private HolderRead
       Offer next = take_ready();
       copying_ = std::move(next.copied);
       out_.piece = std::move(next.piece);
-      out_.piece.is_last = uncopied_ == 0 && retry_.empty() &&
+      out_.piece.is_last = uncopied_ == 0 && retry_.empty() && for_store_.empty() &&
                            std::ranges::none_of(reads_, &HolderRead::is_in_doubt);
       // Layers that have been announced must not be written again.
       if (out_.piece.is_last) rounds_ = max_rounds;
@@ -112,7 +118,9 @@ class Borrower final : public Actor<messages::BorrowerActor>, private HolderRead
   // ---- What the reads report
 
   void skip_copy(std::span<const Item> items) override { uncopied_ -= items.size(); }
-  void from_disk(const Item& item) override { out_.from_disk.push_back(item); }
+  void from_disk(const Item& item) override {
+    if (!is_in_store_round_) out_.from_disk.push_back(item);
+  }
   void offer(core::Piece piece, std::function<void()> copied) override {
     ready_.push_back({std::move(piece), std::move(copied)});
   }
@@ -124,6 +132,11 @@ class Borrower final : public Actor<messages::BorrowerActor>, private HolderRead
                                   code == Code::checksum_mismatch || code == Code::file_io_error;
     const bool may_retry = (is_holders_fault || code == Code::not_leader) && rounds_ != max_rounds;
     for (const Item& item : items) {
+      // The store's miss must not hide why the item's holder has failed.
+      if (is_in_store_round_ && code == Code::miss) {
+        settle(item, last_failures_[core::index_of(items_, item)]);
+        continue;
+      }
       if (!may_retry) {
         settle(item, code);
         continue;
@@ -181,6 +194,11 @@ class Borrower final : public Actor<messages::BorrowerActor>, private HolderRead
       const bool is_whole =
           std::ranges::count(std::span(choices).subspan(first, end - first), 0U) == 0;
       for (std::size_t i = first; i < end; ++i) {
+        if (!is_whole && found.has_store_node() && !request_.is_move) {
+          store_node_ = messages::profile_of(found.store_node());
+          for_store_.push_back(items[i]);
+          continue;
+        }
         if (!is_whole) {
           settle(items[i],
                  is_too_late ? Code::voided : last_failures_[core::index_of(items_, items[i])]);
@@ -201,6 +219,22 @@ class Borrower final : public Actor<messages::BorrowerActor>, private HolderRead
       }
     }
     if (!far_items.empty()) reserve_copies(std::move(far_items), std::move(far));
+  }
+
+  void ask_store_node() {
+    rounds_ = max_rounds;
+    is_in_store_round_ = true;
+    reads_.clear();
+    close_session();
+    std::vector<Item> items = std::exchange(for_store_, {});
+    std::ranges::sort(items, {}, core::position);
+    out_.from_store = items;
+    uncopied_ += items.size();
+    if (is_near(store_node_)) {
+      reads_.push_back(read_neighbour(read_of(store_node_, std::move(items)), {}));
+    } else {
+      reserve_copies(items, {{store_node_, items}});
+    }
   }
 
   /// Without links, a node that seems to be elsewhere fails like a neighbour that cannot be mapped.
@@ -270,6 +304,9 @@ class Borrower final : public Actor<messages::BorrowerActor>, private HolderRead
   std::set<NodeId> avoid_;
   int rounds_ = 0;
   bool has_sought_ = false;
+  std::vector<Item> for_store_;
+  core::cluster::Profile store_node_;
+  bool is_in_store_round_ = false;
 
   /// A round ends when neither this actor nor a read has a request out, and no piece is left.
   std::size_t unanswered_ = 0;

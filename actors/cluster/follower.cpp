@@ -224,6 +224,11 @@ void Follower::publish_position() {
       is_attached() ? mix(mix(history_.epoch.counter, history_.epoch.id), mix(mark.count, mark.id))
                     : 0;
   reads_->position = owed_.is_empty() ? position : 0;
+  const std::pair for_store(history_.store_position, !purge_);
+  if (local_.store() && std::exchange(told_store_, for_store) != for_store) {
+    tell(local_.store(),
+         messages::MarkersApplied{local_.cache(), for_store.first, for_store.second});
+  }
   const std::uint64_t listed = purge_ ? 0 : position;
   if (std::exchange(listed_position_, listed) == listed) return;
   tell(member_->storage, messages::Followed{local_.cache(), listed});
@@ -331,8 +336,11 @@ void Follower::make_durable(const Reply<>& answer) {
   pb::Flush flush;
   flush.set_cache(local_.cache());
   ++flushes_;
-  actor_.ask(member_->storage, std::move(flush), [this, answer, note](pb::Flushed& flushed) {
+  actor_.ask(member_->storage, std::move(flush), [this, answer, note, store_position = history_.store_position](pb::Flushed& flushed) {
     --flushes_;
+    if (flushed.code() == 0 && store_position.count != 0) {
+      tell(member_->storage, messages::NoteStorePosition{local_.cache(), store_position});
+    }
     if (flushed.code() == 0) tell(member_->storage, note);
     answer(messages::status_reply(messages::status_of(flushed)));
   });

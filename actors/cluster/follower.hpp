@@ -125,6 +125,8 @@ class Follower {
   const std::shared_ptr<messages::NeighbourReads> reads_;
   /// The position that storage was last told.
   std::uint64_t listed_position_ = 0;
+  /// What the store actor was last told. See `messages::MarkersApplied`.
+  std::optional<std::pair<core::store::Position, bool>> told_store_;
 
   /// Empty until the membership actor has reported the link's state.
   std::optional<messages::Linked::State> link_;

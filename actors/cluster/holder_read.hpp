@@ -40,6 +40,8 @@ class HolderRead {
     const TransferRequest& request;
     core::cluster::Profile holder;
     std::vector<core::Item> items;
+    /// The holder has none of the items yet, and reads them from its store.
+    bool from_store = false;
   };
 
   HolderRead(const HolderRead&) = delete;
@@ -56,6 +58,7 @@ class HolderRead {
 
   [[nodiscard]] const core::cluster::Profile& holder() const { return setup_.holder; }
   [[nodiscard]] std::span<const core::Item> items() const { return setup_.items; }
+  [[nodiscard]] bool is_from_store() const { return setup_.from_store; }
   [[nodiscard]] const TransferRequest& request() const { return setup_.request; }
   [[nodiscard]] const ClusterRoute& cluster() const { return *request().route->cluster; }
   [[nodiscard]] const Member& member() const { return *cluster().member; }

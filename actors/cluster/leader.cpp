@@ -1,4 +1,5 @@
 #include "actors/cluster/leader_caches.hpp"
+#include "actors/cluster/leader_removals.hpp"
 #include "actors/cluster/roster.hpp"
 #include "core/cluster/registry.hpp"
 #include "core/model/limits.hpp"
@@ -194,7 +195,7 @@ class Leader final : public Actor<messages::LeaderActor>, private Roster::Listen
   }
 
   void spread_history(const Cache& cache) {
-    record(cache, true, [](const Status&) {});
+    removals_.record(cache, true, [](const Status&) {});
     for (const auto& [id, attachment] : cache.registry.attachments()) send_history(cache, id);
   }
 
@@ -203,11 +204,6 @@ class Leader final : public Actor<messages::LeaderActor>, private Roster::Listen
                                messages::to_message(cache.registry.history()));
     sync.set_must_purge(must_purge);
     tell(roster_->nodes().at(node).peer, std::move(sync));
-  }
-
-  void record(const Cache& cache, bool is_needed, Recorder::Written then) {
-    roster_->recorder().write(cache.identity, cache.registry.part_bytes().size(),
-                              cache.registry.history(), is_needed, std::move(then));
   }
 
   /// Counts a cache off those that the node had open when it joined, and has not reported yet.
@@ -305,10 +301,11 @@ class Leader final : public Actor<messages::LeaderActor>, private Roster::Listen
   }
 
   void act(const Caller& caller, pb::Lookup& query, const Reply<pb::Holders>& answer) {
-    const Registry::Found found =
-        caller.cache.registry.seek(caller.node.profile, items_of(query), {}, member_->random_id(),
-                                   now(), query.stop_at_miss());
-    pb::Holders holders = messages::to_message(found.holders);
+    // The store may have the block that no node has.
+    const bool stops_at_miss = query.stop_at_miss() && store_node_for(caller) == nullptr;
+    const Registry::Found found = caller.cache.registry.seek(
+        caller.node.profile, items_of(query), {}, member_->random_id(), now(), stops_at_miss);
+    pb::Holders holders = describe(caller, found);
     holders.set_codes(messages::pack(found.codes));
     answer(std::move(holders));
   }
@@ -317,7 +314,25 @@ class Leader final : public Actor<messages::LeaderActor>, private Roster::Listen
     const std::vector<NodeId> avoid(query.avoid().begin(), query.avoid().end());
     const Registry::Found found = caller.cache.registry.seek(caller.node.profile, items_of(query),
                                                              avoid, member_->random_id(), now());
-    answer(messages::to_message(found.holders));
+    answer(describe(caller, found));
+  }
+
+  static const core::cluster::Profile* store_node_for(const Caller& caller) {
+    return caller.cache.registry.store_node_for(caller.node.profile);
+  }
+
+  static pb::Holders describe(const Caller& caller, const Registry::Found& found) {
+    pb::Holders holders = messages::to_message(found.holders);
+    if (const core::cluster::Profile* node = store_node_for(caller)) {
+      *holders.mutable_store_node() = messages::full_contact_of(*node);
+    }
+    return holders;
+  }
+
+  void act(const Caller& caller, pb::FindStored& query, const Reply<pb::Codes>& answer) {
+    const core::cluster::Profile* node = store_node_for(caller);
+    if (node == nullptr) return answer(codes_reply(std::vector(items_of(query).size(), Code::miss)));
+    ask(roster_->nodes().at(node->id).peer, std::move(query), passing_back(answer, term_));
   }
 
   static core::cluster::Holders::Holder holder_of(const Caller& caller) {
@@ -340,77 +355,16 @@ class Leader final : public Actor<messages::LeaderActor>, private Roster::Listen
     answer({});
   }
 
+  // ---- Removals
+
   void act(const Caller& caller, pb::Remove& request, const Reply<pb::Removed>& answer) {
-    Registry& registry = caller.cache.registry;
-    const bool must_record = registry.must_record_next_removal();
-    auto removed =
-        codes_reply<pb::Removed>(registry.remove(items_of(request), now(), member_->random_id()));
-    spread(caller.cache, request.context(), registry.history().last_step(), must_record,
-           std::move(removed), answer);
+    removals_.remove(caller.cache, caller.node.profile, request, answer);
   }
-
   void act(const Caller& caller, pb::Reset& request, const Reply<pb::NewEpoch>& answer) {
-    Registry& registry = caller.cache.registry;
-    registry.reset(member_->random_id());
-    pb::NewEpoch raised;
-    raised.set_epoch(registry.history().epoch.counter);
-    spread(caller.cache, request.context(), registry.history(), true, std::move(raised), answer);
+    removals_.reset(caller.cache, caller.node.profile, request, answer);
   }
-
-  /// Records a step of the history, and has every node follow it. Then it replies with `success`,
-  /// whose shortfall says who may have missed the step.
-  template <class Answer>
-  void spread(const Cache& cache, const pb::Context& context, const History& step, bool must_record,
-              Answer success, const Reply<Answer>& answer) {
-    success.set_shortfall(roster_->shortfall());
-    record_and_sync(
-        cache, context, step, must_record,
-        [this, answer, success = std::move(success)](const Status& status) mutable {
-          if (success.shortfall().empty() && roster_)
-            success.set_shortfall(roster_->doubt_of_lead());
-          if (!status) {
-            success.set_shortfall("a node or the cluster's records did not confirm it: " +
-                                  status.message());
-          }
-          answer(std::move(success));
-        });
-  }
-
-  void record_and_sync(const Cache& cache, const pb::Context& context, const History& step,
-                       bool must_record, std::function<void(const Status&)> then) {
-    const auto followed = std::make_shared<Gathering>(std::move(then));
-    const pb::History message = messages::to_message(step);
-    const pb::Context shorter = messages::shortened(context);
-    for (const auto& [id, node] : roster_->nodes()) {
-      if (const Registry::Attachment* attachment = cache.registry.attachment_of(id)) {
-        roster_->gather(followed, node, cache.sync(shorter, *attachment, message));
-      } else if (node.profile.pool_bytes != 0) {
-        offer_and_sync(followed, cache, node, shorter);
-      }
-    }
-    record(cache, must_record, [followed](const Status& status) { followed->arrive(status); });
-  }
-
-  /// A node that has not attached a cache may have blocks of it all the same.
-  void offer_and_sync(const std::shared_ptr<Gathering>& followed, const Cache& cache,
-                      const Node& node, pb::Context context) {
-    const core::Time limit = core::deadline_after(now(), messages::remaining(context));
-    followed->expect();
-    ask(node.peer, cache.offer(context),
-        [=, this, identity = cache.identity, id = node.profile.id](pb::OfferReply& answer) mutable {
-          Status status = messages::status_of(answer);
-          if (const Registry::Attachment* attachment = attachment_of(identity, id)) {
-            const Cache& attached = caches_.at(identity);
-            const pb::History all = messages::to_message(attached.registry.history());
-            context.set_remaining_ns(std::max<std::int64_t>((limit - now()).count(), 1));
-            roster_->gather(followed, roster_->nodes().at(id),
-                            attached.sync(context, *attachment, all));
-            status = {};
-          } else if (status && answer.refusal().empty()) {
-            status = core::explained(Code::unreachable);
-          }
-          followed->arrive(status);
-        });
+  void act(const Caller& caller, pb::ApplyMarkers& request, const Reply<pb::Applied>& answer) {
+    removals_.apply_markers(caller.cache, request, answer);
   }
 
   // ---- Between nodes
@@ -503,6 +457,7 @@ class Leader final : public Actor<messages::LeaderActor>, private Roster::Listen
   /// Empty once the actor has ended.
   std::optional<Roster> roster_;
   LeaderCaches caches_;
+  LeaderRemovals removals_{*this, roster_, caches_, [this] { return member_->random_id(); }};
   std::uint64_t term_ = 0;
   std::uint64_t uses_ = 0;
   bool needs_room_ = false;

@@ -76,6 +76,8 @@ class Lender final : public Actor<messages::LenderActor> {
     pb::Lend request{};
     std::optional<Reply<pb::Lent>> answer{};
     std::vector<core::Item> asked{};
+    /// For a loan from the store, how the reading of each item has ended.
+    std::vector<Code> restored{};
     std::shared_ptr<PoolLease> fetch{};
     /// The items that come from the disk, and the codes of those that have come so far.
     std::vector<core::Item> fetching{};
@@ -145,8 +147,11 @@ class Lender final : public Actor<messages::LenderActor> {
       expiries_.add(loan->id, loan->expiry);
       arm(expiries_);
     }
-    const auto leading =
-        items.first(core::leading_items(items, order.cache->part_bytes, budget_.one_loan_bytes()));
+    // Blocks from the store must not evict each other before they are pinned.
+    const bool is_from_store = order.request.from_store() && member_->store;
+    const core::store::ReadLimits limits{
+        0, budget_.one_loan_bytes(), is_from_store ? member_->store.limits.window_blocks : SIZE_MAX};
+    const auto leading = items.first(limits.window_of(items, order.cache->part_bytes));
     loan->asked.assign(leading.begin(), leading.end());
     loan->request = std::move(order.request);
     loan->answer = answer;
@@ -169,7 +174,7 @@ class Lender final : public Actor<messages::LenderActor> {
         *admit.mutable_context() = loan->request.context();
       }
       ask(loan->cache->meta_lookup, std::move(admit), [this, loan](pb::Done& admitted) {
-        if (goes_on(loan, messages::status_of(admitted).code())) pin(loan);
+        if (goes_on(loan, messages::status_of(admitted).code())) restore(loan);
       });
       return true;
     });
@@ -185,6 +190,18 @@ class Lender final : public Actor<messages::LenderActor> {
     auto span =
         messages::open_span(*member_->counters, messages::step_of<Request>(), request.context);
     ask(member_->storage, std::move(request), std::move(then), std::move(span));
+  }
+
+  void restore(const LoanPointer& loan) {
+    if (!loan->request.from_store() || !member_->store) return pin(loan);
+    pb::Context context = loan->request.context();
+    context.set_remaining_ns((loan->expiry - member_->timeout - now()).count());
+    ask(member_->store.actor,
+        messages::Restore{std::move(context), loan->cache->id, loan->request.epoch(), loan->asked},
+        [this, loan](const pb::Codes& restored) {
+          loan->restored = messages::codes_of(restored);
+          if (!loan->has_ended) pin(loan);
+        });
   }
 
   void pin(const LoanPointer& loan) {
@@ -235,6 +252,9 @@ class Lender final : public Actor<messages::LenderActor> {
     if (loan.fetch) loan.fetch->detach();
     loan.whole = core::merged(loan.grants);
     std::vector<Code> codes(loan.asked.size(), Code::miss);
+    for (std::size_t i = 0; i < loan.restored.size(); ++i) {
+      if (loan.restored[i] == Code::checksum_mismatch) codes[i] = Code::checksum_mismatch;
+    }
     for (std::size_t i = 0; i < loan.fetched.size(); ++i) {
       const Code code = loan.fetched[i];
       const bool is_disk_fault = code == Code::checksum_mismatch || code == Code::file_io_error;

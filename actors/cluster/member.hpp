@@ -46,6 +46,7 @@ struct Member {
   std::function<void(const std::string&)> warn;
 
   messages::StorageActor storage;
+  StoreRoute store;
   /// Every request to the leader, or through it, goes here.
   messages::LeaderPeer leader;
   /// The direct links to other hosts. Both are null in a cluster of one host.

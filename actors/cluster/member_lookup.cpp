@@ -1,4 +1,5 @@
 #include "actors/cluster/follower.hpp"
+#include "actors/store/lookups.hpp"
 #include "actors/transfer/use_reports.hpp"
 #include "core/cluster/recent_matches.hpp"
 #include "core/model/tally.hpp"
@@ -60,12 +61,14 @@ class MemberLookup final : public Actor<messages::MemberLookupActor> {
   }
 
   void on(pb::Inspect& query, const Reply<pb::Holders>& answer) {
-    const std::vector<Code> own = local_.directory().inspect(items_of(query));
-    complete(make<pb::Lookup>(query.context()), false, items_of(query), own,
-             [answer, own](const auto& parts, const pb::Holders& found) {
+    const auto kept = std::make_shared<pb::Inspect>(std::move(query));
+    const std::vector<Code> own = local_.directory().inspect(items_of(*kept));
+    complete(make<pb::Lookup>(kept->context()), false, items_of(*kept), own,
+             [kept, answer, own](const auto& parts, const pb::Holders& found) {
                pb::Holders all =
                    messages::to_message(among_all(messages::from_message(found), own));
                all.set_codes(messages::pack(parts));
+               all.set_in_store(found.in_store());
                answer(std::move(all));
              });
   }
@@ -161,6 +164,15 @@ class MemberLookup final : public Actor<messages::MemberLookupActor> {
                          });
   }
 
+  void on(pb::FindStored& query, const Reply<pb::Codes>& answer) {
+    follower_.is_attached() ? find_stored(std::move(query), answer) : answer({});
+  }
+
+  /// The leader's `Sync` applies it here too.
+  void on(pb::ApplyMarkers& request, const Reply<pb::Applied>& answer) {
+    follower_.ask_leader(std::move(request), answer);
+  }
+
   void on(pb::Sync& sync, const Reply<>& answer) { follower_.follow(sync, answer); }
 
   void on(pb::Await& request, const Reply<>& answer) { follower_.await(request, answer); }
@@ -189,11 +201,14 @@ class MemberLookup final : public Actor<messages::MemberLookupActor> {
   [[nodiscard]] subtype_t subtype() const override { return io_actor; }
   void on_exit() override { follower_.stop(); }
 
-  /// Fills in what the leader knows of the items that this node does not hold. With `is_use`, the
-  /// holders hear that the hits are about to be used. `then` also gets the leader's answer.
+  /// Gets a code for each item, and the leader's answer.
+  using Completed = std::function<void(const std::vector<Code>&, const pb::Holders&)>;
+
+  /// Fills in what the leader and the store know of the items that this node does not hold. With
+  /// `is_use`, the holders hear that the hits are about to be used. `then` must keep `items` alive.
   void complete(pb::Lookup lookup, bool is_use, std::span<const core::Item> items,
                 std::vector<Code> codes,
-                std::function<void(const std::vector<Code>&, const pb::Holders&)> then) {
+                Completed then) {
     if (follower_.is_attached()) {
       const bool holds_any = std::ranges::find(codes, Code::ok) != codes.end();
       lookup.set_items(holds_any ? messages::pack(those(items, codes, false))
@@ -205,8 +220,9 @@ class MemberLookup final : public Actor<messages::MemberLookupActor> {
     }
     std::vector<core::Item> asked;
     if (is_use) asked = messages::unpack<core::Item>(lookup.items());
+    const core::Time deadline = core::deadline_after(now(), messages::remaining(lookup.context()));
     follower_.ask_leader(std::move(lookup),
-                         [this, asked = std::move(asked), codes = std::move(codes),
+                         [this, items, deadline, asked = std::move(asked), codes = std::move(codes),
                           then = std::move(then)](pb::Holders& found) mutable {
                            const std::vector<Code> others = codes_of(found);
                            auto other = others.begin();
@@ -215,10 +231,32 @@ class MemberLookup final : public Actor<messages::MemberLookupActor> {
                              if (*other != Code::miss) code = *other;
                              ++other;
                            }
-                           then(codes, found);
+                           add_from_store(deadline, items, std::move(codes), found, std::move(then));
                            if (!asked.empty() && found.nodes_size() != 0)
                              note_match(std::move(asked), messages::from_message(found));
                          });
+  }
+
+  /// The node with the store answers from its index. It has half of the time that is left, so that
+  /// the other hits do not depend on it.
+  void add_from_store(core::Time deadline, std::span<const core::Item> items,
+                      std::vector<Code> codes, const pb::Holders& found, Completed then) {
+    if (!found.has_store_node() || std::ranges::count(codes, Code::ok) == std::ssize(codes)) {
+      return then(codes, found);
+    }
+    const Duration time = std::max((deadline - now()) / 2, Duration(1));
+    pb::FindStored query = query_for_misses(messages::context_for(time), items, codes);
+    find_stored(std::move(query), [codes = std::move(codes), all = found,
+                                   then = std::move(then)](pb::Codes& stored) mutable {
+      all.set_in_store(add_store_hits(codes, stored));
+      then(codes, all);
+    });
+  }
+
+  void find_stored(pb::FindStored query, LocalLookup::Then<pb::Codes> then) {
+    query.set_cache(local_.cache());
+    if (local_.store()) return ask(local_.store(), std::move(query), std::move(then));
+    follower_.ask_leader(std::move(query), std::move(then));
   }
 
   void note_match(std::vector<core::Item> items, core::cluster::ChosenHolders holders) {

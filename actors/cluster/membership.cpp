@@ -1,6 +1,7 @@
 #include <map>
 
 #include "actors/cluster/neighbour_pools.hpp"
+#include "actors/store/flush.hpp"
 #include "actors/transfer/use_reports.hpp"
 #include "core/model/tally.hpp"
 #include "messages/steps.hpp"
@@ -210,6 +211,7 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
   /// Ends the session actor, then the meta lookup actor, and then tells storage. In this order,
   /// none of them gets a message about the cache once it has closed.
   void close(const CachePointer& cache, const Reply<>& answer) {
+    tell(member_->store.actor, messages::CloseInStore{cache->id});
     tell(cache->session, pb::Orphaned());
     end_actor(cache->session, pb::Finish(), [=, this] {
       end_actor(cache->meta_lookup, pb::Check(), [=, this] {
@@ -264,8 +266,17 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
         tell(cache->session, std::move(outdated));
       }
       ask(cache->meta_lookup, std::move(request), answer);
-    } else if constexpr (OneOf<Request, pb::Found, pb::Protect, pb::Served, pb::Flush,
-                               pb::Retain>) {
+    } else if constexpr (OneOf<Request, pb::FindStored, pb::WriteMarker>) {
+      request.set_cache(cache->id);
+      if (!member_->store) return answer.fail(messages::malformed());
+      ask(member_->store.actor, std::move(request), answer);
+    } else if constexpr (OneOf<Request, pb::Flush>) {
+      request.mutable_context()->clear_operation_id();
+      request.set_cache(cache->id);
+      flush_tiers(member_->storage, member_->store.actor, request,
+                  [this](const auto& tier, const pb::Flush& flush, auto then) { ask(tier, flush, then); },
+                  answer);
+    } else if constexpr (OneOf<Request, pb::Found, pb::Protect, pb::Served, pb::Retain>) {
       // Storage would take another node's operation for one of this node's.
       request.mutable_context()->clear_operation_id();
       request.set_cache(cache->id);

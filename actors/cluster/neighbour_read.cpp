@@ -63,6 +63,7 @@ class NeighbourRead final : public HolderRead {
     auto lend = messages::make<pb::Lend>(to_holder(), wanted_);
     lend.set_loan(loan->id);
     lend.set_epoch(request().epoch);
+    lend.set_from_store(is_from_store());
     if (wants_firm_loans()) {
       lend.set_mapping(pool_.mapping);
       loan->firm_return = std::make_shared<FirmReturn>(
@@ -96,7 +97,9 @@ class NeighbourRead final : public HolderRead {
     loan->slots =
         std::make_shared<NeighbourSlots>(pool_.memory, std::move(where), loan->firm_return);
     listener().offer({std::move(*grant), loan->slots}, [this, loan] {
-      member().counters->mapped_bytes.add(core::bytes_of(loan->items, cluster().cache->part_bytes));
+      if (holder().id != member().profile.id) {
+        member().counters->mapped_bytes.add(core::bytes_of(loan->items, cluster().cache->part_bytes));
+      }
       give_back(loan);
     });
   }

@@ -84,6 +84,13 @@ Status Roster::check(const pb::Join& request) const {
                         member_->cluster, request.cluster());
   }
   if (!leads_since_ || is_leaving_) return {Code::not_leader, "it does not lead now"};
+  for (const auto& [id, node] : nodes_) {
+    const std::string& url = node.profile.store_url;
+    if (url.empty() || request.store_url().empty() || url == request.store_url()) continue;
+    return core::refuse(Code::incompatible,
+                        R"(its cluster's store.url is "{}", and this node's "{}")", url,
+                        request.store_url());
+  }
   return {};
 }
 
@@ -99,7 +106,7 @@ Status Roster::join(const pb::Join& request, const caf::strong_actor_ptr& member
   drop(id);
   Node& node =
       nodes_[id] = {{id, request.node().host(), request.pool_bytes(), request.is_keeper(),
-                     request.node().address()},
+                     request.node().address(), request.store_url()},
                     link,
                     spawn_node_peer(leader_.system(), member_->timeout, request.node().host()),
                     membership->node(),
@@ -208,6 +215,8 @@ void Roster::publish_pools() const {
   std::uint64_t digest = 0;
   for (const auto& [id, node] : nodes_) {
     if (node.profile.pool_bytes != 0) digest += core::shared_index::pool_digest(id);
+    // No neighbour has mapped the store, so none takes a miss to be final.
+    if (!node.profile.store_url.empty()) digest += core::shared_index::pool_digest(~id);
   }
   core::shared_index::write_word(core::shared_index::header_of(index->bytes().data()).cluster_pools,
                                  digest, std::memory_order_release);

@@ -187,6 +187,7 @@ void Uplink::join(const caf::strong_actor_ptr& leader) {
   if (member_->streams) join.mutable_node()->set_address(member_->streams->address());
   join.set_pool_bytes(member_->profile.pool_bytes);
   join.set_is_admin_client(member_->is_admin_client);
+  join.set_store_url(member_->profile.store_url);
   join.set_is_keeper(member_->profile.is_keeper);
   join.set_asks_for_lead(succession_.joining(*leadership_, actor_.now()));
   if (join.asks_for_lead()) actor_.tick_at(actor_.now() + member_->timeout);

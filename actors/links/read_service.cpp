@@ -64,6 +64,7 @@ void ReadService::borrow() {
   auto lend = messages::make<pb::Lend>(serving_.context_for(request_.context(), deadline_), items);
   lend.set_loan(asked_loan_ = serving_.fresh_id());
   lend.set_epoch(request_.position().epoch());
+  lend.set_from_store(request_.from_store());
   auto span = messages::open_span(*serving_.connection.setup().counters,
                                   messages::step_of<pb::Lend>(), lend.context());
   const Window window{asked_loan_, std::make_shared<core::link::Payload>()};

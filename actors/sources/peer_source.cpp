@@ -35,6 +35,7 @@ class PeerSource final : public core::Source {
     if (next.code != Code::ok) return assignment_.fail(next.code);
     if (!next.cause) transfer_.explain(std::move(next.cause));
     assignment_.also_count(next.from_disk, transfer_.route().counters->peer_disk_hits);
+    assignment_.count_as(next.from_store, transfer_.route().counters->store_hits);
     assignment_.settle(next.settled, next.codes);
     if (!next.has_more) return assignment_.done();
     if (next.piece.grant.items.empty()) return ask_for_next();

@@ -17,7 +17,10 @@ std::unique_ptr<core::Source> disk_source(Transfer& transfer, core::Assignment& 
 /// For a load into CPU memory: the leading blocks that neighbours have in their pools.
 std::unique_ptr<core::Source> neighbour_source(Transfer& transfer, core::Assignment& assignment);
 
-/// The blocks that other nodes of the cluster hold.
+/// The blocks that other nodes of the cluster hold, and then those that its store has.
 std::unique_ptr<core::Source> peer_source(Transfer& transfer, core::Assignment& assignment);
+
+/// Outside a cluster: the blocks that the store has. They are read into the pool.
+std::unique_ptr<core::Source> store_source(Transfer& transfer, core::Assignment& assignment);
 
 }  // namespace kvactor::actors

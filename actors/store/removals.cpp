@@ -46,7 +46,7 @@ void StoreRemovals::write_marker(const StoreCachePointer& cache, const pb::Write
   progress.next_try = core::Time::min();
   may_write_ = true;
   state_.wait(
-      messages::remaining(messages::shortened(request.context())),
+      messages::remaining(request.context()) / 16 * 15,
       [this, call] { return call->result || state_.is_draining; },
       [=, this] {
         if (call->result) return answer(*call->result);

@@ -10,6 +10,7 @@ std::size_t Route::links_per_transfer() const {
 
 core::shared_index::View Route::view(std::uint64_t epoch, core::Time now) const {
   core::shared_index::View::Setup setup{identity, epoch, pool.memory ? &pool : nullptr};
+  setup.has_store = static_cast<bool>(store);
   if (cluster) {
     setup.is_in_cluster = true;
     // The epoch is compared afterwards, so that this cannot be a position in a later one.

@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "actors/store/setup.hpp"
 #include "actors/transfer/providers.hpp"
 #include "core/eviction/use_log.hpp"
 #include "core/observe/counters.hpp"
@@ -38,6 +39,7 @@ struct Route {
   bool has_disk = false;
   std::uint64_t pool_bytes = 0;
   core::Counters* counters = nullptr;
+  StoreRoute store{};
   Providers sources{};
   Providers sinks{};
   /// Null outside a cluster.

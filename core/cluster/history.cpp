@@ -12,7 +12,7 @@ disk::Mark History::mark() const {
 History History::last_step() const {
   const std::size_t before = removals.size() - 1;
   const disk::Mark from{base.count + before, before == 0 ? base.id : removals[before - 1].id};
-  return {epoch, {}, from, {removals.back()}};
+  return {epoch, {}, from, {removals.back()}, store_position};
 }
 
 void History::note(const disk::Mark& point) {
@@ -111,7 +111,22 @@ std::optional<std::vector<Item>> History::removed_since(const disk::Mark& point)
   return items;
 }
 
+bool History::has_had_epoch(std::uint64_t id) const {
+  return id == epoch.id || std::ranges::count(seen, disk::Mark{0, id}) != 0;
+}
+
+/// Of two positions in different logs either may be kept, since that only has markers applied again.
 bool History::merge(const History& other, std::uint64_t id) {
+  const disk::Mark before = store_position;
+  const disk::Mark& offered = other.store_position;
+  const bool is_further =
+      offered.count > before.count && (before.count == 0 || offered.id == before.id);
+  const bool has_changed = merge_removals(other, id);
+  store_position = is_further ? offered : before;
+  return has_changed || is_further;
+}
+
+bool History::merge_removals(const History& other, std::uint64_t id) {
   lengthen_log(other);
   if (includes(other)) return false;
   if (other.includes(*this)) {
@@ -148,6 +163,7 @@ bool History::merge(const History& other, std::uint64_t id) {
 
 History::Catchup History::follow(const History& leaders) {
   Catchup catchup;
+  store_position = leaders.store_position;
   catchup.resets = epoch != leaders.epoch;
   catchup.purges = !catchup.resets && !leaders.log_contains(mark());
   if (catchup.resets || catchup.purges) {

@@ -44,12 +44,15 @@ struct History {
   /// The mark at which `removals` begins.
   disk::Mark base{};
   std::deque<Removal> removals{};
+  /// The store's markers up to here are among these resets and removals. The cluster's records
+  /// leave it out.
+  disk::Mark store_position{};
 
   [[nodiscard]] disk::Mark mark() const;
   /// A history with only the last removal, for a node that has all the earlier ones.
   [[nodiscard]] History last_step() const;
   /// The same history with an empty log. A node that is behind it drops all its blocks.
-  [[nodiscard]] History without_log() const { return {epoch, seen, mark(), {}}; }
+  [[nodiscard]] History without_log() const { return {epoch, seen, mark(), {}, store_position}; }
 
   /// Whether this history includes every reset and removal up to that position.
   [[nodiscard]] bool includes(const disk::Epoch& other, const disk::Mark& point) const {
@@ -57,6 +60,9 @@ struct History {
   }
   /// Whether this history includes every reset and removal of `other`.
   [[nodiscard]] bool includes(const History& other) const;
+
+  /// Whether an epoch with this id has begun, as far as the history remembers.
+  [[nodiscard]] bool has_had_epoch(std::uint64_t id) const;
 
   /// The items of the removals after that mark. Nothing if the log does not have them all.
   [[nodiscard]] std::optional<std::vector<Item>> removed_since(const disk::Mark& point) const;
@@ -78,6 +84,7 @@ struct History {
 
  private:
   [[nodiscard]] bool includes(const disk::Epoch& other) const;
+  bool merge_removals(const History& other, std::uint64_t id);
   [[nodiscard]] bool includes(const disk::Mark& other) const;
   /// Whether the log has this point, so that the removals after it can be replayed.
   [[nodiscard]] bool log_contains(const disk::Mark& other) const;

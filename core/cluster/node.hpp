@@ -20,6 +20,8 @@ struct Profile {
   bool is_keeper = false;
   /// Where other hosts reach its pool. See `link::Streams::address`.
   std::string address{};
+  /// Only the leader and the node itself know this. It is empty for a node without a store.
+  std::string store_url{};
 };
 
 /// Hashes two numbers, with the same result in every process. Never 0.

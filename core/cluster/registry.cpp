@@ -13,6 +13,7 @@ bool Registry::attach(const Profile& node, std::uint64_t id, const History& hist
   const Holders::Holder holder = holders_.add_holder();
   attachments_[node.id] = {node, id, holder};
   profiles_[holder] = node;
+  if (!node.store_url.empty()) store_nodes_.insert(node.id);
   return merge(history, fresh_id);
 }
 
@@ -28,6 +29,7 @@ void Registry::detach(NodeId node) {
   if (const auto detached = attachments_.extract(node)) {
     holders_.retire(detached.mapped().holder);
     profiles_.erase(detached.mapped().holder);
+    store_nodes_.erase(node);
     if (detached.mapped().node.pool_bytes != 0) has_lost_holder_ = true;
   }
 }
@@ -111,6 +113,15 @@ NodeId Registry::home_for(const Profile& writer, std::uint64_t chain) const {
     home = id;
   }
   return home;
+}
+
+const Profile* Registry::store_node_for(const Profile& reader) const {
+  if (store_nodes_.empty()) return nullptr;
+  const NodeId best = std::ranges::max(store_nodes_, {}, [&](NodeId id) {
+    return std::tuple(id == reader.id, attachments_.at(id).node.host == reader.host,
+                      mix(reader.host, id));
+  });
+  return &attachments_.at(best).node;
 }
 
 std::vector<Code> Registry::remove(std::span<const Item> items, Time now, std::uint64_t fresh_id) {

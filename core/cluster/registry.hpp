@@ -78,6 +78,10 @@ class Registry {
   /// size of its pool.
   [[nodiscard]] NodeId home_for(const Profile& writer, std::uint64_t chain) const;
 
+  /// Picks the node whose store serves this one: itself, or else one on its host, or else any.
+  /// Returns null if no attached node has a store.
+  [[nodiscard]] const Profile* store_node_for(const Profile& reader) const;
+
   /// Whether the next removal must be recorded even where not every removal is. A later leader has
   /// to know of each run of removals, or the disks that followed the run would seem to have
   /// diverged from the record. It also has to know that a node which left with its blocks has
@@ -85,6 +89,7 @@ class Registry {
   [[nodiscard]] bool must_record_next_removal() const { return run_ == 0 || has_lost_holder_; }
   std::vector<Code> remove(std::span<const Item> items, Time now, std::uint64_t fresh_id);
   void reset(std::uint64_t fresh_id);
+  void set_store_position(disk::Mark position) { history_.store_position = position; }
 
  private:
   std::vector<std::uint64_t> part_bytes_;
@@ -96,6 +101,8 @@ class Registry {
   bool has_lost_holder_ = false;
   Holders holders_;
   std::map<NodeId, Attachment> attachments_;
+  /// The attached nodes that have a store.
+  std::set<NodeId> store_nodes_;
   absl::flat_hash_map<Holders::Holder, Profile> profiles_;
 };
 

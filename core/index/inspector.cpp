@@ -22,7 +22,7 @@ std::vector<Item> Inspector::record_listed(std::span<const Item> items,
 }
 
 void Inspector::record_answer(std::span<const Item> items, std::span<const Code> codes,
-                              const cluster::ChosenHolders& holders,
+                              const cluster::ChosenHolders& holders, std::string_view in_store,
                               const shared_index::View& view) {
   if (items.empty()) return;
   extend(std::size_t{items.back().block} + 1);
@@ -32,6 +32,10 @@ void Inspector::record_answer(std::span<const Item> items, std::span<const Code>
   for (std::size_t i = 0; i < items.size(); ++i) {
     if (codes[i] == Code::being_written) record(items[i], PartState::being_written, Tier::none);
     if (codes[i] != Code::ok) continue;
+    if (i < in_store.size() && in_store[i] != 0) {
+      record(items[i], PartState::stored, Tier::store);
+      continue;
+    }
     stored.push_back(items[i]);
     holder_of.push_back(choices[i] == 0 ? node_ : holders.nodes[choices[i] - 1].id);
   }

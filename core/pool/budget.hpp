@@ -74,6 +74,19 @@ class Budget {
   [[nodiscard]] std::uint64_t fetch_window_bytes(std::uint64_t disks = 1) const {
     return std::min(fetches_bytes() / 4, std::max<std::uint64_t>(disks, 2) * 2 * max_reads_bytes);
   }
+  /// The slots of reads from the store, which are cancelled when no load waits for them.
+  [[nodiscard]] std::uint64_t store_reads_bytes() const { return slabs_bytes_ / 4; }
+  /// One request to the store.
+  [[nodiscard]] std::uint64_t store_range_bytes() const {
+    return std::min<std::uint64_t>(pool_bytes_ / 8, 8_MiB);
+  }
+  /// What a load asks of the store at a time. Nothing pins those blocks until all have arrived.
+  [[nodiscard]] std::uint64_t store_window_bytes() const {
+    return std::min<std::uint64_t>(pool_bytes_ / 8, 32_MiB);
+  }
+  [[nodiscard]] static std::size_t store_window_blocks(std::optional<std::uint64_t> max_blocks) {
+    return std::clamp<std::uint64_t>(max_blocks.value_or(UINT64_MAX) / 8, 1, batch_items);
+  }
   /// What one prefetch brings in. More would only evict its own first blocks.
   [[nodiscard]] std::uint64_t prefetch_bytes() const { return pool_bytes_ / 2; }
 

@@ -38,7 +38,7 @@ bool View::is_whole() const {
     if ((listing.seen.detail() & is_complete) == 0) return false;
     digest += pool_digest(listing.pool->node);
   }
-  if (!setup_.is_in_cluster) return !listings_.empty();
+  if (!setup_.is_in_cluster) return !listings_.empty() && !setup_.has_store;
   return setup_.position != 0 && std::ranges::any_of(listings_, [digest](const Listing& listing) {
            return listing.index.cluster_pools() == digest;
          });

@@ -28,6 +28,8 @@ class View {
     /// Null for a node without a pool. It must outlive the view.
     const MappedPool* own = nullptr;
     bool is_in_cluster = false;
+    /// The store may have what no index lists. In a cluster, the leader's index tells of one.
+    bool has_store = false;
     /// How far this node has followed the cluster's removals, or 0 if it cannot tell.
     std::uint64_t position = 0;
     Neighbours::Pools neighbours{};

@@ -239,7 +239,8 @@ Result<std::uint64_t> append_marker(Bucket& bucket, KnownLogs& logs, const Key& 
                                     const Limit& limit) {
   const auto removed = std::make_shared<const std::vector<Item>>(std::move(items));
   // A marker that continued a deleted log would leave a gap in its successor.
-  Result<std::uint64_t> size_bytes = read_logs(bucket, logs, limit);
+  Result<std::uint64_t> size_bytes = logs.at(identity).is_in_doubt ? read_logs(bucket, logs, limit)
+                                                                   : Result<std::uint64_t>(0);
   for (int attempt = 0; size_bytes && attempt < writing_attempts; ++attempt) {
     const Position end = logs.at(identity).log->end();
     const MarkerName name{identity, end.count + 1};

@@ -58,8 +58,7 @@ bool RemovalLog::has_removed(const PartKey& part, Position since) const {
 RemovalLog::Step RemovalLog::step_from(Position from, std::size_t parts) const {
   const std::uint64_t applied = count_at(from);
   if (applied >= end_.count) return {from};
-  // A reset drops the parts that the later markers name, too.
-  if (applied < floor_) return {end_, true};
+  if (applied < floor_) return {{floor_, end_.id}, true};
 
   Step step{end_};
   for (auto next = std::ranges::upper_bound(removals_, applied, {}, &Removal::number);

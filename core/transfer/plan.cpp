@@ -36,7 +36,7 @@ class TransferPlan::Step final : public Assignment {
       if (!is_whole || !plan_.counts_hits_ || plan_.tally_.codes()[item.block] != Code::ok) {
         continue;
       }
-      ++hits;
+      hits += block.counts_only_there ? 0 : 1;
       if (block.second_counter != nullptr) block.second_counter->add(1);
     }
     Counter* counter = hits == 0 ? nullptr : provider->hits();
@@ -45,6 +45,11 @@ class TransferPlan::Step final : public Assignment {
 
   void also_count(std::span<const Item> counted, Counter& counter) override {
     for (const Item& item : counted) plan_.block_of(item).second_counter = &counter;
+  }
+
+  void count_as(std::span<const Item> counted, Counter& counter) override {
+    also_count(counted, counter);
+    for (const Item& item : counted) plan_.block_of(item).counts_only_there = true;
   }
 
   void keep_only(std::span<const Item> kept) override {

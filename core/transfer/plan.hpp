@@ -76,6 +76,7 @@ class TransferPlan {
     const Step* owner = nullptr;
     /// See `Assignment::also_count`.
     Counter* second_counter = nullptr;
+    bool counts_only_there = false;
   };
 
   bool next_batch();

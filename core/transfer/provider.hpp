@@ -69,6 +69,8 @@ class Assignment {
   virtual void settle(std::span<const Item> items, std::span<const Code> codes) = 0;
   /// Has the blocks of these unsettled items counted in `counter` too, if they end as hits.
   virtual void also_count(std::span<const Item> items, Counter& counter) = 0;
+  /// The same, in place of the provider's own counter.
+  virtual void count_as(std::span<const Item> items, Counter& counter) = 0;
   /// Hands every block that is neither settled nor among `kept` to the next provider at once, so
   /// that it can get ready while this one works.
   virtual void keep_only(std::span<const Item> kept) = 0;

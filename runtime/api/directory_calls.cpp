@@ -120,7 +120,7 @@ class InspectOperation final : public BatchedOperation<Inspection> {
     ask(keep_alive, route().meta_lookup, make<pb::Inspect>(request_context(), batch_.items),
         [this, keep_alive](const pb::Holders& found) {
           inspector_->record_answer(batch_.items, messages::codes_of(found),
-                                    messages::from_message(found), view());
+                                    messages::from_message(found), found.in_store(), view());
           take(keep_alive, {});
         });
   }

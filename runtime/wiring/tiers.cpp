@@ -18,10 +18,12 @@ void add_sources_and_sinks(actors::Route& route, const std::optional<actors::Gds
   if (route.cluster) {
     route.sources.emplace_back(actors::neighbour_source);
     route.sources.emplace_back(actors::peer_source);
+  } else if (route.store) {
+    route.sources.emplace_back(actors::store_source);
   }
   route.sources.insert(route.sources.end(), extra_sources.begin(), extra_sources.end());
 
-  // The disk is not a sink, since it is filled later, from the pool.
+  // The disks and the store are no sinks, since they are filled later, from the pool.
   if (route.deposits()) {
     route.sinks = {actors::home_sink};
   } else {
