@@ -69,7 +69,7 @@ class Session final : public Actor<messages::SessionActor> {
     } else if (request.keep()) {
       answer(codes_reply(filled->codes));
     } else {
-      commit(request.context(), request.write(), *filled, answer);
+      commit(request.context(), request.write(), sessions_.terms(request.write())->is_copy(), *filled, answer);
     }
   }
 
@@ -193,7 +193,7 @@ class Session final : public Actor<messages::SessionActor> {
       unreserve.set_is_local(remains.is_local);
       ask(meta_lookup_, std::move(unreserve), [this, closing](pb::Done&) { settle(closing); });
     } else if (!remains.filled.empty()) {
-      commit(closing->context, remains.write, remains.filled.front(),
+      commit(closing->context, remains.write, remains.is_copy, remains.filled.front(),
              [this, closing](pb::Codes& committed) {
                closing->remains.committed(codes_of(committed));
                settle(closing);
@@ -203,7 +203,7 @@ class Session final : public Actor<messages::SessionActor> {
     }
   }
 
-  void commit(const pb::Context& context, core::WriteId write, const Sessions::Filled& filled,
+  void commit(const pb::Context& context, core::WriteId write, bool is_copy, const Sessions::Filled& filled,
               const WithCodes& then) {
     if (filled.holder != 0) {
       auto check = make<pb::Check>(context, filled.items);
@@ -216,6 +216,7 @@ class Session final : public Actor<messages::SessionActor> {
     auto request = make<pb::Commit>(context, filled.items);
     request.set_write(write);
     request.set_lease(filled.lease);
+    request.set_is_copy(is_copy);
     request.set_codes(messages::pack(filled.codes));
     ask(meta_lookup_, std::move(request), then);
   }

@@ -76,7 +76,7 @@ class Storage final : public Actor<messages::StorageActor> {
   // ---- Loads
 
   Leased on(const messages::Pin& request) {
-    auto grant = storage_->pin(request.lease, request.cache, request.epoch, request.items);
+    auto grant = storage_->pin(request.lease, request.cache, request.epoch, request.items, request.is_use);
     if (!grant) return {Code::voided};
     return leased(request, std::move(*grant));
   }
@@ -189,6 +189,10 @@ class Storage final : public Actor<messages::StorageActor> {
 
   void on(const pb::Note& notice) {
     storage_->set_mark(cache_of(notice), notice.epoch(), {notice.count(), notice.id()});
+  }
+
+  void on(messages::NoteStorePosition notice) {
+    storage_->set_store_position(notice.cache, notice.position);
   }
 
   void on(messages::Followed notice) { storage_->set_position(notice.cache, notice.position); }

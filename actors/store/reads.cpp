@@ -165,11 +165,11 @@ void StoreReads::fill(const ReadPointer& read, core::Grant slots) {
 
 void StoreReads::commit(const ReadPointer& read, const Range& filled, std::vector<Code> codes) {
   messages::KeepChecksums checksums{read->slots->id(), {}};
-  std::vector<core::Origin> origins;
+  messages::KeepOrigins origins{read->slots->id(), {}};
   for (std::size_t i = 0; i < filled.size(); ++i) {
     const core::PartDescriptor& descriptor = filled[i].part().descriptor;
     checksums.checksums.push_back(descriptor.checksums);
-    origins.push_back(descriptor.origin());
+    origins.origins.push_back(descriptor.origin());
     if (codes[i] == Code::ok) {
       state_.counters().store_read_bytes.add(descriptor.size_bytes);
     } else {
@@ -178,6 +178,7 @@ void StoreReads::commit(const ReadPointer& read, const Range& filled, std::vecto
     }
   }
   tell(state_.setup.storage, std::move(checksums));
+  tell(state_.setup.storage, std::move(origins));
   auto request = messages::make<pb::Commit>({}, items_of(filled));
   request.set_write(read->write);
   request.set_lease(read->slots->detach());

@@ -101,7 +101,7 @@ Pool::Pool(std::span<std::byte> memory, std::unique_ptr<Policy> policy,
   retention().set_limits(limits);
 }
 
-Grant Pool::pin(LeaseId id, CacheId cache, std::span<const Item> items) {
+Grant Pool::pin(LeaseId id, CacheId cache, std::span<const Item> items, bool is_use) {
   const std::vector<EntryId> found = inventory_.find(cache, items);
   std::vector<Item> whole;
   std::vector<EntryId> entries;
@@ -114,6 +114,7 @@ Grant Pool::pin(LeaseId id, CacheId cache, std::span<const Item> items) {
       whole.push_back(items[i]);
     }
   }
+  if (!is_use) return grant_of(id, std::move(whole), {std::move(entries)});
   return lease_pinned(id, std::move(whole), std::move(entries));
 }
 

@@ -64,8 +64,8 @@ class Pool {
   }
   [[nodiscard]] std::uint64_t epoch(CacheId cache) const { return inventory_.epoch(cache); }
 
-  /// Leases the blocks whose items are all in the pool.
-  Grant pin(LeaseId id, CacheId cache, std::span<const Item> items);
+  /// Leases the blocks whose items are all in the pool. The policy hears only of a use.
+  Grant pin(LeaseId id, CacheId cache, std::span<const Item> items, bool is_use = true);
 
   /// Leases fresh slots for the leading blocks of the request, up to one window.
   Verdict allocate(const SlotRequest& request, Grant& grant);

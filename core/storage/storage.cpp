@@ -57,10 +57,10 @@ void Storage::finish_removing_caches() {
 }
 
 std::optional<Grant> Storage::pin(LeaseId lease, CacheId cache, std::uint64_t epoch,
-                                  std::span<const Item> items) {
+                                  std::span<const Item> items, bool is_use) {
   if (epoch != pool_->epoch(cache)) return std::nullopt;
   apply_uses();
-  Grant grant = pool_->pin(lease, cache, items);
+  Grant grant = pool_->pin(lease, cache, items, is_use);
   // The disk may have queued some of these parts, to write them again.
   if (disk_) hooks_.resume_soon();
   return grant;
@@ -220,6 +220,12 @@ void Storage::reset(CacheId cache, disk::Epoch epoch) {
 void Storage::set_mark(CacheId cache, std::uint64_t epoch, disk::Mark mark) {
   if (!disk_ || epoch != pool_->epoch(cache)) return;
   disk_->set_mark(cache, mark);
+  advance_disk();
+}
+
+void Storage::set_store_position(CacheId cache, disk::Mark position) {
+  if (!disk_ || !open_caches_.contains(cache)) return;
+  disk_->catalog().set_store_position(cache, position);
   advance_disk();
 }
 

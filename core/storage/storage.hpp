@@ -67,7 +67,7 @@ class Storage {
 
   /// See `Pool::pin` and `disk::Fetcher::begin`. Both return nothing if the epoch has ended.
   std::optional<Grant> pin(LeaseId lease, CacheId cache, std::uint64_t epoch,
-                           std::span<const Item> items);
+                           std::span<const Item> items, bool is_use = true);
   std::optional<std::vector<Item>> fetch(LeaseId id, CacheId cache, std::uint64_t epoch,
                                          std::span<const Item> items, bool may_wait);
   /// See `disk::Fetcher::collect`.
@@ -126,6 +126,7 @@ class Storage {
   void reset(CacheId cache, disk::Epoch epoch);
   /// See `disk::Catalog::set_mark`. A mark of another epoch is ignored.
   void set_mark(CacheId cache, std::uint64_t epoch, disk::Mark mark);
+  void set_store_position(CacheId cache, disk::Mark position);
   /// See `shared_index::Writer::set_position`.
   void set_position(CacheId cache, std::uint64_t position) {
     shared_index().set_position(cache, position);

@@ -42,6 +42,9 @@ class Sessions {
     cluster::NodeId root = 0;
     /// It reserves only on this node.
     bool is_local = false;
+
+    /// Whether its parts come from another node's pool, and not from a caller.
+    [[nodiscard]] bool is_copy() const { return is_local && root == 0; }
   };
 
   /// What is left to do when a session has closed.
@@ -54,6 +57,7 @@ class Sessions {
     Tally tally;
     /// See `Terms`.
     bool is_local = false;
+    bool is_copy = false;
 
     /// Takes as many unused reservations as fit in one message.
     std::vector<Item> take_unused();

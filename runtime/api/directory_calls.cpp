@@ -1,5 +1,6 @@
 
 #include "actors/cluster/member.hpp"
+#include "actors/store/flush.hpp"
 #include "actors/transfer/use_reports.hpp"
 #include "core/index/inspector.hpp"
 #include "core/index/match.hpp"
@@ -191,12 +192,25 @@ class FlushOperation final : public CacheOperation<Flushed> {
       complete_with(Flushed{flushed.dropped_parts()});
     };
     if (!route().deposits()) {
-      once_durable(keep_alive, true, then);
+      flush_here(keep_alive, then);
       return;
     }
     auto flush = make<pb::Flush>(route().cluster->to_node(request_context(), 0));
     flush.set_with_spills(true);
     ask(keep_alive, route().cluster->member->leader, std::move(flush), then);
+  }
+
+  void flush_here(const core::KeepAlive& keep_alive, std::function<void(pb::Flushed)> then) {
+    auto flush = make<pb::Flush>(request_context());
+    flush.set_cache(route().cache);
+    const auto send = [&]<class Tier>(const Tier& tier, const pb::Flush& request, auto arrive) {
+      if constexpr (std::is_same_v<Tier, messages::StorageActor>) {
+        once_durable(keep_alive, true, arrive);
+      } else {
+        ask(keep_alive, tier, request, arrive);
+      }
+    };
+    actors::flush_tiers(route().storage, route().store.actor, flush, send, std::move(then));
   }
 };
 

@@ -81,7 +81,6 @@ Status complete_store(Settings& settings) {
     settings.warnings.push_back(
         fmt::format("backends.OBJ.bucket is not used, since store.url is {}", *store.url));
   }
-  if (!store.size_bytes) store.size_bytes = 1024_GiB;
   if (store.url->starts_with("s3:")) {
     if (!store.endpoint) store.endpoint = obj.endpoint;
     if (!store.region) store.region = obj.region;

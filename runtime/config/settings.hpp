@@ -37,8 +37,9 @@ struct Settings {
   struct Store {
     /// Equal places have equal text, and it has no secret.
     std::optional<std::string> url;
-    /// `resolve` sets it if there is a URL.
+    /// Without it, the size that other writers of the store were given counts, or the default.
     std::optional<std::uint64_t> size_bytes;
+    static constexpr std::uint64_t default_bytes = 1024_GiB;
     std::optional<std::string> endpoint;
     std::optional<std::string> region;
   };

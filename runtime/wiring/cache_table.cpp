@@ -77,6 +77,7 @@ CacheTable::Opened CacheTable::add(const Request& request) {
     free_ids_.pop_front();
   }
   std::vector<core::Written> on_disk = std::move(held.parts);
+  const core::disk::Mark store_position = held.store_position;
   holdings_.erase(identity);
   counters_->caches.set(open_.size());
   if (are_subscriptions_over_) entry.cache.events->close();
@@ -85,6 +86,11 @@ CacheTable::Opened CacheTable::add(const Request& request) {
   actors::tell(storage_,
                messages::AddCache{id, request.part_bytes, identity, *entry.cache.epoch,
                                   route.meta_lookup, std::move(on_disk), request.spec_text});
+  if (route.store) {
+    actors::tell(route.store.actor,
+                 messages::OpenInStore{id, identity, request.part_bytes, request.spec_text,
+                                       entry.cache.epoch, route.meta_lookup, store_position});
+  }
   Opened opened = use(entry, request.is_for_caller);
   if (route.cluster) {
     report_unused();

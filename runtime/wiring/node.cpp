@@ -18,6 +18,7 @@
 #include "runtime/api/failures.hpp"
 #include "runtime/observe/correlator.hpp"
 #include "runtime/observe/metrics.hpp"
+#include "runtime/wiring/bucket_setup.hpp"
 #include "runtime/wiring/leftovers.hpp"
 #include "runtime/wiring/node_actors.hpp"
 
@@ -25,6 +26,7 @@ namespace kvactor::detail {
 namespace {
 
 constexpr Duration shutdown_timeout = std::chrono::seconds(2);
+constexpr Duration store_check_timeout = std::chrono::seconds(2);
 /// Setting a stream up may wait for whatever the GPU is running.
 constexpr Duration gpu_stream_timeout = std::chrono::minutes(1);
 
@@ -60,6 +62,8 @@ Status check_headroom(const config::Settings& settings, const std::optional<Open
   std::size_t threads = settings.copy.lanes + NodeActors::scheduler_threads(settings) + 4;
   // The files' actor and the ring's, or eight for plain reads and writes.
   if (disk) threads += disk->ring ? 2 : 9;
+  // Further store I/O actors start on need, and the store does without those that cannot.
+  if (settings.store.url) ++threads;
   if (settings.cluster.is_set()) {
     threads += disk ? 7 : 6;
     if (settings.cluster.has_address()) threads += settings.copy.lanes;
@@ -99,12 +103,18 @@ Result<std::shared_ptr<Node>> Node::start(const config::Settings& settings, Stan
     if (!opened) return opened.status();
     disk = std::move(*opened);
   }
+  if (settings.store.url && !stand_ins.bucket) {
+    auto bucket = open_bucket(settings);
+    if (!bucket) return bucket.status();
+    stand_ins.bucket = std::move(*bucket);
+  }
   if (stand_ins.system == nullptr) {
     if (Status status = check_headroom(settings, disk); !status) return status;
   }
   auto node = std::make_shared<Node>(settings, stand_ins, std::move(counters));
   Status status =
       node->start_actors(std::move(stand_ins), std::move(*memory), std::move(disk), service);
+  if (status && settings.store.url) status = node->check_store();
   if (status && settings.cluster.is_set()) status = node->join_cluster();
   if (!status) return status;
   return node;
@@ -174,12 +184,22 @@ Status Node::start_actors(StandIns stand_ins, std::shared_ptr<core::PoolMemory> 
                               stand_ins.copier, std::move(gpus), counters_, std::move(disk), gate_,
                               std::move(stand_ins.cluster), service, metrics,
                               std::move(stand_ins.extra_sources), std::move(stand_ins.numa),
-                              stand_ins.runs_short_calls, wall_clock_of(stand_ins)});
+                              stand_ins.runs_short_calls, wall_clock_of(stand_ins), std::move(stand_ins.bucket)});
 }
 
 Status Node::await_leader(Duration timeout) {
   return await(timeout + shutdown_timeout,
                [&](auto then) { node_actors_->await_leader(timeout, std::move(then)); });
+}
+
+/// Settings that cannot work fail the start. A store that is away only costs misses.
+Status Node::check_store() {
+  Status status = await(2 * store_check_timeout, [&](auto then) {
+    node_actors_->check_store(store_check_timeout, std::move(then));
+  });
+  const bool is_for_good =
+      status.code() == Code::invalid_config || status.code() == Code::bad_credential;
+  return is_for_good ? status : Status();
 }
 
 Status Node::join_cluster() {
@@ -258,6 +278,10 @@ Result<std::shared_ptr<CacheState>> Node::open_state(const CacheSpec& spec) {
     (void)await(settings_.timeouts.peer,
                 [&](auto then) { node_actors_->await_blocks(cache.route, std::move(then)); });
   }
+  if (settings_.cluster.is_set() || settings_.store.url) {
+    (void)await(settings_.timeouts.join,
+                [&](auto then) { node_actors_->await_store(cache.route, std::move(then)); });
+  }
   return std::make_shared<CacheState>(CacheState{
       gate_, &cache.route, cache.epoch, std::make_shared<const core::Shape>(std::move(*shape)),
       settings_.timeouts, gpus_, id_, identity, correlator_, counters_,
@@ -302,7 +326,7 @@ Status Node::flush_all(Duration timeout) {
   if (!keep_alive) return {};
   for (const core::CacheId cache : node_actors_->caches().ids()) {
     Status status = await(limit - gate_->now(),
-                          [&](auto then) { node_actors_->flush(cache, std::move(then)); });
+                          [&](auto then) { node_actors_->flush(cache, limit - gate_->now(), std::move(then)); });
     if (first_failure) first_failure = std::move(status);
   }
   return first_failure;

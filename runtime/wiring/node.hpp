@@ -17,6 +17,7 @@
 #include "core/link/streams.hpp"
 #include "core/model/shape.hpp"
 #include "kvactor/cache.hpp"
+#include "core/store/bucket.hpp"
 #include "kvactor/statistics.hpp"
 #include "runtime/config/settings.hpp"
 #include "runtime/operation/gate.hpp"
@@ -75,6 +76,8 @@ struct StandIns {
   bool runs_short_calls = true;
   /// With `now`, leaving it empty gives a time of day that follows that clock.
   core::WallClock wall_clock{};
+  /// For `store.url`.
+  std::shared_ptr<core::store::Bucket> bucket{};
 };
 
 class Correlator;
@@ -128,6 +131,7 @@ class Node {
  private:
   Status start_actors(StandIns stand_ins, std::shared_ptr<core::PoolMemory> memory,
                       std::optional<OpenDisk> disk, Service* service);
+  Status check_store();
   Status join_cluster();
   /// Whether this call has seen the threads end.
   bool join();

@@ -9,6 +9,7 @@
 #include <caf/logger.hpp>
 
 #include "actors/sources/gds/direct.hpp"
+#include "actors/store/flush.hpp"
 #include "backends/process/signals.hpp"
 #include "core/index/directory.hpp"
 #include "core/model/refusal.hpp"
@@ -27,6 +28,7 @@ namespace {
 
 /// This is half of the time that a shutdown waits in all.
 constexpr Duration disk_close_timeout = std::chrono::seconds(1);
+constexpr Duration store_drain_timeout = std::chrono::milliseconds(500);
 
 template <class Handle>
 void dismiss(Handle& actor) {
@@ -112,6 +114,7 @@ Status NodeActors::start(Parts parts) {
   }
   storage_ = actors::spawn_storage(*system_, parts.watched_memory, std::move(pool), std::move(disk),
                                    uses_, counters_, parts.wall_clock);
+  if (parts.bucket) start_store(parts);
   caches_ = std::make_unique<CacheTable>(storage_, counters_, std::move(holdings));
   while (lanes_.size() < settings_.copy.lanes) {
     lanes_.push_back(actors::spawn_copy_stream(*system_, placement(), parts.copier));
@@ -127,6 +130,28 @@ Status NodeActors::start(Parts parts) {
   return settings_.cluster.is_set() ? start_cluster(parts) : Status();
 }
 
+void NodeActors::start_store(Parts& parts) {
+  const config::Settings::Store& store = settings_.store;
+  const auto fresh_id = [gate = parts.gate] { return gate->fresh_id(); };
+  // Clusters choose their nodes' ids apart from each other, so the time is mixed in too.
+  const std::uint64_t seed = core::cluster::mix(
+      id_, static_cast<std::uint64_t>(parts.wall_clock().time_since_epoch().count()));
+  store_ = actors::spawn_store(
+      *system_, {.bucket = std::move(parts.bucket),
+                 .url = *store.url,
+                 .size_bytes = store.size_bytes.value_or(store.default_bytes),
+                 .is_size_given = store.size_bytes.has_value(),
+                 .memory = parts.watched_memory,
+                 .max_blocks = settings_.memory.max_blocks,
+                 .storage = storage_,
+                 .counters = counters_,
+                 .placement = placement(),
+                 .fresh_id = fresh_id,
+                 .random_id = [=] { return core::cluster::mix(seed, fresh_id()); },
+                 .wall_clock = parts.wall_clock,
+                 .warn = parts.cluster.warn ? parts.cluster.warn : warn});
+}
+
 Status NodeActors::start_cluster(Parts& parts) {
   actors::Member member;
   member.profile.id = id_;
@@ -137,6 +162,8 @@ Status NodeActors::start_cluster(Parts& parts) {
   member.fresh_id = [gate = parts.gate] { return gate->fresh_id(); };
   member.warn = parts.cluster.warn ? parts.cluster.warn : warn;
   member.storage = storage_;
+  member.store = store_;
+  member.profile.store_url = store_.url;
   member.service = service_;
   member.metrics = std::move(parts.metrics);
   actors::CacheControl control;
@@ -202,6 +229,12 @@ messages::DirectQueueActor NodeActors::direct_queue(std::int16_t gpu) {
 
 Status NodeActors::check_room(const std::vector<std::uint64_t>& part_bytes) const {
   if (Status status = check_disk_room(settings_, part_bytes); !status) return status;
+  if (const auto limit = settings_.store.size_bytes; limit && *limit / 2 < std::ranges::max(part_bytes)) {
+    return core::refuse(Code::no_space,
+                        "a store of {} bytes (store.size) is too small for a part of {} bytes, "
+                        "which may take half of it",
+                        *limit, std::ranges::max(part_bytes));
+  }
   const std::uint64_t size_bytes = settings_.mapped_bytes();
   if (size_bytes == 0 || core::Geometry(size_bytes).holds(1, part_bytes)) return {};
   const bool has_pool = settings_.memory.size_bytes != 0;
@@ -251,7 +284,7 @@ CacheTable::Cache NodeActors::make_cache(const Key& identity,
   auto events = std::make_shared<core::EventFeed>();
   const actors::LookupSetup lookup{id, std::make_shared<core::Directory>(parts, events),
                                    std::make_shared<std::atomic<std::uint64_t>>(held.epoch.counter),
-                                   storage_, uses_};
+                                   storage_, uses_, store_.actor};
   lookup.directory->restore(held.parts);
 
   actors::Route route{.system = system_,
@@ -269,16 +302,17 @@ CacheTable::Cache NodeActors::make_cache(const Key& identity,
                       .runs_short_calls = runs_short_calls_,
                       .has_disk = settings_.disk.is_set(),
                       .pool_bytes = settings_.memory.size_bytes,
-                      .counters = counters_.get()};
+                      .counters = counters_.get(),
+ .store = store_};
   const actors::MemberPointer member = cluster_ ? cluster_->member : nullptr;
   messages::MemberLookupActor member_lookup;
   const auto reads = member ? std::make_shared<messages::NeighbourReads>() : nullptr;
   if (member) {
     route.meta_lookup = member_lookup =
         actors::spawn_member_lookup(*system_, lookup, member, identity, part_bytes, spec_text,
-                                    {held.epoch, {}, held.mark}, reads);
+                                    {held.epoch, {}, held.mark, {}, held.store_position}, reads);
   } else {
-    route.meta_lookup = actors::spawn_meta_lookup(*system_, lookup);
+    route.meta_lookup = actors::spawn_meta_lookup(*system_, lookup, held.store_position);
   }
   route.session = actors::spawn_session(*system_, {settings_.limits.queued_operations,
                                                    route.meta_lookup, storage_, member, identity});
@@ -294,11 +328,29 @@ CacheTable::Cache NodeActors::make_cache(const Key& identity,
   return {std::move(route), lookup.epoch, std::move(events)};
 }
 
-void NodeActors::flush(core::CacheId cache, Then then) const {
-  pb::Flush request;
+void NodeActors::flush(core::CacheId cache, Duration timeout, Then then) const {
+  auto request = messages::make<pb::Flush>(messages::context_for(timeout));
   request.set_cache(cache);
   request.set_with_spills(true);
-  ask_for_status(storage_, std::move(request), std::move(then));
+  actors::flush_tiers(
+      storage_, store_.actor, request,
+      [](const auto& tier, const pb::Flush& flush, auto arrive) { actors::ask(tier, flush, arrive); },
+      [then = std::move(then)](const pb::Flushed& flushed) { then(messages::status_of(flushed)); });
+}
+
+void NodeActors::check_store(Duration timeout, Then then) const {
+  ask_for_status(store_.actor, messages::CheckStore{timeout}, std::move(then));
+}
+
+void NodeActors::await_store(const actors::Route& route, Then then) const {
+  auto request = messages::make<pb::FindStored>(messages::context_for(settings_.timeouts.join));
+  request.set_cache(route.cache);
+  request.set_awaits_index(true);
+  if (route.cluster) {
+    ask_for_status(route.cluster->cache->meta_lookup, std::move(request), std::move(then));
+  } else {
+    ask_for_status(store_.actor, std::move(request), std::move(then));
+  }
 }
 
 void NodeActors::ask_service(pb::Serve request,
@@ -351,6 +403,10 @@ void NodeActors::probe_links(std::function<void(std::vector<LinkProbe>)> then) c
 
 void NodeActors::depart(core::KeepAlive keep_alive) {
   if (caches_) caches_->end_subscriptions();
+  if (store_) {
+    ask_for_status(store_.actor, messages::DrainStore{store_drain_timeout},
+                   [keep_alive](const Status&) {});
+  }
   if (!cluster_) return;
   ask_for_status(cluster_->membership, messages::Depart{},
                  [keep_alive = std::move(keep_alive)](const Status&) {});
@@ -375,6 +431,7 @@ void NodeActors::stop() {
   for (auto& lane : std::exchange(lanes_, {})) dismiss(lane);
   for (auto& [which, stream] : std::exchange(gpu_streams_, {})) dismiss(stream);
   for (auto& [gpu, queue] : std::exchange(direct_queues_, {})) dismiss(queue);
+  dismiss(store_.actor);
   if (storage_) actors::tell(std::exchange(storage_, nullptr), messages::Close{disk_close_timeout});
   for (auto& worker : std::exchange(workers_, {})) dismiss(worker);
   dismiss(service_);

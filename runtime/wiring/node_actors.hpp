@@ -51,6 +51,8 @@ class NodeActors {
     std::shared_ptr<core::Numa> numa{};
     bool runs_short_calls = true;
     core::WallClock wall_clock{};
+    /// Null without a store.
+    std::shared_ptr<core::store::Bucket> bucket{};
   };
 
   /// How many threads its own system has for the actors that share them.
@@ -74,7 +76,11 @@ class NodeActors {
                                          const core::KeepAlive& keep_alive,
                                          std::function<void()> retry);
   [[nodiscard]] CacheTable& caches() const { return *caches_; }
-  void flush(core::CacheId cache, Then then) const;
+  void flush(core::CacheId cache, Duration timeout, Then then) const;
+  /// See `messages::CheckStore`. It requires a store.
+  void check_store(Duration timeout, Then then) const;
+  /// Waits until matches find what the store has of the cache, if this node or its cluster has one.
+  void await_store(const actors::Route& route, Then then) const;
   void prepare_gpu_stream(std::int16_t gpu, core::Direction direction, Then then);
   void set_timer(core::Time when) const;
   void post(std::function<void()> call, Duration pause = {}) const;
@@ -91,7 +97,7 @@ class NodeActors {
   /// These two require a cluster with an address.
   [[nodiscard]] bool has_roster() const;
   void probe_links(std::function<void(std::vector<LinkProbe>)> then) const;
-  /// Ends the subscriptions, and leaves the cluster if there is one.
+  /// Ends the subscriptions, lets the last uploads finish, and leaves the cluster if there is one.
   void depart(core::KeepAlive keep_alive);
 
   /// Tells every actor to end, without waiting. An actor's thread may call it.
@@ -106,6 +112,7 @@ class NodeActors {
  private:
   struct OwnSystem;
 
+  void start_store(Parts& parts);
   Status start_cluster(Parts& parts);
   [[nodiscard]] Status check_room(const std::vector<std::uint64_t>& part_bytes) const;
   void open_offered(const Key& identity, const std::vector<std::uint64_t>& part_bytes,
@@ -131,6 +138,7 @@ class NodeActors {
   bool runs_short_calls_ = true;
 
   messages::StorageActor storage_;
+  actors::StoreRoute store_;
   std::vector<messages::CopyStreamActor> lanes_;
   messages::WorkerActor completion_;
   messages::TickingActor timer_;

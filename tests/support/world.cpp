@@ -124,6 +124,11 @@ World::World(WorldOptions options) : state_(std::make_unique<State>(options.seed
     settings.disk = {{*options.folder}, options.disk_bytes};
     disk.queue = std::make_shared<InstantQueue>();
   }
+  if (options.bucket) {
+    settings.store.url = SimBucket::url;
+    settings.store.size_bytes = options.store_bytes;
+    if (!options.wall_clock) options.wall_clock = options.bucket->clock_for(now);
+  }
   settings.backends = options.backends;
   // Faulting in a pool that a test hardly uses would take most of its time.
   state->frozen.insert("pool_warmer");

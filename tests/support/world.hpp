@@ -11,6 +11,7 @@
 #include "core/eviction/policy.hpp"
 #include "kvactor/kvactor.hpp"
 #include "tests/support/blocks.hpp"
+#include "tests/support/sim_bucket.hpp"
 
 namespace kvactor::detail {
 class Service;
@@ -44,6 +45,9 @@ struct WorldOptions {
   bool runs_short_calls = true;
   /// The time of day at which the world starts.
   std::chrono::sys_seconds started_at = std::chrono::sys_days(std::chrono::year(2030) / 1 / 1);
+  /// If set, the runtime has its store there.
+  std::shared_ptr<SimBucket> bucket{};
+  std::optional<std::uint64_t> store_bytes{};
 };
 
 /// A real runtime whose actors all run on the test's thread, one message at a time, in virtual

@@ -14,6 +14,7 @@
 #include "kvactor/kvactor.hpp"
 #include "tests/actors/cluster/sim_streams.hpp"
 #include "tests/support/blocks.hpp"
+#include "tests/support/sim_bucket.hpp"
 
 namespace kvactor::test {
 
@@ -57,6 +58,10 @@ struct NodeOptions {
   bool runs_short_calls = true;
   /// If set, it makes the policy, in place of `policy`.
   std::function<std::unique_ptr<core::Policy>()> make_policy{};
+  /// If set, the runtime has its store there.
+  std::shared_ptr<SimBucket> bucket{};
+  std::optional<std::uint64_t> store_bytes{};
+  std::string store_url = SimBucket::url;
 };
 
 /// What a node has out at its gate, and waiting for its actors.

@@ -84,6 +84,12 @@ void SimCluster::SimNode::start(const NodeOptions& options) {
     disk = options.disk;
     stand_ins.disk = disk->attach(stand_ins.now);
   }
+  if (options.bucket) {
+    settings.store.url = options.store_url;
+    settings.store.size_bytes = options.store_bytes;
+    stand_ins.bucket = options.bucket;
+    stand_ins.wall_clock = options.bucket->clock_for(stand_ins.now);
+  }
   streams = state.streams.attach(id, options.pool_bytes != 0 ? address() : "");
   stand_ins.cluster = {.node = id,
                        .host = options.host.value_or(state.spread == Spread::one_host ? 1 : id),
