@@ -13,12 +13,15 @@ using messages::items_of;
 class MetaLookup final : public Actor<messages::MetaLookupActor> {
  public:
   MetaLookup(caf::actor_config& config, LookupSetup setup, core::store::Position store_position)
-      : Actor(config, "meta_lookup"), local_(*this, std::move(setup)), store_position_(store_position) {}
+      : Actor(config, "meta_lookup"),
+        local_(*this, std::move(setup)),
+        store_position_(store_position) {}
 
   void on(const pb::Match& query, const Reply<pb::Codes>& reply) {
     if (!local_.store()) {
       const bool is_prefix = query.query() == pb::Match::PREFIX;
-      return local_.answer_match(query, local_.directory().match(items_of(query), is_prefix), reply);
+      return local_.answer_match(query, local_.directory().match(items_of(query), is_prefix),
+                                 reply);
     }
     ask_store(items_of(query), local_.directory().match(items_of(query), false),
               [=, this](const std::vector<Code>& codes, const std::string& /*in_store*/) {
@@ -147,7 +150,8 @@ class MetaLookup final : public Actor<messages::MetaLookupActor> {
 
 }  // namespace
 
-messages::MetaLookupActor spawn_meta_lookup(caf::actor_system& system, LookupSetup setup, core::store::Position store_position) {
+messages::MetaLookupActor spawn_meta_lookup(caf::actor_system& system, LookupSetup setup,
+                                            core::store::Position store_position) {
   return spawn<MetaLookup>(system, Placement::scheduler, std::move(setup), store_position);
 }
 

@@ -69,7 +69,8 @@ class Session final : public Actor<messages::SessionActor> {
     } else if (request.keep()) {
       answer(codes_reply(filled->codes));
     } else {
-      commit(request.context(), request.write(), sessions_.terms(request.write())->is_copy(), *filled, answer);
+      commit(request.context(), request.write(), sessions_.terms(request.write())->is_copy(),
+             *filled, answer);
     }
   }
 
@@ -203,8 +204,8 @@ class Session final : public Actor<messages::SessionActor> {
     }
   }
 
-  void commit(const pb::Context& context, core::WriteId write, bool is_copy, const Sessions::Filled& filled,
-              const WithCodes& then) {
+  void commit(const pb::Context& context, core::WriteId write, bool is_copy,
+              const Sessions::Filled& filled, const WithCodes& then) {
     if (filled.holder != 0) {
       auto check = make<pb::Check>(context, filled.items);
       check.set_write(write);

@@ -41,7 +41,8 @@ struct LookupSetup {
   messages::StoreActor store{};
 };
 
-messages::MetaLookupActor spawn_meta_lookup(caf::actor_system& system, LookupSetup setup, core::store::Position store_position);
+messages::MetaLookupActor spawn_meta_lookup(caf::actor_system& system, LookupSetup setup,
+                                            core::store::Position store_position);
 
 struct Member;
 

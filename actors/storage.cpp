@@ -76,7 +76,8 @@ class Storage final : public Actor<messages::StorageActor> {
   // ---- Loads
 
   Leased on(const messages::Pin& request) {
-    auto grant = storage_->pin(request.lease, request.cache, request.epoch, request.items, request.is_use);
+    auto grant =
+        storage_->pin(request.lease, request.cache, request.epoch, request.items, request.is_use);
     if (!grant) return {Code::voided};
     return leased(request, std::move(*grant));
   }

@@ -36,16 +36,16 @@ struct Join {
 
 /// What the leader passes from one node to another.
 template <class Base>
-using WithPassed =
-    typename Base::template extend<Answers<pb::Ping>, Answers<pb::Protect>, Answers<pb::Served>,
-                                   Answers<pb::Flush>, Answers<pb::Lend>, Answers<pb::Return>,
-                                   Answers<pb::Claim>, Answers<pb::Filled>, Answers<pb::Finish>,
-                                   Answers<pb::Abort>, Answers<pb::Found>, Answers<pb::AskSlots>,
-                                   Answers<pb::SlotsFilled>, Answers<pb::ReturnSlots>,
-                                   Answers<pb::Adopt>, Answers<pb::Adopted>, Answers<pb::Retain>, Answers<pb::FindStored>>;
+using WithPassed = typename Base::template extend<
+    Answers<pb::Ping>, Answers<pb::Protect>, Answers<pb::Served>, Answers<pb::Flush>,
+    Answers<pb::Lend>, Answers<pb::Return>, Answers<pb::Claim>, Answers<pb::Filled>,
+    Answers<pb::Finish>, Answers<pb::Abort>, Answers<pb::Found>, Answers<pb::AskSlots>,
+    Answers<pb::SlotsFilled>, Answers<pb::ReturnSlots>, Answers<pb::Adopt>, Answers<pb::Adopted>,
+    Answers<pb::Retain>, Answers<pb::FindStored>>;
 
 /// A node, as its leader sees it: the way to its meta lookup, session, storage, lender and grantor.
-using RemoteNode = WithPassed<AnswersAll<pb::Roster, pb::Offer, pb::Dismiss, pb::Sync, pb::Poll, pb::WriteMarker>>;
+using RemoteNode =
+    WithPassed<AnswersAll<pb::Roster, pb::Offer, pb::Dismiss, pb::Sync, pb::Poll, pb::WriteMarker>>;
 
 /// The leader, as a node sees it: the meta lookup actor of the whole cluster.
 using RemoteLeader =
@@ -113,7 +113,8 @@ struct Used {
 using MemberLookupActor =
     MetaLookupActor::extend<caf::reacts_to<Linked>, caf::reacts_to<Used>, Answers<pb::Sync>,
                             Answers<pb::Seek>, Answers<pb::FindHome>, Answers<pb::Admit>,
-                            Answers<pb::Permit>, Answers<pb::Await>, Answers<pb::FindStored>, caf::reacts_to<Tick>>;
+                            Answers<pb::Permit>, Answers<pb::Await>, Answers<pb::FindStored>,
+                            caf::reacts_to<Tick>>;
 
 /// What a cache's meta lookup actor shares with the calls that read neighbours' indexes.
 struct NeighbourReads {

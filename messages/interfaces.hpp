@@ -42,7 +42,8 @@ struct Followed {
   std::uint64_t position = 0;
 };
 
-/// Has the disks note which of the store's markers the cache has applied. Their erasures are durable.
+/// Has the disks note which of the store's markers the cache has applied. Their erasures are
+/// durable.
 struct NoteStorePosition {
   core::CacheId cache = 0;
   core::disk::Mark position;
@@ -67,18 +68,17 @@ struct WatchRoom {
   caf::typed_actor<caf::reacts_to<Crowded>> watcher;
 };
 
-using StorageActor =
-    caf::typed_actor<caf::reacts_to<AddCache>, Answers<RemoveCache>, Answers<ListHoldings>,
-                     Answers<Pin>, Answers<Fetch>, Answers<Collect>, Answers<Allocate>,
-                     Answers<pb::Publish>, caf::reacts_to<pb::Park>, caf::reacts_to<KeepChecksums>,
-                     caf::reacts_to<KeepOrigins>, Answers<pb::Release>, Answers<pb::Found>,
-                     Answers<pb::Protect>, Answers<pb::Served>, Answers<pb::Retain>,
-                     Answers<pb::Drop>, Answers<pb::RaiseEpoch>, Answers<pb::Flush>,
-                     caf::reacts_to<pb::Note>, caf::reacts_to<NoteStorePosition>, caf::reacts_to<Followed>, caf::reacts_to<IoFinished>,
-                     caf::reacts_to<FileTaskFinished>, caf::reacts_to<Close>,
-                     caf::reacts_to<StopSpilling>, Answers<Locate>, Answers<Confirm>,
-                     Answers<Measure>, caf::reacts_to<WatchRoom>, Answers<PickMoves>,
-                     caf::reacts_to<SettleMove>, caf::reacts_to<KeepParts>, caf::reacts_to<Tick>>;
+using StorageActor = caf::typed_actor<
+    caf::reacts_to<AddCache>, Answers<RemoveCache>, Answers<ListHoldings>, Answers<Pin>,
+    Answers<Fetch>, Answers<Collect>, Answers<Allocate>, Answers<pb::Publish>,
+    caf::reacts_to<pb::Park>, caf::reacts_to<KeepChecksums>, caf::reacts_to<KeepOrigins>,
+    Answers<pb::Release>, Answers<pb::Found>, Answers<pb::Protect>, Answers<pb::Served>,
+    Answers<pb::Retain>, Answers<pb::Drop>, Answers<pb::RaiseEpoch>, Answers<pb::Flush>,
+    caf::reacts_to<pb::Note>, caf::reacts_to<NoteStorePosition>, caf::reacts_to<Followed>,
+    caf::reacts_to<IoFinished>, caf::reacts_to<FileTaskFinished>, caf::reacts_to<Close>,
+    caf::reacts_to<StopSpilling>, Answers<Locate>, Answers<Confirm>, Answers<Measure>,
+    caf::reacts_to<WatchRoom>, Answers<PickMoves>, caf::reacts_to<SettleMove>,
+    caf::reacts_to<KeepParts>, caf::reacts_to<Tick>>;
 
 using CopyStreamActor = caf::typed_actor<caf::reacts_to<Copy>, caf::reacts_to<Tick>>;
 

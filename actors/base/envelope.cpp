@@ -50,7 +50,8 @@ constexpr auto remote_types =
                pb::Protect, pb::Served, pb::Flush, pb::Lend, pb::Return, pb::Claim, pb::Filled,
                pb::Finish, pb::Abort, pb::Serve, pb::Poll, pb::Forget, pb::Usage, pb::Dismiss,
                pb::FindHome, pb::AskSlots, pb::SlotsFilled, pb::ReturnSlots, pb::Granted, pb::Adopt,
-               pb::Adopted, pb::Retain, pb::FindStored, pb::WriteMarker, pb::ApplyMarkers, pb::Applied>();
+               pb::Adopted, pb::Retain, pb::FindStored, pb::WriteMarker, pb::ApplyMarkers,
+               pb::Applied>();
 
 }  // namespace
 

@@ -336,14 +336,16 @@ void Follower::make_durable(const Reply<>& answer) {
   pb::Flush flush;
   flush.set_cache(local_.cache());
   ++flushes_;
-  actor_.ask(member_->storage, std::move(flush), [this, answer, note, store_position = history_.store_position](pb::Flushed& flushed) {
-    --flushes_;
-    if (flushed.code() == 0 && store_position.count != 0) {
-      tell(member_->storage, messages::NoteStorePosition{local_.cache(), store_position});
-    }
-    if (flushed.code() == 0) tell(member_->storage, note);
-    answer(messages::status_reply(messages::status_of(flushed)));
-  });
+  actor_.ask(
+      member_->storage, std::move(flush),
+      [this, answer, note, store_position = history_.store_position](pb::Flushed& flushed) {
+        --flushes_;
+        if (flushed.code() == 0 && store_position.count != 0) {
+          tell(member_->storage, messages::NoteStorePosition{local_.cache(), store_position});
+        }
+        if (flushed.code() == 0) tell(member_->storage, note);
+        answer(messages::status_reply(messages::status_of(flushed)));
+      });
 }
 
 }  // namespace kvactor::actors

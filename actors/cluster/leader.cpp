@@ -331,7 +331,8 @@ class Leader final : public Actor<messages::LeaderActor>, private Roster::Listen
 
   void act(const Caller& caller, pb::FindStored& query, const Reply<pb::Codes>& answer) {
     const core::cluster::Profile* node = store_node_for(caller);
-    if (node == nullptr) return answer(codes_reply(std::vector(items_of(query).size(), Code::miss)));
+    if (node == nullptr)
+      return answer(codes_reply(std::vector(items_of(query).size(), Code::miss)));
     ask(roster_->nodes().at(node->id).peer, std::move(query), passing_back(answer, term_));
   }
 

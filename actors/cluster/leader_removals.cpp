@@ -22,9 +22,8 @@ pb::Context LeaderRemovals::context_until(core::Time limit) const {
 }
 
 bool LeaderRemovals::has_store() const {
-  return std::ranges::any_of(roster_->nodes(), [](const auto& each) {
-    return !each.second.profile.store_url.empty();
-  });
+  return std::ranges::any_of(
+      roster_->nodes(), [](const auto& each) { return !each.second.profile.store_url.empty(); });
 }
 
 /// The marker comes second, so that a slow store does not delay the removal. Applying the marker
@@ -44,7 +43,8 @@ void LeaderRemovals::remove(LeaderCache& cache, const Profile& caller, const pb:
            }
            write_marker(identity, caller, limit, messages::items_of(request),
                         [removed, answer](const pb::Applied& marked) mutable {
-                          if (removed.shortfall().empty()) removed.set_shortfall(shortfall_of(marked));
+                          if (removed.shortfall().empty())
+                            removed.set_shortfall(shortfall_of(marked));
                           answer(std::move(removed));
                         });
          });

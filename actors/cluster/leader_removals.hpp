@@ -45,7 +45,8 @@ class LeaderRemovals {
   [[nodiscard]] bool has_store() const;
   /// No items stand for a reset.
   void write_marker(const Key& identity, const core::cluster::Profile& caller, core::Time limit,
-                    std::span<const core::Item> items, std::function<void(const pb::Applied&)> then);
+                    std::span<const core::Item> items,
+                    std::function<void(const pb::Applied&)> then);
   [[nodiscard]] core::Time limit_of(const pb::Context& context) const;
   [[nodiscard]] pb::Context context_until(core::Time limit) const;
 

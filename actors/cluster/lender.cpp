@@ -150,7 +150,8 @@ class Lender final : public Actor<messages::LenderActor> {
     // Blocks from the store must not evict each other before they are pinned.
     const bool is_from_store = order.request.from_store() && member_->store;
     const core::store::ReadLimits limits{
-        0, budget_.one_loan_bytes(), is_from_store ? member_->store.limits.window_blocks : SIZE_MAX};
+        0, budget_.one_loan_bytes(),
+        is_from_store ? member_->store.limits.window_blocks : SIZE_MAX};
     const auto leading = items.first(limits.window_of(items, order.cache->part_bytes));
     loan->asked.assign(leading.begin(), leading.end());
     loan->request = std::move(order.request);

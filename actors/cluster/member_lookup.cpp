@@ -207,8 +207,7 @@ class MemberLookup final : public Actor<messages::MemberLookupActor> {
   /// Fills in what the leader and the store know of the items that this node does not hold. With
   /// `is_use`, the holders hear that the hits are about to be used. `then` must keep `items` alive.
   void complete(pb::Lookup lookup, bool is_use, std::span<const core::Item> items,
-                std::vector<Code> codes,
-                Completed then) {
+                std::vector<Code> codes, Completed then) {
     if (follower_.is_attached()) {
       const bool holds_any = std::ranges::find(codes, Code::ok) != codes.end();
       lookup.set_items(holds_any ? messages::pack(those(items, codes, false))
@@ -221,20 +220,20 @@ class MemberLookup final : public Actor<messages::MemberLookupActor> {
     std::vector<core::Item> asked;
     if (is_use) asked = messages::unpack<core::Item>(lookup.items());
     const core::Time deadline = core::deadline_after(now(), messages::remaining(lookup.context()));
-    follower_.ask_leader(std::move(lookup),
-                         [this, items, deadline, asked = std::move(asked), codes = std::move(codes),
-                          then = std::move(then)](pb::Holders& found) mutable {
-                           const std::vector<Code> others = codes_of(found);
-                           auto other = others.begin();
-                           for (Code& code : codes) {
-                             if (code == Code::ok || other == others.end()) continue;
-                             if (*other != Code::miss) code = *other;
-                             ++other;
-                           }
-                           add_from_store(deadline, items, std::move(codes), found, std::move(then));
-                           if (!asked.empty() && found.nodes_size() != 0)
-                             note_match(std::move(asked), messages::from_message(found));
-                         });
+    follower_.ask_leader(std::move(lookup), [this, items, deadline, asked = std::move(asked),
+                                             codes = std::move(codes),
+                                             then = std::move(then)](pb::Holders& found) mutable {
+      const std::vector<Code> others = codes_of(found);
+      auto other = others.begin();
+      for (Code& code : codes) {
+        if (code == Code::ok || other == others.end()) continue;
+        if (*other != Code::miss) code = *other;
+        ++other;
+      }
+      add_from_store(deadline, items, std::move(codes), found, std::move(then));
+      if (!asked.empty() && found.nodes_size() != 0)
+        note_match(std::move(asked), messages::from_message(found));
+    });
   }
 
   /// The node with the store answers from its index. It has half of the time that is left, so that

@@ -273,9 +273,10 @@ class Membership final : public Actor<messages::MembershipActor>, private Uplink
     } else if constexpr (OneOf<Request, pb::Flush>) {
       request.mutable_context()->clear_operation_id();
       request.set_cache(cache->id);
-      flush_tiers(member_->storage, member_->store.actor, request,
-                  [this](const auto& tier, const pb::Flush& flush, auto then) { ask(tier, flush, then); },
-                  answer);
+      flush_tiers(
+          member_->storage, member_->store.actor, request,
+          [this](const auto& tier, const pb::Flush& flush, auto then) { ask(tier, flush, then); },
+          answer);
     } else if constexpr (OneOf<Request, pb::Found, pb::Protect, pb::Served, pb::Retain>) {
       // Storage would take another node's operation for one of this node's.
       request.mutable_context()->clear_operation_id();

@@ -98,7 +98,8 @@ class NeighbourRead final : public HolderRead {
         std::make_shared<NeighbourSlots>(pool_.memory, std::move(where), loan->firm_return);
     listener().offer({std::move(*grant), loan->slots}, [this, loan] {
       if (holder().id != member().profile.id) {
-        member().counters->mapped_bytes.add(core::bytes_of(loan->items, cluster().cache->part_bytes));
+        member().counters->mapped_bytes.add(
+            core::bytes_of(loan->items, cluster().cache->part_bytes));
       }
       give_back(loan);
     });

@@ -76,8 +76,8 @@ std::string Recorder::shortfall(const Disks& present) {
   if (const std::size_t count = away.size(); count != 0) {
     away.resize(std::min(count, max_places_named));
     return fmt::format(
-        "the node is away for {} of the cluster's disks ({}). Start it and repeat the call, or if "
-        "the disk is gone for good, run `kvactor forget {}`",
+        "the node is away for {} of the cluster's disks and stores ({}). Start it and repeat the "
+        "call, or if that is gone for good, run `kvactor forget {}`",
         count, fmt::join(away, ", "), away.front());
   }
   if (!status_) return "the cluster's list of disks is out of reach: " + status_.message();

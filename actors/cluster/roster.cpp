@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/model/keys.hpp"
 #include "core/model/limits.hpp"
 #include "core/model/refusal.hpp"
 #include "core/model/tally.hpp"
@@ -236,6 +237,9 @@ Recorder::Disks Roster::present_disks() const {
   Recorder::Disks disks;
   for (const auto& [id, node] : nodes_) {
     disks.insert(disks.end(), node.disks.begin(), node.disks.end());
+    // A store may hold any block while its nodes are away, as a disk does.
+    const std::string& url = node.profile.store_url;
+    if (!url.empty()) disks.push_back({core::digest(url).low | 1U, url});
   }
   return disks;
 }

@@ -44,12 +44,14 @@ class StoreSource final : public core::Source {
       const auto window = unasked_.first(route.store.limits.window_of(unasked_, part_bytes_));
       unasked_ = unasked_.subspan(window.size());
       ++windows_;
-      transfer_.ask(route.store.actor,
-                    messages::Restore{transfer_.request_context(), route.cache, request.epoch,
-                                      {window.begin(), window.end()}, request.may_wait},
-                    [this, window](const pb::Codes& restored) {
-                      pin(window, messages::codes_of(restored));
-                    });
+      transfer_.ask(
+          route.store.actor,
+          messages::Restore{transfer_.request_context(),
+                            route.cache,
+                            request.epoch,
+                            {window.begin(), window.end()},
+                            request.may_wait},
+          [this, window](const pb::Codes& restored) { pin(window, messages::codes_of(restored)); });
     }
     if (windows_ == 0) assignment_.done();
   }
@@ -59,8 +61,11 @@ class StoreSource final : public core::Source {
     const Route& route = transfer_.route();
     const std::shared_ptr<PoolLease> lease = transfer_.new_pool_lease();
     transfer_.ask(route.storage,
-                  messages::Pin{transfer_.request_context(), lease->id(), route.cache,
-                                transfer_.request().epoch, {window.begin(), window.end()}},
+                  messages::Pin{transfer_.request_context(),
+                                lease->id(),
+                                route.cache,
+                                transfer_.request().epoch,
+                                {window.begin(), window.end()}},
                   [=, this](messages::Leased& pinned) {
                     if (pinned.code != Code::ok) return assignment_.fail(pinned.code);
                     settle_damaged(window, codes, pinned.grant.items);

@@ -11,8 +11,8 @@
 
 namespace kvactor::actors {
 
-/// Flushes a node's disks and its store, if it has one, at once. `ask(actor, request, then)` sends a
-/// request, and `then` gets the first failure. A part that was dropped has usually missed both
+/// Flushes a node's disks and its store, if it has one, at once. `ask(actor, request, then)` sends
+/// a request, and `then` gets the first failure. A part that was dropped has usually missed both
 /// tiers, so the larger count stands for all.
 template <class Ask>
 void flush_tiers(const messages::StorageActor& storage, const messages::StoreActor& store,

@@ -116,8 +116,8 @@ void StoreReads::reserve(const ReadPointer& read) {
                      Range others;
                      const std::vector<core::Item> items = items_of(read->range);
                      for (std::size_t i = 0; i < items.size(); ++i) {
-                       const bool is_kept = codes[i] == Code::ok &&
-                                            read->cache->find(items[i]) == read->range[i];
+                       const bool is_kept =
+                           codes[i] == Code::ok && read->cache->find(items[i]) == read->range[i];
                        (is_kept ? wanted : others).push_back(read->range[i]);
                      }
                      read->range = std::move(wanted);
@@ -132,8 +132,9 @@ void StoreReads::take_slots(const ReadPointer& read) {
   read->slots = std::make_shared<PoolLease>(state_.setup.storage, lease);
   state_.actor.ask(
       state_.setup.storage,
-      messages::Allocate{
-          {}, {lease, read->cache->about.cache, lease, false, items_of(read->range)}, read->may_wait},
+      messages::Allocate{{},
+                         {lease, read->cache->about.cache, lease, false, items_of(read->range)},
+                         read->may_wait},
       [this, read](messages::Leased& leased) {
         if (*read->is_cancelled) return;
         leased.code == Code::ok ? fill(read, std::move(leased.grant)) : end(read);
@@ -175,6 +176,7 @@ void StoreReads::commit(const ReadPointer& read, const Range& filled, std::vecto
     } else {
       state_.report_damage(1);
       read->cache->index.erase(filled[i]);
+      unreserve(*read, std::span(filled).subspan(i, 1));
     }
   }
   tell(state_.setup.storage, std::move(checksums));
@@ -191,7 +193,8 @@ void StoreReads::commit(const ReadPointer& read, const Range& filled, std::vecto
   state_.actor.ask(read->cache->about.meta_lookup, std::move(request),
                    [=, this](const pb::Codes& committed) mutable {
                      // The cache has closed, and nobody has ended the lease.
-                     if (committed.code() != 0) tell(state_.setup.storage, messages::release_of(lease));
+                     if (committed.code() != 0)
+                       tell(state_.setup.storage, messages::release_of(lease));
                      const std::vector<Code> stored = messages::codes_of(committed);
                      for (std::size_t i = 0; i < codes.size(); ++i) {
                        const bool is_stored = i < stored.size() && stored[i] == Code::ok;
@@ -217,11 +220,14 @@ void StoreReads::settle(const Read& read, std::span<const Location> parts,
 
 void StoreReads::give_up(const Read& read, std::span<const Location> parts) {
   settle(read, parts, std::vector(parts.size(), Code::miss));
-  if (read.write == 0 || parts.empty()) return;
-  auto unreserve = messages::make<pb::Unreserve>({}, items_of(parts));
-  unreserve.set_write(read.write);
-  unreserve.set_is_local(true);
-  tell(read.cache->about.meta_lookup, std::move(unreserve));
+  if (read.write != 0 && !parts.empty()) unreserve(read, parts);
+}
+
+void StoreReads::unreserve(const Read& read, std::span<const Location> parts) {
+  auto notice = messages::make<pb::Unreserve>({}, items_of(parts));
+  notice.set_write(read.write);
+  notice.set_is_local(true);
+  tell(read.cache->about.meta_lookup, std::move(notice));
 }
 
 void StoreReads::end(const ReadPointer& read) {

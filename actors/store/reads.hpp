@@ -76,6 +76,7 @@ class StoreReads {
   void settle(const Read& read, std::span<const core::store::Location> parts,
               std::span<const Code> codes);
   void give_up(const Read& read, std::span<const core::store::Location> parts);
+  static void unreserve(const Read& read, std::span<const core::store::Location> parts);
   /// Gives up the parts that are left. A request in flight keeps its slots until it returns.
   void end(const ReadPointer& read);
   void give_share_back(const Read& read);

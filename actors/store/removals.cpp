@@ -142,8 +142,10 @@ void StoreRemovals::fail_calls(const Status& why) {
 void StoreRemovals::compact(const Key& identity, const core::store::KnownLog& known) {
   if (std::exchange(is_compacting_, true)) return;
   state_.workers.run(
-      [identity, known, limit = state_.workers.limit(store_transfer_timeout)](
-          core::store::Bucket& bucket) { return core::store::compact(bucket, identity, known, limit); },
+      [identity, known,
+       limit = state_.workers.limit(store_transfer_timeout)](core::store::Bucket& bucket) {
+        return core::store::compact(bucket, identity, known, limit);
+      },
       [this](const Status& status) {
         is_compacting_ = false;
         if (!status) (void)state_.explain("compact the removals in", status);
@@ -182,8 +184,8 @@ void StoreRemovals::apply(const StoreCachePointer& cache, Progress& progress) {
         const bool has_failed = applied.code() != 0;
         if (cache->heard == from) now.next_try = state_.now() + store_poll_pause / 4;
         if (!has_failed && !written.empty()) now.next_try = core::Time::min();
-        if (has_failed || log->count_at(messages::from_message(applied.position())) >=
-                              log->end().count) {
+        if (has_failed ||
+            log->count_at(messages::from_message(applied.position())) >= log->end().count) {
           for (const auto& call : written) call->result = applied;
         }
         state_.wake();

@@ -51,7 +51,8 @@ class Store final : public Actor<messages::StoreActor> {
   }
 
   void on(const messages::Restore& request, const Reply<pb::Codes>& answer) {
-    if (const auto cache = find(request.cache)) return parts_->reads.restore(cache, request, answer);
+    if (const auto cache = find(request.cache))
+      return parts_->reads.restore(cache, request, answer);
     answer(messages::codes_reply(std::vector(request.items.size(), Code::miss)));
   }
 

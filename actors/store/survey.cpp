@@ -57,6 +57,15 @@ std::uint64_t StoreSurvey::limit_for_names() const {
   return state_.setup.is_size_given ? state_.setup.size_bytes / 2 * 2 : inventory_.size_limit();
 }
 
+std::uint64_t StoreSurvey::next_time_ms() {
+  const auto now = std::chrono::floor<std::chrono::milliseconds>(state_.setup.wall_clock());
+  if (!inventory_.objects().empty()) {
+    last_time_ms_ = std::max(last_time_ms_, inventory_.objects().rbegin()->first.created_ms);
+  }
+  return last_time_ms_ = std::max(last_time_ms_ + 1,
+                                  static_cast<std::uint64_t>(now.time_since_epoch().count()));
+}
+
 bool StoreSurvey::is_over_limit(std::uint64_t more_bytes, std::uint64_t less_bytes) const {
   return inventory_.size_bytes() != less_bytes &&
          inventory_.size_bytes() - less_bytes + state_.markers_bytes + more_bytes > limit_bytes();
@@ -103,8 +112,8 @@ void StoreSurvey::list() {
       [this, number = ++listings_](Result<core::store::ObjectSizes>& objects) {
         is_listing_ = false;
         const auto pages = static_cast<Duration::rep>(objects->size() / names_per_page + 1);
-        next_listing_ = std::min(
-            next_listing_, state_.now() + std::min(pages * store_poll_pause, longest_listing_pause));
+        next_listing_ = std::min(next_listing_, state_.now() + std::min(pages * store_poll_pause,
+                                                                        longest_listing_pause));
         state_.wake();
         if (!objects) return fail("list", objects);
         listed_ = number;

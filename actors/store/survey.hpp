@@ -30,6 +30,10 @@ class StoreSurvey {
   [[nodiscard]] std::uint64_t limit_bytes() const;
   /// What a new object's name says of that limit.
   [[nodiscard]] std::uint64_t limit_for_names() const;
+  /// The time for a new object's name. It is later than any that this node knows, whatever the
+  /// hosts' clocks say, so that a new copy of a damaged part wins and is not the first to be
+  /// erased.
+  std::uint64_t next_time_ms();
   /// Whether so many more bytes can be written now. If not, room is made for them.
   bool ask_for_room(std::uint64_t size_bytes);
   void written(StoreCache& cache, const core::store::ObjectPointer& object,
@@ -46,7 +50,8 @@ class StoreSurvey {
     /// The number of the first listing that began after the cache was opened.
     std::uint64_t first_listing = 0;
     std::set<core::store::ObjectName> unread{};
-    /// Objects that wait for a later log, or whose reading has failed. The next listing retries them.
+    /// Objects that wait for a later log, or whose reading has failed. The next listing retries
+    /// them.
     std::set<core::store::ObjectName> deferred{};
     std::size_t in_flight = 0;
     bool has_indexed = false;
@@ -72,6 +77,7 @@ class StoreSurvey {
   core::Time next_listing_ = core::Time::min();
 
   std::set<core::store::ObjectName> dead_;
+  std::uint64_t last_time_ms_ = 0;
   std::uint64_t wanted_bytes_ = 0;
   bool is_erasing_ = false;
   core::Time next_erasure_ = core::Time::min();

@@ -41,9 +41,9 @@ std::size_t StoreUploads::backlog() const {
 void StoreUploads::flush(const StoreCachePointer& cache, const pb::Flush& request,
                          const Reply<pb::Flushed>& answer) {
   if (flushes_ == max_store_flushes) {
-    return answer.fail(core::refuse(Code::overloaded,
-                                    "{} flushes are already waiting for the store (store.url \"{}\")",
-                                    flushes_, state_.setup.url));
+    return answer.fail(core::refuse(
+        Code::overloaded, "{} flushes are already waiting for the store (store.url \"{}\")",
+        flushes_, state_.setup.url));
   }
   ++flushes_;
   cache->uploads.promote(core::Time::max());
@@ -108,7 +108,8 @@ void StoreUploads::advance() {
     const Queue::Sequence awaited = state_.is_draining ? queue.last_sequence() : own.awaited;
     const bool is_awaited =
         own.open->uploads.front().sequence <= awaited && !queue.has_queued(awaited);
-    if (is_awaited || (is_staging_full && sealed_.empty()) || state_.is_due(own.open->due)) seal(own);
+    if (is_awaited || (is_staging_full && sealed_.empty()) || state_.is_due(own.open->due))
+      seal(own);
   }
   auto next = state_.caches.upper_bound(last_taker_);
   for (std::size_t turn = 0; !batch_ && !is_staging_full && turn < state_.caches.size(); ++turn) {
@@ -140,10 +141,11 @@ bool StoreUploads::begin_batch(const StoreCachePointer& cache) {
     seal(by_cache_[cache->about.cache]);
   }
   if (!open) {
-    open = std::make_unique<Outgoing>(Outgoing{
-        cache,
-        std::make_shared<core::store::Draft>(cache->about.identity, position, cache->about.spec_text),
-        state_.now() + gathering_time});
+    open = std::make_unique<Outgoing>(
+        Outgoing{cache,
+                 std::make_shared<core::store::Draft>(cache->about.identity, position,
+                                                      cache->about.spec_text),
+                 state_.now() + gathering_time});
   }
 
   const auto batch = batch_ = std::make_shared<Batch>(Batch{cache, *cache->about.epoch});
@@ -160,7 +162,8 @@ bool StoreUploads::begin_batch(const StoreCachePointer& cache) {
 
   const auto lease = std::make_shared<PoolLease>(state_.setup.storage, state_.setup.fresh_id());
   state_.actor.ask(state_.setup.storage,
-                   messages::Pin{.lease = lease->id(),
+                   messages::Pin{.context = {},
+                                 .lease = lease->id(),
                                  .cache = cache->about.cache,
                                  .epoch = batch->epoch,
                                  .items = batch->items,
@@ -215,13 +218,14 @@ void StoreUploads::fetch_rest(const BatchPointer& batch) {
   });
   if (rest.empty() || batch->fetch) return end_batch(*batch);
   batch->fetch = std::make_shared<PoolLease>(storage, state_.setup.fresh_id());
-  state_.actor.ask(storage,
-                   messages::Fetch{messages::context_for(store_transfer_timeout), batch->fetch->id(),
-                                   batch->cache->about.cache, batch->epoch, std::move(rest)},
-                   [=, this](const messages::Fetching& fetching) {
-                     batch->unfetched = fetching.items.size();
-                     fetch_rest(batch);
-                   });
+  state_.actor.ask(
+      storage,
+      messages::Fetch{messages::context_for(store_transfer_timeout), batch->fetch->id(),
+                      batch->cache->about.cache, batch->epoch, std::move(rest)},
+      [=, this](const messages::Fetching& fetching) {
+        batch->unfetched = fetching.items.size();
+        fetch_rest(batch);
+      });
 }
 
 void StoreUploads::end_batch(const Batch& batch) {
@@ -247,10 +251,8 @@ void StoreUploads::end_batch(const Batch& batch) {
 
 void StoreUploads::seal(PerCache& own) {
   sealed_.push_back(std::move(*std::exchange(own.open, nullptr)));
-  const auto now = std::chrono::floor<std::chrono::milliseconds>(state_.setup.wall_clock());
-  last_created_ms_ =
-      std::max(last_created_ms_ + 1, static_cast<std::uint64_t>(now.time_since_epoch().count()));
-  sealed_.back().draft->seal(last_created_ms_, state_.setup.random_id(), survey_.limit_for_names());
+  sealed_.back().draft->seal(survey_.next_time_ms(), state_.setup.random_id(),
+                             survey_.limit_for_names());
 }
 
 void StoreUploads::write_next() {
@@ -265,22 +267,21 @@ void StoreUploads::write_next() {
       return;
     }
     next->is_being_written = true;
-    state_.workers.run(
-        [draft = next->draft, limit = state_.workers.limit(store_transfer_timeout)](
-            core::store::Bucket& bucket) { return draft->write(bucket, limit); },
-        [this, next](const Status& status) {
-          next->is_being_written = false;
-          state_.wake();
-          if (status) {
-            finish(*next);
-            sealed_.erase(next);
-            return;
-          }
-          ++failures_;
-          failure_ = state_.explain("write to", status);
-          state_.counters().uploads_failed.add(next->uploads.size());
-          next_write_ = state_.now() + store_poll_pause;
-        });
+    state_.workers.run([draft = next->draft, limit = state_.workers.limit(store_transfer_timeout)](
+                           core::store::Bucket& bucket) { return draft->write(bucket, limit); },
+                       [this, next](const Status& status) {
+                         next->is_being_written = false;
+                         state_.wake();
+                         if (status) {
+                           finish(*next);
+                           sealed_.erase(next);
+                           return;
+                         }
+                         ++failures_;
+                         failure_ = state_.explain("write to", status);
+                         state_.counters().uploads_failed.add(next->uploads.size());
+                         next_write_ = state_.now() + store_poll_pause;
+                       });
   }
 }
 

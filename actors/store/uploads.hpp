@@ -86,7 +86,6 @@ class StoreUploads {
   core::CacheId last_taker_ = 0;
   std::list<Outgoing> sealed_;
   std::uint64_t staged_bytes_ = 0;
-  std::uint64_t last_created_ms_ = 0;
   core::Time next_write_ = core::Time::min();
   /// How the last write that failed has ended, and how many have.
   Status failure_;

@@ -115,7 +115,8 @@ bool History::has_had_epoch(std::uint64_t id) const {
   return id == epoch.id || std::ranges::count(seen, disk::Mark{0, id}) != 0;
 }
 
-/// Of two positions in different logs either may be kept, since that only has markers applied again.
+/// Of two positions in different logs either may be kept, since that only has markers applied
+/// again.
 bool History::merge(const History& other, std::uint64_t id) {
   const disk::Mark before = store_position;
   const disk::Mark& offered = other.store_position;

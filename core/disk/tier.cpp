@@ -35,7 +35,8 @@ Tier::Tier(Pool& pool, Setup setup, std::shared_ptr<Completions> completions)
   update_counters();
 }
 
-void Tier::add_cache(CacheId cache, const Key& identity, std::size_t parts, const std::string& spec_text) {
+void Tier::add_cache(CacheId cache, const Key& identity, std::size_t parts,
+                     const std::string& spec_text) {
   for (Disk* disk : disks_) disk->catalog().add_cache(cache, identity, parts, spec_text);
   if (cache == dropped_parts_.size()) dropped_parts_.emplace_back();
   dropped_parts_[cache] = 0;
@@ -60,6 +61,10 @@ void Tier::reset(CacheId cache, Epoch epoch) {
 
 void Tier::set_mark(CacheId cache, Mark mark) {
   for (Disk* disk : disks_) disk->catalog().set_mark(cache, mark);
+}
+
+void Tier::set_store_position(CacheId cache, Mark position) {
+  for (Disk* disk : disks_) disk->catalog().set_store_position(cache, position);
 }
 
 Place Tier::place_of(EntryId id) {

@@ -48,13 +48,15 @@ class Tier final : private Pool::LowerTier {
   Tier& operator=(const Tier&) = delete;
   ~Tier() override { pool_.set_lower_tier(nullptr); }
 
-  void add_cache(CacheId cache, const Key& identity, std::size_t parts, const std::string& spec_text);
+  void add_cache(CacheId cache, const Key& identity, std::size_t parts,
+                 const std::string& spec_text);
   /// See the functions of `Catalog` with these names. Each applies to every disk.
   void remove_cache(CacheId cache);
   Holdings list(const Key& identity);
   void remove(CacheId cache, std::span<const Item> items);
   void reset(CacheId cache, Epoch epoch);
   void set_mark(CacheId cache, Mark mark);
+  void set_store_position(CacheId cache, Mark position);
 
   [[nodiscard]] const Disks& disks() const { return disks_; }
   [[nodiscard]] Fetcher& fetcher() { return fetcher_; }

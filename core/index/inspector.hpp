@@ -26,7 +26,8 @@ class Inspector {
   /// without a holder is this node's. The view must be newer than the answer, and overrules it
   /// where the holder's own index no longer lists the item.
   void record_answer(std::span<const Item> items, std::span<const Code> codes,
-                     const cluster::ChosenHolders& holders, std::string_view in_store, const shared_index::View& view);
+                     const cluster::ChosenHolders& holders, std::string_view in_store,
+                     const shared_index::View& view);
 
   /// The items that were never recorded are absent.
   Inspection take();

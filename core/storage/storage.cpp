@@ -225,7 +225,7 @@ void Storage::set_mark(CacheId cache, std::uint64_t epoch, disk::Mark mark) {
 
 void Storage::set_store_position(CacheId cache, disk::Mark position) {
   if (!disk_ || !open_caches_.contains(cache)) return;
-  disk_->catalog().set_store_position(cache, position);
+  disk_->set_store_position(cache, position);
   advance_disk();
 }
 

@@ -130,14 +130,15 @@ class LogReading {
         log.skip_to({name.number, id});
         continue;
       }
-      if (!name.is_summary && name.number != log.end().count + 1) log.skip_to({name.number - 1, id});
+      if (!name.is_summary && name.number != log.end().count + 1)
+        log.skip_to({name.number - 1, id});
       log.add(**marker);
     }
     return {};
   }
 
-  /// If the cluster has applied markers that the log lacks, someone has deleted them. A summary that
-  /// removes everything takes their place, so that no writer takes their numbers again.
+  /// If the cluster has applied markers that the log lacks, someone has deleted them. A summary
+  /// that removes everything takes their place, so that no writer takes their numbers again.
   Status check_heard(const KnownLog& known) {
     const std::uint64_t number = known.log->count_at(known.heard);
     if (number <= known.log->end().count) return {};
@@ -239,8 +240,8 @@ Result<std::uint64_t> append_marker(Bucket& bucket, KnownLogs& logs, const Key& 
                                     const Limit& limit) {
   const auto removed = std::make_shared<const std::vector<Item>>(std::move(items));
   // A marker that continued a deleted log would leave a gap in its successor.
-  Result<std::uint64_t> size_bytes = logs.at(identity).is_in_doubt ? read_logs(bucket, logs, limit)
-                                                                   : Result<std::uint64_t>(0);
+  Result<std::uint64_t> size_bytes =
+      logs.at(identity).is_in_doubt ? read_logs(bucket, logs, limit) : Result<std::uint64_t>(0);
   for (int attempt = 0; size_bytes && attempt < writing_attempts; ++attempt) {
     const Position end = logs.at(identity).log->end();
     const MarkerName name{identity, end.count + 1};

@@ -33,11 +33,13 @@ std::string ObjectName::text() const {
 std::optional<ObjectName> ObjectName::parse(std::string_view text) {
   std::string_view rest = text;
   ObjectName name;
-  for (std::uint64_t* field : {&name.identity.high, &name.identity.low, &name.created_ms, &name.id,
-                               &name.position.count, &name.position.id, &name.cells, &name.size_limit}) {
+  for (std::uint64_t* field :
+       {&name.identity.high, &name.identity.low, &name.created_ms, &name.id, &name.position.count,
+        &name.position.id, &name.cells, &name.size_limit}) {
     *field = take_hexadecimal(rest);
   }
-  const bool is_sound = name.position.count < count_limit && name.cells < count_limit;
+  const bool is_sound = name.position.count < count_limit && name.cells < count_limit &&
+                        name.created_ms < count_limit;
   return is_sound && name.text() == text ? std::optional(name) : std::nullopt;
 }
 

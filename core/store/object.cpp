@@ -100,7 +100,8 @@ Chunk copy_out(const Grant& grant, PartBytes part_bytes, std::span<const Checksu
          item.part,
          static_cast<std::uint64_t>(start - chunk.bytes.get()),
          {.size_bytes = part_bytes[item.part],
-          .checksums = known[i].empty() ? checksums_of(std::array{std::span(start, end)}) : known[i],
+          .checksums =
+              known[i].empty() ? checksums_of(std::array{std::span(start, end)}) : known[i],
           .saved_at = origins[i].saved_at,
           .tenant = origins[i].tenant}});
   }

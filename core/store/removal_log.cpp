@@ -22,10 +22,8 @@ std::string Marker::encode() const {
 std::optional<Marker> Marker::decode(std::string_view bytes, const MarkerName& name) {
   disk::FieldReader fields(bytes);
   // The items of a braced list are evaluated in order.
-  Marker marker{{fields.word(), fields.word()},
-                {fields.word(), fields.word()},
-                fields.word(),
-                fields.word()};
+  Marker marker{
+      {fields.word(), fields.word()}, {fields.word(), fields.word()}, fields.word(), fields.word()};
   for (std::uint64_t last = marker.floor; fields.has_more();) {
     const std::uint64_t number = fields.word();
     const std::uint64_t count = fields.word();

@@ -104,7 +104,8 @@ std::optional<Sessions::Remains> Sessions::finish(WriteId write, std::size_t blo
   if (!session) return std::nullopt;
   if (!session->items.empty())
     blocks = std::max<std::size_t>(blocks, session->items.back().block + 1);
-  Remains remains{write, std::move(session->filled), {}, Tally(blocks), session->is_local, session->is_copy()};
+  Remains remains{write,         std::move(session->filled), {},
+                  Tally(blocks), session->is_local,          session->is_copy()};
   for (Filled& filled : remains.filled) {
     for (std::size_t i = 0; i < filled.items.size(); ++i) {
       if (skip.contains(filled.items[i].block)) filled.codes[i] = Code::skipped;

@@ -180,11 +180,11 @@ Status Node::start_actors(StandIns stand_ins, std::shared_ptr<core::PoolMemory> 
   const auto metrics = [id = id_, settings = settings_, counters = counters_, gate = gate_] {
     return metrics_of(id, settings, *counters, *gate).SerializeAsString();
   };
-  return node_actors_->start({std::move(memory), pool, std::move(stand_ins.policy),
-                              stand_ins.copier, std::move(gpus), counters_, std::move(disk), gate_,
-                              std::move(stand_ins.cluster), service, metrics,
-                              std::move(stand_ins.extra_sources), std::move(stand_ins.numa),
-                              stand_ins.runs_short_calls, wall_clock_of(stand_ins), std::move(stand_ins.bucket)});
+  return node_actors_->start(
+      {std::move(memory), pool, std::move(stand_ins.policy), stand_ins.copier, std::move(gpus),
+       counters_, std::move(disk), gate_, std::move(stand_ins.cluster), service, metrics,
+       std::move(stand_ins.extra_sources), std::move(stand_ins.numa), stand_ins.runs_short_calls,
+       wall_clock_of(stand_ins), std::move(stand_ins.bucket)});
 }
 
 Status Node::await_leader(Duration timeout) {
@@ -325,8 +325,9 @@ Status Node::flush_all(Duration timeout) {
   const core::KeepAlive keep_alive = gate_->enter();
   if (!keep_alive) return {};
   for (const core::CacheId cache : node_actors_->caches().ids()) {
-    Status status = await(limit - gate_->now(),
-                          [&](auto then) { node_actors_->flush(cache, limit - gate_->now(), std::move(then)); });
+    Status status = await(limit - gate_->now(), [&](auto then) {
+      node_actors_->flush(cache, limit - gate_->now(), std::move(then));
+    });
     if (first_failure) first_failure = std::move(status);
   }
   return first_failure;

@@ -136,20 +136,20 @@ void NodeActors::start_store(Parts& parts) {
   // Clusters choose their nodes' ids apart from each other, so the time is mixed in too.
   const std::uint64_t seed = core::cluster::mix(
       id_, static_cast<std::uint64_t>(parts.wall_clock().time_since_epoch().count()));
-  store_ = actors::spawn_store(
-      *system_, {.bucket = std::move(parts.bucket),
-                 .url = *store.url,
-                 .size_bytes = store.size_bytes.value_or(store.default_bytes),
-                 .is_size_given = store.size_bytes.has_value(),
-                 .memory = parts.watched_memory,
-                 .max_blocks = settings_.memory.max_blocks,
-                 .storage = storage_,
-                 .counters = counters_,
-                 .placement = placement(),
-                 .fresh_id = fresh_id,
-                 .random_id = [=] { return core::cluster::mix(seed, fresh_id()); },
-                 .wall_clock = parts.wall_clock,
-                 .warn = parts.cluster.warn ? parts.cluster.warn : warn});
+  store_ = actors::spawn_store(*system_,
+                               {.bucket = std::move(parts.bucket),
+                                .url = *store.url,
+                                .size_bytes = store.size_bytes.value_or(store.default_bytes),
+                                .is_size_given = store.size_bytes.has_value(),
+                                .memory = parts.watched_memory,
+                                .max_blocks = settings_.memory.max_blocks,
+                                .storage = storage_,
+                                .counters = counters_,
+                                .placement = placement(),
+                                .fresh_id = fresh_id,
+                                .random_id = [=] { return core::cluster::mix(seed, fresh_id()); },
+                                .wall_clock = parts.wall_clock,
+                                .warn = parts.cluster.warn ? parts.cluster.warn : warn});
 }
 
 Status NodeActors::start_cluster(Parts& parts) {
@@ -229,7 +229,8 @@ messages::DirectQueueActor NodeActors::direct_queue(std::int16_t gpu) {
 
 Status NodeActors::check_room(const std::vector<std::uint64_t>& part_bytes) const {
   if (Status status = check_disk_room(settings_, part_bytes); !status) return status;
-  if (const auto limit = settings_.store.size_bytes; limit && *limit / 2 < std::ranges::max(part_bytes)) {
+  if (const auto limit = settings_.store.size_bytes;
+      limit && *limit / 2 < std::ranges::max(part_bytes)) {
     return core::refuse(Code::no_space,
                         "a store of {} bytes (store.size) is too small for a part of {} bytes, "
                         "which may take half of it",
@@ -282,9 +283,12 @@ CacheTable::Cache NodeActors::make_cache(const Key& identity,
   const std::size_t parts = part_bytes.size();
   std::erase_if(held.parts, [parts](const core::Written& each) { return each.part >= parts; });
   auto events = std::make_shared<core::EventFeed>();
-  const actors::LookupSetup lookup{id, std::make_shared<core::Directory>(parts, events),
+  const actors::LookupSetup lookup{id,
+                                   std::make_shared<core::Directory>(parts, events),
                                    std::make_shared<std::atomic<std::uint64_t>>(held.epoch.counter),
-                                   storage_, uses_, store_.actor};
+                                   storage_,
+                                   uses_,
+                                   store_.actor};
   lookup.directory->restore(held.parts);
 
   actors::Route route{.system = system_,
@@ -303,7 +307,7 @@ CacheTable::Cache NodeActors::make_cache(const Key& identity,
                       .has_disk = settings_.disk.is_set(),
                       .pool_bytes = settings_.memory.size_bytes,
                       .counters = counters_.get(),
- .store = store_};
+                      .store = store_};
   const actors::MemberPointer member = cluster_ ? cluster_->member : nullptr;
   messages::MemberLookupActor member_lookup;
   const auto reads = member ? std::make_shared<messages::NeighbourReads>() : nullptr;
@@ -334,7 +338,9 @@ void NodeActors::flush(core::CacheId cache, Duration timeout, Then then) const {
   request.set_with_spills(true);
   actors::flush_tiers(
       storage_, store_.actor, request,
-      [](const auto& tier, const pb::Flush& flush, auto arrive) { actors::ask(tier, flush, arrive); },
+      [](const auto& tier, const pb::Flush& flush, auto arrive) {
+        actors::ask(tier, flush, arrive);
+      },
       [then = std::move(then)](const pb::Flushed& flushed) { then(messages::status_of(flushed)); });
 }
 

@@ -114,7 +114,9 @@ World::World(WorldOptions options) : state_(std::make_unique<State>(options.seed
   settings.copy.lanes = options.lanes;
   State* state = state_.get();
   const auto now = [state] { return state->scheduler.clock().now(); };
-  const auto wall_clock = [=, day = options.started_at] { return day + (now() - state->start); };
+  core::WallClock wall_clock = [=, day = options.started_at] {
+    return day + (now() - state->start);
+  };
   core::disk::Devices disk;
   if (options.disk != nullptr) {
     settings.disk = {{"simulated"}, options.disk_bytes};
@@ -127,7 +129,7 @@ World::World(WorldOptions options) : state_(std::make_unique<State>(options.seed
   if (options.bucket) {
     settings.store.url = SimBucket::url;
     settings.store.size_bytes = options.store_bytes;
-    if (!options.wall_clock) options.wall_clock = options.bucket->clock_for(now);
+    wall_clock = options.bucket->clock_for(now);
   }
   settings.backends = options.backends;
   // Faulting in a pool that a test hardly uses would take most of its time.
@@ -142,7 +144,8 @@ World::World(WorldOptions options) : state_(std::make_unique<State>(options.seed
                            .disk = std::move(disk),
                            .extra_sources = std::move(options.extra_sources),
                            .runs_short_calls = options.runs_short_calls,
-                           .wall_clock = wall_clock},
+                           .wall_clock = wall_clock,
+                           .bucket = options.bucket},
                           options.service);
   KVACTOR_ASSERT(node.ok());
   state->node = *node;

@@ -72,7 +72,7 @@ TEST_CASE("A cluster applies each marker once, whoever wrote it") {
   REQUIRE((put(cache, chain(1, 4)).ok() && cache.flush().wait().ok()));
 
   const Result<Epoch> epoch = cache.reset().wait();
-  CHECK((epoch.ok() && epoch->number == 1));
+  CHECK((epoch.ok() && epoch->counter == 1));
   CHECK(prefix(cache, chain(1, 4)) == 0);
   REQUIRE(cache.remove(chain(2, 4)).wait().ok());
   REQUIRE(put(cache, chain(2, 4)).ok());
@@ -88,7 +88,7 @@ TEST_CASE("A cluster applies each marker once, whoever wrote it") {
   REQUIRE(Site(bucket).cache.remove(chain(3, 4)).wait().ok());
   site.cluster.advance(poll_time);
   CHECK(prefix(plain.cache, chain(3, 4)) == 0);
-  CHECK(cache.reset().wait()->number == 2);
+  CHECK(cache.reset().wait()->counter == 2);
   CHECK(site.cluster.leaks().empty());
 }
 

@@ -102,8 +102,8 @@ TEST_CASE("Damage to an object costs only the blocks that it touches") {
   CHECK(hits == (is_cut ? (is_in_data ? 5 : 0) : (is_in_data || !is_indexed_first ? 7 : 8)));
   CHECK((site->statistics().store.checksum_failures != 0) == (hits != 8));
   // The damaged blocks miss from now on, and a save mends the store.
-  CHECK(std::ranges::count(site->cache.match(keys, {.query = Query::batch()}).wait()->codes,
-                           Code::ok) == hits);
+  CHECK(std::ranges::count(site->cache.match(keys, Query::batch()).wait()->codes, Code::ok) ==
+        hits);
   site->store(keys);
   if (hits != 8) CHECK(serves(Site(bucket).cache, keys));
 }

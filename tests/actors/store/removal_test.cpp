@@ -14,7 +14,7 @@ TEST_CASE("A removal holds in the store, and in the tiers of another runtime") {
   const bool is_reset = GENERATE(true, false);
   if (is_reset) {
     const Result<Epoch> epoch = one.cache.reset().wait();
-    CHECK((epoch.ok() && epoch->number == 1));
+    CHECK((epoch.ok() && epoch->counter == 1));
   } else {
     CHECK(one.cache.remove(std::span(keys).subspan(3)).wait().ok());
   }
@@ -29,7 +29,8 @@ TEST_CASE("A removal holds in the store, and in the tiers of another runtime") {
   one.store(std::span(keys).subspan(left), 1);
   one.world.advance(poll_time);
   other.world.advance(poll_time);
-  for (const Site* site : {&one, &other}) CHECK(serves(site->cache, std::span(keys).subspan(left), 1));
+  for (const Site* site : {&one, &other})
+    CHECK(serves(site->cache, std::span(keys).subspan(left), 1));
   CHECK(bucket->named(".blocks").size() == (is_reset ? 1 : 2));
 }
 

@@ -6,7 +6,8 @@ namespace kvactor::test {
 TEST_CASE("Small saves travel together, without a flush") {
   const auto bucket = std::make_shared<SimBucket>();
   Site site(bucket);
-  for (std::uint64_t number = 1; number <= 20; ++number) REQUIRE(put(site.cache, chain(number, 2)).ok());
+  for (std::uint64_t number = 1; number <= 20; ++number)
+    REQUIRE(put(site.cache, chain(number, 2)).ok());
   site.world.advance(poll_time);
   CHECK(bucket->named(".blocks").size() == 1);
   CHECK(site.statistics().store.uploads_written == 40);
