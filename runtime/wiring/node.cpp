@@ -380,7 +380,8 @@ Statistics Node::statistics() const {
                    .disk = now.disk_hits.get(),
                    .peer = now.peer_hits.get(),
                    .peer_memory = now.peer_memory_hits(),
-                   .peer_disk = now.peer_disk_hits.get()},
+                   .peer_disk = now.peer_disk_hits.get(),
+                   .store = now.store_hits.get()},
           .disk = {.used_bytes = now.disk_used_bytes.get(),
                    .read_bytes = now.disk_read_bytes.get(),
                    .gds_read_bytes = now.gds_read_bytes.get(),
@@ -401,7 +402,19 @@ Statistics Node::statistics() const {
                       .received_bytes = now.received_bytes.get(),
                       .sent_bytes = now.sent_bytes.get(),
                       .checksum_failures = now.damaged_transmissions.get()},
-          .memory = {.retained_bytes = now.retained_bytes.get()}};
+          .memory = {.retained_bytes = now.retained_bytes.get()},
+          .store = {.is_usable = now.is_store_usable,
+                    .used_bytes = now.store_used_bytes.get(),
+                    .parts = now.store_parts.get(),
+                    .read_bytes = now.store_read_bytes.get(),
+                    .written_bytes = now.store_written_bytes.get(),
+                    .requests = now.store_requests.get(),
+                    .errors = now.store_errors.get(),
+                    .checksum_failures = now.store_checksum_failures.get(),
+                    .uploads_waiting = now.uploads_waiting.get(),
+                    .uploads_written = now.uploads_written.get(),
+                    .uploads_failed = now.uploads_failed.get(),
+                    .uploads_dropped = now.uploads_dropped.get()}};
 }
 
 pb::Metrics Node::metrics() const {
