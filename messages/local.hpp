@@ -174,8 +174,8 @@ struct Discard {
   std::shared_ptr<void> object;
 };
 
-/// To a worker: run a caller's callback, or a front end's call that blocks. No other message is a
-/// closure.
+/// To a worker: run a caller's callback, or a front end's call that blocks. Only `StoreCall`
+/// is a closure too.
 struct BlockingCall {
   std::function<void()> function;
 };

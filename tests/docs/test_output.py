@@ -17,6 +17,7 @@ DIAGRAMS = {
     "docs/architecture.md#one-load",
     "docs/architecture.md#the-shared-index",
     "docs/architecture.md#the-cluster",
+    "docs/architecture.md#the-store",
     "docs/architecture.md#tairs-front-end",
     "docs/concepts.md#one-request",
 }
