@@ -58,7 +58,7 @@ class MetaLookup final : public Actor<messages::MetaLookupActor> {
   void on(const pb::Remove& request, const Reply<pb::Removed>& reply) {
     if (!local_.store()) return local_.remove(request.context(), items_of(request), reply);
     local_.remove(request.context(), items_of(request), [=, this](pb::Removed& removed) {
-      write_marker(request.context(), items_of(request), [=](const pb::Applied& marked) mutable {
+      write_marker(marker_for(request), [=](const pb::Applied& marked) mutable {
         removed.set_shortfall(shortfall_of(marked));
         reply(std::move(removed));
       });
@@ -68,7 +68,7 @@ class MetaLookup final : public Actor<messages::MetaLookupActor> {
   /// With a store, the reset is the applying of its marker, so that the epoch rises once.
   void on(const pb::Reset& request, const Reply<pb::NewEpoch>& reply) {
     if (!local_.store()) return reset(request.context(), reply);
-    write_marker(request.context(), {}, [=, this](const pb::Applied& marked) {
+    write_marker(marker_for(request), [=, this](const pb::Applied& marked) {
       if (marked.code() == 0) {
         pb::NewEpoch raised;
         raised.set_epoch(marked.epoch());
@@ -114,9 +114,8 @@ class MetaLookup final : public Actor<messages::MetaLookupActor> {
         });
   }
 
-  void write_marker(const pb::Context& context, std::span<const core::Item> items,
-                    std::function<void(const pb::Applied&)> then) {
-    auto request = messages::make<pb::WriteMarker>(messages::shortened(context), items);
+  void write_marker(pb::WriteMarker request, std::function<void(const pb::Applied&)> then) {
+    *request.mutable_context() = messages::shortened(request.context());
     request.set_cache(local_.cache());
     ask(local_.store(), std::move(request), std::move(then));
   }

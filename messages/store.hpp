@@ -34,6 +34,8 @@ struct MarkersApplied {
   core::store::Position position;
   /// Whether storage has been sent every removal up to there. Another notice follows if not.
   bool is_complete = true;
+  /// If there are any, they include all that the markers since the last notice name.
+  std::vector<core::Item> removed{};
 };
 
 /// From a meta lookup actor: this node has these parts, and the store may lack them.
@@ -44,8 +46,8 @@ struct Upload {
   bool are_new = false;
 };
 
-/// Brings those of the items into the pool that the store has. It is answered before its context's
-/// time is over, for each item with `ok` if that was read from the store, with `checksum_mismatch`,
+/// Brings those of the items into the pool that the store has. It is answered by the deadline,
+/// for each item with `ok` if that was read from the store, with `checksum_mismatch`,
 /// or with `miss`. The asker then pins whatever the pool has.
 struct Restore {
   using Reply = pb::Codes;
@@ -54,8 +56,15 @@ struct Restore {
   core::CacheId cache = 0;
   std::uint64_t epoch = 0;
   std::vector<core::Item> items;
+  core::Time deadline;
   bool may_wait = true;
 };
+
+/// A load gives the store three quarters of the time that it has left when it first asks. The
+/// blocks that have not arrived by then are misses, and the others can still be copied.
+inline core::Time store_deadline(core::Time now, core::Time load_deadline) {
+  return now + (load_deadline - now) / 4 * 3;
+}
 
 /// Answered with how the first requests to the store have ended, or after the timeout.
 struct CheckStore {

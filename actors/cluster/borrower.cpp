@@ -65,7 +65,7 @@ class Borrower final : public Actor<messages::BorrowerActor>, private HolderRead
   [[nodiscard]] const Member& member() const { return *route_.member; }
   [[nodiscard]] pb::Context own_context() const { return request_.owner->context(); }
   HolderRead::Setup read_of(core::cluster::Profile holder, std::vector<Item> items) {
-    return {*this, *this, request_, std::move(holder), std::move(items), is_in_store_round_};
+    return {*this, *this, request_, std::move(holder), std::move(items), store_deadline_};
   }
 
   /// `ask`, and then whatever the answer has made possible.
@@ -119,7 +119,7 @@ class Borrower final : public Actor<messages::BorrowerActor>, private HolderRead
 
   void skip_copy(std::span<const Item> items) override { uncopied_ -= items.size(); }
   void from_disk(const Item& item) override {
-    if (!is_in_store_round_) out_.from_disk.push_back(item);
+    if (!store_deadline_) out_.from_disk.push_back(item);
   }
   void offer(core::Piece piece, std::function<void()> copied) override {
     ready_.push_back({std::move(piece), std::move(copied)});
@@ -133,7 +133,7 @@ class Borrower final : public Actor<messages::BorrowerActor>, private HolderRead
     const bool may_retry = (is_holders_fault || code == Code::not_leader) && rounds_ != max_rounds;
     for (const Item& item : items) {
       // The store's miss must not hide why the item's holder has failed.
-      if (is_in_store_round_ && code == Code::miss) {
+      if (store_deadline_ && code == Code::miss) {
         settle(item, last_failures_[core::index_of(items_, item)]);
         continue;
       }
@@ -223,7 +223,7 @@ class Borrower final : public Actor<messages::BorrowerActor>, private HolderRead
 
   void ask_store_node() {
     rounds_ = max_rounds;
-    is_in_store_round_ = true;
+    store_deadline_ = messages::store_deadline(now(), request_.deadline);
     reads_.clear();
     close_session();
     std::vector<Item> items = std::exchange(for_store_, {});
@@ -306,7 +306,8 @@ class Borrower final : public Actor<messages::BorrowerActor>, private HolderRead
   bool has_sought_ = false;
   std::vector<Item> for_store_;
   core::cluster::Profile store_node_;
-  bool is_in_store_round_ = false;
+  /// Set once the store is being asked.
+  std::optional<core::Time> store_deadline_;
 
   /// A round ends when neither this actor nor a read has a request out, and no piece is left.
   std::size_t unanswered_ = 0;

@@ -217,7 +217,7 @@ void Follower::once_announced(const pb::Context& context, std::function<void()> 
 }
 
 /// Two nodes at the same position have followed the same resets and removals.
-void Follower::publish_position() {
+void Follower::publish_position(std::span<const core::Item> removed) {
   using core::cluster::mix;
   const core::disk::Mark mark = history_.mark();
   const std::uint64_t position =
@@ -227,7 +227,8 @@ void Follower::publish_position() {
   const std::pair for_store(history_.store_position, !purge_);
   if (local_.store() && std::exchange(told_store_, for_store) != for_store) {
     tell(local_.store(),
-         messages::MarkersApplied{local_.cache(), for_store.first, for_store.second});
+         messages::MarkersApplied{
+             local_.cache(), for_store.first, for_store.second, {removed.begin(), removed.end()}});
   }
   const std::uint64_t listed = purge_ ? 0 : position;
   if (std::exchange(listed_position_, listed) == listed) return;
@@ -298,7 +299,7 @@ void Follower::follow(const pb::Sync& sync, const Reply<>& answer) {
   }
   if (catchup.purges || sync.must_purge()) purge_.emplace();
   if (!catchup.removed.empty()) local_.remove(sync.context(), catchup.removed, nullptr);
-  publish_position();
+  publish_position(catchup.removed);
   actor_.tick_soon();
 
   // This wait needs no time limit, since the leader's has one. It ends when the purge is over, and
@@ -340,10 +341,10 @@ void Follower::make_durable(const Reply<>& answer) {
       member_->storage, std::move(flush),
       [this, answer, note, store_position = history_.store_position](pb::Flushed& flushed) {
         --flushes_;
+        if (flushed.code() == 0) tell(member_->storage, note);
         if (flushed.code() == 0 && store_position.count != 0) {
           tell(member_->storage, messages::NoteStorePosition{local_.cache(), store_position});
         }
-        if (flushed.code() == 0) tell(member_->storage, note);
         answer(messages::status_reply(messages::status_of(flushed)));
       });
 }

@@ -112,7 +112,8 @@ class Follower {
   void detach();
   void purge();
   void send_owed();
-  void publish_position();
+  /// `removed` is what the history has just gained, if that is known.
+  void publish_position(std::span<const core::Item> removed = {});
   void make_durable(const Reply<>& answer);
 
   Actor<messages::MemberLookupActor>& actor_;

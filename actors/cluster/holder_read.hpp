@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -40,8 +41,8 @@ class HolderRead {
     const TransferRequest& request;
     core::cluster::Profile holder;
     std::vector<core::Item> items;
-    /// The holder has none of the items yet, and reads them from its store.
-    bool from_store = false;
+    /// If set, the holder has none of the items yet, and reads them from its store until then.
+    std::optional<core::Time> store_deadline{};
   };
 
   HolderRead(const HolderRead&) = delete;
@@ -58,7 +59,11 @@ class HolderRead {
 
   [[nodiscard]] const core::cluster::Profile& holder() const { return setup_.holder; }
   [[nodiscard]] std::span<const core::Item> items() const { return setup_.items; }
-  [[nodiscard]] bool is_from_store() const { return setup_.from_store; }
+  /// For a `pb::Lend` or a `pb::Read`.
+  template <class Message>
+  void set_store_time(Message& message) const {
+    if (setup_.store_deadline) message.set_store_time_ns((*setup_.store_deadline - now()).count());
+  }
   [[nodiscard]] const TransferRequest& request() const { return setup_.request; }
   [[nodiscard]] const ClusterRoute& cluster() const { return *request().route->cluster; }
   [[nodiscard]] const Member& member() const { return *cluster().member; }

@@ -38,10 +38,10 @@ void LeaderRemovals::remove(LeaderCache& cache, const Profile& caller, const pb:
          [=, this, identity = cache.identity, limit = limit_of(request.context()),
           had_store = has_store()](const std::string& shortfall) mutable {
            removed.set_shortfall(shortfall);
-           if (!roster_ || request.items().empty() || (!had_store && !has_store())) {
+           if (!roster_ || (!had_store && !has_store())) {
              return answer(std::move(removed));
            }
-           write_marker(identity, caller, limit, messages::items_of(request),
+           write_marker(identity, caller, limit, marker_for(request),
                         [removed, answer](const pb::Applied& marked) mutable {
                           if (removed.shortfall().empty())
                             removed.set_shortfall(shortfall_of(marked));
@@ -56,7 +56,7 @@ void LeaderRemovals::reset(LeaderCache& cache, const Profile& caller, const pb::
                            const Reply<pb::NewEpoch>& answer) {
   if (!has_store()) return begin_epoch(cache, request.context(), answer);
   const core::Time limit = limit_of(request.context());
-  write_marker(cache.identity, caller, limit, {},
+  write_marker(cache.identity, caller, limit, marker_for(request),
                [=, this, identity = cache.identity](const pb::Applied& marked) {
                  if (marked.code() == 0) {
                    pb::NewEpoch raised;
@@ -87,7 +87,7 @@ void LeaderRemovals::begin_epoch(LeaderCache& cache, const pb::Context& context,
 }
 
 void LeaderRemovals::write_marker(const Key& identity, const Profile& caller, core::Time limit,
-                                  std::span<const core::Item> items,
+                                  pb::WriteMarker request,
                                   std::function<void(const pb::Applied&)> then) {
   const auto cache = caches_.find(identity);
   const Profile* node =
@@ -96,10 +96,9 @@ void LeaderRemovals::write_marker(const Key& identity, const Profile& caller, co
     return then(messages::status_reply<pb::Applied>(
         {Code::unreachable, "no node with the store (store.url) has the cache open"}));
   }
-  const pb::Context context =
+  *request.mutable_context() =
       messages::addressed(messages::shortened(context_until(limit)), identity);
-  leader_.ask(roster_->nodes().at(node->id).peer, messages::make<pb::WriteMarker>(context, items),
-              std::move(then));
+  leader_.ask(roster_->nodes().at(node->id).peer, std::move(request), std::move(then));
 }
 
 /// Every node with a store sees each marker, and the first to ask applies it for all.
@@ -108,14 +107,12 @@ void LeaderRemovals::apply_markers(LeaderCache& cache, const pb::ApplyMarkers& r
   Registry& registry = cache.registry;
   const History& history = registry.history();
   const core::disk::Mark to = messages::from_message(request.to());
-  bool must_record = false;
-  if (messages::from_message(request.from()) == history.store_position &&
-      to != history.store_position) {
+  const bool is_due = messages::from_message(request.from()) == history.store_position &&
+                      to != history.store_position;
+  if (is_due) {
     if (request.is_reset() && !history.has_had_epoch(epoch_id_for(request.to()))) {
-      must_record = true;
       registry.reset(epoch_id_for(request.to()));
     } else if (!request.items().empty()) {
-      must_record = registry.must_record_next_removal();
       registry.remove(messages::items_of(request), leader_.now(), random_id_());
     }
     registry.set_store_position(to);
@@ -123,8 +120,8 @@ void LeaderRemovals::apply_markers(LeaderCache& cache, const pb::ApplyMarkers& r
   pb::Applied applied;
   *applied.mutable_position() = messages::to_message(history.store_position);
   applied.set_epoch(history.epoch.counter);
-  spread(cache, request.context(), history.removals.empty() ? history : history.last_step(),
-         must_record, [applied, answer](const std::string& shortfall) mutable {
+  spread(cache, request.context(), history.removals.empty() ? history : history.last_step(), is_due,
+         [applied, answer](const std::string& shortfall) mutable {
            applied.set_shortfall(shortfall);
            answer(std::move(applied));
          });

@@ -4,7 +4,6 @@
 #include <functional>
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
 
 #include "actors/cluster/leader_caches.hpp"
@@ -43,10 +42,8 @@ class LeaderRemovals {
                       const Roster::Node& node, pb::Context context);
 
   [[nodiscard]] bool has_store() const;
-  /// No items stand for a reset.
   void write_marker(const Key& identity, const core::cluster::Profile& caller, core::Time limit,
-                    std::span<const core::Item> items,
-                    std::function<void(const pb::Applied&)> then);
+                    pb::WriteMarker request, std::function<void(const pb::Applied&)> then);
   [[nodiscard]] core::Time limit_of(const pb::Context& context) const;
   [[nodiscard]] pb::Context context_until(core::Time limit) const;
 

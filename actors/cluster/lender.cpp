@@ -31,7 +31,8 @@ class Lender final : public Actor<messages::LenderActor> {
         member_(std::move(member)),
         budget_(member_->memory->bytes().size()),
         credits_(budget_.loans_bytes(), budget_.loans_per_node_bytes()),
-        firm_share_(budget_.firm_loans_bytes()) {}
+        firm_share_(budget_.firm_loans_bytes()),
+        store_share_(budget_.store_loans_bytes()) {}
 
   void on(messages::Borrow& order, const Reply<pb::Lent>& answer) {
     lend(std::move(order), answer);
@@ -47,7 +48,10 @@ class Lender final : public Actor<messages::LenderActor> {
 
   void on(const pb::Return& request, const Reply<pb::Codes>& answer) { take_back(request, answer); }
   void on(messages::Recall order) { recall(order.node); }
-  void on(messages::Tick) { expire(); }
+  void on(messages::Tick) {
+    expire();
+    admit_to_store();
+  }
 
   void on(messages::MappingChanged notice) {
     if (notice.is_open) return (void)mappings_.insert(notice.mapping);
@@ -76,7 +80,9 @@ class Lender final : public Actor<messages::LenderActor> {
     pb::Lend request{};
     std::optional<Reply<pb::Lent>> answer{};
     std::vector<core::Item> asked{};
-    /// For a loan from the store, how the reading of each item has ended.
+    /// These three are for a loan from the store. The last says how each item's reading has ended.
+    core::Time store_deadline{};
+    core::Share::Reservation store_credit{};
     std::vector<Code> restored{};
     std::shared_ptr<PoolLease> fetch{};
     /// The items that come from the disk, and the codes of those that have come so far.
@@ -106,8 +112,10 @@ class Lender final : public Actor<messages::LenderActor> {
       }
       // The handlers of unanswered requests may keep a loan for longer than the shares last.
       loan->credit = {};
+      loan->store_credit = {};
       loan->firm_credit.reset();
     }
+    waiting_for_store_.clear();
     waiting_.clear();
     loans_.clear();
     expiring_.clear();
@@ -148,7 +156,7 @@ class Lender final : public Actor<messages::LenderActor> {
       arm(expiries_);
     }
     // Blocks from the store must not evict each other before they are pinned.
-    const bool is_from_store = order.request.from_store() && member_->store;
+    const bool is_from_store = order.request.has_store_time_ns() && member_->store;
     const core::store::ReadLimits limits{
         0, budget_.one_loan_bytes(),
         is_from_store ? member_->store.limits.window_blocks : SIZE_MAX};
@@ -156,9 +164,49 @@ class Lender final : public Actor<messages::LenderActor> {
     loan->asked.assign(leading.begin(), leading.end());
     loan->request = std::move(order.request);
     loan->answer = answer;
+    if (is_from_store) return wait_for_store(loan);
     waiting_.push_back(loan);
     admit();
   }
+
+  // ---- Loans from the store, which take no credit from others while they wait for it
+
+  void wait_for_store(const LoanPointer& loan) {
+    const Duration time(std::max<std::int64_t>(loan->request.store_time_ns(), 0));
+    loan->store_deadline = std::min(core::deadline_after(now(), time), loan->expiry);
+    waiting_for_store_.push_back(loan);
+    admit_to_store();
+  }
+
+  /// A loan whose time is over goes on without room, and the store then reads nothing for it.
+  void admit_to_store() {
+    std::erase_if(waiting_for_store_, [this](const LoanPointer& loan) {
+      if (loan->has_ended) return true;
+      const std::uint64_t bytes = core::bytes_of(loan->asked, loan->cache->part_bytes);
+      if (now() < loan->store_deadline) {
+        if (!store_share_.has_room(bytes)) {
+          tick_by(loan->store_deadline);
+          return false;
+        }
+        loan->store_credit = store_share_.reserve(bytes);
+      }
+      restore(loan);
+      return true;
+    });
+  }
+
+  void restore(const LoanPointer& loan) {
+    ask(member_->store.actor,
+        messages::Restore{loan->request.context(), loan->cache->id, loan->request.epoch(),
+                          loan->asked, loan->store_deadline},
+        [this, loan](const pb::Codes& restored) {
+          loan->restored = messages::codes_of(restored);
+          waiting_.push_back(loan);
+          admit();
+        });
+  }
+
+  // ---- Pinning
 
   /// Oldest first, but a node that is out of credit holds up no other.
   void admit() {
@@ -175,7 +223,7 @@ class Lender final : public Actor<messages::LenderActor> {
         *admit.mutable_context() = loan->request.context();
       }
       ask(loan->cache->meta_lookup, std::move(admit), [this, loan](pb::Done& admitted) {
-        if (goes_on(loan, messages::status_of(admitted).code())) restore(loan);
+        if (goes_on(loan, messages::status_of(admitted).code())) pin(loan);
       });
       return true;
     });
@@ -191,18 +239,6 @@ class Lender final : public Actor<messages::LenderActor> {
     auto span =
         messages::open_span(*member_->counters, messages::step_of<Request>(), request.context);
     ask(member_->storage, std::move(request), std::move(then), std::move(span));
-  }
-
-  void restore(const LoanPointer& loan) {
-    if (!loan->request.from_store() || !member_->store) return pin(loan);
-    pb::Context context = loan->request.context();
-    context.set_remaining_ns((loan->expiry - member_->timeout - now()).count());
-    ask(member_->store.actor,
-        messages::Restore{std::move(context), loan->cache->id, loan->request.epoch(), loan->asked},
-        [this, loan](const pb::Codes& restored) {
-          loan->restored = messages::codes_of(restored);
-          if (!loan->has_ended) pin(loan);
-        });
   }
 
   void pin(const LoanPointer& loan) {
@@ -341,7 +377,9 @@ class Lender final : public Actor<messages::LenderActor> {
     loan->fetch = nullptr;
     loan->receipt ? release_and_report(loan) : loan->leases.clear();
     loan->credit = {};
+    loan->store_credit = {};
     loan->firm_credit.reset();
+    admit_to_store();
     admit();
   }
 
@@ -365,11 +403,13 @@ class Lender final : public Actor<messages::LenderActor> {
   const core::Budget budget_;
   core::Share credits_;
   core::Share firm_share_;
+  core::Share store_share_;
   /// The open mappings of the pool by neighbours.
   std::set<std::uint64_t> mappings_;
   std::map<Name, LoanPointer> loans_;
   /// The neighbours' loans, by the ids of their expiries.
   std::map<std::uint64_t, LoanPointer> expiring_;
+  std::list<LoanPointer> waiting_for_store_;
   std::list<LoanPointer> waiting_;
   core::Deadlines expiries_;
 };

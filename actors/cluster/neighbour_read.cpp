@@ -63,7 +63,7 @@ class NeighbourRead final : public HolderRead {
     auto lend = messages::make<pb::Lend>(to_holder(), wanted_);
     lend.set_loan(loan->id);
     lend.set_epoch(request().epoch);
-    lend.set_from_store(is_from_store());
+    set_store_time(lend);
     if (wants_firm_loans()) {
       lend.set_mapping(pool_.mapping);
       loan->firm_return = std::make_shared<FirmReturn>(

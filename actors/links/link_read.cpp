@@ -42,7 +42,7 @@ class LinkRead final : public HolderRead {
     pb::Frame frame;
     pb::Read& read = *frame.mutable_read() = messages::make<pb::Read>(to_holder(), items());
     *read.mutable_position() = terms_.position;
-    read.set_from_store(is_from_store());
+    set_store_time(read);
     read.set_window_bytes(wants_slots()
                               ? core::Budget(member().memory->bytes().size()).link_window_bytes()
                               : direct_window_bytes);

@@ -28,6 +28,8 @@ void ReadService::begin(messages::CachePointer cache, pb::Read request, core::Ti
   cache_ = std::move(cache);
   request_ = std::move(request);
   deadline_ = deadline;
+  store_deadline_ = core::deadline_after(
+      serving_.server.now(), Duration(std::max<std::int64_t>(request_.store_time_ns(), 0)));
   next_item_ = 0;
   first_sent_at_.reset();
   paced_bytes_ = 0;
@@ -48,7 +50,8 @@ void ReadService::fail(const Status& why) {
 bool ReadService::can_finish_in_time(std::uint64_t size_bytes) const {
   const core::Time now = serving_.server.now();
   if (now >= deadline_) return false;
-  if (paced_bytes_ == 0) return true;
+  // The store has a deadline of its own, after which its blocks are misses.
+  if (paced_bytes_ == 0 || request_.has_store_time_ns()) return true;
   const double windows = static_cast<double>(size_bytes) / static_cast<double>(paced_bytes_);
   return (last_sent_at_ - *first_sent_at_) * windows < deadline_ - now;
 }
@@ -64,7 +67,9 @@ void ReadService::borrow() {
   auto lend = messages::make<pb::Lend>(serving_.context_for(request_.context(), deadline_), items);
   lend.set_loan(asked_loan_ = serving_.fresh_id());
   lend.set_epoch(request_.position().epoch());
-  lend.set_from_store(request_.from_store());
+  if (request_.has_store_time_ns()) {
+    lend.set_store_time_ns((store_deadline_ - serving_.server.now()).count());
+  }
   auto span = messages::open_span(*serving_.connection.setup().counters,
                                   messages::step_of<pb::Lend>(), lend.context());
   const Window window{asked_loan_, std::make_shared<core::link::Payload>()};

@@ -47,6 +47,7 @@ class ReadService {
   messages::CachePointer cache_;
   pb::Read request_;
   core::Time deadline_;
+  core::Time store_deadline_;
   std::size_t next_item_ = 0;
   /// The loan that has been asked for, or 0.
   std::uint64_t asked_loan_ = 0;

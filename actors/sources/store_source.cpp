@@ -16,7 +16,10 @@ class StoreSource final : public core::Source {
         assignment_(assignment),
         part_bytes_(transfer.request().selection->shape().part_bytes()) {}
 
-  void start() override { go_on(); }
+  void start() override {
+    deadline_ = messages::store_deadline(transfer_.now(), transfer_.request().deadline);
+    go_on();
+  }
 
   /// The answer to the release says which blocks were removed while they were being copied.
   void copied(core::Piece piece) override {
@@ -40,7 +43,7 @@ class StoreSource final : public core::Source {
   void go_on() {
     const Route& route = transfer_.route();
     const TransferRequest& request = transfer_.request();
-    while (!unasked_.empty() && windows_ < windows_per_load) {
+    while (!unasked_.empty() && windows_ < windows_per_load && transfer_.now() < deadline_) {
       const auto window = unasked_.first(route.store.limits.window_of(unasked_, part_bytes_));
       unasked_ = unasked_.subspan(window.size());
       ++windows_;
@@ -50,6 +53,7 @@ class StoreSource final : public core::Source {
                             route.cache,
                             request.epoch,
                             {window.begin(), window.end()},
+                            deadline_,
                             request.may_wait},
           [this, window](const pb::Codes& restored) { pin(window, messages::codes_of(restored)); });
     }
@@ -96,6 +100,7 @@ class StoreSource final : public core::Source {
   const std::vector<std::uint64_t> part_bytes_;
   std::span<const core::Item> unasked_ = assignment_.items();
   std::size_t windows_ = 0;
+  core::Time deadline_;
 };
 
 }  // namespace

@@ -36,6 +36,16 @@ inline std::string add_store_hits(std::span<Code> codes, const pb::Codes& answer
   return in_store;
 }
 
+inline pb::WriteMarker marker_for(const pb::Remove& request) {
+  return messages::make<pb::WriteMarker>(request.context(), messages::items_of(request));
+}
+
+inline pb::WriteMarker marker_for(const pb::Reset& request) {
+  auto marker = messages::make<pb::WriteMarker>(request.context());
+  marker.set_is_reset(true);
+  return marker;
+}
+
 /// Why a removal or reset may not hold in the store or in the cluster, or nothing.
 inline std::string shortfall_of(const pb::Applied& marked) {
   return marked.code() != 0 ? marked.message() : marked.shortfall();

@@ -44,7 +44,8 @@ void StoreReads::restore(const StoreCachePointer& cache, const messages::Restore
       std::make_shared<Request>(Request{std::vector(restore.items.size(), Code::miss)});
   const Read model{cache, restore.epoch, restore.may_wait, {}};
   std::vector<Location> unread;
-  const bool is_readable = state_.is_readable(*cache) && !state_.is_draining;
+  const bool is_readable =
+      state_.is_readable(*cache) && !state_.is_draining && state_.now() < restore.deadline;
   for (std::size_t i = 0; is_readable && i < restore.items.size(); ++i) {
     const std::optional<Location> found = cache->find(restore.items[i]);
     if (!found) continue;
@@ -59,7 +60,7 @@ void StoreReads::restore(const StoreCachePointer& cache, const messages::Restore
   }
   advance();
   state_.wait(
-      messages::remaining(messages::shortened(restore.context)),
+      restore.deadline - state_.now(),
       [this, request] { return request->missing == 0 || state_.is_draining; },
       [this, request, answer] {
         request->is_over = true;

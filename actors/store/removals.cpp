@@ -19,7 +19,13 @@ void StoreRemovals::poll_soon() {
 void StoreRemovals::hear(StoreCache& cache, const messages::MarkersApplied& notice) {
   if (std::exchange(cache.heard, notice.position) != notice.position &&
       !cache.log->reaches(notice.position)) {
-    cache.is_behind = true;
+    auto& unlisted = cache.unlisted_removals;
+    if (!std::exchange(cache.is_behind, true)) unlisted.emplace();
+    if (unlisted) {
+      for (const core::Item& item : notice.removed) unlisted->emplace(item);
+      if (notice.removed.empty() || unlisted->size() > core::store::RemovalLog::max_removed_items)
+        unlisted.reset();
+    }
     poll_soon();
   }
   if (notice.is_complete) cache.applied = notice.position;
@@ -31,6 +37,8 @@ void StoreRemovals::write_marker(const StoreCachePointer& cache, const pb::Write
                                  const Reply<pb::Applied>& answer) {
   const auto items = messages::items_of(request);
   if (items.size() > core::batch_items) return answer.fail(messages::malformed());
+  // A call that names no block has nothing to record.
+  if (items.empty() && !request.is_reset()) return answer({});
   const auto unwritten = [this] {
     const Status away = state_.availability();
     return !away ? away
@@ -122,6 +130,7 @@ void StoreRemovals::polled(const std::map<Key, StoreCachePointer>& caches, Known
     const bool is_first = !std::exchange(cache.listed_at, began);
     // A position that a later listing still lacks is that of a log which has been deleted.
     cache.is_behind = cache.heard != known.heard && !cache.log->reaches(cache.heard);
+    if (!cache.is_behind) cache.unlisted_removals.reset();
     if (is_first || before != cache.log) changed_(cache, before->end(), known.is_replaced);
     if (needs_compaction(known)) compact(identity, known);
   }

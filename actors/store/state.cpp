@@ -19,7 +19,7 @@ Status StoreState::availability() const {
 }
 
 bool StoreState::is_readable(const StoreCache& cache) const {
-  return !cache.is_closed && !cache.is_behind && cache.listed_at &&
+  return !cache.is_closed && (!cache.is_behind || cache.unlisted_removals) && cache.listed_at &&
          now() < *cache.listed_at + store_listing_lifetime && availability();
 }
 

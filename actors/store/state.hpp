@@ -7,6 +7,8 @@
 #include <set>
 #include <utility>
 
+#include <absl/container/flat_hash_set.h>
+
 #include "actors/store/workers.hpp"
 #include "core/admission/waiters.hpp"
 #include "core/store/markers.hpp"
@@ -21,7 +23,7 @@ inline constexpr Duration store_poll_pause = std::chrono::seconds(2);
 inline constexpr Duration store_listing_lifetime = std::chrono::seconds(30);
 /// For a request that moves little. A store that takes longer counts as away.
 inline constexpr Duration store_request_timeout = std::chrono::seconds(5);
-/// For a request that moves an object, or lists all of them.
+/// For a request that moves blocks.
 inline constexpr Duration store_transfer_timeout = std::chrono::minutes(2);
 
 /// What the store actor has of one cache.
@@ -40,6 +42,8 @@ struct StoreCache {
   core::store::Position applied;
   /// The cluster has come to a position that the log lacks, and no listing has begun since.
   bool is_behind = false;
+  /// While it is behind: what the unlisted markers remove, if that is known.
+  std::optional<absl::flat_hash_set<core::store::PartKey>> unlisted_removals;
   core::store::OwedMarkers owed;
 
   core::store::Index index{about.part_bytes.size()};
@@ -47,11 +51,15 @@ struct StoreCache {
 
   /// Whether the node's tiers have nothing that the log removes, so that they can be uploaded.
   [[nodiscard]] bool has_applied_log() const {
-    return listed_at && log->count_at(applied) >= log->end().count;
+    return listed_at && !is_behind && log->count_at(applied) >= log->end().count;
   }
-  /// Where the store has the item, unless a removal of this node's is on its way there.
+  /// Whether the item is removed, although the index may not show that yet.
+  [[nodiscard]] bool hides(const core::Item& item) const {
+    return owed.covers(item) ||
+           (unlisted_removals && unlisted_removals->contains(core::store::PartKey(item)));
+  }
   [[nodiscard]] std::optional<core::store::Location> find(const core::Item& item) {
-    return owed.covers(item) ? std::nullopt : index.find(item);
+    return hides(item) ? std::nullopt : index.find(item);
   }
 };
 using StoreCachePointer = std::shared_ptr<StoreCache>;

@@ -45,7 +45,7 @@ class Store final : public Actor<messages::StoreActor> {
     std::vector<Code> codes(items.size(), Code::miss);
     const bool is_readable = cache && state().is_readable(*cache);
     for (std::size_t i = 0; is_readable && i < items.size(); ++i) {
-      if (cache->index.contains(items[i]) && !cache->owed.covers(items[i])) codes[i] = Code::ok;
+      if (cache->index.contains(items[i]) && !cache->hides(items[i])) codes[i] = Code::ok;
     }
     answer(messages::codes_reply(codes));
   }

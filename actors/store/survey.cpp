@@ -14,6 +14,10 @@ constexpr std::size_t objects_per_erasure = 32;
 /// that a large store costs no more requests than a small one.
 constexpr std::size_t names_per_page = 1000;
 constexpr Duration longest_listing_pause = std::chrono::minutes(10);
+/// A trickle of saves makes many small objects, which every listing and every new node has to go
+/// through. So their number is limited too: to the first, or for a large store by the second.
+constexpr std::uint64_t least_object_limit = 100'000;
+constexpr std::uint64_t bytes_per_allowed_object = 16_MiB;
 
 }  // namespace
 
@@ -106,7 +110,7 @@ void StoreSurvey::list() {
   next_listing_ = core::Time::max();
   inventory_.begin_listing();
   state_.workers.run(
-      [limit = state_.workers.limit(store_transfer_timeout)](core::store::Bucket& bucket) {
+      [limit = state_.workers.limit(longest_listing_pause)](core::store::Bucket& bucket) {
         return list_objects(bucket, limit);
       },
       [this, number = ++listings_](Result<core::store::ObjectSizes>& objects) {
@@ -189,7 +193,12 @@ void StoreSurvey::erase_objects() {
     freed_bytes += inventory_.objects().at(name);
   }
   for (const auto& [name, size_bytes] : inventory_.objects()) {
-    if (names.size() == objects_per_erasure || !is_over_limit(wanted_bytes_, freed_bytes)) break;
+    const bool are_too_many =
+        inventory_.objects().size() - names.size() >
+        std::max(least_object_limit, limit_bytes() / bytes_per_allowed_object);
+    if (names.size() == objects_per_erasure ||
+        (!are_too_many && !is_over_limit(wanted_bytes_, freed_bytes)))
+      break;
     if (dead_.contains(name)) continue;
     names.push_back(name);
     freed_bytes += size_bytes;

@@ -21,8 +21,8 @@ constexpr std::size_t max_store_flushes = 256;
 }  // namespace
 
 void StoreUploads::offer(StoreCache& cache, const messages::Upload& notice) {
-  count_dropped(notice.cache,
-                cache.uploads.offer(notice.items, notice.are_new, cache.index, state_.now()));
+  count_dropped(notice.cache, cache.uploads.offer(notice.items, notice.are_new, cache.index,
+                                                  cache.applied, state_.now()));
   state_.counters().uploads_waiting.set(backlog());
   state_.wake();
 }
@@ -96,6 +96,11 @@ bool StoreUploads::can_upload(const StoreCache& cache) const {
 }
 
 void StoreUploads::advance() {
+  // A disk that hangs must not hold up the other uploads. Ending the fetch fails its `Collect`.
+  if (batch_ && batch_->fetch && !batch_->is_late && state_.is_due(batch_->fetch_deadline)) {
+    batch_->is_late = true;
+    batch_->fetch = nullptr;
+  }
   const bool is_staging_full = staged_bytes_ >= (max_store_writes + 1) * object_bytes();
   for (const auto& [id, cache] : state_.caches) {
     Queue& queue = cache->uploads;
@@ -204,6 +209,7 @@ void StoreUploads::stage(const BatchPointer& batch, const std::shared_ptr<PoolLe
 /// What has left the pool may still be on a disk.
 void StoreUploads::fetch_rest(const BatchPointer& batch) {
   const messages::StorageActor& storage = state_.setup.storage;
+  if (batch->is_late) return end_batch(*batch);
   if (batch->unfetched != 0) {
     const auto lease = std::make_shared<PoolLease>(storage, state_.setup.fresh_id());
     return state_.actor.ask(storage, messages::Collect{{}, batch->fetch->id(), lease->id(), true},
@@ -218,14 +224,15 @@ void StoreUploads::fetch_rest(const BatchPointer& batch) {
   });
   if (rest.empty() || batch->fetch) return end_batch(*batch);
   batch->fetch = std::make_shared<PoolLease>(storage, state_.setup.fresh_id());
-  state_.actor.ask(
-      storage,
-      messages::Fetch{messages::context_for(store_transfer_timeout), batch->fetch->id(),
-                      batch->cache->about.cache, batch->epoch, std::move(rest)},
-      [=, this](const messages::Fetching& fetching) {
-        batch->unfetched = fetching.items.size();
-        fetch_rest(batch);
-      });
+  batch->fetch_deadline = state_.now() + store_request_timeout;
+  state_.wake();
+  state_.actor.ask(storage,
+                   messages::Fetch{messages::context_for(store_request_timeout), batch->fetch->id(),
+                                   batch->cache->about.cache, batch->epoch, std::move(rest)},
+                   [=, this](const messages::Fetching& fetching) {
+                     batch->unfetched = fetching.items.size();
+                     fetch_rest(batch);
+                   });
 }
 
 void StoreUploads::end_batch(const Batch& batch) {
@@ -240,10 +247,11 @@ void StoreUploads::end_batch(const Batch& batch) {
       open->uploads.push_back(upload);
       continue;
     }
+    const std::uint64_t markers = cache.log->count_at(upload.saved_at.value_or(cache.applied));
     const bool is_removed = batch.codes[i] == Code::voided || batch.epoch != *cache.about.epoch ||
-                            cache.owed.covers(batch.items[i]) ||
-                            cache.log->has_removed(upload.part, {});
-    if (upload.is_new && !is_removed) count_dropped(cache.about.cache, 1);
+                            cache.hides(batch.items[i]) || markers < cache.log->floor() ||
+                            cache.log->has_removed(upload.part, {markers});
+    if (upload.saved_at && !is_removed) count_dropped(cache.about.cache, 1);
     cache.uploads.finish(upload);
   }
   if (open->uploads.empty()) staged_bytes_ -= std::exchange(open, nullptr)->staged_bytes;

@@ -62,6 +62,8 @@ class StoreUploads {
     std::vector<Code> codes{};
     std::shared_ptr<PoolLease> fetch{};
     std::size_t unfetched = 0;
+    core::Time fetch_deadline{};
+    bool is_late = false;
   };
   using BatchPointer = std::shared_ptr<Batch>;
 

@@ -102,7 +102,7 @@ Result<std::optional<History>> Archive::write_history(const Key& cache, std::siz
   Result<History> recorded = read_history(cache, parts);
   if (!recorded) return recorded.status();
   if (!history.includes(*recorded)) return std::optional(*std::move(recorded));
-  if (!recorded->includes(history)) {
+  if (!recorded->includes(history) || recorded->store_position != history.store_position) {
     const Status status = devices_.cluster->write(history_record_name(cache), encode(history));
     if (!check(status)) return status;
   }

@@ -115,16 +115,16 @@ bool History::has_had_epoch(std::uint64_t id) const {
   return id == epoch.id || std::ranges::count(seen, disk::Mark{0, id}) != 0;
 }
 
-/// Of two positions in different logs either may be kept, since that only has markers applied
-/// again.
+/// A position is taken only along with removals, since one that comes without them may be ahead of
+/// what the other nodes have applied. A position that is too old only has markers applied again.
 bool History::merge(const History& other, std::uint64_t id) {
   const disk::Mark before = store_position;
+  if (!merge_removals(other, id)) return false;
   const disk::Mark& offered = other.store_position;
   const bool is_further =
       offered.count > before.count && (before.count == 0 || offered.id == before.id);
-  const bool has_changed = merge_removals(other, id);
   store_position = is_further ? offered : before;
-  return has_changed || is_further;
+  return true;
 }
 
 bool History::merge_removals(const History& other, std::uint64_t id) {

@@ -44,8 +44,7 @@ struct History {
   /// The mark at which `removals` begins.
   disk::Mark base{};
   std::deque<Removal> removals{};
-  /// The store's markers up to here are among these resets and removals. The cluster's records
-  /// leave it out.
+  /// The store's markers up to here are among these resets and removals.
   disk::Mark store_position{};
 
   [[nodiscard]] disk::Mark mark() const;

@@ -63,6 +63,8 @@ std::string encode(const History& history) {
     put(bytes, {removal.id, removal.items.size()});
     for (const Item& item : removal.items) put(bytes, {item.key.high, item.key.low, item.part});
   }
+  const disk::Mark& position = history.store_position;
+  if (position.count != 0) put(bytes, {0, position.count, position.id});
   return sealed(std::move(bytes));
 }
 
@@ -75,8 +77,13 @@ std::optional<History> decode_history(std::string_view bytes, std::size_t parts)
     history.seen.push_back({fields.word(), fields.word()});
   }
   while (fields.has_more()) {
+    const Word id = fields.word();
+    if (id == 0) {
+      history.store_position = {fields.word(), fields.word()};
+      break;
+    }
     History::Removal& removal = history.removals.emplace_back();
-    removal.id = fields.word();
+    removal.id = id;
     const Word count = fields.word();
     for (std::uint32_t index = 0; index < count && fields.is_sound(); ++index) {
       const Key key{fields.word(), fields.word()};

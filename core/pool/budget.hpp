@@ -98,6 +98,9 @@ class Budget {
   [[nodiscard]] std::uint64_t loans_per_node_bytes() const { return pool_bytes_ / 4; }
   /// One loan. A node may have two, so that one is prepared while the other is read.
   [[nodiscard]] std::uint64_t one_loan_bytes() const { return loans_per_node_bytes() / 2; }
+  /// The loans whose blocks come from the store. Until they have arrived nothing is pinned, and
+  /// those loans take nothing of `loans_bytes`.
+  [[nodiscard]] std::uint64_t store_loans_bytes() const { return pool_bytes_ / 2; }
   /// The loans that no deadline ends, which are part of `loans_bytes`. Further ones are not firm.
   [[nodiscard]] std::uint64_t firm_loans_bytes() const { return one_loan_bytes(); }
   /// The slots that one link fills at a time. With all its links, one other host has an eighth.

@@ -2,10 +2,12 @@
 
 namespace kvactor::core::store {
 
-std::size_t UploadQueue::offer(std::span<const Item> items, bool are_new, Index& index, Time now) {
+std::size_t UploadQueue::offer(std::span<const Item> items, bool are_new, Index& index,
+                               Position position, Time now) {
   std::size_t dropped = 0;
   for (const Item& item : items) {
-    if (index.contains(item)) continue;
+    // The index may not show yet that a new part's key was removed, so `front` decides about those.
+    if (!are_new && index.contains(item)) continue;
     const PartKey part(item);
     const auto known = states_.find(part);
     // A part that has been taken may have been removed since, and now be saved again.
@@ -15,7 +17,7 @@ std::size_t UploadQueue::offer(std::span<const Item> items, bool are_new, Index&
     if (backlog() + left_to_others_.size() >= max_parts) {
       dropped += are_new ? 1 : 0;
     } else if (are_new) {
-      enqueue(part, true);
+      enqueue(part, position);
     } else {
       states_[part] = {};
       left_to_others_.emplace_back(now + time_for_others, part);
@@ -24,9 +26,9 @@ std::size_t UploadQueue::offer(std::span<const Item> items, bool are_new, Index&
   return dropped;
 }
 
-void UploadQueue::enqueue(const PartKey& part, bool is_new) {
+void UploadQueue::enqueue(const PartKey& part, std::optional<Position> saved_at) {
   states_[part] = {++last_sequence_};
-  queued_.push_back({part, last_sequence_, is_new});
+  queued_.push_back({part, last_sequence_, saved_at});
 }
 
 void UploadQueue::promote(Time until) {
@@ -34,7 +36,7 @@ void UploadQueue::promote(Time until) {
        left_to_others_.pop_front()) {
     const PartKey& part = left_to_others_.front().second;
     const auto known = states_.find(part);
-    if (known != states_.end() && known->second.sequence == 0) enqueue(part, false);
+    if (known != states_.end() && known->second.sequence == 0) enqueue(part, std::nullopt);
   }
 }
 

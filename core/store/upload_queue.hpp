@@ -32,12 +32,14 @@ class UploadQueue {
   struct Upload {
     PartKey part;
     Sequence sequence = 0;
-    /// Only the loss of a part that was saved here counts as a dropped upload.
-    bool is_new = false;
+    /// The node's position when the part was saved, if it was saved here. Only the loss of such a
+    /// part counts as a dropped upload.
+    std::optional<Position> saved_at;
   };
 
   /// Queues the items that the store lacks. Returns how many new ones found no room.
-  std::size_t offer(std::span<const Item> items, bool are_new, Index& index, Time now);
+  std::size_t offer(std::span<const Item> items, bool are_new, Index& index, Position position,
+                    Time now);
   /// Queues the parts whose time for others is over by then.
   void promote(Time until);
   [[nodiscard]] std::optional<Time> next_promotion() const;
@@ -66,7 +68,7 @@ class UploadQueue {
     bool is_taken = false;
   };
 
-  void enqueue(const PartKey& part, bool is_new);
+  void enqueue(const PartKey& part, std::optional<Position> saved_at);
 
   absl::flat_hash_map<PartKey, State> states_;
   std::deque<std::pair<Time, PartKey>> left_to_others_;

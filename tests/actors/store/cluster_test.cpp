@@ -92,12 +92,13 @@ TEST_CASE("A cluster applies each marker once, whoever wrote it") {
   CHECK(site.cluster.leaks().empty());
 }
 
-TEST_CASE("A keeper that starts first does not repeat a reset that the others' disks have had") {
+TEST_CASE("A keeper that starts first does not repeat markers that the others' disks have had") {
   const auto bucket = std::make_shared<SimBucket>();
   SimDisk disk;
   SimCluster cluster(spec_of(stored_block_bytes), Spread::one_host);
   Node& first = cluster.add({.disk = &disk, .bucket = bucket});
   REQUIRE(first.cache.reset().wait().ok());
+  REQUIRE(first.cache.remove(chain(1, 4)).wait().ok());
   REQUIRE((put(first.cache, chain(1, 4)).ok() && first.cache.flush().wait().ok()));
   first.kill();
 
@@ -163,6 +164,48 @@ TEST_CASE("A node does not start with a store that cannot work, or with a second
     CHECK(node.status.ok());
     CHECK(node.warnings.size() == 1);
   }
+}
+
+TEST_CASE("Loads that wait for the store hold up no load of a keeper's own blocks") {
+  const auto bucket = std::make_shared<SimBucket>();
+  const auto keys = chain(1, 400);
+  Site(bucket).store(keys);
+  SimCluster cluster(spec_of(stored_block_bytes), GENERATE(Spread::one_host, Spread::many_hosts));
+  Node& keeper = cluster.add({.pool_bytes = 4_MiB, .is_keeper = true, .bucket = bucket});
+  const Cache& cache = cluster.add({.pool_bytes = 0, .runs_short_calls = false}).cache;
+  REQUIRE((put(cache, chain(2, 8)).ok() && cache.flush().wait().ok()));
+
+  keeper.frozen_actor = "store_io";
+  std::vector<Blocks> buffers(6, Blocks(keys.size(), stored_block_bytes));
+  std::vector<Operation<Report>> loads;
+  loads.reserve(buffers.size());
+  for (Blocks& each : buffers) loads.push_back(cache.load(keys, each));
+  cluster.advance(10ms);
+  const Duration before = cluster.elapsed();
+  CHECK(serves(cache, chain(2, 8)));
+  CHECK(cluster.elapsed() - before < 10ms);
+  for (const auto& load : loads) CHECK(load.wait()->codes == Codes(keys.size(), Code::miss));
+  keeper.frozen_actor.clear();
+  CHECK(cluster.leaks().empty());
+}
+
+TEST_CASE("A keeper that has not listed a marker yet leaves out only what that removes") {
+  const auto bucket = std::make_shared<SimBucket>();
+  const auto keys = chain(1, 6);
+  Site(bucket).store(keys);
+  SimCluster cluster(spec_of(stored_block_bytes), Spread::many_hosts);
+  Node& remover = cluster.add({.bucket = bucket});
+  Node& behind = cluster.add({.bucket = bucket});
+  behind.frozen_actor = "store_io";
+  const auto removed = std::span(keys).subspan(4);
+  REQUIRE(remover.cache.remove(removed).wait().ok());
+  CHECK(prefix(behind.cache, keys) == 4);
+
+  // Its index still has the removed blocks, and their new bytes must be uploaded all the same.
+  REQUIRE(put(behind.cache, removed, {}, 1).ok());
+  behind.frozen_actor.clear();
+  REQUIRE(behind.cache.flush().wait().ok());
+  CHECK(serves(Site(bucket).cache, removed, 1));
 }
 
 }  // namespace kvactor::test

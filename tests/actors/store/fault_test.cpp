@@ -130,4 +130,15 @@ TEST_CASE("A shutdown does not wait for a flush to a store that hangs") {
   CHECK(site.world.elapsed() <= 2s);
 }
 
+TEST_CASE("A load of many windows from a store that hangs ends in misses, before its deadline") {
+  const auto bucket = std::make_shared<SimBucket>();
+  const auto keys = chain(1, 900);
+  Site(bucket, {.pool_bytes = 32_MiB}).store(keys);
+  Site site(bucket, {.pool_bytes = 2_MiB});
+  site.world.freeze("store_io");
+  const Duration before = site.world.elapsed();
+  CHECK(load_codes(site.cache, keys) == Codes(keys.size(), Code::miss));
+  CHECK(site.world.elapsed() - before == 1500ms);
+}
+
 }  // namespace kvactor::test

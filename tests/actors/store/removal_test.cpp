@@ -152,4 +152,14 @@ TEST_CASE("A store that was emptied is used again, and its new markers count") {
   CHECK(serves(site.cache, chain(2, 4)));
 }
 
+TEST_CASE("A removal that names no block removes nothing") {
+  const auto bucket = std::make_shared<SimBucket>();
+  Site site(bucket);
+  site.store(chain(1, 4));
+  CHECK(site.cache.remove({}).wait().ok());
+  CHECK(site.cache.remove(chain(1, 2), {.skip = std::vector{true, true}}).wait().ok());
+  CHECK(bucket->named(".marker").empty());
+  CHECK(serves(site.cache, chain(1, 4)));
+}
+
 }  // namespace kvactor::test

@@ -88,4 +88,32 @@ TEST_CASE("A store that is too small for a part is refused by name") {
   CHECK(cache.message().find("store.size") != std::string::npos);
 }
 
+TEST_CASE("A part that is saved again after its removal counts when its upload is dropped") {
+  const auto bucket = std::make_shared<SimBucket>();
+  Site site(bucket, {.max_blocks = 4});
+  REQUIRE(site.cache.remove(chain(1, 4)).wait().ok());
+  bucket->is_down = true;
+  site.world.advance(poll_time);
+  REQUIRE((put(site.cache, chain(1, 4)).ok() && put(site.cache, chain(2, 4)).ok()));
+  bucket->is_down = false;
+  CHECK(site.cache.flush().wait()->dropped_parts == 4);
+}
+
+TEST_CASE("A disk that hangs does not hold up the uploads of what the pool has") {
+  const auto bucket = std::make_shared<SimBucket>();
+  SimDisk disk;
+  Site site(bucket, {.pool_bytes = 2_MiB, .disk = &disk});
+  bucket->is_down = true;
+  site.world.advance(poll_time);
+  for (std::uint64_t number = 1; number <= 8; ++number) {
+    REQUIRE(put(site.cache, chain(number, 20)).ok());
+    site.world.advance(100ms);
+  }
+  disk.is_frozen = true;
+  bucket->is_down = false;
+  site.world.advance(60s);
+  CHECK(site.statistics().store.uploads_waiting == 0);
+  CHECK(serves(Site(bucket).cache, chain(8, 20)));
+}
+
 }  // namespace kvactor::test
