@@ -27,13 +27,20 @@ kvactor_library(net
   LINK kvactor_backends kvactor_readiness OpenSSL::SSL)
 
 kvactor_library(http_client
-  SOURCES http/client.cpp http/credential.cpp http/curl.cpp http/handles.cpp
+  SOURCES http/client.cpp http/credential.cpp http/curl.cpp http/exchange.cpp http/handles.cpp
   LINK kvactor_net ${CMAKE_DL_LIBS})
 target_include_directories(kvactor_http_client SYSTEM PRIVATE ${CURL_INCLUDE_DIR})
 
 kvactor_library(buckets
-  SOURCES store/call_limit.cpp store/folder_bucket.cpp
+  SOURCES
+    store/call_limit.cpp store/folder_bucket.cpp
+    store/aws/environment.cpp store/aws/files.cpp store/aws/key_cache.cpp store/aws/key_services.cpp
+    store/aws/key_source.cpp store/aws/signature.cpp
+    store/s3/answers.cpp store/s3/bucket.cpp store/s3/range_receiver.cpp store/s3/requester.cpp
+    store/s3/settings.cpp
   LINK kvactor_http_client)
+target_link_libraries(kvactor_buckets PRIVATE absl::time nlohmann_json::nlohmann_json
+                                              PkgConfig::pugixml)
 
 kvactor_library(election
   SOURCES

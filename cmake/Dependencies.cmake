@@ -36,6 +36,7 @@ find_path(ASIO_INCLUDE_DIR asio/io_context.hpp)
 kvactor_note_missing(Asio libasio-dev ASIO_INCLUDE_DIR)
 kvactor_find(PkgConfig pkgconf)
 kvactor_find_module(isal libisal libisal-dev)
+kvactor_find_module(pugixml pugixml libpugixml-dev)
 kvactor_find_module(uring liburing liburing-dev)
 
 # Only the headers of these two: each library is loaded when it is first needed.

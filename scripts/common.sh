@@ -9,7 +9,8 @@ source "$root/scripts/python.sh"
 
 build_packages=(g++ cmake ninja-build ccache pkgconf libcaf-dev libprotobuf-dev protobuf-compiler
   libfmt-dev libabsl-dev libssl-dev libtomlplusplus-dev nlohmann-json3-dev libutfcpp-dev libcli11-dev
-  libasio-dev libisal-dev liburing-dev libucx-dev libcurl4-openssl-dev libmicrohttpd-dev)
+  libasio-dev libisal-dev liburing-dev libucx-dev libcurl4-openssl-dev libmicrohttpd-dev
+  libpugixml-dev)
 deb_packages=(dpkg-dev file)
 # Debian 13 has Catch2's headers in libcatch2-dev, and Debian 12 in catch2. Likewise, promtool is
 # part of Debian 12's prometheus.

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "backends/file/small_files.hpp"
+#include "backends/http/exchange.hpp"
 #include "backends/http/handles.hpp"
 #include "backends/transport/endpoint.hpp"
 #include "core/model/refusal.hpp"
@@ -21,6 +22,10 @@ namespace {
 
 /// libcurl ends a wait earlier when one of its own timers is due.
 constexpr int longest_wait_ms = 1000;
+/// For a request whose cancellation or stall no event announces.
+constexpr int watchful_wait_ms = 40;
+/// Large enough for few system calls, and small enough to stay in a core's cache.
+constexpr long bulk_buffer_bytes = 256_KiB;
 
 Status request_interrupted() {
   return {Code::cancelled, "the request was interrupted"};
@@ -45,31 +50,6 @@ Result<std::string> dns_entry_for(const std::string& server) {
   return entry;
 }
 
-/// Collects a response, and makes libcurl stop at the size limit.
-struct ResponseReader {
-  static std::size_t on_header(char* /*bytes*/, std::size_t /*one*/, std::size_t size,
-                               void* self) noexcept {
-    auto& reader = *static_cast<ResponseReader*>(self);
-    reader.received_bytes += size;
-    return reader.is_too_long() ? 0 : size;
-  }
-
-  static std::size_t on_body(char* bytes, std::size_t one, std::size_t size, void* self) noexcept
-      try {
-    if (on_header(bytes, one, size, self) != size) return 0;
-    static_cast<ResponseReader*>(self)->body.append(bytes, size);
-    return size;
-  } catch (const std::bad_alloc&) {
-    return 0;
-  }
-
-  [[nodiscard]] bool is_too_long() const { return received_bytes > max_bytes; }
-
-  std::size_t max_bytes = 0;
-  std::size_t received_bytes = 0;
-  std::string body{};
-};
-
 class CurlClient final : public Client {
  public:
   CurlClient(const Curl& curl, std::optional<Credential> credential)
@@ -81,8 +61,13 @@ class CurlClient final : public Client {
       return {Code::out_of_resources, "libcurl cannot make a handle"};
     }
     set(CURLOPT_ERRORBUFFER, error_text_.data());
-    set(CURLOPT_HEADERFUNCTION, ResponseReader::on_header);
-    set(CURLOPT_WRITEFUNCTION, ResponseReader::on_body);
+    set(CURLOPT_HEADERFUNCTION, Exchange::on_header);
+    set(CURLOPT_WRITEFUNCTION, Exchange::on_body);
+    set(CURLOPT_READFUNCTION, Exchange::on_upload);
+    set(CURLOPT_SEEKFUNCTION, Exchange::on_rewind);
+    set(CURLOPT_BUFFERSIZE, bulk_buffer_bytes);
+    set(CURLOPT_UPLOAD_BUFFERSIZE, bulk_buffer_bytes);
+    set(CURLOPT_PATH_AS_IS, 1L);
     set(CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_1_1});
     set(CURLOPT_PROTOCOLS, long{credential_ ? CURLPROTO_HTTPS : CURLPROTO_HTTP});
     // This overrides the proxy variables. Redirects and .netrc are off by default.
@@ -90,8 +75,11 @@ class CurlClient final : public Client {
     if (credential_) {
       set(CURLOPT_SSLVERSION, long{CURL_SSLVERSION_TLSv1_2});
       // The defaults of these two are the system's authorities.
-      set(CURLOPT_CAINFO, nullptr);
-      set(CURLOPT_CAPATH, nullptr);
+      if (const std::string& file = credential_->authorities_file;
+          !file.empty() || !credential_->authorities.empty()) {
+        set(CURLOPT_CAINFO, file.empty() ? nullptr : file.c_str());
+        set(CURLOPT_CAPATH, nullptr);
+      }
       set_pem(CURLOPT_CAINFO_BLOB, credential_->authorities);
       set_pem(CURLOPT_SSLCERT_BLOB, credential_->certificate);
       set_pem(CURLOPT_SSLKEY_BLOB, credential_->key);
@@ -99,7 +87,7 @@ class CurlClient final : public Client {
     return option_failure_;
   }
 
-  Result<Response> post(const Request& request) override {
+  Result<Response> send(const Request& request) override {
     // A lookup cannot be interrupted once it has begun.
     if (is_cancelled(request)) return request_interrupted();
     const bool reuses_connection =
@@ -112,29 +100,33 @@ class CurlClient final : public Client {
 
     const List dns_entries = make_list({dns_entry_});
     const List headers = make_list(request.headers);
-    ResponseReader reader{.max_bytes = request.max_response_bytes};
+    Exchange exchange(request);
     const auto timeout = std::chrono::ceil<std::chrono::milliseconds>(request.timeout);
     set(CURLOPT_URL, url_of(request).c_str());
     set(CURLOPT_RESOLVE, dns_entries.get());
     set(CURLOPT_FRESH_CONNECT, reuses_connection ? 0L : 1L);
     set(CURLOPT_HTTPHEADER, headers.get());
-    set(CURLOPT_POSTFIELDS, request.body.data());
-    set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request.body.size()));
+    set_method(request, exchange);
     // To libcurl, 0 means no timeout.
     set(CURLOPT_TIMEOUT_MS, std::max<long>(timeout.count(), 1));
-    set(CURLOPT_HEADERDATA, &reader);
-    set(CURLOPT_WRITEDATA, &reader);
+    for (const CURLoption option :
+         {CURLOPT_HEADERDATA, CURLOPT_WRITEDATA, CURLOPT_READDATA, CURLOPT_SEEKDATA}) {
+      set(option, &exchange);
+    }
     if (!option_failure_) return std::exchange(option_failure_, {});
 
-    const Result<CURLcode> code = transfer(request);
+    const Result<CURLcode> code = transfer(request, exchange);
     if (!code) return code.status();
-    if (reader.is_too_long()) {
+    if (exchange.is_too_long()) {
       return core::refuse(Code::unreachable, "its answer is longer than {} bytes",
-                          reader.max_bytes);
+                          request.max_response_bytes);
     }
-    if (*code != CURLE_OK) return describe(*code);
+    if (*code != CURLE_OK && !exchange.is_ended_by_receiver()) return describe(*code);
     connected_server_ = request.server;
-    return Response{static_cast<int>(get(CURLINFO_RESPONSE_CODE)), std::move(reader.body)};
+    Response response = exchange.take_response();
+    const std::time_t date = curl_.getdate(response.header("date").c_str(), nullptr);
+    if (date > 0) response.date = date;
+    return response;
   }
 
   void reconnect() override { connected_server_.clear(); }
@@ -148,7 +140,21 @@ class CurlClient final : public Client {
   using List = std::unique_ptr<curl_slist, void (*)(curl_slist*)>;
 
   [[nodiscard]] bool is_cancelled(const Request& request) const {
-    return request.is_interruptible && is_interrupted_;
+    return (request.is_interruptible && is_interrupted_) ||
+           (request.is_cancelled != nullptr && *request.is_cancelled);
+  }
+
+  void set_method(const Request& request, const Exchange& exchange) {
+    // This undoes the last request's choice.
+    set(CURLOPT_HTTPGET, 1L);
+    set(CURLOPT_CUSTOMREQUEST, std::string(request.method).c_str());
+    if (request.method == "POST") {
+      set(CURLOPT_POSTFIELDS, request.body.data());
+      set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request.body.size()));
+    } else if (request.method == "PUT") {
+      set(CURLOPT_UPLOAD, 1L);
+      set(CURLOPT_INFILESIZE_LARGE, static_cast<curl_off_t>(exchange.upload_bytes()));
+    }
   }
 
   [[nodiscard]] std::string url_of(const Request& request) const {
@@ -189,10 +195,11 @@ class CurlClient final : public Client {
   }
 
   /// Runs the transfer that the options describe, and gives libcurl's result for it.
-  Result<CURLcode> transfer(const Request& request) {
+  Result<CURLcode> transfer(const Request& request, Exchange& exchange) {
     CURLM* const multi = handles_.multi();
     CURLMcode fault = CURLM_OK;
     std::optional<CURLcode> result;
+    const bool is_watchful = request.is_cancelled != nullptr || request.stall_timeout;
     const auto advance = [&] {
       int count = 0;
       fault = curl_.multi_perform(multi, &count);
@@ -204,8 +211,10 @@ class CurlClient final : public Client {
     }
     while (fault == CURLM_OK && !is_cancelled(request)) {
       if (!handles_.run(advance)) return process_exiting();
+      if (!result && exchange.has_stalled()) result = CURLE_OPERATION_TIMEDOUT;
       if (result || fault != CURLM_OK) break;
-      fault = curl_.multi_poll(multi, nullptr, 0, longest_wait_ms, nullptr);
+      fault = curl_.multi_poll(multi, nullptr, 0, is_watchful ? watchful_wait_ms : longest_wait_ms,
+                               nullptr);
     }
     // This closes the connection of an unfinished transfer, so a late response is never taken for
     // the next request's.
@@ -225,10 +234,13 @@ class CurlClient final : public Client {
       return core::refuse(Code::bad_credential, "{} does not accept its certificate: {}",
                           credential_->setting, text);
     }
+    if (credential_ && code == CURLE_SSL_CACERT_BADFILE) {
+      return core::refuse(Code::invalid_config, "{} cannot be used: {}", credential_->setting, text);
+    }
     // In TLS 1.3 a server rejects a certificate after the handshake. libcurl reports that with the
     // code of any failed read, and only OpenSSL's text tells them apart.
     const auto says = [&](std::string_view part) { return text.find(part) != std::string::npos; };
-    if (credential_ &&
+    if (credential_ && !credential_->authorities.empty() &&
         (code == CURLE_SSL_CERTPROBLEM || (says("SSL routines") && !says("unexpected eof")))) {
       return core::refuse(Code::bad_credential, "it refused TLS with {}: {}", credential_->setting,
                           text);

@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <openssl/pem.h>
+#include <unistd.h>
 
 #include "backends/file/small_files.hpp"
 #include "backends/tls/openssl.hpp"
@@ -56,6 +57,19 @@ Result<Credential> load_credential(const std::string& setting, const std::string
   ERR_clear_error();
   if (fault == nullptr) return credential;
   return core::refuse(Code::invalid_config, "{}: {} {}", setting, path, fault);
+}
+
+Credential system_authorities() {
+  Credential credential;
+  credential.setting = "the system's list of authorities";
+  // The wheel's libcurl knows only where Debian keeps them.
+  for (const char* path : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
+                           "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
+    if (access(path, R_OK) != 0) continue;
+    credential.authorities_file = path;
+    break;
+  }
+  return credential;
 }
 
 }  // namespace kvactor::backends::http

@@ -15,10 +15,15 @@ struct Credential {
   /// Both are empty for a client without a certificate.
   std::string certificate;
   std::string key;
+  /// A PEM file that stands in for `authorities`, if those are empty.
+  std::string authorities_file;
 };
 
 /// Reads a PEM file that has the certificates to trust, and optionally a key and its certificate,
 /// in any order. A bad file is `invalid_config`.
 Result<Credential> load_credential(const std::string& setting, const std::string& path);
+
+/// Trusts the authorities that the host's other programs trust.
+Credential system_authorities();
 
 }  // namespace kvactor::backends::http

@@ -10,10 +10,10 @@ namespace kvactor::backends::http {
 
 // clang-format off
 #define KVACTOR_CURL_FUNCTIONS(X) \
-  X(easy_cleanup) X(easy_getinfo) X(easy_init) X(easy_setopt) X(easy_strerror) X(global_init) \
-  X(multi_add_handle) X(multi_cleanup) X(multi_info_read) X(multi_init) X(multi_perform) \
-  X(multi_poll) X(multi_remove_handle) X(multi_setopt) X(multi_strerror) X(multi_wakeup) \
-  X(slist_append) X(slist_free_all) X(version_info)
+  X(easy_cleanup) X(easy_getinfo) X(easy_init) X(easy_setopt) X(easy_strerror) X(getdate) \
+  X(global_init) X(multi_add_handle) X(multi_cleanup) X(multi_info_read) X(multi_init) \
+  X(multi_perform) X(multi_poll) X(multi_remove_handle) X(multi_setopt) X(multi_strerror) \
+  X(multi_wakeup) X(slist_append) X(slist_free_all) X(version_info)
 // clang-format on
 
 /// libcurl's functions, named without their prefix `curl_`.

@@ -38,6 +38,7 @@ Handles::Handles(const Curl& curl, bool uses_tls) : curl_(curl), uses_tls_(uses_
     // their numbers. So they are found as the pair that appears here. If more appear, some are the
     // host's, and all are left alone. Version 8 may open no sockets, so a pair proves nothing
     // there.
+    ForkGuard one_at_a_time;
     occupy_closed_streams();
     const std::vector<int> before = inheritable_unix_sockets();
     multi_ = curl_.multi_init();
@@ -47,7 +48,7 @@ Handles::Handles(const Curl& curl, bool uses_tls) : curl_(curl), uses_tls_(uses_
     if (!is_version_7 || wakeup_sockets_.size() != 2) wakeup_sockets_.clear();
     for (const int socket : wakeup_sockets_) {
       fcntl(socket, F_SETFD, FD_CLOEXEC);
-      fork_guard_->close_in_children(socket);
+      one_at_a_time.close_in_children(socket);
     }
 
     easy_ = curl_.easy_init();
@@ -67,7 +68,7 @@ Handles::Handles(const Curl& curl, bool uses_tls) : curl_(curl), uses_tls_(uses_
 
 Handles::~Handles() {
   (void)run([&] {
-    for (const int socket : wakeup_sockets_) fork_guard_->forget(socket);
+    for (const int socket : wakeup_sockets_) ForkGuard().forget(socket);
     curl_.easy_cleanup(easy_);
     curl_.multi_cleanup(multi_);
   });
@@ -76,10 +77,8 @@ Handles::~Handles() {
 bool Handles::run(const std::function<void()>& calls) {
   const ExitGuard step;
   if (uses_tls_ && step.is_too_late()) return false;
-  ForkGuard guard;
-  fork_guard_ = &guard;
+  const ForkHold hold;
   calls();
-  fork_guard_ = nullptr;
   return true;
 }
 
@@ -95,7 +94,7 @@ curl_socket_t Handles::open_socket(void* self, curlsocktype /*purpose*/,
   occupy_closed_streams();
   const int opened = socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
   if (opened < 0) return CURL_SOCKET_BAD;
-  handles.fork_guard_->close_in_children(opened);
+  ForkGuard().close_in_children(opened);
   handles.connections_.push_back(opened);
   return opened;
 }
@@ -103,7 +102,7 @@ curl_socket_t Handles::open_socket(void* self, curlsocktype /*purpose*/,
 int Handles::close_socket(void* self, curl_socket_t socket) noexcept {
   auto& handles = *static_cast<Handles*>(self);
   std::erase(handles.connections_, socket);
-  handles.fork_guard_->close(socket);
+  ForkGuard().close(socket);
   return 0;
 }
 

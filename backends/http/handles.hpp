@@ -37,8 +37,6 @@ class Handles {
   bool uses_tls_;
   CURL* easy_ = nullptr;
   CURLM* multi_ = nullptr;
-  /// Set during `run`, for the two callbacks.
-  ForkGuard* fork_guard_ = nullptr;
   std::vector<int> connections_;
   /// The pair behind `curl_multi_wakeup`, which libcurl opens and closes itself.
   std::vector<int> wakeup_sockets_;

@@ -29,6 +29,16 @@ void leak(T object) {
   } const forever(std::move(object));
 }
 
+/// Holds off `fork` during calls into a library whose locks a child would find taken for good. Any
+/// number of threads may hold one at once. It must not be nested, or made under a `ForkGuard`.
+class ForkHold {
+ public:
+  ForkHold();
+  ForkHold(const ForkHold&) = delete;
+  ForkHold& operator=(const ForkHold&) = delete;
+  ~ForkHold();
+};
+
 /// Holds off `fork`, so that a child never inherits something that is only half set up.
 class ForkGuard {
  public:

@@ -13,7 +13,7 @@ class CannedClient final : public backends::http::Client {
  public:
   explicit CannedClient(backends::http::Response response) : response_(std::move(response)) {}
 
-  Result<backends::http::Response> post(const backends::http::Request& request) override {
+  Result<backends::http::Response> send(const backends::http::Request& request) override {
     if (response_.body.size() <= request.max_response_bytes) return response_;
     return Status(Code::unreachable, "too long");
   }

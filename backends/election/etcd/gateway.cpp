@@ -79,7 +79,7 @@ auto Gateway::call(const std::string& path, const std::string& json, Read read) 
   std::string causes;
   auto code = Code::unreachable;
   for (std::size_t tried = 0; tried < options_.endpoints.size(); ++tried) {
-    const auto response = client_->post(request_for(path, json));
+    const auto response = client_->send(request_for(path, json));
     if (response.code() == Code::cancelled) throw Failure(response.message(), response.code());
     if (response.code() == Code::bad_credential) code = response.code();
     std::string cause = response.message();
@@ -145,7 +145,7 @@ void Gateway::revoke(Lease lease, Duration timeout) {
   http::Request request = request_for("/v3/lease/revoke", lease_json(lease));
   request.timeout = timeout;
   request.is_interruptible = false;
-  (void)client_->post(request);
+  (void)client_->send(request);
 }
 
 }  // namespace kvactor::backends::etcd

@@ -86,8 +86,8 @@ TEST_CASE("requests share one connection, and carry their path, headers and body
   const auto client = plain_client();
   auto request = request_to(server.address());
   request.headers = {"One: 1", "Two: 2"};
-  CHECK(client->post(request)->body == "first");
-  const auto second = client->post(request);
+  CHECK(client->send(request)->body == "first");
+  const auto second = client->send(request);
   CHECK(second->status == 200);
   CHECK_THAT(second->body, says("POST /path HTTP/1.1\r\nHost: " + server.address()) &&
                                says("One: 1\r\nTwo: 2\r\n") && says("\r\n\r\nbody"));
@@ -104,7 +104,7 @@ TEST_CASE("an address that drops packets leaves time for the name's next") {
 
   auto request = request_to(net::make_address("two.test", port));
   request.timeout = std::chrono::seconds(4);
-  const auto response = plain_client()->post(request);
+  const auto response = plain_client()->send(request);
   INFO(response.message());
   CHECK(response->body == "first");
 }
@@ -114,7 +114,7 @@ TEST_CASE("a redirect is not followed") {
   const FakeServer server([&](int connection) {
     say(connection, http_response("", "307 Moved\r\nLocation: http://" + target.address()));
   });
-  CHECK(plain_client()->post(request_to(server.address()))->status == 307);
+  CHECK(plain_client()->send(request_to(server.address()))->status == 307);
   CHECK_FALSE(target.was_visited());
 }
 
@@ -131,8 +131,8 @@ TEST_CASE("proxy variables and .netrc have no effect") {
 TEST_CASE("a request has no password", "[.]") {
   const FakeServer server(echo_after_first);
   const auto client = plain_client();
-  REQUIRE(client->post(request_to(server.address())).ok());
-  CHECK_THAT(client->post(request_to(server.address()))->body,
+  REQUIRE(client->send(request_to(server.address())).ok());
+  CHECK_THAT(client->send(request_to(server.address()))->body,
              says("POST /path") && !says("Authorization"));
 }
 
@@ -141,21 +141,21 @@ TEST_CASE("after an interruption, only a request that ignores it is sent") {
   const FakeServer server(echo_after_first);
   const auto client = plain_client();
   client->interrupt();
-  CHECK(client->post(request_to(unvisited.address())).code() == Code::cancelled);
+  CHECK(client->send(request_to(unvisited.address())).code() == Code::cancelled);
   CHECK_FALSE(unvisited.was_visited());
   // A lookup of this would fail, with another code.
-  CHECK(client->post(request_to(":1")).code() == Code::cancelled);
+  CHECK(client->send(request_to(":1")).code() == Code::cancelled);
 
   auto request = request_to(server.address());
   request.is_interruptible = false;
-  CHECK(client->post(request)->body == "first");
+  CHECK(client->send(request)->body == "first");
 }
 
 TEST_CASE("a client's descriptors do not survive exec, and end with it") {
   const FakeServer server(echo_after_first);
   const auto before = open_descriptors();
   auto client = plain_client();
-  REQUIRE(client->post(request_to(server.address())).ok());
+  REQUIRE(client->send(request_to(server.address())).ok());
   for (const auto& open : open_descriptors()) {
     if (before.contains(open)) continue;
     INFO(open.second);
