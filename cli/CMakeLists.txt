@@ -3,6 +3,7 @@ kvactor_library(commands
   SOURCES
     commands/cluster_commands.cpp commands/config_command.cpp commands/doctor_command.cpp
     commands/node_api.cpp commands/replay_command.cpp commands/serve_command.cpp
+    commands/store_check.cpp
     replay/chat_workload.cpp replay/line_reader.cpp replay/replay.cpp replay/replay_nodes.cpp
     replay/replay_setup.cpp replay/simulation.cpp replay/sweep.cpp replay/trace.cpp
     replay/trace_file.cpp replay/trace_line.cpp

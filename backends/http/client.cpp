@@ -235,7 +235,8 @@ class CurlClient final : public Client {
                           credential_->setting, text);
     }
     if (credential_ && code == CURLE_SSL_CACERT_BADFILE) {
-      return core::refuse(Code::invalid_config, "{} cannot be used: {}", credential_->setting, text);
+      return core::refuse(Code::invalid_config, "{} cannot be used: {}", credential_->setting,
+                          text);
     }
     // In TLS 1.3 a server rejects a certificate after the handshake. libcurl reports that with the
     // code of any failed read, and only OpenSSL's text tells them apart.

@@ -6,7 +6,7 @@
 namespace kvactor::cli {
 
 /// Turns a node's settings into those of an admin client: a node that joins the same cluster only
-/// to inspect it or send it commands. It has no pool and no disk, and never leads.
+/// to inspect it or send it commands. It has no pool, disk or store, and never leads.
 inline config::Settings as_admin_client(config::Settings settings) {
   config::Settings::Cluster& cluster = settings.cluster;
   if (cluster.listen && !cluster.leader && !cluster.etcd) {
@@ -21,6 +21,7 @@ inline config::Settings as_admin_client(config::Settings settings) {
   cluster.staging_bytes = 16_MiB;
   settings.memory.size_bytes = 0;
   settings.disk = {};
+  settings.store = {};
   return settings;
 }
 

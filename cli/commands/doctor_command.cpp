@@ -21,6 +21,8 @@
 #include "backends/transport/ucx.hpp"
 #include "cli/commands/admin_client.hpp"
 #include "cli/commands/commands.hpp"
+#include "cli/commands/finding.hpp"
+#include "cli/commands/store_check.hpp"
 #include "core/observe/log.hpp"
 #include "cuda/gpus.hpp"
 #include "kvactor/log.hpp"
@@ -30,24 +32,6 @@
 
 namespace kvactor::cli {
 namespace {
-
-/// What one check has found.
-struct Finding {
-  enum class Verdict : std::uint8_t {
-    ok,
-    /// The configuration does not need it, or the host lacks what it is for.
-    skipped,
-    /// It works, by a slower path.
-    warning,
-    failed,
-  };
-
-  std::string check;
-  Verdict verdict = Verdict::ok;
-  /// The path that was chosen, or what is wrong.
-  std::string detail;
-  std::string remedy{};
-};
 
 namespace fs = std::filesystem;
 using enum Finding::Verdict;
@@ -151,6 +135,7 @@ class RoundTrip {
 Settings small_and_alone(Settings settings) {
   settings.memory.size_bytes = trial_bytes;
   settings.cluster = {};
+  settings.store = {};
   settings.disk = {};
   return settings;
 }
@@ -393,6 +378,7 @@ Findings examine(const Config& config) {
   findings.push_back(check_io_uring(*settings));
   if (!settings->disk.is_set()) findings.push_back({"disk", skipped, "disk.path is not set"});
   for (const std::string& path : settings->disk.paths) check_disk(*settings, path, findings);
+  findings.push_back(check_store(*settings));
   check_cuda(*settings, warnings, findings);
   findings.push_back(check_ucx(*settings));
   check_cluster(*settings, findings);

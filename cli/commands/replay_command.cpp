@@ -29,6 +29,7 @@ constexpr std::uint64_t demo_segments = 16;
 
 void report(const ReplayStats& stats, bool json) {
   fmt::print("{}", json ? replay_json(stats) : replay_text(stats));
+  if (!stats.flush_error.empty()) app::warn("the last flush has failed: " + stats.flush_error);
   if (stats.wrong_blocks > 0) {
     throw std::runtime_error(
         fmt::format("{} blocks were loaded with wrong bytes", app::grouped(stats.wrong_blocks)));

@@ -115,6 +115,7 @@ std::string ready_text(const Ready& ready, const config::Settings& settings) {
   } else {
     text += ", no disk";
   }
+  if (settings.store.url) text += ", store " + *settings.store.url;
   if (ready.path) text += ", blocks over " + core::printable(detail::in_words(*ready.path));
   return text + "\n";
 }
@@ -137,6 +138,7 @@ std::string ready_json(const Ready& ready, const config::Settings& settings) {
        {"disk", disk.is_set() ? app::Json(disk.paths.front()) : app::Json()},
        {"disks", disk.paths},
        {"disk_bytes", disk.total_bytes()},
+       {"store", or_null(settings.store.url)},
        {"http", or_null(ready.http)},
        {"file_storage", ready.files ? app::Json(ready.files->folder) : app::Json()},
        {"file_storage_bytes", ready.files ? ready.files->size_bytes : 0}});
@@ -176,7 +178,8 @@ void run_serve(const ServeOptions& options, app::StartFrontEnd start_front_end, 
   stop.wait();
   server.reset();
   if (const Status flushed = node.flush_all(settings.timeouts.flush); !flushed) {
-    app::warn("not every block is on disk: " + flushed.message());
+    app::warn(fmt::format("not every block is on disk{}: {}",
+                          settings.store.url ? " and in the store" : "", flushed.message()));
   }
   node.shutdown();
   if (trace) trace->write(events_of(node.counters().spans->stop()));

@@ -60,6 +60,16 @@ std::string replay_text(const ReplayStats& stats) {
                      app::grouped(disk.spills_written), app::grouped(disk.spills_dropped),
                      app::grouped(disk.spills_failed), app::rounded_size(disk.used_bytes))});
   }
+  if (const Statistics::Store& store = stats.store; store.requests + stats.store_hit_blocks > 0) {
+    summary.push_back(
+        {"store hits", fmt::format("{} blocks ({} requests in all, {} failed)",
+                                   app::grouped(stats.store_hit_blocks),
+                                   app::grouped(store.requests), app::grouped(store.errors))});
+    summary.push_back(
+        {"uploads",
+         fmt::format("{} written, {} dropped, {} failed", app::grouped(store.uploads_written),
+                     app::grouped(store.uploads_dropped), app::grouped(store.uploads_failed))});
+  }
   if (stats.no_space_blocks > 0) {
     summary.push_back({"not saved", app::grouped(stats.no_space_blocks) +
                                         " blocks of chains larger than the cache"});
@@ -77,9 +87,11 @@ std::string replay_json(const ReplayStats& stats) {
                   {"hit_blocks", stats.hit_blocks},
                   {"hit_ratio", stats.hit_ratio()},
                   {"hits",
-                   {{"memory", stats.hit_blocks - stats.disk_hit_blocks - stats.peer_hit_blocks},
+                   {{"memory", stats.hit_blocks - stats.disk_hit_blocks - stats.peer_hit_blocks -
+                                   stats.store_hit_blocks},
                     {"disk", stats.disk_hit_blocks},
-                    {"peer", stats.peer_hit_blocks}}},
+                    {"peer", stats.peer_hit_blocks},
+                    {"store", stats.store_hit_blocks}}},
                   {"peer_hits",
                    {{"memory", stats.peer_hit_blocks - stats.peer_disk_hit_blocks},
                     {"disk", stats.peer_disk_hit_blocks}}},
@@ -89,6 +101,12 @@ std::string replay_json(const ReplayStats& stats) {
                    {{"written", stats.disk.spills_written},
                     {"dropped", stats.disk.spills_dropped},
                     {"failed", stats.disk.spills_failed}}},
+                  {"uploads",
+                   {{"written", stats.store.uploads_written},
+                    {"dropped", stats.store.uploads_dropped},
+                    {"failed", stats.store.uploads_failed}}},
+                  {"store_requests", stats.store.requests},
+                  {"flush_error", stats.flush_error.empty() ? Json() : Json(stats.flush_error)},
                   {"seconds", stats.seconds},
                   {"match", calls_json(stats.matches)},
                   {"load", calls_json(stats.loads)},

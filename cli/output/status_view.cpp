@@ -16,7 +16,7 @@ namespace {
 using app::Json;
 using Node = ClusterView::Node;
 
-constexpr std::array tiers{"memory", "disk", "peer"};
+constexpr std::array tiers{"memory", "disk", "peer", "store"};
 constexpr std::array holder_tiers{"memory", "disk"};
 
 void absorb(const pb::Sample& sample, Node& node, ClusterView& view) {
@@ -36,6 +36,8 @@ void absorb(const pb::Sample& sample, Node& node, ClusterView& view) {
   if (family == "hit_blocks_total") node.hits[labels["tier"]] = value;
   if (family == "peer_hit_blocks_total") node.peer_hits[labels["tier"]] = value;
   if (family == "queued_operations") node.queued[labels["state"]] = value;
+  if (family == "store_usable") node.is_store_usable = value != 0;
+  if (family == "uploads_waiting") node.uploads_waiting = value;
   if (family == "caches") node.caches = value;
   if (family == "operations_total" && code == "sdk_timeout") node.timeouts += value;
   if (family == "operations_total" && code == "overloaded") node.refusals += value;
@@ -92,6 +94,28 @@ struct Totals {
   std::uint64_t blocks = 0;
 };
 
+/// The nodes share one store, so it gets a line and not a column. Empty without a store.
+std::string store_line(const ClusterView& view) {
+  std::uint64_t nodes = 0;
+  std::uint64_t usable = 0;
+  std::uint64_t used_bytes = 0;
+  std::uint64_t capacity_bytes = 0;
+  std::uint64_t waiting = 0;
+  for (const Node& node : view.nodes) {
+    if (!node.is_store_usable) continue;
+    ++nodes;
+    usable += *node.is_store_usable ? 1 : 0;
+    used_bytes = std::max(used_bytes, at(node.used_bytes, "store"));
+    capacity_bytes = std::max(capacity_bytes, at(node.capacity_bytes, "store"));
+    waiting += node.uploads_waiting;
+  }
+  if (nodes == 0) return {};
+  return fmt::format("\nstore: {}{}, usable on {} of {} node{}, {} parts waiting for upload",
+                     app::rounded_size(used_bytes),
+                     capacity_bytes == 0 ? "" : " of " + app::rounded_size(capacity_bytes), usable,
+                     nodes, nodes == 1 ? "" : "s", app::grouped(waiting));
+}
+
 }  // namespace
 
 ClusterView view_of(const pb::Metrics& metrics) {
@@ -108,14 +132,17 @@ ClusterView view_of(const pb::Metrics& metrics) {
 
 std::string status_text(const ClusterView& view) {
   const Totals totals(view);
+  const std::string store = store_line(view);
   std::string text = fmt::format("cluster {}: {} node{}", core::printable(view.name),
                                  view.nodes.size(), view.nodes.size() == 1 ? "" : "s");
   if (view.silent_nodes != 0)
     text += fmt::format(", and {} that did not answer", view.silent_nodes);
   if (totals.blocks != 0) {
     text += fmt::format("\n{} blocks:", app::grouped(totals.blocks));
-    for (const char* tier : tiers)
+    for (const std::string tier : tiers) {
+      if (tier == "store" && store.empty() && at(totals.hits, tier) == 0) continue;
       text += fmt::format(" {} from {},", percent(at(totals.hits, tier), totals.blocks), tier);
+    }
     text += fmt::format(" {} missed", percent(totals.missed, totals.blocks));
   }
   if (const std::uint64_t from_peers = at(totals.hits, "peer"); from_peers != 0) {
@@ -124,6 +151,7 @@ std::string status_text(const ClusterView& view) {
                     app::grouped(from_peers), percent(at(totals.peer_hits, "memory"), from_peers),
                     percent(at(totals.peer_hits, "disk"), from_peers));
   }
+  text += store;
 
   std::vector<app::Cells> nodes{{"node", "host", "pid", "role", "memory", "disk", "caches",
                                  "running", "waiting", "timeouts", "refusals"}};
@@ -162,18 +190,21 @@ std::string status_json(const ClusterView& view) {
   for (const char* tier : holder_tiers) json["peer_hits"][tier] = at(totals.peer_hits, tier);
   for (const Node& node : view.nodes) {
     if (node.is_leader) json["leader"] = node.id;
-    json["nodes"].push_back({{"id", node.id},
-                             {"host", node.host},
-                             {"pid", std::strtoll(node.pid.c_str(), nullptr, 10)},
-                             {"role", node.is_leader ? "leader" : "follower"},
-                             {"capacity_bytes", node.capacity_bytes},
-                             {"used_bytes", node.used_bytes},
-                             {"hits", node.hits},
-                             {"peer_hits", node.peer_hits},
-                             {"queued_operations", node.queued},
-                             {"caches", node.caches},
-                             {"timeouts", node.timeouts},
-                             {"refusals", node.refusals}});
+    json["nodes"].push_back(
+        {{"id", node.id},
+         {"host", node.host},
+         {"pid", std::strtoll(node.pid.c_str(), nullptr, 10)},
+         {"role", node.is_leader ? "leader" : "follower"},
+         {"capacity_bytes", node.capacity_bytes},
+         {"used_bytes", node.used_bytes},
+         {"hits", node.hits},
+         {"peer_hits", node.peer_hits},
+         {"queued_operations", node.queued},
+         {"caches", node.caches},
+         {"timeouts", node.timeouts},
+         {"refusals", node.refusals},
+         {"store_usable", node.is_store_usable ? Json(*node.is_store_usable) : Json()},
+         {"uploads_waiting", node.uploads_waiting}});
   }
   for (const auto& [id, cache] : view.caches) {
     json["caches"].push_back({{"id", id},

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -28,6 +29,9 @@ struct ClusterView {
     std::uint64_t caches = 0;
     std::uint64_t timeouts = 0;
     std::uint64_t refusals = 0;
+    /// Unset for a node without a store.
+    std::optional<bool> is_store_usable{};
+    std::uint64_t uploads_waiting = 0;
   };
 
   /// A cache's counts, summed over the nodes whose callers have it open.

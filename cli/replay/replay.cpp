@@ -37,13 +37,18 @@ class Engine {
     // This runs even when every block was loaded, since the eviction policy learns of a chain from
     // its save.
     save(keys, loaded, reuse);
-    // A replay skips the trace's pauses, in which the disk would have caught up. So it waits for
-    // the disk.
-    if (statistics().disk.spills_waiting > target_.safe_spills) flush();
+    // A replay skips the trace's pauses, in which the disk and the store would have caught up. So
+    // it waits for them, but not again and again for a store that fails.
+    const Statistics now = statistics();
+    if (now.disk.spills_waiting > target_.safe_spills ||
+        (now.store.uploads_waiting > target_.safe_spills && now.store.is_usable &&
+         now.store.uploads_written >= uploads_before_flush_)) {
+      // A failing tier only costs hits, and the statistics show it.
+      uploads_before_flush_ = flush() ? 0 : statistics().store.uploads_written + 1;
+    }
   }
 
-  /// Ignores a failure: a failing disk only costs hits, and the statistics show it.
-  void flush() const { (void)cache_.flush(app::long_timeout()).wait(); }
+  Status flush() const { return cache_.flush(app::long_timeout()).wait(); }
 
  private:
   [[nodiscard]] Statistics statistics() const { return target_.runtime.statistics(); }
@@ -74,10 +79,13 @@ class Engine {
     }
     stats_.hit_blocks += loaded->blocks;
     const Statistics::Hits after = statistics().hits;
-    const std::uint64_t from_peers = std::min(after.peer - before.peer, loaded->blocks);
+    const std::uint64_t from_store = std::min(after.store - before.store, loaded->blocks);
+    const std::uint64_t nearer = loaded->blocks - from_store;
+    const std::uint64_t from_peers = std::min(after.peer - before.peer, nearer);
+    stats_.store_hit_blocks += from_store;
     stats_.peer_hit_blocks += from_peers;
     stats_.peer_disk_hit_blocks += std::min(after.peer_disk - before.peer_disk, from_peers);
-    stats_.disk_hit_blocks += std::min(after.disk - before.disk, loaded->blocks - from_peers);
+    stats_.disk_hit_blocks += std::min(after.disk - before.disk, nearer - from_peers);
     return loaded->blocks;
   }
 
@@ -111,6 +119,8 @@ class Engine {
   std::vector<std::size_t> pages_;
   ReplayStats& stats_;
   std::size_t request_ = 0;
+  /// After a flush has failed, the store must have taken another part first.
+  std::uint64_t uploads_before_flush_ = 0;
 };
 
 }  // namespace
@@ -137,7 +147,8 @@ ReplayStats replay(const Trace& trace, const ReplayTarget& target, std::size_t s
   while (const auto request = next()) {
     engine.serve(*request, trace.requests().at(*request), trace.reuse(*request));
   }
-  engine.flush();
+  stats.flush_error = engine.flush().message();
+  stats.store = target.runtime.statistics().store;
   stats.disk = target.runtime.statistics().disk;
   stats.seconds = watch.seconds();
   return stats;

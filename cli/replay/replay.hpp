@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <string>
 
 #include "app/output/progress.hpp"
 #include "app/output/samples.hpp"
@@ -24,16 +25,20 @@ struct ReplayStats {
   std::uint64_t blocks = 0;
   /// The blocks that were loaded, whether their bytes were right or wrong.
   std::uint64_t hit_blocks = 0;
-  /// These two are parts of `hit_blocks`. The other hits were in the node's own memory.
+  /// These three are parts of `hit_blocks`. The other hits were in the node's own memory.
   std::uint64_t disk_hit_blocks = 0;
   std::uint64_t peer_hit_blocks = 0;
+  std::uint64_t store_hit_blocks = 0;
   /// The part of `peer_hit_blocks` that a holder has read from its disk.
   std::uint64_t peer_disk_hit_blocks = 0;
   std::uint64_t wrong_blocks = 0;
   /// The blocks that were left out of a save because their chain was larger than the cache.
   std::uint64_t no_space_blocks = 0;
-  /// The disk's statistics at the end, after a flush.
+  /// The disk's and the store's statistics at the end, after a flush.
   Statistics::Disk disk;
+  Statistics::Store store;
+  /// Why that flush has failed, or empty.
+  std::string flush_error;
   double seconds = 0;
   CallStats matches;
   CallStats loads;

@@ -29,6 +29,13 @@ void for_each_sum(ReplayStats& stats, Visit visit) {
         &disk.spills_dropped}) {
     visit(*count);
   }
+  Statistics::Store& store = stats.store;
+  for (std::uint64_t* count :
+       {&stats.store_hit_blocks, &store.requests, &store.errors, &store.uploads_written,
+        &store.uploads_failed, &store.uploads_dropped}) {
+    visit(*count);
+  }
+  visit(stats.flush_error);
   visit(disk.uses_io_uring);
   visit(disk.uses_direct_io);
   for (CallStats* calls : {&stats.matches, &stats.loads, &stats.saves}) {
@@ -40,7 +47,7 @@ void for_each_sum(ReplayStats& stats, Visit visit) {
 std::string encode(ReplayStats stats) {
   nlohmann::json fields;
   for_each_sum(stats, [&](const auto& field) { fields.push_back(field); });
-  return fields.dump();
+  return fields.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
 void add_encoded(ReplayStats& total, std::string_view encoded) {
@@ -52,6 +59,8 @@ void add_encoded(ReplayStats& total, std::string_view encoded) {
       field.insert(field.end(), more.begin(), more.end());
     } else if constexpr (std::is_same_v<T, bool>) {
       field |= more;
+    } else if constexpr (std::is_same_v<T, std::string>) {
+      if (field.empty()) field = more;
     } else {
       field += more;
     }

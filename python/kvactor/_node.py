@@ -93,9 +93,10 @@ class Node:
         folders = " and in ".join(disk_folders(self._config))
         members = f"nodes: {found.cluster.nodes}" if found.cluster.has_leader else "no leader yet"
         self._log.info(
-            "kvactor: pool %s, disk %s, cluster %s (%s), %d blocks found on its disk%s",
+            "kvactor: pool %s, disk %s%s, cluster %s (%s), %d blocks found on its disk%s",
             _size(self._config["memory"]["size"]),
             f"{_size(disk['size'])} in {folders}" if disk else "none",
+            f", store {store['url']}" if (store := self._config.get("store")) else "",
             cluster.get("name", "default"),
             members,
             found.disk.parts_found,  # A rank stores one part of each block.

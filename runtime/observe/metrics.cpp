@@ -47,11 +47,18 @@ constexpr std::array families{
     Family{"lost_parts_total",
            "Parts that have left the last tier of this node, other than by remove or reset."},
     Family{"checksum_failures_total",
-           "Records from disk and transmissions from other hosts that were damaged."},
+           "Parts from disk, from the store and from other hosts that were damaged."},
     Family{"disk_bytes_total", "Bytes that the disk tier has read and written."},
     Family{"disk_errors_total", "Calls of the disk tier that failed."},
     Family{"spills_total", "Parts on their way to disk, by what became of them."},
     Family{"spills_waiting", "Parts that are in line for the disk."},
+    Family{"store_usable", "1 while the store answers, and the node knows its removals."},
+    Family{"store_parts", "Parts of open caches that the node knows to be in the store."},
+    Family{"store_bytes_total", "Bytes that the node has read from and written to the store."},
+    Family{"store_requests_total", "Requests to the store, without their retries."},
+    Family{"store_errors_total", "Requests to the store that failed after their retries."},
+    Family{"uploads_total", "Parts on their way to the store, by what became of them."},
+    Family{"uploads_waiting", "Parts that are in line for the store."},
     Family{"peers", "Other nodes of the cluster, as this one last heard."},
     Family{"has_leader", "1 while the node has joined its cluster's leader."},
     Family{"moved_parts_total", "Parts that a node with free room has adopted from a full one."},
@@ -150,12 +157,32 @@ void add_cache(Samples& samples, const core::Counters::NamedCache& cache) {
                    labels);
 }
 
+void add_store(Samples& samples, const config::Settings::Store& store, core::Counters& now) {
+  const LabelList tier{{"tier", "store"}};
+  if (store.size_bytes) samples.count("capacity_bytes", tier, *store.size_bytes);
+  samples.count("used_bytes", tier, now.store_used_bytes.get());
+  samples.count("checksum_failures_total", tier, now.store_checksum_failures.get());
+  samples.count("store_usable", {}, now.is_store_usable ? 1 : 0);
+  samples.count("store_parts", {}, now.store_parts.get());
+  samples.count_by(
+      "store_bytes_total", "direction",
+      {{"read", now.store_read_bytes.get()}, {"written", now.store_written_bytes.get()}});
+  samples.count("store_requests_total", {}, now.store_requests.get());
+  samples.count("store_errors_total", {}, now.store_errors.get());
+  samples.count_by("uploads_total", "result",
+                   {{"written", now.uploads_written.get()},
+                    {"failed", now.uploads_failed.get()},
+                    {"dropped", now.uploads_dropped.get()}});
+  samples.count("uploads_waiting", {}, now.uploads_waiting.get());
+}
+
 void add_tiers(Samples& samples, const config::Settings& settings, core::Counters& now) {
   const std::uint64_t pool_bytes = settings.memory.size_bytes;
   samples.count_by("hit_blocks_total", "tier",
                    {{"memory", now.memory_hits.get()},
                     {"disk", now.disk_hits.get()},
-                    {"peer", now.peer_hits.get()}});
+                    {"peer", now.peer_hits.get()},
+                    {"store", now.store_hits.get()}});
   samples.count_by("capacity_bytes", "tier",
                    {{"memory", pool_bytes == 0 ? 0 : core::Geometry(pool_bytes).data_bytes()},
                     {"disk", settings.disk.total_bytes()}});
@@ -235,6 +262,7 @@ pb::NodeMetrics read_metrics(std::uint64_t node, const config::Settings& setting
   samples.count("queued_bytes", {}, queue.bytes);
   samples.count("caches", {}, counters.caches.get());
   add_tiers(samples, settings, counters);
+  if (settings.store.url) add_store(samples, settings.store, counters);
   return metrics;
 }
 

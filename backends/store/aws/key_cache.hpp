@@ -14,7 +14,8 @@ namespace kvactor::backends::store::aws {
 /// server can tell whether they still work.
 class KeyCache {
  public:
-  /// `recheck` is the least time between two fetches. Keys without an expiry are fetched that often.
+  /// `recheck` is the least time between two fetches. Keys without an expiry are fetched that
+  /// often.
   KeyCache(FetchKeys fetch, Duration recheck) : fetch_(std::move(fetch)), recheck_(recheck) {}
 
   Result<Keys> current(const CallLimit& limit);

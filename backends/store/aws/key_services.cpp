@@ -31,8 +31,7 @@ struct Service {
 
   /// Any HTTP status is a success.
   Result<http::Response> ask(http::Request request, const CallLimit& limit) const {
-    const auto client =
-        http::make_client(url.uses_tls ? std::optional(authorities) : std::nullopt);
+    const auto client = http::make_client(url.uses_tls ? std::optional(authorities) : std::nullopt);
     if (!client) return client.status();
     request.server = url.server();
     request.timeout = std::min(timeout, limit.time_left());
@@ -77,8 +76,8 @@ struct Service {
     // Keys without an expiry may still be replaced.
     const absl::Time latest =
         absl::FromChrono(std::chrono::system_clock::now()) + absl::Hours(expiry.empty() ? 1 : 36);
-    keys.expiry = absl::ToChronoTime(expiry.empty() ? latest
-                                                    : std::clamp(time, absl::UnixEpoch(), latest));
+    keys.expiry =
+        absl::ToChronoTime(expiry.empty() ? latest : std::clamp(time, absl::UnixEpoch(), latest));
     keys.origin = name;
     return keys;
   }
@@ -115,17 +114,16 @@ Result<Keys> assume_role(const Service& sts, Fields form, const Setting& token_f
   const auto token = read_token(token_file);
   if (!token) return token.status();
   form["WebIdentityToken"] = *token;
-  const auto response = sts.ask(
-      {.server = {}, .path = "/", .headers = {"Expect:"}, .body = query_of(form)}, limit);
+  const auto response =
+      sts.ask({.server = {}, .path = "/", .headers = {"Expect:"}, .body = query_of(form)}, limit);
   if (!response) return response.status();
   pugi::xml_document xml;
   xml.load_buffer(response->body.data(), response->body.size());
   if (response->status != 200) {
     const pugi::xml_node error = xml.document_element().child("Error");
-    return sts.refusal(
-        response->status,
-        error_text(fmt::format("{}: {}", error.child_value("Code"), error.child_value("Message")),
-                   {*token}));
+    return sts.refusal(response->status, error_text(fmt::format("{}: {}", error.child_value("Code"),
+                                                                error.child_value("Message")),
+                                                    {*token}));
   }
   const pugi::xml_node found =
       xml.document_element().child("AssumeRoleWithWebIdentityResult").child("Credentials");
@@ -178,7 +176,8 @@ Result<FetchKeys> web_identity_service(const Environment& environment, const std
 Result<FetchKeys> container_service(const Environment& environment,
                                     const http::Credential& authorities) {
   Setting uri = environment.variable("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI");
-  if (uri) uri.value.insert(0, uri.value[0] == '/' ? "http://169.254.170.2" : "http://169.254.170.2/");
+  if (uri)
+    uri.value.insert(0, uri.value[0] == '/' ? "http://169.254.170.2" : "http://169.254.170.2/");
   if (!uri) uri = environment.variable("AWS_CONTAINER_CREDENTIALS_FULL_URI");
   if (!uri) return FetchKeys();
   const auto url = core::store::parse_http_url(uri.value);

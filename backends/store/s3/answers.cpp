@@ -28,8 +28,8 @@ std::pair<Code, Remedy> meaning_of(int status, std::string_view error) {
   if (status == 416) return {Code::checksum_mismatch, Remedy::none};
   if (status == 507 || error.ends_with("QuotaExceeded")) return {Code::no_space, Remedy::none};
   if (is({"RequestTimeTooSkewed"})) return {Code::bad_credential, Remedy::servers_time};
-  if (status / 100 == 3 || is({"AuthorizationHeaderMalformed", "InvalidRegion",
-                               "IllegalLocationConstraintException"})) {
+  if (status / 100 == 3 ||
+      is({"AuthorizationHeaderMalformed", "InvalidRegion", "IllegalLocationConstraintException"})) {
     return {Code::invalid_config, Remedy::other_region};
   }
   if (status == 401 || status == 403 ||

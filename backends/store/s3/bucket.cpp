@@ -54,7 +54,8 @@ class S3Bucket final : public core::store::Bucket {
     };
     request.accept = [&](const http::Response& response) { return receiver.verdict(response); };
     Status status = requester_.send(request, CallLimit(limit));
-    const bool lacks_nothing = status.code() == Code::checksum_mismatch && receiver.size_bytes() == 0;
+    const bool lacks_nothing =
+        status.code() == Code::checksum_mismatch && receiver.size_bytes() == 0;
     return lacks_nothing ? Status() : status;
   }
 

@@ -20,7 +20,8 @@ constexpr int most_doublings = 5;
 /// A page of 1,000 keys has about 0.3 MB, and 1.5 MB if they are as long as can be.
 constexpr std::size_t longest_answer_bytes = 8_MiB;
 
-/// Between half of `longest` and all of it, so that hosts that failed together do not retry together.
+/// Between half of `longest` and all of it, so that hosts that failed together do not retry
+/// together.
 Duration jittered(Duration longest) {
   std::random_device random;
   return Duration(
@@ -45,8 +46,9 @@ Status Requester::send(const Request& request, const CallLimit& limit) {
   if (status) return status;
   const auto listed = request.query.find("prefix");
   const bool is_listing = listed != request.query.end();
-  return core::refuse(status.code(), "{} s3://{}/{} at {}: {}", is_listing ? "LIST" : request.method,
-                      settings_.place.bucket, is_listing ? listed->second : request.key,
+  return core::refuse(status.code(), "{} s3://{}/{} at {}: {}",
+                      is_listing ? "LIST" : request.method, settings_.place.bucket,
+                      is_listing ? listed->second : request.key,
                       settings_.bucket_url(learned().region).origin(), status.message());
 }
 

@@ -24,7 +24,12 @@ _REPEAT_S = 10.0
 _MOST_DROPPED = 16_384
 
 # By tier. Routers have no medium for another host, and drop events that are marked as remote.
-_MEDIA: dict[int, str] = {Tier.MEMORY: "CPU", Tier.DISK: "STORAGE", Tier.PEER: "STORAGE"}
+_MEDIA: dict[int, str] = {
+    Tier.MEMORY: "CPU",
+    Tier.DISK: "STORAGE",
+    Tier.PEER: "STORAGE",
+    Tier.STORE: "STORAGE",
+}
 
 
 def names_of(keys: Sequence[int], salt: Salt) -> list[int]:

@@ -17,7 +17,7 @@ from ._served import ServedModel
 # How long a step waits for all its matches together. A slower match is polled in a later step.
 _MATCH_WAIT_S = 0.002
 
-# By tier, the values of vLLM's `CacheHitSource`.
+# By tier, the values of vLLM's `CacheHitSource`, which has none of its own for a store.
 _SOURCES = {Tier.MEMORY: "host", Tier.DISK: "disk", Tier.PEER: "p2p"}
 _UNKNOWN_SOURCE = "external_unspecified"
 

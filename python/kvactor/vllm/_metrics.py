@@ -17,6 +17,7 @@ _COUNTS = {
     "memory_blocks": "Loaded blocks that were in the worker's own pool.",
     "disk_blocks": "Loaded blocks that were on the worker's disk.",
     "peer_blocks": "Loaded blocks that another node had.",
+    "store_blocks": "Loaded blocks that were read from the store.",
     "save_blocks": "New blocks that workers have stored in kvactor.",
     "save_bytes": "Bytes that workers have stored in kvactor.",
     "save_failures": "Saves that failed in part or whole.",

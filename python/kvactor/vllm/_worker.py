@@ -161,7 +161,12 @@ class Copier:
             return {}
         if "load_blocks" in self._counts and self._node and (runtime := self._node.runtime):
             hits = runtime.statistics().hits
-            total = Counter(memory_blocks=hits.memory, disk_blocks=hits.disk, peer_blocks=hits.peer)
+            total = Counter(
+                memory_blocks=hits.memory,
+                disk_blocks=hits.disk,
+                peer_blocks=hits.peer,
+                store_blocks=hits.store,
+            )
             self._counts.update(total - self._hits)
             self._hits = total
         counts = {name: count for name, count in self._counts.items() if count}

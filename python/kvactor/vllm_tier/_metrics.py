@@ -11,7 +11,7 @@ _LOADED = "vllm:kvactor_tier_loaded_chunks"
 
 
 def definitions() -> dict[str, OffloadingMetricMetadata]:
-    text = "Chunks loaded from kvactor, by where they were: its memory, its disk, or a peer."
+    text = "Chunks loaded from kvactor, by where they were: memory, disk, a peer or the store."
     return {_LOADED: OffloadingCounterMetadata(documentation=text, labelnames=("source",))}
 
 
@@ -22,7 +22,7 @@ class Sources:
     def take(self, runtime: Runtime) -> OffloadingConnectorStats:
         """The chunks that were loaded since the last call."""
         hits = runtime.statistics().hits
-        total = Counter(memory=hits.memory, disk=hits.disk, peer=hits.peer)
+        total = Counter(memory=hits.memory, disk=hits.disk, peer=hits.peer, store=hits.store)
         stats = OffloadingConnectorStats()
         for source, chunks in (total - self._reported).items():
             stats.increase_counter(_LOADED, chunks, (source,))

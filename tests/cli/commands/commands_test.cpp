@@ -47,7 +47,7 @@ TEST_CASE("replay --json prints the counts as one object") {
   CHECK(result.at("blocks") == 10);
   CHECK(result.at("hit_blocks") == 5);
   CHECK(result.at("hit_ratio") == 0.5);
-  CHECK(result.at("hits") == Json{{"memory", 5}, {"disk", 0}, {"peer", 0}});
+  CHECK(result.at("hits") == Json{{"memory", 5}, {"disk", 0}, {"peer", 0}, {"store", 0}});
   CHECK(result.at("wrong_blocks") == 0);
   CHECK(result.at("seconds").is_number());
 }

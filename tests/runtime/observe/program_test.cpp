@@ -153,7 +153,7 @@ TEST_CASE_METHOD(ThreeProcesses,
   const Json status = Json::parse(program.run({"status", "--json"}).out);
   REQUIRE(status.at("nodes").size() == 3);
   CHECK(status.at("leader") == status.at("nodes").at(0).at("id"));
-  CHECK(status.at("hits").dump() == R"({"disk":0,"memory":0,"peer":3})");
+  CHECK(status.at("hits").dump() == R"({"disk":0,"memory":0,"peer":3,"store":0})");
   const Json& by_holder = status.at("peer_hits");
   CHECK(by_holder.at("memory").get<int>() + by_holder.at("disk").get<int>() == 3);
   CHECK(status.at("hit_ratio").at("peer") == 0.75);
