@@ -6,6 +6,8 @@ root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
 
 # shellcheck source=scripts/python.sh
 source "$root/scripts/python.sh"
+# shellcheck source=scripts/seaweed.sh
+source "$root/scripts/seaweed.sh"
 
 build_packages=(g++ cmake ninja-build ccache pkgconf libcaf-dev libprotobuf-dev protobuf-compiler
   libfmt-dev libabsl-dev libssl-dev libtomlplusplus-dev nlohmann-json3-dev libutfcpp-dev libcli11-dev
