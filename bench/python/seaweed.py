@@ -75,14 +75,16 @@ class Seaweed:
             "ip.bind": LOOPBACK,
             "dir": self._folder,
             "filer.localSocket": "filer.sock",
+            "master.electionTimeout": "500ms",
+            "master.heartbeatInterval": "100ms",
             "master.peers": "none",
             "master.telemetry": "false",
-            "master.volumeSizeLimitMB": 1024,
+            "master.volumeSizeLimitMB": 16384,
             "s3": "true",
             "s3.config": "s3.json",
             "s3.localSocket": "s3.sock",
             "s3.port.iceberg": 0,
-            "volume.max": 64,
+            "volume.max": 8,
             "volume.minFreeSpace": "100MiB",
         }
         # It ends with the thread that starts it, and reads none of the user's settings.
@@ -154,4 +156,5 @@ class Seaweed:
         # This one fails if the bucket is there already.
         subprocess.run([*put, f"{self.endpoint}/{BUCKET}"], capture_output=True)
         probe = [*put, "--data-binary", "x" * 4096, f"{self.endpoint}/{BUCKET}/ready"]
-        return subprocess.run(probe, capture_output=True).returncode == 0
+        # A new server takes one write, and then holds the others back for about 13 seconds.
+        return all(subprocess.run(probe, capture_output=True).returncode == 0 for _ in range(3))

@@ -122,7 +122,7 @@ TEST_CASE_METHOD(WithKeys, "temporary keys are kept, and replaced before they ex
   service.stand_in_for(GENERATE("STS", "container", "instance"), *this);
   const auto bucket = open();
   CHECK(service.server.requests().empty());
-  const auto codes = on_twenty_threads([&](std::size_t) { return bucket->list("a", ample); });
+  const auto codes = on_threads(20, [&](std::size_t) { return bucket->list("a", ample); });
   CHECK(std::ranges::count(codes, Code::ok) == 20);
   CHECK(service.issued == 1);
   CHECK(server.requests().back().headers.at("x-amz-security-token") == "T1");

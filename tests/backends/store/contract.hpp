@@ -63,10 +63,10 @@ inline SizesByName listing(core::store::Bucket& bucket, const std::string& folde
   return sizes;
 }
 
-/// Runs `call(i)` on twenty threads at once, and gives their codes.
+/// Runs `call(i)` on that many threads at once, and gives their codes.
 template <class Call>
-std::vector<Code> on_twenty_threads(Call call) {
-  std::vector<Code> codes(20);
+std::vector<Code> on_threads(std::size_t count, Call call) {
+  std::vector<Code> codes(count);
   std::vector<std::jthread> threads;
   for (std::size_t i = 0; i < codes.size(); ++i) {
     threads.emplace_back([&, i] { codes[i] = call(i).code(); });
@@ -75,8 +75,9 @@ std::vector<Code> on_twenty_threads(Call call) {
   return codes;
 }
 
-/// What core/store/bucket.hpp promises. The bucket must be empty.
-inline void check_contract(core::store::Bucket& bucket) {
+/// What core/store/bucket.hpp promises. The bucket must be empty. `contenders` threads create one
+/// object at once.
+inline void check_contract(core::store::Bucket& bucket, int contenders = 20) {
   CHECK(listing(bucket).empty());
   CHECK(get(bucket, "a", 0, 1).code() == Code::miss);
   CHECK(bucket.erase(some_folder, "a", ample).ok());
@@ -102,16 +103,17 @@ inline void check_contract(core::store::Bucket& bucket) {
   CHECK(get(bucket, "empty.1", 0, 0).ok());
   CHECK(get(bucket, "none", 0, 0).code() == Code::miss);
 
-  const auto reads = on_twenty_threads([&](std::size_t i) -> Status {
+  const auto reads = on_threads(20, [&](std::size_t i) -> Status {
     const auto read = get(bucket, "a", i * 1001, 300_KiB);
     return *read == large.substr(i * 1001, 300_KiB) ? read.status() : Status(Code::voided, "");
   });
   CHECK(std::ranges::count(reads, Code::ok) == 20);
 
-  const auto creates = on_twenty_threads(
-      [&](std::size_t i) { return put(bucket, "contested", std::string(1000, 'a' + i)); });
+  const auto creates = on_threads(contenders, [&](std::size_t i) {
+    return put(bucket, "contested", std::string(1000, 'a' + i));
+  });
   REQUIRE(std::ranges::count(creates, Code::ok) == 1);
-  CHECK(std::ranges::count(creates, Code::already_stored) == 19);
+  CHECK(std::ranges::count(creates, Code::already_stored) == contenders - 1);
   const auto winner = std::ranges::find(creates, Code::ok) - creates.begin();
   CHECK(*get(bucket, "contested", 0, 1000) == std::string(1000, 'a' + winner));
 

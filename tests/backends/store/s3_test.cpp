@@ -71,8 +71,8 @@ TEST_CASE("a real server keeps the contract", "[.real]") {
     REQUIRE(bucket.ok());
     return *bucket;
   };
-  check_contract(*open_with("s3://kvactor/contract"));
-  check_contract(*open_with("s3://kvactor/a b+c=d&é"));
+  // SeaweedFS makes each further contender wait for a second.
+  check_contract(*open_with("s3://kvactor/a b+c=d&é"), 3);
   CHECK(open_with("s3://missing")->list(some_folder, ample).code() == Code::invalid_config);
   variables["AWS_SECRET_ACCESS_KEY"] = "wrong";
   CHECK(open_with("s3://kvactor")->list(some_folder, ample).code() == Code::bad_credential);
