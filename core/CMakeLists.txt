@@ -7,7 +7,7 @@ kvactor_library(core
     pool/slab_allocator.cpp
     shared_index/reader.cpp shared_index/small_load.cpp shared_index/table.cpp shared_index/view.cpp
     shared_index/writer.cpp
-    eviction/lru.cpp eviction/policy.cpp eviction/retention.cpp
+    eviction/disk_policy.cpp eviction/lru.cpp eviction/policy.cpp eviction/retention.cpp
     eviction/adaptive/adaptive.cpp eviction/adaptive/forecast.cpp eviction/adaptive/guard.cpp
     eviction/adaptive/hints.cpp eviction/adaptive/history.cpp eviction/adaptive/life_table.cpp
     eviction/adaptive/runs.cpp eviction/adaptive/sampler.cpp eviction/adaptive/victims.cpp
@@ -22,6 +22,7 @@ kvactor_library(core
     disk/evacuator.cpp disk/fetcher.cpp disk/file_tasks.cpp
     disk/format.cpp disk/index_image.cpp disk/io.cpp disk/locate.cpp disk/part_io.cpp
     disk/reader.cpp disk/record.cpp disk/recovery.cpp disk/space.cpp disk/spiller.cpp disk/tier.cpp
+    disk/rewriter.cpp disk/spill_filter.cpp
     storage/storage.cpp
     store/index.cpp store/inventory.cpp store/markers.cpp store/names.cpp store/object.cpp
     store/range.cpp store/removal_log.cpp store/upload_queue.cpp

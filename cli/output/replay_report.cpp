@@ -59,6 +59,11 @@ std::string replay_text(const ReplayStats& stats) {
          fmt::format("{} written, {} dropped, {} failed; {} on disk",
                      app::grouped(disk.spills_written), app::grouped(disk.spills_dropped),
                      app::grouped(disk.spills_failed), app::rounded_size(disk.used_bytes))});
+    if (disk.spills_declined + disk.parts_rewritten > 0) {
+      summary.push_back({"full disk", fmt::format("{} spills declined, {} blocks rewritten",
+                                                  app::grouped(disk.spills_declined),
+                                                  app::grouped(disk.parts_rewritten))});
+    }
   }
   if (const Statistics::Store& store = stats.store; store.requests + stats.store_hit_blocks > 0) {
     summary.push_back(
@@ -100,7 +105,9 @@ std::string replay_json(const ReplayStats& stats) {
                   {"spills",
                    {{"written", stats.disk.spills_written},
                     {"dropped", stats.disk.spills_dropped},
-                    {"failed", stats.disk.spills_failed}}},
+                    {"failed", stats.disk.spills_failed},
+                    {"declined", stats.disk.spills_declined},
+                    {"rewritten", stats.disk.parts_rewritten}}},
                   {"uploads",
                    {{"written", stats.store.uploads_written},
                     {"dropped", stats.store.uploads_dropped},

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <span>
+#include <thread>
+#include <utility>
 #include <vector>
 
 #include <fmt/format.h>
@@ -37,12 +40,11 @@ class Engine {
     // This runs even when every block was loaded, since the eviction policy learns of a chain from
     // its save.
     save(keys, loaded, reuse);
-    // A replay skips the trace's pauses, in which the disk and the store would have caught up. So
-    // it waits for them, but not again and again for a store that fails.
-    const Statistics now = statistics();
-    if (now.disk.spills_waiting > target_.safe_spills ||
-        (now.store.uploads_waiting > target_.safe_spills && now.store.is_usable &&
-         now.store.uploads_written >= uploads_before_flush_)) {
+    wait_for_disk();
+    // Only a flush makes the store catch up. It is not repeated again and again if the store fails.
+    const Statistics::Store store = statistics().store;
+    if (store.uploads_waiting > target_.safe_spills && store.is_usable &&
+        store.uploads_written >= uploads_before_flush_) {
       // A failing tier only costs hits, and the statistics show it.
       uploads_before_flush_ = flush() ? 0 : statistics().store.uploads_written + 1;
     }
@@ -52,6 +54,21 @@ class Engine {
 
  private:
   [[nodiscard]] Statistics statistics() const { return target_.runtime.statistics(); }
+
+  /// A replay skips the trace's pauses, in which the disk would have caught up. A flush would not
+  /// do here, since it also writes what a full disk has declined. A disk that hangs is waited for
+  /// only once.
+  void wait_for_disk() {
+    constexpr double patience_seconds = 10;
+    app::Stopwatch watch;
+    for (std::uint64_t last = 0, waiting = statistics().disk.spills_waiting; waiting != 0;
+         last = std::exchange(waiting, statistics().disk.spills_waiting)) {
+      if (waiting != last) watch = app::Stopwatch();
+      if (has_disk_hung_ |= watch.seconds() > patience_seconds; has_disk_hung_) return;
+      std::this_thread::sleep_for(std::chrono::microseconds(20));
+    }
+    has_disk_hung_ = false;
+  }
 
   std::size_t match(std::span<const Key> keys) {
     const app::Stopwatch watch;
@@ -121,6 +138,7 @@ class Engine {
   std::size_t request_ = 0;
   /// After a flush has failed, the store must have taken another part first.
   std::uint64_t uploads_before_flush_ = 0;
+  bool has_disk_hung_ = false;
 };
 
 }  // namespace

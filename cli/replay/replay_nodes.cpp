@@ -26,7 +26,7 @@ void for_each_sum(ReplayStats& stats, Visit visit) {
        {&stats.requests, &stats.blocks, &stats.hit_blocks, &stats.disk_hit_blocks,
         &stats.peer_hit_blocks, &stats.peer_disk_hit_blocks, &stats.wrong_blocks,
         &stats.no_space_blocks, &disk.used_bytes, &disk.spills_written, &disk.spills_failed,
-        &disk.spills_dropped}) {
+        &disk.spills_dropped, &disk.spills_declined, &disk.parts_rewritten}) {
     visit(*count);
   }
   Statistics::Store& store = stats.store;

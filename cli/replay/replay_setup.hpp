@@ -24,7 +24,7 @@ struct ReplayOptions {
 struct ReplayTarget {
   Runtime runtime;
   Cache cache;
-  /// How many blocks may wait to be written to disk or the store before any is at risk of eviction.
+  /// How many blocks may wait to be written to the store before any is at risk of eviction.
   std::uint64_t safe_spills = 0;
 };
 

@@ -5,7 +5,8 @@
 
 namespace kvactor::core::disk {
 
-Disk::Disk(Pool& pool, Setup setup, std::shared_ptr<Completions> completions, Hooks hooks)
+Disk::Disk(Pool& pool, DiskPolicy& policy, Setup setup, std::shared_ptr<Completions> completions,
+           Hooks hooks)
     : index_(setup.index),
       catalog_(std::move(setup.catalog)),
       io_(std::move(setup.devices), std::move(completions)),
@@ -14,7 +15,8 @@ Disk::Disk(Pool& pool, Setup setup, std::shared_ptr<Completions> completions, Ho
                  [this, committed = std::move(hooks.committed)] { committed(*this); }),
       reader_(pool, *catalog_, io_, pool.budget().reads_bytes(setup.listed),
               std::move(hooks.reader)),
-      evacuator_(pool, *catalog_, reader_) {}
+      evacuator_(pool, *catalog_, reader_),
+      rewriter_(policy, *catalog_, space_, io_, reader_) {}
 
 void Disk::finished(const FileTask& task) {
   if (const auto* written = std::get_if<WriteIndex>(&task.work)) committer_.finished(*written);
@@ -39,13 +41,16 @@ void Disk::write_notes() {
 }
 
 bool Disk::make_room(bool may_read) {
-  const bool has_more = evacuator_.advance(may_read);
+  if (!may_read) rewriter_.stop();
+  bool has_more = rewriter_.advance();
+  has_more |= evacuator_.advance(may_read);
   return space_.advance() || has_more;
 }
 
 bool Disk::prepare_to_close() {
-  return !io_.has_task() && reader_.is_idle() && may_commit() && !committer_.has_changes() &&
-         space_.close_last_region();
+  rewriter_.stop();
+  return !io_.has_task() && reader_.is_idle() && rewriter_.is_idle() && may_commit() &&
+         !committer_.has_changes() && space_.close_last_region();
 }
 
 }  // namespace kvactor::core::disk

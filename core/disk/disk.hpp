@@ -8,6 +8,7 @@
 #include "core/disk/committer.hpp"
 #include "core/disk/evacuator.hpp"
 #include "core/disk/reader.hpp"
+#include "core/disk/rewriter.hpp"
 #include "core/disk/space.hpp"
 #include "core/pool/pool.hpp"
 
@@ -31,7 +32,8 @@ class Disk {
     std::function<void(Disk&)> committed;
   };
 
-  Disk(Pool& pool, Setup setup, std::shared_ptr<Completions> completions, Hooks hooks);
+  Disk(Pool& pool, DiskPolicy& policy, Setup setup, std::shared_ptr<Completions> completions,
+       Hooks hooks);
   Disk(const Disk&) = delete;
   Disk& operator=(const Disk&) = delete;
 
@@ -41,11 +43,13 @@ class Disk {
   [[nodiscard]] Space& space() { return space_; }
   [[nodiscard]] Committer& committer() { return committer_; }
   [[nodiscard]] Reader& reader() { return reader_; }
+  [[nodiscard]] Rewriter& rewriter() { return rewriter_; }
 
   void finished(const FileTask& task);
   /// Adds the notes of epochs that the catalog owes. Until it has, the disk takes no part.
   void write_notes();
-  /// Goes on evacuating and retiring regions. Returns whether there is more to do at once.
+  /// Goes on rewriting, evacuating and retiring regions. Returns whether there is more to do at
+  /// once.
   bool make_room(bool may_read);
 
   /// Whether the files may be brought up to date with the catalog now.
@@ -66,6 +70,7 @@ class Disk {
   Committer committer_;
   Reader reader_;
   Evacuator evacuator_;
+  Rewriter rewriter_;
 };
 
 }  // namespace kvactor::core::disk

@@ -16,12 +16,9 @@ struct Place {
 
   explicit operator bool() const { return disk != nullptr; }
   [[nodiscard]] const Cell& cell() const { return disk->catalog().cell_at(position); }
-  /// See `Space::is_old`.
-  [[nodiscard]] bool is_old() const { return disk->space().is_old(position); }
 };
 
-/// The disks that are in use. A part may be on several, since one that is written again goes to
-/// whichever disk has its turn.
+/// The disks that are in use. A part may be on several, if it was written again while one was away.
 class Disks {
  public:
   explicit Disks(std::size_t listed) : listed_(listed) {}
@@ -38,16 +35,12 @@ class Disks {
   void add(Disk& disk) { disks_.push_back(&disk); }
   void remove(Disk& disk) { std::erase(disks_, &disk); }
 
-  /// A record of the part, and if possible one that is not old.
   [[nodiscard]] Place find(CacheId cache, const Key& key, std::uint32_t part) const {
-    Place found;
     for (Disk* disk : disks_) {
       const Position position = disk->catalog().find(cache, key, part);
-      if (position == nowhere) continue;
-      found = {disk, position};
-      if (!found.is_old()) break;
+      if (position != nowhere) return {disk, position};
     }
-    return found;
+    return {};
   }
 
   [[nodiscard]] bool is_any_reading() const {

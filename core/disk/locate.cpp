@@ -27,7 +27,7 @@ Located locate(Inventory& inventory, const Disks& disks, CacheId cache,
     places.clear();
     for (std::size_t i = first; i < end && entries[i] == no_entry; ++i) {
       const Place place = disks.find(cache, items[i].key, items[i].part);
-      if (!place || place.is_old() || place.disk->reader().entry_for(place.position) != no_entry ||
+      if (!place || place.disk->reader().entry_for(place.position) != no_entry ||
           place.cell().size_bytes != inventory.part_bytes(cache, items[i].part)) {
         break;
       }

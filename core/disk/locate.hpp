@@ -12,9 +12,8 @@
 
 namespace kvactor::core::disk {
 
-/// The blocks among `items` that are on disk and have no part in the pool. Those that the disk will
-/// drop soon are left out, since only a part that passes through the pool is written again. So are
-/// those that are being read into it.
+/// The blocks among `items` that are on disk and have no part in the pool. Those that are being
+/// read into it are left out.
 Located locate(Inventory& inventory, const Disks& disks, CacheId cache,
                std::span<const Item> items);
 

@@ -43,6 +43,15 @@ PartIo::Member::Member(std::uint64_t member_id, const Inventory& inventory, Entr
   }
 }
 
+PartIo::Member::Member(std::uint64_t member_id, std::span<std::byte> memory,
+                       PartDescriptor described, std::uint64_t file_offset)
+    : id(member_id),
+      entry(no_entry),
+      descriptor(std::move(described)),
+      offset(file_offset),
+      extents{memory.data()},
+      extent_bytes(static_cast<std::uint32_t>(memory.size())) {}
+
 std::uint64_t PartIo::start() const {
   return members.front().offset / page_bytes * page_bytes;
 }

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include <absl/container/inlined_vector.h>
@@ -29,6 +30,9 @@ class PartIo {
     /// The entry must stay pinned until the I/O has finished.
     Member(std::uint64_t member_id, const Inventory& inventory, EntryId pinned,
            PartDescriptor described, std::uint64_t file_offset);
+    /// A part that is not in the pool, but in these whole pages of `own_memory`.
+    Member(std::uint64_t member_id, std::span<std::byte> memory, PartDescriptor described,
+           std::uint64_t file_offset);
 
     /// How the submitter recognises the part afterwards.
     std::uint64_t id;
@@ -57,6 +61,8 @@ class PartIo {
   [[nodiscard]] Errno error() const { return error_; }
 
   std::vector<Member> members;
+  /// Set if the members are not in the pool. It keeps their memory for as long as the I/O exists.
+  std::shared_ptr<void> own_memory;
 
  private:
   [[nodiscard]] std::uint64_t start() const;

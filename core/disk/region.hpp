@@ -8,7 +8,7 @@
 
 namespace kvactor::core::disk {
 
-/// A data file and its index. Records are added to the newest region, and the oldest is dropped
+/// A data file and its index. Records are added to the newest region, and a region is dropped
 /// whole.
 struct Region {
   enum class State : std::uint8_t {
@@ -19,6 +19,8 @@ struct Region {
   };
 
   std::uint64_t number = 0;
+  /// The region with the lowest is dropped first. That is the oldest, unless it was passed over.
+  std::uint64_t turn = 0;
   State state = State::closed;
   std::shared_ptr<File> index_file;
   std::shared_ptr<File> data_file;

@@ -54,11 +54,25 @@ bool can_hold(std::uint64_t capacity_bytes, std::uint64_t part_bytes) {
 Space::Space(Catalog& catalog, Io& io, std::uint64_t capacity_bytes)
     : catalog_(catalog), io_(io), capacity_bytes_(capacity_bytes), limit_bytes_(capacity_bytes) {
   if (const Region* region = newest()) next_number_ = region->number + 1;
-  find_old_regions();
+  for (auto& [number, region] : catalog_.regions) region.turn = next_turn_++;
 }
 
 Region* Space::newest() const {
   return catalog_.regions.empty() ? nullptr : &catalog_.regions.rbegin()->second;
+}
+
+Region* Space::open_region() const {
+  Region* last = newest();
+  return last != nullptr && last->state == State::open && !last->is_rolled_back ? last : nullptr;
+}
+
+std::uint64_t Space::max_parts() const {
+  return max_regions * cells_per_region(limit_bytes_);
+}
+
+std::uint64_t Space::turn_bytes() const {
+  const std::uint64_t regions = std::max<std::uint64_t>(catalog_.regions.size(), wanted_regions);
+  return std::max(limit_bytes_ / regions, newest()->data_bytes);
 }
 
 bool Space::is_retiring() const {
@@ -94,7 +108,17 @@ bool Space::fits(const Region& region, const Need& need) const {
                        data_end + index_bytes_for(cells) <= limit_bytes_ / wanted_regions));
 }
 
+/// A note has no data, and does not wait, since a removal may be waiting for it.
+bool Space::must_respect_set_aside(const Need& need) const {
+  return set_aside_ && need.data_bytes != 0 && open_region() != nullptr;
+}
+
 bool Space::has_room(const Need& need) const {
+  return has_room_with_set_aside(need) &&
+         (!must_respect_set_aside(need) || fits(*newest(), need + *set_aside_));
+}
+
+bool Space::has_room_with_set_aside(const Need& need) const {
   const Region* region = newest();
   if (region == nullptr || region->state != State::open || !fits(*region, need)) return false;
   const std::uint64_t growth = index_growth(*region, need.cells);
@@ -118,7 +142,8 @@ void Space::stop_filling(Region& region, Errno error) {
 Space::Verdict Space::find_room(const Need& need) {
   if (std::exchange(has_failed_, false)) return Verdict::failed;
   if (has_room(need)) return Verdict::granted;
-  if (io_.has_task() || is_retiring()) return Verdict::wait;
+  has_demand_ |= must_respect_set_aside(need);
+  if (must_respect_set_aside(need) || io_.has_task() || is_retiring()) return Verdict::wait;
 
   Region* region = newest();
   if (region == nullptr || region->state == State::closed) return open_next(need);
@@ -173,10 +198,31 @@ Region* Space::choose_victim(std::uint64_t total_bytes) const {
   for (auto& [number, region] : catalog_.regions) {
     if (region.state != State::closed) continue;
     if (region.records == 0 && region.ios_in_flight == 0) return &region;
-    if (oldest == nullptr) oldest = &region;
+    if (oldest == nullptr || region.turn < oldest->turn) oldest = &region;
   }
   const bool may_shrink = catalog_.regions.size() >= least_regions_to_shrink;
   return may_shrink || total_bytes > capacity_bytes_ ? oldest : nullptr;
+}
+
+/// What `open_next` would retire for one more region like the newest, if that has records.
+Region* Space::victim_with_records() const {
+  const Region* last = newest();
+  if (last == nullptr) return nullptr;
+  // Each of the two will have a page of index at least.
+  const std::uint64_t index_bytes = (last->index_bytes == 0 ? 2 : 1) * page_bytes;
+  const std::uint64_t total_bytes = used_bytes() - spare_.size_bytes + index_bytes +
+                                    std::max(region_data_bytes(limit_bytes_), last->data_bytes);
+  if (total_bytes <= limit_bytes_ && catalog_.regions.size() < max_regions) return nullptr;
+  Region* victim = choose_victim(total_bytes);
+  return victim != nullptr && victim->records != 0 ? victim : nullptr;
+}
+
+bool Space::is_full() const {
+  return drops_records_ && (open_region() == nullptr || victim_with_records() != nullptr);
+}
+
+Region* Space::next_victim() const {
+  return open_region() == nullptr ? nullptr : victim_with_records();
 }
 
 Space::Verdict Space::make_room(std::uint64_t total_bytes) {
@@ -186,6 +232,7 @@ Space::Verdict Space::make_room(std::uint64_t total_bytes) {
     return Verdict::failed;
   }
   retiring_->state = State::retiring;
+  drops_records_ = retiring_->records != 0;
   return Verdict::wait;
 }
 
@@ -232,7 +279,8 @@ void Space::finished(const CreateRegion& done) {
   region.index_file = done.index_file;
   region.data_file = done.data_file;
   region.data_bytes = done.data_bytes;
-  find_old_regions();
+  region.turn = next_turn_++;
+  drops_records_ = is_full();
 }
 
 bool Space::advance() {
@@ -267,7 +315,6 @@ void Space::finished(const DeleteRegion& done) {
     if (done.keeps_data)
       spare_ = {region.number, region.data_file, region.data_bytes, region.format};
     catalog_.regions.erase(done.number);
-    find_old_regions();
     return;
   }
   // The region stays, without records, so it is the next to be retired.
@@ -282,18 +329,6 @@ void Space::fail(const char* action, Errno error) {
   io_.report(action, error);
   error_ = error;
   has_failed_ = true;
-}
-
-/// A region is old if it will be dropped before another third of the disk has been written.
-void Space::find_old_regions() {
-  std::uint64_t ahead_bytes =
-      limit_bytes_ - std::min(limit_bytes_, used_bytes() - spare_.size_bytes);
-  young_from_ = 0;
-  for (const auto& [number, region] : catalog_.regions) {
-    if (ahead_bytes >= limit_bytes_ / 3 || &region == newest()) break;
-    young_from_ = number + 1;
-    ahead_bytes += region.size_bytes();
-  }
 }
 
 }  // namespace kvactor::core::disk

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <utility>
 
 #include "core/disk/catalog.hpp"
 #include "core/disk/file_tasks.hpp"
@@ -15,13 +17,21 @@ std::uint64_t capacity_of(std::uint64_t size_bytes);
 bool can_hold(std::uint64_t capacity_bytes, std::uint64_t part_bytes);
 
 /// Keeps a region open for writing, and the files within their capacity: it closes the full region,
-/// retires the oldest, and opens the next. Nothing is written before its room has been freed.
+/// retires the one whose turn it is, and opens the next. Nothing is written before its room has
+/// been freed.
 class Space {
  public:
   struct Need {
     /// Whole pages.
     std::uint64_t data_bytes = 0;
     std::uint32_t cells = 0;
+
+    friend Need operator+(Need a, Need b) {
+      return {a.data_bytes + b.data_bytes, a.cells + b.cells};
+    }
+    friend Need operator-(Need a, Need b) {
+      return {a.data_bytes - b.data_bytes, a.cells - b.cells};
+    }
   };
   enum class Verdict : std::uint8_t {
     granted,
@@ -52,9 +62,28 @@ class Space {
   /// While a region is being retired, its files disagree with the catalog, so no commit may start.
   [[nodiscard]] bool is_retiring() const;
 
-  /// Whether the record is among the next to be dropped, so that one in use should be written
-  /// again.
-  [[nodiscard]] bool is_old(Position position) const { return region_of(position) < young_from_; }
+  /// Whether the open region was made by dropping records, and the next will be too.
+  [[nodiscard]] bool is_full() const;
+  /// The most records that the regions can hold.
+  [[nodiscard]] std::uint64_t max_parts() const;
+
+  // The next few are for the `Rewriter`.
+
+  /// Null if no region takes records now.
+  [[nodiscard]] Region* open_region() const;
+  /// The region whose records will be dropped when the open one is full, or null.
+  [[nodiscard]] Region* next_victim() const;
+  /// Makes the region the last to be dropped.
+  void pass_over(Region& region) { region.turn = next_turn_++; }
+  /// One region's share of the room. Requires an open region.
+  [[nodiscard]] std::uint64_t turn_bytes() const;
+  /// Keeps this much of the open region from spills. While that is set, even to 0, a spill that has
+  /// no room waits, and the region stays open.
+  void set_aside(std::optional<Need> need) { set_aside_ = need; }
+  [[nodiscard]] bool has_room_with_set_aside(const Need& need) const;
+  /// Whether a spill has had to wait for that since the last call.
+  bool take_demand() { return std::exchange(has_demand_, false); }
+
   /// What the files take, without the hole at the end of the open one.
   [[nodiscard]] std::uint64_t stored_bytes() const;
   /// Cuts that hole off, for a shutdown. Requires that nothing is in flight or being retired.
@@ -67,11 +96,12 @@ class Space {
   [[nodiscard]] bool fits(const Region& region, const Need& need) const;
   /// `total_bytes` is what `used_bytes` would become if no room were made.
   [[nodiscard]] Region* choose_victim(std::uint64_t total_bytes) const;
+  [[nodiscard]] Region* victim_with_records() const;
+  [[nodiscard]] bool must_respect_set_aside(const Need& need) const;
   Verdict make_room(std::uint64_t total_bytes);
   Verdict open_next(const Need& need);
   void close(Region& region);
   void fail(const char* action, Errno error);
-  void find_old_regions();
 
   Catalog& catalog_;
   Io& io_;
@@ -83,8 +113,11 @@ class Space {
   /// The newest region of an earlier process is filled up, so that restarts do not add files.
   bool may_reopen_ = true;
   std::uint64_t next_number_ = 1;
-  /// The number of the first region that is not old.
-  std::uint64_t young_from_ = 0;
+  std::uint64_t next_turn_ = 0;
+  /// Whether the last region that was retired for its room had records.
+  bool drops_records_ = false;
+  std::optional<Need> set_aside_;
+  bool has_demand_ = false;
   Region* retiring_ = nullptr;
   std::uint32_t retired_cells_ = 0;
   bool wants_spare_ = false;

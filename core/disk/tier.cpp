@@ -20,16 +20,18 @@ Tier::Tier(Pool& pool, Setup setup, std::shared_ptr<Completions> completions)
     : pool_(pool),
       inventory_(pool.inventory()),
       counters_(std::move(setup.counters)),
+      policy_(make_policy(setup.policy)),
       disks_(setup.disks.size()),
       spiller_(pool, disks_, *counters_),
+      filter_(pool, disks_, policy_, spiller_, *counters_),
       fetcher_(pool, disks_),
       max_flushes_(setup.max_flushes) {
   const Disk::Hooks hooks{{.ended = std::bind_front(&Fetcher::read_ended, &fetcher_),
-                           .stored = std::bind_front(&Spiller::forget, &spiller_)},
+                           .stored = std::bind_front(&SpillFilter::forget, &filter_)},
                           std::bind_front(&Tier::committed, this)};
   for (Disk::Setup& each : setup.disks) {
-    disks_.add(
-        *open_.emplace_back(std::make_unique<Disk>(pool, std::move(each), completions, hooks)));
+    disks_.add(*open_.emplace_back(
+        std::make_unique<Disk>(pool, policy_, std::move(each), completions, hooks)));
   }
   pool_.set_lower_tier(this);
   update_counters();
@@ -40,6 +42,7 @@ void Tier::add_cache(CacheId cache, const Key& identity, std::size_t parts,
   for (Disk* disk : disks_) disk->catalog().add_cache(cache, identity, parts, spec_text);
   if (cache == dropped_parts_.size()) dropped_parts_.emplace_back();
   dropped_parts_[cache] = 0;
+  policy_.forget_cache(cache);
   take_losses();
 }
 
@@ -53,6 +56,7 @@ Holdings Tier::list(const Key& identity) {
 
 void Tier::remove(CacheId cache, std::span<const Item> items) {
   for (Disk* disk : disks_) disk->catalog().remove(cache, items);
+  policy_.remove(cache, items);
 }
 
 void Tier::reset(CacheId cache, Epoch epoch) {
@@ -73,24 +77,14 @@ Place Tier::place_of(EntryId id) {
 }
 
 void Tier::on_stored(EntryId id) {
-  spiller_.forget(id);
-  spiller_.enqueue(id);
-  counters_->spills_waiting.set(spiller_.backlog());
-}
-
-/// The disk drops its oldest records first, so a part in use is written again when its record is
-/// old.
-void Tier::on_used(std::span<const EntryId> entries) {
-  for (const EntryId id : entries) {
-    if (id == no_entry || spiller_.is_queued(id)) continue;
-    const Place place = place_of(id);
-    if (!place || place.is_old()) spiller_.enqueue(id);
-  }
+  filter_.on_stored(id);
+  counters_->spills_waiting.set(spiller_.backlog() + filter_.undecided());
 }
 
 bool Tier::on_evict(EntryId id) {
   if (holds(id)) return true;
-  if (spiller_.is_unwritten(id)) count_dropped(inventory_[id].cache);
+  if (spiller_.is_unwritten(id) || filter_.is_undecided(id)) count_dropped(inventory_[id].cache);
+  if (filter_.is_declined(id)) ++dropped_parts_[inventory_[id].cache];
   return false;
 }
 
@@ -118,9 +112,11 @@ void Tier::flush(Flush flush) {
     }
     for (Disk* disk : disks_) disk->catalog().retry_notes();
     spiller_.retry_failed();
+    filter_.queue_all();
     sequence = spiller_.last_sequence();
   }
-  flushes_.push_back({std::move(flush), sequence});
+  const bool is_queueing = flush.with_spills && filter_.is_queueing();
+  flushes_.push_back({std::move(flush), sequence, is_queueing});
 }
 
 void Tier::abandon(LeaseId id) {
@@ -131,6 +127,7 @@ void Tier::abandon(LeaseId id) {
 void Tier::finished(PartIo& io) {
   for (const auto& disk : open_) {
     if (!disk->io().take(io)) continue;
+    if (Rewriter::owns(io)) return disk->rewriter().finished(io);
     return io.request().access == Access::read ? disk->reader().finished(io)
                                                : spiller_.finished(*disk, io);
   }
@@ -145,10 +142,18 @@ void Tier::finished(const FileTask& task) {
 bool Tier::advance() {
   for (Disk* disk : disks_) disk->catalog().sweep();
   bool has_more = fetcher_.advance();
+  filter_.advance();
+  has_more |= filter_.is_queueing();
+  for (PendingFlush& pending : flushes_) {
+    if (!pending.is_queueing) continue;
+    pending.sequence = spiller_.last_sequence();
+    pending.is_queueing = filter_.is_queueing();
+  }
   take_losses();
   for (Disk* disk : disks_) {
     if (!std::exchange(disk->has_just_committed, false)) commit(*disk);
     if (is_spilling_) disk->write_notes();
+    disk->rewriter().advance();
   }
   const std::uint64_t backlog = spiller_.backlog();
   is_spilling_ ? spiller_.advance() : spiller_.stop();
@@ -171,7 +176,7 @@ void Tier::update_counters() {
   std::uint64_t used_bytes = 0;
   for (Disk* disk : disks_) used_bytes += disk->space().stored_bytes();
   counters_->disk_used_bytes.set(used_bytes);
-  counters_->spills_waiting.set(spiller_.backlog());
+  counters_->spills_waiting.set(spiller_.backlog() + filter_.undecided());
 }
 
 void Tier::take_losses() {
@@ -209,10 +214,10 @@ void Tier::commit(Disk& disk) {
   }
   if (disk.io().has_task()) return;
 
-  bool is_durable = false;
+  bool is_durable = disk.rewriter().needs_sync();
   for (PendingFlush& pending : flushes_) {
-    pending.in_commit[index] =
-        !pending.done[index] && is_noted && spiller_.has_finished(pending.sequence);
+    pending.in_commit[index] = !pending.done[index] && is_noted && !pending.is_queueing &&
+                               spiller_.has_finished(pending.sequence);
     is_durable |= pending.in_commit[index];
   }
   const bool is_due = committer.has_changes() &&

@@ -11,6 +11,7 @@
 
 #include "core/disk/disks.hpp"
 #include "core/disk/fetcher.hpp"
+#include "core/disk/spill_filter.hpp"
 #include "core/disk/spiller.hpp"
 #include "core/model/limits.hpp"
 #include "core/pool/pool.hpp"
@@ -23,6 +24,8 @@ struct Setup {
   std::shared_ptr<Counters> counters;
   /// A waiting flush holds a credit, so this limit keeps a hung disk from taking all credits.
   std::uint64_t max_flushes = 1;
+  /// `memory.policy`.
+  std::string policy = "adaptive";
 };
 
 /// The disk tier below a pool: one queue of spills and one fetcher, over one or more disks.
@@ -39,7 +42,8 @@ class Tier final : private Pool::LowerTier {
     CacheId cache = 0;
     /// Whether it waits for spills too, and not only for removals and resets.
     bool with_spills = true;
-    /// `dropped_parts` counts the cache's dropped spills since its last successful flush of spills.
+    /// `dropped_parts` counts the cache's parts that have left the pool unwritten since its last
+    /// successful flush of spills.
     std::function<void(const Status&, std::uint64_t dropped_parts)> then;
   };
 
@@ -60,6 +64,7 @@ class Tier final : private Pool::LowerTier {
 
   [[nodiscard]] const Disks& disks() const { return disks_; }
   [[nodiscard]] Fetcher& fetcher() { return fetcher_; }
+  [[nodiscard]] SpillFilter& filter() { return filter_; }
 
   void flush(Flush flush);
   /// Ends a fetch or a flush early, without an answer.
@@ -83,6 +88,8 @@ class Tier final : private Pool::LowerTier {
     Flush flush;
     /// The last spill that it waits for.
     Spiller::Sequence sequence = 0;
+    /// While declined parts are still being queued for it, `sequence` follows them.
+    bool is_queueing = false;
     Errno error = 0;
     /// By index: the disks whose running commit is for it, and those that have done their part.
     std::bitset<max_disks> in_commit{};
@@ -90,7 +97,9 @@ class Tier final : private Pool::LowerTier {
   };
 
   void on_stored(EntryId id) override;
-  void on_used(std::span<const EntryId> entries) override;
+  void on_loaded(std::span<const EntryId> entries) override { filter_.on_loaded(entries); }
+  void on_claimed(std::span<const EntryId> entries) override { filter_.on_claimed(entries); }
+  void on_request(const Request& request) override { filter_.on_request(request); }
   bool holds(EntryId id) override { return static_cast<bool>(place_of(id)); }
   bool on_evict(EntryId id) override;
   [[nodiscard]] bool is_protected(EntryId id) const override { return spiller_.is_protected(id); }
@@ -109,14 +118,16 @@ class Tier final : private Pool::LowerTier {
   Pool& pool_;
   Inventory& inventory_;
   const std::shared_ptr<Counters> counters_;
+  DiskPolicy policy_;
   std::vector<std::unique_ptr<Disk>> open_;
   Disks disks_;
   Spiller spiller_;
+  SpillFilter filter_;
   Fetcher fetcher_;
 
   const std::uint64_t max_flushes_;
   std::list<PendingFlush> flushes_;
-  /// By cache: the spills that were dropped, and that no flush has reported yet.
+  /// By cache: the parts that have left the pool unwritten, and that no flush has reported yet.
   std::vector<std::uint64_t> dropped_parts_;
   bool is_spilling_ = true;
 };

@@ -51,6 +51,9 @@ class Policy {
   /// Says that the number is being given to a new cache, to which nothing learned of it applies.
   virtual void forget_cache(CacheId /*cache*/) {}
 
+  /// The hits to expect of the entry for each request that it is kept, if the policy can tell.
+  [[nodiscard]] virtual std::optional<float> worth(EntryId /*entry*/) const { return std::nullopt; }
+
   /// Offers entries for eviction, the least valuable first, until `visit` returns false. `visit`
   /// may erase the entry that it is given.
   virtual void offer_victims(absl::FunctionRef<bool(EntryId)> visit) = 0;

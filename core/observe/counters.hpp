@@ -82,6 +82,8 @@ class Counters {
   Counter spills_waiting;
   Counter spills_written;
   Counter spills_dropped;
+  Counter spills_declined;
+  Counter parts_rewritten;
   Counter spills_failed;
   Counter checksum_failures;
   Counter disk_errors;

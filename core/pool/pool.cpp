@@ -127,7 +127,7 @@ Grant Pool::lease_pinned(LeaseId id, std::vector<Item> items, std::vector<EntryI
   });
   reclaim(current);
   inventory_.policy().protect(current);
-  if (lower_tier_ != nullptr) lower_tier_->on_used(current);
+  if (lower_tier_ != nullptr) lower_tier_->on_loaded(current);
   return grant_of(id, std::move(items), {std::move(entries)});
 }
 
@@ -394,6 +394,7 @@ void Pool::protect(CacheId cache, std::span<const Item> chain, OperationId claim
   for (const EntryId id : entries) {
     if (id != no_entry) inventory_.claim(id, stamp_of(claimant));
   }
+  if (lower_tier_ != nullptr) lower_tier_->on_claimed(entries);
 }
 
 void Pool::record_load(CacheId cache, std::span<const Item> items) {
@@ -401,15 +402,16 @@ void Pool::record_load(CacheId cache, std::span<const Item> items) {
   std::erase(entries, no_entry);
   reclaim(entries);
   inventory_.policy().protect(entries);
-  if (lower_tier_ != nullptr) lower_tier_->on_used(entries);
+  if (lower_tier_ != nullptr) lower_tier_->on_loaded(entries);
 }
 
 void Pool::record_request(CacheId cache, std::span<const Item> chain, std::size_t known_blocks,
                           std::optional<bool> reuse) {
   const std::vector<EntryId> entries = inventory_.find(cache, chain);
-  inventory_.policy().record_request({cache, chain, entries, known_blocks, reuse});
+  const Request request{cache, chain, entries, known_blocks, reuse};
+  inventory_.policy().record_request(request);
   change_roles(entries, Role::copy, Role::spare);
-  if (lower_tier_ != nullptr) lower_tier_->on_used(entries);
+  if (lower_tier_ != nullptr) lower_tier_->on_request(request);
 }
 
 std::vector<Code> Pool::retain(CacheId cache, std::span<const Item> items, RetainerId retainer,

@@ -41,8 +41,12 @@ class Pool {
 
     /// A write has stored the entry.
     virtual void on_stored(EntryId id) = 0;
-    /// A load or a request has used these. `no_entry` stands for a part that is not in the pool.
-    virtual void on_used(std::span<const EntryId> entries) = 0;
+    /// A load has used these entries, which are of one cache.
+    virtual void on_loaded(std::span<const EntryId> entries) = 0;
+    /// A write begins, whose chain has these. `no_entry` stands for a part that is not in the pool.
+    virtual void on_claimed(std::span<const EntryId> entries) = 0;
+    /// See `Policy::record_request`.
+    virtual void on_request(const Request& request) = 0;
     /// The entry is about to be evicted. Returns whether the tier has a copy.
     virtual bool on_evict(EntryId id) = 0;
     /// Whether the tier has a copy of the entry.

@@ -61,7 +61,7 @@ std::optional<Grant> Storage::pin(LeaseId lease, CacheId cache, std::uint64_t ep
   if (epoch != pool_->epoch(cache)) return std::nullopt;
   apply_uses();
   Grant grant = pool_->pin(lease, cache, items, is_use);
-  // The disk may have queued some of these parts, to write them again.
+  // The disk may now write some of these parts, which it had declined.
   if (disk_) hooks_.resume_soon();
   return grant;
 }
@@ -86,6 +86,11 @@ Located Storage::locate(CacheId cache, std::uint64_t epoch, std::span<const Item
 }
 
 std::vector<Code> Storage::confirm(CacheId cache, std::span<const PartRead> parts) {
+  std::vector<Item> items;
+  for (const PartRead& read : parts) {
+    items.push_back({read.part.key, static_cast<std::uint32_t>(read.part.part)});
+  }
+  disk_->filter().on_read(cache, items);
   return disk::confirm(pool_->inventory(), disk_->disks(), cache, parts);
 }
 
@@ -108,7 +113,12 @@ bool Storage::try_allocate(const WaitingAllocation& allocation) {
   Grant grant;
   const Pool::Verdict verdict = pool_->allocate(allocation.request, grant);
   report_evictions();
-  if (verdict == Pool::Verdict::again) {
+  // Once the undecided parts of the writer's own chain are on disk, they can make room for the
+  // rest.
+  const bool may_spill =
+      verdict == Pool::Verdict::no_space && disk_ && disk_->filter().undecided() != 0;
+  if (may_spill) disk_->filter().queue_undecided();
+  if (verdict == Pool::Verdict::again || may_spill) {
     hooks_.resume_soon();
     return false;
   }
@@ -166,6 +176,7 @@ void Storage::apply(const Use& use) {
 void Storage::protect(CacheId cache, std::span<const Item> chain, OperationId claimant) {
   apply_uses();
   pool_->protect(cache, chain, claimant);
+  if (disk_ && disk_->filter().undecided() != 0) hooks_.resume_soon();
 }
 
 void Storage::record(const Use& use) {
@@ -300,6 +311,11 @@ void Storage::advance_disk() {
     return;
   }
   apply_uses();
+  if (disk::SpillFilter& filter = disk_->filter(); is_closing_) {
+    filter.queue_undecided();
+  } else if (filter.undecided() != 0) {
+    if (const std::optional<Time> due = filter.expire(hooks_.now())) hooks_.resume_by(*due);
+  }
   if (disk_->advance()) hooks_.resume_soon();
   // The directory hears of lost parts before their loads do, so that the next match misses.
   report_evictions();

@@ -35,6 +35,10 @@ struct Statistics {
     /// Known only once the tier has opened a file.
     bool uses_direct_io = false;
     std::uint32_t parts_found = 0;  ///< The parts of all caches that were on disk at start.
+    /// A full disk has judged them not worth a write. `flush` still writes those in the pool.
+    std::uint64_t spills_declined = 0;
+    /// Copied out of a region that a full disk was about to drop. Part of the two counts of bytes.
+    std::uint64_t parts_rewritten = 0;
   };
 
   /// Every field is zero without a cluster.

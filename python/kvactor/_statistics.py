@@ -28,6 +28,8 @@ class Disk:
     uses_io_uring: bool
     uses_direct_io: bool
     parts_found: int
+    spills_declined: int = 0
+    parts_rewritten: int = 0
 
 
 @dataclass(frozen=True, slots=True)

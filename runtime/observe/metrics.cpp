@@ -50,6 +50,7 @@ constexpr std::array families{
            "Parts from disk, from the store and from other hosts that were damaged."},
     Family{"disk_bytes_total", "Bytes that the disk tier has read and written."},
     Family{"disk_errors_total", "Calls of the disk tier that failed."},
+    Family{"disk_rewritten_parts_total", "Parts that a full disk has copied, to keep them."},
     Family{"spills_total", "Parts on their way to disk, by what became of them."},
     Family{"spills_waiting", "Parts that are in line for the disk."},
     Family{"store_usable", "1 while the store answers, and the node knows its removals."},
@@ -204,7 +205,9 @@ void add_tiers(Samples& samples, const config::Settings& settings, core::Counter
     samples.count_by("spills_total", "result",
                      {{"written", now.spills_written.get()},
                       {"failed", now.spills_failed.get()},
-                      {"dropped", now.spills_dropped.get()}});
+                      {"dropped", now.spills_dropped.get()},
+                      {"declined", now.spills_declined.get()}});
+    samples.count("disk_rewritten_parts_total", {}, now.parts_rewritten.get());
     samples.count("spills_waiting", {}, now.spills_waiting.get());
   }
   if (!settings.cluster.is_set()) return;

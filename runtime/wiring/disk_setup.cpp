@@ -69,7 +69,10 @@ Result<OpenDisk> open_disk(const config::Settings& settings, core::disk::Devices
   if (!recovered) return in_folder(recovered);
 
   auto ring = devices.queue ? nullptr : choose_ring(settings, devices);
-  OpenDisk disk{{{}, devices.counters, core::divide_up(settings.limits.queued_operations, 4)},
+  OpenDisk disk{{{},
+                 devices.counters,
+                 core::divide_up(settings.limits.queued_operations, 4),
+                 settings.memory.policy},
                 std::move(ring),
                 std::move(recovered->holdings)};
   disk.setup.disks.push_back({std::move(devices), std::move(recovered->catalog), capacity_bytes});

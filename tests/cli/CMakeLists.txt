@@ -33,6 +33,16 @@ real_trace_test(trace_adaptive_10000 adaptive 10000 64913 105710)
 # Three pools of 2,000 blocks hit at least 18.0%, where one of 6,000 hits 18.8%.
 real_trace_test(trace_pooled_on_three_nodes adaptive 2000 51930 105710 3)
 
+# 500 blocks of memory and a disk of 20 MiB hit at least 15%. They write at most 162,000 blocks,
+# which is 0.6 of what a disk does that takes every block and drops the oldest.
+add_test(NAME trace_on_a_full_disk
+         COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:kvactor_cli> -DCAPACITY=500
+                 -DPOLICY=adaptive -DMIN_HITS=43275 -DMAX_HITS=105710
+                 -DDISK=${CMAKE_CURRENT_BINARY_DIR}/full-disk -DDISK_SIZE=20MiB -DMAX_WRITES=162000
+                 -P ${CMAKE_CURRENT_SOURCE_DIR}/replay/real_trace.cmake)
+set_tests_properties(trace_on_a_full_disk PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped: "
+                                                     TIMEOUT 600)
+
 function(real_sweep_test name optimum)
   add_test(NAME trace_sweep_${name}
            COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:kvactor_cli> -DTRACE=${name}_trace.jsonl

@@ -7,6 +7,7 @@ kvactor_test(core
     disk/catalog_test.cpp disk/record_test.cpp
     storage/storage_test.cpp ../support/sim_disk.cpp
     eviction/adaptive_test.cpp eviction/hints_test.cpp eviction/retention_test.cpp
+    eviction/disk_policy_test.cpp
     copy/copy_plan_test.cpp copy/copy_queue_test.cpp
     transfer/plan_test.cpp
     gds/direct_test.cpp

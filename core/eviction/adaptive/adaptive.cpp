@@ -78,6 +78,12 @@ void Adaptive::record_request(const Request& request) {
   learn();
 }
 
+std::optional<float> Adaptive::worth(EntryId entry) const {
+  const Runs::Run& run = runs_.run_of(entry);
+  if (run.kind == unclassified) return std::nullopt;
+  return hints_.forecast(run.hint).worth(run.kind, age_bin(table_.now(), run.used));
+}
+
 void Adaptive::offer_victims(absl::FunctionRef<bool(EntryId)> visit) {
   const VictimLimits limits{table_.now(), history_.horizon(),
                             guard_.bets() - history_.blocks_missing()};

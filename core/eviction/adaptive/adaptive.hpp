@@ -34,6 +34,7 @@ class Adaptive final : public Policy {
   void record_request(const Request& request) override;
   void protect(std::span<const EntryId> chain) override;
   void forget_cache(CacheId cache) override { hints_.forget_cache(cache); }
+  [[nodiscard]] std::optional<float> worth(EntryId entry) const override;
   void offer_victims(absl::FunctionRef<bool(EntryId)> visit) override;
 
   /// How many sampled blocks the policy remembers, in the pool or not.

@@ -39,6 +39,7 @@ class Runs {
   using Queues = std::vector<Queue>;
 
   [[nodiscard]] const Run& operator[](RunId id) const { return runs_[id]; }
+  [[nodiscard]] const Run& run_of(EntryId entry) const { return runs_[links_[entry].run]; }
   [[nodiscard]] const Queues& queues() const { return queues_; }
   /// The entry after this one in its run, or `no_entry`.
   [[nodiscard]] EntryId next(EntryId entry) const { return links_[entry].next; }

@@ -195,14 +195,14 @@ TEST_CASE("a cache that is opened late matches only what the disk still has") {
 
 /// Leaves chain 1 in the oldest file of a disk that is nearly full, and in the newest too.
 void write_twice(Life& life) {
-  REQUIRE(put(life.cache, chain(1, 4)).ok());
-  REQUIRE(put(life.cache, chain(2, 190)).ok());
+  put_chains(life, 1, 50);
   REQUIRE(life.flush());
   REQUIRE(serves(life.cache, chain(1, 4)));
-  // The disk hears of a small load when it next has anything to do.
-  REQUIRE(life.flush());
-  life.world.run_until_idle();
-  REQUIRE(life.disk().spills_written == 198);
+  for (std::uint64_t number = 50; life.disk().parts_rewritten < 4; ++number) {
+    REQUIRE(number < 70);
+    put_chains(life, number, number + 1);
+  }
+  REQUIRE(matching(life.cache, chain(2, 4)) == 4);
 }
 
 TEST_CASE("a flushed block that is being written again survives the loss of the new copy") {
@@ -214,7 +214,7 @@ TEST_CASE("a flushed block that is being written again survives the loss of the 
   }
   Life life(disk, {.disk_bytes = 4_MiB});
   CHECK(serves(life.cache, chain(1, 4)));
-  CHECK(serves(life.cache, chain(2, 190)));
+  for (std::uint64_t number = 2; number < 50; ++number) CHECK(serves(life.cache, chain(number, 4)));
 }
 
 TEST_CASE("a removal erases both copies of a block") {
