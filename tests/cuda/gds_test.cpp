@@ -168,16 +168,16 @@ TEST_CASE("a flipped byte on disk reaches no buffer, and its record is discarded
   CHECK(rig.leaks().empty());
 }
 
-TEST_CASE("blocks that the disk will drop soon go through the pool") {
+TEST_CASE("blocks that the disk will drop soon go through cuFile too") {
   SimulatedGds rig({.blocks = 42, .disk_bytes = 4_MiB});
   const auto oldest = std::span(rig.keys).first(1);
   const auto newest = std::span(rig.keys).last(1);
   const GpuBlocks block(1, 64_KiB);
   REQUIRE(prefix(rig.cache, rig.keys) > 0);
   CHECK(rig.cache.load(oldest, block).wait().ok());
-  CHECK(rig.blocks_through_cufile() == 0);
-  CHECK(rig.cache.load(newest, block).wait().ok());
   CHECK(rig.blocks_through_cufile() == 1);
+  CHECK(rig.cache.load(newest, block).wait().ok());
+  CHECK(rig.blocks_through_cufile() == 2);
 }
 
 }  // namespace
