@@ -183,10 +183,11 @@ Result<std::uint64_t> try_to_read_logs(Bucket& bucket, KnownLogs& logs, const Li
   for (auto& [identity, known] : logs) {
     LogReading reading(bucket, identity, std::move(listing->logs[identity]), limit);
     if (Status status = reading.update(known); !status) return status;
-    known.is_in_doubt = false;
+    // If a whole compaction overlaps a listing, that may show nothing new, or nothing at all.
+    const bool was_in_doubt = std::exchange(known.is_in_doubt, false);
     known.listed = reading.newest_first(true);
     known.summarised = reading.summarised();
-    if (reading.has_changed()) changed.emplace(identity, std::move(reading));
+    if (reading.has_changed() || was_in_doubt) changed.emplace(identity, std::move(reading));
   }
   if (changed.empty()) return listing->size_bytes;
 

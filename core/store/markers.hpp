@@ -22,7 +22,8 @@ struct KnownLog {
   LogPointer log = std::make_shared<RemovalLog>();
   /// The position that its cluster had come to before the reading.
   Position heard{};
-  /// Has the last known marker read again, since the log may have been deleted and begun anew.
+  /// Has the last known marker read again, since the log may have been deleted and begun anew, and
+  /// has a second listing confirm the first.
   bool is_in_doubt = false;
   /// Set by a reading: whether `log` does not continue the one that was given.
   bool is_replaced = false;
@@ -37,8 +38,8 @@ using KnownLogs = std::map<Key, KnownLog>;
 /// Fails unless the bucket refuses to make an object twice, on which the order of markers rests.
 Status check_conditional_writes(Bucket& bucket, const Limit& limit);
 
-/// Brings the logs up to date, with one listing if none has changed. Returns the room that the
-/// markers of all caches take. After a failure the logs are as they were.
+/// Brings the logs up to date, with one listing if none has changed or is in doubt. Returns the
+/// room that the markers of all caches take. After a failure the logs are as they were.
 Result<std::uint64_t> read_logs(Bucket& bucket, KnownLogs& logs, const Limit& limit);
 
 /// Adds a marker for these items to one of the logs, or with no items for a reset, and then does
