@@ -13,7 +13,7 @@ target_link_libraries(kvactor_fuzz_flags INTERFACE
   OpenSSL::Crypto PkgConfig::isal protobuf::libprotobuf)
 add_dependencies(kvactor_fuzz_flags kvactor_proto)
 
-set(fuzzers config disk http link peer trace uri)
+set(fuzzers config disk http link peer store trace uri)
 
 if(NOT KVACTOR_SANITIZE MATCHES fuzzer)
   # This one needs a whole node, so it is an ordinary test.
@@ -51,6 +51,7 @@ fuzzed(core ${root}/core
   model/keys.cpp observe/log.cpp
   disk/catalog.cpp disk/format.cpp disk/record.cpp disk/recovery.cpp disk/index_image.cpp)
 fuzzed(core ${root}/core link/receiver.cpp link/sender.cpp model/tally.cpp pool/item_lists.cpp)
+fuzzed(core ${root}/core/store index.cpp markers.cpp names.cpp object.cpp range.cpp removal_log.cpp)
 fuzzed(core ${root} tests/fuzz/driver.cpp)
 fuzzed(cluster ${root}/core/cluster
   disk_list.cpp history.cpp holders.cpp record_format.cpp registry.cpp slot_addresses.cpp)
