@@ -13,6 +13,8 @@
 
 #include "core/assert.hpp"
 #include "tests/sim/simulation.hpp"
+#include "tests/sim/store/must_reach.hpp"
+#include "tests/sim/store/simulation.hpp"
 
 namespace kvactor::sim {
 namespace {
@@ -99,13 +101,18 @@ std::size_t threads() {
   return static_cast<std::size_t>(std::distance(begin(tasks), end(tasks)));
 }
 
-std::uint64_t simulate(Story& story, std::uint64_t seed) {
-  (void)set_logging({.level = LogLevel::off});
-  Simulation simulation(story, seed);
+template <class AnySimulation>
+void simulate_as(Story& story, std::uint64_t seed) {
+  AnySimulation simulation(story, seed);
   const std::uint64_t history = simulation.run();
   story.require(threads() == 1, good_guest, "the runtime has started a thread of its own");
   story.tell("no violation; history {:016x}", history);
-  return history;
+}
+
+void simulate(Story& story, std::uint64_t seed) {
+  (void)set_logging({.level = LogLevel::off});
+  seed % store::seed_stride == 0 ? simulate_as<store::Simulation>(story, seed)
+                                 : simulate_as<Simulation>(story, seed);
 }
 
 /// Its report is a violation, or a line for each count.
@@ -171,7 +178,8 @@ int run(const Campaign& campaign) {
   while (true) {
     while (children.size() < campaign.jobs && started < campaign.seeds &&
            failures < campaign.most_failures && elapsed() < campaign.time_limit.value_or(forever)) {
-      const Child child{campaign.first_seed + started++, memfd_create("report", 0)};
+      const Child child{campaign.first_seed + campaign.stride * started++,
+                        memfd_create("report", 0)};
       (void)std::fflush(stdout);
       const pid_t id = fork();
       KVACTOR_ASSERT(id >= 0 && child.report >= 0);
@@ -194,8 +202,10 @@ int run(const Campaign& campaign) {
   bool is_blind = false;
   if (failures == 0) {
     for (const auto& [name, count] : counts) fmt::print("{:14}  {}\n", count, name);
-    for (const char* name : must_reach) {
-      if (started < seeds_for_coverage || counts.contains(name)) continue;
+    std::vector<const char*> names(must_reach.begin(), must_reach.end());
+    names.insert(names.end(), store::must_reach.begin(), store::must_reach.end());
+    for (const char* name : names) {
+      if (started < seeds_for_coverage || campaign.stride != 1 || counts.contains(name)) continue;
       fmt::print("never reached: {}\n", name);
       is_blind = true;
     }

@@ -10,6 +10,8 @@ namespace kvactor::sim {
 struct Campaign {
   std::uint64_t first_seed = 1;
   std::uint64_t seeds = 1000;
+  /// From one seed to the next.
+  std::uint64_t stride = 1;
   std::uint64_t jobs = 1;
   /// No seed starts after this much real time.
   std::optional<Duration> time_limit{};

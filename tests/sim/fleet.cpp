@@ -162,7 +162,7 @@ void Fleet::check_limits() {
 }
 
 void Fleet::count_paths(const test::Node& node) {
-  const auto [hits, disk, seen, memory] = node.statistics();
+  const auto [hits, disk, seen, memory, store] = node.statistics();
   story_.count("hit: memory", hits.memory);
   story_.count("hit: disk", hits.disk);
   story_.count("hit: peer", hits.peer);

@@ -13,12 +13,13 @@
 namespace {
 
 constexpr std::string_view usage =
-    R"(usage: ./dev sim [--seeds N] [--first-seed S] [--minutes M] [--jobs J] [--failures F]
+    R"(usage: ./dev sim [--seeds N] [--first-seed S] [--stride D] [--minutes M] [--jobs J] [--failures F]
        ./dev sim --seed S
        ./dev sim --scale NODES
        ./dev sim --planted [NAME...]
 
   --seeds     Runs so many (by default 1000), but starts none after M minutes or F failures (1)
+  --stride    Runs every Dth seed. The multiples of 6 are about the store
   --seed      Replays one, and prints its story
   --scale     Measures the leader of 4, 8, ... NODES nodes
   --planted   Plants bugs one at a time, and says how many seeds it takes to catch each
@@ -36,7 +37,7 @@ int main(int argc, char** argv) {
   // Each flag with its least value.
   const std::map<std::string_view, std::uint64_t> flags{
       {"--seeds", 1},    {"--first-seed", 0}, {"--minutes", 1}, {"--jobs", 1},
-      {"--failures", 1}, {"--seed", 0},       {"--scale", 4}};
+      {"--failures", 1}, {"--seed", 0},       {"--scale", 4},   {"--stride", 1}};
   std::map<std::string_view, std::uint64_t> given;
   for (auto rest = std::span(argv, static_cast<std::size_t>(argc)).subspan(1); !rest.empty();
        rest = rest.subspan(2)) {
@@ -60,6 +61,7 @@ int main(int argc, char** argv) {
   for (const auto& [flag, value] : given) {
     if (flag == "--seeds") campaign.seeds = value;
     if (flag == "--first-seed") campaign.first_seed = value;
+    if (flag == "--stride") campaign.stride = value;
     if (flag == "--jobs") campaign.jobs = value;
     if (flag == "--failures") campaign.most_failures = value;
     if (flag == "--minutes")

@@ -114,6 +114,50 @@ bugs=(
   late-timer runtime/operation/gate.cpp
   'hooks_.set_timer(*when);'
   'hooks_.set_timer(*when + std::chrono::milliseconds(1));'
+
+  no-store-checksum core/store/range.cpp
+  'checksums_of(memory_at(i)) == range[i].part().descriptor.checksums'
+  'true'
+
+  late-object-counts core/store/index.cpp
+  'log.has_removed({part.key, part.part}, object->name.position)'
+  'log.has_removed({part.key, part.part}, log.end())'
+
+  old-listing actors/store/state.cpp
+  'now() < *cache.listed_at + store_listing_lifetime'
+  'true'
+
+  upload-before-applying actors/store/uploads.cpp
+  'cache.has_applied_log()'
+  'true'
+
+  unfenced-store-read actors/store/reads.cpp
+  'read->cache->find(items[i]) == read->range[i]'
+  'true'
+
+  marker-of-another core/store/markers.cpp
+  'status.ok() && found == wanted'
+  'status.ok()'
+
+  marker-below-summary core/store/markers.cpp
+  'known.summarised < name.number'
+  'true'
+
+  damaged-marker-ignored core/store/removal_log.cpp
+  'raise_floor(position.count)'
+  'raise_floor(0)'
+
+  marker-applied-twice actors/cluster/leader_removals.cpp
+  'messages::from_message(request.from()) == history.store_position'
+  'true'
+
+  stale-index-skips-upload core/store/upload_queue.cpp
+  '!are_new && index.contains(item)'
+  'index.contains(item)'
+
+  store-outgrows actors/store/survey.cpp
+  'recorded != 0 ? recorded : state_.setup.size_bytes'
+  'recorded != 0 ? 2 * recorded : state_.setup.size_bytes'
 )
 
 need_packages "${test_packages[@]}" git rsync

@@ -67,6 +67,15 @@ bool SimCluster::State::move(std::size_t which) {
 }
 
 bool SimCluster::State::step() {
+  const std::size_t count = timeline->size();
+  const std::size_t first = count == 1 ? 0 : random() % count;
+  for (std::size_t tried = 0; tried < count; ++tried) {
+    if ((*timeline)[(first + tried) % count]->step_own()) return true;
+  }
+  return false;
+}
+
+bool SimCluster::State::step_own() {
   std::erase_if(links, [](const auto& link) {
     return (*link)[0].scribe->detached() && (*link)[1].scribe->detached();
   });
@@ -84,13 +93,13 @@ bool SimCluster::State::step() {
 }
 
 void SimCluster::State::skip(Duration time) {
-  now += time;
-  for (const auto& node : nodes) node->scheduler.clock().advance_time(time);
+  for (State* each : *timeline) {
+    each->now += time;
+    for (const auto& node : each->nodes) node->scheduler.clock().advance_time(time);
+  }
 }
 
-/// One move, or else the next timer, or else `limit`. False when that is reached.
-bool SimCluster::State::step_until(core::Time limit) {
-  if (step()) return true;
+core::Time SimCluster::State::next_due() {
   core::Time due = core::Time::max();
   for (const auto& node : nodes) {
     auto& clock = node->scheduler.clock();
@@ -98,6 +107,14 @@ bool SimCluster::State::step_until(core::Time limit) {
     if (node->disk != nullptr && node->runs()) due = std::min(due, node->disk->next_due());
     if (node->runs()) due = std::min(due, streams.next_due(node->id));
   }
+  return due;
+}
+
+/// One move, or else the next timer, or else `limit`. False when that is reached.
+bool SimCluster::State::step_until(core::Time limit) {
+  if (step()) return true;
+  core::Time due = core::Time::max();
+  for (State* each : *timeline) due = std::min(due, each->next_due());
   skip(std::max(std::min(due, limit) - now, Duration::zero()));
   return due <= limit;
 }
@@ -119,6 +136,14 @@ SimCluster::~SimCluster() {
   advance(peer_timeout);
   state_->links.clear();
   state_->nodes.clear();
+  std::erase(*state_->timeline, state_.get());
+}
+
+void SimCluster::share_time_with(SimCluster& other) {
+  KVACTOR_ASSERT(state_->nodes.empty());
+  state_->now = other.state_->now;
+  state_->timeline = other.state_->timeline;
+  state_->timeline->push_back(state_.get());
 }
 
 Node& SimCluster::add(const NodeOptions& options) {

@@ -35,6 +35,7 @@ struct NodeOptions {
   std::uint64_t pool_bytes = 16_MiB;
   SimDisk* disk = nullptr;
   bool is_keeper = false;
+  /// If empty, the runtime is in no cluster.
   std::string cluster = "test";
   bool starts_without_leader = false;
   bool is_cut_off = false;
@@ -131,6 +132,10 @@ class SimCluster {
   SimCluster(const SimCluster&) = delete;
   SimCluster& operator=(const SimCluster&) = delete;
   ~SimCluster();
+
+  /// From now on, whatever steps one of the clusters, or moves its clock, does so for both.
+  /// Requires that this one has no node yet.
+  void share_time_with(SimCluster& other);
 
   /// Starts a node, and opens the cache on it unless it is a keeper.
   Node& add(const NodeOptions& options = {});

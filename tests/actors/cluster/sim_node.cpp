@@ -63,7 +63,7 @@ void SimCluster::SimNode::start(const NodeOptions& options) {
   settings.limits = {options.queued_operations, options.queued_bytes};
   settings.copy.lanes = options.lanes;
   settings.timeouts.peer = peer_timeout;
-  settings.cluster.name = options.cluster;
+  if (!options.cluster.empty()) settings.cluster.name = options.cluster;
   settings.cluster.staging_bytes = options.staging_bytes;
   settings.cluster.is_keeper = options.is_keeper;
   settings.cluster.seeks_lead = options.seeks_lead;

@@ -30,7 +30,10 @@ struct SimCluster::State {
   SimStreams::World world_of_streams();
   bool carry(End& from, End& to);
   bool move(std::size_t which);
+  /// A move of any cluster on the timeline, and one of this cluster.
   bool step();
+  bool step_own();
+  core::Time next_due();
   void skip(Duration time);
   void note(std::uint64_t fact) { history = core::cluster::mix(history, fact); }
   bool step_until(core::Time limit);
@@ -41,6 +44,8 @@ struct SimCluster::State {
   std::mt19937_64 random;
   core::Time now = core::Time() + 1s;
   const core::Time start = now;
+  /// The clusters that share this time.
+  std::shared_ptr<std::vector<State*>> timeline = std::make_shared<std::vector<State*>>(1, this);
   SimStreams streams{world_of_streams(), random};
   /// A cut is listed as often as it has been made.
   std::multiset<std::tuple<const Node*, const Node*, Traffic>> cuts;
