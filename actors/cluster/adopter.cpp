@@ -74,8 +74,10 @@ class Adopter final : public Actor<messages::AdopterActor> {
                       messages::sender_of(notice).node(),
                       messages::cache_of(notice),
                       {items.begin(), items.end()},
+                      messages::unpack<core::Origin>(notice.origins()),
                       now() + member_->timeout,
                       answer};
+    adoption.origins.resize(items.size());
     if (waiting_.size() == max_waiting_moves) return report(adoption, true);
     waiting_.push_back(std::move(adoption));
     begin_next();
@@ -107,6 +109,7 @@ class Adopter final : public Actor<messages::AdopterActor> {
     core::cluster::NodeId donor = 0;
     Key identity;
     std::vector<core::Item> items;
+    std::vector<core::Origin> origins;
     /// For its beginning while it waits, and then for its end.
     core::Time deadline;
     /// The cache stays open until this is called.
@@ -191,6 +194,10 @@ class Adopter final : public Actor<messages::AdopterActor> {
     const Route& route = adoption.held->route;
     core::SlotBuffers target = core::as_buffers(slots, route.cluster->cache->part_bytes);
     adoption.slotted = slots.items;
+    messages::KeepOrigins copied{adoption.slots->id(), {}};
+    for (const core::Item& item : slots.items)
+      copied.origins.push_back(adoption.origins[item.block]);
+    tell(member_->storage, std::move(copied));
     adoption.read = std::make_shared<MoveRead>(member_, handle(), adoption.write, adoption.slots);
     TransferRequest request;
     request.keep_alive = adoption.held;

@@ -81,6 +81,7 @@ class Donor final : public Actor<messages::DonorActor> {
     const std::uint64_t id = member_->random_id();
     auto notice = messages::make<pb::Adopt>({}, move.items);
     notice.set_move(id);
+    notice.set_origins(messages::pack(move.origins));
     send_notice(*member_, now(), identity, adopter, std::move(notice));
     // The adopter lets a move wait for one timeout, and gives it another to end.
     const core::Time expiry = now() + 3 * member_->timeout;

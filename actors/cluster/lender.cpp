@@ -96,8 +96,9 @@ class Lender final : public Actor<messages::LenderActor> {
     /// These two are set for a link server's loan.
     core::link::PayloadPointer payload{};
     pb::Position position{};
-    /// For each grant, the checksums of its items.
+    /// For each grant, the checksums and the origins of its items.
     std::vector<std::vector<core::Checksums>> checksums{};
+    std::vector<std::vector<core::Origin>> origins{};
     bool has_ended = false;
     /// Owed to the borrower once it has returned the loan.
     std::optional<Reply<pb::Codes>> receipt{};
@@ -249,6 +250,7 @@ class Lender final : public Actor<messages::LenderActor> {
                   if (!goes_on(loan, leased.code)) return;
                   loan->grants.push_back(std::move(leased.grant));
                   loan->checksums.push_back(std::move(leased.checksums));
+                  loan->origins.push_back(std::move(leased.origins));
                   fetch(loan);
                 });
   }
@@ -278,6 +280,7 @@ class Lender final : public Actor<messages::LenderActor> {
                   if (!goes_on(loan, leased.code)) return;
                   loan->grants.push_back(std::move(leased.grant));
                   loan->checksums.push_back(std::move(leased.checksums));
+                  loan->origins.push_back(std::move(leased.origins));
                   loan->fetched.insert(loan->fetched.end(), leased.fetched.begin(),
                                        leased.fetched.end());
                   collect(loan);
@@ -308,8 +311,10 @@ class Lender final : public Actor<messages::LenderActor> {
     if (loan.payload) {
       *loan.payload = {loan.whole.items, loan.cache->part_bytes, loan.whole};
       loan.payload->checksums.resize(loan.whole.items.size());
+      loan.payload->origins.resize(loan.whole.items.size());
       for_each_leased(loan, [&](std::size_t lease, std::size_t i, std::size_t in_whole) {
         loan.payload->checksums[in_whole] = std::move(loan.checksums[lease][i]);
+        loan.payload->origins[in_whole] = loan.origins[lease][i];
       });
     } else if (messages::sender_of(loan.request).host() == member_->profile.host) {
       *lent.mutable_slot_addresses() = messages::to_message(

@@ -46,6 +46,7 @@ class LinkRead final : public HolderRead {
     read.set_window_bytes(wants_slots()
                               ? core::Budget(member().memory->bytes().size()).link_window_bytes()
                               : direct_window_bytes);
+    read.set_wants_origins(terms_.copies != 0);
     lease_->set_idle(false);
     tell(link_, messages::Say{std::move(frame)});
     hear();
@@ -68,6 +69,8 @@ class LinkRead final : public HolderRead {
     if (count == 0 || count > unheard_.size()) return end(messages::malformed(), false);
     coming_ = sort_out(unheard_, window);
     unheard_ = unheard_.subspan(count);
+    origins_ = messages::unpack<core::Origin>(window.origins());
+    origins_.resize(terms_.copies == 0 ? 0 : coming_.size());
     go_on();
   }
 
@@ -99,6 +102,11 @@ class LinkRead final : public HolderRead {
     const auto payload = std::make_shared<core::link::Payload>(
         core::link::Payload{terms_.buffers ? coming_ : slots.items, cluster().cache->part_bytes,
                             std::move(slots), lease, terms_.buffers});
+    if (lease && terms_.copies != 0) {
+      const auto first = origins_.end() - std::ssize(coming_);
+      tell(member().storage,
+           messages::KeepOrigins{lease->id(), {first, first + std::ssize(payload->slots.items)}});
+    }
     traced_step(link_, messages::Fill{payload, payload->items.size() == coming_.size()},
                 [this, payload, lease](const pb::Done& received) {
                   if (const Status status = messages::status_of(received); !status)
@@ -174,6 +182,8 @@ class LinkRead final : public HolderRead {
   std::span<const core::Item> unheard_ = items();
   /// The items of the current window whose bytes have yet to be received.
   std::vector<core::Item> coming_;
+  /// If copies are kept: for each item that the current window has brought or will bring.
+  std::vector<core::Origin> origins_;
   std::size_t uncopied_pieces_ = 0;
   bool is_paused_ = false;
 };

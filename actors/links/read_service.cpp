@@ -100,6 +100,8 @@ void ReadService::send(Window window, pb::Lent& lent) {
   frame.mutable_window()->set_codes(std::move(*lent.mutable_codes()));
   frame.mutable_window()->set_from_disk(std::move(*lent.mutable_from_disk()));
   frame.mutable_window()->set_wants_receipt(payload.is_lent);
+  if (request_.wants_origins())
+    frame.mutable_window()->set_origins(messages::pack(payload.origins));
   serving_.connection.send(frame, window.payload, [this, loan = window.loan] { sent(loan); });
   windows_.push_back(std::move(window));
 }

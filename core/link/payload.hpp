@@ -37,6 +37,8 @@ struct Payload {
   /// it computes or checks, and then sets `has_new_checksums`.
   std::vector<Checksums> checksums{};
   bool has_new_checksums = false;
+  /// Of each item, on the side of its holder. They travel in the message, and not with the bytes.
+  std::vector<Origin> origins{};
   /// Set by a receiver if any of the bytes were damaged or could not be copied.
   Code failure = Code::ok;
 

@@ -7,6 +7,7 @@
 
 #include "core/devices/numa.hpp"
 #include "core/model/item.hpp"
+#include "core/model/part_descriptor.hpp"
 
 // What is asked of the pool, and what it answers.
 
@@ -60,6 +61,8 @@ struct Move {
   CacheId cache = 0;
   /// The most valuable comes first.
   std::vector<Item> items;
+  /// One for each item.
+  std::vector<Origin> origins{};
 };
 
 struct PoolUsage {

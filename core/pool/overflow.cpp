@@ -98,10 +98,12 @@ std::vector<Move> Overflow::pick(std::size_t most) {
       moves.push_back({entry.cache, {}});
     }
     moves[last].items.push_back({entry.key, part});
+    moves[last].origins.push_back(inventory_.origin(id));
     inventory_.set_role(id, Role::offered);
   }
   for (Move& move : moves) {
     std::ranges::reverse(move.items);
+    std::ranges::reverse(move.origins);
     for (std::uint32_t i = 0; i < move.items.size(); ++i) move.items[i].block = i;
   }
   return moves;
