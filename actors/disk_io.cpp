@@ -20,17 +20,38 @@ using core::disk::Ring;
 
 /// How many actors make blocking reads and writes when there is no ring.
 constexpr std::size_t blocking_io_actors = 8;
+/// The most actors that share the steps of a task, such as the syncs of a flush.
+constexpr std::size_t max_file_actors = 4;
+/// Checksums of fewer bytes take less time than waking another thread does.
+constexpr std::uint64_t least_handed_on_bytes = 256_KiB;
+
+/// Computes and verifies the checksums of a ring's I/O, so that the ring is refilled without delay.
+class DiskChecksums final : public Actor<messages::DiskChecksumsActor> {
+ public:
+  explicit DiskChecksums(caf::actor_config& config) : Actor(config, "disk_checksums") {}
+
+  static void on(const messages::ChecksumWrite& order) { order.started.io->compute_checksums(); }
+
+  static void on(messages::FinishIo& order) {
+    order.started.io->finish(order.error);
+    order.started.completions->post(std::move(order.started.io));
+  }
+};
 
 /// Keeps a disk's reads and writes in flight on a ring. It waits for the ring only while it has
 /// some, and otherwise for its mailbox.
 class RingIo final : public Actor<messages::DiskRingActor> {
  public:
-  RingIo(caf::actor_config& config, std::shared_ptr<Ring> ring)
-      : Actor(config, "disk_io"), ring_(std::move(ring)) {}
+  RingIo(caf::actor_config& config, std::shared_ptr<Ring> ring,
+         messages::DiskChecksumsActor checksums)
+      : Actor(config, "disk_io"), ring_(std::move(ring)), checksums_(std::move(checksums)) {}
 
   void on(messages::StartIo& order) {
     const messages::StartIo& kept = in_flight_[++last_id_] = std::move(order);
     ring_->start(last_id_, kept.io->request());
+    if (kept.io->request().access == core::disk::Access::write && is_long(*kept.io)) {
+      tell(checksums_, messages::ChecksumWrite{kept});
+    }
     tick_soon();
   }
 
@@ -40,21 +61,31 @@ class RingIo final : public Actor<messages::DiskRingActor> {
   }
 
  private:
+  static bool is_long(const core::disk::PartIo& io) {
+    return io.unchecked_bytes() >= least_handed_on_bytes;
+  }
+
   /// The kernel may use a request's memory until it has finished.
   void on_exit() override {
     while (!ring_->is_idle()) reap();
     ring_ = nullptr;
+    tell_to_exit(std::exchange(checksums_, nullptr));
   }
 
   void reap() {
     for (const auto [id, error] : ring_->reap()) {
       messages::StartIo order = std::move(in_flight_.extract(id).mapped());
+      if (is_long(*order.io)) {
+        tell(checksums_, messages::FinishIo{std::move(order), error});
+        continue;
+      }
       order.io->finish(error);
       order.completions->post(std::move(order.io));
     }
   }
 
   std::shared_ptr<Ring> ring_;
+  messages::DiskChecksumsActor checksums_;
   std::map<std::uint64_t, messages::StartIo> in_flight_;
   std::uint64_t last_id_ = 0;
 };
@@ -82,9 +113,12 @@ class DiskFiles final : public Actor<messages::DiskFilesActor> {
  public:
   explicit DiskFiles(caf::actor_config& config) : Actor(config, "disk_files") {}
 
-  void on(messages::RunFileTask& order) {
-    order.task->run();
-    order.completions->post(std::move(order.task));
+  static void on(messages::RunFileTask& order) {
+    messages::RunFileTask::Steps& steps = *order.steps;
+    for (std::size_t step = steps.taken++; step < steps.count; step = steps.taken++) {
+      order.task->run(step);
+      if (++steps.ended == steps.count) order.completions->post(std::move(order.task));
+    }
   }
 };
 
@@ -92,11 +126,11 @@ class DiskFiles final : public Actor<messages::DiskFilesActor> {
 class DiskQueue final : public core::disk::Queue {
  public:
   DiskQueue(caf::actor_system& system, std::shared_ptr<Ring> ring)
-      : system_(system),
-        ring_(std::move(ring)),
-        files_(spawn<DiskFiles>(system, Placement::own_thread)) {
+      : system_(system), ring_(std::move(ring)) {
+    files_.push_back(spawn<DiskFiles>(system, Placement::own_thread));
     if (ring_) {
-      ring_io_ = spawn<RingIo>(system, Placement::own_thread, ring_);
+      ring_io_ = spawn<RingIo>(system, Placement::own_thread, ring_,
+                               spawn<DiskChecksums>(system, Placement::own_thread));
     } else {
       spawn_blocking();
     }
@@ -104,7 +138,7 @@ class DiskQueue final : public core::disk::Queue {
   DiskQueue(const DiskQueue&) = delete;
   DiskQueue& operator=(const DiskQueue&) = delete;
   ~DiskQueue() override {
-    tell_to_exit(files_);
+    for (const messages::DiskFilesActor& each : files_) tell_to_exit(each);
     tell_to_exit(ring_io_);
     for (const Blocking& each : blocking_) tell_to_exit(each.actor);
   }
@@ -126,7 +160,12 @@ class DiskQueue final : public core::disk::Queue {
 
   void submit(std::shared_ptr<core::disk::FileTask> task,
               std::shared_ptr<Completions> completions) override {
-    tell(files_, messages::RunFileTask{std::move(task), std::move(completions)});
+    const auto steps = std::make_shared<messages::RunFileTask::Steps>();
+    steps->count = task->steps();
+    spawn_file_actors(steps->count);
+    for (std::size_t i = 0; i < std::min(steps->count, files_.size()); ++i) {
+      tell(files_[i], messages::RunFileTask{task, completions, steps});
+    }
   }
 
  private:
@@ -139,6 +178,17 @@ class DiskQueue final : public core::disk::Queue {
     while (blocking_.size() < blocking_io_actors) {
       const auto backlog = std::make_shared<std::atomic<int>>(0);
       blocking_.push_back({spawn<BlockingIo>(system_, Placement::own_thread, backlog), backlog});
+    }
+  }
+
+  /// If the process is at its limit of threads, the steps take turns on the actors that there are.
+  void spawn_file_actors(std::size_t wanted) {
+    try {
+      while (files_.size() < std::min(wanted, file_actors_limit_)) {
+        files_.push_back(spawn<DiskFiles>(system_, Placement::own_thread));
+      }
+    } catch (const std::system_error&) {
+      file_actors_limit_ = files_.size();
     }
   }
 
@@ -156,7 +206,8 @@ class DiskQueue final : public core::disk::Queue {
 
   caf::actor_system& system_;
   std::shared_ptr<Ring> ring_;
-  messages::DiskFilesActor files_;
+  std::vector<messages::DiskFilesActor> files_;
+  std::size_t file_actors_limit_ = max_file_actors;
   messages::DiskRingActor ring_io_;
   std::vector<Blocking> blocking_;
   bool has_replaced_ring_ = false;

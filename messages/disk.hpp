@@ -1,13 +1,16 @@
 #pragma once
 
+#include <atomic>
+#include <cstddef>
 #include <memory>
 
+#include "core/disk/device.hpp"
 #include "core/disk/queue.hpp"
 #include "messages/local.hpp"
 #include "messages/typed.hpp"
 
 // Between storage and the disk's actors: `core/disk/queue.hpp`, carried by messages. The work is
-// passed by pointer, and only the actor that has last received it may touch it.
+// passed by pointer, and storage does not touch it until it is back.
 
 namespace kvactor::messages {
 
@@ -17,15 +20,34 @@ struct StartIo {
   std::shared_ptr<core::disk::Completions> completions;
 };
 
+/// To the disk checksums actor: compute those of this write, which is in flight.
+struct ChecksumWrite {
+  StartIo started;
+};
+
+/// To the disk checksums actor: the request has ended, so finish the I/O and post it.
+struct FinishIo {
+  StartIo started;
+  core::disk::Errno error = 0;
+};
+
 /// To storage: the I/O now has its result.
 struct IoFinished {
   std::shared_ptr<core::disk::PartIo> io;
 };
 
-/// To the disk files actor: run this task, and post it to `completions`.
+/// To one or more disk files actors: run steps of this task until none is left. The actor that ends
+/// the last posts it to `completions`.
 struct RunFileTask {
+  struct Steps {
+    std::atomic<std::size_t> taken = 0;
+    std::atomic<std::size_t> ended = 0;
+    std::size_t count = 0;
+  };
+
   std::shared_ptr<core::disk::FileTask> task;
   std::shared_ptr<core::disk::Completions> completions;
+  std::shared_ptr<Steps> steps;
 };
 
 /// To storage: the task now has its results.
@@ -37,6 +59,8 @@ struct FileTaskFinished {
 struct StopSpilling {};
 
 using DiskRingActor = caf::typed_actor<caf::reacts_to<StartIo>, caf::reacts_to<Tick>>;
+using DiskChecksumsActor =
+    caf::typed_actor<caf::reacts_to<ChecksumWrite>, caf::reacts_to<FinishIo>>;
 using BlockingIoActor = caf::typed_actor<caf::reacts_to<StartIo>>;
 using DiskFilesActor = caf::typed_actor<caf::reacts_to<RunFileTask>>;
 

@@ -110,6 +110,8 @@ class Grantor final : public Actor<messages::GrantorActor> {
     /// The leading `window_items` of these have slots.
     std::vector<core::Item> unwritten{};
     std::size_t window_items = 0;
+    /// The items of its earlier windows.
+    std::uint64_t filled_items = 0;
     std::shared_ptr<PoolLease> slots{};
     core::Share::Reservation credit{};
     bool has_ended = false;
@@ -229,6 +231,7 @@ class Grantor final : public Actor<messages::GrantorActor> {
                                 write->terms.session() != 0,
                                 {window.begin(), window.end()}},
                                write->terms.may_wait()};
+    request.demand.filled_items = write->filled_items;
     if (write->terms.has_numa_node()) request.demand.numa_node = write->terms.numa_node();
     auto span = messages::open_span(*member_->counters, messages::step_of<messages::Allocate>(),
                                     request.context);
@@ -260,6 +263,7 @@ class Grantor final : public Actor<messages::GrantorActor> {
     filled.set_epoch(terms.epoch());
     filled.set_expiry_ns((write->expiry - now()).count());
     filled.set_lease(std::exchange(write->slots, nullptr)->detach());
+    write->filled_items += window.size();
     write->unwritten.erase(write->unwritten.begin(), write->unwritten.begin() + std::ssize(window));
     ask(write->cache->session, std::move(filled), [this, write](pb::Codes& committed) {
       write->codes = messages::codes_of(committed);

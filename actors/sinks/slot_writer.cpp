@@ -74,9 +74,10 @@ void SlotWriter::next_window() {
   if (unwritten_.empty()) return assignment_.done();
   const Route& route = transfer_.route();
   lease_ = transfer_.new_pool_lease();
+  core::SlotRequest demand{lease_->id(), route.cache, claimant_, keeps_slots_, unwritten_};
+  demand.filled_items = filled_items_;
   transfer_.ask(route.storage,
-                messages::Allocate{transfer_.request_context(),
-                                   {lease_->id(), route.cache, claimant_, keeps_slots_, unwritten_},
+                messages::Allocate{transfer_.request_context(), std::move(demand),
                                    transfer_.request().may_wait},
                 [this](messages::Leased& slots) {
                   if (slots.code != Code::ok) return assignment_.fail(slots.code);
@@ -98,6 +99,7 @@ pb::Filled SlotWriter::describe(const core::Grant& window) const {
 void SlotWriter::committed(const pb::Codes& answer) {
   const std::vector<Code> codes = messages::codes_of(answer);
   assignment_.settle(std::span(unwritten_).first(codes.size()), codes);
+  filled_items_ += codes.size();
   unwritten_.erase(unwritten_.begin(), unwritten_.begin() + std::ssize(codes));
   // A chain is of no use past a gap, so a save stops at the first block that finds no room.
   const bool is_full = std::ranges::count(codes, Code::no_space) != 0;

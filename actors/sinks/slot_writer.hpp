@@ -56,6 +56,7 @@ class SlotWriter {
   core::Time session_expiry_;
   /// Reserved for this writer, and not yet committed.
   std::vector<core::Item> unwritten_;
+  std::uint64_t filled_items_ = 0;
   std::shared_ptr<PoolLease> lease_;
 };
 

@@ -9,9 +9,11 @@
 #include <utility>
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <poll.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "backends/process/fork.hpp"
@@ -80,6 +82,7 @@ class PosixFile final : public core::disk::File {
     const auto size = static_cast<off_t>(size_bytes);
     struct stat before {};
     const bool shortens = fstat(descriptor(), &before) == 0 && size < before.st_size;
+    if (!shortens) preallocate(size);
     const Errno error = uninterrupted([&] { return ftruncate(descriptor(), size); });
     if (shortens) futimens(descriptor(), std::array{before.st_atim, before.st_mtim}.data());
     return error;
@@ -88,6 +91,16 @@ class PosixFile final : public core::disk::File {
   [[nodiscard]] int descriptor() const noexcept override { return descriptor_.get(); }
 
  private:
+  /// Writes into allocated blocks lie in a row, and do not wait for the file system to find room.
+  /// If this fails, the file has holes instead, and the writes report any lack of room. On tmpfs it
+  /// would only take memory early.
+  void preallocate(off_t size) const {
+    struct statfs file_system {};
+    if (fstatfs(descriptor(), &file_system) == 0 && file_system.f_type != TMPFS_MAGIC) {
+      fallocate(descriptor(), 0, 0, size);
+    }
+  }
+
   Descriptor descriptor_;
   std::shared_ptr<DirectIo> direct_;
 };

@@ -28,6 +28,11 @@ using core::disk::IoRequest;
 
 /// The tier never has more requests in flight than this.
 constexpr std::uint64_t longest_queue = 1024;
+/// The most bytes of reads, and of writes, that the kernel is given at once. That keeps a fast disk
+/// busy, and a read does not find much ahead of it there. Further requests wait here and enter as
+/// soon as others leave, so the disk has work while their owner acts on those.
+constexpr std::uint64_t max_reading_bytes = 8_MiB;
+constexpr std::uint64_t max_writing_bytes = 16_MiB;
 
 Status refusal(Errno error) {
   return core::refuse(Code::out_of_resources, "io_uring is refused ({})",
@@ -68,7 +73,10 @@ class Uring final : public core::disk::Ring {
   }
 
   void start(std::uint64_t id, IoRequest request) override {
-    waiting_.push_back({id, std::move(request)});
+    Pending pending{id, std::move(request)};
+    for (const std::span<std::byte> each : pending.request.memory)
+      pending.size_bytes += each.size();
+    lane_of(pending).waiting.push_back(std::move(pending));
     submit();
   }
 
@@ -89,6 +97,7 @@ class Uring final : public core::disk::Ring {
       const int result = ended->res;
       auto done = in_flight_.extract(ended->user_data);
       io_uring_cqe_seen(&ring_, ended);
+      lane_of(done.mapped()).in_flight_bytes -= done.mapped().size_bytes;
       submit();
       finish(done.mapped(), result);
     }
@@ -102,15 +111,37 @@ class Uring final : public core::disk::Ring {
   struct Pending {
     std::uint64_t id = 0;
     IoRequest request;
+    std::uint64_t size_bytes = 0;
     std::vector<iovec> vectors{};
   };
 
+  struct Lane {
+    std::deque<Pending> waiting;
+    std::uint64_t in_flight_bytes = 0;
+  };
+
+  Lane& lane_of(const Pending& pending) {
+    return pending.request.access == core::disk::Access::read ? reads_ : writes_;
+  }
+
+  /// Reads go first.
   void submit() {
-    for (; !waiting_.empty() && in_flight_.size() < depth_; waiting_.pop_front()) {
-      const std::uint64_t id = waiting_.front().id;
-      Pending& next = in_flight_[id] = std::move(waiting_.front());
+    submit(reads_, max_reading_bytes);
+    submit(writes_, reads_.in_flight_bytes == 0 ? max_writing_bytes : max_writing_bytes / 4);
+  }
+
+  void submit(Lane& lane, std::uint64_t limit_bytes) {
+    while (!lane.waiting.empty() && lane.in_flight_bytes < limit_bytes &&
+           in_flight_.size() < depth_) {
+      const std::uint64_t id = lane.waiting.front().id;
+      Pending& next = in_flight_[id] = std::move(lane.waiting.front());
+      lane.waiting.pop_front();
       next.vectors = to_iovecs(next.request.memory);
-      if (is_broken_ || !enqueue(next)) finish(in_flight_.extract(id).mapped(), 0);
+      if (is_broken_ || !enqueue(next)) {
+        finish(in_flight_.extract(id).mapped(), 0);
+      } else {
+        lane.in_flight_bytes += next.size_bytes;
+      }
     }
   }
 
@@ -164,7 +195,8 @@ class Uring final : public core::disk::Ring {
   bool is_open_ = false;
   std::atomic<bool> is_broken_{false};
   Descriptor wake_;
-  std::deque<Pending> waiting_;
+  Lane reads_;
+  Lane writes_;
   std::map<std::uint64_t, Pending> in_flight_;
   std::vector<Finished> finished_;
 };

@@ -39,41 +39,28 @@ void Committer::include_healthy_region() {
 }
 
 void Committer::step() {
-  if (commit_->due.empty()) {
-    commit_->is_durable ? check_folder() : finish();
-    return;
-  }
-  auto& [number, due] = *commit_->due.begin();
-  io_.submit(prepare(catalog_.regions.at(number), due));
-}
-
-/// The last step of a durable commit. A deleted file is not durable, however often it is synced.
-void Committer::check_folder() {
-  CheckFolder check{.syncs = std::exchange(catalog_.folder_needs_sync, false)};
-  for (const auto& [number, region] : catalog_.regions) {
-    if (region.records != 0) check.files[number] = {region.index_file, region.data_file};
-  }
-  io_.submit(std::move(check));
-}
-
-void Committer::finished(const CheckFolder& done) {
-  if (done.error != 0) {
-    io_.report("sync its folder", commit_->error = done.error);
-    catalog_.folder_needs_sync = true;
-  }
-  for (const std::uint64_t number : done.deleted_regions) {
-    io_.report("find one of its files", commit_->error = ENOENT);
+  WriteIndexes task;
+  std::size_t pages_left = pages_per_task;
+  for (auto& [number, due] : commit_->due) {
     Region& region = catalog_.regions.at(number);
-    region.is_suspect = region.must_retire = region.needs_evacuation = true;
+    if (due.is_written || pages_left == 0) continue;
+    if (due.pages.empty() && !region.is_rolled_back) {
+      region.written_cells = due.cells;
+      due.is_written = true;
+      continue;
+    }
+    const std::size_t pages = std::min(due.pages.size(), pages_left);
+    pages_left -= pages;
+    task.writes.push_back(prepare(region, due, pages));
   }
-  finish();
+  if (!task.writes.empty()) return io_.submit(std::move(task));
+  commit_->is_durable ? sync() : finish();
 }
 
-/// Copies the region's next dirty pages into a task. The task with its last pages also syncs it.
-WriteIndex Committer::prepare(Region& region, Due& due) const {
-  WriteIndex task{region.number, region.index_file, region.data_file};
+/// Copies the region's next dirty pages.
+WriteIndex Committer::prepare(Region& region, Due& due, std::size_t pages) {
+  WriteIndex task{region.number, region.index_file};
   if (region.is_rolled_back) task.cut_to_bytes = index_bytes_for(region.cells.size());
-  const std::size_t pages = std::min(due.pages.size(), pages_per_task);
   task.contents = Pages(pages * page_bytes);
   std::uint32_t longest = 0;
   for (std::size_t i = 0; i < pages; ++i) {
@@ -86,50 +73,81 @@ WriteIndex Committer::prepare(Region& region, Due& due) const {
     longest = std::max(longest, ++task.ranges.back().pages);
   }
   task.read_back = Pages(longest * page_bytes);
-  task.syncs = commit_->is_durable && due.pages.empty();
   return task;
 }
 
-void Committer::finished(const WriteIndex& done) {
-  Region& region = catalog_.regions.at(done.number);
-  const Due& due = commit_->due.at(done.number);
-  if (done.error != 0) {
-    roll_back(region, done);
-  } else if (due.pages.empty()) {
-    region.written_cells = due.cells;
-    if (done.syncs) {
-      region.synced_cells = due.cells;
-      region.is_suspect = false;
-      region.isolated_failures = 0;
-      commit_->has_any_succeeded |= !done.ranges.empty();
+void Committer::finished(const WriteIndexes& done) {
+  for (const WriteIndex& write : done.writes) {
+    Region& region = catalog_.regions.at(write.number);
+    Due& due = commit_->due.at(write.number);
+    if (write.error != 0) {
+      region.cells.dirty.merge(due.pages);
+      for (const WriteIndex::PageRange& range : write.ranges) {
+        for (std::uint32_t i = 0; i < range.pages; ++i)
+          region.cells.dirty.insert(range.first_page + i);
+      }
+      roll_back(region, "write an index", write.error);
+    } else if (due.pages.empty()) {
+      region.written_cells = due.cells;
+      due.is_written = true;
     }
   }
-  if (done.error != 0 || due.pages.empty()) commit_->due.erase(done.number);
   step();
+}
+
+/// The last step of a durable commit.
+void Committer::sync() {
+  SyncFiles task{.syncs_folder = std::exchange(catalog_.folder_needs_sync, false)};
+  for (const auto& [number, region] : catalog_.regions) {
+    for (const std::shared_ptr<File>& file : {region.data_file, region.index_file}) {
+      if (commit_->due.contains(number)) task.to_sync.push_back({number, file});
+      if (region.records != 0) task.to_check.push_back({number, file});
+    }
+  }
+  io_.submit(std::move(task));
+}
+
+void Committer::finished(const SyncFiles& done) {
+  for (const SyncFiles::RegionFile& synced : done.to_sync) {
+    if (synced.error == 0 || !commit_->due.contains(synced.number)) continue;
+    Region& region = catalog_.regions.at(synced.number);
+    region.written_cells = region.synced_cells;
+    for (std::uint32_t page = 0; page * cells_per_page < region.cells.size(); ++page) {
+      region.cells.dirty.insert(page);
+    }
+    roll_back(region, "sync a file", synced.error);
+  }
+  for (const auto& [number, due] : commit_->due) {
+    Region& region = catalog_.regions.at(number);
+    region.synced_cells = due.cells;
+    region.is_suspect = false;
+    region.isolated_failures = 0;
+    commit_->has_any_succeeded |= due.has_pages;
+  }
+  if (done.folder_error != 0) {
+    io_.report("sync its folder", commit_->error = done.folder_error);
+    catalog_.folder_needs_sync = true;
+  }
+  for (const std::uint64_t number : done.deleted_regions) {
+    io_.report("find one of its files", commit_->error = ENOENT);
+    Region& region = catalog_.regions.at(number);
+    region.is_suspect = region.must_retire = region.needs_evacuation = true;
+  }
+  finish();
 }
 
 /// Discards the records that may not have reached the disk, so the index file need not grow for
 /// them. The erasures of earlier records are tried again by the next commit.
-void Committer::roll_back(Region& region, const WriteIndex& failed) {
-  io_.report(failed.has_sync_failed ? "sync a file" : "write an index", failed.error);
-  commit_->error = failed.error;
-  region.is_suspect = true;
+void Committer::roll_back(Region& region, const char* action, Errno error) {
+  io_.report(action, error);
+  commit_->error = error;
+  commit_->due.erase(region.number);
   commit_->failed_regions.push_back(region.number);
+  region.is_suspect = true;
   region.needs_sync = true;
-  space_.stop_filling(region, failed.error);
+  space_.stop_filling(region, error);
   region.is_rolled_back = true;
 
-  std::set<std::uint32_t>& dirty = region.cells.dirty;
-  dirty.merge(commit_->due.at(region.number).pages);
-  for (const WriteIndex::PageRange& range : failed.ranges) {
-    for (std::uint32_t i = 0; i < range.pages; ++i) dirty.insert(range.first_page + i);
-  }
-  if (failed.has_sync_failed) {
-    region.written_cells = region.synced_cells;
-    for (std::uint32_t page = 0; page * cells_per_page < region.cells.size(); ++page) {
-      dirty.insert(page);
-    }
-  }
   const std::uint64_t changes_before = catalog_.changes();
   for (std::uint32_t cell = region.written_cells; cell < region.cells.size(); ++cell) {
     catalog_.discard(region, cell, Catalog::Cause::failed_write);

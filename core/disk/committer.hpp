@@ -16,6 +16,9 @@ namespace kvactor::core::disk {
 
 /// Brings the index files up to date with the catalog, one commit at a time.
 ///
+/// A commit writes all its pages first, and then syncs all its files at once, so that they share
+/// the file system's journal commit and the device's flush.
+///
 /// A cell is written only after its data, so a killed process leaves no cell without data. A loss
 /// of power can, and then the record fails its checksums. Each page is read back, because an
 /// erasure that the disk had silently lost would bring a removed record back.
@@ -38,18 +41,20 @@ class Committer {
   /// Writes every change so far, and if `is_durable` syncs it. Requires that no task is running and
   /// no region retiring; it keeps a task running until it calls `committed`.
   void start(bool is_durable);
-  void finished(const WriteIndex& done);
-  void finished(const CheckFolder& done);
+  void finished(const WriteIndexes& done);
+  void finished(const SyncFiles& done);
 
  private:
   /// What a commit has yet to write of one region, and how many cells that region had at its start.
   struct Due {
     std::set<std::uint32_t> pages;
     std::uint32_t cells = 0;
+    bool has_pages = !pages.empty();
+    bool is_written = false;
   };
   struct Commit {
     bool is_durable = false;
-    /// By region.
+    /// By region. One that fails is taken out.
     std::map<std::uint64_t, Due> due{};
     std::vector<std::uint64_t> failed_regions{};
     bool has_any_succeeded = false;
@@ -59,9 +64,9 @@ class Committer {
 
   void include_healthy_region();
   void step();
-  void check_folder();
-  WriteIndex prepare(Region& region, Due& due) const;
-  void roll_back(Region& region, const WriteIndex& failed);
+  void sync();
+  static WriteIndex prepare(Region& region, Due& due, std::size_t pages);
+  void roll_back(Region& region, const char* action, Errno error);
   void finish();
 
   Catalog& catalog_;

@@ -38,7 +38,8 @@ class File {
   virtual Errno sync() noexcept = 0;
   /// Whether the file has been unlinked. It can still be read and written.
   [[nodiscard]] virtual bool is_deleted() const noexcept = 0;
-  /// Shortening a file does not count as modifying it, since that time dates records of format 1.
+  /// A file that grows gets its blocks now, if it can. Shortening one does not count as modifying
+  /// it, since that time dates records of format 1.
   virtual Errno resize(std::uint64_t size_bytes) noexcept = 0;
   /// The file descriptor, for io_uring and cuFile.
   [[nodiscard]] virtual int descriptor() const noexcept = 0;

@@ -19,8 +19,8 @@ Disk::Disk(Pool& pool, DiskPolicy& policy, Setup setup, std::shared_ptr<Completi
       rewriter_(policy, *catalog_, space_, io_, reader_) {}
 
 void Disk::finished(const FileTask& task) {
-  if (const auto* written = std::get_if<WriteIndex>(&task.work)) committer_.finished(*written);
-  if (const auto* checked = std::get_if<CheckFolder>(&task.work)) committer_.finished(*checked);
+  if (const auto* written = std::get_if<WriteIndexes>(&task.work)) committer_.finished(*written);
+  if (const auto* synced = std::get_if<SyncFiles>(&task.work)) committer_.finished(*synced);
   if (const auto* measured = std::get_if<MeasureFreeSpace>(&task.work)) space_.finished(*measured);
   if (const auto* created = std::get_if<CreateRegion>(&task.work)) space_.finished(*created);
   if (const auto* resized = std::get_if<ResizeRegion>(&task.work)) space_.finished(*resized);

@@ -7,6 +7,11 @@
 namespace kvactor::core::disk {
 namespace {
 
+template <class Task>
+concept HasSteps = requires(Task task) {
+  task.steps();
+};
+
 /// The file is emptied first, so that its space is free at once and closing it takes no time.
 Errno erase_file(Folder& folder, File& file, const std::string& name) {
   Errno error = EIO;
@@ -54,7 +59,7 @@ void DeleteRegion::run(Folder& folder) {
     error = erase_file(folder, *data_file, name_of(number, FileKind::data, format));
 }
 
-void WriteIndex::run(Folder& /*folder*/) {
+void WriteIndex::run() {
   if (cut_to_bytes) error = index_file->resize(*cut_to_bytes);
   std::span<std::byte> rest = contents.bytes();
   for (const PageRange& range : ranges) {
@@ -65,23 +70,45 @@ void WriteIndex::run(Folder& /*folder*/) {
       error = write_and_verify(*index_file, range.first_page * page_bytes, bytes, read_back);
     }
   }
-  if (error != 0 || !syncs) return;
-  // A failed sync is not retried: the kernel may have dropped the pages that it could not write,
-  // and a second sync would then succeed without them.
-  error = data_file->sync();
-  if (error == 0) error = index_file->sync();
-  has_sync_failed = error != 0;
 }
 
-void CheckFolder::run(Folder& folder) {
-  for (const auto& [number, pair] : files) {
-    if (std::ranges::any_of(pair, &File::is_deleted)) deleted_regions.push_back(number);
+/// A failed sync is not retried: the kernel may have dropped the pages that it could not write, and
+/// a second sync would then succeed without them.
+void SyncFiles::run(Folder& folder, std::size_t step) {
+  if (step < to_sync.size()) {
+    to_sync[step].error = to_sync[step].file->sync();
+    return;
   }
-  if (syncs) error = folder.sync();
+  if (syncs_folder) folder_error = folder.sync();
+  for (const RegionFile& each : to_check) {
+    const bool is_known = !deleted_regions.empty() && deleted_regions.back() == each.number;
+    if (!is_known && each.file->is_deleted()) deleted_regions.push_back(each.number);
+  }
+}
+
+std::size_t FileTask::steps() const {
+  return std::visit(
+      []<class Task>(const Task& task) -> std::size_t {
+        if constexpr (HasSteps<Task>) return task.steps();
+        return 1;
+      },
+      work);
+}
+
+void FileTask::run(std::size_t step) {
+  std::visit(
+      [&]<class Task>(Task& task) {
+        if constexpr (HasSteps<Task>) {
+          task.run(*folder, step);
+        } else {
+          task.run(*folder);
+        }
+      },
+      work);
 }
 
 void FileTask::run() {
-  std::visit([this](auto& task) { task.run(*folder); }, work);
+  for (std::size_t step = 0; step < steps(); ++step) run(step);
 }
 
 }  // namespace kvactor::core::disk

@@ -1,8 +1,7 @@
 #pragma once
 
-#include <array>
+#include <cstddef>
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <optional>
 #include <variant>
@@ -73,7 +72,7 @@ struct DeleteRegion {
   void run(Folder& folder);
 };
 
-/// Writes pages of one index file and reads them back. With `syncs` it then syncs the region.
+/// Writes pages of one index file and reads them back.
 struct WriteIndex {
   struct PageRange {
     std::uint32_t first_page = 0;
@@ -82,7 +81,6 @@ struct WriteIndex {
 
   std::uint64_t number = 0;
   std::shared_ptr<File> index_file;
-  std::shared_ptr<File> data_file;
   /// The size that the index file is first cut down to.
   std::optional<std::uint64_t> cut_to_bytes{};
   std::vector<PageRange> ranges{};
@@ -90,33 +88,52 @@ struct WriteIndex {
   Pages contents{};
   /// A buffer for the longest range.
   Pages read_back{};
-  bool syncs = false;
 
   Errno error = 0;
-  bool has_sync_failed = false;
 
-  void run(Folder& folder);
+  void run();
 };
 
-/// Finds the regions of which another program has deleted a file. With `syncs` it syncs the folder.
-struct CheckFolder {
-  /// The two files of each region, by its number.
-  std::map<std::uint64_t, std::array<std::shared_ptr<File>, 2>> files{};
-  bool syncs = false;
+struct WriteIndexes {
+  /// Each is of another region.
+  std::vector<WriteIndex> writes{};
+
+  [[nodiscard]] std::size_t steps() const { return writes.size(); }
+  void run(Folder& /*folder*/, std::size_t step) { writes[step].run(); }
+};
+
+/// Syncs files, and with `syncs_folder` the folder. It also finds the files that another program
+/// has deleted, since those are not durable however often they are synced.
+struct SyncFiles {
+  struct RegionFile {
+    std::uint64_t number = 0;
+    std::shared_ptr<File> file;
+
+    Errno error = 0;
+  };
+
+  std::vector<RegionFile> to_sync{};
+  std::vector<RegionFile> to_check{};
+  bool syncs_folder = false;
 
   std::vector<std::uint64_t> deleted_regions{};
-  Errno error = 0;
+  Errno folder_error = 0;
 
-  void run(Folder& folder);
+  [[nodiscard]] std::size_t steps() const { return to_sync.size() + 1; }
+  void run(Folder& folder, std::size_t step);
 };
 
 struct FileTask {
-  using Work = std::variant<MeasureFreeSpace, CreateRegion, ResizeRegion, DeleteRegion, WriteIndex,
-                            CheckFolder>;
+  using Work = std::variant<MeasureFreeSpace, CreateRegion, ResizeRegion, DeleteRegion,
+                            WriteIndexes, SyncFiles>;
 
   std::shared_ptr<Folder> folder;
   Work work;
 
+  /// A task has at least one step. Its steps may run at the same time, on different threads.
+  [[nodiscard]] std::size_t steps() const;
+  void run(std::size_t step);
+  /// Runs every step in turn.
   void run();
 };
 

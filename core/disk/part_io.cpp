@@ -19,7 +19,7 @@ void visit_memory(const PartIo::Member& member, std::uint64_t from, std::uint64_
   }
 }
 
-Checksums compute_checksums(const PartIo::Member& member) {
+Checksums checksums_of(const PartIo::Member& member) {
   Checksums sums(member.descriptor.pieces());
   for (std::size_t piece = 0; piece < sums.size(); ++piece) {
     const std::uint64_t end = std::min((piece + 1) * piece_bytes, member.descriptor.size_bytes);
@@ -81,6 +81,11 @@ bool PartIo::accepts(const Member& next) const {
 void PartIo::prepare(std::shared_ptr<File> file) {
   request_.file = std::move(file);
   request_.offset = start();
+  for (const Member& member : members) {
+    if (request_.access == Access::read || member.descriptor.checksums.empty()) {
+      unchecked_bytes_ += member.descriptor.size_bytes;
+    }
+  }
   Spans& memory = request_.memory;
   if (is_buffered()) {
     buffer_ = Pages(end() - start());
@@ -103,17 +108,24 @@ void PartIo::prepare(std::shared_ptr<File> file) {
   }
 }
 
+void PartIo::compute_checksums() {
+  for (Member& member : members) {
+    if (member.descriptor.checksums.empty()) member.descriptor.checksums = checksums_of(member);
+  }
+  unchecked_bytes_ = 0;
+}
+
 void PartIo::finish(Errno error) {
   error_ = error;
   // A file that has been cut short may still have the first members whole.
   if (error != 0 && error != end_of_file) return;
-  for (Member& member : members) {
-    PartDescriptor& descriptor = member.descriptor;
-    if (request_.access == Access::read) {
+  if (request_.access == Access::write) {
+    compute_checksums();
+  } else {
+    for (Member& member : members) {
+      const PartDescriptor& descriptor = member.descriptor;
       if (is_buffered()) std::copy_n(buffer_of(member), descriptor.size_bytes, member.extents[0]);
-      member.is_intact = compute_checksums(member) == descriptor.checksums;
-    } else if (descriptor.checksums.empty()) {
-      descriptor.checksums = compute_checksums(member);
+      member.is_intact = checksums_of(member) == descriptor.checksums;
     }
   }
   buffer_ = {};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -19,7 +20,8 @@ namespace kvactor::core::disk {
 /// move straight to or from their slots, and shorter ones go through a buffer.
 ///
 /// The tier adds the members and calls `prepare`. The queue's thread then carries out `request` and
-/// calls `finish`, so the checksums cost the tier's thread nothing.
+/// calls `finish`, so the checksums cost the tier's thread nothing. Those of a write may be
+/// computed on a further thread meanwhile, since only its records need them.
 class PartIo {
  public:
   /// A part is never split, so an I/O of one part may be longer.
@@ -56,6 +58,11 @@ class PartIo {
   /// Builds the request from the members.
   void prepare(std::shared_ptr<File> file);
   [[nodiscard]] const IoRequest& request() const { return request_; }
+  /// For a write: computes the checksums that are missing. It may run during the request.
+  void compute_checksums();
+  /// How many bytes `finish` would have to checksum. It may be asked during `compute_checksums`,
+  /// and if it says 0, `finish` may follow at once.
+  [[nodiscard]] std::uint64_t unchecked_bytes() const { return unchecked_bytes_; }
   /// Takes the request's result, and verifies or computes the checksums.
   void finish(Errno error);
   [[nodiscard]] Errno error() const { return error_; }
@@ -71,6 +78,7 @@ class PartIo {
 
   IoRequest request_;
   Pages buffer_;
+  std::atomic<std::uint64_t> unchecked_bytes_ = 0;
   Errno error_ = 0;
 };
 

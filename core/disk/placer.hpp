@@ -16,7 +16,7 @@ namespace kvactor::core::disk {
 class Placer {
  public:
   /// The most writes that one disk has in flight.
-  static constexpr std::size_t max_writes = 8;
+  static constexpr std::size_t max_writes = 16;
 
   struct Choice {
     Space::Verdict verdict = Space::Verdict::wait;

@@ -153,12 +153,15 @@ Record decode(std::span<const Cell> record, Format format) {
   Record decoded{head.identity, head.epoch};
   const RecordKind kind = kind_of(head, format);
   if (kind == RecordKind::part) {
-    auto& part = decoded.contents.emplace<PartRecord>(PartRecord{head.key, head.part, head.offset});
+    auto& part = decoded.contents.emplace<PartRecord>();
+    part.key = head.key;
+    part.part = head.part;
+    part.offset = head.offset;
     PartDescriptor& descriptor = part.descriptor;
-    descriptor = {.owner = head.write,
-                  .size_bytes = head.size_bytes,
-                  .saved_at = WallTime(Duration(attributes.saved_at_ns)),
-                  .tenant = attributes.tenant};
+    descriptor.owner = head.write;
+    descriptor.size_bytes = head.size_bytes;
+    descriptor.saved_at = WallTime(Duration(attributes.saved_at_ns));
+    descriptor.tenant = attributes.tenant;
     descriptor.checksums.resize(descriptor.pieces());
     read_body(record, format, std::as_writable_bytes(std::span(descriptor.checksums)));
   } else if (kind == RecordKind::note) {

@@ -14,7 +14,7 @@ struct Region {
   enum class State : std::uint8_t {
     open,      ///< Takes more records. Its data file ends in a hole for them.
     full,      ///< Takes no more, and still has the hole.
-    closed,    ///< Takes no more, and the hole has been cut off.
+    closed,    ///< Takes no more, and the hole has been cut off unless it is short.
     retiring,  ///< Its records are being discarded, and then its files are deleted.
   };
 

@@ -93,6 +93,7 @@ std::uint64_t Space::stored_bytes() const {
 }
 
 bool Space::close_last_region() {
+  is_closing_ = true;
   Region* last = newest();
   if (last == nullptr || last->state == State::closed) return true;
   close(*last);
@@ -151,11 +152,18 @@ Space::Verdict Space::find_room(const Need& need) {
       make_room(used_bytes() + index_growth(*region, need.cells)) == Verdict::wait) {
     return Verdict::wait;
   }
+  // Shortening a file waits for its writes, which would leave the disk idle. A short hole stays, so
+  // the next region opens while those writes go on.
+  if (region->data_bytes - region->data_end <= region->data_bytes / 32) {
+    region->state = State::closed;
+    return open_next(need);
+  }
   close(*region);
   return Verdict::wait;
 }
 
 Space::Verdict Space::open_next(const Need& need) {
+  if (make_spare()) return Verdict::wait;
   if (!is_measured_) {
     io_.submit(MeasureFreeSpace{});
     return Verdict::wait;
@@ -283,6 +291,30 @@ void Space::finished(const CreateRegion& done) {
   drops_records_ = is_full();
 }
 
+/// Starts to retire a region that removals have emptied, if there is one and no spare. That costs
+/// no record, and overwriting a file's blocks is faster than filling new ones.
+bool Space::make_spare() {
+  if (spare_.file) return false;
+  for (auto& [number, region] : catalog_.regions) {
+    const bool is_empty = region.records == 0 && region.ios_in_flight == 0;
+    if (region.state != State::closed || !is_empty || !is_worth_reusing(region)) continue;
+    retiring_ = &region;
+    region.state = State::retiring;
+    wants_spare_ = true;
+    return true;
+  }
+  return false;
+}
+
+/// Does what costs no record and no room ahead of the next write, which then need not wait for it.
+void Space::prepare_next() {
+  if (is_closing_ || has_failed_ || is_retiring() || make_spare() || !spare_.file) return;
+  const std::uint64_t total_bytes =
+      used_bytes() - spare_.size_bytes + region_data_bytes(limit_bytes_) + page_bytes;
+  const bool is_free = total_bytes <= limit_bytes_ && catalog_.regions.size() < max_regions;
+  if (is_free && (newest() == nullptr || newest()->state == State::closed)) open_next({0, 1});
+}
+
 bool Space::advance() {
   if (io_.has_task()) return false;
   for (auto& [number, region] : catalog_.regions) {
@@ -291,6 +323,7 @@ bool Space::advance() {
     retiring_ = &region;
     region.state = State::retiring;
   }
+  if (retiring_ == nullptr) prepare_next();
   if (retiring_ == nullptr) return false;
 
   const std::uint64_t end =

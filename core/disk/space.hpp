@@ -101,6 +101,8 @@ class Space {
   Verdict make_room(std::uint64_t total_bytes);
   Verdict open_next(const Need& need);
   void close(Region& region);
+  bool make_spare();
+  void prepare_next();
   void fail(const char* action, Errno error);
 
   Catalog& catalog_;
@@ -124,6 +126,7 @@ class Space {
   Spare spare_;
   Errno error_ = 0;
   bool has_failed_ = false;
+  bool is_closing_ = false;
 };
 
 }  // namespace kvactor::core::disk

@@ -37,6 +37,11 @@ class Budget {
   [[nodiscard]] std::uint64_t write_window_bytes() const {
     return std::min<std::uint64_t>(slabs_bytes_ / 4, 256_MiB);
   }
+  /// A part goes to disk once its window is published. So above a disk, a save starts with a short
+  /// window, and each further one takes less time to copy than the earlier ones take to write.
+  [[nodiscard]] static std::uint64_t spilled_window_bytes(std::uint64_t filled_bytes) {
+    return std::max<std::uint64_t>(4_MiB, 2 * filled_bytes);
+  }
   /// All write sessions together, with the slots that blocks from other hosts arrive in.
   [[nodiscard]] std::uint64_t sessions_bytes() const { return slabs_bytes_ / 2; }
   /// The slots that all neighbours together are filling, and one of them. They stay a neighbour's

@@ -35,6 +35,8 @@ struct SlotRequest {
   std::optional<NumaNode> numa_node{};
   /// `own`, `copy` or `adopted`. Nothing is evicted for parts that are being adopted.
   Role role = Role::own;
+  /// Set by a save: how many items its earlier windows had. See `Budget::spilled_window_bytes`.
+  std::optional<std::uint64_t> filled_items{};
 };
 
 /// Where the bytes of some items are, for a copy. A lease keeps that memory in place. It is usually

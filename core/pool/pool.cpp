@@ -159,6 +159,9 @@ Pool::Verdict Pool::create_entries(const SlotRequest& request, std::vector<Entry
       return own_bytes + block_bytes > sessions_.limit_bytes() ? Verdict::no_space : Verdict::busy;
     }
     limit_bytes = std::min(limit_bytes, sessions_.limit_bytes() - sessions_.used_bytes());
+  } else if (lower_tier_ != nullptr && request.filled_items) {
+    const std::uint64_t filled_blocks = *request.filled_items / block_end(request.items, 0);
+    limit_bytes = std::min(limit_bytes, Budget::spilled_window_bytes(filled_blocks * block_bytes));
   }
   limit_bytes = std::max(limit_bytes, block_bytes);
 

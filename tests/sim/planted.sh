@@ -108,7 +108,7 @@ bugs=(
   'forget(notice);'
 
   no-sync core/disk/file_tasks.cpp
-  'error = data_file->sync();'
+  'to_sync[step].error = to_sync[step].file->sync();'
   ''
 
   late-timer runtime/operation/gate.cpp

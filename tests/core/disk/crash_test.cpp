@@ -234,6 +234,8 @@ TEST_CASE("a removal succeeds only if the disk has really taken it") {
   SimDisk disk;
   const auto keys = chain(1, 4);
   put_on_disk(disk, keys);
+  // Without another block in their region, its index would be deleted instead of written.
+  put_on_disk(disk, chain(2, 1));
   {
     Life life(disk);
     break_all(disk, Action::write, ".index", fault);

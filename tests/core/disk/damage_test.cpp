@@ -207,8 +207,8 @@ TEST_CASE("a file that is missing, empty or garbage costs its own region") {
   if (kind == 3) fill(disk.bytes(name), {7, 7});
 
   Life life(disk, {.disk_bytes = 4_MiB});
-  CHECK(loadable(life.cache, keys) == 30);
   CHECK(disk.names(".index").size() == disk.names(".data").size());
+  CHECK(loadable(life.cache, keys) == 30);
   CHECK(put(life.cache, keys)->count(Code::ok) == 15);
   CHECK(life.flush());
 }

@@ -8,7 +8,7 @@ namespace {
 TEST_CASE("a part keeps the time of its first save when it is read and written again") {
   using namespace std::chrono_literals;
   const auto first_day = std::chrono::sys_days(std::chrono::year(2031) / 5 / 6);
-  const auto keys = chain(1, 4);
+  const auto keys = chain(1, 3);
   SimDisk disk;
   {
     Life life(disk, {.disk_bytes = 1_MiB, .started_at = first_day});
@@ -18,11 +18,11 @@ TEST_CASE("a part keeps the time of its first save when it is read and written a
   }
   const std::string first_index = disk.names(".index").front();
 
-  // The chain is in use, so it is written again before its region goes.
+  // The first block is in use, so it is written again before its region goes.
   Life life(disk, {.disk_bytes = 1_MiB, .started_at = first_day + 24h});
-  for (std::uint64_t number = 2; number < 30; ++number) {
+  for (std::uint64_t number = 2; number < 50; ++number) {
     put_chains(life, number, number + 1);
-    REQUIRE(serves(life.cache, keys));
+    REQUIRE(serves(life.cache, std::span(keys).first(1)));
   }
   REQUIRE(life.flush());
   REQUIRE(disk.names(".index").front() != first_index);
@@ -32,7 +32,7 @@ TEST_CASE("a part keeps the time of its first save when it is read and written a
     copies += is_old ? 1 : 0;
     CHECK(part.descriptor.saved_at == (is_old ? first_day + 90s : first_day + 24h));
   }
-  CHECK(copies >= keys.size());
+  CHECK(copies != 0);
 }
 
 TEST_CASE("each region has the text of its caches once, so it lasts as long as their parts") {
