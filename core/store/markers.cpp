@@ -240,9 +240,9 @@ Result<std::uint64_t> append_marker(Bucket& bucket, KnownLogs& logs, const Key& 
                                     std::vector<Item> items, std::uint64_t random_id,
                                     const Limit& limit) {
   const auto removed = std::make_shared<const std::vector<Item>>(std::move(items));
-  // A marker that continued a deleted log would leave a gap in its successor.
-  Result<std::uint64_t> size_bytes =
-      logs.at(identity).is_in_doubt ? read_logs(bucket, logs, limit) : Result<std::uint64_t>(0);
+  // The next number by an older listing may be free only because someone has deleted its marker.
+  // A new marker there would hide the gap, and those who are past it would never read that one.
+  Result<std::uint64_t> size_bytes = read_logs(bucket, logs, limit);
   for (int attempt = 0; size_bytes && attempt < writing_attempts; ++attempt) {
     const Position end = logs.at(identity).log->end();
     const MarkerName name{identity, end.count + 1};

@@ -111,7 +111,7 @@ TEST_CASE("Markers are compacted, and a node that slept through that still appli
   CHECK(bucket->named(".marker").size() < 100);
   CHECK(bucket->named(".summary").size() == 1);
 
-  // The sleeper's next number is that of an erased marker.
+  // By the sleeper's last listing, the next number is that of an erased marker.
   REQUIRE(sleeper.cache.remove(std::span(keys).subspan(19, 1)).wait().ok());
   Codes expected(keys.size(), Code::miss);
   std::fill_n(expected.begin(), 19, Code::ok);

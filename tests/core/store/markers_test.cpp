@@ -108,13 +108,24 @@ TEST_CASE("Two writers that want the same number both get their markers in") {
   SimBucket bucket;
   LogUser one(bucket);
   LogUser other(bucket);
-  before_call(bucket, GENERATE(1, 2, 3, 4), [&] { REQUIRE(other.remove(2).ok()); });
+  before_call(bucket, GENERATE(1, 2, 3, 4, 5), [&] { REQUIRE(other.remove(2).ok()); });
   REQUIRE(one.remove(1).ok());
   REQUIRE((one.read().ok() && other.read().ok()));
   for (LogUser* user : {&one, &other}) {
     CHECK((user->has_removed(1) && user->has_removed(2)));
     CHECK((user->log().end().count == 2 && user->log().floor() == 0));
   }
+}
+
+TEST_CASE("A writer that is behind does not take the number of a deleted marker") {
+  SimBucket bucket;
+  LogUser behind(bucket);
+  LogUser ahead(bucket);
+  REQUIRE((behind.remove(1).ok() && ahead.remove(2).ok() && ahead.remove(3).ok()));
+  bucket.objects.erase(bucket.named(".marker")[1]);
+  REQUIRE((behind.remove(4).ok() && ahead.read().ok()));
+  CHECK(behind.log().floor() == 2);
+  CHECK(ahead.has_removed(4));
 }
 
 TEST_CASE("A create that was sent twice makes one marker") {
@@ -130,7 +141,6 @@ TEST_CASE("A compaction at any point of a reading loses no removal, and is no re
   for (const std::uint64_t low : {1, 2, 3}) REQUIRE(LogUser(bucket).remove(low).ok());
   before_call(bucket, GENERATE(1, 2, 3, 4, 5), [&] {
     add_markers(bucket, 40, true);
-    // This takes the number of an erased marker first.
     REQUIRE(LogUser(bucket).remove(4).ok());
   });
   REQUIRE((reader.read().ok() && reader.read().ok()));
@@ -142,7 +152,7 @@ TEST_CASE("A compaction at any point of a writing does not lose that marker") {
   SimBucket bucket;
   LogUser writer(bucket);
   REQUIRE(writer.remove(1).ok());
-  before_call(bucket, GENERATE(1, 2, 3, 4), [&] { add_markers(bucket, 40, true); });
+  before_call(bucket, GENERATE(1, 2, 3, 4, 5), [&] { add_markers(bucket, 40, true); });
   REQUIRE(writer.remove(2).ok());
   LogUser fresh(bucket);
   REQUIRE(fresh.read().ok());
