@@ -24,6 +24,11 @@ std::vector<Key> Simulation::new_keys() {
   return test::chain(++last_drill_, 1 + dice_.below(3));
 }
 
+void Simulation::require_ok(const Call& call) const {
+  story_.require(are_all_ok(call), heals, "call {} is not ok, with no fault in its way",
+                 call.number);
+}
+
 void Simulation::start_fresh_site(bool is_alone) {
   Site& site = sites_.add(is_alone);
   ledger_.bind_starting(site);
@@ -41,14 +46,16 @@ void Simulation::start_fresh_site(bool is_alone) {
 
 /// A site sleeps through a removal, and is asked for those blocks before it can list again.
 void Simulation::drill_old_listing() {
-  story_.count("store: drill of an old listing");
   const std::vector<Site*> sites = sites_.running();
-  Machine& remover = sites_.any_caller(*sites.front());
+  if (Sites::uploader_of(*sites.front()) == nullptr) return;
+  story_.count("store: drill of an old listing");
+  Machine& remover = *Sites::uploader_of(*sites.front());
   Site& sleeper = *sites.back();
   const std::vector<Key> keys = new_keys();
   calls_.finish({OperationKind::save, &remover, keys});
   calls_.finish({OperationKind::flush, &remover});
   pass(Ledger::time_to_apply);
+  require_ok(calls_.finish({OperationKind::match, &sites_.any_caller(sleeper), keys}));
   sleeper.upsets.change(1, story_.now());
   for (Machine& machine : sleeper.machines) machine.node->is_frozen = true;
   calls_.finish({OperationKind::remove, &remover, keys});
@@ -70,14 +77,27 @@ void Simulation::drill_old_listing() {
   sleeper.upsets.change(-1, story_.now());
 }
 
+/// A site gets its store back, and still has uploads of blocks that were removed meanwhile.
+void Simulation::drill_late_upload() {
+  story_.count("store: drill of a late upload");
+  Site& remover = *sites_.running().front();
+  Site& saver = *sites_.running().back();
+  const std::vector<Key> keys = new_keys();
+  saver.outages.change(1, story_.now());
+  for (Machine& machine : saver.machines) machine.has_lost_store = true;
+  pass(Ledger::time_to_apply);
+  require_ok(calls_.finish({OperationKind::save, &sites_.any_caller(saver), keys}));
+  calls_.finish({OperationKind::remove, &sites_.any_caller(remover), keys});
+  for (Machine& machine : saver.machines) machine.has_lost_store = false;
+  saver.outages.change(-1, story_.now());
+  pass(2 * Ledger::time_to_apply);
+  calls_.finish({OperationKind::load, &sites_.any_caller(remover), keys});
+}
+
 /// No node may apply the marker to what is saved afterwards, or take the store to have that.
 void Simulation::drill_save_after_removal(Site& site) {
   Machine& machine = sites_.any_caller(site);
   const std::vector<Key> keys = new_keys();
-  const auto require_ok = [&](const Call& call) {
-    story_.require(are_all_ok(call), heals, "call {} is not ok, with no fault in its way",
-                   call.number);
-  };
   require_ok(calls_.finish({OperationKind::save, &machine, keys}));
   if (dice_.one_in(2)) require_ok(calls_.finish({OperationKind::flush, &machine}));
   pass(dice_.pick({0s, 3s}));

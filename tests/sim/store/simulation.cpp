@@ -61,7 +61,8 @@ std::uint64_t Simulation::run() {
   start_fresh_site(false);
   start_fresh_site(false);
   if (dice_.one_in(3)) start_fresh_site(true);
-  if (dice_.one_in(8)) drill_old_listing();
+  if (dice_.one_in(6)) drill_late_upload();
+  if (dice_.one_in(6)) drill_old_listing();
   storm();
   recover();
 

@@ -42,11 +42,13 @@ class Simulation {
   /// Starts a new site. If the store is well, that must hit what has been flushed.
   void start_fresh_site(bool is_alone);
   void drill_old_listing();
+  void drill_late_upload();
   void drill_save_after_removal(Site& site);
   void recover();
   void check_store();
   void check_quiet();
   std::vector<Key> new_keys();
+  void require_ok(const Call& call) const;
 
   Story& story_;
   Dice dice_;

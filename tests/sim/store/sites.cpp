@@ -193,6 +193,13 @@ Machine& Sites::any_caller(Site& site) {
   }
 }
 
+Machine* Sites::uploader_of(Site& site) {
+  const auto found = std::ranges::find_if(site.machines, [&](const Machine& each) {
+    return each.takes_calls() && site.uploads_for(each);
+  });
+  return found == site.machines.end() ? nullptr : &*found;
+}
+
 bool Sites::is_caller_cut_off() const {
   return mover_ != nullptr ? mover_->has_lost_store : is_killing_;
 }

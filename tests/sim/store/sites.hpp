@@ -111,6 +111,8 @@ class Sites {
   Machine& any_machine(Site& site);
   /// Requires that one of its machines takes calls.
   Machine& any_caller(Site& site);
+  /// Null if the site has no caller whose saves are sure to be uploaded.
+  static Machine* uploader_of(Site& site);
   /// Whether the node that is calling the store now cannot reach it.
   [[nodiscard]] bool is_caller_cut_off() const;
   [[nodiscard]] std::uint64_t history() const;
