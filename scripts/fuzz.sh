@@ -9,7 +9,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
 # How many inputs the short run has: a few seconds of each.
 declare -A runs=([config]=5000 [disk]=3000 [http]=10000 [link]=5000 [peer]=10000
-  [store]=3000 [trace]=10000 [uri]=10000)
+  [s3]=10000 [store]=3000 [trace]=10000 [uri]=10000)
 mapfile -t all < <(printf '%s\n' "${!runs[@]}" | sort)
 
 names=() seconds=''

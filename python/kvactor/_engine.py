@@ -112,15 +112,17 @@ def rank_config(config: Config, rank: str) -> Config:
     return own
 
 
-def without_store(backends: Mapping[str, Any]) -> dict[str, Any]:
-    """The backend table without OBJ, which can turn the store on."""
-    return {name: parameters for name, parameters in backends.items() if name != "OBJ"}
+def without_store(config: Config) -> Config:
+    """Without the OBJ backend too, which can turn the store on."""
+    own = {name: table for name, table in config.items() if name != "store"}
+    if backends := own.get("backends"):
+        own["backends"] = {name: each for name, each in backends.items() if name != "OBJ"}
+    return own
 
 
 def scheduler_config(config: Config) -> Config:
     """The scheduler only matches, so its node has no pool, no disk and no store."""
-    own = {name: table for name, table in config.items() if name not in ("disk", "store")}
-    own["backends"] = without_store(config["backends"])
+    own = {name: table for name, table in without_store(config).items() if name != "disk"}
     own["memory"] = {"size": 0}
     own["cluster"] = {**config["cluster"], "staging": "16MiB"}
     return own

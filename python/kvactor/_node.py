@@ -183,9 +183,8 @@ class Node:
     def _disk_opens(self) -> bool:
         """Tries the disk with a small runtime, so that a failure costs the pool nothing."""
         tables = {name: each for name, each in self._config.items() if name in ("disk", "backends")}
-        tables["backends"] = without_store(tables["backends"])
         try:
-            Runtime(tables, memory=_PROBE_POOL, standalone=True).close()
+            Runtime(without_store(tables), memory=_PROBE_POOL, standalone=True).close()
         except Error:
             return False
         return True

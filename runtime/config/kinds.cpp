@@ -112,6 +112,8 @@ Result<std::string> StoreUrl::parse(const std::string& text) {
   if (url.find("${") != url.npos || url.find("$(") != url.npos || url.find("/$") != url.npos) {
     return invalid("the URL has a variable, which kvactor does not expand: write it out");
   }
+  // It would be lost when the URL, without its last slash, is read again.
+  if (url.find(" /") != url.npos) return invalid("a name in the URL ends with a space");
   if (lower.starts_with("s3://")) {
     const auto place = core::store::parse_s3_url(url);
     return {place.status(), place->text()};

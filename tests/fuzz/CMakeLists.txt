@@ -10,10 +10,10 @@ target_include_directories(kvactor_fuzz_flags SYSTEM INTERFACE
 target_compile_definitions(kvactor_fuzz_flags INTERFACE _GLIBCXX_ASSERTIONS)
 target_link_libraries(kvactor_fuzz_flags INTERFACE
   absl::flat_hash_map absl::flat_hash_set absl::strings fmt::fmt nlohmann_json::nlohmann_json
-  OpenSSL::Crypto PkgConfig::isal protobuf::libprotobuf)
+  OpenSSL::Crypto PkgConfig::isal PkgConfig::pugixml protobuf::libprotobuf)
 add_dependencies(kvactor_fuzz_flags kvactor_proto)
 
-set(fuzzers config disk http link peer store trace uri)
+set(fuzzers config disk http link peer s3 store trace uri)
 
 if(NOT KVACTOR_SANITIZE MATCHES fuzzer)
   # This one needs a whole node, so it is an ordinary test.
@@ -59,6 +59,7 @@ fuzzed(cluster ${root} backends/transport/ucx/address.cpp messages/cluster_wire.
 fuzzed(front ${root}/backends
   election/etcd/gateway.cpp file/posix_file.cpp file/small_files.cpp
   process/fork.cpp process/standard_streams.cpp transport/endpoint.cpp)
+fuzzed(front ${root}/backends/store aws/files.cpp s3/answers.cpp s3/range_receiver.cpp)
 fuzzed(front ${root}/app http/access.cpp)
 fuzzed(front ${root}/cli/replay line_reader.cpp trace.cpp trace_file.cpp trace_line.cpp)
 fuzzed(front ${root}/tair

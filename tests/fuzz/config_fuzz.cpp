@@ -54,6 +54,8 @@ void check_layer(Result<Config> layer, std::string_view text) {
   const Result<std::string> toml = layer->to_toml();
   FUZZ_CHECK_WITH(json.ok() && toml.ok(), json.message());
   const Result<Config> from_json = Config::from_json(*json);
+  // Secrets are the exception.
+  if (from_json.message().find("printed without its secrets") != std::string::npos) return;
   FUZZ_CHECK_WITH(from_json.ok() && gives(from_json->to_toml(), *toml),
                   *json + from_json.message());
   const Result<Config> from_toml = Config::from_toml(*toml);
@@ -129,6 +131,8 @@ std::vector<std::string> seeds() {
       "t[cluster]\netcd = ['[::1]:2379', 'a:1']\nwithout_leader = 'start'\nstaging = '1M'",
       "t[backends.GDS]\nthreads = 4\nbuffer_size = '1M'\n[backends.posix]\nuse_uring = false",
       "f[nixl.backends.UCX]\nengine_config = 'TLS=rc,tcp'\n[tokio]\nat = 1979-05-27T07:32:00.5Z",
+      "t[store]\nurl = 's3://kv/a//b/'\nendpoint = 'http://[::1]:9000/'\nregion = 'eu-west-1'",
+      "tstore.url = 'file:///a/./b'\nbackends.OBJ = {bucket = 'kv', endpoint_override = 'a:1'}",
       "f[[a.b]]\nc = [inf, -1.5e-3, 0b11, 0o7, 07:32:00, {}]",
       R"(f{"cache": {"host": {"cache_size_gb": 4}}, "nixl": {"backends": {"GDS_MT": {}}}})",
       R"(j{"limits": {"queued_bytes": 1e9, "queued_operations": null}, "backends": ["ucx"]})",

@@ -104,3 +104,17 @@ def test_a_bad_configuration_is_named(cause):
 def test_a_bad_spec_is_named(runtime, cause, spec):
     with pytest.raises(kvactor.InvalidInput, match=cause):
         rig.open_cache(runtime, **spec)
+
+
+def test_a_secret_is_hidden_and_still_reaches_the_runtime(tmp_path):
+    keys = {"access_key": "hush", "secret_key": "hush"}
+    config = kvactor.effective_config(
+        memory={"size": "8MiB"}, store={"url": tmp_path}, backends={"OBJ": keys}
+    )
+    assert "hush" not in repr(config)
+    # The text that stands for a secret would be refused.
+    with kvactor.Runtime(config, standalone=True) as runtime:
+        assert "kvactor_store_usable" in runtime.metrics()
+    config["backends"]["OBJ"]["secret_key"] = "<hidden>"
+    with pytest.raises(kvactor.InvalidInput, match="without its secrets"):
+        kvactor.Runtime(config, standalone=True)

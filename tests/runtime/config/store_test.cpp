@@ -34,6 +34,7 @@ TEST_CASE("a bad setting of the store is refused with its cause") {
       {"s3:///prefix", "bucket's name"},
       {"s3://kv/a/../b", ".."},
       {"s3://kv/a?region=x", "store.region"},
+      {"s3://kv/a /", "space"},
       {"s3://kv/$USER", "variable"},
       {"file://host/kv", "ambiguous"},
       {"file:///", "root"},
