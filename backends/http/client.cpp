@@ -213,8 +213,12 @@ class CurlClient final : public Client {
       if (!handles_.run(advance)) return process_exiting();
       if (!result && exchange.has_stalled()) result = CURLE_OPERATION_TIMEDOUT;
       if (result || fault != CURLM_OK) break;
-      fault = curl_.multi_poll(multi, nullptr, 0, is_watchful ? watchful_wait_ms : longest_wait_ms,
-                               nullptr);
+      // Waking for each packet of a long body would take a fifth of the CPU time. It waits for half
+      // of the rest at most, since TLS may have taken some of that off the socket already.
+      const std::size_t half = exchange.awaited_bytes() / 2;
+      const std::size_t least_bytes = half < 32_KiB ? 1 : std::min<std::size_t>(half, 512_KiB);
+      fault = handles_.wait(is_watchful ? watchful_wait_ms : longest_wait_ms,
+                            static_cast<int>(least_bytes));
     }
     // This closes the connection of an unfinished transfer, so a late response is never taken for
     // the next request's.

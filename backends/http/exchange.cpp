@@ -29,12 +29,17 @@ void Exchange::add_header(std::string_view line) {
   if (line.starts_with("HTTP/")) {
     // An interim response, such as 100 Continue, may have come first.
     response_ = {};
+    awaited_bytes_ = 0;
     line.remove_prefix(std::min(line.find_first_not_of(' ', line.find(' ')), line.size()));
     std::from_chars(line.data(), line.data() + line.size(), response_.status);
   } else if (const std::size_t colon = line.find(':'); colon != std::string_view::npos) {
     std::string value(line.substr(colon + 1));
     absl::StripAsciiWhitespace(&value);
-    response_.headers[absl::AsciiStrToLower({line.data(), colon})] = std::move(value);
+    const std::string name = absl::AsciiStrToLower({line.data(), colon});
+    if (name == "content-length" && is_for_receiver()) {
+      std::from_chars(value.data(), value.data() + value.size(), awaited_bytes_);
+    }
+    response_.headers[name] = std::move(value);
   }
 }
 
@@ -42,7 +47,8 @@ std::size_t Exchange::on_body(char* bytes, std::size_t /*one*/, std::size_t size
                               void* self) noexcept try {
   auto& exchange = *static_cast<Exchange*>(self);
   exchange.has_moved_ = true;
-  if (exchange.request_.receive && exchange.response_.status / 100 == 2) {
+  if (exchange.is_for_receiver()) {
+    exchange.awaited_bytes_ -= std::min(exchange.awaited_bytes_, size);
     exchange.is_ended_by_receiver_ = !exchange.request_.receive(exchange.response_, {bytes, size});
     return exchange.is_ended_by_receiver_ ? 0 : size;
   }

@@ -88,6 +88,20 @@ bool Handles::has_idle_connection() const {
   return poll(&watched, 1, 0) == 0;
 }
 
+CURLMcode Handles::wait(int longest_ms, int least_bytes) {
+  const auto wake_at = [&](int size_bytes) {
+    if (least_bytes <= 1) return;
+    for (const int connection : connections_) {
+      setsockopt(connection, SOL_SOCKET, SO_RCVLOWAT, &size_bytes, sizeof size_bytes);
+    }
+  };
+  wake_at(least_bytes);
+  const CURLMcode code = curl_.multi_poll(multi_, nullptr, 0, longest_ms, nullptr);
+  // libcurl polls too before it reads, and must find whatever has come.
+  wake_at(1);
+  return code;
+}
+
 curl_socket_t Handles::open_socket(void* self, curlsocktype /*purpose*/,
                                    curl_sockaddr* address) noexcept {
   auto& handles = *static_cast<Handles*>(self);

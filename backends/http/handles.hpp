@@ -29,6 +29,10 @@ class Handles {
   /// Whether a connection is open, and its server has neither closed it nor sent anything.
   [[nodiscard]] bool has_idle_connection() const;
 
+  /// Waits up to that long for an event, as `curl_multi_poll` does. Bytes that arrive end the wait
+  /// only once there are `least_bytes` of them.
+  CURLMcode wait(int longest_ms, int least_bytes);
+
  private:
   static curl_socket_t open_socket(void* self, curlsocktype, curl_sockaddr* address) noexcept;
   static int close_socket(void* self, curl_socket_t socket) noexcept;
