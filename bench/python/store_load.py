@@ -127,7 +127,7 @@ def line_of(model: str, row: dict[str, float]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5, help="default: 5")
+    parser.add_argument("--rounds", type=int, default=7, help="default: 7")
     parser.add_argument("--scale", type=float, default=1, help="times 512 MiB")
     parser.add_argument("--model", choices=SHAPES, action="append", help="default: all")
     parser.add_argument("--json", action="store_true")

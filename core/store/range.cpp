@@ -15,6 +15,13 @@ std::uint64_t end_of(const Location& location) {
   return location.part().offset + location.part().descriptor.size_bytes;
 }
 
+/// A range may end beyond `range_bytes`, by half of that at most. Otherwise each part of just over
+/// half that size would take a request of its own.
+bool has_room(const Range& range, const Location& next, std::uint64_t range_bytes) {
+  const std::uint64_t start = range.front().part().offset;
+  return end_of(range.back()) - start < range_bytes && end_of(next) - start <= range_bytes / 2 * 3;
+}
+
 }  // namespace
 
 std::size_t ReadLimits::window_of(std::span<const Item> items, PartBytes part_bytes) const {
@@ -41,7 +48,7 @@ std::vector<Range> plan_ranges(std::span<const Location> parts, const ReadLimits
                            last->size() < limits.window_blocks &&
                            next.part().offset >= end_of(last->back()) &&
                            next.part().offset - end_of(last->back()) <= max_gap_bytes &&
-                           end_of(next) - last->front().part().offset <= limits.range_bytes;
+                           has_room(*last, next, limits.range_bytes);
     if (!continues) last = &ranges[i];
     last->push_back(next);
   }

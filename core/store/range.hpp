@@ -11,7 +11,7 @@ namespace kvactor::core::store {
 
 /// The most that a node asks of the store at once. Each limit admits one block of any size.
 struct ReadLimits {
-  /// Of one request.
+  /// Of one request, which its last part may exceed by half.
   std::uint64_t range_bytes = 0;
   /// Of the blocks that one load brings into the pool before it pins them.
   std::uint64_t window_bytes = 0;

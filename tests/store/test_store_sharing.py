@@ -142,7 +142,7 @@ def test_more_objects_than_one_page_of_a_listing_are_found(store):
         assert reader.loaded(keys) == list(keys)
 
 
-@pytest.mark.parametrize("block_bytes", [16 << 10, 640 << 10, 2 << 20])
+@pytest.mark.parametrize("block_bytes", [16 << 10, 640 << 10, 2 << 20, 4392 << 10])
 def test_a_prefix_takes_one_request_for_each_4_mib(server, s3, block_bytes):
     keys = range(1, (128 << 20) // block_bytes + 1)
     shape = {"block_bytes": block_bytes, "memory": {"size": "256MiB"}}
