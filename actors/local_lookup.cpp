@@ -1,5 +1,8 @@
 #include "actors/local_lookup.hpp"
 
+#include <set>
+#include <utility>
+
 #include "actors/transfer/use_reports.hpp"
 #include "core/index/match.hpp"
 
@@ -66,6 +69,29 @@ void LocalLookup::unreserve(const pb::Unreserve& request) {
 
 void LocalLookup::forget(const pb::Evicted& notice) {
   directory_.forget(messages::unpack<core::Written>(notice.written()));
+  if (!notice.found().empty() && notice.epoch() == epoch())
+    adopt(messages::unpack<core::Written>(notice.found()));
+}
+
+/// Storage has found these before it heard of the removals that are still on their way to it.
+void LocalLookup::adopt(std::vector<core::Written> found) {
+  std::set<std::pair<Key, std::uint64_t>> removed;
+  for (const std::vector<core::Item>& items : removing_) {
+    if (items.empty()) return;
+    for (const core::Item& item : items) removed.emplace(item.key, item.part);
+  }
+  std::erase_if(found, [&](const core::Written& each) {
+    return removed.contains({each.key, each.part});
+  });
+  directory_.adopt(found);
+}
+
+void LocalLookup::begin_purge() {
+  pb::Drop drop;
+  drop.set_begins_purge(true);
+  const auto listed = removing_.emplace(removing_.end());
+  apply<pb::Drop, pb::Done>(std::move(drop), {},
+                            [this, listed](pb::Done&) { removing_.erase(listed); });
 }
 
 void LocalLookup::retain(pb::Retain request, Then<pb::Codes> then) {
@@ -113,6 +139,13 @@ void LocalLookup::apply(Change change, Answer success, Then<Answer> then) {
 void LocalLookup::remove(const pb::Context& context, std::span<const core::Item> items,
                          Then<pb::Removed> then) {
   auto removed = codes_reply<pb::Removed>(directory_.remove(items));
+  if (!items.empty()) {
+    const auto listed = removing_.emplace(removing_.end(), items.begin(), items.end());
+    then = [this, listed, then = std::move(then)](pb::Removed& answer) {
+      removing_.erase(listed);
+      if (then) then(answer);
+    };
+  }
   apply(messages::make<pb::Drop>(context, items), std::move(removed), std::move(then));
 }
 

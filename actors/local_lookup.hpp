@@ -1,6 +1,8 @@
 #pragma once
 
 #include <functional>
+#include <list>
+#include <vector>
 
 #include "actors/base/actor.hpp"
 #include "core/disk/format.hpp"
@@ -44,9 +46,12 @@ class LocalLookup {
   /// The reply has `ok` or `miss` for each item.
   void remove(const pb::Context& context, std::span<const core::Item> items,
               Then<pb::Removed> then);
+  /// Call this before removing everything that the directory has.
+  void begin_purge();
   void reset(const pb::Context& context, core::disk::Epoch epoch, Then<pb::NewEpoch> then);
 
  private:
+  void adopt(std::vector<core::Written> found);
   template <class Change, class Answer>
   void apply(Change change, Answer success, Then<Answer> then);
 
@@ -59,6 +64,8 @@ class LocalLookup {
   const messages::StoreActor store_;
   const std::shared_ptr<core::UseLog> uses_;
   core::Directory directory_;
+  /// The items of each removal that storage has not applied yet. No items stand for a purge.
+  std::list<std::vector<core::Item>> removing_;
   std::shared_ptr<std::atomic<std::uint64_t>> epoch_;
 };
 

@@ -43,6 +43,13 @@ class Storage final : public Actor<messages::StorageActor> {
       notice.set_written(messages::pack(parts));
       tell(directories_[cache], std::move(notice));
     };
+    hooks.found = [this](core::CacheId cache, std::uint64_t epoch,
+                         std::span<const core::Written> parts) {
+      pb::Evicted notice;
+      notice.set_found(messages::pack(parts));
+      notice.set_epoch(epoch);
+      tell(directories_[cache], std::move(notice));
+    };
     hooks.crowded = [this] { tell(watcher_, messages::Crowded{}); };
     hooks.closed = [this] { quit(); };
     hooks.now = [this] { return now(); };
@@ -59,7 +66,7 @@ class Storage final : public Actor<messages::StorageActor> {
     identities_.resize(directories_.size());
     identities_[cache.cache] = cache.identity;
     storage_->add_cache(cache.cache, cache.identity, cache.part_bytes, cache.epoch, cache.on_disk,
-                        cache.spec_text);
+                        cache.spec_text, cache.epoch_id);
   }
 
   void on(messages::RemoveCache request, const Reply<>& reply) {
@@ -91,8 +98,10 @@ class Storage final : public Actor<messages::StorageActor> {
   }
 
   messages::Fetching on(const messages::Fetch& request) {
-    auto items = storage_->fetch(request.fetch, request.cache, request.epoch, request.items,
-                                 request.may_wait);
+    const Duration left = messages::remaining(request.context);
+    auto items = storage_->fetch(
+        request.fetch, request.cache, request.epoch, request.items, request.may_wait,
+        left == Duration::zero() ? core::Time::max() : core::deadline_after(now(), left));
     if (!items) return {Code::voided};
     return {Code::ok, std::move(*items)};
   }
@@ -179,6 +188,7 @@ class Storage final : public Actor<messages::StorageActor> {
   // ---- Removals and durability
 
   pb::Done on(const pb::Drop& request) {
+    if (request.begins_purge()) storage_->purge(cache_of(request));
     storage_->remove(cache_of(request), items_of(request));
     return {};
   }
@@ -200,7 +210,9 @@ class Storage final : public Actor<messages::StorageActor> {
 
   void on(const pb::Flush& request, const Reply<pb::Flushed>& reply) {
     const auto then = [reply](const Status& status, std::uint64_t dropped_parts) {
-      auto flushed = messages::status_reply<pb::Flushed>(status);
+      const bool falls_short = status.code() == Code::incomplete;
+      auto flushed = messages::status_reply<pb::Flushed>(falls_short ? Status() : status);
+      if (falls_short) flushed.set_shortfall(status.message());
       flushed.set_dropped_parts(dropped_parts);
       reply(std::move(flushed));
     };
@@ -216,6 +228,12 @@ class Storage final : public Actor<messages::StorageActor> {
   void on(messages::Tick) { storage_->resume(); }
 
   // ---- The node
+
+  void on(messages::AwaitDisks, const Reply<messages::AwaitDisks::Reply>& reply) {
+    storage_->await_disks([reply](const core::disk::Supervisor::Started& started) {
+      reply({started.status, started.are_in_use});
+    });
+  }
 
   core::PoolUsage on(messages::Measure) { return storage_->usage(); }
 

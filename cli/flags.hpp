@@ -57,15 +57,17 @@ inline CLI::Option* add_memory(CLI::App& command, Config& config) {
                     "The pool's size, such as 8GiB (default: as configured)");
 }
 
-inline void add_disk(CLI::App& command, Config& config) {
-  command
-      .add_option(
-          "--disk", config.disk.paths,
-          "A folder for the disk tier, which a later run finds warm; repeat it for each disk")
+inline void add_folders(CLI::App& command, Config& config, const std::string& help) {
+  command.add_option("--disk", config.disk.paths, help)
       ->type_name("DIR")
       ->expected(1)
       ->allow_extra_args(false)
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+}
+
+inline void add_disk(CLI::App& command, Config& config) {
+  add_folders(command, config,
+              "A folder for the disk tier, which a later run finds warm; repeat it for each disk");
   add_number(command, "--disk-size", size_kind, config.disk.size,
              "What each such folder may take (default: as configured)");
 }

@@ -194,6 +194,8 @@ void add_forget(CLI::App& program, Arguments& arguments) {
       ->type_name("")
       ->required();
   add_cluster(command, arguments.config.cluster);
+  add_folders(command, arguments.config,
+              "Tell this folder of a stopped runtime, and not a cluster");
   add_config_file(command, arguments.config);
   command.callback([&] { run_forget(arguments.config, arguments.forgotten_disk, arguments.json); });
 }

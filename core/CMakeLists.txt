@@ -23,6 +23,8 @@ kvactor_library(core
     disk/format.cpp disk/index_image.cpp disk/io.cpp disk/locate.cpp disk/part_io.cpp
     disk/reader.cpp disk/record.cpp disk/recovery.cpp disk/space.cpp disk/spiller.cpp disk/tier.cpp
     disk/rewriter.cpp disk/spill_filter.cpp
+    disk/caches.cpp disk/debts.cpp disk/health.cpp disk/label.cpp disk/opening.cpp
+    disk/read_plan.cpp disk/recheck.cpp disk/supervisor.cpp
     storage/storage.cpp
     store/index.cpp store/inventory.cpp store/markers.cpp store/names.cpp store/object.cpp
     store/range.cpp store/removal_log.cpp store/upload_queue.cpp

@@ -33,6 +33,16 @@ struct AddCache {
   MetaLookupActor meta_lookup;
   std::vector<core::Written> on_disk;
   std::string spec_text{};
+  std::uint64_t epoch_id = 0;
+};
+
+/// Is answered once the disk tier has opened its disks, or has waited long enough for them.
+struct AwaitDisks {
+  struct Reply {
+    Status status{};
+    /// For each folder of `disk.path`.
+    std::vector<bool> are_in_use{};
+  };
 };
 
 /// The cache has followed its cluster's removals up to this position, with every `Drop` and
@@ -69,8 +79,8 @@ struct WatchRoom {
 };
 
 using StorageActor = caf::typed_actor<
-    caf::reacts_to<AddCache>, Answers<RemoveCache>, Answers<ListHoldings>, Answers<Pin>,
-    Answers<Fetch>, Answers<Collect>, Answers<Allocate>, Answers<pb::Publish>,
+    caf::reacts_to<AddCache>, Answers<RemoveCache>, Answers<ListHoldings>, Answers<AwaitDisks>,
+    Answers<Pin>, Answers<Fetch>, Answers<Collect>, Answers<Allocate>, Answers<pb::Publish>,
     caf::reacts_to<pb::Park>, caf::reacts_to<KeepChecksums>, caf::reacts_to<KeepOrigins>,
     Answers<pb::Release>, Answers<pb::Found>, Answers<pb::Protect>, Answers<pb::Served>,
     Answers<pb::Retain>, Answers<pb::Drop>, Answers<pb::RaiseEpoch>, Answers<pb::Flush>,

@@ -297,7 +297,10 @@ void Follower::follow(const pb::Sync& sync, const Reply<>& answer) {
     announcer_->forget();
     local_.reset(sync.context(), history_.epoch, nullptr);
   }
-  if (catchup.purges || sync.must_purge()) purge_.emplace();
+  if (catchup.purges || sync.must_purge()) {
+    purge_.emplace();
+    local_.begin_purge();
+  }
   if (!catchup.removed.empty()) local_.remove(sync.context(), catchup.removed, nullptr);
   publish_position(catchup.removed);
   actor_.tick_soon();
@@ -345,7 +348,9 @@ void Follower::make_durable(const Reply<>& answer) {
         if (flushed.code() == 0 && store_position.count != 0) {
           tell(member_->storage, messages::NoteStorePosition{local_.cache(), store_position});
         }
-        answer(messages::status_reply(messages::status_of(flushed)));
+        answer(messages::status_reply(flushed.shortfall().empty()
+                                          ? messages::status_of(flushed)
+                                          : Status(Code::incomplete, flushed.shortfall())));
       });
 }
 

@@ -44,8 +44,10 @@ Descriptor open_directory(const std::filesystem::path& path) {
 
 class PosixFolder final : public core::disk::Folder {
  public:
-  PosixFolder(std::filesystem::path path, std::function<void(bool)> on_change)
-      : path_(std::move(path)), direct_(std::make_shared<DirectIo>(std::move(on_change))) {}
+  PosixFolder(std::filesystem::path path, std::function<void(bool)> on_change, bool remakes)
+      : path_(std::move(path)),
+        direct_(std::make_shared<DirectIo>(std::move(on_change))),
+        remakes_(remakes) {}
 
   Status claim() {
     std::error_code ignored;
@@ -55,6 +57,10 @@ class PosixFolder final : public core::disk::Folder {
     } else if (const Errno error = errno; !std::filesystem::exists(path_, ignored)) {
       return failed("make the folder", error);
     }
+    return claim_existing();
+  }
+
+  Status claim_existing() {
     Descriptor folder = open_directory(path_);
     if (!folder) return failed("open it as a folder", errno);
     if (faccessat(folder.get(), ".", W_OK, AT_EACCESS) != 0) return failed("write to it", errno);
@@ -100,7 +106,7 @@ class PosixFolder final : public core::disk::Folder {
   Errno create(const std::string& name,
                std::shared_ptr<core::disk::File>& created) noexcept override try {
     Errno error = make(name);
-    if (error == ENOENT && claim_again()) error = make(name);
+    if (error == ENOENT && remakes_ && claim_again()) error = make(name);
     if (error != 0) return error;
     Descriptor file = open_file(name, 0);
     if (!file) {
@@ -173,8 +179,25 @@ class PosixFolder final : public core::disk::Folder {
   /// Absolute, since the host may change its working directory.
   std::filesystem::path path_;
   std::shared_ptr<DirectIo> direct_;
+  /// Whether the folder is made again if it is deleted.
+  const bool remakes_;
   Descriptor folder_;
 };
+
+/// Resolves the links in a path, also those that lead to a folder which is yet to be made.
+std::string target_of(const std::filesystem::path& path) {
+  constexpr int max_links = 40;
+  std::filesystem::path target;
+  std::error_code error;
+  for (const std::filesystem::path& name : path) {
+    target /= name;
+    for (int links = 0; links < max_links && std::filesystem::is_symlink(target, error); ++links) {
+      target = target.parent_path() / std::filesystem::read_symlink(target, error);
+    }
+  }
+  const std::filesystem::path canonical = std::filesystem::weakly_canonical(target, error);
+  return ((error ? target : canonical) / "").lexically_normal().string();
+}
 
 }  // namespace
 
@@ -190,8 +213,31 @@ Result<std::shared_ptr<core::disk::Folder>> open_folder(const std::string& path,
                                                         std::function<void(bool)> on_change) {
   const Result<std::string> absolute = locate_folder(path);
   if (!absolute) return absolute.status();
-  auto folder = std::make_shared<PosixFolder>(*absolute, std::move(on_change));
+  auto folder = std::make_shared<PosixFolder>(*absolute, std::move(on_change), true);
   if (Status status = folder->claim(); !status) return status;
+  return std::shared_ptr<core::disk::Folder>(std::move(folder));
+}
+
+Result<std::shared_ptr<core::disk::Folder>> Siblings::open(const std::string& path, bool may_make,
+                                                           std::function<void(bool)> on_change) {
+  const Result<std::string> absolute = locate_folder(path);
+  if (!absolute) return absolute.status();
+  const std::string target = target_of(*absolute);
+  {
+    const std::lock_guard lock(mutex_);
+    targets_.erase(path);
+    for (const auto& [other, its_target] : targets_) {
+      if (its_target != target) continue;
+      return core::refuse(Code::invalid_config, "it is the same folder as \"{}\": list each once",
+                          other);
+    }
+    targets_[path] = target;
+  }
+  if (!may_make && access(absolute->c_str(), F_OK) != 0 && errno == ENOENT) {
+    return std::shared_ptr<core::disk::Folder>();
+  }
+  auto folder = std::make_shared<PosixFolder>(*absolute, std::move(on_change), false);
+  if (Status status = may_make ? folder->claim() : folder->claim_existing(); !status) return status;
   return std::shared_ptr<core::disk::Folder>(std::move(folder));
 }
 

@@ -68,11 +68,14 @@ void run_status(const Config& config, bool watches, bool json) {
 }
 
 void run_forget(const Config& config, const std::string& place, bool json) {
-  const Status status = join_as_admin(config, "forget")->forget_disk(place);
+  const bool is_in_folders = !config.disk.paths.empty();
+  const Status status = is_in_folders ? detail::forget_disk(app::checked_settings(config), place)
+                                      : join_as_admin(config, "forget")->forget_disk(place);
   if (status.code() == Code::invalid_argument) throw app::BadInput(status.message());
   if (!status) throw std::runtime_error(status.message());
   if (json) return fmt::print("{}", app::json_line({{"forgotten", place}}));
-  fmt::print("The cluster no longer waits for the disk at {}.\n", place);
+  fmt::print("The {} no longer waits for the disk at {}.\n",
+             is_in_folders ? "disk tier" : "cluster", place);
 }
 
 }  // namespace kvactor::cli

@@ -49,7 +49,7 @@ bool DiskList::admit(std::span<const Disk> present) {
 Status DiskList::forget(const std::string& place, std::span<const Disk> present) {
   if (forget_away(place, present)) return {};
   const std::vector<std::string> places = away(present);
-  if (places.empty()) return {Code::invalid_argument, "no disk of the cluster is away"};
+  if (places.empty()) return {Code::invalid_argument, "no disk is away"};
   return refuse(Code::invalid_argument, "no disk that is away is at {}. These are away: {}", place,
                 fmt::join(places, ", "));
 }

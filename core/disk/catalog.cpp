@@ -96,8 +96,8 @@ void Catalog::restore(Region& region) {
 
 void Catalog::add_cache(CacheId cache, const Key& identity, std::size_t parts,
                         std::string spec_text) {
-  if (cache == by_cache_.size()) by_cache_.emplace_back();
-  KVACTOR_ASSERT(cache < by_cache_.size() && by_cache_[cache] == nullptr);
+  if (cache >= by_cache_.size()) by_cache_.resize(std::size_t{cache} + 1);
+  KVACTOR_ASSERT(by_cache_[cache] == nullptr);
   KnownCache& known = find_or_add(identity);
   known.cache = cache;
   if (!spec_text.empty()) known.spec_text = std::move(spec_text);
@@ -131,6 +131,12 @@ Holdings Catalog::list(const Key& identity) {
     held.parts.push_back({key, cell_at(position).write, part});
   });
   return held;
+}
+
+std::optional<std::pair<Epoch, Mark>> Catalog::standing_of(const Key& identity) const {
+  const auto found = by_identity_.find(identity);
+  if (found == by_identity_.end()) return std::nullopt;
+  return std::pair(found->second.epoch, found->second.mark);
 }
 
 Position Catalog::find(CacheId cache, const Key& key, std::uint32_t part) {

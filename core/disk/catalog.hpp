@@ -70,6 +70,8 @@ class Catalog {
   /// Lists the parts of a cache that is not open. Those that it loses from now on are reported as
   /// losses when it is added.
   Holdings list(const Key& identity);
+  /// Nothing unless the cache is open, or has records.
+  [[nodiscard]] std::optional<std::pair<Epoch, Mark>> standing_of(const Key& identity) const;
 
   Position find(CacheId cache, const Key& key, std::uint32_t part);
   /// The open cache whose part this cell is the newest record of, if there is one.

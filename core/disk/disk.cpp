@@ -7,9 +7,11 @@ namespace kvactor::core::disk {
 
 Disk::Disk(Pool& pool, DiskPolicy& policy, Setup setup, std::shared_ptr<Completions> completions,
            Hooks hooks)
-    : index_(setup.index),
+    : takes_parts(setup.id == 0),
+      index_(setup.index),
+      id_(setup.id),
       catalog_(std::move(setup.catalog)),
-      io_(std::move(setup.devices), std::move(completions)),
+      io_(std::move(setup.devices), std::move(completions), std::move(hooks.now)),
       space_(*catalog_, io_, setup.capacity_bytes),
       committer_(*catalog_, space_, io_,
                  [this, committed = std::move(hooks.committed)] { committed(*this); }),
@@ -18,14 +20,22 @@ Disk::Disk(Pool& pool, DiskPolicy& policy, Setup setup, std::shared_ptr<Completi
       evacuator_(pool, *catalog_, reader_),
       rewriter_(policy, *catalog_, space_, io_, reader_) {}
 
+bool Disk::take(const PartIo& io) {
+  return io_.take(io, io.request().access == Access::write || reader_.is_saturated());
+}
+
 void Disk::finished(const FileTask& task) {
   if (const auto* written = std::get_if<WriteIndexes>(&task.work)) committer_.finished(*written);
   if (const auto* synced = std::get_if<SyncFiles>(&task.work)) committer_.finished(*synced);
   if (const auto* measured = std::get_if<MeasureFreeSpace>(&task.work)) space_.finished(*measured);
-  if (const auto* created = std::get_if<CreateRegion>(&task.work)) space_.finished(*created);
+  if (const auto* created = std::get_if<CreateRegion>(&task.work)) {
+    io_.health().note_creation(created->error);
+    space_.finished(*created);
+  }
   if (const auto* resized = std::get_if<ResizeRegion>(&task.work)) space_.finished(*resized);
   if (const auto* deleted = std::get_if<DeleteRegion>(&task.work)) space_.finished(*deleted);
-  static_assert(std::variant_size_v<FileTask::Work> == 6, "each kind of task needs a line here");
+  // The `Supervisor` takes `OpenFolder` and `WriteLabel`.
+  static_assert(std::variant_size_v<FileTask::Work> == 8, "each kind of task needs a line here");
 }
 
 /// A note only keeps an epoch's number over a restart, so one that finds no room is left out.

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 
 #include "core/disk/committer.hpp"
 #include "core/disk/evacuator.hpp"
@@ -25,11 +26,14 @@ class Disk {
     /// Its place in `disk.path`, and the length of that list.
     std::size_t index = 0;
     std::size_t listed = 1;
+    /// Its id in the label, or 0 if there is none.
+    std::uint64_t id = 0;
   };
   struct Hooks {
     Reader::Hooks reader;
     /// See `Committer`.
     std::function<void(Disk&)> committed;
+    std::function<Time()> now;
   };
 
   Disk(Pool& pool, DiskPolicy& policy, Setup setup, std::shared_ptr<Completions> completions,
@@ -38,6 +42,7 @@ class Disk {
   Disk& operator=(const Disk&) = delete;
 
   [[nodiscard]] std::size_t index() const { return index_; }
+  [[nodiscard]] std::uint64_t id() const { return id_; }
   [[nodiscard]] Catalog& catalog() { return *catalog_; }
   [[nodiscard]] Io& io() { return io_; }
   [[nodiscard]] Space& space() { return space_; }
@@ -45,6 +50,8 @@ class Disk {
   [[nodiscard]] Reader& reader() { return reader_; }
   [[nodiscard]] Rewriter& rewriter() { return rewriter_; }
 
+  /// See `Io::take`.
+  bool take(const PartIo& io);
   void finished(const FileTask& task);
   /// Adds the notes of epochs that the catalog owes. Until it has, the disk takes no part.
   void write_notes();
@@ -58,12 +65,19 @@ class Disk {
   }
   /// Commits and the making of room take turns, so that neither starves.
   bool has_just_committed = false;
+  /// `Catalog::changes` when the running commit began, if that is a durable one, and when the last
+  /// such commit began that has succeeded.
+  std::optional<std::uint64_t> syncing_changes;
+  std::uint64_t synced_changes = 0;
+  /// False until the other disks know of this one.
+  bool takes_parts;
 
   /// For a shutdown, once no spill is left. Returns true when nothing is left to do.
   bool prepare_to_close();
 
  private:
   const std::size_t index_;
+  const std::uint64_t id_;
   std::unique_ptr<Catalog> catalog_;
   Io io_;
   Space space_;

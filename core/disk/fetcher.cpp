@@ -6,6 +6,14 @@
 #include "core/model/limits.hpp"
 
 namespace kvactor::core::disk {
+namespace {
+
+constexpr Duration plan_pause = std::chrono::milliseconds(2);
+/// A load that has not begun must fit in this share of its time. The rest is for its last copy and
+/// for errors in the estimate.
+constexpr double usable_share = 7.0 / 8;
+
+}  // namespace
 
 /// The next blocks of a fetch, about as many as one I/O of one disk takes, and where each item is.
 struct Fetcher::NextBlocks {
@@ -27,7 +35,7 @@ Fetcher::Fetcher(Pool& pool, const Disks& disks)
       window_bytes_(pool.budget().fetch_window_bytes(disks.listed())) {}
 
 std::vector<Item> Fetcher::begin(LeaseId id, CacheId cache, std::span<const Item> items,
-                                 bool may_wait) {
+                                 bool may_wait, Time deadline) {
   const auto is_held = [&](const Item& item) {
     return disks_.find(cache, item.key, item.part) ||
            inventory_.find(cache, item.key, item.part) != no_entry;
@@ -39,7 +47,9 @@ std::vector<Item> Fetcher::begin(LeaseId id, CacheId cache, std::span<const Item
     if (std::ranges::all_of(block, is_held)) found.insert(found.end(), block.begin(), block.end());
   }
   if (!found.empty()) {
-    fetches_[id] = {id, cache, inventory_.epoch(cache), may_wait, found, share_.reserve(0)};
+    fetches_[id] = {id,      cache, inventory_.epoch(cache), may_wait, found, share_.reserve(0),
+                    deadline};
+    next_plan_ = {};
   }
   return found;
 }
@@ -55,6 +65,7 @@ void Fetcher::abandon(LeaseId id) {
     return each.first == id || (each.second.deliver && each.second.lease == id);
   });
   if (found == fetches_.end()) return;
+  forget_unread(found->second);
   const auto ended = fetches_.extract(found);
   for (const StartedItem& state :
        std::span(ended.mapped().started).subspan(ended.mapped().delivered)) {
@@ -62,7 +73,75 @@ void Fetcher::abandon(LeaseId id) {
   }
 }
 
-bool Fetcher::advance() {
+void Fetcher::measure(Fetch& fetch) {
+  const auto rest = std::span(fetch.items).subspan(fetch.started.size());
+  Unread& unread =
+      fetch.unread.emplace(Unread{rest.size(), std::vector<std::uint64_t>(disks_.listed())});
+  for (const Item& item : rest) {
+    if (inventory_.find(fetch.cache, item.key, item.part) != no_entry) continue;
+    const Place place = disks_.find(fetch.cache, item.key, item.part);
+    if (!place || !counted_.insert({place.disk->index(), place.position}).second) continue;
+    unread.records.emplace_back(place.disk->index(), place.position);
+    unread.bytes_by_disk[place.disk->index()] +=
+        padded_bytes(inventory_.part_bytes(fetch.cache, item.part));
+  }
+}
+
+void Fetcher::forget_unread(Fetch& fetch) {
+  if (!fetch.unread) return;
+  for (const Record& record : fetch.unread->records) counted_.erase(record);
+  fetch.unread.reset();
+}
+
+ReadDemand Fetcher::demand_of(const Fetch& fetch, Time now) const {
+  const double share_left = static_cast<double>(fetch.items.size() - fetch.started.size()) /
+                            static_cast<double>(fetch.unread->items);
+  ReadDemand demand{std::chrono::duration<double>(fetch.deadline - now).count(), {}};
+  if (fetch.started.empty()) demand.seconds_left *= usable_share;
+  demand.seconds.resize(disks_.listed());
+  double seconds_in_flight = 0;
+  for (Disk* disk : disks_) {
+    const double pace = disk->io().health().seconds_per_byte(Access::read);
+    const auto size_bytes = static_cast<double>(fetch.unread->bytes_by_disk[disk->index()]);
+    if (size_bytes == 0) continue;
+    demand.seconds[disk->index()] = size_bytes * share_left * pace;
+    seconds_in_flight =
+        std::max(seconds_in_flight, static_cast<double>(disk->reader().reading_bytes()) * pace);
+  }
+  demand.seconds_left -= seconds_in_flight;
+  return demand;
+}
+
+void Fetcher::plan(Time now) {
+  next_plan_ = now + plan_pause;
+  giving_way_.clear();
+  std::vector<Fetch*> wanting;
+  for (auto& [id, fetch] : fetches_) {
+    fetch.gives_way = false;
+    if (fetch.started.size() != fetch.items.size()) wanting.push_back(&fetch);
+  }
+  const auto has_pace = [](Disk* disk) {
+    return disk->io().health().seconds_per_byte(Access::read) != 0;
+  };
+  if (wanting.size() < 2 || std::ranges::none_of(disks_, has_pace)) return;
+  std::ranges::stable_sort(wanting, {}, &Fetch::deadline);
+  std::vector<ReadDemand> demands;
+  for (Fetch* fetch : wanting) {
+    if (!fetch->unread) measure(*fetch);
+    demands.push_back(demand_of(*fetch, now));
+  }
+  const std::vector<ReadVerdict> verdicts = plan_reads(demands);
+  for (std::size_t i = 0; i < wanting.size(); ++i) {
+    wanting[i]->gives_way = verdicts[i] == ReadVerdict::wait;
+    if (wanting[i]->gives_way) giving_way_.push_back(wanting[i]->id);
+    if (verdicts[i] != ReadVerdict::shed) continue;
+    forget_unread(*wanting[i]);
+    fail_rest(*wanting[i], Code::overloaded);
+  }
+}
+
+bool Fetcher::advance(Time now) {
+  if (now >= next_plan_) plan(now);
   constexpr std::size_t steps_per_call = batch_items / PartIo::max_members;
   bool has_more = false;
   std::size_t steps = 0;
@@ -71,7 +150,8 @@ bool Fetcher::advance() {
   for (std::size_t passed = 0; passed < fetches_.size(); ++next) {
     if (disks_.size() != 0 && std::ranges::all_of(disks_, is_saturated)) break;
     if (next == fetches_.end()) next = fetches_.begin();
-    const Progress progress = start_next_blocks(next->second);
+    const Progress progress =
+        next->second.gives_way ? Progress::blocked : start_next_blocks(next->second);
     if (progress == Progress::made) {
       last_served_ = next->first;
       passed = 0;
@@ -81,13 +161,17 @@ bool Fetcher::advance() {
       ++passed;
     }
   }
+  for (const LeaseId id : giving_way_) {
+    if (disks_.size() != 0 && std::ranges::all_of(disks_, is_saturated)) break;
+    const auto found = fetches_.find(id);
+    if (found == fetches_.end()) continue;
+    Progress progress = Progress::made;
+    while ((progress = start_next_blocks(found->second)) == Progress::made) {
+      if (++steps == steps_per_call) return true;
+    }
+    has_more |= progress == Progress::try_again;
+  }
   return has_more;
-}
-
-bool Fetcher::is_saturated(std::size_t disk) const {
-  return std::ranges::any_of(disks_, [disk](Disk* each) {
-    return each->index() == disk && each->reader().is_saturated();
-  });
 }
 
 Fetcher::NextBlocks Fetcher::find_next_blocks(Fetch& fetch) {
@@ -151,7 +235,10 @@ Fetcher::Progress Fetcher::start_next_blocks(Fetch& fetch) {
       fetch.started.size() - fetch.delivered >= batch_items / 2) {
     return Progress::blocked;
   }
-  if (fetch.awaited_disk && is_saturated(*fetch.awaited_disk)) return Progress::blocked;
+  const auto is_awaited = [&](Disk* disk) {
+    return disk->index() == fetch.awaited_disk && disk->reader().is_saturated();
+  };
+  if (std::ranges::any_of(disks_, is_awaited)) return Progress::blocked;
   fetch.awaited_disk.reset();
 
   const NextBlocks next = find_next_blocks(fetch);
@@ -212,6 +299,7 @@ bool Fetcher::deliver() {
   for (auto next = fetches_.begin(); next != fetches_.end();) {
     Fetch& fetch = next->second;
     const bool is_over = fetch.deliver && deliver(fetch) && fetch.delivered == fetch.items.size();
+    if (is_over) forget_unread(fetch);
     next = is_over ? fetches_.erase(next) : std::next(next);
   }
   return share_.used_bytes() != used_before;

@@ -5,9 +5,13 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <utility>
 #include <vector>
 
+#include <absl/container/flat_hash_set.h>
+
 #include "core/disk/disks.hpp"
+#include "core/disk/read_plan.hpp"
 #include "core/pool/pool.hpp"
 
 namespace kvactor::core::disk {
@@ -16,7 +20,8 @@ namespace kvactor::core::disk {
 ///
 /// A fetch pins the blocks that it is reading and those that its load has not collected yet. It
 /// delivers the blocks that have arrived without waiting for room for the rest, so a load can be
-/// larger than the pool.
+/// larger than the pool. Under overload, `plan_reads` says which fetches read, and which fail with
+/// `overloaded`.
 class Fetcher {
  public:
   /// The next blocks of a fetch.
@@ -32,7 +37,8 @@ class Fetcher {
 
   /// Starts a fetch of the blocks whose parts are all on the disk or in the pool, if there are any,
   /// and returns their items. Without `may_wait`, those that find no room fail with `overloaded`.
-  std::vector<Item> begin(LeaseId id, CacheId cache, std::span<const Item> items, bool may_wait);
+  std::vector<Item> begin(LeaseId id, CacheId cache, std::span<const Item> items, bool may_wait,
+                          Time deadline);
   /// Asks for the next delivery, of at least one block, under this lease. A fetch ends with its
   /// last delivery.
   void collect(LeaseId fetch, LeaseId lease, Deliver deliver);
@@ -41,7 +47,7 @@ class Fetcher {
   void abandon(LeaseId id);
 
   /// Starts the reads that there is room for. Returns whether there is more to do at once.
-  bool advance();
+  bool advance(Time now);
   /// Takes the result of a read that a fetch has joined. That fetch may have ended since.
   void read_ended(const Reader::Waiter& waiter, Code code);
   /// Makes the deliveries that are ready. Returns whether that has freed room.
@@ -57,6 +63,14 @@ class Fetcher {
     /// Empty while the item is being read.
     std::optional<Code> code;
   };
+  /// A disk's index, and a position there.
+  using Record = std::pair<std::size_t, Position>;
+  /// What a fetch had yet to read when it first met others. A record counts for only one fetch.
+  struct Unread {
+    std::size_t items = 0;
+    std::vector<std::uint64_t> bytes_by_disk;
+    std::vector<Record> records{};
+  };
   struct Fetch {
     LeaseId id = 0;
     CacheId cache = 0;
@@ -65,6 +79,10 @@ class Fetcher {
     std::vector<Item> items;
     /// The slots of the items that are started and not delivered.
     Share::Reservation pinned;
+    Time deadline;
+    std::optional<Unread> unread{};
+    /// It takes no turns, and reads only when those that do have left a disk room.
+    bool gives_way = false;
     /// One for each of the leading items.
     std::vector<StartedItem> started{};
     std::size_t delivered = 0;
@@ -79,7 +97,10 @@ class Fetcher {
 
   Progress start_next_blocks(Fetch& fetch);
   NextBlocks find_next_blocks(Fetch& fetch);
-  [[nodiscard]] bool is_saturated(std::size_t disk) const;
+  void plan(Time now);
+  void measure(Fetch& fetch);
+  void forget_unread(Fetch& fetch);
+  ReadDemand demand_of(const Fetch& fetch, Time now) const;
   static void fail_rest(Fetch& fetch, Code code);
   /// Returns false if nothing is ready.
   bool deliver(Fetch& fetch);
@@ -92,6 +113,10 @@ class Fetcher {
   std::map<LeaseId, Fetch> fetches_;
   /// Fetches take turns, so that a long one does not hold up a short one.
   LeaseId last_served_ = 0;
+  /// The fetches that give way, by their deadlines. Some may have ended.
+  std::vector<LeaseId> giving_way_;
+  absl::flat_hash_set<Record> counted_;
+  Time next_plan_{};
 };
 
 }  // namespace kvactor::core::disk

@@ -100,6 +100,8 @@ void FileTask::run(std::size_t step) {
       [&]<class Task>(Task& task) {
         if constexpr (HasSteps<Task>) {
           task.run(*folder, step);
+        } else if constexpr (std::is_same_v<Task, OpenFolder>) {
+          task.run();
         } else {
           task.run(*folder);
         }

@@ -9,6 +9,7 @@
 
 #include "core/disk/device.hpp"
 #include "core/disk/format.hpp"
+#include "core/disk/opening.hpp"
 #include "core/disk/pages.hpp"
 
 // The work on files that may block for long. Each task lists its inputs and then its results, which
@@ -125,8 +126,9 @@ struct SyncFiles {
 
 struct FileTask {
   using Work = std::variant<MeasureFreeSpace, CreateRegion, ResizeRegion, DeleteRegion,
-                            WriteIndexes, SyncFiles>;
+                            WriteIndexes, SyncFiles, OpenFolder, WriteLabel>;
 
+  /// Null for `OpenFolder`.
   std::shared_ptr<Folder> folder;
   Work work;
 

@@ -7,11 +7,13 @@
 #include <fmt/format.h>
 
 #include "core/assert.hpp"
+#include "core/disk/part_io.hpp"
 
 namespace kvactor::core::disk {
 
 void Io::submit(std::shared_ptr<PartIo> io) {
   ios_.insert(io.get());
+  health_.io_started(io->request().access, now());
   devices_.queue->submit(std::move(io), completions_);
 }
 
@@ -19,16 +21,21 @@ void Io::submit(FileTask::Work work) {
   KVACTOR_ASSERT(!has_task());
   auto task = std::make_shared<FileTask>(FileTask{devices_.folder, std::move(work)});
   task_ = task.get();
+  health_.task_started();
   devices_.queue->submit(std::move(task), completions_);
 }
 
-bool Io::take(const PartIo& io) {
-  return ios_.erase(&io) != 0;
+bool Io::take(const PartIo& io, bool had_company) {
+  if (ios_.erase(&io) == 0) return false;
+  const IoRequest& request = io.request();
+  health_.io_ended(request.access, io.end() - request.offset, io.error(), had_company, now());
+  return true;
 }
 
 bool Io::take(const FileTask& task) {
   if (task_ != &task) return false;
   task_ = nullptr;
+  health_.task_ended();
   return true;
 }
 

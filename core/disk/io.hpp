@@ -9,6 +9,7 @@
 #include <absl/container/flat_hash_set.h>
 
 #include "core/disk/file_tasks.hpp"
+#include "core/disk/health.hpp"
 #include "core/disk/queue.hpp"
 #include "core/observe/counters.hpp"
 
@@ -25,9 +26,11 @@ struct Devices {
 /// One disk's end of its queue. It knows what is in flight, and reports what has failed.
 class Io {
  public:
-  Io(Devices devices, std::shared_ptr<Completions> completions)
-      : devices_(std::move(devices)), completions_(std::move(completions)) {}
+  Io(Devices devices, std::shared_ptr<Completions> completions, std::function<Time()> now)
+      : devices_(std::move(devices)), completions_(std::move(completions)), now_(std::move(now)) {}
 
+  [[nodiscard]] Time now() const { return now_(); }
+  [[nodiscard]] Health& health() { return health_; }
   [[nodiscard]] Counters& counters() const { return *devices_.counters; }
   [[nodiscard]] bool has_task() const { return task_ != nullptr; }
 
@@ -35,7 +38,8 @@ class Io {
   /// Requires that no task is in flight, since tasks change files.
   void submit(FileTask::Work work);
   /// Each returns whether the work was this disk's, and then it is no longer in flight.
-  bool take(const PartIo& io);
+  /// See `Health::io_ended` for `had_company`.
+  bool take(const PartIo& io, bool had_company);
   bool take(const FileTask& task);
 
   /// Counts a failure, and warns of the first with each error number.
@@ -46,6 +50,8 @@ class Io {
  private:
   Devices devices_;
   std::shared_ptr<Completions> completions_;
+  std::function<Time()> now_;
+  Health health_;
   const FileTask* task_ = nullptr;
   absl::flat_hash_set<const PartIo*> ios_;
   std::set<Errno> reported_;

@@ -10,15 +10,20 @@ namespace kvactor::core::disk {
 namespace {
 
 constexpr std::size_t max_writes_beside_reads = 2;
+/// A disk lags if another writes this many times as fast.
+constexpr double slowness_to_lag = 2;
+/// Without this pause, disks that are all full would take turns at looking for room for ever.
+constexpr Duration rest_after_refusal = std::chrono::seconds(1);
 
 double share_of_room(Disk& disk, std::uint64_t size_bytes) {
   return static_cast<double>(size_bytes) /
          static_cast<double>(std::max<std::uint64_t>(disk.space().room_bytes(), 1_MiB));
 }
 
-/// How far a disk may get ahead of one that is busy.
+/// How far a disk may get ahead of one that is busy. More would make long runs of a prefix on one
+/// disk, which a load could not read in parallel.
 double max_lead(Disk& disk) {
-  return std::min(share_of_room(disk, Placer::max_writes * PartIo::max_bytes), 1.0 / 32);
+  return std::min(share_of_room(disk, PartIo::max_bytes / 2), 1.0 / 32);
 }
 
 }  // namespace
@@ -31,13 +36,32 @@ Placer::Placer(const Disks& disks, std::uint64_t spills_bytes)
 /// Loads go first, so a disk that is reading has fewer writes in flight.
 bool Placer::is_busy(Disk& disk) const {
   const Lane& lane = lanes_[disk.index()];
-  return disk.catalog().has_unnoted_epoch() ||
+  return !disk.takes_parts || disk.catalog().has_unnoted_epoch() ||
          lane.writes >= (disk.reader().is_idle() ? max_writes : max_writes_beside_reads) ||
          (lane.writes != 0 && lane.writing_bytes >= max_writing_bytes_);
 }
 
-bool Placer::lags(Disk& /*disk*/) const {
-  return false;
+bool Placer::lags(Disk& disk) const {
+  const auto pace_of = [](Disk& each) {
+    return each.io().health().seconds_per_byte(Access::write);
+  };
+  return !disk.takes_parts || disk.io().health().lags() ||
+         std::ranges::any_of(disks_, [&](Disk* other) {
+           return pace_of(*other) != 0 && pace_of(disk) > slowness_to_lag * pace_of(*other);
+         });
+}
+
+Placer::Choice Placer::ask(Disk& disk, const Space::Need& need) {
+  Lane& lane = lanes_[disk.index()];
+  if (is_busy(disk)) return {};
+  if (disks_.size() > 1 && disk.io().now() < lane.rests_until && !disk.space().has_room(need)) {
+    return lane.refusal;
+  }
+  const Space::Verdict verdict = disk.space().find_room(need);
+  if (verdict == Space::Verdict::granted) return {verdict, &disk};
+  if (verdict == Space::Verdict::wait) return {};
+  lane.rests_until = disk.io().now() + rest_after_refusal;
+  return lane.refusal = {verdict, nullptr, disk.space().error()};
 }
 
 Placer::Choice Placer::choose(CacheId cache, const Space::Need& need) {
@@ -51,15 +75,15 @@ Placer::Choice Placer::choose(CacheId cache, const Space::Need& need) {
   for (Disk* disk : by_turn) {
     const double fill = lanes_[disk->index()].fill;
     if (awaited_fill && fill > *awaited_fill + max_lead(*disk)) continue;
-    const Space::Need with_text{need.data_bytes, need.cells + disk->catalog().missing_text_cells(cache)};
-    const Space::Verdict verdict =
-        is_busy(*disk) ? Space::Verdict::wait : disk->space().find_room(with_text);
-    if (verdict == Space::Verdict::granted) return {verdict, disk};
-    if (verdict == Space::Verdict::wait) {
+    const Space::Need with_text{need.data_bytes,
+                                need.cells + disk->catalog().missing_text_cells(cache)};
+    const Choice choice = ask(*disk, with_text);
+    if (choice.verdict == Space::Verdict::granted) return choice;
+    if (choice.verdict == Space::Verdict::wait) {
       may_wait = true;
       if (!awaited_fill && !lags(*disk)) awaited_fill = fill;
     } else if (refusal.verdict != Space::Verdict::too_large) {
-      refusal = {verdict, nullptr, disk->space().error()};
+      refusal = choice;
     }
   }
   return may_wait ? Choice() : refusal;

@@ -42,9 +42,13 @@ class Placer {
     double fill = 0;
     std::size_t writes = 0;
     std::uint64_t writing_bytes = 0;
+    /// After it has found no room, it is passed over until then, with this result.
+    Time rests_until{};
+    Choice refusal{};
   };
 
   [[nodiscard]] bool is_busy(Disk& disk) const;
+  Choice ask(Disk& disk, const Space::Need& need);
   [[nodiscard]] bool lags(Disk& disk) const;
 
   const Disks& disks_;

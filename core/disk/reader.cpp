@@ -56,6 +56,13 @@ void Reader::submit() {
   io_.submit(std::exchange(gathered_, nullptr));
 }
 
+void Reader::give_up() {
+  has_given_up_ = true;
+  for (auto& [position, read] : reads_) {
+    for (const Waiter& waiter : std::exchange(read.waiters, {})) hooks_.ended(waiter, Code::miss);
+  }
+}
+
 void Reader::finished(PartIo& io) {
   Region& region = catalog_.region_at(io.members.front().id);
   --region.ios_in_flight;
@@ -65,7 +72,7 @@ void Reader::finished(PartIo& io) {
 
   for (PartIo::Member& member : io.members) {
     const Inventory::Entry& entry = inventory_[member.entry];
-    if (catalog_.find(entry.cache, entry.key, entry.part) != member.id) {
+    if (has_given_up_ || catalog_.find(entry.cache, entry.key, entry.part) != member.id) {
       // The record was dropped or removed during the read.
       end_read(member, region.state == Region::State::retiring ? Code::miss : Code::voided);
     } else if (member.is_intact) {

@@ -36,6 +36,7 @@ class Reader {
 
   /// Whether no more reads should start. Reads cannot be cancelled, so their share is limited.
   [[nodiscard]] bool is_saturated() const;
+  [[nodiscard]] std::uint64_t reading_bytes() const { return share_.used_bytes(); }
   [[nodiscard]] bool is_idle() const { return reads_.empty(); }
 
   /// The entry that the record is being read into, or `no_entry`.
@@ -51,6 +52,8 @@ class Reader {
     reads_.at(position).waiters.push_back(waiter);
   }
   void finished(PartIo& io);
+  /// The disk has left. Every waiter gets a miss now, and no read in flight will be stored.
+  void give_up();
 
  private:
   struct Read {
@@ -72,6 +75,7 @@ class Reader {
   /// The next I/O, or null. A member's id is its record's position.
   std::shared_ptr<PartIo> gathered_;
   std::size_t ios_in_flight_ = 0;
+  bool has_given_up_ = false;
 };
 
 }  // namespace kvactor::core::disk

@@ -77,7 +77,8 @@ void Spiller::protect_queued() {
     const Spill& next = unprotected_.front();
     if (!is_live(next)) continue;
     const std::uint64_t size_bytes = inventory_.slots_bytes(next.entry);
-    if (is_busy() && (share_.reservations() >= max_protected_ || !share_.has_room(size_bytes))) {
+    if (is_busy() &&
+        (share_.reservations() >= max_protected_ || !share_.has_room(size_bytes + late_bytes_))) {
       return;
     }
     ready_.emplace_hint(ready_.end(), next.sequence,
@@ -108,8 +109,8 @@ bool Spiller::start_next() {
   const Spill& first = ready_.begin()->second;
   if (is_live(first)) {
     const std::uint64_t size_bytes = inventory_.part_bytes(first.entry);
-    const auto [verdict, disk, error] =
-        placer_.choose(inventory_[first.entry].cache, {round_up(size_bytes, page_bytes), cells_for(size_bytes)});
+    const auto [verdict, disk, error] = placer_.choose(
+        inventory_[first.entry].cache, {round_up(size_bytes, page_bytes), cells_for(size_bytes)});
     if (verdict == Space::Verdict::wait) return false;
     if (verdict == Space::Verdict::granted) {
       start_write(*disk);
@@ -177,6 +178,29 @@ void Spiller::finished(Disk& disk, PartIo& io) {
   }
   // The next parts are protected at once, before any save can evict them.
   protect_queued();
+}
+
+void Spiller::take_back(const Disk& disk) {
+  for (auto next = writing_.begin(); next != writing_.end();) {
+    auto& [first, write] = *next;
+    if (write.disk != &disk) {
+      ++next;
+      continue;
+    }
+    late_bytes_ += late_writes_[{&disk, first}] = write.size_bytes;
+    for (ProtectedSpill& spill : write.spills) {
+      const Sequence sequence = spill.sequence;
+      ready_.emplace(sequence, std::move(spill));
+    }
+    next = writing_.erase(next);
+  }
+}
+
+void Spiller::finished_late(const Disk& disk, PartIo& io) {
+  const std::uint64_t size_bytes = late_writes_.extract({&disk, io.members.front().id}).mapped();
+  late_bytes_ -= size_bytes;
+  placer_.ended(disk, size_bytes);
+  for (const PartIo::Member& member : io.members) inventory_.unpin(member.entry);
 }
 
 void Spiller::finish_spill(const Write& write, ProtectedSpill spill, PartIo::Member& member,

@@ -51,6 +51,10 @@ class Spiller {
   /// Starts the writes that it can.
   void advance();
   void finished(Disk& disk, PartIo& io);
+  /// The disk has left, and the spills that it was writing go to the others. Their slots stay
+  /// pinned until `finished_late`.
+  void take_back(const Disk& disk);
+  void finished_late(const Disk& disk, PartIo& io);
   /// Drops every spill that is not being written.
   void stop();
 
@@ -108,6 +112,10 @@ class Spiller {
   std::map<Sequence, ProtectedSpill> ready_;
   /// By the sequence of the write's first spill.
   std::map<Sequence, Write> writing_;
+  /// By its disk and first spill: the size of each write that was taken back and has not
+  /// ended. Together they count against the share.
+  std::map<std::pair<const Disk*, Sequence>, std::uint64_t> late_writes_;
+  std::uint64_t late_bytes_ = 0;
   std::vector<EntryId> failed_entries_;
   std::optional<Failure> failure_;
 };

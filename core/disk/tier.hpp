@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "core/disk/disks.hpp"
+#include "core/disk/caches.hpp"
 #include "core/disk/fetcher.hpp"
 #include "core/disk/spill_filter.hpp"
 #include "core/disk/spiller.hpp"
@@ -20,12 +20,15 @@ namespace kvactor::core::disk {
 
 /// What a node's disk tier is started from.
 struct Setup {
-  std::vector<Disk::Setup> disks;
+  Supervisor::Setup disks;
   std::shared_ptr<Counters> counters;
   /// A waiting flush holds a credit, so this limit keeps a hung disk from taking all credits.
   std::uint64_t max_flushes = 1;
   /// `memory.policy`.
   std::string policy = "adaptive";
+  /// Whether a removal is incomplete while a disk that has left `disk.path` is not forgotten. A
+  /// cluster that keeps records has a list of its own for that.
+  bool answers_for_unlisted = true;
 };
 
 /// The disk tier below a pool: one queue of spills and one fetcher, over one or more disks.
@@ -44,24 +47,32 @@ class Tier final : private Pool::LowerTier {
     bool with_spills = true;
     /// `dropped_parts` counts the cache's parts that have left the pool unwritten since its last
     /// successful flush of spills.
+    /// The status is `incomplete` if removals are durable on every disk but those that are away.
     std::function<void(const Status&, std::uint64_t dropped_parts)> then;
   };
+  struct Timer {
+    std::function<Time()> now;
+    /// Asks for a call of `advance`.
+    std::function<void(Time)> advance_by;
+  };
 
-  Tier(Pool& pool, Setup setup, std::shared_ptr<Completions> completions);
+  Tier(Pool& pool, Setup setup, std::shared_ptr<Completions> completions, const Timer& timer);
   Tier(const Tier&) = delete;
   Tier& operator=(const Tier&) = delete;
   ~Tier() override { pool_.set_lower_tier(nullptr); }
 
-  void add_cache(CacheId cache, const Key& identity, std::size_t parts,
-                 const std::string& spec_text);
-  /// See the functions of `Catalog` with these names. Each applies to every disk.
-  void remove_cache(CacheId cache);
-  Holdings list(const Key& identity);
-  void remove(CacheId cache, std::span<const Item> items);
-  void reset(CacheId cache, Epoch epoch);
-  void set_mark(CacheId cache, Mark mark);
-  void set_store_position(CacheId cache, Mark position);
+  /// See `Supervisor::started`. No cache may be added before that.
+  [[nodiscard]] const std::optional<Supervisor::Started>& started() const {
+    return supervisor_.started();
+  }
 
+  /// See `Caches::add`.
+  void add_cache(CacheId cache, Caches::Open open, std::span<const Written> listed);
+  void remove(CacheId cache, std::span<const Item> items);
+  [[nodiscard]] Caches& caches() { return caches_; }
+  [[nodiscard]] bool has_rechecks() const { return !rechecks_.is_idle(); }
+  /// See `Rechecks::take_found`.
+  Rechecks::Found take_found() { return rechecks_.take_found(); }
   [[nodiscard]] const Disks& disks() const { return disks_; }
   [[nodiscard]] Fetcher& fetcher() { return fetcher_; }
   [[nodiscard]] SpillFilter& filter() { return filter_; }
@@ -74,7 +85,7 @@ class Tier final : private Pool::LowerTier {
 
   /// These two take what the queue has posted to `Completions`.
   void finished(PartIo& io);
-  void finished(const FileTask& task);
+  void finished(FileTask& task);
 
   /// Starts what can be started. Returns whether there is more to do at once.
   bool advance();
@@ -94,6 +105,7 @@ class Tier final : private Pool::LowerTier {
     /// By index: the disks whose running commit is for it, and those that have done their part.
     std::bitset<max_disks> in_commit{};
     std::bitset<max_disks> done{};
+    int repeats = 0;
   };
 
   void on_stored(EntryId id) override;
@@ -108,10 +120,15 @@ class Tier final : private Pool::LowerTier {
   Place place_of(EntryId id);
   /// Acts on the records that the catalogs have lost and the spills that have failed.
   void take_losses();
+  void take_losses(Disk& disk);
+  void arrived(Disk& disk, std::map<Key, Holdings>& holdings);
+  void left(Disk& disk);
+  void spill_again(EntryId id);
   void count_dropped(CacheId cache);
   void commit(Disk& disk);
   void committed(Disk& disk);
-  void answer_flushes();
+  void begin_again(PendingFlush& pending);
+  bool answer_flushes();
   void update_counters();
   void answer(const PendingFlush& pending);
 
@@ -119,13 +136,17 @@ class Tier final : private Pool::LowerTier {
   Inventory& inventory_;
   const std::shared_ptr<Counters> counters_;
   DiskPolicy policy_;
-  std::vector<std::unique_ptr<Disk>> open_;
+  const std::function<Time()> now_;
   Disks disks_;
   Spiller spiller_;
   SpillFilter filter_;
   Fetcher fetcher_;
+  Rechecks rechecks_;
+  Supervisor supervisor_;
+  Caches caches_;
 
   const std::uint64_t max_flushes_;
+  const bool answers_for_unlisted_;
   std::list<PendingFlush> flushes_;
   /// By cache: the parts that have left the pool unwritten, and that no flush has reported yet.
   std::vector<std::uint64_t> dropped_parts_;

@@ -120,6 +120,15 @@ void Directory::forget(std::span<const Written> evicted) {
   publish();
 }
 
+void Directory::adopt(std::span<const Written> found) {
+  visit_prefetched(by_part_, found, [&](std::size_t i, Table& table, const Key& key) {
+    if (table.insert(key, entry_of(found[i].write, State::stored)).second) {
+      note(key, found[i].part, BlockEvent::Kind::stored);
+    }
+  });
+  publish();
+}
+
 std::vector<Code> Directory::remove(std::span<const Item> items) {
   std::vector<Code> codes(items.size(), Code::miss);
   visit_prefetched(

@@ -62,6 +62,9 @@ class Directory {
   /// Drops the parts that storage has evicted, except those that have been written again since.
   void forget(std::span<const Written> evicted);
 
+  /// Adds the parts that storage has found on a disk, except those that are here in any state.
+  void adopt(std::span<const Written> found);
+
   /// Drops parts in any state: `ok` if there was one, or `miss`.
   std::vector<Code> remove(std::span<const Item> items);
 

@@ -76,6 +76,7 @@ class Counters {
 
   Counter disk_used_bytes;
   Counter parts_found;
+  Counter disks_in_use;
   Counter disk_read_bytes;
   Counter gds_read_bytes;
   Counter disk_written_bytes;

@@ -142,6 +142,8 @@ class Pool {
   void enforce_max_blocks(OperationId claimant = 0);
   /// The lower tier has lost a part that is not in the pool.
   void report_lost(CacheId cache, const Written& part);
+  /// No tier has this write of the part any more, but one has another.
+  void report_replaced(CacheId cache, const Written& part) { evicted_[cache].push_back(part); }
 
  private:
   struct Lease {

@@ -17,17 +17,28 @@ Storage::Storage(std::unique_ptr<Pool> pool, std::shared_ptr<UseLog> uses,
       hooks_(std::move(hooks)) {}
 
 void Storage::start_disk(disk::Setup setup, std::shared_ptr<disk::Completions> completions) {
-  disk_.emplace(*pool_, std::move(setup), std::move(completions));
+  disk_.emplace(*pool_, std::move(setup), std::move(completions),
+                disk::Tier::Timer{hooks_.now, hooks_.resume_by});
+  advance_disk();
+}
+
+void Storage::await_disks(std::function<void(const disk::Supervisor::Started&)> then) {
+  on_disks_started_ = std::move(then);
   advance_disk();
 }
 
 void Storage::add_cache(CacheId cache, const Key& identity,
                         std::span<const std::uint64_t> part_bytes, std::uint64_t epoch,
-                        std::span<const Written> on_disk, std::string spec_text) {
+                        std::span<const Written> on_disk, std::string spec_text,
+                        std::uint64_t epoch_id) {
   pool_->add_cache(cache, part_bytes, epoch);
   open_caches_.insert(cache);
   shared_index().open_cache(cache, identity, epoch, on_disk);
-  if (disk_) disk_->add_cache(cache, identity, part_bytes.size(), std::move(spec_text));
+  if (disk_) {
+    disk_->add_cache(cache, {identity, part_bytes.size(), std::move(spec_text), {epoch, epoch_id}},
+                     on_disk);
+    hooks_.resume_soon();
+  }
   report_evictions();
 }
 
@@ -50,7 +61,7 @@ void Storage::finish_removing_caches() {
       if (pool_->needs_sweep()) hooks_.resume_soon();
       return false;
     }
-    if (disk_) disk_->remove_cache(cache);
+    if (disk_) disk_->caches().remove_cache(cache);
     done();
     return true;
   });
@@ -67,10 +78,11 @@ std::optional<Grant> Storage::pin(LeaseId lease, CacheId cache, std::uint64_t ep
 }
 
 std::optional<std::vector<Item>> Storage::fetch(LeaseId id, CacheId cache, std::uint64_t epoch,
-                                                std::span<const Item> items, bool may_wait) {
+                                                std::span<const Item> items, bool may_wait,
+                                                Time deadline) {
   if (epoch != pool_->epoch(cache)) return std::nullopt;
   std::vector<Item> fetching;
-  if (disk_) fetching = disk_->fetcher().begin(id, cache, items, may_wait);
+  if (disk_) fetching = disk_->fetcher().begin(id, cache, items, may_wait, deadline);
   if (!fetching.empty()) hooks_.resume_soon();
   return fetching;
 }
@@ -222,21 +234,26 @@ void Storage::remove(CacheId cache, std::span<const Item> items) {
   advance_disk();
 }
 
+void Storage::purge(CacheId cache) {
+  if (disk_) disk_->caches().purge(cache);
+  advance_disk();
+}
+
 void Storage::reset(CacheId cache, disk::Epoch epoch) {
   pool_->reset(cache, epoch.counter);
-  if (disk_) disk_->reset(cache, epoch);
+  if (disk_) disk_->caches().reset(cache, epoch);
   hooks_.resume_soon();
 }
 
 void Storage::set_mark(CacheId cache, std::uint64_t epoch, disk::Mark mark) {
   if (!disk_ || epoch != pool_->epoch(cache)) return;
-  disk_->set_mark(cache, mark);
+  disk_->caches().set_mark(cache, mark);
   advance_disk();
 }
 
 void Storage::set_store_position(CacheId cache, disk::Mark position) {
   if (!disk_ || !open_caches_.contains(cache)) return;
-  disk_->set_store_position(cache, position);
+  disk_->caches().set_store_position(cache, position);
   advance_disk();
 }
 
@@ -254,7 +271,7 @@ void Storage::finished(disk::PartIo& io) {
   after_disk_progress();
 }
 
-void Storage::finished(const disk::FileTask& task) {
+void Storage::finished(disk::FileTask& task) {
   disk_->finished(task);
   after_disk_progress();
 }
@@ -319,6 +336,10 @@ void Storage::advance_disk() {
   if (disk_->advance()) hooks_.resume_soon();
   // The directory hears of lost parts before their loads do, so that the next match misses.
   report_evictions();
+  for (const auto& [cache, parts] : disk_->take_found())
+    hooks_.found(cache, pool_->epoch(cache), parts);
+  if (on_disks_started_ && disk_->started())
+    std::exchange(on_disks_started_, nullptr)(*disk_->started());
   if (disk_->fetcher().deliver()) hooks_.resume_soon();
   if (is_closing_ && disk_->prepare_to_close()) hooks_.closed();
 }
@@ -339,7 +360,7 @@ void Storage::report_evictions() {
     counters_->lost_parts.add(parts.size());
     hooks_.evicted(cache, parts);
   }
-  if (pool_->needs_trim()) hooks_.resume_soon();
+  if (pool_->needs_trim() || (disk_ && disk_->has_rechecks())) hooks_.resume_soon();
   update_counters();
 }
 

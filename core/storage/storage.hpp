@@ -36,11 +36,14 @@ class Storage {
     std::function<void()> closed;
     /// Reports that the pool is filling up, so that `pick_moves` has something to give.
     std::function<void()> crowded = [] {};
-    /// These two are used only while parts are retained. The second asks for a call of `resume`.
+    /// The second of these asks for a call of `resume`.
     std::function<Time()> now = [] { return Time(); };
     std::function<void(Time)> resume_by = [](Time) {};
     /// Dates the parts that are saved.
     WallClock wall_clock = [] { return WallTime(); };
+    /// Reports parts that have come back with a disk, after the evictions of that moment.
+    std::function<void(CacheId, std::uint64_t epoch, std::span<const Written>)> found =
+        [](CacheId, std::uint64_t, std::span<const Written>) {};
   };
 
   using Allocated = std::function<void(Code, Grant)>;
@@ -50,6 +53,8 @@ class Storage {
           std::shared_ptr<Counters> counters, Hooks hooks);
   /// Adds the disk tier. This must come before the first cache.
   void start_disk(disk::Setup setup, std::shared_ptr<disk::Completions> completions);
+  /// Calls `then` once the tier has opened its disks, or has waited long enough for them.
+  void await_disks(std::function<void(const disk::Supervisor::Started&)> then);
   [[nodiscard]] bool has_disk() const { return disk_.has_value(); }
 
   // Caches.
@@ -57,11 +62,11 @@ class Storage {
   /// `on_disk` are the parts that the cache's directory begins with.
   void add_cache(CacheId cache, const Key& identity, std::span<const std::uint64_t> part_bytes,
                  std::uint64_t epoch, std::span<const Written> on_disk = {},
-                 std::string spec_text = {});
+                 std::string spec_text = {}, std::uint64_t epoch_id = 0);
   /// Calls `done` when the pool has nothing of the cache. The disk keeps its blocks and its epoch.
   void remove_cache(CacheId cache, std::function<void()> done);
   /// What the disk holds of a cache that is not open. Requires a disk.
-  disk::Holdings list_holdings(const Key& identity) { return disk_->list(identity); }
+  disk::Holdings list_holdings(const Key& identity) { return disk_->caches().list(identity); }
 
   // Loads.
 
@@ -69,7 +74,8 @@ class Storage {
   std::optional<Grant> pin(LeaseId lease, CacheId cache, std::uint64_t epoch,
                            std::span<const Item> items, bool is_use = true);
   std::optional<std::vector<Item>> fetch(LeaseId id, CacheId cache, std::uint64_t epoch,
-                                         std::span<const Item> items, bool may_wait);
+                                         std::span<const Item> items, bool may_wait,
+                                         Time deadline = Time::max());
   /// See `disk::Fetcher::collect`.
   void collect(LeaseId fetch, LeaseId lease, disk::Fetcher::Deliver deliver);
   /// See `disk::locate` and `disk::confirm`. Both require a disk.
@@ -123,6 +129,8 @@ class Storage {
   // Removals and durability.
 
   void remove(CacheId cache, std::span<const Item> items);
+  /// See `disk::Caches::purge`.
+  void purge(CacheId cache);
   void reset(CacheId cache, disk::Epoch epoch);
   /// See `disk::Catalog::set_mark`. A mark of another epoch is ignored.
   void set_mark(CacheId cache, std::uint64_t epoch, disk::Mark mark);
@@ -138,7 +146,7 @@ class Storage {
 
   /// These two take what the disk's queue has posted.
   void finished(disk::PartIo& io);
-  void finished(const disk::FileTask& task);
+  void finished(disk::FileTask& task);
   void resume();
   /// Begins a shutdown, which waits until the disk has written what is queued.
   void close();
@@ -177,6 +185,7 @@ class Storage {
   std::set<CacheId> open_caches_;
   std::list<WaitingAllocation> waiting_;
   std::map<CacheId, std::function<void()>> removing_;
+  std::function<void(const disk::Supervisor::Started&)> on_disks_started_;
   bool is_closing_ = false;
 };
 

@@ -44,8 +44,8 @@ class Bucket {
   /// empty. The list has each object that was created before the call and is not erased during it.
   virtual Result<std::vector<Listed>> list(const std::string& folder, const Limit& limit) = 0;
 
-  /// Fills all of `memory`, in order, with the object's bytes from `offset` on. Fails with `miss` if
-  /// there is no such object, and with `checksum_mismatch` if it ends too early.
+  /// Fills all of `memory`, in order, with the object's bytes from `offset` on. Fails with `miss`
+  /// if there is no such object, and with `checksum_mismatch` if it ends too early.
   virtual Status read(const std::string& folder, const std::string& name, std::uint64_t offset,
                       std::span<const std::span<std::byte>> memory, const Limit& limit) = 0;
 

@@ -39,6 +39,7 @@ struct Statistics {
     std::uint64_t spills_declined = 0;
     /// Copied out of a region that a full disk was about to drop. Part of the two counts of bytes.
     std::uint64_t parts_rewritten = 0;
+    std::uint32_t disks_in_use = 0;  ///< The folders of `disk.path` that are not away.
   };
 
   /// Every field is zero without a cluster.

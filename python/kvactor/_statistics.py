@@ -30,6 +30,7 @@ class Disk:
     parts_found: int
     spills_declined: int = 0
     parts_rewritten: int = 0
+    disks_in_use: int = 0
 
 
 @dataclass(frozen=True, slots=True)

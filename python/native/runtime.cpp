@@ -61,7 +61,7 @@ nb::tuple statistics(RuntimeHandle self) {
                      disk.spills_waiting, disk.spills_written, disk.spills_failed,
                      disk.spills_dropped, disk.checksum_failures, disk.io_errors,
                      disk.uses_io_uring, disk.uses_direct_io, disk.parts_found,
-                     disk.spills_declined, disk.parts_rewritten),
+                     disk.spills_declined, disk.parts_rewritten, disk.disks_in_use),
       nb::make_tuple(cluster.is_leader, cluster.has_leader, cluster.nodes, cluster.mapped_bytes,
                      cluster.received_bytes, cluster.sent_bytes, cluster.checksum_failures),
       nb::make_tuple(memory.retained_bytes),

@@ -156,7 +156,10 @@ class RemoveOperation final : public BatchedOperation<Report> {
   Result<Report> conclude() override { return {status_after(shortfall_), tally_.take_report()}; }
 
   void end(const core::KeepAlive& keep_alive) override {
-    once_durable(keep_alive, false, [this](const pb::Flushed&) { complete_with(conclude()); });
+    once_durable(keep_alive, false, [this](const pb::Flushed& flushed) {
+      if (shortfall_.empty()) shortfall_ = flushed.shortfall();
+      complete_with(conclude());
+    });
   }
 
   core::Tally tally_;
@@ -175,8 +178,10 @@ class ResetOperation final : public CacheOperation<Epoch> {
           auto outdated = make<pb::Outdated>(request_context());
           outdated.set_epoch(raised.epoch());
           actors::tell(route().session, std::move(outdated));
-          once_durable(keep_alive, false, [this, raised](const pb::Flushed&) {
-            complete_with({status_after(raised.shortfall()), Epoch{raised.epoch()}});
+          once_durable(keep_alive, false, [this, raised](const pb::Flushed& flushed) {
+            const std::string& shortfall =
+                raised.shortfall().empty() ? flushed.shortfall() : raised.shortfall();
+            complete_with({status_after(shortfall), Epoch{raised.epoch()}});
           });
         });
   }

@@ -36,11 +36,15 @@ net::HostFolder durable_folder(const config::Settings::Cluster& cluster) {
 
 }  // namespace
 
+bool keeps_records(const config::Settings::Cluster& cluster) {
+  return cluster.is_set() && !cluster.name.value_or("").starts_with(one_run_prefix);
+}
+
 Result<core::cluster::RecordDevices> open_records(const config::Settings& settings,
                                                   core::cluster::NodeId node) {
   const config::Settings::Cluster& cluster = settings.cluster;
   const std::string name = cluster.name.value_or("default");
-  if (name.starts_with(one_run_prefix)) {
+  if (!keeps_records(cluster)) {
     return core::cluster::RecordDevices{.cluster = std::make_shared<NoRecords>()};
   }
   core::cluster::RecordDevices devices;

@@ -48,6 +48,7 @@ constexpr std::array families{
            "Parts that have left the last tier of this node, other than by remove or reset."},
     Family{"checksum_failures_total",
            "Parts from disk, from the store and from other hosts that were damaged."},
+    Family{"disks", "Folders of disk.path that are in use, and that are away."},
     Family{"disk_bytes_total", "Bytes that the disk tier has read and written."},
     Family{"disk_errors_total", "Calls of the disk tier that failed."},
     Family{"disk_rewritten_parts_total", "Parts that a full disk has copied, to keep them."},
@@ -201,6 +202,9 @@ void add_tiers(Samples& samples, const config::Settings& settings, core::Counter
     samples.count_by(
         "disk_bytes_total", "direction",
         {{"read", now.disk_read_bytes.get()}, {"written", now.disk_written_bytes.get()}});
+    const std::uint64_t in_use = now.disks_in_use.get();
+    samples.count_by("disks", "state",
+                     {{"in_use", in_use}, {"away", settings.disk.paths.size() - in_use}});
     samples.count("disk_errors_total", {}, now.disk_errors.get());
     samples.count_by("spills_total", "result",
                      {{"written", now.spills_written.get()},

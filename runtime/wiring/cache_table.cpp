@@ -21,10 +21,11 @@ void tell_of_use(const actors::Route& route, bool is_used) {
 }  // namespace
 
 CacheTable::CacheTable(messages::StorageActor storage, std::shared_ptr<core::Counters> counters,
-                       std::optional<std::map<Key, core::disk::Holdings>> holdings)
+                       std::optional<std::map<Key, core::disk::Holdings>> holdings, bool must_ask)
     : storage_(std::move(storage)),
       counters_(std::move(counters)),
-      has_disk_(holdings.has_value()) {
+      has_disk_(holdings.has_value()),
+      must_ask_(must_ask) {
   if (holdings) holdings_ = *std::move(holdings);
 }
 
@@ -37,7 +38,7 @@ std::optional<CacheTable::Opened> CacheTable::open(const Request& request,
     return use(found->second, request.is_for_caller);
   }
   const bool is_unsettled = unsettled_.contains(identity);
-  const bool is_unlisted = has_disk_ && has_closed_any_ && !holdings_.contains(identity);
+  const bool is_unlisted = has_disk_ && must_ask_ && !holdings_.contains(identity);
   if (!is_unsettled && !is_unlisted) return add(request);
   unsettled_[identity].push_back(std::move(retry));
   lock.unlock();
@@ -76,6 +77,7 @@ CacheTable::Opened CacheTable::add(const Request& request) {
   } else {
     free_ids_.pop_front();
   }
+  const std::uint64_t epoch_id = held.epoch.id;
   std::vector<core::Written> on_disk = std::move(held.parts);
   const core::disk::Mark store_position = held.store_position;
   holdings_.erase(identity);
@@ -83,9 +85,9 @@ CacheTable::Opened CacheTable::add(const Request& request) {
   if (are_subscriptions_over_) entry.cache.events->close();
 
   const actors::Route& route = entry.cache.route;
-  actors::tell(storage_,
-               messages::AddCache{id, request.part_bytes, identity, *entry.cache.epoch,
-                                  route.meta_lookup, std::move(on_disk), request.spec_text});
+  actors::tell(storage_, messages::AddCache{id, request.part_bytes, identity, *entry.cache.epoch,
+                                            route.meta_lookup, std::move(on_disk),
+                                            request.spec_text, epoch_id});
   if (route.store) {
     actors::tell(route.store.actor,
                  messages::OpenInStore{id, identity, request.part_bytes, request.spec_text,
@@ -130,7 +132,7 @@ void CacheTable::close(const Key& identity, const core::KeepAlive& keep_alive) {
   if (found == open_.end() || found->second.is_used) return;
   const Cache cache = std::move(open_.extract(found).mapped().cache);
   unsettled_[identity];
-  has_closed_any_ = true;
+  must_ask_ = true;
   counters_->caches.set(open_.size());
   counters_->forget_counts_of(identity);
   lock.unlock();

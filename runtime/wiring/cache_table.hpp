@@ -53,9 +53,10 @@ class CacheTable {
     bool has_blocks = false;
   };
 
-  /// `holdings` is what the disk had at the start, if there is one.
+  /// `holdings` is what the disk had at the start, if there is one. With `must_ask` that is not
+  /// known, and storage is asked about each cache.
   CacheTable(messages::StorageActor storage, std::shared_ptr<core::Counters> counters,
-             std::optional<std::map<Key, core::disk::Holdings>> holdings);
+             std::optional<std::map<Key, core::disk::Holdings>> holdings, bool must_ask);
 
   /// Gives nothing if it must wait for storage first. Then `retry` is called later, on any thread.
   std::optional<Opened> open(const Request& request, const core::KeepAlive& keep_alive,
@@ -94,14 +95,14 @@ class CacheTable {
   std::mutex mutex_;
   /// These three are by the digest of the cache's identity.
   std::map<Key, Entry> open_;
-  /// What the disk has of caches that are not open. Once any has been closed, storage is asked
-  /// about one that is missing here.
+  /// What the disk has of caches that are not open. With `must_ask_`, which closing any sets,
+  /// storage is asked about one that is missing here.
   std::map<Key, core::disk::Holdings> holdings_;
   /// The caches that are being closed or listed, and the `retry` of each call that waits for that.
   std::map<Key, std::vector<std::function<void()>>> unsettled_;
   std::size_t next_id_ = 0;
   std::deque<core::CacheId> free_ids_;
-  bool has_closed_any_ = false;
+  bool must_ask_;
   bool are_subscriptions_over_ = false;
 };
 

@@ -63,6 +63,10 @@ Result<std::unique_ptr<ClusterActors>> ClusterActors::start(
   member.seeks_lead = settings.cluster.seeks_lead;
   member.other_leaders = settings.cluster.other_leaders;
   member.timeout = settings.timeouts.peer;
+  for (std::size_t i = 0; i < devices.records.disks.size() && i < devices.are_disks_in_use.size();
+       ++i) {
+    if (!devices.are_disks_in_use[i]) devices.records.disks[i].records = nullptr;
+  }
   member.archive = std::make_shared<core::cluster::Archive>(std::move(devices.records),
                                                             member.random_id(), member.warn);
   member.neighbours = std::make_shared<core::shared_index::Neighbours>();

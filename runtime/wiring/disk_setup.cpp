@@ -1,13 +1,15 @@
 #include "runtime/wiring/disk_setup.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "backends/file/posix_folder.hpp"
 #include "backends/file/uring.hpp"
-#include "core/disk/recovery.hpp"
+#include "core/devices/system_error.hpp"
 #include "core/model/refusal.hpp"
 #include "runtime/api/failures.hpp"
 #include "runtime/config/backend_table.hpp"
+#include "runtime/links/record_devices.hpp"
 
 namespace kvactor::detail {
 namespace {
@@ -26,58 +28,95 @@ std::shared_ptr<core::disk::Ring> choose_ring(const config::Settings& settings,
   return *ring;
 }
 
-void warn_of_findings(const core::disk::Recovered& recovered,
-                      const core::disk::Disk::Setup& setup) {
-  if (recovered.damaged_cells != 0) {
-    setup.devices.warn(
-        fmt::format("the disk tier has dropped the records of {} damaged index cells",
-                    recovered.damaged_cells));
-  }
-  if (recovered.has_shrunk) {
-    setup.devices.warn(
-        "the disk tier's folder held more than disk.size, so its oldest blocks are gone");
-  }
-  std::uint64_t missing_bytes = setup.capacity_bytes;
-  for (const auto& [number, region] : setup.catalog->regions) missing_bytes -= region.size_bytes();
-  if (const std::uint64_t free_bytes = setup.devices.folder->free_bytes();
-      free_bytes < missing_bytes) {
-    setup.devices.warn(fmt::format(
-        "the file system has {} MiB free, less than disk.size needs; the disk tier stays smaller",
-        free_bytes / 1_MiB));
-  }
+Status in_folder(const std::string& path, const Status& status) {
+  return core::refuse(status.code(), "disk.path \"{}\": {}", path, status.message());
+}
+
+/// `siblings` is null for a tier's only folder.
+core::disk::OpenFolder::Claim claim_of(const core::disk::Listed& listed,
+                                       std::shared_ptr<backends::Siblings> siblings) {
+  const auto on_open = [counters = listed.devices.counters,
+                        say = listed.devices.warn](bool is_direct) {
+    counters->uses_direct_io = is_direct;
+    if (!is_direct) say("the file system refuses direct I/O; the disk tier uses the page cache");
+  };
+  return [path = listed.place, on_open, siblings = std::move(siblings)](bool may_make) {
+    return siblings ? siblings->open(path, may_make, on_open)
+                    : backends::open_folder(path, on_open);
+  };
 }
 
 }  // namespace
 
-Result<OpenDisk> open_disk(const config::Settings& settings, core::disk::Devices devices) {
-  const auto in_folder = [&](const Status& status) {
-    return core::refuse(status.code(), "disk.path \"{}\": {}", settings.disk.paths.front(),
-                        status.message());
-  };
-  if (!devices.warn) devices.warn = warn;
-  if (!devices.folder) {
-    const auto on_open = [counters = devices.counters, say = devices.warn](bool is_direct) {
-      counters->uses_direct_io = is_direct;
-      if (!is_direct) say("the file system refuses direct I/O; the disk tier uses the page cache");
-    };
-    auto folder = backends::open_folder(settings.disk.paths.front(), on_open);
-    if (!folder) return in_folder(folder);
-    devices.folder = std::move(*folder);
-  }
+Result<OpenDisk> open_disk(const config::Settings& settings,
+                           const std::shared_ptr<core::Counters>& counters,
+                           std::vector<DiskStandIns> stand_ins, std::uint64_t seed) {
+  const std::vector<std::string>& paths = settings.disk.paths;
   const std::uint64_t capacity_bytes = core::disk::capacity_of(*settings.disk.size_bytes);
-  Result<core::disk::Recovered> recovered = core::disk::recover(*devices.folder, capacity_bytes);
-  if (!recovered) return in_folder(recovered);
-
-  auto ring = devices.queue ? nullptr : choose_ring(settings, devices);
-  OpenDisk disk{{{},
-                 devices.counters,
-                 core::divide_up(settings.limits.queued_operations, 4),
-                 settings.memory.policy},
-                std::move(ring),
-                std::move(recovered->holdings)};
-  disk.setup.disks.push_back({std::move(devices), std::move(recovered->catalog), capacity_bytes});
-  warn_of_findings(*recovered, disk.setup.disks.front());
+  OpenDisk disk{{.disks = {{}, capacity_bytes, settings.timeouts.join, seed},
+                 .counters = counters,
+                 .max_flushes = core::divide_up(settings.limits.queued_operations, 4),
+                 .policy = settings.memory.policy,
+                 .answers_for_unlisted = !keeps_records(settings.cluster)}};
+  const auto siblings = paths.size() > 1 ? std::make_shared<backends::Siblings>() : nullptr;
+  stand_ins.resize(paths.size());
+  for (std::size_t i = 0; i < paths.size(); ++i) {
+    const Result<std::string> place = backends::locate_folder(paths[i]);
+    if (!place) return in_folder(paths[i], place);
+    auto& [claim, queue, say] = stand_ins[i];
+    if (!say) say = warn;
+    if (siblings) {
+      say = [say, prefix = fmt::format("disk.path \"{}\": ", paths[i])](const std::string& text) {
+        say(prefix + text);
+      };
+    }
+    core::disk::Listed listed{paths[i], *place, {nullptr, queue, counters, say}, claim};
+    if (!claim) listed.claim = claim_of(listed, siblings);
+    if (!siblings) {
+      core::disk::OpenFolder& opened =
+          listed.opened.emplace(core::disk::OpenFolder{listed.claim, true, capacity_bytes});
+      opened.run();
+      if (!opened.status) return in_folder(paths[i], opened.status);
+      for (const std::string& warning : std::exchange(opened.warnings, {})) say(warning);
+      if (!opened.label) disk.holdings = std::exchange(opened.recovered.holdings, {});
+    }
+    disk.rings.push_back(queue ? nullptr : choose_ring(settings, listed.devices));
+    disk.setup.disks.folders.push_back(std::move(listed));
+  }
   return disk;
+}
+
+Status forget_disk(const config::Settings& settings, const std::string& place) {
+  const Result<std::string> forgotten = backends::locate_folder(place);
+  if (!forgotten) return forgotten.status();
+  backends::Siblings siblings;
+  std::vector<std::pair<std::shared_ptr<core::disk::Folder>, std::uint64_t>> folders;
+  std::vector<core::cluster::Disk> present;
+  core::disk::Label label;
+  for (const std::string& path : settings.disk.paths) {
+    const auto folder = siblings.open(path, false, [](bool /*is_direct*/) {});
+    if (!folder) return in_folder(path, folder);
+    if (*folder == nullptr) continue;
+    const auto file = core::disk::read_label(**folder);
+    if (!file) return in_folder(path, file);
+    if (!file->has_value()) continue;
+    label.merge((*file)->label);
+    present.push_back({(*file)->own_id, path});
+    folders.emplace_back(*folder, (*file)->own_id);
+  }
+  if (folders.empty()) {
+    return {Code::invalid_argument, "no folder of disk.path has been listed beside another"};
+  }
+  if (Status status = label.members.forget(*forgotten, present); !status) return status;
+  for (std::size_t i = 0; i < folders.size(); ++i) {
+    const auto& [folder, id] = folders[i];
+    if (const core::disk::Errno error = write_label(*folder, core::disk::LabelFile{id, label});
+        error != 0) {
+      return in_folder(present[i].place,
+                       core::refuse_errno(error, Code::file_io_error, "cannot write to it"));
+    }
+  }
+  return {};
 }
 
 Status check_disk_room(const config::Settings& settings,

@@ -60,12 +60,12 @@ pb::Metrics metrics_of(std::uint64_t node, const config::Settings& settings,
 Status check_headroom(const config::Settings& settings, const std::optional<OpenDisk>& disk) {
   // Besides the lanes and the scheduler: the clock, the printer, callbacks, and the pool's warmer.
   std::size_t threads = settings.copy.lanes + NodeActors::scheduler_threads(settings) + 4;
-  // The files' actor and the ring's, or eight for plain reads and writes.
-  if (disk) threads += disk->ring ? 2 : 9;
+  // For each disk the files' actor, and two for its ring or eight for plain reads and writes.
+  for (std::size_t i = 0; disk && i < disk->rings.size(); ++i) threads += disk->rings[i] ? 3 : 9;
   // Further store I/O actors start on need, and the store does without those that cannot.
   if (settings.store.url) ++threads;
   if (settings.cluster.is_set()) {
-    threads += disk ? 7 : 6;
+    threads += 6 + settings.disk.paths.size();
     if (settings.cluster.has_address()) threads += settings.copy.lanes;
     // For RDMA: the actor that drives UCX, and the thread that UCX starts.
     if (settings.cluster.trusts_network()) threads += 2;
@@ -98,8 +98,8 @@ Result<std::shared_ptr<Node>> Node::start(const config::Settings& settings, Stan
   auto counters = std::make_shared<core::Counters>();
   std::optional<OpenDisk> disk;
   if (settings.disk.is_set()) {
-    stand_ins.disk.counters = counters;
-    Result<OpenDisk> opened = open_disk(settings, std::move(stand_ins.disk));
+    Result<OpenDisk> opened = open_disk(settings, counters, std::move(stand_ins.disks),
+                                        stand_ins.disk_seed.value_or(random_id()));
     if (!opened) return opened.status();
     disk = std::move(*opened);
   }
@@ -180,11 +180,12 @@ Status Node::start_actors(StandIns stand_ins, std::shared_ptr<core::PoolMemory> 
   const auto metrics = [id = id_, settings = settings_, counters = counters_, gate = gate_] {
     return metrics_of(id, settings, *counters, *gate).SerializeAsString();
   };
-  return node_actors_->start(
-      {std::move(memory), pool, std::move(stand_ins.policy), stand_ins.copier, std::move(gpus),
-       counters_, std::move(disk), gate_, std::move(stand_ins.cluster), service, metrics,
-       std::move(stand_ins.extra_sources), std::move(stand_ins.numa), stand_ins.runs_short_calls,
-       wall_clock_of(stand_ins), std::move(stand_ins.bucket)});
+  return node_actors_->start({std::move(memory), pool, std::move(stand_ins.policy),
+                              stand_ins.copier, std::move(gpus), counters_, std::move(disk), gate_,
+                              std::bind_front(&Node::await, this), std::move(stand_ins.cluster),
+                              service, metrics, std::move(stand_ins.extra_sources),
+                              std::move(stand_ins.numa), stand_ins.runs_short_calls,
+                              wall_clock_of(stand_ins), std::move(stand_ins.bucket)});
 }
 
 Status Node::await_leader(Duration timeout) {
@@ -396,7 +397,8 @@ Statistics Node::statistics() const {
                    .uses_direct_io = now.uses_direct_io,
                    .parts_found = static_cast<std::uint32_t>(now.parts_found.get()),
                    .spills_declined = now.spills_declined.get(),
-                   .parts_rewritten = now.parts_rewritten.get()},
+                   .parts_rewritten = now.parts_rewritten.get(),
+                   .disks_in_use = static_cast<std::uint32_t>(now.disks_in_use.get())},
           .cluster = {.is_leader = now.is_leader,
                       .has_leader = now.has_leader,
                       .nodes = now.nodes.get(),

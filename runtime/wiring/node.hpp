@@ -52,6 +52,8 @@ struct ClusterStandIns {
   std::function<void(const std::string&)> warn{};
   /// Needed with a `network`.
   core::cluster::RecordDevices records{};
+  /// The node sets this. The record on a disk that is away at the start is not read.
+  std::vector<bool> are_disks_in_use{};
 };
 
 /// What a test puts in the place of the real thing. Whatever is left empty is real.
@@ -63,8 +65,10 @@ struct StandIns {
   std::function<bool(core::Time)> step;
   std::shared_ptr<core::Copier> copier;
   std::unique_ptr<core::Policy> policy;
-  /// Its counters are the node's own.
-  core::disk::Devices disk{};
+  /// Empty, or one for each folder of `disk.path`.
+  std::vector<DiskStandIns> disks{};
+  /// See `core::disk::Supervisor::Setup`.
+  std::optional<std::uint64_t> disk_seed{};
   ClusterStandIns cluster{};
   std::shared_ptr<core::Gpus> gpus{};
   /// With a `system`, leaving it empty stands for a host with one NUMA node.

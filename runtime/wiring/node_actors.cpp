@@ -95,15 +95,20 @@ Status NodeActors::start(Parts parts) {
   runs_short_calls_ = parts.runs_short_calls;
   std::unique_ptr<core::disk::Setup> disk;
   std::optional<std::map<Key, core::disk::Holdings>> holdings;
+  bool must_ask = false;
   if (parts.disk) {
     disk = std::make_unique<core::disk::Setup>(std::move(parts.disk->setup));
-    holdings = std::move(parts.disk->holdings);
+    must_ask = !parts.disk->holdings;
+    holdings = std::move(parts.disk->holdings).value_or(std::map<Key, core::disk::Holdings>());
     for (const auto& [identity, held] : *holdings) counters_->parts_found.add(held.parts.size());
-    auto& queue = disk->disks.front().devices.queue;
-    if (!queue) queue = actors::spawn_disk_queue(*system_, std::move(parts.disk->ring));
+    for (std::size_t i = 0; i < parts.disk->rings.size(); ++i) {
+      auto& queue = disk->disks.folders[i].devices.queue;
+      if (!queue) queue = actors::spawn_disk_queue(*system_, std::move(parts.disk->rings[i]));
+    }
+    if (!must_ask) counters_->disks_in_use.set(1);
     direct_ = config::direct_settings(settings_.backends);
     if (direct_ && !gpus_)
-      disk->disks.front().devices.warn(
+      disk->disks.folders.front().devices.warn(
           "GDS: this build has no CUDA support; reading through host memory instead");
   }
   auto pool = std::make_unique<core::Pool>(memory_->bytes(), std::move(parts.policy),
@@ -115,7 +120,7 @@ Status NodeActors::start(Parts parts) {
   storage_ = actors::spawn_storage(*system_, parts.watched_memory, std::move(pool), std::move(disk),
                                    uses_, counters_, parts.wall_clock);
   if (parts.bucket) start_store(parts);
-  caches_ = std::make_unique<CacheTable>(storage_, counters_, std::move(holdings));
+  caches_ = std::make_unique<CacheTable>(storage_, counters_, std::move(holdings), must_ask);
   while (lanes_.size() < settings_.copy.lanes) {
     lanes_.push_back(actors::spawn_copy_stream(*system_, placement(), parts.copier));
   }
@@ -127,6 +132,7 @@ Status NodeActors::start(Parts parts) {
     pool_warmer_ = actors::spawn_chore(*system_, placement(), "pool_warmer", fault_in).address();
   }
   if (parts.service != nullptr) service_ = parts.service->spawn(*system_, placement(), parts.gate);
+  if (Status status = must_ask ? await_disks(parts) : Status(); !status) return status;
   return settings_.cluster.is_set() ? start_cluster(parts) : Status();
 }
 
@@ -150,6 +156,20 @@ void NodeActors::start_store(Parts& parts) {
                                 .random_id = [=] { return core::cluster::mix(seed, fresh_id()); },
                                 .wall_clock = parts.wall_clock,
                                 .warn = parts.cluster.warn ? parts.cluster.warn : warn});
+}
+
+/// The tier ends its start by itself, so this needs no limit of its own.
+Status NodeActors::await_disks(Parts& parts) {
+  const auto are_in_use = std::make_shared<std::vector<bool>>();
+  Status status = parts.await(Duration::max(), [&](const Then& then) {
+    actors::ask(storage_, messages::AwaitDisks{},
+                [are_in_use, then](messages::AwaitDisks::Reply& started) {
+                  *are_in_use = std::move(started.are_in_use);
+                  then(started.status);
+                });
+  });
+  parts.cluster.are_disks_in_use = *are_in_use;
+  return status;
 }
 
 Status NodeActors::start_cluster(Parts& parts) {

@@ -42,6 +42,8 @@ class NodeActors {
     std::shared_ptr<core::Counters> counters;
     std::optional<OpenDisk> disk;
     std::shared_ptr<Gate> gate;
+    /// See `Node::await`.
+    std::function<Status(Duration, const std::function<void(Then)>&)> await;
     ClusterStandIns cluster;
     Service* service = nullptr;
     /// See `actors::Member`.
@@ -113,6 +115,7 @@ class NodeActors {
   struct OwnSystem;
 
   void start_store(Parts& parts);
+  Status await_disks(Parts& parts);
   Status start_cluster(Parts& parts);
   [[nodiscard]] Status check_room(const std::vector<std::uint64_t>& part_bytes) const;
   void open_offered(const Key& identity, const std::vector<std::uint64_t>& part_bytes,

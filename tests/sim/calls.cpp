@@ -213,7 +213,7 @@ void Calls::note_removal(const Call& call) {
   const bool was_calm = call.upsets_before == fleet_.upsets;
   for (const Machine& machine : fleet_.machines) {
     if (!is_ok || !was_calm || machine.node != nullptr) continue;
-    story_.require(!machine.disk, right_bytes, "call {} is ok, though the disk of {} is away",
+    story_.require(!machine.has_disk(), right_bytes, "call {} is ok, though the disk of {} is away",
                    call.number, machine.name);
     story_.count("path: removal ok with a node down");
   }

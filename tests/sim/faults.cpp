@@ -27,7 +27,8 @@ Faults::Faults(Story& story, Dice& dice, Fleet& fleet, Ledger& ledger)
 
 void Faults::act() {
   for (Machine& machine : fleet_.machines) {
-    if (machine.node == nullptr || !machine.disk || !machine.disk->is_killed()) continue;
+    if (machine.node == nullptr || std::ranges::none_of(machine.disks, &SimDisk::is_killed))
+      continue;
     fleet_.crash(machine);
     restart_later("crash", machine);
   }
@@ -48,11 +49,17 @@ bool Faults::fails_copy() {
 void Faults::end_all() {
   kinds_.clear();
   for (Machine& machine : fleet_.machines) {
-    if (machine.disk) machine.disk->faults = nullptr;
+    for (SimDisk& disk : machine.disks) disk.faults = nullptr;
   }
   act();
   while (!undos_.empty()) undos_.extract(undos_.begin()).mapped()();
   fleet_.cluster.streams().cancel_flips();
+  // A node notices that a disk was unplugged only when it next uses that disk.
+  for (Machine& machine : fleet_.machines) {
+    if (std::ranges::none_of(machine.disks, &SimDisk::is_stale)) continue;
+    fleet_.crash(machine);
+    fleet_.start(machine);
+  }
 }
 
 void Faults::last(const char* name, Machine& machine, std::function<void()> undo,
@@ -113,13 +120,15 @@ void Faults::silence_leader() {
 
 void Faults::restart_later(const char* name, Machine& machine) {
   last(name, machine, [this, &machine] {
-    if (machine.disk) machine.disk->is_frozen = false;
-    if (machine.disk && has_lied_) ledger_.forgive_removals();
+    machine.thaw_disks();
+    if (machine.has_disk() && has_lied_) ledger_.forgive_removals();
     fleet_.start(machine);
-    if (machine.disk && has_lied_) ledger_.forgive_removals();
+    if (machine.has_disk() && has_lied_) ledger_.forgive_removals();
     story_.count("recovery: restart");
-    story_.require(machine.node != nullptr || machine.disk->faults != nullptr, heals,
-                   "{} cannot start, though its disk works", machine.name);
+    const auto is_bad = [](const SimDisk& disk) { return disk.faults || disk.is_missing(); };
+    story_.require(machine.node != nullptr || std::ranges::all_of(machine.disks, is_bad) ||
+                       std::ranges::any_of(machine.disks, &SimDisk::is_killed),
+                   heals, "{} cannot start, though its disk works", machine.name);
     if (machine.node == nullptr) restart_later("failed start", machine);
   });
 }
@@ -131,15 +140,17 @@ void Faults::begin(Kind kind, Machine& machine) {
     case Kind::power_loss:
       restart_later(kind == Kind::crash ? "crash" : "power loss", machine);
       fleet_.crash(machine);
-      if (kind == Kind::power_loss && machine.disk) {
-        machine.disk->lose_power();
+      if (kind == Kind::power_loss && machine.has_disk()) {
+        machine.lose_power();
         has_left_damage_ = true;
       }
       return;
     case Kind::shutdown:
       // A shutdown leaks what is stuck, and the simulation could then not end.
       if (node.is_frozen || !node.frozen_actor.empty()) return;
-      if (machine.disk && (machine.disk->is_frozen || machine.disk->latency)) return;
+      for (const SimDisk& disk : machine.disks) {
+        if (disk.is_frozen || disk.latency) return;
+      }
       if (machine.gpu && machine.gpu->is_hung) return;
       restart_later("shutdown", machine);
       return fleet_.shut_down(machine);
@@ -188,13 +199,20 @@ void Faults::begin(Kind kind, Machine& machine) {
       machine.gpu->is_hung = true;
       return last("hung GPU", machine, [&machine] { machine.gpu->is_hung = false; });
     default:
-      if (machine.disk) begin_on_disk(kind, machine);
+      if (machine.has_disk()) begin_on_disk(kind, machine);
   }
 }
 
 void Faults::begin_on_disk(Kind kind, Machine& machine) {
-  SimDisk& disk = *machine.disk;
+  SimDisk& disk = machine.disks[dice_.below(machine.disks.size())];
+  const bool is_alone = machine.disks.size() == 1;
   switch (kind) {
+    case Kind::unplugged_disk:
+      if (is_alone) return;
+      disk.unplug();
+      has_left_damage_ = true;
+      return last(
+          "unplugged disk", machine, [&disk] { disk.plug_in(); }, 15s);
     case Kind::slow_disk:
       disk.latency = [this](const SimDisk::Call&) { return dice_.up_to(400ms); };
       return last("slow disk", machine, [&disk] { disk.latency = nullptr; });
@@ -205,17 +223,20 @@ void Faults::begin_on_disk(Kind kind, Machine& machine) {
       disk.room_bytes = dice_.below(64_KiB);
       return last("full disk", machine, [&disk] { disk.room_bytes = UINT64_MAX; });
     case Kind::failing_disk:
-      return misbehave(machine, {Fault::error});
+      return misbehave(machine, disk, {Fault::error});
     case Kind::crash_in_io:
-      return misbehave(machine, {Fault::crash});
+      return misbehave(machine, disk, {Fault::crash});
     default:
-      return misbehave(machine, {Fault::lost, Fault::torn, Fault::misdirected, Fault::flipped});
+      // A lie may show whenever a disk is opened, and one of several is not opened only at a start.
+      if (!is_alone) return;
+      return misbehave(machine, disk,
+                       {Fault::lost, Fault::torn, Fault::misdirected, Fault::flipped});
   }
 }
 
-void Faults::misbehave(Machine& machine, std::vector<Fault> faults) {
-  machine.disk->faults = [this, &machine, faults = std::move(faults),
-                          odds = dice_.pick({1, 3, 10})](const SimDisk::Call& call) {
+void Faults::misbehave(Machine& machine, SimDisk& disk, std::vector<Fault> faults) {
+  disk.faults = [this, &machine, faults = std::move(faults),
+                 odds = dice_.pick({1, 3, 10})](const SimDisk::Call& call) {
     if (!dice_.one_in(odds)) return Fault::none;
     const Fault fault = faults[dice_.below(faults.size())];
     const bool is_lie = fault != Fault::error && fault != Fault::crash;
@@ -230,7 +251,7 @@ void Faults::misbehave(Machine& machine, std::vector<Fault> faults) {
     has_left_damage_ = true;
     return fault;
   };
-  last("bad disk", machine, [&machine] { machine.disk->faults = nullptr; });
+  last("bad disk", machine, [&disk] { disk.faults = nullptr; });
 }
 
 }  // namespace kvactor::sim

@@ -43,6 +43,7 @@ class Faults {
     lying_disk,
     crash_in_io,
     full_disk,
+    unplugged_disk,
     failed_copies,
     cuda_errors,
     hung_gpu,
@@ -56,7 +57,7 @@ class Faults {
   void cut_pair(Machine& machine);
   void silence_leader();
   void restart_later(const char* name, Machine& machine);
-  void misbehave(Machine& machine, std::vector<test::SimDisk::Fault> faults);
+  void misbehave(Machine& machine, test::SimDisk& disk, std::vector<test::SimDisk::Fault> faults);
 
   Story& story_;
   Dice& dice_;

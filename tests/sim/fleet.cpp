@@ -69,13 +69,16 @@ Fleet::Fleet(Story& story, Dice& dice)
     options.runs_short_calls = !dice.one_in(3);
     if (has_pool && dice.one_in(5)) options.max_blocks = dice.pick({3, 12});
     if (has_pool && !is_about_fence && dice.one_in(2)) {
-      options.disk = &machine.disk.emplace(dice.bits());
+      for (auto disks = dice.pick({1, 1, 2, 3}); disks > 0; --disks) {
+        options.disks.push_back(&machine.disks.emplace_back(dice.bits()));
+        machine.disks.back().path = fmt::format("/disk-{}", machine.disks.size());
+      }
       options.disk_bytes = std::max(1_MiB, room_for(dice.pick({24, 100}), spec));
     }
     if (dice.one_in(3)) options.gpus = machine.gpu = std::make_shared<SimGpu>(story, dice.bits());
-    story.tell("{}: host {}, pool {} bytes ({}), disk {} bytes, {} operations{}{}", machine.name,
-               *options.host, options.pool_bytes, options.policy,
-               machine.disk ? options.disk_bytes : 0, options.queued_operations,
+    story.tell("{}: host {}, pool {} bytes ({}), {} disks of {} bytes, {} operations{}{}",
+               machine.name, *options.host, options.pool_bytes, options.policy,
+               machine.disks.size(), options.disk_bytes, options.queued_operations,
                options.is_keeper ? ", a keeper" : "", machine.gpu ? ", a GPU" : "");
   }
 }
@@ -99,7 +102,13 @@ void Fleet::crash(Machine& machine) {
   ++upsets;
   test::Node& node = *std::exchange(machine.node, nullptr);
   count_paths(node);
-  if (machine.disk) machine.disk->is_frozen = false;
+  for (const test::SimDisk& disk : machine.disks) {
+    const auto is_return = [](const std::string& warning) {
+      return warning.ends_with("in use again");
+    };
+    story_.count("recovery: disk returned", std::ranges::count_if(disk.warnings, is_return));
+  }
+  machine.thaw_disks();
   if (machine.gpu) machine.gpu->is_hung = false;
   node.kill();
 }
@@ -120,8 +129,9 @@ std::size_t Fleet::running_nodes() const {
 }
 
 bool Fleet::has_disk_under_each_pool() const {
-  return std::ranges::all_of(
-      machines, [](const Machine& each) { return each.options.pool_bytes == 0 || each.disk; });
+  return std::ranges::all_of(machines, [](const Machine& each) {
+    return each.options.pool_bytes == 0 || each.has_disk();
+  });
 }
 
 bool Fleet::is_whole() const {
@@ -156,8 +166,10 @@ void Fleet::check_limits() {
                    machine.name);
     story_.require(backlog.longest_mailbox <= most_messages_waiting, bounded,
                    "{} messages wait for an actor of {}", backlog.longest_mailbox, machine.name);
-    story_.require(!machine.disk || machine.disk->peak_bytes <= machine.options.disk_bytes, bounded,
-                   "the files of {} have outgrown disk.size", machine.name);
+    for (const test::SimDisk& disk : machine.disks) {
+      story_.require(disk.peak_bytes <= machine.options.disk_bytes, bounded,
+                     "the files of {} have outgrown disk.size", machine.name);
+    }
   }
 }
 

@@ -3,7 +3,6 @@
 #include <deque>
 #include <functional>
 #include <memory>
-#include <optional>
 #include <string>
 
 #include "tests/actors/cluster/sim_cluster.hpp"
@@ -19,13 +18,20 @@ using namespace std::chrono_literals;
 struct Machine {
   std::string name;
   test::NodeOptions options;
-  std::optional<test::SimDisk> disk;
+  std::deque<test::SimDisk> disks;
   std::shared_ptr<SimGpu> gpu;
   /// Null while it is down.
   test::Node* node = nullptr;
   /// A copy of its is stopped halfway.
   bool is_in_copy = false;
 
+  [[nodiscard]] bool has_disk() const { return !disks.empty(); }
+  void thaw_disks() {
+    for (test::SimDisk& disk : disks) disk.is_frozen = false;
+  }
+  void lose_power() {
+    for (test::SimDisk& disk : disks) disk.lose_power();
+  }
   /// Whether a caller can use it now.
   [[nodiscard]] bool takes_calls() const {
     return node != nullptr && !node->is_frozen && !options.is_keeper;
@@ -49,7 +55,7 @@ class Fleet {
   /// Set up the hooks of a node that has just started.
   std::function<void(Machine&)> on_start;
 
-  /// It fails, and the machine stays down, if the disk cannot be read.
+  /// It fails, and the machine stays down, if no disk can be read.
   void start(Machine& machine);
   void crash(Machine& machine);
   void shut_down(Machine& machine);

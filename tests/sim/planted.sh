@@ -58,6 +58,14 @@ bugs=(
   'if (disk_) disk_->remove(cache, items);'
   'if (disk_) disk_->remove(cache, items.first(0));'
 
+  returning-disk-behind core/disk/caches.cpp
+  'missed.drops_all ? drop(disk, cache, open) : disk.catalog().remove(cache, missed.removed);'
+  'if (missed.drops_all) drop(disk, cache, open);'
+
+  debt-not-recorded core/disk/debts.cpp
+  'manifest_.debts[pending.debt] = {disk, owed};'
+  'manifest_.debts[pending.debt] = {0, owed};'
+
   missed-removal core/cluster/history.cpp
   'catchup.removed.insert(catchup.removed.end(), missed.items.begin(), missed.items.end());'
   'if (leaders.removals.size() == 1) catchup.removed = missed.items;'

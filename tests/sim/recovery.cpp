@@ -144,7 +144,7 @@ void Simulation::check_directory() {
 void Simulation::check_flushed_blocks_survive() {
   Machine& machine = fleet_.machines[dice_.below(fleet_.machines.size())];
   // A write that a disk has silently lost may be the header of the file that the block goes to.
-  if (!machine.disk || machine.options.is_keeper || faults_.has_lied()) return;
+  if (!machine.has_disk() || machine.options.is_keeper || faults_.has_lied()) return;
   const std::vector<Key> keys{{0, 2000}};
   const Call& saved = workload_.finish(save, machine, keys);
   const Call& flushed = workload_.finish(flush, machine, {});
@@ -152,7 +152,7 @@ void Simulation::check_flushed_blocks_survive() {
                  "call {} cannot save, or call {} cannot flush", saved.number, flushed.number);
   story_.tell("{} loses power", machine.name);
   fleet_.crash(machine);
-  machine.disk->lose_power();
+  machine.lose_power();
   fleet_.start(machine);
   story_.require(machine.node != nullptr, heals, "{} cannot start again", machine.name);
   pass(2 * test::peer_timeout);

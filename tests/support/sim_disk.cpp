@@ -197,7 +197,12 @@ class SimDisk::Queue final : public core::disk::Queue {
  private:
   void add(const Call& call, std::function<void()> work) {
     const Duration wait = disk_.latency ? disk_.latency(call) : Duration::zero();
-    disk_.pending_.emplace(disk_.now_() + wait, std::move(work));
+    core::Time start = disk_.now_();
+    if (disk_.bytes_per_second != 0 && call.size_bytes != 0) {
+      const Duration transfer(call.size_bytes * 1'000'000'000 / disk_.bytes_per_second);
+      start = disk_.busy_until_ = std::max(start, disk_.busy_until_) + transfer;
+    }
+    disk_.pending_.emplace(start + wait, std::move(work));
   }
 
   SimDisk& disk_;
@@ -255,6 +260,20 @@ void SimDisk::lose_power() {
   files_ = synced_files_ = survivors;
 }
 
+void SimDisk::unplug() {
+  lose_power();
+  ++attached_life_;
+  is_missing_ = is_stale_ = true;
+}
+
+Result<std::shared_ptr<core::disk::Folder>> SimDisk::claim(bool may_make) {
+  if (is_missing_ && !may_make) return std::shared_ptr<core::disk::Folder>();
+  if (is_missing_) ++attempts_to_make;
+  if (is_missing_ || is_killed()) return Status(Code::file_io_error, "cannot open it");
+  is_stale_ = false;
+  return std::shared_ptr<core::disk::Folder>(std::make_shared<Folder>(*this));
+}
+
 std::vector<std::string> SimDisk::names(std::string_view suffix) const {
   std::vector<std::string> found;
   for (const auto& [name, file] : files_) {
@@ -271,6 +290,7 @@ core::disk::Devices SimDisk::attach(std::function<core::Time()> now) {
   KVACTOR_ASSERT(pending_.empty());
   now_ = std::move(now);
   attached_life_ = life_;
+  busy_until_ = {};
   warnings.clear();
   return {std::make_shared<Folder>(*this), std::make_shared<Queue>(*this), nullptr,
           [this](const std::string& warning) { warnings.push_back(warning); }};

@@ -47,10 +47,14 @@ class SimDisk {
 
   explicit SimDisk(std::uint64_t seed = 1) : random_(seed) {}
 
+  /// What `disk.path` calls it.
+  std::string path = "/simulated";
   /// Asked before each call.
   std::function<Fault(const Call&)> faults;
   /// Asked for each read or write of parts, and for each task with a `sync` of the folder.
   std::function<Duration(const Call&)> latency;
+  /// If set, reads and writes of parts also wait for their turn, and take time by their size.
+  std::uint64_t bytes_per_second = 0;
   /// While it is, nothing ends.
   bool is_frozen = false;
   /// The size of the file system. Holes take none of it.
@@ -61,6 +65,14 @@ class SimDisk {
   [[nodiscard]] bool is_killed() const { return life_ != attached_life_; }
   /// It dies, and each sector and each name that was not synced is either old or new.
   void lose_power();
+  /// The disk alone loses power, and its folder is missing until `plug_in`.
+  void unplug();
+  void plug_in() { is_missing_ = false; }
+  [[nodiscard]] bool is_missing() const { return is_missing_; }
+  /// Whether it has been unplugged since a runtime last opened it.
+  [[nodiscard]] bool is_stale() const { return is_stale_; }
+  /// How often a runtime has tried to make the folder while it was missing.
+  int attempts_to_make = 0;
 
   [[nodiscard]] std::vector<std::string> names(std::string_view suffix = {}) const;
   /// A file's bytes, to look at or damage. Makes the file if need be.
@@ -77,6 +89,8 @@ class SimDisk {
 
   // For the world.
   core::disk::Devices attach(std::function<core::Time()> now);
+  /// See `OpenFolder::Claim`.
+  Result<std::shared_ptr<core::disk::Folder>> claim(bool may_make);
   [[nodiscard]] bool is_busy() const { return !pending_.empty(); }
   /// The end of time if nothing will be.
   [[nodiscard]] core::Time next_due() const;
@@ -106,6 +120,9 @@ class SimDisk {
   Files synced_files_;
   std::function<core::Time()> now_;
   std::multimap<core::Time, std::function<void()>> pending_;
+  core::Time busy_until_{};
+  bool is_missing_ = false;
+  bool is_stale_ = false;
   std::uint64_t life_ = 0;
   std::uint64_t attached_life_ = 0;
 };

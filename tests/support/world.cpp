@@ -1,5 +1,6 @@
 #include "tests/support/world.hpp"
 
+#include <algorithm>
 #include <random>
 #include <set>
 
@@ -13,7 +14,7 @@
 #include "core/assert.hpp"
 #include "runtime/wiring/node.hpp"
 #include "runtime/wiring/node_actors.hpp"
-#include "tests/support/sim_disk.hpp"
+#include "tests/support/attach_disks.hpp"
 
 namespace kvactor::test {
 namespace {
@@ -68,7 +69,9 @@ struct World::State {
     for (std::size_t i = 0; i < scheduler.jobs.size() && ready.size() < most_candidates; ++i) {
       if (!frozen.contains(actor_of(scheduler.jobs[i]).name())) ready.push_back(i);
     }
-    if (disk != nullptr && random() % (ready.size() + 1) == 0 && disk->step()) return true;
+    if (!disks.empty() && random() % (ready.size() + 1) == 0 &&
+        std::ranges::any_of(disks, &SimDisk::step))
+      return true;
     if (ready.empty()) return false;
     std::swap(scheduler.jobs.front(), scheduler.jobs[ready[random() % ready.size()]]);
     history = history * 1099511628211U +
@@ -82,9 +85,8 @@ struct World::State {
     if (step()) return true;
     auto& clock = scheduler.clock();
     constexpr core::Time never = core::Time::max();
-    const core::Time due =
-        std::min(disk != nullptr ? disk->next_due() : never,
-                 clock.has_pending_timeout() ? clock.schedule().begin()->first : never);
+    core::Time due = clock.has_pending_timeout() ? clock.schedule().begin()->first : never;
+    for (const SimDisk* disk : disks) due = std::min(due, disk->next_due());
     const bool has_timer = due != never && due <= limit;
     if (!has_timer && limit == never) return false;
     const core::Time next = has_timer ? due : limit;
@@ -101,7 +103,7 @@ struct World::State {
   std::set<std::string, std::less<>> frozen;
   std::uint64_t history = 0;
   std::shared_ptr<HookedCopier> copier = std::make_shared<HookedCopier>();
-  SimDisk* disk = nullptr;
+  std::vector<SimDisk*> disks;
   std::weak_ptr<detail::Node> node;
   Runtime runtime;
 };
@@ -117,20 +119,21 @@ World::World(WorldOptions options) : state_(std::make_unique<State>(options.seed
   core::WallClock wall_clock = [=, day = options.started_at] {
     return day + (now() - state->start);
   };
-  core::disk::Devices disk;
-  if (options.disk != nullptr) {
-    settings.disk = {{"simulated"}, options.disk_bytes};
-    state->disk = options.disk;
-    disk = options.disk->attach(now);
-  } else if (options.folder) {
+  detail::StandIns on_disks;
+  on_disks.now = now;
+  state->disks = options.disks;
+  if (options.disk != nullptr) state->disks.insert(state->disks.begin(), options.disk);
+  attach_disks(state->disks, options.disk_bytes, settings, on_disks);
+  if (state->disks.empty() && options.folder) {
     settings.disk = {{*options.folder}, options.disk_bytes};
-    disk.queue = std::make_shared<InstantQueue>();
+    on_disks.disks.push_back({.queue = std::make_shared<InstantQueue>()});
   }
   if (options.bucket) {
     settings.store.url = SimBucket::url;
     settings.store.size_bytes = options.store_bytes;
     wall_clock = options.bucket->clock_for(now);
   }
+  static std::uint64_t worlds = 0;
   settings.backends = options.backends;
   // Faulting in a pool that a test hardly uses would take most of its time.
   state->frozen.insert("pool_warmer");
@@ -141,7 +144,8 @@ World::World(WorldOptions options) : state_(std::make_unique<State>(options.seed
                            .step = [state](core::Time limit) { return state->step_until(limit); },
                            .copier = state->copier,
                            .policy = std::move(options.policy),
-                           .disk = std::move(disk),
+                           .disks = std::move(on_disks.disks),
+                           .disk_seed = ++worlds,
                            .extra_sources = std::move(options.extra_sources),
                            .runs_short_calls = options.runs_short_calls,
                            .wall_clock = wall_clock,
@@ -155,11 +159,12 @@ World::World(WorldOptions options) : state_(std::make_unique<State>(options.seed
 World::~World() {
   thaw();
   on_chunk(nullptr);
-  if (state_->disk != nullptr) state_->disk->is_frozen = false;
+  for (SimDisk* disk : state_->disks) disk->is_frozen = false;
   state_->runtime = Runtime();
   state_->frozen.clear();
   run_until_idle();
-  while (state_->disk != nullptr && state_->disk->is_busy()) state_->step_until(core::Time::max());
+  while (std::ranges::any_of(state_->disks, &SimDisk::is_busy))
+    state_->step_until(core::Time::max());
 }
 
 Runtime& World::runtime() {

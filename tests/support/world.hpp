@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "actors/transfer/providers.hpp"
 #include "core/eviction/policy.hpp"
@@ -43,6 +44,8 @@ struct WorldOptions {
   actors::Providers extra_sources{};
   /// See `detail::StandIns`.
   bool runs_short_calls = true;
+  /// Listed after `disk`. Each needs a path of its own.
+  std::vector<SimDisk*> disks{};
   /// The time of day at which the world starts.
   std::chrono::sys_seconds started_at = std::chrono::sys_days(std::chrono::year(2030) / 1 / 1);
   /// If set, the runtime has its store there.

@@ -8,6 +8,7 @@ kvactor_test(cluster
   SOURCES closing_test.cpp fault_test.cpp fence_test.cpp grant_test.cpp hint_test.cpp
           link_test.cpp neighbour_read_test.cpp origin_test.cpp pooling_test.cpp records_test.cpp
           removal_test.cpp restart_test.cpp roles_test.cpp sharing_test.cpp state_test.cpp
+          disks_test.cpp
           succession_test.cpp tier_test.cpp
   LINK kvactor_test_cluster)
 kvactor_start_first(cluster)

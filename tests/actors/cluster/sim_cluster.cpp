@@ -104,7 +104,9 @@ core::Time SimCluster::State::next_due() {
   for (const auto& node : nodes) {
     auto& clock = node->scheduler.clock();
     if (clock.has_pending_timeout()) due = std::min(due, clock.schedule().begin()->first);
-    if (node->disk != nullptr && node->runs()) due = std::min(due, node->disk->next_due());
+    for (const SimDisk* disk : node->disks) {
+      if (node->runs()) due = std::min(due, disk->next_due());
+    }
     if (node->runs()) due = std::min(due, streams.next_due(node->id));
   }
   return due;

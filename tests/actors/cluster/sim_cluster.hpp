@@ -63,6 +63,8 @@ struct NodeOptions {
   std::shared_ptr<SimBucket> bucket{};
   std::optional<std::uint64_t> store_bytes{};
   std::string store_url = SimBucket::url;
+  /// Listed after `disk`. Each needs a path of its own.
+  std::vector<SimDisk*> disks{};
 };
 
 /// What a node has out at its gate, and waiting for its actors.

@@ -8,7 +8,7 @@
 #include "runtime/links/middleman.hpp"
 #include "runtime/wiring/node_actors.hpp"
 #include "tests/actors/cluster/sim_network.hpp"
-#include "tests/support/sim_disk.hpp"
+#include "tests/support/attach_disks.hpp"
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/lsan_interface.h>
@@ -79,11 +79,10 @@ void SimCluster::SimNode::start(const NodeOptions& options) {
   stand_ins.gpus = options.gpus;
   stand_ins.runs_short_calls = options.runs_short_calls;
   if (options.make_policy) stand_ins.policy = options.make_policy();
-  if (options.disk != nullptr) {
-    settings.disk = {{"simulated"}, options.disk_bytes};
-    disk = options.disk;
-    stand_ins.disk = disk->attach(stand_ins.now);
-  }
+  disks = options.disks;
+  if (options.disk != nullptr) disks.insert(disks.begin(), options.disk);
+  attach_disks(disks, options.disk_bytes, settings, stand_ins);
+  stand_ins.disk_seed = id;
   if (options.bucket) {
     settings.store.url = options.store_url;
     settings.store.size_bytes = options.store_bytes;
@@ -111,11 +110,12 @@ core::cluster::RecordDevices SimCluster::SimNode::record_devices() {
   const auto is_in_reach = [this] { return !is_cut_off && state.cluster.are_records_in_reach; };
   core::cluster::RecordDevices devices{std::make_shared<SimRecords>(state.records, is_in_reach),
                                        state.cluster.keeps_removed_keys};
-  if (disk == nullptr) return devices;
-  auto& [place, shelf] = state.folders[disk];
-  if (place.empty()) place = fmt::format("disk-{}", state.folders.size());
-  devices.disks.push_back(
-      {std::make_shared<SimRecords>(shelf, [this] { return state.dying != this; }), place});
+  for (const SimDisk* disk : disks) {
+    auto& [place, shelf] = state.folders[disk];
+    if (place.empty()) place = fmt::format("disk-{}", state.folders.size());
+    devices.disks.push_back(
+        {std::make_shared<SimRecords>(shelf, [this] { return state.dying != this; }), place});
+  }
   return devices;
 }
 
@@ -125,13 +125,14 @@ void SimCluster::SimNode::kill() {
   frozen_actor.clear();
   hang_up(nullptr);
   state.streams.sever(id);
-  if (disk != nullptr) disk->kill();
+  for (SimDisk* disk : disks) disk->kill();
   SimNode* const before = std::exchange(state.dying, this);
   runtime = Runtime();
-  while (step() || (disk != nullptr && disk->is_busy() && state.step_until(core::Time::max()))) {
+  while (step() ||
+         (std::ranges::any_of(disks, &SimDisk::is_busy) && state.step_until(core::Time::max()))) {
   }
   state.dying = before;
-  disk = nullptr;
+  disks.clear();
   is_cut_off = false;
 }
 
@@ -185,7 +186,7 @@ bool SimCluster::SimNode::step() {
     if (name != frozen_actor && (name != "pool_warmer" || !published)) ready.push_back(i);
   }
   if (state.random() % (ready.size() + 1) == 0 &&
-      (multiplexer.try_exec_runnable() || (disk != nullptr && disk->step()))) {
+      (multiplexer.try_exec_runnable() || std::ranges::any_of(disks, &SimDisk::step))) {
     return true;
   }
   if (ready.empty()) return false;

@@ -61,7 +61,7 @@ class SimCluster::SimNode final : public Node {
       static_cast<caf::scheduler::test_coordinator&>(system.scheduler());
   caf::io::network::test_multiplexer& multiplexer =
       static_cast<caf::io::network::test_multiplexer&>(system.middleman().backend());
-  SimDisk* disk = nullptr;
+  std::vector<SimDisk*> disks;
   std::shared_ptr<core::link::Streams> streams;
   bool loses_elections = false;
   detail::Node* node = nullptr;

@@ -30,6 +30,8 @@ struct Life {
           return std::move(options);
         }()),
         cache(world.open(spec)) {}
+  Life(WorldOptions options, const CacheSpec& spec)
+      : world(std::move(options)), cache(world.open(spec)) {}
 
   Statistics::Disk disk() { return world.runtime().statistics().disk; }
   Statistics::Hits hits() { return world.runtime().statistics().hits; }

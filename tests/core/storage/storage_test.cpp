@@ -45,8 +45,12 @@ class DrivenStorage {
     if (disk != nullptr) {
       core::disk::Devices devices = disk->attach([] { return core::Time(); });
       devices.counters = counters;
-      core::disk::Setup setup{.disks = {}, .counters = counters};
-      setup.disks.push_back({std::move(devices), std::make_unique<core::disk::Catalog>(), 16_MiB});
+      core::disk::OpenFolder opened{std::bind_front(&SimDisk::claim, disk), true, 16_MiB};
+      opened.run();
+      core::disk::Setup setup{.disks = {.folders = {}, .capacity_bytes = 16_MiB},
+                              .counters = counters};
+      setup.disks.folders.push_back(
+          {"disk", "/disk", std::move(devices), nullptr, std::move(opened)});
       storage_->start_disk(std::move(setup), mailbox_);
     }
     storage_->add_cache(0, {1, 1}, std::array{block_bytes}, 0);
