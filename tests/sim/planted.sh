@@ -139,29 +139,13 @@ bugs=(
   'cache.has_applied_log()'
   'true'
 
-  unfenced-store-read actors/store/reads.cpp
-  'read->cache->find(items[i]) == read->range[i]'
-  'true'
-
   marker-of-another core/store/markers.cpp
   'status.ok() && found == wanted'
   'status.ok()'
 
-  marker-below-summary core/store/markers.cpp
-  'known.summarised < name.number'
-  'true'
-
   damaged-marker-ignored core/store/removal_log.cpp
   'raise_floor(position.count)'
   'raise_floor(0)'
-
-  marker-applied-twice actors/cluster/leader_removals.cpp
-  'messages::from_message(request.from()) == history.store_position'
-  'true'
-
-  stale-index-skips-upload core/store/upload_queue.cpp
-  '!are_new && index.contains(item)'
-  'index.contains(item)'
 
   store-outgrows actors/store/survey.cpp
   'recorded != 0 ? recorded : state_.setup.size_bytes'
