@@ -101,7 +101,8 @@ class Storage final : public Actor<messages::StorageActor> {
     const Duration left = messages::remaining(request.context);
     auto items = storage_->fetch(
         request.fetch, request.cache, request.epoch, request.items, request.may_wait,
-        left == Duration::zero() ? core::Time::max() : core::deadline_after(now(), left));
+        left == Duration::zero() ? core::Time::max() : core::deadline_after(now(), left),
+        request.part_layers);
     if (!items) return {Code::voided};
     return {Code::ok, std::move(*items)};
   }

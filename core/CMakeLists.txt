@@ -20,7 +20,7 @@ kvactor_library(core
     observe/event_feed.cpp observe/log.cpp observe/operation_counts.cpp observe/span_log.cpp
     disk/catalog.cpp disk/committer.cpp disk/disk.cpp disk/placer.cpp
     disk/evacuator.cpp disk/fetcher.cpp disk/file_tasks.cpp
-    disk/format.cpp disk/index_image.cpp disk/io.cpp disk/locate.cpp disk/part_io.cpp
+    disk/format.cpp disk/index_image.cpp disk/io.cpp disk/layered_read.cpp disk/locate.cpp disk/part_io.cpp
     disk/reader.cpp disk/record.cpp disk/recovery.cpp disk/space.cpp disk/spiller.cpp disk/tier.cpp
     disk/rewriter.cpp disk/spill_filter.cpp
     disk/caches.cpp disk/debts.cpp disk/health.cpp disk/label.cpp disk/opening.cpp

@@ -76,6 +76,8 @@ struct Fetch {
   std::uint64_t epoch = 0;
   std::vector<core::Item> items;
   bool may_wait = true;
+  /// The layers of each part of the cache, if `Collect` may deliver some layers before the others.
+  std::vector<std::uint32_t> part_layers{};
 };
 
 /// Asks for the next blocks of a fetch, under `lease`. Answered when at least one is ready.

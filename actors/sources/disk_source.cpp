@@ -4,11 +4,26 @@
 namespace kvactor::actors {
 namespace {
 
+/// A prefetch has no use for layers.
+std::vector<std::uint32_t> part_layers_of(const TransferRequest& request) {
+  std::vector<std::uint32_t> layers;
+  if (!request.buffers) return layers;
+  for (const Part& part : request.selection->shape().spec().parts) layers.push_back(part.layers);
+  return layers;
+}
+
+bool lacks_last_layers(const core::Grant& grant) {
+  return grant.layers.end != core::Layers::no_end;
+}
+
 /// Has the storage actor fetch blocks from the disk into the pool, and offers them as they arrive.
 ///
 /// The fetch begins at once and reads ahead, also while an earlier source is being copied from. But
 /// the next piece is collected only when the load holds no other, so that a load which is larger
 /// than the pool never waits for room that it holds itself.
+///
+/// A fetch that goes by layers first gives pieces with some layers of all its blocks. Those settle
+/// nothing.
 class DiskSource final : public core::Source {
  public:
   DiskSource(Transfer& transfer, core::Assignment& assignment)
@@ -16,7 +31,8 @@ class DiskSource final : public core::Source {
     const TransferRequest& request = transfer_.request();
     transfer_.ask(storage(),
                   messages::Fetch{transfer_.request_context(), fetch_->id(), request.route->cache,
-                                  request.epoch, assignment_.items(), request.may_wait},
+                                  request.epoch, assignment_.items(), request.may_wait,
+                                  part_layers_of(request)},
                   [this](messages::Fetching& fetching) {
                     if (fetching.code != Code::ok) return assignment_.fail(fetching.code);
                     assignment_.keep_only(fetching.items);
@@ -33,10 +49,11 @@ class DiskSource final : public core::Source {
   /// The answer to the release says which blocks were removed while they were being copied.
   void copied(core::Piece piece) override {
     transfer_.ask(storage(), messages::release_of(lease_->detach(), transfer_.request_context()),
-                  [this, items = std::move(piece.grant.items)](pb::Codes& released) {
+                  [this, grant = std::move(piece.grant)](pb::Codes& released) {
                     const Code code = messages::status_of(released).code();
                     if (code != Code::ok) return assignment_.fail(code);
-                    assignment_.settle(items, messages::codes_of(released));
+                    if (!lacks_last_layers(grant))
+                      assignment_.settle(grant.items, messages::codes_of(released));
                     collect();
                   });
   }
@@ -70,7 +87,8 @@ class DiskSource final : public core::Source {
       lease_->detach();
       return collect();
     }
-    assignment_.offer({std::move(delivery.grant), lease_, collected_ == fetching_->size()});
+    const bool is_last = collected_ == fetching_->size() || lacks_last_layers(delivery.grant);
+    assignment_.offer({std::move(delivery.grant), lease_, is_last});
   }
 
   Transfer& transfer_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <mutex>
 
 #include <fmt/format.h>
 
@@ -47,13 +48,20 @@ struct Transfer::Completion {
     std::exchange(owner, nullptr)->deliver(std::move(*result));
   }
 
+  std::optional<Status> status_to_announce(core::TransferPlan::CopyId copy) {
+    const std::lock_guard lock(announcing_mutex);
+    return copy == last_copy ? std::optional(so_far) : std::nullopt;
+  }
+
   core::KeepAlive keep_alive;
   std::shared_ptr<TransferOwner> owner;
   std::map<core::TransferPlan::CopyId, std::shared_ptr<core::Lease>> leases;
   std::optional<Result<Report>> result;
   std::atomic<std::size_t> awaited = 1;
-  /// The copy whose layers are announced, or 0. It is set once, after `so_far`.
-  std::atomic<core::TransferPlan::CopyId> last_copy = 0;
+  /// Guards the next two, which copy streams read.
+  std::mutex announcing_mutex;
+  /// The copy whose layers are announced, or 0, and the load's status when that was decided.
+  core::TransferPlan::CopyId last_copy = 0;
   Status so_far;
 };
 
@@ -96,7 +104,8 @@ void Transfer::on_exit() {
 void Transfer::advance() {
   if (has_ended_) return;
   if (const std::optional<Code> code = plan_.advance(interruption())) return end(*code);
-  if (const auto last = plan_.last_copy(); last && completion_->last_copy == 0) {
+  if (const auto last = plan_.last_copy(); last && completion_->last_copy != *last) {
+    const std::lock_guard lock(completion_->announcing_mutex);
     completion_->so_far = plan_.tally().first_failure();
     completion_->last_copy = *last;
   }
@@ -120,13 +129,14 @@ void Transfer::start_copy(const core::TransferPlan::Copy& wanted) {
         [owner = request_.owner] { return owner->interrupted(); },
         [=, id = wanted.id, shared = completion_, owner = request_.owner](std::uint32_t layers,
                                                                           auto event) {
-          if (shared->last_copy != id) return;
+          const std::optional<Status> so_far = shared->status_to_announce(id);
+          if (!so_far) return;
           if (needs_check) {
             if (event || !owner->has_asked_for_layers()) return;
             const auto held = lease.lock();
             if (!held || !held->is_intact()) return;
           }
-          owner->announce_layers(layers, shared->so_far, device, std::move(event));
+          owner->announce_layers(layers, *so_far, device, std::move(event));
         },
         [self = handle(), id = wanted.id](Code code) {
           tell(self, messages::Copied{id, code});

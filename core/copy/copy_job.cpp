@@ -10,7 +10,8 @@ CopyJob::CopyJob(CopyPlan plan, Time deadline, Watcher watcher, std::shared_ptr<
       plan_(std::move(plan)),
       deadline_(deadline),
       label_(std::move(label)),
-      watcher_(std::make_shared<const Watcher>(std::move(watcher))) {}
+      watcher_(std::make_shared<const Watcher>(std::move(watcher))),
+      next_(plan_.begin()) {}
 
 std::optional<CopyJob::Chunk> CopyJob::take(Time now, std::uint64_t chunk_bytes) {
   std::unique_lock lock(mutex_);

@@ -38,8 +38,10 @@ CopyPlan::CopyPlan(Direction direction, const Selection& selection,
     layouts_[part] = {selection.offset_of(part), parts[part].size_bytes / layers, layers};
   }
   for (const Item& item : grant_.items) {
-    layers_ = std::max(layers_, layouts_[item.part].layers);
-    total_bytes_ += parts[item.part].size_bytes;
+    const Layout& layout = layouts_[item.part];
+    const std::uint32_t end_layer = std::min(layout.layers, grant_.layers.end);
+    layers_ = std::max(layers_, end_layer);
+    total_bytes_ += (end_layer - std::min(end_layer, grant_.layers.first)) * layout.layer_bytes;
   }
 }
 

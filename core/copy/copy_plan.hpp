@@ -41,6 +41,7 @@ class CopyPlan {
   [[nodiscard]] Direction direction() const { return direction_; }
   [[nodiscard]] const Grant& grant() const { return grant_; }
   [[nodiscard]] std::uint64_t total_bytes() const { return total_bytes_; }
+  [[nodiscard]] Position begin() const { return {grant_.layers.first, 0, 0}; }
   [[nodiscard]] Position end() const { return {layers_, 0, 0}; }
 
   [[nodiscard]] Chunk chunk_at(Position from, std::uint64_t most_bytes = chunk_bytes) const;

@@ -15,8 +15,7 @@ Disk::Disk(Pool& pool, DiskPolicy& policy, Setup setup, std::shared_ptr<Completi
       space_(*catalog_, io_, setup.capacity_bytes),
       committer_(*catalog_, space_, io_,
                  [this, committed = std::move(hooks.committed)] { committed(*this); }),
-      reader_(pool, *catalog_, io_, pool.budget().reads_bytes(setup.listed),
-              std::move(hooks.reader)),
+      reader_(pool, *catalog_, io_, setup.listed, std::move(hooks.reader)),
       evacuator_(pool, *catalog_, reader_),
       rewriter_(policy, *catalog_, space_, io_, reader_) {}
 

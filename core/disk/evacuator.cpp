@@ -37,8 +37,9 @@ void Evacuator::read_if_there_is_room(const Region& region, std::uint32_t cell) 
     if (max_blocks_ && inventory_.blocks() + being_read_.size() >= *max_blocks_) return;
     if (!inventory_.allocator().has_room(inventory_.needs(*cache, std::array{item}))) return;
     reader_.add(position, inventory_.create(*cache, item));
-    reader_.submit();
   }
+  reader_.read_up_to(position, Reader::whole_part);
+  reader_.submit();
   being_read_.push_back(position);
 }
 

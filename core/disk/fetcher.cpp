@@ -35,7 +35,8 @@ Fetcher::Fetcher(Pool& pool, const Disks& disks)
       window_bytes_(pool.budget().fetch_window_bytes(disks.listed())) {}
 
 std::vector<Item> Fetcher::begin(LeaseId id, CacheId cache, std::span<const Item> items,
-                                 bool may_wait, Time deadline) {
+                                 bool may_wait, Time deadline,
+                                 std::span<const std::uint32_t> part_layers) {
   const auto is_held = [&](const Item& item) {
     return disks_.find(cache, item.key, item.part) ||
            inventory_.find(cache, item.key, item.part) != no_entry;
@@ -50,6 +51,10 @@ std::vector<Item> Fetcher::begin(LeaseId id, CacheId cache, std::span<const Item
     fetches_[id] = {id,      cache, inventory_.epoch(cache), may_wait, found, share_.reserve(0),
                     deadline};
     next_plan_ = {};
+    if (fetches_.size() == 1) {
+      fetches_[id].layered = LayeredRead::plan(inventory_, cache, found, part_layers,
+                                               pool_.budget().layered_fetch_bytes());
+    }
   }
   return found;
 }
@@ -67,6 +72,7 @@ void Fetcher::abandon(LeaseId id) {
   if (found == fetches_.end()) return;
   forget_unread(found->second);
   const auto ended = fetches_.extract(found);
+  if (ended.mapped().layered) ended.mapped().layered->abandon(ended.key());
   for (const StartedItem& state :
        std::span(ended.mapped().started).subspan(ended.mapped().delivered)) {
     if (state.entry != no_entry) inventory_.unpin(state.entry);
@@ -150,8 +156,7 @@ bool Fetcher::advance(Time now) {
   for (std::size_t passed = 0; passed < fetches_.size(); ++next) {
     if (disks_.size() != 0 && std::ranges::all_of(disks_, is_saturated)) break;
     if (next == fetches_.end()) next = fetches_.begin();
-    const Progress progress =
-        next->second.gives_way ? Progress::blocked : start_next_blocks(next->second);
+    const Progress progress = next->second.gives_way ? Progress::blocked : take_turn(next->second);
     if (progress == Progress::made) {
       last_served_ = next->first;
       passed = 0;
@@ -225,14 +230,30 @@ Fetcher::NextBlocks Fetcher::find_next_blocks(Fetch& fetch) {
   return next;
 }
 
+Fetcher::Progress Fetcher::take_turn(Fetch& fetch) {
+  if (!fetch.layered) return start_next_blocks(fetch);
+  LayeredRead& layered = *fetch.layered;
+  if (layered.has_more_to_ask()) return layered.ask_next() ? Progress::made : Progress::blocked;
+  const Progress progress = start_next_blocks(fetch);
+  // Only whole blocks give their room back, so a fetch that lacks room must not wait with half
+  // ones.
+  const bool lacks_room = progress == Progress::blocked &&
+                          fetch.started.size() != fetch.items.size() && !fetch.awaited_disk;
+  if (!lacks_room || layered.has_given_up()) return progress;
+  layered.give_up();
+  return Progress::made;
+}
+
 Fetcher::Progress Fetcher::start_next_blocks(Fetch& fetch) {
   if (fetch.started.size() == fetch.items.size()) return Progress::blocked;
   if (fetch.epoch != inventory_.epoch(fetch.cache)) {
     fail_rest(fetch, Code::voided);
     return Progress::made;
   }
-  if (fetch.pinned.size_bytes() >= window_bytes_ || share_.is_full() ||
+  const bool has_window = !fetch.layered || fetch.layered->has_given_up();
+  if ((has_window && fetch.pinned.size_bytes() >= window_bytes_) || share_.is_full() ||
       fetch.started.size() - fetch.delivered >= batch_items / 2) {
+    fetch.awaited_disk.reset();
     return Progress::blocked;
   }
   const auto is_awaited = [&](Disk* disk) {
@@ -259,18 +280,25 @@ Fetcher::Progress Fetcher::start_next_blocks(Fetch& fetch) {
       if (state.entry != no_entry) inventory_.unpin(state.entry);
       continue;
     }
+    const std::uint64_t wanted_bytes =
+        fetch.layered ? fetch.layered->wanted_bytes(next.items[i].part) : Reader::whole_part;
     if (const auto [disk, position] = next.places[i]; disk == nullptr) {
       state.code = state.entry == no_entry ? Code::miss : Code::ok;
     } else {
       if (state.entry == no_entry) {
         state.entry = fresh[next_fresh++];
         inventory_.pin(state.entry);
-        disk->reader().add(position, state.entry);
+        disk->reader().add(position, state.entry, wanted_bytes);
       }
       disk->reader().join(position, {fetch.id, fetch.started.size()});
     }
+    if (fetch.layered) fetch.layered->add(next.items[i], next.places[i]);
     if (state.entry != no_entry) fetch.pinned.grow(inventory_.slots_bytes(state.entry));
     fetch.started.push_back(state);
+    if (state.code == Code::miss && fetch.layered) fetch.layered->give_up();
+    // The read may be another fetch's, which has paused it.
+    if (const auto [disk, position] = next.places[i]; disk != nullptr)
+      disk->reader().read_up_to(position, wanted_bytes);
   }
   for (Disk* disk : disks_) disk->reader().submit();
 
@@ -287,11 +315,23 @@ Fetcher::Progress Fetcher::start_next_blocks(Fetch& fetch) {
 
 void Fetcher::fail_rest(Fetch& fetch, Code code) {
   fetch.started.resize(fetch.items.size(), {no_entry, code});
+  if (fetch.layered) fetch.layered->give_up();
 }
 
 void Fetcher::read_ended(const Reader::Waiter& waiter, Code code) {
   const auto found = fetches_.find(waiter.fetch);
-  if (found != fetches_.end()) found->second.started[waiter.item].code = code;
+  if (found == fetches_.end()) return;
+  Fetch& fetch = found->second;
+  fetch.started[waiter.item].code = code;
+  if (!fetch.layered) return;
+  fetch.layered->ended(waiter.item);
+  if (code != Code::ok) fetch.layered->give_up();
+}
+
+void Fetcher::read_advanced(const Reader::Waiter& waiter, std::uint64_t verified_bytes) {
+  const auto found = fetches_.find(waiter.fetch);
+  if (found == fetches_.end() || !found->second.layered) return;
+  found->second.layered->advanced(waiter.item, verified_bytes);
 }
 
 bool Fetcher::deliver() {
@@ -305,7 +345,24 @@ bool Fetcher::deliver() {
   return share_.used_bytes() != used_before;
 }
 
+/// The items stay with the fetch, so the lease gets pins of its own.
+bool Fetcher::deliver_layers(Fetch& fetch) {
+  const std::optional<Layers> layers = fetch.layered ? fetch.layered->take_layers() : std::nullopt;
+  if (!layers) return false;
+  std::vector<EntryId> entries;
+  for (const StartedItem& state : std::span(fetch.started).subspan(fetch.delivered)) {
+    inventory_.pin(entries.emplace_back(state.entry));
+  }
+  const auto items = std::span(fetch.items).subspan(fetch.delivered);
+  Delivery delivery{
+      {}, pool_.lease_pinned(fetch.lease, {items.begin(), items.end()}, std::move(entries))};
+  delivery.grant.layers = *layers;
+  std::exchange(fetch.deliver, nullptr)(std::move(delivery));
+  return true;
+}
+
 bool Fetcher::deliver(Fetch& fetch) {
+  if (deliver_layers(fetch)) return true;
   const std::vector<Item>& items = fetch.items;
   Delivery delivery;
   std::vector<Item> whole;
@@ -336,6 +393,7 @@ bool Fetcher::deliver(Fetch& fetch) {
   }
   if (delivery.codes.empty()) return false;
   delivery.grant = pool_.lease_pinned(fetch.lease, std::move(whole), std::move(entries));
+  if (fetch.layered) delivery.grant.layers = fetch.layered->rest();
   std::exchange(fetch.deliver, nullptr)(std::move(delivery));
   return true;
 }

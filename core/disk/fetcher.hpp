@@ -11,6 +11,7 @@
 #include <absl/container/flat_hash_set.h>
 
 #include "core/disk/disks.hpp"
+#include "core/disk/layered_read.hpp"
 #include "core/disk/read_plan.hpp"
 #include "core/pool/pool.hpp"
 
@@ -26,7 +27,8 @@ class Fetcher {
  public:
   /// The next blocks of a fetch.
   struct Delivery {
-    /// One for each item.
+    /// One for each item. There are none if the grant has only some layers of the blocks that are
+    /// still to come.
     std::vector<Code> codes;
     /// The blocks that are `ok`.
     Grant grant;
@@ -37,8 +39,9 @@ class Fetcher {
 
   /// Starts a fetch of the blocks whose parts are all on the disk or in the pool, if there are any,
   /// and returns their items. Without `may_wait`, those that find no room fail with `overloaded`.
+  /// With `part_layers`, a fetch that has the disks to itself may be a `LayeredRead`.
   std::vector<Item> begin(LeaseId id, CacheId cache, std::span<const Item> items, bool may_wait,
-                          Time deadline);
+                          Time deadline, std::span<const std::uint32_t> part_layers = {});
   /// Asks for the next delivery, of at least one block, under this lease. A fetch ends with its
   /// last delivery.
   void collect(LeaseId fetch, LeaseId lease, Deliver deliver);
@@ -50,6 +53,7 @@ class Fetcher {
   bool advance(Time now);
   /// Takes the result of a read that a fetch has joined. That fetch may have ended since.
   void read_ended(const Reader::Waiter& waiter, Code code);
+  void read_advanced(const Reader::Waiter& waiter, std::uint64_t verified_bytes);
   /// Makes the deliveries that are ready. Returns whether that has freed room.
   bool deliver();
 
@@ -91,10 +95,12 @@ class Fetcher {
     /// These two are set while the load waits for a delivery.
     LeaseId lease = 0;
     Deliver deliver{};
+    std::optional<LayeredRead> layered{};
   };
   enum class Progress : std::uint8_t { made, blocked, try_again };
   struct NextBlocks;
 
+  Progress take_turn(Fetch& fetch);
   Progress start_next_blocks(Fetch& fetch);
   NextBlocks find_next_blocks(Fetch& fetch);
   void plan(Time now);
@@ -104,6 +110,7 @@ class Fetcher {
   static void fail_rest(Fetch& fetch, Code code);
   /// Returns false if nothing is ready.
   bool deliver(Fetch& fetch);
+  bool deliver_layers(Fetch& fetch);
 
   Pool& pool_;
   Inventory& inventory_;

@@ -11,6 +11,8 @@ namespace {
 /// Calls `visit` with each span of memory that holds the member's bytes `from` up to `to`.
 template <class Visit>
 void visit_memory(const PartIo::Member& member, std::uint64_t from, std::uint64_t to, Visit visit) {
+  from += member.skipped_bytes;
+  to += member.skipped_bytes;
   while (from < to) {
     const std::uint64_t within = from % member.extent_bytes;
     const std::uint64_t size_bytes = std::min(to - from, member.extent_bytes - within);
@@ -51,6 +53,15 @@ PartIo::Member::Member(std::uint64_t member_id, std::span<std::byte> memory,
       offset(file_offset),
       extents{memory.data()},
       extent_bytes(static_cast<std::uint32_t>(memory.size())) {}
+
+void PartIo::Member::narrow(std::uint64_t from, std::uint64_t to) {
+  Checksums& sums = descriptor.checksums;
+  sums.erase(sums.begin(), sums.begin() + static_cast<std::ptrdiff_t>(from / piece_bytes));
+  descriptor.size_bytes = to - from;
+  sums.resize(descriptor.pieces());
+  offset += from;
+  skipped_bytes = from;
+}
 
 std::uint64_t PartIo::start() const {
   return members.front().offset / page_bytes * page_bytes;

@@ -36,6 +36,9 @@ class PartIo {
     Member(std::uint64_t member_id, std::span<std::byte> memory, PartDescriptor described,
            std::uint64_t file_offset);
 
+    /// Makes it stand for only these bytes of its part: whole pieces, and more than a page.
+    void narrow(std::uint64_t from, std::uint64_t to);
+
     /// How the submitter recognises the part afterwards.
     std::uint64_t id;
     EntryId entry;
@@ -44,6 +47,8 @@ class PartIo {
     std::uint64_t offset;
     absl::InlinedVector<std::byte*, 1> extents;
     std::uint32_t extent_bytes;
+    /// The leading bytes of the extents that are not the member's.
+    std::uint64_t skipped_bytes = 0;
     /// After a read: whether the part has arrived and matches its checksums.
     bool is_intact = false;
   };

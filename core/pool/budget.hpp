@@ -70,8 +70,13 @@ class Budget {
   }
   /// The slots of one disk's reads in flight, which cannot be cancelled. At this limit no more
   /// begin on that disk.
+  [[nodiscard]] std::uint64_t read_slots_bytes(std::uint64_t disks) const {
+    return slabs_bytes_ / 8 / disks;
+  }
+  /// The same for the bytes that are being read into those slots, which may be a few layers of
+  /// each.
   [[nodiscard]] std::uint64_t reads_bytes(std::uint64_t disks = 1) const {
-    return std::min(slabs_bytes_ / 8 / disks, max_reads_bytes);
+    return std::min(read_slots_bytes(disks), max_reads_bytes);
   }
   /// What all loads together are reading from disk, or have read and not yet collected.
   [[nodiscard]] std::uint64_t fetches_bytes() const { return slabs_bytes_ / 2; }
@@ -92,6 +97,8 @@ class Budget {
   [[nodiscard]] static std::size_t store_window_blocks(std::optional<std::uint64_t> max_blocks) {
     return std::clamp<std::uint64_t>(max_blocks.value_or(UINT64_MAX) / 8, 1, batch_items);
   }
+  /// A load that is read in the order of its layers needs all its slots at once.
+  [[nodiscard]] std::uint64_t layered_fetch_bytes() const { return fetches_bytes() / 4; }
   /// What one prefetch brings in. More would only evict its own first blocks.
   [[nodiscard]] std::uint64_t prefetch_bytes() const { return pool_bytes_ / 2; }
 

@@ -39,6 +39,14 @@ struct SlotRequest {
   std::optional<std::uint64_t> filled_items{};
 };
 
+/// A range of a load's layers. By default, all of them.
+struct Layers {
+  static constexpr std::uint32_t no_end = UINT32_MAX;
+
+  std::uint32_t first = 0;
+  std::uint32_t end = no_end;
+};
+
 /// Where the bytes of some items are, for a copy. A lease keeps that memory in place. It is usually
 /// slots of the pool, but a source or a sink may describe any memory in this way.
 struct Grant {
@@ -56,6 +64,8 @@ struct Grant {
   /// Must be set for host memory outside this node's pool, such as a neighbour's pool or a source's
   /// own buffer. Otherwise a load into a GPU takes such an address for GDS staging on that GPU.
   bool is_borrowed = false;
+  /// A load copies only these. The earlier ones are in place already, and the later ones follow.
+  Layers layers{};
 };
 
 /// Parts that another node is asked to adopt: the same part of several blocks of one cache.

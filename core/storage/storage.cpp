@@ -79,10 +79,11 @@ std::optional<Grant> Storage::pin(LeaseId lease, CacheId cache, std::uint64_t ep
 
 std::optional<std::vector<Item>> Storage::fetch(LeaseId id, CacheId cache, std::uint64_t epoch,
                                                 std::span<const Item> items, bool may_wait,
-                                                Time deadline) {
+                                                Time deadline,
+                                                std::span<const std::uint32_t> part_layers) {
   if (epoch != pool_->epoch(cache)) return std::nullopt;
   std::vector<Item> fetching;
-  if (disk_) fetching = disk_->fetcher().begin(id, cache, items, may_wait, deadline);
+  if (disk_) fetching = disk_->fetcher().begin(id, cache, items, may_wait, deadline, part_layers);
   if (!fetching.empty()) hooks_.resume_soon();
   return fetching;
 }

@@ -75,7 +75,8 @@ class Storage {
                            std::span<const Item> items, bool is_use = true);
   std::optional<std::vector<Item>> fetch(LeaseId id, CacheId cache, std::uint64_t epoch,
                                          std::span<const Item> items, bool may_wait,
-                                         Time deadline = Time::max());
+                                         Time deadline = Time::max(),
+                                         std::span<const std::uint32_t> part_layers = {});
   /// See `disk::Fetcher::collect`.
   void collect(LeaseId fetch, LeaseId lease, disk::Fetcher::Deliver deliver);
   /// See `disk::locate` and `disk::confirm`. Both require a disk.

@@ -47,7 +47,8 @@ struct Piece {
   /// Set this if the provider will offer no further piece, not even these parts again, and will
   /// hand no more blocks to the next provider. Only then can a load tell its caller of each layer
   /// as soon as that layer has been copied. A provider with a revocable lease may still pass blocks
-  /// on, as long as no layer has been announced.
+  /// on, as long as no layer has been announced. A piece with only some layers may be followed by
+  /// pieces with later ones.
   bool is_last = false;
 };
 
