@@ -63,8 +63,8 @@ bugs=(
   'if (missed.drops_all) drop(disk, cache, open);'
 
   debt-not-recorded core/disk/debts.cpp
-  'manifest_.debts[pending.debt] = {disk, owed};'
-  'manifest_.debts[pending.debt] = {0, owed};'
+  'label_.debts[pending.debt] = {disk, owed};'
+  'label_.debts[pending.debt] = {0, owed};'
 
   missed-removal core/cluster/history.cpp
   'catchup.removed.insert(catchup.removed.end(), missed.items.begin(), missed.items.end());'
