@@ -137,6 +137,13 @@ void read_index(Region& region, std::uint64_t room_bytes, IndexReader& reader) {
     reader.read(region, page, region.cells.bytes_from(page).first(size_bytes));
   }
   region.cells.resize(static_cast<std::uint32_t>(round_up(cells, cells_per_page)));
+  // A cell that the end of the file cuts short is damaged, even if the bytes that it lacks were 0.
+  const bool is_last = cells == region.index_bytes / sizeof(Cell);
+  if (is_last && cells < region.cells.size() && region.cells[cells].seal != 0) {
+    Cell cut = region.cells[cells];
+    cut.seal = 0;
+    region.cells.set(cells, cut);
+  }
 }
 
 bool lies_within_data(const Region& region, const Cell& head) {
