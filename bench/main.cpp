@@ -44,7 +44,11 @@ void run(const Benchmark& benchmark, const Arguments& arguments) {
   const double scale = arguments.context.scale;
   const bool is_valid = scale > 0 && scale <= 1;
   if (!is_valid) throw app::BadInput("--scale: must be above 0 and at most 1");
-  app::checked_settings({});
+  if (app::checked_settings({}).store.url) {
+    throw app::BadInput(
+        "store.url is set, and the benchmark's blocks would displace those in that store: unset "
+        "KVACTOR_STORE_URL, or the KVACTOR_CONFIG that names it");
+  }
   const std::vector<Row> rows = measure(benchmark, arguments.context);
   fmt::print("{}",
              arguments.json ? report_json(benchmark.name, scale, rows) : report_text(scale, rows));

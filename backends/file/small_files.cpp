@@ -13,18 +13,15 @@
 
 namespace kvactor::backends::net {
 
-std::string cause(int error) {
-  return std::generic_category().message(error);
-}
+namespace {
 
-std::optional<std::string> read_small_file(int folder, const std::string& path) {
-  // Opening a named pipe would otherwise wait for a writer.
-  const Descriptor file(
-      [&] { return openat(folder, path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY); });
-  if (!file) return std::nullopt;
+/// Opening a named pipe would otherwise wait for a writer.
+constexpr int small_file_flags = O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY;
+
+std::optional<std::string> read_to_end(int file) {
   std::string text;
   for (std::array<char, 4096> piece{}; text.size() <= 1_MiB;) {
-    const ssize_t got = read(file.get(), piece.data(), piece.size());
+    const ssize_t got = read(file, piece.data(), piece.size());
     if (got == 0) return text;
     if (got > 0) {
       text.append(piece.data(), got);
@@ -34,6 +31,27 @@ std::optional<std::string> read_small_file(int folder, const std::string& path) 
   }
   errno = EFBIG;
   return std::nullopt;
+}
+
+}  // namespace
+
+std::string cause(int error) {
+  return std::generic_category().message(error);
+}
+
+std::optional<std::string> read_small_file(int folder, const std::string& path) {
+  const Descriptor file([&] { return openat(folder, path.c_str(), small_file_flags); });
+  return file ? read_to_end(file.get()) : std::nullopt;
+}
+
+std::optional<std::string> read_small_file_that_may_hang(const std::string& path) {
+  const int file = open(path.c_str(), small_file_flags);
+  if (file < 0) return std::nullopt;
+  std::optional<std::string> text = read_to_end(file);
+  const int error = errno;
+  close(file);
+  errno = error;
+  return text;
 }
 
 bool write_private_file(int folder, const std::string& path, std::string_view text) {

@@ -109,6 +109,10 @@ class CurlClient final : public Client {
     set_method(request, exchange);
     // To libcurl, 0 means no timeout.
     set(CURLOPT_TIMEOUT_MS, std::max<long>(timeout.count(), 1));
+    // libcurl gives an address half of this time, and must try the next before the request stalls.
+    set(CURLOPT_CONNECTTIMEOUT_MS,
+        std::chrono::ceil<std::chrono::milliseconds>(request.stall_timeout.value_or(Duration()))
+            .count());
     for (const CURLoption option :
          {CURLOPT_HEADERDATA, CURLOPT_WRITEDATA, CURLOPT_READDATA, CURLOPT_SEEKDATA}) {
       set(option, &exchange);

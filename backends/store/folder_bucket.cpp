@@ -5,7 +5,9 @@
 #include <cerrno>
 #include <climits>
 #include <filesystem>
+#include <mutex>
 #include <random>
+#include <set>
 #include <utility>
 
 #include <dirent.h>
@@ -81,9 +83,12 @@ bool is_for_group(const struct stat& root) {
   return (root.st_mode & S_ISGID) != 0 && (root.st_mode & S_IWGRP) != 0;
 }
 
-/// Opens a folder, and first makes it durably if it is missing.
-CallFile make_subfolder(int parent, const char* name, bool for_group) {
-  if (CallFile there = open_subfolder(parent, name); there || errno != ENOENT) return there;
+/// Opens a folder, and first makes it if it is missing. With `syncs`, it is made durable even if
+/// another writer has made it, which may not have come that far.
+CallFile make_subfolder(int parent, const char* name, bool for_group, bool syncs = true) {
+  if (CallFile there = open_subfolder(parent, name); there || errno != ENOENT) {
+    return there && syncs && !sync_folder(parent) ? CallFile() : std::move(there);
+  }
   const bool is_made = mkdirat(parent, name, for_group ? 0770 : 0700) == 0;
   if (!is_made && errno != EEXIST) return {};
   CallFile folder = open_subfolder(parent, name);
@@ -107,9 +112,11 @@ int for_each_file(CallFile folder, Visit visit) {
     if (entry == nullptr) return errno;
     if (!is_object_name(entry->d_name)) continue;
     struct stat facts {};
-    if (fstatat(number, entry->d_name, &facts, AT_SYMLINK_NOFOLLOW) != 0) {
+    const auto look = [&] { return fstatat(number, entry->d_name, &facts, AT_SYMLINK_NOFOLLOW); };
+    // A stale handle may be the file's, which is then gone, or the whole folder's.
+    if (look() != 0 && (errno != ESTALE || look() != 0)) {
       // Another host has deleted the file meanwhile.
-      if (errno == ENOENT || errno == ESTALE) continue;
+      if (errno == ENOENT) continue;
       return errno;
     }
     if (S_ISREG(facts.st_mode) && !visit(entry->d_name, facts)) return 0;
@@ -154,8 +161,8 @@ class FolderCall {
   }
 
   Status create(const std::string& name, std::span<const std::span<const std::byte>> bytes,
-                bool sweeps) {
-    if (Status opened = open(true); !opened) return opened;
+                bool sweeps, bool syncs_parents) {
+    if (Status opened = open(true, syncs_parents); !opened) return opened;
     std::random_device random;
     const std::string upload = fmt::format("{}{:08x}{:08x}{:08x}{:08x}", upload_prefix, random(),
                                            random(), random(), random());
@@ -184,7 +191,7 @@ class FolderCall {
 
  private:
   /// Opens the folders. Unless `makes` is set, a missing folder of objects leaves `folder_` closed.
-  Status open(bool makes) {
+  Status open(bool makes, bool syncs_parents = false) {
     CallFile folder(AT_FDCWD, root_path_.c_str(), O_RDONLY | O_DIRECTORY);
     if (folder) uploads_ = open_subfolder(folder.get(), uploads_folder);
     if (!uploads_ && (errno == ENOENT || errno == ENOTDIR)) {
@@ -197,7 +204,7 @@ class FolderCall {
     if (!uploads_ || fstat(folder.get(), &root) != 0) return failure(errno, "open", "");
     for_group_ = is_for_group(root);
     for (const std::filesystem::path& step : std::filesystem::path(folder_name_)) {
-      folder = makes ? make_subfolder(folder.get(), step.c_str(), for_group_)
+      folder = makes ? make_subfolder(folder.get(), step.c_str(), for_group_, syncs_parents)
                      : open_subfolder(folder.get(), step.c_str());
       if (!folder) return !makes && errno == ENOENT ? Status() : failure(errno, "open", "");
     }
@@ -305,54 +312,8 @@ class FolderCall {
   int error_ = 0;
 };
 
-class FolderBucket final : public core::store::Bucket {
- public:
-  explicit FolderBucket(std::string path) : path_(std::move(path)) {}
-
-  Result<std::vector<Listed>> list(const std::string& folder, const Limit& limit) override {
-    std::vector<Listed> found;
-    Status status = with_retries(folder, limit, [&](FolderCall& call) { return call.list(found); });
-    if (!status) return status;
-    return found;
-  }
-
-  Status read(const std::string& folder, const std::string& name, std::uint64_t offset,
-              std::span<const std::span<std::byte>> memory, const Limit& limit) override {
-    return with_retries(folder, limit,
-                        [&](FolderCall& call) { return call.read(name, offset, memory); });
-  }
-
-  Status create(const std::string& folder, const std::string& name,
-                std::span<const std::span<const std::byte>> bytes, const Limit& limit) override {
-    const bool sweeps = creates_++ % creates_between_sweeps == 0;
-    return with_retries(folder, limit,
-                        [&](FolderCall& call) { return call.create(name, bytes, sweeps); });
-  }
-
-  Status erase(const std::string& folder, const std::string& name, const Limit& limit) override {
-    return with_retries(folder, limit, [&](FolderCall& call) { return call.erase(name); });
-  }
-
- private:
-  template <class Try>
-  Status with_retries(const std::string& folder, const Limit& given, Try once) const {
-    constexpr int most_tries = 4;
-    const CallLimit limit(given);
-    for (int tries = 1;; ++tries) {
-      if (Status in_time = limit.check(); !in_time) return in_time;
-      FolderCall call(path_, folder, limit);
-      Status status = once(call);
-      if (!call.met_stale_handle() || tries == most_tries) return status;
-    }
-  }
-
-  std::string path_;
-  std::atomic<std::uint64_t> creates_ = 0;
-};
-
-}  // namespace
-
-Result<std::shared_ptr<core::store::Bucket>> open_folder_bucket(const std::string& path) {
+/// Makes the store's folder, and the one for uploads in it.
+Status make_root(const std::string& path) {
   const auto refused = [&] {
     const bool is_mistake = errno == EACCES || errno == EPERM || errno == ENOTDIR ||
                             errno == ELOOP || errno == ENAMETOOLONG || errno == ENOENT;
@@ -374,7 +335,72 @@ Result<std::shared_ptr<core::store::Bucket>> open_folder_bucket(const std::strin
       !make_subfolder(root.get(), uploads_folder, is_for_group(facts))) {
     return refused();
   }
-  return std::shared_ptr<core::store::Bucket>(std::make_shared<FolderBucket>(path));
+  return {};
+}
+
+class FolderBucket final : public core::store::Bucket {
+ public:
+  explicit FolderBucket(std::string path) : path_(std::move(path)) {}
+
+  Result<std::vector<Listed>> list(const std::string& folder, const Limit& limit) override {
+    std::vector<Listed> found;
+    Status status = with_retries(folder, limit, [&](FolderCall& call) { return call.list(found); });
+    if (!status) return status;
+    return found;
+  }
+
+  Status read(const std::string& folder, const std::string& name, std::uint64_t offset,
+              std::span<const std::span<std::byte>> memory, const Limit& limit) override {
+    return with_retries(folder, limit,
+                        [&](FolderCall& call) { return call.read(name, offset, memory); });
+  }
+
+  Status create(const std::string& folder, const std::string& name,
+                std::span<const std::span<const std::byte>> bytes, const Limit& limit) override {
+    const bool sweeps = creates_++ % creates_between_sweeps == 0;
+    std::unique_lock lock(mutex_);
+    const bool is_first = !durable_folders_.contains(folder);
+    lock.unlock();
+    Status status = with_retries(folder, limit, [&](FolderCall& call) {
+      return call.create(name, bytes, sweeps, is_first);
+    });
+    lock.lock();
+    if (status) durable_folders_.insert(folder);
+    return status;
+  }
+
+  Status erase(const std::string& folder, const std::string& name, const Limit& limit) override {
+    return with_retries(folder, limit, [&](FolderCall& call) { return call.erase(name); });
+  }
+
+ private:
+  template <class Try>
+  Status with_retries(const std::string& folder, const Limit& given, Try once) {
+    constexpr int most_tries = 4;
+    const CallLimit limit(given);
+    if (!has_root_) {
+      if (Status made = make_root(path_); !made) return made;
+      has_root_ = true;
+    }
+    for (int tries = 1;; ++tries) {
+      if (Status in_time = limit.check(); !in_time) return in_time;
+      FolderCall call(path_, folder, limit);
+      Status status = once(call);
+      if (!call.met_stale_handle() || tries == most_tries) return status;
+    }
+  }
+
+  std::string path_;
+  std::atomic<bool> has_root_ = false;
+  std::atomic<std::uint64_t> creates_ = 0;
+  std::mutex mutex_;
+  std::set<std::string> durable_folders_;
+};
+
+}  // namespace
+
+std::shared_ptr<core::store::Bucket> open_folder_bucket(const std::string& path) {
+  return std::make_shared<FolderBucket>(path);
 }
 
 }  // namespace kvactor::backends::store

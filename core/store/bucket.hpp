@@ -14,8 +14,8 @@
 
 namespace kvactor::core::store {
 
-/// When a call gives up, with `sdk_timeout` or `cancelled`. A call to a file system that hangs may
-/// overrun both.
+/// When a call gives up, with `sdk_timeout` or `cancelled`. A file system or a lookup of a name
+/// that hangs may make it overrun both.
 struct Limit {
   /// For the whole call, its retries included.
   Duration timeout{};

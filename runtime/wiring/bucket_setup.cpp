@@ -26,9 +26,10 @@ backends::store::s3::Options s3_options(const config::Settings& settings) {
 Result<std::shared_ptr<core::store::Bucket>> open_bucket(const config::Settings& settings) {
   constexpr std::string_view file_scheme = "file://";
   const std::string url = settings.store.url.value_or("");
-  auto bucket = url.starts_with(file_scheme)
-                    ? backends::store::open_folder_bucket(url.substr(file_scheme.size()))
-                    : backends::store::s3::open_bucket(s3_options(settings));
+  if (url.starts_with(file_scheme)) {
+    return backends::store::open_folder_bucket(url.substr(file_scheme.size()));
+  }
+  auto bucket = backends::store::s3::open_bucket(s3_options(settings));
   if (bucket) return bucket;
   return core::refuse(bucket.code(), "store.url \"{}\": {}", url, bucket.message());
 }

@@ -7,8 +7,7 @@
 
 namespace kvactor::detail {
 
-/// Requires `store.url`. It makes a missing folder, and reads the AWS variables and files, but
-/// sends no request.
+/// Requires `store.url`. It reads the AWS variables and files, and does not touch the store.
 Result<std::shared_ptr<core::store::Bucket>> open_bucket(const config::Settings& settings);
 
 }  // namespace kvactor::detail

@@ -64,7 +64,7 @@ Result<Sections> Environment::read_file(const std::string& name, const char* usu
   const Setting named = variable(name);
   const std::string path = expanded(named ? named.value : usual_path);
   if (path.starts_with('~')) return Sections();
-  const auto text = net::read_small_file(AT_FDCWD, path);
+  const auto text = net::read_small_file_that_may_hang(path);
   // A container often runs as a user that may not look into its $HOME.
   if (!text && (errno == ENOENT || errno == ENOTDIR || (errno == EACCES && !named))) {
     return Sections();

@@ -61,7 +61,10 @@ struct Service {
   }
 
   [[nodiscard]] Status refusal(int status, const std::string& words) const {
-    const bool may_pass = status >= 500 || status == 429 || words.starts_with("Throttling") ||
+    // STS also calls a token invalid when it could not reach the token's issuer.
+    const bool may_pass = status >= 500 || status == 408 || status == 429 ||
+                          (status == 400 && words.starts_with("InvalidIdentityToken")) ||
+                          words.starts_with("Throttling") ||
                           words.starts_with("IDPCommunicationError");
     return failure(may_pass ? Code::unreachable : Code::bad_credential,
                    fmt::format("HTTP {}{}{}", status, words.empty() ? "" : " ", words));
@@ -96,10 +99,11 @@ struct Service {
 
 /// Reads the file each time, since its owner replaces the token.
 Result<std::string> read_token(const Setting& file) {
-  const auto text = net::read_small_file(AT_FDCWD, file.value);
+  const auto text = net::read_small_file_that_may_hang(file.value);
   if (!text) {
-    return core::refuse_errno(errno, Code::bad_credential, "cannot read {} ({})", file.value,
-                              file.name);
+    const bool is_mistake = errno == ENOENT || errno == EACCES || errno == EISDIR || errno == EFBIG;
+    return core::refuse_errno(errno, is_mistake ? Code::bad_credential : Code::unreachable,
+                              "cannot read {} ({})", file.value, file.name);
   }
   return std::string(absl::StripAsciiWhitespace(*text));
 }

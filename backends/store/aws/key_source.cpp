@@ -58,7 +58,13 @@ FetchKeys from_files(const Environment& environment, FetchKeys otherwise) {
       otherwise = nullptr;
       return keys;
     }
-    if (otherwise) return checked(otherwise(limit));
+    if (otherwise) {
+      Result<Keys> others = checked(otherwise(limit));
+      if (others.code() != Code::unreachable) return others;
+      return Result<Keys>(core::refuse(
+          others.code(), "{}; outside EC2, set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
+          others.message()));
+    }
     return Result<Keys>(core::refuse(Code::bad_credential, "{} has lost its keys", keys->origin));
   };
 }

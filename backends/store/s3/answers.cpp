@@ -28,6 +28,8 @@ std::pair<Code, Remedy> meaning_of(int status, std::string_view error) {
   if (status == 416) return {Code::checksum_mismatch, Remedy::none};
   if (status == 507 || error.ends_with("QuotaExceeded")) return {Code::no_space, Remedy::none};
   if (is({"RequestTimeTooSkewed"})) return {Code::bad_credential, Remedy::servers_time};
+  // S3 sends this while the name of a new bucket is not known everywhere yet.
+  if (status == 307) return {Code::unreachable, Remedy::other_region};
   if (status / 100 == 3 ||
       is({"AuthorizationHeaderMalformed", "InvalidRegion", "IllegalLocationConstraintException"})) {
     return {Code::invalid_config, Remedy::other_region};
@@ -38,7 +40,8 @@ std::pair<Code, Remedy> meaning_of(int status, std::string_view error) {
   }
   // A 409 means that another request on the same object is under way.
   if ((status >= 500 && status != 501 && status != 505) || status == 408 || status == 409 ||
-      status == 429 || is({"RequestTimeout", "IncompleteBody", "SlowDown"})) {
+      status == 429 || error.starts_with("Throttl") || error.starts_with("KMS.Throttl") ||
+      is({"RequestTimeout", "IncompleteBody", "SlowDown"})) {
     return {Code::unreachable, Remedy::wait};
   }
   return {error.empty() && status != 501 ? Code::unreachable : Code::invalid_config, Remedy::none};

@@ -57,10 +57,9 @@ struct SharedFolder {
   fs::path uploads = root / ".kvactor-uploads";
 
   [[nodiscard]] std::shared_ptr<core::store::Bucket> open() const {
-    const auto bucket = backends::store::open_folder_bucket(root);
-    INFO(bucket.message());
-    REQUIRE(bucket.ok());
-    return *bucket;
+    auto bucket = backends::store::open_folder_bucket(root);
+    REQUIRE(bucket->list(some_folder, ample).message().empty());
+    return bucket;
   }
 };
 
@@ -161,9 +160,15 @@ TEST_CASE_METHOD(SharedFolder, "what NFS reports wrongly or late is handled") {
   CHECK(fs::is_empty(uploads));
 }
 
-TEST_CASE_METHOD(SharedFolder, "a file in the folder's place is a mistake") {
+TEST_CASE_METHOD(SharedFolder, "a file in the folder's place is a mistake, until it is gone") {
   std::ofstream(scratch.path() / "mount") << "x";
-  CHECK(backends::store::open_folder_bucket(root).code() == Code::invalid_config);
+  const auto bucket = backends::store::open_folder_bucket(root);
+  CHECK(bucket->list(some_folder, ample).code() == Code::invalid_config);
+
+  // The folder is made by the first call that can.
+  fs::remove(scratch.path() / "mount");
+  CHECK_FALSE(fs::exists(root));
+  CHECK(bucket->list(some_folder, ample).ok());
 }
 
 }  // namespace kvactor::test

@@ -93,11 +93,11 @@ TEST_CASE_METHOD(WithObject, "one thread's requests share one connection, which 
 }
 
 TEST_CASE_METHOD(WithObject, "what may pass is tried again, for every kind of request") {
-  const Answer fault =
-      GENERATE(s3_error(500, "InternalError"), Answer{502, "<html>"}, s3_error(503, "SlowDown"),
-               Answer{504}, Answer{429}, s3_error(400, "RequestTimeout"),
-               s3_error(409, "ConditionalRequestConflict"), Answer{0, "", {}, End::cut_short},
-               Answer{206, "xxxx", {"Content-Range: bytes 2-5/10"}, End::cut_short});
+  const Answer fault = GENERATE(
+      s3_error(500, "InternalError"), Answer{502, "<html>"}, s3_error(503, "SlowDown"), Answer{504},
+      Answer{429}, s3_error(400, "RequestTimeout"), s3_error(400, "ThrottlingException"),
+      s3_error(409, "ConditionalRequestConflict"), Answer{0, "", {}, End::cut_short},
+      Answer{206, "xxxx", {"Content-Range: bytes 2-5/10"}, End::cut_short});
   CAPTURE(fault.status, fault.body);
   const auto bucket = open();
   script({fault, fault});
