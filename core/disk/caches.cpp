@@ -39,7 +39,12 @@ std::vector<Written> Caches::parts_on(Disk& disk, const Open& open) {
 }
 
 void Caches::add(CacheId cache, Open open, std::span<const Written> listed) {
-  const Open& added = open_[cache] = std::move(open);
+  Open& added = open_[cache] = std::move(open);
+  for (Disk* disk : disks_) {
+    const std::optional<Standing> standing = disk->catalog().standing_of(added.identity);
+    if (!standing || supervisor_.debts().is_behind(disk->id(), added.identity)) continue;
+    added.store_position = std::max(added.store_position, standing->store_position);
+  }
   for (Disk* disk : disks_) open_on(*disk, cache, added);
   if (!has_changed_) return;
   rechecks_.add_lost(cache, {listed.begin(), listed.end()});
@@ -50,8 +55,10 @@ void Caches::open_on(Disk& disk, CacheId cache, const Open& open) {
   Catalog& catalog = disk.catalog();
   catalog.add_cache(cache, open.identity, open.parts, open.spec_text);
   if (!supervisor_.keeps_label()) return;
-  if (catalog.standing_of(open.identity)->first != open.epoch) catalog.reset(cache, open.epoch);
+  if (catalog.standing_of(open.identity)->epoch != open.epoch) catalog.reset(cache, open.epoch);
   catch_up(disk, cache, open);
+  // A new disk has no position yet, and a stranger's may be ahead of the others.
+  catalog.set_store_position(cache, open.store_position);
 }
 
 void Caches::catch_up(Disk& disk, CacheId cache, const Open& open) {
@@ -89,9 +96,7 @@ void Caches::reset(CacheId cache, Epoch epoch) {
 void Caches::purge(CacheId cache) {
   if (!supervisor_.keeps_label()) return;
   const Open& open = open_.at(cache);
-  if (has_changed_) {
-    for (Disk* disk : disks_) drop(*disk, cache, open);
-  }
+  for (Disk* disk : disks_) drop(*disk, cache, open);
   supervisor_.debts().add(open.identity, {true});
 }
 
@@ -103,6 +108,7 @@ void Caches::set_mark(CacheId cache, Mark mark) {
 }
 
 void Caches::set_store_position(CacheId cache, Mark position) {
+  open_.at(cache).store_position = position;
   for (Disk* disk : disks_) {
     if (supervisor_.debts().has_debt(disk->id(), open_.at(cache).identity)) continue;
     disk->catalog().set_store_position(cache, position);

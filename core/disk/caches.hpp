@@ -19,6 +19,8 @@ class Caches {
     std::size_t parts = 0;
     std::string spec_text;
     Epoch epoch;
+    /// `add` takes it from the disks.
+    Mark store_position{};
   };
 
   Caches(const Disks& disks, Supervisor& supervisor, Rechecks& rechecks)
@@ -35,7 +37,8 @@ class Caches {
   void reset(CacheId cache, Epoch epoch);
   void set_mark(CacheId cache, Mark mark);
   void set_store_position(CacheId cache, Mark position);
-  /// The directory is about to remove all that it has. This covers the parts that it has not.
+  /// The directory is about to remove all that it has. This covers the parts that it has not, or
+  /// that it forgets meanwhile because their disk leaves.
   void purge(CacheId cache);
 
   void arrived(Disk& disk, std::map<Key, Holdings>& holdings);

@@ -133,10 +133,10 @@ Holdings Catalog::list(const Key& identity) {
   return held;
 }
 
-std::optional<std::pair<Epoch, Mark>> Catalog::standing_of(const Key& identity) const {
+std::optional<Standing> Catalog::standing_of(const Key& identity) const {
   const auto found = by_identity_.find(identity);
   if (found == by_identity_.end()) return std::nullopt;
-  return std::pair(found->second.epoch, found->second.mark);
+  return Standing{found->second.epoch, found->second.mark, found->second.store_position};
 }
 
 Position Catalog::find(CacheId cache, const Key& key, std::uint32_t part) {

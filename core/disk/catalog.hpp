@@ -39,6 +39,15 @@ struct Holdings {
   std::string spec_text{};
 };
 
+/// Which resets and removals a disk's records of a cache have followed.
+struct Standing {
+  Epoch epoch;
+  Mark mark;
+  Mark store_position;
+
+  friend std::strong_ordering operator<=>(const Standing&, const Standing&) = default;
+};
+
 /// The disk's index: which records it holds, and where.
 ///
 /// It knows every cell that could be valid in a file. A record is erased by blanking its cells, and
@@ -71,7 +80,7 @@ class Catalog {
   /// losses when it is added.
   Holdings list(const Key& identity);
   /// Nothing unless the cache is open, or has records.
-  [[nodiscard]] std::optional<std::pair<Epoch, Mark>> standing_of(const Key& identity) const;
+  [[nodiscard]] std::optional<Standing> standing_of(const Key& identity) const;
 
   Position find(CacheId cache, const Key& key, std::uint32_t part);
   /// The open cache whose part this cell is the newest record of, if there is one.

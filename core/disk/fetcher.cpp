@@ -124,7 +124,9 @@ void Fetcher::plan(Time now) {
   std::vector<Fetch*> wanting;
   for (auto& [id, fetch] : fetches_) {
     fetch.gives_way = false;
-    if (fetch.started.size() != fetch.items.size()) wanting.push_back(&fetch);
+    // The cache of a fetch whose epoch has ended may be closed.
+    const bool is_live = fetch.epoch == inventory_.epoch(fetch.cache);
+    if (is_live && fetch.started.size() != fetch.items.size()) wanting.push_back(&fetch);
   }
   const auto has_pace = [](Disk* disk) {
     return disk->io().health().seconds_per_byte(Access::read) != 0;

@@ -22,7 +22,9 @@ constexpr int max_failed_writes = 4;
 
 void Health::io_started(Access access, Time now) {
   Traffic& traffic = traffic_.at(static_cast<std::size_t>(access));
-  if (traffic.in_flight++ == 0) traffic.since = now;
+  if (traffic.in_flight++ != 0) return;
+  traffic.since = traffic.busy_since = now;
+  traffic.busy_bytes = 0;
 }
 
 void Health::io_ended(Access access, std::uint64_t size_bytes, Errno error, bool had_company,
@@ -36,6 +38,14 @@ void Health::io_ended(Access access, std::uint64_t size_bytes, Errno error, bool
                              std::chrono::duration<double>(now - traffic.since).count();
   }
   traffic.since = now;
+  if (error == 0) traffic.busy_bytes += size_bytes;
+  // A disk is at least as fast as it has just been. Otherwise the pace of one stall would last for
+  // as long as the disk is not kept busy again.
+  if (traffic.in_flight == 0 && traffic.busy_bytes != 0) {
+    const double pace = std::chrono::duration<double>(now - traffic.busy_since).count() /
+                        static_cast<double>(traffic.busy_bytes);
+    traffic.recent_seconds = std::min(traffic.recent_seconds, pace * traffic.recent_bytes);
+  }
   if (error <= 0) traffic.failures = 0;
   if (error <= 0 || is_out_of_space(error)) return;
   const int most = access == Access::read ? max_failed_reads : max_failed_writes;

@@ -19,8 +19,8 @@ class Health {
   static constexpr Duration tick_pause = std::chrono::milliseconds(50);
 
   void io_started(Access access, Time now);
-  /// Only an I/O that `had_company` counts for the pace, since a disk that had nothing else to do
-  /// shows its latency and not its speed.
+  /// Only an I/O that `had_company` can make the pace slower, since a disk that had nothing else to
+  /// do shows its latency and not its speed.
   void io_ended(Access access, std::uint64_t size_bytes, Errno error, bool had_company, Time now);
   void task_started() { has_task_ = true; }
   void task_ended();
@@ -44,6 +44,9 @@ class Health {
     std::size_t in_flight = 0;
     /// When the last I/O ended, or when the disk was last idle.
     Time since{};
+    /// When the disk was last idle, and what it has moved since.
+    Time busy_since{};
+    std::uint64_t busy_bytes = 0;
     double recent_bytes = 0;
     double recent_seconds = 0;
     /// In a row.

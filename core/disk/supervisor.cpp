@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <system_error>
+#include <tuple>
 #include <utility>
 #include <variant>
 
@@ -73,16 +74,35 @@ void Supervisor::advance_start() {
   advance_start();
 }
 
-/// The disks that know each other go first, so that it is a stranger which gives way to them.
+/// The largest group of disks that know each other goes first, or of equal groups the disk with the
+/// most parts, so that it is a stranger which gives way. A folder that has lost its label comes
+/// after those that know its place.
 void Supervisor::admit_first_disks() {
-  std::vector<Slot*> missing;
-  for (const bool has_label : {true, false}) {
-    for (Slot& slot : slots_) {
-      std::optional<OpenFolder>& opened = slot.listed.opened;
-      if (!opened || opened->label.has_value() != has_label) continue;
-      opened->folder ? admit(slot, *opened) : missing.push_back(&slot);
-      opened.reset();
+  std::vector<std::pair<std::tuple<bool, std::size_t, std::size_t>, Slot*>> ranked;
+  for (Slot& slot : slots_) {
+    if (!slot.listed.opened) continue;
+    const std::optional<LabelFile>& own = slot.listed.opened->label;
+    const auto is_this_disk = [&](const auto& member) {
+      return own ? member.first == own->own_id : member.second.place == slot.listed.place;
+    };
+    const auto is_in_group = [&](const Slot& other) {
+      const std::optional<OpenFolder>& opened = other.listed.opened;
+      return &other != &slot && opened && opened->label &&
+             std::ranges::any_of(opened->label->label.members.entries, is_this_disk);
+    };
+    const auto others = static_cast<std::size_t>(std::ranges::count_if(slots_, is_in_group));
+    std::size_t parts = 0;
+    for (const auto& [identity, held] : slot.listed.opened->recovered.holdings) {
+      parts += held.parts.size();
     }
+    ranked.push_back({{own || others == 0, others, parts}, &slot});
+  }
+  std::ranges::stable_sort(ranked, std::greater(), [](const auto& each) { return each.first; });
+  std::vector<Slot*> missing;
+  for (const auto& [rank, slot] : ranked) {
+    std::optional<OpenFolder>& opened = slot->listed.opened;
+    opened->folder ? admit(*slot, *opened) : missing.push_back(slot);
+    opened.reset();
   }
   for (Slot* slot : missing) {
     if (!debts_.is_known(slot->listed.place)) open(*slot, true);
@@ -175,12 +195,13 @@ void Supervisor::admit(Slot& slot, OpenFolder& result) {
 /// resets and removals. Otherwise its later epoch could cost the others their blocks.
 void Supervisor::doubt_stranger(std::uint64_t id, const std::map<Key, Holdings>& holdings) {
   for (const auto& [identity, held] : holdings) {
-    std::optional<std::pair<Epoch, Mark>> latest;
+    std::optional<Standing> latest;
     for (Disk* other : disks_) {
       if (debts_.is_behind(other->id(), identity)) continue;
       latest = std::max(latest, other->catalog().standing_of(identity));
     }
-    if (latest && *latest != std::pair(held.epoch, held.mark)) debts_.demand_drop(id, identity);
+    if (latest && *latest != Standing{held.epoch, held.mark, held.store_position})
+      debts_.demand_drop(id, identity);
   }
 }
 

@@ -332,7 +332,9 @@ bool Tier::answer_flushes() {
 }
 
 void Tier::answer(const PendingFlush& pending) {
-  const Errno error = pending.error != 0 ? pending.error : supervisor_.label_error();
+  // Saved parts are durable without the label. A removal needs the debts in it.
+  const bool needs_label = pending.error == 0 && !pending.flush.with_spills;
+  const Errno error = needs_label ? supervisor_.label_error() : pending.error;
   Status status;
   if (error == 0 && !pending.flush.with_spills) {
     std::string shortfall = supervisor_.shortfall(answers_for_unlisted_);

@@ -162,4 +162,17 @@ TEST_CASE("A removal that names no block removes nothing") {
   CHECK(serves(site.cache, chain(1, 4)));
 }
 
+TEST_CASE("A disk that is added does not spare the others the markers that it has applied") {
+  const auto bucket = std::make_shared<SimBucket>();
+  SimDisk own(1);
+  SimDisk added(2);
+  added.path = "/added";
+  Site(bucket, {.disk = &own}).store(chain(1, 8));
+  REQUIRE(Site(bucket, {.disk = &added}).cache.remove(chain(1, 1)).wait().ok());
+  WorldOptions options;
+  options.disks = GENERATE(true, false) ? std::vector{&own, &added} : std::vector{&added, &own};
+  const Site both(bucket, std::move(options));
+  CHECK(load_codes(both.cache, chain(1, 2)) == Codes{Code::miss, Code::ok});
+}
+
 }  // namespace kvactor::test

@@ -188,14 +188,16 @@ TEST_CASE("adding a disk or taking one out loses nothing on the others") {
 }
 
 TEST_CASE("a stranger's later epoch does not cost the tier its blocks") {
-  Shelf shelf(3);
+  Shelf shelf(4);
+  const bool has_label = GENERATE(false, true);
+  const bool is_tier_one_disk = GENERATE(false, true);
   {
-    Life life = shelf.start({2});
+    Life life = has_label ? shelf.start({2, 3}) : shelf.start({2});
     REQUIRE(life.cache.reset().wait().ok());
     put_below(life, chain(2, 10));
   }
   {
-    Life life = shelf.start({0, 1});
+    Life life = is_tier_one_disk ? shelf.start({0}) : shelf.start({0, 1});
     put_below(life, stored);
   }
   for (int start = 0; start < 2; ++start) {

@@ -91,5 +91,17 @@ TEST_CASE("the plan lets read as many loads as are done by their first deadline"
   CHECK(plan({{1, {5}}, {2, {5}}}) == std::vector{shed, read});
 }
 
+TEST_CASE("the pace of a stall does not outlast it") {
+  using core::disk::Access;
+  core::disk::Health health;
+  core::Time now;
+  health.io_started(Access::read, now);
+  health.io_ended(Access::read, 1_MiB, 0, true, now += 30s);
+  CHECK(health.seconds_per_byte(Access::read) * 1_MiB > 29);
+  health.io_started(Access::read, now);
+  health.io_ended(Access::read, 1_MiB, 0, false, now + 1ms);
+  CHECK(health.seconds_per_byte(Access::read) * 1_MiB < 0.002);
+}
+
 }  // namespace
 }  // namespace kvactor::test
