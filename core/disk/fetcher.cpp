@@ -173,7 +173,7 @@ bool Fetcher::advance(Time now) {
     const auto found = fetches_.find(id);
     if (found == fetches_.end()) continue;
     Progress progress = Progress::made;
-    while ((progress = start_next_blocks(found->second)) == Progress::made) {
+    while ((progress = take_turn(found->second)) == Progress::made) {
       if (++steps == steps_per_call) return true;
     }
     has_more |= progress == Progress::try_again;

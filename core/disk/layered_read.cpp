@@ -71,13 +71,16 @@ bool LayeredRead::ask_next() {
     asked_items_ = 0;
   }
   const ItemState item = items_[asked_items_];
-  if (!has_band(item, band_)) {
-    Reader& reader = item.place.disk->reader();
-    if (reader.is_saturated() || (!has_given_up_ && !has_band(item, band_ - 1))) return false;
-    reader.read_up_to(item.place.position, wanted_bytes(item.part));
-    reader.submit();
+  if (has_band(item, band_)) {
+    ++asked_items_;
+    return true;
   }
+  Reader& reader = item.place.disk->reader();
+  if (reader.is_saturated() || (!has_given_up_ && !has_band(item, band_ - 1))) return false;
+  // The read may end inside the call, and `give_up` then begins again at the first item.
   ++asked_items_;
+  reader.read_up_to(item.place.position, wanted_bytes(item.part));
+  reader.submit();
   return true;
 }
 

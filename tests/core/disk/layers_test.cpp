@@ -154,5 +154,17 @@ TEST_CASE("whatever interrupts a load by layers, half a part never enters the po
                                                                : 0));
 }
 
+TEST_CASE("a block that is removed between two bands costs no other block") {
+  LayeredDisk rig(spec_of(layers * layer_bytes, layers), 32);
+  Blocks blocks = rig.buffers();
+  const Load load = rig.life->cache.load(rig.keys, blocks);
+  rig.life->world.advance(GENERATE(Duration(27ms), Duration(40ms), Duration(59ms)));
+  const std::size_t removed = GENERATE(5, 25);
+  REQUIRE(rig.life->cache.remove(std::span(rig.keys).subspan(removed, 1)).wait().ok());
+  Codes expected(32, Code::ok);
+  expected[removed] = Code::voided;
+  CHECK(load.wait()->codes == expected);
+}
+
 }  // namespace
 }  // namespace kvactor::test
