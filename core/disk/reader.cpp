@@ -91,7 +91,9 @@ void Reader::give_up() {
   has_given_up_ = true;
   std::vector<Position> paused;
   for (auto& [position, read] : reads_) {
-    for (const Waiter& waiter : std::exchange(read.waiters, {})) hooks_.ended(waiter, Code::miss);
+    const std::vector<Waiter> waiters(read.waiters.begin(), read.waiters.end());
+    read.waiters.clear();
+    for (const Waiter& waiter : waiters) hooks_.ended(waiter, Code::miss);
     if (read.is_paused()) paused.push_back(position);
   }
   for (const Position position : paused) end_read(position, Code::miss);
