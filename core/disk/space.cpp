@@ -169,7 +169,9 @@ Space::Verdict Space::open_next(const Need& need) {
     return Verdict::wait;
   }
   const std::uint64_t index_bytes = index_bytes_for(need.cells);
-  const std::uint64_t data_bytes = std::max(region_data_bytes(limit_bytes_), need.data_bytes);
+  std::uint64_t data_bytes = std::max(region_data_bytes(limit_bytes_), need.data_bytes);
+  // More parts of this size are likely to follow, and then leave no hole that has to be cut off.
+  if (need.data_bytes != 0) data_bytes -= data_bytes % need.data_bytes;
   if (!can_hold(limit_bytes_, data_bytes)) {
     is_measured_ = false;
     error_ = ENOSPC;

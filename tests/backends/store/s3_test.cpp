@@ -139,7 +139,8 @@ TEST_CASE_METHOD(WithObject, "what cannot pass fails at once, and repeats no sec
       {s3_error(507, "XMinioStorageFull"), Code::no_space},
       {s3_error(403, "QuotaExceeded"), Code::no_space},
       {s3_error(501, "NotImplemented"), Code::invalid_config},
-      {Answer{307, "", {"Location: http://127.0.0.1:1/"}}, Code::invalid_config},
+      {Answer{301, "", {"Location: http://127.0.0.1:1/"}}, Code::invalid_config},
+      {Answer{307, "", {"Location: http://127.0.0.1:1/"}}, Code::unreachable},
       {Answer{404, "a gateway's page"}, Code::unreachable},
   }));
   CAPTURE(answer.body);
