@@ -30,7 +30,7 @@ class StoreReads {
   /// Cancels the requests in flight.
   ~StoreReads();
 
-  void restore(const StoreCachePointer& cache, const messages::Restore& request,
+  void restore(const StoreCachePointer& cache, const messages::Restore& restore,
                const Reply<pb::Codes>& answer);
   void advance();
 

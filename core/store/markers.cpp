@@ -276,9 +276,8 @@ bool needs_compaction(const KnownLog& known) {
 
 Status compact(Bucket& bucket, const Key& identity, const KnownLog& known, const Limit& limit) {
   const std::uint64_t number = std::max(known.log->end().count - kept_markers, known.summarised);
-  const Status status =
-      create_text(bucket, markers_folder, MarkerName{identity, number, true}.text(),
-                  known.log->summary(identity, number).encode(), limit);
+  Status status = create_text(bucket, markers_folder, MarkerName{identity, number, true}.text(),
+                              known.log->summary(identity, number).encode(), limit);
   if (!status && status.code() != Code::already_stored) return status;
   for (const MarkerName& name : known.listed) {
     if (name.number > number || (name.is_summary && name.number == number)) continue;

@@ -79,7 +79,7 @@ TEST_CASE("a record of a later kind or codec can be stepped over", "[record]") {
       .owner = 1, .size_bytes = 1_MiB, .checksums = core::Checksums(16)};
   append_record(cells, container,
                 {{1, 2}, {}, core::disk::PartRecord{.key = {}, .descriptor = part}});
-  cells[0].payload[GENERATE_COPY(kind_at, codec_at)] = std::byte{9};
+  cells[0].payload[GENERATE(true, false) ? kind_at : codec_at] = std::byte{9};
   cells[0].seal = seal_of(cells[0], container, 0);
   CHECK(read_record(cells, 0, container) == Record{{1, 2}, {}, core::disk::UnknownRecord{}});
   CHECK(cells_of(cells[0]) == cells.size());
