@@ -99,7 +99,7 @@ class SimBucket final : public core::store::Bucket {
                 const core::store::Limit& /*limit*/) override {
     const Fault fault = begin(Call::create, folder + "/" + name);
     if (fault == Fault::refused) return refusal;
-    const Status taken(Code::already_stored, "the name is taken");
+    Status taken(Code::already_stored, "the name is taken");
     const auto [object, is_new] = objects.try_emplace(folder + "/" + name);
     if (!is_new && !ignores_conditions) return taken;
     object->second.clear();

@@ -68,6 +68,7 @@ template <class Call>
 std::vector<Code> on_threads(std::size_t count, Call call) {
   std::vector<Code> codes(count);
   std::vector<std::jthread> threads;
+  threads.reserve(count);
   for (std::size_t i = 0; i < codes.size(); ++i) {
     threads.emplace_back([&, i] { codes[i] = call(i).code(); });
   }
@@ -110,7 +111,7 @@ inline void check_contract(core::store::Bucket& bucket, int contenders = 20) {
   CHECK(std::ranges::count(reads, Code::ok) == 20);
 
   const auto creates = on_threads(contenders, [&](std::size_t i) {
-    return put(bucket, "contested", std::string(1000, 'a' + i));
+    return put(bucket, "contested", std::string(1000, static_cast<char>('a' + i)));
   });
   REQUIRE(std::ranges::count(creates, Code::ok) == 1);
   CHECK(std::ranges::count(creates, Code::already_stored) == contenders - 1);

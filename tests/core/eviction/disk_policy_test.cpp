@@ -23,6 +23,7 @@ struct DiskModel {
 
   [[nodiscard]] std::vector<Item> chain(std::uint64_t number, std::uint32_t blocks) const {
     std::vector<Item> items;
+    items.reserve(std::size_t{blocks} * parts);
     for (std::uint32_t i = 0; i < blocks * parts; ++i) {
       items.push_back({{number, i / parts}, i % parts, i / parts});
     }
