@@ -180,17 +180,17 @@ std::vector<std::string> seeds() {
                PartSketch{100, 70'000, 1, 1}, PartSketch{70'100, 100, 2, 0})};
 }
 
-void run(std::string_view bytes) {
-  Input input(bytes);
-  switch (static_cast<Subject>(input.take() % static_cast<int>(Subject::count))) {
+void run(std::string_view input) {
+  Input fields(input);
+  switch (static_cast<Subject>(fields.take() % static_cast<int>(Subject::count))) {
     case Subject::name:
-      return run_name(input.rest());
+      return run_name(fields.rest());
     case Subject::marker:
-      return run_marker(input);
+      return run_marker(fields);
     case Subject::log:
-      return run_log(input);
+      return run_log(fields);
     default:
-      return run_manifest(input);
+      return run_manifest(fields);
   }
 }
 

@@ -116,7 +116,7 @@ inline void check_contract(core::store::Bucket& bucket, int contenders = 20) {
   REQUIRE(std::ranges::count(creates, Code::ok) == 1);
   CHECK(std::ranges::count(creates, Code::already_stored) == contenders - 1);
   const auto winner = std::ranges::find(creates, Code::ok) - creates.begin();
-  CHECK(*get(bucket, "contested", 0, 1000) == std::string(1000, 'a' + winner));
+  CHECK(*get(bucket, "contested", 0, 1000) == std::string(1000, static_cast<char>('a' + winner)));
 
   const std::atomic<bool> is_cancelled = true;
   CHECK(get(bucket, "a", 0, 1, {ample.timeout, &is_cancelled}).code() == Code::cancelled);

@@ -71,8 +71,9 @@ TEST_CASE_METHOD(Folders,
   const Cache cache = *runtime.open(folders_spec);
   fs::remove_all(path("b"));
   std::uint64_t number = 1;
+  const auto next_chain = [&] { return chain(++number, 4); };
   CHECK(eventually([&] {
-    REQUIRE(put(cache, chain(++number, 4)).ok());
+    REQUIRE(put(cache, next_chain()).ok());
     REQUIRE(cache.flush().wait().ok());
     return runtime.statistics().disk.disks_in_use == 1;
   }));
