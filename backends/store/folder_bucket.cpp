@@ -83,18 +83,29 @@ bool is_for_group(const struct stat& root) {
   return (root.st_mode & S_ISGID) != 0 && (root.st_mode & S_IWGRP) != 0;
 }
 
+/// The umask may have taken the group's rights from a folder that this user has made for the group.
+/// Every use looks, since the process that made it may have been killed before it gave them.
+bool give_group_rights(int folder) {
+  struct stat facts {};
+  if (fstat(folder, &facts) != 0) return false;
+  const bool lacks_them = (facts.st_mode & S_ISGID) != 0 && (facts.st_mode & S_IRWXG) != S_IRWXG;
+  return !lacks_them || facts.st_uid != geteuid() || fchmod(folder, S_ISGID | 0770) == 0;
+}
+
 /// Opens a folder, and first makes it if it is missing. With `syncs`, it is made durable even if
 /// another writer has made it, which may not have come that far.
 CallFile make_subfolder(int parent, const char* name, bool for_group, bool syncs = true) {
+  const auto finish = [&](CallFile folder) {
+    const bool is_ready = folder && (!for_group || give_group_rights(folder.get())) &&
+                          (!syncs || sync_folder(parent));
+    return is_ready ? std::move(folder) : CallFile();
+  };
   if (CallFile there = open_subfolder(parent, name); there || errno != ENOENT) {
-    return there && syncs && !sync_folder(parent) ? CallFile() : std::move(there);
+    return finish(std::move(there));
   }
-  const bool is_made = mkdirat(parent, name, for_group ? 0770 : 0700) == 0;
-  if (!is_made && errno != EEXIST) return {};
-  CallFile folder = open_subfolder(parent, name);
-  // The umask may have taken the group's rights away.
-  if (folder && is_made && for_group && fchmod(folder.get(), S_ISGID | 0770) != 0) return {};
-  return folder && sync_folder(parent) ? std::move(folder) : CallFile();
+  if (mkdirat(parent, name, for_group ? 0770 : 0700) != 0 && errno != EEXIST) return {};
+  syncs = true;
+  return finish(open_subfolder(parent, name));
 }
 
 /// Calls `visit` with each regular file of the folder that has an object's name, until it returns

@@ -143,6 +143,21 @@ TEST_CASE_METHOD(SharedFolder, "files are private, unless the folder is set up f
   CHECK(mode_of(objects / "a") == file_mode);
 }
 
+TEST_CASE_METHOD(SharedFolder,
+                 "folders that a killed process left without the group's rights get them") {
+  fs::create_directories(root);
+  fs::permissions(root, static_cast<fs::perms>(02770));
+  // A folder without the set-group-ID bit is from before the sharing, and may be another group's.
+  const auto [left, mended] = GENERATE(table<unsigned, unsigned>({{02750, 02770}, {0700, 0700}}));
+  for (const fs::path& folder : {uploads, objects}) {
+    fs::create_directories(folder);
+    fs::permissions(folder, static_cast<fs::perms>(left));
+  }
+  REQUIRE(put(*open(), "a", "x").ok());
+  CHECK(mode_of(uploads) == mended);
+  CHECK(mode_of(objects) == mended);
+}
+
 TEST_CASE_METHOD(SharedFolder, "what NFS reports wrongly or late is handled") {
   const auto bucket = open();
   link_error_after_success = EEXIST;
