@@ -4,6 +4,7 @@ kvactor_library(backends
     memory/shared_memory.cpp
     file/posix_file.cpp file/posix_folder.cpp file/uring.cpp
     process/exit.cpp process/fork.cpp process/headroom.cpp process/standard_streams.cpp
+    process/time_slice.cpp
   LINK kvactor_core PkgConfig::uring)
 
 add_subdirectory(transport/ucx)

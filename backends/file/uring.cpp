@@ -17,6 +17,7 @@
 
 #include "backends/file/posix_file.hpp"
 #include "backends/process/fork.hpp"
+#include "backends/process/time_slice.hpp"
 #include "core/model/refusal.hpp"
 #include "core/pool/geometry.hpp"
 
@@ -73,6 +74,7 @@ class Uring final : public core::disk::Ring {
   }
 
   void start(std::uint64_t id, IoRequest request) override {
+    if (!std::exchange(has_started_, true)) shorten_time_slice();
     Pending pending{id, std::move(request)};
     for (const std::span<std::byte> each : pending.request.memory)
       pending.size_bytes += each.size();
@@ -193,6 +195,7 @@ class Uring final : public core::disk::Ring {
   const std::function<void(const Status&)> on_broken_;
   io_uring ring_{};
   bool is_open_ = false;
+  bool has_started_ = false;
   std::atomic<bool> is_broken_{false};
   Descriptor wake_;
   Lane reads_;
