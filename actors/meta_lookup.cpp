@@ -2,6 +2,7 @@
 
 #include "actors/local_lookup.hpp"
 #include "actors/store/lookups.hpp"
+#include "core/cluster/node.hpp"
 
 namespace kvactor::actors {
 namespace {
@@ -12,9 +13,11 @@ using messages::items_of;
 /// The meta lookup actor of a runtime that is in no cluster.
 class MetaLookup final : public Actor<messages::MetaLookupActor> {
  public:
-  MetaLookup(caf::actor_config& config, LookupSetup setup, core::store::Position store_position)
+  MetaLookup(caf::actor_config& config, LookupSetup setup, core::disk::Mark mark,
+             core::store::Position store_position)
       : Actor(config, "meta_lookup"),
         local_(*this, std::move(setup)),
+        mark_(mark),
         store_position_(store_position) {}
 
   void on(const pb::Match& query, const Reply<pb::Codes>& reply) {
@@ -86,8 +89,10 @@ class MetaLookup final : public Actor<messages::MetaLookupActor> {
     if (messages::from_message(request.from()) == store_position_ && to != store_position_) {
       if (request.is_reset()) {
         local_.reset({}, {local_.epoch() + 1, epoch_id_for(request.to())}, nullptr);
+        mark_ = {};
       } else {
         local_.remove({}, items_of(request), nullptr);
+        raise_mark(to);
       }
       tell(local_.store(), messages::MarkersApplied{local_.cache(), store_position_ = to});
       note_store_position();
@@ -123,19 +128,33 @@ class MetaLookup final : public Actor<messages::MetaLookupActor> {
   void reset(const pb::Context& context, LocalLookup::Then<pb::NewEpoch> then) {
     std::random_device random;
     const std::uint64_t id = std::uniform_int_distribution<std::uint64_t>(1)(random);
+    mark_ = {};
     local_.reset(context, {local_.epoch() + 1, id}, std::move(then));
+  }
+
+  /// A cluster may use these disks later, and takes their store position for its own. The mark
+  /// tells it that the disks have had a removal which its other nodes lack.
+  void raise_mark(core::store::Position applied) {
+    using core::cluster::mix;
+    mark_ = {mark_.count + 1, mix(mark_.id, mix(applied.count, applied.id)) | 1U};
   }
 
   /// The position goes to the disks after the erasures, so that a crash can only make it too old.
   /// One request at a time waits for them, since they may hang.
   void note_store_position() {
     if (std::exchange(is_noting_, true)) return;
+    pb::Note note;
+    note.set_cache(local_.cache());
+    note.set_epoch(local_.epoch());
+    note.set_count(mark_.count);
+    note.set_id(mark_.id);
     pb::Flush flush;
     flush.set_cache(local_.cache());
     ask(local_.storage(), std::move(flush),
-        [this, position = store_position_](const pb::Flushed& flushed) {
+        [this, note, position = store_position_](const pb::Flushed& flushed) {
           is_noting_ = false;
           if (flushed.code() == 0) {
+            tell(local_.storage(), note);
             tell(local_.storage(), messages::NoteStorePosition{local_.cache(), position});
           }
           if (position != store_position_) note_store_position();
@@ -143,6 +162,7 @@ class MetaLookup final : public Actor<messages::MetaLookupActor> {
   }
 
   LocalLookup local_;
+  core::disk::Mark mark_;
   core::store::Position store_position_;
   bool is_noting_ = false;
 };
@@ -150,8 +170,9 @@ class MetaLookup final : public Actor<messages::MetaLookupActor> {
 }  // namespace
 
 messages::MetaLookupActor spawn_meta_lookup(caf::actor_system& system, LookupSetup setup,
+                                            core::disk::Mark mark,
                                             core::store::Position store_position) {
-  return spawn<MetaLookup>(system, Placement::scheduler, std::move(setup), store_position);
+  return spawn<MetaLookup>(system, Placement::scheduler, std::move(setup), mark, store_position);
 }
 
 }  // namespace kvactor::actors

@@ -42,6 +42,7 @@ struct LookupSetup {
 };
 
 messages::MetaLookupActor spawn_meta_lookup(caf::actor_system& system, LookupSetup setup,
+                                            core::disk::Mark mark,
                                             core::store::Position store_position);
 
 struct Member;

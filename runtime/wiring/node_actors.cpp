@@ -336,7 +336,7 @@ CacheTable::Cache NodeActors::make_cache(const Key& identity,
         actors::spawn_member_lookup(*system_, lookup, member, identity, part_bytes, spec_text,
                                     {held.epoch, {}, held.mark, {}, held.store_position}, reads);
   } else {
-    route.meta_lookup = actors::spawn_meta_lookup(*system_, lookup, held.store_position);
+    route.meta_lookup = actors::spawn_meta_lookup(*system_, lookup, held.mark, held.store_position);
   }
   route.session = actors::spawn_session(*system_, {settings_.limits.queued_operations,
                                                    route.meta_lookup, storage_, member, identity});

@@ -109,6 +109,36 @@ TEST_CASE("A keeper that starts first does not repeat markers that the others' d
   CHECK(restarted.statistics().hits.disk == 4);
 }
 
+TEST_CASE("A disk that has applied a marker outside its cluster does not hide it from the others") {
+  const auto bucket = std::make_shared<SimBucket>();
+  const auto keys = chain(1, 4);
+  SimDisk travelling;
+  SimDisk staying;
+  {
+    SimCluster cluster(spec_of(stored_block_bytes), Spread::many_hosts);
+    Node& first = cluster.add({.disk = &travelling, .bucket = bucket});
+    const Cache& cache = cluster.add({.disk = &staying, .bucket = bucket}).cache;
+    if (GENERATE(false, true)) REQUIRE(cache.remove(chain(2, 1)).wait().ok());
+    REQUIRE((put(first.cache, chain(3, 1)).ok() && first.cache.flush().wait().ok()));
+    REQUIRE((put(cache, keys).ok() && cache.flush().wait().ok()));
+  }
+  {
+    const Site alone(bucket, {.disk = &travelling});
+    REQUIRE(alone.cache.remove(keys).wait().ok());
+    alone.store(chain(4, 1));
+  }
+
+  SimCluster cluster(spec_of(stored_block_bytes), Spread::many_hosts, 2);
+  const bool leads = GENERATE(true, false);
+  Node& first = cluster.add({.disk = leads ? &travelling : &staying, .bucket = bucket});
+  Node& second = cluster.add({.disk = leads ? &staying : &travelling, .bucket = bucket});
+  cluster.advance(poll_time);
+  for (const Node* node : {&first, &second}) {
+    CHECK(load_codes(node->cache, keys) == Codes(keys.size(), Code::miss));
+    CHECK(serves(node->cache, chain(3, 1)));
+  }
+}
+
 TEST_CASE("A removal is incomplete while the cluster cannot reach its store") {
   const auto bucket = std::make_shared<SimBucket>();
   SimCluster cluster(spec_of(stored_block_bytes), Spread::one_host);
