@@ -8,8 +8,8 @@
 #include <fmt/format.h>
 
 #include "actors/base/actor.hpp"
-#include "core/disk/file_tasks.hpp"
-#include "core/disk/part_io.hpp"
+#include "core/disk/io/file_tasks.hpp"
+#include "core/disk/io/part_io.hpp"
 #include "core/observe/log.hpp"
 
 namespace kvactor::actors {

@@ -3,7 +3,8 @@
 # time. CMake's unity builds would do, but their absolute paths keep clones from sharing ccache's
 # results.
 
-# A folder of one of these names is a bundle by itself, so that no bundle keeps the others waiting.
+# A folder of one of these names is a bundle by itself, with its subfolders, so that no bundle keeps
+# the others waiting.
 set(kvactor_large_folders cluster disk)
 
 # kvactor_add_bundle(TARGET NAME file...): adds one source that includes these.
@@ -27,7 +28,7 @@ function(_kvactor_bundle_folders target)
   foreach(source IN LISTS sources)
     get_source_file_property(own_options ${source} COMPILE_OPTIONS)
     if(NOT own_options AND NOT IS_ABSOLUTE ${source})
-      cmake_path(GET source PARENT_PATH folder)
+      string(REGEX REPLACE "/.*" "" folder ${source})
       if(NOT folder IN_LIST kvactor_large_folders)
         set(folder "")
       endif()

@@ -18,13 +18,15 @@ kvactor_library(core
     write/sessions.cpp
     admission/admission.cpp admission/deadlines.cpp
     observe/event_feed.cpp observe/log.cpp observe/operation_counts.cpp observe/span_log.cpp
-    disk/catalog.cpp disk/committer.cpp disk/disk.cpp disk/placer.cpp
-    disk/evacuator.cpp disk/fetcher.cpp disk/file_tasks.cpp
-    disk/format.cpp disk/index_image.cpp disk/io.cpp disk/layered_read.cpp disk/locate.cpp disk/part_io.cpp
-    disk/reader.cpp disk/record.cpp disk/recovery.cpp disk/space.cpp disk/spiller.cpp disk/tier.cpp
-    disk/rewriter.cpp disk/spill_filter.cpp
-    disk/caches.cpp disk/debts.cpp disk/health.cpp disk/label.cpp disk/opening.cpp
-    disk/read_plan.cpp disk/recheck.cpp disk/supervisor.cpp
+    disk/catalog.cpp disk/disk.cpp disk/format.cpp disk/index_image.cpp disk/record.cpp
+    disk/recovery.cpp disk/tier.cpp
+    disk/io/file_tasks.cpp disk/io/health.cpp disk/io/io.cpp disk/io/part_io.cpp
+    disk/members/caches.cpp disk/members/debts.cpp disk/members/label.cpp disk/members/opening.cpp
+    disk/members/recheck.cpp disk/members/supervisor.cpp
+    disk/read/evacuator.cpp disk/read/fetcher.cpp disk/read/layered_read.cpp disk/read/locate.cpp
+    disk/read/read_plan.cpp disk/read/reader.cpp
+    disk/write/committer.cpp disk/write/placer.cpp disk/write/rewriter.cpp disk/write/space.cpp
+    disk/write/spill_filter.cpp disk/write/spiller.cpp
     storage/storage.cpp
     store/index.cpp store/inventory.cpp store/markers.cpp store/names.cpp store/object.cpp
     store/range.cpp store/removal_log.cpp store/upload_queue.cpp

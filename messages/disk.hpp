@@ -4,12 +4,12 @@
 #include <cstddef>
 #include <memory>
 
-#include "core/disk/device.hpp"
-#include "core/disk/queue.hpp"
+#include "core/disk/io/device.hpp"
+#include "core/disk/io/queue.hpp"
 #include "messages/local.hpp"
 #include "messages/typed.hpp"
 
-// Between storage and the disk's actors: `core/disk/queue.hpp`, carried by messages. The work is
+// Between storage and the disk's actors: `core/disk/io/queue.hpp`, carried by messages. The work is
 // passed by pointer, and storage does not touch it until it is back.
 
 namespace kvactor::messages {

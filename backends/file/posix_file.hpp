@@ -9,7 +9,7 @@
 
 #include <sys/uio.h>
 
-#include "core/disk/device.hpp"
+#include "core/disk/io/device.hpp"
 
 namespace kvactor::backends {
 

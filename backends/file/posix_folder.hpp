@@ -6,7 +6,7 @@
 #include <mutex>
 #include <string>
 
-#include "core/disk/device.hpp"
+#include "core/disk/io/device.hpp"
 #include "kvactor/result.hpp"
 
 namespace kvactor::backends {

@@ -4,7 +4,7 @@
 #include <functional>
 #include <memory>
 
-#include "core/disk/device.hpp"
+#include "core/disk/io/device.hpp"
 #include "kvactor/result.hpp"
 
 namespace kvactor::backends {

@@ -12,7 +12,7 @@
 #include "bench/harness/comparison.hpp"
 #include "bench/harness/prefix.hpp"
 #include "bench/harness/setup.hpp"
-#include "core/disk/spiller.hpp"
+#include "core/disk/write/spiller.hpp"
 #include "core/pool/budget.hpp"
 
 namespace kvactor::bench {

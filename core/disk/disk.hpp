@@ -6,11 +6,11 @@
 #include <memory>
 #include <optional>
 
-#include "core/disk/committer.hpp"
-#include "core/disk/evacuator.hpp"
-#include "core/disk/reader.hpp"
-#include "core/disk/rewriter.hpp"
-#include "core/disk/space.hpp"
+#include "core/disk/read/evacuator.hpp"
+#include "core/disk/read/reader.hpp"
+#include "core/disk/write/committer.hpp"
+#include "core/disk/write/rewriter.hpp"
+#include "core/disk/write/space.hpp"
 #include "core/pool/pool.hpp"
 
 namespace kvactor::core::disk {

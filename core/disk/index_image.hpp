@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "core/disk/format.hpp"
-#include "core/disk/pages.hpp"
+#include "core/disk/io/pages.hpp"
 
 namespace kvactor::core::disk {
 

@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "core/disk/catalog.hpp"
-#include "core/disk/device.hpp"
+#include "core/disk/io/device.hpp"
 #include "kvactor/result.hpp"
 
 namespace kvactor::core::disk {

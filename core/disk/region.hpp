@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <memory>
 
-#include "core/disk/device.hpp"
 #include "core/disk/index_image.hpp"
+#include "core/disk/io/device.hpp"
 
 namespace kvactor::core::disk {
 

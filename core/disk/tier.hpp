@@ -9,10 +9,10 @@
 #include <string>
 #include <vector>
 
-#include "core/disk/caches.hpp"
-#include "core/disk/fetcher.hpp"
-#include "core/disk/spill_filter.hpp"
-#include "core/disk/spiller.hpp"
+#include "core/disk/members/caches.hpp"
+#include "core/disk/read/fetcher.hpp"
+#include "core/disk/write/spill_filter.hpp"
+#include "core/disk/write/spiller.hpp"
 #include "core/model/limits.hpp"
 #include "core/pool/pool.hpp"
 

@@ -4,7 +4,7 @@
 #include <chrono>
 #include <utility>
 
-#include "core/disk/locate.hpp"
+#include "core/disk/read/locate.hpp"
 #include "core/model/limits.hpp"
 
 namespace kvactor::core {

@@ -13,7 +13,7 @@ bugs=(
   '  return lease_pinned(id, std::move(whole), std::move(entries));'
   'Grant grant = lease_pinned(id, std::move(whole), std::move(entries)); release(id); return grant;'
 
-  no-disk-checksum core/disk/reader.cpp
+  no-disk-checksum core/disk/read/reader.cpp
   '} else if (member.is_intact) {'
   '} else if (!has_failed) {'
 
@@ -58,11 +58,11 @@ bugs=(
   'if (disk_) disk_->remove(cache, items);'
   'if (disk_) disk_->remove(cache, items.first(0));'
 
-  returning-disk-behind core/disk/caches.cpp
+  returning-disk-behind core/disk/members/caches.cpp
   'missed.drops_all ? drop(disk, cache, open) : disk.catalog().remove(cache, missed.removed);'
   'if (missed.drops_all) drop(disk, cache, open);'
 
-  debt-not-recorded core/disk/debts.cpp
+  debt-not-recorded core/disk/members/debts.cpp
   'label_.debts[pending.debt] = {disk, owed};'
   'label_.debts[pending.debt] = {0, owed};'
 
@@ -115,7 +115,7 @@ bugs=(
   $'forget(notice);\n    follower_.announce();'
   'forget(notice);'
 
-  no-sync core/disk/file_tasks.cpp
+  no-sync core/disk/io/file_tasks.cpp
   'to_sync[step].error = to_sync[step].file->sync();'
   ''
 

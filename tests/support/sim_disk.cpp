@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "core/assert.hpp"
-#include "core/disk/part_io.hpp"
+#include "core/disk/io/part_io.hpp"
 #include "core/pool/geometry.hpp"
 
 namespace kvactor::test {

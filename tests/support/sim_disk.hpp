@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "core/admission/deadlines.hpp"
-#include "core/disk/io.hpp"
+#include "core/disk/io/io.hpp"
 
 namespace kvactor::test {
 

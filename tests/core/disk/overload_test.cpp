@@ -1,6 +1,6 @@
 // Under overload the loads that a disk begins finish, and the others fail quickly.
 
-#include "core/disk/read_plan.hpp"
+#include "core/disk/read/read_plan.hpp"
 #include "tests/core/disk/several.hpp"
 
 namespace kvactor::test {

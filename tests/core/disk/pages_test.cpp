@@ -1,4 +1,4 @@
-#include "core/disk/pages.hpp"
+#include "core/disk/io/pages.hpp"
 
 #include <algorithm>
 #include <array>
