@@ -13,7 +13,8 @@ kvactor_library(runtime
   SOURCES
     api/cache.cpp api/directory_calls.cpp api/gpu_checks.cpp api/retention_calls.cpp
     api/runtime.cpp api/service_calls.cpp api/session_calls.cpp api/transfer_calls.cpp
-    wiring/bucket_setup.cpp
+    observe/statistics.cpp
+    wiring/bucket_setup.cpp wiring/gpu_actors.cpp
     wiring/cache_table.cpp wiring/cluster_setup.cpp wiring/disk_setup.cpp wiring/leftovers.cpp
     wiring/node.cpp wiring/node_actors.cpp wiring/tiers.cpp
     observe/chrome_trace.cpp observe/metrics.cpp observe/subscription.cpp

@@ -18,6 +18,7 @@
 #include "runtime/api/failures.hpp"
 #include "runtime/observe/correlator.hpp"
 #include "runtime/observe/metrics.hpp"
+#include "runtime/observe/statistics.hpp"
 #include "runtime/wiring/bucket_setup.hpp"
 #include "runtime/wiring/leftovers.hpp"
 #include "runtime/wiring/node_actors.hpp"
@@ -376,49 +377,7 @@ Result<std::vector<LinkProbe>> Node::probe_links() {
 }
 
 Statistics Node::statistics() const {
-  core::Counters& now = *counters_;
-  return {.hits = {.memory = now.memory_hits.get(),
-                   .disk = now.disk_hits.get(),
-                   .peer = now.peer_hits.get(),
-                   .peer_memory = now.peer_memory_hits(),
-                   .peer_disk = now.peer_disk_hits.get(),
-                   .store = now.store_hits.get()},
-          .disk = {.used_bytes = now.disk_used_bytes.get(),
-                   .read_bytes = now.disk_read_bytes.get(),
-                   .gds_read_bytes = now.gds_read_bytes.get(),
-                   .written_bytes = now.disk_written_bytes.get(),
-                   .spills_waiting = now.spills_waiting.get(),
-                   .spills_written = now.spills_written.get(),
-                   .spills_failed = now.spills_failed.get(),
-                   .spills_dropped = now.spills_dropped.get(),
-                   .checksum_failures = now.checksum_failures.get(),
-                   .io_errors = now.disk_errors.get(),
-                   .uses_io_uring = now.uses_io_uring,
-                   .uses_direct_io = now.uses_direct_io,
-                   .parts_found = static_cast<std::uint32_t>(now.parts_found.get()),
-                   .spills_declined = now.spills_declined.get(),
-                   .parts_rewritten = now.parts_rewritten.get(),
-                   .disks_in_use = static_cast<std::uint32_t>(now.disks_in_use.get())},
-          .cluster = {.is_leader = now.is_leader,
-                      .has_leader = now.has_leader,
-                      .nodes = now.nodes.get(),
-                      .mapped_bytes = now.mapped_bytes.get(),
-                      .received_bytes = now.received_bytes.get(),
-                      .sent_bytes = now.sent_bytes.get(),
-                      .checksum_failures = now.damaged_transmissions.get()},
-          .memory = {.retained_bytes = now.retained_bytes.get()},
-          .store = {.is_usable = now.is_store_usable,
-                    .used_bytes = now.store_used_bytes.get(),
-                    .parts = now.store_parts.get(),
-                    .read_bytes = now.store_read_bytes.get(),
-                    .written_bytes = now.store_written_bytes.get(),
-                    .requests = now.store_requests.get(),
-                    .errors = now.store_errors.get(),
-                    .checksum_failures = now.store_checksum_failures.get(),
-                    .uploads_waiting = now.uploads_waiting.get(),
-                    .uploads_written = now.uploads_written.get(),
-                    .uploads_failed = now.uploads_failed.get(),
-                    .uploads_dropped = now.uploads_dropped.get()}};
+  return read_statistics(*counters_);
 }
 
 pb::Metrics Node::metrics() const {

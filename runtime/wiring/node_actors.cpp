@@ -87,7 +87,7 @@ Status NodeActors::start(Parts parts) {
   // CAF's own `spawn`, which the network uses, leaves a reference to the system's logger in this
   // thread. The system's destructor would wait until the thread has ended.
   const absl::Cleanup drop_logger = [] { caf::logger::set_current_actor_system(nullptr); };
-  gpus_ = std::move(parts.gpus);
+  gpu_actors_.start(*system_, placement(), std::move(parts.gpus));
   memory_ = std::move(parts.memory);
   counters_ = std::move(parts.counters);
   extra_sources_ = std::move(parts.extra_sources);
@@ -107,7 +107,7 @@ Status NodeActors::start(Parts parts) {
     }
     if (!must_ask) counters_->disks_in_use.set(1);
     direct_ = config::direct_settings(settings_.backends);
-    if (direct_ && !gpus_)
+    if (direct_ && !gpu_actors_.gpus())
       disk->disks.folders.front().devices.warn(
           "GDS: this build has no CUDA support; reading through host memory instead");
   }
@@ -178,7 +178,7 @@ Status NodeActors::start_cluster(Parts& parts) {
   member.memory = memory_;
   member.counters = counters_;
   member.copier = copier_;
-  member.gpus = gpus_;
+  member.gpus = gpu_actors_.gpus();
   member.fresh_id = [gate = parts.gate] { return gate->fresh_id(); };
   member.warn = parts.cluster.warn ? parts.cluster.warn : warn;
   member.storage = storage_;
@@ -219,32 +219,8 @@ actors::Placement NodeActors::placement() const {
   return own_system_ ? actors::Placement::own_thread : actors::Placement::scheduler;
 }
 
-messages::GpuStreamActor NodeActors::gpu_stream(std::int16_t gpu, core::Direction direction) {
-  const std::lock_guard lock(gpu_streams_mutex_);
-  messages::GpuStreamActor& stream = gpu_streams_[{gpu, direction}];
-  if (stream) return stream;
-  const backends::SignalsBlocked blocked;
-  if (!pool_pinner_) {
-    pool_pinner_ = actors::spawn_pool_pinner(*system_, placement(), gpus_);
-  }
-  return stream =
-             actors::spawn_gpu_stream(*system_, placement(), gpus_->open_stream(gpu, direction));
-}
-
 void NodeActors::prepare_gpu_stream(std::int16_t gpu, core::Direction direction, Then then) {
-  ask_for_status(gpu_stream(gpu, direction), messages::Prepare{}, std::move(then));
-}
-
-messages::DirectQueueActor NodeActors::direct_queue(std::int16_t gpu) {
-  const std::lock_guard lock(gpu_streams_mutex_);
-  messages::DirectQueueActor& queue = direct_queues_[gpu];
-  if (queue) return queue;
-  const backends::SignalsBlocked blocked;
-  std::vector<messages::DirectReaderActor> readers;
-  for (auto& device : gpus_->open_direct_readers(gpu, *direct_)) {
-    readers.push_back(actors::spawn_direct_reader(*system_, placement(), std::move(device)));
-  }
-  return queue = actors::spawn_direct_queue(*system_, *direct_, std::move(readers));
+  ask_for_status(gpu_actors_.stream(gpu, direction), messages::Prepare{}, std::move(then));
 }
 
 Status NodeActors::check_room(const std::vector<std::uint64_t>& part_bytes) const {
@@ -318,7 +294,7 @@ CacheTable::Cache NodeActors::make_cache(const Key& identity,
                       .session = {},
                       .storage = storage_,
                       .lanes = lanes_,
-                      .gpu_stream = std::bind_front(&NodeActors::gpu_stream, this),
+                      .gpu_stream = std::bind_front(&GpuActors::stream, &gpu_actors_),
                       .pool = {id_, settings_.memory.size_bytes != 0 ? memory_ : nullptr},
                       .uses = uses_,
                       .copier = copier_,
@@ -347,7 +323,9 @@ CacheTable::Cache NodeActors::make_cache(const Key& identity,
         actors::ClusterRoute{member, std::move(shared), cluster_->membership});
   }
   std::optional<actors::Gds> gds;
-  if (direct_) gds = {*direct_, std::bind_front(&NodeActors::direct_queue, this)};
+  if (direct_) {
+    gds = {*direct_, std::bind_front(&GpuActors::direct_queue, &gpu_actors_, *direct_)};
+  }
   add_sources_and_sinks(route, gds, extra_sources_);
   return {std::move(route), lookup.epoch, std::move(events)};
 }
@@ -455,8 +433,6 @@ void NodeActors::stop() {
   if (caches_) caches_->stop();
   cluster_ = nullptr;
   for (auto& lane : std::exchange(lanes_, {})) dismiss(lane);
-  for (auto& [which, stream] : std::exchange(gpu_streams_, {})) dismiss(stream);
-  for (auto& [gpu, queue] : std::exchange(direct_queues_, {})) dismiss(queue);
   dismiss(store_.actor);
   if (storage_) actors::tell(std::exchange(storage_, nullptr), messages::Close{disk_close_timeout});
   for (auto& worker : std::exchange(workers_, {})) dismiss(worker);
@@ -465,10 +441,7 @@ void NodeActors::stop() {
   dismiss(timer_);
   actors::tell_to_exit(
       caf::actor_cast<messages::TickingActor>(std::exchange(pool_warmer_, nullptr)));
-  // Unpinning may wait for all of the engine's kernels. With the GPUs released first, the pinner is
-  // their last owner, and unpins on its own thread.
-  gpus_ = nullptr;
-  dismiss(pool_pinner_);
+  gpu_actors_.stop();
   memory_ = nullptr;
 }
 

@@ -18,6 +18,7 @@
 #include "runtime/config/settings.hpp"
 #include "runtime/wiring/cache_table.hpp"
 #include "runtime/wiring/disk_setup.hpp"
+#include "runtime/wiring/gpu_actors.hpp"
 #include "runtime/wiring/node.hpp"
 
 namespace kvactor::detail {
@@ -124,8 +125,6 @@ class NodeActors {
   CacheTable::Cache make_cache(const Key& identity, const std::vector<std::uint64_t>& part_bytes,
                                const std::string& spec_text, core::CacheId id,
                                core::disk::Holdings& held);
-  messages::GpuStreamActor gpu_stream(std::int16_t gpu, core::Direction direction);
-  messages::DirectQueueActor direct_queue(std::int16_t gpu);
 
   const config::Settings settings_;
   const core::cluster::NodeId id_;
@@ -153,12 +152,8 @@ class NodeActors {
   /// Weak, so that its thread ends when it does.
   caf::actor_addr pool_warmer_;
 
-  std::shared_ptr<core::Gpus> gpus_;
-  std::mutex gpu_streams_mutex_;
-  messages::TickingActor pool_pinner_;
-  std::map<std::pair<std::int16_t, core::Direction>, messages::GpuStreamActor> gpu_streams_;
+  GpuActors gpu_actors_;
   std::optional<core::DirectSettings> direct_;
-  std::map<std::int16_t, messages::DirectQueueActor> direct_queues_;
 
   actors::Providers extra_sources_;
   std::unique_ptr<CacheTable> caches_;
