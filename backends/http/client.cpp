@@ -107,8 +107,8 @@ class CurlClient final : public Client {
     set(CURLOPT_FRESH_CONNECT, reuses_connection ? 0L : 1L);
     set(CURLOPT_HTTPHEADER, headers.get());
     set_method(request, exchange);
-    // To libcurl, 0 means no timeout.
-    set(CURLOPT_TIMEOUT_MS, std::max<long>(timeout.count(), 1));
+    // libcurl may give up a millisecond early, and to it 0 means no timeout.
+    set(CURLOPT_TIMEOUT_MS, std::max<long>(timeout.count(), 0) + 1);
     // libcurl gives an address half of this time, and must try the next before the request stalls.
     set(CURLOPT_CONNECTTIMEOUT_MS,
         std::chrono::ceil<std::chrono::milliseconds>(request.stall_timeout.value_or(Duration()))
