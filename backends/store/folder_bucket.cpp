@@ -85,7 +85,8 @@ bool is_for_group(const struct stat& root) {
 
 /// The umask may have taken the group's rights from a folder that this user has made for the group.
 /// Every use looks, since the process that made it may have been killed before it gave them.
-bool give_group_rights(int folder) {
+bool give_group_rights(int folder, bool is_new) {
+  if (is_new) return fchmod(folder, S_ISGID | 0770) == 0;
   struct stat facts {};
   if (fstat(folder, &facts) != 0) return false;
   const bool lacks_them = (facts.st_mode & S_ISGID) != 0 && (facts.st_mode & S_IRWXG) != S_IRWXG;
@@ -95,17 +96,18 @@ bool give_group_rights(int folder) {
 /// Opens a folder, and first makes it if it is missing. With `syncs`, it is made durable even if
 /// another writer has made it, which may not have come that far.
 CallFile make_subfolder(int parent, const char* name, bool for_group, bool syncs = true) {
-  const auto finish = [&](CallFile folder) {
-    const bool is_ready = folder && (!for_group || give_group_rights(folder.get())) &&
+  const auto finish = [&](CallFile folder, bool is_new) {
+    const bool is_ready = folder && (!for_group || give_group_rights(folder.get(), is_new)) &&
                           (!syncs || sync_folder(parent));
     return is_ready ? std::move(folder) : CallFile();
   };
   if (CallFile there = open_subfolder(parent, name); there || errno != ENOENT) {
-    return finish(std::move(there));
+    return finish(std::move(there), false);
   }
-  if (mkdirat(parent, name, for_group ? 0770 : 0700) != 0 && errno != EEXIST) return {};
+  const bool is_made = mkdirat(parent, name, for_group ? 0770 : 0700) == 0;
+  if (!is_made && errno != EEXIST) return {};
   syncs = true;
-  return finish(open_subfolder(parent, name));
+  return finish(open_subfolder(parent, name), is_made);
 }
 
 /// Calls `visit` with each regular file of the folder that has an object's name, until it returns
