@@ -96,7 +96,8 @@ bool StoreUploads::can_upload(const StoreCache& cache) const {
 }
 
 void StoreUploads::advance() {
-  // A disk that hangs must not hold up the other uploads. Ending the fetch fails its `Collect`.
+  // A disk that hangs costs each batch that needs it one timeout, and does not stop the uploads.
+  // Ending the fetch fails its `Collect`.
   if (batch_ && batch_->fetch && !batch_->is_late && state_.is_due(batch_->fetch_deadline)) {
     batch_->is_late = true;
     batch_->fetch = nullptr;

@@ -225,6 +225,21 @@ void Catalog::set_store_position(CacheId cache, Mark position) {
   if (std::exchange(by_cache_[cache]->store_position, position) != position) schedule_note(cache);
 }
 
+void Catalog::erase_notes(CacheId cache) {
+  KnownCache& known = *by_cache_[cache];
+  known.mark = known.store_position = {};
+  for (auto& [number, region] : regions) {
+    for (std::uint32_t index = 0; index < region.cells.size(); ++index) {
+      const Cell& cell = region.cells[index];
+      if (cell.starts_record() && cell.size_bytes == 0 && cell.identity == known.identity &&
+          !starts_text(region, index)) {
+        blank(region, index);
+      }
+    }
+  }
+  schedule_note(cache);
+}
+
 void Catalog::retry_notes() {
   for (KnownCache* known : by_cache_) {
     if (known == nullptr) continue;

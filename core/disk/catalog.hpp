@@ -111,6 +111,8 @@ class Catalog {
   /// These two require that the erasures up to the mark are durable.
   void set_mark(CacheId cache, Mark mark);
   void set_store_position(CacheId cache, Mark position);
+  /// Takes the mark and the store position back to 0. It goes through every cell.
+  void erase_notes(CacheId cache);
 
   /// Erases every copy of these parts.
   void remove(CacheId cache, std::span<const Item> items);

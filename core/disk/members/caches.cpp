@@ -44,6 +44,7 @@ void Caches::add(CacheId cache, Open open, std::span<const Written> listed) {
     const std::optional<Standing> standing = disk->catalog().standing_of(added.identity);
     if (!standing || supervisor_.debts().is_behind(disk->id(), added.identity)) continue;
     added.store_position = std::max(added.store_position, standing->store_position);
+    if (standing->epoch == added.epoch) added.mark = std::max(added.mark, standing->mark);
   }
   for (Disk* disk : disks_) open_on(*disk, cache, added);
   if (!has_changed_) return;
@@ -57,7 +58,9 @@ void Caches::open_on(Disk& disk, CacheId cache, const Open& open) {
   if (!supervisor_.keeps_label()) return;
   if (catalog.standing_of(open.identity)->epoch != open.epoch) catalog.reset(cache, open.epoch);
   catch_up(disk, cache, open);
-  // A new disk has no position yet, and a stranger's may be ahead of the others.
+  if (supervisor_.debts().has_debt(disk.id(), open.identity)) return;
+  // A new disk has neither yet. A position without its mark would hide removals from a cluster.
+  catalog.set_mark(cache, std::max(catalog.standing_of(open.identity)->mark, open.mark));
   catalog.set_store_position(cache, open.store_position);
 }
 
@@ -73,6 +76,11 @@ void Caches::drop(Disk& disk, CacheId cache, const Open& open) {
     disk.catalog().remove(cache, {&item, 1});
   }
   rechecks_.add_lost(cache, std::move(parts));
+  // A stranger may have followed removals that the other disks have not.
+  const Standing standing = *disk.catalog().standing_of(open.identity);
+  if (standing.mark > open.mark || standing.store_position > open.store_position) {
+    disk.catalog().erase_notes(cache);
+  }
 }
 
 void Caches::remove_cache(CacheId cache) {
@@ -89,6 +97,7 @@ void Caches::remove(CacheId cache, std::span<const Item> items) {
 
 void Caches::reset(CacheId cache, Epoch epoch) {
   open_.at(cache).epoch = epoch;
+  open_.at(cache).mark = {};
   for (Disk* disk : disks_) disk->catalog().reset(cache, epoch);
   if (supervisor_.keeps_label()) supervisor_.debts().add(open_.at(cache).identity, {true});
 }
@@ -101,6 +110,7 @@ void Caches::purge(CacheId cache) {
 }
 
 void Caches::set_mark(CacheId cache, Mark mark) {
+  open_.at(cache).mark = mark;
   for (Disk* disk : disks_) {
     if (supervisor_.debts().has_debt(disk->id(), open_.at(cache).identity)) continue;
     disk->catalog().set_mark(cache, mark);

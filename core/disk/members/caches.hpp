@@ -19,7 +19,8 @@ class Caches {
     std::size_t parts = 0;
     std::string spec_text;
     Epoch epoch;
-    /// `add` takes it from the disks.
+    /// `add` takes these two from the disks.
+    Mark mark{};
     Mark store_position{};
   };
 

@@ -45,8 +45,8 @@ class Debts {
   std::uint64_t arrive(const std::string& place, const std::optional<LabelFile>& own,
                        const std::map<Key, Holdings>& holdings);
   void leave(std::uint64_t disk);
-  /// Whether the folder has a label that shares a disk with this one.
-  [[nodiscard]] bool is_related(const std::optional<LabelFile>& own) const;
+  /// Whether there is a tier already, and this folder has never been in it. Ask before `arrive`.
+  [[nodiscard]] bool is_stranger(const std::optional<LabelFile>& own) const;
   /// Whether a disk that is not forgotten has been at this place.
   [[nodiscard]] bool is_known(const std::string& place) const;
   /// The places of the disks that are neither in use nor forgotten.
@@ -100,6 +100,9 @@ class Debts {
   std::map<std::uint64_t, Account> accounts_;
   /// The caches that have had a removal or reset, which any disk that becomes known has missed.
   std::set<Key> changed_;
+  /// The disks that are known only from a stranger's label, each with a debt for every cache. That
+  /// debt ends if the disk comes to this process, which judges it as a stranger instead.
+  std::map<std::uint64_t, std::uint64_t> strangers_;
 };
 
 }  // namespace kvactor::core::disk

@@ -158,11 +158,11 @@ void Supervisor::admit(Slot& slot, OpenFolder& result) {
   keeps_label_ |= result.label.has_value();
   std::uint64_t id = 0;
   if (keeps_label_) {
-    const bool is_related = debts_.is_related(result.label);
-    const bool is_known =
-        result.label && debts_.label().members.entries.contains(result.label->own_id);
+    const bool is_stranger = debts_.is_stranger(result.label);
+    const bool is_known = !is_stranger && result.label &&
+                          debts_.label().members.entries.contains(result.label->own_id);
     id = debts_.arrive(slot.listed.place, result.label, holdings);
-    if (!is_related) doubt_stranger(id, holdings);
+    if (is_stranger) doubt_stranger(id, holdings);
     const bool was_in_tier = is_known || (result.label && disks_.size() == 0);
     slot.known_from = was_in_tier ? 0 : debts_.version();
   }

@@ -3,6 +3,7 @@
 #include "tests/actors/cluster/sim_cluster.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/sim_disk.hpp"
+#include "tests/support/world.hpp"
 
 namespace kvactor::test {
 namespace {
@@ -78,6 +79,38 @@ TEST_CASE_METHOD(TwoDisks, "a disk that was away while its node dropped all bloc
   second.plug_in();
   cluster.advance(2s);
   CHECK(hits(keys) == 0);
+}
+
+TEST_CASE("a disk from another node does not vouch for removals that its new host has missed") {
+  SimDisk first;
+  SimDisk second;
+  SimDisk moved;
+  SimDisk leaders;
+  second.path = "/second";
+  moved.path = "/moved";
+  const auto keys = chain(1, 12);
+  {
+    SimCluster cluster(spec_of(4_KiB), Spread::many_hosts);
+    Node& leader = cluster.add({.disk = &leaders});
+    Node& absent = cluster.add({.disks = {&first, &second}});
+    REQUIRE((put(absent.cache, keys).ok() && absent.cache.flush().wait().ok()));
+    TwoDisks::stop(absent);
+    const Cache& cache = cluster.add({.disk = &moved}).cache;
+    REQUIRE((put(cache, chain(2, 1)).ok() && cache.flush().wait().ok()));
+    REQUIRE(leader.cache.remove(keys).wait().code() == Code::incomplete);
+    REQUIRE((cache.flush().wait().ok() && leader.cache.flush().wait().ok()));
+  }
+  // The three disks meet outside the cluster, where nothing tells the first two of the removal.
+  {
+    World world({.disks = {&first, &second, &moved}});
+    const Cache cache = world.open(spec_of(4_KiB));
+    REQUIRE((serves(cache, keys) && cache.flush().wait().ok()));
+    world.advance(1s);
+  }
+  SimCluster cluster(spec_of(4_KiB), Spread::many_hosts, 2);
+  cluster.add({.disk = &leaders});
+  const Cache& cache = cluster.add({.disks = {&first, &second, &moved}}).cache;
+  CHECK(cache.match(keys, Query::batch()).wait()->count(Code::ok) == 0);
 }
 
 }  // namespace

@@ -127,11 +127,16 @@ TEST_CASE("A disk that has applied a marker outside its cluster does not hide it
     REQUIRE(alone.cache.remove(keys).wait().ok());
     alone.store(chain(4, 1));
   }
+  // A disk that is added beside it afterwards learns of the marker too.
+  SimDisk added(2);
+  added.path = "/added";
+  SimDisk* const ahead = GENERATE(false, true) ? &added : &travelling;
+  if (ahead == &added) Site(bucket, {.disks = {&travelling, &added}}).store(chain(5, 1));
 
   SimCluster cluster(spec_of(stored_block_bytes), Spread::many_hosts, 2);
   const bool leads = GENERATE(true, false);
-  Node& first = cluster.add({.disk = leads ? &travelling : &staying, .bucket = bucket});
-  Node& second = cluster.add({.disk = leads ? &staying : &travelling, .bucket = bucket});
+  Node& first = cluster.add({.disk = leads ? ahead : &staying, .bucket = bucket});
+  Node& second = cluster.add({.disk = leads ? &staying : ahead, .bucket = bucket});
   cluster.advance(poll_time);
   for (const Node* node : {&first, &second}) {
     CHECK(load_codes(node->cache, keys) == Codes(keys.size(), Code::miss));

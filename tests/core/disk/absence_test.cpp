@@ -207,6 +207,32 @@ TEST_CASE("a stranger's later epoch does not cost the tier its blocks") {
   }
 }
 
+TEST_CASE("every disk of another tier is a stranger, whenever it is first listed") {
+  Shelf shelf(5);
+  const CacheSpec other = spec_of(8_KiB);
+  {
+    Life life = shelf.start({3, 4});
+    REQUIRE(life.cache.reset().wait().ok());
+    put_below(life, chain(2, 30));
+  }
+  {
+    Life life = shelf.start({3, 4}, {.pool_bytes = small_pool_bytes}, other);
+    put_below(life, stored);
+  }
+  {
+    Life life = shelf.start({0, 1, 2});
+    put_below(life, stored);
+  }
+  const bool come_together = GENERATE(true, false);
+  if (!come_together) CHECK(serves(shelf.start({3, 0, 1, 2}).cache, stored));
+  for (int start = 0; start < 2; ++start) {
+    Life life = shelf.start({4, 3, 0, 1, 2});
+    CHECK(serves(life.cache, stored));
+    CHECK(matching(life.cache, chain(2, 30)) == 0);
+    if (come_together) CHECK(serves(life.world.open(other), stored));
+  }
+}
+
 TEST_CASE("a disk that returns applies the removals that it has missed, and keeps the rest") {
   const Trouble trouble = GENERATE(Trouble::hangs, Trouble::fails, Trouble::is_unplugged);
   const auto doomed = std::span(stored).first(30);
