@@ -63,10 +63,6 @@ pb::Codes LocalLookup::check(const pb::Check& request) {
   return codes_reply(directory_.check(request.write(), items_of(request)));
 }
 
-void LocalLookup::unreserve(const pb::Unreserve& request) {
-  directory_.release(request.write(), items_of(request));
-}
-
 void LocalLookup::forget(const pb::Evicted& notice) {
   directory_.forget(messages::unpack<core::Written>(notice.written()));
   if (!notice.found().empty() && notice.epoch() == epoch())

@@ -35,7 +35,6 @@ class LocalLookup {
                     const Reply<pb::Codes>& reply, bool holds_any = true);
   pb::Codes reserve(const pb::Reserve& request);
   pb::Codes check(const pb::Check& request);
-  void unreserve(const pb::Unreserve& request);
   void forget(const pb::Evicted& notice);
   /// Applies the request to this node's pool.
   void retain(pb::Retain request, Then<pb::Codes> then);

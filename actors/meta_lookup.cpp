@@ -50,7 +50,7 @@ class MetaLookup final : public Actor<messages::MetaLookupActor> {
   pb::Codes on(const pb::Check& request) { return local_.check(request); }
 
   pb::Done on(const pb::Unreserve& request) {
-    local_.unreserve(request);
+    local_.directory().release(request.write(), items_of(request));
     return {};
   }
 

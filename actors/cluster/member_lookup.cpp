@@ -180,7 +180,7 @@ class MemberLookup final : public Actor<messages::MemberLookupActor> {
   pb::Codes on(const pb::Check& request) { return local_.check(request); }
 
   pb::Done on(pb::Unreserve& request) {
-    local_.unreserve(request);
+    release(request.write(), items_of(request));
     if (!request.is_local()) follower_.tell_leader(std::move(request));
     return {};
   }
@@ -305,13 +305,17 @@ class MemberLookup final : public Actor<messages::MemberLookupActor> {
                                               codes = std::move(codes)](pb::Codes& there) mutable {
       std::vector<Code> verdicts = codes_of(there);
       verdicts.resize(asked.size(), Code::ok);
-      local_.directory().release(write, those(asked, verdicts, false));
+      release(write, those(asked, verdicts, false));
       auto verdict = verdicts.begin();
       for (Code& code : codes) {
         if (code == Code::ok) code = *verdict++;
       }
       answer(codes_reply(codes));
     });
+  }
+
+  void release(core::WriteId write, std::span<const core::Item> items) {
+    if (local_.directory().release(write, items)) follower_.announce();
   }
 
   static constexpr const char* no_leader = "the leader could not be reached";

@@ -63,13 +63,25 @@ std::vector<Code> Directory::reserve(WriteId write, std::span<const Item> items)
   return codes;
 }
 
-void Directory::release(WriteId write, std::span<const Item> items) {
+bool Directory::release(WriteId write, std::span<const Item> items) {
+  const std::size_t waiting = found_meanwhile_.size();
   visit_prefetched(
       by_part_, items,
-      [&](std::size_t /*i*/, Table& table, const Key& key) {
-        if (find(table, key, write, State::reserved) != nullptr) table.erase(key);
+      [&](std::size_t i, Table& table, const Key& key) {
+        if (find(table, key, write, State::reserved) != nullptr) give_up(table, key, items[i].part);
       },
       Intent::erase);
+  publish();
+  return found_meanwhile_.size() != waiting;
+}
+
+void Directory::give_up(Table& table, const Key& key, std::uint64_t part) {
+  if (const auto found = found_meanwhile_.extract({key, part})) {
+    *table.find(key) = entry_of(found.mapped(), State::stored);
+    note(key, part, BlockEvent::Kind::stored);
+  } else {
+    table.erase(key);
+  }
 }
 
 std::vector<Code> Directory::check(WriteId write, std::span<const Item> items) {
@@ -100,9 +112,10 @@ void Directory::settle(WriteId write, std::span<const Item> items, std::span<con
       if (codes[i] == Code::ok) codes[i] = Code::voided;
     } else if (codes[i] == Code::ok) {
       *entry = entry_of(write, State::stored);
+      found_meanwhile_.erase({key, items[i].part});
       note(key, items[i].part, BlockEvent::Kind::stored);
     } else {
-      table.erase(key);
+      give_up(table, key, items[i].part);
     }
   });
   publish();
@@ -112,6 +125,9 @@ void Directory::forget(std::span<const Written> evicted) {
   visit_prefetched(
       by_part_, evicted,
       [&](std::size_t i, Table& table, const Key& key) {
+        const auto found = found_meanwhile_.find({key, evicted[i].part});
+        if (found != found_meanwhile_.end() && found->second == evicted[i].write)
+          found_meanwhile_.erase(found);
         if (find(table, key, evicted[i].write, State::stored) == nullptr) return;
         table.erase(key);
         note(key, evicted[i].part, BlockEvent::Kind::evicted);
@@ -122,8 +138,11 @@ void Directory::forget(std::span<const Written> evicted) {
 
 void Directory::adopt(std::span<const Written> found) {
   visit_prefetched(by_part_, found, [&](std::size_t i, Table& table, const Key& key) {
-    if (table.insert(key, entry_of(found[i].write, State::stored)).second) {
+    const auto [entry, inserted] = table.insert(key, entry_of(found[i].write, State::stored));
+    if (inserted) {
       note(key, found[i].part, BlockEvent::Kind::stored);
+    } else if (entry != nullptr && !is_stored(*entry)) {
+      found_meanwhile_[{key, found[i].part}] = found[i].write;
     }
   });
   publish();
@@ -137,6 +156,7 @@ std::vector<Code> Directory::remove(std::span<const Item> items) {
         if (const Entry* entry = table.find(key)) {
           if (is_stored(*entry)) note(key, items[i].part, BlockEvent::Kind::removed);
           table.erase(key);
+          found_meanwhile_.erase({key, items[i].part});
           codes[i] = Code::ok;
         }
       },
@@ -147,6 +167,7 @@ std::vector<Code> Directory::remove(std::span<const Item> items) {
 
 void Directory::clear() {
   for (Table& table : by_part_) table = Table();
+  found_meanwhile_.clear();
   if (feed_ && feed_->is_wanted()) events_.push_back({BlockEvent::Kind::cleared});
   publish();
 }

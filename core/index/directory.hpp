@@ -3,8 +3,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include <absl/functional/function_ref.h>
@@ -43,8 +45,9 @@ class Directory {
   /// `out_of_resources`.
   std::vector<Code> reserve(WriteId write, std::span<const Item> items);
 
-  /// Frees what the write has reserved and not confirmed.
-  void release(WriteId write, std::span<const Item> items);
+  /// Frees what the write has reserved and not confirmed. Returns whether that has made a part
+  /// stored, as `adopt` says.
+  bool release(WriteId write, std::span<const Item> items);
 
   /// `ok` where the write still has its reservation, or `voided`.
   std::vector<Code> check(WriteId write, std::span<const Item> items);
@@ -62,7 +65,8 @@ class Directory {
   /// Drops the parts that storage has evicted, except those that have been written again since.
   void forget(std::span<const Written> evicted);
 
-  /// Adds the parts that storage has found on a disk, except those that are here in any state.
+  /// Adds the parts that storage has found on a disk. One that is being written is added only if
+  /// that write fails.
   void adopt(std::span<const Written> found);
 
   /// Drops parts in any state: `ok` if there was one, or `miss`.
@@ -85,10 +89,14 @@ class Directory {
   using Entry = std::uint64_t;
   using Table = KeyTable<Entry>;
 
+  /// Ends a write's hold on a part that it has not stored.
+  void give_up(Table& table, const Key& key, std::uint64_t part);
   void note(const Key& key, std::uint64_t part, BlockEvent::Kind kind);
   void publish();
 
   std::vector<Table> by_part_;
+  /// By key and part: the write whose copy `adopt` was given while the part was being written.
+  std::map<std::pair<Key, std::uint64_t>, WriteId> found_meanwhile_;
   std::deque<Change>* journal_ = nullptr;
   std::shared_ptr<EventFeed> feed_;
   /// The events of the current call, which `publish` sends to the feed.

@@ -38,6 +38,20 @@ struct TwoDisks {
   const std::span<const Key> spared = std::span(keys).subspan(6);
 };
 
+TEST_CASE_METHOD(TwoDisks, "a disk that returns during a write that is given up has its hits") {
+  const bool is_removed = GENERATE(false, true);
+  second.unplug();
+  Node& node = start({&first, &second});
+  const Result<WriteSession> session = node.cache.begin_write(keys, 5s).wait();
+  REQUIRE(session.ok());
+  second.plug_in();
+  cluster.advance(2s);
+  if (is_removed) REQUIRE(node.cache.remove(doomed).wait().ok());
+  cluster.advance(4s);
+  CHECK(hits(doomed) == (is_removed ? 0 : 6));
+  CHECK(serves(leader.cache, spared));
+}
+
 TEST_CASE_METHOD(TwoDisks, "a removal names a node's disk that is away, which catches up later") {
   second.unplug();
   Node& node = start({&first, &second});
