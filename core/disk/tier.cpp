@@ -86,6 +86,12 @@ void Tier::remove(CacheId cache, std::span<const Item> items) {
   policy_.remove(cache, items);
 }
 
+void Tier::purge(CacheId cache) {
+  if (!supervisor_.keeps_label()) return;
+  caches_.drop_all(cache);
+  inventory_.drop_all(cache);
+}
+
 void Tier::spill_again(EntryId id) {
   spiller_.enqueue(id);
   for (PendingFlush& pending : flushes_) {

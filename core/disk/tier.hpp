@@ -69,6 +69,9 @@ class Tier final : private Pool::LowerTier {
   /// See `Caches::add`.
   void add_cache(CacheId cache, Caches::Open open, std::span<const Written> listed);
   void remove(CacheId cache, std::span<const Item> items);
+  /// The directory is about to remove all that it has. This covers the parts of a returned disk
+  /// that it has not listed yet, and those that it forgets meanwhile because their disk leaves.
+  void purge(CacheId cache);
   [[nodiscard]] Caches& caches() { return caches_; }
   [[nodiscard]] bool has_rechecks() const { return !rechecks_.is_idle(); }
   /// See `Rechecks::take_found`.

@@ -190,7 +190,6 @@ bool Inventory::store(EntryId id, WriteId owner) {
       (counts_parts && !cache.parts_stored.make_room(entry.key))) {
     return false;
   }
-  // The key is new: the directory admits one write of a part at a time, and only after a drop here.
   const bool inserted = cache.by_part[entry.part].insert(entry.key, id).second;
   KVACTOR_ASSERT(inserted);
   entry.owner = owner;
@@ -228,6 +227,12 @@ void Inventory::drop(EntryId id, bool stays_on_disk) {
   if (entry.role == Role::spare) set_role(id, Role::own);
   entry.state = State::gone;
   if (entry.pins == 0) destroy(id);
+}
+
+void Inventory::drop_all(CacheId cache) {
+  for (EntryId id = 0; id < entries_.size(); ++id) {
+    if (entries_[id].state == State::stored && entries_[id].cache == cache) drop(id);
+  }
 }
 
 void Inventory::reset(CacheId cache, std::uint64_t epoch) {

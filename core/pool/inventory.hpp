@@ -120,13 +120,15 @@ class Inventory {
   /// Like `Retention::search`, but the spare entries come first, in the order in which they became
   /// spare.
   [[nodiscard]] bool offer_victims(Retention::Unit unit, absl::FunctionRef<bool(EntryId)> visit);
-  /// Makes a filling entry findable. Returns false if the index has no memory to grow.
+  /// Makes a filling entry findable, which requires that no other is for its part. Returns false if
+  /// the index has no memory to grow.
   bool store(EntryId id, WriteId owner);
   /// Adds checksums to the entry's descriptor. They are kept until the entry's slots are freed.
   void keep_checksums(EntryId id, Checksums checksums);
   /// Makes a stored entry unfindable. Its slots are freed when it has no pin. The shared index goes
   /// on listing a part that `stays_on_disk`.
   void drop(EntryId id, bool stays_on_disk = false);
+  void drop_all(CacheId cache);
 
   /// Starts a new epoch, in which no earlier entry can be found. Each `sweep` frees some of those.
   void reset(CacheId cache, std::uint64_t epoch);

@@ -236,7 +236,7 @@ void Storage::remove(CacheId cache, std::span<const Item> items) {
 }
 
 void Storage::purge(CacheId cache) {
-  if (disk_) disk_->caches().purge(cache);
+  if (disk_) disk_->purge(cache);
   advance_disk();
 }
 

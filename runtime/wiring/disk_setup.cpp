@@ -90,7 +90,7 @@ Status forget_disk(const config::Settings& settings, const std::string& place) {
   const Result<std::string> forgotten = backends::locate_folder(place);
   if (!forgotten) return forgotten.status();
   backends::Siblings siblings;
-  std::vector<std::pair<std::shared_ptr<core::disk::Folder>, std::uint64_t>> folders;
+  std::vector<std::pair<std::shared_ptr<core::disk::Folder>, core::disk::LabelFile>> folders;
   std::vector<core::cluster::Disk> present;
   core::disk::Label label;
   for (const std::string& path : settings.disk.paths) {
@@ -102,16 +102,16 @@ Status forget_disk(const config::Settings& settings, const std::string& place) {
     if (!file->has_value()) continue;
     label.merge((*file)->label);
     present.push_back({(*file)->own_id, path});
-    folders.emplace_back(*folder, (*file)->own_id);
+    folders.emplace_back(*folder, **file);
   }
   if (folders.empty()) {
     return {Code::invalid_argument, "no folder of disk.path has been listed beside another"};
   }
   if (Status status = label.members.forget(*forgotten, present); !status) return status;
   for (std::size_t i = 0; i < folders.size(); ++i) {
-    const auto& [folder, id] = folders[i];
-    if (const core::disk::Errno error = write_label(*folder, core::disk::LabelFile{id, label});
-        error != 0) {
+    auto& [folder, file] = folders[i];
+    file.label = label;
+    if (const core::disk::Errno error = write_label(*folder, file); error != 0) {
       return in_folder(present[i].place,
                        core::refuse_errno(error, Code::file_io_error, "cannot write to it"));
     }

@@ -4,7 +4,7 @@ kvactor_test(core
     pool/budget_test.cpp pool/numa_stripes_test.cpp pool/overflow_test.cpp
     pool/pool_test.cpp pool/slab_allocator_test.cpp
     shared_index/shared_index_test.cpp
-    disk/catalog_test.cpp disk/record_test.cpp
+    disk/catalog_test.cpp disk/recheck_test.cpp disk/record_test.cpp
     storage/storage_test.cpp ../support/sim_disk.cpp
     eviction/adaptive_test.cpp eviction/hints_test.cpp eviction/retention_test.cpp
     eviction/disk_policy_test.cpp

@@ -102,8 +102,7 @@ void Caches::reset(CacheId cache, Epoch epoch) {
   if (supervisor_.keeps_label()) supervisor_.debts().add(open_.at(cache).identity, {true});
 }
 
-void Caches::purge(CacheId cache) {
-  if (!supervisor_.keeps_label()) return;
+void Caches::drop_all(CacheId cache) {
   const Open& open = open_.at(cache);
   for (Disk* disk : disks_) drop(*disk, cache, open);
   supervisor_.debts().add(open.identity, {true});

@@ -38,9 +38,9 @@ class Caches {
   void reset(CacheId cache, Epoch epoch);
   void set_mark(CacheId cache, Mark mark);
   void set_store_position(CacheId cache, Mark position);
-  /// The directory is about to remove all that it has. This covers the parts that it has not, or
-  /// that it forgets meanwhile because their disk leaves.
-  void purge(CacheId cache);
+
+  /// Erases the cache's parts on every disk, and keeps its epoch. Requires a label.
+  void drop_all(CacheId cache);
 
   void arrived(Disk& disk, std::map<Key, Holdings>& holdings);
   void left(Disk& disk);

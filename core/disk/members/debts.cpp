@@ -14,11 +14,7 @@ bool Debts::is_in_use(std::uint64_t disk) const {
 }
 
 bool Debts::is_stranger(const std::optional<LabelFile>& own) const {
-  if (label_.members.entries.empty()) return false;
-  return !own || strangers_.contains(own->own_id) ||
-         std::ranges::none_of(own->label.members.entries, [this](const auto& each) {
-           return label_.members.entries.contains(each.first);
-         });
+  return tier_id_ != 0 && (!own || own->tier_id != tier_id_);
 }
 
 bool Debts::is_known(const std::string& place) const {
@@ -30,11 +26,11 @@ bool Debts::is_known(const std::string& place) const {
 std::uint64_t Debts::arrive(const std::string& place, const std::optional<LabelFile>& own,
                             const std::map<Key, Holdings>& holdings) {
   const cluster::DiskList known = label_.members;
-  const bool is_from_elsewhere = is_stranger(own);
   if (own) label_.merge(own->label);
   // A folder that was copied has the id of its original.
   const bool is_new = !own || is_in_use(own->own_id);
   const std::uint64_t disk = is_new ? fresh_id() : own->own_id;
+  if (tier_id_ == 0) tier_id_ = own ? own->tier_id : disk;
   if (is_new && !holdings.empty()) inherit_debts(disk, place);
   in_use_.push_back({disk, place});
   label_.members.admit(in_use_);
@@ -43,11 +39,7 @@ std::uint64_t Debts::arrive(const std::string& place, const std::optional<LabelF
   for (const auto& [id, entry] : label_.members.entries) {
     if (known.entries.contains(id)) continue;
     for (const Key& identity : changed_) demand_drop(id, identity);
-    if (is_from_elsewhere && id != disk) {
-      label_.debts[strangers_[id] = fresh_id()] = {id, Label::every_cache};
-    }
   }
-  if (const auto stranger = strangers_.extract(disk)) label_.pay(stranger.mapped());
   std::erase_if(label_.debts, [this](const auto& each) {
     return !label_.members.entries.contains(each.second.disk);
   });

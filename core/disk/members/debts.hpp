@@ -38,6 +38,7 @@ class Debts {
   explicit Debts(std::uint64_t seed) : random_(seed) {}
 
   [[nodiscard]] const Label& label() const { return label_; }
+  [[nodiscard]] LabelFile label_for(std::uint64_t disk) const { return {disk, tier_id_, label_}; }
   /// Rises with each change of the label.
   [[nodiscard]] std::uint64_t version() const { return version_; }
 
@@ -45,7 +46,7 @@ class Debts {
   std::uint64_t arrive(const std::string& place, const std::optional<LabelFile>& own,
                        const std::map<Key, Holdings>& holdings);
   void leave(std::uint64_t disk);
-  /// Whether there is a tier already, and this folder has never been in it. Ask before `arrive`.
+  /// Whether there is a tier already, and this folder was not last used in it.
   [[nodiscard]] bool is_stranger(const std::optional<LabelFile>& own) const;
   /// Whether a disk that is not forgotten has been at this place.
   [[nodiscard]] bool is_known(const std::string& place) const;
@@ -95,14 +96,13 @@ class Debts {
 
   std::mt19937_64 random_;
   Label label_;
+  /// 0 until the first disk has arrived.
+  std::uint64_t tier_id_ = 0;
   std::uint64_t version_ = 0;
   std::vector<cluster::Disk> in_use_;
   std::map<std::uint64_t, Account> accounts_;
   /// The caches that have had a removal or reset, which any disk that becomes known has missed.
   std::set<Key> changed_;
-  /// The disks that are known only from a stranger's label, each with a debt for every cache. That
-  /// debt ends if the disk comes to this process, which judges it as a stranger instead.
-  std::map<std::uint64_t, std::uint64_t> strangers_;
 };
 
 }  // namespace kvactor::core::disk

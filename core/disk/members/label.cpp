@@ -46,7 +46,7 @@ Result<std::vector<std::uint64_t>> label_numbers(Folder& folder) {
 std::string encode_label(const LabelFile& file) {
   const auto& [members, debts, paid] = file.label;
   std::string bytes;
-  put(bytes, {file.own_id, members.entries.size(), debts.size(), paid.size()});
+  put(bytes, {file.own_id, file.tier_id, members.entries.size(), debts.size(), paid.size()});
   for (const auto& [id, entry] : members.entries) {
     put(bytes, {id, entry.version, entry.is_forgotten ? 1U : 0U, entry.place.size()});
     bytes += entry.place;
@@ -60,7 +60,7 @@ std::string encode_label(const LabelFile& file) {
 
 std::optional<LabelFile> decode_label(std::string_view bytes) {
   FieldReader fields(bytes);
-  LabelFile file{fields.word(), {}};
+  LabelFile file{fields.word(), fields.word(), {}};
   const Word members = fields.word();
   const Word debts = fields.word();
   const Word paid = fields.word();
@@ -75,7 +75,7 @@ std::optional<LabelFile> decode_label(std::string_view bytes) {
     debt = {fields.word(), {fields.word(), fields.word()}};
   }
   for (Word i = 0; i < paid && fields.is_sound(); ++i) file.label.paid.push_back(fields.word());
-  if (!fields.is_sound() || file.own_id == 0) return std::nullopt;
+  if (!fields.is_sound() || file.own_id == 0 || file.tier_id == 0) return std::nullopt;
   return file;
 }
 

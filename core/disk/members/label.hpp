@@ -42,6 +42,9 @@ struct Label {
 struct LabelFile {
   /// The id of the disk that it is on.
   std::uint64_t own_id = 0;
+  /// The id of the first disk of the tier in which this one was last used. Merging does not spread
+  /// it, so it tells a tier's own disks from those that one of them has merely been beside.
+  std::uint64_t tier_id = 0;
   Label label;
 };
 

@@ -31,6 +31,18 @@ void Rechecks::advance() {
   }
 }
 
+/// A part may be gone again since it was checked, and its loss would be reported before this.
+Rechecks::Found Rechecks::take_found() {
+  for (auto& [cache, parts] : found_) {
+    std::erase_if(parts, [this, cache = cache](const Written& each) {
+      const auto part = static_cast<std::uint32_t>(each.part);
+      return !disks_.find(cache, each.key, part) &&
+             pool_.inventory().find(cache, each.key, part) == no_entry;
+    });
+  }
+  return std::exchange(found_, {});
+}
+
 void Rechecks::check(const Batch& batch, const Written& part) {
   Inventory& inventory = pool_.inventory();
   const auto index = static_cast<std::uint32_t>(part.part);

@@ -35,7 +35,7 @@ class Rechecks {
   [[nodiscard]] bool is_idle() const { return batches_.empty(); }
   [[nodiscard]] bool has_losses() const;
   /// The parts that the directories may lack. They must hear of the pool's evictions first.
-  Found take_found() { return std::exchange(found_, {}); }
+  Found take_found();
 
  private:
   struct Batch {

@@ -74,21 +74,22 @@ void Supervisor::advance_start() {
   advance_start();
 }
 
-/// The largest group of disks that know each other goes first, or of equal groups the disk with the
-/// most parts, so that it is a stranger which gives way. A folder that has lost its label comes
-/// after those that know its place.
+/// The tier with the most disks here goes first, or of equal ones that of the disk with the most
+/// parts, so that it is a stranger which gives way. A folder that has lost its label comes after
+/// those that know its place.
 void Supervisor::admit_first_disks() {
   std::vector<std::pair<std::tuple<bool, std::size_t, std::size_t>, Slot*>> ranked;
   for (Slot& slot : slots_) {
     if (!slot.listed.opened) continue;
     const std::optional<LabelFile>& own = slot.listed.opened->label;
-    const auto is_this_disk = [&](const auto& member) {
-      return own ? member.first == own->own_id : member.second.place == slot.listed.place;
+    const auto is_here = [&](const auto& member) {
+      return member.second.place == slot.listed.place;
     };
     const auto is_in_group = [&](const Slot& other) {
       const std::optional<OpenFolder>& opened = other.listed.opened;
-      return &other != &slot && opened && opened->label &&
-             std::ranges::any_of(opened->label->label.members.entries, is_this_disk);
+      if (&other == &slot || !opened || !opened->label) return false;
+      return own ? opened->label->tier_id == own->tier_id
+                 : std::ranges::any_of(opened->label->label.members.entries, is_here);
     };
     const auto others = static_cast<std::size_t>(std::ranges::count_if(slots_, is_in_group));
     std::size_t parts = 0;
@@ -99,10 +100,13 @@ void Supervisor::admit_first_disks() {
   }
   std::ranges::stable_sort(ranked, std::greater(), [](const auto& each) { return each.first; });
   std::vector<Slot*> missing;
-  for (const auto& [rank, slot] : ranked) {
-    std::optional<OpenFolder>& opened = slot->listed.opened;
-    opened->folder ? admit(*slot, *opened) : missing.push_back(slot);
-    opened.reset();
+  for (const bool takes_strangers : {false, true}) {
+    for (const auto& [rank, slot] : ranked) {
+      std::optional<OpenFolder>& opened = slot->listed.opened;
+      if (!opened || (!takes_strangers && debts_.is_stranger(opened->label))) continue;
+      opened->folder ? admit(*slot, *opened) : missing.push_back(slot);
+      opened.reset();
+    }
   }
   for (Slot* slot : missing) {
     if (!debts_.is_known(slot->listed.place)) open(*slot, true);
@@ -161,8 +165,10 @@ void Supervisor::admit(Slot& slot, OpenFolder& result) {
     const bool is_stranger = debts_.is_stranger(result.label);
     const bool is_known = !is_stranger && result.label &&
                           debts_.label().members.entries.contains(result.label->own_id);
+    const auto is_other = [&](const std::string& place) { return place != slot.listed.place; };
+    const bool is_any_away = std::ranges::any_of(debts_.away(), is_other);
     id = debts_.arrive(slot.listed.place, result.label, holdings);
-    if (is_stranger) doubt_stranger(id, holdings);
+    if (is_stranger) doubt_stranger(id, holdings, is_any_away);
     const bool was_in_tier = is_known || (result.label && disks_.size() == 0);
     slot.known_from = was_in_tier ? 0 : debts_.version();
   }
@@ -191,16 +197,22 @@ void Supervisor::admit(Slot& slot, OpenFolder& result) {
   hooks_.arrived(*slot.disk, holdings);
 }
 
-/// A disk that has never been beside the others keeps a cache only if it has followed the same
-/// resets and removals. Otherwise its later epoch could cost the others their blocks.
-void Supervisor::doubt_stranger(std::uint64_t id, const std::map<Key, Holdings>& holdings) {
+/// A disk of another tier keeps a cache only if it has followed the same resets and removals, or if
+/// no disk of this one can have that cache. Otherwise its later epoch could cost the others their
+/// blocks, and its later mark could hide removals from them.
+void Supervisor::doubt_stranger(std::uint64_t id, const std::map<Key, Holdings>& holdings,
+                                bool is_any_away) {
   for (const auto& [identity, held] : holdings) {
     std::optional<Standing> latest;
+    bool is_unsure = is_any_away;
     for (Disk* other : disks_) {
-      if (debts_.is_behind(other->id(), identity)) continue;
-      latest = std::max(latest, other->catalog().standing_of(identity));
+      if (debts_.is_behind(other->id(), identity)) {
+        is_unsure = true;
+      } else {
+        latest = std::max(latest, other->catalog().standing_of(identity));
+      }
     }
-    if (latest && *latest != Standing{held.epoch, held.mark, held.store_position})
+    if (latest ? *latest != Standing{held.epoch, held.mark, held.store_position} : is_unsure)
       debts_.demand_drop(id, identity);
   }
 }
@@ -316,7 +328,7 @@ void Supervisor::tend(Slot& slot) {
   if (slot.recorded == debts_.version() || slot.disk->io().has_task()) return;
   if (slot.label_error != 0 && now < slot.retry_at) return hooks_.advance_by(slot.retry_at);
   slot.label_error = 0;
-  slot.disk->io().submit(WriteLabel{{slot.disk->id(), debts_.label()}, debts_.version()});
+  slot.disk->io().submit(WriteLabel{debts_.label_for(slot.disk->id()), debts_.version()});
 }
 
 bool Supervisor::is_recorded(std::uint64_t version, bool or_failed) const {

@@ -52,6 +52,22 @@ TEST_CASE_METHOD(TwoDisks, "a disk that returns during a write that is given up 
   CHECK(serves(leader.cache, spared));
 }
 
+TEST_CASE_METHOD(TwoDisks, "a write ends well although a load has read a returned disk's copies") {
+  second.unplug();
+  Node& node = start({&first, &second});
+  const Result<WriteSession> session = node.cache.begin_write(keys, 60s).wait();
+  REQUIRE(session.ok());
+  second.plug_in();
+  cluster.advance(2s);
+  CHECK(serves(node.cache, keys));
+  Blocks blocks(keys, 4_KiB);
+  REQUIRE(node.cache.write(*session, blocks).wait().ok());
+  CHECK(node.cache.finish_write(*session).wait()->count(Code::ok) == 6);
+  CHECK(serves(leader.cache, keys));
+  CHECK(node.cache.flush().wait().ok());
+  CHECK(cluster.leaks().empty());
+}
+
 TEST_CASE_METHOD(TwoDisks, "a removal names a node's disk that is away, which catches up later") {
   second.unplug();
   Node& node = start({&first, &second});

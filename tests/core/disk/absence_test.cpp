@@ -229,8 +229,45 @@ TEST_CASE("every disk of another tier is a stranger, whenever it is first listed
     Life life = shelf.start({4, 3, 0, 1, 2});
     CHECK(serves(life.cache, stored));
     CHECK(matching(life.cache, chain(2, 30)) == 0);
-    if (come_together) CHECK(serves(life.world.open(other), stored));
+    CHECK(serves(life.world.open(other), stored));
   }
+}
+
+TEST_CASE("a disk that has joined another tier late is a stranger too") {
+  Shelf shelf(6);
+  REQUIRE(shelf.start({3, 4}).cache.reset().wait().ok());
+  {
+    Life life = shelf.start({4, 5});
+    put_below(life, chain(2, 30));
+  }
+  {
+    Life life = shelf.start({0, 1, 2});
+    put_below(life, stored);
+  }
+  if (GENERATE(false, true)) CHECK(serves(shelf.start({3, 0, 1, 2}).cache, stored));
+  Life life = shelf.start({3, 5, 0, 1, 2});
+  CHECK(serves(life.cache, stored));
+  CHECK(matching(life.cache, chain(2, 30)) == 0);
+}
+
+TEST_CASE("a stranger does not decide for a cache that only a disk which is away has") {
+  Shelf shelf(4);
+  {
+    Life life = shelf.start({0});
+    put_below(life, stored);
+  }
+  REQUIRE(shelf.start({0, 1, 2}, {}, spec_of(8_KiB)).flush());
+  {
+    Life life = shelf.start({3});
+    REQUIRE(life.cache.reset().wait().ok());
+    put_below(life, chain(2, 30));
+  }
+  shelf[0].unplug();
+  Life life = shelf.start();
+  shelf[0].plug_in();
+  life.world.advance(10s);
+  CHECK(serves(life.cache, stored));
+  CHECK(matching(life.cache, chain(2, 30)) == 0);
 }
 
 TEST_CASE("a disk that returns applies the removals that it has missed, and keeps the rest") {

@@ -1,9 +1,10 @@
-// Each format-N/ was written by the first release with that format. Every later release must open
-// it, and it never changes.
+// Each format-N/ and label-N/ is as the first release with that format wrote it. Every later
+// release must open it, and it never changes.
 
 #include <cstdlib>
 
 #include "backends/file/posix_folder.hpp"
+#include "core/disk/members/label.hpp"
 #include "core/disk/recovery.hpp"
 #include "core/model/keys.hpp"
 #include "core/model/shape.hpp"
@@ -202,6 +203,25 @@ TEST_CASE("a full folder in format 1 opens whole, and gives way to new blocks wi
   CHECK(disk.peak_bytes <= disk_bytes);
   CHECK(disk.names().front().starts_with("kvactor-2-"));
   CHECK(serves(Life(disk, {.disk_bytes = disk_bytes}, two_parts).cache, chain(10, 4)));
+}
+
+TEST_CASE("a label of format 1 is read whole, and written back the same") {
+  const RealDisk disk;
+  copy_fixture(disk, "label-1");
+  const std::string bytes = disk.contents().begin()->second;
+  const auto folder = backends::open_folder(disk.folder, [](bool) {});
+  REQUIRE(folder.ok());
+  const auto found = core::disk::read_label(**folder);
+  REQUIRE(found.ok());
+  const core::disk::LabelFile file = found->value_or(core::disk::LabelFile());
+  CHECK((file.own_id == 12 && file.tier_id == 11));
+  CHECK(file.label.members ==
+        core::cluster::DiskList{{{11, {"/disk-0", 3, true}}, {12, {"/disk-1", 1, false}}}});
+  CHECK((file.label.debts.at(21).disk == 11 && file.label.debts.at(21).identity == Key{31, 32}));
+  CHECK(file.label.paid == std::vector<std::uint64_t>{22});
+
+  REQUIRE(core::disk::write_label(**folder, file) == 0);
+  CHECK(disk.contents().at("kvactor-label-1-000000000002") == bytes);
 }
 
 TEST_CASE("a folder that this release writes opens whole") {

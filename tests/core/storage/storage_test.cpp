@@ -165,6 +165,23 @@ class DrivenStorage {
 
 using BlockNumbers = std::vector<std::uint64_t>;
 
+TEST_CASE("a purge beside other disks leaves nothing in the pool, listed or not", "[storage]") {
+  SimDisk disk;
+  {
+    disk.attach([] { return core::Time(); });
+    core::disk::OpenFolder opened{std::bind_front(&SimDisk::claim, &disk), true, 16_MiB};
+    opened.run();
+    REQUIRE(core::disk::write_label(*opened.folder, {1, 1, {}}) == 0);
+  }
+  DrivenStorage storage(&disk);
+  storage.save(1, 4);
+  REQUIRE(storage.flush() == Code::ok);
+  storage->purge(0);
+  storage.run_until_idle();
+  CHECK(storage->usage().entries == 0);
+  CHECK(storage->list_holdings({1, 1}).parts.empty());
+}
+
 TEST_CASE("allocations wait for a lease to end, unless they are released or may not", "[storage]") {
   DrivenStorage storage;
   storage.save(1, 16);
