@@ -130,7 +130,7 @@ class Storage {
   // Removals and durability.
 
   void remove(CacheId cache, std::span<const Item> items);
-  /// See `disk::Caches::purge`.
+  /// See `disk::Tier::purge`.
   void purge(CacheId cache);
   void reset(CacheId cache, disk::Epoch epoch);
   /// See `disk::Catalog::set_mark`. A mark of another epoch is ignored.

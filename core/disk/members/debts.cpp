@@ -143,6 +143,10 @@ bool Debts::is_behind(std::uint64_t disk, const Key& identity) const {
   return pending != nullptr && pending->stage == Stage::missed;
 }
 
+bool Debts::must_drop(std::uint64_t disk, const Key& identity) const {
+  return is_behind(disk, identity) && find(disk, identity)->catchup.drops_all;
+}
+
 bool Debts::has_debt(std::uint64_t disk, const Key& identity) const {
   const Pending* pending = find(disk, identity);
   return pending != nullptr && pending->debt != 0;

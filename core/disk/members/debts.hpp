@@ -60,6 +60,8 @@ class Debts {
 
   /// Whether the disk must `catch_up` before it serves the cache.
   [[nodiscard]] bool is_behind(std::uint64_t disk, const Key& identity) const;
+  /// Whether it is so far behind that it will keep nothing of the cache.
+  [[nodiscard]] bool must_drop(std::uint64_t disk, const Key& identity) const;
   /// The caller applies the result to the disk's catalog.
   Catchup catch_up(std::uint64_t disk, const Key& identity);
   /// Whether the disk has missed a removal that is not durable there yet.

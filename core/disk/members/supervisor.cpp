@@ -165,8 +165,7 @@ void Supervisor::admit(Slot& slot, OpenFolder& result) {
     const bool is_stranger = debts_.is_stranger(result.label);
     const bool is_known = !is_stranger && result.label &&
                           debts_.label().members.entries.contains(result.label->own_id);
-    const auto is_other = [&](const std::string& place) { return place != slot.listed.place; };
-    const bool is_any_away = std::ranges::any_of(debts_.away(), is_other);
+    const bool is_any_away = misses_a_member_beside(slot);
     id = debts_.arrive(slot.listed.place, result.label, holdings);
     if (is_stranger) doubt_stranger(id, holdings, is_any_away);
     const bool was_in_tier = is_known || (result.label && disks_.size() == 0);
@@ -197,6 +196,16 @@ void Supervisor::admit(Slot& slot, OpenFolder& result) {
   hooks_.arrived(*slot.disk, holdings);
 }
 
+/// A folder that has been opened and only waits for its turn is not missed.
+bool Supervisor::misses_a_member_beside(const Slot& arriving) const {
+  std::vector<std::string> away = debts_.away();
+  for (const Slot& slot : slots_) {
+    if (&slot == &arriving || (slot.listed.opened && slot.listed.opened->folder))
+      std::erase(away, slot.listed.place);
+  }
+  return !away.empty();
+}
+
 /// A disk of another tier keeps a cache only if it has followed the same resets and removals, or if
 /// no disk of this one can have that cache. Otherwise its later epoch could cost the others their
 /// blocks, and its later mark could hide removals from them.
@@ -207,7 +216,7 @@ void Supervisor::doubt_stranger(std::uint64_t id, const std::map<Key, Holdings>&
     bool is_unsure = is_any_away;
     for (Disk* other : disks_) {
       if (debts_.is_behind(other->id(), identity)) {
-        is_unsure = true;
+        is_unsure |= !debts_.must_drop(other->id(), identity);
       } else {
         latest = std::max(latest, other->catalog().standing_of(identity));
       }

@@ -117,6 +117,7 @@ class Supervisor {
   void open(Slot& slot, bool may_make);
   void opened(Slot& slot, OpenFolder& result);
   void admit(Slot& slot, OpenFolder& result);
+  [[nodiscard]] bool misses_a_member_beside(const Slot& arriving) const;
   void doubt_stranger(std::uint64_t id, const std::map<Key, Holdings>& holdings, bool is_any_away);
   void take_out(Slot& slot, const std::string& cause);
   void report_away(Slot& slot);

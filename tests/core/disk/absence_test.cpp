@@ -270,6 +270,36 @@ TEST_CASE("a stranger does not decide for a cache that only a disk which is away
   CHECK(matching(life.cache, chain(2, 30)) == 0);
 }
 
+TEST_CASE("a disk keeps its blocks if a crash has left only its new partners with a label") {
+  Shelf shelf(3);
+  {
+    Life life = shelf.start({0});
+    put_below(life, stored);
+  }
+  (void)shelf.start({0, 1, 2}, {}, spec_of(8_KiB));
+  for (const std::size_t index : {0, 2}) {
+    for (const std::string& name : shelf[index].names()) {
+      if (name.starts_with("kvactor-label")) shelf[index].bytes(name).clear();
+    }
+  }
+  CHECK(serves(shelf.start().cache, stored));
+}
+
+TEST_CASE("strangers keep a cache that every disk of the tier must drop") {
+  Shelf shelf(6);
+  REQUIRE(shelf.start({1, 2, 3, 4}).flush());
+  {
+    Life life = shelf.start({0, 5});
+    put_below(life, chain(2, 30));
+  }
+  {
+    Life life = shelf.start({0, 1});
+    REQUIRE(life.cache.reset().wait().code() == Code::incomplete);
+    put_below(life, stored);
+  }
+  CHECK(serves(shelf.start({0, 1, 2, 3, 4}).cache, stored));
+}
+
 TEST_CASE("a disk that returns applies the removals that it has missed, and keeps the rest") {
   const Trouble trouble = GENERATE(Trouble::hangs, Trouble::fails, Trouble::is_unplugged);
   const auto doomed = std::span(stored).first(30);
