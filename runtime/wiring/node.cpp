@@ -189,9 +189,12 @@ Status Node::start_actors(StandIns stand_ins, std::shared_ptr<core::PoolMemory> 
                               wall_clock_of(stand_ins), std::move(stand_ins.bucket)});
 }
 
+/// A process that was paused meanwhile may wake here before its actors have answered.
 Status Node::await_leader(Duration timeout) {
-  return await(timeout + shutdown_timeout,
-               [&](auto then) { node_actors_->await_leader(timeout, std::move(then)); });
+  Status status = await(timeout + shutdown_timeout,
+                        [&](auto then) { node_actors_->await_leader(timeout, std::move(then)); });
+  if (status.code() != Code::sdk_timeout) return status;
+  return {Code::unreachable, "this process was paused or too busy to reach a leader in time"};
 }
 
 /// Settings that cannot work fail the start. A store that is away only costs misses.

@@ -177,5 +177,16 @@ TEST_CASE("a node is told why it cannot join") {
   CHECK(serves(leader.cache, chain(1, 2)));
 }
 
+TEST_CASE("a node that is paused during its start has merely not reached a leader") {
+  SimCluster cluster(spec_of(4_KiB), Spread::one_host);
+  cluster.add();
+  Node& patient =
+      cluster.add({.is_keeper = true, .starts_without_leader = true, .frozen_actor = "membership"});
+  patient.frozen_actor.clear();
+  REQUIRE(patient.status.ok());
+  cluster.advance(peer_timeout);
+  CHECK(patient.statistics().cluster.has_leader);
+}
+
 }  // namespace
 }  // namespace kvactor::test

@@ -65,6 +65,8 @@ struct NodeOptions {
   std::string store_url = SimBucket::url;
   /// Listed after `disk`. Each needs a path of its own.
   std::vector<SimDisk*> disks{};
+  /// See `Node::frozen_actor`.
+  std::string frozen_actor{};
 };
 
 /// What a node has out at its gate, and waiting for its actors.

@@ -70,6 +70,7 @@ void SimCluster::SimNode::start(const NodeOptions& options) {
   loses_elections = options.loses_elections;
   if (options.starts_without_leader) settings.cluster.without_leader = "start";
   is_cut_off = options.is_cut_off;
+  frozen_actor = options.frozen_actor;
 
   detail::StandIns stand_ins;
   stand_ins.system = &system;
