@@ -158,4 +158,25 @@ void LocalLookup::reset(const pb::Context& context, core::disk::Epoch epoch,
   epoch_->store(epoch.counter);
 }
 
+void LocalLookup::make_durable(core::disk::Mark mark,
+                               std::optional<core::disk::Mark> store_position,
+                               Then<pb::Flushed> then) {
+  pb::Note note;
+  note.set_cache(cache_);
+  note.set_epoch(epoch());
+  note.set_count(mark.count);
+  note.set_id(mark.id);
+  pb::Flush flush;
+  flush.set_cache(cache_);
+  actor_.ask(storage_, std::move(flush),
+             [this, note, store_position, then = std::move(then)](pb::Flushed& flushed) {
+               if (flushed.code() == 0) {
+                 tell(storage_, note);
+                 if (store_position)
+                   tell(storage_, messages::NoteStorePosition{cache_, *store_position});
+               }
+               then(flushed);
+             });
+}
+
 }  // namespace kvactor::actors

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <list>
+#include <optional>
 #include <vector>
 
 #include "actors/base/actor.hpp"
@@ -26,7 +27,6 @@ class LocalLookup {
   [[nodiscard]] core::CacheId cache() const { return cache_; }
   [[nodiscard]] std::uint64_t epoch() const { return *epoch_; }
 
-  [[nodiscard]] const messages::StorageActor& storage() const { return storage_; }
   /// Null on a node without a store.
   [[nodiscard]] const messages::StoreActor& store() const { return store_; }
 
@@ -48,6 +48,11 @@ class LocalLookup {
   /// Call this before removing everything that the directory has.
   void begin_purge();
   void reset(const pb::Context& context, core::disk::Epoch epoch, Then<pb::NewEpoch> then);
+
+  /// Makes the erasures so far durable, and only then gives the disks the mark and the position in
+  /// the store's markers. So a crash can only make those too old.
+  void make_durable(core::disk::Mark mark, std::optional<core::disk::Mark> store_position,
+                    Then<pb::Flushed> then);
 
  private:
   void adopt(std::vector<core::Written> found);

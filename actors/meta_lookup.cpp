@@ -139,26 +139,13 @@ class MetaLookup final : public Actor<messages::MetaLookupActor> {
     mark_ = {mark_.count + 1, mix(mark_.id, mix(applied.count, applied.id)) | 1U};
   }
 
-  /// The position goes to the disks after the erasures, so that a crash can only make it too old.
-  /// One request at a time waits for them, since they may hang.
+  /// One request at a time waits for the disks, since they may hang.
   void note_store_position() {
     if (std::exchange(is_noting_, true)) return;
-    pb::Note note;
-    note.set_cache(local_.cache());
-    note.set_epoch(local_.epoch());
-    note.set_count(mark_.count);
-    note.set_id(mark_.id);
-    pb::Flush flush;
-    flush.set_cache(local_.cache());
-    ask(local_.storage(), std::move(flush),
-        [this, note, position = store_position_](const pb::Flushed& flushed) {
-          is_noting_ = false;
-          if (flushed.code() == 0) {
-            tell(local_.storage(), note);
-            tell(local_.storage(), messages::NoteStorePosition{local_.cache(), position});
-          }
-          if (position != store_position_) note_store_position();
-        });
+    local_.make_durable(mark_, store_position_, [this, position = store_position_](pb::Flushed&) {
+      is_noting_ = false;
+      if (position != store_position_) note_store_position();
+    });
   }
 
   LocalLookup local_;

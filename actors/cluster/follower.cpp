@@ -326,32 +326,20 @@ void Follower::purge() {
   announce();
 }
 
-/// The mark goes to the disk after the erasures, so that a crash can only make it too old.
 void Follower::make_durable(const Reply<>& answer) {
   if (flushes_ == max_flushes) {
     answer.fail(Status(Code::file_io_error, "its disk does not answer"));
     return;
   }
-  pb::Note note;
-  note.set_cache(local_.cache());
-  note.set_epoch(local_.epoch());
-  note.set_count(history_.mark().count);
-  note.set_id(history_.mark().id);
-  pb::Flush flush;
-  flush.set_cache(local_.cache());
+  std::optional<core::disk::Mark> store_position;
+  if (history_.store_position.count != 0) store_position = history_.store_position;
   ++flushes_;
-  actor_.ask(
-      member_->storage, std::move(flush),
-      [this, answer, note, store_position = history_.store_position](pb::Flushed& flushed) {
-        --flushes_;
-        if (flushed.code() == 0) tell(member_->storage, note);
-        if (flushed.code() == 0 && store_position.count != 0) {
-          tell(member_->storage, messages::NoteStorePosition{local_.cache(), store_position});
-        }
-        answer(messages::status_reply(flushed.shortfall().empty()
-                                          ? messages::status_of(flushed)
-                                          : Status(Code::incomplete, flushed.shortfall())));
-      });
+  local_.make_durable(history_.mark(), store_position, [this, answer](pb::Flushed& flushed) {
+    --flushes_;
+    answer(messages::status_reply(flushed.shortfall().empty()
+                                      ? messages::status_of(flushed)
+                                      : Status(Code::incomplete, flushed.shortfall())));
+  });
 }
 
 }  // namespace kvactor::actors
