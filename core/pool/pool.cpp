@@ -324,10 +324,11 @@ void Pool::publish(LeaseId lease, WriteId write, std::span<Code> codes, WallTime
     if (Origin& origin = inventory_.origin(entries[i]); origin.saved_at == WallTime())
       origin.saved_at = now;
     // A load may have read the part from a disk that has returned since the write began.
-    const Inventory::Entry& entry = inventory_[entries[i]];
-    if (const EntryId older = inventory_.find(entry.cache, entry.key, entry.part);
-        older != no_entry)
-      evict(older);
+    if (lower_tier_ != nullptr) {
+      const Inventory::Entry& entry = inventory_[entries[i]];
+      const EntryId older = inventory_.find(entry.cache, entry.key, entry.part);
+      if (older != no_entry) evict(older);
+    }
     if (!inventory_.store(entries[i], write)) codes[i] = Code::out_of_resources;
     inventory_.claim(entries[i], stamp_of(ended->claimant));
   }
