@@ -96,18 +96,17 @@ bool give_group_rights(int folder, bool is_new) {
 /// Opens a folder, and first makes it if it is missing. With `syncs`, it is made durable even if
 /// another writer has made it, which may not have come that far.
 CallFile make_subfolder(int parent, const char* name, bool for_group, bool syncs = true) {
-  const auto finish = [&](CallFile folder, bool is_new) {
+  const auto finish = [&](CallFile folder, bool is_new, bool must_sync) {
     const bool is_ready = folder && (!for_group || give_group_rights(folder.get(), is_new)) &&
-                          (!syncs || sync_folder(parent));
+                          (!must_sync || sync_folder(parent));
     return is_ready ? std::move(folder) : CallFile();
   };
   if (CallFile there = open_subfolder(parent, name); there || errno != ENOENT) {
-    return finish(std::move(there), false);
+    return finish(std::move(there), false, syncs);
   }
   const bool is_made = mkdirat(parent, name, for_group ? 0770 : 0700) == 0;
   if (!is_made && errno != EEXIST) return {};
-  syncs = true;
-  return finish(open_subfolder(parent, name), is_made);
+  return finish(open_subfolder(parent, name), is_made, true);
 }
 
 /// Calls `visit` with each regular file of the folder that has an object's name, until it returns
