@@ -62,6 +62,10 @@ bugs=(
   'missed.drops_all ? drop(disk, cache, open) : disk.catalog().remove(cache, missed.removed);'
   'if (missed.drops_all) drop(disk, cache, open);'
 
+  debt-not-recorded core/disk/members/debts.cpp
+  'label_.debts[pending.debt] = {disk, owed};'
+  'label_.debts[pending.debt] = {0, owed};'
+
   missed-removal core/cluster/history.cpp
   'catchup.removed.insert(catchup.removed.end(), missed.items.begin(), missed.items.end());'
   'if (leaders.removals.size() == 1) catchup.removed = missed.items;'
