@@ -1,5 +1,6 @@
 """Stores as they look from outside kvactor, and nodes that use them."""
 
+import contextlib
 import json
 import os
 import random
@@ -41,7 +42,12 @@ class FolderStore:
 
     def sizes(self, folder=BLOCKS):
         files = (self._root / folder).glob("*")
-        return {f"{folder}/{path.name}": path.stat().st_size for path in files}
+        found = {}
+        for path in files:
+            # A node may erase an object between the listing and this look at it.
+            with contextlib.suppress(FileNotFoundError):
+                found[f"{folder}/{path.name}"] = path.stat().st_size
+        return found
 
     def read(self, key):
         return (self._root / key).read_bytes()
