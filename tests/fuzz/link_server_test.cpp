@@ -2,10 +2,7 @@
 // server. The node runs in the simulated cluster, so a seed chooses the frames, and not libFuzzer.
 
 #include <array>
-#include <cstdlib>
 #include <random>
-
-#include <absl/strings/numbers.h>
 
 #include "core/link/frame.hpp"
 #include "core/model/keys.hpp"
@@ -15,6 +12,7 @@
 #include "messages/link.pb.h"
 #include "tests/actors/cluster/sim_cluster.hpp"
 #include "tests/support/catch.hpp"
+#include "tests/support/seeds.hpp"
 #include "tests/support/sim_disk.hpp"
 
 namespace kvactor::test {
@@ -194,16 +192,8 @@ std::string payload_for(const pb::AskSlots& terms, core::link::Path path) {
   return bytes;
 }
 
-/// `KVACTOR_FUZZ_SEEDS` asks for a longer run.
-int seed_count() {
-  const char* const given = std::getenv("KVACTOR_FUZZ_SEEDS");  // NOLINT(concurrency-mt-unsafe)
-  int count = 12;
-  REQUIRE((given == nullptr || absl::SimpleAtoi(given, &count)));
-  return count;
-}
-
 TEST_CASE("whatever a member says on a link, the node keeps its blocks, its room and its service") {
-  const int seed = GENERATE(range(0, seed_count()));
+  const int seed = GENERATE(range(0, seed_count(12)));
   CAPTURE(seed);
   const CacheSpec spec = spec_of({{"small", part_bytes[0]}, {"large", part_bytes[1]}});
   SimDisk disk;

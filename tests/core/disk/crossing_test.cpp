@@ -1,11 +1,11 @@
 // Disks leave and return while calls of every kind are under way.
 
-#include <cstdlib>
 #include <deque>
 #include <random>
 #include <set>
 
 #include "tests/core/disk/several.hpp"
+#include "tests/support/seeds.hpp"
 
 namespace kvactor::test {
 namespace {
@@ -143,8 +143,7 @@ class Crossing {
 };
 
 TEST_CASE("calls that cross the disks' absences leave the directory and the tiers in agreement") {
-  const char* const wanted = std::getenv("KVACTOR_FUZZ_SEEDS");
-  const std::uint64_t seeds = wanted != nullptr ? std::stoull(wanted) : 60;
+  const std::uint64_t seeds = seed_count(60);
   for (std::uint64_t seed = 1; seed <= seeds; ++seed) {
     CAPTURE(seed);
     Crossing crossing(seed);

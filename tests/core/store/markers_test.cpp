@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <deque>
 #include <random>
 
 #include <fmt/format.h>
 
 #include "tests/support/catch.hpp"
+#include "tests/support/seeds.hpp"
 #include "tests/support/sim_bucket.hpp"
 
 namespace kvactor::test {
@@ -180,9 +180,7 @@ TEST_CASE("A reading that fails leaves the log as it was") {
 }
 
 TEST_CASE("However writers, readers and compactions overlap, each removal holds for all") {
-  const char* const wanted = std::getenv("KVACTOR_FUZZ_SEEDS");
-  const std::uint64_t seed =
-      GENERATE_COPY(range<std::uint64_t>(0, wanted != nullptr ? std::stoul(wanted) : 8));
+  const std::uint64_t seed = GENERATE(range<std::uint64_t>(0, seed_count(8)));
   CAPTURE(seed);
   std::mt19937_64 random(seed);
   SimBucket bucket;
